@@ -1,0 +1,22 @@
+cmake_minimum_required(VERSION 3.22)
+project(arx VERSION 0.1.0 LANGUAGES C)
+
+include(GNUInstallDirs)
+include(cmake/Options.cmake)
+include(cmake/Libraries.cmake)
+
+add_subdirectory(topology)
+add_subdirectory(transport)
+add_subdirectory(net_plugin)
+add_subdirectory(tuner_plugin)
+add_subdirectory(fused_kernels)
+add_subdirectory(interposer)
+add_subdirectory(cli)
+add_subdirectory(bench)
+add_subdirectory(python)
+
+if(BUILD_TESTING)
+  enable_language(CXX)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

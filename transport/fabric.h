@@ -1,0 +1,144 @@
+/* The fabric: reliable, ordered, one-way flows of messages between any two arx processes.
+ *
+ * A process has one fabric, whichever arx libraries it loads. It finds its neighbours, relays for
+ * others, and moves a flow to another route when a lane is lost; callers see none of that. It runs from
+ * arx_fabric_start until the process exits. docs/fabric.md explains how it works.
+ *
+ * Any thread may call these functions, and none blocks unless it says so. The calls on one flow's
+ * messages (arx_send, arx_recv, arx_test) come from one thread at a time. This header is private to arx. */
+#ifndef ARX_TRANSPORT_FABRIC_H
+#define ARX_TRANSPORT_FABRIC_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#include "topology/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum {
+  ARX_HANDLE_BYTES = 128,
+  ARX_FLOW_DEPTH = 32, /* messages that a flow holds from arx_send or arx_recv until arx_test reports them */
+  ARX_MAX_FLOWS = 16384,
+  ARX_MAX_MESSAGE = 1 << 30,
+};
+
+typedef struct arx_flow arx_flow;
+typedef struct arx_region arx_region;
+typedef struct arx_request arx_request;
+
+/* ---- The process ---- */
+
+/* Repeatable. Later calls read the devices afresh. */
+arx_status arx_fabric_start(arx_error *error);
+
+/* The random number that names this process on the fabric. */
+uint64_t arx_fabric_node(void);
+
+/* Blocks until the lanes to this box's neighbours are up and all `nodes` can be reached, for at most
+ * ARX_TIMEOUT_S. They must have started their fabrics. */
+arx_status arx_fabric_settle(const uint64_t *nodes, size_t count, arx_error *error);
+
+typedef struct arx_reach {
+  int hops;     /* on the best route; 0 when there is none */
+  bool tcp;     /* whether that route has a hop that is not RDMA */
+  char box[32]; /* empty when the process is unknown */
+} arx_reach;
+
+arx_reach arx_fabric_reach(uint64_t node);
+
+/* ---- Flows. The receiver listens and gets the handle to the sender by other means. ---- */
+
+enum {
+  /* Tell the sender of posted receives in batches. For a receiver that always keeps many posted. */
+  ARX_FLOW_BATCH_OFFERS = 1,
+};
+
+arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error);
+arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
+
+/* ARX_AGAIN until the two ends have met, which takes no call at the other end. Every wait has a limit. */
+arx_status arx_flow_ready(arx_flow *flow);
+
+/* Why a call on this flow failed. The fabric does not log it: that is the caller's to do, once. */
+const arx_error *arx_flow_error(const arx_flow *flow);
+
+/* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive;
+ * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */
+void arx_flow_close(arx_flow *flow, const arx_error *reason);
+
+/* Makes host memory usable for this flow's messages. Only this flow's sender can write to it, and only
+ * if `flow` receives. Flows that register the same range share the work. */
+arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
+
+/* Call before closing the flow. Once it returns, the flow never touches the memory again: with
+ * requests pending in the region, the flow fails. */
+void arx_deregister(arx_flow *flow, arx_region *region);
+
+/* ---- Messages. First in, first out; a message may be shorter than its receive, or empty. ---- */
+
+/* ARX_AGAIN when ARX_FLOW_DEPTH requests are out. A send leaves at once if its receive is known. */
+arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
+                    arx_request **request);
+arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request);
+
+/* ARX_AGAIN while pending. ARX_OK ends the request: the message has arrived, and its buffer is the
+ * caller's again. It only looks (two atomic loads); arx_progress and the progress thread do the work. */
+arx_status arx_test(arx_request *request, size_t *bytes);
+arx_flow *arx_request_flow(const arx_request *request);
+
+/* Does the fabric's pending work on this thread, unless another thread is at it. */
+void arx_progress(void);
+
+/* ---- Work for the progress thread ---- */
+
+/* Called over and over on the progress thread, between rounds of arx_progress, with no lock held that
+ * the functions above need. It must not block. It returns whether it did or awaits something: then the
+ * thread spins for ARX_IDLE_SPIN_MS more, after which it polls every ARX_IDLE_NAP_US. */
+typedef struct arx_poller {
+  bool (*poll)(struct arx_poller *self, uint64_t now);
+  struct arx_poller *next; /* the fabric's */
+} arx_poller;
+
+void arx_poller_add(arx_poller *poller);
+
+/* Once it returns, the poller is not running and never will. Not to be called from a poller. */
+void arx_poller_remove(arx_poller *poller);
+
+/* Work is coming: ends the progress thread's nap. One atomic load when it is spinning already. */
+void arx_fabric_wake(void);
+
+/* ---- Counters ---- */
+
+typedef struct arx_lane_report {
+  char device[32], peer_device[32]; /* RDMA devices, or interfaces on a TCP lane */
+  char peer_box[32];
+  uint64_t peer;
+  bool rdma;
+  int root;                            /* which of this box's PCIe roots the device is on, from 0 */
+  int gid_index, mtu;                  /* on an RDMA lane */
+  uint64_t sent_bytes, received_bytes; /* of messages, relayed ones included */
+} arx_lane_report;
+
+/* The lanes that are up. Returns how many it wrote. */
+size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity);
+
+typedef struct arx_fabric_report {
+  bool rdma;              /* false when this process fell back to TCP */
+  int megabits;           /* what this box can send, as its ports report it */
+  size_t pinned_bytes;    /* the fabric's own buffers */
+  size_t flows;           /* open, or closed and not yet forgotten */
+  uint64_t relayed_bytes; /* passed on for others */
+  uint64_t copied_bytes;  /* received by copy, and not written straight into the posted buffer */
+  uint64_t lanes_lost, reroutes;
+} arx_fabric_report;
+
+arx_fabric_report arx_fabric_counters(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
