@@ -1,3 +1,12 @@
 # Settings, errors and the log. The tuner links these alone; everything else gets them from the fabric.
 add_library(arx_base OBJECT error.c log.c nccl_common.c settings.c)
 target_link_libraries(arx_base PUBLIC Threads::Threads)
+
+include(CheckIncludeFile)
+check_include_file(infiniband/verbs.h ARX_HAVE_VERBS_HEADER)
+if(NOT ARX_HAVE_VERBS_HEADER)
+  unset(ARX_HAVE_VERBS_HEADER CACHE)
+  message(FATAL_ERROR "infiniband/verbs.h is missing: install libibverbs-dev. Only the build needs it.")
+endif()
+
+add_library(arx_topology OBJECT address.c inventory.c map.c name_list.c pairing.c ports.c route.c verbs.c)

@@ -1,0 +1,209 @@
+/* Asks the kernel and libibverbs which ports this box has. */
+#include <errno.h>
+#include <ifaddrs.h>
+#include <limits.h>
+#include <net/if.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "topology/ports.h"
+#include "topology/verbs.h"
+
+enum { GIDS_READ = 256, TCP_MEGABITS = 10000 };
+
+static bool read_line(const char *path, char *line, int capacity) {
+  FILE *file = fopen(path, "re");
+  if (!file) return false;
+  bool ok = fgets(line, capacity, file) != NULL;
+  fclose(file);
+  if (ok) line[strcspn(line, "\n")] = '\0';
+  return ok;
+}
+
+static int preference(const arx_address *address) {
+  return 2 * arx_address_is_link_local(address) + (arx_address_family(address) != AF_INET);
+}
+
+static void add_address(arx_port *port, const arx_address *address) {
+  size_t at = 0;
+  while (at < port->address_count && preference(&port->addresses[at]) <= preference(address)) at++;
+  if (at == ARX_PORT_ADDRESSES) return;
+  if (port->address_count < ARX_PORT_ADDRESSES) port->address_count++;
+  memmove(&port->addresses[at + 1], &port->addresses[at], (port->address_count - 1 - at) * sizeof *address);
+  port->addresses[at] = *address;
+}
+
+/* An IPv4 alias is listed as eth0:1. */
+static void interface_name(const struct ifaddrs *entry, char name[IF_NAMESIZE]) {
+  snprintf(name, IF_NAMESIZE, "%.*s", (int)strcspn(entry->ifa_name, ":"), entry->ifa_name);
+}
+
+static bool is_running(const struct ifaddrs *entry) {
+  return (entry->ifa_flags & IFF_UP) && (entry->ifa_flags & IFF_RUNNING);
+}
+
+/* The entry for `netdev` among those from `first` on, made from `model` if it is new. */
+static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *model, const char *netdev) {
+  for (size_t i = first; i < ports->count; i++)
+    if (!strcmp(ports->ports[i].netdev, netdev)) return &ports->ports[i];
+  if (ports->count == ARX_MAX_PORTS) return NULL;
+  arx_port *port = &ports->ports[ports->count++];
+  *port = *model;
+  snprintf(port->netdev, sizeof port->netdev, "%s", netdev);
+  port->ifindex = netdev[0] ? if_nametoindex(netdev) : 0;
+  return port;
+}
+
+void arx_ports_list_interfaces(arx_ports *ports) {
+  ports->rdma = false;
+  ports->count = 0;
+  struct ifaddrs *all;
+  if (getifaddrs(&all)) return;
+  /* IPv4 comes first in the list, so a host with many container interfaces fills the table with the
+   * ones that matter. */
+  for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
+    arx_address address;
+    arx_port model = {.megabits = TCP_MEGABITS, .up = is_running(entry)};
+    if (!arx_address_from(entry->ifa_addr, entry->ifa_netmask, &address)) continue;
+    interface_name(entry, model.device);
+    arx_port *port = port_on(ports, 0, &model, model.device);
+    if (port) add_address(port, &address);
+  }
+  freeifaddrs(all);
+}
+
+/* Whether slot `index` holds a RoCE v2 GID, and on which interface. */
+static bool read_gid(const arx_verbs *verbs, struct ibv_context *context, uint8_t number, int index,
+                     arx_address *address, char netdev[IF_NAMESIZE]) {
+  struct ibv_gid_entry entry = {0};
+  if (verbs->query_gid_ex) {
+    if (verbs->query_gid_ex(context, number, (uint32_t)index, &entry, 0, sizeof entry) ||
+        entry.gid_type != IBV_GID_TYPE_ROCE_V2 || !if_indextoname(entry.ndev_ifindex, netdev))
+      return false;
+  } else {
+    char path[PATH_MAX], type[32];
+    const char *device = context->device->name;
+    snprintf(path, sizeof path, "/sys/class/infiniband/%s/ports/%d/gid_attrs/types/%d", device, number,
+             index);
+    if (!read_line(path, type, sizeof type) || !strstr(type, "v2")) return false;
+    snprintf(path, sizeof path, "/sys/class/infiniband/%s/ports/%d/gid_attrs/ndevs/%d", device, number,
+             index);
+    if (!read_line(path, netdev, IF_NAMESIZE) || verbs->query_gid(context, number, index, &entry.gid))
+      return false;
+  }
+  memcpy(address->bytes, entry.gid.raw, sizeof address->bytes);
+  return true;
+}
+
+/* Completes a GID with its prefix. A GID that is no address of its interface is stale. */
+static const struct ifaddrs *find_address(const struct ifaddrs *all, const char *netdev, arx_address *gid) {
+  for (; all; all = all->ifa_next) {
+    arx_address address;
+    char name[IF_NAMESIZE];
+    interface_name(all, name);
+    if (strcmp(name, netdev) == 0 && arx_address_from(all->ifa_addr, all->ifa_netmask, &address) &&
+        arx_address_equal(&address, gid)) {
+      gid->prefix = address.prefix;
+      return all;
+    }
+  }
+  return NULL;
+}
+
+static uint32_t megabits_of(const struct ibv_port_attr *attributes) {
+  static const uint32_t per_wire[] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
+  static const uint32_t wires[] = {1, 4, 8, 12, 2};
+  int speed = __builtin_ffs(attributes->active_speed), width = __builtin_ffs(attributes->active_width);
+  return speed && width && width <= 5 ? per_wire[speed - 1] * wires[width - 1] : TCP_MEGABITS;
+}
+
+static void list_port(const arx_verbs *verbs, struct ibv_context *context, const struct ifaddrs *interfaces,
+                      arx_port model, arx_ports *ports) {
+  struct ibv_port_attr attributes = {0};
+  size_t first = ports->count;
+  if (!verbs->query_port(context, model.number, &attributes) &&
+      attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+    model.mtu = (uint16_t)(128U << attributes.active_mtu);
+    model.megabits = megabits_of(&attributes);
+    for (int index = 0; index < attributes.gid_tbl_len && index < GIDS_READ; index++) {
+      arx_address gid = {.gid_index = (uint16_t)index};
+      char netdev[IF_NAMESIZE];
+      if (!read_gid(verbs, context, model.number, index, &gid, netdev)) continue;
+      const struct ifaddrs *entry = find_address(interfaces, netdev, &gid);
+      arx_port *port = port_on(ports, first, &model, netdev);
+      if (!port || !entry) continue;
+      port->up = attributes.state == IBV_PORT_ACTIVE && is_running(entry);
+      add_address(port, &gid);
+    }
+  }
+  if (ports->count == first) port_on(ports, first, &model, "");
+}
+
+/* The PCI domain and bus, which the functions on one root share. Without sysfs the name tells the
+ * domain: roceP2p1s0f0 is in domain 2. */
+static unsigned long pci_place(const char *device) {
+  char path[PATH_MAX], resolved[PATH_MAX], *end;
+  snprintf(path, sizeof path, "/sys/class/infiniband/%s/device", device);
+  if (realpath(path, resolved)) {
+    unsigned long domain = strtoul(strrchr(resolved, '/') + 1, &end, 16);
+    if (*end == ':') return domain << 8 | strtoul(end + 1, NULL, 16);
+  }
+  const char *domain = strchr(device, 'P');
+  return domain ? strtoul(domain + 1, NULL, 10) << 8 : 0;
+}
+
+static int by_root_and_name(const void *left, const void *right) {
+  const arx_port *a = left, *b = right;
+  if (a->root != b->root) return a->root - b->root;
+  int order = strcmp(a->device, b->device);
+  return order ? order : (int)a->ifindex - (int)b->ifindex;
+}
+
+static void number_roots(arx_ports *ports) {
+  unsigned long places[ARX_MAX_PORTS];
+  for (size_t i = 0; i < ports->count; i++) places[i] = pci_place(ports->ports[i].device);
+  for (size_t i = 0; i < ports->count; i++) {
+    bool first_on_root = true;
+    for (size_t j = 0; j < i; j++) first_on_root &= places[j] != places[i];
+    for (size_t j = 0; first_on_root && j < ports->count; j++) ports->ports[j].root += places[i] < places[j];
+  }
+  qsort(ports->ports, ports->count, sizeof *ports->ports, by_root_and_name);
+}
+
+void arx_ports_list_rdma(arx_ports *ports) {
+  ports->rdma = true;
+  ports->count = 0;
+  const arx_verbs *verbs = arx_verbs_load();
+  snprintf(ports->why_tcp, sizeof ports->why_tcp, "%s",
+           verbs ? "no RDMA device is present (a container needs --device /dev/infiniband and --network host)"
+                 : "libibverbs.so.1 is missing (install libibverbs1 and ibverbs-providers)");
+  int count = 0;
+  struct ibv_device **devices = verbs ? verbs->get_device_list(&count) : NULL;
+  if (!devices) return;
+  struct ifaddrs *interfaces;
+  if (getifaddrs(&interfaces)) interfaces = NULL;
+  for (int i = 0; i < count; i++) {
+    struct ibv_device_attr attributes;
+    struct ibv_context *context = arx_verbs_open(devices[i]);
+    if (!context || verbs->query_device(context, &attributes)) {
+      snprintf(ports->why_tcp, sizeof ports->why_tcp,
+               "%s cannot be opened: %m (check access to /dev/infiniband)", devices[i]->name);
+      continue;
+    }
+    arx_port model = {.rdma = true};
+    if (snprintf(model.device, sizeof model.device, "%s", devices[i]->name) >= (int)sizeof model.device) {
+      snprintf(ports->why_tcp, sizeof ports->why_tcp, "the name %s is too long (rename the device)",
+               devices[i]->name);
+      continue;
+    }
+    for (int number = 1; number <= attributes.phys_port_cnt; number++) {
+      model.number = (uint8_t)number;
+      list_port(verbs, context, interfaces, model, ports);
+    }
+  }
+  if (interfaces) freeifaddrs(interfaces);
+  verbs->free_device_list(devices);
+  number_roots(ports);
+}

@@ -1,0 +1,64 @@
+#include "topology/map.h"
+
+#include <string.h>
+
+void arx_clean_name(char *name, size_t capacity) {
+  name[capacity - 1] = '\0';
+  for (; *name; name++)
+    if ((unsigned char)*name < ' ' || *name == '\x7f') *name = '?';
+}
+
+bool arx_node_parse(const void *data, size_t bytes, arx_node *node) {
+  if (bytes < offsetof(arx_node, edges) || bytes > sizeof *node) return false;
+  memcpy(node, data, bytes);
+  if (!node->id || node->relay_count > ARX_MAX_NODES || bytes != arx_node_bytes(node)) return false;
+  arx_clean_name(node->name, sizeof node->name);
+  for (size_t i = 0; i < node->edge_count; i++) {
+    if (node->edges[i].kind >= ARX_LANE_KINDS) return false;
+    arx_clean_name(node->edges[i].device, sizeof node->edges[i].device);
+  }
+  return true;
+}
+
+bool arx_node_same(const arx_node *a, const arx_node *b) {
+  return a->flags == b->flags && a->relay_count == b->relay_count && a->edge_count == b->edge_count &&
+         !memcmp(a->relays, b->relays, a->relay_count * sizeof *a->relays) &&
+         !memcmp(a->edges, b->edges, a->edge_count * sizeof *a->edges);
+}
+
+const arx_edge *arx_node_edge(const arx_node *node, uint16_t label) {
+  for (size_t i = 0; i < node->edge_count; i++)
+    if (node->edges[i].label == label) return &node->edges[i];
+  return NULL;
+}
+
+bool arx_node_relays_through(const arx_node *node, uint64_t relay) {
+  for (size_t i = 0; i < node->relay_count; i++)
+    if (node->relays[i] == relay) return true;
+  return false;
+}
+
+int arx_map_find(const arx_map *map, uint64_t id) {
+  for (int i = 0; i < map->count; i++)
+    if (map->nodes[i].id == id) return i;
+  return ARX_NO_NODE;
+}
+
+void arx_map_remove(arx_map *map, int index) {
+  if (index == --map->count) return;
+  map->nodes[index] = map->nodes[map->count];
+  map->heard_at[index] = map->heard_at[map->count];
+}
+
+void arx_map_link(arx_map *map) {
+  for (int i = 0; i < map->count; i++) {
+    for (size_t e = 0; e < map->nodes[i].edge_count; e++) {
+      const arx_edge *edge = &map->nodes[i].edges[e];
+      int peer = arx_map_find(map, edge->peer);
+      const arx_edge *back = peer == ARX_NO_NODE ? NULL : arx_node_edge(&map->nodes[peer], edge->peer_label);
+      bool agreed = back && back->peer == map->nodes[i].id && back->peer_label == edge->label &&
+                    back->kind == edge->kind;
+      map->far_end[i][e] = (int8_t)(agreed ? peer : ARX_NO_NODE);
+    }
+  }
+}

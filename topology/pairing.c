@@ -1,0 +1,27 @@
+#include "topology/pairing.h"
+
+static int rate(const arx_address *local, const arx_address *remote) {
+  if (!arx_address_same_subnet(local, remote)) return 0; /* it takes a route that someone added */
+  if (arx_address_is_link_local(local)) return 2;
+  return arx_address_family(local) == AF_INET ? 6 : 4;
+}
+
+arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int family, unsigned attempt) {
+  arx_pairing pairs[ARX_PORT_ADDRESSES * ARX_PORT_ADDRESSES];
+  unsigned count = 0, in_subnet = 0;
+  for (size_t i = 0; i < local->address_count; i++) {
+    for (size_t j = 0; j < remote->address_count; j++) {
+      arx_pairing pair = {0, local->addresses[i], remote->addresses[j]};
+      if (arx_address_family(&pair.local) != family || arx_address_family(&pair.remote) != family) continue;
+      pair.score = rate(&pair.local, &pair.remote);
+      in_subnet += pair.score > 0;
+      unsigned at = count++;
+      for (; at > 0 && pairs[at - 1].score < pair.score; at--) pairs[at] = pairs[at - 1];
+      pairs[at] = pair;
+    }
+  }
+  if (!count) return (arx_pairing){.score = -1};
+  arx_pairing chosen = pairs[in_subnet ? attempt % in_subnet : 0];
+  chosen.score = pairs[0].score + (local->root == remote->root);
+  return chosen;
+}

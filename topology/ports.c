@@ -1,0 +1,121 @@
+/* Applies the settings to the inventory. */
+#include "topology/ports.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "topology/name_list.h"
+#include "topology/settings.h"
+
+void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
+  if (!ports->count) arx_append(text, capacity, "none");
+  for (size_t i = 0; i < ports->count; i++) {
+    const arx_port *port = &ports->ports[i];
+    arx_address_text address = arx_address_show(&port->addresses[0]);
+    const char *state = port->up ? address.text : "down";
+    if (!port->address_count) state = "no RoCE v2 address";
+    arx_append(text, capacity, "%s%s (%s)", i ? ", " : "", port->device, state);
+  }
+}
+
+static arx_status read_list(arx_setting id, arx_name_list *list, arx_error *error) {
+  char text[ARX_SETTING_BYTES];
+  arx_setting_text(id, text);
+  if (arx_name_list_parse(text, list)) return ARX_OK;
+  return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
+                  arx_setting_describe(id)->name, ARX_LIST_NAMES);
+}
+
+static arx_status refuse(arx_setting id, const char *missing, const arx_ports *ports, arx_error *error) {
+  char text[ARX_SETTING_BYTES];
+  const char *kind = ports->rdma ? "RDMA device" : "interface";
+  arx_setting_text(id, text);
+  arx_fail(error, ARX_ERROR_USAGE, "%s=%.200s ", arx_setting_describe(id)->name, text);
+  if (missing)
+    arx_append(error->text, sizeof error->text, "names %s, which is no %s here", missing, kind);
+  else
+    arx_append(error->text, sizeof error->text, "selects no %s", kind);
+  arx_append(error->text, sizeof error->text, "; correct it or unset it. Present: ");
+  arx_ports_describe(ports, error->text, sizeof error->text);
+  return error->status;
+}
+
+static int verbs_port(const arx_port *port) { return port->rdma ? port->number : ARX_ANY_PORT; }
+
+/* These two variables say where each cable is, so every name in them must exist. */
+static arx_status mark_side(arx_setting id, uint8_t side, arx_ports *ports, bool *is_set, arx_error *error) {
+  arx_name_list list;
+  if (read_list(id, &list, error)) return error->status;
+  list.exact = true;
+  for (size_t entry = 0; entry < list.count; entry++) {
+    bool present = false;
+    for (size_t i = 0; i < ports->count; i++)
+      present |=
+          arx_name_list_entry_matches(&list, entry, ports->ports[i].device, verbs_port(&ports->ports[i]));
+    if (!present) return refuse(id, list.entries[entry].name, ports, error);
+  }
+  for (size_t i = 0; list.count && i < ports->count; i++) {
+    arx_port *port = &ports->ports[i];
+    if (arx_name_list_selects(&list, port->device, verbs_port(port)))
+      port->faces |= side, port->selected = true;
+  }
+  *is_set |= list.count > 0;
+  return ARX_OK;
+}
+
+static bool select_by(const char *text, arx_ports *ports) {
+  arx_name_list list;
+  bool any = false;
+  arx_name_list_parse(text, &list);
+  for (size_t i = 0; i < ports->count; i++) {
+    arx_port *port = &ports->ports[i];
+    port->selected = arx_name_list_selects(&list, port->device, verbs_port(port));
+    any |= port->selected;
+  }
+  return any;
+}
+
+static bool any_usable(const arx_ports *ports) {
+  for (size_t i = 0; i < ports->count; i++)
+    if (arx_port_usable(&ports->ports[i])) return true;
+  return false;
+}
+
+arx_status arx_ports_select(arx_ports *ports, arx_error *error) {
+  bool ring = false;
+  if (ports->rdma && (mark_side(ARX_SET_RING_PREV_HCAS, ARX_FACES_PREV, ports, &ring, error) ||
+                      mark_side(ARX_SET_RING_NEXT_HCAS, ARX_FACES_NEXT, ports, &ring, error)))
+    return error->status;
+  if (ring) return ARX_OK;
+
+  arx_setting id = ports->rdma ? ARX_SET_NCCL_IB_HCA : ARX_SET_NCCL_SOCKET_IFNAME;
+  arx_name_list list;
+  char text[ARX_SETTING_BYTES];
+  if (read_list(id, &list, error)) return error->status;
+  arx_setting_text(id, text);
+  if (ports->rdma || list.count) return select_by(text, ports) ? ARX_OK : refuse(id, NULL, ports, error);
+  select_by("^lo,docker,virbr,veth,br-", ports);
+  if (!any_usable(ports)) select_by("^lo", ports);
+  if (!any_usable(ports)) select_by("=lo", ports);
+  return ARX_OK;
+}
+
+arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error) {
+  long disabled = 0;
+  memset(ports, 0, sizeof *ports);
+  if (choice == ARX_LINK_BEST && arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &disabled, error))
+    return error->status;
+  if (disabled) {
+    snprintf(ports->why_tcp, sizeof ports->why_tcp, "NCCL_IB_DISABLE=1 is set (unset it to use RDMA)");
+  } else if (choice != ARX_LINK_TCP) {
+    arx_ports_list_rdma(ports);
+    if (ports->count && arx_ports_select(ports, error)) return error->status;
+    if (choice == ARX_LINK_RDMA || any_usable(ports)) return ARX_OK;
+    if (ports->count) {
+      snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");
+      arx_ports_describe(ports, ports->why_tcp, sizeof ports->why_tcp);
+    }
+  }
+  arx_ports_list_interfaces(ports);
+  return arx_ports_select(ports, error);
+}

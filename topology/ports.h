@@ -1,0 +1,66 @@
+/* This box's ports, and which of them the settings let arx use. */
+#ifndef ARX_TOPOLOGY_PORTS_H
+#define ARX_TOPOLOGY_PORTS_H
+
+#include <assert.h>
+#include <stdbool.h>
+
+#include "topology/address.h"
+#include "topology/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { ARX_MAX_PORTS = 32, ARX_PORT_ADDRESSES = 6, ARX_NAME_BYTES = 32 };
+enum { ARX_FACES_PREV = 1, ARX_FACES_NEXT = 2 };
+
+/* One RDMA device on one network interface, or for TCP an interface alone. It crosses the wire. */
+typedef struct arx_port {
+  char device[ARX_NAME_BYTES]; /* on a TCP port, the same as netdev */
+  char netdev[16];             /* empty when the device has no RoCE v2 GID */
+  uint32_t ifindex, megabits;
+  uint16_t mtu;     /* RoCE's, in bytes */
+  uint8_t rdma;     /* whether this is an RDMA device */
+  uint8_t number;   /* the verbs port */
+  uint8_t root;     /* PCIe root, counted from 0 in the order of PCI addresses */
+  uint8_t faces;    /* ARX_FACES_* bits, from ARX_RING_*_HCAS */
+  uint8_t up;       /* it has a carrier and an address */
+  uint8_t selected; /* the settings allow it */
+  uint32_t address_count;
+  arx_address addresses[ARX_PORT_ADDRESSES]; /* routable before link-local, then IPv4 before IPv6 */
+} arx_port;
+static_assert(sizeof(arx_port) == 188, "arx_port crosses the wire");
+
+typedef struct arx_ports {
+  bool rdma;
+  char why_tcp[ARX_ERROR_BYTES / 2]; /* when !rdma */
+  size_t count;
+  arx_port ports[ARX_MAX_PORTS]; /* by root, then by name; those not selected or not up too */
+} arx_ports;
+
+typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_link_choice;
+
+/* Reads the ports as they are now, and sends nothing. ARX_LINK_BEST gives the RDMA ports if one is
+ * usable, and otherwise the interfaces with the reason. A setting that names nothing present is an
+ * error; `ports` then still lists what is there. */
+arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error);
+
+static inline bool arx_port_usable(const arx_port *port) { return port->selected && port->up; }
+
+/* Appends a list such as "rocep1s0f0 (down), rocep1s0f1 (10.0.0.1/24)". */
+void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity);
+
+/* ---- The steps of arx_ports_scan ---- */
+
+/* Lists every RDMA port. With none, why_tcp says why. */
+void arx_ports_list_rdma(arx_ports *ports);
+void arx_ports_list_interfaces(arx_ports *ports);
+
+/* Sets `selected` and `faces` from the settings. */
+arx_status arx_ports_select(arx_ports *ports, arx_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

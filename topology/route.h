@@ -1,0 +1,48 @@
+/* Routes from this process (node 0 of the map) to the others. */
+#ifndef ARX_TOPOLOGY_ROUTE_H
+#define ARX_TOPOLOGY_ROUTE_H
+
+#include "topology/map.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { ARX_MAX_HOPS = 15, ARX_MAX_PATHS = 4 };
+
+/* The lane to take at each node on the way, by that node's label. */
+typedef struct arx_path {
+  uint16_t hops;
+  uint16_t labels[ARX_MAX_HOPS];
+} arx_path;
+
+/* Unused members are zero, so two routes compare with arx_route_equal. */
+typedef struct arx_route {
+  uint16_t path_count; /* 0: there is no way */
+  uint16_t direct;     /* every path is one RDMA lane */
+  uint16_t tcp;        /* some hop is not RDMA */
+  uint16_t relay_count;
+  arx_path paths[ARX_MAX_PATHS];
+  arx_path back;                      /* the first path, from its far end */
+  uint16_t far_labels[ARX_MAX_PATHS]; /* of a direct route's lanes */
+  uint64_t relays[2 * ARX_MAX_HOPS];
+} arx_route;
+
+/* The cheapest way, over up to two lanes a hop, and both ways round a ring where they tie. RDMA is
+ * cheaper than TCP at any length, and a leaving node is the last resort. The result depends on what
+ * the map says, not on the order in which it was learnt. */
+void arx_route_find(const arx_map *map, int target, arx_route *route);
+
+/* The route over this node's lane `label` alone. */
+void arx_route_over_lane(const arx_map *map, uint16_t label, arx_route *route);
+
+bool arx_route_equal(const arx_route *a, const arx_route *b);
+
+/* Whether a node that stays routes through this one, or two busy ones have no way to each other
+ * except through leaving nodes. */
+bool arx_relay_needed(const arx_map *map);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
