@@ -1,0 +1,75 @@
+"""The counters of the fabric that this process has loaded. The layouts are transport/fabric.h's."""
+
+import contextlib
+import ctypes
+import os
+from ctypes import c_bool, c_char, c_int, c_size_t, c_uint64
+
+
+class Lane(ctypes.Structure):
+    _fields_ = (
+        ("device", c_char * 32),
+        ("peer_device", c_char * 32),
+        ("peer_box", c_char * 32),
+        ("peer", c_uint64),
+        ("rdma", c_bool),
+        ("root", c_int),
+        ("gid_index", c_int),
+        ("mtu", c_int),
+        ("sent_bytes", c_uint64),
+        ("received_bytes", c_uint64),
+    )
+
+
+class Counters(ctypes.Structure):
+    _fields_ = (
+        ("rdma", c_bool),
+        ("megabits", c_int),
+        ("pinned_bytes", c_size_t),
+        ("flows", c_size_t),
+        ("relayed_bytes", c_uint64),
+        ("copied_bytes", c_uint64),
+        ("lanes_lost", c_uint64),
+        ("reroutes", c_uint64),
+    )
+
+
+def library():
+    try:
+        return ctypes.CDLL("libarx-fabric.so", os.RTLD_NOLOAD)
+    except OSError:
+        raise AssertionError("nothing in this process has loaded arx's fabric") from None
+
+
+def lanes():
+    call, found = library().arx_fabric_lanes, (Lane * 64)()
+    call.restype = c_size_t
+    return found[: call(found, c_size_t(len(found)))]
+
+
+def counters():
+    call = library().arx_fabric_counters
+    call.restype = Counters
+    return call()
+
+
+def totals(box):
+    """Bytes so far, over all boxes: received by RDMA on each root, and relayed."""
+    box.gather()
+    mine = [sum(lane.received_bytes for lane in lanes() if lane.rdma and lane.root == r) for r in (0, 1)]
+    return [sum(column) for column in zip(*box.gather([*mine, counters().relayed_bytes]), strict=True)]
+
+
+@contextlib.contextmanager
+def carries(box, least, relayed=0, striped=False):
+    """Expects the block to move `least` bytes over verbs, `relayed` of them through relays."""
+    before = totals(box)
+    yield
+    first, second, passed_on = (now - then for now, then in zip(totals(box), before, strict=True))
+    box.expect(counters().rdma and all(lane.rdma for lane in lanes()), "some lanes are TCP")
+    box.expect(first + second >= least, f"verbs carried {first + second} bytes, not {least} or more")
+    box.expect(
+        not striped or min(first, second) >= least / 4, f"the roots carried {first} and {second} bytes"
+    )
+    box.expect(passed_on >= relayed, f"relays passed on {passed_on} bytes, not {relayed} or more")
+    box.note(f"verbs {first >> 20}+{second >> 20} MiB, relayed {passed_on >> 20}")
