@@ -1,0 +1,21 @@
+/* Measures a new communicator's links, by ringing its doorbells from the host in a kernel's place. */
+#ifndef ARX_FUSED_KERNELS_CALIBRATE_H
+#define ARX_FUSED_KERNELS_CALIBRATE_H
+
+#include "fused_kernels/engine.h"
+
+typedef struct arx_speed {
+  uint64_t round_ns; /* of a small gather */
+  uint64_t mib_ns;   /* to gather blocks of one MiB in all, with the pipeline full */
+} arx_speed;
+
+/* The rounds that arx_calibrate uses up. Without `measure` it only sends a block over every flow. */
+uint64_t arx_calibration_rounds(arx_exchange exchange, bool measure);
+
+/* Collective. `first` holds each exchange's next round. */
+arx_status arx_calibrate(arx_engine *engine, const uint64_t *first, bool measure, arx_speed *speed);
+
+/* The size at which one exchange and two take the same time. `sends` are the busiest rank's, per round. */
+uint64_t arx_one_shot_limit(const arx_speed *speeds, int world, const int *sends);
+
+#endif
