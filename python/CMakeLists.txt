@@ -1,0 +1,41 @@
+# The arx package: importable from BUILD/python, and installed only into a wheel.
+if(SKBUILD)
+  find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+elseif(NOT CMAKE_CROSSCOMPILING)
+  find_package(Python 3.10 QUIET COMPONENTS Interpreter Development.Module)
+endif()
+if(NOT Python_Development.Module_FOUND)
+  message(STATUS "Building without the Python package: it needs the headers of Python 3.10 or later")
+  return()
+endif()
+if(SKBUILD AND NOT ARX_HAVE_CUDA)
+  message(WARNING "This wheel has the NCCL plugins but no collectives: they need nvcc on PATH.")
+endif()
+
+set(package ${CMAKE_CURRENT_BINARY_DIR}/arx)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR}/arx arx/*.py arx/*.pyi arx/py.typed)
+foreach(source IN LISTS sources)
+  configure_file(arx/${source} ${package}/${source} COPYONLY)
+endforeach()
+
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
+add_library(arx_python MODULE native/collectives.c native/handle.c native/library.c native/module.c
+                              native/ports.c native/tensor.c)
+target_link_libraries(arx_python PRIVATE Python::Module arx_fabric ${CMAKE_DL_LIBS})
+target_link_options(arx_python PRIVATE "LINKER:--version-script=${exports}")
+set_target_properties(
+  arx_python
+  PROPERTIES PREFIX ""
+             OUTPUT_NAME _native
+             SUFFIX .abi3.so
+             LINK_DEPENDS ${exports}
+             LIBRARY_OUTPUT_DIRECTORY ${package}
+             BUILD_RPATH_USE_ORIGIN ON
+             INSTALL_RPATH "$ORIGIN/${CMAKE_INSTALL_LIBDIR}")
+if(SKBUILD)
+  install(TARGETS arx_python LIBRARY DESTINATION .)
+endif()
+
+if(BUILD_TESTING)
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/python ${PROJECT_BINARY_DIR}/tests/python)
+endif()

@@ -1,0 +1,60 @@
+"""Upstream's two questions about this box's RDMA devices. arx itself finds its devices in C."""
+
+import logging
+import os
+from typing import NamedTuple
+
+from . import _native
+from ._errors import Error, Status
+
+log = logging.getLogger("arx")
+
+
+class Port(NamedTuple):
+    device: str
+    gid_index: int  # of its best address; -1 without one
+    ipv4: bool
+    usable: bool
+    faces_prev: bool
+    faces_next: bool
+
+
+def setting(name: str) -> str:
+    """An environment variable without the spaces and quotes that env files leave around it."""
+    return os.environ.get(name, "").strip(" \t\r\n\"'")
+
+
+def check_world(world: int, who: str) -> None:
+    if not 2 <= world <= _native.MAX_RANKS:
+        raise Error(f"{who} needs a group of 2 to {_native.MAX_RANKS} ranks, not {world}")
+
+
+def roce_v2_gid(dev: str) -> int:
+    """The lowest index of a RoCE v2 GID for an IPv4 address of the RDMA device `dev`."""
+    ports = [Port(*row) for row in _native.rdma_ports(False)]
+    names = sorted({port.device for port in ports})
+    if dev not in names:
+        raise Error(f"there is no RDMA device {dev!r}; present: {', '.join(names) or 'none'}")
+    for port in ports:  # a device's own interface is older than its VLANs, and so listed first
+        if port.device == dev and port.ipv4:
+            return port.gid_index
+    raise Error(f"{dev} has no RoCE v2 GID for an IPv4 address; give its interface one", Status.USAGE)
+
+
+def fabric(world: int, who: str) -> tuple[list[str], list[int], bool] | None:
+    """The RDMA devices that arx would use, their GID indexes, and whether VLLM_ARX_RING is 1.
+
+    On a ring, the devices that face the previous box come first. With no usable device it warns in the
+    name of `who` and returns None.
+    """
+    check_world(world, who)
+    try:
+        ports = [port for row in _native.rdma_ports(True) if (port := Port(*row)).usable]
+    except Error as error:
+        log.warning("%s has no RDMA device to use: %s", who, error)
+        return None
+    ring = setting("VLLM_ARX_RING") == "1"
+    sides = [port for port in ports if port.faces_prev] + [port for port in ports if port.faces_next]
+    if ring and sides:
+        ports = sides
+    return [port.device for port in ports], [port.gid_index for port in ports], ring

@@ -1,0 +1,207 @@
+/* The collectives: from tensors to the C API's arguments. arx/_native.pyi lists the parameters. */
+#include "python/native/native.h"
+
+enum { SCALE_COLUMNS = 128 };
+
+static bool takes(Py_ssize_t given, Py_ssize_t wanted) {
+  if (given != wanted) PyErr_Format(PyExc_TypeError, "takes %zd arguments, not %zd", wanted, given);
+  return given == wanted;
+}
+
+typedef struct call {
+  arx_stream stream;
+  PyThreadState *thread;
+} call;
+
+/* A launch blocks while the stream's queue is full, so it runs without the GIL: another thread must be
+ * able to abort. */
+static bool begin(handle *self, call *out) {
+  PyObject *stream = PyObject_CallNoArgs(self->current_stream);
+  if (!stream) return false;
+  out->stream = PyLong_AsVoidPtr(stream);
+  Py_DECREF(stream);
+  if (PyErr_Occurred() || !handle_is_free(self)) return false;
+  self->busy = true;
+  out->thread = PyEval_SaveThread();
+  return true;
+}
+
+static PyObject *end(handle *self, const call *ended, arx_status status) {
+  PyEval_RestoreThread(ended->thread);
+  self->busy = false;
+  return library_check(&self->api, status) ? Py_NewRef(Py_None) : NULL;
+}
+
+static bool read_op(PyObject *name, arx_op *op) {
+  bool text = PyUnicode_Check(name);
+  *op = ARX_SUM;
+  if (text && PyUnicode_CompareWithASCIIString(name, "sum") == 0) return true;
+  *op = ARX_AVG;
+  if (text && PyUnicode_CompareWithASCIIString(name, "avg") == 0) return true;
+  return raise_error(ARX_ERROR_ARGUMENT, "op is %R, but must be 'sum' or 'avg'", name);
+}
+
+static bool read_size(PyObject *number, const char *name, size_t *size) {
+  PyObject *index = PyNumber_Index(number);
+  if (index) *size = PyLong_AsSize_t(index);
+  Py_XDECREF(index);
+  if (index && !PyErr_Occurred()) return true;
+  PyErr_Clear();
+  raise_error(ARX_ERROR_ARGUMENT, "%s is %R, but must be a whole number, 0 or more", name, number);
+  return false;
+}
+
+static bool read_item(PyObject *sequence, size_t at, const char *name, size_t *size) {
+  PyObject *item = PySequence_GetItem(sequence, (Py_ssize_t)at);
+  bool ok = item && read_size(item, name, size);
+  Py_XDECREF(item);
+  return ok;
+}
+
+static bool read_ranges(PyObject *starts, PyObject *sizes, arx_range *ranges, size_t *count) {
+  Py_ssize_t given = PySequence_Size(starts);
+  if (given < 0 || PySequence_Size(sizes) != given) {
+    PyErr_Clear();
+    raise_error(ARX_ERROR_ARGUMENT, "the prefetch addresses and byte counts must be equally long lists");
+    return false;
+  }
+  *count = given < ARX_MAX_PREFETCH ? (size_t)given : ARX_MAX_PREFETCH;
+  for (size_t i = 0, start; i < *count; i++) {
+    if (!read_item(starts, i, "a prefetch address", &start) ||
+        !read_item(sizes, i, "a prefetch byte count", &ranges[i].bytes))
+      return false;
+    ranges[i].start = (const void *)start;
+  }
+  return true;
+}
+
+/* The arguments that both sums begin with. */
+typedef struct sum {
+  tensor in, out;
+  arx_op op;
+} sum;
+
+static bool read_sum(const handle *self, PyObject *const *args, sum *out) {
+  return tensor_read(self, args[0], "input", ANY_FLOAT, &out->in) &&
+         tensor_read(self, args[1], "out", ONLY(out->in.kind), &out->out) && read_op(args[2], &out->op);
+}
+
+PyObject *call_all_reduce(handle *self, PyObject *const *args, Py_ssize_t count) {
+  sum s;
+  arx_range ranges[ARX_MAX_PREFETCH];
+  size_t range_count;
+  call c;
+  if (!takes(count, 5) || !read_sum(self, args, &s) || !tensor_has_count(&s.out, s.in.count) ||
+      !read_ranges(args[3], args[4], ranges, &range_count) || !begin(self, &c))
+    return NULL;
+  return end(self, &c,
+             self->api.all_reduce_prefetch(self->comm, s.in.data, s.out.data, s.in.count,
+                                           (arx_dtype)s.in.kind, s.op, ranges, range_count, c.stream));
+}
+
+PyObject *call_reduce_scatter(handle *self, PyObject *const *args, Py_ssize_t count) {
+  sum s;
+  call c;
+  if (!takes(count, 3) || !read_sum(self, args, &s) || !tensor_has_count(&s.in, s.out.count * self->world) ||
+      !begin(self, &c))
+    return NULL;
+  return end(self, &c,
+             self->api.reduce_scatter(self->comm, s.in.data, s.out.data, s.out.count, (arx_dtype)s.in.kind,
+                                      s.op, c.stream));
+}
+
+PyObject *call_all_gather(handle *self, PyObject *const *args, Py_ssize_t count) {
+  tensor in, out;
+  size_t element;
+  call c;
+  if (!takes(count, 2) || !tensor_read(self, args[0], "input", ANY_KIND, &in) ||
+      !tensor_read(self, args[1], "out", ANY_KIND, &out) || !tensor_share_dtype(&in, &out, &element) ||
+      !tensor_has_count(&out, in.count * self->world) || !begin(self, &c))
+    return NULL;
+  return end(self, &c, self->api.all_gather(self->comm, in.data, out.data, in.count * element, c.stream));
+}
+
+static bool read_experts(const handle *self, PyObject *rows, PyObject *factors, arx_moe *moe) {
+  tensor experts, scales = {0};
+  bool fp8 = factors != Py_None;
+  if (!tensor_read(self, rows, fp8 ? "experts (with scales)" : "experts (without scales)",
+                   fp8 ? ONLY(KIND_UINT8) | ONLY(KIND_E4M3) : ONLY(KIND_BF16), &experts) ||
+      !tensor_is_matrix(&experts, &moe->expert_rows))
+    return false;
+  moe->experts = experts.data;
+  moe->hidden = experts.columns;
+  if (fp8 && moe->hidden % SCALE_COLUMNS)
+    return raise_error(ARX_ERROR_ARGUMENT, "FP8 experts have %zu columns, but must have a multiple of %d",
+                       moe->hidden, SCALE_COLUMNS);
+  if (fp8 && (!tensor_read(self, factors, "scales", ONLY(KIND_FP32), &scales) ||
+              !tensor_has_rows(&scales, moe->expert_rows, moe->hidden / SCALE_COLUMNS)))
+    return false;
+  moe->scales = scales.data;
+  return true;
+}
+
+static bool read_tokens(const handle *self, PyObject *const *args, arx_moe *moe) {
+  tensor pos, weights, shared;
+  if (!tensor_read(self, args[0], "pos", ONLY(KIND_INT32), &pos) ||
+      !tensor_read(self, args[1], "weights", ONLY(KIND_FP32), &weights) ||
+      !tensor_read(self, args[2], "shared", ONLY(KIND_BF16), &shared) ||
+      !tensor_is_matrix(&weights, &moe->tokens) || !tensor_has_count(&pos, weights.count) ||
+      !tensor_has_rows(&shared, moe->tokens, moe->hidden))
+    return false;
+  moe->pos = pos.data;
+  moe->weights = weights.data;
+  moe->shared = shared.data;
+  moe->topk = weights.columns;
+  return true;
+}
+
+PyObject *call_moe_finalize(handle *self, PyObject *const *args, Py_ssize_t count) {
+  arx_moe moe = {0};
+  tensor out;
+  call c;
+  if (!takes(count, 8) || !read_experts(self, args[0], args[1], &moe) || !read_tokens(self, args + 2, &moe) ||
+      !read_size(args[5], "padded_tokens", &moe.padded_tokens))
+    return NULL;
+  bool scatter = PyObject_IsTrue(args[7]) > 0;
+  size_t parts = scatter ? self->world : 1;
+  if (moe.padded_tokens < moe.tokens || moe.padded_tokens % parts) {
+    raise_error(ARX_ERROR_ARGUMENT, "padded_tokens is %zu, but must be at least %zu and a multiple of %zu",
+                moe.padded_tokens, moe.tokens, parts);
+    return NULL;
+  }
+  if (!tensor_read(self, args[6], "out", ONLY(KIND_BF16), &out) ||
+      !tensor_has_rows(&out, moe.padded_tokens / parts, moe.hidden) || !begin(self, &c))
+    return NULL;
+  return end(self, &c,
+             (scatter ? self->api.moe_finalize_reduce_scatter : self->api.moe_finalize)(self->comm, &moe,
+                                                                                        out.data, c.stream));
+}
+
+PyObject *call_rms_norm(handle *self, PyObject *const *args, Py_ssize_t count) {
+  static const char *const names[] = {"residual", "out", "residual_out"};
+  tensor in, weight, alike[3];
+  if (!takes(count, 6) || !tensor_read(self, args[0], "input", ANY_FLOAT, &in) ||
+      !tensor_read(self, args[1], "weight", ONLY(in.kind), &weight) || !tensor_has_count(&weight, in.columns))
+    return NULL;
+  size_t rows = in.columns ? in.count / in.columns : 0;
+  for (int i = 0; i < 3; i++)
+    if (!tensor_read(self, args[3 + i], names[i], ONLY(in.kind), &alike[i]) ||
+        !tensor_has_rows(&alike[i], rows, in.columns))
+      return NULL;
+  arx_norm norm = {.in = in.data,
+                   .residual = alike[0].data,
+                   .weight = weight.data,
+                   .out = alike[1].data,
+                   .residual_out = alike[2].data,
+                   .rows = rows,
+                   .hidden = in.columns,
+                   .epsilon = (float)PyFloat_AsDouble(args[2])};
+  if (PyErr_Occurred()) {
+    PyErr_Clear();
+    raise_error(ARX_ERROR_ARGUMENT, "epsilon is %R, but must be a number", args[2]);
+    return NULL;
+  }
+  call c;
+  if (!begin(self, &c)) return NULL;
+  return end(self, &c, self->api.all_reduce_rms_norm(self->comm, &norm, (arx_dtype)in.kind, c.stream));
+}

@@ -1,0 +1,104 @@
+/* arx._native: the C API for Python, on the stable ABI and with no PyTorch header.
+ *
+ * Functions that return bool return false with a Python exception set. */
+#ifndef ARX_PYTHON_NATIVE_H
+#define ARX_PYTHON_NATIVE_H
+
+#define PY_SSIZE_T_CLEAN
+#define Py_LIMITED_API 0x030A0000
+#include <Python.h>
+#include <arx/arx.h>
+#include <stdbool.h>
+
+/* ---- module.c ---- */
+
+/* Raises arx.Error, and returns false. The format is PyUnicode_FromFormat's. */
+bool raise_error(arx_status status, const char *format, ...);
+
+/* ---- library.c: libarx.so, which a build without CUDA lacks ---- */
+
+// clang-format off
+#define LIBRARY_FUNCTIONS(X)                                                                          \
+  X(last_error) X(comm_create) X(comm_destroy) X(comm_abort) X(comm_status) X(comm_get_info)          \
+  X(all_reduce_prefetch) X(reduce_scatter) X(all_gather) X(moe_finalize)                              \
+  X(moe_finalize_reduce_scatter) X(all_reduce_rms_norm)
+// clang-format on
+
+typedef struct library {
+#define MEMBER(name) __typeof__(arx_##name) *(name);
+  LIBRARY_FUNCTIONS(MEMBER)
+#undef MEMBER
+} library;
+
+bool library_open(const char *path, library *api);
+
+/* Raises the library's last error unless `status` is ARX_OK. */
+bool library_check(const library *api, arx_status status);
+
+/* ---- handle.c: a communicator's life ---- */
+
+typedef struct handle {
+  PyObject base;
+  library api;
+  arx_comm *comm;           /* NULL once closed */
+  bool busy;                /* a thread is in the library, without the GIL */
+  size_t world;             /* ranks */
+  long device;              /* CUDA's index */
+  PyObject *dtypes;         /* a tuple of PyTorch's, in the order of tensor_kind */
+  PyObject *current_stream; /* a function of no arguments that returns a cudaStream_t */
+} handle;
+
+PyObject *handle_type(void);
+
+/* Raises unless the communicator is open and no other thread is calling it. */
+bool handle_is_free(const handle *self);
+
+/* ---- tensor.c: tensors, read through their Python attributes ---- */
+
+typedef enum tensor_kind {
+  KIND_BF16 = ARX_BF16,
+  KIND_FP16 = ARX_FP16,
+  KIND_FP32 = ARX_FP32,
+  KIND_INT32,
+  KIND_UINT8,
+  KIND_E4M3,
+  KIND_OTHER,
+} tensor_kind;
+
+/* Sets of kinds. */
+#define ONLY(kind) (1U << (kind))
+enum { ANY_FLOAT = ONLY(KIND_BF16) | ONLY(KIND_FP16) | ONLY(KIND_FP32), ANY_KIND = ONLY(KIND_OTHER + 1) - 1 };
+
+typedef struct tensor {
+  PyObject *object; /* borrowed */
+  const char *name; /* the parameter's, for messages */
+  void *data;
+  tensor_kind kind;
+  size_t dimensions, count, columns; /* `columns` is the last dimension, or 1 */
+} tensor;
+
+bool tensor_setup(void);
+
+/* Accepts a contiguous tensor of one of the `kinds`, on the communicator's device. */
+bool tensor_read(const handle *self, PyObject *object, const char *name, unsigned kinds, tensor *out);
+
+/* These raise an error that gives the shape found and the shape wanted. */
+bool tensor_has_count(const tensor *self, size_t count);
+bool tensor_has_rows(const tensor *self, size_t rows, size_t columns);
+bool tensor_is_matrix(const tensor *self, size_t *rows);
+
+/* Accepts two tensors whose bytes mean the same, of any dtype. */
+bool tensor_share_dtype(const tensor *a, const tensor *b, size_t *element_bytes);
+
+/* ---- collectives.c: methods of the handle ---- */
+
+typedef PyObject *handle_method(handle *self, PyObject *const *args, Py_ssize_t count);
+handle_method call_all_reduce, call_reduce_scatter, call_all_gather, call_moe_finalize, call_rms_norm;
+
+/* ---- ports.c ---- */
+
+PyObject *rdma_ports(PyObject *module, PyObject *select);
+PyObject *check_ports(PyObject *module, PyObject *unused);
+PyObject *fabric_path(PyObject *module, PyObject *unused);
+
+#endif
