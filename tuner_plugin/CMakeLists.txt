@@ -1,0 +1,5 @@
+# What the settings and the table ask for. Programs that compare ranks or write tables link it too.
+add_library(arx_tuner_policy STATIC choice.c policy.c sheet.c table.c)
+
+arx_shared_library(arx_tuner nccl-tuner-arx exports.map tuner.c)
+target_link_libraries(arx_tuner PRIVATE arx_tuner_policy arx_base)

@@ -1,0 +1,47 @@
+/* What a tuner chooses between, by NCCL's numbers and by name. */
+#ifndef ARX_TUNER_PLUGIN_CHOICE_H
+#define ARX_TUNER_PLUGIN_CHOICE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { ARX_AUTO = -1, ARX_MAX_CHANNELS = 64, ARX_CHOICE_BYTES = 40 };
+enum { ARX_BROADCAST, ARX_REDUCE, ARX_ALL_GATHER, ARX_REDUCE_SCATTER, ARX_ALL_REDUCE };
+enum { ARX_TREE = 0, ARX_RING = 1, ARX_PAT = 6 };
+enum { ARX_LL, ARX_LL128, ARX_SIMPLE };
+
+typedef struct arx_choice {
+  int algorithm, protocol; /* or ARX_AUTO */
+  int channels;            /* 0 leaves them to NCCL */
+} arx_choice;
+
+/* Names, indexed by number. Each list ends with NULL. */
+extern const char *const arx_collective_names[];
+extern const char *const arx_algorithm_names[];
+extern const char *const arx_protocol_names[];
+
+/* Whether two names are equal but for letter case, spaces, hyphens and underscores. */
+bool arx_same_name(const char *a, const char *b);
+
+/* The position of `name` in `names`, or -1. */
+int arx_find_name(const char *const *names, const char *name);
+
+/* "auto" for ARX_AUTO, and "unknown" past the end of the list. */
+const char *arx_name_of(const char *const *names, int number);
+
+/* Whether a tuner may pick this algorithm for this collective. The others need NVLink or CollNet. */
+bool arx_algorithm_serves(int algorithm, int collective);
+
+bool arx_same_choice(arx_choice a, arx_choice b);
+
+/* Such as "ring/simple/2", "ring" or "auto". Returns `text`. */
+const char *arx_choice_text(arx_choice choice, char text[ARX_CHOICE_BYTES]);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,144 @@
+#include "tuner_plugin/table.h"
+
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "tuner_plugin/sheet.h"
+
+enum { VERSION, COLLECTIVE, RANKS, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS };
+enum { FINGERPRINT_DIGITS = 8 };
+
+static const char *const columns[] = {"version",   "collective", "ranks",    "max_bytes",
+                                      "algorithm", "protocol",   "channels", NULL};
+
+static int compare(const arx_rule *a, const arx_rule *b) {
+  if (a->collective != b->collective) return a->collective - b->collective;
+  if (a->ranks != b->ranks) return b->ranks - a->ranks;
+  return (a->max_bytes > b->max_bytes) - (a->max_bytes < b->max_bytes);
+}
+
+arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error) {
+  size_t at = 0;
+  while (at < table->count && compare(&table->rules[at], &rule) < 0) at++;
+  if (at < table->count && !compare(&table->rules[at], &rule)) {
+    if (arx_same_choice(table->rules[at].choice, rule.choice)) return ARX_OK;
+    return arx_fail(error, ARX_ERROR_USAGE,
+                    "line %d makes another choice for the same calls; remove one of the two",
+                    table->rules[at].line);
+  }
+  if (table->count == ARX_TABLE_RULES)
+    return arx_fail(error, ARX_ERROR_USAGE, "a table holds at most %d rules", ARX_TABLE_RULES);
+  memmove(&table->rules[at + 1], &table->rules[at], (table->count++ - at) * sizeof rule);
+  table->rules[at] = rule;
+  return ARX_OK;
+}
+
+/* A number from 1 to `most`, or 0 for the word `other`. */
+static bool parse_count(const char *text, const char *other, int most, int *count) {
+  uint64_t value = 0;
+  bool good =
+      arx_same_name(text, other) || (arx_parse_whole(text, &value) && value && value <= (uint64_t)most);
+  *count = (int)value;
+  return good;
+}
+
+static arx_status parse_choice(const arx_sheet_row *row, arx_rule *rule, arx_error *error) {
+  arx_choice *choice = &rule->choice;
+  choice->algorithm = arx_find_name(arx_algorithm_names, row->cells[ALGORITHM]);
+  choice->protocol = arx_find_name(arx_protocol_names, row->cells[PROTOCOL]);
+  if (!arx_algorithm_serves(choice->algorithm, rule->collective))
+    return arx_sheet_reject(row, ALGORITHM,
+                            "write ring, tree (for all-reduce) or pat (for all-gather and reduce-scatter)",
+                            error);
+  if (choice->protocol < 0) return arx_sheet_reject(row, PROTOCOL, "write ll, ll128 or simple", error);
+  if (choice->algorithm == ARX_PAT && choice->protocol != ARX_SIMPLE)
+    return arx_sheet_reject(row, PROTOCOL, "pat runs with simple only", error);
+  if (!parse_count(row->cells[CHANNELS], "auto", ARX_MAX_CHANNELS, &choice->channels))
+    return arx_sheet_reject(row, CHANNELS, "write a whole number from 1 to 64, or auto", error);
+  return ARX_OK;
+}
+
+static arx_status take_row(void *table, const arx_sheet_row *row, arx_error *error) {
+  arx_rule rule = {.line = row->line, .max_bytes = UINT64_MAX};
+  uint64_t version;
+  if (!arx_parse_whole(row->cells[VERSION], &version) || version != ARX_TABLE_VERSION)
+    return arx_sheet_reject(row, VERSION, "this arx reads rows of version 1 (start a comment with #)", error);
+  rule.collective = arx_find_name(arx_collective_names, row->cells[COLLECTIVE]);
+  if (rule.collective < 0)
+    return arx_sheet_reject(row, COLLECTIVE,
+                            "write all-reduce, all-gather, reduce-scatter, broadcast or reduce", error);
+  if (!parse_count(row->cells[RANKS], "any", INT_MAX, &rule.ranks))
+    return arx_sheet_reject(row, RANKS, "write a whole number from 1, or any", error);
+  if (!arx_same_name(row->cells[MAX_BYTES], "any") && !arx_parse_size(row->cells[MAX_BYTES], &rule.max_bytes))
+    return arx_sheet_reject(row, MAX_BYTES, "write a whole size such as 65536 or 64KiB, or any", error);
+  if (parse_choice(row, &rule, error)) return error->status;
+  arx_error cause;
+  if (arx_table_add(table, rule, &cause))
+    return arx_fail(error, cause.status, "%s, line %d: %s", row->path, row->line, cause.text);
+  return ARX_OK;
+}
+
+arx_status arx_table_read(const char *where, arx_table *table, arx_error *error) {
+  const char *mark = strrchr(where, '@');
+  bool pinned = mark && strlen(mark + 1) == FINGERPRINT_DIGITS &&
+                strspn(mark + 1, "0123456789abcdefABCDEF") == FINGERPRINT_DIGITS;
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(mark - where) : strlen(where)), where);
+  table->count = 0;
+  if (arx_sheet_read(path, columns, take_row, table, error)) return error->status;
+  if (!table->count) return arx_fail(error, ARX_ERROR_USAGE, "%s has a header but no rules", path);
+  if (pinned && strtoul(mark + 1, NULL, 16) != arx_table_fingerprint(table))
+    return arx_fail(error, ARX_ERROR_USAGE,
+                    "%s has fingerprint %08" PRIx32 ", not %s; copy the same table to every box", path,
+                    arx_table_fingerprint(table), mark + 1);
+  return ARX_OK;
+}
+
+static void write_count(FILE *file, int count, const char *other, char end) {
+  if (count)
+    fprintf(file, "%d%c", count, end);
+  else
+    fprintf(file, "%s%c", other, end);
+}
+
+void arx_table_write(const arx_table *table, FILE *file) {
+  for (int i = 0; columns[i]; i++) fprintf(file, "%s%c", columns[i], columns[i + 1] ? ',' : '\n');
+  for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++) {
+    char size[ARX_SIZE_BYTES];
+    fprintf(file, "%d,%s,", ARX_TABLE_VERSION, arx_collective_names[rule->collective]);
+    write_count(file, rule->ranks, "any", ',');
+    fprintf(file, "%s,%s,%s,", rule->max_bytes == UINT64_MAX ? "any" : arx_size_text(rule->max_bytes, size),
+            arx_algorithm_names[rule->choice.algorithm], arx_protocol_names[rule->choice.protocol]);
+    write_count(file, rule->choice.channels, "auto", '\n');
+  }
+}
+
+const arx_rule *arx_table_find(const arx_table *table, int collective, size_t ranks, uint64_t bytes) {
+  for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++)
+    if (rule->collective == collective && (!rule->ranks || (size_t)rule->ranks == ranks) &&
+        bytes <= rule->max_bytes)
+      return rule;
+  return NULL;
+}
+
+/* FNV-1a. Users write fingerprints into their launch scripts, so the function must never change. */
+uint32_t arx_table_fingerprint(const arx_table *table) {
+  uint32_t hash = 2166136261U;
+  for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++) {
+    const uint64_t fields[] = {
+        (uint64_t)rule->collective,       (uint64_t)rule->ranks,           rule->max_bytes,
+        (uint64_t)rule->choice.algorithm, (uint64_t)rule->choice.protocol, (uint64_t)rule->choice.channels};
+    for (size_t byte = 0; byte < sizeof fields; byte++)
+      hash = (hash ^ (uint8_t)(fields[byte / 8] >> byte % 8 * 8)) * 16777619U;
+  }
+  return hash;
+}
+
+int arx_table_most_channels(const arx_table *table) {
+  int most = 0;
+  for (size_t i = 0; i < table->count; i++)
+    if (table->rules[i].choice.channels > most) most = table->rules[i].choice.channels;
+  return most;
+}

@@ -1,0 +1,154 @@
+/* NCCL's tuner tables over the policy.
+ *
+ * NCCL closes the library with its last communicator and opens it again for the next. Settings are read
+ * for each communicator; the library is never unloaded, so what is said once stays said. */
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "topology/log.h"
+#include "topology/settings.h"
+#include "tuner_plugin/nccl_abi.h"
+#include "tuner_plugin/policy.h"
+
+typedef struct tuner {
+  size_t ranks;
+  bool has_one_channel;
+  arx_policy policy;
+} tuner;
+
+typedef struct cost_table {
+  float *costs;
+  int algorithms, protocols;
+} cost_table;
+
+/* NULL where NCCL has ruled the pair out. */
+static float *live_cost(cost_table table, int algorithm, int protocol) {
+  if (algorithm >= table.algorithms || protocol >= table.protocols) return NULL;
+  float *cost = &table.costs[algorithm * table.protocols + protocol];
+  return *cost >= 0 ? cost : NULL;
+}
+
+/* The nearest pair that is left, in a fixed order: NCCL's costs need not be equal on all ranks. */
+static bool nearest_live(cost_table table, arx_choice *choice) {
+  const int algorithms[] = {choice->algorithm, ARX_RING, ARX_TREE, ARX_PAT};
+  const int protocols[] = {choice->protocol, ARX_SIMPLE, ARX_LL128, ARX_LL};
+  for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++)
+    for (size_t p = 0; p < sizeof protocols / sizeof *protocols; p++)
+      if (live_cost(table, algorithms[a], protocols[p])) {
+        choice->algorithm = algorithms[a];
+        choice->protocol = protocols[p];
+        return true;
+      }
+  return false;
+}
+
+/* NCCL takes the first of the lowest costs, so no other may be 0. */
+static void make_cheapest(cost_table table, arx_choice choice) {
+  for (int i = 0; i < table.algorithms * table.protocols; i++)
+    if (table.costs[i] == 0) table.costs[i] = 1;
+  table.costs[choice.algorithm * table.protocols + choice.protocol] = 0;
+}
+
+static void warn_of_substitute(int collective, arx_choice wanted, arx_choice used, bool loses_invariance) {
+  static atomic_flag warned[2] = {ATOMIC_FLAG_INIT, ATOMIC_FLAG_INIT};
+  if (atomic_flag_test_and_set(&warned[loses_invariance])) return;
+  char wanted_text[ARX_CHOICE_BYTES], used_text[ARX_CHOICE_BYTES];
+  const char *effect =
+      used.algorithm == ARX_AUTO ? "Results may differ from run to run" : "Results still repeat";
+  arx_log(ARX_LOG_WARN,
+          "the tuner cannot pin %s to %s, which NCCL has ruled out (see NCCL_ALGO and NCCL_PROTO), and uses "
+          "%s. %s",
+          arx_name_of(arx_collective_names, collective), arx_choice_text(wanted, wanted_text),
+          used.algorithm == ARX_AUTO ? "NCCL's choice" : arx_choice_text(used, used_text),
+          loses_invariance ? "Results now depend on the batch size" : effect);
+}
+
+/* NCCL adds up the channels of a group's calls, and the second half of the channels sums in another order. */
+static void warn_of_group(void) {
+  static atomic_flag warned = ATOMIC_FLAG_INIT;
+  if (!atomic_flag_test_and_set(&warned))
+    arx_log(ARX_LOG_WARN,
+            "the tuner cannot keep grouped all-reduces on one channel, so their results may depend on the "
+            "batch size; set NCCL_MAX_NCHANNELS=1");
+}
+
+static nccl_result choose(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                          int algorithms, int protocols, int *channels) {
+  const tuner *self = context;
+  const cost_table table = {costs, algorithms, protocols};
+  arx_choice wanted;
+  if (!self || !arx_policy_choose(&self->policy, collective, self->ranks, bytes, &wanted))
+    return NCCL_SUCCESS;
+  arx_choice used = wanted;
+  if (nearest_live(table, &used)) {
+    make_cheapest(table, used);
+    *channels = used.channels;
+  } else {
+    used = (arx_choice){ARX_AUTO, ARX_AUTO, 0};
+  }
+  /* Two ranks make a single addition, which has no order. */
+  bool order_matters =
+      self->policy.mode == ARX_TUNER_INVARIANT && collective == ARX_ALL_REDUCE && self->ranks > 2;
+  if (!arx_same_choice(wanted, used))
+    warn_of_substitute(collective, wanted, used, order_matters && used.algorithm != ARX_TREE);
+  if (order_matters && pipelined > 1 && !self->has_one_channel) warn_of_group();
+  return NCCL_SUCCESS;
+}
+
+static bool nccl_has_one_channel(void) {
+  const char *most = getenv("NCCL_MAX_NCHANNELS"), *least = getenv("NCCL_MIN_NCHANNELS");
+  return most && strtol(most, NULL, 0) == 1 && (!least || strtol(least, NULL, 0) <= 1);
+}
+
+static void announce(const tuner *self) {
+  static atomic_flag announced = ATOMIC_FLAG_INIT, warned = ATOMIC_FLAG_INIT;
+  char text[ARX_POLICY_BYTES];
+  arx_policy_text(&self->policy, text);
+  arx_log(atomic_flag_test_and_set(&announced) ? ARX_LOG_INFO : ARX_LOG_NOTICE, "tuner: %s", text);
+  if (self->policy.mode == ARX_TUNER_INVARIANT &&
+      arx_table_find(&self->policy.table, ARX_ALL_REDUCE, self->ranks, 0) &&
+      !atomic_flag_test_and_set(&warned))
+    arx_log(ARX_LOG_WARN, "ARX_TUNER_MODE=invariant overrides the all-reduce rules of ARX_TUNER_TABLE");
+}
+
+static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **context) {
+  (void)nodes;
+  *context = NULL;
+  arx_log_to_nccl(logger);
+  arx_error error;
+  (void)arx_settings_check(
+      &error); /* for its warnings: a bad value of the fabric's is not the tuner's to refuse */
+  tuner *self = malloc(sizeof *self);
+  if (!self) return NCCL_SYSTEM_ERROR;
+  if (arx_policy_read(&self->policy, &error)) {
+    free(self);
+    arx_log(ARX_LOG_WARN, "%s", error.text);
+    return arx_to_nccl_result(error.status);
+  }
+  self->ranks = ranks;
+  self->has_one_channel = nccl_has_one_channel();
+  announce(self);
+  *context = self;
+  return NCCL_SUCCESS;
+}
+
+static nccl_result finalize(void *context) {
+  free(context);
+  return NCCL_SUCCESS;
+}
+
+static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,
+                           void *nvlink_domains, void *constants) {
+  (void)comm_id, (void)nvlink_domains, (void)constants;
+  return init(ranks, nodes, logger, context);
+}
+
+static nccl_result choose_v5(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                             int algorithms, int protocols, int registered, int *channels) {
+  (void)registered; /* may differ between ranks */
+  return choose(context, collective, bytes, pipelined, costs, algorithms, protocols, channels);
+}
+
+const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx", init, choose, finalize};
+const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx", init_v5, choose_v5, finalize};
