@@ -1,3 +1,5 @@
+find_package(GTest REQUIRED)
+
 add_subdirectory(rig) # first: it defines arx_add_test
 add_subdirectory(unit)
 add_subdirectory(transport)

@@ -5,7 +5,6 @@
 #include <string.h>
 
 #include "topology/name_list.h"
-#include "topology/settings.h"
 
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
   if (!ports->count) arx_append(text, capacity, "none");
@@ -18,18 +17,15 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
   }
 }
 
-static arx_status read_list(arx_setting id, arx_name_list *list, arx_error *error) {
-  char text[ARX_SETTING_BYTES];
-  arx_setting_text(id, text);
+static arx_status read_list(arx_setting id, const char *text, arx_name_list *list, arx_error *error) {
   if (arx_name_list_parse(text, list)) return ARX_OK;
   return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
                   arx_setting_describe(id)->name, ARX_LIST_NAMES);
 }
 
-static arx_status refuse(arx_setting id, const char *missing, const arx_ports *ports, arx_error *error) {
-  char text[ARX_SETTING_BYTES];
+static arx_status refuse(arx_setting id, const char *text, const char *missing, const arx_ports *ports,
+                         arx_error *error) {
   const char *kind = ports->rdma ? "RDMA device" : "interface";
-  arx_setting_text(id, text);
   arx_fail(error, ARX_ERROR_USAGE, "%s=%.200s ", arx_setting_describe(id)->name, text);
   if (missing)
     arx_append(error->text, sizeof error->text, "names %s, which is no %s here", missing, kind);
@@ -43,16 +39,17 @@ static arx_status refuse(arx_setting id, const char *missing, const arx_ports *p
 static int verbs_port(const arx_port *port) { return port->rdma ? port->number : ARX_ANY_PORT; }
 
 /* These two variables say where each cable is, so every name in them must exist. */
-static arx_status mark_side(arx_setting id, uint8_t side, arx_ports *ports, bool *is_set, arx_error *error) {
+static arx_status mark_side(arx_setting id, const char *text, uint8_t side, arx_ports *ports, bool *is_set,
+                            arx_error *error) {
   arx_name_list list;
-  if (read_list(id, &list, error)) return error->status;
+  if (read_list(id, text, &list, error)) return error->status;
   list.exact = true;
   for (size_t entry = 0; entry < list.count; entry++) {
     bool present = false;
     for (size_t i = 0; i < ports->count; i++)
       present |=
           arx_name_list_entry_matches(&list, entry, ports->ports[i].device, verbs_port(&ports->ports[i]));
-    if (!present) return refuse(id, list.entries[entry].name, ports, error);
+    if (!present) return refuse(id, text, list.entries[entry].name, ports, error);
   }
   for (size_t i = 0; list.count && i < ports->count; i++) {
     arx_port *port = &ports->ports[i];
@@ -81,35 +78,42 @@ static bool any_usable(const arx_ports *ports) {
   return false;
 }
 
-arx_status arx_ports_select(arx_ports *ports, arx_error *error) {
+arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports, arx_error *error) {
   bool ring = false;
-  if (ports->rdma && (mark_side(ARX_SET_RING_PREV_HCAS, ARX_FACES_PREV, ports, &ring, error) ||
-                      mark_side(ARX_SET_RING_NEXT_HCAS, ARX_FACES_NEXT, ports, &ring, error)))
+  if (ports->rdma &&
+      (mark_side(ARX_SET_RING_PREV_HCAS, settings->prev, ARX_FACES_PREV, ports, &ring, error) ||
+       mark_side(ARX_SET_RING_NEXT_HCAS, settings->next, ARX_FACES_NEXT, ports, &ring, error)))
     return error->status;
   if (ring) return ARX_OK;
 
   arx_setting id = ports->rdma ? ARX_SET_NCCL_IB_HCA : ARX_SET_NCCL_SOCKET_IFNAME;
+  const char *text = ports->rdma ? settings->devices : settings->interfaces;
   arx_name_list list;
-  char text[ARX_SETTING_BYTES];
-  if (read_list(id, &list, error)) return error->status;
-  arx_setting_text(id, text);
-  if (ports->rdma || list.count) return select_by(text, ports) ? ARX_OK : refuse(id, NULL, ports, error);
+  if (read_list(id, text, &list, error)) return error->status;
+  if (ports->rdma || list.count)
+    return select_by(text, ports) ? ARX_OK : refuse(id, text, NULL, ports, error);
   select_by("^lo,docker,virbr,veth,br-", ports);
   if (!any_usable(ports)) select_by("^lo", ports);
   if (!any_usable(ports)) select_by("=lo", ports);
   return ARX_OK;
 }
 
-arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error) {
-  long disabled = 0;
+arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error) {
+  arx_setting_text(ARX_SET_RING_PREV_HCAS, settings->prev);
+  arx_setting_text(ARX_SET_RING_NEXT_HCAS, settings->next);
+  arx_setting_text(ARX_SET_NCCL_IB_HCA, settings->devices);
+  arx_setting_text(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
+  return arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &settings->rdma_disabled, error);
+}
+
+arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
+                               arx_error *error) {
   memset(ports, 0, sizeof *ports);
-  if (choice == ARX_LINK_BEST && arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &disabled, error))
-    return error->status;
-  if (disabled) {
+  if (choice == ARX_LINK_BEST && settings->rdma_disabled) {
     snprintf(ports->why_tcp, sizeof ports->why_tcp, "NCCL_IB_DISABLE=1 is set (unset it to use RDMA)");
   } else if (choice != ARX_LINK_TCP) {
     arx_ports_list_rdma(ports);
-    if (ports->count && arx_ports_select(ports, error)) return error->status;
+    if (ports->count && arx_ports_select(settings, ports, error)) return error->status;
     if (choice == ARX_LINK_RDMA || any_usable(ports)) return ARX_OK;
     if (ports->count) {
       snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");
@@ -117,5 +121,12 @@ arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *e
     }
   }
   arx_ports_list_interfaces(ports);
-  return arx_ports_select(ports, error);
+  return arx_ports_select(settings, ports, error);
+}
+
+arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error) {
+  arx_port_settings settings;
+  ports->count = 0;
+  if (arx_port_settings_read(&settings, error)) return error->status;
+  return arx_ports_scan_with(&settings, choice, ports, error);
 }

@@ -7,6 +7,7 @@
 
 #include "topology/address.h"
 #include "topology/error.h"
+#include "topology/settings.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -53,12 +54,23 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity);
 
 /* ---- The steps of arx_ports_scan ---- */
 
+/* A copy of the settings, for threads that must not read the environment while the host may change it. */
+typedef struct arx_port_settings {
+  char prev[ARX_SETTING_BYTES], next[ARX_SETTING_BYTES], devices[ARX_SETTING_BYTES],
+      interfaces[ARX_SETTING_BYTES];
+  long rdma_disabled;
+} arx_port_settings;
+
+arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error);
+arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
+                               arx_error *error);
+
 /* Lists every RDMA port. With none, why_tcp says why. */
 void arx_ports_list_rdma(arx_ports *ports);
 void arx_ports_list_interfaces(arx_ports *ports);
 
 /* Sets `selected` and `faces` from the settings. */
-arx_status arx_ports_select(arx_ports *ports, arx_error *error);
+arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports, arx_error *error);
 
 #ifdef __cplusplus
 }

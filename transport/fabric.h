@@ -35,6 +35,10 @@ typedef struct arx_request arx_request;
 /* Repeatable. Later calls read the devices afresh. */
 arx_status arx_fabric_start(arx_error *error);
 
+/* Counts a communicator in (+1) or out (-1). While a process has one, or a flow, its neighbours do not
+ * exit at once if that would cut it off. */
+void arx_fabric_hold(int change);
+
 /* The random number that names this process on the fabric. */
 uint64_t arx_fabric_node(void);
 
@@ -60,11 +64,18 @@ enum {
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error);
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
 
+/* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile: the
+ * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. */
+arx_status arx_connect_poll(void *handle, arx_flow **flow, arx_error *error);
+
 /* ARX_AGAIN until the two ends have met, which takes no call at the other end. Every wait has a limit. */
 arx_status arx_flow_ready(arx_flow *flow);
 
 /* Why a call on this flow failed. The fabric does not log it: that is the caller's to do, once. */
 const arx_error *arx_flow_error(const arx_flow *flow);
+
+/* From any thread: fails the flow at both ends. It must still be closed. */
+void arx_flow_abort(arx_flow *flow, const arx_error *reason);
 
 /* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive;
  * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */

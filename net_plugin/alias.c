@@ -1,0 +1,32 @@
+/* NCCL 2.28 and 2.29 forget the plugin's name when their last communicator is destroyed. The next one
+ * opens libnccl-net.so instead, and silently runs on another transport if that is not arx.
+ *
+ * The loader answers a name with a library of that soname if one is loaded already. So the plugin loads
+ * arx/libnccl-net.so, an empty library that depends on the plugin. It lies in a folder of its own so
+ * that it is never found by a program that has not asked for arx. */
+#include <dlfcn.h>
+#include <limits.h>
+#include <pthread.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "net_plugin/plugin.h"
+#include "topology/log.h"
+
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+
+static void load(void) {
+  Dl_info self;
+  char path[PATH_MAX];
+  if (!dladdr(&once, &self)) return;
+  const char *slash = strrchr(self.dli_fname, '/');
+  snprintf(path, sizeof path, "%.*sarx/libnccl-net.so", slash ? (int)(slash + 1 - self.dli_fname) : 0,
+           self.dli_fname);
+  if (!dlopen(path, RTLD_NOW | RTLD_LOCAL))
+    arx_log(ARX_LOG_WARN,
+            "%s; copy it with the plugin, or set NCCL_NET_PLUGIN_REF_COUNT=1, lest NCCL drop arx after its "
+            "last communicator",
+            dlerror());
+}
+
+void plugin_load_alias(void) { pthread_once(&once, load); }

@@ -1,0 +1,245 @@
+#include "net_plugin/plugin.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+
+#include "topology/log.h"
+#include "transport/fabric.h"
+
+static_assert((int)ARX_HANDLE_BYTES == (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
+
+/* NCCL's send and receive comms, and its listeners. */
+typedef struct connection {
+  arx_flow *flow; /* NULL in a listener that has been accepted */
+  void *context;
+  bool established, reported;
+  struct connection *next, *previous;
+} connection;
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static connection *connections;
+static int contexts;
+
+static nccl_result report(const arx_error *error) {
+  arx_log(ARX_LOG_WARN, "%s", error->text);
+  return arx_to_nccl_result(error->status);
+}
+
+static nccl_result out_of_memory(void) { return report(&(arx_error){ARX_ERROR_SYSTEM, "out of memory"}); }
+
+/* NCCL stops serving a communicator after an error and tells no peer. So its other connections are
+ * failed here, and the cause spreads to every rank. */
+static nccl_result report_in(const void *context, const arx_error *error) {
+  arx_error passed_on;
+  arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.31s: %.720s", arx_box_name(), error->text);
+  pthread_mutex_lock(&lock);
+  for (connection *c = connections; context && c; c = c->next) {
+    if (c->context != context) continue;
+    c->reported = true;
+    if (c->flow) arx_flow_abort(c->flow, &passed_on);
+  }
+  pthread_mutex_unlock(&lock);
+  return report(error);
+}
+
+static nccl_result report_failed(const arx_flow *flow) {
+  pthread_mutex_lock(&lock);
+  connection *c = connections;
+  while (c && c->flow != flow) c = c->next;
+  bool first = c && !c->reported;
+  const void *context = c ? c->context : NULL;
+  if (c) c->reported = true;
+  pthread_mutex_unlock(&lock);
+  const arx_error *error = arx_flow_error(flow);
+  return first ? report_in(context, error) : arx_to_nccl_result(error->status);
+}
+
+static nccl_result result_of(const arx_flow *flow, arx_status status) {
+  return status == ARX_OK || status == ARX_AGAIN ? NCCL_SUCCESS : report_failed(flow);
+}
+
+/* Takes over the flow, also when it fails. */
+static nccl_result wrap(arx_flow *flow, void *context, bool established, void **comm) {
+  connection *made = *comm = calloc(1, sizeof *made);
+  if (!made) {
+    arx_flow_close(flow, NULL);
+    return out_of_memory();
+  }
+  pthread_mutex_lock(&lock);
+  *made = (connection){.flow = flow, .context = context, .established = established, .next = connections};
+  if (connections) connections->previous = made;
+  connections = made;
+  pthread_mutex_unlock(&lock);
+  return NCCL_SUCCESS;
+}
+
+nccl_result plugin_close(void *comm) {
+  connection *c = comm;
+  if (!c) return NCCL_SUCCESS;
+  pthread_mutex_lock(&lock);
+  *(c->previous ? &c->previous->next : &connections) = c->next;
+  if (c->next) c->next->previous = c->previous;
+  pthread_mutex_unlock(&lock);
+  arx_flow_close(c->flow, NULL);
+  free(c);
+  return NCCL_SUCCESS;
+}
+
+nccl_result plugin_init(void **context, nccl_logger logger) {
+  arx_error error;
+  if (context) *context = NULL;
+  arx_log_to_nccl(logger);
+  if (arx_fabric_start(&error)) {
+    arx_log(ARX_LOG_WARN, "%s. NCCL goes on without arx on this rank, unless NCCL_NET=arx is set",
+            error.text);
+    arx_log_to_nccl(NULL);
+    return arx_to_nccl_result(error.status);
+  }
+  if (!context) return NCCL_SUCCESS;
+  *context = malloc(1); /* only its address matters */
+  if (!*context) return out_of_memory();
+  plugin_load_alias();
+  arx_fabric_hold(+1);
+  pthread_mutex_lock(&lock);
+  contexts++;
+  pthread_mutex_unlock(&lock);
+  return NCCL_SUCCESS;
+}
+
+nccl_result plugin_finalize(void *context) {
+  if (!context) return NCCL_SUCCESS;
+  arx_error gone;
+  arx_fail(&gone, ARX_ERROR_REMOTE, "%.64s destroyed the communicator", arx_box_name());
+  pthread_mutex_lock(&lock);
+  for (connection *c = connections; c; c = c->next) {
+    if (c->context != context) continue;
+    c->context = NULL;
+    if (c->flow && !c->established) { /* an abort leaves its listeners open */
+      arx_flow_close(c->flow, &gone);
+      c->flow = NULL;
+    }
+  }
+  if (!--contexts) arx_log_to_nccl(NULL); /* NCCL may now be unloaded */
+  pthread_mutex_unlock(&lock);
+  arx_fabric_hold(-1);
+  free(context);
+  return NCCL_SUCCESS;
+}
+
+/* One device, because NCCL deals devices to channels without regard to the peer. */
+nccl_result plugin_devices(int *count) {
+  *count = 1;
+  return NCCL_SUCCESS;
+}
+
+static nccl_result check_device(int device) {
+  arx_error error;
+  if (device == 0) return NCCL_SUCCESS;
+  arx_fail(&error, ARX_ERROR_ARGUMENT, "there is no device %d: arx shows NCCL one, number 0", device);
+  return report(&error);
+}
+
+nccl_result plugin_properties(int device, nccl_properties_v11 *properties) {
+  /* With no PCI path, NCCL does not cap the device at the rate of one root. */
+  *properties = (nccl_properties_v11){.name = "arx",
+                                      .guid = 1,
+                                      .memory_kinds = NCCL_HOST_MEMORY,
+                                      .megabits = arx_fabric_counters().megabits,
+                                      .port = 1,
+                                      .max_comms = ARX_MAX_FLOWS,
+                                      .max_recvs = 1,
+                                      .member_count = 1,
+                                      .max_p2p_bytes = ARX_MAX_MESSAGE,
+                                      .max_collective_bytes = ARX_MAX_MESSAGE,
+                                      .max_multi_request = 1};
+  return check_device(device);
+}
+
+nccl_result plugin_listen(void *context, int device, void *handle, void **listener) {
+  arx_error error;
+  arx_flow *flow;
+  *listener = NULL;
+  if (check_device(device)) return NCCL_INVALID_ARGUMENT;
+  return arx_listen(0, handle, &flow, &error) ? report(&error) : wrap(flow, context, false, listener);
+}
+
+nccl_result plugin_connect(void *context, int device, void *handle, void **sender, void **device_handle) {
+  (void)device_handle;
+  arx_error error;
+  arx_flow *flow;
+  *sender = NULL;
+  if (check_device(device)) return NCCL_INVALID_ARGUMENT;
+  arx_status status = arx_connect_poll(handle, &flow, &error);
+  if (status == ARX_AGAIN) return NCCL_SUCCESS;
+  return status ? report_in(context, &error) : wrap(flow, context, true, sender);
+}
+
+nccl_result plugin_accept(void *listener, void **receiver, void **device_handle) {
+  (void)device_handle;
+  connection *c = listener;
+  arx_flow *flow = c->flow;
+  *receiver = NULL;
+  if (!flow) return report(&(arx_error){ARX_ERROR_USAGE, "a listener accepts one connection only"});
+  arx_status status = arx_flow_ready(flow);
+  if (status) return result_of(flow, status);
+  pthread_mutex_lock(&lock);
+  c->flow = NULL;
+  pthread_mutex_unlock(&lock);
+  return wrap(flow, c->context, true, receiver);
+}
+
+nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kind, void **mr) {
+  connection *c = comm;
+  arx_error error;
+  arx_region *region;
+  *mr = NULL;
+  if (memory_kind != NCCL_HOST_MEMORY)
+    return report(
+        &(arx_error){ARX_ERROR_ARGUMENT, "arx registers host memory only: a GB10 has no GPUDirect RDMA"});
+  if (arx_register(c->flow, data, bytes, &region, &error)) return report_in(c->context, &error);
+  *mr = region;
+  return NCCL_SUCCESS;
+}
+
+nccl_result plugin_deregister(void *comm, void *mr) {
+  arx_deregister(((connection *)comm)->flow, mr);
+  return NCCL_SUCCESS;
+}
+
+nccl_result plugin_send(void *comm, void *data, size_t bytes, void *mr, void **request) {
+  arx_flow *flow = ((connection *)comm)->flow;
+  arx_request *posted;
+  arx_status status = arx_send(flow, data, bytes, mr, &posted);
+  *request = posted;
+  return result_of(flow, status);
+}
+
+nccl_result plugin_recv(void *comm, int count, void *data, size_t capacity, void *mr, void **request) {
+  arx_flow *flow = ((connection *)comm)->flow;
+  arx_request *posted;
+  *request = NULL;
+  if (count != 1)
+    return report(&(arx_error){ARX_ERROR_ARGUMENT, "arx takes one buffer a receive, as maxRecvs says"});
+  arx_status status = arx_recv(flow, data, capacity, mr, &posted);
+  *request = posted;
+  return result_of(flow, status);
+}
+
+nccl_result plugin_flush(void *comm, int count, void **data, int *sizes, void **mrs, void **request) {
+  (void)comm, (void)count, (void)data, (void)sizes, (void)mrs;
+  *request = NULL; /* host memory needs none */
+  return NCCL_SUCCESS;
+}
+
+nccl_result plugin_test(void *request, int *done, int *bytes) {
+  arx_flow *flow = arx_request_flow(request);
+  size_t moved = 0;
+  arx_status status = arx_test(request, &moved);
+  if (status == ARX_AGAIN) {
+    arx_progress();
+    status = arx_test(request, &moved);
+  }
+  *done = status == ARX_OK;
+  if (*done && bytes) *bytes = (int)moved; /* at most ARX_MAX_MESSAGE */
+  return result_of(flow, status);
+}

@@ -1,0 +1,90 @@
+/* The two tables that NCCL looks for. The adapters convert arguments and nothing else. */
+#include "net_plugin/plugin.h"
+
+static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, logger); }
+
+static nccl_result properties_v8(int device, nccl_properties_v8 *out) {
+  nccl_properties_v11 p;
+  nccl_result result = plugin_properties(device, &p);
+  *out = (nccl_properties_v8){
+      p.name,       p.pci_path,  p.guid,      p.memory_kinds, p.registration_is_global, p.megabits, p.port,
+      p.latency_us, p.max_comms, p.max_recvs, p.device_type,  p.device_version};
+  return result;
+}
+
+static nccl_result listen_v8(int device, void *handle, void **listener) {
+  return plugin_listen(NULL, device, handle, listener);
+}
+
+static nccl_result connect_v8(int device, void *handle, void **sender, void **device_handle) {
+  return plugin_connect(NULL, device, handle, sender, device_handle);
+}
+
+/* A negative size widens to one over the limit, which is refused. */
+static nccl_result send_v8(void *comm, void *data, int bytes, int tag, void *mr, void **request) {
+  (void)tag;
+  return plugin_send(comm, data, (size_t)bytes, mr, request);
+}
+
+static nccl_result recv_v8(void *comm, int count, void **data, int *sizes, int *tags, void **mrs,
+                           void **request) {
+  (void)tags;
+  return plugin_recv(comm, count, data[0], (size_t)sizes[0], mrs[0], request);
+}
+
+const nccl_net_v8 ncclNetPlugin_v8 = {
+    .name = "arx",
+    .init = init_v8,
+    .devices = plugin_devices,
+    .get_properties = properties_v8,
+    .listen = listen_v8,
+    .connect = connect_v8,
+    .accept = plugin_accept,
+    .reg_mr = plugin_register,
+    .dereg_mr = plugin_deregister,
+    .isend = send_v8,
+    .irecv = recv_v8,
+    .iflush = plugin_flush,
+    .test = plugin_test,
+    .close_send = plugin_close,
+    .close_recv = plugin_close,
+    .close_listen = plugin_close,
+};
+
+static nccl_result init_v11(void **context, uint64_t comm_id, void *config, nccl_logger logger,
+                            void *profiler) {
+  (void)comm_id, (void)config, (void)profiler;
+  return plugin_init(context, logger);
+}
+
+static nccl_result send_v11(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,
+                            void **request) {
+  (void)tag, (void)profile;
+  return plugin_send(comm, data, bytes, mr, request);
+}
+
+static nccl_result recv_v11(void *comm, int count, void **data, size_t *sizes, int *tags, void **mrs,
+                            void **profiles, void **request) {
+  (void)tags, (void)profiles;
+  return plugin_recv(comm, count, data[0], sizes[0], mrs[0], request);
+}
+
+const nccl_net_v11 ncclNetPlugin_v11 = {
+    .name = "arx",
+    .init = init_v11,
+    .devices = plugin_devices,
+    .get_properties = plugin_properties,
+    .listen = plugin_listen,
+    .connect = plugin_connect,
+    .accept = plugin_accept,
+    .reg_mr = plugin_register,
+    .dereg_mr = plugin_deregister,
+    .isend = send_v11,
+    .irecv = recv_v11,
+    .iflush = plugin_flush,
+    .test = plugin_test,
+    .close_send = plugin_close,
+    .close_recv = plugin_close,
+    .close_listen = plugin_close,
+    .finalize = plugin_finalize,
+};

@@ -1,0 +1,18 @@
+/* Copies into a buffer that a GPU is polling. */
+#ifndef ARX_TRANSPORT_COPY_H
+#define ARX_TRANSPORT_COPY_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NCCL's LL protocol needs each aligned 8 bytes to appear together, and LL128 needs the last 8 bytes of
+ * each 128-byte line to appear no earlier than the rest. memcpy promises neither; this does. */
+void arx_copy_for_gpu(void *to, const void *from, size_t bytes);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
