@@ -1,0 +1,118 @@
+#include "interposer/call.h"
+
+#include "interposer/libraries.h"
+#include "interposer/real.h"
+#include "interposer/report.h"
+
+static const unsigned char type_bytes[NCCL_TYPE_COUNT] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+
+static bool is_float_sum(const arx_call *call) {
+  bool reduces = call->function == ARX_CALL_ALL_REDUCE || call->function == ARX_CALL_REDUCE_SCATTER ||
+                 call->function == ARX_CALL_REDUCE;
+  return reduces && call->type >= NCCL_TYPE_F16 && (call->op == NCCL_OP_SUM || call->op >= NCCL_OP_AVG);
+}
+
+static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, bool *own) {
+  if (!shadow)
+    return arx_report_off_rule(ARX_OFF_RULE_STRANGER, "its communicator was not made through the interposer",
+                               arx_strict());
+  if (!atomic_load(&shadow->arx))
+    return arx_report_off_rule(ARX_OFF_RULE_COMMUNICATOR, shadow->why_not.text, shadow->strict);
+  if (call->function == ARX_CALL_REDUCE)
+    return arx_report_off_rule(ARX_OFF_RULE_REDUCE, "arx has no ncclReduce; an all-reduce follows the rule",
+                               shadow->strict);
+  if (call->op >= NCCL_OP_USER)
+    return arx_report_off_rule(ARX_OFF_RULE_PREMULTIPLIED,
+                               "its operator is a PreMulSum; scale first and use sum, or use avg",
+                               shadow->strict);
+  if (call->type == NCCL_TYPE_F64)
+    return arx_report_off_rule(ARX_OFF_RULE_FP64, "it is in fp64, and the rule covers bf16, fp16 and fp32",
+                               shadow->strict);
+  if (call->type >= NCCL_TYPE_E4M3)
+    return arx_report_off_rule(ARX_OFF_RULE_FP8, "it is in fp8, and the rule covers bf16, fp16 and fp32",
+                               shadow->strict);
+  *own = true;
+  return NCCL_SUCCESS;
+}
+
+nccl_result arx_call_route(const arx_call *call, const arx_shadow *shadow, bool *own) {
+  *own = false;
+  /* NCCL refuses these, or has nothing to add. */
+  if (!call->comm || call->type < 0 || call->type >= NCCL_TYPE_COUNT || !call->count ||
+      (shadow && shadow->world == 1))
+    return NCCL_SUCCESS;
+  if (call->count > SIZE_MAX / sizeof(double) / ARX_MAX_RANKS)
+    return arx_report(NCCL_INVALID_ARGUMENT, "a count of %zu is too large for any buffer", call->count);
+  if (is_float_sum(call)) return route_sum(call, shadow, own);
+  *own = call->function == ARX_CALL_ALL_GATHER && shadow && atomic_load(&shadow->arx);
+  return NCCL_SUCCESS;
+}
+
+nccl_result arx_call_nccl(const arx_call *call) {
+#define BUFFERS call->in, call->out, call->count, call->type
+#define WHERE call->comm, call->stream
+  switch (call->function) {
+    case ARX_CALL_ALL_REDUCE: return ARX_REAL(ncclAllReduce, (BUFFERS, call->op, WHERE));
+    case ARX_CALL_REDUCE_SCATTER: return ARX_REAL(ncclReduceScatter, (BUFFERS, call->op, WHERE));
+    case ARX_CALL_ALL_GATHER: return ARX_REAL(ncclAllGather, (BUFFERS, WHERE));
+    case ARX_CALL_REDUCE: return ARX_REAL(ncclReduce, (BUFFERS, call->op, call->peer, WHERE));
+    case ARX_CALL_BROADCAST: return ARX_REAL(ncclBroadcast, (BUFFERS, call->peer, WHERE));
+    case ARX_CALL_ALL_TO_ALL: return ARX_REAL(ncclAlltoAll, (BUFFERS, WHERE));
+    case ARX_CALL_GATHER: return ARX_REAL(ncclGather, (BUFFERS, call->peer, WHERE));
+    case ARX_CALL_SCATTER: return ARX_REAL(ncclScatter, (BUFFERS, call->peer, WHERE));
+    case ARX_CALL_SEND: return ARX_REAL(ncclSend, (call->in, call->count, call->type, call->peer, WHERE));
+    case ARX_CALL_RECEIVE: return ARX_REAL(ncclRecv, (call->out, call->count, call->type, call->peer, WHERE));
+  }
+  return NCCL_INTERNAL_ERROR;
+}
+
+static arx_status launch(const arx_call *call, arx_comm *arx) {
+  if (call->function == ARX_CALL_ALL_GATHER)
+    return arx_kernels.arx_all_gather(arx, call->in, call->out, call->count * type_bytes[call->type],
+                                      call->stream);
+  arx_dtype dtype = ARX_FP32;
+  if (call->type != NCCL_TYPE_F32) dtype = call->type == NCCL_TYPE_F16 ? ARX_FP16 : ARX_BF16;
+  return (call->function == ARX_CALL_ALL_REDUCE
+              ? arx_kernels.arx_all_reduce
+              : arx_kernels.arx_reduce_scatter)(arx, call->in, call->out, call->count, dtype,
+                                                call->op == NCCL_OP_AVG ? ARX_AVG : ARX_SUM, call->stream);
+}
+
+nccl_result arx_call_kernels(const arx_call *call, arx_shadow *shadow) {
+  if (atomic_load(&shadow->draining))
+    return arx_report(NCCL_INVALID_USAGE, "the communicator has been finalized or revoked");
+  arx_turn turn;
+  cuda_context previous = arx_shadow_enter(shadow);
+  nccl_result result = arx_turn_begin(shadow, call->stream, &turn);
+  if (!result) {
+    atomic_store_explicit(&shadow->excused, false, memory_order_relaxed);
+    result = arx_turn_end(shadow, &turn, arx_report_kernels(launch(call, atomic_load(&shadow->arx))));
+  }
+  arx_shadow_leave(shadow, previous);
+  return result;
+}
+
+nccl_result arx_turn_begin(arx_shadow *shadow, arx_stream stream, arx_turn *turn) {
+  nccl_result result = atomic_load(&shadow->launching) ? arx_shadow_await(shadow) : NCCL_SUCCESS;
+  if (result) return result;
+  arx_error error;
+  cuda_context previous = arx_shadow_enter(shadow);
+  if (arx_order_wait(&shadow->order, stream, turn, &error)) result = arx_report_error(&error);
+  arx_shadow_leave(shadow, previous);
+  return result;
+}
+
+nccl_result arx_turn_end(arx_shadow *shadow, const arx_turn *turn, nccl_result result) {
+  if (result == NCCL_IN_PROGRESS) {
+    pthread_mutex_lock(&shadow->lock);
+    shadow->late_turn = *turn;
+    atomic_store(&shadow->launching, true);
+    pthread_mutex_unlock(&shadow->lock);
+  }
+  if (result) return result;
+  arx_error error;
+  cuda_context previous = arx_shadow_enter(shadow);
+  if (arx_order_mark(&shadow->order, turn, &error)) result = arx_report_error(&error);
+  arx_shadow_leave(shadow, previous);
+  return result;
+}

@@ -1,0 +1,122 @@
+/* NCCL's functions that make communicators. */
+#include "interposer/group.h"
+#include "interposer/libraries.h"
+#include "interposer/real.h"
+#include "interposer/report.h"
+#include "topology/settings.h"
+
+/* `precedence` orders the set-ups of one group, and must be equal on all ranks. NULL sets `refusal`. */
+static arx_shadow *begin(uint64_t precedence, nccl_result *refusal) {
+  arx_error error = {ARX_ERROR_SYSTEM, "out of memory for a communicator"};
+  arx_shadow *shadow = arx_settings_check(&error) ? NULL : arx_shadow_new();
+  if (!shadow) {
+    *refusal = arx_group_note(arx_report_error(&error));
+    return NULL;
+  }
+  shadow->precedence = precedence;
+  arx_count_creations(1);
+  return shadow;
+}
+
+static uint64_t hash_of(const nccl_id *id) {
+  uint64_t hash = 0;
+  for (size_t i = 0; id && i < sizeof id->bytes; i++) hash = hash * 131 + id->bytes[i];
+  return hash;
+}
+
+static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
+  shadow->device = device;
+  if (!arx_in_group()) shadow->destination = made; /* by the group's end, the handle may have been moved */
+  atomic_store(&shadow->real, *made);
+  arx_shadow_list(shadow);
+}
+
+/* For the calls that give their handle out at once, on the current GPU. */
+static nccl_result proceed(arx_shadow *shadow, nccl_comm *made, nccl_result result) {
+  int device = 0;
+  arx_error reported_by_set_up;
+  if (!arx_nccl_failed(result)) {
+    if (!arx_load_driver(&reported_by_set_up)) arx_driver.cuCtxGetDevice(&device);
+    adopt(shadow, made, device);
+  }
+  return arx_group_set_up(shadow, result);
+}
+
+#define CREATE(id, call)                                     \
+  do {                                                       \
+    if (arx_real_depth || !made) return (call);              \
+    nccl_result refusal;                                     \
+    arx_shadow *shadow = begin(hash_of(id), &refusal);       \
+    return shadow ? proceed(shadow, made, (call)) : refusal; \
+  } while (0)
+
+nccl_result ncclCommInitRank(nccl_comm *made, int world, nccl_id id, int rank) {
+  CREATE(&id, ARX_REAL(ncclCommInitRank, (made, world, id, rank)));
+}
+
+nccl_result ncclCommInitRankConfig(nccl_comm *made, int world, nccl_id id, int rank, void *config) {
+  CREATE(&id, ARX_REAL(ncclCommInitRankConfig, (made, world, id, rank, config)));
+}
+
+nccl_result ncclCommInitRankScalable(nccl_comm *made, int world, int rank, int id_count, nccl_id *ids,
+                                     void *config) {
+  CREATE(id_count > 0 ? ids : NULL,
+         ARX_REAL(ncclCommInitRankScalable, (made, world, rank, id_count, ids, config)));
+}
+
+/* Not every rank is given the id. */
+nccl_result ncclCommGrow(nccl_comm comm, int world, const nccl_id *id, int rank, nccl_comm *made,
+                         void *config) {
+  CREATE(NULL, ARX_REAL(ncclCommGrow, (comm, world, id, rank, made, config)));
+}
+
+nccl_result ncclCommInitAll(nccl_comm *made, int count, const int *devices) {
+  if (arx_real_depth || !made) return ARX_REAL(ncclCommInitAll, (made, count, devices));
+  arx_shadow *batch = NULL, **end = &batch;
+  nccl_result result = NCCL_SUCCESS;
+  for (int i = 0; i < count && (*end = begin(0, &result)); i++) end = &(*end)->next_to_set_up;
+  if (!result) result = ARX_REAL(ncclCommInitAll, (made, count, devices));
+  int i = 0;
+  for (arx_shadow *shadow = batch; shadow && !arx_nccl_failed(result); shadow = shadow->next_to_set_up, i++)
+    adopt(shadow, &made[i], devices ? devices[i] : i);
+  return arx_group_set_up(batch, result);
+}
+
+/* NCCL may write a child's handle later, from another thread. It is given a place in the shadow, and the
+ * program gets the handle when arx is ready too. Takes over the hold on `parent`. */
+static arx_shadow *begin_child(arx_shadow *parent, nccl_comm *made, nccl_result *refusal) {
+  *refusal = arx_group_note(arx_shadow_refusal(parent));
+  arx_shadow *child = *refusal ? NULL : begin(parent->precedence, refusal);
+  if (!child) {
+    arx_shadow_release(parent);
+    return NULL;
+  }
+  child->parent = parent;
+  child->device = parent->device;
+  child->destination = made;
+  *made = NULL;
+  return child;
+}
+
+nccl_result ncclCommSplit(nccl_comm comm, int color, int key, nccl_comm *made, void *config) {
+  arx_shadow *parent = made && color != NCCL_NO_COLOR ? arx_shadow_find(comm) : NULL;
+  if (!parent) return ARX_REAL(ncclCommSplit, (comm, color, key, made, config));
+  nccl_result refusal;
+  arx_shadow *child = begin_child(parent, made, &refusal);
+  if (!child) return refusal;
+  return arx_group_set_up(child,
+                          ARX_REAL(ncclCommSplit, (comm, color, key, (nccl_comm *)&child->real, config)));
+}
+
+nccl_result ncclCommShrink(nccl_comm comm, int *excluded, int count, nccl_comm *made, void *config,
+                           int flags) {
+  arx_shadow *parent = made ? arx_shadow_find(comm) : NULL;
+  if (!parent) return ARX_REAL(ncclCommShrink, (comm, excluded, count, made, config, flags));
+  nccl_result refusal;
+  arx_shadow *child = begin_child(parent, made, &refusal);
+  if (!child) return refusal;
+  atomic_store(&parent->excused, true);
+  if (flags & NCCL_SHRINK_ABORTS) arx_shadow_stop_kernels(parent);
+  return arx_group_set_up(
+      child, ARX_REAL(ncclCommShrink, (comm, excluded, count, (nccl_comm *)&child->real, config, flags)));
+}

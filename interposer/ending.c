@@ -1,0 +1,85 @@
+/* NCCL's functions that poll, stop and free communicators. */
+#include "interposer/group.h"
+#include "interposer/libraries.h"
+#include "interposer/real.h"
+#include "interposer/report.h"
+#include "topology/clock.h"
+
+static nccl_result state_of(arx_shadow *shadow) {
+  nccl_result state = (nccl_result)atomic_load(&shadow->state);
+  if (state) return state;
+  if (atomic_load(&shadow->children)) return NCCL_IN_PROGRESS;
+  state = arx_shadow_poll(shadow);
+  arx_comm *arx = atomic_load(&shadow->arx);
+  if (!arx || arx_nccl_failed(state)) return state;
+  arx_status status = atomic_load(&shadow->excused) ? ARX_OK : arx_kernels.arx_comm_status(arx);
+  if (status) return arx_report_kernels(status);
+  bool draining = shadow->non_blocking && atomic_load(&shadow->draining);
+  return draining && arx_order_busy(&shadow->order) ? NCCL_IN_PROGRESS : state;
+}
+
+nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
+  arx_shadow *shadow = state ? arx_shadow_find(comm) : NULL;
+  if (!shadow) return ARX_REAL(ncclCommGetAsyncError, (comm, state));
+  *state = state_of(shadow);
+  arx_shadow_release(shadow);
+  return NCCL_SUCCESS;
+}
+
+/* Ends a finalize or a revoke, for which NCCL returned `result`: arx's queued calls must finish too. */
+static nccl_result drain(arx_shadow *shadow, nccl_result result) {
+  if (shadow && !arx_nccl_failed(result) && !atomic_load(&shadow->state) && atomic_load(&shadow->arx)) {
+    atomic_store(&shadow->draining, true);
+    while (!result && !arx_in_group() && arx_order_busy(&shadow->order)) {
+      if (shadow->non_blocking) result = NCCL_IN_PROGRESS;
+      arx_sleep(100 * ARX_US);
+    }
+  }
+  arx_shadow_release(shadow);
+  return result;
+}
+
+/* NCCL's own communicator is gone already when the set-up failed. */
+static bool is_gone(const arx_shadow *shadow) { return shadow && atomic_load(&shadow->closed); }
+
+nccl_result ncclCommFinalize(nccl_comm comm) {
+  arx_shadow *shadow = arx_shadow_find(comm);
+  return drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommFinalize, (comm)));
+}
+
+nccl_result ncclCommRevoke(nccl_comm comm, int flags) {
+  arx_shadow *shadow = flags ? NULL : arx_shadow_find(comm);
+  if (shadow && arx_real()->ncclCommRevoke) arx_shadow_stop_kernels(shadow);
+  return drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommRevoke, (comm, flags)));
+}
+
+nccl_result ncclCommAbort(nccl_comm comm) {
+  arx_shadow *shadow = arx_shadow_find(comm);
+  if (!shadow) return ARX_REAL(ncclCommAbort, (comm));
+  arx_shadow_stop_kernels(shadow);
+  bool was_open = arx_shadow_close(shadow);
+  nccl_result result = was_open ? ARX_REAL(ncclCommAbort, (comm)) : NCCL_SUCCESS;
+  arx_shadow_unlist(shadow);
+  arx_group_release(shadow);
+  return result;
+}
+
+nccl_result ncclCommDestroy(nccl_comm comm) {
+  arx_shadow *shadow = arx_shadow_find(comm);
+  if (!shadow) return ARX_REAL(ncclCommDestroy, (comm));
+  if (!is_gone(shadow) &&
+      (atomic_load(&shadow->state) == NCCL_IN_PROGRESS || arx_shadow_poll(shadow) == NCCL_IN_PROGRESS)) {
+    arx_shadow_release(shadow);
+    return arx_report(NCCL_INVALID_ARGUMENT, "the communicator is busy; wait for it, or use ncclCommAbort");
+  }
+  nccl_result result = NCCL_SUCCESS;
+  if (arx_shadow_close(shadow)) result = ARX_REAL(ncclCommDestroy, (comm));
+  if (arx_nccl_failed(result)) {
+    atomic_store(&shadow->closed, false); /* NCCL refused, and ncclCommAbort is still to come */
+    arx_shadow_release(shadow);
+    return result;
+  }
+  arx_shadow_unlist(shadow);
+  arx_group_release(shadow);
+  return result;
+}

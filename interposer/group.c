@@ -1,0 +1,164 @@
+#include "interposer/group.h"
+
+#include <stdlib.h>
+
+#include "interposer/real.h"
+#include "interposer/report.h"
+#include "interposer/setup.h"
+
+typedef enum entry_kind { OWN, FORWARDED, RELEASED } entry_kind;
+
+typedef struct entry {
+  entry_kind kind;
+  size_t position;
+  arx_shadow *shadow; /* held */
+  arx_call call;
+  arx_turn turn;
+} entry;
+
+typedef struct group {
+  int depth;
+  nccl_result result;
+  entry *entries;
+  size_t count, capacity;
+  arx_shadow *creations;
+} group;
+
+static _Thread_local group current;
+
+bool arx_in_group(void) { return current.depth > 0; }
+
+static void note(group *self, nccl_result result) {
+  if (arx_nccl_failed(result) && !self->result) self->result = result;
+}
+
+nccl_result arx_group_note(nccl_result result) {
+  if (result && current.depth) note(&current, result);
+  return result;
+}
+
+static bool append(entry_kind kind, arx_shadow *shadow, const arx_call *call) {
+  if (current.count == current.capacity) {
+    size_t capacity = current.capacity ? 2 * current.capacity : 8;
+    entry *entries = realloc(current.entries, capacity * sizeof *entries);
+    if (!entries) return false;
+    current.entries = entries;
+    current.capacity = capacity;
+  }
+  current.entries[current.count] = (entry){kind, current.count, arx_shadow_hold(shadow), *call};
+  current.count++;
+  return true;
+}
+
+static bool is_forwarded_on(const arx_shadow *shadow, arx_stream stream) {
+  for (size_t i = current.count; i--;) {
+    const entry *item = &current.entries[i];
+    if (item->kind == FORWARDED && item->shadow == shadow && item->call.stream == stream) return true;
+  }
+  return false;
+}
+
+nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool own) {
+  if (!own && is_forwarded_on(shadow, call->stream)) return NCCL_SUCCESS;
+  if (!append(own ? OWN : FORWARDED, shadow, call))
+    return arx_report(NCCL_SYSTEM_ERROR, "out of memory for a group of %zu calls", current.count);
+  shadow->spans_streams = shadow->in_group && (shadow->spans_streams || shadow->group_stream != call->stream);
+  shadow->group_stream = call->stream;
+  shadow->in_group = true;
+  return NCCL_SUCCESS;
+}
+
+nccl_result arx_group_set_up(arx_shadow *batch, nccl_result result) {
+  if (!current.depth || arx_nccl_failed(result)) return arx_group_note(arx_set_up(batch, result));
+  arx_shadow **end = &current.creations;
+  while (*end) end = &(*end)->next_to_set_up;
+  *end = batch;
+  return result;
+}
+
+void arx_group_release(arx_shadow *shadow) {
+  if (current.depth) append(RELEASED, shadow, &(arx_call){0});
+  arx_shadow_release(shadow);
+}
+
+/* Ranks may name communicators in different orders within a group, and must not launch in those. */
+static int by_precedence(const void *left, const void *right) {
+  const entry *a = left, *b = right;
+  if ((a->kind == RELEASED) != (b->kind == RELEASED)) return a->kind == RELEASED ? 1 : -1;
+  if (a->kind != RELEASED && a->shadow->precedence != b->shadow->precedence)
+    return a->shadow->precedence < b->shadow->precedence ? -1 : 1;
+  return a->position < b->position ? -1 : 1;
+}
+
+/* As in NCCL, a communicator's calls in a group start after all their streams, and end before all go on. */
+static void join_streams(group *self, bool before) {
+  for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++) {
+    if (item->kind == RELEASED || !item->shadow->spans_streams || atomic_load(&item->shadow->closed))
+      continue;
+    note(self, arx_turn_begin(item->shadow, item->call.stream, &item->turn));
+    if (before && !self->result) note(self, arx_turn_end(item->shadow, &item->turn, NCCL_SUCCESS));
+  }
+}
+
+/* arx's calls go first on every rank, as collectives go before sends and receives in NCCL's own kernels.
+ * They are then on the GPU before NCCL blocks this thread to connect. */
+static void launch_own(group *self) {
+  qsort(self->entries, self->count, sizeof *self->entries, by_precedence);
+  join_streams(self, true);
+  for (entry *item = self->entries; item < self->entries + self->count; item++) {
+    if (item->kind == OWN && !self->result) note(self, arx_call_kernels(&item->call, item->shadow));
+  }
+  for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
+    if (item->kind == FORWARDED) note(self, arx_turn_begin(item->shadow, item->call.stream, &item->turn));
+}
+
+static void mark_forwarded(group *self, nccl_result result) {
+  for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
+    if (item->kind == FORWARDED && !atomic_load(&item->shadow->closed))
+      note(self, arx_turn_end(item->shadow, &item->turn, result));
+  join_streams(self, false);
+}
+
+/* `result` is that of NCCL's end of the group. */
+static nccl_result conclude(group *self, nccl_result result) {
+  for (entry *item = self->entries; item < self->entries + self->count; item++) {
+    if (item->kind != RELEASED) item->shadow->in_group = false;
+    arx_shadow_release(item->shadow);
+  }
+  free(self->entries);
+  result = arx_set_up(self->creations, result);
+  return self->result ? self->result : result;
+}
+
+/* Leaves one level. At the outermost, it moves the thread's group into `ended`. */
+static bool leave(group *ended) {
+  if (arx_real_depth || !current.depth || --current.depth) return false;
+  *ended = current;
+  current = (group){0};
+  return true;
+}
+
+nccl_result ncclGroupStart(void) {
+  nccl_result result = ARX_REAL(ncclGroupStart, ());
+  if (!result && !arx_real_depth) current.depth++;
+  return result;
+}
+
+nccl_result ncclGroupEnd(void) {
+  group ended;
+  if (!leave(&ended)) return ARX_REAL(ncclGroupEnd, ());
+  if (ended.count) launch_own(&ended);
+  nccl_result result = ARX_REAL(ncclGroupEnd, ());
+  note(&ended, result);
+  if (ended.count) mark_forwarded(&ended, result);
+  return conclude(&ended, result);
+}
+
+/* Nothing is launched, so NCCL can be given arx's calls too, and its estimate covers the whole group. */
+nccl_result ncclGroupSimulateEnd(void *estimate) {
+  group ended;
+  if (!leave(&ended)) return ARX_REAL(ncclGroupSimulateEnd, (estimate));
+  for (size_t i = 0; i < ended.count; i++)
+    if (ended.entries[i].kind == OWN) note(&ended, arx_call_nccl(&ended.entries[i].call));
+  return conclude(&ended, ARX_REAL(ncclGroupSimulateEnd, (estimate)));
+}

@@ -1,0 +1,49 @@
+/* CUDA's driver and arx's kernels. Both are loaded with the first communicator, so that a process which
+ * makes none pays nothing, and the interposer builds without CUDA. */
+#ifndef ARX_INTERPOSER_LIBRARIES_H
+#define ARX_INTERPOSER_LIBRARIES_H
+
+#include <arx/arx.h>
+#include <limits.h>
+#include <stdbool.h>
+
+#include "interposer/cuda_api.h"
+#include "topology/error.h"
+
+#define ARX_KERNEL_FUNCTIONS(X) \
+  X(arx_last_error)             \
+  X(arx_comm_create)            \
+  X(arx_comm_destroy)           \
+  X(arx_comm_abort)             \
+  X(arx_comm_status)            \
+  X(arx_all_reduce)             \
+  X(arx_reduce_scatter)         \
+  X(arx_all_gather)
+
+#define MEMBER(name, ...) __typeof__(name) *(name);
+typedef struct arx_driver_table {
+  CUDA_FUNCTIONS(MEMBER)
+} arx_driver_table;
+
+typedef struct arx_kernel_table {
+  ARX_KERNEL_FUNCTIONS(MEMBER)
+} arx_kernel_table;
+#undef MEMBER
+
+/* Each is filled once its function below has succeeded. */
+extern arx_driver_table arx_driver;
+extern arx_kernel_table arx_kernels;
+
+arx_status arx_load_driver(arx_error *error);
+arx_status arx_load_kernels(arx_error *error);
+
+/* ARX_OK for a driver call's `result` of 0. Otherwise it fills `error`; `what` completes "cannot ...". */
+arx_status arx_driver_check(cuda_result result, const char *what, arx_error *error);
+
+/* dlopen of a path relative to the interposer's folder. */
+void *arx_open_beside_interposer(const char *name);
+
+/* The path of the process's library number `index`; false past the last. The program's own is empty. */
+bool arx_loaded_library(size_t index, char path[PATH_MAX]);
+
+#endif

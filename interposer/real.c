@@ -1,0 +1,103 @@
+#include "interposer/real.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "interposer/libraries.h"
+#include "interposer/report.h"
+#include "topology/log.h"
+#include "topology/settings.h"
+
+#define SONAME "libnccl.so.2"
+#define LANDMARK "ncclCommInitRank"
+
+_Thread_local int arx_real_depth;
+static _Atomic(arx_real_nccl *) found;
+
+/* Takes a library's handle, and returns that of the NCCL which it is or needs. An interposer is not one. */
+static void *nccl_behind(void *library) {
+  if (!library) return NULL;
+  Dl_info owner;
+  void *function = dlsym(library, LANDMARK);
+  void *nccl = function && dladdr(function, &owner) ? dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  if (nccl && dlsym(nccl, "arx_interposer_check_caller")) {
+    dlclose(nccl);
+    nccl = NULL;
+  }
+  dlclose(library);
+  return nccl;
+}
+
+/* Under any file name, and whether or not it was loaded with RTLD_GLOBAL. */
+static void *already_loaded(void) {
+  void *nccl = nccl_behind(dlopen(SONAME, RTLD_LAZY | RTLD_NOLOAD));
+  char path[PATH_MAX];
+  for (size_t i = 0; !nccl && arx_loaded_library(i, path); i++)
+    if (path[0]) nccl = nccl_behind(dlopen(path, RTLD_LAZY | RTLD_NOLOAD));
+  return nccl;
+}
+
+/* When pip installed arx, the NCCL that pip installed with it is the one that PyTorch will want. */
+static void *from_pip(void) {
+  static const char *const places[] = {"../nvidia/nccl/lib/" SONAME, "../../nvidia/nccl/lib/" SONAME};
+  void *nccl = NULL;
+  for (size_t i = 0; !nccl && i < sizeof places / sizeof *places; i++)
+    nccl = nccl_behind(arx_open_beside_interposer(places[i]));
+  return nccl;
+}
+
+static void *search(void) {
+  char path[ARX_SETTING_BYTES];
+  bool named = arx_setting_text(ARX_SET_NCCL_LIBRARY, path);
+  void *nccl = named ? NULL : already_loaded();
+  if (!nccl && !named) nccl = from_pip();
+  if (nccl) return nccl;
+  void *library = dlopen(named ? path : SONAME, RTLD_LAZY);
+  char cause[ARX_ERROR_BYTES / 2] = "";
+  arx_append(cause, sizeof cause, "%s", library ? "the file is not NCCL" : dlerror());
+  nccl = nccl_behind(library);
+  if (!nccl)
+    arx_report(NCCL_SYSTEM_ERROR,
+               "cannot load NCCL from %s (%s); set ARX_NCCL_LIBRARY to the path of " SONAME,
+               named ? path : "the library path", cause);
+  return nccl;
+}
+
+static void announce(const arx_real_nccl *real) {
+  Dl_info file;
+  int version = 0;
+  if (!real->ncclGetVersion || !dladdr((void *)real->ncclGetVersion, &file)) return;
+  real->ncclGetVersion(&version);
+  arx_log(ARX_LOG_INFO, "the interposer is in front of NCCL %d.%d.%d, %s", version / 10000,
+          version / 100 % 100, version % 100, file.dli_fname);
+}
+
+const arx_real_nccl *arx_real_if_found(void) { return atomic_load(&found); }
+
+/* No lock: dlopen takes the loader's, under which a library's constructor may call NCCL. */
+const arx_real_nccl *arx_real(void) {
+  arx_real_nccl *first = atomic_load(&found);
+  if (first) return first;
+  void *handle = search();
+  arx_real_nccl *real = handle ? calloc(1, sizeof *real) : NULL;
+  if (!real) return NULL;
+  real->handle = handle;
+#define RESOLVE(result, name, parameters) real->name = (__typeof__(name) *)dlsym(handle, #name);
+  NCCL_WRAPPED(RESOLVE)
+  NCCL_CALLED(RESOLVE)
+  if (!atomic_compare_exchange_strong(&found, &first, real)) {
+    free(real);
+    return first;
+  }
+  announce(real);
+  return real;
+}
+
+nccl_result arx_real_lacks(const char *name) {
+  if (!arx_real_if_found()) return NCCL_SYSTEM_ERROR;
+  return arx_report(NCCL_INVALID_USAGE, "%s is not in the NCCL that is loaded; it needs a newer release",
+                    name);
+}

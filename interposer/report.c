@@ -1,0 +1,134 @@
+#include "interposer/report.h"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "interposer/libraries.h"
+#include "interposer/real.h"
+#include "topology/log.h"
+#include "topology/settings.h"
+
+enum { TEXT_BYTES = 1024 };
+
+static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
+static char last_error[TEXT_BYTES];
+static char nccl_error_then[TEXT_BYTES]; /* NCCL's own at that moment, to tell which is the later */
+
+static atomic_ulong calls[ARX_PATH_COUNT], sums_off_rule;
+static atomic_int creations;
+static _Atomic(pid_t) creator; /* a forked child inherits the counts, and must not report them */
+static atomic_bool bypass_reported;
+
+static const char *nccl_last_error(void) {
+  const arx_real_nccl *real = arx_real_if_found();
+  return real && real->ncclGetLastError ? real->ncclGetLastError(NULL) : "";
+}
+
+/* Returns whether `text` differs from the error before. */
+static bool keep(const char *text) {
+  pthread_mutex_lock(&error_lock);
+  bool news = strcmp(text, last_error) != 0;
+  snprintf(last_error, sizeof last_error, "%s", text);
+  snprintf(nccl_error_then, sizeof nccl_error_then, "%s", nccl_last_error());
+  pthread_mutex_unlock(&error_lock);
+  return news;
+}
+
+nccl_result arx_report(nccl_result result, const char *format, ...) {
+  char text[TEXT_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  if (keep(text)) arx_log(ARX_LOG_WARN, "%s", text);
+  return result;
+}
+
+nccl_result arx_report_error(const arx_error *error) {
+  return arx_report(arx_to_nccl_result(error->status), "%s", error->text);
+}
+
+nccl_result arx_report_kernels(arx_status status) {
+  if (status == ARX_ERROR_ARGUMENT)
+    return arx_report(NCCL_INVALID_ARGUMENT, "%s", arx_kernels.arx_last_error());
+  if (status) keep(arx_kernels.arx_last_error()); /* the library logs a communicator's failure itself */
+  return arx_to_nccl_result(status);
+}
+
+const char *ncclGetLastError(nccl_comm comm) {
+  (void)comm; /* NCCL ignores it too */
+  static _Thread_local char text[TEXT_BYTES + sizeof "arx: "];
+  const char *theirs = nccl_last_error();
+  pthread_mutex_lock(&error_lock);
+  bool ours = last_error[0] && !strncmp(theirs, nccl_error_then, sizeof nccl_error_then - 1);
+  snprintf(text, sizeof text, "arx: %s", last_error);
+  pthread_mutex_unlock(&error_lock);
+  return ours ? text : theirs;
+}
+
+const char *ncclGetErrorString(nccl_result result) {
+  const arx_real_nccl *real = arx_real();
+  return real && real->ncclGetErrorString ? real->ncclGetErrorString(result) : ncclGetLastError(NULL);
+}
+
+bool arx_strict(void) {
+  long strict;
+  arx_error unreadable;
+  return arx_setting_number(ARX_SET_STRICT, &strict, &unreadable) || strict;
+}
+
+nccl_result arx_report_off_rule(arx_off_rule kind, const char *why, bool strict) {
+  static atomic_bool warned[ARX_OFF_RULE_COUNT];
+  if (strict)
+    return arx_report(NCCL_INVALID_USAGE,
+                      "a float sum cannot follow arx's rule, and --strict is in force: %s", why);
+  atomic_fetch_add_explicit(&sums_off_rule, 1, memory_order_relaxed);
+  if (!atomic_exchange(&warned[kind], true))
+    arx_log(ARX_LOG_WARN, "a float sum cannot follow arx's rule, so NCCL does it, with other bits: %s", why);
+  return NCCL_SUCCESS;
+}
+
+void arx_count_call(arx_path path) { atomic_fetch_add_explicit(&calls[path], 1, memory_order_relaxed); }
+
+void arx_count_creations(int change) {
+  atomic_fetch_add(&creations, change);
+  atomic_store(&creator, getpid());
+}
+
+#define STILL_GETS \
+  "It still gets arx's net plugin and tuner, but not arx's kernels, so its sums do not follow the rule"
+
+/* The net plugin looks this up, and calls it from `init` with an address in the NCCL that loaded it.
+ * It tells the user of an NCCL that the interposer is not in front of; under --strict, `init` must fail. */
+arx_status arx_interposer_check_caller(const void *nccl_code) {
+  if (atomic_load(&creations) > 0) return ARX_OK;
+  Dl_info file;
+  const char *path = dladdr(nccl_code, &file) && file.dli_fname[0] ? file.dli_fname : "the program";
+  const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+  if (!atomic_exchange(&bypass_reported, true)) {
+    if (strncmp(name, "libnccl", strlen("libnccl")) != 0)
+      arx_report(NCCL_INVALID_USAGE,
+                 "NCCL is linked statically into %s. " STILL_GETS "; use a build that loads libnccl.so.2",
+                 path);
+    else
+      arx_report(NCCL_INVALID_USAGE,
+                 "the program opens %s by itself. " STILL_GETS "; have it open libarx-nccl.so", path);
+  }
+  return arx_strict() ? ARX_ERROR_USAGE : ARX_OK;
+}
+
+__attribute__((destructor)) static void report_at_exit(void) {
+  pid_t pid = atomic_load(&creator);
+  if (!pid || pid != getpid()) return;
+  arx_log(ARX_LOG_INFO,
+          "calls: %lu all-reduce, %lu reduce-scatter and %lu all-gather by arx; %lu by NCCL, "
+          "%lu of them float sums",
+          atomic_load(&calls[ARX_PATH_ALL_REDUCE]), atomic_load(&calls[ARX_PATH_REDUCE_SCATTER]),
+          atomic_load(&calls[ARX_PATH_ALL_GATHER]), atomic_load(&calls[ARX_PATH_NCCL]),
+          atomic_load(&sums_off_rule));
+}

@@ -1,0 +1,128 @@
+#include "interposer/setup.h"
+
+#include <signal.h>
+#include <string.h>
+
+#include "interposer/bootstrap.h"
+#include "interposer/report.h"
+#include "topology/clock.h"
+
+/* NCCL writes a child's handle when the child is made, and reports a failure through the parent. */
+static nccl_result await_nccl(arx_shadow *shadow) {
+  while (shadow->parent) {
+    nccl_result state = shadow->non_blocking ? arx_shadow_await(shadow->parent) : NCCL_SUCCESS;
+    if (state) return state;
+    if (atomic_load(&shadow->real)) break;
+    arx_sleep(100 * ARX_US);
+  }
+  return arx_shadow_await(shadow);
+}
+
+/* Gives the communicator to the program, in `state`. */
+static void finish(arx_shadow *shadow, nccl_result state) {
+  arx_shadow *parent = shadow->parent;
+  nccl_comm real = atomic_load(&shadow->real);
+  atomic_store(&shadow->state, state);
+  if (!shadow->non_blocking && shadow->destination && atomic_load(&shadow->closed)) {
+    arx_shadow_unlist(shadow); /* as in NCCL, a blocking call that fails leaves no handle */
+    *shadow->destination = NULL;
+  } else if (parent && real && !atomic_load(&parent->closed)) { /* or the destination may be gone too */
+    arx_shadow_list(shadow);
+    __atomic_store_n(shadow->destination, real, __ATOMIC_RELEASE); /* pairs with a program that polls it */
+  }
+  if (parent && shadow->non_blocking) atomic_fetch_sub(&parent->children, 1);
+  arx_count_creations(-1);
+  arx_shadow_release(parent);
+  arx_shadow_release(shadow);
+}
+
+/* Sets up a list one by one, or fails it with `result`. Returns the first error. */
+static nccl_result work_through(arx_shadow *list, nccl_result result) {
+  nccl_result first = result;
+  while (list) {
+    arx_shadow *shadow = list;
+    list = shadow->next_to_set_up;
+    nccl_result state = result ? result : await_nccl(shadow);
+    if (!state) state = arx_bootstrap(shadow);
+    if (!first) first = state;
+    finish(shadow, state);
+  }
+  return first;
+}
+
+static void *worker(void *list) { return (void *)(intptr_t)work_through(list, NCCL_SUCCESS); }
+
+/* Takes out the shadows that are on the first one's GPU. They are set up one by one, since a kernel that
+ * waits for one set-up can block an allocation in another; and so in an order that is the same on every rank.
+ */
+static arx_shadow *take_one_gpu(arx_shadow **batch) {
+  arx_shadow *sorted = NULL;
+  int device = (*batch)->device;
+  while (*batch) {
+    arx_shadow *shadow = *batch, **place = &sorted;
+    if (shadow->device != device) {
+      batch = &shadow->next_to_set_up;
+      continue;
+    }
+    *batch = shadow->next_to_set_up;
+    while (*place && (*place)->precedence <= shadow->precedence) place = &(*place)->next_to_set_up;
+    shadow->next_to_set_up = *place;
+    *place = shadow;
+  }
+  return sorted;
+}
+
+/* The thread gets none of the program's signals. If it cannot be started, the list fails. */
+static nccl_result start_worker(arx_shadow *list, pthread_t *thread) {
+  sigset_t all, before;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  int failure = pthread_create(thread, NULL, worker, list);
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (!failure) return NCCL_SUCCESS;
+  return work_through(list, arx_report(NCCL_SYSTEM_ERROR, "cannot start a thread: %s", strerror(failure)));
+}
+
+static nccl_result in_background(arx_shadow *batch, nccl_result result) {
+  for (arx_shadow *shadow = batch; shadow; shadow = shadow->next_to_set_up) {
+    shadow->non_blocking = true;
+    if (shadow->parent) atomic_fetch_add(&shadow->parent->children, 1);
+  }
+  while (batch) {
+    pthread_t thread;
+    nccl_result started = start_worker(take_one_gpu(&batch), &thread);
+    if (started)
+      result = started;
+    else
+      pthread_detach(thread);
+  }
+  return result;
+}
+
+/* The GPUs may be ranks of one communicator, so each needs a thread. The last takes this one. */
+static nccl_result in_foreground(arx_shadow *batch) {
+  arx_shadow *list = take_one_gpu(&batch);
+  if (!batch) return work_through(list, NCCL_SUCCESS);
+  pthread_t thread;
+  nccl_result result = start_worker(list, &thread);
+  if (result) return work_through(batch, result);
+  result = in_foreground(batch);
+  void *theirs = NULL;
+  pthread_join(thread, &theirs);
+  return result ? result : (nccl_result)(intptr_t)theirs;
+}
+
+/* A non-blocking split returns success, and shows only in its parent's state. */
+static bool still_being_made(arx_shadow *batch) {
+  for (arx_shadow *shadow = batch; shadow; shadow = shadow->next_to_set_up)
+    if (!atomic_load(&shadow->real) ||
+        arx_shadow_poll(shadow->parent ? shadow->parent : shadow) == NCCL_IN_PROGRESS)
+      return true;
+  return false;
+}
+
+nccl_result arx_set_up(arx_shadow *batch, nccl_result result) {
+  if (!batch) return result;
+  if (arx_nccl_failed(result)) return work_through(batch, result);
+  return result || still_being_made(batch) ? in_background(batch, result) : in_foreground(batch);
+}

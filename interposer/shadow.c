@@ -1,0 +1,148 @@
+#include "interposer/shadow.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "interposer/libraries.h"
+#include "interposer/real.h"
+#include "interposer/report.h"
+#include "topology/clock.h"
+
+static _Atomic(arx_shadow *) table;
+
+static arx_shadow *take(void) {
+  for (arx_shadow *shadow = atomic_load(&table); shadow; shadow = shadow->next)
+    if (!atomic_exchange(&shadow->taken, true)) return shadow;
+  arx_shadow *shadow = calloc(1, sizeof *shadow);
+  if (!shadow) return NULL;
+  atomic_store(&shadow->taken, true);
+  pthread_mutex_init(&shadow->lock, NULL);
+  shadow->next = atomic_load(&table);
+  while (!atomic_compare_exchange_weak(&table, &shadow->next, shadow)) continue;
+  return shadow;
+}
+
+arx_shadow *arx_shadow_new(void) {
+  arx_shadow *shadow = take();
+  if (!shadow) return NULL;
+  memset((char *)shadow + offsetof(arx_shadow, real), 0, sizeof *shadow - offsetof(arx_shadow, real));
+  atomic_store(&shadow->state, NCCL_IN_PROGRESS);
+  atomic_store(&shadow->holders, 1);
+  return shadow;
+}
+
+static arx_shadow *look_up(nccl_comm comm) {
+  for (arx_shadow *shadow = atomic_load(&table); shadow; shadow = shadow->next) {
+    if (atomic_load(&shadow->handle) != comm) continue;
+    int holders = atomic_load(&shadow->holders);
+    while (holders && !atomic_compare_exchange_weak(&shadow->holders, &holders, holders + 1)) continue;
+    if (!holders) continue;
+    if (atomic_load(&shadow->handle) == comm) return shadow;
+    arx_shadow_release(shadow);
+  }
+  return NULL;
+}
+
+arx_shadow *arx_shadow_find(nccl_comm comm) { return comm && !arx_real_depth ? look_up(comm) : NULL; }
+
+arx_shadow *arx_shadow_hold(arx_shadow *shadow) {
+  atomic_fetch_add(&shadow->holders, 1);
+  return shadow;
+}
+
+void arx_shadow_list(arx_shadow *shadow) {
+  nccl_comm comm = atomic_load(&shadow->real);
+  arx_shadow *stale = look_up(comm); /* of a communicator that had this address, and was freed unseen */
+  if (stale) arx_shadow_unlist(stale);
+  arx_shadow_release(stale);
+  atomic_store(&arx_shadow_hold(shadow)->handle, comm);
+}
+
+void arx_shadow_unlist(arx_shadow *shadow) {
+  if (atomic_exchange(&shadow->handle, NULL)) arx_shadow_release(shadow);
+}
+
+static void free_resources(arx_shadow *shadow) {
+  cuda_context previous = arx_shadow_enter(shadow);
+  arx_comm *arx = atomic_load(&shadow->arx);
+  if (arx) arx_kernels.arx_comm_destroy(arx);
+  arx_order_destroy(&shadow->order);
+  if (shadow->bootstrap_memory) arx_driver.cuMemFree_v2(shadow->bootstrap_memory);
+  if (shadow->bootstrap_stream) arx_driver.cuStreamDestroy_v2(shadow->bootstrap_stream);
+  arx_shadow_leave(shadow, previous);
+  arx_driver.cuDevicePrimaryCtxRelease_v2(shadow->device);
+}
+
+void arx_shadow_release(arx_shadow *shadow) {
+  if (!shadow || atomic_fetch_sub(&shadow->holders, 1) > 1) return;
+  if (shadow->context) free_resources(shadow);
+  atomic_store(&shadow->taken, false);
+}
+
+cuda_context arx_shadow_enter(const arx_shadow *shadow) {
+  cuda_context previous = NULL;
+  arx_driver.cuCtxGetCurrent(&previous);
+  if (previous != shadow->context) arx_driver.cuCtxSetCurrent(shadow->context);
+  return previous;
+}
+
+void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous) {
+  if (previous != shadow->context) arx_driver.cuCtxSetCurrent(previous);
+}
+
+nccl_result arx_shadow_refusal(const arx_shadow *shadow) {
+  nccl_result state = (nccl_result)atomic_load(&shadow->state);
+  if (state != NCCL_IN_PROGRESS) return state;
+  return arx_report(NCCL_INVALID_ARGUMENT,
+                    "the communicator is still being made; wait until ncclCommGetAsyncError reports success");
+}
+
+void arx_shadow_stop_kernels(arx_shadow *shadow) {
+  atomic_store(&shadow->excused, true);
+  arx_comm *arx = atomic_load(&shadow->arx);
+  if (arx) arx_kernels.arx_comm_abort(arx);
+}
+
+/* The stream is still there: the program may not touch it before it has seen this poll's result. */
+static nccl_result mark_late(arx_shadow *shadow) {
+  arx_error error;
+  cuda_context previous = arx_shadow_enter(shadow);
+  arx_status status = arx_order_mark(&shadow->order, &shadow->late_turn, &error);
+  arx_shadow_leave(shadow, previous);
+  atomic_store(&shadow->launching, false);
+  return status ? arx_report_error(&error) : NCCL_SUCCESS;
+}
+
+nccl_result arx_shadow_poll(arx_shadow *shadow) {
+  nccl_result state = NCCL_INVALID_USAGE;
+  pthread_mutex_lock(&shadow->lock);
+  if (!atomic_load(&shadow->closed)) {
+    bool launching =
+        atomic_load(&shadow->launching); /* first, so that `state` is not from before that call */
+    nccl_result result = ARX_REAL(ncclCommGetAsyncError, (atomic_load(&shadow->real), &state));
+    if (result) state = result;
+    if (launching && state == NCCL_SUCCESS) state = mark_late(shadow);
+  }
+  pthread_mutex_unlock(&shadow->lock);
+  return state;
+}
+
+nccl_result arx_shadow_await(arx_shadow *shadow) {
+  for (;;) {
+    nccl_result state = arx_shadow_poll(shadow);
+    if (state != NCCL_IN_PROGRESS) return state;
+    arx_sleep(100 * ARX_US);
+  }
+}
+
+bool arx_shadow_close(arx_shadow *shadow) {
+  bool was_open = !atomic_exchange(&shadow->closed, true);
+  /* Only a blocking call holds the lock for long, and only NCCL's abort will end that. */
+  uint64_t deadline = arx_now() + 2 * ARX_SECOND;
+  while (pthread_mutex_trylock(&shadow->lock)) {
+    if (arx_now() > deadline) return was_open;
+    arx_sleep(100 * ARX_US);
+  }
+  pthread_mutex_unlock(&shadow->lock);
+  return was_open;
+}

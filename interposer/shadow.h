@@ -1,0 +1,85 @@
+/* What the interposer keeps beside each of NCCL's communicators. The program holds NCCL's own handle.
+ *
+ * One thread at a time makes calls on a communicator, but any may poll or abort it. So a shadow is counted,
+ * and the last to let go of it frees what it owns. */
+#ifndef ARX_INTERPOSER_SHADOW_H
+#define ARX_INTERPOSER_SHADOW_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "interposer/nccl_api.h"
+#include "interposer/order.h"
+
+typedef struct arx_shadow {
+  /* The table's. A shadow is used again but never freed, so a look-up takes no lock. */
+  struct arx_shadow *next;
+  atomic_bool taken;
+  atomic_int holders;
+  _Atomic(nccl_comm) handle; /* under which it is listed */
+  pthread_mutex_t lock;      /* for polling `real`, which NCCL does not make safe, and for `late_turn` */
+
+  /* From here on, zero in a new shadow. */
+  _Atomic(nccl_comm) real;
+  atomic_int state;    /* an nccl_result: in progress, then how the set-up ended. Publishes what follows */
+  atomic_bool closed;  /* `real` is, or is about to be, freed */
+  atomic_int children; /* being split off in the background */
+
+  int rank, world, device;
+  cuda_context context;
+  uint64_t precedence; /* equal on all ranks */
+  bool strict, non_blocking;
+  _Atomic(arx_comm *) arx; /* NULL: every call goes to NCCL, because of `why_not` */
+  arx_error why_not;
+  arx_order order;
+  arx_stream bootstrap_stream;
+  void *bootstrap_memory;
+
+  atomic_bool launching; /* NCCL launches a call in the background, after which `late_turn` is marked */
+  arx_turn late_turn;
+  atomic_bool draining; /* finalized or revoked, so in progress until the GPU is done */
+  atomic_bool excused;  /* shrunk or revoked, so that losing a peer is no news */
+
+  /* Of the open group. */
+  arx_stream group_stream;
+  bool in_group, spans_streams;
+
+  /* Until the set-up ends. */
+  struct arx_shadow *parent, *next_to_set_up;
+  nccl_comm *destination; /* where the program expects the handle, if that is known to be there still */
+} arx_shadow;
+
+/* Held once, in progress, and not listed. NULL when out of memory. */
+arx_shadow *arx_shadow_new(void);
+
+/* The list has a hold of its own. */
+void arx_shadow_list(arx_shadow *shadow);
+void arx_shadow_unlist(arx_shadow *shadow);
+
+/* NULL for an unknown communicator, and for a call that NCCL itself makes. */
+arx_shadow *arx_shadow_find(nccl_comm comm);
+arx_shadow *arx_shadow_hold(arx_shadow *shadow);
+
+/* The last release waits for arx's queued calls. NULL is allowed. */
+void arx_shadow_release(arx_shadow *shadow);
+
+/* Makes the communicator's context current, and returns the one to give to arx_shadow_leave. */
+cuda_context arx_shadow_enter(const arx_shadow *shadow);
+void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous);
+
+/* The error for a call on a communicator whose set-up has failed or not ended. */
+nccl_result arx_shadow_refusal(const arx_shadow *shadow);
+
+/* Releases arx's waiting kernels. It comes before NCCL waits for its own, which may be queued behind them. */
+void arx_shadow_stop_kernels(arx_shadow *shadow);
+
+/* The state of NCCL's communicator. */
+nccl_result arx_shadow_poll(arx_shadow *shadow);
+
+/* Polls until it is not in progress. */
+nccl_result arx_shadow_await(arx_shadow *shadow);
+
+/* Keeps every thread of the interposer off NCCL's communicator. Returns whether it was open. */
+bool arx_shadow_close(arx_shadow *shadow);
+
+#endif

@@ -1,0 +1,263 @@
+// The interposer in front of the real NCCL, in what PyTorch does not reach. Four ranks; gpu-check starts it.
+#include <gtest/gtest.h>
+
+#include <climits>
+#include <cmath>
+#include <random>
+
+#include "tests/interposer/gpu_rank.h"
+
+namespace {
+
+using Values = std::vector<float>;
+constexpr size_t kCount = 3 << 14;
+const std::vector<int> everyone = {0, 1, 2, 3};
+
+// Exponents so widely spread that any other order of the sum changes many results.
+Values input(int of, unsigned round = 0) {
+  std::mt19937 random(round * 16 + of);
+  Values values(kCount);
+  for (float &value : values) {
+    const int mantissa = static_cast<int>(random() % (1 << 24)) - (1 << 23);
+    value = std::ldexp(static_cast<float>(mantissa), static_cast<int>(random() % 12) - 30);
+  }
+  return values;
+}
+
+Values rule(const std::vector<Values> &ranks) {
+  Values sum(kCount, 0.0F);
+  for (const Values &values : ranks)
+    for (size_t i = 0; i < kCount; i++) sum[i] += values[i];
+  return sum;
+}
+
+Values sum_of(const std::vector<int> &ranks, unsigned round = 0) {
+  std::vector<Values> inputs;
+  inputs.reserve(ranks.size());
+  for (const int of : ranks) inputs.push_back(input(of, round));
+  return rule(inputs);
+}
+
+Values summed_again(const Values &values) { return rule(std::vector<Values>(everyone.size(), values)); }
+
+class Buffer {
+ public:
+  explicit Buffer(const Values &values = Values(kCount, NAN)) {
+    REQUIRE(cudaMalloc(&data, kCount * sizeof(float)));
+    set(values);
+  }
+  Buffer(const Buffer &) = delete;
+  ~Buffer() { cudaFree(data); }
+
+  void set(const Values &values) {
+    REQUIRE(cudaMemcpy(data, values.data(), kCount * sizeof(float), cudaMemcpyHostToDevice));
+    REQUIRE(cudaDeviceSynchronize());
+  }
+
+  size_t wrong(const Values &expected) const {
+    Values actual(expected.size());
+    REQUIRE(cudaMemcpy(actual.data(), data, actual.size() * sizeof(float), cudaMemcpyDeviceToHost));
+    size_t count = 0;
+    for (size_t i = 0; i < actual.size(); i++) count += actual[i] != expected[i];
+    return count;
+  }
+
+  void *data = nullptr;
+};
+
+#define EXPECT_HOLDS(buffer, values) EXPECT_EQ((buffer).wrong(values), 0U) << "on rank " << rank
+
+struct Config {  // ncclConfig_t as of 2.17; NCCL gives later members their defaults
+  size_t size = sizeof(Config);
+  unsigned magic = 0xcafebeef, version = 21700;
+  int blocking = 0, cluster_size = INT_MIN, least_blocks = INT_MIN, most_blocks = INT_MIN;
+  const char *net = nullptr;
+};
+
+nccl_result settled(nccl_comm comm) {
+  nccl_result state = NCCL_IN_PROGRESS;
+  REQUIRE(times_out([&] { return ncclCommGetAsyncError(comm, &state) || state != NCCL_IN_PROGRESS; }));
+  return state;
+}
+
+void all_reduce(const Buffer &in, const Buffer &out, nccl_comm comm, cudaStream_t stream) {
+  REQUIRE(ncclAllReduce(in.data, out.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, stream));
+}
+
+// NCCL's work, and a copy where all ranks hold the same.
+nccl_result pass_on(const Buffer &in, const Buffer &out, nccl_comm comm, cudaStream_t stream) {
+  ncclGroupStart();
+  ncclSend(in.data, kCount, NCCL_TYPE_F32, (rank + 1) % world, comm, stream);
+  ncclRecv(out.data, kCount, NCCL_TYPE_F32, (rank + world - 1) % world, comm, stream);
+  return ncclGroupEnd();
+}
+
+// A call that is not ordered behind this stream's next one then reads its result too early.
+void delay(cudaStream_t stream) {
+  REQUIRE(cudaLaunchHostFunc(
+      stream, [](void *) { std::this_thread::sleep_for(std::chrono::milliseconds(40)); }, nullptr));
+}
+
+class OnGpu : public testing::Test {
+ protected:
+  static void SetUpTestSuite() { comm = new_comm(); }
+  static void TearDownTestSuite() { REQUIRE(ncclCommDestroy(comm)); }
+
+  void SetUp() override {
+    if (rank == 0) std::printf("%s\n", testing::UnitTest::GetInstance()->current_test_info()->name());
+    std::fflush(stdout);
+  }
+
+  void expect_rule(nccl_comm on, const std::vector<int> &ranks) {
+    all_reduce(mine, a, on, one);
+    finish(one);
+    EXPECT_HOLDS(a, sum_of(ranks));
+  }
+
+  static inline nccl_comm comm;
+  cudaStream_t one = new_stream(), two = new_stream(), three = new_stream();
+  Buffer mine{input(rank)}, a, b, c, d;
+};
+
+TEST_F(OnGpu, NestedAndMixedGroup) {
+  Values average = sum_of(everyone), gathered, most = input(0);
+  for (float &value : average) value /= 4;
+  const size_t part = kCount / 4;
+  for (const int of : everyone) {
+    const Values theirs = input(of);
+    gathered.insert(gathered.end(), theirs.begin(), theirs.begin() + part);
+    for (size_t i = 0; i < kCount; i++) most[i] = std::max(most[i], theirs[i]);
+  }
+  const Buffer maximum;
+  ncclGroupStart();
+  if (rank % 2) REQUIRE(pass_on(mine, d, comm, one));
+  all_reduce(mine, a, comm, one);
+  ncclGroupStart();
+  REQUIRE(ncclAllReduce(mine.data, maximum.data, kCount, NCCL_TYPE_F32, NCCL_OP_MAX, comm, one));
+  REQUIRE(ncclReduceScatter(mine.data, b.data, part, NCCL_TYPE_F32, NCCL_OP_AVG, comm, two));
+  REQUIRE(ncclGroupEnd());
+  REQUIRE(ncclAllGather(mine.data, c.data, part, NCCL_TYPE_F32, comm, three));
+  if (rank % 2 == 0) REQUIRE(pass_on(mine, d, comm, one));
+  REQUIRE(ncclGroupEnd());
+  finish(two);  // any one of a group's streams waits for all of it
+  EXPECT_HOLDS(a, sum_of(everyone));
+  EXPECT_HOLDS(b, Values(average.begin() + rank * part, average.begin() + (rank + 1) * part));
+  EXPECT_HOLDS(c, gathered);
+  EXPECT_HOLDS(d, input((rank + 3) % 4));
+  EXPECT_HOLDS(maximum, most);
+  EXPECT_GT(a.wrong(sum_of({3, 2, 1, 0})), kCount / 20) << "the data cannot see the order";
+}
+
+TEST_F(OnGpu, OrderAcrossStreams) {
+  for (unsigned round = 0; round < 2; round++) {
+    mine.set(input(rank, round));
+    cudaStream_t brief = new_stream();
+    delay(brief);
+    all_reduce(mine, a, comm, brief);
+    REQUIRE(cudaStreamDestroy(brief));
+    all_reduce(a, b, comm, one);
+    REQUIRE(pass_on(b, c, comm, two));
+    all_reduce(c, d, comm, nullptr);
+    finish(nullptr);
+    EXPECT_HOLDS(d, summed_again(summed_again(sum_of(everyone, round))));
+  }
+}
+
+TEST_F(OnGpu, GraphsMixWithEagerCallsOnOtherStreams) {
+  cudaEvent_t event = nullptr;
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  REQUIRE(cudaEventCreateWithFlags(&event, cudaEventDisableTiming));
+  REQUIRE(cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal));
+  REQUIRE(cudaEventRecord(event, one) || cudaStreamWaitEvent(two, event));
+  all_reduce(a, b, comm, one);
+  REQUIRE(pass_on(b, c, comm, two));
+  delay(one);
+  all_reduce(c, c, comm, one);
+  REQUIRE(cudaEventRecord(event, two) || cudaStreamWaitEvent(one, event));
+  REQUIRE(cudaStreamEndCapture(one, &graph));
+  REQUIRE(cudaGraphInstantiate(&executable, graph));
+  for (unsigned round = 0; round < 3; round++) {
+    mine.set(input(rank, round));
+    delay(three);
+    all_reduce(mine, a, comm, three);
+    REQUIRE(cudaGraphLaunch(executable, round % 2 ? one : two));
+    all_reduce(c, d, comm, three);
+    finish(three);
+    EXPECT_HOLDS(d, summed_again(summed_again(summed_again(sum_of(everyone, round)))));
+  }
+  REQUIRE(cudaDeviceSynchronize() || cudaGraphExecDestroy(executable) || cudaGraphDestroy(graph));
+}
+
+TEST_F(OnGpu, TwoCommunicatorsInAGroupInEitherOrder) {
+  nccl_comm reversed = nullptr;
+  ncclGroupStart();
+  REQUIRE(ncclCommSplit(comm, 0, -rank, &reversed, nullptr));
+  REQUIRE(ncclGroupEnd());
+  ncclGroupStart();
+  for (const int turn : {0, 1})
+    (rank + turn) % 2 ? all_reduce(mine, a, comm, one) : all_reduce(mine, b, reversed, one);
+  REQUIRE(ncclGroupEnd());
+  finish(one);
+  EXPECT_HOLDS(a, sum_of(everyone));
+  EXPECT_HOLDS(b, sum_of({3, 2, 1, 0}));
+  REQUIRE(ncclCommDestroy(reversed));
+}
+
+TEST_F(OnGpu, SplitWithARankLeftOut) {
+  nccl_comm child = nullptr;
+  REQUIRE(ncclCommSplit(comm, rank == 2 ? NCCL_NO_COLOR : 5, -rank, &child, nullptr));
+  EXPECT_EQ(child == nullptr, rank == 2);
+  if (child) expect_rule(child, {3, 1, 0});
+  REQUIRE(ncclCommDestroy(child));
+}
+
+TEST_F(OnGpu, NonBlocking) {
+  Config config;
+  nccl_comm parent = nullptr, child = nullptr;
+  REQUIRE(arx_nccl_failed(ncclCommInitRankConfig(&parent, world, shared_id(), rank, &config)));
+  REQUIRE(settled(parent));
+  delay(one);
+  all_reduce(mine, b, parent, one);
+  REQUIRE(arx_nccl_failed(pass_on(b, c, parent, two)) || settled(parent));
+  all_reduce(c, d, parent, three);
+  finish(three);
+  EXPECT_HOLDS(d, summed_again(sum_of(everyone)));
+  REQUIRE(arx_nccl_failed(ncclCommSplit(parent, rank % 2, rank, &child, &config)) || settled(parent));
+  REQUIRE(!child || settled(child));
+  expect_rule(child, {rank % 2, rank % 2 + 2});
+  for (nccl_comm each : {child, parent}) {
+    REQUIRE(arx_nccl_failed(ncclCommFinalize(each)) || settled(each));
+    REQUIRE(ncclCommDestroy(each));
+  }
+}
+
+TEST_F(OnGpu, AbortReleasesEveryRankAndShrinkGoesOn) {
+  nccl_comm doomed = new_comm(), survivors = nullptr;
+  int lost = 1;
+  expect_rule(doomed, everyone);
+  if (rank != 0) all_reduce(mine, b, doomed, one);  // so it cannot finish
+  if (rank == lost) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(300));
+    std::thread([doomed] { REQUIRE(ncclCommAbort(doomed)); }).join();
+    finish(one);
+    return;
+  }
+  finish(one);
+  REQUIRE(times_out([doomed] { return settled(doomed) != NCCL_SUCCESS; }));
+  EXPECT_PRED_FORMAT2(testing::IsSubstring, "arx: ", ncclGetLastError(doomed));
+  EXPECT_EQ(b.wrong(sum_of(everyone)), kCount);
+  int version = 0;
+  REQUIRE(ncclGetVersion(&version));
+  if (version >= 22700) {
+    REQUIRE(ncclCommShrink(doomed, &lost, 1, &survivors, nullptr, NCCL_SHRINK_ABORTS));
+    expect_rule(survivors, {0, 2, 3});
+  } else if (rank == 0) {
+    std::puts("SKIP: this NCCL has no ncclCommShrink");
+  }
+  REQUIRE(ncclCommDestroy(survivors) || ncclCommAbort(doomed));
+}
+
+TEST_F(OnGpu, TheFirstCommunicatorIsUnharmed) { expect_rule(comm, everyone); }
+
+}  // namespace

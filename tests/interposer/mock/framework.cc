@@ -1,0 +1,6 @@
+// Stands for PyTorch's library: it is linked to NCCL, and calls it by name.
+#include "tests/interposer/mock/exercise.h"
+
+extern "C" void run_framework() {
+  exercise(ncclGetVersion, ncclCommInitRank, ncclAllReduce, ncclCommDestroy);
+}

@@ -1,0 +1,7 @@
+// Tells the copies of the mock NCCL apart.
+#include "interposer/nccl_api.h"
+
+nccl_result ncclGetVersion(int *version) {
+  *version = MOCK_VERSION;
+  return NCCL_SUCCESS;
+}

@@ -1,0 +1,180 @@
+// Which calls go to arx, which to NCCL, and what the user is told.
+#include "tests/interposer/fixture.h"
+
+namespace {
+
+using Routing = Interposer;
+
+TEST_F(Routing, FloatSumsAndAveragesGoToArx) {
+  nccl_comm comm = keep(create());
+  EXPECT_OK(sum(1, comm, one, NCCL_TYPE_BF16));
+  EXPECT_OK(sum(1UL << 33, comm, one, NCCL_TYPE_F16));
+  EXPECT_OK(ncclAllReduce(data + 1, data, 3, NCCL_TYPE_F32, NCCL_OP_AVG, comm, one));
+  EXPECT_OK(ncclReduceScatter(data, data, 4, NCCL_TYPE_BF16, NCCL_OP_AVG, comm, one));
+  EXPECT_OK(ncclReduceScatter(data, data, 5, NCCL_TYPE_F32, NCCL_OP_SUM, comm, one));
+  EXPECT_EQ(launches(), (Lines{"arx all_reduce 1 bf16 sum", "arx all_reduce 8589934592 fp16 sum",
+                               "arx all_reduce 3 fp32 avg", "arx reduce_scatter 4 bf16 avg",
+                               "arx reduce_scatter 5 fp32 sum"}));
+}
+
+TEST_F(Routing, AllGathersOfEveryTypeGoToArxAsBytes) {
+  nccl_comm comm = keep(create());
+  Lines expected;
+  int type = 0;
+  for (const int bytes : {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}) {
+    EXPECT_OK(ncclAllGather(data, data, 3, type++, comm, one));
+    expected.push_back("arx all_gather " + std::to_string(3 * bytes));
+  }
+  EXPECT_EQ(launches(), expected);
+}
+
+TEST_F(Routing, TheRestReachesNcclUnchangedEvenUnderStrict) {
+  setenv("ARX_STRICT", "1", 1);
+  nccl_comm comm = keep(create());
+  EXPECT_OK(sum(1, comm, one, NCCL_TYPE_I64));
+  EXPECT_OK(sum(0, comm, one));
+  EXPECT_OK(sum(2, comm, one, NCCL_TYPE_COUNT));
+  EXPECT_OK(ncclReduceScatter(data, data, 3, NCCL_TYPE_F32, NCCL_OP_MAX, comm, one));
+  EXPECT_OK(ncclReduce(data, data, 4, NCCL_TYPE_F16, NCCL_OP_PRODUCT, 3, comm, one));
+  EXPECT_OK(ncclBroadcast(data, data + 1, 5, NCCL_TYPE_F32, 2, comm, one));
+  EXPECT_OK(ncclBcast(data, 6, NCCL_TYPE_F32, 3, comm, one));
+  EXPECT_OK(ncclAlltoAll(data, data, 7, NCCL_TYPE_BF16, comm, one));
+  EXPECT_OK(ncclGather(data, data, 8, NCCL_TYPE_U8, 2, comm, one));
+  EXPECT_OK(ncclScatter(data, data, 9, NCCL_TYPE_U8, 3, comm, one));
+  EXPECT_OK(send(10, comm, one));
+  EXPECT_OK(ncclRecv(data, 11, NCCL_TYPE_F64, 3, comm, one));
+  EXPECT_EQ(launches(), (Lines{"nccl AllReduce 1 4 0", "nccl AllReduce 0 9 0", "nccl AllReduce 2 12 0",
+                               "nccl ReduceScatter 3 7 2", "nccl Reduce 4 6 1 3", "nccl Broadcast 5 7 2 0",
+                               "nccl Broadcast 6 7 3 1", "nccl AlltoAll 7 9", "nccl Gather 8 1 2",
+                               "nccl Scatter 9 1 3", "nccl Send 10 0 2 1", "nccl Recv 11 8 3 1"}));
+}
+
+TEST_F(Routing, OneRankNeedsNoKernelsAndNoWarning) {
+  setenv("ARX_STRICT", "1", 1);
+  EXPECT_OK(sum(1, keep(create(1)), one));
+  EXPECT_EQ(launches(), Lines{"nccl AllReduce 1 9 0"});
+  EXPECT_EQ(events(), Lines{});
+}
+
+class OffRule : public Interposer {
+ protected:
+  void try_each(nccl_result expected, const std::function<void(const char *)> &check) {
+    nccl_comm comm = keep(create()), large = keep(create(17));
+    const auto expect = [&](nccl_result result, const char *cause) {
+      EXPECT_EQ(result, expected) << cause;
+      check(cause);
+    };
+    expect(sum(1, comm, one, NCCL_TYPE_F64), "fp64");
+    expect(sum(1, comm, one, NCCL_TYPE_E5M2), "fp8");
+    expect(ncclReduceScatter(data, data, 1, NCCL_TYPE_F32, NCCL_OP_USER + 9, comm, one), "PreMulSum");
+    expect(ncclReduce(data, data, 1, NCCL_TYPE_BF16, NCCL_OP_AVG, 0, comm, one), "ncclReduce");
+    expect(sum(1, large, one), "17 ranks");
+  }
+};
+
+TEST_F(OffRule, IsAnErrorUnderStrict) {
+  setenv("ARX_STRICT", "yes", 1);
+  try_each(NCCL_INVALID_USAGE, [](const char *cause) { EXPECT_SAYS(ncclGetLastError(nullptr), cause); });
+  EXPECT_EQ(launches(), Lines{});
+}
+
+// The only test that may draw these warnings, since a process gets each once.
+TEST_F(OffRule, WarnsOnceForEachCause) {
+  for (const bool first : {true, false}) {
+    testing::internal::CaptureStderr();
+    try_each(NCCL_SUCCESS, [first](const char *cause) {
+      const std::string said = testing::internal::GetCapturedStderr();
+      EXPECT_EQ(said.find("warning: a float sum") != std::string::npos, first) << said;
+      EXPECT_EQ(said.find(cause) != std::string::npos, first) << said;
+      testing::internal::CaptureStderr();
+    });
+    testing::internal::GetCapturedStderr();
+    EXPECT_EQ(launches().size(), 5U);
+  }
+}
+
+TEST_F(OffRule, AFailedSetUpOfArxIsTheCause) {
+  setenv("ARX_STRICT", "1", 1);
+  world().arx_creation = ARX_ERROR_REMOTE;
+  nccl_comm comm = keep(create());
+  EXPECT_EQ(sum(1, comm, one), NCCL_INVALID_USAGE);
+  EXPECT_SAYS(ncclGetLastError(comm), "no route to box2");
+  EXPECT_OK(ncclAllGather(data, data, 2, NCCL_TYPE_F32, comm, one));
+  EXPECT_EQ(launches(), Lines{"nccl AllGather 2 7"});
+}
+
+TEST_F(OffRule, StrictOnOneRankHoldsOnAll) {
+  world().from_peers = [](char *gathered, size_t bytes) {
+    if (bytes == 512) gathered[3 * bytes + 32] = 1;
+  };
+  EXPECT_EQ(sum(1, keep(create()), one, NCCL_TYPE_F64), NCCL_INVALID_USAGE);
+}
+
+TEST_F(OffRule, KernelsMissingOnOneRankAreUsedOnNone) {
+  setenv("ARX_STRICT", "1", 1);
+  world().from_peers = [](char *gathered, size_t bytes) { gathered[2 * bytes + 36] = 0; };
+  EXPECT_EQ(sum(1, keep(create()), one), NCCL_INVALID_USAGE);
+  EXPECT_SAYS(ncclGetLastError(nullptr), "on rank 2");
+  EXPECT_EQ(events(), Lines{});
+}
+
+TEST_F(Routing, BadArgumentsAreRefused) {
+  nccl_comm comm = keep(create());
+  EXPECT_EQ(sum(1, nullptr, one), NCCL_INVALID_ARGUMENT);
+  EXPECT_EQ(ncclAllGather(data, data, SIZE_MAX / 2, NCCL_TYPE_F32, comm, one), NCCL_INVALID_ARGUMENT);
+  EXPECT_EQ(ncclAllGather(nullptr, data, 1, NCCL_TYPE_F32, comm, one), NCCL_INVALID_ARGUMENT);
+  EXPECT_STREQ(ncclGetLastError(comm), "arx: in is NULL");
+  EXPECT_EQ(ncclCommGetAsyncError(comm, nullptr), NCCL_INVALID_ARGUMENT);
+  EXPECT_OK(state(comm));
+  EXPECT_EQ(launches(), Lines{});
+}
+
+TEST_F(Routing, ACallUsesItsCommunicatorsGpuAndLeavesTheCurrentOne) {
+  mock::current_device() = 2;
+  nccl_comm comm = keep(create());
+  mock::current_device() = 1;
+  EXPECT_OK(sum(1, comm, one));
+  EXPECT_EQ(mock::current_device(), 1);
+}
+
+struct Team {
+  int ranks, rank, stride;
+};
+extern "C" Team ncclTeamWorld(nccl_comm comm);
+extern "C" nccl_result ncclPutSignal(long, long, long, long, long, long, long, long, long, long, long *);
+extern "C" nccl_result ncclCommSuspend(nccl_comm comm, int flags);
+
+TEST_F(Routing, OtherFunctionsKeepTheirArgumentsAndResults) {
+  nccl_comm comm = keep(create(6));
+  for (int round = 0; round < 2; round++) {  // the first looks the names up
+    long digits = 0;
+    EXPECT_OK(ncclPutSignal(1, 2, 3, 4, 5, 6, 7, 8, 9, 1, &digits));
+    EXPECT_EQ(digits, 1234567891);
+    const Team team = ncclTeamWorld(comm);
+    EXPECT_EQ(team.ranks * 100 + team.rank * 10 + team.stride, 611);
+  }
+}
+
+TEST_F(Routing, AFunctionThatThisNcclLacksIsNamed) {
+  nccl_comm made = nullptr;
+  EXPECT_EQ(ncclCommSuspend(nullptr, 0), NCCL_INVALID_USAGE);
+  EXPECT_SAYS(ncclGetLastError(nullptr), "ncclCommSuspend is not in the NCCL");
+  EXPECT_EQ(ncclCommGrow(nullptr, 2, nullptr, 0, &made, nullptr), NCCL_INVALID_USAGE);
+  EXPECT_SAYS(ncclGetLastError(nullptr), "ncclCommGrow is not in the NCCL");
+}
+
+extern "C" arx_status arx_interposer_check_caller(const void *nccl_code);
+
+TEST_F(Routing, AnNcclThatIsReachedAnotherWayIsReported) {
+  static const char in_this_program = 0;
+  setenv("ARX_STRICT", "1", 1);
+  world().during_nccl_creation = [] { EXPECT_EQ(arx_interposer_check_caller(&in_this_program), ARX_OK); };
+  keep(create());
+  EXPECT_EQ(arx_interposer_check_caller(&in_this_program), ARX_ERROR_USAGE);
+  EXPECT_SAYS(ncclGetLastError(nullptr), "linked statically into");
+  EXPECT_SAYS(ncclGetLastError(nullptr), "still gets arx's net plugin");
+  unsetenv("ARX_STRICT");
+  EXPECT_EQ(arx_interposer_check_caller(&in_this_program), ARX_OK);
+}
+
+}  // namespace
