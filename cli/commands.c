@@ -1,0 +1,43 @@
+#include "cli/commands.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+int arx_say(int status, const char *format, ...) {
+  char line[2 * PATH_MAX];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(line, sizeof line, format, arguments);
+  va_end(arguments);
+  fprintf(stderr, "arx: %s\n", line);
+  return status;
+}
+
+int arx_refuse(const char *command, const char *argument) {
+  return arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argument,
+                 command);
+}
+
+bool arx_is_help(const char *argument) { return !strcmp(argument, "--help") || !strcmp(argument, "-h"); }
+
+arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error) {
+  char joined[2 * PATH_MAX];
+  if (!realpath("/proc/self/exe", joined))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "cannot find this program's folder (%s); mount /proc",
+                    strerror(errno));
+  strrchr(joined, '/')[1] = '\0';
+  arx_append(joined, sizeof joined, "%s", relative);
+  if (!realpath(joined, path))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "cannot find %s (%s)", joined, strerror(errno));
+  return ARX_OK;
+}
+
+int arx_become(char **argv) {
+  execvp(argv[0], argv);
+  return arx_say(errno == ENOENT ? ARX_EXIT_NOT_FOUND : ARX_EXIT_CANNOT_RUN, "cannot run %s: %s", argv[0],
+                 strerror(errno));
+}

@@ -1,0 +1,32 @@
+/* The subcommands of `arx`. Each takes its own name as argv[0] and returns the exit status. */
+#ifndef ARX_CLI_COMMANDS_H
+#define ARX_CLI_COMMANDS_H
+
+#include <limits.h>
+#include <stdbool.h>
+
+#include "topology/error.h"
+
+enum { ARX_EXIT_FAILURE = 1, ARX_EXIT_USAGE = 2, ARX_EXIT_CANNOT_RUN = 126, ARX_EXIT_NOT_FOUND = 127 };
+
+int arx_command_run(int argc, char **argv);
+int arx_command_env(int argc, char **argv);
+int arx_command_relay(int argc, char **argv);
+int arx_command_settings(int argc, char **argv);
+int arx_command_bench(int argc, char **argv);
+
+/* Prints "arx: " and the message on standard error, and returns `status`. */
+int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
+
+/* Says that `argument` means nothing to `command`. */
+int arx_refuse(const char *command, const char *argument);
+
+bool arx_is_help(const char *argument);
+
+/* The absolute path of `relative`, taken from this program's folder. */
+arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);
+
+/* Becomes argv[0]. If it cannot, it says why and returns the status that a shell would. */
+int arx_become(char **argv);
+
+#endif

@@ -1,0 +1,208 @@
+#include "cli/environment.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "topology/log.h"
+#include "topology/settings.h"
+
+#define NET_PLUGIN "libnccl-net-arx.so"
+#define TUNER_PLUGIN "libnccl-tuner-arx.so"
+#define INTERPOSER "libarx-nccl.so"
+
+enum { PATH_BYTES = PATH_MAX + 32, LONGEST_FOLDER = 200 /* NCCL cuts a plugin's path at 255 bytes */ };
+
+typedef struct builder {
+  char folder[PATH_MAX];
+  bool by_name; /* the folder's name cannot stand in a list of libraries, so it goes on LD_LIBRARY_PATH */
+  arx_variables *variables;
+  arx_error *error;
+} builder;
+
+/* vLLM's and SGLang's own bindings open NCCL by these paths, which a preloaded library does not affect. */
+static const char *const binding_variables[] = {"VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH"};
+
+static void put(builder *self, const char *name, const char *value) {
+  if (value ? setenv(name, value, 1) : unsetenv(name))
+    arx_fail(self->error, ARX_ERROR_SYSTEM, "cannot set %s: %s", name, strerror(errno));
+  arx_variables *variables = self->variables;
+  for (int i = 0; i < variables->count; i++)
+    if (!strcmp(variables->names[i], name)) return;
+  variables->names[variables->count++] = name;
+}
+
+static bool user_value(const char *name, char value[ARX_SETTING_BYTES]) {
+  const char *raw = getenv(name);
+  arx_setting_tidy(raw ? raw : "", value);
+  return value[0];
+}
+
+static bool names_file(const char *path, const char *file) {
+  const char *slash = strrchr(path, '/');
+  return !strcmp(slash ? slash + 1 : path, file);
+}
+
+static void path_of(const builder *self, const char *file, bool by_name, char path[PATH_BYTES]) {
+  path[0] = '\0';
+  arx_append(path, PATH_BYTES, "%s%s%s", by_name ? "" : self->folder, by_name ? "" : "/", file);
+}
+
+static void put_default(builder *self, const char *name, const char *value) {
+  char theirs[ARX_SETTING_BYTES];
+  put(self, name, user_value(name, theirs) ? theirs : value);
+}
+
+/* `file` is arx's library for this variable, or "". */
+static bool means_arx(const char *value, const char *file) {
+  return !strcasecmp(value, "arx") || names_file(value, file);
+}
+
+static void override(builder *self, const char *name, const char *value, const char *file) {
+  char theirs[ARX_SETTING_BYTES];
+  if (user_value(name, theirs) && strcmp(theirs, value) != 0 && !means_arx(theirs, file))
+    arx_log(ARX_LOG_NOTICE, "%s=%s would keep NCCL off arx, and is replaced by %s", name, theirs, value);
+  put(self, name, value);
+}
+
+static void set_plugins(builder *self) {
+  char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
+  path_of(self, NET_PLUGIN, self->by_name, path);
+  override(self, "NCCL_NET_PLUGIN", path, NET_PLUGIN);
+  override(self, "NCCL_NET", "arx", "");                /* or a rank whose plugin fails falls back silently */
+  override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1", ""); /* or NCCL forgets the plugin with a communicator */
+  path_of(self, TUNER_PLUGIN, self->by_name, path);
+  if (user_value("NCCL_TUNER_PLUGIN", theirs) && !means_arx(theirs, TUNER_PLUGIN) &&
+      strcasecmp(theirs, "none") != 0) {
+    arx_log(ARX_LOG_NOTICE, "NCCL_TUNER_PLUGIN=%s is kept, so arx's tuner is not in use", theirs);
+    put(self, "NCCL_TUNER_PLUGIN", theirs);
+  } else {
+    override(self, "NCCL_TUNER_PLUGIN", path, TUNER_PLUGIN);
+  }
+}
+
+/* NCCL pins 9 MiB for each channel, peer and direction, and arx stripes one channel over every lane. */
+static void limit_channels(builder *self) {
+  char mode[ARX_SETTING_BYTES], channels[32];
+  long count = 1;
+  arx_setting_text(ARX_SET_TUNER_MODE, mode);
+  if (strcasecmp(mode, "invariant") != 0) arx_setting_number(ARX_SET_TUNER_CHANNELS, &count, self->error);
+  snprintf(channels, sizeof channels, "%ld", count);
+  put_default(self, "NCCL_MAX_NCHANNELS", channels);
+}
+
+/* Rebuilds a list of the loader's with `ours` in it once, or not at all if it is NULL. It goes before the
+ * first entry for which `goes_before` holds, and `is_ours` picks the entries that it replaces. */
+static void edit_list(builder *self, const char *name, const char *separators, const char *ours,
+                      bool (*is_ours)(const char *entry, const char *ours),
+                      bool (*goes_before)(const char *entry)) {
+  const char *old = getenv(name);
+  if (!old) old = "";
+  size_t capacity = strlen(old) + PATH_BYTES + 2;
+  char *entries = strdup(old), *list = calloc(1, capacity), *rest = NULL;
+  bool placed = !ours;
+  if (entries && list) {
+    for (char *entry = strtok_r(entries, separators, &rest); entry;
+         entry = strtok_r(NULL, separators, &rest)) {
+      if (is_ours(entry, ours)) continue;
+      if (!placed && goes_before(entry)) {
+        arx_append(list, capacity, ":%s", ours);
+        placed = true;
+      }
+      arx_append(list, capacity, ":%s", entry);
+    }
+    if (!placed) arx_append(list, capacity, ":%s", ours);
+    put(self, name, list[0] ? list + 1 : NULL);
+  } else {
+    arx_fail(self->error, ARX_ERROR_SYSTEM, "out of memory");
+  }
+  free(entries);
+  free(list);
+}
+
+static bool is_same(const char *entry, const char *ours) { return !strcmp(entry, ours); }
+static bool is_any(const char *entry) { return entry; }
+static bool is_nccl(const char *entry) { return !strncmp(basename(entry), "libnccl", strlen("libnccl")); }
+
+static bool is_interposer(const char *entry, const char *ours) {
+  (void)ours;
+  return names_file(entry, INTERPOSER);
+}
+
+/* The user's own preloads stay in front, where sanitizers and profilers need to be. NCCL goes behind. */
+static void preload(builder *self, const char *interposer) {
+  edit_list(self, "LD_PRELOAD", ": ", interposer, is_interposer, is_nccl);
+}
+
+static void add_interposer(builder *self) {
+  char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
+  path_of(self, INTERPOSER, self->by_name, path);
+  preload(self, path);
+  path_of(self, INTERPOSER, false, path);
+  for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++) {
+    const char *name = binding_variables[i];
+    if (user_value(name, theirs) && !names_file(theirs, INTERPOSER)) {
+      put_default(self, "ARX_NCCL_LIBRARY", theirs);
+      arx_log(ARX_LOG_NOTICE, "%s now names the interposer, and the NCCL behind it is %s", name,
+              getenv("ARX_NCCL_LIBRARY"));
+    }
+    put(self, name, path);
+  }
+}
+
+/* Undoes an outer `arx run`. */
+static void remove_interposer(builder *self) {
+  char theirs[ARX_SETTING_BYTES], nccl[ARX_SETTING_BYTES];
+  const char *preloads = getenv("LD_PRELOAD");
+  if (preloads && strstr(preloads, INTERPOSER)) preload(self, NULL);
+  bool has_nccl = arx_setting_text(ARX_SET_NCCL_LIBRARY, nccl);
+  for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++)
+    if (user_value(binding_variables[i], theirs) && names_file(theirs, INTERPOSER))
+      put(self, binding_variables[i], has_nccl ? nccl : NULL);
+}
+
+static arx_status require(const builder *self, const char *file) {
+  char path[PATH_BYTES];
+  path_of(self, file, false, path);
+  if (!access(path, R_OK)) return ARX_OK;
+  return arx_fail(self->error, ARX_ERROR_SYSTEM, "cannot read %s (%s); install arx again", path,
+                  strerror(errno));
+}
+
+static arx_status locate(builder *self, const arx_launch_options *options) {
+  if (options->library_folder) {
+    if (options->library_folder[0] != '/' || strlen(options->library_folder) >= sizeof self->folder)
+      return arx_fail(self->error, ARX_ERROR_USAGE, "--lib-dir must be an absolute path");
+    arx_append(self->folder, sizeof self->folder, "%s", options->library_folder);
+  } else if (arx_beside_program(ARX_BIN_TO_LIB, self->folder, self->error) || require(self, NET_PLUGIN) ||
+             require(self, TUNER_PLUGIN) || (!options->plugins_only && require(self, INTERPOSER))) {
+    return self->error->status;
+  }
+  self->by_name = strpbrk(self->folder, " ,") || strlen(self->folder) > LONGEST_FOLDER;
+  if (strchr(self->folder, ':') || (self->by_name && strchr(self->folder, ';')))
+    return arx_fail(self->error, ARX_ERROR_USAGE,
+                    "the loader cannot be given the folder %s; move arx to a path with no ':' or ';'",
+                    self->folder);
+  return ARX_OK;
+}
+
+arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables,
+                               arx_error *error) {
+  builder self = {.variables = variables, .error = error};
+  variables->count = 0;
+  error->status = ARX_OK;
+  if (options->strict) put(&self, "ARX_STRICT", "1");
+  if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
+  if (arx_settings_check(error) || locate(&self, options)) return error->status;
+  if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", ":", self.folder, is_same, is_any);
+  set_plugins(&self);
+  limit_channels(&self);
+  if (options->plugins_only)
+    remove_interposer(&self);
+  else
+    add_interposer(&self);
+  return error->status;
+}

@@ -1,0 +1,26 @@
+/* The environment that puts a program's NCCL on arx. */
+#ifndef ARX_CLI_ENVIRONMENT_H
+#define ARX_CLI_ENVIRONMENT_H
+
+#include <stdbool.h>
+
+#include "topology/error.h"
+
+typedef struct arx_launch_options {
+  bool plugins_only, strict;
+  const char *tuner_mode;     /* NULL leaves ARX_TUNER_MODE as it is */
+  const char *library_folder; /* NULL for this program's own */
+} arx_launch_options;
+
+enum { ARX_MOST_VARIABLES = 24 };
+
+/* The variables that make up the set-up. One that is no longer in the environment was taken out. */
+typedef struct arx_variables {
+  const char *names[ARX_MOST_VARIABLES];
+  int count;
+} arx_variables;
+
+/* Changes this process's environment, and says which of the user's values it overrode. */
+arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables, arx_error *error);
+
+#endif

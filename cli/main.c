@@ -1,0 +1,42 @@
+/* The `arx` command. */
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+
+static const struct {
+  const char *name;
+  int (*run)(int argc, char **argv);
+  const char *summary;
+} commands[] = {
+    {"run", arx_command_run, "Run a program with its NCCL on arx"},
+    {"env", arx_command_env, "Print what `arx run` would set, for a shell or for Docker"},
+    {"relay", arx_command_relay, "Pass traffic on, on a box that runs no rank"},
+    {"settings", arx_command_settings, "List the settings and their values"},
+    {"bench", arx_command_bench, "Measure the collectives"},
+};
+enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
+
+static int usage(FILE *to, int status) {
+  fputs("Usage: arx COMMAND [ARGUMENT...]\n       arx --help | --version\n\nCommands:\n", to);
+  for (int i = 0; i < COMMAND_COUNT; i++) fprintf(to, "  %-10s%s\n", commands[i].name, commands[i].summary);
+  fputs("\n`arx COMMAND --help` describes each.\n", to);
+  return status;
+}
+
+static int dispatch(int argc, char **argv) {
+  if (argc < 2) return usage(stderr, ARX_EXIT_USAGE);
+  if (arx_is_help(argv[1])) return usage(stdout, 0);
+  if (!strcmp(argv[1], "--version")) return puts("arx " ARX_VERSION) < 0;
+  for (int i = 0; i < COMMAND_COUNT; i++)
+    if (!strcmp(argv[1], commands[i].name)) return commands[i].run(argc - 1, argv + 1);
+  return arx_say(ARX_EXIT_USAGE, "\"%s\" is not a command; see `arx --help`", argv[1]);
+}
+
+int main(int argc, char **argv) {
+  int status = dispatch(argc, argv);
+  if (fflush(stdout) || ferror(stdout))
+    return arx_say(ARX_EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
+  return status;
+}

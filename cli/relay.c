@@ -1,0 +1,35 @@
+/* `arx relay`: the fabric with no rank on it. */
+#include <signal.h>
+#include <stdio.h>
+
+#include "cli/commands.h"
+#include "topology/log.h"
+#include "transport/fabric.h"
+
+static const char help[] =
+    "Usage: arx relay\n\n"
+    "Passes on the traffic of the boxes on either side, until SIGINT or SIGTERM. Run it on a box that lies\n"
+    "between two ranks and has none itself, with the job's ARX_JOB. After the signal it stays while others\n"
+    "still need it; a second signal ends it at once.\n";
+
+int arx_command_relay(int argc, char **argv) {
+  if (argc > 1) return arx_is_help(argv[1]) ? fputs(help, stdout) < 0 : arx_refuse(argv[0], argv[1]);
+  sigset_t stop;
+  sigemptyset(&stop);
+  sigaddset(&stop, SIGINT);
+  sigaddset(&stop, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop, NULL); /* before the fabric's thread inherits the mask */
+
+  arx_error error;
+  if (arx_fabric_start(&error))
+    return arx_say(error.status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE, "%s", error.text);
+  arx_log(ARX_LOG_NOTICE, "relaying until SIGINT or SIGTERM");
+  int received;
+  sigwait(&stop, &received);
+  arx_log(ARX_LOG_NOTICE, "stopping after %llu bytes relayed",
+          (unsigned long long)arx_fabric_counters().relayed_bytes);
+
+  signal(SIGINT, SIG_DFL); /* a shell has its background jobs ignore it */
+  pthread_sigmask(SIG_UNBLOCK, &stop, NULL);
+  return 0; /* the fabric hands over as the process exits */
+}

@@ -1,0 +1,68 @@
+/* `arx settings`: the table of settings, for a terminal or as the manual's page. */
+#include "topology/settings.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#include "cli/commands.h"
+
+static const char help[] =
+    "Usage: arx settings [--markdown]\n\n"
+    "Lists every environment variable that arx reads, with the value in force. Fails if one is invalid.\n\n"
+    "  --markdown  Print the manual's page of settings instead\n";
+
+static const char page_head[] =
+    "# Settings\n\n"
+    "<!-- Made from topology/settings.def by `arx settings --markdown`. -->\n\n"
+    "Settings are environment variables, and none is required. `arx settings` shows the values in force.\n"
+    "Spaces and quotes around a value are dropped, letter case does not matter in a choice, and an empty "
+    "value\n"
+    "counts as unset. An invalid value is an error, and an unknown `ARX_` name gets a warning.\n"
+    "[run.md](run.md) lists the variables that `arx run` sets.\n\n"
+    "| Name | Values | Default | Meaning |\n|---|---|---|---|\n";
+
+static void print_values(const arx_setting_row *row) {
+  switch (row->kind) {
+    case ARX_KIND_NUMBER: printf("%ld to %ld", row->least, row->most); break;
+    case ARX_KIND_FLAG: fputs("0 or 1", stdout); break;
+    case ARX_KIND_TEXT: fputs("text", stdout); break;
+    case ARX_KIND_CHOICE:
+      for (const char *at = row->choices; *at; at++) *at == '|' ? fputs(", ", stdout) : putchar(*at);
+  }
+}
+
+static void print_page(void) {
+  fputs(page_head, stdout);
+  for (int id = 0; id < ARX_SETTING_COUNT; id++) {
+    const arx_setting_row *row = arx_setting_describe((arx_setting)id);
+    printf("| `%s` | ", row->name);
+    print_values(row);
+    printf(" | %s | %s |\n", row->fallback, row->help);
+  }
+}
+
+static void print_in_force(void) {
+  for (int id = 0; id < ARX_SETTING_COUNT; id++) {
+    const arx_setting_row *row = arx_setting_describe((arx_setting)id);
+    char value[ARX_SETTING_BYTES];
+    bool set = arx_setting_text((arx_setting)id, value);
+    printf("%s=%s  (%s; ", row->name, value, set ? "set" : "default");
+    print_values(row);
+    printf(")\n    %s\n", row->help);
+  }
+}
+
+int arx_command_settings(int argc, char **argv) {
+  for (int i = 1; i < argc; i++) {
+    if (arx_is_help(argv[i])) return fputs(help, stdout) < 0;
+    if (strcmp(argv[i], "--markdown") != 0) return arx_refuse(argv[0], argv[i]);
+  }
+  if (argc > 1) {
+    print_page();
+    return 0;
+  }
+  print_in_force();
+  fflush(stdout);
+  arx_error error;
+  return arx_settings_check(&error) ? arx_say(ARX_EXIT_USAGE, "%s", error.text) : 0;
+}

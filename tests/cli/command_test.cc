@@ -1,0 +1,132 @@
+// The `arx` command: its arguments, and the environment that it gives.
+#include "tests/cli/installation.h"
+
+namespace {
+
+using Command = Installation;
+
+TEST_F(Command, HasHelpAndAVersion) {
+  EXPECT_EQ(output("arx --version"), "arx " ARX_VERSION "\n");
+  for (const std::string name : {"run", "env", "relay", "settings"}) {
+    EXPECT_SAYS(output("arx --help"), "  " + name + " ");
+    EXPECT_SAYS(output("arx " + name + " --help"), "Usage: arx " + name);
+  }
+}
+
+TEST_F(Command, RefusesWhatItDoesNotUnderstand) {
+  expect_failure("arx", 2, "Usage: arx COMMAND");
+  expect_failure("arx walk", 2, "\"walk\" is not a command");
+  expect_failure("arx run", 2, "no command to run");
+  expect_failure("arx run --fast true", 2, "does not take \"--fast\"");
+  expect_failure("arx run --format docker true", 2, "does not take \"--format\"");
+  expect_failure("arx run --tuner", 2, "--tuner needs a value");
+  expect_failure("arx run --tuner fast true", 2, "repeatable|invariant|off");
+  expect_failure("arx run --strict --plugins-only true", 2, "--strict needs the interposer");
+  expect_failure("ARX_PORT=0 arx run true", 2, "ARX_PORT is \"0\"");
+  expect_failure("arx env extra", 2, "does not take \"extra\"");
+  expect_failure("arx env --format yaml", 2, "use shell or docker");
+  expect_failure("arx env --lib-dir lib", 2, "absolute path");
+  expect_failure("arx env >/dev/full", 1, "cannot write");
+  expect_failure("arx relay now", 2, "does not take \"now\"");
+  expect_failure("arx settings --json", 2, "does not take \"--json\"");
+}
+
+TEST_F(Command, RunBecomesTheCommand) {
+  EXPECT_EQ(shell("arx run $host exit 42").status, 42);
+  EXPECT_EQ(output("arx run -- $host show --strict show ARX_STRICT"), "(unset)\n(unset)\n");
+  expect_failure("arx run -- no-such-program", 127, "cannot run no-such-program");
+  expect_failure("arx run -- ./script", 126, "cannot run ./script");
+}
+
+TEST_F(Command, RunSetsUpThePluginsAndTheInterposer) {
+  const std::string interposer = library("libarx-nccl.so") + "\n";
+  EXPECT_EQ(output("arx run $host show NCCL_NET show NCCL_NET_PLUGIN_REF_COUNT show NCCL_MAX_NCHANNELS"),
+            "arx\n1\n2\n");
+  EXPECT_EQ(output("arx run $host show NCCL_NET_PLUGIN show NCCL_TUNER_PLUGIN"),
+            library("libnccl-net-arx.so\n") + library("libnccl-tuner-arx.so\n"));
+  EXPECT_EQ(output("arx run $host show LD_PRELOAD show VLLM_NCCL_SO_PATH show SGLANG_NCCL_SO_PATH"),
+            interposer + interposer + interposer);
+  EXPECT_EQ(output("arx run --strict --tuner=invariant $host show ARX_STRICT show ARX_TUNER_MODE show "
+                   "NCCL_MAX_NCHANNELS"),
+            "1\ninvariant\n1\n");
+  EXPECT_EQ(output("ARX_TUNER_CHANNELS=4 arx run $host show NCCL_MAX_NCHANNELS"), "4\n");
+}
+
+TEST_F(Command, RunOverridesWhatBypassesThePluginsAndSaysSo) {
+  const Outcome outcome = shell(
+      "NCCL_NET=IB NCCL_NET_PLUGIN=none NCCL_TUNER_PLUGIN=none arx run $host show NCCL_NET show "
+      "NCCL_NET_PLUGIN");
+  EXPECT_EQ(outcome.out, "arx\n" + library("libnccl-net-arx.so\n"));
+  for (const char *setting : {"NCCL_NET=IB", "NCCL_NET_PLUGIN=none", "NCCL_TUNER_PLUGIN=none"})
+    EXPECT_SAYS(outcome.err, setting);
+  EXPECT_EQ(output("NCCL_NET=' \"ARX\"' NCCL_NET_PLUGIN=arx NCCL_TUNER_PLUGIN= arx run $host show NCCL_NET"),
+            "arx\n");
+}
+
+TEST_F(Command, RunKeepsTheUsersSettingsAndPreloads) {
+  EXPECT_EQ(
+      output("NCCL_MAX_NCHANNELS=8 NCCL_ALGO=Tree arx run $host show NCCL_MAX_NCHANNELS show NCCL_ALGO"),
+      "8\nTree\n");
+  EXPECT_EQ(output("LD_PRELOAD='libm.so.6 libnccl.so.2' arx run $host show LD_PRELOAD"),
+            "libm.so.6:" + library("libarx-nccl.so") + ":libnccl.so.2\n");
+  const Outcome outcome = shell("NCCL_TUNER_PLUGIN=mine arx run $host show NCCL_TUNER_PLUGIN");
+  EXPECT_EQ(outcome.out, "mine\n");
+  EXPECT_SAYS(outcome.err, "arx's tuner is not in use");
+}
+
+TEST_F(Command, RunNestsAndPluginsOnlyUndoesTheInterposer) {
+  const std::string show = " $host show LD_PRELOAD show VLLM_NCCL_SO_PATH show NCCL_NET";
+  EXPECT_EQ(output("arx run \"$bin/arx\" run" + show), output("arx run" + show));
+  EXPECT_EQ(output("arx run --plugins-only" + show), "(unset)\n(unset)\narx\n");
+  EXPECT_EQ(output("arx run \"$bin/arx\" run --plugins-only" + show), "(unset)\n(unset)\narx\n");
+}
+
+TEST_F(Command, AnIncompleteInstallationIsNamed) {
+  fs::remove(lib / "libarx-nccl.so");
+  expect_failure("arx run true", 1, "libarx-nccl.so");
+  EXPECT_EQ(output("arx run --plugins-only true"), "");
+  install("a:b");
+  expect_failure("LD_LIBRARY_PATH=" ARX_LIBRARIES " arx run true", 2, "no ':'");
+}
+
+TEST_F(Command, EnvGivesAShellWhatRunGives) {
+  install("it's a folder");
+  const std::string show =
+      " $host show LD_PRELOAD show LD_LIBRARY_PATH show NCCL_NET_PLUGIN show SGLANG_NCCL_SO_PATH show "
+      "ARX_STRICT";
+  EXPECT_EQ(output("eval \"$(arx env --strict)\";" + show), output("arx run --strict" + show));
+  EXPECT_EQ(output("eval \"$(arx env)\"; eval \"$(arx env --plugins-only)\"; $host show LD_PRELOAD"),
+            "(unset)\n");
+}
+
+TEST_F(Command, EnvWritesADockerFileForAnotherFolder) {
+  EXPECT_EQ(output("arx env --format docker --lib-dir /opt/arx/lib"),
+            "NCCL_NET_PLUGIN=/opt/arx/lib/libnccl-net-arx.so\n"
+            "NCCL_NET=arx\n"
+            "NCCL_NET_PLUGIN_REF_COUNT=1\n"
+            "NCCL_TUNER_PLUGIN=/opt/arx/lib/libnccl-tuner-arx.so\n"
+            "NCCL_MAX_NCHANNELS=2\n"
+            "LD_PRELOAD=/opt/arx/lib/libarx-nccl.so\n"
+            "VLLM_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n"
+            "SGLANG_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n");
+}
+
+TEST_F(Command, SettingsShowsTheValuesInForce) {
+  const std::string table = output("ARX_JOB=' \"llama\" ' arx settings");
+  EXPECT_SAYS(table, "ARX_JOB=llama  (set; text)");
+  EXPECT_SAYS(table, "ARX_LOG=notice  (default; off, warn, notice, info)");
+  expect_failure("ARX_TIMEOUT_S=soon arx settings", 2, "ARX_TIMEOUT_S is \"soon\"");
+  expect_failure("ARX_STRICK=1 arx settings", 0, "did you mean ARX_STRICT");
+}
+
+TEST_F(Command, TheManualsPageOfSettingsIsUpToDate) {
+  EXPECT_EQ(contents(SOURCE_ROOT "/docs/settings.md"), output("arx settings --markdown"))
+      << "run: arx settings --markdown > docs/settings.md";
+}
+
+TEST_F(Command, BenchBecomesTheProgramBesideIt) {
+  expect_failure("arx bench", 127, "install a build with CUDA");
+  EXPECT_EQ(output("cp $host \"$bin/arx-bench\"; ln -s \"$bin/arx\" link; X=7 ./link bench show X"), "7\n");
+}
+
+}  // namespace

@@ -1,0 +1,109 @@
+// How the interposer gets between a program and its NCCL. The framework's is 29901, the system's 29902.
+#include "tests/cli/installation.h"
+
+namespace {
+
+using Loading = Installation;
+
+std::string on_arx(int version) {
+  return "version " + std::to_string(version) + "\narx all_reduce 1 fp32 sum\nnccl AllReduce 1 2 0\n";
+}
+
+const std::string framework = " $host import $mocks/framework/libframework.so ";
+
+TEST_F(Loading, PreloadedItTakesTheFrameworksNccl) {
+  EXPECT_EQ(output("arx run" + framework + "call"), on_arx(29901));
+  EXPECT_EQ(output("arx run --plugins-only" + framework + "call"),
+            "version 29901\nnccl AllReduce 1 7 0\nnccl AllReduce 1 2 0\n");
+}
+
+TEST_F(Loading, OpenedByPathItTakesTheFrameworksNcclOrElseTheSystems) {
+  EXPECT_EQ(output("arx run" + framework + "bind VLLM_NCCL_SO_PATH bind SGLANG_NCCL_SO_PATH call"),
+            on_arx(29901) + on_arx(29901) + on_arx(29901));
+  EXPECT_EQ(output("X=$lib/libarx-nccl.so" + framework + "bind X"), on_arx(29901));
+  EXPECT_EQ(output("X=$lib/libarx-nccl.so $host bind X"), on_arx(29902));
+}
+
+TEST_F(Loading, FromAWheelItTakesTheNcclThatPipInstalled) {
+  EXPECT_EQ(output("mkdir -p \"$lib/../../nvidia/nccl/lib\"; cp $mocks/nccl/libnccl.so.2 \"$_\"; arx run "
+                   "$host bind VLLM_NCCL_SO_PATH"),
+            on_arx(29901));
+}
+
+TEST_F(Loading, AnNcclBuiltIntoAFrameworkIsFoundIfItsNamesAreExported) {
+  EXPECT_EQ(output("arx run $host import $mocks/framework/libmonolith.so call"), on_arx(29903));
+}
+
+TEST_F(Loading, TheUsersOwnNcclStaysBehindIt) {
+  const Outcome outcome =
+      shell("VLLM_NCCL_SO_PATH=$mocks/nccl/libnccl.so.2 arx run $host bind VLLM_NCCL_SO_PATH");
+  EXPECT_EQ(outcome.out, on_arx(29901));
+  EXPECT_SAYS(outcome.err, "VLLM_NCCL_SO_PATH now names the interposer");
+  EXPECT_EQ(output("LD_PRELOAD=libnccl.so.2 arx run" + framework + "call"), on_arx(29902));
+}
+
+TEST_F(Loading, ItWorksFromAFolderWithSpacesAndCommas) {
+  install("my models, new");
+  EXPECT_EQ(output("arx run" + framework +
+                   "call bind VLLM_NCCL_SO_PATH show NCCL_NET_PLUGIN import libnccl-net-arx.so"),
+            on_arx(29901) + on_arx(29901) + "libnccl-net-arx.so\n");
+}
+
+TEST_F(Loading, AProgramThatUsesNoNcclLoadsNothingMoreAndHearsNothing) {
+  const std::string loaded = output("ARX_LOG=info arx run $host libraries");
+  EXPECT_SAYS(loaded, "libarx-nccl.so");
+  for (const char *name : {"libnccl", "libcuda", "libarx.so", "libarx-fabric"}) EXPECT_OMITS(loaded, name);
+}
+
+TEST_F(Loading, ItIsHarmlessInAShell) {
+  if (SANITIZED) GTEST_SKIP() << "a sanitized library cannot be preloaded into an ordinary program";
+  EXPECT_EQ(output("arx run sh -c 'echo a | cat; (exit 3); echo $?'"), "a\n3\n");
+}
+
+TEST_F(Loading, AMissingOrWrongNcclIsAnErrorThatNamesTheFix) {
+  for (const char *path : {"/nowhere/libnccl.so.2", "libm.so.6", "$lib/libarx-nccl.so"}) {
+    const Outcome outcome =
+        shell(std::string("ARX_NCCL_LIBRARY=") + path + " arx run $host bind VLLM_NCCL_SO_PATH");
+    EXPECT_EQ(outcome.out, "error 2\n");
+    EXPECT_SAYS(outcome.err, "set ARX_NCCL_LIBRARY");
+  }
+}
+
+TEST_F(Loading, WithoutTheKernelsSumsGetAWarningOrAnError) {
+  fs::remove(lib / "libarx.so");
+  const Outcome lax = shell("arx run" + framework + "call"),
+                strict = shell("arx run --strict" + framework + "call");
+  EXPECT_SAYS(lax.out, "nccl AllReduce 1 7 0");
+  EXPECT_OMITS(strict.out, "AllReduce 1 7 0");
+  for (const Outcome &outcome : {lax, strict}) EXPECT_SAYS(outcome.err, "kernels cannot be loaded");
+}
+
+TEST_F(Loading, TheLogCountsCallsAtExit) {
+  EXPECT_SAYS(
+      shell("NCCL_DEBUG=INFO arx run" + framework + "call call").err,
+      "calls: 2 all-reduce, 0 reduce-scatter and 0 all-gather by arx; 2 by NCCL, 0 of them float sums");
+}
+
+TEST_F(Loading, ItHasEveryNameThatVllmAndSglangLookUpAndExportsNothingElse) {
+  EXPECT_EQ(
+      output("$host has $lib/libarx-nccl.so \"$(echo "
+             "nccl{GetErrorString,GetVersion,GetUniqueId,AllReduce,Reduce,"
+             "AllGather,ReduceScatter,Send,Recv,Broadcast,GroupStart,GroupEnd,MemAlloc,MemFree,Nonsense} "
+             "ncclComm{InitRank,InitRankConfig,Destroy,Abort,WindowRegister,WindowDeregister,Suspend,Resume})"
+             "\""),
+      "ncclNonsense\n");
+  EXPECT_EQ(output("nm -D --defined-only -j $lib/libarx-nccl.so | grep -v ^nccl"),
+            "arx_interposer_check_caller\n");
+}
+
+TEST_F(Loading, ItCoversTheRealNccl) {
+  if (!fs::exists(REAL_NCCL)) GTEST_SKIP() << "NCCL is not installed";
+  const std::string names = "names=$(nm -D --defined-only -j '" REAL_NCCL "' | grep ^nccl); ";
+  EXPECT_SAYS(output(names + "echo $names"), "ncclAllReduce");
+  EXPECT_EQ(output(names + "$host has $lib/libarx-nccl.so \"$names\""), "");
+  const std::string version = output("$host version '" REAL_NCCL "'");
+  EXPECT_GE(std::stoi(version), 20000);
+  EXPECT_EQ(output("$host import '" REAL_NCCL "' version $lib/libarx-nccl.so"), version);
+}
+
+}  // namespace
