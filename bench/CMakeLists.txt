@@ -1,0 +1,15 @@
+# All but the GPU layer, so that the tests can run it on one of their own.
+add_library(arx_bench_core OBJECT EXCLUDE_FROM_ALL
+  calls.c csv.c determinism.c environment.c fatal.c journal.c launch.c libraries.c main.c manifest.c measure.c
+  nccl_log.c options.c plan.c print.c ring.c statistics.c steering.c supervisor.c team.c tune.c watchdog.c
+  wire.c worker.c workload.c)
+target_compile_definitions(arx_bench_core PRIVATE ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
+target_link_libraries(arx_bench_core INTERFACE arx_tuner_policy Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_options(arx_bench_core INTERFACE "LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/exports.list")
+
+if(ARX_HAVE_CUDA)
+  add_executable(arx_bench gpu_cuda.c kernels.cu)
+  set_target_properties(arx_bench PROPERTIES OUTPUT_NAME arx-bench)
+  target_link_libraries(arx_bench PRIVATE arx_bench_core arx_base CUDA::cudart_static)
+  install(TARGETS arx_bench RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})
+endif()

@@ -1,0 +1,58 @@
+/* Whether a back end's all-reduce repeats, holds across batch sizes, and follows the rule. */
+#include "bench/calls.h"
+#include "bench/studies.h"
+#include "bench/watchdog.h"
+#include "bench/workload.h"
+
+enum { RUNS = 10, SMALL_BATCHES = 50, LARGE_BATCH = 512 };
+
+/* The same buffers and data, cut short. */
+static workload first_rows(const workload *whole, int rows) {
+  workload part = *whole;
+  part.count = part.in_count = part.out_count = whole->count / LARGE_BATCH * (uint64_t)rows;
+  return part;
+}
+
+static tally run_once(const worker *self, const workload *load) {
+  gpu_poison(load->out, load->count * dtype_bytes(load->dtype));
+  workload_call(load);
+  tally found = workload_check(load);
+  watchdog_beat();
+  self->run->wrong += team_sum(&self->team, found.wrong);
+  return found;
+}
+
+static bool differs_anywhere(const worker *self, tally a, tally b) {
+  return team_sum(&self->team, a.digest != b.digest) > 0;
+}
+
+void study_determinism(const worker *self) {
+  const plan *asked = self->plan;
+  determinism found = {.runs = RUNS, .batches = SMALL_BATCHES};
+  workload whole;
+  calls_choose(asked->choices[0]);
+  workload_shape(self, OP_ALL_REDUCE,
+                 (uint64_t)asked->determinism_hidden * LARGE_BATCH * dtype_bytes(asked->dtype), 0, &whole);
+  workload_place(&whole, false);
+  workload_fill(&whole);
+  uint64_t off_rule = run_once(self, &whole).inexact;
+  found.elements = whole.count;
+  tally in_whole[SMALL_BATCHES], last = {0};
+  workload part = whole;
+  for (int i = 0; i < SMALL_BATCHES; i++) {
+    part = first_rows(&whole, i + 1);
+    in_whole[i] = workload_check(&part);
+  }
+  for (int i = 0; i < SMALL_BATCHES; i++) {
+    part = first_rows(&whole, i + 1);
+    last = run_once(self, &part);
+    found.batches_that_differ += differs_anywhere(self, last, in_whole[i]);
+    found.elements += part.count;
+    off_rule += last.inexact;
+  }
+  for (int i = 1; i < RUNS; i++)
+    found.runs_that_differ += differs_anywhere(self, run_once(self, &part), last);
+  found.elements *= (uint64_t)self->team.world;
+  found.elements_off_rule = team_sum(&self->team, off_rule);
+  self->run->bits = found;
+}

@@ -1,0 +1,22 @@
+/* How the benchmark gives up. Each back end runs in a process of its own, so an error ends only that. */
+#ifndef ARX_BENCH_FATAL_H
+#define ARX_BENCH_FATAL_H
+
+#include <stddef.h>
+#include <stdio.h>
+
+#include "topology/error.h"
+
+enum { EXIT_USAGE = 2 };
+
+/* Prints the message and exits, or hands it to the handler, which must not return. */
+_Noreturn void die(const char *format, ...) ARX_PRINTF(1);
+_Noreturn void die_of_usage(const char *format, ...) ARX_PRINTF(1);
+void die_through(void (*handler)(const char *message));
+
+/* calloc, fopen for writing and fclose, which die where those fail. */
+void *allocate(size_t count, size_t bytes);
+FILE *create_file(const char *path);
+void finish_file(FILE *file, const char *path);
+
+#endif

@@ -1,0 +1,37 @@
+/* All that the benchmark needs of a GPU, on one stream. A failure dies. */
+#ifndef ARX_BENCH_GPU_H
+#define ARX_BENCH_GPU_H
+
+#include "bench/pattern.h"
+
+typedef struct gpu_report {
+  char name[96];
+  int multiprocessors, driver_version, runtime_version;
+} gpu_report;
+
+typedef struct gpu_graph gpu_graph;
+
+gpu_report gpu_open(int local_rank);
+arx_stream gpu_stream(void);
+
+/* Sleeps until the stream is empty, which leaves the core to the threads that move the data. */
+void gpu_wait(void);
+
+void *gpu_allocate(size_t bytes);
+void gpu_free(void *data);
+void gpu_copy(void *to, const void *from, size_t bytes);
+void gpu_poison(void *data, size_t bytes);
+
+void gpu_fill(void *data, uint64_t count, const pattern *with);
+tally gpu_check(const void *data, uint64_t count, const pattern *against); /* waits */
+
+/* Marks go from 0 to MOST_REPEATS. Ask for a time after gpu_wait. */
+void gpu_mark(int mark);
+double gpu_us_until_next(int mark);
+
+void gpu_begin_capture(void);
+gpu_graph *gpu_end_capture(void);
+void gpu_replay(gpu_graph *graph);
+void gpu_free_graph(gpu_graph *graph);
+
+#endif

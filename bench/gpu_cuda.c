@@ -1,0 +1,107 @@
+#include <cuda_runtime_api.h>
+#include <stdlib.h>
+
+#include "bench/fatal.h"
+#include "bench/gpu.h"
+#include "bench/kernels.h"
+#include "bench/plan.h"
+
+#define CUDA(call) require(call, #call)
+
+static cudaStream_t stream;
+static cudaEvent_t drained, marks[MOST_REPEATS + 1];
+static tally *device_total, *host_total;
+
+static void require(cudaError_t status, const char *call) {
+  if (status != cudaSuccess) die("%.*s: %s", (int)strcspn(call, "("), call, cudaGetErrorString(status));
+}
+
+gpu_report gpu_open(int local_rank) {
+  int count = 0;
+  cudaError_t status = cudaGetDeviceCount(&count);
+  if (status != cudaSuccess || !count)
+    die("no usable GPU: %s", cudaGetErrorString(status ? status : cudaErrorNoDevice));
+  struct cudaDeviceProp device;
+  CUDA(cudaSetDevice(local_rank % count));
+  CUDA(cudaGetDeviceProperties(&device, local_rank % count));
+  CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
+  CUDA(cudaEventCreateWithFlags(&drained, cudaEventBlockingSync | cudaEventDisableTiming));
+  CUDA(cudaMallocHost((void **)&host_total, sizeof *host_total));
+  device_total = gpu_allocate(sizeof *device_total);
+  gpu_report report = {.multiprocessors = device.multiProcessorCount};
+  snprintf(report.name, sizeof report.name, "%.90s", device.name);
+  CUDA(cudaDriverGetVersion(&report.driver_version));
+  CUDA(cudaRuntimeGetVersion(&report.runtime_version));
+  return report;
+}
+
+arx_stream gpu_stream(void) { return stream; }
+
+void gpu_wait(void) {
+  CUDA(cudaEventRecord(drained, stream));
+  CUDA(cudaEventSynchronize(drained));
+}
+
+void *gpu_allocate(size_t bytes) {
+  void *data;
+  cudaError_t status = cudaMalloc(&data, bytes);
+  if (status != cudaSuccess)
+    die("cannot allocate %zu MiB on the GPU: %s", bytes >> 20, cudaGetErrorString(status));
+  return data;
+}
+
+void gpu_free(void *data) { CUDA(cudaFree(data)); }
+
+void gpu_copy(void *to, const void *from, size_t bytes) {
+  CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
+}
+
+void gpu_poison(void *data, size_t bytes) { CUDA(cudaMemsetAsync(data, 0xff, bytes, stream)); }
+
+void gpu_fill(void *data, uint64_t count, const pattern *with) {
+  launch_fill(data, count, with, stream);
+  require(cudaGetLastError(), "the kernel that fills buffers");
+}
+
+tally gpu_check(const void *data, uint64_t count, const pattern *against) {
+  CUDA(cudaMemsetAsync(device_total, 0, sizeof *device_total, stream));
+  launch_check(data, count, against, device_total, stream);
+  require(cudaGetLastError(), "the kernel that checks results");
+  CUDA(cudaMemcpyAsync(host_total, device_total, sizeof *host_total, cudaMemcpyDeviceToHost, stream));
+  gpu_wait();
+  return *host_total;
+}
+
+void gpu_mark(int mark) {
+  if (!marks[mark]) CUDA(cudaEventCreate(&marks[mark]));
+  CUDA(cudaEventRecord(marks[mark], stream));
+}
+
+double gpu_us_until_next(int mark) {
+  float ms;
+  CUDA(cudaEventElapsedTime(&ms, marks[mark], marks[mark + 1]));
+  return 1e3 * ms;
+}
+
+/* Thread-local, since NCCL's own threads make CUDA calls meanwhile. */
+void gpu_begin_capture(void) { CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)); }
+
+struct gpu_graph {
+  cudaGraph_t captured;
+  cudaGraphExec_t runnable;
+};
+
+gpu_graph *gpu_end_capture(void) {
+  gpu_graph *graph = allocate(1, sizeof *graph);
+  CUDA(cudaStreamEndCapture(stream, &graph->captured));
+  CUDA(cudaGraphInstantiateWithFlags(&graph->runnable, graph->captured, 0));
+  return graph;
+}
+
+void gpu_replay(gpu_graph *graph) { CUDA(cudaGraphLaunch(graph->runnable, stream)); }
+
+void gpu_free_graph(gpu_graph *graph) {
+  CUDA(cudaGraphExecDestroy(graph->runnable));
+  CUDA(cudaGraphDestroy(graph->captured));
+  free(graph);
+}

@@ -1,0 +1,122 @@
+/* All that a run finds out. It lives in shared memory, so what a back end's process wrote outlasts it. */
+#ifndef ARX_BENCH_JOURNAL_H
+#define ARX_BENCH_JOURNAL_H
+
+#include <stdatomic.h>
+
+#include "bench/gpu.h"
+#include "bench/plan.h"
+#include "transport/fabric.h"
+
+enum { MOST_RESULTS = 1 << 19, MOST_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
+
+/* One line of the CSV. Rates are in GB/s, and a share of 0 is unknown. */
+typedef struct result {
+  int world, backend, op, distance, dtype, graph, in_place;
+  arx_choice asked;
+  int used_algorithm, used_protocol; /* or ARX_AUTO when unknown */
+  int comm_channels;                 /* that the communicator had, or 0 */
+  int iterations, repeats;
+  uint64_t bytes, count;
+  double median_us, p95_us, cv, host_us, algbw, busbw, share;
+  int64_t wrong;
+} result;
+
+typedef struct box_lanes {
+  int count;
+  arx_lane_report at[MOST_LANES];
+} box_lanes;
+
+/* The fabric as some ranks see it. */
+typedef struct layout {
+  bool known;
+  uint64_t nodes[ARX_MAX_RANKS];
+  int hops[ARX_MAX_RANKS][ARX_MAX_RANKS];
+  box_lanes lanes[ARX_MAX_RANKS];
+} layout;
+
+/* One Ring all-reduce of `bytes`. In `links`, a lane's sent_bytes are that call's. */
+typedef struct ring_study {
+  uint64_t bytes;
+  int order[ARX_MAX_RANKS];
+  layout links;
+  double predicted[ARX_MAX_RANKS][MOST_LANES];
+} ring_study;
+
+typedef struct determinism {
+  int runs, runs_that_differ, batches, batches_that_differ;
+  uint64_t elements, elements_off_rule;
+} determinism;
+
+typedef enum run_state { RUN_NONE, RUN_DONE, RUN_FAILED, RUN_SKIPPED } run_state;
+
+/* One back end at one world size. */
+typedef struct run {
+  run_state state;
+  char message[ARX_ERROR_BYTES], network[32];
+  int nccl_version, channels;
+  uint64_t pinned_bytes, wrong;
+  double seconds;
+  determinism bits;
+} run;
+
+typedef struct world_findings {
+  run runs[BACKEND_WIRE + 1];
+  layout links;
+  double measured_gbps; /* or 0 */
+  ring_study ring;
+} world_findings;
+
+typedef struct box_report {
+  char host[64], system[160], cpu[96];
+  int cores;
+  gpu_report gpu;
+} box_report;
+
+typedef struct journal {
+  /* A back end's process counts its steps, and its supervisor asks it to stop. */
+  atomic_uint beats, points_done, points;
+  atomic_bool stop;
+  _Atomic uint64_t failed_at; /* when it gave up of its own accord, or 0 */
+  gpu_report gpu;
+  int box_count;
+  box_report boxes[ARX_MAX_RANKS];
+  world_findings worlds[ARX_MAX_RANKS + 1];
+  int result_count;
+  result results[MOST_RESULTS];
+} journal;
+
+journal *journal_create(void);
+void journal_add(journal *found, const result *row);
+
+/* Whether two rows time the same calls, but for the back end, NCCL's choice and the size. */
+bool same_series(const result *a, const result *b);
+
+/* Whether no earlier row is of the same series. */
+bool starts_series(const journal *found, const result *row);
+
+/* The fastest right result of `backend` in the series of `like`, or NULL. */
+const result *fastest(const journal *found, const result *like, int backend, uint64_t bytes);
+
+/* The smallest size above `bytes` in the series of `like`, or 0. */
+uint64_t next_size(const journal *found, const result *like, uint64_t bytes);
+
+/* The back ends of the series of `like`, in the order they ran. Returns how many. */
+int series_backends(const journal *found, const result *like, int backends[BACKEND_COUNT]);
+
+enum { TITLE_BYTES = 128 };
+
+/* Such as "all-reduce, 4 ranks, eager". Returns `text`. */
+const char *series_title(const result *like, char text[TITLE_BYTES]);
+
+/* What NCCL ran, as far as it is known. */
+arx_choice used_choice(const result *row);
+
+/* The rank whose process `node` is, or -1. */
+int layout_rank(const layout *links, int world, uint64_t node);
+int layout_most_hops(const layout *links, int world);
+
+#define EACH_RESULT(row, found) \
+  for (const result *row = (found)->results; (row) < (found)->results + (found)->result_count; (row)++)
+
+#endif

@@ -1,0 +1,115 @@
+#include "bench/launch.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench/fatal.h"
+#include "topology/settings.h"
+#include "tuner_plugin/sheet.h"
+
+enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };
+
+/* What torchrun, Open MPI, MPICH and Slurm call things. */
+static const struct launcher {
+  const char *rank, *world, *local_rank, *local_world;
+} launchers[] = {
+    {"RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"},
+    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK",
+     "OMPI_COMM_WORLD_LOCAL_SIZE"},
+    {"PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"},
+    {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"},
+};
+
+static bool variable(const char *name, char value[ARX_SETTING_BYTES]) {
+  const char *raw = getenv(name);
+  arx_setting_tidy(raw ? raw : "", value);
+  return value[0];
+}
+
+/* -1 when it is not set. */
+static int number_in(const char *name, int least, int most) {
+  char text[ARX_SETTING_BYTES];
+  uint64_t value;
+  if (!variable(name, text)) return -1;
+  if (!arx_parse_whole(text, &value) || value < (uint64_t)least || value > (uint64_t)most)
+    die_of_usage("%s is \"%s\"; set it to a whole number from %d to %d", name, text, least, most);
+  return (int)value;
+}
+
+pid_t fork_tied(void) {
+  const pid_t parent = getpid();
+  fflush(NULL);
+  pid_t pid = fork();
+  if (pid < 0) die("cannot start a process: %s", strerror(errno));
+  if (pid == 0 && (prctl(PR_SET_PDEATHSIG, SIGKILL) || getppid() != parent)) _exit(EXIT_FAILURE);
+  return pid;
+}
+
+/* NCCL takes the network only between ranks that it thinks are on different hosts. */
+static void pose_as_own_box(int rank) {
+  char name[ARX_SETTING_BYTES] = "";
+  if (!arx_setting_text(ARX_SET_NCCL_HOSTID, name)) gethostname(name, sizeof name - 1);
+  arx_append(name, sizeof name, "-%d", rank);
+  setenv("NCCL_HOSTID", name, 1);
+}
+
+static void start_local_ranks(options *given, launch *self) {
+  self->team.world = given->local_ranks;
+  options_fit_world(given, self->team.world);
+  self->place = meeting_at("127.0.0.1", given->port, true);
+  for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
+    if (fork_tied() == 0) self->team.rank = self->local_rank = rank;
+  if (self->team.rank) meeting_close(&self->place);
+  pose_as_own_box(self->team.rank);
+}
+
+static void follow_launcher(options *given, launch *self) {
+  const struct launcher *names = launchers, *const end = launchers + sizeof launchers / sizeof *launchers;
+  char text[ARX_SETTING_BYTES];
+  while (names < end && !variable(names->rank, text)) names++;
+  if (names == end)
+    die_of_usage(
+        "start it on each box with RANK, WORLD_SIZE and MASTER_ADDR, or under torchrun or mpirun, or give "
+        "--ranks N");
+  self->team.world = number_in(names->world, 2, ARX_MAX_RANKS);
+  if (self->team.world < 0) die_of_usage("%s is set, but %s is not", names->rank, names->world);
+  self->team.rank = number_in(names->rank, 0, self->team.world - 1);
+  self->local_rank = number_in(names->local_rank, 0, ARX_MAX_RANKS);
+  if (self->local_rank < 0) self->local_rank = 0;
+  options_fit_world(given, self->team.world);
+  const int local_world = number_in(names->local_world, 1, ARX_MAX_RANKS);
+  if (local_world > 1) pose_as_own_box(self->team.rank);
+  const char *master = given->master;
+  if (!master && variable("MASTER_ADDR", text)) master = text;
+  if (!master && local_world == self->team.world) master = "127.0.0.1";
+  if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
+  /* torchrun keeps MASTER_PORT for itself. */
+  int port = given->port ? given->port - 1 : number_in("MASTER_PORT", 1, MOST_PORT - 1);
+  self->place = meeting_at(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
+}
+
+static uint64_t hash(uint64_t seed, const void *data, size_t bytes) {
+  for (const unsigned char *at = data; bytes--; at++) seed = (seed ^ *at) * UINT64_C(1099511628211);
+  return seed;
+}
+
+launch launch_ranks(options *given) {
+  launch self = {.team.timeout_s = given->timeout_s};
+  if (given->local_ranks)
+    start_local_ranks(given, &self);
+  else
+    follow_launcher(given, &self);
+  self.place.key = hash(hash(0, ARX_VERSION, sizeof ARX_VERSION), &given->plan, sizeof given->plan);
+  team_join(&self.team, &self.place);
+  return self;
+}
+
+void launch_finish(const launch *self, const options *given) {
+  if (self->team.rank == 0)
+    for (int rank = 1; rank < given->local_ranks; rank++) wait(NULL);
+}

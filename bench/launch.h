@@ -1,0 +1,25 @@
+/* Finds out which rank this process is, or starts the ranks, and brings them together. */
+#ifndef ARX_BENCH_LAUNCH_H
+#define ARX_BENCH_LAUNCH_H
+
+#include <sys/types.h>
+
+#include "bench/options.h"
+#include "bench/team.h"
+
+typedef struct launch {
+  team team;
+  meeting place;
+  int local_rank;
+} launch;
+
+/* With --ranks it returns in each of that many processes, the first one being rank 0. */
+launch launch_ranks(options *given);
+
+/* Waits for the ranks that this process started. */
+void launch_finish(const launch *self, const options *given);
+
+/* fork, with a child that does not outlive its parent. */
+pid_t fork_tied(void);
+
+#endif

@@ -1,0 +1,97 @@
+/* arx bench: see docs/bench.md. */
+#include <errno.h>
+#include <inttypes.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "bench/csv.h"
+#include "bench/fatal.h"
+#include "bench/manifest.h"
+#include "bench/print.h"
+#include "bench/supervisor.h"
+#include "bench/tune.h"
+
+static const char *inside(const char *folder, const char *name, char path[PATH_MAX]) {
+  snprintf(path, PATH_MAX, "%s/%s", folder, name);
+  return path;
+}
+
+static void make_folder(const char *folder) {
+  char path[PATH_MAX];
+  inside(folder, "", path);
+  for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+    *slash = '\0';
+    if (mkdir(path, 0777) && errno != EEXIST)
+      die_of_usage("cannot create the folder %s: %s", path, strerror(errno));
+  }
+}
+
+/* Leaves a file that is there as it is. */
+static void check_writable(const char *path) {
+  const bool existed = !access(path, F_OK);
+  FILE *file = fopen(path, "ae");
+  if (!file) die_of_usage("cannot write %s: %s", path, strerror(errno));
+  fclose(file);
+  if (!existed) unlink(path);
+}
+
+/* Before the run, which may be long. */
+static void prepare_outputs(const options *given) {
+  char path[PATH_MAX];
+  if (given->out) make_folder(given->out);
+  if (given->out) check_writable(inside(given->out, "report.html", path));
+  if (given->csv) check_writable(given->csv);
+  if (given->tune) check_writable(given->tune);
+}
+
+static bool write_table(const journal *found, const options *given) {
+  const tuning made = tune_write(found, 0, given->tune);
+  char path[PATH_MAX];
+  if (!made.rules) {
+    fputs("arx bench: no table: it needs a collective measured on the back end plugin or nccl\n", stderr);
+    return false;
+  }
+  if (given->quiet) return true;
+  printf(
+      "#\n# Copy %s (%d rules) to every box, and set\n#   NCCL_TUNER_PLUGIN=arx "
+      "ARX_TUNER_TABLE=%s@%08" PRIx32,
+      given->tune, made.rules, realpath(given->tune, path) ? path : given->tune, made.fingerprint);
+  if (made.channels) printf(" NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d", made.channels, made.channels);
+  putchar('\n');
+  return true;
+}
+
+static bool write_outputs(const journal *found, const options *given) {
+  char path[PATH_MAX];
+  if (given->csv) csv_write(found, given->csv);
+  if (given->out && !given->from) {
+    csv_write(found, inside(given->out, "results.csv", path));
+    manifest_write(found, given, inside(given->out, "manifest.json", path));
+  }
+  if (!given->quiet) print_summary(found);
+  return !given->tune || write_table(found, given);
+}
+
+int main(int argc, char **argv) {
+  static options given;
+  options_parse(argc, argv, &given);
+  journal *found;
+  if (given.from) {
+    found = journal_create();
+    csv_read(found, given.from);
+    prepare_outputs(&given);
+    return write_outputs(found, &given) ? EXIT_SUCCESS : EXIT_FAILURE;
+  }
+  const launch self = launch_ranks(&given);
+  found = journal_create(); /* after the ranks are forked: each has its own */
+  if (self.team.rank == 0) prepare_outputs(&given);
+  bool good = supervise(&given, &self, found);
+  manifest_gather(&self.team, found);
+  if (self.team.rank == 0) good &= write_outputs(found, &given);
+  fflush(stdout);
+  team_barrier(&self.team); /* a launcher may end all ranks as soon as one exits with a failure */
+  launch_finish(&self, &given);
+  return good ? EXIT_SUCCESS : EXIT_FAILURE;
+}

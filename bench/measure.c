@@ -1,0 +1,205 @@
+#include "bench/measure.h"
+
+#include <stdlib.h>
+
+#include "bench/calls.h"
+#include "bench/fatal.h"
+#include "bench/statistics.h"
+#include "bench/steering.h"
+#include "bench/watchdog.h"
+#include "topology/clock.h"
+
+/* A call this long dwarfs the skew with which ranks leave a barrier. */
+static const double long_call_us = 5000;
+
+/* Calls to make in one go: eagerly, or as launches of a graph. */
+typedef struct batch {
+  const workload *load;
+  int calls, launches;
+  gpu_graph *graph;
+} batch;
+
+static void call_often(const workload *load, int calls) {
+  for (int i = 0; i < calls; i++) {
+    workload_call(load);
+    watchdog_beat();
+  }
+}
+
+static batch batch_make(const workload *load, int calls, int graph_launches) {
+  batch made = {load, calls, graph_launches ? graph_launches : 1, NULL};
+  if (!graph_launches || !load->takes_part) return made;
+  gpu_begin_capture();
+  call_often(load, calls);
+  made.graph = gpu_end_capture();
+  return made;
+}
+
+static void batch_run(const batch *calls) {
+  for (int i = 0; i < calls->launches; i++) {
+    if (calls->graph)
+      gpu_replay(calls->graph);
+    else
+      call_often(calls->load, calls->calls);
+  }
+}
+
+static void drain(void) {
+  gpu_wait();
+  watchdog_beat();
+  calls_check_health();
+}
+
+static void batch_free(const batch *calls) {
+  drain();
+  if (calls->graph) gpu_free_graph(calls->graph);
+}
+
+/* Two calls: the first connects, and the second says how long one takes. Returns 0 for a ruled-out choice. */
+static double first_calls(const worker *self, const workload *load, result *row) {
+  call_often(load, 1);
+  gpu_mark(0);
+  call_often(load, 1);
+  gpu_mark(1);
+  drain();
+  steering outcome = steering_outcome();
+  if (!outcome.consulted && !arx_same_choice(row->asked, self->plan->choices[0]))
+    die("this NCCL did not load the benchmark's tuner, so its choices cannot be swept");
+  row->used_algorithm = outcome.algorithm;
+  row->used_protocol = outcome.protocol;
+  double mine = outcome.ruled_out ? -1 : gpu_us_until_next(0), all[ARX_MAX_RANKS], most = 1;
+  team_gather(&self->team, &mine, all, sizeof mine);
+  for (int rank = 0; rank < self->team.world; rank++) {
+    if (all[rank] < 0) return 0;
+    most = fmax(most, all[rank]);
+  }
+  return most;
+}
+
+static double over_ranks(const double *times, size_t stride, int world, average how) {
+  double least = times[0], most = times[0], sum = 0;
+  for (size_t rank = 0; rank < (size_t)world; rank++) {
+    least = fmin(least, times[rank * stride]);
+    most = fmax(most, times[rank * stride]);
+    sum += times[rank * stride];
+  }
+  const double answers[] = {times[0], sum / world, least, most};
+  return answers[how];
+}
+
+static statistics combine(const worker *self, const workload *load, double *samples) {
+  const size_t repeats = (size_t)self->plan->repeats;
+  double *all = allocate(repeats * (size_t)self->team.world, sizeof *all);
+  team_gather(&self->team, samples, all, repeats * sizeof *all);
+  for (size_t i = 0; i < repeats; i++)
+    samples[i] = load->timed_rank == ALL_RANKS
+                     ? over_ranks(all + i, repeats, self->team.world, self->plan->average)
+                     : all[(size_t)load->timed_rank * repeats + i];
+  free(all);
+  return statistics_of(samples, (int)repeats);
+}
+
+/* The batches follow each other with no gap, behind warm-up calls that bring the ranks into step. */
+static void time_batches(const worker *self, workload *load, double call_us, result *row) {
+  const plan *asked = self->plan;
+  const int launches = row->graph ? asked->graph_launches : 0;
+  int warm_ups = asked->warm_ups > 2 ? asked->warm_ups - 2 : call_us < long_call_us;
+  row->iterations = asked->iterations;
+  row->repeats = asked->repeats;
+  if (asked->batch_ms) {
+    double affordable = 1e3 * asked->batch_ms / call_us;
+    row->iterations = (int)fmax(1, fmin(row->iterations, affordable / (launches ? launches : 1)));
+    warm_ups = (int)fmin(warm_ups, fmax(affordable, call_us < long_call_us));
+  }
+  const batch calls = batch_make(load, row->iterations, launches);
+  const double count = (double)calls.calls * calls.launches;
+  double device_us[MOST_REPEATS], host_us[MOST_REPEATS];
+  workload_fill(load);
+  drain();
+  team_barrier(&self->team);
+  call_often(load, warm_ups);
+  if (calls.graph) gpu_replay(calls.graph); /* the first launch uploads it */
+  gpu_mark(0);
+  for (int i = 0; i < asked->repeats; i++) {
+    uint64_t start = arx_now();
+    batch_run(&calls);
+    host_us[i] = (double)(arx_now() - start) / ARX_US / count;
+    gpu_mark(i + 1);
+  }
+  batch_free(&calls);
+  for (int i = 0; i < asked->repeats; i++) device_us[i] = gpu_us_until_next(i) / count;
+  statistics device = combine(self, load, device_us);
+  row->median_us = fmax(device.median, 1e-3), row->p95_us = device.p95, row->cv = device.cv;
+  row->host_us = combine(self, load, host_us).median;
+}
+
+/* What the timed calls left, unless they fed on their own output; then single calls on fresh data. */
+static int64_t count_wrong(const worker *self, workload *load, bool as_graph) {
+  if (!self->plan->checks) return UNCHECKED;
+  uint64_t wrong = load->in_place ? 0 : workload_check(load).wrong;
+  const batch call = batch_make(load, 1, as_graph);
+  for (int i = 0; i < self->plan->checks; i++) {
+    workload_fill(load);
+    batch_run(&call);
+    drain();
+    wrong += workload_check(load).wrong;
+  }
+  batch_free(&call);
+  return (int64_t)team_sum(&self->team, wrong);
+}
+
+/* ---- Rates ---- */
+
+/* The bytes that cross a box's ports for each byte of the buffer, when a shard for another rank is sent
+ * `hops` times on average. With 1 it is nccl-tests' factor for the bus bandwidth. */
+static double wire_factor(op_id op, int world, double hops) {
+  const double others = (double)(world - 1) / world;
+  switch (op) {
+    case OP_ALL_REDUCE:
+    case OP_NORM: return others * (hops + 1);
+    case OP_REDUCE_SCATTER:
+    case OP_FINALIZE_REDUCE_SCATTER: return others * hops;
+    case OP_ALL_GATHER: return others;
+    case OP_SENDRECV: return hops;
+    default: return 1;
+  }
+}
+
+/* NCCL adds as it goes, so only an exact sum and sendrecv must carry raw bytes past other boxes. */
+static double mean_hops(const worker *self, const result *row) {
+  const layout *links = &self->findings->links;
+  if (!links->known || !(row->distance || backend_is_exact(self->backend))) return 1;
+  double hops = 0, pairs = 0;
+  for (int from = 0; from < row->world; from++)
+    for (int distance = 1; distance < row->world; distance++)
+      if (!row->distance || distance == row->distance)
+        hops += links->hops[from][(from + distance) % row->world], pairs++;
+  return hops / pairs;
+}
+
+static void rate(const worker *self, const workload *load, result *row) {
+  row->algbw = (double)row->bytes / row->median_us / 1e3;
+  if (!op_is_solo(load->op)) {
+    double gbps = self->plan->wire_gbps > 0 ? self->plan->wire_gbps : self->findings->measured_gbps;
+    row->busbw = row->algbw * wire_factor(load->op, row->world, 1);
+    if (gbps > 0)
+      row->share = row->algbw * wire_factor(load->op, row->world, mean_hops(self, row)) / (gbps / 8);
+    return;
+  }
+  result like = *row;
+  like.op = OP_COPY;
+  const result *copy = fastest(self->found, &like, row->backend, row->bytes);
+  row->busbw = (double)load->traffic / row->median_us / 1e3;
+  if (copy) row->share = row->busbw / copy->busbw;
+}
+
+bool measure(const worker *self, workload *load, result *row) {
+  workload_place(load, row->in_place);
+  workload_fill(load);
+  double call_us = first_calls(self, load, row);
+  if (call_us <= 0) return false;
+  time_batches(self, load, call_us, row);
+  row->wrong = count_wrong(self, load, row->graph);
+  rate(self, load, row);
+  return true;
+}

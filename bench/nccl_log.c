@@ -1,0 +1,72 @@
+#include "bench/nccl_log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+#include "topology/settings.h"
+
+enum { LINE_BYTES = 2048, MOST_WARNINGS = 3 };
+
+static bool user_wants_all(void) {
+  char level[ARX_SETTING_BYTES];
+  arx_setting_text(ARX_SET_NCCL_DEBUG, level);
+  return !strcasecmp(level, "info") || !strcasecmp(level, "trace");
+}
+
+void nccl_log_redirect(const char *path) {
+  const char *asked = user_wants_all() ? getenv("NCCL_DEBUG_SUBSYS") : "INIT";
+  char subsystems[ARX_SETTING_BYTES];
+  if (asked && asked[0] != '^') {
+    snprintf(subsystems, sizeof subsystems, "INIT,%s", asked);
+    setenv("NCCL_DEBUG_SUBSYS", subsystems, 1);
+  }
+  if (!user_wants_all()) setenv("NCCL_DEBUG", "INFO", 1);
+  setenv("NCCL_DEBUG_FILE", path, 1);
+}
+
+static const char *after(const char *line, const char *words) {
+  const char *found = strstr(line, words);
+  return found ? found + strlen(words) : NULL;
+}
+
+/* "Channel 00/04 : 0 1 2 3", which must not be taken for "Channel 00/0 : 0[0] -> 1[0] [send] via NET". */
+static void read_ring(const char *text, int world, nccl_setup *setup) {
+  char *end;
+  nccl_setup seen = *setup;
+  unsigned ranks = 0;
+  seen.channels = (int)strtol(text, &end, 10);
+  end += strspn(end, " :");
+  for (int i = 0; i < world; i++) {
+    text = end;
+    long rank = strtol(text, &end, 10);
+    if (end == text || rank < 0 || rank >= world) return;
+    seen.order[i] = (int)rank;
+    ranks |= 1U << rank;
+  }
+  if (ranks == (1U << world) - 1 && !end[strspn(end, " \n")]) *setup = seen;
+}
+
+nccl_setup nccl_log_read(const char *path, int world) {
+  nccl_setup setup = {0};
+  FILE *log = fopen(path, "re");
+  if (!log) return setup;
+  for (char line[LINE_BYTES]; fgets(line, sizeof line, log);) {
+    const char *network = after(line, "Using network "), *ring = after(line, "Channel 00/");
+    if (network) snprintf(setup.network, sizeof setup.network, "%.*s", (int)strcspn(network, " \n"), network);
+    if (ring) read_ring(ring, world, &setup);
+  }
+  fclose(log);
+  return setup;
+}
+
+void nccl_log_show(const char *path, bool with_warnings) {
+  FILE *log = fopen(path, "re");
+  if (!log) return;
+  bool all = user_wants_all();
+  int warnings = with_warnings ? MOST_WARNINGS : 0;
+  for (char line[LINE_BYTES]; fgets(line, sizeof line, log);)
+    if (all || (strstr(line, "NCCL WARN") && warnings-- > 0)) fputs(line, stderr);
+  fclose(log);
+}

@@ -1,0 +1,23 @@
+/* NCCL's log: the one place where it tells which network and which ring it uses. */
+#ifndef ARX_BENCH_NCCL_LOG_H
+#define ARX_BENCH_NCCL_LOG_H
+
+#include <arx/arx.h>
+#include <stdbool.h>
+
+typedef struct nccl_setup {
+  char network[32];
+  int channels;             /* or 0 when the log does not say */
+  int order[ARX_MAX_RANKS]; /* of channel 0's ring */
+} nccl_setup;
+
+/* Makes this process's NCCL write to `path`. */
+void nccl_log_redirect(const char *path);
+
+/* What rank 0's log says of its latest communicator. */
+nccl_setup nccl_log_read(const char *path, int world);
+
+/* Copies the log to standard error: all of it if the user's NCCL_DEBUG asks, and else its first warnings. */
+void nccl_log_show(const char *path, bool with_warnings);
+
+#endif

@@ -1,0 +1,21 @@
+/* The command line. */
+#ifndef ARX_BENCH_OPTIONS_H
+#define ARX_BENCH_OPTIONS_H
+
+#include "bench/plan.h"
+
+typedef struct options {
+  plan plan;
+  const char *master, *csv, *out, *tune, *from; /* or NULL */
+  int local_ranks, port, timeout_s;
+  bool sweeps, quiet;
+  char **command;
+} options;
+
+/* Exits after --help, and on a mistake. `given` must be zeroed. */
+void options_parse(int argc, char **argv, options *given);
+
+/* Fills in and checks what depends on the number of ranks. */
+void options_fit_world(options *given, int world);
+
+#endif

@@ -1,0 +1,237 @@
+/* Test data as a function of its position, and the result that it must give. It compiles for the GPU
+ * and for the CPU, and needs no communication: every rank can work out every other rank's input. */
+#ifndef ARX_BENCH_PATTERN_H
+#define ARX_BENCH_PATTERN_H
+
+#include <arx/arx.h>
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+#ifdef __CUDACC__
+#define ANYWHERE static inline __host__ __device__
+#else
+#define ANYWHERE static inline
+#endif
+
+#define NORM_EPSILON 1e-6F
+
+/* The first three are arx_dtype's. */
+typedef enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32, ELEMENT_FP8, ELEMENT_INT32 } element;
+
+typedef enum pattern_kind {
+  PATTERN_INPUT,    /* of `rank` */
+  PATTERN_SUM,      /* of all inputs, by the rule */
+  PATTERN_GATHERED, /* all inputs, `shard` elements of each */
+  PATTERN_EXPERTS,
+  PATTERN_SCALES,
+  PATTERN_POSITIONS,
+  PATTERN_WEIGHTS,
+  PATTERN_SHARED,
+  PATTERN_FINALIZED, /* the rows of `rank` */
+  PATTERN_FINALIZED_SUM,
+  PATTERN_RESIDUAL,
+  PATTERN_GAIN,
+  PATTERN_RESIDUAL_SUM,
+  PATTERN_ROW_SCALES, /* 1 / RMS of each row of `rows` */
+  PATTERN_NORMED,     /* `rows` x `row_scales` x the gain */
+} pattern_kind;
+
+typedef struct pattern {
+  pattern_kind kind;
+  element type, row_type;
+  int rank, world;
+  uint64_t seed;
+  uint64_t first; /* the position of the buffer's first element */
+  uint64_t shard, hidden, topk, expert_rows;
+  bool fp8;
+  bool any_order; /* a sum may be rounded at each addition, in any order */
+  const void *rows;
+  const float *row_scales;
+} pattern;
+
+typedef struct tally {
+  unsigned long long wrong, inexact; /* elements beyond the allowed error; and with any other bits */
+  unsigned long long digest;
+} tally;
+
+/* ---- Number formats ---- */
+
+ANYWHERE float float_of(uint32_t bits) {
+  float value;
+  memcpy(&value, &bits, sizeof value);
+  return value;
+}
+
+ANYWHERE uint32_t bits_of(float value) {
+  uint32_t bits;
+  memcpy(&bits, &value, sizeof bits);
+  return bits;
+}
+
+ANYWHERE uint32_t shift_to_even(uint32_t bits, int shift) {
+  return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
+}
+
+ANYWHERE uint32_t encode(element type, float value) {
+  uint32_t bits = bits_of(value), sign = bits >> 16 & 0x8000;
+  if (type == ELEMENT_FP32) return bits;
+  if ((bits & 0x7fffffff) > 0x7f800000) return 0x7fff;
+  if (type == ELEMENT_BF16) return shift_to_even(bits, 16);
+  if (fabsf(value) >= 65520) return sign | 0x7c00;
+  if (fabsf(value) < 0x1p-14F) return sign | (uint32_t)rintf(fabsf(value) * 0x1p24F);
+  return sign | shift_to_even((bits & 0x7fffffff) - (112U << 23), 13);
+}
+
+ANYWHERE float decode(element type, uint32_t bits) {
+  if (type == ELEMENT_FP32) return float_of(bits);
+  if (type == ELEMENT_BF16) return float_of(bits << 16);
+  const int fraction = type == ELEMENT_FP16 ? 10 : 3, bias = type == ELEMENT_FP16 ? 15 : 7;
+  const uint32_t sign = type == ELEMENT_FP16 ? 0x8000 : 0x80, rest = bits & (sign - 1);
+  float value = rest >> fraction ? float_of((rest << (23 - fraction)) + ((uint32_t)(127 - bias) << 23))
+                                 : (float)rest * float_of((uint32_t)(128 - bias - fraction) << 23);
+  if (type == ELEMENT_FP16 && rest >= 0x7c00) value = float_of(0x7f800000 | rest << 13);
+  return bits & sign ? -value : value;
+}
+
+ANYWHERE float rounded(element type, float value) { return decode(type, encode(type, value)); }
+
+ANYWHERE float roundoff(element type) {
+  return type == ELEMENT_BF16 ? 0x1p-8F : type == ELEMENT_FP16 ? 0x1p-11F : 0x1p-24F;
+}
+
+ANYWHERE uint32_t load_element(element type, const void *data, uint64_t i) {
+  return type <= ELEMENT_FP16  ? ((const uint16_t *)data)[i]
+         : type == ELEMENT_FP8 ? ((const uint8_t *)data)[i]
+                               : ((const uint32_t *)data)[i];
+}
+
+ANYWHERE void store_element(element type, void *data, uint64_t i, uint32_t bits) {
+  if (type <= ELEMENT_FP16)
+    ((uint16_t *)data)[i] = (uint16_t)bits;
+  else if (type == ELEMENT_FP8)
+    ((uint8_t *)data)[i] = (uint8_t)bits;
+  else
+    ((uint32_t *)data)[i] = bits;
+}
+
+/* ---- Inputs ---- */
+
+ANYWHERE uint64_t scramble(uint64_t x) {
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
+  return x ^ x >> 31;
+}
+
+ANYWHERE uint64_t noise(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
+  return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
+}
+
+/* Either sign, with `binades` (a power of two) exponents from `least` up. */
+ANYWHERE float spread(uint64_t random, element type, int least, uint32_t binades) {
+  uint32_t exponent = (uint32_t)(127 + least) + ((uint32_t)(random >> 32) & (binades - 1));
+  return rounded(type, float_of(((uint32_t)random & 0x807fffff) | exponent << 23));
+}
+
+ANYWHERE float ordinary(const pattern *p, pattern_kind kind, element type, int rank, uint64_t i) {
+  return spread(noise(p, kind, rank, i), type, -2, 4);
+}
+
+/* In a quarter of the elements two ranks hold large values that cancel, which shows the order of a sum. */
+ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
+  uint32_t common = (uint32_t)noise(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
+  if (world > 2 && common % 4 == 0) {
+    uint32_t plus = (common >> 2) % world, minus = (plus + 1 + (common >> 16) % (world - 1)) % world;
+    if ((uint32_t)rank == plus) return 0x1p14F;
+    if ((uint32_t)rank == minus) return -0x1p14F;
+  }
+  return spread(noise(p, PATTERN_INPUT, rank, i), p->type, -12, 8);
+}
+
+/* The factor is a prime above any row count, so each row is read once. */
+ANYWHERE uint64_t position(const pattern *p, int rank, uint64_t slot) {
+  return (slot * 2654435761ULL + (uint64_t)rank) % p->expert_rows;
+}
+
+/* FP8 values stay below 2, and so are never NaN. */
+ANYWHERE uint32_t expert_bits(const pattern *p, int rank, uint64_t i) {
+  return p->fp8 ? (uint32_t)noise(p, PATTERN_EXPERTS, rank, i) & 0xbf
+                : encode(ELEMENT_BF16, ordinary(p, PATTERN_EXPERTS, ELEMENT_BF16, rank, i));
+}
+
+/* ---- Results ---- */
+
+ANYWHERE float finalized(const pattern *p, int rank, uint64_t i) {
+  uint64_t token = i / p->hidden, column = i % p->hidden;
+  float sum = ordinary(p, PATTERN_SHARED, ELEMENT_BF16, rank, i);
+  for (uint64_t slot = token * p->topk; slot < (token + 1) * p->topk; slot++) {
+    uint64_t at = position(p, rank, slot) * p->hidden + column;
+    float weight = ordinary(p, PATTERN_WEIGHTS, ELEMENT_FP32, rank, slot);
+    if (p->fp8) weight *= ordinary(p, PATTERN_SCALES, ELEMENT_FP32, rank, at / 128);
+    sum = fmaf(weight, decode(p->fp8 ? ELEMENT_FP8 : ELEMENT_BF16, expert_bits(p, rank, at)), sum);
+  }
+  return rounded(ELEMENT_BF16, sum);
+}
+
+ANYWHERE float sum_by_rule(const pattern *p, uint64_t i, float *slack) {
+  float sum = 0, magnitude = 0;
+  for (int rank = 0; rank < p->world; rank++) {
+    float part = p->kind == PATTERN_FINALIZED_SUM ? finalized(p, rank, i) : input(p, rank, i);
+    sum += part;
+    magnitude += fabsf(part);
+  }
+  if (p->any_order) *slack = 2 * (float)p->world * roundoff(p->type) * magnitude;
+  return rounded(p->type, sum);
+}
+
+ANYWHERE float row_scale(const pattern *p, uint64_t row) {
+  double squares = 0;
+  for (uint64_t i = row * p->hidden; i < (row + 1) * p->hidden; i++) {
+    double value = decode(p->row_type, load_element(p->row_type, p->rows, i));
+    squares += value * value;
+  }
+  return (float)(1 / sqrt(squares / (double)p->hidden + NORM_EPSILON));
+}
+
+/* The order of the mean's sum is the kernel's own, so the last bit is not prescribed. */
+ANYWHERE float normed(const pattern *p, uint64_t i, float *slack) {
+  float value = decode(p->type, load_element(p->type, p->rows, i)) * p->row_scales[i / p->hidden] *
+                ordinary(p, PATTERN_GAIN, p->type, 0, i % p->hidden);
+  *slack = fabsf(value) * (2 * roundoff(p->type) + 0x1p-16F) + 0x1p-23F;
+  return value;
+}
+
+/* The bits at position `i`, and in `slack` how far from them a result may be. */
+ANYWHERE uint32_t pattern_bits(const pattern *p, uint64_t i, float *slack) {
+  switch (p->kind) {
+    case PATTERN_INPUT: return encode(p->type, input(p, p->rank, i));
+    case PATTERN_GATHERED: return encode(p->type, input(p, (int)(i / p->shard), i % p->shard));
+    case PATTERN_SUM:
+    case PATTERN_FINALIZED_SUM: return encode(p->type, sum_by_rule(p, i, slack));
+    case PATTERN_EXPERTS: return expert_bits(p, p->rank, i);
+    case PATTERN_POSITIONS: return (uint32_t)position(p, p->rank, i);
+    case PATTERN_FINALIZED: return encode(p->type, finalized(p, p->rank, i));
+    case PATTERN_RESIDUAL_SUM:
+      return encode(p->type, sum_by_rule(p, i, slack) + ordinary(p, PATTERN_RESIDUAL, p->type, 0, i));
+    case PATTERN_ROW_SCALES: return bits_of(row_scale(p, i));
+    case PATTERN_NORMED: return encode(p->type, normed(p, i, slack));
+    default: return encode(p->type, ordinary(p, p->kind, p->type, p->rank, i));
+  }
+}
+
+ANYWHERE void pattern_fill(const pattern *p, void *data, uint64_t i) {
+  float slack = 0;
+  store_element(p->type, data, i, pattern_bits(p, p->first + i, &slack));
+}
+
+ANYWHERE void pattern_check(const pattern *p, const void *data, uint64_t i, tally *found) {
+  float slack = 0;
+  uint32_t wanted = pattern_bits(p, p->first + i, &slack), got = load_element(p->type, data, i);
+  found->digest += scramble(scramble(i) + got);
+  if (got == wanted) return;
+  found->inexact++;
+  if (!(slack > 0 && fabsf(decode(p->type, got) - decode(p->type, wanted)) <= slack)) found->wrong++;
+}
+
+#endif

@@ -1,0 +1,84 @@
+/* What to measure: the operations, the back ends, and what the command line asks of them. */
+#ifndef ARX_BENCH_PLAN_H
+#define ARX_BENCH_PLAN_H
+
+#include <arx/arx.h>
+#include <stdbool.h>
+#include <stdint.h>
+
+#include "tuner_plugin/choice.h"
+
+typedef enum op_id {
+  OP_ALL_REDUCE,
+  OP_ALL_GATHER,
+  OP_REDUCE_SCATTER,
+  OP_SENDRECV, /* every rank to the one at a distance */
+  OP_SEND,     /* rank 0 alone to the one at a distance */
+  OP_COPY,     /* a copy on one GPU, of as many bytes as OP_FINALIZE moves */
+  OP_FINALIZE,
+  OP_FINALIZE_REDUCE_SCATTER,
+  OP_NORM,
+  OP_COUNT
+} op_id;
+
+typedef enum backend_id {
+  BACKEND_NCCL,
+  BACKEND_NCCL_INVARIANT,
+  BACKEND_PLUGIN,
+  BACKEND_TUNER,
+  BACKEND_TUNER_INVARIANT,
+  BACKEND_TABLE,
+  BACKEND_ARX,
+  BACKEND_INTERPOSER,
+  BACKEND_COUNT,
+  BACKEND_WIRE = BACKEND_COUNT /* no back end, but run like one: the probe of the links */
+} backend_id;
+
+/* In the order of -a's values. */
+typedef enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_LEAST, AVERAGE_MOST } average;
+
+/* Indexed by op_id, backend_id, arx_dtype and a bool. Each ends with NULL. */
+extern const char *const op_names[], *const backend_names[], *const dtype_names[];
+extern const char *const launch_names[], *const placement_names[];
+
+enum { MOST_ITEMS = 2048, MOST_CHOICES = 512, MOST_REPEATS = 1000 };
+
+typedef struct list {
+  int count;
+  uint64_t at[MOST_ITEMS];
+} list;
+
+/* Equal on all ranks, byte for byte. */
+typedef struct plan {
+  list backends, ops, worlds, distances;
+  list sizes[OP_COUNT];
+  list launches;   /* whether as a CUDA graph */
+  list placements; /* whether in place */
+  int choice_count;
+  arx_choice choices[MOST_CHOICES]; /* the first leaves all to NCCL */
+  arx_dtype dtype;
+  average average;
+  int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
+  int hidden, determinism_hidden, topk;
+  bool fp8, prunes, probes_wire, studies_ring, checks_determinism, tunes, backends_are_named;
+  double wire_gbps; /* 0 to measure it */
+} plan;
+
+void list_add(list *items, uint64_t value); /* unless it is there */
+bool list_has(const list *items, uint64_t value);
+
+/* NCCL's number for the collective, or -1 for what its tuner has no say in. */
+int op_collective(op_id op);
+bool op_has_peer(op_id op);
+bool op_is_solo(op_id op); /* on rank 0's GPU alone */
+bool op_works_in_place(op_id op);
+
+bool backend_serves(backend_id backend, op_id op);
+bool backend_is_exact(backend_id backend);
+bool backend_is_steered(backend_id backend); /* runs each of the plan's choices */
+bool backend_uses_fabric(backend_id backend);
+
+size_t dtype_bytes(arx_dtype dtype);
+int plan_most_channels(const plan *asked);
+
+#endif

@@ -1,0 +1,184 @@
+#include "bench/print.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+
+#include "tuner_plugin/sheet.h"
+
+void print_heading(const result *like, const run *setup) {
+  char title[TITLE_BYTES], choice[ARX_CHOICE_BYTES];
+  printf("#\n# %s: %s", backend_names[like->backend], series_title(like, title));
+  if (backend_is_steered((backend_id)like->backend) && op_collective((op_id)like->op) >= 0)
+    printf(", %s", arx_choice_text(like->asked, choice));
+  if (setup->network[0]) printf(" (network %s, %d channels)", setup->network, like->comm_channels);
+  printf("\n#%69s%32s\n", "out-of-place", "in-place");
+  printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
+  for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
+  printf(" %9s %5s %6s\n#%11s %13s %25s", "P95", "CV", op_is_solo((op_id)like->op) ? "copy" : "wire", "(B)",
+         "(elements)", "");
+  for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "(us)", "(GB/s)", "(GB/s)", "");
+  printf(" %9s %5s %6s\n", "(us)", "(%)", "(%)");
+}
+
+static void print_placement(const result *row) {
+  if (row)
+    printf(" %9.2f %7.2f %7.2f", row->median_us, row->algbw, row->busbw);
+  else
+    printf(" %9s %7s %7s", "N/A", "N/A", "N/A");
+  if (row && row->wrong != UNCHECKED)
+    printf(" %6" PRId64, row->wrong);
+  else
+    printf(" %6s", "N/A");
+}
+
+static void print_share(const result *row) {
+  if (row->share > 0)
+    printf(" %6.1f", 100 * row->share);
+  else
+    printf(" %6s", "N/A");
+}
+
+void print_line(const result *like, const result *out_of_place, const result *in_place) {
+  const result *row = out_of_place ? out_of_place : in_place;
+  const bool sums =
+      like->op != OP_ALL_GATHER && !op_has_peer((op_id)like->op) && !op_is_solo((op_id)like->op);
+  char choice[ARX_CHOICE_BYTES];
+  printf("%12" PRIu64 " %13" PRIu64 " %9s %7s %7d", like->bytes, like->count, dtype_names[like->dtype],
+         sums ? "sum" : "none", -1);
+  print_placement(out_of_place);
+  print_placement(in_place);
+  printf(" %9.2f %5.1f", row->p95_us, 100 * row->cv);
+  print_share(row);
+  if (!arx_same_choice(used_choice(row), row->asked))
+    printf("  %s", arx_choice_text(used_choice(row), choice));
+  putchar('\n');
+  fflush(stdout);
+}
+
+void print_ruled_out(const result *like) {
+  char choice[ARX_CHOICE_BYTES];
+  printf("#\n# %s: %s with %s is left out: NCCL rules it out here (see NCCL_ALGO and NCCL_PROTO)\n",
+         backend_names[like->backend], op_names[like->op], arx_choice_text(like->asked, choice));
+}
+
+void print_too_small(const result *like) {
+  char title[TITLE_BYTES];
+  printf("#\n# %s: %s is left out: no size is large enough for it\n", backend_names[like->backend],
+         series_title(like, title));
+}
+
+void print_wire(const world_findings *findings, int world) {
+  const box_lanes *lanes = &findings->links.lanes[0];
+  const int hops = layout_most_hops(&findings->links, world);
+  printf("#\n# wire, %d ranks: a box sends %.1f Gb/s over %s; the farthest ranks are %d hop%s apart\n", world,
+         findings->measured_gbps, lanes->count && lanes->at[0].rdma ? "RDMA" : "TCP", hops,
+         hops == 1 ? "" : "s");
+}
+
+/* ---- The summary ---- */
+
+bool starts_summary(const journal *found, const result *row) {
+  if (!starts_series(found, row)) return false;
+  result other = *row;
+  other.in_place = false;
+  return !row->in_place || !next_size(found, &other, 0);
+}
+
+static void print_side_by_side(const journal *found, const result *like) {
+  int backends[BACKEND_COUNT];
+  const int count = series_backends(found, like, backends);
+  char title[TITLE_BYTES], size[ARX_SIZE_BYTES];
+  printf("#\n# %s: each back end at its best, and its time over %s's\n#%10s", series_title(like, title),
+         backend_names[backends[0]], "");
+  for (int i = 0; i < count; i++) printf(" | %23s", backend_names[backends[i]]);
+  printf("\n#%10s", "size");
+  for (int i = 0; i < count; i++)
+    printf(" | %10s %5s %6s", "time (us)", "ratio", op_is_solo((op_id)like->op) ? "copy %" : "wire %");
+  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
+    const result *base = fastest(found, like, backends[0], bytes);
+    printf("\n#%10s", arx_size_text(bytes, size));
+    for (int i = 0; i < count; i++) {
+      const result *row = fastest(found, like, backends[i], bytes);
+      if (!row) {
+        printf(" | %23s", "N/A");
+        continue;
+      }
+      if (base)
+        printf(" | %10.2f %5.2f", row->median_us, row->median_us / base->median_us);
+      else
+        printf(" | %10.2f %5s", row->median_us, "N/A");
+      print_share(row);
+    }
+  }
+  putchar('\n');
+}
+
+static void print_ring(const ring_study *study, int world) {
+  char whole[ARX_SIZE_BYTES], part[ARX_SIZE_BYTES];
+  printf("#\n# NCCL's ring on %d ranks: %d", world, study->order[0]);
+  for (int i = 0; i < world; i++) {
+    int to = study->order[(i + 1) % world], hops = study->links.hops[study->order[i]][to];
+    if (hops > 1)
+      printf(" -(relayed, %d hops)-> %d", hops, to);
+    else
+      printf(" -> %d", to);
+  }
+  printf(
+      "\n# An all-reduce of %s takes %d steps (%d that sum, %d that gather), and each sends %s over every "
+      "hop.\n",
+      arx_size_text(study->bytes, whole), 2 * (world - 1), world - 1, world - 1,
+      arx_size_text(study->bytes / (uint64_t)world, part));
+  printf("# %4s %-16s %-16s %12s %12s\n", "rank", "device", "to", "predicted", "counted");
+  for (int rank = 0; rank < world; rank++)
+    for (int i = 0; i < study->links.lanes[rank].count; i++) {
+      const arx_lane_report *lane = &study->links.lanes[rank].at[i];
+      if (study->predicted[rank][i] > 0 || lane->sent_bytes)
+        printf("# %4d %-16.31s %-16.31s %12.0f %12" PRIu64 "\n", rank, lane->device, lane->peer_box,
+               study->predicted[rank][i], lane->sent_bytes);
+    }
+}
+
+static const char *verdict(int differing, int all, const char *things, char text[TITLE_BYTES]) {
+  snprintf(text, TITLE_BYTES, "no: %d of %d %s differ", differing, all, things);
+  return differing ? text : "yes";
+}
+
+const char *repeats_text(const determinism *bits, char text[TITLE_BYTES]) {
+  return verdict(bits->runs_that_differ, bits->runs, "runs", text);
+}
+
+const char *batches_text(const determinism *bits, char text[TITLE_BYTES]) {
+  return verdict(bits->batches_that_differ, bits->batches, "sizes", text);
+}
+
+const char *rule_text(const determinism *bits, char text[TITLE_BYTES]) {
+  snprintf(text, TITLE_BYTES, "no: %.3g%% of elements differ",
+           100.0 * (double)bits->elements_off_rule / (double)bits->elements);
+  return bits->elements_off_rule ? text : "yes";
+}
+
+static void print_determinism(const world_findings *findings, int world) {
+  bool has_heading = false;
+  for (int backend = 0; backend < BACKEND_COUNT; backend++) {
+    const determinism *bits = &findings->runs[backend].bits;
+    char texts[3][TITLE_BYTES];
+    if (!bits->runs) continue;
+    if (!has_heading)
+      printf("#\n# Bits of an all-reduce on %d ranks%s\n# %-16s %-26s %-26s %s\n", world,
+             world == 2 ? " (one addition has no order, so this says little)" : "", "back end",
+             "same run to run", "same at every batch size", "follows the rule");
+    has_heading = true;
+    printf("# %-16s %-26s %-26s %s\n", backend_names[backend], repeats_text(bits, texts[0]),
+           batches_text(bits, texts[1]), rule_text(bits, texts[2]));
+  }
+}
+
+void print_summary(const journal *found) {
+  EACH_RESULT(row, found) {
+    if (row->op != OP_COPY && starts_summary(found, row)) print_side_by_side(found, row);
+  }
+  for (int world = 2; world <= ARX_MAX_RANKS; world++) {
+    if (found->worlds[world].ring.bytes) print_ring(&found->worlds[world].ring, world);
+    print_determinism(&found->worlds[world], world);
+  }
+}

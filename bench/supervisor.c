@@ -1,0 +1,258 @@
+#include "bench/supervisor.h"
+
+#include <errno.h>
+#include <limits.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "bench/fatal.h"
+#include "bench/nccl_log.h"
+#include "bench/print.h"
+#include "bench/tune.h"
+#include "bench/worker.h"
+#include "topology/clock.h"
+#include "topology/settings.h"
+#include "tuner_plugin/policy.h"
+
+enum { GRACE_S = 3, PROGRESS_EVERY_S = 10, NO_WORKER = -1 };
+
+typedef struct supervisor {
+  const options *given;
+  const launch *launch;
+  journal *found;
+  int step, steps;
+  uint64_t started, progress_shown;
+} supervisor;
+
+/* One rank's worker, as all supervisors see it. */
+typedef struct sighting {
+  bool running, failed;
+  unsigned beats;
+} sighting;
+
+/* How a rank's worker failed, and how long ago: the first failure is the cause of the others. */
+typedef struct complaint {
+  uint64_t age;
+  char text[ARX_ERROR_BYTES];
+} complaint;
+
+static const char *name_of(backend_id backend) {
+  return backend == BACKEND_WIRE ? "wire" : backend_names[backend];
+}
+
+static void make_scratch_file(char path[PATH_MAX]) {
+  const char *folder = getenv("TMPDIR");
+  snprintf(path, PATH_MAX, "%s/arx-bench-XXXXXX", folder && folder[0] ? folder : "/tmp");
+  int file = mkstemp(path);
+  if (file < 0) die("cannot create %s: %s; set TMPDIR to a writable folder", path, strerror(errno));
+  close(file);
+}
+
+static void show_progress(supervisor *self, const worker *child) {
+  const uint64_t now = arx_now();
+  if (self->launch->team.rank || self->given->quiet ||
+      now - self->progress_shown < PROGRESS_EVERY_S * ARX_SECOND)
+    return;
+  self->progress_shown = now;
+  fprintf(stderr, "# progress: run %d of %d (%s, %d ranks), size %u of %u, %d s so far\n", self->step,
+          self->steps, name_of(child->backend), child->team.world, atomic_load(&self->found->points_done),
+          atomic_load(&self->found->points), (int)((now - self->started) / ARX_SECOND));
+}
+
+/* Notes a death that the worker did not explain, unless it was told to stop. */
+static void reap(const worker *child, pid_t *pid, sighting *mine) {
+  int status;
+  if (*pid == NO_WORKER || waitpid(*pid, &status, WNOHANG) != *pid) return;
+  *pid = NO_WORKER;
+  mine->failed |= status != 0;
+  if (!status || atomic_load(&child->found->failed_at)) return;
+  if (atomic_load(&child->found->stop) && (WIFEXITED(status) || WTERMSIG(status) == SIGKILL)) return;
+  snprintf(child->run->message, sizeof child->run->message, "the process ended: %s",
+           WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a library called exit");
+  atomic_store(&child->found->failed_at, arx_now() - ARX_SECOND); /* before the peers that noticed it first */
+}
+
+/* All supervisors look in step, so that when one worker fails all stop. Returns whether all succeeded. */
+static bool watch(supervisor *self, const worker *child, pid_t pid) {
+  const team *ranks = &self->launch->team;
+  uint64_t changed = arx_now(), stopped = 0;
+  sighting mine = {0}, all[ARX_MAX_RANKS];
+  for (unsigned last_beats = 0;; arx_sleep(25 * ARX_MS)) {
+    reap(child, &pid, &mine);
+    mine.running = pid != NO_WORKER;
+    mine.beats = atomic_load(&self->found->beats);
+    mine.failed |=
+        atomic_load(&self->found->failed_at) || arx_now() - changed > (uint64_t)ranks->timeout_s * ARX_SECOND;
+    team_gather(ranks, &mine, all, sizeof mine);
+    sighting any = {0};
+    for (int rank = 0; rank < ranks->world; rank++)
+      any.running |= all[rank].running, any.failed |= all[rank].failed, any.beats += all[rank].beats;
+    if (!any.running) return !any.failed;
+    if (any.beats != last_beats) last_beats = any.beats, changed = arx_now();
+    if (any.failed && !stopped) stopped = arx_now();
+    atomic_store(&self->found->stop, any.failed);
+    if (stopped && pid != NO_WORKER && arx_now() - stopped > GRACE_S * ARX_SECOND) kill(pid, SIGKILL);
+    /* A process that is stuck in a driver does not die; leave it. */
+    if (stopped && arx_now() - stopped > 10 * ARX_SECOND * GRACE_S) pid = NO_WORKER;
+    show_progress(self, child);
+  }
+}
+
+/* Gives all ranks the same message. Returns the rank that it came from. */
+static int agree_on_cause(const supervisor *self, run *outcome) {
+  const team *ranks = &self->launch->team;
+  const uint64_t failed_at = atomic_load(&self->found->failed_at);
+  complaint mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
+  memcpy(mine.text, outcome->message, sizeof mine.text);
+  if (failed_at && !strncmp(mine.text, "lost rank", strlen("lost rank"))) mine.age = 0; /* never the cause */
+  team_gather(ranks, &mine, all, sizeof mine);
+  int first = 0;
+  for (int rank = 1; rank < ranks->world; rank++)
+    if (all[rank].age > all[first].age) first = rank;
+  if (all[first].age)
+    snprintf(outcome->message, sizeof outcome->message, "rank %d: %.700s", first, all[first].text);
+  else
+    snprintf(outcome->message, sizeof outcome->message,
+             "no progress for %d s (see --timeout), after %u of %u sizes", ranks->timeout_s,
+             atomic_load(&self->found->points_done), atomic_load(&self->found->points));
+  return first;
+}
+
+static void run_worker(supervisor *self, worker *child) {
+  journal *found = self->found;
+  char log_path[PATH_MAX];
+  make_scratch_file(log_path);
+  child->log_path = log_path;
+  atomic_store(&found->beats, 0);
+  atomic_store(&found->points, 0);
+  atomic_store(&found->points_done, 0);
+  atomic_store(&found->stop, false);
+  atomic_store(&found->failed_at, 0);
+  const uint64_t start = arx_now();
+  meeting place = meeting_next(&self->launch->place, &self->launch->team);
+  pid_t pid = child->team.rank < child->team.world ? fork_tied() : NO_WORKER;
+  if (pid == 0) worker_main(child, &place);
+  meeting_close(&place);
+  child->run->state = watch(self, child, pid) ? RUN_DONE : RUN_FAILED;
+  child->run->seconds = (double)(arx_now() - start) / ARX_SECOND;
+  int speaker = child->run->state == RUN_FAILED ? agree_on_cause(self, child->run) : 0;
+  nccl_log_show(log_path, child->team.rank == speaker);
+  unlink(log_path);
+  child->log_path = NULL;
+}
+
+/* Ranks whose tuners choose differently would hang, so they are compared first. */
+static bool tuners_agree(const supervisor *self, const worker *child) {
+  static arx_policy policy;
+  arx_error mine = {0}, all[ARX_MAX_RANKS];
+  long channels = 0;
+  policy.table.count = 0;
+  if (child->team.rank < child->team.world && !arx_setting_number(ARX_SET_TUNER_CHANNELS, &channels, &mine) &&
+      !(child->table_path && arx_table_read(child->table_path, &policy.table, &mine))) {
+    policy.channels = (int)channels;
+    arx_policy_text(&policy, mine.text);
+  }
+  team_gather(&self->launch->team, &mine, all, sizeof mine);
+  for (int rank = 0; rank < child->team.world; rank++) {
+    if (all[rank].status)
+      snprintf(child->run->message, ARX_ERROR_BYTES, "rank %d: %.700s", rank, all[rank].text);
+    else if (strncmp(all[rank].text, all[0].text, ARX_POLICY_BYTES) != 0)
+      snprintf(child->run->message, ARX_ERROR_BYTES,
+               "the tuners differ: rank 0 has \"%.64s\" and rank %d \"%.64s\"; give all boxes the same table "
+               "and settings",
+               all[0].text, rank, all[rank].text);
+    if (child->run->message[0]) return false;
+  }
+  return true;
+}
+
+static void run_with_tuner(supervisor *self, worker *child) {
+  char path[PATH_MAX] = "";
+  const bool makes_table = child->backend == BACKEND_TABLE && self->given->tune;
+  if (makes_table) {
+    make_scratch_file(path);
+    child->table_channels = tune_write(self->found, child->team.world, path).channels;
+  } else if (child->backend == BACKEND_TABLE) {
+    arx_setting_text(ARX_SET_TUNER_TABLE, path);
+  }
+  child->table_path = path[0] ? path : NULL;
+  if (tuners_agree(self, child))
+    run_worker(self, child);
+  else
+    child->run->state = RUN_FAILED;
+  if (makes_table) unlink(path);
+  child->table_path = NULL;
+}
+
+/* Why a back end is not run, or NULL. Equal on all ranks. */
+static const char *reason_to_skip(const supervisor *self, const worker *child) {
+  const plan *asked = child->plan;
+  const team *ranks = &self->launch->team;
+  if (child->backend == BACKEND_WIRE) return NULL;
+  bool has_work = asked->checks_determinism || (asked->studies_ring && child->backend == BACKEND_PLUGIN);
+  for (int i = 0; i < asked->ops.count; i++)
+    has_work |= backend_serves(child->backend, (op_id)asked->ops.at[i]);
+  if (!has_work) return "it has none of these operations";
+  if (child->backend == BACKEND_TABLE && !asked->tunes &&
+      !team_sum(ranks, arx_setting_is_set(ARX_SET_TUNER_TABLE)))
+    return "it needs --tune or ARX_TUNER_TABLE";
+  if (!backend_uses_fabric(child->backend) && !asked->backends_are_named &&
+      team_sum(ranks, layout_most_hops(&child->findings->links, child->team.world) > 1))
+    return "some boxes share no cable, which NCCL's own transport needs; name it in --backends to try";
+  return NULL;
+}
+
+static bool run_backend(supervisor *self, int world, backend_id backend) {
+  const team *ranks = &self->launch->team;
+  world_findings *findings = &self->found->worlds[world];
+  worker child = {.plan = &self->given->plan,
+                  .backend = backend,
+                  .team = {ranks->rank, world, ranks->timeout_s},
+                  .local_rank = self->launch->local_rank,
+                  .prints = !ranks->rank && !self->given->quiet,
+                  .found = self->found,
+                  .findings = findings,
+                  .run = &findings->runs[backend]};
+  const char *skipped = reason_to_skip(self, &child);
+  self->step++;
+  if (skipped) {
+    child.run->state = RUN_SKIPPED;
+    snprintf(child.run->message, sizeof child.run->message, "%s", skipped);
+  } else if (backend > BACKEND_PLUGIN && backend != BACKEND_ARX && backend != BACKEND_WIRE) {
+    run_with_tuner(self, &child);
+  } else {
+    run_worker(self, &child);
+  }
+  const bool failed = child.run->state == RUN_FAILED;
+  if (!ranks->rank && failed)
+    fprintf(stderr, "arx bench: %s on %d ranks failed: %s\n", name_of(backend), world, child.run->message);
+  if (!ranks->rank && child.run->wrong)
+    fprintf(stderr, "arx bench: %s on %d ranks gave %llu wrong values\n", name_of(backend), world,
+            (unsigned long long)child.run->wrong);
+  if (child.prints && skipped)
+    printf("#\n# %s on %d ranks is left out: %s\n", name_of(backend), world, skipped);
+  if (child.prints && backend == BACKEND_WIRE && !failed) print_wire(findings, world);
+  /* Without the probe only the shares are missing. */
+  return backend == BACKEND_WIRE || (!failed && !child.run->wrong);
+}
+
+bool supervise(const options *given, const launch *self, journal *found) {
+  const plan *asked = &given->plan;
+  supervisor state = {
+      given,     self,     found, 0, asked->worlds.count * (asked->backends.count + asked->probes_wire),
+      arx_now(), arx_now()};
+  const bool table_waits =
+      asked->tunes && list_has(&asked->backends, BACKEND_TABLE); /* for the sweep that it is made of */
+  bool good = true;
+  for (int w = 0; w < asked->worlds.count; w++) {
+    const int world = (int)asked->worlds.at[w];
+    if (asked->probes_wire) run_backend(&state, world, BACKEND_WIRE);
+    for (int b = 0; b < asked->backends.count; b++)
+      if (!table_waits || asked->backends.at[b] != BACKEND_TABLE)
+        good &= run_backend(&state, world, (backend_id)asked->backends.at[b]);
+    if (table_waits) good &= run_backend(&state, world, BACKEND_TABLE);
+  }
+  return !team_sum(&self->team, !good);
+}

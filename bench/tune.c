@@ -1,0 +1,96 @@
+#include "bench/tune.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+
+#include "bench/fatal.h"
+#include "tuner_plugin/table.h"
+
+/* A choice that is this close to the best goes on to the next size, so that noise makes no rules. */
+static const double close_enough = 1.01;
+
+static bool is_usable(const result *row) {
+  const int collective = op_collective((op_id)row->op);
+  return backend_is_steered((backend_id)row->backend) && collective >= 0 && row->wrong <= 0 &&
+         row->used_protocol != ARX_AUTO && arx_algorithm_serves(row->used_algorithm, collective);
+}
+
+/* Rows that can be compared. Named channel counts were measured on a communicator of their own. */
+static bool competes(const result *row, const result *like) {
+  return is_usable(row) && same_series(row, like) && row->backend == like->backend &&
+         !row->asked.channels == !like->asked.channels;
+}
+
+/* The first series of the plugin before NCCL's own transport, and of named channel counts before NCCL's. */
+static const result *pick_series(const journal *found, int world, int op) {
+  const result *pick = NULL;
+  int best = -1;
+  EACH_RESULT(row, found) {
+    int merit = 2 * (row->backend == BACKEND_PLUGIN) + (row->asked.channels > 0);
+    if (row->world == world && row->op == op && is_usable(row) && merit > best) pick = row, best = merit;
+  }
+  return pick;
+}
+
+static const result *winner_at(const journal *found, const result *like, uint64_t bytes,
+                               const result *previous) {
+  const result *best = NULL, *holder = NULL;
+  EACH_RESULT(row, found) {
+    if (row->bytes != bytes || !competes(row, like)) continue;
+    if (!best || row->median_us < best->median_us) best = row;
+    if (previous && arx_same_choice(used_choice(row), used_choice(previous))) holder = row;
+  }
+  return best && holder && holder->median_us <= close_enough * best->median_us ? holder : best;
+}
+
+/* The geometric mean, in whole KiB where that keeps it between the two. */
+static uint64_t boundary(uint64_t below, uint64_t above) {
+  uint64_t middle = (uint64_t)sqrt((double)below * (double)above), round = middle / 1024 * 1024;
+  return round >= below ? round : middle;
+}
+
+static void add_rule(arx_table *table, const result *row, uint64_t max_bytes) {
+  arx_error error;
+  if (arx_table_add(table,
+                    (arx_rule){op_collective((op_id)row->op), row->world, max_bytes, used_choice(row), 0},
+                    &error))
+    die("%s", error.text);
+}
+
+static void add_series(const journal *found, const result *like, arx_table *table) {
+  const result *previous = NULL;
+  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
+    const result *winner = winner_at(found, like, bytes, previous);
+    if (!winner) continue;
+    if (previous && !arx_same_choice(used_choice(previous), used_choice(winner)))
+      add_rule(table, previous, boundary(previous->bytes, bytes));
+    previous = winner;
+  }
+  if (previous) add_rule(table, previous, UINT64_MAX);
+}
+
+tuning tune_write(const journal *found, int world, const char *path) {
+  arx_table *table = allocate(1, sizeof *table);
+  tuning made = {0};
+  for (int ranks = world ? world : 2; ranks <= (world ? world : ARX_MAX_RANKS); ranks++)
+    for (int op = 0; op < OP_COUNT; op++) {
+      const result *like = pick_series(found, ranks, op);
+      if (!like) continue;
+      add_series(found, like, table);
+      if (like->asked.channels && like->comm_channels > made.channels) made.channels = like->comm_channels;
+    }
+  made.rules = (int)table->count;
+  made.fingerprint = arx_table_fingerprint(table);
+  if (made.rules) {
+    FILE *file = create_file(path);
+    fputs("# A table for ARX_TUNER_TABLE. A call takes the row with the smallest max_bytes that it fits.\n",
+          file);
+    if (made.channels)
+      fprintf(file, "# Measured with NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d\n", made.channels,
+              made.channels);
+    arx_table_write(table, file);
+    finish_file(file, path);
+  }
+  free(table);
+  return made;
+}

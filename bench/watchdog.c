@@ -1,0 +1,54 @@
+#include "bench/watchdog.h"
+
+#include <pthread.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "bench/calls.h"
+#include "bench/fatal.h"
+#include "topology/clock.h"
+
+static const worker *watched;
+static pthread_t thread;
+static atomic_bool dying, stopping;
+
+static _Noreturn void wait_for_death(void) {
+  for (;;) pause();
+}
+
+static void give_up(const char *message) {
+  if (atomic_exchange(&dying, true)) wait_for_death();
+  snprintf(watched->run->message, sizeof watched->run->message, "%s", message);
+  if (message[0]) atomic_store(&watched->found->failed_at, arx_now());
+  fflush(stdout);
+  if (!atomic_load(&stopping)) calls_abort();
+  _exit(EXIT_FAILURE);
+}
+
+static void *watch(void *unused) {
+  while (!atomic_load(&stopping)) {
+    if (atomic_load(&watched->found->stop)) give_up("");
+    calls_check_health();
+    arx_sleep(50 * ARX_MS);
+  }
+  return unused;
+}
+
+void watchdog_catch(const worker *self) {
+  watched = self;
+  die_through(give_up);
+}
+
+void watchdog_start(void) {
+  if (pthread_create(&thread, NULL, watch, NULL)) die("cannot start a thread");
+}
+
+void watchdog_beat(void) {
+  if (atomic_load_explicit(&dying, memory_order_relaxed)) wait_for_death();
+  atomic_fetch_add_explicit(&watched->found->beats, 1, memory_order_relaxed);
+}
+
+void watchdog_stop(void) {
+  atomic_store(&stopping, true);
+  pthread_join(thread, NULL);
+}

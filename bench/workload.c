@@ -1,0 +1,197 @@
+#include "bench/workload.h"
+
+#include "bench/calls.h"
+
+enum { IN, OUT, EXPERTS, SCALES, POSITIONS, WEIGHTS, RESIDUAL, RESIDUAL_OUT, GAIN, ROW_SCALES, BUFFERS };
+enum { FP8_BLOCK = 128, PART_ALIGNMENT = 16 };
+
+static char *buffers[BUFFERS];
+
+/* Grows only between measurements, when the GPU is idle. */
+static void *reserve(int which, uint64_t bytes) {
+  static uint64_t capacities[BUFFERS];
+  if (bytes > capacities[which]) {
+    gpu_free(buffers[which]);
+    buffers[which] = gpu_allocate(bytes);
+    capacities[which] = bytes;
+  }
+  return buffers[which];
+}
+
+static bool is_moe(op_id op) { return op == OP_FINALIZE || op == OP_FINALIZE_REDUCE_SCATTER; }
+
+static void choose_peers(workload *load, int rank, int world, int distance) {
+  load->to = (rank + distance) % world;
+  load->from = (rank + world - distance) % world;
+  if (load->op != OP_SEND) return;
+  if (rank != 0) load->to = -1;
+  if (rank != distance) load->from = -1;
+  load->takes_part = load->to >= 0 || load->from >= 0;
+  load->timed_rank = distance;
+}
+
+static uint64_t finalize_traffic(const pattern *data, uint64_t elements) {
+  uint64_t expert_bytes = data->fp8 ? elements + elements / FP8_BLOCK * sizeof(float) : 2 * elements;
+  return data->topk * expert_bytes + 2 * elements /* shared */ + 2 * elements /* out */;
+}
+
+bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, workload *load) {
+  const plan *asked = self->plan;
+  const int rank = self->team.rank, world = self->team.world;
+  const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : asked->dtype;
+  const uint64_t width = dtype_bytes(dtype);
+  const uint64_t parts = op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER || op == OP_FINALIZE_REDUCE_SCATTER
+                             ? (uint64_t)world
+                             : 1;
+  uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
+  if (op >= OP_COPY) unit = (uint64_t)asked->hidden;
+  const uint64_t count = bytes / width / parts / unit * unit, total = count * parts;
+  *load = (workload){.op = op,
+                     .dtype = dtype,
+                     .takes_part = !op_is_solo(op) || rank == 0,
+                     .timed_rank = op_is_solo(op) ? 0 : ALL_RANKS,
+                     .bytes = total * width,
+                     .count = count,
+                     .in_count = op == OP_ALL_GATHER ? count : total,
+                     .out_count = op == OP_ALL_GATHER ? total : count,
+                     .data = {.type = (element)dtype,
+                              .row_type = (element)dtype,
+                              .rank = rank,
+                              .world = world,
+                              .shard = count,
+                              .hidden = (uint64_t)asked->hidden,
+                              .topk = (uint64_t)asked->topk,
+                              .expert_rows = total / (uint64_t)asked->hidden * (uint64_t)asked->topk,
+                              .fp8 = asked->fp8,
+                              .any_order = !backend_is_exact(self->backend)}};
+  if (op_has_peer(op)) choose_peers(load, rank, world, distance);
+  if (op_is_solo(op)) load->traffic = finalize_traffic(&load->data, total);
+  if (op == OP_COPY) load->in_count = load->out_count = load->traffic / 2 / width;
+  return count > 0;
+}
+
+static void place_moe(workload *load) {
+  const pattern *data = &load->data;
+  const uint64_t elements = data->expert_rows * data->hidden, tokens = data->expert_rows / data->topk;
+  load->moe = (arx_moe){.experts = reserve(EXPERTS, data->fp8 ? elements : 2 * elements),
+                        .scales = data->fp8 ? reserve(SCALES, elements / FP8_BLOCK * sizeof(float)) : NULL,
+                        .pos = reserve(POSITIONS, data->expert_rows * sizeof(int32_t)),
+                        .weights = reserve(WEIGHTS, data->expert_rows * sizeof(float)),
+                        .shared = load->in,
+                        .expert_rows = data->expert_rows,
+                        .tokens = tokens,
+                        .padded_tokens = tokens,
+                        .hidden = data->hidden,
+                        .topk = data->topk};
+}
+
+static void place_norm(workload *load) {
+  const uint64_t hidden = load->data.hidden;
+  load->norm = (arx_norm){.in = load->in,
+                          .out = load->out,
+                          .residual = reserve(RESIDUAL, load->bytes),
+                          .residual_out = reserve(load->in_place ? RESIDUAL : RESIDUAL_OUT, load->bytes),
+                          .weight = reserve(GAIN, hidden * dtype_bytes(load->dtype)),
+                          .rows = load->count / hidden,
+                          .hidden = hidden,
+                          .epsilon = NORM_EPSILON};
+  load->data.rows = load->norm.residual_out;
+  load->data.row_scales = reserve(ROW_SCALES, load->norm.rows * sizeof(float));
+}
+
+void workload_place(workload *load, bool in_place) {
+  const uint64_t width = dtype_bytes(load->dtype), own_part = (uint64_t)load->data.rank * load->count * width;
+  load->in_place = in_place;
+  if (!load->takes_part) return;
+  if (in_place) {
+    char *whole = reserve(IN, load->bytes);
+    load->in = whole + (load->op == OP_ALL_GATHER ? own_part : 0);
+    load->out = whole + (load->op == OP_REDUCE_SCATTER ? own_part : 0);
+  } else {
+    load->in = reserve(IN, load->in_count * width);
+    load->out = reserve(OUT, load->out_count * width);
+  }
+  if (is_moe(load->op)) place_moe(load);
+  if (load->op == OP_NORM) place_norm(load);
+}
+
+static pattern variant(const workload *load, pattern_kind kind, element type, int rank) {
+  pattern data = load->data;
+  data.kind = kind, data.type = type, data.rank = rank;
+  return data;
+}
+
+static void fill(void *buffer, uint64_t count, pattern data) { gpu_fill(buffer, count, &data); }
+
+static void fill_moe(const workload *load) {
+  const arx_moe *moe = &load->moe;
+  const uint64_t elements = moe->expert_rows * moe->hidden;
+  const int rank = load->data.rank;
+  fill(load->in, load->in_count, variant(load, PATTERN_SHARED, ELEMENT_BF16, rank));
+  fill(buffers[EXPERTS], elements,
+       variant(load, PATTERN_EXPERTS, moe->scales ? ELEMENT_FP8 : ELEMENT_BF16, rank));
+  if (moe->scales)
+    fill(buffers[SCALES], elements / FP8_BLOCK, variant(load, PATTERN_SCALES, ELEMENT_FP32, rank));
+  fill(buffers[POSITIONS], moe->expert_rows, variant(load, PATTERN_POSITIONS, ELEMENT_INT32, rank));
+  fill(buffers[WEIGHTS], moe->expert_rows, variant(load, PATTERN_WEIGHTS, ELEMENT_FP32, rank));
+}
+
+void workload_fill(workload *load) {
+  static uint64_t seed;
+  const element type = load->data.type;
+  load->data.seed = ++seed;
+  if (!load->takes_part) return;
+  gpu_poison(load->out, load->out_count * dtype_bytes(load->dtype));
+  if (is_moe(load->op))
+    fill_moe(load);
+  else
+    fill(load->in, load->in_count, variant(load, PATTERN_INPUT, type, load->data.rank));
+  if (load->op != OP_NORM) return;
+  gpu_poison(load->norm.residual_out, load->bytes);
+  fill(buffers[RESIDUAL], load->count, variant(load, PATTERN_RESIDUAL, type, 0));
+  fill(buffers[GAIN], load->norm.hidden, variant(load, PATTERN_GAIN, type, 0));
+}
+
+void workload_call(const workload *load) {
+  if (!load->takes_part) return;
+  switch (load->op) {
+    case OP_ALL_REDUCE: call_all_reduce(load->in, load->out, load->count, load->dtype); break;
+    case OP_ALL_GATHER: call_all_gather(load->in, load->out, load->count, load->dtype); break;
+    case OP_REDUCE_SCATTER: call_reduce_scatter(load->in, load->out, load->count, load->dtype); break;
+    case OP_SENDRECV:
+    case OP_SEND:
+      call_send_receive(load->in, load->to, load->out, load->from, load->count, load->dtype);
+      break;
+    case OP_COPY: gpu_copy(load->out, load->in, load->out_count * dtype_bytes(load->dtype)); break;
+    case OP_NORM: call_norm(&load->norm, load->dtype); break;
+    default: call_finalize(&load->moe, load->out, load->op == OP_FINALIZE_REDUCE_SCATTER);
+  }
+}
+
+static tally check(const workload *load, const void *buffer, pattern_kind kind, int rank, uint64_t first) {
+  pattern data = variant(load, kind, load->data.type, rank);
+  data.first = first;
+  return gpu_check(buffer, load->out_count, &data);
+}
+
+static tally check_norm(const workload *load) {
+  tally found = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM, 0, 0);
+  fill(buffers[ROW_SCALES], load->norm.rows, variant(load, PATTERN_ROW_SCALES, ELEMENT_FP32, 0));
+  found.wrong += check(load, load->out, PATTERN_NORMED, 0, 0).wrong;
+  return found;
+}
+
+tally workload_check(const workload *load) {
+  const int rank = load->data.rank;
+  const uint64_t own_part = (uint64_t)rank * load->count;
+  if (!load->takes_part || (op_has_peer(load->op) && load->from < 0)) return (tally){0};
+  switch (load->op) {
+    case OP_ALL_REDUCE: return check(load, load->out, PATTERN_SUM, rank, 0);
+    case OP_ALL_GATHER: return check(load, load->out, PATTERN_GATHERED, rank, 0);
+    case OP_REDUCE_SCATTER: return check(load, load->out, PATTERN_SUM, rank, own_part);
+    case OP_FINALIZE: return check(load, load->out, PATTERN_FINALIZED, rank, 0);
+    case OP_FINALIZE_REDUCE_SCATTER: return check(load, load->out, PATTERN_FINALIZED_SUM, rank, own_part);
+    case OP_NORM: return check_norm(load);
+    default: return check(load, load->out, PATTERN_INPUT, load->op == OP_COPY ? rank : load->from, 0);
+  }
+}

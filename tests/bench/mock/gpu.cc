@@ -1,0 +1,66 @@
+// The benchmark's GPU layer on the CPU, with the same patterns as its kernels.
+#include <map>
+
+#include "tests/bench/mock/stream.h"
+
+extern "C" {
+#include "bench/gpu.h"
+}
+
+struct gpu_graph {
+  std::vector<std::function<void()>> steps;
+};
+
+namespace {
+CUstream_st stream;
+std::map<int, double> marks;
+gpu_graph *capturing;
+}  // namespace
+
+gpu_report gpu_open(int /*local_rank*/) { return {"Mock <GPU>", 48, 13000, 13000}; }
+arx_stream gpu_stream() { return &stream; }
+void gpu_wait() {}
+void *gpu_allocate(size_t bytes) { return malloc(bytes); }
+void gpu_free(void *data) { free(data); }
+
+// 1000 GB/s, counting reads and writes.
+void gpu_copy(void *to, const void *from, size_t bytes) {
+  stream.Submit(2e-6 * static_cast<double>(bytes), [=] { memcpy(to, from, bytes); });
+}
+
+void gpu_poison(void *data, size_t bytes) {
+  stream.Submit(1, [=] { memset(data, 0xff, bytes); });
+}
+
+void gpu_fill(void *data, uint64_t count, const pattern *with) {
+  stream.Submit(1, [=] {
+    for (uint64_t i = 0; i < count; i++) pattern_fill(with, data, i);
+  });
+}
+
+tally gpu_check(const void *data, uint64_t count, const pattern *against) {
+  tally found = {};
+  stream.Submit(1, [&] {
+    for (uint64_t i = 0; i < count; i++) pattern_check(against, data, i, &found);
+  });
+  return found;
+}
+
+void gpu_mark(int mark) { marks[mark] = stream.now_us; }
+double gpu_us_until_next(int mark) { return marks.at(mark + 1) - marks.at(mark); }
+
+void gpu_begin_capture() {
+  capturing = new gpu_graph;
+  stream.capture = &capturing->steps;
+}
+
+gpu_graph *gpu_end_capture() {
+  stream.capture = nullptr;
+  return capturing;
+}
+
+void gpu_replay(gpu_graph *graph) {
+  for (const auto &step : graph->steps) step();
+}
+
+void gpu_free_graph(gpu_graph *graph) { delete graph; }
