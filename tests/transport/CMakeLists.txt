@@ -1,0 +1,26 @@
+add_library(transport_channel OBJECT channel.cc)
+
+add_executable(transport_agent agent/agent.cc agent/census.cc agent/end.cc agent/main.cc agent/plugin.cc
+                               agent/stranger.cc)
+target_link_libraries(transport_agent PRIVATE transport_channel Threads::Threads ${CMAKE_DL_LIBS})
+
+find_package(GTest REQUIRED)
+add_executable(transport_test cluster.cc fixture.cc main.cc rank.cc devices_test.cc healing_test.cc
+                              lifetime_test.cc loading_test.cc messages_test.cc random_test.cc resources_test.cc
+                              routes_test.cc settings_test.cc strangers_test.cc)
+target_link_libraries(transport_test PRIVATE transport_channel GTest::gtest ${CMAKE_DL_LIBS})
+target_compile_definitions(transport_test PRIVATE ARX_RIG="${PROJECT_SOURCE_DIR}/tests/rig"
+                                                  ARX_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
+target_compile_options(transport_test PRIVATE -O0 -g1) # it only gives orders, and builds much faster so
+add_dependencies(transport_test transport_agent arx_net arx_wire)
+
+# The suite mostly waits for timers, so it is cut into parts that run side by side.
+set(parts 4)
+foreach(link tcp wire)
+  foreach(part RANGE 1 ${parts})
+    math(EXPR index "${part} - 1")
+    add_test(NAME transport_${link}_${part} COMMAND transport_test --link=${link})
+    set_tests_properties(transport_${link}_${part} PROPERTIES LABELS net TIMEOUT 900
+                         ENVIRONMENT "GTEST_TOTAL_SHARDS=${parts};GTEST_SHARD_INDEX=${index}")
+  endforeach()
+endforeach()

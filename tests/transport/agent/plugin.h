@@ -1,0 +1,46 @@
+// The built plugin, called as NCCL calls it, through either of its tables.
+#ifndef ARX_TESTS_TRANSPORT_AGENT_PLUGIN_H
+#define ARX_TESTS_TRANSPORT_AGENT_PLUGIN_H
+
+#include <dlfcn.h>
+
+#include <deque>
+#include <string>
+
+#include "net_plugin/nccl_abi.h"
+
+// Finds a function of the fabric or the wire, or gives null.
+#define FIND(library, name) ((library) ? reinterpret_cast<decltype(&(name))>(dlsym(library, #name)) : nullptr)
+
+namespace rig {
+
+class Plugin {
+ public:
+  void Load(const std::string &path, long version);
+  void Unload();
+  void *library() const { return library_; }
+
+  // Each successful Init stands for a communicator. Connections belong to the newest.
+  int Init();
+  int Finalize();
+
+  int Listen(void *handle, void **listener) const;
+  int Connect(void *handle, void **sender) const;
+  int Accept(void *listener, void **receiver) const;
+  int Register(void *comm, void *data, size_t bytes, void **mr) const;
+  int Deregister(void *comm, void *mr) const;
+  int Send(void *comm, void *data, size_t bytes, void *mr, void **request) const;
+  int Receive(void *comm, void *data, size_t capacity, void *mr, void **request) const;
+  int Test(void *request, int *done, int *bytes) const;
+  int CloseListener(void *listener) const;
+  int Close(void *comm, bool sends) const;
+
+ private:
+  void *library_ = nullptr;
+  const nccl_net_v8 *v8_ = nullptr;
+  const nccl_net_v11 *v11_ = nullptr;
+  std::deque<void *> contexts_;
+};
+
+}  // namespace rig
+#endif

@@ -1,0 +1,160 @@
+#include "tests/transport/fixture.h"
+
+#include <algorithm>
+#include <csignal>
+#include <utility>
+
+namespace rig {
+
+std::string Hca(int port, int root) { return (root ? "roceP2p1s0f" : "rocep1s0f") + std::to_string(port); }
+std::string Interface(int port, int root) {
+  return "en" + Hca(port, root).substr(4) + "np" + std::to_string(port);
+}
+std::string Device(int port, int root) { return (options.link == Link::kTcp ? Interface : Hca)(port, root); }
+
+testing::AssertionResult Mentions(const std::vector<std::string> &lines,
+                                  const std::vector<std::string> &words) {
+  for (const std::string &line : lines)
+    if (std::all_of(words.begin(), words.end(),
+                    [&](const auto &word) { return line.find(word) != std::string::npos; }))
+      return testing::AssertionSuccess() << line;
+  return testing::AssertionFailure() << "no line has all of " << testing::PrintToString(words);
+}
+
+void ExpectNoGrowth(const Rank &rank, const Census &before) {
+  auto counts = [](const Census &census) {
+    const wire_counts &wire = census.wire;
+    return std::map<std::string, long>{{"descriptors", census.descriptors},
+                                       {"threads", census.threads},
+                                       {"queue pairs", wire.qps},
+                                       {"completion queues", wire.cqs},
+                                       {"domains", wire.pds},
+                                       {"regions", wire.regions},
+                                       {"pinned bytes", static_cast<long>(census.fabric.pinned_bytes)}};
+  };
+  auto grown = [&](const Census &census) {
+    std::string names;
+    for (const auto &[name, count] : counts(census))
+      if (long was = counts(before)[name]; count > was)
+        names.append(name + " from " + std::to_string(was)).append(" to " + std::to_string(count) + "; ");
+    return names;
+  };
+  Census after = {};
+  EXPECT_TRUE(Eventually([&] { return grown(after = rank.Count()).empty(); }, 30s))
+      << rank.name() << ": " << grown(after);
+  EXPECT_LT(after.heap_bytes - before.heap_bytes, 64 * kKiB) << rank.name();
+}
+
+void Boxes::NeedRdma() {
+  if (options.link == Link::kTcp) Skip("this is about RDMA devices");
+}
+
+void Boxes::NeedWire() {
+  if (options.link != Link::kWire) Skip("this needs the emulated wire's faults or counts");
+}
+
+void Boxes::Cable(const std::string &shape, int boxes) {
+  EndRanks();
+  cluster_ = std::make_unique<Cluster>(shape, boxes);
+}
+
+Rank &Boxes::Spawn(int box, Settings extra, int table) {
+  // Many boxes share a few cores here, so nothing may spin.
+  Settings defaults = {{"NCCL_HOSTID", "box" + std::to_string(box)},
+                       {"ARX_IDLE_SPIN_MS", "0"},
+                       {"ARX_LINGER_S", "0"},
+                       {"WIRE_IDLE", "nap"}};
+  if (options.link == Link::kTcp) defaults.insert({{"NCCL_IB_DISABLE", "1"}, {"NCCL_SOCKET_IFNAME", "en"}});
+  if (options.link == Link::kRoce) defaults.insert({"ARX_IDLE_NAP_US", "2000"});
+  extra.insert(settings_.begin(), settings_.end());
+  extra.merge(defaults);
+  if (!table) table = box % 2 ? 8 : 11;
+  return *(newest_[box] = &ranks_.emplace_back(*cluster_, box, extra, table));
+}
+
+Rank &Boxes::Start(int box, const Settings &extra, int table) {
+  Rank &rank = Spawn(box, extra, table);
+  if (int result = rank.Init())
+    throw std::runtime_error("init on " + rank.name() + " gave " + std::to_string(result));
+  return rank;
+}
+
+void Boxes::StartAll(const std::string &shape, int boxes) {
+  Cable(shape, boxes);
+  for (int box = 0; box < boxes; box++) Start(box);
+  for (int box = 0; box < boxes; box++) {
+    bool is_end = shape == "chain" && (box == 0 || box == boxes - 1);
+    at(box).AwaitLanes(shape == "switch" ? 2 * (boxes - 1) : is_end ? 2 : 4);
+  }
+  AwaitRoutes();
+}
+
+void Boxes::StartChain(int ranks) {
+  Cable("ring", 4);
+  for (int box = 0; box < ranks; box++) Start(box);
+  for (int box = 0; box < ranks; box++) at(box).AwaitLanes(box == 0 || box == ranks - 1 ? 2 : 4);
+  AwaitRoutes();
+}
+
+void Boxes::AwaitRoutes() {
+  for (const auto &to : newest_) {
+    long node = static_cast<long>(to.second->Count().node);
+    for (const auto &from : newest_)
+      Await("a route from " + from.second->name() + " to " + to.second->name(),
+            [&] { return from == to || Unpack<int>(from.second->Ask(Verb::kHops, node)) > 0; });
+  }
+}
+
+void Boxes::Pull(int box, const std::string &port) {
+  pulled_.emplace_back(box, port);
+  cluster_->Cable(box, port, false);
+}
+
+void Boxes::Plug(int box, const std::string &port) {
+  cluster_->Cable(box, port, true);
+  pulled_.erase(std::remove(pulled_.begin(), pulled_.end(), std::pair(box, port)), pulled_.end());
+}
+
+void Boxes::ExchangeAll(const Traffic &traffic) {
+  std::vector<Flow> flows;
+  for (const auto &from : newest_)
+    for (const auto &to : newest_)
+      if (from != to) flows.emplace_back(*from.second, *to.second).Start(traffic);
+  for (const Flow &flow : flows) flow.Finish();
+  for (const Flow &flow : flows) flow.Close();
+}
+
+void Boxes::EndRanks() {
+  for (Rank &rank : ranks_) {
+    rank.Signal(SIGCONT);
+    if (HasFailure())
+      rank.Signal(SIGKILL);
+    else
+      rank.Exit();
+  }
+  bool failed_before = HasFailure();
+  for (Rank &rank : ranks_) {
+    EXPECT_TRUE(Eventually([&] { return rank.Status() != kRunning; })) << rank.name() << " hangs on exit";
+    EXPECT_TRUE(failed_before || rank.killed() || rank.Status() == 0)
+        << rank.name() << " ended with " << rank.Status();
+    EXPECT_FALSE(Mentions(rank.Lines(""), {"wire: misuse"}));
+    rank.Signal(SIGKILL);
+  }
+  for (size_t i = 0; HasFailure() && i < ranks_.size(); i++) {
+    constexpr size_t kShown = 6000;
+    std::string log = ranks_[i].Log();
+    if (log.size() > kShown) log.replace(kShown / 2, log.size() - kShown, "\n[...]\n");
+    std::cout << "---- process " << i << ", on " << ranks_[i].name() << ", wait status " << ranks_[i].Status()
+              << '\n'
+              << log;
+  }
+  newest_.clear();
+  ranks_.clear();
+  for (const auto &[box, port] : std::exchange(pulled_, {}))  // the lab serves the next test too
+    if (options.link == Link::kRoce) cluster_->Cable(box, port, true);
+  cluster_.reset();
+}
+
+void Boxes::TearDown() { EndRanks(); }
+
+}  // namespace rig

@@ -1,0 +1,179 @@
+// Lanes, cables and relays that are lost in mid-transfer.
+#include <csignal>
+
+#include "tests/transport/fixture.h"
+
+namespace rig {
+namespace {
+
+class Healing : public Boxes {
+ protected:
+  // Starts endless traffic each way between box 0 and the others.
+  void StartTraffic(const std::vector<int> &others) {
+    for (int box : others) {
+      flows_.emplace_back(at(0), at(box)).Start(Mixed(kEndless));
+      flows_.emplace_back(at(box), at(0)).Start(Mixed(kEndless));
+    }
+    AwaitProgress();
+    warnings_ = at(0).Lines("warning").size();
+  }
+
+  // More than can have been on their way before a fault.
+  void AwaitProgress() const {
+    for (const Flow &flow : flows_) flow.AwaitProgress(20);
+  }
+
+  std::vector<std::string> NewWarnings() {
+    std::vector<std::string> lines = at(0).Lines("warning");
+    return {lines.begin() + static_cast<long>(warnings_), lines.end()};
+  }
+
+  void AwaitUse(int port, int root) {
+    at(0).AwaitLanes(4);
+    uint64_t before = at(0).Lane(Device(port, root)).sent_bytes;
+    Await("data on " + Device(port, root),
+          [&] { return at(0).Lane(Device(port, root)).sent_bytes > before + kMiB; });
+  }
+
+  void Finish() const {
+    long longest = 0;
+    for (const Flow &flow : flows_) longest = std::max(longest, flow.Finish().longest_gap_ms);
+    std::cout << "the longest stall was " << longest << " ms\n";
+    EXPECT_LT(longest, 5000);
+  }
+
+  // Both ends of every flow fail, and box 0 names the box that it cannot reach.
+  void ExpectFailureNaming(const std::string &box, bool far_end_lives) {
+    auto start = std::chrono::steady_clock::now();
+    for (const Flow &flow : flows_) {
+      for (const Side &side : {flow.sender, flow.receiver}) {
+        if (!far_end_lives && side.rank->box()) continue;
+        EXPECT_EQ(side.AwaitFailure(), NCCL_REMOTE_ERROR);
+      }
+    }
+    EXPECT_LT(std::chrono::steady_clock::now() - start, 15s) << "ARX_TIMEOUT_S was not heeded";
+    EXPECT_TRUE(Mentions(NewWarnings(), {box}));
+  }
+
+  std::vector<Flow> flows_;
+  size_t warnings_ = 0;
+};
+
+TEST_F(Healing, APulledCableCostsNoDataAndIsUsedAgain) {
+  StartAll("ring", 4);
+  StartTraffic({1, 2});
+  Pull(0, "1");
+  at(0).AwaitLanes(2);
+  AwaitProgress();
+  EXPECT_EQ(at(0).HopsTo(at(1)), 3);
+  EXPECT_EQ(NewWarnings().size(), 1U);
+  EXPECT_TRUE(Mentions(NewWarnings(), {"box1", Device(1, 0)}) ||
+              Mentions(NewWarnings(), {"box1", Device(1, 1)}));
+  Plug(0, "1");
+  for (int root : {0, 1}) AwaitUse(1, root);
+  EXPECT_EQ(NewWarnings().size(), 1U);
+  Finish();
+}
+
+TEST_F(Healing, ACablePulledBetweenTwoOtherBoxesCostsNoData) {
+  StartAll("ring", 4);
+  StartTraffic({2});
+  Pull(1, "1");
+  at(1).AwaitLanes(2);
+  AwaitProgress();
+  Finish();
+}
+
+TEST_F(Healing, ALostLaneLeavesTheOtherAndIsUsedAgain) {
+  StartAll("ring", 4);
+  StartTraffic({1});
+  for (int root : {0, 1}) {
+    Pull(0, Interface(1, root));
+    at(0).AwaitLanes(3);
+    AwaitProgress();
+    EXPECT_EQ(at(0).HopsTo(at(1)), 1);
+    Plug(0, Interface(1, root));
+    AwaitUse(1, root);
+  }
+  EXPECT_TRUE(Mentions(NewWarnings(), {"box1", Device(1, 0)}));
+  EXPECT_LE(NewWarnings().size(), 2U);
+  Finish();
+}
+
+TEST_F(Healing, ALaneThatFallsSilentWithItsCarrierUpIsLeft) {
+  NeedWire();
+  StartAll("ring", 4);
+  StartTraffic({1, 2});
+  at(1).Faults("rocep1s0f0:mute=1");
+  at(0).AwaitLanes(3);
+  AwaitProgress();
+  at(1).Faults("rocep1s0f0:mute=0");
+  AwaitUse(1, 0);
+  Finish();
+}
+
+TEST_F(Healing, AKilledRelayCostsNoDataAndItsSuccessorIsUsed) {
+  StartAll("ring", 4);
+  StartTraffic({2});
+  at(1).Kill();
+  at(0).AwaitLanes(2);
+  AwaitProgress();
+  EXPECT_EQ(NewWarnings().size(), 1U);
+  EXPECT_TRUE(Mentions(NewWarnings(), {"box1"}));
+  Start(1);
+  Await("the new relay to be used", [&] { return at(1).Count().fabric.relayed_bytes > kMiB; });
+  Finish();
+}
+
+// When it goes on, it still holds pieces of messages that have since arrived another way.
+TEST_F(Healing, AStoppedRelayIsBypassedAndItsStaleDataIgnored) {
+  StartAll("ring", 4);
+  StartTraffic({2});
+  at(1).Signal(SIGSTOP);
+  at(0).AwaitLanes(2);
+  AwaitProgress();
+  at(1).Signal(SIGCONT);
+  AwaitUse(1, 0);
+  Finish();
+}
+
+TEST_F(Healing, ABriefLossOfEveryRouteIsRiddenOut) {
+  StartChain(3);
+  StartTraffic({1, 2});
+  Pull(0, "1");
+  at(0).AwaitLanes(0);
+  Plug(0, "1");
+  AwaitProgress();
+  for (const Flow &flow : flows_) flow.Finish();
+}
+
+TEST_F(Healing, WithNoRouteLeftBothEndsFailAndNameTheBoxAndTheCable) {
+  settings_ = {{"ARX_TIMEOUT_S", "2"}};
+  StartAll("ring", 4);
+  StartTraffic({2});
+  Pull(0, "1");
+  Pull(0, "0");
+  ExpectFailureNaming("box2", /*far_end_lives=*/true);
+  EXPECT_TRUE(Mentions(NewWarnings(), {"box2", Device(0, 0)}) ||
+              Mentions(NewWarnings(), {"box2", Device(0, 1)}));
+}
+
+TEST_F(Healing, AKilledPeerIsAnErrorThatNamesIt) {
+  settings_ = {{"ARX_TIMEOUT_S", "2"}};
+  StartAll("ring", 4);
+  StartTraffic({2});
+  at(2).Kill();
+  ExpectFailureNaming("box2", /*far_end_lives=*/false);
+  Flow(at(0), at(1)).Run(Mixed(20));
+}
+
+TEST_F(Healing, AGroupWithNobodyToRelayFailsAndSaysSo) {
+  settings_ = {{"ARX_TIMEOUT_S", "2"}};
+  Cable("ring", 4);
+  Flow flow(Start(0), Start(2));
+  EXPECT_EQ(flow.sender.AwaitFailure(), NCCL_REMOTE_ERROR);
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box2", "arx relay"}));
+}
+
+}  // namespace
+}  // namespace rig

@@ -1,0 +1,27 @@
+// The suite's command line.
+#ifndef ARX_TESTS_TRANSPORT_OPTIONS_H
+#define ARX_TESTS_TRANSPORT_OPTIONS_H
+
+#include <string>
+
+namespace rig {
+
+enum class Link { kTcp, kWire, kRoce };
+
+struct Options {
+  Link link = Link::kWire;
+  long seed = 1;
+  long cablings = 8;  // for the test over random cablings
+  long faults = 40;   // for the soak
+  std::string build;  // the build tree that this program is in
+};
+
+extern Options options;
+
+inline std::string PluginPath() { return options.build + "/" ARX_LIBRARY_FOLDER "/libnccl-net-arx.so"; }
+
+// How many to do where `count` would be right at full speed.
+long Scaled(long count);
+
+}  // namespace rig
+#endif

@@ -1,0 +1,88 @@
+// What the tests ask of a box's launcher and of its agents. A request is a Request and then any text.
+#ifndef ARX_TESTS_TRANSPORT_PROTOCOL_H
+#define ARX_TESTS_TRANSPORT_PROTOCOL_H
+
+#include <climits>
+#include <cstdint>
+
+#include "tests/rig/wire/wire.h"
+#include "transport/fabric.h"
+
+namespace rig {
+
+enum class Verb {
+  // To a launcher, one request a connection. `id` is a process.
+  kSpawn,   // text: NAME=VALUE lines. The connection passes to a new agent, which replies with its id.
+  kSignal,  // number: the signal
+  kStatus,  // replies with the wait status, or kRunning
+  kLog,     // replies with its standard error
+  kShell,   // text: a command. Replies with its output.
+  kPing,
+
+  // To an agent.
+  kLoad,      // number: 8 or 11, the table to use. Text: the plugin's path.
+  kLoadWire,  // text: its path
+  kInit,      // replies with NCCL's result
+  kFinalize,  // ends the oldest communicator
+  kUnload,
+  kExit,  // returns from main
+  kCensus,
+  kLanes,
+  kHops,          // number: a node
+  kFaults,        // text: as for WIRE_FAULTS
+  kLimitMemlock,  // number: bytes
+  kPorts,         // replies with the TCP ports that the fabric listens on
+  kPester,        // text: see Pester. Number: a seed.
+
+  // To an agent, about its connection `id`.
+  kListen,   // replies with the handle
+  kConnect,  // text: the handle
+  kStream,   // text: a Traffic
+  kHold,     // posts no more for now
+  kLimit,    // number: the stream's new count
+  kState,
+  kClose,  // number: an Afterwards
+};
+
+struct Request {
+  Verb verb;
+  int id;
+  long number;
+};
+
+constexpr long kRunning = -1, kEndless = LONG_MAX;
+
+// Both ends derive every message's size and bytes from this.
+struct Traffic {
+  long count = 1, least = 0, most = least;  // sizes are spread over every order of magnitude in between
+  long depth = 8;                           // requests in flight
+  long capacity = most;                     // of each receive
+  long offset = 0;                          // of each message from a 128-byte boundary
+  bool watched = false;                     // as the GPU watches LL and LL128 receives; needs a depth of 1
+  uint64_t seed = 0;
+};
+
+// What becomes of the buffer as soon as deregMr has returned.
+enum class Afterwards { kUnmapped, kGuarded };
+
+struct EndState {
+  bool connected;
+  int result;  // the first of NCCL's results that was no success
+  long posted, done, bytes;
+  long wrong;          // messages with a wrong size or byte, and stores out of order or out of bounds
+  long watched_lines;  // that the watcher checked
+  long longest_gap_ms;
+};
+
+struct Census {
+  uint64_t node;
+  arx_fabric_report fabric;
+  wire_counts wire;
+  long descriptors, threads, heap_bytes;
+  long allocations;  // by every thread but the one that takes commands
+  long cpu_ns;       // without the wire's thread
+  long clock_ns;
+};
+
+}  // namespace rig
+#endif

@@ -1,0 +1,117 @@
+// Settings as people type them, and what they are told when one is wrong.
+#include <set>
+
+#include "tests/transport/fixture.h"
+
+namespace rig {
+namespace {
+
+class Configuration : public Boxes {
+ protected:
+  // Starts a rank on box 0, and checks that exactly these devices get a lane and carry its data to box 1.
+  void ExpectDevices(const Settings &settings, const std::set<std::string> &devices) {
+    SCOPED_TRACE(testing::PrintToString(settings));
+    Rank &rank = Start(0, settings);
+    rank.AwaitLanes(devices.size());
+    Flow flow(rank, at(1));
+    flow.Run(Mixed(20));
+    flow.Close();
+    std::set<std::string> found;
+    for (const arx_lane_report &lane : rank.Lanes()) found.insert(lane.device);
+    EXPECT_EQ(found, devices);
+    rank.Kill();
+  }
+
+  void ExpectRefusal(const Settings &settings, const std::vector<std::string> &words) {
+    SCOPED_TRACE(testing::PrintToString(settings));
+    for (int table : {8, 11}) {
+      Rank &rank = Spawn(0, settings, table);
+      EXPECT_EQ(rank.Init(), NCCL_INVALID_USAGE);
+      EXPECT_TRUE(Mentions(rank.Lines("warning"), words));
+      EXPECT_TRUE(rank.Lines("active").empty());
+    }
+  }
+};
+
+TEST_F(Configuration, NcclIbHcaHasNcclsSyntax) {
+  NeedRdma();
+  Cable("ring", 4);
+  Pull(0, "0");
+  Start(1);
+  const std::string a1 = Hca(1, 0), b1 = Hca(1, 1);
+  for (const char *both : {"roce", "=rocep1s0f1,roceP2p1s0f1", "rocep1s0f1:1,roceP2p1s0f1:1", "",
+                           "\" rocep1s0f1, roceP2p1s0f1, \""})
+    ExpectDevices({{"NCCL_IB_HCA", both}}, {a1, b1});
+  ExpectDevices({{"NCCL_IB_HCA", "rocep"}}, {a1});
+  ExpectDevices({{"NCCL_IB_HCA", "^roceP2p"}}, {a1});
+  ExpectDevices({{"NCCL_IB_HCA", "^=rocep1s0f1"}}, {b1});
+  for (const char *none : {"=roce", "mlx5_0"})
+    ExpectRefusal({{"NCCL_IB_HCA", none}}, {"NCCL_IB_HCA", none, Hca(0, 0), Hca(0, 1), a1, b1});
+}
+
+TEST_F(Configuration, TheRingVariablesNarrowTheChoice) {
+  NeedRdma();
+  Cable("ring", 4);
+  Start(1);
+  Start(3);
+  ExpectDevices({{"ARX_RING_PREV_HCAS", Hca(0, 0)}, {"ARX_RING_NEXT_HCAS", Hca(1, 1)}},
+                {Hca(0, 0), Hca(1, 1)});
+  ExpectRefusal({{"ARX_RING_NEXT_HCAS", "mlx5_7"}}, {"ARX_RING_NEXT_HCAS", "mlx5_7", Hca(1, 0)});
+}
+
+TEST_F(Configuration, TheRingVariablesMayNameTheSameDevices) {
+  NeedRdma();
+  const std::string both = Hca(0, 0) + "," + Hca(0, 1);
+  settings_ = {{"ARX_RING_PREV_HCAS", both}, {"ARX_RING_NEXT_HCAS", both}};
+  for (int boxes : {2, 3}) {
+    StartAll("switch", boxes);
+    ExchangeAll(Mixed(20));
+    EXPECT_TRUE(at(0).Lines("warning").empty());
+  }
+}
+
+TEST_F(Configuration, RingVariablesThatContradictTheCablesAreExplained) {
+  NeedRdma();
+  auto port = [](int number) { return Hca(number, 0) + "," + Hca(number, 1); };
+  settings_ = {{"ARX_RING_PREV_HCAS", port(0)}, {"ARX_RING_NEXT_HCAS", port(1)}};
+  Cable("ring", 4);
+  Start(0);
+  Start(1, {{"ARX_RING_PREV_HCAS", port(1)}, {"ARX_RING_NEXT_HCAS", port(0)}});
+  Flow(at(0), at(1)).Run(Mixed(20));
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"ARX_RING_", "box1"}));
+}
+
+TEST_F(Configuration, ABadValueFailsInitAndSaysWhatIsAllowed) {
+  Cable("ring", 4);
+  ExpectRefusal({{"ARX_TIMEOUT_S", "soon"}}, {"ARX_TIMEOUT_S", "soon", "86400"});
+  ExpectRefusal({{"ARX_PORT", "70000"}}, {"ARX_PORT", "70000", "65535"});
+  ExpectRefusal({{"ARX_LOG", "loud"}}, {"ARX_LOG", "loud", "info"});
+  ExpectRefusal({{"NCCL_IB_DISABLE", "1"}, {"NCCL_SOCKET_IFNAME", "wlan"}},
+                {"NCCL_SOCKET_IFNAME", "wlan", "lan0"});
+}
+
+TEST_F(Configuration, QuotesSpacesAndCaseAreForgivenAndAMisspeltNameIsPointedOut) {
+  settings_ = {{"ARX_TIMEOUT_S", " \"30\" "}, {"ARX_LOG", "Notice"}, {"ARX_PORT", ""}, {"ARX_TIMEOUT", "5"}};
+  StartChain(2);
+  Flow(at(0), at(1)).Run({});
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"ARX_TIMEOUT ", "ARX_TIMEOUT_S"}));
+}
+
+TEST_F(Configuration, TcpIsChosenWithOneWarningThatSaysWhy) {
+  NeedWire();
+  Cable("ring", 4);
+  for (int box : {0, 2}) Start(box, {{"NCCL_IB_DISABLE", "1"}});
+  for (const char *port : {"0", "1"}) Pull(1, port);
+  Start(1);
+  Start(3, {{"WIRE_SHM", "/no/such/wire"}});
+  const char *reasons[] = {"NCCL_IB_DISABLE", "cable", "NCCL_IB_DISABLE", "no RDMA device"};
+  for (int box = 0; box < 4; box++) {
+    ASSERT_EQ(at(box).Init(), NCCL_SUCCESS);
+    EXPECT_EQ(at(box).Lines("warning").size(), 1U);
+    EXPECT_TRUE(Mentions(at(box).Lines("warning"), {"TCP", reasons[box]}));
+  }
+  ExchangeAll(Mixed(10));
+}
+
+}  // namespace
+}  // namespace rig
