@@ -1,0 +1,48 @@
+add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>) # the reference spells out every rounding
+
+add_library(arx_reference STATIC data.cpp reference.cpp)
+
+# The C API with the kernels' code on the CPU.
+add_library(arx_on_cpu STATIC cpu_device.cpp)
+target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
+
+arx_add_test(collectives_unit SOURCES plan_test.cpp reference_test.cpp schedule_test.cpp
+  LIBRARIES arx_on_cpu LABELS unit)
+
+# One set of cases, as a program for each device. tests/rig/ranks starts it once on every box.
+add_library(arx_cases OBJECT exact_cases.cpp failure_cases.cpp harness.cpp job.cpp order_cases.cpp)
+target_link_libraries(arx_cases PUBLIC arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
+
+add_executable(collectives_cpu backend_cpu.cpp)
+target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
+add_dependencies(collectives_cpu arx_wire)
+
+set(rig ${PROJECT_SOURCE_DIR}/tests/rig)
+
+function(add_cpu_run name link cabling boxes filter)
+  add_test(NAME collectives_${name} COMMAND ${rig}/ranks --build ${PROJECT_BINARY_DIR} --timeout 240
+    --link ${link} ${cabling} ${boxes} $<TARGET_FILE:collectives_cpu> --gtest_filter=${filter})
+  set(environment WIRE_IDLE=nap ARX_IDLE_SPIN_MS=0 CABLE=${rig}/cable ${ARGN})
+  set_tests_properties(collectives_${name} PROPERTIES
+    LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
+endfunction()
+
+add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
+add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:*Dozens*)
+add_cpu_run(tcp_2 tcp switch 2 Exact.*:Failure.*-*Missing*)
+add_cpu_run(tcp_7 tcp switch 7 Exact.ManyRounds*)
+add_cpu_run(chain_5 wire chain 5 Exact.ManyRounds*:Groups.Every*)
+add_cpu_run(ring_8 wire ring 8 Exact.ManyRounds*:Groups.Ranks*)
+add_cpu_run(ring_16 wire ring 16 Exact.ManyRoundsInTwoShots)
+add_cpu_run(pulled_cable wire ring 4 Fault.APulledCable*)
+add_cpu_run(killed_rank wire ring 4 Fault.AKilledRank* ARX_TIMEOUT_S=5)
+add_cpu_run(no_memory wire ring 3 Fault.Registration*)
+add_cpu_run(fork_and_exit wire ring 4 Fault.Fork*)
+
+if(ARX_HAVE_CUDA)
+  add_executable(collectives_gpu backend_gpu.cu)
+  target_link_libraries(collectives_gpu PRIVATE arx_cases arx)
+  add_dependencies(collectives_gpu arx_wire)
+  add_test(NAME collectives_gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu-check --build ${PROJECT_BINARY_DIR})
+  set_tests_properties(collectives_gpu PROPERTIES LABELS gpu TIMEOUT 900 SKIP_RETURN_CODE 77)
+endif()

@@ -1,0 +1,106 @@
+// The primitives of fused_kernels/gpu.cuh for the CPU, where a CUDA block is one thread.
+#ifndef ARX_TESTS_COLLECTIVES_CPU_H
+#define ARX_TESTS_COLLECTIVES_CPU_H
+
+#include <cmath>
+#include <cstdlib>
+#include <cstring>
+#include <vector>
+
+#include "fused_kernels/geometry.h"
+#include "tests/collectives/reference.h"
+#include "topology/clock.h"
+
+#define ARX_DEVICE inline
+#define ARX_RARE inline
+#define ARX_UNROLL
+#define ARX_NO_UNROLL
+
+namespace arx {
+
+constexpr unsigned kThreads = 1;
+constexpr unsigned kMoeThreads = 1;
+
+inline thread_local unsigned this_block;
+
+inline unsigned thread_index() { return 0; }
+inline unsigned block_index() { return this_block; }
+inline void block_barrier() {}
+inline bool block_any(bool mine) { return mine; }
+inline uint64_t block_broadcast(uint64_t value) { return value; }
+
+template <typename Term, typename Use>
+void team_sums(unsigned lanes, Term term, Use use) {
+  for (unsigned team = 0; team < ARX_THREADS / lanes; team++) {
+    std::vector<float> terms(lanes);
+    for (unsigned lane = 0; lane < lanes; lane++) terms[lane] = term(team, lane);
+    const float sum = reference::sum_lanes(terms);
+    for (unsigned lane = 0; lane < lanes; lane++) use(team, lane, sum);
+  }
+}
+
+inline uint64_t clock_ns() { return arx_now(); }
+inline void pause(unsigned ns) { arx_sleep((ns < 1000 ? 100 : 1000) * ARX_US); }
+
+inline uint64_t acquire(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
+inline uint64_t acquire_from_host(const uint64_t *word) { return acquire(word); }
+inline void release_to_host(uint64_t *word, uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+inline uint64_t peek(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline uint64_t increment(uint64_t *word) { return __atomic_fetch_add(word, 1, __ATOMIC_RELAXED); }
+inline uint64_t increment_in_order(uint64_t *word) { return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL); }
+
+struct Pack {
+  uint32_t word[4];
+};
+
+// A GPU faults on a misaligned access, so this does too.
+inline void require_alignment(const void *pointer, size_t bytes) {
+  if (reinterpret_cast<uintptr_t>(pointer) % bytes) std::abort();
+}
+
+template <typename T>
+T load_aligned(const char *from) {
+  require_alignment(from, sizeof(T));
+  T value;
+  std::memcpy(&value, from, sizeof value);
+  return value;
+}
+
+inline void store_aligned(char *to, Pack pack) {
+  require_alignment(to, sizeof pack);
+  std::memcpy(to, &pack, sizeof pack);
+}
+
+inline Pack load_slot(const char *from) { return load_aligned<Pack>(from); }
+
+inline void block_prefetch(const char *start, unsigned bytes) {
+  require_alignment(start, ARX_PACK);
+  require_alignment(start + bytes, ARX_PACK);
+}
+
+inline float add(float a, float b) { return a + b; }
+inline float multiply(float a, float b) { return a * b; }
+inline float multiply_add(float a, float b, float c) { return std::fma(a, b, c); }
+inline float divide(float a, float b) { return a / b; }
+inline float square_root(float a) { return std::sqrt(a); }
+
+inline float float_of(uint32_t bits) { return reference::decode(ARX_FP32, bits); }
+inline uint32_t bits_of(float value) { return reference::encode(ARX_FP32, value); }
+inline float from_fp16(uint16_t bits) { return reference::decode(ARX_FP16, bits); }
+
+inline void from_fp8(uint16_t bits, float *values) {
+  values[0] = reference::decode_fp8(bits & 0xff);
+  values[1] = reference::decode_fp8(bits >> 8);
+}
+
+inline uint32_t to_bf16_pair(float low, float high) {
+  return reference::encode(ARX_BF16, low) | reference::encode(ARX_BF16, high) << 16;
+}
+
+inline uint32_t to_fp16_pair(float low, float high) {
+  return reference::encode(ARX_FP16, low) | reference::encode(ARX_FP16, high) << 16;
+}
+
+}  // namespace arx
+
+#endif

@@ -1,0 +1,50 @@
+// fused_kernels/device.h on the CPU: a launch runs the kernel's own code, a thread a block, and waits.
+#include <thread>
+
+#include "fused_kernels/device.h"
+#include "tests/collectives/cpu.h"
+
+#include "fused_kernels/collectives.cuh"
+
+namespace {
+
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+struct Entry {
+  static auto get() { return &arx::run_block<kKernel, kType, kFp8>; }
+};
+
+}  // namespace
+
+arx_status arx_device_open(arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }
+
+arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
+                               arx_error *error) {
+  device->counters = new arx_counters(*counters);
+  device->pinned = std::aligned_alloc(ARX_LINE, pinned_bytes);
+  return device->pinned ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+}
+
+// Launches take turns at having all their blocks resident, three, or one, as on a GPU with other work.
+arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *launch, arx_stream /*stream*/,
+                             arx_error * /*error*/) {
+  static uint64_t launches;
+  constexpr unsigned kResident[] = {ARX_BLOCKS, 3, ARX_BLOCKS, ARX_BLOCKS, 1};
+  const uint64_t resident = arx_least(launch->blocks, kResident[arx::increment(&launches) % 5]);
+  const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr);
+  uint64_t started = 0;
+  const auto multiprocessor = [&] {
+    while ((arx::this_block = arx::increment(&started)) < launch->blocks) kernel(*launch);
+  };
+  std::vector<std::thread> others;
+  while (others.size() + 1 < resident) others.emplace_back(multiprocessor);
+  multiprocessor();
+  for (std::thread &other : others) other.join();
+  return ARX_OK;
+}
+
+arx_status arx_device_wait(const arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }
+
+void arx_device_close(arx_device *device) {
+  delete device->counters;
+  std::free(device->pinned);
+}

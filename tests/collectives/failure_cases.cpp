@@ -1,0 +1,223 @@
+// What goes wrong is named, on every rank, and no partial sum passes as a result.
+#include <dlfcn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
+#include "tests/collectives/harness.h"
+#include "topology/clock.h"
+#include "transport/fabric.h"
+
+namespace {
+
+int last_box() { return job::size() - 1; }
+bool is_last() { return job::box() == last_box(); }
+std::string last_name() { return "rank " + std::to_string(last_box()) + " (box" + std::to_string(last_box()) + ")"; }
+
+arx_status await_failure(const Group &group) {
+  for (int naps = 0; naps < 3000 && arx_comm_status(group.comm) == ARX_OK; naps++) arx_sleep(10 * ARX_MS);
+  return arx_comm_status(group.comm);
+}
+
+// A peer's failure may reach this rank before the call is queued, or after.
+void expect_refused_or_poisoned(const Call &call) {
+  if (call.try_queue() == ARX_OK) call.check_poisoned();
+}
+
+TEST(Failure, BadArgumentsStartNothing) {
+  const Group group;
+  const Buffer buffer(4096);
+  char *at = buffer.get();
+  const auto refused = [](arx_status status, const char *word) { expect_error(status, ARX_ERROR_ARGUMENT, {word}); };
+  arx_comm *comm = group.comm;
+  refused(arx_all_reduce(nullptr, at, at, 8, ARX_BF16, ARX_SUM, nullptr), "communicator is NULL");
+  refused(arx_all_reduce(comm, nullptr, at, 8, ARX_BF16, ARX_SUM, nullptr), "in is NULL");
+  refused(arx_all_reduce(comm, at, at + 2050, 8, ARX_FP32, ARX_SUM, nullptr), "out is not aligned");
+  refused(arx_all_reduce(comm, at, at + 2, 8, ARX_BF16, ARX_SUM, nullptr), "overlap");
+  refused(arx_all_reduce(comm, at, at, 8, static_cast<arx_dtype>(3), ARX_SUM, nullptr), "dtype");
+  refused(arx_reduce_scatter(comm, at, at, SIZE_MAX / 2, ARX_BF16, ARX_SUM, nullptr), "more than any memory");
+  refused(arx_all_gather(comm, at + 1, at, 8, nullptr), "this rank's part");
+  arx_moe moe{at, nullptr, nullptr, nullptr, at, 1, 1, 1, 12, 1};
+  refused(arx_moe_finalize(comm, &moe, at, nullptr), "hidden is 12");
+  moe.hidden = 8;
+  refused(arx_moe_finalize(comm, &moe, at, nullptr), "pos is NULL");
+  moe.topk = 0;
+  refused(arx_moe_finalize_reduce_scatter(comm, &moe, at, nullptr), "padded_tokens");
+  const arx_norm norm{at, at, at, at, at, 1, 8, 1e-5F};
+  refused(arx_all_reduce_rms_norm(comm, &norm, ARX_BF16, nullptr), "out overlaps");
+  refused(arx_comm_create(2, 2, job::all_gather, nullptr, &comm), "rank is 2");
+  Call(group, {Kind::kAllReduce, 8}).run();
+}
+
+TEST(Failure, OneRankFailsCreationForAll) {
+  for (const char *value : {"lots", "8"}) {
+    arx_comm *comm = nullptr;
+    const arx_status status = Group::try_create({{"ARX_CHUNK_KB", is_last() ? value : ""}}, job::everyone(), &comm);
+    expect_error(status, ARX_ERROR_USAGE, {"ARX_CHUNK_KB", "rank " + std::to_string(last_box())});
+    EXPECT_EQ(comm, nullptr);
+  }
+}
+
+TEST(Failure, ALateRankIsWaitedFor) {
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "30"}});
+  const Call call(group, {Kind::kAllReduce, 50000});
+  if (is_last()) arx_sleep(400 * ARX_MS);
+  call.run();
+}
+
+TEST(Failure, AMissingRankIsNamed) {
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_SEQ_START", "7000"}, {"ARX_ONE_SHOT_KB", "0"}});
+  const Call call(group, {Kind::kAllReduce, 300000});
+  const std::function<void()> replay = backend::capture([&] { call.queue(); });
+  job::barrier();
+  if (!is_last()) {
+    replay();
+    call.check_poisoned();
+  }
+  expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {last_name() + " sent nothing", "round 7000"});
+  EXPECT_EQ(call.try_queue(), ARX_ERROR_TIMEOUT);
+  if (backend::is_gpu()) {
+    replay();
+    call.check_poisoned();
+  }
+}
+
+TEST(Failure, AbortReleasesEveryone) {
+  const Group group;
+  const Buffer rows(8192);
+  const Buffer residual(8192);
+  const Buffer weight(4096);
+  const arx_norm norm{rows.get(), residual.get(), weight.get(), rows.get(), residual.get(), 2, 2048, 1e-5F};
+  std::thread aborter([&] {
+    job::barrier();
+    arx_sleep(200 * ARX_MS);
+    if (job::box() == 0) arx_comm_abort(group.comm);
+  });
+  if (!is_last() && arx_all_reduce_rms_norm(group.comm, &norm, ARX_BF16, backend::stream()) == ARX_OK) {
+    EXPECT_TRUE(rows.read() == Bytes(8192, 0xff));
+    EXPECT_TRUE(residual.read() == Bytes(8192, 0xff));
+  }
+  aborter.join();
+  expect_error(await_failure(group), job::box() == 0 ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE, {"rank 0", "aborted"});
+}
+
+TEST(Failure, CallsThatDifferAreNamed) {
+  const Shape usual{Kind::kAllReduce, 1024};
+  const std::pair<Shape, const char *> odd_ones[] = {{{Kind::kAllReduce, 1023}, "of 2046 bytes"},
+                                                     {{Kind::kAllReduce, 1024, ARX_FP16}, "fp16"},
+                                                     {{Kind::kReduceScatter, 1024}, "reduce-scatter"}};
+  for (const auto &[odd, words] : odd_ones) {
+    const Group group;
+    expect_refused_or_poisoned(Call(group, is_last() ? odd : usual));
+    expect_error(await_failure(group), ARX_ERROR_USAGE, {words, "(bf16 sum) of 2048 bytes"});
+  }
+}
+
+TEST(Failure, APosOutOfRangeIsNotRead) {
+  const auto world = static_cast<size_t>(job::size());
+  for (const int32_t bad : {-1, int32_t{data::Moe::kExpertRows}, INT32_MAX}) {
+    const Group group;
+    data::Moe host({world, world, 256, 4, bad == -1}, 0);
+    if (is_last()) host.pos[2] = bad;
+    const DeviceMoe device(host);
+    const Buffer out(world * 512);
+    const auto finalize = bad == INT32_MAX ? arx_moe_finalize : arx_moe_finalize_reduce_scatter;
+    const bool queued = finalize(group.comm, &device.moe, out.get(), backend::stream()) == ARX_OK;
+    if (is_last() || (queued && bad != INT32_MAX)) {
+      EXPECT_EQ(data::repeat(out.read(), 0, 512), Bytes(512, 0xff));
+    }
+    expect_error(await_failure(group), ARX_ERROR_USAGE, {last_name(), "element 2 of pos is " + std::to_string(bad)});
+  }
+}
+
+TEST(Failure, InTheMiddleOfACall) {
+  const Group group(Settings{{"ARX_FAIL_AFTER", is_last() ? "30" : "0"}, {"ARX_CHUNK_KB", "1"}});
+  for (const Kind kind : kKinds) Call(group, {kind, 8}).run();
+  job::barrier();
+  expect_refused_or_poisoned(Call(group, {Kind::kAllGather, 100000}));
+  expect_error(await_failure(group), is_last() ? ARX_ERROR_SYSTEM : ARX_ERROR_REMOTE, {"ARX_FAIL_AFTER"});
+}
+
+TEST(Failure, LeavingIsNoErrorUntilTheRankIsNeeded) {
+  Group group;
+  const Call call(group, {Kind::kAllReduce, 4096});
+  call.run();
+  if (is_last()) group.destroy();
+  job::barrier();
+  arx_sleep(100 * ARX_MS);
+  if (!is_last()) {
+    EXPECT_OK(arx_comm_status(group.comm));
+  }
+  job::barrier();
+  if (is_last()) return;
+  expect_refused_or_poisoned(call);
+  expect_error(await_failure(group), ARX_ERROR_REMOTE, {last_name() + " is gone"});
+}
+
+// ---- Each of these leaves the job unfit for another case, so it runs only when named. ----
+
+// Runs `fault` on box 1 while all ranks are well into a call, and goes on until they fail or are `over`.
+void during_calls(const Group &group, const std::function<void()> &fault, const std::function<bool()> &over) {
+  Call call(group, {Kind::kAllReduce, 200000});
+  call.run();
+  job::barrier();
+  std::thread saboteur([&] {
+    arx_sleep(5 * ARX_MS);
+    if (job::box() == 1) fault();
+  });
+  for (size_t turn = 0; !over(); turn++) {
+    call.refill(turn);
+    if (call.try_queue()) break;
+    backend::wait();
+    if (arx_comm_status(group.comm) == ARX_OK) call.check();
+  }
+  saboteur.join();
+}
+
+TEST(Fault, APulledCableCostsNoData) {
+  const Group group;
+  const Buffer reroutes(sizeof(float));
+  const auto anyone_rerouted = [&] {
+    Bytes mine;
+    reference::append(mine, ARX_FP32, static_cast<float>(arx_fabric_counters().reroutes));
+    reroutes.write(mine);
+    return arx_all_reduce(group.comm, reroutes.get(), reroutes.get(), 1, ARX_FP32, ARX_SUM, backend::stream()) ||
+           reference::get(reroutes.read(), ARX_FP32, 0) > 0;
+  };
+  // NOLINTNEXTLINE(cert-env33-c): a fixed command of the rig's
+  during_calls(group, [] { EXPECT_EQ(std::system("\"$CABLE\" 1 1 down"), 0); }, anyone_rerouted);
+  for (const Kind kind : kKinds) Call(group, {kind, 50000}).run();
+  EXPECT_OK(arx_comm_status(group.comm));
+  job::barrier();
+}
+
+TEST(Fault, AKilledRankIsNamed) {
+  const Group group;
+  during_calls(group, [] { _exit(0); }, [] { return false; });
+  expect_error(await_failure(group), ARX_ERROR_REMOTE, {"box1"});
+}
+
+TEST(Fault, RegistrationFailsOnOneRank) {
+  arx_comm *comm = nullptr;
+  Group().destroy();
+  void *wire = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  auto *set_faults = reinterpret_cast<bool (*)(const char *)>(dlsym(wire, "wire_set_faults"));
+  ASSERT_NE(set_faults, nullptr);
+  EXPECT_TRUE(!is_last() || set_faults("refuse_registrations_from=1"));
+  expect_error(Group::try_create({}, job::everyone(), &comm), ARX_ERROR_SYSTEM, {last_name(), "memory"});
+  EXPECT_TRUE(set_faults("refuse_registrations_from=0"));
+  Call(Group(), {Kind::kAllReduce, 8}).run();
+}
+
+TEST(Fault, ForkAndExitWithoutDestroy) {
+  static auto *const group = new Group;
+  const pid_t child = fork();
+  if (child == 0) std::exit(arx_comm_destroy(group->comm));
+  int status = -1;
+  EXPECT_EQ(waitpid(child, &status, 0), child);
+  EXPECT_EQ(status, 0);
+  Call(*group, {Kind::kAllReduce, 300000}).run();
+}
+
+}  // namespace

@@ -1,0 +1,114 @@
+// What the multi-rank cases share. They use EXPECT, never ASSERT, so that the ranks stay in step.
+#ifndef ARX_TESTS_COLLECTIVES_HARNESS_H
+#define ARX_TESTS_COLLECTIVES_HARNESS_H
+
+#include <gtest/gtest.h>
+
+#include <map>
+#include <memory>
+
+#include "tests/collectives/backend.h"
+#include "tests/collectives/data.h"
+#include "tests/collectives/job.h"
+
+#define EXPECT_OK(call) EXPECT_EQ(call, ARX_OK) << arx_last_error()
+
+using reference::Bytes;
+
+constexpr arx_dtype kDtypes[] = {ARX_BF16, ARX_FP16, ARX_FP32};
+
+// Whether to use sizes of many megabytes and long runs: on a GPU, unless --brief was given.
+bool thorough();
+
+// Checks the status, and that arx_last_error holds every one of the words.
+void expect_error(arx_status status, arx_status expected, const std::vector<std::string> &words);
+
+// Device memory that starts `shift` bytes past an aligned address, with guard bytes on both sides.
+class Buffer {
+ public:
+  explicit Buffer(const Bytes &contents, size_t shift = 0);
+  explicit Buffer(size_t bytes, size_t shift = 0) : Buffer(Bytes(bytes, kGuard), shift) {}
+
+  char *get() const { return memory_.get() + start_; }
+  void write(const Bytes &contents) const;
+  Bytes read() const;  // and checks the guards
+
+ private:
+  static constexpr uint8_t kGuard = 0xa5;
+  static constexpr size_t kGuardBytes = 32;
+  std::shared_ptr<char> memory_;
+  size_t start_, bytes_;
+};
+
+// Compares, and adds `actual` to the digest that the program prints.
+void expect_bytes(const Bytes &actual, const Bytes &expected, const std::string &what);
+
+using Settings = std::map<std::string, std::string>;
+
+// A communicator, made with `settings` in the environment.
+class Group {
+ public:
+  explicit Group(const Settings &settings = {}, job::Members members = job::everyone());
+  ~Group() { destroy(); }
+  Group(const Group &) = delete;
+  Group &operator=(const Group &) = delete;
+
+  static arx_status try_create(const Settings &settings, job::Members members, arx_comm **comm);
+  void destroy();
+
+  arx_comm *comm = nullptr;
+  arx_comm_info info{};
+};
+
+enum class Kind { kAllReduce, kReduceScatter, kAllGather };
+
+constexpr Kind kKinds[] = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather};
+
+struct Shape {
+  Kind kind;
+  size_t count;  // as the call takes it: bytes for an all-gather
+  arx_dtype dtype = ARX_BF16;
+  arx_op op = ARX_SUM;
+  bool in_place = false;
+  int misaligned_rank = -1;
+};
+
+// One collective with its buffers. `seed` chooses the data, and must be the same on all ranks.
+class Call {
+ public:
+  Call(const Group &group, Shape shape, size_t seed = 0);
+  void refill(size_t seed);
+  arx_status try_queue(const std::vector<arx_range> &prefetch = {}) const;
+  void queue() const { EXPECT_OK(try_queue()); }
+  void check() const;
+  void run() const;
+
+  // Every byte is the result's or 0xff, and the last is 0xff.
+  void check_poisoned() const;
+
+ private:
+  size_t element() const;
+  size_t shift() const;
+  size_t in_bytes() const;
+  size_t out_bytes() const;
+  size_t in_offset() const;
+  size_t out_offset() const;
+  Bytes result() const;
+
+  const Group &group_;
+  Shape shape_;
+  Buffer in_, out_;
+  Bytes input_, expected_;
+};
+
+// A data::Moe on the device. `shift` misaligns its experts and shared rows.
+class DeviceMoe {
+ public:
+  explicit DeviceMoe(const data::Moe &host, size_t shift = 0);
+  arx_moe moe;
+
+ private:
+  Buffer experts_, shared_, scales_, weights_, pos_;
+};
+
+#endif
