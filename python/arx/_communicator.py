@@ -84,7 +84,7 @@ class Communicator:
             if text:
                 raise trouble or Error(f"rank {other} cannot take part: {text.decode()}", Status.REMOTE)
         self.rank, self.world = rank, world
-        self._empty_like = pytorch.empty_like
+        self._empty_like: Callable[[Tensor], Tensor] = pytorch.empty_like
         self._current_stream = _torch.stream_reader(self.device.index)
         floats = pytorch.bfloat16, pytorch.float16, pytorch.float32
         with pytorch.cuda.device(self.device):

@@ -31,7 +31,10 @@ def cuda_device(wanted: device | int | str | None) -> device:
     found = torch.device("cuda" if wanted is None else wanted)
     if found.type != "cuda":
         raise Error(f"the device is {found}, but must be a CUDA device")
-    return torch.device("cuda", torch.cuda.current_device() if found.index is None else found.index)
+    numbered: device = torch.device(
+        "cuda", torch.cuda.current_device() if found.index is None else found.index
+    )
+    return numbered
 
 
 def stream_reader(index: int) -> Callable[[], int]:

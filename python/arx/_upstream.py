@@ -172,7 +172,8 @@ class BigExt(_Ext):
 
     def rs_input(self, shape: Sequence[int]) -> Tensor:
         """An ordinary tensor: the reduce-scatter reads its input where it lies."""
-        return _torch.load().empty(shape, dtype=self._bf16, device=self.communicator.device)
+        buffer: Tensor = _torch.load().empty(shape, dtype=self._bf16, device=self.communicator.device)
+        return buffer
 
     def moe_finalize_rs(
         self, y: Tensor, pos: Tensor, w: Tensor, shared: Tensor, T: int, Tpad: int, y8s: Tensor | None = None

@@ -98,8 +98,9 @@ def group_of_two(box):
                 got = inputs[box.rank].clone()
                 dist.all_reduce(got, group=pair)
                 expect_same(box, got, inputs[0] + inputs[2], f"all-reduce of {count}")
-            groups.expect_arx(box)
-            dist.destroy_process_group(pair)
+    if box.rank in (0, 2):
+        groups.expect_arx(box)
+        dist.destroy_process_group(pair)
 
 
 def in_a_graph(box):

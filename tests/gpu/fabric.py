@@ -53,19 +53,30 @@ def counters():
     return call()
 
 
-def totals(box):
-    """Bytes so far, over all boxes: received by RDMA on each root, and relayed."""
+def readings():
+    """Bytes received on each RDMA lane, by root, and bytes relayed."""
+    received = {(lane.root, lane.device, lane.peer): lane.received_bytes for lane in lanes() if lane.rdma}
+    return {**received, ("relayed",): counters().relayed_bytes}
+
+
+def growth(box, before):
+    """Bytes since `before`, over all boxes: on the first root, on the second, and relayed."""
     box.gather()
-    mine = [sum(lane.received_bytes for lane in lanes() if lane.rdma and lane.root == r) for r in (0, 1)]
-    return [sum(column) for column in zip(*box.gather([*mine, counters().relayed_bytes]), strict=True)]
+    mine = dict.fromkeys((0, 1, "relayed"), 0)
+    for key, now in readings().items():
+        then = before.get(key, 0)
+        mine[key[0]] += now - then if now >= then else now  # a lane that was made anew counts from zero
+    return [sum(column) for column in zip(*box.gather(list(mine.values())), strict=True)]
 
 
 @contextlib.contextmanager
 def carries(box, least, relayed=0, striped=False):
     """Expects the block to move `least` bytes over verbs, `relayed` of them through relays."""
-    before = totals(box)
+    box.gather()
+    before = readings()
+    box.gather()
     yield
-    first, second, passed_on = (now - then for now, then in zip(totals(box), before, strict=True))
+    first, second, passed_on = growth(box, before)
     box.expect(counters().rdma and all(lane.rdma for lane in lanes()), "some lanes are TCP")
     box.expect(first + second >= least, f"verbs carried {first + second} bytes, not {least} or more")
     box.expect(

@@ -52,6 +52,7 @@ assert "torch" not in sys.modules
 package = pathlib.Path(arx.__file__).resolve().parent
 assert arx.library_dir() == package / "lib"
 assert (package / "py.typed").exists()
+assert ctypes.CDLL(f"{package}/lib/arx/libnccl-net.so").ncclNetPlugin_v8
 assert ctypes.CDLL(f"{package}/lib/libnccl-net-arx.so").ncclNetPlugin_v8
 assert ctypes.CDLL(f"{package}/lib/libnccl-tuner-arx.so").ncclTunerPlugin_v3
 print(arx.__version__)
