@@ -21,6 +21,11 @@ testing::AssertionResult Mentions(const std::vector<std::string> &lines,
   return testing::AssertionFailure() << "no line has all of " << testing::PrintToString(words);
 }
 
+Flow InNewCommunicator(const Rank &from, const Rank &to) {
+  if (from.Init() || to.Init()) throw std::runtime_error("a later init failed");
+  return {from, to};
+}
+
 void ExpectNoGrowth(const Rank &rank, const Census &before) {
   auto counts = [](const Census &census) {
     const wire_counts &wire = census.wire;

@@ -164,7 +164,19 @@ TEST_F(Healing, AKilledPeerIsAnErrorThatNamesIt) {
   StartTraffic({2});
   at(2).Kill();
   ExpectFailureNaming("box2", /*far_end_lives=*/false);
-  Flow(at(0), at(1)).Run(Mixed(20));
+  InNewCommunicator(at(0), at(1)).Run(Mixed(20));
+}
+
+// NCCL tells no peer of an error, so the ranks that have no connection with the dead one would hang.
+TEST_F(Healing, AnErrorReachesEveryRankOfTheCommunicator) {
+  settings_ = {{"ARX_TIMEOUT_S", "2"}};
+  Cable("ring", 4);
+  for (int box = 0; box < 4; box++) Start(box, {}, 11);
+  for (int box = 0; box < 4; box++) flows_.emplace_back(at(box), at((box + 1) % 4)).Start(Mixed(kEndless));
+  AwaitProgress();
+  at(2).Kill();
+  EXPECT_EQ(flows_[0].sender.AwaitFailure(), NCCL_REMOTE_ERROR);
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box2"}));
 }
 
 TEST_F(Healing, AGroupWithNobodyToRelayFailsAndSaysSo) {

@@ -17,7 +17,7 @@ class Messages : public Boxes, public testing::WithParamInterface<Path> {
     to_ = GetParam() == kSameBox ? &Start(0) : &at(GetParam() == kRelayed ? 2 : GetParam() == kNeighbours);
   }
 
-  Flow Connect() const { return {*from_, *to_}; }
+  Flow Connect() const { return InNewCommunicator(*from_, *to_); }
 
   const Rank *from_ = nullptr, *to_ = nullptr;
 };
@@ -106,11 +106,13 @@ TEST_P(Messages, CopiesKeepTheStoreOrderThatLlAndLl128Need) {
   }
 }
 
+std::string PathName(const testing::TestParamInfo<Path> &path) {
+  const char *names[] = {"Neighbours", "Relayed", "SameBox", "SameProcess"};
+  return names[path.param];
+}
+
 INSTANTIATE_TEST_SUITE_P(, Messages, testing::Values(kNeighbours, kRelayed, kSameBox, kSameProcess),
-                         [](const auto &path) {
-                           const char *names[] = {"Neighbours", "Relayed", "SameBox", "SameProcess"};
-                           return names[path.param];
-                         });
+                         PathName);
 
 }  // namespace
 }  // namespace rig

@@ -14,7 +14,7 @@ TEST_F(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
   const Settings red = {{"ARX_JOB", "red"}}, blue = {{"ARX_JOB", "blue"}};
   Rank &red0 = Start(0, red), &red1 = Start(1, red), &red2 = Start(2, red);
   Rank &blue0 = Start(0, blue), &blue3 = Start(3, blue), &blue2 = Start(2, blue);
-  Flow reds(red0, red2), blues(blue0, blue2), across(red0, blue3);
+  Flow reds(red0, red2), blues(blue0, blue2), across = InNewCommunicator(red0, blue3);
   reds.Start(Mixed(100));
   blues.Start(Mixed(50));
   EXPECT_EQ(reds.Finish().bytes, red1.Count().fabric.relayed_bytes);
@@ -39,7 +39,9 @@ TEST_F(Strangers, AnotherTransportsHandleIsRefusedAtOnce) {
 // Whatever the handle's layout, its version and its token are among the bytes that this changes.
 TEST_F(Strangers, AHandleOfAnotherVersionOrWithAnotherTokenIsRefused) {
   settings_ = {{"ARX_TIMEOUT_S", options.link == Link::kRoce ? "8" : "2"}};
-  StartChain(2);
+  Cable("ring", 4);
+  for (int box : {0, 1}) Start(box, {}, 8);  // where one error does not fail the rest
+  AwaitRoutes();
   std::vector<Flow> flows;
   for (size_t i = 0; i < ARX_HANDLE_BYTES; i++) {
     flows.emplace_back(at(0), at(1), /*connect=*/false).handle[i] ^= 0x40;
