@@ -7,7 +7,7 @@ target_compile_definitions(
   cli_test
   PRIVATE ARX_PROGRAM="$<TARGET_FILE:arx_cli>" ARX_LIBRARIES="$<TARGET_FILE_DIR:arx_interposer>"
           ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}" MOCKS="$<TARGET_FILE_DIR:mock_host>" REAL_NCCL="${ARX_REAL_NCCL}"
-          SOURCE_ROOT="${PROJECT_SOURCE_DIR}" SANITIZED=$<BOOL:${ARX_SANITIZE}>)
+          SOURCE_ROOT="${PROJECT_SOURCE_DIR}" SANITIZE="${ARX_SANITIZE}")
 add_dependencies(cli_test arx_cli arx_interposer arx_net arx_tuner mock_host)
 
 add_test(NAME cli_relay COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/relay_test.sh ${PROJECT_BINARY_DIR})

@@ -52,12 +52,13 @@ class Installation : public testing::Test {
 
   // Runs `script` in a bare environment in which `arx` is the copy. $host is a program to run under it,
   // $mocks holds the mock libraries, and the library path has the mock driver and the "system's" NCCL.
+  // AddressSanitizer must accept the preload, and in GCC 12 misreads a loaded library's thread-local storage.
   Outcome shell(const std::string &script) {
     std::ofstream(scratch / "script")
         << "cd '" << scratch.string() << "'; bin=\"" << bin.string() << "\"; lib=\"" << lib.string()
         << "\"; mocks='" MOCKS "'; host=$mocks/mock_host\n"
         << "export LD_LIBRARY_PATH=$mocks/cuda:$mocks/system\n"
-        << "export ASAN_OPTIONS=verify_asan_link_order=0\n"
+        << "export ASAN_OPTIONS=verify_asan_link_order=0:intercept_tls_get_addr=0\n"
         << "arx() { \"$bin/arx\" \"$@\"; }\n"
         << script << "\n";
     const std::string command =

@@ -56,7 +56,8 @@ TEST_F(Loading, AProgramThatUsesNoNcclLoadsNothingMoreAndHearsNothing) {
 }
 
 TEST_F(Loading, ItIsHarmlessInAShell) {
-  if (SANITIZED) GTEST_SKIP() << "a sanitized library cannot be preloaded into an ordinary program";
+  if (!std::string(SANITIZE).empty())
+    GTEST_SKIP() << "a sanitized library cannot be preloaded into an ordinary program";
   EXPECT_EQ(output("arx run sh -c 'echo a | cat; (exit 3); echo $?'"), "a\n3\n");
 }
 
