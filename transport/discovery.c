@@ -253,7 +253,7 @@ void arx_discovery_follow(arx_fabric *f, const arx_handle *handle) {
   arx_discovery *d = f->discovery;
   arx_dial dial = {.peer = handle->from,
                    .kind = handle->from.box == f->self.box ? ARX_LANE_SAME_BOX : ARX_LANE_TCP};
-  if (f->now < d->follow_at || (dial.kind == ARX_LANE_TCP && handle->rdma && f->ports.rdma)) return;
+  if (!d || f->now < d->follow_at || (dial.kind == ARX_LANE_TCP && handle->rdma && f->ports.rdma)) return;
   ARX_EACH_LANE (f, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == handle->from.node) return;
   }

@@ -1,0 +1,13 @@
+arx_add_test(topology_unit
+  SOURCES settings_test.cc ports_test.cc route_test.cc
+  LIBRARIES arx_fabric
+  LABELS unit)
+
+# The transport's own code, with simulated lanes in place of sockets and devices.
+arx_add_test(transport_unit
+  SOURCES copy_test.cc simulation.c simulation_test.cc
+  LIBRARIES arx_fabric
+  LABELS unit)
+
+add_test(NAME protocol_model COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check)
+set_tests_properties(protocol_model PROPERTIES LABELS model SKIP_RETURN_CODE 77 TIMEOUT 300)
