@@ -12,7 +12,7 @@ target_link_libraries(transport_test PRIVATE transport_channel GTest::gtest ${CM
 target_compile_definitions(transport_test PRIVATE ARX_RIG="${PROJECT_SOURCE_DIR}/tests/rig"
                                                   ARX_LIBRARY_FOLDER="${CMAKE_INSTALL_LIBDIR}")
 target_compile_options(transport_test PRIVATE -O0 -g1) # it only gives orders, and builds much faster so
-add_dependencies(transport_test transport_agent arx_net arx_wire)
+add_dependencies(transport_test transport_agent arx_net_alias arx_wire)
 
 # The suite mostly waits for timers, so it is cut into parts that run side by side.
 set(parts 4)

@@ -68,6 +68,7 @@ Rank &Boxes::Spawn(int box, Settings extra, int table) {
   Settings defaults = {{"NCCL_HOSTID", "box" + std::to_string(box)},
                        {"ARX_IDLE_SPIN_MS", "0"},
                        {"ARX_LINGER_S", "0"},
+                       {"ARX_LOG", "info"},
                        {"WIRE_IDLE", "nap"}};
   if (options.link == Link::kTcp) defaults.insert({{"NCCL_IB_DISABLE", "1"}, {"NCCL_SOCKET_IFNAME", "en"}});
   if (options.link == Link::kRoce) defaults.insert({"ARX_IDLE_NAP_US", "2000"});
@@ -130,6 +131,8 @@ void Boxes::ExchangeAll(const Traffic &traffic) {
 }
 
 void Boxes::EndRanks() {
+  std::vector<std::string> logs;  // from before the ranks see each other go
+  for (const Rank &rank : ranks_) logs.push_back(HasFailure() ? rank.Log() : "");
   for (Rank &rank : ranks_) {
     rank.Signal(SIGCONT);
     if (HasFailure())
@@ -147,7 +150,7 @@ void Boxes::EndRanks() {
   }
   for (size_t i = 0; HasFailure() && i < ranks_.size(); i++) {
     constexpr size_t kShown = 6000;
-    std::string log = ranks_[i].Log();
+    std::string log = failed_before ? logs[i] : ranks_[i].Log();
     if (log.size() > kShown) log.replace(kShown / 2, log.size() - kShown, "\n[...]\n");
     std::cout << "---- process " << i << ", on " << ranks_[i].name() << ", wait status " << ranks_[i].Status()
               << '\n'

@@ -73,7 +73,7 @@ TEST_F(Strangers, AHandleServesOneConnection) {
 }
 
 TEST_F(Strangers, NoiseAndIdleConnectionsDisturbNothingAndAreDropped) {
-  settings_ = {{"ARX_PORT", "27950"}};
+  settings_ = {{"ARX_PORT", "27950"}, {"ARX_LOG", ""}};
   Cable("ring", 4);
   Flow flow(Start(1), Start(2));
   flow.Start({kEndless, 0, 64 * kKiB}).AwaitProgress();

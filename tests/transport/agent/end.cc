@@ -54,7 +54,8 @@ void End::Complain(const char *what, long message) {
 bool End::Meet() {
   if (state_.connected || state_.result) return false;
   void *comm = nullptr;
-  if (!Succeeded(sends_ ? plugin_.Connect(handle_.data(), &comm) : plugin_.Accept(listener_, &comm)))
+  if (!Succeeded(sends_ ? plugin_.Connect(context_, handle_.data(), &comm)
+                        : plugin_.Accept(listener_, &comm)))
     return false;
   if (!comm) return true;
   comm_ = comm;

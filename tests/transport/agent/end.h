@@ -48,6 +48,7 @@ class End {
   void Release(Afterwards afterwards);
 
   const Plugin &plugin_;
+  void *const context_ = plugin_.context();
   const bool sends_;
   std::string handle_;
   void *listener_ = nullptr, *comm_ = nullptr, *mr_ = nullptr, *requests_[ARX_FLOW_DEPTH] = {};

@@ -13,6 +13,8 @@ namespace {
 
 // NOLINTNEXTLINE(cert-dcl50-cpp): NCCL's logger is variadic
 void Log(int level, unsigned long, const char *, int, const char *format, ...) {
+  const char *debug = getenv("NCCL_DEBUG");
+  if (!debug || (level != 2 && strcmp(debug, "INFO") != 0)) return;
   char line[4096];
   va_list arguments;
   va_start(arguments, format);
@@ -79,13 +81,12 @@ int Plugin::Finalize() {
 }
 
 int Plugin::Listen(void *handle, void **listener) const {
-  return v8_ ? v8_->listen(0, handle, listener) : v11_->listen(contexts_.back(), 0, handle, listener);
+  return v8_ ? v8_->listen(0, handle, listener) : v11_->listen(context(), 0, handle, listener);
 }
 
-int Plugin::Connect(void *handle, void **sender) const {
+int Plugin::Connect(void *context, void *handle, void **sender) const {
   void *device = nullptr;
-  return v8_ ? v8_->connect(0, handle, sender, &device)
-             : v11_->connect(contexts_.back(), 0, handle, sender, &device);
+  return v8_ ? v8_->connect(0, handle, sender, &device) : v11_->connect(context, 0, handle, sender, &device);
 }
 
 int Plugin::Accept(void *listener, void **receiver) const {

@@ -23,9 +23,10 @@ class Plugin {
   // Each successful Init stands for a communicator. Connections belong to the newest.
   int Init();
   int Finalize();
+  void *context() const { return contexts_.back(); }
 
   int Listen(void *handle, void **listener) const;
-  int Connect(void *handle, void **sender) const;
+  int Connect(void *context, void *handle, void **sender) const;
   int Accept(void *listener, void **receiver) const;
   int Register(void *comm, void *data, size_t bytes, void **mr) const;
   int Deregister(void *comm, void *mr) const;
