@@ -300,14 +300,22 @@ static arx_status await_flow(const builder *b, const arx_link *link, uint64_t de
                   status == ARX_AGAIN ? "no answer within ARX_TIMEOUT_S" : arx_flow_error(link->flow)->text);
 }
 
+/* A receive registers its own place alone. So its sender can write nowhere else, and the fabric can take
+ * the place back without disturbing a lane. The sends share one registration. */
+static arx_status register_link(const builder *b, arx_exchange exchange, arx_link *link, arx_error *error) {
+  const arx_site *site = &b->comm->engine.site;
+  char *start = link->leg.sends ? site->places[ARX_GATHER] : arx_slot(site, exchange, link->leg.place, 0);
+  size_t bytes =
+      link->leg.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
+  return arx_register(link->flow, start, bytes, &link->region, error);
+}
+
 static arx_status register_slots(builder *b, arx_error *error) {
   arx_engine *engine = &b->comm->engine;
   uint64_t deadline = arx_now() + b->comm->drain_ns;
-  size_t bytes = b->comm->info.pinned_bytes - sizeof(arx_signals);
   for (arx_track *track = engine->tracks; track < engine->tracks + ARX_EXCHANGES; track++) {
     for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (await_flow(b, link, deadline, error) ||
-          arx_register(link->flow, engine->site.places[ARX_GATHER], bytes, &link->region, error)) {
+      if (await_flow(b, link, deadline, error) || register_link(b, track->exchange, link, error)) {
         return error->status;
       }
     }

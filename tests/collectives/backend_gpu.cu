@@ -15,7 +15,8 @@ void check(cudaError_t result) {
   if (result != cudaSuccess) throw std::runtime_error(std::string("CUDA: ") + cudaGetErrorString(result));
 }
 
-// Takes a multiprocessor's threads until it is told to stop, or for about a second.
+// Launched with all of a multiprocessor's shared memory, it keeps others out until it is told to stop, or for
+// about a second.
 __global__ void __launch_bounds__(1024) hog(const volatile int *stop) {
   for (int naps = 0; threadIdx.x == 0 && naps < 10000 && !*stop; naps++) __nanosleep(100000);
   __syncthreads();
@@ -63,15 +64,16 @@ std::function<void()> capture(const std::function<void()> &work) {
 void beside_a_hog(const std::function<void()> &work) {
   if (std::string(std::getenv("RANK")) != "0") return work();
   int multiprocessors = 0;
-  int blocks_each = 0;
+  int shared_bytes = 0;
   int *stop = nullptr;
   cudaStream_t side = nullptr;
   check(cudaDeviceGetAttribute(&multiprocessors, cudaDevAttrMultiProcessorCount, 0));
-  check(cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks_each, hog, 1024, 0));
+  check(cudaDeviceGetAttribute(&shared_bytes, cudaDevAttrMaxSharedMemoryPerBlockOptin, 0));
+  check(cudaFuncSetAttribute(hog, cudaFuncAttributeMaxDynamicSharedMemorySize, shared_bytes));
   check(cudaStreamCreateWithFlags(&side, cudaStreamNonBlocking));
   check(cudaHostAlloc(&stop, sizeof *stop, cudaHostAllocMapped));
   *stop = 0;
-  hog<<<(multiprocessors - 8) * blocks_each, 1024, 0, side>>>(stop);
+  hog<<<multiprocessors - 8, 1024, shared_bytes, side>>>(stop);
   check(cudaGetLastError());
   work();
   wait();

@@ -44,7 +44,9 @@ inline void pause(unsigned ns) { arx_sleep((ns < 1000 ? 100 : 1000) * ARX_US); }
 
 inline uint64_t acquire(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline uint64_t acquire_from_host(const uint64_t *word) { return acquire(word); }
-inline void release_to_host(uint64_t *word, uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELEASE); }
+inline void release_to_host(uint64_t *word, uint64_t value) {
+  __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
 inline uint64_t peek(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
 inline uint64_t increment(uint64_t *word) { return __atomic_fetch_add(word, 1, __ATOMIC_RELAXED); }
 inline uint64_t increment_in_order(uint64_t *word) { return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL); }

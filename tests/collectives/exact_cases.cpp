@@ -49,7 +49,8 @@ TEST(Exact, TheDataSeesTheOrder) {
     data::Columns columns = data::columns(dtype, job::size());
     const Buffer buffer(columns.ranks[job::box()]);
     const size_t count = columns.ranks[0].size() / reference::element_bytes(dtype);
-    EXPECT_OK(arx_all_reduce(group.comm, buffer.get(), buffer.get(), count, dtype, ARX_SUM, backend::stream()));
+    EXPECT_OK(
+        arx_all_reduce(group.comm, buffer.get(), buffer.get(), count, dtype, ARX_SUM, backend::stream()));
     expect_bytes(buffer.read(), columns.results[ARX_SUM], "the sum");
     std::swap(columns.ranks[job::size() - 1], columns.ranks[job::size() - 2]);
     EXPECT_FALSE(buffer.read() == reference::sum(columns.ranks, dtype, ARX_SUM));
@@ -68,7 +69,8 @@ TEST(Exact, OneMisalignedRankTakesTheSamePath) {
     const Buffer in(data::repeat(mine, 0, bytes), job::box() == 0 ? 2 : 0);
     const Buffer out(bytes);
     const std::function<void()> eager = [&] {
-      EXPECT_OK(arx_all_reduce(group.comm, in.get(), out.get(), bytes / 2, ARX_BF16, ARX_SUM, backend::stream()));
+      EXPECT_OK(
+          arx_all_reduce(group.comm, in.get(), out.get(), bytes / 2, ARX_BF16, ARX_SUM, backend::stream()));
     };
     for (const auto &work : {eager, backend::capture(eager)}) {
       out.write(Bytes(bytes, 1));
@@ -95,8 +97,9 @@ void check_moe(const Group &group, data::MoeShape shape, size_t shift) {
   for (int peer = 0; peer < group.info.world; peer++) {
     rows.push_back(reference::moe_finalize(data::Moe(shape, peer).on_host()));
   }
-  const std::string what = "finalize of " + std::to_string(shape.tokens) + " x " + std::to_string(shape.hidden) +
-                           (shape.fp8 ? " in FP8" : "") + ", shifted by " + std::to_string(shift);
+  const std::string what = "finalize of " + std::to_string(shape.tokens) + " x " +
+                           std::to_string(shape.hidden) + (shape.fp8 ? " in FP8" : "") + ", shifted by " +
+                           std::to_string(shift);
   const size_t shard = rows[0].size() / rows.size();
   const DeviceMoe device(data::Moe(shape, rank), shift);
   const Buffer alone(rows[0].size(), shift);
@@ -129,7 +132,8 @@ Bytes check_norm(const Group &group, arx_dtype dtype, size_t rows, size_t hidden
   const size_t element = reference::element_bytes(dtype);
   const size_t bytes = rows * hidden * element;
   std::vector<Bytes> patterns;
-  for (int rank = 0; rank < group.info.world; rank++) patterns.push_back(data::Random(rank).array(dtype, 1009));
+  for (int rank = 0; rank < group.info.world; rank++)
+    patterns.push_back(data::Random(rank).array(dtype, 1009));
   const Bytes residual = data::repeat(data::Random(100).array(dtype, 1013), 0, bytes);
   const Bytes weight = data::Random(101).array(dtype, hidden);
   const Bytes reduced = data::repeat(reference::sum(patterns, dtype, ARX_SUM), 0, bytes);
@@ -141,10 +145,12 @@ Bytes check_norm(const Group &group, arx_dtype dtype, size_t rows, size_t hidden
   const Buffer weights(weight, shift);
   const Buffer out = in_place ? in : Buffer(bytes);
   const Buffer residual_out = in_place ? residual_in : Buffer(bytes);
-  const arx_norm norm{in.get(), residual_in.get(), weights.get(), out.get(), residual_out.get(), rows, hidden, 1e-5F};
-  backend::capture([&] { EXPECT_OK(arx_all_reduce_rms_norm(group.comm, &norm, dtype, backend::stream())); })();
-  const std::string what = "norm of " + std::to_string(rows) + " x " + std::to_string(hidden) + ", dtype " +
-                           std::to_string(dtype);
+  const arx_norm norm{in.get(), residual_in.get(), weights.get(), out.get(), residual_out.get(), rows, hidden,
+                      1e-5F};
+  backend::capture(
+      [&] { EXPECT_OK(arx_all_reduce_rms_norm(group.comm, &norm, dtype, backend::stream())); })();
+  const std::string what =
+      "norm of " + std::to_string(rows) + " x " + std::to_string(hidden) + ", dtype " + std::to_string(dtype);
   expect_bytes(residual_out.read(), expected.residual, "residual of the " + what);
   expect_bytes(out.read(), expected.out, what);
   return data::repeat(out.read(), 0, hidden * element);

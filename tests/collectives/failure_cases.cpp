@@ -13,7 +13,9 @@ namespace {
 
 int last_box() { return job::size() - 1; }
 bool is_last() { return job::box() == last_box(); }
-std::string last_name() { return "rank " + std::to_string(last_box()) + " (box" + std::to_string(last_box()) + ")"; }
+std::string last_name() {
+  return "rank " + std::to_string(last_box()) + " (box" + std::to_string(last_box()) + ")";
+}
 
 arx_status await_failure(const Group &group) {
   for (int naps = 0; naps < 3000 && arx_comm_status(group.comm) == ARX_OK; naps++) arx_sleep(10 * ARX_MS);
@@ -29,7 +31,9 @@ TEST(Failure, BadArgumentsStartNothing) {
   const Group group;
   const Buffer buffer(4096);
   char *at = buffer.get();
-  const auto refused = [](arx_status status, const char *word) { expect_error(status, ARX_ERROR_ARGUMENT, {word}); };
+  const auto refused = [](arx_status status, const char *word) {
+    expect_error(status, ARX_ERROR_ARGUMENT, {word});
+  };
   arx_comm *comm = group.comm;
   refused(arx_all_reduce(nullptr, at, at, 8, ARX_BF16, ARX_SUM, nullptr), "communicator is NULL");
   refused(arx_all_reduce(comm, nullptr, at, 8, ARX_BF16, ARX_SUM, nullptr), "in is NULL");
@@ -53,7 +57,8 @@ TEST(Failure, BadArgumentsStartNothing) {
 TEST(Failure, OneRankFailsCreationForAll) {
   for (const char *value : {"lots", "8"}) {
     arx_comm *comm = nullptr;
-    const arx_status status = Group::try_create({{"ARX_CHUNK_KB", is_last() ? value : ""}}, job::everyone(), &comm);
+    const arx_status status =
+        Group::try_create({{"ARX_CHUNK_KB", is_last() ? value : ""}}, job::everyone(), &comm);
     expect_error(status, ARX_ERROR_USAGE, {"ARX_CHUNK_KB", "rank " + std::to_string(last_box())});
     EXPECT_EQ(comm, nullptr);
   }
@@ -67,7 +72,8 @@ TEST(Failure, ALateRankIsWaitedFor) {
 }
 
 TEST(Failure, AMissingRankIsNamed) {
-  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_SEQ_START", "7000"}, {"ARX_ONE_SHOT_KB", "0"}});
+  const Group group(
+      Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_SEQ_START", "7000"}, {"ARX_ONE_SHOT_KB", "0"}});
   const Call call(group, {Kind::kAllReduce, 300000});
   const std::function<void()> replay = backend::capture([&] { call.queue(); });
   job::barrier();
@@ -99,7 +105,8 @@ TEST(Failure, AbortReleasesEveryone) {
     EXPECT_TRUE(residual.read() == Bytes(8192, 0xff));
   }
   aborter.join();
-  expect_error(await_failure(group), job::box() == 0 ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE, {"rank 0", "aborted"});
+  expect_error(await_failure(group), job::box() == 0 ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE,
+               {"rank 0", "aborted"});
 }
 
 TEST(Failure, CallsThatDifferAreNamed) {
@@ -127,7 +134,8 @@ TEST(Failure, APosOutOfRangeIsNotRead) {
     if (is_last() || (queued && bad != INT32_MAX)) {
       EXPECT_EQ(data::repeat(out.read(), 0, 512), Bytes(512, 0xff));
     }
-    expect_error(await_failure(group), ARX_ERROR_USAGE, {last_name(), "element 2 of pos is " + std::to_string(bad)});
+    expect_error(await_failure(group), ARX_ERROR_USAGE,
+                 {last_name(), "element 2 of pos is " + std::to_string(bad)});
   }
 }
 
@@ -182,11 +190,13 @@ TEST(Fault, APulledCableCostsNoData) {
     Bytes mine;
     reference::append(mine, ARX_FP32, static_cast<float>(arx_fabric_counters().reroutes));
     reroutes.write(mine);
-    return arx_all_reduce(group.comm, reroutes.get(), reroutes.get(), 1, ARX_FP32, ARX_SUM, backend::stream()) ||
+    return arx_all_reduce(group.comm, reroutes.get(), reroutes.get(), 1, ARX_FP32, ARX_SUM,
+                          backend::stream()) ||
            reference::get(reroutes.read(), ARX_FP32, 0) > 0;
   };
   // NOLINTNEXTLINE(cert-env33-c): a fixed command of the rig's
-  during_calls(group, [] { EXPECT_EQ(std::system("\"$CABLE\" 1 1 down"), 0); }, anyone_rerouted);
+  during_calls(
+      group, [] { EXPECT_EQ(std::system("\"$CABLE\" 1 1 down"), 0); }, anyone_rerouted);
   for (const Kind kind : kKinds) Call(group, {kind, 50000}).run();
   EXPECT_OK(arx_comm_status(group.comm));
   job::barrier();
@@ -194,7 +204,8 @@ TEST(Fault, APulledCableCostsNoData) {
 
 TEST(Fault, AKilledRankIsNamed) {
   const Group group;
-  during_calls(group, [] { _exit(0); }, [] { return false; });
+  during_calls(
+      group, [] { _exit(0); }, [] { return false; });
   expect_error(await_failure(group), ARX_ERROR_REMOTE, {"box1"});
 }
 

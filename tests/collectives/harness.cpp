@@ -6,7 +6,7 @@
 
 namespace {
 
-bool brief;
+bool is_thorough;
 uint64_t digest;
 
 template <typename T>
@@ -37,12 +37,13 @@ class RankPrinter : public testing::EmptyTestEventListener {
 
 }  // namespace
 
-bool thorough() { return backend::is_gpu() && !brief; }
+bool thorough() { return is_thorough; }
 
 void expect_error(arx_status status, arx_status expected, const std::vector<std::string> &words) {
   const std::string text = arx_last_error();
   EXPECT_EQ(status, expected) << text;
-  for (const std::string &word : words) EXPECT_NE(text.find(word), text.npos) << word << " is not in: " << text;
+  for (const std::string &word : words)
+    EXPECT_NE(text.find(word), text.npos) << word << " is not in: " << text;
 }
 
 Buffer::Buffer(const Bytes &contents, size_t shift)
@@ -63,12 +64,14 @@ Bytes Buffer::read() const {
   backend::copy(guarded.data(), memory_.get(), guarded.size());
   uint8_t *start = guarded.data() + start_;
   EXPECT_EQ(Bytes(guarded.data(), start), Bytes(start_, kGuard)) << "written before the buffer";
-  EXPECT_EQ(Bytes(start + bytes_, start + bytes_ + kGuardBytes), Bytes(kGuardBytes, kGuard)) << "written past it";
+  EXPECT_EQ(Bytes(start + bytes_, start + bytes_ + kGuardBytes), Bytes(kGuardBytes, kGuard))
+      << "written past it";
   return Bytes(start, start + bytes_);
 }
 
 void expect_bytes(const Bytes &actual, const Bytes &expected, const std::string &what) {
-  digest = digest * 31 + std::hash<std::string_view>()({reinterpret_cast<const char *>(actual.data()), actual.size()});
+  digest = digest * 31 +
+           std::hash<std::string_view>()({reinterpret_cast<const char *>(actual.data()), actual.size()});
   if (actual == expected) return;
   ASSERT_EQ(actual.size(), expected.size()) << what;
   size_t wrong = 0;
@@ -76,7 +79,8 @@ void expect_bytes(const Bytes &actual, const Bytes &expected, const std::string 
   const size_t at = std::mismatch(actual.begin(), actual.end(), expected.begin()).first - actual.begin();
   const auto around = [&](const Bytes &bytes) {
     std::ostringstream text;
-    for (size_t i = at / 4 * 4; i < std::min(at / 4 * 4 + 8, bytes.size()); i++) text << ' ' << std::hex << +bytes[i];
+    for (size_t i = at / 4 * 4; i < std::min(at / 4 * 4 + 8, bytes.size()); i++)
+      text << ' ' << std::hex << +bytes[i];
     return text.str();
   };
   ADD_FAILURE() << what << ": " << wrong << " of " << actual.size() << " bytes are wrong, the first at " << at
@@ -91,7 +95,8 @@ arx_status Group::try_create(const Settings &settings, job::Members members, arx
     setenv(name.c_str(), value.c_str(), 1);
   }
   const auto rank = static_cast<int>(std::find(members.begin(), members.end(), job::box()) - members.begin());
-  const arx_status status = arx_comm_create(rank, static_cast<int>(members.size()), job::all_gather, &members, comm);
+  const arx_status status =
+      arx_comm_create(rank, static_cast<int>(members.size()), job::all_gather, &members, comm);
   for (const auto &[name, value] : before) setenv(name.c_str(), value.c_str(), 1);
   return status;
 }
@@ -175,9 +180,9 @@ Bytes Call::result() const {
 void Call::check() const {
   const char *const kinds[] = {"all-reduce", "reduce-scatter", "all-gather"};
   std::ostringstream what;
-  what << kinds[static_cast<int>(shape_.kind)] << " of " << shape_.count << ", dtype " << shape_.dtype << ", op "
-       << shape_.op << (shape_.in_place ? ", in place" : "") << ", misaligned on " << shape_.misaligned_rank
-       << ", one shot up to " << group_.info.one_shot_bytes;
+  what << kinds[static_cast<int>(shape_.kind)] << " of " << shape_.count << ", dtype " << shape_.dtype
+       << ", op " << shape_.op << (shape_.in_place ? ", in place" : "") << ", misaligned on "
+       << shape_.misaligned_rank << ", one shot up to " << group_.info.one_shot_bytes;
   expect_bytes(result(), expected_, what.str());
   if (!shape_.in_place) expect_bytes(in_.read(), input_, "the input of " + what.str());
 }
@@ -214,8 +219,8 @@ int main(int argc, char **argv) try {
   std::setvbuf(stdout, nullptr, _IOLBF, 1 << 16);
   GTEST_FLAG_SET(filter, "-Fault.*");
   testing::InitGoogleTest(&argc, argv);
-  brief = argc == 2 && std::strcmp(argv[1], "--brief") == 0;
-  if (argc > 1 && !brief) throw std::runtime_error("the options are --brief and GoogleTest's");
+  is_thorough = argc == 2 && std::strcmp(argv[1], "--thorough") == 0;
+  if (argc > 1 && !is_thorough) throw std::runtime_error("the options are --thorough and GoogleTest's");
   if (const std::string reason = backend::start(); !reason.empty()) {
     std::printf("skipped: %s\n", reason.c_str());
     return kSkipped;

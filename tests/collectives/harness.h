@@ -17,7 +17,7 @@ using reference::Bytes;
 
 constexpr arx_dtype kDtypes[] = {ARX_BF16, ARX_FP16, ARX_FP32};
 
-// Whether to use sizes of many megabytes and long runs: on a GPU, unless --brief was given.
+// Whether --thorough asked for sizes of many megabytes and for long runs.
 bool thorough();
 
 // Checks the status, and that arx_last_error holds every one of the words.

@@ -60,7 +60,8 @@ TEST(Order, LongRunWithoutWaiting) {
 }
 
 TEST(Order, ASlowBlockKeepsItsSlot) {
-  const Group group(Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_TEST_SLOW_COPY_US", job::box() == 1 ? "100000" : "0"}});
+  const Group group(
+      Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_TEST_SLOW_COPY_US", job::box() == 1 ? "100000" : "0"}});
   for (const Kind kind : kKinds) Call(group, {kind, 45000}).run();
 }
 
@@ -122,6 +123,16 @@ TEST(Groups, EveryOtherBox) {
   if (job::box() % 2 == 0) {
     const Group group({}, members);
     run_all(mixed_calls(group));
+  }
+  job::barrier();
+}
+
+TEST(Groups, EverySize) {
+  for (job::Members members = job::everyone(); members.size() > 1; members.pop_back()) {
+    if (job::box() > members.back()) break;
+    const Group group({{"ARX_ONE_SHOT_KB", "1"}, {"ARX_CHUNK_KB", "1"}}, members);
+    for (const Kind kind : kKinds) Call(group, {kind, 501}).run();
+    Call(group, {Kind::kAllReduce, 601 * members.size()}).run();
   }
   job::barrier();
 }

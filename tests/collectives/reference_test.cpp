@@ -76,7 +76,8 @@ TEST(Reference, TheNormIsANorm) {
   double mean = 0;
   for (size_t i = 0; i < kHidden; i++) mean += added(i) * added(i) / kHidden;
   for (size_t i = 0; i < kHidden; i++) {
-    ASSERT_NEAR(get(result.out, ARX_FP32, i), added(i) / std::sqrt(mean + 0.5) * get(weight, ARX_FP32, i), 1e-4);
+    ASSERT_NEAR(get(result.out, ARX_FP32, i), added(i) / std::sqrt(mean + 0.5) * get(weight, ARX_FP32, i),
+                1e-4);
   }
 }
 

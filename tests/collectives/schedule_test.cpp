@@ -35,7 +35,8 @@ std::vector<int> in_order(int world) {
 }
 
 // Follows one of a rank's own sends to wherever it ends up.
-void follow(const std::vector<arx_schedule> &all, int rank, const arx_leg &send, std::multiset<int> &reached) {
+void follow(const std::vector<arx_schedule> &all, int rank, const arx_leg &send,
+            std::multiset<int> &reached) {
   const arx_schedule &theirs = all[send.peer];
   int position = arx_matching_receive(&theirs, &send);
   ASSERT_GE(position, 0);
@@ -136,7 +137,8 @@ TEST(Schedule, ChainsStarsAndRandomGraphs) {
                                [](int a, int b) { return a && b ? 2 : 1; }};
     costs.resize(20, [&](int, int) { return 1 + static_cast<int>(random() % 3); });
     for (const Cost &cost : costs) {
-      for (const arx_exchange exchange : {ARX_GATHER, ARX_SCATTER}) check(distances_of(world, cost), exchange);
+      for (const arx_exchange exchange : {ARX_GATHER, ARX_SCATTER})
+        check(distances_of(world, cost), exchange);
     }
   }
 }
