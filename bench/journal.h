@@ -63,7 +63,7 @@ typedef struct run {
 typedef struct world_findings {
   run runs[BACKEND_WIRE + 1];
   layout links;
-  double measured_gbps; /* or 0 */
+  double measured_gbps, limit_gbps; /* what a box sends, and what shares refer to; or 0 */
   ring_study ring;
 } world_findings;
 

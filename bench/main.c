@@ -10,6 +10,7 @@
 #include "bench/fatal.h"
 #include "bench/manifest.h"
 #include "bench/print.h"
+#include "bench/report.h"
 #include "bench/supervisor.h"
 #include "bench/tune.h"
 
@@ -70,7 +71,9 @@ static bool write_outputs(const journal *found, const options *given) {
     csv_write(found, inside(given->out, "results.csv", path));
     manifest_write(found, given, inside(given->out, "manifest.json", path));
   }
+  if (given->out) report_write(found, given->command, inside(given->out, "report.html", path));
   if (!given->quiet) print_summary(found);
+  if (!given->quiet && given->out) printf("#\n# The report is %s\n", path);
   return !given->tune || write_table(found, given);
 }
 

@@ -180,7 +180,7 @@ static double mean_hops(const worker *self, const result *row) {
 static void rate(const worker *self, const workload *load, result *row) {
   row->algbw = (double)row->bytes / row->median_us / 1e3;
   if (!op_is_solo(load->op)) {
-    double gbps = self->plan->wire_gbps > 0 ? self->plan->wire_gbps : self->findings->measured_gbps;
+    const double gbps = self->findings->limit_gbps;
     row->busbw = row->algbw * wire_factor(load->op, row->world, 1);
     if (gbps > 0)
       row->share = row->algbw * wire_factor(load->op, row->world, mean_hops(self, row)) / (gbps / 8);

@@ -249,6 +249,8 @@ bool supervise(const options *given, const launch *self, journal *found) {
   for (int w = 0; w < asked->worlds.count; w++) {
     const int world = (int)asked->worlds.at[w];
     if (asked->probes_wire) run_backend(&state, world, BACKEND_WIRE);
+    found->worlds[world].limit_gbps =
+        asked->wire_gbps > 0 ? asked->wire_gbps : found->worlds[world].measured_gbps;
     for (int b = 0; b < asked->backends.count; b++)
       if (!table_waits || asked->backends.at[b] != BACKEND_TABLE)
         good &= run_backend(&state, world, (backend_id)asked->backends.at[b]);

@@ -1,0 +1,115 @@
+#include "bench/report.h"
+
+#include <unistd.h>
+
+#include "bench/fatal.h"
+#include "bench/manifest.h"
+#include "bench/print.h"
+
+static const char head[] =
+    "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'/><title>arx bench</title>\n"
+    "<meta name='viewport' content='width=device-width'/><style>\n"
+    "body{font:15px/1.45 system-ui,sans-serif;color:#222;background:#fff;max-width:1100px;margin:2em "
+    "auto;padding:0 1em}\n"
+    "h2{margin-top:2em;border-bottom:1px solid #ccc}code{overflow-wrap:anywhere}\n"
+    "table{border-collapse:collapse;margin:.8em 0;font-size:13px;font-variant-numeric:tabular-nums}\n"
+    "th,td{padding:2px 9px;text-align:right;border-bottom:1px solid #e6e6e6}\n"
+    ".words th,.words "
+    "td,th:first-child{text-align:left}.wide{overflow-x:auto}.bad{color:#b00020}small{color:#666}\n"
+    "figure{display:inline-block;vertical-align:top;width:520px;max-width:100%;margin:.5em 16px .5em 0}\n"
+    "figcaption{font-weight:600;font-size:14px}svg text{font-size:12px;fill:#444}\n"
+    ".grid{stroke:#e3e3e3}.limit{stroke:#888;stroke-dasharray:5 4}\n"
+    ".legend{margin:0;font-size:13px}.legend span{white-space:nowrap;margin-right:1em}\n"
+    ".legend i{display:inline-block;width:18px;margin-right:5px;vertical-align:middle}\n"
+    "</style></head><body><h1>arx bench</h1>\n";
+
+void report_text(FILE *file, const char *text, size_t most) {
+  for (; most && *text; text++, most--) {
+    if (strchr("<>&'\"", *text))
+      fprintf(file, "&#%d;", *text);
+    else
+      fputc(*text, file);
+  }
+}
+
+#define WRITE_CELL(file, array) \
+  (fputs("<td>", file), report_text(file, array, sizeof(array)), fputs("</td>", file))
+
+static void write_setup(const journal *found, char *const *command, FILE *file) {
+  fputs("<p>arx " ARX_VERSION ": <code>arx bench", file);
+  for (int i = 1; command[i]; i++) fputc(' ', file), report_text(file, command[i], SIZE_MAX);
+  fputs("</code></p>\n", file);
+  if (!found->box_count) return;
+  fputs("<p>Settings on rank 0: <code>", file);
+  for (int i = 0; environ[i]; i++)
+    if (manifest_lists(environ[i])) report_text(file, environ[i], SIZE_MAX), fputc(' ', file);
+  fputs(
+      "</code></p>\n<table "
+      "class='words'><tr><th>Rank</th><th>Box</th><th>GPU</th><th>CPU</th><th>System</th></tr>\n",
+      file);
+  for (const box_report *box = found->boxes; box < found->boxes + found->box_count; box++) {
+    fprintf(file, "<tr><td>%d</td>", (int)(box - found->boxes));
+    WRITE_CELL(file, box->host);
+    WRITE_CELL(file, box->gpu.name);
+    WRITE_CELL(file, box->cpu);
+    WRITE_CELL(file, box->system);
+    fputs("</tr>\n", file);
+  }
+  fputs("</table>\n", file);
+}
+
+static void write_run(const run *outcome, int backend, FILE *file) {
+  char texts[3][TITLE_BYTES];
+  const int version = outcome->nccl_version;
+  fprintf(file, "<tr><td>%s</td>", backend_names[backend]);
+  if (outcome->state != RUN_DONE) {
+    fprintf(file, "<td colspan='6' class='%s'>%s: ", outcome->state == RUN_FAILED ? "bad" : "",
+            outcome->state == RUN_FAILED ? "failed" : "left out");
+    report_text(file, outcome->message, sizeof outcome->message);
+    fputs("</td></tr>\n", file);
+    return;
+  }
+  fputs("<td>", file);
+  if (version)
+    fprintf(file, "%d.%d.%d, %d channels", version / 10000, version / 100 % 100, version % 100,
+            outcome->channels);
+  fputs("</td>", file);
+  WRITE_CELL(file, outcome->network);
+  fprintf(file, "<td class='%s'>%llu</td>", outcome->wrong ? "bad" : "", (unsigned long long)outcome->wrong);
+  if (outcome->bits.runs)
+    fprintf(file, "<td>%s</td><td>%s</td><td>%s</td></tr>\n", repeats_text(&outcome->bits, texts[0]),
+            batches_text(&outcome->bits, texts[1]), rule_text(&outcome->bits, texts[2]));
+  else
+    fputs("<td colspan='3'>not checked</td></tr>\n", file);
+}
+
+static void write_world(const world_findings *findings, int world, FILE *file) {
+  bool has_runs = false;
+  for (int backend = 0; backend < BACKEND_COUNT; backend++)
+    has_runs |= findings->runs[backend].state != RUN_NONE;
+  if (!has_runs) return;
+  fprintf(file, "<h2>Back ends on %d ranks</h2>\n", world);
+  if (findings->measured_gbps > 0)
+    fprintf(file, "<p>A box sends %.1f Gb/s. Hops between the farthest ranks: %d.</p>\n",
+            findings->measured_gbps, layout_most_hops(&findings->links, world));
+  fputs(
+      "<table class='words'><tr><th>Back end</th><th>NCCL</th><th>Network</th><th>Wrong values</th><th>Same "
+      "run to run</th>"
+      "<th>Same at every batch size</th><th>Follows the rule</th></tr>\n",
+      file);
+  for (int backend = 0; backend < BACKEND_COUNT; backend++)
+    if (findings->runs[backend].state != RUN_NONE) write_run(&findings->runs[backend], backend, file);
+  fputs("</table>\n", file);
+}
+
+void report_write(const journal *found, char *const *command, const char *path) {
+  FILE *file = create_file(path);
+  fputs(head, file);
+  write_setup(found, command, file);
+  for (int world = ARX_MAX_RANKS; world >= 2; world--) write_world(&found->worlds[world], world, file);
+  report_times(found, file);
+  for (int world = ARX_MAX_RANKS; world >= 2; world--)
+    if (found->worlds[world].ring.bytes) report_ring(&found->worlds[world].ring, world, file);
+  fputs("</body></html>\n", file);
+  finish_file(file, path);
+}

@@ -1,0 +1,121 @@
+/* The report's picture of NCCL's ring, its steps, and the bytes on each lane. */
+#include <inttypes.h>
+
+#include "bench/report.h"
+#include "tuner_plugin/sheet.h"
+
+enum { CENTRE = 160, RADIUS = 125, NODE = 17 };
+
+typedef struct point {
+  double x, y;
+} point;
+
+static point seat(int place, int world) {
+  const double angle = 2 * M_PI * place / world;
+  return (point){CENTRE + RADIUS * sin(angle), CENTRE - RADIUS * cos(angle)};
+}
+
+/* Seats the ranks along their cables, as far as those form a ring. */
+static void seat_by_cables(const layout *links, int world, int places[ARX_MAX_RANKS]) {
+  for (int rank = 0; rank < world; rank++) places[rank] = -1;
+  for (int place = 0, at = 0; place < world; place++) {
+    places[at] = place;
+    int next = -1;
+    for (int rank = 0; rank < world; rank++)
+      if (places[rank] < 0 && (next < 0 || links->hops[at][rank] < links->hops[at][next])) next = rank;
+    at = next;
+  }
+}
+
+static void draw_hop(point from, point to, bool relayed, FILE *file) {
+  const double length = hypot(to.x - from.x, to.y - from.y);
+  const char *colour = relayed ? "#d55e00" : "#0072b2";
+  fprintf(file,
+          "<g transform='translate(%.1f %.1f) rotate(%.1f) translate(0 -4)' fill='%s'>"
+          "<path d='M%d 0H%.1f' stroke='%s' stroke-width='2' stroke-dasharray='%s'/><path d='M%.1f 0l-11 "
+          "-5v10z'/></g>\n",
+          from.x, from.y, atan2(to.y - from.y, to.x - from.x) * 180 / M_PI, colour, NODE, length - NODE - 8,
+          colour, relayed ? "6 4" : "none", length - NODE);
+}
+
+static void draw_ring(const ring_study *study, int world, FILE *file) {
+  const layout *links = &study->links;
+  int places[ARX_MAX_RANKS];
+  seat_by_cables(links, world, places);
+  fprintf(file, "<figure style='width:%dpx'><svg viewBox='0 0 %d %d' role='img'>\n", 2 * CENTRE, 2 * CENTRE,
+          2 * CENTRE);
+  for (int a = 0; a < world; a++)
+    for (int b = a + 1; b < world; b++) {
+      const point from = seat(places[a], world), to = seat(places[b], world);
+      if (links->hops[a][b] == 1)
+        fprintf(file, "<path d='M%.1f %.1fL%.1f %.1f' stroke='#e3e3e3' stroke-width='%d'/>\n", from.x, from.y,
+                to.x, to.y, NODE);
+    }
+  for (int i = 0; i < world; i++) {
+    const int from = study->order[i], to = study->order[(i + 1) % world];
+    draw_hop(seat(places[from], world), seat(places[to], world), links->hops[from][to] > 1, file);
+  }
+  for (int rank = 0; rank < world; rank++) {
+    const point at = seat(places[rank], world);
+    fprintf(file,
+            "<circle cx='%.1f' cy='%.1f' r='%d' fill='#fff' stroke='#444'/><text x='%.1f' y='%.1f' "
+            "text-anchor='middle'>%d</text>\n",
+            at.x, at.y, NODE, at.x, at.y + 4, rank);
+  }
+  fputs(
+      "</svg><p class='legend'><span><i style='border-top:9px solid #e3e3e3'></i>link</span> <span><i "
+      "style='border-top:3px solid #0072b2'></i>direct</span> "
+      "<span><i style='border-top:3px dashed #d55e00'></i>relayed</span></p></figure>\n",
+      file);
+}
+
+/* At step s the rank at place p sends chunk p - s: first as a partial sum, then as the result. */
+static void write_steps(const ring_study *study, int world, FILE *file) {
+  fputs(
+      "<figure><figcaption>The chunk that each hop carries</figcaption><div "
+      "class='wide'><table><tr><th>Step</th>",
+      file);
+  for (int i = 0; i < world; i++) {
+    const int from = study->order[i], to = study->order[(i + 1) % world];
+    fprintf(file, "<th>%d&#8594;%d%s</th>", from, to,
+            study->links.hops[from][to] > 1 ? "<br/><small>relayed</small>" : "");
+  }
+  for (int step = 1; step <= 2 * (world - 1); step++) {
+    fprintf(file, "</tr>\n<tr><th>%d, %s</th>", step, step < world ? "sum" : "gather");
+    for (int i = 0; i < world; i++) fprintf(file, "<td>%d</td>", (i + 2 * world - step) % world);
+  }
+  fputs("</tr></table></div></figure>\n", file);
+}
+
+static void write_lanes(const ring_study *study, int world, FILE *file) {
+  fputs(
+      "<table><tr><th>Rank</th><th>Device</th><th>To</th><th>Bytes predicted</th><th>Bytes "
+      "counted</th><th>Ratio</th></tr>\n",
+      file);
+  for (int rank = 0; rank < world; rank++)
+    for (int i = 0; i < study->links.lanes[rank].count; i++) {
+      const arx_lane_report *lane = &study->links.lanes[rank].at[i];
+      const double predicted = study->predicted[rank][i];
+      if (predicted <= 0 && !lane->sent_bytes) continue;
+      fprintf(file, "<tr><th>%d</th><td>", rank);
+      report_text(file, lane->device, sizeof lane->device);
+      fputs("</td><td>", file);
+      report_text(file, lane->peer_box, sizeof lane->peer_box);
+      fprintf(file, "</td><td>%.0f</td><td>%" PRIu64 "</td><td>", predicted, lane->sent_bytes);
+      if (predicted > 0) fprintf(file, "%.2f", (double)lane->sent_bytes / predicted);
+      fputs("</td></tr>\n", file);
+    }
+  fputs("</table>\n", file);
+}
+
+void report_ring(const ring_study *study, int world, FILE *file) {
+  char whole[ARX_SIZE_BYTES], chunk[ARX_SIZE_BYTES];
+  fprintf(file,
+          "<h2>NCCL's ring on %d ranks</h2>\n<p>An all-reduce of %s on one channel takes %d steps. In each, "
+          "every rank sends one chunk of %s to the next.</p>\n",
+          world, arx_size_text(study->bytes, whole), 2 * (world - 1),
+          arx_size_text(study->bytes / (uint64_t)world, chunk));
+  draw_ring(study, world, file);
+  write_steps(study, world, file);
+  write_lanes(study, world, file);
+}

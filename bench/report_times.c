@@ -1,0 +1,161 @@
+/* The report's timings: back ends side by side, NCCL's choices, and world sizes. */
+#include "bench/plot.h"
+#include "bench/print.h"
+#include "bench/report.h"
+#include "tuner_plugin/sheet.h"
+
+static const char bandwidth_title[] = "Bus bandwidth, GB/s";
+
+static const result *with_choice(const journal *found, const result *like, uint64_t bytes) {
+  EACH_RESULT(row, found) {
+    if (row->bytes == bytes && row->backend == like->backend && arx_same_choice(row->asked, like->asked) &&
+        same_series(row, like))
+      return row;
+  }
+  return NULL;
+}
+
+static bool starts_choice(const journal *found, const result *row) {
+  for (const result *earlier = row; earlier > found->results;)
+    if ((--earlier)->backend == row->backend && arx_same_choice(earlier->asked, row->asked) &&
+        same_series(earlier, row))
+      return false;
+  return true;
+}
+
+static void add_best(plot *chart, const journal *found, const result *like, int backend) {
+  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
+    const result *row = fastest(found, like, backend, bytes);
+    if (row) plot_point(chart, bytes, chart->logarithmic ? row->median_us : row->busbw);
+  }
+}
+
+static void plot_backends(const journal *found, const result *like, bool times, FILE *file) {
+  int backends[BACKEND_COUNT];
+  const int count = series_backends(found, like, backends);
+  plot *chart = plot_create(times ? "Median time, &#181;s" : bandwidth_title, times);
+  if (!times && !op_is_solo((op_id)like->op)) chart->limit = found->worlds[like->world].limit_gbps / 8;
+  for (int i = 0; i < count; i++) {
+    plot_curve(chart, backend_names[backends[i]], backends[i]);
+    add_best(chart, found, like, backends[i]);
+  }
+  plot_finish(chart, 1, file);
+}
+
+static void write_figures(const result *row, const result *base, FILE *file) {
+  if (!row) {
+    fputs("<td></td>", file);
+    return;
+  }
+  fprintf(file, "<td><b>%.1f</b>", row->median_us);
+  if (base && base != row) fprintf(file, " (%.2f&#215;)", row->median_us / base->median_us);
+  if (row->share > 0) fprintf(file, ", %.0f%%", 100 * row->share);
+  fprintf(file, "<br/><small>P95 %.1f, CV %.1f%%</small></td>", row->p95_us, 100 * row->cv);
+}
+
+static void write_side_by_side(const journal *found, const result *like, FILE *file) {
+  int backends[BACKEND_COUNT];
+  const int count = series_backends(found, like, backends);
+  char size[ARX_SIZE_BYTES];
+  fprintf(file,
+          "<p>Each back end at its best: the median in &#181;s, its ratio to %s, and its share of "
+          "%s.</p>\n<div class='wide'><table><tr><th>Size</th>",
+          backend_names[backends[0]],
+          op_is_solo((op_id)like->op) ? "the GPU's copy bandwidth" : "the wire's limit");
+  for (int i = 0; i < count; i++) fprintf(file, "<th>%s</th>", backend_names[backends[i]]);
+  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
+    fprintf(file, "</tr>\n<tr><th>%s</th>", arx_size_text(bytes, size));
+    for (int i = 0; i < count; i++)
+      write_figures(fastest(found, like, backends[i], bytes), fastest(found, like, backends[0], bytes), file);
+  }
+  fputs("</tr></table></div>\n", file);
+}
+
+/* White for the best, and darkest from four times as long. */
+static void write_choice_cell(const result *row, const result *best, FILE *file) {
+  if (!row || !best) {
+    fputs("<td></td>", file);
+    return;
+  }
+  const double shade = fmin(1, fmax(0, log2(row->median_us / best->median_us) / 2));
+  fprintf(file, "<td style='background:rgba(213,94,0,%.2f)%s' title='P95 %.1f, CV %.1f%%'>%.1f%s</td>",
+          0.55 * shade, row == best ? ";font-weight:700" : "", row->p95_us, 100 * row->cv, row->median_us,
+          row->wrong > 0 ? " <span class='bad'>wrong</span>" : "");
+}
+
+/* `like` is a row of the back end. */
+static void write_choices(const journal *found, const result *like, FILE *file) {
+  char text[ARX_CHOICE_BYTES];
+  plot *chart = plot_create("Bus bandwidth of Ring/Simple by channel count, GB/s", false);
+  fprintf(file,
+          "<h3>NCCL's choices on the back end %s</h3>\n<p>Median &#181;s by algorithm/protocol/channels. The "
+          "best is bold; a cell's tip has its P95 and CV.</p>\n"
+          "<div class='wide'><table><tr><th></th>",
+          backend_names[like->backend]);
+  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));)
+    fprintf(file, "<th>%s</th>", arx_size_text(bytes, text));
+  EACH_RESULT(first, found) {
+    if (first->backend != like->backend || !same_series(first, like) || !starts_choice(found, first))
+      continue;
+    const bool plotted = first->asked.algorithm == ARX_RING && first->asked.protocol == ARX_SIMPLE;
+    fprintf(file, "</tr>\n<tr><th>%s</th>", arx_choice_text(first->asked, text));
+    if (plotted) plot_curve(chart, text, chart->count + 2);
+    for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
+      const result *row = with_choice(found, first, bytes);
+      write_choice_cell(row, fastest(found, like, like->backend, bytes), file);
+      if (plotted && row) plot_point(chart, bytes, row->busbw);
+    }
+  }
+  fputs("</tr></table></div>\n", file);
+  plot_finish(chart, 2, file);
+}
+
+static void write_series(const journal *found, const result *like, FILE *file) {
+  char title[TITLE_BYTES];
+  bool shown[BACKEND_COUNT] = {false};
+  fprintf(file, "<h2>%s</h2>\n", series_title(like, title));
+  plot_backends(found, like, true, file);
+  plot_backends(found, like, false, file);
+  write_side_by_side(found, like, file);
+  EACH_RESULT(row, found) {
+    if (shown[row->backend] || !same_series(row, like) ||
+        arx_same_choice(row->asked, (arx_choice){ARX_AUTO, ARX_AUTO, 0}))
+      continue;
+    shown[row->backend] = true;
+    write_choices(found, row, file);
+  }
+}
+
+/* Once for a series, from its largest world size. */
+static void write_worlds(const journal *found, const result *like, FILE *file) {
+  int backends[BACKEND_COUNT], worlds = 0;
+  result other = *like;
+  for (other.world = 2; other.world <= ARX_MAX_RANKS; other.world++) {
+    if (!next_size(found, &other, 0)) continue;
+    if (other.world > like->world) return;
+    worlds++;
+  }
+  if (worlds < 2) return;
+  fprintf(file, "<h3>%s by world size</h3>\n", op_names[like->op]);
+  for (int i = 0, count = series_backends(found, like, backends); i < count; i++) {
+    char title[TITLE_BYTES], name[ARX_CHOICE_BYTES];
+    snprintf(title, sizeof title, "%s: %s", bandwidth_title, backend_names[backends[i]]);
+    plot *chart = plot_create(title, false);
+    for (other.world = 2; other.world <= like->world; other.world++) {
+      snprintf(name, sizeof name, "%d ranks", other.world);
+      plot_curve(chart, name, other.world);
+      add_best(chart, found, &other, backends[i]);
+    }
+    plot_finish(chart, 2, file);
+  }
+}
+
+void report_times(const journal *found, FILE *file) {
+  for (int world = ARX_MAX_RANKS; world >= 2; world--) {
+    EACH_RESULT(row, found) {
+      if (row->world != world || !starts_summary(found, row)) continue;
+      write_series(found, row, file);
+      write_worlds(found, row, file);
+    }
+  }
+}
