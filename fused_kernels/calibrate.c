@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "fused_kernels/plan.h"
 #include "topology/clock.h"
 
 enum {
@@ -31,7 +32,7 @@ static uint64_t run_rounds(arx_engine *engine, arx_exchange exchange, uint64_t *
   uint64_t start = arx_now();
   for (uint64_t round = first; round < *next; round++) {
     arx_doorbell *doorbell = &signals->doorbells[exchange][round % ARX_SLOTS];
-    doorbell->label = (arx_label){first, UINT8_MAX};
+    doorbell->label = (arx_label){first, ARX_CREATION_SIGNATURE};
     doorbell->first = first;
     doorbell->length = length;
     __atomic_store_n(&doorbell->ready, round + 1, __ATOMIC_RELEASE); /* to read_doorbells */

@@ -116,6 +116,7 @@ static arx_status introduce(builder *b, arx_error *error) {
   if (!comm) return out_of_memory(error);
   pthread_mutex_init(&comm->engine.failure_lock, NULL);
   comm->owner = getpid();
+  comm->engine.members[b->rank] = b->mine.member;
   comm->info.rank = comm->engine.site.rank = b->rank;
   comm->info.world = comm->engine.site.world = b->world;
   if (read_settings(b, error) || arx_device_open(&comm->device, error)) return error->status;
@@ -142,15 +143,14 @@ static arx_status check_peer(const builder *b, int rank, arx_error *error) {
 }
 
 static arx_status survey(builder *b, arx_error *error) {
-  uint64_t peers[ARX_MAX_RANKS];
-  size_t count = 0;
+  uint64_t nodes[ARX_MAX_RANKS];
+  if (b->world == 1) return ARX_OK;
   for (int rank = 0; rank < b->world; rank++) {
     b->comm->engine.members[rank] = b->all[rank].member;
-    if (rank == b->rank) continue;
-    if (check_peer(b, rank, error)) return error->status;
-    peers[count++] = b->all[rank].member.node;
+    nodes[rank] = b->all[rank].member.node;
+    if (rank != b->rank && check_peer(b, rank, error)) return error->status;
   }
-  if (count && arx_fabric_settle(peers, count, error)) return error->status;
+  if (arx_fabric_settle(nodes, (size_t)b->world, error)) return error->status;
   for (int rank = 0; rank < b->world; rank++) {
     if (rank == b->rank) continue;
     arx_reach reach = arx_fabric_reach(b->all[rank].member.node);

@@ -129,8 +129,10 @@ void arx_fail_timed_out(arx_engine *engine, const arx_track *track) {
   }
   char round[160];
   name_round(track, track->arrived, round, sizeof round);
-  arx_engine_fail(engine, ARX_ERROR_TIMEOUT, "%s for %" PRIu64 " s (ARX_SPIN_TIMEOUT_S) of %s", missing,
-                  atomic_load(&engine->limit_ns) / ARX_SECOND, round);
+  bool creating = track->rounds[track->arrived % ARX_SLOTS].label.signature == ARX_CREATION_SIGNATURE;
+  arx_engine_fail(engine, ARX_ERROR_TIMEOUT, "it waited %" PRIu64 " s (%s) for %s: %s",
+                  atomic_load(&engine->limit_ns) / ARX_SECOND,
+                  creating ? "ARX_TIMEOUT_S" : "ARX_SPIN_TIMEOUT_S", round, missing);
 }
 
 arx_error arx_parting_words(arx_engine *engine) {

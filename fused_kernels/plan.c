@@ -16,6 +16,10 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
   static const char *const calls[] = {"an all-reduce", "an all-reduce", "a reduce-scatter", "an all-gather",
                                       "an MoE finalize"};
   static const char *const dtypes[] = {"bf16", "fp16", "fp32", "?"};
+  if (signature == ARX_CREATION_SIGNATURE) {
+    snprintf(text, capacity, "arx_comm_create");
+    return;
+  }
   uint64_t kernel = signature >> 4 & 15;
   char arithmetic[16] = "";
   if (kernel < ARX_ALL_GATHER) {

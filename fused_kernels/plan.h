@@ -9,6 +9,7 @@ extern "C" {
 #endif
 
 #define ARX_MAX_CALL_BYTES (UINT64_C(1) << 55)
+#define ARX_CREATION_SIGNATURE UINT64_C(0xff) /* of the rounds that measure the links */
 
 /* The same on all ranks. */
 typedef struct arx_tuning {

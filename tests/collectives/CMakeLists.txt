@@ -22,7 +22,8 @@ set(rig ${PROJECT_SOURCE_DIR}/tests/rig)
 function(add_cpu_run name link cabling boxes filter)
   add_test(NAME collectives_${name} COMMAND ${rig}/ranks --build ${PROJECT_BINARY_DIR} --timeout 240
     --link ${link} ${cabling} ${boxes} $<TARGET_FILE:collectives_cpu> --gtest_filter=${filter})
-  set(environment WIRE_IDLE=nap ARX_IDLE_SPIN_MS=0 CABLE=${rig}/cable ${ARGN})
+  set(environment WIRE_IDLE=nap ARX_IDLE_SPIN_MS=0 ARX_LANE_TIMEOUT_MS=30000 ARX_TIMEOUT_S=90
+    CABLE=${rig}/cable ${ARGN})
   set_tests_properties(collectives_${name} PROPERTIES
     LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endfunction()
@@ -34,8 +35,8 @@ add_cpu_run(tcp_7 tcp switch 7 Groups.EverySize)
 add_cpu_run(chain_5 wire chain 5 Exact.ManyRounds*)
 add_cpu_run(ring_8 wire ring 8 Exact.ManyRoundsInTwoShots:Groups.EveryOtherBox)
 add_cpu_run(ring_16 wire ring 16 Groups.EverySize)
-add_cpu_run(pulled_cable wire ring 4 Fault.APulledCable*)
-add_cpu_run(killed_rank wire ring 4 Fault.AKilledRank* ARX_TIMEOUT_S=5)
+add_cpu_run(pulled_cable wire ring 4 Fault.APulledCable* ARX_LANE_TIMEOUT_MS=2000)
+add_cpu_run(killed_rank wire ring 4 Fault.AKilledRank* ARX_LANE_TIMEOUT_MS=2000 ARX_TIMEOUT_S=5)
 add_cpu_run(no_memory wire ring 3 Fault.Registration*)
 add_cpu_run(fork_and_exit wire ring 4 Fault.Fork*)
 
