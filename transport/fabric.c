@@ -133,19 +133,28 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason) {
   arx_unlock(flow->fabric);
 }
 
-void arx_flow_close(arx_flow *flow, const arx_error *reason) {
-  if (!flow) return;
-  arx_fabric *f = flow->fabric;
+static void close_flow(arx_flow *flow, const arx_error *reason) {
   arx_error closed;
-  arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", f->self.name);
-  arx_lock(f);
+  arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->fabric->self.name);
   arx_flow_end(flow, &closed, reason ? reason : &closed);
   if (reason && !flow->said_farewell) flow->farewell = *reason;
   while (flow->regions) arx_region_remove(flow, flow->regions);
   if (flow->owes_farewell) arx_flow_send_farewell(flow);
   flow->closed = true;
+}
+
+void arx_flows_close(arx_flow *const *flows, size_t count, const arx_error *reason) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(f);
+  for (size_t i = 0; i < count; i++)
+    if (flows[i]) close_flow(flows[i], reason);
+  arx_regions_fence(f);
   arx_remind(f, 0);
   arx_unlock(f);
+}
+
+void arx_flow_close(arx_flow *flow, const arx_error *reason) {
+  if (flow) arx_flows_close(&flow, 1, reason);
 }
 
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
@@ -160,6 +169,7 @@ void arx_deregister(arx_flow *flow, arx_region *region) {
   if (!region) return;
   arx_lock(flow->fabric);
   arx_region_remove(flow, region);
+  arx_regions_fence(flow->fabric);
   arx_unlock(flow->fabric);
 }
 

@@ -112,6 +112,10 @@ void arx_flow_frame(arx_fabric *f, const arx_frame *frame, const char *body, uin
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
 void arx_region_remove(arx_flow *flow, arx_region *region);
 
+/* Follows the removal of regions. Deregistering stops writes into withdrawn offers; this stops them
+ * where other flows keep the same memory registered. */
+void arx_regions_fence(arx_fabric *f);
+
 /* Registers the request's memory with the lane, if need be. Failure fails the flow. */
 bool arx_request_attach(const arx_request *request, const arx_lane *lane);
 

@@ -18,6 +18,7 @@ struct arx_memory {
   uint64_t writer; /* the node that may write to it, or 0 */
   unsigned users;
   bool own, counted; /* the fabric's own buffer; and counted in pinned_bytes */
+  bool exposed;      /* its writer holds an offer that has been withdrawn: see arx_regions_fence */
   struct ibv_mr *on_lane[ARX_MAX_LANES];
 };
 

@@ -36,13 +36,25 @@ bool arx_request_attach(const arx_request *request, const arx_lane *lane) {
   return false;
 }
 
-/* There is no way to recall one request, so the lane goes; other flows lose milliseconds and no data.
- * Offered memory needs that only if another flow keeps it registered. */
-static void stop_hardware(const arx_flow *flow, const arx_memory *memory) {
+/* There is no way to recall one request, so the lane goes; other flows lose milliseconds and no data. */
+static void give_up(arx_lane *lane) {
+  arx_lane_fail(lane, ARX_LOSS_MEANT, "a connection was aborted with requests on it");
+}
+
+void arx_regions_fence(arx_fabric *f) {
+  for (arx_memory *memory = f->memories; memory; memory = memory->next) {
+    if (!memory->exposed) continue;
+    memory->exposed = false;
+    ARX_EACH_LANE (f, lane) {
+      if (lane->state < ARX_CLOSED && arx_memory_on(memory, lane)) give_up(lane);
+    }
+  }
+  arx_lanes_reap(f);
+}
+
+static void stop_sends(const arx_flow *flow) {
   ARX_EACH_LANE (flow->fabric, lane) {
-    if (flow->sends ? arx_verbs_carries(lane, flow)
-                    : memory->users > 1 && lane->state < ARX_CLOSED && arx_memory_on(memory, lane))
-      arx_lane_fail(lane, ARX_LOSS_MEANT, "a connection was aborted with requests on it");
+    if (arx_verbs_carries(lane, flow)) give_up(lane);
   }
   arx_lanes_reap(flow->fabric);
 }
@@ -61,7 +73,8 @@ void arx_region_remove(arx_flow *flow, arx_region *region) {
     arx_flow_fail(flow, ARX_ERROR_ABORTED, "the connection was aborted with requests pending");
     flow->retry_at += ARX_TICK; /* arx_flow_close may yet give a better reason */
   }
-  if (exposed) stop_hardware(flow, region->memory);
+  if (exposed && flow->sends) stop_sends(flow);
+  if (exposed && !flow->sends) region->memory->exposed = true;
   arx_region **at = &flow->regions;
   while (*at != region) at = &(*at)->next;
   *at = region->next;
