@@ -12,7 +12,7 @@
 
 #include "tuner_plugin/choice.h"
 
-enum { LARGEST_FILE = 256 << 20, LONGEST_LINE = 4096, MOST_CELLS = 128 };
+enum { LARGEST_FILE = 256 << 20, LONGEST_LINE = 4096, MOST_CELLS = 128, MOST_DIGITS = 18 };
 
 /* ---- From bytes to text ---- */
 
@@ -224,9 +224,24 @@ arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *ad
 
 static size_t digits_at(const char *text) { return strspn(text, "0123456789"); }
 
+/* 6.5536E+04 has all its digits. 1.07E+09 has lost some, and is refused. */
+static const char *scan_scientific(const char *text, const char *mark, uint64_t *value) {
+  const size_t decimals = (size_t)(mark - text) > 2 ? (size_t)(mark - text) - 2 : 0;
+  char *end;
+  const unsigned long power = strtoul(mark + 1, &end, 10);
+  if (digits_at(text) != 1 || end == mark + 1 || power > decimals || power >= MOST_DIGITS) return NULL;
+  if (decimals && (!strchr(".,", text[1]) || strspn(text + 2 + power, "0") != decimals - power ||
+                   digits_at(text + 2) != decimals))
+    return NULL;
+  *value = (uint64_t)(text[0] - '0');
+  for (size_t i = 0; i < power; i++) *value = *value * 10 + (uint64_t)(text[2 + i] - '0');
+  return end;
+}
+
 /* Returns what follows the number, or NULL. */
 static const char *scan_whole(const char *text, uint64_t *value) {
-  enum { MOST_DIGITS = 18 };
+  const char *after_mantissa = text + strspn(text, "0123456789.,");
+  if (*after_mantissa == 'E' || *after_mantissa == 'e') return scan_scientific(text, after_mantissa, value);
   size_t digits = 0, groups = 0;
   char mark = '\0';
   *value = 0;

@@ -261,7 +261,8 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
         Replace(plain, "[^,\n]+", " \"$&\" "),
         "sep=,\nMy boxes,,\n# note\n" + plain + "\"# a, b\",,\n" + plain,
         Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"), Replace(plain, "1MiB", "\"1,048,576.00\""),
-        Replace(plain, "all-reduce,4", "AllReduce,4.0"), plain.substr(0, plain.size() - 1)})
+        Replace(plain, "all-reduce,4", "AllReduce,4.0"),
+        Replace(Replace(plain, "64KiB", "6.55360E+04"), ",4,", ",4E+00,"), plain.substr(0, plain.size() - 1)})
     EXPECT_EQ(FingerprintOf(variant), expected) << variant;
   EXPECT_NE(FingerprintOf(Replace(plain, "64KiB", "32KiB")), expected);
 }
