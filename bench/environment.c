@@ -45,6 +45,7 @@ static void use_vllm_settings(void) {
 
 void environment_prepare(const worker *self) {
   setenv("ARX_LOG", "warn", 0);
+  setenv("ARX_LINGER_S", "0", 1); /* workers end together */
   if (self->backend == BACKEND_WIRE || self->backend == BACKEND_ARX) return;
   nccl_log_redirect(self->log_path);
   setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1); /* this program's own: see steering.c */

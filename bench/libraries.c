@@ -9,11 +9,12 @@
 #include "bench/fatal.h"
 #include "topology/settings.h"
 
-#define NCCL_FUNCTIONS(X)                                                                                    \
-  X(ncclGetVersion)                                                                                          \
-  X(ncclGetUniqueId)                                                                                         \
-  X(ncclCommInitRank) X(ncclCommInitRankConfig) X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) \
-      X(ncclGetErrorString) X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce)           \
+#define NCCL_FUNCTIONS(X)                                                                          \
+  X(ncclGetVersion)                                                                                \
+  X(ncclGetUniqueId)                                                                               \
+  X(ncclCommInitRank)                                                                              \
+  X(ncclCommInitRankConfig) X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError)           \
+      X(ncclGetErrorString) X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) \
           X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)
 #define BIND(name) api.name = (__typeof__(api.name))symbol(library, #name);
 

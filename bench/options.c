@@ -405,7 +405,7 @@ static void settle(options *given, draft *extra) {
   bool is_only_a_check = (asked->checks_determinism || asked->studies_ring) && !given->sweeps && !given->tune;
   if (!extra->ops_are_named && !is_only_a_check)
     parse_list(given->tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce", op_item, &asked->ops);
-  if (asked->studies_ring && is_only_a_check && !asked->checks_determinism)
+  if (asked->studies_ring && !asked->ops.count && !asked->checks_determinism)
     default_list("plugin", backend_item, &asked->backends);
   settle_backends(given, asked);
   settle_sizes(asked, extra);

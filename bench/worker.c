@@ -1,8 +1,6 @@
 #include "bench/worker.h"
 
-#include <stdio.h>
 #include <stdlib.h>
-#include <unistd.h>
 
 #include "bench/calls.h"
 #include "bench/environment.h"
@@ -121,7 +119,6 @@ void worker_main(worker *self, meeting *place) {
   watchdog_stop();
   team_barrier(&self->team);
   if (self->backend != BACKEND_WIRE) calls_close();
-  team_barrier(&self->team); /* nobody needs this box as a relay any more, so it need not linger at exit */
-  fflush(stdout);
-  _exit(EXIT_SUCCESS);
+  team_barrier(&self->team); /* until all have closed, a box may still be needed as a relay */
+  exit(EXIT_SUCCESS);
 }

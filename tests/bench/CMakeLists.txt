@@ -18,3 +18,17 @@ add_executable(bench_on_mocks mock/gpu.cc)
 set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mock_bin})
 target_link_libraries(bench_on_mocks PRIVATE arx_bench_core arx_base)
 add_dependencies(bench_on_mocks bench_mock_kernels bench_mock_nccl arx_net arx_tuner arx_wire)
+
+arx_add_test(bench_numbers_test SOURCES numbers_test.cc ${PROJECT_SOURCE_DIR}/bench/statistics.c LABELS unit)
+arx_add_test(bench_program_test SOURCES program_test.cc LABELS programs)
+arx_add_test(bench_boxes_test SOURCES boxes_test.cc LABELS net)
+foreach(test bench_program_test bench_boxes_test)
+  add_dependencies(${test} bench_on_mocks)
+  target_compile_definitions(
+    ${test} PRIVATE BENCH_PROGRAM="$<TARGET_FILE:bench_on_mocks>" MOCK_NCCL="$<TARGET_FILE:bench_mock_nccl>"
+                    SOURCE_ROOT="${PROJECT_SOURCE_DIR}" BUILD_ROOT="${PROJECT_BINARY_DIR}")
+endforeach()
+set_tests_properties(bench_boxes_test PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
+
+add_test(NAME bench_gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu-check ${PROJECT_BINARY_DIR})
+set_tests_properties(bench_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 200)

@@ -1,0 +1,68 @@
+// The program on emulated boxes, with the real fabric under the mocks.
+#include <regex>
+
+#include "tests/bench/program.h"
+
+namespace {
+
+class Boxes : public Program {
+ protected:
+  void SetUp() override {
+    Program::SetUp();
+    if (Shell("unshare --net true || unshare --map-root-user --net true") != 0)
+      GTEST_SKIP() << "no network namespaces: " << output;
+    if (Shell("python3 -V") != 0) GTEST_SKIP() << "no python3";
+  }
+};
+
+TEST_F(Boxes, PredictsTheBytesOfARingThatIsNotTheCabling) {
+  ASSERT_EQ(Shell("$ROOT/tests/rig/ranks --build $BUILD ring 4 env MOCK_RING='0 2 1 3' $BENCH --ring "
+                  "--wire-gbps 1 --op all-reduce=8000 -d float -n 1 "
+                  "--repeats 1 --out o --csv r.csv --placement in-place && python3 -m json.tool --compact "
+                  "o/manifest.json m.json"),
+            0)
+      << output;
+  EXPECT_HAS(output, "0 -(relayed, 2 hops)-> 2 -> 1 -(relayed, 2 hops)-> 3 -> 0");
+  EXPECT_HAS(output, "nccl on 4 ranks is left out: some boxes share no cable");
+  EXPECT_HAS(Read("o/report.html"), "NCCL's ring on 4 ranks");
+  const std::string manifest = Read("m.json");
+  EXPECT_HAS(manifest, "\"hops\":[[0,1,2,1],[1,0,1,2],[2,1,0,1],[1,2,1,0]]");
+
+  // How a relayed flow splits between the two ways round follows the load, but the sum does not.
+  const std::regex lane(R"("predicted_bytes":(\d+),"counted_bytes":(\d+))");
+  double predicted = 0, counted = 0;
+  for (std::sregex_iterator at(manifest.begin(), manifest.end(), lane), end; at != end; ++at)
+    predicted += std::stod((*at)[1]), counted += std::stod((*at)[2]);
+  EXPECT_EQ(predicted, 6 * (12 << 20)) << "six cables crossed";
+  EXPECT_GE(counted, predicted);
+  EXPECT_LT(counted, 1.5 * predicted);
+
+  // An exact all-reduce on this ring sends 1.75 bytes for each of the buffer's, and NCCL's 1.5.
+  const auto sent = [&](const char *backend) {
+    return Figure({{"backend", backend}}, "share_of_limit") * Figure({{"backend", backend}}, "median_us");
+  };
+  EXPECT_NEAR(sent("arx") / sent("plugin"), 1.75 / 1.5, 0.02);
+}
+
+TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
+  const std::string yardstick =
+      "python3 $ROOT/bench/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";
+  ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3"), 0) << output;
+  for (const char *line : {"arx, switch                             0.314   0.278   0.391   0.464   0.495   "
+                           "0.499  <=0.5,0.7,1.03",
+                           "arx reduce-scatter, ring of 4           1.274   1.279  >=0.92",
+                           "arx all-gather, ring of 3               0.849   0.853",
+                           "switch                                  1.166!  1.142!  1.110!  1.076  <=1.1",
+                           "plugin with a tuned table, ring         1.000"})
+    EXPECT_HAS(output, line);
+  EXPECT_LT(output.size(), 6000U);
+  EXPECT_EQ(output.find("bottleneck"), std::string::npos);
+
+  EXPECT_EQ(Shell(yardstick + "kernels --only switch --gbps 25"), 0) << output;
+  EXPECT_HAS(output, "NCCL reaches 48% of the limit");
+  EXPECT_EQ(Shell(yardstick + "kernels --only switch -e ARX_NCCL_LIBRARY=/none"), 1);
+  EXPECT_HAS(output, "FAILED: switch-4 nccl");
+  EXPECT_HAS(output, "arx, switch of 4");
+}
+
+}  // namespace

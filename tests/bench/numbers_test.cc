@@ -1,0 +1,77 @@
+// The statistics, and the number formats and data on which every check rests.
+#include <gtest/gtest.h>
+
+#include <algorithm>
+#include <set>
+#include <vector>
+
+#include "bench/pattern.h"
+#include "bench/statistics.h"
+
+namespace {
+
+TEST(Statistics, GivesMedianP95AndCv) {
+  std::vector<double> samples = {9, 2, 4, 4, 5, 7, 4, 5};
+  const statistics found = statistics_of(samples.data(), 8);
+  EXPECT_DOUBLE_EQ(found.median, 4.5);
+  EXPECT_NEAR(found.p95, 8.3, 1e-9);
+  EXPECT_NEAR(found.cv, std::sqrt(32.0 / 7) / 5, 1e-9);
+  double one = 3;
+  EXPECT_EQ(statistics_of(&one, 1).p95, 3);
+  EXPECT_EQ(statistics_of(&one, 1).cv, 0);
+}
+
+TEST(Formats, DecodeKnownValues) {
+  EXPECT_EQ(decode(ELEMENT_FP16, 0x3c00), 1);
+  EXPECT_EQ(decode(ELEMENT_FP16, 0xfbff), -65504);
+  EXPECT_EQ(decode(ELEMENT_FP16, 0x0001), 0x1p-24F);
+  EXPECT_EQ(decode(ELEMENT_FP8, 0x7e), 448);
+  EXPECT_EQ(decode(ELEMENT_FP8, 0x81), -0x1p-9F);
+  EXPECT_EQ(decode(ELEMENT_BF16, 0x3fc0), 1.5);
+  for (element type : {ELEMENT_BF16, ELEMENT_FP16})
+    EXPECT_TRUE(std::isnan(decode(type, 0xffff))) << "the poison";
+}
+
+TEST(Formats, RoundToNearestEvenEverywhere) {
+  for (const auto &[type, largest] : {std::pair{ELEMENT_FP16, 0x7bffU}, {ELEMENT_BF16, 0x7f7fU}})
+    for (uint32_t bits = 0; bits < largest; bits++) {
+      const float low = decode(type, bits), middle = low + (decode(type, bits + 1) - low) / 2;
+      ASSERT_EQ(encode(type, -low), bits | 0x8000);
+      ASSERT_EQ(encode(type, std::nextafter(middle, 0.0F)), bits);
+      ASSERT_EQ(encode(type, middle), bits + bits % 2);
+      ASSERT_EQ(encode(type, std::nextafter(middle, INFINITY)), bits + 1);
+    }
+}
+
+TEST(Pattern, AnyOrderAllowsRoundingButNotAMissingRank) {
+  for (element type : {ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32})
+    for (int world : {2, 3, 16}) {
+      pattern sum = {PATTERN_SUM, type, type, 0, world, 1};
+      sum.any_order = true;
+      tally whole = {}, short_of_one = {};
+      std::vector<uint32_t> data(4096);
+      for (uint64_t i = 0; i < data.size(); i++) {
+        float value = 0;
+        for (int rank = world - 1; rank >= 0; rank--) {
+          store_element(type, data.data(), i, encode(type, value));
+          if (rank == 0) pattern_check(&sum, data.data(), i, &short_of_one);
+          value = rounded(type, value + input(&sum, rank, i));
+        }
+        store_element(type, data.data(), i, encode(type, value));
+        pattern_check(&sum, data.data(), i, &whole);
+      }
+      EXPECT_EQ(whole.wrong, 0U) << type << " " << world;
+      EXPECT_EQ(whole.inexact > 100, world > 2) << type << " " << world;
+      EXPECT_GT(short_of_one.wrong, 100U) << type << " " << world;
+    }
+}
+
+TEST(Pattern, FinalizeReadsEachExpertRowOnce) {
+  pattern data = {};
+  data.expert_rows = 24 * 1024;
+  std::set<uint64_t> rows;
+  for (uint64_t slot = 0; slot < data.expert_rows; slot++) rows.insert(position(&data, 3, slot));
+  EXPECT_EQ(rows.size(), data.expert_rows);
+}
+
+}  // namespace

@@ -1,0 +1,220 @@
+// The whole program, with ranks on loopback. The mocks' clocks make every time exact.
+#include "tests/bench/program.h"
+
+#include <arpa/inet.h>
+#include <sys/socket.h>
+
+namespace {
+
+std::string FreePort() {
+  sockaddr_in address = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}};
+  socklen_t bytes = sizeof address;
+  const int fd = socket(AF_INET, SOCK_STREAM, 0);
+  EXPECT_EQ(bind(fd, reinterpret_cast<sockaddr *>(&address), bytes), 0);
+  getsockname(fd, reinterpret_cast<sockaddr *>(&address), &bytes);
+  close(fd);
+  return std::to_string(ntohs(address.sin_port));
+}
+
+// Starts two ranks apart, and fails if either does.
+std::string Pair(const std::string &first, const std::string &second,
+                 const std::string &arguments = "--backends arx") {
+  const std::string command = " $BENCH --no-wire --csv r.csv -e 1K --timeout 60 " + arguments;
+  return "export MASTER_ADDR=127.0.0.1 MASTER_PORT=$((" + FreePort() + " - 1))\n" + second + command +
+         " $SECOND &\n" + first + command + " && wait $!";
+}
+
+TEST_F(Program, RefusesBadOptionsByName) {
+  const std::vector<std::pair<const char *, const char *>> cases = {
+      {"--ranks 2 -b 8X", "--minbytes is \"8X\""},
+      {"--ranks 2 -b 8M -e 1M", "-b is larger"},
+      {"--ranks 2 -n 0", "from 1 to"},
+      {"--ranks 2 -a 4", "from 0 to 3"},
+      {"--ranks 2 -b 1 -e 1G -i 1", "larger steps"},
+      {"--ranks 2 --op sum", "one of all-reduce"},
+      {"--ranks 2 --op norm --backends nccl", "needs the back end arx"},
+      {"--ranks 2 --worlds 3", "only 2 ranks"},
+      {"--ranks 2 --distance 2", "only 2 ranks"},
+      {"--ranks 2 --choices ring/fast", "one of ll"},
+      {"--ranks 2 -g 8", "--ranks"},
+      {"--ranks 2 --nope", "unknown option --nope"},
+      {"--ranks", "needs a value"},
+      {"all-reduce", "--op"},
+      {"", "give --ranks"},
+      {"--ranks 2 --tune t --backends arx", "plugin or nccl"},
+      {"--ranks 2 --out /dev/null/x", "cannot create"},
+      {"--from nothing", "cannot open"}};
+  for (const auto &[arguments, message] : cases) {
+    EXPECT_EQ(Shell(std::string("$BENCH --no-wire ") + arguments), 2) << arguments;
+    EXPECT_HAS(output, message);
+  }
+}
+
+TEST_F(Program, PrintsTheTableOfNcclTests) {
+  ASSERT_EQ(Local("--ranks 4 --backends nccl,arx -b 8000 -e 24000 -i 8000 -g 1 --wire-gbps 16"), 0) << output;
+  EXPECT_HAS(output,
+             "       16000          8000  bfloat16     sum      -1     14.00    1.14    1.71      0     "
+             "14.00    1.14    1.71      0");
+  EXPECT_HAS(output, "16000B |      54.00  1.00   22.2 |      14.00  0.26   85.7");
+  EXPECT_EQ(Rows({{"version", "1"}, {"wrong", "0"}}).size(), 12U);
+}
+
+TEST_F(Program, ChecksEveryOperationTypeAndLaunch) {
+  for (const char *variant : {"-d bfloat16", "-d half --fp8", "-d float --topk 3 -G 2"}) {
+    ASSERT_EQ(Local(std::string("--ranks 3 --sizes 3K --backends nccl,arx --launch eager,graph --distance "
+                                "1,2 --op sendrecv,all-reduce,all-gather,"
+                                "reduce-scatter,finalize,finalize-reduce-scatter,norm ") +
+                    variant),
+              0)
+        << output;
+    EXPECT_EQ(Rows({{"wrong", "0"}}).size(), 38U) << Read("r.csv");
+  }
+  for (const char *launch : {"eager", "graph"})
+    EXPECT_NEAR(Figure({{"op", "finalize"}, {"launch", launch}}, "share_of_limit"), 0.9, 1e-3);
+  EXPECT_NEAR(Figure({{"op", "norm"}, {"launch", "graph"}, {"placement", "in-place"}}, "median_us"), 12.768,
+              1e-3);
+}
+
+TEST_F(Program, CountsWrongValues) {
+  EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl,arx --op "
+                  "all-reduce,all-gather,finalize-reduce-scatter,norm --placement out-of-place",
+                  "MOCK_FAULT=sloppy"),
+            1);
+  EXPECT_EQ(Figure({{"backend", "nccl"}, {"op", "all-reduce"}}, "wrong"), 2)
+      << "one unwritten element, in two checks";
+  EXPECT_EQ(Figure({{"backend", "arx"}, {"op", "all-reduce"}}, "wrong"), 0);
+  for (const char *op : {"all-gather", "finalize-reduce-scatter", "norm"})
+    EXPECT_GT(Figure({{"backend", "arx"}, {"op", op}}, "wrong"), 500) << op;
+  EXPECT_HAS(output, "wrong values");
+  EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl -c 0", "MOCK_FAULT=sloppy"), 0);
+  EXPECT_EQ(Rows({{"wrong", ""}}).size(), 2U);
+}
+
+TEST_F(Program, HoldsArxToTheOrderOfTheRule) {
+  for (const char *type : {"bfloat16", "half", "float"}) {
+    EXPECT_EQ(Local(std::string("--ranks 3 --sizes 4K --backends arx --placement in-place -d ") + type,
+                    "MOCK_FAULT=reversed-sum"),
+              1);
+    EXPECT_GT(Figure({}, "wrong"), 50) << type;
+  }
+}
+
+TEST_F(Program, TimesASendAtItsReceiver) {
+  ASSERT_EQ(Local("--ranks 2 --op send=30000 --backends nccl -a 0"), 0) << output;
+  EXPECT_EQ(Figure({}, "median_us"), 15);
+}
+
+TEST_F(Program, ShortensLongBatches) {
+  ASSERT_EQ(Local("--ranks 2 --sizes 4000,1960000,64M --backends arx --placement in-place -n 50 --batch-ms 2",
+                  "MOCK_NO_DATA=1"),
+            0)
+      << output;
+  EXPECT_EQ(Figure({{"bytes", "4000"}}, "iterations"), 50);
+  EXPECT_EQ(Figure({{"bytes", "1960000"}}, "iterations"), 4);
+  EXPECT_EQ(Figure({{"bytes", "67108864"}}, "iterations"), 1);
+}
+
+TEST_F(Program, KeepsOtherResultsWhenABackEndFails) {
+  const std::vector<std::pair<const char *, const char *>> cases = {
+      {"crash", "rank 1: the process ended: Killed"},
+      {"hang", "no progress for 4 s"},
+      {"lose-peer", "rank 1: a transfer failed"}};
+  for (const auto &[fault, message] : cases) {
+    const std::string limit = fault == std::string("hang") ? "4" : "60";
+    EXPECT_EQ(Local("--ranks 3 --sizes 1K,8K --backends nccl,plugin --out o --timeout " + limit,
+                    std::string("MOCK_FAULT=") + fault),
+              1);
+    EXPECT_HAS(output, std::string("nccl on 3 ranks failed: ") + message);
+    EXPECT_HAS(Read("o/report.html"), message);
+    EXPECT_EQ(Rows({{"backend", "plugin"}, {"wrong", "0"}}).size(), 4U) << fault;
+    if (fault != std::string("lose-peer")) {
+      EXPECT_EQ(Rows({{"backend", "nccl"}}).size(), 2U) << fault;
+    }
+  }
+}
+
+TEST_F(Program, SaysWhereNcclIsMissing) {
+  EXPECT_EQ(Local("--ranks 2 -e 1K --backends nccl,arx", "ARX_NCCL_LIBRARY=/no/libnccl.so.2"), 1);
+  EXPECT_HAS(output, "set ARX_NCCL_LIBRARY");
+  EXPECT_EQ(Rows().size(), 2U);
+}
+
+TEST_F(Program, TellsTheModesApartByTheirBits) {
+  ASSERT_EQ(Local("--ranks 3 --determinism --hidden 16 --backends tuner,tuner-invariant,arx"), 0) << output;
+  EXPECT_HAS(output, "tuner            yes                        no: ");
+  EXPECT_HAS(output, "tuner-invariant  yes                        yes                        no: ");
+  EXPECT_HAS(output, "arx              yes                        yes                        yes");
+  ASSERT_EQ(Local("--ranks 3 --determinism --hidden 16 --backends nccl", "MOCK_FAULT=drift"), 0) << output;
+  EXPECT_HAS(output, "no: 6 of 10 runs differ");
+}
+
+TEST_F(Program, TunesATableThatGivesTheBestTimes) {
+  ASSERT_EQ(Local("--ranks 3 --worlds 2,3 --op all-reduce --sizes 4K,256K,1M,4M --channels 1,2,4 --prune "
+                  "--placement out-of-place "
+                  "--tune t.csv --out o",
+                  "MOCK_NO_DATA=1"),
+            0)
+      << output;
+  const std::string table = Read("t.csv");
+  EXPECT_HAS(table, "NCCL_MIN_NCHANNELS=4");
+  EXPECT_HAS(table, "1,all-reduce,3,32KiB,tree,ll,2\n1,all-reduce,3,any,ring,simple,2\n1,all-reduce,2,32KiB");
+  EXPECT_HAS(output, "all-reduce with ring/ll128/1 is left out");
+  EXPECT_NEAR(Figure({{"ranks", "3"}, {"backend", "plugin"}, {"algorithm", "auto"}, {"bytes", "262144"}},
+                     "median_us"),
+              294.144, 1e-3);
+  EXPECT_NEAR(Figure({{"ranks", "3"}, {"backend", "table"}, {"bytes", "262144"}}, "median_us"), 193.072,
+              1e-3);
+  EXPECT_TRUE(Rows({{"algorithm", "tree"}, {"bytes", "4194304"}}).empty()) << "pruned";
+  for (const char *part :
+       {"<svg", "NCCL's choices on the back end plugin", "all-reduce by world size", "Mock &#60;GPU&#62;"})
+    EXPECT_HAS(Read("o/report.html"), part);
+  EXPECT_EQ(Read("o/report.html").find("nan"), std::string::npos);
+
+  // The results as a German spreadsheet saves them.
+  ASSERT_EQ(Shell("tr ,. ';,' <r.csv | sed 's/$/\\r/' >saved.csv && $BENCH --from saved.csv --tune again.csv "
+                  "--csv copy.csv"),
+            0)
+      << output;
+  EXPECT_EQ(Read("again.csv"), table);
+  EXPECT_EQ(Read("copy.csv"), Read("r.csv"));
+  EXPECT_EQ(Shell("sed '3s/plugin/plugout/' r.csv >bad.csv && $BENCH --from bad.csv"), 2);
+  EXPECT_HAS(output, "bad.csv, line 3: backend is \"plugout\"");
+}
+
+TEST_F(Program, RefusesTablesThatDiffer) {
+  const std::string tables =
+      "for a in ring tree; do printf "
+      "'version,collective,ranks,max_bytes,algorithm,protocol,channels\\n1,all-reduce,any,any,%s,ll,1\\n' $a "
+      ">$a; done\n";
+  EXPECT_EQ(Shell(tables + Pair("RANK=0 WORLD_SIZE=2 ARX_TUNER_TABLE=ring",
+                                "RANK=1 WORLD_SIZE=2 ARX_TUNER_TABLE=tree", "--backends table")),
+            1);
+  EXPECT_HAS(output, "the tuners differ");
+}
+
+TEST_F(Program, FollowsEachLauncher) {
+  for (const auto &[rank, world] : {std::pair<std::string, std::string>{"RANK", "WORLD_SIZE"},
+                                    {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},
+                                    {"PMI_RANK", "PMI_SIZE"},
+                                    {"SLURM_PROCID", "SLURM_NTASKS"}}) {
+    std::string start = world;
+    start.append("=2 ").append(rank);
+    EXPECT_EQ(Shell("rm -f r.csv\n" + Pair(start + "=0", start + "=1")), 0) << output;
+    EXPECT_EQ(Rows({{"ranks", "2"}}).size(), 2U);
+  }
+}
+
+TEST_F(Program, NamesRanksThatDoNotFit) {
+  EXPECT_EQ(Shell("SECOND='-n 3'\n" + Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=2")), 1);
+  EXPECT_HAS(output, "rank 1 has other options");
+  EXPECT_EQ(Shell(Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=3")), 1);
+  EXPECT_HAS(output, "rank 1 has a world size of 3");
+  const std::string alone =
+      " WORLD_SIZE=3 $BENCH --no-wire --master 127.0.0.1 --timeout 1 --port " + FreePort();
+  EXPECT_EQ(Shell("RANK=0" + alone), 1);
+  EXPECT_HAS(output, "within 1 s: 1 2");
+  EXPECT_EQ(Shell("RANK=2" + alone), 1);
+  EXPECT_HAS(output, "rank 2 could not reach rank 0");
+}
+
+}  // namespace
