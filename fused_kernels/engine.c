@@ -11,8 +11,10 @@
 #define QUIET_PERIOD (50 * ARX_US)
 #define AUDIT_PERIOD ARX_MS
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `link` is a name that it declares */
 #define EACH_LINK(link, track) \
   for (arx_link *link = (track)->links; link < (track)->links + (track)->link_count; link++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static char *slot_of(const arx_engine *engine, const arx_track *track, const arx_link *link, uint64_t round) {
   return arx_slot(&engine->site, track->exchange, link->leg.place, round);

@@ -94,6 +94,7 @@ TEST(Exact, PrefetchChangesNothing) {
 void check_moe(const Group &group, data::MoeShape shape, size_t shift) {
   const int rank = group.info.rank;
   std::vector<Bytes> rows;
+  rows.reserve(group.info.world);
   for (int peer = 0; peer < group.info.world; peer++) {
     rows.push_back(reference::moe_finalize(data::Moe(shape, peer).on_host()));
   }
@@ -132,6 +133,7 @@ Bytes check_norm(const Group &group, arx_dtype dtype, size_t rows, size_t hidden
   const size_t element = reference::element_bytes(dtype);
   const size_t bytes = rows * hidden * element;
   std::vector<Bytes> patterns;
+  patterns.reserve(group.info.world);
   for (int rank = 0; rank < group.info.world; rank++)
     patterns.push_back(data::Random(rank).array(dtype, 1009));
   const Bytes residual = data::repeat(data::Random(100).array(dtype, 1013), 0, bytes);

@@ -195,8 +195,8 @@ TEST(Fault, APulledCableCostsNoData) {
            reference::get(reroutes.read(), ARX_FP32, 0) > 0;
   };
   // NOLINTNEXTLINE(cert-env33-c): a fixed command of the rig's
-  during_calls(
-      group, [] { EXPECT_EQ(std::system("\"$CABLE\" 1 1 down"), 0); }, anyone_rerouted);
+  const auto pull = [] { EXPECT_EQ(std::system("\"$CABLE\" 1 1 down"), 0); };
+  during_calls(group, pull, anyone_rerouted);
   for (const Kind kind : kKinds) Call(group, {kind, 50000}).run();
   EXPECT_OK(arx_comm_status(group.comm));
   job::barrier();
