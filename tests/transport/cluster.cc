@@ -43,7 +43,7 @@ void Await(const std::string &what, const std::function<bool()> &holds) {
 }
 
 Cluster::Cluster(const std::string &shape, int boxes) : size_(boxes) {
-  std::string agent = Quoted(options.build + "/bin/transport_agent"), launchers;
+  std::string agent = Quoted(BuildTree() + "/bin/transport_agent"), launchers;
   if (options.link == Link::kRoce) {
     if (!getenv("LAB_BOXES")) Skip("--link=roce runs inside tests/rig/roce-lab; use scripts/test roce");
     if (shape != "ring" || std::to_string(boxes) != getenv("LAB_BOXES")) Skip("the lab has other cabling");

@@ -1,22 +1,10 @@
 #include <gtest/gtest.h>
 
-#include <filesystem>
 #include <map>
 
 #include "tests/transport/options.h"
 
 namespace rig {
-
-Options options;
-
-long Scaled(long count) {
-#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
-  constexpr long kSlowdown = 4;
-#else
-  constexpr long kSlowdown = 1;
-#endif
-  return std::max(count / (options.link == Link::kRoce ? 16 : kSlowdown), std::min(count, 4L));
-}
 
 static void Parse(const std::string &argument) {
   const std::map<std::string, Link> links = {
@@ -35,7 +23,6 @@ static void Parse(const std::string &argument) {
 int main(int argc, char **argv) try {
   testing::InitGoogleTest(&argc, argv);
   for (int i = 1; i < argc; i++) rig::Parse(argv[i]);
-  rig::options.build = std::filesystem::canonical("/proc/self/exe").parent_path().parent_path();
   return RUN_ALL_TESTS();
 } catch (const std::exception &) {
   fputs("Usage: transport_test [--link=tcp|wire|roce] [--seed=N] [--cablings=N] [--faults=N] [--gtest_...]\n",

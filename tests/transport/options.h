@@ -13,12 +13,13 @@ struct Options {
   long seed = 1;
   long cablings = 8;  // for the test over random cablings
   long faults = 40;   // for the soak
-  std::string build;  // the build tree that this program is in
 };
 
 extern Options options;
 
-inline std::string PluginPath() { return options.build + "/" ARX_LIBRARY_FOLDER "/libnccl-net-arx.so"; }
+// Of the build that this program is part of.
+std::string BuildTree();
+std::string PluginPath();
 
 // How many to do where `count` would be right at full speed.
 long Scaled(long count);

@@ -147,18 +147,19 @@ TEST_F(Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth) {
   settings_ = {{"ARX_TIMEOUT_S", "120"}};
   if (options.link != Link::kRoce) settings_["ARX_LANE_TIMEOUT_MS"] = "300";
   StartAll("ring", 4);
+  ExchangeAll(Mixed(40));
+  Census before[] = {at(0).Count(), at(1).Count(), at(2).Count()};
   for (auto [from, to] : {std::pair{0, 2}, {2, 0}, {0, 1}, {1, 2}})
     flows_.emplace_back(at(from), at(to)).Start({kEndless, 0, 512 * kKiB});
-  AwaitProgress();
-  Census before[] = {at(0).Count(), at(1).Count(), at(2).Count()};
   Endure(options.faults);
+  for (const Flow &flow : flows_) flow.Finish();
+  for (const Flow &flow : flows_) flow.Close();
   for (int box = 0; box < 3; box++) {
     ExpectNoGrowth(at(box), before[box]);
     Census after = at(box).Count();
     std::cout << at(box).name() << " lost " << after.fabric.lanes_lost << " lanes; its heap grew by "
               << after.heap_bytes - before[box].heap_bytes << " bytes\n";
   }
-  for (const Flow &flow : flows_) flow.Finish();
 }
 
 }  // namespace

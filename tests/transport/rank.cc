@@ -13,7 +13,7 @@ Rank::Rank(const Cluster &cluster, int box, const Settings &settings, int table)
   for (const auto &[variable, value] : settings) environment.append(variable + "=").append(value + "\n");
   channel_ = cluster.Open(box, {Verb::kSpawn}, environment);
   pid_ = Unpack<pid_t>(channel_->Receive());
-  if (options.link == Link::kWire) Ask(Verb::kLoadWire, 0, options.build + "/wire/libibverbs.so.1");
+  if (options.link == Link::kWire) Ask(Verb::kLoadWire, 0, BuildTree() + "/wire/libibverbs.so.1");
   Ask(Verb::kLoad, table, PluginPath());
 }
 

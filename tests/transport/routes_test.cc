@@ -56,7 +56,8 @@ TEST_F(Routes, NeighboursCopyNothing) {
   StartChain(3);
   Flow(at(0), at(1)).Run(Mixed(300));
   EXPECT_EQ(at(1).Count().fabric.copied_bytes, 0U);
-  EXPECT_EQ(Flow(at(0), at(2)).Run(Bulk()).bytes, at(2).Count().fabric.copied_bytes);  // the counter can move
+  long relayed = Flow(at(0), at(2)).Run(Bulk()).bytes;
+  EXPECT_EQ(at(2).Count().fabric.copied_bytes, relayed);  // the counter can move
 }
 
 TEST_F(Routes, ATieIsSplitBothWaysRound) {

@@ -17,8 +17,9 @@ TEST_F(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
   Flow reds(red0, red2), blues(blue0, blue2), across = InNewCommunicator(red0, blue3);
   reds.Start(Mixed(100));
   blues.Start(Mixed(50));
-  EXPECT_EQ(reds.Finish().bytes, red1.Count().fabric.relayed_bytes);
-  EXPECT_EQ(blues.Finish().bytes, blue3.Count().fabric.relayed_bytes);
+  long red_bytes = reds.Finish().bytes, blue_bytes = blues.Finish().bytes;
+  EXPECT_EQ(red1.Count().fabric.relayed_bytes, red_bytes);
+  EXPECT_EQ(blue3.Count().fabric.relayed_bytes, blue_bytes);
   EXPECT_NE(across.sender.AwaitFailure(), NCCL_SUCCESS);
   EXPECT_TRUE(Mentions(red0.Lines("warning"), {"ARX_JOB"}));
   EXPECT_EQ(red0.Lanes().size(), 2U);

@@ -10,6 +10,8 @@ enum { GIDS = 16, SGES = 4, INLINE_BYTES = 512 };
 
 typedef struct gid_table {
   int length;
+  bool forced; /* by a fault */
+  uint64_t listed_at;
   struct ibv_gid_entry entries[GIDS]; /* an empty slot has a GID of zeros */
 } gid_table;
 
@@ -18,7 +20,7 @@ typedef struct device {
   char interface[IF_NAMESIZE];
   uint8_t mac[6];
   int box, root, port;
-  gid_table forced_gids; /* by a fault; the interface's addresses make the table while its length is 0 */
+  gid_table gids;
   _Atomic uint64_t checked_at, sent_bytes;
 } device;
 

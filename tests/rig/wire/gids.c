@@ -3,7 +3,9 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 
-static pthread_mutex_t forced_lock = PTHREAD_MUTEX_INITIALIZER;
+#include "topology/clock.h"
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const union ibv_gid empty, ipv4_prefix = {.raw = {[10] = 0xff, 0xff}};
 
 static union ibv_gid link_local(const device *d) {
@@ -42,6 +44,7 @@ static void append_both_types(gid_table *table, union ibv_gid gid) {
 /* A ConnectX's order: link-local, then each address, so the first IPv4 address as v2 is at index 3. */
 static void list_addresses(const device *d, gid_table *table) {
   union ibv_gid first = link_local(d);
+  *table = (gid_table){.listed_at = arx_now()};
   append_both_types(table, first);
   struct ifaddrs *all;
   if (getifaddrs(&all)) return;
@@ -55,11 +58,12 @@ static void list_addresses(const device *d, gid_table *table) {
 
 int gid_at(device *d, uint32_t index, struct ibv_gid_entry *entry) {
   if (index >= GIDS) return EINVAL;
-  pthread_mutex_lock(&forced_lock);
-  gid_table table = d->forced_gids;
-  pthread_mutex_unlock(&forced_lock);
-  if (!table.length) list_addresses(d, &table);
-  *entry = table.entries[index];
+  pthread_mutex_lock(&lock);
+  /* A walk through the table starts at 0, and asks the kernel once. */
+  if (!d->gids.forced && (index == 0 || arx_now() > d->gids.listed_at + 20 * ARX_MS))
+    list_addresses(d, &d->gids);
+  *entry = d->gids.entries[index];
+  pthread_mutex_unlock(&lock);
   entry->gid_index = index;
   entry->port_num = 1;
   entry->ndev_ifindex = port_of(d)->ifindex;
@@ -97,12 +101,12 @@ static bool parse_slot(const device *d, char *slot, gid_table *table) {
 }
 
 bool gids_force(device *d, char *slots) {
-  gid_table table = {0};
+  gid_table table = {.forced = *slots != 0};
   while (slots && *slots)
     if (!parse_slot(d, strsep(&slots, ","), &table)) return false;
-  pthread_mutex_lock(&forced_lock);
-  d->forced_gids = table;
-  pthread_mutex_unlock(&forced_lock);
+  pthread_mutex_lock(&lock);
+  d->gids = table;
+  pthread_mutex_unlock(&lock);
   return true;
 }
 
