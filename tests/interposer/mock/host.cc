@@ -20,7 +20,7 @@ void *load(const char *path) {
   std::exit(1);
 }
 
-#define FUNCTION(library, name) reinterpret_cast<decltype(name) *>(dlsym(library, #name))
+#define FUNCTION(library, name) (reinterpret_cast<decltype(name) *>(dlsym(library, #name)))
 
 int print_library(dl_phdr_info *library, size_t, void *) { return std::puts(library->dlpi_name) < 0; }
 
