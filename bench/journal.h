@@ -117,6 +117,6 @@ int layout_rank(const layout *links, int world, uint64_t node);
 int layout_most_hops(const layout *links, int world);
 
 #define EACH_RESULT(row, found) \
-  for (const result *row = (found)->results; (row) < (found)->results + (found)->result_count; (row)++)
+  for (const result *(row) = (found)->results; (row) < (found)->results + (found)->result_count; (row)++)
 
 #endif

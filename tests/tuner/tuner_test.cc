@@ -31,6 +31,7 @@ std::string &Logged(int level) {
 std::string &Warnings() { return Logged(2); }
 std::string &Notices() { return Logged(3); }
 
+// NOLINTNEXTLINE(cert-dcl50-cpp): NCCL's logger is variadic
 void Log(int level, unsigned long /*subsystems*/, const char * /*file*/, int /*line*/, const char *format,
          ...) {
   std::array<char, 2048> text{};
@@ -253,15 +254,14 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
   std::string upper, utf16 = "\xff\xfe";
   for (char c : plain) upper += static_cast<char>(toupper(c));
   for (char c : Replace(plain, ",", "\t")) utf16 += {c, '\0'};
+  const std::string annotated = "sep=,\nMy boxes,,\n# note\n" + plain + "\"# a, b\",,\n" + plain;
   const std::string expected = FingerprintOf(plain);
   EXPECT_EQ(expected, "38f460ac") << "launch scripts hold fingerprints";
   for (const std::string &variant :
        {"\xef\xbb\xbf" + Replace(plain, "\n", "\r\n"), Replace(plain, "\n", "\r"), Replace(plain, ",", ";"),
         Replace(plain, ",", "   "), upper, utf16, Replace(plain, "\n", ",,\n,,,\n\n"),
-        Replace(plain, "[^,\n]+", " \"$&\" "),
-        "sep=,\nMy boxes,,\n# note\n" + plain + "\"# a, b\",,\n" + plain,
-        Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"), Replace(plain, "1MiB", "\"1,048,576.00\""),
-        Replace(plain, "all-reduce,4", "AllReduce,4.0"),
+        Replace(plain, "[^,\n]+", " \"$&\" "), annotated, Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"),
+        Replace(plain, "1MiB", "\"1,048,576.00\""), Replace(plain, "all-reduce,4", "AllReduce,4.0"),
         Replace(Replace(plain, "64KiB", "6.55360E+04"), ",4,", ",4E+00,"), plain.substr(0, plain.size() - 1)})
     EXPECT_EQ(FingerprintOf(variant), expected) << variant;
   EXPECT_NE(FingerprintOf(Replace(plain, "64KiB", "32KiB")), expected);

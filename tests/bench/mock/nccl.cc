@@ -129,6 +129,7 @@ void Sum(nccl_comm *comm, arx_choice choice, int type, size_t total, void *out, 
   }
 }
 
+// NOLINTNEXTLINE(cert-dcl50-cpp): NCCL's logger is variadic
 void Log(int /*level*/, unsigned long /*subsystems*/, const char * /*file*/, int /*line*/,
          const char * /*format*/, ...) {}
 
