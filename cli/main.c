@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "cli/commands.h"
+#include "cli/doctor/doctor.h"
 
 static const struct {
   const char *name;
@@ -12,6 +13,7 @@ static const struct {
 } commands[] = {
     {"run", arx_command_run, "Run a program with its NCCL on arx"},
     {"env", arx_command_env, "Print what `arx run` would set, for a shell or for Docker"},
+    {"doctor", arx_command_doctor, "Check this box, the cabling and every lane before a job"},
     {"relay", arx_command_relay, "Pass traffic on, on a box that runs no rank"},
     {"settings", arx_command_settings, "List the settings and their values"},
     {"bench", arx_command_bench, "Measure the collectives"},

@@ -1,0 +1,169 @@
+/* Findings about this box: its software, its limits and its settings. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "cli/doctor/findings.h"
+
+enum { OLDEST_NCCL = 22200 };
+
+static void check_software(doctor_report *report) {
+  const doctor_libraries *libraries = &report->libraries;
+  doctor_finding *f;
+  if (!report->gpu.count) {
+    f = doctor_find(report, DOCTOR_DEGRADED, "no-gpu", "no GPU answers, so this box can only relay: %s",
+                    report->gpu.why_none);
+    DOCTOR_FIX(f, "check nvidia-smi and CUDA_VISIBLE_DEVICES; a container needs --gpus all");
+  }
+  if (!libraries->nccl_version) {
+    f = doctor_find(report, arx_setting_is_set(ARX_SET_NCCL_LIBRARY) ? DOCTOR_DEGRADED : DOCTOR_NOTE,
+                    "no-nccl", "NCCL was not found: %s", libraries->why_no_nccl);
+    DOCTOR_FIX(f, "set ARX_NCCL_LIBRARY to the job's libnccl.so.2, or run the doctor where the job runs");
+  } else if (libraries->nccl_version < OLDEST_NCCL) {
+    f = doctor_find(report, DOCTOR_DEGRADED, "old-nccl", "NCCL %s is older than arx supports",
+                    doctor_nccl_version(libraries->nccl_version).text);
+    DOCTOR_FIX(f, "install NCCL %s or later", doctor_nccl_version(OLDEST_NCCL).text);
+  }
+  if (!libraries->own.name[0]) {
+    f = doctor_find(report, DOCTOR_UNUSABLE, "plugin-not-installed", "arx's net plugin does not load: %s",
+                    libraries->own.why_not);
+    DOCTOR_FIX(f, "install arx again");
+  }
+}
+
+static void check_pinning(doctor_report *report) {
+  const arx_pinning *limits = &report->pinning;
+  char cause[ARX_ERROR_BYTES] = "";
+  arx_pinning_explain(limits, cause, sizeof cause);
+  char *fix = strrchr(cause, ':');
+  if (report->pinning_error.status) {
+    doctor_find_in_message(report, DOCTOR_UNUSABLE, "cannot-pin", report->pinning_error.text,
+                           "look for the driver's reason in dmesg");
+  } else if (report->ports.rdma && fix) {
+    bool handover = limits->cma_free_kb > limits->cma_total_kb;
+    doctor_finding *f =
+        doctor_find(report, handover ? DOCTOR_DEGRADED : DOCTOR_NOTE, handover ? "kexec-handover" : "memlock",
+                    "%.*s", (int)(fix - cause), cause);
+    DOCTOR_FIX(f, "%s", fix + 2);
+  }
+}
+
+static bool mentions_arx(const char *value) { return strcasestr(value, "arx"); }
+
+static const doctor_plugin *first_plugin(const doctor_libraries *libraries, bool arx_only) {
+  for (size_t i = 0; i < libraries->plugin_count; i++) {
+    const doctor_plugin *plugin = &libraries->plugins[i];
+    if (arx_only ? !strcmp(plugin->name, "arx") : plugin->name[0]) return plugin;
+  }
+  return NULL;
+}
+
+static doctor_finding *blame(doctor_report *report, const char *code, const char *name, const char *effect) {
+  const doctor_outcome *outcome = &report->forecast.all[0].direct;
+  bool fails = !outcome->transport && !report->forecast.all[0].bootstrap_fails;
+  doctor_finding *f = doctor_find(report, fails ? DOCTOR_UNUSABLE : DOCTOR_DEGRADED, code, "%s=%s (%s) %s",
+                                  name, getenv(name), doctor_origin_of(&report->settings, name), effect);
+  if (outcome->transport)
+    DOCTOR_ALSO(f, ", so a job silently gets %s", doctor_transport_name(outcome->transport));
+  if (fails) DOCTOR_ALSO(f, ", and a job gets no transport");
+  return f;
+}
+
+static void check_plugin_choice(doctor_report *report) {
+  const doctor_libraries *libraries = &report->libraries;
+  const char *net = getenv("NCCL_NET"), *list = getenv("NCCL_NET_PLUGIN");
+  bool insists = net && !strcasecmp(net, "arx");
+  const doctor_plugin *arx = first_plugin(libraries, true);
+  doctor_finding *f;
+  if (net && !insists) {
+    f = blame(report, "net-overridden", "NCCL_NET", "keeps NCCL off arx");
+    DOCTOR_FIX(f, "set NCCL_NET=arx, or start the job with `arx run`, which replaces it");
+  }
+  if (arx && (insists || arx == first_plugin(libraries, false))) return;
+  if (list && !arx && mentions_arx(list)) {
+    f = blame(report, "plugin-not-found", "NCCL_NET_PLUGIN", "does not load");
+    for (size_t i = 0; i < libraries->plugin_count; i++)
+      if (mentions_arx(libraries->plugins[i].asked)) DOCTOR_ALSO(f, ": %s", libraries->plugins[i].why_not);
+  } else if (list) {
+    f = blame(report, "plugin-overridden", "NCCL_NET_PLUGIN", "keeps NCCL off arx");
+  } else if (insists) {
+    f = blame(report, "plugin-unset", "NCCL_NET", "asks for a plugin that NCCL_NET_PLUGIN does not name");
+  } else {
+    f = doctor_find(report, DOCTOR_NOTE, "plugin-unset",
+                    "NCCL_NET_PLUGIN is unset, so only a job under `arx run` uses arx");
+  }
+  DOCTOR_FIX(f, "start the job with `arx run`, or set NCCL_NET_PLUGIN=arx and put %s on LD_LIBRARY_PATH",
+             libraries->folder);
+}
+
+static void check_bootstrap(doctor_report *report) {
+  const doctor_configuration *current = &report->forecast.all[0];
+  const char *list = getenv("NCCL_SOCKET_IFNAME"), *lan = report->forecast.lan;
+  bool lone = report->shape.kind == DOCTOR_ALONE && report->options.boxes == 1;
+  doctor_finding *f;
+  if (current->bootstrap_fails && !(lone && current->bootstrap[0])) {
+    f = doctor_find(report, DOCTOR_UNUSABLE, "bootstrap", "%s", current->direct.why);
+  } else if (!report->shape.all_neighbours &&
+             doctor_is_rdma_interface(&report->devices, current->bootstrap) && current->bootstrap[0]) {
+    f = doctor_find(report, list ? DOCTOR_NOTE : DOCTOR_DEGRADED, "bootstrap-on-cable",
+                    "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
+                    "routes were set up",
+                    current->bootstrap);
+  } else {
+    return;
+  }
+  if (list)
+    DOCTOR_ALSO(f, " (NCCL_SOCKET_IFNAME: %s)", doctor_origin_of(&report->settings, "NCCL_SOCKET_IFNAME"));
+  if (!strcmp(lan + (lan[0] == '='), "lo") || !strcmp(lan, current->bootstrap))
+    DOCTOR_FIX(f,
+               "connect every box to one LAN and name its interface in NCCL_SOCKET_IFNAME; a container "
+               "needs --network host");
+  else
+    DOCTOR_FIX(f, "set NCCL_SOCKET_IFNAME=%s", lan);
+}
+
+/* Whoever runs a job would see these in its log. */
+static void repeat_warnings(doctor_report *report) {
+  static const struct {
+    const char *words, *code; /* with no code, another finding says it */
+    doctor_severity severity;
+    const char *fix; /* where the warning has none */
+  } kinds[] = {
+      {"using TCP, which", NULL},
+      {"is not a setting", "unknown-setting", DOCTOR_NOTE},
+      {"NCCL_IB_GID_INDEX=", "gid-index", DOCTOR_NOTE},
+      {"_HCAS, but its cable", "sides", DOCTOR_NOTE},
+      {"runs at MTU", "mtu-mismatch", DOCTOR_DEGRADED},
+      {"wire version", "arx-differs", DOCTOR_UNUSABLE},
+      {"lost the lane", "lane-lost", DOCTOR_DEGRADED, "reseat the cable, and run the doctor again"},
+      {"no usable RDMA device", "tcp", DOCTOR_DEGRADED, "run the doctor on that box"},
+      {"", "fabric-warning", DOCTOR_DEGRADED, NULL},
+  };
+  for (size_t i = 0; i < report->warning_count; i++) {
+    const char *warning = report->warnings[i];
+    size_t kind = 0;
+    while (!strstr(warning, kinds[kind].words)) kind++;
+    if (kinds[kind].fix)
+      DOCTOR_FIX(doctor_find(report, kinds[kind].severity, kinds[kind].code, "%s", warning), "%s",
+                 kinds[kind].fix);
+    else if (kinds[kind].code)
+      doctor_find_in_message(report, kinds[kind].severity, kinds[kind].code, warning,
+                             "check the cable, the firewall, and the addresses and MTUs at both ends");
+  }
+}
+
+void doctor_check_box(doctor_report *report) {
+  if (report->fabric_error.status) {
+    doctor_find_in_message(report, DOCTOR_UNUSABLE, "cannot-start", report->fabric_error.text,
+                           "remove that cause, and run the doctor again");
+  } else if (!report->ports.rdma) {
+    doctor_finding *f =
+        doctor_find(report, DOCTOR_DEGRADED, "tcp",
+                    "arx uses TCP, which is much slower than RDMA, because %s", report->ports.why_tcp);
+    DOCTOR_FIX(f, "remove that cause: RDMA needs libibverbs, and a device with a cable and an IP address");
+  }
+  check_pinning(report);
+  check_software(report);
+  check_plugin_choice(report);
+  check_bootstrap(report);
+  repeat_warnings(report);
+}

@@ -1,0 +1,101 @@
+#include "cli/doctor/examine.h"
+
+#include <errno.h>
+#include <pthread.h>
+#include <string.h>
+#include <sys/mman.h>
+
+#include "cli/doctor/survey.h"
+#include "topology/clock.h"
+#include "topology/log.h"
+#include "topology/verbs.h"
+
+/* With the default wait of 5 s, and a second for the fabric to stop, all is over within 10 s. */
+#define AFTER_THE_WAIT (3500 * ARX_MS)
+enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
+
+static pthread_mutex_t listener_lock = PTHREAD_MUTEX_INITIALIZER;
+static doctor_report *listener;
+
+static bool keep_warning(arx_log_level level, const char *line) {
+  if (level != ARX_LOG_WARN) return level == ARX_LOG_NOTICE; /* the report says more than a notice */
+  pthread_mutex_lock(&listener_lock);
+  bool keep = listener && listener->warning_count < DOCTOR_MAX_WARNINGS;
+  for (size_t i = 0; keep && i < listener->warning_count; i++)
+    keep = strcmp(listener->warnings[i], line) != 0;
+  if (keep) arx_append(listener->warnings[listener->warning_count++], DOCTOR_LINE_BYTES, "%s", line);
+  pthread_mutex_unlock(&listener_lock);
+  return true;
+}
+
+static void listen_for_warnings(doctor_report *report) {
+  pthread_mutex_lock(&listener_lock);
+  listener = report;
+  pthread_mutex_unlock(&listener_lock);
+  arx_log_set_sink(keep_warning);
+}
+
+static void list_ports(doctor_report *report) {
+  arx_port_settings settings;
+  arx_error reported_by_the_fabric;
+  arx_ports_list_rdma(&report->devices);
+  if (arx_port_settings_read(&settings, &reported_by_the_fabric)) return;
+  arx_ports_scan_with(&settings, ARX_LINK_BEST, &report->ports, &reported_by_the_fabric);
+  if (report->ports.rdma) report->devices = report->ports;
+}
+
+/* The limit alone does not tell: CAP_IPC_LOCK lifts it, and a kernel can refuse well below it. */
+static void try_pinning(const arx_ports *ports, arx_error *error) {
+  const arx_port *port = ports->ports, *end = port + ports->count;
+  while (port < end && !arx_port_usable(port)) port++;
+  if (!ports->rdma || port == end) return;
+  const arx_verbs *verbs = arx_verbs_load();
+  void *memory = mmap(NULL, TRIAL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  struct ibv_pd *domain = memory == MAP_FAILED ? NULL : verbs->alloc_pd(arx_verbs_context(port->device));
+  struct ibv_mr *region = domain ? verbs->reg_mr(domain, memory, TRIAL_BYTES, IBV_ACCESS_LOCAL_WRITE) : NULL;
+  if (region)
+    verbs->dereg_mr(region);
+  else
+    arx_pinning_failed(errno, TRIAL_BYTES, port->device, error);
+  if (domain) verbs->dealloc_pd(domain);
+  if (memory != MAP_FAILED) munmap(memory, TRIAL_BYTES);
+}
+
+static doctor_card card_of(const doctor_report *report) {
+  const arx_ports *devices = &report->devices;
+  return (doctor_card){report->libraries.nccl_version, report->forecast.all[0].direct.transport,
+                       devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
+}
+
+void doctor_examine(doctor_report *report) {
+  const doctor_options *options = &report->options;
+  uint64_t wait_until = arx_now() + (uint64_t)(options->wait_s * ARX_SECOND);
+  doctor_settings_load(&report->settings);
+  doctor_gpu_query gpu = doctor_gpu_ask();
+  listen_for_warnings(report);
+  doctor_libraries_find(&report->libraries);
+  list_ports(report);
+  doctor_predict(&report->libraries, &report->devices, &report->forecast);
+  report->pinning = arx_pinning_read("/proc/meminfo");
+  try_pinning(&report->ports, &report->pinning_error);
+
+  doctor_survey_plan plan = {.wait_until = wait_until,
+                             .deadline = wait_until + AFTER_THE_WAIT,
+                             .boxes = options->boxes,
+                             .measures = options->measures,
+                             .least_gbps = (float)options->least_gbps,
+                             .card = card_of(report)};
+  arx_error error;
+  if (doctor_survey(&plan, &report->cabling, &error)) report->fabric_error = error;
+  listen_for_warnings(NULL);
+
+  doctor_box *self = &report->cabling.boxes[0];
+  if (!report->cabling.box_count) {
+    report->cabling.box_count = 1;
+    arx_append(self->name, sizeof self->name, "%s", arx_box_name());
+  }
+  self->runs = DOCTOR_RUNS_DOCTOR;
+  self->card = plan.card;
+  self->has_card = true;
+  report->gpu = doctor_gpu_answer(gpu, plan.deadline);
+}

@@ -1,0 +1,94 @@
+#include "cli/doctor/shape.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SEARCH_STEPS = 200000 }; /* more than there are orders of eight boxes */
+
+typedef struct graph {
+  int count, steps_left;
+  int by_name[DOCTOR_MAX_BOXES], degree[DOCTOR_MAX_BOXES];
+  bool joined[DOCTOR_MAX_BOXES][DOCTOR_MAX_BOXES], placed[DOCTOR_MAX_BOXES];
+} graph;
+
+const char *doctor_shape_name(doctor_shape_kind kind) {
+  static const char *const names[] = {"alone", "pair", "ring", "chain", "switch", "other"};
+  return names[kind];
+}
+
+static int by_name(const void *a, const void *b, void *cabling) {
+  return doctor_box_compare(cabling, *(const int *)a, *(const int *)b);
+}
+
+/* Completes an order in which each box neighbours the one before, and if `closed` the last the first. */
+static bool extend(graph *g, int *order, int length, bool closed) {
+  if (length == g->count) return !closed || g->joined[order[length - 1]][order[0]];
+  for (int i = 0; i < g->count; i++) {
+    int box = g->by_name[i];
+    if (g->placed[box] || (length && !g->joined[order[length - 1]][box]) || g->steps_left-- <= 0) continue;
+    order[length] = box;
+    g->placed[box] = true;
+    bool found = extend(g, order, length + 1, closed);
+    g->placed[box] = false;
+    if (found) return true;
+  }
+  return false;
+}
+
+static bool search(graph *g, int *order, bool closed) {
+  g->steps_left = SEARCH_STEPS;
+  return extend(g, order, 0, closed);
+}
+
+/* Depth first, which keeps each branch together. Returns the new length. */
+static int walk(graph *g, int box, int *order, int length) {
+  if (g->placed[box]) return length;
+  g->placed[box] = true;
+  order[length++] = box;
+  for (int i = 0; i < g->count; i++)
+    if (g->joined[box][g->by_name[i]]) length = walk(g, g->by_name[i], order, length);
+  return length;
+}
+
+/* This tells a switch of three boxes from a ring of three. */
+static bool a_device_reaches_two_boxes(const doctor_cabling *cabling) {
+  for (int i = 0; i < 2 * cabling->lane_count; i++) {
+    const doctor_end *ends = cabling->lanes[i / 2].ends, *near = &ends[i % 2];
+    for (const doctor_lane *other = cabling->lanes; other < cabling->lanes + i / 2; other++) {
+      int side = doctor_end_on(other, near->box);
+      if (side >= 0 && !strcmp(other->ends[side].device, near->device) &&
+          other->ends[!side].box != ends[!(i % 2)].box)
+        return true;
+    }
+  }
+  return false;
+}
+
+doctor_shape doctor_shape_of(const doctor_cabling *cabling) {
+  graph g = {.count = cabling->box_count};
+  int pairs = 0, most = 0;
+  for (int i = 0; i < cabling->lane_count; i++) {
+    int a = cabling->lanes[i].ends[0].box, b = cabling->lanes[i].ends[1].box;
+    if (!g.joined[a][b]) pairs++, g.degree[a]++, g.degree[b]++;
+    g.joined[a][b] = g.joined[b][a] = true;
+  }
+  for (int i = 0; i < g.count; i++) {
+    g.by_name[i] = i;
+    if (g.degree[i] > most) most = g.degree[i];
+  }
+  qsort_r(g.by_name, g.count, sizeof *g.by_name, by_name, (void *)cabling);
+
+  doctor_shape shape = {DOCTOR_OTHER_SHAPE, .all_neighbours = 2 * pairs == g.count * (g.count - 1)};
+  bool closed = g.count > 2 && search(&g, shape.order, true), shared = a_device_reaches_two_boxes(cabling);
+  shape.follows_cables = closed || search(&g, shape.order, false);
+  for (int i = 0, length = 0; !shape.follows_cables && i < g.count; i++)
+    length = walk(&g, g.by_name[i], shape.order, length);
+
+  if (g.count <= 2)
+    shape.kind = g.count == 2 ? DOCTOR_PAIR : DOCTOR_ALONE;
+  else if (shape.all_neighbours && shared)
+    shape.kind = DOCTOR_SWITCH;
+  else if (most == 2 && shape.follows_cables)
+    shape.kind = closed ? DOCTOR_RING : DOCTOR_CHAIN;
+  return shape;
+}

@@ -1,0 +1,39 @@
+#include "cli/doctor/speed.h"
+
+/* A lane that is stuck after a hot-plug keeps at most 56% of its two-way rate, and one on a half-width
+ * PCIe link keeps half. A healthy one keeps 98%. */
+#define SLOW_SHARE 0.7F
+enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MOST_ATTEMPTS = 3 };
+
+static float larger(float a, float b) { return a > b ? a : b; }
+
+doctor_standard doctor_standard_of(const doctor_cabling *cabling, float least_gbps) {
+  doctor_figures best = {0};
+  for (int i = 0; i < cabling->lane_count; i++) doctor_keep_best(&best, &cabling->lanes[i].figures);
+  return (doctor_standard){larger(best.one_way_gbps[0], best.one_way_gbps[1]), best.latency_us, least_gbps};
+}
+
+unsigned doctor_slowness(const doctor_standard *standard, const doctor_figures *figures) {
+  const float *one_way = figures->one_way_gbps;
+  float least = larger(SLOW_SHARE * standard->best_gbps, standard->least_gbps);
+  unsigned slow = 0;
+  if (one_way[0] < least || one_way[1] < least) slow |= DOCTOR_SLOW_ONE_WAY;
+  if (figures->both_ways_gbps < SLOW_SHARE * (one_way[0] + one_way[1])) slow |= DOCTOR_SLOW_BOTH_WAYS;
+  if (figures->latency_us > LATENCY_FACTOR * standard->best_latency_us + LATENCY_MARGIN_US)
+    slow |= DOCTOR_SLOW_LATENCY;
+  return figures->successes ? slow : 0;
+}
+
+bool doctor_wants_attempt(const doctor_standard *standard, const doctor_figures *figures) {
+  return figures->attempts < MOST_ATTEMPTS && (!figures->successes || doctor_slowness(standard, figures));
+}
+
+void doctor_keep_best(doctor_figures *figures, const doctor_figures *more) {
+  if (more->attempts > figures->attempts) figures->attempts = more->attempts;
+  if (!more->successes) return;
+  if (!figures->successes || more->latency_us < figures->latency_us) figures->latency_us = more->latency_us;
+  for (int end = 0; end < 2; end++)
+    figures->one_way_gbps[end] = larger(figures->one_way_gbps[end], more->one_way_gbps[end]);
+  figures->both_ways_gbps = larger(figures->both_ways_gbps, more->both_ways_gbps);
+  if (more->successes > figures->successes) figures->successes = more->successes;
+}
