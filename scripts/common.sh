@@ -53,7 +53,7 @@ configure() {
   need build-essential cmake ninja-build libibverbs-dev libgtest-dev libgmock-dev iproute2
   local generator=(-G Ninja)
   [[ ! -e $1/CMakeCache.txt ]] || generator=()
-  cmake -S . -B "$1" "${generator[@]}" --log-level=WARNING -DARX_WERROR="${ARX_WERROR:-OFF}" "${@:2}"
+  cmake -S . -B "$1" "${generator[@]}" --log-level=WARNING -DARX_WERROR="${WERROR:-OFF}" "${@:2}"
 }
 
 # in_rig TREE COMMAND...: runs it as this user where that may make namespaces, and otherwise as root.
