@@ -20,6 +20,14 @@ int doctor_end_on(const doctor_lane *lane, int box) {
   return lane->ends[1].box == box ? 1 : -1;
 }
 
+bool doctor_has_lane(const doctor_cabling *cabling, const arx_port *port) {
+  for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
+    int end = doctor_end_on(lane, 0);
+    if (end >= 0 && !strcmp(lane->ends[end].device, port->device)) return true;
+  }
+  return false;
+}
+
 doctor_lane_text doctor_lane_show(const doctor_cabling *cabling, const doctor_lane *lane) {
   doctor_lane_text shown;
   const doctor_end *ends = lane->ends;
@@ -113,14 +121,18 @@ static doctor_way follow(const arx_map *map, const arx_path *path, const int *bo
   return way;
 }
 
-static void set_route(doctor_box *box, const arx_map *map, int node, const int *box_of) {
+static void set_route(doctor_cabling *cabling, const arx_map *map, int node, const int *box_of) {
+  doctor_box *box = &cabling->boxes[box_of[node]];
   arx_route route;
   arx_route_find(map, node, &route);
   box->paths = route.path_count;
   box->tcp = route.tcp;
-  box->ways[0] = follow(map, &route.paths[0], box_of);
-  box->ways[1] = follow(map, &route.paths[route.path_count - 1], box_of);
-  box->way_count = box->ways[0].boxes[0] == box->ways[1].boxes[0] ? 1 : 2;
+  doctor_way first = follow(map, &route.paths[0], box_of);
+  doctor_way last = follow(map, &route.paths[route.path_count - 1], box_of);
+  int order = doctor_box_compare(cabling, first.boxes[0], last.boxes[0]);
+  box->ways[0] = order > 0 ? last : first;
+  box->ways[1] = order > 0 ? first : last;
+  box->way_count = order ? 2 : 1;
 }
 
 void doctor_cabling_update(doctor_cabling *cabling, const arx_map *map) {
@@ -143,5 +155,5 @@ void doctor_cabling_update(doctor_cabling *cabling, const arx_map *map) {
   if (fullest) cabling->most_edges = edges;
   for (int node = 1; node < map->count; node++)
     if (box_of[node] > 0 && (fullest || !cabling->boxes[box_of[node]].way_count))
-      set_route(&cabling->boxes[box_of[node]], map, node, box_of);
+      set_route(cabling, map, node, box_of);
 }

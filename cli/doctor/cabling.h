@@ -85,6 +85,9 @@ static inline bool doctor_lane_joins(const doctor_lane *lane, int a, int b) {
   return a != b && doctor_end_on(lane, a) >= 0 && doctor_end_on(lane, b) >= 0;
 }
 
+/* Whether a lane ends at this port of this box. */
+bool doctor_has_lane(const doctor_cabling *cabling, const arx_port *port);
+
 /* Whether a node can be reached, is a doctor, and is not about to exit. */
 bool doctor_is_present(const arx_map *map, int node);
 

@@ -60,10 +60,13 @@ static const doctor_plugin *first_plugin(const doctor_libraries *libraries, bool
 static doctor_finding *blame(doctor_report *report, const char *code, const char *name, const char *effect) {
   const doctor_outcome *outcome = &report->forecast.all[0].direct;
   bool fails = !outcome->transport && !report->forecast.all[0].bootstrap_fails;
-  doctor_finding *f = doctor_find(report, fails ? DOCTOR_UNUSABLE : DOCTOR_DEGRADED, code, "%s=%s (%s) %s",
-                                  name, getenv(name), doctor_origin_of(&report->settings, name), effect);
+  bool needs_relay = outcome->transport == DOCTOR_NCCL_IB && !report->shape.all_neighbours;
+  doctor_finding *f =
+      doctor_find(report, fails || needs_relay ? DOCTOR_UNUSABLE : DOCTOR_DEGRADED, code, "%s=%s (%s) %s",
+                  name, getenv(name), doctor_origin_of(&report->settings, name), effect);
   if (outcome->transport)
     DOCTOR_ALSO(f, ", so a job silently gets %s", doctor_transport_name(outcome->transport));
+  if (needs_relay) DOCTOR_ALSO(f, ", which fails between boxes that share no cable");
   if (fails) DOCTOR_ALSO(f, ", and a job gets no transport");
   return f;
 }

@@ -24,20 +24,12 @@ static void check_company(doctor_report *report) {
              report->options.wait_s);
 }
 
-static bool has_lane(const doctor_cabling *cabling, const arx_port *port) {
-  for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
-    int end = doctor_end_on(lane, 0);
-    if (end >= 0 && !strcmp(lane->ends[end].device, port->device)) return true;
-  }
-  return false;
-}
-
 static void check_ports(doctor_report *report) {
   const arx_ports *ports = &report->ports;
   bool gap = report->shape.kind == DOCTOR_CHAIN;
   for (const arx_port *port = ports->ports; ports->rdma && port < ports->ports + ports->count; port++) {
     doctor_finding *f;
-    if (!port->selected || has_lane(&report->cabling, port)) continue;
+    if (!port->selected || doctor_has_lane(&report->cabling, port)) continue;
     if (port->up && report->cabling.box_count > 1) {
       f = doctor_find(report, DOCTOR_DEGRADED, "silent-port", "%s (%s) has a cable, but no lane",
                       port->device, arx_address_show(&port->addresses[0]).text);
@@ -66,7 +58,7 @@ static int roots_used(const doctor_cabling *cabling, int box, int far) {
 static void list_idle_devices(const doctor_report *report, doctor_finding *f) {
   const arx_ports *ports = &report->ports;
   for (const arx_port *port = ports->ports; ports->rdma && port < ports->ports + ports->count; port++) {
-    if (has_lane(&report->cabling, port)) continue;
+    if (doctor_has_lane(&report->cabling, port)) continue;
     const char *state = port->address_count ? "is down" : "is down or has no address";
     if (port->up) state = port->selected ? "hears nobody" : "is left out by the settings";
     DOCTOR_ALSO(f, "; %s %s", port->device, state);
@@ -170,8 +162,9 @@ static void check_agreement(doctor_report *report, const doctor_box *other) {
   doctor_finding *f;
   if (own != far && !(doctor_is_arx(own) && doctor_is_arx(far))) {
     bool arx_run_is_meant = own && far && !doctor_is_arx(own) && !doctor_is_arx(far);
-    f = doctor_find(report, arx_run_is_meant ? DOCTOR_DEGRADED : DOCTOR_UNUSABLE, "transport-differs", "a job would get %s on %s but %s on %s",
-                    doctor_transport_name(own), self->name, doctor_transport_name(far), other->name);
+    f = doctor_find(report, arx_run_is_meant ? DOCTOR_DEGRADED : DOCTOR_UNUSABLE, "transport-differs",
+                    "a job would get %s on %s but %s on %s", doctor_transport_name(own), self->name,
+                    doctor_transport_name(far), other->name);
     DOCTOR_FIX(f,
                "compare the two boxes' reports, and give every box the same NCCL settings and the same arx");
   }

@@ -84,7 +84,8 @@ void doctor_examine(doctor_report *report) {
                              .boxes = options->boxes,
                              .measures = options->measures,
                              .least_gbps = (float)options->least_gbps,
-                             .card = card_of(report)};
+                             .card = card_of(report),
+                             .ports = &report->ports};
   arx_error error;
   if (doctor_survey(&plan, &report->cabling, &error)) report->fabric_error = error;
   listen_for_warnings(NULL);

@@ -84,17 +84,31 @@ static bool locate(void *caller, const char *name, char path[PATH_MAX]) {
   return false;
 }
 
-static void load_plugin(void *caller, const char *asked, doctor_plugin *plugin) {
-  char long_name[sizeof plugin->asked + 32] = "";
-  arx_append(plugin->asked, sizeof plugin->asked, "%s", asked);
-  if (!strchr(asked, '/') && strncmp(asked, "lib", 3) != 0)
-    arx_append(long_name, sizeof long_name, "libnccl-net-%s.so", plugin->asked);
-  if (!locate(caller, asked, plugin->path) && !(long_name[0] && locate(caller, long_name, plugin->path))) {
-    arx_append(plugin->why_not, sizeof plugin->why_not, "the loader does not find %s",
-               long_name[0] ? long_name : asked);
-    return;
+static void *open_plugin(void *caller, const char *name, doctor_plugin *plugin) {
+  if (!locate(caller, name, plugin->path)) {
+    arx_append(plugin->why_not, sizeof plugin->why_not, "the loader does not find %s", name);
+    return NULL;
   }
   void *library = dlopen(plugin->path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) arx_append(plugin->why_not, sizeof plugin->why_not, "%s", dlerror());
+  return library;
+}
+
+static bool is_file_name(const char *asked) {
+  const char *dot = strrchr(asked, '.');
+  return strchr(asked, '/') || (!strncmp(asked, "lib", 3) && dot && !strcmp(dot, ".so"));
+}
+
+/* NCCL tries the long name whatever was wrong with the short one: "arx" also names a folder in lib/. */
+static void load_plugin(void *caller, const char *asked, doctor_plugin *plugin) {
+  arx_append(plugin->asked, sizeof plugin->asked, "%s", asked);
+  void *library = open_plugin(caller, asked, plugin);
+  if (!library && !is_file_name(asked)) {
+    char long_name[sizeof plugin->asked + 32] = "";
+    arx_append(long_name, sizeof long_name, "libnccl-net-%s.so", plugin->asked);
+    plugin->why_not[0] = '\0';
+    library = open_plugin(caller, long_name, plugin);
+  }
   for (int version = NEWEST_TABLE; library && version >= OLDEST_TABLE; version--) {
     char symbol[32];
     snprintf(symbol, sizeof symbol, "ncclNetPlugin_v%d", version);
@@ -103,10 +117,7 @@ static void load_plugin(void *caller, const char *asked, doctor_plugin *plugin) 
     arx_append(plugin->name, sizeof plugin->name, "%s", *table && **table ? *table : "unnamed");
     return;
   }
-  if (library)
-    arx_append(plugin->why_not, sizeof plugin->why_not, "%s is not a net plugin", plugin->path);
-  else
-    arx_append(plugin->why_not, sizeof plugin->why_not, "%s", dlerror());
+  if (library) arx_append(plugin->why_not, sizeof plugin->why_not, "%s is not a net plugin", plugin->path);
 }
 
 void doctor_libraries_find(doctor_libraries *libraries) {

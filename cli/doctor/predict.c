@@ -79,6 +79,7 @@ static void choose(const doctor_plugin *plugins, size_t count, const char *net, 
   if (allows(net, "Socket")) {
     outcome->transport = DOCTOR_NCCL_SOCKET;
     BECAUSE(outcome, "NCCL uses its own sockets");
+    if (net) BECAUSE(outcome, ", as NCCL_NET=%s asks", net);
   } else {
     BECAUSE(outcome, "NCCL_NET=%s allows nothing else", net);
   }
@@ -104,11 +105,13 @@ static void predict_here(const doctor_libraries *libraries, doctor_configuration
     return;
   }
   doctor_outcome arx = start_arx();
-  choose(libraries->plugins, libraries->plugin_count, getenv("NCCL_NET"), &arx, &configuration->direct);
-  if (libraries->own.name[0]) /* `arx run` sets NCCL_NET=arx, so nothing falls back */
-    configuration->under_run = arx;
-  else
-    BECAUSE(&configuration->under_run, "%s", libraries->own.why_not);
+  doctor_outcome *under_run = &configuration->under_run;
+  const char *net = getenv("NCCL_NET");
+  choose(libraries->plugins, libraries->plugin_count, net, &arx, &configuration->direct);
+  /* `arx run` sets NCCL_NET=arx, so nothing falls back. */
+  if (!allows(net, "arx")) BECAUSE(under_run, "NCCL_NET=%s is replaced; ", net);
+  BECAUSE(under_run, "%s", libraries->own.name[0] ? arx.why : libraries->own.why_not);
+  if (libraries->own.name[0]) under_run->transport = arx.transport;
 }
 
 static void put(const char *name, const char *value) {

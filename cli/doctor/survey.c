@@ -19,7 +19,8 @@
 #define ASK_EVERY (25 * ARX_MS)
 #define ANSWER_WITHIN (500 * ARX_MS)
 #define MEASURE_WITHIN (3 * ARX_SECOND)
-#define QUIET (400 * ARX_MS) /* after the last new lane, for those that are still coming up */
+#define QUIET (400 * ARX_MS)      /* after the last new lane, for those that are still coming up */
+#define PATIENCE (3 * ARX_SECOND) /* likewise, while a port with a cable has none */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 
@@ -318,6 +319,15 @@ static void look(survey *s, uint64_t now) {
   if (s->cabling->lane_count > lanes) s->grew_at = now;
 }
 
+static bool expects_a_lane(const survey *s, uint64_t now) {
+  const arx_ports *ports = s->plan->ports;
+  if (!ports->rdma || s->cabling->box_count < 2 || now >= earlier(s->grew_at + PATIENCE, s->plan->wait_until))
+    return false;
+  for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
+    if (arx_port_usable(port) && !doctor_has_lane(s->cabling, port)) return true;
+  return false;
+}
+
 static bool may_leave(survey *s, uint64_t now) {
   const doctor_survey_plan *plan = s->plan;
   bool waited = now >= plan->wait_until || (plan->boxes && s->cabling->box_count >= plan->boxes);
@@ -340,7 +350,7 @@ arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling
     read_letters(s);
     doctor_lane *next;
     bool was_done = s->done;
-    s->done = !find_work(s, now, &next);
+    s->done = !find_work(s, now, &next) && !expects_a_lane(s, now);
     if (s->done != was_done || now >= s->told_at + TELL_EVERY) tell(s);
     if (s->held.peer)
       follow(s);

@@ -10,6 +10,7 @@ typedef struct doctor_survey_plan {
   bool measures;
   float least_gbps;
   doctor_card card;
+  const arx_ports *ports;
 } doctor_survey_plan;
 
 /* Starts the fabric. `cabling` begins empty. */
