@@ -85,7 +85,7 @@ static void check_plugin_choice(doctor_report *report) {
   if (list && !arx && mentions_arx(list)) {
     f = blame(report, "plugin-not-found", "NCCL_NET_PLUGIN", "does not load");
     for (size_t i = 0; i < libraries->plugin_count; i++)
-      if (mentions_arx(libraries->plugins[i].asked)) DOCTOR_ALSO(f, ": %s", libraries->plugins[i].why_not);
+      if (mentions_arx(libraries->plugins[i].asked)) DOCTOR_ALSO(f, "; %s", libraries->plugins[i].why_not);
   } else if (list) {
     f = blame(report, "plugin-overridden", "NCCL_NET_PLUGIN", "keeps NCCL off arx");
   } else if (insists) {

@@ -104,8 +104,8 @@ static void check_speed(doctor_report *report, const doctor_lane *lane) {
                "a link can stay so after its cable is hot-plugged: reboot both ends; if that fails, cut "
                "their power");
   }
-  if (slow & DOCTOR_SLOW_LATENCY) {
-    f = doctor_find(report, DOCTOR_DEGRADED, "slow-latency",
+  if (slow & DOCTOR_SLOW_LATENCY) { /* a busy CPU is enough to cause it */
+    f = doctor_find(report, DOCTOR_NOTE, "slow-latency",
                     "the lane %s has a latency of %.1f us, and the quickest has %.1f", name.text,
                     figures->latency_us, report->standard.best_latency_us);
     DOCTOR_FIX(f, "stop other work on the two boxes, and run the doctor again");

@@ -79,7 +79,7 @@ static void choose(const doctor_plugin *plugins, size_t count, const char *net, 
   if (allows(net, "Socket")) {
     outcome->transport = DOCTOR_NCCL_SOCKET;
     BECAUSE(outcome, "NCCL uses its own sockets");
-    if (net) BECAUSE(outcome, ", as NCCL_NET=%s asks", net);
+    if (net && !strstr(outcome->why, "NCCL_NET=")) BECAUSE(outcome, ", as NCCL_NET=%s asks", net);
   } else {
     BECAUSE(outcome, "NCCL_NET=%s allows nothing else", net);
   }

@@ -7,6 +7,10 @@
 #include "cli/doctor/libraries.h"
 #include "topology/ports.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 /* The values cross the wire. */
 typedef enum doctor_transport {
   DOCTOR_NO_TRANSPORT,
@@ -53,4 +57,7 @@ bool doctor_is_rdma_interface(const arx_ports *rdma, const char *netdev);
 /* It changes the environment and changes it back, so call it before the process has a second thread. */
 void doctor_predict(const doctor_libraries *libraries, const arx_ports *rdma, doctor_forecast *forecast);
 
+#ifdef __cplusplus
+}
+#endif
 #endif

@@ -1,0 +1,15 @@
+add_library(doctor_stand_in SHARED stand_in.c)
+set_target_properties(doctor_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                                                 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
+
+arx_add_test(doctor_unit SOURCES unit_test.cc LIBRARIES arx_doctor LABELS unit)
+
+arx_add_test(doctor_test SOURCES rig_test.cc LABELS net)
+target_compile_definitions(
+  doctor_test PRIVATE ARX_PROGRAM="$<TARGET_FILE:arx_cli>" BUILD_TREE="${PROJECT_BINARY_DIR}"
+                      SOURCE_ROOT="${PROJECT_SOURCE_DIR}" STAND_IN="$<TARGET_FILE_DIR:doctor_stand_in>")
+add_dependencies(doctor_test arx_cli arx_net arx_tuner arx_interposer arx_wire doctor_stand_in)
+
+# The code under test is compiled elsewhere, and these build several times faster so.
+target_compile_options(doctor_unit PRIVATE -O0 -g1 -fno-sanitize=all)
+target_compile_options(doctor_test PRIVATE -O0 -g1 -fno-sanitize=all)

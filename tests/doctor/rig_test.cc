@@ -1,0 +1,192 @@
+// `arx doctor` as a user runs it, on emulated boxes.
+#include "tests/doctor/rig.h"
+
+namespace {
+
+enum { HEALTHY = 0, USAGE = 2, DEGRADED = 3, UNUSABLE = 4 };
+
+// Started as it is, and under `arx run`.
+std::string transports(const Report &report, const std::string &configuration) {
+  const std::string path = "transports." + configuration;
+  return report[path + ".as_is.transport"] + " " + report[path + ".under_arx_run.transport"];
+}
+
+TEST_F(Doctor, DescribesAHealthyRing) {
+  run("ring 4", R"(
+    names=(ash cedar birch fir) && export NCCL_HOSTID=${names[RANK]}
+    if ((RANK == 3)); then doctor 3 --boxes 4 --wait 60 --no-measure; else all --no-measure; fi)");
+  const Report ash = report("0", HEALTHY), birch = report("2", HEALTHY), fir = report("3", HEALTHY);
+  EXPECT_EQ(ash["verdict"], "healthy");
+  EXPECT_EQ(ash["gpu"], "1 NVIDIA GB10 12.1 13.2 128849018880");
+  EXPECT_EQ(ash["nccl"], "2.28.9 " STAND_IN "/libcuda.so.1");
+  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200 4096 3 10.0.1.1/24");
+  EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
+  EXPECT_EQ(ash["settings.ARX_TIMEOUT_S"], "20 default null");
+  EXPECT_EQ(ash["shape"], "ring");
+  for (const Report *each : {&ash, &birch})
+    EXPECT_EQ((*each)["boxes.0.name"] + (*each)["boxes.1.name"] + (*each)["boxes.2.name"], "ashcedarbirch");
+  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4");
+  EXPECT_EQ(ash["lanes.0"], "ash rocep1s0f1 0 cedar rocep1s0f0 0 true 4096 null --no-measure ");
+  EXPECT_EQ(ash["lanes"], birch["lanes"]);
+  for (const char *part :
+       {"1 x NVIDIA GB10", "  memlock  ", "3: 10.3.0.1/24", "NCCL_HOSTID=fir  (environment)",
+        "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
+        "Rank order: ash cedar birch fir\n", "to cedar: through ash, and through birch, 4 paths",
+        "Verdict: healthy\n"})
+    EXPECT_SAYS(fir.out, part);
+}
+
+TEST_F(Doctor, PredictsEachConfiguration) {
+  run("switch 1", R"(
+    doctor plugin --json --boxes 1
+    unset NCCL_NET_PLUGIN && doctor stock --json --boxes 1)");
+  const Report plugin = report("plugin", HEALTHY), stock = report("stock", HEALTHY);
+  const char *const rows[][3] = {{"defaults", "arx-rdma arx-rdma", "nccl-ib arx-rdma"},
+                                 {"ib-disabled", "arx-tcp arx-tcp", "nccl-socket arx-tcp"},
+                                 {"net-socket", "nccl-socket arx-rdma", "nccl-socket arx-rdma"},
+                                 {"absent-device", "nccl-socket none", "nccl-socket none"},
+                                 {"right-interface", "arx-rdma arx-rdma", "nccl-ib arx-rdma"},
+                                 {"loopback-interface", "none none", "none none"},
+                                 {"absent-interface", "none none", "none none"},
+                                 {"unset-interface", "arx-rdma arx-rdma", "nccl-ib arx-rdma"}};
+  for (const auto &row : rows) {
+    EXPECT_EQ(transports(plugin, row[0]), row[1]) << row[0];
+    EXPECT_EQ(transports(stock, row[0]), row[2]) << row[0];
+  }
+  EXPECT_EQ(stock["transports.right-interface.changes"], "lan0");
+  EXPECT_EQ(stock["transports.unset-interface.bootstrap_interface"], "enp1s0f0np0");
+  EXPECT_SAYS(stock["transports.net-socket.as_is.why"], "NCCL_NET=Socket");
+}
+
+// The lane is so slow that no delay on a busy machine matters beside it.
+TEST_F(Doctor, NamesALaneThatIsSlowBothWaysOnEveryBox) {
+  run("chain 3", R"(
+    on 1 export WIRE_FAULTS=roceP2p1s0f1:duplex_gbps=0.04
+    if ((RANK == 2)); then doctor 2 --boxes 3 --wait 60; else all; fi)");
+  for (const char *box : {"0", "1"}) {
+    const Report got = report(box, DEGRADED);
+    EXPECT_EQ(got["shape"], "chain");
+    EXPECT_SAYS(got.findings("slow-both-ways"), "the lane box1 roceP2p1s0f1 - box2 roceP2p1s0f0 carries");
+    EXPECT_SAYS(got["lanes.3.slow"], "one-way both-ways");
+    EXPECT_LT(std::stod(got["lanes.3.figures.both_ways_gbps"]), 0.05);
+    for (const std::string figure : {"latency_us", "one_way_gbps.0", "one_way_gbps.1", "both_ways_gbps"})
+      for (const char *lane : {"lanes.0.figures.", "lanes.1.figures.", "lanes.2.figures."})
+        EXPECT_GT(std::stod(got[lane + figure]), 0) << lane << figure;
+  }
+  EXPECT_SAYS(report("2", DEGRADED).out, "roceP2p1s0f1 to roceP2p1s0f0  SLOW\n  [box2] this box");
+}
+
+TEST_F(Doctor, NamesWhatKeepsNcclOffArx) {
+  run("ring 4", R"(
+    on 0 export STAND_IN_NCCL=22705
+    on 1 export NCCL_NET=IB
+    on 2 eval 'echo NCCL_NET_PLUGIN=none >nccl.conf; export NCCL_CONF_FILE=nccl.conf; unset NCCL_NET_PLUGIN'
+    on 3 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%%:*}:$stand_in"
+    all --no-measure)");
+  const Report first = report("0", UNUSABLE);
+  EXPECT_SAYS(first.findings("transport-differs"), "arx-rdma on box0 but nccl-ib on box2");
+  EXPECT_SAYS(first.findings("nccl-differs"), "box0 has NCCL 2.27.5 but box1 has 2.28.9");
+  EXPECT_SAYS(report("1", UNUSABLE).findings("net-overridden"),
+              "unusable net-overridden NCCL_NET=IB (environment)");
+  EXPECT_SAYS(report("2", UNUSABLE).findings("plugin-overridden"), "NCCL_NET_PLUGIN=none (nccl.conf)");
+  EXPECT_SAYS(report("3", UNUSABLE).findings("plugin-not-found"), "does not find libnccl-net-arx.so");
+}
+
+TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
+  run("switch 3", R"(
+    if ((RANK == 2)); then
+      "$arx" relay 2>/dev/null &
+      meet && kill $!
+    else
+      if ((RANK)); then doctor 1 --boxes 3 --wait 60 --no-measure; else all --no-measure; fi
+      meet
+    fi)");
+  const Report first = report("0", HEALTHY);
+  EXPECT_EQ(first["shape"], "switch");
+  EXPECT_EQ(first["boxes.2"], "box2 false relay box2 2");
+  EXPECT_SAYS(report("1", HEALTHY).out, "(switch)\n    +--[box0] on rocep1s0f0 roceP2p1s0f0\n");
+}
+
+TEST_F(Doctor, FindsHalfACableAndASmallMtu) {
+  run("chain 2", R"(
+    on 1 ip link set enP2p1s0f0np0 down
+    on 1 ip link set enp1s0f0np0 mtu 1500
+    meet && all --no-measure)");
+  const Report first = report("0", DEGRADED), second = report("1", DEGRADED);
+  EXPECT_EQ(first["shape"], "pair");
+  EXPECT_EQ(first["lanes.0.mtu"], "1024");
+  EXPECT_SAYS(first.findings("mtu-mismatch"), "enp1s0f0np0 on box1");
+  EXPECT_SAYS(first.findings("silent-port"), "roceP2p1s0f1 (10.0.1.1/24) has a cable, but no lane");
+  EXPECT_SAYS(second.findings("half-cable"), "roceP2p1s0f0 is down");
+}
+
+TEST_F(Doctor, FindsThePulledCableOfARing) {
+  run("ring 3", R"(
+    on 0 "$rig/cable" 0 1 down
+    ((RANK == 2)) || until (($(ip -brief link | grep -c NO-CARRIER) == 2)); do sleep 0.05; done
+    meet && all --no-measure)");
+  const Report first = report("0", DEGRADED);
+  EXPECT_EQ(first["shape"], "chain");
+  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2");
+  EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
+}
+
+TEST_F(Doctor, ShowsNoFiguresWithoutAnHca) {
+  run("switch 2", R"(
+    ip link delete enp1s0f0np0 && ip link delete enP2p1s0f0np0
+    if ((RANK)); then doctor 1 --boxes 2 --wait 60; else all; fi)");
+  const Report json = report("0", DEGRADED), text = report("1", DEGRADED);
+  EXPECT_EQ(json["devices"], "");
+  EXPECT_SAYS(json["why_no_rdma"], "no RDMA device is present");
+  EXPECT_EQ(json["lanes"], "box0 lan0 0 box1 lan0 0 false null null not RDMA ");
+  EXPECT_EQ(transports(json, "current"), "arx-tcp arx-tcp");
+  EXPECT_SAYS(json.findings("tcp"), "no RDMA device is present");
+  EXPECT_SAYS(text.out, "RDMA figures cannot be measured");
+  EXPECT_OMITS(text.out, "Gb/s");
+}
+
+TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
+  run("switch 1", R"(
+    DRIVER_FAULT=hang doctor hung --json --wait 0 &
+    hung=$!
+    export ARX_JOB=other
+    DRIVER_FAULT=absent ARX_NCCL_LIBRARY=/no/nccl doctor bare --json --wait 0
+    NCCL_SOCKET_IFNAME=lo doctor loopback --json --wait 0 --boxes=2
+    NCCL_IB_HCA=mlx5_0 doctor device --json --boxes 1
+    WIRE_FAULTS=refuse_registration=1 doctor pinning --json --boxes 1
+    NCCL_NET=IB launcher=yes doctor launched --json --boxes 1
+    NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 doctor odd --json --boxes 1
+    wait $hung)");
+  const Report bare = report("bare", DEGRADED), loopback = report("loopback", UNUSABLE);
+  EXPECT_EQ(bare["shape"] + " " + bare["gpu"] + " " + bare["nccl"], "alone null null");
+  EXPECT_SAYS(bare.findings("alone"), "no other box answers");
+  EXPECT_SAYS(bare.findings("no-gpu"), "CUDA error 100");
+  EXPECT_SAYS(bare.findings("no-nccl"), "/no/nccl");
+  EXPECT_SAYS(report("hung", DEGRADED).findings("no-gpu"), "the driver did not answer");
+  EXPECT_SAYS(loopback.findings("bootstrap"), "set NCCL_SOCKET_IFNAME=lan0");
+  EXPECT_SAYS(loopback.findings("boxes-missing"), "only 1 of 2 boxes");
+  EXPECT_SAYS(report("device", UNUSABLE).findings("cannot-start"), "Present: rocep1s0f0");
+  EXPECT_SAYS(report("pinning", UNUSABLE).findings("cannot-pin"), "cannot register");
+  EXPECT_EQ(report("launched").status, HEALTHY);
+  const Report odd = report("odd", HEALTHY);
+  EXPECT_EQ(odd["settings.NCCL_ODD.value"], "\"\\\\n\ufffd\u00e9");
+  EXPECT_SAYS(odd.findings("unknown-setting"), "did you mean ARX_TIMEOUT_S?");
+}
+
+TEST_F(Doctor, RefusesBadOptions) {
+  run("chain 1", R"(
+    doctor help --help; doctor unknown --fast; doctor bare --boxes
+    doctor fraction --boxes 2.5; doctor word --wait soon; doctor negative --min-gbps=-1)");
+  EXPECT_SAYS(report("help", 0).out, "Usage: arx doctor");
+  const char *const rows[][2] = {{"unknown", "does not take \"--fast\""},
+                                 {"bare", "--boxes needs a number"},
+                                 {"fraction", "--boxes needs a whole number"},
+                                 {"word", "--wait needs a number"},
+                                 {"negative", "--min-gbps needs a number"}};
+  for (const auto &row : rows) {
+    EXPECT_EQ(report(row[0]).status, USAGE) << row[0];
+    EXPECT_SAYS(report(row[0]).err, row[1]);
+  }
+}
+
+}  // namespace
