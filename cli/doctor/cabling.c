@@ -136,7 +136,7 @@ static void set_route(doctor_cabling *cabling, const arx_map *map, int node, con
 }
 
 void doctor_cabling_update(doctor_cabling *cabling, const arx_map *map) {
-  int box_of[ARX_MAX_NODES], edges = 0;
+  int box_of[ARX_MAX_NODES] = {0}, edges = 0;
   bool leaving = false;
   if (!map->nodes[0].version) return; /* this node has not described itself yet */
   for (int node = 0; node < map->count; node++) {

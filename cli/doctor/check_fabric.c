@@ -60,7 +60,7 @@ static void list_idle_devices(const doctor_report *report, doctor_finding *f) {
   for (const arx_port *port = ports->ports; ports->rdma && port < ports->ports + ports->count; port++) {
     if (doctor_has_lane(&report->cabling, port)) continue;
     const char *state = port->address_count ? "is down" : "is down or has no address";
-    if (port->up) state = port->selected ? "hears nobody" : "is left out by the settings";
+    if (port->up) state = port->selected ? "has no lane" : "is left out by the settings";
     DOCTOR_ALSO(f, "; %s %s", port->device, state);
   }
 }

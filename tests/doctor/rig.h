@@ -43,7 +43,7 @@ class Doctor : public testing::Test {
     if (shell("\"$rig/boxes\" chain 1 true") == 77) GTEST_SKIP() << "network namespaces cannot be made";
     if (shell("command -v python3 >/dev/null")) GTEST_SKIP() << "there is no python3 to parse the JSON";
     std::string name = testing::TempDir() + "arx-doctor-XXXXXX";
-    ASSERT_TRUE(mkdtemp(name.data()));
+    ASSERT_TRUE(mkdtemp(&name[0]));
     scratch = name;
   }
 
