@@ -6,6 +6,7 @@
 
 #include "bench/libraries.h"
 #include "bench/nccl_log.h"
+#include "topology/settings.h"
 
 static void use_own_transport(void) {
   const char *net = getenv("NCCL_NET");
@@ -44,7 +45,7 @@ static void use_vllm_settings(void) {
 }
 
 void environment_prepare(const worker *self) {
-  setenv("ARX_LOG", "warn", 0);
+  if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
   setenv("ARX_LINGER_S", "0", 1); /* workers end together */
   if (self->backend == BACKEND_WIRE || self->backend == BACKEND_ARX) return;
   nccl_log_redirect(self->log_path);

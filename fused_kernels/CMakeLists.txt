@@ -1,6 +1,6 @@
 # All of the C API but device.h. It builds without CUDA, and the tests run it on the CPU.
 add_library(arx_collectives OBJECT
-  budget.c calibrate.c calls.c comm.c create.c engine.c failure.c plan.c schedule.c)
+  budget.c calibrate.c calls.c comm.c create.c engine.c failure.c plan.c schedule.c stages.c)
 target_link_libraries(arx_collectives PUBLIC arx_fabric Threads::Threads)
 
 if(ARX_HAVE_CUDA)

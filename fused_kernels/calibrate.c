@@ -3,6 +3,7 @@
 #include <sched.h>
 #include <stdlib.h>
 
+#include "fused_kernels/engine.h"
 #include "fused_kernels/plan.h"
 #include "topology/clock.h"
 
@@ -14,6 +15,7 @@ enum {
   /* What a kernel adds to an exchange and the host cannot time: a fence, a flag and a read of the slot. */
   KERNEL_TURN_NS = 4000,
   LEAST_LIMIT = 4 << 10,
+  LEAST_AMPLE = 32 << 10,
   MOST_LIMIT = 1 << 20,
 };
 
@@ -55,7 +57,7 @@ static int ascending(const void *a, const void *b) {
   return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
 }
 
-static uint64_t median(uint64_t *values, size_t count) {
+uint64_t arx_median(uint64_t *values, size_t count) {
   qsort(values, count, sizeof *values, ascending);
   return values[count / 2];
 }
@@ -69,7 +71,7 @@ arx_status arx_calibrate(arx_engine *engine, const uint64_t *first, bool measure
 
   uint64_t times[SMALL_ROUNDS];
   for (int i = 0; i < SMALL_ROUNDS; i++) times[i] = run_rounds(engine, ARX_GATHER, &gather, 1, SMALL_BLOCK);
-  speed->round_ns = median(times, SMALL_ROUNDS);
+  speed->round_ns = arx_median(times, SMALL_ROUNDS);
 
   uint64_t length = arx_least(LARGE_BLOCK, engine->site.stride - ARX_LINE);
   uint64_t fastest = UINT64_MAX;
@@ -80,17 +82,27 @@ arx_status arx_calibrate(arx_engine *engine, const uint64_t *first, bool measure
   return arx_engine_status(engine);
 }
 
-/* For S bytes, one shot sends g S and two send (g + s) S / N, but wait for a second exchange. */
-uint64_t arx_one_shot_limit(const arx_speed *speeds, int world, const int *sends) {
+arx_speed arx_typical_speed(const arx_speed *speeds, int world) {
   uint64_t round_ns[ARX_MAX_RANKS];
   uint64_t mib_ns[ARX_MAX_RANKS];
   for (int rank = 0; rank < world; rank++) {
     round_ns[rank] = speeds[rank].round_ns;
     mib_ns[rank] = speeds[rank].mib_ns;
   }
+  return (arx_speed){arx_median(round_ns, (size_t)world), arx_median(mib_ns, (size_t)world)};
+}
+
+/* For S bytes, one shot sends g S and two send (g + s) S / N, but wait for a second exchange. */
+uint64_t arx_one_shot_limit(const arx_speed *speed, int world, const int *sends) {
   double saved_share = 1 - (double)(sends[ARX_GATHER] + sends[ARX_SCATTER]) / (world * sends[ARX_GATHER]);
-  double saved_ns_per_byte = saved_share * (double)median(mib_ns, (size_t)world) / (1 << 20);
-  double exchange_ns = (double)(median(round_ns, (size_t)world) + KERNEL_TURN_NS);
+  double saved_ns_per_byte = saved_share * (double)speed->mib_ns / (1 << 20);
+  double exchange_ns = (double)(speed->round_ns + KERNEL_TURN_NS);
   if (exchange_ns >= saved_ns_per_byte * MOST_LIMIT) return MOST_LIMIT;
   return arx_most(LEAST_LIMIT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
+}
+
+uint64_t arx_ample_chunk(const arx_speed *speed) {
+  uint64_t chunk = LEAST_AMPLE;
+  while (chunk < MOST_LIMIT && (chunk * speed->mib_ns >> 20) < speed->round_ns + KERNEL_TURN_NS) chunk *= 2;
+  return chunk;
 }

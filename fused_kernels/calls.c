@@ -99,6 +99,7 @@ static arx_launch plan_launch(const arx_comm *comm, arx_kernel kernel, arx_dtype
       .site = comm->engine.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
   launch.plan = arx_plan_call(&comm->tuning, comm->info.world, kernel, dtype, op, total);
   launch.blocks = (unsigned)arx_least(launch.plan.rounds, ARX_BLOCKS);
+  launch.stamps = comm->engine.stages && kernel == ARX_ONE_SHOT && launch.plan.rounds == 1;
   return launch;
 }
 
@@ -214,6 +215,8 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (batches <= UINT64_C(2) * ARX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
     launch.norm_batches = batches;
+    launch.norm_collects = comm->info.world > 1 && launch.plan.rounds == 1 && row_bytes % ARX_PACK == 0;
+    launch.stamps = false;
     launch.blocks = (unsigned)arx_least(arx_most(launch.plan.rounds, batches), ARX_BLOCKS);
     return queue(comm, &launch, stream);
   }

@@ -40,6 +40,7 @@ ARX_DEVICE bool stage(const Round &round) {
 
 ARX_DEVICE bool collect(const Round &round) {
   if (!round.await(ARX_GATHER)) return false;
+  round.invite_next();
   for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
     read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
       if (rank != round.rank()) round.part(round.launch().out, rank).store(base + i * kSweep, pack);
@@ -60,24 +61,27 @@ template <arx_dtype kType>
 ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) {
   const Span out = round.part(round.launch().out, 0);
   if (!round.await(exchange)) return false;
+  round.invite_next();
   sum_blocks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
+  round.stamp(ARX_SUMMED);
   round.give_back(exchange);
   return true;
 }
 
 template <arx_dtype kType>
 ARX_DEVICE bool finish_two_shot(const Round &round) {
+  const bool collects = !round.launch().norm_collects;
   const Span out = round.part(round.launch().out, round.rank());
   char *slot = round.slot(ARX_GATHER, round.rank());
   round.prefetch(ARX_SCATTER);
   if (!round.await(ARX_SCATTER)) return false;
   sum_blocks<kType>(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), [&](int at, Pack pack) {
     store_aligned(slot + at, pack);
-    out.store(at, pack);
+    if (collects) out.store(at, pack);
   });
   round.ring(ARX_GATHER);
   round.give_back(ARX_SCATTER);
-  return collect(round);
+  return collects ? collect(round) : round.await(ARX_GATHER);
 }
 
 template <arx_kernel kKernel, arx_dtype kType>
@@ -85,6 +89,7 @@ ARX_DEVICE bool finish(const Round &round) {
   const arx_launch &launch = round.launch();
   if constexpr (kKernel == ARX_ONE_SHOT) {
     round.prefetch(ARX_GATHER);
+    if (launch.norm_collects) return round.await(ARX_GATHER);
     return finish_sum<kType>(round, ARX_GATHER, round.part(launch.in, 0));
   } else if constexpr (kKernel == ARX_TWO_SHOT) {
     return finish_two_shot<kType>(round);
@@ -97,6 +102,22 @@ ARX_DEVICE bool finish(const Round &round) {
   }
 }
 
+// A batch of the norm, once the call's only round has arrived. This rank's shard of the sum is in its slot.
+template <arx_kernel kKernel, arx_dtype kType>
+ARX_DEVICE void collect_and_normalise(const Round &round, uint64_t batch, bool failed) {
+  const arx_launch &launch = round.launch();
+  normalise_batch<kType>(launch.norm, batch, failed, [&](uint64_t offset, int /*bytes*/) {
+    const int at = static_cast<int>(offset);
+    if (failed) return poison_pack();
+    if constexpr (kKernel == ARX_ONE_SHOT) {
+      return sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at);
+    } else {
+      const int shard = static_cast<int>(launch.plan.shard);
+      return load_slot(round.slot(ARX_GATHER, at / shard) + at % shard);
+    }
+  });
+}
+
 // ---- A launch ----
 
 // If all blocks staged at once, the wire would stand idle until all were done. So they start a few at a
@@ -106,18 +127,20 @@ ARX_DEVICE void await_turn(arx_counters *counters, uint64_t index) {
   while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
 }
 
+// Returns whether it failed.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
-ARX_DEVICE void run_round(const Round &round, uint64_t index, bool failed) {
+ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   const arx_launch &launch = round.launch();
   if (!failed && stage<kKernel, kFp8>(round)) {
     round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER);
     if (launch.blocks > 1 && index < ARX_BLOCKS && thread_index() == 0)
       increment(&launch.site.counters->staged);
-    if (finish<kKernel, kType>(round)) return;
+    if (finish<kKernel, kType>(round)) return false;
   }
   const int shards = kKernel == ARX_TWO_SHOT || kKernel == ARX_ALL_GATHER ? round.world() : 1;
   ARX_NO_UNROLL
   for (int shard = 0; shard < shards; shard++) poison(round.part(launch.out, shard));
+  return true;
 }
 
 // Tickets are ordered, so a block that takes one knows of every failure and every arrival that the takers
@@ -125,41 +148,56 @@ ARX_DEVICE void run_round(const Round &round, uint64_t index, bool failed) {
 ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
   if (taken || launch.blocks > 1) block_barrier();
   if (launch.blocks == 1) return taken;
-  return block_broadcast(thread_index() == 0 ? increment_in_order(&launch.site.counters->tickets) : 0);
+  return block_broadcast(thread_index() == 0 ? add_in_order(&launch.site.counters->tickets, 1) : 0);
 }
 
-// The norm's batches have the tickets after the rounds', and need all rounds finished.
-ARX_DEVICE void note_finished(const arx_launch &launch) {
+// The norm's batches have the tickets after the rounds', and need all rounds finished. One word tells them
+// both that and whether any failed, which spares them a second load.
+constexpr uint64_t kRoundFailed = uint64_t{1} << 32;
+
+ARX_DEVICE void note_finished(const arx_launch &launch, bool failed) {
   if (!launch.norm_batches || launch.blocks == 1) return;
   block_barrier();
-  if (thread_index() == 0) increment_in_order(&launch.site.counters->finished);  // to await_rounds
+  if (thread_index() != 0) return;
+  add_in_order(&launch.site.counters->finished, failed ? kRoundFailed + 1 : 1);  // to await_rounds
 }
 
-ARX_DEVICE void await_rounds(const arx_launch &launch) {
-  if (launch.blocks == 1 || thread_index() != 0) return;
-  while (acquire(&launch.site.counters->finished) < launch.plan.rounds) pause(20);
+ARX_DEVICE bool await_rounds(const arx_launch &launch) {
+  uint64_t word = 0;
+  while (thread_index() == 0 &&
+         (word = acquire(&launch.site.counters->finished)) % kRoundFailed < launch.plan.rounds)
+    pause(20);
+  return block_any(word >= kRoundFailed);
 }
 
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
 ARX_DEVICE void run_collective(const arx_launch &launch) {
   arx_counters *counters = launch.site.counters;
+  await_previous_kernel();
+  const uint64_t started_at = launch.stamps ? clock_ns() : 0;
   const uint64_t first_gather = peek(&counters->next[ARX_GATHER]);
   const uint64_t first_scatter = peek(&counters->next[ARX_SCATTER]);
   const uint64_t rounds = launch.plan.rounds;
   const uint64_t jobs = rounds + launch.norm_batches;
   uint64_t ticket = 0;
+  bool failed = false;
   for (uint64_t taken = 0; (ticket = take_ticket(launch, taken)) < jobs; taken++) {
-    if (ticket >= rounds) {
-      await_rounds(launch);
-    } else if (launch.blocks > 1) {
-      await_turn(counters, ticket);
-    }
-    const bool failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
     if (ticket < rounds) {
-      run_round<kKernel, kType, kFp8>(Round(launch, first_gather, first_scatter, ticket), ticket, failed);
-      note_finished(launch);
+      if (launch.blocks > 1) await_turn(counters, ticket);
+      failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
+      const Round round(launch, first_gather, first_scatter, ticket);
+      round.stamp(ARX_STARTED, started_at);
+      failed = run_round<kKernel, kType, kFp8>(round, ticket, failed);
+      note_finished(launch, failed);
     } else if constexpr (kKernel == ARX_ONE_SHOT || kKernel == ARX_TWO_SHOT) {
-      normalise_batch<kType>(launch.norm, ticket - rounds, failed);
+      if (launch.blocks > 1) failed = await_rounds(launch);
+      invite_next_kernel();
+      if (launch.norm_collects) {
+        collect_and_normalise<kKernel, kType>(Round(launch, first_gather, first_scatter, 0), ticket - rounds,
+                                              failed);
+      } else {
+        normalise_out<kType>(launch.norm, ticket - rounds, failed);
+      }
     }
   }
   // Every block ends on one ticket too many. Whoever has the last is alone, and prepares the next launch.

@@ -30,6 +30,7 @@ static void stop_at_exit(void) {
   for (arx_comm *comm = living; comm; comm = comm->next) {
     uint64_t now = arx_now();
     arx_engine_stop(&comm->engine, arx_most(deadline, now + 20 * ARX_MS) - now);
+    if (comm->engine.stages) arx_stages_report(comm->engine.stages, comm->info.rank);
     arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "the process is exiting");
   }
   living = NULL;
@@ -57,6 +58,8 @@ arx_status arx_comm_free(arx_comm *comm) {
   delist(comm);
   arx_status status = arx_engine_stop(engine, comm->drain_ns);
   if (status) *arx_thread_error() = engine->failure;
+  if (engine->stages) arx_stages_report(engine->stages, comm->info.rank);
+  free(engine->stages);
   arx_device_close(&comm->device);
   arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(engine->tracks[exchange].links);

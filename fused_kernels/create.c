@@ -45,7 +45,7 @@ typedef struct builder {
   int rank, world;
   arx_bootstrap_fn bootstrap;
   void *context;
-  long timeout_s, spin_timeout_s, fail_after, slow_copy_us;
+  long timeout_s, spin_timeout_s, fail_after, slow_copy_us, stages;
   note mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule; /* scratch */
@@ -99,7 +99,8 @@ static arx_status read_settings(builder *b, arx_error *error) {
   if (arx_settings_check(error) || arx_setting_number(ARX_SET_TIMEOUT_S, &b->timeout_s, error) ||
       arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &b->spin_timeout_s, error) ||
       arx_setting_number(ARX_SET_FAIL_AFTER, &b->fail_after, error) ||
-      arx_setting_number(ARX_SET_TEST_SLOW_COPY_US, &b->slow_copy_us, error)) {
+      arx_setting_number(ARX_SET_TEST_SLOW_COPY_US, &b->slow_copy_us, error) ||
+      arx_setting_number(ARX_SET_STAGES, &b->stages, error)) {
     return error->status;
   }
   for (int i = 0; i < AGREED_SETTINGS; i++) {
@@ -122,6 +123,7 @@ static arx_status introduce(builder *b, arx_error *error) {
   if (read_settings(b, error) || arx_device_open(&comm->device, error)) return error->status;
   comm->drain_ns = (uint64_t)b->timeout_s * ARX_SECOND;
   if (b->world == 1) return ARX_OK;
+  if (b->stages && !(comm->engine.stages = arx_stages_new())) return out_of_memory(error);
   if (arx_fabric_start(error)) return error->status;
   b->mine.member.node = arx_fabric_node();
   b->mine.offer = comm->budgeted_bytes = arx_budget_offer();
@@ -204,7 +206,7 @@ static void choose_geometry(builder *b) {
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
   if (b->world > 1 && settings[ONE_SHOT_KB] >= 0)
     tuning->one_shot_bytes = (uint64_t)settings[ONE_SHOT_KB] << 10;
-  b->measures = b->world > 2 && settings[ONE_SHOT_KB] < 0;
+  b->measures = b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB]);
 }
 
 static arx_status lay_track(builder *b, arx_exchange exchange, arx_counters *counters, arx_error *error) {
@@ -335,7 +337,11 @@ static void finish(builder *b) {
   arx_comm *comm = b->comm;
   arx_speed speeds[ARX_MAX_RANKS];
   for (int rank = 0; rank < b->world; rank++) speeds[rank] = b->all[rank].speed;
-  if (b->measures) comm->tuning.one_shot_bytes = arx_one_shot_limit(speeds, b->world, b->sends);
+  arx_speed speed = arx_typical_speed(speeds, b->world);
+  if (b->measures) comm->tuning.ample_chunk = arx_ample_chunk(&speed);
+  if (b->world > 2 && b->mine.settings[ONE_SHOT_KB] < 0) {
+    comm->tuning.one_shot_bytes = arx_one_shot_limit(&speed, b->world, b->sends);
+  }
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   uint64_t rounds = 0;
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
@@ -346,9 +352,11 @@ static void finish(builder *b) {
   arx_comm_enlist(comm);
   arx_log(ARX_LOG_INFO,
           "rank %d of %d: up to %d hops over %s, %zu KiB pinned in slots of %" PRIu64
-          " KiB, one shot up to %zu KiB (gathers took %" PRIu64 " ns, and %" PRIu64 " ns a MiB)",
+          " KiB, chunks up to %" PRIu64 " KiB, one shot up to %zu KiB (gathers took %" PRIu64
+          " ns, and %" PRIu64 " ns a MiB)",
           b->rank, b->world, comm->info.max_hops, comm->info.uses_tcp ? "TCP" : "RDMA",
-          comm->info.pinned_bytes >> 10, comm->tuning.capacity >> 10, comm->info.one_shot_bytes >> 10,
+          comm->info.pinned_bytes >> 10, comm->tuning.capacity >> 10,
+          arx_least(comm->tuning.ample_chunk, comm->tuning.capacity) >> 10, comm->info.one_shot_bytes >> 10,
           b->mine.speed.round_ns, b->mine.speed.mib_ns);
 }
 

@@ -25,13 +25,14 @@ static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode m
 
 /* CUDA loads a kernel on first use, and may wait for running kernels to do so. If one of those waits for a
  * peer that in turn waits for the new kernel, neither ends. */
-static cudaError_t load_kernels(void) {
+static cudaError_t load_kernels(arx_device *device) {
   cudaError_t result = cudaSuccess;
   for (int kernel = 0; kernel < ARX_KERNELS; kernel++) {
     for (int dtype = ARX_BF16; dtype <= ARX_FP32 && result == cudaSuccess; dtype++) {
-      struct cudaFuncAttributes attributes;
+      struct cudaFuncAttributes attributes = {0};
       arx_entry entry = arx_kernel_entry((arx_kernel)kernel, (arx_dtype)dtype, dtype != ARX_BF16);
       result = cudaFuncGetAttributes(&attributes, entry.function);
+      device->overlaps = attributes.ptxVersion >= 90; /* older code has no await_previous_kernel */
     }
   }
   return result;
@@ -41,7 +42,7 @@ arx_status arx_device_open(arx_device *device, arx_error *error) {
   arx_status status = check(cudaGetDevice(&device->ordinal), "find a GPU", error);
   if (status) return status;
   enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
-  status = check(load_kernels(), "load arx's kernels", error);
+  status = check(load_kernels(device), "load arx's kernels", error);
   swap_capture_mode(mode);
   return status;
 }
@@ -72,9 +73,16 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
                              arx_error *error) {
   arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL);
   void *arguments[] = {(void *)launch};
+  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                 .val.programmaticStreamSerializationAllowed = 1};
+  bool is_collective = launch->kernel != ARX_MOE_ALONE && launch->kernel != ARX_NORM_ALONE;
+  cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
+                               .blockDim = {entry.threads, 1, 1},
+                               .stream = stream,
+                               .attrs = &overlap,
+                               .numAttrs = device->overlaps && is_collective};
   int before = switch_to(device->ordinal);
-  cudaError_t result = cudaLaunchKernel(entry.function, (dim3){launch->blocks, 1, 1},
-                                        (dim3){entry.threads, 1, 1}, arguments, 0, stream);
+  cudaError_t result = cudaLaunchKernelExC(&config, entry.function, arguments);
   if (before != device->ordinal) cudaSetDevice(before);
   return check(result, "launch a kernel", error);
 }

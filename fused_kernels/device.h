@@ -12,7 +12,8 @@ extern "C" {
 
 typedef struct arx_device {
   int ordinal;
-  void *pinned; /* at the same address for the host and the GPU */
+  bool overlaps; /* a collective's launch may overlap the end of the kernel before it */
+  void *pinned;  /* at the same address for the host and the GPU */
   arx_counters *counters;
 } arx_device;
 

@@ -115,11 +115,15 @@ static uint64_t first_occupied(const arx_track *track, const arx_link *receive) 
   return round;
 }
 
+/* While a small call waits, the offers of new receives would hold up its blocks. So they wait until it has
+ * arrived and the wire is idle, unless the sender is running short. */
 static void post_receives(arx_engine *engine, arx_track *track) {
+  bool hurried = track->rung == track->arrived + 1;
   track->owes_receives = false;
   EACH_LINK(link, track) {
     if (link->leg.sends) continue;
     uint64_t due = first_occupied(track, link) + ARX_SLOTS;
+    if (hurried && link->posted - link->done > ARX_SLOTS / 2) due = link->posted;
     for (; link->posted < due && !link->gone; link->posted++) {
       arx_status status =
           arx_recv(link->flow, slot_of(engine, track, link, link->posted), engine->site.stride, link->region,
@@ -174,12 +178,17 @@ static void publish(arx_engine *engine, arx_track *track) {
   track->waiting_since = 0;
   /* Pairs with the acquire in the kernel's await(). arx_test has acquired the blocks from the NIC. */
   __atomic_store_n(&engine->site.signals->arrived[track->exchange].word, track->arrived, __ATOMIC_RELEASE);
+  if (engine->stages) arx_stages_arrived(engine->stages);
 }
 
 /* ---- The poller ---- */
 
-static bool serve(arx_engine *engine, arx_track *track, bool moved) {
+static bool serve(arx_engine *engine, arx_track *track, bool rang, uint64_t now) {
+  bool moved = rang;
   EACH_LINK(link, track) { moved |= link->leg.sends ? pump_send(engine, track, link) : reap(engine, link); }
+  if (rang && engine->stages && track->exchange == ARX_GATHER) {
+    arx_stages_posted(engine->stages, &engine->site, track->rung - 1, now);
+  }
   if (moved) publish(engine, track);
   moved |= read_consumed(engine, track);
   if (moved || track->owes_receives) post_receives(engine, track);
@@ -259,8 +268,8 @@ static bool poll_engine(arx_poller *poller, uint64_t now) {
     return true;
   }
 
-  bool active = serve(engine, gather, gathers);
-  active |= serve(engine, scatter, scatters);
+  bool active = serve(engine, gather, gathers, now);
+  active |= serve(engine, scatter, scatters, now);
   active |= gather->arrived < gather->rung || scatter->arrived < scatter->rung;
   if (active) engine->active_at = now;
   if (now - engine->audited_at > AUDIT_PERIOD) audit(engine, now);

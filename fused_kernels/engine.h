@@ -7,6 +7,7 @@
 #include <stdatomic.h>
 
 #include "fused_kernels/schedule.h"
+#include "fused_kernels/stages.h"
 #include "transport/fabric.h"
 
 /* A leg at work. Rounds below `done` have crossed it, and those below `posted` are with the fabric. */
@@ -45,6 +46,7 @@ typedef struct arx_engine {
   arx_track tracks[ARX_EXCHANGES];
   uint64_t active_at, looked_at, audited_at;
   bool polling, closed;
+  arx_stages *stages; /* NULL without ARX_STAGES */
   arx_member members[ARX_MAX_RANKS];
 
   /* Shared with other threads. */

@@ -38,6 +38,9 @@ typedef struct arx_label {
   uint64_t signature; /* the kind of call, its type and its size */
 } arx_label;
 
+/* Moments in a small all-reduce, for stages.h. */
+typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUMMED, ARX_STAMPS } arx_stamp;
+
 /* Written by the kernel. */
 typedef struct arx_doorbell {
   arx_label label;
@@ -45,7 +48,8 @@ typedef struct arx_doorbell {
   uint64_t length;   /* of each block */
   uint64_t ready;    /* round + 1, once the blocks and the fields above are written */
   uint64_t consumed; /* round + 1, once the peers' blocks are read */
-  uint64_t padding[10];
+  uint64_t stamps[ARX_STAMPS];
+  uint64_t padding[10 - ARX_STAMPS];
 } arx_doorbell;
 
 #define ARX_FAILED (UINT64_C(1) << 63)
@@ -83,6 +87,7 @@ static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (ARX_SL
 
 typedef struct arx_counters {
   uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
+  uint64_t seen[ARX_EXCHANGES]; /* rounds below these are known to have arrived */
   uint64_t failed;
   uint64_t tickets, staged, finished; /* of the running launch; 0 between launches */
 } arx_counters;
@@ -135,10 +140,12 @@ typedef struct arx_launch {
   arx_dtype dtype;
   arx_op op;
   unsigned blocks;
+  bool stamps;
   const char *in;
   char *out;
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */
   uint64_t norm_batches;                /* of rows, to be normalised after the rounds; 0 for none */
+  bool norm_collects; /* the batches read the one round's result from the slots, and `out` never holds it */
   union {
     arx_norm norm;
     arx_moe moe;

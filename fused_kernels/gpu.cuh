@@ -35,14 +35,29 @@ ARX_DEVICE uint64_t block_broadcast(uint64_t value) {
   return shared;
 }
 
-// Splits ARX_THREADS lanes into teams. Sums term(team, lane) over each team, by a butterfly within each 32
-// lanes and then in order, and calls use(team, lane, sum).
-template <typename Term, typename Use>
+// A collective may start before the kernel ahead of it has ended (device.c), and calls this first.
+ARX_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has called this or ended, a next kernel that was launched in that way may start.
+ARX_DEVICE void invite_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Splits ARX_THREADS lanes into teams. Sums term(team, lane, kept) over each team, by a butterfly within each
+// 32 lanes and then in order, and calls use(team, lane, kept, sum).
+template <typename Kept, typename Term, typename Use>
 ARX_DEVICE void team_sums(unsigned lanes, Term term, Use use) {
   __shared__ float warp_sums[kThreads / 32];
   const unsigned team = threadIdx.x / lanes;
   const unsigned lane = threadIdx.x % lanes;
-  float sum = term(team, lane);
+  Kept kept{};
+  float sum = term(team, lane, kept);
   ARX_UNROLL
   for (int step = 16; step > 0; step /= 2) sum = __fadd_rn(sum, __shfl_xor_sync(~0U, sum, step));
   __syncthreads();
@@ -51,7 +66,7 @@ ARX_DEVICE void team_sums(unsigned lanes, Term term, Use use) {
   sum = 0;
   for (unsigned warp = 0; warp < lanes / 32; warp++)
     sum = __fadd_rn(sum, warp_sums[team * lanes / 32 + warp]);
-  use(team, lane, sum);
+  use(team, lane, kept, sum);
 }
 
 ARX_DEVICE uint64_t clock_ns() {
@@ -91,6 +106,10 @@ ARX_DEVICE uint64_t acquire(const uint64_t *word) {
   return value;
 }
 
+ARX_DEVICE void release_if_more(uint64_t *word, uint64_t value) {
+  asm volatile("red.release.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
 // Both return the value before.
 ARX_DEVICE uint64_t increment(uint64_t *word) {
   uint64_t value;
@@ -98,9 +117,12 @@ ARX_DEVICE uint64_t increment(uint64_t *word) {
   return value;
 }
 
-ARX_DEVICE uint64_t increment_in_order(uint64_t *word) {
+ARX_DEVICE uint64_t add_in_order(uint64_t *word, uint64_t amount) {
   uint64_t value;
-  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], 1;" : "=l"(value) : "l"(word) : "memory");
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+               : "=l"(value)
+               : "l"(word), "l"(amount)
+               : "memory");
   return value;
 }
 

@@ -36,7 +36,8 @@ static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
   uint64_t chunk = tuning->chunk;
   if (!chunk) {
     chunk = SMALLEST_CHUNK;
-    while (chunk < tuning->capacity && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
+    uint64_t most = tuning->ample_chunk ? tuning->ample_chunk : tuning->capacity;
+    while (chunk < most && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
   }
   return arx_least(chunk, tuning->capacity);
 }

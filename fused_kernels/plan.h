@@ -16,6 +16,7 @@ typedef struct arx_tuning {
   uint64_t capacity; /* of a slot */
   uint64_t chunk;    /* ARX_CHUNK_KB in bytes, or 0 */
   uint64_t one_shot_bytes;
+  uint64_t ample_chunk; /* beyond which a chunk gains nothing; 0 when that is unknown */
 } arx_tuning;
 
 /* `total` is the larger of the call's input and output, in bytes, and not 0. */

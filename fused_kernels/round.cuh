@@ -18,27 +18,27 @@ ARX_RARE void delay(uint64_t ns) {
   for (const uint64_t start = clock_ns(); clock_ns() - start < ns;) pause(1000);
 }
 
-// One thread's wait for a round. Only the block that is next in line polls at full rate.
-ARX_DEVICE bool poll_arrival(const arx_site &site, arx_exchange exchange, uint64_t round) {
+// One thread's wait for the host. Returns the first round that has not arrived, or 0 if `round` never will.
+ARX_DEVICE uint64_t poll_host(const arx_site &site, arx_exchange exchange, uint64_t round) {
   constexpr unsigned kPollsPerLook = 1024;  // at the clock
   uint64_t seen = 0;
   uint64_t since = 0;
   for (unsigned polls = 1;; polls++) {
     const uint64_t word = acquire_from_host(&site.signals->arrived[exchange].word);  // from publish
     const uint64_t arrived = word & ~ARX_FAILED;
-    if (arrived > round) return true;
+    if (arrived > round) return arrived;
     if (word & ARX_FAILED) {
       raise_fault(site, ARX_FAULT_NONE, 0, 0);
-      return false;
+      return 0;
     }
-    pause(round - arrived > 1 || since ? 1000 : 0);
+    pause(since ? 1000 : 0);
     if (polls % kPollsPerLook) continue;
     const uint64_t now = clock_ns();
     if (!since || arrived != seen || now < since) since = now;
     seen = arrived;
     if (peek(&site.counters->failed) || (site.backstop_ns && now - since > site.backstop_ns)) {
       raise_fault(site, ARX_FAULT_BACKSTOP, round, exchange);
-      return false;
+      return 0;
     }
   }
 }
@@ -78,6 +78,14 @@ class Round {
     return slot(exchange, arx_incoming_place(exchange, world(), rank(), peer));
   }
 
+  ARX_DEVICE void stamp(arx_stamp moment, uint64_t at) const {
+    if (launch_.stamps && thread_index() == 0) doorbell(ARX_GATHER)->stamps[moment] = at;
+  }
+
+  ARX_DEVICE void stamp(arx_stamp moment) const {
+    if (launch_.stamps) stamp(moment, clock_ns());
+  }
+
   // Hands the staged blocks to the host.
   ARX_DEVICE void ring(arx_exchange exchange) const {
     arx_doorbell *bell = doorbell(exchange);
@@ -88,17 +96,27 @@ class Round {
     }
     block_barrier();
     if (thread_index() != 0 || world() == 1) return;
+    const uint64_t staged_at = launch_.stamps ? clock_ns() : 0;
     release_to_host(&bell->ready, first(exchange) + index_ + 1);  // to read_doorbells
+    stamp(ARX_RUNG);
+    stamp(ARX_STAGED, staged_at);
   }
 
   // Whether the peers' blocks have arrived; if not, they never will.
   ARX_DEVICE bool await(arx_exchange exchange) const {
     bool lost = false;
     if (thread_index() == 0 && world() > 1) {
-      lost = !poll_arrival(launch_.site, exchange, first(exchange) + index_);
+      lost = !poll(exchange);
       if (launch_.site.slow_copy_ns && index_ == 0) delay(launch_.site.slow_copy_ns);
+      stamp(ARX_FLAGGED);
     }
     return !block_any(lost);
+  }
+
+  // Follows the last wait for a peer. Before that, a kernel that starts early could take the whole GPU and
+  // keep out another, which the peer is waiting for.
+  ARX_DEVICE void invite_next() const {
+    if (launch_.plan.rounds == 1) invite_next_kernel();
   }
 
   // Prefetches the caller's ranges for as long as the round has not arrived, and so never delays it much.
@@ -126,6 +144,23 @@ class Round {
   }
 
  private:
+  // Polls of host memory slow every other access to it. So only the block that is next in line polls the
+  // host, and it passes on what it has seen in device memory.
+  ARX_DEVICE bool poll(arx_exchange exchange) const {
+    const uint64_t round = first(exchange) + index_;
+    arx_counters *counters = launch_.site.counters;
+    if (index_ && launch_.blocks > 1) {
+      while (peek(&counters->seen[exchange]) < round) {
+        if (peek(&counters->failed)) return false;
+        pause(100);
+      }
+      if (acquire(&counters->seen[exchange]) > round) return true;
+    }
+    const uint64_t arrived = poll_host(launch_.site, exchange, round);
+    if (launch_.plan.rounds > 1) release_if_more(&counters->seen[exchange], arrived);  // to the acquire above
+    return arrived != 0;
+  }
+
   ARX_DEVICE uint64_t first(arx_exchange exchange) const {
     return exchange == ARX_GATHER ? first_gather_ : first_scatter_;
   }
@@ -150,16 +185,16 @@ constexpr int kRanks = 4;
 
 // Calls use(rank, i, pack) in rank order, for the peers' packs at `base` + i sweeps. For this rank, and
 // past the block's end, the pack is zeros.
-template <typename Use>
+template <int kCount = kPacks, typename Use>
 ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
   ARX_NO_UNROLL
   for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
-    Pack packs[kRanks][kPacks] = {};
+    Pack packs[kRanks][kCount] = {};
     ARX_UNROLL
     for (int r = 0; r < kRanks; r++) {
       const int peer = lowest + r;
       ARX_UNROLL
-      for (int i = 0; i < kPacks; i++) {
+      for (int i = 0; i < kCount; i++) {
         if (peer < round.world() && peer != round.rank() && base + i * kSweep < round.length()) {
           packs[r][i] = load_slot(round.incoming(exchange, peer) + base + i * kSweep);
         }
@@ -168,7 +203,7 @@ ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, 
     ARX_UNROLL
     for (int r = 0; r < kRanks; r++) {
       ARX_UNROLL
-      for (int i = 0; i < kPacks; i++) {
+      for (int i = 0; i < kCount; i++) {
         if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);
       }
     }
@@ -201,6 +236,16 @@ ARX_DEVICE void sum_blocks(const Round &round, arx_exchange exchange, Span own, 
           round.launch().op == ARX_AVG ? average(sums[i], round.world()) : sums[i].rounded());
     }
   }
+}
+
+// The same for the one pack at `at`.
+template <arx_dtype kType>
+ARX_DEVICE Pack sum_pack(const Round &round, arx_exchange exchange, Span own, int at) {
+  Floats<kType> sum = {};
+  const Pack mine = own.load(at);
+  read_peers<1>(round, exchange, at,
+                [&](int rank, int /*i*/, Pack pack) { sum.accumulate(rank == round.rank() ? mine : pack); });
+  return sum.rounded();
 }
 
 }  // namespace arx

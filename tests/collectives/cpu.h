@@ -29,13 +29,17 @@ inline void block_barrier() {}
 inline bool block_any(bool mine) { return mine; }
 inline uint64_t block_broadcast(uint64_t value) { return value; }
 
-template <typename Term, typename Use>
+inline void await_previous_kernel() {}
+inline void invite_next_kernel() {}
+
+template <typename Kept, typename Term, typename Use>
 void team_sums(unsigned lanes, Term term, Use use) {
   for (unsigned team = 0; team < ARX_THREADS / lanes; team++) {
     std::vector<float> terms(lanes);
-    for (unsigned lane = 0; lane < lanes; lane++) terms[lane] = term(team, lane);
+    std::vector<Kept> kept(lanes);
+    for (unsigned lane = 0; lane < lanes; lane++) terms[lane] = term(team, lane, kept[lane]);
     const float sum = reference::sum_lanes(terms);
-    for (unsigned lane = 0; lane < lanes; lane++) use(team, lane, sum);
+    for (unsigned lane = 0; lane < lanes; lane++) use(team, lane, kept[lane], sum);
   }
 }
 
@@ -48,8 +52,16 @@ inline void release_to_host(uint64_t *word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 inline uint64_t peek(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline void release_if_more(uint64_t *word, uint64_t value) {
+  uint64_t old = peek(word);
+  while (old < value &&
+         !__atomic_compare_exchange_n(word, &old, value, false, __ATOMIC_RELEASE, __ATOMIC_RELAXED)) {
+  }
+}
 inline uint64_t increment(uint64_t *word) { return __atomic_fetch_add(word, 1, __ATOMIC_RELAXED); }
-inline uint64_t increment_in_order(uint64_t *word) { return __atomic_fetch_add(word, 1, __ATOMIC_ACQ_REL); }
+inline uint64_t add_in_order(uint64_t *word, uint64_t amount) {
+  return __atomic_fetch_add(word, amount, __ATOMIC_ACQ_REL);
+}
 
 struct Pack {
   uint32_t word[4];

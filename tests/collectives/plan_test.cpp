@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "fused_kernels/budget.h"
+#include "fused_kernels/calibrate.h"
 
 namespace {
 
@@ -31,6 +32,16 @@ TEST(Plan, LargeCallsHaveAPipelineAndSmallOnesOneRound) {
   const arx_tuning tuning{120 << 10};
   EXPECT_EQ(arx_plan_call(&tuning, 4, ARX_ONE_SHOT, ARX_BF16, ARX_SUM, 8 << 10).rounds, 1U);
   EXPECT_GE(arx_plan_call(&tuning, 4, ARX_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 << 20).rounds, 20U);
+}
+
+TEST(Plan, ChunksGrowWithTheLinksSpeedAndLatency) {
+  const auto chunk_for = [](arx_speed speed) {
+    const arx_tuning tuning{256 << 10, 0, 0, arx_ample_chunk(&speed)};
+    return arx_plan_call(&tuning, 4, ARX_TWO_SHOT, ARX_BF16, ARX_SUM, 1 << 30).chunk;
+  };
+  EXPECT_EQ(chunk_for({12000, 1000000}), 32U << 10);
+  EXPECT_EQ(chunk_for({4000, 120000}), 128U << 10);
+  EXPECT_EQ(chunk_for({900000, 120000}), 256U << 10);
 }
 
 TEST(Budget, SlotsFitTheOfferOrAreTheSmallest) {
