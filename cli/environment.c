@@ -200,6 +200,8 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", ":", self.folder, is_same, is_any);
   set_plugins(&self);
   limit_channels(&self);
+  /* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
+  put_default(&self, "NCCL_PROTO", "^LL128");
   if (options->plugins_only)
     remove_interposer(&self);
   else

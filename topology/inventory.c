@@ -13,6 +13,11 @@
 
 enum { GIDS_READ = 256, TCP_MEGABITS = 10000 };
 
+/* Follows a call that failed. */
+static void note_shortage(arx_ports *ports, int number) {
+  ports->partial |= number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS;
+}
+
 static bool read_line(const char *path, char *line, int capacity) {
   FILE *file = fopen(path, "re");
   if (!file) return false;
@@ -53,6 +58,7 @@ static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *model, 
   *port = *model;
   snprintf(port->netdev, sizeof port->netdev, "%s", netdev);
   port->ifindex = netdev[0] ? if_nametoindex(netdev) : 0;
+  if (netdev[0] && !port->ifindex) note_shortage(ports, errno);
   return port;
 }
 
@@ -60,7 +66,10 @@ void arx_ports_list_interfaces(arx_ports *ports) {
   ports->rdma = false;
   ports->count = 0;
   struct ifaddrs *all;
-  if (getifaddrs(&all)) return;
+  if (getifaddrs(&all)) {
+    note_shortage(ports, errno);
+    return;
+  }
   /* IPv4 comes first in the list, so a host with many container interfaces fills the table with the
    * ones that matter. */
   for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
@@ -130,7 +139,11 @@ static void list_port(const arx_verbs *verbs, struct ibv_context *context, const
     for (int index = 0; index < attributes.gid_tbl_len && index < GIDS_READ; index++) {
       arx_address gid = {.gid_index = (uint16_t)index};
       char netdev[IF_NAMESIZE];
-      if (!read_gid(verbs, context, model.number, index, &gid, netdev)) continue;
+      errno = 0;
+      if (!read_gid(verbs, context, model.number, index, &gid, netdev)) {
+        note_shortage(ports, errno);
+        continue;
+      }
       const struct ifaddrs *entry = find_address(interfaces, netdev, &gid);
       arx_port *port = port_on(ports, first, &model, netdev);
       if (!port || !entry) continue;
@@ -181,9 +194,13 @@ void arx_ports_list_rdma(arx_ports *ports) {
                  : "libibverbs.so.1 is missing (install libibverbs1 and ibverbs-providers)");
   int count = 0;
   struct ibv_device **devices = verbs ? verbs->get_device_list(&count) : NULL;
+  if (verbs && !devices) note_shortage(ports, errno);
   if (!devices) return;
   struct ifaddrs *interfaces;
-  if (getifaddrs(&interfaces)) interfaces = NULL;
+  if (getifaddrs(&interfaces)) {
+    note_shortage(ports, errno);
+    interfaces = NULL;
+  }
   for (int i = 0; i < count; i++) {
     struct ibv_device_attr attributes;
     struct ibv_context *context = arx_verbs_open(devices[i]);

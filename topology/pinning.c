@@ -31,7 +31,8 @@ void arx_pinning_explain(const arx_pinning *limits, char *text, size_t capacity)
   else if (limits->memlock_bytes != UINT64_MAX)
     arx_append(text, capacity,
                "the memlock limit is %" PRIu64
-               " KiB: lift it with `ulimit -l unlimited`, or in Docker --ulimit memlock=-1",
+               " KiB, and each lane counts a buffer again: lift it with `ulimit -l unlimited`, or in Docker "
+               "--ulimit memlock=-1",
                limits->memlock_bytes >> 10);
 }
 

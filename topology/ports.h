@@ -38,6 +38,7 @@ typedef struct arx_ports {
   char why_tcp[ARX_ERROR_BYTES / 2]; /* when !rdma */
   size_t count;
   arx_port ports[ARX_MAX_PORTS]; /* by root, then by name; those not selected or not up too */
+  bool partial;                  /* the process ran short of descriptors or memory, so ports may be missing */
 } arx_ports;
 
 typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_link_choice;

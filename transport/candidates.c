@@ -91,7 +91,7 @@ static bool shares_a_device(const arx_candidate *candidate, uint64_t peer, const
 
 static bool is_free(const arx_fabric *f, const arx_candidates *candidates, const arx_candidate *candidate) {
   ARX_EACH_LANE (f, lane) {
-    if (lane->state != ARX_CLOSED &&
+    if (lane->state != ARX_CLOSED && !arx_lane_is_stopgap(lane) &&
         shares_a_device(candidate, lane->peer.node, &lane->port, &lane->peer_port))
       return false;
   }

@@ -15,6 +15,14 @@ static void order_stores_for_gpu(void) {
 #endif
 }
 
+void arx_order_loads_from_gpu(void) {
+#ifdef __aarch64__
+  __asm__ volatile("dmb oshld" ::: "memory");
+#else
+  atomic_thread_fence(memory_order_acquire);
+#endif
+}
+
 static void copy_word(char *to, const char *from) {
   uint64_t word;
   memcpy(&word, from, WORD);

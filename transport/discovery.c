@@ -115,6 +115,10 @@ static void check_lane(arx_lane *lane) {
 
 void arx_discovery_update(arx_fabric *f, const arx_ports *ports) {
   arx_discovery *d = f->discovery;
+  if (ports->partial && f->ports.count) { /* a port that is missing from it need not be gone */
+    d->rescan_at = f->now + SCAN_LATER;
+    return;
+  }
   f->ports = *ports;
   for (arx_gate *gate = d->gates; gate < d->gates + GATES; gate++) {
     if (!gate->open) continue;
@@ -201,6 +205,16 @@ void arx_discovery_event(arx_fabric *f, arx_source source, uint32_t index) {
   }
 }
 
+static void retire_stopgaps(arx_fabric *f) {
+  ARX_EACH_LANE (f, stopgap) {
+    if (stopgap->state != ARX_UP || !arx_lane_is_stopgap(stopgap)) continue;
+    ARX_EACH_LANE (f, lane) {
+      if (lane->state == ARX_UP && lane->peer.node == stopgap->peer.node && !arx_lane_is_stopgap(lane))
+        arx_lane_fail(stopgap, ARX_LOSS_MEANT, "a direct lane has replaced it");
+    }
+  }
+}
+
 void arx_discovery_tick(arx_fabric *f) {
   arx_discovery *d = f->discovery;
   if (f->now >= d->hello_at) {
@@ -212,6 +226,7 @@ void arx_discovery_tick(arx_fabric *f) {
   }
   arx_remind(f, d->hello_at);
   arx_candidates_tick(f, &d->candidates);
+  retire_stopgaps(f);
 }
 
 void arx_discovery_lane_ended(const arx_lane *lane) {

@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "transport/advice.h"
+#include "transport/copy.h"
 #include "transport/discovery.h"
 #include "transport/flow.h"
 #include "transport/gossip.h"
@@ -133,28 +134,20 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason) {
   arx_unlock(flow->fabric);
 }
 
-static void close_flow(arx_flow *flow, const arx_error *reason) {
+void arx_flow_close(arx_flow *flow, const arx_error *reason) {
+  if (!flow) return;
+  arx_fabric *f = flow->fabric;
   arx_error closed;
-  arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->fabric->self.name);
+  arx_lock(f);
+  arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", f->self.name);
   arx_flow_end(flow, &closed, reason ? reason : &closed);
   if (reason && !flow->said_farewell) flow->farewell = *reason;
   while (flow->regions) arx_region_remove(flow, flow->regions);
   if (flow->owes_farewell) arx_flow_send_farewell(flow);
   flow->closed = true;
-}
-
-void arx_flows_close(arx_flow *const *flows, size_t count, const arx_error *reason) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(f);
-  for (size_t i = 0; i < count; i++)
-    if (flows[i]) close_flow(flows[i], reason);
   arx_regions_fence(f);
   arx_remind(f, 0);
   arx_unlock(f);
-}
-
-void arx_flow_close(arx_flow *flow, const arx_error *reason) {
-  if (flow) arx_flows_close(&flow, 1, reason);
 }
 
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
@@ -185,6 +178,7 @@ static arx_status post(arx_flow *flow, bool sends, void *data, size_t bytes, arx
 
 arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
                     arx_request **request) {
+  arx_order_loads_from_gpu();
   return post(flow, true, (void *)data, bytes, region, request);
 }
 

@@ -81,10 +81,6 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason);
  * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */
 void arx_flow_close(arx_flow *flow, const arx_error *reason);
 
-/* Closes flows, NULL ones aside, with the regions that they still have. Where several share a region and
- * have receives posted, this costs no lane, as closing them one by one would. */
-void arx_flows_close(arx_flow *const *flows, size_t count, const arx_error *reason);
-
 /* Makes host memory usable for this flow's messages. Only this flow's sender can write to it, and only
  * if `flow` receives. Flows that register the same range share the work. */
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);

@@ -33,6 +33,7 @@ arx_flow *arx_flow_new(arx_fabric *f, arx_error *error) {
 
 void arx_flow_free(arx_flow *flow) {
   arx_fabric *f = flow->fabric;
+  arx_regions_forget(flow);
   *(flow->previous ? &flow->previous->next : &f->flows) = flow->next;
   if (flow->next) flow->next->previous = flow->previous;
   f->flow_at[flow->index] = NULL;

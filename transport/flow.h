@@ -67,6 +67,7 @@ struct arx_flow {
   bool said_farewell;
   bool peer_is_still; /* it has closed, and none of its writes is on its way */
   uint64_t peer_final;
+  uintptr_t withdrawn_start, withdrawn_end; /* spans the offers that were withdrawn; see region.c */
   arx_error error, farewell;
 };
 
@@ -116,10 +117,16 @@ void arx_region_remove(arx_flow *flow, arx_region *region);
  * where other flows keep the same memory registered. */
 void arx_regions_fence(arx_fabric *f);
 
-/* Registers the request's memory with the lane, if need be. Failure fails the flow. */
+/* Renews the lanes on which a write into one of the flow's withdrawn offers could still come. */
+void arx_regions_forget(arx_flow *flow);
+
+/* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
 bool arx_request_attach(const arx_request *request, const arx_lane *lane);
 
 /* ---- Time limits and farewells (flow_watch.c) ---- */
+
+/* Whether a link may still read one of the flow's messages. */
+bool arx_flow_in_flight(const arx_flow *flow);
 
 void arx_flow_send_farewell(arx_flow *flow);
 void arx_flows_tick(arx_fabric *f);

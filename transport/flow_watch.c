@@ -10,7 +10,7 @@
 #define FIRST_RETRY (100 * ARX_MS)
 #define BROADCAST_GRACE (200 * ARX_MS) /* before a handle's addresses are tried */
 
-static bool in_flight(const arx_flow *flow) {
+bool arx_flow_in_flight(const arx_flow *flow) {
   for (size_t i = 0; i < ARX_FLOW_DEPTH; i++)
     if (flow->requests[i].in_flight) return true;
   return false;
@@ -26,7 +26,8 @@ static bool time_to_retry(arx_flow *flow) {
 }
 
 void arx_flow_send_farewell(arx_flow *flow) {
-  arx_note note = {.type = ARX_NOTE_CLOSE, .completed = arx_flow_completed(flow), .still = !in_flight(flow)};
+  arx_note note = {
+      .type = ARX_NOTE_CLOSE, .completed = arx_flow_completed(flow), .still = !arx_flow_in_flight(flow)};
   arx_note_set_reason(&note, &flow->farewell);
   arx_note_to_peer(flow, &note);
   flow->said_farewell = true;
@@ -37,7 +38,7 @@ static void wind_up(arx_flow *flow) {
   arx_fabric *f = flow->fabric;
   if (f->now > flow->heard_at + f->config.timeout) flow->owes_farewell = false;
   if (flow->owes_farewell && f->now >= flow->retry_at) arx_flow_send_farewell(flow);
-  if (flow->closed && !flow->owes_farewell && !flow->active && !in_flight(flow)) arx_flow_free(flow);
+  if (flow->closed && !flow->owes_farewell && !flow->active && !arx_flow_in_flight(flow)) arx_flow_free(flow);
 }
 
 static void give_up(arx_flow *flow) {

@@ -11,6 +11,7 @@
 #include "transport/discovery.h"
 #include "transport/flow.h"
 #include "transport/gossip.h"
+#include "transport/link_verbs.h"
 #include "transport/memory.h"
 #include "transport/relay.h"
 
@@ -143,6 +144,7 @@ void arx_lanes_tick(arx_fabric *f) {
         lane->beat_at = f->now - f->now % (limit / 8) + limit / 8; /* all lanes beat in one wake-up */
       }
       arx_remind(f, lane->beat_at);
+      if (lane->state == ARX_UP && lane->pairs) arx_verbs_watch(lane);
     }
   }
 }

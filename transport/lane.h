@@ -106,6 +106,11 @@ static inline arx_lane *arx_lane_up(const arx_fabric *f, uint64_t label) {
   return lane && lane->state == ARX_UP ? lane : NULL;
 }
 
+/* Whether it was made from an address in a handle, for want of a lane that a broadcast had found. */
+static inline bool arx_lane_is_stopgap(const arx_lane *lane) {
+  return lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex);
+}
+
 /* A message on the socket. It is dropped if the socket is backed up. */
 void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
 

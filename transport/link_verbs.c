@@ -16,7 +16,10 @@
 
 /* A request's id is its queue, for a receive also RECEIVE and the slot: a failed completion has no opcode. */
 enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
-#define FLUSH_LIMIT (2 * ARX_MS)
+#define FLUSH_LIMIT (100 * ARX_MS)
+#define FLUSH_LIMIT_AGAIN \
+  (2 * ARX_MS)                     /* when the last one never came: the device is dead, or flushes nothing */
+enum { SLOWEST_NS_PER_BYTE = 80 }; /* 100 Mb/s */
 
 static void check_post(arx_lane *lane, int failure) {
   if (!failure) return;
@@ -127,8 +130,9 @@ static void complete(arx_lane *lane, const struct ibv_wc *completion) {
   arx_queue_pairs *pairs = lane->pairs;
   bool ok = completion->status == IBV_WC_SUCCESS;
   if (!ok)
-    arx_lane_fail(lane, ARX_LOSS_FAULT, "a request failed with status %d (%s)", completion->status,
-                  arx_verbs_load()->wc_status_str(completion->status));
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "a request failed with status %d (%s, vendor code %#x)",
+                  completion->status, arx_verbs_load()->wc_status_str(completion->status),
+                  completion->vendor_err);
   if (!(completion->wr_id & RECEIVE)) {
     pairs->test_sent |= ok && which == ARX_WRITES;
     finish_oldest(lane, &pairs->queues[which], ok);
@@ -155,10 +159,11 @@ static void drain(arx_lane *lane) {
   struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
   for (int which = 0; which < ARX_QUEUES; which++)
     arx_verbs_load()->modify_qp(lane->pairs->queues[which].qp, &stop, IBV_QP_STATE);
-  for (uint64_t limit = arx_now() + FLUSH_LIMIT;;) {
+  for (uint64_t limit = arx_now() + (lane->fabric->missed_flush ? FLUSH_LIMIT_AGAIN : FLUSH_LIMIT);;) {
     bool late = arx_now() > limit;
-    if (!poll_completions(lane) && (late || lane->pairs->flushed)) return;
+    if (!poll_completions(lane) && (late || lane->pairs->flushed)) break;
   }
+  lane->fabric->missed_flush = !lane->pairs->flushed;
 }
 
 static void close_link(arx_lane *lane) {
@@ -170,6 +175,23 @@ static void close_link(arx_lane *lane) {
   }
   free(lane->pairs);
   lane->pairs = NULL;
+}
+
+void arx_verbs_watch(arx_lane *lane) {
+  arx_queue_pairs *pairs = lane->pairs;
+  const arx_fabric *f = lane->fabric;
+  uint64_t limit = 2 * f->config.lane_timeout + lane->bytes_in_flight * SLOWEST_NS_PER_BYTE;
+  bool late = f->now > pairs->moved_at + limit;
+  if (late) poll_completions(lane);
+  uint64_t posted = 0, finished = 0;
+  for (int which = 0; which < ARX_QUEUES; which++)
+    posted += pairs->queues[which].posted, finished += pairs->queues[which].finished;
+  if (finished == posted || finished != pairs->finished_before)
+    pairs->moved_at = f->now;
+  else if (late)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "%s completed no request for %llu ms; see dmesg", lane->port.device,
+                  (unsigned long long)(limit / ARX_MS));
+  pairs->finished_before = finished;
 }
 
 bool arx_verbs_carries(const arx_lane *lane, const arx_flow *flow) {

@@ -29,6 +29,7 @@ typedef struct arx_queue_pairs {
   char *test_source, *test_target;
   struct ibv_mr *test_mr;
   bool test_sent, test_seen, flushed;
+  uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
   uint32_t first_packet;
   arx_verbs_end far;
 } arx_queue_pairs;
@@ -51,6 +52,10 @@ void arx_verbs_expect_write(arx_lane *lane);
 
 /* Writes one packet of the full MTU to the far end. The lane is up when both ends' have arrived. */
 void arx_verbs_send_test(arx_lane *lane);
+
+/* Fails a lane whose requests neither complete nor fail. A device or a completion queue that has died says
+ * so only in an asynchronous event, and the lane's socket may outlive it. */
+void arx_verbs_watch(arx_lane *lane);
 
 /* Whether the hardware may still read a message of this flow for the lane. */
 bool arx_verbs_carries(const arx_lane *lane, const arx_flow *flow);

@@ -38,7 +38,8 @@ static void reply(arx_fabric *f, const arx_note *note, arx_note_type type, const
                      .token = {note->token[0], note->token[1]},
                      .to_flow = note->from_flow,
                      .from_flow = note->to_flow,
-                     .type = (uint8_t)type};
+                     .type = (uint8_t)type,
+                     .still = true};
   if (reason) arx_note_set_reason(&answer, reason);
   arx_note_send(f, &answer);
 }
@@ -77,7 +78,8 @@ static void peer_closed(arx_flow *flow, const arx_note *note) {
 static void deliver(arx_fabric *f, const arx_note *note) {
   arx_flow *flow = addressee(f, note);
   bool asks = note->type == ARX_NOTE_SYNC || note->type == ARX_NOTE_PROBE;
-  if (note->type == ARX_NOTE_CLOSE) reply(f, note, ARX_NOTE_CLOSED, NULL);
+  if (note->type == ARX_NOTE_CLOSE && !(flow && arx_flow_in_flight(flow)))
+    reply(f, note, ARX_NOTE_CLOSED, NULL);
   if (!flow && asks) {
     arx_error unknown;
     arx_fail(&unknown, ARX_ERROR_REMOTE,
@@ -87,7 +89,7 @@ static void deliver(arx_fabric *f, const arx_note *note) {
   }
   if (!flow) return;
   if (note->type == ARX_NOTE_CLOSE) peer_closed(flow, note);
-  if (note->type == ARX_NOTE_CLOSED) flow->owes_farewell = false;
+  if (note->type == ARX_NOTE_CLOSED) flow->owes_farewell = false, flow->peer_is_still = true;
   if (arx_flow_failed(flow)) {
     if (asks && flow->farewell.status) arx_flow_send_farewell(flow);
     if (flow->closed) arx_remind(f, f->now + ARX_MS); /* it can be freed now */

@@ -85,7 +85,7 @@ typedef enum arx_note_type {
   ARX_NOTE_PROBE,
   ARX_NOTE_ALIVE,
   ARX_NOTE_CLOSE,
-  ARX_NOTE_CLOSED,
+  ARX_NOTE_CLOSED, /* the answer, once none of the flow's writes is on its way */
   ARX_NOTE_LETTER,
 } arx_note_type;
 

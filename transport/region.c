@@ -5,6 +5,42 @@
 #include "transport/link_verbs.h"
 #include "transport/memory.h"
 
+/* There is no way to recall one request, so the lane goes; other flows lose milliseconds and no data. */
+static void give_up(arx_lane *lane) {
+  arx_lane_fail(lane, ARX_LOSS_MEANT, "a connection was aborted with requests on it");
+}
+
+/* Deregistering stops a late write only until the same address is registered again: mlx5 gives the next
+ * registration the very key that was just freed. So a flow remembers what it withdrew until its sender is
+ * known to be still, and the lanes are renewed if that memory is wanted, or the flow ends, before then. */
+static void withdraw(arx_flow *flow, arx_memory *memory) {
+  uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
+  memory->exposed = true;
+  if (!flow->epoch) return;
+  if (!flow->withdrawn_end || start < flow->withdrawn_start) flow->withdrawn_start = start;
+  if (end > flow->withdrawn_end) flow->withdrawn_end = end;
+}
+
+void arx_regions_forget(arx_flow *flow) {
+  if (!flow->withdrawn_end || flow->peer_is_still) return;
+  flow->withdrawn_end = 0;
+  ARX_EACH_LANE (flow->fabric, lane) {
+    if (lane->domain && lane->peer.node == flow->peer) give_up(lane);
+  }
+}
+
+/* ARX_AGAIN when the lane has to be renewed first. */
+static arx_status attach(arx_memory *memory, const arx_lane *lane, arx_error *error) {
+  uintptr_t start = (uintptr_t)memory->start;
+  if (!lane->domain || arx_memory_on(memory, lane)) return ARX_OK;
+  ARX_EACH_FLOW (lane->fabric, flow) {
+    if (memory->writer && flow->peer == lane->peer.node && start < flow->withdrawn_end &&
+        flow->withdrawn_start < start + memory->bytes)
+      arx_regions_forget(flow);
+  }
+  return lane->state == ARX_UP ? arx_memory_attach(memory, lane, error) : ARX_AGAIN;
+}
+
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
   arx_fabric *f = flow->fabric;
   /* A listener does not know its sender yet, so its memory is shared with no other flow. */
@@ -18,7 +54,8 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
   /* For the present route now, so that a failure comes at set-up; for a later one when it is taken. */
   for (size_t i = 0; i < flow->route.path_count; i++) {
     const arx_lane *lane = arx_lane_up(f, flow->route.paths[i].labels[0]);
-    if (!lane || !arx_memory_attach(memory, lane, error)) continue;
+    arx_status status = lane ? attach(memory, lane, error) : ARX_AGAIN;
+    if (status == ARX_OK || status == ARX_AGAIN) continue;
     arx_memory_release(memory);
     free(made);
     arx_flow_fail(flow, error->status, "%s", error->text);
@@ -31,14 +68,9 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
 
 bool arx_request_attach(const arx_request *request, const arx_lane *lane) {
   arx_error error;
-  if (!request->region || !arx_memory_attach(request->region->memory, lane, &error)) return true;
-  arx_flow_fail(request->flow, error.status, "%s", error.text);
-  return false;
-}
-
-/* There is no way to recall one request, so the lane goes; other flows lose milliseconds and no data. */
-static void give_up(arx_lane *lane) {
-  arx_lane_fail(lane, ARX_LOSS_MEANT, "a connection was aborted with requests on it");
+  arx_status status = request->region ? attach(request->region->memory, lane, &error) : ARX_OK;
+  if (status != ARX_OK && status != ARX_AGAIN) arx_flow_fail(request->flow, status, "%s", error.text);
+  return status == ARX_OK;
 }
 
 void arx_regions_fence(arx_fabric *f) {
@@ -74,7 +106,7 @@ void arx_region_remove(arx_flow *flow, arx_region *region) {
     flow->retry_at += ARX_TICK; /* arx_flow_close may yet give a better reason */
   }
   if (exposed && flow->sends) stop_sends(flow);
-  if (exposed && !flow->sends) region->memory->exposed = true;
+  if (exposed && !flow->sends) withdraw(flow, region->memory);
   arx_region **at = &flow->regions;
   while (*at != region) at = &(*at)->next;
   *at = region->next;

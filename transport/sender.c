@@ -9,7 +9,7 @@
 #include "transport/relay.h"
 
 /* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
-enum { LEAST_STRIPE = 32 << 10, STRIPE_UNIT = 4096 };
+enum { LEAST_STRIPE = 32 << 10, STRIPE_UNIT = 128 };
 
 static void advance(arx_flow *flow) {
   uint64_t sequence = arx_flow_completed(flow);

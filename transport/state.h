@@ -62,6 +62,7 @@ typedef struct arx_fabric {
   /* Lanes */
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
   uint16_t last_label;
+  bool missed_flush; /* in closing the last RDMA lane */
   uint64_t lane_news_at, warned_peer, warned_at;
   struct arx_discovery *discovery;
   arx_memory *memories;

@@ -10,9 +10,9 @@
 enum {
   INLINE_BYTES = 192, /* a frame with four offers */
   PACKET_NUMBERS = 1 << 24,
-  /* 7 tries, 134 ms apart. A retry count of 7 would mean for ever on Soft-RoCE. */
-  ACK_TIMEOUT = 15,
-  RETRIES = 6,
+  RETRIES = 6, /* 7 would mean for ever on Soft-RoCE */
+  LEAST_ACK_TIMEOUT = 14,
+  MOST_ACK_TIMEOUT = 24,
   /* A receiver that is out of posted receives is only slow: retry every 0.16 ms, without limit. */
   NOT_READY_TIMER = 8,
   NOT_READY_RETRIES = 7,
@@ -100,6 +100,13 @@ arx_verbs_end arx_verbs_describe(const arx_lane *lane) {
   return end;
 }
 
+/* A try lasts 4.096 us times two to this power. Together they fill about half of ARX_LANE_TIMEOUT_MS. */
+static uint8_t ack_timeout(uint64_t lane_timeout) {
+  uint8_t power = LEAST_ACK_TIMEOUT;
+  while (power < MOST_ACK_TIMEOUT && (RETRIES + 1) * (UINT64_C(4096) << power) < lane_timeout / 3) power++;
+  return power;
+}
+
 arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error *error) {
   const arx_verbs *verbs = arx_verbs_load();
   const arx_config *config = &lane->fabric->config;
@@ -117,7 +124,7 @@ arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error
   memcpy(receive.ah_attr.grh.dgid.raw, lane->peer_address.bytes, sizeof lane->peer_address.bytes);
   struct ibv_qp_attr send = {.qp_state = IBV_QPS_RTS,
                              .sq_psn = lane->pairs->first_packet,
-                             .timeout = ACK_TIMEOUT,
+                             .timeout = ack_timeout(config->lane_timeout),
                              .retry_cnt = RETRIES,
                              .rnr_retry = NOT_READY_RETRIES};
   for (int which = 0; which < ARX_QUEUES; which++) {

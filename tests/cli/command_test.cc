@@ -106,6 +106,7 @@ TEST_F(Command, EnvWritesADockerFileForAnotherFolder) {
             "NCCL_NET_PLUGIN_REF_COUNT=1\n"
             "NCCL_TUNER_PLUGIN=/opt/arx/lib/libnccl-tuner-arx.so\n"
             "NCCL_MAX_NCHANNELS=2\n"
+            "NCCL_PROTO=^LL128\n"
             "LD_PRELOAD=/opt/arx/lib/libarx-nccl.so\n"
             "VLLM_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n"
             "SGLANG_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n");

@@ -112,6 +112,47 @@ TEST_F(Healing, ALaneThatFallsSilentWithItsCarrierUpIsLeft) {
   Finish();
 }
 
+TEST_F(Healing, ADeviceThatCompletesNothingIsLeft) {
+  NeedWire();
+  settings_ = {{"ARX_LANE_TIMEOUT_MS", "1000"}};
+  StartAll("ring", 4);
+  StartTraffic({1});
+  at(0).Faults("rocep1s0f1:hang=1");
+  Await("a warning", [&] { return !at(0).Lines("rocep1s0f1 completed no request").empty(); });
+  AwaitProgress();
+  at(0).Faults("rocep1s0f1:hang=0");
+  AwaitUse(1, 0);
+  Finish();
+}
+
+// A write waits in the sender's NIC while the receiver aborts, and registers the same address again. That
+// brings the same key back, so the lane must go.
+TEST_F(Healing, ALateWriteOfAnAbortedFlowMissesTheBuffersNextUse) {
+  NeedWire();
+  settings_ = {{"ARX_LANE_TIMEOUT_MS", "30000"}};
+  StartAll("ring", 2);
+  const Traffic one = {1, kMiB, kMiB, 1};
+  Flow aborted(at(0), at(1));
+  aborted.Run(one);
+  auto hang = [&](const std::string &value) {
+    for (int i = 0; i < 4; i++) at(0).Faults(Hca(i / 2, i % 2) + ":hang=" + value);
+  };
+  auto sent = [&] {
+    uint64_t bytes = 0;
+    for (const arx_lane_report &lane : at(0).Lanes()) bytes += lane.sent_bytes;
+    return bytes;
+  };
+  const uint64_t before = sent();
+  hang("1");
+  aborted.Start(one);
+  Await("the write", [&] { return sent() > before; });
+  EXPECT_EQ(at(1).Count().fabric.lanes_lost, 0U);
+  aborted.receiver.Stream(one);
+  EXPECT_TRUE(Eventually([&] { return at(1).Count().fabric.lanes_lost > 0; }, 10s));
+  hang("0");
+  InNewCommunicator(at(0), at(1)).Run(one);
+}
+
 TEST_F(Healing, AKilledRelayCostsNoDataAndItsSuccessorIsUsed) {
   StartAll("ring", 4);
   StartTraffic({2});

@@ -155,6 +155,7 @@ TEST_F(Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth) {
   for (const Flow &flow : flows_) flow.Finish();
   for (const Flow &flow : flows_) flow.Close();
   for (int box = 0; box < 3; box++) {
+    before[box].wire.regions += 4 * 2;  // a lane's relay buffers are registered with another at first use
     ExpectNoGrowth(at(box), before[box]);
     Census after = at(box).Count();
     std::cout << at(box).name() << " lost " << after.fabric.lanes_lost << " lanes; its heap grew by "

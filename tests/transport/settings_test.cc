@@ -97,6 +97,15 @@ TEST_F(Configuration, QuotesSpacesAndCaseAreForgivenAndAMisspeltNameIsPointedOut
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"ARX_TIMEOUT ", "ARX_TIMEOUT_S"}));
 }
 
+TEST_F(Configuration, OneBoxOnTcpOverTheLanJoinsTheOthers) {
+  NeedWire();
+  Cable("ring", 4);
+  settings_ = {{"NCCL_SOCKET_IFNAME", "lan0"}};
+  for (int box : {0, 2, 3}) Start(box);
+  Start(1, {{"NCCL_IB_DISABLE", "1"}});
+  ExchangeAll(Mixed(10));
+}
+
 TEST_F(Configuration, TcpIsChosenWithOneWarningThatSaysWhy) {
   NeedWire();
   Cable("ring", 4);

@@ -1,6 +1,6 @@
 arx_add_test(topology_unit
-  SOURCES settings_test.cc ports_test.cc route_test.cc
-  LIBRARIES arx_fabric
+  SOURCES settings_test.cc ports_test.cc route_test.cc text_fuzz_test.cc
+  LIBRARIES arx_tuner_policy arx_fabric
   LABELS unit)
 
 # The transport's own code, with simulated lanes in place of sockets and devices.

@@ -168,6 +168,41 @@ void simulation_cut(simulation *sim, int lane) { sim->ends[2 * lane + (int)below
 void simulation_pause(simulation *sim, int node, bool paused) { sim->paused[node] = paused; }
 void simulation_damage(simulation *sim, int percent) { sim->damage = percent; }
 
+/* A note that its flow would accept, so that the damage reaches past the check of the token. */
+static size_t sound_note(const arx_fabric *f, arx_note *note) {
+  const arx_flow *flow = f->flows;
+  while (flow->next && below(2)) flow = flow->next;
+  *note = (arx_note){.to = flow->peer,
+                     .from = f->self.node,
+                     .token = {flow->token[0], flow->token[1]},
+                     .back = flow->route.back,
+                     .epoch = flow->epoch + below(2),
+                     .to_flow = flow->peer_index,
+                     .from_flow = flow->index,
+                     .text_bytes = (uint16_t)below(40),
+                     .type = (uint8_t)below(ARX_NOTE_LETTER + 1),
+                     .hops_left = ARX_MAX_HOPS};
+  return offsetof(arx_note, text) + note->text_bytes;
+}
+
+void simulation_garble(simulation *sim) {
+  arx_lane *lane = sim->ends[below((uint32_t)sim->end_count)].lane;
+  if (!lane || lane->state != ARX_UP) return;
+  union {
+    arx_note note;
+    arx_node node;
+    uint8_t bytes[sizeof(arx_node)];
+  } body = {.node = lane->fabric->map.nodes[0]};
+  bool is_note = below(2) && lane->fabric->flows;
+  body.node.version++;
+  size_t bytes = is_note ? sound_note(lane->fabric, &body.note) : arx_node_bytes(&body.node);
+  for (uint32_t n = 1 + below(3); n; n--)
+    body.bytes[below((uint32_t)bytes)] = (uint8_t)below(below(2) ? 256 : 5);
+  if (!below(20)) bytes = below((uint32_t)bytes);
+  arx_message_type type = is_note ? ARX_MESSAGE_NOTE : ARX_MESSAGE_NODE;
+  arx_lane_say(lane, below(20) ? type : (arx_message_type)below(ARX_MESSAGE_BULK + 2), &body, bytes);
+}
+
 void simulation_step(simulation *sim) {
   uint32_t node = below((uint32_t)sim->nodes);
   arx_fabric *f = sim->fabrics[node];

@@ -30,6 +30,9 @@ void simulation_pause(simulation *sim, int node, bool paused);
 /* The chance, in percent, that a frame on a lane is damaged. */
 void simulation_damage(simulation *sim, int percent);
 
+/* Has a random node send a neighbour a damaged note, account or envelope. */
+void simulation_garble(simulation *sim);
+
 /* A random node takes a few packets and does its work. */
 void simulation_step(simulation *sim);
 

@@ -211,4 +211,19 @@ TEST(Frames, DamagedOnesAreRefused) {
   EXPECT_GT(failed, 10);
 }
 
+// The same for what crosses the sockets.
+TEST(Messages, DamagedOnesAreRefused) {
+  int failed = 0;
+  for (unsigned seed = 0; seed < 400; seed += 4) {
+    Ring ring(4, seed);
+    for (int from = 0; from < 4; from++) ring.Add(from, from + 1 + from % 2, 100, 512);
+    for (int i = 0; i < 40; i++) {
+      ring.Run(30);
+      simulation_garble(ring.sim);
+    }
+    for (const Stream &stream : ring.streams) failed += stream.failed;
+  }
+  EXPECT_GT(failed, 10);
+}
+
 }  // namespace

@@ -144,6 +144,7 @@ progress deliver(queue *q) {
   if (q->executed == q->posted) return IDLE;
   work *w = work_at(q, q->executed);
   if (q->own->state != IBV_QPS_RTS) return retire(q, w, IBV_WC_WR_FLUSH_ERR);
+  if (shared->boxes[q->own->box].ports[q->own->port].hung) return BLOCKED;
   if (!owns_local_side(q, w)) return retire(q, w, IBV_WC_LOC_PROT_ERR);
   uint64_t now = arx_now();
   device_check(device_of(q->ibv.context), now);

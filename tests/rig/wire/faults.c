@@ -53,6 +53,8 @@ static bool apply_to_port(port *p, const char *name, double number) {
   double ns_per_byte = number > 0 ? 8 / number : 0;
   if (!strcmp(name, "mute"))
     p->mute = number != 0;
+  else if (!strcmp(name, "hang"))
+    p->hung = number != 0;
   else if (!strcmp(name, "gbps"))
     p->out.ns_per_byte = p->in.ns_per_byte = ns_per_byte;
   else if (!strcmp(name, "duplex_gbps"))

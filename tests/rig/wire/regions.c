@@ -33,7 +33,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t bytes, int acce
     free(mr);
     return refuse(ENOMEM);
   }
-  uint32_t key = lease_name(shared->region_leases, index, REGION_BITS, 32);
+  uint32_t key = 1U << REGION_BITS | (uint32_t)index; /* a freed key comes back unchanged, as on mlx5 */
   region *r = &shared->regions[index];
   r->key = 0; /* its last owner may have been killed */
   r->pd = domain_of(pd)->id;

@@ -25,7 +25,7 @@ typedef struct port {
   _Atomic unsigned ifindex;
   _Atomic int segment; /* which lane or switch it is plugged into; 0 if unknown */
   _Atomic int mtu;     /* of RoCE, as an enum ibv_mtu */
-  _Atomic bool up, mute, slow;
+  _Atomic bool up, mute, hung, slow;
   throttle out, in, both;
 } port;
 
