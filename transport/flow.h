@@ -39,10 +39,11 @@ struct arx_flow {
   uint16_t index, peer_index;
   uint32_t epoch;
   uint64_t token[2];
-  uint64_t posted;  /* messages, as are the next three */
-  uint64_t offered; /* that the sender has been told of */
-  uint64_t issued;  /* the sender: sent whole in this epoch */
-  uint64_t acked;   /* that the sender has been told have arrived */
+  uint64_t posted;     /* messages, as are the next three */
+  uint64_t offered;    /* that the sender has been told of */
+  uint64_t issued;     /* the sender: sent whole in this epoch */
+  uint64_t acked;      /* that the sender has been told have arrived */
+  uint32_t last_bytes; /* of the message that arrived last */
   unsigned next_path;
   arx_flow *next_active, *next, *previous;
   arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */

@@ -8,11 +8,14 @@
 
 /* With ARX_FLOW_BATCH_OFFERS, offers wait while the sender holds more than this many times as many. */
 enum { BATCH_RATIO = 3 };
+/* Without it, the ratio is 1 while messages are at most this long; after a longer one, offers never wait. */
+enum { SMALL_MESSAGE = 64 << 10 };
 
 static void landed(arx_request *request) {
   arx_flow *flow = request->flow;
   uint64_t sequence = arx_flow_completed(flow);
   request->landed = true;
+  flow->last_bytes = request->moved;
   while (sequence < flow->posted && arx_flow_request(flow, sequence)->landed) sequence++;
   arx_flow_advance(flow, sequence);
   if (!flow->route.direct || flow->offered < flow->posted) arx_flow_activate(flow);
@@ -111,7 +114,8 @@ static bool describe(const arx_flow *flow, const arx_request *request, arx_offer
 static bool has_news(const arx_flow *flow) {
   uint64_t completed = arx_flow_completed(flow), fresh = flow->posted - flow->offered;
   if (flow->syncing || (!flow->route.direct && flow->acked != completed)) return true;
-  return fresh && (!flow->batches_offers || fresh * BATCH_RATIO >= flow->offered - completed);
+  if (!flow->batches_offers && flow->last_bytes > SMALL_MESSAGE) return fresh;
+  return fresh && fresh * (flow->batches_offers ? BATCH_RATIO : 1) >= flow->offered - completed;
 }
 
 static bool send_offers(arx_flow *flow, arx_lane *lane) {

@@ -43,7 +43,7 @@ static arx_packet piece_of(arx_request *request, uint32_t bytes) {
   return packet;
 }
 
-/* Straight into the receiver's buffer: over as many lanes as the size is worth, the idlest first. */
+/* Straight into the receiver's buffer: over as many lanes as the size is worth. */
 static bool write_message(arx_flow *flow, arx_request *request, const arx_offer *offer) {
   arx_lane *lanes[ARX_MAX_PATHS];
   unsigned count = flow->route.path_count, first = flow->next_path;
@@ -54,8 +54,9 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_offer 
         !arx_request_attach(request, lanes[i]))
       return false;
   }
+  /* Taking turns loads equal lanes equally. A lane loses its turn only when it is clearly behind. */
   for (unsigned i = 0; i < count; i++)
-    if (lanes[i]->bytes_in_flight < lanes[first]->bytes_in_flight) first = i;
+    if (lanes[i]->bytes_in_flight + 2 * (uint64_t)request->bytes < lanes[first]->bytes_in_flight) first = i;
   unsigned pieces = request->bytes / LEAST_STRIPE;
   if (pieces > count) pieces = count;
   if (!pieces) pieces = 1;
