@@ -45,20 +45,17 @@ typedef struct nccl_api {
   nccl_result (*ncclRecv)(void *out, size_t count, int type, int peer, nccl_comm *comm, arx_stream stream);
 } nccl_api;
 
-#define KERNEL_FUNCTIONS(X)                                                                         \
-  X(arx_last_error)                                                                                 \
-  X(arx_comm_create)                                                                                \
-  X(arx_comm_destroy)                                                                               \
-  X(arx_comm_abort)                                                                                 \
-  X(arx_comm_status) X(arx_comm_get_info) X(arx_all_reduce) X(arx_reduce_scatter) X(arx_all_gather) \
-      X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm)
-#define FABRIC_FUNCTIONS(X)                                                                 \
-  X(arx_fabric_start)                                                                       \
-  X(arx_fabric_node)                                                                        \
-  X(arx_fabric_settle)                                                                      \
-  X(arx_fabric_reach)                                                                       \
-  X(arx_fabric_lanes) X(arx_fabric_counters) X(arx_listen) X(arx_connect) X(arx_flow_ready) \
-      X(arx_flow_error) X(arx_register) X(arx_send) X(arx_recv) X(arx_test) X(arx_progress)
+/* clang-format off */
+#define KERNEL_FUNCTIONS(X) \
+  X(arx_last_error) X(arx_comm_create) X(arx_comm_destroy) X(arx_comm_abort) \
+  X(arx_comm_status) X(arx_comm_get_info) X(arx_all_reduce) X(arx_reduce_scatter) \
+  X(arx_all_gather) X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm)
+#define FABRIC_FUNCTIONS(X) \
+  X(arx_fabric_start) X(arx_fabric_node) X(arx_fabric_settle) X(arx_fabric_reach) \
+  X(arx_fabric_lanes) X(arx_fabric_counters) X(arx_listen) X(arx_connect) \
+  X(arx_flow_ready) X(arx_flow_error) X(arx_register) X(arx_send) \
+  X(arx_recv) X(arx_test) X(arx_progress)
+/* clang-format on */
 #define POINTER_TO(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 
 typedef struct kernel_api {

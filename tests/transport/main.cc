@@ -9,8 +9,10 @@ namespace rig {
 static void Parse(const std::string &argument) {
   const std::map<std::string, Link> links = {
       {"tcp", Link::kTcp}, {"wire", Link::kWire}, {"roce", Link::kRoce}};
-  const std::map<std::string, long *> numbers = {
-      {"--seed", &options.seed}, {"--cablings", &options.cablings}, {"--faults", &options.faults}};
+  const std::map<std::string, long *> numbers = {{"--seed", &options.seed},
+                                                 {"--cablings", &options.cablings},
+                                                 {"--faults", &options.faults},
+                                                 {"--messages", &options.messages}};
   std::string name = argument.substr(0, argument.find('=')), value = argument.substr(name.size() + 1);
   if (name == "--link")
     options.link = links.at(value);
@@ -25,7 +27,9 @@ int main(int argc, char **argv) try {
   for (int i = 1; i < argc; i++) rig::Parse(argv[i]);
   return RUN_ALL_TESTS();
 } catch (const std::exception &) {
-  fputs("Usage: transport_test [--link=tcp|wire|roce] [--seed=N] [--cablings=N] [--faults=N] [--gtest_...]\n",
-        stderr);
+  fputs(
+      "Usage: transport_test [--link=tcp|wire|roce] [--seed=N] [--cablings=N] [--faults=N]\n"
+      "                      [--messages=N] [--gtest_...]\n",
+      stderr);
   return 2;
 }

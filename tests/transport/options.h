@@ -13,6 +13,7 @@ struct Options {
   long seed = 1;
   long cablings = 8;  // for the test over random cablings
   long faults = 40;   // for the soak
+  long messages = 1500;
 };
 
 extern Options options;

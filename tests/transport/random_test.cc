@@ -163,5 +163,16 @@ TEST_F(Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth) {
   }
 }
 
+// A request's slot has another size at every use, and is read with no lock by the thread that tests it.
+TEST_F(Soak, SlotsAreReusedAtEverySize) {
+  StartAll("ring", 2);
+  Flow flow(at(0), at(1));
+  for (long depth : {1L, 8L, long{ARX_FLOW_DEPTH}}) {
+    flow.Start({kEndless, 0, kMiB, depth});
+    for (long done = 0; done < options.messages / 3; done += 100) flow.AwaitProgress(100);
+    flow.Finish();
+  }
+}
+
 }  // namespace
 }  // namespace rig
