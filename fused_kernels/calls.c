@@ -215,9 +215,11 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (batches <= UINT64_C(2) * ARX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
     launch.norm_batches = batches;
-    launch.norm_collects = comm->info.world > 1 && launch.plan.rounds == 1 && row_bytes % ARX_PACK == 0;
+    launch.norm_collects =
+        comm->info.world > 1 && launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
     launch.stamps = false;
-    launch.blocks = (unsigned)arx_least(arx_most(launch.plan.rounds, batches), ARX_BLOCKS);
+    launch.blocks = (unsigned)arx_least(launch.plan.rounds + batches, ARX_BLOCKS);
+    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* which needs no tickets */
     return queue(comm, &launch, stream);
   }
   arx_status status = queue(comm, &launch, stream);

@@ -102,19 +102,21 @@ ARX_DEVICE bool finish(const Round &round) {
   }
 }
 
-// A batch of the norm, once the call's only round has arrived. This rank's shard of the sum is in its slot.
+// A batch of the norm, once all rounds have arrived. They are so few that none has given its slots back, and
+// this rank's shard of the sum is in its own.
 template <arx_kernel kKernel, arx_dtype kType>
-ARX_DEVICE void collect_and_normalise(const Round &round, uint64_t batch, bool failed) {
-  const arx_launch &launch = round.launch();
+ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_gather, uint64_t batch,
+                                      bool failed) {
+  const auto shard = static_cast<unsigned>(launch.plan.shard);
+  const auto chunk = static_cast<unsigned>(launch.plan.chunk);
   normalise_batch<kType>(launch.norm, batch, failed, [&](uint64_t offset, int /*bytes*/) {
-    const int at = static_cast<int>(offset);
+    const unsigned owner = kKernel == ARX_ONE_SHOT ? 0 : static_cast<unsigned>(offset) / shard;
+    const unsigned in_shard = static_cast<unsigned>(offset) - owner * shard;
+    const Round round(launch, first_gather, 0, in_shard / chunk);
+    const auto at = static_cast<int>(in_shard % chunk);
     if (failed) return poison_pack();
-    if constexpr (kKernel == ARX_ONE_SHOT) {
-      return sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at);
-    } else {
-      const int shard = static_cast<int>(launch.plan.shard);
-      return load_slot(round.slot(ARX_GATHER, at / shard) + at % shard);
-    }
+    return kKernel == ARX_ONE_SHOT ? sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at)
+                                   : load_slot(round.slot(ARX_GATHER, static_cast<int>(owner)) + at);
   });
 }
 
@@ -193,8 +195,7 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
       if (launch.blocks > 1) failed = await_rounds(launch);
       invite_next_kernel();
       if (launch.norm_collects) {
-        collect_and_normalise<kKernel, kType>(Round(launch, first_gather, first_scatter, 0), ticket - rounds,
-                                              failed);
+        collect_and_normalise<kKernel, kType>(launch, first_gather, ticket - rounds, failed);
       } else {
         normalise_out<kType>(launch.norm, ticket - rounds, failed);
       }

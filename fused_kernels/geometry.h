@@ -145,7 +145,7 @@ typedef struct arx_launch {
   char *out;
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */
   uint64_t norm_batches;                /* of rows, to be normalised after the rounds; 0 for none */
-  bool norm_collects; /* the batches read the one round's result from the slots, and `out` never holds it */
+  bool norm_collects; /* the batches read the result from the slots, and `out` never holds it */
   union {
     arx_norm norm;
     arx_moe moe;

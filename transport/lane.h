@@ -75,6 +75,7 @@ struct arx_lane {
   uint16_t label, peer_label;
   arx_channel channels[ARX_CHANNELS];
   uint64_t writes_posted, writes_seen, bytes_in_flight;
+  uint64_t turn; /* of its last write, among those of all lanes */
   uint64_t sent_bytes, received_bytes;
   uint64_t posted_at, frame_at, ask_bulk_at;
 

@@ -46,15 +46,18 @@ static arx_packet piece_of(arx_request *request, uint32_t bytes) {
 /* Straight into the receiver's buffer: over as many lanes as the size is worth. */
 static bool write_message(arx_flow *flow, arx_request *request, const arx_offer *offer) {
   arx_lane *lanes[ARX_MAX_PATHS];
-  unsigned count = flow->route.path_count, first = flow->next_path;
-  if (first >= count) return false;
+  unsigned count = flow->route.path_count, first = 0;
+  if (!count) return false;
   for (unsigned i = 0; i < count; i++) {
     lanes[i] = arx_lane_up(flow->fabric, flow->route.paths[i].labels[0]);
     if (!lanes[i] || !lanes[i]->link->has_room(lanes[i], ARX_WRITES) ||
         !arx_request_attach(request, lanes[i]))
       return false;
   }
-  /* Taking turns loads equal lanes equally. A lane loses its turn only when it is clearly behind. */
+  /* Lanes take turns, whichever flows use them, which loads equal lanes equally. An empty message uses up no
+   * turn, and a lane loses its turn only when it is clearly behind. */
+  for (unsigned i = 1; i < count; i++)
+    if (lanes[i]->turn < lanes[first]->turn) first = i;
   for (unsigned i = 0; i < count; i++)
     if (lanes[i]->bytes_in_flight + 2 * (uint64_t)request->bytes < lanes[first]->bytes_in_flight) first = i;
   unsigned pieces = request->bytes / LEAST_STRIPE;
@@ -73,7 +76,8 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_offer 
     lanes[i]->writes_posted++;
     lanes[i]->sent_bytes += packet.body.iov_len;
     lanes[i]->link->send(lanes[i], ARX_WRITES, &packet);
-    flow->next_path = i = i + 1 < count ? i + 1 : 0;
+    if (request->bytes) lanes[i]->turn = ++flow->fabric->last_turn;
+    i = i + 1 < count ? i + 1 : 0;
   }
   flow->issued++;
   return true;

@@ -61,6 +61,7 @@ typedef struct arx_fabric {
 
   /* Lanes */
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
+  uint64_t last_turn;
   uint16_t last_label;
   bool missed_flush; /* in closing the last RDMA lane */
   uint64_t lane_news_at, warned_peer, warned_at;

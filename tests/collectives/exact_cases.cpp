@@ -173,14 +173,16 @@ TEST(Fused, NormIsTheSameAtEveryBatchSize) {
 }
 
 // Decoding's sizes, where the norm reads the slots: after one exchange, and after two.
-TEST(Fused, NormOfOneRound) {
-  for (const char *one_shot_kb : {"16", "0"}) {
+TEST(Fused, NormOfFewRounds) {
+  for (const char *one_shot_kb : {"64", "0"}) {
     const Group group(Settings{{"ARX_ONE_SHOT_KB", one_shot_kb}});
     for (const arx_dtype dtype : kDtypes) {
       check_norm(group, dtype, 5, 776, dtype == ARX_FP16);
       check_norm(group, dtype, 2, dtype == ARX_FP32 ? 2048 : 4096, dtype == ARX_BF16);
     }
-    if (thorough()) check_norm(group, ARX_BF16, 8, 4096, true);
+    for (const size_t rows : {8, 15}) {
+      if (thorough() || rows == 8) check_norm(group, ARX_BF16, rows, 4096, rows == 8);
+    }
   }
 }
 

@@ -24,7 +24,7 @@ bool IsGuard(const char *data, size_t bytes) {
 }
 
 // Reads as the GPU does, with nothing that a thread sanitizer would count as ordering.
-[[gnu::no_sanitize("thread"), gnu::noinline]] uint64_t Peek(const volatile uint64_t *word) {
+__attribute__((no_sanitize("thread"), noinline)) uint64_t Peek(const volatile uint64_t *word) {
   uint64_t value = *word;
   __sync_synchronize();
   return value;

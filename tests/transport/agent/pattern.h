@@ -45,7 +45,8 @@ class Pattern {
     return x ^ x >> 32;
   }
 
-  [[gnu::no_sanitize("thread", "address", "undefined")]] size_t Fill(uint64_t *block, size_t at) const {
+  __attribute__((no_sanitize("thread", "address", "undefined"))) size_t Fill(uint64_t *block,
+                                                                             size_t at) const {
     size_t bytes = bytes_ - at < 8 * kBlockWords ? bytes_ - at : 8 * kBlockWords;
     uint64_t word = Word(at / 8), step = Word(1) - Word(0);
     for (size_t i = 0; 8 * i < bytes; i++, word += step) block[i] = word;
