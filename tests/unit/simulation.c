@@ -249,6 +249,10 @@ arx_status simulation_post(arx_flow *flow, void *data, size_t bytes, arx_region 
   return arx_flow_post(flow, data, bytes, region, request);
 }
 
+uint64_t simulation_sent(const simulation *sim, int lane) {
+  return sim->ends[2 * (size_t)lane].lane->sent_bytes;
+}
+
 unsigned simulation_held(const simulation *sim) {
   unsigned held = 0;
   for (int i = 0; i < sim->nodes; i++)

@@ -41,6 +41,9 @@ arx_region *simulation_register(arx_flow *flow, void *start, size_t bytes);
 arx_status simulation_post(arx_flow *flow, void *data, size_t bytes, arx_region *region,
                            arx_request **request);
 
+/* Bytes of messages that the first end of a lane has sent. */
+uint64_t simulation_sent(const simulation *sim, int lane);
+
 /* Frames that wait in some relay. */
 unsigned simulation_held(const simulation *sim);
 

@@ -180,6 +180,27 @@ TEST(Relay, AStalledFlowBlocksNoOther) {
   ring.ExpectAllDelivered();
 }
 
+// NCCL's Simple protocol follows each small message with an empty one.
+TEST(Lanes, ShareSmallMessagesThatAlternateWithEmptyOnes) {
+  Ring ring(3, 1);
+  arx_flow *ends[2];
+  simulation_flow(ring.sim, 0, 1, &ends[0], &ends[1]);
+  char buffers[2][1000] = {};
+  arx_region *regions[2];
+  for (int end : {0, 1}) regions[end] = simulation_register(ends[end], buffers[end], 1000);
+  for (int i = 0; i < 5000; i++) simulation_step(ring.sim);
+  for (size_t message = 0; message < 40; message++) {
+    arx_request *requests[2];
+    for (int end : {0, 1})
+      ASSERT_EQ(simulation_post(ends[end], buffers[end], message % 2 * 1000, regions[end], &requests[end]),
+                ARX_OK);
+    for (int i = 0; i < 1000; i++) simulation_step(ring.sim);
+    for (arx_request *request : requests) ASSERT_EQ(arx_test(request, nullptr), ARX_OK);
+  }
+  EXPECT_EQ(simulation_sent(ring.sim, 0), 10000U);
+  EXPECT_EQ(simulation_sent(ring.sim, 1), 10000U);
+}
+
 TEST(Failover, CutsAndReturnsLoseAndRepeatNothing) {
   for (unsigned seed = 0; seed < 24; seed++) {
     SCOPED_TRACE(seed);
