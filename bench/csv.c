@@ -79,18 +79,19 @@ void csv_write(const journal *found, const char *path) {
   finish_file(file, path);
 }
 
-/* With a decimal point or a decimal comma. "1,234" could be meant two ways, and is refused. */
-static bool read_real(const char *cell, double *value) {
+/* With a decimal point or a decimal comma. "1,234" could be meant two ways, and is refused unless the
+ * file is known to have decimal commas. */
+static bool read_real(const char *cell, bool decimal_commas, double *value) {
   char text[64], *end;
   snprintf(text, sizeof text, "%s", cell);
   char *comma = strchr(text, ',');
-  if (comma && strlen(comma + 1) == 3 && comma - text <= 3 && text[0] != '0') return false;
+  if (!decimal_commas && comma && strlen(comma + 1) == 3 && comma - text <= 3 && text[0] != '0') return false;
   if (comma) *comma = '.';
   *value = strtod(text, &end);
   return !*end && *value >= 0 && *value < 1e15;
 }
 
-static bool read_cell(const char *cell, const struct column *column, void *field) {
+static bool read_cell(const char *cell, const struct column *column, bool decimal_commas, void *field) {
   uint64_t whole = 0;
   const bool is_whole = arx_parse_whole(cell, &whole);
   switch (column->kind) {
@@ -101,21 +102,37 @@ static bool read_cell(const char *cell, const struct column *column, void *field
       *(int *)field = (int)whole;
       return is_whole && whole >= (uint64_t)column->least && whole <= (uint64_t)column->most;
     case LARGE: *(uint64_t *)field = whole; return is_whole && whole;
-    case REAL: return read_real(cell, field) && (!column->least || *(double *)field > 0);
+    case REAL: return read_real(cell, decimal_commas, field) && (!column->least || *(double *)field > 0);
     default: *(int64_t *)field = is_whole ? (int64_t)whole : UNCHECKED; return is_whole || !cell[0];
   }
 }
 
-static arx_status take_row(void *found, const arx_sheet_row *line, arx_error *error) {
+typedef struct reading {
+  journal *found;
+  bool decimal_commas;
+} reading;
+
+static arx_status look_for_commas(void *context, const arx_sheet_row *line, arx_error *error) {
+  (void)error;
+  reading *self = context;
+  double value;
+  for (int i = 0; i < COLUMNS; i++)
+    self->decimal_commas |=
+        columns[i].kind == REAL && strchr(line->cells[i], ',') && read_real(line->cells[i], false, &value);
+  return ARX_OK;
+}
+
+static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *error) {
+  const reading *self = context;
   uint64_t version;
   if (!arx_parse_whole(line->cells[COLUMNS], &version) || version != CSV_VERSION)
     return arx_sheet_reject(line, COLUMNS, "this arx reads results of version 1", error);
   result row = {0};
   for (int i = 0; i < COLUMNS; i++)
-    if (!read_cell(line->cells[i], &columns[i], (char *)&row + columns[i].offset))
+    if (!read_cell(line->cells[i], &columns[i], self->decimal_commas, (char *)&row + columns[i].offset))
       return arx_sheet_reject(
           line, i, "write it as arx bench does, and numbers in full with no thousands separator", error);
-  journal_add(found, &row);
+  journal_add(self->found, &row);
   return ARX_OK;
 }
 
@@ -123,6 +140,9 @@ void csv_read(journal *found, const char *path) {
   const char *names[COLUMNS + 2] = {[COLUMNS] = "version"};
   for (int i = 0; i < COLUMNS; i++) names[i] = columns[i].name;
   arx_error error;
-  if (arx_sheet_read(path, names, take_row, found, &error)) die_of_usage("%s", error.text);
+  reading self = {found};
+  if (arx_sheet_read(path, names, look_for_commas, &self, &error) ||
+      arx_sheet_read(path, names, take_row, &self, &error))
+    die_of_usage("%s", error.text);
   if (!found->result_count) die_of_usage("%s has no results", path);
 }

@@ -9,13 +9,13 @@
 #include "bench/fatal.h"
 #include "topology/settings.h"
 
-#define NCCL_FUNCTIONS(X)                                                                          \
-  X(ncclGetVersion)                                                                                \
-  X(ncclGetUniqueId)                                                                               \
-  X(ncclCommInitRank)                                                                              \
-  X(ncclCommInitRankConfig) X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError)           \
-      X(ncclGetErrorString) X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) \
-          X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)
+/* clang-format off */
+#define NCCL_FUNCTIONS(X) \
+  X(ncclGetVersion) X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommInitRankConfig) \
+  X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGetErrorString) \
+  X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) \
+  X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)
+/* clang-format on */
 #define BIND(name) api.name = (__typeof__(api.name))symbol(library, #name);
 
 const char *library_path(const char *name) {
@@ -43,8 +43,10 @@ static void *symbol(void *library, const char *name) {
 
 nccl_api load_nccl(bool through_interposer) {
   char path[ARX_SETTING_BYTES];
-  void *library =
-      dlopen(arx_setting_text(ARX_SET_NCCL_LIBRARY, path) ? path : "libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+  const bool named = arx_setting_text(ARX_SET_NCCL_LIBRARY, path);
+  /* In a wheel, this program is site-packages/arx/bin/arx-bench. */
+  void *library = dlopen(named ? path : "$ORIGIN/../../nvidia/nccl/lib/libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+  if (!library && !named) library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
   if (!library)
     die("cannot load NCCL (%s); set ARX_NCCL_LIBRARY to a libnccl.so.2, such as PyTorch's in "
         "site-packages/nvidia/nccl/lib",

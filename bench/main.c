@@ -13,6 +13,7 @@
 #include "bench/report.h"
 #include "bench/supervisor.h"
 #include "bench/tune.h"
+#include "topology/settings.h"
 
 static const char *inside(const char *folder, const char *name, char path[PATH_MAX]) {
   snprintf(path, PATH_MAX, "%s/%s", folder, name);
@@ -77,6 +78,15 @@ static bool write_outputs(const journal *found, const options *given) {
   return !given->tune || write_table(found, given);
 }
 
+static bool all_right(const journal *found, const char *path) {
+  int wrong = 0;
+  EACH_RESULT(row, found) wrong += row->wrong > 0;
+  if (wrong)
+    fprintf(stderr, "arx bench: %d rows of %s have wrong values, and their times are left out\n", wrong,
+            path);
+  return !wrong;
+}
+
 int main(int argc, char **argv) {
   static options given;
   options_parse(argc, argv, &given);
@@ -85,8 +95,11 @@ int main(int argc, char **argv) {
     found = journal_create();
     csv_read(found, given.from);
     prepare_outputs(&given);
-    return write_outputs(found, &given) ? EXIT_SUCCESS : EXIT_FAILURE;
+    const bool written = write_outputs(found, &given);
+    return all_right(found, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE;
   }
+  arx_error error;
+  if (arx_settings_check(&error)) die_of_usage("%s", error.text);
   const launch self = launch_ranks(&given);
   found = journal_create(); /* after the ranks are forked: each has its own */
   if (self.team.rank == 0) prepare_outputs(&given);

@@ -41,11 +41,13 @@ static void batch_run(const batch *calls) {
       gpu_replay(calls->graph);
     else
       call_often(calls->load, calls->calls);
+    watchdog_beat();
   }
 }
 
 static void drain(void) {
   gpu_wait();
+  watchdog_allow(0);
   watchdog_beat();
   calls_check_health();
 }
@@ -117,6 +119,7 @@ static void time_batches(const worker *self, workload *load, double call_us, res
   workload_fill(load);
   drain();
   team_barrier(&self->team);
+  watchdog_allow(call_us * (warm_ups + count * (asked->repeats + 1)));
   call_often(load, warm_ups);
   if (calls.graph) gpu_replay(calls.graph); /* the first launch uploads it */
   gpu_mark(0);

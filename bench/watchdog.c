@@ -11,6 +11,7 @@
 static const worker *watched;
 static pthread_t thread;
 static atomic_bool dying, stopping;
+static _Atomic uint64_t allowed_until;
 
 static _Noreturn void wait_for_death(void) {
   for (;;) pause();
@@ -28,6 +29,7 @@ static void give_up(const char *message) {
 static void *watch(void *unused) {
   while (!atomic_load(&stopping)) {
     if (atomic_load(&watched->found->stop)) give_up("");
+    if (arx_now() < atomic_load(&allowed_until)) watchdog_beat();
     calls_check_health();
     arx_sleep(50 * ARX_MS);
   }
@@ -46,6 +48,10 @@ void watchdog_start(void) {
 void watchdog_beat(void) {
   if (atomic_load_explicit(&dying, memory_order_relaxed)) wait_for_death();
   atomic_fetch_add_explicit(&watched->found->beats, 1, memory_order_relaxed);
+}
+
+void watchdog_allow(double microseconds) {
+  atomic_store(&allowed_until, arx_now() + (uint64_t)(microseconds * ARX_US));
 }
 
 void watchdog_stop(void) {

@@ -14,6 +14,9 @@ void watchdog_start(void);
 /* Tells the supervisor that the worker is not stuck. */
 void watchdog_beat(void);
 
+/* Queued work should take this long, and shows no progress meanwhile. 0 ends the allowance. */
+void watchdog_allow(double microseconds);
+
 /* Call before the communicators are destroyed. */
 void watchdog_stop(void);
 

@@ -92,6 +92,19 @@ static void limit_channels(builder *self) {
   if (strcasecmp(mode, "invariant") != 0) arx_setting_number(ARX_SET_TUNER_CHANNELS, &count, self->error);
   snprintf(channels, sizeof channels, "%ld", count);
   put_default(self, "NCCL_MAX_NCHANNELS", channels);
+  const char *most = getenv("NCCL_MAX_NCHANNELS");
+  if (!strcasecmp(mode, "invariant") && most && strcmp(most, "1") != 0)
+    arx_log(ARX_LOG_NOTICE,
+            "NCCL_MAX_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; set it to 1",
+            most);
+}
+
+/* Workers that get the printed variables must also get the settings that those follow from. */
+static void repeat_settings(builder *self) {
+  static const char *const names[] = {"ARX_STRICT", "ARX_TUNER_MODE", "ARX_TUNER_CHANNELS"};
+  char theirs[ARX_SETTING_BYTES];
+  for (size_t i = 0; i < sizeof names / sizeof *names; i++)
+    if (user_value(names[i], theirs)) put(self, names[i], theirs);
 }
 
 /* Rebuilds a list of the loader's with `ours` in it once, or not at all if it is NULL. It goes before the
@@ -140,6 +153,8 @@ static void preload(builder *self, const char *interposer) {
 static void add_interposer(builder *self) {
   char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
   path_of(self, INTERPOSER, self->by_name, path);
+  /* NCCL itself waits for ever, and programs put a barrier behind a checkpoint or a download. */
+  put_default(self, "ARX_SPIN_TIMEOUT_S", "1800");
   preload(self, path);
   path_of(self, INTERPOSER, false, path);
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++) {
@@ -198,6 +213,7 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
   if (arx_settings_check(error) || locate(&self, options)) return error->status;
   if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", ":", self.folder, is_same, is_any);
+  repeat_settings(&self);
   set_plugins(&self);
   limit_channels(&self);
   /* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */

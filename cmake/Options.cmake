@@ -33,6 +33,7 @@ if(ARX_WERROR)
 endif()
 if(ARX_SANITIZE)
   list(APPEND host_flags -fsanitize=${ARX_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
+  list(APPEND host_flags -Wno-maybe-uninitialized) # GCC's false alarms in instrumented code
   add_link_options(-fsanitize=${ARX_SANITIZE})
   if(ARX_SANITIZE STREQUAL thread AND CMAKE_C_COMPILER_ID STREQUAL GNU)
     list(APPEND host_flags -Wno-tsan) # our fences pair with the GPU, which the sanitizer cannot see

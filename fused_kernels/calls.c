@@ -47,7 +47,8 @@ static arx_status check_in_out(const arx_comm *comm, const void *in, uint64_t in
                                                   : "the smaller is not this rank's part of the larger");
 }
 
-static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t *bytes) {
+/* `out` holds one of `parts` equal parts of the result. */
+static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t parts, uint64_t *bytes) {
   if (!moe) return REFUSE("moe is NULL");
   unsigned step = moe->scales ? 128 : 8;
   uint64_t expert_bytes = 0;
@@ -69,6 +70,16 @@ static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t *bytes
                     check_buffer("pos", moe->pos, 4) || check_buffer("weights", moe->weights, 4))) {
     return ARX_ERROR_ARGUMENT;
   }
+  uint64_t choices = moe->tokens * moe->topk * 4;
+  const arx_range inputs[] = {{moe->shared, moe->tokens * moe->hidden * 2},
+                              {moe->experts, moe->scales ? expert_bytes / 2 : expert_bytes},
+                              {moe->scales, moe->scales ? expert_bytes / 64 : 0},
+                              {moe->pos, choices},
+                              {moe->weights, choices}};
+  for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) {
+    if (inputs[i].bytes && overlap(out, *bytes / parts, inputs[i].start, inputs[i].bytes))
+      return REFUSE("out overlaps an input");
+  }
   return moe->scales ? check_buffer("scales", moe->scales, 4) : ARX_OK;
 }
 
@@ -87,6 +98,14 @@ static arx_status check_norm(const arx_comm *comm, const arx_norm *norm, uint64_
   }
   if (norm->residual != norm->residual_out && overlap(norm->residual, bytes, norm->residual_out, bytes)) {
     return REFUSE("residual and residual_out overlap, but are not the same");
+  }
+  if (norm->in != norm->residual_out && overlap(norm->in, bytes, norm->residual_out, bytes)) {
+    return REFUSE("in and residual_out overlap, but are not the same");
+  }
+  uint64_t row_bytes = norm->hidden * element;
+  if (overlap(norm->weight, row_bytes, norm->out, bytes) ||
+      overlap(norm->weight, row_bytes, norm->residual_out, bytes)) {
+    return REFUSE("weight overlaps out or residual_out");
   }
   return ARX_OK;
 }
@@ -177,7 +196,7 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
 
 arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream) {
   uint64_t total = 0;
-  if (arx_comm_status(comm) || check_moe(moe, out, &total)) return arx_thread_error()->status;
+  if (arx_comm_status(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
   if (!total) return ARX_OK;
   arx_launch launch = {.site = comm->engine.site, .kernel = ARX_MOE_ALONE, .out = out, .moe = *moe};
   launch.blocks = (unsigned)arx_least(moe->padded_tokens, MOST_BLOCKS);
@@ -186,7 +205,8 @@ arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_s
 
 arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream) {
   uint64_t total = 0;
-  if (arx_comm_status(comm) || check_moe(moe, out, &total)) return arx_thread_error()->status;
+  if (arx_comm_status(comm) || check_moe(moe, out, (uint64_t)comm->info.world, &total))
+    return arx_thread_error()->status;
   if (moe->padded_tokens % (size_t)comm->info.world) {
     return REFUSE("padded_tokens is %zu, and must be a multiple of the %d ranks", moe->padded_tokens,
                   comm->info.world);

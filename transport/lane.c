@@ -73,12 +73,13 @@ void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) {
   arx_remind(lane->fabric, 0);
 }
 
-/* A peer that ends is no fault, unless it was relaying. */
+/* A peer that ends is no fault, unless it was relaying. Its other neighbours may have said so first. */
 static bool worth_a_warning(const arx_lane *lane) {
   const arx_fabric *f = lane->fabric;
   if (lane->peer.node == f->warned_peer && f->now < f->warned_at + ONE_WARNING_IN) return false;
   if (lane->loss != ARX_LOSS_PEER_GONE) return lane->loss == ARX_LOSS_FAULT;
-  return arx_node_relays_through(&f->map.nodes[0], lane->peer.node);
+  bool just_bypassed = lane->bypassed_at && f->now < lane->bypassed_at + f->config.lane_timeout;
+  return just_bypassed || arx_node_relays_through(&f->map.nodes[0], lane->peer.node);
 }
 
 static void report_loss(const arx_lane *lane) {

@@ -86,7 +86,8 @@ struct arx_lane {
   arx_port port, peer_port;
   arx_address address, peer_address;
   uint32_t mtu;
-  uint64_t candidate; /* discovery's number for the pair of ports, or 0 */
+  uint64_t bypassed_at; /* when a flow last moved away from its peer as a relay */
+  uint64_t candidate;   /* discovery's number for the pair of ports, or 0 */
   arx_loss loss;
   char why[ARX_ERROR_BYTES / 2];
 };

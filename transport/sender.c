@@ -179,6 +179,10 @@ void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
   if (arx_route_equal(route, &flow->route)) return;
   if (route->relay_count || flow->route.relay_count) arx_gossip_self_changed(f);
   if (route->path_count && flow->epoch) f->counters.reroutes++;
+  ARX_EACH_LANE (f, lane) {
+    for (size_t i = 0; i < flow->route.relay_count; i++)
+      if (flow->route.relays[i] == lane->peer.node) lane->bypassed_at = f->now;
+  }
   flow->route = *route;
   flow->epoch++;
   flow->syncing = true;

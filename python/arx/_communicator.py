@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
@@ -215,14 +216,19 @@ class Communicator:
 
     def close(self) -> None:
         """Waits for this rank's queued calls, and frees everything. Not collective; repeatable."""
+        if _open.get(self) == os.getpid():
+            # The wait comes first, so that another thread can still abort. The close reports a CUDA error.
+            with contextlib.suppress(RuntimeError):
+                _torch.load().cuda.synchronize(self.device)
         self._handle.close()
         _open.pop(self, None)
 
     def __enter__(self) -> Communicator:
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
-        if kind is not None:  # the peers may be waiting for calls that this rank will never make
+    def __exit__(self, _kind: object, error: BaseException | None, _traceback: object) -> None:
+        clean = error is None or (isinstance(error, SystemExit) and error.code in (0, None))
+        if not clean:  # the peers may be waiting for calls that this rank will never make
             self.abort()
         self.close()
 

@@ -177,6 +177,13 @@ TEST_F(Program, TunesATableThatGivesTheBestTimes) {
       << output;
   EXPECT_EQ(Read("again.csv"), table);
   EXPECT_EQ(Read("copy.csv"), Read("r.csv"));
+  EXPECT_EQ(Shell("awk -F';' -v OFS=';' 'NR == 2 { $19 = \"12,048\" } 1' saved.csv >short.csv && $BENCH "
+                  "--from short.csv --csv copy.csv"),
+            0)
+      << output;
+  EXPECT_HAS(Read("copy.csv"), ",12.0480,");
+  EXPECT_EQ(Shell("sed '2s/,0$/,77/' r.csv >wrong.csv && $BENCH --from wrong.csv"), 1);
+  EXPECT_HAS(output, "1 rows of wrong.csv have wrong values");
   EXPECT_EQ(Shell("sed '3s/plugin/plugout/' r.csv >bad.csv && $BENCH --from bad.csv"), 2);
   EXPECT_HAS(output, "bad.csv, line 3: backend is \"plugout\"");
 }

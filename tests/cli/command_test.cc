@@ -107,9 +107,17 @@ TEST_F(Command, EnvWritesADockerFileForAnotherFolder) {
             "NCCL_TUNER_PLUGIN=/opt/arx/lib/libnccl-tuner-arx.so\n"
             "NCCL_MAX_NCHANNELS=2\n"
             "NCCL_PROTO=^LL128\n"
+            "ARX_SPIN_TIMEOUT_S=1800\n"
             "LD_PRELOAD=/opt/arx/lib/libarx-nccl.so\n"
             "VLLM_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n"
             "SGLANG_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n");
+}
+
+TEST_F(Command, EnvPassesOnTheSettingsThatItFollowed) {
+  EXPECT_SAYS(output("ARX_STRICT=1 ARX_TUNER_MODE=invariant arx env --format docker"),
+              "ARX_STRICT=1\nARX_TUNER_MODE=invariant\n");
+  EXPECT_SAYS(shell("eval \"$(arx env)\"; arx run --tuner invariant true").err,
+              "NCCL_MAX_NCHANNELS=2 is kept");
 }
 
 TEST_F(Command, SettingsShowsTheValuesInForce) {

@@ -47,9 +47,12 @@ TEST(Failure, BadArgumentsStartNothing) {
   moe.hidden = 8;
   refused(arx_moe_finalize(comm, &moe, at, nullptr), "pos is NULL");
   moe.topk = 0;
-  refused(arx_moe_finalize_reduce_scatter(comm, &moe, at, nullptr), "padded_tokens");
+  refused(arx_moe_finalize(comm, &moe, at + 2, nullptr), "out overlaps an input");
+  refused(arx_moe_finalize_reduce_scatter(comm, &moe, at + 1024, nullptr), "padded_tokens");
   const arx_norm norm{at, at, at, at, at, 1, 8, 1e-5F};
   refused(arx_all_reduce_rms_norm(comm, &norm, ARX_BF16, nullptr), "out overlaps");
+  const arx_norm shifted{at, at + 512, at + 1024, at + 2048, at + 2, 1, 8, 1e-5F};
+  refused(arx_all_reduce_rms_norm(comm, &shifted, ARX_BF16, nullptr), "in and residual_out overlap");
   refused(arx_comm_create(2, 2, job::all_gather, nullptr, &comm), "rank is 2");
   Call(group, {Kind::kAllReduce, 8}).run();
 }

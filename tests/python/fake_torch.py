@@ -96,6 +96,7 @@ cuda = SimpleNamespace(
     current_device=lambda: 1,
     current_stream=lambda index: SimpleNamespace(cuda_stream=stream + index),
     device=contextlib.nullcontext,
+    synchronize=lambda device: None,
 )
 distributed = SimpleNamespace(
     is_initialized=lambda: True,

@@ -105,6 +105,19 @@ def test_an_exception_aborts_so_that_peers_do_not_wait(library):
     assert library.take() == ["destroy", arx.Status.ABORTED]
 
 
+def test_a_clean_exit_does_not_abort(library):
+    with pytest.raises(SystemExit), arx.Communicator():
+        sys.exit(0)
+    assert library.take() == ["destroy", arx.Status.OK]
+
+
+def test_a_close_that_waits_for_the_gpu_can_be_aborted(library, monkeypatch):
+    comm = arx.Communicator()
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda device: comm.abort())
+    comm.close()
+    assert library.take() == ["destroy", arx.Status.ABORTED]
+
+
 def test_another_thread_can_abort_a_blocked_call_but_not_close_or_join_it(library):
     comm, errors = arx.Communicator(), []
 
