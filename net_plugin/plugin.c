@@ -19,6 +19,7 @@ typedef struct connection {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static connection *connections;
 static int contexts;
+static char orphans; /* the context of connections that outlive their communicator */
 
 static nccl_result report(const arx_error *error) {
   arx_log(ARX_LOG_WARN, "%s", error->text);
@@ -28,15 +29,16 @@ static nccl_result report(const arx_error *error) {
 static nccl_result out_of_memory(void) { return report(&(arx_error){ARX_ERROR_SYSTEM, "out of memory"}); }
 
 /* NCCL stops serving a communicator after an error and tells no peer. So its other connections are
- * failed here, and the cause spreads to every rank. */
-static nccl_result report_in(const void *context, const arx_error *error) {
+ * failed here, and the cause spreads to every rank. Table v8 does not say which communicator a connection
+ * is for, so there only a lost process spreads, and to all of them. */
+static nccl_result report_in(const void *context, const arx_error *error, bool lost) {
   arx_error passed_on;
   arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.31s: %.720s", arx_box_name(), error->text);
   pthread_mutex_lock(&lock);
-  for (connection *c = connections; context && c; c = c->next) {
+  for (connection *c = connections; (context || lost) && c; c = c->next) {
     if (c->context != context) continue;
     c->reported = true;
-    if (c->flow) arx_flow_abort(c->flow, &passed_on);
+    if (c->flow) arx_flow_abort(c->flow, &passed_on, lost);
   }
   pthread_mutex_unlock(&lock);
   return report(error);
@@ -51,7 +53,7 @@ static nccl_result report_failed(const arx_flow *flow) {
   if (c) c->reported = true;
   pthread_mutex_unlock(&lock);
   const arx_error *error = arx_flow_error(flow);
-  return first ? report_in(context, error) : arx_to_nccl_result(error->status);
+  return first ? report_in(context, error, arx_flow_is_lost(flow)) : arx_to_nccl_result(error->status);
 }
 
 static nccl_result result_of(const arx_flow *flow, arx_status status) {
@@ -113,7 +115,7 @@ nccl_result plugin_finalize(void *context) {
   pthread_mutex_lock(&lock);
   for (connection *c = connections; c; c = c->next) {
     if (c->context != context) continue;
-    c->context = NULL;
+    c->context = &orphans;
     if (c->flow && !c->established) { /* an abort leaves its listeners open */
       arx_flow_close(c->flow, &gone);
       c->flow = NULL;
@@ -121,6 +123,7 @@ nccl_result plugin_finalize(void *context) {
   }
   if (!--contexts) arx_log_to_nccl(NULL); /* NCCL may now be unloaded */
   pthread_mutex_unlock(&lock);
+  arx_connect_abandon(context, &gone);
   arx_fabric_hold(-1);
   free(context);
   return NCCL_SUCCESS;
@@ -169,9 +172,9 @@ nccl_result plugin_connect(void *context, int device, void *handle, void **sende
   arx_flow *flow;
   *sender = NULL;
   if (check_device(device)) return NCCL_INVALID_ARGUMENT;
-  arx_status status = arx_connect_poll(handle, &flow, &error);
+  arx_status status = arx_connect_poll(handle, context, &flow, &error);
   if (status == ARX_AGAIN) return NCCL_SUCCESS;
-  return status ? report_in(context, &error) : wrap(flow, context, true, sender);
+  return status ? report_in(context, &error, false) : wrap(flow, context, true, sender);
 }
 
 nccl_result plugin_accept(void *listener, void **receiver, void **device_handle) {
@@ -196,7 +199,7 @@ nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kin
   if (memory_kind != NCCL_HOST_MEMORY)
     return report(
         &(arx_error){ARX_ERROR_ARGUMENT, "arx registers host memory only: a GB10 has no GPUDirect RDMA"});
-  if (arx_register(c->flow, data, bytes, &region, &error)) return report_in(c->context, &error);
+  if (arx_register(c->flow, data, bytes, &region, &error)) return report_in(c->context, &error, false);
   *mr = region;
   return NCCL_SUCCESS;
 }

@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "topology/log.h"
 #include "topology/name_list.h"
 
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
@@ -38,19 +39,21 @@ static arx_status refuse(arx_setting id, const char *text, const char *missing, 
 
 static int verbs_port(const arx_port *port) { return port->rdma ? port->number : ARX_ANY_PORT; }
 
+static bool is_present(const arx_name_list *list, size_t entry, const arx_ports *ports) {
+  for (size_t i = 0; i < ports->count; i++)
+    if (arx_name_list_entry_matches(list, entry, ports->ports[i].device, verbs_port(&ports->ports[i])))
+      return true;
+  return false;
+}
+
 /* These two variables say where each cable is, so every name in them must exist. */
 static arx_status mark_side(arx_setting id, const char *text, uint8_t side, arx_ports *ports, bool *is_set,
                             arx_error *error) {
   arx_name_list list;
   if (read_list(id, text, &list, error)) return error->status;
   list.exact = true;
-  for (size_t entry = 0; entry < list.count; entry++) {
-    bool present = false;
-    for (size_t i = 0; i < ports->count; i++)
-      present |=
-          arx_name_list_entry_matches(&list, entry, ports->ports[i].device, verbs_port(&ports->ports[i]));
-    if (!present) return refuse(id, text, list.entries[entry].name, ports, error);
-  }
+  for (size_t entry = 0; entry < list.count; entry++)
+    if (!is_present(&list, entry, ports)) return refuse(id, text, list.entries[entry].name, ports, error);
   for (size_t i = 0; list.count && i < ports->count; i++) {
     arx_port *port = &ports->ports[i];
     if (arx_name_list_selects(&list, port->device, verbs_port(port)))
@@ -96,6 +99,27 @@ arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports,
   if (!any_usable(ports)) select_by("^lo", ports);
   if (!any_usable(ports)) select_by("=lo", ports);
   return ARX_OK;
+}
+
+void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports) {
+  unsigned sides = 0;
+  const arx_port *left_out = NULL;
+  for (size_t i = 0; i < ports->count; i++) {
+    sides |= ports->ports[i].faces;
+    if (ports->ports[i].up && !ports->ports[i].selected) left_out = &ports->ports[i];
+  }
+  if (left_out && (sides == ARX_FACES_PREV || sides == ARX_FACES_NEXT))
+    arx_log(ARX_LOG_WARN,
+            "only ARX_RING_%s_HCAS is set, so the cable on %s is not used; set both variables, or neither",
+            sides == ARX_FACES_PREV ? "PREV" : "NEXT", left_out->device);
+  arx_name_list list;
+  if (sides || !ports->rdma || !arx_name_list_parse(settings->devices, &list) || list.excludes) return;
+  for (size_t entry = 0; entry < list.count; entry++) {
+    arx_error warning;
+    if (is_present(&list, entry, ports)) continue;
+    refuse(ARX_SET_NCCL_IB_HCA, settings->devices, list.entries[entry].name, ports, &warning);
+    arx_log(ARX_LOG_WARN, "%s", warning.text);
+  }
 }
 
 arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error) {

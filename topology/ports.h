@@ -66,6 +66,9 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error);
 
+/* Warns of settings that are valid, but leave out a device that was probably meant. */
+void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
+
 /* Lists every RDMA port. With none, why_tcp says why. */
 void arx_ports_list_rdma(arx_ports *ports);
 void arx_ports_list_interfaces(arx_ports *ports);

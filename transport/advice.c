@@ -108,8 +108,24 @@ static bool has_lane(const arx_fabric *f, const arx_port *port) {
   return false;
 }
 
+void arx_advise_on_silent_ports(arx_fabric *f) {
+  for (size_t i = 0; i < f->ports.count; i++) {
+    const arx_port *port = &f->ports.ports[i];
+    if (!f->ports.rdma || !arx_port_usable(port) || has_lane(f, port) || !f->map.nodes[0].edge_count)
+      continue;
+    arx_advise_once(
+        f,
+        "a peer has not connected yet, and no arx process answers on %s; if ranks lie beyond that "
+        "cable, start `arx relay` on the boxes between",
+        port->device);
+    return;
+  }
+}
+
 void arx_explain_no_route(arx_fabric *f, char *text, size_t capacity) {
   if (f->last_loss[0]) arx_append(text, capacity, " The last lane lost was %s.", f->last_loss);
+  if (f->map.count > ARX_MAX_HOPS + 1)
+    arx_append(text, capacity, " A route has at most %d hops.", ARX_MAX_HOPS);
   arx_append(text, capacity, " %s has lanes to ", f->self.name);
   list_lanes(f, text, capacity);
   const char *lead = "; no arx process answers on ";

@@ -16,4 +16,7 @@ void arx_announce(const arx_fabric *f);
 /* Appends what is known of why a box cannot be reached, and what to do. */
 void arx_explain_no_route(arx_fabric *f, char *text, size_t capacity);
 
+/* For a listener that has waited long. It cannot tell a late peer from one that has no route to it. */
+void arx_advise_on_silent_ports(arx_fabric *f);
+
 #endif

@@ -113,11 +113,24 @@ static void check_lane(arx_lane *lane) {
     arx_lane_fail(lane, ARX_LOSS_MEANT, "the MTU of %s changed", lane->port.netdev);
 }
 
+arx_link_choice arx_discovery_link(const arx_fabric *f) {
+  if (f->ports.rdma) return ARX_LINK_RDMA;
+  bool relays = f->relayed_at && f->now < f->relayed_at + f->config.timeout;
+  return f->flows || relays ? ARX_LINK_TCP : ARX_LINK_BEST;
+}
+
 void arx_discovery_update(arx_fabric *f, const arx_ports *ports) {
   arx_discovery *d = f->discovery;
   if (ports->partial && f->ports.count) { /* a port that is missing from it need not be gone */
     d->rescan_at = f->now + SCAN_LATER;
     return;
+  }
+  if (f->ports.rdma && !ports->rdma) return; /* read before another thread changed to RDMA */
+  if (ports->rdma && !f->ports.rdma && f->ports.count) {
+    arx_log(ARX_LOG_NOTICE, "an RDMA device has become usable, and takes the place of TCP");
+    ARX_EACH_LANE (f, lane) {
+      if (lane->kind == ARX_LANE_TCP) arx_lane_fail(lane, ARX_LOSS_MEANT, "RDMA takes its place");
+    }
   }
   f->ports = *ports;
   for (arx_gate *gate = d->gates; gate < d->gates + GATES; gate++) {

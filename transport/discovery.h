@@ -26,4 +26,8 @@ void arx_discovery_hints(const arx_fabric *f, arx_hint hints[ARX_HINTS]);
 /* Dials a handle's node that no broadcast has found, if a socket lane to it is in order. */
 void arx_discovery_follow(arx_fabric *f, const arx_handle *handle);
 
+/* What a new reading of the ports should look for. A process on TCP changes to RDMA if that becomes usable
+ * while nothing depends on its lanes, as when it started before its cables had a carrier. */
+arx_link_choice arx_discovery_link(const arx_fabric *f);
+
 #endif

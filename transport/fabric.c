@@ -83,34 +83,47 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {
   return arx_connect_over(handle, -1, flow, error);
 }
 
-static arx_flow *attempt_of(const arx_handle *handle) {
+/* Until it is put back, nothing else can close the attempt. */
+static arx_flow *take_attempt(const arx_handle *handle) {
   arx_fabric *f = arx_the_fabric();
   arx_lock(f);
   arx_flow *flow = handle->attempt ? f->flow_at[(handle->attempt - 1) % ARX_MAX_FLOWS] : NULL;
-  if (flow && (!flow->sends || flow->claimed || flow->closed ||
-               memcmp(flow->token, handle->token, sizeof flow->token) != 0))
-    flow = NULL;
+  if (flow && (!flow->polled_at || memcmp(flow->token, handle->token, sizeof flow->token) != 0)) flow = NULL;
+  if (flow) flow->polled_at = 0;
   arx_unlock(f);
   return flow;
 }
 
-arx_status arx_connect_poll(void *handle, arx_flow **flow, arx_error *error) {
+arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, arx_error *error) {
   arx_handle far;
   *flow = NULL;
   if (read_handle(handle, &far, error)) return error->status;
-  arx_flow *attempt = attempt_of(&far);
+  arx_flow *attempt = take_attempt(&far);
   if (!attempt && (arx_connect(handle, &attempt, error) || !attempt)) return error->status;
   far.attempt = attempt->index + 1U;
   memcpy(handle, &far, sizeof far);
   arx_status status = arx_flow_ready(attempt);
   if (status == ARX_OK) {
-    attempt->claimed = true;
     *flow = attempt;
-  } else if (status != ARX_AGAIN) {
+  } else if (status == ARX_AGAIN) {
+    arx_lock(attempt->fabric);
+    attempt->owner = owner;
+    attempt->polled_at = attempt->fabric->now;
+    arx_unlock(arx_the_fabric());
+  } else {
     *error = attempt->error;
     arx_flow_close(attempt, NULL);
   }
   return status;
+}
+
+void arx_connect_abandon(const void *owner, const arx_error *reason) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(f);
+  ARX_EACH_FLOW (f, flow) {
+    if (flow->polled_at && flow->owner == owner) arx_flow_let_go(flow, reason);
+  }
+  arx_unlock(f);
 }
 
 arx_status arx_flow_ready(arx_flow *flow) {
@@ -128,8 +141,11 @@ arx_status arx_flow_ready(arx_flow *flow) {
 
 const arx_error *arx_flow_error(const arx_flow *flow) { return &flow->error; }
 
-void arx_flow_abort(arx_flow *flow, const arx_error *reason) {
+bool arx_flow_is_lost(const arx_flow *flow) { return flow->lost; }
+
+void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
   arx_lock(flow->fabric);
+  if (!arx_flow_failed(flow)) flow->lost = lost;
   arx_flow_end(flow, reason, reason);
   arx_unlock(flow->fabric);
 }
@@ -137,16 +153,9 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason) {
 void arx_flow_close(arx_flow *flow, const arx_error *reason) {
   if (!flow) return;
   arx_fabric *f = flow->fabric;
-  arx_error closed;
   arx_lock(f);
-  arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", f->self.name);
-  arx_flow_end(flow, &closed, reason ? reason : &closed);
-  if (reason && !flow->said_farewell) flow->farewell = *reason;
-  while (flow->regions) arx_region_remove(flow, flow->regions);
-  if (flow->owes_farewell) arx_flow_send_farewell(flow);
-  flow->closed = true;
+  arx_flow_let_go(flow, reason);
   arx_regions_fence(f);
-  arx_remind(f, 0);
   arx_unlock(f);
 }
 

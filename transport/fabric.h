@@ -65,8 +65,10 @@ arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
 
 /* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile: the
- * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. */
-arx_status arx_connect_poll(void *handle, arx_flow **flow, arx_error *error);
+ * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. An attempt that is no longer polled
+ * ends with arx_connect_abandon of its `owner`, or after ARX_ACCEPT_TIMEOUT_S. */
+void arx_connect_abandon(const void *owner, const arx_error *reason);
+arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, arx_error *error);
 
 /* ARX_AGAIN until the two ends have met, which takes no call at the other end. Every wait has a limit. */
 arx_status arx_flow_ready(arx_flow *flow);
@@ -74,8 +76,12 @@ arx_status arx_flow_ready(arx_flow *flow);
 /* Why a call on this flow failed. The fabric does not log it: that is the caller's to do, once. */
 const arx_error *arx_flow_error(const arx_flow *flow);
 
-/* From any thread: fails the flow at both ends. It must still be closed. */
-void arx_flow_abort(arx_flow *flow, const arx_error *reason);
+/* Whether it failed because some process has ended or is out of reach, and not because it was closed. */
+bool arx_flow_is_lost(const arx_flow *flow);
+
+/* From any thread: fails the flow at both ends, where arx_flow_is_lost gives `lost`. It must still be closed.
+ */
+void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 
 /* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive;
  * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */

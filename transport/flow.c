@@ -66,6 +66,18 @@ void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) {
   arx_flow_end(flow, &here, &there);
 }
 
+void arx_flow_let_go(arx_flow *flow, const arx_error *reason) {
+  arx_error closed;
+  arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->fabric->self.name);
+  arx_flow_end(flow, &closed, reason ? reason : &closed);
+  if (reason && !flow->said_farewell) flow->farewell = *reason;
+  while (flow->regions) arx_region_remove(flow, flow->regions);
+  if (flow->owes_farewell) arx_flow_send_farewell(flow);
+  flow->closed = true;
+  flow->polled_at = 0;
+  arx_remind(flow->fabric, 0);
+}
+
 void arx_flow_advance(arx_flow *flow, uint64_t completed) {
   if (arx_flow_failed(flow)) return;
   atomic_store_explicit(&flow->completed, completed, memory_order_release);

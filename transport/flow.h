@@ -59,13 +59,15 @@ struct arx_flow {
   arx_handle handle; /* the sender's copy */
   uint64_t peer;
   char peer_name[ARX_NAME_BYTES];
-  bool claimed;  /* arx_connect_poll has handed the flow out */
-  int only_lane; /* the label that a survey's flow keeps to, or -1 */
+  const void *owner;  /* of an attempt of arx_connect_poll's */
+  uint64_t polled_at; /* 0 unless the flow is such an attempt */
+  int only_lane;      /* the label that a survey's flow keeps to, or -1 */
   uint64_t waiting_since, heard_at, retry_at, retry_gap;
 
   bool peer_closed;   /* then `error` holds why, and takes effect at message `peer_final` */
   bool owes_farewell; /* a CLOSE note is yet to be acknowledged */
   bool said_farewell;
+  bool lost;          /* as ARX_NOTE_LOST; published with `error` */
   bool peer_is_still; /* it has closed, and none of its writes is on its way */
   uint64_t peer_final;
   uintptr_t withdrawn_start, withdrawn_end; /* spans the offers that were withdrawn; see region.c */
@@ -96,6 +98,9 @@ void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) A
 
 /* The same, with the words for each end given. */
 void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there);
+
+/* Nobody holds the flow any more. It is freed once its peer has been told. */
+void arx_flow_let_go(arx_flow *flow, const arx_error *reason);
 
 /* Reports the messages before `completed` as done. */
 void arx_flow_advance(arx_flow *flow, uint64_t completed);

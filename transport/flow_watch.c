@@ -26,8 +26,8 @@ static bool time_to_retry(arx_flow *flow) {
 }
 
 void arx_flow_send_farewell(arx_flow *flow) {
-  arx_note note = {
-      .type = ARX_NOTE_CLOSE, .completed = arx_flow_completed(flow), .still = !arx_flow_in_flight(flow)};
+  arx_note note = {.type = ARX_NOTE_CLOSE, .completed = arx_flow_completed(flow)};
+  note.flags = (arx_flow_in_flight(flow) ? 0 : ARX_NOTE_STILL) | (flow->lost ? ARX_NOTE_LOST : 0);
   arx_note_set_reason(&note, &flow->farewell);
   arx_note_to_peer(flow, &note);
   flow->said_farewell = true;
@@ -54,6 +54,7 @@ static void give_up(arx_flow *flow) {
     arx_append(why, sizeof why, "%s has not answered for %" PRIu64 " s (ARX_TIMEOUT_S).", flow->peer_name,
                seconds);
   arx_explain_no_route(f, why, sizeof why);
+  flow->lost = true;
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
 }
 
@@ -62,6 +63,7 @@ static void await_sender(arx_flow *flow) {
   arx_fabric *f = flow->fabric;
   if (!flow->waiting_since) return;
   if (f->map.nodes[0].edge_count || flow->heard_at < flow->waiting_since) flow->heard_at = f->now;
+  if (f->now > flow->waiting_since + f->config.timeout) arx_advise_on_silent_ports(f);
   if (f->now > flow->heard_at + f->config.timeout)
     give_up(flow);
   else if (f->now > flow->waiting_since + f->config.accept_timeout)
@@ -106,6 +108,7 @@ void arx_flows_tick(arx_fabric *f) {
   f->routes_changed = false;
   for (arx_flow *flow = f->flows, *next; flow; flow = next) {
     next = flow->next;
+    if (flow->polled_at && f->now > flow->polled_at + f->config.accept_timeout) arx_flow_let_go(flow, NULL);
     if (arx_flow_failed(flow)) {
       wind_up(flow);
     } else if (!flow->peer) {

@@ -96,7 +96,8 @@ static void send_join(arx_lane *lane) {
                    .address = lane->address,
                    .to_address = lane->peer_address,
                    .label = lane->label,
-                   .kind = (uint16_t)lane->kind};
+                   .kind = (uint16_t)lane->kind,
+                   .lane_timeout = lane->fabric->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
   if (lane->pairs) join.verbs = arx_verbs_describe(lane);
   arx_lane_say(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
@@ -106,11 +107,16 @@ static const arx_port *stand_in(arx_lane_kind kind) {
   return kind == ARX_LANE_SAME_BOX ? &within_box : &routed;
 }
 
+static void advise_on_lane_limit(arx_fabric *f) {
+  arx_advise_once(f, "refused a lane: a process has at most %d; run fewer processes on a box", ARX_MAX_LANES);
+}
+
 bool arx_handshake_dial(arx_fabric *f, const arx_dial *dial) {
   int fd = connect_to(dial);
   if (fd < 0) return false;
   arx_lane *lane = arx_lane_new(f, fd);
   if (!lane) {
+    advise_on_lane_limit(f);
     errno = EMFILE;
     return false;
   }
@@ -150,9 +156,7 @@ void arx_handshake_accept(arx_fabric *f, int listener) {
       return;
     }
     set_tcp_option(fd, TCP_NODELAY, 1);
-    if (!arx_lane_new(f, fd))
-      arx_advise_once(f, "refused a lane: a process has at most %d; run fewer processes on a box",
-                      ARX_MAX_LANES);
+    if (!arx_lane_new(f, fd)) advise_on_lane_limit(f);
     limit_strangers(f);
   }
 }
@@ -206,6 +210,8 @@ bool arx_handshake_join(arx_lane *lane, const void *data, size_t bytes) {
   lane->peer = join.from;
   lane->peer_port = join.port;
   lane->peer_label = join.label;
+  if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_BEATS < lane->beat_gap)
+    lane->beat_gap = join.lane_timeout / ARX_BEATS;
   if (!lane->dialled && !answer(lane, &join)) return true;
 
   arx_error error;

@@ -29,6 +29,7 @@ arx_lane *arx_lane_new(arx_fabric *f, int fd) {
   }
   lane->fabric = f;
   lane->label = label;
+  lane->beat_gap = f->config.lane_timeout / ARX_BEATS;
   lane->made_at = lane->heard_at = lane->beat_at = f->now;
   f->lane_at[label % ARX_MAX_LANES] = lane;
   arx_lane **end = &f->lanes;
@@ -142,7 +143,7 @@ void arx_lanes_tick(arx_fabric *f) {
     } else if (lane->state != ARX_JOINING) {
       if (f->now >= lane->beat_at) {
         arx_lane_say(lane, ARX_MESSAGE_BEAT, NULL, 0);
-        lane->beat_at = f->now - f->now % (limit / 8) + limit / 8; /* all lanes beat in one wake-up */
+        lane->beat_at = f->now - f->now % lane->beat_gap + lane->beat_gap; /* all lanes beat in one wake-up */
       }
       arx_remind(f, lane->beat_at);
       if (lane->state == ARX_UP && lane->pairs) arx_verbs_watch(lane);

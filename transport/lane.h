@@ -59,6 +59,8 @@ typedef struct arx_channel {
   uint32_t waiting, served; /* a bit for each of those queues with a frame; the one served last */
 } arx_channel;
 
+enum { ARX_BEATS = 8 /* within the shorter of the two ends' ARX_LANE_TIMEOUT_MS */ };
+
 typedef enum arx_lane_state { ARX_JOINING, ARX_TESTING, ARX_UP, ARX_FAILED, ARX_CLOSED } arx_lane_state;
 
 /* How much a lane's end deserves to be heard of. */
@@ -77,11 +79,11 @@ struct arx_lane {
   uint64_t writes_posted, writes_seen, bytes_in_flight;
   uint64_t turn; /* of its last write, among those of all lanes */
   uint64_t sent_bytes, received_bytes;
-  uint64_t posted_at, frame_at, ask_bulk_at;
+  uint64_t posted_at, frame_at, ask_bulk_at, granted_at;
 
   arx_socket socket;
   bool dialled, watching_output, was_tested, was_up;
-  uint64_t made_at, heard_at, beat_at;
+  uint64_t made_at, heard_at, beat_at, beat_gap;
   arx_identity peer;
   arx_port port, peer_port;
   arx_address address, peer_address;

@@ -122,7 +122,10 @@ static void at_exit(int status, void *argument) {
   if (owner != getpid() || pthread_mutex_timedlock(&f->lock, &limit)) return;
   f->now = arx_now();
   f->exiting = true;
-  ARX_EACH_FLOW (f, flow) arx_flow_fail(flow, ARX_ERROR_ABORTED, "the process is exiting");
+  ARX_EACH_FLOW (f, flow) {
+    if (!arx_flow_failed(flow)) flow->lost = true;
+    arx_flow_fail(flow, ARX_ERROR_ABORTED, "the process is exiting");
+  }
   arx_gossip_self_changed(f);
   hand_over(f, status != 0);
   arx_unlock(f);
@@ -138,7 +141,6 @@ static arx_status start(arx_fabric *f, const arx_ports *ports, arx_error *error)
   f->epoll_fd = epoll_create1(EPOLL_CLOEXEC);
   f->wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   f->ticked_at = f->now;
-  f->config.link = ports->rdma ? ARX_LINK_RDMA : ARX_LINK_TCP;
   if (f->epoll_fd < 0 || f->wake_fd < 0 ||
       !arx_watch(f, EPOLL_CTL_ADD, f->wake_fd, EPOLLIN, ARX_ON_WAKE, 0)) {
     arx_fail(error, ARX_ERROR_SYSTEM, "cannot make a descriptor: %m; raise `ulimit -n`");
@@ -161,6 +163,7 @@ static arx_status start_first(arx_fabric *f, arx_ports *ports, arx_error *error)
   if (status) return status;
   owner = getpid();
   on_exit(at_exit, f); /* it runs before any library's destructors, and the library is never unloaded */
+  arx_ports_warn(&f->config.ports, ports);
   if (!ports->rdma)
     arx_log(ARX_LOG_WARN, "using TCP, which is much slower than RDMA, because %s", ports->why_tcp);
   return ARX_OK;
@@ -169,7 +172,10 @@ static arx_status start_first(arx_fabric *f, arx_ports *ports, arx_error *error)
 static arx_status start_again(arx_fabric *f, arx_ports *ports, arx_error *error) {
   if (arx_fabric_running(NULL, error)) return error->status;
   arx_error device_is_gone;
-  arx_ports_scan_with(&f->config.ports, f->config.link, ports, &device_is_gone);
+  arx_lock(f);
+  arx_link_choice link = arx_discovery_link(f);
+  arx_unlock(f);
+  arx_ports_scan_with(&f->config.ports, link, ports, &device_is_gone);
   arx_lock(f);
   arx_status status = arx_fabric_running(f, error);
   if (!status) arx_discovery_update(f, ports);

@@ -39,7 +39,7 @@ static void reply(arx_fabric *f, const arx_note *note, arx_note_type type, const
                      .to_flow = note->from_flow,
                      .from_flow = note->to_flow,
                      .type = (uint8_t)type,
-                     .still = true};
+                     .flags = ARX_NOTE_STILL};
   if (reason) arx_note_set_reason(&answer, reason);
   arx_note_send(f, &answer);
 }
@@ -61,13 +61,14 @@ static arx_flow *addressee(arx_fabric *f, const arx_note *note) {
 
 static void peer_closed(arx_flow *flow, const arx_note *note) {
   flow->owes_farewell = false;
-  flow->peer_is_still |= note->still;
+  flow->peer_is_still |= note->flags & ARX_NOTE_STILL;
   if (flow->peer_closed || arx_flow_failed(flow)) return;
   bool known = note->status > ARX_AGAIN && note->status <= ARX_ERROR_ABORTED;
   arx_fail(&flow->error, known ? (arx_status)note->status : ARX_ERROR_REMOTE, "%.*s", note->text_bytes,
            note->text);
   arx_clean_name(flow->error.text, sizeof flow->error.text);
   flow->peer_closed = true;
+  flow->lost = note->flags & ARX_NOTE_LOST;
   flow->peer_final = note->completed < flow->posted ? note->completed : flow->posted;
   if (flow->sends)
     arx_sender_acked(flow, flow->peer_final);

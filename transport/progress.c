@@ -78,10 +78,10 @@ static void handle(arx_fabric *f, const struct epoll_event *event) {
   }
 }
 
-static void read_ports(arx_fabric *f) {
+static void read_ports(arx_fabric *f, arx_link_choice link) {
   arx_ports ports;
   arx_error device_is_gone;
-  arx_ports_scan_with(&f->config.ports, f->config.link, &ports, &device_is_gone);
+  arx_ports_scan_with(&f->config.ports, link, &ports, &device_is_gone);
   arx_lock(f);
   arx_discovery_update(f, &ports);
   arx_unlock(f);
@@ -93,8 +93,9 @@ static bool serve(arx_fabric *f, const struct epoll_event *events, int count) {
   bool ticks = f->now >= atomic_load(&f->due);
   if (ticks) arx_tick(f);
   bool any = arx_work(f), scans = ticks && arx_discovery_wants_scan(f);
+  arx_link_choice link = arx_discovery_link(f);
   arx_unlock(f);
-  if (scans) read_ports(f);
+  if (scans) read_ports(f, link);
   return any;
 }
 

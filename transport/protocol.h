@@ -78,6 +78,7 @@ typedef struct arx_join {
   char to_device[ARX_NAME_BYTES];
   arx_address address, to_address;
   uint16_t label, kind;
+  uint64_t lane_timeout; /* nanoseconds */
 } arx_join;
 
 typedef enum arx_note_type {
@@ -88,6 +89,12 @@ typedef enum arx_note_type {
   ARX_NOTE_CLOSED, /* the answer, once none of the flow's writes is on its way */
   ARX_NOTE_LETTER,
 } arx_note_type;
+
+/* Of a CLOSE note */
+enum {
+  ARX_NOTE_STILL = 1, /* none of the flow's writes is on its way */
+  ARX_NOTE_LOST = 2,  /* the cause is a process that has ended or is out of reach */
+};
 
 /* The receiver must have seen this many writes on its lane `label`, or have closed that lane. */
 typedef struct arx_fence {
@@ -107,7 +114,7 @@ typedef struct arx_note {
   uint32_t epoch;
   uint16_t to_flow, from_flow, text_bytes;
   uint8_t type, hops_left, status, fence_count, direct_count;
-  uint8_t still; /* CLOSE: none of the flow's writes is on its way */
+  uint8_t flags;
   char text[ARX_ERROR_BYTES];
 } arx_note;
 
@@ -166,7 +173,7 @@ static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PA
               "arx_write_tag");
 static_assert(sizeof(arx_identity) == 64 && sizeof(arx_hello) == 256, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
-static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 368, "arx_join");
+static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 376, "arx_join");
 static_assert(offsetof(arx_note, text) == 160, "arx_note");
 static_assert(sizeof(arx_frame) == 64 && sizeof(arx_offer) == 32, "arx_frame");
 

@@ -3,12 +3,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "transport/advice.h"
 #include "transport/flow.h"
 #include "transport/memory.h"
 
 /* A message that only returns credits needs no credit, but on RDMA it uses a slot until it is polled.
  * Should the spare ones run out, the hardware retries. */
 enum { SPARE_SLOTS = 16 };
+enum { KEPT_FOR_NEW_LANES = 2 << 20 /* of the pinned memory */ };
 static const uint32_t depth_of[ARX_CHANNELS] = {ARX_SMALL_CREDITS, ARX_BULK_CREDITS};
 static const uint32_t batch_of[ARX_CHANNELS] = {16, 4};
 static_assert(ARX_SMALL_CREDITS >= (int)ARX_MAX_HOPS && ARX_BULK_CREDITS >= (int)ARX_MAX_HOPS,
@@ -39,16 +41,25 @@ arx_status arx_relay_open(arx_lane *lane, arx_error *error) {
   return stock(lane, ARX_SMALL, ARX_SMALL_CREDITS + SPARE_SLOTS, ARX_SMALL_BYTES, error);
 }
 
-/* Slots cannot be taken back from a lane, but the lane can be made anew without them. */
-static bool renew_an_idle_lane(arx_fabric *f) {
+/* Slots cannot be taken back from a lane, but the lane can be made anew without them. An idle one goes first;
+ * busy ones take turns. */
+static void reclaim_bulk(arx_fabric *f) {
+  arx_lane *idle = NULL, *oldest = NULL;
   ARX_EACH_LANE (f, lane) {
     const arx_memory *memory = lane->channels[ARX_BULK].memory;
-    if (lane->state != ARX_UP || !memory || !memory->counted || f->now < lane->frame_at + ARX_SECOND)
+    if (lane->state != ARX_UP || !memory || !memory->counted || f->now < lane->granted_at + ARX_SECOND)
       continue;
-    arx_lane_fail(lane, ARX_LOSS_MEANT, "its relay buffers are needed elsewhere");
-    return true;
+    if (f->now > lane->frame_at + ARX_SECOND) idle = lane;
+    if (!oldest || lane->granted_at < oldest->granted_at) oldest = lane;
   }
-  return false;
+  if (!oldest) return;
+  if (!idle)
+    arx_advise_once(
+        f,
+        "more lanes carry relayed data than the fabric's %d MiB of pinned memory serves, so they take "
+        "turns; run fewer processes on a box",
+        ARX_PINNED_LIMIT >> 20);
+  arx_lane_fail(idle ? idle : oldest, ARX_LOSS_MEANT, "its relay buffers are needed elsewhere");
 }
 
 void arx_relay_grant_bulk(arx_lane *lane) {
@@ -56,14 +67,18 @@ void arx_relay_grant_bulk(arx_lane *lane) {
   arx_error error;
   if (lane->state >= ARX_FAILED || lane->channels[ARX_BULK].granted) return;
   bool pool_is_full =
-      f->counters.pinned_bytes + (size_t)ARX_BULK_CREDITS * ARX_BULK_BYTES + ARX_PAGE > ARX_PINNED_LIMIT;
-  if (lane->domain && pool_is_full && renew_an_idle_lane(f)) return; /* the far end asks again */
+      f->counters.pinned_bytes + (size_t)ARX_BULK_CREDITS * ARX_BULK_BYTES + KEPT_FOR_NEW_LANES >
+      ARX_PINNED_LIMIT;
+  if (lane->domain && pool_is_full) {
+    reclaim_bulk(f);
+    return; /* the far end asks again */
+  }
   if (stock(lane, ARX_BULK, ARX_BULK_CREDITS, ARX_BULK_BYTES, &error)) {
     arx_lane_fail(lane, ARX_LOSS_FAULT, "%.300s", error.text);
     return;
   }
   lane->channels[ARX_BULK].owed = ARX_BULK_CREDITS;
-  lane->frame_at = f->now;
+  lane->frame_at = lane->granted_at = f->now;
 }
 
 /* The rule that prevents deadlock: a frame leaves one credit for each hop that it has yet to make. */

@@ -27,7 +27,6 @@ typedef struct arx_config {
   uint8_t traffic_class, service_level;
   long gid_index;
   arx_port_settings ports;
-  arx_link_choice link;
 } arx_config;
 
 typedef enum arx_thread_state { ARX_SPINNING, ARX_NAPPING, ARX_ASLEEP } arx_thread_state;

@@ -91,8 +91,11 @@ static void check_plugin_choice(doctor_report *report) {
   } else if (insists) {
     f = blame(report, "plugin-unset", "NCCL_NET", "asks for a plugin that NCCL_NET_PLUGIN does not name");
   } else {
-    f = doctor_find(report, DOCTOR_NOTE, "plugin-unset",
+    bool needs_relay =
+        report->forecast.all[0].direct.transport == DOCTOR_NCCL_IB && !report->shape.all_neighbours;
+    f = doctor_find(report, needs_relay ? DOCTOR_UNUSABLE : DOCTOR_NOTE, "plugin-unset",
                     "NCCL_NET_PLUGIN is unset, so only a job under `arx run` uses arx");
+    if (needs_relay) DOCTOR_ALSO(f, "; NCCL's own transport fails between boxes that share no cable");
   }
   DOCTOR_FIX(f, "start the job with `arx run`, or set NCCL_NET_PLUGIN=arx and put %s on LD_LIBRARY_PATH",
              libraries->folder);

@@ -212,12 +212,32 @@ TEST(Fault, AKilledRankIsNamed) {
   expect_error(await_failure(group), ARX_ERROR_REMOTE, {"box1"});
 }
 
+bool set_faults(const char *faults) {
+  void *wire = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
+  auto *set = reinterpret_cast<bool (*)(const char *)>(dlsym(wire, "wire_set_faults"));
+  return set && set(faults);
+}
+
+// Rank 0 loses every packet on one lane, with no change of carrier, while a graph replays.
+TEST(Fault, DroppedPacketsAndALateRankCostNoData) {
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "10"}});
+  Call call(group, {Kind::kAllReduce, 4096});
+  const std::function<void()> replay = backend::capture([&] { call.queue(); });
+  for (size_t turn = 0; turn < 8; turn++) {
+    call.refill(turn);
+    if (turn == 0 && job::box() == 1) arx_sleep(5 * ARX_SECOND);
+    EXPECT_TRUE(turn != 2 || job::box() != 0 || set_faults("rocep1s0f0:mute=1"));
+    replay();
+    call.check();
+  }
+  EXPECT_OK(arx_comm_status(group.comm));
+  EXPECT_TRUE(job::box() != 0 || arx_fabric_counters().lanes_lost > 0);
+  job::barrier();
+}
+
 TEST(Fault, RegistrationFailsOnOneRank) {
   arx_comm *comm = nullptr;
   Group().destroy();
-  void *wire = dlopen("libibverbs.so.1", RTLD_NOW | RTLD_NOLOAD);
-  auto *set_faults = reinterpret_cast<bool (*)(const char *)>(dlsym(wire, "wire_set_faults"));
-  ASSERT_NE(set_faults, nullptr);
   EXPECT_TRUE(!is_last() || set_faults("refuse_registrations_from=1"));
   expect_error(Group::try_create({}, job::everyone(), &comm), ARX_ERROR_SYSTEM, {last_name(), "memory"});
   EXPECT_TRUE(set_faults("refuse_registrations_from=0"));

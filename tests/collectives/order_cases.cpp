@@ -84,7 +84,7 @@ TEST(Order, NoDoorbellIsMissedWhileAThreadSleeps) {
   for (int sleeper = 0; sleeper < std::min(job::size(), 3); sleeper++) {
     const std::vector<Call> calls = {Call(group, {Kind::kAllReduce, 8}, sleeper),
                                      Call(group, {Kind::kAllReduce, 32768}, sleeper)};
-    if (sleeper == 2) arx_sleep(300 * ARX_MS);  // past ARX_IDLE_SPIN_MS
+    if (sleeper == 2) arx_sleep(ARX_SECOND);  // past ARX_IDLE_SPIN_MS
     hiccups.due = job::box() == sleeper;
     run_all(calls);
   }

@@ -36,6 +36,11 @@ TEST_F(Doctor, DescribesAHealthyRing) {
     EXPECT_SAYS(fir.out, part);
 }
 
+TEST_F(Doctor, StockNcclIsUnusableWhereARelayIsNeeded) {
+  run("chain 3", "on 0 unset NCCL_NET_PLUGIN; all --no-measure");
+  EXPECT_SAYS(report("0", UNUSABLE).findings("plugin-unset"), "share no cable");
+}
+
 TEST_F(Doctor, PredictsEachConfiguration) {
   run("switch 1", R"(
     doctor plugin --json --boxes 1

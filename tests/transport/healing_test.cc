@@ -211,13 +211,44 @@ TEST_F(Healing, AKilledPeerIsAnErrorThatNamesIt) {
 // NCCL tells no peer of an error, so the ranks that have no connection with the dead one would hang.
 TEST_F(Healing, AnErrorReachesEveryRankOfTheCommunicator) {
   settings_ = {{"ARX_TIMEOUT_S", "2"}};
-  Cable("ring", 4);
-  for (int box = 0; box < 4; box++) Start(box, {}, 11);
+  StartAll("ring", 4);  // with both tables
   for (int box = 0; box < 4; box++) flows_.emplace_back(at(box), at((box + 1) % 4)).Start(Mixed(kEndless));
   AwaitProgress();
   at(2).Kill();
   EXPECT_EQ(flows_[0].sender.AwaitFailure(), NCCL_REMOTE_ERROR);
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box2"}));
+}
+
+TEST_F(Healing, UnderTableV8ALostRankReachesEveryRankToo) {
+  settings_ = {{"ARX_TIMEOUT_S", "2"}};
+  Cable("ring", 4);
+  for (int box = 0; box < 4; box++) Start(box, {}, 8);
+  for (int box = 0; box < 4; box++) flows_.emplace_back(at(box), at((box + 1) % 4)).Start(Mixed(kEndless));
+  AwaitProgress();
+  at(2).Kill();
+  EXPECT_EQ(flows_[0].sender.AwaitFailure(), NCCL_REMOTE_ERROR);
+}
+
+TEST_F(Healing, TheAcceptingEndOfAFlowWithNoRouteNamesTheSilentCable) {
+  NeedRdma();
+  settings_ = {{"ARX_TIMEOUT_S", "2"}};
+  Cable("ring", 4);
+  Start(0);
+  Start(1).AwaitLanes(2);
+  Flow flow(at(0), at(1), /*connect=*/false);
+  Await("a warning", [&] { return Mentions(at(1).Lines("warning"), {Hca(1, 0), "arx relay"}); });
+}
+
+TEST_F(Healing, ARelayThatStartedBeforeItsCablesChangesToRdma) {
+  NeedWire();
+  settings_ = {{"NCCL_SOCKET_IFNAME", "lan0"}};
+  Cable("chain", 3);
+  for (const char *port : {"0", "1"}) Pull(1, port);
+  Start(1);
+  for (const char *port : {"0", "1"}) Plug(1, port);
+  Await("the change", [&] { return at(1).Count().fabric.rdma; });
+  Flow(Start(0), Start(2)).Run(Mixed(20));
+  EXPECT_GT(at(1).Count().fabric.relayed_bytes, 0U);
 }
 
 TEST_F(Healing, AGroupWithNobodyToRelayFailsAndSaysSo) {

@@ -113,6 +113,28 @@ TEST_F(Lifetime, ARankThatNeverConnectsIsAnErrorInTheEnd) {
   EXPECT_TRUE(Mentions(at(1).Lines("warning"), {"ARX_ACCEPT_TIMEOUT_S"}));
 }
 
+TEST_F(Lifetime, AHalfMadeConnectionEndsWithItsCommunicator) {
+  Cable("ring", 2);
+  Start(0, {}, 11);
+  Start(1).AwaitLanes(4);
+  Flow flow(at(0), at(1), /*connect=*/false);
+  at(1).Signal(SIGSTOP);
+  flow.Connect();
+  Await("the attempt", [&] { return at(0).Count().fabric.flows == 1; });
+  flow.sender.Close();
+  EXPECT_EQ(at(0).Finalize(), NCCL_SUCCESS);
+  at(1).Signal(SIGCONT);
+  Await("the attempt's end", [&] { return at(0).Count().fabric.flows == 0; });
+}
+
+TEST_F(Lifetime, EndsWithDifferentLaneTimeoutsKeepTheirLanes) {
+  Cable("chain", 2);
+  Start(0, {{"ARX_LANE_TIMEOUT_MS", "600000"}});
+  Start(1).AwaitLanes(2);
+  std::this_thread::sleep_for(3s);
+  EXPECT_EQ(at(1).Count().fabric.lanes_lost, 0U);
+}
+
 TEST_F(Lifetime, AStoppedRankIsWaitedFor) {
   if (options.link != Link::kRoce) settings_ = {{"ARX_LANE_TIMEOUT_MS", "300"}};
   StartAll("ring", 4);

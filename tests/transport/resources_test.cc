@@ -35,6 +35,24 @@ TEST_F(Resources, PinnedMemoryStaysSmallWithManyNeighbours) {
   EXPECT_LE(at(0).Count().fabric.pinned_bytes, 32 * kMiB);
 }
 
+TEST_F(Resources, MoreLanesThanTheRelaysPoolServesTakeTurns) {
+  NeedWire();
+  Cable("chain", 3);
+  Start(1);
+  std::vector<Flow> flows;
+  for (int pair = 0; pair < 5; pair++) {
+    const Rank &left = Start(0), &right = Start(2);
+    flows.emplace_back(left, right);
+    flows.emplace_back(right, left);
+  }
+  at(1).AwaitLanes(20);
+  for (Flow &flow : flows) flow.Start({kEndless, 256 * kKiB, 256 * kKiB, 2});
+  for (const Flow &flow : flows) flow.AwaitProgress();
+  Await("the warning", [&] { return Mentions(at(1).Lines("warning"), {"take turns"}); });
+  for (const Flow &flow : flows) flow.Finish();
+  EXPECT_LE(at(1).Count().fabric.pinned_bytes, 32U * kMiB);
+}
+
 // Timers and set-up may allocate, so this allows one allocation in a hundred messages.
 TEST_F(Resources, TwoHundredThousandMessagesAllocateNothing) {
   StartChain(3);

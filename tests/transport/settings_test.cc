@@ -81,6 +81,15 @@ TEST_F(Configuration, RingVariablesThatContradictTheCablesAreExplained) {
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"ARX_RING_", "box1"}));
 }
 
+TEST_F(Configuration, ADeviceThatWasProbablyMeantGetsAWarning) {
+  NeedWire();
+  Cable("ring", 2);
+  Start(0, {{"NCCL_IB_HCA", "rocep1s0f1,rocep2p1s0f1"}});
+  Start(1, {{"ARX_RING_PREV_HCAS", "rocep1s0f0"}});
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"names rocep2p1s0f1", "roceP2p1s0f1"}));
+  EXPECT_TRUE(Mentions(at(1).Lines("warning"), {"only ARX_RING_PREV_HCAS"}));
+}
+
 TEST_F(Configuration, ABadValueFailsInitAndSaysWhatIsAllowed) {
   Cable("ring", 4);
   ExpectRefusal({{"ARX_TIMEOUT_S", "soon"}}, {"ARX_TIMEOUT_S", "soon", "86400"});

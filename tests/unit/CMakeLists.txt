@@ -5,7 +5,7 @@ arx_add_test(topology_unit
 
 # The transport's own code, with simulated lanes in place of sockets and devices.
 arx_add_test(transport_unit
-  SOURCES copy_test.cc simulation.c simulation_test.cc
+  SOURCES copy_test.cc simulation.c simulation_test.cc slots_test.cc
   LIBRARIES arx_fabric
   LABELS unit)
 

@@ -42,8 +42,8 @@ typedef struct lease {
 
 typedef struct region {
   _Atomic uint32_t key; /* 0 when dead; stored last, so that it publishes the rest */
-  int access;
-  uint64_t pd, start, bytes;
+  _Atomic int access;
+  _Atomic uint64_t pd, start, bytes;
 } region;
 
 /* A posted receive, which the sender's NIC turns into its completion. */
