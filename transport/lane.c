@@ -133,6 +133,7 @@ void arx_lanes_reap(arx_fabric *f) {
 
 void arx_lanes_tick(arx_fabric *f) {
   uint64_t limit = f->config.lane_timeout;
+  arx_verbs_destroy_husks(f, f->now);
   ARX_EACH_LANE (f, lane) {
     if (lane->state >= ARX_FAILED) continue;
     if (f->now > lane->heard_at + limit) arx_lane_read(lane); /* it may be this process that was held up */

@@ -11,6 +11,7 @@
 #include "transport/discovery.h"
 #include "transport/flow.h"
 #include "transport/gossip.h"
+#include "transport/link_verbs.h"
 #include "transport/progress.h"
 
 #define HAND_OVER \
@@ -134,6 +135,7 @@ static void at_exit(int status, void *argument) {
   arx_discovery_stop(f);
   ARX_EACH_LANE (f, lane) arx_lane_fail(lane, ARX_LOSS_MEANT, "this process is exiting");
   arx_lanes_reap(f);
+  arx_verbs_destroy_husks(f, UINT64_MAX);
   arx_unlock(f);
 }
 

@@ -46,6 +46,9 @@ arx_verbs_end arx_verbs_describe(const arx_lane *lane);
 arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error *error);
 void arx_verbs_destroy(arx_lane *lane);
 
+/* Finishes what arx_verbs_destroy put off until `now`. */
+void arx_verbs_destroy_husks(arx_fabric *f, uint64_t now);
+
 /* ---- Traffic (link_verbs.c) ---- */
 
 void arx_verbs_expect_write(arx_lane *lane);

@@ -19,7 +19,15 @@ typedef struct arx_memory arx_memory;
 #define ARX_WAKE_AFTER (200 * ARX_MS)
 #define ARX_TICK (100 * ARX_MS)
 
-enum { ARX_ADVICE_LIMIT = 256 };
+enum { ARX_ADVICE_LIMIT = 256, ARX_MAX_HUSKS = 64 };
+
+/* What is left of an RDMA lane until it can be destroyed without waiting. */
+typedef struct arx_husk {
+  struct ibv_qp *queues[ARX_QUEUES];
+  struct ibv_cq *completions;
+  struct ibv_pd *domain;
+  uint64_t due;
+} arx_husk;
 
 typedef struct arx_config {
   uint64_t timeout, accept_timeout, lane_timeout, linger, spin, nap; /* nanoseconds */
@@ -66,6 +74,8 @@ typedef struct arx_fabric {
   uint64_t lane_news_at, warned_peer, warned_at;
   struct arx_discovery *discovery;
   arx_memory *memories;
+  arx_husk husks[ARX_MAX_HUSKS];
+  size_t husk_count;
 
   /* The map, and routes computed from it on demand */
   arx_map map;

@@ -18,6 +18,8 @@ enum {
   NOT_READY_RETRIES = 7,
 };
 
+#define HUSK_LIFE (5 * ARX_SECOND)
+
 static const uint32_t sends_of[ARX_QUEUES] = {ARX_SMALL_SENDS, ARX_BULK_SENDS, ARX_WRITE_SENDS};
 static const uint32_t receives_of[ARX_QUEUES] = {ARX_SLOT_RECEIVES, ARX_SLOT_RECEIVES, ARX_WRITE_RECEIVES};
 
@@ -142,15 +144,45 @@ arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error
   return ARX_OK;
 }
 
-void arx_verbs_destroy(arx_lane *lane) {
+static void destroy_husk(const arx_husk *husk) {
   const arx_verbs *verbs = arx_verbs_load();
-  arx_queue_pairs *pairs = lane->pairs;
   for (int which = 0; which < ARX_QUEUES; which++)
-    if (pairs->queues[which].qp) verbs->destroy_qp(pairs->queues[which].qp);
-  if (pairs->completions) verbs->destroy_cq(pairs->completions);
-  if (pairs->test_mr) verbs->dereg_mr(pairs->test_mr);
+    if (husk->queues[which]) verbs->destroy_qp(husk->queues[which]);
+  if (husk->completions) verbs->destroy_cq(husk->completions);
+  if (husk->domain) verbs->dealloc_pd(husk->domain);
+}
+
+static void destroy_oldest_husk(arx_fabric *f) {
+  destroy_husk(&f->husks[0]);
+  memmove(f->husks, f->husks + 1, --f->husk_count * sizeof *f->husks);
+}
+
+void arx_verbs_destroy_husks(arx_fabric *f, uint64_t now) {
+  while (f->husk_count && f->husks[0].due <= now) destroy_oldest_husk(f);
+}
+
+/* Destroying a queue pair waits for its packets, and behind a dead link Soft-RoCE's sit in the kernel's
+ * neighbour queue for three seconds. One that is flushed, in a domain with no memory, can do no harm
+ * meanwhile. */
+void arx_verbs_destroy(arx_lane *lane) {
+  arx_fabric *f = lane->fabric;
+  arx_queue_pairs *pairs = lane->pairs;
+  arx_husk husk = {.completions = pairs->completions, .domain = lane->domain, .due = f->now + HUSK_LIFE};
+  bool later = pairs->flushed && lane->loss != ARX_LOSS_MEANT;
+  for (int which = 0; which < ARX_QUEUES; which++) {
+    struct ibv_qp *qp = pairs->queues[which].qp;
+    if (later)
+      husk.queues[which] = qp;
+    else if (qp)
+      arx_verbs_load()->destroy_qp(qp);
+  }
+  if (pairs->test_mr) arx_verbs_load()->dereg_mr(pairs->test_mr);
   arx_memory_detach_all(lane);
   arx_memory_release(pairs->scratch);
-  if (lane->domain) verbs->dealloc_pd(lane->domain);
   lane->domain = NULL;
+  if (later && f->husk_count == ARX_MAX_HUSKS) destroy_oldest_husk(f);
+  if (later)
+    f->husks[f->husk_count++] = husk;
+  else
+    destroy_husk(&husk);
 }

@@ -5,9 +5,11 @@ arx_add_test(topology_unit
 
 # The transport's own code, with simulated lanes in place of sockets and devices.
 arx_add_test(transport_unit
-  SOURCES copy_test.cc simulation.c simulation_test.cc slots_test.cc
+  SOURCES copy_test.cc simulation.c simulation_test.cc
   LIBRARIES arx_fabric
   LABELS unit)
+
+arx_add_test(slots_unit SOURCES slots_test.cc LIBRARIES arx_fabric Threads::Threads LABELS unit)
 
 add_test(NAME protocol_model COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check)
 set_tests_properties(protocol_model PROPERTIES LABELS model SKIP_RETURN_CODE 77 TIMEOUT 300)
