@@ -82,7 +82,8 @@ TEST_F(Strangers, NoiseAndIdleConnectionsDisturbNothingAndAreDropped) {
   Census before = at(1).Count();
   std::string ports = " " + settings_["ARX_PORT"] + at(1).Ask(Verb::kPorts);
   Rank &stranger = Spawn(0);
-  const std::string box1_on_cable = options.link == Link::kRoce ? "198.18.0.2" : "10.0.0.2", box1_on_lan = "10.200.0.2";
+  const std::string box1_on_cable = options.link == Link::kRoce ? "198.18.0.2" : "10.0.0.2",
+                    box1_on_lan = "10.200.0.2";
   EXPECT_GT(Unpack<long>(stranger.Ask(Verb::kPester, options.seed, box1_on_cable + ports)), 0);
   EXPECT_EQ(Unpack<long>(stranger.Ask(Verb::kPester, options.seed, box1_on_lan + ports)), 0);
   Flow(Start(0), at(2)).Run(Mixed(20));  // a genuine neighbour still gets in
