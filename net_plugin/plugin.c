@@ -19,7 +19,7 @@ typedef struct connection {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static connection *connections;
 static int contexts;
-static char orphans; /* the context of connections that outlive their communicator */
+static uintptr_t last_context; /* a context is a number, and is never used again */
 
 static nccl_result report(const arx_error *error) {
   arx_log(ARX_LOG_WARN, "%s", error->text);
@@ -98,12 +98,11 @@ nccl_result plugin_init(void **context, nccl_logger logger) {
     return arx_to_nccl_result(error.status);
   }
   if (!context) return NCCL_SUCCESS;
-  *context = malloc(1); /* only its address matters */
-  if (!*context) return out_of_memory();
   plugin_load_alias();
   arx_fabric_hold(+1);
   pthread_mutex_lock(&lock);
   contexts++;
+  *context = (void *)++last_context; /* NOLINT(performance-no-int-to-ptr) */
   pthread_mutex_unlock(&lock);
   return NCCL_SUCCESS;
 }
@@ -115,7 +114,6 @@ nccl_result plugin_finalize(void *context) {
   pthread_mutex_lock(&lock);
   for (connection *c = connections; c; c = c->next) {
     if (c->context != context) continue;
-    c->context = &orphans;
     if (c->flow && !c->established) { /* an abort leaves its listeners open */
       arx_flow_close(c->flow, &gone);
       c->flow = NULL;
@@ -125,7 +123,6 @@ nccl_result plugin_finalize(void *context) {
   pthread_mutex_unlock(&lock);
   arx_connect_abandon(context, &gone);
   arx_fabric_hold(-1);
-  free(context);
   return NCCL_SUCCESS;
 }
 

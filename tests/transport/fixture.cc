@@ -42,12 +42,13 @@ void ExpectNoGrowth(const Rank &rank, const Census &before) {
     for (const auto &[name, count] : counts(census))
       if (long was = counts(before)[name]; count > was)
         names.append(name + " from " + std::to_string(was)).append(" to " + std::to_string(count) + "; ");
+    if (long more = census.heap_bytes - before.heap_bytes; more >= 64 * kKiB)
+      names.append("the heap by " + std::to_string(more));
     return names;
   };
   Census after = {};
   EXPECT_TRUE(Eventually([&] { return grown(after = rank.Count()).empty(); }, 30s))
       << rank.name() << ": " << grown(after);
-  EXPECT_LT(after.heap_bytes - before.heap_bytes, 64 * kKiB) << rank.name();
 }
 
 void Boxes::NeedRdma() {

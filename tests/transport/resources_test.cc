@@ -53,7 +53,7 @@ TEST_F(Resources, MoreLanesThanTheRelaysPoolServesTakeTurns) {
   EXPECT_LE(at(1).Count().fabric.pinned_bytes, 32U * kMiB);
 }
 
-// Timers and set-up may allocate, so this allows one allocation in a hundred messages.
+// Set-up and a reading of the ports may allocate, so this allows a few hundred allocations in all.
 TEST_F(Resources, TwoHundredThousandMessagesAllocateNothing) {
   StartChain(3);
   for (int to : {1, 2}) {
@@ -63,7 +63,7 @@ TEST_F(Resources, TwoHundredThousandMessagesAllocateNothing) {
     long messages = Scaled(to == 1 ? 200000 : 40000);
     flow.AwaitProgress(messages);
     for (int box = 0; box < 3; box++)
-      EXPECT_LT(at(box).Count().allocations - before[box].allocations, messages / 100) << "on box " << box;
+      EXPECT_LT(at(box).Count().allocations - before[box].allocations, 500) << "on box " << box;
     flow.Finish();
   }
 }
