@@ -75,7 +75,7 @@ static bool select_by(const char *text, arx_ports *ports) {
   return any;
 }
 
-static bool any_usable(const arx_ports *ports) {
+bool arx_ports_any_usable(const arx_ports *ports) {
   for (size_t i = 0; i < ports->count; i++)
     if (arx_port_usable(&ports->ports[i])) return true;
   return false;
@@ -96,8 +96,8 @@ arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports,
   if (ports->rdma || list.count)
     return select_by(text, ports) ? ARX_OK : refuse(id, text, NULL, ports, error);
   select_by("^lo,docker,virbr,veth,br-", ports);
-  if (!any_usable(ports)) select_by("^lo", ports);
-  if (!any_usable(ports)) select_by("=lo", ports);
+  if (!arx_ports_any_usable(ports)) select_by("^lo", ports);
+  if (!arx_ports_any_usable(ports)) select_by("=lo", ports);
   return ARX_OK;
 }
 
@@ -138,7 +138,7 @@ arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choic
   } else if (choice != ARX_LINK_TCP) {
     arx_ports_list_rdma(ports);
     if (ports->count && arx_ports_select(settings, ports, error)) return error->status;
-    if (choice == ARX_LINK_RDMA || any_usable(ports)) return ARX_OK;
+    if (choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) return ARX_OK;
     if (ports->count) {
       snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");
       arx_ports_describe(ports, ports->why_tcp, sizeof ports->why_tcp);

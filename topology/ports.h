@@ -50,6 +50,8 @@ arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *e
 
 static inline bool arx_port_usable(const arx_port *port) { return port->selected && port->up; }
 
+bool arx_ports_any_usable(const arx_ports *ports);
+
 /* Appends a list such as "rocep1s0f0 (down), rocep1s0f1 (10.0.0.1/24)". */
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity);
 

@@ -127,6 +127,7 @@ void arx_discovery_update(arx_fabric *f, const arx_ports *ports) {
   }
   if (f->ports.rdma && !ports->rdma) return; /* read before another thread changed to RDMA */
   if (ports->rdma && !f->ports.rdma && f->ports.count) {
+    if (!arx_ports_any_usable(ports)) return; /* the settings name none of the new devices */
     arx_log(ARX_LOG_NOTICE, "an RDMA device has become usable, and takes the place of TCP");
     ARX_EACH_LANE (f, lane) {
       if (lane->kind == ARX_LANE_TCP) arx_lane_fail(lane, ARX_LOSS_MEANT, "RDMA takes its place");
