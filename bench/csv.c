@@ -79,19 +79,17 @@ void csv_write(const journal *found, const char *path) {
   finish_file(file, path);
 }
 
-/* With a decimal point or a decimal comma. "1,234" could be meant two ways, and is refused unless the
- * file is known to have decimal commas. */
-static bool read_real(const char *cell, bool decimal_commas, double *value) {
+/* With a decimal point or a decimal comma. */
+static bool read_real(const char *cell, double *value) {
   char text[64], *end;
   snprintf(text, sizeof text, "%s", cell);
   char *comma = strchr(text, ',');
-  if (!decimal_commas && comma && strlen(comma + 1) == 3 && comma - text <= 3 && text[0] != '0') return false;
   if (comma) *comma = '.';
   *value = strtod(text, &end);
   return !*end && *value >= 0 && *value < 1e15;
 }
 
-static bool read_cell(const char *cell, const struct column *column, bool decimal_commas, void *field) {
+static bool read_cell(const char *cell, const struct column *column, void *field) {
   uint64_t whole = 0;
   const bool is_whole = arx_parse_whole(cell, &whole);
   switch (column->kind) {
@@ -102,36 +100,43 @@ static bool read_cell(const char *cell, const struct column *column, bool decima
       *(int *)field = (int)whole;
       return is_whole && whole >= (uint64_t)column->least && whole <= (uint64_t)column->most;
     case LARGE: *(uint64_t *)field = whole; return is_whole && whole;
-    case REAL: return read_real(cell, decimal_commas, field) && (!column->least || *(double *)field > 0);
+    case REAL: return read_real(cell, field) && (!column->least || *(double *)field > 0);
     default: *(int64_t *)field = is_whole ? (int64_t)whole : UNCHECKED; return is_whole || !cell[0];
   }
 }
 
+/* "1,234" could be meant two ways. It is refused unless another cell shows that the file has decimal commas.
+ */
 typedef struct reading {
   journal *found;
   bool decimal_commas;
+  arx_error doubt; /* about the first such cell */
 } reading;
 
-static arx_status look_for_commas(void *context, const arx_sheet_row *line, arx_error *error) {
-  (void)error;
-  reading *self = context;
-  double value;
-  for (int i = 0; i < COLUMNS; i++)
-    self->decimal_commas |=
-        columns[i].kind == REAL && strchr(line->cells[i], ',') && read_real(line->cells[i], false, &value);
-  return ARX_OK;
+static arx_status reject(const arx_sheet_row *line, int column, arx_error *error) {
+  return arx_sheet_reject(
+      line, column, "write it as arx bench does, and numbers in full with no thousands separator", error);
+}
+
+static void note_comma(reading *self, const arx_sheet_row *line, int column) {
+  const char *cell = line->cells[column], *comma = strchr(cell, ',');
+  if (!comma) return;
+  bool ambiguous = strlen(comma + 1) == 3 && comma - cell <= 3 && cell[0] != '0';
+  self->decimal_commas |= !ambiguous;
+  if (ambiguous && !self->doubt.status) reject(line, column, &self->doubt);
 }
 
 static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *error) {
-  const reading *self = context;
+  reading *self = context;
   uint64_t version;
   if (!arx_parse_whole(line->cells[COLUMNS], &version) || version != CSV_VERSION)
     return arx_sheet_reject(line, COLUMNS, "this arx reads results of version 1", error);
   result row = {0};
-  for (int i = 0; i < COLUMNS; i++)
-    if (!read_cell(line->cells[i], &columns[i], self->decimal_commas, (char *)&row + columns[i].offset))
-      return arx_sheet_reject(
-          line, i, "write it as arx bench does, and numbers in full with no thousands separator", error);
+  for (int i = 0; i < COLUMNS; i++) {
+    if (!read_cell(line->cells[i], &columns[i], (char *)&row + columns[i].offset))
+      return reject(line, i, error);
+    if (columns[i].kind == REAL) note_comma(self, line, i);
+  }
   journal_add(self->found, &row);
   return ARX_OK;
 }
@@ -141,8 +146,7 @@ void csv_read(journal *found, const char *path) {
   for (int i = 0; i < COLUMNS; i++) names[i] = columns[i].name;
   arx_error error;
   reading self = {found};
-  if (arx_sheet_read(path, names, look_for_commas, &self, &error) ||
-      arx_sheet_read(path, names, take_row, &self, &error))
-    die_of_usage("%s", error.text);
+  if (arx_sheet_read(path, names, take_row, &self, &error)) die_of_usage("%s", error.text);
+  if (self.doubt.status && !self.decimal_commas) die_of_usage("%s", self.doubt.text);
   if (!found->result_count) die_of_usage("%s has no results", path);
 }

@@ -8,9 +8,13 @@
 #include "bench/nccl_log.h"
 #include "topology/settings.h"
 
-static void use_own_transport(void) {
+static bool net_is_arx(void) {
   const char *net = getenv("NCCL_NET");
-  if (net && !strcasecmp(net, "arx")) unsetenv("NCCL_NET");
+  return net && !strcasecmp(net, "arx");
+}
+
+static void use_own_transport(void) {
+  if (net_is_arx()) unsetenv("NCCL_NET");
   setenv("NCCL_NET_PLUGIN", "none", 1);
 }
 
@@ -48,9 +52,8 @@ void environment_prepare(const worker *self) {
   if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
   setenv("ARX_LINGER_S", "0", 1); /* workers end together */
   if (self->backend == BACKEND_WIRE || self->backend == BACKEND_ARX) return;
-  const char *net = getenv("NCCL_NET");
   /* The cap of `arx run` and `arx env` would hold back NCCL's own transport, and every sweep. */
-  if (net && !strcasecmp(net, "arx")) unsetenv("NCCL_MAX_NCHANNELS");
+  if (net_is_arx()) unsetenv("NCCL_MAX_NCHANNELS");
   nccl_log_redirect(self->log_path);
   setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1); /* this program's own: see steering.c */
   if (backend_uses_fabric(self->backend))

@@ -1,11 +1,11 @@
 #include "fused_kernels/calibrate.h"
 
 #include <sched.h>
-#include <stdlib.h>
 
 #include "fused_kernels/engine.h"
 #include "fused_kernels/plan.h"
 #include "topology/clock.h"
+#include "topology/median.h"
 
 enum {
   SMALL_ROUNDS = 21,
@@ -51,15 +51,6 @@ static uint64_t run_rounds(arx_engine *engine, arx_exchange exchange, uint64_t *
     __atomic_store_n(&signals->doorbells[exchange][round % ARX_SLOTS].consumed, round + 1, __ATOMIC_RELEASE);
   }
   return elapsed;
-}
-
-static int ascending(const void *a, const void *b) {
-  return (*(const uint64_t *)a > *(const uint64_t *)b) - (*(const uint64_t *)a < *(const uint64_t *)b);
-}
-
-uint64_t arx_median(uint64_t *values, size_t count) {
-  qsort(values, count, sizeof *values, ascending);
-  return values[count / 2];
 }
 
 arx_status arx_calibrate(arx_engine *engine, const uint64_t *first, bool measure, arx_speed *speed) {

@@ -31,9 +31,6 @@ uint64_t arx_ample_chunk(const arx_speed *speed);
 /* Each figure's median over the ranks. */
 arx_speed arx_typical_speed(const arx_speed *speeds, int world);
 
-/* Sorts `values`. */
-uint64_t arx_median(uint64_t *values, size_t count);
-
 #ifdef __cplusplus
 }
 #endif

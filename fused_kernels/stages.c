@@ -2,9 +2,9 @@
 
 #include <stdlib.h>
 
-#include "fused_kernels/calibrate.h"
 #include "topology/clock.h"
 #include "topology/log.h"
+#include "topology/median.h"
 
 enum { LAUNCH, STAGING, DOORBELL, POST, WIRE, FLAG, SUM, STAGES };
 enum { KEPT = 1024 };

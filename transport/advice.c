@@ -109,10 +109,10 @@ static bool has_lane(const arx_fabric *f, const arx_port *port) {
 }
 
 void arx_advise_on_silent_ports(arx_fabric *f) {
+  if (!f->ports.rdma || !f->map.nodes[0].edge_count) return;
   for (size_t i = 0; i < f->ports.count; i++) {
     const arx_port *port = &f->ports.ports[i];
-    if (!f->ports.rdma || !arx_port_usable(port) || has_lane(f, port) || !f->map.nodes[0].edge_count)
-      continue;
+    if (!arx_port_usable(port) || has_lane(f, port)) continue;
     arx_advise_once(
         f,
         "a peer has not connected yet, and no arx process answers on %s; if ranks lie beyond that "

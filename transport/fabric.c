@@ -106,10 +106,11 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, ar
   if (status == ARX_OK) {
     *flow = attempt;
   } else if (status == ARX_AGAIN) {
-    arx_lock(attempt->fabric);
+    arx_fabric *f = attempt->fabric;
+    arx_lock(f);
     attempt->owner = owner;
-    attempt->polled_at = attempt->fabric->now;
-    arx_unlock(arx_the_fabric());
+    attempt->polled_at = f->now;
+    arx_unlock(f);
   } else {
     *error = attempt->error;
     arx_flow_close(attempt, NULL);

@@ -57,10 +57,14 @@ static const doctor_plugin *first_plugin(const doctor_libraries *libraries, bool
   return NULL;
 }
 
+static bool gets_ib_but_needs_relay(const doctor_report *report) {
+  return report->forecast.all[0].direct.transport == DOCTOR_NCCL_IB && !report->shape.all_neighbours;
+}
+
 static doctor_finding *blame(doctor_report *report, const char *code, const char *name, const char *effect) {
   const doctor_outcome *outcome = &report->forecast.all[0].direct;
   bool fails = !outcome->transport && !report->forecast.all[0].bootstrap_fails;
-  bool needs_relay = outcome->transport == DOCTOR_NCCL_IB && !report->shape.all_neighbours;
+  bool needs_relay = gets_ib_but_needs_relay(report);
   doctor_finding *f =
       doctor_find(report, fails || needs_relay ? DOCTOR_UNUSABLE : DOCTOR_DEGRADED, code, "%s=%s (%s) %s",
                   name, getenv(name), doctor_origin_of(&report->settings, name), effect);
@@ -91,8 +95,7 @@ static void check_plugin_choice(doctor_report *report) {
   } else if (insists) {
     f = blame(report, "plugin-unset", "NCCL_NET", "asks for a plugin that NCCL_NET_PLUGIN does not name");
   } else {
-    bool needs_relay =
-        report->forecast.all[0].direct.transport == DOCTOR_NCCL_IB && !report->shape.all_neighbours;
+    bool needs_relay = gets_ib_but_needs_relay(report);
     f = doctor_find(report, needs_relay ? DOCTOR_UNUSABLE : DOCTOR_NOTE, "plugin-unset",
                     "NCCL_NET_PLUGIN is unset, so only a job under `arx run` uses arx");
     if (needs_relay) DOCTOR_ALSO(f, "; NCCL's own transport fails between boxes that share no cable");

@@ -1,9 +1,9 @@
 #include "cli/doctor/gauge.h"
 
-#include <stdlib.h>
 #include <sys/mman.h>
 
 #include "topology/clock.h"
+#include "topology/median.h"
 #include "transport/survey.h"
 
 /* All receives share one buffer, so after the leader's handle a message's length is its meaning. */
@@ -117,11 +117,6 @@ static void measure_rate(gauge *g, bool outward, bool inward, float *best_gbps) 
   if (gbps > *best_gbps) *best_gbps = gbps;
 }
 
-static int ascending(const void *left, const void *right) {
-  uint64_t a = *(const uint64_t *)left, b = *(const uint64_t *)right;
-  return (a > b) - (a < b);
-}
-
 /* Half the median round trip. */
 static float measure_latency(gauge *g) {
   uint64_t trips[MOST_PINGS], until = arx_now() + g->plan->window;
@@ -133,9 +128,7 @@ static float measure_latency(gauge *g) {
     trips[count++] = arx_now() - began;
     drain(g);
   } while (ok(g) && count < MOST_PINGS && (count < LEAST_PINGS || g->now < until));
-  qsort(trips, count, sizeof *trips, ascending);
-  uint64_t median = trips[count / 2];
-  return (float)median / 2 / ARX_US;
+  return (float)arx_median(trips, count) / 2 / ARX_US;
 }
 
 static gauge begin(const doctor_gauge_plan *plan, arx_error *error) {

@@ -182,6 +182,10 @@ TEST_F(Program, TunesATableThatGivesTheBestTimes) {
             0)
       << output;
   EXPECT_HAS(Read("copy.csv"), ",12.0480,");
+  EXPECT_EQ(Shell("tr , ';' <r.csv | awk -F';' -v OFS=';' 'NR == 2 { $19 = \"12,048\" } 1' >mixed.csv && "
+                  "$BENCH --from mixed.csv"),
+            2);
+  EXPECT_HAS(output, "mixed.csv, line 2: median_us is \"12,048\"");
   EXPECT_EQ(Shell("sed '2s/,0$/,77/' r.csv >wrong.csv && $BENCH --from wrong.csv"), 1);
   EXPECT_HAS(output, "1 rows of wrong.csv have wrong values");
   EXPECT_EQ(Shell("sed '3s/plugin/plugout/' r.csv >bad.csv && $BENCH --from bad.csv"), 2);

@@ -55,6 +55,18 @@ class Healing : public Boxes {
     EXPECT_TRUE(Mentions(NewWarnings(), {box}));
   }
 
+  // NCCL tells no peer of an error, so the ranks that have no connection with the dead one would hang.
+  void ExpectADeathToReachBox0(int table) {
+    settings_ = {{"ARX_TIMEOUT_S", "2"}};
+    Cable("ring", 4);
+    for (int box = 0; box < 4; box++) Start(box, {}, table);
+    for (int box = 0; box < 4; box++) flows_.emplace_back(at(box), at((box + 1) % 4)).Start(Mixed(kEndless));
+    AwaitProgress();
+    at(2).Kill();
+    EXPECT_EQ(flows_[0].sender.AwaitFailure(), NCCL_REMOTE_ERROR);
+    EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box2"}));
+  }
+
   std::vector<Flow> flows_;
   size_t warnings_ = 0;
 };
@@ -208,26 +220,9 @@ TEST_F(Healing, AKilledPeerIsAnErrorThatNamesIt) {
   InNewCommunicator(at(0), at(1)).Run(Mixed(20));
 }
 
-// NCCL tells no peer of an error, so the ranks that have no connection with the dead one would hang.
-TEST_F(Healing, AnErrorReachesEveryRankOfTheCommunicator) {
-  settings_ = {{"ARX_TIMEOUT_S", "2"}};
-  StartAll("ring", 4);  // with both tables
-  for (int box = 0; box < 4; box++) flows_.emplace_back(at(box), at((box + 1) % 4)).Start(Mixed(kEndless));
-  AwaitProgress();
-  at(2).Kill();
-  EXPECT_EQ(flows_[0].sender.AwaitFailure(), NCCL_REMOTE_ERROR);
-  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box2"}));
-}
-
-TEST_F(Healing, UnderTableV8ALostRankReachesEveryRankToo) {
-  settings_ = {{"ARX_TIMEOUT_S", "2"}};
-  Cable("ring", 4);
-  for (int box = 0; box < 4; box++) Start(box, {}, 8);
-  for (int box = 0; box < 4; box++) flows_.emplace_back(at(box), at((box + 1) % 4)).Start(Mixed(kEndless));
-  AwaitProgress();
-  at(2).Kill();
-  EXPECT_EQ(flows_[0].sender.AwaitFailure(), NCCL_REMOTE_ERROR);
-}
+TEST_F(Healing, AnErrorReachesEveryRankOfTheCommunicator) { ExpectADeathToReachBox0(11); }
+TEST_F(Healing, UnderTableV8ALostRankReachesEveryRankToo) { ExpectADeathToReachBox0(8); }
+TEST_F(Healing, WithBothTablesALostRankReachesEveryRankToo) { ExpectADeathToReachBox0(0); }
 
 TEST_F(Healing, TheAcceptingEndOfAFlowWithNoRouteNamesTheSilentCable) {
   NeedRdma();

@@ -66,7 +66,7 @@ TEST_F(Routes, ATieIsSplitBothWaysRound) {
   EXPECT_EQ(at(0).HopsTo(at(2)), 2);
   double bytes = static_cast<double>(Flow(at(0), at(2)).Run(Bulk()).bytes);
   for (int relay : {1, 3})
-    EXPECT_NEAR(static_cast<double>(at(relay).Count().fabric.relayed_bytes) / bytes, 0.5, 0.3);
+    EXPECT_NEAR(static_cast<double>(at(relay).Count().fabric.relayed_bytes) / bytes, 0.5, 0.1);
 }
 
 TEST_F(Routes, OtherwiseTheShorterWayIsTaken) {
