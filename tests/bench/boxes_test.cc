@@ -48,7 +48,9 @@ TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
   const std::string yardstick =
       "python3 $ROOT/bench/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";
   ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3"), 0) << output;
-  EXPECT_HAS(output, "0.314   0.278   0.391   0.464   0.495   0.499  <=0.5,0.7,1.03");
+  EXPECT_HAS(output,
+             "arx, switch                             0.314   0.278   0.391   0.464   0.495   0.499  "
+             "<=0.5,0.7,1.03");
   EXPECT_HAS(output, "arx reduce-scatter, ring of 4           1.274   1.279  >=0.92");
   EXPECT_HAS(output, "arx all-gather, ring of 3               0.849   0.853");
   EXPECT_HAS(output, "switch                                  1.166!  1.142!  1.110!  1.076  <=1.1");

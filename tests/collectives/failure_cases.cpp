@@ -1,5 +1,6 @@
 // What goes wrong is named, on every rank, and no partial sum passes as a result.
 #include <dlfcn.h>
+#include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -207,8 +208,9 @@ TEST(Fault, APulledCableCostsNoData) {
 
 TEST(Fault, AKilledRankIsNamed) {
   const Group group;
+  // As abrupt as a kill. Through _exit, ThreadSanitizer would call the threads of the running launch leaked.
   during_calls(
-      group, [] { _exit(0); }, [] { return false; });
+      group, [] { syscall(SYS_exit_group, 0); }, [] { return false; });
   expect_error(await_failure(group), ARX_ERROR_REMOTE, {"box1"});
 }
 
