@@ -88,7 +88,8 @@ static void follow_map(arx_flow *flow, bool settled) {
   if (!flow->epoch) arx_remind(f, f->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
 }
 
-/* A peer that is slow to post is not dead: its progress thread still answers probes. */
+/* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before
+ * the first epoch, because a listener knows its sender only from the SYNC, and refuses a stranger. */
 static void watch(arx_flow *flow) {
   arx_fabric *f = flow->fabric;
   bool waits =
@@ -98,7 +99,7 @@ static void watch(arx_flow *flow) {
     give_up(flow);
   } else if (flow->sends && flow->syncing) {
     if (flow->route.path_count && time_to_retry(flow)) arx_sender_sync(flow);
-  } else if (silence > f->config.timeout / 8 && time_to_retry(flow)) {
+  } else if (flow->epoch && silence > f->config.timeout / 8 && time_to_retry(flow)) {
     arx_note_to_peer(flow, &(arx_note){.type = ARX_NOTE_PROBE});
   }
 }
