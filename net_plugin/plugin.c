@@ -169,9 +169,10 @@ nccl_result plugin_connect(void *context, int device, void *handle, void **sende
   arx_flow *flow;
   *sender = NULL;
   if (check_device(device)) return NCCL_INVALID_ARGUMENT;
-  arx_status status = arx_connect_poll(handle, context, &flow, &error);
+  bool lost;
+  arx_status status = arx_connect_poll(handle, context, &flow, &lost, &error);
   if (status == ARX_AGAIN) return NCCL_SUCCESS;
-  return status ? report_in(context, &error, false) : wrap(flow, context, true, sender);
+  return status ? report_in(context, &error, lost) : wrap(flow, context, true, sender);
 }
 
 nccl_result plugin_accept(void *listener, void **receiver, void **device_handle) {

@@ -94,9 +94,10 @@ static arx_flow *take_attempt(const arx_handle *handle) {
   return flow;
 }
 
-arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, arx_error *error) {
+arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error) {
   arx_handle far;
   *flow = NULL;
+  *lost = false;
   if (read_handle(handle, &far, error)) return error->status;
   arx_flow *attempt = take_attempt(&far);
   if (!attempt && (arx_connect(handle, &attempt, error) || !attempt)) return error->status;
@@ -113,6 +114,7 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, ar
     arx_unlock(f);
   } else {
     *error = attempt->error;
+    *lost = arx_flow_is_lost(attempt);
     arx_flow_close(attempt, NULL);
   }
   return status;

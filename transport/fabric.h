@@ -65,10 +65,11 @@ arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
 
 /* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile: the
- * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. An attempt that is no longer polled
- * ends with arx_connect_abandon of its `owner`, or after ARX_ACCEPT_TIMEOUT_S. */
+ * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. `*lost` is arx_flow_is_lost of an
+ * attempt that failed. One that is no longer polled ends with arx_connect_abandon of its `owner`, or after
+ * ARX_ACCEPT_TIMEOUT_S. */
+arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error);
 void arx_connect_abandon(const void *owner, const arx_error *reason);
-arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, arx_error *error);
 
 /* ARX_AGAIN until the two ends have met, which takes no call at the other end. Every wait has a limit. */
 arx_status arx_flow_ready(arx_flow *flow);

@@ -21,9 +21,9 @@ testing::AssertionResult Mentions(const std::vector<std::string> &lines,
   return testing::AssertionFailure() << "no line has all of " << testing::PrintToString(words);
 }
 
-Flow InNewCommunicator(const Rank &from, const Rank &to) {
+Flow InNewCommunicator(const Rank &from, const Rank &to, bool connect) {
   if (from.Init() || to.Init()) throw std::runtime_error("a later init failed");
-  return {from, to};
+  return {from, to, connect};
 }
 
 void ExpectNoGrowth(const Rank &rank, const Census &before) {

@@ -27,7 +27,7 @@ testing::AssertionResult Mentions(const std::vector<std::string> &lines,
                                   const std::vector<std::string> &words);
 
 // An error spreads to the other connections of its communicator. This one shares it with no earlier flow.
-Flow InNewCommunicator(const Rank &from, const Rank &to);
+Flow InNewCommunicator(const Rank &from, const Rank &to, bool connect = true);
 
 // That the rank's descriptors, threads and verbs objects return to what they were, and its memory nearly.
 void ExpectNoGrowth(const Rank &rank, const Census &before);

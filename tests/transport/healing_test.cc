@@ -224,6 +224,22 @@ TEST_F(Healing, AnErrorReachesEveryRankOfTheCommunicator) { ExpectADeathToReachB
 TEST_F(Healing, UnderTableV8ALostRankReachesEveryRankToo) { ExpectADeathToReachBox0(8); }
 TEST_F(Healing, WithBothTablesALostRankReachesEveryRankToo) { ExpectADeathToReachBox0(0); }
 
+// NCCL connects at first use, so this can happen in the middle of a job.
+TEST_F(Healing, UnderTableV8AFailedConnectionToADeadRankSpreads) {
+  settings_ = {{"ARX_TIMEOUT_S", "3"}};
+  Cable("chain", 3);
+  for (int box : {0, 1, 2}) Start(box, {}, 8);
+  at(1).AwaitLanes(4);
+  Flow waits(at(1), at(0)), dead(at(1), at(2), /*connect=*/false);
+  waits.AwaitConnected();
+  waits.receiver.Stream(Mixed(1));
+  at(2).Kill();
+  dead.Connect();
+  EXPECT_EQ(dead.sender.AwaitFailure(), NCCL_REMOTE_ERROR);
+  EXPECT_EQ(waits.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"by way of box1", "box2"}));
+}
+
 TEST_F(Healing, TheAcceptingEndOfAFlowWithNoRouteNamesTheSilentCable) {
   NeedRdma();
   settings_ = {{"ARX_TIMEOUT_S", "2"}};

@@ -41,11 +41,11 @@ TEST_F(Strangers, AnotherTransportsHandleIsRefusedAtOnce) {
 TEST_F(Strangers, AHandleOfAnotherVersionOrWithAnotherTokenIsRefused) {
   settings_ = {{"ARX_TIMEOUT_S", options.link == Link::kRoce ? "8" : "2"}};
   Cable("ring", 4);
-  for (int box : {0, 1}) Start(box, {}, 8);  // where one error does not fail the rest
+  for (int box : {0, 1}) Start(box, {}, 11);
   AwaitRoutes();
   std::vector<Flow> flows;
   for (size_t i = 0; i < ARX_HANDLE_BYTES; i++) {
-    flows.emplace_back(at(0), at(1), /*connect=*/false).handle[i] ^= 0x40;
+    flows.emplace_back(InNewCommunicator(at(0), at(1), /*connect=*/false)).handle[i] ^= 0x40;
     flows.back().Connect();
   }
   int refused = 0;
