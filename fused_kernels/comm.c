@@ -6,8 +6,6 @@
 #include "fused_kernels/budget.h"
 #include "topology/clock.h"
 
-#define EXIT_DRAIN (2 * ARX_SECOND)
-
 static pthread_mutex_t living_lock = PTHREAD_MUTEX_INITIALIZER;
 static arx_comm *living;
 static _Atomic pid_t exit_handler_owner;
@@ -25,11 +23,11 @@ const char *arx_version(void) { return ARX_VERSION; }
  * that thread nor a lock that it can trust. */
 static void stop_at_exit(void) {
   if (exit_handler_owner != getpid()) return;
-  uint64_t deadline = arx_now() + EXIT_DRAIN;
+  uint64_t began = arx_now();
   pthread_mutex_lock(&living_lock);
   for (arx_comm *comm = living; comm; comm = comm->next) {
     uint64_t now = arx_now();
-    arx_engine_stop(&comm->engine, arx_most(deadline, now + 20 * ARX_MS) - now);
+    arx_engine_stop(&comm->engine, arx_most(began + comm->drain_ns, now + 20 * ARX_MS) - now);
     if (comm->engine.stages) arx_stages_report(comm->engine.stages, comm->info.rank);
     arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "the process is exiting");
   }

@@ -246,6 +246,21 @@ TEST(Fault, RegistrationFailsOnOneRank) {
   Call(Group(), {Kind::kAllReduce, 8}).run();
 }
 
+// Rank 2 has its result while its share for rank 1 is stuck in its devices, and that takes seconds to heal.
+TEST(Fault, AnExitWaitsForAFailover) {
+  static auto *const group = new Group;
+  const Call call(*group, {Kind::kAllReduce, 8});
+  call.run();
+  job::barrier();
+  arx_sleep(100 * ARX_MS);
+  EXPECT_TRUE(job::box() != 2 || set_faults("rocep1s0f0:hang=1 roceP2p1s0f0:hang=1"));
+  job::barrier();
+  call.run();
+  if (job::box() == 2) return;
+  EXPECT_OK(arx_comm_status(group->comm));
+  job::barrier({0, 1});  // box 0 is the way round, so it must stay
+}
+
 TEST(Fault, ForkAndExitWithoutDestroy) {
   static auto *const group = new Group;
   const pid_t child = fork();
