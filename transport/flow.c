@@ -50,7 +50,7 @@ void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there)
   if (arx_flow_failed(flow)) return;
   flow->error = *here;
   flow->farewell = *there;
-  flow->owes_farewell = flow->epoch && !flow->peer_closed;
+  flow->owes_farewell = (flow->epoch || flow->sends) && !flow->peer_closed; /* a listener knows nobody yet */
   flow->heard_at = flow->retry_at = flow->fabric->now;
   set_failed(flow);
 }

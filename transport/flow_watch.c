@@ -58,11 +58,18 @@ static void give_up(arx_flow *flow) {
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
 }
 
+/* RDMA lanes come up unasked. A TCP lane may come only once a sender has the handle, so there it is no bad
+ * sign never to have had one. */
+static bool is_cut_off(const arx_fabric *f) {
+  return !f->map.nodes[0].edge_count &&
+         (f->ports.rdma || f->counters.lanes_lost || !arx_ports_any_usable(&f->ports));
+}
+
 /* A sender can be minutes late and well: NCCL connects at first use, and it may wait for a third rank. */
 static void await_sender(arx_flow *flow) {
   arx_fabric *f = flow->fabric;
   if (!flow->waiting_since) return;
-  if (f->map.nodes[0].edge_count || flow->heard_at < flow->waiting_since) flow->heard_at = f->now;
+  if (!is_cut_off(f) || flow->heard_at < flow->waiting_since) flow->heard_at = f->now;
   if (f->now > flow->waiting_since + f->config.timeout) arx_advise_on_silent_ports(f);
   if (f->now > flow->heard_at + f->config.timeout)
     give_up(flow);
