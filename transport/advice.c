@@ -20,6 +20,16 @@ void arx_advise_once(arx_fabric *f, const char *format, ...) {
   arx_log(ARX_LOG_WARN, "%s", line);
 }
 
+/* It takes up to twice the lane's limit to notice a device that has hung. */
+void arx_advise_on_time_limits(const arx_config *config) {
+  if (config->timeout > 2 * config->lane_timeout) return;
+  arx_log(ARX_LOG_WARN,
+          "ARX_TIMEOUT_S is %llu and ARX_LANE_TIMEOUT_MS is %llu, so a call can fail before its traffic has "
+          "left a dead lane; make the first more than twice as long as the second",
+          (unsigned long long)(config->timeout / ARX_SECOND),
+          (unsigned long long)(config->lane_timeout / ARX_MS));
+}
+
 static void check_mtu(const arx_lane *lane) {
   arx_fabric *f = lane->fabric;
   const arx_port *own = &lane->port, *far = &lane->peer_port;

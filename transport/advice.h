@@ -7,6 +7,8 @@
 /* A warning that is given once, however often the same words come up. */
 void arx_advise_once(arx_fabric *f, const char *format, ...) ARX_PRINTF(2);
 
+void arx_advise_on_time_limits(const arx_config *config);
+
 /* For a lane that has just come up: whatever about it costs speed or contradicts a setting. */
 void arx_advise_on_lane(const arx_lane *lane);
 

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "transport/advice.h"
 #include "transport/discovery.h"
 #include "transport/flow.h"
 #include "transport/gossip.h"
@@ -86,9 +87,12 @@ static arx_status name_self(arx_fabric *f, arx_error *error) {
   return ARX_OK;
 }
 
+/* A receiver's farewell may be all that tells the sender of a delivery, so it is worth waiting for a route.
+ */
 static bool farewells_are_owed(arx_fabric *f) {
   ARX_EACH_FLOW (f, flow) {
-    if (flow->owes_farewell && arx_route_to(f, flow->peer)->path_count) return true;
+    bool confirms = !flow->sends && arx_flow_completed(flow);
+    if (flow->owes_farewell && (confirms || arx_route_to(f, flow->peer)->path_count)) return true;
   }
   return false;
 }
@@ -166,6 +170,7 @@ static arx_status start_first(arx_fabric *f, arx_ports *ports, arx_error *error)
   owner = getpid();
   on_exit(at_exit, f); /* it runs before any library's destructors, and the library is never unloaded */
   arx_ports_warn(&f->config.ports, ports);
+  arx_advise_on_time_limits(&f->config);
   if (!ports->rdma)
     arx_log(ARX_LOG_WARN, "using TCP, which is much slower than RDMA, because %s", ports->why_tcp);
   return ARX_OK;

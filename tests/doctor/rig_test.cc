@@ -21,7 +21,7 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["nccl"], "2.28.9 " STAND_IN "/libcuda.so.1");
   EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200 4096 3 10.0.1.1/24");
   EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
-  EXPECT_EQ(ash["settings.ARX_TIMEOUT_S"], "20 default null");
+  EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
   EXPECT_EQ(ash["shape"], "ring");
   for (const Report *each : {&ash, &birch})
     EXPECT_EQ((*each)["boxes.0.name"] + (*each)["boxes.1.name"] + (*each)["boxes.2.name"], "ashcedarbirch");

@@ -49,6 +49,13 @@ TEST_F(Configuration, NcclIbHcaHasNcclsSyntax) {
     ExpectRefusal({{"NCCL_IB_HCA", none}}, {"NCCL_IB_HCA", none, Hca(0, 0), Hca(0, 1), a1, b1});
 }
 
+TEST_F(Configuration, TimeLimitsThatLeaveNoTimeToHealGetAWarning) {
+  Cable("chain", 2);
+  EXPECT_TRUE(Mentions(Start(0, {{"ARX_TIMEOUT_S", "4"}}).Lines("warning"),
+                       {"ARX_TIMEOUT_S is 4", "ARX_LANE_TIMEOUT_MS is 2000"}));
+  EXPECT_FALSE(Mentions(Start(1, {{"ARX_TIMEOUT_S", "5"}}).Lines("warning"), {"ARX_TIMEOUT_S"}));
+}
+
 TEST_F(Configuration, TheRingVariablesNarrowTheChoice) {
   NeedRdma();
   Cable("ring", 4);
