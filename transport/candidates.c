@@ -144,7 +144,7 @@ void arx_candidates_tick(arx_fabric *f, arx_candidates *candidates) {
           !candidate->failures && score > 1 && f->now < candidate->first_heard_at + f->config.lane_timeout;
       candidate->claims = candidate->failures < PATIENCE;
       if (f->self.node > candidate->hello.from.node) continue;
-      if (f->now >= candidate->retry_at)
+      if (f->now >= candidate->retry_at && !arx_pass_is_long(f))
         dial(f, candidate);
       else
         arx_remind(f, candidate->retry_at);

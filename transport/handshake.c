@@ -186,6 +186,11 @@ static bool answer(arx_lane *lane, const arx_join *join) {
     arx_lane_fail(lane, ARX_LOSS_MEANT, "it names no port that is up");
     return false;
   }
+  /* Making a lane for a dial that has timed out would only make the next one time out too. */
+  if (arx_socket_hung_up(&lane->socket)) {
+    arx_lane_fail(lane, ARX_LOSS_MEANT, "the far end has stopped waiting");
+    return false;
+  }
   lane->mtu = lane->port.mtu;
   ARX_EACH_LANE (lane->fabric, old) {
     if (old != lane && lane->kind == ARX_LANE_RDMA && old->kind == ARX_LANE_RDMA &&

@@ -72,9 +72,12 @@ static void handle(arx_fabric *f, const struct epoll_event *event) {
     eventfd_read(f->wake_fd, &(eventfd_t){0});
   } else if (source != ARX_ON_LANE) {
     arx_discovery_event(f, source, index);
-  } else if (arx_lane_any(f, index)) {
-    arx_socket_flush(&arx_lane_any(f, index)->socket);
-    arx_lane_read(arx_lane_any(f, index));
+  } else {
+    arx_lane *lane = arx_lane_any(f, index);
+    /* epoll reports a lane that is passed over again. */
+    if (!lane || (lane->state == ARX_JOINING && !lane->dialled && arx_pass_is_long(f))) return;
+    arx_socket_flush(&lane->socket);
+    arx_lane_read(lane);
   }
 }
 

@@ -1,6 +1,7 @@
 #include "transport/socket.h"
 
 #include <errno.h>
+#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
@@ -58,6 +59,10 @@ void arx_socket_flush(arx_socket *socket) {
   struct iovec rest = {socket->out + socket->out_start, socket->out_end - socket->out_start};
   socket->out_start += transmit(socket, &rest, 1);
   if (!arx_socket_backlog(socket)) socket->out_start = socket->out_end = 0;
+}
+
+bool arx_socket_hung_up(const arx_socket *socket) {
+  return poll(&(struct pollfd){.fd = socket->fd, .events = POLLRDHUP}, 1, 0) > 0;
 }
 
 bool arx_socket_fill(arx_socket *socket) {

@@ -28,6 +28,9 @@ void arx_socket_send(arx_socket *socket, arx_message_type type, uint16_t credits
                      struct iovec body);
 void arx_socket_flush(arx_socket *socket);
 
+/* Whether the peer has closed, even if its last messages are still unread. */
+bool arx_socket_hung_up(const arx_socket *socket);
+
 /* Reads what is there. Returns whether anything was. */
 bool arx_socket_fill(arx_socket *socket);
 

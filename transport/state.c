@@ -30,6 +30,8 @@ void arx_remind(arx_fabric *f, uint64_t when) {
   if (atomic_load(&f->thread_state) != ARX_SPINNING) eventfd_write(f->wake_fd, 1);
 }
 
+bool arx_pass_is_long(const arx_fabric *f) { return arx_now() > f->now + f->config.lane_timeout / 16; }
+
 void arx_keep_warm(arx_fabric *f) {
   if (atomic_load_explicit(&f->warm_until, memory_order_relaxed) > f->now + ARX_WARM - ARX_TICK) return;
   atomic_store(&f->warm_until, f->now + ARX_WARM);

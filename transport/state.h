@@ -103,6 +103,10 @@ void arx_unlock(arx_fabric *f);
 /* Has the progress thread run its timers at `when`, or earlier. */
 void arx_remind(arx_fabric *f, uint64_t when);
 
+/* Making a lane pins memory and calls the firmware, which can be slow. This says when the lock has been held
+ * for so long that further lanes must wait for the next pass, or those that are up would fall silent. */
+bool arx_pass_is_long(const arx_fabric *f);
+
 /* There is traffic: the progress thread must not sleep. */
 void arx_keep_warm(arx_fabric *f);
 

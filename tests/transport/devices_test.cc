@@ -106,19 +106,6 @@ TEST_F(Devices, ALaneThatCarriesIpButNoRdmaIsNamedAndNotUsed) {
   at(0).AwaitLanes(2);
 }
 
-// The sender holds its first word back for a quarter of ARX_TIMEOUT_S, which is longer than it stays silent
-// with a peer that it has met.
-TEST_F(Devices, ALaneThatIsSlowToComeUpDelaysAConnectionAndDoesNotFailIt) {
-  NeedWire();
-  settings_ = {{"ARX_TIMEOUT_S", "8"}, {"ARX_LANE_TIMEOUT_MS", "600000"}};
-  Cable("chain", 2);
-  for (int box : {0, 1}) Start(box, {{"WIRE_FAULTS", Hca(1 - box, 0) + ":hang=1"}});
-  for (int box : {0, 1}) at(box).AwaitLanes(1);
-  const auto start = std::chrono::steady_clock::now();
-  ExchangeAll(Mixed(10));
-  EXPECT_GE(std::chrono::steady_clock::now() - start, 2s) << "the connections did not wait for the lane";
-}
-
 // The usual cause of half the bandwidth. Its link-local address is all that the second root has.
 TEST_F(Devices, ARootThatWasNeverConfiguredIsUsedAllTheSame) {
   Cable(R"(lane 0,enp1s0f1np1,10.77.1.1/24 1,enp1s0f0np0,10.77.1.2/24

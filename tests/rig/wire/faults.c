@@ -3,12 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include "tests/rig/wire/gids.h"
 #include "tests/rig/wire/wire.h"
 
 struct tally tally;
-static _Atomic long first_refused, refused_count;
+static _Atomic long first_refused, refused_count, set_up_us;
 static _Atomic bool obey_memlock;
 
 int misuse(int error, const char *what) {
@@ -30,6 +31,10 @@ bool faults_refuse_registration(size_t bytes) {
          tally.registered_bytes + bytes > limit.rlim_cur;
 }
 
+void faults_delay_set_up(void) {
+  if (set_up_us) usleep((useconds_t)set_up_us);
+}
+
 static bool parse_number(const char *text, double *number) {
   char *end;
   *number = strtod(text, &end);
@@ -43,6 +48,8 @@ static bool apply_to_process(const char *name, double number) {
     refused_count = number == 0 ? 0 : onwards ? -1 : 1;
   } else if (!strcmp(name, "memlock")) {
     obey_memlock = number != 0;
+  } else if (!strcmp(name, "set_up_ms")) {
+    set_up_us = (long)(number * 1000);
   } else {
     return false;
   }

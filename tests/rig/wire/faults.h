@@ -15,6 +15,8 @@ bool faults_apply(const char *faults);
 /* Counts a registration, and returns whether it is to fail. */
 bool faults_refuse_registration(size_t bytes);
 
+void faults_delay_set_up(void);
+
 /* The two ways in which verbs fail. */
 static inline int fail(int error) { return errno = error; }
 

@@ -19,6 +19,7 @@ static unsigned power_of_two(unsigned least) {
 struct ibv_cq *ibv_create_cq(struct ibv_context *context, int depth, void *user,
                              struct ibv_comp_channel *channel, int vector) {
   if (depth < 1 || depth > DEPTH || channel || vector) return refuse(EINVAL);
+  faults_delay_set_up();
   completion_queue *cq = calloc(1, sizeof *cq);
   if (!cq) return NULL;
   /* Sizes are rounded up as a ConnectX rounds them. */
