@@ -41,6 +41,7 @@ static nccl_result report_in(const void *context, const arx_error *error, bool l
     if (c->flow) arx_flow_abort(c->flow, &passed_on, lost);
   }
   pthread_mutex_unlock(&lock);
+  if (context || lost) arx_connect_abort(context, &passed_on, lost);
   return report(error);
 }
 

@@ -110,6 +110,7 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
     arx_fabric *f = attempt->fabric;
     arx_lock(f);
     attempt->owner = owner;
+    attempt->owned = true;
     attempt->polled_at = f->now;
     arx_unlock(f);
   } else {
@@ -146,11 +147,24 @@ const arx_error *arx_flow_error(const arx_flow *flow) { return &flow->error; }
 
 bool arx_flow_is_lost(const arx_flow *flow) { return flow->lost; }
 
-void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
-  arx_lock(flow->fabric);
+static void abort_flow(arx_flow *flow, const arx_error *reason, bool lost) {
   if (!arx_flow_failed(flow)) flow->lost = lost;
   arx_flow_end(flow, reason, reason);
+}
+
+void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
+  arx_lock(flow->fabric);
+  abort_flow(flow, reason, lost);
   arx_unlock(flow->fabric);
+}
+
+void arx_connect_abort(const void *owner, const arx_error *reason, bool lost) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(f);
+  ARX_EACH_FLOW (f, flow) {
+    if (flow->owned && flow->owner == owner) abort_flow(flow, reason, lost);
+  }
+  arx_unlock(f);
 }
 
 void arx_flow_close(arx_flow *flow, const arx_error *reason) {

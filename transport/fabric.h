@@ -84,6 +84,9 @@ bool arx_flow_is_lost(const arx_flow *flow);
  */
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 
+/* The same for every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */
+void arx_connect_abort(const void *owner, const arx_error *reason, bool lost);
+
 /* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive;
  * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */
 void arx_flow_close(arx_flow *flow, const arx_error *reason);

@@ -60,6 +60,7 @@ struct arx_flow {
   uint64_t peer;
   char peer_name[ARX_NAME_BYTES];
   const void *owner;  /* of an attempt of arx_connect_poll's */
+  bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */
   int only_lane;      /* the label that a survey's flow keeps to, or -1 */
   uint64_t waiting_since, heard_at, retry_at, retry_gap;

@@ -44,12 +44,12 @@ static void reply(arx_fabric *f, const arx_note *note, arx_note_type type, const
   arx_note_send(f, &answer);
 }
 
-/* The flow that the note is for. The first SYNC with a listener's token makes its sender the peer. */
+/* The flow that the note is for. The first SYNC with a listener's token makes its sender the peer, even
+ * if the listener has failed: the sender is then told why. */
 static arx_flow *addressee(arx_fabric *f, const arx_note *note) {
   arx_flow *flow = f->flow_at[note->to_flow % ARX_MAX_FLOWS];
   if (!flow || (flow->token[0] ^ note->token[0]) | (flow->token[1] ^ note->token[1])) return NULL;
-  if (!flow->peer && (note->type == ARX_NOTE_SYNC || note->type == ARX_NOTE_CLOSE) &&
-      !arx_flow_failed(flow)) {
+  if (!flow->peer && (note->type == ARX_NOTE_SYNC || note->type == ARX_NOTE_CLOSE)) {
     int node = arx_map_find(&f->map, note->from);
     flow->peer = note->from;
     flow->peer_index = note->from_flow;

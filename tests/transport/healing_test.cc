@@ -240,6 +240,42 @@ TEST_F(Healing, UnderTableV8AFailedConnectionToADeadRankSpreads) {
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"by way of box1", "box2"}));
 }
 
+TEST_F(Healing, AListenerThatHasFailedTellsALateSenderWhy) {
+  settings_ = {{"ARX_TIMEOUT_S", "3"}};
+  Cable("chain", 4);
+  for (int box = 0; box < 4; box++) Start(box, {}, 8);
+  AwaitRoutes();
+  Flow waits(at(1), at(0)), dies(at(3), at(2)), late(at(1), at(2), /*connect=*/false);
+  for (Flow *flow : {&waits, &dies}) {
+    flow->AwaitConnected();
+    flow->receiver.Stream(Mixed(1));
+  }
+  at(3).Kill();
+  EXPECT_EQ(late.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
+  late.Connect();
+  EXPECT_EQ(waits.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"by way of box1", "box3"}));
+}
+
+// The stopped listener keeps the attempt pending. It would otherwise wait for a rank that NCCL has given up.
+TEST_F(Healing, AnErrorReachesAConnectionThatIsStillBeingMade) {
+  settings_ = {{"ARX_TIMEOUT_S", "600"}, {"ARX_LANE_TIMEOUT_MS", "100000"}};
+  Cable("chain", 2);
+  for (int box : {0, 1}) Start(box, {}, 11);
+  AwaitRoutes();
+  Flow pending(at(1), at(0), /*connect=*/false), bad(at(1), at(0), /*connect=*/false);
+  at(0).Signal(SIGSTOP);
+  pending.Connect();
+  Await("the attempt", [&] { return at(1).Count().fabric.flows == 1; });
+  bad.handle.assign(bad.handle.size(), 'x');
+  bad.Connect();
+  EXPECT_EQ(pending.sender.AwaitFailure(), NCCL_REMOTE_ERROR);
+  at(0).Signal(SIGCONT);
+  pending.receiver.Stream(Mixed(1));
+  EXPECT_EQ(pending.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"by way of box1", "is not arx's"}));
+}
+
 TEST_F(Healing, TheAcceptingEndOfAFlowWithNoRouteNamesTheSilentCable) {
   NeedRdma();
   settings_ = {{"ARX_TIMEOUT_S", "2"}};
