@@ -6,6 +6,8 @@
 #include "fused_kernels/budget.h"
 #include "topology/clock.h"
 
+#define FAILED_EXIT_DRAIN (2 * ARX_SECOND)
+
 static pthread_mutex_t living_lock = PTHREAD_MUTEX_INITIALIZER;
 static arx_comm *living;
 static _Atomic pid_t exit_handler_owner;
@@ -21,13 +23,14 @@ const char *arx_version(void) { return ARX_VERSION; }
 
 /* CUDA frees the pinned memory at exit, while the progress thread still runs. A forked child has neither
  * that thread nor a lock that it can trust. */
-static void stop_at_exit(void) {
+static void stop_at_exit(int status, void *unused) {
+  (void)unused;
   if (exit_handler_owner != getpid()) return;
   uint64_t began = arx_now();
   pthread_mutex_lock(&living_lock);
   for (arx_comm *comm = living; comm; comm = comm->next) {
-    uint64_t now = arx_now();
-    arx_engine_stop(&comm->engine, arx_most(began + comm->drain_ns, now + 20 * ARX_MS) - now);
+    uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
+    arx_engine_stop(&comm->engine, arx_most(deadline, now + 20 * ARX_MS) - now);
     if (comm->engine.stages) arx_stages_report(comm->engine.stages, comm->info.rank);
     arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "the process is exiting");
   }
@@ -37,7 +40,7 @@ static void stop_at_exit(void) {
 
 void arx_comm_enlist(arx_comm *comm) {
   pthread_mutex_lock(&living_lock);
-  if (!exit_handler_owner && atexit(stop_at_exit) == 0) exit_handler_owner = getpid();
+  if (!exit_handler_owner && on_exit(stop_at_exit, NULL) == 0) exit_handler_owner = getpid();
   comm->next = living;
   living = comm;
   pthread_mutex_unlock(&living_lock);
