@@ -20,12 +20,13 @@ void arx_advise_once(arx_fabric *f, const char *format, ...) {
   arx_log(ARX_LOG_WARN, "%s", line);
 }
 
-/* It takes up to twice the lane's limit to notice a device that has hung. */
+/* It takes up to twice the lane's limit to notice a device that has hung, and a cable's two devices can be
+ * noticed one after the other. */
 void arx_advise_on_time_limits(const arx_config *config) {
-  if (config->timeout > 2 * config->lane_timeout) return;
+  if (config->timeout > 4 * config->lane_timeout) return;
   arx_log(ARX_LOG_WARN,
           "ARX_TIMEOUT_S is %llu and ARX_LANE_TIMEOUT_MS is %llu, so a call can fail before its traffic has "
-          "left a dead lane; make the first more than twice as long as the second",
+          "left a dead lane; make the first more than four times as long as the second",
           (unsigned long long)(config->timeout / ARX_SECOND),
           (unsigned long long)(config->lane_timeout / ARX_MS));
 }
@@ -119,6 +120,12 @@ static bool has_lane(const arx_fabric *f, const arx_port *port) {
 }
 
 void arx_advise_on_silent_ports(arx_fabric *f) {
+  if (!f->ports.rdma && !f->map.nodes[0].edge_count)
+    arx_advise_once(
+        f,
+        "a peer has not connected yet, and no other arx process is in reach over TCP; unless it is "
+        "just late, see its log. The wait ends after %llu s (ARX_ACCEPT_TIMEOUT_S)",
+        (unsigned long long)(f->config.accept_timeout / ARX_SECOND));
   if (!f->ports.rdma || !f->map.nodes[0].edge_count) return;
   for (size_t i = 0; i < f->ports.count; i++) {
     const arx_port *port = &f->ports.ports[i];

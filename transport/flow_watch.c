@@ -58,11 +58,10 @@ static void give_up(arx_flow *flow) {
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
 }
 
-/* RDMA lanes come up unasked. A TCP lane may come only once a sender has the handle, so there it is no bad
- * sign never to have had one. */
+/* RDMA lanes come up unasked. A TCP lane may come only once a sender has the handle, so there it is a bad
+ * sign only to have lost one. */
 static bool is_cut_off(const arx_fabric *f) {
-  return !f->map.nodes[0].edge_count &&
-         (f->ports.rdma || f->counters.lanes_lost || !arx_ports_any_usable(&f->ports));
+  return !f->map.nodes[0].edge_count && (f->ports.rdma || f->lost_a_lane || !arx_ports_any_usable(&f->ports));
 }
 
 /* A sender can be minutes late and well: NCCL connects at first use, and it may wait for a third rank. */

@@ -88,6 +88,7 @@ static void report_loss(const arx_lane *lane) {
   bool warn = worth_a_warning(lane);
   if (warn) f->warned_peer = lane->peer.node, f->warned_at = f->now;
   f->counters.lanes_lost++;
+  f->lost_a_lane |= lane->loss != ARX_LOSS_MEANT;
   if (f->exiting) {
     arx_log(ARX_LOG_INFO, "the lane from %s to %s sent %llu bytes and received %llu", lane->port.device,
             lane->peer.name, (unsigned long long)lane->sent_bytes, (unsigned long long)lane->received_bytes);
@@ -135,7 +136,7 @@ void arx_lanes_tick(arx_fabric *f) {
   uint64_t limit = f->config.lane_timeout;
   arx_verbs_destroy_husks(f, f->now);
   ARX_EACH_LANE (f, lane) {
-    if (lane->state >= ARX_FAILED) continue;
+    if (lane->state >= ARX_FAILED || arx_lane_must_wait(lane)) continue;
     if (f->now > lane->heard_at + limit) arx_lane_read(lane); /* it may be this process that was held up */
     if (f->now > lane->heard_at + limit || (lane->state != ARX_UP && f->now > lane->made_at + 2 * limit)) {
       arx_lane_fail(lane, ARX_LOSS_FAULT, "%s within %llu ms (ARX_LANE_TIMEOUT_MS)",

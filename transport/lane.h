@@ -121,6 +121,11 @@ void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_
 /* Follows any use of the socket: watches for room if there is a backlog, and fails a broken lane. */
 void arx_lane_check_socket(arx_lane *lane);
 
+/* Whether reading the socket could start to make a lane, in a pass that has no time left for that. */
+static inline bool arx_lane_must_wait(const arx_lane *lane) {
+  return lane->state == ARX_JOINING && !lane->dialled && arx_pass_is_long(lane->fabric);
+}
+
 /* Reads the socket and acts on its messages (dispatch.c). Returns whether there were any. */
 bool arx_lane_read(arx_lane *lane);
 

@@ -74,8 +74,7 @@ static void handle(arx_fabric *f, const struct epoll_event *event) {
     arx_discovery_event(f, source, index);
   } else {
     arx_lane *lane = arx_lane_any(f, index);
-    /* epoll reports a lane that is passed over again. */
-    if (!lane || (lane->state == ARX_JOINING && !lane->dialled && arx_pass_is_long(f))) return;
+    if (!lane || arx_lane_must_wait(lane)) return; /* epoll reports it again */
     arx_socket_flush(&lane->socket);
     arx_lane_read(lane);
   }

@@ -82,6 +82,7 @@ typedef struct arx_fabric {
   arx_route routes[ARX_MAX_NODES];
   bool route_known[ARX_MAX_NODES];
   bool routes_changed, self_changed;
+  bool lost_a_lane;                        /* that neither end meant to close */
   char last_loss[4 * ARX_NAME_BYTES + 32]; /* the lane that vanished last, for error messages */
 
   /* Flows */

@@ -22,7 +22,7 @@ set(rig ${PROJECT_SOURCE_DIR}/tests/rig)
 function(add_cpu_run name link cabling boxes filter)
   add_test(NAME collectives_${name} COMMAND ${rig}/ranks --build ${PROJECT_BINARY_DIR} --timeout 240
     --link ${link} ${cabling} ${boxes} $<TARGET_FILE:collectives_cpu> --gtest_filter=${filter})
-  set(environment WIRE_IDLE=nap ARX_IDLE_SPIN_MS=0 ARX_LANE_TIMEOUT_MS=30000 ARX_TIMEOUT_S=90
+  set(environment WIRE_IDLE=nap ARX_IDLE_SPIN_MS=0 ARX_LANE_TIMEOUT_MS=30000 ARX_TIMEOUT_S=125
     CABLE=${rig}/cable ${ARGN})
   set_tests_properties(collectives_${name} PROPERTIES
     LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")

@@ -57,7 +57,7 @@ class Doctor : public testing::Test {
   void run(const std::string &cabling, const std::string &script) {
     std::ofstream(scratch + "/script") << R"sh(
       export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$stand_in ARX_NCCL_LIBRARY=$stand_in/libcuda.so.1
-      export NCCL_NET_PLUGIN=arx NCCL_CONF_FILE=/dev/null ARX_LANE_TIMEOUT_MS=60000 ARX_TIMEOUT_S=150
+      export NCCL_NET_PLUGIN=arx NCCL_CONF_FILE=/dev/null ARX_LANE_TIMEOUT_MS=60000 ARX_TIMEOUT_S=300
       export ASAN_OPTIONS=verify_asan_link_order=0:intercept_tls_get_addr=0
       doctor() {
         ${launcher:+"$arx" run --plugins-only --} "$arx" doctor "${@:2}" >"$1.out" 2>"$1.err"

@@ -51,9 +51,9 @@ TEST_F(Configuration, NcclIbHcaHasNcclsSyntax) {
 
 TEST_F(Configuration, TimeLimitsThatLeaveNoTimeToHealGetAWarning) {
   Cable("chain", 2);
-  EXPECT_TRUE(Mentions(Start(0, {{"ARX_TIMEOUT_S", "4"}}).Lines("warning"),
-                       {"ARX_TIMEOUT_S is 4", "ARX_LANE_TIMEOUT_MS is 2000"}));
-  EXPECT_FALSE(Mentions(Start(1, {{"ARX_TIMEOUT_S", "5"}}).Lines("warning"), {"ARX_TIMEOUT_S"}));
+  EXPECT_TRUE(Mentions(Start(0, {{"ARX_TIMEOUT_S", "8"}}).Lines("warning"),
+                       {"ARX_TIMEOUT_S is 8", "ARX_LANE_TIMEOUT_MS is 2000"}));
+  EXPECT_FALSE(Mentions(Start(1, {{"ARX_TIMEOUT_S", "9"}}).Lines("warning"), {"ARX_TIMEOUT_S"}));
 }
 
 TEST_F(Configuration, TheRingVariablesNarrowTheChoice) {

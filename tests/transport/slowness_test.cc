@@ -11,10 +11,10 @@ const Traffic kOne = {1, 1000, 1000, 1};
 
 class Slowness : public Boxes {
  protected:
-  // A new sender then holds its SYNC back for 2 s, a quarter of ARX_TIMEOUT_S.
-  void StartWithALaneThatNeverComesUp() {
+  // A new sender then holds its SYNC back for a quarter of ARX_TIMEOUT_S.
+  void StartWithALaneThatNeverComesUp(const char *timeout_s) {
     NeedWire();
-    settings_ = {{"ARX_TIMEOUT_S", "8"}, {"ARX_LANE_TIMEOUT_MS", "600000"}};
+    settings_ = {{"ARX_TIMEOUT_S", timeout_s}, {"ARX_LANE_TIMEOUT_MS", "600000"}};
     Cable("chain", 2);
     for (int box : {0, 1}) Start(box, {{"WIRE_FAULTS", Hca(1 - box, 0) + ":hang=1"}}, 11);
     for (int box : {0, 1}) at(box).AwaitLanes(1);
@@ -24,20 +24,20 @@ class Slowness : public Boxes {
   void StartWithoutBroadcasts() {
     if (options.link != Link::kTcp) Skip("only a TCP lane is made from a handle");
     settings_ = {{"ARX_TIMEOUT_S", "3"}};
-    Cable("chain", 2);
-    for (int box : {0, 1}) Start(box, {{"ARX_PORT", std::to_string(27001 + box)}});
+    Cable("switch", 3);
+    for (int box : {0, 1, 2}) Start(box, {{"ARX_PORT", std::to_string(27001 + box)}});
   }
 };
 
 TEST_F(Slowness, ALaneThatIsComingUpDelaysAConnectionAndDoesNotFailIt) {
-  StartWithALaneThatNeverComesUp();
+  StartWithALaneThatNeverComesUp("8");
   const auto start = std::chrono::steady_clock::now();
   ExchangeAll(Mixed(10));
   EXPECT_GE(std::chrono::steady_clock::now() - start, 2s) << "the connections did not wait for the lane";
 }
 
 TEST_F(Slowness, ASenderThatEndsBeforeItsFirstSyncTellsTheListener) {
-  StartWithALaneThatNeverComesUp();
+  StartWithALaneThatNeverComesUp("600");
   Flow flow(at(0), at(1));
   Await("the attempt", [&] { return at(0).Count().fabric.flows == 1; });
   flow.sender.Close();
@@ -49,6 +49,19 @@ TEST_F(Slowness, ASenderThatEndsBeforeItsFirstSyncTellsTheListener) {
 TEST_F(Slowness, ALateSenderIsWaitedForWhereBroadcastsDoNotReach) {
   StartWithoutBroadcasts();
   Flow flow(at(0), at(1), /*connect=*/false);
+  Await("a warning", [&] { return Mentions(at(1).Lines("warning"), {"not connected yet", "see its log"}); });
+  flow.Connect();
+  flow.Run(kOne);
+}
+
+TEST_F(Slowness, AlsoAfterAnEarlierPeerHasExited) {
+  StartWithoutBroadcasts();
+  Flow earlier(at(0), at(1));
+  earlier.Run(kOne);
+  earlier.Close();
+  at(0).Exit();
+  at(1).AwaitLanes(0);
+  Flow flow(at(2), at(1), /*connect=*/false);
   std::this_thread::sleep_for(4s);
   flow.Connect();
   flow.Run(kOne);
