@@ -6,7 +6,7 @@ add_library(arx_reference STATIC data.cpp reference.cpp)
 add_library(arx_on_cpu STATIC cpu_device.cpp)
 target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
 
-arx_add_test(collectives_unit SOURCES plan_test.cpp reference_test.cpp schedule_test.cpp
+arx_add_test(collectives_unit OPTIMIZED SOURCES plan_test.cpp reference_test.cpp schedule_test.cpp
   LIBRARIES arx_on_cpu LABELS unit)
 
 # One set of cases, as a program for each device. tests/rig/ranks starts it once on every box.

@@ -11,5 +11,5 @@ target_compile_definitions(
 add_dependencies(doctor_test arx_cli arx_net arx_tuner arx_interposer arx_wire doctor_stand_in)
 
 # The code under test is compiled elsewhere, and these build several times faster so.
-target_compile_options(doctor_unit PRIVATE -O0 -g1 -fno-sanitize=all)
-target_compile_options(doctor_test PRIVATE -O0 -g1 -fno-sanitize=all)
+target_compile_options(doctor_unit PRIVATE -fno-sanitize=all)
+target_compile_options(doctor_test PRIVATE -fno-sanitize=all)

@@ -4,12 +4,12 @@ arx_add_test(topology_unit
   LABELS unit)
 
 # The transport's own code, with simulated lanes in place of sockets and devices.
-arx_add_test(transport_unit
+arx_add_test(transport_unit OPTIMIZED
   SOURCES copy_test.cc simulation.c simulation_test.cc
   LIBRARIES arx_fabric
   LABELS unit)
 
-arx_add_test(slots_unit SOURCES slots_test.cc LIBRARIES arx_fabric Threads::Threads LABELS unit)
+arx_add_test(slots_unit OPTIMIZED SOURCES slots_test.cc LIBRARIES arx_fabric Threads::Threads LABELS unit)
 
 add_test(NAME protocol_model COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check)
 set_tests_properties(protocol_model PROPERTIES LABELS model SKIP_RETURN_CODE 77 TIMEOUT 300)
