@@ -131,6 +131,23 @@ void Boxes::ExchangeAll(const Traffic &traffic) {
   for (const Flow &flow : flows) flow.Close();
 }
 
+void Boxes::WarmRelay(int from, int to) {
+  const auto before = at(to).Lanes();
+  Flow flow(at(from), at(to));
+  flow.Start({kEndless, 128 * kKiB, 128 * kKiB, 2});
+  for (const arx_lane_report &was : before) {
+    const std::string device = was.device;
+    Await("relayed data on " + device, [&] {
+      const auto lanes = at(to).Lanes();
+      return std::any_of(lanes.begin(), lanes.end(), [&](const arx_lane_report &lane) {
+        return lane.device == device && lane.received_bytes > was.received_bytes;
+      });
+    });
+  }
+  flow.Finish();
+  flow.Close();
+}
+
 void Boxes::EndRanks() {
   std::vector<std::string> logs;  // from before the ranks see each other go
   for (const Rank &rank : ranks_) logs.push_back(HasFailure() ? rank.Log() : "");

@@ -63,6 +63,9 @@ class Boxes : public testing::Test {
   // Sends between all pairs of the boxes at once, both ways.
   void ExchangeAll(const Traffic &traffic);
 
+  // A lane gets its relay buffers at first use. This sends until every lane of `to` has had relayed data.
+  void WarmRelay(int from, int to);
+
   void TearDown() override;
 
   Settings settings_;  // for every rank that starts later

@@ -148,6 +148,7 @@ TEST_F(Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth) {
   if (options.link != Link::kRoce) settings_["ARX_LANE_TIMEOUT_MS"] = "300";
   StartAll("ring", 4);
   ExchangeAll(Mixed(40));
+  for (int box = 0; box < 3; box++) WarmRelay((box + 2) % 4, box);
   Census before[] = {at(0).Count(), at(1).Count(), at(2).Count()};
   for (auto [from, to] : {std::pair{0, 2}, {2, 0}, {0, 1}, {1, 2}})
     flows_.emplace_back(at(from), at(to)).Start({kEndless, 0, 512 * kKiB});

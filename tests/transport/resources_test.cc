@@ -11,6 +11,7 @@ using Resources = Boxes;
 TEST_F(Resources, PinnedMemoryIsSmallAndDoesNotGrowWith896Connections) {
   StartAll("ring", 4);
   ExchangeAll(Mixed(4));
+  WarmRelay(2, 0);
   Census before = at(0).Count();
   std::vector<Flow> flows;
   for (int i = 0; i < (options.link == Link::kRoce ? 56 : 448); i++) {
@@ -110,6 +111,7 @@ TEST_F(Resources, AThousandConnectionsLeaveNothingBehind) {
     for (int box = 0; box < 3; box++)
       Await("closed flows to be forgotten", [&] { return !at(box).Count().fabric.flows; });
   };
+  WarmRelay(0, 2);
   open_and_close(1);
   Census before[] = {at(0).Count(), at(1).Count(), at(2).Count()};
   open_and_close(Scaled(50));
