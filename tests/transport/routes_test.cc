@@ -61,12 +61,16 @@ TEST_F(Routes, NeighboursCopyNothing) {
   EXPECT_EQ(at(2).Count().fabric.copied_bytes, relayed);  // the counter can move
 }
 
+// A path that is out of credits loses its turn, so under load the split follows the relays' speed. Here none
+// runs out: one message is in flight, with a frame for each of the four paths.
 TEST_F(Routes, ATieIsSplitBothWaysRound) {
   StartAll("ring", 4);
   EXPECT_EQ(at(0).HopsTo(at(2)), 2);
-  double bytes = static_cast<double>(Flow(at(0), at(2)).Run(Bulk()).bytes);
-  for (int relay : {1, 3})
-    EXPECT_NEAR(static_cast<double>(at(relay).Count().fabric.relayed_bytes) / bytes, 0.5, 0.1);
+  WarmRelay(0, 2);
+  auto relayed = [&](int box) { return static_cast<double>(at(box).Count().fabric.relayed_bytes); };
+  const std::map<int, double> before = {{1, relayed(1)}, {3, relayed(3)}};
+  double bytes = static_cast<double>(Flow(at(0), at(2)).Run({32, 256 * kKiB, 256 * kKiB, 1}).bytes);
+  for (const auto &[relay, was] : before) EXPECT_NEAR((relayed(relay) - was) / bytes, 0.5, 0.05);
 }
 
 TEST_F(Routes, OtherwiseTheShorterWayIsTaken) {
