@@ -1,7 +1,8 @@
 add_library(transport_channel OBJECT channel.cc)
 
 add_executable(transport_agent agent/agent.cc agent/census.cc agent/end.cc agent/main.cc agent/plugin.cc
-                               agent/stranger.cc)
+                               agent/soft_roce.cc agent/stranger.cc)
+target_link_options(transport_agent PRIVATE LINKER:--export-dynamic-symbol=ibv_cmd_modify_qp)
 target_link_libraries(transport_agent PRIVATE transport_channel Threads::Threads ${CMAKE_DL_LIBS})
 
 find_package(GTest REQUIRED)

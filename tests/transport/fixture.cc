@@ -93,6 +93,9 @@ void Boxes::StartAll(const std::string &shape, int boxes) {
     bool is_end = shape == "chain" && (box == 0 || box == boxes - 1);
     at(box).AwaitLanes(shape == "switch" ? 2 * (boxes - 1) : is_end ? 2 : 4);
   }
+  const Census census = at(0).Count();
+  if (options.link == Link::kRoce && census.fabric.rdma && !census.lengthened_timers)
+    throw std::runtime_error("tests/transport/agent/soft_roce.cc has no effect with this rdma-core");
   AwaitRoutes();
 }
 

@@ -8,6 +8,7 @@
 #include <fstream>
 #include <vector>
 
+#include "tests/transport/agent/soft_roce.h"
 #include "topology/clock.h"
 
 namespace {
@@ -75,6 +76,7 @@ void CountAllocations() {
 void TakeCensus(Census *census) {
   census->heap_bytes = static_cast<long>(HeapBytes());
   census->allocations = allocations;
+  census->lengthened_timers = LengthenedTimers();
   census->descriptors = static_cast<long>(NumbersIn("/proc/self/fd").size());
   census->clock_ns = static_cast<long>(arx_now());
   for (int thread : NumbersIn("/proc/self/task")) {
