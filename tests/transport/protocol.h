@@ -13,7 +13,7 @@ namespace rig {
 enum class Verb {
   // To a launcher, one request a connection. `id` is a process.
   kSpawn,   // text: NAME=VALUE lines. The connection passes to a new agent, which replies with its id.
-  kSignal,  // number: the signal
+  kSignal,  // number: the signal. For SIGSTOP, the reply comes once every thread has stopped.
   kStatus,  // replies with the wait status, or kRunning
   kLog,     // replies with its standard error
   kShell,   // text: a command. Replies with its output.

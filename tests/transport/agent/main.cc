@@ -32,6 +32,14 @@ long Status(pid_t pid) {
   return child.status;
 }
 
+// kill returns at once, and on a busy machine the other threads serve on until the one that took a SIGSTOP
+// gets its turn. A parent hears of the stop only when all of them have stopped.
+bool Signal(pid_t pid, int signal) {
+  if (Status(pid) != kRunning || kill(pid, signal)) return false;
+  siginfo_t change;
+  return signal != SIGSTOP || !waitid(P_PID, pid, &change, WSTOPPED | WEXITED | WNOWAIT);
+}
+
 std::string Log(pid_t pid) {
   std::ostringstream text;
   text << std::ifstream("/proc/self/fd/" + std::to_string(children.at(pid).log)).rdbuf();
@@ -77,10 +85,7 @@ void Launch(const std::string &address) {
         children[pid] = {log};
         break;
       }
-      case Verb::kSignal:
-        test.Send(
-            Pack(Status(request.id) == kRunning && !kill(request.id, static_cast<int>(request.number))));
-        break;
+      case Verb::kSignal: test.Send(Pack(Signal(request.id, static_cast<int>(request.number)))); break;
       case Verb::kStatus: test.Send(Pack(Status(request.id))); break;
       case Verb::kLog: test.Send(Log(request.id)); break;
       case Verb::kShell: test.Send(Shell(text)); break;
