@@ -337,6 +337,13 @@ static bool may_leave(survey *s, uint64_t now) {
   return true;
 }
 
+/* A colleague may have said that it is done after the last look, and the map may have grown in between. */
+static bool leaves(survey *s, uint64_t now) {
+  if (!may_leave(s, now)) return false;
+  look(s, now);
+  return may_leave(s, now);
+}
+
 arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling, arx_error *error) {
   /* A doctor ends on time, even if ranks have come to relay through it. */
   setenv(arx_setting_describe(ARX_SET_LINGER_S)->name, "0", 1);
@@ -356,7 +363,7 @@ arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling
       follow(s);
     else if (next)
       lead(s, next);
-    else if (may_leave(s, now))
+    else if (leaves(s, now))
       break;
     else
       arx_sleep(2 * ARX_MS);
