@@ -200,9 +200,9 @@ nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int
   const size_t bytes = count * Width(type);
   const arx_choice choice = Choose(comm, ARX_ALL_REDUCE, bytes);
   stream->Submit(Cost(choice, bytes), [=] {
-    Misbehave(comm, bytes);
     if (comm->to_next != nullptr) CrossFabric(comm, bytes);
     comm->Show(in, bytes);
+    Misbehave(comm, bytes);  // once all ranks are in this call, and so have reported the sizes before it
     Sum(comm, choice, type, count, out, 0, count);
   });
   return NCCL_SUCCESS;
