@@ -21,6 +21,7 @@ from pathlib import Path
 
 POLL_S = 0.002
 GRACE_S = 2  # for a rank to finish a case that has broken on another
+DUMP_S = 5  # for a hung rank to print its stacks
 LOG_LINES = 24
 
 
@@ -167,9 +168,17 @@ class Worker:
             soon = time.monotonic() + GRACE_S
             if soon < deadline and any(other["broken"] for other in mail.posted().values()):
                 deadline, why = soon, "still waiting after another rank broke"
-        os.kill(self.pid, signal.SIGUSR1)
-        time.sleep(0.3)
+        self.dump_stacks()
         return verdict([why], broken=True)
+
+    def dump_stacks(self):
+        os.kill(self.pid, signal.SIGUSR1)
+        deadline, seen = time.monotonic() + DUMP_S, ""
+        while time.monotonic() < deadline:
+            time.sleep(0.3)
+            before, seen = seen, self.box.output.text()
+            if seen == before and "most recent call first" in seen:
+                return
 
     def evidence(self):
         warnings = [line for line in self.box.nccl_log.text().splitlines() if " WARN " in line]
