@@ -89,21 +89,24 @@ Rank &Boxes::Start(int box, const Settings &extra, int table) {
 void Boxes::StartAll(const std::string &shape, int boxes) {
   Cable(shape, boxes);
   for (int box = 0; box < boxes; box++) Start(box);
+  int ends = 0;
   for (int box = 0; box < boxes; box++) {
     bool is_end = shape == "chain" && (box == 0 || box == boxes - 1);
-    at(box).AwaitLanes(shape == "switch" ? 2 * (boxes - 1) : is_end ? 2 : 4);
+    int lanes = shape == "switch" ? 2 * (boxes - 1) : is_end ? 2 : 4;
+    at(box).AwaitLanes(lanes);
+    ends += lanes;
   }
+  for (int box = 0; box < boxes; box++) at(box).AwaitMap(ends / 2);
   const Census census = at(0).Count();
   if (options.link == Link::kRoce && census.fabric.rdma && !census.lengthened_timers)
     throw std::runtime_error("tests/transport/agent/soft_roce.cc has no effect with this rdma-core");
-  AwaitRoutes();
 }
 
 void Boxes::StartChain(int ranks) {
   Cable("ring", 4);
   for (int box = 0; box < ranks; box++) Start(box);
   for (int box = 0; box < ranks; box++) at(box).AwaitLanes(box == 0 || box == ranks - 1 ? 2 : 4);
-  AwaitRoutes();
+  for (int box = 0; box < ranks; box++) at(box).AwaitMap(2 * (ranks - 1));
 }
 
 void Boxes::AwaitRoutes() {

@@ -45,7 +45,7 @@ class Boxes : public testing::Test {
   Rank &Spawn(int box, Settings extra = {}, int table = 0);
   Rank &Start(int box, const Settings &extra = {}, int table = 0);
 
-  // Cables a ring, chain or switch, starts a rank on every box, and waits for all their lanes.
+  // Cables a ring, chain or switch, starts a rank on every box, and waits until all know of all lanes.
   void StartAll(const std::string &shape, int boxes);
 
   // Starts ranks on the first boxes of a ring of four, which makes them an open chain.

@@ -29,6 +29,7 @@ enum class Verb {
   kCensus,
   kLanes,
   kHops,          // number: a node
+  kMappedLanes,   // replies with how many lanes its map holds, of all boxes
   kFaults,        // text: as for WIRE_FAULTS
   kLimitMemlock,  // number: bytes
   kPorts,         // replies with the TCP ports that the fabric listens on

@@ -1,4 +1,5 @@
 // Seeded tests: cablings that nobody would think of, and faults in any order.
+#include <algorithm>
 #include <csignal>
 #include <random>
 #include <thread>
@@ -135,6 +136,22 @@ class Soak : public Boxes {
     AwaitProgress();
   }
 
+  // Of the first three boxes, with every lane up and warm. A busy machine can lose one to the short timeout.
+  std::vector<Census> CountWhileWhole() {
+    auto count = [&] { return std::vector<Census>{at(0).Count(), at(1).Count(), at(2).Count()}; };
+    auto lost_none = [](const Census &a, const Census &b) {
+      return a.fabric.lanes_lost == b.fabric.lanes_lost;
+    };
+    for (int attempt = 0; attempt < 10; attempt++) {
+      const auto first = count();
+      for (int box = 0; box < 4; box++) at(box).AwaitLanes(4);
+      for (int box = 0; box < 3; box++) WarmRelay((box + 2) % 4, box);
+      auto last = count();
+      if (std::equal(first.begin(), first.end(), last.begin(), lost_none)) return last;
+    }
+    throw std::runtime_error("lanes keep being lost, with no fault");
+  }
+
   void AwaitProgress() const {
     for (const Flow &flow : flows_) flow.AwaitProgress(9);
   }
@@ -148,8 +165,7 @@ TEST_F(Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth) {
   if (options.link != Link::kRoce) settings_["ARX_LANE_TIMEOUT_MS"] = "300";
   StartAll("ring", 4);
   ExchangeAll(Mixed(40));
-  for (int box = 0; box < 3; box++) WarmRelay((box + 2) % 4, box);
-  Census before[] = {at(0).Count(), at(1).Count(), at(2).Count()};
+  auto before = CountWhileWhole();
   for (auto [from, to] : {std::pair{0, 2}, {2, 0}, {0, 1}, {1, 2}})
     flows_.emplace_back(at(from), at(to)).Start({kEndless, 0, 512 * kKiB});
   Endure(options.faults);

@@ -51,6 +51,11 @@ void Rank::AwaitLanes(size_t count) const {
   throw std::runtime_error(name() + " should have " + std::to_string(count) + " lanes, but has:" + found);
 }
 
+void Rank::AwaitMap(int lanes) const {
+  Await(std::to_string(lanes) + " lanes in the map of " + name(),
+        [&] { return Unpack<int>(Ask(Verb::kMappedLanes)) >= lanes; });
+}
+
 std::vector<std::string> Rank::Lines(const std::string &containing) const {
   std::istringstream log(Log());
   std::vector<std::string> lines;

@@ -34,6 +34,9 @@ class Rank {
   arx_lane_report Lane(const std::string &device) const;
   void AwaitLanes(size_t count) const;
 
+  // Waits until it has heard of that many lanes, on all boxes. Until then its routes can still change.
+  void AwaitMap(int lanes) const;
+
   std::string Log() const { return cluster_.Ask(box_, {Verb::kLog, pid_}); }
   std::vector<std::string> Lines(const std::string &containing) const;
 

@@ -7,6 +7,7 @@ namespace {
 class Routes : public Boxes {
  protected:
   static Traffic Bulk() { return {Scaled(64), kMiB, kMiB}; }
+  static Traffic Lone() { return {32, 256 * kKiB, 256 * kKiB, 1}; }  // one message in flight
 
   // What the kernel says that a Soft-RoCE device has sent.
   double Packets(int box, const std::string &hca) {
@@ -41,11 +42,17 @@ TEST_F(Routes, AllPairsOfARingOfFourExchangeDataOverBothRoots) {
   ExchangeAll(Mixed(60));
 }
 
+// Over TCP even neighbours send frames, which need credits: see ATieIsSplitBothWaysRound.
 TEST_F(Routes, NeighboursUseTheirOwnCableAndBothRootsEqually) {
   StartAll("ring", 4);
-  double bytes = static_cast<double>(Flow(at(0), at(1)).Run(Bulk()).bytes);
+  const bool framed = options.link == Link::kTcp;
+  auto send = [&](const Traffic &traffic) { return Flow(at(0), at(1)).Run(traffic).bytes; };
+  if (framed)
+    Await("data on both roots", [&] { return send(Lone()) && Sent(0, 1, 0) > 0 && Sent(0, 1, 1) > 0; });
+  const double before[] = {Sent(0, 1, 0), Sent(0, 1, 1)};
+  double bytes = static_cast<double>(send(framed ? Lone() : Bulk()));
   for (int root : {0, 1}) {
-    EXPECT_NEAR(Sent(0, 1, root) / bytes, 0.5, 0.05);
+    EXPECT_NEAR((Sent(0, 1, root) - before[root]) / bytes, 0.5, 0.05);
     EXPECT_EQ(Sent(0, 0, root), 0);
     EXPECT_EQ(at(1).Lane(Device(0, root)).received_bytes, Sent(0, 1, root));
   }
@@ -69,7 +76,7 @@ TEST_F(Routes, ATieIsSplitBothWaysRound) {
   WarmRelay(0, 2);
   auto relayed = [&](int box) { return static_cast<double>(at(box).Count().fabric.relayed_bytes); };
   const std::map<int, double> before = {{1, relayed(1)}, {3, relayed(3)}};
-  double bytes = static_cast<double>(Flow(at(0), at(2)).Run({32, 256 * kKiB, 256 * kKiB, 1}).bytes);
+  double bytes = static_cast<double>(Flow(at(0), at(2)).Run(Lone()).bytes);
   for (const auto &[relay, was] : before) EXPECT_NEAR((relayed(relay) - was) / bytes, 0.5, 0.05);
 }
 

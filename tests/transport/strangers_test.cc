@@ -14,6 +14,7 @@ TEST_F(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
   const Settings red = {{"ARX_JOB", "red"}}, blue = {{"ARX_JOB", "blue"}};
   Rank &red0 = Start(0, red), &red1 = Start(1, red), &red2 = Start(2, red);
   Rank &blue0 = Start(0, blue), &blue3 = Start(3, blue), &blue2 = Start(2, blue);
+  for (const Rank *rank : {&red0, &red1, &red2, &blue0, &blue3, &blue2}) rank->AwaitMap(4);
   Flow reds(red0, red2), blues(blue0, blue2), across = InNewCommunicator(red0, blue3);
   reds.Start(Mixed(100));
   blues.Start(Mixed(50));

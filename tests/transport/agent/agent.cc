@@ -6,6 +6,7 @@
 #include <condition_variable>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "tests/transport/agent/end.h"
 #include "tests/transport/agent/stranger.h"
 #include "topology/clock.h"
+#include "transport/survey.h"
 
 namespace rig {
 namespace {
@@ -97,6 +99,7 @@ class Agent {
       case Verb::kCensus: return Pack(Count());
       case Verb::kLanes: return Lanes();
       case Verb::kHops: return Pack(Need(FIND(plugin_.library(), arx_fabric_reach))(request.number).hops);
+      case Verb::kMappedLanes: return Pack(MappedLanes());
       case Verb::kFaults: return Pack(Need(FIND(wire_, wire_set_faults))(text.c_str()));
       case Verb::kLimitMemlock: return Pack(LimitMemlock(request.number));
       case Verb::kPorts: return ListeningPorts();
@@ -160,6 +163,16 @@ class Agent {
     std::vector<arx_lane_report> lanes(256);
     size_t count = Need(FIND(plugin_.library(), arx_fabric_lanes))(lanes.data(), lanes.size());
     return {reinterpret_cast<const char *>(lanes.data()), count * sizeof lanes[0]};
+  }
+
+  int MappedLanes() const {
+    auto map = std::make_unique<arx_map>();
+    Need(FIND(plugin_.library(), arx_survey_map))(map.get());
+    int ends = 0;
+    for (int node = 0; node < map->count; node++)
+      for (int edge = 0; edge < map->nodes[node].edge_count; edge++)
+        ends += map->far_end[node][edge] != ARX_NO_NODE;
+    return ends / 2;
   }
 
   Plugin plugin_;
