@@ -40,7 +40,8 @@ typedef struct letter {
   uint16_t result_count;
   doctor_card card;
   uint32_t attempt, window_us;
-  uint16_t label, unused[3]; /* INVITE: the lane, at the invited end */
+  uint16_t label;            /* INVITE: the lane, at the invited end */
+  uint16_t lanes, unused[2]; /* NEWS: how many it has seen */
   char handle[ARX_HANDLE_BYTES];
   result results[RESULTS_PER_LETTER];
 } letter;
@@ -54,6 +55,7 @@ typedef struct meeting {
 
 typedef struct colleague {
   uint64_t node;
+  int lanes;
   bool done, declines;
 } colleague;
 
@@ -97,6 +99,7 @@ static void tell_all(survey *s, letter *news) {
 static void tell(survey *s) {
   const doctor_cabling *cabling = s->cabling;
   letter news = {.type = NEWS, .done = s->done, .measures = s->plan->measures, .card = s->plan->card};
+  news.lanes = (uint16_t)cabling->lane_count;
   for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
     if (!lane->figures.attempts || doctor_end_on(lane, 0) < 0) continue;
     if (news.result_count == RESULTS_PER_LETTER) {
@@ -134,7 +137,7 @@ static int box_of(const survey *s, uint64_t id) {
 static void take_news(survey *s, uint64_t from, const letter *news) {
   int box = box_of(s, from);
   if (box == DOCTOR_NO_BOX || news->card.transport >= DOCTOR_TRANSPORTS) return;
-  *colleague_of(s, from) = (colleague){from, news->done, !news->measures};
+  *colleague_of(s, from) = (colleague){from, news->lanes, news->done, !news->measures};
   if (box != 0) {
     s->cabling->boxes[box].card = news->card;
     s->cabling->boxes[box].has_card = true;
@@ -328,12 +331,18 @@ static bool expects_a_lane(const survey *s, uint64_t now) {
   return false;
 }
 
+/* One that has seen fewer lanes said so too early. The one with the fewest waits for no other count. */
+static bool is_done(survey *s, uint64_t node) {
+  const colleague *other = colleague_of(s, node);
+  return other->done && other->lanes >= s->cabling->lane_count;
+}
+
 static bool may_leave(survey *s, uint64_t now) {
   const doctor_survey_plan *plan = s->plan;
   bool waited = now >= plan->wait_until || (plan->boxes && s->cabling->box_count >= plan->boxes);
   if (!s->done || !waited || !s->cabling->box_count || now < s->grew_at + QUIET) return false;
   for (int node = 1; node < s->map.count; node++)
-    if (doctor_is_present(&s->map, node) && !colleague_of(s, s->map.nodes[node].id)->done) return false;
+    if (doctor_is_present(&s->map, node) && !is_done(s, s->map.nodes[node].id)) return false;
   return true;
 }
 

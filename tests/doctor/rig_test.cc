@@ -112,6 +112,24 @@ TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
   EXPECT_SAYS(report("1", HEALTHY).out, "(switch)\n    +--[box0] on rocep1s0f0 roceP2p1s0f0\n");
 }
 
+// Box 0 has said that it is done, and stands still while the last box comes.
+TEST_F(Doctor, WaitsForADoctorThatHasNotSeenEveryLane) {
+  run("chain 3", R"(
+    if ((RANK == 0)); then
+      "$arx" doctor --json --boxes 3 --wait 60 --no-measure >0.json 2>0.err &
+      sleep 1 && kill -STOP $! && touch stopped
+      sleep 2 && kill -CONT $!
+      wait $!
+      echo $? >0.status
+    else
+      until [[ $RANK == 1 || -e stopped ]]; do sleep 0.05; done
+      all --no-measure
+    fi)");
+  const Report stalled = report("0", HEALTHY);
+  EXPECT_EQ(stalled["shape"], "chain");
+  EXPECT_EQ(stalled["lanes"], report("2", HEALTHY)["lanes"]);
+}
+
 TEST_F(Doctor, FindsHalfACableAndASmallMtu) {
   run("chain 2", R"(
     on 1 ip link set enP2p1s0f0np0 down
