@@ -120,11 +120,11 @@ void Boxes::AwaitRoutes() {
 
 void Boxes::Pull(int box, const std::string &port) {
   pulled_.emplace_back(box, port);
-  cluster_->Cable(box, port, false);
+  cluster_->Cable(box, port, false, await_cables_);
 }
 
 void Boxes::Plug(int box, const std::string &port) {
-  cluster_->Cable(box, port, true);
+  cluster_->Cable(box, port, true, await_cables_);
   pulled_.erase(std::remove(pulled_.begin(), pulled_.end(), std::pair(box, port)), pulled_.end());
 }
 

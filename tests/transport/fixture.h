@@ -68,7 +68,8 @@ class Boxes : public testing::Test {
 
   void TearDown() override;
 
-  Settings settings_;  // for every rank that starts later
+  Settings settings_;         // for every rank that starts later
+  bool await_cables_ = true;  // Pull and Plug return only when the boxes can see the change
   std::unique_ptr<Cluster> cluster_;
 
  private:

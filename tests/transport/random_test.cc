@@ -124,6 +124,7 @@ class Soak : public Boxes {
 
   // Most faults come before the fabric has got over the last.
   void Endure(long faults) {
+    await_cables_ = false;
     for (long i = 0; i < faults; i++) {
       auto [cure, routable] = Inject();
       int length = dice_.Below(16);

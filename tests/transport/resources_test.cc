@@ -23,7 +23,7 @@ TEST_F(Resources, PinnedMemoryIsSmallAndDoesNotGrowWith896Connections) {
   EXPECT_EQ(idle.wire.registered_bytes, before.wire.registered_bytes);
   EXPECT_EQ(idle.wire.qps, before.wire.qps);
   // The fabric has a few more open for a moment, whenever it looks at the ports again.
-  EXPECT_TRUE(Eventually([&] { return at(0).Count().descriptors <= before.descriptors; }))
+  EXPECT_TRUE(Eventually([&] { return (idle = at(0).Count()).descriptors <= before.descriptors; }, 5s))
       << idle.descriptors << " descriptors, from " << before.descriptors;
   for (Flow &flow : flows) flow.Start({4, 0, 32 * kKiB, 2});
   for (const Flow &flow : flows) flow.Finish();

@@ -20,7 +20,7 @@ class Routes : public Boxes {
   }
 };
 
-// Relayed frames go by load, so only a lone flow between neighbours is split evenly.
+// Frames go by load, so the split is only roughly even.
 TEST_F(Routes, AllPairsOfARingOfFourExchangeDataOverBothRoots) {
   StartAll("ring", 4);
   std::map<std::tuple<int, int, int>, double> packets;
