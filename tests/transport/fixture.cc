@@ -86,8 +86,7 @@ Rank &Boxes::Start(int box, const Settings &extra, int table) {
   return rank;
 }
 
-void Boxes::StartAll(const std::string &shape, int boxes) {
-  Cable(shape, boxes);
+void Boxes::StartAndSettle(const std::string &shape, int boxes) {
   for (int box = 0; box < boxes; box++) Start(box);
   int ends = 0;
   for (int box = 0; box < boxes; box++) {
@@ -97,6 +96,11 @@ void Boxes::StartAll(const std::string &shape, int boxes) {
     ends += lanes;
   }
   for (int box = 0; box < boxes; box++) at(box).AwaitMap(ends / 2);
+}
+
+void Boxes::StartAll(const std::string &shape, int boxes) {
+  Cable(shape, boxes);
+  StartAndSettle(shape, boxes);
   const Census census = at(0).Count();
   if (options.link == Link::kRoce && census.fabric.rdma && !census.lengthened_timers)
     throw std::runtime_error("tests/transport/agent/soft_roce.cc has no effect with this rdma-core");
@@ -104,9 +108,7 @@ void Boxes::StartAll(const std::string &shape, int boxes) {
 
 void Boxes::StartChain(int ranks) {
   Cable("ring", 4);
-  for (int box = 0; box < ranks; box++) Start(box);
-  for (int box = 0; box < ranks; box++) at(box).AwaitLanes(box == 0 || box == ranks - 1 ? 2 : 4);
-  for (int box = 0; box < ranks; box++) at(box).AwaitMap(2 * (ranks - 1));
+  StartAndSettle("chain", ranks);
 }
 
 void Boxes::AwaitRoutes() {
@@ -118,13 +120,13 @@ void Boxes::AwaitRoutes() {
   }
 }
 
-void Boxes::Pull(int box, const std::string &port) {
+void Boxes::Pull(int box, const std::string &port, bool wait) {
   pulled_.emplace_back(box, port);
-  cluster_->Cable(box, port, false, await_cables_);
+  cluster_->Cable(box, port, false, wait);
 }
 
-void Boxes::Plug(int box, const std::string &port) {
-  cluster_->Cable(box, port, true, await_cables_);
+void Boxes::Plug(int box, const std::string &port, bool wait) {
+  cluster_->Cable(box, port, true, wait);
   pulled_.erase(std::remove(pulled_.begin(), pulled_.end(), std::pair(box, port)), pulled_.end());
 }
 

@@ -57,8 +57,9 @@ class Boxes : public testing::Test {
   // The newest rank on the box.
   Rank &at(int box) { return *newest_.at(box); }
 
-  void Pull(int box, const std::string &port);
-  void Plug(int box, const std::string &port);
+  // With `wait`, each returns only when the boxes can see the change.
+  void Pull(int box, const std::string &port, bool wait = true);
+  void Plug(int box, const std::string &port, bool wait = true);
 
   // Sends between all pairs of the boxes at once, both ways.
   void ExchangeAll(const Traffic &traffic);
@@ -68,11 +69,12 @@ class Boxes : public testing::Test {
 
   void TearDown() override;
 
-  Settings settings_;         // for every rank that starts later
-  bool await_cables_ = true;  // Pull and Plug return only when the boxes can see the change
+  Settings settings_;  // for every rank that starts later
   std::unique_ptr<Cluster> cluster_;
 
  private:
+  // Starts ranks on the first boxes, and waits until all know of all the lanes of that shape.
+  void StartAndSettle(const std::string &shape, int boxes);
   void EndRanks();
 
   std::deque<Rank> ranks_;

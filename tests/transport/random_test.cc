@@ -118,13 +118,12 @@ class Soak : public Boxes {
   }
 
   std::function<void()> Cut(int box, const std::string &port) {
-    Pull(box, port);
-    return [this, box, port] { Plug(box, port); };
+    Pull(box, port, /*wait=*/false);
+    return [this, box, port] { Plug(box, port, /*wait=*/false); };
   }
 
   // Most faults come before the fabric has got over the last.
   void Endure(long faults) {
-    await_cables_ = false;
     for (long i = 0; i < faults; i++) {
       auto [cure, routable] = Inject();
       int length = dice_.Below(16);
