@@ -5,6 +5,8 @@ include(GNUInstallDirs)
 include(cmake/Options.cmake)
 include(cmake/Libraries.cmake)
 
+add_subdirectory(base)
+add_subdirectory(nccl)
 add_subdirectory(topology)
 add_subdirectory(transport)
 add_subdirectory(net_plugin)

@@ -2,10 +2,10 @@
 
 #include <limits.h>
 
+#include "base/clock.h"
 #include "bench/fatal.h"
 #include "bench/libraries.h"
 #include "bench/steering.h"
-#include "topology/clock.h"
 
 #define NCCL(function, ...) require_nccl(nccl.function(__VA_ARGS__), #function)
 #define ARX(function, ...) require_arx(kernels.function(__VA_ARGS__), #function)

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <strings.h>
 
+#include "base/settings.h"
 #include "bench/libraries.h"
 #include "bench/nccl_log.h"
-#include "topology/settings.h"
 
 static bool net_is_arx(void) {
   const char *net = getenv("NCCL_NET");

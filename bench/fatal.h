@@ -5,7 +5,7 @@
 #include <stddef.h>
 #include <stdio.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 enum { EXIT_USAGE = 2 };
 

@@ -8,8 +8,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "bench/fatal.h"
-#include "topology/settings.h"
 #include "tuner_plugin/sheet.h"
 
 enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };

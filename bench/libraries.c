@@ -6,8 +6,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "bench/fatal.h"
-#include "topology/settings.h"
 
 /* clang-format off */
 #define NCCL_FUNCTIONS(X) \

@@ -4,7 +4,7 @@
 
 #include <arx/arx.h>
 
-#include "topology/nccl_common.h"
+#include "nccl/common.h"
 #include "transport/fabric.h"
 
 typedef struct nccl_comm nccl_comm;

@@ -6,6 +6,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "bench/csv.h"
 #include "bench/fatal.h"
 #include "bench/manifest.h"
@@ -13,7 +14,6 @@
 #include "bench/report.h"
 #include "bench/supervisor.h"
 #include "bench/tune.h"
-#include "topology/settings.h"
 
 static const char *inside(const char *folder, const char *name, char path[PATH_MAX]) {
   snprintf(path, PATH_MAX, "%s/%s", folder, name);

@@ -5,8 +5,8 @@
 #include <time.h>
 #include <unistd.h>
 
+#include "base/log.h"
 #include "bench/fatal.h"
-#include "topology/log.h"
 
 enum { MANIFEST_VERSION = 1 };
 

@@ -2,12 +2,12 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "bench/calls.h"
 #include "bench/fatal.h"
 #include "bench/statistics.h"
 #include "bench/steering.h"
 #include "bench/watchdog.h"
-#include "topology/clock.h"
 
 /* A call this long dwarfs the skew with which ranks leave a barrier. */
 static const double long_call_us = 5000;

@@ -5,7 +5,7 @@
 #include <string.h>
 #include <strings.h>
 
-#include "topology/settings.h"
+#include "base/settings.h"
 
 enum { LINE_BYTES = 2048, MOST_WARNINGS = 3 };
 

@@ -1,6 +1,6 @@
 #include "bench/steering.h"
 
-#include "tuner_plugin/nccl_abi.h"
+#include "nccl/tuner_abi.h"
 
 /* A blocking communicator asks its tuner on the caller's thread. */
 static arx_choice course = {ARX_AUTO, ARX_AUTO, 0};

@@ -7,13 +7,13 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/settings.h"
 #include "bench/fatal.h"
 #include "bench/nccl_log.h"
 #include "bench/print.h"
 #include "bench/tune.h"
 #include "bench/worker.h"
-#include "topology/clock.h"
-#include "topology/settings.h"
 #include "tuner_plugin/policy.h"
 
 enum { GRACE_S = 3, PROGRESS_EVERY_S = 10, NO_WORKER = -1 };

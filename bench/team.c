@@ -9,8 +9,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "bench/fatal.h"
-#include "topology/clock.h"
 
 typedef struct hello {
   char magic[8];

@@ -4,9 +4,9 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "bench/calls.h"
 #include "bench/fatal.h"
-#include "topology/clock.h"
 
 static const worker *watched;
 static pthread_t thread;

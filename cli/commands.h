@@ -5,7 +5,7 @@
 #include <limits.h>
 #include <stdbool.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 enum { ARX_EXIT_FAILURE = 1, ARX_EXIT_USAGE = 2, ARX_EXIT_CANNOT_RUN = 126, ARX_EXIT_NOT_FOUND = 127 };
 

@@ -6,9 +6,9 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "base/settings.h"
 #include "cli/commands.h"
-#include "topology/log.h"
-#include "topology/settings.h"
 
 #define NET_PLUGIN "libnccl-net-arx.so"
 #define TUNER_PLUGIN "libnccl-tuner-arx.so"

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 typedef struct arx_launch_options {
   bool plugins_only, strict;

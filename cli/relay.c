@@ -2,8 +2,8 @@
 #include <signal.h>
 #include <stdio.h>
 
+#include "base/log.h"
 #include "cli/commands.h"
-#include "topology/log.h"
 #include "transport/fabric.h"
 
 static const char help[] =

@@ -1,5 +1,5 @@
 /* `arx settings`: the table of settings, for a terminal or as the manual's page. */
-#include "topology/settings.h"
+#include "base/settings.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -13,7 +13,7 @@ static const char help[] =
 
 static const char page_head[] =
     "# Settings\n\n"
-    "<!-- Made from topology/settings.def by `arx settings --markdown`. -->\n\n"
+    "<!-- Made from base/settings.def by `arx settings --markdown`. -->\n\n"
     "Settings are environment variables, and none is required. `arx settings` shows the values in force.\n"
     "Spaces and quotes around a value are dropped, letter case does not matter in a choice, and an empty "
     "value\n"

@@ -1,10 +1,12 @@
 # All of the C API but device.h. It builds without CUDA, and the tests run it on the CPU.
 add_library(arx_collectives OBJECT
-  budget.c calibrate.c calls.c comm.c create.c engine.c failure.c plan.c schedule.c stages.c)
+  api/budget.c api/calls.c api/comm.c api/create.c
+  proxy/calibrate.c proxy/engine.c proxy/failure.c proxy/stages.c
+  schedule/plan.c schedule/schedule.c)
 target_link_libraries(arx_collectives PUBLIC arx_fabric Threads::Threads)
 
 if(ARX_HAVE_CUDA)
-  arx_shared_library(arx arx exports.map device.c kernels.cu)
+  arx_shared_library(arx arx exports.map device/device.c device/kernels.cu)
   target_link_libraries(arx PRIVATE arx_collectives CUDA::cudart_static)
   set_target_properties(arx PROPERTIES CUDA_RUNTIME_LIBRARY None)
   target_compile_options(arx PRIVATE

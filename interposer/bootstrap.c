@@ -4,12 +4,12 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/settings.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
-#include "topology/clock.h"
-#include "topology/log.h"
-#include "topology/settings.h"
 
 enum { PIECE_BYTES = 4096 };
 

@@ -1,9 +1,9 @@
 /* NCCL's functions that make communicators. */
+#include "base/settings.h"
 #include "interposer/group.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
-#include "topology/settings.h"
 
 /* `precedence` orders the set-ups of one group, and must be equal on all ranks. NULL sets `refusal`. */
 static arx_shadow *begin(uint64_t precedence, nccl_result *refusal) {

@@ -1,9 +1,9 @@
 /* NCCL's functions that poll, stop and free communicators. */
+#include "base/clock.h"
 #include "interposer/group.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
-#include "topology/clock.h"
 
 static nccl_result state_of(arx_shadow *shadow) {
   nccl_result state = (nccl_result)atomic_load(&shadow->state);

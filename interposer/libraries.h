@@ -7,8 +7,8 @@
 #include <limits.h>
 #include <stdbool.h>
 
+#include "base/error.h"
 #include "interposer/cuda_api.h"
-#include "topology/error.h"
 
 #define ARX_KERNEL_FUNCTIONS(X) \
   X(arx_last_error)             \

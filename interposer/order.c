@@ -1,7 +1,7 @@
 #include "interposer/order.h"
 
+#include "base/settings.h"
 #include "interposer/libraries.h"
-#include "topology/settings.h"
 
 #define DOING "order this call with the communicator's others"
 

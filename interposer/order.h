@@ -8,8 +8,8 @@
 
 #include <stdbool.h>
 
+#include "base/error.h"
 #include "interposer/cuda_api.h"
-#include "topology/error.h"
 
 enum { ARX_CAPTURES = 8 }; /* that one communicator can be part of at a time */
 

@@ -6,10 +6,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/log.h"
+#include "base/settings.h"
 #include "interposer/libraries.h"
 #include "interposer/report.h"
-#include "topology/log.h"
-#include "topology/settings.h"
 
 #define SONAME "libnccl.so.2"
 #define LANDMARK "ncclCommInitRank"

@@ -2,7 +2,7 @@
 #ifndef ARX_INTERPOSER_REAL_H
 #define ARX_INTERPOSER_REAL_H
 
-#include "interposer/nccl_api.h"
+#include "nccl/api.h"
 
 typedef struct arx_real_nccl {
   void *handle;

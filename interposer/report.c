@@ -8,10 +8,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/log.h"
+#include "base/settings.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
-#include "topology/log.h"
-#include "topology/settings.h"
 
 enum { TEXT_BYTES = 1024 };
 

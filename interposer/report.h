@@ -4,8 +4,8 @@
 
 #include <stdbool.h>
 
-#include "interposer/nccl_api.h"
-#include "topology/error.h"
+#include "base/error.h"
+#include "nccl/api.h"
 
 /* Keeps an error for ncclGetLastError, logs it unless it repeats the last, and returns `result`. */
 nccl_result arx_report(nccl_result result, const char *format, ...) ARX_PRINTF(2);

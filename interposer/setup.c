@@ -3,9 +3,9 @@
 #include <signal.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "interposer/bootstrap.h"
 #include "interposer/report.h"
-#include "topology/clock.h"
 
 /* NCCL writes a child's handle when the child is made, and reports a failure through the parent. */
 static nccl_result await_nccl(arx_shadow *shadow) {

@@ -3,10 +3,10 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/clock.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
-#include "topology/clock.h"
 
 static _Atomic(arx_shadow *) table;
 

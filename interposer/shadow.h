@@ -8,8 +8,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "interposer/nccl_api.h"
 #include "interposer/order.h"
+#include "nccl/api.h"
 
 typedef struct arx_shadow {
   /* The table's. A shadow is used again but never freed, so a look-up takes no lock. */

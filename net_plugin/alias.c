@@ -10,8 +10,8 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/log.h"
 #include "net_plugin/plugin.h"
-#include "topology/log.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 

@@ -3,7 +3,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-#include "topology/log.h"
+#include "base/log.h"
 #include "transport/fabric.h"
 
 static_assert((int)ARX_HANDLE_BYTES == (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");

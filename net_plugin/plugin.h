@@ -2,7 +2,7 @@
 #ifndef ARX_NET_PLUGIN_PLUGIN_H
 #define ARX_NET_PLUGIN_PLUGIN_H
 
-#include "net_plugin/nccl_abi.h"
+#include "nccl/net_abi.h"
 
 /* `context` is NULL for NCCL versions that have none. It groups a communicator's connections. */
 nccl_result plugin_init(void **context, nccl_logger logger);

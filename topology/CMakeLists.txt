@@ -1,7 +1,3 @@
-# Settings, errors and the log. The tuner links these alone; everything else gets them from the fabric.
-add_library(arx_base OBJECT error.c log.c nccl_common.c settings.c)
-target_link_libraries(arx_base PUBLIC Threads::Threads)
-
 include(CheckIncludeFile)
 check_include_file(infiniband/verbs.h ARX_HAVE_VERBS_HEADER)
 if(NOT ARX_HAVE_VERBS_HEADER)

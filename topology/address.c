@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <string.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 enum { V4_AT = 12, V4_PREFIX = 8 * V4_AT, BITS = 128 };
 static const uint8_t v4_start[V4_AT] = {[10] = 0xff, 0xff};

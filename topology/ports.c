@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "topology/log.h"
+#include "base/log.h"
 #include "topology/name_list.h"
 
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {

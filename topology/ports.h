@@ -5,9 +5,9 @@
 #include <assert.h>
 #include <stdbool.h>
 
+#include "base/error.h"
+#include "base/settings.h"
 #include "topology/address.h"
-#include "topology/error.h"
-#include "topology/settings.h"
 
 #ifdef __cplusplus
 extern "C" {

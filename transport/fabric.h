@@ -13,7 +13,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -6,8 +6,8 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-#include "topology/clock.h"
-#include "topology/log.h"
+#include "base/clock.h"
+#include "base/log.h"
 #include "transport/protocol.h"
 
 typedef struct arx_lane arx_lane;

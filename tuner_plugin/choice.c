@@ -3,7 +3,7 @@
 #include <ctype.h>
 #include <string.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 const char *const arx_collective_names[] = {"broadcast",      "reduce",     "all-gather",
                                             "reduce-scatter", "all-reduce", NULL};

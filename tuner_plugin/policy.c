@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "topology/settings.h"
+#include "base/settings.h"
 
 arx_status arx_policy_read(arx_policy *policy, arx_error *error) {
   long mode, channels;

@@ -9,7 +9,7 @@
 #include <stdbool.h>
 #include <stdint.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -5,7 +5,7 @@
 #include <stdint.h>
 #include <stdio.h>
 
-#include "topology/error.h"
+#include "base/error.h"
 #include "tuner_plugin/choice.h"
 
 #ifdef __cplusplus

@@ -6,9 +6,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "topology/log.h"
-#include "topology/settings.h"
-#include "tuner_plugin/nccl_abi.h"
+#include "base/log.h"
+#include "base/settings.h"
+#include "nccl/tuner_abi.h"
 #include "tuner_plugin/policy.h"
 
 typedef struct tuner {

@@ -5,9 +5,9 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "base/clock.h"
+#include "base/log.h"
 #include "cli/doctor/survey.h"
-#include "topology/clock.h"
-#include "topology/log.h"
 #include "topology/verbs.h"
 
 /* With the default wait of 5 s, and a second for the fabric to stop, all is over within 10 s. */

@@ -2,8 +2,8 @@
 
 #include <sys/mman.h>
 
-#include "topology/clock.h"
-#include "topology/median.h"
+#include "base/clock.h"
+#include "base/median.h"
 #include "transport/survey.h"
 
 /* All receives share one buffer, so after the leader's handle a message's length is its meaning. */

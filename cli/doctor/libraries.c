@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/settings.h"
 #include "cli/commands.h"
-#include "topology/settings.h"
 
 #define NCCL "libnccl.so.2"
 enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_LISTS = 22700 };

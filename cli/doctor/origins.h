@@ -4,7 +4,7 @@
 
 #include <limits.h>
 
-#include "topology/settings.h"
+#include "base/settings.h"
 
 enum { DOCTOR_MAX_SETTINGS = 256 };
 

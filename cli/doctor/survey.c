@@ -8,10 +8,10 @@
 #include <sys/un.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "cli/doctor/gauge.h"
 #include "cli/doctor/predict.h"
 #include "cli/doctor/speed.h"
-#include "topology/clock.h"
 #include "transport/survey.h"
 
 #define LOOK_EVERY (20 * ARX_MS)

@@ -1,4 +1,4 @@
-// The primitives of fused_kernels/gpu.cuh for the CPU, where a CUDA block is one thread.
+// The primitives of fused_kernels/device/gpu.cuh for the CPU, where a CUDA block is one thread.
 #ifndef ARX_TESTS_COLLECTIVES_CPU_H
 #define ARX_TESTS_COLLECTIVES_CPU_H
 
@@ -7,9 +7,9 @@
 #include <cstring>
 #include <vector>
 
-#include "fused_kernels/geometry.h"
+#include "base/clock.h"
+#include "fused_kernels/schedule/geometry.h"
 #include "tests/collectives/reference.h"
-#include "topology/clock.h"
 
 #define ARX_DEVICE inline
 #define ARX_RARE inline

@@ -1,10 +1,10 @@
-// fused_kernels/device.h on the CPU: a launch runs the kernel's own code, a thread a block, and waits.
+// fused_kernels/device/device.h on the CPU: a launch runs the kernel's own code, a thread a block, and waits.
 #include <thread>
 
-#include "fused_kernels/device.h"
+#include "fused_kernels/device/device.h"
 #include "tests/collectives/cpu.h"
 
-#include "fused_kernels/collectives.cuh"
+#include "fused_kernels/device/collectives.cuh"
 
 namespace {
 

@@ -6,8 +6,8 @@
 
 #include <thread>
 
+#include "base/clock.h"
 #include "tests/collectives/harness.h"
-#include "topology/clock.h"
 #include "transport/fabric.h"
 
 namespace {

@@ -4,8 +4,8 @@
 #include <list>
 #include <thread>
 
+#include "base/clock.h"
 #include "tests/collectives/harness.h"
-#include "topology/clock.h"
 #include "transport/fabric.h"
 
 namespace {

@@ -1,9 +1,9 @@
-#include "fused_kernels/plan.h"
+#include "fused_kernels/schedule/plan.h"
 
 #include <gtest/gtest.h>
 
-#include "fused_kernels/budget.h"
-#include "fused_kernels/calibrate.h"
+#include "fused_kernels/api/budget.h"
+#include "fused_kernels/proxy/calibrate.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "fused_kernels/schedule.h"
+#include "fused_kernels/schedule/schedule.h"
 
 #include <gtest/gtest.h>
 

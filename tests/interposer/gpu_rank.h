@@ -13,7 +13,7 @@
 #include <thread>
 #include <vector>
 
-#include "interposer/nccl_api.h"
+#include "nccl/api.h"
 
 extern "C" nccl_result ncclGetUniqueId(nccl_id *id);
 

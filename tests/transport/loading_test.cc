@@ -3,7 +3,7 @@
 
 #include <set>
 
-#include "net_plugin/nccl_abi.h"
+#include "nccl/net_abi.h"
 #include "tests/transport/fixture.h"
 
 namespace rig {

@@ -4,8 +4,8 @@
 
 #include <map>
 
+#include "nccl/common.h"
 #include "tests/transport/cluster.h"
-#include "topology/nccl_common.h"
 
 namespace rig {
 

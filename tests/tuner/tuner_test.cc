@@ -11,8 +11,8 @@
 #include <string>
 #include <vector>
 
+#include "nccl/tuner_abi.h"
 #include "tuner_plugin/choice.h"
-#include "tuner_plugin/nccl_abi.h"
 
 namespace {
 

@@ -1,4 +1,4 @@
-#include "topology/settings.h"
+#include "base/settings.h"
 
 #include <gtest/gtest.h>
 

@@ -6,8 +6,8 @@
 #include <memory>
 #include <random>
 
+#include "base/settings.h"
 #include "topology/name_list.h"
-#include "topology/settings.h"
 #include "tuner_plugin/table.h"
 
 namespace {

@@ -12,10 +12,10 @@
 #include <vector>
 
 #include "bench/pattern.h"
+#include "nccl/tuner_abi.h"
 #include "tests/bench/mock/board.h"
 #include "tests/bench/mock/stream.h"
 #include "tuner_plugin/choice.h"
-#include "tuner_plugin/nccl_abi.h"
 
 extern "C" {
 #include "bench/libraries.h"

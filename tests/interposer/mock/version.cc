@@ -1,5 +1,5 @@
 // Tells the copies of the mock NCCL apart.
-#include "interposer/nccl_api.h"
+#include "nccl/api.h"
 
 nccl_result ncclGetVersion(int *version) {
   *version = MOCK_VERSION;

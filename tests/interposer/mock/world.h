@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "interposer/cuda_api.h"
-#include "interposer/nccl_api.h"
+#include "nccl/api.h"
 
 using Nodes = std::vector<cuda_node>;
 

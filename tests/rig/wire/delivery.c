@@ -1,9 +1,9 @@
 #include "tests/rig/wire/delivery.h"
 
+#include "base/clock.h"
 #include "tests/rig/wire/pacing.h"
 #include "tests/rig/wire/regions.h"
 #include "tests/rig/wire/visit.h"
-#include "topology/clock.h"
 
 static progress retire(queue *q, work *w, enum ibv_wc_status status) {
   if (status) q->own->state = IBV_QPS_ERR;

@@ -8,10 +8,10 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/rig/wire/faults.h"
 #include "tests/rig/wire/queues.h"
 #include "tests/rig/wire/wire.h"
-#include "topology/clock.h"
 
 #undef ibv_query_port
 

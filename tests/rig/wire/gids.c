@@ -3,7 +3,7 @@
 #include <arpa/inet.h>
 #include <ifaddrs.h>
 
-#include "topology/clock.h"
+#include "base/clock.h"
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static const union ibv_gid empty, ipv4_prefix = {.raw = {[10] = 0xff, 0xff}};

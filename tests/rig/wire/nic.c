@@ -8,10 +8,10 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "tests/rig/wire/delivery.h"
 #include "tests/rig/wire/pacing.h"
 #include "tests/rig/wire/visit.h"
-#include "topology/clock.h"
 
 /* The thread holds the lock, and lets go only to rest or when somebody is waiting. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;

@@ -3,12 +3,12 @@
 
 #include <stdlib.h>
 
+#include "base/clock.h"
 #include "tests/rig/wire/faults.h"
 #include "tests/rig/wire/gids.h"
 #include "tests/rig/wire/nic.h"
 #include "tests/rig/wire/regions.h"
 #include "tests/rig/wire/visit.h"
-#include "topology/clock.h"
 
 static unsigned power_of_two(unsigned least) {
   unsigned size = 1;

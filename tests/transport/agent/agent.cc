@@ -10,10 +10,10 @@
 #include <mutex>
 #include <vector>
 
+#include "base/clock.h"
 #include "tests/transport/agent/census.h"
 #include "tests/transport/agent/end.h"
 #include "tests/transport/agent/stranger.h"
-#include "topology/clock.h"
 #include "transport/survey.h"
 
 namespace rig {

@@ -8,8 +8,8 @@
 #include <fstream>
 #include <vector>
 
+#include "base/clock.h"
 #include "tests/transport/agent/soft_roce.h"
-#include "topology/clock.h"
 
 namespace {
 

@@ -6,8 +6,8 @@
 #include <cstdio>
 #include <stdexcept>
 
+#include "base/clock.h"
 #include "tests/transport/agent/pattern.h"
-#include "topology/clock.h"
 
 namespace rig {
 namespace {

@@ -7,7 +7,7 @@
 #include <deque>
 #include <string>
 
-#include "net_plugin/nccl_abi.h"
+#include "nccl/net_abi.h"
 
 // Finds a function of the fabric or the wire, or gives null.
 #define FIND(library, name) ((library) ? reinterpret_cast<decltype(&(name))>(dlsym(library, #name)) : nullptr)

@@ -6,8 +6,8 @@
 #include <random>
 #include <sstream>
 
+#include "base/clock.h"
 #include "tests/transport/channel.h"
-#include "topology/clock.h"
 
 namespace rig {
 namespace {

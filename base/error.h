@@ -1,0 +1,30 @@
+/* An error's status and cause, written where it is understood and reported by whoever ends up with it. */
+#ifndef ARX_BASE_ERROR_H
+#define ARX_BASE_ERROR_H
+
+#include <arx/status.h>
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ARX_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
+
+enum { ARX_ERROR_BYTES = 768 };
+
+typedef struct arx_error {
+  arx_status status;
+  char text[ARX_ERROR_BYTES];
+} arx_error;
+
+/* Fills `error` and returns `status`. */
+arx_status arx_fail(arx_error *error, arx_status status, const char *format, ...) ARX_PRINTF(3);
+
+/* Adds to the string in `text`, cutting it short where `capacity` ends. */
+void arx_append(char *text, size_t capacity, const char *format, ...) ARX_PRINTF(3);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

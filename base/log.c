@@ -1,0 +1,46 @@
+#include "base/log.h"
+
+#include <pthread.h>
+#include <stdarg.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+#include "base/settings.h"
+
+static _Atomic(arx_log_sink) host_sink;
+static pthread_once_t once = PTHREAD_ONCE_INIT;
+static arx_log_level shown = ARX_LOG_NOTICE;
+static char box_name[ARX_SETTING_BYTES];
+
+static void read_settings(void) {
+  char debug[ARX_SETTING_BYTES];
+  long level;
+  arx_error reported_by_check;
+  if (arx_setting_text(ARX_SET_NCCL_DEBUG, debug) &&
+      (!strcasecmp(debug, "info") || !strcasecmp(debug, "trace")))
+    shown = ARX_LOG_INFO;
+  if (arx_setting_is_set(ARX_SET_LOG) && !arx_setting_number(ARX_SET_LOG, &level, &reported_by_check))
+    shown = (arx_log_level)level;
+  if (!arx_setting_text(ARX_SET_NCCL_HOSTID, box_name)) gethostname(box_name, sizeof box_name - 1);
+}
+
+const char *arx_box_name(void) {
+  pthread_once(&once, read_settings);
+  return box_name;
+}
+
+void arx_log_set_sink(arx_log_sink sink) { atomic_store(&host_sink, sink); }
+
+void arx_log(arx_log_level level, const char *format, ...) {
+  const char *box = arx_box_name();
+  char line[2 * ARX_ERROR_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(line, sizeof line, format, arguments);
+  va_end(arguments);
+  arx_log_sink sink = atomic_load(&host_sink);
+  if ((sink && sink(level, line)) || level > shown) return;
+  fprintf(stderr, "arx %s:%d %s%s\n", box, (int)getpid(), level == ARX_LOG_WARN ? "warning: " : "", line);
+}

@@ -1,0 +1,28 @@
+/* Log lines: to standard error as ARX_LOG says, or to the host's logger where it would show them. */
+#ifndef ARX_BASE_LOG_H
+#define ARX_BASE_LOG_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* In the order of ARX_LOG's choices. */
+typedef enum arx_log_level { ARX_LOG_OFF, ARX_LOG_WARN, ARX_LOG_NOTICE, ARX_LOG_INFO } arx_log_level;
+
+/* Returns whether it showed the line; if not, the line goes to standard error. */
+typedef bool (*arx_log_sink)(arx_log_level level, const char *line);
+
+void arx_log_set_sink(arx_log_sink sink);
+void arx_log(arx_log_level level, const char *format, ...) ARX_PRINTF(2);
+
+/* What messages call this box: NCCL_HOSTID, or the host name. */
+const char *arx_box_name(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,63 @@
+/* Reads the settings that settings.def declares.
+ *
+ * Values are taken as people type them: spaces and quotes around one are dropped, letter case does not
+ * matter in flags and choices, and an empty value is an unset one. Nothing is cached. */
+#ifndef ARX_BASE_SETTINGS_H
+#define ARX_BASE_SETTINGS_H
+
+#include <stdbool.h>
+
+#include "base/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+enum { ARX_SETTING_BYTES = 1024 };
+
+#define NUMBER(id, ...) ARX_SET_##id,
+#define FLAG NUMBER
+#define CHOICE NUMBER
+#define TEXT NUMBER
+typedef enum arx_setting {
+#include "base/settings.def"
+  ARX_SETTING_COUNT
+} arx_setting;
+#undef NUMBER
+#undef FLAG
+#undef CHOICE
+#undef TEXT
+
+typedef enum arx_setting_kind {
+  ARX_KIND_NUMBER,
+  ARX_KIND_FLAG,
+  ARX_KIND_CHOICE,
+  ARX_KIND_TEXT
+} arx_setting_kind;
+
+typedef struct arx_setting_row {
+  const char *name, *fallback, *help;
+  arx_setting_kind kind;
+  long least, most;    /* of a number */
+  const char *choices; /* "a|b|c" */
+} arx_setting_row;
+
+const arx_setting_row *arx_setting_describe(arx_setting id);
+bool arx_setting_is_set(arx_setting id);
+
+/* The value in force, or the default. Returns whether the user set it. */
+bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]);
+
+/* A number, 0 or 1 for a flag, or the position of a choice. */
+arx_status arx_setting_number(arx_setting id, long *value, arx_error *error);
+
+/* Fails on the first bad value. Warns, once in a process, of each ARX_ name that is not a setting. */
+arx_status arx_settings_check(arx_error *error);
+
+/* Copies `raw` without the spaces and quotes around it. */
+void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

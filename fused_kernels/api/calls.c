@@ -1,0 +1,251 @@
+/* The collectives: each checks its arguments, plans its rounds and queues a kernel. */
+#include <math.h>
+
+#include "fused_kernels/api/comm.h"
+
+enum { MOST_BLOCKS = 1 << 20 }; /* of a kernel that does not communicate; its blocks loop past that */
+
+#define REFUSE(...) arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, __VA_ARGS__)
+
+/* ---- Arguments ---- */
+
+static arx_status check_arithmetic(arx_dtype dtype, arx_op op) {
+  if ((unsigned)dtype > ARX_FP32) return REFUSE("dtype is %d, not ARX_BF16, ARX_FP16 or ARX_FP32", dtype);
+  if ((unsigned)op > ARX_AVG) return REFUSE("op is %d, not ARX_SUM or ARX_AVG", op);
+  return ARX_OK;
+}
+
+static arx_status multiply(uint64_t rows, uint64_t columns, uint64_t element, uint64_t *bytes) {
+  if (__builtin_mul_overflow(rows, columns, bytes) || __builtin_mul_overflow(*bytes, element, bytes) ||
+      *bytes > ARX_MAX_CALL_BYTES) {
+    return REFUSE("%zu x %zu elements are more than any memory holds", (size_t)rows, (size_t)columns);
+  }
+  return ARX_OK;
+}
+
+static arx_status check_buffer(const char *name, const void *start, unsigned element) {
+  if (!start) return REFUSE("%s is NULL", name);
+  if ((uintptr_t)start & (element - 1))
+    return REFUSE("%s is not aligned to its %u-byte elements", name, element);
+  return ARX_OK;
+}
+
+static bool overlap(const void *a, uint64_t a_bytes, const void *b, uint64_t b_bytes) {
+  return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
+}
+
+/* In place, the smaller buffer must be this rank's part of the larger. */
+static arx_status check_in_out(const arx_comm *comm, const void *in, uint64_t in_bytes, const void *out,
+                               uint64_t out_bytes, unsigned element) {
+  if (check_buffer("in", in, element) || check_buffer("out", out, element)) return ARX_ERROR_ARGUMENT;
+  uint64_t rank = (uint64_t)comm->info.rank;
+  uintptr_t in_part = (uintptr_t)in + (in_bytes > out_bytes ? rank * out_bytes : 0);
+  uintptr_t out_part = (uintptr_t)out + (out_bytes > in_bytes ? rank * in_bytes : 0);
+  if (in_part == out_part || !overlap(in, in_bytes, out, out_bytes)) return ARX_OK;
+  return REFUSE("in and out overlap, but %s", in_bytes == out_bytes
+                                                  ? "are not the same"
+                                                  : "the smaller is not this rank's part of the larger");
+}
+
+/* `out` holds one of `parts` equal parts of the result. */
+static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t parts, uint64_t *bytes) {
+  if (!moe) return REFUSE("moe is NULL");
+  unsigned step = moe->scales ? 128 : 8;
+  uint64_t expert_bytes = 0;
+  if (moe->topk > ARX_MAX_TOPK) return REFUSE("topk is %zu, and must be at most %d", moe->topk, ARX_MAX_TOPK);
+  if (moe->hidden % step || moe->hidden > INT32_MAX) {
+    return REFUSE("hidden is %zu, and must be a multiple of %u below 2^31", moe->hidden, step);
+  }
+  if (moe->tokens > moe->padded_tokens) {
+    return REFUSE("tokens (%zu) exceeds padded_tokens (%zu)", moe->tokens, moe->padded_tokens);
+  }
+  if (multiply(moe->padded_tokens, moe->hidden, 2, bytes) ||
+      multiply(moe->expert_rows, moe->hidden, 2, &expert_bytes)) {
+    return ARX_ERROR_ARGUMENT;
+  }
+  if (*bytes && check_buffer("out", out, 2)) return ARX_ERROR_ARGUMENT;
+  if (!*bytes || !moe->tokens) return ARX_OK;
+  if (check_buffer("shared", moe->shared, 2)) return ARX_ERROR_ARGUMENT;
+  if (moe->topk && (check_buffer("experts", moe->experts, moe->scales ? 1 : 2) ||
+                    check_buffer("pos", moe->pos, 4) || check_buffer("weights", moe->weights, 4))) {
+    return ARX_ERROR_ARGUMENT;
+  }
+  uint64_t choices = moe->tokens * moe->topk * 4;
+  const arx_range inputs[] = {{moe->shared, moe->tokens * moe->hidden * 2},
+                              {moe->experts, moe->scales ? expert_bytes / 2 : expert_bytes},
+                              {moe->scales, moe->scales ? expert_bytes / 64 : 0},
+                              {moe->pos, choices},
+                              {moe->weights, choices}};
+  for (size_t i = 0; i < sizeof inputs / sizeof *inputs; i++) {
+    if (inputs[i].bytes && overlap(out, *bytes / parts, inputs[i].start, inputs[i].bytes))
+      return REFUSE("out overlaps an input");
+  }
+  return moe->scales ? check_buffer("scales", moe->scales, 4) : ARX_OK;
+}
+
+static arx_status check_norm(const arx_comm *comm, const arx_norm *norm, uint64_t bytes, unsigned element) {
+  if (!(norm->epsilon >= 0) || isinf(norm->epsilon)) {
+    return REFUSE("epsilon is %g, and must be finite and not negative", (double)norm->epsilon);
+  }
+  if (check_in_out(comm, norm->in, bytes, norm->out, bytes, element) ||
+      check_buffer("residual", norm->residual, element) || check_buffer("weight", norm->weight, element) ||
+      check_buffer("residual_out", norm->residual_out, element)) {
+    return ARX_ERROR_ARGUMENT;
+  }
+  if (overlap(norm->out, bytes, norm->residual, bytes) ||
+      overlap(norm->out, bytes, norm->residual_out, bytes)) {
+    return REFUSE("out overlaps residual or residual_out");
+  }
+  if (norm->residual != norm->residual_out && overlap(norm->residual, bytes, norm->residual_out, bytes)) {
+    return REFUSE("residual and residual_out overlap, but are not the same");
+  }
+  if (norm->in != norm->residual_out && overlap(norm->in, bytes, norm->residual_out, bytes)) {
+    return REFUSE("in and residual_out overlap, but are not the same");
+  }
+  uint64_t row_bytes = norm->hidden * element;
+  if (overlap(norm->weight, row_bytes, norm->out, bytes) ||
+      overlap(norm->weight, row_bytes, norm->residual_out, bytes)) {
+    return REFUSE("weight overlaps out or residual_out");
+  }
+  return ARX_OK;
+}
+
+/* ---- Launches ---- */
+
+static arx_launch plan_launch(const arx_comm *comm, arx_kernel kernel, arx_dtype dtype, arx_op op,
+                              const void *in, void *out, uint64_t total) {
+  arx_launch launch = {
+      .site = comm->engine.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
+  launch.plan = arx_plan_call(&comm->tuning, comm->info.world, kernel, dtype, op, total);
+  launch.blocks = (unsigned)arx_least(launch.plan.rounds, ARX_BLOCKS);
+  launch.stamps = comm->engine.stages && kernel == ARX_ONE_SHOT && launch.plan.rounds == 1;
+  return launch;
+}
+
+static arx_launch plan_all_reduce(const arx_comm *comm, arx_dtype dtype, arx_op op, const void *in, void *out,
+                                  uint64_t bytes) {
+  arx_kernel kernel = bytes <= comm->tuning.one_shot_bytes ? ARX_ONE_SHOT : ARX_TWO_SHOT;
+  return plan_launch(comm, kernel, dtype, op, in, out, bytes);
+}
+
+static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t count) {
+  arx_range *next = launch->prefetch;
+  for (size_t i = 0; i < count && i < ARX_MAX_PREFETCH; i++) {
+    size_t skipped = -(uintptr_t)ranges[i].start % ARX_PACK;
+    if (!ranges[i].start || ranges[i].bytes < skipped + ARX_PACK) continue;
+    next->start = (const char *)ranges[i].start + skipped;
+    next->bytes = (ranges[i].bytes - skipped) / ARX_PACK * ARX_PACK;
+    next++;
+  }
+}
+
+/* The peers will wait for a call that could not be queued, so it fails the communicator. */
+static arx_status queue(arx_comm *comm, const arx_launch *launch, arx_stream stream) {
+  arx_error *error = arx_thread_error();
+  if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
+  arx_status status = arx_device_launch(&comm->device, launch, stream, error);
+  if (status) arx_engine_fail(&comm->engine, status, "%s", error->text);
+  return status;
+}
+
+arx_status arx_all_reduce_prefetch(arx_comm *comm, const void *in, void *out, size_t count, arx_dtype dtype,
+                                   arx_op op, const arx_range *ranges, size_t range_count,
+                                   arx_stream stream) {
+  uint64_t bytes = 0;
+  unsigned element = arx_element_bytes(dtype);
+  if (arx_comm_status(comm) || check_arithmetic(dtype, op) || multiply(1, count, element, &bytes) ||
+      (bytes && check_in_out(comm, in, bytes, out, bytes, element))) {
+    return arx_thread_error()->status;
+  }
+  if (range_count && !ranges) return REFUSE("ranges is NULL, but range_count is %zu", range_count);
+  if (!bytes) return ARX_OK;
+  arx_launch launch = plan_all_reduce(comm, dtype, op, in, out, bytes);
+  add_prefetch(&launch, ranges, range_count);
+  return queue(comm, &launch, stream);
+}
+
+arx_status arx_all_reduce(arx_comm *comm, const void *in, void *out, size_t count, arx_dtype dtype, arx_op op,
+                          arx_stream stream) {
+  return arx_all_reduce_prefetch(comm, in, out, count, dtype, op, NULL, 0, stream);
+}
+
+arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t count, arx_dtype dtype,
+                              arx_op op, arx_stream stream) {
+  uint64_t total = 0;
+  unsigned element = arx_element_bytes(dtype);
+  if (arx_comm_status(comm) || check_arithmetic(dtype, op) ||
+      multiply((uint64_t)comm->info.world, count, element, &total) ||
+      (total && check_in_out(comm, in, total, out, count * element, element))) {
+    return arx_thread_error()->status;
+  }
+  if (!total) return ARX_OK;
+  arx_launch launch = plan_launch(comm, ARX_REDUCE_SCATTER, dtype, op, in, out, total);
+  return queue(comm, &launch, stream);
+}
+
+arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
+  uint64_t total = 0;
+  if (arx_comm_status(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
+      (total && check_in_out(comm, in, bytes, out, total, 1))) {
+    return arx_thread_error()->status;
+  }
+  if (!total) return ARX_OK;
+  arx_launch launch = plan_launch(comm, ARX_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
+  return queue(comm, &launch, stream);
+}
+
+arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream) {
+  uint64_t total = 0;
+  if (arx_comm_status(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
+  if (!total) return ARX_OK;
+  arx_launch launch = {.site = comm->engine.site, .kernel = ARX_MOE_ALONE, .out = out, .moe = *moe};
+  launch.blocks = (unsigned)arx_least(moe->padded_tokens, MOST_BLOCKS);
+  return queue(comm, &launch, stream);
+}
+
+arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream) {
+  uint64_t total = 0;
+  if (arx_comm_status(comm) || check_moe(moe, out, (uint64_t)comm->info.world, &total))
+    return arx_thread_error()->status;
+  if (moe->padded_tokens % (size_t)comm->info.world) {
+    return REFUSE("padded_tokens is %zu, and must be a multiple of the %d ranks", moe->padded_tokens,
+                  comm->info.world);
+  }
+  if (!total) return ARX_OK;
+  arx_launch launch = plan_launch(comm, ARX_MOE_SCATTER, ARX_BF16, ARX_SUM, NULL, out, total);
+  launch.moe = *moe;
+  return queue(comm, &launch, stream);
+}
+
+/* A few rows are normalised by the all-reduce's own blocks. Many want the whole GPU, and a second kernel. */
+arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dtype dtype, arx_stream stream) {
+  uint64_t bytes = 0;
+  unsigned element = arx_element_bytes(dtype);
+  if (!norm) return REFUSE("norm is NULL");
+  if (arx_comm_status(comm) || check_arithmetic(dtype, ARX_SUM) ||
+      multiply(norm->rows, norm->hidden, element, &bytes) ||
+      (bytes && check_norm(comm, norm, bytes, element))) {
+    return arx_thread_error()->status;
+  }
+  if (!bytes) return ARX_OK;
+  uint64_t row_bytes = norm->hidden * element;
+  uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_lanes(row_bytes));
+  arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
+  launch.norm = *norm;
+  if (batches <= UINT64_C(2) * ARX_BLOCKS) {
+    add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
+    launch.norm_batches = batches;
+    launch.norm_collects =
+        comm->info.world > 1 && launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
+    launch.stamps = false;
+    launch.blocks = (unsigned)arx_least(launch.plan.rounds + batches, ARX_BLOCKS);
+    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* which needs no tickets */
+    return queue(comm, &launch, stream);
+  }
+  arx_status status = queue(comm, &launch, stream);
+  if (status) return status;
+  launch.kernel = ARX_NORM_ALONE;
+  launch.norm_batches = batches;
+  launch.blocks = (unsigned)arx_least(batches, MOST_BLOCKS);
+  return queue(comm, &launch, stream);
+}

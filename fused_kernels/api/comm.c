@@ -1,0 +1,99 @@
+#include "fused_kernels/api/comm.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "fused_kernels/api/budget.h"
+
+#define FAILED_EXIT_DRAIN (2 * ARX_SECOND)
+
+static pthread_mutex_t living_lock = PTHREAD_MUTEX_INITIALIZER;
+static arx_comm *living;
+static _Atomic pid_t exit_handler_owner;
+
+arx_error *arx_thread_error(void) {
+  static _Thread_local arx_error error;
+  return &error;
+}
+
+const char *arx_last_error(void) { return arx_thread_error()->text; }
+
+const char *arx_version(void) { return ARX_VERSION; }
+
+/* CUDA frees the pinned memory at exit, while the progress thread still runs. A forked child has neither
+ * that thread nor a lock that it can trust. */
+static void stop_at_exit(int status, void *unused) {
+  (void)unused;
+  if (exit_handler_owner != getpid()) return;
+  uint64_t began = arx_now();
+  pthread_mutex_lock(&living_lock);
+  for (arx_comm *comm = living; comm; comm = comm->next) {
+    uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
+    arx_engine_stop(&comm->engine, arx_most(deadline, now + 20 * ARX_MS) - now);
+    if (comm->engine.stages) arx_stages_report(comm->engine.stages, comm->info.rank);
+    arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "the process is exiting");
+  }
+  living = NULL;
+  pthread_mutex_unlock(&living_lock);
+}
+
+void arx_comm_enlist(arx_comm *comm) {
+  pthread_mutex_lock(&living_lock);
+  if (!exit_handler_owner && on_exit(stop_at_exit, NULL) == 0) exit_handler_owner = getpid();
+  comm->next = living;
+  living = comm;
+  pthread_mutex_unlock(&living_lock);
+}
+
+static void delist(const arx_comm *comm) {
+  pthread_mutex_lock(&living_lock);
+  arx_comm **at = &living;
+  while (*at && *at != comm) at = &(*at)->next;
+  if (*at) *at = comm->next;
+  pthread_mutex_unlock(&living_lock);
+}
+
+arx_status arx_comm_free(arx_comm *comm) {
+  arx_engine *engine = &comm->engine;
+  delist(comm);
+  arx_status status = arx_engine_stop(engine, comm->drain_ns);
+  if (status) *arx_thread_error() = engine->failure;
+  if (engine->stages) arx_stages_report(engine->stages, comm->info.rank);
+  free(engine->stages);
+  arx_device_close(&comm->device);
+  arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
+  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(engine->tracks[exchange].links);
+  pthread_mutex_destroy(&engine->failure_lock);
+  free(comm);
+  return status;
+}
+
+arx_status arx_comm_destroy(arx_comm *comm) {
+  if (!comm || comm->owner != getpid()) return ARX_OK;
+  arx_error error;
+  if (arx_device_wait(&comm->device, &error) == ARX_OK) return arx_comm_free(comm);
+  arx_engine_fail(&comm->engine, error.status, "%s", error.text);
+  arx_comm_free(comm);
+  *arx_thread_error() = error;
+  return error.status;
+}
+
+void arx_comm_abort(arx_comm *comm) {
+  if (comm && comm->owner == getpid()) arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "it was aborted");
+}
+
+arx_status arx_comm_status(const arx_comm *comm) {
+  if (!comm) return arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, "the communicator is NULL");
+  arx_status status = arx_engine_status((arx_engine *)&comm->engine);
+  if (status) *arx_thread_error() = comm->engine.failure;
+  return status;
+}
+
+arx_status arx_comm_get_info(const arx_comm *comm, arx_comm_info *info) {
+  if (!comm || !info) {
+    return arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, "%s is NULL", comm ? "info" : "the communicator");
+  }
+  *info = comm->info;
+  return ARX_OK;
+}

@@ -1,0 +1,250 @@
+// The collectives. A block takes whole rounds by ticket, in order, and waits only for rounds with earlier
+// tickets or for the host. So one resident block is enough, whatever else the GPU is running.
+#ifndef ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
+#define ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
+
+#include "fused_kernels/device/moe.cuh"
+#include "fused_kernels/device/norm.cuh"
+#include "fused_kernels/device/round.cuh"
+
+namespace arx {
+
+// ---- Staging: fills this rank's outgoing slots. Returns whether they may be sent. ----
+
+ARX_DEVICE void stage_span(const Round &round, Span from, char *slot) {
+  read_span(from, round.length(), [&](int at, Pack pack) { store_aligned(slot + at, pack); });
+}
+
+template <arx_kernel kKernel, bool kFp8>
+ARX_DEVICE bool stage(const Round &round) {
+  const arx_launch &launch = round.launch();
+  if constexpr (kKernel == ARX_ONE_SHOT || kKernel == ARX_ALL_GATHER) {
+    if (round.world() > 1) stage_span(round, round.part(launch.in, 0), round.slot(ARX_GATHER, round.rank()));
+    return true;
+  }
+  bool good = true;
+  ARX_NO_UNROLL
+  for (int peer = 0; peer < round.world(); peer++) {
+    char *slot = round.slot(ARX_SCATTER, arx_outgoing_place(round.rank(), peer));
+    if constexpr (kKernel == ARX_MOE_SCATTER) {  // this rank's own rows wait in `out`
+      const Span to = peer == round.rank() ? round.part(launch.out, 0) : Span{slot, round.length()};
+      good &= finalize_span<kFp8>(launch, round.offset(peer), to);
+    } else if (peer != round.rank()) {
+      stage_span(round, round.part(launch.in, peer), slot);
+    }
+  }
+  return kKernel != ARX_MOE_SCATTER || !block_any(!good);
+}
+
+// ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
+
+ARX_DEVICE bool collect(const Round &round) {
+  if (!round.await(ARX_GATHER)) return false;
+  round.invite_next();
+  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+    read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
+      if (rank != round.rank()) round.part(round.launch().out, rank).store(base + i * kSweep, pack);
+    });
+  }
+  round.give_back(ARX_GATHER);
+  return true;
+}
+
+ARX_DEVICE bool finish_all_gather(const Round &round) {
+  const Span from = round.part(round.launch().in, 0);
+  const Span to = round.part(round.launch().out, round.rank());
+  if (from.start != to.start) read_span(from, from.bytes, [&](int at, Pack pack) { to.store(at, pack); });
+  return collect(round);
+}
+
+template <arx_dtype kType>
+ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) {
+  const Span out = round.part(round.launch().out, 0);
+  if (!round.await(exchange)) return false;
+  round.invite_next();
+  sum_blocks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
+  round.stamp(ARX_SUMMED);
+  round.give_back(exchange);
+  return true;
+}
+
+template <arx_dtype kType>
+ARX_DEVICE bool finish_two_shot(const Round &round) {
+  const bool collects = !round.launch().norm_collects;
+  const Span out = round.part(round.launch().out, round.rank());
+  char *slot = round.slot(ARX_GATHER, round.rank());
+  round.prefetch(ARX_SCATTER);
+  if (!round.await(ARX_SCATTER)) return false;
+  sum_blocks<kType>(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), [&](int at, Pack pack) {
+    store_aligned(slot + at, pack);
+    if (collects) out.store(at, pack);
+  });
+  round.ring(ARX_GATHER);
+  round.give_back(ARX_SCATTER);
+  return collects ? collect(round) : round.await(ARX_GATHER);
+}
+
+template <arx_kernel kKernel, arx_dtype kType>
+ARX_DEVICE bool finish(const Round &round) {
+  const arx_launch &launch = round.launch();
+  if constexpr (kKernel == ARX_ONE_SHOT) {
+    round.prefetch(ARX_GATHER);
+    if (launch.norm_collects) return round.await(ARX_GATHER);
+    return finish_sum<kType>(round, ARX_GATHER, round.part(launch.in, 0));
+  } else if constexpr (kKernel == ARX_TWO_SHOT) {
+    return finish_two_shot<kType>(round);
+  } else if constexpr (kKernel == ARX_REDUCE_SCATTER) {
+    return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, round.rank()));
+  } else if constexpr (kKernel == ARX_MOE_SCATTER) {
+    return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.out, 0));
+  } else {
+    return finish_all_gather(round);
+  }
+}
+
+// A batch of the norm, once all rounds have arrived. They are so few that none has given its slots back, and
+// this rank's shard of the sum is in its own.
+template <arx_kernel kKernel, arx_dtype kType>
+ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_gather, uint64_t batch,
+                                      bool failed) {
+  const auto shard = static_cast<unsigned>(launch.plan.shard);
+  const auto chunk = static_cast<unsigned>(launch.plan.chunk);
+  normalise_batch<kType>(launch.norm, batch, failed, [&](uint64_t offset, int /*bytes*/) {
+    const unsigned owner = kKernel == ARX_ONE_SHOT ? 0 : static_cast<unsigned>(offset) / shard;
+    const unsigned in_shard = static_cast<unsigned>(offset) - owner * shard;
+    const Round round(launch, first_gather, 0, in_shard / chunk);
+    const auto at = static_cast<int>(in_shard % chunk);
+    if (failed) return poison_pack();
+    return kKernel == ARX_ONE_SHOT ? sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at)
+                                   : load_slot(round.slot(ARX_GATHER, static_cast<int>(owner)) + at);
+  });
+}
+
+// ---- A launch ----
+
+// If all blocks staged at once, the wire would stand idle until all were done. So they start a few at a
+// time. It orders no memory.
+ARX_DEVICE void await_turn(arx_counters *counters, uint64_t index) {
+  if (index < 2 || index >= ARX_BLOCKS || thread_index() != 0) return;
+  while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
+}
+
+// Returns whether it failed.
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
+  const arx_launch &launch = round.launch();
+  if (!failed && stage<kKernel, kFp8>(round)) {
+    round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER);
+    if (launch.blocks > 1 && index < ARX_BLOCKS && thread_index() == 0)
+      increment(&launch.site.counters->staged);
+    if (finish<kKernel, kType>(round)) return false;
+  }
+  const int shards = kKernel == ARX_TWO_SHOT || kKernel == ARX_ALL_GATHER ? round.world() : 1;
+  ARX_NO_UNROLL
+  for (int shard = 0; shard < shards; shard++) poison(round.part(launch.out, shard));
+  return true;
+}
+
+// Tickets are ordered, so a block that takes one knows of every failure and every arrival that the takers
+// of earlier tickets had met by then. That is what makes its slot safe to fill.
+ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
+  if (taken || launch.blocks > 1) block_barrier();
+  if (launch.blocks == 1) return taken;
+  return block_broadcast(thread_index() == 0 ? add_in_order(&launch.site.counters->tickets, 1) : 0);
+}
+
+// The norm's batches have the tickets after the rounds', and need all rounds finished. One word tells them
+// both that and whether any failed, which spares them a second load.
+constexpr uint64_t kRoundFailed = uint64_t{1} << 32;
+
+ARX_DEVICE void note_finished(const arx_launch &launch, bool failed) {
+  if (!launch.norm_batches || launch.blocks == 1) return;
+  block_barrier();
+  if (thread_index() != 0) return;
+  add_in_order(&launch.site.counters->finished, failed ? kRoundFailed + 1 : 1);  // to await_rounds
+}
+
+ARX_DEVICE bool await_rounds(const arx_launch &launch) {
+  uint64_t word = 0;
+  while (thread_index() == 0 &&
+         (word = acquire(&launch.site.counters->finished)) % kRoundFailed < launch.plan.rounds)
+    pause(20);
+  return block_any(word >= kRoundFailed);
+}
+
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+ARX_DEVICE void run_collective(const arx_launch &launch) {
+  arx_counters *counters = launch.site.counters;
+  await_previous_kernel();
+  const uint64_t started_at = launch.stamps ? clock_ns() : 0;
+  const uint64_t first_gather = peek(&counters->next[ARX_GATHER]);
+  const uint64_t first_scatter = peek(&counters->next[ARX_SCATTER]);
+  const uint64_t rounds = launch.plan.rounds;
+  const uint64_t jobs = rounds + launch.norm_batches;
+  uint64_t ticket = 0;
+  bool failed = false;
+  for (uint64_t taken = 0; (ticket = take_ticket(launch, taken)) < jobs; taken++) {
+    if (ticket < rounds) {
+      if (launch.blocks > 1) await_turn(counters, ticket);
+      failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
+      const Round round(launch, first_gather, first_scatter, ticket);
+      round.stamp(ARX_STARTED, started_at);
+      failed = run_round<kKernel, kType, kFp8>(round, ticket, failed);
+      note_finished(launch, failed);
+    } else if constexpr (kKernel == ARX_ONE_SHOT || kKernel == ARX_TWO_SHOT) {
+      if (launch.blocks > 1) failed = await_rounds(launch);
+      invite_next_kernel();
+      if (launch.norm_collects) {
+        collect_and_normalise<kKernel, kType>(launch, first_gather, ticket - rounds, failed);
+      } else {
+        normalise_out<kType>(launch.norm, ticket - rounds, failed);
+      }
+    }
+  }
+  // Every block ends on one ticket too many. Whoever has the last is alone, and prepares the next launch.
+  if (thread_index() != 0 || ticket != jobs + launch.blocks - 1) return;
+  if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = first_gather + rounds;
+  if (arx_uses(kKernel, ARX_SCATTER)) counters->next[ARX_SCATTER] = first_scatter + rounds;
+  if (launch.blocks > 1) counters->tickets = counters->staged = counters->finished = 0;
+}
+
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+ARX_DEVICE void run_block(const arx_launch &launch) {
+  if constexpr (kKernel == ARX_MOE_ALONE) {
+    finalize_alone<kFp8>(launch);
+  } else if constexpr (kKernel == ARX_NORM_ALONE) {
+    normalise_alone<kType>(launch);
+  } else {
+    run_collective<kKernel, kType, kFp8>(launch);
+  }
+}
+
+// ---- The instantiations. Entry<kernel, type, fp8>::get() is whatever the platform launches. ----
+
+template <template <arx_kernel, arx_dtype, bool> class Entry, arx_kernel kKernel>
+auto select_type(arx_dtype dtype) {
+  if (dtype == ARX_BF16) return Entry<kKernel, ARX_BF16, false>::get();
+  return dtype == ARX_FP16 ? Entry<kKernel, ARX_FP16, false>::get() : Entry<kKernel, ARX_FP32, false>::get();
+}
+
+template <template <arx_kernel, arx_dtype, bool> class Entry, arx_kernel kKernel>
+auto select_experts(bool fp8) {
+  return fp8 ? Entry<kKernel, ARX_BF16, true>::get() : Entry<kKernel, ARX_BF16, false>::get();
+}
+
+template <template <arx_kernel, arx_dtype, bool> class Entry>
+auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8) {
+  switch (kernel) {
+    case ARX_ONE_SHOT: return select_type<Entry, ARX_ONE_SHOT>(dtype);
+    case ARX_TWO_SHOT: return select_type<Entry, ARX_TWO_SHOT>(dtype);
+    case ARX_REDUCE_SCATTER: return select_type<Entry, ARX_REDUCE_SCATTER>(dtype);
+    case ARX_MOE_SCATTER: return select_experts<Entry, ARX_MOE_SCATTER>(fp8);
+    case ARX_MOE_ALONE: return select_experts<Entry, ARX_MOE_ALONE>(fp8);
+    case ARX_NORM_ALONE: return select_type<Entry, ARX_NORM_ALONE>(dtype);
+    default: return Entry<ARX_ALL_GATHER, ARX_BF16, false>::get();
+  }
+}
+
+}  // namespace arx
+
+#endif

@@ -1,0 +1,107 @@
+#include "fused_kernels/device/device.h"
+
+#include <cuda_runtime_api.h>
+
+#include "fused_kernels/device/kernels.h"
+
+static arx_status check(cudaError_t result, const char *doing, arx_error *error) {
+  if (result == cudaSuccess) return ARX_OK;
+  return arx_fail(error, ARX_ERROR_CUDA, "CUDA could not %s: %s (%s)", doing, cudaGetErrorString(result),
+                  cudaGetErrorName(result));
+}
+
+/* Returns the device to go back to. */
+static int switch_to(int ordinal) {
+  int before = ordinal;
+  if (cudaGetDevice(&before) == cudaSuccess && before != ordinal) cudaSetDevice(ordinal);
+  return before;
+}
+
+/* While one thread captures a graph, CUDA refuses the others' allocations unless they are in this mode. */
+static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode mode) {
+  cudaThreadExchangeStreamCaptureMode(&mode);
+  return mode;
+}
+
+/* CUDA loads a kernel on first use, and may wait for running kernels to do so. If one of those waits for a
+ * peer that in turn waits for the new kernel, neither ends. */
+static cudaError_t load_kernels(arx_device *device) {
+  cudaError_t result = cudaSuccess;
+  for (int kernel = 0; kernel < ARX_KERNELS; kernel++) {
+    for (int dtype = ARX_BF16; dtype <= ARX_FP32 && result == cudaSuccess; dtype++) {
+      struct cudaFuncAttributes attributes = {0};
+      arx_entry entry = arx_kernel_entry((arx_kernel)kernel, (arx_dtype)dtype, dtype != ARX_BF16);
+      result = cudaFuncGetAttributes(&attributes, entry.function);
+      device->overlaps = attributes.ptxVersion >= 90; /* older code has no await_previous_kernel */
+    }
+  }
+  return result;
+}
+
+arx_status arx_device_open(arx_device *device, arx_error *error) {
+  arx_status status = check(cudaGetDevice(&device->ordinal), "find a GPU", error);
+  if (status) return status;
+  enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
+  status = check(load_kernels(device), "load arx's kernels", error);
+  swap_capture_mode(mode);
+  return status;
+}
+
+/* On a stream of its own, since the default stream would wait for others, or break their capture. */
+static cudaError_t create_counters(arx_device *device, const arx_counters *counters) {
+  cudaStream_t stream = NULL;
+  cudaError_t result = cudaMalloc((void **)&device->counters, sizeof *counters);
+  if (result == cudaSuccess) result = cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking);
+  if (result != cudaSuccess) return result;
+  result = cudaMemcpyAsync(device->counters, counters, sizeof *counters, cudaMemcpyHostToDevice, stream);
+  if (result == cudaSuccess) result = cudaStreamSynchronize(stream);
+  cudaStreamDestroy(stream);
+  return result;
+}
+
+arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
+                               arx_error *error) {
+  enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
+  arx_status status = check(cudaHostAlloc(&device->pinned, pinned_bytes, cudaHostAllocMapped),
+                            "allocate pinned memory", error);
+  if (!status) status = check(create_counters(device, counters), "allocate device memory", error);
+  swap_capture_mode(mode);
+  return status;
+}
+
+arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
+                             arx_error *error) {
+  arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL);
+  void *arguments[] = {(void *)launch};
+  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                 .val.programmaticStreamSerializationAllowed = 1};
+  bool is_collective = launch->kernel != ARX_MOE_ALONE && launch->kernel != ARX_NORM_ALONE;
+  cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
+                               .blockDim = {entry.threads, 1, 1},
+                               .stream = stream,
+                               .attrs = &overlap,
+                               .numAttrs = device->overlaps && is_collective};
+  int before = switch_to(device->ordinal);
+  cudaError_t result = cudaLaunchKernelExC(&config, entry.function, arguments);
+  if (before != device->ordinal) cudaSetDevice(before);
+  return check(result, "launch a kernel", error);
+}
+
+/* Replays of a graph pass through no call of ours, so only the device knows what is queued. */
+arx_status arx_device_wait(const arx_device *device, arx_error *error) {
+  int before = switch_to(device->ordinal);
+  cudaError_t result = cudaDeviceSynchronize();
+  if (before != device->ordinal) cudaSetDevice(before);
+  return check(result == cudaErrorCudartUnloading ? cudaSuccess : result, "finish the queued calls", error);
+}
+
+void arx_device_close(arx_device *device) {
+  if (!device->pinned && !device->counters) return;
+  enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
+  int before = switch_to(device->ordinal);
+  cudaFree(device->counters);
+  cudaFreeHost(device->pinned);
+  if (before != device->ordinal) cudaSetDevice(before);
+  swap_capture_mode(mode);
+  device->counters = device->pinned = NULL;
+}

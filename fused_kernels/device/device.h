@@ -1,0 +1,38 @@
+/* All that the host code asks of CUDA. The tests link a second implementation, which runs the same kernel
+ * code on the CPU. */
+#ifndef ARX_FUSED_KERNELS_DEVICE_DEVICE_H
+#define ARX_FUSED_KERNELS_DEVICE_DEVICE_H
+
+#include "base/error.h"
+#include "fused_kernels/schedule/geometry.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef struct arx_device {
+  int ordinal;
+  bool overlaps; /* a collective's launch may overlap the end of the kernel before it */
+  void *pinned;  /* at the same address for the host and the GPU */
+  arx_counters *counters;
+} arx_device;
+
+/* Takes the current device and loads every kernel. */
+arx_status arx_device_open(arx_device *device, arx_error *error);
+
+arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
+                               arx_error *error);
+
+arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
+                             arx_error *error);
+
+/* Waits for everything that is queued. */
+arx_status arx_device_wait(const arx_device *device, arx_error *error);
+
+/* Frees whatever was allocated. */
+void arx_device_close(arx_device *device);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

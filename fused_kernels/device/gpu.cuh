@@ -1,0 +1,202 @@
+// The primitives on which the kernel code is written. tests/collectives/cpu.h has the same for the CPU.
+#ifndef ARX_FUSED_KERNELS_DEVICE_GPU_CUH
+#define ARX_FUSED_KERNELS_DEVICE_GPU_CUH
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+#include <cuda_fp8.h>
+
+#include "fused_kernels/schedule/geometry.h"
+
+#define ARX_DEVICE __device__ __forceinline__
+#define ARX_RARE __device__ __noinline__
+#define ARX_UNROLL _Pragma("unroll")
+#define ARX_NO_UNROLL _Pragma("unroll 1")
+
+namespace arx {
+
+// ---- Threads ----
+
+constexpr unsigned kThreads = ARX_THREADS;
+constexpr unsigned kMoeThreads = 256;
+
+ARX_DEVICE unsigned thread_index() { return threadIdx.x; }
+ARX_DEVICE unsigned block_index() { return blockIdx.x; }
+ARX_DEVICE void block_barrier() { __syncthreads(); }
+
+// A barrier too.
+ARX_DEVICE bool block_any(bool mine) { return __syncthreads_or(mine) != 0; }
+
+// Thread 0's value. The block must pass another barrier before it calls this again.
+ARX_DEVICE uint64_t block_broadcast(uint64_t value) {
+  __shared__ uint64_t shared;
+  if (threadIdx.x == 0) shared = value;
+  __syncthreads();
+  return shared;
+}
+
+// A collective may start before the kernel ahead of it has ended (device.c), and calls this first.
+ARX_DEVICE void await_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Once every block has called this or ended, a next kernel that was launched in that way may start.
+ARX_DEVICE void invite_next_kernel() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
+// Splits ARX_THREADS lanes into teams. Sums term(team, lane, kept) over each team, by a butterfly within each
+// 32 lanes and then in order, and calls use(team, lane, kept, sum).
+template <typename Kept, typename Term, typename Use>
+ARX_DEVICE void team_sums(unsigned lanes, Term term, Use use) {
+  __shared__ float warp_sums[kThreads / 32];
+  const unsigned team = threadIdx.x / lanes;
+  const unsigned lane = threadIdx.x % lanes;
+  Kept kept{};
+  float sum = term(team, lane, kept);
+  ARX_UNROLL
+  for (int step = 16; step > 0; step /= 2) sum = __fadd_rn(sum, __shfl_xor_sync(~0U, sum, step));
+  __syncthreads();
+  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = sum;
+  __syncthreads();
+  sum = 0;
+  for (unsigned warp = 0; warp < lanes / 32; warp++)
+    sum = __fadd_rn(sum, warp_sums[team * lanes / 32 + warp]);
+  use(team, lane, kept, sum);
+}
+
+ARX_DEVICE uint64_t clock_ns() {
+  uint64_t now;
+  asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(now));
+  return now;
+}
+
+ARX_DEVICE void pause(unsigned ns) {
+  if (ns) __nanosleep(ns);
+}
+
+// ---- Words shared with the host ----
+
+ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
+  uint64_t value;
+  asm volatile("ld.acquire.sys.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+// After a block barrier, it releases the whole block's accesses.
+ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value) {
+  asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+// ---- Words shared between blocks ----
+
+ARX_DEVICE uint64_t peek(const uint64_t *word) {
+  uint64_t value;
+  asm volatile("ld.relaxed.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+ARX_DEVICE uint64_t acquire(const uint64_t *word) {
+  uint64_t value;
+  asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+ARX_DEVICE void release_if_more(uint64_t *word, uint64_t value) {
+  asm volatile("red.release.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+// Both return the value before.
+ARX_DEVICE uint64_t increment(uint64_t *word) {
+  uint64_t value;
+  asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], 1;" : "=l"(value) : "l"(word) : "memory");
+  return value;
+}
+
+ARX_DEVICE uint64_t add_in_order(uint64_t *word, uint64_t amount) {
+  uint64_t value;
+  asm volatile("atom.acq_rel.gpu.global.add.u64 %0, [%1], %2;"
+               : "=l"(value)
+               : "l"(word), "l"(amount)
+               : "memory");
+  return value;
+}
+
+// ---- Data ----
+
+struct alignas(ARX_PACK) Pack {
+  uint32_t word[4];
+};
+
+template <typename T>
+ARX_DEVICE T load_aligned(const char *from) {
+  return *reinterpret_cast<const T *>(from);
+}
+
+ARX_DEVICE void store_aligned(char *to, Pack pack) {
+  *reinterpret_cast<uint4 *>(to) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
+}
+
+// At system scope, so that no cached line of the slot's last use can answer.
+ARX_DEVICE Pack load_slot(const char *from) {
+  Pack pack;
+  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.word[0]), "=r"(pack.word[1]), "=r"(pack.word[2]), "=r"(pack.word[3])
+               : "l"(from)
+               : "memory");
+  return pack;
+}
+
+// The whole block pulls whole packs into L2, without waiting for them.
+ARX_DEVICE void block_prefetch(const char *start, unsigned bytes) {
+#if __CUDA_ARCH__ >= 900
+  constexpr unsigned kPiece = 16 << 10;
+  if (threadIdx.x % 32 != 1) return;
+  for (unsigned at = threadIdx.x / 32 * kPiece; at < bytes; at += kThreads / 32 * kPiece) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + at),
+                 "r"(min(kPiece, bytes - at)));
+  }
+#else
+  for (unsigned at = threadIdx.x * 64; at < bytes; at += kThreads * 64) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
+  }
+#endif
+}
+
+// ---- Arithmetic: IEEE, to nearest even, and never contracted ----
+
+ARX_DEVICE float add(float a, float b) { return __fadd_rn(a, b); }
+ARX_DEVICE float multiply(float a, float b) { return __fmul_rn(a, b); }
+ARX_DEVICE float multiply_add(float a, float b, float c) { return __fmaf_rn(a, b, c); }
+ARX_DEVICE float divide(float a, float b) { return __fdiv_rn(a, b); }
+ARX_DEVICE float square_root(float a) { return __fsqrt_rn(a); }
+
+ARX_DEVICE float float_of(uint32_t bits) { return __uint_as_float(bits); }
+ARX_DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
+ARX_DEVICE float from_fp16(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
+
+// Two e4m3 bytes.
+ARX_DEVICE void from_fp8(uint16_t bits, float *values) {
+  const __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2(bits, __NV_E4M3);
+  values[0] = from_fp16(halves.x);
+  values[1] = from_fp16(halves.y);
+}
+
+// Both turn every NaN into 0x7fff.
+ARX_DEVICE uint32_t to_bf16_pair(float low, float high) {
+  const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
+  return pair.x | uint32_t{pair.y} << 16;
+}
+
+ARX_DEVICE uint32_t to_fp16_pair(float low, float high) {
+  const __half2_raw pair = __floats2half2_rn(low, high);
+  return pair.x | uint32_t{pair.y} << 16;
+}
+
+}  // namespace arx
+
+#endif

@@ -1,0 +1,30 @@
+#include "fused_kernels/device/kernels.h"
+
+#include "fused_kernels/device/gpu.cuh"
+
+#include "fused_kernels/device/collectives.cuh"
+
+namespace arx {
+
+template <arx_kernel kKernel>
+constexpr unsigned kBlockThreads = kKernel == ARX_MOE_ALONE ? kMoeThreads : kThreads;
+
+// The finalize alone lives on loads in flight, so it is held to few enough registers for several blocks.
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+__global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_MOE_ALONE ? 3 : 1)
+    kernel(const __grid_constant__ arx_launch launch) {
+  run_block<kKernel, kType, kFp8>(launch);
+}
+
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+struct Entry {
+  static arx_entry get() {
+    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8>), kBlockThreads<kKernel>};
+  }
+};
+
+}  // namespace arx
+
+arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8) {
+  return arx::select_kernel<arx::Entry>(kernel, dtype, fp8);
+}

@@ -1,0 +1,80 @@
+// Residual add and RMSNorm, over all-reduced rows.
+#ifndef ARX_FUSED_KERNELS_DEVICE_NORM_CUH
+#define ARX_FUSED_KERNELS_DEVICE_NORM_CUH
+
+#include "fused_kernels/device/pack.cuh"
+
+namespace arx {
+
+// A lane's first pack stays in registers between the passes. Most rows have no more.
+struct FirstPack {
+  Pack added, weight;
+};
+
+// A batch is the rows that a block takes at once, one for each team of lanes. Lane l of a team has the
+// packs l, l + lanes, ... of its row, in both passes. reduced(offset, bytes) gives a pack of the all-reduce.
+template <arx_dtype kType, typename Reduced>
+ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool failed, Reduced reduced) {
+  using Values = Floats<kType>;
+  const uint64_t row_bytes = norm.hidden * arx_element_bytes(kType);
+  const unsigned lanes = arx_norm_lanes(row_bytes);
+  const auto each_pack = [&](unsigned team, unsigned lane, auto visit) {
+    const uint64_t row = batch * (ARX_THREADS / lanes) + team;
+    if (row >= norm.rows) return;
+    for (uint64_t at = uint64_t{lane} * ARX_PACK; at < row_bytes; at += uint64_t{lanes} * ARX_PACK) {
+      visit(row * row_bytes + at, at, static_cast<int>(arx_least(ARX_PACK, row_bytes - at)));
+    }
+  };
+  const auto is_first = [&](uint64_t in_row) { return in_row < uint64_t{lanes} * ARX_PACK; };
+  const auto add_residual = [&](unsigned team, unsigned lane, FirstPack &first) {
+    float squares = 0;
+    each_pack(team, lane, [&](uint64_t offset, uint64_t in_row, int bytes) {
+      if (is_first(in_row)) first.weight = span(norm.weight, in_row, bytes).load(0);
+      const Pack residual = span(norm.residual, offset, bytes).load(0);
+      Values sum = Values::of(reduced(offset, bytes));
+      sum.accumulate(residual);
+      const Pack rounded = failed ? poison_pack() : sum.rounded();
+      span(norm.residual_out, offset, bytes).store(0, rounded);
+      if (is_first(in_row)) first.added = rounded;
+      const Values values = Values::of(rounded);
+      ARX_UNROLL
+      for (const float value : values.value) squares = multiply_add(value, value, squares);
+    });
+    return squares;
+  };
+  const auto scale = [&](unsigned team, unsigned lane, const FirstPack &first, float squares) {
+    const float root = square_root(add(divide(squares, static_cast<float>(norm.hidden)), norm.epsilon));
+    each_pack(team, lane, [&](uint64_t offset, uint64_t in_row, int bytes) {
+      FirstPack packs = first;
+      if (!is_first(in_row)) {
+        packs = {span(norm.residual_out, offset, bytes).load(0), span(norm.weight, in_row, bytes).load(0)};
+      }
+      const Values weights = Values::of(packs.weight);
+      Values values = Values::of(packs.added);
+      ARX_UNROLL
+      for (int i = 0; i < Values::kCount; i++) {
+        values.value[i] = multiply(divide(values.value[i], root), weights.value[i]);
+      }
+      span(norm.out, offset, bytes).store(0, failed ? poison_pack() : values.rounded());
+    });
+  };
+  team_sums<FirstPack>(lanes, add_residual, scale);
+}
+
+template <arx_dtype kType>
+ARX_DEVICE void normalise_out(const arx_norm &norm, uint64_t batch, bool failed) {
+  normalise_batch<kType>(norm, batch, failed,
+                         [&](uint64_t offset, int bytes) { return span(norm.out, offset, bytes).load(0); });
+}
+
+template <arx_dtype kType>
+ARX_DEVICE void normalise_alone(const arx_launch &launch) {
+  const bool failed = block_any(peek(&launch.site.counters->failed) != 0);
+  for (uint64_t batch = block_index(); batch < launch.norm_batches; batch += launch.blocks) {
+    normalise_out<kType>(launch.norm, batch, failed);
+  }
+}
+
+}  // namespace arx
+
+#endif

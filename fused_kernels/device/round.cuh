@@ -1,0 +1,253 @@
+// One round, as the CUDA block that has taken it sees it: the kernel's half of the protocol.
+#ifndef ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
+#define ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
+
+#include "fused_kernels/device/pack.cuh"
+
+namespace arx {
+
+// Fails this launch and all later ones. The first caller tells the host why, unless the host knows.
+ARX_RARE void raise_fault(const arx_site &site, arx_fault_kind kind, uint64_t where, int64_t what) {
+  if (peek(&site.counters->failed) || increment(&site.counters->failed) || kind == ARX_FAULT_NONE) return;
+  site.signals->fault.where = where;
+  site.signals->fault.what = what;
+  release_to_host(&site.signals->fault.kind, kind);  // to take_fault
+}
+
+ARX_RARE void delay(uint64_t ns) {
+  for (const uint64_t start = clock_ns(); clock_ns() - start < ns;) pause(1000);
+}
+
+// One thread's wait for the host. Returns the first round that has not arrived, or 0 if `round` never will.
+ARX_DEVICE uint64_t poll_host(const arx_site &site, arx_exchange exchange, uint64_t round) {
+  constexpr unsigned kPollsPerLook = 1024;  // at the clock
+  uint64_t seen = 0;
+  uint64_t since = 0;
+  for (unsigned polls = 1;; polls++) {
+    const uint64_t word = acquire_from_host(&site.signals->arrived[exchange].word);  // from publish
+    const uint64_t arrived = word & ~ARX_FAILED;
+    if (arrived > round) return arrived;
+    if (word & ARX_FAILED) {
+      raise_fault(site, ARX_FAULT_NONE, 0, 0);
+      return 0;
+    }
+    pause(since ? 1000 : 0);
+    if (polls % kPollsPerLook) continue;
+    const uint64_t now = clock_ns();
+    if (!since || arrived != seen || now < since) since = now;
+    seen = arrived;
+    if (peek(&site.counters->failed) || (site.backstop_ns && now - since > site.backstop_ns)) {
+      raise_fault(site, ARX_FAULT_BACKSTOP, round, exchange);
+      return 0;
+    }
+  }
+}
+
+class Round {
+ public:
+  ARX_DEVICE Round(const arx_launch &launch, uint64_t first_gather, uint64_t first_scatter, uint64_t index)
+      : launch_(launch),
+        first_gather_(first_gather),
+        first_scatter_(first_scatter),
+        index_(index),
+        bytes_(
+            static_cast<int>(arx_least(launch.plan.chunk, launch.plan.shard - index * launch.plan.chunk))) {}
+
+  ARX_DEVICE const arx_launch &launch() const { return launch_; }
+  ARX_DEVICE int rank() const { return launch_.site.rank; }
+  ARX_DEVICE int world() const { return launch_.site.world; }
+
+  // Of every block of this round, with its padding.
+  ARX_DEVICE int length() const { return (bytes_ + ARX_PACK - 1) / ARX_PACK * ARX_PACK; }
+
+  ARX_DEVICE uint64_t offset(int shard) const {
+    return static_cast<uint64_t>(shard) * launch_.plan.shard + index_ * launch_.plan.chunk;
+  }
+
+  // This round's part of a shard of `buffer`. The last shards of an all-reduce may be short or empty.
+  ARX_DEVICE Span part(const char *buffer, int shard) const {
+    const uint64_t start = arx_least(offset(shard), launch_.plan.total);
+    return span(buffer, start, static_cast<int>(arx_least(bytes_, launch_.plan.total - start)));
+  }
+
+  ARX_DEVICE char *slot(arx_exchange exchange, int place) const {
+    return arx_slot(&launch_.site, exchange, place, first(exchange) + index_);
+  }
+
+  ARX_DEVICE const char *incoming(arx_exchange exchange, int peer) const {
+    return slot(exchange, arx_incoming_place(exchange, world(), rank(), peer));
+  }
+
+  ARX_DEVICE void stamp(arx_stamp moment, uint64_t at) const {
+    if (launch_.stamps && thread_index() == 0) doorbell(ARX_GATHER)->stamps[moment] = at;
+  }
+
+  ARX_DEVICE void stamp(arx_stamp moment) const {
+    if (launch_.stamps) stamp(moment, clock_ns());
+  }
+
+  // Hands the staged blocks to the host.
+  ARX_DEVICE void ring(arx_exchange exchange) const {
+    arx_doorbell *bell = doorbell(exchange);
+    if (thread_index() == 0 && world() > 1) {
+      store_aligned(reinterpret_cast<char *>(&bell->label),
+                    pair(first_gather_ + first_scatter_, launch_.plan.signature));
+      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length()));
+    }
+    block_barrier();
+    if (thread_index() != 0 || world() == 1) return;
+    const uint64_t staged_at = launch_.stamps ? clock_ns() : 0;
+    release_to_host(&bell->ready, first(exchange) + index_ + 1);  // to read_doorbells
+    stamp(ARX_RUNG);
+    stamp(ARX_STAGED, staged_at);
+  }
+
+  // Whether the peers' blocks have arrived; if not, they never will.
+  ARX_DEVICE bool await(arx_exchange exchange) const {
+    bool lost = false;
+    if (thread_index() == 0 && world() > 1) {
+      lost = !poll(exchange);
+      if (launch_.site.slow_copy_ns && index_ == 0) delay(launch_.site.slow_copy_ns);
+      stamp(ARX_FLAGGED);
+    }
+    return !block_any(lost);
+  }
+
+  // Follows the last wait for a peer. Before that, a kernel that starts early could take the whole GPU and
+  // keep out another, which the peer is waiting for.
+  ARX_DEVICE void invite_next() const {
+    if (launch_.plan.rounds == 1) invite_next_kernel();
+  }
+
+  // Prefetches the caller's ranges for as long as the round has not arrived, and so never delays it much.
+  ARX_DEVICE void prefetch(arx_exchange exchange) const {
+    constexpr uint64_t kStep = 256 << 10;
+    if (index_ != 0 || world() == 1) return;
+    ARX_NO_UNROLL
+    for (int i = 0; i < ARX_MAX_PREFETCH && launch_.prefetch[i].bytes; i++) {
+      const arx_range &range = launch_.prefetch[i];
+      for (uint64_t at = 0; at < range.bytes; at += kStep) {
+        const uint64_t *word = &launch_.site.signals->arrived[exchange].word;
+        if (at && block_any(thread_index() == 0 && acquire_from_host(word) > first(exchange))) return;
+        block_prefetch(static_cast<const char *>(range.start) + at,
+                       static_cast<unsigned>(arx_least(kStep, range.bytes - at)));
+      }
+    }
+  }
+
+  // Lets the host receive into the slot again. A short call is spared the fence: see ARX_LAZY_ROUNDS.
+  ARX_DEVICE void give_back(arx_exchange exchange) const {
+    if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
+    block_barrier();
+    if (thread_index() != 0) return;
+    release_to_host(&doorbell(exchange)->consumed, first(exchange) + index_ + 1);  // to read_consumed
+  }
+
+ private:
+  // Polls of host memory slow every other access to it. So only the block that is next in line polls the
+  // host, and it passes on what it has seen in device memory.
+  ARX_DEVICE bool poll(arx_exchange exchange) const {
+    const uint64_t round = first(exchange) + index_;
+    arx_counters *counters = launch_.site.counters;
+    if (index_ && launch_.blocks > 1) {
+      while (peek(&counters->seen[exchange]) < round) {
+        if (peek(&counters->failed)) return false;
+        pause(100);
+      }
+      if (acquire(&counters->seen[exchange]) > round) return true;
+    }
+    const uint64_t arrived = poll_host(launch_.site, exchange, round);
+    if (launch_.plan.rounds > 1) release_if_more(&counters->seen[exchange], arrived);  // to the acquire above
+    return arrived != 0;
+  }
+
+  ARX_DEVICE uint64_t first(arx_exchange exchange) const {
+    return exchange == ARX_GATHER ? first_gather_ : first_scatter_;
+  }
+
+  ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
+    return &launch_.site.signals->doorbells[exchange][(first(exchange) + index_) % ARX_SLOTS];
+  }
+
+  static ARX_DEVICE Pack pair(uint64_t a, uint64_t b) {
+    return Pack{{static_cast<uint32_t>(a), static_cast<uint32_t>(a >> 32), static_cast<uint32_t>(b),
+                 static_cast<uint32_t>(b >> 32)}};
+  }
+
+  const arx_launch &launch_;
+  uint64_t first_gather_, first_scatter_, index_;
+  int bytes_;
+};
+
+// A read of host memory takes long, so a thread has kPacks from each of kRanks in flight before it uses one.
+constexpr int kPacks = 2;
+constexpr int kRanks = 4;
+
+// Calls use(rank, i, pack) in rank order, for the peers' packs at `base` + i sweeps. For this rank, and
+// past the block's end, the pack is zeros.
+template <int kCount = kPacks, typename Use>
+ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
+  ARX_NO_UNROLL
+  for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
+    Pack packs[kRanks][kCount] = {};
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      const int peer = lowest + r;
+      ARX_UNROLL
+      for (int i = 0; i < kCount; i++) {
+        if (peer < round.world() && peer != round.rank() && base + i * kSweep < round.length()) {
+          packs[r][i] = load_slot(round.incoming(exchange, peer) + base + i * kSweep);
+        }
+      }
+    }
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      ARX_UNROLL
+      for (int i = 0; i < kCount; i++) {
+        if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);
+      }
+    }
+  }
+}
+
+template <arx_dtype kType>
+ARX_RARE Pack average(Floats<kType> sum, int world) {
+  ARX_UNROLL
+  for (float &value : sum.value) value = divide(value, static_cast<float>(world));
+  return sum.rounded();
+}
+
+// The sum rule. Calls put(offset, pack) with the sum of `own` and the peers' blocks.
+template <arx_dtype kType, typename Put>
+ARX_DEVICE void sum_blocks(const Round &round, arx_exchange exchange, Span own, Put put) {
+  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+    Floats<kType> sums[kPacks] = {};
+    Pack mine[kPacks];
+    ARX_UNROLL
+    for (int i = 0; i < kPacks; i++) mine[i] = own.load(base + i * kSweep);
+    read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
+      if (rank == round.rank()) pack = mine[i];
+      sums[i].accumulate(pack);
+    });
+    ARX_UNROLL
+    for (int i = 0; i < kPacks; i++) {
+      if (base + i * kSweep >= round.length()) break;
+      put(base + i * kSweep,
+          round.launch().op == ARX_AVG ? average(sums[i], round.world()) : sums[i].rounded());
+    }
+  }
+}
+
+// The same for the one pack at `at`.
+template <arx_dtype kType>
+ARX_DEVICE Pack sum_pack(const Round &round, arx_exchange exchange, Span own, int at) {
+  Floats<kType> sum = {};
+  const Pack mine = own.load(at);
+  read_peers<1>(round, exchange, at,
+                [&](int rank, int /*i*/, Pack pack) { sum.accumulate(rank == round.rank() ? mine : pack); });
+  return sum.rounded();
+}
+
+}  // namespace arx
+
+#endif

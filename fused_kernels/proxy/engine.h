@@ -1,0 +1,73 @@
+/* The host's half of a communicator: on the fabric's progress thread, it sends what the kernel has staged,
+ * passes on the blocks of others, and tells the kernel what has arrived. */
+#ifndef ARX_FUSED_KERNELS_PROXY_ENGINE_H
+#define ARX_FUSED_KERNELS_PROXY_ENGINE_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "fused_kernels/proxy/stages.h"
+#include "fused_kernels/schedule/schedule.h"
+#include "transport/fabric.h"
+
+/* A leg at work. Rounds below `done` have crossed it, and those below `posted` are with the fabric. */
+typedef struct arx_link {
+  arx_leg leg;
+  arx_flow *flow;
+  arx_region *region;
+  uint64_t posted, done;
+  bool gone; /* its peer has left */
+  arx_request *requests[ARX_SLOTS];
+  size_t received[ARX_SLOTS]; /* bytes, with the label */
+} arx_link;
+
+/* One exchange. Each counter is the first round of which the word does not hold yet. */
+typedef struct arx_track {
+  arx_exchange exchange;
+  int link_count;
+  arx_link *links;
+  uint64_t rung, arrived, consumed;
+  uint64_t waiting_since; /* for round `arrived`; 0 when no kernel waits */
+  bool owes_receives;
+  struct {
+    arx_label label;
+    uint64_t length;
+  } rounds[ARX_SLOTS];
+} arx_track;
+
+typedef struct arx_member {
+  uint64_t node;
+  char box[32];
+} arx_member;
+
+typedef struct arx_engine {
+  arx_poller poller; /* first, so that the two share an address */
+  arx_site site;
+  arx_track tracks[ARX_EXCHANGES];
+  uint64_t active_at, looked_at, audited_at;
+  bool polling, closed;
+  arx_stages *stages; /* NULL without ARX_STAGES */
+  arx_member members[ARX_MAX_RANKS];
+
+  /* Shared with other threads. */
+  _Atomic uint64_t limit_ns; /* on a wait; 0 for none */
+  _Atomic uint64_t fail_at;  /* ARX_FAIL_AFTER, as a sum of both exchanges' rounds; 0 for never */
+  atomic_bool leaving, drained;
+  atomic_bool failed; /* released once `failure` is written */
+  pthread_mutex_t failure_lock;
+  arx_error failure;
+} arx_engine;
+
+/* With the flows ready and registered: posts the receives and hands the engine to the progress thread. */
+void arx_engine_start(arx_engine *engine);
+
+/* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
+arx_status arx_engine_stop(arx_engine *engine, uint64_t limit_ns);
+
+/* From any thread. The first failure is the one that is kept and logged. */
+void arx_engine_fail(arx_engine *engine, arx_status status, const char *format, ...) ARX_PRINTF(3);
+
+/* From any thread. Once it is not ARX_OK, `failure` says why and never changes. */
+arx_status arx_engine_status(arx_engine *engine);
+
+#endif

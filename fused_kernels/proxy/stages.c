@@ -1,0 +1,73 @@
+#include "fused_kernels/proxy/stages.h"
+
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "base/median.h"
+
+enum { LAUNCH, STAGING, DOORBELL, POST, WIRE, FLAG, SUM, STAGES };
+enum { KEPT = 1024 };
+
+struct arx_stages {
+  uint64_t round, seen_at, posted_at, arrived_at; /* the last round, on the host's clock */
+  uint64_t started_at;                            /* on the GPU's */
+  size_t count;
+  uint64_t samples[STAGES][KEPT];
+};
+
+arx_stages *arx_stages_new(void) { return calloc(1, sizeof(arx_stages)); }
+
+static uint64_t less(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+
+/* A launch has ended when the next one rings, so its stamps are whole. */
+static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
+  uint64_t on_host = stages->arrived_at - stages->seen_at;
+  const uint64_t sample[STAGES] = {
+      [LAUNCH] = less(next_start, stamps[ARX_SUMMED]),
+      [STAGING] = less(stamps[ARX_STAGED], stamps[ARX_STARTED]),
+      [DOORBELL] = less(stamps[ARX_RUNG], stamps[ARX_STAGED]),
+      [POST] = less(stages->posted_at, stages->seen_at),
+      [WIRE] = less(stages->arrived_at, stages->posted_at),
+      [FLAG] = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG] + on_host),
+      [SUM] = less(stamps[ARX_SUMMED], stamps[ARX_FLAGGED]),
+  };
+  for (int stage = 0; stage < STAGES; stage++) stages->samples[stage][stages->count % KEPT] = sample[stage];
+  stages->count++;
+}
+
+void arx_stages_posted(arx_stages *stages, const arx_site *site, uint64_t round, uint64_t now) {
+  uint64_t posted_at = arx_now();
+  const arx_doorbell *doorbells = site->signals->doorbells[ARX_GATHER];
+  /* Other kinds of launch leave the stamps of an earlier one. */
+  uint64_t start = doorbells[round % ARX_SLOTS].stamps[ARX_STARTED];
+  if (start <= stages->started_at) return;
+  if (stages->arrived_at && round == stages->round + 1) {
+    add_sample(stages, doorbells[stages->round % ARX_SLOTS].stamps, start);
+  }
+  stages->round = round;
+  stages->started_at = start;
+  stages->seen_at = now;
+  stages->posted_at = posted_at;
+  stages->arrived_at = 0;
+}
+
+void arx_stages_arrived(arx_stages *stages) {
+  if (stages->seen_at && !stages->arrived_at) stages->arrived_at = arx_now();
+}
+
+void arx_stages_report(arx_stages *stages, int rank) {
+  size_t count = arx_least(stages->count, KEPT);
+  if (!count) {
+    arx_log(ARX_LOG_NOTICE, "rank %d: ARX_STAGES saw no two all-reduces of one round in a row", rank);
+    return;
+  }
+  double us[STAGES];
+  for (int stage = 0; stage < STAGES; stage++) {
+    us[stage] = (double)arx_median(stages->samples[stage], count) / ARX_US;
+  }
+  arx_log(ARX_LOG_NOTICE,
+          "rank %d: medians of %zu small all-reduces, in us: launch %.1f, staging %.1f, doorbell %.1f, "
+          "post %.1f, wire %.1f, flag %.1f, sum %.1f",
+          rank, count, us[LAUNCH], us[STAGING], us[DOORBELL], us[POST], us[WIRE], us[FLAG], us[SUM]);
+}

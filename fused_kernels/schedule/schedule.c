@@ -1,0 +1,166 @@
+#include "fused_kernels/schedule/schedule.h"
+
+#include <string.h>
+
+typedef uint32_t rank_set;
+
+static rank_set only(int rank) { return UINT32_C(1) << rank; }
+
+static rank_set neighbours_of(const rank_set *edges, rank_set ranks) {
+  rank_set found = 0;
+  for (; ranks; ranks &= ranks - 1) found |= edges[__builtin_ctz(ranks)];
+  return found;
+}
+
+static rank_set component_of(const rank_set *edges, int rank) {
+  rank_set found = only(rank);
+  for (rank_set before = 0; found != before;) {
+    before = found;
+    found |= neighbours_of(edges, found);
+  }
+  return found;
+}
+
+/* A flow that the fabric must relay is copied, so it is used only where cheaper ones leave ranks apart. */
+static void choose_edges(const arx_distances *distances, rank_set *edges) {
+  int world = distances->world;
+  for (uint64_t cost = 1; cost <= UINT8_MAX; cost++) {
+    rank_set joined[ARX_MAX_RANKS];
+    for (int a = 0; a < world; a++) joined[a] = component_of(edges, a);
+    for (int a = 0; a < world; a++) {
+      for (int b = 0; b < world; b++) {
+        bool due = arx_most(distances->cost[a][b], distances->cost[b][a]) == cost;
+        if (due && !(joined[a] & only(b))) edges[a] |= only(b);
+      }
+    }
+  }
+}
+
+/* On a ring, each rank's neighbour on one and the same side. Otherwise nobody. */
+static void orient_ring(const rank_set *edges, int world, rank_set *behind) {
+  for (int rank = 0; rank < world; rank++) {
+    if (__builtin_popcount(edges[rank]) != 2) return;
+  }
+  for (int rank = 0, step = 0; step < world; step++) {
+    int next = __builtin_ctz(edges[rank] & ~behind[rank]);
+    behind[next] = only(rank);
+    rank = next;
+  }
+}
+
+static int least_loaded(rank_set candidates, const int *load) {
+  int best = __builtin_ctz(candidates);
+  for (; candidates; candidates &= candidates - 1) {
+    if (load[__builtin_ctz(candidates)] < load[best]) best = __builtin_ctz(candidates);
+  }
+  return best;
+}
+
+/* Breadth first. Ties on a ring all go the same way round, which loads every box alike. */
+static void grow_tree(const rank_set *edges, const rank_set *behind, int origin, int *load, int *parent) {
+  parent[origin] = origin;
+  for (rank_set seen = only(origin), level = seen; level;) {
+    rank_set next = neighbours_of(edges, level) & ~seen;
+    for (rank_set left = next; left; left &= left - 1) {
+      int rank = __builtin_ctz(left);
+      parent[rank] = least_loaded(level & (level & behind[rank] ? behind[rank] : edges[rank]), load);
+      for (int hop = parent[rank]; hop != origin; hop = parent[hop]) load[hop]++;
+    }
+    seen |= next;
+    level = next;
+  }
+}
+
+void arx_grow_trees(const arx_distances *distances, arx_trees *trees) {
+  rank_set edges[ARX_MAX_RANKS] = {0};
+  rank_set behind[ARX_MAX_RANKS] = {0};
+  int load[ARX_MAX_RANKS] = {0};
+  memset(trees, 0, sizeof *trees);
+  trees->world = distances->world;
+  choose_edges(distances, edges);
+  orient_ring(edges, trees->world, behind);
+  for (int origin = 0; origin < trees->world; origin++) {
+    grow_tree(edges, behind, origin, load, trees->parent[origin]);
+  }
+}
+
+/* Whom `rank` hands the block from `origin` to `destination`, or -1 if that is not its job. */
+static int next_hop(const arx_trees *trees, int origin, int destination, int rank) {
+  for (int hop = destination; hop != origin; hop = trees->parent[origin][hop]) {
+    if (trees->parent[origin][hop] == rank) return hop;
+  }
+  return -1;
+}
+
+static void add_send(arx_schedule *schedule, arx_leg block, int peer) {
+  block.sends = true;
+  block.delivers = false;
+  block.peer = peer;
+  schedule->leg[schedule->legs++] = block;
+  schedule->sends++;
+}
+
+/* Returns the block, for the sends that pass it on. */
+static arx_leg add_receive(arx_schedule *schedule, arx_leg block, int peer) {
+  block.peer = peer;
+  schedule->leg[schedule->legs] = block;
+  block.after = schedule->legs++;
+  return block;
+}
+
+/* Ranks are taken from `rank` on, so that not everyone sends to the same one first. */
+static void add_gathered(const arx_trees *trees, int rank, int origin, arx_schedule *schedule) {
+  const int *parent = trees->parent[origin];
+  arx_leg block = {.delivers = true,
+                   .origin = origin,
+                   .destination = ARX_EVERYONE,
+                   .place = origin,
+                   .after = ARX_DOORBELL};
+  if (origin != rank) block = add_receive(schedule, block, parent[rank]);
+  for (int forwards = 1; forwards >= 0; forwards--) { /* first to those who must pass it on */
+    for (int step = 1; step < trees->world; step++) {
+      int child = (rank + step) % trees->world;
+      bool has_children = false;
+      for (int other = 0; other < trees->world; other++) has_children |= parent[other] == child;
+      if (parent[child] == rank && has_children == forwards) add_send(schedule, block, child);
+    }
+  }
+}
+
+static void add_scattered(const arx_trees *trees, int rank, int origin, arx_schedule *schedule) {
+  int from = trees->parent[origin][rank];
+  arx_leg block = {.origin = origin, .after = ARX_DOORBELL};
+  for (int forwards = 1; forwards >= 0; forwards--) {
+    for (int step = 1; step < trees->world; step++) {
+      block.destination = (rank + step) % trees->world;
+      int hop = next_hop(trees, origin, block.destination, rank);
+      if (hop < 0 || (hop != block.destination) != forwards) continue;
+      block.place = origin == rank ? arx_outgoing_place(rank, block.destination) : schedule->places++;
+      add_send(schedule, origin == rank ? block : add_receive(schedule, block, from), hop);
+    }
+  }
+  if (origin == rank) return;
+  block.delivers = true;
+  block.destination = rank;
+  block.place = arx_incoming_place(ARX_SCATTER, trees->world, rank, origin);
+  add_receive(schedule, block, from);
+}
+
+void arx_make_schedule(const arx_trees *trees, arx_exchange exchange, int rank, arx_schedule *schedule) {
+  schedule->legs = schedule->sends = 0;
+  schedule->places = exchange == ARX_GATHER ? trees->world : 2 * (trees->world - 1);
+  for (int step = 0; step < trees->world; step++) {
+    (exchange == ARX_GATHER ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
+                                                            schedule);
+  }
+}
+
+int arx_matching_receive(const arx_schedule *theirs, const arx_leg *send) {
+  int position = 0;
+  for (const arx_leg *leg = theirs->leg; leg < theirs->leg + theirs->legs; leg++) {
+    if (leg->sends) continue;
+    if (leg->origin == send->origin && leg->destination == send->destination) return position;
+    position++;
+  }
+  return -1;
+}

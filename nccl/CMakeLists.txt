@@ -1,0 +1,2 @@
+# What arx knows of NCCL. It goes wherever arx_base goes.
+target_sources(arx_base PRIVATE common.c)
