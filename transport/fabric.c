@@ -147,6 +147,8 @@ const arx_error *arx_flow_error(const arx_flow *flow) { return &flow->error; }
 
 bool arx_flow_is_lost(const arx_flow *flow) { return flow->lost; }
 
+arx_flow_ending arx_flow_how_ended(const arx_flow *flow) { return flow->ending; }
+
 static void abort_flow(arx_flow *flow, const arx_error *reason, bool lost) {
   if (!arx_flow_failed(flow)) flow->lost = lost;
   arx_flow_end(flow, reason, reason);

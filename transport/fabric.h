@@ -80,6 +80,15 @@ const arx_error *arx_flow_error(const arx_flow *flow);
 /* Whether it failed because some process has ended or is out of reach, and not because it was closed. */
 bool arx_flow_is_lost(const arx_flow *flow);
 
+typedef enum arx_flow_ending {
+  ARX_ENDED_BY_FAULT,    /* that the fabric found, at either end */
+  ARX_ENDED_BY_PEER,     /* which closed it and gave no reason */
+  ARX_ENDED_WITH_REASON, /* arx_flow_error is what the peer gave to arx_flow_close */
+} arx_flow_ending;
+
+/* Of a flow that has failed. */
+arx_flow_ending arx_flow_how_ended(const arx_flow *flow);
+
 /* From any thread: fails the flow at both ends, where arx_flow_is_lost gives `lost`. It must still be closed.
  */
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);

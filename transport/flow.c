@@ -69,6 +69,8 @@ void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) {
 void arx_flow_let_go(arx_flow *flow, const arx_error *reason) {
   arx_error closed;
   arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->fabric->self.name);
+  if (reason ? !flow->said_farewell : !arx_flow_failed(flow))
+    flow->farewell_kind = reason ? ARX_NOTE_EXPLAINED : ARX_NOTE_LEFT;
   arx_flow_end(flow, &closed, reason ? reason : &closed);
   if (reason && !flow->said_farewell) flow->farewell = *reason;
   while (flow->regions) arx_region_remove(flow, flow->regions);

@@ -68,8 +68,10 @@ struct arx_flow {
   bool peer_closed;   /* then `error` holds why, and takes effect at message `peer_final` */
   bool owes_farewell; /* a CLOSE note is yet to be acknowledged */
   bool said_farewell;
-  bool lost;          /* as ARX_NOTE_LOST; published with `error` */
-  bool peer_is_still; /* it has closed, and none of its writes is on its way */
+  arx_flow_ending ending; /* published with `error` */
+  uint8_t farewell_kind;  /* ARX_NOTE_LEFT, ARX_NOTE_EXPLAINED or 0 */
+  bool lost;              /* as ARX_NOTE_LOST; published with `error` */
+  bool peer_is_still;     /* it has closed, and none of its writes is on its way */
   uint64_t peer_final;
   uintptr_t withdrawn_start, withdrawn_end; /* spans the offers that were withdrawn; see region.c */
   arx_error error, farewell;

@@ -28,6 +28,7 @@ static bool time_to_retry(arx_flow *flow) {
 void arx_flow_send_farewell(arx_flow *flow) {
   arx_note note = {.type = ARX_NOTE_CLOSE, .completed = arx_flow_completed(flow)};
   note.flags = (arx_flow_in_flight(flow) ? 0 : ARX_NOTE_STILL) | (flow->lost ? ARX_NOTE_LOST : 0);
+  note.flags |= flow->farewell_kind;
   arx_note_set_reason(&note, &flow->farewell);
   arx_note_to_peer(flow, &note);
   flow->said_farewell = true;

@@ -69,6 +69,8 @@ static void peer_closed(arx_flow *flow, const arx_note *note) {
   arx_clean_name(flow->error.text, sizeof flow->error.text);
   flow->peer_closed = true;
   flow->lost = note->flags & ARX_NOTE_LOST;
+  if (note->flags & ARX_NOTE_LEFT) flow->ending = ARX_ENDED_BY_PEER;
+  if (note->flags & ARX_NOTE_EXPLAINED) flow->ending = ARX_ENDED_WITH_REASON;
   flow->peer_final = note->completed < flow->posted ? note->completed : flow->posted;
   if (flow->sends)
     arx_sender_acked(flow, flow->peer_final);

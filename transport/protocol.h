@@ -7,7 +7,7 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
-enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 1 };
+enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 2 };
 
 /* The start of a hello, a join and a handle. Its layout is the same in every version. */
 typedef struct arx_identity {
@@ -92,8 +92,10 @@ typedef enum arx_note_type {
 
 /* Of a CLOSE note */
 enum {
-  ARX_NOTE_STILL = 1, /* none of the flow's writes is on its way */
-  ARX_NOTE_LOST = 2,  /* the cause is a process that has ended or is out of reach */
+  ARX_NOTE_STILL = 1,     /* none of the flow's writes is on its way */
+  ARX_NOTE_LOST = 2,      /* the cause is a process that has ended or is out of reach */
+  ARX_NOTE_LEFT = 4,      /* its owner closed the flow, and gave no reason */
+  ARX_NOTE_EXPLAINED = 8, /* the status and the text are its owner's reason for closing it */
 };
 
 /* The receiver must have seen this many writes on its lane `label`, or have closed that lane. */
