@@ -9,7 +9,6 @@ enum {
   BUDGET = 96 << 20,  /* with the fabric's 32 MiB, a process pins 128 */
   RESERVE = 32 << 20, /* left for communicators of the smallest size, so that dozens fit */
   SMALLEST_SLOT = 4 << 10,
-  LARGEST_SLOT = 256 << 10,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -41,7 +40,7 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
 uint64_t arx_slot_capacity(uint64_t offer, int places) {
   uint64_t overhead = arx_pinned_bytes(0, places);
   uint64_t fits = offer > overhead ? (offer - overhead) / ((uint64_t)places * ARX_SLOTS) : 0;
-  return arx_most(SMALLEST_SLOT, arx_least(LARGEST_SLOT, fits / SMALLEST_SLOT * SMALLEST_SLOT));
+  return arx_most(SMALLEST_SLOT, arx_least(ARX_LARGEST_BLOCK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
 }
 
 uint64_t arx_pinned_bytes(uint64_t capacity, int places) {

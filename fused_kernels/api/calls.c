@@ -9,6 +9,12 @@ enum { MOST_BLOCKS = 1 << 20 }; /* of a kernel that does not communicate; its bl
 
 /* ---- Arguments ---- */
 
+static arx_status check_comm(arx_comm *comm) {
+  arx_status status = arx_comm_status(comm);
+  if (status && comm) arx_announce_failure(&comm->engine);
+  return status;
+}
+
 static arx_status check_arithmetic(arx_dtype dtype, arx_op op) {
   if ((unsigned)dtype > ARX_FP32) return REFUSE("dtype is %d, not ARX_BF16, ARX_FP16 or ARX_FP32", dtype);
   if ((unsigned)op > ARX_AVG) return REFUSE("op is %d, not ARX_SUM or ARX_AVG", op);
@@ -110,22 +116,52 @@ static arx_status check_norm(const arx_comm *comm, const arx_norm *norm, uint64_
   return ARX_OK;
 }
 
+static arx_status check_reductions(const arx_comm *comm, const arx_reduction *list, size_t length,
+                                   unsigned element) {
+  const arx_reduction *end = list + length;
+  for (const arx_reduction *one = list; one < end; one++) {
+    uint64_t bytes = 0;
+    if (one->root < 0 || one->root >= comm->info.world) {
+      return REFUSE("root is %d, and must be 0 to %d", one->root, comm->info.world - 1);
+    }
+    if (multiply(1, one->count, element, &bytes) || (bytes && check_buffer("in", one->in, element))) {
+      return ARX_ERROR_ARGUMENT;
+    }
+    if (!bytes || one->root != comm->info.rank) continue;
+    if (check_in_out(comm, one->in, bytes, one->out, bytes, element)) return ARX_ERROR_ARGUMENT;
+    for (const arx_reduction *other = list; other < end; other++) {
+      if (other != one && other->count && overlap(one->out, bytes, other->in, other->count * element)) {
+        return REFUSE("the output of one reduce overlaps the input of another in its group");
+      }
+    }
+  }
+  return ARX_OK;
+}
+
 /* ---- Launches ---- */
 
-static arx_launch plan_launch(const arx_comm *comm, arx_kernel kernel, arx_dtype dtype, arx_op op,
-                              const void *in, void *out, uint64_t total) {
+/* Once for each call that is not refused and not empty, since the ranks compare their counts. */
+static arx_tuning next_tuning(arx_comm *comm, arx_stream stream) {
+  arx_retuner *retuner = comm->retuner;
+  if (!retuner) return comm->tuning;
+  return arx_retune_next_call(
+      retuner, atomic_load(&retuner->state) != ARX_RETIRED && arx_device_is_capturing(&comm->device, stream));
+}
+
+static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kernel kernel, arx_dtype dtype,
+                              arx_op op, const void *in, void *out, uint64_t total) {
   arx_launch launch = {
       .site = comm->engine.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
-  launch.plan = arx_plan_call(&comm->tuning, comm->info.world, kernel, dtype, op, total);
+  launch.plan = arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total);
   launch.blocks = (unsigned)arx_least(launch.plan.rounds, ARX_BLOCKS);
   launch.stamps = comm->engine.stages && kernel == ARX_ONE_SHOT && launch.plan.rounds == 1;
   return launch;
 }
 
-static arx_launch plan_all_reduce(const arx_comm *comm, arx_dtype dtype, arx_op op, const void *in, void *out,
-                                  uint64_t bytes) {
-  arx_kernel kernel = bytes <= comm->tuning.one_shot_bytes ? ARX_ONE_SHOT : ARX_TWO_SHOT;
-  return plan_launch(comm, kernel, dtype, op, in, out, bytes);
+static arx_launch plan_all_reduce(const arx_comm *comm, arx_tuning tuning, arx_dtype dtype, arx_op op,
+                                  const void *in, void *out, uint64_t bytes) {
+  arx_kernel kernel = bytes <= tuning.one_shot_bytes ? ARX_ONE_SHOT : ARX_TWO_SHOT;
+  return plan_launch(comm, tuning, kernel, dtype, op, in, out, bytes);
 }
 
 static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t count) {
@@ -140,10 +176,12 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
 }
 
 /* The peers will wait for a call that could not be queued, so it fails the communicator. */
-static arx_status queue(arx_comm *comm, const arx_launch *launch, arx_stream stream) {
+static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
+  if (comm->wishes.most_blocks)
+    launch->blocks = (unsigned)arx_least(launch->blocks, comm->wishes.most_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
-  arx_status status = arx_device_launch(&comm->device, launch, stream, error);
+  arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
   if (status) arx_engine_fail(&comm->engine, status, "%s", error->text);
   return status;
 }
@@ -153,13 +191,13 @@ arx_status arx_all_reduce_prefetch(arx_comm *comm, const void *in, void *out, si
                                    arx_stream stream) {
   uint64_t bytes = 0;
   unsigned element = arx_element_bytes(dtype);
-  if (arx_comm_status(comm) || check_arithmetic(dtype, op) || multiply(1, count, element, &bytes) ||
+  if (check_comm(comm) || check_arithmetic(dtype, op) || multiply(1, count, element, &bytes) ||
       (bytes && check_in_out(comm, in, bytes, out, bytes, element))) {
     return arx_thread_error()->status;
   }
   if (range_count && !ranges) return REFUSE("ranges is NULL, but range_count is %zu", range_count);
   if (!bytes) return ARX_OK;
-  arx_launch launch = plan_all_reduce(comm, dtype, op, in, out, bytes);
+  arx_launch launch = plan_all_reduce(comm, next_tuning(comm, stream), dtype, op, in, out, bytes);
   add_prefetch(&launch, ranges, range_count);
   return queue(comm, &launch, stream);
 }
@@ -173,30 +211,87 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
                               arx_op op, arx_stream stream) {
   uint64_t total = 0;
   unsigned element = arx_element_bytes(dtype);
-  if (arx_comm_status(comm) || check_arithmetic(dtype, op) ||
+  if (check_comm(comm) || check_arithmetic(dtype, op) ||
       multiply((uint64_t)comm->info.world, count, element, &total) ||
       (total && check_in_out(comm, in, total, out, count * element, element))) {
     return arx_thread_error()->status;
   }
   if (!total) return ARX_OK;
-  arx_launch launch = plan_launch(comm, ARX_REDUCE_SCATTER, dtype, op, in, out, total);
+  arx_launch launch =
+      plan_launch(comm, next_tuning(comm, stream), ARX_REDUCE_SCATTER, dtype, op, in, out, total);
   return queue(comm, &launch, stream);
+}
+
+/* One sum for each root, some of them empty. `out` is this rank's. */
+static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx_dtype dtype, arx_op op,
+                               arx_stream stream) {
+  int rank = comm->info.rank, world = comm->info.world;
+  arx_tuning tuning = next_tuning(comm, stream);
+  arx_reduce_plan plan = arx_plan_reduce(&tuning, world, rank, dtype, op, rooted.bytes);
+  for (int root = 0; root < world; root++) {
+    if (!(plan.spread >> root & 1)) continue;
+    arx_launch launch = plan_launch(comm, tuning, ARX_TWO_SHOT, dtype, op, rooted.in[root],
+                                    root == rank ? out : NULL, rooted.bytes[root]);
+    launch.plan.signature = plan.together.signature;
+    rooted.bytes[root] = 0;
+    arx_status status = queue(comm, &launch, stream);
+    if (status) return status;
+  }
+  if (!plan.together.rounds) return ARX_OK;
+  arx_launch launch = {.site = comm->engine.site,
+                       .plan = plan.together,
+                       .kernel = ARX_REDUCE,
+                       .dtype = dtype,
+                       .op = op,
+                       .blocks = (unsigned)arx_least(plan.together.rounds, ARX_BLOCKS),
+                       .in = rooted.in[rank],
+                       .out = out,
+                       .rooted = rooted};
+  return queue(comm, &launch, stream);
+}
+
+/* Each launch takes the next sum of every root. */
+arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t length, arx_dtype dtype,
+                           arx_op op, arx_stream stream) {
+  unsigned element = arx_element_bytes(dtype);
+  if (check_comm(comm) || check_arithmetic(dtype, op) || check_reductions(comm, list, length, element)) {
+    return arx_thread_error()->status;
+  }
+  size_t next[ARX_MAX_RANKS] = {0};
+  for (;;) {
+    arx_rooted rooted = {0};
+    void *out = NULL;
+    bool any = false;
+    for (int root = 0; root < comm->info.world; root++) {
+      while (next[root] < length && (list[next[root]].root != root || !list[next[root]].count)) next[root]++;
+      if (next[root] == length) continue;
+      const arx_reduction *one = &list[next[root]++];
+      rooted.in[root] = one->in;
+      rooted.bytes[root] = one->count * element;
+      if (root == comm->info.rank) out = one->out;
+      any = true;
+    }
+    if (!any) return ARX_OK;
+    arx_status status = queue_rooted(comm, rooted, out, dtype, op, stream);
+    if (status) return status;
+  }
 }
 
 arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
   uint64_t total = 0;
-  if (arx_comm_status(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
+  if (check_comm(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
       (total && check_in_out(comm, in, bytes, out, total, 1))) {
     return arx_thread_error()->status;
   }
   if (!total) return ARX_OK;
-  arx_launch launch = plan_launch(comm, ARX_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
+  arx_launch launch =
+      plan_launch(comm, next_tuning(comm, stream), ARX_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
   return queue(comm, &launch, stream);
 }
 
 arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream) {
   uint64_t total = 0;
-  if (arx_comm_status(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
+  if (check_comm(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
   if (!total) return ARX_OK;
   arx_launch launch = {.site = comm->engine.site, .kernel = ARX_MOE_ALONE, .out = out, .moe = *moe};
   launch.blocks = (unsigned)arx_least(moe->padded_tokens, MOST_BLOCKS);
@@ -205,14 +300,15 @@ arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_s
 
 arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream) {
   uint64_t total = 0;
-  if (arx_comm_status(comm) || check_moe(moe, out, (uint64_t)comm->info.world, &total))
+  if (check_comm(comm) || check_moe(moe, out, (uint64_t)comm->info.world, &total))
     return arx_thread_error()->status;
   if (moe->padded_tokens % (size_t)comm->info.world) {
     return REFUSE("padded_tokens is %zu, and must be a multiple of the %d ranks", moe->padded_tokens,
                   comm->info.world);
   }
   if (!total) return ARX_OK;
-  arx_launch launch = plan_launch(comm, ARX_MOE_SCATTER, ARX_BF16, ARX_SUM, NULL, out, total);
+  arx_launch launch =
+      plan_launch(comm, next_tuning(comm, stream), ARX_MOE_SCATTER, ARX_BF16, ARX_SUM, NULL, out, total);
   launch.moe = *moe;
   return queue(comm, &launch, stream);
 }
@@ -222,7 +318,7 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   uint64_t bytes = 0;
   unsigned element = arx_element_bytes(dtype);
   if (!norm) return REFUSE("norm is NULL");
-  if (arx_comm_status(comm) || check_arithmetic(dtype, ARX_SUM) ||
+  if (check_comm(comm) || check_arithmetic(dtype, ARX_SUM) ||
       multiply(norm->rows, norm->hidden, element, &bytes) ||
       (bytes && check_norm(comm, norm, bytes, element))) {
     return arx_thread_error()->status;
@@ -230,7 +326,8 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (!bytes) return ARX_OK;
   uint64_t row_bytes = norm->hidden * element;
   uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_lanes(row_bytes));
-  arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
+  arx_launch launch =
+      plan_all_reduce(comm, next_tuning(comm, stream), dtype, ARX_SUM, norm->in, norm->out, bytes);
   launch.norm = *norm;
   if (batches <= UINT64_C(2) * ARX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);

@@ -21,6 +21,28 @@ const char *arx_last_error(void) { return arx_thread_error()->text; }
 
 const char *arx_version(void) { return ARX_VERSION; }
 
+void arx_comm_hold_failures(arx_comm *comm, arx_patience patience) {
+  if (comm->owner != getpid()) return;
+  pthread_mutex_lock(&comm->engine.failure_lock);
+  __atomic_store_n(&comm->engine.site.signals->hold.ns, comm->hold_ns[patience], __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&comm->engine.failure_lock);
+}
+
+static void let_go(arx_comm *comm) {
+  pthread_mutex_lock(&comm->engine.failure_lock);
+  comm->hold_ns[ARX_UNASKED] = comm->hold_ns[ARX_ASKED] = 0;
+  pthread_mutex_unlock(&comm->engine.failure_lock);
+  arx_comm_hold_failures(comm, ARX_UNASKED);
+}
+
+arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) {
+  arx_engine_fail(&comm->engine, ARX_ERROR_REMOTE, "%s", why);
+  arx_launch launch = {.site = comm->engine.site, .kernel = ARX_HOLD, .blocks = 1};
+  return arx_device_launch(&comm->device, &launch, stream, NULL, arx_thread_error());
+}
+
+void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
+
 /* CUDA frees the pinned memory at exit, while the progress thread still runs. A forked child has neither
  * that thread nor a lock that it can trust. */
 static void stop_at_exit(int status, void *unused) {
@@ -30,10 +52,13 @@ static void stop_at_exit(int status, void *unused) {
   pthread_mutex_lock(&living_lock);
   for (arx_comm *comm = living; comm; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
+    if (comm->retuner) arx_retune_stop(comm->retuner);
     arx_engine_stop(&comm->engine, arx_most(deadline, now + 20 * ARX_MS) - now);
     if (comm->engine.stages) arx_stages_report(comm->engine.stages, comm->info.rank);
     arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "the process is exiting");
   }
+  /* Last, so that nothing runs on behind a failed call while the others drain. CUDA may wait for it next. */
+  for (arx_comm *comm = living; comm; comm = comm->next) let_go(comm);
   living = NULL;
   pthread_mutex_unlock(&living_lock);
 }
@@ -54,17 +79,33 @@ static void delist(const arx_comm *comm) {
   pthread_mutex_unlock(&living_lock);
 }
 
+static void free_engine(arx_engine *engine) {
+  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(engine->tracks[exchange].links);
+  pthread_mutex_destroy(&engine->failure_lock);
+}
+
+void arx_comm_drop_retuner(arx_comm *comm) {
+  arx_retuner *retuner = comm->retuner;
+  if (!retuner) return;
+  comm->retuner = NULL;
+  arx_retune_stop(retuner);
+  free_engine(&retuner->engine);
+  pthread_mutex_destroy(&retuner->lock);
+  free(retuner->memory);
+  free(retuner);
+}
+
 arx_status arx_comm_free(arx_comm *comm) {
   arx_engine *engine = &comm->engine;
   delist(comm);
+  arx_comm_drop_retuner(comm);
   arx_status status = arx_engine_stop(engine, comm->drain_ns);
   if (status) *arx_thread_error() = engine->failure;
   if (engine->stages) arx_stages_report(engine->stages, comm->info.rank);
   free(engine->stages);
   arx_device_close(&comm->device);
   arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(engine->tracks[exchange].links);
-  pthread_mutex_destroy(&engine->failure_lock);
+  free_engine(engine);
   free(comm);
   return status;
 }
@@ -80,7 +121,9 @@ arx_status arx_comm_destroy(arx_comm *comm) {
 }
 
 void arx_comm_abort(arx_comm *comm) {
-  if (comm && comm->owner == getpid()) arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "it was aborted");
+  if (!comm || comm->owner != getpid()) return;
+  arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "it was aborted");
+  let_go(comm);
 }
 
 arx_status arx_comm_status(const arx_comm *comm) {
@@ -95,5 +138,6 @@ arx_status arx_comm_get_info(const arx_comm *comm, arx_comm_info *info) {
     return arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, "%s is NULL", comm ? "info" : "the communicator");
   }
   *info = comm->info;
+  if (comm->retuner) info->one_shot_bytes = arx_retune_current(comm->retuner).one_shot_bytes;
   return ARX_OK;
 }

@@ -4,17 +4,22 @@
 
 #include <sys/types.h>
 
+#include "fused_kernels/api/framework.h"
 #include "fused_kernels/device/device.h"
-#include "fused_kernels/proxy/engine.h"
-#include "fused_kernels/schedule/plan.h"
+#include "fused_kernels/proxy/failure.h"
+#include "fused_kernels/proxy/retune.h"
 
 struct arx_comm {
   arx_engine engine;
   arx_device device;
-  arx_tuning tuning;
+  arx_tuning tuning;    /* at creation */
+  arx_retuner *retuner; /* NULL unless that rests on an estimate */
+  arx_launch_wishes wishes;
   arx_comm_info info;
   uint64_t budgeted_bytes;
   uint64_t drain_ns;
+  uint64_t
+      hold_ns[2]; /* by arx_patience; under the engine's failure_lock, and 0 once it has let go for good */
   pid_t owner;
   arx_comm *next; /* among those that the process must stop when it exits */
 };
@@ -24,6 +29,9 @@ arx_error *arx_thread_error(void);
 
 /* Call after CUDA and the fabric have started, so that at exit the communicator stops before they do. */
 void arx_comm_enlist(arx_comm *comm);
+
+/* Stops and frees the retuner, however much of it was built. */
+void arx_comm_drop_retuner(arx_comm *comm);
 
 /* Stops and frees a communicator on which no kernel is queued, however much of it was built. */
 arx_status arx_comm_free(arx_comm *comm);

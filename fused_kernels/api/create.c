@@ -9,58 +9,17 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "fused_kernels/api/budget.h"
-#include "fused_kernels/api/comm.h"
-#include "fused_kernels/proxy/calibrate.h"
+#include "fused_kernels/api/builder.h"
 
 enum {
-  PROTOCOL = 0x61727801, /* "arx", and the version of the notes, the schedules and the geometry */
-  TCP_COST = 64,         /* more than any route over RDMA */
+  PROTOCOL = 0x61727802,        /* "arx", and the version of the notes, the schedules and the geometry */
+  TCP_COST = 64,                /* more than any route over RDMA */
+  LEAST_RETUNED_SLOT = 8 << 10, /* smaller ones come from the budget's reserve */
 };
 
 #define BACKSTOP_MARGIN (10 * ARX_SECOND)
 
-/* Settings that shape the rounds, and so must be the same on all ranks. */
-enum { ONE_SHOT_KB, CHUNK_KB, SEQ_START, AGREED_SETTINGS };
 static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_SEQ_START};
-
-/* What a rank has to say after a step. Its size and first field stay the same in every version. */
-typedef union note {
-  struct {
-    uint32_t protocol;
-    int32_t rank, world;
-    arx_error error;
-    arx_member member;
-    int64_t settings[AGREED_SETTINGS];
-    uint64_t offer;
-    uint8_t hops[ARX_MAX_RANKS], tcp[ARX_MAX_RANKS];
-    arx_speed speed;
-  };
-  char room[1024];
-} note;
-
-static_assert(sizeof(note) == 1024, "notes pass between versions");
-
-typedef struct builder {
-  arx_comm *comm;
-  int rank, world;
-  arx_bootstrap_fn bootstrap;
-  void *context;
-  long timeout_s, spin_timeout_s, fail_after, slow_copy_us, stages;
-  note mine, all[ARX_MAX_RANKS];
-  arx_trees trees;
-  arx_schedule schedule; /* scratch */
-  /* The most that any rank has. */
-  int sends[ARX_EXCHANGES], receives[ARX_EXCHANGES], places;
-  bool measures;
-  uint64_t first[ARX_EXCHANGES]; /* rounds */
-  char *my_handles, *all_handles;
-} builder;
-
-static arx_status gather(const builder *b, const void *mine, void *all, size_t bytes) {
-  int result = b->bootstrap(b->context, mine, all, bytes);
-  if (result == 0) return ARX_OK;
-  return arx_fail(arx_thread_error(), ARX_ERROR_REMOTE, "the bootstrap's all-gather failed with %d", result);
-}
 
 static arx_status compare_notes(builder *b) {
   arx_error *error = arx_thread_error();
@@ -89,20 +48,21 @@ static arx_status compare_notes(builder *b) {
                   culprit->rank, culprit->member.box, culprit->error.text);
 }
 
-static arx_status out_of_memory(arx_error *error) {
-  return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
-}
-
 /* ---- The steps ---- */
 
 static arx_status read_settings(builder *b, arx_error *error) {
+  long hold_s = 0, hold_asked_s = 0;
   if (arx_settings_check(error) || arx_setting_number(ARX_SET_TIMEOUT_S, &b->timeout_s, error) ||
       arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &b->spin_timeout_s, error) ||
       arx_setting_number(ARX_SET_FAIL_AFTER, &b->fail_after, error) ||
       arx_setting_number(ARX_SET_TEST_SLOW_COPY_US, &b->slow_copy_us, error) ||
-      arx_setting_number(ARX_SET_STAGES, &b->stages, error)) {
+      arx_setting_number(ARX_SET_STAGES, &b->stages, error) ||
+      arx_setting_number(ARX_SET_HOLD_S, &hold_s, error) ||
+      arx_setting_number(ARX_SET_HOLD_ASKED_S, &hold_asked_s, error)) {
     return error->status;
   }
+  b->comm->hold_ns[ARX_UNASKED] = (uint64_t)hold_s * ARX_SECOND;
+  b->comm->hold_ns[ARX_ASKED] = hold_s ? arx_most((uint64_t)hold_s, (uint64_t)hold_asked_s) * ARX_SECOND : 0;
   for (int i = 0; i < AGREED_SETTINGS; i++) {
     long value = 0;
     if (arx_setting_number(agreed_settings[i], &value, error)) return error->status;
@@ -191,7 +151,7 @@ static void choose_geometry(builder *b) {
     for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
       arx_make_schedule(&b->trees, (arx_exchange)exchange, rank, &b->schedule);
       places += b->schedule.places;
-      raise_to(&b->sends[exchange], b->schedule.sends);
+      raise_to(&b->network.sends[exchange], b->schedule.sends);
       raise_to(&b->receives[exchange], b->schedule.legs - b->schedule.sends);
     }
     raise_to(&b->places, places);
@@ -206,23 +166,11 @@ static void choose_geometry(builder *b) {
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
   if (b->world > 1 && settings[ONE_SHOT_KB] >= 0)
     tuning->one_shot_bytes = (uint64_t)settings[ONE_SHOT_KB] << 10;
+  b->network.world = b->world;
+  b->network.hops = b->comm->info.max_hops;
+  b->network.tcp = b->comm->info.uses_tcp;
+  b->network.chooses_one_shot = b->world > 2 && settings[ONE_SHOT_KB] < 0;
   b->measures = b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB]);
-}
-
-static arx_status lay_track(builder *b, arx_exchange exchange, arx_counters *counters, arx_error *error) {
-  arx_track *track = &b->comm->engine.tracks[exchange];
-  uint64_t used = arx_calibration_rounds(exchange, b->measures);
-  counters->next[exchange] = arx_most((uint64_t)b->mine.settings[SEQ_START], used);
-  uint64_t first = b->first[exchange] = counters->next[exchange] - used;
-  arx_make_schedule(&b->trees, exchange, b->rank, &b->schedule);
-  *track = (arx_track){.exchange = exchange, .rung = first, .arrived = first, .consumed = first};
-  track->links = calloc((size_t)b->schedule.legs + 1, sizeof *track->links);
-  if (!track->links) return out_of_memory(error);
-  track->link_count = b->schedule.legs;
-  for (int i = 0; i < track->link_count; i++) {
-    track->links[i] = (arx_link){.leg = b->schedule.leg[i], .posted = first, .done = first};
-  }
-  return ARX_OK;
 }
 
 static arx_status allocate(builder *b, arx_error *error) {
@@ -231,146 +179,116 @@ static arx_status allocate(builder *b, arx_error *error) {
   arx_counters counters = {0};
   choose_routes(b);
   choose_geometry(b);
-  if (lay_track(b, ARX_GATHER, &counters, error) || lay_track(b, ARX_SCATTER, &counters, error)) {
+  b->engine = &comm->engine;
+  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
+    uint64_t used = arx_probe_rounds((arx_exchange)exchange, b->measures);
+    b->first[exchange] = counters.next[exchange] = arx_most((uint64_t)b->mine.settings[SEQ_START], used);
+    if (arx_lay_track(b, (arx_exchange)exchange, b->first[exchange] - used, error)) return error->status;
+  }
+  b->engine_bytes =
+      arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
+  if (arx_budget_resize(&comm->budgeted_bytes, b->engine_bytes, error) ||
+      arx_device_allocate(&comm->device, b->engine_bytes, &counters, error)) {
     return error->status;
   }
-  uint64_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
-  if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
-      arx_device_allocate(&comm->device, bytes, &counters, error)) {
-    return error->status;
-  }
-  comm->info.pinned_bytes = bytes;
-  site->signals = memset(comm->device.pinned, 0, bytes);
+  arx_lay_slots(b, comm->device.pinned, comm->tuning.capacity);
   site->counters = comm->device.counters;
-  site->stride = b->world == 1 ? 0 : comm->tuning.capacity + ARX_LINE;
-  site->places[ARX_GATHER] = (char *)(site->signals + 1);
-  site->places[ARX_SCATTER] = arx_slot(site, ARX_GATHER, b->world, 0);
   site->backstop_ns = b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + BACKSTOP_MARGIN : 0;
   site->slow_copy_ns = (uint64_t)b->slow_copy_us * ARX_US;
   return ARX_OK;
 }
 
-/* A rank's handles are those of its GATHER receives in order, and then those of SCATTER. */
-static size_t handle_offset(const builder *b, int rank, int exchange, int position) {
-  int index = rank * (b->receives[ARX_GATHER] + b->receives[ARX_SCATTER]) + position;
-  return (size_t)(index + (exchange == ARX_SCATTER ? b->receives[ARX_GATHER] : 0)) * ARX_HANDLE_BYTES;
-}
-
-static arx_status listen_to_peers(builder *b, arx_error *error) {
-  b->my_handles = calloc(1, handle_offset(b, 1, ARX_GATHER, 0));
-  b->all_handles = calloc(1, handle_offset(b, b->world, ARX_GATHER, 0));
-  if (!b->my_handles || !b->all_handles) return out_of_memory(error);
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->comm->engine.tracks[exchange];
-    int position = 0;
-    for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (link->leg.sends) continue;
-      char *handle = b->my_handles + handle_offset(b, 0, exchange, position++);
-      if (arx_listen(ARX_FLOW_BATCH_OFFERS, handle, &link->flow, error)) return error->status;
-    }
-  }
-  return ARX_OK;
-}
-
-static arx_status connect_to_peers(builder *b, arx_error *error) {
-  if (gather(b, b->my_handles, b->all_handles, handle_offset(b, 1, ARX_GATHER, 0))) {
-    *error = *arx_thread_error();
-    return error->status;
-  }
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->comm->engine.tracks[exchange];
-    for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (!link->leg.sends) continue;
-      arx_make_schedule(&b->trees, track->exchange, link->leg.peer, &b->schedule);
-      size_t offset =
-          handle_offset(b, link->leg.peer, exchange, arx_matching_receive(&b->schedule, &link->leg));
-      if (arx_connect(b->all_handles + offset, &link->flow, error)) return error->status;
-    }
-  }
-  return ARX_OK;
-}
-
-static arx_status await_flow(const builder *b, const arx_link *link, uint64_t deadline, arx_error *error) {
-  arx_status status = arx_flow_ready(link->flow);
-  for (; status == ARX_AGAIN && arx_now() < deadline; status = arx_flow_ready(link->flow)) {
-    arx_fabric_wake();
-    arx_sleep(100 * ARX_US);
-  }
-  if (status == ARX_OK) return ARX_OK;
-  return arx_fail(error, status == ARX_AGAIN ? ARX_ERROR_REMOTE : status, "no flow to rank %d (%s): %s",
-                  link->leg.peer, b->all[link->leg.peer].member.box,
-                  status == ARX_AGAIN ? "no answer within ARX_TIMEOUT_S" : arx_flow_error(link->flow)->text);
-}
-
-/* A receive registers its own place alone. So its sender can write nowhere else, and the fabric can take
- * the place back without disturbing a lane. The sends share one registration. */
-static arx_status register_link(const builder *b, arx_exchange exchange, arx_link *link, arx_error *error) {
-  const arx_site *site = &b->comm->engine.site;
-  char *start = link->leg.sends ? site->places[ARX_GATHER] : arx_slot(site, exchange, link->leg.place, 0);
-  size_t bytes =
-      link->leg.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
-  return arx_register(link->flow, start, bytes, &link->region, error);
-}
-
-static arx_status register_slots(builder *b, arx_error *error) {
-  arx_engine *engine = &b->comm->engine;
-  uint64_t deadline = arx_now() + b->comm->drain_ns;
-  for (arx_track *track = engine->tracks; track < engine->tracks + ARX_EXCHANGES; track++) {
-    for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (await_flow(b, link, deadline, error) || register_link(b, track->exchange, link, error)) {
-        return error->status;
-      }
-    }
-  }
-  return ARX_OK;
-}
-
 static arx_status start_engine(builder *b, arx_error *error) {
-  arx_engine *engine = &b->comm->engine;
-  atomic_store(&engine->limit_ns, b->comm->drain_ns);
-  arx_engine_start(engine);
-  if (arx_calibrate(engine, b->first, b->measures, &b->mine.speed)) *error = engine->failure;
+  atomic_store(&b->engine->limit_ns, b->comm->drain_ns);
+  arx_engine_start(b->engine);
+  if (arx_probe_at_creation(b->engine, b->measures, &b->mine.sample)) *error = b->engine->failure;
   return error->status;
+}
+
+static arx_status allocate_retuner(builder *b, arx_error *error) {
+  arx_comm *comm = b->comm;
+  arx_retuner *retuner = comm->retuner = calloc(1, sizeof *retuner);
+  if (!retuner) return out_of_memory(error);
+  arx_engine *engine = b->engine = &retuner->engine;
+  pthread_mutex_init(&retuner->lock, NULL);
+  pthread_mutex_init(&engine->failure_lock, NULL);
+  retuner->served = &comm->engine;
+  retuner->network = b->network;
+  retuner->tuning = comm->tuning;
+  engine->silent = true;
+  engine->site = (arx_site){.rank = b->rank, .world = b->world};
+  engine->tracks[ARX_SCATTER].exchange = ARX_SCATTER;
+  atomic_store(&engine->limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
+  uint64_t capacity = arx_least(comm->tuning.capacity, ARX_PROBE_BLOCK);
+  b->engine_bytes = arx_pinned_bytes(capacity, b->world);
+  if (arx_budget_resize(&comm->budgeted_bytes, comm->budgeted_bytes + b->engine_bytes, error))
+    return error->status;
+  if (!(retuner->memory = aligned_alloc(ARX_LINE, b->engine_bytes))) return out_of_memory(error);
+  arx_lay_slots(b, retuner->memory, capacity);
+  return arx_lay_track(b, ARX_GATHER, 0, error);
+}
+
+/* ---- Their order ---- */
+
+typedef arx_status (*step)(builder *b, arx_error *error);
+
+/* `steps` ends with NULL. */
+static arx_status take_steps(builder *b, const step *steps) {
+  for (; *steps; steps++) {
+    (*steps)(b, &b->mine.error);
+    arx_status status = compare_notes(b);
+    if (status) return status;
+  }
+  return ARX_OK;
+}
+
+/* A communicator can do without it, and does so where memory is short. */
+static arx_status add_retuner(builder *b) {
+  static const step steps[] = {allocate_retuner, arx_listen_to_peers, arx_connect_to_peers,
+                               arx_register_slots, NULL};
+  arx_comm *comm = b->comm;
+  uint64_t before = comm->budgeted_bytes;
+  if (comm->tuning.capacity < LEAST_RETUNED_SLOT) return ARX_OK;
+  arx_status status = take_steps(b, steps);
+  if (status == ARX_OK) arx_retune_start(comm->retuner);
+  if (status == ARX_OK || b->bootstrap_failed) return status;
+  arx_comm_drop_retuner(comm);
+  return arx_budget_resize(&comm->budgeted_bytes, before, arx_thread_error());
+}
+
+static arx_status tune(builder *b) {
+  arx_sample samples[ARX_MAX_RANKS] = {0};
+  for (int rank = 0; rank < b->world; rank++) samples[rank] = b->all[rank].sample;
+  b->speed = arx_judge_speed(&b->network, samples);
+  arx_fit_tuning(&b->network, &b->speed, &b->comm->tuning);
+  return b->speed.sound ? ARX_OK : add_retuner(b);
 }
 
 static void finish(builder *b) {
   arx_comm *comm = b->comm;
-  arx_speed speeds[ARX_MAX_RANKS];
-  for (int rank = 0; rank < b->world; rank++) speeds[rank] = b->all[rank].speed;
-  arx_speed speed = arx_typical_speed(speeds, b->world);
-  if (b->measures) comm->tuning.ample_chunk = arx_ample_chunk(&speed);
-  if (b->world > 2 && b->mine.settings[ONE_SHOT_KB] < 0) {
-    comm->tuning.one_shot_bytes = arx_one_shot_limit(&speed, b->world, b->sends);
-  }
+  comm->info.pinned_bytes = comm->budgeted_bytes;
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
-  uint64_t rounds = 0;
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    rounds += b->first[exchange] + arx_calibration_rounds((arx_exchange)exchange, b->measures);
-  }
+  uint64_t rounds = b->first[ARX_GATHER] + b->first[ARX_SCATTER];
   atomic_store(&comm->engine.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   atomic_store(&comm->engine.fail_at, b->fail_after ? rounds + (uint64_t)b->fail_after : 0);
   arx_comm_enlist(comm);
+  char tuning[256];
+  arx_describe_tuning(&comm->tuning, &b->speed, tuning, sizeof tuning);
   arx_log(ARX_LOG_INFO,
-          "rank %d of %d: up to %d hops over %s, %zu KiB pinned in slots of %" PRIu64
-          " KiB, chunks up to %" PRIu64 " KiB, one shot up to %zu KiB (gathers took %" PRIu64
-          " ns, and %" PRIu64 " ns a MiB)",
-          b->rank, b->world, comm->info.max_hops, comm->info.uses_tcp ? "TCP" : "RDMA",
-          comm->info.pinned_bytes >> 10, comm->tuning.capacity >> 10,
-          arx_least(comm->tuning.ample_chunk, comm->tuning.capacity) >> 10, comm->info.one_shot_bytes >> 10,
-          b->mine.speed.round_ns, b->mine.speed.mib_ns);
+          "rank %d of %d: up to %d hops over %s, %zu KiB pinned in slots of %" PRIu64 " KiB, %s", b->rank,
+          b->world, comm->info.max_hops, comm->info.uses_tcp ? "TCP" : "RDMA", comm->info.pinned_bytes >> 10,
+          comm->tuning.capacity >> 10, tuning);
 }
 
 static arx_status build(builder *b) {
-  static arx_status (*const steps[])(builder *, arx_error *) = {
-      introduce, survey, allocate, listen_to_peers, connect_to_peers, register_slots, start_engine};
-  for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
-    if (b->world == 1 && steps[i] == listen_to_peers) break;
-    steps[i](b, &b->mine.error);
-    arx_status status = compare_notes(b);
-    if (status) return status;
-  }
-  finish(b);
-  return ARX_OK;
+  static const step alone[] = {introduce, survey, allocate, NULL};
+  static const step joined[] = {arx_listen_to_peers, arx_connect_to_peers, arx_register_slots, start_engine,
+                                NULL};
+  arx_status status = take_steps(b, alone);
+  if (!status && b->world > 1) status = take_steps(b, joined);
+  if (!status && b->measures) status = tune(b);
+  if (!status) finish(b);
+  return status;
 }
 
 arx_status arx_comm_create(int rank, int world, arx_bootstrap_fn bootstrap, void *context, arx_comm **comm) {

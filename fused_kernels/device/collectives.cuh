@@ -3,6 +3,8 @@
 #ifndef ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 #define ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 
+#include <array>
+
 #include "fused_kernels/device/moe.cuh"
 #include "fused_kernels/device/norm.cuh"
 #include "fused_kernels/device/round.cuh"
@@ -11,15 +13,16 @@ namespace arx {
 
 // ---- Staging: fills this rank's outgoing slots. Returns whether they may be sent. ----
 
-ARX_DEVICE void stage_span(const Round &round, Span from, char *slot) {
-  read_span(from, round.length(), [&](int at, Pack pack) { store_aligned(slot + at, pack); });
+ARX_DEVICE void stage_span(Span from, int length, char *slot) {
+  read_span(from, length, [&](int at, Pack pack) { store_aligned(slot + at, pack); });
 }
 
 template <arx_kernel kKernel, bool kFp8>
 ARX_DEVICE bool stage(const Round &round) {
   const arx_launch &launch = round.launch();
-  if constexpr (kKernel == ARX_ONE_SHOT || kKernel == ARX_ALL_GATHER) {
-    if (round.world() > 1) stage_span(round, round.part(launch.in, 0), round.slot(ARX_GATHER, round.rank()));
+  if (!arx_uses(kKernel, ARX_SCATTER)) {
+    if (round.world() > 1)
+      stage_span(round.part(launch.in, 0), round.length(), round.slot(ARX_GATHER, round.rank()));
     return true;
   }
   bool good = true;
@@ -29,8 +32,13 @@ ARX_DEVICE bool stage(const Round &round) {
     if constexpr (kKernel == ARX_MOE_SCATTER) {  // this rank's own rows wait in `out`
       const Span to = peer == round.rank() ? round.part(launch.out, 0) : Span{slot, round.length()};
       good &= finalize_span<kFp8>(launch, round.offset(peer), to);
-    } else if (peer != round.rank()) {
-      stage_span(round, round.part(launch.in, peer), slot);
+    } else if (peer == round.rank()) {
+      continue;
+    } else if constexpr (kKernel == ARX_REDUCE) {
+      const Span from = round.announce_part(peer);
+      stage_span(from, Round::padded(from.bytes), slot);
+    } else {
+      stage_span(round.part(launch.in, peer), round.length(), slot);
     }
   }
   return kKernel != ARX_MOE_SCATTER || !block_any(!good);
@@ -43,7 +51,7 @@ ARX_DEVICE bool collect(const Round &round) {
   round.invite_next();
   for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
     read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
-      if (rank != round.rank()) round.part(round.launch().out, rank).store(base + i * kSweep, pack);
+      if (rank != round.rank()) round.output(rank).store(base + i * kSweep, pack);
     });
   }
   round.give_back(ARX_GATHER);
@@ -71,7 +79,7 @@ ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) 
 template <arx_dtype kType>
 ARX_DEVICE bool finish_two_shot(const Round &round) {
   const bool collects = !round.launch().norm_collects;
-  const Span out = round.part(round.launch().out, round.rank());
+  const Span out = round.output(round.rank());
   char *slot = round.slot(ARX_GATHER, round.rank());
   round.prefetch(ARX_SCATTER);
   if (!round.await(ARX_SCATTER)) return false;
@@ -97,7 +105,10 @@ ARX_DEVICE bool finish(const Round &round) {
     return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, round.rank()));
   } else if constexpr (kKernel == ARX_MOE_SCATTER) {
     return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.out, 0));
+  } else if constexpr (kKernel == ARX_REDUCE) {
+    return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, 0));
   } else {
+    static_assert(kKernel == ARX_ALL_GATHER, "every kernel of kernels.def has a case here or in run_block");
     return finish_all_gather(round);
   }
 }
@@ -134,14 +145,15 @@ template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
 ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   const arx_launch &launch = round.launch();
   if (!failed && stage<kKernel, kFp8>(round)) {
-    round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER);
+    round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER,
+               kKernel == ARX_REDUCE ? ARX_UNEVEN : 0);
     if (launch.blocks > 1 && index < ARX_BLOCKS && thread_index() == 0)
       increment(&launch.site.counters->staged);
     if (finish<kKernel, kType>(round)) return false;
   }
   const int shards = kKernel == ARX_TWO_SHOT || kKernel == ARX_ALL_GATHER ? round.world() : 1;
   ARX_NO_UNROLL
-  for (int shard = 0; shard < shards; shard++) poison(round.part(launch.out, shard));
+  for (int shard = 0; shard < shards; shard++) poison(round.output(shard));
   return true;
 }
 
@@ -201,6 +213,7 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
       }
     }
   }
+  if (failed && thread_index() == 0) hold(launch.site);
   // Every block ends on one ticket too many. Whoever has the last is alone, and prepares the next launch.
   if (thread_index() != 0 || ticket != jobs + launch.blocks - 1) return;
   if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = first_gather + rounds;
@@ -214,6 +227,8 @@ ARX_DEVICE void run_block(const arx_launch &launch) {
     finalize_alone<kFp8>(launch);
   } else if constexpr (kKernel == ARX_NORM_ALONE) {
     normalise_alone<kType>(launch);
+  } else if constexpr (kKernel == ARX_HOLD) {
+    if (thread_index() == 0) hold(launch.site);
   } else {
     run_collective<kKernel, kType, kFp8>(launch);
   }
@@ -221,28 +236,25 @@ ARX_DEVICE void run_block(const arx_launch &launch) {
 
 // ---- The instantiations. Entry<kernel, type, fp8>::get() is whatever the platform launches. ----
 
-template <template <arx_kernel, arx_dtype, bool> class Entry, arx_kernel kKernel>
-auto select_type(arx_dtype dtype) {
-  if (dtype == ARX_BF16) return Entry<kKernel, ARX_BF16, false>::get();
-  return dtype == ARX_FP16 ? Entry<kKernel, ARX_FP16, false>::get() : Entry<kKernel, ARX_FP32, false>::get();
-}
-
-template <template <arx_kernel, arx_dtype, bool> class Entry, arx_kernel kKernel>
-auto select_experts(bool fp8) {
-  return fp8 ? Entry<kKernel, ARX_BF16, true>::get() : Entry<kKernel, ARX_BF16, false>::get();
+template <template <arx_kernel, arx_dtype, bool> class Entry, arx_kernel kKernel, arx_variants kVariants>
+auto select_variant([[maybe_unused]] arx_dtype dtype, [[maybe_unused]] bool fp8) {
+  if constexpr (kVariants == ARX_BY_TYPE) {
+    if (dtype == ARX_FP16) return Entry<kKernel, ARX_FP16, false>::get();
+    if (dtype == ARX_FP32) return Entry<kKernel, ARX_FP32, false>::get();
+  } else if constexpr (kVariants == ARX_BY_EXPERTS) {
+    if (fp8) return Entry<kKernel, ARX_BF16, true>::get();
+  }
+  return Entry<kKernel, ARX_BF16, false>::get();
 }
 
 template <template <arx_kernel, arx_dtype, bool> class Entry>
 auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8) {
-  switch (kernel) {
-    case ARX_ONE_SHOT: return select_type<Entry, ARX_ONE_SHOT>(dtype);
-    case ARX_TWO_SHOT: return select_type<Entry, ARX_TWO_SHOT>(dtype);
-    case ARX_REDUCE_SCATTER: return select_type<Entry, ARX_REDUCE_SCATTER>(dtype);
-    case ARX_MOE_SCATTER: return select_experts<Entry, ARX_MOE_SCATTER>(fp8);
-    case ARX_MOE_ALONE: return select_experts<Entry, ARX_MOE_ALONE>(fp8);
-    case ARX_NORM_ALONE: return select_type<Entry, ARX_NORM_ALONE>(dtype);
-    default: return Entry<ARX_ALL_GATHER, ARX_BF16, false>::get();
-  }
+  static constexpr std::array kSelectors = {
+#define KERNEL(id, name, exchanges, cut, variants) &select_variant<Entry, id, variants>,
+#include "fused_kernels/schedule/kernels.def"
+#undef KERNEL
+  };
+  return kSelectors[kernel](dtype, fp8);
 }
 
 }  // namespace arx

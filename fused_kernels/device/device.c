@@ -69,18 +69,31 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
   return status;
 }
 
+bool arx_device_is_capturing(const arx_device *device, arx_stream stream) {
+  enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
+  int before = switch_to(device->ordinal);
+  cudaError_t result = cudaStreamIsCapturing(stream, &status);
+  if (before != device->ordinal) cudaSetDevice(before);
+  return result != cudaSuccess || status != cudaStreamCaptureStatusNone;
+}
+
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
-                             arx_error *error) {
+                             void *launched, arx_error *error) {
   arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL);
   void *arguments[] = {(void *)launch};
-  cudaLaunchAttribute overlap = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                 .val.programmaticStreamSerializationAllowed = 1};
-  bool is_collective = launch->kernel != ARX_MOE_ALONE && launch->kernel != ARX_NORM_ALONE;
+  /* A kernel that starts early would record the event before the stream's earlier work has ended. */
+  cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                   .val.programmaticStreamSerializationAllowed = 1};
+  if (launched) {
+    attribute = (cudaLaunchAttribute){.id = cudaLaunchAttributeLaunchCompletionEvent,
+                                      .val.launchCompletionEvent.event = launched};
+  }
+  bool is_collective = arx_uses(launch->kernel, ARX_GATHER) || arx_uses(launch->kernel, ARX_SCATTER);
   cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
                                .blockDim = {entry.threads, 1, 1},
                                .stream = stream,
-                               .attrs = &overlap,
-                               .numAttrs = device->overlaps && is_collective};
+                               .attrs = &attribute,
+                               .numAttrs = launched || (device->overlaps && is_collective)};
   int before = switch_to(device->ordinal);
   cudaError_t result = cudaLaunchKernelExC(&config, entry.function, arguments);
   if (before != device->ordinal) cudaSetDevice(before);

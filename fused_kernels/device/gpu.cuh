@@ -92,6 +92,12 @@ ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value) {
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
+// Ends the CUDA context, once the host can see what this thread has written. Nothing that is queued runs.
+ARX_DEVICE void halt() {
+  __threadfence_system();
+  __trap();
+}
+
 // ---- Words shared between blocks ----
 
 ARX_DEVICE uint64_t peek(const uint64_t *word) {

@@ -7,7 +7,9 @@
 namespace arx {
 
 template <arx_kernel kKernel>
-constexpr unsigned kBlockThreads = kKernel == ARX_MOE_ALONE ? kMoeThreads : kThreads;
+constexpr unsigned kBlockThreads = kKernel == ARX_HOLD        ? 1
+                                   : kKernel == ARX_MOE_ALONE ? kMoeThreads
+                                                              : kThreads;
 
 // The finalize alone lives on loads in flight, so it is held to few enough registers for several blocks.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8>

@@ -121,13 +121,16 @@ ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to
 template <bool kFp8>
 ARX_DEVICE void finalize_alone(const arx_launch &launch) {
   const auto hidden = static_cast<uint32_t>(launch.moe.hidden);
+  bool good = true;
   for (uint64_t token = block_index(); token < launch.moe.padded_tokens; token += launch.blocks) {
     for (uint32_t column = thread_index() * Row::kCount; column < hidden;
          column += kMoeThreads * Row::kCount) {
-      span(launch.out, (token * hidden + column) * 2, ARX_PACK)
-          .store(0, finalize_pack<kFp8>(launch, token, column));
+      const Pack pack = finalize_pack<kFp8>(launch, token, column);
+      good &= pack.word[0] != poison_pack().word[0];
+      span(launch.out, (token * hidden + column) * 2, ARX_PACK).store(0, pack);
     }
   }
+  if (!good) hold(launch.site);
 }
 
 }  // namespace arx

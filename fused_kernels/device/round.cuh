@@ -14,6 +14,23 @@ ARX_RARE void raise_fault(const arx_site &site, arx_fault_kind kind, uint64_t wh
   release_to_host(&site.signals->fault.kind, kind);  // to take_fault
 }
 
+// One thread's last step in a block that has failed. Nothing behind the kernel may take its output for a
+// result, so if the host asks for that, it stays until the host lets go or ends the context.
+ARX_RARE void hold(const arx_site &site) {
+  arx_signals *signals = site.signals;
+  release_to_host(&signals->fault.met, 1);  // to arx_follow_failed_kernels
+  uint64_t since = clock_ns();
+  while (const uint64_t limit = acquire_from_host(&signals->hold.ns)) {
+    const uint64_t now = clock_ns();
+    since = arx_least(since, now);  // the clock can be set back
+    if (now - since > limit) {
+      release_to_host(&signals->fault.halted, 1);
+      return halt();
+    }
+    pause(100000);
+  }
+}
+
 ARX_RARE void delay(uint64_t ns) {
   for (const uint64_t start = clock_ns(); clock_ns() - start < ns;) pause(1000);
 }
@@ -50,15 +67,16 @@ class Round {
         first_gather_(first_gather),
         first_scatter_(first_scatter),
         index_(index),
-        bytes_(
-            static_cast<int>(arx_least(launch.plan.chunk, launch.plan.shard - index * launch.plan.chunk))) {}
+        bytes_(chunk_of(launch.plan.shard)) {}
 
   ARX_DEVICE const arx_launch &launch() const { return launch_; }
   ARX_DEVICE int rank() const { return launch_.site.rank; }
   ARX_DEVICE int world() const { return launch_.site.world; }
 
   // Of every block of this round, with its padding.
-  ARX_DEVICE int length() const { return (bytes_ + ARX_PACK - 1) / ARX_PACK * ARX_PACK; }
+  ARX_DEVICE int length() const { return padded(bytes_); }
+
+  static ARX_DEVICE int padded(int bytes) { return (bytes + ARX_PACK - 1) / ARX_PACK * ARX_PACK; }
 
   ARX_DEVICE uint64_t offset(int shard) const {
     return static_cast<uint64_t>(shard) * launch_.plan.shard + index_ * launch_.plan.chunk;
@@ -68,6 +86,18 @@ class Round {
   ARX_DEVICE Span part(const char *buffer, int shard) const {
     const uint64_t start = arx_least(offset(shard), launch_.plan.total);
     return span(buffer, start, static_cast<int>(arx_least(bytes_, launch_.plan.total - start)));
+  }
+
+  ARX_DEVICE Span output(int shard) const {
+    return launch_.out ? part(launch_.out, shard) : Span{nullptr, 0};
+  }
+
+  // In a reduce: this round's part of the input for `root`. The doorbell is told its length.
+  ARX_DEVICE Span announce_part(int root) const {
+    const int bytes = chunk_of(launch_.rooted.bytes[root]);
+    if (thread_index() == 0)
+      doorbell(ARX_SCATTER)->packs[root] = static_cast<uint16_t>(padded(bytes) / ARX_PACK);
+    return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
   }
 
   ARX_DEVICE char *slot(arx_exchange exchange, int place) const {
@@ -87,12 +117,12 @@ class Round {
   }
 
   // Hands the staged blocks to the host.
-  ARX_DEVICE void ring(arx_exchange exchange) const {
+  ARX_DEVICE void ring(arx_exchange exchange, uint64_t flags = 0) const {
     arx_doorbell *bell = doorbell(exchange);
     if (thread_index() == 0 && world() > 1) {
       store_aligned(reinterpret_cast<char *>(&bell->label),
                     pair(first_gather_ + first_scatter_, launch_.plan.signature));
-      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length()));
+      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length() | flags));
     }
     block_barrier();
     if (thread_index() != 0 || world() == 1) return;
@@ -144,6 +174,11 @@ class Round {
   }
 
  private:
+  ARX_DEVICE int chunk_of(uint64_t shard) const {
+    const uint64_t chunk = launch_.plan.chunk;
+    return static_cast<int>(arx_least(chunk, shard - arx_least(shard, index_ * chunk)));
+  }
+
   // Polls of host memory slow every other access to it. So only the block that is next in line polls the
   // host, and it passes on what it has seen in device memory.
   ARX_DEVICE bool poll(arx_exchange exchange) const {

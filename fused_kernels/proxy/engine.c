@@ -33,8 +33,12 @@ static bool read_doorbells(arx_engine *engine, arx_track *track) {
     const arx_doorbell *doorbell = doorbell_of(engine, track, track->rung);
     /* Pairs with the release in the kernel's ring(). */
     if (__atomic_load_n(&doorbell->ready, __ATOMIC_ACQUIRE) != track->rung + 1) return track->rung != before;
-    track->rounds[track->rung % ARX_SLOTS].label = doorbell->label;
-    track->rounds[track->rung % ARX_SLOTS].length = doorbell->length;
+    size_t slot = track->rung % ARX_SLOTS;
+    track->rounds[slot].label = doorbell->label;
+    track->rounds[slot].length = doorbell->length & ~ARX_UNEVEN;
+    track->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
+    if (track->rounds[slot].uneven)
+      memcpy(track->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
     track->consumed = arx_most(track->consumed, doorbell->first);
   }
 }
@@ -77,8 +81,11 @@ static arx_status send_next(const arx_engine *engine, const arx_track *track, ar
   if (link->leg.after != ARX_DOORBELL) {
     bytes = track->links[link->leg.after].received[slot];
   } else {
-    char *label = block + track->rounds[slot].length;
-    bytes = track->rounds[slot].length + sizeof(arx_label);
+    size_t length = track->rounds[slot].length;
+    if (track->rounds[slot].uneven)
+      length = (size_t)track->rounds[slot].packs[link->leg.destination] * ARX_PACK;
+    char *label = block + length;
+    bytes = length + sizeof(arx_label);
     /* A gathered block has several sends. The first writes the label, while no NIC is reading it. */
     if (track->exchange == ARX_SCATTER || memcmp(label, &track->rounds[slot].label, sizeof(arx_label)) != 0) {
       memcpy(label, &track->rounds[slot].label, sizeof(arx_label));
@@ -220,22 +227,26 @@ static void audit(arx_engine *engine, uint64_t now) {
     if (track->arrived == track->rung) continue;
     compare_across(engine, track, &engine->tracks[ARX_SCATTER - exchange]);
     if (!track->waiting_since) track->waiting_since = now;
-    if (limit && now - track->waiting_since > limit) arx_fail_timed_out(engine, track);
+    if (limit && now > track->waiting_since + limit) arx_fail_timed_out(engine, track);
   }
   if (drained) atomic_store(&engine->drained, true);
+  if (arx_halts() != engine->halts) {
+    arx_engine_fail(engine, ARX_ERROR_CUDA,
+                    "a failed call on another communicator has ended its CUDA context");
+  }
   arx_engine_status(engine); /* takes the kernel's fault, if it raised one */
   engine->audited_at = now;
 }
 
 /* The flows go first: once a kernel knows that it has failed, nothing protects the slots. */
 static void shut_down(arx_engine *engine) {
-  arx_error words = arx_parting_words(engine);
+  arx_error words;
+  bool has_words = arx_parting_words(engine, &words);
   for (int sends = 1; sends >= 0; sends--) {
     for (arx_track *track = engine->tracks; track < engine->tracks + ARX_EXCHANGES; track++) {
       EACH_LINK(link, track) {
         if (!link->flow || link->leg.sends != sends) continue;
-        if (link->region) arx_deregister(link->flow, link->region);
-        arx_flow_close(link->flow, &words);
+        arx_flow_close(link->flow, has_words ? &words : NULL);
       }
     }
   }
@@ -246,15 +257,17 @@ static void shut_down(arx_engine *engine) {
   engine->closed = true;
 }
 
-static bool poll_engine(arx_poller *poller, uint64_t now) {
-  arx_engine *engine = (arx_engine *)poller;
-  if (engine->closed) return false;
+bool arx_engine_poll(arx_engine *engine, uint64_t now) {
+  if (engine->closed) {
+    arx_follow_failed_kernels(engine);
+    return false;
+  }
   arx_track *gather = &engine->tracks[ARX_GATHER];
   arx_track *scatter = &engine->tracks[ARX_SCATTER];
   bool gathers = read_doorbells(engine, gather);
   bool scatters = read_doorbells(engine, scatter);
-  if (!gathers && !scatters && now - engine->active_at > QUIET_AFTER &&
-      now - engine->looked_at < QUIET_PERIOD) {
+  if (!gathers && !scatters && now > engine->active_at + QUIET_AFTER &&
+      now < engine->looked_at + QUIET_PERIOD) {
     return false;
   }
   engine->looked_at = now;
@@ -272,11 +285,16 @@ static bool poll_engine(arx_poller *poller, uint64_t now) {
   active |= serve(engine, scatter, scatters, now);
   active |= gather->arrived < gather->rung || scatter->arrived < scatter->rung;
   if (active) engine->active_at = now;
-  if (now - engine->audited_at > AUDIT_PERIOD) audit(engine, now);
+  if (now > engine->audited_at + AUDIT_PERIOD) audit(engine, now);
   return active;
 }
 
+static bool poll_engine(arx_poller *poller, uint64_t now) {
+  return arx_engine_poll((arx_engine *)poller, now);
+}
+
 void arx_engine_start(arx_engine *engine) {
+  engine->halts = arx_halts();
   for (arx_track *track = engine->tracks; track < engine->tracks + ARX_EXCHANGES; track++) {
     post_receives(engine, track);
   }
@@ -306,5 +324,6 @@ arx_status arx_engine_stop(arx_engine *engine, uint64_t limit_ns) {
     engine->polling = false;
   }
   if (!engine->closed) shut_down(engine);
+  if (engine->site.signals && arx_engine_status(engine)) arx_follow_failed_kernels(engine);
   return status;
 }

@@ -31,7 +31,9 @@ typedef struct arx_track {
   bool owes_receives;
   struct {
     arx_label label;
-    uint64_t length;
+    uint64_t length; /* of the incoming blocks */
+    bool uneven;
+    uint16_t packs[ARX_MAX_RANKS];
   } rounds[ARX_SLOTS];
 } arx_track;
 
@@ -46,6 +48,9 @@ typedef struct arx_engine {
   arx_track tracks[ARX_EXCHANGES];
   uint64_t active_at, looked_at, audited_at;
   bool polling, closed;
+  bool silent; /* its failure is of no interest to the user */
+  bool saw_fault_met, saw_halt;
+  unsigned halts;     /* in this process, before the engine started */
   arx_stages *stages; /* NULL without ARX_STAGES */
   arx_member members[ARX_MAX_RANKS];
 
@@ -53,9 +58,11 @@ typedef struct arx_engine {
   _Atomic uint64_t limit_ns; /* on a wait; 0 for none */
   _Atomic uint64_t fail_at;  /* ARX_FAIL_AFTER, as a sum of both exchanges' rounds; 0 for never */
   atomic_bool leaving, drained;
-  atomic_bool failed; /* released once `failure` is written */
+  atomic_bool failed;    /* released once `failure` is written */
+  atomic_bool announced; /* `failure` has been logged as a warning, or needs none */
   pthread_mutex_t failure_lock;
   arx_error failure;
+  bool aborted; /* here or elsewhere, which is the cause of `failure` */
 } arx_engine;
 
 /* With the flows ready and registered: posts the receives and hands the engine to the progress thread. */
@@ -64,10 +71,7 @@ void arx_engine_start(arx_engine *engine);
 /* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
 arx_status arx_engine_stop(arx_engine *engine, uint64_t limit_ns);
 
-/* From any thread. The first failure is the one that is kept and logged. */
-void arx_engine_fail(arx_engine *engine, arx_status status, const char *format, ...) ARX_PRINTF(3);
-
-/* From any thread. Once it is not ARX_OK, `failure` says why and never changes. */
-arx_status arx_engine_status(arx_engine *engine);
+/* One turn of the engine's poller, for another poller that cannot wait for it. */
+bool arx_engine_poll(arx_engine *engine, uint64_t now);
 
 #endif

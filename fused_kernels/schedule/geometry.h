@@ -25,6 +25,7 @@ enum {
   ARX_LAZY_ROUNDS = 4, /* a launch's last rounds, whose slots the next launch's doorbell gives back */
   ARX_PACK = 16,       /* bytes that a thread moves at a time; every block is padded to it */
   ARX_LINE = 128,
+  ARX_LARGEST_BLOCK = 256 << 10,
   ARX_THREADS = 512,
 };
 
@@ -41,6 +42,9 @@ typedef struct arx_label {
 /* Moments in a small all-reduce, for stages.h. */
 typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUMMED, ARX_STAMPS } arx_stamp;
 
+/* Set in a doorbell's `length` when that is only of the incoming blocks, and `packs` has the others'. */
+#define ARX_UNEVEN (UINT64_C(1) << 63)
+
 /* Written by the kernel. */
 typedef struct arx_doorbell {
   arx_label label;
@@ -49,7 +53,8 @@ typedef struct arx_doorbell {
   uint64_t ready;    /* round + 1, once the blocks and the fields above are written */
   uint64_t consumed; /* round + 1, once the peers' blocks are read */
   uint64_t stamps[ARX_STAMPS];
-  uint64_t padding[10 - ARX_STAMPS];
+  uint16_t packs[ARX_MAX_RANKS]; /* of the block for each rank */
+  uint64_t padding[6 - ARX_STAMPS];
 } arx_doorbell;
 
 #define ARX_FAILED (UINT64_C(1) << 63)
@@ -66,22 +71,33 @@ typedef enum arx_fault_kind {
   ARX_FAULT_BACKSTOP /* the host said nothing of round `where` of exchange `what` */
 } arx_fault_kind;
 
-/* Written by the first thread that fails a kernel, `kind` last. */
+/* Written by a kernel that fails. */
 typedef struct arx_fault {
-  uint64_t kind, where;
+  uint64_t kind, where; /* by the first thread, `kind` last */
   int64_t what;
-  uint64_t padding[13];
+  uint64_t met;    /* 1 once a call has ended in failure, whoever found the cause */
+  uint64_t halted; /* 1 just before a hold that has run out ends the CUDA context */
+  uint64_t padding[11];
 } arx_fault;
+
+/* Written by the host: for how long a failed kernel holds its stream. At 0 it lets go. */
+typedef struct arx_hold_limit {
+  uint64_t ns;
+  uint64_t padding[15];
+} arx_hold_limit;
 
 typedef struct arx_signals {
   arx_doorbell doorbells[ARX_EXCHANGES][ARX_SLOTS];
   arx_arrivals arrived[ARX_EXCHANGES];
   arx_fault fault;
+  arx_hold_limit hold;
 } arx_signals;
 
 static_assert(sizeof(arx_label) == ARX_PACK, "a label crosses the wire");
-static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (ARX_SLOTS + 1) + 1),
+static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (ARX_SLOTS + 1) + 2),
               "each signal has a cache line to itself");
+
+static_assert(ARX_LARGEST_BLOCK / ARX_PACK <= UINT16_MAX, "a doorbell counts a block's packs");
 
 /* ---- Device memory. It outlives launches, which is why graphs replay. ---- */
 
@@ -116,22 +132,30 @@ ARX_SHARED int arx_incoming_place(arx_exchange exchange, int world, int rank, in
 /* ---- A call ---- */
 
 typedef enum arx_kernel {
-  ARX_ONE_SHOT,       /* gather, sum */
-  ARX_TWO_SHOT,       /* scatter, sum, gather */
-  ARX_REDUCE_SCATTER, /* scatter, sum */
-  ARX_ALL_GATHER,
-  ARX_MOE_SCATTER, /* finalize, scatter, sum */
-  ARX_MOE_ALONE,
-  ARX_NORM_ALONE,
+#define KERNEL(id, ...) id,
+#include "fused_kernels/schedule/kernels.def"
+#undef KERNEL
   ARX_KERNELS
 } arx_kernel;
 
+/* The columns of kernels.def. */
+enum { ARX_GATHERS = 1 << ARX_GATHER, ARX_SCATTERS = 1 << ARX_SCATTER };
+typedef enum arx_cut { ARX_WHOLE, ARX_SHARDS, ARX_PADDED_SHARDS } arx_cut;
+typedef enum arx_variants { ARX_SINGLE, ARX_BY_TYPE, ARX_BY_EXPERTS } arx_variants;
+
 /* `total` bytes are cut into shards, one a rank, and round i takes the i-th chunk of each. A one-shot
- * all-reduce has one shard. None of this depends on a pointer, so it is the same on all ranks. */
+ * all-reduce has one shard. None of this depends on a pointer, so it is the same on all ranks; but in a
+ * reduce, `total` and `shard` are what this rank is the root of. */
 typedef struct arx_plan {
   uint64_t total, shard, chunk, rounds;
   uint64_t signature;
 } arx_plan;
+
+/* What a reduce sums for each root. */
+typedef struct arx_rooted {
+  const char *in[ARX_MAX_RANKS];
+  uint64_t bytes[ARX_MAX_RANKS];
+} arx_rooted;
 
 typedef struct arx_launch {
   arx_site site;
@@ -142,13 +166,14 @@ typedef struct arx_launch {
   unsigned blocks;
   bool stamps;
   const char *in;
-  char *out;
+  char *out;                            /* NULL where a two-shot sum is for another rank */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */
   uint64_t norm_batches;                /* of rows, to be normalised after the rounds; 0 for none */
   bool norm_collects; /* the batches read the result from the slots, and `out` never holds it */
   union {
     arx_norm norm;
     arx_moe moe;
+    arx_rooted rooted;
   };
 } arx_launch;
 
@@ -159,8 +184,11 @@ ARX_SHARED uint64_t arx_round_up(uint64_t a, uint64_t b) { return arx_divide_up(
 ARX_SHARED unsigned arx_element_bytes(arx_dtype dtype) { return dtype == ARX_FP32 ? 4 : 2; }
 
 ARX_SHARED bool arx_uses(arx_kernel kernel, arx_exchange exchange) {
-  if (kernel == ARX_TWO_SHOT) return true;
-  return exchange == (kernel == ARX_ONE_SHOT || kernel == ARX_ALL_GATHER ? ARX_GATHER : ARX_SCATTER);
+#define KERNEL(id, name, exchanges, ...) \
+  if (kernel == (id)) return (exchanges) >> exchange & 1;
+#include "fused_kernels/schedule/kernels.def"
+#undef KERNEL
+  return false;
 }
 
 /* Threads that share a row of the norm. It fixes the order of the row's sum. */

@@ -8,26 +8,43 @@ enum {
   MESSAGE_COST = 2 << 10,    /* in bytes that could be staged in the same time */
 };
 
+static const struct {
+  const char *name;
+  arx_cut cut;
+  arx_variants variants;
+} kernels[] = {
+#define KERNEL(id, name, exchanges, cut, variants) {name, cut, variants},
+#include "fused_kernels/schedule/kernels.def"
+#undef KERNEL
+};
+
+/* From the low bits up: the operation, the type, the kernel, and the size. A reduce has a digest of its roots
+ * and sizes in the top bits. */
+enum { TYPE_AT = 1, KERNEL_AT = 4, SIZE_AT = 8, DIGEST_AT = 48 };
+
+static_assert(ARX_KERNELS < (ARX_CREATION_SIGNATURE >> KERNEL_AT),
+              "a signature has four bits for the kernel");
+
 static uint64_t signature_of(arx_kernel kernel, arx_dtype dtype, arx_op op, uint64_t total) {
-  return total << 8 | (uint64_t)kernel << 4 | (uint64_t)dtype << 1 | (uint64_t)op;
+  return total << SIZE_AT | (uint64_t)kernel << KERNEL_AT | (uint64_t)dtype << TYPE_AT | (uint64_t)op;
 }
 
 void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
-  static const char *const calls[] = {"an all-reduce", "an all-reduce", "a reduce-scatter", "an all-gather",
-                                      "an MoE finalize"};
   static const char *const dtypes[] = {"bf16", "fp16", "fp32", "?"};
-  if (signature == ARX_CREATION_SIGNATURE) {
-    snprintf(text, capacity, "arx_comm_create");
+  uint64_t kernel = signature >> KERNEL_AT & 15;
+  if (kernel >= ARX_KERNELS) {
+    snprintf(text, capacity, "%s",
+             signature == ARX_CREATION_SIGNATURE ? "arx_comm_create" : "an unknown call");
     return;
   }
-  uint64_t kernel = signature >> 4 & 15;
   char arithmetic[16] = "";
-  if (kernel < ARX_ALL_GATHER) {
-    snprintf(arithmetic, sizeof arithmetic, " (%s %s)", dtypes[signature >> 1 & 3],
+  if (kernels[kernel].variants == ARX_BY_TYPE) {
+    snprintf(arithmetic, sizeof arithmetic, " (%s %s)", dtypes[signature >> TYPE_AT & 3],
              signature & 1 ? "avg" : "sum");
   }
-  snprintf(text, capacity, "%s%s of %" PRIu64 " bytes", kernel <= ARX_MOE_SCATTER ? calls[kernel] : "a call",
-           arithmetic, signature >> 8);
+  if (kernel == ARX_REDUCE) signature %= UINT64_C(1) << DIGEST_AT;
+  snprintf(text, capacity, "%s%s of %" PRIu64 " bytes", kernels[kernel].name, arithmetic,
+           signature >> SIZE_AT);
 }
 
 /* Filling and draining the pipeline costs a chunk's time, and every chunk costs a message. The sum of the
@@ -45,8 +62,8 @@ static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total) {
   arx_plan plan = {.total = total, .shard = total, .signature = signature_of(kernel, dtype, op, total)};
-  if (kernel != ARX_ONE_SHOT) plan.shard = arx_divide_up(total, (uint64_t)world);
-  if (kernel == ARX_TWO_SHOT) plan.shard = arx_round_up(plan.shard, ARX_PACK);
+  if (kernels[kernel].cut != ARX_WHOLE) plan.shard = arx_divide_up(total, (uint64_t)world);
+  if (kernels[kernel].cut == ARX_PADDED_SHARDS) plan.shard = arx_round_up(plan.shard, ARX_PACK);
   uint64_t largest = largest_chunk(tuning, plan.shard);
   if (plan.shard <= largest) {
     plan.chunk = largest;
@@ -55,5 +72,50 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
   }
   plan.chunk = arx_round_up(arx_divide_up(plan.shard, arx_divide_up(plan.shard, largest)), ARX_LINE);
   plan.rounds = arx_divide_up(plan.shard, plan.chunk);
+  return plan;
+}
+
+static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const uint64_t *bytes) {
+  uint64_t total = 0, digest = 0;
+  for (int root = 0; root < world; root++) {
+    total += bytes[root];
+    digest = (digest ^ digest >> 32 ^ (bytes[root] + 1)) * UINT64_C(0x9e3779b97f4a7c15);
+  }
+  return signature_of(ARX_REDUCE, dtype, op, total) % (UINT64_C(1) << DIGEST_AT) | digest >> DIGEST_AT
+                                                                                                 << DIGEST_AT;
+}
+
+static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {
+  int largest = -1;
+  for (int root = 0; root < world; root++) {
+    if (bytes[root] && !(left_out >> root & 1) && (largest < 0 || bytes[root] > bytes[largest]))
+      largest = root;
+  }
+  return largest;
+}
+
+/* In units of N - 1 bytes into one rank: sums that are scattered together cost the largest's size, and one
+ * that is spread costs 2 / N of its own, and two more turns. */
+static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint64_t *bytes) {
+  uint32_t spread = 0, best = 0;
+  uint64_t spent = 0, least = UINT64_MAX;
+  for (;;) {
+    int largest = largest_of(world, bytes, spread);
+    uint64_t cost = spent + (largest < 0 ? 0 : bytes[largest]);
+    if (cost < least) least = cost, best = spread;
+    if (largest < 0) return best;
+    spent +=
+        2 * arx_divide_up(bytes[largest], (uint64_t)world) + arx_most(tuning->ample_chunk, SMALLEST_CHUNK);
+    spread |= UINT32_C(1) << largest;
+  }
+}
+
+arx_reduce_plan arx_plan_reduce(const arx_tuning *tuning, int world, int rank, arx_dtype dtype, arx_op op,
+                                const uint64_t *bytes) {
+  arx_reduce_plan plan = {.spread = worth_spreading(tuning, world, bytes)};
+  int largest = largest_of(world, bytes, plan.spread);
+  if (largest >= 0) plan.together = arx_plan_call(tuning, world, ARX_REDUCE, dtype, op, bytes[largest]);
+  plan.together.total = plan.together.shard = plan.spread >> rank & 1 ? 0 : bytes[rank];
+  plan.together.signature = reduce_signature(world, dtype, op, bytes);
   return plan;
 }

@@ -23,6 +23,18 @@ typedef struct arx_tuning {
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total);
 
+/* Sums to single ranks are scattered to their roots together, as the shards of a reduce-scatter are. But a
+ * root takes in N - 1 times its sum, so one that is far larger than the rest is spread: summed in two shots,
+ * with only the root keeping the result. */
+typedef struct arx_reduce_plan {
+  uint32_t spread;   /* a bit for each root */
+  arx_plan together; /* of the others, with no rounds if there are none. Its signature is the whole call's */
+} arx_reduce_plan;
+
+/* `bytes` has the size of each root's sum, or 0. */
+arx_reduce_plan arx_plan_reduce(const arx_tuning *tuning, int world, int rank, arx_dtype dtype, arx_op op,
+                                const uint64_t *bytes);
+
 /* The call in words, such as "an all-reduce (bf16 sum) of 8192 bytes". */
 void arx_describe_signature(uint64_t signature, char *text, size_t capacity);
 

@@ -10,10 +10,12 @@ arx_add_test(collectives_unit OPTIMIZED SOURCES plan_test.cpp reference_test.cpp
   LIBRARIES arx_on_cpu LABELS unit)
 
 # One set of cases, as a program for each device. tests/rig/ranks starts it once on every box.
-add_library(arx_cases OBJECT exact_cases.cpp failure_cases.cpp harness.cpp job.cpp order_cases.cpp)
+add_library(arx_cases OBJECT exact_cases.cpp failure_cases.cpp harness.cpp job.cpp order_cases.cpp
+  reduce_cases.cpp)
 target_link_libraries(arx_cases PUBLIC arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
-add_executable(collectives_cpu backend_cpu.cpp)
+add_executable(collectives_cpu backend_cpu.cpp retune_cases.cpp)
+target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed")
 target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
 add_dependencies(collectives_cpu arx_wire)
 
@@ -28,7 +30,9 @@ function(add_cpu_run name link cabling boxes filter)
     LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endfunction()
 
-add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
+add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*:Retune.*)
+add_cpu_run(retune wire ring 4 Retune.*)
+add_cpu_run(halt wire ring 3 Fault.AHeldCall*)
 add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:*Dozens*)
 add_cpu_run(tcp_2 tcp switch 2 Exact.*:Failure.*-*Missing*)
 add_cpu_run(tcp_7 tcp switch 7 Groups.EverySize)

@@ -2,6 +2,7 @@
 #ifndef ARX_TESTS_COLLECTIVES_CPU_H
 #define ARX_TESTS_COLLECTIVES_CPU_H
 
+#include <atomic>
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
@@ -22,6 +23,7 @@ constexpr unsigned kThreads = 1;
 constexpr unsigned kMoeThreads = 1;
 
 inline thread_local unsigned this_block;
+inline uint64_t launches;
 
 inline unsigned thread_index() { return 0; }
 inline unsigned block_index() { return this_block; }
@@ -45,6 +47,10 @@ void team_sums(unsigned lanes, Term term, Use use) {
 
 inline uint64_t clock_ns() { return arx_now(); }
 inline void pause(unsigned ns) { arx_sleep((ns < 1000 ? 100 : 1000) * ARX_US); }
+
+// The launch then returns an error, as all later ones on a GPU would.
+inline std::atomic<bool> halted;
+inline void halt() { halted = true; }
 
 inline uint64_t acquire(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline uint64_t acquire_from_host(const uint64_t *word) { return acquire(word); }

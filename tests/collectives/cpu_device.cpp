@@ -26,10 +26,9 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 
 // Launches take turns at having all their blocks resident, three, or one, as on a GPU with other work.
 arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *launch, arx_stream /*stream*/,
-                             arx_error * /*error*/) {
-  static uint64_t launches;
+                             void * /*launched*/, arx_error *error) {
   constexpr unsigned kResident[] = {ARX_BLOCKS, 3, ARX_BLOCKS, ARX_BLOCKS, 1};
-  const uint64_t resident = arx_least(launch->blocks, kResident[arx::increment(&launches) % 5]);
+  const uint64_t resident = arx_least(launch->blocks, kResident[arx::increment(&arx::launches) % 5]);
   const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr);
   uint64_t started = 0;
   const auto multiprocessor = [&] {
@@ -39,8 +38,10 @@ arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *la
   while (others.size() + 1 < resident) others.emplace_back(multiprocessor);
   multiprocessor();
   for (std::thread &other : others) other.join();
-  return ARX_OK;
+  return arx::halted ? arx_fail(error, ARX_ERROR_CUDA, "unspecified launch failure") : ARX_OK;
 }
+
+bool arx_device_is_capturing(const arx_device * /*device*/, arx_stream stream) { return stream != nullptr; }
 
 arx_status arx_device_wait(const arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }
 

@@ -4,9 +4,11 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <thread>
 
 #include "base/clock.h"
+#include "fused_kernels/api/framework.h"
 #include "tests/collectives/harness.h"
 #include "transport/fabric.h"
 
@@ -16,11 +18,6 @@ int last_box() { return job::size() - 1; }
 bool is_last() { return job::box() == last_box(); }
 std::string last_name() {
   return "rank " + std::to_string(last_box()) + " (box" + std::to_string(last_box()) + ")";
-}
-
-arx_status await_failure(const Group &group) {
-  for (int naps = 0; naps < 3000 && arx_comm_status(group.comm) == ARX_OK; naps++) arx_sleep(10 * ARX_MS);
-  return arx_comm_status(group.comm);
 }
 
 // A peer's failure may reach this rank before the call is queued, or after.
@@ -164,7 +161,46 @@ TEST(Failure, LeavingIsNoErrorUntilTheRankIsNeeded) {
   job::barrier();
   if (is_last()) return;
   expect_refused_or_poisoned(call);
-  expect_error(await_failure(group), ARX_ERROR_REMOTE, {last_name() + " is gone"});
+  expect_error(await_failure(group), ARX_ERROR_REMOTE, {last_name() + " is gone", "destroyed"});
+}
+
+// Frameworks end by aborting their communicators, one rank before the others.
+TEST(Failure, AnAbortIsAWarningOnlyOnceACallMeetsIt) {
+  const Group group;
+  const Call call(group, {Kind::kAllReduce, 8});
+  testing::internal::CaptureStderr();
+  job::barrier();
+  if (is_last()) arx_comm_abort(group.comm);
+  expect_error(await_failure(group), is_last() ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE, {last_name()});
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "warning: the communicator",
+                      testing::internal::GetCapturedStderr());
+  testing::internal::CaptureStderr();
+  EXPECT_NE(call.try_queue(), ARX_OK);
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(said.find("warning: the communicator ended on " + last_name()) != said.npos, !is_last()) << said;
+}
+
+// ARX_FAIL_AFTER fails box 0 within its call, which the others never make.
+TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
+  const Group group(Settings{{"ARX_FAIL_AFTER", "1"}, {"ARX_HOLD_S", "1"}, {"ARX_HOLD_ASKED_S", "600"}});
+  job::barrier();
+  if (job::box() != 0) return expect_error(await_failure(group), ARX_ERROR_REMOTE, {"ARX_FAIL_AFTER"});
+  const Call call(group, {Kind::kAllReduce, 300000});
+  const Log log("holds back the work");
+  std::atomic<bool> aborted{false};
+  arx_comm_hold_failures(group.comm, ARX_ASKED);
+  std::thread watchdog([&] {
+    await(Log::heard);
+    arx_sleep(1200 * ARX_MS);  // past ARX_HOLD_S
+    aborted = true;
+    arx_comm_abort(group.comm);
+    arx_comm_hold_failures(group.comm, ARX_ASKED);  // too late
+  });
+  call.queue();
+  backend::wait();
+  EXPECT_TRUE(aborted);
+  watchdog.join();
+  call.check_poisoned();
 }
 
 // ---- Each of these leaves the job unfit for another case, so it runs only when named. ----
@@ -206,12 +242,28 @@ TEST(Fault, APulledCableCostsNoData) {
   job::barrier();
 }
 
+// The context's end fails the other communicator too, or the peers would wait there for a rank with no GPU.
+TEST(Fault, AHeldCallThatNobodyAbortsEndsInACudaError) {
+  static auto *const other = new Group;
+  static auto *const group = new Group(Settings{{"ARX_FAIL_AFTER", "1"}, {"ARX_HOLD_S", "1"}});
+  const Call call(*group, {Kind::kAllReduce, 8});
+  job::barrier();
+  if (job::box() == 0) {
+    arx_comm_hold_failures(group->comm, ARX_UNASKED);
+    EXPECT_EQ(call.try_queue(), ARX_ERROR_CUDA) << "on the CPU, a launch waits for its kernel";
+  }
+  expect_error(await_failure(*other), job::box() ? ARX_ERROR_REMOTE : ARX_ERROR_CUDA,
+               {"box0", "CUDA context"});
+  job::barrier();
+}
+
 TEST(Fault, AKilledRankIsNamed) {
   const Group group;
   // As abrupt as a kill. Through _exit, ThreadSanitizer would call the threads of the running launch leaked.
   during_calls(
       group, [] { syscall(SYS_exit_group, 0); }, [] { return false; });
   expect_error(await_failure(group), ARX_ERROR_REMOTE, {"box1"});
+  EXPECT_PRED_FORMAT2(testing::IsNotSubstring, "destroyed", arx_last_error());
 }
 
 bool set_faults(const char *faults) {

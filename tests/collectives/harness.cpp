@@ -1,13 +1,19 @@
 #include "tests/collectives/harness.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cinttypes>
 #include <cstring>
+
+#include "base/clock.h"
+#include "base/log.h"
 
 namespace {
 
 bool is_thorough;
 uint64_t digest;
+std::atomic<const char *> awaited_words;
+std::atomic<bool> heard_words;
 
 template <typename T>
 Bytes bytes_of(const std::vector<T> &values) {
@@ -45,6 +51,22 @@ void expect_error(arx_status status, arx_status expected, const std::vector<std:
   for (const std::string &word : words)
     EXPECT_NE(text.find(word), text.npos) << word << " is not in: " << text;
 }
+
+void await(const std::function<bool()> &condition) {
+  while (!condition()) arx_sleep(5 * ARX_MS);
+}
+
+Log::Log(const char *words) {
+  awaited_words = words;
+  heard_words = false;
+  arx_log_set_sink([](arx_log_level /*level*/, const char *line) {
+    if (std::strstr(line, awaited_words)) heard_words = true;
+    return false;
+  });
+}
+
+Log::~Log() { arx_log_set_sink(nullptr); }
+bool Log::heard() { return heard_words; }
 
 Buffer::Buffer(const Bytes &contents, size_t shift)
     : memory_(backend::allocate(contents.size() + shift + 2 * kGuardBytes), backend::release),
@@ -110,6 +132,11 @@ Group::Group(const Settings &settings, job::Members members) {
 void Group::destroy() {
   EXPECT_OK(arx_comm_destroy(comm));
   comm = nullptr;
+}
+
+arx_status await_failure(const Group &group) {
+  await([&] { return arx_comm_status(group.comm) != ARX_OK; });
+  return arx_comm_status(group.comm);
 }
 
 Call::Call(const Group &group, Shape shape, size_t seed)

@@ -23,6 +23,17 @@ bool thorough();
 // Checks the status, and that arx_last_error holds every one of the words.
 void expect_error(arx_status status, arx_status expected, const std::vector<std::string> &words);
 
+// The run's own time limit ends a wait for what never happens.
+void await(const std::function<bool()> &condition);
+
+// Listens for `words` in the library's log, for as long as it lives.
+class Log {
+ public:
+  explicit Log(const char *words);
+  ~Log();
+  static bool heard();
+};
+
 // Device memory that starts `shift` bytes past an aligned address, with guard bytes on both sides.
 class Buffer {
  public:
@@ -59,6 +70,9 @@ class Group {
   arx_comm *comm = nullptr;
   arx_comm_info info{};
 };
+
+// The status, once it is an error.
+arx_status await_failure(const Group &group);
 
 enum class Kind { kAllReduce, kReduceScatter, kAllGather };
 

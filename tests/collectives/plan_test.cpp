@@ -3,7 +3,7 @@
 #include <gtest/gtest.h>
 
 #include "fused_kernels/api/budget.h"
-#include "fused_kernels/proxy/calibrate.h"
+#include "fused_kernels/schedule/thresholds.h"
 
 namespace {
 
@@ -34,14 +34,94 @@ TEST(Plan, LargeCallsHaveAPipelineAndSmallOnesOneRound) {
   EXPECT_GE(arx_plan_call(&tuning, 4, ARX_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 << 20).rounds, 20U);
 }
 
-TEST(Plan, ChunksGrowWithTheLinksSpeedAndLatency) {
+TEST(Plan, AGroupOfReducesTakesTheRoundsOfOneReduceScatter) {
+  const arx_tuning tuning{120 << 10, 0, 0, 32 << 10};
+  const uint64_t mib = 1 << 20, bytes[] = {2 * mib, 2 * mib - 8192, 2 * mib - 16384, 2 * mib - 2};
+  const arx_plan even = arx_plan_call(&tuning, 4, ARX_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 * mib);
+  for (int rank = 0; rank < 4; rank++) {
+    const arx_reduce_plan plan = arx_plan_reduce(&tuning, 4, rank, ARX_BF16, ARX_SUM, bytes);
+    EXPECT_EQ(plan.spread, 0U);
+    EXPECT_EQ(plan.together.rounds, even.rounds);
+    EXPECT_EQ(plan.together.shard, bytes[rank]);
+  }
+}
+
+TEST(Plan, OnlyASumThatWouldSwampItsRootIsSpread) {
+  const arx_tuning tuning{120 << 10, 0, 0, 32 << 10};
+  const auto spread = [&](std::vector<uint64_t> bytes) {
+    return arx_plan_reduce(&tuning, static_cast<int>(bytes.size()), 0, ARX_BF16, ARX_SUM, bytes.data())
+        .spread;
+  };
+  EXPECT_EQ(spread({8192, 32 << 20, 8192, 0}), 0b0010U);
+  EXPECT_EQ(spread({0, 0, 0, 8 << 20}), 0b1000U);
+  EXPECT_EQ(spread({0, 0, 0, 8192}), 0U);
+  EXPECT_EQ(spread({8 << 20, 7 << 20, 6 << 20, 0}), 0U);
+  EXPECT_EQ(spread({0, 8 << 20}), 0U);
+  EXPECT_EQ(spread({8 << 20, 0, 0, 0, 0, 0, 0, 8 << 20}), 0b10000001U);
+}
+
+const arx_network kSwitch{4, 1, false, true, {3, 3}};
+constexpr uint64_t kPortNs = 41943;  // for a MiB at 200 Gb/s
+
+arx_tuning tuning_for(arx_speed speed, arx_network network = kSwitch) {
+  arx_tuning tuning{256 << 10, 0, ARX_MAX_CALL_BYTES};
+  arx_fit_tuning(&network, &speed, &tuning);
+  return tuning;
+}
+
+arx_speed judged(arx_sample sample) { return arx_judge_speed(&kSwitch, std::vector(4, sample).data()); }
+
+TEST(Thresholds, ChunksGrowWithTheLinksSpeedAndLatency) {
   const auto chunk_for = [](arx_speed speed) {
-    const arx_tuning tuning{256 << 10, 0, 0, arx_ample_chunk(&speed)};
+    const arx_tuning tuning = tuning_for(speed);
     return arx_plan_call(&tuning, 4, ARX_TWO_SHOT, ARX_BF16, ARX_SUM, 1 << 30).chunk;
   };
   EXPECT_EQ(chunk_for({12000, 1000000}), 32U << 10);
   EXPECT_EQ(chunk_for({4000, 120000}), 128U << 10);
   EXPECT_EQ(chunk_for({900000, 120000}), 256U << 10);
+}
+
+TEST(Thresholds, AQuietMeasurementStandsEvenOnLinksSlowerThanTheirPorts) {
+  for (const arx_sample sample : {arx_sample{13000, 1000000, 1010000, 330000, kPortNs},
+                                  {13000, 1000000, 1100000, 0, kPortNs},
+                                  {5000, 140000, 4000000, 0, kPortNs}}) {
+    const arx_speed speed = judged(sample);
+    EXPECT_TRUE(speed.sound);
+    EXPECT_EQ(speed.round_ns, sample.round_ns);
+    EXPECT_EQ(speed.mib_ns, sample.mib_ns);
+  }
+}
+
+TEST(Thresholds, StallsMoveTheLimitByLessThanAFactorOfTwo) {
+  const uint64_t quiet = tuning_for({13000, 1000000}).one_shot_bytes;
+  for (const arx_sample sample : {arx_sample{4000000, 1000000, 1010000, 330000, kPortNs},
+                                  {4000000, 21000000, 21000000, 330000, kPortNs},
+                                  {13000, 6000000, 11000000, 330000, kPortNs}}) {
+    const arx_speed speed = judged(sample);
+    EXPECT_FALSE(speed.sound);
+    EXPECT_GT(2 * tuning_for(speed).one_shot_bytes, quiet);
+    EXPECT_LT(tuning_for(speed).one_shot_bytes, 2 * quiet);
+  }
+}
+
+TEST(Thresholds, ThePortsStandInWhenNothingCouldBeTimedAndBoundWhatWas) {
+  for (const uint64_t paced_ns : {0, 100})
+    EXPECT_EQ(judged({4000000, 21000000, 21000000, paced_ns, kPortNs}).mib_ns, 3 * kPortNs);
+}
+
+TEST(Thresholds, OneStalledRankSpoilsNothing) {
+  std::vector<arx_sample> samples(4, {13000, 1000000, 1010000, 330000, kPortNs});
+  samples[2] = {4000000, 21000000, 30000000, 0, kPortNs};
+  EXPECT_TRUE(arx_judge_speed(&kSwitch, samples.data()).sound);
+}
+
+TEST(Thresholds, APairHasNoLimitToLog) {
+  const arx_speed speed{13000, 330000, true};
+  const arx_tuning tuning = tuning_for(speed, {2, 1, false, false, {1, 1}});
+  char text[256];
+  arx_describe_tuning(&tuning, &speed, text, sizeof text);
+  EXPECT_STREQ(text,
+               "chunks up to 64 KiB, one shot at every size (gathers take 13000 ns, and 330000 ns a MiB)");
 }
 
 TEST(Budget, SlotsFitTheOfferOrAreTheSmallest) {

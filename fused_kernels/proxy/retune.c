@@ -1,0 +1,131 @@
+#include "fused_kernels/proxy/retune.h"
+
+#include <string.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "fused_kernels/proxy/failure.h"
+
+/* Rests double from the first to the longest, so the attempts last a quarter of an hour: a model's loading.
+ */
+enum { MOST_ATTEMPTS = 64 };
+#define FIRST_REST (250 * ARX_MS)
+#define LONGEST_REST (16 * ARX_SECOND)
+
+/* Crosses the wire. */
+typedef struct vote {
+  arx_sample sample;
+  uint64_t calls;
+  uint64_t captured;
+  uint64_t disturbed; /* by the communicator's own traffic */
+} vote;
+
+static_assert(sizeof(vote) % ARX_PACK == 0, "a block is whole packs");
+
+static uint64_t rounds_of(const arx_engine *engine) {
+  return engine->tracks[ARX_GATHER].rung + engine->tracks[ARX_SCATTER].rung;
+}
+
+static void rest(arx_retuner *self) {
+  self->wake_at = arx_now() + arx_least(FIRST_REST << arx_least((uint64_t)self->attempts, 8), LONGEST_REST);
+  atomic_store(&self->state, self->attempts < MOST_ATTEMPTS ? ARX_RESTING : ARX_RETIRED);
+}
+
+static void cast_vote(arx_retuner *self, const arx_sample *sample) {
+  const arx_site *site = &self->engine.site;
+  pthread_mutex_lock(&self->lock);
+  vote mine = {*sample, self->calls, self->captured, rounds_of(self->served) != self->served_rounds};
+  atomic_store(&self->state, ARX_VOTING);
+  pthread_mutex_unlock(&self->lock);
+  memcpy(arx_slot(site, ARX_GATHER, site->rank, self->engine.tracks[ARX_GATHER].rung), &mine, sizeof mine);
+  arx_ring_from_host(&self->engine, ARX_GATHER, 1, sizeof mine);
+}
+
+/* Every rank has the same votes, and so comes to the same end. */
+static void count_votes(arx_retuner *self) {
+  const arx_site *site = &self->engine.site;
+  arx_sample samples[ARX_MAX_RANKS] = {0};
+  bool agreed = true, captured = false;
+  for (int rank = 0; rank < site->world; rank++) {
+    vote theirs;
+    memcpy(&theirs, arx_slot(site, ARX_GATHER, rank, self->engine.tracks[ARX_GATHER].rung - 1),
+           sizeof theirs);
+    samples[rank] = theirs.sample;
+    agreed &= theirs.calls == self->calls && !theirs.disturbed;
+    captured |= theirs.captured;
+  }
+  arx_speed speed = arx_judge_speed(&self->network, samples);
+  bool corrects = speed.sound && agreed && !captured;
+  pthread_mutex_lock(&self->lock);
+  if (corrects) arx_fit_tuning(&self->network, &speed, &self->tuning);
+  self->attempts = corrects || captured ? MOST_ATTEMPTS : self->attempts + 1;
+  rest(self);
+  pthread_mutex_unlock(&self->lock);
+  if (!corrects && self->attempts == MOST_ATTEMPTS) {
+    arx_log(ARX_LOG_INFO, "rank %d of %d keeps its estimate of the links, because %s", site->rank,
+            site->world, captured ? "a graph has been captured" : "they were never quiet");
+  }
+  if (!corrects) return;
+  char words[256];
+  arx_describe_tuning(&self->tuning, &speed, words, sizeof words);
+  arx_log(ARX_LOG_INFO, "rank %d of %d has measured its links again: %s", site->rank, site->world, words);
+}
+
+static bool poll_retuner(arx_poller *poller, uint64_t now) {
+  arx_retuner *self = (arx_retuner *)poller;
+  arx_sample sample;
+  /* Then a rank has left or is out of reach, and no later call can finish. */
+  if (self->engine.closed || self->served->closed) atomic_store(&self->state, ARX_RETIRED);
+  switch (atomic_load(&self->state)) {
+    case ARX_RESTING:
+      if (now < self->wake_at) return false;
+      self->probe = (arx_probe){.engine = &self->engine};
+      self->served_rounds = rounds_of(self->served);
+      atomic_store(&self->state, ARX_MEASURING);
+      return true;
+    case ARX_MEASURING:
+      if (arx_probe_advance(&self->probe, &sample)) cast_vote(self, &sample);
+      return true;
+    case ARX_VOTING:
+      if (arx_host_rounds_arrived(&self->engine, ARX_GATHER)) count_votes(self);
+      return true;
+    case ARX_RETIRED: break;
+  }
+  return false;
+}
+
+void arx_retune_start(arx_retuner *retuner) {
+  rest(retuner);
+  arx_engine_start(&retuner->engine);
+  retuner->poller.poll = poll_retuner;
+  arx_poller_add(&retuner->poller);
+}
+
+void arx_retune_stop(arx_retuner *retuner) {
+  if (retuner->poller.poll) arx_poller_remove(&retuner->poller);
+  retuner->poller.poll = NULL;
+  atomic_store(&retuner->state, ARX_RETIRED);
+  arx_engine_fail(&retuner->engine, ARX_ERROR_ABORTED, "it has stopped measuring");
+  arx_engine_stop(&retuner->engine, 0);
+}
+
+arx_tuning arx_retune_next_call(arx_retuner *retuner, bool captured) {
+  pthread_mutex_lock(&retuner->lock);
+  while (atomic_load(&retuner->state) == ARX_VOTING) {
+    pthread_mutex_unlock(&retuner->lock);
+    arx_sleep(20 * ARX_US);
+    pthread_mutex_lock(&retuner->lock);
+  }
+  retuner->calls++;
+  retuner->captured |= captured;
+  arx_tuning tuning = retuner->tuning;
+  pthread_mutex_unlock(&retuner->lock);
+  return tuning;
+}
+
+arx_tuning arx_retune_current(arx_retuner *retuner) {
+  pthread_mutex_lock(&retuner->lock);
+  arx_tuning tuning = retuner->tuning;
+  pthread_mutex_unlock(&retuner->lock);
+  return tuning;
+}

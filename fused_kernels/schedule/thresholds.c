@@ -1,0 +1,88 @@
+#include "fused_kernels/schedule/thresholds.h"
+
+#include <inttypes.h>
+#include <stddef.h>
+
+#include "base/error.h"
+#include "base/median.h"
+
+enum {
+  /* What a kernel adds to an exchange and the host cannot time: a fence, a flag and a read of the slot. */
+  KERNEL_TURN_NS = 4000,
+  LEAST_LIMIT = 4 << 10,
+  LEAST_AMPLE = 32 << 10,
+  MOST_LIMIT = 1 << 20,
+  /* A small gather's usual time for each hop. A scheduler's time slice is a thousand times that over RDMA, so
+   * the factor at which a time is taken for a stall need not be exact. */
+  RDMA_HOP_NS = 8000,
+  TCP_HOP_NS = 60000,
+  STALL_FACTOR = 6,
+};
+
+/* The median of one member, over the ranks that have it; 0 if none has. */
+static uint64_t typical(const arx_sample *samples, int world, size_t member) {
+  uint64_t values[ARX_MAX_RANKS];
+  size_t count = 0;
+  for (int rank = 0; rank < world; rank++) {
+    values[count] = *(const uint64_t *)((const char *)&samples[rank] + member);
+    count += values[count] != 0;
+  }
+  return count ? arx_median(values, count) : 0;
+}
+
+arx_speed arx_judge_speed(const arx_network *network, const arx_sample *samples) {
+#define TYPICAL(member) typical(samples, network->world, offsetof(arx_sample, member))
+  uint64_t round_ns = TYPICAL(round_ns), mib_ns = TYPICAL(mib_ns);
+  uint64_t usual_round_ns = (uint64_t)network->hops * (network->tcp ? TCP_HOP_NS : RDMA_HOP_NS);
+  /* TCP's interfaces are not asked for their rate. */
+  uint64_t port_ns = network->tcp ? 0 : TYPICAL(port_ns);
+  uint64_t unstalled_ns = (uint64_t)network->sends[ARX_GATHER] * arx_most(TYPICAL(paced_ns), port_ns);
+  bool rounds_are_sound = round_ns <= STALL_FACTOR * usual_round_ns;
+  /* Links can be slower than their ports say, but then every burst is, and stalls never repeat so closely. */
+  bool bursts_are_sound =
+      2 * mib_ns <= 3 * unstalled_ns || (rounds_are_sound && 4 * TYPICAL(second_mib_ns) <= 5 * mib_ns);
+#undef TYPICAL
+  return (arx_speed){.round_ns = rounds_are_sound ? round_ns : usual_round_ns,
+                     .mib_ns = bursts_are_sound || !unstalled_ns ? mib_ns : unstalled_ns,
+                     .sound = rounds_are_sound && bursts_are_sound};
+}
+
+/* The size at which one exchange and two take the same time. For S bytes, one shot sends g S and two send
+ * (g + s) S / N, but wait for a second exchange. */
+static uint64_t one_shot_limit(const arx_network *network, const arx_speed *speed) {
+  const int *sends = network->sends;
+  double saved_share =
+      1 - (double)(sends[ARX_GATHER] + sends[ARX_SCATTER]) / (network->world * sends[ARX_GATHER]);
+  double saved_ns_per_byte = saved_share * (double)speed->mib_ns / (1 << 20);
+  double exchange_ns = (double)(speed->round_ns + KERNEL_TURN_NS);
+  if (exchange_ns >= saved_ns_per_byte * MOST_LIMIT) return MOST_LIMIT;
+  return arx_most(LEAST_LIMIT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
+}
+
+/* The chunk that takes as long on the wire as an exchange takes to turn round. With ARX_BLOCKS of them in
+ * flight the wire never waits, and a larger one only pushes the slots out of the caches. */
+static uint64_t ample_chunk(const arx_speed *speed) {
+  uint64_t chunk = LEAST_AMPLE;
+  while (chunk < MOST_LIMIT && (chunk * speed->mib_ns >> 20) < speed->round_ns + KERNEL_TURN_NS) chunk *= 2;
+  return chunk;
+}
+
+void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
+  tuning->ample_chunk = ample_chunk(speed);
+  if (network->chooses_one_shot) tuning->one_shot_bytes = one_shot_limit(network, speed);
+}
+
+void arx_describe_tuning(const arx_tuning *tuning, const arx_speed *speed, char *text, size_t capacity) {
+  uint64_t chunk = tuning->chunk ? tuning->chunk : tuning->ample_chunk;
+  text[0] = '\0';
+  arx_append(text, capacity, "chunks up to %" PRIu64 " KiB, ",
+             (chunk ? arx_least(chunk, tuning->capacity) : tuning->capacity) >> 10);
+  if (tuning->one_shot_bytes == ARX_MAX_CALL_BYTES) {
+    arx_append(text, capacity, "one shot at every size");
+  } else {
+    arx_append(text, capacity, "one shot up to %" PRIu64 " KiB", tuning->one_shot_bytes >> 10);
+  }
+  if (!speed->round_ns) return;
+  arx_append(text, capacity, " (gathers take %" PRIu64 " ns, and %" PRIu64 " ns a MiB%s)", speed->round_ns,
+             speed->mib_ns, speed->sound ? "" : ", by an estimate, since a host was busy");
+}
