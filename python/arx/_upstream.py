@@ -24,7 +24,7 @@ ONE_SHOT_BYTES = 512 * KIB
 NO_PREFETCH: tuple[Sequence[int], Sequence[int]] = ((), ())
 
 _prefetch = NO_PREFETCH
-_taken = False  # whether this process has its ArxCommunicator
+_only: Communicator | None = None  # of this process's ArxCommunicator; one that has failed may be replaced
 
 
 def set_prefetch(tensors: Iterable[Tensor | None]) -> None:
@@ -64,13 +64,17 @@ class _Ext:
     def __init__(self, communicator: Communicator) -> None:
         self.communicator = communicator
         self._bf16 = _torch.load().bfloat16
+        communicator._handle.hold_failures(False)  # upstream's callers take a finished stream for a result
 
     def _need_bf16(self, input: Tensor) -> None:
         if (found := getattr(input, "dtype", self._bf16)) is not self._bf16:
             raise Error(f"input has dtype {found}, but must be bfloat16; arx.Communicator takes others")
 
     def failed(self) -> bool:
-        return self.communicator.status != Status.OK
+        """Once this has said so, a failed call waits longer for `communicator.abort()`."""
+        if failed := self.communicator.status != Status.OK:
+            self.communicator._handle.hold_failures(True)
+        return failed
 
 
 class SmallExt(_Ext):
@@ -99,21 +103,22 @@ class ArxCommunicator:
     sites = 128
 
     def __init__(self, group: ProcessGroup, device: torch.device) -> None:
-        global _taken
+        global _only
+        taken = _only is not None and _only.status == Status.OK
         members = _torch.Group(group)
         communicator, (one_shot, two_shot_kb) = _join(
             "ArxCommunicator",
             members,
             device,
             {"VLLM_ARX_MAX_BYTES": 256 * KIB, "VLLM_ARX_TWO_SHOT_MAX_KB": 0},
-            "the process has one already; arx.Communicator has no such limit" if _taken else "",
+            "the process has one already; arx.Communicator has no such limit" if taken else "",
         )
         self.world = members.world
         self.disabled = communicator is None
         self.ext = SmallExt(communicator) if communicator else None
         self.max_bytes = min(one_shot, self.ext.max_bytes()) if self.ext else 0
         self.two_shot_max = min(two_shot_kb * KIB, self.ext.max_bytes2()) if self.ext else 0
-        _taken |= not self.disabled
+        _only = communicator or _only
 
     def should_use(self, t: Tensor, two_shot: bool = False) -> bool:
         if not (self.ext and t.dtype is self.ext._bf16 and t.is_cuda and t.is_contiguous()):

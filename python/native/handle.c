@@ -82,10 +82,15 @@ static PyObject *close_handle(handle *self, PyObject *unused) {
   return library_check(&self->api, status) ? Py_NewRef(Py_None) : NULL;
 }
 
-/* The next three never block. They keep the GIL, so that no other thread can close meanwhile. */
+/* The next four never block. They keep the GIL, so that no other thread can close meanwhile. */
 static PyObject *abort_handle(handle *self, PyObject *unused) {
   (void)unused;
   if (self->comm) self->api.comm_abort(self->comm);
+  Py_RETURN_NONE;
+}
+
+static PyObject *hold_failures(handle *self, PyObject *asked) {
+  if (self->comm) self->api.comm_hold_failures(self->comm, asked == Py_True ? ARX_ASKED : ARX_UNASKED);
   Py_RETURN_NONE;
 }
 
@@ -109,6 +114,7 @@ static PyObject *info(handle *self, PyObject *unused) {
 static PyMethodDef methods[] = {
     METHOD("close", close_handle, METH_NOARGS),
     METHOD("abort", abort_handle, METH_NOARGS),
+    METHOD("hold_failures", hold_failures, METH_O),
     METHOD("check", check, METH_NOARGS),
     METHOD("info", info, METH_NOARGS),
     METHOD("all_reduce", call_all_reduce, METH_FASTCALL),

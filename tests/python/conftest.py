@@ -27,6 +27,8 @@ class StandIn:
         self.text = (ctypes.c_char * 512).in_dll(library, "stand_in_call")
         self.failure = ctypes.c_int.in_dll(library, "stand_in_failure")
         self.blocks = ctypes.c_int.in_dll(library, "stand_in_blocks")
+        self.patience = ctypes.c_int.in_dll(library, "stand_in_patience")
+        self.patience.value = -1
         self.text.value, self.failure.value, self.blocks.value = b"", 0, 0
 
     def take(self):
@@ -50,7 +52,7 @@ def library(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", fake_torch)
     monkeypatch.setenv("NCCL_IB_DISABLE", "1")
     monkeypatch.setattr(_files, "kernels", lambda: STAND_IN)
-    monkeypatch.setattr(_upstream, "_taken", False)
+    monkeypatch.setattr(_upstream, "_only", None)
     _upstream.set_prefetch([])
     yield StandIn()
     _communicator._close_all()

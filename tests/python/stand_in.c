@@ -6,6 +6,8 @@
 #include <stdlib.h>
 #include <unistd.h>
 
+#include "fused_kernels/api/framework.h"
+
 struct arx_comm {
   int rank, world;
   _Atomic arx_status status;
@@ -15,6 +17,7 @@ struct arx_comm {
 char stand_in_call[512];
 arx_status stand_in_failure; /* what creation and the collectives return */
 atomic_int stand_in_blocks;  /* 1: the next collective waits for an abort; 2 while it does */
+int stand_in_patience = -1;  /* the last that was asked for */
 int stand_in_quiet;          /* write nothing down, and so take no time */
 
 __attribute__((format(printf, 2, 3))) static arx_status record(arx_comm *comm, const char *format, ...) {
@@ -53,6 +56,11 @@ arx_status arx_comm_destroy(arx_comm *comm) {
 }
 
 void arx_comm_abort(arx_comm *comm) { comm->status = ARX_ERROR_ABORTED; }
+
+void arx_comm_hold_failures(arx_comm *comm, arx_patience patience) {
+  (void)comm;
+  stand_in_patience = (int)patience;
+}
 
 arx_status arx_comm_status(const arx_comm *comm) { return comm->status; }
 

@@ -97,6 +97,11 @@ def test_a_second_communicator_is_disabled(small, caplog):
     assert "has one already" in caplog.text
 
 
+def test_a_failed_communicator_can_be_replaced(small):
+    small.ext.communicator.abort()
+    assert not arx.ArxCommunicator(Group(), DEVICE).disabled
+
+
 @pytest.mark.parametrize(
     ("t", "one_shot", "two_shot"),
     [
@@ -212,9 +217,14 @@ def test_finalize_checks_its_sizes_and_stream(big, monkeypatch):
         big.ext.rs_finish(ticket, 8, 256)
 
 
-def test_failed(big):
-    big.ext.communicator.abort()
-    assert big.ext.failed()
+@pytest.mark.parametrize("kind", [arx.ArxCommunicator, arx.ArxBig])
+def test_failed_calls_are_held_and_for_longer_once_the_program_knows(library, kind):
+    arx.Communicator(Group(), DEVICE)
+    assert library.patience.value == -1
+    ext = kind(Group(), DEVICE).ext
+    assert (ext.failed(), library.patience.value) == (False, 0)
+    ext.communicator.abort()
+    assert (ext.failed(), library.patience.value) == (True, 1)
 
 
 def test_the_one_line_module_for_vllm_shares_the_state(library, tmp_path):
