@@ -98,7 +98,8 @@ static arx_status prepare(exchange *self) {
   if (arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &self->patience_s, &self->error) ||
       arx_order_create(&shadow->order, &self->error))
     return self->error.status;
-  cuda_result result = arx_driver.cuStreamCreate(&shadow->bootstrap_stream, CUDA_STREAM_NON_BLOCKING);
+  cuda_result result = arx_driver.cuStreamCreateWithPriority(&shadow->bootstrap_stream,
+                                                             CUDA_STREAM_NON_BLOCKING, CUDA_FIRST_PRIORITY);
   if (!result)
     result = arx_driver.cuMemAlloc_v2(&shadow->bootstrap_memory, (size_t)shadow->world * PIECE_BYTES);
   return arx_driver_check(result, "prepare arx's set-up", &self->error);
@@ -134,11 +135,13 @@ static void create(exchange *self) {
   if (prepare(self) || greet(self) || shadow->why_not.status) return;
   arx_comm *arx = NULL;
   arx_status status = arx_kernels.arx_comm_create(shadow->rank, shadow->world, gather, self, &arx);
-  if (status)
+  if (status) {
     arx_fail(&shadow->why_not, status, "arx could not set this communicator up: %s",
              arx_kernels.arx_last_error());
-  else
-    atomic_store(&shadow->arx, arx);
+    return;
+  }
+  arx_kernels.arx_comm_hold_failures(arx, ARX_UNASKED);
+  atomic_store(&shadow->arx, arx);
 }
 
 static void create_on_device(exchange *self) {

@@ -18,9 +18,6 @@ static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, boo
                                arx_strict());
   if (!atomic_load(&shadow->arx))
     return arx_report_off_rule(ARX_OFF_RULE_COMMUNICATOR, shadow->why_not.text, shadow->strict);
-  if (call->function == ARX_CALL_REDUCE)
-    return arx_report_off_rule(ARX_OFF_RULE_REDUCE, "arx has no ncclReduce; an all-reduce follows the rule",
-                               shadow->strict);
   if (call->op >= NCCL_OP_USER)
     return arx_report_off_rule(ARX_OFF_RULE_PREMULTIPLIED,
                                "its operator is a PreMulSum; scale first and use sum, or use avg",
@@ -35,7 +32,20 @@ static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, boo
   return NCCL_SUCCESS;
 }
 
-nccl_result arx_call_route(const arx_call *call, const arx_shadow *shadow, bool *own) {
+/* As NCCL's variables do, a config's choice of algorithm concerns NCCL's kernels alone. */
+static nccl_result read_config(arx_call *call) {
+  const nccl_call_config *config = call->config;
+  if (!call->configured) return NCCL_SUCCESS;
+  if (!arx_real()->ncclAllReduceConfig) return arx_real_lacks("a collective that takes a config");
+  if (!config) return NCCL_SUCCESS;
+  if (config->magic != NCCL_CONFIG_MAGIC || config->size < offsetof(nccl_call_config, launched))
+    return arx_report(NCCL_INVALID_ARGUMENT, "the call's config was not made by NCCL_COLLCONFIG_INITIALIZER");
+  if (config->most_blocks > 0) call->wishes.most_blocks = (unsigned)config->most_blocks;
+  if (config->size >= sizeof *config) call->wishes.launched = config->launched;
+  return NCCL_SUCCESS;
+}
+
+nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *own) {
   *own = false;
   /* NCCL refuses these, or has nothing to add. */
   if (!call->comm || call->type < 0 || call->type >= NCCL_TYPE_COUNT || !call->count ||
@@ -43,42 +53,49 @@ nccl_result arx_call_route(const arx_call *call, const arx_shadow *shadow, bool 
     return NCCL_SUCCESS;
   if (call->count > SIZE_MAX / sizeof(double) / ARX_MAX_RANKS)
     return arx_report(NCCL_INVALID_ARGUMENT, "a count of %zu is too large for any buffer", call->count);
-  if (is_float_sum(call)) return route_sum(call, shadow, own);
   *own = call->function == ARX_CALL_ALL_GATHER && shadow && atomic_load(&shadow->arx);
-  return NCCL_SUCCESS;
+  nccl_result result = is_float_sum(call) ? route_sum(call, shadow, own) : NCCL_SUCCESS;
+  return *own ? read_config(call) : result;
 }
 
 nccl_result arx_call_nccl(const arx_call *call) {
 #define BUFFERS call->in, call->out, call->count, call->type
 #define WHERE call->comm, call->stream
+#define EITHER(name, ...)                                                          \
+  (call->configured ? ARX_REAL(name##Config, (BUFFERS, __VA_ARGS__, call->config)) \
+                    : ARX_REAL(name, (BUFFERS, __VA_ARGS__)))
   switch (call->function) {
-    case ARX_CALL_ALL_REDUCE: return ARX_REAL(ncclAllReduce, (BUFFERS, call->op, WHERE));
-    case ARX_CALL_REDUCE_SCATTER: return ARX_REAL(ncclReduceScatter, (BUFFERS, call->op, WHERE));
-    case ARX_CALL_ALL_GATHER: return ARX_REAL(ncclAllGather, (BUFFERS, WHERE));
-    case ARX_CALL_REDUCE: return ARX_REAL(ncclReduce, (BUFFERS, call->op, call->peer, WHERE));
-    case ARX_CALL_BROADCAST: return ARX_REAL(ncclBroadcast, (BUFFERS, call->peer, WHERE));
-    case ARX_CALL_ALL_TO_ALL: return ARX_REAL(ncclAlltoAll, (BUFFERS, WHERE));
-    case ARX_CALL_GATHER: return ARX_REAL(ncclGather, (BUFFERS, call->peer, WHERE));
-    case ARX_CALL_SCATTER: return ARX_REAL(ncclScatter, (BUFFERS, call->peer, WHERE));
+    case ARX_CALL_ALL_REDUCE: return EITHER(ncclAllReduce, call->op, WHERE);
+    case ARX_CALL_REDUCE_SCATTER: return EITHER(ncclReduceScatter, call->op, WHERE);
+    case ARX_CALL_ALL_GATHER: return EITHER(ncclAllGather, WHERE);
+    case ARX_CALL_REDUCE: return EITHER(ncclReduce, call->op, call->peer, WHERE);
+    case ARX_CALL_BROADCAST: return EITHER(ncclBroadcast, call->peer, WHERE);
+    case ARX_CALL_ALL_TO_ALL: return EITHER(ncclAlltoAll, WHERE);
+    case ARX_CALL_GATHER: return EITHER(ncclGather, call->peer, WHERE);
+    case ARX_CALL_SCATTER: return EITHER(ncclScatter, call->peer, WHERE);
     case ARX_CALL_SEND: return ARX_REAL(ncclSend, (call->in, call->count, call->type, call->peer, WHERE));
     case ARX_CALL_RECEIVE: return ARX_REAL(ncclRecv, (call->out, call->count, call->type, call->peer, WHERE));
   }
   return NCCL_INTERNAL_ERROR;
 }
 
-static arx_status launch(const arx_call *call, arx_comm *arx) {
+static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count, arx_comm *arx) {
+  arx_kernels.arx_comm_wish(arx, call->wishes);
   if (call->function == ARX_CALL_ALL_GATHER)
     return arx_kernels.arx_all_gather(arx, call->in, call->out, call->count * type_bytes[call->type],
                                       call->stream);
   arx_dtype dtype = ARX_FP32;
   if (call->type != NCCL_TYPE_F32) dtype = call->type == NCCL_TYPE_F16 ? ARX_FP16 : ARX_BF16;
-  return (call->function == ARX_CALL_ALL_REDUCE
-              ? arx_kernels.arx_all_reduce
-              : arx_kernels.arx_reduce_scatter)(arx, call->in, call->out, call->count, dtype,
-                                                call->op == NCCL_OP_AVG ? ARX_AVG : ARX_SUM, call->stream);
+  arx_op op = call->op == NCCL_OP_AVG ? ARX_AVG : ARX_SUM;
+  if (call->function == ARX_CALL_REDUCE)
+    return arx_kernels.arx_reduce_each(arx, reductions, count, dtype, op, call->stream);
+  return (call->function == ARX_CALL_ALL_REDUCE ? arx_kernels.arx_all_reduce
+                                                : arx_kernels.arx_reduce_scatter)(
+      arx, call->in, call->out, call->count, dtype, op, call->stream);
 }
 
-nccl_result arx_call_kernels(const arx_call *call, arx_shadow *shadow) {
+nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductions, size_t count,
+                             arx_shadow *shadow) {
   if (atomic_load(&shadow->draining))
     return arx_report(NCCL_INVALID_USAGE, "the communicator has been finalized or revoked");
   arx_turn turn;
@@ -86,7 +103,8 @@ nccl_result arx_call_kernels(const arx_call *call, arx_shadow *shadow) {
   nccl_result result = arx_turn_begin(shadow, call->stream, &turn);
   if (!result) {
     atomic_store_explicit(&shadow->excused, false, memory_order_relaxed);
-    result = arx_turn_end(shadow, &turn, arx_report_kernels(launch(call, atomic_load(&shadow->arx))));
+    arx_status status = launch(call, reductions, count, atomic_load(&shadow->arx));
+    result = arx_turn_end(shadow, &turn, arx_report_kernels(status));
   }
   arx_shadow_leave(shadow, previous);
   return result;

@@ -1,5 +1,6 @@
 /* NCCL's functions that make communicators. */
 #include "base/settings.h"
+#include "interposer/bypass.h"
 #include "interposer/group.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
@@ -8,7 +9,7 @@
 /* `precedence` orders the set-ups of one group, and must be equal on all ranks. NULL sets `refusal`. */
 static arx_shadow *begin(uint64_t precedence, nccl_result *refusal) {
   arx_error error = {ARX_ERROR_SYSTEM, "out of memory for a communicator"};
-  arx_shadow *shadow = arx_settings_check(&error) ? NULL : arx_shadow_new();
+  arx_shadow *shadow = arx_settings_check(&error) || arx_check_release(&error) ? NULL : arx_shadow_new();
   if (!shadow) {
     *refusal = arx_group_note(arx_report_error(&error));
     return NULL;
@@ -117,6 +118,7 @@ nccl_result ncclCommShrink(nccl_comm comm, int *excluded, int count, nccl_comm *
   if (!child) return refusal;
   atomic_store(&parent->excused, true);
   if (flags & NCCL_SHRINK_ABORTS) arx_shadow_stop_kernels(parent);
+  arx_shadow_let_go(parent);
   return arx_group_set_up(
       child, ARX_REAL(ncclCommShrink, (comm, excluded, count, (nccl_comm *)&child->real, config, flags)));
 }

@@ -18,6 +18,7 @@ typedef unsigned long long cuda_id;
 enum {
   CUDA_NOT_READY = 600,
   CUDA_STREAM_NON_BLOCKING = 1,
+  CUDA_FIRST_PRIORITY = -100, /* the driver takes the nearest that it has */
   CUDA_EVENT_NO_TIMING = 2,
   CUDA_WAIT_EXTERNAL = 1,
   CUDA_NOT_CAPTURING = 0,
@@ -37,7 +38,7 @@ enum {
   X(cuMemFree_v2, (void *memory))                                                                         \
   X(cuMemcpyHtoDAsync_v2, (void *to, const void *from, size_t bytes, arx_stream stream))                  \
   X(cuMemcpyDtoHAsync_v2, (void *to, const void *from, size_t bytes, arx_stream stream))                  \
-  X(cuStreamCreate, (arx_stream * stream, unsigned flags))                                                \
+  X(cuStreamCreateWithPriority, (arx_stream * stream, unsigned flags, int priority))                      \
   X(cuStreamDestroy_v2, (arx_stream stream))                                                              \
   X(cuStreamQuery, (arx_stream stream))                                                                   \
   X(cuStreamSynchronize, (arx_stream stream))                                                             \

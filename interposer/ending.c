@@ -18,10 +18,20 @@ static nccl_result state_of(arx_shadow *shadow) {
   return draining && arx_order_busy(&shadow->order) ? NCCL_IN_PROGRESS : state;
 }
 
+/* PyTorch's watchdog aborts a minute after it has asked. But vLLM has communicators of its own beside
+ * PyTorch's, and cannot recover those, so its clients should hear at once. */
+static void await_abort(arx_shadow *shadow) {
+  arx_comm *arx = atomic_load(&shadow->arx);
+  atomic_store(&shadow->told, true);
+  if (arx && arx_shadows_are_all_polled()) arx_kernels.arx_comm_hold_failures(arx, ARX_ASKED);
+}
+
 nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
   arx_shadow *shadow = state ? arx_shadow_find(comm) : NULL;
   if (!shadow) return ARX_REAL(ncclCommGetAsyncError, (comm, state));
   *state = state_of(shadow);
+  atomic_store(&shadow->polled, true);
+  if (arx_nccl_failed(*state)) await_abort(shadow);
   arx_shadow_release(shadow);
   return NCCL_SUCCESS;
 }
@@ -44,6 +54,7 @@ static bool is_gone(const arx_shadow *shadow) { return shadow && atomic_load(&sh
 
 nccl_result ncclCommFinalize(nccl_comm comm) {
   arx_shadow *shadow = arx_shadow_find(comm);
+  if (shadow) arx_shadow_let_go(shadow);
   return drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommFinalize, (comm)));
 }
 
@@ -73,6 +84,7 @@ nccl_result ncclCommDestroy(nccl_comm comm) {
     return arx_report(NCCL_INVALID_ARGUMENT, "the communicator is busy; wait for it, or use ncclCommAbort");
   }
   nccl_result result = NCCL_SUCCESS;
+  arx_shadow_let_go(shadow);
   if (arx_shadow_close(shadow)) result = ARX_REAL(ncclCommDestroy, (comm));
   if (arx_nccl_failed(result)) {
     atomic_store(&shadow->closed, false); /* NCCL refused, and ncclCommAbort is still to come */

@@ -6,7 +6,7 @@
 #include "interposer/report.h"
 #include "interposer/setup.h"
 
-typedef enum entry_kind { OWN, FORWARDED, RELEASED } entry_kind;
+typedef enum entry_kind { OWN, JOINED /* to an earlier reduce */, FORWARDED, RELEASED } entry_kind;
 
 typedef struct entry {
   entry_kind kind;
@@ -46,7 +46,7 @@ static bool append(entry_kind kind, arx_shadow *shadow, const arx_call *call) {
     current.capacity = capacity;
   }
   current.entries[current.count] = (entry){kind, current.count, arx_shadow_hold(shadow), *call};
-  current.count++;
+  current.entries[current.count++].call.config = NULL;
   return true;
 }
 
@@ -58,8 +58,16 @@ static bool is_forwarded_on(const arx_shadow *shadow, arx_stream stream) {
   return false;
 }
 
+static bool has_event(const arx_shadow *shadow) {
+  for (size_t i = 0; i < current.count; i++)
+    if (current.entries[i].shadow == shadow && current.entries[i].call.wishes.launched) return true;
+  return false;
+}
+
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool own) {
   if (!own && is_forwarded_on(shadow, call->stream)) return NCCL_SUCCESS;
+  if (call->wishes.launched && has_event(shadow))
+    return arx_report(NCCL_INVALID_USAGE, "a group may have one launchCompletionEvent for each communicator");
   if (!append(own ? OWN : FORWARDED, shadow, call))
     return arx_report(NCCL_SYSTEM_ERROR, "out of memory for a group of %zu calls", current.count);
   shadow->spans_streams = shadow->in_group && (shadow->spans_streams || shadow->group_stream != call->stream);
@@ -100,13 +108,40 @@ static void join_streams(group *self, bool before) {
   }
 }
 
+/* An uneven reduce-scatter comes as a reduce for each root. Launched as one, they cost as much as one. Their
+ * streams do not matter, since those are joined. */
+static nccl_result launch_reduces(group *self, entry *first) {
+  entry *end = self->entries + self->count;
+  arx_reduction *list = malloc((size_t)(end - first) * sizeof *list);
+  if (!list) return arx_report(NCCL_SYSTEM_ERROR, "out of memory for a group of %zu calls", self->count);
+  arx_call all = first->call;
+  size_t count = 0;
+  for (entry *item = first; item < end; item++) {
+    const arx_call *call = &item->call;
+    if (item->kind != OWN || item->shadow != first->shadow || call->function != ARX_CALL_REDUCE ||
+        call->type != all.type || call->op != all.op)
+      continue;
+    item->kind = JOINED;
+    list[count++] = arx_reduction_of(call);
+    if (call->wishes.launched) all.wishes.launched = call->wishes.launched;
+    if (call->wishes.most_blocks &&
+        (!all.wishes.most_blocks || call->wishes.most_blocks < all.wishes.most_blocks))
+      all.wishes.most_blocks = call->wishes.most_blocks;
+  }
+  nccl_result result = arx_call_kernels(&all, list, count, first->shadow);
+  free(list);
+  return result;
+}
+
 /* arx's calls go first on every rank, as collectives go before sends and receives in NCCL's own kernels.
  * They are then on the GPU before NCCL blocks this thread to connect. */
 static void launch_own(group *self) {
   qsort(self->entries, self->count, sizeof *self->entries, by_precedence);
   join_streams(self, true);
   for (entry *item = self->entries; item < self->entries + self->count; item++) {
-    if (item->kind == OWN && !self->result) note(self, arx_call_kernels(&item->call, item->shadow));
+    if (item->kind != OWN || self->result) continue;
+    note(self, item->call.function == ARX_CALL_REDUCE ? launch_reduces(self, item)
+                                                      : arx_call_kernels(&item->call, NULL, 0, item->shadow));
   }
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
     if (item->kind == FORWARDED) note(self, arx_turn_begin(item->shadow, item->call.stream, &item->turn));

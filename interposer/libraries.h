@@ -8,6 +8,7 @@
 #include <stdbool.h>
 
 #include "base/error.h"
+#include "fused_kernels/api/framework.h"
 #include "interposer/cuda_api.h"
 
 #define ARX_KERNEL_FUNCTIONS(X) \
@@ -17,6 +18,10 @@
   X(arx_comm_abort)             \
   X(arx_comm_status)            \
   X(arx_all_reduce)             \
+  X(arx_comm_wish)              \
+  X(arx_comm_hold_failures)     \
+  X(arx_comm_give_up)           \
+  X(arx_reduce_each)            \
   X(arx_reduce_scatter)         \
   X(arx_all_gather)
 

@@ -90,6 +90,7 @@ static cuda_result mark_in_capture(arx_order *order, arx_capture *capture, arx_s
   if (result) return result;
   capture->marked = true;
   capture->stream = stream;
+  atomic_store(&order->blind, !order->mixes_graphs);
   return order->mixes_graphs ? record_in_graph(order, capture) : 0;
 }
 

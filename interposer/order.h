@@ -6,6 +6,7 @@
 #ifndef ARX_INTERPOSER_ORDER_H
 #define ARX_INTERPOSER_ORDER_H
 
+#include <stdatomic.h>
 #include <stdbool.h>
 
 #include "base/error.h"
@@ -28,6 +29,7 @@ typedef struct arx_order {
   bool marked;       /* whether it has been */
   bool mixes_graphs; /* NCCL_GRAPH_MIXING_SUPPORT */
   bool in_a_graph;   /* so that any launch may record it again, unseen */
+  atomic_bool blind; /* a graph has calls but no record */
   unsigned long uses;
   arx_capture captures[ARX_CAPTURES];
 } arx_order;

@@ -2,7 +2,10 @@
  * every name up in it, and linking it to NCCL would load the system's copy ahead of the program's own.
  *
  * Each is a jump that leaves the arguments as they are, so no signature needs to be known. None of these
- * functions takes a floating-point argument, so only the integer registers are kept. */
+ * functions takes a floating-point argument, so only the integer registers are kept.
+ *
+ * NCCL has every function under a second name with a p in front, for profilers to call. So has the
+ * interposer. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 
@@ -31,12 +34,14 @@ __attribute__((used, visibility("hidden"))) void *arx_passthrough_target(arx_pas
 // clang-format off
 #if defined(__x86_64__)
 #define ENTER(entry) "endbr64; lea " entry "(%rip), %r11; jmp arx_passthrough_jump\n"
+#define GO_TO(name) "endbr64; jmp " name "@PLT\n"
 #define JUMP                                                                        \
   "push %rdi; push %rsi; push %rdx; push %rcx; push %r8; push %r9; push %rax\n"     \
   "mov %r11, %rdi; call arx_passthrough_target; mov %rax, %r11\n"                   \
   "pop %rax; pop %r9; pop %r8; pop %rcx; pop %rdx; pop %rsi; pop %rdi; jmp *%r11\n"
 #elif defined(__aarch64__)
 #define ENTER(entry) "hint 34; adrp x9, " entry "; add x9, x9, :lo12:" entry "; b arx_passthrough_jump\n"
+#define GO_TO(name) "hint 34; b " name "\n"
 #define JUMP                                                                                              \
   "stp x29, x30, [sp, -96]!; mov x29, sp; str x8, [sp, 80]\n"                                             \
   "stp x0, x1, [sp, 16]; stp x2, x3, [sp, 32]; stp x4, x5, [sp, 48]; stp x6, x7, [sp, 64]\n"              \
@@ -49,9 +54,14 @@ __attribute__((used, visibility("hidden"))) void *arx_passthrough_target(arx_pas
 
 __asm__(".pushsection .text; .balign 16; arx_passthrough_jump:\n" JUMP ".popsection");
 
-#define PASS(name)                                                                                   \
-  __asm__(".pushsection .data; .balign 8; .L" #name ": .quad 0; .asciz \"" #name "\"; .popsection\n" \
-          ".pushsection .text; .balign 16; .globl " #name "; .type " #name ", %function\n"           \
-          #name ": " ENTER(".L" #name) ".size " #name ", . - " #name "; .popsection");
+#define FUNCTION(name, code)                                                           \
+  __asm__(".pushsection .text; .balign 16; .globl " name "; .type " name ", %function\n" \
+          name ": " code ".size " name ", . - " name "; .popsection");
+#define TWIN(result, name, parameters) FUNCTION("p" #name, GO_TO(#name))
+#define PASS(name)                                                                                    \
+  __asm__(".pushsection .data; .balign 8; .L" #name ": .quad 0; .asciz \"" #name "\"; .popsection"); \
+  FUNCTION(#name, ENTER(".L" #name))                                                                  \
+  TWIN(, name, )
 // clang-format on
 #include "interposer/passthrough.def"
+NCCL_WRAPPED(TWIN)

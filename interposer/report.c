@@ -1,6 +1,5 @@
 #include "interposer/report.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdarg.h>
 #include <stdatomic.h>
@@ -22,7 +21,6 @@ static char nccl_error_then[TEXT_BYTES]; /* NCCL's own at that moment, to tell w
 static atomic_ulong calls[ARX_PATH_COUNT], sums_off_rule;
 static atomic_int creations;
 static _Atomic(pid_t) creator; /* a forked child inherits the counts, and must not report them */
-static atomic_bool bypass_reported;
 
 static const char *nccl_last_error(void) {
   const arx_real_nccl *real = arx_real_if_found();
@@ -100,35 +98,15 @@ void arx_count_creations(int change) {
   atomic_store(&creator, getpid());
 }
 
-#define STILL_GETS \
-  "It still gets arx's net plugin and tuner, but not arx's kernels, so its sums do not follow the rule"
-
-/* The net plugin looks this up, and calls it from `init` with an address in the NCCL that loaded it.
- * It tells the user of an NCCL that the interposer is not in front of; under --strict, `init` must fail. */
-arx_status arx_interposer_check_caller(const void *nccl_code) {
-  if (atomic_load(&creations) > 0) return ARX_OK;
-  Dl_info file;
-  const char *path = dladdr(nccl_code, &file) && file.dli_fname[0] ? file.dli_fname : "the program";
-  const char *name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
-  if (!atomic_exchange(&bypass_reported, true)) {
-    if (strncmp(name, "libnccl", strlen("libnccl")) != 0)
-      arx_report(NCCL_INVALID_USAGE,
-                 "NCCL is linked statically into %s. " STILL_GETS "; use a build that loads libnccl.so.2",
-                 path);
-    else
-      arx_report(NCCL_INVALID_USAGE,
-                 "the program opens %s by itself. " STILL_GETS "; have it open libarx-nccl.so", path);
-  }
-  return arx_strict() ? ARX_ERROR_USAGE : ARX_OK;
-}
+bool arx_is_creating(void) { return atomic_load(&creations) > 0; }
 
 __attribute__((destructor)) static void report_at_exit(void) {
   pid_t pid = atomic_load(&creator);
   if (!pid || pid != getpid()) return;
   arx_log(ARX_LOG_INFO,
-          "calls: %lu all-reduce, %lu reduce-scatter and %lu all-gather by arx; %lu by NCCL, "
+          "calls: %lu all-reduce, %lu reduce-scatter, %lu all-gather and %lu reduce by arx; %lu by NCCL, "
           "%lu of them float sums",
           atomic_load(&calls[ARX_PATH_ALL_REDUCE]), atomic_load(&calls[ARX_PATH_REDUCE_SCATTER]),
-          atomic_load(&calls[ARX_PATH_ALL_GATHER]), atomic_load(&calls[ARX_PATH_NCCL]),
-          atomic_load(&sums_off_rule));
+          atomic_load(&calls[ARX_PATH_ALL_GATHER]), atomic_load(&calls[ARX_PATH_REDUCE]),
+          atomic_load(&calls[ARX_PATH_NCCL]), atomic_load(&sums_off_rule));
 }

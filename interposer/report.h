@@ -20,7 +20,6 @@ bool arx_strict(void);
 typedef enum arx_off_rule {
   ARX_OFF_RULE_COMMUNICATOR,
   ARX_OFF_RULE_STRANGER,
-  ARX_OFF_RULE_REDUCE,
   ARX_OFF_RULE_PREMULTIPLIED,
   ARX_OFF_RULE_FP64,
   ARX_OFF_RULE_FP8,
@@ -34,6 +33,7 @@ typedef enum arx_path {
   ARX_PATH_ALL_REDUCE,
   ARX_PATH_REDUCE_SCATTER,
   ARX_PATH_ALL_GATHER,
+  ARX_PATH_REDUCE,
   ARX_PATH_NCCL,
   ARX_PATH_COUNT
 } arx_path;
@@ -42,5 +42,6 @@ void arx_count_call(arx_path path);
 
 /* Adds `change` to the number of communicators that NCCL is making at the interposer's request. */
 void arx_count_creations(int change);
+bool arx_is_creating(void);
 
 #endif

@@ -72,15 +72,20 @@ static arx_shadow *take_one_gpu(arx_shadow **batch) {
   return sorted;
 }
 
-/* The thread gets none of the program's signals. If it cannot be started, the list fails. */
-static nccl_result start_worker(arx_shadow *list, pthread_t *thread) {
+nccl_result arx_start_thread(pthread_t *thread, void *(*run)(void *), void *argument) {
   sigset_t all, before;
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
-  int failure = pthread_create(thread, NULL, worker, list);
+  int failure = pthread_create(thread, NULL, run, argument);
   pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!failure) return NCCL_SUCCESS;
-  return work_through(list, arx_report(NCCL_SYSTEM_ERROR, "cannot start a thread: %s", strerror(failure)));
+  return failure ? arx_report(NCCL_SYSTEM_ERROR, "cannot start a thread: %s", strerror(failure))
+                 : NCCL_SUCCESS;
+}
+
+/* If the thread cannot be started, the list fails. */
+static nccl_result start_worker(arx_shadow *list, pthread_t *thread) {
+  nccl_result result = arx_start_thread(thread, worker, list);
+  return result ? work_through(list, result) : NCCL_SUCCESS;
 }
 
 static nccl_result in_background(arx_shadow *batch, nccl_result result) {

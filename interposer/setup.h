@@ -8,4 +8,7 @@
  * Non-blocking ones are set up in the background. Returns what the program's call should. */
 nccl_result arx_set_up(arx_shadow *batch, nccl_result result);
 
+/* The thread gets none of the program's signals. */
+nccl_result arx_start_thread(pthread_t *thread, void *(*run)(void *), void *argument);
+
 #endif

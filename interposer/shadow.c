@@ -2,6 +2,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "base/clock.h"
 #include "interposer/libraries.h"
@@ -63,6 +64,11 @@ void arx_shadow_unlist(arx_shadow *shadow) {
 }
 
 static void free_resources(arx_shadow *shadow) {
+  if (shadow->watcher_pid == getpid()) {
+    sem_post(&shadow->watcher_stop);
+    pthread_join(shadow->watcher, NULL);
+    sem_destroy(&shadow->watcher_stop);
+  }
   cuda_context previous = arx_shadow_enter(shadow);
   arx_comm *arx = atomic_load(&shadow->arx);
   if (arx) arx_kernels.arx_comm_destroy(arx);
@@ -95,6 +101,20 @@ nccl_result arx_shadow_refusal(const arx_shadow *shadow) {
   if (state != NCCL_IN_PROGRESS) return state;
   return arx_report(NCCL_INVALID_ARGUMENT,
                     "the communicator is still being made; wait until ncclCommGetAsyncError reports success");
+}
+
+bool arx_shadows_are_all_polled(void) {
+  bool all = true;
+  for (arx_shadow *entry = atomic_load(&table); entry && all; entry = entry->next) {
+    arx_shadow *shadow = arx_shadow_find(atomic_load(&entry->handle));
+    all = !shadow || !atomic_load(&shadow->used) || atomic_load(&shadow->polled);
+    arx_shadow_release(shadow);
+  }
+  return all;
+}
+
+void arx_shadow_let_go(arx_shadow *shadow) {
+  if (atomic_load(&shadow->told) && arx_shadow_poll(shadow) == NCCL_SUCCESS) arx_shadow_stop_kernels(shadow);
 }
 
 void arx_shadow_stop_kernels(arx_shadow *shadow) {

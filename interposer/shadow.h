@@ -6,6 +6,7 @@
 #define ARX_INTERPOSER_SHADOW_H
 
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdatomic.h>
 
 #include "interposer/order.h"
@@ -40,6 +41,11 @@ typedef struct arx_shadow {
   atomic_bool draining; /* finalized or revoked, so in progress until the GPU is done */
   atomic_bool excused;  /* shrunk or revoked, so that losing a peer is no news */
 
+  atomic_bool used, polled, told; /* the program has made a call; has asked for errors; has been given one */
+  pid_t watcher_pid;              /* of the process that started the watcher, or 0 */
+  pthread_t watcher;
+  sem_t watcher_stop;
+
   /* Of the open group. */
   arx_stream group_stream;
   bool in_group, spans_streams;
@@ -70,8 +76,14 @@ void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous);
 /* The error for a call on a communicator whose set-up has failed or not ended. */
 nccl_result arx_shadow_refusal(const arx_shadow *shadow);
 
+/* Whether the program asks for the errors of every communicator that it uses. */
+bool arx_shadows_are_all_polled(void);
+
 /* Releases arx's waiting kernels. It comes before NCCL waits for its own, which may be queued behind them. */
 void arx_shadow_stop_kernels(arx_shadow *shadow);
+
+/* Before a wait for the GPU: releases a failed call of arx's that the program knows of. */
+void arx_shadow_let_go(arx_shadow *shadow);
 
 /* The state of NCCL's communicator. */
 nccl_result arx_shadow_poll(arx_shadow *shadow);

@@ -1,8 +1,10 @@
-/* The part of NCCL's public interface that the interposer looks into. It is the same from 2.22 to 2.30. */
+/* The part of NCCL's public interface that the interposer looks into. It is the same from 2.22 to 2.32,
+ * where a release has it at all. */
 #ifndef ARX_NCCL_API_H
 #define ARX_NCCL_API_H
 
 #include <arx/arx.h>
+#include <limits.h>
 
 #include "nccl/common.h"
 
@@ -37,49 +39,65 @@ enum { NCCL_OP_SUM, NCCL_OP_PRODUCT, NCCL_OP_MAX, NCCL_OP_MIN, NCCL_OP_AVG, NCCL
 
 enum { NCCL_NO_COLOR = -1, NCCL_SHRINK_ABORTS = 1 };
 
+enum { NCCL_NEWEST_KNOWN = 23200 }; /* without the patch number, which adds no function */
+
+/* What a nccl*Config call asks for. `size` says how many members the caller's has. */
+typedef struct nccl_call_config {
+  size_t size;
+  unsigned magic, version;
+  void *extensions;
+  int least_blocks, most_blocks, nvls_blocks, cluster_size; /* NCCL_UNSET, or a number */
+  const char *algorithms;
+  int forces_algorithms, block_policy;
+  uint64_t profiler_tag;
+  void *launched; /* a CUDA event, from 2.32 */
+} nccl_call_config;
+NCCL_PIN(nccl_call_config, most_blocks, 28);
+NCCL_PIN(nccl_call_config, launched, 64);
+
+#define NCCL_CONFIG_MAGIC 0xcafebeefU
+#define NCCL_UNSET INT_MIN
+
+/* A collective, and its twin that takes a config. */
+#define NCCL_DATA const void *in, void *out, size_t count, int type
+#define NCCL_WHERE nccl_comm comm, arx_stream stream
+#define NCCL_CONFIGURED(X, name, ...)            \
+  X(nccl_result, name, (NCCL_DATA, __VA_ARGS__)) \
+  X(nccl_result, name##Config, (NCCL_DATA, __VA_ARGS__, const nccl_call_config *config))
+
 /* X(result, name, parameters) for each function that the interposer defines in C. */
-#define NCCL_WRAPPED(X)                                                                                      \
-  X(nccl_result, ncclAllGather,                                                                              \
-    (const void *in, void *out, size_t count, int type, nccl_comm comm, arx_stream stream))                  \
-  X(nccl_result, ncclAllReduce,                                                                              \
-    (const void *in, void *out, size_t count, int type, int op, nccl_comm comm, arx_stream stream))          \
-  X(nccl_result, ncclAlltoAll,                                                                               \
-    (const void *in, void *out, size_t count, int type, nccl_comm comm, arx_stream stream))                  \
-  X(nccl_result, ncclBcast,                                                                                  \
-    (void *data, size_t count, int type, int root, nccl_comm comm, arx_stream stream))                       \
-  X(nccl_result, ncclBroadcast,                                                                              \
-    (const void *in, void *out, size_t count, int type, int root, nccl_comm comm, arx_stream stream))        \
-  X(nccl_result, ncclGather,                                                                                 \
-    (const void *in, void *out, size_t count, int type, int root, nccl_comm comm, arx_stream stream))        \
-  X(nccl_result, ncclRecv, (void *out, size_t count, int type, int peer, nccl_comm comm, arx_stream stream)) \
-  X(nccl_result, ncclReduce,                                                                                 \
-    (const void *in, void *out, size_t count, int type, int op, int root, nccl_comm comm,                    \
-     arx_stream stream))                                                                                     \
-  X(nccl_result, ncclReduceScatter,                                                                          \
-    (const void *in, void *out, size_t count, int type, int op, nccl_comm comm, arx_stream stream))          \
-  X(nccl_result, ncclScatter,                                                                                \
-    (const void *in, void *out, size_t count, int type, int root, nccl_comm comm, arx_stream stream))        \
-  X(nccl_result, ncclSend,                                                                                   \
-    (const void *in, size_t count, int type, int peer, nccl_comm comm, arx_stream stream))                   \
-  X(nccl_result, ncclGroupStart, (void))                                                                     \
-  X(nccl_result, ncclGroupEnd, (void))                                                                       \
-  X(nccl_result, ncclGroupSimulateEnd, (void *estimate))                                                     \
-  X(nccl_result, ncclCommInitAll, (nccl_comm * made, int count, const int *devices))                         \
-  X(nccl_result, ncclCommInitRank, (nccl_comm * made, int world, nccl_id id, int rank))                      \
-  X(nccl_result, ncclCommInitRankConfig, (nccl_comm * made, int world, nccl_id id, int rank, void *config))  \
-  X(nccl_result, ncclCommInitRankScalable,                                                                   \
-    (nccl_comm * made, int world, int rank, int id_count, nccl_id *ids, void *config))                       \
-  X(nccl_result, ncclCommGrow,                                                                               \
-    (nccl_comm comm, int world, const nccl_id *id, int rank, nccl_comm *made, void *config))                 \
-  X(nccl_result, ncclCommShrink,                                                                             \
-    (nccl_comm comm, int *excluded, int count, nccl_comm *made, void *config, int flags))                    \
-  X(nccl_result, ncclCommSplit, (nccl_comm comm, int color, int key, nccl_comm *made, void *config))         \
-  X(nccl_result, ncclCommAbort, (nccl_comm comm))                                                            \
-  X(nccl_result, ncclCommDestroy, (nccl_comm comm))                                                          \
-  X(nccl_result, ncclCommFinalize, (nccl_comm comm))                                                         \
-  X(nccl_result, ncclCommRevoke, (nccl_comm comm, int flags))                                                \
-  X(nccl_result, ncclCommGetAsyncError, (nccl_comm comm, nccl_result * state))                               \
-  X(const char *, ncclGetErrorString, (nccl_result result))                                                  \
+#define NCCL_WRAPPED(X)                                                                                     \
+  NCCL_CONFIGURED(X, ncclAllGather, NCCL_WHERE)                                                             \
+  NCCL_CONFIGURED(X, ncclAllReduce, int op, NCCL_WHERE)                                                     \
+  NCCL_CONFIGURED(X, ncclAlltoAll, NCCL_WHERE)                                                              \
+  NCCL_CONFIGURED(X, ncclBroadcast, int root, NCCL_WHERE)                                                   \
+  NCCL_CONFIGURED(X, ncclGather, int root, NCCL_WHERE)                                                      \
+  NCCL_CONFIGURED(X, ncclReduce, int op, int root, NCCL_WHERE)                                              \
+  NCCL_CONFIGURED(X, ncclReduceScatter, int op, NCCL_WHERE)                                                 \
+  NCCL_CONFIGURED(X, ncclScatter, int root, NCCL_WHERE)                                                     \
+  X(nccl_result, ncclBcast, (void *data, size_t count, int type, int root, NCCL_WHERE))                     \
+  X(nccl_result, ncclRecv, (void *out, size_t count, int type, int peer, NCCL_WHERE))                       \
+  X(nccl_result, ncclSend,                                                                                  \
+    (const void *in, size_t count, int type, int peer, nccl_comm comm, arx_stream stream))                  \
+  X(nccl_result, ncclGroupStart, (void))                                                                    \
+  X(nccl_result, ncclGroupEnd, (void))                                                                      \
+  X(nccl_result, ncclGroupSimulateEnd, (void *estimate))                                                    \
+  X(nccl_result, ncclCommInitAll, (nccl_comm * made, int count, const int *devices))                        \
+  X(nccl_result, ncclCommInitRank, (nccl_comm * made, int world, nccl_id id, int rank))                     \
+  X(nccl_result, ncclCommInitRankConfig, (nccl_comm * made, int world, nccl_id id, int rank, void *config)) \
+  X(nccl_result, ncclCommInitRankScalable,                                                                  \
+    (nccl_comm * made, int world, int rank, int id_count, nccl_id *ids, void *config))                      \
+  X(nccl_result, ncclCommGrow,                                                                              \
+    (nccl_comm comm, int world, const nccl_id *id, int rank, nccl_comm *made, void *config))                \
+  X(nccl_result, ncclCommShrink,                                                                            \
+    (nccl_comm comm, int *excluded, int count, nccl_comm *made, void *config, int flags))                   \
+  X(nccl_result, ncclCommSplit, (nccl_comm comm, int color, int key, nccl_comm *made, void *config))        \
+  X(nccl_result, ncclCommAbort, (nccl_comm comm))                                                           \
+  X(nccl_result, ncclCommDestroy, (nccl_comm comm))                                                         \
+  X(nccl_result, ncclCommFinalize, (nccl_comm comm))                                                        \
+  X(nccl_result, ncclCommRevoke, (nccl_comm comm, int flags))                                               \
+  X(nccl_result, ncclCommGetAsyncError, (nccl_comm comm, nccl_result * state))                              \
+  X(const char *, ncclGetErrorString, (nccl_result result))                                                 \
   X(const char *, ncclGetLastError, (nccl_comm comm))
 
 /* The same for those that it only calls. */

@@ -1,9 +1,11 @@
 #include "net_plugin/plugin.h"
 
+#include <dlfcn.h>
 #include <pthread.h>
 #include <stdlib.h>
 
 #include "base/log.h"
+#include "nccl/bypass.h"
 #include "transport/fabric.h"
 
 static_assert((int)ARX_HANDLE_BYTES == (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
@@ -88,9 +90,20 @@ nccl_result plugin_close(void *comm) {
   return NCCL_SUCCESS;
 }
 
+/* The logger is a function of the NCCL that is calling. */
+static arx_status check_caller(nccl_logger logger) {
+  void *interposer = logger ? dlopen(ARX_INTERPOSER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
+  if (!interposer) return ARX_OK;
+  __typeof__(arx_interposer_check_caller) *check = dlsym(interposer, "arx_interposer_check_caller");
+  arx_status status = check ? check((const void *)logger) : ARX_OK;
+  dlclose(interposer);
+  return status;
+}
+
 nccl_result plugin_init(void **context, nccl_logger logger) {
   arx_error error;
   if (context) *context = NULL;
+  if (check_caller(logger)) return NCCL_INVALID_USAGE;
   arx_log_to_nccl(logger);
   if (arx_fabric_start(&error)) {
     arx_log(ARX_LOG_WARN, "%s. NCCL goes on without arx on this rank, unless NCCL_NET=arx is set",

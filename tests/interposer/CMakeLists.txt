@@ -15,16 +15,22 @@ add_mock(mock_kernels arx libarx.so mock/kernels.cc)
 target_link_libraries(mock_cuda PUBLIC mock_world)
 target_link_libraries(mock_kernels PUBLIC mock_world)
 
-# Three NCCLs: the one that a framework brings, the system's, and one built into a framework.
+# NCCLs: the one that a framework brings, the system's, two built into a framework, and two from the future.
 add_library(mock_nccl_code OBJECT mock/nccl.cc)
 function(add_mock_nccl target folder file version)
   add_mock(${target} ${folder} ${file} mock/version.cc $<TARGET_OBJECTS:mock_nccl_code> ${ARGN})
   target_compile_definitions(${target} PRIVATE MOCK_VERSION=${version})
-  target_link_libraries(${target} PUBLIC mock_world)
+  target_link_libraries(${target} PUBLIC mock_world ${CMAKE_DL_LIBS})
 endfunction()
-add_mock_nccl(mock_nccl nccl libnccl.so.2 29901)
-add_mock_nccl(mock_system_nccl system libnccl.so.2 29902)
-add_mock_nccl(mock_monolith framework libmonolith.so 29903 mock/framework.cc)
+add_mock_nccl(mock_nccl nccl libnccl.so.2 23291)
+add_mock_nccl(mock_system_nccl system libnccl.so.2 23292)
+add_mock_nccl(mock_monolith framework libmonolith.so 23293 mock/framework.cc)
+add_mock_nccl(mock_static framework libstatic.so 23294 mock/framework.cc)
+target_link_options(mock_static PRIVATE "LINKER:-Bsymbolic-functions")
+add_mock_nccl(mock_newer_nccl newer libnccl.so.2 29900)
+add_mock_nccl(mock_summing_nccl summing libnccl.so.2 29900)
+target_compile_definitions(mock_newer_nccl PRIVATE MOCK_NEW_FUNCTION=ncclCommSneeze)
+target_compile_definitions(mock_summing_nccl PRIVATE MOCK_NEW_FUNCTION=ncclSparseAllReduce)
 
 # As in PyTorch's wheel, an RPATH, which beats LD_LIBRARY_PATH.
 add_mock(mock_framework framework libframework.so mock/framework.cc)
@@ -34,7 +40,8 @@ target_link_options(mock_framework PRIVATE "LINKER:--disable-new-dtags")
 add_executable(mock_host mock/host.cc)
 set_target_properties(mock_host PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mocks})
 target_link_libraries(mock_host PRIVATE mock_world ${CMAKE_DL_LIBS})
-add_dependencies(mock_host mock_cuda mock_framework mock_kernels mock_monolith mock_system_nccl)
+add_dependencies(mock_host mock_cuda mock_framework mock_kernels mock_monolith mock_newer_nccl mock_static
+                 mock_summing_nccl mock_system_nccl)
 
 # The interposer takes the kernels from its own folder, so it is linked again beside the mock.
 add_mock(mock_interposer arx libarx-nccl.so $<TARGET_OBJECTS:arx_interposer> $<TARGET_OBJECTS:arx_base>)
@@ -43,7 +50,7 @@ target_link_options(mock_interposer PRIVATE ${options})
 target_link_libraries(mock_interposer PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 add_dependencies(mock_interposer arx_interposer mock_kernels)
 
-arx_add_test(interposer_test SOURCES lifecycle_test.cc order_test.cc routing_test.cc
+arx_add_test(interposer_test SOURCES holding_test.cc lifecycle_test.cc order_test.cc routing_test.cc
              LIBRARIES mock_interposer mock_nccl mock_cuda LABELS unit)
 target_link_options(interposer_test PRIVATE "LINKER:--no-as-needed")
 

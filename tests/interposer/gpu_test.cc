@@ -80,6 +80,12 @@ nccl_result settled(nccl_comm comm) {
   return state;
 }
 
+int nccl_version() {
+  int version = 0;
+  REQUIRE(ncclGetVersion(&version));
+  return version;
+}
+
 void all_reduce(const Buffer &in, const Buffer &out, nccl_comm comm, cudaStream_t stream) {
   REQUIRE(ncclAllReduce(in.data, out.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, stream));
 }
@@ -189,6 +195,94 @@ TEST_F(OnGpu, GraphsMixWithEagerCallsOnOtherStreams) {
   REQUIRE(cudaDeviceSynchronize() || cudaGraphExecDestroy(executable) || cudaGraphDestroy(graph));
 }
 
+TEST_F(OnGpu, UnevenReducesOnTwoStreams) {
+  const size_t starts[] = {0, 3, 3, 40000, kCount};
+  ncclGroupStart();
+  for (int root = 0; root < world; root++)
+    REQUIRE(ncclReduce(static_cast<float *>(mine.data) + starts[root], a.data,
+                       starts[root + 1] - starts[root], NCCL_TYPE_F32, NCCL_OP_SUM, root, comm,
+                       (root + rank) % 2 ? one : two));
+  REQUIRE(ncclGroupEnd());
+  finish(one);
+  const Values all = sum_of(everyone);
+  EXPECT_HOLDS(a, Values(all.begin() + starts[rank], all.begin() + starts[rank + 1]));
+}
+
+extern "C" decltype(ncclAllReduce) pncclAllReduce;
+
+TEST_F(OnGpu, AProfilersName) {
+  REQUIRE(pncclAllReduce(mine.data, a.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, one));
+  finish(one);
+  EXPECT_HOLDS(a, sum_of(everyone));
+}
+
+nccl_call_config default_config() {
+  const size_t size =
+      nccl_version() < 23200 ? offsetof(nccl_call_config, launched) : sizeof(nccl_call_config);
+  return {size,       NCCL_CONFIG_MAGIC, static_cast<unsigned>(nccl_version()),
+          nullptr,    NCCL_UNSET,        NCCL_UNSET,
+          NCCL_UNSET, NCCL_UNSET,        nullptr,
+          1,          NCCL_UNSET};
+}
+
+TEST_F(OnGpu, CallsWithAConfig) {
+  nccl_call_config config = default_config();
+  config.most_blocks = 1;
+  const nccl_result result =
+      ncclAllReduceConfig(mine.data, a.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, one, &config);
+  if (nccl_version() < 23100) {
+    EXPECT_EQ(result, NCCL_INVALID_USAGE);
+    GTEST_SKIP() << "this NCCL has no nccl*Config calls";
+  }
+  REQUIRE(result);
+  REQUIRE(ncclReduceConfig(mine.data, b.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, 2, comm, one, nullptr));
+  REQUIRE(ncclBroadcastConfig(b.data, c.data, kCount, NCCL_TYPE_F32, 2, comm, one, &config));
+  finish(one);
+  EXPECT_HOLDS(a, sum_of(everyone));
+  EXPECT_HOLDS(c, sum_of(everyone));
+}
+
+// Rank 0 calls only once the others have their event, so that cannot be their kernel's end. Nor may it come
+// before the work that is ahead of the kernel.
+TEST_F(OnGpu, ALaunchCompletionEvent) {
+  if (nccl_version() < 23200) GTEST_SKIP() << "this NCCL has no launchCompletionEvent";
+  nccl_comm side = new_comm();
+  nccl_call_config config = default_config();
+  cudaEvent_t launched = nullptr, before = nullptr;
+  REQUIRE(cudaEventCreateWithFlags(&launched, cudaEventDisableTiming) || cudaEventCreate(&before));
+  config.launched = launched;
+  const auto call = [&] {
+    delay(one);
+    REQUIRE(cudaEventRecord(before, one));
+    REQUIRE(ncclAllReduceConfig(mine.data, a.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, one, &config));
+    REQUIRE(cudaStreamWaitEvent(two, launched));
+    finish(two);
+    EXPECT_EQ(cudaEventQuery(before), cudaSuccess);
+  };
+  if (rank != 0) call();
+  all_reduce(mine, b, side, three);
+  finish(three);
+  if (rank == 0) call();
+  finish(one);
+  EXPECT_HOLDS(a, sum_of(everyone));
+  REQUIRE(ncclCommDestroy(side));
+
+  cudaGraph_t graph = nullptr;
+  cudaGraphExec_t executable = nullptr;
+  REQUIRE(cudaStreamBeginCapture(one, cudaStreamCaptureModeGlobal));
+  REQUIRE(ncclAllReduceConfig(a.data, c.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, one, &config));
+  REQUIRE(cudaStreamWaitEvent(two, launched));
+  REQUIRE(cudaMemsetAsync(d.data, 0, sizeof(float), two));
+  REQUIRE(cudaEventRecord(before, two) || cudaStreamWaitEvent(one, before));
+  REQUIRE(cudaStreamEndCapture(one, &graph));
+  REQUIRE(cudaGraphInstantiate(&executable, graph));
+  REQUIRE(cudaGraphLaunch(executable, one));
+  finish(one);
+  EXPECT_HOLDS(c, summed_again(sum_of(everyone)));
+  EXPECT_HOLDS(d, Values{0.0F});
+  REQUIRE(cudaGraphExecDestroy(executable) || cudaGraphDestroy(graph));
+}
+
 TEST_F(OnGpu, TwoCommunicatorsInAGroupInEitherOrder) {
   nccl_comm reversed = nullptr;
   ncclGroupStart();
@@ -237,25 +331,25 @@ TEST_F(OnGpu, AbortReleasesEveryRankAndShrinkGoesOn) {
   int lost = 1;
   expect_rule(doomed, everyone);
   if (rank != 0) all_reduce(mine, b, doomed, one);  // so it cannot finish
+  all_reduce(mine, c, comm, two);
+  finish(two);  // all ranks have come this far
   if (rank == lost) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(300));
     std::thread([doomed] { REQUIRE(ncclCommAbort(doomed)); }).join();
     finish(one);
     return;
   }
-  finish(one);
   REQUIRE(times_out([doomed] { return settled(doomed) != NCCL_SUCCESS; }));
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "arx: ", ncclGetLastError(doomed));
-  EXPECT_EQ(b.wrong(sum_of(everyone)), kCount);
-  int version = 0;
-  REQUIRE(ncclGetVersion(&version));
-  if (version >= 22700) {
+  EXPECT_EQ(cudaStreamQuery(one), rank ? cudaErrorNotReady : cudaSuccess) << "a failed call holds its stream";
+  if (nccl_version() >= 22700) {
     REQUIRE(ncclCommShrink(doomed, &lost, 1, &survivors, nullptr, NCCL_SHRINK_ABORTS));
     expect_rule(survivors, {0, 2, 3});
   } else if (rank == 0) {
     std::puts("SKIP: this NCCL has no ncclCommShrink");
   }
   REQUIRE(ncclCommDestroy(survivors) || ncclCommAbort(doomed));
+  finish(one);
+  EXPECT_EQ(b.wrong(sum_of(everyone)), kCount);
 }
 
 TEST_F(OnGpu, TheFirstCommunicatorIsUnharmed) { expect_rule(comm, everyone); }

@@ -67,7 +67,6 @@ class OffRule : public Interposer {
     expect(sum(1, comm, one, NCCL_TYPE_F64), "fp64");
     expect(sum(1, comm, one, NCCL_TYPE_E5M2), "fp8");
     expect(ncclReduceScatter(data, data, 1, NCCL_TYPE_F32, NCCL_OP_USER + 9, comm, one), "PreMulSum");
-    expect(ncclReduce(data, data, 1, NCCL_TYPE_BF16, NCCL_OP_AVG, 0, comm, one), "ncclReduce");
     expect(sum(1, large, one), "17 ranks");
   }
 };
@@ -89,7 +88,7 @@ TEST_F(OffRule, WarnsOnceForEachCause) {
       testing::internal::CaptureStderr();
     });
     testing::internal::GetCapturedStderr();
-    EXPECT_EQ(launches().size(), 5U);
+    EXPECT_EQ(launches().size(), 4U);
   }
 }
 
@@ -163,18 +162,88 @@ TEST_F(Routing, AFunctionThatThisNcclLacksIsNamed) {
   EXPECT_SAYS(ncclGetLastError(nullptr), "ncclCommGrow is not in the NCCL");
 }
 
-extern "C" arx_status arx_interposer_check_caller(const void *nccl_code);
-
-TEST_F(Routing, AnNcclThatIsReachedAnotherWayIsReported) {
-  static const char in_this_program = 0;
+TEST_F(Routing, ReducesOfAGroupGoToArxTogether) {
   setenv("ARX_STRICT", "1", 1);
-  world().during_nccl_creation = [] { EXPECT_EQ(arx_interposer_check_caller(&in_this_program), ARX_OK); };
-  keep(create());
-  EXPECT_EQ(arx_interposer_check_caller(&in_this_program), ARX_ERROR_USAGE);
-  EXPECT_SAYS(ncclGetLastError(nullptr), "linked statically into");
-  EXPECT_SAYS(ncclGetLastError(nullptr), "still gets arx's net plugin");
-  unsetenv("ARX_STRICT");
-  EXPECT_EQ(arx_interposer_check_caller(&in_this_program), ARX_OK);
+  nccl_comm comm = keep(create());
+  const auto reduce = [&](size_t count, int type, int op, int root, arx_stream stream) {
+    EXPECT_OK(ncclReduce(data, data, count, type, op, root, comm, stream));
+  };
+  reduce(5, NCCL_TYPE_F16, NCCL_OP_AVG, 3, one);
+  EXPECT_EQ(launches(), Lines{"arx reduce 1 fp16 avg 5>3"});
+  ncclGroupStart();
+  for (int root = 0; root < 4; root++) {
+    reduce(10 + root, NCCL_TYPE_BF16, NCCL_OP_SUM, root, root % 2 ? one : two);
+    reduce(root % 2 * 20, NCCL_TYPE_F32, NCCL_OP_SUM, root, one);
+    if (root == 1) sum(7, comm, one);
+  }
+  EXPECT_OK(ncclGroupEnd());
+  EXPECT_EQ(launches(), (Lines{"arx reduce 4 bf16 sum 10>0 11>1 12>2 13>3", "arx reduce 2 fp32 sum 20>1 20>3",
+                               "arx all_reduce 7 bf16 sum", "nccl Reduce 0 7 0 0", "nccl Reduce 0 7 0 2"}));
+  mock::launch(one, "user");
+  EXPECT_TRUE(follows("user", "arx reduce 4"));
+}
+
+class Configs : public Interposer {
+ protected:
+  nccl_result sum_with(const nccl_call_config *given, nccl_comm comm, int type = NCCL_TYPE_BF16) {
+    return ncclAllReduceConfig(data, data, 1, type, NCCL_OP_SUM, comm, one, given);
+  }
+
+  nccl_call_config config{sizeof config, NCCL_CONFIG_MAGIC, 23207, nullptr, NCCL_UNSET, NCCL_UNSET};
+};
+
+TEST_F(Configs, TheyTakeTheWayOfTheirPlainTwins) {
+  setenv("ARX_STRICT", "1", 1);
+  nccl_comm comm = keep(create());
+  config.algorithms = "ring";
+  EXPECT_OK(sum_with(nullptr, comm));
+  EXPECT_OK(ncclReduceScatterConfig(data, data, 2, NCCL_TYPE_F32, NCCL_OP_AVG, comm, one, &config));
+  EXPECT_OK(ncclAllGatherConfig(data, data, 3, NCCL_TYPE_I32, comm, one, &config));
+  EXPECT_OK(ncclReduceConfig(data, data, 4, NCCL_TYPE_F16, NCCL_OP_SUM, 2, comm, one, &config));
+  config.most_blocks = 3;
+  EXPECT_OK(sum_with(&config, comm, NCCL_TYPE_I32));
+  EXPECT_EQ(sum_with(&config, comm, NCCL_TYPE_F64), NCCL_INVALID_USAGE);
+  EXPECT_EQ(launches(),
+            (Lines{"arx all_reduce 1 bf16 sum", "arx reduce_scatter 2 fp32 avg", "arx all_gather 12",
+                   "arx reduce 1 fp16 sum 4>2", "nccl AllReduceConfig 1 2 0 3"}));
+}
+
+TEST_F(Configs, TheirBlocksAndEventHoldForOneCall) {
+  nccl_comm comm = keep(create());
+  config.most_blocks = 2;
+  config.launched = data;
+  ncclGroupStart();
+  EXPECT_OK(sum_with(&config, comm));
+  config.size = offsetof(nccl_call_config, launched);  // as NCCL 2.31 has it
+  config.most_blocks = 5;
+  EXPECT_OK(sum_with(&config, comm));
+  EXPECT_OK(ncclGroupEnd());
+  EXPECT_OK(sum(1, comm, one));
+  EXPECT_EQ(launches(), (Lines{"arx all_reduce 1 bf16 sum in 2 event", "arx all_reduce 1 bf16 sum in 5",
+                               "arx all_reduce 1 bf16 sum"}));
+}
+
+TEST_F(Configs, BadOnesAreRefused) {
+  nccl_comm comm = keep(create());
+  config.launched = data;
+  ncclGroupStart();
+  EXPECT_OK(sum_with(&config, comm));
+  EXPECT_EQ(sum_with(&config, comm), NCCL_INVALID_USAGE);
+  EXPECT_EQ(ncclGroupEnd(), NCCL_INVALID_USAGE);
+  config.magic = 0;
+  EXPECT_EQ(sum_with(&config, comm), NCCL_INVALID_ARGUMENT);
+  EXPECT_SAYS(ncclGetLastError(comm), "NCCL_COLLCONFIG_INITIALIZER");
+  EXPECT_EQ(launches(), Lines{});
+}
+
+extern "C" decltype(ncclAllReduce) pncclAllReduce;
+extern "C" decltype(ncclTeamWorld) pncclTeamWorld;
+
+TEST_F(Routing, AProfilersNamesAreTheSameFunctions) {
+  nccl_comm comm = keep(create(6));
+  EXPECT_OK(pncclAllReduce(data, data, 3, NCCL_TYPE_BF16, NCCL_OP_SUM, comm, one));
+  EXPECT_EQ(launches(), Lines{"arx all_reduce 3 bf16 sum"});
+  EXPECT_EQ(pncclTeamWorld(comm).ranks, 6);
 }
 
 }  // namespace

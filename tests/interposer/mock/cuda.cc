@@ -83,7 +83,7 @@ cuda_result cuMemcpyDtoHAsync_v2(void *to, const void *from, size_t bytes, arx_s
   return copy(to, from, bytes);
 }
 
-cuda_result cuStreamCreate(arx_stream *stream, unsigned) {
+cuda_result cuStreamCreateWithPriority(arx_stream *stream, unsigned, int) {
   *stream = mock::new_stream();
   return count_objects(1);
 }

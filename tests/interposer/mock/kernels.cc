@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "fused_kernels/api/framework.h"
 #include "tests/interposer/mock/world.h"
 
 using mock::world;
@@ -9,6 +10,7 @@ using mock::world;
 struct arx_comm {
   int rank, world, device;
   std::atomic<bool> aborted{false};
+  arx_launch_wishes wishes{};
 };
 
 namespace {
@@ -25,7 +27,10 @@ arx_status queue(arx_comm *comm, const std::string &function, const void *in, si
   if (!in) return fail(ARX_ERROR_ARGUMENT, "in is NULL");
   if (arx_status status = arx_comm_status(comm)) return status;
   if (mock::current_device() != comm->device) mock::fault("a launch on the wrong GPU");
-  mock::launch(stream, "arx " + function + " " + std::to_string(count), details);
+  const unsigned blocks = comm->wishes.most_blocks;
+  mock::launch(
+      stream, "arx " + function + " " + std::to_string(count),
+      details + (blocks ? " in " + std::to_string(blocks) : "") + (comm->wishes.launched ? " event" : ""));
   return ARX_OK;
 }
 
@@ -78,6 +83,23 @@ arx_status arx_all_reduce(arx_comm *comm, const void *in, void *, size_t count, 
 arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *, size_t count, arx_dtype dtype,
                               arx_op op, arx_stream stream) {
   return queue(comm, "reduce_scatter", in, count, describe(dtype, op), stream);
+}
+
+arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t length, arx_dtype dtype,
+                           arx_op op, arx_stream stream) {
+  std::string details = describe(dtype, op);
+  for (size_t i = 0; i < length; i++)
+    details += " " + std::to_string(list[i].count) + ">" + std::to_string(list[i].root);
+  return queue(comm, "reduce", list->in, length, details, stream);
+}
+
+void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
+void arx_comm_hold_failures(arx_comm *, arx_patience patience) { world().patience = patience; }
+
+arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) {
+  if (mock::current_device() != comm->device) mock::fault("a launch on the wrong GPU");
+  mock::launch(stream, "arx hold", why);
+  return ARX_OK;
 }
 
 arx_status arx_all_gather(arx_comm *comm, const void *in, void *, size_t bytes, arx_stream stream) {

@@ -1,8 +1,12 @@
 // libnccl.so.2, with no peers. Like NCCL it queues a group until its end, works in the background for a
 // non-blocking communicator (here: when it is polled), and calls its own public names. It lacks ncclCommGrow.
+#include <dlfcn.h>
+
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
+#include "nccl/net_abi.h"
 #include "tests/interposer/mock/world.h"
 
 using mock::Guard;
@@ -73,14 +77,26 @@ nccl_result enqueue(const char *function, size_t count, std::initializer_list<in
 }
 
 nccl_comm make(int rank, int ranks, int device, const void *config, bool blocking = true) {
-  if (world().during_nccl_creation) world().during_nccl_creation();
   world().live_objects++;
   return new nccl_communicator{rank, ranks, device,
                                config ? static_cast<const mock::Config *>(config)->blocking : blocking};
 }
 
+void log_nothing(int, unsigned long, const char *, int, const char *, ...) {}  // NOLINT(cert-dcl50-cpp)
+
+// Only if a test asks, since the plugin then opens sockets.
+nccl_result start_net_plugin() {
+  if (!std::getenv("MOCK_LOADS_NET_PLUGIN")) return NCCL_SUCCESS;
+  void *plugin = dlopen(std::getenv("NCCL_NET_PLUGIN"), RTLD_NOW);
+  const auto *table = static_cast<const nccl_net_v11 *>(dlsym(plugin, "ncclNetPlugin_v11"));
+  void *context = nullptr;
+  const nccl_result result = table->init(&context, 0, nullptr, log_nothing, nullptr);
+  return result ? result : table->finalize(context);
+}
+
 nccl_result init(nccl_comm *made, int ranks, int rank, int device, const void *config) {
   if (nccl_result result = world().next_creation.exchange(NCCL_SUCCESS)) return refuse(result, "no network");
+  if (nccl_result result = start_net_plugin()) return refuse(result, "the net plugin failed");
   *made = make(rank, ranks, device, config);
   return submit(*made, [] {});
 }
@@ -158,6 +174,11 @@ nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, ncc
 nccl_result ncclAllReduce(const void *, void *, size_t count, int type, int op, nccl_comm comm,
                           arx_stream stream) {
   return enqueue("AllReduce", count, {type, op}, comm, stream);
+}
+
+nccl_result ncclAllReduceConfig(const void *, void *, size_t count, int type, int op, nccl_comm comm,
+                                arx_stream stream, const nccl_call_config *config) {
+  return enqueue("AllReduceConfig", count, {type, op, config ? config->most_blocks : 0}, comm, stream);
 }
 
 nccl_result ncclReduceScatter(const void *, void *, size_t count, int type, int op, nccl_comm comm,
@@ -239,6 +260,7 @@ nccl_result ncclCommRevoke(nccl_comm comm, int) {
 nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
   if (!comm || !state) return NCCL_INVALID_ARGUMENT;
   const Guard guard(world().lock);
+  world().nccl_polls++;
   if (!world().nccl_stalls)
     for (const Job &job : std::exchange(comm->background, {})) job();
   *state = comm->background.empty() ? world().nccl_state.load() : NCCL_IN_PROGRESS;

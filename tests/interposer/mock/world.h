@@ -53,7 +53,8 @@ struct World {
   std::vector<std::string> faults;    // what CUDA or NCCL would not have allowed
   std::string nccl_error;
   std::atomic<int> live_objects{0};  // communicators, events, streams, allocations and holds on contexts
-  std::atomic<int> stream_waits{0};
+  std::atomic<int> stream_waits{0}, nccl_polls{0};
+  std::atomic<int> patience{-1};  // the last that a communicator of arx's was given
 
   // What a test can change.
   std::atomic<bool> nccl_stalls{false};  // its background work makes no progress
@@ -61,7 +62,7 @@ struct World {
   std::atomic<nccl_result> nccl_state{NCCL_SUCCESS}, next_call{NCCL_SUCCESS}, next_creation{NCCL_SUCCESS};
   std::atomic<arx_status> arx_creation{ARX_OK}, arx_state{ARX_OK};
   std::function<void(char *gathered, size_t bytes)> from_peers;  // peers send this rank's bytes otherwise
-  std::function<void()> during_arx_creation, during_nccl_creation;
+  std::function<void()> during_arx_creation;
 
   std::deque<cuda_node_object> nodes;
   std::deque<cuda_graph_object> graphs;

@@ -1,0 +1,14 @@
+/* How the net plugin, which every NCCL under `arx run` loads, lets the interposer know of one that a program
+ * has reached some other way. */
+#ifndef ARX_NCCL_BYPASS_H
+#define ARX_NCCL_BYPASS_H
+
+#include <arx/status.h>
+
+#define ARX_INTERPOSER_SONAME "libarx-nccl.so"
+
+/* The interposer defines it. Call it while NCCL makes a communicator, with an address in that NCCL's code.
+ * It tells the user if the interposer was passed over, and under --strict that is an error. */
+arx_status arx_interposer_check_caller(const void *nccl_code);
+
+#endif
