@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import time
-from pathlib import Path
 
 import torch
 import torch.distributed as dist
@@ -16,7 +15,7 @@ import harness
 import tensors
 from tensors import HIDDEN, bits, expect_same, order_sensitive, rule
 
-CABLE = Path(__file__).resolve().parents[1] / "rig" / "cable"
+CABLE = harness.RIG / "cable"
 PULLER, VICTIM = 1, 2  # the cable is the one between these two boxes
 TIMEOUT_S, MOST_STALL_S, PATIENCE_S = 5, 5, 15
 
@@ -116,8 +115,8 @@ JOB = harness.Job(
     "all-reduce loop",
     start,
     {"a cable is pulled": cable_pulled, "the cable returns": cable_returns, "a rank is killed": rank_killed},
-    # By default PyTorch's watchdog ends the process on an error, before the loop could look at it.
-    env={"ARX_TIMEOUT_S": str(TIMEOUT_S), "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"},
+    # By default a failed sum holds its stream and the watchdog ends the process, before the loop can look.
+    env={"ARX_TIMEOUT_S": str(TIMEOUT_S), "ARX_HOLD_S": "0", "TORCH_NCCL_ASYNC_ERROR_HANDLING": "0"},
     victim=VICTIM,
 )
 

@@ -150,6 +150,34 @@ def in_split_groups(box, comm):
     box.expect(box.rank > 0 or "ncclCommSplit" in box.nccl_log.text(), "NCCL's log shows no split")
 
 
+def to_single_ranks(box):
+    """dist.reduce, and a reduce-scatter of uneven shards, which PyTorch makes of a reduce for each."""
+    shapes = [(1, 2, 3, 4), (40, 33, 47, 38), (1, 300, 0, 2)]
+    for rows, dtype, op in zip(shapes, FLOATS, ("sum", "avg", "sum"), strict=True):
+        check_reduces(box, rows, dtype, op)
+    check_reduces(box, shapes[-1], BF16, "sum")
+
+
+def check_reduces(box, rows, dtype, op):
+    source = torch.zeros((sum(rows), HIDDEN - 3), dtype=dtype, device=tensors.DEVICE)
+    whole, part = torch.zeros_like(source), torch.zeros_like(source[: rows[box.rank]])
+    root, operator = sum(rows) % box.world, getattr(dist.ReduceOp, op.upper())
+
+    def work():
+        dist.reduce(whole.copy_(source), root, operator)
+        dist.reduce_scatter(part, list(source.split(rows)), operator)
+
+    graph = captured(work)
+    for turn, (name, run) in enumerate([("eager", work), ("replayed", graph.replay)] * 2):
+        inputs = order_sensitive(box.world, tuple(source.shape), dtype, turn)
+        source.copy_(inputs[box.rank])
+        run()
+        want, what = rule(inputs, op == "avg"), f"{name} {op} of {rows} rows of {dtype}"
+        expect_same(box, whole, want if box.rank == root else source, f"reduce, {what}")
+        expect_same(box, part, want.split(rows)[box.rank], f"reduce-scatter, {what}")
+    graph.reset()
+
+
 def mixed_group(box, comm):
     """A nested group of arx's calls and NCCL's own: an integer sum, and a swap with the opposite box."""
     batches, opposite = Batches(comm, FEW), (box.rank + 2) % box.world
@@ -206,6 +234,14 @@ def aborted(box):
     box.expect(not calls or ones.isnan().all().item(), "an aborted sum is not all NaN")
 
 
+def opened_privately(box):
+    """Under --strict, the plugin refuses the communicator."""
+    real, unique, handle = ctypes.CDLL("libnccl.so.2"), nccl_ctypes.UniqueId(), ctypes.c_void_p()
+    nccl_ctypes.check(real.ncclGetUniqueId(ctypes.byref(unique)), "ncclGetUniqueId")
+    box.expect(real.ncclCommInitRank(ctypes.byref(handle), 1, unique, 0) != 0, "the communicator was made")
+    box.expect("libnccl.so.2 by itself" in box.output.text(), "arx did not say why")
+
+
 def start(box):
     groups.start(box, device_id=torch.device(tensors.DEVICE, 0))
     box.comms = {"PyTorch": TorchComm(box, list(range(box.world)))}
@@ -238,10 +274,13 @@ JOBS = [
             **by("PyTorch", RULE | MORE),
             **by("ctypes", RULE | MORE),
             **by("ctypes", {"mixed group": mixed_group, "control: NCCL's own sum": nccl_is_off_the_rule}),
+            "PyTorch, reduce and uneven reduce-scatter": to_single_ranks,
             "ctypes, non-blocking": not_blocking,
             "ctypes, abort": aborted,
+            "ctypes, an NCCL that the program opens itself": opened_privately,
         },
         stop,
+        {"ARX_STRICT": "1"},
     ),
     harness.Job(
         "batch-invariant variables", start, by("PyTorch", RULE) | by("ctypes", RULE), stop, BATCH_INVARIANT

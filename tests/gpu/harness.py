@@ -7,11 +7,13 @@ crashes or hangs on any rank, all workers are replaced and the next case runs.
 
 import argparse
 import faulthandler
+import importlib.util
 import json
 import multiprocessing
 import os
 import re
 import signal
+import subprocess
 import sys
 import time
 import traceback
@@ -19,7 +21,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+RIG = Path(__file__).resolve().parents[1] / "rig"
 POLL_S = 0.002
+SKIPPED = 77
 GRACE_S = 2  # for a rank to finish a case that has broken on another
 DUMP_S = 5  # for a hung rank to print its stacks
 LOG_LINES = 24
@@ -245,6 +249,15 @@ class Supervisor:
             pass
         for name in pending:
             self.say("SKIP", job, name, "(earlier cases broke)")
+
+
+def reason_to_skip(package):
+    probe = "import ctypes, sys; sys.exit(ctypes.CDLL('libcuda.so.1').cuInit(0))"
+    if subprocess.run([sys.executable, "-c", probe], capture_output=True, timeout=60).returncode:
+        return "no CUDA driver or no GPU"
+    if importlib.util.find_spec(package) is None:
+        return f"{sys.executable} has no {package}"
+    return None
 
 
 def add_options(parser):

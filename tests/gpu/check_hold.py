@@ -1,0 +1,114 @@
+"""Under `arx run`, nothing that is queued behind a failed call takes its output for a result.
+
+The ranks do not share the GPU through MPS, under which one rank's CUDA error would be everyone's.
+"""
+
+import subprocess
+import time
+
+import torch
+import torch.distributed as dist
+
+import arx
+import groups
+import harness
+import nccl_ctypes
+import tensors
+from tensors import HIDDEN, captured, expect_same, order_sensitive, rule
+
+BF16 = torch.bfloat16
+QUICK = {"ARX_HOLD_S": "1", "ARX_TIMEOUT_S": "4", "ARX_LANE_TIMEOUT_MS": "900", "ARX_LINGER_S": "0"}
+
+
+def ones(count):
+    return torch.ones(count, dtype=BF16, device=tensors.DEVICE)
+
+
+def odd_one_out(box):
+    """A sum of these fails on every rank."""
+    return ones(HIDDEN + 8 * (box.rank == 1))
+
+
+def expect_cuda_error(box, queue_failing_call, cause):
+    source, copied = ones(8), torch.zeros(8, dtype=BF16).pin_memory()
+    box.gather()
+    began = time.monotonic()
+    queue_failing_call()
+    copied.copy_(source, non_blocking=True)
+    try:
+        torch.cuda.synchronize()
+        box.expect(False, "the stream finished with no error")
+    except RuntimeError as error:
+        box.expect("CUDA error" in str(error), f"the error is not CUDA's: {error}")
+    box.note(f"error after {time.monotonic() - began:.1f} s")
+    box.expect(not copied.any().item(), "work behind the failed call has run")
+    box.expect(cause in box.output.text() + box.nccl_log.text(), f"the log does not say '{cause}'")
+    box.gather()
+
+
+def start_ctypes(box):
+    torch.cuda.set_device(0)
+    box.comm = nccl_ctypes.Comm.create(box)
+
+
+def replayed_graph(box):
+    usual, odd = ones(HIDDEN), odd_one_out(box)
+    captured(lambda: box.comm.all_reduce(usual)).replay()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        box.comm.all_reduce(odd)
+    expect_cuda_error(box, graph.replay, "All ranks must make the same calls")
+
+
+def start_upstream(box):
+    groups.join(box, "gloo")
+    box.small = arx.ArxCommunicator(dist.group.WORLD, torch.device(tensors.DEVICE, 0))
+
+
+def upstreams_class(box):
+    odd = odd_one_out(box)
+    expect_cuda_error(box, lambda: box.small.all_reduce(odd), "All ranks must make the same calls")
+
+
+def watchdog_aborts(box):
+    """It does so four seconds after it has asked, which is past ARX_HOLD_S."""
+    inputs, doomed = order_sensitive(box.world, (HIDDEN,), BF16), dist.new_group()
+    groups.connect(doomed)
+    odd = odd_one_out(box)
+    began = time.monotonic()
+    dist.all_reduce(odd, group=doomed)
+    torch.cuda.synchronize()
+    box.expect(time.monotonic() - began > 4, "the stream went on before the abort")
+    box.expect(odd.isnan().all().item(), "an aborted sum is not all NaN")
+    box.gather()
+    got = inputs[box.rank].clone()
+    dist.all_reduce(got, group=dist.new_group())
+    expect_same(box, got, rule(inputs), "a sum on a new communicator")
+
+
+def nccls_own_call(box):
+    sent, received = ones(HIDDEN), ones(HIDDEN)
+
+    def swap():
+        with box.comm.grouped():
+            box.comm.exchange("ncclSend", sent, (box.rank + 2) % box.world)
+            box.comm.exchange("ncclRecv", received, (box.rank + 2) % box.world)
+
+    swap()
+    torch.cuda.synchronize()
+    box.gather()
+    if box.rank % 2:
+        subprocess.run([harness.RIG / "cable", str(box.rank), "1", "down"], check=True)
+    expect_cuda_error(box, swap, "a call of NCCL's own cannot finish")
+
+
+WATCHED = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2", "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000"}
+JOBS = [
+    harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, env=QUICK),
+    harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, env=QUICK),
+    harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, env=QUICK | WATCHED),
+    harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, env=QUICK),
+]
+
+if __name__ == "__main__":
+    harness.main(JOBS)

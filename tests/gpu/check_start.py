@@ -1,0 +1,71 @@
+"""Starts beside as many CPU hogs as there are cores end with the one-shot limit of a quiet start."""
+
+import contextlib
+import functools
+import os
+import subprocess
+import time
+
+import torch
+
+import arx
+import harness
+import tensors
+from tensors import HIDDEN, expect_same, order_sensitive, rule
+
+BUSY_STARTS = 10
+SETTINGS = {"WIRE_GBPS": "12.5", "WIRE_IDLE": "spin", "ARX_LOG": "info", "ARX_LINGER_S": "0"}
+
+
+@contextlib.contextmanager
+def hogs(box, count):
+    command = ["timeout", "60", "sh", "-c", "echo; while :; do :; done"]
+    mine = [subprocess.Popen(command, stdout=subprocess.PIPE) for _ in range(count)[box.rank :: box.world]]
+    try:
+        for hog in mine:
+            hog.stdout.readline()
+        box.gather()
+        yield
+        box.gather()
+    finally:
+        for hog in mine:
+            hog.terminate()
+            hog.communicate()
+
+
+def started(box, hog_count):
+    """The limit at creation, and once arx has measured its links in peace."""
+
+    def gather(mine):
+        return [bytes.fromhex(each) for each in box.gather(mine.hex())]
+
+    inputs = order_sensitive(box.world, (HIDDEN,), torch.bfloat16)
+    with hogs(box, hog_count):
+        comm = arx.Communicator.from_bootstrap(box.rank, box.world, gather, torch.device(tensors.DEVICE, 0))
+        first = comm.info.one_shot_bytes
+    while "by an estimate" in (log := box.output.text()) and "measured its links again" not in log:
+        time.sleep(0.01)
+    expect_same(box, comm.all_reduce(inputs[box.rank]), rule(inputs), "a sum")
+    last = comm.info.one_shot_bytes
+    box.note(f"{first >> 10} KiB{' by an estimate' * ('by an estimate' in log)}, then {last >> 10} KiB")
+    box.gather()
+    comm.close()
+    return last
+
+
+def quiet(box):
+    (box.keep / f"quiet.{box.rank}").write_text(str(started(box, 0)))
+
+
+def busy(box):
+    limit = started(box, len(os.sched_getaffinity(0)))
+    usual = int((box.keep / f"quiet.{box.rank}").read_text())
+    box.expect(usual / 2 <= limit <= 2 * usual, f"the limit is {limit}, and {usual} after a quiet start")
+
+
+job = functools.partial(harness.Job, start=lambda box: None, env=SETTINGS)
+JOBS = [job("quiet", cases={"limit": quiet})]
+JOBS += [job(f"busy {number}", cases={"limit": busy}) for number in range(1, BUSY_STARTS + 1)]
+
+if __name__ == "__main__":
+    harness.main(JOBS)

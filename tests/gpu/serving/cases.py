@@ -1,0 +1,129 @@
+"""What a serving user must see. check-vllm runs each case as a program, on box 0 of a ring of its own."""
+
+import argparse
+import math
+import os
+import signal
+import subprocess
+import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import harness
+from serving.server import Server
+
+TOKENS, FAULT_AT = 96, 8
+ERROR_WITHIN_S = int(os.environ.get("ARX_TIMEOUT_S", "20")) + 15
+
+
+def start_dense(server):
+    server.start("dense", "-tp 4 --max-num-seqs 2")
+    expected, error = server.stream(TOKENS)
+    assert (len(expected), error) == (TOKENS, None), f"{len(expected)} tokens, and then {error}"
+    assert 0 not in expected, "token 0 is also what NaN gives, so this model would hide a failed sum"
+    return expected
+
+
+def pull_cables(*boxes):
+    pullers = [subprocess.Popen([harness.RIG / "cable", str(box), "1", "down"]) for box in boxes]
+    assert not any(puller.wait() for puller in pullers), "a cable did not move"
+
+
+def stream_through(server, expected, fault):
+    """The count of tokens, all of them right; the error; and the seconds from the fault to the end."""
+    began = []
+
+    def disturb(count):
+        if count >= FAULT_AT and not began:
+            began.append(time.monotonic())
+            fault()
+
+    seen, error = server.stream(TOKENS, disturb)
+    wrong = [(place, token) for place, token in enumerate(seen) if token != expected[place]]
+    assert not wrong, f"wrong tokens, as (place, token): {wrong}"
+    return len(seen), error, time.monotonic() - began[0]
+
+
+def expect_error(server, expected, fault):
+    count, error, seconds = stream_through(server, expected, fault)
+    assert error, f"the stream ended with no error, after {count} tokens"
+    assert seconds <= ERROR_WITHIN_S, f"the error took {seconds:.1f} s"
+    return f"{count} tokens, none wrong, and after {seconds:.1f} s: {error[:80]}"
+
+
+def expect_quiet_end(server):
+    server.interrupt()
+    warnings = server.said("warning")
+    assert not warnings, f"arx warned: {warnings[0]}"
+
+
+def split(server):
+    """Two cables are pulled."""
+    return expect_error(server, start_dense(server), lambda: pull_cables(0, 2))
+
+
+def kill(server):
+    """Every process of one box is killed."""
+    return expect_error(server, start_dense(server), lambda: server.kill_box(2))
+
+
+def cut(server):
+    """One cable is pulled."""
+    count, error, _ = stream_through(server, start_dense(server), lambda: pull_cables(0))
+    assert (count, error) == (TOKENS, None), f"{count} tokens, and then {error}"
+    assert server.said("lost the lane"), "the stream had ended before the cable was pulled"
+    return f"the same {count} tokens"
+
+
+def invariant(server):
+    server.start("dense", "-tp 4 --max-num-seqs 32", VLLM_BATCH_INVARIANT="1")
+    runs = {batch: server.complete(range(batch), 37, 24) for batch in (1, 2, 7, 32)}
+    assert all(math.isfinite(each) for each in runs[1][1]), f"the logprobs are {runs[1][1]}"
+    assert all(run == runs[1] for run in runs.values()), f"the results differ: {runs}"
+    expect_quiet_end(server)
+    return f"the same {len(runs[1][1])} logprobs at batch {', '.join(map(str, runs))}"
+
+
+def experts(server):
+    """Prompts of unequal lengths reach the four engines at once, so the experts' sums are uneven."""
+    layout = "-dp 4 -ep --max-num-seqs 2 --data-parallel-address 10.200.0.1"
+    server.start("experts", layout, "--api-server-count 1")
+    with ThreadPoolExecutor(6) as pool:
+        answers = list(
+            pool.map(lambda length: server.complete([length], length, 12), (5, 700, 33, 260, 90, 17))
+        )
+    for tokens, logprobs in answers:
+        assert len(tokens) == 12 and all(math.isfinite(each) for each in logprobs), f"{tokens}, {logprobs}"
+    expect_quiet_end(server)
+    return f"{len(answers)} requests served"
+
+
+CASES = {case.__name__: case for case in (invariant, experts, cut, split, kill)}
+
+
+def out_of_time(*_):
+    raise AssertionError("out of time")
+
+
+def main():
+    parser = argparse.ArgumentParser()
+    for name, kind in {"label": str, "build": Path, "work": Path, "cache": str, "limit": int}.items():
+        parser.add_argument(name, type=kind)
+    parser.add_argument("vllm", nargs=argparse.REMAINDER)
+    options, began = parser.parse_args(), time.monotonic()
+    server = Server(options)
+    signal.signal(signal.SIGALRM, out_of_time)
+    signal.alarm(options.limit)
+    try:
+        word, lines = "PASS", [CASES[options.label.split(".")[0]](server)]
+    except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
+        word, lines = "FAIL", [repr(error), *server.said("warning")[:6]]
+        lines += server.logs[0].read_text(errors="replace").splitlines()[-8:]
+    text = "\n    ".join(line[:400] for line in lines)
+    print(f"{word} {options.label} ({time.monotonic() - began:.0f} s): {text}", flush=True)
+    return word == "FAIL"  # the rig ends what is left on the boxes
+
+
+if __name__ == "__main__":
+    sys.exit(main())
