@@ -17,3 +17,9 @@ function(arx_add_test name)
 endfunction()
 
 add_subdirectory(wire)
+
+add_executable(wire_test wire_test.cc)
+target_link_libraries(wire_test PRIVATE arx_wire GTest::gtest_main)
+target_compile_options(wire_test PRIVATE -O0 -g1)
+add_test(NAME wire_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/boxes chain 2 ip netns exec box0 $<TARGET_FILE:wire_test>)
+set_tests_properties(wire_test PROPERTIES LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77)

@@ -2,15 +2,15 @@
 
 #include "base/clock.h"
 #include "tests/rig/wire/pacing.h"
+#include "tests/rig/wire/parcels.h"
 #include "tests/rig/wire/regions.h"
-#include "tests/rig/wire/visit.h"
+#include "tests/rig/wire/traffic.h"
 
 static progress retire(queue *q, work *w, enum ibv_wc_status status) {
   if (status) q->own->state = IBV_QPS_ERR;
   w->status = status;
   w->reported = status || q->init.sq_sig_all || w->wr.send_flags & IBV_SEND_SIGNALED;
-  q->moved = 0;
-  q->unanswered_since = q->unready_since = 0;
+  start_afresh(q);
   atomic_store_explicit(&q->reports, q->reports + w->reported, memory_order_relaxed);
   q->executed++;
   return MOVED;
@@ -36,8 +36,7 @@ static uint32_t mtu_bytes(int mtu) { return 128U << mtu; }
 static uint64_t smaller(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 static bool is_listening(const queue *q, const endpoint *peer) {
-  int state = peer->state;
-  return peer->number == q->own->path.peer && (state == IBV_QPS_RTR || state == IBV_QPS_RTS);
+  return is_receiving(peer) && peer->number == q->own->path.peer;
 }
 
 static bool is_connected_back(const queue *q, const endpoint *peer) {
@@ -55,14 +54,18 @@ static bool carries(const endpoint *end, const endpoint *other, uint64_t packet_
          p->segment == shared->boxes[other->box].ports[other->port].segment;
 }
 
-/* Whether the request's packets reach a live queue pair that answers them. */
-static bool gets_through(queue *q, const work *w, const endpoint *peer, uint64_t now) {
+static bool peer_is_gone(queue *q, const endpoint *peer, uint64_t now) {
   if (now >= q->peer_checked_at + 20 * ARX_MS) {
     q->peer_checked_at = now;
     q->peer_is_gone = process_is_gone(peer->pid);
   }
+  return q->peer_is_gone;
+}
+
+/* Whether the request's packets reach a live queue pair that answers them. */
+static bool gets_through(queue *q, const work *w, const endpoint *peer, uint64_t now) {
   uint64_t packet_bytes = smaller(w->bytes, mtu_bytes(q->own->path.mtu));
-  return !q->peer_is_gone && is_connected_back(q, peer) && carries(q->own, peer, packet_bytes) &&
+  return !peer_is_gone(q, peer, now) && is_connected_back(q, peer) && carries(q->own, peer, packet_bytes) &&
          carries(peer, q->own, packet_bytes);
 }
 
@@ -76,16 +79,27 @@ static bool owns_local_side(const queue *q, const work *w) {
   return true;
 }
 
-static enum ibv_wc_status check_far_side(const work *w, const endpoint *peer, const receive *r) {
-  if (is_send(w->wr.opcode)) {
-    if (w->bytes > r->sge.length) return IBV_WC_REM_INV_REQ_ERR;
-    bool allowed = region_covers(peer->pd, r->sge.lkey, r->sge.addr, w->bytes, IBV_ACCESS_LOCAL_WRITE);
-    return allowed ? IBV_WC_SUCCESS : IBV_WC_REM_OP_ERR;
-  }
+static bool takes_receive(const work *w) { return is_send(w->wr.opcode) || has_immediate(w->wr.opcode); }
+
+/* A request's far side. */
+typedef struct target {
+  uint64_t address;
+  uint32_t key;
+  int access;
+} target;
+
+static target target_of(const work *w, const receive *r) {
+  if (is_send(w->wr.opcode)) return (target){r->sge.addr, r->sge.lkey, IBV_ACCESS_LOCAL_WRITE};
   int access = w->wr.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
-  bool allowed = peer->access & access &&
-                 region_covers(peer->pd, w->wr.wr.rdma.rkey, w->wr.wr.rdma.remote_addr, w->bytes, access);
-  return allowed ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR;
+  return (target){w->wr.wr.rdma.remote_addr, w->wr.wr.rdma.rkey, access};
+}
+
+static enum ibv_wc_status check_far_side(const work *w, const endpoint *peer, const receive *r, target far) {
+  bool covered = region_covers(peer->pd, far.key, far.address, w->bytes, far.access);
+  if (!is_send(w->wr.opcode))
+    return covered && peer->access & far.access ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR;
+  if (w->bytes > r->sge.length) return IBV_WC_REM_INV_REQ_ERR;
+  return covered ? IBV_WC_SUCCESS : IBV_WC_REM_OP_ERR;
 }
 
 /* The pieces that hold bytes [from, from + bytes) of the request's local side. */
@@ -100,38 +114,64 @@ static int gather(const work *w, uint64_t from, uint64_t bytes, struct iovec *pi
   return count;
 }
 
-static progress copy_burst(queue *q, work *w, endpoint *peer, const receive *r, uint64_t now) {
+static void count_moved(queue *q, wire_way way, uint64_t bytes) {
+  q->moved += bytes;
+  traffic_count(device_of(q->ibv.context), way, bytes);
+}
+
+static bool suits_a_parcel(const queue *q, const work *w, const endpoint *peer) {
+  return w->bytes <= PARCEL_BYTES && w->wr.opcode != IBV_WR_RDMA_READ && !q->moved && !q->returned &&
+         q->own->spins && peer->spins;
+}
+
+/* A system call can cost more than a real NIC's whole request, so it is the last resort. */
+static progress copy_burst(courier *c, queue *q, work *w, endpoint *peer, const receive *r, uint64_t now) {
   uint64_t bytes = smaller(w->bytes - q->moved, BURST_BYTES);
-  if (!pacing_admit(q->own, peer, bytes, now)) return BLOCKED;
-  visit_aim(peer, (is_send(w->wr.opcode) ? r->sge.addr : w->wr.wr.rdma.remote_addr) + q->moved, bytes);
+  if (!q->returned && !pacing_admit(q->own, peer, bytes, now)) return BLOCKED;
+  target far = target_of(w, r);
+  uint64_t address = far.address + q->moved;
+  visit_aim(peer, address, bytes);
   if (!is_listening(q, peer)) return BLOCKED;
-  enum ibv_wc_status status = check_far_side(w, peer, r);
+  enum ibv_wc_status status = check_far_side(w, peer, r, far);
   if (status) return reject(q, w, peer, status);
   struct iovec pieces[SGES];
-  ssize_t copied =
-      visit_copy(peer, pieces, gather(w, q->moved, bytes, pieces), w->wr.opcode == IBV_WR_RDMA_READ);
+  int count = gather(w, q->moved, bytes, pieces);
+  char *mapped = peer->pid == this_pid ? (char *)address : views_find(&c->views, peer->pid, far.key, address);
+  if (!mapped && suits_a_parcel(q, w, peer) &&
+      parcel_hand(peer, q->ibv.qp_num, far.key, address, far.access, pieces, count)) {
+    q->handed_at = now;
+    return MOVED;
+  }
+  ssize_t copied = visit_copy(c->visitor, peer, mapped, pieces, count, w->wr.opcode == IBV_WR_RDMA_READ);
   if (copied < 0) return retire(q, w, IBV_WC_RETRY_EXC_ERR);
-  q->moved += copied;
-  device *d = device_of(q->ibv.context);
-  atomic_store_explicit(&d->sent_bytes, d->sent_bytes + copied, memory_order_relaxed);
+  count_moved(q, mapped ? WIRE_MAPPED : WIRE_BY_SYSTEM_CALL, copied);
   return MOVED;
 }
 
-static progress visit(queue *q, work *w, endpoint *peer, uint64_t now) {
+/* Whether the request is still in the peer's inbox. */
+static bool is_in_transit(queue *q, const work *w, endpoint *peer, uint64_t now) {
+  parcel_phase phase = parcel_track(peer, q->ibv.qp_num, now >= q->handed_at + 20 * ARX_US);
+  if (phase == PARCEL_HANDED || phase == PARCEL_TAKEN) return true;
+  if (phase == PARCEL_LANDED) count_moved(q, WIRE_IN_PARCELS, w->bytes);
+  q->returned = phase == PARCEL_RETURNED;
+  q->handed_at = 0;
+  return false;
+}
+
+static progress visit(courier *c, queue *q, work *w, endpoint *peer, uint64_t now) {
   if (!is_listening(q, peer) || !gets_through(q, w, peer, now)) return retry(q, w, now);
   q->unanswered_since = 0;
   int mtu = q->own->path.mtu, far_mtu = peer->path.mtu;
   if (mtu != far_mtu && w->bytes > mtu_bytes(mtu < far_mtu ? mtu : far_mtu))
     return reject(q, w, peer, IBV_WC_REM_INV_REQ_ERR);
-  bool takes_receive = is_send(w->wr.opcode) || has_immediate(w->wr.opcode);
-  unsigned next = takes_receive ? peer->filled : 0;
-  if (takes_receive && next == peer->posted) return await_receive(q, w, now);
+  unsigned next = takes_receive(w) ? peer->filled : 0;
+  if (takes_receive(w) && next == peer->posted) return await_receive(q, w, now);
   receive *r = &peer->receives[next & peer->mask];
   if (q->moved < w->bytes) {
-    progress made = copy_burst(q, w, peer, r, now);
+    progress made = copy_burst(c, q, w, peer, r, now);
     if (q->moved != w->bytes) return made; /* more to come, or it was retired with an error */
   }
-  if (takes_receive) {
+  if (takes_receive(w)) {
     r->opcode = w->wr.opcode;
     r->bytes = w->bytes;
     r->immediate = w->wr.imm_data;
@@ -140,17 +180,21 @@ static progress visit(queue *q, work *w, endpoint *peer, uint64_t now) {
   return retire(q, w, IBV_WC_SUCCESS);
 }
 
-progress deliver(queue *q) {
-  if (q->executed == q->posted) return IDLE;
+progress deliver(courier *c, queue *q) {
   work *w = work_at(q, q->executed);
   if (q->own->state != IBV_QPS_RTS) return retire(q, w, IBV_WC_WR_FLUSH_ERR);
   if (shared->boxes[q->own->box].ports[q->own->port].hung) return BLOCKED;
-  if (!owns_local_side(q, w)) return retire(q, w, IBV_WC_LOC_PROT_ERR);
   uint64_t now = arx_now();
   device_check(device_of(q->ibv.context), now);
   endpoint *peer = endpoint_of(q->own->path.peer);
-  if (!is_listening(q, peer) || !visit_begin(peer)) return retry(q, w, now);
-  progress made = visit(q, w, peer, now);
+  if (q->handed_at) {
+    if (is_in_transit(q, w, peer, now)) return peer_is_gone(q, peer, now) ? retry(q, w, now) : BLOCKED;
+    /* A write that has landed succeeds, even if the peer has seen it and closed since. */
+    if (q->moved && !takes_receive(w)) return retire(q, w, IBV_WC_SUCCESS);
+  }
+  if (!owns_local_side(q, w)) return retire(q, w, IBV_WC_LOC_PROT_ERR);
+  if (!is_listening(q, peer) || !visit_begin(c->visitor, peer)) return retry(q, w, now);
+  progress made = visit(c, q, w, peer, now);
   visit_end(peer);
   return made;
 }

@@ -11,7 +11,6 @@
 #include "base/clock.h"
 #include "tests/rig/wire/faults.h"
 #include "tests/rig/wire/queues.h"
-#include "tests/rig/wire/wire.h"
 
 #undef ibv_query_port
 
@@ -38,6 +37,8 @@ void device_check(device *d, uint64_t now) {
   d->checked_at = now;
   read_link(d);
 }
+
+device *device_at(int index) { return index < device_count ? &devices[index] : NULL; }
 
 device *device_named(const char *name) {
   for (int i = 0; i < device_count; i++)
@@ -93,11 +94,6 @@ int devices_scan(void) {
   return count;
 }
 
-uint64_t wire_sent_bytes(const char *name) {
-  const device *d = device_named(name);
-  return d ? d->sent_bytes : 0;
-}
-
 struct ibv_device **ibv_get_device_list(int *count) {
   int found = devices_scan();
   if (found < 0) return refuse(ENOSYS);
@@ -146,6 +142,7 @@ int ibv_query_device(struct ibv_context *context, struct ibv_device_attr *attr) 
                                    .max_mr = REGIONS,
                                    .max_qp_rd_atom = 16,
                                    .max_qp_init_rd_atom = 16,
+                                   .max_pkeys = 1,
                                    .phys_port_cnt = 1};
   return 0;
 }
@@ -161,10 +158,22 @@ int ibv_query_port(struct ibv_context *context, uint8_t number, struct _compat_i
                                .active_mtu = port_of(d)->mtu,
                                .gid_tbl_len = GIDS,
                                .max_msg_sz = 1 << 30,
+                               .pkey_tbl_len = 1,
                                .active_width = FOUR_LANES,
                                .active_speed = OF_50_GBPS,
                                .phys_state = up ? LINK_UP : DISABLED,
                                .link_layer = IBV_LINK_LAYER_ETHERNET};
   memcpy(out, &attr, offsetof(struct ibv_port_attr, flags));
+  return 0;
+}
+
+/* RoCE has one partition, the default. */
+int ibv_query_pkey(struct ibv_context *context, uint8_t number, int index, __be16 *key) {
+  (void)context;
+  if (number != 1 || index != 0) {
+    errno = EINVAL;
+    return -1;
+  }
+  *key = 0xffff;
   return 0;
 }

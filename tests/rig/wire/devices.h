@@ -5,6 +5,7 @@
 #include <net/if.h>
 
 #include "tests/rig/wire/shared.h"
+#include "tests/rig/wire/wire.h"
 
 enum { GIDS = 16, SGES = 4, INLINE_BYTES = 512 };
 
@@ -21,7 +22,7 @@ typedef struct device {
   uint8_t mac[6];
   int box, root, port;
   gid_table gids;
-  _Atomic uint64_t checked_at, sent_bytes;
+  alignas(CACHE_LINE) _Atomic uint64_t checked_at, sent_bytes[WIRE_WAYS]; /* the NIC's */
 } device;
 
 static inline device *device_of(struct ibv_context *context) { return (device *)context->device; }
@@ -30,6 +31,7 @@ static inline port *port_of(const device *d) { return &shared->boxes[d->box].por
 /* Attaches to the wire, and looks for new interfaces. Returns how many devices there are, or -1. */
 int devices_scan(void);
 device *device_named(const char *name);
+device *device_at(int index); /* NULL past the last */
 
 /* Publishes the interface's carrier and MTU, unless that was done in the last 20 ms. */
 void device_check(device *d, uint64_t now);

@@ -1,4 +1,5 @@
-/* The thread that plays the NIC, named "wire-nic". It does a process's sends after post_send has returned. */
+/* The thread that plays the NIC, named "wire-nic": one for the process, or one for each PCIe root. It does
+ * the sends after post_send has returned, and unpacks the parcels that arrive. */
 #ifndef ARX_TESTS_RIG_WIRE_NIC_H
 #define ARX_TESTS_RIG_WIRE_NIC_H
 
@@ -13,6 +14,6 @@ void nic_remove(queue *q);
 void nic_fence(const struct ibv_pd *pd);
 
 /* A request was posted. */
-void nic_wake(void);
+void nic_wake(const queue *q);
 
 #endif

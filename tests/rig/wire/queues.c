@@ -7,6 +7,7 @@
 #include "tests/rig/wire/faults.h"
 #include "tests/rig/wire/gids.h"
 #include "tests/rig/wire/nic.h"
+#include "tests/rig/wire/parcels.h"
 #include "tests/rig/wire/regions.h"
 #include "tests/rig/wire/visit.h"
 
@@ -69,8 +70,8 @@ static void empty(queue *q) {
   q->sends_polled = q->executed = atomic_load(&q->posted);
   q->receives_polled = q->own->filled = q->own->posted;
   q->reports_polled = q->reports;
-  q->moved = 0;
-  q->unanswered_since = q->unready_since = q->peer_checked_at = 0;
+  start_afresh(q);
+  q->peer_checked_at = 0;
   q->fenced = false;
 }
 
@@ -107,6 +108,7 @@ struct ibv_qp *ibv_create_qp(struct ibv_pd *pd, struct ibv_qp_init_attr *init) {
   own->port = d->port;
   own->pd = domain_of(pd)->id;
   own->mask = cap->max_recv_wr - 1;
+  parcel_clear(own);
   empty(q);
   own->number = number;
   join(init->send_cq, &q->sends, q);

@@ -50,6 +50,8 @@ typedef struct queue {
   /* The NIC's. `executed` publishes a request's status to the poller. */
   alignas(CACHE_LINE) _Atomic unsigned executed, reports;
   alignas(CACHE_LINE) uint32_t moved; /* bytes of the oldest request */
+  uint64_t handed_at;                 /* when it went into the peer's inbox; 0 if it is not there */
+  bool returned;                      /* from there, so it is paced already */
   uint64_t unanswered_since, unready_since, peer_checked_at;
   bool peer_is_gone;
 } queue;
@@ -58,6 +60,13 @@ static inline queue *queue_of(struct ibv_qp *qp) { return (queue *)qp; }
 static inline work *work_at(const queue *q, unsigned count) {
   return &q->ring[count & (q->init.cap.max_send_wr - 1)];
 }
+
+static inline void start_afresh(queue *q) {
+  q->moved = 0;
+  q->handed_at = q->unanswered_since = q->unready_since = 0;
+  q->returned = false;
+}
+
 static inline bool is_send(enum ibv_wr_opcode op) { return op == IBV_WR_SEND || op == IBV_WR_SEND_WITH_IMM; }
 
 static inline bool has_immediate(enum ibv_wr_opcode op) {

@@ -4,6 +4,7 @@
 
 #include "tests/rig/wire/faults.h"
 #include "tests/rig/wire/nic.h"
+#include "tests/rig/wire/views.h"
 
 #undef ibv_reg_mr
 
@@ -40,6 +41,7 @@ struct ibv_mr *ibv_reg_mr(struct ibv_pd *pd, void *start, size_t bytes, int acce
   r->start = (uintptr_t)start;
   r->bytes = bytes;
   r->access = access;
+  views_offer(r);
   r->key = key;
   *mr = (struct ibv_mr){pd->context, pd, start, bytes, index, key, key};
   domain_of(pd)->users++;
@@ -56,6 +58,7 @@ struct ibv_mr *ibv_reg_mr_iova2(struct ibv_pd *pd, void *start, size_t bytes, ui
 int ibv_dereg_mr(struct ibv_mr *mr) {
   shared->regions[mr->handle].key = 0;
   nic_fence(mr->pd);
+  views_withdraw(&shared->regions[mr->handle]);
   shared->region_leases[mr->handle].pid = 0;
   domain_of(mr->pd)->users--;
   tally.regions--;

@@ -29,7 +29,7 @@ int queue_post_send(struct ibv_qp *qp, struct ibv_send_wr *wr, struct ibv_send_w
   int error = 0;
   for (; wr && !error; wr = wr->next)
     if ((error = post_one_send(queue_of(qp), wr))) *bad = wr;
-  nic_wake();
+  nic_wake(queue_of(qp));
   return error;
 }
 

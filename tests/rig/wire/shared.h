@@ -10,7 +10,7 @@
 #include <stdint.h>
 #include <sys/types.h>
 
-enum { BOXES = 64, ROOTS = 2, PORTS = 16, DEPTH = 4096, CACHE_LINE = 64 };
+enum { BOXES = 64, ROOTS = 2, PORTS = 16, DEPTH = 4096, PARCEL_BYTES = 4096, CACHE_LINE = 64 };
 
 /* A queue pair's number and a region's key are an index, under a count of that entry's uses. */
 enum { QP_BITS = 13, QPS = 1 << QP_BITS, QP_NUMBER_BITS = 24, REGION_BITS = 16, REGIONS = 1 << REGION_BITS };
@@ -44,6 +44,11 @@ typedef struct region {
   _Atomic uint32_t key; /* 0 when dead; stored last, so that it publishes the rest */
   _Atomic int access;
   _Atomic uint64_t pd, start, bytes;
+
+  /* See views.h. The region lies at `offset` in the owner's descriptor `fd`, unless that is -1. */
+  _Atomic int fd;
+  _Atomic uint64_t offset, inode;
+  _Atomic uint64_t serial; /* tells apart the regions that have had this key */
 } region;
 
 /* A posted receive, which the sender's NIC turns into its completion. */
@@ -53,6 +58,15 @@ typedef struct receive {
   uint32_t bytes, immediate;
   enum ibv_wr_opcode opcode;
 } receive;
+
+/* See parcels.h. */
+typedef struct parcel {
+  _Atomic uint32_t label; /* the sender's number and a phase; it publishes the rest */
+  uint32_t key, bytes;
+  int access;
+  uint64_t address;
+  char data[PARCEL_BYTES];
+} parcel;
 
 /* How a queue pair was connected. It is set before the state that publishes it. */
 typedef struct path {
@@ -70,11 +84,14 @@ typedef struct endpoint {
   int box, root, port;
   uint64_t pd;
   path path;
-  unsigned mask; /* of `receives` */
+  unsigned mask;      /* of `receives` */
+  _Atomic bool spins; /* whether its NIC thread watches the inbox */
 
   /* See visit.h. `window` has the layout of a struct iovec. */
   alignas(CACHE_LINE) _Atomic uint64_t visitor;
   _Atomic uint64_t window[2];
+
+  alignas(CACHE_LINE) parcel inbox;
 
   alignas(CACHE_LINE) _Atomic unsigned posted; /* by the owner, for the peer's NIC */
   alignas(CACHE_LINE) _Atomic unsigned filled; /* by the peer's NIC, for the owner's poll_cq */
@@ -106,5 +123,10 @@ uint32_t lease_name(lease *table, int index, int index_bits, int bits);
 bool process_is_gone(pid_t pid);
 
 static inline endpoint *endpoint_of(uint32_t number) { return &shared->endpoints[number % QPS]; }
+
+static inline bool is_receiving(const endpoint *e) {
+  int state = e->state;
+  return state == IBV_QPS_RTR || state == IBV_QPS_RTS;
+}
 
 #endif

@@ -28,6 +28,11 @@ wire_counts wire_count(void);
 /* Bytes that this process has moved through a device. */
 uint64_t wire_sent_bytes(const char *device);
 
+typedef enum wire_way { WIRE_MAPPED, WIRE_IN_PARCELS, WIRE_BY_SYSTEM_CALL, WIRE_WAYS } wire_way;
+
+/* Bytes that this process has moved in that way, through all devices. */
+uint64_t wire_bytes_by(wire_way way);
+
 #ifdef __cplusplus
 }
 #endif
