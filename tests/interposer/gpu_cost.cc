@@ -35,13 +35,13 @@ double median(std::vector<double> values) {
 
 // `shares` are the roots' parts of `count` elements, in sixty-fourths.
 void compare_reduces(nccl_comm comm, cudaStream_t stream, size_t count, const std::vector<size_t> &shares) {
-  uint16_t *in = nullptr, *out = nullptr;
+  void *in = nullptr, *out = nullptr;
   REQUIRE(cudaMalloc(&in, 2 * count) || cudaMalloc(&out, 2 * count) || cudaMemset(in, 0x3f, 2 * count));
   const auto grouped = [&] {
     ncclGroupStart();
     for (size_t root = 0, at = 0; root < shares.size(); at += shares[root++] * count / 64)
-      ncclReduce(in + at, out, shares[root] * count / 64, NCCL_TYPE_BF16, NCCL_OP_SUM, static_cast<int>(root),
-                 comm, stream);
+      ncclReduce(static_cast<uint16_t *>(in) + at, out, shares[root] * count / 64, NCCL_TYPE_BF16,
+                 NCCL_OP_SUM, static_cast<int>(root), comm, stream);
     return ncclGroupEnd();
   };
   const auto even = [&] {

@@ -113,6 +113,7 @@ def main():
     parser.add_argument("vllm", nargs=argparse.REMAINDER)
     options, began = parser.parse_args(), time.monotonic()
     server = Server(options)
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # the rig ignores it, and vLLM must not
     signal.signal(signal.SIGALRM, out_of_time)
     signal.alarm(options.limit)
     try:
