@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "cli/commands.h"
+#include "tuner_plugin/policy.h"
 
 #define NET_PLUGIN "libnccl-net-arx.so"
 #define TUNER_PLUGIN "libnccl-tuner-arx.so"
@@ -68,6 +69,11 @@ static void override(builder *self, const char *name, const char *value, const c
   put(self, name, value);
 }
 
+bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]) {
+  return user_value("NCCL_TUNER_PLUGIN", name) && !means_arx(name, TUNER_PLUGIN) &&
+         strcasecmp(name, "none") != 0;
+}
+
 static void set_plugins(builder *self) {
   char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
   path_of(self, NET_PLUGIN, self->by_name, path);
@@ -75,8 +81,7 @@ static void set_plugins(builder *self) {
   override(self, "NCCL_NET", "arx", "");                /* or a rank whose plugin fails falls back silently */
   override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1", ""); /* or NCCL forgets the plugin with a communicator */
   path_of(self, TUNER_PLUGIN, self->by_name, path);
-  if (user_value("NCCL_TUNER_PLUGIN", theirs) && !means_arx(theirs, TUNER_PLUGIN) &&
-      strcasecmp(theirs, "none") != 0) {
+  if (arx_names_other_tuner(theirs)) {
     arx_log(ARX_LOG_NOTICE, "NCCL_TUNER_PLUGIN=%s is kept, so arx's tuner is not in use", theirs);
     put(self, "NCCL_TUNER_PLUGIN", theirs);
   } else {
@@ -84,27 +89,67 @@ static void set_plugins(builder *self) {
   }
 }
 
-/* NCCL pins 9 MiB for each channel, peer and direction, and arx stripes one channel over every lane. */
-static void limit_channels(builder *self) {
-  char mode[ARX_SETTING_BYTES], channels[32];
-  long count = 1;
-  arx_setting_text(ARX_SET_TUNER_MODE, mode);
-  if (strcasecmp(mode, "invariant") != 0) arx_setting_number(ARX_SET_TUNER_CHANNELS, &count, self->error);
-  snprintf(channels, sizeof channels, "%ld", count);
-  put_default(self, "NCCL_MAX_NCHANNELS", channels);
-  const char *most = getenv("NCCL_MAX_NCHANNELS");
-  if (!strcasecmp(mode, "invariant") && most && strcmp(most, "1") != 0)
+/* The number in force. As in NCCL, a value that is no number counts for nothing. */
+static long put_default_number(builder *self, const char *name, long number) {
+  char text[32], *end;
+  snprintf(text, sizeof text, "%ld", number);
+  put_default(self, name, text);
+  const char *value = getenv(name);
+  if (!value) return number;
+  number = strtol(value, &end, 0);
+  return end == value ? ARX_MAX_CHANNELS : number;
+}
+
+/* NCCL pins 9 MiB for each channel, peer and direction, and arx stripes one channel over every lane. So a
+ * communicator gets the channels that the tuner asks for, and no more. */
+static void fit_channels(builder *self, const arx_policy *policy) {
+  const bool invariant = policy->mode == ARX_TUNER_INVARIANT;
+  const int table = arx_table_most_channels(&policy->table);
+  const int wanted = table > policy->channels ? table : policy->channels;
+  const long most = put_default_number(self, "NCCL_MAX_NCHANNELS", invariant ? 1 : wanted);
+  if (invariant && most != 1)
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MAX_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; set it to 1",
-            most);
+            getenv("NCCL_MAX_NCHANNELS"));
+  if (most < table)
+    arx_log(ARX_LOG_NOTICE, "ARX_TUNER_TABLE asks for %d channels and gets %ld, because of %s", table, most,
+            invariant ? "the invariant mode" : "NCCL_MAX_NCHANNELS; unset that");
+  /* NCCL may make fewer by itself, and the least overrules the most. */
+  if (table && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < table ? most : table);
+}
+
+static void follow_tuner(builder *self) {
+  char other[ARX_SETTING_BYTES];
+  arx_policy *policy = malloc(sizeof *policy);
+  if (!policy) {
+    arx_fail(self->error, ARX_ERROR_SYSTEM, "out of memory");
+    return;
+  }
+  if (!(arx_names_other_tuner(other) ? arx_policy_read_settings : arx_policy_read)(policy, self->error))
+    fit_channels(self, policy);
+  free(policy);
+}
+
+/* Workers start in a folder of their own. */
+static void anchor_table(builder *self) {
+  char where[ARX_SETTING_BYTES], folder[PATH_MAX], whole[ARX_SETTING_BYTES];
+  if (!arx_setting_text(ARX_SET_TUNER_TABLE, where) || where[0] == '/') return;
+  if (getcwd(folder, sizeof folder) &&
+      snprintf(whole, sizeof whole, "%s/%s", folder, where) < (int)sizeof whole)
+    put(self, "ARX_TUNER_TABLE", whole);
+  else
+    arx_fail(self->error, ARX_ERROR_USAGE, "set ARX_TUNER_TABLE to an absolute path of under %d bytes",
+             ARX_SETTING_BYTES);
 }
 
 /* Workers that get the printed variables must also get the settings that those follow from. */
 static void repeat_settings(builder *self) {
-  static const char *const names[] = {"ARX_STRICT", "ARX_TUNER_MODE", "ARX_TUNER_CHANNELS"};
+  static const char *const names[] = {"ARX_STRICT", "ARX_TUNER_MODE", "ARX_TUNER_CHANNELS",
+                                      "ARX_TUNER_TABLE"};
   char theirs[ARX_SETTING_BYTES];
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     if (user_value(names[i], theirs)) put(self, names[i], theirs);
+  anchor_table(self);
 }
 
 /* Rebuilds a list of the loader's with `ours` in it once, or not at all if it is NULL. It goes before the
@@ -215,7 +260,7 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", ":", self.folder, is_same, is_any);
   repeat_settings(&self);
   set_plugins(&self);
-  limit_channels(&self);
+  follow_tuner(&self);
   /* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
   put_default(&self, "NCCL_PROTO", "^LL128");
   if (options->plugins_only)

@@ -4,7 +4,7 @@
 
 #include <stdbool.h>
 
-#include "base/error.h"
+#include "base/settings.h"
 
 typedef struct arx_launch_options {
   bool plugins_only, strict;
@@ -22,5 +22,8 @@ typedef struct arx_variables {
 
 /* Changes this process's environment, and says which of the user's values it overrode. */
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables, arx_error *error);
+
+/* Whether NCCL_TUNER_PLUGIN names a tuner that stays in the place of arx's. */
+bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]);
 
 #endif

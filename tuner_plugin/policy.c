@@ -4,7 +4,7 @@
 
 #include "base/settings.h"
 
-arx_status arx_policy_read(arx_policy *policy, arx_error *error) {
+arx_status arx_policy_read_settings(arx_policy *policy, arx_error *error) {
   long mode, channels;
   if (arx_setting_number(ARX_SET_TUNER_MODE, &mode, error) ||
       arx_setting_number(ARX_SET_TUNER_CHANNELS, &channels, error))
@@ -12,6 +12,11 @@ arx_status arx_policy_read(arx_policy *policy, arx_error *error) {
   policy->mode = (arx_tuner_mode)mode;
   policy->channels = (int)channels;
   policy->table.count = 0;
+  return ARX_OK;
+}
+
+arx_status arx_policy_read(arx_policy *policy, arx_error *error) {
+  if (arx_policy_read_settings(policy, error)) return error->status;
   char where[ARX_SETTING_BYTES];
   arx_error cause;
   if (arx_setting_text(ARX_SET_TUNER_TABLE, where) && arx_table_read(where, &policy->table, &cause))

@@ -20,6 +20,9 @@ typedef struct arx_policy {
 
 arx_status arx_policy_read(arx_policy *policy, arx_error *error);
 
+/* The same, with an empty table. */
+arx_status arx_policy_read_settings(arx_policy *policy, arx_error *error);
+
 /* Returns false to leave the call to NCCL. */
 bool arx_policy_choose(const arx_policy *policy, int collective, size_t ranks, uint64_t bytes,
                        arx_choice *choice);

@@ -66,7 +66,8 @@ static char *decode(const char *path, char *text, size_t length, arx_error *erro
 static char *load(const char *path, arx_error *error) {
   int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block the caller */
   if (file < 0) {
-    arx_fail(error, ARX_ERROR_USAGE, "cannot open %s: %s", path, strerror(errno));
+    arx_fail(error, ARX_ERROR_USAGE, "cannot open %s (%s); correct the path, or copy the file there", path,
+             strerror(errno));
     return NULL;
   }
   struct stat about;

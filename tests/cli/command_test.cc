@@ -120,6 +120,53 @@ TEST_F(Command, EnvPassesOnTheSettingsThatItFollowed) {
               "NCCL_MAX_NCHANNELS=2 is kept");
 }
 
+const std::string table_of_eight =
+    "printf 'version,collective,ranks,max_bytes,algorithm,protocol,channels\\n1,all-reduce,4,1M,tree,ll,1\\n"
+    "1,all-gather,any,any,ring,simple,8\\n' >t.csv; export ARX_TUNER_TABLE=t.csv; ";
+const std::string show_channels = " $host show NCCL_MIN_NCHANNELS show NCCL_MAX_NCHANNELS";
+
+TEST_F(Command, RunGivesATableTheChannelsThatItAsksFor) {
+  EXPECT_EQ(output(table_of_eight + "arx run" + show_channels), "8\n8\n");
+  EXPECT_EQ(output(table_of_eight + "arx run --plugins-only --tuner off" + show_channels), "8\n8\n");
+  EXPECT_EQ(output(table_of_eight + "ARX_TUNER_CHANNELS=10 arx run" + show_channels), "8\n10\n");
+  EXPECT_EQ(output(table_of_eight + "NCCL_MIN_NCHANNELS=12 NCCL_MAX_NCHANNELS=12 arx run" + show_channels),
+            "12\n12\n");
+  EXPECT_EQ(output(table_of_eight + "sed -i 's/,[18]$/,auto/' t.csv; arx run" + show_channels),
+            "(unset)\n2\n");
+}
+
+TEST_F(Command, RunSaysWhatKeepsATableFromItsChannels) {
+  const Outcome capped = shell(table_of_eight + "NCCL_MAX_NCHANNELS=4 arx run" + show_channels),
+                invariant = shell(table_of_eight + "arx run --tuner invariant" + show_channels);
+  EXPECT_EQ(capped.out, "4\n4\n");
+  EXPECT_SAYS(capped.err, "asks for 8 channels and gets 4, because of NCCL_MAX_NCHANNELS");
+  EXPECT_EQ(invariant.out, "(unset)\n1\n");
+  EXPECT_SAYS(invariant.err, "asks for 8 channels and gets 1, because of the invariant mode");
+}
+
+TEST_F(Command, EnvGivesWorkersTheTableAndItsChannels) {
+  const std::string printed = output(table_of_eight + "arx env --format docker");
+  EXPECT_SAYS(printed, "ARX_TUNER_TABLE=" + (scratch / "t.csv\n").string());
+  EXPECT_SAYS(printed, "NCCL_MAX_NCHANNELS=8\nNCCL_MIN_NCHANNELS=8\n");
+  EXPECT_EQ(output(table_of_eight +
+                   "ARX_TUNER_TABLE=t.csv@cb748e25 arx env >vars; unset ARX_TUNER_TABLE; . ./vars; cd /; "
+                   "arx run $host show ARX_TUNER_TABLE show NCCL_MAX_NCHANNELS"),
+            (scratch / "t.csv@cb748e25\n8\n").string());
+}
+
+TEST_F(Command, ATableThatCannotBeReadStopsTheStart) {
+  for (const std::string command : {"arx run true", "arx env"}) {
+    expect_failure("ARX_TUNER_TABLE=/no/t.csv " + command, 2, "ARX_TUNER_TABLE: cannot open /no/t.csv");
+    const std::string broken = "sed -i s/tree/bush/ t.csv; " + command,
+                      pinned = "ARX_TUNER_TABLE=t.csv@00000000 " + command;
+    expect_failure(table_of_eight + broken, 2, "t.csv, line 2: algorithm is \"bush\"");
+    expect_failure(table_of_eight + pinned, 2, "copy the same table to every box");
+  }
+  EXPECT_EQ(shell("ARX_TUNER_TABLE=/no/t.csv arx env").out, "");
+  EXPECT_EQ(shell("ARX_TUNER_TABLE=/no/t.csv NCCL_TUNER_PLUGIN=mine arx run true").status, 0)
+      << "nothing reads it";
+}
+
 TEST_F(Command, SettingsShowsTheValuesInForce) {
   const std::string table = output("ARX_JOB=' \"llama\" ' arx settings");
   EXPECT_SAYS(table, "ARX_JOB=llama  (set; text)");
