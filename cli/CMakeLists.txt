@@ -1,7 +1,11 @@
+# The environment of `arx run`, which the doctor and the benchmark share.
+add_library(arx_launch STATIC commands.c environment.c)
+target_compile_definitions(arx_launch PUBLIC ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
+target_link_libraries(arx_launch PUBLIC arx_tuner_policy)
+
 add_subdirectory(doctor)
 
-add_executable(arx_cli bench.c commands.c environment.c launch.c main.c relay.c settings.c)
+add_executable(arx_cli bench.c launch.c main.c relay.c settings.c)
 set_target_properties(arx_cli PROPERTIES OUTPUT_NAME arx)
-target_compile_definitions(arx_cli PRIVATE ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
-target_link_libraries(arx_cli PRIVATE arx_doctor arx_tuner_policy arx_fabric Threads::Threads)
+target_link_libraries(arx_cli PRIVATE arx_doctor arx_launch arx_fabric Threads::Threads)
 install(TARGETS arx_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -8,7 +8,12 @@
 extern "C" {
 #endif
 
-enum { DOCTOR_MAX_BOXES = ARX_MAX_NODES, DOCTOR_MAX_LANES = 1024, DOCTOR_NO_BOX = -1 };
+enum {
+  DOCTOR_MAX_BOXES = ARX_MAX_NODES,
+  DOCTOR_MAX_LANES = 1024,
+  DOCTOR_NO_BOX = -1,
+  DOCTOR_TUNER_BYTES = 64
+};
 
 /* What a doctor tells the others of its box. It crosses the wire. */
 typedef struct doctor_card {
@@ -31,7 +36,8 @@ typedef struct doctor_box {
   doctor_runs runs; /* the last of these that it runs */
   bool has_card;
   doctor_card card;
-  int way_count; /* of the route from this box: two where both ways round tie */
+  char tuner[DOCTOR_TUNER_BYTES]; /* equal on boxes that choose alike; empty when unknown */
+  int way_count;                  /* of the route from this box: two where both ways round tie */
   doctor_way ways[2];
   int paths; /* on which a message is striped */
   bool tcp;

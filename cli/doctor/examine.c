@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "cli/doctor/findings.h"
 #include "cli/doctor/survey.h"
 #include "topology/verbs.h"
 
@@ -86,6 +87,7 @@ void doctor_examine(doctor_report *report) {
                              .least_gbps = (float)options->least_gbps,
                              .card = card_of(report),
                              .ports = &report->ports};
+  doctor_read_tuner(plan.tuner, &report->table_error);
   arx_error error;
   if (doctor_survey(&plan, &report->cabling, &error)) report->fabric_error = error;
   listen_for_warnings(NULL);
@@ -98,5 +100,6 @@ void doctor_examine(doctor_report *report) {
   self->runs = DOCTOR_RUNS_DOCTOR;
   self->card = plan.card;
   self->has_card = true;
+  memcpy(self->tuner, plan.tuner, sizeof self->tuner);
   report->gpu = doctor_gpu_answer(gpu, plan.deadline);
 }

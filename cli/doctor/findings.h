@@ -18,5 +18,9 @@ void doctor_find_in_message(doctor_report *report, doctor_severity severity, con
 
 void doctor_check_box(doctor_report *report);
 void doctor_check_fabric(doctor_report *report);
+void doctor_check_tuner(doctor_report *report);
+
+/* What this box's tuner would follow. The text stays empty if a setting is invalid. */
+void doctor_read_tuner(char text[DOCTOR_TUNER_BYTES], arx_error *table_error);
 
 #endif

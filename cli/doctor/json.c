@@ -125,6 +125,7 @@ static void write_cabling(json_writer *json, const doctor_report *report) {
     }
     json_close(json, ']');
     json_integer(json, "paths", box->paths);
+    json_text(json, "tuner", unless_empty(box->tuner));
     json_close(json, '}');
   }
   json_close(json, ']');

@@ -34,7 +34,7 @@ typedef struct doctor_report {
   arx_ports devices; /* the RDMA ports, whether or not arx uses them */
   arx_ports ports;   /* those that arx chooses among */
   arx_pinning pinning;
-  arx_error pinning_error, fabric_error;
+  arx_error pinning_error, fabric_error, table_error;
   doctor_forecast forecast;
   doctor_cabling cabling;
   doctor_shape shape;

@@ -42,7 +42,10 @@ typedef struct letter {
   uint32_t attempt, window_us;
   uint16_t label;            /* INVITE: the lane, at the invited end */
   uint16_t lanes, unused[2]; /* NEWS: how many it has seen */
-  char handle[ARX_HANDLE_BYTES];
+  union {
+    char handle[ARX_HANDLE_BYTES];  /* ACCEPT */
+    char tuner[DOCTOR_TUNER_BYTES]; /* NEWS */
+  };
   result results[RESULTS_PER_LETTER];
 } letter;
 static_assert(sizeof(letter) == 736 && sizeof(letter) <= ARX_LETTER_BYTES, "a letter crosses the wire");
@@ -99,6 +102,7 @@ static void tell_all(survey *s, letter *news) {
 static void tell(survey *s) {
   const doctor_cabling *cabling = s->cabling;
   letter news = {.type = NEWS, .done = s->done, .measures = s->plan->measures, .card = s->plan->card};
+  memcpy(news.tuner, s->plan->tuner, sizeof news.tuner);
   news.lanes = (uint16_t)cabling->lane_count;
   for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
     if (!lane->figures.attempts || doctor_end_on(lane, 0) < 0) continue;
@@ -139,8 +143,11 @@ static void take_news(survey *s, uint64_t from, const letter *news) {
   if (box == DOCTOR_NO_BOX || news->card.transport >= DOCTOR_TRANSPORTS) return;
   *colleague_of(s, from) = (colleague){from, news->lanes, news->done, !news->measures};
   if (box != 0) {
-    s->cabling->boxes[box].card = news->card;
-    s->cabling->boxes[box].has_card = true;
+    doctor_box *other = &s->cabling->boxes[box];
+    other->card = news->card;
+    other->has_card = true;
+    memcpy(other->tuner, news->tuner, sizeof other->tuner);
+    arx_clean_name(other->tuner, sizeof other->tuner);
   }
   for (size_t i = 0; i < news->result_count; i++) take_result(s->cabling, &news->results[i]);
 }

@@ -10,6 +10,7 @@ typedef struct doctor_survey_plan {
   bool measures;
   float least_gbps;
   doctor_card card;
+  char tuner[DOCTOR_TUNER_BYTES];
   const arx_ports *ports;
 } doctor_survey_plan;
 

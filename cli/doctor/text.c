@@ -32,6 +32,7 @@ static void print_software(const doctor_report *report) {
     printf("  NCCL     %s, %s\n", doctor_nccl_version(libraries->nccl_version).text, libraries->nccl_path);
   else
     puts("  NCCL     not found");
+  if (report->cabling.boxes[0].tuner[0]) printf("  tuner    %s\n", report->cabling.boxes[0].tuner);
   if (report->pinning.memlock_bytes == UINT64_MAX)
     puts("  memlock  unlimited");
   else

@@ -25,12 +25,12 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["shape"], "ring");
   for (const Report *each : {&ash, &birch})
     EXPECT_EQ((*each)["boxes.0.name"] + (*each)["boxes.1.name"] + (*each)["boxes.2.name"], "ashcedarbirch");
-  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4");
+  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 2 channels");
   EXPECT_EQ(ash["lanes.0"], "ash rocep1s0f1 0 cedar rocep1s0f0 0 true 4096 null --no-measure ");
   EXPECT_EQ(ash["lanes"], birch["lanes"]);
   for (const char *part :
-       {"1 x NVIDIA GB10", "  memlock  ", "3: 10.3.0.1/24", "NCCL_HOSTID=fir  (environment)",
-        "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
+       {"1 x NVIDIA GB10", "  memlock  ", "  tuner    repeatable, 2 channels\n", "3: 10.3.0.1/24",
+        "NCCL_HOSTID=fir  (environment)", "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
         "Rank order: ash cedar birch fir\n", "to cedar: through ash, and through birch, 4 paths",
         "Verdict: healthy\n"})
     EXPECT_SAYS(fir.out, part);
@@ -97,6 +97,39 @@ TEST_F(Doctor, NamesWhatKeepsNcclOffArx) {
   EXPECT_SAYS(report("3", UNUSABLE).findings("plugin-not-found"), "does not find libnccl-net-arx.so");
 }
 
+TEST_F(Doctor, ComparesTheTunersOfAllBoxes) {
+  run("switch 7", R"(
+    printf '%s\n' version,collective,ranks,max_bytes,algorithm,protocol,channels 1,all-reduce,any,any,ring,ll,8 >t$RANK
+    export ARX_TUNER_TABLE=t$RANK
+    on 1 sed -i 's/,/;/g; s/$/\r/' t1
+    on 2 sed -i s/ring/tree/ t2
+    on 3 rm t3
+    on 4 unset ARX_TUNER_TABLE
+    on 5 export ARX_TUNER_MODE=off
+    on 6 export NCCL_TUNER_PLUGIN=/opt/libsite.so ARX_TUNER_TABLE=unread
+    all --no-measure)");
+  const Report first = report("0", UNUSABLE);
+  const std::string differences = first.findings("tuner-differs");
+  EXPECT_SAYS(first["boxes.0.tuner"], "repeatable, 2 channels, table ");
+  EXPECT_EQ(first["boxes.1.tuner"], first["boxes.0.tuner"]) << "the same rules, saved in another way";
+  EXPECT_OMITS(differences, "box1");
+  for (const char *part : {"\" on box2", "cannot be read\" on box3", "\"repeatable, 2 channels\" on box4",
+                           "but \"off, table ", "libsite.so\" on box6"})
+    EXPECT_SAYS(differences, part);
+  EXPECT_EQ(first.findings("tuner-table") + report("6").findings("tuner-table"), "");
+  EXPECT_SAYS(report("3", UNUSABLE).findings("tuner-table"), "ARX_TUNER_TABLE: cannot open t3");
+}
+
+TEST_F(Doctor, NamesTheWrongLineOfATable) {
+  run("switch 1", R"(
+    printf '%s\n' version,collective,ranks,max_bytes,algorithm,protocol,channels 1,all-reduce,any,any,ring,ll,99 >t
+    echo ARX_TUNER_TABLE=t >nccl.conf
+    NCCL_CONF_FILE=nccl.conf doctor 0 --json --boxes 1)");
+  const std::string finding = report("0", UNUSABLE).findings("tuner-table");
+  EXPECT_SAYS(finding, "t, line 2: channels is \"99\"");
+  EXPECT_SAYS(finding, "unset ARX_TUNER_TABLE (nccl.conf)");
+}
+
 TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
   run("switch 3", R"(
     if ((RANK == 2)); then
@@ -108,7 +141,7 @@ TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
     fi)");
   const Report first = report("0", HEALTHY);
   EXPECT_EQ(first["shape"], "switch");
-  EXPECT_EQ(first["boxes.2"], "box2 false relay box2 2");
+  EXPECT_EQ(first["boxes.2"], "box2 false relay box2 2 null");
   EXPECT_SAYS(report("1", HEALTHY).out, "(switch)\n    +--[box0] on rocep1s0f0 roceP2p1s0f0\n");
 }
 
@@ -150,7 +183,7 @@ TEST_F(Doctor, FindsThePulledCableOfARing) {
     meet && all --no-measure)");
   const Report first = report("0", DEGRADED);
   EXPECT_EQ(first["shape"], "chain");
-  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2");
+  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2 repeatable, 2 channels");
   EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
 }
 
