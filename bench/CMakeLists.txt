@@ -3,8 +3,7 @@ add_library(arx_bench_core OBJECT EXCLUDE_FROM_ALL
   calls.c csv.c determinism.c environment.c fatal.c journal.c launch.c libraries.c main.c manifest.c measure.c
   nccl_log.c options.c plan.c plot.c print.c report.c report_ring.c report_times.c ring.c statistics.c
   steering.c supervisor.c team.c tune.c watchdog.c wire.c worker.c workload.c)
-target_compile_definitions(arx_bench_core PRIVATE ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
-target_link_libraries(arx_bench_core INTERFACE arx_tuner_policy Threads::Threads ${CMAKE_DL_LIBS} m)
+target_link_libraries(arx_bench_core PUBLIC arx_launch Threads::Threads ${CMAKE_DL_LIBS} m)
 target_link_options(arx_bench_core INTERFACE "LINKER:--dynamic-list=${CMAKE_CURRENT_SOURCE_DIR}/exports.list")
 
 if(ARX_HAVE_CUDA)

@@ -5,31 +5,10 @@
 #include <strings.h>
 
 #include "base/settings.h"
+#include "bench/fatal.h"
 #include "bench/libraries.h"
 #include "bench/nccl_log.h"
-
-static bool net_is_arx(void) {
-  const char *net = getenv("NCCL_NET");
-  return net && !strcasecmp(net, "arx");
-}
-
-static void use_own_transport(void) {
-  if (net_is_arx()) unsetenv("NCCL_NET");
-  setenv("NCCL_NET_PLUGIN", "none", 1);
-}
-
-/* With NCCL_NET, a plugin that does not load is an error and not a silent fall-back. */
-static void use_plugin(void) {
-  setenv("NCCL_NET_PLUGIN", library_path("libnccl-net-arx.so"), 1);
-  setenv("NCCL_NET_PLUGIN_REF_COUNT", "1", 1);
-  setenv("NCCL_NET", "arx", 1);
-}
-
-static void use_tuner(const char *mode, const char *table) {
-  setenv("NCCL_TUNER_PLUGIN", library_path("libnccl-tuner-arx.so"), 1);
-  setenv("ARX_TUNER_MODE", mode, 1);
-  setenv("ARX_TUNER_TABLE", table, 1);
-}
+#include "cli/environment.h"
 
 static void fix_channels(int count) {
   char text[16];
@@ -48,30 +27,49 @@ static void use_vllm_settings(void) {
   fix_channels(1);
 }
 
+/* Takes out what selects a back end. An outer `arx run` also limits the channels, which would hold back
+ * NCCL's own transport and every sweep. */
+static void clear_selection(void) {
+  const char *net = getenv("NCCL_NET");
+  if (net && !strcasecmp(net, "arx")) {
+    unsetenv("NCCL_NET");
+    unsetenv("NCCL_MIN_NCHANNELS");
+    unsetenv("NCCL_MAX_NCHANNELS");
+  }
+  unsetenv("NCCL_TUNER_PLUGIN");
+  unsetenv("ARX_TUNER_TABLE");
+  unsetenv("ARX_STRICT");
+}
+
+static void use_arx_run(const worker *self) {
+  const arx_launch_options launch = {
+      .plugins_only = self->backend != BACKEND_INTERPOSER,
+      .strict = self->backend == BACKEND_INTERPOSER,
+      .own_tuner = self->backend == BACKEND_PLUGIN,
+      .tuner_mode = self->backend == BACKEND_TUNER_INVARIANT ? "invariant" : "repeatable"};
+  arx_variables variables;
+  arx_error error;
+  if (self->table_path) setenv("ARX_TUNER_TABLE", self->table_path, 1);
+  if (self->table_channels) fix_channels(self->table_channels);
+  if (arx_set_environment(&launch, &variables, &error)) die("%s", error.text);
+  /* The loader has read LD_LIBRARY_PATH already, but it also finds by name what is loaded. */
+  for (const char *const *name = (const char *[]){"NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", NULL}; *name;
+       name++) {
+    const char *file = getenv(*name);
+    if (file && !strchr(file, '/')) open_own(file);
+  }
+}
+
 void environment_prepare(const worker *self) {
   if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
   setenv("ARX_LINGER_S", "0", 1); /* workers end together */
   if (self->backend == BACKEND_WIRE || self->backend == BACKEND_ARX) return;
-  /* The cap of `arx run` and `arx env` would hold back NCCL's own transport, and every sweep. */
-  if (net_is_arx()) unsetenv("NCCL_MAX_NCHANNELS");
+  clear_selection();
   nccl_log_redirect(self->log_path);
-  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 1); /* this program's own: see steering.c */
   if (backend_uses_fabric(self->backend))
-    use_plugin();
+    use_arx_run(self);
   else
-    use_own_transport();
-  switch (self->backend) {
-    case BACKEND_NCCL_INVARIANT: use_vllm_settings(); break;
-    case BACKEND_TUNER: use_tuner("repeatable", ""); break;
-    case BACKEND_TUNER_INVARIANT: use_tuner("invariant", ""); break;
-    case BACKEND_TABLE:
-      use_tuner("repeatable", self->table_path);
-      if (self->table_channels) fix_channels(self->table_channels);
-      break;
-    case BACKEND_INTERPOSER:
-      use_tuner("repeatable", "");
-      setenv("ARX_STRICT", "1", 1);
-      break;
-    default: break;
-  }
+    setenv("NCCL_NET_PLUGIN", "none", 1);
+  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* this program's own: see steering.c */
+  if (self->backend == BACKEND_NCCL_INVARIANT) use_vllm_settings();
 }

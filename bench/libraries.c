@@ -1,13 +1,10 @@
 #include "bench/libraries.h"
 
 #include <dlfcn.h>
-#include <errno.h>
-#include <limits.h>
-#include <string.h>
-#include <unistd.h>
 
 #include "base/settings.h"
 #include "bench/fatal.h"
+#include "cli/commands.h"
 
 /* clang-format off */
 #define NCCL_FUNCTIONS(X) \
@@ -18,19 +15,12 @@
 /* clang-format on */
 #define BIND(name) api.name = (__typeof__(api.name))symbol(library, #name);
 
-const char *library_path(const char *name) {
-  static char path[PATH_MAX];
-  memset(path, 0, sizeof path);
-  char *slash = readlink("/proc/self/exe", path, sizeof path - 1) > 0 ? strrchr(path, '/') : NULL;
-  if (!slash) die("cannot find this program's folder: %s", strerror(errno));
-  *slash = '\0';
-  arx_append(path, sizeof path, "/%s/%s", ARX_BIN_TO_LIB, name);
-  if (access(path, R_OK)) die("%s is missing; install arx again, built with CUDA", path);
-  return path;
-}
-
-static void *open_own(const char *name) {
-  void *library = dlopen(library_path(name), RTLD_NOW | RTLD_LOCAL);
+void *open_own(const char *name) {
+  char relative[PATH_MAX], path[PATH_MAX];
+  arx_error error;
+  snprintf(relative, sizeof relative, ARX_BIN_TO_LIB "/%s", name);
+  if (arx_beside_program(relative, path, &error)) die("%s; install arx again, built with CUDA", error.text);
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library) die("%s", dlerror());
   return library;
 }

@@ -66,8 +66,8 @@ typedef struct fabric_api {
   FABRIC_FUNCTIONS(POINTER_TO)
 } fabric_api;
 
-/* The path of one of arx's libraries, which are installed with this program. Valid until the next call. */
-const char *library_path(const char *name);
+/* One of arx's libraries, which are installed with this program. */
+void *open_own(const char *name);
 
 nccl_api load_nccl(bool through_interposer);
 kernel_api load_kernels(void);

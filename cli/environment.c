@@ -74,12 +74,16 @@ bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]) {
          strcasecmp(name, "none") != 0;
 }
 
-static void set_plugins(builder *self) {
-  char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
+static void set_net_plugin(builder *self) {
+  char path[PATH_BYTES];
   path_of(self, NET_PLUGIN, self->by_name, path);
   override(self, "NCCL_NET_PLUGIN", path, NET_PLUGIN);
   override(self, "NCCL_NET", "arx", "");                /* or a rank whose plugin fails falls back silently */
   override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1", ""); /* or NCCL forgets the plugin with a communicator */
+}
+
+static void set_tuner_plugin(builder *self) {
+  char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
   path_of(self, TUNER_PLUGIN, self->by_name, path);
   if (arx_names_other_tuner(theirs)) {
     arx_log(ARX_LOG_NOTICE, "NCCL_TUNER_PLUGIN=%s is kept, so arx's tuner is not in use", theirs);
@@ -259,8 +263,11 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   if (arx_settings_check(error) || locate(&self, options)) return error->status;
   if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", ":", self.folder, is_same, is_any);
   repeat_settings(&self);
-  set_plugins(&self);
-  follow_tuner(&self);
+  set_net_plugin(&self);
+  if (!options->own_tuner) {
+    set_tuner_plugin(&self);
+    follow_tuner(&self);
+  }
   /* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
   put_default(&self, "NCCL_PROTO", "^LL128");
   if (options->plugins_only)

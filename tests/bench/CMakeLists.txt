@@ -23,7 +23,7 @@ arx_add_test(bench_numbers_test SOURCES numbers_test.cc ${PROJECT_SOURCE_DIR}/be
 arx_add_test(bench_program_test SOURCES program_test.cc LABELS programs)
 arx_add_test(bench_boxes_test SOURCES boxes_test.cc LABELS net)
 foreach(test bench_program_test bench_boxes_test)
-  add_dependencies(${test} bench_on_mocks)
+  add_dependencies(${test} bench_on_mocks arx_cli)
   target_compile_definitions(
     ${test} PRIVATE BENCH_PROGRAM="$<TARGET_FILE:bench_on_mocks>" MOCK_NCCL="$<TARGET_FILE:bench_mock_nccl>"
                     SOURCE_ROOT="${PROJECT_SOURCE_DIR}" BUILD_ROOT="${PROJECT_BINARY_DIR}")

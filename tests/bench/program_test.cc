@@ -203,6 +203,43 @@ TEST_F(Program, RefusesTablesThatDiffer) {
   EXPECT_HAS(output, "the tuners differ");
 }
 
+// Prints the variables of `arx env` that NCCL does not see under the back end, and those that only it sees.
+TEST_F(Program, GivesEachBackEndOnArxTheEnvironmentOfArxRun) {
+  const std::string compare = R"sh(
+    printf '%s\n' version,collective,ranks,max_bytes,algorithm,protocol,channels 1,all-reduce,any,any,ring,ll,8 >t
+    [[ -d $folder ]] || { cp -rL "${BENCH%/*}/.." "$folder" && cp "$BUILD/bin/arx" "$folder/bin"; }
+    kept() { grep -E '^(NCCL|ARX|LD|VLLM|SGLANG)_' | grep -Ev '^(NCCL_(DEBUG|HOSTID)|ARX_(LOG|LINGER|NCCL))' | sort -u; }
+    MOCK_ENVIRONMENT=seen "$folder/bin/${BENCH##*/}" -q --no-wire --ranks 2 -e 1K -n 1 --backends $1 &&
+      "$folder/bin/arx" env --format docker "${@:2}" >printed &&
+      diff <(kept <printed) <(kept <seen) | grep '^[<>]' | sed "s|=.*/|=|"
+  )sh";
+  const std::pair<const char *, const char *> cases[] = {
+      {"set -- tuner --plugins-only --tuner repeatable", ""},
+      {"set -- tuner-invariant --plugins-only --tuner invariant", ""},
+      {"export ARX_TUNER_TABLE=t; set -- table --plugins-only --tuner repeatable", ""},
+      {"set -- interposer --strict --tuner repeatable", ""},
+      {"folder='my models, new'; set -- interposer --strict --tuner repeatable", ""},
+      {"set -- plugin --plugins-only --tuner repeatable",
+       "< NCCL_MAX_NCHANNELS=2\n< NCCL_TUNER_PLUGIN=libnccl-tuner-arx.so\n> "
+       "NCCL_TUNER_PLUGIN=STATIC_PLUGIN\n"}};
+  for (const auto &[arguments, differences] : cases) {
+    EXPECT_EQ(Shell(std::string("unset LD_LIBRARY_PATH; folder=arx; ") + arguments + compare), 0)
+        << arguments;
+    EXPECT_EQ(output, differences) << arguments;
+  }
+}
+
+TEST_F(Program, FreesNcclsOwnTransportFromAnOuterArxRun) {
+  ASSERT_EQ(
+      Shell(R"sh(eval "$("$BUILD/bin/arx" env --plugins-only)"; export NCCL_MIN_NCHANNELS=2 NCCL_BUFFSIZE=7
+                     MOCK_ENVIRONMENT=seen $BENCH --no-wire --ranks 2 -e 1K --backends nccl)sh"),
+      0)
+      << output;
+  EXPECT_HAS(output, "(network IB, ");
+  for (const char *line : {"NCCL_NET_PLUGIN=none\n", "NCCL_BUFFSIZE=7\n"}) EXPECT_HAS(Read("seen"), line);
+  EXPECT_EQ(Read("seen").find("NCHANNELS"), std::string::npos);
+}
+
 TEST_F(Program, FollowsEachLauncher) {
   for (const auto &[rank, world] : {std::pair<std::string, std::string>{"RANK", "WORLD_SIZE"},
                                     {"OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"},

@@ -2,6 +2,7 @@
 //
 // Tree/LL is fastest when small and Ring/Simple when large, and NCCL's own model stays with LL too long.
 // MOCK_RING gives the ring's order; then a ring's bytes also cross the real fabric.
+// MOCK_ENVIRONMENT names a file for the variables that rank 0 sees.
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -175,6 +176,10 @@ nccl_result ncclCommInitRankConfig(nccl_comm **made, int world, nccl_id id, int 
     for (int member : comm->order) log << " " << member;
   }
   log << "\nbox:1:1 [0] NCCL INFO Channel 00/0 : 0[0] -> 1[0] [send] via NET/IB/0\n";
+  if (rank == 0 && !Variable("MOCK_ENVIRONMENT").empty()) {
+    std::ofstream seen(Variable("MOCK_ENVIRONMENT"));
+    for (char **entry = environ; *entry != nullptr; entry++) seen << *entry << "\n";
+  }
   if (!Variable("MOCK_RING").empty()) JoinFabric(comm);
   return comm->tuner->init(world, world, Log, &comm->tuner_context);
 }
