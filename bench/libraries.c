@@ -2,9 +2,9 @@
 
 #include <dlfcn.h>
 
-#include "base/settings.h"
 #include "bench/fatal.h"
 #include "cli/commands.h"
+#include "cli/nccl.h"
 
 /* clang-format off */
 #define NCCL_FUNCTIONS(X) \
@@ -32,11 +32,7 @@ static void *symbol(void *library, const char *name) {
 }
 
 nccl_api load_nccl(bool through_interposer) {
-  char path[ARX_SETTING_BYTES];
-  const bool named = arx_setting_text(ARX_SET_NCCL_LIBRARY, path);
-  /* In a wheel, this program is site-packages/arx/bin/arx-bench. */
-  void *library = dlopen(named ? path : "$ORIGIN/../../nvidia/nccl/lib/libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
-  if (!library && !named) library = dlopen("libnccl.so.2", RTLD_NOW | RTLD_LOCAL);
+  void *library = arx_open_nccl(RTLD_NOW | RTLD_LOCAL);
   if (!library)
     die("cannot load NCCL (%s); set ARX_NCCL_LIBRARY to a libnccl.so.2, such as PyTorch's in "
         "site-packages/nvidia/nccl/lib",

@@ -1,7 +1,7 @@
-# The environment of `arx run`, which the doctor and the benchmark share.
-add_library(arx_launch STATIC commands.c environment.c)
+# What the commands share with the benchmark, such as the environment of `arx run`.
+add_library(arx_launch STATIC commands.c environment.c nccl.c)
 target_compile_definitions(arx_launch PUBLIC ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
-target_link_libraries(arx_launch PUBLIC arx_tuner_policy)
+target_link_libraries(arx_launch PUBLIC arx_tuner_policy ${CMAKE_DL_LIBS})
 
 add_subdirectory(doctor)
 

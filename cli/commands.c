@@ -17,6 +17,10 @@ int arx_say(int status, const char *format, ...) {
   return status;
 }
 
+int arx_say_error(const arx_error *error) {
+  return arx_say(error->status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE, "%s", error->text);
+}
+
 int arx_refuse(const char *command, const char *argument) {
   return arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argument,
                  command);

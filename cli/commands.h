@@ -18,6 +18,9 @@ int arx_command_bench(int argc, char **argv);
 /* Prints "arx: " and the message on standard error, and returns `status`. */
 int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
 
+/* The same for an error, with the status that its kind has. */
+int arx_say_error(const arx_error *error);
+
 /* Says that `argument` means nothing to `command`. */
 int arx_refuse(const char *command, const char *argument);
 

@@ -221,6 +221,10 @@ static void add_interposer(builder *self) {
 static void remove_interposer(builder *self) {
   char theirs[ARX_SETTING_BYTES], nccl[ARX_SETTING_BYTES];
   const char *preloads = getenv("LD_PRELOAD");
+  long strict = 0;
+  if (!arx_setting_number(ARX_SET_STRICT, &strict, self->error) && strict)
+    arx_log(ARX_LOG_WARN,
+            "ARX_STRICT is set, but under --plugins-only NCCL does every sum, and none follows the rule");
   if (preloads && strstr(preloads, INTERPOSER)) preload(self, NULL);
   bool has_nccl = arx_setting_text(ARX_SET_NCCL_LIBRARY, nccl);
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++)

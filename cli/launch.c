@@ -63,8 +63,7 @@ static int apply(const arx_launch_options *options, arx_variables *variables) {
   if (options->strict && options->plugins_only)
     return arx_say(ARX_EXIT_USAGE, "--strict needs the interposer, which --plugins-only leaves out");
   arx_error error;
-  if (!arx_set_environment(options, variables, &error)) return 0;
-  return arx_say(error.status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE, "%s", error.text);
+  return arx_set_environment(options, variables, &error) ? arx_say_error(&error) : 0;
 }
 
 int arx_command_run(int argc, char **argv) {

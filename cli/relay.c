@@ -21,8 +21,7 @@ int arx_command_relay(int argc, char **argv) {
   pthread_sigmask(SIG_BLOCK, &stop, NULL); /* before the fabric's thread inherits the mask */
 
   arx_error error;
-  if (arx_fabric_start(&error))
-    return arx_say(error.status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE, "%s", error.text);
+  if (arx_fabric_start(&error)) return arx_say_error(&error);
   arx_log(ARX_LOG_NOTICE, "relaying until SIGINT or SIGTERM");
   int received;
   sigwait(&stop, &received);

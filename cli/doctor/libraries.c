@@ -7,10 +7,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/settings.h"
 #include "cli/commands.h"
+#include "cli/nccl.h"
 
-#define NCCL "libnccl.so.2"
 enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_LISTS = 22700 };
 
 doctor_version_text doctor_nccl_version(int version) {
@@ -19,22 +18,9 @@ doctor_version_text doctor_nccl_version(int version) {
   return shown;
 }
 
-/* In the interposer's order: the one named, pip's, the loader's. */
-static void *open_nccl(const char *folder) {
-  static const char *const pip_places[] = {"..", "../.."};
-  char named[ARX_SETTING_BYTES];
-  if (arx_setting_text(ARX_SET_NCCL_LIBRARY, named)) return dlopen(named, RTLD_LAZY);
-  for (size_t i = 0; folder[0] && i < sizeof pip_places / sizeof *pip_places; i++) {
-    char path[PATH_MAX] = "";
-    arx_append(path, sizeof path, "%s/%s/nvidia/nccl/lib/" NCCL, folder, pip_places[i]);
-    if (!access(path, R_OK)) return dlopen(path, RTLD_LAZY);
-  }
-  return dlopen(NCCL, RTLD_LAZY);
-}
-
 static void *find_nccl(doctor_libraries *libraries) {
   Dl_info file;
-  void *nccl = open_nccl(libraries->folder);
+  void *nccl = arx_open_nccl(RTLD_LAZY);
   int (*version)(int *) = nccl ? dlsym(nccl, "ncclGetVersion") : NULL;
   if (version && !version(&libraries->nccl_version) && dladdr((void *)version, &file)) {
     arx_append(libraries->nccl_path, sizeof libraries->nccl_path, "%s", file.dli_fname);

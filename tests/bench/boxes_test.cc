@@ -44,6 +44,42 @@ TEST_F(Boxes, PredictsTheBytesOfARingThatIsNotTheCabling) {
   EXPECT_NEAR(sent("arx") / sent("plugin"), 1.75 / 1.5, 0.02);
 }
 
+TEST_F(Boxes, ASweepCoversEveryWorldBackEndAndStudy) {
+  ASSERT_EQ(
+      Shell("$ROOT/tests/rig/ranks --build $BUILD switch 3 env MOCK_RING='0 1 2' $BENCH --sweep --no-wire "
+            "--backends plugin,arx --sizes 4K --hidden 8 -n 1 --repeats 1 --placement in-place"),
+      0)
+      << output;
+  for (const char *ranks : {"2", "3"}) {
+    EXPECT_HAS(output, std::string("Bits of an all-reduce on ") + ranks);
+    EXPECT_HAS(output, std::string("NCCL's ring on ") + ranks);
+    for (const char *channels : {"1", "2", "4", "8", "12"})
+      EXPECT_EQ(Rows({{"ranks", ranks}, {"channels", channels}}, "arx-bench-results/results.csv").size(), 4U)
+          << channels;
+  }
+}
+
+// The ranks hang with their flows open, so they go on needing the box between them.
+TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
+  ASSERT_EQ(Shell(R"sh(cat >box <<'END'
+    await() { until "$@"; do sleep 0.02; done; }
+    if ((RANK == 1)); then
+      ARX_LINGER_S=3600 "$1/bin/arx" relay 2>relay &
+      await test -e hanging && kill $! && await grep -q staying relay && kill $!
+      wait $!
+      echo "status $?" >>relay && touch over
+    else
+      MOCK_RING='0 1' MOCK_FAULT=hang RANK=$((RANK / 2)) WORLD_SIZE=2 $BENCH --no-wire --backends nccl --sizes 1M --timeout 1000000 &
+      await test -e over && kill $!
+    fi
+END
+    TMPDIR=$PWD $ROOT/tests/rig/ranks --build $BUILD chain 3 bash box $BUILD)sh"),
+            0)
+      << output;
+  EXPECT_TRUE(std::regex_search(Read("relay"), std::regex("stopping after [1-9]"))) << Read("relay");
+  EXPECT_HAS(Read("relay"), "status 143");
+}
+
 TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
   const std::string yardstick =
       "python3 $ROOT/bench/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";

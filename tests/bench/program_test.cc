@@ -117,13 +117,15 @@ TEST_F(Program, ShortensLongBatches) {
 TEST_F(Program, KeepsOtherResultsWhenABackEndFails) {
   const std::vector<std::pair<const char *, const char *>> cases = {
       {"crash", "rank 1: the process ended: Killed"},
-      {"hang", "no progress for 4 s"},
+      {"hang", "no progress for 60 s"},
       {"lose-peer", "rank 1: a transfer failed"}};
   for (const auto &[fault, message] : cases) {
-    const std::string limit = fault == std::string("hang") ? "4" : "60";
-    EXPECT_EQ(Local("--ranks 3 --sizes 1K,8K --backends nccl,plugin --out o --timeout " + limit,
-                    std::string("MOCK_FAULT=") + fault),
+    EXPECT_EQ(Local("--ranks 3 --sizes 1K,8K --backends nccl,plugin --out o --timeout 60",
+                    std::string("rm -f hanging; MOCK_FAULT=") + fault),
               1);
+    if (fault == std::string("hang")) {
+      EXPECT_HAS(output, "# progress: run 1 of 2 (nccl, 3 ranks), size 1 of 2");
+    }
     EXPECT_HAS(output, std::string("nccl on 3 ranks failed: ") + message);
     EXPECT_HAS(Read("o/report.html"), message);
     EXPECT_EQ(Rows({{"backend", "plugin"}, {"wrong", "0"}}).size(), 4U) << fault;
@@ -137,6 +139,21 @@ TEST_F(Program, SaysWhereNcclIsMissing) {
   EXPECT_EQ(Local("--ranks 2 -e 1K --backends nccl,arx", "ARX_NCCL_LIBRARY=/no/libnccl.so.2"), 1);
   EXPECT_HAS(output, "set ARX_NCCL_LIBRARY");
   EXPECT_EQ(Rows().size(), 2U);
+}
+
+TEST_F(Program, TakesTheNcclThatPipInstalled) {
+  EXPECT_EQ(
+      Shell(
+          R"(mkdir -p nvidia/nccl/lib && cp "$ARX_NCCL_LIBRARY" nvidia/nccl/lib/libnccl.so.2 && cp -rL "${BENCH%/*}/.." arx
+                     ARX_NCCL_LIBRARY= LD_LIBRARY_PATH=$BUILD/lib arx/bin/${BENCH##*/} -q --no-wire --ranks 2 -e 1K --backends nccl)"),
+      0);
+  EXPECT_EQ(output, "") << "--quiet";
+}
+
+TEST_F(Program, RunsNcclWithVllmsInvariantSettings) {
+  ASSERT_EQ(Local("--ranks 3 --sizes 4K --backends nccl-invariant --placement in-place"), 0) << output;
+  EXPECT_EQ(Rows({{"used_algorithm", "tree"}, {"used_protocol", "simple"}, {"comm_channels", "1"}}).size(),
+            1U);
 }
 
 TEST_F(Program, TellsTheModesApartByTheirBits) {
@@ -176,6 +193,13 @@ TEST_F(Program, TunesATableThatGivesTheBestTimes) {
             0)
       << output;
   EXPECT_EQ(Read("again.csv"), table);
+  ASSERT_EQ(Shell("export $($BENCH --from r.csv --tune t.csv --out again | grep -o 'NCCL_TUNER_PLUGIN=.*')\n"
+                  "$BUILD/bin/arx env --format docker"),
+            0)
+      << "the settings that it prints are ones that arx takes: " << output;
+  EXPECT_HAS(output, "/t.csv@");
+  EXPECT_HAS(output, "NCCL_MAX_NCHANNELS=4\nNCCL_MIN_NCHANNELS=4\n");
+  EXPECT_HAS(Read("again/report.html"), "all-reduce by world size");
   EXPECT_EQ(Read("copy.csv"), Read("r.csv"));
   EXPECT_EQ(Shell("awk -F';' -v OFS=';' 'NR == 2 { $19 = \"12,048\" } 1' saved.csv >short.csv && $BENCH "
                   "--from short.csv --csv copy.csv"),
@@ -201,6 +225,9 @@ TEST_F(Program, RefusesTablesThatDiffer) {
                                 "RANK=1 WORLD_SIZE=2 ARX_TUNER_TABLE=tree", "--backends table")),
             1);
   EXPECT_HAS(output, "the tuners differ");
+  EXPECT_EQ(
+      Shell(Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=2 ARX_TUNER_TABLE=tree", "--backends table")), 1);
+  EXPECT_HAS(output, "rank 0 has \"repeatable, 2 channels\" and rank 1 \"repeatable, 2 channels, table ");
 }
 
 // Prints the variables of `arx env` that NCCL does not see under the back end, and those that only it sees.

@@ -7,7 +7,7 @@ using Command = Installation;
 
 TEST_F(Command, HasHelpAndAVersion) {
   EXPECT_EQ(output("arx --version"), "arx " ARX_VERSION "\n");
-  for (const std::string name : {"run", "env", "relay", "settings"}) {
+  for (const std::string name : {"run", "env", "doctor", "relay", "settings"}) {
     EXPECT_SAYS(output("arx --help"), "  " + name + " ");
     EXPECT_SAYS(output("arx " + name + " --help"), "Usage: arx " + name);
   }
@@ -27,6 +27,9 @@ TEST_F(Command, RefusesWhatItDoesNotUnderstand) {
   expect_failure("arx env --format yaml", 2, "use shell or docker");
   expect_failure("arx env --lib-dir lib", 2, "absolute path");
   expect_failure("arx env >/dev/full", 1, "cannot write");
+  expect_failure("ARX_PORT=0 arx relay", 2, "ARX_PORT is \"0\"");
+  expect_failure("ARX_PORT=0 arx env", 2, "ARX_PORT is \"0\"");
+  expect_failure("LD_PRELOAD=$'a\\nb' arx env --format docker", 2, "LD_PRELOAD holds a line break");
   expect_failure("arx relay now", 2, "does not take \"now\"");
   expect_failure("arx settings --json", 2, "does not take \"--json\"");
 }
@@ -34,6 +37,9 @@ TEST_F(Command, RefusesWhatItDoesNotUnderstand) {
 TEST_F(Command, RunBecomesTheCommand) {
   EXPECT_EQ(shell("arx run $host exit 42").status, 42);
   EXPECT_EQ(output("arx run -- $host show --strict show ARX_STRICT"), "(unset)\n(unset)\n");
+  EXPECT_EQ(output("\"$bin/arx\" run --plugins-only sh -c 'echo $$' >pid & wait; echo $(($(<pid) - $!))"),
+            "0\n")
+      << "the same process, which gets the signals";
   expect_failure("arx run -- no-such-program", 127, "cannot run no-such-program");
   expect_failure("arx run -- ./script", 126, "cannot run ./script");
 }
@@ -54,10 +60,12 @@ TEST_F(Command, RunSetsUpThePluginsAndTheInterposer) {
 
 TEST_F(Command, RunOverridesWhatBypassesThePluginsAndSaysSo) {
   const Outcome outcome = shell(
-      "NCCL_NET=IB NCCL_NET_PLUGIN=none NCCL_TUNER_PLUGIN=none arx run $host show NCCL_NET show "
+      "NCCL_NET=IB NCCL_NET_PLUGIN=none NCCL_TUNER_PLUGIN=none NCCL_NET_PLUGIN_REF_COUNT=0 arx run $host "
+      "show NCCL_NET show "
       "NCCL_NET_PLUGIN");
   EXPECT_EQ(outcome.out, "arx\n" + library("libnccl-net-arx.so\n"));
-  for (const char *setting : {"NCCL_NET=IB", "NCCL_NET_PLUGIN=none", "NCCL_TUNER_PLUGIN=none"})
+  for (const char *setting :
+       {"NCCL_NET=IB", "NCCL_NET_PLUGIN=none", "NCCL_TUNER_PLUGIN=none", "NCCL_NET_PLUGIN_REF_COUNT=0"})
     EXPECT_SAYS(outcome.err, setting);
   EXPECT_EQ(output("NCCL_NET=' \"ARX\"' NCCL_NET_PLUGIN=arx NCCL_TUNER_PLUGIN= arx run $host show NCCL_NET"),
             "arx\n");
@@ -67,6 +75,11 @@ TEST_F(Command, RunKeepsTheUsersSettingsAndPreloads) {
   EXPECT_EQ(
       output("NCCL_MAX_NCHANNELS=8 NCCL_ALGO=Tree arx run $host show NCCL_MAX_NCHANNELS show NCCL_ALGO"),
       "8\nTree\n");
+  EXPECT_EQ(
+      output("NCCL_PROTO=LL ARX_SPIN_TIMEOUT_S=0 arx run $host show NCCL_PROTO show ARX_SPIN_TIMEOUT_S"),
+      "LL\n0\n");
+  EXPECT_EQ(shell("SGLANG_NCCL_SO_PATH=/my/nccl.so arx run $host show ARX_NCCL_LIBRARY").out,
+            "/my/nccl.so\n");
   EXPECT_EQ(output("LD_PRELOAD='libm.so.6 libnccl.so.2' arx run $host show LD_PRELOAD"),
             "libm.so.6:" + library("libarx-nccl.so") + ":libnccl.so.2\n");
   const Outcome outcome = shell("NCCL_TUNER_PLUGIN=mine arx run $host show NCCL_TUNER_PLUGIN");
@@ -79,6 +92,20 @@ TEST_F(Command, RunNestsAndPluginsOnlyUndoesTheInterposer) {
   EXPECT_EQ(output("arx run \"$bin/arx\" run" + show), output("arx run" + show));
   EXPECT_EQ(output("arx run --plugins-only" + show), "(unset)\n(unset)\narx\n");
   EXPECT_EQ(output("arx run \"$bin/arx\" run --plugins-only" + show), "(unset)\n(unset)\narx\n");
+}
+
+TEST_F(Command, PluginsOnlyDoesNotLetStrictPassInSilence) {
+  expect_failure("ARX_STRICT=1 arx run --plugins-only true", 0, "none follows the rule");
+}
+
+TEST_F(Command, OnlyAFolderThatNcclCannotTakeGoesOnTheLibraryPath) {
+  const std::string show =
+      "LD_LIBRARY_PATH=/mine arx run --plugins-only $host show LD_LIBRARY_PATH show NCCL_TUNER_PLUGIN";
+  EXPECT_EQ(output(show), "/mine\n" + library("libnccl-tuner-arx.so\n"));
+  for (const std::string &folder : {std::string("a,b"), std::string(200, 'x')}) {
+    install(folder);
+    EXPECT_EQ(output(show), lib.string() + ":/mine\nlibnccl-tuner-arx.so\n");
+  }
 }
 
 TEST_F(Command, AnIncompleteInstallationIsNamed) {

@@ -22,7 +22,8 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200 4096 3 10.0.1.1/24");
   EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
   EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
-  EXPECT_EQ(ash["shape"], "ring");
+  EXPECT_EQ(ash["shape"] + " " + ash["order_follows_cables"], "ring true");
+  EXPECT_EQ(ash["format_version"] + " " + ash["arx_version"] + " " + ash["box"], "1 " ARX_VERSION " ash");
   for (const Report *each : {&ash, &birch})
     EXPECT_EQ((*each)["boxes.0.name"] + (*each)["boxes.1.name"] + (*each)["boxes.2.name"], "ashcedarbirch");
   EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 2 channels");
@@ -43,8 +44,8 @@ TEST_F(Doctor, StockNcclIsUnusableWhereARelayIsNeeded) {
 
 TEST_F(Doctor, PredictsEachConfiguration) {
   run("switch 1", R"(
-    doctor plugin --json --boxes 1
-    unset NCCL_NET_PLUGIN && doctor stock --json --boxes 1)");
+    doctor plugin --json --boxes 1 --wait 60
+    unset NCCL_NET_PLUGIN && doctor stock --json --boxes 1 --wait 60)");
   const Report plugin = report("plugin", HEALTHY), stock = report("stock", HEALTHY);
   const char *const rows[][3] = {{"defaults", "arx-rdma arx-rdma", "nccl-ib arx-rdma"},
                                  {"ib-disabled", "arx-tcp arx-tcp", "nccl-socket arx-tcp"},
@@ -148,16 +149,16 @@ TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
 // Box 0 has said that it is done, and stands still while the last box comes.
 TEST_F(Doctor, WaitsForADoctorThatHasNotSeenEveryLane) {
   run("chain 3", R"(
+    linked() { until (($(grep -cs 'lane up' "$1") + 0 >= 2)); do sleep 0.02; done 2>/dev/null; }
+    ((RANK != 2)) || until [[ -e stopped ]]; do sleep 0.02; done
+    ARX_LOG=info "$arx" doctor --json --boxes 3 --wait 60 --no-measure >$RANK.json 2>$RANK.log &
     if ((RANK == 0)); then
-      "$arx" doctor --json --boxes 3 --wait 60 --no-measure >0.json 2>0.err &
-      sleep 1 && kill -STOP $! && touch stopped
-      sleep 2 && kill -CONT $!
-      wait $!
-      echo $? >0.status
-    else
-      until [[ $RANK == 1 || -e stopped ]]; do sleep 0.05; done
-      all --no-measure
-    fi)");
+      linked 0.log && kill -STOP $! && touch stopped
+      linked 2.log && ARX_JOB=other doctor lone --boxes 1 # as long as a doctor takes to leave
+      kill -CONT $!
+    fi
+    wait $!
+    echo $? >$RANK.status)");
   const Report stalled = report("0", HEALTHY);
   EXPECT_EQ(stalled["shape"], "chain");
   EXPECT_EQ(stalled["lanes"], report("2", HEALTHY)["lanes"]);
@@ -171,6 +172,7 @@ TEST_F(Doctor, FindsHalfACableAndASmallMtu) {
   const Report first = report("0", DEGRADED), second = report("1", DEGRADED);
   EXPECT_EQ(first["shape"], "pair");
   EXPECT_EQ(first["lanes.0.mtu"], "1024");
+  EXPECT_SAYS(first.findings("small-mtu"), "1 of 1 lanes");
   EXPECT_SAYS(first.findings("mtu-mismatch"), "enp1s0f0np0 on box1");
   EXPECT_SAYS(first.findings("silent-port"), "roceP2p1s0f1 (10.0.1.1/24) has a cable, but no lane");
   EXPECT_SAYS(second.findings("half-cable"), "roceP2p1s0f0 is down");
@@ -206,18 +208,21 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
     DRIVER_FAULT=hang doctor hung --json --wait 0 &
     hung=$!
     export ARX_JOB=other
-    DRIVER_FAULT=absent ARX_NCCL_LIBRARY=/no/nccl doctor bare --json --wait 0
+    lone() { doctor "$1" --json --boxes 1 --wait 60; }
+    doctor bare --json --wait 0
+    DRIVER_FAULT=absent ARX_NCCL_LIBRARY=/no/nccl lone empty
     NCCL_SOCKET_IFNAME=lo doctor loopback --json --wait 0 --boxes=2
-    NCCL_IB_HCA=mlx5_0 doctor device --json --boxes 1
-    WIRE_FAULTS=refuse_registration=1 doctor pinning --json --boxes 1
-    NCCL_NET=IB launcher=yes doctor launched --json --boxes 1
-    NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 doctor odd --json --boxes 1
+    NCCL_IB_HCA=mlx5_0 lone device
+    WIRE_FAULTS=refuse_registration=1 lone pinning
+    NCCL_NET=IB launcher=yes lone launched
+    NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 lone odd
     wait $hung)");
-  const Report bare = report("bare", DEGRADED), loopback = report("loopback", UNUSABLE);
-  EXPECT_EQ(bare["shape"] + " " + bare["gpu"] + " " + bare["nccl"], "alone null null");
+  const Report bare = report("bare", DEGRADED), empty = report("empty", DEGRADED),
+               loopback = report("loopback", UNUSABLE);
+  EXPECT_EQ(bare["shape"] + " " + empty["gpu"] + " " + empty["nccl"], "alone null null");
   EXPECT_SAYS(bare.findings("alone"), "no other box answers");
-  EXPECT_SAYS(bare.findings("no-gpu"), "CUDA error 100");
-  EXPECT_SAYS(bare.findings("no-nccl"), "/no/nccl");
+  EXPECT_SAYS(empty.findings("no-gpu"), "CUDA error 100");
+  EXPECT_SAYS(empty.findings("no-nccl"), "degraded no-nccl NCCL was not found: /no/nccl");
   EXPECT_SAYS(report("hung", DEGRADED).findings("no-gpu"), "the driver did not answer");
   EXPECT_SAYS(loopback.findings("bootstrap"), "set NCCL_SOCKET_IFNAME=lan0");
   EXPECT_SAYS(loopback.findings("boxes-missing"), "only 1 of 2 boxes");
@@ -227,6 +232,41 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   const Report odd = report("odd", HEALTHY);
   EXPECT_EQ(odd["settings.NCCL_ODD.value"], "\"\\\\n\ufffd\u00e9");
   EXPECT_SAYS(odd.findings("unknown-setting"), "did you mean ARX_TIMEOUT_S?");
+}
+
+TEST_F(Doctor, ChecksAnInstallationFromPip) {
+  run("switch 1", R"(
+    mkdir -p arx/{bin,lib} nvidia/nccl/lib && cp "$arx" arx/bin && cp "$stand_in/libcuda.so.1" nvidia/nccl/lib/libnccl.so.2
+    unset ARX_NCCL_LIBRARY && ulimit -l 64
+    STAND_IN_NCCL=22105 arx=arx/bin/arx NCCL_NET_PLUGIN=$stand_in/libcuda.so.1 doctor 0 --json --boxes 1 --wait 60)");
+  const Report got = report("0", UNUSABLE);
+  EXPECT_SAYS(got["nccl.path"], "/nvidia/nccl/lib/libnccl.so.2");
+  EXPECT_SAYS(got.findings("old-nccl"), "NCCL 2.21.5 is older");
+  EXPECT_SAYS(got.findings("plugin-not-installed"), "libnccl-net-arx.so");
+  EXPECT_EQ(got["memlock_bytes"], "65536");
+  EXPECT_SAYS(got.findings("memlock"), "note memlock");
+  EXPECT_EQ(got["plugins.0.name"] + " " + transports(got, "current"), "Other other-plugin none");
+}
+
+TEST_F(Doctor, NotesSettingsThatArxDoesWithout) {
+  run("ring 4", R"(
+    on 0 export NCCL_IB_GID_INDEX=0 ARX_RING_PREV_HCAS=rocep1s0f1,roceP2p1s0f1 ARX_RING_NEXT_HCAS=rocep1s0f0,roceP2p1s0f0
+    on 1 export ARX_RING_PREV_HCAS=rocep1s0f0,roceP2p1s0f0 ARX_RING_NEXT_HCAS=rocep1s0f1,roceP2p1s0f1
+    on 2 unset NCCL_SOCKET_IFNAME
+    if ((RANK == 1)); then all; else all --no-measure; fi)");
+  const Report first = report("0", HEALTHY);
+  EXPECT_SAYS(first.findings("gid-index"), "NCCL_IB_GID_INDEX=0 is overridden");
+  EXPECT_SAYS(first.findings("sides"), "is in ARX_RING_PREV_HCAS");
+  EXPECT_SAYS(report("1", HEALTHY).findings("not-measured"), "8 of 8 lanes");
+  EXPECT_SAYS(report("2", DEGRADED).findings("bootstrap-on-cable"), "set NCCL_SOCKET_IFNAME=lan0");
+}
+
+// A busy machine can only make these lanes slower.
+TEST_F(Doctor, HoldsLanesThatAreAllSlowAgainstTheRateAskedAndThePorts) {
+  run("chain 2", "WIRE_GBPS=2 all --min-gbps 50");
+  const Report got = report("0", DEGRADED);
+  EXPECT_SAYS(got.findings("slow-one-way"), "(--min-gbps is 50)");
+  EXPECT_SAYS(got.findings("below-port-rate"), "the ports report 200");
 }
 
 TEST_F(Doctor, RefusesBadOptions) {

@@ -1,10 +1,13 @@
-/* Stands in for the driver, with one GPU, and for NCCL. It has only the calls that the doctor makes. */
+/* Stands in for the driver, with one GPU, for NCCL and for another maker's net plugin. It has only what the
+ * doctor uses. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 enum { NO_DEVICE = 100, CAPABILITY_MAJOR = 75 };
+
+const char *const ncclNetPlugin_v8[] = {"Other"};
 
 /* DRIVER_FAULT is "absent" or "hang". */
 int cuInit(unsigned flags) {

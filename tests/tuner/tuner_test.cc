@@ -51,7 +51,8 @@ std::string Replace(const std::string &text, const char *pattern, const char *wi
 class Tuner : public testing::TestWithParam<int> {
  protected:
   void SetUp() override {
-    for (const char *name : {"ARX_TUNER_MODE", "ARX_TUNER_CHANNELS", "ARX_TUNER_TABLE", "NCCL_MAX_NCHANNELS"})
+    for (const char *name :
+         {"ARX_TUNER_MODE", "ARX_TUNER_CHANNELS", "ARX_TUNER_TABLE", "NCCL_MAX_NCHANNELS", "NCCL_DEBUG"})
       unsetenv(name);
     setenv("ARX_LOG", "off", 1);
     // The library remembers what it has said and is never unloaded, so each test loads its own copy.
@@ -247,6 +248,28 @@ TEST_P(Tuner, FollowsTheTableAndTheModeBeyondIt) {
   ASSERT_EQ(Init(), NCCL_SUCCESS);
   EXPECT_EQ(Ask(ARX_ALL_REDUCE, 16), "tree/simple/1");
   EXPECT_NE(Warnings().find("overrides"), std::string::npos);
+}
+
+TEST_P(Tuner, ATableServesEveryCollectiveInAnyOrderOfRowsAndWithTheModeOff) {
+  setenv("ARX_TUNER_MODE", "off", 1);
+  ASSERT_EQ(InitWithTable(std::string(kHeader) + "1,reduce,any,1K,ring,ll,3\n1,reduce,4,1M,ring,ll,4\n"
+                                                 "1,broadcast,4,1G,ring,simple,6\n1,broadcast,4,1K,ring,ll,"
+                                                 "5\n1,reduce-scatter,4,any,pat,simple,7\n"),
+            NCCL_SUCCESS);
+  EXPECT_EQ(Ask(ARX_REDUCE, 16), "ring/ll/4") << "the exact number of ranks goes first";
+  EXPECT_EQ(Ask(ARX_BROADCAST, 1024), "ring/ll/5");
+  EXPECT_EQ(Ask(ARX_BROADCAST, 1 << 30), "ring/simple/6");
+  EXPECT_EQ(Ask(ARX_REDUCE_SCATTER, 16), "pat/simple/7");
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 16), "tree/ll");
+}
+
+TEST_P(Tuner, LogsOneLineInAProcess) {
+  setenv("ARX_LOG", "notice", 1);
+  testing::internal::CaptureStderr();
+  const nccl_result first = Init(), second = Init();
+  const std::string shown = testing::internal::GetCapturedStderr();
+  EXPECT_TRUE(first == NCCL_SUCCESS && second == NCCL_SUCCESS);
+  EXPECT_EQ(Replace(shown, "^arx [^ ]+ ", ""), "tuner: repeatable, 2 channels\n");
 }
 
 TEST_P(Tuner, ReadsATableHoweverItWasSaved) {

@@ -110,6 +110,7 @@ void CrossFabric(nccl_comm *comm, size_t bytes) {
 void Misbehave(const nccl_comm *comm, size_t bytes) {
   if (bytes < 4096 || Variable("NCCL_NET") == "arx") return;
   if (Suffers(comm->rank, "crash")) raise(SIGKILL);
+  if (Suffers(comm->rank, "hang")) std::ofstream("hanging") << "see clock.c";
   while (Suffers(comm->rank, "hang") || Suffers(comm->rank, "lose-peer")) pause();
 }
 
