@@ -6,6 +6,7 @@ include(cmake/Options.cmake)
 include(cmake/Libraries.cmake)
 
 add_subdirectory(base)
+add_subdirectory(base/text)
 add_subdirectory(nccl)
 add_subdirectory(topology)
 add_subdirectory(transport)

@@ -5,8 +5,8 @@
 #include <stddef.h>
 #include <stdlib.h>
 
+#include "base/text/sheet.h"
 #include "bench/fatal.h"
-#include "tuner_plugin/sheet.h"
 
 enum { CSV_VERSION = 1 };
 
@@ -64,7 +64,7 @@ static void write_cell(FILE *file, const struct column *column, const void *fiel
   }
 }
 
-void csv_write(const journal *found, const char *path) {
+void results_write(const journal *found, const char *path) {
   FILE *file = create_file(path);
   fputs("version", file);
   for (int i = 0; i < COLUMNS; i++) fprintf(file, ",%s", columns[i].name);
@@ -141,7 +141,7 @@ static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *
   return ARX_OK;
 }
 
-void csv_read(journal *found, const char *path) {
+void results_read(journal *found, const char *path) {
   const char *names[COLUMNS + 2] = {[COLUMNS] = "version"};
   for (int i = 0; i < COLUMNS; i++) names[i] = columns[i].name;
   arx_error error;

@@ -4,7 +4,7 @@
 
 #include "bench/journal.h"
 
-void csv_write(const journal *found, const char *path);
-void csv_read(journal *found, const char *path);
+void results_write(const journal *found, const char *path);
+void results_read(journal *found, const char *path);
 
 #endif

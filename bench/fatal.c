@@ -16,18 +16,7 @@ void die(const char *format, ...) {
   vsnprintf(message, sizeof message, format, arguments);
   va_end(arguments);
   if (on_death) on_death(message);
-  fprintf(stderr, "arx bench: %s\n", message);
-  exit(EXIT_FAILURE);
-}
-
-void die_of_usage(const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  fputs("arx bench: ", stderr);
-  vfprintf(stderr, format, arguments);
-  fputc('\n', stderr);
-  va_end(arguments);
-  exit(EXIT_USAGE);
+  exit(arx_say(ARX_EXIT_FAILURE, "%s", message));
 }
 
 void *allocate(size_t count, size_t bytes) {

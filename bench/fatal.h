@@ -2,16 +2,14 @@
 #ifndef ARX_BENCH_FATAL_H
 #define ARX_BENCH_FATAL_H
 
-#include <stddef.h>
 #include <stdio.h>
+#include <stdlib.h>
 
-#include "base/error.h"
-
-enum { EXIT_USAGE = 2 };
+#include "cli/commands.h"
 
 /* Prints the message and exits, or hands it to the handler, which must not return. */
 _Noreturn void die(const char *format, ...) ARX_PRINTF(1);
-_Noreturn void die_of_usage(const char *format, ...) ARX_PRINTF(1);
+#define die_of_usage(...) exit(arx_say(ARX_EXIT_USAGE, __VA_ARGS__))
 void die_through(void (*handler)(const char *message));
 
 /* calloc, fopen for writing and fclose, which die where those fail. */

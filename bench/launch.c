@@ -9,8 +9,8 @@
 #include <unistd.h>
 
 #include "base/settings.h"
+#include "base/text/words.h"
 #include "bench/fatal.h"
-#include "tuner_plugin/sheet.h"
 
 enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };
 
@@ -58,17 +58,17 @@ static void pose_as_own_box(int rank) {
   setenv("NCCL_HOSTID", name, 1);
 }
 
-static void start_local_ranks(options *given, launch *self) {
-  self->team.world = given->local_ranks;
-  options_fit_world(given, self->team.world);
-  self->place = meeting_at("127.0.0.1", given->port, true);
+static void start_local_ranks(launch *self) {
+  self->team.world = given.local_ranks;
+  options_fit_world(self->team.world);
+  self->place = meeting_at("127.0.0.1", given.port, true);
   for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
     if (fork_tied() == 0) self->team.rank = self->local_rank = rank;
   if (self->team.rank) meeting_close(&self->place);
   pose_as_own_box(self->team.rank);
 }
 
-static void follow_launcher(options *given, launch *self) {
+static void follow_launcher(launch *self) {
   const struct launcher *names = launchers, *const end = launchers + sizeof launchers / sizeof *launchers;
   char text[ARX_SETTING_BYTES];
   while (names < end && !variable(names->rank, text)) names++;
@@ -81,15 +81,15 @@ static void follow_launcher(options *given, launch *self) {
   self->team.rank = number_in(names->rank, 0, self->team.world - 1);
   self->local_rank = number_in(names->local_rank, 0, ARX_MAX_RANKS);
   if (self->local_rank < 0) self->local_rank = 0;
-  options_fit_world(given, self->team.world);
+  options_fit_world(self->team.world);
   const int local_world = number_in(names->local_world, 1, ARX_MAX_RANKS);
   if (local_world > 1) pose_as_own_box(self->team.rank);
-  const char *master = given->master;
+  const char *master = given.master;
   if (!master && variable("MASTER_ADDR", text)) master = text;
   if (!master && local_world == self->team.world) master = "127.0.0.1";
   if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
   /* torchrun keeps MASTER_PORT for itself. */
-  int port = given->port ? given->port - 1 : number_in("MASTER_PORT", 1, MOST_PORT - 1);
+  int port = given.port ? given.port - 1 : number_in("MASTER_PORT", 1, MOST_PORT - 1);
   self->place = meeting_at(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
 }
 
@@ -98,18 +98,18 @@ static uint64_t hash(uint64_t seed, const void *data, size_t bytes) {
   return seed;
 }
 
-launch launch_ranks(options *given) {
-  launch self = {.team.timeout_s = given->timeout_s};
-  if (given->local_ranks)
-    start_local_ranks(given, &self);
+launch launch_ranks(void) {
+  launch self = {.team.timeout_s = given.timeout_s};
+  if (given.local_ranks)
+    start_local_ranks(&self);
   else
-    follow_launcher(given, &self);
-  self.place.key = hash(hash(0, ARX_VERSION, sizeof ARX_VERSION), &given->plan, sizeof given->plan);
+    follow_launcher(&self);
+  self.place.key = hash(hash(0, ARX_VERSION, sizeof ARX_VERSION), &given.plan, sizeof given.plan);
   team_join(&self.team, &self.place);
   return self;
 }
 
-void launch_finish(const launch *self, const options *given) {
+void launch_finish(const launch *self) {
   if (self->team.rank == 0)
-    for (int rank = 1; rank < given->local_ranks; rank++) wait(NULL);
+    for (int rank = 1; rank < given.local_ranks; rank++) wait(NULL);
 }

@@ -14,10 +14,10 @@ typedef struct launch {
 } launch;
 
 /* With --ranks it returns in each of that many processes, the first one being rank 0. */
-launch launch_ranks(options *given);
+launch launch_ranks(void);
 
 /* Waits for the ranks that this process started. */
-void launch_finish(const launch *self, const options *given);
+void launch_finish(const launch *self);
 
 /* fork, with a child that does not outlive its parent. */
 pid_t fork_tied(void);

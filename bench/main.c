@@ -40,42 +40,42 @@ static void check_writable(const char *path) {
 }
 
 /* Before the run, which may be long. */
-static void prepare_outputs(const options *given) {
+static void prepare_outputs(void) {
   char path[PATH_MAX];
-  if (given->out) make_folder(given->out);
-  if (given->out) check_writable(inside(given->out, "report.html", path));
-  if (given->csv) check_writable(given->csv);
-  if (given->tune) check_writable(given->tune);
+  if (given.out) make_folder(given.out);
+  if (given.out) check_writable(inside(given.out, "report.html", path));
+  if (given.csv) check_writable(given.csv);
+  if (given.tune) check_writable(given.tune);
 }
 
-static bool write_table(const journal *found, const options *given) {
-  const tuning made = tune_write(found, 0, given->tune);
+static bool write_table(const journal *found) {
+  const tuning made = tune_write(found, 0, given.tune);
   char path[PATH_MAX];
   if (!made.rules) {
     fputs("arx bench: no table: it needs a collective measured on the back end plugin or nccl\n", stderr);
     return false;
   }
-  if (given->quiet) return true;
+  if (given.quiet) return true;
   printf(
       "#\n# Copy %s (%d rules) to every box, and set\n#   NCCL_TUNER_PLUGIN=arx "
       "ARX_TUNER_TABLE=%s@%08" PRIx32,
-      given->tune, made.rules, realpath(given->tune, path) ? path : given->tune, made.fingerprint);
+      given.tune, made.rules, realpath(given.tune, path) ? path : given.tune, made.fingerprint);
   if (made.channels) printf(" NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d", made.channels, made.channels);
   putchar('\n');
   return true;
 }
 
-static bool write_outputs(const journal *found, const options *given) {
+static bool write_outputs(const journal *found) {
   char path[PATH_MAX];
-  if (given->csv) csv_write(found, given->csv);
-  if (given->out && !given->from) {
-    csv_write(found, inside(given->out, "results.csv", path));
-    manifest_write(found, given, inside(given->out, "manifest.json", path));
+  if (given.csv) results_write(found, given.csv);
+  if (given.out && !given.from) {
+    results_write(found, inside(given.out, "results.csv", path));
+    manifest_write(found, inside(given.out, "manifest.json", path));
   }
-  if (given->out) report_write(found, given->command, inside(given->out, "report.html", path));
-  if (!given->quiet) print_summary(found);
-  if (!given->quiet && given->out) printf("#\n# The report is %s\n", path);
-  return !given->tune || write_table(found, given);
+  if (given.out) report_write(found, given.command, inside(given.out, "report.html", path));
+  if (!given.quiet) print_summary(found);
+  if (!given.quiet && given.out) printf("#\n# The report is %s\n", path);
+  return !given.tune || write_table(found);
 }
 
 static bool all_right(const journal *found, const char *path) {
@@ -88,26 +88,26 @@ static bool all_right(const journal *found, const char *path) {
 }
 
 int main(int argc, char **argv) {
-  static options given;
-  options_parse(argc, argv, &given);
+  arx_speaker = "arx bench";
+  options_parse(argc, argv);
   journal *found;
   if (given.from) {
     found = journal_create();
-    csv_read(found, given.from);
-    prepare_outputs(&given);
-    const bool written = write_outputs(found, &given);
+    results_read(found, given.from);
+    prepare_outputs();
+    const bool written = write_outputs(found);
     return all_right(found, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   arx_error error;
   if (arx_settings_check(&error)) die_of_usage("%s", error.text);
-  const launch self = launch_ranks(&given);
+  const launch self = launch_ranks();
   found = journal_create(); /* after the ranks are forked: each has its own */
-  if (self.team.rank == 0) prepare_outputs(&given);
-  bool good = supervise(&given, &self, found);
+  if (self.team.rank == 0) prepare_outputs();
+  bool good = supervise(&self, found);
   manifest_gather(&self.team, found);
-  if (self.team.rank == 0) good &= write_outputs(found, &given);
+  if (self.team.rank == 0) good &= write_outputs(found);
   fflush(stdout);
   team_barrier(&self.team); /* a launcher may end all ranks as soon as one exits with a failure */
-  launch_finish(&self, &given);
+  launch_finish(&self);
   return good ? EXIT_SUCCESS : EXIT_FAILURE;
 }

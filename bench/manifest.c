@@ -1,14 +1,14 @@
 #include "bench/manifest.h"
 
-#include <inttypes.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "bench/fatal.h"
+#include "cli/json.h"
 
-enum { MANIFEST_VERSION = 1 };
+enum { MANIFEST_VERSION = 1, DIGITS = 15 };
 
 /* Arm has no model name, only a part number. */
 static void read_cpu(char *name, size_t capacity) {
@@ -43,134 +43,95 @@ bool manifest_lists(const char *variable) {
   return false;
 }
 
-static void write_string(FILE *file, const char *text, size_t most) {
-  fputc('"', file);
-  for (; most && *text; text++, most--) {
-    if ((unsigned char)*text < ' ' || *text == '"' || *text == '\\')
-      fprintf(file, "\\u%04x", (unsigned)*text);
-    else
-      fputc(*text, file);
-  }
-  fputc('"', file);
+static json_t *decimals(double value, double scale) { return json_real(round(value * scale) / scale); }
+
+static json_t *integers(const int *values, int count) {
+  json_t *all = json_array();
+  for (int i = 0; i < count; i++) json_array_append_new(all, json_integer(values[i]));
+  return all;
 }
 
-#define WRITE_FIELD(file, name, array) \
-  (fputs(", \"" name "\": ", file), write_string(file, array, sizeof(array)))
-
-static void write_boxes(FILE *file, const journal *found) {
-  for (int rank = 0; rank < found->box_count; rank++) {
-    const box_report *box = &found->boxes[rank];
-    fprintf(file, "%s\n  {\"rank\": %d", rank ? "," : "", rank);
-    WRITE_FIELD(file, "host", box->host);
-    WRITE_FIELD(file, "system", box->system);
-    WRITE_FIELD(file, "cpu", box->cpu);
-    WRITE_FIELD(file, "gpu", box->gpu.name);
-    fprintf(file, ", \"cores\": %d, \"multiprocessors\": %d, \"cuda_driver\": %d, \"cuda_runtime\": %d}",
-            box->cores, box->gpu.multiprocessors, box->gpu.driver_version, box->gpu.runtime_version);
-  }
+static json_t *box_of(const box_report *box, int rank) {
+  return json_pack("{si so so so so si si si si}", "rank", rank, "host", ARX_JSON_FIELD(box->host), "system",
+                   ARX_JSON_FIELD(box->system), "cpu", ARX_JSON_FIELD(box->cpu), "gpu",
+                   ARX_JSON_FIELD(box->gpu.name), "cores", box->cores, "multiprocessors",
+                   box->gpu.multiprocessors, "cuda_driver", box->gpu.driver_version, "cuda_runtime",
+                   box->gpu.runtime_version);
 }
 
 /* With `predicted`, as a ring study counted them. */
-static void write_links(FILE *file, const layout *links, int world, const double (*predicted)[MOST_LANES]) {
-  fputs("\"hops\": [", file);
-  for (int from = 0; from < world; from++)
-    for (int to = 0; to < world; to++)
-      fprintf(file, "%s%d%s",
-              to     ? ", "
-              : from ? ", ["
-                     : "[",
-              links->hops[from][to], to == world - 1 ? "]" : "");
-  const char *comma = "";
-  fputs("], \"lanes\": [", file);
-  for (int rank = 0; rank < world; rank++)
-    for (int i = 0; i < links->lanes[rank].count; i++, comma = ",") {
+static json_t *with_links(json_t *object, const layout *links, int world,
+                          const double (*predicted)[MOST_LANES]) {
+  json_t *hops = json_array(), *lanes = json_array();
+  for (int rank = 0; rank < world; rank++) {
+    json_array_append_new(hops, integers(links->hops[rank], world));
+    for (int i = 0; i < links->lanes[rank].count; i++) {
       const arx_lane_report *lane = &links->lanes[rank].at[i];
-      fprintf(file, "%s\n    {\"rank\": %d, \"peer_rank\": %d", comma, rank,
-              layout_rank(links, world, lane->peer));
-      WRITE_FIELD(file, "device", lane->device);
-      WRITE_FIELD(file, "peer_device", lane->peer_device);
-      if (predicted)
-        fprintf(file, ", \"predicted_bytes\": %.0f, \"counted_bytes\": %" PRIu64 "}", predicted[rank][i],
-                lane->sent_bytes);
-      else
-        fprintf(file, ", \"rdma\": %s, \"mtu\": %d}", lane->rdma ? "true" : "false", lane->mtu);
+      json_t *one =
+          json_pack("{si si so so}", "rank", rank, "peer_rank", layout_rank(links, world, lane->peer),
+                    "device", ARX_JSON_FIELD(lane->device), "peer_device", ARX_JSON_FIELD(lane->peer_device));
+      json_object_update_new(one, predicted
+                                      ? json_pack("{sI sI}", "predicted_bytes", llrint(predicted[rank][i]),
+                                                  "counted_bytes", (json_int_t)lane->sent_bytes)
+                                      : json_pack("{sb si}", "rdma", lane->rdma, "mtu", lane->mtu));
+      json_array_append_new(lanes, one);
     }
-  fputc(']', file);
+  }
+  json_object_update_new(object, json_pack("{so so}", "hops", hops, "lanes", lanes));
+  return object;
 }
 
-static void write_run(FILE *file, const char *name, const run *outcome) {
+static json_t *run_of(const run *outcome) {
   static const char *const states[] = {
       [RUN_DONE] = "done", [RUN_FAILED] = "failed", [RUN_SKIPPED] = "skipped"};
   const determinism *bits = &outcome->bits;
-  fprintf(file, "\n    \"%s\": {\"state\": \"%s\"", name, states[outcome->state]);
-  WRITE_FIELD(file, "message", outcome->message);
-  WRITE_FIELD(file, "network", outcome->network);
-  fprintf(file,
-          ", \"nccl_version\": %d, \"channels\": %d, \"pinned_bytes\": %" PRIu64 ", \"wrong\": %" PRIu64
-          ", \"seconds\": %.2f",
-          outcome->nccl_version, outcome->channels, outcome->pinned_bytes, outcome->wrong, outcome->seconds);
-  if (bits->runs)
-    fprintf(file,
-            ", \"determinism\": {\"runs\": %d, \"runs_that_differ\": %d, \"batch_sizes\": %d, "
-            "\"batch_sizes_that_differ\": %d, "
-            "\"elements\": %" PRIu64 ", \"elements_off_rule\": %" PRIu64 "}",
-            bits->runs, bits->runs_that_differ, bits->batches, bits->batches_that_differ, bits->elements,
-            bits->elements_off_rule);
-  fputc('}', file);
+  json_t *checked =
+      !bits->runs ? NULL
+                  : json_pack("{si si si si sI sI}", "runs", bits->runs, "runs_that_differ",
+                              bits->runs_that_differ, "batch_sizes", bits->batches, "batch_sizes_that_differ",
+                              bits->batches_that_differ, "elements", (json_int_t)bits->elements,
+                              "elements_off_rule", (json_int_t)bits->elements_off_rule);
+  return json_pack("{ss so so si si sI sI so so*}", "state", states[outcome->state], "message",
+                   ARX_JSON_FIELD(outcome->message), "network", ARX_JSON_FIELD(outcome->network),
+                   "nccl_version", outcome->nccl_version, "channels", outcome->channels, "pinned_bytes",
+                   (json_int_t)outcome->pinned_bytes, "wrong", (json_int_t)outcome->wrong, "seconds",
+                   decimals(outcome->seconds, 1e2), "determinism", checked);
 }
 
-static void write_world(FILE *file, const world_findings *findings, int world) {
-  const ring_study *ring = &findings->ring;
-  fprintf(file, "\n  {\"ranks\": %d", world);
-  if (findings->links.known) {
-    fprintf(file, ",\n   \"wire\": {\"measured_gbps\": %.3f, ", findings->measured_gbps);
-    write_links(file, &findings->links, world, NULL);
-    fputc('}', file);
-  }
-  if (ring->bytes) {
-    fprintf(file, ",\n   \"ring\": {\"bytes\": %" PRIu64 ", \"steps\": %d, \"order\": [", ring->bytes,
-            2 * (world - 1));
-    for (int i = 0; i < world; i++) fprintf(file, "%d%s", ring->order[i], i < world - 1 ? ", " : "], ");
-    write_links(file, &ring->links, world, ring->predicted);
-    fputc('}', file);
-  }
-  fputs(",\n   \"backends\": {", file);
-  for (int backend = 0, written = 0; backend < BACKEND_COUNT; backend++) {
-    if (findings->runs[backend].state == RUN_NONE) continue;
-    if (written++) fputc(',', file);
-    write_run(file, backend_names[backend], &findings->runs[backend]);
-  }
-  fputs("}}", file);
+static json_t *world_of(const world_findings *findings, int world) {
+  const ring_study *study = &findings->ring;
+  json_t *wire = NULL, *ring = NULL, *runs = json_object();
+  if (findings->links.known)
+    wire = with_links(json_pack("{so}", "measured_gbps", decimals(findings->measured_gbps, 1e3)),
+                      &findings->links, world, NULL);
+  if (study->bytes)
+    ring = with_links(json_pack("{sI si so}", "bytes", (json_int_t)study->bytes, "steps", 2 * (world - 1),
+                                "order", integers(study->order, world)),
+                      &study->links, world, study->predicted);
+  for (int backend = 0; backend < BACKEND_COUNT; backend++)
+    if (findings->runs[backend].state != RUN_NONE)
+      arx_json_set(runs, backend_names[backend], run_of(&findings->runs[backend]));
+  return json_pack("{si so* so* so}", "ranks", world, "wire", wire, "ring", ring, "backends", runs);
 }
 
-void manifest_write(const journal *found, const options *given, const char *path) {
-  FILE *file = create_file(path);
-  char date[32];
-  struct tm parts;
+void manifest_write(const journal *found, const char *path) {
+  json_t *arguments = json_array(), *settings = json_object(), *boxes = json_array(), *worlds = json_array();
+  const list *sizes = &given.plan.worlds;
+  char date[32], name[256];
   const time_t now = time(NULL);
-  strftime(date, sizeof date, "%FT%TZ", gmtime_r(&now, &parts));
-  fprintf(file, "{\"version\": %d, \"arx\": \"%s\", \"date\": \"%s\",\n \"arguments\": [", MANIFEST_VERSION,
-          ARX_VERSION, date);
-  for (int i = 1; given->command[i]; i++) {
-    if (i > 1) fputs(", ", file);
-    write_string(file, given->command[i], SIZE_MAX);
-  }
-  fputs("],\n \"settings\": {", file);
-  for (int i = 0, written = 0; environ[i]; i++) {
-    if (!manifest_lists(environ[i])) continue;
-    const size_t length = strcspn(environ[i], "=");
-    fputs(written++ ? ",\n  " : "\n  ", file);
-    write_string(file, environ[i], length);
-    fputs(": ", file);
-    write_string(file, environ[i] + length + 1, SIZE_MAX);
-  }
-  fputs("},\n \"boxes\": [", file);
-  write_boxes(file, found);
-  fputs("],\n \"worlds\": [", file);
-  for (int i = 0; i < given->plan.worlds.count; i++) {
-    if (i) fputc(',', file);
-    write_world(file, &found->worlds[given->plan.worlds.at[i]], (int)given->plan.worlds.at[i]);
-  }
-  fputs("]}\n", file);
+  strftime(date, sizeof date, "%FT%TZ", gmtime(&now));
+  for (int i = 1; given.command[i]; i++) json_array_append_new(arguments, arx_json_text(given.command[i]));
+  for (char **entry = environ; *entry; entry++)
+    if (manifest_lists(*entry) && sscanf(*entry, "%255[^=]", name) == 1)
+      arx_json_set(settings, name, arx_json_text(strchr(*entry, '=') + 1));
+  for (int rank = 0; rank < found->box_count; rank++)
+    json_array_append_new(boxes, box_of(&found->boxes[rank], rank));
+  for (int i = 0; i < sizes->count; i++)
+    json_array_append_new(worlds, world_of(&found->worlds[sizes->at[i]], (int)sizes->at[i]));
+  json_t *all =
+      json_pack("{si ss ss so so so so}", "version", MANIFEST_VERSION, "arx", ARX_VERSION, "date", date,
+                "arguments", arguments, "settings", settings, "boxes", boxes, "worlds", worlds);
+  FILE *file = create_file(path);
+  if (arx_json_write(all, DIGITS, file) && !ferror(file)) die("out of memory");
   finish_file(file, path);
 }

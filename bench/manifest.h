@@ -9,7 +9,7 @@
 /* Collective: notes each rank's box in the journal. */
 void manifest_gather(const team *ranks, journal *found);
 
-void manifest_write(const journal *found, const options *given, const char *path);
+void manifest_write(const journal *found, const char *path);
 
 /* Whether NAME=VALUE is a setting that bears on the figures. */
 bool manifest_lists(const char *variable);

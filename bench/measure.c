@@ -78,7 +78,7 @@ static double first_calls(const worker *self, const workload *load, result *row)
   return most;
 }
 
-static double over_ranks(const double *times, size_t stride, int world, average how) {
+static double over_ranks(const double *times, size_t stride, int world, int how) {
   double least = times[0], most = times[0], sum = 0;
   for (size_t rank = 0; rank < (size_t)world; rank++) {
     least = fmin(least, times[rank * stride]);

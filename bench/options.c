@@ -1,233 +1,78 @@
 #include "bench/options.h"
 
-#include <getopt.h>
-#include <limits.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "bench/fatal.h"
-#include "tuner_plugin/sheet.h"
+#include "cli/options.h"
 
-static const char usage[] =
-    "Usage: arx bench [OPTION...]\n"
-    "Times and checks collectives. Start it once on each box (with RANK, WORLD_SIZE and MASTER_ADDR,\n"
-    "torchrun --no-python, or mpirun), or give --ranks. A LIST has commas between its items.\n"
-    "\nAs in nccl-tests:\n"
-    "  -b, --minbytes SIZE       first size (8K)\n"
-    "  -e, --maxbytes SIZE       last size (64M)\n"
-    "  -i, --stepbytes SIZE      step by adding\n"
-    "  -f, --stepfactor N        step by multiplying (2)\n"
-    "  -n, --iters N             calls in a batch (20)\n"
-    "  -w, --warmup_iters N      calls before the batches (5; two are always made)\n"
-    "  -c, --check N             calls on fresh data to check (1); 0 checks nothing\n"
-    "  -G, --cudagraph N         capture a batch as a CUDA graph, and launch it N times\n"
-    "  -a, --average N           whose time: 0 rank 0, 1 the mean (default), 2 the least, 3 the most\n"
-    "  -d, --datatype TYPE       bfloat16 (default), half or float\n"
-    "\nWhat to measure:\n"
-    "  --op LIST | OP=SIZES      all-reduce (default), all-gather, reduce-scatter, sendrecv, send, "
-    "finalize,\n"
-    "                            finalize-reduce-scatter, norm, all or none. May be repeated\n"
-    "  --backends LIST           nccl, plugin, arx (these by default), nccl-invariant, tuner, "
-    "tuner-invariant,\n"
-    "                            table, interposer, or all\n"
-    "  --sizes LIST              in place of -b, -e, -i and -f\n"
-    "  --launch LIST             eager (default), graph\n"
-    "  --placement LIST          out-of-place, in-place (both)\n"
-    "  --distance LIST           how many ranks away sendrecv and send go (1)\n"
-    "  --hidden N, --topk N      row length (4096) and experts for a token (8) of the fused kernels\n"
-    "  --fp8                     FP8 expert rows\n"
-    "  --repeats N               batches, for the median, P95 and CV (7)\n"
-    "  --batch-ms N              make fewer calls where a batch would take longer\n"
-    "  --wire-gbps RATE          what a box can send, in place of the measured rate\n"
-    "  --no-wire                 do not probe the links\n"
-    "\nSweeps:\n"
-    "  --sweep                   all of the following, with a report in arx-bench-results\n"
-    "  --worlds LIST             world sizes, made of the first ranks\n"
-    "  --algorithms LIST         NCCL's ring, tree, pat, auto\n"
-    "  --protocols LIST          NCCL's simple, ll, ll128, auto\n"
-    "  --channels LIST           NCCL's channel counts, or auto\n"
-    "  --choices LIST            single combinations, such as ring/simple/2 or tree\n"
-    "  --ring                    NCCL's ring order, with the bytes predicted and counted on each lane\n"
-    "  --determinism             whether sums repeat, hold across batch sizes and follow the rule\n"
-    "  --prune                   from 1 MiB on, drop a combination that takes 1.5 times the best time\n"
-    "\nOutput, on rank 0:\n"
-    "  --out FOLDER              results.csv, manifest.json and report.html\n"
-    "  --csv FILE                the results alone\n"
-    "  --tune FILE               a table for ARX_TUNER_TABLE; sweeps NCCL's choices if none are named\n"
-    "  --from FILE               measure nothing; take an earlier run's CSV\n"
-    "  -q, --quiet               print only failures\n"
-    "\nStarting:\n"
-    "  --ranks N                 start N ranks on this machine\n"
-    "  --master HOST, --port N   where rank 0 listens (MASTER_ADDR; MASTER_PORT + 1, or 29501)\n"
-    "  --timeout SECONDS         limit for ranks to meet, and for a back end to make progress (120)\n";
+enum { MANY = 1000000 };
 
-enum {
-  OP = 256,
-  BACKENDS,
-  SIZES,
-  LAUNCH,
-  PLACEMENT,
-  DISTANCE,
-  HIDDEN,
-  TOPK,
-  FP8,
-  REPEATS,
-  BATCH_MS,
-  WIRE_GBPS,
-  NO_WIRE,
-  SWEEP,
-  WORLDS,
-  ALGORITHMS,
-  PROTOCOLS,
-  CHANNELS,
-  CHOICES,
-  RING,
-  DETERMINISM,
-  PRUNE,
-  OUT,
-  CSV,
-  TUNE,
-  FROM,
-  RANKS,
-  MASTER,
-  PORT,
-  TIMEOUT,
-  VERSION
-};
+options given = {.timeout_s = 120,
+                 .plan = {.choice_count = 1,
+                          .choices = {{ARX_AUTO, ARX_AUTO, 0}},
+                          .average = AVERAGE_MEAN,
+                          .iterations = 20,
+                          .warm_ups = 5,
+                          .checks = 1,
+                          .repeats = 7,
+                          .topk = 8}};
+static plan *const asked = &given.plan;
 
-#define VALUE(name, id) \
-  { name, required_argument, NULL, id }
-#define SWITCH(name, id) \
-  { name, no_argument, NULL, id }
-static const struct option known[] = {VALUE("minbytes", 'b'),
-                                      VALUE("maxbytes", 'e'),
-                                      VALUE("stepbytes", 'i'),
-                                      VALUE("stepfactor", 'f'),
-                                      VALUE("iters", 'n'),
-                                      VALUE("warmup_iters", 'w'),
-                                      VALUE("check", 'c'),
-                                      VALUE("cudagraph", 'G'),
-                                      VALUE("average", 'a'),
-                                      VALUE("datatype", 'd'),
-                                      VALUE("ngpus", 'g'),
-                                      VALUE("nthreads", 't'),
-                                      VALUE("op", OP),
-                                      VALUE("backends", BACKENDS),
-                                      VALUE("sizes", SIZES),
-                                      VALUE("launch", LAUNCH),
-                                      VALUE("placement", PLACEMENT),
-                                      VALUE("distance", DISTANCE),
-                                      VALUE("hidden", HIDDEN),
-                                      VALUE("topk", TOPK),
-                                      SWITCH("fp8", FP8),
-                                      VALUE("repeats", REPEATS),
-                                      VALUE("batch-ms", BATCH_MS),
-                                      VALUE("wire-gbps", WIRE_GBPS),
-                                      SWITCH("no-wire", NO_WIRE),
-                                      SWITCH("sweep", SWEEP),
-                                      VALUE("worlds", WORLDS),
-                                      VALUE("algorithms", ALGORITHMS),
-                                      VALUE("protocols", PROTOCOLS),
-                                      VALUE("channels", CHANNELS),
-                                      VALUE("choices", CHOICES),
-                                      SWITCH("ring", RING),
-                                      SWITCH("determinism", DETERMINISM),
-                                      SWITCH("prune", PRUNE),
-                                      VALUE("out", OUT),
-                                      VALUE("csv", CSV),
-                                      VALUE("tune", TUNE),
-                                      VALUE("from", FROM),
-                                      SWITCH("quiet", 'q'),
-                                      VALUE("ranks", RANKS),
-                                      VALUE("master", MASTER),
-                                      VALUE("port", PORT),
-                                      VALUE("timeout", TIMEOUT),
-                                      SWITCH("help", 'h'),
-                                      SWITCH("version", VERSION),
-                                      {0}};
+/* What only the parser needs. In the grid of NCCL's choices, 0 is auto. */
+static uint64_t first, last, step;
+static int factor;
+static list sizes, algorithms, protocols, channels;
+static bool ops_are_named, skips_wire;
+static const char *const algorithm_names[] = {"auto", "tree", "ring", "pat", NULL};
+static const char *const protocol_names[] = {"auto", "ll", "ll128", "simple", NULL};
 
-/* What only the parser needs. Algorithms and protocols are held plus one, so that 0 is auto. */
-typedef struct draft {
-  uint64_t first, last, step;
-  int factor;
-  list sizes, algorithms, protocols, channels;
-  bool ops_are_named;
-} draft;
-
-static const char *flag; /* the option being read */
-
-static _Noreturn void refuse(const char *value, const char *wanted) {
-  die_of_usage("--%s is \"%s\"; give %s", flag, value, wanted);
-}
-
-static int number(const char *text, int least, int most) {
-  uint64_t value;
-  if (arx_parse_whole(text, &value) && value >= (uint64_t)least && value <= (uint64_t)most) return (int)value;
-  die_of_usage("--%s is \"%s\"; give a whole number from %d to %d", flag, text, least, most);
-}
-
-static uint64_t size(const char *text) {
+/* One of the option's names, a number in its range, or else a size. */
+static uint64_t item(const arx_option *option, const char *text) {
   uint64_t bytes;
+  int value = 0;
+  arx_option one = *option;
+  one.into = &value;
+  if (option->into == &channels && arx_same_name(text, "auto")) return 0;
+  if (option->names || option->most)
+    return (option->names ? arx_read_name : arx_read_whole)(&one, text), (uint64_t)value;
   if (!arx_parse_size(text, &bytes) || bytes > UINT64_C(1) << 40)
-    refuse(text, "a size such as 4096, 64K or 8M, up to 1024G");
+    arx_refuse_value(option, text, "a size such as 4096, 64K or 8M, up to 1024G");
   return bytes;
 }
 
-static int named(const char *const *names, const char *text) {
-  int found = arx_find_name(names, text);
-  if (found >= 0) return found;
-  char wanted[ARX_ERROR_BYTES] = "one of";
-  for (int i = 0; names[i]; i++) arx_append(wanted, sizeof wanted, "%s %s", i ? "," : "", names[i]);
-  refuse(text, wanted);
+/* Takes the text up to the next separator. `rest` becomes NULL after the last piece. */
+static const char *cut(const char **rest, const char *separator, char piece[ARX_ERROR_BYTES]) {
+  const size_t length = strcspn(*rest, separator);
+  snprintf(piece, ARX_ERROR_BYTES, "%.*s", (int)length, *rest);
+  *rest = (*rest)[length] ? *rest + length + 1 : NULL;
+  return piece;
 }
 
-static bool is_auto(const char *text) { return arx_same_name(text, "auto"); }
-
-/* ---- Items of lists ---- */
-
-static uint64_t launch_item(const char *text) { return (uint64_t)named(launch_names, text); }
-static uint64_t placement_item(const char *text) { return (uint64_t)named(placement_names, text); }
-static uint64_t distance_item(const char *text) { return (uint64_t)number(text, 1, ARX_MAX_RANKS - 1); }
-static uint64_t world_item(const char *text) { return (uint64_t)number(text, 2, ARX_MAX_RANKS); }
-static uint64_t backend_item(const char *text) { return (uint64_t)named(backend_names, text); }
-static uint64_t op_item(const char *text) { return (uint64_t)named(op_names, text); }
-
-static uint64_t channels_item(const char *text) {
-  return is_auto(text) ? 0 : (uint64_t)number(text, 1, ARX_MAX_CHANNELS);
+static void read_list(const arx_option *option, const char *text) {
+  for (char piece[ARX_ERROR_BYTES]; text;) list_add(option->into, item(option, cut(&text, ",", piece)));
 }
 
-static uint64_t protocol_item(const char *text) {
-  return is_auto(text) ? 0 : (uint64_t)named(arx_protocol_names, text) + 1;
+static void read_names(const arx_option *option, const char *text) {
+  if (!arx_same_name(text, "all"))
+    read_list(option, text);
+  else
+    for (uint64_t i = 0; option->names[i]; i++) list_add(option->into, i);
 }
 
-static uint64_t algorithm_item(const char *text) {
-  int found = arx_find_name(arx_algorithm_names, text);
-  if (!is_auto(text) && found != ARX_RING && found != ARX_TREE && found != ARX_PAT)
-    refuse(text, "ring, tree, pat or auto");
-  return is_auto(text) ? 0 : (uint64_t)found + 1;
+static void default_list(list *items, const char *const *names, const char *text) {
+  if (!items->count) read_list(&(arx_option){.into = items, .names = names}, text);
 }
 
-static char *copy_of(const char *text) {
-  size_t bytes = strlen(text) + 1;
-  return memcpy(allocate(bytes, 1), text, bytes);
+static void read_size(const arx_option *option, const char *text) {
+  const uint64_t bytes = item(option, text);
+  if (!bytes && option->into == &step) arx_refuse_value(option, text, "a size above 0");
+  *(uint64_t *)option->into = bytes ? bytes : 1;
 }
 
-static void parse_list(const char *text, uint64_t (*item)(const char *), list *items) {
-  char *copy = copy_of(text), *rest = copy;
-  while (rest) list_add(items, item(strsep(&rest, ",")));
-  free(copy);
-}
-
-static void default_list(const char *text, uint64_t (*item)(const char *), list *items) {
-  if (!items->count) parse_list(text, item, items);
-}
-
-static void add_all(list *items, int count) {
-  for (int i = 0; i < count; i++) list_add(items, (uint64_t)i);
-}
-
-static void add_choice(plan *asked, uint64_t algorithm, uint64_t protocol, uint64_t channels) {
-  arx_choice choice = {(int)algorithm - 1, (int)protocol - 1, (int)channels};
+static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
+  const arx_choice choice = {(const int[]){ARX_AUTO, ARX_TREE, ARX_RING, ARX_PAT}[algorithm],
+                             (int)protocol - 1, (int)count};
   for (int i = 0; i < asked->choice_count; i++)
     if (arx_same_choice(asked->choices[i], choice)) return;
   if (asked->choice_count == MOST_CHOICES)
@@ -235,107 +80,123 @@ static void add_choice(plan *asked, uint64_t algorithm, uint64_t protocol, uint6
   asked->choices[asked->choice_count++] = choice;
 }
 
-static void parse_choices(const char *text, plan *asked) {
-  char *copy = copy_of(text), *rest = copy;
-  while (rest) {
-    char *parts = strsep(&rest, ",");
-    uint64_t algorithm = algorithm_item(strsep(&parts, "/"));
-    uint64_t protocol = parts ? protocol_item(strsep(&parts, "/")) : 0;
-    add_choice(asked, algorithm, protocol, parts ? channels_item(parts) : 0);
+static void read_choices(const arx_option *option, const char *text) {
+  for (char choice[ARX_ERROR_BYTES], part[ARX_ERROR_BYTES]; text;) {
+    const char *rest = cut(&text, ",", choice);
+    const uint64_t algorithm =
+        item(&(arx_option){option->name, .names = algorithm_names}, cut(&rest, "/", part));
+    const uint64_t protocol =
+        rest ? item(&(arx_option){option->name, .names = protocol_names}, cut(&rest, "/", part)) : 0;
+    add_choice(algorithm, protocol, rest ? item(option, rest) : 0);
   }
-  free(copy);
 }
 
-static void parse_ops(const char *text, plan *asked) {
-  char *copy = copy_of(text), *sizes = copy;
-  const char *names = strsep(&sizes, "=");
+static void read_ops(const arx_option *option, const char *text) {
+  char names[ARX_ERROR_BYTES];
   list ops = {0};
-  if (arx_same_name(names, "all"))
-    add_all(&ops, OP_COUNT);
-  else if (!arx_same_name(names, "none"))
-    parse_list(names, op_item, &ops);
+  ops_are_named = true;
+  if (!arx_same_name(cut(&text, "=", names), "none"))
+    read_names(&(arx_option){option->name, .into = &ops, .names = op_names}, names);
   for (int i = 0; i < ops.count; i++) {
     if (ops.at[i] == OP_FINALIZE) list_add(&asked->ops, OP_COPY);
     list_add(&asked->ops, ops.at[i]);
-    if (sizes) parse_list(sizes, size, &asked->sizes[ops.at[i]]);
-  }
-  free(copy);
-}
-
-static arx_dtype parse_dtype(const char *text) {
-  static const char *const short_names[] = {"bf16", "fp16", "fp32", NULL};
-  int found = arx_find_name(short_names, text);
-  return (arx_dtype)(found >= 0 ? found : named(dtype_names, text));
-}
-
-static double parse_rate(const char *text) {
-  char *end;
-  double rate = strtod(text, &end);
-  if (*end || !(rate > 0 && rate < 1e6)) refuse(text, "a rate in Gb/s, such as 200");
-  return rate;
-}
-
-static void take(int id, const char *value, options *given, draft *extra) {
-  enum { MANY = 1000000 };
-  plan *asked = &given->plan;
-  switch (id) {
-    case 'b': extra->first = size(value) ? size(value) : 1; break;
-    case 'e': extra->last = size(value) ? size(value) : 1; break;
-    case 'i':
-      if (!(extra->step = size(value))) refuse(value, "a size above 0");
-      break;
-    case 'f': extra->factor = number(value, 1, MANY); break;
-    case 'n': asked->iterations = number(value, 1, MANY); break;
-    case 'w': asked->warm_ups = number(value, 0, MANY); break;
-    case 'c': asked->checks = number(value, 0, MANY); break;
-    case 'G': asked->graph_launches = number(value, 0, 1000); break;
-    case 'a': asked->average = (average)number(value, AVERAGE_RANK_0, AVERAGE_MOST); break;
-    case 'd': asked->dtype = parse_dtype(value); break;
-    case 'g':
-    case 't':
-      if (strcmp(value, "1") != 0) refuse(value, "1, and --ranks for several ranks on this machine");
-      break;
-    case OP: parse_ops(value, asked), extra->ops_are_named = true; break;
-    case BACKENDS:
-      if (arx_same_name(value, "all"))
-        add_all(&asked->backends, BACKEND_COUNT);
-      else
-        parse_list(value, backend_item, &asked->backends);
-      asked->backends_are_named = !arx_same_name(value, "all");
-      break;
-    case SIZES: parse_list(value, size, &extra->sizes); break;
-    case LAUNCH: parse_list(value, launch_item, &asked->launches); break;
-    case PLACEMENT: parse_list(value, placement_item, &asked->placements); break;
-    case DISTANCE: parse_list(value, distance_item, &asked->distances); break;
-    case HIDDEN: asked->hidden = asked->determinism_hidden = number(value, 1, MANY); break;
-    case TOPK: asked->topk = number(value, 1, ARX_MAX_TOPK); break;
-    case FP8: asked->fp8 = true; break;
-    case REPEATS: asked->repeats = number(value, 1, MOST_REPEATS); break;
-    case BATCH_MS: asked->batch_ms = number(value, 1, MANY); break;
-    case WIRE_GBPS: asked->wire_gbps = parse_rate(value); break;
-    case NO_WIRE: asked->probes_wire = false; break;
-    case SWEEP: given->sweeps = true; break;
-    case WORLDS: parse_list(value, world_item, &asked->worlds); break;
-    case ALGORITHMS: parse_list(value, algorithm_item, &extra->algorithms); break;
-    case PROTOCOLS: parse_list(value, protocol_item, &extra->protocols); break;
-    case CHANNELS: parse_list(value, channels_item, &extra->channels); break;
-    case CHOICES: parse_choices(value, asked); break;
-    case RING: asked->studies_ring = true; break;
-    case DETERMINISM: asked->checks_determinism = true; break;
-    case PRUNE: asked->prunes = true; break;
-    case OUT: given->out = value; break;
-    case CSV: given->csv = value; break;
-    case TUNE: given->tune = value, asked->tunes = true; break;
-    case FROM: given->from = value; break;
-    case 'q': given->quiet = true; break;
-    case RANKS: given->local_ranks = number(value, 2, ARX_MAX_RANKS); break;
-    case MASTER: given->master = value; break;
-    case PORT: given->port = number(value, 1, 65535); break;
-    case TIMEOUT: given->timeout_s = number(value, 1, MANY); break;
-    case VERSION: puts("arx " ARX_VERSION), exit(EXIT_SUCCESS);
-    default: fputs(usage, stdout), exit(EXIT_SUCCESS);
+    if (text) read_list(&(arx_option){option->name, .into = &asked->sizes[ops.at[i]]}, text);
   }
 }
+
+static void read_backends(const arx_option *option, const char *text) {
+  read_names(option, text);
+  asked->backends_are_named = !arx_same_name(text, "all");
+}
+
+static void read_dtype(const arx_option *option, const char *text) {
+  const int found = arx_find_name((const char *[]){"bf16", "fp16", "fp32", NULL}, text);
+  asked->dtype = (arx_dtype)(found >= 0 ? (uint64_t)found : item(option, text));
+}
+
+static void read_one(const arx_option *option, const char *text) {
+  if (strcmp(text, "1") != 0)
+    arx_refuse_value(option, text, "1, and --ranks for several ranks on this machine");
+}
+
+static void show_version(const arx_option *option, const char *text) {
+  (void)option, (void)text;
+  exit(puts("arx " ARX_VERSION) < 0);
+}
+
+static const char usage[] =
+    "Usage: arx bench [OPTION...]\n"
+    "Times and checks collectives. Start it once on each box (with RANK, WORLD_SIZE and MASTER_ADDR,\n"
+    "torchrun --no-python, or mpirun), or give --ranks. A LIST has commas between its items.\n";
+
+#define SWITCH(name, into, help) \
+  { name, NULL, help, arx_read_switch, &(into) }
+#define TEXT(name, value, into, help) \
+  { name, value, help, arx_read_text, &(into) }
+#define WHOLE(name, into, least, most, help) \
+  { name, "N", help, arx_read_whole, &(into), least, most }
+#define NAMES(name, into, names, help) \
+  { name, "LIST", help, read_list, &(into), 0, 0, names }
+static const arx_option known[] = {
+    {"", NULL, "As in nccl-tests:"},
+    {"b,minbytes", "SIZE", "first size (8K)", read_size, &first},
+    {"e,maxbytes", "SIZE", "last size (64M)", read_size, &last},
+    {"i,stepbytes", "SIZE", "step by adding", read_size, &step},
+    WHOLE("f,stepfactor", factor, 1, MANY, "step by multiplying (2)"),
+    WHOLE("n,iters", given.plan.iterations, 1, MANY, "calls in a batch (20)"),
+    WHOLE("w,warmup_iters", given.plan.warm_ups, 0, MANY, "calls before the batches (5; at least two)"),
+    WHOLE("c,check", given.plan.checks, 0, MANY, "calls on fresh data to check (1); 0 checks nothing"),
+    WHOLE("G,cudagraph", given.plan.graph_launches, 0, 1000, "launch a batch N times, as a CUDA graph"),
+    WHOLE("a,average", given.plan.average, 0, 3, "whose time: 0 rank 0, 1 mean (default), 2 least, 3 most"),
+    {"d,datatype", "TYPE", "bfloat16 (default), half or float", read_dtype, .names = dtype_names},
+    {"g,ngpus", "1", NULL, read_one},
+    {"t,nthreads", "1", NULL, read_one},
+    {"", NULL, "What to measure:"},
+    {"op", "LIST | OP=SIZES",
+     "all-reduce (default), all-gather, reduce-scatter, sendrecv, send, finalize,\n"
+     "finalize-reduce-scatter, norm, all or none. May be repeated",
+     read_ops},
+    {"backends", "LIST",
+     "nccl, plugin, arx (these by default), nccl-invariant, tuner, tuner-invariant,\n"
+     "table, interposer, or all",
+     read_backends, &given.plan.backends, .names = backend_names},
+    {"sizes", "LIST", "in place of -b, -e, -i and -f", read_list, &sizes},
+    NAMES("launch", given.plan.launches, launch_names, "eager (default), graph"),
+    NAMES("placement", given.plan.placements, placement_names, "out-of-place, in-place (both)"),
+    {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &given.plan.distances, 1,
+     ARX_MAX_RANKS - 1},
+    WHOLE("hidden", given.plan.hidden, 1, MANY, "row length of the fused kernels (4096)"),
+    WHOLE("topk", given.plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
+    SWITCH("fp8", given.plan.fp8, "FP8 expert rows"),
+    WHOLE("repeats", given.plan.repeats, 1, MOST_REPEATS, "batches, for the median, P95 and CV (7)"),
+    WHOLE("batch-ms", given.plan.batch_ms, 1, MANY, "make fewer calls where a batch would take longer"),
+    {"wire-gbps", "RATE", "what a box can send, if not measured", arx_read_real, &given.plan.wire_gbps, 1e-6,
+     MANY},
+    SWITCH("no-wire", skips_wire, "do not probe the links"),
+    {"", NULL, "Sweeps:"},
+    SWITCH("sweep", given.sweeps, "all of the following, with a report in arx-bench-results"),
+    {"worlds", "LIST", "world sizes, of the first ranks", read_list, &given.plan.worlds, 2, ARX_MAX_RANKS},
+    NAMES("algorithms", algorithms, algorithm_names, "NCCL's ring, tree, pat, auto"),
+    NAMES("protocols", protocols, protocol_names, "NCCL's simple, ll, ll128, auto"),
+    {"channels", "LIST", "NCCL's channel counts, or auto", read_list, &channels, 1, ARX_MAX_CHANNELS},
+    {"choices", "LIST", "single ones, such as ring/simple/2", read_choices, &channels, 1, ARX_MAX_CHANNELS},
+    SWITCH("ring", given.plan.studies_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
+    SWITCH("determinism", given.plan.checks_determinism,
+           "whether sums repeat, hold across batch sizes and follow the rule"),
+    SWITCH("prune", given.plan.prunes, "from 1 MiB on, drop a choice that takes 1.5 times the best time"),
+    {"", NULL, "Output, on rank 0:"},
+    TEXT("out", "FOLDER", given.out, "results.csv, manifest.json and report.html"),
+    TEXT("csv", "FILE", given.csv, "the results alone"),
+    TEXT("tune", "FILE", given.tune, "a table for ARX_TUNER_TABLE; sweeps NCCL's choices if none are named"),
+    TEXT("from", "FILE", given.from, "measure nothing; take an earlier run's CSV"),
+    SWITCH("q,quiet", given.quiet, "print only failures"),
+    {"", NULL, "Starting:"},
+    WHOLE("ranks", given.local_ranks, 2, ARX_MAX_RANKS, "start N ranks on this machine"),
+    TEXT("master", "HOST", given.master, "where rank 0 listens (MASTER_ADDR)"),
+    WHOLE("port", given.port, 1, 65535, "its port (MASTER_PORT + 1, or 29501)"),
+    WHOLE("timeout", given.timeout_s, 1, MANY, "seconds for ranks to meet, and to make progress (120)"),
+    {"version", NULL, NULL, show_version},
+    {0}};
 
 /* ---- Defaults ---- */
 
@@ -344,49 +205,46 @@ static int by_value(const void *a, const void *b) {
   return (x > y) - (x < y);
 }
 
-static void step_through_sizes(draft *extra) {
+static void step_through_sizes(void) {
   const uint64_t usual_first = 8 << 10, usual_last = 64 << 20;
-  uint64_t first = extra->first, last = extra->last;
   if (!first) first = last && last < usual_first ? last : usual_first;
   if (!last) last = first > usual_last ? first : usual_last;
   if (first > last) die_of_usage("-b is larger than -e");
-  if (!extra->factor) extra->factor = extra->step ? 1 : 2;
-  if (!extra->step) extra->step = 1 << 20;
-  for (uint64_t bytes = first; bytes <= last;
-       bytes = extra->factor > 1 ? bytes * (uint64_t)extra->factor : bytes + extra->step)
-    list_add(&extra->sizes, bytes);
+  if (!factor) factor = step ? 1 : 2;
+  if (!step) step = 1 << 20;
+  for (uint64_t bytes = first; bytes <= last; bytes = factor > 1 ? bytes * (uint64_t)factor : bytes + step)
+    list_add(&sizes, bytes);
 }
 
-static void settle_sizes(plan *asked, draft *extra) {
-  if (!extra->sizes.count) step_through_sizes(extra);
+static void settle_sizes(void) {
+  if (!sizes.count) step_through_sizes();
   if (!asked->sizes[OP_COPY].count) asked->sizes[OP_COPY] = asked->sizes[OP_FINALIZE];
-  for (list *sizes = asked->sizes; sizes < asked->sizes + OP_COUNT; sizes++) {
-    if (!sizes->count) *sizes = extra->sizes;
-    qsort(sizes->at, (size_t)sizes->count, sizeof *sizes->at, by_value);
+  for (list *own = asked->sizes; own < asked->sizes + OP_COUNT; own++) {
+    if (!own->count) *own = sizes;
+    qsort(own->at, (size_t)own->count, sizeof *own->at, by_value);
   }
 }
 
-static void settle_choices(const options *given, plan *asked, draft *extra) {
-  bool has_grid = extra->algorithms.count || extra->protocols.count || extra->channels.count;
-  bool full = (given->sweeps || given->tune) && (has_grid || asked->choice_count == 1);
-  default_list(full ? "ring,tree,pat" : "auto", algorithm_item, &extra->algorithms);
-  default_list(full ? "simple,ll,ll128" : "auto", protocol_item, &extra->protocols);
-  default_list(full ? "1,2,4,8,12" : "auto", channels_item, &extra->channels);
-  for (int a = 0; a < extra->algorithms.count; a++)
-    for (int p = 0; p < extra->protocols.count; p++)
-      for (int c = 0; c < extra->channels.count; c++)
-        add_choice(asked, extra->algorithms.at[a], extra->protocols.at[p], extra->channels.at[c]);
+static void settle_choices(void) {
+  bool has_grid = algorithms.count || protocols.count || channels.count;
+  bool full = (given.sweeps || given.tune) && (has_grid || asked->choice_count == 1);
+  default_list(&algorithms, algorithm_names, full ? "ring,tree,pat" : "auto");
+  default_list(&protocols, protocol_names, full ? "simple,ll,ll128" : "auto");
+  default_list(&channels, NULL, full ? "1,2,4,8,12" : "0");
+  for (int a = 0; a < algorithms.count; a++)
+    for (int p = 0; p < protocols.count; p++)
+      for (int c = 0; c < channels.count; c++) add_choice(algorithms.at[a], protocols.at[p], channels.at[c]);
 }
 
-static void settle_backends(const options *given, plan *asked) {
+static void settle_backends(void) {
   const char *usual = "nccl,plugin,arx";
-  if (given->tune) usual = "plugin,table";
-  if (given->sweeps || asked->checks_determinism)
-    usual = given->tune ? "nccl,plugin,tuner,tuner-invariant,table,arx,interposer"
-                        : "nccl,plugin,tuner,tuner-invariant,arx,interposer";
-  default_list(usual, backend_item, &asked->backends);
+  if (given.tune) usual = "plugin,table";
+  if (given.sweeps || asked->checks_determinism)
+    usual = given.tune ? "nccl,plugin,tuner,tuner-invariant,table,arx,interposer"
+                       : "nccl,plugin,tuner,tuner-invariant,arx,interposer";
+  default_list(&asked->backends, backend_names, usual);
   bool has_sweep = list_has(&asked->backends, BACKEND_PLUGIN) || list_has(&asked->backends, BACKEND_NCCL);
-  if (given->tune && !given->from && !has_sweep) die_of_usage("--tune needs the back end plugin or nccl");
+  if (given.tune && !given.from && !has_sweep) die_of_usage("--tune needs the back end plugin or nccl");
   if (asked->studies_ring && !list_has(&asked->backends, BACKEND_PLUGIN))
     die_of_usage("--ring needs the back end plugin");
   for (int o = 0; o < asked->ops.count; o++) {
@@ -400,54 +258,35 @@ static void settle_backends(const options *given, plan *asked) {
   }
 }
 
-static void settle(options *given, draft *extra) {
-  plan *asked = &given->plan;
-  bool is_only_a_check = (asked->checks_determinism || asked->studies_ring) && !given->sweeps && !given->tune;
-  if (!extra->ops_are_named && !is_only_a_check)
-    parse_list(given->tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce", op_item, &asked->ops);
+void options_parse(int argc, char **argv) {
+  arx_parse_options("bench", argc, argv, usage, known, "name operations with --op");
+  given.command = argv;
+  asked->tunes = given.tune, asked->probes_wire = !skips_wire;
+  asked->determinism_hidden = asked->hidden ? asked->hidden : 16384;
+  if (!asked->hidden) asked->hidden = 4096;
+  bool is_only_a_check = (asked->checks_determinism || asked->studies_ring) && !given.sweeps && !given.tune;
+  if (!ops_are_named && !is_only_a_check)
+    default_list(&asked->ops, op_names, given.tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce");
   if (asked->studies_ring && !asked->ops.count && !asked->checks_determinism)
-    default_list("plugin", backend_item, &asked->backends);
-  settle_backends(given, asked);
-  settle_sizes(asked, extra);
-  settle_choices(given, asked, extra);
-  default_list(asked->graph_launches ? "graph" : "eager", launch_item, &asked->launches);
-  default_list("out-of-place,in-place", placement_item, &asked->placements);
-  default_list("1", distance_item, &asked->distances);
+    default_list(&asked->backends, backend_names, "plugin");
+  settle_backends();
+  settle_sizes();
+  settle_choices();
+  default_list(&asked->launches, launch_names, asked->graph_launches ? "graph" : "eager");
+  default_list(&asked->placements, placement_names, "out-of-place,in-place");
+  default_list(&asked->distances, NULL, "1");
   if (!asked->graph_launches) asked->graph_launches = 1;
   if (asked->fp8 && asked->hidden % 128) die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
-  if ((given->sweeps || given->tune) && !asked->batch_ms) asked->batch_ms = 20;
-  if (!given->sweeps) return;
+  if ((given.sweeps || given.tune) && !asked->batch_ms) asked->batch_ms = 20;
+  if (!given.sweeps) return;
   asked->checks_determinism = true;
   asked->studies_ring = list_has(&asked->backends, BACKEND_PLUGIN);
-  if (!given->out) given->out = "arx-bench-results";
+  if (!given.out) given.out = "arx-bench-results";
 }
 
-void options_parse(int argc, char **argv, options *given) {
-  static draft extra;
-  plan *asked = &given->plan;
-  given->command = argv;
-  given->timeout_s = 120;
-  asked->average = AVERAGE_MEAN;
-  asked->iterations = 20, asked->warm_ups = 5, asked->checks = 1, asked->repeats = 7;
-  asked->hidden = 4096, asked->determinism_hidden = 16384, asked->topk = 8;
-  asked->probes_wire = true;
-  add_choice(asked, 0, 0, 0);
-  for (int id; (id = getopt_long(argc, argv, "+:b:e:i:f:n:w:c:G:a:d:g:t:qh", known, NULL)) != -1;) {
-    if (id == ':') die_of_usage("%s needs a value", argv[optind - 1]);
-    if (id == '?' && optopt > 0 && optopt < OP) die_of_usage("unknown option -%c (see --help)", optopt);
-    if (id == '?') die_of_usage("unknown option %s (see --help)", argv[optind - 1]);
-    for (const struct option *row = known; row->name; row++)
-      if (row->val == id) flag = row->name;
-    take(id, optarg ? optarg : "", given, &extra);
-  }
-  if (optind < argc) die_of_usage("unexpected \"%s\"; name operations with --op (see --help)", argv[optind]);
-  settle(given, &extra);
-}
-
-void options_fit_world(options *given, int world) {
-  plan *asked = &given->plan;
+void options_fit_world(int world) {
   if (!asked->worlds.count)
-    for (int ranks = given->sweeps ? 2 : world; ranks <= world; ranks++)
+    for (int ranks = given.sweeps ? 2 : world; ranks <= world; ranks++)
       list_add(&asked->worlds, (uint64_t)ranks);
   for (int i = 0; i < asked->worlds.count; i++)
     if (asked->worlds.at[i] > (uint64_t)world)

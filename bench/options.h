@@ -12,10 +12,12 @@ typedef struct options {
   char **command;
 } options;
 
-/* Exits after --help, and on a mistake. `given` must be zeroed. */
-void options_parse(int argc, char **argv, options *given);
+extern options given;
+
+/* Fills `given`. Exits after --help, and on a mistake. */
+void options_parse(int argc, char **argv);
 
 /* Fills in and checks what depends on the number of ranks. */
-void options_fit_world(options *given, int world);
+void options_fit_world(int world);
 
 #endif

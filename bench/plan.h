@@ -35,7 +35,7 @@ typedef enum backend_id {
 } backend_id;
 
 /* In the order of -a's values. */
-typedef enum average { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_LEAST, AVERAGE_MOST } average;
+enum { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_LEAST, AVERAGE_MOST };
 
 /* Indexed by op_id, backend_id, arx_dtype and a bool. Each ends with NULL. */
 extern const char *const op_names[], *const backend_names[], *const dtype_names[];
@@ -57,7 +57,7 @@ typedef struct plan {
   int choice_count;
   arx_choice choices[MOST_CHOICES]; /* the first leaves all to NCCL */
   arx_dtype dtype;
-  average average;
+  int average;
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
   int hidden, determinism_hidden, topk;
   bool fp8, prunes, probes_wire, studies_ring, checks_determinism, tunes, backends_are_named;

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "tuner_plugin/sheet.h"
+#include "base/text/words.h"
 
 void print_heading(const result *like, const run *setup) {
   char title[TITLE_BYTES], choice[ARX_CHOICE_BYTES];

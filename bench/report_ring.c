@@ -1,8 +1,8 @@
 /* The report's picture of NCCL's ring, its steps, and the bytes on each lane. */
 #include <inttypes.h>
 
+#include "base/text/words.h"
 #include "bench/report.h"
-#include "tuner_plugin/sheet.h"
 
 enum { CENTRE = 160, RADIUS = 125, NODE = 17 };
 

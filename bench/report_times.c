@@ -1,8 +1,8 @@
 /* The report's timings: back ends side by side, NCCL's choices, and world sizes. */
+#include "base/text/words.h"
 #include "bench/plot.h"
 #include "bench/print.h"
 #include "bench/report.h"
-#include "tuner_plugin/sheet.h"
 
 static const char bandwidth_title[] = "Bus bandwidth, GB/s";
 

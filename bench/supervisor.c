@@ -19,7 +19,6 @@
 enum { GRACE_S = 3, PROGRESS_EVERY_S = 10, NO_WORKER = -1 };
 
 typedef struct supervisor {
-  const options *given;
   const launch *launch;
   journal *found;
   int step, steps;
@@ -52,8 +51,7 @@ static void make_scratch_file(char path[PATH_MAX]) {
 
 static void show_progress(supervisor *self, const worker *child) {
   const uint64_t now = arx_now();
-  if (self->launch->team.rank || self->given->quiet ||
-      now - self->progress_shown < PROGRESS_EVERY_S * ARX_SECOND)
+  if (self->launch->team.rank || given.quiet || now - self->progress_shown < PROGRESS_EVERY_S * ARX_SECOND)
     return;
   self->progress_shown = now;
   fprintf(stderr, "# progress: run %d of %d (%s, %d ranks), size %u of %u, %d s so far\n", self->step,
@@ -170,7 +168,7 @@ static bool tuners_agree(const supervisor *self, const worker *child) {
 
 static void run_with_tuner(supervisor *self, worker *child) {
   char path[PATH_MAX] = "";
-  const bool makes_table = child->backend == BACKEND_TABLE && self->given->tune;
+  const bool makes_table = child->backend == BACKEND_TABLE && given.tune;
   if (makes_table) {
     make_scratch_file(path);
     child->table_channels = tune_write(self->found, child->team.world, path).channels;
@@ -207,11 +205,11 @@ static const char *reason_to_skip(const supervisor *self, const worker *child) {
 static bool run_backend(supervisor *self, int world, backend_id backend) {
   const team *ranks = &self->launch->team;
   world_findings *findings = &self->found->worlds[world];
-  worker child = {.plan = &self->given->plan,
+  worker child = {.plan = &given.plan,
                   .backend = backend,
                   .team = {ranks->rank, world, ranks->timeout_s},
                   .local_rank = self->launch->local_rank,
-                  .prints = !ranks->rank && !self->given->quiet,
+                  .prints = !ranks->rank && !given.quiet,
                   .found = self->found,
                   .findings = findings,
                   .run = &findings->runs[backend]};
@@ -238,11 +236,11 @@ static bool run_backend(supervisor *self, int world, backend_id backend) {
   return backend == BACKEND_WIRE || (!failed && !child.run->wrong);
 }
 
-bool supervise(const options *given, const launch *self, journal *found) {
-  const plan *asked = &given->plan;
-  supervisor state = {
-      given,     self,     found, 0, asked->worlds.count * (asked->backends.count + asked->probes_wire),
-      arx_now(), arx_now()};
+bool supervise(const launch *self, journal *found) {
+  const plan *asked = &given.plan;
+  supervisor state = {self,      found,
+                      0,         asked->worlds.count * (asked->backends.count + asked->probes_wire),
+                      arx_now(), arx_now()};
   const bool table_waits =
       asked->tunes && list_has(&asked->backends, BACKEND_TABLE); /* for the sweep that it is made of */
   bool good = true;

@@ -7,6 +7,6 @@
 #include "bench/options.h"
 
 /* Collective. Returns whether all that was asked for ran and gave right results. */
-bool supervise(const options *given, const launch *self, journal *found);
+bool supervise(const launch *self, journal *found);
 
 #endif

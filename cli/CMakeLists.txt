@@ -1,7 +1,8 @@
 # What the commands share with the benchmark, such as the environment of `arx run`.
-add_library(arx_launch STATIC commands.c environment.c nccl.c)
+arx_static_library(jansson libjansson-dev) # Debian's is fit for programs only, not for shared objects
+add_library(arx_launch STATIC commands.c environment.c json.c nccl.c options.c)
 target_compile_definitions(arx_launch PUBLIC ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
-target_link_libraries(arx_launch PUBLIC arx_tuner_policy ${CMAKE_DL_LIBS})
+target_link_libraries(arx_launch PUBLIC arx_tuner_policy arx::jansson ${CMAKE_DL_LIBS})
 
 add_subdirectory(doctor)
 

@@ -7,26 +7,21 @@
 #include <string.h>
 #include <unistd.h>
 
+const char *arx_speaker = "arx";
+
 int arx_say(int status, const char *format, ...) {
   char line[2 * PATH_MAX];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(line, sizeof line, format, arguments);
   va_end(arguments);
-  fprintf(stderr, "arx: %s\n", line);
+  fprintf(stderr, "%s: %s\n", arx_speaker, line);
   return status;
 }
 
 int arx_say_error(const arx_error *error) {
   return arx_say(error->status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE, "%s", error->text);
 }
-
-int arx_refuse(const char *command, const char *argument) {
-  return arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argument,
-                 command);
-}
-
-bool arx_is_help(const char *argument) { return !strcmp(argument, "--help") || !strcmp(argument, "-h"); }
 
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error) {
   char joined[2 * PATH_MAX];

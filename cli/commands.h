@@ -15,16 +15,13 @@ int arx_command_relay(int argc, char **argv);
 int arx_command_settings(int argc, char **argv);
 int arx_command_bench(int argc, char **argv);
 
-/* Prints "arx: " and the message on standard error, and returns `status`. */
+extern const char *arx_speaker; /* "arx", unless the program sets it */
+
+/* Prints the speaker and the message on standard error, and returns `status`. */
 int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
 
 /* The same for an error, with the status that its kind has. */
 int arx_say_error(const arx_error *error);
-
-/* Says that `argument` means nothing to `command`. */
-int arx_refuse(const char *command, const char *argument);
-
-bool arx_is_help(const char *argument);
 
 /* The absolute path of `relative`, taken from this program's folder. */
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);

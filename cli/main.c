@@ -29,7 +29,7 @@ static int usage(FILE *to, int status) {
 
 static int dispatch(int argc, char **argv) {
   if (argc < 2) return usage(stderr, ARX_EXIT_USAGE);
-  if (arx_is_help(argv[1])) return usage(stdout, 0);
+  if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h")) return usage(stdout, 0);
   if (!strcmp(argv[1], "--version")) return puts("arx " ARX_VERSION) < 0;
   for (int i = 0; i < COMMAND_COUNT; i++)
     if (!strcmp(argv[1], commands[i].name)) return commands[i].run(argc - 1, argv + 1);

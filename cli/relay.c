@@ -1,9 +1,9 @@
 /* `arx relay`: the fabric with no rank on it. */
 #include <signal.h>
-#include <stdio.h>
 
 #include "base/log.h"
 #include "cli/commands.h"
+#include "cli/options.h"
 #include "transport/fabric.h"
 
 static const char help[] =
@@ -13,7 +13,7 @@ static const char help[] =
     "still need it; a second signal ends it at once.\n";
 
 int arx_command_relay(int argc, char **argv) {
-  if (argc > 1) return arx_is_help(argv[1]) ? fputs(help, stdout) < 0 : arx_refuse(argv[0], argv[1]);
+  arx_parse_options("relay", argc, argv, help, &(arx_option){0}, "it has no arguments");
   sigset_t stop;
   sigemptyset(&stop);
   sigaddset(&stop, SIGINT);

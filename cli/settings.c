@@ -2,14 +2,13 @@
 #include "base/settings.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #include "cli/commands.h"
+#include "cli/options.h"
 
 static const char help[] =
     "Usage: arx settings [--markdown]\n\n"
-    "Lists every environment variable that arx reads, with the value in force. Fails if one is invalid.\n\n"
-    "  --markdown  Print the manual's page of settings instead\n";
+    "Lists every environment variable that arx reads, with the value in force. Fails if one is invalid.\n\n";
 
 static const char page_head[] =
     "# Settings\n\n"
@@ -53,11 +52,11 @@ static void print_in_force(void) {
 }
 
 int arx_command_settings(int argc, char **argv) {
-  for (int i = 1; i < argc; i++) {
-    if (arx_is_help(argv[i])) return fputs(help, stdout) < 0;
-    if (strcmp(argv[i], "--markdown") != 0) return arx_refuse(argv[0], argv[i]);
-  }
-  if (argc > 1) {
+  bool markdown = false;
+  const arx_option known[] = {
+      {"markdown", NULL, "Print the manual's page of settings instead", arx_read_switch, &markdown}, {0}};
+  arx_parse_options("settings", argc, argv, help, known, "it lists them all");
+  if (markdown) {
     print_page();
     return 0;
   }

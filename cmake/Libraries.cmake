@@ -12,3 +12,20 @@ function(arx_shared_library target output exports)
   endif()
   install(TARGETS ${target} LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endfunction()
+
+# arx_static_library(NAME PACKAGE)
+#
+# Makes arx::NAME of the distribution's libNAME.a and NAME.h, so that an installed arx does not need them.
+function(arx_static_library name package)
+  find_library(ARX_${name}_ARCHIVE lib${name}.a)
+  find_path(ARX_${name}_HEADERS ${name}.h)
+  if(NOT ARX_${name}_ARCHIVE OR NOT ARX_${name}_HEADERS)
+    message(FATAL_ERROR "lib${name}.a or ${name}.h is missing; on Debian or Ubuntu: sudo apt install ${package}")
+  endif()
+  add_library(arx::${name} STATIC IMPORTED GLOBAL)
+  set_target_properties(arx::${name} PROPERTIES IMPORTED_LOCATION ${ARX_${name}_ARCHIVE}
+                                                INTERFACE_INCLUDE_DIRECTORIES ${ARX_${name}_HEADERS})
+  install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME ${package}.copyright OPTIONAL)
+endfunction()
+
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/NOTICE /usr/share/common-licenses/LGPL-2.1 DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)

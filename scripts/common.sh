@@ -48,12 +48,40 @@ need_python_tools() {
   cp scripts/requirements.txt .venv/
 }
 
+# The libraries that arx links statically.
+archives=(libcsv-dev libjansson-dev)
+
+# unpack_arm64 FOLDER: unpacks their arm64 packages there. apt gets lists of its own, so the machine's stay as they are.
+unpack_arm64() {
+  local file
+  cmp --silent - "$1/unpacked" <<<"${archives[*]}" && return
+  say "Unpacking ${archives[*]} for arm64"
+  rm -rf "$1" && mkdir -p "$1"/{lists/partial,sources}
+  for file in /etc/apt/sources.list /etc/apt/sources.list.d/*.{list,sources}; do
+    # Ubuntu serves arm64 from another host.
+    [[ ! -e $file ]] || sed -E 's,//[a-z0-9.-]*(archive|security)\.ubuntu\.com/ubuntu,//ports.ubuntu.com/ubuntu-ports,' \
+      "$file" >"$1/sources/${file##*/}"
+  done
+  local apt=(apt-get -qq -o APT::Architecture=arm64 -o APT::Architectures=arm64 -o APT::Sandbox::User="$(id -un)"
+    -o Dir::Etc::SourceList=/dev/null -o Dir::Etc::SourceParts="$1/sources" -o Dir::State::Lists="$1/lists"
+    -o Dir::State::Status=/dev/null -o Dir::Cache="$1" -o Acquire::Languages=none)
+  "${apt[@]}" update || echo "Some sources have no arm64; going on with the others."
+  (cd "$1" && "${apt[@]}" download "${archives[@]}")
+  for file in "$1"/*.deb; do dpkg-deb --extract "$file" "$1"; done
+  rm -rf "$1"/{lists,*.bin,*.deb}
+  echo "${archives[*]}" >"$1/unpacked"
+}
+
 # configure TREE CMAKE_OPTION...
 configure() {
-  need build-essential cmake ninja-build libibverbs-dev libgtest-dev libgmock-dev iproute2
-  local generator=(-G Ninja)
-  [[ ! -e $1/CMakeCache.txt ]] || generator=()
-  cmake -S . -B "$1" "${generator[@]}" --log-level=WARNING -DARX_WERROR="${WERROR:-OFF}" "${@:2}"
+  need build-essential cmake ninja-build libibverbs-dev libgtest-dev libgmock-dev iproute2 "${archives[@]}"
+  local options=(-G Ninja)
+  [[ ! -e $1/CMakeCache.txt ]] || options=()
+  if [[ $* == *-DCMAKE_SYSTEM_PROCESSOR=aarch64* ]]; then
+    unpack_arm64 "$1/arm64"
+    options+=(-DCMAKE_LIBRARY_PATH="$1/arm64/usr/lib/aarch64-linux-gnu" -DCMAKE_INCLUDE_PATH="$1/arm64/usr/include")
+  fi
+  cmake -S . -B "$1" "${options[@]}" --log-level=WARNING -DARX_WERROR="${WERROR:-OFF}" "${@:2}"
 }
 
 # in_rig TREE COMMAND...: runs it as this user where that may make namespaces, and otherwise as root.

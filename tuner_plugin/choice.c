@@ -1,8 +1,5 @@
 #include "tuner_plugin/choice.h"
 
-#include <ctype.h>
-#include <string.h>
-
 #include "base/error.h"
 
 const char *const arx_collective_names[] = {"broadcast",      "reduce",     "all-gather",
@@ -10,21 +7,6 @@ const char *const arx_collective_names[] = {"broadcast",      "reduce",     "all
 const char *const arx_algorithm_names[] = {
     "tree", "ring", "collnet-direct", "collnet-chain", "nvls", "nvls-tree", "pat", NULL};
 const char *const arx_protocol_names[] = {"ll", "ll128", "simple", NULL};
-
-bool arx_same_name(const char *a, const char *b) {
-  for (;; a++, b++) {
-    a += strspn(a, " -_");
-    b += strspn(b, " -_");
-    if (tolower((unsigned char)*a) != tolower((unsigned char)*b)) return false;
-    if (!*a) return true;
-  }
-}
-
-int arx_find_name(const char *const *names, const char *name) {
-  for (int i = 0; names[i]; i++)
-    if (arx_same_name(names[i], name)) return i;
-  return -1;
-}
 
 const char *arx_name_of(const char *const *names, int number) {
   if (number == ARX_AUTO) return "auto";

@@ -2,8 +2,7 @@
 #ifndef ARX_TUNER_PLUGIN_CHOICE_H
 #define ARX_TUNER_PLUGIN_CHOICE_H
 
-#include <stdbool.h>
-#include <stddef.h>
+#include "base/text/words.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -23,12 +22,6 @@ typedef struct arx_choice {
 extern const char *const arx_collective_names[];
 extern const char *const arx_algorithm_names[];
 extern const char *const arx_protocol_names[];
-
-/* Whether two names are equal but for letter case, spaces, hyphens and underscores. */
-bool arx_same_name(const char *a, const char *b);
-
-/* The position of `name` in `names`, or -1. */
-int arx_find_name(const char *const *names, const char *name);
 
 /* "auto" for ARX_AUTO, and "unknown" past the end of the list. */
 const char *arx_name_of(const char *const *names, int number);

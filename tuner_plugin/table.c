@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner_plugin/sheet.h"
+#include "base/text/sheet.h"
 
 enum { VERSION, COLLECTIVE, RANKS, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS };
 enum { FINGERPRINT_DIGITS = 8 };

@@ -65,8 +65,11 @@ static bool try_plugin(const doctor_plugin *plugin, const char *net, const docto
 
 static void choose(const doctor_plugin *plugins, size_t count, const char *net, const doctor_outcome *arx,
                    doctor_outcome *outcome) {
-  for (size_t i = 0; i < count; i++)
+  bool named_net = false;
+  for (size_t i = 0; i < count; i++) {
     if (try_plugin(&plugins[i], net, arx, outcome)) return;
+    named_net |= plugins[i].name[0] && !allows(net, plugins[i].name);
+  }
   if (!count) BECAUSE(outcome, "NCCL_NET_PLUGIN=%s loads no plugin; ", getenv("NCCL_NET_PLUGIN"));
   if (allows(net, "IB")) {
     const char *why_not = doctor_stock_why_no_ib();
@@ -79,7 +82,7 @@ static void choose(const doctor_plugin *plugins, size_t count, const char *net, 
   if (allows(net, "Socket")) {
     outcome->transport = DOCTOR_NCCL_SOCKET;
     BECAUSE(outcome, "NCCL uses its own sockets");
-    if (net && !strstr(outcome->why, "NCCL_NET=")) BECAUSE(outcome, ", as NCCL_NET=%s asks", net);
+    if (net && !named_net) BECAUSE(outcome, ", as NCCL_NET=%s asks", net);
   } else {
     BECAUSE(outcome, "NCCL_NET=%s allows nothing else", net);
   }

@@ -66,6 +66,6 @@ unsigned doctor_lane_slowness(const doctor_report *report, const doctor_lane *la
 
 void doctor_print_text(const doctor_report *report);
 void doctor_print_picture(const doctor_report *report);
-void doctor_print_json(const doctor_report *report);
+bool doctor_print_json(const doctor_report *report); /* false if it could not */
 
 #endif

@@ -19,7 +19,7 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["verdict"], "healthy");
   EXPECT_EQ(ash["gpu"], "1 NVIDIA GB10 12.1 13.2 128849018880");
   EXPECT_EQ(ash["nccl"], "2.28.9 " STAND_IN "/libcuda.so.1");
-  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200 4096 3 10.0.1.1/24");
+  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200.0 4096 3 10.0.1.1/24");
   EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
   EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
   EXPECT_EQ(ash["shape"] + " " + ash["order_follows_cables"], "ring true");
@@ -275,10 +275,10 @@ TEST_F(Doctor, RefusesBadOptions) {
     doctor fraction --boxes 2.5; doctor word --wait soon; doctor negative --min-gbps=-1)");
   EXPECT_SAYS(report("help", 0).out, "Usage: arx doctor");
   const char *const rows[][2] = {{"unknown", "does not take \"--fast\""},
-                                 {"bare", "--boxes needs a number"},
-                                 {"fraction", "--boxes needs a whole number"},
-                                 {"word", "--wait needs a number"},
-                                 {"negative", "--min-gbps needs a number"}};
+                                 {"bare", "--boxes needs a value"},
+                                 {"fraction", "--boxes is \"2.5\"; give a whole number"},
+                                 {"word", "--wait is \"soon\"; give a number"},
+                                 {"negative", "--min-gbps is \"-1\"; give a number"}};
   for (const auto &row : rows) {
     EXPECT_EQ(report(row[0]).status, USAGE) << row[0];
     EXPECT_SAYS(report(row[0]).err, row[1]);

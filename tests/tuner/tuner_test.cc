@@ -146,7 +146,7 @@ class Tuner : public testing::TestWithParam<int> {
 INSTANTIATE_TEST_SUITE_P(Abi, Tuner, testing::Values(3, 5), testing::PrintToStringParamName());
 
 TEST_P(Tuner, ExportsNoInternals) {
-  for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start"})
+  for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start", "csv_parse"})
     EXPECT_EQ(dlsym(library(), name), nullptr) << name;
 }
 
@@ -277,14 +277,23 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
   std::string upper, utf16 = "\xff\xfe";
   for (char c : plain) upper += static_cast<char>(toupper(c));
   for (char c : Replace(plain, ",", "\t")) utf16 += {c, '\0'};
+  std::string big_endian("\xfe\xff\0#\xd8\x3d\xde\x00\0\n", 10);  // a comment with a character beyond 16 bits
+  for (char c : plain) big_endian += {'\0', c};
+  EXPECT_EQ(InitWithTable(utf16.substr(2)), NCCL_INVALID_USAGE);
+  EXPECT_NE(Warnings().find("byte-order mark"), std::string::npos) << Warnings();
   const std::string annotated = "sep=,\nMy boxes,,\n# note\n" + plain + "\"# a, b\",,\n" + plain;
   const std::string expected = FingerprintOf(plain);
   EXPECT_EQ(expected, "38f460ac") << "launch scripts hold fingerprints";
   for (const std::string &variant :
        {"\xef\xbb\xbf" + Replace(plain, "\n", "\r\n"), Replace(plain, "\n", "\r"), Replace(plain, ",", ";"),
-        Replace(plain, ",", "   "), upper, utf16, Replace(plain, "\n", ",,\n,,,\n\n"),
-        Replace(plain, "[^,\n]+", " \"$&\" "), annotated, Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"),
-        Replace(plain, "1MiB", "\"1,048,576.00\""), Replace(plain, "all-reduce,4", "AllReduce,4.0"),
+        Replace(plain, ",", "   "), upper, utf16, big_endian,
+        "\"Title\n# caf\xe9,\"open\n" + plain + "\"# open\n" + plain,
+        Replace(plain, "64KiB",
+                "65\xa0"
+                "536"),
+        Replace(plain, "\n", ",,\n,,,\n\n"), Replace(plain, "[^,\n]+", " \"$&\" "), annotated,
+        Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"), Replace(plain, "1MiB", "\"1,048,576.00\""),
+        Replace(plain, "all-reduce,4", "AllReduce,4.0"),
         Replace(Replace(plain, "64KiB", "6.55360E+04"), ",4,", ",4E+00,"), plain.substr(0, plain.size() - 1)})
     EXPECT_EQ(FingerprintOf(variant), expected) << variant;
   EXPECT_NE(FingerprintOf(Replace(plain, "64KiB", "32KiB")), expected);

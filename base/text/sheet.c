@@ -1,31 +1,19 @@
-#include "tuner_plugin/sheet.h"
+#include "base/text/sheet.h"
 
+#include <csv.h>
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
-#include <inttypes.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "tuner_plugin/choice.h"
+#include "base/text/utf8.h"
 
-enum { LARGEST_FILE = 256 << 20, LONGEST_LINE = 4096, MOST_CELLS = 128, MOST_DIGITS = 18 };
+enum { LARGEST_FILE = 256 << 20, LONGEST_LINE = 4096, MOST_CELLS = 128 };
 
 /* ---- From bytes to text ---- */
-
-/* Names and numbers are ASCII, so any other character may become a question mark. */
-static size_t narrow_utf16(unsigned char *bytes, size_t length, bool big_endian) {
-  size_t kept = 0;
-  for (size_t i = 0; i + 1 < length; i += 2) {
-    unsigned unit = (unsigned)bytes[i + !big_endian] << 8 | bytes[i + big_endian];
-    if (unit == 0xfeff) continue;
-    bytes[kept++] = unit < 0x80 ? (unsigned char)unit : unit == 0xa0 || unit == 0x202f ? ' ' : '?';
-  }
-  return kept;
-}
 
 /* Leaves one \n at the end of each line, and none of the characters that an editor does not show. */
 static size_t drop_invisible(char *text, size_t length) {
@@ -49,17 +37,24 @@ static size_t drop_invisible(char *text, size_t length) {
   return kept;
 }
 
-static char *decode(const char *path, char *text, size_t length, arx_error *error) {
-  unsigned char *bytes = (unsigned char *)text;
-  if (length >= 2 && (!bytes[0] || !bytes[1] || (bytes[0] >= 0xfe && bytes[1] >= 0xfe)))
-    length = narrow_utf16(bytes, length, !bytes[0] || bytes[0] == 0xfe);
-  text[length] = '\0';
-  if (strlen(text) == length) {
+/* Names and numbers are ASCII, so bytes with no mark need no decoding. UCS-2 is UTF-16 but for rare
+ * characters, and is built into the C library, which would load a module for UTF-16. */
+static char *decode(const char *path, char *bytes, size_t length, arx_error *error) {
+  const char *marked = !strncmp(bytes, "\xff\xfe", 2)   ? "UCS-2LE"
+                       : !strncmp(bytes, "\xfe\xff", 2) ? "UCS-2BE"
+                                                        : NULL;
+  char *text = marked ? arx_to_utf8(marked, 2, bytes, &length) : bytes;
+  if (marked) free(bytes);
+  if (text && strlen(text) == length) {
     text[drop_invisible(text, length)] = '\0';
     return text;
   }
+  if (text)
+    arx_fail(error, ARX_ERROR_USAGE,
+             "%s is neither UTF-8 nor UTF-16 with a byte-order mark; save it as CSV in UTF-8", path);
+  else
+    arx_fail(error, ARX_ERROR_SYSTEM, "out of memory for %s", path);
   free(text);
-  arx_fail(error, ARX_ERROR_USAGE, "%s is not text; save it as CSV", path);
   return NULL;
 }
 
@@ -87,35 +82,38 @@ static char *load(const char *path, arx_error *error) {
 /* ---- From a line to cells ---- */
 
 typedef struct cells {
-  char text[LONGEST_LINE];
+  char text[LONGEST_LINE + MOST_CELLS], separator;
+  size_t used;
   const char *at[MOST_CELLS];
   int count;
-  bool open_quote;
+  bool ended; /* false inside a quote */
 } cells;
 
-static const char *trim(char *start, char *end) {
-  while (end > start && (isspace((unsigned char)end[-1]) || end[-1] == '\'')) end--;
-  *end = '\0';
-  return start + strspn(start, " \t'");
+/* A spreadsheet puts an apostrophe before what is to stay text. Spaces as separators come in runs. */
+static void take_cell(void *data, size_t bytes, void *context) {
+  cells *line = context;
+  const char *cell = data ? data : "";
+  if (line->count == MOST_CELLS || (!data && line->separator == ' ')) return;
+  while (bytes && strchr(" \t\n\v\f'", cell[bytes - 1])) bytes--;
+  char *copy = memcpy(line->text + line->used, cell, bytes);
+  copy[bytes] = '\0';
+  line->used += bytes + 1;
+  line->at[line->count++] = copy + strspn(copy, " \t'");
 }
 
+static void take_end(int terminator, void *line) { ((cells *)line)->ended = terminator == '\n'; }
+
+/* A line at a time, so that a quote in a title or a comment cannot swallow the rows after it. */
 static void split(const char *line, char separator, cells *out) {
-  snprintf(out->text, sizeof out->text, "%s", line);
-  out->count = 0;
-  out->open_quote = false;
-  char *from = out->text;
-  for (bool more = true; more && out->count < MOST_CELLS; from++) {
-    if (separator == ' ') from += strspn(from, " ");
-    char *start = from, *to = from;
-    for (; *from && (out->open_quote || *from != separator); from++) {
-      if (*from == '"')
-        out->open_quote = !out->open_quote;
-      else
-        *to++ = *from;
-    }
-    more = *from != '\0';
-    out->at[out->count++] = trim(start, to);
-  }
+  struct csv_parser parser;
+  const size_t length = strlen(line);
+  out->separator = separator, out->used = 0, out->count = 0, out->ended = false;
+  csv_init(&parser, CSV_EMPTY_IS_NULL);
+  csv_set_delim(&parser, (unsigned char)separator);
+  if (csv_parse(&parser, line, length, take_cell, take_end, out) == length)
+    csv_parse(&parser, "\n", 1, take_cell, take_end, out);
+  if (!out->ended) csv_fini(&parser, take_cell, NULL, out);
+  csv_free(&parser);
   while (out->count && !out->at[out->count - 1][0]) out->count--;
 }
 
@@ -170,8 +168,9 @@ static arx_status explain_header(const arx_sheet_row *row, const header *best, a
 static arx_status fill_row(const cells *line, const header *columns, arx_sheet_row *row, arx_error *error) {
   if (!line->count || line->at[0][0] == '#') return ARX_AGAIN;
   if (match_header(line, row->names).found == columns->found) return ARX_AGAIN;
-  if (line->open_quote)
-    return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a quote is not closed", row->path, row->line);
+  if (!line->ended)
+    return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a quote is not closed; keep each row on one line",
+                    row->path, row->line);
   if (line->count > columns->width && line->at[columns->width][0] != '#')
     return arx_fail(error, ARX_ERROR_USAGE,
                     "%s, line %d has %d cells, but the header has %d; is a separator inside a number?",
@@ -219,65 +218,4 @@ arx_status arx_sheet_read(const char *path, const char *const *names, arx_sheet_
 arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error) {
   return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: %s is \"%.60s\"; %s", row->path, row->line,
                   row->names[column], row->cells[column], advice);
-}
-
-/* ---- Numbers ---- */
-
-static size_t digits_at(const char *text) { return strspn(text, "0123456789"); }
-
-/* 6.5536E+04 has all its digits. 1.07E+09 has lost some, and is refused. */
-static const char *scan_scientific(const char *text, const char *mark, uint64_t *value) {
-  const size_t decimals = (size_t)(mark - text) > 2 ? (size_t)(mark - text) - 2 : 0;
-  char *end;
-  const unsigned long power = strtoul(mark + 1, &end, 10);
-  if (digits_at(text) != 1 || end == mark + 1 || power > decimals || power >= MOST_DIGITS) return NULL;
-  if (decimals && (!strchr(".,", text[1]) || strspn(text + 2 + power, "0") != decimals - power ||
-                   digits_at(text + 2) != decimals))
-    return NULL;
-  *value = (uint64_t)(text[0] - '0');
-  for (size_t i = 0; i < power; i++) *value = *value * 10 + (uint64_t)(text[2 + i] - '0');
-  return end;
-}
-
-/* Returns what follows the number, or NULL. */
-static const char *scan_whole(const char *text, uint64_t *value) {
-  const char *after_mantissa = text + strspn(text, "0123456789.,");
-  if (*after_mantissa == 'E' || *after_mantissa == 'e') return scan_scientific(text, after_mantissa, value);
-  size_t digits = 0, groups = 0;
-  char mark = '\0';
-  *value = 0;
-  for (;; text++, groups++) {
-    for (; isdigit((unsigned char)*text); text++, digits++) *value = *value * 10 + (uint64_t)(*text - '0');
-    if (!*text || !strchr(",. '_", *text) || digits_at(text + 1) != 3 || (mark && mark != *text)) break;
-    mark = *text;
-  }
-  bool has_fraction = (*text == '.' || *text == ',') && *text != mark;
-  if (has_fraction) text += 1 + strspn(text + 1, "0");
-  bool ambiguous = groups == 1 && (mark == '.' || mark == ',') && !has_fraction;
-  return digits && digits <= MOST_DIGITS && !ambiguous ? text : NULL;
-}
-
-bool arx_parse_whole(const char *text, uint64_t *value) {
-  const char *rest = scan_whole(text, value);
-  return rest && !*rest;
-}
-
-bool arx_parse_size(const char *text, uint64_t *bytes) {
-  static const char *const units[] = {"",   "B",   "bytes", "K",  "KB",  "KiB", "M",
-                                      "MB", "MiB", "G",     "GB", "GiB", NULL};
-  const char *rest = scan_whole(text, bytes);
-  int unit = rest ? arx_find_name(units, rest) : -1;
-  if (unit < 0) return false;
-  int shift = 10 * (unit / 3);
-  if (*bytes > (uint64_t)INT64_MAX >> shift) return false;
-  *bytes <<= shift;
-  return true;
-}
-
-const char *arx_size_text(uint64_t bytes, char text[ARX_SIZE_BYTES]) {
-  static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
-  int unit = 0;
-  for (; unit < 3 && bytes && bytes % 1024 == 0; unit++) bytes /= 1024;
-  snprintf(text, ARX_SIZE_BYTES, "%" PRIu64 "%s", bytes, units[unit]);
-  return text;
 }

@@ -1,0 +1,98 @@
+#include "cli/options.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/text/words.h"
+#include "cli/commands.h"
+
+enum { MOST_OPTIONS = 64, FIRST_ID = 256, HELP_COLUMN = 28 };
+
+static int letter_of(const arx_option *option) {
+  return option->name[0] && option->name[1] == ',' ? option->name[0] : 0;
+}
+static const char *word_of(const arx_option *option) { return option->name + (letter_of(option) ? 2 : 0); }
+
+void arx_refuse_value(const arx_option *option, const char *text, const char *format, ...) {
+  char wanted[ARX_ERROR_BYTES];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(wanted, sizeof wanted, format, arguments);
+  va_end(arguments);
+  exit(arx_say(ARX_EXIT_USAGE, "--%s is \"%s\"; give %s", word_of(option), text, wanted));
+}
+
+void arx_read_switch(const arx_option *option, const char *text) {
+  (void)text;
+  *(bool *)option->into = true;
+}
+
+void arx_read_text(const arx_option *option, const char *text) { *(const char **)option->into = text; }
+
+void arx_read_whole(const arx_option *option, const char *text) {
+  uint64_t value;
+  if (!arx_parse_whole(text, &value) || (double)value < option->least || (double)value > option->most)
+    arx_refuse_value(option, text, "a whole number from %.0f to %.0f", option->least, option->most);
+  *(int *)option->into = (int)value;
+}
+
+void arx_read_name(const arx_option *option, const char *text) {
+  if ((*(int *)option->into = arx_find_name(option->names, text)) >= 0) return;
+  char names[ARX_ERROR_BYTES] = "";
+  for (int i = 0; option->names[i]; i++)
+    arx_append(names, sizeof names, "%s %s", i ? "," : "", option->names[i]);
+  arx_refuse_value(option, text, "one of%s", names);
+}
+
+void arx_read_real(const arx_option *option, const char *text) {
+  char *end;
+  const double value = strtod(text, &end);
+  if (end == text || *end || !(value >= option->least && value <= option->most))
+    arx_refuse_value(option, text, "a number from %g to %g", option->least, option->most);
+  *(double *)option->into = value;
+}
+
+static _Noreturn void show_help(const char *usage, const arx_option *option) {
+  fputs(usage, stdout);
+  for (; option->name; option++) {
+    if (!option->name[0]) printf("\n%s\n", option->help);
+    if (!option->name[0] || !option->help) continue;
+    int column = letter_of(option) ? printf("  -%c, ", letter_of(option)) : printf("  ");
+    column += printf("--%s %s ", word_of(option), option->value ? option->value : "");
+    printf("%*s", column < HELP_COLUMN ? HELP_COLUMN - column : 0, "");
+    for (const char *at = option->help; *at; at++)
+      *at == '\n' ? printf("\n%*s", HELP_COLUMN, "") : putchar(*at);
+    putchar('\n');
+  }
+  exit(fflush(stdout) ? arx_say(ARX_EXIT_FAILURE, "cannot write the output: %s", strerror(errno)) : 0);
+}
+
+int arx_parse_options(const char *command, int argc, char **argv, const char *usage,
+                      const arx_option *options, const char *instead) {
+  struct option known[MOST_OPTIONS + 1] = {{"help", no_argument, NULL, 'h'}};
+  char letters[2 * MOST_OPTIONS + 4] = "+:h";
+  for (int i = 0, count = 1; options[i].name && count < MOST_OPTIONS; i++) {
+    const arx_option *option = &options[i];
+    if (option->name[0])
+      known[count++] = (struct option){word_of(option), option->value != NULL, NULL, FIRST_ID + i};
+    if (letter_of(option))
+      arx_append(letters, sizeof letters, "%c%s", letter_of(option), option->value ? ":" : "");
+  }
+  for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
+    if (id == 'h') show_help(usage, options);
+    if (id == ':') exit(arx_say(ARX_EXIT_USAGE, "%s needs a value; see `arx %s --help`", argv[at], command));
+    if (id == '?')
+      exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argv[at],
+                   command));
+    const arx_option *option = id < FIRST_ID ? options : &options[id - FIRST_ID];
+    while (id < FIRST_ID && letter_of(option) != id) option++;
+    option->read(option, optarg);
+  }
+  if (instead && optind < argc)
+    exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; %s", command, argv[optind], instead));
+  return optind;
+}

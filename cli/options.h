@@ -1,0 +1,33 @@
+/* A command's options as one table, which gives getopt_long its lists and --help its text. */
+#ifndef ARX_CLI_OPTIONS_H
+#define ARX_CLI_OPTIONS_H
+
+#include "base/error.h"
+
+typedef struct arx_option {
+  const char *name;  /* "iters", or "n,iters" with a letter; "" for a heading; NULL ends the table */
+  const char *value; /* what --help calls it; NULL for a switch */
+  const char *help;  /* NULL hides the option */
+  void (*read)(const struct arx_option *option, const char *text);
+  void *into;
+  double least, most;
+  const char *const *names;
+} arx_option;
+
+/* Readers. `into` is a bool, a const char *, an int, an int for a position in `names`, and a double. */
+void arx_read_switch(const arx_option *option, const char *text);
+void arx_read_text(const arx_option *option, const char *text);
+void arx_read_whole(const arx_option *option, const char *text);
+void arx_read_name(const arx_option *option, const char *text);
+void arx_read_real(const arx_option *option, const char *text);
+
+/* Exits, saying that the option has `text` and what to give. */
+_Noreturn void arx_refuse_value(const arx_option *option, const char *text, const char *format, ...)
+    ARX_PRINTF(3);
+
+/* Exits after --help, which begins with `usage`, and on a mistake. Returns the position of the first
+ * operand; operands are a mistake if `instead` says what to write in their place. */
+int arx_parse_options(const char *command, int argc, char **argv, const char *usage,
+                      const arx_option *options, const char *instead);
+
+#endif
