@@ -10,8 +10,8 @@
 #define NCCL(function, ...) require_nccl(nccl.function(__VA_ARGS__), #function)
 #define ARX(function, ...) require_arx(kernels.function(__VA_ARGS__), #function)
 
-enum { NCCL_SUM = 0 };
-static const int nccl_types[] = {[ARX_BF16] = 9, [ARX_FP16] = 6, [ARX_FP32] = 7};
+static const int nccl_types[] = {
+    [ARX_BF16] = NCCL_TYPE_BF16, [ARX_FP16] = NCCL_TYPE_F16, [ARX_FP32] = NCCL_TYPE_F32};
 
 /* One communicator has NCCL's own number of channels. The other serves choices that name theirs, and has
  * the most that any of them names: that number decides which of the two trees a channel takes. */
@@ -21,10 +21,10 @@ static const worker *owner;
 static nccl_api nccl;
 static kernel_api kernels;
 static nccl_setup setups[NCCL_COMMS];
-static nccl_comm *current;
+static nccl_comm current;
 
 /* Storing one publishes it, and the functions that go with it, to the watchdog's loads. */
-static _Atomic(nccl_comm *) nccl_comms[NCCL_COMMS];
+static _Atomic(nccl_comm) nccl_comms[NCCL_COMMS];
 static _Atomic(arx_comm *) own_comm;
 
 static void require_nccl(nccl_result status, const char *call) {
@@ -43,8 +43,12 @@ static void open_nccl_comm(int which, int channels) {
   nccl_id id = {0}, ids[ARX_MAX_RANKS];
   if (ranks->rank == 0) NCCL(ncclGetUniqueId, &id);
   team_gather(ranks, &id, ids, sizeof id);
-  nccl_config config = {sizeof config, 0xcafebeef, 21700, INT_MIN, INT_MIN, channels, channels};
-  nccl_comm *comm = NULL;
+  struct { /* the start of NCCL's configuration since 2.17; it gives the rest their defaults */
+    size_t bytes;
+    unsigned magic, version;
+    int blocking, cluster_size, least_channels, most_channels;
+  } config = {sizeof config, 0xcafebeef, 21700, INT_MIN, INT_MIN, channels, channels};
+  nccl_comm comm = NULL;
   if (channels)
     NCCL(ncclCommInitRankConfig, &comm, ranks->world, ids[0], ranks->rank, &config);
   else
@@ -121,42 +125,41 @@ void calls_abort(void) {
     if (nccl_comms[i]) nccl.ncclCommAbort(nccl_comms[i]);
 }
 
-void call_all_reduce(const void *in, void *out, size_t count, arx_dtype dtype) {
-  if (current)
-    NCCL(ncclAllReduce, in, out, count, nccl_types[dtype], NCCL_SUM, current, gpu_stream());
-  else
-    ARX(arx_all_reduce, own_comm, in, out, count, dtype, ARX_SUM, gpu_stream());
+static void call_nccl(const workload *load, arx_stream stream) {
+  const int type = nccl_types[load->dtype];
+  switch (load->op) {
+    case OP_ALL_REDUCE:
+      NCCL(ncclAllReduce, load->in, load->out, load->count, type, NCCL_OP_SUM, current, stream);
+      break;
+    case OP_ALL_GATHER: NCCL(ncclAllGather, load->in, load->out, load->count, type, current, stream); break;
+    case OP_REDUCE_SCATTER:
+      NCCL(ncclReduceScatter, load->in, load->out, load->count, type, NCCL_OP_SUM, current, stream);
+      break;
+    default:
+      require_nccl(nccl.ncclGroupStart(), "ncclGroupStart");
+      if (load->to >= 0) NCCL(ncclSend, load->in, load->count, type, load->to, current, stream);
+      if (load->from >= 0) NCCL(ncclRecv, load->out, load->count, type, load->from, current, stream);
+      require_nccl(nccl.ncclGroupEnd(), "ncclGroupEnd");
+  }
 }
 
-void call_all_gather(const void *in, void *out, size_t count, arx_dtype dtype) {
-  if (current)
-    NCCL(ncclAllGather, in, out, count, nccl_types[dtype], current, gpu_stream());
-  else
-    ARX(arx_all_gather, own_comm, in, out, count * dtype_bytes(dtype), gpu_stream());
+static void call_arx(const workload *load, arx_comm *comm, arx_stream stream) {
+  const size_t count = load->count, width = dtype_bytes(load->dtype);
+  switch (load->op) {
+    case OP_ALL_REDUCE:
+      ARX(arx_all_reduce, comm, load->in, load->out, count, load->dtype, ARX_SUM, stream);
+      break;
+    case OP_ALL_GATHER: ARX(arx_all_gather, comm, load->in, load->out, count * width, stream); break;
+    case OP_REDUCE_SCATTER:
+      ARX(arx_reduce_scatter, comm, load->in, load->out, count, load->dtype, ARX_SUM, stream);
+      break;
+    case OP_COPY: gpu_copy(load->out, load->in, load->out_count * width); break;
+    case OP_NORM: ARX(arx_all_reduce_rms_norm, comm, &load->norm, load->dtype, stream); break;
+    case OP_FINALIZE: ARX(arx_moe_finalize, comm, &load->moe, load->out, stream); break;
+    default: ARX(arx_moe_finalize_reduce_scatter, comm, &load->moe, load->out, stream);
+  }
 }
 
-void call_reduce_scatter(const void *in, void *out, size_t count, arx_dtype dtype) {
-  if (current)
-    NCCL(ncclReduceScatter, in, out, count, nccl_types[dtype], NCCL_SUM, current, gpu_stream());
-  else
-    ARX(arx_reduce_scatter, own_comm, in, out, count, dtype, ARX_SUM, gpu_stream());
-}
-
-void call_send_receive(const void *in, int to, void *out, int from, size_t count, arx_dtype dtype) {
-  if (to < 0 && from < 0) return;
-  require_nccl(nccl.ncclGroupStart(), "ncclGroupStart");
-  if (to >= 0) NCCL(ncclSend, in, count, nccl_types[dtype], to, current, gpu_stream());
-  if (from >= 0) NCCL(ncclRecv, out, count, nccl_types[dtype], from, current, gpu_stream());
-  require_nccl(nccl.ncclGroupEnd(), "ncclGroupEnd");
-}
-
-void call_finalize(const arx_moe *moe, void *out, bool scatters) {
-  if (scatters)
-    ARX(arx_moe_finalize_reduce_scatter, own_comm, moe, out, gpu_stream());
-  else
-    ARX(arx_moe_finalize, own_comm, moe, out, gpu_stream());
-}
-
-void call_norm(const arx_norm *norm, arx_dtype dtype) {
-  ARX(arx_all_reduce_rms_norm, own_comm, norm, dtype, gpu_stream());
+void calls_make(const workload *load) {
+  if (load->takes_part) current ? call_nccl(load, gpu_stream()) : call_arx(load, own_comm, gpu_stream());
 }

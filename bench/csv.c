@@ -1,12 +1,11 @@
-#include "bench/csv.h"
-
+/* The results as CSV. */
 #include <inttypes.h>
 #include <limits.h>
 #include <stddef.h>
-#include <stdlib.h>
 
 #include "base/text/sheet.h"
 #include "bench/fatal.h"
+#include "bench/outputs.h"
 
 enum { CSV_VERSION = 1 };
 
@@ -79,17 +78,7 @@ void results_write(const journal *found, const char *path) {
   finish_file(file, path);
 }
 
-/* With a decimal point or a decimal comma. */
-static bool read_real(const char *cell, double *value) {
-  char text[64], *end;
-  snprintf(text, sizeof text, "%s", cell);
-  char *comma = strchr(text, ',');
-  if (comma) *comma = '.';
-  *value = strtod(text, &end);
-  return !*end && *value >= 0 && *value < 1e15;
-}
-
-static bool read_cell(const char *cell, const struct column *column, void *field) {
+static bool read_cell(const char *cell, const struct column *column, void *field, arx_commas *commas) {
   uint64_t whole = 0;
   const bool is_whole = arx_parse_whole(cell, &whole);
   switch (column->kind) {
@@ -100,42 +89,28 @@ static bool read_cell(const char *cell, const struct column *column, void *field
       *(int *)field = (int)whole;
       return is_whole && whole >= (uint64_t)column->least && whole <= (uint64_t)column->most;
     case LARGE: *(uint64_t *)field = whole; return is_whole && whole;
-    case REAL: return read_real(cell, field) && (!column->least || *(double *)field > 0);
+    case REAL: return arx_parse_decimal(cell, field, commas) && (!column->least || *(double *)field > 0);
     default: *(int64_t *)field = is_whole ? (int64_t)whole : UNCHECKED; return is_whole || !cell[0];
   }
 }
 
-/* "1,234" could be meant two ways. It is refused unless another cell shows that the file has decimal commas.
- */
 typedef struct reading {
   journal *found;
-  bool decimal_commas;
-  arx_error doubt; /* about the first such cell */
+  arx_commas commas;
+  arx_error doubt; /* about the first cell that could be meant two ways */
 } reading;
 
-static arx_status reject(const arx_sheet_row *line, int column, arx_error *error) {
-  return arx_sheet_reject(
-      line, column, "write it as arx bench does, and numbers in full with no thousands separator", error);
-}
-
-static void note_comma(reading *self, const arx_sheet_row *line, int column) {
-  const char *cell = line->cells[column], *comma = strchr(cell, ',');
-  if (!comma) return;
-  bool ambiguous = strlen(comma + 1) == 3 && comma - cell <= 3 && cell[0] != '0';
-  self->decimal_commas |= !ambiguous;
-  if (ambiguous && !self->doubt.status) reject(line, column, &self->doubt);
-}
-
 static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *error) {
+  const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
   reading *self = context;
   uint64_t version;
   if (!arx_parse_whole(line->cells[COLUMNS], &version) || version != CSV_VERSION)
     return arx_sheet_reject(line, COLUMNS, "this arx reads results of version 1", error);
   result row = {0};
   for (int i = 0; i < COLUMNS; i++) {
-    if (!read_cell(line->cells[i], &columns[i], (char *)&row + columns[i].offset))
-      return reject(line, i, error);
-    if (columns[i].kind == REAL) note_comma(self, line, i);
+    if (!read_cell(line->cells[i], &columns[i], (char *)&row + columns[i].offset, &self->commas))
+      return arx_sheet_reject(line, i, advice, error);
+    if (self->commas.ambiguous && !self->doubt.status) arx_sheet_reject(line, i, advice, &self->doubt);
   }
   journal_add(self->found, &row);
   return ARX_OK;
@@ -147,6 +122,6 @@ void results_read(journal *found, const char *path) {
   arx_error error;
   reading self = {found};
   if (arx_sheet_read(path, names, take_row, &self, &error)) die_of_usage("%s", error.text);
-  if (self.doubt.status && !self.decimal_commas) die_of_usage("%s", self.doubt.text);
+  if (self.doubt.status && !self.commas.decimal) die_of_usage("%s", self.doubt.text);
   if (!found->result_count) die_of_usage("%s has no results", path);
 }

@@ -1,8 +1,6 @@
 /* Whether a back end's all-reduce repeats, holds across batch sizes, and follows the rule. */
 #include "bench/calls.h"
-#include "bench/studies.h"
 #include "bench/watchdog.h"
-#include "bench/workload.h"
 
 enum { RUNS = 10, SMALL_BATCHES = 50, LARGE_BATCH = 512 };
 
@@ -15,7 +13,7 @@ static workload first_rows(const workload *whole, int rows) {
 
 static tally run_once(const worker *self, const workload *load) {
   gpu_poison(load->out, load->count * dtype_bytes(load->dtype));
-  workload_call(load);
+  calls_make(load);
   tally found = workload_check(load);
   watchdog_beat();
   self->run->wrong += team_sum(&self->team, found.wrong);

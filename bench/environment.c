@@ -1,14 +1,11 @@
-#include "bench/environment.h"
-
-#include <stdio.h>
-#include <stdlib.h>
+/* The settings that make a process one back end and no other. */
 #include <strings.h>
 
 #include "base/settings.h"
 #include "bench/fatal.h"
-#include "bench/libraries.h"
-#include "bench/nccl_log.h"
+#include "bench/worker.h"
 #include "cli/environment.h"
+#include "nccl/log.h"
 
 static void fix_channels(int count) {
   char text[16];

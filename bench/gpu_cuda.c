@@ -1,5 +1,4 @@
 #include <cuda_runtime_api.h>
-#include <stdlib.h>
 
 #include "bench/fatal.h"
 #include "bench/gpu.h"

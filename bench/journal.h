@@ -76,7 +76,7 @@ typedef struct box_report {
 typedef struct journal {
   /* A back end's process counts its steps, and its supervisor asks it to stop. */
   atomic_uint beats, points_done, points;
-  atomic_bool stop;
+  atomic_bool stop, lost_rank;
   _Atomic uint64_t failed_at; /* when it gave up of its own accord, or 0 */
   gpu_report gpu;
   int box_count;

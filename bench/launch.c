@@ -2,15 +2,13 @@
 
 #include <errno.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/settings.h"
-#include "base/text/words.h"
 #include "bench/fatal.h"
+#include "cli/environment.h"
 
 enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };
 
@@ -25,17 +23,11 @@ static const struct launcher {
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"},
 };
 
-static bool variable(const char *name, char value[ARX_SETTING_BYTES]) {
-  const char *raw = getenv(name);
-  arx_setting_tidy(raw ? raw : "", value);
-  return value[0];
-}
-
 /* -1 when it is not set. */
 static int number_in(const char *name, int least, int most) {
   char text[ARX_SETTING_BYTES];
   uint64_t value;
-  if (!variable(name, text)) return -1;
+  if (!arx_variable(name, text)) return -1;
   if (!arx_parse_whole(text, &value) || value < (uint64_t)least || value > (uint64_t)most)
     die_of_usage("%s is \"%s\"; set it to a whole number from %d to %d", name, text, least, most);
   return (int)value;
@@ -71,7 +63,7 @@ static void start_local_ranks(launch *self) {
 static void follow_launcher(launch *self) {
   const struct launcher *names = launchers, *const end = launchers + sizeof launchers / sizeof *launchers;
   char text[ARX_SETTING_BYTES];
-  while (names < end && !variable(names->rank, text)) names++;
+  while (names < end && !arx_variable(names->rank, text)) names++;
   if (names == end)
     die_of_usage(
         "start it on each box with RANK, WORLD_SIZE and MASTER_ADDR, or under torchrun or mpirun, or give "
@@ -85,7 +77,7 @@ static void follow_launcher(launch *self) {
   const int local_world = number_in(names->local_world, 1, ARX_MAX_RANKS);
   if (local_world > 1) pose_as_own_box(self->team.rank);
   const char *master = given.master;
-  if (!master && variable("MASTER_ADDR", text)) master = text;
+  if (!master && arx_variable("MASTER_ADDR", text)) master = text;
   if (!master && local_world == self->team.world) master = "127.0.0.1";
   if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
   /* torchrun keeps MASTER_PORT for itself. */

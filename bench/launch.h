@@ -4,6 +4,7 @@
 
 #include <sys/types.h>
 
+#include "bench/journal.h"
 #include "bench/options.h"
 #include "bench/team.h"
 
@@ -21,5 +22,8 @@ void launch_finish(const launch *self);
 
 /* fork, with a child that does not outlive its parent. */
 pid_t fork_tied(void);
+
+/* Collective: runs the plan. Returns whether all that was asked for ran and gave right results. */
+bool supervise(const launch *self, journal *found);
 
 #endif

@@ -3,16 +3,8 @@
 #include <dlfcn.h>
 
 #include "bench/fatal.h"
-#include "cli/commands.h"
 #include "cli/nccl.h"
 
-/* clang-format off */
-#define NCCL_FUNCTIONS(X) \
-  X(ncclGetVersion) X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommInitRankConfig) \
-  X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGetErrorString) \
-  X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) \
-  X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)
-/* clang-format on */
 #define BIND(name) api.name = (__typeof__(api.name))symbol(library, #name);
 
 void *open_own(const char *name) {

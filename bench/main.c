@@ -2,18 +2,13 @@
 #include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/settings.h"
-#include "bench/csv.h"
 #include "bench/fatal.h"
-#include "bench/manifest.h"
-#include "bench/print.h"
-#include "bench/report.h"
-#include "bench/supervisor.h"
-#include "bench/tune.h"
+#include "bench/launch.h"
+#include "bench/outputs.h"
 
 static const char *inside(const char *folder, const char *name, char path[PATH_MAX]) {
   snprintf(path, PATH_MAX, "%s/%s", folder, name);
@@ -51,10 +46,8 @@ static void prepare_outputs(void) {
 static bool write_table(const journal *found) {
   const tuning made = tune_write(found, 0, given.tune);
   char path[PATH_MAX];
-  if (!made.rules) {
-    fputs("arx bench: no table: it needs a collective measured on the back end plugin or nccl\n", stderr);
-    return false;
-  }
+  if (!made.rules)
+    return arx_say(false, "no table: it needs a collective measured on the back end plugin or nccl");
   if (given.quiet) return true;
   printf(
       "#\n# Copy %s (%d rules) to every box, and set\n#   NCCL_TUNER_PLUGIN=arx "
@@ -81,9 +74,7 @@ static bool write_outputs(const journal *found) {
 static bool all_right(const journal *found, const char *path) {
   int wrong = 0;
   EACH_RESULT(row, found) wrong += row->wrong > 0;
-  if (wrong)
-    fprintf(stderr, "arx bench: %d rows of %s have wrong values, and their times are left out\n", wrong,
-            path);
+  if (wrong) arx_say(0, "%d rows of %s have wrong values, and their times are left out", wrong, path);
   return !wrong;
 }
 

@@ -1,11 +1,12 @@
-#include "bench/manifest.h"
-
+/* The hardware, versions and settings that a run's figures belong to. */
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "bench/fatal.h"
+#include "bench/options.h"
+#include "bench/outputs.h"
 #include "cli/json.h"
 
 enum { MANIFEST_VERSION = 1, DIGITS = 15 };

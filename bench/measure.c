@@ -1,7 +1,4 @@
-#include "bench/measure.h"
-
-#include <stdlib.h>
-
+/* Times and checks one workload. */
 #include "base/clock.h"
 #include "bench/calls.h"
 #include "bench/fatal.h"
@@ -21,7 +18,7 @@ typedef struct batch {
 
 static void call_often(const workload *load, int calls) {
   for (int i = 0; i < calls; i++) {
-    workload_call(load);
+    calls_make(load);
     watchdog_beat();
   }
 }

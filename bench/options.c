@@ -1,6 +1,5 @@
 #include "bench/options.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 #include "bench/fatal.h"

@@ -2,10 +2,7 @@
 #ifndef ARX_BENCH_PLAN_H
 #define ARX_BENCH_PLAN_H
 
-#include <arx/arx.h>
-#include <stdbool.h>
-#include <stdint.h>
-
+#include "nccl/api.h"
 #include "tuner_plugin/choice.h"
 
 typedef enum op_id {

@@ -1,9 +1,7 @@
 #include "bench/plot.h"
 
 #include <math.h>
-#include <stdlib.h>
 
-#include "base/text/words.h"
 #include "bench/fatal.h"
 
 enum { WIDTH = 520, HEIGHT = 290, LEFT = 58, RIGHT = WIDTH - 26, TOP = 14, BOTTOM = HEIGHT - 28 };

@@ -1,15 +1,13 @@
-#include "bench/print.h"
-
+/* The tables on standard output. */
 #include <inttypes.h>
 #include <stdio.h>
 
-#include "base/text/words.h"
+#include "bench/outputs.h"
 
 void print_heading(const result *like, const run *setup) {
-  char title[TITLE_BYTES], choice[ARX_CHOICE_BYTES];
-  printf("#\n# %s: %s", backend_names[like->backend], series_title(like, title));
+  printf("#\n# %s: %s", backend_names[like->backend], TITLE_TEXT(like));
   if (backend_is_steered((backend_id)like->backend) && op_collective((op_id)like->op) >= 0)
-    printf(", %s", arx_choice_text(like->asked, choice));
+    printf(", %s", CHOICE_TEXT(like->asked));
   if (setup->network[0]) printf(" (network %s, %d channels)", setup->network, like->comm_channels);
   printf("\n#%69s%32s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
@@ -42,29 +40,25 @@ void print_line(const result *like, const result *out_of_place, const result *in
   const result *row = out_of_place ? out_of_place : in_place;
   const bool sums =
       like->op != OP_ALL_GATHER && !op_has_peer((op_id)like->op) && !op_is_solo((op_id)like->op);
-  char choice[ARX_CHOICE_BYTES];
   printf("%12" PRIu64 " %13" PRIu64 " %9s %7s %7d", like->bytes, like->count, dtype_names[like->dtype],
          sums ? "sum" : "none", -1);
   print_placement(out_of_place);
   print_placement(in_place);
   printf(" %9.2f %5.1f", row->p95_us, 100 * row->cv);
   print_share(row);
-  if (!arx_same_choice(used_choice(row), row->asked))
-    printf("  %s", arx_choice_text(used_choice(row), choice));
+  if (!arx_same_choice(used_choice(row), row->asked)) printf("  %s", CHOICE_TEXT(used_choice(row)));
   putchar('\n');
   fflush(stdout);
 }
 
 void print_ruled_out(const result *like) {
-  char choice[ARX_CHOICE_BYTES];
   printf("#\n# %s: %s with %s is left out: NCCL rules it out here (see NCCL_ALGO and NCCL_PROTO)\n",
-         backend_names[like->backend], op_names[like->op], arx_choice_text(like->asked, choice));
+         backend_names[like->backend], op_names[like->op], CHOICE_TEXT(like->asked));
 }
 
 void print_too_small(const result *like) {
-  char title[TITLE_BYTES];
   printf("#\n# %s: %s is left out: no size is large enough for it\n", backend_names[like->backend],
-         series_title(like, title));
+         TITLE_TEXT(like));
 }
 
 void print_wire(const world_findings *findings, int world) {
@@ -87,8 +81,7 @@ bool starts_summary(const journal *found, const result *row) {
 static void print_side_by_side(const journal *found, const result *like) {
   int backends[BACKEND_COUNT];
   const int count = series_backends(found, like, backends);
-  char title[TITLE_BYTES], size[ARX_SIZE_BYTES];
-  printf("#\n# %s: each back end at its best, and its time over %s's\n#%10s", series_title(like, title),
+  printf("#\n# %s: each back end at its best, and its time over %s's\n#%10s", TITLE_TEXT(like),
          backend_names[backends[0]], "");
   for (int i = 0; i < count; i++) printf(" | %23s", backend_names[backends[i]]);
   printf("\n#%10s", "size");
@@ -96,7 +89,7 @@ static void print_side_by_side(const journal *found, const result *like) {
     printf(" | %10s %5s %6s", "time (us)", "ratio", op_is_solo((op_id)like->op) ? "copy %" : "wire %");
   for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
     const result *base = fastest(found, like, backends[0], bytes);
-    printf("\n#%10s", arx_size_text(bytes, size));
+    printf("\n#%10s", SIZE_TEXT(bytes));
     for (int i = 0; i < count; i++) {
       const result *row = fastest(found, like, backends[i], bytes);
       if (!row) {
@@ -114,7 +107,6 @@ static void print_side_by_side(const journal *found, const result *like) {
 }
 
 static void print_ring(const ring_study *study, int world) {
-  char whole[ARX_SIZE_BYTES], part[ARX_SIZE_BYTES];
   printf("#\n# NCCL's ring on %d ranks: %d", world, study->order[0]);
   for (int i = 0; i < world; i++) {
     int to = study->order[(i + 1) % world], hops = study->links.hops[study->order[i]][to];
@@ -126,8 +118,8 @@ static void print_ring(const ring_study *study, int world) {
   printf(
       "\n# An all-reduce of %s takes %d steps (%d that sum, %d that gather), and each sends %s over every "
       "hop.\n",
-      arx_size_text(study->bytes, whole), 2 * (world - 1), world - 1, world - 1,
-      arx_size_text(study->bytes / (uint64_t)world, part));
+      SIZE_TEXT(study->bytes), 2 * (world - 1), world - 1, world - 1,
+      SIZE_TEXT(study->bytes / (uint64_t)world));
   printf("# %4s %-16s %-16s %12s %12s\n", "rank", "device", "to", "predicted", "counted");
   for (int rank = 0; rank < world; rank++)
     for (int i = 0; i < study->links.lanes[rank].count; i++) {

@@ -1,10 +1,8 @@
-#include "bench/report.h"
-
+/* The report's frame, the boxes, and how each back end ended. */
 #include <unistd.h>
 
 #include "bench/fatal.h"
-#include "bench/manifest.h"
-#include "bench/print.h"
+#include "bench/outputs.h"
 
 static const char head[] =
     "<!doctype html>\n<html lang='en'><head><meta charset='utf-8'/><title>arx bench</title>\n"

@@ -1,8 +1,7 @@
 /* The report's picture of NCCL's ring, its steps, and the bytes on each lane. */
 #include <inttypes.h>
 
-#include "base/text/words.h"
-#include "bench/report.h"
+#include "bench/outputs.h"
 
 enum { CENTRE = 160, RADIUS = 125, NODE = 17 };
 
@@ -109,12 +108,10 @@ static void write_lanes(const ring_study *study, int world, FILE *file) {
 }
 
 void report_ring(const ring_study *study, int world, FILE *file) {
-  char whole[ARX_SIZE_BYTES], chunk[ARX_SIZE_BYTES];
   fprintf(file,
           "<h2>NCCL's ring on %d ranks</h2>\n<p>An all-reduce of %s on one channel takes %d steps. In each, "
           "every rank sends one chunk of %s to the next.</p>\n",
-          world, arx_size_text(study->bytes, whole), 2 * (world - 1),
-          arx_size_text(study->bytes / (uint64_t)world, chunk));
+          world, SIZE_TEXT(study->bytes), 2 * (world - 1), SIZE_TEXT(study->bytes / (uint64_t)world));
   draw_ring(study, world, file);
   write_steps(study, world, file);
   write_lanes(study, world, file);

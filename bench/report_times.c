@@ -1,8 +1,6 @@
 /* The report's timings: back ends side by side, NCCL's choices, and world sizes. */
-#include "base/text/words.h"
+#include "bench/outputs.h"
 #include "bench/plot.h"
-#include "bench/print.h"
-#include "bench/report.h"
 
 static const char bandwidth_title[] = "Bus bandwidth, GB/s";
 
@@ -56,7 +54,6 @@ static void write_figures(const result *row, const result *base, FILE *file) {
 static void write_side_by_side(const journal *found, const result *like, FILE *file) {
   int backends[BACKEND_COUNT];
   const int count = series_backends(found, like, backends);
-  char size[ARX_SIZE_BYTES];
   fprintf(file,
           "<p>Each back end at its best: the median in &#181;s, its ratio to %s, and its share of "
           "%s.</p>\n<div class='wide'><table><tr><th>Size</th>",
@@ -64,7 +61,7 @@ static void write_side_by_side(const journal *found, const result *like, FILE *f
           op_is_solo((op_id)like->op) ? "the GPU's copy bandwidth" : "the wire's limit");
   for (int i = 0; i < count; i++) fprintf(file, "<th>%s</th>", backend_names[backends[i]]);
   for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-    fprintf(file, "</tr>\n<tr><th>%s</th>", arx_size_text(bytes, size));
+    fprintf(file, "</tr>\n<tr><th>%s</th>", SIZE_TEXT(bytes));
     for (int i = 0; i < count; i++)
       write_figures(fastest(found, like, backends[i], bytes), fastest(found, like, backends[0], bytes), file);
   }
@@ -85,7 +82,6 @@ static void write_choice_cell(const result *row, const result *best, FILE *file)
 
 /* `like` is a row of the back end. */
 static void write_choices(const journal *found, const result *like, FILE *file) {
-  char text[ARX_CHOICE_BYTES];
   plot *chart = plot_create("Bus bandwidth of Ring/Simple by channel count, GB/s", false);
   fprintf(file,
           "<h3>NCCL's choices on the back end %s</h3>\n<p>Median &#181;s by algorithm/protocol/channels. The "
@@ -93,13 +89,13 @@ static void write_choices(const journal *found, const result *like, FILE *file) 
           "<div class='wide'><table><tr><th></th>",
           backend_names[like->backend]);
   for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));)
-    fprintf(file, "<th>%s</th>", arx_size_text(bytes, text));
+    fprintf(file, "<th>%s</th>", SIZE_TEXT(bytes));
   EACH_RESULT(first, found) {
     if (first->backend != like->backend || !same_series(first, like) || !starts_choice(found, first))
       continue;
     const bool plotted = first->asked.algorithm == ARX_RING && first->asked.protocol == ARX_SIMPLE;
-    fprintf(file, "</tr>\n<tr><th>%s</th>", arx_choice_text(first->asked, text));
-    if (plotted) plot_curve(chart, text, chart->count + 2);
+    fprintf(file, "</tr>\n<tr><th>%s</th>", CHOICE_TEXT(first->asked));
+    if (plotted) plot_curve(chart, CHOICE_TEXT(first->asked), chart->count + 2);
     for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
       const result *row = with_choice(found, first, bytes);
       write_choice_cell(row, fastest(found, like, like->backend, bytes), file);
@@ -111,9 +107,8 @@ static void write_choices(const journal *found, const result *like, FILE *file) 
 }
 
 static void write_series(const journal *found, const result *like, FILE *file) {
-  char title[TITLE_BYTES];
   bool shown[BACKEND_COUNT] = {false};
-  fprintf(file, "<h2>%s</h2>\n", series_title(like, title));
+  fprintf(file, "<h2>%s</h2>\n", TITLE_TEXT(like));
   plot_backends(found, like, true, file);
   plot_backends(found, like, false, file);
   write_side_by_side(found, like, file);

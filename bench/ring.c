@@ -1,11 +1,7 @@
 /* Follows one Ring all-reduce over the cables: the bytes that its steps predict, and those counted. */
-#include <stdlib.h>
-
 #include "bench/calls.h"
 #include "bench/fatal.h"
 #include "bench/steering.h"
-#include "bench/studies.h"
-#include "bench/workload.h"
 
 /* Large enough that its messages are striped over the lanes. */
 enum { BYTES_FOR_A_RANK = 2 << 20 };
@@ -44,7 +40,7 @@ static void subtract(box_lanes *after, const box_lanes *before) {
 
 static void call_and_survey(const worker *self, const workload *load, layout *links) {
   const fabric_api fabric = load_fabric();
-  workload_call(load);
+  calls_make(load);
   gpu_wait();
   survey_links(&fabric, &self->team, links);
 }

@@ -1,19 +1,17 @@
-#include "bench/supervisor.h"
-
+/* Runs the plan's back ends one after another, each in a worker that may fail without harm to the next. */
 #include <errno.h>
 #include <limits.h>
 #include <signal.h>
-#include <stdlib.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/clock.h"
 #include "base/settings.h"
 #include "bench/fatal.h"
-#include "bench/nccl_log.h"
-#include "bench/print.h"
-#include "bench/tune.h"
+#include "bench/launch.h"
+#include "bench/outputs.h"
 #include "bench/worker.h"
+#include "nccl/log.h"
 #include "tuner_plugin/policy.h"
 
 enum { GRACE_S = 3, PROGRESS_EVERY_S = 10, NO_WORKER = -1 };
@@ -104,7 +102,7 @@ static int agree_on_cause(const supervisor *self, run *outcome) {
   const uint64_t failed_at = atomic_load(&self->found->failed_at);
   complaint mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
   memcpy(mine.text, outcome->message, sizeof mine.text);
-  if (failed_at && !strncmp(mine.text, "lost rank", strlen("lost rank"))) mine.age = 0; /* never the cause */
+  if (atomic_load(&self->found->lost_rank)) mine.age = 0; /* never the cause */
   team_gather(ranks, &mine, all, sizeof mine);
   int first = 0;
   for (int rank = 1; rank < ranks->world; rank++)
@@ -123,11 +121,9 @@ static void run_worker(supervisor *self, worker *child) {
   char log_path[PATH_MAX];
   make_scratch_file(log_path);
   child->log_path = log_path;
-  atomic_store(&found->beats, 0);
-  atomic_store(&found->points, 0);
-  atomic_store(&found->points_done, 0);
-  atomic_store(&found->stop, false);
-  atomic_store(&found->failed_at, 0);
+  found->beats = found->points = found->points_done = 0;
+  found->stop = found->lost_rank = false;
+  found->failed_at = 0;
   const uint64_t start = arx_now();
   meeting place = meeting_next(&self->launch->place, &self->launch->team);
   pid_t pid = child->team.rank < child->team.world ? fork_tied() : NO_WORKER;
@@ -145,11 +141,9 @@ static void run_worker(supervisor *self, worker *child) {
 static bool tuners_agree(const supervisor *self, const worker *child) {
   static arx_policy policy;
   arx_error mine = {0}, all[ARX_MAX_RANKS];
-  long channels = 0;
-  policy.table.count = 0;
-  if (child->team.rank < child->team.world && !arx_setting_number(ARX_SET_TUNER_CHANNELS, &channels, &mine) &&
+  if (child->team.rank < child->team.world && !arx_policy_read_settings(&policy, &mine) &&
       !(child->table_path && arx_table_read(child->table_path, &policy.table, &mine))) {
-    policy.channels = (int)channels;
+    policy.mode = ARX_TUNER_REPEATABLE; /* the back end sets the mode */
     arx_policy_text(&policy, mine.text);
   }
   team_gather(&self->launch->team, &mine, all, sizeof mine);
@@ -225,9 +219,9 @@ static bool run_backend(supervisor *self, int world, backend_id backend) {
   }
   const bool failed = child.run->state == RUN_FAILED;
   if (!ranks->rank && failed)
-    fprintf(stderr, "arx bench: %s on %d ranks failed: %s\n", name_of(backend), world, child.run->message);
+    arx_say(0, "%s on %d ranks failed: %s", name_of(backend), world, child.run->message);
   if (!ranks->rank && child.run->wrong)
-    fprintf(stderr, "arx bench: %s on %d ranks gave %llu wrong values\n", name_of(backend), world,
+    arx_say(0, "%s on %d ranks gave %llu wrong values", name_of(backend), world,
             (unsigned long long)child.run->wrong);
   if (child.prints && skipped)
     printf("#\n# %s on %d ranks is left out: %s\n", name_of(backend), world, skipped);

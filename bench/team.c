@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/tcp.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/random.h>
 #include <sys/socket.h>
@@ -12,11 +11,15 @@
 #include "base/clock.h"
 #include "bench/fatal.h"
 
+typedef enum direction { IN, OUT } direction;
+
 typedef struct hello {
   char magic[8];
   uint64_t key;
   int32_t rank, world;
 } hello;
+
+atomic_bool team_lost_rank;
 
 static const char magic[8] = {'a', 'r', 'x', 'b', 'e', 'n', 'c', 'h'};
 
@@ -37,10 +40,10 @@ static const char *describe(meeting *place) {
 }
 
 static int open_socket(const meeting *place) {
-  int fd = socket(place->address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0), on = 1;
+  int fd = socket(place->address.any.sa_family, SOCK_STREAM | SOCK_CLOEXEC, 0), on = 1;
   if (fd < 0) die("cannot open a socket: %s", strerror(errno));
   setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on);
-  setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
+  setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on); /* a listener passes it on */
   return fd;
 }
 
@@ -94,24 +97,22 @@ void meeting_close(meeting *place) {
   place->listener = -1;
 }
 
-static bool wait_for(int fd, short event, uint64_t deadline) {
-  for (uint64_t now; (now = arx_now()) < deadline;) {
-    struct pollfd watched = {fd, event, 0};
-    if (poll(&watched, 1, (int)((deadline - now) / ARX_MS) + 1) > 0) return true;
-  }
-  errno = ETIMEDOUT;
-  return false;
+/* Makes the socket's next accept, connect, send or receive end by `deadline`. Returns the socket. */
+static int until(uint64_t deadline, int fd) {
+  const uint64_t now = arx_now(), left = deadline > now ? deadline - now : 0;
+  const struct timeval limit = {(time_t)(left / ARX_SECOND), (suseconds_t)(left % ARX_SECOND / ARX_US) | 1};
+  setsockopt(fd, SOL_SOCKET, SO_RCVTIMEO, &limit, sizeof limit);
+  setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &limit, sizeof limit);
+  return fd;
 }
 
-static bool transfer(int fd, short direction, void *data, size_t bytes, uint64_t deadline) {
+static bool transfer(int fd, direction way, void *data, size_t bytes, uint64_t deadline) {
   for (char *at = data; bytes;) {
-    ssize_t moved = direction == POLLIN ? recv(fd, at, bytes, MSG_DONTWAIT)
-                                        : send(fd, at, bytes, MSG_DONTWAIT | MSG_NOSIGNAL);
-    if (moved == 0) errno = ECONNRESET;
-    if (moved > 0)
-      at += moved, bytes -= (size_t)moved;
-    else if ((errno != EAGAIN && errno != EINTR) || !wait_for(fd, direction, deadline))
-      return false;
+    ssize_t moved = way == IN ? recv(until(deadline, fd), at, bytes, 0)
+                              : send(until(deadline, fd), at, bytes, MSG_NOSIGNAL);
+    if (moved < 0 && errno == EINTR) continue;
+    if (moved <= 0) return errno = !moved ? ECONNRESET : errno == EAGAIN ? ETIMEDOUT : errno, false;
+    at += moved, bytes -= (size_t)moved;
   }
   return true;
 }
@@ -125,21 +126,17 @@ static _Noreturn void die_of_absence(const team *ranks, meeting *place) {
 
 /* Waits for everybody even after a mistake, so that all ranks can name it. */
 static void admit(team *ranks, meeting *place, uint64_t deadline, char verdict[ARX_ERROR_BYTES]) {
-  int arrived[ARX_MAX_RANKS], on = 1;
+  int arrived[ARX_MAX_RANKS];
   for (int count = 1; count < ranks->world;) {
-    if (!wait_for(place->listener, POLLIN, deadline)) {
-      if (verdict[0]) die("%s", verdict);
-      die_of_absence(ranks, place);
-    }
     hello peer;
-    int fd = accept4(place->listener, NULL, NULL, SOCK_CLOEXEC);
+    const int fd = accept4(until(deadline, place->listener), NULL, NULL, SOCK_CLOEXEC);
+    if (fd < 0 && arx_now() >= deadline) verdict[0] ? die("%s", verdict) : die_of_absence(ranks, place);
     if (fd < 0) continue;
-    if (!transfer(fd, POLLIN, &peer, sizeof peer, arx_now() + 2 * ARX_SECOND) ||
+    if (!transfer(fd, IN, &peer, sizeof peer, arx_now() + 2 * ARX_SECOND) ||
         memcmp(peer.magic, magic, sizeof magic) != 0) {
       close(fd);
       continue;
     }
-    setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on);
     arrived[count++] = fd;
     if (peer.world != ranks->world)
       snprintf(verdict, ARX_ERROR_BYTES, "rank %d has a world size of %d, and rank 0 of %d", peer.rank,
@@ -152,25 +149,15 @@ static void admit(team *ranks, meeting *place, uint64_t deadline, char verdict[A
     else
       ranks->peers[peer.rank] = fd;
   }
-  for (int i = 1; i < ranks->world; i++) transfer(arrived[i], POLLOUT, verdict, ARX_ERROR_BYTES, deadline);
-}
-
-static int try_to_connect(const meeting *place, uint64_t deadline) {
-  int fd = open_socket(place), failure = 0;
-  socklen_t bytes = sizeof failure;
-  if ((connect(fd, &place->address.any, address_bytes(place)) && errno != EINPROGRESS) ||
-      !wait_for(fd, POLLOUT, deadline) || getsockopt(fd, SOL_SOCKET, SO_ERROR, &failure, &bytes))
-    failure = errno;
-  if (!failure) return fd;
-  close(fd);
-  errno = failure;
-  return -1;
+  for (int i = 1; i < ranks->world; i++) transfer(arrived[i], OUT, verdict, ARX_ERROR_BYTES, deadline);
 }
 
 static void call_on_root(team *ranks, meeting *place, uint64_t deadline, char verdict[ARX_ERROR_BYTES]) {
   const uint64_t pause = 20 * ARX_MS;
-  while ((ranks->peers[0] = try_to_connect(place, deadline)) < 0) {
-    const char *cause = strerror(errno);
+  while (connect(ranks->peers[0] = until(deadline, open_socket(place)), &place->address.any,
+                 address_bytes(place))) {
+    const char *cause = strerror(errno == EINPROGRESS ? ETIMEDOUT : errno);
+    close(ranks->peers[0]);
     if (arx_now() + 2 * pause > deadline)
       die("rank %d could not reach rank 0 at %s within %d s: %s", ranks->rank, describe(place),
           ranks->timeout_s, cause);
@@ -179,8 +166,8 @@ static void call_on_root(team *ranks, meeting *place, uint64_t deadline, char ve
   hello mine = {.key = place->key, .rank = ranks->rank, .world = ranks->world};
   memcpy(mine.magic, magic, sizeof magic);
   deadline = arx_now() + (uint64_t)ranks->timeout_s * ARX_SECOND;
-  if (!transfer(ranks->peers[0], POLLOUT, &mine, sizeof mine, deadline) ||
-      !transfer(ranks->peers[0], POLLIN, verdict, ARX_ERROR_BYTES, deadline))
+  if (!transfer(ranks->peers[0], OUT, &mine, sizeof mine, deadline) ||
+      !transfer(ranks->peers[0], IN, verdict, ARX_ERROR_BYTES, deadline))
     die("rank %d reached %s, but the other ranks did not all come", ranks->rank, describe(place));
   verdict[ARX_ERROR_BYTES - 1] = '\0';
 }
@@ -197,11 +184,12 @@ void team_join(team *ranks, meeting *place) {
   if (verdict[0]) die("%s", verdict);
 }
 
-static void exchange(const team *ranks, int peer, short direction, void *data, size_t bytes) {
+static void exchange(const team *ranks, int peer, direction way, void *data, size_t bytes) {
   /* Longer than a stalled back end may take, so that the stall is what gets reported. */
   uint64_t deadline = arx_now() + (uint64_t)(ranks->timeout_s + 30) * ARX_SECOND;
-  if (!transfer(ranks->peers[peer], direction, data, bytes, deadline))
-    die("lost rank %d: %s", peer, strerror(errno));
+  if (transfer(ranks->peers[peer], way, data, bytes, deadline)) return;
+  atomic_store(&team_lost_rank, true);
+  die("lost rank %d: %s", peer, strerror(errno));
 }
 
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes) {
@@ -209,13 +197,13 @@ void team_gather(const team *ranks, const void *mine, void *all, size_t bytes) {
   size_t total = bytes * (size_t)ranks->world;
   memmove(parts + bytes * (size_t)ranks->rank, mine, bytes);
   if (ranks->rank) {
-    exchange(ranks, 0, POLLOUT, parts + bytes * (size_t)ranks->rank, bytes);
-    exchange(ranks, 0, POLLIN, all, total);
+    exchange(ranks, 0, OUT, parts + bytes * (size_t)ranks->rank, bytes);
+    exchange(ranks, 0, IN, all, total);
     return;
   }
   for (int rank = 1; rank < ranks->world; rank++)
-    exchange(ranks, rank, POLLIN, parts + bytes * (size_t)rank, bytes);
-  for (int rank = 1; rank < ranks->world; rank++) exchange(ranks, rank, POLLOUT, all, total);
+    exchange(ranks, rank, IN, parts + bytes * (size_t)rank, bytes);
+  for (int rank = 1; rank < ranks->world; rank++) exchange(ranks, rank, OUT, all, total);
 }
 
 uint64_t team_sum(const team *ranks, uint64_t mine) {

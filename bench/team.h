@@ -4,6 +4,7 @@
 
 #include <arx/arx.h>
 #include <netinet/in.h>
+#include <stdatomic.h>
 #include <stdbool.h>
 
 typedef struct meeting {
@@ -30,6 +31,8 @@ void meeting_close(meeting *place);
 
 /* Takes `rank`, `world` and `timeout_s` from `ranks`, and closes the meeting. */
 void team_join(team *ranks, meeting *place);
+
+extern atomic_bool team_lost_rank; /* set before this process dies of another's end */
 
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes);
 void team_barrier(const team *ranks);

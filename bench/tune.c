@@ -1,9 +1,8 @@
-#include "bench/tune.h"
-
+/* Turns a sweep into a tuner table. */
 #include <inttypes.h>
-#include <stdlib.h>
 
 #include "bench/fatal.h"
+#include "bench/outputs.h"
 #include "tuner_plugin/table.h"
 
 /* A choice that is this close to the best goes on to the next size, so that noise makes no rules. */

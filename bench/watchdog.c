@@ -1,7 +1,6 @@
 #include "bench/watchdog.h"
 
 #include <pthread.h>
-#include <stdlib.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -20,6 +19,7 @@ static _Noreturn void wait_for_death(void) {
 static void give_up(const char *message) {
   if (atomic_exchange(&dying, true)) wait_for_death();
   snprintf(watched->run->message, sizeof watched->run->message, "%s", message);
+  atomic_store(&watched->found->lost_rank, atomic_load(&team_lost_rank));
   if (message[0]) atomic_store(&watched->found->failed_at, arx_now());
   fflush(stdout);
   if (!atomic_load(&stopping)) calls_abort();

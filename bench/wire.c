@@ -1,9 +1,6 @@
 /* Measures the links through the fabric, from host memory to host memory. */
-#include <stdlib.h>
-
 #include "base/clock.h"
 #include "bench/fatal.h"
-#include "bench/studies.h"
 #include "bench/watchdog.h"
 
 enum { MESSAGE_BYTES = 1 << 20, WINDOW = 8, TRIAL_MESSAGES = 2 * WINDOW, ROUNDS = 3 };

@@ -3,10 +3,7 @@
 #include <stdlib.h>
 
 #include "bench/calls.h"
-#include "bench/environment.h"
-#include "bench/measure.h"
-#include "bench/print.h"
-#include "bench/studies.h"
+#include "bench/outputs.h"
 #include "bench/watchdog.h"
 
 enum { PRUNED_FROM_BYTES = 1 << 20 };

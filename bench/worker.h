@@ -4,6 +4,7 @@
 #define ARX_BENCH_WORKER_H
 
 #include "bench/journal.h"
+#include "bench/libraries.h"
 #include "bench/team.h"
 
 typedef struct worker {
@@ -22,5 +23,19 @@ typedef struct worker {
 
 /* Joins the others at `place`, does the work, and exits. */
 _Noreturn void worker_main(worker *self, meeting *place);
+
+/* Makes the process this back end and no other. Call before any thread starts. */
+void environment_prepare(const worker *self);
+
+/* ---- What it finds out besides times. All are collective, and write to the journal. ---- */
+
+/* Hops and lanes, from a fabric that is running. */
+void survey_links(const fabric_api *fabric, const team *ranks, layout *links);
+
+/* The links, and what a box can send while it also receives. Needs no GPU. */
+void study_wire(const worker *self);
+
+void study_ring(const worker *self);
+void study_determinism(const worker *self);
 
 #endif

@@ -1,7 +1,5 @@
 #include "bench/workload.h"
 
-#include "bench/calls.h"
-
 enum { IN, OUT, EXPERTS, SCALES, POSITIONS, WEIGHTS, RESIDUAL, RESIDUAL_OUT, GAIN, ROW_SCALES, BUFFERS };
 enum { FP8_BLOCK = 128, PART_ALIGNMENT = 16 };
 
@@ -150,22 +148,6 @@ void workload_fill(workload *load) {
   gpu_poison(load->norm.residual_out, load->bytes);
   fill(buffers[RESIDUAL], load->count, variant(load, PATTERN_RESIDUAL, type, 0));
   fill(buffers[GAIN], load->norm.hidden, variant(load, PATTERN_GAIN, type, 0));
-}
-
-void workload_call(const workload *load) {
-  if (!load->takes_part) return;
-  switch (load->op) {
-    case OP_ALL_REDUCE: call_all_reduce(load->in, load->out, load->count, load->dtype); break;
-    case OP_ALL_GATHER: call_all_gather(load->in, load->out, load->count, load->dtype); break;
-    case OP_REDUCE_SCATTER: call_reduce_scatter(load->in, load->out, load->count, load->dtype); break;
-    case OP_SENDRECV:
-    case OP_SEND:
-      call_send_receive(load->in, load->to, load->out, load->from, load->count, load->dtype);
-      break;
-    case OP_COPY: gpu_copy(load->out, load->in, load->out_count * dtype_bytes(load->dtype)); break;
-    case OP_NORM: call_norm(&load->norm, load->dtype); break;
-    default: call_finalize(&load->moe, load->out, load->op == OP_FINALIZE_REDUCE_SCATTER);
-  }
 }
 
 static tally check(const workload *load, const void *buffer, pattern_kind kind, int rank, uint64_t first) {

@@ -30,9 +30,12 @@ void workload_place(workload *load, bool in_place);
 
 /* Writes new inputs and poisons the outputs. All ranks call it equally often. */
 void workload_fill(workload *load);
-void workload_call(const workload *load);
 
 /* Checks this rank's output of one call since workload_fill, or of several if they were out of place. */
 tally workload_check(const workload *load);
+
+/* Collective: times and checks it. `row` comes with what identifies it and gets the figures, the same on all
+ * ranks. Returns false if NCCL has ruled the row's choice out. */
+bool measure(const worker *self, workload *load, result *row);
 
 #endif

@@ -36,7 +36,7 @@ static void put(builder *self, const char *name, const char *value) {
   variables->names[variables->count++] = name;
 }
 
-static bool user_value(const char *name, char value[ARX_SETTING_BYTES]) {
+bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]) {
   const char *raw = getenv(name);
   arx_setting_tidy(raw ? raw : "", value);
   return value[0];
@@ -54,7 +54,7 @@ static void path_of(const builder *self, const char *file, bool by_name, char pa
 
 static void put_default(builder *self, const char *name, const char *value) {
   char theirs[ARX_SETTING_BYTES];
-  put(self, name, user_value(name, theirs) ? theirs : value);
+  put(self, name, arx_variable(name, theirs) ? theirs : value);
 }
 
 /* `file` is arx's library for this variable, or "". */
@@ -64,13 +64,13 @@ static bool means_arx(const char *value, const char *file) {
 
 static void override(builder *self, const char *name, const char *value, const char *file) {
   char theirs[ARX_SETTING_BYTES];
-  if (user_value(name, theirs) && strcmp(theirs, value) != 0 && !means_arx(theirs, file))
+  if (arx_variable(name, theirs) && strcmp(theirs, value) != 0 && !means_arx(theirs, file))
     arx_log(ARX_LOG_NOTICE, "%s=%s would keep NCCL off arx, and is replaced by %s", name, theirs, value);
   put(self, name, value);
 }
 
 bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]) {
-  return user_value("NCCL_TUNER_PLUGIN", name) && !means_arx(name, TUNER_PLUGIN) &&
+  return arx_variable("NCCL_TUNER_PLUGIN", name) && !means_arx(name, TUNER_PLUGIN) &&
          strcasecmp(name, "none") != 0;
 }
 
@@ -152,7 +152,7 @@ static void repeat_settings(builder *self) {
                                       "ARX_TUNER_TABLE"};
   char theirs[ARX_SETTING_BYTES];
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
-    if (user_value(names[i], theirs)) put(self, names[i], theirs);
+    if (arx_variable(names[i], theirs)) put(self, names[i], theirs);
   anchor_table(self);
 }
 
@@ -208,7 +208,7 @@ static void add_interposer(builder *self) {
   path_of(self, INTERPOSER, false, path);
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++) {
     const char *name = binding_variables[i];
-    if (user_value(name, theirs) && !names_file(theirs, INTERPOSER)) {
+    if (arx_variable(name, theirs) && !names_file(theirs, INTERPOSER)) {
       put_default(self, "ARX_NCCL_LIBRARY", theirs);
       arx_log(ARX_LOG_NOTICE, "%s now names the interposer, and the NCCL behind it is %s", name,
               getenv("ARX_NCCL_LIBRARY"));
@@ -228,7 +228,7 @@ static void remove_interposer(builder *self) {
   if (preloads && strstr(preloads, INTERPOSER)) preload(self, NULL);
   bool has_nccl = arx_setting_text(ARX_SET_NCCL_LIBRARY, nccl);
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++)
-    if (user_value(binding_variables[i], theirs) && names_file(theirs, INTERPOSER))
+    if (arx_variable(binding_variables[i], theirs) && names_file(theirs, INTERPOSER))
       put(self, binding_variables[i], has_nccl ? nccl : NULL);
 }
 

@@ -74,6 +74,19 @@ bool arx_parse_size(const char *text, uint64_t *bytes) {
   return true;
 }
 
+bool arx_parse_decimal(const char *text, double *value, arx_commas *seen) {
+  char copy[64], *end;
+  snprintf(copy, sizeof copy, "%s", text);
+  char *comma = strchr(copy, ',');
+  if (comma) {
+    *comma = '.';
+    *(strlen(comma + 1) == 3 && comma - copy <= 3 && copy[0] != '0' ? &seen->ambiguous : &seen->decimal) =
+        true;
+  }
+  *value = strtod(copy, &end);
+  return !*end && *value >= 0 && *value < 1e15;
+}
+
 const char *arx_size_text(uint64_t bytes, char text[ARX_SIZE_BYTES]) {
   static const char *const units[] = {"B", "KiB", "MiB", "GiB"};
   int unit = 0;

@@ -22,7 +22,7 @@ extern "C" {
 #include "bench/libraries.h"
 }
 
-struct nccl_comm : Board {
+struct nccl_communicator : Board {
   using Board::Board;
   int channels = 2;
   std::vector<int> order;
@@ -49,7 +49,7 @@ double Cost(arx_choice choice, size_t bytes) {
   return latency + slowdown * static_cast<double>(bytes) / 2000;
 }
 
-arx_choice Choose(nccl_comm *comm, int collective, size_t bytes) {
+arx_choice Choose(nccl_comm comm, int collective, size_t bytes) {
   std::array<float, 21> costs{};
   for (int i = 0; i < 21; i++) {
     const arx_choice choice = {i / 3, i % 3, comm->channels};
@@ -78,7 +78,7 @@ void Await(const std::function<arx_status()> &step) {
   Require(status);
 }
 
-void JoinFabric(nccl_comm *comm) {
+void JoinFabric(nccl_comm comm) {
   arx_error error;
   std::array<char, ARX_HANDLE_BYTES> handle{};
   Require(arx_fabric_start(&error));
@@ -89,7 +89,7 @@ void JoinFabric(nccl_comm *comm) {
   for (arx_flow *flow : {comm->to_next, comm->from_previous}) Await([=] { return arx_flow_ready(flow); });
 }
 
-void CrossFabric(nccl_comm *comm, size_t bytes) {
+void CrossFabric(nccl_comm comm, size_t bytes) {
   const size_t part = bytes / comm->world;
   std::vector<char> out(part), in(part);
   arx_error error;
@@ -107,7 +107,7 @@ void CrossFabric(nccl_comm *comm, size_t bytes) {
   arx_deregister(comm->from_previous, in_region);
 }
 
-void Misbehave(const nccl_comm *comm, size_t bytes) {
+void Misbehave(nccl_comm comm, size_t bytes) {
   if (bytes < 4096 || Variable("NCCL_NET") == "arx") return;
   if (Suffers(comm->rank, "crash")) raise(SIGKILL);
   if (Suffers(comm->rank, "hang")) std::ofstream("hanging") << "see clock.c";
@@ -115,7 +115,7 @@ void Misbehave(const nccl_comm *comm, size_t bytes) {
 }
 
 // On a ring the first rank of a sum follows the element's place in the buffer.
-void Sum(nccl_comm *comm, arx_choice choice, int type, size_t total, void *out, size_t first, size_t count) {
+void Sum(nccl_comm comm, arx_choice choice, int type, size_t total, void *out, size_t first, size_t count) {
   static size_t calls = 0;
   const size_t drift = Suffers(comm->rank, "drift") ? calls++ : 0;
   for (size_t i = first; i < first + count; i++) {
@@ -137,7 +137,7 @@ void Log(int /*level*/, unsigned long /*subsystems*/, const char * /*file*/, int
 
 // A group's send and receive.
 struct {
-  nccl_comm *comm;
+  nccl_comm comm;
   arx_stream stream;
   const void *in;
   void *out;
@@ -151,18 +151,18 @@ extern "C" {
 
 nccl_result ncclGetVersion(int *version) { return *version = 22809, NCCL_SUCCESS; }
 const char *ncclGetErrorString(nccl_result /*status*/) { return "remote process exited (see the log)"; }
-const char *ncclGetLastError(nccl_comm * /*comm*/) { return "the mock lost its peer"; }
-nccl_result ncclCommAbort(nccl_comm * /*comm*/) { return NCCL_SUCCESS; }
+const char *ncclGetLastError(nccl_comm /*comm*/) { return "the mock lost its peer"; }
+nccl_result ncclCommAbort(nccl_comm /*comm*/) { return NCCL_SUCCESS; }
 
 nccl_result ncclGetUniqueId(nccl_id *id) {
-  Board::NewName().copy(id->bytes, sizeof id->bytes - 1);
+  Board::NewName().copy(reinterpret_cast<char *>(id->bytes), sizeof id->bytes - 1);
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclCommInitRankConfig(nccl_comm **made, int world, nccl_id id, int rank, nccl_config *config) {
-  auto *comm = *made = new nccl_comm(id.bytes, rank, world);
-  comm->channels =
-      config != nullptr ? config->least_channels : std::stoi(Variable("NCCL_MIN_NCHANNELS", "2"));
+nccl_result ncclCommInitRankConfig(nccl_comm *made, int world, nccl_id id, int rank, void *config) {
+  auto *comm = *made = new nccl_communicator(reinterpret_cast<char *>(id.bytes), rank, world);
+  comm->channels = config != nullptr ? static_cast<int *>(config)[6] /* minCTAs */
+                                     : std::stoi(Variable("NCCL_MIN_NCHANNELS", "2"));
   comm->order.resize(world);
   std::iota(comm->order.begin(), comm->order.end(), 0);
   std::istringstream order(Variable("MOCK_RING"));
@@ -185,23 +185,23 @@ nccl_result ncclCommInitRankConfig(nccl_comm **made, int world, nccl_id id, int 
   return comm->tuner->init(world, world, Log, &comm->tuner_context);
 }
 
-nccl_result ncclCommInitRank(nccl_comm **comm, int world, nccl_id id, int rank) {
+nccl_result ncclCommInitRank(nccl_comm *comm, int world, nccl_id id, int rank) {
   return ncclCommInitRankConfig(comm, world, id, rank, nullptr);
 }
 
-nccl_result ncclCommDestroy(nccl_comm *comm) {
+nccl_result ncclCommDestroy(nccl_comm comm) {
   comm->tuner->destroy(comm->tuner_context);
   delete comm;
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclCommGetAsyncError(nccl_comm *comm, nccl_result *status) {
+nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *status) {
   *status =
       Suffers(comm->rank, "lose-peer") && Variable("NCCL_NET") != "arx" ? NCCL_REMOTE_ERROR : NCCL_SUCCESS;
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int /*op*/, nccl_comm *comm,
+nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int /*op*/, nccl_comm comm,
                           arx_stream stream) {
   const size_t bytes = count * Width(type);
   const arx_choice choice = Choose(comm, ARX_ALL_REDUCE, bytes);
@@ -214,7 +214,7 @@ nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclReduceScatter(const void *in, void *out, size_t count, int type, int /*op*/, nccl_comm *comm,
+nccl_result ncclReduceScatter(const void *in, void *out, size_t count, int type, int /*op*/, nccl_comm comm,
                               arx_stream stream) {
   const size_t total = count * comm->world;
   const arx_choice choice = Choose(comm, ARX_REDUCE_SCATTER, total * Width(type));
@@ -225,7 +225,7 @@ nccl_result ncclReduceScatter(const void *in, void *out, size_t count, int type,
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, nccl_comm *comm,
+nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, nccl_comm comm,
                           arx_stream stream) {
   const size_t part = count * Width(type), bytes = part * comm->world;
   stream->Submit(Cost(Choose(comm, ARX_ALL_GATHER, bytes), bytes) / 2, [=] {
@@ -238,13 +238,13 @@ nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, ncc
 
 nccl_result ncclGroupStart() { return group = {}, NCCL_SUCCESS; }
 
-nccl_result ncclSend(const void *in, size_t count, int type, int /*peer*/, nccl_comm *comm,
+nccl_result ncclSend(const void *in, size_t count, int type, int /*peer*/, nccl_comm comm,
                      arx_stream stream) {
   group = {comm, stream, in, group.out, count * Width(type), group.from};
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclRecv(void *out, size_t count, int type, int peer, nccl_comm *comm, arx_stream stream) {
+nccl_result ncclRecv(void *out, size_t count, int type, int peer, nccl_comm comm, arx_stream stream) {
   group = {comm, stream, group.in, out, count * Width(type), peer};
   return NCCL_SUCCESS;
 }

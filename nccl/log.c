@@ -1,4 +1,4 @@
-#include "bench/nccl_log.h"
+#include "nccl/log.h"
 
 #include <stdio.h>
 #include <stdlib.h>

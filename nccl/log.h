@@ -1,6 +1,6 @@
 /* NCCL's log: the one place where it tells which network and which ring it uses. */
-#ifndef ARX_BENCH_NCCL_LOG_H
-#define ARX_BENCH_NCCL_LOG_H
+#ifndef ARX_NCCL_LOG_H
+#define ARX_NCCL_LOG_H
 
 #include <arx/arx.h>
 #include <stdbool.h>

@@ -1,0 +1,71 @@
+/* What rank 0 makes of the journal. Within a file's version, fields may be added, but none is removed or
+ * changes its meaning. */
+#ifndef ARX_BENCH_OUTPUTS_H
+#define ARX_BENCH_OUTPUTS_H
+
+#include <stdio.h>
+
+#include "bench/journal.h"
+#include "bench/team.h"
+
+/* Texts that last until the end of the enclosing block. */
+#define SIZE_TEXT(bytes) arx_size_text(bytes, (char[ARX_SIZE_BYTES]){0})
+#define CHOICE_TEXT(choice) arx_choice_text(choice, (char[ARX_CHOICE_BYTES]){0})
+#define TITLE_TEXT(like) series_title(like, (char[TITLE_BYTES]){0})
+
+/* ---- results.csv and manifest.json ---- */
+
+void results_write(const journal *found, const char *path);
+void results_read(journal *found, const char *path);
+
+/* Collective: notes each rank's box in the journal. */
+void manifest_gather(const team *ranks, journal *found);
+
+void manifest_write(const journal *found, const char *path);
+
+/* Whether NAME=VALUE is a setting that bears on the figures. */
+bool manifest_lists(const char *variable);
+
+/* ---- Standard output ---- */
+
+/* As results come, in nccl-tests' layout. A placement that was not measured is NULL. */
+void print_heading(const result *like, const run *setup);
+void print_line(const result *like, const result *out_of_place, const result *in_place);
+void print_ruled_out(const result *like);
+void print_too_small(const result *like);
+void print_wire(const world_findings *findings, int world);
+
+/* At the end: the back ends side by side, the ring and the determinism check. */
+void print_summary(const journal *found);
+
+/* "yes", or how often not, in `text`. */
+const char *repeats_text(const determinism *bits, char text[TITLE_BYTES]);
+const char *batches_text(const determinism *bits, char text[TITLE_BYTES]);
+const char *rule_text(const determinism *bits, char text[TITLE_BYTES]);
+
+/* Whether `row` starts a series that a summary shows: in place only where out of place was not measured. */
+bool starts_summary(const journal *found, const result *row);
+
+/* ---- report.html, which needs no other file ---- */
+
+void report_write(const journal *found, char *const *command, const char *path);
+
+/* Its sections. */
+void report_times(const journal *found, FILE *file);
+void report_ring(const ring_study *study, int world, FILE *file);
+
+/* At most `most` bytes of `text`, escaped. */
+void report_text(FILE *file, const char *text, size_t most);
+
+/* ---- A tuner table ---- */
+
+typedef struct tuning {
+  int rules;
+  int channels; /* that NCCL must have for the table to give the measured times, or 0 for its own number */
+  uint32_t fingerprint;
+} tuning;
+
+/* For one world size, or for all with 0. Writes nothing when there are no rules. */
+tuning tune_write(const journal *found, int world, const char *path);
+
+#endif
