@@ -88,9 +88,8 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
     if (id == '?')
       exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argv[at],
                    command));
-    const arx_option *option = id < FIRST_ID ? options : &options[id - FIRST_ID];
-    while (id < FIRST_ID && letter_of(option) != id) option++;
-    option->read(option, optarg);
+    for (int i = 0; options[i].name; i++)
+      if (id == FIRST_ID + i || id == letter_of(&options[i])) options[i].read(&options[i], optarg);
   }
   if (instead && optind < argc)
     exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; %s", command, argv[optind], instead));

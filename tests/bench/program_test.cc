@@ -50,6 +50,21 @@ TEST_F(Program, RefusesBadOptionsByName) {
   }
 }
 
+TEST_F(Program, HasHelpAndAVersion) {
+  ASSERT_EQ(Shell("$BENCH --version && $BENCH --help"), 0);
+  EXPECT_HAS(output, "arx " ARX_VERSION "\nUsage: arx bench");
+  EXPECT_HAS(output, "\n  -n, --iters N             calls in a batch (20)\n");
+}
+
+TEST_F(Program, KeepsAnyTextOfTheUsersAsTextInItsFiles) {
+  ASSERT_EQ(Local("--ranks 2 -e 1K --backends arx --out o", R"(NCCL_ODD=$'<b>"\\\n\xff\xc3\xa9')"), 0)
+      << output;
+  for (const char *member : {"\"version\": 1,", "\"NCCL_ODD\": \"<b>\\\"\\\\\\n\ufffd\u00e9\"",
+                             "\"gpu\": \"Mock <GPU>\"", "\"state\": \"done\""})
+    EXPECT_HAS(Read("o/manifest.json"), member);
+  EXPECT_HAS(Read("o/report.html"), "NCCL_ODD=&#60;b&#62;&#34;");
+}
+
 TEST_F(Program, PrintsTheTableOfNcclTests) {
   ASSERT_EQ(Local("--ranks 4 --backends nccl,arx -b 8000 -e 24000 -i 8000 -g 1 --wire-gbps 16"), 0) << output;
   EXPECT_HAS(output,
@@ -285,10 +300,10 @@ TEST_F(Program, NamesRanksThatDoNotFit) {
   EXPECT_EQ(Shell(Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=3")), 1);
   EXPECT_HAS(output, "rank 1 has a world size of 3");
   const std::string alone =
-      " WORLD_SIZE=3 $BENCH --no-wire --master 127.0.0.1 --timeout 1 --port " + FreePort();
-  EXPECT_EQ(Shell("RANK=0" + alone), 1);
+      " WORLD_SIZE=3 $BENCH --no-wire --timeout 1 --port " + FreePort() + " --master 127.0.0.";
+  EXPECT_EQ(Shell("RANK=0" + alone + "1 & RANK=2" + alone + "2; second=$?; wait $!; echo $? $second"), 0);
+  EXPECT_HAS(output, "\n1 1\n");
   EXPECT_HAS(output, "within 1 s: 1 2");
-  EXPECT_EQ(Shell("RANK=2" + alone), 1);
   EXPECT_HAS(output, "rank 2 could not reach rank 0");
 }
 
