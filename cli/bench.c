@@ -1,5 +1,6 @@
 /* `arx bench`: a program of its own, since it needs CUDA. */
 #include "cli/commands.h"
+#include "cli/environment.h"
 
 int arx_command_bench(int argc, char **argv) {
   (void)argc;
@@ -7,6 +8,8 @@ int arx_command_bench(int argc, char **argv) {
   arx_error error;
   if (arx_beside_program("arx-bench", path, &error))
     return arx_say(ARX_EXIT_NOT_FOUND, "%s; install a build with CUDA", error.text);
+  /* Only one back end is to have the interposer, and that one opens it. */
+  if (arx_stop_preloading(&error)) return arx_say_error(&error);
   argv[0] = path;
   return arx_become(argv);
 }

@@ -232,6 +232,14 @@ static void remove_interposer(builder *self) {
       put(self, binding_variables[i], has_nccl ? nccl : NULL);
 }
 
+arx_status arx_stop_preloading(arx_error *error) {
+  arx_variables changed = {.count = 0};
+  builder self = {.variables = &changed, .error = error};
+  error->status = ARX_OK;
+  preload(&self, NULL);
+  return error->status;
+}
+
 static arx_status require(const builder *self, const char *file) {
   char path[PATH_BYTES];
   path_of(self, file, false, path);

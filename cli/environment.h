@@ -24,6 +24,9 @@ typedef struct arx_variables {
 /* Changes this process's environment, and says which of the user's values it overrode. */
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables, arx_error *error);
 
+/* Takes the interposer out of LD_PRELOAD. */
+arx_status arx_stop_preloading(arx_error *error);
+
 /* Whether a variable has a value, which is tidied as a setting's is. */
 bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]);
 

@@ -210,6 +210,7 @@ TEST_F(Command, TheManualsPageOfSettingsIsUpToDate) {
 TEST_F(Command, BenchBecomesTheProgramBesideIt) {
   expect_failure("arx bench", 127, "install a build with CUDA");
   EXPECT_EQ(output("cp $host \"$bin/arx-bench\"; ln -s \"$bin/arx\" link; X=7 ./link bench show X"), "7\n");
+  EXPECT_EQ(output("LD_PRELOAD=libm.so.6 arx run ./link bench show LD_PRELOAD"), "libm.so.6\n");
 }
 
 }  // namespace
