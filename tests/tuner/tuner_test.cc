@@ -281,13 +281,13 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
   for (char c : plain) big_endian += {'\0', c};
   EXPECT_EQ(InitWithTable(utf16.substr(2)), NCCL_INVALID_USAGE);
   EXPECT_NE(Warnings().find("byte-order mark"), std::string::npos) << Warnings();
+  const std::string open_quotes = "\"Title\n# caf\xe9,\"open\n" + plain + "\"# open\n" + plain;
   const std::string annotated = "sep=,\nMy boxes,,\n# note\n" + plain + "\"# a, b\",,\n" + plain;
   const std::string expected = FingerprintOf(plain);
   EXPECT_EQ(expected, "38f460ac") << "launch scripts hold fingerprints";
   for (const std::string &variant :
        {"\xef\xbb\xbf" + Replace(plain, "\n", "\r\n"), Replace(plain, "\n", "\r"), Replace(plain, ",", ";"),
-        Replace(plain, ",", "   "), upper, utf16, big_endian,
-        "\"Title\n# caf\xe9,\"open\n" + plain + "\"# open\n" + plain,
+        Replace(plain, ",", "   "), upper, utf16, big_endian, open_quotes,
         Replace(plain, "64KiB",
                 "65\xa0"
                 "536"),
