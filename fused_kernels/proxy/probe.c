@@ -80,15 +80,24 @@ static void watch_burst(arx_probe *probe) {
   }
 }
 
+/* The mean of the stretches in which neither a peer nor the NIC stalled, which at least a quarter are. */
+static uint64_t usual_pace(arx_probe *probe) {
+  uint64_t sum = 0, count = 0;
+  qsort(probe->paces, probe->pace_count, sizeof *probe->paces, arx_ascending);
+  while (count < probe->pace_count && probe->paces[count] <= 3 * probe->paces[probe->pace_count / 4]) {
+    sum += probe->paces[count++];
+  }
+  return count ? sum / count : 0;
+}
+
 static arx_sample conclude(arx_probe *probe) {
   uint64_t *bursts = probe->times + ARX_PROBE_SMALL_ROUNDS, bytes = ARX_BLOCKS * burst_block(probe->engine);
   uint64_t megabits = (uint64_t)arx_fabric_counters().megabits;
   qsort(bursts, ARX_PROBE_BURSTS, sizeof *bursts, arx_ascending);
-  qsort(probe->paces, probe->pace_count, sizeof *probe->paces, arx_ascending);
   return (arx_sample){.round_ns = best_round(probe),
                       .mib_ns = (bursts[0] << 20) / bytes,
                       .second_mib_ns = (bursts[1] << 20) / bytes,
-                      .paced_ns = probe->paces[probe->pace_count / 4], /* peers and the NIC stall too */
+                      .paced_ns = usual_pace(probe),
                       .port_ns = megabits ? (UINT64_C(8000) << 20) / megabits : 0};
 }
 

@@ -12,11 +12,11 @@ enum {
   LEAST_LIMIT = 4 << 10,
   LEAST_AMPLE = 32 << 10,
   MOST_LIMIT = 1 << 20,
-  /* A small gather's usual time for each hop. A scheduler's time slice is a thousand times that over RDMA, so
-   * the factor at which a time is taken for a stall need not be exact. */
-  RDMA_HOP_NS = 8000,
+  /* A small gather's usual time for each hop. A scheduler's time slice is hundreds of times that over RDMA,
+   * so the factor at which a time is taken for a stall need not be exact. */
+  RDMA_HOP_NS = 6000,
   TCP_HOP_NS = 60000,
-  STALL_FACTOR = 6,
+  STALL_FACTOR = 5,
 };
 
 /* The median of one member, over the ranks that have it; 0 if none has. */

@@ -122,6 +122,16 @@ TEST(Failure, CallsThatDifferAreNamed) {
   }
 }
 
+TEST(Failure, EveryRankHearsOfCallsThatDifferWhoeverComesLast) {
+  for (int late = 0; late < job::size(); late++) {
+    const Group group(Settings{{"ARX_ONE_SHOT_KB", "1024"}});
+    const Call call(group, {Kind::kAllReduce, job::box() == 1 ? 16392U : 16384U});
+    arx_sleep((job::box() + late) % job::size() * 2 * ARX_MS);
+    expect_refused_or_poisoned(call);
+    expect_error(await_failure(group), ARX_ERROR_USAGE, {"of 32784 bytes", "of 32768 bytes"});
+  }
+}
+
 TEST(Failure, APosOutOfRangeIsNotRead) {
   const auto world = static_cast<size_t>(job::size());
   for (const int32_t bad : {-1, int32_t{data::Moe::kExpertRows}, INT32_MAX}) {

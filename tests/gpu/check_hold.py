@@ -102,7 +102,11 @@ def nccls_own_call(box):
     expect_cuda_error(box, swap, "a call of NCCL's own cannot finish")
 
 
-WATCHED = {"TORCH_NCCL_ASYNC_ERROR_HANDLING": "2", "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000"}
+WATCHED = {
+    "TORCH_NCCL_ASYNC_ERROR_HANDLING": "2",  # abort, and let the process live
+    "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000",
+    "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",  # or PyTorch's monitor sleeps for minutes, and then kills it
+}
 JOBS = [
     harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, env=QUICK),
     harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, env=QUICK),
