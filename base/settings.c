@@ -2,13 +2,9 @@
 
 #include <ctype.h>
 #include <errno.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-#include "base/log.h"
 
 #define NUMBER(id, name, fallback, least, most, help) \
   {name, fallback, help, ARX_KIND_NUMBER, least, most, NULL},
@@ -18,8 +14,6 @@
 static const arx_setting_row table[ARX_SETTING_COUNT] = {
 #include "base/settings.def"
 };
-
-enum { NAME_BYTES = 64, NEAR_ENOUGH = 3 };
 
 const arx_setting_row *arx_setting_describe(arx_setting id) { return &table[id]; }
 
@@ -75,55 +69,5 @@ arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
     return arx_fail(error, ARX_ERROR_USAGE, "%s is \"%s\"; set it to a whole number from %ld to %ld",
                     row->name, text, row->least, row->most);
   *value = number;
-  return ARX_OK;
-}
-
-/* Edit distance, ignoring letter case. Both names are shorter than NAME_BYTES. */
-static size_t distance(const char *a, const char *b) {
-  size_t row[NAME_BYTES], length = strlen(b);
-  for (size_t j = 0; j <= length; j++) row[j] = j;
-  for (; *a; a++) {
-    size_t diagonal = row[0]++;
-    for (size_t j = 1; j <= length; j++) {
-      size_t best = diagonal + (toupper((unsigned char)*a) != b[j - 1]);
-      diagonal = row[j];
-      if (row[j] + 1 < best) best = row[j] + 1;
-      if (row[j - 1] + 1 < best) best = row[j - 1] + 1;
-      row[j] = best;
-    }
-  }
-  return row[length];
-}
-
-static void warn_if_unknown(const char *entry) {
-  char name[NAME_BYTES];
-  snprintf(name, sizeof name, "%.*s", (int)strcspn(entry, "="), entry);
-  const char *nearest = NULL;
-  size_t least = NEAR_ENOUGH + 1;
-  for (int i = 0; i < ARX_SETTING_COUNT; i++) {
-    if (!strcmp(name, table[i].name)) return;
-    size_t edits = distance(name, table[i].name);
-    if (edits < least) least = edits, nearest = table[i].name;
-  }
-  if (nearest)
-    arx_log(ARX_LOG_WARN, "%s is not a setting and is ignored; did you mean %s?", name, nearest);
-  else
-    arx_log(ARX_LOG_WARN, "%s is not a setting and is ignored; `arx settings` lists them", name);
-}
-
-arx_status arx_settings_check(arx_error *error) {
-  static atomic_flag warned = ATOMIC_FLAG_INIT;
-  if (!atomic_flag_test_and_set(&warned))
-    for (char **entry = environ; entry && *entry; entry++)
-      if (!strncasecmp(*entry, "ARX_", 4)) warn_if_unknown(*entry);
-  for (int i = 0; i < ARX_SETTING_COUNT; i++) {
-    const char *raw = getenv(table[i].name);
-    long value;
-    if (raw && strlen(raw) >= ARX_SETTING_BYTES)
-      return arx_fail(error, ARX_ERROR_USAGE, "%s is too long; keep it under %d bytes", table[i].name,
-                      ARX_SETTING_BYTES);
-    if (table[i].kind != ARX_KIND_TEXT && arx_setting_number((arx_setting)i, &value, error))
-      return error->status;
-  }
   return ARX_OK;
 }

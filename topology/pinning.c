@@ -22,18 +22,23 @@ arx_pinning arx_pinning_read(const char *meminfo) {
   return limits;
 }
 
-void arx_pinning_explain(const arx_pinning *limits, char *text, size_t capacity) {
-  if (limits->cma_free_kb > limits->cma_total_kb)
+const char *arx_pinning_cause(const arx_pinning *limits, char *text, size_t capacity) {
+  if (limits->cma_free_kb > limits->cma_total_kb) {
     arx_append(text, capacity,
                "CmaFree (%" PRIu64 " kB) exceeds CmaTotal (%" PRIu64
-               " kB), the mark of a kexec handover, after which pinning fails at random: boot with kho=off",
+               " kB), the mark of a kexec handover, after which pinning fails at random",
                limits->cma_free_kb, limits->cma_total_kb);
-  else if (limits->memlock_bytes != UINT64_MAX)
-    arx_append(text, capacity,
-               "the memlock limit is %" PRIu64
-               " KiB, and each lane counts a buffer again: lift it with `ulimit -l unlimited`, or in Docker "
-               "--ulimit memlock=-1",
-               limits->memlock_bytes >> 10);
+    return "boot with kho=off";
+  }
+  if (limits->memlock_bytes == UINT64_MAX) return NULL;
+  arx_append(text, capacity, "the memlock limit is %" PRIu64 " KiB, and each lane counts a buffer again",
+             limits->memlock_bytes >> 10);
+  return "lift it with `ulimit -l unlimited`, or in Docker --ulimit memlock=-1";
+}
+
+void arx_pinning_explain(const arx_pinning *limits, char *text, size_t capacity) {
+  const char *fix = arx_pinning_cause(limits, text, capacity);
+  if (fix) arx_append(text, capacity, ": %s", fix);
 }
 
 arx_status arx_pinning_failed(int number, size_t bytes, const char *device, arx_error *error) {

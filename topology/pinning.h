@@ -18,7 +18,10 @@ typedef struct arx_pinning {
 /* `meminfo` is the path of /proc/meminfo. */
 arx_pinning arx_pinning_read(const char *meminfo);
 
-/* The likely cause of a failure, with its fix; empty when the limits show none. */
+/* Appends the likely cause of a failure and returns its fix, or NULL when the limits show none. */
+const char *arx_pinning_cause(const arx_pinning *limits, char *text, size_t capacity);
+
+/* Appends both. */
 void arx_pinning_explain(const arx_pinning *limits, char *text, size_t capacity);
 
 /* The error for a registration that failed with this errno. */

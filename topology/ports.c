@@ -4,7 +4,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "base/event.h"
 #include "topology/name_list.h"
 
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
@@ -109,17 +109,16 @@ void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports) {
     if (ports->ports[i].up && !ports->ports[i].selected) left_out = &ports->ports[i];
   }
   if (left_out && (sides == ARX_FACES_PREV || sides == ARX_FACES_NEXT))
-    arx_log(ARX_LOG_WARN,
-            "only ARX_RING_%s_HCAS is set, so the cable on %s is not used; set both variables, or neither",
-            sides == ARX_FACES_PREV ? "PREV" : "NEXT", left_out->device);
+    arx_emit(ARX_EVENT(ONE_SIDE_NAMED, .side = sides == ARX_FACES_PREV ? "PREV" : "NEXT",
+                       .device = left_out->device));
   arx_name_list list;
   if (sides || !ports->rdma || !arx_name_list_parse(settings->devices, &list) || list.excludes) return;
-  for (size_t entry = 0; entry < list.count; entry++) {
-    arx_error warning;
-    if (is_present(&list, entry, ports)) continue;
-    refuse(ARX_SET_NCCL_IB_HCA, settings->devices, list.entries[entry].name, ports, &warning);
-    arx_log(ARX_LOG_WARN, "%s", warning.text);
-  }
+  char present[ARX_ERROR_BYTES] = "";
+  arx_ports_describe(ports, present, sizeof present);
+  for (size_t entry = 0; entry < list.count; entry++)
+    if (!is_present(&list, entry, ports))
+      arx_emit(ARX_EVENT(DEVICE_MISSING, .list = settings->devices, .device = list.entries[entry].name,
+                         .present = present));
 }
 
 arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error) {

@@ -4,6 +4,10 @@
 
 #include <infiniband/verbs.h>
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 typedef struct arx_verbs {
   struct ibv_device **(*get_device_list)(int *);
   void (*free_device_list)(struct ibv_device **);
@@ -34,4 +38,7 @@ struct ibv_context *arx_verbs_open(struct ibv_device *device);
 /* The context that arx_verbs_open last gave for this name, or NULL. */
 struct ibv_context *arx_verbs_context(const char *name);
 
+#ifdef __cplusplus
+}
+#endif
 #endif

@@ -1,11 +1,16 @@
+# All that needs no real host, which the simulation links too.
 add_library(arx_transport OBJECT
-  advice.c candidates.c copy.c discovery.c dispatch.c fabric.c flow.c flow_watch.c gate.c gossip.c handshake.c
-  lane.c lifetime.c link_stream.c link_verbs.c memory.c note.c progress.c receiver.c region.c relay.c report.c
-  sender.c socket.c state.c survey.c verbs_setup.c work.c)
+  common/config.c common/context.c
+  link/lane.c link/links.c link/memory.c link/socket.c link/stream.c link/verbs.c link/verbs_setup.c
+  wireup/advice.c wireup/candidates.c wireup/discovery.c wireup/gossip.c wireup/handshake.c
+  forward/control.c forward/relay.c
+  flow/control.c flow/copy.c flow/flow.c flow/receiver.c flow/region.c flow/sender.c flow/state.c flow/watch.c
+  fabric.c instance.c report.c survey.c)
 target_compile_options(arx_transport PRIVATE -fno-semantic-interposition)
 
 # A shared library, so that a process has one fabric whichever of arx's other libraries it loads.
-arx_shared_library(arx_fabric arx-fabric exports.map
+arx_shared_library(arx_fabric arx-fabric exports.map common/linux.c process.c progress.c
   $<TARGET_OBJECTS:arx_base> $<TARGET_OBJECTS:arx_topology> $<TARGET_OBJECTS:arx_transport>)
+target_compile_options(arx_fabric PRIVATE -fno-semantic-interposition)
 target_link_libraries(arx_fabric PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(arx_fabric PRIVATE "LINKER:-Bsymbolic-functions")

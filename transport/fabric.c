@@ -1,42 +1,21 @@
 /* The calls on flows: each takes the lock and hands over to the part that does the work. */
 #include "transport/fabric.h"
 
-#include <stdio.h>
 #include <string.h>
 
-#include "transport/advice.h"
-#include "transport/copy.h"
-#include "transport/discovery.h"
-#include "transport/flow.h"
-#include "transport/gossip.h"
-#include "transport/progress.h"
+#include "transport/flow/copy.h"
+#include "transport/state.h"
 #include "transport/survey.h"
 
-/* A new flow, with the lock taken; or NULL, without it. */
-static arx_flow *begin_flow(arx_error *error) {
-  arx_fabric *f = arx_the_fabric();
-  if (arx_fabric_running(NULL, error)) return NULL;
-  arx_lock(f);
-  arx_flow *flow = arx_fabric_running(f, error) ? NULL : arx_flow_new(f, error);
-  if (!flow) arx_unlock(f);
-  return flow;
-}
-
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error) {
-  arx_handle made = {0};
+  arx_fabric *f = arx_the_fabric();
+  arx_handle made;
   *flow = NULL;
-  if (!arx_random(made.token, sizeof made.token))
-    return arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
-  arx_flow *listener = *flow = begin_flow(error);
-  if (!listener) return error->status;
-  arx_fabric *f = listener->fabric;
-  listener->batches_offers = flags & ARX_FLOW_BATCH_OFFERS;
-  memcpy(listener->token, made.token, sizeof made.token);
-  made.from = f->self;
-  made.flow = listener->index;
-  made.rdma = f->ports.rdma;
-  arx_discovery_hints(f, made.hints);
-  arx_unlock(f);
+  if (arx_fabric_running(error)) return error->status;
+  arx_lock(&f->context);
+  if (!arx_fabric_staying(f, error)) *flow = arx_flow_listen(&f->flows, flags, &made, error);
+  arx_unlock(&f->context);
+  if (!*flow) return error->status;
   memcpy(handle, &made, sizeof made);
   return ARX_OK;
 }
@@ -44,7 +23,7 @@ arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *
 static arx_status read_handle(const void *bytes, arx_handle *handle, arx_error *error) {
   memcpy(handle, bytes, sizeof *handle);
   arx_clean_name(handle->from.name, sizeof handle->from.name);
-  if (arx_fabric_running(NULL, error)) return error->status;
+  if (arx_fabric_running(error)) return error->status;
   if (handle->from.magic != ARX_MAGIC || !handle->from.node)
     return arx_fail(
         error, ARX_ERROR_USAGE,
@@ -55,28 +34,21 @@ static arx_status read_handle(const void *bytes, arx_handle *handle, arx_error *
         error, ARX_ERROR_USAGE,
         "%s runs an arx with wire version %u, and this one has %d; install the same arx on every box",
         handle->from.name, handle->from.version, ARX_WIRE_VERSION);
-  if (handle->from.job != arx_the_fabric()->self.job)
+  if (handle->from.job != arx_the_fabric()->context.self.job)
     return arx_fail(error, ARX_ERROR_USAGE, "%s has another value of ARX_JOB; give all ranks the same",
                     handle->from.name);
   return ARX_OK;
 }
 
 arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_error *error) {
+  arx_fabric *f = arx_the_fabric();
   arx_handle far;
-  arx_flow *sender = *flow = read_handle(handle, &far, error) ? NULL : begin_flow(error);
-  if (!sender) return error->status;
-  arx_fabric *f = sender->fabric;
-  sender->sends = true;
-  sender->handle = far;
-  sender->only_lane = lane;
-  sender->peer = far.from.node;
-  sender->peer_index = far.flow;
-  sender->waiting_since = sender->heard_at = f->now;
-  memcpy(sender->peer_name, far.from.name, sizeof sender->peer_name);
-  memcpy(sender->token, far.token, sizeof far.token);
-  arx_remind(f, 0);
-  arx_unlock(f);
-  return ARX_OK;
+  *flow = NULL;
+  if (read_handle(handle, &far, error)) return error->status;
+  arx_lock(&f->context);
+  if (!arx_fabric_staying(f, error)) *flow = arx_flow_connect(&f->flows, &far, lane, error);
+  arx_unlock(&f->context);
+  return *flow ? ARX_OK : error->status;
 }
 
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {
@@ -86,11 +58,11 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {
 /* Until it is put back, nothing else can close the attempt. */
 static arx_flow *take_attempt(const arx_handle *handle) {
   arx_fabric *f = arx_the_fabric();
-  arx_lock(f);
-  arx_flow *flow = handle->attempt ? f->flow_at[(handle->attempt - 1) % ARX_MAX_FLOWS] : NULL;
+  arx_lock(&f->context);
+  arx_flow *flow = handle->attempt ? f->flows.at[(handle->attempt - 1) % ARX_MAX_FLOWS] : NULL;
   if (flow && (!flow->polled_at || memcmp(flow->token, handle->token, sizeof flow->token) != 0)) flow = NULL;
   if (flow) flow->polled_at = 0;
-  arx_unlock(f);
+  arx_unlock(&f->context);
   return flow;
 }
 
@@ -107,12 +79,11 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
   if (status == ARX_OK) {
     *flow = attempt;
   } else if (status == ARX_AGAIN) {
-    arx_fabric *f = attempt->fabric;
-    arx_lock(f);
+    arx_lock(attempt->context);
     attempt->owner = owner;
     attempt->owned = true;
-    attempt->polled_at = f->now;
-    arx_unlock(f);
+    attempt->polled_at = attempt->context->now;
+    arx_unlock(attempt->context);
   } else {
     *error = attempt->error;
     *lost = arx_flow_is_lost(attempt);
@@ -123,23 +94,23 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
 
 void arx_connect_abandon(const void *owner, const arx_error *reason) {
   arx_fabric *f = arx_the_fabric();
-  arx_lock(f);
-  ARX_EACH_FLOW (f, flow) {
-    if (flow->polled_at && flow->owner == owner) arx_flow_let_go(flow, reason);
+  arx_lock(&f->context);
+  ARX_EACH_FLOW (&f->flows, flow) {
+    if (flow->polled_at && flow->owner == owner) arx_flow_release(flow, reason);
   }
-  arx_unlock(f);
+  arx_unlock(&f->context);
 }
 
 arx_status arx_flow_ready(arx_flow *flow) {
-  arx_fabric *f = flow->fabric;
+  arx_fabric *f = arx_the_fabric();
   bool met = atomic_load_explicit(&flow->met, memory_order_acquire);
   if (met && atomic_load_explicit(&f->announced, memory_order_relaxed)) return ARX_OK;
-  arx_lock(f);
-  if (!flow->waiting_since) flow->waiting_since = f->now;
+  arx_lock(&f->context);
+  if (!flow->waiting_since) flow->waiting_since = f->context.now;
   met = atomic_load_explicit(&flow->met, memory_order_relaxed);
-  if (met && !atomic_exchange(&f->announced, true)) arx_announce(f);
+  if (met && !atomic_exchange(&f->announced, true)) arx_announce(&f->wireup);
   arx_status status = arx_flow_failed(flow) ? flow->error.status : ARX_AGAIN;
-  arx_unlock(f);
+  arx_unlock(&f->context);
   return met ? ARX_OK : status;
 }
 
@@ -149,58 +120,51 @@ bool arx_flow_is_lost(const arx_flow *flow) { return flow->lost; }
 
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow) { return flow->ending; }
 
-static void abort_flow(arx_flow *flow, const arx_error *reason, bool lost) {
-  if (!arx_flow_failed(flow)) flow->lost = lost;
-  arx_flow_end(flow, reason, reason);
-}
-
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
-  arx_lock(flow->fabric);
-  abort_flow(flow, reason, lost);
-  arx_unlock(flow->fabric);
+  arx_lock(flow->context);
+  arx_flow_cancel(flow, reason, lost);
+  arx_unlock(flow->context);
 }
 
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost) {
   arx_fabric *f = arx_the_fabric();
-  arx_lock(f);
-  ARX_EACH_FLOW (f, flow) {
-    if (flow->owned && flow->owner == owner) abort_flow(flow, reason, lost);
+  arx_lock(&f->context);
+  ARX_EACH_FLOW (&f->flows, flow) {
+    if (flow->owned && flow->owner == owner) arx_flow_cancel(flow, reason, lost);
   }
-  arx_unlock(f);
+  arx_unlock(&f->context);
 }
 
 void arx_flow_close(arx_flow *flow, const arx_error *reason) {
   if (!flow) return;
-  arx_fabric *f = flow->fabric;
-  arx_lock(f);
-  arx_flow_let_go(flow, reason);
-  arx_regions_fence(f);
-  arx_unlock(f);
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  arx_flow_release(flow, reason);
+  arx_regions_fence(&f->flows);
+  arx_unlock(&f->context);
 }
 
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
   *region = NULL;
-  arx_lock(flow->fabric);
+  arx_lock(flow->context);
   arx_status status = arx_region_add(flow, start, bytes, region, error);
-  arx_unlock(flow->fabric);
+  arx_unlock(flow->context);
   return status;
 }
 
 void arx_deregister(arx_flow *flow, arx_region *region) {
   if (!region) return;
-  arx_lock(flow->fabric);
+  arx_lock(flow->context);
   arx_region_remove(flow, region);
-  arx_regions_fence(flow->fabric);
-  arx_unlock(flow->fabric);
+  arx_regions_fence(flow->flows);
+  arx_unlock(flow->context);
 }
 
 static arx_status post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
                        arx_request **request) {
-  arx_lock(flow->fabric);
-  if (flow->sends != sends)
-    arx_flow_fail(flow, ARX_ERROR_ARGUMENT, "a connection was used in the wrong direction");
-  arx_status status = arx_flow_post(flow, data, bytes, region, request);
-  arx_unlock(flow->fabric);
+  arx_lock(flow->context);
+  arx_status status = arx_flow_post(flow, sends, data, bytes, region, request);
+  arx_unlock(flow->context);
   return status;
 }
 

@@ -2,7 +2,7 @@
  *
  * A process has one fabric, whichever arx libraries it loads. It finds its neighbours, relays for
  * others, and moves a flow to another route when a lane is lost; callers see none of that. It runs from
- * arx_fabric_start until the process exits. docs/fabric.md explains how it works.
+ * arx_fabric_start until the process exits. docs/internals.md explains how it works.
  *
  * Any thread may call these functions, and none blocks unless it says so. The calls on one flow's
  * messages (arx_send, arx_recv, arx_test) come from one thread at a time. This header is private to arx. */
@@ -14,21 +14,11 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "transport/common/types.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
-
-enum {
-  ARX_HANDLE_BYTES = 128,
-  ARX_FLOW_DEPTH = 32, /* messages that a flow holds from arx_send or arx_recv until arx_test reports them */
-  ARX_MAX_FLOWS = 16384,
-  ARX_MAX_MESSAGE = 1 << 30,
-};
-
-typedef struct arx_flow arx_flow;
-typedef struct arx_region arx_region;
-typedef struct arx_request arx_request;
 
 /* ---- The process ---- */
 
@@ -56,11 +46,6 @@ arx_reach arx_fabric_reach(uint64_t node);
 
 /* ---- Flows. The receiver listens and gets the handle to the sender by other means. ---- */
 
-enum {
-  /* Tell the sender of posted receives in batches. For a receiver that always keeps many posted. */
-  ARX_FLOW_BATCH_OFFERS = 1,
-};
-
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error);
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
 
@@ -79,12 +64,6 @@ const arx_error *arx_flow_error(const arx_flow *flow);
 
 /* Whether it failed because some process has ended or is out of reach, and not because it was closed. */
 bool arx_flow_is_lost(const arx_flow *flow);
-
-typedef enum arx_flow_ending {
-  ARX_ENDED_BY_FAULT,    /* that the fabric found, at either end */
-  ARX_ENDED_BY_PEER,     /* which closed it and gave no reason */
-  ARX_ENDED_WITH_REASON, /* arx_flow_error is what the peer gave to arx_flow_close */
-} arx_flow_ending;
 
 /* Of a flow that has failed. */
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow);
@@ -157,13 +136,11 @@ typedef struct arx_lane_report {
 size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity);
 
 typedef struct arx_fabric_report {
-  bool rdma;              /* false when this process fell back to TCP */
-  int megabits;           /* what this box can send, as its ports report it */
-  size_t pinned_bytes;    /* the fabric's own buffers */
-  size_t flows;           /* open, or closed and not yet forgotten */
-  uint64_t relayed_bytes; /* passed on for others */
-  uint64_t copied_bytes;  /* received by copy, and not written straight into the posted buffer */
-  uint64_t lanes_lost, reroutes;
+  bool rdma;    /* false when this process fell back to TCP */
+  int megabits; /* what this box can send, as its ports report it */
+#define COUNTER(name, help) uint64_t name;
+#include "base/counters.def"
+#undef COUNTER
 } arx_fabric_report;
 
 arx_fabric_report arx_fabric_counters(void);

@@ -3,65 +3,51 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "transport/gossip.h"
-#include "transport/note.h"
-#include "transport/progress.h"
-
-enum { LETTERS = 256 };
-
-typedef struct arx_inbox {
-  uint64_t taken, put;
-  arx_note letters[LETTERS];
-} arx_inbox;
+#include "transport/state.h"
 
 void arx_survey_map(arx_map *map) {
   arx_fabric *f = arx_the_fabric();
-  arx_lock(f);
-  *map = f->map;
-  arx_unlock(f);
+  arx_lock(&f->context);
+  *map = f->wireup.map;
+  arx_unlock(&f->context);
 }
 
 arx_status arx_survey_join(arx_error *error) {
   arx_fabric *f = arx_the_fabric();
-  if (arx_fabric_running(NULL, error)) return error->status;
-  arx_lock(f);
+  if (arx_fabric_running(error)) return error->status;
+  arx_lock(&f->context);
   if (!f->inbox) f->inbox = calloc(1, sizeof *f->inbox);
   arx_status status = f->inbox ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
-  arx_gossip_self_changed(f);
-  arx_unlock(f);
+  arx_wireup_self_changed(&f->wireup);
+  arx_unlock(&f->context);
   return status;
-}
-
-void arx_letter_arrived(arx_fabric *f, const arx_note *note) {
-  arx_inbox *inbox = f->inbox;
-  if (inbox && inbox->put - inbox->taken < LETTERS)
-    memcpy(&inbox->letters[inbox->put++ % LETTERS], note, offsetof(arx_note, text) + note->text_bytes);
 }
 
 void arx_letter_send(uint64_t to, const void *data, size_t bytes) {
   arx_fabric *f = arx_the_fabric();
-  arx_note note = {.to = to, .from = f->self.node, .type = ARX_NOTE_LETTER, .text_bytes = (uint16_t)bytes};
+  arx_control letter = {
+      .to = to, .from = f->context.self.node, .type = ARX_CONTROL_LETTER, .text_bytes = (uint16_t)bytes};
   if (bytes > ARX_LETTER_BYTES) return;
-  memcpy(note.text, data, bytes);
-  arx_lock(f);
-  if (to == f->self.node)
-    arx_letter_arrived(f, &note);
+  memcpy(letter.text, data, bytes);
+  arx_lock(&f->context);
+  if (to == f->context.self.node)
+    arx_letter_arrived(f, &letter);
   else
-    arx_note_send(f, &note);
-  arx_unlock(f);
+    arx_forward_control(&f->forward, &letter);
+  arx_unlock(&f->context);
 }
 
 bool arx_letter_take(uint64_t *from, char data[ARX_LETTER_BYTES], size_t *bytes) {
   arx_fabric *f = arx_the_fabric();
-  arx_lock(f);
+  arx_lock(&f->context);
   arx_inbox *inbox = f->inbox;
-  const arx_note *note =
-      inbox && inbox->taken < inbox->put ? &inbox->letters[inbox->taken++ % LETTERS] : NULL;
-  if (note) {
-    *from = note->from;
-    *bytes = note->text_bytes;
-    memcpy(data, note->text, note->text_bytes);
+  const arx_control *letter =
+      inbox && inbox->taken < inbox->put ? &inbox->letters[inbox->taken++ % ARX_LETTERS] : NULL;
+  if (letter) {
+    *from = letter->from;
+    *bytes = letter->text_bytes;
+    memcpy(data, letter->text, letter->text_bytes);
   }
-  arx_unlock(f);
-  return note != NULL;
+  arx_unlock(&f->context);
+  return letter != NULL;
 }

@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/event.h"
 #include "cli/doctor/findings.h"
 
 enum { OLDEST_NCCL = 22200 };
@@ -33,17 +34,15 @@ static void check_software(doctor_report *report) {
 static void check_pinning(doctor_report *report) {
   const arx_pinning *limits = &report->pinning;
   char cause[ARX_ERROR_BYTES] = "";
-  arx_pinning_explain(limits, cause, sizeof cause);
-  char *fix = strrchr(cause, ':');
+  const char *fix = arx_pinning_cause(limits, cause, sizeof cause);
   if (report->pinning_error.status) {
     doctor_find_in_message(report, DOCTOR_UNUSABLE, "cannot-pin", report->pinning_error.text,
                            "look for the driver's reason in dmesg");
   } else if (report->ports.rdma && fix) {
     bool handover = limits->cma_free_kb > limits->cma_total_kb;
-    doctor_finding *f =
-        doctor_find(report, handover ? DOCTOR_DEGRADED : DOCTOR_NOTE, handover ? "kexec-handover" : "memlock",
-                    "%.*s", (int)(fix - cause), cause);
-    DOCTOR_FIX(f, "%s", fix + 2);
+    doctor_finding *f = doctor_find(report, handover ? DOCTOR_DEGRADED : DOCTOR_NOTE,
+                                    handover ? "kexec-handover" : "memlock", "%s", cause);
+    DOCTOR_FIX(f, "%s", fix);
   }
 }
 
@@ -130,34 +129,27 @@ static void check_bootstrap(doctor_report *report) {
     DOCTOR_FIX(f, "set NCCL_SOCKET_IFNAME=%s", lan);
 }
 
-/* Whoever runs a job would see these in its log. */
-static void repeat_warnings(doctor_report *report) {
-  static const struct {
-    const char *words, *code; /* with no code, another finding says it */
-    doctor_severity severity;
-    const char *fix; /* where the warning has none */
-  } kinds[] = {
-      {"using TCP, which", NULL},
-      {"is not a setting", "unknown-setting", DOCTOR_NOTE},
-      {"NCCL_IB_GID_INDEX=", "gid-index", DOCTOR_NOTE},
-      {"_HCAS, but its cable", "sides", DOCTOR_NOTE},
-      {"runs at MTU", "mtu-mismatch", DOCTOR_DEGRADED},
-      {"wire version", "arx-differs", DOCTOR_UNUSABLE},
-      {"lost the lane", "lane-lost", DOCTOR_DEGRADED, "reseat the cable, and run the doctor again"},
-      {"no usable RDMA device", "tcp", DOCTOR_DEGRADED, "run the doctor on that box"},
-      {"", "fabric-warning", DOCTOR_DEGRADED, NULL},
-  };
-  for (size_t i = 0; i < report->warning_count; i++) {
-    const char *warning = report->warnings[i];
-    size_t kind = 0;
-    while (!strstr(warning, kinds[kind].words)) kind++;
-    if (kinds[kind].fix)
-      DOCTOR_FIX(doctor_find(report, kinds[kind].severity, kinds[kind].code, "%s", warning), "%s",
-                 kinds[kind].fix);
-    else if (kinds[kind].code)
-      doctor_find_in_message(report, kinds[kind].severity, kinds[kind].code, warning,
-                             "check the cable, the firewall, and the addresses and MTUs at both ends");
+/* Whoever runs a job would see this in its log. */
+static void repeat_warning(doctor_report *report, const arx_event_text *warning) {
+  doctor_severity severity = DOCTOR_DEGRADED;
+  const char *code = "fabric-warning", *fix = NULL; /* where the warning has none */
+  switch (warning->kind) {
+    case ARX_EVENT_USING_TCP: return; /* another finding says it */
+    case ARX_EVENT_UNKNOWN_SETTING: code = "unknown-setting", severity = DOCTOR_NOTE; break;
+    case ARX_EVENT_GID_OVERRIDDEN: code = "gid-index", severity = DOCTOR_NOTE; break;
+    case ARX_EVENT_SIDES_CONTRADICT: code = "sides", severity = DOCTOR_NOTE; break;
+    case ARX_EVENT_PORT_LIMITS_MTU:
+    case ARX_EVENT_PATH_LIMITS_MTU: code = "mtu-mismatch"; break;
+    case ARX_EVENT_PEER_HAS_OTHER_VERSION: code = "arx-differs", severity = DOCTOR_UNUSABLE; break;
+    case ARX_EVENT_LANE_LOST: code = "lane-lost", fix = "reseat the cable, and run the doctor again"; break;
+    case ARX_EVENT_PEER_USES_TCP: code = "tcp", fix = "run the doctor on that box"; break;
+    default: break;
   }
+  if (fix)
+    DOCTOR_FIX(doctor_find(report, severity, code, "%s", warning->words), "%s", fix);
+  else
+    doctor_find_in_message(report, severity, code, warning->words,
+                           "check the cable, the firewall, and the addresses and MTUs at both ends");
 }
 
 void doctor_check_box(doctor_report *report) {
@@ -174,5 +166,5 @@ void doctor_check_box(doctor_report *report) {
   check_software(report);
   check_plugin_choice(report);
   check_bootstrap(report);
-  repeat_warnings(report);
+  for (size_t i = 0; arx_warning(i); i++) repeat_warning(report, arx_warning(i));
 }

@@ -1,3 +1,5 @@
+add_subdirectory(sim)
+
 add_library(transport_channel OBJECT channel.cc)
 
 add_executable(transport_agent agent/agent.cc agent/census.cc agent/end.cc agent/main.cc agent/plugin.cc

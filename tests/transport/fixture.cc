@@ -12,15 +12,6 @@ std::string Interface(int port, int root) {
 }
 std::string Device(int port, int root) { return (options.link == Link::kTcp ? Interface : Hca)(port, root); }
 
-testing::AssertionResult Mentions(const std::vector<std::string> &lines,
-                                  const std::vector<std::string> &words) {
-  for (const std::string &line : lines)
-    if (std::all_of(words.begin(), words.end(),
-                    [&](const auto &word) { return line.find(word) != std::string::npos; }))
-      return testing::AssertionSuccess() << line;
-  return testing::AssertionFailure() << "no line has all of " << testing::PrintToString(words);
-}
-
 Flow InNewCommunicator(const Rank &from, const Rank &to, bool connect) {
   if (from.Init() || to.Init()) throw std::runtime_error("a later init failed");
   return {from, to, connect};

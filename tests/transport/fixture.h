@@ -7,12 +7,11 @@
 
 #include <deque>
 
+#include "tests/transport/mentions.h"
 #include "tests/transport/options.h"
 #include "tests/transport/rank.h"
 
 namespace rig {
-
-constexpr long kKiB = 1 << 10, kMiB = 1 << 20;
 
 // Every size from 0 to 1 MiB.
 inline Traffic Mixed(long count) { return {count == kEndless ? count : Scaled(count), 0, kMiB}; }
@@ -21,10 +20,6 @@ inline Traffic Mixed(long count) { return {count == kEndless ? count : Scaled(co
 std::string Interface(int port, int root);
 std::string Hca(int port, int root);
 std::string Device(int port, int root);
-
-// Whether one of the lines has all the words.
-testing::AssertionResult Mentions(const std::vector<std::string> &lines,
-                                  const std::vector<std::string> &words);
 
 // An error spreads to the other connections of its communicator. This one shares it with no earlier flow.
 Flow InNewCommunicator(const Rank &from, const Rank &to, bool connect = true);

@@ -2,10 +2,10 @@
 #ifndef ARX_TESTS_TRANSPORT_PROTOCOL_H
 #define ARX_TESTS_TRANSPORT_PROTOCOL_H
 
-#include <climits>
 #include <cstdint>
 
 #include "tests/rig/wire/wire.h"
+#include "tests/transport/pattern.h"
 #include "transport/fabric.h"
 
 namespace rig {
@@ -51,17 +51,7 @@ struct Request {
   long number;
 };
 
-constexpr long kRunning = -1, kEndless = LONG_MAX;
-
-// Both ends derive every message's size and bytes from this.
-struct Traffic {
-  long count = 1, least = 0, most = least;  // sizes are spread over every order of magnitude in between
-  long depth = 8;                           // requests in flight
-  long capacity = most;                     // of each receive
-  long offset = 0;                          // of each message from a 128-byte boundary
-  bool watched = false;                     // as the GPU watches LL and LL128 receives; needs a depth of 1
-  uint64_t seed = 0;
-};
+constexpr long kRunning = -1;
 
 // What becomes of the buffer as soon as deregMr has returned.
 enum class Afterwards { kUnmapped, kGuarded };

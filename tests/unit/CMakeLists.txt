@@ -3,11 +3,7 @@ arx_add_test(topology_unit
   LIBRARIES arx_tuner_policy arx_fabric
   LABELS unit)
 
-# The transport's own code, with simulated lanes in place of sockets and devices.
-arx_add_test(transport_unit OPTIMIZED
-  SOURCES copy_test.cc simulation.c simulation_test.cc
-  LIBRARIES arx_fabric
-  LABELS unit)
+arx_add_test(transport_unit OPTIMIZED SOURCES copy_test.cc LIBRARIES arx_fabric LABELS unit)
 
 arx_add_test(slots_unit OPTIMIZED SOURCES slots_test.cc LIBRARIES arx_fabric Threads::Threads LABELS unit)
 

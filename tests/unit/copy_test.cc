@@ -1,4 +1,4 @@
-#include "transport/copy.h"
+#include "transport/flow/copy.h"
 
 #include <gtest/gtest.h>
 

@@ -7,7 +7,7 @@
 #include <stdexcept>
 
 #include "base/clock.h"
-#include "tests/transport/agent/pattern.h"
+#include "tests/transport/pattern.h"
 
 namespace rig {
 namespace {

@@ -1,0 +1,13 @@
+/* The counters that counters.def declares. */
+#ifndef ARX_BASE_COUNTERS_H
+#define ARX_BASE_COUNTERS_H
+
+#include <stdint.h>
+
+typedef struct arx_counters {
+#define COUNTER(name, help) uint64_t name;
+#include "base/counters.def"
+#undef COUNTER
+} arx_counters;
+
+#endif

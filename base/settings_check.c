@@ -1,0 +1,60 @@
+/* Looks over the whole environment for bad values and misspelt names. */
+#include <ctype.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "base/event.h"
+#include "base/settings.h"
+
+enum { NAME_BYTES = 64, NEAR_ENOUGH = 3 };
+
+/* Edit distance, ignoring letter case. Both names are shorter than NAME_BYTES. */
+static size_t distance(const char *a, const char *b) {
+  size_t row[NAME_BYTES], length = strlen(b);
+  for (size_t j = 0; j <= length; j++) row[j] = j;
+  for (; *a; a++) {
+    size_t diagonal = row[0]++;
+    for (size_t j = 1; j <= length; j++) {
+      size_t best = diagonal + (toupper((unsigned char)*a) != b[j - 1]);
+      diagonal = row[j];
+      if (row[j] + 1 < best) best = row[j] + 1;
+      if (row[j - 1] + 1 < best) best = row[j - 1] + 1;
+      row[j] = best;
+    }
+  }
+  return row[length];
+}
+
+static void warn_if_unknown(const char *entry) {
+  char name[NAME_BYTES];
+  snprintf(name, sizeof name, "%.*s", (int)strcspn(entry, "="), entry);
+  const char *nearest = NULL;
+  size_t least = NEAR_ENOUGH + 1;
+  for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++) {
+    const arx_setting_row *row = arx_setting_describe(id);
+    if (!strcmp(name, row->name)) return;
+    size_t edits = distance(name, row->name);
+    if (edits < least) least = edits, nearest = row->name;
+  }
+  arx_emit(ARX_EVENT(UNKNOWN_SETTING, .name = name, .nearest = nearest));
+}
+
+arx_status arx_settings_check(arx_error *error) {
+  static atomic_flag warned = ATOMIC_FLAG_INIT;
+  if (!atomic_flag_test_and_set(&warned))
+    for (char **entry = environ; entry && *entry; entry++)
+      if (!strncasecmp(*entry, "ARX_", 4)) warn_if_unknown(*entry);
+  for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++) {
+    const arx_setting_row *row = arx_setting_describe(id);
+    const char *raw = getenv(row->name);
+    long value;
+    if (raw && strlen(raw) >= ARX_SETTING_BYTES)
+      return arx_fail(error, ARX_ERROR_USAGE, "%s is too long; keep it under %d bytes", row->name,
+                      ARX_SETTING_BYTES);
+    if (row->kind != ARX_KIND_TEXT && arx_setting_number(id, &value, error)) return error->status;
+  }
+  return ARX_OK;
+}

@@ -1,0 +1,9 @@
+# The fabric's own objects, with a simulated host in place of the real one.
+add_library(transport_world STATIC inside.c sockets.cc stream.cc verbs.cc world.cc
+  $<TARGET_OBJECTS:arx_base> $<TARGET_OBJECTS:arx_topology> $<TARGET_OBJECTS:arx_transport>)
+target_link_libraries(transport_world PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
+
+arx_add_test(transport_sim
+  SOURCES scenario.cc failover_test.cc limits_test.cc routes_test.cc soak_test.cc strangers_test.cc
+  LIBRARIES transport_world
+  LABELS unit)

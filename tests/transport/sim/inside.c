@@ -1,0 +1,28 @@
+#include "tests/transport/sim/inside.h"
+
+#include <stdlib.h>
+
+#include "transport/flow/internal.h"
+#include "transport/state.h"
+
+arx_fabric *inside_new(const arx_host *host) {
+  arx_fabric *f = calloc(1, sizeof *f);
+  arx_fabric_init(f, host);
+  return f;
+}
+
+inside inside_look(const arx_fabric *f) {
+  inside seen = {f->context.due, f->context.warm_until, 0, f->forward.waiting};
+  ARX_EACH_LANE (&f->links, lane) seen.lanes++;
+  return seen;
+}
+
+void inside_free(arx_fabric *f) {
+  while (f->flows.all) {
+    arx_flow_release(f->flows.all, NULL);
+    arx_flow_free(f->flows.all);
+  }
+  pthread_mutex_destroy(&f->context.lock);
+  free(f->inbox);
+  free(f);
+}

@@ -1,0 +1,71 @@
+// Other jobs, false handles and damaged messages.
+#include "tests/transport/sim/scenario.h"
+
+namespace sim {
+namespace {
+
+SCENARIO(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
+  Cable("ring", 4);
+  Process &red0 = Start(0), &red1 = Start(1), &red2 = Start(2);
+  config.job++;
+  Process &blue0 = Start(0), &blue3 = Start(3), &blue2 = Start(2);
+  RunFor(1_s);
+  Stream &reds = Flow(red0, red2).Start(Mixed(100)), &blues = Flow(blue0, blue2).Start(Mixed(50));
+  const long red_bytes = reds.Finish(), blue_bytes = blues.Finish();
+  EXPECT_EQ(red1.Count().relayed_bytes, red_bytes);
+  EXPECT_EQ(blue3.Count().relayed_bytes, blue_bytes);
+  EXPECT_TRUE(Mentions({Flow(red0, blue3).sender.AwaitFailure(ARX_ERROR_USAGE)}, {"ARX_JOB"}));
+  EXPECT_EQ(red0.Lanes().size(), 2U);
+}
+
+// Whatever the handle's layout, its version and its token are among the bytes that this changes.
+SCENARIO(Strangers, AHandleOfAnotherVersionOrWithAnotherTokenIsRefused) {
+  StartAll("chain", 2);
+  for (size_t i = 0; i < ARX_HANDLE_BYTES; i++) {
+    streams.emplace_back(&Stream::Listen(at(0), at(1)))->handle[i] ^= 0x40;
+    streams.back()->Connect();
+  }
+  RunFor(config.timeout + 1_s);
+  std::vector<std::string> refusals;
+  for (Stream *stream : streams) {
+    if (stream->sender.error.status)
+      refusals.emplace_back(stream->sender.error.text);
+    else
+      stream->Run(Small(1));  // it must have reached its own listener
+  }
+  EXPECT_GE(refusals.size(), 24U) << "a version, a process and a token take at least this many bytes";
+  EXPECT_TRUE(Mentions(refusals, {"version"}));
+}
+
+SCENARIO(Strangers, AHandleServesOneConnection) {
+  StartAll("chain", 3);
+  StartTraffic({1});
+  Stream &replay = Stream::Listen(at(2), at(1));
+  memcpy(replay.handle, streams[0]->handle, ARX_HANDLE_BYTES);
+  EXPECT_TRUE(Mentions({replay.Connect().sender.AwaitFailure()}, {"used before"}));
+  Finish();
+}
+
+// Damage may fail flows or spoil their bytes, but touches nothing outside a posted buffer; the sanitizers see
+// more of that. Over TCP it reaches frames, and on both links joins, accounts, control messages and
+// envelopes.
+SCENARIO_OF(Scenario, Strangers, DamagedMessagesAreRefused, 24) {
+  config.ports.rdma_disabled = Below(2);
+  StartAll("ring", 5);
+  damage_percent = 5;
+  for (int round = 0; round < 10; round++) {
+    for (int from = 0; from < 5; from++)
+      streams.push_back(&Flow(at(from), at((from + 1 + round % 2) % 5)).Start(Small(50)));
+    RunFor(100_ms);
+    for (Stream *stream : streams)
+      if (!Below(8)) stream->sender.Close();
+  }
+  std::vector<std::string> losses;
+  for (const Process &process : processes)
+    for (const std::string &loss : process.Told(ARX_EVENT_LANE_LOST)) losses.push_back(loss);
+  EXPECT_TRUE(Mentions(losses, {"malformed"}) || Mentions(losses, {"its socket failed"}));
+  for (const Stream *stream : streams) EXPECT_EQ(stream->receiver.overruns, 0);
+}
+
+}  // namespace
+}  // namespace sim

@@ -1,0 +1,51 @@
+#include "transport/common/context.h"
+
+#include <string.h>
+
+enum { LOCK_SPINS = 2000 };
+
+/* The lock is mostly held for under a microsecond, far less than it takes to sleep and be woken. */
+void arx_lock(arx_context *c) {
+  if (pthread_mutex_trylock(&c->lock)) {
+    atomic_fetch_add_explicit(&c->waiters, 1, memory_order_relaxed);
+    int spins = 0;
+    while (spins < LOCK_SPINS && pthread_mutex_trylock(&c->lock)) spins++;
+    if (spins == LOCK_SPINS) pthread_mutex_lock(&c->lock);
+    atomic_fetch_sub_explicit(&c->waiters, 1, memory_order_relaxed);
+  }
+  c->now = c->host.now();
+}
+
+/* Each of these stores a time and then loads thread_state; the progress thread stores thread_state and
+ * then loads the times (rest in progress.c). All are sequentially consistent, so one side sees the other. */
+
+void arx_remind(arx_context *c, uint64_t when) {
+  if (when >= atomic_load(&c->due)) return;
+  atomic_store(&c->due, when);
+  if (atomic_load(&c->thread_state) != ARX_SPINNING) c->host.wake();
+}
+
+bool arx_pass_is_long(const arx_context *c) { return c->host.now() > c->now + c->config.lane_timeout / 16; }
+
+void arx_keep_warm(arx_context *c) {
+  if (atomic_load_explicit(&c->warm_until, memory_order_relaxed) > c->now + ARX_WARM - ARX_TICK) return;
+  atomic_store(&c->warm_until, c->now + ARX_WARM);
+  if (atomic_load(&c->thread_state) == ARX_ASLEEP) c->host.wake();
+}
+
+void arx_keep_hot(arx_context *c, uint64_t now) {
+  if (atomic_load_explicit(&c->hot_until, memory_order_relaxed) > now + c->config.spin - c->config.spin / 8)
+    return;
+  atomic_store(&c->hot_until, now + c->config.spin);
+  if (atomic_load(&c->thread_state) != ARX_SPINNING) c->host.wake();
+}
+
+void arx_emit_once(arx_context *c, const arx_event *event) {
+  arx_event_text text = arx_event_describe(event);
+  uint64_t mark = arx_hash(text.words, strlen(text.words));
+  for (size_t i = 0; i < c->told_count; i++)
+    if (c->told[i] == mark) return;
+  if (c->told_count == ARX_TOLD_LIMIT) return;
+  c->told[c->told_count++] = mark;
+  arx_emit(event);
+}

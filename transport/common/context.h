@@ -1,0 +1,63 @@
+/* What the layers of one fabric share: its host, its settings, its lock and its timer.
+ *
+ * The lock guards the state of every layer, but for members marked atomic. Every function in a layer's
+ * header is called with it held. */
+#ifndef ARX_TRANSPORT_COMMON_CONTEXT_H
+#define ARX_TRANSPORT_COMMON_CONTEXT_H
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+#include "base/clock.h"
+#include "base/counters.h"
+#include "base/event.h"
+#include "transport/common/config.h"
+#include "transport/common/host.h"
+
+/* After traffic the progress thread polls for this long, and then sleeps. A sender that has paused for
+ * well under that sends ARX_MESSAGE_WAKE first, so no completion channel is needed. */
+#define ARX_WARM (500 * ARX_MS)
+#define ARX_WAKE_AFTER (200 * ARX_MS)
+#define ARX_TICK (100 * ARX_MS)
+
+enum { ARX_TOLD_LIMIT = 256 };
+
+typedef enum arx_thread_state { ARX_SPINNING, ARX_NAPPING, ARX_ASLEEP } arx_thread_state;
+
+typedef struct arx_context {
+  pthread_mutex_t lock;
+  atomic_int waiters; /* threads that want the lock; pollers stand back for them */
+  uint64_t now;       /* read whenever the lock is taken */
+  arx_counters counters;
+  arx_host host;
+  arx_identity self;
+  arx_config config;
+
+  /* When the progress thread must run its timers, until when it polls, and until when it spins */
+  _Atomic uint64_t due, warm_until, hot_until;
+  _Atomic(arx_thread_state) thread_state;
+
+  size_t told_count;
+  uint64_t told[ARX_TOLD_LIMIT];
+} arx_context;
+
+void arx_lock(arx_context *c);
+static inline void arx_unlock(arx_context *c) { pthread_mutex_unlock(&c->lock); }
+
+/* Has the progress thread run its timers at `when`, or earlier. */
+void arx_remind(arx_context *c, uint64_t when);
+
+/* Making a lane pins memory and calls the firmware, which can be slow. This says when the lock has been held
+ * for so long that further lanes must wait for the next pass, or those that are up would fall silent. */
+bool arx_pass_is_long(const arx_context *c);
+
+/* There is traffic: the progress thread must not sleep. */
+void arx_keep_warm(arx_context *c);
+
+/* There is traffic that only the progress thread serves: it should spin. It needs no lock. */
+void arx_keep_hot(arx_context *c, uint64_t now);
+
+/* However often the same event comes up. */
+void arx_emit_once(arx_context *c, const arx_event *event);
+
+#endif

@@ -1,0 +1,67 @@
+/* The outside world, as it is handed to a fabric: the clock, randomness, devices and sockets.
+ *
+ * No layer reaches any of these by another way. linux.c is the real host, and tests/transport/sim has one in
+ * memory, on a virtual clock. Only `sleep` blocks. Failure is -1, NULL or false, with errno set. */
+#ifndef ARX_TRANSPORT_COMMON_HOST_H
+#define ARX_TRANSPORT_COMMON_HOST_H
+
+#include <sys/uio.h>
+
+#include "topology/verbs.h"
+#include "transport/common/protocol.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What a watched socket is for. */
+typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_LISTENER, ARX_ON_LANE } arx_source;
+
+typedef struct arx_watch {
+  arx_source source;
+  uint32_t index; /* a listener's, or a lane's label */
+} arx_watch;
+
+typedef struct arx_dial {
+  arx_identity peer;
+  arx_lane_kind kind;
+  const arx_port *port, *peer_port; /* NULL within a box, and when dialling a hint */
+  arx_address address, peer_address;
+  uint16_t tcp_port;
+  uint32_t mtu;
+} arx_dial;
+
+typedef struct arx_host {
+  uint64_t (*now)(void);
+  void (*sleep)(uint64_t nanoseconds);
+  void (*wake)(void); /* ends the progress thread's rest */
+  bool (*random)(void *bytes, size_t count);
+  const char *(*box_name)(void);
+  uint64_t (*box_id)(void);
+
+  arx_status (*scan)(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
+                     arx_error *error);
+  const arx_verbs *(*verbs)(void);
+  struct ibv_context *(*device)(const char *name);
+
+  /* These give a socket. Those on a port are bound to its interface, so nothing listens on the others. */
+  int (*open_port_changes)(void); /* it has something to receive after each change */
+  int (*open_hellos)(const arx_port *port, int family, uint16_t udp_port);
+  int (*listen)(const arx_port *port, int family, uint16_t *tcp_port); /* on that TCP port if it can */
+  int (*listen_on_box)(uint64_t node);
+  int (*dial)(const arx_dial *dial);
+  int (*accept)(int listener);
+
+  void (*broadcast)(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello);
+  ssize_t (*send)(int fd, struct iovec *parts, size_t count);
+  ssize_t (*receive)(int fd, void *data, size_t capacity);
+  bool (*hung_up)(int fd); /* whether the peer has closed, even if its last bytes are unread */
+  /* Has arx_fabric_serve told of input, and of room for output if that is asked for. */
+  bool (*watch)(int fd, arx_watch watch, bool output);
+  void (*close)(int fd); /* it keeps errno, and ignores -1 */
+} arx_host;
+
+#ifdef __cplusplus
+}
+#endif
+#endif

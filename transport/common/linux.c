@@ -1,0 +1,233 @@
+#include "transport/common/linux.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <inttypes.h>
+#include <linux/rtnetlink.h>
+#include <netinet/tcp.h>
+#include <poll.h>
+#include <stdio.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/random.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "transport/common/config.h"
+
+/* An RDMA lane's socket must work even where a switch drops the jumbo frames that both ends allow. */
+enum { SAFE_SEGMENT = 1200 };
+#define WAKE_EVENT                                                                        \
+  UINT64_MAX /* any other has an arx_watch's source in its high half, and its index below \
+              */
+
+static int epoll_fd = -1, wake_fd = -1;
+
+arx_status arx_linux_open(arx_error *error) {
+  epoll_fd = epoll_create1(EPOLL_CLOEXEC);
+  wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
+  if (epoll_fd >= 0 && wake_fd >= 0 &&
+      !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, wake_fd, &(struct epoll_event){EPOLLIN, {.u64 = WAKE_EVENT}}))
+    return ARX_OK;
+  return arx_fail(error, ARX_ERROR_SYSTEM, "cannot make a descriptor: %m; raise `ulimit -n`");
+}
+
+void arx_linux_close(void) {
+  if (epoll_fd >= 0) close(epoll_fd);
+  if (wake_fd >= 0) close(wake_fd);
+  epoll_fd = wake_fd = -1;
+}
+
+void arx_linux_rest(uint64_t nanoseconds) {
+  struct timespec span = arx_timespec(nanoseconds);
+  ppoll(&(struct pollfd){.fd = epoll_fd, .events = POLLIN}, 1, &span, NULL);
+}
+
+size_t arx_linux_ready(arx_watch ready[ARX_READY_AT_ONCE]) {
+  struct epoll_event events[ARX_READY_AT_ONCE];
+  size_t count = 0;
+  for (int i = 0, all = epoll_wait(epoll_fd, events, ARX_READY_AT_ONCE, 0); i < all; i++) {
+    uint64_t bits = events[i].data.u64;
+    if (bits == WAKE_EVENT)
+      eventfd_read(wake_fd, &(eventfd_t){0});
+    else
+      ready[count++] = (arx_watch){(arx_source)(bits >> 32), (uint32_t)bits};
+  }
+  return count;
+}
+
+static void wake(void) { eventfd_write(wake_fd, 1); }
+
+/* Listeners are edge-triggered, lest one that cannot accept keep the thread awake. */
+static bool watch_socket(int fd, arx_watch watch, bool output) {
+  struct epoll_event event = {
+      EPOLLIN | (output ? EPOLLOUT : 0) | (watch.source == ARX_ON_LISTENER ? EPOLLET : 0),
+      {.u64 = (uint64_t)watch.source << 32 | watch.index}};
+  return !epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) || !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
+}
+
+/* A forked child may hold the descriptor too, so closing alone would not do. */
+static void close_socket(int fd) {
+  int number = errno;
+  if (fd < 0) return;
+  epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
+  shutdown(fd, SHUT_WR);
+  close(fd);
+  errno = number;
+}
+
+static int keep_if(bool ok, int fd) {
+  if (!ok) close_socket(fd);
+  return ok ? fd : -1;
+}
+
+static bool fill_random(void *bytes, size_t count) {
+  ssize_t got;
+  do got = getrandom(bytes, count, 0);
+  while (got < 0 && errno == EINTR);
+  return got == (ssize_t)count;
+}
+
+/* A box is one network namespace of one running kernel. */
+static uint64_t this_box(void) {
+  struct {
+    char boot[40], host[64];
+    uint64_t network;
+  } box = {0};
+  struct stat status;
+  int fd = open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC);
+  if (fd < 0 || read(fd, box.boot, sizeof box.boot) <= 0) gethostname(box.host, sizeof box.host);
+  if (fd >= 0) close(fd);
+  if (!stat("/proc/thread-self/ns/net", &status)) box.network = status.st_ino;
+  return arx_hash(&box, sizeof box);
+}
+
+static int new_socket(int family, int type) { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
+
+static bool set_option(int fd, int level, int option, int value) {
+  return !setsockopt(fd, level, option, &value, sizeof value);
+}
+
+static bool bind_to_interface(int fd, const arx_port *port) {
+  return !setsockopt(fd, SOL_SOCKET, SO_BINDTODEVICE, port->netdev, sizeof port->netdev);
+}
+
+static int open_port_changes(void) {
+  struct sockaddr_nl changes = {AF_NETLINK,
+                                .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
+  int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
+  return keep_if(fd >= 0 && !bind(fd, (struct sockaddr *)&changes, sizeof changes), fd);
+}
+
+static bool bind_to_port(int fd, const arx_port *port, int family, uint16_t number) {
+  arx_endpoint any = {.v4 = {.sin_family = AF_INET, .sin_port = htons(number)}};
+  if (family == AF_INET6) any = (arx_endpoint){.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(number)}};
+  return (family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) && bind_to_interface(fd, port) &&
+         !bind(fd, &any.any, family == AF_INET ? sizeof any.v4 : sizeof any.v6);
+}
+
+/* Every process on the box shares the UDP port, and each gets every broadcast. */
+static int open_hellos(const arx_port *port, int family, uint16_t udp_port) {
+  int fd = new_socket(family, SOCK_DGRAM);
+  return keep_if(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                     set_option(fd, SOL_SOCKET, SO_BROADCAST, 1) && bind_to_port(fd, port, family, udp_port),
+                 fd);
+}
+
+static int listen_at(const arx_port *port, int family, uint16_t tcp_port) {
+  int fd = new_socket(family, SOCK_STREAM);
+  return keep_if(fd >= 0 && bind_to_port(fd, port, family, tcp_port) && !listen(fd, ARX_MAX_LANES), fd);
+}
+
+static int listen_on_port(const arx_port *port, int family, uint16_t *tcp_port) {
+  int fd = listen_at(port, family, *tcp_port);
+  if (fd < 0) fd = listen_at(port, family, 0);
+  arx_endpoint bound = {0};
+  socklen_t length = sizeof bound;
+  fd = keep_if(fd >= 0 && !getsockname(fd, &bound.any, &length), fd);
+  *tcp_port = ntohs(family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
+  return fd;
+}
+
+/* An abstract name, which is private to the network namespace. */
+static socklen_t name_on_box(uint64_t node, struct sockaddr_un *name) {
+  *name = (struct sockaddr_un){.sun_family = AF_UNIX};
+  int length = snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "arx-%016" PRIx64, node);
+  return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+}
+
+static int listen_on_box(uint64_t node) {
+  struct sockaddr_un name;
+  socklen_t length = name_on_box(node, &name);
+  int fd = new_socket(AF_UNIX, SOCK_STREAM);
+  return keep_if(fd >= 0 && !bind(fd, (struct sockaddr *)&name, length) && !listen(fd, ARX_MAX_LANES), fd);
+}
+
+static int connect_to(const arx_dial *dial) {
+  if (dial->kind == ARX_LANE_SAME_BOX) {
+    struct sockaddr_un name;
+    socklen_t length = name_on_box(dial->peer.node, &name);
+    int fd = new_socket(AF_UNIX, SOCK_STREAM);
+    return keep_if(fd >= 0 && !connect(fd, (struct sockaddr *)&name, length), fd);
+  }
+  arx_endpoint end;
+  int fd = new_socket(arx_address_family(&dial->peer_address), SOCK_STREAM);
+  if (fd < 0) return -1;
+  set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  if (dial->kind == ARX_LANE_RDMA) set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
+  unsigned ifindex = dial->port ? dial->port->ifindex : 0;
+  if (dial->port && (!bind_to_interface(fd, dial->port) ||
+                     bind(fd, &end.any, arx_address_to(&dial->address, 0, ifindex, &end))))
+    return keep_if(false, fd);
+  socklen_t length = arx_address_to(&dial->peer_address, dial->tcp_port, ifindex, &end);
+  return keep_if(!connect(fd, &end.any, length) || errno == EINPROGRESS, fd);
+}
+
+static int accept_from(int listener) {
+  int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  if (fd >= 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
+  return fd;
+}
+
+static void broadcast(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello) {
+  /* Neither address is ever routed, and neither depends on the subnet. */
+  static const arx_address everyone_v4 = {{[10] = 0xff, 0xff, 0xff, 0xff, 0xff, 0xff}};
+  static const arx_address everyone_v6 = {{0xff, 0x02, [15] = 1}};
+  arx_endpoint to;
+  socklen_t length =
+      arx_address_to(family == AF_INET ? &everyone_v4 : &everyone_v6, udp_port, port->ifindex, &to);
+  sendto(fd, hello, sizeof *hello, MSG_DONTWAIT, &to.any, length);
+}
+
+static ssize_t send_parts(int fd, struct iovec *parts, size_t count) {
+  return sendmsg(fd, &(struct msghdr){.msg_iov = parts, .msg_iovlen = count}, MSG_DONTWAIT | MSG_NOSIGNAL);
+}
+
+static ssize_t receive(int fd, void *data, size_t capacity) { return recv(fd, data, capacity, MSG_DONTWAIT); }
+
+static bool hung_up(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }
+
+const arx_host arx_linux_host = {.now = arx_now,
+                                 .sleep = arx_sleep,
+                                 .wake = wake,
+                                 .random = fill_random,
+                                 .box_name = arx_box_name,
+                                 .box_id = this_box,
+                                 .scan = arx_ports_scan_with,
+                                 .verbs = arx_verbs_load,
+                                 .device = arx_verbs_context,
+                                 .open_port_changes = open_port_changes,
+                                 .open_hellos = open_hellos,
+                                 .listen = listen_on_port,
+                                 .listen_on_box = listen_on_box,
+                                 .dial = connect_to,
+                                 .accept = accept_from,
+                                 .broadcast = broadcast,
+                                 .send = send_parts,
+                                 .receive = receive,
+                                 .hung_up = hung_up,
+                                 .watch = watch_socket,
+                                 .close = close_socket};

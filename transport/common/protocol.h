@@ -1,0 +1,182 @@
+/* Everything that crosses the wire, besides arx_port and arx_node. Any change needs a new version. */
+#ifndef ARX_TRANSPORT_COMMON_PROTOCOL_H
+#define ARX_TRANSPORT_COMMON_PROTOCOL_H
+
+#include "topology/route.h"
+#include "transport/common/types.h"
+
+static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
+
+enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 2 };
+
+/* The start of a hello, a join and a handle. Its layout is the same in every version. */
+typedef struct arx_identity {
+  uint32_t magic, version;
+  uint64_t job, node, box;
+  char name[ARX_NAME_BYTES];
+} arx_identity;
+
+/* Broadcast on every port. */
+typedef struct arx_hello {
+  arx_identity from;
+  arx_port port;
+  uint32_t tcp_port;
+} arx_hello;
+
+/* Where a node listens, for peers that its broadcasts do not reach. */
+typedef struct arx_hint {
+  uint8_t address[16];
+  uint16_t tcp_port; /* 0: none */
+} arx_hint;
+
+enum { ARX_HINTS = 2 };
+
+typedef struct arx_handle {
+  arx_identity from;
+  uint64_t token[2];
+  arx_hint hints[ARX_HINTS];
+  uint16_t flow, rdma;
+  uint64_t attempt; /* the connecting side's: 1 + the index of its flow */
+} arx_handle;
+
+/* ---- On a lane's socket ---- */
+
+typedef enum arx_message_type {
+  ARX_MESSAGE_JOIN,
+  ARX_MESSAGE_BEAT,
+  ARX_MESSAGE_WAKE, /* RDMA traffic follows after a pause */
+  ARX_MESSAGE_BYE,
+  ARX_MESSAGE_NODE,
+  ARX_MESSAGE_CONTROL,
+  ARX_MESSAGE_WANT_BULK,
+  ARX_MESSAGE_SMALL, /* these two carry a stream lane's frames */
+  ARX_MESSAGE_BULK,
+} arx_message_type;
+
+typedef struct arx_envelope {
+  uint32_t bytes; /* that follow */
+  uint16_t type, credits;
+} arx_envelope;
+
+/* A lane's three queues. The first two carry frames into the far end's slots, against credits. */
+typedef enum arx_queue { ARX_SMALL, ARX_BULK, ARX_WRITES, ARX_QUEUES } arx_queue;
+enum { ARX_FRAME_QUEUES = 2 };
+
+typedef struct arx_verbs_end {
+  uint64_t test_address;
+  uint32_t test_rkey, psn;
+  uint32_t qp_numbers[ARX_QUEUES];
+  uint32_t mtu;
+} arx_verbs_end;
+
+/* The dialling end sends one, and the other end answers with its own. */
+typedef struct arx_join {
+  arx_identity from;
+  uint64_t to;
+  arx_verbs_end verbs;
+  arx_port port;
+  char to_device[ARX_NAME_BYTES];
+  arx_address address, to_address;
+  uint16_t label, kind;
+  uint64_t lane_timeout; /* nanoseconds */
+} arx_join;
+
+typedef enum arx_control_type {
+  ARX_CONTROL_SYNC, /* opens a flow, or moves it to a new route */
+  ARX_CONTROL_PROBE,
+  ARX_CONTROL_ALIVE,
+  ARX_CONTROL_CLOSE,
+  ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is on its way */
+  ARX_CONTROL_LETTER,
+} arx_control_type;
+
+/* Of a CLOSE */
+enum {
+  ARX_CONTROL_STILL = 1,     /* none of the flow's writes is on its way */
+  ARX_CONTROL_LOST = 2,      /* the cause is a process that has ended or is out of reach */
+  ARX_CONTROL_LEFT = 4,      /* its owner closed the flow, and gave no reason */
+  ARX_CONTROL_EXPLAINED = 8, /* the status and the text are its owner's reason for closing it */
+};
+
+/* The receiver must have seen this many writes on its lane `label`, or have closed that lane. */
+typedef struct arx_fence {
+  uint64_t writes; /* ARX_LANE_LOST when the sender has closed its end */
+  uint64_t label;
+} arx_fence;
+#define ARX_LANE_LOST UINT64_MAX
+
+/* From one end of a flow to the other, from socket to socket by whatever way there is. Control messages can
+ * be lost, so they are repeated until answered. Only the used part of `text` is sent. */
+typedef struct arx_control {
+  uint64_t to, from, token[2];
+  uint64_t completed; /* CLOSE: messages that the closing end had completed */
+  arx_fence fences[ARX_MAX_PATHS];
+  arx_path back;
+  uint16_t direct_labels[ARX_MAX_PATHS];
+  uint32_t epoch;
+  uint16_t to_flow, from_flow, text_bytes;
+  uint8_t type, hops_left, status, fence_count, direct_count;
+  uint8_t flags;
+  char text[ARX_ERROR_BYTES];
+} arx_control;
+
+/* ---- Frames ---- */
+
+typedef enum arx_frame_type { ARX_FRAME_DATA, ARX_FRAME_CTS } arx_frame_type;
+
+typedef struct arx_frame {
+  uint64_t key; /* the first half of the flow's token */
+  uint64_t sequence;
+  union {
+    struct {
+      uint32_t offset, total;
+    } data;
+    uint64_t completed; /* CTS: messages that have arrived whole */
+  };
+  uint32_t epoch, unused;
+  uint16_t flow;
+  uint8_t type, hops_left;
+  uint16_t labels[ARX_MAX_HOPS - 1]; /* the next lane is labels[hops_left - 1] */
+} arx_frame;
+
+/* Clear-to-send: one posted receive. Address and rkeys are zero unless the route is direct. */
+typedef struct arx_cts {
+  uint64_t address;
+  uint32_t capacity, unused;
+  uint32_t rkeys[ARX_MAX_PATHS];
+} arx_cts;
+
+enum {
+  ARX_SMALL_BYTES = 512,
+  ARX_CHUNK_BYTES = 64 << 10,
+  ARX_BULK_BYTES = sizeof(arx_frame) + ARX_CHUNK_BYTES,
+  ARX_SMALL_CREDITS = 48,
+  ARX_BULK_CREDITS = 24,
+  ARX_CTS_PER_FRAME = (ARX_SMALL_BYTES - sizeof(arx_frame)) / sizeof(arx_cts),
+};
+
+/* The immediate data of a write into a posted buffer. */
+typedef struct arx_write_tag {
+  uint32_t flow, slot, pieces, check;
+} arx_write_tag;
+
+static inline uint32_t arx_write_check(const uint64_t token[2]) { return token[0] & 0x7ff; }
+
+static inline uint32_t arx_write_tag_pack(arx_write_tag tag) {
+  return tag.flow << 18 | tag.slot << 13 | (tag.pieces - 1) << 11 | tag.check;
+}
+
+static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
+  arx_write_tag tag = {bits >> 18, bits >> 13 & 31, (bits >> 11 & 3) + 1, bits & 0x7ff};
+  return tag;
+}
+
+static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PATHS == 1 << 2,
+              "arx_write_tag");
+static_assert(sizeof(arx_identity) == 64 && sizeof(arx_hello) == 256, "arx_hello");
+static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
+static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 376, "arx_join");
+static_assert(offsetof(arx_control, text) == 160, "arx_control");
+static_assert(sizeof(arx_frame) == 64 && sizeof(arx_cts) == 32, "arx_frame");
+
+#endif

@@ -1,0 +1,28 @@
+/* The part of transport/fabric.h that the layers below it share. */
+#ifndef ARX_TRANSPORT_COMMON_TYPES_H
+#define ARX_TRANSPORT_COMMON_TYPES_H
+
+enum {
+  ARX_HANDLE_BYTES = 128,
+  ARX_FLOW_DEPTH = 32, /* messages that a flow holds from arx_send or arx_recv until arx_test reports them */
+  ARX_MAX_FLOWS = 16384,
+  ARX_MAX_MESSAGE = 1 << 30,
+};
+
+typedef struct arx_flow arx_flow;
+typedef struct arx_region arx_region;
+typedef struct arx_request arx_request;
+
+/* For arx_listen */
+enum {
+  /* Tell the sender of posted receives in batches. For a receiver that always keeps many posted. */
+  ARX_FLOW_BATCH_OFFERS = 1,
+};
+
+typedef enum arx_flow_ending {
+  ARX_ENDED_BY_FAULT,    /* that the fabric found, at either end */
+  ARX_ENDED_BY_PEER,     /* which closed it and gave no reason */
+  ARX_ENDED_WITH_REASON, /* arx_flow_error is what the peer gave to arx_flow_close */
+} arx_flow_ending;
+
+#endif

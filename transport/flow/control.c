@@ -1,0 +1,82 @@
+/* Acts on the control messages from a flow's other end. */
+#include <stdio.h>
+#include <string.h>
+
+#include "transport/flow/internal.h"
+
+static void reply(arx_flows *flows, const arx_control *control, arx_control_type type,
+                  const arx_error *reason) {
+  arx_control answer = {.to = control->from,
+                        .token = {control->token[0], control->token[1]},
+                        .to_flow = control->from_flow,
+                        .from_flow = control->to_flow,
+                        .type = (uint8_t)type,
+                        .flags = ARX_CONTROL_STILL};
+  if (reason) arx_control_set_reason(&answer, reason);
+  arx_forward_control(flows->forward, &answer);
+}
+
+/* The flow that the control message is for. The first SYNC with a listener's token makes its sender the peer,
+ * even if the listener has failed: the sender is then told why. */
+static arx_flow *addressee(arx_flows *flows, const arx_control *control) {
+  arx_flow *flow = flows->at[control->to_flow % ARX_MAX_FLOWS];
+  if (!flow || (flow->token[0] ^ control->token[0]) | (flow->token[1] ^ control->token[1])) return NULL;
+  if (!flow->peer && (control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_CLOSE)) {
+    int node = arx_map_find(&flows->wireup->map, control->from);
+    if (flow->state == ARX_FLOW_LISTENING) flow->state = ARX_FLOW_CONNECTING;
+    flow->peer = control->from;
+    flow->peer_index = control->from_flow;
+    snprintf(flow->peer_name, sizeof flow->peer_name, "%s",
+             node == ARX_NO_NODE ? "the peer" : flows->wireup->map.nodes[node].name);
+  }
+  return flow->peer == control->from && flow->peer_index == control->from_flow ? flow : NULL;
+}
+
+static void peer_closed(arx_flow *flow, const arx_control *control) {
+  arx_flow_settle_close(flow);
+  flow->peer_is_still |= control->flags & ARX_CONTROL_STILL;
+  if (flow->state >= ARX_FLOW_DRAINING) return;
+  bool known = control->status > ARX_AGAIN && control->status <= ARX_ERROR_ABORTED;
+  arx_fail(&flow->error, known ? (arx_status)control->status : ARX_ERROR_REMOTE, "%.*s", control->text_bytes,
+           control->text);
+  arx_clean_name(flow->error.text, sizeof flow->error.text);
+  flow->state = ARX_FLOW_DRAINING;
+  flow->lost = control->flags & ARX_CONTROL_LOST;
+  if (control->flags & ARX_CONTROL_LEFT) flow->ending = ARX_ENDED_BY_PEER;
+  if (control->flags & ARX_CONTROL_EXPLAINED) flow->ending = ARX_ENDED_WITH_REASON;
+  flow->peer_final = control->completed < flow->posted ? control->completed : flow->posted;
+  if (flow->sends)
+    arx_sender_acked(flow, flow->peer_final);
+  else
+    arx_flow_advance(flow, arx_flow_completed(flow));
+}
+
+void arx_flows_control(arx_flows *flows, const arx_control *control) {
+  arx_flow *flow = addressee(flows, control);
+  bool asks = control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_PROBE;
+  if (control->type == ARX_CONTROL_CLOSE && !(flow && arx_flow_in_flight(flow)))
+    reply(flows, control, ARX_CONTROL_CLOSED, NULL);
+  if (!flow && asks) {
+    arx_error unknown;
+    arx_fail(&unknown, ARX_ERROR_REMOTE,
+             "%s has no such connection: it was closed, or its handle is wrong or was used before",
+             flows->context->self.name);
+    reply(flows, control, ARX_CONTROL_CLOSE, &unknown);
+  }
+  if (!flow) return;
+  if (control->type == ARX_CONTROL_CLOSE) peer_closed(flow, control);
+  if (control->type == ARX_CONTROL_CLOSED) arx_flow_settle_close(flow), flow->peer_is_still = true;
+  if (arx_flow_failed(flow)) {
+    if (asks && flow->close_reason.status) arx_flow_send_close(flow);
+    if (flow->state == ARX_FLOW_RELEASED)
+      arx_remind(flows->context, flows->context->now + ARX_MS); /* it can be freed now */
+    return;
+  }
+  if (flow->state == ARX_FLOW_DRAINING) return; /* what is still due must come within the time limit */
+  if (flow->state != ARX_FLOW_SYNCING || !flow->sends) flow->heard_at = flows->context->now;
+  if (control->type == ARX_CONTROL_PROBE) reply(flows, control, ARX_CONTROL_ALIVE, NULL);
+  if (control->type == ARX_CONTROL_SYNC && !flow->sends) {
+    arx_receiver_sync(flow, control);
+    atomic_store_explicit(&flow->met, true, memory_order_release);
+  }
+}

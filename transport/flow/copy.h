@@ -1,0 +1,22 @@
+/* The order of accesses to a buffer that a GPU shares. */
+#ifndef ARX_TRANSPORT_FLOW_COPY_H
+#define ARX_TRANSPORT_FLOW_COPY_H
+
+#include <stddef.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NCCL's LL protocol needs each aligned 8 bytes to appear together, and LL128 needs the last 8 bytes of
+ * each 128-byte line to appear no earlier than the rest. memcpy promises neither; this does. */
+void arx_copy_for_gpu(void *to, const void *from, size_t bytes);
+
+/* Follows the caller's load of the GPU's flag, and pairs with the fence before the GPU stored it. The CPU
+ * itself reads a message that is sent inline or over a socket, and NCCL loads its flags with no barrier. */
+void arx_order_loads_from_gpu(void);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,158 @@
+/* The flow layer: ordered messages between two nodes, whatever becomes of the lanes between them.
+ *
+ * The receiver sends a clear-to-send (CTS) for each buffer that is posted, and the sender sends only against
+ * one, so data never waits at the receiver or in a relay. A flow's route holds for one epoch. To change it
+ * the sender starts a new epoch with a SYNC, and the receiver's first CTS frame in it says where to go on
+ * from. */
+#ifndef ARX_TRANSPORT_FLOW_FLOW_H
+#define ARX_TRANSPORT_FLOW_FLOW_H
+
+#include "transport/forward/forward.h"
+
+typedef struct arx_flows {
+  arx_context *context;
+  arx_links *links;
+  arx_wireup *wireup;
+  arx_forward *forward;
+  arx_flow *first_active, *last_active; /* those with something to send */
+  uint64_t ticked_at;
+  uint16_t last_index;
+  arx_flow *all, *at[ARX_MAX_FLOWS];
+} arx_flows;
+
+/* A flow goes down this list, and back only from OPEN to SYNCING. */
+typedef enum arx_flow_state {
+  ARX_FLOW_LISTENING,  /* a receiver that does not know its sender */
+  ARX_FLOW_CONNECTING, /* it knows its peer, and has had no epoch */
+  ARX_FLOW_SYNCING,    /* an epoch has begun, and its first CTS frame is yet to come, or to be sent */
+  ARX_FLOW_OPEN,
+  ARX_FLOW_DRAINING, /* the peer has closed: `error` holds why, and takes effect at message `peer_final` */
+  ARX_FLOW_FAILED,
+  ARX_FLOW_RELEASED, /* nobody holds it; it is freed once its peer has been told */
+} arx_flow_state;
+
+/* How far a flow that has failed is with telling its peer. */
+typedef enum arx_close_state {
+  ARX_CLOSE_NONE, /* no CLOSE has gone, and none is owed */
+  ARX_CLOSE_DUE,
+  ARX_CLOSE_SENT, /* and repeated until it is answered */
+  ARX_CLOSE_DONE,
+} arx_close_state;
+
+struct arx_request {
+  arx_flow *flow;
+  uint64_t sequence;
+  char *data;
+  arx_region *region;
+  uint32_t bytes;     /* a send's size, or a receive's capacity */
+  uint32_t moved;     /* bytes sent, or received, in this epoch */
+  uint32_t in_flight; /* packets whose bodies a link may still read */
+  uint32_t pieces;    /* of a direct write: those the sender awaits, or those the receiver has seen */
+  bool landed;        /* all of it is in the receiver's buffer */
+  atomic_bool in_use;
+};
+
+struct arx_flow {
+  /* What threads without the lock see of the state. They load these with acquire. The release store of
+   * `completed` publishes the messages before it, and that of `status` publishes `error`, `ending` and
+   * `lost`. */
+  _Atomic uint64_t completed;
+  _Atomic(arx_status) status;
+  atomic_bool met;
+
+  arx_context *context;
+  arx_flows *flows;
+  arx_flow_state state;
+  bool sends, batches_cts;
+  bool active; /* it is in the list that starts at first_active */
+  uint16_t index, peer_index;
+  uint32_t epoch;
+  uint64_t token[2];
+  uint64_t posted;     /* messages, as are the next three */
+  uint64_t cleared;    /* for which the sender has been sent a CTS */
+  uint64_t issued;     /* the sender: sent whole in this epoch */
+  uint64_t acked;      /* that the sender has been told have arrived */
+  uint32_t last_bytes; /* of the message that arrived last */
+  unsigned next_path;
+  arx_flow *next_active, *next, *previous;
+  arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */
+  arx_request requests[ARX_FLOW_DEPTH];
+  arx_cts cts[ARX_FLOW_DEPTH]; /* the sender's */
+  arx_region *regions;
+
+  /* The direct lanes of the last epoch that carried data, as both ends call them */
+  size_t fence_count;
+  arx_fence fences[ARX_MAX_PATHS];
+  uint16_t fence_lanes[ARX_MAX_PATHS];
+
+  arx_handle handle; /* the sender's copy */
+  uint64_t peer;
+  char peer_name[ARX_NAME_BYTES];
+  const void *owner;  /* of an attempt of arx_connect_poll's */
+  bool owned;         /* it began as such an attempt, whose owner may be NULL */
+  uint64_t polled_at; /* 0 unless the flow is such an attempt */
+  int only_lane;      /* the label that a survey's flow keeps to, or -1 */
+  uint64_t waiting_since, heard_at, retry_at, retry_gap;
+
+  /* Its end */
+  arx_close_state close;
+  uint8_t close_kind; /* ARX_CONTROL_LEFT, ARX_CONTROL_EXPLAINED or 0 */
+  arx_flow_ending ending;
+  bool lost;          /* as ARX_CONTROL_LOST */
+  bool peer_is_still; /* it has closed, and none of its writes is on its way */
+  uint64_t peer_final;
+  uintptr_t withdrawn_start, withdrawn_end; /* spans the receives that were withdrawn; see region.c */
+  arx_error error, close_reason;
+};
+
+#define ARX_EACH_FLOW(flows, flow)                                         \
+  for (arx_flow *flow = (flows)->all; flow; flow = (flow)->next) /* NOLINT \
+                                                                  */
+
+static inline bool arx_flow_failed(const arx_flow *flow) { return flow->state >= ARX_FLOW_FAILED; }
+
+/* ---- One flow ---- */
+
+/* Each gives NULL on failure. `lane` is as for arx_connect_over. */
+arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, arx_error *error);
+arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_error *error);
+
+arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
+                         arx_request **request);
+
+/* Fails the flow, with the same words at both ends. */
+void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost);
+
+/* Nobody holds the flow any more. */
+void arx_flow_release(arx_flow *flow, const arx_error *reason);
+
+arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
+void arx_region_remove(arx_flow *flow, arx_region *region);
+
+/* Follows the removal of regions. Deregistering stops writes into withdrawn receives; this stops them
+ * where other flows keep the same memory registered. */
+void arx_regions_fence(arx_flows *flows);
+
+/* ---- All flows ---- */
+
+/* Lets the active ones send. Returns whether any did. */
+bool arx_flows_pump(arx_flows *flows);
+void arx_flows_tick(arx_flows *flows, bool routes_changed);
+
+/* Adds their part to this node's account. */
+void arx_flows_describe(const arx_flows *flows, arx_node *node);
+
+/* Fails them all, because the process exits. It should wait a little while any is still telling its peer. */
+void arx_flows_leave(arx_flows *flows);
+bool arx_flows_owe_close(const arx_flows *flows);
+
+/* ---- News from below ---- */
+
+void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes);
+void arx_flows_write(arx_flows *flows, const arx_lane *lane, uint32_t immediate, uint32_t bytes);
+void arx_flows_control(arx_flows *flows, const arx_control *control);
+
+/* A link has finished with a piece of a send. */
+void arx_request_finished(arx_request *request, uint32_t epoch, bool sent);
+
+#endif

@@ -1,0 +1,83 @@
+/* What the flow layer's files share. Each calls only those that stand before it here. */
+#ifndef ARX_TRANSPORT_FLOW_INTERNAL_H
+#define ARX_TRANSPORT_FLOW_INTERNAL_H
+
+#include "transport/flow/flow.h"
+
+#define ARX_FIRST_RETRY (100 * ARX_MS)
+
+struct arx_region {
+  arx_region *next;
+  arx_memory *memory;
+};
+
+static inline uint64_t arx_flow_completed(const arx_flow *flow) {
+  return atomic_load_explicit(&flow->completed, memory_order_relaxed);
+}
+
+static inline arx_request *arx_flow_request(arx_flow *flow, uint64_t sequence) {
+  return &flow->requests[sequence % ARX_FLOW_DEPTH];
+}
+
+static inline bool arx_flow_owes_close(const arx_flow *flow) {
+  return flow->close == ARX_CLOSE_DUE || flow->close == ARX_CLOSE_SENT;
+}
+
+/* ---- What both ends do (state.c) ---- */
+
+/* Fails the flow and tells the peer. */
+void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) ARX_PRINTF(3);
+
+/* The same, with the words for each end given. */
+void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there);
+
+/* Reports the messages before `completed` as done. */
+void arx_flow_advance(arx_flow *flow, uint64_t completed);
+
+/* The flow has something to send; arx_flows_pump will. */
+void arx_flow_activate(arx_flow *flow);
+
+/* Whether a link may still read one of the flow's messages. */
+bool arx_flow_in_flight(const arx_flow *flow);
+
+/* Addresses a control message to the flow's other end, and sends it. */
+void arx_flow_tell_peer(const arx_flow *flow, arx_control *control);
+void arx_control_set_reason(arx_control *control, const arx_error *reason);
+void arx_flow_send_close(arx_flow *flow);
+
+/* The peer needs no CLOSE, or no further one. */
+void arx_flow_settle_close(arx_flow *flow);
+
+/* ---- Memory (region.c) ---- */
+
+/* Renews the lanes on which a write into one of the flow's withdrawn receives could still come. */
+void arx_regions_forget(arx_flow *flow);
+
+/* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
+bool arx_request_attach(const arx_request *request, const arx_lane *lane);
+
+/* ---- The sending end (sender.c) ---- */
+
+typedef struct arx_pumped {
+  bool sent, more; /* `more`: it stopped for lack of room or credits */
+} arx_pumped;
+
+arx_pumped arx_sender_pump(arx_flow *flow);
+void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes);
+void arx_sender_acked(arx_flow *flow, uint64_t completed);
+
+/* Starts a new epoch if the route is not the flow's. */
+void arx_sender_adopt(arx_flow *flow, const arx_route *route);
+void arx_sender_sync(arx_flow *flow);
+
+/* ---- The receiving end (receiver.c) ---- */
+
+arx_pumped arx_receiver_pump(arx_flow *flow);
+void arx_receiver_sync(arx_flow *flow, const arx_control *control);
+void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes);
+
+/* ---- flow.c ---- */
+
+void arx_flow_free(arx_flow *flow);
+
+#endif

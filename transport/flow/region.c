@@ -1,0 +1,114 @@
+/* The memory that a flow's messages live in. */
+#include <stdlib.h>
+
+#include "transport/flow/internal.h"
+
+/* There is no way to recall one request, so the lane goes; other flows lose milliseconds and no data. */
+static void give_up(arx_lane *lane) {
+  arx_lane_fail(lane, ARX_LOSS_MEANT, "a connection was aborted with requests on it");
+}
+
+/* Deregistering stops a late write only until the same address is registered again: mlx5 gives the next
+ * registration the very key that was just freed. So a flow remembers what it withdrew until its sender is
+ * known to be still, and the lanes are renewed if that memory is wanted, or the flow ends, before then. */
+static void withdraw(arx_flow *flow, arx_memory *memory) {
+  uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
+  memory->exposed = true;
+  if (!flow->epoch) return;
+  if (!flow->withdrawn_end || start < flow->withdrawn_start) flow->withdrawn_start = start;
+  if (end > flow->withdrawn_end) flow->withdrawn_end = end;
+}
+
+void arx_regions_forget(arx_flow *flow) {
+  if (!flow->withdrawn_end || flow->peer_is_still) return;
+  flow->withdrawn_end = 0;
+  ARX_EACH_LANE (flow->flows->links, lane) {
+    if (lane->pd && lane->peer.node == flow->peer) give_up(lane);
+  }
+}
+
+/* ARX_AGAIN when the lane has to be renewed first. */
+static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_lane *lane, arx_error *error) {
+  uintptr_t start = (uintptr_t)memory->start;
+  if (!lane->pd || arx_memory_on(memory, lane)) return ARX_OK;
+  ARX_EACH_FLOW (flows, flow) {
+    if (memory->writer && flow->peer == lane->peer.node && start < flow->withdrawn_end &&
+        flow->withdrawn_start < start + memory->bytes)
+      arx_regions_forget(flow);
+  }
+  return lane->state == ARX_UP ? arx_memory_attach(memory, lane, error) : ARX_AGAIN;
+}
+
+arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
+  arx_flows *flows = flow->flows;
+  /* A listener does not know its sender yet, so its memory is shared with no other flow. */
+  uint64_t writer = flow->sends ? 0 : flow->peer ? flow->peer : flow->token[1] | 1;
+  arx_region *made = calloc(1, sizeof *made);
+  arx_memory *memory = made ? arx_memory_share(flows->links, start, bytes, writer) : NULL;
+  if (!memory) {
+    free(made);
+    return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  }
+  /* For the present route now, so that a failure comes at set-up; for a later one when it is taken. */
+  for (size_t i = 0; i < flow->route.path_count; i++) {
+    const arx_lane *lane = arx_lane_up(flows->links, flow->route.paths[i].labels[0]);
+    arx_status status = lane ? attach(flows, memory, lane, error) : ARX_AGAIN;
+    if (status == ARX_OK || status == ARX_AGAIN) continue;
+    arx_memory_release(memory);
+    free(made);
+    arx_flow_fail(flow, error->status, "%s", error->text);
+    return error->status;
+  }
+  *made = (arx_region){flow->regions, memory};
+  *region = flow->regions = made;
+  return ARX_OK;
+}
+
+bool arx_request_attach(const arx_request *request, const arx_lane *lane) {
+  arx_error error;
+  arx_status status =
+      request->region ? attach(request->flow->flows, request->region->memory, lane, &error) : ARX_OK;
+  if (status != ARX_OK && status != ARX_AGAIN) arx_flow_fail(request->flow, status, "%s", error.text);
+  return status == ARX_OK;
+}
+
+void arx_regions_fence(arx_flows *flows) {
+  for (arx_memory *memory = flows->links->memories; memory; memory = memory->next) {
+    if (!memory->exposed) continue;
+    memory->exposed = false;
+    ARX_EACH_LANE (flows->links, lane) {
+      if (lane->state < ARX_CLOSED && arx_memory_on(memory, lane)) give_up(lane);
+    }
+  }
+  arx_links_reap(flows->links);
+}
+
+static void stop_sends(const arx_flow *flow) {
+  ARX_EACH_LANE (flow->flows->links, lane) {
+    if (arx_lane_carries(lane, flow->requests, flow->requests + ARX_FLOW_DEPTH)) give_up(lane);
+  }
+  arx_links_reap(flow->flows->links);
+}
+
+void arx_region_remove(arx_flow *flow, arx_region *region) {
+  bool pending = false, exposed = false;
+  for (uint64_t sequence = arx_flow_completed(flow); sequence < flow->posted; sequence++) {
+    arx_request *request = arx_flow_request(flow, sequence);
+    if (request->region != region) continue;
+    pending = true;
+    /* A sender that has closed the flow with nothing in flight writes no more. */
+    exposed |= flow->sends ? request->in_flight > 0 : !flow->peer_is_still;
+    request->region = NULL;
+  }
+  if (pending && !arx_flow_failed(flow)) {
+    arx_flow_fail(flow, ARX_ERROR_ABORTED, "the connection was aborted with requests pending");
+    flow->retry_at += ARX_TICK; /* arx_flow_close may yet give a better reason */
+  }
+  if (exposed && flow->sends) stop_sends(flow);
+  if (exposed && !flow->sends) withdraw(flow, region->memory);
+  arx_region **at = &flow->regions;
+  while (*at != region) at = &(*at)->next;
+  *at = region->next;
+  arx_memory_release(region->memory);
+  free(region);
+}

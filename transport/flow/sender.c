@@ -1,0 +1,183 @@
+/* The sending end of a flow. A message stays with its caller until it is known to have arrived, so any
+ * message can be sent again. */
+#include <string.h>
+
+#include "transport/flow/internal.h"
+
+/* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
+enum { LEAST_STRIPE = 32 << 10, STRIPE_UNIT = 128 };
+
+static void advance(arx_flow *flow) {
+  uint64_t sequence = arx_flow_completed(flow);
+  for (; sequence < flow->posted; sequence++) {
+    const arx_request *request = arx_flow_request(flow, sequence);
+    if (request->in_flight || !(request->landed || sequence < flow->acked)) break;
+  }
+  arx_flow_advance(flow, sequence);
+}
+
+void arx_request_finished(arx_request *request, uint32_t epoch, bool sent) {
+  arx_flow *flow = request->flow;
+  request->in_flight--;
+  if (sent && epoch == flow->epoch && flow->route.direct && !--request->pieces) request->landed = true;
+  if (request->sequence == arx_flow_completed(flow)) advance(flow);
+}
+
+void arx_sender_acked(arx_flow *flow, uint64_t completed) {
+  if (completed > flow->acked) flow->acked = completed;
+  advance(flow);
+}
+
+static arx_packet piece_of(arx_request *request, uint32_t bytes) {
+  arx_packet packet = {.cookie = {.request = request, .epoch = request->flow->epoch}};
+  if (bytes) {
+    packet.body = (struct iovec){request->data + request->moved, bytes};
+    packet.memory = request->region->memory;
+  }
+  request->moved += bytes;
+  request->in_flight++;
+  return packet;
+}
+
+/* Straight into the receiver's buffer: over as many lanes as the size is worth. */
+static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *cts) {
+  arx_lane *lanes[ARX_MAX_PATHS];
+  unsigned count = flow->route.path_count, first = 0;
+  if (!count) return false;
+  for (unsigned i = 0; i < count; i++) {
+    lanes[i] = arx_lane_up(flow->flows->links, flow->route.paths[i].labels[0]);
+    if (!lanes[i] || !lanes[i]->ops->has_room(lanes[i], ARX_WRITES) || !arx_request_attach(request, lanes[i]))
+      return false;
+  }
+  /* Lanes take turns, whichever flows use them, which loads equal lanes equally. An empty message uses up no
+   * turn, and a lane loses its turn only when it is clearly behind. */
+  for (unsigned i = 1; i < count; i++)
+    if (lanes[i]->turn < lanes[first]->turn) first = i;
+  for (unsigned i = 0; i < count; i++)
+    if (lanes[i]->bytes_in_flight + 2 * (uint64_t)request->bytes < lanes[first]->bytes_in_flight) first = i;
+  unsigned pieces = request->bytes / LEAST_STRIPE;
+  if (pieces > count) pieces = count;
+  if (!pieces) pieces = 1;
+  uint32_t stripe = request->bytes / pieces / STRIPE_UNIT * STRIPE_UNIT;
+  arx_write_tag tag = {flow->peer_index, request->sequence % ARX_FLOW_DEPTH, pieces,
+                       arx_write_check(flow->token)};
+  request->pieces = pieces;
+  for (unsigned piece = 0, i = first; piece < pieces; piece++) {
+    uint64_t address = cts->address + request->moved;
+    arx_packet packet = piece_of(request, piece + 1 < pieces ? stripe : request->bytes - request->moved);
+    packet.immediate = arx_write_tag_pack(tag);
+    packet.remote_address = address;
+    packet.rkey = cts->rkeys[i];
+    arx_lane_write(lanes[i], &packet);
+    i = i + 1 < count ? i + 1 : 0;
+  }
+  flow->issued++;
+  return true;
+}
+
+/* One chunk, on the next path that takes it. */
+static bool send_chunk(arx_flow *flow, arx_request *request) {
+  for (unsigned tried = 0; tried < flow->route.path_count; tried++) {
+    unsigned index = (flow->next_path + tried) % flow->route.path_count;
+    const arx_path *path = &flow->route.paths[index];
+    arx_lane *lane = arx_forward_admit(flow->flows->forward, path, ARX_BULK);
+    if (!lane) continue;
+    if (!arx_request_attach(request, lane)) return false;
+    arx_frame frame = {.key = flow->token[0],
+                       .sequence = request->sequence,
+                       .data = {request->moved, request->bytes},
+                       .epoch = flow->epoch,
+                       .flow = flow->peer_index,
+                       .type = ARX_FRAME_DATA};
+    uint32_t left = request->bytes - request->moved;
+    arx_packet packet = piece_of(request, left < ARX_CHUNK_BYTES ? left : ARX_CHUNK_BYTES);
+    packet.head = (struct iovec){&frame, sizeof frame};
+    flow->next_path = (index + 1) % flow->route.path_count;
+    flow->issued += request->moved == request->bytes;
+    arx_forward_send(lane, path, ARX_BULK, &packet);
+    return true;
+  }
+  return false;
+}
+
+arx_pumped arx_sender_pump(arx_flow *flow) {
+  arx_pumped pumped = {false, false};
+  while (flow->state == ARX_FLOW_OPEN && flow->issued < flow->posted && flow->issued < flow->cleared) {
+    arx_request *request = arx_flow_request(flow, flow->issued);
+    const arx_cts *cts = &flow->cts[flow->issued % ARX_FLOW_DEPTH];
+    if (request->bytes > cts->capacity) {
+      arx_flow_fail(flow, ARX_ERROR_USAGE,
+                    "a message of %u bytes does not fit the receive of %u bytes on %s; all ranks must make "
+                    "the same calls, with the same NCCL settings",
+                    request->bytes, cts->capacity, flow->peer_name);
+    } else if (flow->route.direct ? write_message(flow, request, cts) : send_chunk(flow, request)) {
+      pumped.sent = true;
+    } else {
+      pumped.more = true;
+      break;
+    }
+  }
+  return pumped;
+}
+
+/* The receiver has the messages before `completed`, and nothing of the rest. */
+static void resume(arx_flow *flow, uint64_t completed) {
+  flow->state = ARX_FLOW_OPEN;
+  flow->issued = flow->cleared = completed;
+  for (uint64_t sequence = completed; sequence < flow->posted; sequence++)
+    arx_flow_request(flow, sequence)->moved = 0;
+  flow->fence_count = flow->route.direct ? flow->route.path_count : 0;
+  for (size_t i = 0; i < flow->fence_count; i++) {
+    flow->fence_lanes[i] = flow->route.paths[i].labels[0];
+    flow->fences[i].label = flow->route.far_labels[i];
+  }
+  atomic_store_explicit(&flow->met, true, memory_order_release);
+}
+
+void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes) {
+  uint64_t count = bytes / sizeof(arx_cts);
+  if (flow->state == ARX_FLOW_DRAINING) return; /* the CLOSE has said all that matters */
+  if (flow->state == ARX_FLOW_SYNCING && frame->completed < arx_flow_completed(flow)) {
+    arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s lost a message with a lane after its NIC had acknowledged it",
+                  flow->peer_name);
+    return;
+  }
+  if (flow->state == ARX_FLOW_SYNCING && frame->completed <= flow->posted) resume(flow, frame->completed);
+  if (flow->state == ARX_FLOW_SYNCING || frame->sequence != flow->cleared ||
+      frame->completed > flow->issued || flow->cleared + count > frame->completed + ARX_FLOW_DEPTH) {
+    arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent offers out of order", flow->peer_name);
+    return;
+  }
+  for (uint64_t i = 0; i < count; i++)
+    memcpy(&flow->cts[flow->cleared++ % ARX_FLOW_DEPTH], body + i * sizeof(arx_cts), sizeof(arx_cts));
+  arx_sender_acked(flow, frame->completed);
+  if (flow->issued < flow->posted) arx_flow_activate(flow);
+}
+
+void arx_sender_sync(arx_flow *flow) {
+  arx_control control = {
+      .type = ARX_CONTROL_SYNC, .back = flow->route.back, .fence_count = (uint8_t)flow->fence_count};
+  control.direct_count = flow->route.direct ? (uint8_t)flow->route.path_count : 0;
+  memcpy(control.direct_labels, flow->route.far_labels, sizeof control.direct_labels);
+  for (size_t i = 0; i < flow->fence_count; i++) {
+    const arx_lane *lane = arx_lane_up(flow->flows->links, flow->fence_lanes[i]);
+    control.fences[i] = (arx_fence){lane ? lane->writes_posted : ARX_LANE_LOST, flow->fences[i].label};
+  }
+  arx_flow_tell_peer(flow, &control);
+}
+
+void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
+  arx_flows *flows = flow->flows;
+  if (arx_route_equal(route, &flow->route)) return;
+  if (route->relay_count || flow->route.relay_count) arx_wireup_self_changed(flows->wireup);
+  if (route->path_count && flow->epoch) flows->context->counters.reroutes++;
+  arx_wireup_route_left(flows->wireup, &flow->route);
+  flow->route = *route;
+  flow->epoch++;
+  flow->state = ARX_FLOW_SYNCING;
+  flow->next_path = 0;
+  flow->retry_at = flow->retry_gap = 0;
+  /* What landed behind a gap is sent again, and must stay until then. */
+  for (uint64_t sequence = arx_flow_completed(flow); sequence < flow->posted; sequence++)
+    arx_flow_request(flow, sequence)->landed = false;
+}

@@ -1,0 +1,83 @@
+/* What both ends of a flow do: advancing, failing, and telling the other. */
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+
+#include "transport/flow/internal.h"
+
+static void set_failed(arx_flow *flow) {
+  flow->state = ARX_FLOW_FAILED;
+  atomic_store_explicit(&flow->status, flow->error.status, memory_order_release);
+  arx_wireup_self_changed(flow->flows->wireup);
+}
+
+void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there) {
+  if (arx_flow_failed(flow)) return;
+  flow->error = *here;
+  flow->close_reason = *there;
+  if (flow->state != ARX_FLOW_LISTENING && flow->state != ARX_FLOW_DRAINING) flow->close = ARX_CLOSE_DUE;
+  flow->heard_at = flow->retry_at = flow->context->now;
+  set_failed(flow);
+}
+
+void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) {
+  arx_error here = {status}, there;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(here.text, sizeof here.text, format, arguments);
+  va_end(arguments);
+  arx_fail(&there, status == ARX_ERROR_USAGE ? status : ARX_ERROR_REMOTE, "%s reports: %.700s",
+           flow->context->self.name, here.text);
+  arx_flow_end(flow, &here, &there);
+}
+
+void arx_flow_advance(arx_flow *flow, uint64_t completed) {
+  if (arx_flow_failed(flow)) return;
+  atomic_store_explicit(&flow->completed, completed, memory_order_release);
+  if (flow->state == ARX_FLOW_DRAINING && completed >= flow->peer_final) set_failed(flow);
+}
+
+void arx_flow_activate(arx_flow *flow) {
+  arx_flows *flows = flow->flows;
+  if (flow->active) return;
+  flow->active = true;
+  flow->next_active = NULL;
+  *(flows->first_active ? &flows->last_active->next_active : &flows->first_active) = flow;
+  flows->last_active = flow;
+}
+
+bool arx_flow_in_flight(const arx_flow *flow) {
+  for (size_t i = 0; i < ARX_FLOW_DEPTH; i++)
+    if (flow->requests[i].in_flight) return true;
+  return false;
+}
+
+void arx_flow_tell_peer(const arx_flow *flow, arx_control *control) {
+  control->to = flow->peer;
+  control->to_flow = flow->peer_index;
+  control->from_flow = flow->index;
+  control->epoch = flow->epoch;
+  memcpy(control->token, flow->token, sizeof control->token);
+  arx_forward_control(flow->flows->forward, control);
+}
+
+void arx_control_set_reason(arx_control *control, const arx_error *reason) {
+  control->status = (uint8_t)reason->status;
+  control->text_bytes = (uint16_t)strnlen(reason->text, sizeof control->text - 1);
+  memcpy(control->text, reason->text, control->text_bytes);
+}
+
+void arx_flow_send_close(arx_flow *flow) {
+  arx_control control = {.type = ARX_CONTROL_CLOSE, .completed = arx_flow_completed(flow)};
+  control.flags = (arx_flow_in_flight(flow) ? 0 : ARX_CONTROL_STILL) | (flow->lost ? ARX_CONTROL_LOST : 0);
+  control.flags |= flow->close_kind;
+  arx_control_set_reason(&control, &flow->close_reason);
+  arx_flow_tell_peer(flow, &control);
+  flow->close = arx_flow_owes_close(flow) ? ARX_CLOSE_SENT : ARX_CLOSE_DONE;
+  flow->retry_at = flow->context->now + ARX_FIRST_RETRY;
+}
+
+void arx_flow_settle_close(arx_flow *flow) {
+  if (flow->close == ARX_CLOSE_DUE) flow->close = ARX_CLOSE_NONE;
+  if (flow->close == ARX_CLOSE_SENT) flow->close = ARX_CLOSE_DONE;
+}

@@ -1,0 +1,115 @@
+/* A flow's timers: following the map, repeating control messages, and giving up. */
+#include <inttypes.h>
+
+#include "transport/flow/internal.h"
+
+#define BROADCAST_GRACE (200 * ARX_MS) /* before a handle's addresses are tried */
+
+static bool time_to_retry(arx_flow *flow) {
+  arx_flows *flows = flow->flows;
+  if (flows->context->now < flow->retry_at) return false;
+  if (flow->retry_gap < flows->context->config.timeout / 16)
+    flow->retry_gap = flow->retry_gap ? 2 * flow->retry_gap : ARX_FIRST_RETRY;
+  flow->retry_at = flows->context->now + flow->retry_gap;
+  return true;
+}
+
+static void wind_up(arx_flow *flow) {
+  arx_flows *flows = flow->flows;
+  if (flows->context->now > flow->heard_at + flows->context->config.timeout) arx_flow_settle_close(flow);
+  if (arx_flow_owes_close(flow) && flows->context->now >= flow->retry_at) arx_flow_send_close(flow);
+  if (flow->state == ARX_FLOW_RELEASED && !arx_flow_owes_close(flow) && !flow->active &&
+      !arx_flow_in_flight(flow))
+    arx_flow_free(flow);
+}
+
+static void give_up(arx_flow *flow) {
+  arx_flows *flows = flow->flows;
+  char why[ARX_ERROR_BYTES] = "";
+  uint64_t seconds = flows->context->config.timeout / ARX_SECOND;
+  if (flow->state == ARX_FLOW_LISTENING)
+    arx_append(why, sizeof why, "no peer could connect for %" PRIu64 " s (ARX_TIMEOUT_S).", seconds);
+  else if (!arx_route_to(flows->wireup, flow->peer)->path_count)
+    arx_append(why, sizeof why, "no route from %s to %s for %" PRIu64 " s (ARX_TIMEOUT_S).",
+               flows->context->self.name, flow->peer_name, seconds);
+  else
+    arx_append(why, sizeof why, "%s has not answered for %" PRIu64 " s (ARX_TIMEOUT_S).", flow->peer_name,
+               seconds);
+  arx_explain_no_route(flows->wireup, why, sizeof why);
+  flow->lost = true;
+  arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
+}
+
+/* A sender can be minutes late and well: NCCL connects at first use, and it may wait for a third rank. */
+static void await_sender(arx_flow *flow) {
+  arx_flows *flows = flow->flows;
+  if (!flow->waiting_since) return;
+  if (!arx_wireup_cut_off(flows->wireup) || flow->heard_at < flow->waiting_since)
+    flow->heard_at = flows->context->now;
+  if (flows->context->now > flow->waiting_since + flows->context->config.timeout)
+    arx_advise_on_silent_ports(flows->wireup);
+  if (flows->context->now > flow->heard_at + flows->context->config.timeout)
+    give_up(flow);
+  else if (flows->context->now > flow->waiting_since + flows->context->config.accept_timeout)
+    arx_flow_fail(flow, ARX_ERROR_TIMEOUT,
+                  "no peer connected within %" PRIu64 " s (ARX_ACCEPT_TIMEOUT_S); see the other ranks' logs",
+                  flows->context->config.accept_timeout / ARX_SECOND);
+}
+
+static void follow_map(arx_flow *flow, bool settled) {
+  arx_flows *flows = flow->flows;
+  const arx_route *route = arx_route_to(flows->wireup, flow->peer);
+  arx_route one_lane;
+  if (flow->only_lane >= 0) {
+    arx_route_over_lane(&flows->wireup->map, (uint16_t)flow->only_lane, &one_lane);
+    route = &one_lane;
+  }
+  /* A new flow waits for lanes that are coming up, so that it starts on its lasting route. */
+  if (flow->epoch || settled ||
+      flows->context->now > flow->waiting_since + flows->context->config.timeout / 4)
+    arx_sender_adopt(flow, route);
+  if (!route->path_count && (flow->peer == flows->context->self.node ||
+                             flows->context->now > flow->waiting_since + BROADCAST_GRACE))
+    arx_wireup_follow(flows->wireup, &flow->handle);
+  if (!flow->epoch)
+    arx_remind(flows->context, flows->context->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
+}
+
+/* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before
+ * the first epoch, because a listener knows its sender only from the SYNC, and refuses a stranger. */
+static void watch(arx_flow *flow) {
+  arx_flows *flows = flow->flows;
+  bool waits =
+      flow->posted > arx_flow_completed(flow) || !atomic_load_explicit(&flow->met, memory_order_relaxed);
+  uint64_t silence = waits ? flows->context->now - flow->heard_at : 0;
+  if (silence > flows->context->config.timeout) {
+    give_up(flow);
+  } else if (flow->sends && flow->state == ARX_FLOW_SYNCING) {
+    if (flow->route.path_count && time_to_retry(flow)) arx_sender_sync(flow);
+  } else if (flow->epoch && silence > flows->context->config.timeout / 8 && time_to_retry(flow)) {
+    arx_flow_tell_peer(flow, &(arx_control){.type = ARX_CONTROL_PROBE});
+  }
+}
+
+void arx_flows_tick(arx_flows *flows, bool routes_changed) {
+  bool settled = arx_wireup_settled(flows->wireup);
+  /* After this process was stopped, silence says nothing about its peers. */
+  uint64_t now = flows->context->now,
+           missed = now > flows->ticked_at + ARX_SECOND ? now - flows->ticked_at : 0;
+  flows->ticked_at = now;
+  for (arx_flow *flow = flows->all, *next; flow; flow = next) {
+    next = flow->next;
+    flow->heard_at = flow->heard_at + missed < now ? flow->heard_at + missed : now;
+    if (flow->polled_at && flows->context->now > flow->polled_at + flows->context->config.accept_timeout)
+      arx_flow_release(flow, NULL);
+    if (arx_flow_failed(flow)) {
+      wind_up(flow);
+    } else if (flow->state == ARX_FLOW_LISTENING) {
+      await_sender(flow);
+    } else {
+      if (flow->sends && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
+        follow_map(flow, settled);
+      watch(flow);
+    }
+  }
+}

@@ -1,0 +1,53 @@
+/* The forwarding layer: gets frames and control messages to a node any number of hops away, and passes on
+ * those of others. Either can be lost with a lane. */
+#ifndef ARX_TRANSPORT_FORWARD_FORWARD_H
+#define ARX_TRANSPORT_FORWARD_FORWARD_H
+
+#include "transport/wireup/wireup.h"
+
+typedef struct arx_forward {
+  arx_context *context;
+  arx_links *links;
+  arx_wireup *wireup;
+  /* A frame for this node. */
+  void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
+  size_t waiting;      /* frames in the relay's queues */
+  uint64_t relayed_at; /* when the last one came */
+} arx_forward;
+
+/* ---- Frames, which enter a lane against its credits ---- */
+
+/* The path's first lane, if a frame may enter it now. */
+arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, arx_queue queue);
+
+/* Sends a packet whose head starts with an arx_frame, over the lane that arx_forward_admit gave. */
+void arx_forward_send(arx_lane *lane, const arx_path *path, arx_queue queue, arx_packet *packet);
+
+/* Each returns whether it sent anything. */
+bool arx_forward_relay(arx_forward *forward);
+bool arx_forward_return_credits(arx_forward *forward);
+
+/* ---- Control messages, which go from socket to socket by whatever way there is ---- */
+
+/* Sends one towards control->to, or drops it if there is no way. */
+void arx_forward_control(arx_forward *forward, arx_control *control);
+
+typedef enum arx_arrival { ARX_MALFORMED, ARX_PASSED_ON, ARX_FOR_THIS_NODE } arx_arrival;
+
+arx_arrival arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes,
+                                        arx_control *control);
+
+/* ---- News from below, as in arx_link_callbacks ---- */
+
+/* Gives a new lane its slots for small frames. Bulk slots are granted when the far end asks. */
+arx_status arx_forward_opened(arx_forward *forward, arx_lane *lane, arx_error *error);
+void arx_forward_grant_bulk(arx_lane *lane);
+void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const char *data, uint32_t bytes,
+                       arx_rx_slot *slot);
+
+/* A frame that was to be passed on has left, or is dropped. */
+void arx_forward_release(arx_rx_slot *slot);
+void arx_forward_closed(arx_lane *lane);
+bool arx_forward_forget(arx_lane *lane);
+
+#endif

@@ -1,0 +1,237 @@
+/* Joins the four layers into a fabric, and drives them. */
+#include <stdio.h>
+#include <string.h>
+
+#include "transport/state.h"
+
+#define HAND_OVER \
+  ARX_SECOND /* the most that an exit waits to tell peers, or that a failed one waits at all */
+
+/* ---- What each layer tells those above ---- */
+
+static arx_fabric *fabric_of(const arx_context *context) { return (arx_fabric *)context; }
+
+void arx_letter_arrived(arx_fabric *f, const arx_control *letter) {
+  arx_inbox *inbox = f->inbox;
+  if (inbox && inbox->put - inbox->taken < ARX_LETTERS)
+    memcpy(&inbox->letters[inbox->put++ % ARX_LETTERS], letter,
+           offsetof(arx_control, text) + letter->text_bytes);
+}
+
+static bool on_control(arx_fabric *f, const char *body, size_t bytes) {
+  arx_control control;
+  arx_arrival arrival = arx_forward_control_arrived(&f->forward, body, bytes, &control);
+  if (arrival != ARX_FOR_THIS_NODE) return arrival == ARX_PASSED_ON;
+  if (control.type == ARX_CONTROL_LETTER)
+    arx_letter_arrived(f, &control);
+  else
+    arx_flows_control(&f->flows, &control);
+  return true;
+}
+
+static bool on_message(arx_lane *lane, arx_message_type type, const char *body, size_t bytes) {
+  arx_fabric *f = fabric_of(lane->context);
+  switch (type) {
+    case ARX_MESSAGE_JOIN: return arx_wireup_join(&f->wireup, lane, body, bytes);
+    case ARX_MESSAGE_NODE: return arx_wireup_gossip(&f->wireup, lane, body, bytes);
+    case ARX_MESSAGE_CONTROL: return on_control(f, body, bytes);
+    case ARX_MESSAGE_WANT_BULK: arx_forward_grant_bulk(lane); return true;
+    default: return false;
+  }
+}
+
+static void on_write(const arx_lane *lane, uint32_t immediate, uint32_t bytes) {
+  arx_flows_write(&fabric_of(lane->context)->flows, lane, immediate, bytes);
+}
+
+static void on_finished(const arx_cookie *cookie, bool sent) {
+  if (cookie->request)
+    arx_request_finished(cookie->request, cookie->epoch, sent);
+  else if (cookie->slot)
+    arx_forward_release(cookie->slot);
+}
+
+static arx_status on_opened(arx_lane *lane, arx_error *error) {
+  return arx_forward_opened(&fabric_of(lane->context)->forward, lane, error);
+}
+
+static void on_up(arx_lane *lane) { arx_wireup_lane_up(&fabric_of(lane->context)->wireup, lane); }
+
+static void on_closed(arx_lane *lane) {
+  arx_forward_closed(lane);
+  arx_wireup_lane_closed(&fabric_of(lane->context)->wireup, lane);
+}
+
+static void on_frame(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes) {
+  arx_flows_frame(&fabric_of(context)->flows, frame, body, bytes);
+}
+
+static void describe(const arx_context *context, arx_node *node) {
+  const arx_fabric *f = fabric_of(context);
+  node->flags |= (f->holds > 0 ? ARX_NODE_BUSY : 0) | (f->inbox ? ARX_NODE_SURVEYS : 0);
+  arx_flows_describe(&f->flows, node);
+}
+
+void arx_fabric_init(arx_fabric *f, const arx_host *host) {
+  pthread_mutex_init(&f->context.lock, NULL);
+  f->context.host = *host;
+  f->links.context = f->wireup.context = f->forward.context = f->flows.context = &f->context;
+  f->wireup.links = f->forward.links = f->flows.links = &f->links;
+  f->forward.wireup = f->flows.wireup = &f->wireup;
+  f->flows.forward = &f->forward;
+  f->links.tell = (arx_link_callbacks){.frame = arx_forward_frame,
+                                       .write = on_write,
+                                       .finished = on_finished,
+                                       .message = on_message,
+                                       .opened = on_opened,
+                                       .up = on_up,
+                                       .closed = on_closed,
+                                       .forget = arx_forward_forget};
+  f->wireup.describe = describe;
+  f->forward.deliver = on_frame;
+}
+
+/* ---- Starting ---- */
+
+static arx_status start(arx_fabric *f, const arx_ports *ports, arx_error *error) {
+  arx_context *c = &f->context;
+  c->self = (arx_identity){ARX_MAGIC, ARX_WIRE_VERSION, c->config.job, .box = c->host.box_id()};
+  snprintf(c->self.name, sizeof c->self.name, "%.*s", (int)sizeof c->self.name - 1, c->host.box_name());
+  if (!c->host.random(&c->self.node, sizeof c->self.node))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
+  c->self.node |= 1; /* 0 is nobody */
+  if (arx_wireup_start(&f->wireup, error)) return error->status;
+  arx_wireup_update(&f->wireup, ports);
+  return ARX_OK;
+}
+
+arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *error) {
+  arx_ports ports;
+  if (f->context.host.scan(&config->ports, ARX_LINK_BEST, &ports, error)) return error->status;
+  arx_lock(&f->context);
+  f->context.config = *config;
+  arx_status status = start(f, &ports, error);
+  arx_unlock(&f->context);
+  if (status) return status;
+  arx_ports_warn(&config->ports, &ports);
+  /* It takes up to twice the lane's limit to notice a device that has hung, and a cable's two devices can be
+   * noticed one after the other. */
+  if (config->timeout <= 4 * config->lane_timeout)
+    arx_emit(ARX_EVENT(SHORT_TIMEOUT, .timeout_s = config->timeout / ARX_SECOND,
+                       .lane_timeout_ms = config->lane_timeout / ARX_MS));
+  if (!ports.rdma) arx_emit(ARX_EVENT(USING_TCP, .why = ports.why_tcp));
+  return ARX_OK;
+}
+
+arx_status arx_fabric_staying(const arx_fabric *f, arx_error *error) {
+  return f->wireup.leaving ? arx_fail(error, ARX_ERROR_ABORTED, "the process is exiting") : ARX_OK;
+}
+
+/* A process on TCP changes to RDMA if that becomes usable while nothing depends on its lanes, as when it
+ * started before its cables had a carrier. */
+static arx_link_choice link_to_look_for(const arx_fabric *f) {
+  if (f->wireup.ports.rdma) return ARX_LINK_RDMA;
+  uint64_t relayed_at = f->forward.relayed_at;
+  bool relays = relayed_at && f->context.now < relayed_at + f->context.config.timeout;
+  return f->flows.all || relays ? ARX_LINK_TCP : ARX_LINK_BEST;
+}
+
+/* It lets go of the lock while it reads. */
+static void read_ports(arx_fabric *f) {
+  arx_ports ports;
+  arx_error device_is_gone;
+  arx_link_choice link = link_to_look_for(f);
+  arx_unlock(&f->context);
+  f->context.host.scan(&f->context.config.ports, link, &ports, &device_is_gone);
+  arx_lock(&f->context);
+  if (f->wireup.discovery) arx_wireup_update(&f->wireup, &ports);
+}
+
+arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
+  arx_lock(&f->context);
+  read_ports(f);
+  arx_status status = arx_fabric_staying(f, error);
+  arx_unlock(&f->context);
+  return status;
+}
+
+/* ---- Running ---- */
+
+static bool work(arx_fabric *f) {
+  bool any = arx_links_poll(&f->links);
+  bool own_first = f->turn++ & 1; /* own and relayed frames take turns at a busy lane */
+  if (own_first && f->flows.first_active) any |= arx_flows_pump(&f->flows);
+  if (f->forward.waiting) any |= arx_forward_relay(&f->forward);
+  if (!own_first && f->flows.first_active) any |= arx_flows_pump(&f->flows);
+  return arx_forward_return_credits(&f->forward) | any;
+}
+
+bool arx_fabric_try_work(arx_fabric *f, uint64_t now) {
+  arx_context *c = &f->context;
+  if (atomic_load_explicit(&c->waiters, memory_order_relaxed) || pthread_mutex_trylock(&c->lock))
+    return false;
+  if (now > c->now) c->now = now;
+  bool any = work(f);
+  arx_unlock(c);
+  return any;
+}
+
+bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
+  arx_context *c = &f->context;
+  arx_lock(c);
+  for (size_t i = 0; i < count; i++) {
+    if (ready[i].source == ARX_ON_LANE)
+      arx_links_ready(&f->links, ready[i].index);
+    else
+      arx_wireup_ready(&f->wireup, ready[i]);
+  }
+  bool ticks = c->now >= atomic_load(&c->due);
+  if (ticks) {
+    atomic_store(&c->due, c->now + ARX_TICK);
+    arx_links_tick(&f->links);
+    arx_links_reap(&f->links);
+    arx_flows_tick(&f->flows, arx_wireup_tick(&f->wireup));
+  }
+  bool any = work(f);
+  if (ticks && arx_wireup_wants_scan(&f->wireup)) read_ports(f);
+  arx_unlock(c);
+  return any;
+}
+
+/* ---- Leaving ---- */
+
+void arx_fabric_leave(arx_fabric *f, bool failed) {
+  arx_lock(&f->context);
+  f->left_at = f->context.now;
+  f->lingers = !failed;
+  arx_flows_leave(&f->flows);
+  arx_wireup_leave(&f->wireup);
+  arx_unlock(&f->context);
+}
+
+/* Others move their flows away as soon as they hear that this node is leaving. It stays only for those
+ * that have no other way, and as long as they use it. */
+static uint64_t linger(arx_fabric *f) {
+  const arx_context *c = &f->context;
+  bool needed = f->wireup.self_changed || arx_relay_needed(&f->wireup.map);
+  if (c->now < f->left_at + HAND_OVER) return needed || arx_flows_owe_close(&f->flows) ? ARX_MS : 0;
+  uint64_t last_use = f->forward.relayed_at > f->left_at ? f->forward.relayed_at : f->left_at;
+  if (!needed || !f->lingers || c->now >= last_use + c->config.linger) return 0;
+  if (!f->told_of_lingering) arx_emit(ARX_EVENT(STAYING_AS_RELAY, .linger_s = c->config.linger / ARX_SECOND));
+  f->told_of_lingering = true;
+  return 20 * ARX_MS;
+}
+
+uint64_t arx_fabric_linger(arx_fabric *f) {
+  arx_lock(&f->context);
+  uint64_t wait = linger(f);
+  arx_unlock(&f->context);
+  return wait;
+}
+
+void arx_fabric_close(arx_fabric *f) {
+  arx_lock(&f->context);
+  arx_wireup_stop(&f->wireup);
+  arx_links_close(&f->links);
+  arx_unlock(&f->context);
+}

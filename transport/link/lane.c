@@ -1,0 +1,115 @@
+/* One lane's socket and slots, whatever its link. */
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/link/internal.h"
+#include "transport/link/socket.h"
+
+void arx_lane_check_socket(arx_lane *lane) {
+  int failure = lane->socket.failure;
+  bool backlog = arx_socket_backlog(&lane->socket);
+  if (failure == EPIPE || failure == ECONNRESET) {
+    arx_lane_fail(lane, ARX_LOSS_PEER_GONE, "the process there closed it or ended");
+  } else if (failure) {
+    errno = failure;
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "its socket failed: %m");
+  } else if (backlog != lane->watching_output) {
+    lane->context->host.watch(lane->socket.fd, (arx_watch){ARX_ON_LANE, lane->label}, backlog);
+    lane->watching_output = backlog;
+  }
+}
+
+void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes) {
+  arx_socket_send(&lane->socket, type, 0, (struct iovec){(void *)body, bytes}, (struct iovec){0});
+  arx_lane_check_socket(lane);
+}
+
+void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) {
+  if (lane->state >= ARX_FAILED) return;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(lane->why, sizeof lane->why, format, arguments);
+  va_end(arguments);
+  lane->state = ARX_FAILED;
+  lane->loss = loss;
+  arx_remind(lane->context, 0);
+}
+
+void arx_lane_passed_test(arx_lane *lane) {
+  lane->state = ARX_UP;
+  lane->was_up = true;
+  lane->links->tell.up(lane);
+}
+
+arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error) {
+  size_t bytes = arx_slot_bytes(queue);
+  arx_memory *memory = arx_memory_allocate(lane->links, count * bytes);
+  arx_rx_slot *slots = calloc(count, sizeof *slots);
+  arx_status status = memory && slots ? arx_memory_attach(memory, lane, error)
+                                      : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  if (status || !memory || !slots) {
+    arx_memory_release(memory);
+    free(slots);
+    return status;
+  }
+  lane->pools[queue].memory = memory;
+  lane->pools[queue].slots = slots;
+  for (uint32_t i = 0; i < count; i++) {
+    slots[i] = (arx_rx_slot){.lane = lane, .data = memory->start + i * bytes, .queue = queue};
+    lane->ops->restock(&slots[i]);
+  }
+  return ARX_OK;
+}
+
+arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes) {
+  arx_rx_slot *slot = lane->pools[queue].spare;
+  if (!slot) return NULL;
+  lane->pools[queue].spare = slot->next;
+  memcpy(slot->data, data, bytes);
+  return slot;
+}
+
+static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *envelope, const char *body) {
+  if (lane->kind == ARX_LANE_RDMA || envelope->bytes > arx_slot_bytes(queue)) return false;
+  if (envelope->bytes) lane->frame_at = lane->context->now;
+  lane->links->tell.frame(lane, queue, envelope->credits, body, envelope->bytes, NULL);
+  return true;
+}
+
+static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *body) {
+  if ((lane->state == ARX_JOINING) != (envelope->type == ARX_MESSAGE_JOIN)) return false;
+  switch (envelope->type) {
+    case ARX_MESSAGE_BEAT: return true;
+    case ARX_MESSAGE_WAKE: arx_keep_warm(lane->context); return true;
+    case ARX_MESSAGE_BYE:
+      arx_lane_fail(lane, ARX_LOSS_MEANT, "the process there closed it");
+      lane->loss = ARX_LOSS_MEANT;
+      return true;
+    case ARX_MESSAGE_SMALL: return take_frame(lane, ARX_SMALL, envelope, body);
+    case ARX_MESSAGE_BULK: return take_frame(lane, ARX_BULK, envelope, body);
+    default: return lane->links->tell.message(lane, (arx_message_type)envelope->type, body, envelope->bytes);
+  }
+}
+
+bool arx_lane_read(arx_lane *lane) {
+  if (lane->state >= ARX_FAILED && !lane->was_up) return false;
+  bool any = false;
+  /* A lane that has failed is read to its end, so that a goodbye is not taken for a fault. */
+  for (int rounds = lane->state == ARX_FAILED ? 64 : 1; rounds && arx_socket_fill(&lane->socket); rounds--) {
+    arx_envelope envelope;
+    const char *body;
+    while ((lane->was_up || lane->state < ARX_FAILED) &&
+           (body = arx_socket_next(
+                &lane->socket, lane->state == ARX_JOINING ? ARX_SMALL_BYTES : ARX_BULK_BYTES, &envelope))) {
+      if (!dispatch(lane, &envelope, body))
+        arx_lane_fail(lane, ARX_LOSS_FAULT, "it carried a malformed message");
+    }
+    lane->heard_at = lane->context->now;
+    any = true;
+  }
+  arx_lane_check_socket(lane);
+  return any;
+}

@@ -1,0 +1,244 @@
+/* The link layer: bytes on one lane, which is one connection to a neighbouring process.
+ *
+ * Every lane has a socket, for setting up, for gossip and for control messages. Its link carries the frames:
+ * over RDMA queue pairs, or over that same socket. A lane is never repaired: it fails, and another is made.
+ */
+#ifndef ARX_TRANSPORT_LINK_LINK_H
+#define ARX_TRANSPORT_LINK_LINK_H
+
+#include "transport/common/context.h"
+
+typedef struct arx_lane arx_lane;
+typedef struct arx_links arx_links;
+
+/* ---- Memory that lanes read or write ----
+ *
+ * Each RDMA lane has a protection domain of its own, and memory is registered with a lane only when
+ * that lane needs it. So the hardware refuses a peer any memory that was not meant for it. */
+
+enum { ARX_PINNED_LIMIT = 32 << 20 };
+
+typedef struct arx_memory {
+  arx_links *links;
+  struct arx_memory *next;
+  char *start;
+  size_t bytes;
+  uint64_t writer; /* the node that may write to it, or 0 */
+  unsigned users;
+  bool own, counted; /* the fabric's own buffer; and counted in pinned_bytes */
+  bool exposed;      /* its writer holds the rkey for a receive that has been withdrawn */
+  struct ibv_mr *on_lane[ARX_MAX_LANES];
+} arx_memory;
+
+/* A caller's memory. The same range for the same writer gives the same object. NULL: out of memory. */
+arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64_t writer);
+void arx_memory_release(arx_memory *memory);
+
+/* Registers the memory with the lane, unless it is already or the lane is not RDMA. */
+arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error *error);
+
+/* ---- Packets ---- */
+
+/* Room for one frame from the lane's far end. */
+typedef struct arx_rx_slot {
+  arx_lane *lane;
+  char *data;
+  uint32_t bytes;
+  arx_queue queue;
+  struct arx_rx_slot *next; /* for whoever has the slot */
+} arx_rx_slot;
+
+/* It comes back when the link has finished with a packet's body, which is in one of these two. */
+typedef struct arx_cookie {
+  arx_request *request;
+  arx_rx_slot *slot;
+  uint32_t epoch;
+} arx_cookie;
+
+typedef struct arx_packet {
+  struct iovec head;  /* copied at once; at most ARX_SMALL_BYTES */
+  struct iovec body;  /* read until the cookie is returned */
+  arx_memory *memory; /* holds the body, and is attached to the lane */
+  uint32_t immediate; /* credits on a frame, an arx_write_tag on a write */
+  uint32_t rkey;      /* these two on a write */
+  uint64_t remote_address;
+  arx_cookie cookie;
+} arx_packet;
+
+/* A type of link. It moves bytes and nothing more, and returns every cookie, at the latest in close. */
+typedef struct arx_link_ops {
+  bool (*has_room)(const arx_lane *lane, arx_queue queue);
+  void (*send)(arx_lane *lane, arx_queue queue, const arx_packet *packet);
+  void (*restock)(arx_rx_slot *slot); /* the slot may take another frame */
+  bool (*poll)(arx_lane *lane);
+  /* Delivers what has arrived. Afterwards the lane reads and writes no memory. */
+  void (*close)(arx_lane *lane);
+} arx_link_ops;
+
+/* ---- What the layers above are told ---- */
+
+typedef struct arx_link_callbacks {
+  /* Returned credits, and a frame unless `bytes` is 0. `slot` holds the frame, or is NULL if the frame is in
+   * the link's own buffer. */
+  void (*frame)(arx_lane *lane, arx_queue queue, uint32_t credits, const char *data, uint32_t bytes,
+                arx_rx_slot *slot);
+  void (*write)(const arx_lane *lane, uint32_t immediate, uint32_t bytes);
+  void (*finished)(const arx_cookie *cookie, bool sent);
+  /* Any other message on the socket. False if it is malformed. */
+  bool (*message)(arx_lane *lane, arx_message_type type, const char *body, size_t bytes);
+
+  arx_status (*opened)(arx_lane *lane, arx_error *error);
+  void (*up)(arx_lane *lane);
+  void (*closed)(arx_lane *lane);
+  bool (*forget)(arx_lane *lane); /* false while other lanes still send from its slots */
+} arx_link_callbacks;
+
+/* ---- Lanes ---- */
+
+enum { ARX_BEATS = 8 /* within the shorter of the two ends' ARX_LANE_TIMEOUT_MS */ };
+
+typedef enum arx_lane_state { ARX_JOINING, ARX_TESTING, ARX_UP, ARX_FAILED, ARX_CLOSED } arx_lane_state;
+
+/* How much a lane's end deserves to be heard of. */
+typedef enum arx_loss { ARX_LOSS_MEANT, ARX_LOSS_PEER_GONE, ARX_LOSS_FAULT } arx_loss;
+
+typedef struct arx_socket {
+  const arx_host *host;
+  int fd;
+  int failure; /* an errno; EPIPE once the peer has closed */
+  char *in, *out;
+  size_t in_start, in_end, out_start, out_end;
+} arx_socket;
+
+struct arx_lane {
+  arx_context *context;
+  arx_links *links;
+  arx_lane *next;
+  const arx_link_ops *ops;
+  void *upper;                 /* for whoever takes `opened` and `forget` */
+  struct arx_queue_pairs *qps; /* these two on an open RDMA lane */
+  struct ibv_pd *pd;
+  arx_lane_state state;
+  uint16_t label;
+  uint64_t writes_posted, writes_seen, bytes_in_flight;
+  uint64_t turn; /* of its last write that was not empty, among those of all lanes */
+  uint64_t sent_bytes, received_bytes;
+  uint64_t posted_at, frame_at;
+  struct {
+    arx_memory *memory;
+    arx_rx_slot *slots, *spare; /* `spare` is a stream link's free list */
+  } pools[ARX_FRAME_QUEUES];
+
+  /* Its two ends, which its maker fills in */
+  arx_lane_kind kind;
+  bool dialled;
+  uint16_t peer_label;
+  arx_identity peer;
+  arx_port port, peer_port;
+  arx_address address, peer_address;
+  uint32_t mtu;
+  uint64_t beat_gap;
+
+  arx_socket socket;
+  bool watching_output, was_tested, was_up;
+  uint64_t made_at, heard_at, beat_at;
+  arx_loss loss;
+  char why[ARX_ERROR_BYTES / 2];
+};
+
+enum { ARX_MAX_RETIRED = 64 };
+
+/* What is left of an RDMA lane until it can be destroyed without waiting. */
+typedef struct arx_retired {
+  struct ibv_qp *queues[ARX_QUEUES];
+  struct ibv_cq *cq;
+  struct ibv_pd *pd;
+  uint64_t due;
+} arx_retired;
+
+struct arx_links {
+  arx_context *context;
+  arx_link_callbacks tell;
+  arx_lane *lanes, *lane_at[ARX_MAX_LANES];
+  arx_memory *memories;
+  uint64_t last_turn;
+  uint16_t last_label;
+  bool missed_flush; /* in closing the last RDMA lane */
+  size_t retired_count;
+  arx_retired retired[ARX_MAX_RETIRED];
+};
+
+#define ARX_EACH_LANE(links, lane) \
+  for (arx_lane *lane = (links)->lanes; lane; lane = (lane)->next) /* NOLINT */
+
+/* The lane with this label, in any state before ARX_CLOSED. */
+static inline arx_lane *arx_lane_any(const arx_links *links, uint64_t label) {
+  arx_lane *lane = links->lane_at[label % ARX_MAX_LANES];
+  return lane && lane->label == label ? lane : NULL;
+}
+
+static inline arx_lane *arx_lane_up(const arx_links *links, uint64_t label) {
+  arx_lane *lane = arx_lane_any(links, label);
+  return lane && lane->state == ARX_UP ? lane : NULL;
+}
+
+static inline struct ibv_mr *arx_memory_on(const arx_memory *memory, const arx_lane *lane) {
+  return memory->on_lane[lane->label % ARX_MAX_LANES];
+}
+
+/* The steps of making a lane. The first takes over `fd`, also when it returns NULL; the others fail the lane
+ * when they fail. `up` is called once a write of the full MTU has crossed both ways. */
+arx_lane *arx_lane_new(arx_links *links, int fd);
+bool arx_lane_open(arx_lane *lane);
+arx_verbs_end arx_lane_describe(const arx_lane *lane);
+bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far);
+void arx_lane_test(arx_lane *lane);
+
+/* Gives the lane `count` slots for the frames of one queue. */
+arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error);
+
+/* Copies a frame that came with no slot into one. NULL on a failed lane, whose slots are not restocked. */
+arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);
+
+/* An RDMA write, on a lane that has room for it. */
+static inline void arx_lane_write(arx_lane *lane, const arx_packet *packet) {
+  lane->writes_posted++;
+  lane->sent_bytes += packet->body.iov_len;
+  if (packet->body.iov_len) lane->turn = ++lane->links->last_turn;
+  lane->ops->send(lane, ARX_WRITES, packet);
+}
+
+/* Whether the hardware may still read the body of one of these requests, which lie between the two. */
+bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end);
+
+/* A message on the socket. It is dropped if the socket is backed up. */
+void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
+
+/* Reads the socket and acts on its messages. Returns whether there were any. */
+bool arx_lane_read(arx_lane *lane);
+
+/* Takes the lane out of use, and is safe anywhere. arx_links_reap closes it. */
+void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) ARX_PRINTF(3);
+
+/* ---- All lanes ---- */
+
+/* Returns whether anything had arrived or finished. */
+static inline bool arx_links_poll(arx_links *links) {
+  bool any = false;
+  ARX_EACH_LANE (links, lane) {
+    if (lane->state == ARX_UP || lane->state == ARX_TESTING) any |= lane->ops->poll(lane);
+  }
+  return any;
+}
+
+/* The socket of the lane with this label is ready. */
+void arx_links_ready(arx_links *links, uint32_t label);
+
+/* Heartbeats and time limits. */
+void arx_links_tick(arx_links *links);
+
+/* Not from within a callback. */
+void arx_links_reap(arx_links *links);
+void arx_links_close(arx_links *links);
+
+#endif

@@ -1,0 +1,131 @@
+/* The life of lanes: making them, their time limits, and closing them. */
+#include <stdlib.h>
+
+#include "transport/link/socket.h"
+#include "transport/link/verbs.h"
+
+arx_lane *arx_lane_new(arx_links *links, int fd) {
+  arx_context *c = links->context;
+  for (int tries = 0; tries < ARX_MAX_LANES && links->lane_at[++links->last_label % ARX_MAX_LANES];) tries++;
+  uint16_t label = links->last_label;
+  arx_lane *lane = links->lane_at[label % ARX_MAX_LANES] ? NULL : calloc(1, sizeof *lane);
+  if (!lane || !c->host.watch(fd, (arx_watch){ARX_ON_LANE, label}, false) ||
+      !arx_socket_open(&lane->socket, &c->host, fd)) {
+    c->host.close(fd);
+    free(lane);
+    return NULL;
+  }
+  lane->context = c;
+  lane->links = links;
+  lane->label = label;
+  lane->beat_gap = c->config.lane_timeout / ARX_BEATS;
+  lane->made_at = lane->heard_at = lane->beat_at = c->now;
+  links->lane_at[label % ARX_MAX_LANES] = lane;
+  arx_lane **end = &links->lanes;
+  while (*end) end = &(*end)->next;
+  *end = lane;
+  return lane;
+}
+
+bool arx_lane_open(arx_lane *lane) {
+  arx_error error;
+  bool rdma = lane->kind == ARX_LANE_RDMA;
+  arx_status status = rdma ? arx_verbs_open_lane(lane, &error) : ARX_OK;
+  if (!rdma || lane->qps) lane->ops = rdma ? &arx_verbs_ops : &arx_stream_ops;
+  if (rdma && !status) arx_verbs_expect_writes(lane);
+  if (status || lane->links->tell.opened(lane, &error))
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "%.380s", error.text);
+  return lane->state == ARX_JOINING;
+}
+
+bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far) {
+  arx_error error;
+  if (far->mtu < lane->mtu) lane->mtu = far->mtu;
+  if (lane->qps && arx_verbs_connect(lane, far, &error)) {
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "%.380s", error.text);
+    return false;
+  }
+  lane->state = ARX_TESTING;
+  lane->was_tested = true;
+  arx_keep_warm(lane->context);
+  return true;
+}
+
+void arx_lane_test(arx_lane *lane) {
+  if (lane->state != ARX_TESTING) return;
+  if (!lane->qps)
+    arx_lane_passed_test(lane);
+  else if (lane->dialled)
+    arx_verbs_send_test(lane);
+}
+
+/* Whether reading the socket could start to make a lane, in a pass that has no time left for that. */
+static bool must_wait(const arx_lane *lane) {
+  return lane->state == ARX_JOINING && !lane->dialled && arx_pass_is_long(lane->context);
+}
+
+void arx_links_ready(arx_links *links, uint32_t label) {
+  arx_lane *lane = arx_lane_any(links, label);
+  if (!lane || must_wait(lane)) return; /* the host reports it again */
+  arx_socket_flush(&lane->socket);
+  arx_lane_read(lane);
+}
+
+void arx_links_tick(arx_links *links) {
+  arx_context *c = links->context;
+  uint64_t limit = c->config.lane_timeout;
+  arx_verbs_destroy_retired(links, c->now);
+  ARX_EACH_LANE (links, lane) {
+    if (lane->state >= ARX_FAILED || must_wait(lane)) continue;
+    if (c->now > lane->heard_at + limit) arx_lane_read(lane); /* it may be this process that was held up */
+    if (c->now > lane->heard_at + limit || (lane->state != ARX_UP && c->now > lane->made_at + 2 * limit)) {
+      arx_lane_fail(lane, ARX_LOSS_FAULT, "%s within %llu ms (ARX_LANE_TIMEOUT_MS)",
+                    lane->state == ARX_TESTING ? "no test write crossed it" : "no answer",
+                    (unsigned long long)(limit / ARX_MS));
+    } else if (lane->state != ARX_JOINING) {
+      if (c->now >= lane->beat_at) {
+        arx_lane_say(lane, ARX_MESSAGE_BEAT, NULL, 0);
+        lane->beat_at = c->now - c->now % lane->beat_gap + lane->beat_gap; /* all lanes beat in one wake-up */
+      }
+      arx_remind(c, lane->beat_at);
+      if (lane->state == ARX_UP && lane->qps) arx_verbs_watch(lane);
+    }
+  }
+}
+
+static void close_lane(arx_lane *lane) {
+  if (lane->was_up) {
+    arx_lane_read(lane); /* a failed send can come before the last frames, or the goodbye, are read */
+    if (lane->loss == ARX_LOSS_MEANT) arx_lane_say(lane, ARX_MESSAGE_BYE, NULL, 0);
+  }
+  if (lane->ops) lane->ops->close(lane);
+  lane->links->tell.closed(lane);
+  arx_socket_close(&lane->socket);
+  lane->links->lane_at[lane->label % ARX_MAX_LANES] = NULL;
+  lane->state = ARX_CLOSED;
+}
+
+void arx_links_reap(arx_links *links) {
+  ARX_EACH_LANE (links, lane) {
+    if (lane->state == ARX_FAILED) close_lane(lane);
+  }
+  for (arx_lane **at = &links->lanes; *at;) {
+    arx_lane *lane = *at;
+    if (lane->state != ARX_CLOSED || !links->tell.forget(lane)) {
+      at = &lane->next;
+      continue;
+    }
+    *at = lane->next;
+    for (int queue = 0; queue < ARX_FRAME_QUEUES; queue++) {
+      arx_memory_release(lane->pools[queue].memory);
+      free(lane->pools[queue].slots);
+    }
+    free(lane);
+  }
+}
+
+void arx_links_close(arx_links *links) {
+  ARX_EACH_LANE (links, lane) arx_lane_fail(lane, ARX_LOSS_MEANT, "this process is exiting");
+  arx_links_reap(links);
+  arx_verbs_destroy_retired(links, UINT64_MAX);
+}

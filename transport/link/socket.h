@@ -1,0 +1,29 @@
+/* Whole messages over a stream socket, without ever blocking. */
+#ifndef ARX_TRANSPORT_LINK_SOCKET_H
+#define ARX_TRANSPORT_LINK_SOCKET_H
+
+#include "transport/link/link.h"
+
+/* Takes over `fd`, unless it fails. */
+bool arx_socket_open(arx_socket *socket, const arx_host *host, int fd);
+void arx_socket_close(arx_socket *socket);
+
+/* Bytes that arx_socket_send is sure to take. */
+size_t arx_socket_room(const arx_socket *socket);
+static inline bool arx_socket_backlog(const arx_socket *socket) {
+  return socket->out_end > socket->out_start;
+}
+
+/* Sends or queues the message made of two parts. Without room it drops the message whole. */
+void arx_socket_send(arx_socket *socket, arx_message_type type, uint16_t credits, struct iovec head,
+                     struct iovec body);
+void arx_socket_flush(arx_socket *socket);
+
+/* Reads what is there. Returns whether anything was. */
+bool arx_socket_fill(arx_socket *socket);
+
+/* The next whole message's bytes, not aligned and valid until the next fill, or NULL. A message longer
+ * than `limit` fails the socket. */
+const char *arx_socket_next(arx_socket *socket, size_t limit, arx_envelope *envelope);
+
+#endif

@@ -1,0 +1,207 @@
+/* An RDMA lane's traffic: posting requests and acting on their completions.
+ *
+ * The provider's post and poll calls hold the barriers between this thread and the NIC: what was stored
+ * before a post is what the NIC reads, and what a completion announces is there to be read. */
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/link/verbs.h"
+
+/* A request's id is its queue, for a receive also RECEIVE and the slot: a failed completion has no opcode. */
+enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
+#define FLUSH_LIMIT (100 * ARX_MS)
+#define FLUSH_LIMIT_AGAIN \
+  (2 * ARX_MS)                     /* when the last one never came: the device is dead, or flushes nothing */
+enum { SLOWEST_NS_PER_BYTE = 80 }; /* 100 Mb/s */
+
+static void check_post(arx_lane *lane, int failure) {
+  if (!failure) return;
+  errno = failure;
+  arx_lane_fail(lane, ARX_LOSS_FAULT, "a request was refused: %m");
+}
+
+static void post_receive(arx_lane *lane, arx_queue queue, uint64_t slot, struct ibv_sge *space) {
+  struct ibv_recv_wr request = {slot << SLOT_SHIFT | RECEIVE | queue, NULL, space, space != NULL}, *refused;
+  check_post(lane, ibv_post_recv(lane->qps->queues[queue].qp, &request, &refused));
+}
+
+void arx_verbs_expect_writes(arx_lane *lane) {
+  for (int i = 0; i < ARX_WRITE_RECEIVES; i++) post_receive(lane, ARX_WRITES, 0, NULL);
+}
+
+static void restock(arx_rx_slot *slot) {
+  arx_lane *lane = slot->lane;
+  struct ibv_sge space = {(uintptr_t)slot->data, arx_slot_bytes(slot->queue),
+                          arx_memory_on(lane->pools[slot->queue].memory, lane)->lkey};
+  post_receive(lane, slot->queue, (uint64_t)(slot - lane->pools[slot->queue].slots), &space);
+}
+
+static bool has_room(const arx_lane *lane, arx_queue which) {
+  const arx_send_queue *queue = &lane->qps->queues[which];
+  return queue->posted - queue->finished < queue->depth;
+}
+
+static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
+  arx_send_queue *queue = &lane->qps->queues[which];
+  size_t at = queue->posted++ % queue->depth, bytes = packet->head.iov_len + packet->body.iov_len;
+  struct ibv_sge parts[2]; /* none may be empty: to the hardware a length of 0 means 2 GiB */
+  struct ibv_send_wr request = {.wr_id = which,
+                                .sg_list = parts,
+                                .opcode =
+                                    which == ARX_WRITES ? IBV_WR_RDMA_WRITE_WITH_IMM : IBV_WR_SEND_WITH_IMM,
+                                .send_flags = IBV_SEND_SIGNALED,
+                                .imm_data = htonl(packet->immediate),
+                                .wr.rdma = {packet->remote_address, packet->rkey}},
+                     *refused;
+  if (packet->head.iov_len) {
+    char *head = memcpy(queue->heads + at * ARX_SMALL_BYTES, packet->head.iov_base, packet->head.iov_len);
+    parts[request.num_sge++] = (struct ibv_sge){(uintptr_t)head, (uint32_t)packet->head.iov_len,
+                                                arx_memory_on(lane->qps->scratch, lane)->lkey};
+  }
+  if (packet->body.iov_len)
+    parts[request.num_sge++] =
+        (struct ibv_sge){(uintptr_t)packet->body.iov_base, (uint32_t)packet->body.iov_len,
+                         arx_memory_on(packet->memory, lane)->lkey};
+  if (bytes && bytes <= queue->inline_bytes) request.send_flags |= IBV_SEND_INLINE;
+  queue->in_flight[at].cookie = packet->cookie;
+  queue->in_flight[at].bytes = bytes;
+  lane->bytes_in_flight += bytes;
+  check_post(lane, ibv_post_send(queue->qp, &request, &refused));
+}
+
+static void send_packet(arx_lane *lane, arx_queue which, const arx_packet *packet) {
+  uint64_t now = lane->context->now;
+  post(lane, which, packet);
+  if (now > lane->posted_at + ARX_WAKE_AFTER) arx_lane_say(lane, ARX_MESSAGE_WAKE, NULL, 0);
+  lane->posted_at = now;
+}
+
+void arx_verbs_send_test(arx_lane *lane) {
+  arx_queue_pairs *qps = lane->qps;
+  post(lane, ARX_WRITES,
+       &(arx_packet){.body = {qps->test_source, ARX_TEST_BYTES},
+                     .memory = qps->scratch,
+                     .rkey = qps->far.test_rkey,
+                     .remote_address = qps->far.test_address});
+}
+
+/* The dialling end writes first, since only then are both ends' queue pairs known to be connected. */
+static void test_arrived(arx_lane *lane) {
+  arx_queue_pairs *qps = lane->qps;
+  qps->test_seen = true;
+  lane->context->host.verbs()->dereg_mr(qps->test_mr);
+  qps->test_mr = NULL;
+  if (memcmp(qps->test_source, qps->test_target, ARX_TEST_BYTES) != 0)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "its test write arrived damaged");
+  else if (!lane->dialled && lane->state == ARX_TESTING)
+    arx_verbs_send_test(lane);
+}
+
+static void finish_oldest(arx_lane *lane, arx_send_queue *queue, bool sent) {
+  size_t at = queue->finished++ % queue->depth;
+  lane->bytes_in_flight -= queue->in_flight[at].bytes;
+  lane->links->tell.finished(&queue->in_flight[at].cookie, sent);
+}
+
+static void received(arx_lane *lane, arx_queue which, const struct ibv_wc *completion) {
+  uint32_t immediate = completion->wc_flags & IBV_WC_WITH_IMM ? ntohl(completion->imm_data) : 0;
+  if (which != ARX_WRITES) {
+    arx_rx_slot *slot = &lane->pools[which].slots[completion->wr_id >> SLOT_SHIFT];
+    lane->links->tell.frame(lane, which, immediate, slot->data, completion->byte_len, slot);
+    return;
+  }
+  if (lane->qps->test_seen) {
+    lane->writes_seen++;
+    lane->received_bytes += completion->byte_len;
+    lane->links->tell.write(lane, immediate, completion->byte_len);
+  } else {
+    test_arrived(lane);
+  }
+  if (lane->state < ARX_FAILED) post_receive(lane, ARX_WRITES, 0, NULL);
+}
+
+static void complete(arx_lane *lane, const struct ibv_wc *completion) {
+  arx_queue which = (arx_queue)(completion->wr_id & QUEUE_MASK);
+  arx_queue_pairs *qps = lane->qps;
+  bool ok = completion->status == IBV_WC_SUCCESS;
+  if (!ok)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "a request failed with status %d (%s, vendor code %#x)",
+                  completion->status, lane->context->host.verbs()->wc_status_str(completion->status),
+                  completion->vendor_err);
+  if (!(completion->wr_id & RECEIVE)) {
+    qps->test_sent |= ok && which == ARX_WRITES;
+    finish_oldest(lane, &qps->queues[which], ok);
+  } else if (ok) {
+    received(lane, which, completion);
+  } else {
+    qps->flushed |= which == ARX_WRITES;
+  }
+  if (lane->state == ARX_TESTING && qps->test_sent && qps->test_seen) arx_lane_passed_test(lane);
+}
+
+static bool poll_completions(arx_lane *lane) {
+  struct ibv_wc completions[BATCH];
+  int count = ibv_poll_cq(lane->qps->cq, BATCH, completions);
+  if (count < 0) arx_lane_fail(lane, ARX_LOSS_FAULT, "its completion queue failed");
+  for (int i = 0; i < count; i++) complete(lane, &completions[i]);
+  return count > 0;
+}
+
+/* A sender counts a write as delivered once the hardware acknowledges it, so this end must see the
+ * completion of every such write. Destroying a queue pair discards its completions; but they all come
+ * before the first one that a move to the error state flushes. */
+static void drain(arx_lane *lane) {
+  struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
+  for (int which = 0; which < ARX_QUEUES; which++)
+    lane->context->host.verbs()->modify_qp(lane->qps->queues[which].qp, &stop, IBV_QP_STATE);
+  for (uint64_t limit =
+           lane->context->host.now() + (lane->links->missed_flush ? FLUSH_LIMIT_AGAIN : FLUSH_LIMIT);
+       ;) {
+    bool late = lane->context->host.now() > limit;
+    if (!poll_completions(lane) && (late || lane->qps->flushed)) break;
+  }
+  lane->links->missed_flush = !lane->qps->flushed;
+}
+
+static void close_link(arx_lane *lane) {
+  if (lane->was_up) drain(lane);
+  arx_verbs_destroy(lane);
+  for (int which = 0; which < ARX_QUEUES; which++) {
+    arx_send_queue *queue = &lane->qps->queues[which];
+    while (queue->finished < queue->posted) finish_oldest(lane, queue, false);
+  }
+  free(lane->qps);
+  lane->qps = NULL;
+}
+
+void arx_verbs_watch(arx_lane *lane) {
+  arx_queue_pairs *qps = lane->qps;
+  const arx_context *c = lane->context;
+  uint64_t limit = 2 * c->config.lane_timeout + lane->bytes_in_flight * SLOWEST_NS_PER_BYTE;
+  bool late = c->now > qps->moved_at + limit;
+  if (late) poll_completions(lane);
+  uint64_t posted = 0, finished = 0;
+  for (int which = 0; which < ARX_QUEUES; which++)
+    posted += qps->queues[which].posted, finished += qps->queues[which].finished;
+  if (finished == posted || finished != qps->finished_before)
+    qps->moved_at = c->now;
+  else if (late)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "%s completed no request for %llu ms; see dmesg", lane->port.device,
+                  (unsigned long long)(limit / ARX_MS));
+  qps->finished_before = finished;
+}
+
+bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end) {
+  for (int which = 0; lane->qps && which < ARX_QUEUES; which++) {
+    const arx_send_queue *queue = &lane->qps->queues[which];
+    for (uint64_t i = queue->finished; i < queue->posted; i++) {
+      uintptr_t request = (uintptr_t)queue->in_flight[i % queue->depth].cookie.request;
+      if (request >= (uintptr_t)first && request < (uintptr_t)end) return true;
+    }
+  }
+  return false;
+}
+
+const arx_link_ops arx_verbs_ops = {has_room, send_packet, restock, poll_completions, close_link};

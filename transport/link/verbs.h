@@ -1,0 +1,60 @@
+/* The link of an RDMA lane: three reliable queue pairs, so that neither CTS entries and credits nor writes
+ * wait behind another kind's bytes, and one completion queue. */
+#ifndef ARX_TRANSPORT_LINK_VERBS_H
+#define ARX_TRANSPORT_LINK_VERBS_H
+
+#include "transport/link/internal.h"
+
+/* Requests in flight on each queue. Few bulk frames are, so that flows take turns at this end rather
+ * than in the hardware's queue, and the far end's credits stay free for frames with far to go. */
+enum { ARX_SMALL_SENDS = 40, ARX_BULK_SENDS = 8, ARX_WRITE_SENDS = 128 };
+enum { ARX_SLOT_RECEIVES = 64, ARX_WRITE_RECEIVES = 256, ARX_TEST_BYTES = 4096 };
+
+typedef struct arx_send_queue {
+  struct ibv_qp *qp;
+  uint32_t depth, inline_bytes;
+  uint64_t posted, finished;
+  char *heads; /* ARX_SMALL_BYTES for each request */
+  struct {
+    arx_cookie cookie;
+    size_t bytes;
+  } in_flight[ARX_WRITE_SENDS];
+} arx_send_queue;
+
+typedef struct arx_queue_pairs {
+  struct ibv_cq *cq;
+  arx_send_queue queues[ARX_QUEUES];
+  arx_memory *scratch; /* the heads, and the two ends of the test write */
+  char *test_source, *test_target;
+  struct ibv_mr *test_mr;
+  bool test_sent, test_seen, flushed;
+  uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
+  uint32_t psn;
+  arx_verbs_end far;
+} arx_queue_pairs;
+
+/* ---- Set-up (verbs_setup.c). On failure the lane's close frees what was made. ---- */
+
+/* Makes the queue pairs on lane->port. */
+arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error);
+
+/* Connects them from lane->address to lane->peer_address, with lane->mtu. */
+arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error *error);
+void arx_verbs_destroy(arx_lane *lane);
+
+/* Finishes what arx_verbs_destroy put off until `now`. */
+void arx_verbs_destroy_retired(arx_links *links, uint64_t now);
+
+/* ---- Traffic (verbs.c) ---- */
+
+/* Posts the receives that writes use up. */
+void arx_verbs_expect_writes(arx_lane *lane);
+
+/* Writes one packet of the full MTU to the far end. The lane is up when both ends' have arrived. */
+void arx_verbs_send_test(arx_lane *lane);
+
+/* Fails a lane whose requests neither complete nor fail. A device or a completion queue that has died says
+ * so only in an asynchronous event, and the lane's socket may outlive it. */
+void arx_verbs_watch(arx_lane *lane);
+
+#endif

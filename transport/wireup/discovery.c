@@ -1,0 +1,304 @@
+/* Finds the neighbours, and follows this box's ports as they change. */
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/wireup/internal.h"
+
+enum { LISTENERS = 2 * ARX_MAX_PORTS, BOX_LISTENER = LISTENERS, HELLOS_AT_ONCE = 64 };
+#define HELLO_GAP (10 * ARX_MS) /* the least; it doubles after each hello, up to a second */
+#define QUIET (30 * ARX_MS)
+/* The kernel updates GID tables and port states up to a second after it reports a change. */
+#define SCAN_SOON (20 * ARX_MS)
+#define SCAN_LATER (1200 * ARX_MS)
+
+typedef struct arx_discovery {
+  arx_listener listeners[LISTENERS];
+  arx_candidates candidates;
+  int changes_fd, box_fd;
+  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, follow_at;
+  unsigned next_hint;
+} arx_discovery;
+
+static void hello_soon(arx_wireup *w) {
+  arx_discovery *d = w->discovery;
+  if (d->hello_at > d->last_hello_at + HELLO_GAP) d->hello_at = d->last_hello_at + HELLO_GAP;
+  arx_remind(w->context, d->hello_at);
+}
+
+static void scan_soon(arx_wireup *w) {
+  arx_discovery *d = w->discovery;
+  if (!d->scan_at) d->scan_at = w->context->now + SCAN_SOON;
+  d->rescan_at = w->context->now + SCAN_LATER;
+  arx_remind(w->context, d->scan_at);
+}
+
+bool arx_wireup_wants_scan(arx_wireup *w) {
+  arx_discovery *d = w->discovery;
+  uint64_t *when = d->scan_at ? &d->scan_at : &d->rescan_at;
+  if (!*when) return false;
+  if (w->context->now < *when) {
+    arx_remind(w->context, *when);
+    return false;
+  }
+  *when = 0;
+  return true;
+}
+
+static bool same_port(const arx_port *a, const arx_port *b) {
+  return a->ifindex == b->ifindex && a->number == b->number && !strcmp(a->device, b->device);
+}
+
+static const arx_port *current(const arx_wireup *w, const arx_port *port) {
+  for (size_t i = 0; i < w->ports.count; i++)
+    if (w->ports.ports[i].selected && same_port(&w->ports.ports[i], port)) return &w->ports.ports[i];
+  return NULL;
+}
+
+static const arx_address *first_address(const arx_port *port, int family) {
+  for (size_t i = 0; port && i < port->address_count; i++)
+    if (arx_address_family(&port->addresses[i]) == family) return &port->addresses[i];
+  return NULL;
+}
+
+static void close_listener(arx_wireup *w, arx_listener *listener) {
+  w->context->host.close(listener->hello_fd);
+  w->context->host.close(listener->listen_fd);
+  listener->open = false;
+  arx_candidates_forget_listener(&w->discovery->candidates, listener);
+}
+
+/* With one subnet on two interfaces, ARP may lead a connection to the other one. So all listen on the
+ * same TCP port. */
+static void open_listener(arx_wireup *w, const arx_port *port, int family) {
+  arx_listener *listeners = w->discovery->listeners, *spare = NULL;
+  uint16_t tcp_port = 0;
+  for (arx_listener *listener = listeners; listener < listeners + LISTENERS; listener++) {
+    if (listener->open && listener->family == family && same_port(&listener->port, port)) return;
+    if (listener->open) tcp_port = listener->tcp_port;
+    if (!listener->open && !spare) spare = listener;
+  }
+  if (!spare) return;
+  uint32_t index = (uint32_t)(spare - listeners);
+  const arx_host *host = &w->context->host;
+  int listen_fd = host->listen(port, family, &tcp_port);
+  int hello_fd = listen_fd < 0 ? -1 : host->open_hellos(port, family, w->context->config.udp_port);
+  *spare = (arx_listener){true, *port, family, hello_fd, listen_fd, tcp_port};
+  if (hello_fd >= 0 && host->watch(hello_fd, (arx_watch){ARX_ON_HELLO, index}, false) &&
+      host->watch(listen_fd, (arx_watch){ARX_ON_LISTENER, index}, false))
+    return;
+  arx_emit_once(w->context, ARX_EVENT(CANNOT_LISTEN, .interface = port->netdev,
+                                      .udp_port = w->context->config.udp_port, .error_number = errno));
+  close_listener(w, spare);
+}
+
+static void check_lane(const arx_wireup *w, arx_lane *lane) {
+  if (!lane->port.ifindex) return;
+  const arx_port *port = current(w, &lane->port);
+  bool has_address = false;
+  for (size_t i = 0; port && i < port->address_count; i++)
+    has_address |= arx_address_equal(&port->addresses[i], &lane->address) &&
+                   port->addresses[i].gid_index == lane->address.gid_index;
+  if (!port || !port->up)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "the cable on %s is out, or the interface is down",
+                  lane->port.netdev);
+  else if (!has_address)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "its address or GID on %s changed", lane->port.netdev);
+  else if (port->mtu != lane->port.mtu)
+    arx_lane_fail(lane, ARX_LOSS_MEANT, "the MTU of %s changed", lane->port.netdev);
+}
+
+void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
+  arx_discovery *d = w->discovery;
+  if (ports->partial && w->ports.count) { /* a port that is missing from it need not be gone */
+    d->rescan_at = w->context->now + SCAN_LATER;
+    return;
+  }
+  if (w->ports.rdma && !ports->rdma) return; /* read before another thread changed to RDMA */
+  if (ports->rdma && !w->ports.rdma && w->ports.count) {
+    if (!arx_ports_any_usable(ports)) return; /* the settings name none of the new devices */
+    arx_emit(ARX_EVENT(RDMA_REPLACES_TCP, .ports = ports->count));
+    ARX_EACH_LANE (w->links, lane) {
+      if (lane->kind == ARX_LANE_TCP) arx_lane_fail(lane, ARX_LOSS_MEANT, "RDMA takes its place");
+    }
+  }
+  w->ports = *ports;
+  for (arx_listener *listener = d->listeners; listener < d->listeners + LISTENERS; listener++) {
+    if (!listener->open) continue;
+    const arx_port *port = current(w, &listener->port);
+    if (!port || !first_address(port, listener->family)) {
+      close_listener(w, listener);
+    } else if (memcmp(port, &listener->port, sizeof *port) != 0) {
+      listener->port = *port;
+      arx_candidates_forget_listener(&d->candidates, listener);
+      d->hello_gap = HELLO_GAP;
+    }
+  }
+  for (size_t i = 0; i < ports->count; i++) {
+    const arx_port *port = &ports->ports[i];
+    if (port->selected && first_address(port, AF_INET)) open_listener(w, port, AF_INET);
+    if (port->selected && first_address(port, AF_INET6)) open_listener(w, port, AF_INET6);
+  }
+  ARX_EACH_LANE (w->links, lane) check_lane(w, lane);
+  hello_soon(w);
+}
+
+arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
+  arx_discovery *d = w->discovery = calloc(1, sizeof *d);
+  if (!d) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  w->map.count = 1;
+  w->map.nodes[0].id = w->context->self.node;
+  d->hello_gap = HELLO_GAP;
+  w->lane_news_at = w->context->now;
+  const arx_host *host = &w->context->host;
+  /* Without word of changes, a lane's failure still leads to a new reading of the ports. */
+  d->changes_fd = host->open_port_changes();
+  if (d->changes_fd >= 0) host->watch(d->changes_fd, (arx_watch){ARX_ON_PORT_CHANGE, 0}, false);
+  d->rescan_at = w->context->now + SCAN_LATER; /* for a change that came before the socket */
+  d->box_fd = host->listen_on_box(w->context->self.node);
+  if (d->box_fd >= 0 && host->watch(d->box_fd, (arx_watch){ARX_ON_LISTENER, BOX_LISTENER}, false))
+    return ARX_OK;
+  arx_fail(error, ARX_ERROR_SYSTEM, "cannot make a socket: %m");
+  arx_wireup_stop(w);
+  return error->status;
+}
+
+void arx_wireup_stop(arx_wireup *w) {
+  arx_discovery *d = w->discovery;
+  for (arx_listener *listener = d->listeners; listener < d->listeners + LISTENERS; listener++)
+    if (listener->open) close_listener(w, listener);
+  w->context->host.close(d->changes_fd);
+  w->context->host.close(d->box_fd);
+  free(d);
+  w->discovery = NULL;
+}
+
+static void read_hellos(arx_wireup *w, const arx_listener *listener) {
+  for (int i = 0; i < HELLOS_AT_ONCE; i++) {
+    char datagram[sizeof(arx_hello) + 1] = ""; /* so that a longer one shows */
+    ssize_t bytes = w->context->host.receive(listener->hello_fd, datagram, sizeof datagram);
+    if (bytes < 0) return;
+    arx_hello hello;
+    memcpy(&hello, datagram, sizeof hello);
+    if ((size_t)bytes < sizeof hello.from || hello.from.magic != ARX_MAGIC ||
+        hello.from.job != w->context->self.job || !hello.from.node ||
+        hello.from.node == w->context->self.node)
+      continue;
+    arx_clean_name(hello.from.name, sizeof hello.from.name);
+    if (hello.from.version != ARX_WIRE_VERSION)
+      arx_emit_once(w->context, ARX_EVENT(PEER_HAS_OTHER_VERSION, .peer_box = hello.from.name,
+                                          .version = ARX_WIRE_VERSION, .peer_version = hello.from.version));
+    else if (bytes == sizeof hello && arx_port_parse(&hello.port) &&
+             arx_candidates_heard(w, &w->discovery->candidates, listener, &hello))
+      hello_soon(w);
+  }
+}
+
+void arx_wireup_ready(arx_wireup *w, arx_watch watch) {
+  uint32_t index = watch.index;
+  arx_discovery *d = w->discovery;
+  if (watch.source == ARX_ON_PORT_CHANGE) {
+    char ignored;
+    for (int i = 0; i < HELLOS_AT_ONCE && w->context->host.receive(d->changes_fd, &ignored, 1) >= 0;) i++;
+    scan_soon(w);
+  } else if (index == BOX_LISTENER) {
+    arx_handshake_accept(w, d->box_fd);
+  } else if (d->listeners[index].open && watch.source == ARX_ON_LISTENER) {
+    arx_handshake_accept(w, d->listeners[index].listen_fd);
+  } else if (d->listeners[index].open) {
+    read_hellos(w, &d->listeners[index]);
+  }
+}
+
+static void retire_stopgaps(arx_wireup *w) {
+  ARX_EACH_LANE (w->links, stopgap) {
+    if (stopgap->state != ARX_UP || !arx_lane_is_stopgap(stopgap)) continue;
+    ARX_EACH_LANE (w->links, lane) {
+      if (lane->state == ARX_UP && lane->peer.node == stopgap->peer.node && !arx_lane_is_stopgap(lane))
+        arx_lane_fail(stopgap, ARX_LOSS_MEANT, "a direct lane has replaced it");
+    }
+  }
+}
+
+bool arx_wireup_tick(arx_wireup *w) {
+  arx_discovery *d = w->discovery;
+  if (w->context->now >= d->hello_at) {
+    for (const arx_listener *listener = d->listeners; listener < d->listeners + LISTENERS; listener++)
+      if (listener->open && listener->port.up)
+        w->context->host.broadcast(listener->hello_fd, &listener->port, listener->family,
+                                   w->context->config.udp_port,
+                                   &(arx_hello){w->context->self, listener->port, listener->tcp_port});
+    d->last_hello_at = w->context->now;
+    d->hello_gap = d->hello_gap < ARX_SECOND / 2 ? 2 * d->hello_gap : ARX_SECOND;
+    d->hello_at = w->context->now + d->hello_gap;
+  }
+  arx_remind(w->context, d->hello_at);
+  arx_candidates_tick(w, &d->candidates);
+  retire_stopgaps(w);
+  arx_gossip_tick(w);
+  bool changed = w->routes_changed;
+  w->routes_changed = false;
+  return changed;
+}
+
+void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane) {
+  if (lane->was_up) {
+    arx_report_loss(w, lane);
+    arx_wireup_self_changed(w);
+  }
+  if (!w->discovery) return;
+  arx_candidates_lane_closed(w, &w->discovery->candidates, lane);
+  if (lane->loss != ARX_LOSS_FAULT || !lane->port.ifindex) return;
+  if (lane->was_up) scan_soon(w);
+  if (!lane->dialled && !lane->was_tested) /* the dialling end sees only that the socket closed */
+    arx_emit_once(w->context, ARX_EVENT(ANSWER_FAILED, .device = lane->port.device,
+                                        .peer_box = lane->peer.name, .why = lane->why));
+}
+
+bool arx_wireup_settled(const arx_wireup *w) {
+  if (!w->discovery || w->context->now > w->lane_news_at + w->context->config.lane_timeout) return true;
+  if (w->discovery->candidates.pending || w->self_changed || w->context->now < w->lane_news_at + QUIET)
+    return false;
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state < ARX_UP && lane->peer.node) return false;
+  }
+  for (size_t e = 0; e < w->map.nodes[0].edge_count; e++)
+    if (w->map.far_end[0][e] == ARX_NO_NODE) return false;
+  return true;
+}
+
+/* RDMA lanes come up unasked. A TCP lane may come only once a sender has the handle, so there it is a bad
+ * sign only to have lost one. */
+bool arx_wireup_cut_off(const arx_wireup *w) {
+  return !w->map.nodes[0].edge_count && (w->ports.rdma || w->lost_a_lane || !arx_ports_any_usable(&w->ports));
+}
+
+void arx_wireup_hints(const arx_wireup *w, arx_hint hints[ARX_HINTS]) {
+  size_t count = 0;
+  for (const arx_listener *listener = w->discovery->listeners;
+       listener < w->discovery->listeners + LISTENERS && count < ARX_HINTS; listener++) {
+    const arx_address *address =
+        listener->open && listener->port.up ? first_address(&listener->port, listener->family) : NULL;
+    if (!address || !strcmp(listener->port.netdev, "lo") ||
+        (listener->family == AF_INET6 && arx_address_is_link_local(address)))
+      continue;
+    memcpy(hints[count].address, address->bytes, sizeof address->bytes);
+    hints[count++].tcp_port = listener->tcp_port;
+  }
+}
+
+void arx_wireup_follow(arx_wireup *w, const arx_handle *handle) {
+  arx_discovery *d = w->discovery;
+  arx_dial dial = {.peer = handle->from,
+                   .kind = handle->from.box == w->context->self.box ? ARX_LANE_SAME_BOX : ARX_LANE_TCP};
+  if (!d || w->context->now < d->follow_at || (dial.kind == ARX_LANE_TCP && handle->rdma && w->ports.rdma))
+    return;
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state < ARX_FAILED && lane->peer.node == handle->from.node) return;
+  }
+  const arx_hint *hint = &handle->hints[handle->hints[1].tcp_port ? d->next_hint++ % ARX_HINTS : 0];
+  if (dial.kind == ARX_LANE_TCP && !hint->tcp_port) return;
+  memcpy(dial.peer_address.bytes, hint->address, sizeof hint->address);
+  dial.tcp_port = hint->tcp_port;
+  if (!arx_handshake_dial(w, &dial) || dial.kind == ARX_LANE_TCP) d->follow_at = w->context->now + HELLO_GAP;
+}

@@ -1,0 +1,159 @@
+/* From a new socket to a lane that is up. */
+#include <errno.h>
+#include <string.h>
+
+#include "transport/wireup/internal.h"
+
+enum { STRANGERS = 32 /* accepted sockets that have not said who they are */ };
+
+static const arx_port within_box = {.device = "local", .netdev = "local"};
+static const arx_port routed = {.device = "tcp", .netdev = "tcp"};
+
+static bool is_mtu(uint32_t bytes) { return bytes >= 256 && bytes <= 4096 && !(bytes & (bytes - 1)); }
+
+bool arx_port_parse(arx_port *port) {
+  arx_clean_name(port->device, sizeof port->device);
+  arx_clean_name(port->netdev, sizeof port->netdev);
+  return port->address_count <= ARX_PORT_ADDRESSES && (!port->rdma || is_mtu(port->mtu));
+}
+
+static void send_join(arx_lane *lane) {
+  arx_join join = {.from = lane->context->self,
+                   .to = lane->peer.node,
+                   .port = lane->port,
+                   .address = lane->address,
+                   .to_address = lane->peer_address,
+                   .label = lane->label,
+                   .kind = (uint16_t)lane->kind,
+                   .lane_timeout = lane->context->config.lane_timeout};
+  memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
+  join.verbs = arx_lane_describe(lane);
+  arx_lane_say(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
+}
+
+static const arx_port *stand_in(arx_lane_kind kind) {
+  return kind == ARX_LANE_SAME_BOX ? &within_box : &routed;
+}
+
+static void advise_on_lane_limit(arx_wireup *w) {
+  arx_emit_once(w->context, ARX_EVENT(TOO_MANY_LANES, .limit = ARX_MAX_LANES));
+}
+
+arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
+  int fd = w->context->host.dial(dial);
+  if (fd < 0) return NULL;
+  arx_lane *lane = arx_lane_new(w->links, fd);
+  if (!lane) {
+    advise_on_lane_limit(w);
+    errno = EMFILE;
+    return NULL;
+  }
+  lane->dialled = true;
+  lane->kind = dial->kind;
+  lane->peer = dial->peer;
+  lane->port = *(dial->port ? dial->port : stand_in(dial->kind));
+  lane->peer_port = *(dial->peer_port ? dial->peer_port : stand_in(dial->kind));
+  lane->address = dial->address;
+  lane->peer_address = dial->peer_address;
+  lane->mtu = dial->mtu;
+  if (arx_lane_open(lane)) send_join(lane);
+  return lane;
+}
+
+/* Connections that stay silent cost a bounded number of lanes: the oldest makes way for a new one. */
+static void limit_strangers(arx_wireup *w) {
+  arx_lane *oldest = NULL;
+  int count = 0;
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state != ARX_JOINING || lane->dialled) continue;
+    if (!count++) oldest = lane;
+  }
+  if (count <= STRANGERS) return;
+  arx_lane_read(oldest);
+  if (oldest->state == ARX_JOINING) arx_lane_fail(oldest, ARX_LOSS_MEANT, "it stayed silent");
+  arx_links_reap(w->links);
+}
+
+void arx_handshake_accept(arx_wireup *w, int listener) {
+  for (int taken = 0; taken <= 2 * ARX_MAX_LANES; taken++) /* more than a backlog holds */ {
+    int fd = w->context->host.accept(listener);
+    if (fd < 0) {
+      if (errno == EMFILE || errno == ENFILE)
+        arx_emit_once(w->context, ARX_EVENT(CANNOT_ACCEPT, .error_number = errno));
+      return;
+    }
+    if (!arx_lane_new(w->links, fd)) advise_on_lane_limit(w);
+    limit_strangers(w);
+  }
+}
+
+/* The port that the dialling end named, and the GID of the address that it named. */
+static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
+  const arx_ports *ports = &w->ports;
+  lane->port = *stand_in(lane->kind);
+  for (size_t i = 0; i < ports->count; i++) {
+    const arx_port *port = &ports->ports[i];
+    if (!arx_port_usable(port) || lane->kind == ARX_LANE_SAME_BOX) continue;
+    if (lane->kind == ARX_LANE_RDMA && (!port->rdma || strcmp(port->device, join->to_device) != 0)) continue;
+    for (size_t a = 0; a < port->address_count; a++) {
+      if (!arx_address_equal(&port->addresses[a], &join->to_address)) continue;
+      lane->port = *port;
+      lane->address = port->addresses[a];
+      return true;
+    }
+  }
+  return lane->kind == ARX_LANE_SAME_BOX;
+}
+
+static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
+  lane->kind = (arx_lane_kind)join->kind;
+  lane->peer_address = join->address;
+  if (!find_own_end(w, lane, join)) {
+    arx_lane_fail(lane, ARX_LOSS_MEANT, "it names no port that is up");
+    return false;
+  }
+  /* Making a lane for a dial that has timed out would only make the next one time out too. */
+  if (w->context->host.hung_up(lane->socket.fd)) {
+    arx_lane_fail(lane, ARX_LOSS_MEANT, "the far end has stopped waiting");
+    return false;
+  }
+  lane->mtu = lane->port.mtu;
+  ARX_EACH_LANE (w->links, old) {
+    if (old != lane && lane->kind == ARX_LANE_RDMA && old->kind == ARX_LANE_RDMA &&
+        old->peer.node == lane->peer.node && !strcmp(old->port.device, lane->port.device))
+      arx_lane_fail(old, ARX_LOSS_MEANT, "the far end has given it up");
+  }
+  return arx_lane_open(lane);
+}
+
+bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t bytes) {
+  arx_join join;
+  if (bytes != sizeof join) return false;
+  memcpy(&join, data, sizeof join);
+  arx_clean_name(join.from.name, sizeof join.from.name);
+  arx_clean_name(join.to_device, sizeof join.to_device);
+  if (join.from.magic != ARX_MAGIC || join.from.version != ARX_WIRE_VERSION ||
+      join.from.job != w->context->self.job || !join.from.node || join.to != w->context->self.node ||
+      join.kind >= ARX_LANE_KINDS || !arx_port_parse(&join.port) ||
+      (join.kind == ARX_LANE_RDMA && !is_mtu(join.verbs.mtu)) ||
+      (lane->dialled && (join.from.node != lane->peer.node || join.kind != lane->kind)))
+    return false;
+  lane->peer = join.from;
+  lane->peer_port = join.port;
+  lane->peer_label = join.label;
+  if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_BEATS < lane->beat_gap)
+    lane->beat_gap = join.lane_timeout / ARX_BEATS;
+  if (!lane->dialled && !answer(w, lane, &join)) return true;
+  if (!arx_lane_connect(lane, &join.verbs)) return true;
+  if (!lane->dialled) send_join(lane);
+  arx_lane_test(lane);
+  return true;
+}
+
+void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
+  w->lane_news_at = w->context->now;
+  w->bypassed_at[lane->label % ARX_MAX_LANES] = 0;
+  arx_advise_on_lane(w, lane);
+  arx_gossip_greet(w, lane);
+  arx_wireup_self_changed(w);
+}
