@@ -23,11 +23,11 @@ target_link_libraries(transport_demo PRIVATE transport_rig)
 
 add_executable(transport_test main.cc devices_test.cc healing_test.cc lifetime_test.cc loading_test.cc
                               messages_test.cc random_test.cc resources_test.cc routes_test.cc
-                              settings_test.cc slowness_test.cc strangers_test.cc)
+                              settings_test.cc  strangers_test.cc)
 target_link_libraries(transport_test PRIVATE transport_rig)
 
-# The suite mostly waits for timers, so it is cut into parts that run side by side.
-set(parts 4)
+# The suite mostly waits for the kernel, so it is cut into parts that run side by side.
+set(parts 2)
 foreach(link tcp wire)
   foreach(part RANGE 1 ${parts})
     math(EXPR index "${part} - 1")

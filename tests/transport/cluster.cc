@@ -113,9 +113,8 @@ std::string Cluster::Shell(int box, const std::string &command) const {
   return reply.substr(sizeof(int));
 }
 
-void Cluster::Cable(int box, const std::string &port, bool up, bool wait) const {
+void Cluster::Cable(int box, const std::string &port, bool up) const {
   std::string program = options.link == Link::kRoce ? "cable" : Quoted(ARX_RIG "/cable");
-  if (!wait) program.insert(0, "CABLE_NO_WAIT=1 ");
   Shell(0, program + " " + std::to_string(box) + " " + port + (up ? " up" : " down"));
 }
 

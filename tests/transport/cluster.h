@@ -36,7 +36,7 @@ class Cluster {
   std::string Shell(int box, const std::string &command) const;
 
   // As tests/rig/cable: `port` is "0", "1" or an interface.
-  void Cable(int box, const std::string &port, bool up, bool wait = true) const;
+  void Cable(int box, const std::string &port, bool up) const;
 
  private:
   std::string Address(int box) const;

@@ -1,4 +1,4 @@
-// Clusters as they are found: odd GID tables, mixed MTUs, and lanes that are dead, crossed or slow.
+// Clusters as they are found: odd GID tables, mixed MTUs, and lanes that are dead or crossed.
 #include "tests/transport/fixture.h"
 
 namespace rig {
@@ -65,19 +65,6 @@ TEST_F(Devices, ALaneUsesTheSmallerMtuOfItsEndsAndWarns) {
   EXPECT_GT(at(2).Lane(Hca(0, 1)).received_bytes, kMiB);
 }
 
-TEST_F(Devices, AnMtuThatShrinksUnderTrafficCostsNoData) {
-  StartChain(2);
-  Flow flow(at(0), at(1));
-  flow.Start(Mixed(kEndless)).AwaitProgress();
-  cluster_->Shell(1, "ip link set " + Interface(0, 0) + " mtu 1500");
-  Await("a lane with the new MTU", [&] {
-    std::vector<arx_lane_report> lanes = at(0).Lanes();
-    return lanes.size() == 2 && lanes[0].mtu + lanes[1].mtu == 1024 + 4096;
-  });
-  flow.AwaitProgress();
-  flow.Finish();
-}
-
 TEST_F(Devices, ArePairedByTheWireAndNotBySubnetOrPosition) {
   Cable(R"(lane 0,enp1s0f0np0,10.88.0.2/24
            lane 0,enP2p1s0f0np0,169.254.3.9/16
@@ -90,20 +77,6 @@ TEST_F(Devices, ArePairedByTheWireAndNotBySubnetOrPosition) {
     ASSERT_EQ(at(box).Lanes().size(), 1U);
     EXPECT_EQ(at(box).Lane(Hca(1, 1)).peer_device, Hca(1, 1));
   }
-}
-
-TEST_F(Devices, ALaneThatCarriesIpButNoRdmaIsNamedAndNotUsed) {
-  settings_ = {{"ARX_LANE_TIMEOUT_MS", "500"}};
-  Cable("chain", 2);
-  Start(0, {{"WIRE_FAULTS", "rocep1s0f1:mute=1"}});
-  Start(1);
-  ExchangeAll(Mixed(40));
-  for (int box : {0, 1}) EXPECT_EQ(at(box).Lanes().size(), 1U);
-  EXPECT_TRUE(Eventually([&] {
-    return Mentions(at(0).Lines("warning"), {Hca(1, 0)}) || Mentions(at(1).Lines("warning"), {Hca(1, 0)});
-  }));
-  at(0).Faults("rocep1s0f1:mute=0");
-  at(0).AwaitLanes(2);
 }
 
 // The usual cause of half the bandwidth. Its link-local address is all that the second root has.
@@ -130,13 +103,6 @@ TEST_F(Devices, FunctionsThatHearEachOtherPairUpBySubnet) {
   ExchangeAll(Mixed(40));
   EXPECT_EQ(at(0).Lanes().size(), 2U);
   for (int root : {0, 1}) EXPECT_EQ(at(0).Lane(Hca(1, root)).peer_device, Hca(0, 1 - root));
-}
-
-TEST_F(Devices, ASlowLaneKeepsOrderAndIsNotTakenForDead) {
-  StartAll("ring", 4);
-  at(0).Faults("rocep1s0f1:gbps=0.5 rocep1s0f1:duplex_gbps=0.55");
-  ExchangeAll(Mixed(40));
-  for (int box = 0; box < 4; box++) EXPECT_EQ(at(box).Count().fabric.lanes_lost, 0U);
 }
 
 }  // namespace

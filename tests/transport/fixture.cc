@@ -56,10 +56,12 @@ void Boxes::Cable(const std::string &shape, int boxes) {
 }
 
 Rank &Boxes::Spawn(int box, Settings extra, int table) {
-  // Many boxes share a few cores here, so nothing may spin.
+  // Many boxes share a few cores here, so nothing may spin, and no time limit may be near.
   Settings defaults = {{"NCCL_HOSTID", "box" + std::to_string(box)},
                        {"ARX_IDLE_SPIN_MS", "0"},
                        {"ARX_LINGER_S", "0"},
+                       {"ARX_TIMEOUT_S", "50"},
+                       {"ARX_LANE_TIMEOUT_MS", "12000"},
                        {"ARX_LOG", "info"},
                        {"WIRE_IDLE", "nap"}};
   if (options.link == Link::kTcp) defaults.insert({{"NCCL_IB_DISABLE", "1"}, {"NCCL_SOCKET_IFNAME", "en"}});
@@ -111,13 +113,13 @@ void Boxes::AwaitRoutes() {
   }
 }
 
-void Boxes::Pull(int box, const std::string &port, bool wait) {
+void Boxes::Pull(int box, const std::string &port) {
   pulled_.emplace_back(box, port);
-  cluster_->Cable(box, port, false, wait);
+  cluster_->Cable(box, port, false);
 }
 
-void Boxes::Plug(int box, const std::string &port, bool wait) {
-  cluster_->Cable(box, port, true, wait);
+void Boxes::Plug(int box, const std::string &port) {
+  cluster_->Cable(box, port, true);
   pulled_.erase(std::remove(pulled_.begin(), pulled_.end(), std::pair(box, port)), pulled_.end());
 }
 

@@ -52,9 +52,9 @@ class Boxes : public testing::Test {
   // The newest rank on the box.
   Rank &at(int box) { return *newest_.at(box); }
 
-  // With `wait`, each returns only when the boxes can see the change.
-  void Pull(int box, const std::string &port, bool wait = true);
-  void Plug(int box, const std::string &port, bool wait = true);
+  // Each returns only when the boxes can see the change.
+  void Pull(int box, const std::string &port);
+  void Plug(int box, const std::string &port);
 
   // Sends between all pairs of the boxes at once, both ways.
   void ExchangeAll(const Traffic &traffic);

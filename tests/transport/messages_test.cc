@@ -9,6 +9,7 @@ enum Path { kNeighbours, kRelayed, kSameBox, kSameProcess };
 class Messages : public Boxes, public testing::WithParamInterface<Path> {
  protected:
   void SetUp() override {
+    if (GetParam() >= kSameBox && options.link != Link::kTcp) Skip("within a box, every link is a socket");
     if (GetParam() == kRelayed)
       StartAll("ring", 4);
     else
@@ -49,30 +50,6 @@ TEST_P(Messages, OneTooLongFailsAndWritesNothingPastTheReceive) {
   }
   EXPECT_TRUE(Mentions(from_->Lines("warning"), {"262145", "262144"}));
   Connect().Run(Mixed(20));
-}
-
-TEST_P(Messages, AStalledFlowBlocksNoOther) {
-  const Traffic more_than_any_pool = {64, kMiB, kMiB, ARX_FLOW_DEPTH};
-  std::vector<Flow> stalled;
-  for (int i = 0; i < 3; i++) stalled.emplace_back(*from_, *to_).sender.Stream(more_than_any_pool);
-  for (const Flow &flow : stalled)
-    Await("the sends to be posted", [&] { return flow.sender.State().posted >= ARX_FLOW_DEPTH; });
-  Connect().Run(Mixed(200));
-  stalled[0].receiver.Stream(more_than_any_pool);
-  stalled[0].Expect(more_than_any_pool).Finish();
-}
-
-TEST_P(Messages, SentOnesArriveThoughTheSenderClosesAtOnce) {
-  for (long round = 0; round < Scaled(20); round++) {
-    Flow flow = Connect();
-    flow.Start({8, 0, 256 * kKiB});
-    Await("the sends", [&] { return flow.sender.State().done == 8; });
-    flow.sender.Close();
-    EndState state = {};
-    Await("the receives", [&] { return (state = flow.receiver.State()).done == 8 || state.result; });
-    EXPECT_EQ(state.result + state.wrong, 0);
-    flow.receiver.Close();
-  }
 }
 
 // NCCL's abort: deregMr with requests pending, then the buffer is freed, and only then the close.

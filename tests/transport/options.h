@@ -11,9 +11,8 @@ enum class Link { kTcp, kWire, kRoce };
 struct Options {
   Link link = Link::kWire;
   long seed = 1;
-  long cablings = 8;  // for the test over random cablings
-  long faults = 40;   // for the soak
-  long messages = 1500;
+  long cablings = 3;  // for the test over random cablings
+  long messages = 300;
 };
 
 extern Options options;

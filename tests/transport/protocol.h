@@ -25,7 +25,7 @@ enum class Verb {
   kInit,      // replies with NCCL's result
   kFinalize,  // ends the oldest communicator
   kUnload,
-  kExit,  // returns from main
+  kExit,  // returns from main, or with a number calls exit
   kCensus,
   kLanes,
   kHops,          // number: a node

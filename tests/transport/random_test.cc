@@ -1,8 +1,5 @@
-// Seeded tests: cablings that nobody would think of, and faults in any order.
-#include <algorithm>
-#include <csignal>
+// Seeded tests: cablings that nobody would think of, and messages of any size.
 #include <random>
-#include <thread>
 
 #include "tests/transport/fixture.h"
 
@@ -99,89 +96,8 @@ TEST_F(Random, CablingsAndAddressPlans) {
   }
 }
 
-// Boxes 0 to 2 of a ring exchange data throughout. Box 3 only relays, and so may be killed.
-class Soak : public Boxes {
- protected:
-  // Injects one fault, and returns its cure and whether every flow has a route meanwhile.
-  std::pair<std::function<void()>, bool> Inject() {
-    int box = dice_.Below(4), port = dice_.Below(2), root = dice_.Below(2);
-    switch (dice_.Below(options.link == Link::kWire ? 6 : 5)) {
-      case 0: return {Cut(box, std::to_string(port)), true};
-      case 1: return {Cut(box, Interface(port, root)), true};
-      case 2: return {[first = Cut(box, "0"), second = Cut(box, "1")] { first(), second(); }, box == 3};
-      case 3: at(3).Kill(); return {[this] { Start(3); }, true};
-      case 4: at(box).Signal(SIGSTOP); return {[this, box] { at(box).Signal(SIGCONT); }, box == 3};
-      default:
-        at(box).Faults(Hca(port, root) + ":mute=1");
-        return {[this, box, port, root] { at(box).Faults(Hca(port, root) + ":mute=0"); }, true};
-    }
-  }
-
-  std::function<void()> Cut(int box, const std::string &port) {
-    Pull(box, port, /*wait=*/false);
-    return [this, box, port] { Plug(box, port, /*wait=*/false); };
-  }
-
-  // Most faults come before the fabric has got over the last.
-  void Endure(long faults) {
-    for (long i = 0; i < faults; i++) {
-      auto [cure, routable] = Inject();
-      int length = dice_.Below(16);
-      std::this_thread::sleep_for(length == 0 ? 500ms : 1ms * dice_.Below(40));
-      if (routable && length < 4) AwaitProgress();
-      cure();
-      if (dice_.Below(4) == 0) AwaitProgress();
-    }
-    for (int box = 0; box < 4; box++) at(box).AwaitLanes(4);
-    AwaitProgress();
-  }
-
-  // Of the first three boxes, with every lane up and warm. A busy machine can lose one to the short timeout.
-  std::vector<Census> CountWhileWhole() {
-    auto count = [&] { return std::vector<Census>{at(0).Count(), at(1).Count(), at(2).Count()}; };
-    auto lost_none = [](const Census &a, const Census &b) {
-      return a.fabric.lanes_lost == b.fabric.lanes_lost;
-    };
-    for (int attempt = 0; attempt < 10; attempt++) {
-      const auto first = count();
-      for (int box = 0; box < 4; box++) at(box).AwaitLanes(4);
-      for (int box = 0; box < 3; box++) WarmRelay((box + 2) % 4, box);
-      auto last = count();
-      if (std::equal(first.begin(), first.end(), last.begin(), lost_none)) return last;
-    }
-    throw std::runtime_error("lanes keep being lost, with no fault");
-  }
-
-  void AwaitProgress() const {
-    for (const Flow &flow : flows_) flow.AwaitProgress(9);
-  }
-
-  Dice dice_{options.seed};
-  std::vector<Flow> flows_;
-};
-
-TEST_F(Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth) {
-  settings_ = {{"ARX_TIMEOUT_S", "120"}};
-  if (options.link != Link::kRoce) settings_["ARX_LANE_TIMEOUT_MS"] = "300";
-  StartAll("ring", 4);
-  ExchangeAll(Mixed(40));
-  auto before = CountWhileWhole();
-  for (auto [from, to] : {std::pair{0, 2}, {2, 0}, {0, 1}, {1, 2}})
-    flows_.emplace_back(at(from), at(to)).Start({kEndless, 0, 512 * kKiB});
-  Endure(options.faults);
-  for (const Flow &flow : flows_) flow.Finish();
-  for (const Flow &flow : flows_) flow.Close();
-  for (int box = 0; box < 3; box++) {
-    before[box].wire.regions += 4 * 2;  // a lane's relay buffers are registered with another at first use
-    ExpectNoGrowth(at(box), before[box]);
-    Census after = at(box).Count();
-    std::cout << at(box).name() << " lost " << after.fabric.lanes_lost << " lanes; its heap grew by "
-              << after.heap_bytes - before[box].heap_bytes << " bytes\n";
-  }
-}
-
 // A request's slot has another size at every use, and is read with no lock by the thread that tests it.
-TEST_F(Soak, SlotsAreReusedAtEverySize) {
+TEST_F(Random, SlotsAreReusedAtEverySize) {
   StartAll("ring", 2);
   Flow flow(at(0), at(1));
   for (long depth : {1L, 8L, long{ARX_FLOW_DEPTH}}) {

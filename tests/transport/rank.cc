@@ -70,8 +70,8 @@ void Rank::Kill() {
   Await("a killed process to end", [this] { return Status() != kRunning; });
 }
 
-void Rank::Exit() {
-  if (!exiting_ && Status() == kRunning) channel_->Send(Pack(Request{Verb::kExit}));
+void Rank::Exit(bool abruptly) {
+  if (!exiting_ && Status() == kRunning) channel_->Send(Pack(Request{Verb::kExit, 0, abruptly}));
   exiting_ = true;
 }
 

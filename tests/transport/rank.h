@@ -42,7 +42,8 @@ class Rank {
 
   void Signal(int signal) const { cluster_.Ask(box_, {Verb::kSignal, pid_, signal}); }
   void Kill();
-  void Exit();  // closes its connections and returns from main; this does not wait
+  // It closes its connections and returns from main, or calls exit with them open. This does not wait.
+  void Exit(bool abruptly = false);
   long Status() const { return Unpack<long>(cluster_.Ask(box_, {Verb::kStatus, pid_})); }
   bool killed() const { return killed_; }
 

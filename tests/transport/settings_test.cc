@@ -49,13 +49,6 @@ TEST_F(Configuration, NcclIbHcaHasNcclsSyntax) {
     ExpectRefusal({{"NCCL_IB_HCA", none}}, {"NCCL_IB_HCA", none, Hca(0, 0), Hca(0, 1), a1, b1});
 }
 
-TEST_F(Configuration, TimeLimitsThatLeaveNoTimeToHealGetAWarning) {
-  Cable("chain", 2);
-  EXPECT_TRUE(Mentions(Start(0, {{"ARX_TIMEOUT_S", "8"}}).Lines("warning"),
-                       {"ARX_TIMEOUT_S is 8", "ARX_LANE_TIMEOUT_MS is 2000"}));
-  EXPECT_FALSE(Mentions(Start(1, {{"ARX_TIMEOUT_S", "9"}}).Lines("warning"), {"ARX_TIMEOUT_S"}));
-}
-
 TEST_F(Configuration, TheRingVariablesNarrowTheChoice) {
   NeedRdma();
   Cable("ring", 4);

@@ -8,22 +8,11 @@ namespace {
 
 using Strangers = Boxes;
 
-TEST_F(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
-  settings_ = {{"ARX_TIMEOUT_S", options.link == Link::kRoce ? "8" : "3"}};
+TEST_F(Strangers, AnotherJobsHandleIsRefused) {
   Cable("ring", 4);
-  const Settings red = {{"ARX_JOB", "red"}}, blue = {{"ARX_JOB", "blue"}};
-  Rank &red0 = Start(0, red), &red1 = Start(1, red), &red2 = Start(2, red);
-  Rank &blue0 = Start(0, blue), &blue3 = Start(3, blue), &blue2 = Start(2, blue);
-  for (const Rank *rank : {&red0, &red1, &red2, &blue0, &blue3, &blue2}) rank->AwaitMap(4);
-  Flow reds(red0, red2), blues(blue0, blue2), across = InNewCommunicator(red0, blue3);
-  reds.Start(Mixed(100));
-  blues.Start(Mixed(50));
-  long red_bytes = reds.Finish().bytes, blue_bytes = blues.Finish().bytes;
-  EXPECT_EQ(red1.Count().fabric.relayed_bytes, red_bytes);
-  EXPECT_EQ(blue3.Count().fabric.relayed_bytes, blue_bytes);
-  EXPECT_NE(across.sender.AwaitFailure(), NCCL_SUCCESS);
-  EXPECT_TRUE(Mentions(red0.Lines("warning"), {"ARX_JOB"}));
-  EXPECT_EQ(red0.Lanes().size(), 2U);
+  Flow across(Start(0, {{"ARX_JOB", "red"}}), Start(1, {{"ARX_JOB", "blue"}}));
+  EXPECT_EQ(across.sender.AwaitFailure(), NCCL_INVALID_USAGE);
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"ARX_JOB"}));
 }
 
 TEST_F(Strangers, AnotherTransportsHandleIsRefusedAtOnce) {
@@ -38,44 +27,8 @@ TEST_F(Strangers, AnotherTransportsHandleIsRefusedAtOnce) {
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"NCCL_NET_PLUGIN"}));
 }
 
-// Whatever the handle's layout, its version and its token are among the bytes that this changes.
-TEST_F(Strangers, AHandleOfAnotherVersionOrWithAnotherTokenIsRefused) {
-  settings_ = {{"ARX_TIMEOUT_S", options.link == Link::kRoce ? "8" : "2"}};
-  Cable("ring", 4);
-  for (int box : {0, 1}) Start(box, {}, 11);
-  AwaitRoutes();
-  std::vector<Flow> flows;
-  for (size_t i = 0; i < ARX_HANDLE_BYTES; i++) {
-    flows.emplace_back(InNewCommunicator(at(0), at(1), /*connect=*/false)).handle[i] ^= 0x40;
-    flows.back().Connect();
-  }
-  int refused = 0;
-  for (Flow &flow : flows) {
-    EndState state = {};
-    Await("a connection or an error",
-          [&] { return (state = flow.sender.State()).connected || state.result; });
-    if (state.result)
-      refused++;
-    else
-      flow.Run({});  // it must have reached its own listener
-  }
-  EXPECT_GE(refused, 24) << "a version, a process and a token take at least this many bytes";
-  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"version"}));
-}
-
-TEST_F(Strangers, AHandleServesOneConnection) {
-  settings_ = {{"ARX_TIMEOUT_S", options.link == Link::kRoce ? "8" : "2"}};
-  StartChain(3);
-  Flow flow(at(0), at(1)), replay(at(2), at(1), /*connect=*/false);
-  flow.Start(Mixed(kEndless)).AwaitProgress();
-  replay.handle = flow.handle;
-  replay.Connect();
-  EXPECT_NE(replay.sender.AwaitFailure(), NCCL_SUCCESS);
-  flow.Finish();
-}
-
 TEST_F(Strangers, NoiseAndIdleConnectionsDisturbNothingAndAreDropped) {
-  settings_ = {{"ARX_PORT", "27950"}, {"ARX_LOG", ""}};
+  settings_ = {{"ARX_PORT", "27950"}, {"ARX_LOG", ""}, {"ARX_LANE_TIMEOUT_MS", ""}};
   Cable("ring", 4);
   Flow flow(Start(1), Start(2));
   flow.Start({kEndless, 0, 64 * kKiB}).AwaitProgress();

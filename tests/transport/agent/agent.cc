@@ -192,6 +192,7 @@ void RunAgent(const Channel &test) {
     if (!test.Readable(agent.Service() ? 1 : -1)) continue;
     std::string frame = test.Receive();
     auto request = Unpack<Request>(frame);
+    if (request.verb == Verb::kExit && request.number) exit(0);
     if (request.verb == Verb::kExit) return;
     test.Send(agent.Serve(request, frame.substr(sizeof request)));
   }

@@ -186,9 +186,7 @@ void End::Release(Afterwards afterwards) {
 }
 
 void End::Close(Afterwards afterwards) {
-  bool aborted = state_.done < state_.posted;
   Release(afterwards);
-  if (aborted) arx_sleep(20 * ARX_MS);  // time for a late access to show
   if (comm_ && plugin_.Close(comm_, sends_)) Complain("closing failed", state_.done);
   comm_ = nullptr;  // a half-made connection is left as it is, as NCCL leaves it
 }

@@ -143,12 +143,15 @@ ssize_t Send(int fd, iovec *parts, size_t count) {
   if (socket->unread == kWindow) return Refuse(EAGAIN);
   std::string bytes;
   for (size_t i = 0; i < count; i++) bytes.append(static_cast<char *>(parts[i].iov_base), parts[i].iov_len);
-  size_t size =
-      std::min(world->Below(32) ? bytes.size() : 1 + world->Below(bytes.size()), kWindow - socket->unread);
+  size_t size = std::min(bytes.size(), kWindow - socket->unread);
   bytes.resize(size);
   if (world->damage_percent && static_cast<int>(world->Below(100)) < world->damage_percent)
     bytes[world->Below(std::min<size_t>(size, world->Below(8) ? 170 : size))] =
         static_cast<char>(world->Below(world->Below(2) ? 256 : 5));
+  if (size_t first = world->Below(32) ? 0 : world->Below(size)) {  // it arrives in two parts
+    Queue(socket, bytes.substr(0, first));
+    bytes.erase(0, first);
+  }
   Queue(socket, std::move(bytes));
   return static_cast<ssize_t>(size);
 }
