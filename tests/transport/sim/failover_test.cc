@@ -156,6 +156,19 @@ FAILOVER(ABriefLossOfEveryRouteIsRiddenOut) {
   Finish();
 }
 
+// The first hop's lanes outlive them all, so a credit that a dropped frame kept would be missed in the end.
+FAILOVER(ARelayThatKeepsLosingItsNextHopKeepsNoCredit) {
+  StartAll("chain", 3);
+  for (int round = 0; round < 30; round++) {
+    Stream &stream = Flow(at(0), at(2)).Start({kEndless, 0, 512, ARX_FLOW_DEPTH}).AwaitProgress(40);
+    at(2).Kill();
+    RunFor(100_ms);
+    stream.sender.Close();
+    Start(2);
+  }
+  EXPECT_EQ(at(0).Count().lanes_lost, 0U);
+}
+
 FAILOVER(AnMtuThatShrinksUnderTrafficCostsNoData) {
   UseRdma();
   StartRing({1});
