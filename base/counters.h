@@ -4,10 +4,10 @@
 
 #include <stdint.h>
 
-typedef struct arx_counters {
+typedef struct arx_counter_set {
 #define COUNTER(name, help) uint64_t name;
 #include "base/counters.def"
 #undef COUNTER
-} arx_counters;
+} arx_counter_set;
 
 #endif

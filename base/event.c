@@ -8,7 +8,7 @@
 
 enum { WARNINGS_KEPT = 64 };
 
-static void (*_Atomic host_listener)(const arx_event *);
+static void (*_Atomic host_handler)(const arx_event *);
 
 /* An entry never changes once `warning_count` covers it. The lock is among writers. */
 static pthread_mutex_t warning_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -43,14 +43,14 @@ static void keep(const arx_event_text *warning) {
 
 const arx_event_text *arx_warning(size_t index) { return index < warning_count ? &warnings[index] : NULL; }
 
-void arx_event_listen(void (*listener)(const arx_event *event)) { host_listener = listener; }
+void arx_event_set_handler(void (*handler)(const arx_event *event)) { host_handler = handler; }
 
 void arx_emit(const arx_event *event) {
-  void (*listener)(const arx_event *) = host_listener;
+  void (*handler)(const arx_event *) = host_handler;
   arx_event_text text = arx_event_describe(event);
   if (text.level == ARX_LOG_WARN) keep(&text);
-  if (listener)
-    listener(event);
+  if (handler)
+    handler(event);
   else
     arx_log(text.level, "%s", text.words);
 }

@@ -47,8 +47,8 @@ typedef struct arx_event_text {
 arx_event_text arx_event_describe(const arx_event *event);
 void arx_emit(const arx_event *event);
 
-/* Events go to the listener in place of the log. It runs on any thread, maybe under the fabric's lock. */
-void arx_event_listen(void (*listener)(const arx_event *event));
+/* Events go to the handler in place of the log. It runs on any thread, maybe under the fabric's lock. */
+void arx_event_set_handler(void (*handler)(const arx_event *event));
 
 /* This process's first 64 different warnings, oldest first. NULL past the last. */
 const arx_event_text *arx_warning(size_t index);

@@ -4,7 +4,7 @@ add_library(arx_transport OBJECT
   link/lane.c link/links.c link/memory.c link/socket.c link/stream.c link/verbs.c link/verbs_setup.c
   wireup/advice.c wireup/candidates.c wireup/discovery.c wireup/gossip.c wireup/handshake.c
   forward/control.c forward/relay.c
-  flow/control.c flow/copy.c flow/flow.c flow/receiver.c flow/region.c flow/sender.c flow/state.c flow/watch.c
+  flow/control.c flow/copy.c flow/flow.c flow/receiver.c flow/region.c flow/sender.c flow/state.c flow/timers.c
   fabric.c instance.c report.c survey.c)
 target_compile_options(arx_transport PRIVATE -fno-semantic-interposition)
 

@@ -3,8 +3,7 @@ add_subdirectory(sim)
 add_library(transport_channel OBJECT channel.cc)
 
 add_executable(transport_agent agent/agent.cc agent/census.cc agent/end.cc agent/main.cc agent/plugin.cc
-                               agent/soft_roce.cc agent/stranger.cc)
-target_link_options(transport_agent PRIVATE LINKER:--export-dynamic-symbol=ibv_cmd_modify_qp)
+                                agent/stranger.cc)
 target_link_libraries(transport_agent PRIVATE transport_channel Threads::Threads ${CMAKE_DL_LIBS})
 
 find_package(GTest REQUIRED)

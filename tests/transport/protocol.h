@@ -73,7 +73,6 @@ struct Census {
   long allocations;  // by every thread but the one that takes commands
   long cpu_ns;       // without the wire's thread
   long clock_ns;
-  long lengthened_timers;  // see agent/soft_roce.h
 };
 
 }  // namespace rig

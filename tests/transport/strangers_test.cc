@@ -28,7 +28,8 @@ TEST_F(Strangers, AnotherTransportsHandleIsRefusedAtOnce) {
 }
 
 TEST_F(Strangers, NoiseAndIdleConnectionsDisturbNothingAndAreDropped) {
-  settings_ = {{"ARX_PORT", "27950"}, {"ARX_LOG", ""}, {"ARX_LANE_TIMEOUT_MS", ""}};
+  settings_ = {{"ARX_PORT", "27950"}, {"ARX_LOG", ""}};
+  if (options.link != Link::kRoce) settings_["ARX_LANE_TIMEOUT_MS"] = "";  // idle connections last that long
   Cable("ring", 4);
   Flow flow(Start(1), Start(2));
   flow.Start({kEndless, 0, 64 * kKiB}).AwaitProgress();

@@ -28,7 +28,7 @@ typedef struct arx_context {
   pthread_mutex_t lock;
   atomic_int waiters; /* threads that want the lock; pollers stand back for them */
   uint64_t now;       /* read whenever the lock is taken */
-  arx_counters counters;
+  arx_counter_set counters;
   arx_host host;
   arx_identity self;
   arx_config config;

@@ -15,11 +15,11 @@ extern "C" {
 #endif
 
 /* What a watched socket is for. */
-typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_LISTENER, ARX_ON_LANE } arx_source;
+typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_ACCEPT, ARX_ON_LANE } arx_source;
 
 typedef struct arx_watch {
   arx_source source;
-  uint32_t index; /* a listener's, or a lane's label */
+  uint32_t index; /* of a port's sockets, or a lane's label */
 } arx_watch;
 
 typedef struct arx_dial {
@@ -50,7 +50,7 @@ typedef struct arx_host {
   int (*listen)(const arx_port *port, int family, uint16_t *tcp_port); /* on that TCP port if it can */
   int (*listen_on_box)(uint64_t node);
   int (*dial)(const arx_dial *dial);
-  int (*accept)(int listener);
+  int (*accept)(int listen_fd);
 
   void (*broadcast)(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello);
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);

@@ -61,10 +61,10 @@ size_t arx_linux_ready(arx_watch ready[ARX_READY_AT_ONCE]) {
 
 static void wake(void) { eventfd_write(wake_fd, 1); }
 
-/* Listeners are edge-triggered, lest one that cannot accept keep the thread awake. */
+/* Listening sockets are edge-triggered, lest one that cannot accept keep the thread awake. */
 static bool watch_socket(int fd, arx_watch watch, bool output) {
   struct epoll_event event = {
-      EPOLLIN | (output ? EPOLLOUT : 0) | (watch.source == ARX_ON_LISTENER ? EPOLLET : 0),
+      EPOLLIN | (output ? EPOLLOUT : 0) | (watch.source == ARX_ON_ACCEPT ? EPOLLET : 0),
       {.u64 = (uint64_t)watch.source << 32 | watch.index}};
   return !epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) || !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
@@ -186,8 +186,8 @@ static int connect_to(const arx_dial *dial) {
   return keep_if(!connect(fd, &end.any, length) || errno == EINPROGRESS, fd);
 }
 
-static int accept_from(int listener) {
-  int fd = accept4(listener, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+static int accept_from(int listen_fd) {
+  int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
   if (fd >= 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   return fd;
 }

@@ -52,6 +52,7 @@ static void peer_closed(arx_flow *flow, const arx_control *control) {
 }
 
 void arx_flows_control(arx_flows *flows, const arx_control *control) {
+  arx_context *c = flows->context;
   arx_flow *flow = addressee(flows, control);
   bool asks = control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_PROBE;
   if (control->type == ARX_CONTROL_CLOSE && !(flow && arx_flow_in_flight(flow)))
@@ -60,7 +61,7 @@ void arx_flows_control(arx_flows *flows, const arx_control *control) {
     arx_error unknown;
     arx_fail(&unknown, ARX_ERROR_REMOTE,
              "%s has no such connection: it was closed, or its handle is wrong or was used before",
-             flows->context->self.name);
+             c->self.name);
     reply(flows, control, ARX_CONTROL_CLOSE, &unknown);
   }
   if (!flow) return;
@@ -68,12 +69,11 @@ void arx_flows_control(arx_flows *flows, const arx_control *control) {
   if (control->type == ARX_CONTROL_CLOSED) arx_flow_settle_close(flow), flow->peer_is_still = true;
   if (arx_flow_failed(flow)) {
     if (asks && flow->close_reason.status) arx_flow_send_close(flow);
-    if (flow->state == ARX_FLOW_RELEASED)
-      arx_remind(flows->context, flows->context->now + ARX_MS); /* it can be freed now */
+    if (flow->state == ARX_FLOW_RELEASED) arx_remind(c, c->now + ARX_MS); /* it can be freed now */
     return;
   }
   if (flow->state == ARX_FLOW_DRAINING) return; /* what is still due must come within the time limit */
-  if (flow->state != ARX_FLOW_SYNCING || !flow->sends) flow->heard_at = flows->context->now;
+  if (flow->state != ARX_FLOW_SYNCING || !flow->sends) flow->heard_at = c->now;
   if (control->type == ARX_CONTROL_PROBE) reply(flows, control, ARX_CONTROL_ALIVE, NULL);
   if (control->type == ARX_CONTROL_SYNC && !flow->sends) {
     arx_receiver_sync(flow, control);

@@ -5,7 +5,8 @@
 #include "transport/flow/internal.h"
 
 static arx_flow *new_flow(arx_flows *flows, arx_error *error) {
-  if (flows->context->counters.flows == ARX_MAX_FLOWS) {
+  arx_context *c = flows->context;
+  if (c->counters.flows == ARX_MAX_FLOWS) {
     arx_fail(error, ARX_ERROR_USAGE,
              "a process can have at most %d connections; destroy communicators, or lower NCCL_MAX_NCHANNELS",
              ARX_MAX_FLOWS);
@@ -18,14 +19,14 @@ static arx_flow *new_flow(arx_flows *flows, arx_error *error) {
   }
   do flows->last_index = (flows->last_index + 1) % ARX_MAX_FLOWS;
   while (flows->at[flows->last_index]);
-  flow->context = flows->context;
+  flow->context = c;
   flow->flows = flows;
   flow->index = flows->last_index;
   flow->only_lane = -1;
   flow->next = flows->all;
   if (flow->next) flow->next->previous = flow;
   flows->all = flows->at[flow->index] = flow;
-  if (!flows->context->counters.flows++) arx_wireup_self_changed(flows->wireup);
+  if (!c->counters.flows++) arx_wireup_self_changed(flows->wireup);
   return flow;
 }
 

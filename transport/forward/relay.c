@@ -240,7 +240,9 @@ static bool credits_are_due(const arx_lane *lane, arx_queue which) {
 bool arx_forward_return_credits(arx_forward *forward) {
   bool any = false;
   ARX_EACH_LANE (forward->links, lane) {
-    if (lane->state != ARX_UP || !(credits_are_due(lane, ARX_SMALL) || credits_are_due(lane, ARX_BULK)) ||
+    if (lane->state != ARX_UP || !(window_of(lane, ARX_SMALL)->owed | window_of(lane, ARX_BULK)->owed))
+      continue;
+    if (!(credits_are_due(lane, ARX_SMALL) || credits_are_due(lane, ARX_BULK)) ||
         !lane->ops->has_room(lane, ARX_SMALL))
       continue;
     lane->ops->send(lane, ARX_SMALL, &(arx_packet){.immediate = take_owed(lane)});

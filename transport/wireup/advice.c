@@ -10,17 +10,17 @@
   .device = (lane)->port.device, .peer_device = (lane)->peer_port.device, .peer_box = (lane)->peer.name
 
 static void check_mtu(const arx_wireup *w, const arx_lane *lane) {
+  arx_context *c = w->context;
   const arx_port *own = &lane->port, *far = &lane->peer_port;
   bool own_is_lower = own->mtu < far->mtu;
   const arx_port *lower = own_is_lower ? own : far;
   if (own->mtu != far->mtu)
-    arx_emit_once(w->context,
-                  ARX_EVENT(PORT_LIMITS_MTU, .device = own->device, .peer_box = lane->peer.name,
-                            .mtu = lane->mtu, .interface = lower->netdev,
-                            .interface_box = own_is_lower ? w->context->self.name : lane->peer.name));
+    arx_emit_once(c, ARX_EVENT(PORT_LIMITS_MTU, .device = own->device, .peer_box = lane->peer.name,
+                               .mtu = lane->mtu, .interface = lower->netdev,
+                               .interface_box = own_is_lower ? c->self.name : lane->peer.name));
   else if (lane->mtu < own->mtu)
-    arx_emit_once(w->context, ARX_EVENT(PATH_LIMITS_MTU, .device = own->device, .peer_box = lane->peer.name,
-                                        .mtu = lane->mtu, .port_mtu = own->mtu));
+    arx_emit_once(c, ARX_EVENT(PATH_LIMITS_MTU, .device = own->device, .peer_box = lane->peer.name,
+                               .mtu = lane->mtu, .port_mtu = own->mtu));
 }
 
 static void check_sides(const arx_wireup *w, const arx_lane *lane) {
@@ -31,10 +31,11 @@ static void check_sides(const arx_wireup *w, const arx_lane *lane) {
 }
 
 void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
+  arx_context *c = w->context;
   if (lane->kind != ARX_LANE_RDMA) {
     arx_emit(ARX_EVENT(SOCKET_LANE_UP, ENDS(lane)));
     if (lane->kind == ARX_LANE_TCP && w->ports.rdma)
-      arx_emit_once(w->context, ARX_EVENT(PEER_USES_TCP, .peer_box = lane->peer.name));
+      arx_emit_once(c, ARX_EVENT(PEER_USES_TCP, .peer_box = lane->peer.name));
     return;
   }
   arx_address_text address = arx_address_show(&lane->address);
@@ -42,10 +43,9 @@ void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
                      .mtu = lane->mtu));
   check_mtu(w, lane);
   check_sides(w, lane);
-  if (w->context->config.gid_index >= 0 && w->context->config.gid_index != lane->address.gid_index)
-    arx_emit_once(w->context,
-                  ARX_EVENT(GID_OVERRIDDEN, .device = lane->port.device, .address = address.text,
-                            .asked = w->context->config.gid_index, .used = lane->address.gid_index));
+  if (c->config.gid_index >= 0 && c->config.gid_index != lane->address.gid_index)
+    arx_emit_once(c, ARX_EVENT(GID_OVERRIDDEN, .device = lane->port.device, .address = address.text,
+                               .asked = c->config.gid_index, .used = lane->address.gid_index));
 }
 
 void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
@@ -58,10 +58,11 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
 
 /* A peer that ends is no fault, unless it was relaying. Its other neighbours may have said so first. */
 static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
-  if (lane->peer.node == w->warned_peer && w->context->now < w->warned_at + ONE_WARNING_IN) return false;
+  arx_context *c = w->context;
+  if (lane->peer.node == w->warned_peer && c->now < w->warned_at + ONE_WARNING_IN) return false;
   if (lane->loss != ARX_LOSS_PEER_GONE) return lane->loss == ARX_LOSS_FAULT;
   uint64_t bypassed_at = w->bypassed_at[lane->label % ARX_MAX_LANES];
-  return (bypassed_at && w->context->now < bypassed_at + w->context->config.lane_timeout) ||
+  return (bypassed_at && c->now < bypassed_at + c->config.lane_timeout) ||
          arx_node_relays_through(&w->map.nodes[0], lane->peer.node);
 }
 
@@ -114,14 +115,14 @@ static bool has_lane(const arx_wireup *w, const arx_port *port) {
 }
 
 void arx_advise_on_silent_ports(const arx_wireup *w) {
+  arx_context *c = w->context;
   if (!w->ports.rdma && !w->map.nodes[0].edge_count)
-    arx_emit_once(w->context, ARX_EVENT(NOBODY_OVER_TCP,
-                                        .accept_timeout_s = w->context->config.accept_timeout / ARX_SECOND));
+    arx_emit_once(c, ARX_EVENT(NOBODY_OVER_TCP, .accept_timeout_s = c->config.accept_timeout / ARX_SECOND));
   if (!w->ports.rdma || !w->map.nodes[0].edge_count) return;
   for (size_t i = 0; i < w->ports.count; i++) {
     const arx_port *port = &w->ports.ports[i];
     if (!arx_port_usable(port) || has_lane(w, port)) continue;
-    arx_emit_once(w->context, ARX_EVENT(PORT_SILENT, .device = port->device));
+    arx_emit_once(c, ARX_EVENT(PORT_SILENT, .device = port->device));
     return;
   }
 }

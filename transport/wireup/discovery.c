@@ -5,7 +5,7 @@
 
 #include "transport/wireup/internal.h"
 
-enum { LISTENERS = 2 * ARX_MAX_PORTS, BOX_LISTENER = LISTENERS, HELLOS_AT_ONCE = 64 };
+enum { PORT_SOCKETS = 2 * ARX_MAX_PORTS, BOX_SOCKET = PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
 #define HELLO_GAP (10 * ARX_MS) /* the least; it doubles after each hello, up to a second */
 #define QUIET (30 * ARX_MS)
 /* The kernel updates GID tables and port states up to a second after it reports a change. */
@@ -13,7 +13,7 @@ enum { LISTENERS = 2 * ARX_MAX_PORTS, BOX_LISTENER = LISTENERS, HELLOS_AT_ONCE =
 #define SCAN_LATER (1200 * ARX_MS)
 
 typedef struct arx_discovery {
-  arx_listener listeners[LISTENERS];
+  arx_port_sockets all_sockets[PORT_SOCKETS];
   arx_candidates candidates;
   int changes_fd, box_fd;
   uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, follow_at;
@@ -27,10 +27,11 @@ static void hello_soon(arx_wireup *w) {
 }
 
 static void scan_soon(arx_wireup *w) {
+  arx_context *c = w->context;
   arx_discovery *d = w->discovery;
-  if (!d->scan_at) d->scan_at = w->context->now + SCAN_SOON;
-  d->rescan_at = w->context->now + SCAN_LATER;
-  arx_remind(w->context, d->scan_at);
+  if (!d->scan_at) d->scan_at = c->now + SCAN_SOON;
+  d->rescan_at = c->now + SCAN_LATER;
+  arx_remind(c, d->scan_at);
 }
 
 bool arx_wireup_wants_scan(arx_wireup *w) {
@@ -61,35 +62,36 @@ static const arx_address *first_address(const arx_port *port, int family) {
   return NULL;
 }
 
-static void close_listener(arx_wireup *w, arx_listener *listener) {
-  w->context->host.close(listener->hello_fd);
-  w->context->host.close(listener->listen_fd);
-  listener->open = false;
-  arx_candidates_forget_listener(&w->discovery->candidates, listener);
+static void close_sockets(arx_wireup *w, arx_port_sockets *sockets) {
+  w->context->host.close(sockets->hello_fd);
+  w->context->host.close(sockets->listen_fd);
+  sockets->open = false;
+  arx_candidates_forget_sockets(&w->discovery->candidates, sockets);
 }
 
 /* With one subnet on two interfaces, ARP may lead a connection to the other one. So all listen on the
  * same TCP port. */
-static void open_listener(arx_wireup *w, const arx_port *port, int family) {
-  arx_listener *listeners = w->discovery->listeners, *spare = NULL;
+static void open_sockets(arx_wireup *w, const arx_port *port, int family) {
+  arx_context *c = w->context;
+  arx_port_sockets *all_sockets = w->discovery->all_sockets, *spare = NULL;
   uint16_t tcp_port = 0;
-  for (arx_listener *listener = listeners; listener < listeners + LISTENERS; listener++) {
-    if (listener->open && listener->family == family && same_port(&listener->port, port)) return;
-    if (listener->open) tcp_port = listener->tcp_port;
-    if (!listener->open && !spare) spare = listener;
+  for (arx_port_sockets *sockets = all_sockets; sockets < all_sockets + PORT_SOCKETS; sockets++) {
+    if (sockets->open && sockets->family == family && same_port(&sockets->port, port)) return;
+    if (sockets->open) tcp_port = sockets->tcp_port;
+    if (!sockets->open && !spare) spare = sockets;
   }
   if (!spare) return;
-  uint32_t index = (uint32_t)(spare - listeners);
-  const arx_host *host = &w->context->host;
+  uint32_t index = (uint32_t)(spare - all_sockets);
+  const arx_host *host = &c->host;
   int listen_fd = host->listen(port, family, &tcp_port);
-  int hello_fd = listen_fd < 0 ? -1 : host->open_hellos(port, family, w->context->config.udp_port);
-  *spare = (arx_listener){true, *port, family, hello_fd, listen_fd, tcp_port};
+  int hello_fd = listen_fd < 0 ? -1 : host->open_hellos(port, family, c->config.udp_port);
+  *spare = (arx_port_sockets){true, *port, family, hello_fd, listen_fd, tcp_port};
   if (hello_fd >= 0 && host->watch(hello_fd, (arx_watch){ARX_ON_HELLO, index}, false) &&
-      host->watch(listen_fd, (arx_watch){ARX_ON_LISTENER, index}, false))
+      host->watch(listen_fd, (arx_watch){ARX_ON_ACCEPT, index}, false))
     return;
-  arx_emit_once(w->context, ARX_EVENT(CANNOT_LISTEN, .interface = port->netdev,
-                                      .udp_port = w->context->config.udp_port, .error_number = errno));
-  close_listener(w, spare);
+  arx_emit_once(c, ARX_EVENT(CANNOT_LISTEN, .interface = port->netdev, .udp_port = c->config.udp_port,
+                             .error_number = errno));
+  close_sockets(w, spare);
 }
 
 static void check_lane(const arx_wireup *w, arx_lane *lane) {
@@ -123,41 +125,41 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
     }
   }
   w->ports = *ports;
-  for (arx_listener *listener = d->listeners; listener < d->listeners + LISTENERS; listener++) {
-    if (!listener->open) continue;
-    const arx_port *port = current(w, &listener->port);
-    if (!port || !first_address(port, listener->family)) {
-      close_listener(w, listener);
-    } else if (memcmp(port, &listener->port, sizeof *port) != 0) {
-      listener->port = *port;
-      arx_candidates_forget_listener(&d->candidates, listener);
+  for (arx_port_sockets *sockets = d->all_sockets; sockets < d->all_sockets + PORT_SOCKETS; sockets++) {
+    if (!sockets->open) continue;
+    const arx_port *port = current(w, &sockets->port);
+    if (!port || !first_address(port, sockets->family)) {
+      close_sockets(w, sockets);
+    } else if (memcmp(port, &sockets->port, sizeof *port) != 0) {
+      sockets->port = *port;
+      arx_candidates_forget_sockets(&d->candidates, sockets);
       d->hello_gap = HELLO_GAP;
     }
   }
   for (size_t i = 0; i < ports->count; i++) {
     const arx_port *port = &ports->ports[i];
-    if (port->selected && first_address(port, AF_INET)) open_listener(w, port, AF_INET);
-    if (port->selected && first_address(port, AF_INET6)) open_listener(w, port, AF_INET6);
+    if (port->selected && first_address(port, AF_INET)) open_sockets(w, port, AF_INET);
+    if (port->selected && first_address(port, AF_INET6)) open_sockets(w, port, AF_INET6);
   }
   ARX_EACH_LANE (w->links, lane) check_lane(w, lane);
   hello_soon(w);
 }
 
 arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
+  arx_context *c = w->context;
   arx_discovery *d = w->discovery = calloc(1, sizeof *d);
   if (!d) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   w->map.count = 1;
-  w->map.nodes[0].id = w->context->self.node;
+  w->map.nodes[0].id = c->self.node;
   d->hello_gap = HELLO_GAP;
-  w->lane_news_at = w->context->now;
-  const arx_host *host = &w->context->host;
+  w->lane_news_at = c->now;
+  const arx_host *host = &c->host;
   /* Without word of changes, a lane's failure still leads to a new reading of the ports. */
   d->changes_fd = host->open_port_changes();
   if (d->changes_fd >= 0) host->watch(d->changes_fd, (arx_watch){ARX_ON_PORT_CHANGE, 0}, false);
-  d->rescan_at = w->context->now + SCAN_LATER; /* for a change that came before the socket */
-  d->box_fd = host->listen_on_box(w->context->self.node);
-  if (d->box_fd >= 0 && host->watch(d->box_fd, (arx_watch){ARX_ON_LISTENER, BOX_LISTENER}, false))
-    return ARX_OK;
+  d->rescan_at = c->now + SCAN_LATER; /* for a change that came before the socket */
+  d->box_fd = host->listen_on_box(c->self.node);
+  if (d->box_fd >= 0 && host->watch(d->box_fd, (arx_watch){ARX_ON_ACCEPT, BOX_SOCKET}, false)) return ARX_OK;
   arx_fail(error, ARX_ERROR_SYSTEM, "cannot make a socket: %m");
   arx_wireup_stop(w);
   return error->status;
@@ -165,31 +167,31 @@ arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
 
 void arx_wireup_stop(arx_wireup *w) {
   arx_discovery *d = w->discovery;
-  for (arx_listener *listener = d->listeners; listener < d->listeners + LISTENERS; listener++)
-    if (listener->open) close_listener(w, listener);
+  for (arx_port_sockets *sockets = d->all_sockets; sockets < d->all_sockets + PORT_SOCKETS; sockets++)
+    if (sockets->open) close_sockets(w, sockets);
   w->context->host.close(d->changes_fd);
   w->context->host.close(d->box_fd);
   free(d);
   w->discovery = NULL;
 }
 
-static void read_hellos(arx_wireup *w, const arx_listener *listener) {
+static void read_hellos(arx_wireup *w, const arx_port_sockets *sockets) {
+  arx_context *c = w->context;
   for (int i = 0; i < HELLOS_AT_ONCE; i++) {
     char datagram[sizeof(arx_hello) + 1] = ""; /* so that a longer one shows */
-    ssize_t bytes = w->context->host.receive(listener->hello_fd, datagram, sizeof datagram);
+    ssize_t bytes = c->host.receive(sockets->hello_fd, datagram, sizeof datagram);
     if (bytes < 0) return;
     arx_hello hello;
     memcpy(&hello, datagram, sizeof hello);
-    if ((size_t)bytes < sizeof hello.from || hello.from.magic != ARX_MAGIC ||
-        hello.from.job != w->context->self.job || !hello.from.node ||
-        hello.from.node == w->context->self.node)
+    if ((size_t)bytes < sizeof hello.from || hello.from.magic != ARX_MAGIC || hello.from.job != c->self.job ||
+        !hello.from.node || hello.from.node == c->self.node)
       continue;
     arx_clean_name(hello.from.name, sizeof hello.from.name);
     if (hello.from.version != ARX_WIRE_VERSION)
-      arx_emit_once(w->context, ARX_EVENT(PEER_HAS_OTHER_VERSION, .peer_box = hello.from.name,
-                                          .version = ARX_WIRE_VERSION, .peer_version = hello.from.version));
+      arx_emit_once(c, ARX_EVENT(PEER_HAS_OTHER_VERSION, .peer_box = hello.from.name,
+                                 .version = ARX_WIRE_VERSION, .peer_version = hello.from.version));
     else if (bytes == sizeof hello && arx_port_parse(&hello.port) &&
-             arx_candidates_heard(w, &w->discovery->candidates, listener, &hello))
+             arx_candidates_heard(w, &w->discovery->candidates, sockets, &hello))
       hello_soon(w);
   }
 }
@@ -201,12 +203,12 @@ void arx_wireup_ready(arx_wireup *w, arx_watch watch) {
     char ignored;
     for (int i = 0; i < HELLOS_AT_ONCE && w->context->host.receive(d->changes_fd, &ignored, 1) >= 0;) i++;
     scan_soon(w);
-  } else if (index == BOX_LISTENER) {
+  } else if (index == BOX_SOCKET) {
     arx_handshake_accept(w, d->box_fd);
-  } else if (d->listeners[index].open && watch.source == ARX_ON_LISTENER) {
-    arx_handshake_accept(w, d->listeners[index].listen_fd);
-  } else if (d->listeners[index].open) {
-    read_hellos(w, &d->listeners[index]);
+  } else if (d->all_sockets[index].open && watch.source == ARX_ON_ACCEPT) {
+    arx_handshake_accept(w, d->all_sockets[index].listen_fd);
+  } else if (d->all_sockets[index].open) {
+    read_hellos(w, &d->all_sockets[index]);
   }
 }
 
@@ -221,18 +223,18 @@ static void retire_stopgaps(arx_wireup *w) {
 }
 
 bool arx_wireup_tick(arx_wireup *w) {
+  arx_context *c = w->context;
   arx_discovery *d = w->discovery;
-  if (w->context->now >= d->hello_at) {
-    for (const arx_listener *listener = d->listeners; listener < d->listeners + LISTENERS; listener++)
-      if (listener->open && listener->port.up)
-        w->context->host.broadcast(listener->hello_fd, &listener->port, listener->family,
-                                   w->context->config.udp_port,
-                                   &(arx_hello){w->context->self, listener->port, listener->tcp_port});
-    d->last_hello_at = w->context->now;
+  if (c->now >= d->hello_at) {
+    for (const arx_port_sockets *sockets = d->all_sockets; sockets < d->all_sockets + PORT_SOCKETS; sockets++)
+      if (sockets->open && sockets->port.up)
+        c->host.broadcast(sockets->hello_fd, &sockets->port, sockets->family, c->config.udp_port,
+                          &(arx_hello){c->self, sockets->port, sockets->tcp_port});
+    d->last_hello_at = c->now;
     d->hello_gap = d->hello_gap < ARX_SECOND / 2 ? 2 * d->hello_gap : ARX_SECOND;
-    d->hello_at = w->context->now + d->hello_gap;
+    d->hello_at = c->now + d->hello_gap;
   }
-  arx_remind(w->context, d->hello_at);
+  arx_remind(c, d->hello_at);
   arx_candidates_tick(w, &d->candidates);
   retire_stopgaps(w);
   arx_gossip_tick(w);
@@ -256,9 +258,9 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane) {
 }
 
 bool arx_wireup_settled(const arx_wireup *w) {
-  if (!w->discovery || w->context->now > w->lane_news_at + w->context->config.lane_timeout) return true;
-  if (w->discovery->candidates.pending || w->self_changed || w->context->now < w->lane_news_at + QUIET)
-    return false;
+  arx_context *c = w->context;
+  if (!w->discovery || c->now > w->lane_news_at + c->config.lane_timeout) return true;
+  if (w->discovery->candidates.pending || w->self_changed || c->now < w->lane_news_at + QUIET) return false;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_UP && lane->peer.node) return false;
   }
@@ -275,24 +277,24 @@ bool arx_wireup_cut_off(const arx_wireup *w) {
 
 void arx_wireup_hints(const arx_wireup *w, arx_hint hints[ARX_HINTS]) {
   size_t count = 0;
-  for (const arx_listener *listener = w->discovery->listeners;
-       listener < w->discovery->listeners + LISTENERS && count < ARX_HINTS; listener++) {
+  for (const arx_port_sockets *sockets = w->discovery->all_sockets;
+       sockets < w->discovery->all_sockets + PORT_SOCKETS && count < ARX_HINTS; sockets++) {
     const arx_address *address =
-        listener->open && listener->port.up ? first_address(&listener->port, listener->family) : NULL;
-    if (!address || !strcmp(listener->port.netdev, "lo") ||
-        (listener->family == AF_INET6 && arx_address_is_link_local(address)))
+        sockets->open && sockets->port.up ? first_address(&sockets->port, sockets->family) : NULL;
+    if (!address || !strcmp(sockets->port.netdev, "lo") ||
+        (sockets->family == AF_INET6 && arx_address_is_link_local(address)))
       continue;
     memcpy(hints[count].address, address->bytes, sizeof address->bytes);
-    hints[count++].tcp_port = listener->tcp_port;
+    hints[count++].tcp_port = sockets->tcp_port;
   }
 }
 
 void arx_wireup_follow(arx_wireup *w, const arx_handle *handle) {
+  arx_context *c = w->context;
   arx_discovery *d = w->discovery;
   arx_dial dial = {.peer = handle->from,
-                   .kind = handle->from.box == w->context->self.box ? ARX_LANE_SAME_BOX : ARX_LANE_TCP};
-  if (!d || w->context->now < d->follow_at || (dial.kind == ARX_LANE_TCP && handle->rdma && w->ports.rdma))
-    return;
+                   .kind = handle->from.box == c->self.box ? ARX_LANE_SAME_BOX : ARX_LANE_TCP};
+  if (!d || c->now < d->follow_at || (dial.kind == ARX_LANE_TCP && handle->rdma && w->ports.rdma)) return;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == handle->from.node) return;
   }
@@ -300,5 +302,5 @@ void arx_wireup_follow(arx_wireup *w, const arx_handle *handle) {
   if (dial.kind == ARX_LANE_TCP && !hint->tcp_port) return;
   memcpy(dial.peer_address.bytes, hint->address, sizeof hint->address);
   dial.tcp_port = hint->tcp_port;
-  if (!arx_handshake_dial(w, &dial) || dial.kind == ARX_LANE_TCP) d->follow_at = w->context->now + HELLO_GAP;
+  if (!arx_handshake_dial(w, &dial) || dial.kind == ARX_LANE_TCP) d->follow_at = c->now + HELLO_GAP;
 }

@@ -106,11 +106,11 @@ void arx_wireup_leave(arx_wireup *w) {
 }
 
 static void publish(arx_wireup *w, bool even_if_same) {
-  arx_node node = {
-      .id = w->context->self.node, .box = w->context->self.box, .version = w->map.nodes[0].version + 1};
-  memcpy(node.name, w->context->self.name, sizeof node.name);
+  arx_context *c = w->context;
+  arx_node node = {.id = c->self.node, .box = c->self.box, .version = w->map.nodes[0].version + 1};
+  memcpy(node.name, c->self.name, sizeof node.name);
   node.flags = w->leaving ? ARX_NODE_LEAVING : 0;
-  w->describe(w->context, &node);
+  w->describe(c, &node);
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state != ARX_UP) continue;
     arx_edge *edge = &node.edges[node.edge_count++];

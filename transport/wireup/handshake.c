@@ -74,9 +74,9 @@ static void limit_strangers(arx_wireup *w) {
   arx_links_reap(w->links);
 }
 
-void arx_handshake_accept(arx_wireup *w, int listener) {
+void arx_handshake_accept(arx_wireup *w, int listen_fd) {
   for (int taken = 0; taken <= 2 * ARX_MAX_LANES; taken++) /* more than a backlog holds */ {
-    int fd = w->context->host.accept(listener);
+    int fd = w->context->host.accept(listen_fd);
     if (fd < 0) {
       if (errno == EMFILE || errno == ENFILE)
         arx_emit_once(w->context, ARX_EVENT(CANNOT_ACCEPT, .error_number = errno));

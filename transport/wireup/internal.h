@@ -5,13 +5,13 @@
 #include "transport/wireup/wireup.h"
 
 /* The two sockets by which one port is found, in one address family. */
-typedef struct arx_listener {
+typedef struct arx_port_sockets {
   bool open;
   arx_port port;
   int family;
   int hello_fd, listen_fd;
   uint16_t tcp_port;
-} arx_listener;
+} arx_port_sockets;
 
 /* Whether it was made from an address in a handle, for want of a lane that a broadcast had found. */
 static inline bool arx_lane_is_stopgap(const arx_lane *lane) {
@@ -34,7 +34,7 @@ void arx_gossip_tick(arx_wireup *w);
 
 /* NULL, with errno set, if no lane could be begun. */
 arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial);
-void arx_handshake_accept(arx_wireup *w, int listener);
+void arx_handshake_accept(arx_wireup *w, int listen_fd);
 
 /* Checks a port from the wire, and makes its names safe to print. */
 bool arx_port_parse(arx_port *port);
@@ -44,8 +44,8 @@ bool arx_port_parse(arx_port *port);
 enum { ARX_MAX_CANDIDATES = 1024 };
 
 typedef struct arx_candidate {
-  const arx_lane *lane;         /* that this end has dialled for it */
-  const arx_listener *listener; /* NULL for a process on this box */
+  const arx_lane *lane;            /* that this end has dialled for it */
+  const arx_port_sockets *sockets; /* NULL for a process on this box */
   arx_hello hello;
   int score;
   unsigned failures, failed_tests;
@@ -61,9 +61,9 @@ typedef struct arx_candidates {
 } arx_candidates;
 
 /* Returns whether the pair is new, or back after a silence. */
-bool arx_candidates_heard(arx_wireup *w, arx_candidates *candidates, const arx_listener *listener,
+bool arx_candidates_heard(arx_wireup *w, arx_candidates *candidates, const arx_port_sockets *sockets,
                           const arx_hello *hello);
-void arx_candidates_forget_listener(arx_candidates *candidates, const arx_listener *listener);
+void arx_candidates_forget_sockets(arx_candidates *candidates, const arx_port_sockets *sockets);
 void arx_candidates_lane_closed(arx_wireup *w, arx_candidates *candidates, const arx_lane *lane);
 
 /* Gives each device at most one lane to each neighbour. The node with the lower id dials. */

@@ -9,7 +9,6 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "tests/transport/agent/soft_roce.h"
 
 namespace {
 
@@ -76,7 +75,6 @@ void CountAllocations() {
 void TakeCensus(Census *census) {
   census->heap_bytes = static_cast<long>(HeapBytes());
   census->allocations = allocations;
-  census->lengthened_timers = LengthenedTimers();
   census->descriptors = static_cast<long>(NumbersIn("/proc/self/fd").size());
   census->clock_ns = static_cast<long>(arx_now());
   for (int thread : NumbersIn("/proc/self/task")) {

@@ -1,4 +1,4 @@
-// The simulated host's verbs: reliable queue pairs that promise as little as docs/fabric.md assumes. Each
+// The simulated host's verbs: reliable queue pairs that promise as little as docs/internals.md assumes. Each
 // moves at its own pace, a packet on the wire may land after its sender is gone, an acknowledgement can be
 // lost, and a key that was deregistered comes back at once. Misuse ends the test.
 #include <cerrno>

@@ -1,4 +1,4 @@
-/* The relay's credits (transport/relay.c) on a ring, in one direction.
+/* The relay's credits (transport/forward/relay.c) on a ring, in one direction.
  *
  * Every box sends frames of 1 to HOPS hops. A frame with h hops left after a lane may enter it only if
  * the lane has more than h credits. Credits return late, and in batches unless the far end may be short.

@@ -1,4 +1,4 @@
-/* A flow's epochs (transport/sender.c, receiver.c), with two direct lanes and a relayed path.
+/* A flow's epochs (transport/flow/sender.c, receiver.c), with two direct lanes and a relayed path.
  *
  * The receiver reuses one buffer. A lane's ends close at different times, and a write on the wire lands
  * as long as the receiver's end is open. Notes are lost at will and repeated; frames are lost when the
@@ -13,14 +13,14 @@
 
 chan wire[2] = [2] of { byte };             /* writes on each direct lane: the message */
 chan frames = [2] of { byte, byte };        /* epoch, message */
-chan offers = [2] of { byte, byte, bool };  /* epoch, completed, whether the next is posted */
-chan notes = [1] of { byte, byte, byte };   /* SYNC: epoch, fenced lane, its writes */
+chan cts = [2] of { byte, byte, bool };  /* epoch, completed, whether the next is posted */
+chan syncs = [1] of { byte, byte, byte };   /* SYNC: epoch, fenced lane, its writes */
 
 bool near_open[2] = true, far_open[2] = true;
 byte posted_on[2], seen_on[2];
 byte landed[2] = LOST; /* the newest write that the hardware may yet acknowledge */
 
-byte epoch = 1, route, fenced = NONE, done, issued, offered, changes;
+byte epoch = 1, route, fenced = NONE, done, issued, cleared, changes;
 bool syncing = true;
 
 byte its_epoch, fence_lane = NONE, fence_writes, completed;
@@ -47,23 +47,23 @@ active proctype sender() {
   bool p;
 end:
   do
-  :: d_step { syncing && len(notes) == 0 && its_epoch < epoch ->
-       notes!epoch, fenced, (fenced < RELAYED -> (near_open[fenced] -> posted_on[fenced] : LOST) : 0) }
-  :: d_step { offers?e, c, p ->
+  :: d_step { syncing && len(syncs) == 0 && its_epoch < epoch ->
+       syncs!epoch, fenced, (fenced < RELAYED -> (near_open[fenced] -> posted_on[fenced] : LOST) : 0) }
+  :: d_step { cts?e, c, p ->
        if
        :: e == epoch ->
           if
           :: syncing -> assert(c >= done); syncing = false; issued = c; fenced = route
           :: else
           fi;
-          offered = c + p;
+          cleared = c + p;
           done = (c > done -> c : done)
        :: else
        fi;
        e = 0; c = 0; p = false }
-  :: d_step { !syncing && issued < offered && route < RELAYED && len(wire[route % 2]) < 2 ->
+  :: d_step { !syncing && issued < cleared && route < RELAYED && len(wire[route % 2]) < 2 ->
        wire[route]!issued; posted_on[route]++; issued++ }
-  :: d_step { !syncing && issued < offered && route == RELAYED && len(frames) < 2 -> frames!epoch, issued; issued++ }
+  :: d_step { !syncing && issued < cleared && route == RELAYED && len(frames) < 2 -> frames!epoch, issued; issued++ }
   :: d_step { !syncing && route < RELAYED && landed[route % 2] == done -> done++; assert(done <= completed) }
   /* A better route turns up, or the lane fails. */
   :: d_step { changes < CHANGES && route != 0 && near_open[0] -> reroute(0) }
@@ -98,7 +98,7 @@ end:
   :: d_step { len(wire[0]) -> take_write(0) }
   :: d_step { len(wire[1]) -> take_write(1) }
   :: d_step { frames?e, m -> if :: e == its_epoch -> land(m) :: else fi; e = 0; m = 0 }
-  :: d_step { notes?e, l, m ->
+  :: d_step { syncs?e, l, m ->
        if
        :: e > its_epoch ->
           its_epoch = e; its_syncing = true; fence_lane = l; fence_writes = m;
@@ -108,8 +108,8 @@ end:
        :: else
        fi;
        e = 0; l = 0; m = 0 }
-  :: d_step { its_epoch && len(offers) < 2 && ((its_syncing && FENCE_PASSED) || (!its_syncing && has_news)) ->
-       offers!its_epoch, completed, is_posted; its_syncing = false; has_news = false }
+  :: d_step { its_epoch && len(cts) < 2 && ((its_syncing && FENCE_PASSED) || (!its_syncing && has_news)) ->
+       cts!its_epoch, completed, is_posted; its_syncing = false; has_news = false }
   od
 }
 
@@ -119,9 +119,9 @@ active proctype faults() {
 end:
   do
   :: d_step { far_open[0] && changes < CHANGES -> far_open[0] = false }
-  :: d_step { len(notes) -> notes?_, _, _ }
+  :: d_step { len(syncs) -> syncs?_, _, _ }
   :: d_step { len(frames) && !frames?[eval(epoch), m] -> frames?_, _ }
-  :: d_step { len(offers) && !offers?[eval(epoch), m, p] -> offers?_, _, _ }
+  :: d_step { len(cts) && !cts?[eval(epoch), m, p] -> cts?_, _, _ }
   od
 }
 

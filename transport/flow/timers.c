@@ -6,18 +6,18 @@
 #define BROADCAST_GRACE (200 * ARX_MS) /* before a handle's addresses are tried */
 
 static bool time_to_retry(arx_flow *flow) {
-  arx_flows *flows = flow->flows;
-  if (flows->context->now < flow->retry_at) return false;
-  if (flow->retry_gap < flows->context->config.timeout / 16)
+  arx_context *c = flow->context;
+  if (c->now < flow->retry_at) return false;
+  if (flow->retry_gap < c->config.timeout / 16)
     flow->retry_gap = flow->retry_gap ? 2 * flow->retry_gap : ARX_FIRST_RETRY;
-  flow->retry_at = flows->context->now + flow->retry_gap;
+  flow->retry_at = c->now + flow->retry_gap;
   return true;
 }
 
 static void wind_up(arx_flow *flow) {
-  arx_flows *flows = flow->flows;
-  if (flows->context->now > flow->heard_at + flows->context->config.timeout) arx_flow_settle_close(flow);
-  if (arx_flow_owes_close(flow) && flows->context->now >= flow->retry_at) arx_flow_send_close(flow);
+  arx_context *c = flow->context;
+  if (c->now > flow->heard_at + c->config.timeout) arx_flow_settle_close(flow);
+  if (arx_flow_owes_close(flow) && c->now >= flow->retry_at) arx_flow_send_close(flow);
   if (flow->state == ARX_FLOW_RELEASED && !arx_flow_owes_close(flow) && !flow->active &&
       !arx_flow_in_flight(flow))
     arx_flow_free(flow);
@@ -43,21 +43,21 @@ static void give_up(arx_flow *flow) {
 /* A sender can be minutes late and well: NCCL connects at first use, and it may wait for a third rank. */
 static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
+  arx_context *c = flow->context;
   if (!flow->waiting_since) return;
-  if (!arx_wireup_cut_off(flows->wireup) || flow->heard_at < flow->waiting_since)
-    flow->heard_at = flows->context->now;
-  if (flows->context->now > flow->waiting_since + flows->context->config.timeout)
-    arx_advise_on_silent_ports(flows->wireup);
-  if (flows->context->now > flow->heard_at + flows->context->config.timeout)
+  if (!arx_wireup_cut_off(flows->wireup) || flow->heard_at < flow->waiting_since) flow->heard_at = c->now;
+  if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
+  if (c->now > flow->heard_at + c->config.timeout)
     give_up(flow);
-  else if (flows->context->now > flow->waiting_since + flows->context->config.accept_timeout)
+  else if (c->now > flow->waiting_since + c->config.accept_timeout)
     arx_flow_fail(flow, ARX_ERROR_TIMEOUT,
                   "no peer connected within %" PRIu64 " s (ARX_ACCEPT_TIMEOUT_S); see the other ranks' logs",
-                  flows->context->config.accept_timeout / ARX_SECOND);
+                  c->config.accept_timeout / ARX_SECOND);
 }
 
 static void follow_map(arx_flow *flow, bool settled) {
   arx_flows *flows = flow->flows;
+  arx_context *c = flow->context;
   const arx_route *route = arx_route_to(flows->wireup, flow->peer);
   arx_route one_lane;
   if (flow->only_lane >= 0) {
@@ -65,43 +65,39 @@ static void follow_map(arx_flow *flow, bool settled) {
     route = &one_lane;
   }
   /* A new flow waits for lanes that are coming up, so that it starts on its lasting route. */
-  if (flow->epoch || settled ||
-      flows->context->now > flow->waiting_since + flows->context->config.timeout / 4)
+  if (flow->epoch || settled || c->now > flow->waiting_since + c->config.timeout / 4)
     arx_sender_adopt(flow, route);
-  if (!route->path_count && (flow->peer == flows->context->self.node ||
-                             flows->context->now > flow->waiting_since + BROADCAST_GRACE))
+  if (!route->path_count && (flow->peer == c->self.node || c->now > flow->waiting_since + BROADCAST_GRACE))
     arx_wireup_follow(flows->wireup, &flow->handle);
-  if (!flow->epoch)
-    arx_remind(flows->context, flows->context->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
+  if (!flow->epoch) arx_remind(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
 }
 
 /* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before
  * the first epoch, because a listener knows its sender only from the SYNC, and refuses a stranger. */
 static void watch(arx_flow *flow) {
-  arx_flows *flows = flow->flows;
+  arx_context *c = flow->context;
   bool waits =
       flow->posted > arx_flow_completed(flow) || !atomic_load_explicit(&flow->met, memory_order_relaxed);
-  uint64_t silence = waits ? flows->context->now - flow->heard_at : 0;
-  if (silence > flows->context->config.timeout) {
+  uint64_t silence = waits ? c->now - flow->heard_at : 0;
+  if (silence > c->config.timeout) {
     give_up(flow);
   } else if (flow->sends && flow->state == ARX_FLOW_SYNCING) {
     if (flow->route.path_count && time_to_retry(flow)) arx_sender_sync(flow);
-  } else if (flow->epoch && silence > flows->context->config.timeout / 8 && time_to_retry(flow)) {
+  } else if (flow->epoch && silence > c->config.timeout / 8 && time_to_retry(flow)) {
     arx_flow_tell_peer(flow, &(arx_control){.type = ARX_CONTROL_PROBE});
   }
 }
 
 void arx_flows_tick(arx_flows *flows, bool routes_changed) {
+  arx_context *c = flows->context;
   bool settled = arx_wireup_settled(flows->wireup);
   /* After this process was stopped, silence says nothing about its peers. */
-  uint64_t now = flows->context->now,
-           missed = now > flows->ticked_at + ARX_SECOND ? now - flows->ticked_at : 0;
+  uint64_t now = c->now, missed = now > flows->ticked_at + ARX_SECOND ? now - flows->ticked_at : 0;
   flows->ticked_at = now;
   for (arx_flow *flow = flows->all, *next; flow; flow = next) {
     next = flow->next;
     flow->heard_at = flow->heard_at + missed < now ? flow->heard_at + missed : now;
-    if (flow->polled_at && flows->context->now > flow->polled_at + flows->context->config.accept_timeout)
-      arx_flow_release(flow, NULL);
+    if (flow->polled_at && c->now > flow->polled_at + c->config.accept_timeout) arx_flow_release(flow, NULL);
     if (arx_flow_failed(flow)) {
       wind_up(flow);
     } else if (flow->state == ARX_FLOW_LISTENING) {

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Usage: scripts/layers BUILD_TREE
+"""Usage: scripts/layers.py BUILD_TREE
 
 Fails on an include that points up, and on more than two files that call each other in a circle.
 It reads the calls from the product's object files, and builds those first."""
@@ -53,7 +53,7 @@ def bad_includes() -> list[str]:
     for path in output("git", "ls-files", "*.[ch]", "*.cu", "*.cuh", "*.def", ":!tests").split():
         own = folder_of(path)
         if not own:
-            problems.append(f"{path} is in no layer; add its folder to scripts/layers")
+            problems.append(f"{path} is in no layer; add its folder to scripts/layers.py")
             continue
         for name in re.findall(r'^\s*#\s*include\s*["<](.+?)[">]', Path(path).read_text(), re.MULTILINE):
             found = next((file for file in (Path(path).parent / name, Path(name)) if file.is_file()), None)
@@ -79,7 +79,7 @@ def calls(build: Path) -> dict[str, set[str]]:
         if source.is_relative_to(Path.cwd()) and target.relative_to(build).parts[0] != "tests":
             objects[str(source.relative_to(Path.cwd()))] = target
     targets = [str(target.relative_to(build)) for target in objects.values()]
-    subprocess.run(["ninja", "--quiet", "-C", str(build), *targets], check=True)
+    subprocess.run(["cmake", "--build", str(build), "--target", *targets], check=True)
     definers: dict[str, set[str]] = {}
     uses: dict[str, set[str]] = {source: set() for source in objects}
     for source, target in objects.items():
