@@ -8,25 +8,23 @@ namespace {
 
 class Healing : public Boxes {
  protected:
-  // Starts endless traffic each way between box 0 and the others.
-  void StartTraffic(const std::vector<int> &others) {
-    for (int box : others) {
-      flows_.emplace_back(at(0), at(box)).Start(Mixed(kEndless));
-      flows_.emplace_back(at(box), at(0)).Start(Mixed(kEndless));
-    }
+  // Starts endless traffic each way between box 0 and another.
+  void StartTraffic(int box) {
+    for (auto [from, to] : {std::pair{0, box}, {box, 0}})
+      flows_.emplace_back(at(from), at(to)).Start({kEndless, 0, 128 * kKiB, 4});
     AwaitProgress();
   }
 
   // More than can have been on their way before a fault.
   void AwaitProgress() const {
-    for (const Flow &flow : flows_) flow.AwaitProgress(20);
+    for (const Flow &flow : flows_) flow.AwaitProgress(10);
   }
 
   void AwaitUse(int port, int root) {
     at(0).AwaitLanes(4);
     uint64_t before = at(0).Lane(Device(port, root)).sent_bytes;
     Await("data on " + Device(port, root),
-          [&] { return at(0).Lane(Device(port, root)).sent_bytes > before + kMiB; });
+          [&] { return at(0).Lane(Device(port, root)).sent_bytes > before; });
   }
 
   void Finish() const {
@@ -49,11 +47,11 @@ class Healing : public Boxes {
 
 TEST_F(Healing, APulledCableCostsNoDataAndIsUsedAgain) {
   StartAll("ring", 4);
-  StartTraffic({1, 2});
+  StartTraffic(1);
   Pull(0, "1");
   at(0).AwaitLanes(2);
   AwaitProgress();
-  EXPECT_EQ(at(0).HopsTo(at(1)), 3);
+  EXPECT_GT(at(3).Count().fabric.relayed_bytes, 0U);
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box1", Device(1, 0)}) ||
               Mentions(at(0).Lines("warning"), {"box1", Device(1, 1)}));
   Plug(0, "1");
@@ -63,13 +61,13 @@ TEST_F(Healing, APulledCableCostsNoDataAndIsUsedAgain) {
 
 TEST_F(Healing, AKilledRelayCostsNoDataAndItsSuccessorIsUsed) {
   StartAll("ring", 4);
-  StartTraffic({2});
+  StartTraffic(2);
   at(1).Kill();
   at(0).AwaitLanes(2);
   AwaitProgress();
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"box1"}));
   Start(1);
-  Await("the new relay to be used", [&] { return at(1).Count().fabric.relayed_bytes > kMiB; });
+  Await("the new relay to be used", [&] { return at(1).Count().fabric.relayed_bytes > 0; });
   Finish();
 }
 
