@@ -6,4 +6,4 @@ target_link_libraries(transport_world PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 arx_add_test(transport_sim
   SOURCES scenario.cc failover_test.cc limits_test.cc routes_test.cc soak_test.cc strangers_test.cc
   LIBRARIES transport_world
-  LABELS unit)
+  LABELS sim)

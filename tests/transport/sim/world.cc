@@ -46,7 +46,7 @@ arx_host Host() {
     return true;
   };
   host.box_name = [] { return Self().name.c_str(); };
-  host.box_id = [] { return static_cast<uint64_t>(Self().box + 1); };
+  host.box_id = [] { return static_cast<uint64_t>(Self().box) + 1; };
   host.scan = Scan;
   host.verbs = Verbs;
   host.device = [](const char *name) {
