@@ -2,7 +2,7 @@
  *
  * A communicator has two exchanges, each a numbered sequence of rounds. In a round of GATHER every rank
  * has one block and gets everyone's. In a round of SCATTER every rank has a block for each of the others.
- * Round m uses slot m % ARX_SLOTS of every place. docs/c-api.md has the protocol. */
+ * Round m uses slot m % ARX_SLOTS of every place. docs/internals.md has the protocol. */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
 #define ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
 

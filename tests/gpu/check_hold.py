@@ -3,6 +3,7 @@
 The ranks do not share the GPU through MPS, under which one rank's CUDA error would be everyone's.
 """
 
+import os
 import subprocess
 import time
 
@@ -102,6 +103,12 @@ def nccls_own_call(box):
     expect_cuda_error(box, swap, "a call of NCCL's own cannot finish")
 
 
+def leave(box):
+    """PyTorch's watchdog may still be reporting the aborted group, and throws if the interpreter ends then."""
+    box.gather()
+    os._exit(0)
+
+
 WATCHED = {
     "TORCH_NCCL_ASYNC_ERROR_HANDLING": "2",  # abort, and let the process live
     "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000",
@@ -110,7 +117,7 @@ WATCHED = {
 JOBS = [
     harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, env=QUICK),
     harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, env=QUICK),
-    harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, env=QUICK | WATCHED),
+    harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, leave, QUICK | WATCHED),
     harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, env=QUICK),
 ]
 
