@@ -23,10 +23,10 @@ static nccl_result dispatch(arx_call *call, arx_shadow *shadow) {
   nccl_result result = shadow ? arx_shadow_refusal(shadow) : NCCL_SUCCESS;
   if (!result) result = arx_call_route(call, shadow, &own);
   if (result) return result;
-  static_assert(
-      (int)ARX_CALL_ALL_REDUCE == (int)ARX_PATH_ALL_REDUCE && (int)ARX_CALL_REDUCE == (int)ARX_PATH_REDUCE,
-      "arx's four functions are numbered as their paths");
-  arx_count_call(own ? (arx_path)call->function : ARX_PATH_NCCL);
+  static_assert((int)ARX_CALL_ALL_REDUCE == (int)ARX_CARRIER_ALL_REDUCE &&
+                    (int)ARX_CALL_REDUCE == (int)ARX_CARRIER_REDUCE,
+                "arx's four functions are numbered as their carriers");
+  arx_count_call(own ? (arx_carrier)call->function : ARX_CARRIER_NCCL);
   if (shadow) atomic_store_explicit(&shadow->used, true, memory_order_relaxed);
   if (!own) return forward(call, shadow);
   arx_reduction alone = arx_reduction_of(call);

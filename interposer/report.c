@@ -18,7 +18,7 @@ static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_error[TEXT_BYTES];
 static char nccl_error_then[TEXT_BYTES]; /* NCCL's own at that moment, to tell which is the later */
 
-static atomic_ulong calls[ARX_PATH_COUNT], sums_off_rule;
+static atomic_ulong calls[ARX_CARRIER_COUNT], sums_off_rule;
 static atomic_int creations;
 static _Atomic(pid_t) creator; /* a forked child inherits the counts, and must not report them */
 
@@ -91,7 +91,9 @@ nccl_result arx_report_off_rule(arx_off_rule kind, const char *why, bool strict)
   return NCCL_SUCCESS;
 }
 
-void arx_count_call(arx_path path) { atomic_fetch_add_explicit(&calls[path], 1, memory_order_relaxed); }
+void arx_count_call(arx_carrier carrier) {
+  atomic_fetch_add_explicit(&calls[carrier], 1, memory_order_relaxed);
+}
 
 void arx_count_creations(int change) {
   atomic_fetch_add(&creations, change);
@@ -106,7 +108,7 @@ __attribute__((destructor)) static void report_at_exit(void) {
   arx_log(ARX_LOG_INFO,
           "calls: %lu all-reduce, %lu reduce-scatter, %lu all-gather and %lu reduce by arx; %lu by NCCL, "
           "%lu of them float sums",
-          atomic_load(&calls[ARX_PATH_ALL_REDUCE]), atomic_load(&calls[ARX_PATH_REDUCE_SCATTER]),
-          atomic_load(&calls[ARX_PATH_ALL_GATHER]), atomic_load(&calls[ARX_PATH_REDUCE]),
-          atomic_load(&calls[ARX_PATH_NCCL]), atomic_load(&sums_off_rule));
+          atomic_load(&calls[ARX_CARRIER_ALL_REDUCE]), atomic_load(&calls[ARX_CARRIER_REDUCE_SCATTER]),
+          atomic_load(&calls[ARX_CARRIER_ALL_GATHER]), atomic_load(&calls[ARX_CARRIER_REDUCE]),
+          atomic_load(&calls[ARX_CARRIER_NCCL]), atomic_load(&sums_off_rule));
 }

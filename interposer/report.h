@@ -29,16 +29,16 @@ typedef enum arx_off_rule {
 /* A float sum cannot follow the rule: one warning for each `kind`, or an error every time if `strict`. */
 nccl_result arx_report_off_rule(arx_off_rule kind, const char *why, bool strict);
 
-typedef enum arx_path {
-  ARX_PATH_ALL_REDUCE,
-  ARX_PATH_REDUCE_SCATTER,
-  ARX_PATH_ALL_GATHER,
-  ARX_PATH_REDUCE,
-  ARX_PATH_NCCL,
-  ARX_PATH_COUNT
-} arx_path;
+typedef enum arx_carrier {
+  ARX_CARRIER_ALL_REDUCE,
+  ARX_CARRIER_REDUCE_SCATTER,
+  ARX_CARRIER_ALL_GATHER,
+  ARX_CARRIER_REDUCE,
+  ARX_CARRIER_NCCL,
+  ARX_CARRIER_COUNT
+} arx_carrier;
 
-void arx_count_call(arx_path path);
+void arx_count_call(arx_carrier carrier);
 
 /* Adds `change` to the number of communicators that NCCL is making at the interposer's request. */
 void arx_count_creations(int change);

@@ -40,9 +40,9 @@ typedef struct builder {
   bool measures;
   uint64_t first[ARX_EXCHANGES]; /* rounds */
   bool bootstrap_failed;
-  /* The engine whose flows are being made, and the size of its pinned memory. */
-  arx_engine *engine;
-  uint64_t engine_bytes;
+  /* The proxy whose flows are being made, and the size of its pinned memory. */
+  arx_proxy *proxy;
+  uint64_t proxy_bytes;
   char *my_handles, *all_handles;
 } builder;
 
@@ -57,12 +57,12 @@ static inline arx_status out_of_memory(arx_error *error) {
   return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
 }
 
-/* ---- flows.c: joins `engine` to its peers, in this order. The last three are steps of their own. ---- */
+/* ---- flows.c: joins `proxy` to its peers, in this order. The last three are steps of their own. ---- */
 
 /* `first` is the exchange's first round. */
 arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
 
-/* Gives the engine `engine_bytes` of pinned memory, for blocks of up to `capacity`. */
+/* Gives the proxy `proxy_bytes` of pinned memory, for blocks of up to `capacity`. */
 void arx_lay_slots(builder *b, void *pinned, uint64_t capacity);
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error);

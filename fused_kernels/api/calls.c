@@ -11,7 +11,7 @@ enum { MOST_BLOCKS = 1 << 20 }; /* of a kernel that does not communicate; its bl
 
 static arx_status check_comm(arx_comm *comm) {
   arx_status status = arx_comm_status(comm);
-  if (status && comm) arx_announce_failure(&comm->engine);
+  if (status && comm) arx_announce_failure(&comm->proxy);
   return status;
 }
 
@@ -151,16 +151,16 @@ static arx_tuning next_tuning(arx_comm *comm, arx_stream stream) {
 static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kernel kernel, arx_dtype dtype,
                               arx_op op, const void *in, void *out, uint64_t total) {
   arx_launch launch = {
-      .site = comm->engine.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
+      .site = comm->proxy.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
   launch.plan = arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total);
   launch.blocks = (unsigned)arx_least(launch.plan.rounds, ARX_BLOCKS);
-  launch.stamps = comm->engine.stages && kernel == ARX_ONE_SHOT && launch.plan.rounds == 1;
+  launch.stamps = comm->proxy.stages && kernel == ARX_KERNEL_ONE_SHOT && launch.plan.rounds == 1;
   return launch;
 }
 
 static arx_launch plan_all_reduce(const arx_comm *comm, arx_tuning tuning, arx_dtype dtype, arx_op op,
                                   const void *in, void *out, uint64_t bytes) {
-  arx_kernel kernel = bytes <= tuning.one_shot_bytes ? ARX_ONE_SHOT : ARX_TWO_SHOT;
+  arx_kernel kernel = bytes <= tuning.one_shot_bytes ? ARX_KERNEL_ONE_SHOT : ARX_KERNEL_TWO_SHOT;
   return plan_launch(comm, tuning, kernel, dtype, op, in, out, bytes);
 }
 
@@ -182,7 +182,7 @@ static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
     launch->blocks = (unsigned)arx_least(launch->blocks, comm->wishes.most_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
-  if (status) arx_engine_fail(&comm->engine, status, "%s", error->text);
+  if (status) arx_proxy_fail(&comm->proxy, status, "%s", error->text);
   return status;
 }
 
@@ -218,7 +218,7 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
   }
   if (!total) return ARX_OK;
   arx_launch launch =
-      plan_launch(comm, next_tuning(comm, stream), ARX_REDUCE_SCATTER, dtype, op, in, out, total);
+      plan_launch(comm, next_tuning(comm, stream), ARX_KERNEL_REDUCE_SCATTER, dtype, op, in, out, total);
   return queue(comm, &launch, stream);
 }
 
@@ -230,7 +230,7 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
   arx_reduce_plan plan = arx_plan_reduce(&tuning, world, rank, dtype, op, rooted.bytes);
   for (int root = 0; root < world; root++) {
     if (!(plan.spread >> root & 1)) continue;
-    arx_launch launch = plan_launch(comm, tuning, ARX_TWO_SHOT, dtype, op, rooted.in[root],
+    arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_TWO_SHOT, dtype, op, rooted.in[root],
                                     root == rank ? out : NULL, rooted.bytes[root]);
     launch.plan.signature = plan.together.signature;
     rooted.bytes[root] = 0;
@@ -238,9 +238,9 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
     if (status) return status;
   }
   if (!plan.together.rounds) return ARX_OK;
-  arx_launch launch = {.site = comm->engine.site,
+  arx_launch launch = {.site = comm->proxy.site,
                        .plan = plan.together,
-                       .kernel = ARX_REDUCE,
+                       .kernel = ARX_KERNEL_REDUCE,
                        .dtype = dtype,
                        .op = op,
                        .blocks = (unsigned)arx_least(plan.together.rounds, ARX_BLOCKS),
@@ -285,7 +285,7 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
   }
   if (!total) return ARX_OK;
   arx_launch launch =
-      plan_launch(comm, next_tuning(comm, stream), ARX_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
+      plan_launch(comm, next_tuning(comm, stream), ARX_KERNEL_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
   return queue(comm, &launch, stream);
 }
 
@@ -293,7 +293,7 @@ arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_s
   uint64_t total = 0;
   if (check_comm(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
   if (!total) return ARX_OK;
-  arx_launch launch = {.site = comm->engine.site, .kernel = ARX_MOE_ALONE, .out = out, .moe = *moe};
+  arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_MOE_ALONE, .out = out, .moe = *moe};
   launch.blocks = (unsigned)arx_least(moe->padded_tokens, MOST_BLOCKS);
   return queue(comm, &launch, stream);
 }
@@ -307,8 +307,8 @@ arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, v
                   comm->info.world);
   }
   if (!total) return ARX_OK;
-  arx_launch launch =
-      plan_launch(comm, next_tuning(comm, stream), ARX_MOE_SCATTER, ARX_BF16, ARX_SUM, NULL, out, total);
+  arx_launch launch = plan_launch(comm, next_tuning(comm, stream), ARX_KERNEL_MOE_SCATTER, ARX_BF16, ARX_SUM,
+                                  NULL, out, total);
   launch.moe = *moe;
   return queue(comm, &launch, stream);
 }
@@ -341,7 +341,7 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   }
   arx_status status = queue(comm, &launch, stream);
   if (status) return status;
-  launch.kernel = ARX_NORM_ALONE;
+  launch.kernel = ARX_KERNEL_NORM_ALONE;
   launch.norm_batches = batches;
   launch.blocks = (unsigned)arx_least(batches, MOST_BLOCKS);
   return queue(comm, &launch, stream);

@@ -23,21 +23,21 @@ const char *arx_version(void) { return ARX_VERSION; }
 
 void arx_comm_hold_failures(arx_comm *comm, arx_patience patience) {
   if (comm->owner != getpid()) return;
-  pthread_mutex_lock(&comm->engine.failure_lock);
-  __atomic_store_n(&comm->engine.site.signals->hold.ns, comm->hold_ns[patience], __ATOMIC_RELAXED);
-  pthread_mutex_unlock(&comm->engine.failure_lock);
+  pthread_mutex_lock(&comm->proxy.failure_lock);
+  __atomic_store_n(&comm->proxy.site.signals->hold.ns, comm->hold_ns[patience], __ATOMIC_RELAXED);
+  pthread_mutex_unlock(&comm->proxy.failure_lock);
 }
 
 static void let_go(arx_comm *comm) {
-  pthread_mutex_lock(&comm->engine.failure_lock);
+  pthread_mutex_lock(&comm->proxy.failure_lock);
   comm->hold_ns[ARX_UNASKED] = comm->hold_ns[ARX_ASKED] = 0;
-  pthread_mutex_unlock(&comm->engine.failure_lock);
+  pthread_mutex_unlock(&comm->proxy.failure_lock);
   arx_comm_hold_failures(comm, ARX_UNASKED);
 }
 
 arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) {
-  arx_engine_fail(&comm->engine, ARX_ERROR_REMOTE, "%s", why);
-  arx_launch launch = {.site = comm->engine.site, .kernel = ARX_HOLD, .blocks = 1};
+  arx_proxy_fail(&comm->proxy, ARX_ERROR_REMOTE, "%s", why);
+  arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_HOLD, .blocks = 1};
   return arx_device_launch(&comm->device, &launch, stream, NULL, arx_thread_error());
 }
 
@@ -53,9 +53,9 @@ static void stop_at_exit(int status, void *unused) {
   for (arx_comm *comm = living; comm; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
     if (comm->retuner) arx_retune_stop(comm->retuner);
-    arx_engine_stop(&comm->engine, arx_most(deadline, now + 20 * ARX_MS) - now);
-    if (comm->engine.stages) arx_stages_report(comm->engine.stages, comm->info.rank);
-    arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "the process is exiting");
+    arx_proxy_stop(&comm->proxy, arx_most(deadline, now + 20 * ARX_MS) - now);
+    if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
+    arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
   /* Last, so that nothing runs on behind a failed call while the others drain. CUDA may wait for it next. */
   for (arx_comm *comm = living; comm; comm = comm->next) let_go(comm);
@@ -79,9 +79,9 @@ static void delist(const arx_comm *comm) {
   pthread_mutex_unlock(&living_lock);
 }
 
-static void free_engine(arx_engine *engine) {
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(engine->tracks[exchange].links);
-  pthread_mutex_destroy(&engine->failure_lock);
+static void free_proxy(arx_proxy *proxy) {
+  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(proxy->tracks[exchange].legs);
+  pthread_mutex_destroy(&proxy->failure_lock);
 }
 
 void arx_comm_drop_retuner(arx_comm *comm) {
@@ -89,23 +89,23 @@ void arx_comm_drop_retuner(arx_comm *comm) {
   if (!retuner) return;
   comm->retuner = NULL;
   arx_retune_stop(retuner);
-  free_engine(&retuner->engine);
+  free_proxy(&retuner->proxy);
   pthread_mutex_destroy(&retuner->lock);
   free(retuner->memory);
   free(retuner);
 }
 
 arx_status arx_comm_free(arx_comm *comm) {
-  arx_engine *engine = &comm->engine;
+  arx_proxy *proxy = &comm->proxy;
   delist(comm);
   arx_comm_drop_retuner(comm);
-  arx_status status = arx_engine_stop(engine, comm->drain_ns);
-  if (status) *arx_thread_error() = engine->failure;
-  if (engine->stages) arx_stages_report(engine->stages, comm->info.rank);
-  free(engine->stages);
+  arx_status status = arx_proxy_stop(proxy, comm->drain_ns);
+  if (status) *arx_thread_error() = proxy->failure;
+  if (proxy->stages) arx_stages_report(proxy->stages, comm->info.rank);
+  free(proxy->stages);
   arx_device_close(&comm->device);
   arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
-  free_engine(engine);
+  free_proxy(proxy);
   free(comm);
   return status;
 }
@@ -114,7 +114,7 @@ arx_status arx_comm_destroy(arx_comm *comm) {
   if (!comm || comm->owner != getpid()) return ARX_OK;
   arx_error error;
   if (arx_device_wait(&comm->device, &error) == ARX_OK) return arx_comm_free(comm);
-  arx_engine_fail(&comm->engine, error.status, "%s", error.text);
+  arx_proxy_fail(&comm->proxy, error.status, "%s", error.text);
   arx_comm_free(comm);
   *arx_thread_error() = error;
   return error.status;
@@ -122,14 +122,14 @@ arx_status arx_comm_destroy(arx_comm *comm) {
 
 void arx_comm_abort(arx_comm *comm) {
   if (!comm || comm->owner != getpid()) return;
-  arx_engine_fail(&comm->engine, ARX_ERROR_ABORTED, "it was aborted");
+  arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "it was aborted");
   let_go(comm);
 }
 
 arx_status arx_comm_status(const arx_comm *comm) {
   if (!comm) return arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, "the communicator is NULL");
-  arx_status status = arx_engine_status((arx_engine *)&comm->engine);
-  if (status) *arx_thread_error() = comm->engine.failure;
+  arx_status status = arx_proxy_status((arx_proxy *)&comm->proxy);
+  if (status) *arx_thread_error() = comm->proxy.failure;
   return status;
 }
 

@@ -10,7 +10,7 @@
 #include "fused_kernels/proxy/retune.h"
 
 struct arx_comm {
-  arx_engine engine;
+  arx_proxy proxy;
   arx_device device;
   arx_tuning tuning;    /* at creation */
   arx_retuner *retuner; /* NULL unless that rests on an estimate */
@@ -19,7 +19,7 @@ struct arx_comm {
   uint64_t budgeted_bytes;
   uint64_t drain_ns;
   uint64_t
-      hold_ns[2]; /* by arx_patience; under the engine's failure_lock, and 0 once it has let go for good */
+      hold_ns[2]; /* by arx_patience; under the proxy's failure_lock, and 0 once it has let go for good */
   pid_t owner;
   arx_comm *next; /* among those that the process must stop when it exits */
 };

@@ -75,15 +75,15 @@ static arx_status introduce(builder *b, arx_error *error) {
   snprintf(b->mine.member.box, sizeof b->mine.member.box, "%s", arx_box_name());
   arx_comm *comm = b->comm = calloc(1, sizeof *comm);
   if (!comm) return out_of_memory(error);
-  pthread_mutex_init(&comm->engine.failure_lock, NULL);
+  pthread_mutex_init(&comm->proxy.failure_lock, NULL);
   comm->owner = getpid();
-  comm->engine.members[b->rank] = b->mine.member;
-  comm->info.rank = comm->engine.site.rank = b->rank;
-  comm->info.world = comm->engine.site.world = b->world;
+  comm->proxy.members[b->rank] = b->mine.member;
+  comm->info.rank = comm->proxy.site.rank = b->rank;
+  comm->info.world = comm->proxy.site.world = b->world;
   if (read_settings(b, error) || arx_device_open(&comm->device, error)) return error->status;
   comm->drain_ns = (uint64_t)b->timeout_s * ARX_SECOND;
   if (b->world == 1) return ARX_OK;
-  if (b->stages && !(comm->engine.stages = arx_stages_new())) return out_of_memory(error);
+  if (b->stages && !(comm->proxy.stages = arx_stages_new())) return out_of_memory(error);
   if (arx_fabric_start(error)) return error->status;
   b->mine.member.node = arx_fabric_node();
   b->mine.offer = comm->budgeted_bytes = arx_budget_offer();
@@ -108,7 +108,7 @@ static arx_status survey(builder *b, arx_error *error) {
   uint64_t nodes[ARX_MAX_RANKS];
   if (b->world == 1) return ARX_OK;
   for (int rank = 0; rank < b->world; rank++) {
-    b->comm->engine.members[rank] = b->all[rank].member;
+    b->comm->proxy.members[rank] = b->all[rank].member;
     nodes[rank] = b->all[rank].member.node;
     if (rank != b->rank && check_peer(b, rank, error)) return error->status;
   }
@@ -175,20 +175,19 @@ static void choose_geometry(builder *b) {
 
 static arx_status allocate(builder *b, arx_error *error) {
   arx_comm *comm = b->comm;
-  arx_site *site = &comm->engine.site;
+  arx_site *site = &comm->proxy.site;
   arx_counters counters = {0};
   choose_routes(b);
   choose_geometry(b);
-  b->engine = &comm->engine;
+  b->proxy = &comm->proxy;
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
     uint64_t used = arx_probe_rounds((arx_exchange)exchange, b->measures);
     b->first[exchange] = counters.next[exchange] = arx_most((uint64_t)b->mine.settings[SEQ_START], used);
     if (arx_lay_track(b, (arx_exchange)exchange, b->first[exchange] - used, error)) return error->status;
   }
-  b->engine_bytes =
-      arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
-  if (arx_budget_resize(&comm->budgeted_bytes, b->engine_bytes, error) ||
-      arx_device_allocate(&comm->device, b->engine_bytes, &counters, error)) {
+  b->proxy_bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
+  if (arx_budget_resize(&comm->budgeted_bytes, b->proxy_bytes, error) ||
+      arx_device_allocate(&comm->device, b->proxy_bytes, &counters, error)) {
     return error->status;
   }
   arx_lay_slots(b, comm->device.pinned, comm->tuning.capacity);
@@ -198,10 +197,10 @@ static arx_status allocate(builder *b, arx_error *error) {
   return ARX_OK;
 }
 
-static arx_status start_engine(builder *b, arx_error *error) {
-  atomic_store(&b->engine->limit_ns, b->comm->drain_ns);
-  arx_engine_start(b->engine);
-  if (arx_probe_at_creation(b->engine, b->measures, &b->mine.sample)) *error = b->engine->failure;
+static arx_status start_proxy(builder *b, arx_error *error) {
+  atomic_store(&b->proxy->limit_ns, b->comm->drain_ns);
+  arx_proxy_start(b->proxy);
+  if (arx_probe_at_creation(b->proxy, b->measures, &b->mine.sample)) *error = b->proxy->failure;
   return error->status;
 }
 
@@ -209,21 +208,21 @@ static arx_status allocate_retuner(builder *b, arx_error *error) {
   arx_comm *comm = b->comm;
   arx_retuner *retuner = comm->retuner = calloc(1, sizeof *retuner);
   if (!retuner) return out_of_memory(error);
-  arx_engine *engine = b->engine = &retuner->engine;
+  arx_proxy *proxy = b->proxy = &retuner->proxy;
   pthread_mutex_init(&retuner->lock, NULL);
-  pthread_mutex_init(&engine->failure_lock, NULL);
-  retuner->served = &comm->engine;
+  pthread_mutex_init(&proxy->failure_lock, NULL);
+  retuner->served = &comm->proxy;
   retuner->network = b->network;
   retuner->tuning = comm->tuning;
-  engine->silent = true;
-  engine->site = (arx_site){.rank = b->rank, .world = b->world};
-  engine->tracks[ARX_SCATTER].exchange = ARX_SCATTER;
-  atomic_store(&engine->limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
+  proxy->silent = true;
+  proxy->site = (arx_site){.rank = b->rank, .world = b->world};
+  proxy->tracks[ARX_SCATTER].exchange = ARX_SCATTER;
+  atomic_store(&proxy->limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   uint64_t capacity = arx_least(comm->tuning.capacity, ARX_PROBE_BLOCK);
-  b->engine_bytes = arx_pinned_bytes(capacity, b->world);
-  if (arx_budget_resize(&comm->budgeted_bytes, comm->budgeted_bytes + b->engine_bytes, error))
+  b->proxy_bytes = arx_pinned_bytes(capacity, b->world);
+  if (arx_budget_resize(&comm->budgeted_bytes, comm->budgeted_bytes + b->proxy_bytes, error))
     return error->status;
-  if (!(retuner->memory = aligned_alloc(ARX_LINE, b->engine_bytes))) return out_of_memory(error);
+  if (!(retuner->memory = aligned_alloc(ARX_LINE, b->proxy_bytes))) return out_of_memory(error);
   arx_lay_slots(b, retuner->memory, capacity);
   return arx_lay_track(b, ARX_GATHER, 0, error);
 }
@@ -269,8 +268,8 @@ static void finish(builder *b) {
   comm->info.pinned_bytes = comm->budgeted_bytes;
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   uint64_t rounds = b->first[ARX_GATHER] + b->first[ARX_SCATTER];
-  atomic_store(&comm->engine.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
-  atomic_store(&comm->engine.fail_at, b->fail_after ? rounds + (uint64_t)b->fail_after : 0);
+  atomic_store(&comm->proxy.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
+  atomic_store(&comm->proxy.fail_at, b->fail_after ? rounds + (uint64_t)b->fail_after : 0);
   arx_comm_enlist(comm);
   char tuning[256];
   arx_describe_tuning(&comm->tuning, &b->speed, tuning, sizeof tuning);
@@ -282,7 +281,7 @@ static void finish(builder *b) {
 
 static arx_status build(builder *b) {
   static const step alone[] = {introduce, survey, allocate, NULL};
-  static const step joined[] = {arx_listen_to_peers, arx_connect_to_peers, arx_register_slots, start_engine,
+  static const step joined[] = {arx_listen_to_peers, arx_connect_to_peers, arx_register_slots, start_proxy,
                                 NULL};
   arx_status status = take_steps(b, alone);
   if (!status && b->world > 1) status = take_steps(b, joined);

@@ -1,4 +1,4 @@
-/* Makes an engine's flows: one for each leg of its schedules. */
+/* Makes a proxy's flows: one for each leg of its schedules. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -6,21 +6,21 @@
 #include "fused_kernels/api/builder.h"
 
 arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_error *error) {
-  arx_track *track = &b->engine->tracks[exchange];
+  arx_track *track = &b->proxy->tracks[exchange];
   arx_make_schedule(&b->trees, exchange, b->rank, &b->schedule);
   *track = (arx_track){.exchange = exchange, .rung = first, .arrived = first, .consumed = first};
-  track->links = calloc((size_t)b->schedule.legs + 1, sizeof *track->links);
-  if (!track->links) return out_of_memory(error);
-  track->link_count = b->schedule.legs;
-  for (int i = 0; i < track->link_count; i++) {
-    track->links[i] = (arx_link){.leg = b->schedule.leg[i], .posted = first, .done = first};
+  track->legs = calloc((size_t)b->schedule.legs + 1, sizeof *track->legs);
+  if (!track->legs) return out_of_memory(error);
+  track->leg_count = b->schedule.legs;
+  for (int i = 0; i < track->leg_count; i++) {
+    track->legs[i] = (arx_live_leg){.leg = b->schedule.leg[i], .posted = first, .done = first};
   }
   return ARX_OK;
 }
 
 void arx_lay_slots(builder *b, void *pinned, uint64_t capacity) {
-  arx_site *site = &b->engine->site;
-  site->signals = memset(pinned, 0, b->engine_bytes);
+  arx_site *site = &b->proxy->site;
+  site->signals = memset(pinned, 0, b->proxy_bytes);
   site->stride = b->world == 1 ? 0 : capacity + ARX_LINE;
   site->places[ARX_GATHER] = (char *)(site->signals + 1);
   site->places[ARX_SCATTER] = arx_slot(site, ARX_GATHER, b->world, 0);
@@ -39,12 +39,12 @@ arx_status arx_listen_to_peers(builder *b, arx_error *error) {
   b->all_handles = calloc(1, handle_offset(b, b->world, ARX_GATHER, 0));
   if (!b->my_handles || !b->all_handles) return out_of_memory(error);
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->engine->tracks[exchange];
+    arx_track *track = &b->proxy->tracks[exchange];
     int position = 0;
-    for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (link->leg.sends) continue;
+    for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
+      if (live->leg.sends) continue;
       char *handle = b->my_handles + handle_offset(b, 0, exchange, position++);
-      if (arx_listen(ARX_FLOW_BATCH_OFFERS, handle, &link->flow, error)) return error->status;
+      if (arx_listen(ARX_FLOW_BATCH_OFFERS, handle, &live->flow, error)) return error->status;
     }
   }
   return ARX_OK;
@@ -56,45 +56,47 @@ arx_status arx_connect_to_peers(builder *b, arx_error *error) {
     return error->status;
   }
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->engine->tracks[exchange];
-    for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (!link->leg.sends) continue;
-      arx_make_schedule(&b->trees, track->exchange, link->leg.peer, &b->schedule);
+    arx_track *track = &b->proxy->tracks[exchange];
+    for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
+      if (!live->leg.sends) continue;
+      arx_make_schedule(&b->trees, track->exchange, live->leg.peer, &b->schedule);
       size_t offset =
-          handle_offset(b, link->leg.peer, exchange, arx_matching_receive(&b->schedule, &link->leg));
-      if (arx_connect(b->all_handles + offset, &link->flow, error)) return error->status;
+          handle_offset(b, live->leg.peer, exchange, arx_matching_receive(&b->schedule, &live->leg));
+      if (arx_connect(b->all_handles + offset, &live->flow, error)) return error->status;
     }
   }
   return ARX_OK;
 }
 
-static arx_status await_flow(const builder *b, const arx_link *link, uint64_t deadline, arx_error *error) {
-  arx_status status = arx_flow_ready(link->flow);
-  for (; status == ARX_AGAIN && arx_now() < deadline; status = arx_flow_ready(link->flow)) {
+static arx_status await_flow(const builder *b, const arx_live_leg *live, uint64_t deadline,
+                             arx_error *error) {
+  arx_status status = arx_flow_ready(live->flow);
+  for (; status == ARX_AGAIN && arx_now() < deadline; status = arx_flow_ready(live->flow)) {
     arx_fabric_wake();
     arx_sleep(100 * ARX_US);
   }
   if (status == ARX_OK) return ARX_OK;
   return arx_fail(error, status == ARX_AGAIN ? ARX_ERROR_REMOTE : status, "no flow to rank %d (%s): %s",
-                  link->leg.peer, b->all[link->leg.peer].member.box,
-                  status == ARX_AGAIN ? "no answer within ARX_TIMEOUT_S" : arx_flow_error(link->flow)->text);
+                  live->leg.peer, b->all[live->leg.peer].member.box,
+                  status == ARX_AGAIN ? "no answer within ARX_TIMEOUT_S" : arx_flow_error(live->flow)->text);
 }
 
 /* A receive registers its own place alone. So its sender can write nowhere else, and the fabric can take
  * the place back without disturbing a lane. The sends share one registration. */
-static arx_status register_link(const builder *b, arx_exchange exchange, arx_link *link, arx_error *error) {
-  const arx_site *site = &b->engine->site;
-  char *start = link->leg.sends ? site->places[ARX_GATHER] : arx_slot(site, exchange, link->leg.place, 0);
-  size_t bytes = link->leg.sends ? b->engine_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
-  return arx_register(link->flow, start, bytes, &link->region, error);
+static arx_status register_leg(const builder *b, arx_exchange exchange, arx_live_leg *live,
+                               arx_error *error) {
+  const arx_site *site = &b->proxy->site;
+  char *start = live->leg.sends ? site->places[ARX_GATHER] : arx_slot(site, exchange, live->leg.place, 0);
+  size_t bytes = live->leg.sends ? b->proxy_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
+  return arx_register(live->flow, start, bytes, &live->region, error);
 }
 
 arx_status arx_register_slots(builder *b, arx_error *error) {
-  arx_engine *engine = b->engine;
+  arx_proxy *proxy = b->proxy;
   uint64_t deadline = arx_now() + b->comm->drain_ns;
-  for (arx_track *track = engine->tracks; track < engine->tracks + ARX_EXCHANGES; track++) {
-    for (arx_link *link = track->links; link < track->links + track->link_count; link++) {
-      if (await_flow(b, link, deadline, error) || register_link(b, track->exchange, link, error)) {
+  for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
+    for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
+      if (await_flow(b, live, deadline, error) || register_leg(b, track->exchange, live, error)) {
         return error->status;
       }
     }

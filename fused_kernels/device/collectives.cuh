@@ -29,19 +29,19 @@ ARX_DEVICE bool stage(const Round &round) {
   ARX_NO_UNROLL
   for (int peer = 0; peer < round.world(); peer++) {
     char *slot = round.slot(ARX_SCATTER, arx_outgoing_place(round.rank(), peer));
-    if constexpr (kKernel == ARX_MOE_SCATTER) {  // this rank's own rows wait in `out`
+    if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {  // this rank's own rows wait in `out`
       const Span to = peer == round.rank() ? round.part(launch.out, 0) : Span{slot, round.length()};
       good &= finalize_span<kFp8>(launch, round.offset(peer), to);
     } else if (peer == round.rank()) {
       continue;
-    } else if constexpr (kKernel == ARX_REDUCE) {
+    } else if constexpr (kKernel == ARX_KERNEL_REDUCE) {
       const Span from = round.announce_part(peer);
       stage_span(from, Round::padded(from.bytes), slot);
     } else {
       stage_span(round.part(launch.in, peer), round.length(), slot);
     }
   }
-  return kKernel != ARX_MOE_SCATTER || !block_any(!good);
+  return kKernel != ARX_KERNEL_MOE_SCATTER || !block_any(!good);
 }
 
 // ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
@@ -95,20 +95,21 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
 template <arx_kernel kKernel, arx_dtype kType>
 ARX_DEVICE bool finish(const Round &round) {
   const arx_launch &launch = round.launch();
-  if constexpr (kKernel == ARX_ONE_SHOT) {
+  if constexpr (kKernel == ARX_KERNEL_ONE_SHOT) {
     round.prefetch(ARX_GATHER);
     if (launch.norm_collects) return round.await(ARX_GATHER);
     return finish_sum<kType>(round, ARX_GATHER, round.part(launch.in, 0));
-  } else if constexpr (kKernel == ARX_TWO_SHOT) {
+  } else if constexpr (kKernel == ARX_KERNEL_TWO_SHOT) {
     return finish_two_shot<kType>(round);
-  } else if constexpr (kKernel == ARX_REDUCE_SCATTER) {
+  } else if constexpr (kKernel == ARX_KERNEL_REDUCE_SCATTER) {
     return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, round.rank()));
-  } else if constexpr (kKernel == ARX_MOE_SCATTER) {
+  } else if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
     return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.out, 0));
-  } else if constexpr (kKernel == ARX_REDUCE) {
+  } else if constexpr (kKernel == ARX_KERNEL_REDUCE) {
     return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, 0));
   } else {
-    static_assert(kKernel == ARX_ALL_GATHER, "every kernel of kernels.def has a case here or in run_block");
+    static_assert(kKernel == ARX_KERNEL_ALL_GATHER,
+                  "every kernel of kernels.def has a case here or in run_block");
     return finish_all_gather(round);
   }
 }
@@ -121,13 +122,13 @@ ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_g
   const auto shard = static_cast<unsigned>(launch.plan.shard);
   const auto chunk = static_cast<unsigned>(launch.plan.chunk);
   normalise_batch<kType>(launch.norm, batch, failed, [&](uint64_t offset, int /*bytes*/) {
-    const unsigned owner = kKernel == ARX_ONE_SHOT ? 0 : static_cast<unsigned>(offset) / shard;
+    const unsigned owner = kKernel == ARX_KERNEL_ONE_SHOT ? 0 : static_cast<unsigned>(offset) / shard;
     const unsigned in_shard = static_cast<unsigned>(offset) - owner * shard;
     const Round round(launch, first_gather, 0, in_shard / chunk);
     const auto at = static_cast<int>(in_shard % chunk);
     if (failed) return poison_pack();
-    return kKernel == ARX_ONE_SHOT ? sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at)
-                                   : load_slot(round.slot(ARX_GATHER, static_cast<int>(owner)) + at);
+    return kKernel == ARX_KERNEL_ONE_SHOT ? sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at)
+                                          : load_slot(round.slot(ARX_GATHER, static_cast<int>(owner)) + at);
   });
 }
 
@@ -146,12 +147,12 @@ ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   const arx_launch &launch = round.launch();
   if (!failed && stage<kKernel, kFp8>(round)) {
     round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER,
-               kKernel == ARX_REDUCE ? ARX_UNEVEN : 0);
+               kKernel == ARX_KERNEL_REDUCE ? ARX_UNEVEN : 0);
     if (launch.blocks > 1 && index < ARX_BLOCKS && thread_index() == 0)
       increment(&launch.site.counters->staged);
     if (finish<kKernel, kType>(round)) return false;
   }
-  const int shards = kKernel == ARX_TWO_SHOT || kKernel == ARX_ALL_GATHER ? round.world() : 1;
+  const int shards = kKernel == ARX_KERNEL_TWO_SHOT || kKernel == ARX_KERNEL_ALL_GATHER ? round.world() : 1;
   ARX_NO_UNROLL
   for (int shard = 0; shard < shards; shard++) poison(round.output(shard));
   return true;
@@ -203,7 +204,7 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
       round.stamp(ARX_STARTED, started_at);
       failed = run_round<kKernel, kType, kFp8>(round, ticket, failed);
       note_finished(launch, failed);
-    } else if constexpr (kKernel == ARX_ONE_SHOT || kKernel == ARX_TWO_SHOT) {
+    } else if constexpr (kKernel == ARX_KERNEL_ONE_SHOT || kKernel == ARX_KERNEL_TWO_SHOT) {
       if (launch.blocks > 1) failed = await_rounds(launch);
       invite_next_kernel();
       if (launch.norm_collects) {
@@ -223,11 +224,11 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
 
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
 ARX_DEVICE void run_block(const arx_launch &launch) {
-  if constexpr (kKernel == ARX_MOE_ALONE) {
+  if constexpr (kKernel == ARX_KERNEL_MOE_ALONE) {
     finalize_alone<kFp8>(launch);
-  } else if constexpr (kKernel == ARX_NORM_ALONE) {
+  } else if constexpr (kKernel == ARX_KERNEL_NORM_ALONE) {
     normalise_alone<kType>(launch);
-  } else if constexpr (kKernel == ARX_HOLD) {
+  } else if constexpr (kKernel == ARX_KERNEL_HOLD) {
     if (thread_index() == 0) hold(launch.site);
   } else {
     run_collective<kKernel, kType, kFp8>(launch);

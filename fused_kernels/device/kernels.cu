@@ -7,13 +7,13 @@
 namespace arx {
 
 template <arx_kernel kKernel>
-constexpr unsigned kBlockThreads = kKernel == ARX_HOLD        ? 1
-                                   : kKernel == ARX_MOE_ALONE ? kMoeThreads
-                                                              : kThreads;
+constexpr unsigned kBlockThreads = kKernel == ARX_KERNEL_HOLD        ? 1
+                                   : kKernel == ARX_KERNEL_MOE_ALONE ? kMoeThreads
+                                                                     : kThreads;
 
 // The finalize alone lives on loads in flight, so it is held to few enough registers for several blocks.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
-__global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_MOE_ALONE ? 3 : 1)
+__global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_KERNEL_MOE_ALONE ? 3 : 1)
     kernel(const __grid_constant__ arx_launch launch) {
   run_block<kKernel, kType, kFp8>(launch);
 }

@@ -22,8 +22,8 @@ typedef struct vote {
 
 static_assert(sizeof(vote) % ARX_PACK == 0, "a block is whole packs");
 
-static uint64_t rounds_of(const arx_engine *engine) {
-  return engine->tracks[ARX_GATHER].rung + engine->tracks[ARX_SCATTER].rung;
+static uint64_t rounds_of(const arx_proxy *proxy) {
+  return proxy->tracks[ARX_GATHER].rung + proxy->tracks[ARX_SCATTER].rung;
 }
 
 static void rest(arx_retuner *self) {
@@ -32,24 +32,23 @@ static void rest(arx_retuner *self) {
 }
 
 static void cast_vote(arx_retuner *self, const arx_sample *sample) {
-  const arx_site *site = &self->engine.site;
+  const arx_site *site = &self->proxy.site;
   pthread_mutex_lock(&self->lock);
   vote mine = {*sample, self->calls, self->captured, rounds_of(self->served) != self->served_rounds};
   atomic_store(&self->state, ARX_VOTING);
   pthread_mutex_unlock(&self->lock);
-  memcpy(arx_slot(site, ARX_GATHER, site->rank, self->engine.tracks[ARX_GATHER].rung), &mine, sizeof mine);
-  arx_ring_from_host(&self->engine, ARX_GATHER, 1, sizeof mine);
+  memcpy(arx_slot(site, ARX_GATHER, site->rank, self->proxy.tracks[ARX_GATHER].rung), &mine, sizeof mine);
+  arx_ring_from_host(&self->proxy, ARX_GATHER, 1, sizeof mine);
 }
 
 /* Every rank has the same votes, and so comes to the same end. */
 static void count_votes(arx_retuner *self) {
-  const arx_site *site = &self->engine.site;
+  const arx_site *site = &self->proxy.site;
   arx_sample samples[ARX_MAX_RANKS] = {0};
   bool agreed = true, captured = false;
   for (int rank = 0; rank < site->world; rank++) {
     vote theirs;
-    memcpy(&theirs, arx_slot(site, ARX_GATHER, rank, self->engine.tracks[ARX_GATHER].rung - 1),
-           sizeof theirs);
+    memcpy(&theirs, arx_slot(site, ARX_GATHER, rank, self->proxy.tracks[ARX_GATHER].rung - 1), sizeof theirs);
     samples[rank] = theirs.sample;
     agreed &= theirs.calls == self->calls && !theirs.disturbed;
     captured |= theirs.captured;
@@ -75,11 +74,11 @@ static bool poll_retuner(arx_poller *poller, uint64_t now) {
   arx_retuner *self = (arx_retuner *)poller;
   arx_sample sample;
   /* Then a rank has left or is out of reach, and no later call can finish. */
-  if (self->engine.closed || self->served->closed) atomic_store(&self->state, ARX_RETIRED);
+  if (self->proxy.closed || self->served->closed) atomic_store(&self->state, ARX_RETIRED);
   switch (atomic_load(&self->state)) {
     case ARX_RESTING:
       if (now < self->wake_at) return false;
-      self->probe = (arx_probe){.engine = &self->engine};
+      self->probe = (arx_probe){.proxy = &self->proxy};
       self->served_rounds = rounds_of(self->served);
       atomic_store(&self->state, ARX_MEASURING);
       return true;
@@ -87,7 +86,7 @@ static bool poll_retuner(arx_poller *poller, uint64_t now) {
       if (arx_probe_advance(&self->probe, &sample)) cast_vote(self, &sample);
       return true;
     case ARX_VOTING:
-      if (arx_host_rounds_arrived(&self->engine, ARX_GATHER)) count_votes(self);
+      if (arx_host_rounds_arrived(&self->proxy, ARX_GATHER)) count_votes(self);
       return true;
     case ARX_RETIRED: break;
   }
@@ -96,7 +95,7 @@ static bool poll_retuner(arx_poller *poller, uint64_t now) {
 
 void arx_retune_start(arx_retuner *retuner) {
   rest(retuner);
-  arx_engine_start(&retuner->engine);
+  arx_proxy_start(&retuner->proxy);
   retuner->poller.poll = poll_retuner;
   arx_poller_add(&retuner->poller);
 }
@@ -105,8 +104,8 @@ void arx_retune_stop(arx_retuner *retuner) {
   if (retuner->poller.poll) arx_poller_remove(&retuner->poller);
   retuner->poller.poll = NULL;
   atomic_store(&retuner->state, ARX_RETIRED);
-  arx_engine_fail(&retuner->engine, ARX_ERROR_ABORTED, "it has stopped measuring");
-  arx_engine_stop(&retuner->engine, 0);
+  arx_proxy_fail(&retuner->proxy, ARX_ERROR_ABORTED, "it has stopped measuring");
+  arx_proxy_stop(&retuner->proxy, 0);
 }
 
 arx_tuning arx_retune_next_call(arx_retuner *retuner, bool captured) {

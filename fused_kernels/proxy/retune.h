@@ -13,9 +13,9 @@ typedef enum arx_retune_state { ARX_RESTING, ARX_MEASURING, ARX_VOTING, ARX_RETI
 
 typedef struct arx_retuner {
   arx_poller poller; /* first, so that the two share an address */
-  arx_engine engine; /* it has GATHER alone, in `memory` */
+  arx_proxy proxy;   /* it has GATHER alone, in `memory` */
   void *memory;
-  arx_engine *served;
+  arx_proxy *served;
   arx_network network;
   arx_probe probe;
   int attempts;
@@ -28,7 +28,7 @@ typedef struct arx_retuner {
   bool captured;
 } arx_retuner;
 
-/* With `served`, `network` and `tuning` set, and `engine` ready to start. */
+/* With `served`, `network` and `tuning` set, and `proxy` ready to start. */
 void arx_retune_start(arx_retuner *retuner);
 
 /* Repeatable, and safe however much of the retuner was built. */

@@ -42,7 +42,7 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
     snprintf(arithmetic, sizeof arithmetic, " (%s %s)", dtypes[signature >> TYPE_AT & 3],
              signature & 1 ? "avg" : "sum");
   }
-  if (kernel == ARX_REDUCE) signature %= UINT64_C(1) << DIGEST_AT;
+  if (kernel == ARX_KERNEL_REDUCE) signature %= UINT64_C(1) << DIGEST_AT;
   snprintf(text, capacity, "%s%s of %" PRIu64 " bytes", kernels[kernel].name, arithmetic,
            signature >> SIZE_AT);
 }
@@ -81,8 +81,8 @@ static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const ui
     total += bytes[root];
     digest = (digest ^ digest >> 32 ^ (bytes[root] + 1)) * UINT64_C(0x9e3779b97f4a7c15);
   }
-  return signature_of(ARX_REDUCE, dtype, op, total) % (UINT64_C(1) << DIGEST_AT) | digest >> DIGEST_AT
-                                                                                                 << DIGEST_AT;
+  return signature_of(ARX_KERNEL_REDUCE, dtype, op, total) % (UINT64_C(1) << DIGEST_AT) |
+         digest >> DIGEST_AT << DIGEST_AT;
 }
 
 static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {
@@ -114,7 +114,8 @@ arx_reduce_plan arx_plan_reduce(const arx_tuning *tuning, int world, int rank, a
                                 const uint64_t *bytes) {
   arx_reduce_plan plan = {.spread = worth_spreading(tuning, world, bytes)};
   int largest = largest_of(world, bytes, plan.spread);
-  if (largest >= 0) plan.together = arx_plan_call(tuning, world, ARX_REDUCE, dtype, op, bytes[largest]);
+  if (largest >= 0)
+    plan.together = arx_plan_call(tuning, world, ARX_KERNEL_REDUCE, dtype, op, bytes[largest]);
   plan.together.total = plan.together.shard = plan.spread >> rank & 1 ? 0 : bytes[rank];
   plan.together.signature = reduce_signature(world, dtype, op, bytes);
   return plan;

@@ -9,7 +9,7 @@ namespace {
 
 void check_plan(const arx_tuning &tuning, int world, arx_kernel kernel, uint64_t total) {
   const arx_plan plan = arx_plan_call(&tuning, world, kernel, ARX_BF16, ARX_SUM, total);
-  EXPECT_GE(plan.shard * (kernel == ARX_ONE_SHOT ? 1 : world), total);
+  EXPECT_GE(plan.shard * (kernel == ARX_KERNEL_ONE_SHOT ? 1 : world), total);
   EXPECT_EQ(plan.chunk % ARX_PACK, 0U);
   EXPECT_LE(plan.chunk, tuning.capacity);
   EXPECT_GE(plan.rounds * plan.chunk, plan.shard);
@@ -20,9 +20,9 @@ TEST(Plan, RoundsCoverEverySizeAndFitTheirSlots) {
   for (const arx_tuning tuning : {arx_tuning{4096, 0}, {120 << 10, 0}, {120 << 10, 1024}, {8192, 4 << 20}}) {
     for (const int world : {1, 2, 3, 7, 16}) {
       for (uint64_t bytes = 2; bytes * world <= ARX_MAX_CALL_BYTES; bytes += bytes / 14 * 2 + 2) {
-        check_plan(tuning, world, ARX_ONE_SHOT, bytes);
-        check_plan(tuning, world, ARX_TWO_SHOT, bytes);
-        check_plan(tuning, world, ARX_REDUCE_SCATTER, bytes * world);
+        check_plan(tuning, world, ARX_KERNEL_ONE_SHOT, bytes);
+        check_plan(tuning, world, ARX_KERNEL_TWO_SHOT, bytes);
+        check_plan(tuning, world, ARX_KERNEL_REDUCE_SCATTER, bytes * world);
       }
     }
   }
@@ -30,14 +30,14 @@ TEST(Plan, RoundsCoverEverySizeAndFitTheirSlots) {
 
 TEST(Plan, LargeCallsHaveAPipelineAndSmallOnesOneRound) {
   const arx_tuning tuning{120 << 10};
-  EXPECT_EQ(arx_plan_call(&tuning, 4, ARX_ONE_SHOT, ARX_BF16, ARX_SUM, 8 << 10).rounds, 1U);
-  EXPECT_GE(arx_plan_call(&tuning, 4, ARX_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 << 20).rounds, 20U);
+  EXPECT_EQ(arx_plan_call(&tuning, 4, ARX_KERNEL_ONE_SHOT, ARX_BF16, ARX_SUM, 8 << 10).rounds, 1U);
+  EXPECT_GE(arx_plan_call(&tuning, 4, ARX_KERNEL_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 << 20).rounds, 20U);
 }
 
 TEST(Plan, AGroupOfReducesTakesTheRoundsOfOneReduceScatter) {
   const arx_tuning tuning{120 << 10, 0, 0, 32 << 10};
   const uint64_t mib = 1 << 20, bytes[] = {2 * mib, 2 * mib - 8192, 2 * mib - 16384, 2 * mib - 2};
-  const arx_plan even = arx_plan_call(&tuning, 4, ARX_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 * mib);
+  const arx_plan even = arx_plan_call(&tuning, 4, ARX_KERNEL_REDUCE_SCATTER, ARX_BF16, ARX_SUM, 8 * mib);
   for (int rank = 0; rank < 4; rank++) {
     const arx_reduce_plan plan = arx_plan_reduce(&tuning, 4, rank, ARX_BF16, ARX_SUM, bytes);
     EXPECT_EQ(plan.spread, 0U);
@@ -74,7 +74,7 @@ arx_speed judged(arx_sample sample) { return arx_judge_speed(&kSwitch, std::vect
 TEST(Thresholds, ChunksGrowWithTheLinksSpeedAndLatency) {
   const auto chunk_for = [](arx_speed speed) {
     const arx_tuning tuning = tuning_for(speed);
-    return arx_plan_call(&tuning, 4, ARX_TWO_SHOT, ARX_BF16, ARX_SUM, 1 << 30).chunk;
+    return arx_plan_call(&tuning, 4, ARX_KERNEL_TWO_SHOT, ARX_BF16, ARX_SUM, 1 << 30).chunk;
   };
   EXPECT_EQ(chunk_for({12000, 1000000}), 32U << 10);
   EXPECT_EQ(chunk_for({4000, 120000}), 128U << 10);

@@ -1,7 +1,7 @@
 /* The host's half of a communicator: on the fabric's progress thread, it sends what the kernel has staged,
  * passes on the blocks of others, and tells the kernel what has arrived. */
-#ifndef ARX_FUSED_KERNELS_PROXY_ENGINE_H
-#define ARX_FUSED_KERNELS_PROXY_ENGINE_H
+#ifndef ARX_FUSED_KERNELS_PROXY_PROXY_H
+#define ARX_FUSED_KERNELS_PROXY_PROXY_H
 
 #include <pthread.h>
 #include <stdatomic.h>
@@ -11,7 +11,7 @@
 #include "transport/fabric.h"
 
 /* A leg at work. Rounds below `done` have crossed it, and those below `posted` are with the fabric. */
-typedef struct arx_link {
+typedef struct arx_live_leg {
   arx_leg leg;
   arx_flow *flow;
   arx_region *region;
@@ -19,13 +19,13 @@ typedef struct arx_link {
   bool gone; /* its peer has left */
   arx_request *requests[ARX_SLOTS];
   size_t received[ARX_SLOTS]; /* bytes, with the label */
-} arx_link;
+} arx_live_leg;
 
 /* One exchange. Each counter is the first round of which the word does not hold yet. */
 typedef struct arx_track {
   arx_exchange exchange;
-  int link_count;
-  arx_link *links;
+  int leg_count;
+  arx_live_leg *legs;
   uint64_t rung, arrived, consumed;
   uint64_t waiting_since; /* for round `arrived`; 0 when no kernel waits */
   bool owes_receives;
@@ -42,7 +42,7 @@ typedef struct arx_member {
   char box[32];
 } arx_member;
 
-typedef struct arx_engine {
+typedef struct arx_proxy {
   arx_poller poller; /* first, so that the two share an address */
   arx_site site;
   arx_track tracks[ARX_EXCHANGES];
@@ -50,7 +50,7 @@ typedef struct arx_engine {
   bool polling, closed;
   bool silent; /* its failure is of no interest to the user */
   bool saw_fault_met, saw_halt;
-  unsigned halts;     /* in this process, before the engine started */
+  unsigned halts;     /* in this process, before the proxy started */
   arx_stages *stages; /* NULL without ARX_STAGES */
   arx_member members[ARX_MAX_RANKS];
 
@@ -63,15 +63,15 @@ typedef struct arx_engine {
   pthread_mutex_t failure_lock;
   arx_error failure;
   bool aborted; /* here or elsewhere, which is the cause of `failure` */
-} arx_engine;
+} arx_proxy;
 
-/* With the flows ready and registered: posts the receives and hands the engine to the progress thread. */
-void arx_engine_start(arx_engine *engine);
+/* With the flows ready and registered: posts the receives and hands the proxy to the progress thread. */
+void arx_proxy_start(arx_proxy *proxy);
 
 /* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
-arx_status arx_engine_stop(arx_engine *engine, uint64_t limit_ns);
+arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
 
-/* One turn of the engine's poller, for another poller that cannot wait for it. */
-bool arx_engine_poll(arx_engine *engine, uint64_t now);
+/* One turn of the proxy's poller, for another poller that cannot wait for it. */
+bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);
 
 #endif
