@@ -18,6 +18,9 @@ enum {
 };
 
 #define BACKSTOP_MARGIN (10 * ARX_SECOND)
+/* Where ranks share a GPU and trap in the same instant, driver 580 can lose one's error, and that rank hangs.
+ */
+#define HOLD_STAGGER (500 * ARX_MS)
 
 static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_SEQ_START};
 
@@ -61,8 +64,10 @@ static arx_status read_settings(builder *b, arx_error *error) {
       arx_setting_number(ARX_SET_HOLD_ASKED_S, &hold_asked_s, error)) {
     return error->status;
   }
-  b->comm->hold_ns[ARX_UNASKED] = (uint64_t)hold_s * ARX_SECOND;
-  b->comm->hold_ns[ARX_ASKED] = hold_s ? arx_most((uint64_t)hold_s, (uint64_t)hold_asked_s) * ARX_SECOND : 0;
+  uint64_t stagger = hold_s ? (uint64_t)b->rank * HOLD_STAGGER : 0;
+  b->comm->hold_ns[ARX_UNASKED] = (uint64_t)hold_s * ARX_SECOND + stagger;
+  b->comm->hold_ns[ARX_ASKED] =
+      hold_s ? arx_most((uint64_t)hold_s, (uint64_t)hold_asked_s) * ARX_SECOND + stagger : 0;
   for (int i = 0; i < AGREED_SETTINGS; i++) {
     long value = 0;
     if (arx_setting_number(agreed_settings[i], &value, error)) return error->status;
