@@ -118,6 +118,10 @@ static void fit_channels(builder *self, const arx_policy *policy) {
   if (most < table)
     arx_log(ARX_LOG_NOTICE, "ARX_TUNER_TABLE asks for %d channels and gets %ld, because of %s", table, most,
             invariant ? "the invariant mode" : "NCCL_MAX_NCHANNELS; unset that");
+  const char *least = getenv("NCCL_MIN_NCHANNELS");
+  if (invariant && least && strtol(least, NULL, 0) > 1)
+    arx_log(ARX_LOG_NOTICE,
+            "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", least);
   /* NCCL may make fewer by itself, and the least overrules the most. */
   if (table && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < table ? most : table);
 }

@@ -104,6 +104,7 @@ nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductio
   if (!result) {
     atomic_store_explicit(&shadow->excused, false, memory_order_relaxed);
     arx_status status = launch(call, reductions, count, atomic_load(&shadow->arx));
+    if (status && status != ARX_ERROR_ARGUMENT) atomic_store(&shadow->told, true);
     result = arx_turn_end(shadow, &turn, arx_report_kernels(status));
   }
   arx_shadow_leave(shadow, previous);

@@ -1,13 +1,13 @@
 /* NCCL's functions that queue work on a stream. */
 #include "interposer/call.h"
 #include "interposer/group.h"
+#include "interposer/holds.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
-#include "interposer/watch.h"
 
 static nccl_result forward(const arx_call *call, arx_shadow *shadow) {
   if (!shadow || !atomic_load(&shadow->arx)) return arx_call_nccl(call);
-  nccl_result result = arx_watch_start(shadow);
+  nccl_result result = arx_holds_watch(shadow);
   if (result) return result;
   if (arx_in_group()) {
     result = arx_group_add(call, shadow, false);

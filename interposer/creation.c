@@ -2,6 +2,7 @@
 #include "base/settings.h"
 #include "interposer/bypass.h"
 #include "interposer/group.h"
+#include "interposer/holds.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
@@ -118,7 +119,9 @@ nccl_result ncclCommShrink(nccl_comm comm, int *excluded, int count, nccl_comm *
   if (!child) return refusal;
   atomic_store(&parent->excused, true);
   if (flags & NCCL_SHRINK_ABORTS) arx_shadow_stop_kernels(parent);
-  arx_shadow_let_go(parent);
-  return arx_group_set_up(
+  bool lifted = arx_holds_lift(parent);
+  nccl_result result = arx_group_set_up(
       child, ARX_REAL(ncclCommShrink, (comm, excluded, count, (nccl_comm *)&child->real, config, flags)));
+  arx_holds_resume(lifted);
+  return result;
 }

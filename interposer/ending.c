@@ -1,6 +1,9 @@
 /* NCCL's functions that poll, stop and free communicators. */
+#include <unistd.h>
+
 #include "base/clock.h"
 #include "interposer/group.h"
+#include "interposer/holds.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
@@ -18,20 +21,11 @@ static nccl_result state_of(arx_shadow *shadow) {
   return draining && arx_order_busy(&shadow->order) ? NCCL_IN_PROGRESS : state;
 }
 
-/* PyTorch's watchdog aborts a minute after it has asked. But vLLM has communicators of its own beside
- * PyTorch's, and cannot recover those, so its clients should hear at once. */
-static void await_abort(arx_shadow *shadow) {
-  arx_comm *arx = atomic_load(&shadow->arx);
-  atomic_store(&shadow->told, true);
-  if (arx && arx_shadows_are_all_polled()) arx_kernels.arx_comm_hold_failures(arx, ARX_ASKED);
-}
-
 nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
   arx_shadow *shadow = state ? arx_shadow_find(comm) : NULL;
   if (!shadow) return ARX_REAL(ncclCommGetAsyncError, (comm, state));
   *state = state_of(shadow);
-  atomic_store(&shadow->polled, true);
-  if (arx_nccl_failed(*state)) await_abort(shadow);
+  arx_holds_asked(shadow, *state);
   arx_shadow_release(shadow);
   return NCCL_SUCCESS;
 }
@@ -54,8 +48,11 @@ static bool is_gone(const arx_shadow *shadow) { return shadow && atomic_load(&sh
 
 nccl_result ncclCommFinalize(nccl_comm comm) {
   arx_shadow *shadow = arx_shadow_find(comm);
-  if (shadow) arx_shadow_let_go(shadow);
-  return drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommFinalize, (comm)));
+  bool lifted = arx_holds_lift(shadow);
+  nccl_result result =
+      drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommFinalize, (comm)));
+  arx_holds_resume(lifted);
+  return result;
 }
 
 nccl_result ncclCommRevoke(nccl_comm comm, int flags) {
@@ -68,8 +65,26 @@ nccl_result ncclCommAbort(nccl_comm comm) {
   arx_shadow *shadow = arx_shadow_find(comm);
   if (!shadow) return ARX_REAL(ncclCommAbort, (comm));
   arx_shadow_stop_kernels(shadow);
-  bool was_open = arx_shadow_close(shadow);
+  bool was_open = arx_shadow_close(shadow), lifted = arx_holds_lift(shadow);
   nccl_result result = was_open ? ARX_REAL(ncclCommAbort, (comm)) : NCCL_SUCCESS;
+  arx_shadow_unlist(shadow);
+  arx_group_release(shadow);
+  arx_holds_resume(lifted);
+  return result;
+}
+
+/* Takes over the hold on `shadow`. */
+static nccl_result destroy(arx_shadow *shadow, nccl_comm comm) {
+  /* NCCL waits for its calls too, but then the watcher could no longer ask it whether they will ever end. */
+  while (shadow->watcher_pid == getpid() && !arx_in_group() && arx_order_busy(&shadow->order))
+    arx_sleep(100 * ARX_US);
+  nccl_result result = NCCL_SUCCESS;
+  if (arx_shadow_close(shadow)) result = ARX_REAL(ncclCommDestroy, (comm));
+  if (arx_nccl_failed(result)) {
+    atomic_store(&shadow->closed, false); /* NCCL refused, and ncclCommAbort is still to come */
+    arx_shadow_release(shadow);
+    return result;
+  }
   arx_shadow_unlist(shadow);
   arx_group_release(shadow);
   return result;
@@ -83,15 +98,8 @@ nccl_result ncclCommDestroy(nccl_comm comm) {
     arx_shadow_release(shadow);
     return arx_report(NCCL_INVALID_ARGUMENT, "the communicator is busy; wait for it, or use ncclCommAbort");
   }
-  nccl_result result = NCCL_SUCCESS;
-  arx_shadow_let_go(shadow);
-  if (arx_shadow_close(shadow)) result = ARX_REAL(ncclCommDestroy, (comm));
-  if (arx_nccl_failed(result)) {
-    atomic_store(&shadow->closed, false); /* NCCL refused, and ncclCommAbort is still to come */
-    arx_shadow_release(shadow);
-    return result;
-  }
-  arx_shadow_unlist(shadow);
-  arx_group_release(shadow);
+  bool lifted = arx_holds_lift(shadow);
+  nccl_result result = destroy(shadow, comm);
+  arx_holds_resume(lifted);
   return result;
 }

@@ -20,6 +20,7 @@
   X(arx_all_reduce)             \
   X(arx_comm_wish)              \
   X(arx_comm_hold_failures)     \
+  X(arx_comm_is_broken)         \
   X(arx_comm_give_up)           \
   X(arx_reduce_each)            \
   X(arx_reduce_scatter)         \

@@ -103,18 +103,12 @@ nccl_result arx_shadow_refusal(const arx_shadow *shadow) {
                     "the communicator is still being made; wait until ncclCommGetAsyncError reports success");
 }
 
-bool arx_shadows_are_all_polled(void) {
-  bool all = true;
-  for (arx_shadow *entry = atomic_load(&table); entry && all; entry = entry->next) {
+void arx_each_shadow(void (*visit)(arx_shadow *shadow, void *argument), void *argument) {
+  for (arx_shadow *entry = atomic_load(&table); entry; entry = entry->next) {
     arx_shadow *shadow = arx_shadow_find(atomic_load(&entry->handle));
-    all = !shadow || !atomic_load(&shadow->used) || atomic_load(&shadow->polled);
+    if (shadow && atomic_load(&shadow->arx)) visit(shadow, argument);
     arx_shadow_release(shadow);
   }
-  return all;
-}
-
-void arx_shadow_let_go(arx_shadow *shadow) {
-  if (atomic_load(&shadow->told) && arx_shadow_poll(shadow) == NCCL_SUCCESS) arx_shadow_stop_kernels(shadow);
 }
 
 void arx_shadow_stop_kernels(arx_shadow *shadow) {

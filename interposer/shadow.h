@@ -42,6 +42,7 @@ typedef struct arx_shadow {
   atomic_bool excused;  /* shrunk or revoked, so that losing a peer is no news */
 
   atomic_bool used, polled, told; /* the program has made a call; has asked for errors; has been given one */
+  atomic_bool given_up;           /* on a call of NCCL's that will never end */
   pid_t watcher_pid;              /* of the process that started the watcher, or 0 */
   pthread_t watcher;
   sem_t watcher_stop;
@@ -76,14 +77,11 @@ void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous);
 /* The error for a call on a communicator whose set-up has failed or not ended. */
 nccl_result arx_shadow_refusal(const arx_shadow *shadow);
 
-/* Whether the program asks for the errors of every communicator that it uses. */
-bool arx_shadows_are_all_polled(void);
+/* Visits those that are listed and have `arx`. */
+void arx_each_shadow(void (*visit)(arx_shadow *shadow, void *argument), void *argument);
 
 /* Releases arx's waiting kernels. It comes before NCCL waits for its own, which may be queued behind them. */
 void arx_shadow_stop_kernels(arx_shadow *shadow);
-
-/* Before a wait for the GPU: releases a failed call of arx's that the program knows of. */
-void arx_shadow_let_go(arx_shadow *shadow);
 
 /* The state of NCCL's communicator. */
 nccl_result arx_shadow_poll(arx_shadow *shadow);

@@ -35,6 +35,8 @@ static void let_go(arx_comm *comm) {
   arx_comm_hold_failures(comm, ARX_UNASKED);
 }
 
+bool arx_comm_is_broken(const arx_comm *comm) { return arx_comm_status(comm) && !comm->proxy.aborted; }
+
 arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) {
   arx_proxy_fail(&comm->proxy, ARX_ERROR_REMOTE, "%s", why);
   arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_HOLD, .blocks = 1};
@@ -93,6 +95,8 @@ void arx_comm_drop_retuner(arx_comm *comm) {
   pthread_mutex_destroy(&retuner->lock);
   free(retuner->memory);
   free(retuner);
+  arx_budget_return_spare(comm->retuner_bytes);
+  comm->retuner_bytes = 0;
 }
 
 arx_status arx_comm_free(arx_comm *comm) {

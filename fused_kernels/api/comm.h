@@ -16,10 +16,9 @@ struct arx_comm {
   arx_retuner *retuner; /* NULL unless that rests on an estimate */
   arx_launch_wishes wishes;
   arx_comm_info info;
-  uint64_t budgeted_bytes;
+  uint64_t budgeted_bytes, retuner_bytes;
   uint64_t drain_ns;
-  uint64_t
-      hold_ns[2]; /* by arx_patience; under the proxy's failure_lock, and 0 once it has let go for good */
+  uint64_t hold_ns[ARX_PATIENCES]; /* under the proxy's failure_lock; all 0 once it has let go for good */
   pid_t owner;
   arx_comm *next; /* among those that the process must stop when it exits */
 };

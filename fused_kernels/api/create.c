@@ -14,7 +14,7 @@
 enum {
   PROTOCOL = 0x61727802,        /* "arx", and the version of the notes, the schedules and the geometry */
   TCP_COST = 64,                /* more than any route over RDMA */
-  LEAST_RETUNED_SLOT = 8 << 10, /* smaller ones come from the budget's reserve */
+  LEAST_RETUNED_SLOT = 8 << 10, /* with smaller ones, no threshold makes a communicator fast */
 };
 
 #define BACKSTOP_MARGIN (10 * ARX_SECOND)
@@ -225,8 +225,8 @@ static arx_status allocate_retuner(builder *b, arx_error *error) {
   atomic_store(&proxy->limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   uint64_t capacity = arx_least(comm->tuning.capacity, ARX_PROBE_BLOCK);
   b->proxy_bytes = arx_pinned_bytes(capacity, b->world);
-  if (arx_budget_resize(&comm->budgeted_bytes, comm->budgeted_bytes + b->proxy_bytes, error))
-    return error->status;
+  if (!arx_budget_take_spare(b->proxy_bytes)) return out_of_memory(error);
+  comm->retuner_bytes = b->proxy_bytes;
   if (!(retuner->memory = aligned_alloc(ARX_LINE, b->proxy_bytes))) return out_of_memory(error);
   arx_lay_slots(b, retuner->memory, capacity);
   return arx_lay_track(b, ARX_GATHER, 0, error);
@@ -251,13 +251,12 @@ static arx_status add_retuner(builder *b) {
   static const step steps[] = {allocate_retuner, arx_listen_to_peers, arx_connect_to_peers,
                                arx_register_slots, NULL};
   arx_comm *comm = b->comm;
-  uint64_t before = comm->budgeted_bytes;
   if (comm->tuning.capacity < LEAST_RETUNED_SLOT) return ARX_OK;
   arx_status status = take_steps(b, steps);
   if (status == ARX_OK) arx_retune_start(comm->retuner);
   if (status == ARX_OK || b->bootstrap_failed) return status;
   arx_comm_drop_retuner(comm);
-  return arx_budget_resize(&comm->budgeted_bytes, before, arx_thread_error());
+  return ARX_OK;
 }
 
 static arx_status tune(builder *b) {
@@ -270,7 +269,7 @@ static arx_status tune(builder *b) {
 
 static void finish(builder *b) {
   arx_comm *comm = b->comm;
-  comm->info.pinned_bytes = comm->budgeted_bytes;
+  comm->info.pinned_bytes = comm->budgeted_bytes + comm->retuner_bytes;
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   uint64_t rounds = b->first[ARX_GATHER] + b->first[ARX_SCATTER];
   atomic_store(&comm->proxy.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);

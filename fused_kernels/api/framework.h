@@ -3,6 +3,7 @@
 #define ARX_FUSED_KERNELS_API_FRAMEWORK_H
 
 #include <arx/arx.h>
+#include <stdbool.h>
 
 #ifdef __cplusplus
 extern "C" {
@@ -32,6 +33,8 @@ void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes);
 typedef enum arx_patience {
   ARX_UNASKED, /* ARX_HOLD_S */
   ARX_ASKED,   /* ARX_HOLD_ASKED_S: the program has been told of the failure, and may be about to abort */
+  ARX_UNHELD,  /* none: it is aborting, and must wait for the GPU to do so */
+  ARX_PATIENCES
 } arx_patience;
 
 /* From any thread, for callers whose programs take a finished stream for a result. A call that fails then
@@ -39,6 +42,9 @@ typedef enum arx_patience {
  * CUDA context, so that all work on it fails. The time counts from the call's failure, and applies to calls
  * that are queued or captured already. */
 void arx_comm_hold_failures(arx_comm *comm, arx_patience patience);
+
+/* From any thread: whether it has failed, other than by a rank's abort. arx_last_error then says why. */
+bool arx_comm_is_broken(const arx_comm *comm);
 
 /* From any thread, when somebody else's kernel will never end. Fails the communicator because of `why`, and
  * queues a failed call on `stream`, which must be free to run. */

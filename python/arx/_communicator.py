@@ -44,6 +44,7 @@ class Communicator:
     rank: int
     world: int
     device: torch.device
+    _failure_is_known = False  # to the caller of an upstream class, so that a failed call need not be held
 
     def __init__(
         self, group: ProcessGroup | None = None, device: torch.device | int | str | None = None
@@ -217,6 +218,8 @@ class Communicator:
     def close(self) -> None:
         """Waits for this rank's queued calls, and frees everything. Not collective; repeatable."""
         if _open.get(self) == os.getpid():
+            if self._failure_is_known:
+                self.abort()
             # The wait comes first, so that another thread can still abort. The close reports a CUDA error.
             with contextlib.suppress(RuntimeError):
                 _torch.load().cuda.synchronize(self.device)
@@ -238,8 +241,9 @@ def _close_all() -> None:
     """Peers may still need what this rank has queued."""
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     mine = [communicator for communicator, pid in _open.items() if pid == os.getpid()]
-    for communicator in mine if crashed else ():
-        communicator.abort()
+    for communicator in mine:
+        if crashed or communicator.status != Status.OK:
+            communicator.abort()
     for communicator in mine:
         try:
             communicator.close()

@@ -74,6 +74,7 @@ class _Ext:
         """Once this has said so, a failed call waits longer for `communicator.abort()`."""
         if failed := self.communicator.status != Status.OK:
             self.communicator._handle.hold_failures(True)
+            self.communicator._failure_is_known = True
         return failed
 
 
@@ -104,14 +105,16 @@ class ArxCommunicator:
 
     def __init__(self, group: ProcessGroup, device: torch.device) -> None:
         global _only
-        taken = _only is not None and _only.status == Status.OK
+        if _only is not None and _only.status != Status.OK:
+            _only.abort()  # or its failed call would end the CUDA context under its successor
+            _only = None
         members = _torch.Group(group)
         communicator, (one_shot, two_shot_kb) = _join(
             "ArxCommunicator",
             members,
             device,
             {"VLLM_ARX_MAX_BYTES": 256 * KIB, "VLLM_ARX_TWO_SHOT_MAX_KB": 0},
-            "the process has one already; arx.Communicator has no such limit" if taken else "",
+            "the process has one already; arx.Communicator has no such limit" if _only else "",
         )
         self.world = members.world
         self.disabled = communicator is None

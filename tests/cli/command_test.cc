@@ -169,6 +169,8 @@ TEST_F(Command, RunSaysWhatKeepsATableFromItsChannels) {
   EXPECT_SAYS(capped.err, "asks for 8 channels and gets 4, because of NCCL_MAX_NCHANNELS");
   EXPECT_EQ(invariant.out, "(unset)\n1\n");
   EXPECT_SAYS(invariant.err, "asks for 8 channels and gets 1, because of the invariant mode");
+  EXPECT_SAYS(shell(table_of_eight + "eval \"$(arx env)\"; arx run --tuner invariant $host").err,
+              "NCCL_MIN_NCHANNELS=8 is kept");
 }
 
 TEST_F(Command, EnvGivesWorkersTheTableAndItsChannels) {

@@ -87,6 +87,25 @@ def watchdog_aborts(box):
     expect_same(box, got, rule(inputs), "a sum on a new communicator")
 
 
+def two_aborts(box):
+    """Freeing the first communicator waits for the GPU, on which the second's call has failed too."""
+    comms, inputs = [box.comm, nccl_ctypes.Comm.create(box)], order_sensitive(box.world, (HIDDEN,), BF16)
+    odd = [odd_one_out(box) for _ in comms]
+    torch.cuda.synchronize()
+    for comm, tensor in zip(comms, odd, strict=True):
+        comm.state()
+        with torch.cuda.stream(torch.cuda.Stream()):
+            comm.all_reduce(tensor)
+    while not comms[0].state():
+        time.sleep(0.01)
+    time.sleep(3)  # past ARX_HOLD_S on every rank
+    for comm in comms:
+        comm.abort()
+    got = inputs[box.rank].clone()
+    nccl_ctypes.Comm.create(box).all_reduce(got)
+    expect_same(box, got, rule(inputs), "a sum on a new communicator")
+
+
 def nccls_own_call(box):
     sent, received = ones(HIDDEN), ones(HIDDEN)
 
@@ -104,7 +123,7 @@ def nccls_own_call(box):
 
 
 def leave(box):
-    """PyTorch's watchdog may still be reporting the aborted group, and throws if the interpreter ends then."""
+    """PyTorch's watchdog may still be reporting the aborted group, and throws if Python ends then."""
     box.gather()
     os._exit(0)
 
@@ -118,6 +137,7 @@ JOBS = [
     harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, env=QUICK),
     harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, env=QUICK),
     harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, leave, QUICK | WATCHED),
+    harness.Job("asks", start_ctypes, {"two aborts in a row": two_aborts}, env=QUICK),
     harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, env=QUICK),
 ]
 

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import os
+import re
 import subprocess
 import time
 
@@ -43,24 +44,24 @@ def started(box, hog_count):
     with hogs(box, hog_count):
         comm = arx.Communicator.from_bootstrap(box.rank, box.world, gather, torch.device(tensors.DEVICE, 0))
         first = comm.info.one_shot_bytes
-    while "by an estimate" in (log := box.output.text()) and "measured its links again" not in log:
+    while "by an estimate" in (log := box.output.text()) and not re.search("links again|keeps its", log):
         time.sleep(0.01)
     expect_same(box, comm.all_reduce(inputs[box.rank]), rule(inputs), "a sum")
     last = comm.info.one_shot_bytes
     box.note(f"{first >> 10} KiB{' by an estimate' * ('by an estimate' in log)}, then {last >> 10} KiB")
     box.gather()
     comm.close()
-    return last
+    return first, last
 
 
 def quiet(box):
-    (box.keep / f"quiet.{box.rank}").write_text(str(started(box, 0)))
+    (box.keep / f"quiet.{box.rank}").write_text(str(started(box, 0)[-1]))
 
 
 def busy(box):
-    limit = started(box, len(os.sched_getaffinity(0)))
     usual = int((box.keep / f"quiet.{box.rank}").read_text())
-    box.expect(usual / 2 <= limit <= 2 * usual, f"the limit is {limit}, and {usual} after a quiet start")
+    for limit in started(box, len(os.sched_getaffinity(0))):
+        box.expect(usual / 2 <= limit <= 2 * usual, f"a limit is {limit}, and {usual} after a quiet start")
 
 
 job = functools.partial(harness.Job, start=lambda box: None, env=SETTINGS)

@@ -30,7 +30,7 @@ TEST_F(Holding, OneThatAlsoUsesACommunicatorBlindlyDoesNot) {
 TEST_F(Holding, DestroyLetsGoOnlyOfAFailureThatTheProgramKnows) {
   nccl_comm told = create(), untold = create();
   world().arx_state = ARX_ERROR_REMOTE;
-  EXPECT_EQ(state(told), NCCL_REMOTE_ERROR);
+  EXPECT_EQ(sum(1, told, one), NCCL_REMOTE_ERROR);
   events();
   EXPECT_OK(ncclCommDestroy(untold));
   EXPECT_EQ(events(), (Lines{"nccl destroy", "arx destroy"}));
@@ -57,6 +57,31 @@ TEST_F(Holding, AKernelOfNcclsThatWillNeverEndBecomesAFailedCall) {
   ASSERT_TRUE(eventually([&] { return !launched.empty() || !(launched = launches()).empty(); }));
   EXPECT_SAYS(launched[0], "arx hold a call of NCCL's own cannot finish");
   EXPECT_FALSE(follows("arx hold", "nccl Send 1"));
+  world().gpu_stalls = false;
+}
+
+TEST_F(Holding, NcclsCallsOnABrokenCommunicatorAreRefusedOrGivenUp) {
+  nccl_comm comm = keep(create());
+  EXPECT_OK(send(1, comm, one));
+  world().gpu_stalls = true;
+  world().arx_state = ARX_ERROR_REMOTE;
+  EXPECT_EQ(send(2, comm, one), NCCL_REMOTE_ERROR);
+  EXPECT_SAYS(ncclGetLastError(comm), "box3 is gone");
+  Lines launched;
+  EXPECT_TRUE(eventually([&] {
+    for (const std::string &line : launches()) launched.push_back(line.substr(0, 9));
+    return launched.size() > 1;
+  }));
+  EXPECT_EQ(launched, (Lines{"nccl Send", "arx hold "}));
+  world().gpu_stalls = false;
+}
+
+TEST_F(Holding, ACommunicatorOfOneRankNeedNotBeAsked) {
+  nccl_comm comm = keep(create());
+  EXPECT_OK(sum(1, keep(create(1)), one));
+  world().arx_state = ARX_ERROR_REMOTE;
+  EXPECT_EQ(state(comm), NCCL_REMOTE_ERROR);
+  EXPECT_EQ(world().patience, ARX_ASKED);
 }
 
 }  // namespace

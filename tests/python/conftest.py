@@ -28,7 +28,8 @@ class StandIn:
         self.failure = ctypes.c_int.in_dll(library, "stand_in_failure")
         self.blocks = ctypes.c_int.in_dll(library, "stand_in_blocks")
         self.patience = ctypes.c_int.in_dll(library, "stand_in_patience")
-        self.patience.value = -1
+        self.fault = ctypes.c_int.in_dll(library, "stand_in_fault")
+        self.patience.value, self.fault.value = -1, 0
         self.text.value, self.failure.value, self.blocks.value = b"", 0, 0
 
     def take(self):

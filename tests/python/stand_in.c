@@ -16,6 +16,7 @@ struct arx_comm {
 /* The tests' side. */
 char stand_in_call[512];
 arx_status stand_in_failure; /* what creation and the collectives return */
+arx_status stand_in_fault;   /* the status of a communicator that has not been aborted */
 atomic_int stand_in_blocks;  /* 1: the next collective waits for an abort; 2 while it does */
 int stand_in_patience = -1;  /* the last that was asked for */
 int stand_in_quiet;          /* write nothing down, and so take no time */
@@ -62,7 +63,7 @@ void arx_comm_hold_failures(arx_comm *comm, arx_patience patience) {
   stand_in_patience = (int)patience;
 }
 
-arx_status arx_comm_status(const arx_comm *comm) { return comm->status; }
+arx_status arx_comm_status(const arx_comm *comm) { return comm->status ? comm->status : stand_in_fault; }
 
 arx_status arx_comm_get_info(const arx_comm *comm, arx_comm_info *info) {
   *info = (arx_comm_info){comm->rank, comm->world, 2, 1, (size_t)1 << 33, 4096};

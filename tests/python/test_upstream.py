@@ -97,9 +97,18 @@ def test_a_second_communicator_is_disabled(small, caplog):
     assert "has one already" in caplog.text
 
 
-def test_a_failed_communicator_can_be_replaced(small):
-    small.ext.communicator.abort()
+def test_a_failed_communicator_is_aborted_and_replaced(small, library):
+    library.fault.value = arx.Status.REMOTE
     assert not arx.ArxCommunicator(Group(), DEVICE).disabled
+    assert small.ext.communicator.status == arx.Status.ABORTED
+
+
+@pytest.mark.parametrize("asks", [False, True])
+def test_close_lets_go_only_of_a_failure_that_the_program_knows(big, library, asks):
+    library.fault.value = arx.Status.REMOTE
+    assert not asks or big.ext.failed()
+    big.ext.communicator.close()
+    assert library.take() == ["destroy", arx.Status.ABORTED if asks else 0]
 
 
 @pytest.mark.parametrize(

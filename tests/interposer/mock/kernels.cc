@@ -96,6 +96,8 @@ arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t len
 void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
 void arx_comm_hold_failures(arx_comm *, arx_patience patience) { world().patience = patience; }
 
+bool arx_comm_is_broken(const arx_comm *comm) { return !comm->aborted && arx_comm_status(comm); }
+
 arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) {
   if (mock::current_device() != comm->device) mock::fault("a launch on the wrong GPU");
   mock::launch(stream, "arx hold", why);
