@@ -3,6 +3,10 @@
 #include <csignal>
 #include <iomanip>
 
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/common_interface_defs.h>
+#endif
+
 namespace sim {
 namespace {
 
@@ -23,10 +27,20 @@ void Show(Scenario &scenario) {
   for (const auto &[time, line] : lines) std::cout << std::setw(10) << time / 1_ms << " ms  " << line << '\n';
 }
 
-void Crashed(int number) {
-  std::ignore = write(STDERR_FILENO, replay, strlen(replay));
-  signal(number, SIG_DFL);
-  raise(number);
+void ShowReplay() { std::ignore = write(STDERR_FILENO, replay, strlen(replay)); }
+
+void ShowReplayOnACrash() {
+  auto crashed = [](int number) {
+    ShowReplay();
+    signal(number, SIG_DFL);
+    raise(number);
+  };
+  signal(SIGABRT, crashed);
+#ifdef __SANITIZE_ADDRESS__
+  __sanitizer_set_death_callback(ShowReplay);
+#else
+  signal(SIGSEGV, crashed);
+#endif
 }
 
 }  // namespace
@@ -37,7 +51,7 @@ uint64_t Option(const char *name, uint64_t fallback) {
 
 void RunSeeds(uint64_t seeds, const std::function<std::unique_ptr<Scenario>(uint64_t)> &make) {
   const testing::TestInfo &test = *testing::UnitTest::GetInstance()->current_test_info();
-  for (int number : {SIGABRT, SIGSEGV}) signal(number, Crashed);
+  ShowReplayOnACrash();
   for (uint64_t seed = Option("SEED", 1), end = seed + Option("SEEDS", seeds); seed < end; seed++) {
     snprintf(replay, sizeof replay, "Replay with: SEED=%s SEEDS=1 transport_sim --gtest_filter=%s.%s\n",
              std::to_string(seed).c_str(), test.test_suite_name(), test.name());
