@@ -27,7 +27,8 @@ LAYERS = [
     ["fused_kernels/"],
     ["nccl/"],
     ["interposer/", "net_plugin/", "tuner_plugin/"],
-    ["cli/", "bench/", "python/"],
+    ["cli/", "python/"],
+    ["bench/"],
 ]
 ROW = {folder: row for row, folders in enumerate(LAYERS) for folder in folders}
 
