@@ -78,6 +78,8 @@ void Arrive(const Handle &socket) {
   }
   Handle peer = socket->peer.lock();
   if (socket->unborn && !Connect(*socket)) socket->failure = ECONNREFUSED;
+  // A reset comes behind what the peer sent before it closed.
+  if (peer && peer->closed_at && peer->moving) return Move(socket, world->latency);
   if (!peer || peer->closed_at) socket->failure = ECONNRESET;
   if (socket->failure) return Notify(*socket);
   for (uint64_t count = 1 + world->Below(8); count && !socket->outbox.empty(); count--) {
