@@ -1,5 +1,5 @@
 add_library(arx_doctor STATIC
-  cabling.c check_box.c check_fabric.c check_tuner.c examine.c findings.c gauge.c gpu.c json.c
+  cabling.c check_box.c check_fabric.c check_tuner.c diagnose.c examine.c findings.c gauge.c gpu.c json.c
   libraries.c main.c origins.c picture.c predict.c report.c shape.c speed.c stock.c survey.c text.c)
 target_link_libraries(arx_doctor PUBLIC arx_launch arx_fabric Threads::Threads ${CMAKE_DL_LIBS})
 # An old-style RPATH would count as part of NCCL's search path, and hide a plugin that NCCL cannot find.

@@ -27,11 +27,3 @@ void doctor_find_in_message(doctor_report *report, doctor_severity severity, con
   doctor_finding *finding = doctor_find(report, severity, code, "%.*s", length, message);
   DOCTOR_FIX(finding, "%s", cut ? cut + 2 : usual_fix);
 }
-
-void doctor_diagnose(doctor_report *report) {
-  report->shape = doctor_shape_of(&report->cabling);
-  report->standard = doctor_standard_of(&report->cabling, (float)report->options.least_gbps);
-  doctor_check_box(report);
-  doctor_check_tuner(report);
-  if (!report->fabric_error.status) doctor_check_fabric(report);
-}
