@@ -12,7 +12,7 @@
 
 #include "fused_kernels/api/framework.h"
 
-/* ---- module.c ---- */
+/* ---- error.c ---- */
 
 /* Raises arx.Error, and returns false. The format is PyUnicode_FromFormat's. */
 bool raise_error(arx_status status, const char *format, ...);
