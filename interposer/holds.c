@@ -100,7 +100,8 @@ static void *watch(void *argument) {
 /* A program must ask a non-blocking communicator anyway, and NCCL lets only the calling thread do that. */
 nccl_result arx_holds_watch(arx_shadow *shadow) {
   arx_comm *arx = atomic_load(&shadow->arx);
-  if (!atomic_load(&shadow->excused) && arx_kernels.arx_comm_is_broken(arx)) {
+  if (!atomic_load(&shadow->excused) && arx_kernels.arx_comm_is_broken(arx) &&
+      !arx_nccl_failed(arx_shadow_poll(shadow))) { /* or NCCL refuses it, in its own words */
     atomic_store(&shadow->told, true);
     return arx_report_kernels(arx_kernels.arx_comm_status(arx));
   }

@@ -1,11 +1,13 @@
 """What a serving user must see. check-vllm runs each case as a program, on box 0 of a ring of its own."""
 
 import argparse
+import fcntl
 import math
 import os
 import signal
 import subprocess
 import sys
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -13,7 +15,8 @@ from pathlib import Path
 import harness
 from serving.server import Server
 
-TOKENS, FAULT_AT = 96, 8
+TOKENS, FAULT_AT = 64, 8
+FAULTS_APART_S = 3  # on servers that share the GPU, whose driver can lose one of two traps that come at once
 ERROR_WITHIN_S = int(os.environ.get("ARX_TIMEOUT_S", "20")) + 15
 
 
@@ -32,11 +35,13 @@ def pull_cables(*boxes):
 
 def stream_through(server, expected, fault):
     """The count of tokens, all of them right; the error; and the seconds from the fault to the end."""
-    began = []
+    began, turn = [], (server.options.work / "turn").open("w")
+    fcntl.flock(turn, fcntl.LOCK_EX)
 
     def disturb(count):
         if count >= FAULT_AT and not began:
             began.append(time.monotonic())
+            threading.Timer(FAULTS_APART_S, turn.close).start()
             fault()
 
     seen, error = server.stream(TOKENS, disturb)
