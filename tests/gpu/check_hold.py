@@ -32,6 +32,7 @@ def odd_one_out(box):
 
 def expect_cuda_error(box, queue_failing_call, cause):
     source, copied = ones(8), torch.zeros(8, dtype=BF16).pin_memory()
+    box.pinned = copied  # PyTorch aborts if it frees this after a CUDA error
     box.gather()
     began = time.monotonic()
     queue_failing_call()
@@ -123,7 +124,7 @@ def nccls_own_call(box):
 
 
 def leave(box):
-    """PyTorch's watchdog may still be reporting the aborted group, and throws if Python ends then."""
+    """PyTorch does not end cleanly after a CUDA error, nor while its watchdog reports an aborted group."""
     box.gather()
     os._exit(0)
 
@@ -134,11 +135,11 @@ WATCHED = {
     "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",  # or PyTorch's monitor sleeps for minutes, and then kills it
 }
 JOBS = [
-    harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, env=QUICK),
-    harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, env=QUICK),
+    harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, leave, QUICK),
+    harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, leave, QUICK),
     harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, leave, QUICK | WATCHED),
     harness.Job("asks", start_ctypes, {"two aborts in a row": two_aborts}, env=QUICK),
-    harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, env=QUICK),
+    harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, leave, QUICK),
 ]
 
 if __name__ == "__main__":

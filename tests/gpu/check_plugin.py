@@ -66,7 +66,8 @@ def sweep(box, collectives, group=None, **expected):
 
 
 def pinned(box, algorithm, protocol, names):
-    choice = ";".join(f"{name}:{algorithm}" for name in names)
+    # From 2.32, a collective that the variable does not cover has no algorithm at all.
+    choice = ";".join(["ring,tree", *(f"{name}:{algorithm}" for name in names)])
     with groups.fresh(box, NCCL_ALGO=choice, NCCL_PROTO=protocol) as group:
         relayed = 0 if algorithm == "Ring" else LARGE // 4  # the others join boxes that share no cable
         striped = (algorithm, protocol) == ("Ring", "Simple")

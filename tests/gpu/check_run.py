@@ -21,7 +21,7 @@ BF16 = torch.bfloat16
 
 # What vLLM's batch-invariant mode puts into the environment, after the process has started.
 BATCH_INVARIANT = {
-    "NCCL_ALGO": "allreduce:tree",
+    "NCCL_ALGO": "ring,tree;allreduce:tree",
     "NCCL_PROTO": "Simple",
     "NCCL_MIN_NCHANNELS": "1",
     "NCCL_MAX_NCHANNELS": "1",

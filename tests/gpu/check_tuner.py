@@ -60,7 +60,7 @@ def another_order_differs(box):
     """The control for `repeats`. It also shows that the tuner revives nothing that was ruled out."""
     pinned = one_run(box)
     box.nccl_log.mark()
-    with groups.fresh(box, NCCL_ALGO="allreduce:tree", NCCL_PROTO="Simple") as group:
+    with groups.fresh(box, NCCL_ALGO="ring,tree;allreduce:tree", NCCL_PROTO="Simple") as group:
         other = one_run(box, group)
     groups.expect_choice(box, "AllReduce", "Tree", "Simple")
     box.expect(not set(pinned) & set(other), "a tree gives the ring's bits: the data cannot see the order")
