@@ -1,33 +1,17 @@
-find_package(GTest REQUIRED)
-
-# The whole program on a mock GPU, in a tree of its own: mock NCCL and kernels, the real fabric and tuner.
-set(mock_bin ${CMAKE_CURRENT_BINARY_DIR}/tree/${CMAKE_INSTALL_BINDIR})
-cmake_path(SET mock_lib NORMALIZE ${mock_bin}/${ARX_BIN_TO_LIB})
-
-add_library(bench_mock_kernels SHARED mock/kernels.cc)
-add_library(bench_mock_nccl SHARED mock/nccl.cc)
-target_link_libraries(bench_mock_nccl PRIVATE arx_tuner_policy arx_fabric ${CMAKE_DL_LIBS})
-set_target_properties(bench_mock_kernels PROPERTIES OUTPUT_NAME arx LIBRARY_OUTPUT_DIRECTORY ${mock_lib})
-set_target_properties(bench_mock_nccl PROPERTIES OUTPUT_NAME arx-nccl LIBRARY_OUTPUT_DIRECTORY ${mock_lib})
-file(MAKE_DIRECTORY ${mock_lib})
-foreach(library libarx-fabric.so libnccl-net-arx.so libnccl-tuner-arx.so)
-  file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${library} ${mock_lib}/${library} SYMBOLIC)
-endforeach()
-
-add_executable(bench_on_mocks mock/clock.c mock/gpu.cc)
+# The whole program on a mock GPU, beside the mock NCCL and kernels and the real fabric and tuner.
+add_executable(bench_on_mocks clock.c gpu_on_cpu.cc)
 target_link_options(bench_on_mocks PRIVATE "LINKER:--wrap=clock_gettime,--wrap=waitpid")
-set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${mock_bin})
+set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${MOCKS}/peers/${CMAKE_INSTALL_BINDIR})
 target_link_libraries(bench_on_mocks PRIVATE arx_bench_core arx_base)
-add_dependencies(bench_on_mocks bench_mock_kernels bench_mock_nccl arx_net arx_tuner arx_wire)
+add_dependencies(bench_on_mocks mock_peers_kernels mock_peers_nccl arx_net arx_tuner)
 
 arx_add_test(bench_numbers_test SOURCES numbers_test.cc ${PROJECT_SOURCE_DIR}/bench/statistics.c LABELS unit)
-arx_add_test(bench_program_test SOURCES program_test.cc LABELS programs)
-arx_add_test(bench_boxes_test SOURCES boxes_test.cc LABELS net)
+arx_add_test(bench_program_test SOURCES program_test.cc LIBRARIES arx_shell LABELS programs)
+arx_add_test(bench_boxes_test SOURCES boxes_test.cc LIBRARIES arx_shell LABELS net)
 foreach(test bench_program_test bench_boxes_test)
-  add_dependencies(${test} bench_on_mocks arx_cli)
-  target_compile_definitions(
-    ${test} PRIVATE BENCH_PROGRAM="$<TARGET_FILE:bench_on_mocks>" MOCK_NCCL="$<TARGET_FILE:bench_mock_nccl>"
-                    SOURCE_ROOT="${PROJECT_SOURCE_DIR}" BUILD_ROOT="${PROJECT_BINARY_DIR}")
+  add_dependencies(${test} bench_on_mocks)
+  target_compile_definitions(${test} PRIVATE BENCH_PROGRAM="$<TARGET_FILE:bench_on_mocks>"
+                                             MOCK_NCCL="$<TARGET_FILE:mock_peers_nccl>")
 endforeach()
 set_tests_properties(bench_boxes_test PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
 

@@ -7,26 +7,21 @@ namespace {
 
 class Boxes : public Program {
  protected:
-  void SetUp() override {
-    Program::SetUp();
-    if (Shell("unshare --net true || unshare --map-root-user --net true") != 0)
-      GTEST_SKIP() << "no network namespaces: " << output;
-    if (Shell("python3 -V") != 0) GTEST_SKIP() << "no python3";
-  }
+  void SetUp() override { skip_without_boxes(); }
 };
 
 TEST_F(Boxes, PredictsTheBytesOfARingThatIsNotTheCabling) {
-  ASSERT_EQ(Shell("$ROOT/tests/rig/ranks --build $BUILD ring 4 env MOCK_RING='0 2 1 3' $BENCH --ring "
+  ASSERT_EQ(Shell("ranks ring 4 env MOCK_RING='0 2 1 3' $BENCH --ring "
                   "--wire-gbps 1 --op all-reduce=8000 -d float -n 1 "
                   "--repeats 1 --out o --csv r.csv --placement in-place && python3 -m json.tool --compact "
                   "o/manifest.json m.json"),
             0)
       << output;
-  EXPECT_HAS(output, "0 -(relayed, 2 hops)-> 2 -> 1 -(relayed, 2 hops)-> 3 -> 0");
-  EXPECT_HAS(output, "nccl on 4 ranks is left out: some boxes share no cable");
-  EXPECT_HAS(Read("o/report.html"), "NCCL's ring on 4 ranks");
-  const std::string manifest = Read("m.json");
-  EXPECT_HAS(manifest, "\"hops\":[[0,1,2,1],[1,0,1,2],[2,1,0,1],[1,2,1,0]]");
+  EXPECT_SAYS(output, "0 -(relayed, 2 hops)-> 2 -> 1 -(relayed, 2 hops)-> 3 -> 0");
+  EXPECT_SAYS(output, "nccl on 4 ranks is left out: some boxes share no cable");
+  EXPECT_SAYS(read("o/report.html"), "NCCL's ring on 4 ranks");
+  const std::string manifest = read("m.json");
+  EXPECT_SAYS(manifest, "\"hops\":[[0,1,2,1],[1,0,1,2],[2,1,0,1],[1,2,1,0]]");
 
   // How a relayed flow splits between the two ways round follows the load, but the sum does not.
   const std::regex lane(R"("predicted_bytes":(\d+),"counted_bytes":(\d+))");
@@ -45,14 +40,13 @@ TEST_F(Boxes, PredictsTheBytesOfARingThatIsNotTheCabling) {
 }
 
 TEST_F(Boxes, ASweepCoversEveryWorldBackEndAndStudy) {
-  ASSERT_EQ(
-      Shell("$ROOT/tests/rig/ranks --build $BUILD switch 3 env MOCK_RING='0 1 2' $BENCH --sweep --no-wire "
-            "--backends plugin,arx --sizes 4K --hidden 8 -n 1 --repeats 1 --placement in-place"),
-      0)
+  ASSERT_EQ(Shell("ranks switch 3 env MOCK_RING='0 1 2' $BENCH --sweep --no-wire "
+                  "--backends plugin,arx --sizes 4K --hidden 8 -n 1 --repeats 1 --placement in-place"),
+            0)
       << output;
   for (const char *ranks : {"2", "3"}) {
-    EXPECT_HAS(output, std::string("Bits of an all-reduce on ") + ranks);
-    EXPECT_HAS(output, std::string("NCCL's ring on ") + ranks);
+    EXPECT_SAYS(output, std::string("Bits of an all-reduce on ") + ranks);
+    EXPECT_SAYS(output, std::string("NCCL's ring on ") + ranks);
     for (const char *channels : {"1", "2", "4", "8", "12"})
       EXPECT_EQ(Rows({{"ranks", ranks}, {"channels", channels}}, "arx-bench-results/results.csv").size(), 4U)
           << channels;
@@ -61,44 +55,40 @@ TEST_F(Boxes, ASweepCoversEveryWorldBackEndAndStudy) {
 
 // The ranks hang with their flows open, so they go on needing the box between them.
 TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
-  ASSERT_EQ(Shell(R"sh(cat >box <<'END'
-    await() { until "$@"; do sleep 0.02; done; }
+  on_boxes("chain 3", R"sh(
+    export TMPDIR=$PWD
     if ((RANK == 1)); then
-      ARX_LINGER_S=3600 "$1/bin/arx" relay 2>relay &
+      ARX_LINGER_S=3600 "$BUILD/bin/arx" relay 2>relay &
       await test -e hanging && kill $! && await grep -q staying relay && kill $!
       wait $!
       echo "status $?" >>relay && touch over
     else
       MOCK_RING='0 1' MOCK_FAULT=hang RANK=$((RANK / 2)) WORLD_SIZE=2 $BENCH --no-wire --backends nccl --sizes 1M --timeout 1000000 &
       await test -e over && kill $!
-    fi
-END
-    TMPDIR=$PWD $ROOT/tests/rig/ranks --build $BUILD chain 3 bash box $BUILD)sh"),
-            0)
-      << output;
-  EXPECT_TRUE(std::regex_search(Read("relay"), std::regex("stopping after [1-9]"))) << Read("relay");
-  EXPECT_HAS(Read("relay"), "status 143");
+    fi)sh");
+  EXPECT_TRUE(std::regex_search(read("relay"), std::regex("stopping after [1-9]"))) << read("relay");
+  EXPECT_SAYS(read("relay"), "status 143");
 }
 
 TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
   const std::string yardstick =
       "python3 $ROOT/bench/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";
   ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3"), 0) << output;
-  EXPECT_HAS(output,
-             "arx, switch                             0.314   0.278   0.391   0.464   0.495   0.499  "
-             "<=0.5,0.7,1.03");
-  EXPECT_HAS(output, "arx reduce-scatter, ring of 4           1.274   1.279  >=0.92");
-  EXPECT_HAS(output, "arx all-gather, ring of 3               0.849   0.853");
-  EXPECT_HAS(output, "switch                                  1.166!  1.142!  1.110!  1.076  <=1.1");
-  EXPECT_HAS(output, "plugin with a tuned table, ring         1.000");
+  EXPECT_SAYS(output,
+              "arx, switch                             0.314   0.278   0.391   0.464   0.495   0.499  "
+              "<=0.5,0.7,1.03");
+  EXPECT_SAYS(output, "arx reduce-scatter, ring of 4           1.274   1.279  >=0.92");
+  EXPECT_SAYS(output, "arx all-gather, ring of 3               0.849   0.853");
+  EXPECT_SAYS(output, "switch                                  1.166!  1.142!  1.110!  1.076  <=1.1");
+  EXPECT_SAYS(output, "plugin with a tuned table, ring         1.000");
   EXPECT_LT(output.size(), 6000U);
-  EXPECT_EQ(output.find("bottleneck"), std::string::npos);
+  EXPECT_OMITS(output, "bottleneck");
 
   EXPECT_EQ(Shell(yardstick + "kernels --only switch --gbps 25"), 0) << output;
-  EXPECT_HAS(output, "NCCL reaches 48% of the limit");
+  EXPECT_SAYS(output, "NCCL reaches 48% of the limit");
   EXPECT_EQ(Shell(yardstick + "kernels --only switch -e ARX_NCCL_LIBRARY=/none"), 1);
-  EXPECT_HAS(output, "FAILED: switch-4 nccl");
-  EXPECT_HAS(output, "arx, switch of 4");
+  EXPECT_SAYS(output, "FAILED: switch-4 nccl");
+  EXPECT_SAYS(output, "arx, switch of 4");
 }
 
 }  // namespace

@@ -3,6 +3,7 @@
 
 #include <arpa/inet.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 namespace {
 
@@ -46,14 +47,14 @@ TEST_F(Program, RefusesBadOptionsByName) {
       {"--from nothing", "cannot open"}};
   for (const auto &[arguments, message] : cases) {
     EXPECT_EQ(Shell(std::string("$BENCH --no-wire ") + arguments), 2) << arguments;
-    EXPECT_HAS(output, message);
+    EXPECT_SAYS(output, message);
   }
 }
 
 TEST_F(Program, HasHelpAndAVersion) {
   ASSERT_EQ(Shell("$BENCH --version && $BENCH --help"), 0);
-  EXPECT_HAS(output, "arx " ARX_VERSION "\nUsage: arx bench");
-  EXPECT_HAS(output, "\n  -n, --iters N             calls in a batch (20)\n");
+  EXPECT_SAYS(output, "arx " ARX_VERSION "\nUsage: arx bench");
+  EXPECT_SAYS(output, "\n  -n, --iters N             calls in a batch (20)\n");
 }
 
 TEST_F(Program, KeepsAnyTextOfTheUsersAsTextInItsFiles) {
@@ -61,16 +62,16 @@ TEST_F(Program, KeepsAnyTextOfTheUsersAsTextInItsFiles) {
       << output;
   for (const char *member : {"\"version\": 1,", "\"NCCL_ODD\": \"<b>\\\"\\\\\\n\ufffd\u00e9\"",
                              "\"gpu\": \"Mock <GPU>\"", "\"state\": \"done\""})
-    EXPECT_HAS(Read("o/manifest.json"), member);
-  EXPECT_HAS(Read("o/report.html"), "NCCL_ODD=&#60;b&#62;&#34;");
+    EXPECT_SAYS(read("o/manifest.json"), member);
+  EXPECT_SAYS(read("o/report.html"), "NCCL_ODD=&#60;b&#62;&#34;");
 }
 
 TEST_F(Program, PrintsTheTableOfNcclTests) {
   ASSERT_EQ(Local("--ranks 4 --backends nccl,arx -b 8000 -e 24000 -i 8000 -g 1 --wire-gbps 16"), 0) << output;
-  EXPECT_HAS(output,
-             "       16000          8000  bfloat16     sum      -1     14.00    1.14    1.71      0     "
-             "14.00    1.14    1.71      0");
-  EXPECT_HAS(output, "16000B |      54.00  1.00   22.2 |      14.00  0.26   85.7");
+  EXPECT_SAYS(output,
+              "       16000          8000  bfloat16     sum      -1     14.00    1.14    1.71      0     "
+              "14.00    1.14    1.71      0");
+  EXPECT_SAYS(output, "16000B |      54.00  1.00   22.2 |      14.00  0.26   85.7");
   EXPECT_EQ(Rows({{"version", "1"}, {"wrong", "0"}}).size(), 12U);
 }
 
@@ -82,7 +83,7 @@ TEST_F(Program, ChecksEveryOperationTypeAndLaunch) {
                     variant),
               0)
         << output;
-    EXPECT_EQ(Rows({{"wrong", "0"}}).size(), 38U) << Read("r.csv");
+    EXPECT_EQ(Rows({{"wrong", "0"}}).size(), 38U) << read("r.csv");
   }
   for (const char *launch : {"eager", "graph"})
     EXPECT_NEAR(Figure({{"op", "finalize"}, {"launch", launch}}, "share_of_limit"), 0.9, 1e-3);
@@ -100,7 +101,7 @@ TEST_F(Program, CountsWrongValues) {
   EXPECT_EQ(Figure({{"backend", "arx"}, {"op", "all-reduce"}}, "wrong"), 0);
   for (const char *op : {"all-gather", "finalize-reduce-scatter", "norm"})
     EXPECT_GT(Figure({{"backend", "arx"}, {"op", op}}, "wrong"), 500) << op;
-  EXPECT_HAS(output, "wrong values");
+  EXPECT_SAYS(output, "wrong values");
   EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl -c 0", "MOCK_FAULT=sloppy"), 0);
   EXPECT_EQ(Rows({{"wrong", ""}}).size(), 2U);
 }
@@ -139,10 +140,10 @@ TEST_F(Program, KeepsOtherResultsWhenABackEndFails) {
                     std::string("rm -f hanging; MOCK_FAULT=") + fault),
               1);
     if (fault == std::string("hang")) {
-      EXPECT_HAS(output, "# progress: run 1 of 2 (nccl, 3 ranks), size 1 of 2");
+      EXPECT_SAYS(output, "# progress: run 1 of 2 (nccl, 3 ranks), size 1 of 2");
     }
-    EXPECT_HAS(output, std::string("nccl on 3 ranks failed: ") + message);
-    EXPECT_HAS(Read("o/report.html"), message);
+    EXPECT_SAYS(output, std::string("nccl on 3 ranks failed: ") + message);
+    EXPECT_SAYS(read("o/report.html"), message);
     EXPECT_EQ(Rows({{"backend", "plugin"}, {"wrong", "0"}}).size(), 4U) << fault;
     if (fault != std::string("lose-peer")) {
       EXPECT_EQ(Rows({{"backend", "nccl"}}).size(), 2U) << fault;
@@ -152,7 +153,7 @@ TEST_F(Program, KeepsOtherResultsWhenABackEndFails) {
 
 TEST_F(Program, SaysWhereNcclIsMissing) {
   EXPECT_EQ(Local("--ranks 2 -e 1K --backends nccl,arx", "ARX_NCCL_LIBRARY=/no/libnccl.so.2"), 1);
-  EXPECT_HAS(output, "set ARX_NCCL_LIBRARY");
+  EXPECT_SAYS(output, "set ARX_NCCL_LIBRARY");
   EXPECT_EQ(Rows().size(), 2U);
 }
 
@@ -173,11 +174,11 @@ TEST_F(Program, RunsNcclWithVllmsInvariantSettings) {
 
 TEST_F(Program, TellsTheModesApartByTheirBits) {
   ASSERT_EQ(Local("--ranks 3 --determinism --hidden 16 --backends tuner,tuner-invariant,arx"), 0) << output;
-  EXPECT_HAS(output, "tuner            yes                        no: ");
-  EXPECT_HAS(output, "tuner-invariant  yes                        yes                        no: ");
-  EXPECT_HAS(output, "arx              yes                        yes                        yes");
+  EXPECT_SAYS(output, "tuner            yes                        no: ");
+  EXPECT_SAYS(output, "tuner-invariant  yes                        yes                        no: ");
+  EXPECT_SAYS(output, "arx              yes                        yes                        yes");
   ASSERT_EQ(Local("--ranks 3 --determinism --hidden 16 --backends nccl", "MOCK_FAULT=drift"), 0) << output;
-  EXPECT_HAS(output, "no: 6 of 10 runs differ");
+  EXPECT_SAYS(output, "no: 6 of 10 runs differ");
 }
 
 TEST_F(Program, TunesATableThatGivesTheBestTimes) {
@@ -187,10 +188,11 @@ TEST_F(Program, TunesATableThatGivesTheBestTimes) {
                   "MOCK_NO_DATA=1"),
             0)
       << output;
-  const std::string table = Read("t.csv");
-  EXPECT_HAS(table, "NCCL_MIN_NCHANNELS=4");
-  EXPECT_HAS(table, "1,all-reduce,3,32KiB,tree,ll,2\n1,all-reduce,3,any,ring,simple,2\n1,all-reduce,2,32KiB");
-  EXPECT_HAS(output, "all-reduce with ring/ll128/1 is left out");
+  const std::string table = read("t.csv");
+  EXPECT_SAYS(table, "NCCL_MIN_NCHANNELS=4");
+  EXPECT_SAYS(table,
+              "1,all-reduce,3,32KiB,tree,ll,2\n1,all-reduce,3,any,ring,simple,2\n1,all-reduce,2,32KiB");
+  EXPECT_SAYS(output, "all-reduce with ring/ll128/1 is left out");
   EXPECT_NEAR(Figure({{"ranks", "3"}, {"backend", "plugin"}, {"algorithm", "auto"}, {"bytes", "262144"}},
                      "median_us"),
               294.144, 1e-3);
@@ -199,36 +201,36 @@ TEST_F(Program, TunesATableThatGivesTheBestTimes) {
   EXPECT_TRUE(Rows({{"algorithm", "tree"}, {"bytes", "4194304"}}).empty()) << "pruned";
   for (const char *part :
        {"<svg", "NCCL's choices on the back end plugin", "all-reduce by world size", "Mock &#60;GPU&#62;"})
-    EXPECT_HAS(Read("o/report.html"), part);
-  EXPECT_EQ(Read("o/report.html").find("nan"), std::string::npos);
+    EXPECT_SAYS(read("o/report.html"), part);
+  EXPECT_OMITS(read("o/report.html"), "nan");
 
   // The results as a German spreadsheet saves them.
   ASSERT_EQ(Shell("tr ,. ';,' <r.csv | sed 's/$/\\r/' >saved.csv && $BENCH --from saved.csv --tune again.csv "
                   "--csv copy.csv"),
             0)
       << output;
-  EXPECT_EQ(Read("again.csv"), table);
+  EXPECT_EQ(read("again.csv"), table);
   ASSERT_EQ(Shell("export $($BENCH --from r.csv --tune t.csv --out again | grep -o 'NCCL_TUNER_PLUGIN=.*')\n"
                   "$BUILD/bin/arx env --format docker"),
             0)
       << "the settings that it prints are ones that arx takes: " << output;
-  EXPECT_HAS(output, "/t.csv@");
-  EXPECT_HAS(output, "NCCL_MAX_NCHANNELS=4\nNCCL_MIN_NCHANNELS=4\n");
-  EXPECT_HAS(Read("again/report.html"), "all-reduce by world size");
-  EXPECT_EQ(Read("copy.csv"), Read("r.csv"));
+  EXPECT_SAYS(output, "/t.csv@");
+  EXPECT_SAYS(output, "NCCL_MAX_NCHANNELS=4\nNCCL_MIN_NCHANNELS=4\n");
+  EXPECT_SAYS(read("again/report.html"), "all-reduce by world size");
+  EXPECT_EQ(read("copy.csv"), read("r.csv"));
   EXPECT_EQ(Shell("awk -F';' -v OFS=';' 'NR == 2 { $19 = \"12,048\" } 1' saved.csv >short.csv && $BENCH "
                   "--from short.csv --csv copy.csv"),
             0)
       << output;
-  EXPECT_HAS(Read("copy.csv"), ",12.0480,");
+  EXPECT_SAYS(read("copy.csv"), ",12.0480,");
   EXPECT_EQ(Shell("tr , ';' <r.csv | awk -F';' -v OFS=';' 'NR == 2 { $19 = \"12,048\" } 1' >mixed.csv && "
                   "$BENCH --from mixed.csv"),
             2);
-  EXPECT_HAS(output, "mixed.csv, line 2: median_us is \"12,048\"");
+  EXPECT_SAYS(output, "mixed.csv, line 2: median_us is \"12,048\"");
   EXPECT_EQ(Shell("sed '2s/,0$/,77/' r.csv >wrong.csv && $BENCH --from wrong.csv"), 1);
-  EXPECT_HAS(output, "1 rows of wrong.csv have wrong values");
+  EXPECT_SAYS(output, "1 rows of wrong.csv have wrong values");
   EXPECT_EQ(Shell("sed '3s/plugin/plugout/' r.csv >bad.csv && $BENCH --from bad.csv"), 2);
-  EXPECT_HAS(output, "bad.csv, line 3: backend is \"plugout\"");
+  EXPECT_SAYS(output, "bad.csv, line 3: backend is \"plugout\"");
 }
 
 TEST_F(Program, RefusesTablesThatDiffer) {
@@ -239,10 +241,10 @@ TEST_F(Program, RefusesTablesThatDiffer) {
   EXPECT_EQ(Shell(tables + Pair("RANK=0 WORLD_SIZE=2 ARX_TUNER_TABLE=ring",
                                 "RANK=1 WORLD_SIZE=2 ARX_TUNER_TABLE=tree", "--backends table")),
             1);
-  EXPECT_HAS(output, "the tuners differ");
+  EXPECT_SAYS(output, "the tuners differ");
   EXPECT_EQ(
       Shell(Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=2 ARX_TUNER_TABLE=tree", "--backends table")), 1);
-  EXPECT_HAS(output, "rank 0 has \"repeatable, 2 channels\" and rank 1 \"repeatable, 2 channels, table ");
+  EXPECT_SAYS(output, "rank 0 has \"repeatable, 2 channels\" and rank 1 \"repeatable, 2 channels, table ");
 }
 
 // Prints the variables of `arx env` that NCCL does not see under the back end, and those that only it sees.
@@ -265,8 +267,7 @@ TEST_F(Program, GivesEachBackEndOnArxTheEnvironmentOfArxRun) {
        "< NCCL_MAX_NCHANNELS=2\n< NCCL_TUNER_PLUGIN=libnccl-tuner-arx.so\n> "
        "NCCL_TUNER_PLUGIN=STATIC_PLUGIN\n"}};
   for (const auto &[arguments, differences] : cases) {
-    EXPECT_EQ(Shell(std::string("unset LD_LIBRARY_PATH; folder=arx; ") + arguments + compare), 0)
-        << arguments;
+    EXPECT_EQ(Shell(std::string("folder=arx; ") + arguments + compare), 0) << arguments;
     EXPECT_EQ(output, differences) << arguments;
   }
 }
@@ -277,9 +278,9 @@ TEST_F(Program, FreesNcclsOwnTransportFromAnOuterArxRun) {
                      MOCK_ENVIRONMENT=seen $BENCH --no-wire --ranks 2 -e 1K --backends nccl)sh"),
       0)
       << output;
-  EXPECT_HAS(output, "(network IB, ");
-  for (const char *line : {"NCCL_NET_PLUGIN=none\n", "NCCL_BUFFSIZE=7\n"}) EXPECT_HAS(Read("seen"), line);
-  EXPECT_EQ(Read("seen").find("NCHANNELS"), std::string::npos);
+  EXPECT_SAYS(output, "(network IB, ");
+  for (const char *line : {"NCCL_NET_PLUGIN=none\n", "NCCL_BUFFSIZE=7\n"}) EXPECT_SAYS(read("seen"), line);
+  EXPECT_OMITS(read("seen"), "NCHANNELS");
 }
 
 TEST_F(Program, FollowsEachLauncher) {
@@ -296,15 +297,15 @@ TEST_F(Program, FollowsEachLauncher) {
 
 TEST_F(Program, NamesRanksThatDoNotFit) {
   EXPECT_EQ(Shell("SECOND='-n 3'\n" + Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=2")), 1);
-  EXPECT_HAS(output, "rank 1 has other options");
+  EXPECT_SAYS(output, "rank 1 has other options");
   EXPECT_EQ(Shell(Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=3")), 1);
-  EXPECT_HAS(output, "rank 1 has a world size of 3");
+  EXPECT_SAYS(output, "rank 1 has a world size of 3");
   const std::string alone =
       " WORLD_SIZE=3 $BENCH --no-wire --timeout 1 --port " + FreePort() + " --master 127.0.0.";
   EXPECT_EQ(Shell("RANK=0" + alone + "1 & RANK=2" + alone + "2; second=$?; wait $!; echo $? $second"), 0);
-  EXPECT_HAS(output, "\n1 1\n");
-  EXPECT_HAS(output, "within 1 s: 1 2");
-  EXPECT_HAS(output, "rank 2 could not reach rank 0");
+  EXPECT_SAYS(output, "\n1 1\n");
+  EXPECT_SAYS(output, "within 1 s: 1 2");
+  EXPECT_SAYS(output, "rank 2 could not reach rank 0");
 }
 
 }  // namespace

@@ -205,7 +205,7 @@ TEST_F(Command, SettingsShowsTheValuesInForce) {
 }
 
 TEST_F(Command, TheManualsPageOfSettingsIsUpToDate) {
-  EXPECT_EQ(contents(SOURCE_ROOT "/docs/settings.md"), output("arx settings --markdown"))
+  EXPECT_EQ(read(SOURCE_ROOT "/docs/settings.md"), output("arx settings --markdown"))
       << "run: arx settings --markdown > docs/settings.md";
 }
 

@@ -1,14 +1,7 @@
-add_library(doctor_stand_in SHARED stand_in.c)
-set_target_properties(doctor_stand_in PROPERTIES OUTPUT_NAME cuda SOVERSION 1
-                                                 LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/stand_in)
-
 arx_add_test(doctor_unit SOURCES unit_test.cc LIBRARIES arx_doctor LABELS unit)
 
-arx_add_test(doctor_test SOURCES rig_test.cc LABELS net)
-target_compile_definitions(
-  doctor_test PRIVATE ARX_PROGRAM="$<TARGET_FILE:arx_cli>" BUILD_TREE="${PROJECT_BINARY_DIR}"
-                      SOURCE_ROOT="${PROJECT_SOURCE_DIR}" STAND_IN="$<TARGET_FILE_DIR:doctor_stand_in>")
-add_dependencies(doctor_test arx_cli arx_net arx_tuner arx_interposer arx_wire doctor_stand_in)
+arx_add_test(doctor_test SOURCES rig_test.cc LIBRARIES arx_shell LABELS net)
+add_dependencies(doctor_test mock_cuda mock_nccl mock_other_plugin)
 
 # Doctors mostly wait for each other, so the tests run in three parts at once.
 add_test(NAME doctor_test_1 COMMAND doctor_test)

@@ -18,7 +18,7 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   const Report ash = report("0", HEALTHY), birch = report("2", HEALTHY), fir = report("3", HEALTHY);
   EXPECT_EQ(ash["verdict"], "healthy");
   EXPECT_EQ(ash["gpu"], "1 NVIDIA GB10 12.1 13.2 128849018880");
-  EXPECT_EQ(ash["nccl"], "2.28.9 " STAND_IN "/libcuda.so.1");
+  EXPECT_EQ(ash["nccl"], "2.28.9 " MOCKS "/nccl/libnccl.so.2");
   EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200.0 4096 3 10.0.1.1/24");
   EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
   EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
@@ -84,10 +84,10 @@ TEST_F(Doctor, NamesALaneThatIsSlowBothWaysOnEveryBox) {
 
 TEST_F(Doctor, NamesWhatKeepsNcclOffArx) {
   run("ring 4", R"(
-    on 0 export STAND_IN_NCCL=22705
+    on 0 export MOCK_NCCL_VERSION=22705
     on 1 export NCCL_NET=IB
     on 2 eval 'echo NCCL_NET_PLUGIN=none >nccl.conf; export NCCL_CONF_FILE=nccl.conf; unset NCCL_NET_PLUGIN'
-    on 3 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%%:*}:$stand_in"
+    on 3 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%%:*}:$mocks/cuda"
     all --no-measure)");
   const Report first = report("0", UNUSABLE);
   EXPECT_SAYS(first.findings("transport-differs"), "arx-rdma on box0 but nccl-ib on box2");
@@ -150,7 +150,7 @@ TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
 TEST_F(Doctor, WaitsForADoctorThatHasNotSeenEveryLane) {
   run("chain 3", R"(
     linked() { until (($(grep -cs 'lane up' "$1") + 0 >= 2)); do sleep 0.02; done 2>/dev/null; }
-    ((RANK != 2)) || until [[ -e stopped ]]; do sleep 0.02; done
+    ((RANK != 2)) || await test -e stopped
     ARX_LOG=info "$arx" doctor --json --boxes 3 --wait 60 --no-measure >$RANK.json 2>$RANK.log &
     if ((RANK == 0)); then
       linked 0.log && kill -STOP $! && touch stopped
@@ -180,7 +180,7 @@ TEST_F(Doctor, FindsHalfACableAndASmallMtu) {
 
 TEST_F(Doctor, FindsThePulledCableOfARing) {
   run("ring 3", R"(
-    on 0 "$rig/cable" 0 1 down
+    on 0 "$ROOT/tests/rig/cable" 0 1 down
     ((RANK == 2)) || until (($(ip -brief link | grep -c NO-CARRIER) == 2)); do sleep 0.05; done
     meet && all --no-measure)");
   const Report first = report("0", DEGRADED);
@@ -205,12 +205,12 @@ TEST_F(Doctor, ShowsNoFiguresWithoutAnHca) {
 
 TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   run("switch 1", R"(
-    DRIVER_FAULT=hang doctor hung --json --wait 0 &
+    MOCK_DRIVER_FAULT=hang doctor hung --json --wait 0 &
     hung=$!
     export ARX_JOB=other
     lone() { doctor "$1" --json --boxes 1 --wait 60; }
     doctor bare --json --wait 0
-    DRIVER_FAULT=absent ARX_NCCL_LIBRARY=/no/nccl lone empty
+    MOCK_DRIVER_FAULT=absent ARX_NCCL_LIBRARY=/no/nccl lone empty
     NCCL_SOCKET_IFNAME=lo doctor loopback --json --wait 0 --boxes=2
     NCCL_IB_HCA=mlx5_0 lone device
     WIRE_FAULTS=refuse_registration=1 lone pinning
@@ -236,9 +236,9 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
 
 TEST_F(Doctor, ChecksAnInstallationFromPip) {
   run("switch 1", R"(
-    mkdir -p arx/{bin,lib} nvidia/nccl/lib && cp "$arx" arx/bin && cp "$stand_in/libcuda.so.1" nvidia/nccl/lib/libnccl.so.2
+    mkdir -p arx/{bin,lib} nvidia/nccl/lib && cp "$arx" arx/bin && cp "$ARX_NCCL_LIBRARY" nvidia/nccl/lib
     unset ARX_NCCL_LIBRARY && ulimit -l 64
-    STAND_IN_NCCL=22105 arx=arx/bin/arx NCCL_NET_PLUGIN=$stand_in/libcuda.so.1 doctor 0 --json --boxes 1 --wait 60)");
+    MOCK_NCCL_VERSION=22105 arx=arx/bin/arx NCCL_NET_PLUGIN=$mocks/other/libnccl-net-other.so doctor 0 --json --boxes 1 --wait 60)");
   const Report got = report("0", UNUSABLE);
   EXPECT_SAYS(got["nccl.path"], "/nvidia/nccl/lib/libnccl.so.2");
   EXPECT_SAYS(got.findings("old-nccl"), "NCCL 2.21.5 is older");

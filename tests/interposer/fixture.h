@@ -8,7 +8,7 @@
 #include <cstdlib>
 #include <thread>
 
-#include "tests/interposer/mock/world.h"
+#include "tests/fakes/world.h"
 
 using mock::follows;
 using mock::world;
@@ -85,7 +85,7 @@ class Interposer : public testing::Test {
 
   arx_stream one = nullptr, two = nullptr, three = nullptr;
   char data[16] = {};
-  mock::Config non_blocking{false};
+  mock::Config non_blocking{};
   std::vector<nccl_comm> kept;
 };
 

@@ -1,8 +1,10 @@
-// NCCL as the benchmark sees it: it loads a tuner, logs its ring, and rounds at every hop.
+// What the mock NCCL does among real processes: it loads a tuner, logs its ring, and rounds at every hop.
 //
 // Tree/LL is fastest when small and Ring/Simple when large, and NCCL's own model stays with LL too long.
 // MOCK_RING gives the ring's order; then a ring's bytes also cross the real fabric.
 // MOCK_ENVIRONMENT names a file for the variables that rank 0 sees.
+#include "tests/fakes/peers.h"
+
 #include <dlfcn.h>
 
 #include <algorithm>
@@ -14,16 +16,20 @@
 
 #include "bench/pattern.h"
 #include "nccl/tuner_abi.h"
-#include "tests/bench/mock/board.h"
-#include "tests/bench/mock/stream.h"
+#include "tests/fakes/board.h"
 #include "tuner_plugin/choice.h"
 
 extern "C" {
 #include "bench/libraries.h"
 }
 
-struct nccl_communicator : Board {
+namespace {
+
+struct Ring : mock::Peers, Board {
   using Board::Board;
+  ~Ring() override { tuner->destroy(tuner_context); }
+  void Run(const std::vector<mock::Call> &calls) override;
+
   int channels = 2;
   std::vector<int> order;
   const nccl_tuner_v3 *tuner = nullptr;
@@ -31,15 +37,15 @@ struct nccl_communicator : Board {
   arx_flow *to_next = nullptr, *from_previous = nullptr;
 };
 
-namespace {
-
 std::string Variable(const char *name, const char *fallback = "") {
   const char *value = getenv(name);
   return value != nullptr ? value : fallback;
 }
 
-element Element(int type) { return type == 9 ? ELEMENT_BF16 : type == 6 ? ELEMENT_FP16 : ELEMENT_FP32; }
-size_t Width(int type) { return type == 7 ? 4 : 2; }
+element Element(int type) {
+  return type == NCCL_TYPE_BF16 ? ELEMENT_BF16 : type == NCCL_TYPE_F16 ? ELEMENT_FP16 : ELEMENT_FP32;
+}
+size_t Width(int type) { return type == NCCL_TYPE_F32 ? 4 : 2; }
 
 double Cost(arx_choice choice, size_t bytes) {
   const double latency =
@@ -49,7 +55,7 @@ double Cost(arx_choice choice, size_t bytes) {
   return latency + slowdown * static_cast<double>(bytes) / 2000;
 }
 
-arx_choice Choose(nccl_comm comm, int collective, size_t bytes) {
+arx_choice Choose(Ring *comm, int collective, size_t bytes) {
   std::array<float, 21> costs{};
   for (int i = 0; i < 21; i++) {
     const arx_choice choice = {i / 3, i % 3, comm->channels};
@@ -78,7 +84,7 @@ void Await(const std::function<arx_status()> &step) {
   Require(status);
 }
 
-void JoinFabric(nccl_comm comm) {
+void JoinFabric(Ring *comm) {
   arx_error error;
   std::array<char, ARX_HANDLE_BYTES> handle{};
   Require(arx_fabric_start(&error));
@@ -89,7 +95,7 @@ void JoinFabric(nccl_comm comm) {
   for (arx_flow *flow : {comm->to_next, comm->from_previous}) Await([=] { return arx_flow_ready(flow); });
 }
 
-void CrossFabric(nccl_comm comm, size_t bytes) {
+void CrossFabric(Ring *comm, size_t bytes) {
   const size_t part = bytes / comm->world;
   std::vector<char> out(part), in(part);
   arx_error error;
@@ -107,15 +113,19 @@ void CrossFabric(nccl_comm comm, size_t bytes) {
   arx_deregister(comm->from_previous, in_region);
 }
 
-void Misbehave(nccl_comm comm, size_t bytes) {
+void Misbehave(Ring *comm, size_t bytes) {
   if (bytes < 4096 || Variable("NCCL_NET") == "arx") return;
   if (Suffers(comm->rank, "crash")) raise(SIGKILL);
-  if (Suffers(comm->rank, "hang")) std::ofstream("hanging") << "see clock.c";
+  if (Suffers(comm->rank, "hang")) std::ofstream("hanging") << "see tests/bench/clock.c";
+  if (Suffers(comm->rank, "lose-peer")) {
+    mock::world().nccl_error = "the mock lost its peer";
+    mock::world().nccl_state = NCCL_REMOTE_ERROR;
+  }
   while (Suffers(comm->rank, "hang") || Suffers(comm->rank, "lose-peer")) pause();
 }
 
 // On a ring the first rank of a sum follows the element's place in the buffer.
-void Sum(nccl_comm comm, arx_choice choice, int type, size_t total, void *out, size_t first, size_t count) {
+void Sum(Ring *comm, arx_choice choice, int type, size_t total, void *out, size_t first, size_t count) {
   static size_t calls = 0;
   const size_t drift = Suffers(comm->rank, "drift") ? calls++ : 0;
   for (size_t i = first; i < first + count; i++) {
@@ -135,38 +145,66 @@ void Sum(nccl_comm comm, arx_choice choice, int type, size_t total, void *out, s
 void Log(int /*level*/, unsigned long /*subsystems*/, const char * /*file*/, int /*line*/,
          const char * /*format*/, ...) {}
 
-// A group's send and receive.
-struct {
-  nccl_comm comm;
-  arx_stream stream;
-  const void *in;
-  void *out;
-  size_t bytes;
-  int from;
-} group;
+// All ranks must take part, so a lone send works on two ranks only. A sender is done sooner than a receiver.
+void Exchange(Ring *comm, const std::vector<mock::Call> &calls) {
+  const size_t bytes = calls[0].count * Width(calls[0].type);
+  mock::Call send{}, receive{};
+  for (const mock::Call &call : calls) (call.function == "Send" ? send : receive) = call;
+  calls[0].stream->Submit(receive.out == nullptr ? 1 : 5 + static_cast<double>(bytes) / 3000,
+                          [comm, bytes, in = send.in, out = receive.out, from = receive.peer] {
+                            comm->Show(in != nullptr ? in : "", in != nullptr ? bytes : 0);
+                            if (out != nullptr) memcpy(out, comm->Of(from), bytes);
+                          });
+}
+
+void Ring::Run(const std::vector<mock::Call> &calls) {
+  const mock::Call &call = calls[0];
+  const size_t count = call.count, part = count * Width(call.type), whole = part * world;
+  if (call.function == "AllReduce") {
+    const arx_choice choice = Choose(this, ARX_ALL_REDUCE, part);
+    call.stream->Submit(Cost(choice, part), [=, in = call.in, out = call.out, type = call.type] {
+      if (to_next != nullptr) CrossFabric(this, part);
+      Show(in, part);
+      Misbehave(this, part);  // once all ranks are in this call, and so have reported the sizes before it
+      Sum(this, choice, type, count, out, 0, count);
+    });
+  } else if (call.function == "ReduceScatter") {
+    const arx_choice choice = Choose(this, ARX_REDUCE_SCATTER, whole);
+    call.stream->Submit(Cost(choice, whole) / 2, [=, in = call.in, out = call.out, type = call.type] {
+      Show(in, whole);
+      Sum(this, choice, type, count * world, out, count * rank, count);
+    });
+  } else if (call.function == "AllGather") {
+    call.stream->Submit(Cost(Choose(this, ARX_ALL_GATHER, whole), whole) / 2,
+                        [=, in = call.in, out = call.out] {
+                          Show(in, part);
+                          for (int r = 0; r < world; r++)
+                            memcpy(static_cast<char *>(out) + part * r, Of(r), part);
+                        });
+  } else if (call.function == "Send" || call.function == "Recv") {
+    Exchange(this, calls);
+  } else {
+    abort();
+  }
+}
 
 }  // namespace
-
-extern "C" {
-
-nccl_result ncclGetVersion(int *version) { return *version = 22809, NCCL_SUCCESS; }
-const char *ncclGetErrorString(nccl_result /*status*/) { return "remote process exited (see the log)"; }
-const char *ncclGetLastError(nccl_comm /*comm*/) { return "the mock lost its peer"; }
-nccl_result ncclCommAbort(nccl_comm /*comm*/) { return NCCL_SUCCESS; }
 
 nccl_result ncclGetUniqueId(nccl_id *id) {
   Board::NewName().copy(reinterpret_cast<char *>(id->bytes), sizeof id->bytes - 1);
   return NCCL_SUCCESS;
 }
 
-nccl_result ncclCommInitRankConfig(nccl_comm *made, int world, nccl_id id, int rank, void *config) {
-  auto *comm = *made = new nccl_communicator(reinterpret_cast<char *>(id.bytes), rank, world);
-  comm->channels = config != nullptr ? static_cast<int *>(config)[6] /* minCTAs */
-                                     : std::stoi(Variable("NCCL_MIN_NCHANNELS", "2"));
-  comm->order.resize(world);
+nccl_result mock::join_peers(const nccl_id &id, int rank, int ranks, const Config *config,
+                             std::unique_ptr<Peers> *peers) {
+  auto *comm = new Ring(reinterpret_cast<const char *>(id.bytes), rank, ranks);
+  peers->reset(comm);
+  comm->channels =
+      config != nullptr ? config->least_channels : std::stoi(Variable("NCCL_MIN_NCHANNELS", "2"));
+  comm->order.resize(ranks);
   std::iota(comm->order.begin(), comm->order.end(), 0);
   std::istringstream order(Variable("MOCK_RING"));
-  for (int i = 0, next; i < world && order >> next; i++) comm->order[i] = next;
+  for (int i = 0, next; i < ranks && order >> next; i++) comm->order[i] = next;
   const std::string tuner = Variable("NCCL_TUNER_PLUGIN");
   comm->tuner = static_cast<const nccl_tuner_v3 *>(
       dlsym(dlopen(tuner == "STATIC_PLUGIN" ? nullptr : tuner.c_str(), RTLD_NOW), "ncclTunerPlugin_v3"));
@@ -182,80 +220,5 @@ nccl_result ncclCommInitRankConfig(nccl_comm *made, int world, nccl_id id, int r
     for (char **entry = environ; *entry != nullptr; entry++) seen << *entry << "\n";
   }
   if (!Variable("MOCK_RING").empty()) JoinFabric(comm);
-  return comm->tuner->init(world, world, Log, &comm->tuner_context);
-}
-
-nccl_result ncclCommInitRank(nccl_comm *comm, int world, nccl_id id, int rank) {
-  return ncclCommInitRankConfig(comm, world, id, rank, nullptr);
-}
-
-nccl_result ncclCommDestroy(nccl_comm comm) {
-  comm->tuner->destroy(comm->tuner_context);
-  delete comm;
-  return NCCL_SUCCESS;
-}
-
-nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *status) {
-  *status =
-      Suffers(comm->rank, "lose-peer") && Variable("NCCL_NET") != "arx" ? NCCL_REMOTE_ERROR : NCCL_SUCCESS;
-  return NCCL_SUCCESS;
-}
-
-nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int /*op*/, nccl_comm comm,
-                          arx_stream stream) {
-  const size_t bytes = count * Width(type);
-  const arx_choice choice = Choose(comm, ARX_ALL_REDUCE, bytes);
-  stream->Submit(Cost(choice, bytes), [=] {
-    if (comm->to_next != nullptr) CrossFabric(comm, bytes);
-    comm->Show(in, bytes);
-    Misbehave(comm, bytes);  // once all ranks are in this call, and so have reported the sizes before it
-    Sum(comm, choice, type, count, out, 0, count);
-  });
-  return NCCL_SUCCESS;
-}
-
-nccl_result ncclReduceScatter(const void *in, void *out, size_t count, int type, int /*op*/, nccl_comm comm,
-                              arx_stream stream) {
-  const size_t total = count * comm->world;
-  const arx_choice choice = Choose(comm, ARX_REDUCE_SCATTER, total * Width(type));
-  stream->Submit(Cost(choice, total * Width(type)) / 2, [=] {
-    comm->Show(in, total * Width(type));
-    Sum(comm, choice, type, total, out, count * comm->rank, count);
-  });
-  return NCCL_SUCCESS;
-}
-
-nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, nccl_comm comm,
-                          arx_stream stream) {
-  const size_t part = count * Width(type), bytes = part * comm->world;
-  stream->Submit(Cost(Choose(comm, ARX_ALL_GATHER, bytes), bytes) / 2, [=] {
-    comm->Show(in, part);
-    for (size_t at = 0; at < bytes; at += part)
-      memcpy(static_cast<char *>(out) + at, comm->Of(static_cast<int>(at / part)), part);
-  });
-  return NCCL_SUCCESS;
-}
-
-nccl_result ncclGroupStart() { return group = {}, NCCL_SUCCESS; }
-
-nccl_result ncclSend(const void *in, size_t count, int type, int /*peer*/, nccl_comm comm,
-                     arx_stream stream) {
-  group = {comm, stream, in, group.out, count * Width(type), group.from};
-  return NCCL_SUCCESS;
-}
-
-nccl_result ncclRecv(void *out, size_t count, int type, int peer, nccl_comm comm, arx_stream stream) {
-  group = {comm, stream, group.in, out, count * Width(type), peer};
-  return NCCL_SUCCESS;
-}
-
-// All ranks must take part, so a lone send works on two ranks only. A sender is done sooner than a receiver.
-nccl_result ncclGroupEnd() {
-  group.stream->Submit(
-      group.out == nullptr ? 1 : 5 + static_cast<double>(group.bytes) / 3000, [calls = group] {
-        calls.comm->Show(calls.in != nullptr ? calls.in : "", calls.in != nullptr ? calls.bytes : 0);
-        if (calls.out != nullptr) memcpy(calls.out, calls.comm->Of(calls.from), calls.bytes);
-      });
-  return NCCL_SUCCESS;
-}
+  return comm->tuner->init(ranks, ranks, Log, &comm->tuner_context);
 }

@@ -1,9 +1,12 @@
 // libcuda.so.1, on the model in world.h. Device memory is host memory.
+#include <unistd.h>
+
 #include <algorithm>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 
-#include "tests/interposer/mock/world.h"
+#include "tests/fakes/world.h"
 
 using mock::Guard;
 using mock::world;
@@ -13,6 +16,8 @@ struct cuda_context_object {
 };
 
 namespace {
+
+enum { NO_DEVICE = 100, CAPABILITY_MAJOR = 75 };
 
 cuda_context_object contexts[] = {{0}, {1}, {2}, {3}};
 
@@ -32,6 +37,28 @@ cuda_result copy(void *to, const void *from, size_t bytes) {
 }
 
 }  // namespace
+
+extern "C" {
+
+// MOCK_DRIVER_FAULT is "absent" or "hang".
+cuda_result cuInit(unsigned flags) {
+  const char *fault = std::getenv("MOCK_DRIVER_FAULT");
+  while (fault && !std::strcmp(fault, "hang")) pause();
+  return fault || flags ? NO_DEVICE : 0;
+}
+
+cuda_result cuDriverGetVersion(int *version) { return *version = 13020, 0; }
+cuda_result cuDeviceGetCount(int *count) { return *count = 1, 0; }
+cuda_result cuDeviceGet(int *device, int ordinal) { return *device = ordinal; }
+cuda_result cuDeviceTotalMem_v2(size_t *bytes, int device) { return *bytes = size_t{120} << 30, device; }
+cuda_result cuDeviceGetName(char *name, int room, int device) {
+  return std::snprintf(name, room, "NVIDIA GB10"), device;
+}
+
+cuda_result cuDeviceGetAttribute(int *value, int attribute, int device) {
+  return *value = attribute == CAPABILITY_MAJOR ? 12 : 1, device;
+}
+}
 
 cuda_result cuGetErrorString(cuda_result, const char **text) {
   *text = "mock error";

@@ -1,5 +1,6 @@
-// libnccl.so.2, with no peers. Like NCCL it queues a group until its end, works in the background for a
-// non-blocking communicator (here: when it is polled), and calls its own public names. It lacks ncclCommGrow.
+// libnccl.so.2. Like NCCL it queues a group until its end, works in the background for a non-blocking
+// communicator (here: when it is polled), and calls its own public names. It lacks ncclCommGrow.
+// It records each call as a launch or, where it is linked with peers.cc, carries it out with the other ranks.
 #include <dlfcn.h>
 
 #include <cstdlib>
@@ -7,8 +8,9 @@
 #include <utility>
 
 #include "nccl/net_abi.h"
-#include "tests/interposer/mock/world.h"
+#include "tests/fakes/peers.h"
 
+using mock::Call;
 using mock::Guard;
 using mock::world;
 using Job = std::function<void()>;
@@ -18,6 +20,8 @@ struct nccl_communicator {
   bool blocking;
   std::vector<Job> background;
   Nodes tips;  // of its last call outside a capture
+  std::unique_ptr<mock::Peers> peers;
+  std::vector<Call> for_peers;
 };
 
 namespace {
@@ -34,12 +38,16 @@ nccl_result refuse(nccl_result result, const char *why) {
 }
 
 nccl_result flush() {
-  const Guard guard(world().lock);
+  std::unique_lock guard(world().lock);
   auto jobs = std::exchange(queued, {});
   nccl_result result = std::exchange(group_error, NCCL_SUCCESS);
   if (result) return result;
   for (auto &[comm, job] : jobs) {
-    if (comm->blocking) {
+    if (!comm->for_peers.empty()) {
+      guard.unlock();  // another thread may poll while this one waits for them
+      comm->peers->Run(std::exchange(comm->for_peers, {}));
+      guard.lock();
+    } else if (comm->blocking) {
       job();
     } else {
       comm->background.push_back(job);
@@ -62,14 +70,17 @@ nccl_result ensure_ready(nccl_comm comm) {
                : state;
 }
 
-nccl_result enqueue(const char *function, size_t count, std::initializer_list<int> arguments, nccl_comm comm,
-                    arx_stream stream) {
+nccl_result enqueue(nccl_comm comm, const Call &call, std::initializer_list<int> arguments = {}) {
   if (nccl_result result = ensure_ready(comm)) return result;
   if (nccl_result result = world().next_call.exchange(NCCL_SUCCESS)) return refuse(result, "a bad call");
-  const std::string name = std::string("nccl ") + function + " " + std::to_string(count);
-  std::string details;
-  for (const int argument : arguments) details += (details.empty() ? "" : " ") + std::to_string(argument);
-  return submit(comm, [name, details, comm, stream] {
+  if (comm->peers) {
+    comm->for_peers.push_back(call);
+    return submit(comm, [] {});
+  }
+  const std::string name = "nccl " + call.function + " " + std::to_string(call.count);
+  std::string details = std::to_string(call.type);
+  for (const int argument : arguments) details += " " + std::to_string(argument);
+  return submit(comm, [name, details, comm, stream = call.stream] {
     if (!stream->graph) stream->tips.insert(stream->tips.end(), comm->tips.begin(), comm->tips.end());
     cuda_node node = mock::launch(stream, name, details);
     if (!stream->graph) comm->tips = {node};
@@ -79,7 +90,7 @@ nccl_result enqueue(const char *function, size_t count, std::initializer_list<in
 nccl_comm make(int rank, int ranks, int device, const void *config, bool blocking = true) {
   world().live_objects++;
   return new nccl_communicator{rank, ranks, device,
-                               config ? static_cast<const mock::Config *>(config)->blocking : blocking};
+                               config ? static_cast<const mock::Config *>(config)->blocking != 0 : blocking};
 }
 
 void log_nothing(int, unsigned long, const char *, int, const char *, ...) {}  // NOLINT(cert-dcl50-cpp)
@@ -94,10 +105,12 @@ nccl_result start_net_plugin() {
   return result ? result : table->finalize(context);
 }
 
-nccl_result init(nccl_comm *made, int ranks, int rank, int device, const void *config) {
+nccl_result init(nccl_comm *made, int ranks, const nccl_id &id, int rank, int device, const void *config) {
   if (nccl_result result = world().next_creation.exchange(NCCL_SUCCESS)) return refuse(result, "no network");
   if (nccl_result result = start_net_plugin()) return refuse(result, "the net plugin failed");
   *made = make(rank, ranks, device, config);
+  if (mock::join_peers)
+    return mock::join_peers(id, rank, ranks, static_cast<const mock::Config *>(config), &(*made)->peers);
   return submit(*made, [] {});
 }
 
@@ -139,7 +152,7 @@ nccl_result ncclPutSignal(long a, long b, long c, long d, long e, long f, long g
 }
 }
 
-const char *ncclGetErrorString(nccl_result) { return "a mock's error"; }
+const char *ncclGetErrorString(nccl_result) { return "a mock's error (see the log)"; }
 const char *ncclGetLastError(nccl_comm) { return world().nccl_error.c_str(); }
 
 nccl_result ncclGroupStart() {
@@ -161,7 +174,7 @@ nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, ncc
                           arx_stream stream) {
   const bool bootstrap =
       comm && type == NCCL_TYPE_U8 && in == static_cast<char *>(out) + comm->rank * count && count >= 512;
-  if (!bootstrap) return enqueue("AllGather", count, {type}, comm, stream);
+  if (!bootstrap) return enqueue(comm, {"AllGather", in, out, count, type, stream});
   if (nccl_result result = ensure_ready(comm)) return result;
   if (depth) mock::fault("the bootstrap ran inside a group");
   return submit(comm, [in, out, count, comm] {
@@ -171,68 +184,70 @@ nccl_result ncclAllGather(const void *in, void *out, size_t count, int type, ncc
   });
 }
 
-nccl_result ncclAllReduce(const void *, void *, size_t count, int type, int op, nccl_comm comm,
+nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int op, nccl_comm comm,
                           arx_stream stream) {
-  return enqueue("AllReduce", count, {type, op}, comm, stream);
+  return enqueue(comm, {"AllReduce", in, out, count, type, stream}, {op});
 }
 
-nccl_result ncclAllReduceConfig(const void *, void *, size_t count, int type, int op, nccl_comm comm,
+nccl_result ncclAllReduceConfig(const void *in, void *out, size_t count, int type, int op, nccl_comm comm,
                                 arx_stream stream, const nccl_call_config *config) {
-  return enqueue("AllReduceConfig", count, {type, op, config ? config->most_blocks : 0}, comm, stream);
+  return enqueue(comm, {"AllReduceConfig", in, out, count, type, stream},
+                 {op, config ? config->most_blocks : 0});
 }
 
-nccl_result ncclReduceScatter(const void *, void *, size_t count, int type, int op, nccl_comm comm,
+nccl_result ncclReduceScatter(const void *in, void *out, size_t count, int type, int op, nccl_comm comm,
                               arx_stream stream) {
-  return enqueue("ReduceScatter", count, {type, op}, comm, stream);
+  return enqueue(comm, {"ReduceScatter", in, out, count, type, stream}, {op});
 }
 
-nccl_result ncclReduce(const void *, void *, size_t count, int type, int op, int root, nccl_comm comm,
+nccl_result ncclReduce(const void *in, void *out, size_t count, int type, int op, int root, nccl_comm comm,
                        arx_stream stream) {
-  return enqueue("Reduce", count, {type, op, root}, comm, stream);
+  return enqueue(comm, {"Reduce", in, out, count, type, stream}, {op, root});
 }
 
 nccl_result ncclBroadcast(const void *in, void *out, size_t count, int type, int root, nccl_comm comm,
                           arx_stream stream) {
-  return enqueue("Broadcast", count, {type, root, in == out}, comm, stream);
+  return enqueue(comm, {"Broadcast", in, out, count, type, stream}, {root, in == out});
 }
 
-nccl_result ncclAlltoAll(const void *, void *, size_t count, int type, nccl_comm comm, arx_stream stream) {
-  return enqueue("AlltoAll", count, {type}, comm, stream);
+nccl_result ncclAlltoAll(const void *in, void *out, size_t count, int type, nccl_comm comm,
+                         arx_stream stream) {
+  return enqueue(comm, {"AlltoAll", in, out, count, type, stream});
 }
 
-nccl_result ncclGather(const void *, void *, size_t count, int type, int root, nccl_comm comm,
+nccl_result ncclGather(const void *in, void *out, size_t count, int type, int root, nccl_comm comm,
                        arx_stream stream) {
-  return enqueue("Gather", count, {type, root}, comm, stream);
+  return enqueue(comm, {"Gather", in, out, count, type, stream}, {root});
 }
 
-nccl_result ncclScatter(const void *, void *, size_t count, int type, int root, nccl_comm comm,
+nccl_result ncclScatter(const void *in, void *out, size_t count, int type, int root, nccl_comm comm,
                         arx_stream stream) {
-  return enqueue("Scatter", count, {type, root}, comm, stream);
+  return enqueue(comm, {"Scatter", in, out, count, type, stream}, {root});
 }
 
 nccl_result ncclSend(const void *in, size_t count, int type, int peer, nccl_comm comm, arx_stream stream) {
-  return enqueue("Send", count, {type, peer, in != nullptr}, comm, stream);
+  return enqueue(comm, {"Send", in, nullptr, count, type, stream, peer}, {peer, in != nullptr});
 }
 
 nccl_result ncclRecv(void *out, size_t count, int type, int peer, nccl_comm comm, arx_stream stream) {
-  return enqueue("Recv", count, {type, peer, out != nullptr}, comm, stream);
+  return enqueue(comm, {"Recv", nullptr, out, count, type, stream, peer}, {peer, out != nullptr});
 }
 
-nccl_result ncclCommInitRank(nccl_comm *made, int ranks, nccl_id, int rank) {
-  return init(made, ranks, rank, mock::current_device(), nullptr);
+nccl_result ncclCommInitRank(nccl_comm *made, int ranks, nccl_id id, int rank) {
+  return init(made, ranks, id, rank, mock::current_device(), nullptr);
 }
 
-nccl_result ncclCommInitRankConfig(nccl_comm *made, int ranks, nccl_id, int rank, void *config) {
-  return init(made, ranks, rank, mock::current_device(), config);
+nccl_result ncclCommInitRankConfig(nccl_comm *made, int ranks, nccl_id id, int rank, void *config) {
+  return init(made, ranks, id, rank, mock::current_device(), config);
 }
 
-nccl_result ncclCommInitRankScalable(nccl_comm *made, int ranks, int rank, int, nccl_id *, void *config) {
-  return init(made, ranks, rank, mock::current_device(), config);
+nccl_result ncclCommInitRankScalable(nccl_comm *made, int ranks, int rank, int, nccl_id *ids, void *config) {
+  return init(made, ranks, ids[0], rank, mock::current_device(), config);
 }
 
 nccl_result ncclCommInitAll(nccl_comm *made, int count, const int *devices) {
   ncclGroupStart();
-  for (int i = 0; i < count; i++) init(made + i, count, i, devices ? devices[i] : i, nullptr);
+  for (int i = 0; i < count; i++) init(made + i, count, {}, i, devices ? devices[i] : i, nullptr);
   return ncclGroupEnd();
 }
 
@@ -246,7 +261,11 @@ nccl_result ncclCommShrink(nccl_comm comm, int *, int count, nccl_comm *made, vo
   return make_child(comm, comm->rank, comm->ranks - count, made, config);
 }
 
-nccl_result ncclCommAbort(nccl_comm comm) { return discard(comm, "nccl abort"); }
+// One with peers stays, since another thread may be waiting for them.
+nccl_result ncclCommAbort(nccl_comm comm) {
+  return comm && comm->peers ? NCCL_SUCCESS : discard(comm, "nccl abort");
+}
+
 nccl_result ncclCommDestroy(nccl_comm comm) { return discard(comm, "nccl destroy"); }
 
 nccl_result ncclCommFinalize(nccl_comm comm) {

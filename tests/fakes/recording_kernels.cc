@@ -3,7 +3,7 @@
 #include <numeric>
 
 #include "fused_kernels/api/framework.h"
-#include "tests/interposer/mock/world.h"
+#include "tests/fakes/world.h"
 
 using mock::world;
 

@@ -1,5 +1,5 @@
 // Stands for PyTorch's library: it is linked to NCCL, and calls it by name.
-#include "tests/interposer/mock/exercise.h"
+#include "tests/fakes/exercise.h"
 
 extern "C" void run_framework() {
   exercise(ncclGetVersion, ncclCommInitRank, ncclAllReduce, ncclCommDestroy);

@@ -9,7 +9,7 @@
 #include <cstdlib>
 #include <sstream>
 
-#include "tests/interposer/mock/exercise.h"
+#include "tests/fakes/exercise.h"
 
 namespace {
 

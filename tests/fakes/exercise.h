@@ -1,10 +1,10 @@
 // One float sum and one integer sum, through whichever NCCL the functions belong to. Prints who did them.
-#ifndef ARX_TESTS_INTERPOSER_MOCK_EXERCISE_H
-#define ARX_TESTS_INTERPOSER_MOCK_EXERCISE_H
+#ifndef ARX_TESTS_FAKES_EXERCISE_H
+#define ARX_TESTS_FAKES_EXERCISE_H
 
 #include <cstdio>
 
-#include "tests/interposer/mock/world.h"
+#include "tests/fakes/world.h"
 
 static void exercise(decltype(ncclGetVersion) *get_version, decltype(ncclCommInitRank) *create,
                      decltype(ncclAllReduce) *all_reduce, decltype(ncclCommDestroy) *destroy) {

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "bench/pattern.h"
-#include "tests/bench/mock/board.h"
-#include "tests/bench/mock/stream.h"
+#include "tests/fakes/board.h"
+#include "tests/fakes/world.h"
 
 struct arx_comm : Board {
   using Board::Board;

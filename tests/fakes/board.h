@@ -1,6 +1,6 @@
 // Shared memory on which the ranks of a mock communicator show each other their data.
-#ifndef ARX_TESTS_BENCH_MOCK_BOARD_H
-#define ARX_TESTS_BENCH_MOCK_BOARD_H
+#ifndef ARX_TESTS_FAKES_BOARD_H
+#define ARX_TESTS_FAKES_BOARD_H
 
 #include <fcntl.h>
 #include <sys/mman.h>

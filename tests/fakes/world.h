@@ -1,10 +1,12 @@
 // What the mock NCCL, CUDA driver and kernel library share: a model of the GPU, and a record of calls.
 //
-// Work is a graph of named nodes. Nothing runs, so a test asks what is ordered, not what happened to be.
-#ifndef ARX_TESTS_INTERPOSER_MOCK_WORLD_H
-#define ARX_TESTS_INTERPOSER_MOCK_WORLD_H
+// A launch is a named node of a graph. It does not run, so a test asks what is ordered, not what happened to
+// be. Work that is submitted does run, at once, on a clock that it advances: its timings are exact.
+#ifndef ARX_TESTS_FAKES_WORLD_H
+#define ARX_TESTS_FAKES_WORLD_H
 
 #include <atomic>
+#include <cstdlib>
 #include <deque>
 #include <functional>
 #include <mutex>
@@ -26,6 +28,7 @@ struct cuda_graph_object {
   cuda_id id;
   Nodes nodes;
   bool capturing = true;
+  std::vector<std::function<void()>> steps;  // what was submitted
 };
 
 struct cuda_event_object {
@@ -38,12 +41,28 @@ struct CUstream_st {
   Nodes tips, tips_before_capture;
   cuda_graph graph = nullptr;
   bool destroyed = false;
+  double now_us = 0;
+
+  // With MOCK_NO_DATA only the clock runs, so that large sizes cost nothing.
+  void Submit(double us, const std::function<void()> &work) {
+    static const bool has_data = getenv("MOCK_NO_DATA") == nullptr;
+    auto step = [this, us, work] {
+      if (has_data) work();
+      now_us += us;
+    };
+    if (graph != nullptr)
+      graph->steps.emplace_back(step);
+    else
+      step();
+  }
 };
 
 namespace mock {
 
-struct Config {  // stands for ncclConfig_t
-  bool blocking;
+struct Config {  // the start of ncclConfig_t
+  size_t size;
+  unsigned magic, version;
+  int blocking, cluster_size, least_channels;
 };
 
 struct World {

@@ -1,4 +1,4 @@
-#include "tests/interposer/mock/world.h"
+#include "tests/fakes/world.h"
 
 #include <map>
 #include <memory>

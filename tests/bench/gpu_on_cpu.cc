@@ -1,20 +1,19 @@
 // The benchmark's GPU layer on the CPU, with the same patterns as its kernels.
+#include <cstring>
 #include <map>
+#include <utility>
 
-#include "tests/bench/mock/stream.h"
+#include "tests/fakes/world.h"
 
 extern "C" {
 #include "bench/gpu.h"
 }
 
-struct gpu_graph {
-  std::vector<std::function<void()>> steps;
-};
+struct gpu_graph : cuda_graph_object {};
 
 namespace {
 CUstream_st stream;
 std::map<int, double> marks;
-gpu_graph *capturing;
 }  // namespace
 
 gpu_report gpu_open(int /*local_rank*/) { return {"Mock <GPU>", 48, 13000, 13000}; }
@@ -49,15 +48,8 @@ tally gpu_check(const void *data, uint64_t count, const pattern *against) {
 void gpu_mark(int mark) { marks[mark] = stream.now_us; }
 double gpu_us_until_next(int mark) { return marks.at(mark + 1) - marks.at(mark); }
 
-void gpu_begin_capture() {
-  capturing = new gpu_graph;
-  stream.capture = &capturing->steps;
-}
-
-gpu_graph *gpu_end_capture() {
-  stream.capture = nullptr;
-  return capturing;
-}
+void gpu_begin_capture() { stream.graph = new gpu_graph(); }
+gpu_graph *gpu_end_capture() { return static_cast<gpu_graph *>(std::exchange(stream.graph, nullptr)); }
 
 void gpu_replay(gpu_graph *graph) {
   for (const auto &step : graph->steps) step();
