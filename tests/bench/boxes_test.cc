@@ -53,7 +53,7 @@ TEST_F(Boxes, ASweepCoversEveryWorldBackEndAndStudy) {
   }
 }
 
-// The ranks hang with their flows open, so they go on needing the box between them.
+// The ranks hang with their flows open, so they go on needing the box between them. The rig ends them.
 TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
   on_boxes("chain 3", R"sh(
     export TMPDIR=$PWD
@@ -64,7 +64,7 @@ TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
       echo "status $?" >>relay && touch over
     else
       MOCK_RING='0 1' MOCK_FAULT=hang RANK=$((RANK / 2)) WORLD_SIZE=2 $BENCH --no-wire --backends nccl --sizes 1M --timeout 1000000 &
-      await test -e over && kill $!
+      await test -e over && kill -0 $!
     fi)sh");
   EXPECT_TRUE(std::regex_search(read("relay"), std::regex("stopping after [1-9]"))) << read("relay");
   EXPECT_SAYS(read("relay"), "status 143");
