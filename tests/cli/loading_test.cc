@@ -86,15 +86,17 @@ TEST_F(Loading, AnNcclThatIsReachedAnotherWayGetsAWarningOrAnError) {
   const std::pair<std::string, std::string> ways[] = {
       {" $host import $mocks/framework/libstatic.so call", "NCCL is linked statically into " MOCKS},
       {" $host bind UNSET", "the program opens " MOCKS "/system/libnccl.so.2 by itself"}};
+  const auto run = [&](const char *option, const std::string &program) {
+    return shell(with_plugin + "arx run " + option + program);
+  };
   for (const auto &[program, words] : ways) {
-    const Outcome lax = shell(with_plugin + "arx run" + program),
-                  strict = shell(with_plugin + "arx run --strict" + program);
+    const Outcome lax = run("", program), strict = run("--strict", program);
     EXPECT_SAYS(lax.out, "nccl AllReduce 1 7 0");
     EXPECT_OMITS(strict.out, "AllReduce");
     for (const Outcome &outcome : {lax, strict}) EXPECT_SAYS(outcome.err, "warning: " + words);
-    EXPECT_OMITS(shell(with_plugin + "arx run --plugins-only" + program).err, "do not follow the rule");
+    EXPECT_OMITS(run("--plugins-only", program).err, "do not follow the rule");
   }
-  const Outcome usual = shell(with_plugin + "arx run --strict" + framework + "call bind VLLM_NCCL_SO_PATH");
+  const Outcome usual = run("--strict", framework + "call bind VLLM_NCCL_SO_PATH");
   EXPECT_EQ(usual.out, on_arx(23291) + on_arx(23291));
   EXPECT_OMITS(usual.err, "do not follow the rule");
 }
