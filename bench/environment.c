@@ -16,10 +16,14 @@ static void fix_channels(int count) {
 
 /* What VLLM_BATCH_INVARIANT=1 sets. */
 static void use_vllm_settings(void) {
-  static const char *const settings[][2] = {{"NCCL_ALGO", "allreduce:tree"}, {"NCCL_PROTO", "Simple"},
-                                            {"NCCL_LAUNCH_MODE", "GROUP"},   {"NCCL_COLLNET_ENABLE", "0"},
-                                            {"NCCL_NVLS_ENABLE", "0"},       {"NCCL_P2P_NET_DISABLE", "1"},
-                                            {"NCCL_NTHREADS", "1"},          {"NCCL_SOCKET_NTHREADS", "1"}};
+  static const char *const settings[][2] = {{"NCCL_ALGO", "ring,tree;allreduce:tree"},
+                                            {"NCCL_PROTO", "Simple"},
+                                            {"NCCL_LAUNCH_MODE", "GROUP"},
+                                            {"NCCL_COLLNET_ENABLE", "0"},
+                                            {"NCCL_NVLS_ENABLE", "0"},
+                                            {"NCCL_P2P_NET_DISABLE", "1"},
+                                            {"NCCL_NTHREADS", "1"},
+                                            {"NCCL_SOCKET_NTHREADS", "1"}};
   for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) setenv(settings[i][0], settings[i][1], 1);
   fix_channels(1);
 }

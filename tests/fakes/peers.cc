@@ -61,7 +61,7 @@ arx_choice Choose(Ring *comm, int collective, size_t bytes) {
     const arx_choice choice = {i / 3, i % 3, comm->channels};
     const bool live = arx_algorithm_serves(choice.algorithm, collective) && choice.algorithm != ARX_PAT &&
                       choice.protocol != ARX_LL128 &&
-                      (Variable("NCCL_ALGO") != "allreduce:tree" || collective != ARX_ALL_REDUCE ||
+                      (Variable("NCCL_ALGO") != "ring,tree;allreduce:tree" || collective != ARX_ALL_REDUCE ||
                        i == ARX_TREE * 3 + ARX_SIMPLE);
     costs[i] = live ? static_cast<float>(Cost(choice, bytes / 16)) : -1;
   }
