@@ -50,10 +50,7 @@ static long position_of(const char *word, const char *choices) {
   return -1;
 }
 
-arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
-  const arx_setting_row *row = &table[id];
-  char text[ARX_SETTING_BYTES];
-  arx_setting_text(id, text);
+static arx_status parse(const arx_setting_row *row, const char *text, long *value, arx_error *error) {
   if (row->choices) {
     long position = position_of(text, row->choices);
     if (position < 0)
@@ -69,5 +66,32 @@ arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
     return arx_fail(error, ARX_ERROR_USAGE, "%s is \"%s\"; set it to a whole number from %ld to %ld",
                     row->name, text, row->least, row->most);
   *value = number;
+  return ARX_OK;
+}
+
+bool arx_setting_is_valid(arx_setting id) {
+  char text[ARX_SETTING_BYTES];
+  long value;
+  arx_error error;
+  arx_setting_text(id, text);
+  return !parse(&table[id], text, &value, &error);
+}
+
+/* NCCL takes the number that a value starts with, and refuses none. */
+static long as_nccl_reads(const arx_setting_row *row, const char *text) {
+  char *end;
+  long number = strtol(text, &end, 0);
+  if (row->kind == ARX_KIND_FLAG) return number != 0;
+  return end != text && number >= row->least && number <= row->most ? number
+                                                                    : strtol(row->fallback, NULL, 10);
+}
+
+arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
+  const arx_setting_row *row = &table[id];
+  char text[ARX_SETTING_BYTES];
+  arx_setting_text(id, text);
+  if (strncmp(row->name, "NCCL_", strlen("NCCL_")) != 0 || arx_setting_is_valid(id))
+    return parse(row, text, value, error);
+  *value = as_nccl_reads(row, text);
   return ARX_OK;
 }

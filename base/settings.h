@@ -48,10 +48,14 @@ bool arx_setting_is_set(arx_setting id);
 /* The value in force, or the default. Returns whether the user set it. */
 bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]);
 
-/* A number, 0 or 1 for a flag, or the position of a choice. */
+/* Whether a setting that is no text has one of the values that its row allows. */
+bool arx_setting_is_valid(arx_setting id);
+
+/* A number, 0 or 1 for a flag, or the position of a choice. It never fails for one of NCCL's settings. */
 arx_status arx_setting_number(arx_setting id, long *value, arx_error *error);
 
-/* Fails on the first bad value. Warns, once in a process, of each ARX_ name that is not a setting. */
+/* Fails on the first bad value. Warns, once in a process, of each ARX_ name that is not a setting, and
+ * tells of each invalid value of NCCL's. */
 arx_status arx_settings_check(arx_error *error);
 
 /* Copies `raw` without the spaces and quotes around it. */

@@ -44,7 +44,8 @@ static void warn_if_unknown(const char *entry) {
 
 arx_status arx_settings_check(arx_error *error) {
   static atomic_flag warned = ATOMIC_FLAG_INIT;
-  if (!atomic_flag_test_and_set(&warned))
+  bool first = !atomic_flag_test_and_set(&warned);
+  if (first)
     for (char **entry = environ; entry && *entry; entry++)
       if (!strncasecmp(*entry, "ARX_", 4)) warn_if_unknown(*entry);
   for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++) {
@@ -54,7 +55,10 @@ arx_status arx_settings_check(arx_error *error) {
     if (raw && strlen(raw) >= ARX_SETTING_BYTES)
       return arx_fail(error, ARX_ERROR_USAGE, "%s is too long; keep it under %d bytes", row->name,
                       ARX_SETTING_BYTES);
-    if (row->kind != ARX_KIND_TEXT && arx_setting_number(id, &value, error)) return error->status;
+    if (row->kind == ARX_KIND_TEXT) continue;
+    if (arx_setting_number(id, &value, error)) return error->status;
+    if (first && !arx_setting_is_valid(id))
+      arx_emit(ARX_EVENT(ODD_NCCL_VALUE, .name = row->name, .text = raw, .taken = value));
   }
   return ARX_OK;
 }

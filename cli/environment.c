@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "cli/commands.h"
+#include "nccl/conf.h"
 #include "tuner_plugin/policy.h"
 
 #define NET_PLUGIN "libnccl-net-arx.so"
@@ -269,11 +270,26 @@ static arx_status locate(builder *self, const arx_launch_options *options) {
   return ARX_OK;
 }
 
+/* NCCL would let the variables that are set here overrule its files, so the user's values come from those
+ * too. */
+static void take_from_file(void *unused, const char *name, const char *value, const char *path) {
+  static const char *const decided[] = {
+      "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",
+      "NCCL_TUNER_PLUGIN", "NCCL_MAX_NCHANNELS", "NCCL_MIN_NCHANNELS",
+      "NCCL_PROTO"};
+  (void)unused, (void)path;
+  bool matters = !strncmp(name, "ARX_", strlen("ARX_"));
+  for (size_t i = 0; i < sizeof decided / sizeof *decided; i++) matters |= !strcmp(name, decided[i]);
+  if (matters) setenv(name, value, 0);
+}
+
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables,
                                arx_error *error) {
   builder self = {.variables = variables, .error = error};
   variables->count = 0;
   error->status = ARX_OK;
+  char user_file[PATH_MAX];
+  arx_read_nccl_conf(user_file, take_from_file, NULL);
   if (options->strict) put(&self, "ARX_STRICT", "1");
   if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
   if (arx_settings_check(error) || locate(&self, options)) return error->status;

@@ -16,7 +16,8 @@ static const char page_head[] =
     "Settings are environment variables, and none is required. `arx settings` shows the values in force.\n"
     "Spaces and quotes around a value are dropped, letter case does not matter in a choice, and an empty "
     "value\n"
-    "counts as unset. An invalid value is an error, and an unknown `ARX_` name gets a warning.\n"
+    "counts as unset. An invalid value is an error, and an unknown `ARX_` name gets a warning. In one of\n"
+    "NCCL's own settings it gets a notice, and counts as the number that it starts with, or else as unset.\n"
     "[run.md](run.md) lists the variables that `arx run` sets.\n\n"
     "| Name | Values | Default | Meaning |\n|---|---|---|---|\n";
 

@@ -1,10 +1,11 @@
 #include "cli/doctor/origins.h"
 
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "nccl/conf.h"
 
 static const doctor_setting *find(const doctor_settings *settings, const char *name) {
   for (size_t i = 0; i < settings->count; i++)
@@ -23,22 +24,8 @@ static void add(doctor_settings *settings, const char *name, const char *value, 
   arx_append(setting->value, sizeof setting->value, "%s", value);
 }
 
-/* NCCL takes NAME=VALUE to the letter, with any name, and the first value wins. */
-static void load_file(doctor_settings *settings, const char *path) {
-  FILE *file = fopen(path, "re");
-  if (!file) return;
-  char *line = NULL;
-  size_t capacity = 0;
-  while (getline(&line, &capacity, file) > 0) {
-    line[strcspn(line, "\n")] = '\0';
-    char *value = strchr(line, '=');
-    if (line[0] == '#' || !value) continue;
-    *value++ = '\0';
-    if (strlen(value) >= ARX_SETTING_BYTES) value[ARX_SETTING_BYTES - 1] = '\0';
-    if (!getenv(line) && !setenv(line, value, 0)) add(settings, line, value, DOCTOR_FILE, path);
-  }
-  free(line);
-  fclose(file);
+static void load(void *settings, const char *name, const char *value, const char *path) {
+  if (!getenv(name) && !setenv(name, value, 0)) add(settings, name, value, DOCTOR_FILE, path);
 }
 
 static int by_name(const void *a, const void *b) {
@@ -53,14 +40,7 @@ void doctor_settings_load(doctor_settings *settings) {
     snprintf(name, sizeof name, "%.*s", (int)(equals - *entry), *entry);
     add(settings, name, equals + 1, DOCTOR_ENVIRONMENT, NULL);
   }
-  const char *named = getenv("NCCL_CONF_FILE");
-  const struct passwd *user = getpwuid(getuid()); /* NCCL does not look at HOME */
-  if (named && named[0])
-    arx_append(settings->user_file, sizeof settings->user_file, "%s", named);
-  else if (user)
-    arx_append(settings->user_file, sizeof settings->user_file, "%s/.nccl.conf", user->pw_dir);
-  load_file(settings, settings->user_file);
-  load_file(settings, "/etc/nccl.conf");
+  arx_read_nccl_conf(settings->user_file, load, settings);
   for (int id = 0; id < ARX_SETTING_COUNT; id++) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
     add(settings, row->name, row->fallback, DOCTOR_DEFAULT, NULL);

@@ -147,6 +147,28 @@ TEST_F(Command, EnvPassesOnTheSettingsThatItFollowed) {
               "NCCL_MAX_NCHANNELS=2 is kept");
 }
 
+TEST_F(Command, RunTakesAValueThatNcclWould) {
+  const Outcome outcome = shell("NCCL_IB_GID_INDEX=auto arx run $host show NCCL_IB_GID_INDEX");
+  EXPECT_EQ(outcome.out, "auto\n");
+  EXPECT_SAYS(outcome.err, "NCCL_IB_GID_INDEX is \"auto\", which arx takes for -1");
+  EXPECT_OMITS(outcome.err, "warning");
+}
+
+TEST_F(Command, RunTreatsNcclsFileAsTheEnvironment) {
+  const std::string file =
+      "printf '%s\\r\\n' '#NCCL_PROTO=LL' NCCL_MAX_NCHANNELS=8 NCCL_PROTO=Simple "
+      "NCCL_TUNER_PLUGIN=libsite.so "
+      "NCCL_NET=IB ARX_SPIN_TIMEOUT_S=7 >site.conf; export NCCL_CONF_FILE=site.conf; ";
+  const Outcome outcome =
+      shell(file +
+            "arx run $host show NCCL_MAX_NCHANNELS show NCCL_PROTO show NCCL_TUNER_PLUGIN "
+            "show NCCL_NET show ARX_SPIN_TIMEOUT_S");
+  EXPECT_EQ(outcome.out, "8\nSimple\nlibsite.so\narx\n7\n");
+  EXPECT_SAYS(outcome.err, "NCCL_NET=IB would keep NCCL off arx");
+  EXPECT_SAYS(outcome.err, "NCCL_TUNER_PLUGIN=libsite.so is kept");
+  EXPECT_EQ(shell(file + "NCCL_PROTO=LL arx run $host show NCCL_PROTO").out, "LL\n");
+}
+
 const std::string table_of_eight =
     "printf 'version,collective,ranks,max_bytes,algorithm,protocol,channels\\n1,all-reduce,4,1M,tree,ll,1\\n"
     "1,all-gather,any,any,ring,simple,8\\n' >t.csv; export ARX_TUNER_TABLE=t.csv; ";

@@ -20,7 +20,7 @@ class Devices : public Boxes {
 };
 
 TEST_F(Devices, EachLaneFindsItsOwnGidWhateverIsPinned) {
-  for (const char *pin : {"unset", "", "0", "3"}) {
+  for (const char *pin : {"unset", "", "auto", "0", "3"}) {
     SCOPED_TRACE(pin);
     if (pin[0] != 'u') settings_["NCCL_IB_GID_INDEX"] = pin;
     StartWithOddGids();

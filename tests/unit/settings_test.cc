@@ -36,6 +36,13 @@ TEST(Settings, FlagsAndChoicesIgnoreCase) {
   EXPECT_EQ(Read(ARX_SET_LOG, "Info"), "3");
 }
 
+TEST(Settings, NcclsOwnAreNeverAnError) {
+  for (const char *typed : {"auto", "70000", "-5"}) EXPECT_EQ(Read(ARX_SET_NCCL_IB_GID_INDEX, typed), "-1");
+  EXPECT_EQ(Read(ARX_SET_NCCL_IB_TC, "106 # lossless"), "106");
+  EXPECT_EQ(Read(ARX_SET_NCCL_IB_DISABLE, "2"), "1");
+  EXPECT_EQ(Read(ARX_SET_NCCL_IB_DISABLE, "never"), "0");
+}
+
 TEST(Settings, ABadValueIsNamedWithWhatWouldDo) {
   for (std::string typed : {"0", "7s", "1.5", "99999999999999999999", "soon"})
     EXPECT_EQ(Read(ARX_SET_TIMEOUT_S, typed.c_str()),

@@ -1,0 +1,21 @@
+/* NCCL's configuration files, which it loads into the environment behind what is there already. */
+#ifndef ARX_NCCL_CONF_H
+#define ARX_NCCL_CONF_H
+
+#include <limits.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* `path` lasts as long as `user_file`. */
+typedef void (*arx_conf_visitor)(void *context, const char *name, const char *value, const char *path);
+
+/* Visits every setting in the user's file, whose path it leaves in `user_file`, and then in the system's. In
+ * NCCL, the first value of a name wins. */
+void arx_read_nccl_conf(char user_file[PATH_MAX], arx_conf_visitor visit, void *context);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
