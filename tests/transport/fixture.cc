@@ -153,7 +153,8 @@ void Boxes::EndRanks() {
   std::vector<std::string> logs;  // from before the ranks see each other go
   for (const Rank &rank : ranks_) logs.push_back(HasFailure() ? rank.Log() : "");
   for (Rank &rank : ranks_) {
-    rank.Signal(SIGCONT);
+    // SIGCONT also discards a pending stop, such as the one that LeakSanitizer waits for in an exiting rank.
+    if (rank.stopped()) rank.Signal(SIGCONT);
     if (HasFailure())
       rank.Signal(SIGKILL);
     else

@@ -64,6 +64,11 @@ std::vector<std::string> Rank::Lines(const std::string &containing) const {
   return lines;
 }
 
+void Rank::Signal(int signal) {
+  cluster_.Ask(box_, {Verb::kSignal, pid_, signal});
+  if (signal == SIGSTOP || signal == SIGCONT) stopped_ = signal == SIGSTOP;
+}
+
 void Rank::Kill() {
   killed_ = true;
   Signal(SIGKILL);

@@ -40,7 +40,8 @@ class Rank {
   std::string Log() const { return cluster_.Ask(box_, {Verb::kLog, pid_}); }
   std::vector<std::string> Lines(const std::string &containing) const;
 
-  void Signal(int signal) const { cluster_.Ask(box_, {Verb::kSignal, pid_, signal}); }
+  void Signal(int signal);
+  bool stopped() const { return stopped_; }
   void Kill();
   // It closes its connections and returns from main, or calls exit with them open. This does not wait.
   void Exit(bool abruptly = false);
@@ -52,7 +53,7 @@ class Rank {
   int box_;
   std::unique_ptr<Channel> channel_;
   pid_t pid_;
-  bool killed_ = false, exiting_ = false;
+  bool killed_ = false, exiting_ = false, stopped_ = false;
 };
 
 // One end of a connection.
