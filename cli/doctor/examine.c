@@ -1,7 +1,6 @@
 #include "cli/doctor/examine.h"
 
 #include <errno.h>
-#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -15,25 +14,10 @@
 #define AFTER_THE_WAIT (3500 * ARX_MS)
 enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
 
-static pthread_mutex_t listener_lock = PTHREAD_MUTEX_INITIALIZER;
-static doctor_report *listener;
-
-static bool keep_warning(arx_log_level level, const char *line) {
-  if (level != ARX_LOG_WARN) return level == ARX_LOG_NOTICE; /* the report says more than a notice */
-  pthread_mutex_lock(&listener_lock);
-  bool keep = listener && listener->warning_count < DOCTOR_MAX_WARNINGS;
-  for (size_t i = 0; keep && i < listener->warning_count; i++)
-    keep = strcmp(listener->warnings[i], line) != 0;
-  if (keep) arx_append(listener->warnings[listener->warning_count++], DOCTOR_LINE_BYTES, "%s", line);
-  pthread_mutex_unlock(&listener_lock);
-  return true;
-}
-
-static void listen_for_warnings(doctor_report *report) {
-  pthread_mutex_lock(&listener_lock);
-  listener = report;
-  pthread_mutex_unlock(&listener_lock);
-  arx_log_set_sink(keep_warning);
+/* The report says more than these lines, and has the warnings from their events. */
+static bool hide_line(arx_log_level level, const char *line) {
+  (void)line;
+  return level == ARX_LOG_WARN || level == ARX_LOG_NOTICE;
 }
 
 static void list_ports(doctor_report *report) {
@@ -73,7 +57,7 @@ void doctor_examine(doctor_report *report) {
   uint64_t wait_until = arx_now() + (uint64_t)(options->wait_s * ARX_SECOND);
   doctor_settings_load(&report->settings);
   doctor_gpu_query gpu = doctor_gpu_ask();
-  listen_for_warnings(report);
+  arx_log_set_sink(hide_line);
   doctor_libraries_find(&report->libraries);
   list_ports(report);
   doctor_predict(&report->libraries, &report->devices, &report->forecast);
@@ -90,7 +74,6 @@ void doctor_examine(doctor_report *report) {
   doctor_read_tuner(plan.tuner, &report->table_error);
   arx_error error;
   if (doctor_survey(&plan, &report->cabling, &error)) report->fabric_error = error;
-  listen_for_warnings(NULL);
 
   doctor_box *self = &report->cabling.boxes[0];
   if (!report->cabling.box_count) {

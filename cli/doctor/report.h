@@ -9,7 +9,7 @@
 #include "cli/doctor/speed.h"
 #include "topology/pinning.h"
 
-enum { DOCTOR_MAX_FINDINGS = 512, DOCTOR_MAX_WARNINGS = 64, DOCTOR_LINE_BYTES = 2 * ARX_ERROR_BYTES };
+enum { DOCTOR_MAX_FINDINGS = 512, DOCTOR_LINE_BYTES = 2 * ARX_ERROR_BYTES };
 
 /* The worst of them is the verdict, where a note counts as healthy. */
 typedef enum doctor_severity { DOCTOR_NOTE, DOCTOR_DEGRADED, DOCTOR_UNUSABLE } doctor_severity;
@@ -39,9 +39,8 @@ typedef struct doctor_report {
   doctor_cabling cabling;
   doctor_shape shape;
   doctor_standard standard;
-  size_t warning_count, finding_count;
-  char warnings[DOCTOR_MAX_WARNINGS][DOCTOR_LINE_BYTES]; /* the fabric's */
-  doctor_finding findings[DOCTOR_MAX_FINDINGS];          /* the worst first */
+  size_t finding_count;
+  doctor_finding findings[DOCTOR_MAX_FINDINGS]; /* the worst first */
   doctor_severity verdict;
 } doctor_report;
 
