@@ -2,6 +2,8 @@
 
 #include <arpa/inet.h>
 #include <ifaddrs.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 #include "base/clock.h"
 
@@ -70,8 +72,21 @@ int gid_at(device *d, uint32_t index, struct ibv_gid_entry *entry) {
   return same(&entry->gid, &empty) ? ENODATA : 0;
 }
 
-bool gid_is_on_link(const device *d, const union ibv_gid *gid) {
-  bool found = gid->raw[0] == 0xfe && gid->raw[1] == 0x80;
+static bool is_routed(const device *d, const union ibv_gid *gid) {
+  FILE *routes = memcmp(gid->raw, ipv4_prefix.raw, 12) ? NULL : fopen("/proc/thread-self/net/route", "re");
+  if (!routes) return false;
+  bool found = false;
+  uint32_t address;
+  memcpy(&address, gid->raw + 12, sizeof address);
+  for (char line[256], name[32], to[16], mask[16]; fgets(line, sizeof line, routes);)
+    found |= sscanf(line, "%31s %15s %*s %*s %*s %*s %*s %15s", name, to, mask) == 3 &&
+             !strcmp(name, d->interface) && (address & strtoul(mask, NULL, 16)) == strtoul(to, NULL, 16);
+  fclose(routes);
+  return found;
+}
+
+bool gid_is_in_reach(const device *d, const union ibv_gid *gid) {
+  bool found = (gid->raw[0] == 0xfe && gid->raw[1] == 0x80) || is_routed(d, gid);
   struct ifaddrs *all;
   if (found || getifaddrs(&all)) return found;
   for (struct ifaddrs *i = all; i && !found; i = i->ifa_next) {

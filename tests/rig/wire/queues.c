@@ -156,7 +156,7 @@ static int set_path(queue *q, const struct ibv_qp_attr *attr) {
   int error = gid_at(d, route->sgid_index, &own);
   if (error) return error;
   if (!own.gid.global.subnet_prefix != !route->dgid.global.subnet_prefix) return EINVAL; /* IPv4 with IPv6 */
-  if (!gid_is_on_link(d, &route->dgid)) return ETIMEDOUT;
+  if (!gid_is_in_reach(d, &route->dgid)) return ETIMEDOUT;
   q->own->path = (path){own.gid, route->dgid, own.gid_type, attr->dest_qp_num, attr->rq_psn, attr->path_mtu};
   return 0;
 }
