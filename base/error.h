@@ -11,7 +11,7 @@ extern "C" {
 
 #define ARX_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
-enum { ARX_ERROR_BYTES = 768 };
+enum { ARX_ERROR_BYTES = 768, ARX_BOX_BYTES = 32 /* of a box's name in a message */ };
 
 typedef struct arx_error {
   arx_status status;

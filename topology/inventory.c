@@ -3,6 +3,7 @@
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
+#include <netpacket/packet.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -121,6 +122,13 @@ static const struct ifaddrs *find_address(const struct ifaddrs *all, const char 
   return NULL;
 }
 
+static void find_mac(const struct ifaddrs *all, arx_port *port) {
+  for (; all; all = all->ifa_next)
+    if (all->ifa_addr && all->ifa_addr->sa_family == AF_PACKET && !strcmp(all->ifa_name, port->netdev))
+      memcpy(port->mac, (const char *)all->ifa_addr + offsetof(struct sockaddr_ll, sll_addr),
+             sizeof port->mac);
+}
+
 static uint32_t megabits_of(const struct ibv_port_attr *attributes) {
   static const uint32_t per_wire[] = {2500, 5000, 10000, 10000, 14000, 25000, 50000, 100000};
   static const uint32_t wires[] = {1, 4, 8, 12, 2};
@@ -149,6 +157,7 @@ static void list_port(const arx_verbs *verbs, struct ibv_context *context, const
       if (!port || !entry) continue;
       port->up = attributes.state == IBV_PORT_ACTIVE && is_running(entry);
       add_address(port, &gid);
+      find_mac(interfaces, port);
     }
   }
   if (ports->count == first) port_on(ports, first, &model, "");

@@ -8,11 +8,21 @@ void arx_clean_name(char *name, size_t capacity) {
     if ((unsigned char)*name < ' ' || *name == '\x7f') *name = '?';
 }
 
+bool arx_port_parse(arx_port *port) {
+  arx_clean_name(port->device, sizeof port->device);
+  arx_clean_name(port->netdev, sizeof port->netdev);
+  return port->address_count <= ARX_PORT_ADDRESSES && (!port->rdma || arx_is_mtu(port->mtu));
+}
+
 bool arx_node_parse(const void *data, size_t bytes, arx_node *node) {
   if (bytes < offsetof(arx_node, edges) || bytes > sizeof *node) return false;
   memcpy(node, data, bytes);
-  if (!node->id || node->relay_count > ARX_MAX_NODES || bytes != arx_node_bytes(node)) return false;
+  if (!node->id || node->relay_count > ARX_MAX_NODES || node->port_count > ARX_LISTED_PORTS ||
+      bytes != arx_node_bytes(node))
+    return false;
   arx_clean_name(node->name, sizeof node->name);
+  for (size_t i = 0; i < node->port_count; i++)
+    if (!arx_port_parse(&node->ports[i])) return false;
   for (size_t i = 0; i < node->edge_count; i++) {
     if (node->edges[i].kind >= ARX_LANE_KINDS) return false;
     arx_clean_name(node->edges[i].device, sizeof node->edges[i].device);
@@ -48,6 +58,28 @@ void arx_map_remove(arx_map *map, int index) {
   if (index == --map->count) return;
   map->nodes[index] = map->nodes[map->count];
   map->heard_at[index] = map->heard_at[map->count];
+  map->standing[index] = map->standing[map->count];
+}
+
+/* Outward from this process. A frozen node's account is old, so only a live one can say who is frozen. */
+static void find_standings(arx_map *map) {
+  arx_standing *standing = map->standing;
+  for (int i = 1; i < map->count; i++)
+    if (standing[i] > ARX_GONE) standing[i] = ARX_GONE;
+  standing[0] = ARX_LIVE;
+  int queue[3 * ARX_MAX_NODES] = {0}; /* a node enters it each time that it rises */
+  for (int next = 0, count = 1; next < count; next++) {
+    int near = queue[next];
+    for (size_t e = 0; e < map->nodes[near].edge_count; e++) {
+      int far = (int)map->far_end[near][e];
+      arx_standing seen = standing[near] != ARX_LIVE          ? ARX_BEHIND_FROZEN
+                          : map->nodes[near].edges[e].stalled ? ARX_FROZEN
+                                                              : ARX_LIVE;
+      if (far == ARX_NO_NODE || standing[far] >= seen) continue;
+      standing[far] = seen;
+      queue[count++] = far;
+    }
+  }
 }
 
 void arx_map_link(arx_map *map) {
@@ -61,4 +93,5 @@ void arx_map_link(arx_map *map) {
       map->far_end[i][e] = (int8_t)(agreed ? peer : ARX_NO_NODE);
     }
   }
+  find_standings(map);
 }

@@ -10,15 +10,29 @@
 extern "C" {
 #endif
 
-enum { ARX_MAX_NODES = 96, ARX_MAX_LANES = 128, ARX_NO_NODE = -1 };
+enum { ARX_MAX_NODES = 96, ARX_MAX_LANES = 128, ARX_NO_NODE = -1, ARX_HINTS = 2, ARX_LISTED_PORTS = 8 };
 
-typedef enum arx_lane_kind { ARX_LANE_RDMA, ARX_LANE_TCP, ARX_LANE_SAME_BOX, ARX_LANE_KINDS } arx_lane_kind;
+typedef enum arx_lane_kind {
+  ARX_LANE_RDMA,
+  ARX_LANE_TCP,
+  ARX_LANE_SAME_BOX,
+  ARX_LANE_KINDS,                         /* that are on the map, and carry data */
+  ARX_LANE_INTRODUCTION = ARX_LANE_KINDS, /* a socket between two RDMA nodes that have no route */
+} arx_lane_kind;
 
 enum {
   ARX_NODE_BUSY = 1,    /* it has communicators, so it may need others to relay */
   ARX_NODE_LEAVING = 2, /* it is exiting: route round it where there is a way */
   ARX_NODE_SURVEYS = 4, /* it takes letters (transport/survey.h) */
+  ARX_NODE_RDMA = 8,
+  ARX_NODE_OVERFULL = 16, /* it has heard of more nodes than a map holds */
 };
+
+/* Where a node listens, for peers that its broadcasts do not reach. */
+typedef struct arx_hint {
+  uint8_t address[16];
+  uint16_t tcp_port; /* 0: none */
+} arx_hint;
 
 /* One end of a lane. A label names the lane at one node, and is not used again for a long time. */
 typedef struct arx_edge {
@@ -27,6 +41,7 @@ typedef struct arx_edge {
   uint8_t kind, root;
   uint16_t mtu;
   char device[ARX_NAME_BYTES];
+  uint8_t stalled, unused[7]; /* the peer's kernel answers, and the peer does not */
 } arx_edge;
 
 /* It crosses the wire, cut off after its last edge. */
@@ -35,26 +50,46 @@ typedef struct arx_node {
   char name[ARX_NAME_BYTES];
   uint32_t flags;
   uint16_t relay_count, edge_count;
-  uint64_t relays[ARX_MAX_NODES]; /* the nodes that its flows pass through */
+  arx_hint hints[ARX_HINTS];
+  uint16_t tcp_port, port_count;
+  arx_port ports[ARX_LISTED_PORTS]; /* its usable RDMA ports */
+  uint64_t relays[ARX_MAX_NODES];   /* the nodes that its flows pass through */
   arx_edge edges[ARX_MAX_LANES];
 } arx_node;
-static_assert(sizeof(arx_edge) == 48 && offsetof(arx_node, edges) == 832, "arx_node crosses the wire");
+static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2440, "arx_node crosses the wire");
+
+/* How a node stands to this process, from worst to best. */
+typedef enum arx_standing {
+  ARX_UNREACHED, /* no lanes have led to it yet */
+  ARX_GONE,      /* none do any more */
+  ARX_BEHIND_FROZEN,
+  ARX_FROZEN,
+  ARX_LIVE,
+} arx_standing;
 
 typedef struct arx_map {
   int count; /* node 0 is this process */
   arx_node nodes[ARX_MAX_NODES];
   uint64_t heard_at[ARX_MAX_NODES];
   int8_t far_end[ARX_MAX_NODES][ARX_MAX_LANES]; /* each edge's peer, or ARX_NO_NODE; see arx_map_link */
+  arx_standing standing[ARX_MAX_NODES];
 } arx_map;
 
 static inline size_t arx_node_bytes(const arx_node *node) {
   return offsetof(arx_node, edges) + node->edge_count * sizeof(arx_edge);
 }
 
+/* Checks a port from the wire, and makes its names safe to print. */
+bool arx_port_parse(arx_port *port);
+
+static inline bool arx_is_mtu(uint32_t bytes) {
+  return bytes >= 256 && bytes <= 4096 && !(bytes & (bytes - 1));
+}
+
 /* Checks an account from the wire and copies it. */
 bool arx_node_parse(const void *data, size_t bytes, arx_node *node);
 
-/* Whether two accounts say the same, whatever their versions. */
+/* Whether two accounts say the same of routes, whatever their versions. */
 bool arx_node_same(const arx_node *a, const arx_node *b);
 
 const arx_edge *arx_node_edge(const arx_node *node, uint16_t label);
@@ -63,7 +98,7 @@ bool arx_node_relays_through(const arx_node *node, uint64_t relay);
 int arx_map_find(const arx_map *map, uint64_t id);
 void arx_map_remove(arx_map *map, int index);
 
-/* Brings far_end up to date. Call it after a change, before asking for routes. */
+/* Brings far_end and standing up to date. Call it after a change, before asking for routes. */
 void arx_map_link(arx_map *map);
 
 /* Makes a name from the wire safe to print. */

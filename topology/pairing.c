@@ -25,3 +25,13 @@ arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int fa
   chosen.score = pairs[0].score + (local->root == remote->root);
   return chosen;
 }
+
+bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int family) {
+  for (size_t i = 0; i < ports->count && port->selected; i++) {
+    const arx_port *other = &ports->ports[i];
+    if (other->ifindex != port->ifindex && other->root == port->root &&
+        arx_pair_ports(port, other, family, 0).score > 1)
+      return true;
+  }
+  return ports->lan.ifindex && port->selected && arx_pair_ports(port, &ports->lan, family, 0).score > 1;
+}

@@ -75,6 +75,12 @@ static bool select_by(const char *text, arx_ports *ports) {
   return any;
 }
 
+const arx_address *arx_port_address(const arx_port *port, int family) {
+  for (size_t i = 0; i < port->address_count; i++)
+    if (arx_address_family(&port->addresses[i]) == family) return &port->addresses[i];
+  return NULL;
+}
+
 bool arx_ports_any_usable(const arx_ports *ports) {
   for (size_t i = 0; i < ports->count; i++)
     if (arx_port_usable(&ports->ports[i])) return true;
@@ -129,6 +135,22 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
   return arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &settings->rdma_disabled, error);
 }
 
+static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
+  arx_ports interfaces = {0};
+  arx_error nccl_reports_it;
+  arx_ports_list_interfaces(&interfaces);
+  ports->partial |= interfaces.partial;
+  if (arx_ports_select(settings, &interfaces, &nccl_reports_it)) return;
+  for (size_t i = 0; i < interfaces.count && !ports->lan.ifindex; i++) {
+    const arx_port *interface = &interfaces.ports[i];
+    bool suits = arx_port_usable(interface) && strcmp(interface->netdev, "lo") != 0 &&
+                 !arx_address_is_link_local(&interface->addresses[0]);
+    for (size_t j = 0; j < ports->count; j++)
+      suits &= !ports->ports[j].selected || ports->ports[j].ifindex != interface->ifindex;
+    if (suits) ports->lan = *interface;
+  }
+}
+
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error) {
   memset(ports, 0, sizeof *ports);
@@ -137,7 +159,10 @@ arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choic
   } else if (choice != ARX_LINK_TCP) {
     arx_ports_list_rdma(ports);
     if (ports->count && arx_ports_select(settings, ports, error)) return error->status;
-    if (choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) return ARX_OK;
+    if (choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) {
+      find_lan(settings, ports);
+      return ARX_OK;
+    }
     if (ports->count) {
       snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");
       arx_ports_describe(ports, ports->why_tcp, sizeof ports->why_tcp);

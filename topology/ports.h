@@ -13,7 +13,7 @@
 extern "C" {
 #endif
 
-enum { ARX_MAX_PORTS = 32, ARX_PORT_ADDRESSES = 6, ARX_NAME_BYTES = 32 };
+enum { ARX_MAX_PORTS = 32, ARX_PORT_ADDRESSES = 6, ARX_NAME_BYTES = 32, ARX_MAC_BYTES = 6 };
 enum { ARX_FACES_PREV = 1, ARX_FACES_NEXT = 2 };
 
 /* One RDMA device on one network interface, or for TCP an interface alone. It crosses the wire. */
@@ -30,14 +30,16 @@ typedef struct arx_port {
   uint8_t selected; /* the settings allow it */
   uint32_t address_count;
   arx_address addresses[ARX_PORT_ADDRESSES]; /* routable before link-local, then IPv4 before IPv6 */
+  uint8_t mac[ARX_MAC_BYTES], unused[2];     /* on an RDMA port */
 } arx_port;
-static_assert(sizeof(arx_port) == 188, "arx_port crosses the wire");
+static_assert(sizeof(arx_port) == 196, "arx_port crosses the wire");
 
 typedef struct arx_ports {
   bool rdma;
   char why_tcp[ARX_ERROR_BYTES / 2]; /* when !rdma */
   size_t count;
   arx_port ports[ARX_MAX_PORTS]; /* by root, then by name; those not selected or not up too */
+  arx_port lan;                  /* beside RDMA ports, the interface of NCCL's bootstrap, if there is one */
   bool partial;                  /* the process ran short of descriptors or memory, so ports may be missing */
 } arx_ports;
 
@@ -49,6 +51,9 @@ typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error);
 
 static inline bool arx_port_usable(const arx_port *port) { return port->selected && port->up; }
+
+/* Its best address in the family, or NULL. */
+const arx_address *arx_port_address(const arx_port *port, int family);
 
 bool arx_ports_any_usable(const arx_ports *ports);
 

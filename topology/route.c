@@ -2,13 +2,14 @@
 
 #include <string.h>
 
-enum { LEAVING_COST = 1024, FAR = 1 << 30 };
+enum { LEAVING_COST = 1024, FROZEN_COST = 1 << 18, FAR = 1 << 30 };
 
 static int edge_cost(const arx_edge *edge) { return edge->kind == ARX_LANE_RDMA ? 1 : ARX_MAX_HOPS + 1; }
 static bool leaving(const arx_map *map, int node) { return map->nodes[node].flags & ARX_NODE_LEAVING; }
 
 static int entry_cost(const arx_map *map, int node, int target) {
-  return node != target && leaving(map, node) ? LEAVING_COST : 0;
+  if (node == target) return 0;
+  return map->standing[node] != ARX_LIVE ? FROZEN_COST : leaving(map, node) ? LEAVING_COST : 0;
 }
 
 /* Dijkstra, outward from the target. */
@@ -112,6 +113,13 @@ void arx_route_find(const arx_map *map, int target, arx_route *route) {
   add_way(map, cost, first, target, route);
   int second = first == target ? ARX_NO_NODE : next_node(map, cost, 0, target, first);
   if (second != ARX_NO_NODE && second != target) add_way(map, cost, second, target, route);
+}
+
+const arx_edge *arx_route_first_lane(const arx_map *map, int target) {
+  int cost[ARX_MAX_NODES];
+  measure(map, target, cost);
+  int first = target == 0 || cost[0] == FAR ? ARX_NO_NODE : next_node(map, cost, 0, target, ARX_NO_NODE);
+  return first == ARX_NO_NODE ? NULL : lanes_between(map, 0, first).lanes[0];
 }
 
 void arx_route_over_lane(const arx_map *map, uint16_t label, arx_route *route) {

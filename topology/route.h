@@ -29,9 +29,12 @@ typedef struct arx_route {
 } arx_route;
 
 /* The cheapest way, over up to two lanes a hop, and both ways round a ring where they tie. RDMA is
- * cheaper than TCP at any length, and a leaving node is the last resort. The result depends on what
- * the map says, not on the order in which it was learnt. */
+ * cheaper than TCP at any length, and a node that is leaving or frozen is the last resort. The result depends
+ * on what the map says, not on the order in which it was learnt. */
 void arx_route_find(const arx_map *map, int target, arx_route *route);
+
+/* Where the cheapest way starts, even if it has too many hops for a route. NULL if there is none. */
+const arx_edge *arx_route_first_lane(const arx_map *map, int target);
 
 /* The route over this node's lane `label` alone. */
 void arx_route_over_lane(const arx_map *map, uint16_t label, arx_route *route);

@@ -71,10 +71,18 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
   *flow = NULL;
   *lost = false;
   if (read_handle(handle, &far, error)) return error->status;
+  if (far.failed) { /* that has closed the listener too */
+    *lost = far.lost;
+    return arx_fail(
+        error,
+        far.failed > ARX_AGAIN && far.failed <= ARX_ERROR_ABORTED ? (arx_status)far.failed : ARX_ERROR_USAGE,
+        "an earlier attempt to connect to %s with this handle has failed, and a handle serves only one; "
+        "listen again",
+        far.from.name);
+  }
   arx_flow *attempt = take_attempt(&far);
   if (!attempt && (arx_connect(handle, &attempt, error) || !attempt)) return error->status;
   far.attempt = attempt->index + 1U;
-  memcpy(handle, &far, sizeof far);
   arx_status status = arx_flow_ready(attempt);
   if (status == ARX_OK) {
     *flow = attempt;
@@ -87,8 +95,11 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
   } else {
     *error = attempt->error;
     *lost = arx_flow_is_lost(attempt);
+    far.failed = (uint16_t)status;
+    far.lost = *lost;
     arx_flow_close(attempt, NULL);
   }
+  memcpy(handle, &far, sizeof far);
   return status;
 }
 

@@ -32,14 +32,23 @@ void arx_fabric_hold(int change);
 /* The random number that names this process on the fabric. */
 uint64_t arx_fabric_node(void);
 
-/* Blocks until the lanes to this box's neighbours are up and all `nodes` can be reached, for at most
- * ARX_TIMEOUT_S. They must have started their fabrics. */
-arx_status arx_fabric_settle(const uint64_t *nodes, size_t count, arx_error *error);
+/* A process's number, and where it can be dialled if its broadcasts do not pass. */
+typedef struct arx_card {
+  uint64_t node;
+  char box[ARX_BOX_BYTES];
+  char whereabouts[48];
+} arx_card;
+
+arx_card arx_fabric_card(void);
+
+/* Blocks until the lanes to this box's neighbours are up and all those processes can be reached, for at most
+ * ARX_TIMEOUT_S; or ARX_ACCEPT_TIMEOUT_S while one is frozen. */
+arx_status arx_fabric_settle(const arx_card *cards, size_t count, arx_error *error);
 
 typedef struct arx_reach {
-  int hops;     /* on the best route; 0 when there is none */
-  bool tcp;     /* whether that route has a hop that is not RDMA */
-  char box[32]; /* empty when the process is unknown */
+  int hops;                /* on the best route; 0 when there is none */
+  bool tcp;                /* whether that route has a hop that is not RDMA */
+  char box[ARX_BOX_BYTES]; /* empty when the process is unknown */
 } arx_reach;
 
 arx_reach arx_fabric_reach(uint64_t node);
@@ -51,8 +60,8 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
 
 /* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile: the
  * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. `*lost` is arx_flow_is_lost of an
- * attempt that failed. One that is no longer polled ends with arx_connect_abandon of its `owner`, or after
- * ARX_ACCEPT_TIMEOUT_S. */
+ * attempt that failed, after which every call with that handle fails at once. One that is no longer polled
+ * ends with arx_connect_abandon of its `owner`, or after ARX_ACCEPT_TIMEOUT_S. */
 arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error);
 void arx_connect_abandon(const void *owner, const arx_error *reason);
 
@@ -124,7 +133,7 @@ void arx_fabric_wake(void);
 
 typedef struct arx_lane_report {
   char device[32], peer_device[32]; /* RDMA devices, or interfaces on a TCP lane */
-  char peer_box[32];
+  char peer_box[ARX_BOX_BYTES];
   uint64_t peer;
   bool rdma;
   int root;                            /* which of this box's PCIe roots the device is on, from 0 */

@@ -4,8 +4,8 @@
 
 #include "transport/state.h"
 
-#define HAND_OVER \
-  ARX_SECOND /* the most that an exit waits to tell peers, or that a failed one waits at all */
+/* The most that an exit waits to tell peers, or that a failed one waits at all. */
+#define HAND_OVER ARX_SECOND
 
 /* ---- What each layer tells those above ---- */
 
@@ -57,6 +57,8 @@ static arx_status on_opened(arx_lane *lane, arx_error *error) {
 
 static void on_up(arx_lane *lane) { arx_wireup_lane_up(&fabric_of(lane->context)->wireup, lane); }
 
+static void on_stalled(arx_lane *lane) { arx_wireup_lane_stalled(&fabric_of(lane->context)->wireup, lane); }
+
 static void on_closed(arx_lane *lane) {
   arx_forward_closed(lane);
   arx_wireup_lane_closed(&fabric_of(lane->context)->wireup, lane);
@@ -85,6 +87,7 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
                                        .message = on_message,
                                        .opened = on_opened,
                                        .up = on_up,
+                                       .stalled = on_stalled,
                                        .closed = on_closed,
                                        .forget = arx_forward_forget};
   f->wireup.describe = describe;
@@ -188,6 +191,8 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
   bool ticks = c->now >= atomic_load(&c->due);
   if (ticks) {
     atomic_store(&c->due, c->now + ARX_TICK);
+    c->missed = f->ticked_at && c->now > f->ticked_at + ARX_SECOND ? c->now - f->ticked_at : 0;
+    f->ticked_at = c->now;
     arx_links_tick(&f->links);
     arx_links_reap(&f->links);
     arx_flows_tick(&f->flows, arx_wireup_tick(&f->wireup));

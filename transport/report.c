@@ -1,6 +1,7 @@
 /* What callers can ask of the fabric as a whole. */
 #include <inttypes.h>
 #include <stdio.h>
+#include <string.h>
 
 #include "transport/state.h"
 
@@ -14,32 +15,73 @@ void arx_fabric_hold(int change) {
   arx_unlock(&f->context);
 }
 
-static size_t first_out_of_reach(arx_fabric *f, const uint64_t *nodes, size_t count) {
-  size_t i = 0;
-  while (i < count && (nodes[i] == f->context.self.node || arx_route_to(&f->wireup, nodes[i])->path_count))
-    i++;
-  return i;
+typedef struct whereabouts {
+  uint64_t box;
+  arx_hint hints[ARX_HINTS];
+  uint32_t rdma;
+} whereabouts;
+static_assert(sizeof(whereabouts) == sizeof(arx_card){0}.whereabouts, "arx_card");
+
+arx_card arx_fabric_card(void) {
+  arx_fabric *f = arx_the_fabric();
+  const arx_wireup *w = &f->wireup;
+  arx_lock(&f->context);
+  arx_card card = {f->context.self.node};
+  memcpy(card.box, f->context.self.name, sizeof card.box);
+  memcpy(card.whereabouts, &(whereabouts){f->context.self.box, {w->hints[0], w->hints[1]}, w->ports.rdma},
+         sizeof card.whereabouts);
+  arx_unlock(&f->context);
+  return card;
 }
 
-arx_status arx_fabric_settle(const uint64_t *nodes, size_t count, arx_error *error) {
+static void seek(arx_fabric *f, const arx_card *card) {
+  whereabouts at;
+  memcpy(&at, card->whereabouts, sizeof at);
+  arx_contact contact = {{.node = card->node, .box = at.box}, {at.hints[0], at.hints[1]}, at.rdma};
+  memcpy(contact.who.name, card->box, sizeof contact.who.name);
+  arx_clean_name(contact.who.name, sizeof contact.who.name);
+  arx_wireup_seek(&f->wireup, card->node, &contact);
+}
+
+typedef struct search {
+  size_t missing; /* the first that is out of reach, or the number of cards */
+  bool frozen;    /* one of those is */
+} search;
+
+static search look_for(arx_fabric *f, const arx_card *cards, size_t count, bool seeks) {
+  search found = {count};
+  for (size_t i = count; i-- > 0;) {
+    uint64_t node = cards[i].node;
+    if (node == f->context.self.node || arx_route_to(&f->wireup, node)->path_count) continue;
+    if (seeks) seek(f, &cards[i]);
+    found = (search){i, found.frozen || arx_wireup_frozen(&f->wireup, node)};
+  }
+  return found;
+}
+
+arx_status arx_fabric_settle(const arx_card *cards, size_t count, arx_error *error) {
   arx_fabric *f = arx_the_fabric();
+  arx_context *c = &f->context;
   if (arx_fabric_running(error)) return error->status;
-  arx_lock(&f->context);
-  size_t missing;
-  uint64_t began = f->context.now;
-  while (((missing = first_out_of_reach(f, nodes, count)) < count || !arx_wireup_settled(&f->wireup)) &&
-         f->context.now < began + f->context.config.timeout) {
-    arx_unlock(&f->context);
-    f->context.host.sleep(2 * ARX_MS);
-    arx_lock(&f->context);
+  arx_lock(c);
+  search found;
+  for (uint64_t began = c->now, waited = 0;;) {
+    found = look_for(f, cards, count, c->now > began + ARX_BROADCAST_GRACE);
+    if ((found.missing == count && arx_wireup_settled(&f->wireup)) || waited >= c->config.timeout) break;
+    uint64_t before = c->now;
+    arx_unlock(c);
+    c->host.sleep(2 * ARX_MS);
+    arx_lock(c);
+    if (c->now < before + ARX_SECOND) waited += c->now - before; /* or this process was stopped */
+    if (found.frozen && c->now < began + c->config.accept_timeout) waited = 0;
   }
-  if (missing < count) {
+  if (found.missing < count) {
     arx_fail(error, ARX_ERROR_REMOTE, "no route from %s to rank %zu within %" PRIu64 " s (ARX_TIMEOUT_S).",
-             f->context.self.name, missing, f->context.config.timeout / ARX_SECOND);
-    arx_explain_no_route(&f->wireup, error->text, sizeof error->text);
+             c->self.name, found.missing, c->config.timeout / ARX_SECOND);
+    arx_explain_no_route(&f->wireup, cards[found.missing].node, error->text, sizeof error->text);
   }
-  arx_unlock(&f->context);
-  return missing < count ? error->status : ARX_OK;
+  arx_unlock(c);
+  return found.missing < count ? error->status : ARX_OK;
 }
 
 arx_reach arx_fabric_reach(uint64_t node) {
@@ -58,7 +100,7 @@ size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity) {
   size_t count = 0;
   arx_lock(&f->context);
   ARX_EACH_LANE (&f->links, lane) {
-    if (lane->state != ARX_UP || count == capacity) continue;
+    if (!arx_lane_in_use(lane) || count == capacity) continue;
     arx_lane_report *report = &lanes[count++];
     *report = (arx_lane_report){.peer = lane->peer.node,
                                 .rdma = lane->kind == ARX_LANE_RDMA,

@@ -16,6 +16,7 @@ struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
   atomic_uint caller_polls; /* lets the progress thread stand back while a caller polls */
   unsigned turn;
+  uint64_t ticked_at;
   arx_forward forward;
   arx_links links;
   arx_wireup wireup;

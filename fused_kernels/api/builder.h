@@ -13,7 +13,7 @@ typedef union note {
     uint32_t protocol;
     int32_t rank, world;
     arx_error error;
-    arx_member member;
+    arx_card member;
     int64_t settings[AGREED_SETTINGS];
     uint64_t offer;
     uint8_t hops[ARX_MAX_RANKS], tcp[ARX_MAX_RANKS];

@@ -12,7 +12,7 @@
 #include "fused_kernels/api/builder.h"
 
 enum {
-  PROTOCOL = 0x61727802,        /* "arx", and the version of the notes, the schedules and the geometry */
+  PROTOCOL = 0x61727803,        /* "arx", and the version of the notes, the schedules and the geometry */
   TCP_COST = 64,                /* more than any route over RDMA */
   LEAST_RETUNED_SLOT = 8 << 10, /* with smaller ones, no threshold makes a communicator fast */
 };
@@ -90,7 +90,7 @@ static arx_status introduce(builder *b, arx_error *error) {
   if (b->world == 1) return ARX_OK;
   if (b->stages && !(comm->proxy.stages = arx_stages_new())) return out_of_memory(error);
   if (arx_fabric_start(error)) return error->status;
-  b->mine.member.node = arx_fabric_node();
+  b->mine.member = arx_fabric_card();
   b->mine.offer = comm->budgeted_bytes = arx_budget_offer();
   return ARX_OK;
 }
@@ -110,14 +110,12 @@ static arx_status check_peer(const builder *b, int rank, arx_error *error) {
 }
 
 static arx_status survey(builder *b, arx_error *error) {
-  uint64_t nodes[ARX_MAX_RANKS];
   if (b->world == 1) return ARX_OK;
   for (int rank = 0; rank < b->world; rank++) {
     b->comm->proxy.members[rank] = b->all[rank].member;
-    nodes[rank] = b->all[rank].member.node;
     if (rank != b->rank && check_peer(b, rank, error)) return error->status;
   }
-  if (arx_fabric_settle(nodes, (size_t)b->world, error)) return error->status;
+  if (arx_fabric_settle(b->comm->proxy.members, (size_t)b->world, error)) return error->status;
   for (int rank = 0; rank < b->world; rank++) {
     if (rank == b->rank) continue;
     arx_reach reach = arx_fabric_reach(b->all[rank].member.node);

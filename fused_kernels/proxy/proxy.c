@@ -9,6 +9,7 @@
  * every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
 #define QUIET_AFTER (100 * ARX_MS)
 #define QUIET_PERIOD (50 * ARX_US)
+#define STOPPED_AFTER (5 * ARX_SECOND)
 #define AUDIT_PERIOD ARX_MS
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `live` is a name that it declares */
@@ -226,7 +227,8 @@ static void audit(arx_proxy *proxy, uint64_t now) {
     EACH_LEG(live, track) { drained &= live->done >= track->rung; }
     if (track->arrived == track->rung) continue;
     compare_across(proxy, track, &proxy->tracks[ARX_SCATTER - exchange]);
-    if (!track->waiting_since) track->waiting_since = now;
+    /* A process that was stopped does not blame its peers for that time. */
+    if (!track->waiting_since || now > proxy->audited_at + STOPPED_AFTER) track->waiting_since = now;
     if (limit && now > track->waiting_since + limit) arx_fail_timed_out(proxy, track);
   }
   if (drained) atomic_store(&proxy->drained, true);

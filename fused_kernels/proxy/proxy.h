@@ -37,11 +37,6 @@ typedef struct arx_track {
   } rounds[ARX_SLOTS];
 } arx_track;
 
-typedef struct arx_member {
-  uint64_t node;
-  char box[32];
-} arx_member;
-
 typedef struct arx_proxy {
   arx_poller poller; /* first, so that the two share an address */
   arx_site site;
@@ -52,7 +47,7 @@ typedef struct arx_proxy {
   bool saw_fault_met, saw_halt;
   unsigned halts;     /* in this process, before the proxy started */
   arx_stages *stages; /* NULL without ARX_STAGES */
-  arx_member members[ARX_MAX_RANKS];
+  arx_card members[ARX_MAX_RANKS];
 
   /* Shared with other threads. */
   _Atomic uint64_t limit_ns; /* on a wait; 0 for none */

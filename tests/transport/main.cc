@@ -11,7 +11,7 @@ static void Parse(const std::string &argument) {
       {"tcp", Link::kTcp}, {"wire", Link::kWire}, {"roce", Link::kRoce}};
   const std::map<std::string, long *> numbers = {{"--seed", &options.seed},
                                                  {"--cablings", &options.cablings},
-
+                                                 {"--starts", &options.starts},
                                                  {"--messages", &options.messages}};
   std::string name = argument.substr(0, argument.find('=')), value = argument.substr(name.size() + 1);
   if (name == "--link")
@@ -29,7 +29,7 @@ int main(int argc, char **argv) try {
 } catch (const std::exception &) {
   fputs(
       "Usage: transport_test [--link=tcp|wire|roce] [--seed=N] [--cablings=N] [--messages=N]\n"
-      "                      [--gtest_...]\n",
+      "                      [--starts=N] [--gtest_...]\n",
       stderr);
   return 2;
 }

@@ -13,4 +13,6 @@ long Scaled(long count) {
 std::string BuildTree() { return std::filesystem::canonical("/proc/self/exe").parent_path().parent_path(); }
 std::string PluginPath() { return BuildTree() + "/" ARX_LIBRARY_FOLDER "/libnccl-net-arx.so"; }
 
+std::string Rig() { return ARX_RIG; }
+
 }  // namespace rig

@@ -13,6 +13,7 @@ struct Options {
   long seed = 1;
   long cablings = 3;  // for the test over random cablings
   long messages = 300;
+  long starts = 4;  // for the tests that chance could pass
 };
 
 extern Options options;
@@ -20,6 +21,8 @@ extern Options options;
 // Of the build that this program is part of.
 std::string BuildTree();
 std::string PluginPath();
+
+std::string Rig();  // the folder of its scripts
 
 // How many to do where `count` would be right at full speed.
 long Scaled(long count);

@@ -32,6 +32,7 @@ enum class Verb {
   kMappedLanes,   // replies with how many lanes its map holds, of all boxes
   kFaults,        // text: as for WIRE_FAULTS
   kLimitMemlock,  // number: bytes
+  kFork,          // a child that lives until the boxes end
   kPorts,         // replies with the TCP ports that the fabric listens on
   kPester,        // text: see Pester. Number: a seed.
 

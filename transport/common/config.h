@@ -8,6 +8,10 @@
 extern "C" {
 #endif
 
+/* Listening sockets have the first of these TCP ports from ARX_PORT up that is free. Ten more are for `arx
+ * run`. */
+enum { ARX_FABRIC_PORTS = 90, ARX_ALL_PORTS = 100 };
+
 typedef struct arx_config {
   uint64_t timeout, accept_timeout, lane_timeout, linger, spin, nap; /* nanoseconds */
   uint64_t job;                                                      /* the hash of ARX_JOB */

@@ -28,6 +28,7 @@ typedef struct arx_context {
   pthread_mutex_t lock;
   atomic_int waiters; /* threads that want the lock; pollers stand back for them */
   uint64_t now;       /* read whenever the lock is taken */
+  uint64_t missed;    /* during a tick: the time since the last, if this process was stopped meanwhile */
   arx_counter_set counters;
   arx_host host;
   arx_identity self;
@@ -50,6 +51,12 @@ void arx_remind(arx_context *c, uint64_t when);
 /* Making a lane pins memory and calls the firmware, which can be slow. This says when the lock has been held
  * for so long that further lanes must wait for the next pass, or those that are up would fall silent. */
 bool arx_pass_is_long(const arx_context *c);
+
+/* Moves a time on by what this process has missed, since silence in that time says nothing about its peers.
+ */
+static inline void arx_skip_missed(const arx_context *c, uint64_t *time) {
+  if (*time) *time = *time + c->missed < c->now ? *time + c->missed : c->now;
+}
 
 /* There is traffic: the progress thread must not sleep. */
 void arx_keep_warm(arx_context *c);

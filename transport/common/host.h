@@ -7,6 +7,7 @@
 
 #include <sys/uio.h>
 
+#include "topology/next_hop.h"
 #include "topology/verbs.h"
 #include "transport/common/protocol.h"
 
@@ -22,13 +23,23 @@ typedef struct arx_watch {
   uint32_t index; /* of a port's sockets, or a lane's label */
 } arx_watch;
 
+/* How a lane's socket gets to the peer. */
+typedef enum arx_way {
+  ARX_WAY_ANYHOW,    /* to an address that need not be the lane's, and so perhaps over the LAN */
+  ARX_WAY_ADDRESS,   /* from the lane's address, by whichever interface the kernel picks */
+  ARX_WAY_INTERFACE, /* by the lane's interface alone */
+} arx_way;
+
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
-  const arx_port *port, *peer_port; /* NULL within a box, and when dialling a hint */
+  const arx_port *port, *peer_port; /* NULL within a box, and for a lane that is made from a hint */
   arx_address address, peer_address;
-  uint16_t tcp_port;
+  arx_way way;
+  arx_hint to;
+  uint64_t patience; /* for the socket to connect */
   uint32_t mtu;
+  bool trial;
 } arx_dial;
 
 typedef struct arx_host {
@@ -43,11 +54,14 @@ typedef struct arx_host {
                      arx_error *error);
   const arx_verbs *(*verbs)(void);
   struct ibv_context *(*device)(const char *name);
+  arx_next_hop (*next_hop)(const arx_port *port, const arx_address *from, const arx_address *to,
+                           uint16_t udp_port);
 
-  /* These give a socket. Those on a port are bound to its interface, so nothing listens on the others. */
+  /* These give a socket. */
   int (*open_port_changes)(void); /* it has something to receive after each change */
   int (*open_hellos)(const arx_port *port, int family, uint16_t udp_port);
-  int (*listen)(const arx_port *port, int family, uint16_t *tcp_port); /* on that TCP port if it can */
+  /* For one address on any interface, or with NULL for any address on the port's interface. */
+  int (*listen)(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port);
   int (*listen_on_box)(uint64_t node);
   int (*dial)(const arx_dial *dial);
   int (*accept)(int listen_fd);
@@ -56,6 +70,8 @@ typedef struct arx_host {
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
   ssize_t (*receive)(int fd, void *data, size_t capacity);
   bool (*hung_up)(int fd); /* whether the peer has closed, even if its last bytes are unread */
+  /* Whether the peer's kernel has acknowledged all that was sent, or something within that time. */
+  bool (*acknowledges)(int fd, uint64_t nanoseconds);
   /* Has arx_fabric_serve told of input, and of room for output if that is asked for. */
   bool (*watch)(int fd, arx_watch watch, bool output);
   void (*close)(int fd); /* it keeps errno, and ignores -1 */

@@ -7,6 +7,7 @@
 #include <netinet/tcp.h>
 #include <poll.h>
 #include <stdio.h>
+#include <string.h>
 #include <sys/epoll.h>
 #include <sys/eventfd.h>
 #include <sys/random.h>
@@ -17,12 +18,12 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "transport/common/config.h"
+#include "transport/common/descriptors.h"
 
 /* An RDMA lane's socket must work even where a switch drops the jumbo frames that both ends allow. */
 enum { SAFE_SEGMENT = 1200 };
-#define WAKE_EVENT                                                                        \
-  UINT64_MAX /* any other has an arx_watch's source in its high half, and its index below \
-              */
+/* Any other event has an arx_watch's source in its high half, and its index below. */
+#define WAKE_EVENT UINT64_MAX
 
 static int epoll_fd = -1, wake_fd = -1;
 
@@ -69,13 +70,13 @@ static bool watch_socket(int fd, arx_watch watch, bool output) {
   return !epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) || !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* A forked child may hold the descriptor too, so closing alone would not do. */
+/* A child that is about to exec may hold the descriptor too, so closing alone would not do. */
 static void close_socket(int fd) {
   int number = errno;
   if (fd < 0) return;
   epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
   shutdown(fd, SHUT_WR);
-  close(fd);
+  arx_descriptor_close(fd);
   errno = number;
 }
 
@@ -105,7 +106,7 @@ static uint64_t this_box(void) {
   return arx_hash(&box, sizeof box);
 }
 
-static int new_socket(int family, int type) { return socket(family, type | SOCK_NONBLOCK | SOCK_CLOEXEC, 0); }
+static int new_socket(int family, int type) { return arx_descriptor_open(family, type, 0); }
 
 static bool set_option(int fd, int level, int option, int value) {
   return !setsockopt(fd, level, option, &value, sizeof value);
@@ -118,7 +119,7 @@ static bool bind_to_interface(int fd, const arx_port *port) {
 static int open_port_changes(void) {
   struct sockaddr_nl changes = {AF_NETLINK,
                                 .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
-  int fd = socket(AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE);
+  int fd = arx_descriptor_open(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
   return keep_if(fd >= 0 && !bind(fd, (struct sockaddr *)&changes, sizeof changes), fd);
 }
 
@@ -137,19 +138,19 @@ static int open_hellos(const arx_port *port, int family, uint16_t udp_port) {
                  fd);
 }
 
-static int listen_at(const arx_port *port, int family, uint16_t tcp_port) {
-  int fd = new_socket(family, SOCK_STREAM);
-  return keep_if(fd >= 0 && bind_to_port(fd, port, family, tcp_port) && !listen(fd, ARX_MAX_LANES), fd);
+static bool bind_to_address(int fd, const arx_port *port, const arx_address *address, uint16_t number) {
+  arx_endpoint end;
+  return !bind(fd, &end.any, arx_address_to(address, number, port->ifindex, &end));
 }
 
-static int listen_on_port(const arx_port *port, int family, uint16_t *tcp_port) {
-  int fd = listen_at(port, family, *tcp_port);
-  if (fd < 0) fd = listen_at(port, family, 0);
-  arx_endpoint bound = {0};
-  socklen_t length = sizeof bound;
-  fd = keep_if(fd >= 0 && !getsockname(fd, &bound.any, &length), fd);
-  *tcp_port = ntohs(family == AF_INET ? bound.v4.sin_port : bound.v6.sin6_port);
-  return fd;
+/* SO_REUSEADDR only lets it past an earlier process's closed connections: no two can listen on one port. */
+static int listen_on_port(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port) {
+  int fd = new_socket(family, SOCK_STREAM);
+  return keep_if(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                     (address ? bind_to_address(fd, port, address, tcp_port)
+                              : bind_to_port(fd, port, family, tcp_port)) &&
+                     !listen(fd, ARX_MAX_LANES),
+                 fd);
 }
 
 /* An abstract name, which is private to the network namespace. */
@@ -173,21 +174,22 @@ static int connect_to(const arx_dial *dial) {
     int fd = new_socket(AF_UNIX, SOCK_STREAM);
     return keep_if(fd >= 0 && !connect(fd, (struct sockaddr *)&name, length), fd);
   }
-  arx_endpoint end;
-  int fd = new_socket(arx_address_family(&dial->peer_address), SOCK_STREAM);
+  arx_address to = {0};
+  memcpy(to.bytes, dial->to.address, sizeof to.bytes);
+  int fd = new_socket(arx_address_family(&to), SOCK_STREAM);
   if (fd < 0) return -1;
   set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-  if (dial->kind == ARX_LANE_RDMA) set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
-  unsigned ifindex = dial->port ? dial->port->ifindex : 0;
-  if (dial->port && (!bind_to_interface(fd, dial->port) ||
-                     bind(fd, &end.any, arx_address_to(&dial->address, 0, ifindex, &end))))
+  if (dial->kind != ARX_LANE_TCP) set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
+  if ((dial->way == ARX_WAY_INTERFACE && !bind_to_interface(fd, dial->port)) ||
+      (dial->way != ARX_WAY_ANYHOW && !bind_to_address(fd, dial->port, &dial->address, 0)))
     return keep_if(false, fd);
-  socklen_t length = arx_address_to(&dial->peer_address, dial->tcp_port, ifindex, &end);
+  arx_endpoint end;
+  socklen_t length = arx_address_to(&to, dial->to.tcp_port, dial->port ? dial->port->ifindex : 0, &end);
   return keep_if(!connect(fd, &end.any, length) || errno == EINPROGRESS, fd);
 }
 
 static int accept_from(int listen_fd) {
-  int fd = accept4(listen_fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC);
+  int fd = arx_descriptor_accept(listen_fd);
   if (fd >= 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   return fd;
 }
@@ -210,6 +212,16 @@ static ssize_t receive(int fd, void *data, size_t capacity) { return recv(fd, da
 
 static bool hung_up(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }
 
+/* Once the peer's buffer is full, nothing is in flight, and the kernel counts the probes that get no answer.
+ */
+static bool acknowledges(int fd, uint64_t nanoseconds) {
+  struct tcp_info info = {0};
+  if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}))
+    return errno == EOPNOTSUPP; /* a Unix socket, whose peer is there until it closes */
+  return info.tcpi_state == TCP_ESTABLISHED &&
+         (info.tcpi_unacked ? info.tcpi_last_ack_recv * ARX_MS < nanoseconds : info.tcpi_probes < 2);
+}
+
 const arx_host arx_linux_host = {.now = arx_now,
                                  .sleep = arx_sleep,
                                  .wake = wake,
@@ -219,6 +231,7 @@ const arx_host arx_linux_host = {.now = arx_now,
                                  .scan = arx_ports_scan_with,
                                  .verbs = arx_verbs_load,
                                  .device = arx_verbs_context,
+                                 .next_hop = arx_next_hop_find,
                                  .open_port_changes = open_port_changes,
                                  .open_hellos = open_hellos,
                                  .listen = listen_on_port,
@@ -229,5 +242,6 @@ const arx_host arx_linux_host = {.now = arx_now,
                                  .send = send_parts,
                                  .receive = receive,
                                  .hung_up = hung_up,
+                                 .acknowledges = acknowledges,
                                  .watch = watch_socket,
                                  .close = close_socket};

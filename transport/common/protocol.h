@@ -7,7 +7,7 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
-enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 2 };
+enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 3 };
 
 /* The start of a hello, a join and a handle. Its layout is the same in every version. */
 typedef struct arx_identity {
@@ -20,23 +20,18 @@ typedef struct arx_identity {
 typedef struct arx_hello {
   arx_identity from;
   arx_port port;
-  uint32_t tcp_port;
+  uint16_t tcp_port; /* 0: it cannot be dialled */
+  arx_hint hint;
 } arx_hello;
-
-/* Where a node listens, for peers that its broadcasts do not reach. */
-typedef struct arx_hint {
-  uint8_t address[16];
-  uint16_t tcp_port; /* 0: none */
-} arx_hint;
-
-enum { ARX_HINTS = 2 };
 
 typedef struct arx_handle {
   arx_identity from;
   uint64_t token[2];
   arx_hint hints[ARX_HINTS];
   uint16_t flow, rdma;
-  uint64_t attempt; /* the connecting side's: 1 + the index of its flow */
+  /* The connecting side's notes */
+  uint32_t attempt;      /* 1 + the index of its flow */
+  uint16_t failed, lost; /* the status with which that ended, and arx_flow_is_lost */
 } arx_handle;
 
 /* ---- On a lane's socket ---- */
@@ -69,6 +64,12 @@ typedef struct arx_verbs_end {
   uint32_t mtu;
 } arx_verbs_end;
 
+enum {
+  ARX_JOIN_TRIAL = 1, /* of a larger MTU: the lane that it would replace stays until this one is up */
+  ARX_JOIN_BULK_BY_SOCKET =
+      2, /* an RDMA lane's bulk frames use its socket, since one end cannot pin their slots */
+};
+
 /* The dialling end sends one, and the other end answers with its own. */
 typedef struct arx_join {
   arx_identity from;
@@ -78,6 +79,7 @@ typedef struct arx_join {
   char to_device[ARX_NAME_BYTES];
   arx_address address, to_address;
   uint16_t label, kind;
+  uint32_t flags, unused;
   uint64_t lane_timeout; /* nanoseconds */
 } arx_join;
 
@@ -173,9 +175,9 @@ static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
 
 static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PATHS == 1 << 2,
               "arx_write_tag");
-static_assert(sizeof(arx_identity) == 64 && sizeof(arx_hello) == 256, "arx_hello");
+static_assert(sizeof(arx_identity) == 64 && sizeof(arx_hello) == 280, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
-static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 376, "arx_join");
+static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 392, "arx_join");
 static_assert(offsetof(arx_control, text) == 160, "arx_control");
 static_assert(sizeof(arx_frame) == 64 && sizeof(arx_cts) == 32, "arx_frame");
 

@@ -23,6 +23,7 @@ static arx_flow *new_flow(arx_flows *flows, arx_error *error) {
   flow->flows = flows;
   flow->index = flows->last_index;
   flow->only_lane = -1;
+  flow->made_at = c->now;
   flow->next = flows->all;
   if (flow->next) flow->next->previous = flow;
   flows->all = flows->at[flow->index] = flow;
@@ -32,6 +33,7 @@ static arx_flow *new_flow(arx_flows *flows, arx_error *error) {
 
 arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, arx_error *error) {
   *handle = (arx_handle){.from = flows->context->self, .rdma = flows->wireup->ports.rdma};
+  memcpy(handle->hints, flows->wireup->hints, sizeof handle->hints);
   if (!flows->context->host.random(handle->token, sizeof handle->token)) {
     arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
     return NULL;
@@ -42,7 +44,6 @@ arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, 
   flow->batches_cts = flags & ARX_FLOW_BATCH_OFFERS;
   memcpy(flow->token, handle->token, sizeof flow->token);
   handle->flow = flow->index;
-  arx_wireup_hints(flows->wireup, handle->hints);
   return flow;
 }
 
@@ -51,7 +52,7 @@ arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane,
   if (!flow) return NULL;
   flow->state = ARX_FLOW_CONNECTING;
   flow->sends = true;
-  flow->handle = *handle;
+  flow->contact = (arx_contact){handle->from, {handle->hints[0], handle->hints[1]}, handle->rdma};
   flow->only_lane = lane;
   flow->peer = handle->from.node;
   flow->peer_index = handle->flow;

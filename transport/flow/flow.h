@@ -16,7 +16,6 @@ typedef struct arx_flows {
   arx_forward *forward;
   arx_flow *first_active, *last_active; /* those with something to send */
   LIST_HEAD(, arx_flow) withdrawing;    /* those with a withdrawn_end */
-  uint64_t ticked_at;
   uint16_t last_index;
   arx_flow *all, *at[ARX_MAX_FLOWS];
 } arx_flows;
@@ -86,14 +85,14 @@ struct arx_flow {
   arx_fence fences[ARX_MAX_PATHS];
   uint16_t fence_lanes[ARX_MAX_PATHS];
 
-  arx_handle handle; /* the sender's copy */
+  arx_contact contact; /* the sender's, from the handle */
   uint64_t peer;
   char peer_name[ARX_NAME_BYTES];
   const void *owner;  /* of an attempt of arx_connect_poll's */
   bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */
   int only_lane;      /* the label that a survey's flow keeps to, or -1 */
-  uint64_t waiting_since, heard_at, retry_at, retry_gap;
+  uint64_t made_at, waiting_since, heard_at, retry_at, retry_gap;
 
   /* Its end */
   arx_close_state close;

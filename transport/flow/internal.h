@@ -56,6 +56,16 @@ void arx_regions_forget(arx_flow *flow);
 /* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
 bool arx_request_attach(const arx_request *request, const arx_lane *lane);
 
+/* ---- stripes.c ---- */
+
+/* A message's pieces in order, on the lanes from `first` on, going round. */
+typedef struct arx_stripes {
+  unsigned first, count;
+  uint32_t bytes[ARX_MAX_PATHS];
+} arx_stripes;
+
+arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes);
+
 /* ---- The sending end (sender.c) ---- */
 
 typedef struct arx_pumped {

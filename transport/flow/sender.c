@@ -4,9 +4,6 @@
 
 #include "transport/flow/internal.h"
 
-/* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
-enum { LEAST_STRIPE = 32 << 10, STRIPE_UNIT = 128 };
-
 static void advance(arx_flow *flow) {
   uint64_t sequence = arx_flow_completed(flow);
   for (; sequence < flow->posted; sequence++) {
@@ -42,29 +39,21 @@ static arx_packet piece_of(arx_request *request, uint32_t bytes) {
 /* Straight into the receiver's buffer: over as many lanes as the size is worth. */
 static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *cts) {
   arx_lane *lanes[ARX_MAX_PATHS];
-  unsigned count = flow->route.path_count, first = 0;
+  unsigned count = flow->route.path_count;
   if (!count) return false;
   for (unsigned i = 0; i < count; i++) {
     lanes[i] = arx_lane_up(flow->flows->links, flow->route.paths[i].labels[0]);
     if (!lanes[i] || !lanes[i]->ops->has_room(lanes[i], ARX_WRITES) || !arx_request_attach(request, lanes[i]))
       return false;
   }
-  /* Lanes take turns, whichever flows use them, which loads equal lanes equally. An empty message uses up no
-   * turn, and a lane loses its turn only when it is clearly behind. */
-  for (unsigned i = 1; i < count; i++)
-    if (lanes[i]->turn < lanes[first]->turn) first = i;
-  for (unsigned i = 0; i < count; i++)
-    if (lanes[i]->bytes_in_flight + 2 * (uint64_t)request->bytes < lanes[first]->bytes_in_flight) first = i;
-  unsigned pieces = request->bytes / LEAST_STRIPE;
-  if (pieces > count) pieces = count;
-  if (!pieces) pieces = 1;
-  uint32_t stripe = request->bytes / pieces / STRIPE_UNIT * STRIPE_UNIT;
-  arx_write_tag tag = {flow->peer_index, request->sequence % ARX_FLOW_DEPTH, pieces,
+  arx_stripes stripes = arx_stripes_plan(lanes, count, request->bytes);
+  arx_write_tag tag = {flow->peer_index, request->sequence % ARX_FLOW_DEPTH, stripes.count,
                        arx_write_check(flow->token)};
-  request->pieces = pieces;
-  for (unsigned piece = 0, i = first; piece < pieces; piece++) {
+  request->pieces = stripes.count;
+  for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
     uint64_t address = cts->address + request->moved;
-    arx_packet packet = piece_of(request, piece + 1 < pieces ? stripe : request->bytes - request->moved);
+    arx_packet packet = piece_of(request, stripes.bytes[piece]);
+    packet.is_stripe = stripes.count > 1;
     packet.immediate = arx_write_tag_pack(tag);
     packet.remote_address = address;
     packet.rkey = cts->rkeys[i];

@@ -3,8 +3,6 @@
 
 #include "transport/flow/internal.h"
 
-#define BROADCAST_GRACE (200 * ARX_MS) /* before a handle's addresses are tried */
-
 static bool time_to_retry(arx_flow *flow) {
   arx_context *c = flow->context;
   if (c->now < flow->retry_at) return false;
@@ -27,15 +25,20 @@ static void give_up(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   char why[ARX_ERROR_BYTES] = "";
   uint64_t seconds = flows->context->config.timeout / ARX_SECOND;
+  bool frozen = arx_wireup_frozen(flows->wireup, flow->peer);
   if (flow->state == ARX_FLOW_LISTENING)
     arx_append(why, sizeof why, "no peer could connect for %" PRIu64 " s (ARX_TIMEOUT_S).", seconds);
+  else if (frozen)
+    arx_append(why, sizeof why,
+               "%s, or a relay on the way to it, has been frozen for %" PRIu64 " s (ARX_ACCEPT_TIMEOUT_S).",
+               flow->peer_name, flows->context->config.accept_timeout / ARX_SECOND);
   else if (!arx_route_to(flows->wireup, flow->peer)->path_count)
     arx_append(why, sizeof why, "no route from %s to %s for %" PRIu64 " s (ARX_TIMEOUT_S).",
                flows->context->self.name, flow->peer_name, seconds);
   else
     arx_append(why, sizeof why, "%s has not answered for %" PRIu64 " s (ARX_TIMEOUT_S).", flow->peer_name,
                seconds);
-  arx_explain_no_route(flows->wireup, why, sizeof why);
+  if (!frozen) arx_explain_no_route(flows->wireup, flow->peer, why, sizeof why);
   flow->lost = true;
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
 }
@@ -45,7 +48,8 @@ static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
   if (!flow->waiting_since) return;
-  if (!arx_wireup_cut_off(flows->wireup) || flow->heard_at < flow->waiting_since) flow->heard_at = c->now;
+  if (!arx_wireup_cut_off(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
+    flow->heard_at = c->now;
   if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
   if (c->now > flow->heard_at + c->config.timeout)
     give_up(flow);
@@ -67,18 +71,31 @@ static void follow_map(arx_flow *flow, bool settled) {
   /* A new flow waits for lanes that are coming up, so that it starts on its lasting route. */
   if (flow->epoch || settled || c->now > flow->waiting_since + c->config.timeout / 4)
     arx_sender_adopt(flow, route);
-  if (!route->path_count && (flow->peer == c->self.node || c->now > flow->waiting_since + BROADCAST_GRACE))
-    arx_wireup_follow(flows->wireup, &flow->handle);
+  if (!route->path_count &&
+      (flow->peer == c->self.node || c->now > flow->waiting_since + ARX_BROADCAST_GRACE))
+    arx_wireup_seek(flows->wireup, flow->peer, &flow->contact);
   if (!flow->epoch) arx_remind(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
+}
+
+/* A frozen peer is waited for as a late one is. Where no lane is left to show whether it is frozen, a socket
+ * to it does. */
+static bool excuses_silence(arx_flow *flow, bool met) {
+  arx_context *c = flow->context;
+  arx_wireup *w = flow->flows->wireup;
+  if (!flow->sends && !arx_route_to(w, flow->peer)->path_count) arx_wireup_seek(w, flow->peer, NULL);
+  return arx_wireup_frozen(w, flow->peer) && (met || c->now < flow->waiting_since + c->config.accept_timeout);
 }
 
 /* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before
  * the first epoch, because a listener knows its sender only from the SYNC, and refuses a stranger. */
 static void watch(arx_flow *flow) {
   arx_context *c = flow->context;
-  bool waits =
-      flow->posted > arx_flow_completed(flow) || !atomic_load_explicit(&flow->met, memory_order_relaxed);
-  uint64_t silence = waits ? c->now - flow->heard_at : 0;
+  bool met = atomic_load_explicit(&flow->met, memory_order_relaxed);
+  uint64_t silence = flow->posted > arx_flow_completed(flow) || !met ? c->now - flow->heard_at : 0;
+  if (silence > c->config.timeout / 8 && excuses_silence(flow, met)) {
+    flow->heard_at = c->now;
+    return;
+  }
   if (silence > c->config.timeout) {
     give_up(flow);
   } else if (flow->sends && flow->state == ARX_FLOW_SYNCING) {
@@ -91,12 +108,13 @@ static void watch(arx_flow *flow) {
 void arx_flows_tick(arx_flows *flows, bool routes_changed) {
   arx_context *c = flows->context;
   bool settled = arx_wireup_settled(flows->wireup);
-  /* After this process was stopped, silence says nothing about its peers. */
-  uint64_t now = c->now, missed = now > flows->ticked_at + ARX_SECOND ? now - flows->ticked_at : 0;
-  flows->ticked_at = now;
   for (arx_flow *flow = flows->all, *next; flow; flow = next) {
     next = flow->next;
-    flow->heard_at = flow->heard_at + missed < now ? flow->heard_at + missed : now;
+    if (c->missed) {
+      arx_skip_missed(c, &flow->heard_at);
+      arx_skip_missed(c, &flow->waiting_since);
+      arx_skip_missed(c, &flow->polled_at);
+    }
     if (flow->polled_at && c->now > flow->polled_at + c->config.accept_timeout) arx_flow_release(flow, NULL);
     if (arx_flow_failed(flow)) {
       wind_up(flow);

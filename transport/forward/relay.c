@@ -66,12 +66,12 @@ void arx_forward_grant_bulk(arx_lane *lane) {
   bool pool_is_full =
       c->counters.pinned_bytes + (size_t)ARX_BULK_CREDITS * ARX_BULK_BYTES + KEPT_FOR_NEW_LANES >
       ARX_PINNED_LIMIT;
-  if (lane->pd && pool_is_full) {
+  if (arx_lane_pins(lane, ARX_BULK) && pool_is_full) {
     reclaim_bulk(lane->links);
     return; /* the far end asks again */
   }
   if (arx_lane_stock(lane, ARX_BULK, ARX_BULK_CREDITS, &error)) {
-    arx_lane_fail(lane, ARX_LOSS_FAULT, "%.300s", error.text);
+    arx_lane_fail_to_pin(lane, &error);
     return;
   }
   window_of(lane, ARX_BULK)->granted = window_of(lane, ARX_BULK)->owed = ARX_BULK_CREDITS;
@@ -197,8 +197,8 @@ static void pass_on(arx_lane *lane, arx_rx_slot *slot) {
   }
   arx_error error;
   arx_memory *memory = slot->lane->pools[ARX_BULK].memory;
-  if (arx_memory_attach(memory, lane, &error)) {
-    arx_lane_fail(lane, ARX_LOSS_FAULT, "%.300s", error.text);
+  if (arx_lane_pins(lane, ARX_BULK) && arx_memory_attach(memory, lane, &error)) {
+    arx_lane_fail_to_pin(lane, &error);
     arx_forward_release(slot);
     return;
   }

@@ -4,7 +4,7 @@
 
 #include "transport/link/link.h"
 
-extern const arx_link_ops arx_stream_ops, arx_verbs_ops;
+extern const arx_link_ops arx_stream_ops, arx_verbs_ops, arx_mixed_ops;
 
 /* ---- memory.c ---- */
 
@@ -22,5 +22,6 @@ static inline uint32_t arx_slot_bytes(arx_queue queue) {
 void arx_lane_check_socket(arx_lane *lane);
 
 void arx_lane_passed_test(arx_lane *lane);
+void arx_lane_set_stalled(arx_lane *lane, bool stalled);
 
 #endif

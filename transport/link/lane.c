@@ -44,12 +44,19 @@ void arx_lane_passed_test(arx_lane *lane) {
   lane->links->tell.up(lane);
 }
 
+void arx_lane_set_stalled(arx_lane *lane, bool stalled) {
+  if (lane->stalled == stalled) return;
+  lane->stalled = stalled;
+  if (lane->state < ARX_FAILED) lane->links->tell.stalled(lane);
+}
+
 arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error) {
   size_t bytes = arx_slot_bytes(queue);
   arx_memory *memory = arx_memory_allocate(lane->links, count * bytes);
   arx_rx_slot *slots = calloc(count, sizeof *slots);
-  arx_status status = memory && slots ? arx_memory_attach(memory, lane, error)
-                                      : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  arx_status status = !memory || !slots            ? arx_fail(error, ARX_ERROR_SYSTEM, "out of memory")
+                      : arx_lane_pins(lane, queue) ? arx_memory_attach(memory, lane, error)
+                                                   : ARX_OK;
   if (status || !memory || !slots) {
     arx_memory_release(memory);
     free(slots);
@@ -64,6 +71,20 @@ arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_e
   return ARX_OK;
 }
 
+void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error) {
+  arx_links *links = lane->links;
+  if (!links->was_refused) {
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "%.300s", error->text);
+    return;
+  }
+  if (!links->bulk_by_socket) arx_emit(ARX_EVENT(BULK_BY_SOCKET, .why = error->text));
+  links->bulk_by_socket = true;
+  ARX_EACH_LANE (links, other) {
+    if (other == lane || (arx_lane_pins(other, ARX_BULK) && other->pools[ARX_BULK].memory))
+      arx_lane_fail(other, ARX_LOSS_MEANT, "its relay buffers do not fit the limit on pinned memory");
+  }
+}
+
 arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes) {
   arx_rx_slot *slot = lane->pools[queue].spare;
   if (!slot) return NULL;
@@ -73,7 +94,9 @@ arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, ui
 }
 
 static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *envelope, const char *body) {
-  if (lane->kind == ARX_LANE_RDMA || envelope->bytes > arx_slot_bytes(queue)) return false;
+  if (arx_lane_pins(lane, queue) || lane->kind == ARX_LANE_INTRODUCTION ||
+      envelope->bytes > arx_slot_bytes(queue))
+    return false;
   if (envelope->bytes) lane->frame_at = lane->context->now;
   lane->links->tell.frame(lane, queue, envelope->credits, body, envelope->bytes, NULL);
   return true;
@@ -110,6 +133,7 @@ bool arx_lane_read(arx_lane *lane) {
     lane->heard_at = lane->context->now;
     any = true;
   }
+  if (any) arx_lane_set_stalled(lane, false);
   arx_lane_check_socket(lane);
   return any;
 }

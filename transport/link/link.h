@@ -73,6 +73,7 @@ typedef struct arx_packet {
   uint32_t immediate; /* credits on a frame, an arx_write_tag on a write */
   uint32_t rkey;      /* these two on a write */
   uint64_t remote_address;
+  bool is_stripe; /* of a message that goes over several lanes, so that it counts towards the lane's pace */
   arx_cookie cookie;
 } arx_packet;
 
@@ -100,6 +101,7 @@ typedef struct arx_link_callbacks {
 
   arx_status (*opened)(arx_lane *lane, arx_error *error);
   void (*up)(arx_lane *lane);
+  void (*stalled)(arx_lane *lane); /* or no longer */
   void (*closed)(arx_lane *lane);
   bool (*forget)(arx_lane *lane); /* false while other lanes still send from its slots */
 } arx_link_callbacks;
@@ -135,6 +137,8 @@ struct arx_lane {
   uint64_t turn; /* of its last write that was not empty, among those of all lanes */
   uint64_t sent_bytes, received_bytes;
   uint64_t posted_at, frame_at;
+  uint64_t pace; /* the nanoseconds that a MiB of its recent stripes has taken; 0 until there are enough */
+  uint64_t reported_pace; /* the same, by the lower of the rates that its ports report */
   struct {
     arx_memory *memory;
     arx_rx_slot *slots, *spare; /* `spare` is a stream link's free list */
@@ -143,6 +147,10 @@ struct arx_lane {
   /* Its two ends, which its maker fills in */
   arx_lane_kind kind;
   bool dialled;
+  bool trial; /* as ARX_JOIN_TRIAL */
+  bool seeks; /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
+  bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
+  uint64_t connect_by; /* when a socket that has not connected is given up */
   uint16_t peer_label;
   arx_identity peer;
   arx_port port, peer_port;
@@ -151,6 +159,7 @@ struct arx_lane {
   uint64_t beat_gap;
 
   arx_socket socket;
+  bool stalled; /* the peer is frozen: its kernel acknowledges, and it says nothing */
   bool watching_output, was_tested, was_up;
   uint64_t made_at, heard_at, beat_at;
   arx_loss loss;
@@ -174,7 +183,9 @@ struct arx_links {
   arx_memories memories;
   uint64_t last_turn;
   uint16_t last_label;
-  bool missed_flush; /* in closing the last RDMA lane */
+  bool was_refused;    /* the last registration that failed did so for a limit on pinned memory */
+  bool bulk_by_socket; /* on every new lane, because of that */
+  bool missed_flush;   /* in closing the last RDMA lane */
   size_t retired_count;
   arx_retired retired[ARX_MAX_RETIRED];
 };
@@ -205,8 +216,21 @@ arx_verbs_end arx_lane_describe(const arx_lane *lane);
 bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far);
 void arx_lane_test(arx_lane *lane);
 
+/* Whether this end has dialled, and the peer's kernel has not taken the call. */
+static inline bool arx_lane_unanswered(const arx_lane *lane) {
+  return lane->dialled && !lane->was_tested && lane->socket.out_start != lane->socket.out_end;
+}
+
 /* Gives the lane `count` slots for the frames of one queue. */
 arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error);
+
+static inline bool arx_lane_pins(const arx_lane *lane, arx_queue queue) {
+  return lane->pd && !(queue == ARX_BULK && lane->bulk_by_socket);
+}
+
+/* Bulk slots could not be registered with the lane, which fails. If a limit is the cause, so do all lanes
+ * that have such slots, and their successors need none. */
+void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error);
 
 /* Copies a frame that came with no slot into one. NULL on a failed lane, whose slots are not restocked. */
 arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);

@@ -18,6 +18,7 @@ arx_lane *arx_lane_new(arx_links *links, int fd) {
   lane->context = c;
   lane->links = links;
   lane->label = label;
+  lane->bulk_by_socket = links->bulk_by_socket;
   lane->beat_gap = c->config.lane_timeout / ARX_BEATS;
   lane->made_at = lane->heard_at = lane->beat_at = c->now;
   links->lane_at[label % ARX_MAX_LANES] = lane;
@@ -45,6 +46,10 @@ bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far) {
     arx_lane_fail(lane, ARX_LOSS_FAULT, "%.380s", error.text);
     return false;
   }
+  if (lane->qps && lane->bulk_by_socket) lane->ops = &arx_mixed_ops;
+  uint64_t megabits =
+      lane->port.megabits < lane->peer_port.megabits ? lane->port.megabits : lane->peer_port.megabits;
+  lane->reported_pace = 1 + (UINT64_C(8000) << 20) / (megabits ? megabits : 1);
   lane->state = ARX_TESTING;
   lane->was_tested = true;
   arx_keep_warm(lane->context);
@@ -71,25 +76,44 @@ void arx_links_ready(arx_links *links, uint32_t label) {
   arx_lane_read(lane);
 }
 
+/* A lane's beats give the peer's kernel something to acknowledge. A wire that has just fallen silent can have
+ * carried an acknowledgement a little after the last message, so at first that must be recent. */
+static bool peer_is_frozen(const arx_lane *lane) {
+  const arx_context *c = lane->context;
+  return (lane->state == ARX_UP || (lane->seeks && !arx_lane_unanswered(lane))) &&
+         c->host.acknowledges(lane->socket.fd, c->config.lane_timeout / (lane->stalled ? 1 : 2));
+}
+
+static void check_limits(arx_lane *lane) {
+  arx_context *c = lane->context;
+  uint64_t limit = c->config.lane_timeout;
+  if (arx_lane_unanswered(lane)) arx_socket_flush(&lane->socket);
+  if (c->now > lane->heard_at + limit) arx_lane_read(lane); /* it may be this process that was held up */
+  bool silent = c->now > lane->heard_at + limit;
+  if (arx_lane_unanswered(lane) && c->now >= lane->connect_by)
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "no answer");
+  else if (silent && peer_is_frozen(lane))
+    arx_lane_set_stalled(lane, true);
+  else if (silent || (lane->state != ARX_UP && c->now > lane->made_at + 2 * limit))
+    arx_lane_fail(lane, ARX_LOSS_FAULT, "%s within %llu ms (ARX_LANE_TIMEOUT_MS)",
+                  lane->state == ARX_TESTING ? "no test write crossed it" : "no answer",
+                  (unsigned long long)(limit / ARX_MS));
+}
+
 void arx_links_tick(arx_links *links) {
   arx_context *c = links->context;
-  uint64_t limit = c->config.lane_timeout;
   arx_verbs_destroy_retired(links, c->now);
   ARX_EACH_LANE (links, lane) {
+    if (lane->state == ARX_UP) arx_skip_missed(c, &lane->heard_at);
     if (lane->state >= ARX_FAILED || must_wait(lane)) continue;
-    if (c->now > lane->heard_at + limit) arx_lane_read(lane); /* it may be this process that was held up */
-    if (c->now > lane->heard_at + limit || (lane->state != ARX_UP && c->now > lane->made_at + 2 * limit)) {
-      arx_lane_fail(lane, ARX_LOSS_FAULT, "%s within %llu ms (ARX_LANE_TIMEOUT_MS)",
-                    lane->state == ARX_TESTING ? "no test write crossed it" : "no answer",
-                    (unsigned long long)(limit / ARX_MS));
-    } else if (lane->state != ARX_JOINING) {
-      if (c->now >= lane->beat_at) {
-        arx_lane_say(lane, ARX_MESSAGE_BEAT, NULL, 0);
-        lane->beat_at = c->now - c->now % lane->beat_gap + lane->beat_gap; /* all lanes beat in one wake-up */
-      }
-      arx_remind(c, lane->beat_at);
-      if (lane->state == ARX_UP && lane->qps) arx_verbs_watch(lane);
+    check_limits(lane);
+    if (lane->state >= ARX_FAILED || (lane->state == ARX_JOINING && !lane->stalled)) continue;
+    if (c->now >= lane->beat_at) {
+      arx_lane_say(lane, ARX_MESSAGE_BEAT, NULL, 0);
+      lane->beat_at = c->now - c->now % lane->beat_gap + lane->beat_gap; /* all lanes beat in one wake-up */
     }
+    arx_remind(c, lane->beat_at);
+    if (lane->state == ARX_UP && lane->qps) arx_verbs_watch(lane);
   }
 }
 

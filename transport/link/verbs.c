@@ -12,8 +12,9 @@
 /* A request's id is its queue, for a receive also RECEIVE and the slot: a failed completion has no opcode. */
 enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
 #define FLUSH_LIMIT (100 * ARX_MS)
-#define FLUSH_LIMIT_AGAIN \
-  (2 * ARX_MS)                     /* when the last one never came: the device is dead, or flushes nothing */
+/* When the last one never came: the device is dead, or flushes nothing. */
+#define FLUSH_LIMIT_AGAIN (2 * ARX_MS)
+enum { STRIPES_TIMED = 32 /* for each new reading of the pace */, OUTLIER = 16 };
 enum { SLOWEST_NS_PER_BYTE = 80 }; /* 100 Mb/s */
 
 static void check_post(arx_lane *lane, int failure) {
@@ -45,6 +46,7 @@ static bool has_room(const arx_lane *lane, arx_queue which) {
 
 static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
   arx_send_queue *queue = &lane->qps->queues[which];
+  if (queue->posted == queue->finished) queue->started_at = lane->context->now;
   size_t at = queue->posted++ % queue->depth, bytes = packet->head.iov_len + packet->body.iov_len;
   struct ibv_sge parts[2]; /* none may be empty: to the hardware a length of 0 means 2 GiB */
   struct ibv_send_wr request = {.wr_id = which,
@@ -66,7 +68,8 @@ static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
                          arx_memory_on(packet->memory, lane)->lkey};
   if (bytes && bytes <= queue->inline_bytes) request.send_flags |= IBV_SEND_INLINE;
   queue->in_flight[at].cookie = packet->cookie;
-  queue->in_flight[at].bytes = bytes;
+  queue->in_flight[at].bytes = (uint32_t)bytes;
+  queue->in_flight[at].is_stripe = packet->is_stripe;
   lane->bytes_in_flight += bytes;
   check_post(lane, ibv_post_send(queue->qp, &request, &refused));
 }
@@ -99,8 +102,23 @@ static void test_arrived(arx_lane *lane) {
     arx_verbs_send_test(lane);
 }
 
+/* One stripe counts only so much, since it may be this thread that was held up. */
+static void time_stripe(arx_lane *lane, uint64_t bytes, uint64_t time) {
+  arx_queue_pairs *qps = lane->qps;
+  uint64_t most = OUTLIER * (lane->pace * bytes >> 20);
+  qps->stripes.time += lane->pace && time > most ? most : time;
+  qps->stripes.bytes += bytes;
+  if (++qps->stripes.count % STRIPES_TIMED) return;
+  lane->pace = 1 + (uint64_t)((double)qps->stripes.time * (1 << 20) / (double)qps->stripes.bytes);
+  qps->stripes.time /= 2;
+  qps->stripes.bytes /= 2;
+}
+
 static void finish_oldest(arx_lane *lane, arx_send_queue *queue, bool sent) {
   size_t at = queue->finished++ % queue->depth;
+  if (sent && queue->in_flight[at].is_stripe)
+    time_stripe(lane, queue->in_flight[at].bytes, lane->context->now - queue->started_at);
+  queue->started_at = lane->context->now;
   lane->bytes_in_flight -= queue->in_flight[at].bytes;
   lane->links->tell.finished(&queue->in_flight[at].cookie, sent);
 }
@@ -185,7 +203,8 @@ void arx_verbs_watch(arx_lane *lane) {
   uint64_t posted = 0, finished = 0;
   for (int which = 0; which < ARX_QUEUES; which++)
     posted += qps->queues[which].posted, finished += qps->queues[which].finished;
-  if (finished == posted || finished != qps->finished_before)
+  /* A frozen peer posts no receives, and the hardware waits for one. */
+  if (finished == posted || finished != qps->finished_before || lane->stalled)
     qps->moved_at = c->now;
   else if (late)
     arx_lane_fail(lane, ARX_LOSS_FAULT, "%s completed no request for %llu ms; see dmesg", lane->port.device,

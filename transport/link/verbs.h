@@ -14,10 +14,12 @@ typedef struct arx_send_queue {
   struct ibv_qp *qp;
   uint32_t depth, inline_bytes;
   uint64_t posted, finished;
-  char *heads; /* ARX_SMALL_BYTES for each request */
+  uint64_t started_at; /* the oldest request: when it was posted, or the one before it finished */
+  char *heads;         /* ARX_SMALL_BYTES for each request */
   struct {
     arx_cookie cookie;
-    size_t bytes;
+    uint32_t bytes;
+    bool is_stripe;
   } in_flight[ARX_WRITE_SENDS];
 } arx_send_queue;
 
@@ -29,6 +31,9 @@ typedef struct arx_queue_pairs {
   struct ibv_mr *test_mr;
   bool test_sent, test_seen, flushed;
   uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
+  struct {
+    uint64_t count, bytes, time;
+  } stripes; /* recent ones count most */
   uint32_t psn;
   arx_verbs_end far;
 } arx_queue_pairs;

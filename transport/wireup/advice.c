@@ -1,6 +1,8 @@
 /* What the fabric tells the user about the cabling and the settings. */
+#include <stdio.h>
 #include <string.h>
 
+#include "topology/pairing.h"
 #include "transport/wireup/internal.h"
 
 #define ONE_WARNING_IN (10 * ARX_SECOND) /* a cable has several lanes, which fail together */
@@ -18,9 +20,16 @@ static void check_mtu(const arx_wireup *w, const arx_lane *lane) {
     arx_emit_once(c, ARX_EVENT(PORT_LIMITS_MTU, .device = own->device, .peer_box = lane->peer.name,
                                .mtu = lane->mtu, .interface = lower->netdev,
                                .interface_box = own_is_lower ? c->self.name : lane->peer.name));
-  else if (lane->mtu < own->mtu)
-    arx_emit_once(c, ARX_EVENT(PATH_LIMITS_MTU, .device = own->device, .peer_box = lane->peer.name,
-                               .mtu = lane->mtu, .port_mtu = own->mtu));
+}
+
+void arx_report_failed_trial(arx_wireup *w, const arx_lane *trial) {
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state == ARX_UP && lane->peer.node == trial->peer.node &&
+        !strcmp(lane->port.device, trial->port.device))
+      arx_emit_once(w->context,
+                    ARX_EVENT(PATH_LIMITS_MTU, .device = lane->port.device, .peer_box = lane->peer.name,
+                              .mtu = lane->mtu, .port_mtu = trial->mtu));
+  }
 }
 
 static void check_sides(const arx_wireup *w, const arx_lane *lane) {
@@ -32,6 +41,7 @@ static void check_sides(const arx_wireup *w, const arx_lane *lane) {
 
 void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
+  if (lane->kind == ARX_LANE_INTRODUCTION) return;
   if (lane->kind != ARX_LANE_RDMA) {
     arx_emit(ARX_EVENT(SOCKET_LANE_UP, ENDS(lane)));
     if (lane->kind == ARX_LANE_TCP && w->ports.rdma)
@@ -67,10 +77,11 @@ static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
 }
 
 void arx_report_loss(arx_wireup *w, const arx_lane *lane) {
+  if (lane->loss != ARX_LOSS_MEANT) w->lost_at = w->context->now;
+  if (lane->kind == ARX_LANE_INTRODUCTION) return;
   bool alarming = is_alarming(w, lane);
   if (alarming) w->warned_peer = lane->peer.node, w->warned_at = w->context->now;
   w->context->counters.lanes_lost++;
-  w->lost_a_lane |= lane->loss != ARX_LOSS_MEANT;
   if (w->leaving)
     arx_emit(ARX_EVENT(LANE_TOTALS, .device = lane->port.device, .peer_box = lane->peer.name,
                        .sent_bytes = lane->sent_bytes, .received_bytes = lane->received_bytes));
@@ -80,7 +91,7 @@ void arx_report_loss(arx_wireup *w, const arx_lane *lane) {
 
 static bool names_box_first(const arx_lane *lane) {
   ARX_EACH_LANE (lane->links, other) {
-    if (other->state == ARX_UP && other->peer.box == lane->peer.box) return other == lane;
+    if (arx_lane_in_use(other) && other->peer.box == lane->peer.box) return other == lane;
   }
   return false;
 }
@@ -92,7 +103,7 @@ static void list_lanes(const arx_wireup *w, char *text, size_t capacity) {
     if (!names_box_first(lane)) continue;
     arx_append(text, capacity, "%s%s (%s", comma, lane->peer.name, lane->port.device);
     for (const arx_lane *more = lane->next; more; more = more->next)
-      if (more->state == ARX_UP && more->peer.node == lane->peer.node)
+      if (arx_lane_in_use(more) && more->peer.node == lane->peer.node)
         arx_append(text, capacity, ", %s", more->port.device);
     arx_append(text, capacity, ")");
     comma = ", ";
@@ -116,8 +127,9 @@ static bool has_lane(const arx_wireup *w, const arx_port *port) {
 
 void arx_advise_on_silent_ports(const arx_wireup *w) {
   arx_context *c = w->context;
-  if (!w->ports.rdma && !w->map.nodes[0].edge_count)
-    arx_emit_once(c, ARX_EVENT(NOBODY_OVER_TCP, .accept_timeout_s = c->config.accept_timeout / ARX_SECOND));
+  if (!w->map.nodes[0].edge_count)
+    arx_emit_once(c, ARX_EVENT(NOBODY_IN_REACH, .rdma = w->ports.rdma,
+                               .accept_timeout_s = c->config.accept_timeout / ARX_SECOND));
   if (!w->ports.rdma || !w->map.nodes[0].edge_count) return;
   for (size_t i = 0; i < w->ports.count; i++) {
     const arx_port *port = &w->ports.ports[i];
@@ -127,12 +139,100 @@ void arx_advise_on_silent_ports(const arx_wireup *w) {
   }
 }
 
-void arx_explain_no_route(const arx_wireup *w, char *text, size_t capacity) {
+static void name_ports(const arx_wireup *w, char *text, size_t capacity) {
+  unsigned first = w->context->config.udp_port;
+  arx_append(text, capacity, "TCP and UDP ports %u to %u", first, first + ARX_ALL_PORTS - 1);
+}
+
+/* Linux answers ARP for any of its addresses on both functions of a port, unless it is told not to. */
+static bool arp_misleads(const arx_wireup *w, const arx_dial *dial) {
+  const arx_context *c = w->context;
+  arx_next_hop hop = c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port);
+  return hop.answers && arx_address_equal(&hop.address, &dial->peer_address) &&
+         memcmp(hop.mac, dial->peer_port->mac, sizeof hop.mac) != 0;
+}
+
+void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cause, bool unanswered,
+                      char *text, size_t capacity) {
+  const arx_port *own = dial->port, *far = dial->peer_port;
+  snprintf(text, capacity, "from %s to %s, ", arx_address_show(&dial->address).text,
+           arx_address_show(&dial->peer_address).text);
+  if (unanswered) {
+    arx_append(text, capacity, "no TCP connection got through; in a firewall there, open ");
+    name_ports(w, text, capacity);
+    arx_append(text, capacity, " on %s", far->netdev);
+  } else {
+    arx_append(text, capacity, "%.200s", cause);
+  }
+  if (!arx_address_same_subnet(&dial->address, &dial->peer_address))
+    arx_append(text, capacity, "; the two are in different subnets");
+  if (dial->kind != ARX_LANE_RDMA || unanswered) return;
+  if (own->mtu != far->mtu) arx_append(text, capacity, "; their MTUs are %u and %u", own->mtu, far->mtu);
+  if (arp_misleads(w, dial))
+    arx_append(text, capacity,
+               "; ARP gives another interface for that address, so set net.ipv4.conf.all.arp_ignore=1 and "
+               "arp_announce=2 on both boxes");
+}
+
+/* The best pair that has been dialled in vain, from a port with no lane. One that leads to `node` comes
+ * first. */
+static const arx_candidate *best_failure(const arx_wireup *w, uint64_t node) {
+  const arx_candidate *best = NULL;
+  int best_rank = -1;
+  for (size_t i = 0; w->discovery && i < w->discovery->candidates.count; i++) {
+    const arx_candidate *candidate = &w->discovery->candidates.all[i];
+    int rank = candidate->score + (candidate->hello.from.node == node ? ARX_BEST_PAIRING + 1 : 0);
+    if (!candidate->why[0] || rank <= best_rank || has_lane(w, &candidate->sockets->port)) continue;
+    best = candidate;
+    best_rank = rank;
+  }
+  return best;
+}
+
+static bool explain_limit(arx_wireup *w, uint64_t node, char *text, size_t capacity) {
+  int index = arx_map_find(&w->map, node);
+  bool too_far = index > 0 && w->map.standing[index] > ARX_GONE && !arx_route_to(w, node)->path_count;
+  bool out_of_lanes = w->context->now < w->out_of_lanes_until, overfull = arx_map_overfull(w);
+  if (too_far)
+    arx_append(text, capacity,
+               " It is too far: a route has at most %d hops. Close the chain into a ring, or use a switch",
+               ARX_MAX_HOPS);
+  else if (overfull)
+    arx_append(text, capacity, " The fabric has more than %d processes; part the jobs with ARX_JOB",
+               ARX_MAX_NODES);
+  else if (out_of_lanes)
+    arx_append(text, capacity, " A process has at most %d lanes; run fewer processes on a box",
+               ARX_MAX_LANES);
+  return too_far || overfull || out_of_lanes;
+}
+
+static void explain_selection(const arx_wireup *w, char *text, size_t capacity) {
+  const arx_port_settings *settings = &w->context->config.ports;
+  const char *variable =
+      settings->prev[0] || settings->next[0] ? "ARX_RING_PREV_HCAS or ARX_RING_NEXT_HCAS" : "NCCL_IB_HCA";
+  bool any = false;
+  for (size_t i = 0; i < w->ports.count && w->ports.rdma; i++) {
+    const arx_port *port = &w->ports.ports[i];
+    if (port->selected || !port->up) continue;
+    if (!any) arx_append(text, capacity, " %s leaves out the cable on", variable);
+    arx_append(text, capacity, "%s %s", any ? "," : "", port->device);
+    any = true;
+  }
+  if (any) arx_append(text, capacity, ".");
+}
+
+void arx_explain_no_route(arx_wireup *w, uint64_t node, char *text, size_t capacity) {
+  if (explain_limit(w, node, text, capacity)) return;
   if (w->last_loss[0]) arx_append(text, capacity, " The last lane lost was %s.", w->last_loss);
-  if (w->map.count > ARX_MAX_HOPS + 1)
-    arx_append(text, capacity, " A route has at most %d hops.", ARX_MAX_HOPS);
+  explain_selection(w, text, capacity);
   arx_append(text, capacity, " %s has lanes to ", w->context->self.name);
   list_lanes(w, text, capacity);
+  const arx_candidate *failure = best_failure(w, node);
+  if (failure) {
+    arx_append(text, capacity, ". %s knows of %s on %s, but %s", failure->sockets->port.device,
+               failure->hello.port.device, failure->hello.from.name, failure->why);
+    return;
+  }
   const char *lead = "; no arx process answers on ";
   for (size_t i = 0; i < w->ports.count; i++) {
     const arx_port *port = &w->ports.ports[i];
@@ -141,7 +241,8 @@ void arx_explain_no_route(const arx_wireup *w, char *text, size_t capacity) {
     lead = ", ";
   }
   arx_append(text, capacity,
-             ". Check that the peer runs, that the cables are in, and that every box on the way runs a rank "
-             "or `arx relay`;"
-             " `arx doctor` shows the cabling");
+             ". Check that the peer runs, that the cables are in, that every box on the way runs a rank or "
+             "`arx relay`, and that no firewall blocks ");
+  name_ports(w, text, capacity);
+  arx_append(text, capacity, "; `arx doctor` shows the cabling");
 }

@@ -1,4 +1,4 @@
-/* Pairs of ports that have heard each other, and which of them become lanes. */
+/* Pairs of ports that know of each other, and which of them become lanes. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -10,7 +10,50 @@
 #define SILENT (2500 * ARX_MS)
 #define FORGET (10 * ARX_SECOND)
 #define FIRST_RETRY (50 * ARX_MS)
-enum { MOST_DOUBLINGS = 9, PATIENCE = 2, SMALL_MTU = 1024 };
+#define FIRST_TRIAL (100 * ARX_MS)
+enum {
+  MOST_DOUBLINGS = 8,
+  MOST_TRIAL_DOUBLINGS = 11,
+  SETBACKS_BORNE = 2,
+  SMALL_MTU = 1024,
+  CLAIM_LISTS = 128
+};
+
+#define ARX_EACH_CANDIDATE(w, candidate)                                                \
+  for (arx_candidate *candidate = (w)->discovery->candidates.all;                       \
+       (candidate) < (w)->discovery->candidates.all + (w)->discovery->candidates.count; \
+       (candidate)++) /* NOLINT */
+
+static uint64_t doubled(uint64_t time, unsigned times, unsigned most) {
+  return time << (times < most ? times : most);
+}
+
+static bool is_rdma(const arx_candidate *candidate) {
+  return candidate->sockets && candidate->sockets->port.rdma && candidate->hello.port.rdma;
+}
+
+/* An RDMA lane's data does not use its socket, so that may go over the LAN. */
+static unsigned ways_of(const arx_candidate *candidate) {
+  return is_rdma(candidate) ? 3 : candidate->sockets ? 2 : 1;
+}
+
+/* A dial that nobody answers counts once every way has been tried. */
+static unsigned setbacks_of(const arx_candidate *candidate) {
+  return candidate->failures + candidate->unanswered / ways_of(candidate);
+}
+
+/* The lower node goes first. The other dials only if that has led to nothing, as behind its own firewall. */
+static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
+  const arx_context *c = w->context;
+  candidate->retry_at = c->now + wait + (c->self.node > candidate->hello.from.node ? ARX_PATIENCE : 0);
+}
+
+static void start_afresh(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
+  candidate->failures = candidate->failed_tests = 0;
+  candidate->unanswered %= ways_of(candidate); /* the way that worked is tried first */
+  candidate->why[0] = '\0';
+  retry_after(w, candidate, wait);
+}
 
 static bool same_pair(const arx_candidate *candidate, const arx_port_sockets *sockets,
                       const arx_hello *hello) {
@@ -19,48 +62,99 @@ static bool same_pair(const arx_candidate *candidate, const arx_port_sockets *so
                        !strcmp(candidate->hello.port.device, hello->port.device)));
 }
 
-bool arx_candidates_heard(arx_wireup *w, arx_candidates *candidates, const arx_port_sockets *sockets,
-                          const arx_hello *hello) {
+bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
+                          bool introduced) {
   arx_context *c = w->context;
+  arx_candidates *candidates = &w->discovery->candidates;
   if (hello->from.box == c->self.box) sockets = NULL;
   int score =
       sockets ? arx_pair_ports(&sockets->port, &hello->port, sockets->family, 0).score : ARX_BEST_PAIRING;
   arx_candidate *candidate = candidates->all, *end = candidate + candidates->count;
   while (candidate < end && !same_pair(candidate, sockets, hello)) candidate++;
-  if (score < 0 || candidate == candidates->all + ARX_MAX_CANDIDATES) return false;
-  bool news = candidate == end || c->now > candidate->heard_at + SILENT || score != candidate->score;
+  if (score < 0) return false;
+  if (candidate == candidates->all + ARX_MAX_CANDIDATES) { /* most are of processes that have ended */
+    arx_candidate *oldest = candidates->all;
+    ARX_EACH_CANDIDATE (w, other) oldest = other->heard_at < oldest->heard_at ? other : oldest;
+    *oldest = candidates->all[--candidates->count];
+    candidate = --end;
+  }
+  bool silent = candidate == end || c->now > candidate->heard_at + SILENT;
+  if (introduced && !silent && !candidate->introduced) return false;
+  bool news = silent || score != candidate->score || introduced != candidate->introduced;
   if (candidate == end) {
     candidates->count++;
     *candidate = (arx_candidate){.sockets = sockets};
   }
-  if (news) {
-    candidate->failures = candidate->failed_tests = 0;
-    candidate->first_heard_at = w->lane_news_at = c->now;
-    candidate->retry_at = c->now + GATHER * (1 + (unsigned)(ARX_BEST_PAIRING - score));
-    arx_remind(c, c->now + GATHER);
-  }
   candidate->hello = *hello;
   candidate->score = score;
+  candidate->introduced = introduced;
   candidate->heard_at = c->now;
+  if (news) {
+    candidate->unanswered = 0;
+    start_afresh(w, candidate, GATHER * (1 + (unsigned)(ARX_BEST_PAIRING - score)));
+    candidate->first_heard_at = w->lane_news_at = c->now;
+    arx_remind(c, c->now + GATHER);
+  }
   return news;
 }
 
-void arx_candidates_forget_sockets(arx_candidates *candidates, const arx_port_sockets *sockets) {
+void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets) {
+  arx_candidates *candidates = &w->discovery->candidates;
   for (size_t i = candidates->count; i-- > 0;)
     if (candidates->all[i].sockets == sockets) candidates->all[i] = candidates->all[--candidates->count];
 }
 
-static void back_off(arx_wireup *w, arx_candidate *candidate, const char *why) {
+/* ---- Dialling ---- */
+
+static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate) {
+  const arx_port_sockets *sockets = candidate->sockets;
+  arx_dial dial = {.peer = candidate->hello.from,
+                   .kind = ARX_LANE_SAME_BOX,
+                   .patience = doubled(ARX_PATIENCE, setbacks_of(candidate), 3)};
+  if (!sockets) return dial;
+  dial.kind = is_rdma(candidate) ? ARX_LANE_RDMA : ARX_LANE_TCP;
+  dial.port = &sockets->port;
+  dial.peer_port = &candidate->hello.port;
+  arx_pairing pairing =
+      arx_pair_ports(dial.port, dial.peer_port, sockets->family, setbacks_of(candidate) / SETBACKS_BORNE);
+  dial.address = pairing.local;
+  dial.peer_address = pairing.remote;
+  /* A switch between two jumbo-frame ports may drop large packets, so every other test uses small ones. */
+  dial.mtu = candidate->failed_tests % 2 && dial.port->mtu > SMALL_MTU ? SMALL_MTU : dial.port->mtu;
+
+  /* listening.c says what each of the first two ways can miss. */
+  unsigned turn = candidate->unanswered % ways_of(candidate);
+  bool interface_first =
+      candidate->score <= 1 || arx_port_shares_subnet(&w->ports, dial.port, sockets->family);
+  dial.way = turn == 2                        ? ARX_WAY_ANYHOW
+             : interface_first == (turn == 0) ? ARX_WAY_INTERFACE
+                                              : ARX_WAY_ADDRESS;
+  dial.to = candidate->hello.hint;
+  if (dial.way == ARX_WAY_ANYHOW) return dial;
+  memcpy(dial.to.address, pairing.remote.bytes, sizeof dial.to.address);
+  dial.to.tcp_port = candidate->hello.tcp_port;
+  return dial;
+}
+
+static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
+  uint64_t wait = doubled(FIRST_RETRY, setbacks_of(candidate), MOST_DOUBLINGS);
+  *(unanswered ? &candidate->unanswered : &candidate->failures) += 1;
+  retry_after(w, candidate, unanswered && candidate->unanswered % ways_of(candidate) ? GATHER : wait);
+}
+
+static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cause, bool unanswered) {
   arx_context *c = w->context;
-  unsigned failures = candidate->failures++;
-  candidate->retry_at = c->now + (FIRST_RETRY << (failures < MOST_DOUBLINGS ? failures : MOST_DOUBLINGS));
+  arx_dial dial = plan(w, candidate);
+  back_off(w, candidate, unanswered);
   if (!candidate->sockets) return;
+  arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
-  bool answers = candidate->heard_at > candidate->failed_at && failures;
-  bool alarming = answers && candidate->score > 1 && !candidate->warned;
+  bool answers = candidate->failed_at && candidate->heard_at > candidate->failed_at &&
+                 setbacks_of(candidate) >= SETBACKS_BORNE;
+  bool alarming = answers && (candidate->score > 1 || candidate->introduced) && !candidate->warned;
   const arx_event *event = ARX_EVENT(
       DIAL_FAILED, .device = candidate->sockets->port.device, .peer_device = candidate->hello.port.device,
-      .peer_box = candidate->hello.from.name, .why = why, .alarming = alarming);
+      .peer_box = candidate->hello.from.name, .why = candidate->why, .alarming = alarming);
   if (alarming)
     arx_emit_once(c, event);
   else
@@ -69,90 +163,171 @@ static void back_off(arx_wireup *w, arx_candidate *candidate, const char *why) {
   candidate->failed_at = c->now;
 }
 
-void arx_candidates_lane_closed(arx_wireup *w, arx_candidates *candidates, const arx_lane *lane) {
-  for (size_t i = 0; i < candidates->count; i++) {
-    arx_candidate *candidate = &candidates->all[i];
-    if (candidate->lane != lane) continue;
-    candidate->lane = NULL;
-    if (lane->was_up && (lane->loss == ARX_LOSS_MEANT || w->context->now > lane->made_at + ARX_SECOND)) {
-      candidate->failures = candidate->failed_tests = 0;
-      candidate->retry_at = w->context->now + GATHER;
-    } else {
-      candidate->failed_tests += lane->was_tested && !lane->was_up;
-      back_off(w, candidate, lane->why);
-    }
-  }
+/* Connecting a queue pair blocks for a second where ARP gets no answer, and a socket over the LAN does not
+ * show that. */
+static bool wire_answers(const arx_wireup *w, const arx_dial *dial) {
+  const arx_context *c = w->context;
+  return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).answers;
 }
 
-static bool shares_a_device(const arx_candidate *candidate, uint64_t peer, const arx_port *own,
-                            const arx_port *far) {
-  return candidate->hello.from.node == peer &&
-         (!candidate->sockets || !own || !strcmp(candidate->sockets->port.device, own->device) ||
-          !strcmp(candidate->hello.port.device, far->device));
+static void dial(arx_wireup *w, arx_candidate *candidate, bool trial) {
+  arx_dial attempt = plan(w, candidate);
+  char cause[ARX_ERROR_BYTES / 8] = "no answer";
+  attempt.trial = trial;
+  if (trial) attempt.mtu = attempt.port->mtu;
+  candidate->lane = NULL;
+  if (!attempt.port ||
+      (attempt.to.tcp_port && (attempt.way != ARX_WAY_ANYHOW || wire_answers(w, &attempt)))) {
+    candidate->lane = arx_handshake_dial(w, &attempt);
+    if (!candidate->lane) snprintf(cause, sizeof cause, "%m");
+  }
+  if (!candidate->lane && !trial) dial_failed(w, candidate, cause, true);
 }
 
-static bool is_free(const arx_wireup *w, const arx_candidates *candidates, const arx_candidate *candidate) {
-  ARX_EACH_LANE (w->links, lane) {
-    if (lane->state != ARX_CLOSED && !arx_lane_is_stopgap(lane) &&
-        shares_a_device(candidate, lane->peer.node, &lane->port, &lane->peer_port))
-      return false;
-  }
-  for (size_t i = 0; i < candidates->count; i++) {
-    const arx_candidate *other = &candidates->all[i];
-    if (other->claims && shares_a_device(candidate, other->hello.from.node,
-                                         other->sockets ? &other->sockets->port : NULL, &other->hello.port))
-      return false;
+/* ---- Lanes that end ---- */
+
+static bool is_for(const arx_candidate *candidate, const arx_lane *lane) {
+  return candidate->hello.from.node == lane->peer.node && candidate->sockets && !arx_lane_is_stopgap(lane) &&
+         candidate->sockets->family == arx_address_family(&lane->address) &&
+         !strcmp(candidate->sockets->port.device, lane->port.device) &&
+         !strcmp(candidate->hello.port.device, lane->peer_port.device);
+}
+
+/* Whether the lane was the last to a process that seems to have ended. If not, it will be heard again. */
+static bool ends_acquaintance(const arx_wireup *w, const arx_lane *lane) {
+  const arx_node *account = arx_gossip_account(w, lane->peer.node);
+  if (!lane->was_up || !(lane->loss == ARX_LOSS_PEER_GONE || (account && account->flags & ARX_NODE_LEAVING)))
+    return false;
+  ARX_EACH_LANE (w->links, other) {
+    if (other != lane && other->peer.node == lane->peer.node && other->state == ARX_UP) return false;
   }
   return true;
 }
 
-static void dial(arx_wireup *w, arx_candidate *candidate) {
-  const arx_port_sockets *sockets = candidate->sockets;
-  const arx_port *far = &candidate->hello.port;
-  arx_dial attempt = {.peer = candidate->hello.from, .kind = ARX_LANE_SAME_BOX};
-  if (sockets) {
-    arx_pairing pairing =
-        arx_pair_ports(&sockets->port, far, sockets->family, candidate->failures / PATIENCE);
-    attempt.kind = sockets->port.rdma && far->rdma ? ARX_LANE_RDMA : ARX_LANE_TCP;
-    attempt.port = &sockets->port;
-    attempt.peer_port = far;
-    attempt.address = pairing.local;
-    attempt.peer_address = pairing.remote;
-    attempt.tcp_port = (uint16_t)candidate->hello.tcp_port;
-    /* A switch between two jumbo-frame ports may drop large packets, so every other test uses small ones. */
-    attempt.mtu =
-        candidate->failed_tests % 2 && sockets->port.mtu > SMALL_MTU ? SMALL_MTU : sockets->port.mtu;
-  }
-  candidate->lane = arx_handshake_dial(w, &attempt);
-  if (!candidate->lane) {
-    char why[ARX_ERROR_BYTES / 4];
-    snprintf(why, sizeof why, "%m");
-    back_off(w, candidate, why);
+/* Both ends count a lane's failure, whichever has dialled, so that they back off in step. */
+void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane) {
+  arx_candidates *candidates = &w->discovery->candidates;
+  for (size_t i = ends_acquaintance(w, lane) ? candidates->count : 0; i-- > 0;)
+    if (candidates->all[i].hello.from.node == lane->peer.node)
+      candidates->all[i] = candidates->all[--candidates->count];
+  ARX_EACH_CANDIDATE (w, candidate) {
+    if (candidate->lane != lane && !is_for(candidate, lane)) continue;
+    if (candidate->lane == lane) candidate->lane = NULL;
+    if (lane->was_up && (lane->loss == ARX_LOSS_MEANT || w->context->now > lane->made_at + ARX_SECOND)) {
+      start_afresh(w, candidate, GATHER);
+      candidate->trials = 0;
+      candidate->trial_at = 0;
+    } else if (lane->loss == ARX_LOSS_MEANT) {
+      retry_after(w, candidate, FIRST_RETRY);
+    } else if (!lane->trial || lane->was_up) {
+      candidate->failed_tests += lane->was_tested && !lane->was_up;
+      if (lane->dialled)
+        dial_failed(w, candidate, lane->why, arx_lane_unanswered(lane));
+      else
+        back_off(w, candidate, false);
+    }
   }
 }
 
-void arx_candidates_tick(arx_wireup *w, arx_candidates *candidates) {
+/* ---- Choosing ---- */
+
+static bool share_a_device(const arx_port *own, const arx_port *far, const arx_port *other_own,
+                           const arx_port *other_far) {
+  return !own || !other_own || !strcmp(own->device, other_own->device) ||
+         !strcmp(far->device, other_far->device);
+}
+
+bool arx_pair_is_taken(const arx_wireup *w, const arx_port *own, uint64_t peer, const arx_port *far) {
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state != ARX_CLOSED && lane->peer.node == peer && !arx_lane_is_stopgap(lane) &&
+        share_a_device(own, far, &lane->port, &lane->peer_port))
+      return true;
+  }
+  return false;
+}
+
+static const arx_port *own_port(const arx_candidate *candidate) {
+  return candidate->sockets ? &candidate->sockets->port : NULL;
+}
+
+/* The candidates that keep their two devices from worse ones, in lists by their node. */
+typedef struct claims {
+  arx_candidate *first[CLAIM_LISTS];
+} claims;
+
+static arx_candidate **claims_near(claims *all, const arx_candidate *candidate) {
+  return &all->first[candidate->hello.from.node / 2 % CLAIM_LISTS];
+}
+
+static bool is_free(const arx_wireup *w, claims *all, const arx_candidate *candidate) {
+  uint64_t peer = candidate->hello.from.node;
+  for (const arx_candidate *other = *claims_near(all, candidate); other; other = other->next_claim) {
+    if (other->hello.from.node == peer &&
+        share_a_device(own_port(candidate), &candidate->hello.port, own_port(other), &other->hello.port))
+      return false;
+  }
+  return !arx_pair_is_taken(w, own_port(candidate), peer, &candidate->hello.port);
+}
+
+/* What failed a test of large packets may have been a passing fault. So they are tried again, ever more
+ * seldom, beside the lane that works. */
+static void try_larger_mtu(arx_wireup *w, arx_candidate *candidate) {
   arx_context *c = w->context;
+  const arx_lane *small = NULL;
+  if (!is_rdma(candidate)) return;
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->peer.node != candidate->hello.from.node || lane->state == ARX_CLOSED ||
+        !is_for(candidate, lane))
+      continue;
+    if (lane->state != ARX_UP || lane->stalled) return;
+    if (lane->dialled && lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu) small = lane;
+  }
+  if (!small || (candidate->trial_at && c->now < candidate->trial_at)) return;
+  if (candidate->trial_at) dial(w, candidate, true);
+  candidate->trial_at = c->now + doubled(FIRST_TRIAL, 2 * candidate->trials++, MOST_TRIAL_DOUBLINGS);
+}
+
+/* An introduced port is there for as long as its node's account says so. */
+static void follow_account(const arx_wireup *w, arx_candidate *candidate) {
+  int index = arx_map_find(&w->map, candidate->hello.from.node);
+  for (size_t p = 0; index != ARX_NO_NODE && p < w->map.nodes[index].port_count; p++) {
+    const arx_port *port = &w->map.nodes[index].ports[p];
+    if (port->ifindex == candidate->hello.port.ifindex &&
+        !memcmp(port->addresses, candidate->hello.port.addresses, sizeof port->addresses) &&
+        w->map.heard_at[index] > candidate->heard_at)
+      candidate->heard_at = w->map.heard_at[index];
+  }
+}
+
+void arx_candidates_tick(arx_wireup *w) {
+  arx_context *c = w->context;
+  arx_candidates *candidates = &w->discovery->candidates;
   for (size_t i = candidates->count; i-- > 0;) {
-    candidates->all[i].claims = false;
+    if (candidates->all[i].introduced) follow_account(w, &candidates->all[i]);
     if (c->now > candidates->all[i].heard_at + FORGET)
       candidates->all[i] = candidates->all[--candidates->count];
   }
   candidates->pending = false;
+  claims all = {0};
   for (int score = ARX_BEST_PAIRING; score >= 0; score--) {
-    for (size_t i = 0; i < candidates->count; i++) {
-      arx_candidate *candidate = &candidates->all[i];
+    ARX_EACH_CANDIDATE (w, candidate) {
       if (candidate->score != score || c->now > candidate->heard_at + SILENT ||
-          (candidate->sockets && !candidate->sockets->port.up) || !is_free(w, candidates, candidate))
+          (candidate->sockets && !candidate->sockets->port.up))
         continue;
-      candidates->pending |=
-          !candidate->failures && score > 1 && c->now < candidate->first_heard_at + c->config.lane_timeout;
-      candidate->claims = candidate->failures < PATIENCE;
-      if (c->self.node > candidate->hello.from.node) continue;
-      if (c->now >= candidate->retry_at && !arx_pass_is_long(c))
-        dial(w, candidate);
-      else
-        arx_remind(c, candidate->retry_at);
+      if (!is_free(w, &all, candidate)) {
+        try_larger_mtu(w, candidate);
+        continue;
+      }
+      unsigned setbacks = setbacks_of(candidate);
+      candidates->pending |= !setbacks && (score > 1 || candidate->introduced) &&
+                             c->now < candidate->first_heard_at + c->config.lane_timeout;
+      if (setbacks < SETBACKS_BORNE) {
+        candidate->next_claim = *claims_near(&all, candidate);
+        *claims_near(&all, candidate) = candidate;
+      }
+      if (!candidate->sockets && c->self.node > candidate->hello.from.node) continue;
+      if (c->now >= candidate->retry_at && !arx_pass_is_long(c)) dial(w, candidate, false);
+      if (!candidate->lane) arx_remind(c, candidate->retry_at);
     }
   }
 }

@@ -5,20 +5,12 @@
 
 #include "transport/wireup/internal.h"
 
-enum { PORT_SOCKETS = 2 * ARX_MAX_PORTS, BOX_SOCKET = PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
+enum { BOX_SOCKET = ARX_PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
 #define HELLO_GAP (10 * ARX_MS) /* the least; it doubles after each hello, up to a second */
 #define QUIET (30 * ARX_MS)
 /* The kernel updates GID tables and port states up to a second after it reports a change. */
 #define SCAN_SOON (20 * ARX_MS)
 #define SCAN_LATER (1200 * ARX_MS)
-
-typedef struct arx_discovery {
-  arx_port_sockets all_sockets[PORT_SOCKETS];
-  arx_candidates candidates;
-  int changes_fd, box_fd;
-  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, follow_at;
-  unsigned next_hint;
-} arx_discovery;
 
 static void hello_soon(arx_wireup *w) {
   arx_discovery *d = w->discovery;
@@ -46,57 +38,9 @@ bool arx_wireup_wants_scan(arx_wireup *w) {
   return true;
 }
 
-static bool same_port(const arx_port *a, const arx_port *b) {
-  return a->ifindex == b->ifindex && a->number == b->number && !strcmp(a->device, b->device);
-}
-
-static const arx_port *current(const arx_wireup *w, const arx_port *port) {
-  for (size_t i = 0; i < w->ports.count; i++)
-    if (w->ports.ports[i].selected && same_port(&w->ports.ports[i], port)) return &w->ports.ports[i];
-  return NULL;
-}
-
-static const arx_address *first_address(const arx_port *port, int family) {
-  for (size_t i = 0; port && i < port->address_count; i++)
-    if (arx_address_family(&port->addresses[i]) == family) return &port->addresses[i];
-  return NULL;
-}
-
-static void close_sockets(arx_wireup *w, arx_port_sockets *sockets) {
-  w->context->host.close(sockets->hello_fd);
-  w->context->host.close(sockets->listen_fd);
-  sockets->open = false;
-  arx_candidates_forget_sockets(&w->discovery->candidates, sockets);
-}
-
-/* With one subnet on two interfaces, ARP may lead a connection to the other one. So all listen on the
- * same TCP port. */
-static void open_sockets(arx_wireup *w, const arx_port *port, int family) {
-  arx_context *c = w->context;
-  arx_port_sockets *all_sockets = w->discovery->all_sockets, *spare = NULL;
-  uint16_t tcp_port = 0;
-  for (arx_port_sockets *sockets = all_sockets; sockets < all_sockets + PORT_SOCKETS; sockets++) {
-    if (sockets->open && sockets->family == family && same_port(&sockets->port, port)) return;
-    if (sockets->open) tcp_port = sockets->tcp_port;
-    if (!sockets->open && !spare) spare = sockets;
-  }
-  if (!spare) return;
-  uint32_t index = (uint32_t)(spare - all_sockets);
-  const arx_host *host = &c->host;
-  int listen_fd = host->listen(port, family, &tcp_port);
-  int hello_fd = listen_fd < 0 ? -1 : host->open_hellos(port, family, c->config.udp_port);
-  *spare = (arx_port_sockets){true, *port, family, hello_fd, listen_fd, tcp_port};
-  if (hello_fd >= 0 && host->watch(hello_fd, (arx_watch){ARX_ON_HELLO, index}, false) &&
-      host->watch(listen_fd, (arx_watch){ARX_ON_ACCEPT, index}, false))
-    return;
-  arx_emit_once(c, ARX_EVENT(CANNOT_LISTEN, .interface = port->netdev, .udp_port = c->config.udp_port,
-                             .error_number = errno));
-  close_sockets(w, spare);
-}
-
 static void check_lane(const arx_wireup *w, arx_lane *lane) {
   if (!lane->port.ifindex) return;
-  const arx_port *port = current(w, &lane->port);
+  const arx_port *port = arx_port_now(w, &lane->port);
   bool has_address = false;
   for (size_t i = 0; port && i < port->address_count; i++)
     has_address |= arx_address_equal(&port->addresses[i], &lane->address) &&
@@ -125,22 +69,11 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
     }
   }
   w->ports = *ports;
-  for (arx_port_sockets *sockets = d->all_sockets; sockets < d->all_sockets + PORT_SOCKETS; sockets++) {
-    if (!sockets->open) continue;
-    const arx_port *port = current(w, &sockets->port);
-    if (!port || !first_address(port, sockets->family)) {
-      close_sockets(w, sockets);
-    } else if (memcmp(port, &sockets->port, sizeof *port) != 0) {
-      sockets->port = *port;
-      arx_candidates_forget_sockets(&d->candidates, sockets);
-      d->hello_gap = HELLO_GAP;
-    }
+  if (arx_listening_update(w)) {
+    d->hello_gap = HELLO_GAP;
+    arx_introduce_soon(w, 0);
   }
-  for (size_t i = 0; i < ports->count; i++) {
-    const arx_port *port = &ports->ports[i];
-    if (port->selected && first_address(port, AF_INET)) open_sockets(w, port, AF_INET);
-    if (port->selected && first_address(port, AF_INET6)) open_sockets(w, port, AF_INET6);
-  }
+  arx_wireup_self_changed(w);
   ARX_EACH_LANE (w->links, lane) check_lane(w, lane);
   hello_soon(w);
 }
@@ -167,8 +100,7 @@ arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
 
 void arx_wireup_stop(arx_wireup *w) {
   arx_discovery *d = w->discovery;
-  for (arx_port_sockets *sockets = d->all_sockets; sockets < d->all_sockets + PORT_SOCKETS; sockets++)
-    if (sockets->open) close_sockets(w, sockets);
+  arx_listening_stop(w);
   w->context->host.close(d->changes_fd);
   w->context->host.close(d->box_fd);
   free(d);
@@ -187,11 +119,12 @@ static void read_hellos(arx_wireup *w, const arx_port_sockets *sockets) {
         !hello.from.node || hello.from.node == c->self.node)
       continue;
     arx_clean_name(hello.from.name, sizeof hello.from.name);
+    w->heard_a_box |= hello.from.box != c->self.box;
     if (hello.from.version != ARX_WIRE_VERSION)
       arx_emit_once(c, ARX_EVENT(PEER_HAS_OTHER_VERSION, .peer_box = hello.from.name,
                                  .version = ARX_WIRE_VERSION, .peer_version = hello.from.version));
     else if (bytes == sizeof hello && arx_port_parse(&hello.port) &&
-             arx_candidates_heard(w, &w->discovery->candidates, sockets, &hello))
+             arx_candidates_heard(w, sockets, &hello, false))
       hello_soon(w);
   }
 }
@@ -206,19 +139,11 @@ void arx_wireup_ready(arx_wireup *w, arx_watch watch) {
   } else if (index == BOX_SOCKET) {
     arx_handshake_accept(w, d->box_fd);
   } else if (d->all_sockets[index].open && watch.source == ARX_ON_ACCEPT) {
-    arx_handshake_accept(w, d->all_sockets[index].listen_fd);
-  } else if (d->all_sockets[index].open) {
+    for (size_t i = 0; i < ARX_PORT_ADDRESSES; i++)
+      if (d->all_sockets[index].listen_fds[i] >= 0)
+        arx_handshake_accept(w, d->all_sockets[index].listen_fds[i]);
+  } else if (d->all_sockets[index].open && d->all_sockets[index].hello_fd >= 0) {
     read_hellos(w, &d->all_sockets[index]);
-  }
-}
-
-static void retire_stopgaps(arx_wireup *w) {
-  ARX_EACH_LANE (w->links, stopgap) {
-    if (stopgap->state != ARX_UP || !arx_lane_is_stopgap(stopgap)) continue;
-    ARX_EACH_LANE (w->links, lane) {
-      if (lane->state == ARX_UP && lane->peer.node == stopgap->peer.node && !arx_lane_is_stopgap(lane))
-        arx_lane_fail(stopgap, ARX_LOSS_MEANT, "a direct lane has replaced it");
-    }
   }
 }
 
@@ -226,17 +151,19 @@ bool arx_wireup_tick(arx_wireup *w) {
   arx_context *c = w->context;
   arx_discovery *d = w->discovery;
   if (c->now >= d->hello_at) {
-    for (const arx_port_sockets *sockets = d->all_sockets; sockets < d->all_sockets + PORT_SOCKETS; sockets++)
-      if (sockets->open && sockets->port.up)
+    ARX_EACH_SOCKETS (w, sockets) {
+      if (sockets->open && sockets->port.up && sockets->hello_fd >= 0)
         c->host.broadcast(sockets->hello_fd, &sockets->port, sockets->family, c->config.udp_port,
-                          &(arx_hello){c->self, sockets->port, sockets->tcp_port});
+                          &(arx_hello){c->self, sockets->port, sockets->tcp_port, w->hints[0]});
+    }
     d->last_hello_at = c->now;
     d->hello_gap = d->hello_gap < ARX_SECOND / 2 ? 2 * d->hello_gap : ARX_SECOND;
     d->hello_at = c->now + d->hello_gap;
   }
   arx_remind(c, d->hello_at);
-  arx_candidates_tick(w, &d->candidates);
-  retire_stopgaps(w);
+  arx_introductions_tick(w);
+  arx_candidates_tick(w);
+  arx_stopgaps_retire(w);
   arx_gossip_tick(w);
   bool changed = w->routes_changed;
   w->routes_changed = false;
@@ -249,7 +176,10 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane) {
     arx_wireup_self_changed(w);
   }
   if (!w->discovery) return;
-  arx_candidates_lane_closed(w, &w->discovery->candidates, lane);
+  if (lane->trial && lane->was_tested && !lane->was_up && lane->loss != ARX_LOSS_MEANT)
+    arx_report_failed_trial(w, lane);
+  arx_candidates_lane_closed(w, lane);
+  if (lane->was_up && lane->kind == ARX_LANE_RDMA) arx_introduce_soon(w, lane->peer.node);
   if (lane->loss != ARX_LOSS_FAULT || !lane->port.ifindex) return;
   if (lane->was_up) scan_soon(w);
   if (!lane->dialled && !lane->was_tested) /* the dialling end sees only that the socket closed */
@@ -262,45 +192,16 @@ bool arx_wireup_settled(const arx_wireup *w) {
   if (!w->discovery || c->now > w->lane_news_at + c->config.lane_timeout) return true;
   if (w->discovery->candidates.pending || w->self_changed || c->now < w->lane_news_at + QUIET) return false;
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state < ARX_UP && lane->peer.node) return false;
+    if (lane->state < ARX_UP && lane->peer.node && !lane->trial && lane->kind < ARX_LANE_KINDS) return false;
   }
   for (size_t e = 0; e < w->map.nodes[0].edge_count; e++)
     if (w->map.far_end[0][e] == ARX_NO_NODE) return false;
   return true;
 }
 
-/* RDMA lanes come up unasked. A TCP lane may come only once a sender has the handle, so there it is a bad
- * sign only to have lost one. */
-bool arx_wireup_cut_off(const arx_wireup *w) {
-  return !w->map.nodes[0].edge_count && (w->ports.rdma || w->lost_a_lane || !arx_ports_any_usable(&w->ports));
-}
-
-void arx_wireup_hints(const arx_wireup *w, arx_hint hints[ARX_HINTS]) {
-  size_t count = 0;
-  for (const arx_port_sockets *sockets = w->discovery->all_sockets;
-       sockets < w->discovery->all_sockets + PORT_SOCKETS && count < ARX_HINTS; sockets++) {
-    const arx_address *address =
-        sockets->open && sockets->port.up ? first_address(&sockets->port, sockets->family) : NULL;
-    if (!address || !strcmp(sockets->port.netdev, "lo") ||
-        (sockets->family == AF_INET6 && arx_address_is_link_local(address)))
-      continue;
-    memcpy(hints[count].address, address->bytes, sizeof address->bytes);
-    hints[count++].tcp_port = sockets->tcp_port;
-  }
-}
-
-void arx_wireup_follow(arx_wireup *w, const arx_handle *handle) {
-  arx_context *c = w->context;
-  arx_discovery *d = w->discovery;
-  arx_dial dial = {.peer = handle->from,
-                   .kind = handle->from.box == c->self.box ? ARX_LANE_SAME_BOX : ARX_LANE_TCP};
-  if (!d || c->now < d->follow_at || (dial.kind == ARX_LANE_TCP && handle->rdma && w->ports.rdma)) return;
-  ARX_EACH_LANE (w->links, lane) {
-    if (lane->state < ARX_FAILED && lane->peer.node == handle->from.node) return;
-  }
-  const arx_hint *hint = &handle->hints[handle->hints[1].tcp_port ? d->next_hint++ % ARX_HINTS : 0];
-  if (dial.kind == ARX_LANE_TCP && !hint->tcp_port) return;
-  memcpy(dial.peer_address.bytes, hint->address, sizeof hint->address);
-  dial.tcp_port = hint->tcp_port;
-  if (!arx_handshake_dial(w, &dial) || dial.kind == ARX_LANE_TCP) d->follow_at = c->now + HELLO_GAP;
+/* Where broadcasts do not pass, a lane comes only once a sender has the handle. There it is a bad sign only
+ * to have lost one since. */
+bool arx_wireup_cut_off(const arx_wireup *w, uint64_t since) {
+  return arx_map_overfull(w) || (!w->map.nodes[0].edge_count &&
+                                 (w->heard_a_box || w->lost_at > since || !arx_ports_any_usable(&w->ports)));
 }

@@ -9,8 +9,50 @@
 #define REPEAT_EVERY (2 * ARX_SECOND)
 #define FORGET_AFTER (10 * ARX_SECOND)
 
+#define BROADCASTS_FIRST (300 * ARX_MS)
+#define ARP_TIME (20 * ARX_MS)
+
+const arx_node *arx_gossip_account(const arx_wireup *w, uint64_t node) {
+  int index = arx_map_find(&w->map, node);
+  return index == ARX_NO_NODE ? NULL : &w->map.nodes[index];
+}
+
+arx_identity arx_identity_of(const arx_wireup *w, const arx_node *account) {
+  arx_identity identity = w->context->self;
+  identity.node = account->id;
+  identity.box = account->box;
+  memcpy(identity.name, account->name, sizeof identity.name);
+  return identity;
+}
+
+void arx_introduce_soon(arx_wireup *w, uint64_t node) {
+  for (int i = 1; i < w->map.count; i++) {
+    if (node && w->map.nodes[i].id != node) continue;
+    w->notes[i].introduce_at = w->context->now + BROADCASTS_FIRST;
+    w->notes[i].introduce_gap = ARP_TIME;
+  }
+}
+
+bool arx_map_overfull(const arx_wireup *w) {
+  for (int i = 0; i < w->map.count; i++)
+    if (w->map.nodes[i].flags & ARX_NODE_OVERFULL && w->map.standing[i] == ARX_LIVE) return true;
+  return false;
+}
+
+static void tell_of_freezes(arx_wireup *w) {
+  for (int i = 1; i < w->map.count; i++) {
+    arx_standing standing = w->map.standing[i];
+    const char *name = w->map.nodes[i].name;
+    if (standing == ARX_FROZEN && !w->notes[i].told_frozen)
+      arx_emit(ARX_EVENT(PEER_FROZEN, .peer_box = name));
+    if (standing == ARX_LIVE && w->notes[i].told_frozen) arx_emit(ARX_EVENT(PEER_THAWED, .peer_box = name));
+    if (standing >= ARX_FROZEN) w->notes[i].told_frozen = standing == ARX_FROZEN;
+  }
+}
+
 static void map_changed(arx_wireup *w) {
   arx_map_link(&w->map);
+  tell_of_freezes(w);
   memset(w->route_known, 0, sizeof w->route_known);
   w->routes_changed = true;
   arx_remind(w->context, 0);
@@ -32,11 +74,11 @@ static bool lists_peer(const arx_node *node, uint64_t peer) {
 }
 
 /* Every lane carries this node's own account, since any of them may be about to fail. Another's goes
- * only to those who do not get it from the node itself. */
+ * only to those who do not get it from the node itself. A frozen peer gets none, lest its buffer fill. */
 static void flood(arx_wireup *w, const arx_node *node, uint64_t heard_from) {
   ARX_EACH_LANE (w->links, lane) {
     uint64_t peer = lane->peer.node;
-    if (lane->state != ARX_UP || peer == heard_from || peer == node->id) continue;
+    if (lane->state != ARX_UP || lane->stalled || peer == heard_from || peer == node->id) continue;
     if (node->id == w->context->self.node || !lists_peer(node, peer))
       arx_lane_say(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }
@@ -52,26 +94,43 @@ static void note_lost_lane(arx_wireup *w, const arx_node *before, const arx_node
   }
 }
 
+static bool same_ports(const arx_node *a, const arx_node *b) {
+  return a->tcp_port == b->tcp_port && a->port_count == b->port_count &&
+         !memcmp(a->hints, b->hints, sizeof a->hints) &&
+         !memcmp(a->ports, b->ports, a->port_count * sizeof *a->ports);
+}
+
 static void record(arx_wireup *w, int index, const arx_node *node) {
   arx_node *known = &w->map.nodes[index];
-  bool same = known->id == node->id && arx_node_same(known, node);
-  if (known->id == node->id) note_lost_lane(w, known, node);
+  bool is_new = known->id != node->id, same = !is_new && arx_node_same(known, node);
+  bool moved =
+      is_new || !same_ports(known, node) || w->context->now > w->map.heard_at[index] + 2 * REPEAT_EVERY;
+  if (is_new) {
+    w->map.standing[index] = ARX_UNREACHED;
+    w->notes[index].told_frozen = false;
+  } else {
+    note_lost_lane(w, known, node);
+  }
   memcpy(known, node, arx_node_bytes(node));
   w->map.heard_at[index] = w->context->now;
+  if (moved) arx_introduce_soon(w, node->id);
   if (!same) map_changed(w);
 }
 
-/* A free entry, or that of a node out of reach. */
+/* A free entry, or that of a node out of reach. One that was never in reach gets time to be: were it put out
+ * at once, its account would be news again, and go round for ever. */
 static int make_room(arx_wireup *w) {
+  arx_context *c = w->context;
   if (w->map.count < ARX_MAX_NODES) {
     w->map.nodes[w->map.count].id = 0;
     return w->map.count++;
   }
   for (int i = 1; i < w->map.count; i++)
-    if (w->context->now > w->map.heard_at[i] + REPEAT_EVERY &&
-        !arx_route_to(w, w->map.nodes[i].id)->path_count)
+    if (w->map.standing[i] == ARX_GONE ||
+        (w->map.standing[i] == ARX_UNREACHED && c->now > w->map.heard_at[i] + REPEAT_EVERY))
       return i;
-  arx_emit_once(w->context, ARX_EVENT(TOO_MANY_NODES, .limit = ARX_MAX_NODES));
+  arx_emit_once(c, ARX_EVENT(TOO_MANY_NODES, .limit = ARX_MAX_NODES));
+  w->overfull_until = c->now + 2 * REPEAT_EVERY;
   return ARX_NO_NODE;
 }
 
@@ -90,7 +149,8 @@ bool arx_wireup_gossip(arx_wireup *w, const arx_lane *lane, const void *data, si
 void arx_gossip_greet(const arx_wireup *w, arx_lane *lane) {
   for (int i = 1; i < w->map.count; i++) {
     const arx_node *node = &w->map.nodes[i];
-    if (w->context->now < w->map.heard_at[i] + 2 * REPEAT_EVERY)
+    bool is_fresh = w->context->now < w->map.heard_at[i] + REPEAT_EVERY;
+    if (w->map.standing[i] > ARX_GONE || (w->map.standing[i] == ARX_UNREACHED && is_fresh))
       arx_lane_say(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }
 }
@@ -109,17 +169,22 @@ static void publish(arx_wireup *w, bool even_if_same) {
   arx_context *c = w->context;
   arx_node node = {.id = c->self.node, .box = c->self.box, .version = w->map.nodes[0].version + 1};
   memcpy(node.name, c->self.name, sizeof node.name);
-  node.flags = w->leaving ? ARX_NODE_LEAVING : 0;
+  node.flags = (w->leaving ? ARX_NODE_LEAVING : 0) | (w->ports.rdma ? ARX_NODE_RDMA : 0) |
+               (c->now < w->overfull_until ? ARX_NODE_OVERFULL : 0);
   w->describe(c, &node);
+  memcpy(node.hints, w->hints, sizeof node.hints);
+  node.tcp_port = w->tcp_port;
+  for (size_t i = 0; i < w->ports.count && w->ports.rdma && node.port_count < ARX_LISTED_PORTS; i++)
+    if (arx_port_usable(&w->ports.ports[i])) node.ports[node.port_count++] = w->ports.ports[i];
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state != ARX_UP) continue;
+    if (!arx_lane_in_use(lane)) continue;
     arx_edge *edge = &node.edges[node.edge_count++];
-    *edge = (arx_edge){lane->peer.node,     lane->label,     lane->peer_label,
-                       (uint8_t)lane->kind, lane->port.root, (uint16_t)lane->mtu};
+    *edge = (arx_edge){lane->peer.node, lane->label,         lane->peer_label,        (uint8_t)lane->kind,
+                       lane->port.root, (uint16_t)lane->mtu, .stalled = lane->stalled};
     snprintf(edge->device, sizeof edge->device, "%s", lane->port.device);
   }
   w->self_changed = false;
-  if (!even_if_same && arx_node_same(&node, &w->map.nodes[0])) return;
+  if (!even_if_same && arx_node_same(&node, &w->map.nodes[0]) && same_ports(&node, &w->map.nodes[0])) return;
   record(w, 0, &node);
   flood(w, &node, 0);
 }
@@ -128,10 +193,9 @@ void arx_gossip_tick(arx_wireup *w) {
   bool repeat = w->context->now >= w->map.heard_at[0] + REPEAT_EVERY;
   if (w->self_changed || repeat) publish(w, repeat);
   for (int i = w->map.count - 1; repeat && i > 0; i--) {
-    if (w->context->now < w->map.heard_at[i] + FORGET_AFTER ||
-        arx_route_to(w, w->map.nodes[i].id)->path_count)
-      continue;
+    if (w->context->now < w->map.heard_at[i] + FORGET_AFTER || w->map.standing[i] > ARX_GONE) continue;
     arx_map_remove(&w->map, i);
+    w->notes[i] = w->notes[w->map.count];
     map_changed(w);
   }
 }

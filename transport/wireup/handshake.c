@@ -9,23 +9,17 @@ enum { STRANGERS = 32 /* accepted sockets that have not said who they are */ };
 static const arx_port within_box = {.device = "local", .netdev = "local"};
 static const arx_port routed = {.device = "tcp", .netdev = "tcp"};
 
-static bool is_mtu(uint32_t bytes) { return bytes >= 256 && bytes <= 4096 && !(bytes & (bytes - 1)); }
-
-bool arx_port_parse(arx_port *port) {
-  arx_clean_name(port->device, sizeof port->device);
-  arx_clean_name(port->netdev, sizeof port->netdev);
-  return port->address_count <= ARX_PORT_ADDRESSES && (!port->rdma || is_mtu(port->mtu));
-}
-
 static void send_join(arx_lane *lane) {
-  arx_join join = {.from = lane->context->self,
-                   .to = lane->peer.node,
-                   .port = lane->port,
-                   .address = lane->address,
-                   .to_address = lane->peer_address,
-                   .label = lane->label,
-                   .kind = (uint16_t)lane->kind,
-                   .lane_timeout = lane->context->config.lane_timeout};
+  arx_join join = {
+      .from = lane->context->self,
+      .to = lane->peer.node,
+      .port = lane->port,
+      .address = lane->address,
+      .to_address = lane->peer_address,
+      .label = lane->label,
+      .kind = (uint16_t)lane->kind,
+      .flags = (lane->trial ? ARX_JOIN_TRIAL : 0) | (lane->bulk_by_socket ? ARX_JOIN_BULK_BY_SOCKET : 0),
+      .lane_timeout = lane->context->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
   join.verbs = arx_lane_describe(lane);
   arx_lane_say(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
@@ -36,6 +30,7 @@ static const arx_port *stand_in(arx_lane_kind kind) {
 }
 
 static void advise_on_lane_limit(arx_wireup *w) {
+  w->out_of_lanes_until = w->context->now + w->context->config.timeout;
   arx_emit_once(w->context, ARX_EVENT(TOO_MANY_LANES, .limit = ARX_MAX_LANES));
 }
 
@@ -49,6 +44,8 @@ arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
     return NULL;
   }
   lane->dialled = true;
+  lane->trial = dial->trial;
+  lane->connect_by = w->context->now + dial->patience;
   lane->kind = dial->kind;
   lane->peer = dial->peer;
   lane->port = *(dial->port ? dial->port : stand_in(dial->kind));
@@ -91,9 +88,10 @@ void arx_handshake_accept(arx_wireup *w, int listen_fd) {
 static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
   const arx_ports *ports = &w->ports;
   lane->port = *stand_in(lane->kind);
+  if (lane->kind == ARX_LANE_SAME_BOX || lane->kind == ARX_LANE_INTRODUCTION) return true;
   for (size_t i = 0; i < ports->count; i++) {
     const arx_port *port = &ports->ports[i];
-    if (!arx_port_usable(port) || lane->kind == ARX_LANE_SAME_BOX) continue;
+    if (!arx_port_usable(port)) continue;
     if (lane->kind == ARX_LANE_RDMA && (!port->rdma || strcmp(port->device, join->to_device) != 0)) continue;
     for (size_t a = 0; a < port->address_count; a++) {
       if (!arx_address_equal(&port->addresses[a], &join->to_address)) continue;
@@ -102,7 +100,25 @@ static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *jo
       return true;
     }
   }
-  return lane->kind == ARX_LANE_SAME_BOX;
+  return lane->kind == ARX_LANE_TCP && ports->lan.ifindex &&
+         arx_address_equal(&ports->lan.addresses[0], &join->to_address);
+}
+
+/* Whether the two lanes are between the same nodes, and would use the same device at either end. */
+static bool compete(const arx_lane *a, const arx_lane *b) {
+  return a != b && a->state < ARX_FAILED && a->peer.node == b->peer.node && a->kind == b->kind &&
+         a->kind != ARX_LANE_SAME_BOX && !arx_lane_is_stopgap(a) && !arx_lane_is_stopgap(b) &&
+         (!strcmp(a->port.device, b->port.device) || !strcmp(a->peer_port.device, b->peer_port.device));
+}
+
+/* When both ends have dialled, and both have got through, the lower node's lane is the one. */
+static bool gives_way(const arx_wireup *w, const arx_lane *lane) {
+  ARX_EACH_LANE (w->links, own) {
+    if (compete(own, lane) && own->state == ARX_JOINING && own->dialled && !arx_lane_unanswered(own) &&
+        w->context->self.node < lane->peer.node)
+      return true;
+  }
+  return false;
 }
 
 static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
@@ -117,11 +133,15 @@ static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
     arx_lane_fail(lane, ARX_LOSS_MEANT, "the far end has stopped waiting");
     return false;
   }
+  if (gives_way(w, lane)) {
+    arx_lane_fail(lane, ARX_LOSS_MEANT, "this end has dialled too");
+    return false;
+  }
   lane->mtu = lane->port.mtu;
+  lane->trial = join->flags & ARX_JOIN_TRIAL;
   ARX_EACH_LANE (w->links, old) {
-    if (old != lane && lane->kind == ARX_LANE_RDMA && old->kind == ARX_LANE_RDMA &&
-        old->peer.node == lane->peer.node && !strcmp(old->port.device, lane->port.device))
-      arx_lane_fail(old, ARX_LOSS_MEANT, "the far end has given it up");
+    if (compete(old, lane) && !(lane->trial && old->state == ARX_UP))
+      arx_lane_fail(old, ARX_LOSS_MEANT, "the far end has dialled another");
   }
   return arx_lane_open(lane);
 }
@@ -134,13 +154,14 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
   arx_clean_name(join.to_device, sizeof join.to_device);
   if (join.from.magic != ARX_MAGIC || join.from.version != ARX_WIRE_VERSION ||
       join.from.job != w->context->self.job || !join.from.node || join.to != w->context->self.node ||
-      join.kind >= ARX_LANE_KINDS || !arx_port_parse(&join.port) ||
-      (join.kind == ARX_LANE_RDMA && !is_mtu(join.verbs.mtu)) ||
+      join.kind > ARX_LANE_INTRODUCTION || !arx_port_parse(&join.port) ||
+      (join.kind == ARX_LANE_RDMA && !arx_is_mtu(join.verbs.mtu)) ||
       (lane->dialled && (join.from.node != lane->peer.node || join.kind != lane->kind)))
     return false;
   lane->peer = join.from;
   lane->peer_port = join.port;
   lane->peer_label = join.label;
+  lane->bulk_by_socket |= join.flags & ARX_JOIN_BULK_BY_SOCKET;
   if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_BEATS < lane->beat_gap)
     lane->beat_gap = join.lane_timeout / ARX_BEATS;
   if (!lane->dialled && !answer(w, lane, &join)) return true;
@@ -153,7 +174,19 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
 void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
   w->lane_news_at = w->context->now;
   w->bypassed_at[lane->label % ARX_MAX_LANES] = 0;
+  ARX_EACH_LANE (w->links, old) {
+    if (lane->trial && compete(old, lane))
+      arx_lane_fail(old, ARX_LOSS_MEANT, "one with a larger MTU has replaced it");
+  }
   arx_advise_on_lane(w, lane);
   arx_gossip_greet(w, lane);
   arx_wireup_self_changed(w);
+}
+
+void arx_wireup_lane_stalled(arx_wireup *w, arx_lane *lane) {
+  if (!lane->stalled && lane->state == ARX_UP) arx_gossip_greet(w, lane);
+  if (arx_lane_in_use(lane))
+    arx_wireup_self_changed(w); /* the map names it, for all nodes alike */
+  else if (lane->stalled)
+    arx_emit_once(w->context, ARX_EVENT(PEER_FROZEN, .peer_box = lane->peer.name));
 }

@@ -1,57 +1,38 @@
-/* What the wire-up layer's files share. */
+/* What the wire-up layer's files share. Each calls only those that stand before it here. */
 #ifndef ARX_TRANSPORT_WIREUP_INTERNAL_H
 #define ARX_TRANSPORT_WIREUP_INTERNAL_H
 
 #include "transport/wireup/wireup.h"
 
-/* The two sockets by which one port is found, in one address family. */
+/* For a socket to connect, at first. The kernels alone do that, so it is quick even on a busy box. */
+#define ARX_PATIENCE (250 * ARX_MS)
+
+enum { ARX_PORT_SOCKETS = 2 * ARX_MAX_PORTS + 1, ARX_MAX_CANDIDATES = 1024, ARX_SEARCHES = 64 };
+
+/* The sockets by which one port is found, in one address family. */
 typedef struct arx_port_sockets {
   bool open;
   arx_port port;
   int family;
-  int hello_fd, listen_fd;
+  bool by_interface; /* it has one listener for its interface, and not one for each address */
+  int hello_fd;      /* -1 on the LAN */
+  int listen_fds[ARX_PORT_ADDRESSES];
   uint16_t tcp_port;
 } arx_port_sockets;
 
-/* Whether it was made from an address in a handle, for want of a lane that a broadcast had found. */
-static inline bool arx_lane_is_stopgap(const arx_lane *lane) {
-  return lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex);
-}
-
-/* ---- advice.c ---- */
-
-/* For a lane that has just come up: whatever about it costs speed or contradicts a setting. */
-void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane);
-void arx_report_loss(arx_wireup *w, const arx_lane *lane);
-
-/* ---- gossip.c ---- */
-
-/* Tells a new neighbour of every node within reach. */
-void arx_gossip_greet(const arx_wireup *w, arx_lane *lane);
-void arx_gossip_tick(arx_wireup *w);
-
-/* ---- handshake.c ---- */
-
-/* NULL, with errno set, if no lane could be begun. */
-arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial);
-void arx_handshake_accept(arx_wireup *w, int listen_fd);
-
-/* Checks a port from the wire, and makes its names safe to print. */
-bool arx_port_parse(arx_port *port);
-
-/* ---- candidates.c: pairs of ports that have heard each other, and which of them become lanes ---- */
-
-enum { ARX_MAX_CANDIDATES = 1024 };
-
+/* A pair of ports that a lane might join. */
 typedef struct arx_candidate {
   const arx_lane *lane;            /* that this end has dialled for it */
   const arx_port_sockets *sockets; /* NULL for a process on this box */
   arx_hello hello;
   int score;
-  unsigned failures, failed_tests;
-  uint64_t first_heard_at, heard_at, failed_at, retry_at;
+  unsigned unanswered, failures; /* of dials; and of lanes that got further */
+  unsigned failed_tests, trials;
+  uint64_t first_heard_at, heard_at, failed_at, retry_at, trial_at;
+  bool introduced; /* it is known from the map, and not by a broadcast */
   bool warned;
-  bool claims; /* its two devices, against worse candidates */
+  const struct arx_candidate *next_claim; /* during a tick */
+  char why[ARX_ERROR_BYTES / 2];          /* the last lane that this end dialled did not come up */
 } arx_candidate;
 
 typedef struct arx_candidates {
@@ -60,13 +41,90 @@ typedef struct arx_candidates {
   arx_candidate all[ARX_MAX_CANDIDATES];
 } arx_candidates;
 
-/* Returns whether the pair is new, or back after a silence. */
-bool arx_candidates_heard(arx_wireup *w, arx_candidates *candidates, const arx_port_sockets *sockets,
-                          const arx_hello *hello);
-void arx_candidates_forget_sockets(arx_candidates *candidates, const arx_port_sockets *sockets);
-void arx_candidates_lane_closed(arx_wireup *w, arx_candidates *candidates, const arx_lane *lane);
+typedef struct arx_search {
+  uint64_t again_at;
+  unsigned tries;
+} arx_search;
 
-/* Gives each device at most one lane to each neighbour. The node with the lower id dials. */
-void arx_candidates_tick(arx_wireup *w, arx_candidates *candidates);
+typedef struct arx_discovery {
+  arx_port_sockets all_sockets[ARX_PORT_SOCKETS];
+  arx_search searches[ARX_SEARCHES]; /* by a node's number; two that share one take turns */
+  int changes_fd, box_fd;
+  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at;
+  arx_candidates candidates;
+} arx_discovery;
+
+#define ARX_EACH_SOCKETS(w, sockets)                            \
+  for (arx_port_sockets *sockets = (w)->discovery->all_sockets; \
+       (sockets) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (sockets)++) /* NOLINT */
+
+/* Whether it was made from a hint, for want of a lane between two ports. */
+static inline bool arx_lane_is_stopgap(const arx_lane *lane) {
+  return lane->kind == ARX_LANE_INTRODUCTION ||
+         (lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex));
+}
+
+/* ---- gossip.c ---- */
+
+/* Tells a new neighbour, or one that was frozen, of every node within reach. */
+void arx_gossip_greet(const arx_wireup *w, arx_lane *lane);
+void arx_gossip_tick(arx_wireup *w);
+
+/* The account of the node, or NULL. */
+const arx_node *arx_gossip_account(const arx_wireup *w, uint64_t node);
+arx_identity arx_identity_of(const arx_wireup *w, const arx_node *account);
+
+/* Has the node's ports held against this one's soon; with 0, every node's. */
+void arx_introduce_soon(arx_wireup *w, uint64_t node);
+
+bool arx_map_overfull(const arx_wireup *w);
+
+/* ---- advice.c ---- */
+
+/* For a lane that has just come up: whatever about it costs speed or contradicts a setting. */
+void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane);
+void arx_report_failed_trial(arx_wireup *w, const arx_lane *trial);
+void arx_report_loss(arx_wireup *w, const arx_lane *lane);
+
+/* Why a lane that this end has dialled did not come up: what was heard of the far end, and what differs. */
+void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cause, bool unanswered,
+                      char *text, size_t capacity);
+
+/* ---- handshake.c ---- */
+
+/* NULL, with errno set, if no lane could be begun. */
+arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial);
+void arx_handshake_accept(arx_wireup *w, int listen_fd);
+
+/* ---- stopgaps.c ---- */
+
+void arx_stopgaps_retire(arx_wireup *w);
+
+/* ---- candidates.c ---- */
+
+/* Returns whether the pair is new, or back after a silence. */
+bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
+                          bool introduced);
+void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets);
+void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane);
+
+/* Whether one of the two devices has a lane between these nodes, or is making one. */
+bool arx_pair_is_taken(const arx_wireup *w, const arx_port *own, uint64_t peer, const arx_port *far);
+
+/* Gives each device at most one lane to each neighbour. */
+void arx_candidates_tick(arx_wireup *w);
+
+/* ---- introductions.c ---- */
+
+void arx_introductions_tick(arx_wireup *w);
+
+/* ---- listening.c ---- */
+
+/* Makes the sockets, and the hints, follow w->ports. Returns whether a port has changed. */
+bool arx_listening_update(arx_wireup *w);
+void arx_listening_stop(arx_wireup *w);
+
+/* The latest reading of the port, if it is still selected. */
+const arx_port *arx_port_now(const arx_wireup *w, const arx_port *port);
 
 #endif

@@ -10,23 +10,36 @@ typedef struct arx_wireup {
   /* Adds to this node's account what only the layers above know: its flags, and the relays that it uses. */
   void (*describe)(const arx_context *context, arx_node *node);
 
-  /* The layers above may read these four. */
+  /* The layers above may read these five. */
   arx_ports ports;
   arx_map map;
+  arx_hint hints[ARX_HINTS];
   bool self_changed; /* and the others have not been told yet */
   bool leaving;
 
   arx_route routes[ARX_MAX_NODES]; /* computed on demand */
   bool route_known[ARX_MAX_NODES], routes_changed;
   struct arx_discovery *discovery;
+  uint16_t tcp_port;
   uint64_t lane_news_at;
+  struct {
+    uint64_t introduce_at, introduce_gap; /* when its ports are next held against this node's */
+    bool told_frozen;
+  } notes[ARX_MAX_NODES]; /* on each node of the map */
 
   /* For telling the user */
   uint64_t warned_peer, warned_at;
-  uint64_t bypassed_at[ARX_MAX_LANES];     /* when a flow last moved away from the lane's peer as a relay */
-  bool lost_a_lane;                        /* that neither end meant to close */
+  uint64_t bypassed_at[ARX_MAX_LANES]; /* when a flow last moved away from the lane's peer as a relay */
+  uint64_t overfull_until, out_of_lanes_until;
+  uint64_t lost_at;                        /* the last lane that neither end meant to close */
+  bool heard_a_box;                        /* by its broadcasts, so that lanes come here unasked */
   char last_loss[4 * ARX_NAME_BYTES + 32]; /* the lane that vanished last, anywhere on the map */
 } arx_wireup;
+
+/* Whether it is up, and on the map. */
+static inline bool arx_lane_in_use(const arx_lane *lane) {
+  return lane->state == ARX_UP && lane->kind < ARX_LANE_KINDS;
+}
 
 arx_status arx_wireup_start(arx_wireup *w, arx_error *error);
 void arx_wireup_stop(arx_wireup *w);
@@ -51,6 +64,7 @@ void arx_wireup_ready(arx_wireup *w, arx_watch watch);
 bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t bytes);
 bool arx_wireup_gossip(arx_wireup *w, const arx_lane *lane, const void *data, size_t bytes);
 void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane);
+void arx_wireup_lane_stalled(arx_wireup *w, arx_lane *lane);
 void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane);
 
 /* ---- Routes ---- */
@@ -67,22 +81,36 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route);
 /* Whether every neighbour heard so far has had its first chance of a lane. */
 bool arx_wireup_settled(const arx_wireup *w);
 
-/* Whether no peer can be expected to reach this node. */
-bool arx_wireup_cut_off(const arx_wireup *w);
+/* Whether a listener from that time has reason to think that no peer can reach it. */
+bool arx_wireup_cut_off(const arx_wireup *w, uint64_t since);
 
-/* For a handle: where this node listens. */
-void arx_wireup_hints(const arx_wireup *w, arx_hint hints[ARX_HINTS]);
+/* ---- Nodes with no route ---- */
 
-/* Dials a handle's node that no broadcast has found, if a socket lane to it is in order. */
-void arx_wireup_follow(arx_wireup *w, const arx_handle *handle);
+/* Whether the node is frozen, or the only way to it is. */
+bool arx_wireup_frozen(const arx_wireup *w, uint64_t node);
+
+#define ARX_BROADCAST_GRACE (200 * ARX_MS) /* before a node is sought */
+
+typedef struct arx_contact {
+  arx_identity who;
+  arx_hint hints[ARX_HINTS];
+  bool rdma;
+} arx_contact;
+
+/* Dials the node where its account says, or else the contact, which may be NULL. Between RDMA nodes that
+ * makes an introduction, and otherwise a lane for data. It does nothing if asked again soon. */
+void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_contact *contact);
+
+/* A lane by which a last word can get there all the same, or NULL. */
+arx_lane *arx_wireup_last_resort(const arx_wireup *w, uint64_t node);
 
 /* ---- Telling the user ---- */
 
 /* That arx is active, and on which lanes. */
 void arx_announce(const arx_wireup *w);
 
-/* Appends what is known of why a box cannot be reached, and what to do. */
-void arx_explain_no_route(const arx_wireup *w, char *text, size_t capacity);
+/* Appends what is known of why the node cannot be reached, and what to do. 0 is any node. */
+void arx_explain_no_route(arx_wireup *w, uint64_t node, char *text, size_t capacity);
 
 /* For a listener that has waited long. It cannot tell a late peer from one that has no route to it. */
 void arx_advise_on_silent_ports(const arx_wireup *w);

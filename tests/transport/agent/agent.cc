@@ -1,6 +1,7 @@
 #include "tests/transport/agent/agent.h"
 
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <condition_variable>
@@ -102,6 +103,9 @@ class Agent {
       case Verb::kMappedLanes: return Pack(MappedLanes());
       case Verb::kFaults: return Pack(Need(FIND(wire_, wire_set_faults))(text.c_str()));
       case Verb::kLimitMemlock: return Pack(LimitMemlock(request.number));
+      case Verb::kFork:
+        for (pid_t child = fork(); !child;) pause();
+        return "";
       case Verb::kPorts: return ListeningPorts();
       case Verb::kPester: return Pack(Pester(text, request.number));
       case Verb::kListen:

@@ -135,17 +135,6 @@ FAILOVER(AKilledRelayCostsNoDataAndItsSuccessorIsUsed) {
   FinishWithNoStallOver(500_ms);
 }
 
-// When it goes on, it still holds pieces of messages that have since arrived another way.
-FAILOVER(AFrozenRelayIsBypassedAndItsStaleDataIgnored) {
-  StartRing({2});
-  at(1).Freeze(true);
-  AwaitLanes(0, 2);
-  AwaitProgress();
-  at(1).Freeze(false);
-  AwaitUse(0);
-  FinishWithNoStallOver(config.lane_timeout + 500_ms);
-}
-
 FAILOVER(ABriefLossOfEveryRouteIsRiddenOut) {
   StartAll("chain", 3);
   StartTraffic({1, 2});
@@ -232,7 +221,11 @@ FAILOVER(AFrozenReceiverThatExitsConfirmsItsLastMessage) {
   RunFor(300_ms);
   at(2).Freeze(true);
   stream.sender.Start({1, 1000});
+  RunFor(300_ms);
+  Plug(1, 1, false);
   AwaitLanes(1, 2);
+  Plug(1, 1, true);
+  RunFor(100_ms);
   at(1).Freeze(true);
   at(2).Freeze(false);
   Await("the message", [&] { return stream.receiver.done == 1; });

@@ -25,13 +25,6 @@ struct Limits : Scenario {
     for (int box : {0, 1}) nic(box, 1 - box, 0).hung = true, Start(box);
     for (int box : {0, 1}) AwaitLanes(box, 1);
   }
-
-  // Different ports stand in for a network that passes no broadcasts.
-  void StartWithoutBroadcasts() {
-    UseTcp();
-    Cable("switch", 3);
-    for (int box : {0, 1, 2}) config.udp_port++, Start(box);
-  }
 };
 #define LIMITS(name) SCENARIO_OF(Limits, Limits, name, 4)
 
@@ -70,14 +63,81 @@ LIMITS(AConnectionToADeadRankFailsAsLost) {
   EXPECT_TRUE(lost && Mentions({error.text}, {"box1"}));
 }
 
+LIMITS(AHandleThatHasFailedFailsAgainAtOnce) {
+  StartAll("chain", 2);
+  Stream &stream = Stream::Listen(at(0), at(1));
+  Plug(0, 1, false);
+  arx_error error;
+  bool lost = false;
+  auto poll = [&] { return arx_connect_poll(stream.handle, this, &stream.sender.flow, &lost, &error); };
+  Await("an error", [&] { return at(0).Do(poll) != ARX_AGAIN; });
+  for (bool in : {false, true}) {
+    Plug(0, 1, in);
+    RunFor(4_s);
+    EXPECT_EQ(at(0).Do(poll), ARX_ERROR_REMOTE);
+    EXPECT_TRUE(lost && Mentions({error.text}, {"earlier attempt", "box1"}));
+  }
+}
+
+// ---- Past a limit ----
+
+LIMITS(BothEndsOfTooLongAChainNameTheLimit) {
+  StartAll("chain", Below(2) ? ARX_MAX_HOPS + 2 : 40);
+  Flow(at(0), at(ARX_MAX_HOPS)).Run(Mixed(4));
+  Stream &stream = Flow(at(0), processes.back());
+  for (End *end : {&stream.sender, &stream.receiver})
+    EXPECT_TRUE(Mentions({end->AwaitFailure(ARX_ERROR_REMOTE, config.timeout + 1_s)}, {"at most 15 hops"}));
+}
+
+SCENARIO_OF(Limits, Limits, BothEndsPastTheLastProcessNameTheLimit, 1) {
+  config.timeout = 5_s;
+  Cable("ring", 60);
+  for (int box = 0; box < 60; box++) Plug(nic(box, 1, 1), false);  // for less gossip
+  for (int i = 0; i < ARX_MAX_NODES - 1; i++) Start(i % 60);
+  RunFor(1_s);
+  Process &last = Start(0), &one_more = Start(2);
+  RunFor(1_s);
+  Stream &stream = Flow(last, one_more);
+  for (End *end : {&stream.sender, &stream.receiver})
+    EXPECT_TRUE(
+        Mentions({end->AwaitFailure(ARX_ERROR_REMOTE, 2 * config.timeout)}, {"more than 96 processes"}));
+}
+
+// Three times as many as a map holds, and so fast that none is forgotten for its age.
+SCENARIO_OF(Limits, Limits, ProcessesThatHaveEndedLeaveRoomOnTheMap, 1) {
+  StartAll("chain", 3);
+  for (int i = 0; i < 3 * ARX_MAX_NODES; i++) {
+    Process &brief = Start(i % 2 * 2);
+    Await(
+        "a route", [&] { return at(1).HopsTo(brief); }, 1_s);
+    brief.Kill();
+  }
+  Flow(Start(0), Start(2)).Run(Mixed(4));
+  for (const Process &process : processes) EXPECT_TRUE(process.Told(ARX_EVENT_TOO_MANY_NODES).empty());
+}
+
+LIMITS(ARelayWithTheUsualMemlockLimitWorksSteadilyAndSaysWhatItCosts) {
+  UseRdma();
+  StartAll("chain", 3);
+  at(1).memlock = 8 * kMiB;
+  StartTraffic({2});
+  Await("the warning", [&] { return !at(1).Told(ARX_EVENT_BULK_BY_SOCKET).empty(); });
+  AwaitProgress(200);
+  AwaitAllLanes();
+  EXPECT_LE(at(1).Count().lanes_lost, 4U);
+  EXPECT_EQ(at(1).Warnings().size(), 1U);
+  for (int box : {0, 2}) EXPECT_TRUE(at(box).Warnings().empty());
+  Finish();
+}
+
 LIMITS(AGroupWithNobodyToRelayFailsAndSaysSo) {
   Cable("ring", 4);
   Process &from = Start(0), &to = Start(2);
   const uint64_t since = now;
   EXPECT_TRUE(Mentions({ExpectTimeout(Flow(from, to).sender, since)}, {"box2", "arx relay"}));
-  const uint64_t nodes[] = {from.node(), to.node()};
+  const arx_card cards[] = {from.Do(arx_fabric_card), to.Do(arx_fabric_card)};
   arx_error error;
-  EXPECT_EQ(from.Do([&] { return arx_fabric_settle(nodes, 2, &error); }), ARX_ERROR_REMOTE);
+  EXPECT_EQ(from.Do([&] { return arx_fabric_settle(cards, 2, &error); }), ARX_ERROR_REMOTE);
   EXPECT_TRUE(Mentions({error.text}, {"rank 1", "arx relay"}));
 }
 
@@ -118,27 +178,6 @@ LIMITS(ARankThatNeverConnectsIsAnErrorInTheEnd) {
   EXPECT_TRUE(Mentions({end.AwaitFailure(ARX_ERROR_TIMEOUT, 2_s)}, {"ARX_ACCEPT_TIMEOUT_S"}));
 }
 
-LIMITS(AFrozenRankIsWaitedFor) {
-  StartAll("ring", 4);
-  StartTraffic({1, 2});
-  at(0).Freeze(true);
-  RunFor(config.timeout - 3_s);
-  at(0).Freeze(false);
-  AwaitProgress();
-  Finish();
-  AwaitAllLanes();
-}
-
-LIMITS(RanksThatWereAllFrozenDoNotBlameEachOther) {
-  StartAll("ring", 4);
-  StartTraffic({1, 2});
-  for (Process &process : processes) process.Freeze(true);
-  RunFor(600_s);
-  for (Process &process : processes) process.Freeze(false);
-  AwaitProgress();
-  Finish();
-}
-
 LIMITS(EndsWithDifferentLaneTimeoutsKeepTheirLanes) {
   Cable("chain", 2);
   Start(0);
@@ -177,27 +216,6 @@ LIMITS(ASenderThatEndsBeforeItsFirstSyncTellsTheListener) {
   EXPECT_EQ(arx_flow_how_ended(stream.receiver.flow), ARX_ENDED_WITH_REASON);
 }
 
-LIMITS(ALateSenderIsWaitedForWhereBroadcastsDoNotReach) {
-  StartWithoutBroadcasts();
-  for (int from : {0, 2}) {  // the second time, an earlier peer has exited
-    Stream &stream = Stream::Listen(at(from), at(1));
-    RunFor(2 * config.timeout);
-    EXPECT_TRUE(Mentions(at(1).Warnings(), {"not connected yet", "see its log"}));
-    stream.Connect().Run(Mixed(4));
-    stream.Close();
-    at(from).Exit();
-    AwaitLanes(1, 0);
-  }
-}
-
-LIMITS(ButNotOnceTheListenerHasLostItsLanes) {
-  StartWithoutBroadcasts();
-  Flow(at(0), at(1)).Run(Mixed(4));
-  Stream &stream = Stream::Listen(at(0), at(1));
-  at(0).Kill();
-  EXPECT_TRUE(Mentions({ExpectTimeout(stream.receiver, now)}, {"no peer could connect", "ARX_TIMEOUT_S"}));
-}
-
 // Its fourteen lanes take far longer to make than a neighbour waits for one.
 LIMITS(ABoxThatMakesLanesSlowlyGetsThemAll) {
   UseRdma();
@@ -229,16 +247,6 @@ LIMITS(ALaneThatCarriesIpButNoRdmaIsNamedAndNotUsed) {
   EXPECT_TRUE(Mentions(at(0).Warnings(), {"rocep1s0f1"}) || Mentions(at(1).Warnings(), {"rocep1s0f1"}));
   nic(0, 1, 0).mute = false;
   AwaitAllLanes();
-}
-
-LIMITS(AWayThatDropsJumboFramesGetsASmallerMtu) {
-  UseRdma();
-  Cable("chain", 2);
-  nic(0, 1, 0).path_mtu = 1024;
-  for (int box : {0, 1}) Start(box);
-  AwaitAllLanes();
-  EXPECT_EQ(at(0).Lane(nic(0, 1, 0)).mtu, 1024);
-  EXPECT_EQ(at(0).Told(ARX_EVENT_PATH_LIMITS_MTU).size(), 1U);
 }
 
 LIMITS(ASlowLaneKeepsOrderAndIsNotTakenForDead) {

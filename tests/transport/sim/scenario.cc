@@ -73,7 +73,7 @@ void RunSeeds(uint64_t seeds, const std::function<std::unique_ptr<Scenario>(uint
 
 Process &Scenario::at(int box) {
   return *std::find_if(processes.rbegin(), processes.rend(),
-                       [=](const Process &process) { return process.box == box; });
+                       [=](const Process &process) { return process.box == box && !process.passing; });
 }
 
 void Scenario::StartAll(const std::string &shape, int boxes) {

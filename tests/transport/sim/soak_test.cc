@@ -8,6 +8,7 @@ namespace sim {
 namespace {
 
 constexpr int kFaultsPerSeed = 25;
+constexpr uint64_t kPause = 600_ms;
 
 struct Soak : Scenario {
   explicit Soak(uint64_t seed)
@@ -30,7 +31,7 @@ struct Soak : Scenario {
         Stream::Listen(at(from), at((from + apart) % boxes), Below(4) ? 0 : ARX_FLOW_BATCH_OFFERS).Connect();
     stream.Start(Below(2) ? Mixed(kEndless)
                           : Traffic{kEndless, 0, 512, 1 + static_cast<long>(Below(ARX_FLOW_DEPTH))});
-    stream.sender.pause = 600_ms;
+    stream.sender.pause = kPause;
     return &stream;
   }
 
@@ -56,6 +57,19 @@ struct Soak : Scenario {
     }
   }
 
+  // Mostly just past the time limit. A relay cannot be told from a dead one before it has its lanes.
+  void FreezeLong(int box) {
+    AwaitAllLanes();
+    RunFor(100_ms);
+    const uint64_t time = Below(24) ? config.timeout + Below(3_s) : Below(600_s);
+    at(box).Freeze(true);
+    for (Stream *stream : streams) stream->sender.pause = time / 8;
+    RunFor(time);
+    for (Stream *stream : streams) stream->sender.pause = kPause;
+    at(box).Freeze(false);
+    for (auto &[end, since] : bereft) since = now;
+  }
+
   // Returns the cure.
   std::function<void()> Inject() {
     int box = Victim(), port = shape == "switch"                            ? 0
@@ -66,7 +80,7 @@ struct Soak : Scenario {
     stirred_at = now;
     for (Process &process : processes) process.Poke();
     RunFor(Below(10 * latency));
-    switch (Below(11)) {
+    switch (Below(13)) {
       case 0: Plug(box, port, false); return [=] { Plug(box, port, true); };
       case 1:
       case 2: Plug(one, false); return [&] { Plug(one, true); };
@@ -79,8 +93,19 @@ struct Soak : Scenario {
       case 5: one.hung = true; return [&] { one.hung = false; };
       case 6: one.deaf = true; return [&] { one.deaf = false; };
       case 7: one.ns_per_kib = 100U << Below(10); break;
-      case 8: at(box).Freeze(true); return [=] { at(box).Freeze(false); };
+      case 8:
+        if (!Below(4)) FreezeLong(box);
+        at(box).Freeze(true);
+        return [=] { at(box).Freeze(false); };
       case 9: Replace(box, Below(3)); break;
+      case 10:
+        one.drops_tcp = true, one.drops_udp = Below(2);
+        return [&] { one.drops_tcp = one.drops_udp = false; };
+      case 11: {
+        Process &passing = Start(box);
+        passing.passing = true;
+        return [&passing, this] { Below(2) ? passing.Kill() : passing.Exit(true); };
+      }
       default:
         (Below(2) ? stream->sender : stream->receiver).Close();
         aborted.push_back(std::exchange(stream, NewStream()));
@@ -90,6 +115,7 @@ struct Soak : Scenario {
 
   // Most faults come before the fabric has got over the last, and some outlast the lanes' time limit.
   void Endure() {
+    lan_is_up = Below(2);
     StartAll(shape, boxes);
     for (int i = 0; i < 4; i++) streams.push_back(NewStream());
     uint64_t healthy_at = now;

@@ -25,7 +25,7 @@ struct Socket {
   Nic *far_nic = nullptr;
   std::deque<std::string> outbox;  // an empty one ends the stream
   size_t unread = 0;               // bytes that it has sent
-  uint64_t closed_at = 0;
+  uint64_t closed_at = 0, acked_at = 0;
   bool moving = false, ended = false;
   int failure = 0;
 };
@@ -48,34 +48,52 @@ int Open(Socket::Kind kind, Nic *nic, uint64_t number) {
   return Adopt(std::make_shared<Socket>(Socket{kind, nullptr, nic, number}));
 }
 
-Nic *NicOf(const arx_port *port) { return &world->nics[4 * Process::current->box + port->ifindex - 1]; }
+// By its index, from 1.
+Nic *OwnNic(uint32_t index) {
+  int box = Process::current->box;
+  return index > 4 ? &world->lan(box) : &world->nics[4 * box + index - 1];
+}
+
+Nic *NicOf(const arx_port *port) { return OwnNic(port->ifindex); }
+
+bool PassesBothWays(const Socket &socket) {
+  return Passes(socket.nic, socket.far_nic) && Passes(socket.far_nic, socket.nic);
+}
 
 void Notify(const Socket &socket) {
   if (socket.process) socket.process->Poke();
 }
 
-bool Connect(Socket &socket) {
+Socket *Listener(const Nic *nic, uint64_t number) {
   for (Process &process : world->processes) {
-    for (const auto &[fd, listener] : process.sockets) {
-      if (listener->kind != Socket::kListener || listener->nic != socket.far_nic ||
-          listener->number != socket.number)
-        continue;
-      listener->backlog.push_back(std::move(socket.unborn));
-      process.Poke();
-      return true;
-    }
+    if (nic && nic->box != process.box) continue;
+    for (const auto &[fd, socket] : process.sockets)
+      if (socket->kind == Socket::kListener && socket->nic == nic && socket->number == number)
+        return socket.get();
   }
-  return false;
+  return nullptr;
+}
+
+bool Connect(Socket &socket) {
+  Socket *listener = Listener(socket.far_nic, socket.number);
+  if (!listener) return false;
+  listener->backlog.push_back(std::move(socket.unborn));
+  Notify(*listener);
+  Notify(socket);
+  return true;
 }
 
 void Move(const Handle &socket, uint64_t delay);
 
 void Arrive(const Handle &socket) {
   socket->moving = false;
-  if (!Passes(socket->nic, socket->far_nic) || (socket->unborn && !Passes(socket->far_nic, socket->nic))) {
+  if (socket->unborn && socket->closed_at) return;
+  if (!Passes(socket->nic, socket->far_nic) ||
+      (socket->unborn && (!PassesBothWays(*socket) || (socket->far_nic && socket->far_nic->drops_tcp)))) {
     if (!socket->closed_at || world->now < socket->closed_at + 5_s) Move(socket, 200_ms);
     return;
   }
+  if (PassesBothWays(*socket)) socket->acked_at = world->now;
   Handle peer = socket->peer.lock();
   if (socket->unborn && !Connect(*socket)) socket->failure = ECONNREFUSED;
   // A reset comes behind what the peer sent before it closed.
@@ -102,16 +120,17 @@ void Queue(const Handle &socket, std::string bytes) {
 }
 
 int Dial(const arx_dial *dial) {
-  Nic *own = dial->port ? NicOf(dial->port) : nullptr, *far = world->Owner(dial->peer_address.bytes);
-  for (int i = 0; i < 4 && far && !own; i++)
-    if (Nic &nic = world->nics[4 * Process::current->box + i]; nic.wire == far->wire) own = &nic;
+  Nic *own = dial->way == ARX_WAY_ANYHOW ? nullptr : NicOf(dial->port), *far = world->Owner(dial->to.address);
+  for (uint32_t i = 1; i <= 5 && far && !own; i++)
+    if (OwnNic(i)->wire == far->wire || (OwnNic(i)->gateway && far->gateway)) own = OwnNic(i);
   if (dial->kind != ARX_LANE_SAME_BOX && (!own || !far)) return Refuse(ENETUNREACH);
-  int fd = Open(Socket::kStream, own, far ? dial->tcp_port : dial->peer.node);
+  int fd = Open(Socket::kStream, own, far ? dial->to.tcp_port : dial->peer.node);
   const Handle &socket = Find(fd);
   socket->peer = socket->unborn = std::make_shared<Socket>(Socket{Socket::kStream, nullptr, far});
   socket->unborn->peer = socket;
   socket->unborn->far_nic = own;
   socket->far_nic = far;
+  Move(socket, Process::current->Now() - world->now + world->Delay(own, 0));
   return fd;
 }
 
@@ -130,7 +149,8 @@ void Broadcast(int fd, const arx_port *, int, uint16_t udp_port, const arx_hello
               for (Process &process : world->processes) {
                 for (const auto &[_, socket] : process.sockets) {
                   if (socket->kind != Socket::kHellos || socket->number != udp_port ||
-                      !Passes(from, socket->nic) || socket->inbox.size() == 200)
+                      !Passes(from, socket->nic) || from->wire != socket->nic->wire ||
+                      socket->nic->drops_udp || socket->inbox.size() == 200)
                     continue;
                   socket->inbox.push_back(bytes);
                   process.Poke();
@@ -142,7 +162,7 @@ void Broadcast(int fd, const arx_port *, int, uint16_t udp_port, const arx_hello
 ssize_t Send(int fd, iovec *parts, size_t count) {
   const Handle &socket = Find(fd);
   if (socket->failure || Process::current->dying) return Refuse(socket->failure ? socket->failure : EPIPE);
-  if (socket->unread == kWindow) return Refuse(EAGAIN);
+  if (socket->unborn || socket->unread == kWindow) return Refuse(EAGAIN);
   std::string bytes;
   for (size_t i = 0; i < count; i++) bytes.append(static_cast<char *>(parts[i].iov_base), parts[i].iov_len);
   size_t size = std::min(bytes.size(), kWindow - socket->unread);
@@ -191,9 +211,9 @@ void AddSockets(arx_host *host) {
   host->open_hellos = [](const arx_port *port, int, uint16_t udp_port) {
     return Open(Socket::kHellos, NicOf(port), udp_port);
   };
-  host->listen = [](const arx_port *port, int, uint16_t *tcp_port) {
-    if (!*tcp_port) *tcp_port = static_cast<uint16_t>(1000 + Process::current->number);
-    return Open(Socket::kListener, NicOf(port), *tcp_port);
+  host->listen = [](const arx_port *port, int, const arx_address *, uint16_t tcp_port) {
+    return Listener(NicOf(port), tcp_port) ? Refuse(EADDRINUSE)
+                                           : Open(Socket::kListener, NicOf(port), tcp_port);
   };
   host->listen_on_box = [](uint64_t node) { return Open(Socket::kListener, nullptr, node); };
   host->dial = Dial;
@@ -202,6 +222,11 @@ void AddSockets(arx_host *host) {
   host->send = Send;
   host->receive = Receive;
   host->hung_up = [](int fd) { return Find(fd)->ended; };
+  host->acknowledges = [](int fd, uint64_t time) {
+    const Socket &socket = *Find(fd);
+    return !socket.unborn &&
+           (world->now < socket.acked_at + time || (!socket.moving && PassesBothWays(socket)));
+  };
   host->watch = [](int fd, arx_watch watch, bool output) {
     Find(fd)->watch = watch;
     Find(fd)->wants_output = output;
@@ -215,7 +240,7 @@ std::vector<arx_watch> ReadySockets(const Process &process) {
   std::vector<arx_watch> ready;
   for (const auto &[fd, s] : process.sockets)
     if (s->watch && (!s->inbox.empty() || !s->backlog.empty() || s->ended || s->failure ||
-                     (s->wants_output && s->unread < kWindow)))
+                     (s->wants_output && !s->unborn && s->unread < kWindow)))
       ready.push_back(*s->watch);
   return ready;
 }

@@ -53,17 +53,20 @@ SCENARIO_OF(Scenario, Strangers, DamagedMessagesAreRefused, 24) {
   config.ports.rdma_disabled = Below(2);
   StartAll("ring", 5);
   damage_percent = 5;
-  for (int round = 0; round < 10; round++) {
+  auto refused = [&] {
+    return std::any_of(processes.begin(), processes.end(), [](const Process &process) {
+      const std::vector<std::string> losses = process.Told(ARX_EVENT_LANE_LOST);
+      return Mentions(losses, {"malformed"}) || Mentions(losses, {"its socket failed"});
+    });
+  };
+  for (int round = 0; round < 10 || (round < 100 && !refused()); round++) {
     for (int from = 0; from < 5; from++)
       streams.push_back(&Flow(at(from), at((from + 1 + round % 2) % 5)).Start(Small(50)));
     RunFor(100_ms);
     for (Stream *stream : streams)
       if (!Below(8)) stream->sender.Close();
   }
-  std::vector<std::string> losses;
-  for (const Process &process : processes)
-    for (const std::string &loss : process.Told(ARX_EVENT_LANE_LOST)) losses.push_back(loss);
-  EXPECT_TRUE(Mentions(losses, {"malformed"}) || Mentions(losses, {"its socket failed"}));
+  EXPECT_TRUE(refused());
   for (const Stream *stream : streams) EXPECT_EQ(stream->receiver.overruns, 0);
 }
 

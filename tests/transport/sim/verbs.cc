@@ -228,12 +228,15 @@ arx_verbs Table() {
   };
   verbs.reg_mr = [](ibv_pd *pd, void *start, size_t bytes, int access) -> ibv_mr * {
     if (int &refusals = Process::current->refused_registrations) return refusals--, errno = EIO, nullptr;
+    if (bytes > Process::current->memlock - Process::current->pinned) return errno = ENOMEM, nullptr;
+    Process::current->pinned += bytes;
     auto &regions = static_cast<Domain *>(pd)->regions;
     uint32_t key = 1;
     while (regions.count(key)) key++;
     return &(regions[key] = {{pd->context, pd, start, bytes, 0, key, key}, access}).first;
   };
   verbs.dereg_mr = [](ibv_mr *mr) {
+    Process::current->pinned -= mr->length;
     return static_cast<Domain *>(mr->pd)->regions.erase(uint32_t{mr->lkey}), 0;
   };
   verbs.create_cq = [](ibv_context *context, int entries, void *, ibv_comp_channel *, int) -> ibv_cq * {

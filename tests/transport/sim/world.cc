@@ -18,6 +18,8 @@ Process *Process::current;
 
 namespace {
 
+constexpr uint8_t kLanWire = 255;
+
 Process &Self() { return *Process::current; }
 
 arx_status Scan(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
@@ -33,7 +35,16 @@ arx_status Scan(const arx_port_settings *settings, arx_link_choice choice, arx_p
     port.rdma = port.mtu = 0;
     memcpy(port.device, port.netdev, sizeof port.netdev);
   }
+  if (ports->rdma && world->lan(Self().box).port.up) ports->lan = world->lan(Self().box).port;
   return arx_ports_select(settings, ports, error);
+}
+
+arx_next_hop NextHop(const arx_port *port, const arx_address *, const arx_address *to, uint16_t) {
+  const Nic *own = &world->nics[4 * Self().box + port->ifindex - 1], *far = world->Owner(to->bytes);
+  arx_next_hop hop = {far && Passes(own, far) && Passes(far, own), *to};
+  if (hop.answers && own->wire != far->wire)
+    memcpy(hop.address.bytes, own->gateway, sizeof hop.address.bytes);
+  return hop;
 }
 
 arx_host Host() {
@@ -49,6 +60,7 @@ arx_host Host() {
   host.box_id = [] { return static_cast<uint64_t>(Self().box) + 1; };
   host.scan = Scan;
   host.verbs = Verbs;
+  host.next_hop = NextHop;
   host.device = [](const char *name) {
     int i = 4 * Self().box;
     while (strcmp(world->nics[i].port.device, name) != 0) i++;
@@ -221,10 +233,18 @@ void World::Cable(const std::string &shape, int boxes) {
     made.port.addresses[0].prefix = 120;
     made.port.address_count = made.wire >= 0;
   }
+  for (int box = 0; box < boxes; box++) {
+    arx_port &port = lans.emplace_back(Nic{{}, box, {"lan0", "lan0", 5}, kLanWire}).port;
+    port.up = lan_is_up;
+    port.selected = port.address_count = 1;
+    port.addresses[0] = {
+        {0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0xff, 0xff, 10, 0, kLanWire, static_cast<uint8_t>(box)}, 120};
+  }
 }
 
 Nic *World::Owner(const uint8_t address[16]) {
-  Nic *owner = address[15] < nics.size() ? &nics[address[15]] : nullptr;
+  std::deque<Nic> &all = address[14] == kLanWire ? lans : nics;
+  Nic *owner = address[15] < all.size() ? &all[address[15]] : nullptr;
   return owner && !memcmp(owner->port.addresses[0].bytes, address, 16) ? owner : nullptr;
 }
 

@@ -29,14 +29,16 @@ struct Nic {
   ibv_context context;  // first, so that a verb finds the rest
   int box;
   arx_port port;
-  int wire = -1;  // those on the same one hear each other
+  int wire = -1;                     // those on the same one hear each other
+  const uint8_t *gateway = nullptr;  // by which it reaches the other wires that have one
 
   // Faults
-  bool deaf = false;          // nothing comes in, as behind a one-way filter
-  bool mute = false;          // it carries IP, but no RDMA
-  bool hung = false;          // its requests neither complete nor fail
-  unsigned path_mtu = 4096;   // larger RDMA packets do not reach it
-  uint64_t ns_per_kib = 100;  // of what it sends
+  bool deaf = false;                          // nothing comes in, as behind a one-way filter
+  bool drops_tcp = false, drops_udp = false;  // new connections, and broadcasts, that come in
+  bool mute = false;                          // it carries IP, but no RDMA
+  bool hung = false;                          // its requests neither complete nor fail
+  unsigned path_mtu = 4096;                   // larger RDMA packets do not reach it
+  uint64_t ns_per_kib = 100;                  // of what it sends
 };
 
 struct Socket;
@@ -94,6 +96,7 @@ class Process {
   std::vector<Event> events;
   std::vector<End *> ends;  // that its caller's thread serves
   long runs = 0;
+  bool passing = false;  // it is not the box's rank
 
   // For its host
   std::map<int, std::shared_ptr<Socket>> sockets;
@@ -101,7 +104,8 @@ class Process {
   bool dying = false;
   uint64_t busy_until = 0;
   long verbs_objects = 0;
-  uint64_t lane_cost = 0;         // the time that making a lane takes
+  uint64_t lane_cost = 0;  // the time that making a lane takes
+  size_t memlock = SIZE_MAX, pinned = 0;
   int refused_registrations = 0;  // this many fail from now
 
  private:
@@ -132,6 +136,7 @@ class World {
   // Makes a "ring" or a "chain", where each box's port 1 leads to the next one's port 0, or a "switch".
   void Cable(const std::string &shape, int boxes);
   Nic &nic(int box, int port, int root) { return nics[4 * box + 2 * port + root]; }
+  Nic &lan(int box) { return lans[box]; }
   Nic *Owner(const uint8_t address[16]);
 
   // Takes the carrier from one lane or both of a port, or gives it back.
@@ -144,10 +149,11 @@ class World {
   uint64_t now;
   arx_config config;
   uint64_t latency;
+  bool lan_is_up = false;   // for Cable
   int damage_percent = 0;   // of what sockets send
   uint64_t stirred_at = 0;  // when a lane last came or went
   uint32_t last_qp_number = 0;
-  std::deque<Nic> nics;
+  std::deque<Nic> nics, lans;
   std::deque<Process> processes;
   std::deque<std::shared_ptr<void>> kept;  // until the processes have ended
 
@@ -161,7 +167,8 @@ extern World *world;
 
 // Within a box both are null.
 inline bool Passes(const Nic *from, const Nic *to) {
-  return !from || (from->port.up && to->port.up && from->wire == to->wire && !to->deaf);
+  return !from || (from->port.up && to->port.up &&
+                   (from->wire == to->wire || (from->gateway && to->gateway)) && !to->deaf);
 }
 
 // ---- The host's other parts ----

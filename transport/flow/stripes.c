@@ -1,0 +1,61 @@
+/* How a message is shared out among the lanes to a neighbour. */
+#include "transport/flow/internal.h"
+
+/* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
+enum { LEAST_STRIPE = 32 << 10, STRIPE_UNIT = 128 };
+enum { FULL_WEIGHT = 128 };
+
+/* False while the lanes are about equally fast, so that noise in their pace costs those nothing. */
+static bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
+  uint64_t paces[ARX_MAX_PATHS], least = UINT64_MAX, most = 0;
+  bool measured = true;
+  for (unsigned i = 0; i < count; i++) measured &= lanes[i]->pace != 0;
+  for (unsigned i = 0; i < count; i++) {
+    paces[i] = measured ? lanes[i]->pace : lanes[i]->reported_pace;
+    if (paces[i] < least) least = paces[i];
+    if (paces[i] > most) most = paces[i];
+  }
+  if (2 * most <= 3 * least) return false;
+  for (unsigned i = 0; i < count; i++) weights[i] = 1 + least * (FULL_WEIGHT - 1) / paces[i];
+  return true;
+}
+
+/* Lanes take turns, whichever flows use them, which loads them equally. An empty message uses up no turn, and
+ * a lane loses its turn only when it is clearly behind. */
+static unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes) {
+  unsigned first = 0;
+  for (unsigned i = 1; i < count; i++)
+    if (lanes[i]->turn < lanes[first]->turn) first = i;
+  for (unsigned i = 0; i < count; i++)
+    if (lanes[i]->bytes_in_flight + 2 * bytes < lanes[first]->bytes_in_flight) first = i;
+  return first;
+}
+
+static unsigned first_to_finish(arx_lane *const *lanes, unsigned count, uint64_t bytes,
+                                const uint64_t *weights) {
+  unsigned first = 0;
+  for (unsigned i = 1; i < count; i++)
+    if ((lanes[i]->bytes_in_flight + bytes) * weights[first] <
+        (lanes[first]->bytes_in_flight + bytes) * weights[i])
+      first = i;
+  return first;
+}
+
+arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
+  uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1}, total = 0;
+  arx_stripes plan = {.first = weigh(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
+                                                            : first_of_equals(lanes, count, bytes),
+                      .count = bytes / LEAST_STRIPE < count ? bytes / LEAST_STRIPE : count,
+                      .bytes = {bytes}};
+  if (plan.count <= 1) return plan.count = 1, plan;
+  for (unsigned piece = 0; piece < plan.count; piece++) total += weights[(plan.first + piece) % count];
+  for (unsigned piece = 1; piece < plan.count; piece++) {
+    plan.bytes[piece] =
+        (uint32_t)(bytes * weights[(plan.first + piece) % count] / total / STRIPE_UNIT * STRIPE_UNIT);
+    plan.bytes[0] -= plan.bytes[piece];
+  }
+  /* The odd bytes go last. */
+  plan.bytes[plan.count - 1] += plan.bytes[0] % STRIPE_UNIT;
+  plan.bytes[0] -= plan.bytes[0] % STRIPE_UNIT;
+  return plan;
+}

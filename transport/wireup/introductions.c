@@ -1,0 +1,56 @@
+/* Finds the pairs of ports that RDMA can join though no broadcast passes between them: behind a firewall, or
+ * across a router. Each node's account lists its ports, and the kernel knows which of them a port reaches. */
+#include <string.h>
+
+#include "topology/pairing.h"
+#include "transport/wireup/internal.h"
+
+#define LONGEST_GAP (30 * ARX_SECOND)
+
+static bool is_routable(const arx_port *port) {
+  return port->address_count && !arx_address_is_link_local(&port->addresses[0]);
+}
+
+/* A box that forwards IP round a ring is no router for RoCE. */
+static bool is_a_boxs(const arx_map *map, const arx_address *gateway) {
+  for (int i = 1; i < map->count; i++)
+    for (size_t p = 0; p < map->nodes[i].port_count; p++)
+      for (size_t a = 0; a < map->nodes[i].ports[p].address_count; a++)
+        if (arx_address_equal(&map->nodes[i].ports[p].addresses[a], gateway)) return true;
+  return false;
+}
+
+static void introduce(arx_wireup *w, const arx_port_sockets *sockets, const arx_node *node,
+                      const arx_port *far) {
+  arx_context *c = w->context;
+  arx_hello hello = {arx_identity_of(w, node), *far, node->tcp_port, node->hints[0]};
+  /* Any two ports have a link-local subnet in common, which says nothing. Those addresses come last. */
+  while (is_routable(&sockets->port) && is_routable(far) &&
+         arx_address_is_link_local(&hello.port.addresses[hello.port.address_count - 1]))
+    hello.port.address_count--;
+  arx_pairing pair = arx_pair_ports(&sockets->port, &hello.port, sockets->family, 0);
+  if (pair.score < 0) return;
+  arx_next_hop hop = c->host.next_hop(&sockets->port, &pair.local, &pair.remote, c->config.udp_port);
+  if (hop.answers && (arx_address_equal(&hop.address, &pair.remote) || !is_a_boxs(&w->map, &hop.address)))
+    arx_candidates_heard(w, sockets, &hello, true);
+}
+
+void arx_introductions_tick(arx_wireup *w) {
+  arx_context *c = w->context;
+  for (int i = 1; i < w->map.count && w->ports.rdma; i++) {
+    const arx_node *node = &w->map.nodes[i];
+    if (node->box == c->self.box) continue;
+    if (c->now >= w->notes[i].introduce_at && !arx_pass_is_long(c)) {
+      ARX_EACH_SOCKETS (w, sockets) {
+        for (size_t p = 0; sockets->open && sockets->port.rdma && sockets->port.up && p < node->port_count;
+             p++)
+          if (!arx_pair_is_taken(w, &sockets->port, node->id, &node->ports[p]))
+            introduce(w, sockets, node, &node->ports[p]);
+      }
+      uint64_t gap = w->notes[i].introduce_gap;
+      w->notes[i].introduce_at = c->now + gap;
+      w->notes[i].introduce_gap = 4 * gap < LONGEST_GAP ? 4 * gap : LONGEST_GAP;
+    }
+    arx_remind(c, w->notes[i].introduce_at);
+  }
+}

@@ -1,0 +1,79 @@
+/* Sockets to nodes that have no route, made from their hints. */
+#include <string.h>
+
+#include "transport/wireup/internal.h"
+
+#define SEARCH_GAP (50 * ARX_MS)
+enum { MOST_DOUBLINGS = 3 };
+
+static arx_search *search_for(const arx_wireup *w, uint64_t node) {
+  return &w->discovery->searches[node / 2 % ARX_SEARCHES];
+}
+
+static void dial_hint(arx_wireup *w, arx_search *search, const arx_contact *contact) {
+  arx_context *c = w->context;
+  unsigned rounds = search->tries / ARX_HINTS < MOST_DOUBLINGS ? search->tries / ARX_HINTS : MOST_DOUBLINGS;
+  arx_dial dial = {.peer = contact->who,
+                   .kind = contact->who.box == c->self.box  ? ARX_LANE_SAME_BOX
+                           : w->ports.rdma && contact->rdma ? ARX_LANE_INTRODUCTION
+                                                            : ARX_LANE_TCP,
+                   .to = contact->hints[contact->hints[1].tcp_port ? search->tries % ARX_HINTS : 0],
+                   .patience = ARX_PATIENCE << rounds};
+  memcpy(dial.peer_address.bytes, dial.to.address, sizeof dial.to.address);
+  if (dial.kind != ARX_LANE_SAME_BOX && !dial.to.tcp_port) return;
+  search->tries++;
+  search->again_at = c->now + (SEARCH_GAP << rounds);
+  arx_lane *lane = arx_handshake_dial(w, &dial);
+  if (lane) lane->seeks = true;
+}
+
+void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_contact *contact) {
+  if (!w->discovery || w->context->now < search_for(w, node)->again_at) return;
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state < ARX_FAILED && lane->peer.node == node && (lane->state == ARX_UP || lane->seeks)) return;
+  }
+  const arx_node *account = arx_gossip_account(w, node);
+  if (account) /* it is the newer */
+    dial_hint(w, search_for(w, node),
+              &(arx_contact){arx_identity_of(w, account),
+                             {account->hints[0], account->hints[1]},
+                             account->flags & ARX_NODE_RDMA});
+  else if (contact)
+    dial_hint(w, search_for(w, node), contact);
+}
+
+void arx_stopgaps_retire(arx_wireup *w) {
+  ARX_EACH_LANE (w->links, stopgap) {
+    uint64_t peer = stopgap->peer.node;
+    if (stopgap->seeks && stopgap->state == ARX_UP) {
+      stopgap->seeks = false;
+      *search_for(w, peer) = (arx_search){0};
+    }
+    if (stopgap->state >= ARX_FAILED || !arx_lane_is_stopgap(stopgap)) continue;
+    if (stopgap->kind == ARX_LANE_INTRODUCTION && stopgap->dialled && arx_route_to(w, peer)->path_count)
+      arx_lane_fail(stopgap, ARX_LOSS_MEANT, "a route has replaced it");
+    ARX_EACH_LANE (w->links, lane) {
+      if (stopgap->kind == ARX_LANE_TCP && lane->state == ARX_UP && lane->peer.node == peer &&
+          !arx_lane_is_stopgap(lane))
+        arx_lane_fail(stopgap, ARX_LOSS_MEANT, "a direct lane has replaced it");
+    }
+  }
+}
+
+bool arx_wireup_frozen(const arx_wireup *w, uint64_t node) {
+  int index = arx_map_find(&w->map, node);
+  if (index != ARX_NO_NODE && w->map.standing[index] > ARX_GONE) return w->map.standing[index] != ARX_LIVE;
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state < ARX_FAILED && lane->stalled && lane->peer.node == node) return true;
+  }
+  return false;
+}
+
+arx_lane *arx_wireup_last_resort(const arx_wireup *w, uint64_t node) {
+  ARX_EACH_LANE (w->links, lane) {
+    if (lane->state == ARX_UP && lane->peer.node == node) return lane;
+  }
+  int index = arx_map_find(&w->map, node);
+  const arx_edge *first = index == ARX_NO_NODE ? NULL : arx_route_first_lane(&w->map, index);
+  return first ? arx_lane_up(w->links, first->label) : NULL;
+}
