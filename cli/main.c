@@ -5,12 +5,14 @@
 
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
+#include "cli/setup/setup.h"
 
 static const struct {
   const char *name;
   int (*run)(int argc, char **argv);
   const char *summary;
 } commands[] = {
+    {"setup", arx_command_setup, "Find the cabling, and give the ports their addresses"},
     {"run", arx_command_run, "Run a program with its NCCL on arx"},
     {"env", arx_command_env, "Print what `arx run` would set, for a shell or for Docker"},
     {"doctor", arx_command_doctor, "Check this box, the cabling and every lane before a job"},

@@ -1,0 +1,2 @@
+add_library(arx_setup STATIC apply.c box.c channels.c files.c kernel.c main.c meeting.c plan.c pool.c print.c)
+target_link_libraries(arx_setup PUBLIC arx_launch arx_fabric)

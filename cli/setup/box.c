@@ -1,0 +1,143 @@
+#include "cli/setup/box.h"
+
+#include <ctype.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/commands.h"
+#include "topology/ports.h"
+
+/* A VPN takes the default route's place with wider ones than this, which claim no subnet. */
+enum { WIDEST_CLAIM = 8 };
+
+void setup_clean(char *text, size_t capacity) {
+  text[capacity - 1] = '\0';
+  for (; *text; text++)
+    if (*text < ' ' || *text > '~') *text = '?';
+}
+
+/* netplan, sysctl and ip each give other characters a meaning. */
+static bool is_plain(const char *name) {
+  for (; *name; name++)
+    if (!isalnum((unsigned char)*name) && !strchr("-_.", *name)) return false;
+  return true;
+}
+
+typedef struct gateways {
+  const arx_ports *ports;
+  bool through[ARX_MAX_PORTS], elsewhere;
+} gateways;
+
+static void note_gateway(void *context, const setup_use *use) {
+  gateways *g = context;
+  bool roce = false;
+  if (!use->route || use->range.prefix) return;
+  for (size_t i = 0; i < g->ports->count; i++)
+    if (g->ports->ports[i].ifindex == use->index) roce = g->through[i] = true;
+  g->elsewhere |= !roce;
+}
+
+static bool hold(setup_port *port, uint32_t address) {
+  for (int i = 0; i < SETUP_HELD; i++)
+    if (!port->held[i]) return (port->held[i] = address);
+  return false;
+}
+
+static void note_use(void *context, const setup_use *use) {
+  setup_box *box = context;
+  setup_account *account = &box->account;
+  setup_port *port = NULL;
+  for (unsigned i = 0; i < account->port_count; i++)
+    if (box->found[i].index == use->index) port = &account->ports[i];
+  if (use->route && use->range.prefix < WIDEST_CLAIM) return;
+  if (use->route && port && (use->implied || use->metric == SETUP_METRIC)) return;
+  const bool like_a_plan = !use->route && port && use->range.prefix == SETUP_PREFIX;
+  uint32_t subnet;
+  for (int slot = 0; (subnet = setup_subnet(account->pool, slot)); slot++)
+    if (setup_overlap(use->range, (setup_range){subnet, SETUP_PREFIX}) &&
+        !(like_a_plan && hold(port, use->range.address)))
+      account->used[slot / 8] |= 1 << slot % 8;
+}
+
+static const char *why_not(const arx_port *port, const setup_link *link, bool is_lan, bool will_raise) {
+  if (!port->selected) return "NCCL_IB_HCA or ARX_RING_*_HCAS does not select it";
+  if (link->stacked) return "it is a bond or a VLAN, or part of a bond or a bridge";
+  if (!is_plain(port->netdev)) return "its name has other characters than letters, digits and -_.; rename it";
+  if (is_lan)
+    return "the box's only way to a gateway is through RoCE ports; set NCCL_IB_HCA to take it anyway";
+  if (!link->up && !will_raise)
+    return "it is down, which hides its cable; set it up with `ip link`, as --apply does";
+  return NULL;
+}
+
+/* Soft-RoCE can add a second device to an interface. */
+static bool is_taken(const setup_box *box, unsigned index) {
+  for (unsigned i = 0; i < box->account.port_count; i++)
+    if (box->found[i].index == index) return true;
+  return false;
+}
+
+static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_raise, arx_error *error) {
+  setup_account *account = &box->account;
+  char chosen[ARX_SETTING_BYTES];
+  arx_setting_text(ARX_SET_NCCL_IB_HCA, chosen);
+  gateways g = {ports};
+  if (!setup_each_use(note_gateway, &g))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the routes: %m");
+  account->id = UINT64_MAX;
+  for (size_t i = 0; i < ports->count; i++) {
+    const arx_port *port = &ports->ports[i];
+    setup_link link;
+    if (!port->ifindex) {
+      arx_say(0, "leaving out %s: it has no Ethernet interface here", port->device);
+      continue;
+    }
+    if (is_taken(box, port->ifindex)) continue;
+    if (!setup_read_link(port->ifindex, &link))
+      return arx_fail(error, ARX_ERROR_SYSTEM, "cannot read the state of %s: %m", port->netdev);
+    if (!link.stacked && link.mac < account->id) account->id = link.mac;
+    setup_port taken = {.root = port->root, .carrier = link.carrier};
+    memcpy(taken.name, port->netdev, sizeof taken.name);
+    setup_clean(taken.name, sizeof taken.name);
+    const char *why = why_not(port, &link, g.through[i] && !g.elsewhere && !chosen[0], will_raise);
+    if (why) {
+      arx_say(0, "leaving out %s: %s", taken.name, why);
+      continue;
+    }
+    if (account->port_count == SETUP_MAX_PORTS)
+      return arx_fail(error, ARX_ERROR_USAGE, "this box has over %d RoCE ports; choose some with NCCL_IB_HCA",
+                      SETUP_MAX_PORTS);
+    box->found[account->port_count] = link;
+    account->ports[account->port_count++] = taken;
+  }
+  return ARX_OK;
+}
+
+arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error) {
+  setup_account *account = &box->account;
+  char name[ARX_SETTING_BYTES];
+  arx_setting_text(ARX_SET_NCCL_HOSTID, name);
+  if (!name[0]) gethostname(name, sizeof name);
+  arx_append(account->name, sizeof account->name, "%s", name);
+  setup_clean(account->name, sizeof account->name);
+
+  arx_ports ports;
+  if (arx_ports_scan(ARX_LINK_RDMA, &ports, error)) return error->status;
+  if (!ports.count) return arx_fail(error, ARX_ERROR_SYSTEM, "this box has no RoCE port: %s", ports.why_tcp);
+  if (ports.partial)
+    return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list all ports, for lack of memory or of descriptors");
+  if (take_ports(box, &ports, will_raise, error)) return error->status;
+  if (!account->port_count) return arx_fail(error, ARX_ERROR_SYSTEM, "no RoCE port is left to set up");
+  for (unsigned i = 0; i < account->port_count; i++) account->ports[i].wire = account->id << 8 | i;
+  return setup_each_use(note_use, box) ? ARX_OK
+                                       : arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the addresses: %m");
+}
+
+arx_status setup_move_ports(const setup_box *box, bool up, unsigned spared, arx_error *error) {
+  arx_status status = ARX_OK;
+  for (unsigned i = 0; i < box->account.port_count; i++)
+    if (!box->found[i].up && !(spared >> i & 1) && !setup_set_link(box->found[i].index, up))
+      status = arx_fail(error, ARX_ERROR_SYSTEM, "cannot set %s %s: %m", box->account.ports[i].name,
+                        up ? "up" : "down");
+  return status;
+}

@@ -1,0 +1,24 @@
+/* This box: the ports that a plan may cover, and the subnets that it must avoid. */
+#ifndef ARX_CLI_SETUP_BOX_H
+#define ARX_CLI_SETUP_BOX_H
+
+#include "base/error.h"
+#include "cli/setup/account.h"
+#include "cli/setup/kernel.h"
+
+typedef struct setup_box {
+  setup_account account;
+  setup_link found[SETUP_MAX_PORTS]; /* each port as it was at the start */
+} setup_box;
+
+/* Completes an account that has its options. It changes nothing, and says which ports it leaves out.
+ * Those that are down are among them, unless the caller `will_raise` them. */
+arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error);
+
+/* Sets the ports that were down up, or down again. `spared` has a bit for each that stays as it is. */
+arx_status setup_move_ports(const setup_box *box, bool up, unsigned spared, arx_error *error);
+
+/* Terminates it, and leaves only printable ASCII: to YAML, some other characters end a comment. */
+void setup_clean(char *text, size_t capacity);
+
+#endif
