@@ -272,14 +272,16 @@ static arx_status locate(builder *self, const arx_launch_options *options) {
 
 /* NCCL would let the variables that are set here overrule its files, so the user's values come from those
  * too. */
-static void take_from_file(void *unused, const char *name, const char *value, const char *path) {
+static void take_from_file(void *options, const char *name, const char *value, const char *path) {
   static const char *const decided[] = {
       "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",
       "NCCL_TUNER_PLUGIN", "NCCL_MAX_NCHANNELS", "NCCL_MIN_NCHANNELS",
       "NCCL_PROTO"};
-  (void)unused, (void)path;
+  (void)path;
   bool matters = !strncmp(name, "ARX_", strlen("ARX_"));
   for (size_t i = 0; i < sizeof decided / sizeof *decided; i++) matters |= !strcmp(name, decided[i]);
+  if (((const arx_launch_options *)options)->finds_boxes)
+    for (int id = 0; id < ARX_SETTING_COUNT; id++) matters |= !strcmp(name, arx_setting_describe(id)->name);
   if (matters) setenv(name, value, 0);
 }
 
@@ -289,7 +291,7 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   variables->count = 0;
   error->status = ARX_OK;
   char user_file[PATH_MAX];
-  arx_read_nccl_conf(user_file, take_from_file, NULL);
+  arx_read_nccl_conf(user_file, take_from_file, (void *)options);
   if (options->strict) put(&self, "ARX_STRICT", "1");
   if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
   if (arx_settings_check(error) || locate(&self, options)) return error->status;

@@ -9,6 +9,7 @@
 typedef struct arx_launch_options {
   bool plugins_only, strict;
   bool own_tuner;             /* the program has one built in, which gets NCCL's own number of channels */
+  bool finds_boxes;           /* the program goes on to use the fabric, and to pick an interface */
   const char *tuner_mode;     /* NULL leaves ARX_TUNER_MODE as it is */
   const char *library_folder; /* NULL for this program's own */
 } arx_launch_options;

@@ -5,12 +5,16 @@
 
 #include "cli/commands.h"
 #include "cli/environment.h"
+#include "cli/job/job.h"
 #include "cli/options.h"
 
 static const char run_help[] =
     "Usage: arx run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
     "Becomes COMMAND, with NCCL on arx's plugins, and all-reduce, reduce-scatter and all-gather on arx's\n"
-    "kernels. Start every rank of a job with the same options.\n\n";
+    "kernels. Start every rank of a job with the same options.\n\n"
+    "With --boxes, run the same line on every box. arx then finds the others, sets RANK, MASTER_ADDR and "
+    "the\n"
+    "like, adds the multi-node flags of vLLM, SGLang and torchrun, and stops all boxes when one fails.\n\n";
 
 static const char env_help[] =
     "Usage: arx env [OPTION...]\n\n"
@@ -19,18 +23,43 @@ static const char env_help[] =
 static arx_launch_options wanted;
 static const char *format = "shell";
 
-/* `arx run` takes all but the first two. */
-static const arx_option known[] = {
+static job_options job = {.wait_s = 300, .silence_s = 120, .grace_s = 10};
+static const char *needs_boxes; /* an option that was given */
+enum { LONGEST_S = 86400 };
+
+static void read_job_option(const arx_option *option, const char *text) {
+  needs_boxes = option->name;
+  (option->most ? arx_read_whole : arx_read_text)(option, text);
+}
+
+/* clang-format off */
+#define SHARED_OPTIONS \
+    {"plugins-only", NULL, "Leave the interposer out: NCCL does every sum, over arx's net plugin", \
+     arx_read_switch, &wanted.plugins_only}, \
+    {"strict", NULL, "Make a float sum that cannot follow arx's rule an error", arx_read_switch, \
+     &wanted.strict}, \
+    {"tuner", "MODE", "What the tuner pins for NCCL's own calls: repeatable, invariant or off", \
+     arx_read_text, &wanted.tuner_mode}
+/* clang-format on */
+
+static const arx_option run_options[] = {
+    SHARED_OPTIONS,
+    {"boxes", "N", "Wait for N boxes, and run COMMAND on them as one job", arx_read_whole, &job.boxes, 2,
+     JOB_MAX_BOXES},
+    {"head", "BOX", "The box that gets rank 0; by default the first by name", read_job_option, &job.head},
+    {"wait", "S", "Seconds to wait for all boxes to come (300)", read_job_option, &job.wait_s, 1, LONGEST_S},
+    {"silence", "S", "Seconds after which a box that no longer answers ends the job (120)", read_job_option,
+     &job.silence_s, 2, LONGEST_S},
+    {"grace", "S", "Seconds that COMMAND has to end after the head's, and after SIGTERM (10)",
+     read_job_option, &job.grace_s, 0, LONGEST_S},
+    {0}};
+
+static const arx_option env_options[] = {
     {"format", "FORMAT", "shell (the default), for eval \"$(arx env)\"; or docker, for --env-file",
      arx_read_text, &format},
     {"lib-dir", "DIR", "Where the workers will see arx's libraries, if not where they are here",
      arx_read_text, &wanted.library_folder},
-    {"plugins-only", NULL, "Leave the interposer out: NCCL does every sum, over arx's net plugin",
-     arx_read_switch, &wanted.plugins_only},
-    {"strict", NULL, "Make a float sum that cannot follow arx's rule an error", arx_read_switch,
-     &wanted.strict},
-    {"tuner", "MODE", "What the tuner pins for NCCL's own calls: repeatable, invariant or off", arx_read_text,
-     &wanted.tuner_mode},
+    SHARED_OPTIONS,
     {0}};
 
 static int apply(const arx_launch_options *options, arx_variables *variables) {
@@ -41,11 +70,14 @@ static int apply(const arx_launch_options *options, arx_variables *variables) {
 }
 
 int arx_command_run(int argc, char **argv) {
-  const int first = arx_parse_options("run", argc, argv, run_help, known + 2, NULL);
+  const int first = arx_parse_options("run", argc, argv, run_help, run_options, NULL);
   if (first == argc) return arx_say(ARX_EXIT_USAGE, "no command to run; write `arx run -- COMMAND`");
+  if (needs_boxes && !job.boxes) return arx_say(ARX_EXIT_USAGE, "--%s needs --boxes", needs_boxes);
+  wanted.finds_boxes = job.boxes;
   arx_variables variables;
   const int status = apply(&wanted, &variables);
-  return status ? status : arx_become(argv + first);
+  if (status) return status;
+  return job.boxes ? job_run(&job, argv + first) : arx_become(argv + first);
 }
 
 static void print_for_shell(const char *name, const char *value) {
@@ -59,7 +91,7 @@ static void print_for_shell(const char *name, const char *value) {
 }
 
 int arx_command_env(int argc, char **argv) {
-  arx_parse_options("env", argc, argv, env_help, known, "`arx run` takes a command");
+  arx_parse_options("env", argc, argv, env_help, env_options, "`arx run` takes a command");
   bool docker = !strcmp(format, "docker");
   if (!docker && strcmp(format, "shell") != 0)
     return arx_say(ARX_EXIT_USAGE, "--format is \"%s\"; use shell or docker", format);

@@ -1,0 +1,93 @@
+#include "cli/job/children.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/clock.h"
+#include "cli/commands.h"
+
+#define LOOK_EVERY (50 * ARX_MS)
+enum { KILL_WITHIN_S = 60, MOST_ASKED = 1024, SIGNAL_STATUS = 128 };
+
+void job_signals_block(job_signals *signals) {
+  static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
+                                SIGUSR2, SIGALRM, SIGCHLD, SIGPIPE};
+  signal(SIGCHLD, SIG_DFL); /* if it is ignored, children leave no status */
+  sigemptyset(&signals->watched);
+  for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) sigaddset(&signals->watched, numbers[i]);
+  sigprocmask(SIG_BLOCK, &signals->watched, &signals->before);
+  sigdelset(&signals->watched, SIGPIPE); /* a closed log must not keep arx from clearing up */
+}
+
+bool job_signal_ends(int number) {
+  struct sigaction action;
+  return (number == SIGHUP || number == SIGINT || number == SIGQUIT || number == SIGTERM) &&
+         !sigaction(number, NULL, &action) && action.sa_handler != SIG_IGN;
+}
+
+int job_end_like(int status) {
+  if (!WIFSIGNALED(status)) return WEXITSTATUS(status);
+  sigset_t only;
+  sigemptyset(&only);
+  sigaddset(&only, WTERMSIG(status));
+  prctl(PR_SET_DUMPABLE, 0); /* the core file is the command's */
+  signal(WTERMSIG(status), SIG_DFL);
+  sigprocmask(SIG_UNBLOCK, &only, NULL);
+  raise(WTERMSIG(status));
+  return SIGNAL_STATUS + WTERMSIG(status); /* a container's first process cannot die so */
+}
+
+pid_t job_fork(int death_signal) {
+  const pid_t parent = getpid();
+  prctl(PR_SET_CHILD_SUBREAPER, 1);
+  const pid_t child = fork();
+  if (child || !death_signal) return child;
+  prctl(PR_SET_PDEATHSIG, death_signal);
+  if (getppid() != parent) _exit(ARX_EXIT_FAILURE);
+  return 0;
+}
+
+/* Those that have had their SIGTERM: to many programs a second one means "do not clear up". */
+typedef struct asked {
+  pid_t pids[MOST_ASKED];
+  int count;
+} asked;
+
+static bool is_new(asked *known, pid_t pid) {
+  for (int i = 0; i < known->count; i++)
+    if (known->pids[i] == pid) return false;
+  if (known->count == MOST_ASKED) return false;
+  known->pids[known->count++] = pid;
+  return true;
+}
+
+/* A child keeps its number until it is reaped, so no stranger can get the signal. */
+static void signal_children(int number, asked *known) {
+  DIR *processes = opendir("/proc");
+  if (!processes) return;
+  for (const struct dirent *entry; (entry = readdir(processes));) {
+    const pid_t pid = (pid_t)strtol(entry->d_name, NULL, 10);
+    siginfo_t ended;
+    if (pid > 0 && !waitid(P_PID, pid, &ended, WEXITED | WNOHANG | WNOWAIT) &&
+        (number == SIGKILL || is_new(known, pid)))
+      kill(pid, number);
+  }
+  closedir(processes);
+}
+
+void job_end_children(int grace_s) {
+  const uint64_t kill_at = arx_now() + grace_s * ARX_SECOND;
+  asked known = {.count = 0};
+  for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
+    if (reaped) continue;
+    if (arx_now() >= kill_at + KILL_WITHIN_S * ARX_SECOND) {
+      arx_say(0, "some of the command's processes are left %d s after SIGKILL; see `ps`", KILL_WITHIN_S);
+      return;
+    }
+    signal_children(arx_now() < kill_at ? SIGTERM : SIGKILL, &known);
+    arx_sleep(LOOK_EVERY);
+  }
+}

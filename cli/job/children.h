@@ -1,0 +1,28 @@
+/* This process's children and signals. */
+#ifndef ARX_CLI_JOB_CHILDREN_H
+#define ARX_CLI_JOB_CHILDREN_H
+
+#include <signal.h>
+#include <stdbool.h>
+
+/* The signals that reach the command through the launcher. They and SIGCHLD are blocked from then on. */
+typedef struct job_signals {
+  sigset_t watched, before;
+} job_signals;
+
+void job_signals_block(job_signals *signals);
+
+/* Whether the signal asks for the job's end. One that the launcher was started to ignore does not. */
+bool job_signal_ends(int number);
+
+/* Ends this process as the status from waitpid says that another has ended, or returns the exit status. */
+int job_end_like(int status);
+
+/* Forks a child that gets `death_signal` when this process dies. Orphans further down become this process's
+ * children, whatever their process group or session. */
+pid_t job_fork(int death_signal);
+
+/* Ends all descendants: with SIGTERM, and after so many seconds with SIGKILL. */
+void job_end_children(int grace_s);
+
+#endif

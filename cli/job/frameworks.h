@@ -1,0 +1,28 @@
+/* The flags with which vLLM, SGLang and torchrun are told of the other boxes. */
+#ifndef ARX_CLI_JOB_FRAMEWORKS_H
+#define ARX_CLI_JOB_FRAMEWORKS_H
+
+#include <stdbool.h>
+
+/* What a flag gives. An endpoint is address:port. JOB_WORKER is a switch, for every box but the head. */
+typedef enum job_fact {
+  JOB_BOXES,
+  JOB_RANK,
+  JOB_ADDRESS,
+  JOB_PORT,
+  JOB_ENDPOINT,
+  JOB_WORKER,
+  JOB_FACTS
+} job_fact;
+
+/* The value that the user has given the command's framework, or NULL. */
+const char *job_flag_given(char **command, job_fact fact);
+
+/* Whether this word is one of a flag that differs from box to box. */
+bool job_word_is_per_box(char **command, int word);
+
+/* The command with the flags that it lacks; a NULL value leaves its flag out. NULL when memory runs out.
+ * The caller frees the array, and not the words. */
+char **job_add_flags(char **command, const char *const values[JOB_FACTS]);
+
+#endif

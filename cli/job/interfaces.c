@@ -1,0 +1,83 @@
+#include "cli/job/interfaces.h"
+
+#include <ifaddrs.h>
+#include <netdb.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cli/environment.h"
+#include "topology/name_list.h"
+#include "topology/ports.h"
+
+static job_medium medium_of(const struct ifaddrs *entry, const arx_ports *rdma) {
+  char path[64];
+  for (size_t i = 0; i < rdma->count; i++)
+    if (!strcmp(rdma->ports[i].netdev, entry->ifa_name)) return JOB_CABLE;
+  snprintf(path, sizeof path, "/sys/class/net/%s/phy80211", entry->ifa_name);
+  return entry->ifa_flags & IFF_POINTOPOINT || !access(path, F_OK) ? JOB_WIRELESS_OR_TUNNEL : JOB_WIRED;
+}
+
+static bool is_usable(const struct ifaddrs *entry) {
+  return entry->ifa_addr && entry->ifa_addr->sa_family == AF_INET &&
+         (entry->ifa_flags & (IFF_RUNNING | IFF_LOOPBACK)) == IFF_RUNNING;
+}
+
+static void add(job_interfaces *interfaces, const struct ifaddrs *all, const struct ifaddrs *entry,
+                job_medium medium) {
+  for (int i = 0; i < interfaces->count; i++)
+    if (!strcmp(interfaces->list[i].name, entry->ifa_name)) return;
+  job_interface *added = &interfaces->list[interfaces->count++];
+  *added = (job_interface){.address = ((const struct sockaddr_in *)entry->ifa_addr)->sin_addr, medium};
+  arx_append(added->name, sizeof added->name, "%s", entry->ifa_name);
+  const size_t length = strlen(added->name);
+  for (; all; all = all->ifa_next)
+    added->is_prefix |= !strncmp(all->ifa_name, added->name, length) && all->ifa_name[length];
+}
+
+/* Returns the variable that the list comes from. */
+static const char *read_allowed(arx_name_list *allowed) {
+  static const char *const variables[] = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"};
+  char text[ARX_SETTING_BYTES];
+  for (int gloo = 0; gloo < 2; gloo++) {
+    if (!arx_variable(variables[gloo], text)) continue;
+    arx_name_list_parse(text, allowed);
+    allowed->exact |= gloo;
+    return variables[gloo];
+  }
+  arx_name_list_parse("^docker,virbr,veth,br-,cni,flannel,cali,kube-", allowed);
+  return NULL;
+}
+
+arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
+  struct ifaddrs *all;
+  arx_name_list allowed;
+  arx_ports rdma = {0};
+  if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
+  arx_ports_list_rdma(&rdma);
+  *interfaces = (job_interfaces){.named_by = read_allowed(&allowed)};
+  /* Of those that the user allows, NCCL starts over the first, whether or not it leads anywhere. */
+  const bool named = interfaces->named_by;
+  for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
+    for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
+      if (interfaces->count < (named ? 1 : JOB_MAX_INTERFACES) && is_usable(entry) &&
+          arx_name_list_selects(&allowed, entry->ifa_name, ARX_ANY_PORT) &&
+          (named || medium_of(entry, &rdma) == medium))
+        add(interfaces, all, entry, medium_of(entry, &rdma));
+  freeifaddrs(all);
+  return ARX_OK;
+}
+
+bool job_is_this_box(const char *host) {
+  struct addrinfo *found;
+  bool own = false;
+  if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found)) return false;
+  for (const struct addrinfo *one = found; one && !own; one = one->ai_next) {
+    const int fd = socket(one->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (fd < 0) continue;
+    own = !bind(fd, one->ai_addr, one->ai_addrlen);
+    close(fd);
+  }
+  freeaddrinfo(found);
+  return own;
+}

@@ -1,0 +1,177 @@
+/* The launcher. */
+#include "cli/job/job.h"
+
+#include <arpa/inet.h>
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include "base/log.h"
+#include "cli/commands.h"
+#include "cli/environment.h"
+#include "cli/job/calls.h"
+#include "cli/job/frameworks.h"
+#include "cli/job/handover.h"
+#include "cli/job/keeper.h"
+#include "cli/job/meeting.h"
+#include "cli/job/quote.h"
+
+#define FAILED W_EXITCODE(ARX_EXIT_FAILURE, 0)
+
+typedef struct launcher {
+  job_wishes wishes;
+  job_signals signals;
+  job_plan plan;
+  pid_t child;
+  int channel; /* between the launcher and its child, at either end */
+} launcher;
+
+/* Returns in both processes, or false. */
+static bool fork_child(launcher *self, int death_signal) {
+  int ends[2];
+  if (socketpair(AF_UNIX, SOCK_SEQPACKET | SOCK_CLOEXEC, 0, ends) ||
+      (self->child = job_fork(death_signal)) < 0)
+    return arx_say(false, "cannot start a process: %m");
+  self->channel = ends[!self->child];
+  close(ends[self->child != 0]);
+  return true;
+}
+
+/* True once the child has ended; else it gives the next signal. Other children are orphans that came here. */
+static bool await_child(const launcher *self, int *status, siginfo_t *received) {
+  for (;;) {
+    for (pid_t reaped; (reaped = waitpid(-1, status, WNOHANG)) > 0;)
+      if (reaped == self->child) return true;
+    if (sigwaitinfo(&self->signals.watched, received) > 0 && received->si_signo != SIGCHLD) return false;
+  }
+}
+
+/* This and `keep` return a status as waitpid does. */
+static int meet(launcher *self) {
+  int status;
+  if (!fork_child(self, SIGKILL)) return FAILED;
+  if (!self->child) {
+    status = job_meet(&self->wishes, &self->plan);
+    if (!status && !job_plan_send(self->channel, &self->plan))
+      status = arx_say(ARX_EXIT_FAILURE, "cannot pass on what the boxes agreed: %m");
+    exit(status);
+  }
+  for (siginfo_t received; !await_child(self, &status, &received);) {
+    if (!job_signal_ends(received.si_signo)) continue;
+    kill(self->child, SIGKILL);
+    waitpid(self->child, NULL, 0);
+    return W_EXITCODE(0, received.si_signo);
+  }
+  if (!status && !job_plan_receive(self->channel, &self->plan))
+    status =
+        W_EXITCODE(arx_say(ARX_EXIT_FAILURE, "cannot take over what the boxes agreed; raise `ulimit -n`"), 0);
+  close(self->channel);
+  return status;
+}
+
+static int keep(launcher *self, char **command) {
+  int status;
+  if (!fork_child(self, 0)) return FAILED;
+  if (!self->child) {
+    status = job_keep(&self->wishes.options, &self->plan, command, &self->signals, self->channel);
+    _exit(send(self->channel, &status, sizeof status, MSG_NOSIGNAL) < 0);
+  }
+  for (int box = 0; box < self->plan.boxes; box++) job_hang_up(&self->plan.sockets[box]);
+  for (siginfo_t received; !await_child(self, &status, &received);) {
+    const int number = received.si_signo;
+    const job_signal passed = {number,
+                               received.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT)};
+    send(self->channel, &passed, sizeof passed, MSG_NOSIGNAL | MSG_DONTWAIT);
+  }
+  /* A keeper that has left a signal unread resets the socket, which the first call reports. */
+  getsockopt(self->channel, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
+  if (recv(self->channel, &status, sizeof status, MSG_DONTWAIT) == sizeof status) return status;
+  arx_say(0, "stopping the command, because the process of arx that watched it was killed");
+  job_end_children(self->wishes.options.grace_s);
+  return status;
+}
+
+/* ---- The command and its variables ---- */
+
+typedef struct facts {
+  char boxes[12], rank[12], port[12], own_address[INET_ADDRSTRLEN];
+  char address[ARX_SETTING_BYTES], endpoint[ARX_SETTING_BYTES + 16], nccl_interface[IF_NAMESIZE + 1];
+} facts;
+
+/* Of what the other boxes sent, only numbers get here. */
+static void write_facts(const job_wishes *wishes, const job_plan *plan, facts *f) {
+  *f = (facts){.boxes = ""};
+  arx_append(f->boxes, sizeof f->boxes, "%d", plan->boxes);
+  arx_append(f->rank, sizeof f->rank, "%d", wishes->rank == JOB_NONE ? plan->rank : wishes->rank);
+  arx_append(f->port, sizeof f->port, "%d", wishes->port_is_given ? wishes->port : plan->head_port);
+  inet_ntop(AF_INET, &plan->interface.address, f->own_address, sizeof f->own_address);
+  memcpy(f->address, wishes->address, sizeof f->address);
+  if (!f->address[0]) inet_ntop(AF_INET, &plan->head_address, f->address, sizeof f->address);
+  const bool v6 = strchr(f->address, ':');
+  arx_append(f->endpoint, sizeof f->endpoint, "%s%s%s:%s", v6 ? "[" : "", f->address, v6 ? "]" : "", f->port);
+  arx_append(f->nccl_interface, sizeof f->nccl_interface, "%s%s", plan->interface.is_prefix ? "=" : "",
+             plan->interface.name);
+}
+
+static bool set_variables(const job_plan *plan, const facts *f) {
+  const char *const variables[][2] = {{"RANK", f->rank},
+                                      {"LOCAL_RANK", "0"},
+                                      {"WORLD_SIZE", f->boxes},
+                                      {"MASTER_ADDR", f->address},
+                                      {"MASTER_PORT", f->port},
+                                      {"NCCL_SOCKET_IFNAME", f->nccl_interface},
+                                      {"GLOO_SOCKET_IFNAME", plan->interface.name},
+                                      {"VLLM_HOST_IP", f->own_address},
+                                      {"SGLANG_HOST_IP", f->own_address}};
+  char theirs[ARX_SETTING_BYTES];
+  for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
+    if (!arx_variable(variables[i][0], theirs) && setenv(variables[i][0], variables[i][1], 1)) return false;
+  return true;
+}
+
+/* In one write, since other boxes' lines may go to the same log. */
+static bool show(const job_plan *plan, const facts *f, char **command) {
+  char *line = NULL;
+  size_t bytes;
+  FILE *text = open_memstream(&line, &bytes);
+  if (!text) return false;
+  job_quote(text, command);
+  const bool written = !fclose(text);
+  if (written)
+    fprintf(stderr, "%s: rank %s of %s, on %s (%s); the head is %s; running:%s\n", arx_speaker, f->rank,
+            f->boxes, plan->interface.name, f->own_address, plan->names[plan->head], line);
+  free(line);
+  if (plan->interface.medium == JOB_WIRELESS_OR_TUNNEL)
+    arx_log(ARX_LOG_WARN,
+            "%s is Wi-Fi or a tunnel, whose delay adds to every token; wire the boxes to one LAN",
+            plan->interface.name);
+  return written;
+}
+
+static int run(launcher *self, char **command) {
+  facts f;
+  write_facts(&self->wishes, &self->plan, &f);
+  const char *const values[JOB_FACTS] = {
+      [JOB_BOXES] = f.boxes, [JOB_RANK] = f.rank,         [JOB_ADDRESS] = f.address,
+      [JOB_PORT] = f.port,   [JOB_ENDPOINT] = f.endpoint, [JOB_WORKER] = self->plan.rank ? "" : NULL};
+  char **whole = job_add_flags(command, values);
+  const int status = whole && set_variables(&self->plan, &f) && show(&self->plan, &f, whole)
+                         ? keep(self, whole)
+                         : W_EXITCODE(arx_say(ARX_EXIT_FAILURE, "out of memory"), 0);
+  free((void *)whole);
+  return status;
+}
+
+int job_run(const job_options *options, char **command) {
+  static char speaker[JOB_NAME_BYTES + 8];
+  launcher self;
+  arx_error error;
+  arx_append(speaker, sizeof speaker, "arx %s", arx_box_name());
+  arx_speaker = speaker;
+  if (job_wishes_read(options, command, &self.wishes, &error)) return arx_say_error(&error);
+  job_signals_block(&self.signals);
+  const int status = meet(&self);
+  return job_end_like(status ? status : run(&self, command));
+}

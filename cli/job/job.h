@@ -1,0 +1,21 @@
+/* `arx run --boxes`: one command on several boxes.
+ *
+ * The launcher, which the user started, has two children in turn. The first meets the other boxes over the
+ * fabric and exits, so that no thread, lane or pinned page of it lasts into the job. The second, the keeper,
+ * runs the command and holds a TCP connection to the head. Launcher and keeper each clear up if the other is
+ * killed. */
+#ifndef ARX_CLI_JOB_JOB_H
+#define ARX_CLI_JOB_JOB_H
+
+enum { JOB_MAX_BOXES = 16, JOB_NAME_BYTES = 64, JOB_NONE = -1 };
+
+typedef struct job_options {
+  int boxes;
+  const char *head; /* a box's name, or NULL */
+  int wait_s, silence_s, grace_s;
+} job_options;
+
+/* Returns the command's exit status, or dies of the signal that it died of. */
+int job_run(const job_options *options, char **command);
+
+#endif
