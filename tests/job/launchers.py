@@ -92,6 +92,7 @@ class Launcher:
 
     def ends(self, status, *phrases):
         assert self.process.wait(LIMIT_S) == status, f"{self.name} ended with {self.process.returncode}"
+        assert "Sanitizer" not in self.log  # whose status is that of a refusal
         for phrase in phrases:
             assert phrase in self.log, f"{self.name} did not say: {phrase}"
         return self
