@@ -9,6 +9,7 @@
 #include "base/log.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
+#include "nccl/release.h"
 
 #define STILL_GETS \
   "It still gets arx's net plugin and tuner, but not arx's kernels, so its sums do not follow the rule"
@@ -23,6 +24,7 @@ arx_status arx_interposer_check_caller(const void *nccl_code) {
   static atomic_bool reported;
   Dl_info file = {0};
   const char *path = dladdr(nccl_code, &file) && file.dli_fname[0] ? file.dli_fname : "the program";
+  arx_warn_of_nccl(nccl_code);
   if (arx_is_creating() && is_in_real_nccl(&file)) return ARX_OK;
   bool strict = arx_strict();
   const char *refusal = strict ? ". --strict is in force, so the communicator fails" : "";
@@ -73,10 +75,10 @@ static void inspect_release(void) {
   }
   int version = 0;
   if (real->ncclGetVersion) real->ncclGetVersion(&version);
+  arx_warn_of_nccl((const void *)real->ncclGetVersion);
   if (version / 100 > NCCL_NEWEST_KNOWN / 100)
-    arx_log(ARX_LOG_NOTICE, "NCCL %d.%d.%d is newer than %d.%d, the last that arx " ARX_VERSION " knows",
-            version / 10000, version / 100 % 100, version % 100, NCCL_NEWEST_KNOWN / 10000,
-            NCCL_NEWEST_KNOWN / 100 % 100);
+    arx_log(ARX_LOG_NOTICE, "NCCL %s is newer than %d.%d, the last that arx " ARX_VERSION " knows",
+            arx_nccl_version_show(version).text, NCCL_NEWEST_KNOWN / 10000, NCCL_NEWEST_KNOWN / 100 % 100);
   if (!found[0]) return;
   arx_fail(
       &unwrapped, ARX_ERROR_USAGE,

@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "interposer/libraries.h"
 #include "interposer/report.h"
+#include "nccl/release.h"
 
 #define SONAME "libnccl.so.2"
 #define LANDMARK "ncclCommInitRank"
@@ -71,8 +72,8 @@ static void announce(const arx_real_nccl *real) {
   int version = 0;
   if (!real->ncclGetVersion || !dladdr((void *)real->ncclGetVersion, &file)) return;
   real->ncclGetVersion(&version);
-  arx_log(ARX_LOG_INFO, "the interposer is in front of NCCL %d.%d.%d, %s", version / 10000,
-          version / 100 % 100, version % 100, file.dli_fname);
+  arx_log(ARX_LOG_INFO, "the interposer is in front of NCCL %s, %s", arx_nccl_version_show(version).text,
+          file.dli_fname);
 }
 
 const arx_real_nccl *arx_real_if_found(void) { return atomic_load(&found); }

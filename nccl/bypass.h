@@ -8,7 +8,8 @@
 #define ARX_INTERPOSER_SONAME "libarx-nccl.so"
 
 /* The interposer defines it. Call it while NCCL makes a communicator, with an address in that NCCL's code.
- * It tells the user if the interposer was passed over, and under --strict that is an error. */
+ * It tells the user if the interposer was passed over, and under --strict that is an error. It also
+ * warns of that NCCL's faults, which the plugin then leaves to it. */
 arx_status arx_interposer_check_caller(const void *nccl_code);
 
 #endif

@@ -6,6 +6,7 @@
 
 #include "base/log.h"
 #include "nccl/bypass.h"
+#include "nccl/release.h"
 #include "transport/fabric.h"
 
 static_assert((int)ARX_HANDLE_BYTES == (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
@@ -93,7 +94,10 @@ nccl_result plugin_close(void *comm) {
 /* The logger is a function of the NCCL that is calling. */
 static arx_status check_caller(nccl_logger logger) {
   void *interposer = logger ? dlopen(ARX_INTERPOSER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
-  if (!interposer) return ARX_OK;
+  if (!interposer) {
+    arx_warn_of_nccl((const void *)logger);
+    return ARX_OK;
+  }
   __typeof__(arx_interposer_check_caller) *check = dlsym(interposer, "arx_interposer_check_caller");
   arx_status status = check ? check((const void *)logger) : ARX_OK;
   dlclose(interposer);

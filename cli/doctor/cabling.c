@@ -28,6 +28,21 @@ bool doctor_has_lane(const doctor_cabling *cabling, const arx_port *port) {
   return false;
 }
 
+const doctor_box *doctor_lacks_a_partner(const doctor_cabling *cabling, const arx_ports *ports,
+                                         const doctor_adapter *adapters, size_t port) {
+  const doctor_box *far = NULL;
+  for (size_t twin = 0; twin < ports->count; twin++) {
+    if (!doctor_are_twins(ports, adapters, port, twin)) continue;
+    for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
+      int end = doctor_end_on(lane, 0);
+      if (end < 0 || strcmp(lane->ends[end].device, ports->ports[twin].device) != 0) continue;
+      far = &cabling->boxes[lane->ends[!end].box];
+      if (far->card.roots != 1) return NULL;
+    }
+  }
+  return far;
+}
+
 doctor_lane_text doctor_lane_show(const doctor_cabling *cabling, const doctor_lane *lane) {
   doctor_lane_text shown;
   const doctor_end *ends = lane->ends;

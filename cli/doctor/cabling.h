@@ -2,6 +2,8 @@
 #ifndef ARX_CLI_DOCTOR_CABLING_H
 #define ARX_CLI_DOCTOR_CABLING_H
 
+#include "cli/doctor/adapter.h"
+#include "cli/doctor/bootstrap.h"
 #include "topology/route.h"
 
 #ifdef __cplusplus
@@ -12,14 +14,18 @@ enum {
   DOCTOR_MAX_BOXES = ARX_MAX_NODES,
   DOCTOR_MAX_LANES = 1024,
   DOCTOR_NO_BOX = -1,
-  DOCTOR_TUNER_BYTES = 64
+  DOCTOR_TUNER_BYTES = 64,
+  DOCTOR_BOX_NAME_BYTES = sizeof((arx_node *)0)->name
 };
 
 /* What a doctor tells the others of its box. It crosses the wire. */
 typedef struct doctor_card {
   int32_t nccl_version;
-  uint16_t transport; /* a doctor_transport: that of a program started as it is */
-  uint16_t roots;     /* PCIe roots with an RDMA device */
+  uint16_t transport;       /* a doctor_transport: that of a program started as it is */
+  uint16_t roots;           /* PCIe roots with an RDMA device */
+  uint32_t megabits;        /* of its fastest usable RDMA port */
+  doctor_versions versions; /* of that port */
+  doctor_bootstrap bootstrap;
 } doctor_card;
 
 typedef enum doctor_runs { DOCTOR_RUNS_RELAY, DOCTOR_RUNS_RANK, DOCTOR_RUNS_DOCTOR } doctor_runs;
@@ -32,10 +38,11 @@ typedef struct doctor_way {
 
 typedef struct doctor_box {
   uint64_t id;
-  char name[ARX_NAME_BYTES];
+  char name[DOCTOR_BOX_NAME_BYTES];
   doctor_runs runs; /* the last of these that it runs */
   bool has_card;
   doctor_card card;
+  doctor_reach outward, inward;   /* from this box to its bootstrap, and from it to this box's */
   char tuner[DOCTOR_TUNER_BYTES]; /* equal on boxes that choose alike; empty when unknown */
   int way_count;                  /* of the route from this box: two where both ways round tie */
   doctor_way ways[2];
@@ -94,11 +101,15 @@ static inline bool doctor_lane_joins(const doctor_lane *lane, int a, int b) {
 /* Whether a lane ends at this port of this box. */
 bool doctor_has_lane(const doctor_cabling *cabling, const arx_port *port);
 
+/* A box with one PCIe root, if the twin of this box's port has lanes to such boxes alone. Otherwise NULL. */
+const doctor_box *doctor_lacks_a_partner(const doctor_cabling *cabling, const arx_ports *ports,
+                                         const doctor_adapter *adapters, size_t port);
+
 /* Whether a node can be reached, is a doctor, and is not about to exit. */
 bool doctor_is_present(const arx_map *map, int node);
 
 typedef struct doctor_lane_text {
-  char text[4 * ARX_NAME_BYTES + 8];
+  char text[2 * (DOCTOR_BOX_NAME_BYTES + ARX_NAME_BYTES) + 8];
 } doctor_lane_text;
 
 /* As in "box0 rocep1s0f1 - box1 rocep1s0f0". */

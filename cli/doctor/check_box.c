@@ -21,9 +21,12 @@ static void check_software(doctor_report *report) {
     DOCTOR_FIX(f, "set ARX_NCCL_LIBRARY to the job's libnccl.so.2, or run the doctor where the job runs");
   } else if (libraries->nccl_version < OLDEST_NCCL) {
     f = doctor_find(report, DOCTOR_DEGRADED, "old-nccl", "NCCL %s is older than arx supports",
-                    doctor_nccl_version(libraries->nccl_version).text);
-    DOCTOR_FIX(f, "install NCCL %s or later", doctor_nccl_version(OLDEST_NCCL).text);
+                    arx_nccl_version_show(libraries->nccl_version).text);
+    DOCTOR_FIX(f, "install NCCL %s or later", arx_nccl_version_show(OLDEST_NCCL).text);
   }
+  nccl_fault fault;
+  if (arx_nccl_can_deadlock(libraries->nccl_version, &fault))
+    DOCTOR_FIX(doctor_find(report, DOCTOR_DEGRADED, "nccl-deadlock", "%s", fault.problem), "%s", fault.fix);
   if (!libraries->own.name[0]) {
     f = doctor_find(report, DOCTOR_UNUSABLE, "plugin-not-installed", "arx's net plugin does not load: %s",
                     libraries->own.why_not);
@@ -36,8 +39,8 @@ static void check_pinning(doctor_report *report) {
   char cause[ARX_ERROR_BYTES] = "";
   const char *fix = arx_pinning_cause(limits, cause, sizeof cause);
   if (report->pinning_error.status) {
-    doctor_find_in_message(report, DOCTOR_UNUSABLE, "cannot-pin", report->pinning_error.text,
-                           "look for the driver's reason in dmesg");
+    doctor_finding *f = doctor_find(report, DOCTOR_UNUSABLE, "cannot-pin", "%s", report->pinning_error.text);
+    DOCTOR_FIX(f, "%s", fix ? fix : "free some memory, and look for the driver's reason in dmesg");
   } else if (report->ports.rdma && fix) {
     bool handover = limits->cma_free_kb > limits->cma_total_kb;
     doctor_finding *f = doctor_find(report, handover ? DOCTOR_DEGRADED : DOCTOR_NOTE,
@@ -103,59 +106,40 @@ static void check_plugin_choice(doctor_report *report) {
              libraries->folder);
 }
 
-static void check_bootstrap(doctor_report *report) {
-  const doctor_configuration *current = &report->forecast.all[0];
-  const char *list = getenv("NCCL_SOCKET_IFNAME"), *lan = report->forecast.lan;
-  bool lone = report->shape.kind == DOCTOR_ALONE && report->options.boxes == 1;
-  doctor_finding *f;
-  if (current->bootstrap_fails && !(lone && current->bootstrap[0])) {
-    f = doctor_find(report, DOCTOR_UNUSABLE, "bootstrap", "%s", current->direct.why);
-  } else if (!report->shape.all_neighbours &&
-             doctor_is_rdma_interface(&report->devices, current->bootstrap) && current->bootstrap[0]) {
-    f = doctor_find(report, list ? DOCTOR_NOTE : DOCTOR_DEGRADED, "bootstrap-on-cable",
-                    "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
-                    "routes were set up",
-                    current->bootstrap);
-  } else {
-    return;
-  }
-  if (list)
-    DOCTOR_ALSO(f, " (NCCL_SOCKET_IFNAME: %s)", doctor_origin_of(&report->settings, "NCCL_SOCKET_IFNAME"));
-  if (!strcmp(lan + (lan[0] == '='), "lo") || !strcmp(lan, current->bootstrap))
-    DOCTOR_FIX(f,
-               "connect every box to one LAN and name its interface in NCCL_SOCKET_IFNAME; a container "
-               "needs --network host");
-  else
-    DOCTOR_FIX(f, "set NCCL_SOCKET_IFNAME=%s", lan);
-}
+/* Whoever runs a job would see these in its log. The last row is for every other kind. */
+static const struct {
+  arx_event_kind kind;
+  doctor_severity severity;
+  const char *code, *fix;
+} warnings[] = {
+    {ARX_EVENT_UNKNOWN_SETTING, DOCTOR_NOTE, "unknown-setting", "correct its name, or unset it"},
+    {ARX_EVENT_GID_OVERRIDDEN, DOCTOR_NOTE, "gid-index", "unset NCCL_IB_GID_INDEX"},
+    {ARX_EVENT_SIDES_CONTRADICT, DOCTOR_NOTE, "sides", "unset ARX_RING_PREV_HCAS and ARX_RING_NEXT_HCAS"},
+    {ARX_EVENT_PORT_LIMITS_MTU, DOCTOR_DEGRADED, "mtu-mismatch", "set the MTU of both interfaces to 9000"},
+    {ARX_EVENT_PATH_LIMITS_MTU, DOCTOR_DEGRADED, "mtu-mismatch", "allow jumbo frames on the switch"},
+    {ARX_EVENT_PEER_HAS_OTHER_VERSION, DOCTOR_UNUSABLE, "arx-differs", "install the same arx on every box"},
+    {ARX_EVENT_LANE_LOST, DOCTOR_DEGRADED, "lane-lost", "reseat the cable, and run the doctor again"},
+    {ARX_EVENT_PEER_USES_TCP, DOCTOR_DEGRADED, "tcp", "run the doctor on that box"},
+    {ARX_EVENT_DEVICE_MISSING, DOCTOR_DEGRADED, "fabric-warning", "correct NCCL_IB_HCA, or unset it"},
+    {.severity = DOCTOR_DEGRADED,
+     "fabric-warning",
+     "do as it says, or else check the cable, the firewall, and the addresses and MTUs at both ends"}};
 
-/* Whoever runs a job would see this in its log. */
 static void repeat_warning(doctor_report *report, const arx_event_text *warning) {
-  doctor_severity severity = DOCTOR_DEGRADED;
-  const char *code = "fabric-warning", *fix = NULL; /* where the warning has none */
-  switch (warning->kind) {
-    case ARX_EVENT_USING_TCP: return; /* another finding says it */
-    case ARX_EVENT_UNKNOWN_SETTING: code = "unknown-setting", severity = DOCTOR_NOTE; break;
-    case ARX_EVENT_GID_OVERRIDDEN: code = "gid-index", severity = DOCTOR_NOTE; break;
-    case ARX_EVENT_SIDES_CONTRADICT: code = "sides", severity = DOCTOR_NOTE; break;
-    case ARX_EVENT_PORT_LIMITS_MTU:
-    case ARX_EVENT_PATH_LIMITS_MTU: code = "mtu-mismatch"; break;
-    case ARX_EVENT_PEER_HAS_OTHER_VERSION: code = "arx-differs", severity = DOCTOR_UNUSABLE; break;
-    case ARX_EVENT_LANE_LOST: code = "lane-lost", fix = "reseat the cable, and run the doctor again"; break;
-    case ARX_EVENT_PEER_USES_TCP: code = "tcp", fix = "run the doctor on that box"; break;
-    default: break;
-  }
-  if (fix)
-    DOCTOR_FIX(doctor_find(report, severity, code, "%s", warning->words), "%s", fix);
-  else
-    doctor_find_in_message(report, severity, code, warning->words,
-                           "check the cable, the firewall, and the addresses and MTUs at both ends");
+  if (warning->kind == ARX_EVENT_USING_TCP) return; /* another finding says it */
+  size_t row = 0;
+  while (row + 1 < sizeof warnings / sizeof *warnings && warnings[row].kind != warning->kind) row++;
+  doctor_finding *f = doctor_find(report, warnings[row].severity, warnings[row].code, "%s", warning->words);
+  DOCTOR_FIX(f, "%s", warnings[row].fix);
 }
 
 void doctor_check_box(doctor_report *report) {
   if (report->fabric_error.status) {
-    doctor_find_in_message(report, DOCTOR_UNUSABLE, "cannot-start", report->fabric_error.text,
-                           "remove that cause, and run the doctor again");
+    doctor_finding *f = doctor_find(report, DOCTOR_UNUSABLE, "cannot-start", "%s", report->fabric_error.text);
+    DOCTOR_FIX(f, "%s, and run the doctor again",
+               report->fabric_error.status == ARX_ERROR_USAGE
+                   ? "correct that setting, in the environment or in NCCL's configuration file"
+                   : "remove that cause");
   } else if (!report->ports.rdma) {
     doctor_finding *f =
         doctor_find(report, DOCTOR_DEGRADED, "tcp",
@@ -165,6 +149,5 @@ void doctor_check_box(doctor_report *report) {
   check_pinning(report);
   check_software(report);
   check_plugin_choice(report);
-  check_bootstrap(report);
   for (size_t i = 0; arx_warning(i); i++) repeat_warning(report, arx_warning(i));
 }

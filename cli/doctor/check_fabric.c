@@ -4,46 +4,27 @@
 #include "cli/doctor/findings.h"
 
 enum { JUMBO_MTU = 4096 };
-#define PORT_SHARE 0.4F /* a Spark's PCIe root carries 55% of what its port reports */
+#define PORT_SHARE 0.4F   /* a Spark's PCIe root carries 55% of what its port reports */
+#define STUCK_SHARE 0.25F /* an adapter that has come up badly carries about 13 Gb/s */
 #define REPLUG "reseat or swap the cable, then reboot both ends; if that fails, cut their power"
 
+bool doctor_misses_boxes(const doctor_report *report) {
+  int count = report->cabling.box_count, wanted = report->options.boxes;
+  return count < wanted || (count == 1 && wanted != 1);
+}
+
 static void check_company(doctor_report *report) {
-  const doctor_cabling *cabling = &report->cabling;
-  int wanted = report->options.boxes;
+  if (!doctor_misses_boxes(report)) return;
   doctor_finding *f;
-  if (cabling->box_count < wanted)
+  if (report->options.boxes)
     f = doctor_find(report, DOCTOR_UNUSABLE, "boxes-missing", "only %d of %d boxes can be reached",
-                    cabling->box_count, wanted);
-  else if (cabling->box_count == 1 && wanted != 1)
-    f = doctor_find(report, DOCTOR_DEGRADED, "alone", "no other box answers, so the fabric was not checked");
+                    report->cabling.box_count, report->options.boxes);
   else
-    return;
+    f = doctor_find(report, DOCTOR_DEGRADED, "alone", "no other box answers, so the fabric was not checked");
   DOCTOR_FIX(f,
              "start `arx doctor` on every box within %g s (--wait allows longer), with the same ARX_JOB and "
              "ARX_PORT; check the cables, and that no firewall guards their interfaces",
              report->options.wait_s);
-}
-
-static void check_ports(doctor_report *report) {
-  const arx_ports *ports = &report->ports;
-  bool gap = report->shape.kind == DOCTOR_CHAIN;
-  for (const arx_port *port = ports->ports; ports->rdma && port < ports->ports + ports->count; port++) {
-    doctor_finding *f;
-    if (!port->selected || doctor_has_lane(&report->cabling, port)) continue;
-    if (port->up && report->cabling.box_count > 1) {
-      f = doctor_find(report, DOCTOR_DEGRADED, "silent-port", "%s (%s) has a cable, but no lane",
-                      port->device, arx_address_show(&port->addresses[0]).text);
-      DOCTOR_FIX(f,
-                 "at the far end, run the doctor, give the interface an address in this subnet, and let the "
-                 "settings select it; if the cable leads elsewhere, leave %s out of NCCL_IB_HCA",
-                 port->device);
-    } else if (!port->up && port->address_count && !arx_address_is_link_local(&port->addresses[0])) {
-      f = doctor_find(report, gap ? DOCTOR_DEGRADED : DOCTOR_NOTE, "cable-out",
-                      "%s has the address %s, but is down", port->device,
-                      arx_address_show(&port->addresses[0]).text);
-      DOCTOR_FIX(f, "plug its cable in, or leave it out of NCCL_IB_HCA if it is spare");
-    }
-  }
 }
 
 /* How many of the box's roots have an RDMA lane to `far`. */
@@ -144,16 +125,27 @@ static void check_lanes(doctor_report *report) {
   }
 }
 
-/* When every lane is slow, none stands out. */
+/* That of its slower end; 0 when unknown. */
+static float port_gbps_of(const doctor_cabling *cabling, const doctor_lane *lane) {
+  uint32_t a = cabling->boxes[lane->ends[0].box].card.megabits,
+           b = cabling->boxes[lane->ends[1].box].card.megabits;
+  return (float)(a < b ? a : b) / 1e3F;
+}
+
+/* When every lane is slow, none stands out. With --min-gbps, the user has said what is enough. */
 static void check_best_rate(doctor_report *report) {
+  const doctor_cabling *cabling = &report->cabling;
   float port_gbps = 0, best = report->standard.best_gbps;
-  for (const arx_port *port = report->ports.ports; port < report->ports.ports + report->ports.count; port++)
-    if (arx_port_usable(port) && port->megabits / 1e3F > port_gbps) port_gbps = port->megabits / 1e3F;
-  if (!report->ports.rdma || best <= 0 || best >= PORT_SHARE * port_gbps) return;
+  for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
+    if (lane->figures.one_way_gbps[0] >= best || lane->figures.one_way_gbps[1] >= best)
+      port_gbps = port_gbps_of(cabling, lane);
+  if (best <= 0 || best >= PORT_SHARE * port_gbps) return;
+  bool stuck = best < STUCK_SHARE * port_gbps && report->options.least_gbps <= 0;
   doctor_finding *f =
-      doctor_find(report, DOCTOR_NOTE, "below-port-rate",
+      doctor_find(report, stuck ? DOCTOR_DEGRADED : DOCTOR_NOTE, "below-port-rate",
                   "the fastest lane carries %.3g Gb/s, and the ports report %g", best, port_gbps);
-  DOCTOR_FIX(f, "on Sparks, expect about half the port's rate on each lane: stop other work; " REPLUG);
+  DOCTOR_FIX(f, "on Sparks, expect about half the port's rate on each lane: stop other work; " REPLUG
+                ". Where the rate is as expected, accept it with --min-gbps");
 }
 
 static void check_agreement(doctor_report *report, const doctor_box *other) {
@@ -171,7 +163,8 @@ static void check_agreement(doctor_report *report, const doctor_box *other) {
   int version = self->card.nccl_version, far_version = other->card.nccl_version;
   if (version && far_version && version != far_version) {
     f = doctor_find(report, DOCTOR_DEGRADED, "nccl-differs", "%s has NCCL %s but %s has %s", self->name,
-                    doctor_nccl_version(version).text, other->name, doctor_nccl_version(far_version).text);
+                    arx_nccl_version_show(version).text, other->name,
+                    arx_nccl_version_show(far_version).text);
     DOCTOR_FIX(f, "install the same NCCL on every box");
   }
 }
@@ -179,7 +172,6 @@ static void check_agreement(doctor_report *report, const doctor_box *other) {
 void doctor_check_fabric(doctor_report *report) {
   const doctor_cabling *cabling = &report->cabling;
   check_company(report);
-  check_ports(report);
   for (int a = 0; a < cabling->box_count; a++) {
     if (a && cabling->boxes[a].has_card) check_agreement(report, &cabling->boxes[a]);
     for (int b = 0; b < cabling->box_count; b++)

@@ -48,8 +48,24 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
 
 static doctor_card card_of(const doctor_report *report) {
   const arx_ports *devices = &report->devices;
-  return (doctor_card){report->libraries.nccl_version, report->forecast.all[0].direct.transport,
-                       devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
+  const doctor_configuration *current = &report->forecast.all[0];
+  doctor_card card = {report->libraries.nccl_version, current->direct.transport,
+                      devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
+  for (size_t i = 0; i < devices->count; i++) {
+    if (!arx_port_usable(&devices->ports[i]) || devices->ports[i].megabits <= card.megabits) continue;
+    card.megabits = devices->ports[i].megabits;
+    card.versions = report->adapters[i].versions;
+  }
+  if (current->bootstrap[0] && !current->bootstrap_fails) card.bootstrap = doctor_bootstrap_listen();
+  return card;
+}
+
+/* Half as long again as a lane may be silent, so that a dead lane is lost before its test is. */
+static uint64_t lane_test_limit(void) {
+  long milliseconds = 0;
+  arx_error reported_by_the_fabric;
+  arx_setting_number(ARX_SET_LANE_TIMEOUT_MS, &milliseconds, &reported_by_the_fabric);
+  return (uint64_t)milliseconds * ARX_MS * 3 / 2;
 }
 
 void doctor_examine(doctor_report *report) {
@@ -60,20 +76,24 @@ void doctor_examine(doctor_report *report) {
   arx_log_set_sink(hide_line);
   doctor_libraries_find(&report->libraries);
   list_ports(report);
+  doctor_adapters_read(&report->devices, report->adapters);
   doctor_predict(&report->libraries, &report->devices, &report->forecast);
   report->pinning = arx_pinning_read("/proc/meminfo");
   try_pinning(&report->ports, &report->pinning_error);
 
   doctor_survey_plan plan = {.wait_until = wait_until,
                              .deadline = wait_until + AFTER_THE_WAIT,
+                             .test_limit = lane_test_limit(),
                              .boxes = options->boxes,
                              .measures = options->measures,
                              .least_gbps = (float)options->least_gbps,
                              .card = card_of(report),
-                             .ports = &report->ports};
+                             .ports = &report->ports,
+                             .adapters = report->adapters};
   doctor_read_tuner(plan.tuner, &report->table_error);
   arx_error error;
   if (doctor_survey(&plan, &report->cabling, &error)) report->fabric_error = error;
+  doctor_adapters_read_again(&report->devices, report->adapters);
 
   doctor_box *self = &report->cabling.boxes[0];
   if (!report->cabling.box_count) {

@@ -2,7 +2,6 @@
 
 #include <stdarg.h>
 #include <stdio.h>
-#include <string.h>
 
 /* Keeps the worst first. When the list is full, the new one replaces the last. */
 doctor_finding *doctor_find(doctor_report *report, doctor_severity severity, const char *code,
@@ -17,13 +16,4 @@ doctor_finding *doctor_find(doctor_report *report, doctor_severity severity, con
   va_end(arguments);
   if (severity > report->verdict) report->verdict = severity;
   return finding;
-}
-
-void doctor_find_in_message(doctor_report *report, doctor_severity severity, const char *code,
-                            const char *message, const char *usual_fix) {
-  const char *cut = strrchr(message, ';');
-  if (cut && cut[1] != ' ') cut = NULL;
-  int length = (int)(cut ? (size_t)(cut - message) : strlen(message));
-  doctor_finding *finding = doctor_find(report, severity, code, "%.*s", length, message);
-  DOCTOR_FIX(finding, "%s", cut ? cut + 2 : usual_fix);
 }

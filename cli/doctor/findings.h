@@ -12,12 +12,14 @@ doctor_finding *doctor_find(doctor_report *report, doctor_severity severity, con
 #define DOCTOR_ALSO(finding, ...) arx_append((finding)->problem, sizeof(finding)->problem, __VA_ARGS__)
 #define DOCTOR_FIX(finding, ...) arx_append((finding)->fix, sizeof(finding)->fix, __VA_ARGS__)
 
-/* For one of arx's own messages, in which what to do comes after a semicolon. */
-void doctor_find_in_message(doctor_report *report, doctor_severity severity, const char *code,
-                            const char *message, const char *usual_fix);
+/* Whether a box that was asked for does not answer, or none does. */
+bool doctor_misses_boxes(const doctor_report *report);
 
+void doctor_check_adapters(doctor_report *report);
+void doctor_check_bootstrap(doctor_report *report);
 void doctor_check_box(doctor_report *report);
 void doctor_check_fabric(doctor_report *report);
+void doctor_check_ports(doctor_report *report);
 void doctor_check_tuner(doctor_report *report);
 
 /* What this box's tuner would follow. The text stays empty if a setting is invalid. */

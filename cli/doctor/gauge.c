@@ -66,8 +66,9 @@ static void pass_time(gauge *g) {
   g->now = arx_now();
   if (g->now < g->attended_at + ARX_MS || !ok(g)) return;
   g->attended_at = g->now;
-  if (!g->plan->attend(g->plan->context))
-    arx_fail(g->error, ARX_ERROR_ABORTED, "the other doctor called it off");
+  const char *why_off = g->plan->attend(g->plan->context);
+  if (why_off)
+    arx_fail(g->error, ARX_ERROR_ABORTED, "%s", why_off);
   else if (g->now > g->plan->deadline)
     arx_fail(g->error, ARX_ERROR_REMOTE, "the test traffic did not arrive in time");
 }
@@ -145,14 +146,30 @@ static gauge begin(const doctor_gauge_plan *plan, arx_error *error) {
   return g;
 }
 
+static void close_side(side *s, const arx_error *reason) {
+  if (s->region) arx_deregister(s->flow, s->region);
+  arx_flow_close(s->flow, reason);
+  *s = (side){.buffer = s->buffer};
+}
+
 static arx_status end(gauge *g) {
-  side *sides[] = {&g->out, &g->in};
-  for (int i = 0; i < 2; i++) {
-    if (sides[i]->region) arx_deregister(sides[i]->flow, sides[i]->region);
-    arx_flow_close(sides[i]->flow, ok(g) ? NULL : g->error);
-  }
+  close_side(&g->out, ok(g) ? NULL : g->error);
+  close_side(&g->in, ok(g) ? NULL : g->error);
   if (g->in.buffer) munmap(g->in.buffer, 2 * PIECE);
   return g->error->status;
+}
+
+/* Taking receives away from a sender that may yet write makes the fabric renew its lanes to that peer, in the
+ * middle of the next test. So each end stops sending, and waits to see that the other has. */
+static arx_status part(gauge *g) {
+  size_t bytes;
+  drain(g);
+  if (!ok(g)) return end(g);
+  close_side(&g->out, NULL);
+  post(g, &g->in, PIECE);
+  while (ok(g) && !reap(g, &g->in, &bytes)) pass_time(g);
+  g->error->status = ARX_OK;
+  return end(g);
 }
 
 arx_status doctor_gauge_lead(const doctor_gauge_plan *plan, const void *handle, doctor_figures *figures,
@@ -171,11 +188,8 @@ arx_status doctor_gauge_lead(const doctor_gauge_plan *plan, const void *handle, 
     measure_rate(&g, false, true, &figures->one_way_gbps[1]);
     measure_rate(&g, true, true, &figures->both_ways_gbps);
   }
-  if (!ok(&g)) return end(&g);
   post(&g, &g.out, GOODBYE);
-  drain(&g);
-  end(&g);
-  return error->status = ARX_OK; /* the follower may close before its answer to the goodbye is seen */
+  return part(&g);
 }
 
 arx_status doctor_gauge_follow(const doctor_gauge_plan *plan, arx_flow *listener, arx_error *error) {
@@ -198,5 +212,5 @@ arx_status doctor_gauge_follow(const doctor_gauge_plan *plan, arx_flow *listener
     }
     step(&g);
   }
-  return end(&g);
+  return part(&g);
 }

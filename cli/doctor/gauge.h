@@ -10,7 +10,7 @@ typedef struct doctor_gauge_plan {
   int label;       /* of the lane, at this node */
   uint64_t window; /* for which each burst is sent */
   uint64_t deadline;
-  bool (*attend)(void *context); /* called about every millisecond; false calls the measurement off */
+  const char *(*attend)(void *context); /* called about every millisecond: NULL, or why the test is off */
   void *context;
 } doctor_gauge_plan;
 

@@ -17,7 +17,7 @@ static json_t *gpu_of(const doctor_gpu *gpu) {
 
 static json_t *nccl_of(const doctor_libraries *libraries) {
   if (!libraries->nccl_version) return json_null();
-  return json_pack("{ss so}", "version", doctor_nccl_version(libraries->nccl_version).text, "path",
+  return json_pack("{ss so}", "version", arx_nccl_version_show(libraries->nccl_version).text, "path",
                    arx_json_text(libraries->nccl_path));
 }
 
@@ -30,15 +30,33 @@ static json_t *plugins_of(const doctor_libraries *libraries) {
   return all;
 }
 
-static json_t *device_of(const arx_port *port) {
+static json_t *pcie_of(doctor_pcie pcie) {
+  return pcie.width ? json_pack("{sf si}", "gts", pcie.gts, "width", pcie.width) : json_null();
+}
+
+static json_t *counters_of(const doctor_adapter *adapter) {
+  json_t *all = json_object();
+  for (size_t c = 0; c < DOCTOR_COUNTERS; c++) {
+    const doctor_reading *reading = &adapter->readings[c];
+    if (reading->known)
+      arx_json_set(all, doctor_counters[c].name,
+                   json_pack("{ss sI sI}", "kind", doctor_counters[c].is_error ? "error" : "congestion",
+                             "before", (json_int_t)reading->before, "after", (json_int_t)reading->after));
+  }
+  return all;
+}
+
+static json_t *device_of(const arx_port *port, const doctor_adapter *adapter) {
   json_t *gids = json_array();
   for (size_t i = 0; i < port->address_count; i++)
     json_array_append_new(gids, json_pack("{si ss}", "index", (int)port->addresses[i].gid_index, "address",
                                           arx_address_show(&port->addresses[i]).text));
-  return json_pack("{so si so si sb sb sf si so}", "device", arx_json_text(port->device), "port",
+  return json_pack("{so si so si sb sb sf si so so so so so}", "device", arx_json_text(port->device), "port",
                    (int)port->number, "interface", unless_empty(port->netdev), "root", (int)port->root, "up",
                    port->up, "selected", port->selected, "gbps", port->megabits / 1e3, "mtu", (int)port->mtu,
-                   "gids", gids);
+                   "gids", gids, "firmware", unless_empty(adapter->versions.firmware), "pcie",
+                   pcie_of(adapter->pcie), "best_pcie", pcie_of(adapter->best_pcie), "counters",
+                   counters_of(adapter));
 }
 
 static json_t *settings_of(const doctor_settings *settings) {
@@ -83,6 +101,24 @@ static json_t *box_of(const doctor_cabling *cabling, const doctor_box *box) {
                    unless_empty(box->tuner));
 }
 
+static json_t *reach_of(doctor_reach reach) { return reach.tried ? json_boolean(!reach.error) : json_null(); }
+
+static json_t *bootstrap_of(const doctor_box *box) {
+  const doctor_bootstrap *bootstrap = &box->card.bootstrap;
+  const arx_address_text address = doctor_bootstrap_show(bootstrap);
+  return json_pack("{so so ss? so so}", "box", arx_json_text(box->name), "interface",
+                   unless_empty(bootstrap->interface), "address",
+                   bootstrap->interface[0] ? address.text : NULL, "reached", reach_of(box->outward),
+                   "reaches_this_box", reach_of(box->inward));
+}
+
+static json_t *versions_of(const doctor_box *box) {
+  const doctor_versions *v = &box->card.versions;
+  return json_pack("{so so so so so}", "box", arx_json_text(box->name), "firmware", unless_empty(v->firmware),
+                   "driver", unless_empty(v->driver), "driver_version", unless_empty(v->driver_version),
+                   "gpu_driver", unless_empty(v->gpu_driver));
+}
+
 static json_t *figures_of(const doctor_figures *figures) {
   if (!figures->successes) return json_null();
   return json_pack("{sf s[ff] sf}", "latency_us", figures->latency_us, "one_way_gbps",
@@ -109,26 +145,32 @@ bool doctor_print_json(const doctor_report *report) {
   const doctor_cabling *cabling = &report->cabling;
   const uint64_t memlock = report->pinning.memlock_bytes;
   json_t *findings = json_array(), *devices = json_array(), *boxes = json_array(), *lanes = json_array();
+  json_t *bootstraps = json_array(), *versions = json_array();
   int order[DOCTOR_MAX_LANES];
   for (const doctor_finding *f = report->findings; f < report->findings + report->finding_count; f++)
     json_array_append_new(
         findings, json_pack("{ss ss so so}", "severity", doctor_severity_name(f->severity), "code", f->code,
                             "problem", arx_json_text(f->problem), "fix", arx_json_text(f->fix)));
   for (size_t i = 0; i < report->devices.count; i++)
-    json_array_append_new(devices, device_of(&report->devices.ports[i]));
-  for (int rank = 0; rank < cabling->box_count; rank++)
-    json_array_append_new(boxes, box_of(cabling, &cabling->boxes[report->shape.order[rank]]));
+    json_array_append_new(devices, device_of(&report->devices.ports[i], &report->adapters[i]));
+  for (int rank = 0; rank < cabling->box_count; rank++) {
+    const doctor_box *box = &cabling->boxes[report->shape.order[rank]];
+    json_array_append_new(boxes, box_of(cabling, box));
+    json_array_append_new(bootstraps, bootstrap_of(box));
+    json_array_append_new(versions, versions_of(box));
+  }
   doctor_lanes_in_order(report, order);
   for (int i = 0; i < cabling->lane_count; i++)
     json_array_append_new(lanes, lane_of(report, &cabling->lanes[order[i]]));
   json_t *all = json_pack(
-      "{si ss so ss so so so so so so so so ss sb so so so}", "format_version", FORMAT_VERSION, "arx_version",
-      ARX_VERSION, "box", arx_json_text(cabling->boxes[0].name), "verdict",
+      "{si ss so ss so so so so so so so so ss sb so so so so so}", "format_version", FORMAT_VERSION,
+      "arx_version", ARX_VERSION, "box", arx_json_text(cabling->boxes[0].name), "verdict",
       doctor_verdict_name(report->verdict), "findings", findings, "gpu", gpu_of(&report->gpu), "nccl",
       nccl_of(&report->libraries), "plugins", plugins_of(&report->libraries), "memlock_bytes",
       memlock > INT64_MAX ? json_null() : json_integer((json_int_t)memlock), "devices", devices, "settings",
       settings_of(&report->settings), "transports", transports_of(&report->forecast), "shape",
       doctor_shape_name(report->shape.kind), "order_follows_cables", report->shape.follows_cables, "boxes",
-      boxes, "why_no_rdma", arx_json_text(doctor_why_no_rdma(report)), "lanes", lanes);
+      boxes, "why_no_rdma", arx_json_text(doctor_why_no_rdma(report)), "lanes", lanes, "bootstrap",
+      bootstraps, "versions", versions);
   return !arx_json_write(all, DIGITS, stdout);
 }

@@ -12,12 +12,6 @@
 
 enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_LISTS = 22700 };
 
-doctor_version_text doctor_nccl_version(int version) {
-  doctor_version_text shown;
-  snprintf(shown.text, sizeof shown.text, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
-  return shown;
-}
-
 static void *find_nccl(doctor_libraries *libraries) {
   Dl_info file;
   void *nccl = arx_open_nccl(RTLD_LAZY);

@@ -5,6 +5,8 @@
 #include <limits.h>
 #include <stddef.h>
 
+#include "nccl/release.h"
+
 enum { DOCTOR_MAX_PLUGINS = 14 };
 
 typedef struct doctor_plugin {
@@ -24,11 +26,5 @@ typedef struct doctor_libraries {
 } doctor_libraries;
 
 void doctor_libraries_find(doctor_libraries *libraries);
-
-typedef struct doctor_version_text {
-  char text[40];
-} doctor_version_text;
-
-doctor_version_text doctor_nccl_version(int version);
 
 #endif

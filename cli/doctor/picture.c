@@ -65,7 +65,7 @@ static void draw_neighbours(const picture *p) {
     draw_box(p, "", order[rank]);
     putchar('\n');
     for (int far = 0; far < p->cabling->box_count; far++) {
-      char margin[ARX_NAME_BYTES + 16];
+      char margin[DOCTOR_BOX_NAME_BYTES + 16];
       snprintf(margin, sizeof margin, "  +--[%s]", p->cabling->boxes[order[far]].name);
       draw_lanes(p, margin, order[rank], order[far]);
     }

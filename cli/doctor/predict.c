@@ -55,6 +55,7 @@ static bool try_plugin(const doctor_plugin *plugin, const char *net, const docto
   } else if (!strcmp(plugin->name, "arx")) {
     BECAUSE(outcome, "%s", arx->why);
     outcome->transport = arx->transport;
+    outcome->tried_arx = true;
   } else {
     BECAUSE(outcome, "NCCL takes the plugin %s from %s, if it starts", plugin->name, plugin->path);
     outcome->transport = DOCTOR_OTHER_PLUGIN;
@@ -92,7 +93,7 @@ static bool start_bootstrap(doctor_configuration *configuration) {
   doctor_outcome *outcome = &configuration->direct;
   const char *list = getenv(IFNAME);
   if (getenv("NCCL_COMM_ID")) return true;
-  if (!doctor_stock_interface(configuration->bootstrap)) {
+  if (!doctor_stock_address(configuration->bootstrap, &(arx_endpoint){0})) {
     BECAUSE(outcome, "NCCL's bootstrap finds no running interface with an address");
     if (list) BECAUSE(outcome, " for " IFNAME "=%s", list);
   } else if (!strcmp(configuration->bootstrap, "lo")) {
@@ -145,7 +146,7 @@ static void find_lan(const arx_ports *rdma, char lan[IF_NAMESIZE + 1]) {
   char chosen[IF_NAMESIZE];
   const char *best = "lo";
   int best_score = 0;
-  doctor_stock_interface(chosen);
+  doctor_stock_address(chosen, &(arx_endpoint){0});
   arx_ports_list_interfaces(&interfaces);
   for (const arx_port *port = interfaces.ports; port < interfaces.ports + interfaces.count; port++) {
     if (!port->up || doctor_stock_selects("lo,docker,virbr,veth,br-", port->netdev, -1)) continue;

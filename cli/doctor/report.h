@@ -9,6 +9,10 @@
 #include "cli/doctor/speed.h"
 #include "topology/pinning.h"
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
 enum { DOCTOR_MAX_FINDINGS = 512, DOCTOR_LINE_BYTES = 2 * ARX_ERROR_BYTES };
 
 /* The worst of them is the verdict, where a note counts as healthy. */
@@ -31,8 +35,9 @@ typedef struct doctor_report {
   doctor_settings settings;
   doctor_gpu gpu;
   doctor_libraries libraries;
-  arx_ports devices; /* the RDMA ports, whether or not arx uses them */
-  arx_ports ports;   /* those that arx chooses among */
+  arx_ports devices;                      /* the RDMA ports, whether or not arx uses them */
+  arx_ports ports;                        /* those that arx chooses among */
+  doctor_adapter adapters[ARX_MAX_PORTS]; /* of `devices` */
   arx_pinning pinning;
   arx_error pinning_error, fabric_error, table_error;
   doctor_forecast forecast;
@@ -67,4 +72,7 @@ void doctor_print_text(const doctor_report *report);
 void doctor_print_picture(const doctor_report *report);
 bool doctor_print_json(const doctor_report *report); /* false if it could not */
 
+#ifdef __cplusplus
+}
+#endif
 #endif

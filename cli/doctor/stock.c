@@ -30,23 +30,26 @@ static bool is_candidate(const struct ifaddrs *entry) {
          !IN6_IS_ADDR_LOOPBACK(&((const struct sockaddr_in6 *)entry->ifa_addr)->sin6_addr);
 }
 
-static bool first_selected(const char *list, char name[IF_NAMESIZE]) {
+static bool first_selected(const char *list, char name[IF_NAMESIZE], arx_endpoint *address) {
   struct ifaddrs *all;
   name[0] = '\0';
   if (getifaddrs(&all)) return false;
-  for (const struct ifaddrs *entry = all; entry && !name[0]; entry = entry->ifa_next)
-    if (is_candidate(entry) && doctor_stock_selects(list, entry->ifa_name, -1))
-      snprintf(name, IF_NAMESIZE, "%s", entry->ifa_name);
+  for (const struct ifaddrs *entry = all; entry && !name[0]; entry = entry->ifa_next) {
+    if (!is_candidate(entry) || !doctor_stock_selects(list, entry->ifa_name, -1)) continue;
+    snprintf(name, IF_NAMESIZE, "%s", entry->ifa_name);
+    memcpy(address, entry->ifa_addr,
+           entry->ifa_addr->sa_family == AF_INET ? sizeof address->v4 : sizeof address->v6);
+  }
   freeifaddrs(all);
   return name[0];
 }
 
-bool doctor_stock_interface(char name[IF_NAMESIZE]) {
+bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address) {
   static const char *const in_turn[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
   const char *list = getenv("NCCL_SOCKET_IFNAME");
-  if (list && strlen(list) > 1) return first_selected(list, name);
+  if (list && strlen(list) > 1) return first_selected(list, name, address);
   for (size_t i = 0; i < sizeof in_turn / sizeof *in_turn; i++)
-    if (first_selected(in_turn[i], name)) return true;
+    if (first_selected(in_turn[i], name, address)) return true;
   return false;
 }
 

@@ -4,7 +4,8 @@
 #define ARX_CLI_DOCTOR_STOCK_H
 
 #include <net/if.h>
-#include <stdbool.h>
+
+#include "topology/address.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -13,8 +14,8 @@ extern "C" {
 /* Whether a list in NCCL's syntax selects this device or interface. `port` is -1 for an interface. */
 bool doctor_stock_selects(const char *list, const char *name, int port);
 
-/* The interface on which NCCL's bootstrap listens. False when there is none. */
-bool doctor_stock_interface(char name[IF_NAMESIZE]);
+/* The interface and the address on which NCCL's bootstrap listens. False when there is none. */
+bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address);
 
 /* NULL when NCCL's IB transport starts, and otherwise why it does not. */
 const char *doctor_stock_why_no_ib(void);

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include "base/clock.h"
+#include "base/log.h"
 #include "cli/doctor/gauge.h"
 #include "cli/doctor/predict.h"
 #include "cli/doctor/speed.h"
@@ -18,13 +19,13 @@
 #define TELL_EVERY (250 * ARX_MS)
 #define ASK_EVERY (25 * ARX_MS)
 #define ANSWER_WITHIN (500 * ARX_MS)
-#define MEASURE_WITHIN (3 * ARX_SECOND)
-#define QUIET (400 * ARX_MS)      /* after the last new lane, for those that are still coming up */
-#define PATIENCE (3 * ARX_SECOND) /* likewise, while a port with a cable has none */
+#define FAIR_TEST (3 * ARX_SECOND) /* one that the deadline ends sooner says nothing of its lane */
+#define QUIET (400 * ARX_MS)       /* after the last new lane, for those that are still coming up */
+#define PATIENCE (3 * ARX_SECOND)  /* likewise, while a port with a cable has none */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 
-enum { LETTER_VERSION = 1, RESULTS_PER_LETTER = 8 };
+enum { LETTER_VERSION = 2, RESULTS_PER_LETTER = 4 };
 typedef enum letter_type { NEWS, INVITE, ACCEPT, REFUSE } letter_type;
 
 typedef struct result {
@@ -40,15 +41,18 @@ typedef struct letter {
   uint16_t result_count;
   doctor_card card;
   uint32_t attempt, window_us;
-  uint16_t label;            /* INVITE: the lane, at the invited end */
-  uint16_t lanes, unused[2]; /* NEWS: how many it has seen */
+  uint16_t label;     /* INVITE: the lane, at the invited end */
+  uint16_t lanes;     /* NEWS: how many it has seen */
+  doctor_reach reach; /* NEWS: from the sender to the bootstrap of the letter's reader */
+  float least_gbps;   /* NEWS */
   union {
     char handle[ARX_HANDLE_BYTES];  /* ACCEPT */
     char tuner[DOCTOR_TUNER_BYTES]; /* NEWS */
   };
   result results[RESULTS_PER_LETTER];
 } letter;
-static_assert(sizeof(letter) == 736 && sizeof(letter) <= ARX_LETTER_BYTES, "a letter crosses the wire");
+static_assert(offsetof(letter, results) == 336 && sizeof(letter) <= ARX_LETTER_BYTES,
+              "a letter crosses the wire");
 
 /* An invitation, as either end keeps it. */
 typedef struct meeting {
@@ -60,6 +64,9 @@ typedef struct colleague {
   uint64_t node;
   int lanes;
   bool done, declines;
+  doctor_bootstrap bootstrap;
+  doctor_probe probe;
+  doctor_reach outward, inward;
 } colleague;
 
 typedef struct survey {
@@ -67,6 +74,8 @@ typedef struct survey {
   doctor_cabling *cabling;
   uint64_t looked_at, told_at, grew_at;
   uint32_t attempts;
+  float least_gbps; /* the most that any doctor asks, so that both ends of a lane want the same tests */
+  uint16_t label;   /* of the lane under test */
   bool done, measuring;
   meeting current, held;
   size_t colleague_count;
@@ -94,8 +103,11 @@ static colleague *colleague_of(survey *s, uint64_t node) {
 /* ---- News ---- */
 
 static void tell_all(survey *s, letter *news) {
-  for (int node = 1; node < s->map.count; node++)
-    if (s->map.nodes[node].flags & ARX_NODE_SURVEYS) send_letter(s->map.nodes[node].id, news);
+  for (const arx_node *node = s->map.nodes + 1; node < s->map.nodes + s->map.count; node++) {
+    if (!(node->flags & ARX_NODE_SURVEYS)) continue;
+    news->reach = colleague_of(s, node->id)->outward;
+    send_letter(node->id, news);
+  }
 }
 
 /* Each end tells of its lanes, so a lost letter or a doctor that has left costs no figure. */
@@ -103,6 +115,7 @@ static void tell(survey *s) {
   const doctor_cabling *cabling = s->cabling;
   letter news = {.type = NEWS, .done = s->done, .measures = s->plan->measures, .card = s->plan->card};
   memcpy(news.tuner, s->plan->tuner, sizeof news.tuner);
+  news.least_gbps = s->plan->least_gbps;
   news.lanes = (uint16_t)cabling->lane_count;
   for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
     if (!lane->figures.attempts || doctor_end_on(lane, 0) < 0) continue;
@@ -138,16 +151,44 @@ static int box_of(const survey *s, uint64_t id) {
   return node == ARX_NO_NODE ? DOCTOR_NO_BOX : doctor_box_find(s->cabling, s->map.nodes[node].box);
 }
 
+/* Takes the result of the probe, and has it told. */
+static void settle(survey *s, colleague *other) {
+  int box = box_of(s, other->node);
+  if (other->outward.tried) return;
+  other->outward = other->probe.reach;
+  if (box != DOCTOR_NO_BOX) s->cabling->boxes[box].outward = other->outward;
+  s->told_at = 0;
+}
+
+#define CLEAN(text) arx_clean_name(text, sizeof(text))
+
+static doctor_card cleaned(doctor_card card) {
+  CLEAN(card.versions.model);
+  CLEAN(card.versions.firmware);
+  CLEAN(card.versions.driver);
+  CLEAN(card.versions.driver_version);
+  CLEAN(card.versions.gpu_driver);
+  CLEAN(card.bootstrap.interface);
+  return card;
+}
+
 static void take_news(survey *s, uint64_t from, const letter *news) {
   int box = box_of(s, from);
   if (box == DOCTOR_NO_BOX || news->card.transport >= DOCTOR_TRANSPORTS) return;
-  *colleague_of(s, from) = (colleague){from, news->lanes, news->done, !news->measures};
+  colleague *sender = colleague_of(s, from);
+  if (is_figure(news->least_gbps) && news->least_gbps > s->least_gbps) s->least_gbps = news->least_gbps;
+  sender->lanes = news->lanes;
+  sender->done = news->done;
+  sender->declines = !news->measures;
   if (box != 0) {
     doctor_box *other = &s->cabling->boxes[box];
-    other->card = news->card;
+    other->card = cleaned(news->card);
     other->has_card = true;
     memcpy(other->tuner, news->tuner, sizeof other->tuner);
-    arx_clean_name(other->tuner, sizeof other->tuner);
+    CLEAN(other->tuner);
+    sender->bootstrap = news->card.bootstrap;
+    if (news->reach.tried) other->inward = sender->inward = news->reach;
+    if (sender->probe.reach.error) settle(s, sender); /* so it did not fail because the sender had left */
   }
   for (size_t i = 0; i < news->result_count; i++) take_result(s->cabling, &news->results[i]);
 }
@@ -176,9 +217,7 @@ static void take_answer(survey *s, uint64_t from, const letter *got) {
   }
 }
 
-/* False once the current meeting is off. */
-static bool read_letters(void *context) {
-  survey *s = context;
+static void read_letters(survey *s) {
   char data[ARX_LETTER_BYTES];
   size_t bytes;
   for (uint64_t from; arx_letter_take(&from, data, &bytes);) {
@@ -192,7 +231,17 @@ static bool read_letters(void *context) {
     if (got.type == INVITE) take_invitation(s, from, &got);
     if (got.type == ACCEPT || got.type == REFUSE) take_answer(s, from, &got);
   }
-  return s->current.last.type != REFUSE;
+}
+
+/* The map is large, so a test of the usual length is not disturbed by a look at it. */
+static const char *attend(void *context) {
+  survey *s = context;
+  read_letters(s);
+  if (s->current.last.type == REFUSE) return "the other doctor called it off";
+  if (arx_now() < s->looked_at + TELL_EVERY) return NULL;
+  arx_survey_map(&s->map);
+  s->looked_at = arx_now();
+  return arx_node_edge(&s->map.nodes[0], s->label) ? NULL : "the lane was lost";
 }
 
 /* Keeps a second doctor on this box from measuring meanwhile. An abstract name is private to the network
@@ -209,10 +258,11 @@ static uint64_t earlier(uint64_t a, uint64_t b) { return a < b ? a : b; }
 
 static doctor_gauge_plan begin_measuring(survey *s, int label, uint32_t window_us) {
   s->measuring = true;
+  s->label = (uint16_t)label;
   if (s->held.peer) refuse(s->held.peer, s->held.last.attempt);
   s->held.peer = 0;
   return (doctor_gauge_plan){label, earlier(window_us * ARX_US, LONGEST_WINDOW),
-                             earlier(arx_now() + MEASURE_WITHIN, s->plan->deadline), read_letters, s};
+                             earlier(arx_now() + s->plan->test_limit, s->plan->deadline), attend, s};
 }
 
 static void end_meeting(survey *s, int claim) {
@@ -260,8 +310,10 @@ static void measure(survey *s, doctor_lane *lane, uint32_t window) {
   doctor_figures figures = {0};
   arx_error error;
   doctor_gauge_plan plan = begin_measuring(s, lane->label, window);
+  uint64_t began = arx_now();
+  arx_log(ARX_LOG_INFO, "testing the lane %s", doctor_lane_show(s->cabling, lane).text);
   bool failed = doctor_gauge_lead(&plan, s->current.last.handle, &figures, &error);
-  if (failed && arx_now() >= s->plan->deadline) return; /* no fault of the lane's */
+  if (failed && arx_now() >= s->plan->deadline && began + FAIR_TEST > s->plan->deadline) return;
   if (failed) note_failure(lane, &error);
   float outward = figures.one_way_gbps[0], inward = figures.one_way_gbps[1];
   int near = doctor_end_on(lane, 0);
@@ -304,7 +356,7 @@ static bool box_declines(const survey *s, int box) {
 
 /* Returns whether any lane anywhere is still to be measured, and the one that this doctor should lead. */
 static bool find_work(survey *s, uint64_t now, doctor_lane **next) {
-  doctor_standard standard = doctor_standard_of(s->cabling, s->plan->least_gbps);
+  doctor_standard standard = doctor_standard_of(s->cabling, s->least_gbps);
   bool any = false, first_pass = false;
   *next = NULL;
   for (doctor_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count; lane++) {
@@ -333,9 +385,25 @@ static bool expects_a_lane(const survey *s, uint64_t now) {
   const arx_ports *ports = s->plan->ports;
   if (!ports->rdma || s->cabling->box_count < 2 || now >= earlier(s->grew_at + PATIENCE, s->plan->wait_until))
     return false;
-  for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
-    if (arx_port_usable(port) && !doctor_has_lane(s->cabling, port)) return true;
+  for (size_t i = 0; i < ports->count; i++)
+    if (arx_port_usable(&ports->ports[i]) && !doctor_has_lane(s->cabling, &ports->ports[i]) &&
+        !doctor_lacks_a_partner(s->cabling, ports, s->plan->adapters, i))
+      return true;
   return false;
+}
+
+/* Returns whether a connection to or from a doctor on another box has no result yet. */
+static bool try_bootstraps(survey *s) {
+  bool pending = false;
+  for (int node = 1; node < s->map.count; node++) {
+    if (s->map.nodes[node].box == s->map.nodes[0].box || !doctor_is_present(&s->map, node)) continue;
+    colleague *other = colleague_of(s, s->map.nodes[node].id);
+    if (other->bootstrap.port) doctor_probe_advance(&other->probe, &other->bootstrap);
+    if (doctor_is_reached(other->probe.reach)) settle(s, other);
+    pending |= (other->bootstrap.port && !other->outward.tried) ||
+               (s->plan->card.bootstrap.port && !other->inward.tried);
+  }
+  return pending;
 }
 
 /* One that has seen fewer lanes said so too early. The one with the fewest waits for no other count. */
@@ -368,12 +436,13 @@ arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling
   if (!s) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   s->plan = plan;
   s->cabling = cabling;
+  s->least_gbps = plan->least_gbps;
   for (uint64_t now = s->grew_at = arx_now(); now < plan->deadline; now = arx_now()) {
     if (now >= s->looked_at + LOOK_EVERY) look(s, now);
     read_letters(s);
     doctor_lane *next;
-    bool was_done = s->done;
-    s->done = !find_work(s, now, &next) && !expects_a_lane(s, now);
+    bool was_done = s->done, trying = try_bootstraps(s);
+    s->done = !find_work(s, now, &next) && !expects_a_lane(s, now) && !trying;
     if (s->done != was_done || now >= s->told_at + TELL_EVERY) tell(s);
     if (s->held.peer)
       follow(s);
@@ -384,6 +453,7 @@ arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling
     else
       arx_sleep(2 * ARX_MS);
   }
+  for (size_t i = 0; i < s->colleague_count; i++) doctor_probe_abandon(&s->colleagues[i].probe);
   free(s);
   return ARX_OK;
 }

@@ -29,9 +29,12 @@ static void print_software(const doctor_report *report) {
   else
     puts("  GPU      none");
   if (libraries->nccl_version)
-    printf("  NCCL     %s, %s\n", doctor_nccl_version(libraries->nccl_version).text, libraries->nccl_path);
+    printf("  NCCL     %s, %s\n", arx_nccl_version_show(libraries->nccl_version).text, libraries->nccl_path);
   else
     puts("  NCCL     not found");
+  const doctor_versions *versions = &report->cabling.boxes[0].card.versions;
+  if (versions->driver[0]) printf("  driver   %s %s\n", versions->driver, versions->driver_version);
+  if (versions->gpu_driver[0]) printf("  driver   nvidia %s\n", versions->gpu_driver);
   if (report->cabling.boxes[0].tuner[0]) printf("  tuner    %s\n", report->cabling.boxes[0].tuner);
   if (report->pinning.memlock_bytes == UINT64_MAX)
     puts("  memlock  unlimited");
@@ -55,6 +58,51 @@ static void print_devices(const arx_ports *devices) {
       printf("%*s%d: %s\n", i ? width : 0, "", port->addresses[i].gid_index,
              arx_address_show(&port->addresses[i]).text);
     if (!port->address_count) puts("none");
+  }
+}
+
+/* The counters that are not 0, with their two readings where those differ. */
+static void list_counters(const doctor_adapter *adapter, char *text, size_t capacity) {
+  int known = 0, listed = 0;
+  for (size_t c = 0; c < DOCTOR_COUNTERS; c++) {
+    const doctor_reading *reading = &adapter->readings[c];
+    known += reading->known;
+    if (!reading->known || !(reading->before || reading->after)) continue;
+    arx_append(text, capacity, "%s%s=%" PRIu64, listed++ ? ", " : "", doctor_counters[c].name,
+               reading->before);
+    if (doctor_has_moved(reading)) arx_append(text, capacity, "->%" PRIu64, reading->after);
+  }
+  if (!listed) arx_append(text, capacity, known ? "all counters are 0" : "no counters");
+}
+
+static void print_adapters(const doctor_report *report) {
+  if (report->devices.count)
+    puts("\nAdapters, with their error and congestion counters (before->after the test)");
+  for (size_t i = 0; i < report->devices.count; i++) {
+    const doctor_adapter *adapter = &report->adapters[i];
+    char lead[ARX_NAME_BYTES + 4], line[DOCTOR_LINE_BYTES] = "";
+    int width = snprintf(lead, sizeof lead, "  %-16s ", report->devices.ports[i].device);
+    if (adapter->versions.firmware[0])
+      arx_append(line, sizeof line, "firmware %s; ", adapter->versions.firmware);
+    if (adapter->pcie.width)
+      arx_append(line, sizeof line, "PCIe %g GT/s x%d; ", adapter->pcie.gts, adapter->pcie.width);
+    list_counters(adapter, line, sizeof line);
+    paragraph(width, lead, line);
+  }
+}
+
+static void print_bootstraps(const doctor_report *report) {
+  const doctor_cabling *cabling = &report->cabling;
+  if (cabling->box_count > 1) printf("\nNCCL's bootstrap, from %s\n", cabling->boxes[0].name);
+  for (int rank = 0; rank < cabling->box_count; rank++) {
+    const doctor_box *box = &cabling->boxes[report->shape.order[rank]];
+    if (box == cabling->boxes) continue;
+    if (box->outward.tried)
+      printf("  to %s at %s on %s: %s\n", box->name, doctor_bootstrap_show(&box->card.bootstrap).text,
+             box->card.bootstrap.interface,
+             box->outward.error ? doctor_why_unreached(box->outward) : "connects");
+    else
+      printf("  to %s: not tried\n", box->name);
   }
 }
 
@@ -138,7 +186,7 @@ static void print_configuration(const doctor_forecast *forecast, const doctor_co
          doctor_transport_name(under_run->transport));
   bool first = configuration == forecast->all;
   if (first || strcmp(direct->why, forecast->all->direct.why) != 0) paragraph(6, "", direct->why);
-  if (!strstr(direct->why, under_run->why) &&
+  if (!direct->tried_arx && !configuration->bootstrap_fails &&
       (first || strcmp(under_run->why, forecast->all->under_run.why) != 0))
     paragraph(6, "      under `arx run`, ", under_run->why);
   if (!configuration->bootstrap_fails && configuration->bootstrap[0] &&
@@ -160,11 +208,13 @@ static void print_findings(const doctor_report *report) {
 void doctor_print_text(const doctor_report *report) {
   print_software(report);
   print_devices(&report->devices);
+  print_adapters(report);
   print_settings(&report->settings);
   printf("\n%-42s %-14s %s\n", "Transport of a job across boxes", "started as is", "under `arx run`");
   for (size_t i = 0; i < DOCTOR_CONFIGURATIONS; i++)
     print_configuration(&report->forecast, &report->forecast.all[i]);
   print_cabling(report);
+  print_bootstraps(report);
   print_lanes(report);
   print_findings(report);
 }

@@ -1,7 +1,7 @@
 arx_add_test(doctor_unit SOURCES unit_test.cc LIBRARIES arx_doctor LABELS unit)
 
 arx_add_test(doctor_test SOURCES rig_test.cc LIBRARIES arx_shell LABELS net)
-add_dependencies(doctor_test mock_cuda mock_nccl mock_other_plugin)
+add_dependencies(doctor_test mock_host mock_machine mock_nccl mock_other_plugin)
 
 # Doctors mostly wait for each other, so the tests run in three parts at once.
 add_test(NAME doctor_test_1 COMMAND doctor_test)

@@ -37,7 +37,7 @@ class Doctor : public ShellTest {
   // a busy machine to reach.
   void run(const std::string &cabling, const std::string &script) {
     ASSERT_NO_FATAL_FAILURE(on_boxes(cabling, "arx='" ARX_PROGRAM R"sh('
-      export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$mocks/cuda ARX_NCCL_LIBRARY=$mocks/nccl/libnccl.so.2 MOCK_NCCL_VERSION=22809
+      export LD_LIBRARY_PATH=$LD_LIBRARY_PATH:$mocks/cuda ARX_NCCL_LIBRARY=$mocks/nccl/libnccl.so.2 MOCK_NCCL_VERSION=23007
       export NCCL_NET_PLUGIN=arx NCCL_CONF_FILE=/dev/null ARX_LANE_TIMEOUT_MS=60000 ARX_TIMEOUT_S=300
       doctor() {
         ${launcher:+"$arx" run --plugins-only --} "$arx" doctor "${@:2}" >"$1.out" 2>"$1.err"
@@ -49,6 +49,12 @@ class Doctor : public ShellTest {
     const Outcome parsed =
         shell(R"(find . -name '*.json' -exec python3 "$ROOT/tests/doctor/flatten.py" {} +)");
     ASSERT_EQ(parsed.status, 0) << parsed.err;
+  }
+
+  // The same, on the cabling that these lines of the rig's describe.
+  void run_on(const std::string &lines, const std::string &script) {
+    std::ofstream(scratch / "cabling") << lines;
+    run("file cabling", script);
   }
 
   Report report(const std::string &name) const {

@@ -18,7 +18,7 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   const Report ash = report("0", HEALTHY), birch = report("2", HEALTHY), fir = report("3", HEALTHY);
   EXPECT_EQ(ash["verdict"], "healthy");
   EXPECT_EQ(ash["gpu"], "1 NVIDIA GB10 12.1 13.2 128849018880");
-  EXPECT_EQ(ash["nccl"], "2.28.9 " MOCKS "/nccl/libnccl.so.2");
+  EXPECT_EQ(ash["nccl"], "2.30.7 " MOCKS "/nccl/libnccl.so.2");
   EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200.0 4096 3 10.0.1.1/24");
   EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
   EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
@@ -29,11 +29,12 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 2 channels");
   EXPECT_EQ(ash["lanes.0"], "ash rocep1s0f1 0 cedar rocep1s0f0 0 true 4096 null --no-measure ");
   EXPECT_EQ(ash["lanes"], birch["lanes"]);
+  EXPECT_EQ(ash["bootstrap.2"], "birch lan0 10.200.0.3 true true");
   for (const char *part :
        {"1 x NVIDIA GB10", "  memlock  ", "  tuner    repeatable, 2 channels\n", "3: 10.3.0.1/24",
         "NCCL_HOSTID=fir  (environment)", "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
         "Rank order: ash cedar birch fir\n", "to cedar: through ash, and through birch, 4 paths",
-        "Verdict: healthy\n"})
+        "to birch at 10.200.0.3 on lan0: connects\n", "Verdict: healthy\n"})
     EXPECT_SAYS(fir.out, part);
 }
 
@@ -86,14 +87,16 @@ TEST_F(Doctor, NamesWhatKeepsNcclOffArx) {
   run("ring 4", R"(
     on 0 export MOCK_NCCL_VERSION=22705
     on 1 export NCCL_NET=IB
+    on 1 unset NCCL_SOCKET_IFNAME
     on 2 eval 'echo NCCL_NET_PLUGIN=none >nccl.conf; export NCCL_CONF_FILE=nccl.conf; unset NCCL_NET_PLUGIN'
     on 3 export LD_LIBRARY_PATH="${LD_LIBRARY_PATH%%:*}:$mocks/cuda"
     all --no-measure)");
   const Report first = report("0", UNUSABLE);
   EXPECT_SAYS(first.findings("transport-differs"), "arx-rdma on box0 but nccl-ib on box2");
-  EXPECT_SAYS(first.findings("nccl-differs"), "box0 has NCCL 2.27.5 but box1 has 2.28.9");
+  EXPECT_SAYS(first.findings("nccl-differs"), "box0 has NCCL 2.27.5 but box1 has 2.30.7");
   EXPECT_SAYS(report("1", UNUSABLE).findings("net-overridden"),
               "unusable net-overridden NCCL_NET=IB (environment)");
+  EXPECT_SAYS(report("1").findings("bootstrap-on-cable"), "set NCCL_SOCKET_IFNAME=lan0");
   EXPECT_SAYS(report("2", UNUSABLE).findings("plugin-overridden"), "NCCL_NET_PLUGIN=none (nccl.conf)");
   EXPECT_SAYS(report("3", UNUSABLE).findings("plugin-not-found"), "does not find libnccl-net-arx.so");
 }
@@ -214,8 +217,11 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
     NCCL_SOCKET_IFNAME=lo doctor loopback --json --wait 0 --boxes=2
     NCCL_IB_HCA=mlx5_0 lone device
     WIRE_FAULTS=refuse_registration=1 lone pinning
+    NCCL_IB_HCA=roce,mlx5_9 lone extra
     NCCL_NET=IB launcher=yes lone launched
     NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 lone odd
+    ARX_LOG='a; b' lone semicolon
+    printf 'CmaTotal: 0 kB\nCmaFree: 4096 kB\n' >meminfo && mount --bind meminfo /proc/meminfo && lone handover
     wait $hung)");
   const Report bare = report("bare", DEGRADED), empty = report("empty", DEGRADED),
                loopback = report("loopback", UNUSABLE);
@@ -228,6 +234,11 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   EXPECT_SAYS(loopback.findings("boxes-missing"), "only 1 of 2 boxes");
   EXPECT_SAYS(report("device", UNUSABLE).findings("cannot-start"), "Present: rocep1s0f0");
   EXPECT_SAYS(report("pinning", UNUSABLE).findings("cannot-pin"), "cannot register");
+  EXPECT_SAYS(report("extra", DEGRADED).findings("fabric-warning"), "names mlx5_9, which is no RDMA device");
+  EXPECT_SAYS(report("handover", DEGRADED).findings("kexec-handover"), "boot with kho=off");
+  const Report semicolon = report("semicolon", UNUSABLE);
+  EXPECT_SAYS(semicolon["findings.0.problem"], "ARX_LOG is \"a; b\"; set it to one of");
+  EXPECT_SAYS(semicolon["findings.0.fix"], "correct that setting");
   EXPECT_EQ(report("launched").status, HEALTHY);
   const Report odd = report("odd", HEALTHY);
   EXPECT_EQ(odd["settings.NCCL_ODD.value"], "\"\\\\n\ufffd\u00e9");
@@ -252,21 +263,236 @@ TEST_F(Doctor, NotesSettingsThatArxDoesWithout) {
   run("ring 4", R"(
     on 0 export NCCL_IB_GID_INDEX=0 ARX_RING_PREV_HCAS=rocep1s0f1,roceP2p1s0f1 ARX_RING_NEXT_HCAS=rocep1s0f0,roceP2p1s0f0
     on 1 export ARX_RING_PREV_HCAS=rocep1s0f0,roceP2p1s0f0 ARX_RING_NEXT_HCAS=rocep1s0f1,roceP2p1s0f1
-    on 2 unset NCCL_SOCKET_IFNAME
     if ((RANK == 1)); then all; else all --no-measure; fi)");
   const Report first = report("0", HEALTHY);
   EXPECT_SAYS(first.findings("gid-index"), "NCCL_IB_GID_INDEX=0 is overridden");
   EXPECT_SAYS(first.findings("sides"), "is in ARX_RING_PREV_HCAS");
   EXPECT_SAYS(report("1", HEALTHY).findings("not-measured"), "8 of 8 lanes");
-  EXPECT_SAYS(report("2", DEGRADED).findings("bootstrap-on-cable"), "set NCCL_SOCKET_IFNAME=lan0");
 }
 
 // A busy machine can only make these lanes slower.
 TEST_F(Doctor, HoldsLanesThatAreAllSlowAgainstTheRateAskedAndThePorts) {
-  run("chain 2", "WIRE_GBPS=2 all --min-gbps 50");
-  const Report got = report("0", DEGRADED);
-  EXPECT_SAYS(got.findings("slow-one-way"), "(--min-gbps is 50)");
-  EXPECT_SAYS(got.findings("below-port-rate"), "the ports report 200");
+  run("chain 2", "export WIRE_GBPS=2; if ((RANK)); then all; else all --min-gbps 50; fi");
+  const Report asked = report("0", DEGRADED), plain = report("1", DEGRADED);
+  EXPECT_SAYS(asked.findings("slow-one-way"), "(--min-gbps is 50)");
+  EXPECT_SAYS(asked.findings("below-port-rate"), "note below-port-rate");
+  EXPECT_SAYS(plain.findings("below-port-rate"), "degraded below-port-rate the fastest lane carries ");
+  EXPECT_SAYS(plain.findings("below-port-rate"), " Gb/s, and the ports report 200");
+}
+
+// The lane is too slow for its test to end before the cable is pulled.
+TEST_F(Doctor, NamesALaneThatIsLostDuringItsTest) {
+  run_on("lane 0,enp1s0f0np0,10.77.1.1/24 1,enp1s0f0np0,10.77.1.2/24", R"(
+    ARX_LOG=info WIRE_FAULTS=rocep1s0f0:gbps=0.0005 all &
+    await grep -qs 'testing the lane' 0.err 1.err
+    on 0 "$ROOT/tests/rig/cable" 0 0 down
+    wait)");
+  const Report first = report("0"), second = report("1");
+  EXPECT_SAYS(first.findings("lane-failed") + second.findings("lane-failed"),
+              "the test of the lane box0 rocep1s0f0 - box1 rocep1s0f0 failed: ");
+  EXPECT_SAYS(first.findings("lane-lost"), "lost the lane from rocep1s0f0 to rocep1s0f0 on box1");
+  EXPECT_EQ(first.status, DEGRADED);
+}
+
+// A hello begins alike in every version: the magic, the version, the job, the node, the box and its name.
+TEST_F(Doctor, NamesANeighbourWithAnotherArx) {
+  run("chain 2", R"(
+    on 1 python3 -c 'if True:
+      from socket import *
+      s = socket(AF_INET, SOCK_DGRAM)
+      s.setsockopt(SOL_SOCKET, SO_BINDTODEVICE, b"enp1s0f0np0")
+      s.setsockopt(SOL_SOCKET, SO_BROADCAST, 1)
+      s.bind(("", 27913))
+      hello = bytearray(s.recv(4096))
+      hello[4], hello[16], hello[32:38] = 99, hello[16] ^ 2, b"older\0"
+      s.sendto(hello, ("255.255.255.255", 27913))'
+    all --no-measure)");
+  EXPECT_SAYS(report("0", UNUSABLE).findings("arx-differs"), "older runs an arx with wire version 99");
+}
+
+const std::string on_arm = "export LD_PRELOAD=$mocks/other/libmachine.so MOCK_MACHINE=aarch64\n";
+
+TEST_F(Doctor, NamesAnNcclThatCanDeadlockOnArm) {
+  run("switch 5", on_arm + R"(
+    versions=(22809 22902 22903 23007 22809)
+    on 4 export MOCK_MACHINE=x86_64
+    ARX_JOB=$RANK MOCK_NCCL_VERSION=${versions[RANK]} doctor $RANK --json --boxes 1 --wait 60)");
+  EXPECT_SAYS(report("0", DEGRADED).findings("nccl-deadlock"), "NCCL 2.28.9 can deadlock on Arm");
+  EXPECT_SAYS(report("1", DEGRADED).findings("nccl-deadlock"), "hangs with no error install NCCL 2.29.3 or");
+  for (const char *box : {"2", "3", "4"}) EXPECT_OMITS(report(box, HEALTHY)["findings"], "deadlock");
+}
+
+TEST_F(Doctor, AJobWarnsOnceOfAnNcclThatCanDeadlockOnArm) {
+  run("switch 1", on_arm + R"sh(
+    unset ARX_NCCL_LIBRARY
+    export MOCK_NCCL_VERSION=22902 NCCL_NET_PLUGIN=$BUILD/lib/libnccl-net-arx.so
+    job() { "${@:3}" $mocks/mock_host import $mocks/framework/lib$2.so call call >/dev/null 2>$1.log & }
+    job interposer framework "$arx" run --
+    export MOCK_LOADS_NET_PLUGIN=1
+    job both framework "$arx" run --
+    job plugin framework
+    job static static "$arx" run --plugins-only --
+    MOCK_NCCL_VERSION=22903 job mended framework "$arx" run --
+    MOCK_MACHINE=x86_64 job x86 framework
+    wait
+    for log in *.log; do
+      echo "${log%.log} $(grep -c 'warning: NCCL .* can deadlock on Arm.*; install NCCL 2.29.3' $log)"
+    done >counts)sh");
+  EXPECT_EQ(read("counts"), "both 1\ninterposer 1\nmended 0\nplugin 1\nstatic 1\nx86 0\n");
+}
+
+TEST_F(Doctor, TriesABootstrapOnTheCablesOfATriangle) {
+  run("ring 3", R"(
+    NCCL_SOCKET_IFNAME=enp1s0f0np0 ARX_JOB=cable doctor cable$RANK --json --boxes 3 --wait 60 --no-measure &
+    all --no-measure
+    wait)");
+  for (const std::string box : {"0", "1", "2"}) {
+    EXPECT_SAYS(report("cable" + box, UNUSABLE).findings("bootstrap-unreachable"),
+                "set NCCL_SOCKET_IFNAME=lan0");
+    EXPECT_OMITS(report(box, HEALTHY)["findings"], "bootstrap");
+  }
+  EXPECT_SAYS(report("cable0").findings("bootstrap-unreachable"), "box0 cannot connect to box2 at ");
+  EXPECT_EQ(report("cable0")["bootstrap.1.reached"] + " " + report("cable0")["bootstrap.2.reached"],
+            "true false");
+}
+
+TEST_F(Doctor, AcceptsABootstrapOnACableThatRoutesLeadTo) {
+  run_on(R"(lane 0,enp1s0f0np0,10.1.0.1/24 1,enp1s0f0np0,10.1.0.2/24
+            lane 1,enp1s0f1np1,10.2.0.2/24 2,enp1s0f0np0,10.2.0.1/24)",
+         R"(
+    unset NCCL_SOCKET_IFNAME
+    on 0 ip route add default via 10.1.0.2
+    on 1 eval 'echo 1 >/proc/sys/net/ipv4/ip_forward'
+    on 2 ip route add default via 10.2.0.2
+    meet && all --no-measure)");
+  EXPECT_EQ(report("0", HEALTHY)["bootstrap.2"], "box2 enp1s0f0np0 10.2.0.1 true true");
+}
+
+// Box 1 has a carrier on the LAN, but is on no bridge. Boxes 0 and 2 have one address between them.
+TEST_F(Doctor, TriesABootstrapThatLeadsNowhere) {
+  run("switch 3", R"sh(
+    on 1 ip -n cables link set "$(ip -n cables -o link | sed -nE 's/^[0-9]+: ([^@]+)@.*,1,lan0$/\1/p')" nomaster
+    on 2 eval 'ip address flush dev lan0; ip address add 10.200.0.1/24 dev lan0'
+    meet && all --no-measure)sh");
+  const std::string first = report("0", UNUSABLE).findings("bootstrap-unreachable");
+  for (const char *part : {"box0 cannot connect to box1 at 10.200.0.2 on lan0 (", "guest Wi-Fi",
+                           "box1 cannot connect to box0 at 10.200.0.1 on lan0 (",
+                           "to box2 at 10.200.0.1 on lan0 (both boxes have that address)"})
+    EXPECT_SAYS(first, part);
+  EXPECT_EQ(report("1", UNUSABLE)["bootstrap.0"], "box0 lan0 10.200.0.1 false false");
+}
+
+TEST_F(Doctor, AcceptsAHostWithOneFunction) {
+  run_on("switch 0,enp1s0f0np0,10.77.1.1/24 0,enP2p1s0f0np0,10.77.11.1/24 1,eth7,10.77.1.2/24",
+         "all --no-measure");
+  const Report spark = report("0", HEALTHY);
+  EXPECT_SAYS(spark.findings("no-partner"), "note no-partner roceP2p1s0f0 has no lane");
+  EXPECT_SAYS(spark["lanes"], "box0 rocep1s0f0 0 box1 rdma_eth7 0 true 4096");
+  EXPECT_EQ(report("1", HEALTHY)["shape"], "pair");
+}
+
+TEST_F(Doctor, NamesTheCabledDevicesThatAListLeavesOut) {
+  run("ring 3", R"(
+    on 0 ip link set enP2p1s0f0np0 down
+    on 1 export ARX_RING_NEXT_HCAS=rocep1s0f1,roceP2p1s0f1
+    export NCCL_IB_HCA=rocep1s0f1,roceP2p1s0f1
+    on 0 eval 'ARX_JOB=other doctor meant --json --boxes 1 &'
+    doctor $RANK --json --boxes 3 --wait 0
+    wait)");
+  EXPECT_SAYS(report("2", UNUSABLE).findings("left-out"),
+              "degraded left-out NCCL_IB_HCA (environment) leaves out devices that have a cable: rocep1s0f0, "
+              "roceP2p1s0f0 unless");
+  EXPECT_SAYS(report("1", UNUSABLE).findings("left-out"), "ARX_RING_*_HCAS (environment) leaves out");
+  EXPECT_SAYS(report("meant", HEALTHY).findings("left-out"), "have a cable: rocep1s0f0 unless");
+}
+
+// After each change, there is TCP between all addresses, and `wrong` lists the neighbour entries that hold
+// another interface's MAC.
+TEST_F(Doctor, NamesArpOnASharedSubnetAndItsAdviceHolds) {
+  run_on("switch 0,enp1s0f0np0,10.77.1.1/24 0,enP2p1s0f0np0,10.77.1.3/24 "
+         "1,enp1s0f0np0,10.77.1.2/24 1,enP2p1s0f0np0,10.77.1.4/24",
+         R"sh(
+    PATH=$PATH:/usr/sbin:/sbin
+    step() { touch $1.$RANK && await test -e $1.$((1 - RANK)); }
+    talk() {
+      ip neigh flush all && step $1.set
+      for side in 0 1; do # one box at a time, since a request also teaches
+        ((RANK != side)) || python3 -c 'if True:
+          import socket, sys
+          rank = int(sys.argv[1])
+          for own, far in ((3, 2), (3, 4), (1, 2), (1, 4)):
+            s = socket.socket()
+            s.bind((f"10.77.1.{own + rank}", 0))
+            s.connect_ex((f"10.77.1.{far - rank}", 9))' $RANK
+        step $1.talked$side
+      done
+      ip -4 neigh | awk '/lladdr/ { print $1, $5 }' | grep -vxFf true.$((1 - RANK)) >$1.wrong$RANK
+      step $1.read
+      ARX_JOB=$RANK doctor $1$RANK --json --boxes 1
+    }
+    for name in enp1s0f0np0 enP2p1s0f0np0; do
+      echo "$(ip -4 -br address show $name | awk -F'[ /]+' '{ print $3 }') $(ip -br link show $name | awk '{ print $3 }')"
+    done >true.$RANK
+    sysctl -qw net.ipv4.conf.{all,enp1s0f0np0,enP2p1s0f0np0}.{arp_ignore,arp_announce,rp_filter}=0
+    talk plain
+    sysctl -qw net.ipv4.conf.all.arp_ignore=1 && talk half
+    sysctl -qw net.ipv4.conf.all.arp_ignore=0
+    eval "$(grep -o 'sysctl -w [^`]*' plain$RANK.out)" >/dev/null && talk advised)sh");
+  EXPECT_SAYS(report("plain0", DEGRADED).findings("arp"), "enp1s0f0np0 and enP2p1s0f0np0 share the subnet");
+  EXPECT_SAYS(report("half0", DEGRADED).findings("arp"), "arp_ignore=1 and arp_announce=0, so ARP can");
+  EXPECT_EQ(report("advised0", HEALTHY).findings("arp"), "");
+  EXPECT_NE(read("plain.wrong0") + read("plain.wrong1"), "");
+  EXPECT_NE(read("half.wrong0") + read("half.wrong1"), "");
+  EXPECT_EQ(read("advised.wrong0") + read("advised.wrong1"), "");
+}
+
+// Box 0's counters move once its doctor listens, and before the others come. Box 2 has another adapter.
+TEST_F(Doctor, ReadsTheAdaptersCountersLinksAndVersions) {
+  run("switch 3", R"(
+    "$ROOT/tests/doctor/sysfs" sys$RANK && mount --bind sys$RANK /sys
+    a=/sys/class/infiniband/rocep1s0f0 b=/sys/class/infiniband/roceP2p1s0f0
+    put() { echo "$2" >"$1"; }
+    put $a/ports/1/hw_counters/packet_seq_err 7
+    put $a/ports/1/counters/symbol_error 'N/A (no PMA)'
+    put $b/ports/1/counters/link_downed 2
+    on 1 put $b/device/current_link_width 2
+    on 1 put $a/fw_ver 28.46.3048
+    on 1 put /sys/module/mlx5_core/version 25.10-1.2.8
+    on 1 put /sys/module/nvidia/version 590.44.01
+    on 2 put $a/device/device 0x101d
+    on 2 put $a/fw_ver 22.43.1014
+    on 2 put $a/device/current_link_speed '16.0 GT/s PCIe'
+    for state in current max; do on 2 put $a/device/${state}_link_width 16; done
+    on 2 put $b/device/current_link_speed Unknown
+    if ((RANK == 0)); then
+      all --no-measure &
+      listens() { [[ $(ss -Hltn) ]]; } && await listens
+      put $a/ports/1/hw_counters/packet_seq_err 19
+      put $b/ports/1/hw_counters/np_cnp_sent 5000000000
+    fi
+    meet
+    on 1 doctor 1 --boxes 3 --wait 60 --no-measure
+    on 2 all --no-measure
+    wait)");
+  const Report first = report("0", DEGRADED), text = report("1", DEGRADED), third = report("2", HEALTHY);
+  EXPECT_SAYS(first.findings("roce-errors"), "rocep1s0f0 counted lost or damaged packets while the doctor "
+                                             "ran: packet_seq_err went from 7 to 19 reseat");
+  EXPECT_OMITS(first["findings"], "link_downed") << "it counted before the doctor ran";
+  EXPECT_SAYS(first.findings("congestion"), "note congestion roceP2p1s0f0");
+  EXPECT_EQ(first["devices.1.counters.np_cnp_sent"], "congestion 0 5000000000");
+  EXPECT_EQ(first["devices.0.counters.symbol_error"], "(missing)");
+  EXPECT_EQ(first["devices.0.firmware"] + " " + first["devices.0.pcie"], "28.45.4028 32.0 4");
+  EXPECT_EQ(first["versions.1"], "box1 28.46.3048 mlx5_core 25.10-1.2.8 590.44.01");
+  EXPECT_SAYS(first.findings("firmware-differs"), "is 28.45.4028 on box0 but 28.46.3048 on box1");
+  EXPECT_SAYS(first.findings("driver-differs"), "on box0 but 25.10-1.2.8 on box1");
+  EXPECT_SAYS(first.findings("driver-differs"), "580.95.05 on box0 but 590.44.01 on box1");
+  EXPECT_OMITS(first["findings"], "box2");
+  EXPECT_EQ(first.findings("pcie-link"), "");
+  for (const char *part : {"firmware 28.46.3048; PCIe 32 GT/s x4; packet_seq_err=7\n", "nvidia 590.44.01\n",
+                           "degraded  the PCIe link of roceP2p1s0f0 runs at 32 GT/s x2"})
+    EXPECT_SAYS(text.out, part);
+  EXPECT_SAYS(third.findings("pcie-link"), "note pcie-link the PCIe link of rocep1s0f0 runs at 16 GT/s x16");
+  EXPECT_EQ(third["devices.1.pcie"], "null");
 }
 
 TEST_F(Doctor, RefusesBadOptions) {

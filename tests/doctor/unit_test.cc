@@ -5,6 +5,7 @@
 #include <sstream>
 
 #include "cli/doctor/predict.h"
+#include "cli/doctor/report.h"
 #include "cli/doctor/shape.h"
 #include "cli/doctor/speed.h"
 #include "cli/doctor/stock.h"
@@ -77,6 +78,32 @@ TEST(Speed, ADisturbedLaneIsMeasuredAgainAndKeepsItsBest) {
   EXPECT_FALSE(doctor_wants_attempt(&standard, &figures));
   const doctor_figures hopeless = {2, {10, 10}, 20, 3, 3};
   EXPECT_FALSE(doctor_wants_attempt(&standard, &hopeless));
+}
+
+// The findings on a pair whose first lane has these figures, and whose second box has ports of this rate.
+std::string diagnose(const doctor_figures &first, uint32_t far_megabits) {
+  auto report = std::make_unique<doctor_report>();
+  doctor_cabling &cabling = report->cabling;
+  cabling.box_count = cabling.lane_count = 2;
+  cabling.boxes[0].card.megabits = 200000;
+  cabling.boxes[1].card.megabits = far_megabits;
+  cabling.lanes[0].figures = cabling.lanes[1].figures = first;
+  cabling.lanes[1].figures.latency_us = 2;
+  cabling.lanes[0].ends[1].box = cabling.lanes[1].ends[1].box = 1;
+  doctor_diagnose(report.get());
+  std::string found;
+  for (const doctor_finding *f = report->findings; f < report->findings + report->finding_count; f++)
+    if (f->code == std::string("slow-latency") || f->code == std::string("below-port-rate"))
+      found += std::string(doctor_severity_name(f->severity)) + " " + f->code;
+  return found;
+}
+
+TEST(Speed, IsHeldAgainstTheSlowerPortAndTheQuickestLane) {
+  EXPECT_EQ(diagnose(measured(2, 109, 109, 213), 200000), "");
+  EXPECT_EQ(diagnose(measured(2, 70, 70, 140), 200000), "note below-port-rate");
+  EXPECT_EQ(diagnose(measured(2, 13, 13, 26), 200000), "degraded below-port-rate");
+  EXPECT_EQ(diagnose(measured(2, 23, 23, 46), 25000), "");
+  EXPECT_EQ(diagnose(measured(40, 109, 109, 213), 200000), "note slow-latency");
 }
 
 TEST(Stock, TakesListsToTheLetter) {

@@ -1,0 +1,57 @@
+#include "nccl/release.h"
+
+#include <dlfcn.h>
+#include <link.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/utsname.h>
+
+#include "base/log.h"
+
+/* Before it, the proxy's list of free operations relies on an order and an exchange that only x86 gives. */
+enum { FIRST_SAFE_ON_ARM = 22903 };
+
+nccl_version_text arx_nccl_version_show(int version) {
+  nccl_version_text shown;
+  snprintf(shown.text, sizeof shown.text, "%d.%d.%d", version / 10000, version / 100 % 100, version % 100);
+  return shown;
+}
+
+bool arx_nccl_can_deadlock(int version, nccl_fault *fault) {
+  struct utsname system;
+  if (version <= 0 || version >= FIRST_SAFE_ON_ARM || uname(&system) ||
+      strcmp(system.machine, "aarch64") != 0)
+    return false;
+  snprintf(
+      fault->problem, sizeof fault->problem,
+      "NCCL %s can deadlock on Arm, on any transport: after minutes or hours one rank spins inside NCCL, "
+      "and the job hangs with no error",
+      arx_nccl_version_show(version).text);
+  snprintf(fault->fix, sizeof fault->fix, "install NCCL %s or later on every box",
+           arx_nccl_version_show(FIRST_SAFE_ON_ARM).text);
+  return true;
+}
+
+/* 0 when that file keeps its version to itself. The loader may offer another file's, such as the
+ * interposer's, which is not asked. */
+static int version_at(const void *nccl_code) {
+  Dl_info file, owner;
+  struct link_map *map;
+  int version = 0;
+  if (!dladdr1(nccl_code, &file, (void **)&map, RTLD_DL_LINKMAP)) return 0;
+  void *library = dlopen(map->l_name[0] ? map->l_name : NULL, RTLD_LAZY | RTLD_NOLOAD);
+  if (!library) return 0;
+  int (*get_version)(int *) = dlsym(library, "ncclGetVersion");
+  if (get_version && dladdr((void *)get_version, &owner) && owner.dli_fbase == file.dli_fbase)
+    get_version(&version);
+  dlclose(library);
+  return version;
+}
+
+void arx_warn_of_nccl(const void *nccl_code) {
+  static atomic_bool warned;
+  nccl_fault fault;
+  if (arx_nccl_can_deadlock(version_at(nccl_code), &fault) && !atomic_exchange(&warned, true))
+    arx_log(ARX_LOG_WARN, "%s; %s", fault.problem, fault.fix);
+}
