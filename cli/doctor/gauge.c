@@ -163,12 +163,13 @@ static arx_status end(gauge *g) {
  * middle of the next test. So each end stops sending, and waits to see that the other has. */
 static arx_status part(gauge *g) {
   size_t bytes;
-  drain(g);
   if (!ok(g)) return end(g);
+  while (ok(g) && g->out.completed < g->out.posted)
+    if (!reap(g, &g->out, &bytes)) pass_time(g);
   close_side(&g->out, NULL);
   post(g, &g->in, PIECE);
   while (ok(g) && !reap(g, &g->in, &bytes)) pass_time(g);
-  g->error->status = ARX_OK;
+  g->error->status = ARX_OK; /* the figures are in, and the other's close shows as an error */
   return end(g);
 }
 
