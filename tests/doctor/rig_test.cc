@@ -382,13 +382,14 @@ TEST_F(Doctor, TriesABootstrapThatLeadsNowhere) {
   EXPECT_EQ(report("1", UNUSABLE)["bootstrap.0"], "box0 lan0 10.200.0.1 false false");
 }
 
+// The lane is so slow that no delay matters beside it, and its test needs the longer lane timeout.
 TEST_F(Doctor, AcceptsAHostWithOneFunction) {
   run_on("switch 0,enp1s0f0np0,10.77.1.1/24 0,enP2p1s0f0np0,10.77.11.1/24 1,eth7,10.77.1.2/24",
-         "all --no-measure");
+         "on 1 export WIRE_FAULTS=rdma_eth7:gbps=0.007; all --min-gbps 0.0001");
   const Report spark = report("0", HEALTHY);
   EXPECT_SAYS(spark.findings("no-partner"), "note no-partner roceP2p1s0f0 has no lane");
   EXPECT_SAYS(spark["lanes"], "box0 rocep1s0f0 0 box1 rdma_eth7 0 true 4096");
-  EXPECT_EQ(report("1", HEALTHY)["shape"], "pair");
+  EXPECT_EQ(report("1", HEALTHY)["lanes.0.why_no_figures"], "null");
 }
 
 TEST_F(Doctor, NamesTheCabledDevicesThatAListLeavesOut) {
@@ -396,7 +397,7 @@ TEST_F(Doctor, NamesTheCabledDevicesThatAListLeavesOut) {
     on 0 ip link set enP2p1s0f0np0 down
     on 1 export ARX_RING_NEXT_HCAS=rocep1s0f1,roceP2p1s0f1
     export NCCL_IB_HCA=rocep1s0f1,roceP2p1s0f1
-    on 0 eval 'ARX_JOB=other doctor meant --json --boxes 1 &'
+    on 0 eval 'ARX_JOB=other doctor meant --json --boxes 1 --wait 60 &'
     doctor $RANK --json --boxes 3 --wait 0
     wait)");
   EXPECT_SAYS(report("2", UNUSABLE).findings("left-out"),
@@ -409,13 +410,14 @@ TEST_F(Doctor, NamesTheCabledDevicesThatAListLeavesOut) {
 // After each change, there is TCP between all addresses, and `wrong` lists the neighbour entries that hold
 // another interface's MAC.
 TEST_F(Doctor, NamesArpOnASharedSubnetAndItsAdviceHolds) {
-  run_on("switch 0,enp1s0f0np0,10.77.1.1/24 0,enP2p1s0f0np0,10.77.1.3/24 "
-         "1,enp1s0f0np0,10.77.1.2/24 1,enP2p1s0f0np0,10.77.1.4/24",
-         R"sh(
+  run_on(
+      "switch 0,enp1s0f0np0,10.77.1.1/24 0,enP2p1s0f0np0,10.77.1.3/24 "
+      "1,enp1s0f0np0,10.77.1.2/24 1,enP2p1s0f0np0,10.77.1.4/24",
+      R"sh(
     PATH=$PATH:/usr/sbin:/sbin
     step() { touch $1.$RANK && await test -e $1.$((1 - RANK)); }
     talk() {
-      ip neigh flush all && step $1.set
+      step $1.set && ip neigh flush all && step $1.flushed
       for side in 0 1; do # one box at a time, since a request also teaches
         ((RANK != side)) || python3 -c 'if True:
           import socket, sys
@@ -428,7 +430,7 @@ TEST_F(Doctor, NamesArpOnASharedSubnetAndItsAdviceHolds) {
       done
       ip -4 neigh | awk '/lladdr/ { print $1, $5 }' | grep -vxFf true.$((1 - RANK)) >$1.wrong$RANK
       step $1.read
-      ARX_JOB=$RANK doctor $1$RANK --json --boxes 1
+      ARX_JOB=$RANK doctor $1$RANK --json --boxes 1 --wait 60
     }
     for name in enp1s0f0np0 enP2p1s0f0np0; do
       echo "$(ip -4 -br address show $name | awk -F'[ /]+' '{ print $3 }') $(ip -br link show $name | awk '{ print $3 }')"
@@ -475,8 +477,9 @@ TEST_F(Doctor, ReadsTheAdaptersCountersLinksAndVersions) {
     on 2 all --no-measure
     wait)");
   const Report first = report("0", DEGRADED), text = report("1", DEGRADED), third = report("2", HEALTHY);
-  EXPECT_SAYS(first.findings("roce-errors"), "rocep1s0f0 counted lost or damaged packets while the doctor "
-                                             "ran: packet_seq_err went from 7 to 19 reseat");
+  EXPECT_SAYS(first.findings("roce-errors"),
+              "rocep1s0f0 counted lost or damaged packets while the doctor "
+              "ran: packet_seq_err went from 7 to 19 reseat");
   EXPECT_OMITS(first["findings"], "link_downed") << "it counted before the doctor ran";
   EXPECT_SAYS(first.findings("congestion"), "note congestion roceP2p1s0f0");
   EXPECT_EQ(first["devices.1.counters.np_cnp_sent"], "congestion 0 5000000000");

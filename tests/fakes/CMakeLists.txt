@@ -14,6 +14,8 @@ add_mock(mock_cuda cuda libcuda.so.1 cuda.cc)
 add_mock(mock_kernels arx libarx.so recording_kernels.cc)
 add_mock(mock_other_plugin other libnccl-net-other.so other_plugin.c)
 add_mock(mock_machine other libmachine.so machine.c)
+target_compile_options(mock_machine PRIVATE -fno-sanitize=all) # it is preloaded into shells too
+target_link_options(mock_machine PRIVATE -fno-sanitize=all)
 target_link_libraries(mock_cuda PUBLIC mock_world)
 target_link_libraries(mock_kernels PUBLIC mock_world)
 
