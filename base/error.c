@@ -20,3 +20,11 @@ void arx_append(char *text, size_t capacity, const char *format, ...) {
   vsnprintf(text + used, capacity - used, format, arguments);
   va_end(arguments);
 }
+
+void arx_shorten(char *copy, size_t capacity, const char *name) {
+  size_t length = strlen(name), head = capacity / 3, tail = capacity - head - sizeof "...";
+  if (length < capacity)
+    memcpy(copy, name, length + 1);
+  else
+    snprintf(copy, capacity, "%.*s...%s", (int)head, name, name + length - tail);
+}

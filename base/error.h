@@ -11,7 +11,7 @@ extern "C" {
 
 #define ARX_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
-enum { ARX_ERROR_BYTES = 768, ARX_BOX_BYTES = 32 /* of a box's name in a message */ };
+enum { ARX_ERROR_BYTES = 768, ARX_BOX_BYTES = 72 /* for a box's name; a host name has at most 64 */ };
 
 typedef struct arx_error {
   arx_status status;
@@ -23,6 +23,9 @@ arx_status arx_fail(arx_error *error, arx_status status, const char *format, ...
 
 /* Adds to the string in `text`, cutting it short where `capacity` ends. */
 void arx_append(char *text, size_t capacity, const char *format, ...) ARX_PRINTF(3);
+
+/* Copies a name. One that does not fit loses its middle, since boxes' names tend to differ at an end. */
+void arx_shorten(char *copy, size_t capacity, const char *name);
 
 #ifdef __cplusplus
 }

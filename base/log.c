@@ -12,7 +12,7 @@
 static _Atomic(arx_log_sink) host_sink;
 static pthread_once_t once = PTHREAD_ONCE_INIT;
 static arx_log_level shown = ARX_LOG_NOTICE;
-static char box_name[ARX_SETTING_BYTES];
+static char box_name[ARX_BOX_BYTES];
 
 static void read_settings(void) {
   char debug[ARX_SETTING_BYTES];
@@ -23,7 +23,9 @@ static void read_settings(void) {
     shown = ARX_LOG_INFO;
   if (arx_setting_is_set(ARX_SET_LOG) && !arx_setting_number(ARX_SET_LOG, &level, &reported_by_check))
     shown = (arx_log_level)level;
-  if (!arx_setting_text(ARX_SET_NCCL_HOSTID, box_name)) gethostname(box_name, sizeof box_name - 1);
+  char name[ARX_SETTING_BYTES] = "";
+  if (!arx_setting_text(ARX_SET_NCCL_HOSTID, name)) gethostname(name, sizeof name - 1);
+  arx_shorten(box_name, sizeof box_name, name);
 }
 
 const char *arx_box_name(void) {

@@ -36,7 +36,7 @@ static nccl_result out_of_memory(void) { return report(&(arx_error){ARX_ERROR_SY
  * is for, so there only a lost process spreads, and to all of them. */
 static nccl_result report_in(const void *context, const arx_error *error, bool lost) {
   arx_error passed_on;
-  arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.31s: %.720s", arx_box_name(), error->text);
+  arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.71s: %.680s", arx_box_name(), error->text);
   pthread_mutex_lock(&lock);
   for (connection *c = connections; (context || lost) && c; c = c->next) {
     if (c->context != context) continue;

@@ -47,7 +47,7 @@ typedef struct arx_edge {
 /* It crosses the wire, cut off after its last edge. */
 typedef struct arx_node {
   uint64_t id, box, version;
-  char name[ARX_NAME_BYTES];
+  char name[ARX_BOX_BYTES];
   uint32_t flags;
   uint16_t relay_count, edge_count;
   arx_hint hints[ARX_HINTS];
@@ -56,7 +56,7 @@ typedef struct arx_node {
   uint64_t relays[ARX_MAX_NODES];   /* the nodes that its flows pass through */
   arx_edge edges[ARX_MAX_LANES];
 } arx_node;
-static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2440, "arx_node crosses the wire");
+static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2480, "arx_node crosses the wire");
 
 /* How a node stands to this process, from worst to best. */
 typedef enum arx_standing {

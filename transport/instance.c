@@ -99,7 +99,7 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
 static arx_status start(arx_fabric *f, const arx_ports *ports, arx_error *error) {
   arx_context *c = &f->context;
   c->self = (arx_identity){ARX_MAGIC, ARX_WIRE_VERSION, c->config.job, .box = c->host.box_id()};
-  snprintf(c->self.name, sizeof c->self.name, "%.*s", (int)sizeof c->self.name - 1, c->host.box_name());
+  snprintf(c->self.name, sizeof c->self.name, "%s", c->host.box_name());
   if (!c->host.random(&c->self.node, sizeof c->self.node))
     return arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
   c->self.node |= 1; /* 0 is nobody */

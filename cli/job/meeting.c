@@ -72,7 +72,7 @@ static void write_card(meeting *m) {
                      .names_address = wishes->address[0] != '\0',
                      .has_address = wishes->has_address};
   arx_append(card->version, sizeof card->version, "%s", ARX_VERSION);
-  arx_append(card->name, sizeof card->name, "%s", arx_box_name());
+  arx_shorten(card->name, sizeof card->name, arx_box_name());
   arx_append(card->head, sizeof card->head, "%s", wishes->options.head ? wishes->options.head : "");
   arx_clean_name(card->name, sizeof card->name);
   arx_clean_name(card->head, sizeof card->head);

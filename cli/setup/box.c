@@ -115,10 +115,7 @@ static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_r
 
 arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error) {
   setup_account *account = &box->account;
-  char name[ARX_SETTING_BYTES];
-  arx_setting_text(ARX_SET_NCCL_HOSTID, name);
-  if (!name[0]) gethostname(name, sizeof name);
-  arx_append(account->name, sizeof account->name, "%s", name);
+  arx_shorten(account->name, sizeof account->name, arx_box_name());
   setup_clean(account->name, sizeof account->name);
 
   arx_ports ports;

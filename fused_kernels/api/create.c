@@ -47,7 +47,7 @@ static arx_status compare_notes(builder *b) {
     if (theirs->error.status && (!culprit || culprit->error.status == ARX_ERROR_REMOTE)) culprit = theirs;
   }
   if (!culprit) return ARX_OK;
-  return arx_fail(error, culprit->error.status, "rank %d (%.31s) could not create the communicator: %.700s",
+  return arx_fail(error, culprit->error.status, "rank %d (%s) could not create the communicator: %.640s",
                   culprit->rank, culprit->member.box, culprit->error.text);
 }
 

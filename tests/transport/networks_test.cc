@@ -106,6 +106,20 @@ TEST_F(Networks, AFrozenRankIsNamedAndWaitedFor) {
   for (Flow *flow : {&there, &back}) flow->AwaitProgress(), flow->Finish();
 }
 
+TEST_F(Networks, LongNamesThatDifferOnlyAtTheEndAreToldApart) {
+  const std::string start = "inference-cluster-building7-rack12-spark-";
+  settings_ = {{"ARX_TIMEOUT_S", "1"}};
+  Cable("chain", 2);
+  Start(0, {{"NCCL_HOSTID", start + "alpha"}});
+  Start(1, {{"NCCL_HOSTID", start + "delta"}});
+  AwaitRoutes();
+  Flow flow(at(0), at(1), /*connect=*/false);
+  at(1).Kill();
+  flow.Connect();
+  flow.sender.AwaitFailure();
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"from " + start + "alpha to ", "spark-delta for"}));
+}
+
 // As PyTorch's data loaders do. Their copies of its sockets would go on acknowledging.
 TEST_F(Networks, ADeadRankIsNotTakenForFrozenThoughItsChildLivesOn) {
   StartAll("chain", 2);

@@ -9,11 +9,12 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-end
 
 enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 3 };
 
-/* The start of a hello, a join and a handle. Its layout is the same in every version. */
+/* The start of a hello and a join. Its first 64 bytes are laid out the same in every version, and start a
+ * handle. */
 typedef struct arx_identity {
   uint32_t magic, version;
   uint64_t job, node, box;
-  char name[ARX_NAME_BYTES];
+  char name[ARX_BOX_BYTES];
 } arx_identity;
 
 /* Broadcast on every port. */
@@ -25,7 +26,11 @@ typedef struct arx_hello {
 } arx_hello;
 
 typedef struct arx_handle {
-  arx_identity from;
+  struct {
+    uint32_t magic, version;
+    uint64_t job, node, box;
+    char name[32]; /* shortened */
+  } from;
   uint64_t token[2];
   arx_hint hints[ARX_HINTS];
   uint16_t flow, rdma;
@@ -175,9 +180,9 @@ static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
 
 static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PATHS == 1 << 2,
               "arx_write_tag");
-static_assert(sizeof(arx_identity) == 64 && sizeof(arx_hello) == 280, "arx_hello");
+static_assert(sizeof(arx_identity) == 104 && sizeof(arx_hello) == 320, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
-static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 392, "arx_join");
+static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 432, "arx_join");
 static_assert(offsetof(arx_control, text) == 160, "arx_control");
 static_assert(sizeof(arx_frame) == 64 && sizeof(arx_cts) == 32, "arx_frame");
 

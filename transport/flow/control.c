@@ -22,12 +22,11 @@ static arx_flow *addressee(arx_flows *flows, const arx_control *control) {
   arx_flow *flow = flows->at[control->to_flow % ARX_MAX_FLOWS];
   if (!flow || (flow->token[0] ^ control->token[0]) | (flow->token[1] ^ control->token[1])) return NULL;
   if (!flow->peer && (control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_CLOSE)) {
-    int node = arx_map_find(&flows->wireup->map, control->from);
     if (flow->state == ARX_FLOW_LISTENING) flow->state = ARX_FLOW_CONNECTING;
     flow->peer = control->from;
     flow->peer_index = control->from_flow;
-    snprintf(flow->peer_name, sizeof flow->peer_name, "%s",
-             node == ARX_NO_NODE ? "the peer" : flows->wireup->map.nodes[node].name);
+    snprintf(flow->peer_name, sizeof flow->peer_name, "the peer");
+    arx_flow_learn_name(flow);
   }
   return flow->peer == control->from && flow->peer_index == control->from_flow ? flow : NULL;
 }

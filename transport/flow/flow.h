@@ -87,7 +87,7 @@ struct arx_flow {
 
   arx_contact contact; /* the sender's, from the handle */
   uint64_t peer;
-  char peer_name[ARX_NAME_BYTES];
+  char peer_name[ARX_BOX_BYTES];
   const void *owner;  /* of an attempt of arx_connect_poll's */
   bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */

@@ -5,6 +5,13 @@
 
 #include "transport/flow/internal.h"
 
+void arx_flow_learn_name(arx_flow *flow) {
+  const arx_map *map = &flow->flows->wireup->map;
+  int node = arx_map_find(map, flow->peer);
+  if (node != ARX_NO_NODE && map->nodes[node].name[0])
+    memcpy(flow->peer_name, map->nodes[node].name, sizeof flow->peer_name);
+}
+
 static void set_failed(arx_flow *flow) {
   flow->state = ARX_FLOW_FAILED;
   atomic_store_explicit(&flow->status, flow->error.status, memory_order_release);

@@ -31,9 +31,10 @@ typedef struct arx_wireup {
   uint64_t warned_peer, warned_at;
   uint64_t bypassed_at[ARX_MAX_LANES]; /* when a flow last moved away from the lane's peer as a relay */
   uint64_t overfull_until, out_of_lanes_until;
-  uint64_t lost_at;                        /* the last lane that neither end meant to close */
-  bool heard_a_box;                        /* by its broadcasts, so that lanes come here unasked */
-  char last_loss[4 * ARX_NAME_BYTES + 32]; /* the lane that vanished last, anywhere on the map */
+  uint64_t lost_at; /* the last lane that neither end meant to close */
+  bool heard_a_box; /* by its broadcasts, so that lanes come here unasked */
+  char last_loss[2 * ARX_BOX_BYTES + ARX_NAME_BYTES +
+                 32]; /* the lane that vanished last, anywhere on the map */
 } arx_wireup;
 
 /* Whether it is up, and on the map. */
