@@ -11,6 +11,7 @@ add_dependencies(arx_shell arx_cli arx_interposer arx_net arx_tuner arx_wire)
 
 add_subdirectory(unit)
 add_subdirectory(transport)
+add_subdirectory(registration)
 add_subdirectory(tuner)
 add_subdirectory(collectives)
 add_subdirectory(interposer)

@@ -15,6 +15,7 @@ typedef struct arx_flows {
   arx_wireup *wireup;
   arx_forward *forward;
   arx_flow *first_active, *last_active; /* those with something to send */
+  LIST_HEAD(, arx_flow) withdrawing;    /* those with a withdrawn_end */
   uint64_t ticked_at;
   uint16_t last_index;
   arx_flow *all, *at[ARX_MAX_FLOWS];
@@ -102,6 +103,7 @@ struct arx_flow {
   bool peer_is_still; /* it has closed, and none of its writes is on its way */
   uint64_t peer_final;
   uintptr_t withdrawn_start, withdrawn_end; /* spans the receives that were withdrawn; see region.c */
+  LIST_ENTRY(arx_flow) in_withdrawing;
   arx_error error, close_reason;
 };
 

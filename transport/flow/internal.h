@@ -7,7 +7,7 @@
 #define ARX_FIRST_RETRY (100 * ARX_MS)
 
 struct arx_region {
-  arx_region *next;
+  arx_region *next, *previous;
   arx_memory *memory;
 };
 

@@ -13,15 +13,18 @@ static void give_up(arx_lane *lane) {
  * known to be still, and the lanes are renewed if that memory is wanted, or the flow ends, before then. */
 static void withdraw(arx_flow *flow, arx_memory *memory) {
   uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
-  memory->exposed = true;
+  arx_memory_set_exposed(memory, true);
   if (!flow->epoch) return;
+  if (!flow->withdrawn_end) LIST_INSERT_HEAD(&flow->flows->withdrawing, flow, in_withdrawing);
   if (!flow->withdrawn_end || start < flow->withdrawn_start) flow->withdrawn_start = start;
   if (end > flow->withdrawn_end) flow->withdrawn_end = end;
 }
 
 void arx_regions_forget(arx_flow *flow) {
-  if (!flow->withdrawn_end || flow->peer_is_still) return;
+  if (!flow->withdrawn_end) return;
   flow->withdrawn_end = 0;
+  LIST_REMOVE(flow, in_withdrawing);
+  if (flow->peer_is_still) return;
   ARX_EACH_LANE (flow->flows->links, lane) {
     if (lane->pd && lane->peer.node == flow->peer) give_up(lane);
   }
@@ -31,10 +34,10 @@ void arx_regions_forget(arx_flow *flow) {
 static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_lane *lane, arx_error *error) {
   uintptr_t start = (uintptr_t)memory->start;
   if (!lane->pd || arx_memory_on(memory, lane)) return ARX_OK;
-  ARX_EACH_FLOW (flows, flow) {
-    if (memory->writer && flow->peer == lane->peer.node && start < flow->withdrawn_end &&
-        flow->withdrawn_start < start + memory->bytes)
-      arx_regions_forget(flow);
+  for (arx_flow *flow = LIST_FIRST(&flows->withdrawing), *next; memory->writer && flow; flow = next) {
+    next = LIST_NEXT(flow, in_withdrawing);
+    bool overlaps = start < flow->withdrawn_end && flow->withdrawn_start < start + memory->bytes;
+    if (flow->peer_is_still || (overlaps && flow->peer == lane->peer.node)) arx_regions_forget(flow);
   }
   return lane->state == ARX_UP ? arx_memory_attach(memory, lane, error) : ARX_AGAIN;
 }
@@ -59,7 +62,8 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
     arx_flow_fail(flow, error->status, "%s", error->text);
     return error->status;
   }
-  *made = (arx_region){flow->regions, memory};
+  *made = (arx_region){.next = flow->regions, .memory = memory};
+  if (made->next) made->next->previous = made;
   *region = flow->regions = made;
   return ARX_OK;
 }
@@ -73,9 +77,8 @@ bool arx_request_attach(const arx_request *request, const arx_lane *lane) {
 }
 
 void arx_regions_fence(arx_flows *flows) {
-  for (arx_memory *memory = flows->links->memories; memory; memory = memory->next) {
-    if (!memory->exposed) continue;
-    memory->exposed = false;
+  for (arx_memory *memory; (memory = LIST_FIRST(&flows->links->memories.exposed));) {
+    arx_memory_set_exposed(memory, false);
     ARX_EACH_LANE (flows->links, lane) {
       if (lane->state < ARX_CLOSED && arx_memory_on(memory, lane)) give_up(lane);
     }
@@ -106,9 +109,8 @@ void arx_region_remove(arx_flow *flow, arx_region *region) {
   }
   if (exposed && flow->sends) stop_sends(flow);
   if (exposed && !flow->sends) withdraw(flow, region->memory);
-  arx_region **at = &flow->regions;
-  while (*at != region) at = &(*at)->next;
-  *at = region->next;
+  *(region->previous ? &region->previous->next : &flow->regions) = region->next;
+  if (region->next) region->next->previous = region->previous;
   arx_memory_release(region->memory);
   free(region);
 }

@@ -6,6 +6,8 @@
 #ifndef ARX_TRANSPORT_LINK_LINK_H
 #define ARX_TRANSPORT_LINK_LINK_H
 
+#include <sys/queue.h>
+
 #include "transport/common/context.h"
 
 typedef struct arx_lane arx_lane;
@@ -20,7 +22,7 @@ enum { ARX_PINNED_LIMIT = 32 << 20 };
 
 typedef struct arx_memory {
   arx_links *links;
-  struct arx_memory *next;
+  LIST_ENTRY(arx_memory) in_bucket, in_exposed;
   char *start;
   size_t bytes;
   uint64_t writer; /* the node that may write to it, or 0 */
@@ -30,9 +32,18 @@ typedef struct arx_memory {
   struct ibv_mr *on_lane[ARX_MAX_LANES];
 } arx_memory;
 
+typedef LIST_HEAD(, arx_memory) arx_memory_list;
+
+typedef struct arx_memories {
+  arx_memory_list *buckets; /* by a hash of the range and the writer */
+  size_t bucket_count, count;
+  arx_memory_list exposed;
+} arx_memories;
+
 /* A caller's memory. The same range for the same writer gives the same object. NULL: out of memory. */
 arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64_t writer);
 void arx_memory_release(arx_memory *memory);
+void arx_memory_set_exposed(arx_memory *memory, bool exposed);
 
 /* Registers the memory with the lane, unless it is already or the lane is not RDMA. */
 arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error *error);
@@ -160,7 +171,7 @@ struct arx_links {
   arx_context *context;
   arx_link_callbacks tell;
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
-  arx_memory *memories;
+  arx_memories memories;
   uint64_t last_turn;
   uint16_t last_label;
   bool missed_flush; /* in closing the last RDMA lane */

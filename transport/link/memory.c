@@ -7,26 +7,68 @@
 
 enum { PAGE = 64 << 10 /* the largest in use */ };
 
-static arx_memory *add(arx_links *links, void *start, size_t bytes) {
-  arx_memory *memory = calloc(1, sizeof *memory);
-  if (!memory) return NULL;
-  memory->links = links;
-  memory->start = start;
-  memory->bytes = bytes;
-  memory->users = 1;
-  memory->next = links->memories;
-  return links->memories = memory;
+static arx_memory_list *bucket(const arx_memories *all, const void *start, size_t bytes, uint64_t writer) {
+  const uint64_t key[] = {(uintptr_t)start, bytes, writer};
+  return &all->buckets[arx_hash(key, sizeof key) % all->bucket_count];
+}
+
+static void insert(arx_memories *all, arx_memory *memory) {
+  arx_memory_list *list = bucket(all, memory->start, memory->bytes, memory->writer);
+  LIST_INSERT_HEAD(list, memory, in_bucket);
+}
+
+/* Without memory for the new buckets the old ones stay, which costs only time. */
+static void rehash(arx_memories *all, size_t bucket_count) {
+  arx_memory_list *old = all->buckets, *buckets = calloc(bucket_count, sizeof *buckets);
+  size_t old_count = all->bucket_count;
+  if (!buckets) return;
+  all->buckets = buckets;
+  all->bucket_count = bucket_count;
+  for (size_t i = 0; i < old_count; i++) {
+    for (arx_memory *memory = LIST_FIRST(&old[i]), *next; memory; memory = next) {
+      next = LIST_NEXT(memory, in_bucket);
+      insert(all, memory);
+    }
+  }
+  free(old);
+}
+
+static arx_memory *add(arx_links *links, void *start, size_t bytes, uint64_t writer) {
+  arx_memories *all = &links->memories;
+  arx_memory *memory = malloc(sizeof *memory);
+  if (memory && all->count >= all->bucket_count) rehash(all, 2 * all->count + 1);
+  if (!memory || !all->buckets) {
+    free(memory);
+    return NULL;
+  }
+  *memory = (arx_memory){.links = links, .start = start, .bytes = bytes, .writer = writer, .users = 1};
+  insert(all, memory);
+  all->count++;
+  return memory;
+}
+
+static void take_out(arx_memories *all, arx_memory *memory) {
+  LIST_REMOVE(memory, in_bucket);
+  if (--all->count) return;
+  free(all->buckets);
+  *all = (arx_memories){0};
 }
 
 arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64_t writer) {
-  for (arx_memory *memory = links->memories; memory; memory = memory->next) {
+  const arx_memories *all = &links->memories;
+  arx_memory *memory = all->count ? LIST_FIRST(bucket(all, start, bytes, writer)) : NULL;
+  for (; memory; memory = LIST_NEXT(memory, in_bucket)) {
     if (memory->own || memory->start != start || memory->bytes != bytes || memory->writer != writer) continue;
     memory->users++;
     return memory;
   }
-  arx_memory *memory = add(links, start, bytes);
-  if (memory) memory->writer = writer;
-  return memory;
+  return add(links, start, bytes, writer);
+}
+
+void arx_memory_set_exposed(arx_memory *memory, bool exposed) {
+  if (exposed && !memory->exposed) LIST_INSERT_HEAD(&memory->links->memories.exposed, memory, in_exposed);
+  if (!exposed && memory->exposed) LIST_REMOVE(memory, in_exposed);
+  memory->exposed = exposed;
 }
 
 arx_memory *arx_memory_allocate(arx_links *links, size_t bytes) {
@@ -34,7 +76,7 @@ arx_memory *arx_memory_allocate(arx_links *links, size_t bytes) {
   void *start = mmap(NULL, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (start == MAP_FAILED) return NULL;
   madvise(start, bytes, MADV_DONTFORK);
-  arx_memory *memory = add(links, start, bytes);
+  arx_memory *memory = add(links, start, bytes, 0);
   if (memory)
     memory->own = true;
   else
@@ -50,9 +92,8 @@ static void detach(arx_memory *memory, size_t index) {
 void arx_memory_release(arx_memory *memory) {
   if (!memory || --memory->users) return;
   for (size_t i = 0; i < ARX_MAX_LANES; i++) detach(memory, i);
-  arx_memory **at = &memory->links->memories;
-  while (*at != memory) at = &(*at)->next;
-  *at = memory->next;
+  arx_memory_set_exposed(memory, false);
+  take_out(&memory->links->memories, memory);
   if (memory->counted) memory->links->context->counters.pinned_bytes -= memory->bytes;
   if (memory->own) munmap(memory->start, memory->bytes);
   free(memory);
@@ -80,6 +121,9 @@ arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error
 }
 
 void arx_memory_detach_all(const arx_lane *lane) {
-  for (arx_memory *memory = lane->links->memories; memory; memory = memory->next)
-    detach(memory, lane->label % ARX_MAX_LANES);
+  const arx_memories *all = &lane->links->memories;
+  for (size_t i = 0; i < all->bucket_count; i++) {
+    for (arx_memory *memory = LIST_FIRST(&all->buckets[i]); memory; memory = LIST_NEXT(memory, in_bucket))
+      detach(memory, lane->label % ARX_MAX_LANES);
+  }
 }
