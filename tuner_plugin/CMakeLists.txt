@@ -1,5 +1,5 @@
 # What the settings and the table ask for. Programs that compare ranks or write tables link it too.
-add_library(arx_tuner_policy STATIC choice.c policy.c table.c)
+add_library(arx_tuner_policy STATIC choice.c example.c policy.c table.c)
 target_link_libraries(arx_tuner_policy PUBLIC arx_text)
 
 arx_shared_library(arx_tuner nccl-tuner-arx exports.map tuner.c)

@@ -24,13 +24,12 @@ arx_status arx_policy_read(arx_policy *policy, arx_error *error) {
   return ARX_OK;
 }
 
-bool arx_policy_choose(const arx_policy *policy, int collective, size_t ranks, uint64_t bytes,
-                       arx_choice *choice) {
-  if (policy->mode == ARX_TUNER_INVARIANT && collective == ARX_ALL_REDUCE) {
+bool arx_policy_choose(const arx_policy *policy, const arx_tuner_call *call, arx_choice *choice) {
+  if (policy->mode == ARX_TUNER_INVARIANT && call->collective == ARX_ALL_REDUCE) {
     *choice = (arx_choice){ARX_TREE, ARX_SIMPLE, 1};
     return true;
   }
-  const arx_rule *rule = arx_table_find(&policy->table, collective, ranks, bytes);
+  const arx_rule *rule = arx_table_find(&policy->table, call);
   *choice = rule ? rule->choice : (arx_choice){ARX_RING, ARX_SIMPLE, policy->channels};
   return rule || policy->mode != ARX_TUNER_OFF;
 }

@@ -1,5 +1,6 @@
 /* What the tuner's settings ask for. Ranks never compare their choices, so a choice depends only on the
- * settings, the collective, the world size and the message size. */
+ * settings, the collective, the world size and the message size, unless a row for NCCL's example tuner asks
+ * for more. */
 #ifndef ARX_TUNER_PLUGIN_POLICY_H
 #define ARX_TUNER_PLUGIN_POLICY_H
 
@@ -24,8 +25,7 @@ arx_status arx_policy_read(arx_policy *policy, arx_error *error);
 arx_status arx_policy_read_settings(arx_policy *policy, arx_error *error);
 
 /* Returns false to leave the call to NCCL. */
-bool arx_policy_choose(const arx_policy *policy, int collective, size_t ranks, uint64_t bytes,
-                       arx_choice *choice);
+bool arx_policy_choose(const arx_policy *policy, const arx_tuner_call *call, arx_choice *choice);
 
 enum { ARX_POLICY_BYTES = 64 };
 

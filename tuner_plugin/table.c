@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/text/sheet.h"
+#include "tuner_plugin/example.h"
 
 enum { VERSION, COLLECTIVE, RANKS, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS };
 enum { FINGERPRINT_DIGITS = 8 };
@@ -87,7 +87,9 @@ arx_status arx_table_read(const char *where, arx_table *table, arx_error *error)
   char path[PATH_MAX];
   snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(mark - where) : strlen(where)), where);
   table->count = 0;
-  if (arx_sheet_read(path, columns, take_row, table, error)) return error->status;
+  table->is_example = false;
+  if (arx_sheet_read_either(path, &(arx_sheet_kind){columns, take_row}, &arx_example_sheet, table, error))
+    return error->status;
   if (!table->count) return arx_fail(error, ARX_ERROR_USAGE, "%s has a header but no rules", path);
   if (pinned && strtoul(mark + 1, NULL, 16) != arx_table_fingerprint(table))
     return arx_fail(error, ARX_ERROR_USAGE,
@@ -115,23 +117,41 @@ void arx_table_write(const arx_table *table, FILE *file) {
   }
 }
 
-const arx_rule *arx_table_find(const arx_table *table, int collective, size_t ranks, uint64_t bytes) {
+static bool is_for(const arx_rule *rule, int collective, size_t ranks) {
+  return rule->collective == collective && (!rule->ranks || (size_t)rule->ranks == ranks);
+}
+
+const arx_rule *arx_table_find(const arx_table *table, const arx_tuner_call *call) {
   for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++)
-    if (rule->collective == collective && (!rule->ranks || (size_t)rule->ranks == ranks) &&
-        bytes <= rule->max_bytes)
+    if (is_for(rule, call->collective, call->ranks) && call->bytes <= rule->max_bytes &&
+        (!table->is_example || arx_example_fits(rule, call)))
       return rule;
   return NULL;
 }
 
-/* FNV-1a. Users write fingerprints into their launch scripts, so the function must never change. */
+bool arx_table_has_rules_for(const arx_table *table, int collective, size_t ranks) {
+  for (size_t i = 0; i < table->count; i++)
+    if (is_for(&table->rules[i], collective, ranks)) return true;
+  return false;
+}
+
+static uint32_t mix(uint32_t hash, const uint64_t *fields, size_t bytes) { /* FNV-1a */
+  for (size_t byte = 0; byte < bytes; byte++)
+    hash = (hash ^ (uint8_t)(fields[byte / 8] >> byte % 8 * 8)) * 16777619U;
+  return hash;
+}
+
+/* Users write fingerprints into their launch scripts, so the function must never change. */
 uint32_t arx_table_fingerprint(const arx_table *table) {
   uint32_t hash = 2166136261U;
   for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++) {
     const uint64_t fields[] = {
         (uint64_t)rule->collective,       (uint64_t)rule->ranks,           rule->max_bytes,
         (uint64_t)rule->choice.algorithm, (uint64_t)rule->choice.protocol, (uint64_t)rule->choice.channels};
-    for (size_t byte = 0; byte < sizeof fields; byte++)
-      hash = (hash ^ (uint8_t)(fields[byte / 8] >> byte % 8 * 8)) * 16777619U;
+    const uint64_t conditions[] = {rule->example.min_bytes, (uint64_t)rule->example.nodes,
+                                   (uint64_t)rule->example.pipelined, (uint64_t)rule->example.registered};
+    hash = mix(hash, fields, sizeof fields);
+    if (table->is_example) hash = mix(hash, conditions, sizeof conditions);
   }
   return hash;
 }

@@ -6,36 +6,26 @@
 #include <stdio.h>
 
 #include "base/error.h"
-#include "tuner_plugin/choice.h"
+#include "tuner_plugin/rule.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-enum { ARX_TABLE_VERSION = 1, ARX_TABLE_RULES = 2048 };
-
-typedef struct arx_rule {
-  int collective;
-  int ranks;          /* 0 for any */
-  uint64_t max_bytes; /* inclusive; UINT64_MAX for any */
-  arx_choice choice;
-  int line;
-} arx_rule;
-
-/* Sorted, so that the order of a file's rows does not matter. */
-typedef struct arx_table {
-  size_t count;
-  arx_rule rules[ARX_TABLE_RULES];
-} arx_table;
+enum { ARX_TABLE_VERSION = 1 };
 
 /* `where` is FILE, or FILE@FINGERPRINT to refuse a file with other rules. */
 arx_status arx_table_read(const char *where, arx_table *table, arx_error *error);
-void arx_table_write(const arx_table *table, FILE *file);
 
+/* These two are for arx's own format. */
+void arx_table_write(const arx_table *table, FILE *file);
 arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error);
 
-/* The rule with the smallest max_bytes that fits; one for exactly `ranks` goes first. May be NULL. */
-const arx_rule *arx_table_find(const arx_table *table, int collective, size_t ranks, uint64_t bytes);
+/* The first rule that fits, or NULL. In arx's own format that is the one with the smallest max_bytes, and one
+ * for exactly these ranks before one for any. */
+const arx_rule *arx_table_find(const arx_table *table, const arx_tuner_call *call);
+
+bool arx_table_has_rules_for(const arx_table *table, int collective, size_t ranks);
 
 /* Equal for equal rules, however the file was saved. */
 uint32_t arx_table_fingerprint(const arx_table *table);

@@ -11,31 +11,28 @@
 #include "nccl/tuner_abi.h"
 #include "tuner_plugin/policy.h"
 
+/* Version 3, but that NCCL also says whether a call's buffers are registered. */
+typedef struct nccl_tuner_v4 {
+  const char *name;
+  nccl_result (*init)(size_t ranks, size_t nodes, nccl_logger logger, void **context);
+  nccl_result (*choose)(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                        int algorithms, int protocols, int registered, int *channels);
+  nccl_result (*destroy)(void *context);
+} nccl_tuner_v4;
+
 typedef struct tuner {
-  size_t ranks;
+  size_t ranks, nodes;
   bool has_one_channel;
   arx_policy policy;
 } tuner;
 
-typedef struct cost_table {
-  float *costs;
-  int algorithms, protocols;
-} cost_table;
-
-/* NULL where NCCL has ruled the pair out. */
-static float *live_cost(cost_table table, int algorithm, int protocol) {
-  if (algorithm >= table.algorithms || protocol >= table.protocols) return NULL;
-  float *cost = &table.costs[algorithm * table.protocols + protocol];
-  return *cost >= 0 ? cost : NULL;
-}
-
 /* The nearest pair that is left, in a fixed order: NCCL's costs need not be equal on all ranks. */
-static bool nearest_live(cost_table table, arx_choice *choice) {
+static bool nearest_live(const arx_tuner_call *call, arx_choice *choice) {
   const int algorithms[] = {choice->algorithm, ARX_RING, ARX_TREE, ARX_PAT};
   const int protocols[] = {choice->protocol, ARX_SIMPLE, ARX_LL128, ARX_LL};
   for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++)
     for (size_t p = 0; p < sizeof protocols / sizeof *protocols; p++)
-      if (live_cost(table, algorithms[a], protocols[p])) {
+      if (arx_tuner_call_allows(call, algorithms[a], protocols[p])) {
         choice->algorithm = algorithms[a];
         choice->protocol = protocols[p];
         return true;
@@ -44,10 +41,10 @@ static bool nearest_live(cost_table table, arx_choice *choice) {
 }
 
 /* NCCL takes the first of the lowest costs, so no other may be 0. */
-static void make_cheapest(cost_table table, arx_choice choice) {
-  for (int i = 0; i < table.algorithms * table.protocols; i++)
-    if (table.costs[i] == 0) table.costs[i] = 1;
-  table.costs[choice.algorithm * table.protocols + choice.protocol] = 0;
+static void make_cheapest(const arx_tuner_call *call, arx_choice choice) {
+  for (int i = 0; i < call->algorithms * call->protocols; i++)
+    if (call->costs[i] == 0) call->costs[i] = 1;
+  call->costs[choice.algorithm * call->protocols + choice.protocol] = 0;
 }
 
 static void warn_of_substitute(int collective, arx_choice wanted, arx_choice used, bool loses_invariance) {
@@ -74,15 +71,16 @@ static void warn_of_group(void) {
 }
 
 static nccl_result choose(void *context, int collective, size_t bytes, int pipelined, float *costs,
-                          int algorithms, int protocols, int *channels) {
+                          int algorithms, int protocols, int registered, int *channels) {
   const tuner *self = context;
-  const cost_table table = {costs, algorithms, protocols};
+  if (!self) return NCCL_SUCCESS;
+  const arx_tuner_call call = {collective, self->ranks, self->nodes, bytes,    pipelined,
+                               registered, costs,       algorithms,  protocols};
   arx_choice wanted;
-  if (!self || !arx_policy_choose(&self->policy, collective, self->ranks, bytes, &wanted))
-    return NCCL_SUCCESS;
+  if (!arx_policy_choose(&self->policy, &call, &wanted)) return NCCL_SUCCESS;
   arx_choice used = wanted;
-  if (nearest_live(table, &used)) {
-    make_cheapest(table, used);
+  if (nearest_live(&call, &used)) {
+    make_cheapest(&call, used);
     *channels = used.channels;
   } else {
     used = (arx_choice){ARX_AUTO, ARX_AUTO, 0};
@@ -107,26 +105,26 @@ static void announce(const tuner *self) {
   arx_policy_text(&self->policy, text);
   arx_log(atomic_flag_test_and_set(&announced) ? ARX_LOG_INFO : ARX_LOG_NOTICE, "tuner: %s", text);
   if (self->policy.mode == ARX_TUNER_INVARIANT &&
-      arx_table_find(&self->policy.table, ARX_ALL_REDUCE, self->ranks, 0) &&
+      arx_table_has_rules_for(&self->policy.table, ARX_ALL_REDUCE, self->ranks) &&
       !atomic_flag_test_and_set(&warned))
     arx_log(ARX_LOG_WARN, "ARX_TUNER_MODE=invariant overrides the all-reduce rules of ARX_TUNER_TABLE");
 }
 
 static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **context) {
-  (void)nodes;
   *context = NULL;
   arx_log_to_nccl(logger);
   arx_error error;
   (void)arx_settings_check(
       &error); /* for its warnings: a bad value of the fabric's is not the tuner's to refuse */
   tuner *self = malloc(sizeof *self);
-  if (!self) return NCCL_SYSTEM_ERROR;
-  if (arx_policy_read(&self->policy, &error)) {
+  if (!self) arx_fail(&error, ARX_ERROR_SYSTEM, "out of memory for the tuner");
+  if (!self || arx_policy_read(&self->policy, &error)) {
     free(self);
     arx_log(ARX_LOG_WARN, "%s", error.text);
     return arx_to_nccl_result(error.status);
   }
   self->ranks = ranks;
+  self->nodes = nodes;
   self->has_one_channel = nccl_has_one_channel();
   announce(self);
   *context = self;
@@ -144,11 +142,11 @@ static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_
   return init(ranks, nodes, logger, context);
 }
 
-static nccl_result choose_v5(void *context, int collective, size_t bytes, int pipelined, float *costs,
-                             int algorithms, int protocols, int registered, int *channels) {
-  (void)registered; /* may differ between ranks */
-  return choose(context, collective, bytes, pipelined, costs, algorithms, protocols, channels);
+static nccl_result choose_v3(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                             int algorithms, int protocols, int *channels) {
+  return choose(context, collective, bytes, pipelined, costs, algorithms, protocols, 0, channels);
 }
 
-const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx", init, choose, finalize};
-const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx", init_v5, choose_v5, finalize};
+const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx", init, choose_v3, finalize};
+const nccl_tuner_v4 ncclTunerPlugin_v4 = {"arx", init, choose, finalize};
+const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx", init_v5, choose, finalize};

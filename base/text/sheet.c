@@ -11,7 +11,19 @@
 
 #include "base/text/utf8.h"
 
-enum { LARGEST_FILE = 256 << 20, LONGEST_LINE = 4096, MOST_CELLS = 128 };
+enum { LARGEST_FILE = 256 << 20, LONGEST_LINE = 3 * 4096 /* 4096 units of UTF-16 */, MOST_CELLS = 128 };
+
+/* Splitting a line in every way is slow. It is done for this many lines at the top of a file, and further
+ * down for as many that hold every word of the header. */
+enum { CLOSE_LOOKS = 1000 };
+
+enum { NAMES_OF_A_HEADER = 3 /* a line with as many is meant as one */ };
+
+static arx_status out_of_memory(const char *path, arx_error *error) {
+  return arx_fail(
+      error, ARX_ERROR_SYSTEM,
+      "out of memory while reading %s; check that it is the right file, or allow more (ulimit -v)", path);
+}
 
 /* ---- From bytes to text ---- */
 
@@ -25,8 +37,10 @@ static size_t drop_invisible(char *text, size_t length) {
   const size_t count = sizeof swaps / sizeof *swaps;
   size_t kept = 0;
   for (size_t i = 0; i < length;) {
-    size_t swap = isprint((unsigned char)text[i]) && !(text[i] & 0x80) ? count : 0;
-    while (swap < count && strncmp(text + i, swaps[swap].from, strlen(swaps[swap].from)) != 0) swap++;
+    size_t swap = text[i] & 0x80 || text[i] == '\r' || text[i] == '\x1a' ? 0 : count;
+    while (swap < count && (text[i] != swaps[swap].from[0] ||
+                            strncmp(text + i, swaps[swap].from, strlen(swaps[swap].from)) != 0))
+      swap++;
     if (swap == count) {
       text[kept++] = text[i++];
       continue;
@@ -37,23 +51,22 @@ static size_t drop_invisible(char *text, size_t length) {
   return kept;
 }
 
-/* Names and numbers are ASCII, so bytes with no mark need no decoding. UCS-2 is UTF-16 but for rare
- * characters, and is built into the C library, which would load a module for UTF-16. */
+/* Names and numbers are ASCII, so only UTF-16 needs decoding. It starts with a mark, or with half of a
+ * character zero. UCS-2 is UTF-16 but for rare characters, and is built into the C library, which would load
+ * a module for UTF-16. */
 static char *decode(const char *path, char *bytes, size_t length, arx_error *error) {
-  const char *marked = !strncmp(bytes, "\xff\xfe", 2)   ? "UCS-2LE"
-                       : !strncmp(bytes, "\xfe\xff", 2) ? "UCS-2BE"
-                                                        : NULL;
-  char *text = marked ? arx_to_utf8(marked, 2, bytes, &length) : bytes;
-  if (marked) free(bytes);
+  const unsigned first = length < 2 ? 0 : (unsigned char)bytes[0] << 8 | (unsigned char)bytes[1];
+  const bool big = first == 0xfeff || (first && !bytes[0]), little = first == 0xfffe || (first && !bytes[1]);
+  char *text = big || little ? arx_to_utf8(big ? "UCS-2BE" : "UCS-2LE", 2, bytes, &length) : bytes;
+  if (big || little) free(bytes);
   if (text && strlen(text) == length) {
     text[drop_invisible(text, length)] = '\0';
     return text;
   }
   if (text)
-    arx_fail(error, ARX_ERROR_USAGE,
-             "%s is neither UTF-8 nor UTF-16 with a byte-order mark; save it as CSV in UTF-8", path);
+    arx_fail(error, ARX_ERROR_USAGE, "%s is neither UTF-8 nor UTF-16; save it as CSV in UTF-8", path);
   else
-    arx_fail(error, ARX_ERROR_SYSTEM, "out of memory for %s", path);
+    out_of_memory(path, error);
   free(text);
   return NULL;
 }
@@ -73,10 +86,40 @@ static char *load(const char *path, arx_error *error) {
     length += (size_t)got;
   close(file);
   if (text && length == size) return decode(path, text, length, error);
+  if (text)
+    arx_fail(error, ARX_ERROR_USAGE, "cannot read %s to its end; is it still being written?", path);
+  else if (fit)
+    out_of_memory(path, error);
+  else
+    arx_fail(error, ARX_ERROR_USAGE, "cannot read %s; it must be a plain file of at most %d MiB", path,
+             LARGEST_FILE >> 20);
   free(text);
-  arx_fail(error, ARX_ERROR_USAGE, "cannot read %s; it must be a plain file of at most %d MiB", path,
-           LARGEST_FILE >> 20);
   return NULL;
+}
+
+/* ---- From text to lines ---- */
+
+typedef struct lines {
+  const char *path, *rest;
+  int number;
+  size_t length;
+  char text[LONGEST_LINE];
+} lines;
+
+/* The next that is neither empty nor a comment. ARX_AGAIN after the last. */
+static arx_status next_line(lines *in, arx_error *error) {
+  while (*in->rest) {
+    const char *start = in->rest, *end = *start == '\n' ? start : strchrnul(start, '\n');
+    in->rest = end + (*end != '\0');
+    in->number++;
+    in->length = (size_t)(end - start);
+    if (in->length >= LONGEST_LINE)
+      return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d is too long to be a row", in->path, in->number);
+    if (!in->length || *start == '#') continue;
+    *(char *)mempcpy(in->text, start, in->length) = '\0';
+    return ARX_OK;
+  }
+  return ARX_AGAIN;
 }
 
 /* ---- From a line to cells ---- */
@@ -87,6 +130,7 @@ typedef struct cells {
   const char *at[MOST_CELLS];
   int count;
   bool ended; /* false inside a quote */
+  bool out_of_memory;
 } cells;
 
 /* A spreadsheet puts an apostrophe before what is to stay text. Spaces as separators come in runs. */
@@ -103,15 +147,37 @@ static void take_cell(void *data, size_t bytes, void *context) {
 
 static void take_end(int terminator, void *line) { ((cells *)line)->ended = terminator == '\n'; }
 
+/* Quotes that come in pairs may stand anywhere in a cell, as in: see "a, b". libcsv knows them only at its
+ * ends. */
+static const char *move_quotes(const char *line, char separator, char moved[3 * LONGEST_LINE]) {
+  if (!strchr(line, '"')) return line;
+  bool inside = false, in_cell = false;
+  char *to = moved;
+  for (const char *from = line; *from; from++) {
+    const bool ends_cell = *from == separator && !inside;
+    if (ends_cell == in_cell) *to++ = '"';
+    in_cell = !ends_cell;
+    if (*from == '"')
+      inside = !inside;
+    else
+      *to++ = *from;
+  }
+  stpcpy(to, in_cell ? "\"" : "");
+  return inside ? line : moved;
+}
+
 /* A line at a time, so that a quote in a title or a comment cannot swallow the rows after it. */
 static void split(const char *line, char separator, cells *out) {
   struct csv_parser parser;
+  char moved[3 * LONGEST_LINE];
+  line = move_quotes(line, separator, moved);
   const size_t length = strlen(line);
   out->separator = separator, out->used = 0, out->count = 0, out->ended = false;
   csv_init(&parser, CSV_EMPTY_IS_NULL);
   csv_set_delim(&parser, (unsigned char)separator);
   if (csv_parse(&parser, line, length, take_cell, take_end, out) == length)
     csv_parse(&parser, "\n", 1, take_cell, take_end, out);
+  out->out_of_memory = csv_error(&parser) == CSV_ENOMEM;
   if (!out->ended) csv_fini(&parser, take_cell, NULL, out);
   csv_free(&parser);
   while (out->count && !out->at[out->count - 1][0]) out->count--;
@@ -141,33 +207,95 @@ static header match_header(const cells *line, const char *const *names) {
   return match;
 }
 
-static void consider_header(const char *text, const arx_sheet_row *row, header *best) {
-  for (const char *separator = ",;\t| "; *separator; separator++) {
-    cells line;
-    split(text, *separator, &line);
-    if (line.count && line.at[0][0] == '#') return;
-    header match = match_header(&line, row->names);
-    match.separator = *separator;
-    match.line = row->line;
-    if (match.found > best->found) *best = match;
-  }
+/* Keeps what arx_same_name compares, without quotes. `to` may be as long as `from`. */
+static char *squeeze(const char *from, char *to) {
+  for (; *from; from++)
+    if (*from != ' ' && *from != '-' && *from != '_' && *from != '"')
+      *to++ = (char)tolower((unsigned char)*from);
+  *to = '\0';
+  return to;
 }
 
-static arx_status explain_header(const arx_sheet_row *row, const header *best, arx_error *error) {
+/* `words` are squeezed names, one after the other, up to an empty one. */
+static bool has_all(const char *text, const char *words) {
+  char squeezed[LONGEST_LINE];
+  squeeze(text, squeezed);
+  while (*words && strstr(squeezed, words)) words += strlen(words) + 1;
+  return !*words;
+}
+
+static int count_names(const char *const *names) {
+  int count = 0;
+  while (names[count]) count++;
+  return count;
+}
+
+typedef struct search {
+  const arx_sheet_kind *named, *bare;
+  header best;                  /* of `named` */
+  header bare_header, bare_row; /* the likeliest header of `bare`, and the line where it starts */
+} search;
+
+static arx_status look_closely(const lines *in, search *s, arx_error *error) {
+  for (const char *separator = ",;\t| "; *separator; separator++) {
+    cells line;
+    split(in->text, *separator, &line);
+    if (line.out_of_memory) return out_of_memory(in->path, error);
+    if (line.count && line.at[0][0] == '#') break;
+    header match = match_header(&line, s->named->names);
+    match.separator = *separator;
+    match.line = in->number;
+    if (match.found > s->best.found) s->best = match;
+    if (!s->bare) continue;
+    header other = match_header(&line, s->bare->names);
+    other.line = in->number;
+    if (other.found > s->bare_header.found) s->bare_header = other;
+    const bool heads = other.found >= NAMES_OF_A_HEADER && other.found > match.found;
+    if (!s->bare_row.line && (heads || s->bare->is_row(line.at, line.count))) s->bare_row = match;
+  }
+  return ARX_OK;
+}
+
+/* Leaves `in` after the header. ARX_AGAIN: there is none. */
+static arx_status find_header(lines *in, search *s, arx_error *error) {
+  const int wanted = count_names(s->named->names);
+  char words[LONGEST_LINE] = "", *end = words;
+  for (int i = 0; i < wanted; i++) end = squeeze(s->named->names[i], end) + 1;
+  const size_t shortest = (size_t)(end - words) - 1;
+  for (int looks = 0; s->best.found < wanted;) {
+    arx_status status = looks < 2 * CLOSE_LOOKS ? next_line(in, error) : ARX_AGAIN;
+    if (status) return status;
+    if (looks >= CLOSE_LOOKS && (in->length < shortest || !has_all(in->text, words))) continue;
+    if (look_closely(in, s, error)) return error->status;
+    looks++;
+  }
+  if (!s->best.doubled) return ARX_OK;
+  return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: two columns are called %s; remove one", in->path,
+                  in->number, s->best.doubled);
+}
+
+static arx_status explain_header(const char *path, const search *s, arx_error *error) {
+  const header *best = &s->best;
+  const bool none = best->found < 2;
   char missing[ARX_ERROR_BYTES] = "";
-  for (int i = 0; row->names[i]; i++)
-    if (best->found < 2 || best->position[i] < 0)
-      arx_append(missing, sizeof missing, "%s%s", missing[0] ? "," : "", row->names[i]);
-  if (best->found < 2)
-    return arx_fail(error, ARX_ERROR_USAGE, "%s has no header; its first line should be %s", row->path,
-                    missing);
-  return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: the header lacks %s", row->path, best->line, missing);
+  for (int i = 0; s->named->names[i]; i++)
+    if (none || best->position[i] < 0)
+      arx_append(missing, sizeof missing, "%s%s", missing[0] ? "," : "", s->named->names[i]);
+  if (none)
+    arx_fail(error, ARX_ERROR_USAGE, "%s has no header; its first line should be %s", path, missing);
+  else
+    arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: the header lacks %s", path, best->line, missing);
+  for (int i = 0; s->bare && s->bare->names[i]; i++)
+    arx_append(error->text, sizeof error->text, "%s%s", i ? "," : ". Nor has it rows of the form ",
+               s->bare->names[i]);
+  return error->status;
 }
 
 /* ARX_AGAIN for a line that holds no row. */
 static arx_status fill_row(const cells *line, const header *columns, arx_sheet_row *row, arx_error *error) {
+  if (line->out_of_memory) return out_of_memory(row->path, error);
   if (!line->count || line->at[0][0] == '#') return ARX_AGAIN;
-  if (match_header(line, row->names).found == columns->found) return ARX_AGAIN;
+  if (match_header(line, row->names).found >= columns->found) return ARX_AGAIN;
   if (!line->ended)
     return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a quote is not closed; keep each row on one line",
                     row->path, row->line);
@@ -180,39 +308,57 @@ static arx_status fill_row(const cells *line, const header *columns, arx_sheet_r
   return ARX_OK;
 }
 
-static arx_status read_lines(char *text, arx_sheet_row *row, arx_sheet_visitor visit, void *context,
-                             arx_error *error) {
-  int wanted = 0;
-  while (row->names[wanted]) wanted++;
-  header columns = {0};
-  for (const char *next; (next = strsep(&text, "\n"));) {
-    row->line++;
-    if (strlen(next) >= LONGEST_LINE)
-      return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d is too long to be a row", row->path, row->line);
-    if (columns.found < wanted) {
-      consider_header(next, row, &columns);
-      if (columns.found == wanted && columns.doubled)
-        return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: two columns are called %s; remove one",
-                        row->path, row->line, columns.doubled);
-      continue;
-    }
+static arx_status read_rows(lines *in, const header *columns, const arx_sheet_kind *kind, void *context,
+                            arx_error *error) {
+  arx_sheet_row row = {.path = in->path, .names = kind->names};
+  arx_status status;
+  while (!(status = next_line(in, error))) {
+    if (in->number < columns->line) continue;
+    char *remark = kind->is_row ? strchr(in->text, '#') : NULL;
+    if (remark) *remark = '\0';
     cells line;
-    split(next, columns.separator, &line);
-    arx_status status = fill_row(&line, &columns, row, error);
-    if (status == ARX_OK) status = visit(context, row, error);
-    if (status != ARX_OK && status != ARX_AGAIN) return status;
+    split(in->text, columns->separator, &line);
+    row.line = in->number;
+    status = fill_row(&line, columns, &row, error);
+    if (status == ARX_OK) status = kind->visit(context, &row, error);
+    if (status != ARX_OK && status != ARX_AGAIN) break;
   }
-  return columns.found == wanted ? ARX_OK : explain_header(row, &columns, error);
+  return status == ARX_AGAIN ? ARX_OK : status;
+}
+
+static arx_status read_bare_rows(lines *in, const search *s, void *context, arx_error *error) {
+  header columns = {s->bare_row.separator, NAMES_OF_A_HEADER, MOST_CELLS, s->bare_row.line};
+  for (int i = 0; s->bare->names[i]; i++) {
+    const int position = s->bare_header.position[i];
+    if (s->bare_header.found >= NAMES_OF_A_HEADER && position >= 0 && position != i)
+      return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: %s is column %d; move it to column %d", in->path,
+                      s->bare_header.line, s->bare->names[i], position + 1, i + 1);
+    columns.position[i] = i;
+  }
+  return read_rows(in, &columns, s->bare, context, error);
+}
+
+arx_status arx_sheet_read_either(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *bare,
+                                 void *context, arx_error *error) {
+  char *text = load(path, error);
+  if (!text) return error->status;
+  lines in = {path, text};
+  search s = {named, bare};
+  arx_status status = find_header(&in, &s, error);
+  const bool meant_as_named = s.best.found >= NAMES_OF_A_HEADER && s.best.found > s.bare_header.found;
+  if (status == ARX_OK)
+    status = read_rows(&in, &s.best, named, context, error);
+  else if (status == ARX_AGAIN && s.bare_row.line && !meant_as_named)
+    status = read_bare_rows(&(lines){path, text}, &s, context, error);
+  else if (status == ARX_AGAIN)
+    status = explain_header(path, &s, error);
+  free(text);
+  return status;
 }
 
 arx_status arx_sheet_read(const char *path, const char *const *names, arx_sheet_visitor visit, void *context,
                           arx_error *error) {
-  char *text = load(path, error);
-  if (!text) return error->status;
-  arx_sheet_row row = {.path = path, .names = names};
-  arx_status status = read_lines(text, &row, visit, context, error);
-  free(text);
-  return status;
+  return arx_sheet_read_either(path, &(arx_sheet_kind){names, visit}, NULL, context, error);
 }
 
 arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error) {

@@ -1,6 +1,6 @@
 /* Reads a file of named columns, as a program wrote it or as a spreadsheet saved it again.
  *
- * It takes UTF-8, or UTF-16 with a byte-order mark; any line ending; commas, semicolons, tabs, bars or
+ * It takes UTF-8 or UTF-16; any line ending; commas, semicolons, tabs, bars or
  * spaces between cells; quotes; columns in any order and extra ones. It skips what stands above the header,
  * repeated headers, empty rows and rows that start with #. */
 #ifndef ARX_BASE_TEXT_SHEET_H
@@ -27,6 +27,18 @@ typedef arx_status (*arx_sheet_visitor)(void *context, const arx_sheet_row *row,
 /* Calls `visit` for each row. `names` ends with NULL, and the file must have all of those columns. */
 arx_status arx_sheet_read(const char *path, const char *const *names, arx_sheet_visitor visit, void *context,
                           arx_error *error);
+
+typedef struct arx_sheet_kind {
+  const char *const *names;
+  arx_sheet_visitor visit;
+  bool (*is_row)(const char *const *cells, int count); /* only for a kind that needs no header */
+} arx_sheet_kind;
+
+/* The same for a file with the header of `named`. Any other is read as `bare`, whose columns stand in the
+ * order of their names: from its own header or the first line that is_row takes, with a # anywhere starting a
+ * comment. */
+arx_status arx_sheet_read_either(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *bare,
+                                 void *context, arx_error *error);
 
 /* Fails with the line, the column and its value, and then `advice`. */
 arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error);

@@ -73,9 +73,11 @@ class Tuner : public testing::TestWithParam<int> {
   void Open() {
     library_ = dlopen((folder_ + "/tuner.so").c_str(), RTLD_NOW | RTLD_LOCAL);
     ASSERT_NE(library_, nullptr) << dlerror();
-    v3_ = static_cast<const nccl_tuner_v3 *>(dlsym(library_, "ncclTunerPlugin_v3"));
-    v5_ = static_cast<const nccl_tuner_v5 *>(dlsym(library_, "ncclTunerPlugin_v5"));
-    ASSERT_TRUE(v3_ && v5_);
+    // Version 4 has the init of version 3 and the other calls of version 5.
+    void *table = dlsym(library_, ("ncclTunerPlugin_v" + std::to_string(GetParam())).c_str());
+    v3_ = static_cast<const nccl_tuner_v3 *>(table);
+    v5_ = static_cast<const nccl_tuner_v5 *>(table);
+    ASSERT_NE(table, nullptr);
   }
 
   void Close() {
@@ -88,10 +90,10 @@ class Tuner : public testing::TestWithParam<int> {
     context_ = nullptr;
   }
 
-  nccl_result Init(size_t ranks = 4) {
+  nccl_result Init(size_t ranks = 4, size_t nodes = 4) {
     Finalize();
-    return GetParam() == 3 ? v3_->init(ranks, ranks, Log, &context_)
-                           : v5_->init(&context_, 7, ranks, ranks, Log, nullptr, nullptr);
+    return GetParam() != 5 ? v3_->init(ranks, nodes, Log, &context_)
+                           : v5_->init(&context_, 7, ranks, nodes, Log, nullptr, nullptr);
   }
 
   nccl_result InitWithTable(const std::string &text, const std::string &suffix = "") {
@@ -113,15 +115,16 @@ class Tuner : public testing::TestWithParam<int> {
   }
 
   // What NCCL would run. Left alone, it is tree/ll, at a cost of 0.
-  std::string Ask(int collective, size_t bytes, int pipelined = 1) {
+  std::string Ask(int collective, size_t bytes, int pipelined = 1, int registered = -1) {
     std::vector<float> costs(static_cast<size_t>(algorithms_) * kProtocols);
     for (size_t i = 0; i < costs.size(); i++) costs[i] = static_cast<float>(i);
     for (int entry : ruled_out_) costs.at(entry) = -1;
     int channels = 0;
-    EXPECT_EQ(GetParam() == 3 ? v3_->choose(context_, collective, bytes, pipelined, costs.data(), algorithms_,
-                                            kProtocols, &channels)
-                              : v5_->choose(context_, collective, bytes, pipelined, costs.data(), algorithms_,
-                                            kProtocols, asked_++ % 2, &channels),
+    EXPECT_EQ(GetParam() == 3
+                  ? v3_->choose(context_, collective, bytes, pipelined, costs.data(), algorithms_, kProtocols,
+                                &channels)
+                  : v5_->choose(context_, collective, bytes, pipelined, costs.data(), algorithms_, kProtocols,
+                                registered < 0 ? asked_++ % 2 : registered, &channels),
               NCCL_SUCCESS);
     for (int entry : ruled_out_) EXPECT_EQ(costs.at(entry), -1) << "revived";
     int best = -1;
@@ -143,7 +146,7 @@ class Tuner : public testing::TestWithParam<int> {
   int algorithms_ = 7, asked_ = 0;
 };
 
-INSTANTIATE_TEST_SUITE_P(Abi, Tuner, testing::Values(3, 5), testing::PrintToStringParamName());
+INSTANTIATE_TEST_SUITE_P(Abi, Tuner, testing::Values(3, 4, 5), testing::PrintToStringParamName());
 
 TEST_P(Tuner, ExportsNoInternals) {
   for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start", "csv_parse"})
@@ -279,22 +282,38 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
   for (char c : Replace(plain, ",", "\t")) utf16 += {c, '\0'};
   std::string big_endian("\xfe\xff\0#\xd8\x3d\xde\x00\0\n", 10);  // a comment with a character beyond 16 bits
   for (char c : plain) big_endian += {'\0', c};
-  EXPECT_EQ(InitWithTable(utf16.substr(2)), NCCL_INVALID_USAGE);
-  EXPECT_NE(Warnings().find("byte-order mark"), std::string::npos) << Warnings();
+  EXPECT_EQ(InitWithTable(std::string("PK") + '\0' + plain), NCCL_INVALID_USAGE);
+  EXPECT_NE(Warnings().find("save it as CSV"), std::string::npos) << Warnings();
+  std::string long_title;
+  for (int i = 0; i < 5000; i++) long_title += "a line of the log that the table was pasted under\n";
   const std::string open_quotes = "\"Title\n# caf\xe9,\"open\n" + plain + "\"# open\n" + plain;
   const std::string annotated = "sep=,\nMy boxes,,\n# note\n" + plain + "\"# a, b\",,\n" + plain;
   const std::string expected = FingerprintOf(plain);
   EXPECT_EQ(expected, "38f460ac") << "launch scripts hold fingerprints";
   for (const std::string &variant :
-       {"\xef\xbb\xbf" + Replace(plain, "\n", "\r\n"), Replace(plain, "\n", "\r"), Replace(plain, ",", ";"),
-        Replace(plain, ",", "   "), upper, utf16, big_endian, open_quotes,
+       {"\xef\xbb\xbf" + Replace(plain, "\n", "\r\n"),
+        Replace(plain, "\n", "\r"),
+        Replace(plain, ",", ";"),
+        Replace(plain, ",", "   "),
+        upper,
+        utf16,
+        big_endian,
+        open_quotes,
+        Replace(Replace(plain, "64KiB", "\"64\" KiB"), "(.*)\n", "see \"a, b\",$&"),
+        utf16.substr(2),
+        big_endian.substr(2),
+        long_title + Replace(upper, "MAX_BYTES", "\"Max bytes\""),
         Replace(plain, "64KiB",
                 "65\xa0"
                 "536"),
-        Replace(plain, "\n", ",,\n,,,\n\n"), Replace(plain, "[^,\n]+", " \"$&\" "), annotated,
-        Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"), Replace(plain, "1MiB", "\"1,048,576.00\""),
+        Replace(plain, "\n", ",,\n,,,\n\n"),
+        Replace(plain, "[^,\n]+", " \"$&\" "),
+        annotated,
+        Replace(plain, "([^,\n]+),(.*)", "$2,note,$1"),
+        Replace(plain, "1MiB", "\"1,048,576.00\""),
         Replace(plain, "all-reduce,4", "AllReduce,4.0"),
-        Replace(Replace(plain, "64KiB", "6.55360E+04"), ",4,", ",4E+00,"), plain.substr(0, plain.size() - 1)})
+        Replace(Replace(plain, "64KiB", "6.55360E+04"), ",4,", ",4E+00,"),
+        plain.substr(0, plain.size() - 1)})
     EXPECT_EQ(FingerprintOf(variant), expected) << variant;
   EXPECT_NE(FingerprintOf(Replace(plain, "64KiB", "32KiB")), expected);
 }
@@ -330,6 +349,99 @@ TEST_P(Tuner, RefusesATableWithAnotherFingerprint) {
   EXPECT_EQ(InitWithTable(plain, pin), NCCL_SUCCESS) << Warnings();
   EXPECT_EQ(InitWithTable(Replace(plain, "tree", "ring"), pin), NCCL_INVALID_USAGE);
   EXPECT_NE(Warnings().find("same table"), std::string::npos) << Warnings();
+}
+
+// ---- Tables for NCCL's example tuner ----
+
+constexpr const char *kExampleHeader =
+    "collective_type,min_bytes,max_bytes,algorithm,protocol,channels,nNodes,nRanks,numPipeOps,regBuff\n";
+constexpr const char *kExample =
+    "allreduce,0,65536,tree,ll,1,4,4,-1,-1\n"
+    "allreduce,65537,4294967295,ring,simple,4,-1,-1,-1,-1\n";
+
+TEST_P(Tuner, FollowsATableOfTheExampleTunerAndTheModeBeyondIt) {
+  ASSERT_EQ(InitWithTable(kExample), NCCL_SUCCESS) << Warnings();
+  for (size_t bytes : {0, 8 << 10, 65536}) EXPECT_EQ(Ask(ARX_ALL_REDUCE, bytes), "tree/ll/1");
+  for (size_t bytes : {65537, 8 << 20}) EXPECT_EQ(Ask(ARX_ALL_REDUCE, bytes), "ring/simple/4");
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, size_t{1} << 32), "ring/simple/2");
+  EXPECT_EQ(Ask(ARX_ALL_GATHER, 16), "ring/simple/2");
+  EXPECT_EQ(Warnings(), "");
+  for (auto [ranks, nodes] : {std::pair{4, 2}, {8, 4}}) {
+    ASSERT_EQ(Init(ranks, nodes), NCCL_SUCCESS);
+    EXPECT_EQ(Ask(ARX_ALL_REDUCE, 8 << 10), "ring/simple/2") << "below the second row's range";
+  }
+  setenv("ARX_TUNER_MODE", "invariant", 1);
+  ASSERT_EQ(Init(2, 2), NCCL_SUCCESS);
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 8 << 20), "tree/simple/1");
+  EXPECT_NE(Warnings().find("overrides"), std::string::npos);
+}
+
+TEST_P(Tuner, TheFirstOfTheExamplesRowsThatNcclAllowsServes) {
+  ASSERT_EQ(InitWithTable("allgather,0,-1,ring,ll,9,-1,0\n"
+                          "allgather,0,18446744073709551615,nvls_tree,simple,100,-1,-1\n"
+                          "allgather,100,200,pat,simple,3,-1,-1\n"
+                          "allgather,0,-1,ring,ll128,-1,-1,-1\n"
+                          "allgather,0,16,ring,ll,5,4,4\n"),
+            NCCL_SUCCESS)
+      << Warnings();
+  EXPECT_EQ(Ask(ARX_ALL_GATHER, size_t{1} << 63), "nvls-tree/simple/64");
+  RuleOut(arx_find_name(arx_algorithm_names, "nvls-tree"));
+  EXPECT_EQ(Ask(ARX_ALL_GATHER, 100), "pat/simple/3");
+  EXPECT_EQ(Ask(ARX_ALL_GATHER, 16), "ring/ll128");
+  set_algorithms(6);
+  EXPECT_EQ(Ask(ARX_ALL_GATHER, 100), "ring/ll128");
+  EXPECT_EQ(Warnings(), "");
+}
+
+TEST_P(Tuner, TheExamplesRowsCanAskForAGroupOrARegisteredBuffer) {
+  ASSERT_EQ(InitWithTable("reduce,0,99,ring,ll,3,-1,-1,2\nreduce,0,99,ring,ll,4,-1,-1,-1,1\n"
+                          "reduce,0,99,ring,ll,5,-1,-1,1,0\n"),
+            NCCL_SUCCESS);
+  EXPECT_EQ(Ask(ARX_REDUCE, 16, 2, 1), "ring/ll/3");
+  EXPECT_EQ(Ask(ARX_REDUCE, 16, 1, 1), GetParam() == 3 ? "ring/ll/5" : "ring/ll/4");
+  EXPECT_EQ(Ask(ARX_REDUCE, 16, 1, 0), "ring/ll/5");
+  EXPECT_EQ(Ask(ARX_REDUCE, 16, 3, 0), "ring/simple/2");
+}
+
+TEST_P(Tuner, TheExamplesFingerprintFollowsItsRulesAndTheirOrder) {
+  const std::string plain = kExample, header = kExampleHeader, expected = FingerprintOf(plain);
+  EXPECT_EQ(expected, "1c488f0e") << "launch scripts hold fingerprints";
+  for (const std::string &same :
+       {"# " + header + plain, header + plain, plain + header, "Allreduce 4 boxes, in May\n" + plain,
+        "\xef\xbb\xbf" + Replace(header + plain, "\n", "\r\n"), Replace(plain, ",", ";"),
+        Replace(plain, ",", " ,\t"), Replace(plain, ",-1,-1\n", "\n"), Replace(plain, ",-1,-1\n", ",,\n"),
+        Replace(plain, "\n", " # a \"note, 1\n"), Replace(plain, "\n", ",more,cells\n"),
+        Replace(plain, "-1", "-1.0")})
+    EXPECT_EQ(FingerprintOf(same), expected) << same;
+  for (const std::string &other : {Replace(plain, "(.*\n)(.*\n)", "$2$1"), Replace(plain, "65537", "65538"),
+                                   Replace(plain, "1,4,4", "1,2,4"), Replace(plain, "1,4,4", "1,4,2"),
+                                   Replace(plain, "4,4,-1", "4,4,1"), Replace(plain, "-1\n", "0\n")})
+    EXPECT_NE(FingerprintOf(other), expected) << other;
+  EXPECT_EQ(FingerprintOf(plain + kHeader + kRules), "38f460ac") << "what stands above a header is a title";
+}
+
+TEST_P(Tuner, NamesARowThatTheExampleWouldMisreadOrDrop) {
+  const std::vector<std::pair<std::string, const char *>> cases = {
+      {"reduce,,99,ring,ll,1,-1,-1", "min_bytes"},   {"alltoall,0,99,ring,ll,1,-1,-1", "collective_type"},
+      {"reduce,0,64K,ring,ll,1,-1,-1", "max_bytes"}, {"reduce,0,65,536,ring,ll,1,-1,-1", "algorithm"},
+      {"reduce,0,99,ring,fast,1,-1,-1", "protocol"}, {"reduce,0,99,ring,ll,-2,-1,-1", "channels"},
+      {"reduce,0,99,ring,ll,1,-1", "nRanks"},        {"reduce,0,99,ring,ll,1,-1,-1,,1", "numPipeOps"}};
+  for (const auto &[row, cause] : cases) {
+    EXPECT_EQ(InitWithTable("# first\n" + row + "\n" + kExample), NCCL_INVALID_USAGE) << row;
+    EXPECT_NE(Warnings().find(std::string("table.csv, line 2: ") + cause), std::string::npos) << Warnings();
+    EXPECT_NE(Warnings().find("example tuner"), std::string::npos) << Warnings();
+  }
+  EXPECT_EQ(InitWithTable(Replace(kExampleHeader, "nNodes,nRanks", "nRanks,nNodes") + kExample),
+            NCCL_INVALID_USAGE);
+  EXPECT_NE(Warnings().find("nNodes is column 8"), std::string::npos) << Warnings();
+  EXPECT_EQ(InitWithTable("collective,version,ranks,max_bytes,algorithm,protocol\nreduce,1,4,any,ring,ll\n"),
+            NCCL_INVALID_USAGE);
+  EXPECT_NE(Warnings().find("lacks channels"), std::string::npos) << Warnings();
+  std::string many;
+  for (int i = 0; i < 1024; i++) many += kExample;
+  EXPECT_EQ(InitWithTable(many), NCCL_SUCCESS) << Warnings();
+  EXPECT_EQ(InitWithTable(many + kExample), NCCL_INVALID_USAGE);
+  EXPECT_NE(Warnings().find("line 2049: a table holds at most 2048"), std::string::npos) << Warnings();
 }
 
 }  // namespace

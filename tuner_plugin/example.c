@@ -1,0 +1,102 @@
+#include "tuner_plugin/example.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { COLLECTIVE, MIN_BYTES, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS, NODES, RANKS, PIPELINED, REGISTERED };
+
+static const char *const columns[] = {"collective_type", "min_bytes", "max_bytes", "algorithm",
+                                      "protocol",        "channels",  "nNodes",    "nRanks",
+                                      "numPipeOps",      "regBuff",   NULL};
+
+/* Three signs of five will do, so that a first row with a mistake is refused and not skipped as a title. */
+static bool is_row(const char *const *cells, int count) {
+  if (count <= ALGORITHM) return false;
+  const int signs = (arx_find_name(arx_collective_names, cells[COLLECTIVE]) >= 0) +
+                    !!strpbrk(cells[MIN_BYTES], "0123456789") + !!strpbrk(cells[MAX_BYTES], "0123456789") +
+                    (arx_find_name(arx_algorithm_names, cells[ALGORITHM]) >= 0) +
+                    (count > PROTOCOL && arx_find_name(arx_protocol_names, cells[PROTOCOL]) >= 0);
+  return signs >= 3;
+}
+
+static bool is_minus_one(const char *text) {
+  uint64_t value;
+  return text[0] == '-' && arx_parse_whole(text + 1, &value) && value == 1;
+}
+
+/* The example reads -1, and any number beyond 64 bits, as the largest size. It ignores a unit. */
+static bool parse_bytes(const char *text, uint64_t *bytes) {
+  *bytes = is_minus_one(text) ? UINT64_MAX : strtoull(text, NULL, 10);
+  return is_minus_one(text) || (text[0] && !text[strspn(text, "0123456789")]) || arx_parse_whole(text, bytes);
+}
+
+static bool parse_count(const char *text, int *count) {
+  uint64_t value;
+  *count = ARX_AUTO;
+  if (!arx_parse_whole(text, &value) || value > INT_MAX) return is_minus_one(text);
+  *count = (int)value;
+  return true;
+}
+
+static arx_status parse_names(const arx_sheet_row *row, arx_rule *rule, arx_error *error) {
+  rule->collective = arx_find_name(arx_collective_names, row->cells[COLLECTIVE]);
+  rule->choice.algorithm = arx_find_name(arx_algorithm_names, row->cells[ALGORITHM]);
+  rule->choice.protocol = arx_find_name(arx_protocol_names, row->cells[PROTOCOL]);
+  if (rule->collective < 0)
+    return arx_sheet_reject(row, COLLECTIVE, "write allreduce, allgather, reducescatter, broadcast or reduce",
+                            error);
+  if (rule->choice.algorithm < 0)
+    return arx_sheet_reject(row, ALGORITHM,
+                            "write tree, ring, pat, nvls, nvls_tree, collnet_direct or collnet_chain", error);
+  return rule->choice.protocol < 0 ? arx_sheet_reject(row, PROTOCOL, "write ll, ll128 or simple", error)
+                                   : ARX_OK;
+}
+
+static arx_status parse_numbers(const arx_sheet_row *row, arx_rule *rule, arx_error *error) {
+  uint64_t *const sizes[] = {[MIN_BYTES] = &rule->example.min_bytes, &rule->max_bytes};
+  int *const counts[] = {[CHANNELS] = &rule->choice.channels,
+                         &rule->example.nodes,
+                         &rule->ranks,
+                         &rule->example.pipelined,
+                         &rule->example.registered};
+  for (int i = MIN_BYTES; i <= MAX_BYTES; i++)
+    if (!parse_bytes(row->cells[i], sizes[i]))
+      return arx_sheet_reject(row, i, "write a whole number of bytes with no unit, such as 65536", error);
+  for (int i = CHANNELS; i <= REGISTERED; i++) {
+    const bool left_out = i >= PIPELINED && !row->cells[i][0] && !row->cells[REGISTERED][0];
+    if (!parse_count(row->cells[i], counts[i]) && !left_out)
+      return arx_sheet_reject(row, i, "write a whole number, or -1 for any", error);
+  }
+  rule->ranks = rule->ranks == ARX_AUTO ? 0 : rule->ranks ? rule->ranks : INT_MAX; /* its 0 fits no call */
+  if (rule->choice.channels == ARX_AUTO) rule->choice.channels = 0;
+  if (rule->choice.channels > ARX_MAX_CHANNELS)
+    rule->choice.channels = ARX_MAX_CHANNELS; /* all that NCCL has */
+  return ARX_OK;
+}
+
+static arx_status take_row(void *context, const arx_sheet_row *row, arx_error *error) {
+  arx_table *table = context;
+  arx_rule rule = {.line = row->line};
+  if (table->count == ARX_TABLE_RULES)
+    return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a table holds at most %d rules", row->path,
+                    row->line, ARX_TABLE_RULES);
+  if (parse_names(row, &rule, error) || parse_numbers(row, &rule, error)) {
+    arx_append(error->text, sizeof error->text, " (the file is read in the format of NCCL's example tuner)");
+    return error->status;
+  }
+  table->is_example = true;
+  table->rules[table->count++] = rule;
+  return ARX_OK;
+}
+
+const arx_sheet_kind arx_example_sheet = {columns, take_row, is_row};
+
+static bool fits(int wanted, size_t count) { return wanted == ARX_AUTO || (size_t)wanted == count; }
+
+bool arx_example_fits(const arx_rule *rule, const arx_tuner_call *call) {
+  const arx_conditions *asks = &rule->example;
+  return asks->min_bytes <= call->bytes && fits(asks->nodes, call->nodes) &&
+         fits(asks->pipelined, (size_t)call->pipelined) && fits(asks->registered, (size_t)call->registered) &&
+         arx_tuner_call_allows(call, rule->choice.algorithm, rule->choice.protocol);
+}

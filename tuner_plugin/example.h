@@ -1,0 +1,14 @@
+/* The tables of NCCL's example tuner (plugins/tuner/example in NCCL's source). */
+#ifndef ARX_TUNER_PLUGIN_EXAMPLE_H
+#define ARX_TUNER_PLUGIN_EXAMPLE_H
+
+#include "base/text/sheet.h"
+#include "tuner_plugin/rule.h"
+
+/* Its context is an arx_table. */
+extern const arx_sheet_kind arx_example_sheet;
+
+/* Whether the call meets the rule's `example`, and NCCL allows its choice. */
+bool arx_example_fits(const arx_rule *rule, const arx_tuner_call *call);
+
+#endif
