@@ -406,8 +406,9 @@ TEST_P(Tuner, TheExamplesRowsCanAskForAGroupOrARegisteredBuffer) {
 TEST_P(Tuner, TheExamplesFingerprintFollowsItsRulesAndTheirOrder) {
   const std::string plain = kExample, header = kExampleHeader, expected = FingerprintOf(plain);
   EXPECT_EQ(expected, "1c488f0e") << "launch scripts hold fingerprints";
+  const std::string commented = "# " + header + plain;
   for (const std::string &same :
-       {"# " + header + plain, header + plain, plain + header, "Allreduce 4 boxes, in May\n" + plain,
+       {commented, header + plain, plain + header, "Allreduce 4 boxes, in May\n" + plain,
         "\xef\xbb\xbf" + Replace(header + plain, "\n", "\r\n"), Replace(plain, ",", ";"),
         Replace(plain, ",", " ,\t"), Replace(plain, ",-1,-1\n", "\n"), Replace(plain, ",-1,-1\n", ",,\n"),
         Replace(plain, "\n", " # a \"note, 1\n"), Replace(plain, "\n", ",more,cells\n"),
