@@ -438,8 +438,9 @@ arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling
   s->cabling = cabling;
   s->least_gbps = plan->least_gbps;
   for (uint64_t now = s->grew_at = arx_now(); now < plan->deadline; now = arx_now()) {
-    if (now >= s->looked_at + LOOK_EVERY) look(s, now);
     read_letters(s);
+    /* An invitation can come before its lane has been seen, and that lane may not outlast its test. */
+    if (s->held.peer || now >= s->looked_at + LOOK_EVERY) look(s, now);
     doctor_lane *next;
     bool was_done = s->done, trying = try_bootstraps(s);
     s->done = !find_work(s, now, &next) && !expects_a_lane(s, now) && !trying;
