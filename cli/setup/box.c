@@ -2,8 +2,8 @@
 
 #include <ctype.h>
 #include <string.h>
-#include <unistd.h>
 
+#include "base/log.h"
 #include "cli/commands.h"
 #include "topology/ports.h"
 
