@@ -29,17 +29,30 @@ static void copy_word(char *to, const char *from) {
   atomic_store_explicit((_Atomic uint64_t *)to, word, memory_order_relaxed);
 }
 
-/* `to` is aligned to a word, and `bytes` is whole words. */
-static void copy_block(char *to, const char *from, size_t bytes) {
-  size_t first_flag = LINE - WORD - (uintptr_t)to % LINE, at = 0;
-  for (; at < first_flag && at < bytes; at += WORD) copy_word(to + at, from + at);
-  for (at += WORD; at + LINE - WORD <= bytes; at += LINE) {
-#pragma GCC unroll 15
-    for (size_t i = 0; i < LINE - WORD; i += WORD) copy_word(to + at + i, from + at + i);
+/* One vector store, which is volatile so that it stays one. Each of its two aligned words is stored whole, on
+ * aarch64 (Arm ARM, B2.2.1) as on x86-64. ThreadSanitizer knows only atomics. */
+static void copy_pair(char *to, const char *from) {
+#ifdef __SANITIZE_THREAD__
+  copy_word(to, from);
+  copy_word(to + WORD, from + WORD);
+#else
+  typedef uint64_t pair __attribute__((vector_size(2 * WORD), may_alias));
+  pair both;
+  memcpy(&both, from, sizeof both);
+  *(volatile pair *)to = both;
+#endif
+}
+
+/* Whole lines: all but their last words, and then those. */
+static void copy_lines(char *to, const char *from, size_t bytes) {
+  for (size_t at = 0; at < bytes; at += LINE) {
+#pragma GCC unroll 7
+    for (size_t i = 0; i < LINE - 2 * WORD; i += 2 * (size_t)WORD) copy_pair(to + at + i, from + at + i);
+    copy_word(to + at + LINE - 2 * (size_t)WORD, from + at + LINE - 2 * (size_t)WORD);
   }
-  for (; at < bytes; at += WORD) copy_word(to + at, from + at);
   order_stores_for_gpu();
-  for (at = first_flag; at < bytes; at += LINE) copy_word(to + at, from + at);
+#pragma GCC unroll 8
+  for (size_t at = LINE - WORD; at < bytes; at += LINE) copy_word(to + at, from + at);
 }
 
 void arx_copy_for_gpu(void *to, const void *from, size_t bytes) {
@@ -47,9 +60,16 @@ void arx_copy_for_gpu(void *to, const void *from, size_t bytes) {
   if (at > bytes) at = bytes;
   memcpy(to, from, at);
   while (bytes - at >= WORD) {
-    size_t block = bytes - at < BLOCK ? (bytes - at) / WORD * WORD : BLOCK;
-    copy_block((char *)to + at, (const char *)from + at, block);
-    at += block;
+    size_t in_line = ((uintptr_t)to + at) % LINE,
+           lines = bytes - at < BLOCK ? (bytes - at) / LINE * LINE : BLOCK;
+    if (!in_line && lines) {
+      copy_lines((char *)to + at, (const char *)from + at, lines);
+      at += lines;
+      continue;
+    }
+    if (in_line == LINE - WORD) order_stores_for_gpu();
+    copy_word((char *)to + at, (const char *)from + at);
+    at += WORD;
   }
   memcpy((char *)to + at, (const char *)from + at, bytes - at);
 }
