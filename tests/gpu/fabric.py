@@ -10,7 +10,7 @@ class Lane(ctypes.Structure):
     _fields_ = (
         ("device", c_char * 32),
         ("peer_device", c_char * 32),
-        ("peer_box", c_char * 32),
+        ("peer_box", c_char * 72),
         ("peer", c_uint64),
         ("rdma", c_bool),
         ("root", c_int),

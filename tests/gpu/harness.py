@@ -39,6 +39,7 @@ class Job:
     stop: Callable = lambda box: None
     env: dict[str, str] = field(default_factory=dict)
     victim: int | None = None  # the rank that the last case kills; no clean exit follows
+    pause_s: float = 0  # that a case spends waiting on purpose, beyond --limit
 
 
 class Mailbox:
@@ -212,7 +213,7 @@ class Supervisor:
         """Runs and reports one step. Returns whether the workers can go on."""
         self.mail.gather(verdict())
         began = time.monotonic()
-        mine = worker.run(name, self.options.limit, self.mail, ending)
+        mine = worker.run(name, self.options.limit + job.pause_s, self.mail, ending)
         verdicts = self.mail.gather({**mine, "log": worker.evidence() if mine["errors"] else []})
         failed = [(rank, each) for rank, each in enumerate(verdicts) if each["errors"]]
         lines = ["; ".join([f"({time.monotonic() - began:.1f} s)", *verdicts[0]["notes"]])]

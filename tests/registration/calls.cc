@@ -49,6 +49,7 @@ extern "C" arx_fabric *__wrap_inside_new(const arx_host *host) {
 }
 // NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
+extern "C" __attribute__((noinline)) void StartOfPhase() { fflush(stderr); }
 extern "C" __attribute__((noinline)) void EndOfPhase() { fflush(stdout); }
 
 namespace {
@@ -71,11 +72,21 @@ class Case {
     std::shuffle(regions.begin(), regions.end(), std::mt19937_64(held_));
     Release("release-in-any-order", regions);
     Require(!registered, "a registration was left");
+
+    held_ = 100;
+    Phase("listen-and-close", [](size_t) {
+      char handle[ARX_HANDLE_BYTES];
+      arx_flow *flow;
+      arx_error error;
+      Require(!arx_listen(0, handle, &flow, &error), error.text);
+      arx_flow_close(flow, nullptr);
+    });
   }
 
  private:
   template <typename Call>
   void Phase(const char *phase, Call call) {
+    StartOfPhase();
     auto start = std::chrono::steady_clock::now();
     for (size_t i = 0; i < held_; i++) call(i);
     std::chrono::duration<double, std::nano> time = std::chrono::steady_clock::now() - start;
@@ -112,7 +123,6 @@ int main(int count, char **arguments) try {
   sim::Stream &stream = sim::Flow(from, to);
   stream.Run({1, 0, 512});
   stream.receiver.Deregister();
-  EndOfPhase();  // of the set-up
   for (int i = 1; i < count; i++) {
     char *rest;
     size_t held = strtoul(arguments[i], &rest, 10), flows = strtoul(rest + (*rest == ':'), nullptr, 10);
