@@ -80,6 +80,12 @@ static void find_standings(arx_map *map) {
       queue[count++] = far;
     }
   }
+  for (int i = 1; i < map->count; i++) {
+    for (size_t e = 0; standing[i] == ARX_BEHIND_FROZEN && e < map->nodes[i].edge_count; e++) {
+      int peer = arx_map_find(map, map->nodes[i].edges[e].peer);
+      if (peer != ARX_NO_NODE && standing[peer] == ARX_LIVE) standing[i] = ARX_DOUBTFUL;
+    }
+  }
 }
 
 void arx_map_link(arx_map *map) {

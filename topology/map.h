@@ -62,6 +62,7 @@ static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2480, "arx_
 typedef enum arx_standing {
   ARX_UNREACHED, /* no lanes have led to it yet */
   ARX_GONE,      /* none do any more */
+  ARX_DOUBTFUL,  /* as the next, but a live node has lost its lanes to it, so it may have died */
   ARX_BEHIND_FROZEN,
   ARX_FROZEN,
   ARX_LIVE,

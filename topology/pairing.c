@@ -1,5 +1,7 @@
 #include "topology/pairing.h"
 
+#include <string.h>
+
 static int rate(const arx_address *local, const arx_address *remote) {
   if (!arx_address_same_subnet(local, remote)) return 0; /* it takes a route that someone added */
   if (arx_address_is_link_local(local)) return 2;
@@ -26,10 +28,16 @@ arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int fa
   return chosen;
 }
 
+/* As rocep1s0f0 and roceP2p1s0f0 are. */
+static bool are_twins(const arx_port *a, const arx_port *b) {
+  const char *function = strrchr(a->device, 'f'), *other = strrchr(b->device, 'f');
+  return a->root != b->root && function && other && !strcmp(function, other);
+}
+
 bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int family) {
   for (size_t i = 0; i < ports->count && port->selected; i++) {
     const arx_port *other = &ports->ports[i];
-    if (other->ifindex != port->ifindex && other->root == port->root &&
+    if (other->ifindex != port->ifindex && !are_twins(port, other) &&
         arx_pair_ports(port, other, family, 0).score > 1)
       return true;
   }

@@ -20,8 +20,8 @@ typedef struct arx_pairing {
  * later ones go through the other pairs in a shared subnet. The score is always the best pair's. */
 arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int family, unsigned attempt);
 
-/* Whether it is selected, and has a subnet in common with the LAN or another port on its root. Those are on
- * other wires, so the kernel may choose the wrong one. */
+/* Whether it is selected, and has a subnet in common with the LAN, or with any port but the other function of
+ * its own. Those may be on other wires, and the kernel may choose the wrong one. */
 bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int family);
 
 #ifdef __cplusplus

@@ -34,13 +34,14 @@ arx_card arx_fabric_card(void) {
   return card;
 }
 
-static void seek(arx_fabric *f, const arx_card *card) {
+/* It is sought too, if it has no route. */
+static bool is_frozen(arx_fabric *f, const arx_card *card) {
   whereabouts at;
   memcpy(&at, card->whereabouts, sizeof at);
   arx_contact contact = {{.node = card->node, .box = at.box}, {at.hints[0], at.hints[1]}, at.rdma};
   memcpy(contact.who.name, card->box, sizeof contact.who.name);
   arx_clean_name(contact.who.name, sizeof contact.who.name);
-  arx_wireup_seek(&f->wireup, card->node, &contact);
+  return arx_wireup_frozen(&f->wireup, card->node, &contact);
 }
 
 typedef struct search {
@@ -53,8 +54,8 @@ static search look_for(arx_fabric *f, const arx_card *cards, size_t count, bool 
   for (size_t i = count; i-- > 0;) {
     uint64_t node = cards[i].node;
     if (node == f->context.self.node || arx_route_to(&f->wireup, node)->path_count) continue;
-    if (seeks) seek(f, &cards[i]);
-    found = (search){i, found.frozen || arx_wireup_frozen(&f->wireup, node)};
+    found.missing = i;
+    found.frozen |= seeks && is_frozen(f, &cards[i]);
   }
   return found;
 }

@@ -95,15 +95,36 @@ TEST_F(Networks, ALaneThatFailsItsTestSaysWhatWasHeardAndWhatDiffers) {
   });
 }
 
-TEST_F(Networks, AFrozenRankIsNamedAndWaitedFor) {
-  settings_ = {{"ARX_LANE_TIMEOUT_MS", "1000"}};
-  StartAll("chain", 2);
-  Flow there(at(0), at(1)), back(at(1), at(0));
+// The flow to the dead rank is the clock: it waits longer than those to the frozen one would have.
+TEST_F(Networks, AFrozenRankIsWaitedForAndADeadOneIsNot) {
+  Cable("ring", 3);
+  Rank &watches = Start(0, {{"ARX_LANE_TIMEOUT_MS", "600"}, {"ARX_TIMEOUT_S", "3"}}, 11);
+  for (int box : {1, 2}) Start(box);
+  for (int box : {0, 1, 2}) at(box).AwaitLanes(4);
+  AwaitRoutes();
+  Flow there(watches, at(1)), back(at(1), watches);
   for (Flow *flow : {&there, &back}) flow->Start(Mixed(kEndless)).AwaitProgress();
+  Flow to_the_dead = InNewCommunicator(watches, at(2), /*connect=*/false);
   at(1).Signal(SIGSTOP);
+  at(2).Kill();
+  to_the_dead.Connect();
+  to_the_dead.sender.AwaitFailure();
   AwaitWarning(0, "box1 is frozen");
   at(1).Signal(SIGCONT);
   for (Flow *flow : {&there, &back}) flow->AwaitProgress(), flow->Finish();
+}
+
+// The kernel's routes lead every answer to the first of them.
+TEST_F(Networks, OneSubnetOnTwoCablesAndTwoRootsCostsNoLane) {
+  Cable(
+      "lane 0,enp1s0f0np0,10.77.1.1/24\nlane 1,enp1s0f0np0,10.77.1.2/24\nlane 0,enP2p1s0f1np1,10.77.1.3/24 "
+      "1,enP2p1s0f1np1,10.77.1.4/24",
+      2);
+  for (int box : {0, 1}) {
+    cluster_->Shell(box, "echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6");
+    Firewall(box, "lan0 both");
+  }
+  Flow(Start(0), Start(1)).Run(Mixed(4));
 }
 
 TEST_F(Networks, LongNamesThatDifferOnlyAtTheEndAreToldApart) {

@@ -70,7 +70,8 @@ typedef struct arx_verbs_end {
 } arx_verbs_end;
 
 enum {
-  ARX_JOIN_TRIAL = 1, /* of a larger MTU: the lane that it would replace stays until this one is up */
+  ARX_JOIN_ROUNDABOUT = 4, /* an RDMA lane's socket goes to a hint, and so probably over the LAN */
+  ARX_JOIN_TRIAL = 1,      /* of a better lane: the lane that it would replace stays until this one is up */
   ARX_JOIN_BULK_BY_SOCKET =
       2, /* an RDMA lane's bulk frames use its socket, since one end cannot pin their slots */
 };

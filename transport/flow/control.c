@@ -26,7 +26,7 @@ static arx_flow *addressee(arx_flows *flows, const arx_control *control) {
     flow->peer = control->from;
     flow->peer_index = control->from_flow;
     snprintf(flow->peer_name, sizeof flow->peer_name, "the peer");
-    arx_flow_learn_name(flow);
+    arx_flow_learn_peer(flow);
   }
   return flow->peer == control->from && flow->peer_index == control->from_flow ? flow : NULL;
 }

@@ -63,8 +63,7 @@ arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane,
   flow->peer_index = handle->flow;
   flow->waiting_since = flow->heard_at = flows->context->now;
   memcpy(flow->contact.who.name, handle->from.name, sizeof handle->from.name);
-  memcpy(flow->peer_name, handle->from.name, sizeof handle->from.name);
-  arx_flow_learn_name(flow);
+  arx_flow_learn_peer(flow);
   memcpy(flow->token, handle->token, sizeof flow->token);
   arx_remind(flows->context, 0);
   return flow;

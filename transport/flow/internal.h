@@ -25,8 +25,8 @@ static inline bool arx_flow_owes_close(const arx_flow *flow) {
 
 /* ---- What both ends do (state.c) ---- */
 
-/* Takes the peer's whole name from the map, if it is there. */
-void arx_flow_learn_name(arx_flow *flow);
+/* Takes the peer's whole name, and its hints, from the map, if it is there. */
+void arx_flow_learn_peer(arx_flow *flow);
 
 /* Fails the flow and tells the peer. */
 void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) ARX_PRINTF(3);

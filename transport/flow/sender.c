@@ -161,7 +161,7 @@ void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
   if (route->relay_count || flow->route.relay_count) arx_wireup_self_changed(flows->wireup);
   if (route->path_count && flow->epoch) flows->context->counters.reroutes++;
   arx_wireup_route_left(flows->wireup, &flow->route);
-  if (!flow->epoch) arx_flow_learn_name(flow);
+  if (!flow->epoch) arx_flow_learn_peer(flow);
   flow->route = *route;
   flow->epoch++;
   flow->state = ARX_FLOW_SYNCING;

@@ -5,11 +5,9 @@
 
 #include "transport/flow/internal.h"
 
-void arx_flow_learn_name(arx_flow *flow) {
-  const arx_map *map = &flow->flows->wireup->map;
-  int node = arx_map_find(map, flow->peer);
-  if (node != ARX_NO_NODE && map->nodes[node].name[0])
-    memcpy(flow->peer_name, map->nodes[node].name, sizeof flow->peer_name);
+void arx_flow_learn_peer(arx_flow *flow) {
+  arx_wireup_contact(flow->flows->wireup, flow->peer, &flow->contact);
+  if (flow->contact.who.name[0]) memcpy(flow->peer_name, flow->contact.who.name, sizeof flow->peer_name);
 }
 
 static void set_failed(arx_flow *flow) {

@@ -25,7 +25,7 @@ static void give_up(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   char why[ARX_ERROR_BYTES] = "";
   uint64_t seconds = flows->context->config.timeout / ARX_SECOND;
-  bool frozen = arx_wireup_frozen(flows->wireup, flow->peer);
+  bool frozen = flow->peer && arx_wireup_frozen(flows->wireup, flow->peer, &flow->contact);
   if (flow->state == ARX_FLOW_LISTENING)
     arx_append(why, sizeof why, "no peer could connect for %" PRIu64 " s (ARX_TIMEOUT_S).", seconds);
   else if (frozen)
@@ -77,13 +77,11 @@ static void follow_map(arx_flow *flow, bool settled) {
   if (!flow->epoch) arx_remind(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
 }
 
-/* A frozen peer is waited for as a late one is. Where no lane is left to show whether it is frozen, a socket
- * to it does. */
+/* A frozen peer is waited for as a late one is. */
 static bool excuses_silence(arx_flow *flow, bool met) {
   arx_context *c = flow->context;
-  arx_wireup *w = flow->flows->wireup;
-  if (!flow->sends && !arx_route_to(w, flow->peer)->path_count) arx_wireup_seek(w, flow->peer, NULL);
-  return arx_wireup_frozen(w, flow->peer) && (met || c->now < flow->waiting_since + c->config.accept_timeout);
+  return arx_wireup_frozen(flow->flows->wireup, flow->peer, &flow->contact) &&
+         (met || c->now < flow->waiting_since + c->config.accept_timeout);
 }
 
 /* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before

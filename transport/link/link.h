@@ -147,8 +147,9 @@ struct arx_lane {
   /* Its two ends, which its maker fills in */
   arx_lane_kind kind;
   bool dialled;
-  bool trial; /* as ARX_JOIN_TRIAL */
-  bool seeks; /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
+  bool trial;      /* as ARX_JOIN_TRIAL */
+  bool seeks;      /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
+  bool roundabout; /* as ARX_JOIN_ROUNDABOUT */
   bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
   uint64_t connect_by; /* when a socket that has not connected is given up */
   uint16_t peer_label;

@@ -24,7 +24,7 @@ static void check_mtu(const arx_wireup *w, const arx_lane *lane) {
 
 void arx_report_failed_trial(arx_wireup *w, const arx_lane *trial) {
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state == ARX_UP && lane->peer.node == trial->peer.node &&
+    if (lane->state == ARX_UP && lane->mtu < trial->mtu && lane->peer.node == trial->peer.node &&
         !strcmp(lane->port.device, trial->port.device))
       arx_emit_once(w->context,
                     ARX_EVENT(PATH_LIMITS_MTU, .device = lane->port.device, .peer_box = lane->peer.name,
@@ -51,6 +51,9 @@ void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
   arx_address_text address = arx_address_show(&lane->address);
   arx_emit(ARX_EVENT(RDMA_LANE_UP, ENDS(lane), .address = address.text, .gid_index = lane->address.gid_index,
                      .mtu = lane->mtu));
+  if (lane->roundabout)
+    arx_emit_once(c, ARX_EVENT(SOCKET_GOES_ROUND, .interface = lane->port.netdev, .peer_box = lane->peer.name,
+                               .first_port = c->config.udp_port));
   check_mtu(w, lane);
   check_sides(w, lane);
   if (c->config.gid_index >= 0 && c->config.gid_index != lane->address.gid_index)
@@ -86,7 +89,8 @@ void arx_report_loss(arx_wireup *w, const arx_lane *lane) {
     arx_emit(ARX_EVENT(LANE_TOTALS, .device = lane->port.device, .peer_box = lane->peer.name,
                        .sent_bytes = lane->sent_bytes, .received_bytes = lane->received_bytes));
   else
-    arx_emit(ARX_EVENT(LANE_LOST, ENDS(lane), .why = lane->why, .alarming = alarming));
+    arx_emit(ARX_EVENT(LANE_LOST, ENDS(lane), .roundabout = lane->roundabout, .why = lane->why,
+                       .alarming = alarming));
 }
 
 static bool names_box_first(const arx_lane *lane) {
@@ -128,7 +132,7 @@ static bool has_lane(const arx_wireup *w, const arx_port *port) {
 void arx_advise_on_silent_ports(const arx_wireup *w) {
   arx_context *c = w->context;
   if (!w->map.nodes[0].edge_count)
-    arx_emit_once(c, ARX_EVENT(NOBODY_IN_REACH, .rdma = w->ports.rdma,
+    arx_emit_once(c, ARX_EVENT(NOBODY_IN_REACH, .rdma = w->ports.rdma, .first_port = c->config.udp_port,
                                .accept_timeout_s = c->config.accept_timeout / ARX_SECOND));
   if (!w->ports.rdma || !w->map.nodes[0].edge_count) return;
   for (size_t i = 0; i < w->ports.count; i++) {
@@ -158,7 +162,10 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
   snprintf(text, capacity, "from %s to %s, ", arx_address_show(&dial->address).text,
            arx_address_show(&dial->peer_address).text);
   if (unanswered) {
-    arx_append(text, capacity, "no TCP connection got through; in a firewall there, open ");
+    arx_append(
+        text, capacity,
+        "no TCP connection got through (%.60s); if that process still runs, have the firewall there open ",
+        cause);
     name_ports(w, text, capacity);
     arx_append(text, capacity, " on %s", far->netdev);
   } else {

@@ -16,7 +16,8 @@ enum {
   MOST_TRIAL_DOUBLINGS = 11,
   SETBACKS_BORNE = 2,
   SMALL_MTU = 1024,
-  CLAIM_LISTS = 128
+  CLAIM_LISTS = 128,
+  ROUNDABOUT_TURN = 2
 };
 
 #define ARX_EACH_CANDIDATE(w, candidate)                                                \
@@ -50,7 +51,8 @@ static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t 
 
 static void start_afresh(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   candidate->failures = candidate->failed_tests = 0;
-  candidate->unanswered %= ways_of(candidate); /* the way that worked is tried first */
+  candidate->unanswered =
+      candidate->unanswered % ways_of(candidate) % ROUNDABOUT_TURN; /* the way that worked */
   candidate->why[0] = '\0';
   retry_after(w, candidate, wait);
 }
@@ -106,7 +108,7 @@ void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *socket
 
 /* ---- Dialling ---- */
 
-static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate) {
+static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsigned turn) {
   const arx_port_sockets *sockets = candidate->sockets;
   arx_dial dial = {.peer = candidate->hello.from,
                    .kind = ARX_LANE_SAME_BOX,
@@ -123,10 +125,9 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate) {
   dial.mtu = candidate->failed_tests % 2 && dial.port->mtu > SMALL_MTU ? SMALL_MTU : dial.port->mtu;
 
   /* listening.c says what each of the first two ways can miss. */
-  unsigned turn = candidate->unanswered % ways_of(candidate);
   bool interface_first =
       candidate->score <= 1 || arx_port_shares_subnet(&w->ports, dial.port, sockets->family);
-  dial.way = turn == 2                        ? ARX_WAY_ANYHOW
+  dial.way = turn == ROUNDABOUT_TURN          ? ARX_WAY_ANYHOW
              : interface_first == (turn == 0) ? ARX_WAY_INTERFACE
                                               : ARX_WAY_ADDRESS;
   dial.to = candidate->hello.hint;
@@ -134,6 +135,10 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate) {
   memcpy(dial.to.address, pairing.remote.bytes, sizeof dial.to.address);
   dial.to.tcp_port = candidate->hello.tcp_port;
   return dial;
+}
+
+static arx_dial next_dial(const arx_wireup *w, const arx_candidate *candidate) {
+  return plan(w, candidate, candidate->unanswered % ways_of(candidate));
 }
 
 static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
@@ -144,7 +149,7 @@ static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
 
 static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cause, bool unanswered) {
   arx_context *c = w->context;
-  arx_dial dial = plan(w, candidate);
+  arx_dial dial = next_dial(w, candidate);
   back_off(w, candidate, unanswered);
   if (!candidate->sockets) return;
   arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
@@ -170,18 +175,15 @@ static bool wire_answers(const arx_wireup *w, const arx_dial *dial) {
   return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).answers;
 }
 
-static void dial(arx_wireup *w, arx_candidate *candidate, bool trial) {
-  arx_dial attempt = plan(w, candidate);
+static void dial(arx_wireup *w, arx_candidate *candidate, arx_dial attempt) {
   char cause[ARX_ERROR_BYTES / 8] = "no answer";
-  attempt.trial = trial;
-  if (trial) attempt.mtu = attempt.port->mtu;
   candidate->lane = NULL;
   if (!attempt.port ||
       (attempt.to.tcp_port && (attempt.way != ARX_WAY_ANYHOW || wire_answers(w, &attempt)))) {
     candidate->lane = arx_handshake_dial(w, &attempt);
     if (!candidate->lane) snprintf(cause, sizeof cause, "%m");
   }
-  if (!candidate->lane && !trial) dial_failed(w, candidate, cause, true);
+  if (!candidate->lane && !attempt.trial) dial_failed(w, candidate, cause, true);
 }
 
 /* ---- Lanes that end ---- */
@@ -269,21 +271,35 @@ static bool is_free(const arx_wireup *w, claims *all, const arx_candidate *candi
   return !arx_pair_is_taken(w, own_port(candidate), peer, &candidate->hello.port);
 }
 
-/* What failed a test of large packets may have been a passing fault. So they are tried again, ever more
- * seldom, beside the lane that works. */
-static void try_larger_mtu(arx_wireup *w, arx_candidate *candidate) {
+static bool is_small(const arx_lane *lane) {
+  return lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu;
+}
+
+/* It mends one thing at a time, since the other may be beyond mending. */
+static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, const arx_lane *lane) {
+  bool mends_mtu = is_small(lane) && (!lane->roundabout || candidate->trials % 3 == ROUNDABOUT_TURN);
+  unsigned turn = !lane->roundabout ? candidate->unanswered % ways_of(candidate)
+                  : mends_mtu       ? ROUNDABOUT_TURN
+                                    : candidate->trials % 3 % ROUNDABOUT_TURN;
+  arx_dial trial = plan(w, candidate, turn);
+  trial.trial = true;
+  trial.mtu = mends_mtu ? trial.port->mtu : lane->mtu;
+  return trial;
+}
+
+/* What stopped large packets, or the cable's TCP, may have been a passing fault. So they are tried again,
+ * ever more seldom, beside the lane that works. */
+static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
   arx_context *c = w->context;
-  const arx_lane *small = NULL;
+  const arx_lane *worse = NULL;
   if (!is_rdma(candidate)) return;
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->peer.node != candidate->hello.from.node || lane->state == ARX_CLOSED ||
-        !is_for(candidate, lane))
-      continue;
+    if (lane->state == ARX_CLOSED || !is_for(candidate, lane)) continue;
     if (lane->state != ARX_UP || lane->stalled) return;
-    if (lane->dialled && lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu) small = lane;
+    if (lane->dialled && (is_small(lane) || lane->roundabout)) worse = lane;
   }
-  if (!small || (candidate->trial_at && c->now < candidate->trial_at)) return;
-  if (candidate->trial_at) dial(w, candidate, true);
+  if (!worse || c->now < candidate->trial_at) return;
+  if (candidate->trial_at) dial(w, candidate, plan_trial(w, candidate, worse));
   candidate->trial_at = c->now + doubled(FIRST_TRIAL, 2 * candidate->trials++, MOST_TRIAL_DOUBLINGS);
 }
 
@@ -315,7 +331,7 @@ void arx_candidates_tick(arx_wireup *w) {
           (candidate->sockets && !candidate->sockets->port.up))
         continue;
       if (!is_free(w, &all, candidate)) {
-        try_larger_mtu(w, candidate);
+        try_better_lane(w, candidate);
         continue;
       }
       unsigned setbacks = setbacks_of(candidate);
@@ -326,7 +342,7 @@ void arx_candidates_tick(arx_wireup *w) {
         *claims_near(&all, candidate) = candidate;
       }
       if (!candidate->sockets && c->self.node > candidate->hello.from.node) continue;
-      if (c->now >= candidate->retry_at && !arx_pass_is_long(c)) dial(w, candidate, false);
+      if (c->now >= candidate->retry_at && !arx_pass_is_long(c)) dial(w, candidate, next_dial(w, candidate));
       if (!candidate->lane) arx_remind(c, candidate->retry_at);
     }
   }

@@ -10,16 +10,17 @@ static const arx_port within_box = {.device = "local", .netdev = "local"};
 static const arx_port routed = {.device = "tcp", .netdev = "tcp"};
 
 static void send_join(arx_lane *lane) {
-  arx_join join = {
-      .from = lane->context->self,
-      .to = lane->peer.node,
-      .port = lane->port,
-      .address = lane->address,
-      .to_address = lane->peer_address,
-      .label = lane->label,
-      .kind = (uint16_t)lane->kind,
-      .flags = (lane->trial ? ARX_JOIN_TRIAL : 0) | (lane->bulk_by_socket ? ARX_JOIN_BULK_BY_SOCKET : 0),
-      .lane_timeout = lane->context->config.lane_timeout};
+  arx_join join = {.from = lane->context->self,
+                   .to = lane->peer.node,
+                   .port = lane->port,
+                   .address = lane->address,
+                   .to_address = lane->peer_address,
+                   .label = lane->label,
+                   .kind = (uint16_t)lane->kind,
+                   .flags = (lane->roundabout ? ARX_JOIN_ROUNDABOUT : 0) |
+                            (lane->trial ? ARX_JOIN_TRIAL : 0) |
+                            (lane->bulk_by_socket ? ARX_JOIN_BULK_BY_SOCKET : 0),
+                   .lane_timeout = lane->context->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
   join.verbs = arx_lane_describe(lane);
   arx_lane_say(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
@@ -45,6 +46,7 @@ arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
   }
   lane->dialled = true;
   lane->trial = dial->trial;
+  lane->roundabout = dial->kind == ARX_LANE_RDMA && dial->way == ARX_WAY_ANYHOW;
   lane->connect_by = w->context->now + dial->patience;
   lane->kind = dial->kind;
   lane->peer = dial->peer;
@@ -139,6 +141,7 @@ static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
   }
   lane->mtu = lane->port.mtu;
   lane->trial = join->flags & ARX_JOIN_TRIAL;
+  lane->roundabout = join->flags & ARX_JOIN_ROUNDABOUT;
   ARX_EACH_LANE (w->links, old) {
     if (compete(old, lane) && !(lane->trial && old->state == ARX_UP))
       arx_lane_fail(old, ARX_LOSS_MEANT, "the far end has dialled another");
@@ -175,8 +178,7 @@ void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
   w->lane_news_at = w->context->now;
   w->bypassed_at[lane->label % ARX_MAX_LANES] = 0;
   ARX_EACH_LANE (w->links, old) {
-    if (lane->trial && compete(old, lane))
-      arx_lane_fail(old, ARX_LOSS_MEANT, "one with a larger MTU has replaced it");
+    if (lane->trial && compete(old, lane)) arx_lane_fail(old, ARX_LOSS_MEANT, "a better one has replaced it");
   }
   arx_advise_on_lane(w, lane);
   arx_gossip_greet(w, lane);

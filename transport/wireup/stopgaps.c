@@ -27,19 +27,27 @@ static void dial_hint(arx_wireup *w, arx_search *search, const arx_contact *cont
   if (lane) lane->seeks = true;
 }
 
+bool arx_wireup_contact(const arx_wireup *w, uint64_t node, arx_contact *contact) {
+  const arx_node *account = arx_gossip_account(w, node);
+  if (account)
+    *contact = (arx_contact){
+        arx_identity_of(w, account), {account->hints[0], account->hints[1]}, account->flags & ARX_NODE_RDMA};
+  return account != NULL;
+}
+
 void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_contact *contact) {
   if (!w->discovery || w->context->now < search_for(w, node)->again_at) return;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == node && (lane->state == ARX_UP || lane->seeks)) return;
   }
-  const arx_node *account = arx_gossip_account(w, node);
-  if (account) /* it is the newer */
-    dial_hint(w, search_for(w, node),
-              &(arx_contact){arx_identity_of(w, account),
-                             {account->hints[0], account->hints[1]},
-                             account->flags & ARX_NODE_RDMA});
-  else if (contact)
-    dial_hint(w, search_for(w, node), contact);
+  arx_contact newer;
+  if (arx_wireup_contact(w, node, &newer)) contact = &newer;
+  if (contact) dial_hint(w, search_for(w, node), contact);
+}
+
+static arx_standing standing_of(const arx_wireup *w, uint64_t node) {
+  int index = arx_map_find(&w->map, node);
+  return index == ARX_NO_NODE ? ARX_UNREACHED : w->map.standing[index];
 }
 
 void arx_stopgaps_retire(arx_wireup *w) {
@@ -50,7 +58,8 @@ void arx_stopgaps_retire(arx_wireup *w) {
       *search_for(w, peer) = (arx_search){0};
     }
     if (stopgap->state >= ARX_FAILED || !arx_lane_is_stopgap(stopgap)) continue;
-    if (stopgap->kind == ARX_LANE_INTRODUCTION && stopgap->dialled && arx_route_to(w, peer)->path_count)
+    if (stopgap->kind == ARX_LANE_INTRODUCTION && stopgap->dialled && standing_of(w, peer) != ARX_DOUBTFUL &&
+        arx_route_to(w, peer)->path_count)
       arx_lane_fail(stopgap, ARX_LOSS_MEANT, "a route has replaced it");
     ARX_EACH_LANE (w->links, lane) {
       if (stopgap->kind == ARX_LANE_TCP && lane->state == ARX_UP && lane->peer.node == peer &&
@@ -60,11 +69,14 @@ void arx_stopgaps_retire(arx_wireup *w) {
   }
 }
 
-bool arx_wireup_frozen(const arx_wireup *w, uint64_t node) {
-  int index = arx_map_find(&w->map, node);
-  if (index != ARX_NO_NODE && w->map.standing[index] > ARX_GONE) return w->map.standing[index] != ARX_LIVE;
+bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_contact *contact) {
+  arx_standing standing = standing_of(w, node);
+  if (standing == ARX_FROZEN || standing == ARX_BEHIND_FROZEN) return true;
+  if (standing != ARX_LIVE) arx_wireup_seek(w, node, contact);
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state < ARX_FAILED && lane->stalled && lane->peer.node == node) return true;
+    if (lane->state < ARX_FAILED && lane->peer.node == node &&
+        (lane->stalled || (standing == ARX_DOUBTFUL && lane->state == ARX_UP)))
+      return true;
   }
   return false;
 }

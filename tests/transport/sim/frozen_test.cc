@@ -99,6 +99,45 @@ FROZEN(OneThatThenDiesOrLosesItsWireIsAnErrorInTime) {
                          {"box1"}));
 }
 
+// Their last accounts still agree that a lane joins the two.
+FROZEN(OneDoesNotHideTheDeathOfItsNeighbour) {
+  lan_is_up = Below(2);
+  StartAll("ring", 4);
+  StartTraffic({1});
+  Process &own = at(0), &dies = at(1), &frozen = Below(2) ? at(2) : Start(0);
+  RunFor(1_s);
+  frozen.Freeze(true);
+  RunFor(5_s);
+  dies.Kill();
+  for (End *end : own.ends)
+    EXPECT_TRUE(Mentions({end->AwaitFailure(ARX_ERROR_REMOTE, config.timeout + 1_s)}, {"box1"}));
+}
+
+FROZEN(ALiveRankThatACutLeavesBehindOneIsWaitedFor) {
+  UseRdma();
+  lan_is_up = true;
+  StartAll("ring", 3);
+  StartTraffic({1});
+  at(2).Freeze(true);
+  RunFor(5_s);
+  Plug(0, 1, false);
+  FreezeFor(2, 3 * config.timeout);
+  AwaitProgress();
+  Finish();
+}
+
+FROZEN(ASenderThatHasDroppedOffTheMapIsStillWaitedFor) {
+  lan_is_up = true;
+  StartAll("chain", 2);
+  Stream &stream = Flow(at(1), at(0));
+  stream.Run(Mixed(4));
+  at(1).Freeze(true);
+  for (bool in : {false, true}) RunFor(15_s), Plug(0, 1, in);
+  stream.Start(Mixed(4));
+  FreezeFor(1, 3 * config.timeout);
+  stream.Finish();
+}
+
 FROZEN(OneThatHasLostItsLanesMeanwhileIsStillWaitedFor) {
   lan_is_up = true;
   Cable("chain", 2);

@@ -50,6 +50,23 @@ NETWORKS(FirewallsThatTrustOnlyTheLanCostNoLane) {
   ExpectNoWarnings();
 }
 
+NETWORKS(SocketsThatWentOverTheLanReturnToTheCable) {
+  UseRdma();
+  lan_is_up = true;
+  Cable("chain", 2);
+  BlockAll();
+  StartEach();
+  StartTraffic({1});
+  for (int box : {0, 1}) EXPECT_TRUE(Mentions(at(box).Told(ARX_EVENT_SOCKET_GOES_ROUND), {"27913 to 28012"}));
+  for (Nic &nic : nics) nic.drops_tcp = false;
+  RunFor(30_s);
+  const uint64_t replaced = at(0).Count().lanes_lost;
+  for (Nic &lan : lans) lan.deaf = true;
+  RunFor(10_s);
+  EXPECT_EQ(at(0).Count().lanes_lost, replaced);
+  Finish();
+}
+
 NETWORKS(ACommunicatorOfArxsOwnGetsPastThemToo) {
   UseRdma();
   lan_is_up = true;
