@@ -38,6 +38,16 @@ TEST_F(Doctor, DescribesAHealthyRing) {
     EXPECT_SAYS(fir.out, part);
 }
 
+TEST_F(Doctor, TellsLongNamesApart) {
+  run("ring 3", R"(
+    names=(alpha bravo delta) && export NCCL_HOSTID=inference-cluster-building7-rack12-spark-${names[RANK]}
+    if ((RANK == 2)); then doctor 2 --boxes 3 --wait 60 --no-measure; else all --no-measure; fi)");
+  for (const std::string name : {"alpha", "bravo", "delta"}) {
+    EXPECT_SAYS(report("0", HEALTHY)["boxes"], "inference-cluster-building7-rack12-spark-" + name);
+    EXPECT_SAYS(report("2", HEALTHY).out, "inference-cluster-building7-rack12-spark-" + name);
+  }
+}
+
 TEST_F(Doctor, StockNcclIsUnusableWhereARelayIsNeeded) {
   run("chain 3", "on 0 unset NCCL_NET_PLUGIN; all --no-measure");
   EXPECT_SAYS(report("0", UNUSABLE).findings("plugin-unset"), "share no cable");
