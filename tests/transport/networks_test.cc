@@ -38,7 +38,7 @@ class Networks : public Boxes {
         cluster_->Shell(box, "ip neighbour flush nud all");
         if (start % 2 == 0)
           cluster_->Shell(box, "ip neighbour replace 10.77.1." + std::to_string(2 - box) +
-                                   " dev enp1s0f0np0 nud reachable lladdr 02:77:00:01:00:0" +
+                                   " dev enp1s0f0np0 nud permanent lladdr 02:77:00:01:00:0" +
                                    std::to_string(4 - 2 * box));
       }
       ExpectAJobOnBothLanes();

@@ -11,7 +11,7 @@ static bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_M
   bool measured = true;
   for (unsigned i = 0; i < count; i++) measured &= lanes[i]->pace != 0;
   for (unsigned i = 0; i < count; i++) {
-    paces[i] = measured ? lanes[i]->pace : lanes[i]->reported_pace;
+    paces[i] = (measured ? lanes[i]->pace : lanes[i]->reported_pace) | 1;
     if (paces[i] < least) least = paces[i];
     if (paces[i] > most) most = paces[i];
   }
@@ -42,13 +42,17 @@ static unsigned first_to_finish(arx_lane *const *lanes, unsigned count, uint64_t
 }
 
 arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
-  uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1}, total = 0;
+  uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1};
   arx_stripes plan = {.first = weigh(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
                                                             : first_of_equals(lanes, count, bytes),
                       .count = bytes / LEAST_STRIPE < count ? bytes / LEAST_STRIPE : count,
                       .bytes = {bytes}};
-  if (plan.count <= 1) return plan.count = 1, plan;
-  for (unsigned piece = 0; piece < plan.count; piece++) total += weights[(plan.first + piece) % count];
+  if (count <= 1 || plan.count <= 1) {
+    plan.count = 1;
+    return plan;
+  }
+  uint64_t total = weights[plan.first];
+  for (unsigned piece = 1; piece < plan.count; piece++) total += weights[(plan.first + piece) % count];
   for (unsigned piece = 1; piece < plan.count; piece++) {
     plan.bytes[piece] =
         (uint32_t)(bytes * weights[(plan.first + piece) % count] / total / STRIPE_UNIT * STRIPE_UNIT);

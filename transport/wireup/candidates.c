@@ -20,10 +20,11 @@ enum {
   ROUNDABOUT_TURN = 2
 };
 
-#define ARX_EACH_CANDIDATE(w, candidate)                                                \
-  for (arx_candidate *candidate = (w)->discovery->candidates.all;                       \
-       (candidate) < (w)->discovery->candidates.all + (w)->discovery->candidates.count; \
-       (candidate)++) /* NOLINT */
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
+#define ARX_EACH_CANDIDATE(w, candidate)                          \
+  for (arx_candidate *candidate = (w)->discovery->candidates.all; \
+       (candidate) < (w)->discovery->candidates.all + (w)->discovery->candidates.count; (candidate)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static uint64_t doubled(uint64_t time, unsigned times, unsigned most) {
   return time << (times < most ? times : most);

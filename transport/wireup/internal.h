@@ -54,9 +54,11 @@ typedef struct arx_discovery {
   arx_candidates candidates;
 } arx_discovery;
 
+/* NOLINTBEGIN(bugprone-macro-parentheses) */
 #define ARX_EACH_SOCKETS(w, sockets)                            \
   for (arx_port_sockets *sockets = (w)->discovery->all_sockets; \
-       (sockets) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (sockets)++) /* NOLINT */
+       (sockets) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (sockets)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Whether it was made from a hint, for want of a lane between two ports. */
 static inline bool arx_lane_is_stopgap(const arx_lane *lane) {

@@ -104,7 +104,8 @@ class Agent {
       case Verb::kFaults: return Pack(Need(FIND(wire_, wire_set_faults))(text.c_str()));
       case Verb::kLimitMemlock: return Pack(LimitMemlock(request.number));
       case Verb::kFork:
-        for (pid_t child = fork(); !child;) pause();
+        if (!fork())
+          for (;;) pause();
         return "";
       case Verb::kPorts: return ListeningPorts();
       case Verb::kPester: return Pack(Pester(text, request.number));
