@@ -6,6 +6,7 @@
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
 #include "cli/setup/setup.h"
+#include "cli/status/status.h"
 
 static const struct {
   const char *name;
@@ -14,6 +15,7 @@ static const struct {
 } commands[] = {
     {"setup", arx_command_setup, "Find the cabling, and give the ports their addresses"},
     {"run", arx_command_run, "Run a program with its NCCL on arx"},
+    {"status", arx_command_status, "Show the running job: its lanes, its calls, and who waits for whom"},
     {"env", arx_command_env, "Print what `arx run` would set, for a shell or for Docker"},
     {"doctor", arx_command_doctor, "Check this box, the cabling and every lane before a job"},
     {"relay", arx_command_relay, "Pass traffic on, on a box that runs no rank"},

@@ -2,11 +2,13 @@
 #include "interposer/call.h"
 #include "interposer/group.h"
 #include "interposer/holds.h"
+#include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
 
 static nccl_result forward(const arx_call *call, arx_shadow *shadow) {
   if (!shadow || !atomic_load(&shadow->arx)) return arx_call_nccl(call);
+  arx_kernels.arx_comm_count_nccl_call(atomic_load(&shadow->arx));
   nccl_result result = arx_holds_watch(shadow);
   if (result) return result;
   if (arx_in_group()) {

@@ -18,6 +18,7 @@
   X(arx_comm_abort)             \
   X(arx_comm_status)            \
   X(arx_all_reduce)             \
+  X(arx_comm_count_nccl_call)   \
   X(arx_comm_wish)              \
   X(arx_comm_hold_failures)     \
   X(arx_comm_is_broken)         \

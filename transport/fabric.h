@@ -129,6 +129,22 @@ void arx_poller_remove(arx_poller *poller);
 /* Work is coming: ends the progress thread's nap. One atomic load when it is spinning already. */
 void arx_fabric_wake(void);
 
+/* ---- For `arx status` ---- */
+
+struct arx_rank_record;
+
+/* Fills in a record that is all zero, and only when somebody asks. It runs on the progress thread, so it may
+ * read what pollers keep. The fabric's lock is held: it must not block, or call the fabric. */
+typedef struct arx_witness {
+  void (*tell)(struct arx_witness *self, uint64_t now, struct arx_rank_record *record);
+  struct arx_witness *next; /* the fabric's */
+} arx_witness;
+
+void arx_witness_add(arx_witness *witness);
+
+/* Once it returns, the witness is not running and never will. */
+void arx_witness_remove(arx_witness *witness);
+
 /* ---- Counters ---- */
 
 typedef struct arx_lane_report {

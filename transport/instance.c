@@ -36,6 +36,8 @@ static bool on_message(arx_lane *lane, arx_message_type type, const char *body, 
     case ARX_MESSAGE_NODE: return arx_wireup_gossip(&f->wireup, lane, body, bytes);
     case ARX_MESSAGE_CONTROL: return on_control(f, body, bytes);
     case ARX_MESSAGE_WANT_BULK: arx_forward_grant_bulk(lane); return true;
+    case ARX_MESSAGE_QUESTION:
+    case ARX_MESSAGE_ANSWER: return arx_answers_arrived(&f->answers, lane, type, body, bytes);
     default: return false;
   }
 }
@@ -61,6 +63,7 @@ static void on_stalled(arx_lane *lane) { arx_wireup_lane_stalled(&fabric_of(lane
 
 static void on_closed(arx_lane *lane) {
   arx_forward_closed(lane);
+  arx_answers_lane_closed(&fabric_of(lane->context)->answers, lane);
   arx_wireup_lane_closed(&fabric_of(lane->context)->wireup, lane);
 }
 
@@ -79,7 +82,7 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
   f->context.host = *host;
   f->links.context = f->wireup.context = f->forward.context = f->flows.context = &f->context;
   f->wireup.links = f->forward.links = f->flows.links = &f->links;
-  f->forward.wireup = f->flows.wireup = &f->wireup;
+  f->forward.wireup = f->flows.wireup = f->answers.wireup = &f->wireup;
   f->flows.forward = &f->forward;
   f->links.tell = (arx_link_callbacks){.frame = arx_forward_frame,
                                        .write = on_write,
@@ -196,6 +199,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
     arx_links_tick(&f->links);
     arx_links_reap(&f->links);
     arx_flows_tick(&f->flows, arx_wireup_tick(&f->wireup));
+    arx_answers_give(&f->answers);
   }
   bool any = work(f);
   if (ticks && arx_wireup_wants_scan(&f->wireup)) read_ports(f);

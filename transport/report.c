@@ -95,6 +95,25 @@ arx_reach arx_fabric_reach(uint64_t node) {
   return reach;
 }
 
+void arx_witness_add(arx_witness *witness) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  arx_witness **end = &f->answers.witnesses;
+  while (*end) end = &(*end)->next;
+  witness->next = NULL;
+  *end = witness;
+  arx_unlock(&f->context);
+}
+
+void arx_witness_remove(arx_witness *witness) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  arx_witness **at = &f->answers.witnesses;
+  while (*at && *at != witness) at = &(*at)->next;
+  if (*at) *at = witness->next;
+  arx_unlock(&f->context);
+}
+
 size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity) {
   arx_fabric *f = arx_the_fabric();
   size_t count = 0;

@@ -2,6 +2,7 @@
 #ifndef ARX_TRANSPORT_STATE_H
 #define ARX_TRANSPORT_STATE_H
 
+#include "transport/answers.h"
 #include "transport/flow/flow.h"
 #include "transport/instance.h"
 
@@ -27,6 +28,7 @@ struct arx_fabric {
   arx_inbox *inbox; /* once it takes letters */
   uint64_t left_at;
   bool lingers, told_of_lingering;
+  arx_answers answers;
 };
 
 /* These two are called with the lock held. The second drops a letter that finds no room. */

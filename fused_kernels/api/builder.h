@@ -18,6 +18,7 @@ typedef union note {
     uint64_t offer;
     uint8_t hops[ARX_MAX_RANKS], tcp[ARX_MAX_RANKS];
     arx_sample sample;
+    uint64_t id; /* rank 0's names the communicator */
   };
   char room[1024];
 } note;

@@ -45,6 +45,12 @@ arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) 
 
 void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
 
+/* Before any thread but the fabric's touches the proxy. */
+static void dismiss_witness(arx_comm *comm) {
+  if (comm->witness.tell) arx_witness_remove(&comm->witness);
+  comm->witness.tell = NULL;
+}
+
 /* CUDA frees the pinned memory at exit, while the progress thread still runs. A forked child has neither
  * that thread nor a lock that it can trust. */
 static void stop_at_exit(int status, void *unused) {
@@ -54,6 +60,7 @@ static void stop_at_exit(int status, void *unused) {
   pthread_mutex_lock(&living_lock);
   for (arx_comm *comm = living; comm; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
+    dismiss_witness(comm);
     if (comm->retuner) arx_retune_stop(comm->retuner);
     arx_proxy_stop(&comm->proxy, arx_most(deadline, now + 20 * ARX_MS) - now);
     if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
@@ -68,6 +75,10 @@ static void stop_at_exit(int status, void *unused) {
 void arx_comm_enlist(arx_comm *comm) {
   pthread_mutex_lock(&living_lock);
   if (!exit_handler_owner && on_exit(stop_at_exit, NULL) == 0) exit_handler_owner = getpid();
+  if (comm->info.world > 1) {
+    comm->witness.tell = arx_comm_tell;
+    arx_witness_add(&comm->witness);
+  }
   comm->next = living;
   living = comm;
   pthread_mutex_unlock(&living_lock);
@@ -102,6 +113,7 @@ void arx_comm_drop_retuner(arx_comm *comm) {
 arx_status arx_comm_free(arx_comm *comm) {
   arx_proxy *proxy = &comm->proxy;
   delist(comm);
+  dismiss_witness(comm);
   arx_comm_drop_retuner(comm);
   arx_status status = arx_proxy_stop(proxy, comm->drain_ns);
   if (status) *arx_thread_error() = proxy->failure;

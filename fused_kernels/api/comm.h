@@ -19,6 +19,9 @@ struct arx_comm {
   uint64_t budgeted_bytes, retuner_bytes;
   uint64_t drain_ns;
   uint64_t hold_ns[ARX_PATIENCES]; /* under the proxy's failure_lock; all 0 once it has let go for good */
+  uint64_t id;                     /* the same on all ranks */
+  _Atomic uint64_t nccl_calls;
+  arx_witness witness;
   pid_t owner;
   arx_comm *next; /* among those that the process must stop when it exits */
 };
@@ -28,6 +31,9 @@ arx_error *arx_thread_error(void);
 
 /* Call after CUDA and the fabric have started, so that at exit the communicator stops before they do. */
 void arx_comm_enlist(arx_comm *comm);
+
+/* The witness's function. */
+void arx_comm_tell(arx_witness *witness, uint64_t now, struct arx_rank_record *record);
 
 /* Stops and frees the retuner, however much of it was built. */
 void arx_comm_drop_retuner(arx_comm *comm);

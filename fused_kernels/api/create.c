@@ -91,6 +91,9 @@ static arx_status introduce(builder *b, arx_error *error) {
   if (b->stages && !(comm->proxy.stages = arx_stages_new())) return out_of_memory(error);
   if (arx_fabric_start(error)) return error->status;
   b->mine.member = arx_fabric_card();
+  static _Atomic uint64_t made;
+  b->mine.id =
+      b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15); /* so that short ones differ too */
   b->mine.offer = comm->budgeted_bytes = arx_budget_offer();
   return ARX_OK;
 }
@@ -272,6 +275,7 @@ static void finish(builder *b) {
   uint64_t rounds = b->first[ARX_GATHER] + b->first[ARX_SCATTER];
   atomic_store(&comm->proxy.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   atomic_store(&comm->proxy.fail_at, b->fail_after ? rounds + (uint64_t)b->fail_after : 0);
+  comm->id = b->all[0].id;
   arx_comm_enlist(comm);
   char tuning[256];
   arx_describe_tuning(&comm->tuning, &b->speed, tuning, sizeof tuning);

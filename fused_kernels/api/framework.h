@@ -30,6 +30,9 @@ typedef struct arx_launch_wishes {
 /* They hold for the communicator's calls until the next wishes. */
 void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes);
 
+/* The program's call on this communicator has gone to NCCL. `arx status` shows how many have. */
+void arx_comm_count_nccl_call(arx_comm *comm);
+
 typedef enum arx_patience {
   ARX_UNASKED, /* ARX_HOLD_S */
   ARX_ASKED,   /* ARX_HOLD_ASKED_S: the program has been told of the failure, and may be about to abort */

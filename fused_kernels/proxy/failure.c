@@ -153,11 +153,10 @@ void arx_fail_timed_out(arx_proxy *proxy, const arx_track *track) {
   char missing[ARX_ERROR_BYTES] = "";
   for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
     const arx_leg *leg = &live->leg;
-    bool unsent = leg->sends && leg->after == ARX_DOORBELL && live->done + ARX_SEND_LAG <= track->arrived;
-    if (!unsent && !(leg->delivers && live->done <= track->arrived)) continue;
-    int rank = unsent ? leg->peer : leg->origin;
+    int rank = arx_awaited_on(track, live);
+    if (rank < 0) continue;
     arx_append(missing, sizeof missing, "%srank %d (%s) %s nothing", *missing ? "; " : "", rank,
-               proxy->members[rank].box, unsent ? "took" : "sent");
+               proxy->members[rank].box, leg->sends ? "took" : "sent");
     if (rank != leg->peer) arx_append(missing, sizeof missing, " by way of rank %d", leg->peer);
     name_devices(proxy, leg->peer, missing, sizeof missing);
   }

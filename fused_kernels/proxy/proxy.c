@@ -42,6 +42,8 @@ static bool read_doorbells(arx_proxy *proxy, arx_track *track) {
     if (track->rounds[slot].uneven)
       memcpy(track->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
     track->consumed = arx_most(track->consumed, doorbell->first);
+    track->launches[(doorbell->label.signature >> ARX_KERNEL_SHIFT) % ARX_KERNEL_CODES] +=
+        doorbell->first == track->rung;
   }
 }
 

@@ -21,6 +21,9 @@ typedef struct arx_live_leg {
   size_t received[ARX_SLOTS]; /* bytes, with the label */
 } arx_live_leg;
 
+/* A signature has its kernel in these bits. */
+enum { ARX_KERNEL_SHIFT = 4, ARX_KERNEL_CODES = 16 };
+
 /* One exchange. Each counter is the first round of which the word does not hold yet. */
 typedef struct arx_track {
   arx_exchange exchange;
@@ -35,7 +38,16 @@ typedef struct arx_track {
     bool uneven;
     uint16_t packs[ARX_MAX_RANKS];
   } rounds[ARX_SLOTS];
+  uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays are among them */
 } arx_track;
+
+/* The rank for which round `arrived` waits on this leg, or -1. */
+static inline int arx_awaited_on(const arx_track *track, const arx_live_leg *live) {
+  const arx_leg *leg = &live->leg;
+  if (leg->sends && leg->after == ARX_DOORBELL && live->done + ARX_SEND_LAG <= track->arrived)
+    return leg->peer;
+  return leg->delivers && live->done <= track->arrived ? leg->origin : -1;
+}
 
 typedef struct arx_proxy {
   arx_poller poller; /* first, so that the two share an address */

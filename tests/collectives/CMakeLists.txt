@@ -9,10 +9,11 @@ target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
 arx_add_test(collectives_unit OPTIMIZED SOURCES plan_test.cpp reference_test.cpp schedule_test.cpp
   LIBRARIES arx_on_cpu LABELS unit)
 
+add_library(arx_job_of_ranks STATIC job.cpp)
+
 # One set of cases, as a program for each device. tests/rig/ranks starts it once on every box.
-add_library(arx_cases OBJECT exact_cases.cpp failure_cases.cpp harness.cpp job.cpp order_cases.cpp
-  reduce_cases.cpp)
-target_link_libraries(arx_cases PUBLIC arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
+add_library(arx_cases OBJECT exact_cases.cpp failure_cases.cpp harness.cpp order_cases.cpp reduce_cases.cpp)
+target_link_libraries(arx_cases PUBLIC arx_job_of_ranks arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
 add_executable(collectives_cpu backend_cpu.cpp retune_cases.cpp)
 target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed")

@@ -94,6 +94,7 @@ arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t len
 }
 
 void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
+void arx_comm_count_nccl_call(arx_comm * /*comm*/) { world().counted_nccl_calls++; }
 void arx_comm_hold_failures(arx_comm *, arx_patience patience) { world().patience = patience; }
 
 bool arx_comm_is_broken(const arx_comm *comm) { return !comm->aborted && arx_comm_status(comm); }

@@ -73,7 +73,8 @@ struct World {
   std::string nccl_error;
   std::atomic<int> live_objects{0};  // communicators, events, streams, allocations and holds on contexts
   std::atomic<int> stream_waits{0}, nccl_polls{0};
-  std::atomic<int> patience{-1};  // the last that a communicator of arx's was given
+  std::atomic<int> counted_nccl_calls{0};  // for `arx status`
+  std::atomic<int> patience{-1};           // the last that a communicator of arx's was given
 
   // What a test can change.
   std::atomic<bool> nccl_stalls{false};  // its background work makes no progress

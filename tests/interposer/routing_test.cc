@@ -28,6 +28,14 @@ TEST_F(Routing, AllGathersOfEveryTypeGoToArxAsBytes) {
   EXPECT_EQ(launches(), expected);
 }
 
+TEST_F(Routing, CallsThatGoToNcclAreCountedForStatus) {
+  nccl_comm comm = keep(create());
+  EXPECT_OK(sum(1, comm, one, NCCL_TYPE_I64));
+  EXPECT_OK(sum(1, comm, one, NCCL_TYPE_BF16));
+  EXPECT_OK(send(10, comm, one));
+  EXPECT_EQ(mock::world().counted_nccl_calls, 2);
+}
+
 TEST_F(Routing, TheRestReachesNcclUnchangedEvenUnderStrict) {
   setenv("ARX_STRICT", "1", 1);
   nccl_comm comm = keep(create());

@@ -1,8 +1,10 @@
-/* Everything that crosses the wire, besides arx_port and arx_node. Any change needs a new version. */
+/* Everything that crosses the wire, besides arx_port, arx_node and answer.h. Any change needs a new version.
+ */
 #ifndef ARX_TRANSPORT_COMMON_PROTOCOL_H
 #define ARX_TRANSPORT_COMMON_PROTOCOL_H
 
 #include "topology/route.h"
+#include "transport/common/answer.h"
 #include "transport/common/types.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
@@ -51,6 +53,8 @@ typedef enum arx_message_type {
   ARX_MESSAGE_WANT_BULK,
   ARX_MESSAGE_SMALL, /* these two carry a stream lane's frames */
   ARX_MESSAGE_BULK,
+  ARX_MESSAGE_QUESTION, /* a visitor sends these in place of a JOIN */
+  ARX_MESSAGE_ANSWER,
 } arx_message_type;
 
 typedef struct arx_envelope {
@@ -84,7 +88,7 @@ typedef struct arx_join {
   char to_device[ARX_NAME_BYTES];
   arx_address address, to_address;
   uint16_t label, kind;
-  uint32_t flags, unused;
+  uint32_t flags, pid;
   uint64_t lane_timeout; /* nanoseconds */
 } arx_join;
 

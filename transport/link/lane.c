@@ -102,8 +102,13 @@ static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *enve
   return true;
 }
 
+static bool may_come(const arx_lane *lane, uint16_t type) {
+  if (lane->state != ARX_JOINING) return type != ARX_MESSAGE_JOIN;
+  return type == ARX_MESSAGE_QUESTION ? !lane->dialled : type == ARX_MESSAGE_JOIN && !lane->visitor;
+}
+
 static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *body) {
-  if ((lane->state == ARX_JOINING) != (envelope->type == ARX_MESSAGE_JOIN)) return false;
+  if (!may_come(lane, envelope->type)) return false;
   switch (envelope->type) {
     case ARX_MESSAGE_BEAT: return true;
     case ARX_MESSAGE_WAKE: arx_keep_warm(lane->context); return true;

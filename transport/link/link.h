@@ -147,11 +147,13 @@ struct arx_lane {
   /* Its two ends, which its maker fills in */
   arx_lane_kind kind;
   bool dialled;
-  bool trial; /* as ARX_JOIN_TRIAL */
-  bool seeks; /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
+  bool visitor; /* it only asks questions, and stays in ARX_JOINING until it closes */
+  bool trial;   /* as ARX_JOIN_TRIAL */
+  bool seeks;   /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
   bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
   uint64_t connect_by; /* when a socket that has not connected is given up */
   uint16_t peer_label;
+  uint32_t peer_pid;
   arx_identity peer;
   arx_port port, peer_port;
   arx_address address, peer_address;

@@ -1,6 +1,7 @@
 /* From a new socket to a lane that is up. */
 #include <errno.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "transport/wireup/internal.h"
 
@@ -19,6 +20,7 @@ static void send_join(arx_lane *lane) {
       .label = lane->label,
       .kind = (uint16_t)lane->kind,
       .flags = (lane->trial ? ARX_JOIN_TRIAL : 0) | (lane->bulk_by_socket ? ARX_JOIN_BULK_BY_SOCKET : 0),
+      .pid = (uint32_t)getpid(),
       .lane_timeout = lane->context->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
   join.verbs = arx_lane_describe(lane);
@@ -159,6 +161,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
       (lane->dialled && (join.from.node != lane->peer.node || join.kind != lane->kind)))
     return false;
   lane->peer = join.from;
+  lane->peer_pid = join.pid;
   lane->peer_port = join.port;
   lane->peer_label = join.label;
   lane->bulk_by_socket |= join.flags & ARX_JOIN_BULK_BY_SOCKET;

@@ -1,0 +1,179 @@
+#include "cli/status/door.h"
+
+#include <errno.h>
+#include <poll.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+#include "topology/pairing.h"
+#include "transport/common/linux.h"
+
+enum { MOST_SOCKETS = 256, NODE_DIGITS = 16 };
+
+static const arx_host *const host = &arx_linux_host;
+
+/* The sockets that listen for hellos come first, and the calls after them. */
+typedef struct search {
+  status_door *door;
+  arx_ports ports;
+  size_t ears, count;
+  struct pollfd polls[MOST_SOCKETS];
+  struct {
+    const arx_port *port;
+    int family;
+    uint64_t node;
+  } sockets[MOST_SOCKETS];
+} search;
+
+static void ask(int fd, uint64_t job, uint64_t node) {
+  arx_envelope envelope = {sizeof(arx_question), ARX_MESSAGE_QUESTION};
+  arx_question question = {ARX_MAGIC, ARX_WIRE_VERSION, job, node};
+  host->send(fd, (struct iovec[]){{&envelope, sizeof envelope}, {&question, sizeof question}}, 2);
+}
+
+static bool await(struct pollfd *polls, size_t count, uint64_t deadline) {
+  uint64_t now = arx_now();
+  struct timespec span = arx_timespec(deadline > now ? deadline - now : 0);
+  return ppoll(polls, count, &span, NULL) > 0;
+}
+
+static void add(search *s, int fd, short events, const arx_port *port, int family, uint64_t node) {
+  if (fd < 0 || s->count == MOST_SOCKETS) {
+    host->close(fd);
+    return;
+  }
+  s->polls[s->count] = (struct pollfd){fd, events};
+  s->sockets[s->count].port = port;
+  s->sockets[s->count].family = family;
+  s->sockets[s->count++].node = node;
+}
+
+/* A running node says hello only once a second, but the kernel lists those of this box at once. */
+static void call_on_this_box(search *s) {
+  FILE *list = fopen("/proc/net/unix", "re");
+  char line[512], digits[NODE_DIGITS + 2];
+  while (list && fgets(line, sizeof line, list)) {
+    if (sscanf(line, "%*s %*s %*s 00010000 %*s %*s %*s @arx-%17[0-9a-f]", digits) != 1 ||
+        strlen(digits) != NODE_DIGITS)
+      continue;
+    arx_dial dial = {.peer.node = strtoull(digits, NULL, 16), .kind = ARX_LANE_SAME_BOX};
+    int fd = host->dial(&dial);
+    if (fd < 0 && errno == EAGAIN) s->door->signs.silent_pid = -1; /* earlier calls have filled its backlog */
+    add(s, fd, POLLOUT, NULL, AF_UNIX, dial.peer.node);
+  }
+  if (list) fclose(list);
+}
+
+/* By each of the ways that a node would try in turn. */
+static void call_on_neighbour(search *s, const arx_port *port, int family, const arx_hello *hello) {
+  for (size_t i = s->ears; i < s->count; i++)
+    if (s->sockets[i].node == hello->from.node &&
+        (!s->sockets[i].port || (s->sockets[i].port == port && s->sockets[i].family == family)))
+      return;
+  arx_pairing pair = arx_pair_ports(port, &hello->port, family, 0);
+  if (pair.score < 0) return;
+  memcpy(s->door->signs.unanswered, hello->from.name, ARX_BOX_BYTES);
+  for (int way = ARX_WAY_INTERFACE; way >= ARX_WAY_ANYHOW; way--) {
+    arx_dial dial = {.kind = ARX_LANE_INTRODUCTION, .port = port, .address = pair.local, .way = (arx_way)way};
+    dial.to = way == ARX_WAY_ANYHOW ? hello->hint : (arx_hint){.tcp_port = hello->tcp_port};
+    if (way != ARX_WAY_ANYHOW) memcpy(dial.to.address, pair.remote.bytes, sizeof dial.to.address);
+    if (dial.to.tcp_port) add(s, host->dial(&dial), POLLOUT, port, family, hello->from.node);
+  }
+}
+
+static void hear(search *s, size_t ear) {
+  status_signs *signs = &s->door->signs;
+  arx_hello hello = {0};
+  ssize_t bytes = host->receive(s->polls[ear].fd, &hello, sizeof hello);
+  if (bytes < (ssize_t)sizeof hello.from || hello.from.magic != ARX_MAGIC) return;
+  if (hello.from.job != s->door->config->job)
+    memcpy(signs->other_job, hello.from.name, ARX_BOX_BYTES);
+  else if (hello.from.version != ARX_WIRE_VERSION)
+    memcpy(signs->other_version, hello.from.name, ARX_BOX_BYTES);
+  else if (bytes == sizeof hello && arx_port_parse(&hello.port))
+    call_on_neighbour(s, s->sockets[ear].port, s->sockets[ear].family, &hello);
+}
+
+/* Returns whether the call has been answered. */
+static bool follow(search *s, size_t call) {
+  struct pollfd *poll = &s->polls[call];
+  char first;
+  if (poll->events == POLLOUT) {
+    ask(poll->fd, s->door->config->job, 0);
+    poll->events = POLLIN;
+    return false;
+  }
+  if (recv(poll->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1) return true;
+  s->door->signs.refusals += !s->sockets[call].port;
+  host->close(poll->fd);
+  poll->fd = -1;
+  return false;
+}
+
+static void note_silence(status_signs *signs, int fd) {
+  struct ucred peer = {0};
+  getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
+  signs->silent_pid = peer.pid > 0 ? peer.pid : -1; /* 0: it is in another container */
+}
+
+bool status_door_open(status_door *door, uint64_t deadline) {
+  search s = {door};
+  door->signs = (status_signs){0};
+  door->have = 0;
+  arx_ports_list_interfaces(&s.ports);
+  for (const arx_port *port = s.ports.ports; port < s.ports.ports + s.ports.count; port++)
+    for (int v6 = 0; v6 < 2; v6++) {
+      int family = v6 ? AF_INET6 : AF_INET;
+      if (arx_port_address(port, family))
+        add(&s, host->open_hellos(port, family, door->config->udp_port), POLLIN, port, family, 0);
+    }
+  s.ears = s.count;
+  call_on_this_box(&s);
+  while (door->fd < 0 && arx_now() < deadline) {
+    if (!await(s.polls, s.count, deadline)) continue;
+    for (size_t i = s.count; i-- > 0 && door->fd < 0;) {
+      if (!s.polls[i].revents) continue;
+      if (i < s.ears)
+        hear(&s, i);
+      else if (follow(&s, i))
+        door->fd = s.polls[i].fd;
+    }
+  }
+  for (size_t i = 0; i < s.count; i++) {
+    if (s.polls[i].fd < 0 || s.polls[i].fd == door->fd) continue;
+    if (!s.sockets[i].port) note_silence(&door->signs, s.polls[i].fd);
+    host->close(s.polls[i].fd);
+  }
+  return door->fd >= 0;
+}
+
+void status_door_shut(status_door *door) {
+  host->close(door->fd);
+  door->fd = -1;
+}
+
+void status_door_ask(const status_door *door, uint64_t node) { ask(door->fd, door->config->job, node); }
+
+const char *status_door_take(status_door *door, uint64_t deadline, size_t *bytes) {
+  for (;;) {
+    arx_envelope envelope = {0};
+    if (door->have >= sizeof envelope) {
+      memcpy(&envelope, door->in, sizeof envelope);
+      if (envelope.type != ARX_MESSAGE_ANSWER || envelope.bytes > ARX_ANSWER_BYTES) break;
+    }
+    size_t missing = sizeof envelope + envelope.bytes - door->have;
+    if (!missing) {
+      door->have = 0;
+      *bytes = envelope.bytes;
+      return door->in + sizeof envelope;
+    }
+    if (!await(&(struct pollfd){door->fd, POLLIN}, 1, deadline)) return NULL;
+    ssize_t got = host->receive(door->fd, door->in + door->have, missing);
+    if (got <= 0) break;
+    door->have += (size_t)got;
+  }
+  status_door_shut(door);
+  return NULL;
+}

@@ -1,0 +1,65 @@
+#include "cli/status/reply.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+void status_clean(char *text, size_t capacity) {
+  arx_clean_name(text, capacity);
+  for (unsigned char *at = (unsigned char *)text; *at; at++)
+    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) at[0] = at[1] = '?'; /* UTF-8's C1 controls */
+}
+
+static bool check_records(status_reply *reply) {
+  arx_answer *answer = &reply->answer;
+  bool good = true;
+  STATUS_CLEAN(answer->name);
+  STATUS_CLEAN(answer->program);
+  for (arx_node_record *node = reply->nodes; node < reply->nodes + answer->nodes; node++) {
+    STATUS_CLEAN(node->name);
+    good &= node->id && node->standing <= ARX_LIVE;
+  }
+  for (arx_port_record *port = reply->ports; port < reply->ports + answer->ports; port++) {
+    STATUS_CLEAN(port->device);
+    STATUS_CLEAN(port->netdev);
+  }
+  for (arx_lane_record *lane = reply->lanes; lane < reply->lanes + answer->lanes; lane++) {
+    STATUS_CLEAN(lane->device);
+    STATUS_CLEAN(lane->peer_device);
+    STATUS_CLEAN(lane->peer_name);
+    good &= lane->kind < ARX_LANE_KINDS;
+  }
+  for (arx_loss_record *loss = reply->losses; loss < reply->losses + answer->losses; loss++) {
+    STATUS_CLEAN(loss->device);
+    STATUS_CLEAN(loss->peer_name);
+    STATUS_CLEAN(loss->why);
+  }
+  for (arx_rank_record *rank = reply->ranks; rank < reply->ranks + answer->ranks; rank++) {
+    for (int i = 0; i < ARX_MAX_RANKS; i++) STATUS_CLEAN(rank->boxes[i]);
+    STATUS_CLEAN(rank->call);
+    STATUS_CLEAN(rank->failure);
+    good &= rank->world <= ARX_MAX_RANKS && rank->rank < rank->world && !(rank->awaits >> rank->world);
+  }
+  return good;
+}
+
+status_reply *status_read_reply(const char *data, size_t bytes) {
+  arx_answer answer;
+  if (bytes < sizeof answer) return NULL;
+  memcpy(&answer, data, sizeof answer);
+  if (answer.head.magic != ARX_MAGIC || answer.head.version != ARX_WIRE_VERSION || !answer.head.from ||
+      bytes != sizeof answer + answer.nodes * sizeof(arx_node_record) +
+                   answer.ports * sizeof(arx_port_record) + answer.lanes * sizeof(arx_lane_record) +
+                   answer.losses * sizeof(arx_loss_record) + answer.ranks * sizeof(arx_rank_record))
+    return NULL;
+  status_reply *reply = malloc(offsetof(status_reply, answer) + bytes);
+  if (!reply) return NULL;
+  memcpy((char *)reply + offsetof(status_reply, answer), data, bytes);
+  reply->nodes = (void *)(reply + 1);
+  reply->ports = (void *)(reply->nodes + answer.nodes);
+  reply->lanes = (void *)(reply->ports + answer.ports);
+  reply->losses = (void *)(reply->lanes + answer.lanes);
+  reply->ranks = (void *)(reply->losses + answer.losses);
+  if (check_records(reply)) return reply;
+  free(reply);
+  return NULL;
+}

@@ -1,0 +1,23 @@
+/* A node's answer, checked, with its text safe to print. */
+#ifndef ARX_CLI_STATUS_REPLY_H
+#define ARX_CLI_STATUS_REPLY_H
+
+#include "transport/common/protocol.h"
+
+typedef struct status_reply {
+  arx_node_record *nodes;
+  arx_port_record *ports;
+  arx_lane_record *lanes;
+  arx_loss_record *losses;
+  arx_rank_record *ranks;
+  arx_answer answer; /* last: its records follow it */
+} status_reply;
+
+/* One block to free, or NULL if the bytes are malformed. */
+status_reply *status_read_reply(const char *data, size_t bytes);
+
+/* Ends the text within its array, and replaces what a terminal would obey. */
+void status_clean(char *text, size_t capacity);
+#define STATUS_CLEAN(array) status_clean(array, sizeof(array))
+
+#endif

@@ -1,0 +1,125 @@
+/* Within a version, members may be added, but none is removed or changes meaning. */
+#include "cli/status/report.h"
+
+#include <inttypes.h>
+
+#include "base/clock.h"
+
+enum { FORMAT_VERSION = 1 };
+
+const char *const status_paths[ARX_CALL_PATHS] = {
+    "one_shot", "two_shot", "reduce_scatter", "all_gather", "moe_finalize", "reduce", "nccl"};
+
+static json_t *id_of(uint64_t id) { return json_sprintf("%016" PRIx64, id); }
+static json_t *count_of(uint64_t count) { return json_integer((json_int_t)(count & INT64_MAX)); }
+static json_t *seconds_of(uint64_t nanoseconds) { return json_real((double)nanoseconds / ARX_SECOND); }
+
+static const char *state_of(const status_process *process) {
+  if (!process) return "gone";
+  if (process->reply) return process->reply->answer.flags & ARX_NODE_LEAVING ? "leaving" : "running";
+  if (process->node.standing == ARX_LIVE) return "silent";
+  return process->node.standing == ARX_FROZEN ? "frozen" : "behind-frozen";
+}
+
+/* In Gb/s, between the process's two answers. */
+static json_t *rate_of(const status_process *process, const arx_lane_record *lane, bool sent) {
+  const status_reply *earlier = process->earlier;
+  for (int i = 0; earlier && i < earlier->answer.lanes; i++) {
+    const arx_lane_record *then = &earlier->lanes[i];
+    if (then->label != lane->label || process->reply->answer.clock <= earlier->answer.clock) continue;
+    uint64_t bytes = sent ? lane->sent_bytes - then->sent_bytes : lane->received_bytes - then->received_bytes;
+    return json_real(8 * (double)bytes / (double)(process->reply->answer.clock - earlier->answer.clock));
+  }
+  return json_null();
+}
+
+static json_t *lane_of(const status_process *process, const arx_lane_record *lane) {
+  static const char *const kinds[ARX_LANE_KINDS] = {"rdma", "tcp", "local"};
+  return json_pack("{si ss so so so so so so so so so so}", "number", lane->label, "kind", kinds[lane->kind],
+                   "device", arx_json_text(lane->device), "peer", id_of(lane->peer), "peer_box",
+                   arx_json_text(lane->peer_name), "peer_device", arx_json_text(lane->peer_device),
+                   "port_gbps", lane->kind == ARX_LANE_RDMA ? json_real(lane->megabits / 1e3) : json_null(),
+                   "sent_bytes", count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes),
+                   "sent_gbps", rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false),
+                   "faults", count_of(lane->faults));
+}
+
+static json_t *loss_of(const status_reply *reply, const arx_loss_record *loss) {
+  return json_pack("{so so sb so so so}", "device", arx_json_text(loss->device), "peer_box",
+                   arx_json_text(loss->peer_name), "cable_out", status_dead_port(reply, loss) != NULL,
+                   "seconds", seconds_of(reply->answer.clock - loss->at), "why", arx_json_text(loss->why),
+                   "faults", count_of(loss->faults));
+}
+
+static json_t *process_of(const status_inquiry *inquiry, const status_process *process) {
+  const status_reply *reply = process->reply;
+  json_t *ports = json_array(), *lanes = json_array(), *lost = json_array(), *counters = json_object();
+  if (reply) {
+    for (const arx_port_record *port = reply->ports; port < reply->ports + reply->answer.ports; port++)
+      json_array_append_new(ports, json_pack("{so so sb}", "device", arx_json_text(port->device), "interface",
+                                             arx_json_text(port->netdev), "up", port->up != 0));
+    for (int i = 0; i < reply->answer.lanes; i++)
+      json_array_append_new(lanes, lane_of(process, &reply->lanes[i]));
+    for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->answer.losses; loss++)
+      if (status_is_missed(inquiry, reply, loss)) json_array_append_new(lost, loss_of(reply, loss));
+#define COUNTER(name, help) arx_json_set(counters, #name, count_of(reply->answer.counters.name));
+#include "base/counters.def"
+#undef COUNTER
+  }
+  uint32_t pid = status_pid(inquiry, process);
+  const char *link = !reply ? NULL : reply->answer.flags & ARX_NODE_RDMA ? "rdma" : "tcp";
+  return json_pack("{so so so so ss so so so so so si}", "id", id_of(process->node.id), "box",
+                   arx_json_text(process->node.name), "pid", pid ? count_of(pid) : json_null(), "program",
+                   arx_json_text(reply ? reply->answer.program : NULL), "state", state_of(process), "link",
+                   arx_json_text(link), "counters", counters, "ports", ports, "lanes", lanes, "lost_lanes",
+                   lost, "communicators_left_out", reply ? reply->answer.ranks_left_out : 0);
+}
+
+static json_t *wait_of(const arx_rank_record *record) {
+  if (!record || !*record->call) return json_null();
+  json_t *ranks = json_array();
+  for (uint32_t rank = 0; rank < record->world; rank++)
+    if (record->awaits >> rank & 1) json_array_append_new(ranks, json_integer(rank));
+  return json_pack("{so so so so}", "number", count_of(status_calls_made(record)), "call",
+                   arx_json_text(record->call), "seconds", seconds_of(record->waited), "for", ranks);
+}
+
+static json_t *rank_of(const status_inquiry *inquiry, const status_communicator *communicator,
+                       uint32_t rank) {
+  const arx_rank_record *any = communicator->any, *record = communicator->ranks[rank];
+  const status_process *process = status_find(inquiry, any->members[rank]);
+  const char *state = process && process->reply ? "absent" : state_of(process);
+  json_t *calls = json_object();
+  if (record) {
+    state = record->aborted ? "aborted" : record->failed ? "failed" : *record->call ? "waiting" : "ready";
+    for (int path = 0; path < ARX_CALL_PATHS; path++)
+      arx_json_set(calls, status_paths[path], count_of(record->calls[path]));
+  }
+  return json_pack("{si so so ss so so so}", "rank", (int)rank, "box",
+                   arx_json_text(process ? process->node.name : any->boxes[rank]), "process",
+                   id_of(any->members[rank]), "state", state, "calls", calls, "waiting", wait_of(record),
+                   "failure", arx_json_text(record && record->failed ? record->failure : NULL));
+}
+
+static json_t *communicator_of(const status_inquiry *inquiry, const status_communicator *communicator) {
+  const arx_rank_record *any = communicator->any;
+  json_t *ranks = json_array();
+  for (uint32_t rank = 0; rank < any->world; rank++)
+    json_array_append_new(ranks, rank_of(inquiry, communicator, rank));
+  return json_pack("{so so so so so}", "id", id_of(any->communicator), "one_shot_bytes",
+                   any->one_shot_bytes == UINT64_MAX ? json_null() : count_of(any->one_shot_bytes),
+                   "chunk_bytes", count_of(any->chunk_bytes), "slot_bytes", count_of(any->slot_bytes),
+                   "ranks", ranks);
+}
+
+json_t *status_report(const status_inquiry *inquiry, uint64_t patience, status_verdict *verdict) {
+  json_t *findings = json_array(), *processes = json_array(), *communicators = json_array();
+  *verdict = status_diagnose(inquiry, patience, findings);
+  for (int i = 0; i < inquiry->count; i++)
+    json_array_append_new(processes, process_of(inquiry, &inquiry->processes[i]));
+  for (int i = 0; i < inquiry->communicator_count; i++)
+    json_array_append_new(communicators, communicator_of(inquiry, &inquiry->communicators[i]));
+  return json_pack("{si ss ss so so so}", "format_version", FORMAT_VERSION, "arx_version", ARX_VERSION,
+                   "verdict", status_verdicts[*verdict], "findings", findings, "processes", processes,
+                   "communicators", communicators);
+}

@@ -1,0 +1,60 @@
+/* What a communicator tells `arx status`. */
+#include <stdio.h>
+
+#include "fused_kernels/api/comm.h"
+#include "transport/common/answer.h"
+
+static void tell_of_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
+  const uint64_t *gathers = comm->proxy.tracks[ARX_GATHER].launches;
+  const uint64_t *scatters = comm->proxy.tracks[ARX_SCATTER].launches;
+  calls[ARX_BY_ONE_SHOT] = gathers[ARX_KERNEL_ONE_SHOT];
+  calls[ARX_BY_TWO_SHOTS] = scatters[ARX_KERNEL_TWO_SHOT];
+  calls[ARX_BY_REDUCE_SCATTER] = scatters[ARX_KERNEL_REDUCE_SCATTER];
+  calls[ARX_BY_ALL_GATHER] = gathers[ARX_KERNEL_ALL_GATHER];
+  calls[ARX_BY_MOE_FINALIZE] = scatters[ARX_KERNEL_MOE_SCATTER];
+  calls[ARX_BY_REDUCE] = scatters[ARX_KERNEL_REDUCE];
+  calls[ARX_BY_NCCL] = atomic_load_explicit(&comm->nccl_calls, memory_order_relaxed);
+}
+
+/* SCATTER is first: a rank that is missing there holds up everyone's GATHER. */
+static void tell_of_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record *record) {
+  const arx_track *track = &proxy->tracks[ARX_SCATTER];
+  if (track->arrived == track->rung) track = &proxy->tracks[ARX_GATHER];
+  if (track->arrived == track->rung) return;
+  arx_describe_signature(track->rounds[track->arrived % ARX_SLOTS].label.signature, record->call,
+                         sizeof record->call);
+  if (track->waiting_since && now > track->waiting_since) record->waited = now - track->waiting_since;
+  for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
+    int rank = arx_awaited_on(track, live);
+    if (rank >= 0) record->awaits |= UINT32_C(1) << rank;
+  }
+}
+
+void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) {
+  const arx_comm *comm = (arx_comm *)((char *)witness - offsetof(arx_comm, witness));
+  const arx_proxy *proxy = &comm->proxy;
+  record->communicator = comm->id;
+  record->rank = (uint32_t)comm->info.rank;
+  record->world = (uint32_t)comm->info.world;
+  for (int rank = 0; rank < comm->info.world; rank++) {
+    record->members[rank] = proxy->members[rank].node;
+    arx_shorten(record->boxes[rank], sizeof *record->boxes, proxy->members[rank].box);
+  }
+  arx_tuning tuning = comm->retuner ? arx_retune_current(comm->retuner) : comm->tuning;
+  record->one_shot_bytes = tuning.one_shot_bytes == ARX_MAX_CALL_BYTES ? UINT64_MAX : tuning.one_shot_bytes;
+  record->chunk_bytes = arx_least(tuning.chunk ? tuning.chunk : tuning.ample_chunk, tuning.capacity);
+  if (!record->chunk_bytes) record->chunk_bytes = tuning.capacity;
+  record->slot_bytes = tuning.capacity;
+  tell_of_calls(comm, record->calls);
+  record->failed = atomic_load_explicit(&proxy->failed, memory_order_acquire);
+  if (record->failed) {
+    record->aborted = proxy->aborted;
+    snprintf(record->failure, sizeof record->failure, "%.511s", proxy->failure.text);
+  } else {
+    tell_of_wait(proxy, now, record);
+  }
+}
+
+void arx_comm_count_nccl_call(arx_comm *comm) {
+  atomic_fetch_add_explicit(&comm->nccl_calls, 1, memory_order_relaxed);
+}

@@ -1,0 +1,47 @@
+// A rank with the kernels' code on the CPU, which does what each line of its input says, and then says
+// "done".
+#include <iostream>
+#include <string>
+#include <vector>
+
+#include "fused_kernels/api/framework.h"
+#include "tests/collectives/job.h"
+
+namespace {
+
+arx_status call(arx_comm *comm, const std::string &name, size_t count) {
+  const std::vector<float> in(count * job::size());
+  std::vector<float> out(in.size());
+  if (name == "sum") return arx_all_reduce(comm, in.data(), out.data(), count, ARX_FP32, ARX_SUM, nullptr);
+  if (name == "scatter")
+    return arx_reduce_scatter(comm, in.data(), out.data(), count, ARX_FP32, ARX_SUM, nullptr);
+  if (name == "gather") return arx_all_gather(comm, in.data(), out.data(), count, nullptr);
+  const arx_reduction reduction = {in.data(), out.data(), count, 0};
+  if (name == "reduce") return arx_reduce_each(comm, &reduction, 1, ARX_FP32, ARX_SUM, nullptr);
+  arx_comm_count_nccl_call(comm);  // as the interposer does
+  return ARX_OK;
+}
+
+}  // namespace
+
+int main() try {
+  job::join();
+  job::Members members = job::everyone();
+  arx_comm *comm = nullptr;
+  std::string name;
+  size_t count = 0;
+  for (int times = 0; std::cin >> name >> count >> times;) {
+    arx_status status = ARX_OK;
+    while (times-- > 0 && status == ARX_OK) {
+      if (name == "create") {
+        status = arx_comm_create(job::box(), job::size(), job::all_gather, &members, &comm);
+      } else {
+        status = name == "destroy" ? arx_comm_destroy(comm) : call(comm, name, count);
+      }
+    }
+    std::cout << (status == ARX_OK ? "done" : arx_last_error()) << '\n' << std::flush;
+  }
+} catch (const std::exception &error) {
+  std::cerr << error.what() << '\n';
+  return 1;
+}
