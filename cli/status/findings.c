@@ -154,7 +154,8 @@ static void say_why_awaited(const diagnosis *d, const status_communicator *commu
     found->fix = "Look at the lanes between them, and check that all ranks make the same calls.";
   } else if (late) {
     SAY(*found,
-        " That rank has made only %" PRIu64 ": it has skipped a collective, or is busy with something else.",
+        " That rank has made only %" PRIu64
+        " calls: it has skipped a collective, or is busy with something else.",
         status_calls_made(late));
     found->fix =
         "Look at what that rank's program is doing. All ranks must make the same calls in the same order.";

@@ -42,6 +42,13 @@ static bool check_records(status_reply *reply) {
   return good;
 }
 
+static int by_far_end(const void *one, const void *other) {
+  const arx_lane_record *a = one, *b = other;
+  int order = strverscmp(a->peer_name, b->peer_name);
+  if (!order) order = (a->peer > b->peer) - (a->peer < b->peer);
+  return order ? order : strverscmp(a->device, b->device);
+}
+
 status_reply *status_read_reply(const char *data, size_t bytes) {
   arx_answer answer;
   if (bytes < sizeof answer) return NULL;
@@ -59,7 +66,10 @@ status_reply *status_read_reply(const char *data, size_t bytes) {
   reply->lanes = (void *)(reply->ports + answer.ports);
   reply->losses = (void *)(reply->lanes + answer.lanes);
   reply->ranks = (void *)(reply->losses + answer.losses);
-  if (check_records(reply)) return reply;
-  free(reply);
-  return NULL;
+  if (!check_records(reply)) {
+    free(reply);
+    return NULL;
+  }
+  qsort(reply->lanes, answer.lanes, sizeof *reply->lanes, by_far_end);
+  return reply;
 }

@@ -127,7 +127,7 @@ def a_skipped_collective_names_the_rank():
         for phrase in (
             f"Ranks 0, 1, 3 wait for rank 2 (box2) in call {number} ",
             f"an all-reduce (fp32 sum) of {4 * count} bytes",
-            f"only {number - 1}: it has skipped a collective",
+            f"only {number - 1} calls: it has skipped a collective",
         ):
             assert phrase in problem(report, "stuck"), report
         patient = status(0, "--stuck", 1000)
