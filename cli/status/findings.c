@@ -25,9 +25,11 @@ typedef struct finding {
 } finding;
 
 #define SAY(found, ...) arx_append((found).problem, sizeof(found).problem, __VA_ARGS__)
+/* NOLINTBEGIN(bugprone-macro-parentheses): `process` is a name that it declares */
 #define EACH_PROCESS(d, process)                                \
   for (const status_process *process = (d)->inquiry->processes; \
-       (process) < (d)->inquiry->processes + (d)->inquiry->count; (process)++) /* NOLINT */
+       (process) < (d)->inquiry->processes + (d)->inquiry->count; (process)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static void add(diagnosis *d, const finding *found) {
   const arx_rank_record *of = found->communicator;

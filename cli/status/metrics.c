@@ -10,9 +10,10 @@ typedef struct metric {
   const char *help;
 } metric;
 
-#define EACH_METRIC(m, list)                                                                 \
-  for (const metric *m = (list); (m) < (list) + sizeof(list) / sizeof *(list) && declare(m); \
-       (m)++) /* NOLINT */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `m` is a name that it declares */
+#define EACH_METRIC(m, list) \
+  for (const metric *m = (list); (m) < (list) + sizeof(list) / sizeof *(list) && declare(m); (m)++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 static bool declare(const metric *m) {
   printf("# HELP arx_%s %s\n# TYPE arx_%s %s\n", m->name, m->help, m->name, m->type);

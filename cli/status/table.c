@@ -61,7 +61,7 @@ static size_text size_of(const json_t *object, const char *name) {
   size_text size = {"-"};
   double amount = status_number(object, name);
   size_t unit = 0;
-  for (; amount >= 1024; amount /= 1024) unit++;
+  while (amount >= 1024) amount /= 1024, unit++;
   if (json_is_number(json_object_get(object, name)))
     snprintf(size.text, sizeof size.text, "%.*f %s", amount != (int)amount, amount, units[unit]);
   return size;

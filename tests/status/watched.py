@@ -85,7 +85,7 @@ def finds(box, *expected, options=()):
 
 def lanes(report):
     return {
-        (process["box"], lane["device"], lane["number"]): lane
+        (process["box"], process["id"], lane["number"]): lane
         for process in report["processes"]
         for lane in process["lanes"]
     }
