@@ -122,7 +122,7 @@ static void check_process(diagnosis *d, const status_process *process) {
     found.code = "frozen";
     found.fix = "It may be stopped, in a debugger or out of memory. If it is stopped, send it SIGCONT.";
     SAY(found, " is frozen: its box answers, and it does not.");
-  } else if (process->node.standing == ARX_BEHIND_FROZEN) {
+  } else if (process->node.standing != ARX_LIVE) {
     found.code = "behind-frozen";
     found.fix = "See to the frozen one, or run `arx status` on this box.";
     SAY(found, " cannot be asked, since the only way to it is through a frozen process.");

@@ -199,6 +199,7 @@ def a_process_behind_a_frozen_one_is_named():
 # ---- Who is answered, and what is believed ----
 
 MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 3, 0xCBF29CE484222325, 9, 10
+LIVE = 5  # the best arx_standing
 
 
 def message(kind, body):
@@ -260,15 +261,16 @@ def a_malformed_answer_is_no_report():
                 while visitor.recv(48):
                     visitor.sendall(reply[-1])
 
-    def answer(standing=4, rank=0, world=2, ranks=1):
+    def answer(standing=LIVE, rank=0, world=2, ranks=1):
         start = head(sender=1) + b"x" * 128 + bytes(48) + struct.pack("<8H", 1, 0, 0, 0, ranks, 0, 0, 0)
         node = struct.pack("<QQ72sI4x", 1, 1, b"n" * 72, standing)
         return message(ANSWER, start + node + struct.pack("<QII", 7, rank, world).ljust(1360, b"\0"))
 
     threading.Thread(target=serve, daemon=True).start()
     reply.append(answer())
-    assert json.loads(status(0, "--json").stdout)["processes"][0]["box"] == "n" * 71
-    for bad in answer(standing=5), answer(rank=2), answer(world=17), answer(ranks=2), b"\xff" * 8:
+    (process,) = json.loads(status(0, "--json").stdout)["processes"]
+    assert (process["box"], process["state"]) == ("n" * 71, "running")
+    for bad in answer(standing=LIVE + 1), answer(rank=2), answer(world=17), answer(ranks=2), b"\xff" * 8:
         reply.append(bad)
         done = status(0, wait=0.2)
         assert (done.returncode, done.stdout) == (1, ""), done
