@@ -1,0 +1,219 @@
+// Fuzzes all that a fabric reads from the network: hellos, handles, and every message on a lane's socket.
+//
+// Three simulated boxes in a chain exchange messages, directly and by the relay. The input damages what they
+// send, sends it again, and adds bytes of its own. Flows may fail and their bytes may be spoilt. But nothing
+// may crash, hang, leak, write past a receive, or put a control character into a message.
+#include <cstring>
+#include <optional>
+
+#include "tests/fuzz/input.h"
+#include "tests/transport/sim/stream.h"
+
+extern "C" arx_host *fuzz_host(arx_fabric *f);
+
+namespace {
+
+using fuzz::Damage, fuzz::Input, fuzz::Require, fuzz::RequirePlain;
+using namespace sim;
+
+// A kind of message is an arx_message_type, or a hello.
+constexpr size_t kHello = ARX_MESSAGE_BULK + 1, kKinds = kHello + 1;
+constexpr size_t kBoxes = 3, kMostSteps = 64, kMostStreams = 8;
+
+class Run : World {
+ public:
+  explicit Run(Input &input) : World(1), input_(input) {
+    self_ = this;
+    const size_t shape = input.Byte();
+    latency = 50_us;
+    config.timeout = 500_ms;
+    config.lane_timeout = 100_ms;
+    lan_is_up = shape & 4;
+    Cable("chain", kBoxes);
+    for (Nic &each : nics) each.drops_udp = (shape & 24) == 24;  // which calls for introductions
+    for (size_t box = 0; box < kBoxes; box++) {
+      config.ports.rdma_disabled = shape & 1 || (shape & 2 && box == 2);
+      Tap(Start(static_cast<int>(box)));
+    }
+    if (shape & 32) Step();  // in time for the first hellos and joins
+    RunFor(15_ms);
+    for (size_t to = 1; to < kBoxes; to++) AddStream(0, to).Connect();
+    RunFor(1_ms);
+  }
+
+  void Finish() {
+    for (size_t i = 0; i < kMostSteps && !input_.empty(); i++) Step();
+    RunFor(12_ms);
+    for (const Stream *stream : streams_) {
+      Require(!stream->receiver.overruns, "bytes landed past a receive");
+      for (const End *end : {&stream->sender, &stream->receiver}) RequirePlain(end->error.text);
+    }
+    for (Process &process : processes) {
+      for (const Process::Event &event : process.events) RequirePlain(event.words);
+      process.Kill();
+      Require(!process.verbs_objects && process.sockets.empty(), "a socket or a verbs object has leaked");
+    }
+  }
+
+ private:
+  struct Sent {
+    Process *by;
+    int fd;
+    arx_envelope envelope;
+    std::string body;
+  };
+  struct Trap {
+    size_t skips, shots;
+    Damage damage;
+  };
+
+  void Step() {
+    const size_t choice = input_.Byte(), which = input_.Byte();
+    switch (choice % 16) {
+      case 0 ... 3: return SetTrap(which, choice / 16);
+      case 4 ... 8: return SendAgain(which, choice / 16);
+      case 9: return SendRaw(which);
+      case 10: return ConnectWithDamagedHandle(which);
+      case 11: return Disturb(choice / 16, which);
+      case 12: return Wait(which * which * 10_us);
+      default: return Wait(which * 10_us);
+    }
+  }
+
+  void Wait(uint64_t time) {
+    time = std::min(time, time_left_);
+    time_left_ -= time;
+    RunFor(time);
+  }
+
+  void SetTrap(size_t which, size_t shots) {
+    traps_[which % kKinds] = Trap{which / kKinds % 8, 1 + shots % 4, Damage(input_)};
+  }
+
+  void Spring(size_t kind, std::string &body) {
+    std::optional<Trap> &trap = traps_[kind];
+    if (!trap) return;
+    if (trap->skips) return void(trap->skips--);
+    trap->damage.Apply(body);
+    if (!--trap->shots) trap.reset();
+  }
+
+  const Sent *Recent(size_t which, size_t age) const {
+    const std::vector<Sent> &all = sent_[which % kHello];
+    return all.empty() ? nullptr : &all[all.size() - 1 - age % all.size()];
+  }
+
+  static std::string Wrap(arx_envelope envelope, const std::string &body) {
+    envelope.bytes = static_cast<uint32_t>(body.size());
+    return std::string(reinterpret_cast<const char *>(&envelope), sizeof envelope) + body;
+  }
+
+  void Inject(const Sent &like, std::string bytes) {
+    iovec part = {bytes.data(), bytes.size()};
+    if (!bytes.empty() && like.by->sockets.count(like.fd))
+      like.by->Do([&] { return plain_.send(like.fd, &part, 1); });
+  }
+
+  void SendAgain(size_t which, size_t age) {
+    const Damage damage(input_);
+    const Sent *sent = Recent(which, age);
+    if (!sent) return;
+    std::string body = sent->body;
+    damage.Apply(body);
+    Inject(*sent, Wrap(sent->envelope, body));
+  }
+
+  // With or without a true length in the envelope.
+  void SendRaw(size_t which) {
+    const arx_envelope envelope = {0, static_cast<uint16_t>(input_.Byte() % 16),
+                                   static_cast<uint16_t>(input_.Word())};
+    const std::string body = input_.Bytes(input_.Byte());
+    if (const Sent *sent = Recent(ARX_MESSAGE_NODE, which / 2))
+      Inject(*sent, which % 2 ? body : Wrap(envelope, body));
+  }
+
+  Stream &AddStream(size_t from, size_t to) {
+    Stream &stream = Stream::Listen(processes[from % kBoxes], processes[to % kBoxes]);
+    streams_.push_back(&stream);
+    return stream.Start({12, 0, streams_.size() % 4 ? 600 : 70 * kKiB, 2});
+  }
+
+  void ConnectWithDamagedHandle(size_t which) {
+    const Damage damage(input_);
+    if (streams_.size() == kMostStreams) return;
+    Stream &stream = AddStream(which, which / kBoxes);
+    std::string handle(stream.handle, ARX_HANDLE_BYTES);
+    damage.Apply(handle);
+    handle.copy(stream.handle, ARX_HANDLE_BYTES);
+    if (which < 128) return void(stream.Connect());
+    // As the net plugin does, which keeps its notes in the handle.
+    End &end = stream.sender;
+    for (int i = 0; i < 3; i++, Wait(500_us)) {
+      const arx_status status = end.process.Do(
+          [&] { return arx_connect_poll(stream.handle, &stream, &end.flow, &end.lost, &end.error); });
+      if (status != ARX_AGAIN) break;
+    }
+  }
+
+  // These bring out the rarer messages: new joins, epochs and closes.
+  void Disturb(size_t how, size_t which) {
+    Stream &stream = *(streams_.empty() ? &AddStream(0, 1).Connect() : streams_[which % streams_.size()]);
+    End &end = which & 128 ? stream.sender : stream.receiver;
+    const arx_error reason = {ARX_ERROR_USAGE, "a reason"};
+    switch (how % 4) {
+      case 0: return Plug(nics[which % nics.size()], how & 4);
+      case 1: return end.flow ? end.Close(how & 4 ? &reason : nullptr) : void();
+      case 2: return processes[which % kBoxes].Freeze(how & 4);
+      default:
+        if (processes.size() < kBoxes + 2) Tap(Start(static_cast<int>(which % kBoxes)));
+    }
+  }
+
+  void Tap(Process &process) {
+    arx_host *host = fuzz_host(process.fabric);
+    plain_ = *host;
+    host->send = [](int fd, iovec *parts, size_t count) { return self_->Send(fd, parts, count); };
+    host->receive = [](int fd, void *data, size_t capacity) { return self_->Receive(fd, data, capacity); };
+  }
+
+  ssize_t Send(int fd, iovec *parts, size_t count) {
+    std::string bytes;
+    for (size_t i = 0; i < count; i++)
+      if (parts[i].iov_len) bytes.append(static_cast<char *>(parts[i].iov_base), parts[i].iov_len);
+    arx_envelope envelope = {};
+    bytes.copy(reinterpret_cast<char *>(&envelope), sizeof envelope);
+    if (bytes.size() != sizeof envelope + envelope.bytes || envelope.type >= kHello)
+      return plain_.send(fd, parts, count);  // a backlog, and not one whole message
+    std::string body = bytes.substr(sizeof envelope);
+    sent_[envelope.type].push_back({Process::current, fd, envelope, body});
+    Spring(envelope.type, body);
+    std::string damaged = Wrap(envelope, body);
+    iovec part = {damaged.data(), damaged.size()};
+    const ssize_t taken = plain_.send(fd, &part, 1), whole = static_cast<ssize_t>(bytes.size());
+    return taken == static_cast<ssize_t>(damaged.size()) ? whole : std::min(taken, whole);
+  }
+
+  ssize_t Receive(int fd, void *data, size_t capacity) {
+    const ssize_t got = plain_.receive(fd, data, capacity);
+    if (got != sizeof(arx_hello) || capacity != sizeof(arx_hello) + 1) return got;
+    std::string hello(static_cast<char *>(data), sizeof(arx_hello));
+    Spring(kHello, hello);
+    return static_cast<ssize_t>(hello.copy(static_cast<char *>(data), capacity));
+  }
+
+  static inline Run *self_;
+  Input &input_;
+  arx_host plain_ = {};
+  uint64_t time_left_ = 2500_ms;
+  std::vector<Stream *> streams_;
+  std::vector<Sent> sent_[kHello];
+  std::optional<Trap> traps_[kKinds];
+};
+
+}  // namespace
+
+extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  Input input(data, size);
+  Run(input).Finish();
+  return 0;
+}

@@ -1,0 +1,76 @@
+// A fuzzer's input, read as a series of choices. Past its end every choice is 0.
+#ifndef ARX_TESTS_FUZZ_INPUT_H
+#define ARX_TESTS_FUZZ_INPUT_H
+
+#include <algorithm>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace fuzz {
+
+class Input {
+ public:
+  Input(const uint8_t *data, size_t size) : rest_(reinterpret_cast<const char *>(data), size) {}
+
+  bool empty() const { return rest_.empty(); }
+  size_t Byte() { return empty() ? 0 : static_cast<uint8_t>(Bytes(1)[0]); }
+  size_t Word() {
+    const size_t low = Byte();
+    return low | Byte() << 8;
+  }
+  std::string Bytes(size_t most) {
+    std::string bytes(rest_.substr(0, most));
+    rest_.remove_prefix(bytes.size());
+    return bytes;
+  }
+
+ private:
+  std::string_view rest_;
+};
+
+// Changes to a true message. Random bytes alone would seldom get past a magic number or a token.
+class Damage {
+ public:
+  explicit Damage(Input &input) {
+    const size_t shape = input.Byte();
+    if (shape >= 0xe0) length_ = input.Word() % (shape & 16 ? 0x10000 : 0x400);
+    for (size_t i = 0; i < shape % 4; i++) {
+      const size_t at = input.Word(), how = input.Byte();
+      edits_.push_back({at, how >= 0xc0 ? 1 + how % 64 : 1, input.Bytes(size_t{1} << how % 4)});
+    }
+  }
+
+  void Apply(std::string &message) const {
+    if (length_ != SIZE_MAX) message.resize(length_);
+    if (message.empty()) return;
+    for (const Edit &edit : edits_)
+      for (size_t i = 0; i < edit.repeats * edit.bytes.size(); i++)
+        message[(edit.at + i) % message.size()] = edit.bytes[i % edit.bytes.size()];
+  }
+
+ private:
+  struct Edit {
+    size_t at, repeats;
+    std::string bytes;
+  };
+  size_t length_ = SIZE_MAX;
+  std::vector<Edit> edits_;
+};
+
+inline void Require(bool holds, std::string_view what) {
+  if (holds) return;
+  fprintf(stderr, "Wrong: %.*s\n", static_cast<int>(what.size()), what.data());
+  abort();
+}
+
+// A peer must not be able to steer the terminal.
+inline void RequirePlain(std::string_view words) {
+  Require(std::none_of(words.begin(), words.end(), [](uint8_t c) { return c < ' ' || c == 0x7f; }), words);
+}
+
+}  // namespace fuzz
+#endif
