@@ -2,6 +2,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -17,6 +18,8 @@ static const arx_setting_row table[ARX_SETTING_COUNT] = {
 
 const arx_setting_row *arx_setting_describe(arx_setting id) { return &table[id]; }
 
+bool arx_setting_is_nccls(arx_setting id) { return !strncmp(table[id].name, "NCCL_", strlen("NCCL_")); }
+
 void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]) {
   size_t length = strlen(raw);
   for (;;) {
@@ -28,7 +31,7 @@ void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]) {
   snprintf(value, ARX_SETTING_BYTES, "%.*s", (int)length, raw);
 }
 
-bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
+static bool read_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
   const char *raw = getenv(table[id].name);
   arx_setting_tidy(raw ? raw : "", value);
   if (value[0]) return true;
@@ -38,7 +41,7 @@ bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
 
 bool arx_setting_is_set(arx_setting id) {
   char value[ARX_SETTING_BYTES];
-  return arx_setting_text(id, value);
+  return read_text(id, value);
 }
 
 static long position_of(const char *word, const char *choices) {
@@ -73,7 +76,7 @@ bool arx_setting_is_valid(arx_setting id) {
   char text[ARX_SETTING_BYTES];
   long value;
   arx_error error;
-  arx_setting_text(id, text);
+  read_text(id, text);
   return !parse(&table[id], text, &value, &error);
 }
 
@@ -86,12 +89,46 @@ static long as_nccl_reads(const arx_setting_row *row, const char *text) {
                                                                     : strtol(row->fallback, NULL, 10);
 }
 
+static double nccl_number(arx_setting id) {
+  char text[ARX_SETTING_BYTES];
+  read_text(id, text);
+  return (double)as_nccl_reads(&table[id], text);
+}
+
+static double packet_wait_s(void) {
+  double power = nccl_number(ARX_SET_NCCL_IB_TIMEOUT);
+  if (power == 0 || power > 31) return INFINITY;
+  return nccl_number(ARX_SET_NCCL_IB_RETRY_CNT) * 4.096e-6 * (double)(1L << (int)power);
+}
+
+static double connection_wait_s(void) {
+  double tries = nccl_number(ARX_SET_NCCL_SOCKET_RETRY_CNT);
+  return tries * (tries + 1) / 2 * nccl_number(ARX_SET_NCCL_SOCKET_RETRY_SLEEP) / 1000;
+}
+
+long arx_nccl_wait_s(arx_setting id) {
+  bool of_packet = id == ARX_SET_NCCL_IB_TIMEOUT || id == ARX_SET_NCCL_IB_RETRY_CNT;
+  bool of_connection = id == ARX_SET_NCCL_SOCKET_RETRY_CNT || id == ARX_SET_NCCL_SOCKET_RETRY_SLEEP;
+  if (!(of_packet || of_connection) || !arx_setting_is_set(id)) return -1;
+  double seconds = of_packet ? packet_wait_s() : connection_wait_s();
+  long most = table[ARX_SET_TIMEOUT_S].most;
+  return seconds < (double)most ? (long)seconds + ((double)(long)seconds < seconds) : most;
+}
+
+bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
+  if (read_text(id, value)) return true;
+  for (arx_setting other = 0; id == ARX_SET_TIMEOUT_S && other < ARX_SETTING_COUNT; other++) {
+    long asked = arx_nccl_wait_s(other);
+    if (asked > strtol(value, NULL, 10)) snprintf(value, ARX_SETTING_BYTES, "%ld", asked);
+  }
+  return false;
+}
+
 arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
   const arx_setting_row *row = &table[id];
   char text[ARX_SETTING_BYTES];
   arx_setting_text(id, text);
-  if (strncmp(row->name, "NCCL_", strlen("NCCL_")) != 0 || arx_setting_is_valid(id))
-    return parse(row, text, value, error);
+  if (!arx_setting_is_nccls(id) || arx_setting_is_valid(id)) return parse(row, text, value, error);
   *value = as_nccl_reads(row, text);
   return ARX_OK;
 }

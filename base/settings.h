@@ -43,6 +43,7 @@ typedef struct arx_setting_row {
 } arx_setting_row;
 
 const arx_setting_row *arx_setting_describe(arx_setting id);
+bool arx_setting_is_nccls(arx_setting id);
 bool arx_setting_is_set(arx_setting id);
 
 /* The value in force, or the default. Returns whether the user set it. */
@@ -57,6 +58,13 @@ arx_status arx_setting_number(arx_setting id, long *value, arx_error *error);
 /* Fails on the first bad value. Warns, once in a process, of each ARX_ name that is not a setting, and
  * tells of each invalid value of NCCL's. */
 arx_status arx_settings_check(arx_error *error);
+
+/* The seconds that NCCL would wait, where `id` is one of its time limits and the user has set it. Otherwise
+ * -1. It is never more than ARX_TIMEOUT_S can be. */
+long arx_nccl_wait_s(arx_setting id);
+
+/* Tells of NCCL's network settings that arx does not follow to the letter. */
+void arx_nccl_settings_tell(void);
 
 /* Copies `raw` without the spaces and quotes around it. */
 void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]);

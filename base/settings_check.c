@@ -1,4 +1,5 @@
-/* Looks over the whole environment for bad values and misspelt names. */
+/* Looks over the whole environment for bad values, misspelt names, and settings of NCCL's that arx refuses.
+ */
 #include <ctype.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -52,13 +53,54 @@ arx_status arx_settings_check(arx_error *error) {
     const arx_setting_row *row = arx_setting_describe(id);
     const char *raw = getenv(row->name);
     long value;
-    if (raw && strlen(raw) >= ARX_SETTING_BYTES)
+    bool too_long = raw && strlen(raw) >= ARX_SETTING_BYTES;
+    if (too_long && !arx_setting_is_nccls(id))
       return arx_fail(error, ARX_ERROR_USAGE, "%s is too long; keep it under %d bytes", row->name,
                       ARX_SETTING_BYTES);
+    if (too_long && first)
+      arx_emit(ARX_EVENT(NCCL_VALUE_CUT, .name = row->name, .kept = ARX_SETTING_BYTES - 1, .units = "bytes"));
     if (row->kind == ARX_KIND_TEXT) continue;
     if (arx_setting_number(id, &value, error)) return error->status;
     if (first && !arx_setting_is_valid(id))
       arx_emit(ARX_EVENT(ODD_NCCL_VALUE, .name = row->name, .text = raw, .taken = value));
   }
   return ARX_OK;
+}
+
+static void tell_if_refused(const char *entry) {
+  static const struct refusal {
+    const char *name;
+    long harmless;
+    const char *instead;
+  } refusals[] = {
+#define HONOURED(name)
+#define NEEDLESS(name)
+#define REFUSED(name, harmless, instead) {name, harmless, instead},
+#include "base/settings_nccl.def"
+  };
+  char name[2 * NAME_BYTES], text[ARX_SETTING_BYTES], *end;
+  size_t length = strcspn(entry, "=");
+  snprintf(name, sizeof name, "%.*s", (int)length, entry);
+  arx_setting_tidy(entry + length + (entry[length] == '='), text);
+  long value = strtol(text, &end, 0);
+  for (size_t i = 0; text[0] && i < sizeof refusals / sizeof *refusals; i++) {
+    const struct refusal *row = &refusals[i];
+    size_t known = strlen(row->name);
+    bool is_prefix = row->name[known - 1] == '_';
+    if (!strncmp(name, row->name, known + !is_prefix) && (end == text || value != row->harmless))
+      arx_emit(ARX_EVENT(NCCL_SETTING_REFUSED, .name = name, .text = text, .instead = row->instead));
+  }
+}
+
+void arx_nccl_settings_tell(void) {
+  for (char **entry = environ; entry && *entry; entry++) tell_if_refused(*entry);
+  long timeout_s;
+  arx_error reported_by_check;
+  if (arx_setting_number(ARX_SET_TIMEOUT_S, &timeout_s, &reported_by_check)) return;
+  for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++) {
+    long asked_s = arx_nccl_wait_s(id);
+    if (asked_s >= 0)
+      arx_emit(ARX_EVENT(NCCL_TIME_LIMIT, .name = arx_setting_describe(id)->name, .asked_s = asked_s,
+                         .timeout_s = timeout_s));
+  }
 }

@@ -8,14 +8,15 @@
 
 #include "base/settings.h"
 
-/* NCCL takes NAME=VALUE to the letter, with any name. */
+/* NCCL takes NAME=VALUE to the letter, with any name. From 2.30 on, it drops a carriage return at the end. */
 static void read_file(const char *path, arx_conf_visitor visit, void *context) {
   FILE *file = fopen(path, "re");
   if (!file) return;
   char *line = NULL;
   size_t capacity = 0;
   while (getline(&line, &capacity, file) > 0) {
-    line[strcspn(line, "\n")] = '\0';
+    size_t length = strcspn(line, "\n");
+    line[length - (length && line[length - 1] == '\r')] = '\0';
     char *value = strchr(line, '=');
     if (line[0] == '#' || !value) continue;
     *value++ = '\0';
@@ -26,14 +27,23 @@ static void read_file(const char *path, arx_conf_visitor visit, void *context) {
   fclose(file);
 }
 
+/* NCCL 2.30 looks in HOME, and earlier releases in the account's folder. Which of them will run is not known
+ * yet, so a file in either counts. */
+static void find_user_file(char path[PATH_MAX]) {
+  const char *home = getenv("HOME");
+  if (home) snprintf(path, PATH_MAX, "%s/.nccl.conf", home);
+  if (home && !access(path, F_OK)) return;
+  const struct passwd *user = getpwuid(getuid());
+  if (user) snprintf(path, PATH_MAX, "%s/.nccl.conf", user->pw_dir);
+}
+
 void arx_read_nccl_conf(char user_file[PATH_MAX], arx_conf_visitor visit, void *context) {
   const char *named = getenv("NCCL_CONF_FILE");
-  const struct passwd *user = getpwuid(getuid()); /* as NCCL 2.28 does; 2.30 looks at HOME */
   user_file[0] = '\0';
   if (named && named[0])
     arx_append(user_file, PATH_MAX, "%s", named);
-  else if (user)
-    arx_append(user_file, PATH_MAX, "%s/.nccl.conf", user->pw_dir);
+  else
+    find_user_file(user_file);
   read_file(user_file, visit, context);
   read_file("/etc/nccl.conf", visit, context);
 }

@@ -1,7 +1,9 @@
 /* Applies the settings to the inventory. */
 #include "topology/ports.h"
 
+#include <arpa/inet.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/event.h"
@@ -98,7 +100,7 @@ arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports,
   arx_setting id = ports->rdma ? ARX_SET_NCCL_IB_HCA : ARX_SET_NCCL_SOCKET_IFNAME;
   const char *text = ports->rdma ? settings->devices : settings->interfaces;
   arx_name_list list;
-  if (read_list(id, text, &list, error)) return error->status;
+  arx_name_list_parse(text, &list); /* NCCL too takes the start of a list that is too long */
   if (ports->rdma || list.count)
     return select_by(text, ports) ? ARX_OK : refuse(id, text, NULL, ports, error);
   select_by("^lo,docker,virbr,veth,br-", ports);
@@ -107,7 +109,114 @@ arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports,
   return ARX_OK;
 }
 
+/* ---- Choosing addresses ---- */
+
+static int family_in(arx_setting id) {
+  char text[ARX_SETTING_BYTES];
+  arx_setting_text(id, text);
+  return !strcmp(text, "AF_INET") ? AF_INET : !strcmp(text, "AF_INET6") ? AF_INET6 : AF_UNSPEC;
+}
+
+static bool read_range(int family, arx_address *range) {
+  char text[ARX_SETTING_BYTES], *end;
+  arx_setting_text(ARX_SET_NCCL_IB_ADDR_RANGE, text);
+  char *slash = strchr(text, '/');
+  if (!slash) return false;
+  *slash = '\0';
+  arx_endpoint at = {.any.sa_family = (sa_family_t)family};
+  long bits = strtol(slash + 1, &end, 10), most = family == AF_INET ? 32 : 128;
+  if (end == slash + 1 || bits < 0 || bits > most ||
+      inet_pton(family, text, family == AF_INET ? (void *)&at.v4.sin_addr : &at.v6.sin6_addr) != 1)
+    return false;
+  arx_address_from(&at.any, NULL, range);
+  range->prefix -= (uint16_t)(most - bits);
+  return true;
+}
+
+/* As in NCCL, a range is of IPv4 unless the family says otherwise. */
+static arx_address_wish read_rdma_wish(void) {
+  arx_address_wish wish = {family_in(ARX_SET_NCCL_IB_ADDR_FAMILY)};
+  wish.has_range = read_range(wish.family ? wish.family : AF_INET, &wish.range);
+  return wish;
+}
+
+static bool fits(const arx_address_wish *wish, arx_address address) {
+  address.prefix = 0; /* so that the range's counts */
+  return (!wish->family || arx_address_family(&address) == wish->family) &&
+         (!wish->has_range || arx_address_same_subnet(&address, &wish->range));
+}
+
+static bool can_grant(const arx_address_wish *wish, const arx_port *port) {
+  for (size_t i = 0; i < port->address_count; i++)
+    if (fits(wish, port->addresses[i])) return true;
+  return false;
+}
+
+/* Whether another port could do its job, with an address that fits: a VLAN of its device, or any interface.
+ */
+static bool has_rival(const arx_address_wish *wish, const arx_ports *ports, const arx_port *port) {
+  for (const arx_port *other = ports->ports; other < ports->ports + ports->count; other++)
+    if (arx_port_usable(other) && can_grant(wish, other) &&
+        (!ports->rdma || (!strcmp(other->device, port->device) && other->number == port->number)))
+      return true;
+  return false;
+}
+
+/* A wish that cannot be granted costs no port. */
+static void choose_addresses(const arx_address_wish *wish, arx_ports *ports) {
+  for (arx_port *port = ports->ports; port < ports->ports + ports->count; port++) {
+    if (can_grant(wish, port)) {
+      uint32_t kept = 0;
+      for (size_t i = 0; i < port->address_count; i++)
+        if (fits(wish, port->addresses[i])) port->addresses[kept++] = port->addresses[i];
+      memset(port->addresses + kept, 0, (ARX_PORT_ADDRESSES - kept) * sizeof *port->addresses);
+      port->address_count = kept;
+    } else if (port->address_count && has_rival(wish, ports, port)) {
+      port->selected = false;
+    }
+  }
+}
+
+static void tell_if_unread(arx_setting id, bool was_read, const char *allowed) {
+  char text[ARX_SETTING_BYTES];
+  if (arx_setting_text(id, text) && !was_read)
+    arx_emit(ARX_EVENT(NCCL_SETTING_REFUSED, .name = arx_setting_describe(id)->name, .text = text,
+                       .instead = allowed));
+}
+
+static void tell_of_addresses(const arx_port_settings *settings, const arx_ports *ports) {
+  static const char families[] = "give AF_INET or AF_INET6";
+  const arx_address_wish typed = read_rdma_wish(),
+                         *wish = ports->rdma ? &settings->for_rdma : &settings->for_tcp;
+  tell_if_unread(ARX_SET_NCCL_SOCKET_FAMILY, settings->for_tcp.family, families);
+  tell_if_unread(ARX_SET_NCCL_IB_ADDR_FAMILY, typed.family, families);
+  tell_if_unread(ARX_SET_NCCL_IB_ADDR_RANGE, typed.has_range,
+                 "give a range such as 10.0.0.0/8, or one of IPv6 with NCCL_IB_ADDR_FAMILY=AF_INET6");
+  arx_setting id = !ports->rdma      ? ARX_SET_NCCL_SOCKET_FAMILY
+                   : wish->has_range ? ARX_SET_NCCL_IB_ADDR_RANGE
+                                     : ARX_SET_NCCL_IB_ADDR_FAMILY;
+  for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
+    if (arx_port_usable(port) && port->address_count && !can_grant(wish, port))
+      arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = arx_setting_describe(id)->name, .device = port->device,
+                         .address = arx_address_show(&port->addresses[0]).text));
+  if (ports->lan.ifindex && !can_grant(&settings->for_tcp, &ports->lan))
+    arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = "NCCL_SOCKET_FAMILY", .device = ports->lan.device,
+                       .address = arx_address_show(&ports->lan.addresses[0]).text));
+}
+
+/* ---- The steps together ---- */
+
+static void tell_if_cut(arx_setting id, const char *text) {
+  arx_name_list list;
+  if (!arx_name_list_parse(text, &list))
+    arx_emit(ARX_EVENT(NCCL_VALUE_CUT, .name = arx_setting_describe(id)->name, .kept = ARX_LIST_NAMES,
+                       .units = "names"));
+}
+
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports) {
+  tell_of_addresses(settings, ports);
+  tell_if_cut(ARX_SET_NCCL_IB_HCA, settings->devices);
+  tell_if_cut(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
   unsigned sides = 0;
   const arx_port *left_out = NULL;
   for (size_t i = 0; i < ports->count; i++) {
@@ -132,7 +241,22 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
   arx_setting_text(ARX_SET_RING_NEXT_HCAS, settings->next);
   arx_setting_text(ARX_SET_NCCL_IB_HCA, settings->devices);
   arx_setting_text(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
+  long gid_index;
+  if (arx_setting_number(ARX_SET_NCCL_IB_GID_INDEX, &gid_index, error)) return error->status;
+  settings->for_rdma = gid_index < 0 ? read_rdma_wish() : (arx_address_wish){0}; /* as in NCCL */
+  settings->for_tcp = (arx_address_wish){family_in(ARX_SET_NCCL_SOCKET_FAMILY)};
   return arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &settings->rdma_disabled, error);
+}
+
+static void take_lan(const arx_ports *interfaces, arx_ports *ports) {
+  for (size_t i = 0; i < interfaces->count && !ports->lan.ifindex; i++) {
+    const arx_port *interface = &interfaces->ports[i];
+    bool suits = arx_port_usable(interface) && strcmp(interface->netdev, "lo") != 0 &&
+                 !arx_address_is_link_local(&interface->addresses[0]);
+    for (size_t j = 0; j < ports->count; j++)
+      suits &= !ports->ports[j].selected || ports->ports[j].ifindex != interface->ifindex;
+    if (suits) ports->lan = *interface;
+  }
 }
 
 static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
@@ -141,14 +265,10 @@ static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
   arx_ports_list_interfaces(&interfaces);
   ports->partial |= interfaces.partial;
   if (arx_ports_select(settings, &interfaces, &nccl_reports_it)) return;
-  for (size_t i = 0; i < interfaces.count && !ports->lan.ifindex; i++) {
-    const arx_port *interface = &interfaces.ports[i];
-    bool suits = arx_port_usable(interface) && strcmp(interface->netdev, "lo") != 0 &&
-                 !arx_address_is_link_local(&interface->addresses[0]);
-    for (size_t j = 0; j < ports->count; j++)
-      suits &= !ports->ports[j].selected || ports->ports[j].ifindex != interface->ifindex;
-    if (suits) ports->lan = *interface;
-  }
+  arx_ports wished = interfaces;
+  choose_addresses(&settings->for_tcp, &wished);
+  take_lan(&wished, ports);
+  take_lan(&interfaces, ports);
 }
 
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
@@ -159,6 +279,7 @@ arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choic
   } else if (choice != ARX_LINK_TCP) {
     arx_ports_list_rdma(ports);
     if (ports->count && arx_ports_select(settings, ports, error)) return error->status;
+    choose_addresses(&settings->for_rdma, ports);
     if (choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) {
       find_lan(settings, ports);
       return ARX_OK;
@@ -169,7 +290,9 @@ arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choic
     }
   }
   arx_ports_list_interfaces(ports);
-  return arx_ports_select(settings, ports, error);
+  if (arx_ports_select(settings, ports, error)) return error->status;
+  choose_addresses(&settings->for_tcp, ports);
+  return ARX_OK;
 }
 
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error) {

@@ -11,15 +11,6 @@
 #include "nccl/tuner_abi.h"
 #include "tuner_plugin/policy.h"
 
-/* Version 3, but that NCCL also says whether a call's buffers are registered. */
-typedef struct nccl_tuner_v4 {
-  const char *name;
-  nccl_result (*init)(size_t ranks, size_t nodes, nccl_logger logger, void **context);
-  nccl_result (*choose)(void *context, int collective, size_t bytes, int pipelined, float *costs,
-                        int algorithms, int protocols, int registered, int *channels);
-  nccl_result (*destroy)(void *context);
-} nccl_tuner_v4;
-
 typedef struct tuner {
   size_t ranks, nodes;
   bool has_one_channel;

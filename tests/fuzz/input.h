@@ -40,23 +40,38 @@ class Damage {
     if (shape >= 0xe0) length_ = input.Word() % (shape & 16 ? 0x10000 : 0x400);
     for (size_t i = 0; i < shape % 4; i++) {
       const size_t at = input.Word(), how = input.Byte();
-      edits_.push_back({at, how >= 0xc0 ? 1 + how % 64 : 1, input.Bytes(size_t{1} << how % 4)});
+      edits_.push_back({at, how, input.Bytes(size_t{1} << how % 4)});
     }
   }
 
   void Apply(std::string &message) const {
     if (length_ != SIZE_MAX) message.resize(length_);
     if (message.empty()) return;
-    for (const Edit &edit : edits_)
-      for (size_t i = 0; i < edit.repeats * edit.bytes.size(); i++)
-        message[(edit.at + i) % message.size()] = edit.bytes[i % edit.bytes.size()];
+    for (const Edit &edit : edits_) {
+      size_t at = Place(edit.at, message.size()), repeats = edit.how >= 0xe0 ? 1 + edit.how % 32 : 1;
+      std::string bytes = edit.bytes;
+      if (edit.how < 0x80 && !bytes.empty()) at -= at % bytes.size();  // as a field is aligned
+      if (edit.how / 32 == 1 && !bytes.empty()) {  // one field takes another's value, such as a node's id
+        const size_t from = static_cast<uint8_t>(bytes[0]) * bytes.size() % message.size();
+        bytes = message.substr(from, bytes.size());
+      }
+      for (size_t i = 0; i < repeats * bytes.size(); i++)
+        message[(at + i) % message.size()] = bytes[i % bytes.size()];
+    }
   }
 
  private:
   struct Edit {
-    size_t at, repeats;
+    size_t at, how;
     std::string bytes;
   };
+
+  // The middle of a long message is mostly unused, so its two ends get half of the edits.
+  static size_t Place(size_t at, size_t size) {
+    if (at < 0x8000) return at % size;
+    return at < 0xc000 ? at % 160 % size : size - 1 - at % 224 % size;
+  }
+
   size_t length_ = SIZE_MAX;
   std::vector<Edit> edits_;
 };

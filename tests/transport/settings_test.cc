@@ -31,6 +31,29 @@ class Configuration : public Boxes {
       EXPECT_TRUE(rank.Lines("active").empty());
     }
   }
+
+  // One lane whose ends each have three addresses.
+  void CableWithThreeSubnets() {
+    Cable(
+        "lane 0,enp1s0f0np0,10.1.0.1/24,10.2.0.1/24,fd00::1/64 "
+        "1,enp1s0f0np0,10.1.0.2/24,10.2.0.2/24,fd00::2/64",
+        2);
+  }
+
+  // Runs a job on both boxes, and returns box 0's log.
+  std::vector<std::string> LogOfAJob(Settings settings) {
+    settings["ARX_LOG"] = "info";
+    for (int box : {0, 1}) Start(box, settings);
+    at(0).AwaitLanes(1);
+    Flow(at(0), at(1)).Run(Small());
+    sockets_ = cluster_->Shell(0, "ss -Htn state established");
+    std::vector<std::string> log = at(0).Lines("");
+    for (int box : {0, 1}) at(box).Kill();
+    return log;
+  }
+
+  static Traffic Small() { return {4, 0, kKiB}; }
+  std::string sockets_;  // of box 0, during that job
 };
 
 TEST_F(Configuration, NcclIbHcaHasNcclsSyntax) {
@@ -47,6 +70,63 @@ TEST_F(Configuration, NcclIbHcaHasNcclsSyntax) {
   ExpectDevices({{"NCCL_IB_HCA", "^=rocep1s0f1"}}, {b1});
   for (const char *none : {"=roce", "mlx5_0"})
     ExpectRefusal({{"NCCL_IB_HCA", none}}, {"NCCL_IB_HCA", none, Hca(0, 0), Hca(0, 1), a1, b1});
+}
+
+TEST_F(Configuration, NcclsAddressSettingsChooseALanesAddress) {
+  NeedWire();
+  CableWithThreeSubnets();
+  EXPECT_TRUE(Mentions(LogOfAJob({{"NCCL_IB_ADDR_RANGE", "10.2.0.0/16"}}), {"lane up", "(10.2.0.1/24"}));
+  EXPECT_TRUE(Mentions(LogOfAJob({{"NCCL_IB_ADDR_RANGE", "10.2.0.1/31"}}), {"lane up", "(10.2.0.1/24"}));
+  EXPECT_TRUE(Mentions(LogOfAJob({{"NCCL_IB_ADDR_FAMILY", "AF_INET6"}, {"NCCL_IB_ADDR_RANGE", "fd00::/8"}}),
+                       {"lane up", "(fd00::1/64"}));
+  EXPECT_TRUE(Mentions(LogOfAJob({{"NCCL_IB_ADDR_RANGE", "10.2.0.0/16"}, {"NCCL_IB_GID_INDEX", "3"}}),
+                       {"lane up", "(10.1.0.1/24"}));
+  EXPECT_TRUE(Mentions(LogOfAJob({{"NCCL_IB_ADDR_RANGE", "192.168.0.0/16"}}),
+                       {"no address that fits NCCL_IB_ADDR_RANGE", "10.1.0.1"}));
+}
+
+TEST_F(Configuration, NcclSocketFamilyChoosesATcpLanesAddress) {
+  NeedWire();
+  CableWithThreeSubnets();
+  settings_ = {{"NCCL_IB_DISABLE", "1"}, {"NCCL_SOCKET_IFNAME", "enp"}};
+  for (const std::string family : {"AF_INET6", "AF_INET"}) {
+    LogOfAJob({{"NCCL_SOCKET_FAMILY", family}});
+    EXPECT_EQ(sockets_.find("fd00::2") != std::string::npos, family == "AF_INET6") << sockets_;
+    EXPECT_EQ(sockets_.find("10.1.0.2") != std::string::npos, family == "AF_INET") << sockets_;
+  }
+}
+
+TEST_F(Configuration, EachRefusedSettingOfNcclsGetsOneNoticeAndNoValueIsFatal) {
+  Settings odd, harmless;
+  std::set<std::string> refused;
+#define HONOURED(name)
+#define NEEDLESS(name) odd[name] = "x";
+#define REFUSED(name, value, instead) odd[name] = "5", harmless[name] = #value, refused.insert(name);
+#include "base/settings_nccl.def"
+  for (const char *name : {"NCCL_IB_ADDR_FAMILY", "NCCL_IB_ADDR_RANGE", "NCCL_SOCKET_FAMILY"})
+    odd[name] = "10.0.0.0/33", refused.insert(name);
+  odd["NCCL_IB_HCA"] = "^" + std::string(2000, 'x');
+  odd["NCCL_SOCKET_IFNAME"] = "^lo,lan";
+  for (int i = 0; i < 40; i++) odd["NCCL_SOCKET_IFNAME"] += ",x";
+  Cable("chain", 2);
+  Start(0, odd);
+  Start(1, harmless);
+  Flow(at(0), at(1)).Run(Small());
+  for (const std::string &name : refused) EXPECT_EQ(at(0).Lines(name + "=" + odd[name]).size(), 1U) << name;
+  EXPECT_EQ(at(0).Lines("has no effect").size(), refused.size());
+  EXPECT_EQ(at(0).Lines("is too long").size(), 2U);
+  EXPECT_TRUE(at(1).Lines("has no effect").empty());
+}
+
+TEST_F(Configuration, NcclsTimeLimitsLengthenArxsAndSaySo) {
+  Cable("chain", 3);
+  EXPECT_TRUE(Mentions(Start(0, {{"NCCL_IB_TIMEOUT", "22"}, {"ARX_TIMEOUT_S", ""}}).Lines("NCCL_IB_TIMEOUT"),
+                       {"wait of 121 s", "peer 121 s", "ARX_TIMEOUT_S"}));
+  EXPECT_TRUE(
+      Mentions(Start(1, {{"NCCL_IB_TIMEOUT", "22"}, {"ARX_TIMEOUT_S", "45"}}).Lines("NCCL_IB_TIMEOUT"),
+               {"wait of 121 s", "peer 45 s"}));
+  EXPECT_TRUE(Mentions(Start(2, {{"NCCL_SOCKET_RETRY_CNT", "4"}, {"ARX_TIMEOUT_S", ""}}).Lines("RETRY_CNT"),
+                       {"wait of 1 s", "peer 20 s"}));
 }
 
 TEST_F(Configuration, TheRingVariablesNarrowTheChoice) {

@@ -9,3 +9,8 @@ arx_add_test(slots_unit OPTIMIZED SOURCES slots_test.cc LIBRARIES arx_fabric Thr
 
 add_test(NAME protocol_model COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check)
 set_tests_properties(protocol_model PROPERTIES LABELS model SKIP_RETURN_CODE 77 TIMEOUT 300)
+
+if(NOT CMAKE_CROSSCOMPILING)
+  add_test(NAME nccl_settings COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/nccl-settings $<TARGET_FILE:arx_cli>)
+  set_tests_properties(nccl_settings PROPERTIES LABELS unit TIMEOUT 120)
+endif()

@@ -19,6 +19,7 @@ static uint64_t number(arx_setting id) {
 
 arx_status arx_config_read(arx_config *config, arx_error *error) {
   if (arx_settings_check(error) || arx_port_settings_read(&config->ports, error)) return error->status;
+  arx_nccl_settings_tell();
   char job[ARX_SETTING_BYTES];
   arx_setting_text(ARX_SET_JOB, job);
   config->job = arx_hash(job, strlen(job));
