@@ -1,6 +1,6 @@
 // Fuzzes all that a fabric reads from the network: hellos, handles, and every message on a lane's socket.
 //
-// Three simulated boxes in a chain exchange messages, directly and by the relay. The input damages what they
+// Three simulated boxes exchange messages, directly and by the relay. The input damages what they
 // send, sends it again, and adds bytes of its own. Flows may fail and their bytes may be spoilt. But nothing
 // may crash, hang, leak, write past a receive, or put a control character into a message.
 #include <cstring>
@@ -29,11 +29,12 @@ class Run : World {
     config.timeout = 500_ms;
     config.lane_timeout = 100_ms;
     lan_is_up = shape & 4;
-    Cable("chain", kBoxes);
+    Cable(shape >= 192 ? "ring" : "chain", kBoxes);
     for (Nic &each : nics) each.drops_udp = (shape & 24) == 24;  // which calls for introductions
     for (size_t box = 0; box < kBoxes; box++) {
       config.ports.rdma_disabled = shape & 1 || (shape & 2 && box == 2);
       Tap(Start(static_cast<int>(box)));
+      ids_[box] = processes.back().node();
     }
     if (shape & 32) Step();  // in time for the first hellos and joins
     RunFor(15_ms);
@@ -76,6 +77,7 @@ class Run : World {
       case 10: return ConnectWithDamagedHandle(which);
       case 11: return Disturb(choice / 16, which);
       case 12: return Wait(which * which * 10_us);
+      case 13: return choice >= 128 ? ForgeAccounts(which) : Wait(which * 10_us);
       default: return Wait(which * 10_us);
     }
   }
@@ -130,6 +132,51 @@ class Run : World {
     const std::string body = input_.Bytes(input_.Byte());
     if (const Sent *sent = Recent(ARX_MESSAGE_NODE, which / 2))
       Inject(*sent, which % 2 ? body : Wrap(envelope, body));
+  }
+
+  // The true account of one of the boxes, or the start of a false one, that will pass for news.
+  arx_node Account(size_t index) {
+    arx_node node = {2 * index, index};
+    for (const Sent &sent : sent_[ARX_MESSAGE_NODE])
+      if (index < kBoxes && sent.body.size() >= sizeof node.id &&
+          !memcmp(sent.body.data(), &ids_[index], sizeof node.id))
+        sent.body.copy(reinterpret_cast<char *>(&node), sizeof node);
+    node.version += ++forgeries_;
+    return node;
+  }
+
+  // Damage seldom makes a lane that both ends list. This adds such lanes, and nodes, up to past every limit.
+  void ForgeAccounts(size_t which) {
+    std::map<size_t, arx_node> nodes;
+    auto at = [&](size_t index) -> arx_node & {
+      index %= ARX_MAX_NODES + 8;
+      return nodes.count(index) ? nodes[index] : nodes[index] = Account(index);
+    };
+    uint16_t label = 1000;
+    auto list = [](arx_node &node, arx_edge edge) {
+      if (node.edge_count < ARX_MAX_LANES) node.edges[node.edge_count++] = edge;
+    };
+    for (size_t rows = 1 + which / 32; rows; rows--) {
+      const size_t from = input_.Byte(), to = input_.Byte(), count = input_.Byte(), how = input_.Byte();
+      const uint8_t kind = how % ARX_LANE_KINDS, root = how / 4 % 2;
+      for (size_t i = 0; i <= count % (count < 224 ? 8 : 200); i++, label += 2) {
+        arx_node &a = at(from % (from < 192 ? 8 : 256) + (how & 8 ? i : 0));  // a chain, a star or a bundle
+        arx_node &b = at(to % (to < 192 ? 8 : 256) + (how & 16 ? i : 0));
+        const uint16_t far_label = label + 1;
+        list(a, {b.id, label, far_label, kind, root, 4096, "", how >= 240});
+        list(b, {a.id, far_label, label, kind, root, 4096});
+        if (how / 32 == 6) b.flags = count;
+      }
+    }
+    const Sent *sent = Recent(ARX_MESSAGE_NODE, which % 32);
+    if (!sent) return;
+    for (const auto &[_, node] : nodes)
+      Inject(*sent, Wrap(sent->envelope, {reinterpret_cast<const char *>(&node), arx_node_bytes(&node)}));
+    Wait(1_ms);
+    for (Process &process : processes)
+      for (const auto &[_, node] : nodes)
+        Require(process.Do([id = node.id] { return arx_fabric_reach(id).hops; }) <= ARX_MAX_HOPS,
+                "a route is too long");
   }
 
   Stream &AddStream(size_t from, size_t to) {
@@ -204,7 +251,7 @@ class Run : World {
   static inline Run *self_;
   Input &input_;
   arx_host plain_ = {};
-  uint64_t time_left_ = 2500_ms;
+  uint64_t ids_[kBoxes] = {}, forgeries_ = 0, time_left_ = 2500_ms;
   std::vector<Stream *> streams_;
   std::vector<Sent> sent_[kHello];
   std::optional<Trap> traps_[kKinds];
