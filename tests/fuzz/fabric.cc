@@ -36,7 +36,11 @@ class Run : World {
       Tap(Start(static_cast<int>(box)));
       ids_[box] = processes.back().node();
     }
-    if (shape & 32) Step();  // in time for the first hellos and joins
+    if (shape & 32) {  // the first hellos and joins
+      const size_t which = input.Byte();
+      traps_[which % 2 ? kHello : size_t{ARX_MESSAGE_JOIN}] =
+          Trap{which / 2 % 4, 1 + which / 8, Damage(input)};
+    }
     RunFor(15_ms);
     for (size_t to = 1; to < kBoxes; to++) AddStream(0, to).Connect();
     RunFor(1_ms);
@@ -89,14 +93,14 @@ class Run : World {
   }
 
   void SetTrap(size_t which, size_t shots) {
-    traps_[which % kKinds] = Trap{which / kKinds % 8, 1 + shots % 4, Damage(input_)};
+    traps_[which % kKinds] = Trap{which / kKinds % 8, 1 + shots * shots / 8, Damage(input_)};
   }
 
   void Spring(size_t kind, std::string &body) {
     std::optional<Trap> &trap = traps_[kind];
     if (!trap) return;
     if (trap->skips) return void(trap->skips--);
-    trap->damage.Apply(body);
+    trap->damage.Apply(body, 4 * (trap->shots - 1));  // so that one run tries many fields
     if (!--trap->shots) trap.reset();
   }
 

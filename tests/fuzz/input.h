@@ -44,11 +44,11 @@ class Damage {
     }
   }
 
-  void Apply(std::string &message) const {
+  void Apply(std::string &message, size_t shift = 0) const {
     if (length_ != SIZE_MAX) message.resize(length_);
     if (message.empty()) return;
     for (const Edit &edit : edits_) {
-      size_t at = Place(edit.at, message.size()), repeats = edit.how >= 0xe0 ? 1 + edit.how % 32 : 1;
+      size_t at = Place(edit.at, message.size()) + shift, repeats = edit.how >= 0xe0 ? 1 + edit.how % 32 : 1;
       std::string bytes = edit.bytes;
       if (edit.how < 0x80 && !bytes.empty()) at -= at % bytes.size();  // as a field is aligned
       if (edit.how / 32 == 1 && !bytes.empty()) {  // one field takes another's value, such as a node's id
