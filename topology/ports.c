@@ -199,7 +199,7 @@ static void tell_of_addresses(const arx_port_settings *settings, const arx_ports
     if (arx_port_usable(port) && port->address_count && !can_grant(wish, port))
       arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = arx_setting_describe(id)->name, .device = port->device,
                          .address = arx_address_show(&port->addresses[0]).text));
-  if (ports->lan.ifindex && !can_grant(&settings->for_tcp, &ports->lan))
+  if (ports->lan.ifindex && !fits(&settings->for_tcp, ports->lan.addresses[0]))
     arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = "NCCL_SOCKET_FAMILY", .device = ports->lan.device,
                        .address = arx_address_show(&ports->lan.addresses[0]).text));
 }

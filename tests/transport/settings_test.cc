@@ -94,6 +94,9 @@ TEST_F(Configuration, NcclSocketFamilyChoosesATcpLanesAddress) {
     EXPECT_EQ(sockets_.find("fd00::2") != std::string::npos, family == "AF_INET6") << sockets_;
     EXPECT_EQ(sockets_.find("10.1.0.2") != std::string::npos, family == "AF_INET") << sockets_;
   }
+  settings_.clear();  // the LAN has no IPv6 address that other boxes could be given
+  EXPECT_TRUE(Mentions(LogOfAJob({{"NCCL_SOCKET_FAMILY", "AF_INET6"}, {"NCCL_SOCKET_IFNAME", "lan0"}}),
+                       {"lan0 has no address that fits NCCL_SOCKET_FAMILY"}));
 }
 
 TEST_F(Configuration, EachRefusedSettingOfNcclsGetsOneNoticeAndNoValueIsFatal) {
