@@ -5,7 +5,8 @@
 #include "fused_kernels/api/comm.h"
 
 /* Settings that shape the rounds, and so must be the same on all ranks. */
-enum { ONE_SHOT_KB, CHUNK_KB, SEQ_START, AGREED_SETTINGS };
+enum { ONE_SHOT_KB, CHUNK_KB, SEQ_START, CODING, AGREED_SETTINGS };
+enum { CODING_OFF, CODING_AUTO, CODING_ALWAYS };
 
 /* What a rank has to say after a step. Its size and first field stay the same in every version. */
 typedef union note {
@@ -16,7 +17,8 @@ typedef union note {
     arx_card member;
     int64_t settings[AGREED_SETTINGS];
     uint64_t offer;
-    uint8_t hops[ARX_MAX_RANKS], tcp[ARX_MAX_RANKS];
+    uint8_t hops[ARX_MAX_RANKS];
+    uint32_t tcp; /* a bit for each rank */
     arx_sample sample;
     uint64_t id; /* rank 0's names the communicator */
   };

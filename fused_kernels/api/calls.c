@@ -232,7 +232,7 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
     if (!(plan.spread >> root & 1)) continue;
     arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_TWO_SHOT, dtype, op, rooted.in[root],
                                     root == rank ? out : NULL, rooted.bytes[root]);
-    launch.plan.signature = plan.together.signature;
+    launch.plan.signature = arx_sign_as(plan.together.signature, &launch.plan);
     rooted.bytes[root] = 0;
     arx_status status = queue(comm, &launch, stream);
     if (status) return status;
@@ -332,8 +332,8 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (batches <= UINT64_C(2) * ARX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
     launch.norm_batches = batches;
-    launch.norm_collects =
-        comm->info.world > 1 && launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
+    launch.norm_collects = comm->info.world > 1 && !arx_is_coded(launch.plan.signature) &&
+                           launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
     launch.stamps = false;
     launch.blocks = (unsigned)arx_least(launch.plan.rounds + batches, ARX_BLOCKS);
     if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* which needs no tickets */

@@ -12,7 +12,7 @@
 #include "fused_kernels/api/builder.h"
 
 enum {
-  PROTOCOL = 0x61727803,        /* "arx", and the version of the notes, the schedules and the geometry */
+  PROTOCOL = 0x61727804,        /* "arx", and the version of the notes, the schedules and the geometry */
   TCP_COST = 64,                /* more than any route over RDMA */
   LEAST_RETUNED_SLOT = 8 << 10, /* with smaller ones, no threshold makes a communicator fast */
 };
@@ -22,7 +22,8 @@ enum {
  */
 #define HOLD_STAGGER (500 * ARX_MS)
 
-static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_SEQ_START};
+static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_SEQ_START,
+                                              ARX_SET_CODING};
 
 static arx_status compare_notes(builder *b) {
   arx_error *error = arx_thread_error();
@@ -104,10 +105,13 @@ static arx_status check_peer(const builder *b, int rank, arx_error *error) {
   }
   for (int i = 0; i < AGREED_SETTINGS; i++) {
     if (b->all[rank].settings[i] == b->mine.settings[i]) continue;
+    const arx_setting_row *row = arx_setting_describe(agreed_settings[i]);
+    if (row->kind == ARX_KIND_CHOICE)
+      return arx_fail(error, ARX_ERROR_USAGE, "%s differs on rank %d. Give all ranks the same value",
+                      row->name, rank);
     return arx_fail(error, ARX_ERROR_USAGE,
                     "%s is %" PRId64 " there and %" PRId64 " on rank %d. Give all ranks the same value",
-                    arx_setting_describe(agreed_settings[i])->name, b->mine.settings[i],
-                    b->all[rank].settings[i], rank);
+                    row->name, b->mine.settings[i], b->all[rank].settings[i], rank);
   }
   return ARX_OK;
 }
@@ -127,7 +131,7 @@ static arx_status survey(builder *b, arx_error *error) {
                       b->all[rank].member.box);
     }
     b->mine.hops[rank] = (uint8_t)arx_least((uint64_t)reach.hops, TCP_COST - 1);
-    b->mine.tcp[rank] = reach.tcp;
+    b->mine.tcp |= (uint32_t)reach.tcp << rank;
   }
   return ARX_OK;
 }
@@ -138,8 +142,9 @@ static void choose_routes(builder *b) {
   for (int rank = 0; rank < b->world; rank++) {
     const note *theirs = &b->all[rank];
     for (int peer = 0; peer < b->world; peer++) {
-      distances.cost[rank][peer] = (uint8_t)(theirs->hops[peer] + (theirs->tcp[peer] ? TCP_COST : 0));
-      info->uses_tcp |= theirs->tcp[peer];
+      bool tcp = theirs->tcp >> peer & 1;
+      distances.cost[rank][peer] = (uint8_t)(theirs->hops[peer] + (tcp ? TCP_COST : 0));
+      info->uses_tcp |= tcp;
       if (theirs->hops[peer] > info->max_hops) info->max_hops = theirs->hops[peer];
     }
   }
@@ -176,7 +181,10 @@ static void choose_geometry(builder *b) {
   b->network.hops = b->comm->info.max_hops;
   b->network.tcp = b->comm->info.uses_tcp;
   b->network.chooses_one_shot = b->world > 2 && settings[ONE_SHOT_KB] < 0;
-  b->measures = b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB]);
+  b->network.chooses_coding = settings[CODING] == CODING_AUTO;
+  tuning->coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS;
+  b->measures =
+      b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB] || b->network.chooses_coding);
 }
 
 static arx_status allocate(builder *b, arx_error *error) {

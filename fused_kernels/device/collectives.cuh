@@ -5,6 +5,7 @@
 
 #include <array>
 
+#include "fused_kernels/device/coded.cuh"
 #include "fused_kernels/device/moe.cuh"
 #include "fused_kernels/device/norm.cuh"
 #include "fused_kernels/device/round.cuh"
@@ -35,7 +36,7 @@ ARX_DEVICE bool stage(const Round &round) {
     } else if (peer == round.rank()) {
       continue;
     } else if constexpr (kKernel == ARX_KERNEL_REDUCE) {
-      const Span from = round.announce_part(peer);
+      const Span from = round.rooted_part<true>(peer);
       stage_span(from, Round::padded(from.bytes), slot);
     } else {
       stage_span(round.part(launch.in, peer), round.length(), slot);
@@ -58,15 +59,17 @@ ARX_DEVICE bool collect(const Round &round) {
   return true;
 }
 
+template <bool kCoded>
 ARX_DEVICE bool finish_all_gather(const Round &round) {
   const Span from = round.part(round.launch().in, 0);
   const Span to = round.part(round.launch().out, round.rank());
   if (from.start != to.start) read_span(from, from.bytes, [&](int at, Pack pack) { to.store(at, pack); });
-  return collect(round);
+  return kCoded ? collect_coded(round) : collect(round);
 }
 
-template <arx_dtype kType>
+template <arx_dtype kType, bool kCoded>
 ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) {
+  if (kCoded) return finish_coded_sum(round, exchange, own);
   const Span out = round.part(round.launch().out, 0);
   if (!round.await(exchange)) return false;
   round.invite_next();
@@ -92,25 +95,25 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
   return collects ? collect(round) : round.await(ARX_GATHER);
 }
 
-template <arx_kernel kKernel, arx_dtype kType>
+template <arx_kernel kKernel, arx_dtype kType, bool kCoded>
 ARX_DEVICE bool finish(const Round &round) {
   const arx_launch &launch = round.launch();
   if constexpr (kKernel == ARX_KERNEL_ONE_SHOT) {
     round.prefetch(ARX_GATHER);
     if (launch.norm_collects) return round.await(ARX_GATHER);
-    return finish_sum<kType>(round, ARX_GATHER, round.part(launch.in, 0));
+    return finish_sum<kType, kCoded>(round, ARX_GATHER, round.part(launch.in, 0));
   } else if constexpr (kKernel == ARX_KERNEL_TWO_SHOT) {
-    return finish_two_shot<kType>(round);
+    return kCoded ? finish_coded_two_shot(round) : finish_two_shot<kType>(round);
   } else if constexpr (kKernel == ARX_KERNEL_REDUCE_SCATTER) {
-    return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, round.rank()));
+    return finish_sum<kType, kCoded>(round, ARX_SCATTER, round.part(launch.in, round.rank()));
   } else if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
-    return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.out, 0));
+    return finish_sum<kType, kCoded>(round, ARX_SCATTER, round.part(launch.out, 0));
   } else if constexpr (kKernel == ARX_KERNEL_REDUCE) {
-    return finish_sum<kType>(round, ARX_SCATTER, round.part(launch.in, 0));
+    return finish_sum<kType, kCoded>(round, ARX_SCATTER, round.part(launch.in, 0));
   } else {
     static_assert(kKernel == ARX_KERNEL_ALL_GATHER,
                   "every kernel of kernels.def has a case here or in run_block");
-    return finish_all_gather(round);
+    return finish_all_gather<kCoded>(round);
   }
 }
 
@@ -142,15 +145,15 @@ ARX_DEVICE void await_turn(arx_counters *counters, uint64_t index) {
 }
 
 // Returns whether it failed.
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   const arx_launch &launch = round.launch();
-  if (!failed && stage<kKernel, kFp8>(round)) {
+  if (!failed && (kCoded ? stage_coded<kKernel, kFp8>(round) : stage<kKernel, kFp8>(round))) {
     round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER,
-               kKernel == ARX_KERNEL_REDUCE ? ARX_UNEVEN : 0);
+               kCoded || kKernel == ARX_KERNEL_REDUCE ? ARX_UNEVEN : 0);
     if (launch.blocks > 1 && index < ARX_BLOCKS && thread_index() == 0)
       increment(&launch.site.counters->staged);
-    if (finish<kKernel, kType>(round)) return false;
+    if (finish<kKernel, kType, kCoded>(round)) return false;
   }
   const int shards = kKernel == ARX_KERNEL_TWO_SHOT || kKernel == ARX_KERNEL_ALL_GATHER ? round.world() : 1;
   ARX_NO_UNROLL
@@ -185,7 +188,7 @@ ARX_DEVICE bool await_rounds(const arx_launch &launch) {
   return block_any(word >= kRoundFailed);
 }
 
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE void run_collective(const arx_launch &launch) {
   arx_counters *counters = launch.site.counters;
   await_previous_kernel();
@@ -202,12 +205,12 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
       failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
       const Round round(launch, first_gather, first_scatter, ticket);
       round.stamp(ARX_STARTED, started_at);
-      failed = run_round<kKernel, kType, kFp8>(round, ticket, failed);
+      failed = run_round<kKernel, kType, kFp8, kCoded>(round, ticket, failed);
       note_finished(launch, failed);
     } else if constexpr (kKernel == ARX_KERNEL_ONE_SHOT || kKernel == ARX_KERNEL_TWO_SHOT) {
       if (launch.blocks > 1) failed = await_rounds(launch);
       invite_next_kernel();
-      if (launch.norm_collects) {
+      if (!kCoded && launch.norm_collects) {
         collect_and_normalise<kKernel, kType>(launch, first_gather, ticket - rounds, failed);
       } else {
         normalise_out<kType>(launch.norm, ticket - rounds, failed);
@@ -222,7 +225,7 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
   if (launch.blocks > 1) counters->tickets = counters->staged = counters->finished = 0;
 }
 
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE void run_block(const arx_launch &launch) {
   if constexpr (kKernel == ARX_KERNEL_MOE_ALONE) {
     finalize_alone<kFp8>(launch);
@@ -231,31 +234,34 @@ ARX_DEVICE void run_block(const arx_launch &launch) {
   } else if constexpr (kKernel == ARX_KERNEL_HOLD) {
     if (thread_index() == 0) hold(launch.site);
   } else {
-    run_collective<kKernel, kType, kFp8>(launch);
+    run_collective<kKernel, kType, kFp8, kCoded>(launch);
   }
 }
 
-// ---- The instantiations. Entry<kernel, type, fp8>::get() is whatever the platform launches. ----
+// ---- The instantiations. Entry<kernel, type, fp8, coded>::get() is whatever the platform launches. ----
 
-template <template <arx_kernel, arx_dtype, bool> class Entry, arx_kernel kKernel, arx_variants kVariants>
-auto select_variant([[maybe_unused]] arx_dtype dtype, [[maybe_unused]] bool fp8) {
+template <template <arx_kernel, arx_dtype, bool, bool> class Entry, arx_kernel kKernel,
+          arx_variants kVariants, bool kCodable>
+auto select_variant([[maybe_unused]] arx_dtype dtype, [[maybe_unused]] bool fp8, bool coded) {
   if constexpr (kVariants == ARX_BY_TYPE) {
-    if (dtype == ARX_FP16) return Entry<kKernel, ARX_FP16, false>::get();
-    if (dtype == ARX_FP32) return Entry<kKernel, ARX_FP32, false>::get();
+    if (dtype == ARX_FP16) return Entry<kKernel, ARX_FP16, false, false>::get();
+    if (dtype == ARX_FP32) return Entry<kKernel, ARX_FP32, false, false>::get();
   } else if constexpr (kVariants == ARX_BY_EXPERTS) {
-    if (fp8) return Entry<kKernel, ARX_BF16, true>::get();
+    if (fp8 && coded) return Entry<kKernel, ARX_BF16, true, kCodable>::get();
+    if (fp8) return Entry<kKernel, ARX_BF16, true, false>::get();
   }
-  return Entry<kKernel, ARX_BF16, false>::get();
+  if (coded) return Entry<kKernel, ARX_BF16, false, kCodable>::get();
+  return Entry<kKernel, ARX_BF16, false, false>::get();
 }
 
-template <template <arx_kernel, arx_dtype, bool> class Entry>
-auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8) {
+template <template <arx_kernel, arx_dtype, bool, bool> class Entry>
+auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded) {
   static constexpr std::array kSelectors = {
-#define KERNEL(id, name, exchanges, cut, variants) &select_variant<Entry, id, variants>,
+#define KERNEL(id, name, exchanges, cut, variants) &select_variant<Entry, id, variants, (exchanges) != 0>,
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   };
-  return kSelectors[kernel](dtype, fp8);
+  return kSelectors[kernel](dtype, fp8, coded);
 }
 
 }  // namespace arx

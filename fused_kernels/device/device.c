@@ -3,6 +3,7 @@
 #include <cuda_runtime_api.h>
 
 #include "fused_kernels/device/kernels.h"
+#include "fused_kernels/schedule/coding.h"
 
 static arx_status check(cudaError_t result, const char *doing, arx_error *error) {
   if (result == cudaSuccess) return ARX_OK;
@@ -28,9 +29,10 @@ static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode m
 static cudaError_t load_kernels(arx_device *device) {
   cudaError_t result = cudaSuccess;
   for (int kernel = 0; kernel < ARX_KERNELS; kernel++) {
-    for (int dtype = ARX_BF16; dtype <= ARX_FP32 && result == cudaSuccess; dtype++) {
+    for (int variant = 0; variant < 2 * (ARX_FP32 + 1) && result == cudaSuccess; variant++) {
       struct cudaFuncAttributes attributes = {0};
-      arx_entry entry = arx_kernel_entry((arx_kernel)kernel, (arx_dtype)dtype, dtype != ARX_BF16);
+      arx_dtype dtype = (arx_dtype)(variant / 2);
+      arx_entry entry = arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, variant % 2);
       result = cudaFuncGetAttributes(&attributes, entry.function);
       device->overlaps = attributes.ptxVersion >= 90; /* older code has no await_previous_kernel */
     }
@@ -79,7 +81,8 @@ bool arx_device_is_capturing(const arx_device *device, arx_stream stream) {
 
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error) {
-  arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL);
+  arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL,
+                                     arx_is_coded(launch->plan.signature));
   void *arguments[] = {(void *)launch};
   /* A kernel that starts early would record the event before the stream's earlier work has ended. */
   cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,

@@ -10,6 +10,7 @@
 
 #define ARX_DEVICE __device__ __forceinline__
 #define ARX_RARE __device__ __noinline__
+#define ARX_BLOCK_SHARED __shared__
 #define ARX_UNROLL _Pragma("unroll")
 #define ARX_NO_UNROLL _Pragma("unroll 1")
 
@@ -68,6 +69,54 @@ ARX_DEVICE void team_sums(unsigned lanes, Term term, Use use) {
     sum = __fadd_rn(sum, warp_sums[team * lanes / 32 + warp]);
   use(team, lane, kept, sum);
 }
+
+// ---- Warps. All lanes make these calls together. ----
+
+constexpr int kLanes = 32;
+constexpr int kWarps = kThreads / kLanes;
+
+// A value for each lane, of which a thread has only its own.
+template <typename T>
+struct Lanes {
+  T mine;
+  ARX_DEVICE T &operator[](int /*lane*/) { return mine; }
+};
+
+ARX_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / kLanes); }
+ARX_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kLanes); }
+
+// Of these, it alone orders memory.
+ARX_DEVICE void warp_barrier() { __syncwarp(); }
+
+template <typename Work>
+ARX_DEVICE void each_lane(Work work) {
+  work(lane_index());
+}
+
+template <typename Term>
+ARX_DEVICE uint32_t warp_sum(Term term) {
+  return __reduce_add_sync(~0U, term(lane_index()));
+}
+
+// For each lane, the sum of the lower lanes' terms.
+template <typename Term>
+ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {
+  const uint32_t own = term(lane_index());
+  uint32_t sum = own;
+  ARX_UNROLL
+  for (int step = 1; step < kLanes; step *= 2) {
+    const uint32_t lower = __shfl_up_sync(~0U, sum, step);
+    if (lane_index() >= step) sum += lower;
+  }
+  return {sum - own};
+}
+
+// Adds once to a word that the block shares, and returns its value before.
+ARX_DEVICE uint32_t warp_reserve(uint32_t *word, uint32_t amount) {
+  return __shfl_sync(~0U, lane_index() == 0 ? atomicAdd(word, amount) : 0, 0);
+}
+
+// ---- Time ----
 
 ARX_DEVICE uint64_t clock_ns() {
   uint64_t now;
@@ -156,6 +205,30 @@ ARX_DEVICE Pack load_slot(const char *from) {
                : "memory");
   return pack;
 }
+
+ARX_DEVICE uint32_t load_slot_word(const char *from) {
+  uint32_t word;
+  asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
+ARX_DEVICE uint16_t load_slot_half(const char *from) {
+  uint16_t half;
+  asm volatile("ld.relaxed.sys.global.u16 %0, [%1];" : "=h"(half) : "l"(from) : "memory");
+  return half;
+}
+
+template <typename T>
+ARX_DEVICE void store_small(char *to, T value) {
+  *reinterpret_cast<T *>(to) = value;
+}
+
+// Each digit of `choice` picks one of the eight bytes of `low` and `high`.
+ARX_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
+  return __byte_perm(low, high, choice);
+}
+
+ARX_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 
 // The whole block pulls whole packs into L2, without waiting for them.
 ARX_DEVICE void block_prefetch(const char *start, unsigned bytes) {

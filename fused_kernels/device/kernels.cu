@@ -12,21 +12,21 @@ constexpr unsigned kBlockThreads = kKernel == ARX_KERNEL_HOLD        ? 1
                                                                      : kThreads;
 
 // The finalize alone lives on loads in flight, so it is held to few enough registers for several blocks.
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 __global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_KERNEL_MOE_ALONE ? 3 : 1)
     kernel(const __grid_constant__ arx_launch launch) {
-  run_block<kKernel, kType, kFp8>(launch);
+  run_block<kKernel, kType, kFp8, kCoded>(launch);
 }
 
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 struct Entry {
   static arx_entry get() {
-    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8>), kBlockThreads<kKernel>};
+    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8, kCoded>), kBlockThreads<kKernel>};
   }
 };
 
 }  // namespace arx
 
-arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8) {
-  return arx::select_kernel<arx::Entry>(kernel, dtype, fp8);
+arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded) {
+  return arx::select_kernel<arx::Entry>(kernel, dtype, fp8, coded);
 }

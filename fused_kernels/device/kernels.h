@@ -14,7 +14,7 @@ typedef struct arx_entry {
 } arx_entry;
 
 /* `fp8` is the type of the MoE kernels' experts. A kernel ignores what does not concern it. */
-arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8);
+arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded);
 
 #ifdef __cplusplus
 }

@@ -102,19 +102,26 @@ ARX_DEVICE Pack finalize_pack(const arx_launch &launch, uint64_t token, uint32_t
   return weigh_misaligned_experts<kFp8>(launch, token, column);
 }
 
-// Writes the finalized rows' bytes from `offset` on. Returns whether this thread met only good positions.
+// Gives the packs of the finalized rows from `offset` on. It clears `good` if it meets a bad position.
 template <bool kFp8>
-ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to) {
+ARX_DEVICE auto finalized_from(const arx_launch &launch, uint64_t offset, bool &good) {
   const auto hidden = static_cast<uint32_t>(launch.moe.hidden);
   const uint64_t first_token = offset / 2 / hidden;
   const auto first_column = static_cast<uint32_t>(offset / 2 % hidden);
-  bool good = true;
-  for (int at = first_offset(); at < to.bytes; at += kSweep) {
+  return [=, &launch, &good](int at) {
     const uint32_t element = first_column + at / 2;
     const Pack pack = finalize_pack<kFp8>(launch, first_token + element / hidden, element % hidden);
     good &= pack.word[0] != poison_pack().word[0];
-    to.store(at, pack);
-  }
+    return pack;
+  };
+}
+
+// Writes them. Returns whether this thread met only good positions.
+template <bool kFp8>
+ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to) {
+  bool good = true;
+  const auto pack = finalized_from<kFp8>(launch, offset, good);
+  for (int at = first_offset(); at < to.bytes; at += kSweep) to.store(at, pack(at));
   return good;
 }
 

@@ -92,12 +92,21 @@ class Round {
     return launch_.out ? part(launch_.out, shard) : Span{nullptr, 0};
   }
 
-  // In a reduce: this round's part of the input for `root`. The doorbell is told its length.
-  ARX_DEVICE Span announce_part(int root) const {
+  // In a reduce: this round's part of the input for `root`. The doorbell can be told its length.
+  template <bool kAnnounces = false>
+  ARX_DEVICE Span rooted_part(int root) const {
     const int bytes = chunk_of(launch_.rooted.bytes[root]);
-    if (thread_index() == 0)
-      doorbell(ARX_SCATTER)->packs[root] = static_cast<uint16_t>(padded(bytes) / ARX_PACK);
+    if (kAnnounces && thread_index() == 0) announce(ARX_SCATTER, root, padded(bytes));
     return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
+  }
+
+  // Thread 0 tells the doorbell of an uneven round how long an outgoing block is.
+  ARX_DEVICE void announce(arx_exchange exchange, int destination, int length) const {
+    doorbell(exchange)->packs[destination] = static_cast<uint16_t>(length / ARX_PACK);
+  }
+
+  ARX_DEVICE void report_damage(arx_exchange exchange, int peer) const {
+    raise_fault(launch_.site, ARX_FAULT_BLOCK, first(exchange) + index_, peer);
   }
 
   ARX_DEVICE char *slot(arx_exchange exchange, int place) const {

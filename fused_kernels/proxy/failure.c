@@ -48,6 +48,14 @@ void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...
   record(proxy, &failure, aborted);
 }
 
+void arx_fail_damaged(arx_proxy *proxy, int peer, uint64_t round) {
+  arx_proxy_fail(
+      proxy, ARX_ERROR_REMOTE,
+      "the coded block of round %" PRIu64
+      " from rank %d (%s) is damaged. Check the boxes' memory and cables; ARX_CODING=off rules out the coder",
+      round, peer, proxy->members[peer].box);
+}
+
 static void take_fault(arx_proxy *proxy) {
   const arx_fault *fault = &proxy->site.signals->fault;
   uint64_t kind = __atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE); /* from the kernel's raise_fault */
@@ -56,6 +64,8 @@ static void take_fault(arx_proxy *proxy) {
                    "in an MoE finalize, element %" PRIu64 " of pos is %" PRId64
                    ", which is out of range for the expert rows",
                    fault->where, fault->what);
+  } else if (kind == ARX_FAULT_BLOCK) {
+    arx_fail_damaged(proxy, (int)fault->what, fault->where);
   } else if (kind == ARX_FAULT_BACKSTOP) {
     arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT,
                    "the GPU gave up on %s round %" PRIu64

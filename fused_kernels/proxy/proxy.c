@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "fused_kernels/proxy/failure.h"
+#include "fused_kernels/schedule/coding.h"
 
 /* A proxy that has been idle for QUIET_AFTER watches its doorbells as closely as ever, but its flows only
  * every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
@@ -86,8 +87,8 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
     bytes = track->legs[live->leg.after].received[slot];
   } else {
     size_t length = track->rounds[slot].length;
-    if (track->rounds[slot].uneven)
-      length = (size_t)track->rounds[slot].packs[live->leg.destination] * ARX_PACK;
+    int destination = live->leg.destination == ARX_EVERYONE ? 0 : live->leg.destination;
+    if (track->rounds[slot].uneven) length = (size_t)track->rounds[slot].packs[destination] * ARX_PACK;
     char *label = block + length;
     bytes = length + sizeof(arx_label);
     /* A gathered block has several sends. The first writes the label, while no NIC is reading it. */
@@ -162,14 +163,23 @@ static arx_label received_label(const arx_proxy *proxy, const arx_track *track, 
 
 static bool blocks_match(arx_proxy *proxy, const arx_track *track, uint64_t round) {
   arx_label mine = track->rounds[round % ARX_SLOTS].label;
-  uint64_t bytes = track->rounds[round % ARX_SLOTS].length + sizeof mine;
+  uint64_t length = track->rounds[round % ARX_SLOTS].length;
+  bool coded = arx_is_coded(mine.signature);
   EACH_LEG(live, track) {
     if (!live->leg.delivers) continue;
     arx_label theirs = received_label(proxy, track, live, round);
-    if (live->received[round % ARX_SLOTS] != bytes || memcmp(&mine, &theirs, sizeof mine) != 0) {
+    uint64_t bytes = live->received[round % ARX_SLOTS] - sizeof mine;
+    if ((!coded && bytes != length) || memcmp(&mine, &theirs, sizeof mine) != 0) {
       arx_fail_mismatched(proxy, live->leg.origin, mine, theirs);
       return false;
     }
+    if (!coded) continue;
+    if (bytes < arx_coded_bytes(length, 0) || bytes > arx_most_coded_bytes(length)) {
+      arx_fail_damaged(proxy, live->leg.origin, round);
+      return false;
+    }
+    proxy->decoded_bytes += length;
+    proxy->coded_bytes += bytes;
   }
   return true;
 }

@@ -54,6 +54,7 @@ typedef struct arx_proxy {
   arx_site site;
   arx_track tracks[ARX_EXCHANGES];
   uint64_t active_at, looked_at, audited_at;
+  uint64_t coded_bytes, decoded_bytes; /* of the coded blocks that have come for this rank */
   bool polling, closed;
   bool silent; /* its failure is of no interest to the user */
   bool saw_fault_met, saw_halt;

@@ -53,7 +53,7 @@ typedef struct arx_doorbell {
   uint64_t ready;    /* round + 1, once the blocks and the fields above are written */
   uint64_t consumed; /* round + 1, once the peers' blocks are read */
   uint64_t stamps[ARX_STAMPS];
-  uint16_t packs[ARX_MAX_RANKS]; /* of the block for each rank */
+  uint16_t packs[ARX_MAX_RANKS]; /* of the block for each rank; a gathered one has the first */
   uint64_t padding[6 - ARX_STAMPS];
 } arx_doorbell;
 
@@ -67,8 +67,9 @@ typedef struct arx_arrivals {
 
 typedef enum arx_fault_kind {
   ARX_FAULT_NONE,
-  ARX_FAULT_POS,     /* pos[where] is `what` */
-  ARX_FAULT_BACKSTOP /* the host said nothing of round `where` of exchange `what` */
+  ARX_FAULT_POS,      /* pos[where] is `what` */
+  ARX_FAULT_BACKSTOP, /* the host said nothing of round `where` of exchange `what` */
+  ARX_FAULT_BLOCK     /* the coded block of round `where` from rank `what` is damaged */
 } arx_fault_kind;
 
 /* Written by a kernel that fails. */

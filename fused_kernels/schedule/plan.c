@@ -18,8 +18,8 @@ static const struct {
 #undef KERNEL
 };
 
-/* From the low bits up: the operation, the type, the kernel, and the size. A reduce has a digest of its roots
- * and sizes in the top bits. */
+/* From the low bits up: the operation, the type, ARX_CODED, the kernel, and the size. A reduce has a digest
+ * of its roots and sizes in the top bits. */
 enum { TYPE_AT = 1, KERNEL_AT = 4, SIZE_AT = 8, DIGEST_AT = 48 };
 
 static_assert(ARX_KERNELS < (ARX_CREATION_SIGNATURE >> KERNEL_AT),
@@ -64,13 +64,18 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
   arx_plan plan = {.total = total, .shard = total, .signature = signature_of(kernel, dtype, op, total)};
   if (kernels[kernel].cut != ARX_WHOLE) plan.shard = arx_divide_up(total, (uint64_t)world);
   if (kernels[kernel].cut == ARX_PADDED_SHARDS) plan.shard = arx_round_up(plan.shard, ARX_PACK);
-  uint64_t largest = largest_chunk(tuning, plan.shard);
+  uint64_t largest = largest_chunk(tuning, plan.shard), unit = ARX_LINE;
+  if (dtype == ARX_BF16 && tuning->coded_shard && plan.shard >= tuning->coded_shard) {
+    plan.signature |= ARX_CODED;
+    largest = arx_least(largest, arx_coded_capacity(tuning->capacity));
+    unit = ARX_TILE;
+  }
   if (plan.shard <= largest) {
     plan.chunk = largest;
     plan.rounds = 1;
     return plan;
   }
-  plan.chunk = arx_round_up(arx_divide_up(plan.shard, arx_divide_up(plan.shard, largest)), ARX_LINE);
+  plan.chunk = arx_round_up(arx_divide_up(plan.shard, arx_divide_up(plan.shard, largest)), unit);
   plan.rounds = arx_divide_up(plan.shard, plan.chunk);
   return plan;
 }
@@ -117,6 +122,6 @@ arx_reduce_plan arx_plan_reduce(const arx_tuning *tuning, int world, int rank, a
   if (largest >= 0)
     plan.together = arx_plan_call(tuning, world, ARX_KERNEL_REDUCE, dtype, op, bytes[largest]);
   plan.together.total = plan.together.shard = plan.spread >> rank & 1 ? 0 : bytes[rank];
-  plan.together.signature = reduce_signature(world, dtype, op, bytes);
+  plan.together.signature = arx_sign_as(reduce_signature(world, dtype, op, bytes), &plan.together);
   return plan;
 }

@@ -2,14 +2,14 @@
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_PLAN_H
 #define ARX_FUSED_KERNELS_SCHEDULE_PLAN_H
 
-#include "fused_kernels/schedule/geometry.h"
+#include "fused_kernels/schedule/coding.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
 #define ARX_MAX_CALL_BYTES (UINT64_C(1) << 55)
-#define ARX_CREATION_SIGNATURE UINT64_C(0xff) /* of the rounds that measure the links */
+#define ARX_CREATION_SIGNATURE UINT64_C(0xf7) /* of the rounds that measure the links */
 
 /* The same on all ranks. */
 typedef struct arx_tuning {
@@ -17,11 +17,17 @@ typedef struct arx_tuning {
   uint64_t chunk;    /* ARX_CHUNK_KB in bytes, or 0 */
   uint64_t one_shot_bytes;
   uint64_t ample_chunk; /* beyond which a chunk gains nothing; 0 when that is unknown */
+  uint64_t coded_shard; /* the least that is coded; 0 for none */
 } arx_tuning;
 
 /* `total` is the larger of the call's input and output, in bytes, and not 0. */
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total);
+
+/* The signature for a launch that is a part of the call with `signature`. */
+static inline uint64_t arx_sign_as(uint64_t signature, const arx_plan *part) {
+  return (signature & ~ARX_CODED) | (part->signature & ARX_CODED);
+}
 
 /* Sums to single ranks are scattered to their roots together, as the shards of a reduce-scatter are. But a
  * root takes in N - 1 times its sum, so one that is far larger than the rest is spread: summed in two shots,

@@ -9,6 +9,10 @@
 enum {
   /* What a kernel adds to an exchange and the host cannot time: a fence, a flag and a read of the slot. */
   KERNEL_TURN_NS = 4000,
+  /* What coding adds to one: a second read of the slot, which depends on the first. It is an estimate. */
+  CODING_NS = 3000,
+  CODING_SAVES_PERCENT = 28,
+  LEAST_CODED = 8 * ARX_TILE, /* below it, the filling of the last tile can cost half of that */
   LEAST_LIMIT = 4 << 10,
   LEAST_AMPLE = 32 << 10,
   MOST_LIMIT = 1 << 20,
@@ -67,8 +71,15 @@ static uint64_t ample_chunk(const arx_speed *speed) {
   return chunk;
 }
 
+/* The shard at which the bytes saved would have taken as long as the coding does. */
+static uint64_t coded_shard(const arx_speed *speed) {
+  uint64_t saved_ns_per_mib = arx_most(1, speed->mib_ns * CODING_SAVES_PERCENT / 100);
+  return arx_most(LEAST_CODED, arx_round_up(((uint64_t)CODING_NS << 20) / saved_ns_per_mib, ARX_TILE));
+}
+
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
   tuning->ample_chunk = ample_chunk(speed);
+  if (network->chooses_coding) tuning->coded_shard = coded_shard(speed);
   if (network->chooses_one_shot) tuning->one_shot_bytes = one_shot_limit(network, speed);
 }
 
@@ -77,6 +88,8 @@ void arx_describe_tuning(const arx_tuning *tuning, const arx_speed *speed, char 
   text[0] = '\0';
   arx_append(text, capacity, "chunks up to %" PRIu64 " KiB, ",
              (chunk ? arx_least(chunk, tuning->capacity) : tuning->capacity) >> 10);
+  if (tuning->coded_shard)
+    arx_append(text, capacity, "shards coded from %" PRIu64 " KiB, ", tuning->coded_shard >> 10);
   if (tuning->one_shot_bytes == ARX_MAX_CALL_BYTES) {
     arx_append(text, capacity, "one shot at every size");
   } else {

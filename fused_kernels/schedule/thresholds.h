@@ -23,6 +23,7 @@ typedef struct arx_network {
   bool tcp;
   bool chooses_one_shot;    /* rather than a setting, or there being only two ranks */
   int sends[ARX_EXCHANGES]; /* of the busiest rank, in a round */
+  bool chooses_coding;
 } arx_network;
 
 typedef struct arx_speed {

@@ -1,22 +1,24 @@
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>) # the reference spells out every rounding
 
-add_library(arx_reference STATIC data.cpp reference.cpp)
+add_library(arx_reference STATIC coder_reference.cpp data.cpp reference.cpp)
 
 # The C API with the kernels' code on the CPU.
 add_library(arx_on_cpu STATIC cpu_device.cpp)
 target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
 
-arx_add_test(collectives_unit OPTIMIZED SOURCES plan_test.cpp reference_test.cpp schedule_test.cpp
+arx_add_test(collectives_unit OPTIMIZED
+  SOURCES coder_cpu.cpp coder_test.cpp plan_test.cpp reference_test.cpp schedule_test.cpp
   LIBRARIES arx_on_cpu LABELS unit)
 
 add_library(arx_job_of_ranks STATIC job.cpp)
 
 # One set of cases, as a program for each device. tests/rig/ranks starts it once on every box.
-add_library(arx_cases OBJECT exact_cases.cpp failure_cases.cpp harness.cpp order_cases.cpp reduce_cases.cpp)
+add_library(arx_cases OBJECT
+  coded_cases.cpp exact_cases.cpp failure_cases.cpp harness.cpp order_cases.cpp reduce_cases.cpp)
 target_link_libraries(arx_cases PUBLIC arx_job_of_ranks arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
-add_executable(collectives_cpu backend_cpu.cpp retune_cases.cpp)
-target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed")
+add_executable(collectives_cpu backend_cpu.cpp damage_cases.cpp retune_cases.cpp)
+target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed,--wrap=arx_send")
 target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
 add_dependencies(collectives_cpu arx_wire)
 
@@ -32,10 +34,12 @@ function(add_cpu_run name link cabling boxes filter)
 endfunction()
 
 add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*:Retune.*)
+add_cpu_run(coded wire ring 4 Exact.*:Fused.*:Failure.APos* ARX_CODING=always)
+add_cpu_run(coded_ring_6 wire ring 6 Coded.EveryKind*)
 add_cpu_run(retune wire ring 4 Retune.*)
 add_cpu_run(halt wire ring 3 Fault.AHeldCall*)
 add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:*Dozens*)
-add_cpu_run(tcp_2 tcp switch 2 Exact.*:Failure.*-*Missing*)
+add_cpu_run(tcp_2 tcp switch 2 Exact.*:Coded.*:Failure.*-*Missing*)
 add_cpu_run(tcp_7 tcp switch 7 Groups.EverySize)
 add_cpu_run(chain_5 wire chain 5 Exact.ManyRounds*)
 add_cpu_run(ring_8 wire ring 8 Exact.ManyRoundsInTwoShots:Groups.EveryOtherBox)
@@ -53,4 +57,11 @@ if(ARX_HAVE_CUDA)
   add_dependencies(collectives_gpu arx_wire)
   add_test(NAME collectives_gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu-check --build ${PROJECT_BINARY_DIR})
   set_tests_properties(collectives_gpu PROPERTIES LABELS gpu TIMEOUT 900 SKIP_RETURN_CODE 77)
+
+  # gpu-check runs these.
+  add_executable(coder_gpu coder_gpu.cu coder_test.cpp)
+  target_link_libraries(coder_gpu PRIVATE arx_reference GTest::gtest_main)
+  add_executable(coder_speed coder_speed.cu)
+  target_link_libraries(coder_speed PRIVATE arx_reference)
+  add_dependencies(collectives_gpu coder_gpu coder_speed)
 endif()

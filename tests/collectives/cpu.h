@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 #include <vector>
 
 #include "base/clock.h"
@@ -14,6 +15,7 @@
 
 #define ARX_DEVICE inline
 #define ARX_RARE inline
+#define ARX_BLOCK_SHARED static thread_local
 #define ARX_UNROLL
 #define ARX_NO_UNROLL
 
@@ -43,6 +45,39 @@ void team_sums(unsigned lanes, Term term, Use use) {
     const float sum = reference::sum_lanes(terms);
     for (unsigned lane = 0; lane < lanes; lane++) use(team, lane, kept[lane], sum);
   }
+}
+
+// That thread is also the block's one warp, and takes each step for all lanes in turn.
+constexpr int kLanes = 32;
+constexpr int kWarps = 1;
+
+template <typename T>
+struct Lanes {
+  T all[kLanes];
+  T &operator[](int lane) { return all[lane]; }
+};
+
+inline int warp_index() { return 0; }
+inline void warp_barrier() {}
+inline uint32_t warp_reserve(uint32_t *word, uint32_t amount) { return std::exchange(*word, *word + amount); }
+
+template <typename Work>
+void each_lane(Work work) {
+  for (int lane = 0; lane < kLanes; lane++) work(lane);
+}
+
+template <typename Term>
+uint32_t warp_sum(Term term) {
+  uint32_t sum = 0;
+  each_lane([&](int lane) { sum += term(lane); });
+  return sum;
+}
+
+template <typename Term>
+Lanes<uint32_t> warp_sums_before(Term term) {
+  Lanes<uint32_t> sums = {};
+  for (int lane = 1; lane < kLanes; lane++) sums[lane] = sums[lane - 1] + term(lane - 1);
+  return sums;
 }
 
 inline uint64_t clock_ns() { return arx_now(); }
@@ -92,6 +127,23 @@ inline void store_aligned(char *to, Pack pack) {
 }
 
 inline Pack load_slot(const char *from) { return load_aligned<Pack>(from); }
+inline uint32_t load_slot_word(const char *from) { return load_aligned<uint32_t>(from); }
+inline uint16_t load_slot_half(const char *from) { return load_aligned<uint16_t>(from); }
+
+template <typename T>
+void store_small(char *to, T value) {
+  require_alignment(to, sizeof value);
+  std::memcpy(to, &value, sizeof value);
+}
+
+inline uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
+  const uint64_t bytes = uint64_t{high} << 32 | low;
+  uint32_t word = 0;
+  for (int i = 0; i < 4; i++) word |= (bytes >> (choice >> 4 * i & 7) * 8 & 0xff) << 8 * i;
+  return word;
+}
+
+inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 
 inline void block_prefetch(const char *start, unsigned bytes) {
   require_alignment(start, ARX_PACK);

@@ -8,9 +8,9 @@
 
 namespace {
 
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 struct Entry {
-  static auto get() { return &arx::run_block<kKernel, kType, kFp8>; }
+  static auto get() { return &arx::run_block<kKernel, kType, kFp8, kCoded>; }
 };
 
 }  // namespace
@@ -29,7 +29,8 @@ arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *la
                              void * /*launched*/, arx_error *error) {
   constexpr unsigned kResident[] = {ARX_BLOCKS, 3, ARX_BLOCKS, ARX_BLOCKS, 1};
   const uint64_t resident = arx_least(launch->blocks, kResident[arx::increment(&arx::launches) % 5]);
-  const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr);
+  const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr,
+                                                arx_is_coded(launch->plan.signature));
   uint64_t started = 0;
   const auto multiprocessor = [&] {
     while ((arx::this_block = arx::increment(&started)) < launch->blocks) kernel(*launch);

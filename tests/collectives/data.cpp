@@ -53,6 +53,41 @@ Bytes Random::array(arx_dtype dtype, size_t count) {
   return values;
 }
 
+Bytes Random::normal(size_t count) {
+  Bytes values;
+  for (size_t i = 0; i < count; i++) {
+    int sum = -6 * 0xffff;
+    for (int term = 0; term < 12; term++) sum += static_cast<int>(below(1 << 16));
+    reference::append(values, ARX_BF16, static_cast<float>(sum) / (1 << 16));
+  }
+  return values;
+}
+
+Bytes Random::noise(size_t bytes) {
+  Bytes values(bytes);
+  for (uint8_t &value : values) value = below(256);
+  return values;
+}
+
+Bytes Random::motley(size_t count) {
+  Bytes values;
+  while (values.size() < 2 * count) {
+    const uint32_t kind = below(6), length = 1 + below(1500), least = below(2) ? below(256) : 250 + below(8);
+    const uint32_t width = 1 + below(12), strewn = below(100) * below(100);
+    Bytes stretch = kind == 0 ? normal(length) : noise(2 * length);
+    for (size_t at = 0; kind > 1 && at < stretch.size(); at += 2) {
+      const bool stray = below(10000) < strewn;
+      const uint32_t exponent = (least + below(width)) % 256;
+      const uint32_t bits =
+          stray ? (kind % 2 ? below(1 << 16) : below(2) << 15) : (below(1 << 16) & 0x807f) | exponent << 7;
+      stretch[at] = bits & 0xff, stretch[at + 1] = bits >> 8;
+    }
+    values.insert(values.end(), stretch.begin(), stretch.end());
+  }
+  values.resize(2 * count);
+  return values;
+}
+
 const Columns &columns(arx_dtype dtype, int world) {
   static std::map<std::pair<arx_dtype, int>, Columns> made;
   Columns &table = made[{dtype, world}];

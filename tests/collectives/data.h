@@ -16,6 +16,11 @@ class Random {
   uint32_t below(uint32_t limit);
   float spread(int least_exponent, int most_exponent);  // of either sign, with a full fraction
   Bytes array(arx_dtype dtype, size_t count);           // of values around 1
+  Bytes normal(size_t count);  // in bf16, and nearly so: the sum of twelve uniform values
+  Bytes noise(size_t bytes);
+
+  // bf16 in stretches: normal, noise, or a narrow band of exponents anywhere with zeros and noise strewn in.
+  Bytes motley(size_t count);
 
  private:
   uint64_t state_;

@@ -11,13 +11,19 @@ void check_plan(const arx_tuning &tuning, int world, arx_kernel kernel, uint64_t
   const arx_plan plan = arx_plan_call(&tuning, world, kernel, ARX_BF16, ARX_SUM, total);
   EXPECT_GE(plan.shard * (kernel == ARX_KERNEL_ONE_SHOT ? 1 : world), total);
   EXPECT_EQ(plan.chunk % ARX_PACK, 0U);
-  EXPECT_LE(plan.chunk, tuning.capacity);
+  EXPECT_LE(arx_is_coded(plan.signature) ? arx_most_coded_bytes(plan.chunk) : plan.chunk, tuning.capacity);
   EXPECT_GE(plan.rounds * plan.chunk, plan.shard);
   EXPECT_LT((plan.rounds - 1) * plan.chunk, plan.shard) << "an empty round";
 }
 
 TEST(Plan, RoundsCoverEverySizeAndFitTheirSlots) {
-  for (const arx_tuning tuning : {arx_tuning{4096, 0}, {120 << 10, 0}, {120 << 10, 1024}, {8192, 4 << 20}}) {
+  for (const arx_tuning tuning : {arx_tuning{4096, 0},
+                                  {120 << 10, 0},
+                                  {120 << 10, 1024},
+                                  {8192, 4 << 20},
+                                  {4096, 0, 0, 0, 1},
+                                  {256 << 10, 0, 0, 0, 8192},
+                                  {120 << 10, 1024, 0, 0, 1}}) {
     for (const int world : {1, 2, 3, 7, 16}) {
       for (uint64_t bytes = 2; bytes * world <= ARX_MAX_CALL_BYTES; bytes += bytes / 14 * 2 + 2) {
         check_plan(tuning, world, ARX_KERNEL_ONE_SHOT, bytes);
@@ -79,6 +85,20 @@ TEST(Thresholds, ChunksGrowWithTheLinksSpeedAndLatency) {
   EXPECT_EQ(chunk_for({12000, 1000000}), 32U << 10);
   EXPECT_EQ(chunk_for({4000, 120000}), 128U << 10);
   EXPECT_EQ(chunk_for({900000, 120000}), 256U << 10);
+}
+
+TEST(Thresholds, OnlyBf16IsCodedAndSoonerOnSlowLinks) {
+  arx_network network = kSwitch;
+  network.chooses_coding = true;
+  const auto coded = [&](uint64_t mib_ns, arx_dtype dtype, uint64_t bytes) {
+    const arx_tuning tuning = tuning_for({12000, mib_ns}, network);
+    return arx_is_coded(arx_plan_call(&tuning, 4, ARX_KERNEL_TWO_SHOT, dtype, ARX_SUM, bytes).signature);
+  };
+  EXPECT_FALSE(coded(1000000, ARX_BF16, 8 << 10));
+  EXPECT_TRUE(coded(1000000, ARX_BF16, 64 << 10));
+  EXPECT_FALSE(coded(125000, ARX_BF16, 64 << 10));
+  EXPECT_TRUE(coded(125000, ARX_BF16, 1 << 20));
+  EXPECT_FALSE(coded(125000, ARX_FP32, 1 << 20));
 }
 
 TEST(Thresholds, AQuietMeasurementStandsEvenOnLinksSlowerThanTheirPorts) {

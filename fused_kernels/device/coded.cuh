@@ -1,0 +1,180 @@
+// A round whose blocks are coded. It codes as it stages and decodes as it sums, so it passes over memory as
+// often as a raw round does.
+#ifndef ARX_FUSED_KERNELS_DEVICE_CODED_CUH
+#define ARX_FUSED_KERNELS_DEVICE_CODED_CUH
+
+#include "fused_kernels/device/coder.cuh"
+#include "fused_kernels/device/moe.cuh"
+
+namespace arx {
+
+// Thread 0 alone clears the counts and reads them. Between the two lie this barrier and the caller's.
+ARX_DEVICE uint32_t *begin_blocks() {
+  uint32_t *listed_words = coder_memory().listed_words;
+  for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_words[i] = 0;
+  block_barrier();
+  return listed_words;
+}
+
+// A gathered block has the count of destination 0.
+ARX_DEVICE void announce_block(const Round &round, arx_exchange exchange, int destination, int length) {
+  if (thread_index() != 0) return;
+  round.announce(exchange, destination,
+                 static_cast<int>(arx_coded_bytes(length, coder_memory().listed_words[destination] * 4)));
+}
+
+template <arx_kernel kKernel, bool kFp8>
+ARX_DEVICE bool stage_coded(const Round &round) {
+  const arx_launch &launch = round.launch();
+  uint32_t *listed_words = begin_blocks();
+  if (!arx_uses(kKernel, ARX_SCATTER)) {
+    const Span from = round.part(launch.in, 0);
+    code_tiles(round.slot(ARX_GATHER, round.rank()), round.length(), listed_words,
+               [&](int at) { return from.load(at); });
+    block_barrier();
+    announce_block(round, ARX_GATHER, 0, round.length());
+    return true;
+  }
+  const auto length_for = [&](int peer) {
+    return kKernel == ARX_KERNEL_REDUCE ? Round::padded(round.rooted_part(peer).bytes) : round.length();
+  };
+  bool good = true;
+  ARX_NO_UNROLL
+  for (int peer = 0; peer < round.world(); peer++) {
+    if (peer == round.rank()) continue;
+    char *slot = round.slot(ARX_SCATTER, arx_outgoing_place(round.rank(), peer));
+    if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
+      code_tiles(slot, round.length(), &listed_words[peer],
+                 finalized_from<kFp8>(launch, round.offset(peer), good));
+    } else {
+      const Span from = kKernel == ARX_KERNEL_REDUCE ? round.rooted_part(peer) : round.part(launch.in, peer);
+      code_tiles(slot, length_for(peer), &listed_words[peer], [&](int at) { return from.load(at); });
+    }
+  }
+  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)  // this rank's own rows wait in `out`
+    good &= finalize_span<kFp8>(launch, round.offset(round.rank()), round.part(launch.out, 0));
+  if (block_any(!good)) return false;
+  ARX_NO_UNROLL
+  for (int peer = 0; peer < round.world(); peer++) announce_block(round, ARX_SCATTER, peer, length_for(peer));
+  return true;
+}
+
+// Calls use(rank, values) in rank order, with one tile of each peer's block, and with nothing of worth for
+// this rank. Returns whether all were sound.
+template <typename Use>
+ARX_DEVICE bool read_tiles(const Round &round, arx_exchange exchange, int tile, Use use) {
+  const auto is_peer = [&](int rank) { return rank < round.world() && rank != round.rank(); };
+  const auto block = [&](int peer) { return CodedBlock(round.incoming(exchange, peer), round.length()); };
+  bool sound = true;
+  ARX_NO_UNROLL
+  for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
+    Lanes<CodedShare> coded[kRanks] = {};
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      if (is_peer(lowest + r)) fetch_tile(coded[r], block(lowest + r), tile);
+    }
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      if (is_peer(lowest + r)) fetch_list(coded[r], block(lowest + r));
+    }
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      Lanes<Share> values = {};
+      if (is_peer(lowest + r) && !decode_tile(coded[r], block(lowest + r), values)) {
+        round.report_damage(exchange, lowest + r);
+        sound = false;
+      }
+      if (lowest + r < round.world()) use(lowest + r, values);
+    }
+  }
+  return sound;
+}
+
+ARX_DEVICE void store_tile(Span to, int tile, Lanes<Share> &values) {
+  each_lane([&](int lane) {
+    ARX_UNROLL
+    for (int i = 0; i < 2; i++) to.store(Share::offset(tile, lane, i), values[lane].packs[i]);
+  });
+}
+
+// The sum rule. Calls put(tile, values) with the sum of `own` and the peers' blocks, and ends with a barrier.
+// Returns whether they were sound.
+template <typename Put>
+ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, Put put) {
+  struct Sums {
+    Floats<ARX_BF16> of[2];
+  };
+  bool sound = true;
+  for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
+    Lanes<Sums> sums = {};
+    Lanes<Share> mine;
+    each_lane([&](int lane) {
+      ARX_UNROLL
+      for (int i = 0; i < 2; i++) mine[lane].packs[i] = own.load(Share::offset(tile, lane, i));
+    });
+    sound &= read_tiles(round, exchange, tile, [&](int rank, Lanes<Share> &values) {
+      if (rank == round.rank()) values = mine;
+      each_lane([&](int lane) {
+        ARX_UNROLL
+        for (int i = 0; i < 2; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
+      });
+    });
+    each_lane([&](int lane) {
+      ARX_UNROLL
+      for (int i = 0; i < 2; i++) {
+        const Floats<ARX_BF16> &sum = sums[lane].of[i];
+        mine[lane].packs[i] = round.launch().op == ARX_AVG ? average(sum, round.world()) : sum.rounded();
+      }
+    });
+    put(tile, mine);
+  }
+  return !block_any(!sound);
+}
+
+// ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
+
+ARX_DEVICE bool collect_coded(const Round &round) {
+  if (!round.await(ARX_GATHER)) return false;
+  round.invite_next();
+  bool sound = true;
+  for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
+    sound &= read_tiles(round, ARX_GATHER, tile, [&](int rank, Lanes<Share> &values) {
+      if (rank != round.rank()) store_tile(round.output(rank), tile, values);
+    });
+  }
+  if (block_any(!sound)) return false;
+  round.give_back(ARX_GATHER);
+  return true;
+}
+
+ARX_DEVICE bool finish_coded_sum(const Round &round, arx_exchange exchange, Span own) {
+  const Span out = round.part(round.launch().out, 0);
+  if (!round.await(exchange)) return false;
+  round.invite_next();
+  if (!sum_tiles(round, exchange, own, [&](int tile, Lanes<Share> &sums) { store_tile(out, tile, sums); }))
+    return false;
+  round.stamp(ARX_SUMMED);
+  round.give_back(exchange);
+  return true;
+}
+
+ARX_DEVICE bool finish_coded_two_shot(const Round &round) {
+  const Span out = round.output(round.rank());
+  const CodedBlock block(round.slot(ARX_GATHER, round.rank()), round.length());
+  uint32_t *listed_words = begin_blocks();
+  round.prefetch(ARX_SCATTER);
+  if (!round.await(ARX_SCATTER)) return false;
+  const auto put = [&](int tile, Lanes<Share> &sums) {
+    code_tile(sums, block, tile, listed_words);
+    store_tile(out, tile, sums);
+  };
+  if (!sum_tiles(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), put)) return false;
+  announce_block(round, ARX_GATHER, 0, round.length());
+  round.ring(ARX_GATHER, ARX_UNEVEN);
+  round.give_back(ARX_SCATTER);
+  return collect_coded(round);
+}
+
+}  // namespace arx
+
+#endif

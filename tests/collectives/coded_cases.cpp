@@ -1,0 +1,78 @@
+// Coded blocks between ranks. The other cases run with ARX_CODING=always too, on data that hardly codes.
+#include "tests/collectives/harness.h"
+#include "transport/fabric.h"
+
+namespace {
+
+uint64_t sent_bytes() {
+  std::vector<arx_lane_report> lanes(128);
+  lanes.resize(arx_fabric_lanes(lanes.data(), lanes.size()));
+  uint64_t bytes = 0;
+  for (const arx_lane_report &lane : lanes) bytes += lane.sent_bytes;
+  return bytes;
+}
+
+// Each collective on one array from each rank. Returns the bytes that this box has sent for them.
+uint64_t check_all(const Settings &settings, const std::vector<Bytes> &ranks) {
+  Group group(settings);
+  const size_t bytes = ranks[0].size(), shard = bytes / ranks.size();
+  const Bytes sum = reference::sum(ranks, ARX_BF16, ARX_SUM);
+  Bytes all;
+  for (const Bytes &rank : ranks) all.insert(all.end(), rank.data(), rank.data() + shard);
+  const Buffer in(ranks[job::box()]), reduced(bytes), scattered(shard), gathered(bytes);
+  const uint64_t before = sent_bytes();
+  job::barrier();
+  backend::capture([&] {
+    arx_stream stream = backend::stream();
+    EXPECT_OK(arx_all_reduce(group.comm, in.get(), reduced.get(), bytes / 2, ARX_BF16, ARX_SUM, stream));
+    EXPECT_OK(
+        arx_reduce_scatter(group.comm, in.get(), scattered.get(), shard / 2, ARX_BF16, ARX_SUM, stream));
+    EXPECT_OK(arx_all_gather(group.comm, in.get(), gathered.get(), shard, stream));
+  })();
+  expect_bytes(reduced.read(), sum, "the all-reduce");
+  expect_bytes(scattered.read(), data::repeat(sum, job::box() * shard, shard), "the reduce-scatter");
+  expect_bytes(gathered.read(), all, "the all-gather");
+  job::barrier();
+  const uint64_t sent = sent_bytes() - before;
+  job::barrier();
+  return sent;
+}
+
+template <typename Make>
+std::vector<Bytes> for_each_rank(Make make) {
+  std::vector<Bytes> ranks(job::size());
+  for (int rank = 0; rank < job::size(); rank++) ranks[rank] = make(data::Random(rank));
+  return ranks;
+}
+
+double share_sent(const std::vector<Bytes> &ranks) {
+  const auto sent = [&](const char *coding) {
+    // With both thresholds given, nothing measures the links meanwhile.
+    return static_cast<double>(
+        check_all({{"ARX_CODING", coding}, {"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "32"}}, ranks));
+  };
+  const double coded = sent("always");
+  return coded / sent("off");
+}
+
+TEST(Coded, FewerBytesGiveTheSameBits) {
+  const size_t count = job::size() * size_t{64 << 10};
+  EXPECT_LT(share_sent(for_each_rank([&](data::Random random) { return random.normal(count); })), 0.72);
+  EXPECT_LT(share_sent(for_each_rank([&](data::Random random) { return random.noise(2 * count); })), 1.01);
+}
+
+TEST(Coded, EveryKindOfValue) {
+  const auto ranks =
+      for_each_rank([](data::Random random) { return random.motley(job::size() * size_t{20011}); });
+  for (const char *one_shot_kb : {"0", "1048576"})
+    check_all({{"ARX_CODING", "always"}, {"ARX_ONE_SHOT_KB", one_shot_kb}}, ranks);
+  check_all({{"ARX_CODING", "auto"}}, ranks);
+}
+
+TEST(Coded, AllRanksMustAgree) {
+  arx_comm *comm = nullptr;
+  expect_error(Group::try_create({{"ARX_CODING", job::box() ? "auto" : "off"}}, job::everyone(), &comm),
+               ARX_ERROR_USAGE, {"ARX_CODING differs"});
+}
+
+}  // namespace

@@ -1,0 +1,115 @@
+// The kernels' coder against the specification. SEED in the environment varies the blocks, and ROUNDS sets
+// how many there are.
+#include "tests/collectives/coder.h"
+
+#include <gtest/gtest.h>
+
+#include "fused_kernels/schedule/coding.h"
+#include "tests/collectives/data.h"
+
+namespace {
+
+using reference::Bytes;
+
+uint64_t from_environment(const char *name, uint64_t fallback) {
+  const char *text = std::getenv(name);
+  return text ? std::strtoull(text, nullptr, 0) : fallback;
+}
+
+class Coder : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (const std::string reason = coder::start(); !reason.empty()) GTEST_SKIP() << reason;
+  }
+
+  // Returns the coded size.
+  static size_t check(const Bytes &plain) {
+    const Bytes block = coder::code(plain), specified = reference::code_block(plain);
+    EXPECT_EQ(block.size(), specified.size());
+    EXPECT_LE(block.size(), arx_most_coded_bytes(plain.size()));
+    EXPECT_TRUE(reference::decode_block(block, plain.size()) == plain);
+    EXPECT_TRUE(coder::decode(specified, plain.size()) == plain);
+    EXPECT_TRUE(coder::decode(block, plain.size()) == plain);
+    return block.size();
+  }
+
+  static double share_of(const Bytes &plain) {
+    return static_cast<double>(check(plain)) / static_cast<double>(plain.size());
+  }
+
+  const uint64_t rounds = from_environment("ROUNDS", 150);
+  data::Random random{from_environment("SEED", 1)};
+};
+
+TEST_F(Coder, EveryValueComesBack) {
+  for (const uint32_t step : {1, 129, 40503}) {  // which decides each value's company
+    Bytes plain;
+    for (uint32_t i = 0; i < 1 << 16; i++)
+      plain.insert(plain.end(), {uint8_t(i * step), uint8_t(i * step >> 8)});
+    check(plain);
+  }
+}
+
+TEST_F(Coder, AnyBlockComesBack) {
+  for (uint64_t i = 0; i < rounds && !HasFailure(); i++) {
+    SCOPED_TRACE(i);
+    Bytes plain = random.motley(4096);
+    plain.resize(random.below(8193));
+    check(plain);
+  }
+  check({});
+}
+
+TEST_F(Coder, EveryNumberOfEscapes) {
+  Bytes plain;
+  for (uint32_t zeros = 290; zeros < 350; zeros++) {  // round the number at which a tile goes raw
+    for (uint32_t i = 0; i < 512; i++)
+      reference::append(plain, ARX_BF16, i % 8 * 64 + i / 8 < zeros ? 0 : 1.5F);
+  }
+  size_t listed = 0;
+  for (uint32_t zeros = 290; zeros < 350; zeros++) listed += arx_least(arx_round_up(zeros, 4), ARX_TILE_LIST);
+  EXPECT_EQ(check(plain), arx_coded_bytes(plain.size(), listed));
+}
+
+TEST_F(Coder, NormalValuesShrinkAndNoiseHardlyGrows) {
+  EXPECT_LT(share_of(random.normal(1 << 16)), 0.712);
+  EXPECT_LT(share_of(Bytes(1 << 16)), 0.7);
+  EXPECT_LT(share_of(random.noise(ARX_LARGEST_BLOCK)), 1.008);
+}
+
+TEST_F(Coder, EveryFlippedBitIsFoundOrIsPadding) {
+  Bytes plain = random.normal(512);
+  const Bytes noise = random.noise(ARX_TILE);
+  plain.insert(plain.end(), noise.begin(), noise.end());
+  const Bytes block = reference::code_block(plain);
+  size_t harmless = 0;
+  for (size_t at = 0; at < block.size(); at++) {
+    Bytes damaged = block;
+    damaged[at] ^= 1 << random.below(8);
+    const std::optional<Bytes> decoded = coder::decode(damaged, plain.size());
+    ASSERT_TRUE(!decoded || decoded == plain) << at;
+    harmless += decoded.has_value();
+  }
+  EXPECT_LT(harmless, 3U + ARX_PACK);
+}
+
+TEST_F(Coder, DamageIsJudgedAsSpecified) {
+  uint64_t refused = 0;
+  for (uint64_t i = 0; i < 4 * rounds; i++) {
+    const Bytes plain = random.motley(1 + random.below(2048));
+    const size_t tiles = arx_divide_up(plain.size(), ARX_TILE);
+    Bytes block = reference::code_block(plain);
+    const bool in_entries = i % 2;
+    const size_t at = in_entries ? tiles * ARX_TILE_FIXED + random.below(tiles * ARX_TILE_ENTRY)
+                                 : random.below(block.size());
+    const Bytes junk = i % 8 < 2 ? Bytes(random.below(2000), 0xff) : random.noise(1 + random.below(8));
+    std::copy_n(junk.begin(), std::min(junk.size(), block.size() - at), block.data() + at);
+    if (i % 16 == 15) block.resize(random.below(block.size()));
+    const std::optional<Bytes> decoded = coder::decode(block, plain.size());
+    ASSERT_TRUE(decoded == reference::decode_block(block, plain.size())) << i;
+    refused += !decoded;
+  }
+  EXPECT_GT(refused, 3 * rounds);
+}
+
+}  // namespace
