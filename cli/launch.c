@@ -74,6 +74,7 @@ int arx_command_run(int argc, char **argv) {
   if (first == argc) return arx_say(ARX_EXIT_USAGE, "no command to run; write `arx run -- COMMAND`");
   if (needs_boxes && !job.boxes) return arx_say(ARX_EXIT_USAGE, "--%s needs --boxes", needs_boxes);
   wanted.finds_boxes = job.boxes;
+  job.plugins_only = wanted.plugins_only;
   arx_variables variables;
   const int status = apply(&wanted, &variables);
   if (status) return status;

@@ -73,6 +73,7 @@ static void check_reach(doctor_report *report, bool inward) {
   DOCTOR_FIX(f, "on every box, " IFNAME
                 " must name an interface that all the others reach, on any TCP port: a cable's address needs "
                 "IP routes, and a firewall or a guest Wi-Fi can keep boxes apart");
+  if (better && !getenv(IFNAME)) DOCTOR_FIX(f, ". `arx run --boxes N` sets it, for a job and for the doctor");
 }
 
 void doctor_check_bootstrap(doctor_report *report) {

@@ -7,6 +7,7 @@ void doctor_diagnose(doctor_report *report) {
   doctor_check_box(report);
   doctor_check_bootstrap(report);
   doctor_check_tuner(report);
+  doctor_check_notices(report);
   doctor_check_adapters(report);
   if (report->fabric_error.status) return;
   doctor_check_fabric(report);

@@ -7,18 +7,13 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "cli/doctor/findings.h"
+#include "cli/doctor/notices.h"
 #include "cli/doctor/survey.h"
 #include "topology/verbs.h"
 
 /* With the default wait of 5 s, and a second for the fabric to stop, all is over within 10 s. */
 #define AFTER_THE_WAIT (3500 * ARX_MS)
 enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
-
-/* The report says more than these lines, and has the warnings from their events. */
-static bool hide_line(arx_log_level level, const char *line) {
-  (void)line;
-  return level == ARX_LOG_WARN || level == ARX_LOG_NOTICE;
-}
 
 static void list_ports(doctor_report *report) {
   arx_port_settings settings;
@@ -73,7 +68,7 @@ void doctor_examine(doctor_report *report) {
   uint64_t wait_until = arx_now() + (uint64_t)(options->wait_s * ARX_SECOND);
   doctor_settings_load(&report->settings);
   doctor_gpu_query gpu = doctor_gpu_ask();
-  arx_log_set_sink(hide_line);
+  doctor_notices_listen();
   doctor_libraries_find(&report->libraries);
   list_ports(report);
   doctor_adapters_read(&report->devices, report->adapters);

@@ -19,6 +19,7 @@ void doctor_check_adapters(doctor_report *report);
 void doctor_check_bootstrap(doctor_report *report);
 void doctor_check_box(doctor_report *report);
 void doctor_check_fabric(doctor_report *report);
+void doctor_check_notices(doctor_report *report);
 void doctor_check_ports(doctor_report *report);
 void doctor_check_tuner(doctor_report *report);
 

@@ -149,6 +149,8 @@ bool job_word_is_per_box(char **command, int word) {
          (word && flag_value_at(&r, word - 1, JOB_RANK) == command[word]);
 }
 
+bool job_is_doctor(char **command) { return after_name(command, &(framework){"arx", "doctor"}); }
+
 char **job_add_flags(char **command, const char *const values[JOB_FACTS]) {
   const reading r = read_command(command);
   char **whole = (char **)calloc(r.count + 2 * JOB_FACTS + 1, sizeof *whole), **next = whole;

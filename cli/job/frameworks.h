@@ -21,6 +21,8 @@ const char *job_flag_given(char **command, job_fact fact);
 /* Whether this word is one of a flag that differs from box to box. */
 bool job_word_is_per_box(char **command, int word);
 
+bool job_is_doctor(char **command);
+
 /* The command with the flags that it lacks; a NULL value leaves its flag out. NULL when memory runs out.
  * The caller frees the array, and not the words. */
 char **job_add_flags(char **command, const char *const values[JOB_FACTS]);

@@ -105,7 +105,7 @@ static void write_facts(const job_wishes *wishes, const job_plan *plan, facts *f
   *f = (facts){.boxes = ""};
   arx_append(f->boxes, sizeof f->boxes, "%d", plan->boxes);
   arx_append(f->rank, sizeof f->rank, "%d", wishes->rank == JOB_NONE ? plan->rank : wishes->rank);
-  arx_append(f->port, sizeof f->port, "%d", wishes->port_is_given ? wishes->port : plan->head_port);
+  arx_append(f->port, sizeof f->port, "%d", plan->head_port);
   inet_ntop(AF_INET, &plan->interface.address, f->own_address, sizeof f->own_address);
   memcpy(f->address, wishes->address, sizeof f->address);
   if (!f->address[0]) inet_ntop(AF_INET, &plan->head_address, f->address, sizeof f->address);

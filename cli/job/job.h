@@ -7,12 +7,18 @@
 #ifndef ARX_CLI_JOB_JOB_H
 #define ARX_CLI_JOB_JOB_H
 
+#include <stdbool.h>
+
 enum { JOB_MAX_BOXES = 16, JOB_NAME_BYTES = 64, JOB_NONE = -1 };
+
+/* Launchers meet with this in front of their ARX_JOB. */
+#define JOB_MEETING_PREFIX "run:"
 
 typedef struct job_options {
   int boxes;
   const char *head; /* a box's name, or NULL */
   int wait_s, silence_s, grace_s;
+  bool plugins_only;
 } job_options;
 
 /* Returns the command's exit status, or dies of the signal that it died of. */

@@ -11,6 +11,7 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/job/calls.h"
+#include "cli/job/frameworks.h"
 
 /* Each of the middle two lasts for --grace. */
 typedef enum phase { RUNNING, FINISHING /* the head has ended well */, TERMINATED, KILLED } phase;
@@ -20,6 +21,7 @@ typedef struct keeper {
   const job_options *options;
   job_plan *plan;
   pid_t command;
+  bool is_doctor; /* whose status is a verdict on its own box */
   int launcher;
   int interrupted_by; /* a signal, or 0 */
   phase phase;
@@ -27,7 +29,9 @@ typedef struct keeper {
   job_note cause; /* after RUNNING */
 } keeper;
 
-static bool is_success(const job_note *note) { return note->kind == JOB_NOTE_EXITED && !note->number; }
+static bool is_success(const keeper *k, const job_note *note) {
+  return note->kind == JOB_NOTE_EXITED && (!note->number || k->is_doctor);
+}
 
 static void say_why(const keeper *k) {
   const job_note *cause = &k->cause;
@@ -75,7 +79,7 @@ static void stop(keeper *k, job_note cause) {
   tell_and_hang_up(k, &cause);
   if (k->phase >= TERMINATED) return;
   k->cause = cause;
-  enter(k, is_success(&cause) ? FINISHING : TERMINATED);
+  enter(k, is_success(k, &cause) ? FINISHING : TERMINATED);
 }
 
 static void hear_box(keeper *k, int box) {
@@ -89,7 +93,7 @@ static void hear_box(keeper *k, int box) {
            note.about >= plan->boxes)
     note = (job_note){.kind = JOB_NOTE_KILLED, .about = (uint8_t)box};
   job_hang_up(&plan->sockets[box]);
-  if (box == plan->head || !is_success(&note)) stop(k, note);
+  if (box == plan->head || !is_success(k, &note)) stop(k, note);
 }
 
 static void hear_launcher(keeper *k) {
@@ -162,7 +166,7 @@ static pid_t start(char **command, const job_signals *signals) {
 
 int job_keep(const job_options *options, job_plan *plan, char **command, const job_signals *signals,
              int launcher) {
-  keeper k = {options, plan, .launcher = launcher};
+  keeper k = {options, plan, .is_doctor = job_is_doctor(command), .launcher = launcher};
   sigset_t child;
   sigemptyset(&child);
   sigaddset(&child, SIGCHLD);

@@ -53,7 +53,7 @@ static void take_event(const arx_event *event) {
 static arx_status join_fabric(arx_error *error) {
   char job[ARX_SETTING_BYTES], own[ARX_SETTING_BYTES + 8];
   arx_setting_text(ARX_SET_JOB, job);
-  snprintf(own, sizeof own, "run:%s", job);
+  snprintf(own, sizeof own, JOB_MEETING_PREFIX "%s", job);
   setenv("ARX_JOB", own, 1);
   setenv("ARX_LINGER_S", "0", 1);
   arx_event_set_handler(take_event);
@@ -70,7 +70,10 @@ static void write_card(meeting *m) {
                      .address_count = (uint8_t)interfaces->count,
                      .rank_plus_one = (uint8_t)(wishes->rank + 1),
                      .names_address = wishes->address[0] != '\0',
-                     .has_address = wishes->has_address};
+                     .has_address = wishes->has_address,
+                     .plugins_only = wishes->options.plugins_only,
+                     .given_port = (uint16_t)(wishes->port_is_given ? wishes->port : 0),
+                     .tuner_mode = (uint8_t)wishes->tuner_mode};
   arx_append(card->version, sizeof card->version, "%s", ARX_VERSION);
   arx_shorten(card->name, sizeof card->name, arx_box_name());
   arx_append(card->head, sizeof card->head, "%s", wishes->options.head ? wishes->options.head : "");
@@ -165,7 +168,7 @@ static arx_status miss_boxes(const meeting *m, arx_error *error) {
   return arx_fail(
       error, ARX_ERROR_SYSTEM,
       "after %d s (--wait), %s. Run the same line on the others, with the same ARX_JOB; if it runs "
-      "there, `arx doctor` finds what is wrong with the cables",
+      "there, `arx doctor` alone finds what is wrong with the cables",
       m->wishes->options.wait_s, boxes);
 }
 
@@ -212,8 +215,9 @@ static arx_status require_interface(const meeting *m, arx_error *error) {
 static bool starts(meeting *m, uint64_t now, job_plan *plan) {
   if (job_links_work(&m->links, now, plan)) return true;
   m->card.chosen_plus_one = (uint8_t)(m->links.chosen + 1);
+  const int port = m->roster.given_port ? m->roster.given_port : m->wishes->port;
   return m->roster.self == m->roster.head && now >= m->grew_at + QUIET &&
-         job_links_start(&m->links, &m->cabling, m->wishes->port, plan);
+         job_links_start(&m->links, &m->cabling, port, plan);
 }
 
 static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {

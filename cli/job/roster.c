@@ -49,6 +49,19 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
                     "%s and %s have different commands; if two jobs are starting at once, " NAME_THE_JOBS
                     ". If this is one job, give it the same ARX_JOB on every box",
                     a->name, b->name);
+  if (a->plugins_only != b->plugins_only || a->tuner_mode != b->tuner_mode)
+    return arx_fail(error, ARX_ERROR_SYSTEM, "%s and %s differ in %s; give every box the same", a->name,
+                    b->name, a->tuner_mode == b->tuner_mode ? "--plugins-only" : "--tuner or ARX_TUNER_MODE");
+  if (a->given_port && b->given_port && a->given_port != b->given_port)
+    return arx_fail(
+        error, ARX_ERROR_SYSTEM,
+        "MASTER_PORT, or the command's flag for it, is %d on %s but %d on %s; correct one, or leave it out",
+        a->given_port, a->name, b->given_port, b->name);
+  if (a->has_address && b->has_address)
+    return arx_fail(error, ARX_ERROR_SYSTEM,
+                    "MASTER_ADDR, or the command's flag for it, leads %s and %s each to itself, as localhost "
+                    "does; give all the head's address, or leave it out",
+                    a->name, b->name);
   if (a->rank_plus_one && a->rank_plus_one == b->rank_plus_one)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s and %s are both given rank %d; correct RANK or --node-rank, or leave them out",
@@ -127,8 +140,11 @@ arx_status job_roster_check(job_roster *roster, uint64_t own_node, int boxes, ar
                     boxes, roster->count, names);
   }
   if (find_head(roster, error)) return error->status;
-  for (int i = 0; i < boxes; i++)
+  roster->given_port = 0;
+  for (int i = 0; i < boxes; i++) {
     if ((nodes[i] = roster->members[i].node) == own_node) roster->self = i;
+    if (roster->members[i].card.given_port) roster->given_port = roster->members[i].card.given_port;
+  }
   roster->number = arx_hash(nodes, boxes * sizeof *nodes) | 1;
   return ARX_OK;
 }

@@ -20,7 +20,9 @@ typedef struct job_card {
   uint8_t rank_plus_one;              /* the user's; 0 for none */
   uint8_t names_address, has_address; /* the user has given the head's address; it is this box's */
   uint8_t chosen_plus_one;            /* the address at which the whole roster reaches it; 0 for none yet */
-  uint8_t mood, unused[7];
+  uint8_t mood, plugins_only;
+  uint16_t given_port; /* the user's for the head, or 0 */
+  uint8_t tuner_mode, unused[3];
   char why[512]; /* it gave up */
 } job_card;
 static_assert(sizeof(job_card) == 736, "a card crosses the wire");
@@ -35,6 +37,7 @@ typedef struct job_roster {
   job_member members[ARX_MAX_NODES]; /* by name, once it is checked */
   uint64_t number;                   /* equal where the members are; 0 until it is full */
   int self, head;                    /* positions, once it is full */
+  int given_port;                    /* by the user on any box, or 0; once it is full */
 } job_roster;
 
 /* False if the bytes are no card. Of another release's, only the version and the name are kept. */

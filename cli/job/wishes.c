@@ -78,10 +78,23 @@ static uint64_t digest(char **command) {
   return pair[0];
 }
 
+/* torchrun also takes a range, such as 1:4. */
+static arx_status check_count(char **command, int boxes, arx_error *error) {
+  const char *given = job_flag_given(command, JOB_BOXES);
+  uint64_t count;
+  if (!given || !arx_parse_whole(given, &count) || count == (uint64_t)boxes) return ARX_OK;
+  return arx_fail(error, ARX_ERROR_USAGE,
+                  "--boxes is %d, but the command's --nnodes is %.40s; correct one, or leave --nnodes out",
+                  boxes, given);
+}
+
 arx_status job_wishes_read(const job_options *options, char **command, job_wishes *wishes, arx_error *error) {
   char text[ARX_SETTING_BYTES];
   uint64_t rank;
   *wishes = (job_wishes){*options, JOB_NONE};
+  if (check_count(command, options->boxes, error) ||
+      arx_setting_number(ARX_SET_TUNER_MODE, &wishes->tuner_mode, error))
+    return error->status;
   if (!arx_setting_text(ARX_SET_JOB, text)) wishes->command = digest(command);
   if (read_wish(command, JOB_RANK, "RANK", text)) {
     if (!arx_parse_whole(text, &rank) || rank >= (uint64_t)options->boxes)

@@ -14,6 +14,7 @@ typedef struct job_wishes {
   bool has_address;                /* it is this box's */
   int port;                        /* the head's: the user's, or else one that is free here */
   bool port_is_given;
+  long tuner_mode;
   uint64_t command; /* equal where the commands are; 0 in a job that has a name */
 } job_wishes;
 

@@ -86,8 +86,25 @@ static arx_status lock_box(arx_error *error) {
                   "another `arx setup` is running on this box; wait for it, or stop it");
 }
 
+typedef struct outcome {
+  const setup_box *box;
+  const setup_plan *plan;
+} outcome;
+
+static void tell_of_other_address(void *context, const setup_use *use) {
+  const outcome *o = context;
+  for (unsigned i = 0; !use->route && i < o->box->account.port_count; i++) {
+    const setup_lane *lane = o->box->found[i].index == use->index ? setup_lane_on(o->plan, i) : NULL;
+    if (lane && use->range.address != setup_address(lane->subnet, o->plan->self))
+      arx_say(0,
+              "%s also has %s/%u, which NCCL may take in place of the plan's; if another file in "
+              "/etc/netplan gives it, remove it there",
+              o->box->account.ports[i].name, setup_show(use->range.address).text, use->range.prefix);
+  }
+}
+
 /* Returns a bit for each port that the plan covers. */
-static unsigned comment_on(const setup_plan *plan) {
+static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
   const setup_account *own = &plan->boxes[plan->self];
   unsigned covered = 0;
   for (unsigned i = 0; i < own->port_count; i++) {
@@ -98,6 +115,7 @@ static unsigned comment_on(const setup_plan *plan) {
       arx_say(0, "leaving out %s: %s", port->name,
               port->heard ? "the far end has no interface left for it" : "no box answers on its cable");
   }
+  setup_each_use(tell_of_other_address, &(outcome){box, plan});
   if (own->routes && if_nametoindex("docker0"))
     arx_say(0,
             "Docker's firewall may drop what this box forwards; allow it with "
@@ -124,7 +142,7 @@ static int plan_and_apply(const options *given, const setup_box *box, setup_plan
   if (setup_make_plan(plan, &box->account, &error)) return unchanged(&error);
   setup_print_netplan(plan, stdout);
   fflush(stdout);
-  const unsigned covered = comment_on(plan);
+  const unsigned covered = comment_on(box, plan);
   if (!given->apply) return 0;
   if (stop)
     return arx_say(ARX_EXIT_FAILURE, "stopped by a signal (%s); nothing was changed", strsignal(stop));
@@ -133,7 +151,7 @@ static int plan_and_apply(const options *given, const setup_box *box, setup_plan
   *kept = covered;
   if (given->root) return 0;
   if (setup_await_plan(box, plan, given->wait_s, &stop, &error)) return arx_say_error(&error);
-  return arx_say(0, "the plan is in force; check it with `arx run -- arx doctor --boxes %d` on every box",
+  return arx_say(0, "the plan is in force; check it with `arx run --boxes %d -- arx doctor` on every box",
                  given->boxes);
 }
 

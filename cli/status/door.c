@@ -7,6 +7,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "cli/job/job.h"
 #include "topology/pairing.h"
 #include "transport/common/linux.h"
 
@@ -18,6 +19,7 @@ static const arx_host *const host = &arx_linux_host;
 typedef struct search {
   status_door *door;
   arx_ports ports;
+  uint64_t meeting; /* the job under which this one's launchers meet */
   size_t ears, count;
   struct pollfd polls[MOST_SOCKETS];
   struct {
@@ -88,7 +90,9 @@ static void hear(search *s, size_t ear) {
   arx_hello hello = {0};
   ssize_t bytes = host->receive(s->polls[ear].fd, &hello, sizeof hello);
   if (bytes < (ssize_t)sizeof hello.from || hello.from.magic != ARX_MAGIC) return;
-  if (hello.from.job != s->door->config->job)
+  if (hello.from.job == s->meeting)
+    memcpy(signs->meeting, hello.from.name, ARX_BOX_BYTES);
+  else if (hello.from.job != s->door->config->job)
     memcpy(signs->other_job, hello.from.name, ARX_BOX_BYTES);
   else if (hello.from.version != ARX_WIRE_VERSION)
     memcpy(signs->other_version, hello.from.name, ARX_BOX_BYTES);
@@ -118,8 +122,14 @@ static void note_silence(status_signs *signs, int fd) {
   signs->silent_pid = peer.pid > 0 ? peer.pid : -1; /* 0: it is in another container */
 }
 
+static uint64_t meeting_job(void) {
+  char name[sizeof JOB_MEETING_PREFIX + ARX_SETTING_BYTES] = JOB_MEETING_PREFIX;
+  arx_setting_text(ARX_SET_JOB, name + strlen(JOB_MEETING_PREFIX));
+  return arx_hash(name, strlen(name));
+}
+
 bool status_door_open(status_door *door, uint64_t deadline) {
-  search s = {door};
+  search s = {door, .meeting = meeting_job()};
   door->signs = (status_signs){0};
   door->have = 0;
   arx_ports_list_interfaces(&s.ports);

@@ -10,6 +10,7 @@ typedef struct status_signs {
   int silent_pid; /* of a process on this box that took the call and said nothing; -1 if unknown */
   int refusals;   /* by processes on this box */
   char unanswered[ARX_BOX_BYTES]; /* a box that was heard, and dialled */
+  char meeting[ARX_BOX_BYTES];    /* one on which `arx run --boxes` has yet to start this job */
   char other_job[ARX_BOX_BYTES], other_version[ARX_BOX_BYTES];
 } status_signs;
 

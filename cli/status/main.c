@@ -1,5 +1,6 @@
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -7,6 +8,7 @@
 #include "cli/options.h"
 #include "cli/status/report.h"
 #include "cli/status/status.h"
+#include "nccl/conf.h"
 
 enum { EXIT_DEGRADED = 3, EXIT_UNUSABLE = 4, LONGEST_S = 604800, DIGITS = 6 };
 
@@ -45,6 +47,10 @@ static int explain_silence(status_signs *signs) {
   char text[ARX_ERROR_BYTES] = "";
 #define ALSO(...) arx_append(text, sizeof text, __VA_ARGS__)
   STATUS_CLEAN(signs->unanswered), STATUS_CLEAN(signs->other_job), STATUS_CLEAN(signs->other_version);
+  STATUS_CLEAN(signs->meeting);
+  if (*signs->meeting)
+    ALSO(" `arx run --boxes` on %s still waits for other boxes; its log says which have come.",
+         signs->meeting);
   if (signs->silent_pid > 0)
     ALSO(" Process %d on this box is frozen, or too busy to answer.", signs->silent_pid);
   if (signs->silent_pid < 0) ALSO(" A process on this box is frozen, or too busy to answer.");
@@ -83,12 +89,20 @@ static int look(status_inquiry *inquiry, const arx_config *config, const options
   return statuses[verdict];
 }
 
+/* The job may have had these two from NCCL's configuration files. */
+static void take_from_file(void *context, const char *name, const char *value, const char *path) {
+  (void)context, (void)path;
+  if (!strcmp(name, "ARX_JOB") || !strcmp(name, "ARX_PORT")) setenv(name, value, 0);
+}
+
 int arx_command_status(int argc, char **argv) {
   static status_inquiry inquiry;
   const options given = parse(argc, argv);
   if (given.json && given.prometheus) return arx_say(ARX_EXIT_USAGE, "give --json or --prometheus, not both");
   arx_config config;
   arx_error error;
+  char user_file[PATH_MAX];
+  arx_read_nccl_conf(user_file, take_from_file, NULL);
   if (arx_config_read(&config, &error)) return arx_say_error(&error);
   for (;;) {
     uint64_t next = arx_now() + nanoseconds(given.interval_s);

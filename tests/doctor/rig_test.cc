@@ -229,7 +229,8 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
     WIRE_FAULTS=refuse_registration=1 lone pinning
     NCCL_IB_HCA=roce,mlx5_9 lone extra
     NCCL_NET=IB launcher=yes lone launched
-    NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 lone odd
+    NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 NCCL_IB_QPS_PER_CONNECTION=4 NCCL_IB_RETRY_CNT=13 \
+      NCCL_IB_ADDR_RANGE=192.0.2.0/24 lone odd
     ARX_LOG='a; b' lone semicolon
     printf 'CmaTotal: 0 kB\nCmaFree: 4096 kB\n' >meminfo && mount --bind meminfo /proc/meminfo && lone handover
     wait $hung)");
@@ -253,6 +254,9 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   const Report odd = report("odd", HEALTHY);
   EXPECT_EQ(odd["settings.NCCL_ODD.value"], "\"\\\\n\ufffd\u00e9");
   EXPECT_SAYS(odd.findings("unknown-setting"), "did you mean ARX_TIMEOUT_S?");
+  for (const char *words : {"NCCL_IB_QPS_PER_CONNECTION=4 has no effect", "which arx takes for 7",
+                            "no address that fits NCCL_IB_ADDR_RANGE"})
+    EXPECT_SAYS(odd.findings("nccl-setting"), words);
 }
 
 TEST_F(Doctor, ChecksAnInstallationFromPip) {

@@ -214,6 +214,17 @@ def only_the_heads_success_ends_the_job():
 
 
 @case("ring 3")
+def one_doctors_verdict_stops_no_other():
+    Path("bin/arx").write_text(f"#!/bin/sh\n{SERVER}")
+    Path("bin/arx").chmod(0o755)
+    job = everywhere("arx", "doctor")
+    until(lambda: len(list(Path().glob("up.*"))) == 3)
+    for box, status in (1, 4), (0, 3), (2, 0):
+        end(box, f"exit {status}")
+        assert "stopping" not in job[box].ends(status).log
+
+
+@case("ring 3")
 def killing_the_head_leaves_no_process():
     def keeper(launcher):
         return int(Path("keeper.box0").read_text())
@@ -370,11 +381,37 @@ def there_is_one_head():
     )
 
 
+@case("chain 2")
+def localhost_is_no_heads_address():
+    expect_refusal("leads box0 and box1 each to itself", *[{"MASTER_ADDR": "127.0.0.1"}] * 2)
+
+
+@case("chain 2")
+def there_is_one_port():
+    job = succeed([Launcher(0, "report"), Launcher(1, "report", MASTER_PORT="1234")])
+    assert values(job, "MASTER_PORT") == ["1234"] * 2
+    for file in Path().glob("env.*"):
+        file.unlink()
+    expect_refusal("is 1 on box0 but 2 on box1", {"MASTER_PORT": "1"}, {"MASTER_PORT": "2"})
+
+
+@case("chain 2")
+def boxes_must_have_the_same_tuner():
+    expect_refusal("box0 and box1 differ in --tuner", {"options": ["--tuner=off"]}, {})
+
+
+@case("chain 2")
+def all_boxes_have_the_interposer_or_none():
+    os.environ.pop("SANITIZE", None)  # no command starts, so none is preloaded
+    expect_refusal("box0 and box1 differ in --plugins-only", {"options": ["--plugins-only"]}, {})
+
+
 @case("chain 1")
 def bad_options_end_at_once():
     Launcher(0, "report").ends(2, '--boxes is "1"; give a whole number from 2 to 16')
     Launcher(0, "report", boxes=2, RANK="2").ends(2, "give 0 to 1")
     Launcher(0, "torchrun", "--master-port=x", "t.py", boxes=2).ends(2, "give 1 to 65535")
+    Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes is 1")
     alone = subprocess.run(
         [ARX, "run", "--head", "a", "true"], stderr=subprocess.PIPE, text=True, check=False
     )

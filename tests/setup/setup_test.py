@@ -138,7 +138,10 @@ def subnets_in_use_on_any_box_are_avoided(cluster):
     cluster.shell(1, "ip route add 10.77.2.128/25 dev lan0 table 52; ip route add 0.0.0.0/1 dev lan0")
     cluster.shell(2, "ip address add 10.77.4.77/24 dev enp1s0f0np0; ip route add 10.77.6.0/24 via 10.77.4.1")
     before = cluster.states()
-    plans = cluster.plans()
+    outcomes = cluster.setup()
+    plans = [outcome.ok() for outcome in outcomes]
+    assert [outcome.err.count("also has") for outcome in outcomes] == [0, 0, 1]
+    assert "enp1s0f0np0 also has 10.77.4.77/24" in outcomes[2].err
     assert cluster.states() == before
     assert [str(subnet) for subnet in subnets_of(plans[1])] == [
         f"10.77.{n}.0/24" for n in (3, 5, 7, 8, 9, 10)

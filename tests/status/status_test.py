@@ -15,7 +15,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from launchers import ARX, LIMIT_S, RIG, case, environment, main, on
+from launchers import ARX, LIMIT_S, RIG, Launcher, case, environment, main, on, until
 from watched import ODD_NAME, ODD_NAME_SHOWN, Job, codes, eventually, finds, lanes, settled, status
 
 SOON = ("--stuck", "0.1")
@@ -104,6 +104,21 @@ def a_job_on_tcp_with_odd_names_stays_text():
     assert ODD_NAME_SHOWN in table and table.replace("\n", "").isprintable(), table
     escaped = ODD_NAME_SHOWN.replace("\\", "\\\\").replace('"', '\\"')
     assert f'arx_flows{{box="{escaped}",' in status(1, "--prometheus").stdout
+
+
+@case("chain 2")
+def it_finds_a_job_that_is_named_in_nccls_file():
+    Job(2, ARX_JOB="named", ARX_PORT="31000")
+    Path("nccl.conf").write_text("ARX_JOB=named\nARX_PORT=31000\n")
+    assert "status_rank" in status(0, NCCL_CONF_FILE="nccl.conf").stdout
+
+
+@case("chain 2")
+def a_job_that_waits_for_a_box_is_no_other_job():
+    Launcher(0, "report", ARX_JOB="named")
+    for box in 0, 1:
+        until(lambda box=box: "on box0 still waits" in status(box, wait=1.2, ARX_JOB="named").stderr)
+    until(lambda: "box0 runs a job with another ARX_JOB" in status(1, wait=1.2).stderr)
 
 
 # ---- Faults ----
