@@ -45,8 +45,10 @@ static const struct column {
     {"busbw_gb_s", offsetof(result, busbw), REAL},
     {"share_of_limit", offsetof(result, share), REAL},
     {"wrong", offsetof(result, wrong), TALLY},
+    {"input_data", offsetof(result, data), WORD, 0, 0, data_names},
+    {"sent_by_a_box", offsetof(result, sent), TALLY},
 };
-enum { COLUMNS = sizeof columns / sizeof *columns };
+enum { COLUMNS = sizeof columns / sizeof *columns, OPTIONAL_COLUMNS = 2 /* which older files lack */ };
 
 static void write_cell(FILE *file, const struct column *column, const void *field) {
   switch (column->kind) {
@@ -83,6 +85,7 @@ static bool read_cell(const char *cell, const struct column *column, void *field
   const bool is_whole = arx_parse_whole(cell, &whole);
   switch (column->kind) {
     case WORD:
+      if (column->words == data_names && !cell[0]) return true;
       *(int *)field = arx_find_name(column->words, cell);
       return *(int *)field >= 0 || (column->least == ARX_AUTO && arx_same_name(cell, "auto"));
     case SMALL:
@@ -104,24 +107,25 @@ static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *
   const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
   reading *self = context;
   uint64_t version;
-  if (!arx_parse_whole(line->cells[COLUMNS], &version) || version != CSV_VERSION)
-    return arx_sheet_reject(line, COLUMNS, "this arx reads results of version 1", error);
+  if (!arx_parse_whole(line->cells[0], &version) || version != CSV_VERSION)
+    return arx_sheet_reject(line, 0, "this arx reads results of version 1", error);
   result row = {0};
   for (int i = 0; i < COLUMNS; i++) {
-    if (!read_cell(line->cells[i], &columns[i], (char *)&row + columns[i].offset, &self->commas))
-      return arx_sheet_reject(line, i, advice, error);
-    if (self->commas.ambiguous && !self->doubt.status) arx_sheet_reject(line, i, advice, &self->doubt);
+    if (!read_cell(line->cells[1 + i], &columns[i], (char *)&row + columns[i].offset, &self->commas))
+      return arx_sheet_reject(line, 1 + i, advice, error);
+    if (self->commas.ambiguous && !self->doubt.status) arx_sheet_reject(line, 1 + i, advice, &self->doubt);
   }
   journal_add(self->found, &row);
   return ARX_OK;
 }
 
 void results_read(journal *found, const char *path) {
-  const char *names[COLUMNS + 2] = {[COLUMNS] = "version"};
-  for (int i = 0; i < COLUMNS; i++) names[i] = columns[i].name;
+  const char *names[COLUMNS + 2] = {"version"};
+  for (int i = 0; i < COLUMNS; i++) names[1 + i] = columns[i].name;
   arx_error error;
   reading self = {found};
-  if (arx_sheet_read(path, names, take_row, &self, &error)) die_of_usage("%s", error.text);
+  const arx_sheet_kind kind = {names, take_row, .optional = OPTIONAL_COLUMNS};
+  if (arx_sheet_read(path, &kind, NULL, &self, &error)) die_of_usage("%s", error.text);
   if (self.doubt.status && !self.commas.decimal) die_of_usage("%s", self.doubt.text);
   if (!found->result_count) die_of_usage("%s has no results", path);
 }

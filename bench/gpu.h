@@ -20,6 +20,7 @@ void gpu_wait(void);
 void *gpu_allocate(size_t bytes);
 void gpu_free(void *data);
 void gpu_copy(void *to, const void *from, size_t bytes);
+void gpu_upload(void *to, const void *from, size_t bytes);
 void gpu_poison(void *data, size_t bytes);
 
 void gpu_fill(void *data, uint64_t count, const pattern *with);

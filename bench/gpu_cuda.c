@@ -55,6 +55,10 @@ void gpu_copy(void *to, const void *from, size_t bytes) {
   CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream));
 }
 
+void gpu_upload(void *to, const void *from, size_t bytes) {
+  CUDA(cudaMemcpyAsync(to, from, bytes, cudaMemcpyHostToDevice, stream));
+}
+
 void gpu_poison(void *data, size_t bytes) { CUDA(cudaMemsetAsync(data, 0xff, bytes, stream)); }
 
 void gpu_fill(void *data, uint64_t count, const pattern *with) {

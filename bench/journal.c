@@ -20,7 +20,7 @@ void journal_add(journal *found, const result *row) {
 
 bool same_series(const result *a, const result *b) {
   return a->world == b->world && a->op == b->op && a->distance == b->distance && a->dtype == b->dtype &&
-         a->graph == b->graph && a->in_place == b->in_place;
+         a->graph == b->graph && a->in_place == b->in_place && a->data == b->data;
 }
 
 bool starts_series(const journal *found, const result *row) {
@@ -61,7 +61,8 @@ int series_backends(const journal *found, const result *like, int backends[BACKE
 const char *series_title(const result *like, char text[TITLE_BYTES]) {
   snprintf(text, TITLE_BYTES, "%s", op_names[like->op]);
   if (like->distance) arx_append(text, TITLE_BYTES, " at distance %d", like->distance);
-  arx_append(text, TITLE_BYTES, ", %d ranks, %s", like->world, launch_names[like->graph]);
+  arx_append(text, TITLE_BYTES, ", %d ranks, %s, %s data", like->world, launch_names[like->graph],
+             data_names[like->data]);
   return text;
 }
 

@@ -12,7 +12,7 @@ enum { MOST_RESULTS = 1 << 19, MOST_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
 /* One line of the CSV. Rates are in GB/s, and a share of 0 is unknown. */
 typedef struct result {
-  int world, backend, op, distance, dtype, graph, in_place;
+  int world, backend, op, distance, dtype, graph, in_place, data;
   arx_choice asked;
   int used_algorithm, used_protocol; /* or ARX_AUTO when unknown */
   int comm_channels;                 /* that the communicator had, or 0 */
@@ -20,6 +20,7 @@ typedef struct result {
   uint64_t bytes, count;
   double median_us, p95_us, cv, host_us, algbw, busbw, share;
   int64_t wrong;
+  int64_t sent; /* by a box for each call, as the fabric counted; or UNCHECKED */
 } result;
 
 typedef struct box_lanes {

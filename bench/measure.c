@@ -98,6 +98,17 @@ static statistics combine(const worker *self, const workload *load, double *samp
   return statistics_of(samples, (int)repeats);
 }
 
+/* By all boxes so far, relayed bytes included. */
+static uint64_t sent_bytes(const worker *self) {
+  arx_lane_report lanes[MOST_LANES];
+  uint64_t bytes = 0;
+  if (!backend_uses_fabric(self->backend)) return 0;
+  team_barrier(&self->team); /* until all have finished, a box may still relay */
+  for (size_t count = load_fabric().arx_fabric_lanes(lanes, MOST_LANES); count--;)
+    bytes += lanes[count].sent_bytes;
+  return team_sum(&self->team, bytes);
+}
+
 /* The batches follow each other with no gap, behind warm-up calls that bring the ranks into step. */
 static void time_batches(const worker *self, workload *load, double call_us, result *row) {
   const plan *asked = self->plan;
@@ -115,6 +126,7 @@ static void time_batches(const worker *self, workload *load, double call_us, res
   double device_us[MOST_REPEATS], host_us[MOST_REPEATS];
   workload_fill(load);
   drain();
+  const uint64_t sent_before = sent_bytes(self);
   team_barrier(&self->team);
   watchdog_allow(call_us * (warm_ups + count * (asked->repeats + 1)));
   call_often(load, warm_ups);
@@ -127,6 +139,11 @@ static void time_batches(const worker *self, workload *load, double call_us, res
     gpu_mark(i + 1);
   }
   batch_free(&calls);
+  const uint64_t sent_after = sent_bytes(self); /* less than before, if a lane was lost */
+  const double all_calls = warm_ups + (row->graph ? calls.calls : 0) + count * asked->repeats;
+  row->sent = sent_after > sent_before
+                  ? (int64_t)((double)(sent_after - sent_before) / all_calls / self->team.world)
+                  : UNCHECKED;
   for (int i = 0; i < asked->repeats; i++) device_us[i] = gpu_us_until_next(i) / count;
   statistics device = combine(self, load, device_us);
   row->median_us = fmax(device.median, 1e-3), row->p95_us = device.p95, row->cv = device.cv;

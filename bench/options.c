@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "bench/fatal.h"
+#include "bench/pattern.h"
 #include "cli/options.h"
 
 enum { MANY = 1000000 };
@@ -22,6 +23,7 @@ static plan *const asked = &given.plan;
 static uint64_t first, last, step;
 static int factor;
 static list sizes, algorithms, protocols, channels;
+static const char *data = "cancelling";
 static bool ops_are_named, skips_wire;
 static const char *const algorithm_names[] = {"auto", "tree", "ring", "pat", NULL};
 static const char *const protocol_names[] = {"auto", "ll", "ll128", "simple", NULL};
@@ -160,6 +162,9 @@ static const arx_option known[] = {
      "table, interposer, or all",
      read_backends, &given.plan.backends, .names = backend_names},
     {"sizes", "LIST", "in place of -b, -e, -i and -f", read_list, &sizes},
+    TEXT("data", "KIND | FILE", data,
+         "cancelling (default), normal, noise, which does not code,\n"
+         "or a .safetensors or .npy file"),
     NAMES("launch", given.plan.launches, launch_names, "eager (default), graph"),
     NAMES("placement", given.plan.placements, placement_names, "out-of-place, in-place (both)"),
     {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &given.plan.distances, 1,
@@ -257,6 +262,15 @@ static void settle_backends(void) {
   }
 }
 
+static void settle_data(void) {
+  asked->data = arx_find_name(data_names, data);
+  if (asked->data >= 0 && asked->data != DATA_FILE) return;
+  asked->data = DATA_FILE;
+  given.file = tensors_read(data, asked->dtype);
+  for (size_t i = 0; i < given.file.bytes / 2; i++)
+    asked->data_digest += scramble(i << 16 | load_element(ELEMENT_BF16, given.file.values, i));
+}
+
 void options_parse(int argc, char **argv) {
   arx_parse_options("bench", argc, argv, usage, known, "name operations with --op");
   given.command = argv;
@@ -271,6 +285,7 @@ void options_parse(int argc, char **argv) {
   settle_backends();
   settle_sizes();
   settle_choices();
+  settle_data();
   default_list(&asked->launches, launch_names, asked->graph_launches ? "graph" : "eager");
   default_list(&asked->placements, placement_names, "out-of-place,in-place");
   default_list(&asked->distances, NULL, "1");

@@ -3,12 +3,14 @@
 #define ARX_BENCH_OPTIONS_H
 
 #include "bench/plan.h"
+#include "bench/tensors.h"
 
 typedef struct options {
   plan plan;
   const char *master, *csv, *out, *tune, *from; /* or NULL */
   int local_ranks, port, timeout_s;
   bool sweeps, quiet;
+  tensors file; /* that --data names */
   char **command;
 } options;
 

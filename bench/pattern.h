@@ -38,6 +38,9 @@ typedef enum pattern_kind {
   PATTERN_NORMED,     /* `rows` x `row_scales` x the gain */
 } pattern_kind;
 
+/* What the inputs are like. The fused finalize has its own. */
+typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE } data_kind;
+
 typedef struct pattern {
   pattern_kind kind;
   element type, row_type;
@@ -49,6 +52,9 @@ typedef struct pattern {
   bool any_order; /* a sum may be rounded at each addition, in any order */
   const void *rows;
   const float *row_scales;
+  data_kind data;
+  const void *file; /* its values, of `type` */
+  uint64_t file_count;
 } pattern;
 
 typedef struct tally {
@@ -138,8 +144,15 @@ ANYWHERE float ordinary(const pattern *p, pattern_kind kind, element type, int r
   return spread(noise(p, kind, rank, i), type, -2, 4);
 }
 
+/* The sum of twelve uniform values. It is all integers, so every kernel comes to the same bits. */
+ANYWHERE float normal(uint64_t random) {
+  int sum = -6 * 0xffff;
+  for (int i = 0; i < 12; i++) sum += (int)(scramble(random + (uint64_t)(i / 4)) >> i % 4 * 16 & 0xffff);
+  return (float)sum * 0x1p-16F;
+}
+
 /* In a quarter of the elements two ranks hold large values that cancel, which shows the order of a sum. */
-ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
+ANYWHERE float cancelling(const pattern *p, int rank, uint64_t i) {
   uint32_t common = (uint32_t)noise(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
   if (world > 2 && common % 4 == 0) {
     uint32_t plus = (common >> 2) % world, minus = (plus + 1 + (common >> 16) % (world - 1)) % world;
@@ -147,6 +160,17 @@ ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
     if ((uint32_t)rank == minus) return -0x1p14F;
   }
   return spread(noise(p, PATTERN_INPUT, rank, i), p->type, -12, 8);
+}
+
+ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
+  if (p->data == DATA_CANCELLING) return cancelling(p, rank, i);
+  const uint64_t random = noise(p, PATTERN_INPUT, rank, i);
+  if (p->data == DATA_NORMAL) return rounded(p->type, normal(random));
+  if (p->data == DATA_NOISE)
+    return p->type == ELEMENT_FP16 ? spread(random, p->type, -12, 16) : spread(random, p->type, -60, 64);
+  /* Each rank starts at its own part of the file, and each seed a little further on. */
+  const uint64_t at = p->file_count / (uint64_t)p->world * (uint64_t)rank + p->seed * 8 + i;
+  return decode(p->type, load_element(p->type, p->file, at % p->file_count));
 }
 
 /* The factor is a prime above any row count, so each row is read once. */

@@ -37,6 +37,7 @@ enum { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_LEAST, AVERAGE_MOST };
 /* Indexed by op_id, backend_id, arx_dtype and a bool. Each ends with NULL. */
 extern const char *const op_names[], *const backend_names[], *const dtype_names[];
 extern const char *const launch_names[], *const placement_names[];
+extern const char *const data_names[]; /* by data_kind */
 
 enum { MOST_ITEMS = 2048, MOST_CHOICES = 512, MOST_REPEATS = 1000 };
 
@@ -54,6 +55,8 @@ typedef struct plan {
   int choice_count;
   arx_choice choices[MOST_CHOICES]; /* the first leaves all to NCCL */
   arx_dtype dtype;
+  int data;
+  uint64_t data_digest; /* of a file's values */
   int average;
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
   int hidden, determinism_hidden, topk;

@@ -12,10 +12,10 @@ void print_heading(const result *like, const run *setup) {
   printf("\n#%69s%32s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
   for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
-  printf(" %9s %5s %6s\n#%11s %13s %25s", "P95", "CV", op_is_solo((op_id)like->op) ? "copy" : "wire", "(B)",
-         "(elements)", "");
+  printf(" %9s %5s %6s %7s\n#%11s %13s %25s", "P95", "CV", op_is_solo((op_id)like->op) ? "copy" : "wire",
+         "sent", "(B)", "(elements)", "");
   for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "(us)", "(GB/s)", "(GB/s)", "");
-  printf(" %9s %5s %6s\n", "(us)", "(%)", "(%)");
+  printf(" %9s %5s %6s %7s\n", "(us)", "(%)", "(%)", "(sizes)");
 }
 
 static void print_placement(const result *row) {
@@ -46,6 +46,10 @@ void print_line(const result *like, const result *out_of_place, const result *in
   print_placement(in_place);
   printf(" %9.2f %5.1f", row->p95_us, 100 * row->cv);
   print_share(row);
+  if (row->sent == UNCHECKED)
+    printf(" %7s", "N/A");
+  else
+    printf(" %7.3f", (double)row->sent / (double)row->bytes);
   if (!arx_same_choice(used_choice(row), row->asked)) printf("  %s", CHOICE_TEXT(used_choice(row)));
   putchar('\n');
   fflush(stdout);

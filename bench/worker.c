@@ -23,6 +23,7 @@ static bool measure_size(const worker *self, workload *load, result like, bool i
   const result *placed[2] = {NULL, NULL};
   result rows[2];
   like.bytes = load->bytes, like.count = load->count, like.dtype = (int)load->dtype;
+  like.data = (int)load->data.data;
   for (int in_place = 0; in_place <= (int)op_works_in_place(load->op); in_place++) {
     if (op_works_in_place(load->op) && !list_has(&asked->placements, (uint64_t)in_place)) continue;
     result *row = &rows[in_place];

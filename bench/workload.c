@@ -1,6 +1,21 @@
 #include "bench/workload.h"
 
-enum { IN, OUT, EXPERTS, SCALES, POSITIONS, WEIGHTS, RESIDUAL, RESIDUAL_OUT, GAIN, ROW_SCALES, BUFFERS };
+#include "bench/options.h"
+
+enum {
+  IN,
+  OUT,
+  EXPERTS,
+  SCALES,
+  POSITIONS,
+  WEIGHTS,
+  RESIDUAL,
+  RESIDUAL_OUT,
+  GAIN,
+  ROW_SCALES,
+  OWN_DATA,
+  BUFFERS
+};
 enum { FP8_BLOCK = 128, PART_ALIGNMENT = 16 };
 
 static char *buffers[BUFFERS];
@@ -44,24 +59,26 @@ bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, 
   uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
   if (op >= OP_COPY) unit = (uint64_t)asked->hidden;
   const uint64_t count = bytes / width / parts / unit * unit, total = count * parts;
-  *load = (workload){.op = op,
-                     .dtype = dtype,
-                     .takes_part = !op_is_solo(op) || rank == 0,
-                     .timed_rank = op_is_solo(op) ? 0 : ALL_RANKS,
-                     .bytes = total * width,
-                     .count = count,
-                     .in_count = op == OP_ALL_GATHER ? count : total,
-                     .out_count = op == OP_ALL_GATHER ? total : count,
-                     .data = {.type = (element)dtype,
-                              .row_type = (element)dtype,
-                              .rank = rank,
-                              .world = world,
-                              .shard = count,
-                              .hidden = (uint64_t)asked->hidden,
-                              .topk = (uint64_t)asked->topk,
-                              .expert_rows = total / (uint64_t)asked->hidden * (uint64_t)asked->topk,
-                              .fp8 = asked->fp8,
-                              .any_order = !backend_is_exact(self->backend)}};
+  *load =
+      (workload){.op = op,
+                 .dtype = dtype,
+                 .takes_part = !op_is_solo(op) || rank == 0,
+                 .timed_rank = op_is_solo(op) ? 0 : ALL_RANKS,
+                 .bytes = total * width,
+                 .count = count,
+                 .in_count = op == OP_ALL_GATHER ? count : total,
+                 .out_count = op == OP_ALL_GATHER ? total : count,
+                 .data = {.type = (element)dtype,
+                          .row_type = (element)dtype,
+                          .rank = rank,
+                          .world = world,
+                          .shard = count,
+                          .hidden = (uint64_t)asked->hidden,
+                          .topk = (uint64_t)asked->topk,
+                          .expert_rows = total / (uint64_t)asked->hidden * (uint64_t)asked->topk,
+                          .fp8 = asked->fp8,
+                          .any_order = !backend_is_exact(self->backend),
+                          .data = is_moe(op) || op == OP_COPY ? DATA_CANCELLING : (data_kind)asked->data}};
   if (op_has_peer(op)) choose_peers(load, rank, world, distance);
   if (op_is_solo(op)) load->traffic = finalize_traffic(&load->data, total);
   if (op == OP_COPY) load->in_count = load->out_count = load->traffic / 2 / width;
@@ -97,6 +114,13 @@ static void place_norm(workload *load) {
   load->data.row_scales = reserve(ROW_SCALES, load->norm.rows * sizeof(float));
 }
 
+static void place_file(pattern *data) {
+  const tensors *file = &given.file;
+  if (!buffers[OWN_DATA]) gpu_upload(reserve(OWN_DATA, file->bytes), file->values, file->bytes);
+  data->file = buffers[OWN_DATA];
+  data->file_count = file->bytes / dtype_bytes((arx_dtype)data->type);
+}
+
 void workload_place(workload *load, bool in_place) {
   const uint64_t width = dtype_bytes(load->dtype), own_part = (uint64_t)load->data.rank * load->count * width;
   load->in_place = in_place;
@@ -109,6 +133,7 @@ void workload_place(workload *load, bool in_place) {
     load->in = reserve(IN, load->in_count * width);
     load->out = reserve(OUT, load->out_count * width);
   }
+  if (load->data.data == DATA_FILE) place_file(&load->data);
   if (is_moe(load->op)) place_moe(load);
   if (load->op == OP_NORM) place_norm(load);
 }

@@ -88,7 +88,7 @@ arx_status arx_table_read(const char *where, arx_table *table, arx_error *error)
   snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(mark - where) : strlen(where)), where);
   table->count = 0;
   table->is_example = false;
-  if (arx_sheet_read_either(path, &(arx_sheet_kind){columns, take_row}, &arx_example_sheet, table, error))
+  if (arx_sheet_read(path, &(arx_sheet_kind){columns, take_row}, &arx_example_sheet, table, error))
     return error->status;
   if (!table->count) return arx_fail(error, ARX_ERROR_USAGE, "%s has a header but no rules", path);
   if (pinned && strtoul(mark + 1, NULL, 16) != arx_table_fingerprint(table))

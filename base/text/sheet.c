@@ -192,7 +192,15 @@ typedef struct header {
   const char *doubled;
 } header;
 
-static header match_header(const cells *line, const char *const *names) {
+static int count_names(const arx_sheet_kind *kind) {
+  int count = 0;
+  while (kind->names[count]) count++;
+  return count - kind->optional;
+}
+
+static header match_header(const cells *line, const arx_sheet_kind *kind) {
+  const char *const *names = kind->names;
+  const int needed = count_names(kind);
   header match = {.width = line->count};
   for (int i = 0; names[i]; i++) match.position[i] = -1;
   for (int cell = 0; cell < line->count; cell++) {
@@ -201,7 +209,7 @@ static header match_header(const cells *line, const char *const *names) {
     if (match.position[column] >= 0)
       match.doubled = names[column];
     else
-      match.found++;
+      match.found += column < needed;
     match.position[column] = cell;
   }
   return match;
@@ -224,12 +232,6 @@ static bool has_all(const char *text, const char *words) {
   return !*words;
 }
 
-static int count_names(const char *const *names) {
-  int count = 0;
-  while (names[count]) count++;
-  return count;
-}
-
 typedef struct search {
   const arx_sheet_kind *named, *bare;
   header best;                  /* of `named` */
@@ -242,12 +244,12 @@ static arx_status look_closely(const lines *in, search *s, arx_error *error) {
     split(in->text, *separator, &line);
     if (line.out_of_memory) return out_of_memory(in->path, error);
     if (line.count && line.at[0][0] == '#') break;
-    header match = match_header(&line, s->named->names);
+    header match = match_header(&line, s->named);
     match.separator = *separator;
     match.line = in->number;
     if (match.found > s->best.found) s->best = match;
     if (!s->bare) continue;
-    header other = match_header(&line, s->bare->names);
+    header other = match_header(&line, s->bare);
     other.line = in->number;
     if (other.found > s->bare_header.found) s->bare_header = other;
     const bool heads = other.found >= NAMES_OF_A_HEADER && other.found > match.found;
@@ -258,7 +260,7 @@ static arx_status look_closely(const lines *in, search *s, arx_error *error) {
 
 /* Leaves `in` after the header. ARX_AGAIN: there is none. */
 static arx_status find_header(lines *in, search *s, arx_error *error) {
-  const int wanted = count_names(s->named->names);
+  const int wanted = count_names(s->named);
   char words[LONGEST_LINE] = "", *end = words;
   for (int i = 0; i < wanted; i++) end = squeeze(s->named->names[i], end) + 1;
   const size_t shortest = (size_t)(end - words) - 1;
@@ -278,7 +280,7 @@ static arx_status explain_header(const char *path, const search *s, arx_error *e
   const header *best = &s->best;
   const bool none = best->found < 2;
   char missing[ARX_ERROR_BYTES] = "";
-  for (int i = 0; s->named->names[i]; i++)
+  for (int i = 0; i < count_names(s->named); i++)
     if (none || best->position[i] < 0)
       arx_append(missing, sizeof missing, "%s%s", missing[0] ? "," : "", s->named->names[i]);
   if (none)
@@ -292,10 +294,11 @@ static arx_status explain_header(const char *path, const search *s, arx_error *e
 }
 
 /* ARX_AGAIN for a line that holds no row. */
-static arx_status fill_row(const cells *line, const header *columns, arx_sheet_row *row, arx_error *error) {
+static arx_status fill_row(const cells *line, const header *columns, const arx_sheet_kind *kind,
+                           arx_sheet_row *row, arx_error *error) {
   if (line->out_of_memory) return out_of_memory(row->path, error);
   if (!line->count || line->at[0][0] == '#') return ARX_AGAIN;
-  if (match_header(line, row->names).found >= columns->found) return ARX_AGAIN;
+  if (match_header(line, kind).found >= columns->found) return ARX_AGAIN;
   if (!line->ended)
     return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a quote is not closed; keep each row on one line",
                     row->path, row->line);
@@ -303,8 +306,10 @@ static arx_status fill_row(const cells *line, const header *columns, arx_sheet_r
     return arx_fail(error, ARX_ERROR_USAGE,
                     "%s, line %d has %d cells, but the header has %d; is a separator inside a number?",
                     row->path, row->line, line->count, columns->width);
-  for (int i = 0; row->names[i]; i++)
-    row->cells[i] = columns->position[i] < line->count ? line->at[columns->position[i]] : "";
+  for (int i = 0; row->names[i]; i++) {
+    const int position = columns->position[i];
+    row->cells[i] = position >= 0 && position < line->count ? line->at[position] : "";
+  }
   return ARX_OK;
 }
 
@@ -319,7 +324,7 @@ static arx_status read_rows(lines *in, const header *columns, const arx_sheet_ki
     cells line;
     split(in->text, columns->separator, &line);
     row.line = in->number;
-    status = fill_row(&line, columns, &row, error);
+    status = fill_row(&line, columns, kind, &row, error);
     if (status == ARX_OK) status = kind->visit(context, &row, error);
     if (status != ARX_OK && status != ARX_AGAIN) break;
   }
@@ -338,8 +343,8 @@ static arx_status read_bare_rows(lines *in, const search *s, void *context, arx_
   return read_rows(in, &columns, s->bare, context, error);
 }
 
-arx_status arx_sheet_read_either(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *bare,
-                                 void *context, arx_error *error) {
+arx_status arx_sheet_read(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *bare,
+                          void *context, arx_error *error) {
   char *text = load(path, error);
   if (!text) return error->status;
   lines in = {path, text};
@@ -354,11 +359,6 @@ arx_status arx_sheet_read_either(const char *path, const arx_sheet_kind *named, 
     status = explain_header(path, &s, error);
   free(text);
   return status;
-}
-
-arx_status arx_sheet_read(const char *path, const char *const *names, arx_sheet_visitor visit, void *context,
-                          arx_error *error) {
-  return arx_sheet_read_either(path, &(arx_sheet_kind){names, visit}, NULL, context, error);
 }
 
 arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error) {

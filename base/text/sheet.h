@@ -24,21 +24,18 @@ typedef struct arx_sheet_row {
 
 typedef arx_status (*arx_sheet_visitor)(void *context, const arx_sheet_row *row, arx_error *error);
 
-/* Calls `visit` for each row. `names` ends with NULL, and the file must have all of those columns. */
-arx_status arx_sheet_read(const char *path, const char *const *names, arx_sheet_visitor visit, void *context,
-                          arx_error *error);
-
 typedef struct arx_sheet_kind {
-  const char *const *names;
+  const char *const *names; /* up to a NULL */
   arx_sheet_visitor visit;
   bool (*is_row)(const char *const *cells, int count); /* only for a kind that needs no header */
+  int optional; /* the last so many columns may be missing, and their cells are then empty */
 } arx_sheet_kind;
 
-/* The same for a file with the header of `named`. Any other is read as `bare`, whose columns stand in the
- * order of their names: from its own header or the first line that is_row takes, with a # anywhere starting a
- * comment. */
-arx_status arx_sheet_read_either(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *bare,
-                                 void *context, arx_error *error);
+/* Visits each row of a file with the header of `named`. Any other is read as `bare`, if that is not NULL,
+ * whose columns stand in the order of their names: from its own header or the first line that is_row takes,
+ * with a # anywhere starting a comment. */
+arx_status arx_sheet_read(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *bare,
+                          void *context, arx_error *error);
 
 /* Fails with the line, the column and its value, and then `advice`. */
 arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error);

@@ -101,6 +101,9 @@ static void print_communicators(const json_t *report) {
   static const metric thresholds[] = {
       {"one_shot_bytes", "gauge", "one_shot_bytes", "The largest all-reduce that takes one exchange."},
       {"chunk_bytes", "gauge", "chunk_bytes", "The largest piece that a round moves."}};
+  static const metric coding[] = {
+      {"coded_bytes_total", "counter", "coded_bytes", "The coded blocks that have come for the rank."},
+      {"decoded_bytes_total", "counter", "decoded_bytes", "What those blocks would have taken raw."}};
   static const metric calls = {"calls_total", "counter", NULL,
                                "The rank's calls, by the path that they took."};
   static const metric wait = {"wait_seconds", "gauge", NULL, "How long the rank has waited in its call."};
@@ -109,6 +112,14 @@ static void print_communicators(const json_t *report) {
       const json_t *bytes = json_object_get(communicator, m->member);
       of_communicator(m, communicator, NULL);
       json_is_null(bytes) ? (void)puts("} +Inf") : value(json_number_value(bytes));
+    }
+  }
+  EACH_METRIC(m, coding) {
+    STATUS_EACH(communicator, report, "communicators") {
+      STATUS_EACH(rank, communicator, "ranks") {
+        const json_t *bytes = json_object_get(rank, m->member);
+        if (!json_is_null(bytes)) of_communicator(m, communicator, rank), value(json_number_value(bytes));
+      }
     }
   }
   declare(&calls);

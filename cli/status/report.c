@@ -95,10 +95,12 @@ static json_t *rank_of(const status_inquiry *inquiry, const status_communicator 
     for (int path = 0; path < ARX_CALL_PATHS; path++)
       arx_json_set(calls, status_paths[path], count_of(record->calls[path]));
   }
-  return json_pack("{si so so ss so so so}", "rank", (int)rank, "box",
+  return json_pack("{si so so ss so so so so so}", "rank", (int)rank, "box",
                    arx_json_text(process ? process->node.name : any->boxes[rank]), "process",
                    id_of(any->members[rank]), "state", state, "calls", calls, "waiting", wait_of(record),
-                   "failure", arx_json_text(record && record->failed ? record->failure : NULL));
+                   "failure", arx_json_text(record && record->failed ? record->failure : NULL), "coded_bytes",
+                   record ? count_of(record->coded_bytes) : json_null(), "decoded_bytes",
+                   record ? count_of(record->decoded_bytes) : json_null());
 }
 
 static json_t *communicator_of(const status_inquiry *inquiry, const status_communicator *communicator) {
@@ -106,10 +108,11 @@ static json_t *communicator_of(const status_inquiry *inquiry, const status_commu
   json_t *ranks = json_array();
   for (uint32_t rank = 0; rank < any->world; rank++)
     json_array_append_new(ranks, rank_of(inquiry, communicator, rank));
-  return json_pack("{so so so so so}", "id", id_of(any->communicator), "one_shot_bytes",
+  return json_pack("{so so so so so so}", "id", id_of(any->communicator), "one_shot_bytes",
                    any->one_shot_bytes == UINT64_MAX ? json_null() : count_of(any->one_shot_bytes),
                    "chunk_bytes", count_of(any->chunk_bytes), "slot_bytes", count_of(any->slot_bytes),
-                   "ranks", ranks);
+                   "coded_shard_bytes",
+                   any->coded_shard_bytes ? count_of(any->coded_shard_bytes) : json_null(), "ranks", ranks);
 }
 
 json_t *status_report(const status_inquiry *inquiry, uint64_t patience, status_verdict *verdict) {

@@ -139,13 +139,18 @@ static void print_communicator(const json_t *communicator) {
          limited ? "up to " : "at any size", limited ? size_of(communicator, "one_shot_bytes").text : "",
          size_of(communicator, "chunk_bytes").text);
   table t = begin("rlrrrrrrrl", headings);
+  double coded = 0, decoded = 0;
   STATUS_EACH(rank, communicator, "ranks") {
     number(&t, rank, "rank", 0);
     cell(&t, "%s", status_text(rank, "box"));
     for (int i = 0; i < ARX_CALL_PATHS; i++) number(&t, json_object_get(rank, "calls"), status_paths[i], 0);
     state_of_rank(&t, rank);
+    coded += status_number(rank, "coded_bytes");
+    decoded += status_number(rank, "decoded_bytes");
   }
   end(&t);
+  if (decoded > 0)
+    printf("  Coded blocks took %.3f of their %.1f MiB.\n", coded / decoded, decoded / (1 << 20));
 }
 
 void status_print_table(const json_t *report) {

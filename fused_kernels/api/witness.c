@@ -45,6 +45,9 @@ void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) 
   record->chunk_bytes = arx_least(tuning.chunk ? tuning.chunk : tuning.ample_chunk, tuning.capacity);
   if (!record->chunk_bytes) record->chunk_bytes = tuning.capacity;
   record->slot_bytes = tuning.capacity;
+  record->coded_shard_bytes = tuning.coded_shard;
+  record->coded_bytes = proxy->coded_bytes;
+  record->decoded_bytes = proxy->decoded_bytes;
   tell_of_calls(comm, record->calls);
   record->failed = atomic_load_explicit(&proxy->failed, memory_order_acquire);
   if (record->failed) {

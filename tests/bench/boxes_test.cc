@@ -32,6 +32,9 @@ TEST_F(Boxes, PredictsTheBytesOfARingThatIsNotTheCabling) {
   EXPECT_GE(counted, predicted);
   EXPECT_LT(counted, 1.5 * predicted);
 
+  // The mock sends each of the six steps' 2000 bytes over six cables.
+  EXPECT_EQ(Figure({{"backend", "plugin"}}, "sent_by_a_box"), 6 * 2000 * 6 / 4);
+
   // An exact all-reduce on this ring sends 1.75 bytes for each of the buffer's, and NCCL's 1.5.
   const auto sent = [&](const char *backend) {
     return Figure({{"backend", backend}}, "share_of_limit") * Figure({{"backend", backend}}, "median_us");

@@ -27,6 +27,8 @@ void gpu_copy(void *to, const void *from, size_t bytes) {
   stream.Submit(2e-6 * static_cast<double>(bytes), [=] { memcpy(to, from, bytes); });
 }
 
+void gpu_upload(void *to, const void *from, size_t bytes) { memcpy(to, from, bytes); }
+
 void gpu_poison(void *data, size_t bytes) {
   stream.Submit(1, [=] { memset(data, 0xff, bytes); });
 }

@@ -66,6 +66,20 @@ TEST(Pattern, AnyOrderAllowsRoundingButNotAMissingRank) {
     }
 }
 
+TEST(Pattern, NormalDataHasTheMomentsOfTheStandardNormal) {
+  pattern data = {PATTERN_INPUT, ELEMENT_BF16};
+  data.data = DATA_NORMAL;
+  constexpr int kCount = 100000;
+  double sum = 0, squares = 0, beyond_two = 0;
+  for (uint64_t i = 0; i < kCount; i++) {
+    const double value = input(&data, 1, i);
+    sum += value, squares += value * value, beyond_two += std::abs(value) > 2;
+  }
+  EXPECT_NEAR(sum / kCount, 0, 0.01);
+  EXPECT_NEAR(squares / kCount, 1, 0.02);
+  EXPECT_NEAR(beyond_two / kCount, 0.0455, 0.004);
+}
+
 TEST(Pattern, FinalizeReadsEachExpertRowOnce) {
   pattern data = {};
   data.expert_rows = 24 * 1024;

@@ -91,6 +91,56 @@ TEST_F(Program, ChecksEveryOperationTypeAndLaunch) {
               1e-3);
 }
 
+// Each file holds 1, -2 and 0.5 in bf16, after something else.
+constexpr char kSaveTensors[] = R"sh(python3 - <<'END'
+import json, struct
+values = struct.pack("<3H", 0x3F80, 0xC000, 0x3F00)
+header = json.dumps({"__metadata__": {"format": "pt"},
+                     "ids": {"dtype": "I32", "shape": [1], "data_offsets": [0, 4]},
+                     "x": {"dtype": "BF16", "shape": [3], "data_offsets": [4, 10]}}).encode()
+whole = struct.pack("<Q", len(header)) + header + b"\xff" * 4 + values
+npy = b"{'descr': '<u2', 'fortran_order': False, 'shape': (3,), }".ljust(117) + b"\n"
+npy = b"\x93NUMPY\1\0" + struct.pack("<H", len(npy)) + npy
+for name, data in {"x.safetensors": whole, "cut.safetensors": whole[:-2], "x.npy": npy + values,
+                   "inf.npy": npy + b"\x80\x7f" * 3, "x.pt": b"PK\3\4" * 9, "empty": b""}.items():
+    open(name, "wb").write(data)
+END
+)sh";
+
+TEST_F(Program, ChecksEveryKindOfData) {
+  ASSERT_EQ(Shell(kSaveTensors), 0) << output;
+  const std::string run = "--ranks 3 --sizes 3K --backends nccl,arx --op all-reduce,all-gather,norm --data ";
+  for (const auto &[data, name] : Row{{"normal", "normal"},
+                                      {"noise", "noise"},
+                                      {"noise -d half", "noise"},
+                                      {"x.npy", "file"},
+                                      {"x.safetensors", "file"}}) {
+    ASSERT_EQ(Local(run + data), 0) << output;
+    EXPECT_EQ(Rows({{"wrong", "0"}, {"input_data", name}}).size(), 10U) << read("r.csv");
+    EXPECT_SAYS(output, name + " data");
+  }
+  EXPECT_EQ(Local(run + "x.npy", "MOCK_FAULT=sloppy"), 1);
+  for (const auto &[data, message] : Row{{"gaussian", "is not cancelling, normal or noise"},
+                                         {"cut.safetensors", "cut short"},
+                                         {"x.npy -d float", "has no float values"},
+                                         {"inf.npy", "not finite"},
+                                         {"x.pt", "not a .safetensors or .npy file"},
+                                         {"empty", "not a .safetensors or .npy file"},
+                                         {".", "not a .safetensors or .npy file"}}) {
+    EXPECT_EQ(Local(run + data), 2) << data;
+    EXPECT_SAYS(output, message);
+  }
+}
+
+TEST_F(Program, OpensResultsThatNameNoData) {
+  ASSERT_EQ(Local("--ranks 2 --sizes 1K --backends arx"), 0) << output;
+  ASSERT_EQ(Shell("cut -d, -f1-26 r.csv >old.csv && ! grep input_data old.csv && "
+                  "$BENCH --from old.csv --csv new.csv"),
+            0)
+      << output;
+  EXPECT_EQ(read("new.csv"), read("r.csv"));
+}
+
 TEST_F(Program, CountsWrongValues) {
   EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl,arx --op "
                   "all-reduce,all-gather,finalize-reduce-scatter,norm --placement out-of-place",
@@ -227,7 +277,7 @@ TEST_F(Program, TunesATableThatGivesTheBestTimes) {
                   "$BENCH --from mixed.csv"),
             2);
   EXPECT_SAYS(output, "mixed.csv, line 2: median_us is \"12,048\"");
-  EXPECT_EQ(Shell("sed '2s/,0$/,77/' r.csv >wrong.csv && $BENCH --from wrong.csv"), 1);
+  EXPECT_EQ(Shell("sed '2s/,0,cancelling/,77,cancelling/' r.csv >wrong.csv && $BENCH --from wrong.csv"), 1);
   EXPECT_SAYS(output, "1 rows of wrong.csv have wrong values");
   EXPECT_EQ(Shell("sed '3s/plugin/plugout/' r.csv >bad.csv && $BENCH --from bad.csv"), 2);
   EXPECT_SAYS(output, "bad.csv, line 3: backend is \"plugout\"");

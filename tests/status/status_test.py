@@ -90,6 +90,18 @@ def a_box_with_no_process_watches_a_busy_job_and_never_joins():
     assert ranks(after)[0]["calls"]["two_shot"] + ranks(after)[0]["calls"]["one_shot"] > 0
 
 
+@case("ring 3")
+def it_shows_what_coding_saves():
+    job = Job(3, ARX_CODING="always")
+    job.do("gather", 1 << 20)  # zeros, of which a tile takes 712 bytes
+    after = json.loads(status(0, "--json").stdout)
+    assert [(rank["coded_bytes"], rank["decoded_bytes"]) for rank in ranks(after)] == [
+        (712 << 11, 2 << 20)
+    ] * 3
+    assert "Coded blocks took 0.695 of their 6.0 MiB." in status(0).stdout
+    assert f'rank="2",box="box2"}} {712 << 11}\n' in status(0, "--prometheus").stdout
+
+
 @case("switch 2")
 def a_job_on_tcp_with_odd_names_stays_text():
     Job(2, names=[ODD_NAME, "plain"], NCCL_IB_DISABLE="1", NCCL_SOCKET_IFNAME="lan0")
@@ -279,7 +291,7 @@ def a_malformed_answer_is_no_report():
     def answer(standing=LIVE, rank=0, world=2, ranks=1):
         start = head(sender=1) + b"x" * 128 + bytes(48) + struct.pack("<8H", 1, 0, 0, 0, ranks, 0, 0, 0)
         node = struct.pack("<QQ72sI4x", 1, 1, b"n" * 72, standing)
-        return message(ANSWER, start + node + struct.pack("<QII", 7, rank, world).ljust(1360, b"\0"))
+        return message(ANSWER, start + node + struct.pack("<QII", 7, rank, world).ljust(1384, b"\0"))
 
     threading.Thread(target=serve, daemon=True).start()
     reply.append(answer())

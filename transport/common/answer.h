@@ -67,6 +67,7 @@ typedef struct arx_rank_record {
   uint64_t members[ARX_MAX_RANKS];
   char boxes[ARX_MAX_RANKS][32]; /* shortened */
   uint64_t one_shot_bytes, chunk_bytes, slot_bytes;
+  uint64_t coded_shard_bytes, coded_bytes, decoded_bytes;
   uint64_t calls[ARX_CALL_PATHS];
   uint64_t waited; /* nanoseconds */
   uint32_t awaits; /* a bit for each rank */
@@ -92,7 +93,7 @@ static_assert(sizeof(arx_question) == 40 && sizeof(arx_answer) == 184 + sizeof(a
               "arx_answer");
 static_assert(sizeof(arx_node_record) == 96 && sizeof(arx_port_record) == 56 &&
                   sizeof(arx_lane_record) == 176 && sizeof(arx_loss_record) == 264 &&
-                  sizeof(arx_rank_record) == 1360,
+                  sizeof(arx_rank_record) == 1384,
               "each record keeps the next aligned");
 static_assert(sizeof(arx_answer) + ARX_MAX_NODES * sizeof(arx_node_record) +
                       ARX_MAX_PORTS * sizeof(arx_port_record) + ARX_MAX_LANES * sizeof(arx_lane_record) +

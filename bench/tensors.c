@@ -1,0 +1,96 @@
+#include "bench/tensors.h"
+
+#include <errno.h>
+#include <jansson.h>
+#include <sys/stat.h>
+
+#include "bench/fatal.h"
+#include "bench/pattern.h"
+#include "bench/plan.h"
+
+enum { MOST_BYTES = 256 << 20, LONGEST_HEADER = 100 << 20 };
+
+typedef struct source {
+  const char *path;
+  FILE *file;
+  uint64_t size;
+  arx_dtype dtype;
+  tensors taken;
+} source;
+
+static void read_at(const source *s, uint64_t at, void *into, uint64_t bytes) {
+  if (fseeko(s->file, (off_t)at, SEEK_SET) || fread(into, 1, bytes, s->file) != bytes)
+    die_of_usage("%s is cut short or damaged; save it again", s->path);
+}
+
+static void take(source *s, uint64_t at, uint64_t bytes) {
+  const uint64_t room = (s->size < MOST_BYTES ? s->size : MOST_BYTES) - s->taken.bytes;
+  if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(s->dtype))
+    die_of_usage("%s is cut short or damaged; save it again", s->path);
+  if (bytes > room) bytes = room - room % dtype_bytes(s->dtype);
+  read_at(s, at, s->taken.values + s->taken.bytes, bytes);
+  s->taken.bytes += bytes;
+}
+
+static char *read_header(const source *s, uint64_t at, uint64_t bytes) {
+  if (bytes > LONGEST_HEADER) die_of_usage("%s is cut short or damaged; save it again", s->path);
+  char *text = allocate(bytes + 1, 1);
+  read_at(s, at, text, bytes);
+  return text;
+}
+
+/* NumPy has no bfloat16, so people save its bits as 16-bit integers, or through ml_dtypes as two bytes. */
+static void take_npy(source *s, int version) {
+  static const char *const types[] = {[ARX_BF16] = "<u2 <i2 <V2 |V2", [ARX_FP16] = "<f2", [ARX_FP32] = "<f4"};
+  const uint64_t width = version == 1 ? 2 : 4;
+  uint64_t length = 0;
+  char type[8] = "";
+  read_at(s, 8, &length, width);
+  char *header = read_header(s, 8 + width, length);
+  if (sscanf(header, "{'descr': '%7[^']", type) == 1 && strlen(type) == 3 && strstr(types[s->dtype], type))
+    take(s, 8 + width + length, s->size - (8 + width + length));
+  free(header);
+}
+
+static void take_safetensors(source *s, uint64_t length) {
+  static const char *const types[] = {[ARX_BF16] = "BF16", [ARX_FP16] = "F16", [ARX_FP32] = "F32"};
+  char *header = read_header(s, 8, length);
+  json_t *all = json_loadb(header, length, 0, NULL), *tensor;
+  if (!all) die_of_usage("%s is cut short or damaged; save it again", s->path);
+  const char *name, *type;
+  json_int_t start, end;
+  json_object_foreach(all, name, tensor) {
+    if (!json_unpack(tensor, "{ss s[II]}", "dtype", &type, "data_offsets", &start, &end) &&
+        !strcmp(type, types[s->dtype]))
+      take(s, 8 + length + (uint64_t)start, (uint64_t)end - (uint64_t)start);
+  }
+  json_decref(all);
+  free(header);
+}
+
+tensors tensors_read(const char *path, arx_dtype dtype) {
+  source s = {path, fopen(path, "rbe"), .dtype = dtype};
+  struct stat about;
+  if (!s.file || fstat(fileno(s.file), &about))
+    die_of_usage("--data is not cancelling, normal or noise, and %s cannot be opened: %s", path,
+                 strerror(errno));
+  s.size = (uint64_t)about.st_size;
+  s.taken.values = allocate(MOST_BYTES, 1);
+  char start[9] = "";
+  uint64_t length;
+  if (S_ISREG(about.st_mode) && s.size >= sizeof start) read_at(&s, 0, start, sizeof start);
+  memcpy(&length, start, sizeof length);
+  if (!memcmp(start, "\x93NUMPY", 6))
+    take_npy(&s, start[6]);
+  else if (start[8] == '{' && length <= UINT32_MAX)
+    take_safetensors(&s, length);
+  else
+    die_of_usage("%s is not a .safetensors or .npy file; save the tensors with safetensors.torch.save_file",
+                 path);
+  fclose(s.file);
+  if (!s.taken.bytes) die_of_usage("%s has no %s values; name their type with -d", path, dtype_names[dtype]);
+  for (size_t i = 0; i < s.taken.bytes / dtype_bytes(dtype); i++)
+    if (!isfinite(decode((element)dtype, load_element((element)dtype, s.taken.values, i))))
+      die_of_usage("value %zu of %s is not finite, so sums of it cannot be checked; replace it", i, path);
+  return s.taken;
+}
