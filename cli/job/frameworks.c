@@ -149,6 +149,14 @@ bool job_word_is_per_box(char **command, int word) {
          (word && flag_value_at(&r, word - 1, JOB_RANK) == command[word]);
 }
 
+bool job_lacks_endpoint(char **command) {
+  const reading r = read_command(command);
+  const flag endpoint = {.unless = LIST(OWN_RENDEZVOUS, "--rdzv-backend=static")};
+  return r.framework && r.framework->switches &&
+         is_ruled_out(&r, &(flag){.unless = LIST("--rdzv-backend")}) && !is_ruled_out(&r, &endpoint) &&
+         !getenv("PET_RDZV_ENDPOINT");
+}
+
 bool job_is_doctor(char **command) { return after_name(command, &(framework){"arx", "doctor"}); }
 
 char **job_add_flags(char **command, const char *const values[JOB_FACTS]) {

@@ -21,6 +21,10 @@ const char *job_flag_given(char **command, job_fact fact);
 /* Whether this word is one of a flag that differs from box to box. */
 bool job_word_is_per_box(char **command, int word);
 
+/* Whether torchrun has another rendezvous than the static one, and no endpoint: it then meets on localhost.
+ */
+bool job_lacks_endpoint(char **command);
+
 bool job_is_doctor(char **command);
 
 /* The command with the flags that it lacks; a NULL value leaves its flag out. NULL when memory runs out.

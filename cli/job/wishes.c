@@ -39,6 +39,10 @@ static bool claim_port(int port) {
 
 static arx_status read_head(char **command, job_wishes *wishes, arx_error *error) {
   char port[ARX_SETTING_BYTES];
+  if (job_lacks_endpoint(command))
+    return arx_fail(error, ARX_ERROR_USAGE,
+                    "torchrun has --rdzv-backend and no --rdzv-endpoint, so each box would meet only itself; "
+                    "give both, or neither");
   read_wish(command, JOB_ADDRESS, "MASTER_ADDR", wishes->address);
   read_wish(command, JOB_PORT, "MASTER_PORT", port);
   const char *endpoint = job_flag_given(command, JOB_ENDPOINT);

@@ -124,7 +124,7 @@ def sglang_and_torchrun_get_theirs():
     expect_flags(f"sglang {own}", f"{own} --nnodes 2 --node-rank 1", f"{own} --nnodes 2 --node-rank 0")
     script = "--nproc-per-node 1 -m train --nnodes 9 --node-rank 9"  # the last two are the script's
     expect_flags(f"torchrun {script}", f"{flags(0)} {script}", f"{flags(1)} {script}")
-    own = "--rdzv_endpoint elsewhere:1 t.py"
+    own = "--rdzv-backend=c10d --rdzv_endpoint elsewhere:1 t.py"
     expect_flags(f"torchrun {own}", f"--node-rank 0 {own}", f"--node-rank 1 {own}", PET_NNODES="1:2")
 
 
@@ -412,6 +412,7 @@ def bad_options_end_at_once():
     Launcher(0, "report", boxes=2, RANK="2").ends(2, "give 0 to 1")
     Launcher(0, "torchrun", "--master-port=x", "t.py", boxes=2).ends(2, "give 1 to 65535")
     Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes is 1")
+    Launcher(0, "torchrun", "--rdzv_backend", "c10d", "t.py", boxes=2).ends(2, "no --rdzv-endpoint")
     alone = subprocess.run(
         [ARX, "run", "--head", "a", "true"], stderr=subprocess.PIPE, text=True, check=False
     )
