@@ -142,20 +142,20 @@ static arx_link_choice link_to_look_for(const arx_fabric *f) {
   return f->flows.all || relays ? ARX_LINK_TCP : ARX_LINK_BEST;
 }
 
-/* It lets go of the lock while it reads. */
-static void read_ports(arx_fabric *f) {
+/* It lets go of the lock while it reads, so a reading can be overtaken by a later one. */
+arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
   arx_ports ports;
   arx_error device_is_gone;
+  arx_lock(&f->context);
   arx_link_choice link = link_to_look_for(f);
+  uint64_t scan = ++f->scans_begun;
   arx_unlock(&f->context);
   f->context.host.scan(&f->context.config.ports, link, &ports, &device_is_gone);
   arx_lock(&f->context);
-  if (f->wireup.discovery) arx_wireup_update(&f->wireup, &ports);
-}
-
-arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
-  arx_lock(&f->context);
-  read_ports(f);
+  if (f->wireup.discovery && scan > f->scan_taken) {
+    f->scan_taken = scan;
+    arx_wireup_update(&f->wireup, &ports);
+  }
   arx_status status = arx_fabric_staying(f, error);
   arx_unlock(&f->context);
   return status;
@@ -202,7 +202,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
     arx_answers_give(&f->answers);
   }
   bool any = work(f);
-  if (ticks && arx_wireup_wants_scan(&f->wireup)) read_ports(f);
+  if (ticks && arx_wireup_wants_scan(&f->wireup)) c->host.ask_for_scan();
   arx_unlock(c);
   return any;
 }

@@ -1,6 +1,6 @@
 /* One fabric, for whoever runs it: process.c and progress.c on a real host, or a simulation.
  *
- * These take the lock themselves, and none waits. */
+ * These take the lock themselves, and none waits but for a reading of the ports. */
 #ifndef ARX_TRANSPORT_INSTANCE_H
 #define ARX_TRANSPORT_INSTANCE_H
 

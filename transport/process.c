@@ -4,13 +4,18 @@
 
 #include "transport/common/linux.h"
 #include "transport/progress.h"
+#include "transport/scanner.h"
 #include "transport/state.h"
 
 static arx_fabric fabric; /* all zero, so that it takes no room in the library */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic pid_t owner; /* set once the fabric runs; a forked child has the state but not the thread */
 
-static void init(void) { arx_fabric_init(&fabric, &arx_linux_host); }
+static void init(void) {
+  arx_host host = arx_linux_host;
+  host.ask_for_scan = arx_scanner_ask;
+  arx_fabric_init(&fabric, &host);
+}
 
 arx_fabric *arx_the_fabric(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;

@@ -1,11 +1,11 @@
 #include "transport/progress.h"
 
-#include <errno.h>
 #include <sched.h>
-#include <signal.h>
 
 #include "transport/common/linux.h"
+#include "transport/scanner.h"
 #include "transport/state.h"
+#include "transport/threads.h"
 
 enum { SPINS_PER_YIELD = 64 };
 #define LOOK_EVERY (200 * ARX_US) /* at the sockets, while spinning */
@@ -92,19 +92,19 @@ static void *run(void *argument) {
 }
 
 arx_status arx_thread_start(arx_fabric *f, arx_error *error) {
-  sigset_t all, before; /* the host's signals are for the host's threads */
-  sigfillset(&all);
-  pthread_sigmask(SIG_SETMASK, &all, &before);
-  errno = pthread_create(&thread, NULL, run, f);
-  arx_status status =
-      errno ? arx_fail(error, ARX_ERROR_SYSTEM, "cannot start the progress thread: %m") : ARX_OK;
-  pthread_sigmask(SIG_SETMASK, &before, NULL);
-  if (!status) pthread_setname_np(thread, "arx-fabric");
-  return status;
+  pthread_t scanner;
+  if (arx_scanner_start(f, &scanner, error)) return error->status;
+  if (arx_thread_create(&thread, "arx-fabric", run, f, error)) {
+    arx_scanner_stop();
+    return error->status;
+  }
+  arx_threads_place(&f->context.config, thread, scanner);
+  return ARX_OK;
 }
 
 void arx_thread_stop(arx_fabric *f) {
   atomic_store(&stopping, true);
   f->context.host.wake();
   pthread_join(thread, NULL);
+  arx_scanner_stop();
 }

@@ -1,4 +1,4 @@
-/* The progress thread. These are called without the lock. */
+/* The progress thread, with which the scanner starts and stops. These are called without the lock. */
 #ifndef ARX_TRANSPORT_PROGRESS_H
 #define ARX_TRANSPORT_PROGRESS_H
 

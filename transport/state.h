@@ -23,6 +23,7 @@ struct arx_fabric {
   arx_wireup wireup;
   arx_flows flows;
 
+  uint64_t scans_begun, scan_taken;
   int holds;
   atomic_bool announced;
   arx_inbox *inbox; /* once it takes letters */

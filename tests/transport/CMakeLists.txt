@@ -22,7 +22,7 @@ target_link_libraries(transport_demo PRIVATE transport_rig)
 
 add_executable(transport_test main.cc devices_test.cc healing_test.cc lifetime_test.cc loading_test.cc
                               messages_test.cc networks_test.cc random_test.cc resources_test.cc
-                              routes_test.cc settings_test.cc strangers_test.cc)
+                              routes_test.cc settings_test.cc strangers_test.cc threads_test.cc)
 target_link_libraries(transport_test PRIVATE transport_rig)
 
 # The suite mostly waits for the kernel, so it is cut into parts that run side by side.

@@ -34,6 +34,9 @@ enum class Verb {
   kLimitMemlock,  // number: bytes
   kFork,          // a child that lives until the boxes end
   kPorts,         // replies with the TCP ports that the fabric listens on
+  kConfine,       // number: a mask of cores for the thread that calls init
+  kCores,         // text: a thread's name. Replies with the list of its cores.
+  kHoldScans,     // number: whether the fabric's readings of the ports wait
   kPester,        // text: see Pester. Number: a seed.
 
   // To an agent, about its connection `id`.
@@ -74,6 +77,7 @@ struct Census {
   long allocations;  // by every thread but the one that takes commands
   long cpu_ns;       // without the wire's thread
   long clock_ns;
+  long scans, held_scans;  // the fabric's listings of the interfaces, and those of them that wait
 };
 
 }  // namespace rig

@@ -1,5 +1,5 @@
 arx_add_test(topology_unit
-  SOURCES settings_test.cc ports_test.cc route_test.cc text_fuzz_test.cc
+  SOURCES settings_test.cc cores_test.cc ports_test.cc route_test.cc text_fuzz_test.cc
   LIBRARIES arx_tuner_policy arx_fabric
   LABELS unit)
 

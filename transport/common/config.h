@@ -2,6 +2,7 @@
 #ifndef ARX_TRANSPORT_COMMON_CONFIG_H
 #define ARX_TRANSPORT_COMMON_CONFIG_H
 
+#include "topology/cores.h"
 #include "topology/ports.h"
 
 #ifdef __cplusplus
@@ -19,6 +20,8 @@ typedef struct arx_config {
   uint8_t traffic_class, service_level;
   long gid_index;
   arx_port_settings ports;
+  bool inherits_cores; /* the progress thread does */
+  cpu_set_t cores;     /* for that thread; none: arx chooses */
 } arx_config;
 
 arx_status arx_config_read(arx_config *config, arx_error *error);

@@ -1,7 +1,7 @@
 /* The outside world, as it is handed to a fabric: the clock, randomness, devices and sockets.
  *
  * No layer reaches any of these by another way. linux.c is the real host, and tests/transport/sim has one in
- * memory, on a virtual clock. Only `sleep` blocks. Failure is -1, NULL or false, with errno set. */
+ * memory, on a virtual clock. Only `sleep` and `scan` block. Failure is -1, NULL or false, with errno set. */
 #ifndef ARX_TRANSPORT_COMMON_HOST_H
 #define ARX_TRANSPORT_COMMON_HOST_H
 
@@ -52,6 +52,7 @@ typedef struct arx_host {
 
   arx_status (*scan)(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                      arx_error *error);
+  void (*ask_for_scan)(void); /* has arx_fabric_rescan called soon, where that holds up no traffic */
   const arx_verbs *(*verbs)(void);
   struct ibv_context *(*device)(const char *name);
   arx_next_hop (*next_hop)(const arx_port *port, const arx_address *from, const arx_address *to,
@@ -66,6 +67,8 @@ typedef struct arx_host {
   int (*dial)(const arx_dial *dial);
   int (*accept)(int listen_fd);
 
+  /* Reads from the first of those. False if what it read cannot have changed `ports`. */
+  bool (*read_port_changes)(int fd, const arx_port_settings *settings, const arx_ports *ports);
   void (*broadcast)(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello);
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
   ssize_t (*receive)(int fd, void *data, size_t capacity);

@@ -17,6 +17,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "topology/changes.h"
 #include "transport/common/config.h"
 #include "transport/common/descriptors.h"
 
@@ -238,6 +239,7 @@ const arx_host arx_linux_host = {.now = arx_now,
                                  .listen_on_box = listen_on_box,
                                  .dial = connect_to,
                                  .accept = accept_from,
+                                 .read_port_changes = arx_changes_read,
                                  .broadcast = broadcast,
                                  .send = send_parts,
                                  .receive = receive,

@@ -133,9 +133,7 @@ void arx_wireup_ready(arx_wireup *w, arx_watch watch) {
   uint32_t index = watch.index;
   arx_discovery *d = w->discovery;
   if (watch.source == ARX_ON_PORT_CHANGE) {
-    char ignored;
-    for (int i = 0; i < HELLOS_AT_ONCE && w->context->host.receive(d->changes_fd, &ignored, 1) >= 0;) i++;
-    scan_soon(w);
+    if (w->context->host.read_port_changes(d->changes_fd, &w->context->config.ports, &w->ports)) scan_soon(w);
   } else if (index == BOX_SOCKET) {
     arx_handshake_accept(w, d->box_fd);
   } else if (d->all_sockets[index].open && watch.source == ARX_ON_ACCEPT) {

@@ -56,7 +56,7 @@ bool arx_wireup_tick(arx_wireup *w);
 /* Takes a new reading of the ports. Lanes on one that went down or changed are failed. */
 void arx_wireup_update(arx_wireup *w, const arx_ports *ports);
 
-/* Whether the ports should be read again. Reading takes milliseconds, so it is done without the lock. */
+/* Whether the ports should be read again. Reading takes milliseconds, so another thread does it. */
 bool arx_wireup_wants_scan(arx_wireup *w);
 
 /* ---- News from below. A message's function returns false if it is malformed. ---- */

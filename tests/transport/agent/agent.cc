@@ -108,6 +108,9 @@ class Agent {
           for (;;) pause();
         return "";
       case Verb::kPorts: return ListeningPorts();
+      case Verb::kConfine: return Pack(Confine(request.number));
+      case Verb::kCores: return CoresOf(text);
+      case Verb::kHoldScans: HoldScans(request.number); return "";
       case Verb::kPester: return Pack(Pester(text, request.number));
       case Verb::kListen:
       case Verb::kConnect:
@@ -123,6 +126,13 @@ class Agent {
   static Function Need(Function function) {
     if (!function) throw std::runtime_error("the library for that request is not loaded");
     return function;
+  }
+
+  static bool Confine(long mask) {
+    cpu_set_t cores = {};
+    for (int core = 0; mask >> core; core++)
+      if (mask >> core & 1) CPU_SET(core, &cores);
+    return sched_setaffinity(0, sizeof cores, &cores) == 0;
   }
 
   static bool LimitMemlock(rlim_t bytes) {

@@ -1,10 +1,13 @@
 #include "tests/transport/agent/census.h"
 
 #include <dirent.h>
+#include <dlfcn.h>
+#include <ifaddrs.h>
 #include <malloc.h>
 #include <netinet/in.h>
 
 #include <atomic>
+#include <cstring>
 #include <fstream>
 #include <vector>
 
@@ -12,7 +15,8 @@
 
 namespace {
 
-std::atomic<long> allocations;
+std::atomic<long> allocations, scans, held_scans;
+std::atomic<bool> scans_held;
 thread_local bool exempt;
 
 void Count() {
@@ -46,6 +50,18 @@ static void Hook() {}
 static size_t HeapBytes() { return mallinfo2().uordblks + mallinfo2().hblkhd; }
 #endif
 
+extern "C" int getifaddrs(ifaddrs **list) noexcept {
+  Dl_info caller;
+  if (dladdr(__builtin_return_address(0), &caller) && strstr(caller.dli_fname, "libarx-fabric")) {
+    scans++;
+    if (scans_held) {
+      for (held_scans++; scans_held;) arx_sleep(ARX_MS);
+      held_scans--;
+    }
+  }
+  return reinterpret_cast<decltype(&getifaddrs)>(dlsym(RTLD_NEXT, "getifaddrs"))(list);
+}
+
 namespace rig {
 namespace {
 
@@ -56,6 +72,12 @@ std::vector<int> NumbersIn(const char *folder) {
     if (entry->d_name[0] != '.') numbers.push_back(std::stoi(entry->d_name));
   closedir(listing);
   return numbers;
+}
+
+std::string NameOf(int thread) {
+  std::string name;
+  std::ifstream("/proc/self/task/" + std::to_string(thread) + "/comm") >> name;
+  return name;
 }
 
 long CpuNanoseconds(int thread) {
@@ -75,15 +97,27 @@ void CountAllocations() {
 void TakeCensus(Census *census) {
   census->heap_bytes = static_cast<long>(HeapBytes());
   census->allocations = allocations;
+  census->scans = scans;
+  census->held_scans = held_scans;
   census->descriptors = static_cast<long>(NumbersIn("/proc/self/fd").size());
   census->clock_ns = static_cast<long>(arx_now());
   for (int thread : NumbersIn("/proc/self/task")) {
-    std::string name;
-    std::ifstream("/proc/self/task/" + std::to_string(thread) + "/comm") >> name;
     census->threads++;
-    if (name != "wire-nic") census->cpu_ns += CpuNanoseconds(thread);
+    if (NameOf(thread) != "wire-nic") census->cpu_ns += CpuNanoseconds(thread);
   }
 }
+
+std::string CoresOf(const std::string &name) {
+  for (int thread : NumbersIn("/proc/self/task")) {
+    if (NameOf(thread) != name) continue;
+    std::ifstream status("/proc/self/task/" + std::to_string(thread) + "/status");
+    for (std::string word; status >> word;)
+      if (word == "Cpus_allowed_list:" && status >> word) return word;
+  }
+  return "";
+}
+
+void HoldScans(bool held) { scans_held = held; }
 
 std::string ListeningPorts() {
   std::string ports;

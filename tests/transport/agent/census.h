@@ -14,6 +14,12 @@ void CountAllocations();
 // Fills in all but the fabric's and the wire's own counters.
 void TakeCensus(Census *census);
 
+// The cores that the first thread of this name may run on, as the kernel lists them.
+std::string CoresOf(const std::string &name);
+
+// While they are held, the fabric's listings of the interfaces do not return.
+void HoldScans(bool held);
+
 // The TCP ports that this process listens on, each after a space.
 std::string ListeningPorts();
 

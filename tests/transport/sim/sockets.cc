@@ -208,6 +208,9 @@ void Close(int fd) {
 
 void AddSockets(arx_host *host) {
   host->open_port_changes = [] { return Open(Socket::kPortChanges, nullptr, 0); };
+  host->read_port_changes = [](int fd, const arx_port_settings *, const arx_ports *) {
+    return !std::exchange(Find(fd)->inbox, {}).empty();
+  };
   host->open_hellos = [](const arx_port *port, int, uint16_t udp_port) {
     return Open(Socket::kHellos, NicOf(port), udp_port);
   };

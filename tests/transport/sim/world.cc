@@ -59,6 +59,7 @@ arx_host Host() {
   host.box_name = [] { return Self().name.c_str(); };
   host.box_id = [] { return static_cast<uint64_t>(Self().box) + 1; };
   host.scan = Scan;
+  host.ask_for_scan = [] { Self().AskForScan(); };
   host.verbs = Verbs;
   host.next_hop = NextHop;
   host.device = [](const char *name) {
@@ -108,10 +109,17 @@ void Process::PokeAt(uint64_t time) {
   });
 }
 
-// One turn of the progress thread, and one of the caller's.
+void Process::AskForScan() { scan_at_ = std::min(scan_at_, Now() + world->Below(5_ms)); }
+
+// One turn of the scanner, of the progress thread, and of the caller's.
 void Process::Run() {
   if (busy_until > world->now) return PokeAt(busy_until);
   runs++;
+  if (world->now >= scan_at_) {
+    arx_error exiting;
+    scan_at_ = UINT64_MAX;
+    arx_fabric_rescan(fabric, &exiting);
+  }
   std::vector<arx_watch> ready = ReadySockets(*this);
   bool busy = arx_fabric_serve(fabric, ready.data(), ready.size());
   for (End *end : ends) busy |= end->Step();
@@ -121,7 +129,7 @@ void Process::Run() {
     linger_at_ = Now() + wait;
   }
   if (busy || (!ready.empty() && !ReadySockets(*this).empty())) Poke();
-  PokeAt(std::max(std::min(inside_look(fabric).due, linger_at_), world->now + 1_us));
+  PokeAt(std::max(std::min({inside_look(fabric).due, linger_at_, scan_at_}), world->now + 1_us));
 }
 
 void Process::Freeze(bool frozen) {

@@ -63,6 +63,7 @@ class Process {
   void Poke();
   void PokeAt(uint64_t time);
   uint64_t Now() const;
+  void AskForScan();
 
   // As SIGSTOP and SIGCONT: its kernel and its devices go on.
   void Freeze(bool frozen);
@@ -113,7 +114,7 @@ class Process {
   void Close();
 
   bool frozen_ = false;
-  uint64_t run_at_ = UINT64_MAX, linger_at_ = UINT64_MAX;
+  uint64_t run_at_ = UINT64_MAX, linger_at_ = UINT64_MAX, scan_at_ = UINT64_MAX;
 };
 
 class World {

@@ -1,0 +1,48 @@
+#include "transport/threads.h"
+
+#include <errno.h>
+#include <signal.h>
+#include <string.h>
+
+#include "base/event.h"
+
+arx_status arx_thread_create(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                             arx_error *error) {
+  sigset_t all, before; /* the host's signals are for the host's threads */
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &before);
+  errno = pthread_create(thread, NULL, run, argument);
+  arx_status status =
+      errno ? arx_fail(error, ARX_ERROR_SYSTEM, "cannot start the thread %s: %m", name) : ARX_OK;
+  pthread_sigmask(SIG_SETMASK, &before, NULL);
+  if (!status) pthread_setname_np(*thread, name);
+  return status;
+}
+
+/* The kernel cuts a thread's cores down to the process's cpuset, so this finds that. */
+static bool allow_everywhere(pthread_t thread, cpu_set_t *allowed) {
+  memset(allowed, 0xff, sizeof *allowed);
+  return !pthread_setaffinity_np(thread, sizeof *allowed, allowed) &&
+         !pthread_getaffinity_np(thread, sizeof *allowed, allowed);
+}
+
+void arx_threads_place(const arx_config *config, pthread_t progress, pthread_t scanner) {
+  cpu_set_t own, allowed, cores;
+  char list[ARX_ERROR_BYTES / 2] = "";
+  if (config->inherits_cores || sched_getaffinity(0, sizeof own, &own) ||
+      !allow_everywhere(progress, &allowed))
+    return;
+  CPU_AND(&cores, &config->cores, &allowed);
+  if (!CPU_COUNT(&cores) && CPU_COUNT(&config->cores)) {
+    arx_cores_describe(&allowed, list, sizeof list);
+    arx_emit(ARX_EVENT(CORES_NOT_ALLOWED, .allowed = list));
+  }
+  if (!CPU_COUNT(&cores)) cores = arx_cores_choose("/sys/devices/system/cpu", &allowed, &own);
+  if (!CPU_EQUAL(&cores, &allowed) && pthread_setaffinity_np(progress, sizeof cores, &cores)) return;
+  if (CPU_EQUAL(&cores, &own)) return;
+  list[0] = '\0';
+  arx_cores_describe(&cores, list, sizeof list);
+  arx_emit(ARX_EVENT(THREAD_PLACED, .cores = list));
+  CPU_OR(&cores, &cores, &own); /* so that it finds one on which neither spins */
+  pthread_setaffinity_np(scanner, sizeof cores, &cores);
+}
