@@ -20,6 +20,7 @@ typedef struct arx_config {
   uint8_t traffic_class, service_level;
   long gid_index;
   arx_port_settings ports;
+  uint32_t incast_bytes;
   bool inherits_cores; /* the progress thread does */
   cpu_set_t cores;     /* for that thread; none: arx chooses */
 } arx_config;

@@ -9,7 +9,7 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
-enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 3 };
+enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 4 };
 
 /* The start of a hello and a join. Its first 64 bytes are laid out the same in every version, and start a
  * handle. */
@@ -167,19 +167,20 @@ enum {
   ARX_CTS_PER_FRAME = (ARX_SMALL_BYTES - sizeof(arx_frame)) / sizeof(arx_cts),
 };
 
-/* The immediate data of a write into a posted buffer. */
+/* The immediate data of a write into a posted buffer. A message is one slice or several. All but the last
+ * say `goes_on`, and the last has one of its `pieces` behind them on every lane. */
 typedef struct arx_write_tag {
-  uint32_t flow, slot, pieces, check;
+  uint32_t flow, slot, pieces, goes_on, check;
 } arx_write_tag;
 
-static inline uint32_t arx_write_check(const uint64_t token[2]) { return token[0] & 0x7ff; }
+static inline uint32_t arx_write_check(const uint64_t token[2]) { return token[0] & 0x3ff; }
 
 static inline uint32_t arx_write_tag_pack(arx_write_tag tag) {
-  return tag.flow << 18 | tag.slot << 13 | (tag.pieces - 1) << 11 | tag.check;
+  return tag.flow << 18 | tag.slot << 13 | (tag.pieces - 1) << 11 | tag.goes_on << 10 | tag.check;
 }
 
 static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
-  arx_write_tag tag = {bits >> 18, bits >> 13 & 31, (bits >> 11 & 3) + 1, bits & 0x7ff};
+  arx_write_tag tag = {bits >> 18, bits >> 13 & 31, (bits >> 11 & 3) + 1, bits >> 10 & 1, bits & 0x3ff};
   return tag;
 }
 

@@ -61,6 +61,9 @@ bool arx_request_attach(const arx_request *request, const arx_lane *lane);
 
 /* ---- stripes.c ---- */
 
+/* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
+enum { ARX_LEAST_STRIPE = 32 << 10, ARX_STRIPE_UNIT = 128 };
+
 /* A message's pieces in order, on the lanes from `first` on, going round. */
 typedef struct arx_stripes {
   unsigned first, count;
@@ -68,6 +71,18 @@ typedef struct arx_stripes {
 } arx_stripes;
 
 arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes);
+
+/* A shorter message is one write, on the lane that this gives. It never waits for the bound on incast. */
+enum { ARX_LONG_MESSAGE = 2 * ARX_LEAST_STRIPE };
+unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, uint32_t bytes);
+
+/* ---- incast.c ---- */
+
+/* Sets each lane's `share` from the map. */
+void arx_incast_share_out(arx_flows *flows);
+
+/* How much of what is `left` of a long message may be written to a neighbour now, as one slice. */
+uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left);
 
 /* ---- The sending end (sender.c) ---- */
 

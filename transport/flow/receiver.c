@@ -43,7 +43,7 @@ void arx_flows_write(arx_flows *flows, const arx_lane *lane, uint32_t immediate,
     return;
   }
   request->moved += bytes;
-  if (++request->pieces == tag.pieces) landed(request);
+  if (!tag.goes_on && ++request->pieces == tag.pieces) landed(request);
 }
 
 void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes) {

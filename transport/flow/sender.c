@@ -16,7 +16,8 @@ static void advance(arx_flow *flow) {
 void arx_request_finished(arx_request *request, uint32_t epoch, bool sent) {
   arx_flow *flow = request->flow;
   request->in_flight--;
-  if (sent && epoch == flow->epoch && flow->route.direct && !--request->pieces) request->landed = true;
+  if (sent && epoch == flow->epoch && flow->route.direct && !--request->pieces)
+    request->landed = request->moved == request->bytes;
   if (request->sequence == arx_flow_completed(flow)) advance(flow);
 }
 
@@ -36,7 +37,36 @@ static arx_packet piece_of(arx_request *request, uint32_t bytes) {
   return packet;
 }
 
-/* Straight into the receiver's buffer: over as many lanes as the size is worth. */
+static inline arx_packet write_of(arx_request *request, const arx_cts *cts, unsigned lane, uint32_t bytes,
+                                  unsigned pieces, bool goes_on) {
+  const arx_flow *flow = request->flow;
+  uint64_t address = cts->address + request->moved;
+  arx_packet packet = piece_of(request, bytes);
+  packet.immediate = arx_write_tag_pack((arx_write_tag){flow->peer_index, request->sequence % ARX_FLOW_DEPTH,
+                                                        pieces, goes_on, arx_write_check(flow->token)});
+  packet.remote_address = address;
+  packet.rkey = cts->rkeys[lane];
+  request->pieces++;
+  return packet;
+}
+
+/* As much of a long message as may go now, over as many lanes as that is worth. */
+static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *const *lanes, unsigned count) {
+  uint32_t left = request->bytes - request->moved, bytes = arx_incast_admit(lanes, count, left);
+  if (!bytes) return false;
+  arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
+  for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
+    arx_packet packet = write_of(request, cts, i, stripes.bytes[piece], stripes.count, bytes < left);
+    packet.is_long = true;
+    packet.is_stripe = stripes.count > 1;
+    arx_lane_write(lanes[i], &packet);
+    i = i + 1 < count ? i + 1 : 0;
+  }
+  request->flow->issued += bytes == left;
+  return true;
+}
+
+/* Straight into the receiver's buffer. */
 static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *cts) {
   arx_lane *lanes[ARX_MAX_PATHS];
   unsigned count = flow->route.path_count;
@@ -46,20 +76,10 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *c
     if (!lanes[i] || !lanes[i]->ops->has_room(lanes[i], ARX_WRITES) || !arx_request_attach(request, lanes[i]))
       return false;
   }
-  arx_stripes stripes = arx_stripes_plan(lanes, count, request->bytes);
-  arx_write_tag tag = {flow->peer_index, request->sequence % ARX_FLOW_DEPTH, stripes.count,
-                       arx_write_check(flow->token)};
-  request->pieces = stripes.count;
-  for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
-    uint64_t address = cts->address + request->moved;
-    arx_packet packet = piece_of(request, stripes.bytes[piece]);
-    packet.is_stripe = stripes.count > 1;
-    packet.immediate = arx_write_tag_pack(tag);
-    packet.remote_address = address;
-    packet.rkey = cts->rkeys[i];
-    arx_lane_write(lanes[i], &packet);
-    i = i + 1 < count ? i + 1 : 0;
-  }
+  if (request->bytes >= ARX_LONG_MESSAGE) return write_slice(request, cts, lanes, count);
+  unsigned lane = arx_stripes_choose(lanes, count, request->bytes);
+  arx_packet packet = write_of(request, cts, lane, request->bytes, 1, false);
+  arx_lane_write(lanes[lane], &packet);
   flow->issued++;
   return true;
 }
@@ -113,8 +133,10 @@ arx_pumped arx_sender_pump(arx_flow *flow) {
 static void resume(arx_flow *flow, uint64_t completed) {
   flow->state = ARX_FLOW_OPEN;
   flow->issued = flow->cleared = completed;
-  for (uint64_t sequence = completed; sequence < flow->posted; sequence++)
-    arx_flow_request(flow, sequence)->moved = 0;
+  for (uint64_t sequence = completed; sequence < flow->posted; sequence++) {
+    arx_request *request = arx_flow_request(flow, sequence);
+    request->moved = request->pieces = 0;
+  }
   flow->fence_count = flow->route.direct ? flow->route.path_count : 0;
   for (size_t i = 0; i < flow->fence_count; i++) {
     flow->fence_lanes[i] = flow->route.paths[i].labels[0];

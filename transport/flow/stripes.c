@@ -1,12 +1,10 @@
 /* How a message is shared out among the lanes to a neighbour. */
 #include "transport/flow/internal.h"
 
-/* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
-enum { LEAST_STRIPE = 32 << 10, STRIPE_UNIT = 128 };
 enum { FULL_WEIGHT = 128 };
 
 /* False while the lanes are about equally fast, so that noise in their pace costs those nothing. */
-static bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
+static inline bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
   uint64_t paces[ARX_MAX_PATHS], least = UINT64_MAX, most = 0;
   bool measured = true;
   for (unsigned i = 0; i < count; i++) measured &= lanes[i]->pace != 0;
@@ -20,12 +18,16 @@ static bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_M
   return true;
 }
 
-/* Lanes take turns, whichever flows use them, which loads them equally. An empty message uses up no turn, and
- * a lane loses its turn only when it is clearly behind. */
-static unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes) {
+static uint64_t place_in_line(const arx_lane *lane) {
+  return lane->turn | (uint64_t)(lane->port.root == lane->links->last_root) << 63;
+}
+
+/* PCIe roots take turns, whichever peers their lanes lead to, and so do the lanes of a root. An empty message
+ * uses up no turn, and a lane loses its turn only when it is clearly behind. */
+static inline unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes) {
   unsigned first = 0;
   for (unsigned i = 1; i < count; i++)
-    if (lanes[i]->turn < lanes[first]->turn) first = i;
+    if (place_in_line(lanes[i]) < place_in_line(lanes[first])) first = i;
   for (unsigned i = 0; i < count; i++)
     if (lanes[i]->bytes_in_flight + 2 * bytes < lanes[first]->bytes_in_flight) first = i;
   return first;
@@ -41,11 +43,20 @@ static unsigned first_to_finish(arx_lane *const *lanes, unsigned count, uint64_t
   return first;
 }
 
+static inline unsigned first_lane(arx_lane *const *lanes, unsigned count, uint32_t bytes, uint64_t *weights) {
+  return weigh(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
+                                      : first_of_equals(lanes, count, bytes);
+}
+
+unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
+  uint64_t weights[ARX_MAX_PATHS];
+  return first_lane(lanes, count, bytes, weights);
+}
+
 arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
   uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1};
-  arx_stripes plan = {.first = weigh(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
-                                                            : first_of_equals(lanes, count, bytes),
-                      .count = bytes / LEAST_STRIPE < count ? bytes / LEAST_STRIPE : count,
+  arx_stripes plan = {.first = first_lane(lanes, count, bytes, weights),
+                      .count = bytes / ARX_LEAST_STRIPE < count ? bytes / ARX_LEAST_STRIPE : count,
                       .bytes = {bytes}};
   if (count <= 1 || plan.count <= 1) {
     plan.count = 1;
@@ -55,11 +66,11 @@ arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t by
   for (unsigned piece = 1; piece < plan.count; piece++) total += weights[(plan.first + piece) % count];
   for (unsigned piece = 1; piece < plan.count; piece++) {
     plan.bytes[piece] =
-        (uint32_t)(bytes * weights[(plan.first + piece) % count] / total / STRIPE_UNIT * STRIPE_UNIT);
+        (uint32_t)(bytes * weights[(plan.first + piece) % count] / total / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT);
     plan.bytes[0] -= plan.bytes[piece];
   }
   /* The odd bytes go last. */
-  plan.bytes[plan.count - 1] += plan.bytes[0] % STRIPE_UNIT;
-  plan.bytes[0] -= plan.bytes[0] % STRIPE_UNIT;
+  plan.bytes[plan.count - 1] += plan.bytes[0] % ARX_STRIPE_UNIT;
+  plan.bytes[0] -= plan.bytes[0] % ARX_STRIPE_UNIT;
   return plan;
 }

@@ -106,6 +106,7 @@ static void watch(arx_flow *flow) {
 void arx_flows_tick(arx_flows *flows, bool routes_changed) {
   arx_context *c = flows->context;
   bool settled = arx_wireup_settled(flows->wireup);
+  if (routes_changed) arx_incast_share_out(flows);
   for (arx_flow *flow = flows->all, *next; flow; flow = next) {
     next = flow->next;
     if (c->missed) {

@@ -74,6 +74,7 @@ typedef struct arx_packet {
   uint32_t rkey;      /* these two on a write */
   uint64_t remote_address;
   bool is_stripe; /* of a message that goes over several lanes, so that it counts towards the lane's pace */
+  bool is_long;   /* it counts towards long_in_flight */
   arx_cookie cookie;
 } arx_packet;
 
@@ -134,7 +135,9 @@ struct arx_lane {
   arx_lane_state state;
   uint16_t label;
   uint64_t writes_posted, writes_seen, bytes_in_flight;
-  uint64_t turn; /* of its last write that was not empty, among those of all lanes */
+  uint64_t turn;           /* of its last write that was not empty, among those of all lanes */
+  uint64_t long_in_flight; /* the bytes of writes that are parts of long messages */
+  uint32_t share; /* the flow layer's bound on those, with the peer's other lanes that have one; or 0 */
   uint64_t sent_bytes, received_bytes;
   uint64_t posted_at, frame_at;
   uint64_t pace; /* the nanoseconds that a MiB of its recent stripes has taken; 0 until there are enough */
@@ -185,6 +188,7 @@ struct arx_links {
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
   arx_memories memories;
   uint64_t last_turn;
+  uint8_t last_root; /* of the lane that had that turn */
   uint16_t last_label;
   bool was_refused;    /* the last registration that failed did so for a limit on pinned memory */
   bool bulk_by_socket; /* on every new lane, because of that */
@@ -242,7 +246,11 @@ arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, ui
 static inline void arx_lane_write(arx_lane *lane, const arx_packet *packet) {
   lane->writes_posted++;
   lane->sent_bytes += packet->body.iov_len;
-  if (packet->body.iov_len) lane->turn = ++lane->links->last_turn;
+  if (packet->body.iov_len) {
+    lane->turn = ++lane->links->last_turn;
+    lane->links->last_root = lane->port.root;
+  }
+  if (packet->is_long) lane->long_in_flight += packet->body.iov_len;
   lane->ops->send(lane, ARX_WRITES, packet);
 }
 

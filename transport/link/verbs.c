@@ -70,6 +70,7 @@ static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
   queue->in_flight[at].cookie = packet->cookie;
   queue->in_flight[at].bytes = (uint32_t)bytes;
   queue->in_flight[at].is_stripe = packet->is_stripe;
+  queue->in_flight[at].is_long = packet->is_long;
   lane->bytes_in_flight += bytes;
   check_post(lane, ibv_post_send(queue->qp, &request, &refused));
 }
@@ -116,8 +117,11 @@ static void time_stripe(arx_lane *lane, uint64_t bytes, uint64_t time) {
 
 static void finish_oldest(arx_lane *lane, arx_send_queue *queue, bool sent) {
   size_t at = queue->finished++ % queue->depth;
-  if (sent && queue->in_flight[at].is_stripe)
-    time_stripe(lane, queue->in_flight[at].bytes, lane->context->now - queue->started_at);
+  if (queue->in_flight[at].is_long) {
+    lane->long_in_flight -= queue->in_flight[at].bytes;
+    if (sent && queue->in_flight[at].is_stripe)
+      time_stripe(lane, queue->in_flight[at].bytes, lane->context->now - queue->started_at);
+  }
   queue->started_at = lane->context->now;
   lane->bytes_in_flight -= queue->in_flight[at].bytes;
   lane->links->tell.finished(&queue->in_flight[at].cookie, sent);

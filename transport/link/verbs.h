@@ -19,7 +19,7 @@ typedef struct arx_send_queue {
   struct {
     arx_cookie cookie;
     uint32_t bytes;
-    bool is_stripe;
+    bool is_stripe, is_long;
   } in_flight[ARX_WRITE_SENDS];
 } arx_send_queue;
 

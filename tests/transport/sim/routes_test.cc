@@ -54,6 +54,23 @@ SCENARIO(Routes, LanesShareSmallMessagesThatAlternateWithEmptyOnes) {
   for (int root : {0, 1}) EXPECT_EQ(at(0).Lane(nic(0, 1, root)).sent_bytes, 10000U);
 }
 
+// As in a round of a small collective, where a box sends one message to each neighbour.
+SCENARIO(Routes, SmallMessagesToSeveralPeersLeaveByBothRoots) {
+  UseRdma();
+  const bool ring = Below(2);
+  StartAll(ring ? "ring" : "switch", ring ? 3 : 5);
+  for (Process &peer : processes)
+    if (peer.box) streams.push_back(&Flow(at(0), peer));
+  for (int round = 0; round < 6; round++) {
+    size_t writes[2] = {};
+    on_write = [&](const Nic &from, const Nic &) { writes[from.port.root]++; };
+    for (Stream *stream : streams) stream->Start({1, 8 * kKiB});
+    Finish();
+    on_write = nullptr;
+    for (int root : {0, 1}) EXPECT_EQ(writes[root], streams.size() / 2) << "in round " << round;
+  }
+}
+
 SCENARIO(Routes, ATieIsSplitBothWaysRound) {
   StartAll("ring", 4);
   const long bytes = Flow(at(0), at(2)).Run(kLone);

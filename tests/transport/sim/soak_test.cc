@@ -17,6 +17,8 @@ struct Soak : Scenario {
         boxes(2 + static_cast<int>(seed / 3 % 15)) {
     config.timeout = 12_s;
     config.lane_timeout = 1_s;
+    config.incast_bytes =
+        seed % 2 ? 256 * kKiB : 4 * kMiB;  // under the first, the longest messages are sliced
     latency *= 4;
   }
 

@@ -167,6 +167,7 @@ int PostSend(ibv_qp *handle, ibv_send_wr *wr, ibv_send_wr **) {
   Require(qp.state >= IBV_QPS_RTS && qp.sends.size() < qp.cap.max_send_wr,
           "a send queue is not ready, or full");
   std::copy_n(wr->sg_list, wr->num_sge, qp.sends.emplace_back(Request{*wr}).parts);
+  if (world->on_write && wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) world->on_write(*qp.nic, *qp.far_nic);
   if (qp.state == IBV_QPS_ERR) Break(qp, IBV_WC_WR_FLUSH_ERR);
   Transmit(qp, Process::current->Now() - world->now + (world->Below(2) ? 0 : world->Delay(nullptr, 0)));
   return 0;
@@ -268,6 +269,15 @@ arx_verbs Table() {
 const arx_verbs *Verbs() {
   static const arx_verbs verbs = Table();
   return &verbs;
+}
+
+size_t BytesBeingWrittenTo(int box) {
+  size_t bytes = 0;
+  for (const auto &[_, qp] : queue_pairs)
+    for (const Request &send : qp.sends)
+      if (qp.far_nic->box == box && send.wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && send.wr.num_sge)
+        bytes += send.parts[0].length;
+  return bytes;
 }
 
 void AddVerbs(ibv_context *context) {

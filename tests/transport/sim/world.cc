@@ -192,6 +192,7 @@ World::World(uint64_t seed) : dice_(seed) {
   now = 1000_s + Below(1_s);
   latency = 20_us << Below(5);
   config = {20_s, 1800_s, 2_s, 30_s, 200_ms, 200_us, 1, 27913, 0, 0, -1};
+  config.incast_bytes = 4 * kMiB;
   arx_event_set_handler(Record);
   // Or the page faults of each lane's buffers take most of the time.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);

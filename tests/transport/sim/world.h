@@ -154,6 +154,7 @@ class World {
   int damage_percent = 0;   // of what sockets send
   uint64_t stirred_at = 0;  // when a lane last came or went
   uint32_t last_qp_number = 0;
+  std::function<void(const Nic &from, const Nic &to)> on_write;  // as each is posted
   std::deque<Nic> nics, lans;
   std::deque<Process> processes;
   std::deque<std::shared_ptr<void>> kept;  // until the processes have ended
@@ -179,6 +180,7 @@ std::vector<arx_watch> ReadySockets(const Process &process);
 void TellOfPortChange(Process &process);
 
 const arx_verbs *Verbs();
+size_t BytesBeingWrittenTo(int box);  // posted, and not acknowledged
 void AddVerbs(ibv_context *context);
 
 }  // namespace sim

@@ -1,0 +1,51 @@
+/* Bounds the bytes that are on their way to one receiver, where several boxes share the way to it.
+ *
+ * Each sender keeps to a fixed share. It waits only for the NIC's acknowledgement of its own writes, into
+ * buffers that were cleared, and never for a caller at either end: so the bound cannot deadlock. */
+#include <string.h>
+
+#include "transport/flow/internal.h"
+
+/* The boxes that have a lane to the device at this one's far end. On a cable there is one. */
+static unsigned count_senders(const arx_map *map, const arx_lane *lane) {
+  uint64_t boxes[ARX_MAX_LANES];
+  unsigned count = 0;
+  int peer = arx_map_find(map, lane->peer.node);
+  for (size_t e = 0; peer != ARX_NO_NODE && e < map->nodes[peer].edge_count; e++) {
+    const arx_edge *edge = &map->nodes[peer].edges[e];
+    int far = (int)map->far_end[peer][e];
+    if (far == ARX_NO_NODE || edge->kind != ARX_LANE_RDMA ||
+        strcmp(edge->device, lane->peer_port.device) != 0)
+      continue;
+    unsigned at = 0;
+    while (at < count && boxes[at] != map->nodes[far].box) at++;
+    if (at == count) boxes[count++] = map->nodes[far].box;
+  }
+  return count;
+}
+
+void arx_incast_share_out(arx_flows *flows) {
+  uint32_t bound = flows->context->config.incast_bytes;
+  ARX_EACH_LANE (flows->links, lane) {
+    unsigned senders = lane->state == ARX_UP && lane->pd ? count_senders(&flows->wireup->map, lane) : 0;
+    lane->share = senders > 1 ? bound / senders : 0;
+  }
+}
+
+uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left) {
+  uint32_t share = 0;
+  uint64_t in_flight = 0;
+  for (unsigned i = 0; i < count; i++) {
+    if (!lanes[i]->share) continue;
+    if (!share || lanes[i]->share < share) share = lanes[i]->share;
+    in_flight += lanes[i]->long_in_flight;
+  }
+  if (!share) return left;
+  /* A share holds four slices, or at least two, so that the wire is busy while one is acknowledged. */
+  uint32_t least = 2 * count * ARX_LEAST_STRIPE, most = share / 4 > least ? share / 4 : least;
+  /* Every slice waits for the same room, or short ones could keep a long one out for ever. */
+  if (in_flight > most && in_flight + most > share) return 0;
+  arx_keep_warm(lanes[0]->context); /* the message may have been posted long ago */
+  /* Equal slices are each over half of `least`, so the last has a stripe on every lane. */
+  return left <= most ? left : left / ((left + most - 1) / most) / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT;
+}
