@@ -6,8 +6,8 @@ add_library(arx_transport OBJECT
   wireup/advice.c wireup/candidates.c wireup/discovery.c wireup/gossip.c wireup/handshake.c
   wireup/introductions.c wireup/listening.c wireup/stopgaps.c
   forward/control.c forward/relay.c
-  flow/control.c flow/copy.c flow/flow.c flow/incast.c flow/receiver.c flow/region.c flow/sender.c
-  flow/state.c flow/stripes.c flow/timers.c
+  flow/control.c flow/copy.c flow/delivery.c flow/flow.c flow/incast.c flow/receiver.c flow/region.c
+  flow/sender.c flow/state.c flow/stripes.c flow/timers.c
   answers.c fabric.c instance.c report.c survey.c)
 target_compile_options(arx_transport PRIVATE -fno-semantic-interposition)
 

@@ -79,6 +79,7 @@ static void describe(const arx_context *context, arx_node *node) {
 
 void arx_fabric_init(arx_fabric *f, const arx_host *host) {
   pthread_mutex_init(&f->context.lock, NULL);
+  pthread_mutex_init(&f->flows.copy_lock, NULL);
   f->context.host = *host;
   f->links.context = f->wireup.context = f->forward.context = f->flows.context = &f->context;
   f->wireup.links = f->forward.links = f->flows.links = &f->links;
@@ -163,12 +164,18 @@ arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
 
 /* ---- Running ---- */
 
+/* It may let go of the lock for a while. */
 static bool work(arx_fabric *f) {
   bool any = arx_links_poll(&f->links);
   bool own_first = f->turn++ & 1; /* own and relayed frames take turns at a busy lane */
   if (own_first && f->flows.first_active) any |= arx_flows_pump(&f->flows);
   if (f->forward.waiting) any |= arx_forward_relay(&f->forward);
   if (!own_first && f->flows.first_active) any |= arx_flows_pump(&f->flows);
+  if (arx_flows_may_deliver(&f->flows)) {
+    arx_flows_deliver(&f->flows);
+    arx_flows_pump(&f->flows);
+    any = true;
+  }
   return arx_forward_return_credits(&f->forward) | any;
 }
 
@@ -241,6 +248,7 @@ uint64_t arx_fabric_linger(arx_fabric *f) {
 void arx_fabric_close(arx_fabric *f) {
   arx_lock(&f->context);
   arx_wireup_stop(&f->wireup);
+  while (f->forward.first_arrived) arx_forward_release(arx_forward_take_arrived(&f->forward));
   arx_links_close(&f->links);
   arx_unlock(&f->context);
 }

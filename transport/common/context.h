@@ -1,7 +1,7 @@
 /* What the layers of one fabric share: its host, its settings, its lock and its timer.
  *
  * The lock guards the state of every layer, but for members marked atomic. Every function in a layer's
- * header is called with it held. */
+ * header is called with it held, and only arx_flows_deliver lets go of it. */
 #ifndef ARX_TRANSPORT_COMMON_CONTEXT_H
 #define ARX_TRANSPORT_COMMON_CONTEXT_H
 

@@ -160,11 +160,8 @@ bool arx_flows_pump(arx_flows *flows) {
 }
 
 void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes) {
-  arx_flow *flow = flows->at[frame->flow % ARX_MAX_FLOWS];
-  if (!flow || flow->token[0] != frame->key || !flow->epoch || flow->epoch != frame->epoch ||
-      arx_flow_failed(flow))
-    return;
-  flow->heard_at = flows->context->now;
+  arx_flow *flow = arx_flow_of_frame(flows, frame);
+  if (!flow) return;
   if (flow->sends && frame->type == ARX_FRAME_CTS) arx_sender_cts(flow, frame, body, bytes);
   if (!flow->sends && frame->type == ARX_FRAME_DATA) arx_receiver_data(flow, frame, body, bytes);
 }

@@ -16,6 +16,8 @@ typedef struct arx_flows {
   arx_forward *forward;
   arx_flow *first_active, *last_active; /* those with something to send */
   LIST_HEAD(, arx_flow) withdrawing;    /* those with a withdrawn_end */
+  bool delivering;                      /* a thread is in arx_flows_deliver */
+  pthread_mutex_t copy_lock;            /* which holds this while it copies */
   uint16_t last_index;
   arx_flow *all, *at[ARX_MAX_FLOWS];
 } arx_flows;
@@ -64,7 +66,8 @@ struct arx_flow {
   arx_flows *flows;
   arx_flow_state state;
   bool sends, batches_cts;
-  bool active; /* it is in the list that starts at first_active */
+  bool active;       /* it is in the list that starts at first_active */
+  bool is_copied_to; /* by a thread in arx_flows_deliver */
   uint16_t index, peer_index;
   uint32_t epoch;
   uint64_t token[2];
@@ -138,6 +141,14 @@ void arx_regions_fence(arx_flows *flows);
 
 /* Lets the active ones send. Returns whether any did. */
 bool arx_flows_pump(arx_flows *flows);
+
+/* Whether long frames wait for arx_flows_deliver, and no thread is at it. */
+static inline bool arx_flows_may_deliver(const arx_flows *flows) {
+  return flows->forward->first_arrived && !flows->delivering;
+}
+
+/* Copies some of those into their receives. It lets go of the lock meanwhile. */
+void arx_flows_deliver(arx_flows *flows);
 void arx_flows_tick(arx_flows *flows, bool routes_changed);
 
 /* Adds their part to this node's account. */

@@ -23,6 +23,16 @@ static inline bool arx_flow_owes_close(const arx_flow *flow) {
   return flow->close == ARX_CLOSE_DUE || flow->close == ARX_CLOSE_SENT;
 }
 
+/* The flow that has now been heard from, or NULL if the frame is to be dropped. */
+static inline arx_flow *arx_flow_of_frame(arx_flows *flows, const arx_frame *frame) {
+  arx_flow *flow = flows->at[frame->flow % ARX_MAX_FLOWS];
+  if (!flow || flow->token[0] != frame->key || !flow->epoch || flow->epoch != frame->epoch ||
+      arx_flow_failed(flow))
+    return NULL;
+  flow->heard_at = flows->context->now;
+  return flow;
+}
+
 /* ---- What both ends do (state.c) ---- */
 
 /* Takes the peer's whole name, and its hints, from the map, if it is there. */
@@ -103,6 +113,10 @@ void arx_sender_sync(arx_flow *flow);
 arx_pumped arx_receiver_pump(arx_flow *flow);
 void arx_receiver_sync(arx_flow *flow, const arx_control *control);
 void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes);
+
+/* The steps of that, before and after the copy. The first fails the flow if the frame does not fit. */
+bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes);
+void arx_receiver_copied(arx_flow *flow, const arx_frame *frame, uint32_t bytes);
 
 /* ---- flow.c ---- */
 

@@ -46,18 +46,29 @@ void arx_flows_write(arx_flows *flows, const arx_lane *lane, uint32_t immediate,
   if (!tag.goes_on && ++request->pieces == tag.pieces) landed(request);
 }
 
-void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes) {
-  arx_request *request = arx_flow_request(flow, frame->sequence);
+bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes) {
+  const arx_request *request = arx_flow_request(flow, frame->sequence);
   uint32_t offset = frame->data.offset, total = frame->data.total;
   if (flow->state == ARX_FLOW_SYNCING || !awaits(flow, frame->sequence) || total > request->bytes ||
       (uint64_t)offset + bytes > total || (uint64_t)request->moved + bytes > total) {
     refuse(flow);
-    return;
+    return false;
   }
-  if (bytes) arx_copy_for_gpu(request->data + offset, body, bytes);
+  return true;
+}
+
+void arx_receiver_copied(arx_flow *flow, const arx_frame *frame, uint32_t bytes) {
+  arx_request *request = arx_flow_request(flow, frame->sequence);
   flow->context->counters.copied_bytes += bytes;
   request->moved += bytes;
-  if (request->moved == total) landed(request);
+  if (request->moved == frame->data.total) landed(request);
+}
+
+void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes) {
+  if (!arx_receiver_accepts(flow, frame, bytes)) return;
+  if (bytes)
+    arx_copy_for_gpu(arx_flow_request(flow, frame->sequence)->data + frame->data.offset, body, bytes);
+  arx_receiver_copied(flow, frame, bytes);
 }
 
 void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
@@ -82,8 +93,10 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
 }
 
 /* Writes cannot be dropped on arrival as frames can. So a new epoch starts only when none of the old
- * one can still land: each old lane has delivered them all, or its queue pairs are gone. */
+ * one can still land: each old lane has delivered them all, or its queue pairs are gone. Nor can a
+ * frame be dropped that another thread is copying. */
 static bool start_epoch(arx_flow *flow) {
+  if (flow->is_copied_to) return false;
   for (size_t i = 0; i < flow->fence_count; i++) {
     const arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].label);
     if (lane && lane->writes_seen < flow->fences[i].writes) return false;

@@ -93,7 +93,14 @@ static void stop_sends(const arx_flow *flow) {
   arx_links_reap(flow->flows->links);
 }
 
+/* A copy needs the fabric's lock to begin, and not to end. */
+static void await_copy(arx_flows *flows) {
+  pthread_mutex_lock(&flows->copy_lock);
+  pthread_mutex_unlock(&flows->copy_lock);
+}
+
 void arx_region_remove(arx_flow *flow, arx_region *region) {
+  if (flow->is_copied_to) await_copy(flow->flows);
   bool pending = false, exposed = false;
   for (uint64_t sequence = arx_flow_completed(flow); sequence < flow->posted; sequence++) {
     arx_request *request = arx_flow_request(flow, sequence);

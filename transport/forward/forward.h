@@ -9,8 +9,9 @@ typedef struct arx_forward {
   arx_context *context;
   arx_links *links;
   arx_wireup *wireup;
-  /* A frame for this node. */
+  /* A frame for this node. A long one that came in a slot joins the list instead. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
+  arx_rx_slot *first_arrived, *last_arrived;
   size_t waiting;      /* frames in the relay's queues */
   uint64_t relayed_at; /* when the last one came */
 } arx_forward;
@@ -22,6 +23,9 @@ arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, ar
 
 /* Sends a packet whose head starts with an arx_frame, over the lane that arx_forward_admit gave. */
 void arx_forward_send(arx_lane *lane, const arx_path *path, arx_queue queue, arx_packet *packet);
+
+/* The first of that list, which must have one. It is to be given to arx_forward_release. */
+arx_rx_slot *arx_forward_take_arrived(arx_forward *forward);
 
 /* Each returns whether it sent anything. */
 bool arx_forward_relay(arx_forward *forward);
@@ -45,7 +49,7 @@ void arx_forward_grant_bulk(arx_lane *lane);
 void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const char *data, uint32_t bytes,
                        arx_rx_slot *slot);
 
-/* A frame that was to be passed on has left, or is dropped. */
+/* A frame that kept its slot has been passed on, copied or dropped. */
 void arx_forward_release(arx_rx_slot *slot);
 void arx_forward_closed(arx_lane *lane);
 bool arx_forward_forget(arx_lane *lane);

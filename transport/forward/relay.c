@@ -8,6 +8,7 @@
  * Should the spare ones run out, the hardware retries. */
 enum { SPARE_SLOTS = 16 };
 enum { KEPT_FOR_NEW_LANES = 2 << 20 /* of the pinned memory */ };
+enum { LONG_FRAME = 16 << 10 /* its copy takes far longer than a turn at the lock */ };
 static const uint32_t batch_of[ARX_FRAME_QUEUES] = {16, 4};
 static_assert(ARX_SMALL_CREDITS >= (int)ARX_MAX_HOPS && ARX_BULK_CREDITS >= (int)ARX_MAX_HOPS,
               "the longest path must fit");
@@ -16,7 +17,7 @@ static_assert(ARX_SMALL_CREDITS >= (int)ARX_MAX_HOPS && ARX_BULK_CREDITS >= (int
 typedef struct window {
   uint32_t credits; /* free slots at the far end */
   uint32_t granted; /* slots at this end */
-  uint32_t held;    /* of those, waiting to be passed on */
+  uint32_t held;    /* of those, waiting to be passed on or copied */
   uint32_t owed;    /* of those, free again without the far end knowing */
   /* Other lanes' slots that wait for this one, by the hops they have left after it. */
   uint32_t waiting, served; /* a bit for each of those lists with a frame; the one served last */
@@ -144,6 +145,20 @@ static void queue_for_next_lane(arx_rx_slot *slot) {
   forward->waiting++;
 }
 
+static void queue_for_this_node(arx_rx_slot *slot) {
+  arx_forward *forward = relay_of(slot->lane)->forward;
+  window_of(slot->lane, slot->queue)->held++;
+  slot->next = NULL;
+  *(forward->first_arrived ? &forward->last_arrived->next : &forward->first_arrived) = slot;
+  forward->last_arrived = slot;
+}
+
+arx_rx_slot *arx_forward_take_arrived(arx_forward *forward) {
+  arx_rx_slot *slot = forward->first_arrived;
+  forward->first_arrived = slot->next;
+  return slot;
+}
+
 static bool take_credits(arx_lane *lane, uint32_t credits) {
   window_of(lane, ARX_SMALL)->credits += credits & 0xff;
   window_of(lane, ARX_BULK)->credits += credits >> 8 & 0xff;
@@ -171,6 +186,11 @@ void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const 
     if (!slot && !(slot = arx_lane_keep(lane, queue, data, bytes))) return;
     slot->bytes = bytes;
     queue_for_next_lane(slot);
+    return;
+  }
+  if (bytes >= LONG_FRAME && slot && lane->state == ARX_UP) {
+    slot->bytes = bytes;
+    queue_for_this_node(slot);
     return;
   }
   if (bytes) {

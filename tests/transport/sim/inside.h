@@ -16,6 +16,7 @@ typedef struct inside {
 
 arx_fabric *inside_new(const arx_host *host);
 inside inside_look(const arx_fabric *f);
+bool inside_has_failed(const arx_flow *flow); /* without the lock */
 
 /* Frees what a real process leaves to its kernel. */
 void inside_free(arx_fabric *f);

@@ -213,7 +213,7 @@ void World::RunFor(uint64_t time) {
     now = next.key();
     next.mapped()();
   }
-  now = end;
+  now = std::max(now, end);  // an action may have run the world further
 }
 
 void World::Await(const std::string &what, const std::function<bool()> &holds, uint64_t limit) {
