@@ -3,6 +3,8 @@
 //   registration_calls HELD:FLOWS...
 //
 // Each phase prints its name, its case, its calls and the nanoseconds of one, and then calls EndOfPhase.
+#include <malloc.h>
+
 #include <algorithm>
 #include <chrono>
 #include <cstdio>
@@ -74,6 +76,7 @@ class Case {
     Require(!registered, "a registration was left");
 
     held_ = 100;
+    malloc_trim(0);  // or the first large allocation may merge all that was just freed
     Phase("listen-and-close", [](size_t) {
       char handle[ARX_HANDLE_BYTES];
       arx_flow *flow;
