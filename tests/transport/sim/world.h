@@ -63,6 +63,7 @@ class Process {
   void Poke();
   void PokeAt(uint64_t time);
   uint64_t Now() const;
+  void AskForScan();
 
   // As SIGSTOP and SIGCONT: its kernel and its devices go on.
   void Freeze(bool frozen);
@@ -113,7 +114,7 @@ class Process {
   void Close();
 
   bool frozen_ = false;
-  uint64_t run_at_ = UINT64_MAX, linger_at_ = UINT64_MAX;
+  uint64_t run_at_ = UINT64_MAX, linger_at_ = UINT64_MAX, scan_at_ = UINT64_MAX;
 };
 
 class World {
@@ -153,6 +154,7 @@ class World {
   int damage_percent = 0;   // of what sockets send
   uint64_t stirred_at = 0;  // when a lane last came or went
   uint32_t last_qp_number = 0;
+  std::function<void(const Nic &from, const Nic &to)> on_write;  // as each is posted
   std::deque<Nic> nics, lans;
   std::deque<Process> processes;
   std::deque<std::shared_ptr<void>> kept;  // until the processes have ended
@@ -178,6 +180,7 @@ std::vector<arx_watch> ReadySockets(const Process &process);
 void TellOfPortChange(Process &process);
 
 const arx_verbs *Verbs();
+size_t BytesBeingWrittenTo(int box);  // posted, and not acknowledged
 void AddVerbs(ibv_context *context);
 
 }  // namespace sim
