@@ -22,7 +22,4 @@ if(BUILD_TESTING)
   enable_language(CXX)
   enable_testing()
   add_subdirectory(tests)
-  if(ARX_FUZZ) # scripts/fuzz sets it, with the compiler and the flags that it takes
-    add_subdirectory(tests/fuzz)
-  endif()
 endif()

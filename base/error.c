@@ -28,3 +28,11 @@ void arx_shorten(char *copy, size_t capacity, const char *name) {
   else
     snprintf(copy, capacity, "%.*s...%s", (int)head, name, name + length - tail);
 }
+
+void arx_clean_name(char *name, size_t capacity) {
+  name[capacity - 1] = '\0';
+  for (unsigned char *at = (unsigned char *)name; *at; at++) {
+    if (*at < ' ' || *at == 0x7f) *at = '?';
+    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) at[0] = at[1] = '?'; /* UTF-8's C1 controls */
+  }
+}

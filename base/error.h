@@ -27,6 +27,10 @@ void arx_append(char *text, size_t capacity, const char *format, ...) ARX_PRINTF
 /* Copies a name. One that does not fit loses its middle, since boxes' names tend to differ at an end. */
 void arx_shorten(char *copy, size_t capacity, const char *name);
 
+/* Makes text from the wire safe to print: ends it within its array, and replaces what a terminal would obey.
+ */
+void arx_clean_name(char *name, size_t capacity);
+
 #ifdef __cplusplus
 }
 #endif

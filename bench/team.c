@@ -169,7 +169,7 @@ static void call_on_root(team *ranks, meeting *place, uint64_t deadline, char ve
   if (!transfer(ranks->peers[0], OUT, &mine, sizeof mine, deadline) ||
       !transfer(ranks->peers[0], IN, verdict, ARX_ERROR_BYTES, deadline))
     die("rank %d reached %s, but the other ranks did not all come", ranks->rank, describe(place));
-  verdict[ARX_ERROR_BYTES - 1] = '\0';
+  arx_clean_name(verdict, ARX_ERROR_BYTES);
 }
 
 void team_join(team *ranks, meeting *place) {

@@ -116,7 +116,8 @@ static arx_status greet(exchange *self) {
   if (gather(self, &mine, all, sizeof mine)) return self->error.status;
   shadow->precedence = all[0].precedence;
   for (int rank = 0; rank < shadow->world; rank++) {
-    const greeting *theirs = &all[rank];
+    greeting *theirs = &all[rank];
+    arx_clean_name(theirs->why_not, sizeof theirs->why_not);
     if (memcmp(theirs->version, mine.version, sizeof mine.version) != 0)
       return arx_fail(&self->error, ARX_ERROR_USAGE,
                       "rank %d is not running the interposer of " GREETING
@@ -124,8 +125,7 @@ static arx_status greet(exchange *self) {
                       rank);
     shadow->strict = shadow->strict || theirs->strict;
     if (!theirs->has_kernels && !shadow->why_not.status)
-      arx_fail(&shadow->why_not, ARX_ERROR_SYSTEM, "on rank %d, %.*s", rank, (int)sizeof theirs->why_not,
-               theirs->why_not);
+      arx_fail(&shadow->why_not, ARX_ERROR_SYSTEM, "on rank %d, %s", rank, theirs->why_not);
   }
   return ARX_OK;
 }

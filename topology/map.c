@@ -2,12 +2,6 @@
 
 #include <string.h>
 
-void arx_clean_name(char *name, size_t capacity) {
-  name[capacity - 1] = '\0';
-  for (; *name; name++)
-    if ((unsigned char)*name < ' ' || *name == '\x7f') *name = '?';
-}
-
 bool arx_port_parse(arx_port *port) {
   arx_clean_name(port->device, sizeof port->device);
   arx_clean_name(port->netdev, sizeof port->netdev);

@@ -102,9 +102,6 @@ void arx_map_remove(arx_map *map, int index);
 /* Brings far_end and standing up to date. Call it after a change, before asking for routes. */
 void arx_map_link(arx_map *map);
 
-/* Makes a name from the wire safe to print. */
-void arx_clean_name(char *name, size_t capacity);
-
 #ifdef __cplusplus
 }
 #endif

@@ -3,12 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-void status_clean(char *text, size_t capacity) {
-  arx_clean_name(text, capacity);
-  for (unsigned char *at = (unsigned char *)text; *at; at++)
-    if (at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0) at[0] = at[1] = '?'; /* UTF-8's C1 controls */
-}
-
 static bool check_records(status_reply *reply) {
   arx_answer *answer = &reply->answer;
   bool good = true;

@@ -16,8 +16,6 @@ typedef struct status_reply {
 /* One block to free, or NULL if the bytes are malformed. */
 status_reply *status_read_reply(const char *data, size_t bytes);
 
-/* Ends the text within its array, and replaces what a terminal would obey. */
-void status_clean(char *text, size_t capacity);
-#define STATUS_CLEAN(array) status_clean(array, sizeof(array))
+#define STATUS_CLEAN(array) arx_clean_name(array, sizeof(array))
 
 #endif

@@ -308,4 +308,17 @@ TEST_F(Program, NamesRanksThatDoNotFit) {
   EXPECT_SAYS(output, "rank 2 could not reach rank 0");
 }
 
+TEST_F(Program, WhatAnotherProgramOnTheMastersPortSaysStaysText) {
+  EXPECT_EQ(Shell(R"sh(RANK=1 WORLD_SIZE=2 python3 -c 'if 1:
+    import os, socket, subprocess
+    master = socket.create_server(("127.0.0.1", 0))
+    port = str(master.getsockname()[1])
+    rank = subprocess.Popen([os.environ["BENCH"], "--no-wire", "--master", "127.0.0.1", "--port", port])
+    call = master.accept()[0]
+    call.sendall(b"no\x1b[2J".ljust(1024))
+    exit(rank.wait())')sh"),
+            1);
+  EXPECT_SAYS(output, "no?[2J");
+}
+
 }  // namespace

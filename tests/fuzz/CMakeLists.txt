@@ -1,10 +1,35 @@
 # scripts/fuzz builds and runs these. They open no socket.
-add_executable(fuzz_fabric fabric.cc host.c)
-target_link_libraries(fuzz_fabric PRIVATE transport_world)
-target_link_options(fuzz_fabric PRIVATE -fsanitize=fuzzer)
+# Any build lists their sources, so that clang-tidy reads them, but none compiles them unless asked.
+set(common arx_say clock_gettime nanosleep) # outside.cc
+
+# fuzz_target(NAME SOURCES file... [LIBRARIES lib...] [WRAPS function...])
+function(fuzz_target name)
+  cmake_parse_arguments(arg "" "" "SOURCES;LIBRARIES;WRAPS" ${ARGN})
+  add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.cc ${arg_SOURCES})
+  target_link_libraries(fuzz_${name} PRIVATE fuzz_common ${arg_LIBRARIES})
+  list(TRANSFORM arg_WRAPS PREPEND LINKER:--wrap=)
+  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer ${arg_WRAPS})
+endfunction()
+
+add_library(fuzz_common STATIC EXCLUDE_FROM_ALL flows.cc outside.cc)
+
+fuzz_target(fabric SOURCES host.c LIBRARIES transport_world)
 
 # Its own sockets take the place of the archives' members, or are wrapped round what cannot be left out.
-add_executable(fuzz_meetings meetings.cc)
-target_link_libraries(fuzz_meetings PRIVATE arx_job arx_setup)
-target_link_options(fuzz_meetings PRIVATE -fsanitize=fuzzer
-  "LINKER:--wrap=arx_say,--wrap=getrandom,--wrap=setup_read_link,--wrap=accept4,--wrap=getsockname")
+fuzz_target(meetings SOURCES meetings_inside.c ${PROJECT_SOURCE_DIR}/bench/fatal.c ${PROJECT_SOURCE_DIR}/bench/team.c
+  LIBRARIES arx_job arx_setup
+  WRAPS ${common} getrandom setup_read_link socket connect accept4 getsockname send recv)
+
+# These take the product's code without its fabric, so a call that they do not stand in for does not link.
+set(below $<TARGET_OBJECTS:arx_base> $<TARGET_OBJECTS:arx_topology>)
+fuzz_target(status SOURCES ${below} LIBRARIES $<TARGET_FILE:arx_status> arx_launch
+  WRAPS ${common} arx_ports_list_interfaces fopen ppoll recv)
+fuzz_target(doctor SOURCES ${below} LIBRARIES $<TARGET_FILE:arx_doctor> arx_launch WRAPS ${common} socket bind)
+fuzz_target(ranks SOURCES notes.c ${below} $<TARGET_OBJECTS:arx_collectives> WRAPS ${common})
+add_dependencies(fuzz_status arx_status)
+add_dependencies(fuzz_doctor arx_doctor)
+
+# A track with no legs adds 0 to a null pointer, which only Clang's sanitizer minds.
+if(ARX_SANITIZE AND CMAKE_C_COMPILER_ID STREQUAL Clang)
+  target_compile_options(arx_collectives PRIVATE -fno-sanitize=pointer-overflow)
+endif()

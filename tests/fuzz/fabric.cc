@@ -1,4 +1,5 @@
-// Fuzzes all that a fabric reads from the network: hellos, handles, and every message on a lane's socket.
+// Fuzzes all that a fabric reads from the network: hellos, handles, every message on a lane's socket or a
+// visitor's, and RDMA's frames and immediates.
 //
 // Three simulated boxes exchange messages, directly and by the relay. The input damages what they
 // send, sends it again, and adds bytes of its own. Flows may fail and their bytes may be spoilt. But nothing
@@ -7,18 +8,17 @@
 #include <optional>
 
 #include "tests/fuzz/input.h"
+#include "tests/fuzz/inside.h"
 #include "tests/transport/sim/stream.h"
-
-extern "C" arx_host *fuzz_host(arx_fabric *f);
 
 namespace {
 
-using fuzz::Damage, fuzz::Input, fuzz::Require, fuzz::RequirePlain;
+using fuzz::BytesOf, fuzz::Damage, fuzz::Input, fuzz::Require, fuzz::RequirePlain;
 using namespace sim;
 
-// A kind of message is an arx_message_type, or a hello.
-constexpr size_t kHello = ARX_MESSAGE_BULK + 1, kKinds = kHello + 1;
-constexpr size_t kBoxes = 3, kMostSteps = 64, kMostStreams = 8;
+// A kind of message is an arx_message_type, or one of these.
+enum : size_t { kHello = ARX_MESSAGE_ANSWER + 1, kRdmaFrame, kRdmaWrite, kKinds };
+constexpr size_t kBoxes = 3, kMostSteps = 64, kMostStreams = 8, kMostRanks = 64;
 
 class Run : World {
  public:
@@ -31,6 +31,7 @@ class Run : World {
     lan_is_up = shape & 4;
     Cable(shape >= 192 ? "ring" : "chain", kBoxes);
     for (Nic &each : nics) each.drops_udp = (shape & 24) == 24;  // which calls for introductions
+    for (Nic &each : nics) Tap(each.context.ops);
     for (size_t box = 0; box < kBoxes; box++) {
       config.ports.rdma_disabled = shape & 1 || (shape & 2 && box == 2);
       Tap(Start(static_cast<int>(box)));
@@ -49,8 +50,9 @@ class Run : World {
   void Finish() {
     for (size_t i = 0; i < kMostSteps && !input_.empty(); i++) Step();
     RunFor(12_ms);
+    for (const Visitor &visitor : visitors_) Dismiss(visitor);
     for (const Stream *stream : streams_) {
-      Require(!stream->receiver.overruns, "bytes landed past a receive");
+      Require(!stream->receiver.overruns || false_offers_, "bytes landed past a receive");
       for (const End *end : {&stream->sender, &stream->receiver}) RequirePlain(end->error.text);
     }
     for (Process &process : processes) {
@@ -71,6 +73,11 @@ class Run : World {
     size_t skips, shots;
     Damage damage;
   };
+  struct Visitor {
+    Process *host;
+    int fd;
+    bool began_by_asking;
+  };
 
   void Step() {
     const size_t choice = input_.Byte(), which = input_.Byte();
@@ -82,6 +89,7 @@ class Run : World {
       case 11: return Disturb(choice / 16, which);
       case 12: return Wait(which * which * 10_us);
       case 13: return choice >= 128 ? ForgeAccounts(which) : Wait(which * 10_us);
+      case 14: return Visit(choice / 16, which);
       default: return Wait(which * 10_us);
     }
   }
@@ -96,12 +104,14 @@ class Run : World {
     traps_[which % kKinds] = Trap{which / kKinds % 8, 1 + shots * shots / 8, Damage(input_)};
   }
 
-  void Spring(size_t kind, std::string &body) {
+  // Returns whether it did damage.
+  bool Spring(size_t kind, std::string &body) {
     std::optional<Trap> &trap = traps_[kind];
-    if (!trap) return;
-    if (trap->skips) return void(trap->skips--);
+    if (!trap) return false;
+    if (trap->skips) return trap->skips--, false;
     trap->damage.Apply(body, 4 * (trap->shots - 1));  // so that one run tries many fields
     if (!--trap->shots) trap.reset();
+    return true;
   }
 
   const Sent *Recent(size_t which, size_t age) const {
@@ -111,7 +121,7 @@ class Run : World {
 
   static std::string Wrap(arx_envelope envelope, const std::string &body) {
     envelope.bytes = static_cast<uint32_t>(body.size());
-    return std::string(reinterpret_cast<const char *>(&envelope), sizeof envelope) + body;
+    return BytesOf(envelope) + body;
   }
 
   void Inject(const Sent &like, std::string bytes) {
@@ -220,6 +230,77 @@ class Run : World {
     }
   }
 
+  // As `arx status` does, but it may ask too often, or say what only a node should.
+  void Visit(size_t how, size_t which) {
+    const Damage damage(input_);
+    const bool asks = how < 14;
+    if (visitors_.empty() || how % 2) {
+      arx_dial dial = {{}, ARX_LANE_SAME_BOX};
+      dial.peer.node = ids_[which % kBoxes];
+      Process &host = processes[which % kBoxes];
+      visitors_.push_back({&host, host.Do([&] { return plain_.dial(&dial); }), asks});
+      Wait(2_ms);
+    }
+    const size_t asked = which / kBoxes % (kBoxes + 1);
+    for (size_t more = how == 2 ? which / 4 : 0; more && witnesses_.size() < kMostRanks; more--) {
+      witnesses_.push_back({[](arx_witness *, uint64_t, arx_rank_record *record) { record->world = 1; }});
+      processes[asked % kBoxes].Do([&] { arx_witness_add(&witnesses_.back()); });
+    }
+    const Visitor &visitor = visitors_.back();
+    const arx_question question = {ARX_MAGIC, ARX_WIRE_VERSION, config.job, asked < kBoxes ? ids_[asked] : 0};
+    Sent said = {visitor.host, visitor.fd, {0, ARX_MESSAGE_QUESTION}, BytesOf(question)};
+    if (const Sent *other = asks ? nullptr : Recent(which, 0))
+      said.envelope = other->envelope, said.body = other->body;
+    damage.Apply(said.body);
+    for (size_t times = how / 2 == 2 ? 20 : 1; times; times--) Inject(said, Wrap(said.envelope, said.body));
+    Wait(1_ms);
+  }
+
+  void Dismiss(const Visitor &visitor) {
+    std::string heard;
+    visitor.host->Do([&] {
+      char part[4096];
+      for (ssize_t got; (got = plain_.receive(visitor.fd, part, sizeof part)) > 0;) heard.append(part, got);
+      plain_.close(visitor.fd);
+    });
+    arx_envelope envelope;
+    for (size_t at = 0; at + sizeof envelope <= heard.size(); at += sizeof envelope + envelope.bytes) {
+      heard.copy(reinterpret_cast<char *>(&envelope), sizeof envelope, at);
+      Require(envelope.type == ARX_MESSAGE_ANSWER || !visitor.began_by_asking,
+              "a visitor was sent something other than an answer");
+    }
+  }
+
+  void Tap(ibv_context_ops &ops) {
+    plain_verbs_ = ops;
+    ops.post_recv = [](ibv_qp *qp, ibv_recv_wr *wr, ibv_recv_wr **refused) {
+      self_->receives_[{qp->send_cq, wr->wr_id}] = wr->num_sge ? *wr->sg_list : ibv_sge{};
+      return self_->plain_verbs_.post_recv(qp, wr, refused);
+    };
+    ops.poll_cq = [](ibv_cq *cq, int most, ibv_wc *all) {
+      const int count = self_->plain_verbs_.poll_cq(cq, most, all);
+      for (ibv_wc *each = all; each < all + count; each++)
+        if (each->opcode == IBV_WC_RECV) self_->Land(self_->receives_.at({cq, each->wr_id}), *each);
+      return count;
+    };
+  }
+
+  // A peer chooses the immediate, and a write's length or a frame's bytes. The device keeps those in the
+  // slot.
+  void Land(const ibv_sge &slot, ibv_wc &completion) {
+    const size_t kind = slot.length ? kRdmaFrame : kRdmaWrite, tag = sizeof completion.imm_data;
+    char *place = reinterpret_cast<char *>(slot.length ? slot.addr : uintptr_t(&completion.byte_len));
+    if (!traps_[kind]) return;
+    std::string bytes = BytesOf(completion.imm_data);
+    bytes.insert(0, place, slot.length ? completion.byte_len : sizeof completion.byte_len);
+    if (!Spring(kind, bytes) || bytes.size() < tag) return;
+    bytes.copy(reinterpret_cast<char *>(&completion.imm_data), tag, bytes.size() - tag);
+    bytes.resize(bytes.size() - tag);
+    const size_t length = bytes.copy(place, slot.length ? slot.length : sizeof completion.byte_len);
+    if (slot.length) completion.byte_len = length;
+    false_offers_ |= slot.length == ARX_SMALL_BYTES;
+  }
+
   void Tap(Process &process) {
     arx_host *host = fuzz_host(process.fabric);
     plain_ = *host;
@@ -255,6 +336,11 @@ class Run : World {
   static inline Run *self_;
   Input &input_;
   arx_host plain_ = {};
+  ibv_context_ops plain_verbs_ = {};
+  std::map<std::pair<ibv_cq *, uint64_t>, ibv_sge> receives_;
+  bool false_offers_ = false;  // a receiver that lies may be written to anywhere in what it has registered
+  std::vector<Visitor> visitors_;
+  std::deque<arx_witness> witnesses_;
   uint64_t ids_[kBoxes] = {}, forgeries_ = 0, time_left_ = 2500_ms;
   std::vector<Stream *> streams_;
   std::vector<Sent> sent_[kHello];

@@ -35,6 +35,7 @@ class Input {
 // Changes to a true message. Random bytes alone would seldom get past a magic number or a token.
 class Damage {
  public:
+  Damage() = default;
   explicit Damage(Input &input) {
     const size_t shape = input.Byte();
     if (shape >= 0xe0) length_ = input.Word() % (shape & 16 ? 0x10000 : 0x400);
@@ -55,6 +56,8 @@ class Damage {
         const size_t from = static_cast<uint8_t>(bytes[0]) * bytes.size() % message.size();
         bytes = message.substr(from, bytes.size());
       }
+      if (edit.how / 32 == 2 && bytes.size() == 2)
+        bytes[0] = '\xc2';  // which starts UTF-8's control characters
       for (size_t i = 0; i < repeats * bytes.size(); i++)
         message[(at + i) % message.size()] = bytes[i % bytes.size()];
     }
@@ -76,6 +79,18 @@ class Damage {
   std::vector<Edit> edits_;
 };
 
+template <typename Message>
+std::string BytesOf(const Message &message) {
+  return {reinterpret_cast<const char *>(&message), sizeof message};
+}
+
+template <typename Message>
+std::string Damaged(Input &input, const Message &message) {
+  std::string bytes = BytesOf(message);
+  Damage(input).Apply(bytes);
+  return bytes;
+}
+
 inline void Require(bool holds, std::string_view what) {
   if (holds) return;
   fprintf(stderr, "Wrong: %.*s\n", static_cast<int>(what.size()), what.data());
@@ -85,6 +100,8 @@ inline void Require(bool holds, std::string_view what) {
 // A peer must not be able to steer the terminal.
 inline void RequirePlain(std::string_view words) {
   Require(std::none_of(words.begin(), words.end(), [](uint8_t c) { return c < ' ' || c == 0x7f; }), words);
+  const auto is_c1 = [](uint8_t a, uint8_t b) { return a == 0xc2 && b >= 0x80 && b < 0xa0; };  // in UTF-8
+  Require(std::adjacent_find(words.begin(), words.end(), is_c1) == words.end(), words);
 }
 
 }  // namespace fuzz

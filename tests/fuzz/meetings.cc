@@ -1,14 +1,17 @@
-// Fuzzes what `arx setup` and `arx run --boxes` read from other boxes, and what they work out from it.
+// Fuzzes what `arx setup`, `arx run --boxes` and `arx bench` read from other boxes, and what they work out
+// from it.
 //
 // The other boxes say what a true one would, with the input's damage. Nothing may crash or hang, put a
 // control character into a message, or give two boxes one rank.
-#include <cstdarg>
+#include <cerrno>
 #include <cstring>
 #include <memory>
 #include <set>
 
+#include "base/clock.h"
 #include "cli/doctor/cabling.h"
-#include "tests/fuzz/input.h"
+#include "tests/fuzz/inside.h"
+#include "tests/fuzz/outside.h"
 
 extern "C" {
 #include "cli/job/links.h"
@@ -19,16 +22,9 @@ extern "C" {
 
 namespace {
 
-using fuzz::Damage, fuzz::Input, fuzz::Require, fuzz::RequirePlain;
+using fuzz::Damage, fuzz::Damaged, fuzz::Input, fuzz::Require, fuzz::RequirePlain;
 
 Input *input;
-
-template <typename Message>
-std::string Damaged(const Message &message) {
-  std::string bytes(reinterpret_cast<const char *>(&message), sizeof message);
-  Damage(*input).Apply(bytes);
-  return bytes;
-}
 
 // ---- arx setup ----
 
@@ -88,7 +84,7 @@ void GatherCards(int boxes, int count) {
     card.name[3] = static_cast<char>('0' + i);
     card.chosen_plus_one = input->Byte() < 200;
     if (i != 1) {  // which is this box
-      const std::string bytes = Damaged(card);
+      const std::string bytes = Damaged(*input, card);
       if (!job_card_parse(bytes.data(), bytes.size(), &card)) continue;
     }
     RequirePlain(card.why);
@@ -123,39 +119,51 @@ void FuzzJob() {
   Require(!job_links_open(&links, &roster, &error), "the launcher's links did not open");
   for (uint64_t now = 0; !input->empty(); now += 1'000'000'000) {
     if (job_links_work(&links, now, &plan) || (roster.self == roster.head && links.chosen != JOB_NONE &&
-                                               job_links_start(&links, &cabling, 1, &plan)))
-      return Require(plan.rank < boxes && !plan.rank == (plan.self == plan.head),
-                     "the plan has a false rank");
+                                               job_links_start(&links, &cabling, 1, &plan))) {
+      Require(plan.rank < boxes && !plan.rank == (plan.self == plan.head), "the plan has a false rank");
+      return fuzz_hear_boxes(&plan);
+    }
   }
   job_links_explain(&links, &error);
   RequirePlain(error.text);
 }
 
+// ---- arx bench ----
+
+// What a rank says to rank 0, and what it is told.
+ssize_t HearTeam(void *data, size_t capacity) {
+  const size_t choice = input->Byte();
+  const struct {
+    char magic[8];
+    uint64_t key;
+    int32_t rank, world;
+  } hello = {{'a', 'r', 'x', 'b', 'e', 'n', 'c', 'h'}, 0, int32_t(choice % 4), 3};
+  const char verdict[ARX_ERROR_BYTES] = "";
+  if (!choice) return 0;
+  const std::string bytes = capacity > sizeof hello ? Damaged(*input, verdict) : Damaged(*input, hello);
+  return static_cast<ssize_t>(bytes.copy(static_cast<char *>(data), capacity));
+}
+
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 extern "C" {
-
-int __wrap_arx_say(int status, const char *format, ...) {
-  char line[4096];
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(line, sizeof line, format, arguments);
-  va_end(arguments);
-  RequirePlain(line);
-  return status;
-}
 
 ssize_t __wrap_getrandom(void *bytes, size_t, unsigned) {
   return memcpy(bytes, &kRun, sizeof kRun), sizeof kRun;
 }
 bool __wrap_setup_read_link(unsigned, setup_link *link) { return *link = {}, true; }
-int __wrap_accept4(int, sockaddr *, socklen_t *, int) { return input->Byte() % 2 ? 1 : -1; }
+int __wrap_socket(int, int, int) { return fuzz::kNoSocket; }
+int __wrap_connect(int, const sockaddr *, socklen_t) { return 0; }
+ssize_t __wrap_send(int, const void *, size_t bytes, int) { return static_cast<ssize_t>(bytes); }
+ssize_t __wrap_recv(int, void *data, size_t capacity, int) { return HearTeam(data, capacity); }
+int __wrap_accept4(int, sockaddr *, socklen_t *, int) {
+  arx_sleep(ARX_SECOND);
+  return input->Byte() % 2 ? fuzz::kNoSocket : -1;
+}
 int __wrap_getsockname(int, sockaddr *address, socklen_t *) {
   reinterpret_cast<sockaddr_in *>(address)->sin_addr.s_addr = kAddress;
   return 0;
 }
-// NOLINTEND(bugprone-reserved-identifier)
 
 arx_status setup_open_channels(setup_channels *, const setup_box *, arx_error *) { return ARX_OK; }
 void setup_close_channels(setup_channels *) {}
@@ -184,10 +192,12 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *) {
 int job_listen(int) { return 1; }
 int job_dial(in_addr, int) { return 1; }
 void job_hang_up(int *fd) { *fd = -1; }
+void job_limit_silence(int, int) {}
 job_outcome job_note_send(int, const job_note *) { return static_cast<job_outcome>(input->Byte() % 3); }
 
 job_outcome job_note_receive(int, job_note *note) {
   const size_t choice = input->Byte();
+  errno = choice & 4 ? ETIMEDOUT : 0;
   if (choice % 4 < 2) return choice % 4 ? JOB_BROKEN : JOB_PENDING;
   *note = {roster.number,
            static_cast<uint16_t>(choice / 4 % 4),
@@ -196,14 +206,16 @@ job_outcome job_note_receive(int, job_note *note) {
            static_cast<uint8_t>(roster.self),
            0,
            1};
-  if (choice >= 128) Damaged(*note).copy(reinterpret_cast<char *>(note), sizeof *note);
+  if (choice >= 128) Damaged(*input, *note).copy(reinterpret_cast<char *>(note), sizeof *note);
   return JOB_DONE;
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  Input bytes(data, size);
-  input = &bytes;
-  bytes.Byte() % 2 ? FuzzSetup() : FuzzJob();
+  fuzz::Outside run(data, size);
+  input = &run.input;
+  const size_t choice = input->Byte();
+  if (choice >= 224) return fuzz_join_team(static_cast<int>(choice % 2), 3), 0;
+  choice % 2 ? FuzzSetup() : FuzzJob();
   return 0;
 }
 }

@@ -119,9 +119,12 @@ TEST_F(OffRule, StrictOnOneRankHoldsOnAll) {
 
 TEST_F(OffRule, KernelsMissingOnOneRankAreUsedOnNone) {
   setenv("ARX_STRICT", "1", 1);
-  world().from_peers = [](char *gathered, size_t bytes) { gathered[2 * bytes + 36] = 0; };
+  world().from_peers = [](char *gathered, size_t bytes) {
+    gathered[2 * bytes + 36] = 0;
+    std::string_view("a\x1b[2J").copy(gathered + 2 * bytes + 40, 5);  // its reason stays text
+  };
   EXPECT_EQ(sum(1, keep(create()), one), NCCL_INVALID_USAGE);
-  EXPECT_SAYS(ncclGetLastError(nullptr), "on rank 2");
+  EXPECT_SAYS(ncclGetLastError(nullptr), "on rank 2, a?[2J");
   EXPECT_EQ(events(), Lines{});
 }
 

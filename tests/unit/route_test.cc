@@ -144,6 +144,13 @@ TEST(Routes, ARelayIsNeededWhileUsedOrWhileItJoinsBusyNodes) {
   EXPECT_TRUE(fabric.Needed());
 }
 
+TEST(Routes, ANameFromTheWireCannotSteerATerminal) {
+  const auto node = std::make_unique<arx_node>(arx_node{1, 1, 1, "\x1b[2J \x7f \xc2\x9bH \xc2\xb5 \xc3\x9b"});
+  const auto parsed = std::make_unique<arx_node>();
+  ASSERT_TRUE(arx_node_parse(node.get(), arx_node_bytes(node.get()), parsed.get()));
+  EXPECT_STREQ(parsed->name, "?[2J ? ??H \xc2\xb5 \xc3\x9b");
+}
+
 // Whatever a damaged account says, it is refused or routes stay within their arrays.
 TEST(Routes, SurviveDamagedAccounts) {
   std::mt19937 random = Seeded(5);

@@ -1,0 +1,145 @@
+// Fuzzes what `arx doctor` reads from other doctors: letters, test traffic and the map, and the report that
+// it makes of them.
+//
+// The others say what this one has said, with the input's damage. Nothing may crash, leak, outlast the
+// deadline or print a control character.
+#include <cstring>
+#include <memory>
+
+#include "base/clock.h"
+#include "tests/fuzz/flows.h"
+#include "transport/survey.h"
+
+extern "C" {
+#include "cli/doctor/report.h"
+#include "cli/doctor/survey.h"
+}
+
+namespace {
+
+using fuzz::Damage, fuzz::outside, fuzz::Require;
+
+constexpr size_t kTypeAt = 2;  // in a letter
+arx_map world;
+std::vector<std::string> letters;  // that this doctor has sent
+
+// This node's id is in the middle, so that it both leads and follows.
+uint64_t IdOf(size_t node) { return 1 + (node + 1) % 3 + node / 3 * 3; }
+
+void Join(int near, int far, uint8_t root, uint8_t kind, bool switched) {
+  arx_node &a = world.nodes[near], &b = world.nodes[far];
+  const uint16_t label = a.edge_count, far_label = b.edge_count;
+  const char digit = static_cast<char>('0' + root);
+  a.edges[a.edge_count++] = {b.id, label, far_label, kind, root, 4096, {'n', digit}};
+  b.edges[b.edge_count++] = {a.id, far_label, label, kind, root, 4096, {switched ? 'n' : 'p', digit}};
+}
+
+// A chain, a ring, a switch or a star.
+void Cable(size_t shape) {
+  const int count = world.count = 2 + static_cast<int>(shape % 4), kind = shape / 4 % 4;
+  for (int i = 0; i < count; i++)
+    world.nodes[i] = {IdOf(i), IdOf(i), 1, {'b', char('0' + i)}, ARX_NODE_SURVEYS | ARX_NODE_RDMA};
+  for (int a = 0; a < count; a++)
+    for (int b = a + 1; b < count; b++)
+      for (uint8_t root = 0; root <= shape / 16 % 2; root++)
+        if (kind == 3 ? !a : kind == 2 || b == a + 1 || (kind && b - a == count - 1))
+          Join(a, b, root, shape >= 224 && a ? ARX_LANE_TCP : ARX_LANE_RDMA, kind == 2);
+  arx_map_link(&world);
+}
+
+// As gossip would. The middle of an account means nothing to a doctor.
+void DamageAccount(arx_node &node) {
+  static arx_node parsed;
+  std::string bytes(reinterpret_cast<const char *>(&node), arx_node_bytes(&node));
+  Damage(outside->input).Apply(bytes);
+  if (arx_node_parse(bytes.data(), bytes.size(), &parsed) && parsed.id == node.id) node = parsed;
+  arx_map_link(&world);
+}
+
+}  // namespace
+
+void fuzz::Sent(size_t, uint64_t, std::string_view) {}
+
+// To a lane's test, a message's length is its meaning.
+arx_status fuzz::Receive(size_t, uint64_t, std::string &message) {
+  static const size_t lengths[] = {8, 8, 8, 1, 1, 2, 3, 0, ARX_HANDLE_BYTES, 256 << 10};
+  const size_t choice = outside->input.Byte();
+  outside->now += choice % 4 * ARX_MS;
+  if (outside->input.empty() || choice == 255) return ARX_ERROR_REMOTE;
+  if (choice >= 160) return ARX_AGAIN;
+  message.assign(lengths[choice / 16], static_cast<char>(choice % 16));
+  return ARX_OK;
+}
+
+uint64_t arx_fabric_node() { return IdOf(0); }
+arx_status arx_survey_join(arx_error *) { return ARX_OK; }
+
+void arx_survey_map(arx_map *map) {
+  const size_t choice = outside->input.Byte();
+  if (choice >= 192) DamageAccount(world.nodes[1 + choice % (world.count - 1)]);
+  map->count = world.count;
+  std::copy_n(world.nodes, world.count, map->nodes);
+  arx_map_link(map);
+}
+
+void arx_letter_send(uint64_t, const void *data, size_t bytes) {
+  const std::string letter(static_cast<const char *>(data), bytes);
+  Require(bytes <= ARX_LETTER_BYTES, "a letter is too long");
+  if (letters.empty() || letters.back() != letter) letters.push_back(letter);
+}
+
+bool arx_letter_take(uint64_t *from, char data[ARX_LETTER_BYTES], size_t *bytes) {
+  const size_t choice = outside->input.Byte();
+  if (choice % 2 == 0 || letters.empty()) return false;
+  const size_t how = outside->input.Byte();
+  std::string letter = letters[letters.size() - 1 - how % 4 % letters.size()];
+  if (how & 4) letter[kTypeAt] = static_cast<char>(how / 8 % 4);
+  if (choice >= 128) Damage(outside->input).Apply(letter);
+  *from = IdOf((1 + choice / 2) % 8);
+  *bytes = letter.copy(data, ARX_LETTER_BYTES);
+  return true;
+}
+
+extern "C" {
+
+int __wrap_socket(int, int, int) { return fuzz::kNoSocket; }
+int __wrap_bind(int, const sockaddr *, socklen_t) { return outside->input.Byte() == 255 ? -1 : 0; }
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
+  fuzz::Outside run(data, size);
+  const size_t how = run.input.Byte();
+  const std::unique_ptr<doctor_report, void (*)(void *)> report(
+      static_cast<doctor_report *>(calloc(1, sizeof(doctor_report))), free);
+  Cable(run.input.Byte());
+  letters.clear();
+  run.on_sleep = [&] { run.shortest_sleep = (run.input.empty() ? 400 : 5) * ARX_MS; };
+  report->options = {false, !(how & 2), how & 4 ? world.count : 0};
+  report->ports.rdma = true;
+  const doctor_card card = {
+      22809, DOCTOR_ARX_RDMA, 2, 200000, {"1021", "28", "mlx5", "6", "580"}, {"lan0", {}, 0, 1}};
+  const doctor_survey_plan plan = {run.now + ARX_SECOND,
+                                   run.now + 4 * ARX_SECOND,
+                                   ARX_SECOND,
+                                   report->options.boxes,
+                                   report->options.measures,
+                                   0,
+                                   card,
+                                   "a tuner",
+                                   &report->ports,
+                                   report->adapters};
+  arx_error error;
+  Require(!doctor_survey(&plan, &report->cabling, &error), "the survey failed");
+  Require(run.now < plan.deadline + 3 * ARX_SECOND, "the doctor has outlasted its deadline");
+  fuzz::RequireFlowsClosed();
+  doctor_box &self = report->cabling.boxes[0];
+  self.card = card;
+  self.has_card = true;
+  memcpy(self.tuner, plan.tuner, sizeof self.tuner);
+  doctor_diagnose(report.get());
+  run.Capture([&] {
+    if (how & 1) return Require(doctor_print_json(report.get()), "the JSON could not be made");
+    doctor_print_text(report.get());
+  });
+  return 0;
+}
+}

@@ -1,0 +1,25 @@
+/* The keeper's and the benchmark's ends of a meeting, which C++ cannot reach. */
+#include <setjmp.h>
+
+#include "bench/fatal.h"
+#include "bench/team.h"
+#include "cli/job/keeper.c" /* NOLINT(bugprone-suspicious-include): its one way in starts a process */
+#include "tests/fuzz/inside.h"
+
+void fuzz_hear_boxes(job_plan *plan) {
+  keeper k = {&(job_options){0}, plan, .command = INT_MAX /* which no process has */};
+  for (int box = 0; box < plan->boxes; box++)
+    if (plan->sockets[box] >= 0) hear_box(&k, box);
+}
+
+static jmp_buf death;
+
+static void survive(const char *message) {
+  arx_say(0, "%s", message);
+  longjmp(death, 1);
+}
+
+void fuzz_join_team(int rank, int world) {
+  die_through(survive);
+  if (!setjmp(death)) team_join(&(team){rank, world, 5}, &(meeting){.listener = -1});
+}
