@@ -41,7 +41,7 @@ void Cable(size_t shape) {
     world.nodes[i] = {IdOf(i), IdOf(i), 1, {'b', char('0' + i)}, ARX_NODE_SURVEYS | ARX_NODE_RDMA};
   for (int a = 0; a < count; a++)
     for (int b = a + 1; b < count; b++)
-      for (uint8_t root = 0; root <= shape / 16 % 2; root++)
+      for (size_t root = 0; root <= shape / 16 % 2; root++)
         if (kind == 3 ? !a : kind == 2 || b == a + 1 || (kind && b - a == count - 1))
           Join(a, b, root, shape >= 224 && a ? ARX_LANE_TCP : ARX_LANE_RDMA, kind == 2);
   arx_map_link(&world);
