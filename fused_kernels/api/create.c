@@ -43,6 +43,10 @@ static arx_status compare_notes(builder *b) {
       return arx_fail(error, ARX_ERROR_USAGE, "the bootstrap's rank %d of %d calls itself rank %d of %d",
                       rank, b->world, theirs->rank, theirs->world);
     }
+    arx_clean_name(theirs->member.box, sizeof theirs->member.box);
+    arx_clean_name(theirs->error.text, sizeof theirs->error.text);
+    if (theirs->error.status == ARX_AGAIN || (unsigned)theirs->error.status > ARX_ERROR_ABORTED)
+      theirs->error.status = ARX_ERROR_REMOTE;
     /* A rank that only saw another fail is not the one to quote. */
     if (theirs->error.status && (!culprit || culprit->error.status == ARX_ERROR_REMOTE)) culprit = theirs;
   }

@@ -65,6 +65,20 @@ TEST(Failure, OneRankFailsCreationForAll) {
   }
 }
 
+TEST(Failure, ADamagedNoteGivesAKnownStatusAndPlainText) {
+  const auto damaging = [](void *members, const void *mine, void *all, size_t bytes) {
+    constexpr size_t kErrorAt = 3 * sizeof(int32_t);
+    const int result = job::all_gather(members, mine, all, bytes);
+    std::fill_n(static_cast<char *>(all) + kErrorAt, bytes - kErrorAt, '\x1b');  // rank 0's
+    return result;
+  };
+  job::Members members = job::everyone();
+  arx_comm *comm = nullptr;
+  expect_error(arx_comm_create(job::box(), job::size(), damaging, &members, &comm), ARX_ERROR_REMOTE,
+               {"rank 0 (???", "communicator: ???"});
+  EXPECT_EQ(std::string(arx_last_error()).find('\x1b'), std::string::npos);
+}
+
 TEST(Failure, ALateRankIsWaitedFor) {
   const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "30"}});
   const Call call(group, {Kind::kAllReduce, 50000});
