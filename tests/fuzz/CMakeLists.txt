@@ -15,6 +15,10 @@ add_library(fuzz_common STATIC EXCLUDE_FROM_ALL flows.cc outside.cc)
 
 fuzz_target(fabric SOURCES host.c LIBRARIES transport_world)
 
+fuzz_target(coder SOURCES ../collectives/coder_cpu.cpp LIBRARIES arx_reference)
+set_source_files_properties(../collectives/coder_cpu.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-fsanitize=fuzzer-no-link>)
+
 # Its own sockets take the place of the archives' members, or are wrapped round what cannot be left out.
 fuzz_target(meetings SOURCES meetings_inside.c ${PROJECT_SOURCE_DIR}/bench/fatal.c ${PROJECT_SOURCE_DIR}/bench/team.c
   LIBRARIES arx_job arx_setup
