@@ -21,7 +21,7 @@ static void send_on(const arx_answers *a, arx_message_type type, const arx_quest
     const arx_route *route = arx_route_to(w, head->to);
     if (route->path_count) lane = arx_lane_up(w->links, route->paths[0].labels[0]);
   }
-  if (lane && !lane->stalled) arx_lane_say(lane, type, head, bytes);
+  if (lane && !lane->stalled) arx_lane_say_if_room(lane, type, head, bytes);
 }
 
 bool arx_answers_arrived(arx_answers *a, arx_lane *lane, arx_message_type type, const char *body,

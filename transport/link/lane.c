@@ -27,6 +27,10 @@ void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_
   arx_lane_check_socket(lane);
 }
 
+void arx_lane_say_if_room(arx_lane *lane, arx_message_type type, const void *body, size_t bytes) {
+  if (arx_socket_room(&lane->socket) >= ARX_CONTROL_ROOM + bytes) arx_lane_say(lane, type, body, bytes);
+}
+
 void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) {
   if (lane->state >= ARX_FAILED) return;
   va_list arguments;

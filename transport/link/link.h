@@ -260,6 +260,9 @@ bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end);
 /* A message on the socket. It is dropped if the socket is backed up. */
 void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
 
+/* The same for one that the job can do without. It is dropped while there is still room for the others. */
+void arx_lane_say_if_room(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
+
 /* Reads the socket and acts on its messages. Returns whether there were any. */
 bool arx_lane_read(arx_lane *lane);
 

@@ -4,6 +4,9 @@
 
 #include "transport/link/link.h"
 
+/* Kept for gossip and control messages. Small frames and answers stop at it, and bulk frames at twice it. */
+enum { ARX_CONTROL_ROOM = 64 << 10 };
+
 /* Takes over `fd`, unless it fails. */
 bool arx_socket_open(arx_socket *socket, const arx_host *host, int fd);
 void arx_socket_close(arx_socket *socket);

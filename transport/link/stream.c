@@ -2,11 +2,8 @@
 #include "transport/link/internal.h"
 #include "transport/link/socket.h"
 
-/* Kept free of frames, so that data cannot crowd out gossip and control messages. */
-enum { CONTROL_ROOM = 128 << 10 };
-
 static bool has_room(const arx_lane *lane, arx_queue queue) {
-  size_t needed = queue == ARX_BULK ? CONTROL_ROOM + ARX_BULK_BYTES : CONTROL_ROOM / 2;
+  size_t needed = queue == ARX_BULK ? 2 * ARX_CONTROL_ROOM + ARX_BULK_BYTES : ARX_CONTROL_ROOM;
   return arx_socket_room(&lane->socket) >= needed;
 }
 

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 
 #include "transport/flow/internal.h"
+#include "transport/link/socket.h"
 #include "transport/state.h"
 
 arx_fabric *inside_new(const arx_host *host) {
@@ -12,8 +13,12 @@ arx_fabric *inside_new(const arx_host *host) {
 }
 
 inside inside_look(const arx_fabric *f) {
-  inside seen = {f->context.due, f->context.warm_until, 0, f->forward.waiting};
-  ARX_EACH_LANE (&f->links, lane) seen.lanes++;
+  inside seen = {f->context.due, f->context.warm_until, 0, f->forward.waiting, SIZE_MAX};
+  ARX_EACH_LANE (&f->links, lane) {
+    size_t room = arx_socket_room(&lane->socket);
+    if (room < seen.least_room) seen.least_room = room;
+    seen.lanes++;
+  }
   return seen;
 }
 

@@ -10,8 +10,9 @@ extern "C" {
 
 typedef struct inside {
   uint64_t due, warm_until;
-  size_t lanes;   /* in any state */
-  size_t waiting; /* frames in its relay */
+  size_t lanes;      /* in any state */
+  size_t waiting;    /* frames in its relay */
+  size_t least_room; /* on a lane's socket */
 } inside;
 
 arx_fabric *inside_new(const arx_host *host);

@@ -1,5 +1,8 @@
-// Other jobs, false handles and damaged messages.
+// Other jobs, visitors, false handles and damaged messages.
+#include <array>
+
 #include "tests/transport/sim/scenario.h"
+#include "transport/common/answer.h"
 
 namespace sim {
 namespace {
@@ -16,6 +19,36 @@ SCENARIO(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
   EXPECT_EQ(blue3.Count().relayed_bytes, blue_bytes);
   EXPECT_TRUE(Mentions({Flow(red0, blue3).sender.AwaitFailure(ARX_ERROR_USAGE)}, {"ARX_JOB"}));
   EXPECT_EQ(red0.Lanes().size(), 2U);
+}
+
+SCENARIO(Strangers, AnswersToAVisitorLeaveRoomOnALaneForTheJob) {
+  StartAll("chain", 2);
+  auto witnesses = std::make_shared<std::array<arx_witness, 40>>();
+  kept.push_back(witnesses);
+  for (arx_witness &witness : *witnesses) {
+    witness.tell = [](arx_witness *, uint64_t, arx_rank_record *) {};
+    at(1).Do([&] { arx_witness_add(&witness); });
+  }
+  for (int root = 0; root < 2; root++) nic(1, 0, root).ns_per_kib = 1_ms;
+  arx_host sockets = {};
+  AddSockets(&sockets);
+  arx_dial dial = {{}, ARX_LANE_SAME_BOX};
+  dial.peer.node = at(0).node();
+  const int visitor = at(0).Do([&] { return sockets.dial(&dial); });
+  struct {
+    arx_envelope envelope;
+    arx_question question;
+  } asked = {{sizeof(arx_question), ARX_MESSAGE_QUESTION}, {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node()}};
+  iovec part = {&asked, sizeof asked};
+  size_t least = SIZE_MAX;
+  for (int i = 0; i < 50; i++) {
+    RunFor(1_ms);
+    at(0).Do([&] { return sockets.send(visitor, &part, 1); });
+    least = std::min(least, inside_look(at(1).fabric).least_room);
+  }
+  at(0).Do([&] { sockets.close(visitor); });
+  EXPECT_LT(least, 128 * kKiB) << "the answers did not back up";
+  EXPECT_GE(least, 60 * kKiB);
 }
 
 // Whatever the handle's layout, its version and its token are among the bytes that this changes.
