@@ -35,9 +35,12 @@ static void at_exit(int status, void *argument) {
   arx_fabric *f = argument;
   struct timespec limit;
   clock_gettime(CLOCK_REALTIME, &limit);
-  limit.tv_sec += 2; /* exit may have been called by a signal handler, on a thread that holds the lock */
+  limit.tv_sec += 2; /* exit may have been called by a signal handler, on a thread that holds a lock */
   if (owner != getpid() || pthread_mutex_timedlock(&f->context.lock, &limit)) return;
+  bool in_a_copy = pthread_mutex_timedlock(&f->flows.copy_lock, &limit);
+  if (!in_a_copy) pthread_mutex_unlock(&f->flows.copy_lock);
   arx_unlock(&f->context);
+  if (in_a_copy) return;
   arx_fabric_leave(f, status != 0);
   for (uint64_t wait; (wait = arx_fabric_linger(f));) arx_sleep(wait);
   arx_thread_stop(f);
