@@ -137,6 +137,13 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
   arx_unlock(flow->context);
 }
 
+void arx_flow_keep_in_step(arx_flow *flow, unsigned place) {
+  arx_lock(flow->context);
+  flow->in_step = true;
+  flow->place = place;
+  arx_unlock(flow->context);
+}
+
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost) {
   arx_fabric *f = arx_the_fabric();
   arx_lock(&f->context);

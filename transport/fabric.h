@@ -88,6 +88,11 @@ void arx_connect_abort(const void *owner, const arx_error *reason, bool lost);
  * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */
 void arx_flow_close(arx_flow *flow, const arx_error *reason);
 
+/* Short messages take turns at the PCIe roots with all others of their process. From now on, this flow's go
+ * by `place` and their number alone. So flows that move in step stay spread over the roots of their sender,
+ * and of their receiver, if half of them have odd places. */
+void arx_flow_keep_in_step(arx_flow *flow, unsigned place);
+
 /* Makes host memory usable for this flow's messages. Only this flow's sender can write to it, and only
  * if `flow` receives. Flows that register the same range share the work. */
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);

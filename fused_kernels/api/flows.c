@@ -57,12 +57,14 @@ arx_status arx_connect_to_peers(builder *b, arx_error *error) {
   }
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
     arx_track *track = &b->proxy->tracks[exchange];
+    unsigned sends = 0;
     for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
       if (!live->leg.sends) continue;
       arx_make_schedule(&b->trees, track->exchange, live->leg.peer, &b->schedule);
       size_t offset =
           handle_offset(b, live->leg.peer, exchange, arx_matching_receive(&b->schedule, &live->leg));
       if (arx_connect(b->all_handles + offset, &live->flow, error)) return error->status;
+      arx_flow_keep_in_step(live->flow, sends++);
     }
   }
   return ARX_OK;

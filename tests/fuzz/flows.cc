@@ -67,6 +67,7 @@ void arx_flow_close(arx_flow *flow, const arx_error *) {
   delete flow;
 }
 
+void arx_flow_keep_in_step(arx_flow *, unsigned) {}
 arx_status arx_flow_ready(arx_flow *) { return ARX_OK; }
 const arx_error *arx_flow_error(const arx_flow *flow) { return &flow->error; }
 bool arx_flow_is_lost(const arx_flow *flow) { return flow->error.status == ARX_ERROR_REMOTE; }

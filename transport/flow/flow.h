@@ -77,6 +77,8 @@ struct arx_flow {
   uint64_t acked;      /* that the sender has been told have arrived */
   uint32_t last_bytes; /* of the message that arrived last */
   unsigned next_path;
+  bool in_step; /* these two: see arx_flow_keep_in_step */
+  unsigned place;
   arx_flow *next_active, *next, *previous;
   arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */
   arx_request requests[ARX_FLOW_DEPTH];

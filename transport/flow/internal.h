@@ -84,7 +84,7 @@ arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t by
 
 /* A shorter message is one write, on the lane that this gives. It never waits for the bound on incast. */
 enum { ARX_LONG_MESSAGE = 2 * ARX_LEAST_STRIPE };
-unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, uint32_t bytes);
+unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_request *request);
 
 /* ---- incast.c ---- */
 

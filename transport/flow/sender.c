@@ -52,7 +52,9 @@ static inline arx_packet write_of(arx_request *request, const arx_cts *cts, unsi
 
 /* As much of a long message as may go now, over as many lanes as that is worth. */
 static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *const *lanes, unsigned count) {
-  uint32_t left = request->bytes - request->moved, bytes = arx_incast_admit(lanes, count, left);
+  uint32_t left = request->bytes - request->moved;
+  bool gauges_a_lane = request->flow->only_lane >= 0;
+  uint32_t bytes = gauges_a_lane ? left : arx_incast_admit(lanes, count, left);
   if (!bytes) return false;
   arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
   for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
@@ -77,7 +79,7 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *c
       return false;
   }
   if (request->bytes >= ARX_LONG_MESSAGE) return write_slice(request, cts, lanes, count);
-  unsigned lane = arx_stripes_choose(lanes, count, request->bytes);
+  unsigned lane = arx_stripes_choose(lanes, count, request);
   arx_packet packet = write_of(request, cts, lane, request->bytes, 1, false);
   arx_lane_write(lanes[lane], &packet);
   flow->issued++;

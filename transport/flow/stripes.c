@@ -18,16 +18,17 @@ static inline bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weight
   return true;
 }
 
-static uint64_t place_in_line(const arx_lane *lane) {
-  return lane->turn | (uint64_t)(lane->port.root == lane->links->last_root) << 63;
+static uint64_t place_in_line(const arx_lane *lane, unsigned last_root) {
+  return lane->turn | (uint64_t)(lane->port.root == last_root) << 63;
 }
 
 /* PCIe roots take turns, whichever peers their lanes lead to, and so do the lanes of a root. An empty message
  * uses up no turn, and a lane loses its turn only when it is clearly behind. */
-static inline unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes) {
+static inline unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes,
+                                       unsigned last_root) {
   unsigned first = 0;
   for (unsigned i = 1; i < count; i++)
-    if (place_in_line(lanes[i]) < place_in_line(lanes[first])) first = i;
+    if (place_in_line(lanes[i], last_root) < place_in_line(lanes[first], last_root)) first = i;
   for (unsigned i = 0; i < count; i++)
     if (lanes[i]->bytes_in_flight + 2 * bytes < lanes[first]->bytes_in_flight) first = i;
   return first;
@@ -43,19 +44,22 @@ static unsigned first_to_finish(arx_lane *const *lanes, unsigned count, uint64_t
   return first;
 }
 
-static inline unsigned first_lane(arx_lane *const *lanes, unsigned count, uint32_t bytes, uint64_t *weights) {
+static inline unsigned first_lane(arx_lane *const *lanes, unsigned count, uint32_t bytes, unsigned last_root,
+                                  uint64_t *weights) {
   return weigh(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
-                                      : first_of_equals(lanes, count, bytes);
+                                      : first_of_equals(lanes, count, bytes, last_root);
 }
 
-unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
+unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_request *request) {
+  const arx_flow *flow = request->flow;
   uint64_t weights[ARX_MAX_PATHS];
-  return first_lane(lanes, count, bytes, weights);
+  unsigned last_root = flow->in_step ? (request->sequence + flow->place) % 2 : lanes[0]->links->last_root;
+  return first_lane(lanes, count, request->bytes, last_root, weights);
 }
 
 arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
   uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1};
-  arx_stripes plan = {.first = first_lane(lanes, count, bytes, weights),
+  arx_stripes plan = {.first = first_lane(lanes, count, bytes, lanes[0]->links->last_root, weights),
                       .count = bytes / ARX_LEAST_STRIPE < count ? bytes / ARX_LEAST_STRIPE : count,
                       .bytes = {bytes}};
   if (count <= 1 || plan.count <= 1) {

@@ -120,5 +120,23 @@ SCENARIO_OF(Crowd, Incast, AMessageSurvivesFaultsBetweenItsSlices, 6) {
   Finish();
 }
 
+SCENARIO(Incast, AFlowEndsBetweenSlices) {
+  UseRdma();
+  config.incast_bytes = static_cast<uint32_t>(kKiB << Below(12));
+  StartAll("switch", 3);
+  nic(1, 0, static_cast<int>(Below(2))).ns_per_kib <<= Below(6);
+  Stream &other = Flow(at(1), at(0)).Start({kEndless, 0, kMiB + 77, 2});
+  Stream &stream = Flow(at(1), at(0)).Start({kEndless, 512 * kKiB, 2 * kMiB + 77, 2}).AwaitProgress(2);
+  RunFor(Below(10 * latency));
+  const bool sender = Below(2);
+  End &end = sender ? stream.sender : stream.receiver;
+  if (Below(2)) end.Deregister();
+  end.Close();
+  (sender ? stream.receiver : stream.sender).AwaitFailure();
+  other.AwaitProgress(4).Finish();
+  EXPECT_TRUE(end.Clean());
+  EXPECT_EQ(stream.receiver.wrong, 0);
+}
+
 }  // namespace
 }  // namespace sim

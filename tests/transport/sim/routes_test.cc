@@ -71,6 +71,26 @@ SCENARIO(Routes, SmallMessagesToSeveralPeersLeaveByBothRoots) {
   }
 }
 
+SCENARIO(Routes, RoundsInStepEnterByBothRootsWhateverElseIsSent) {
+  UseRdma();
+  StartAll("switch", 5);
+  for (int box = 0; box < 5; box++) {
+    for (int step = 1; step < 5; step++) {
+      streams.emplace_back(&Flow(at(box), at((box + step) % 5)))->Run({1, 8});
+      at(box).Do([&] { arx_flow_keep_in_step(streams.back()->sender.flow, step); });
+    }
+  }
+  for (int round = 0; round < 6; round++) {
+    const int stray = static_cast<int>(Below(5));
+    Flow(at(stray), at((stray + 1) % 5)).Run({1, 8});
+    int out[5] = {}, in[5] = {};
+    on_write = [&](const Nic &from, const Nic &to) { out[from.box] += from.port.root, in[to.box] += to.port.root; };
+    for (Stream *stream : streams) stream->Run({1, 32 * kKiB});
+    on_write = nullptr;
+    for (int box = 0; box < 5; box++) EXPECT_EQ(std::pair(out[box], in[box]), std::pair(2, 2)) << "box " << box;
+  }
+}
+
 SCENARIO(Routes, ATieIsSplitBothWaysRound) {
   StartAll("ring", 4);
   const long bytes = Flow(at(0), at(2)).Run(kLone);
