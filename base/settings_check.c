@@ -7,6 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/core_list.h"
 #include "base/event.h"
 #include "base/settings.h"
 
@@ -64,7 +65,9 @@ arx_status arx_settings_check(arx_error *error) {
     if (first && !arx_setting_is_valid(id))
       arx_emit(ARX_EVENT(ODD_NCCL_VALUE, .name = row->name, .text = raw, .taken = value));
   }
-  return ARX_OK;
+  cpu_set_t cores;
+  bool inherits;
+  return arx_setting_cores(&cores, &inherits, error);
 }
 
 static void tell_if_refused(const char *entry) {

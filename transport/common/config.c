@@ -17,18 +17,9 @@ static uint64_t number(arx_setting id) {
   return value < 0 ? 0 : (uint64_t)value;
 }
 
-static arx_status read_cores(arx_config *config, arx_error *error) {
-  char text[ARX_SETTING_BYTES];
-  bool is_set = arx_setting_text(ARX_SET_PROGRESS_CORES, text);
-  config->inherits_cores = !strcasecmp(text, "inherit");
-  if (arx_cores_parse(text, &config->cores) || !is_set || config->inherits_cores) return ARX_OK;
-  return arx_fail(
-      error, ARX_ERROR_USAGE,
-      "ARX_PROGRESS_CORES is \"%.200s\"; set it to a list of cores such as 5-9,15-19, or to inherit", text);
-}
-
 arx_status arx_config_read(arx_config *config, arx_error *error) {
-  if (arx_settings_check(error) || arx_port_settings_read(&config->ports, error) || read_cores(config, error))
+  if (arx_settings_check(error) || arx_port_settings_read(&config->ports, error) ||
+      arx_setting_cores(&config->cores, &config->inherits_cores, error))
     return error->status;
   arx_nccl_settings_tell();
   char job[ARX_SETTING_BYTES];
