@@ -127,18 +127,6 @@ static void fit_channels(builder *self, const arx_policy *policy) {
   if (table && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < table ? most : table);
 }
 
-static void follow_tuner(builder *self) {
-  char other[ARX_SETTING_BYTES];
-  arx_policy *policy = malloc(sizeof *policy);
-  if (!policy) {
-    arx_fail(self->error, ARX_ERROR_SYSTEM, "out of memory");
-    return;
-  }
-  if (!(arx_names_other_tuner(other) ? arx_policy_read_settings : arx_policy_read)(policy, self->error))
-    fit_channels(self, policy);
-  free(policy);
-}
-
 /* Workers start in a folder of their own. */
 static void anchor_table(builder *self) {
   char where[ARX_SETTING_BYTES], folder[PATH_MAX], whole[ARX_SETTING_BYTES];
@@ -146,9 +134,43 @@ static void anchor_table(builder *self) {
   if (getcwd(folder, sizeof folder) &&
       snprintf(whole, sizeof whole, "%s/%s", folder, where) < (int)sizeof whole)
     put(self, "ARX_TUNER_TABLE", whole);
-  else
-    arx_fail(self->error, ARX_ERROR_USAGE, "set ARX_TUNER_TABLE to an absolute path of under %d bytes",
-             ARX_SETTING_BYTES);
+}
+
+/* A table may exist only where the workers run, so one that cannot be read here stops nothing. */
+static void read_table(builder *self, arx_policy *policy) {
+  arx_error cause;
+  if (!arx_policy_read(policy, &cause)) {
+    anchor_table(self);
+    return;
+  }
+  policy->table.count = 0;
+  arx_log(ARX_LOG_WARN,
+          "%s. NCCL will not start unless its process can read the table, and then needs NCCL_MAX_NCHANNELS "
+          "for its channels",
+          cause.text);
+}
+
+static void follow_tuner(builder *self) {
+  char other[ARX_SETTING_BYTES];
+  arx_policy *policy = malloc(sizeof *policy);
+  if (!policy) {
+    arx_fail(self->error, ARX_ERROR_SYSTEM, "out of memory");
+    return;
+  }
+  if (!arx_policy_read_settings(policy, self->error)) {
+    if (!arx_names_other_tuner(other)) read_table(self, policy);
+    fit_channels(self, policy);
+  }
+  free(policy);
+}
+
+/* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
+static void rule_out_ll128(builder *self) {
+  char theirs[ARX_SETTING_BYTES];
+  if (arx_variable("NCCL_PROTO", theirs) && !strchr(theirs, '^') != !strcasestr(theirs, "LL128"))
+    arx_log(ARX_LOG_NOTICE,
+            "NCCL_PROTO=%s is kept, and allows LL128, which is not safe on aarch64; use ^LL128", theirs);
+  put_default(self, "NCCL_PROTO", "^LL128");
 }
 
 /* Workers that get the printed variables must also get the settings that those follow from. */
@@ -158,7 +180,6 @@ static void repeat_settings(builder *self) {
   char theirs[ARX_SETTING_BYTES];
   for (size_t i = 0; i < sizeof names / sizeof *names; i++)
     if (arx_variable(names[i], theirs)) put(self, names[i], theirs);
-  anchor_table(self);
 }
 
 /* Rebuilds a list of the loader's with `ours` in it once, or not at all if it is NULL. It goes before the
@@ -302,8 +323,7 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
     set_tuner_plugin(&self);
     follow_tuner(&self);
   }
-  /* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
-  put_default(&self, "NCCL_PROTO", "^LL128");
+  rule_out_ll128(&self);
   if (options->plugins_only)
     remove_interposer(&self);
   else

@@ -1,5 +1,6 @@
 #include "cli/json.h"
 
+#include <stdbool.h>
 #include <string.h>
 
 #include "base/text/utf8.h"
@@ -14,6 +15,11 @@ json_t *arx_json_text_within(const char *text, size_t capacity) {
 
 json_t *arx_json_text(const char *text) {
   return text ? arx_json_text_within(text, strlen(text)) : json_null();
+}
+
+json_t *arx_json_number(double value) {
+  const bool is_whole = value > -1e15 && value < 1e15 && value == (double)(json_int_t)value;
+  return is_whole ? json_integer((json_int_t)value) : json_real(value);
 }
 
 void arx_json_set(json_t *object, const char *name, json_t *value) {

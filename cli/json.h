@@ -11,6 +11,9 @@ json_t *arx_json_text(const char *text);
 json_t *arx_json_text_within(const char *text, size_t capacity);
 #define ARX_JSON_FIELD(array) arx_json_text_within(array, sizeof(array))
 
+/* Whole numbers are written with no fraction. */
+json_t *arx_json_number(double value);
+
 /* Adds a member, and takes `value` over. */
 void arx_json_set(json_t *object, const char *name, json_t *value);
 

@@ -35,7 +35,8 @@ void arx_read_text(const arx_option *option, const char *text) { *(const char **
 
 void arx_read_whole(const arx_option *option, const char *text) {
   uint64_t value;
-  if (!arx_parse_whole(text, &value) || (double)value < option->least || (double)value > option->most)
+  if (!arx_parse_whole(text + strspn(text, " +"), &value) || (double)value < option->least ||
+      (double)value > option->most)
     arx_refuse_value(option, text, "a whole number from %.0f to %.0f", option->least, option->most);
   *(int *)option->into = (int)value;
 }

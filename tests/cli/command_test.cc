@@ -205,17 +205,32 @@ TEST_F(Command, EnvGivesWorkersTheTableAndItsChannels) {
             (scratch / "t.csv@cb748e25\n8\n").string());
 }
 
-TEST_F(Command, ATableThatCannotBeReadStopsTheStart) {
-  for (const std::string command : {"arx run true", "arx env"}) {
-    expect_failure("ARX_TUNER_TABLE=/no/t.csv " + command, 2, "ARX_TUNER_TABLE: cannot open /no/t.csv");
-    const std::string broken = "sed -i s/tree/bush/ t.csv; " + command,
-                      pinned = "ARX_TUNER_TABLE=t.csv@00000000 " + command;
-    expect_failure(table_of_eight + broken, 2, "t.csv, line 2: algorithm is \"bush\"");
-    expect_failure(table_of_eight + pinned, 2, "copy the same table to every box");
+TEST_F(Command, ATableThatCannotBeReadHereIsAWarningAndIsPassedOn) {
+  const std::pair<std::string, std::string> faults[] = {
+      {"mv t.csv u.csv; ", "ARX_TUNER_TABLE: cannot open t.csv"},
+      {"sed -i s/tree/bush/ t.csv; ", "t.csv, line 2: algorithm is \"bush\""},
+      {"ARX_TUNER_TABLE=t.csv@00000000 ", "copy the same table to every box"}};
+  for (const char *command : {"arx run env", "arx env --format docker --lib-dir /opt/arx/lib"}) {
+    for (const auto &[fault, words] : faults) {
+      const Outcome outcome = shell(std::string(table_of_eight).append(fault).append(command));
+      EXPECT_EQ(outcome.status, 0);
+      EXPECT_SAYS(outcome.err, words);
+      EXPECT_SAYS(outcome.out, "ARX_TUNER_TABLE=t.csv");
+      EXPECT_SAYS(outcome.out, "NCCL_MAX_NCHANNELS=2\n");
+    }
   }
-  EXPECT_EQ(shell("ARX_TUNER_TABLE=/no/t.csv arx env").out, "");
-  EXPECT_EQ(shell("ARX_TUNER_TABLE=/no/t.csv NCCL_TUNER_PLUGIN=mine arx run true").status, 0)
-      << "nothing reads it";
+}
+
+TEST_F(Command, RunSaysWhenTheUsersProtocolsAllowLl128) {
+  for (const std::string allows : {"Simple,LL128", "ll128", "^LL"})
+    EXPECT_SAYS(shell("NCCL_PROTO=" + allows + " arx run true").err, "allows LL128");
+  for (const std::string safe : {"Simple,LL", "^LL128", ""})
+    EXPECT_EQ(shell("NCCL_PROTO=" + safe + " arx run true").err, "");
+}
+
+TEST_F(Command, RunRefusesABadListOfCoresAndTakesAnAbbreviation) {
+  expect_failure("ARX_PROGRESS_CORES=fast arx run true", 2, "ARX_PROGRESS_CORES is \"fast\"");
+  EXPECT_EQ(output("arx run --s $host show ARX_STRICT"), "1\n");
 }
 
 TEST_F(Command, SettingsShowsTheValuesInForce) {

@@ -19,7 +19,7 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["verdict"], "healthy");
   EXPECT_EQ(ash["gpu"], "1 NVIDIA GB10 12.1 13.2 128849018880");
   EXPECT_EQ(ash["nccl"], "2.30.7 " MOCKS "/nccl/libnccl.so.2");
-  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200.0 4096 3 10.0.1.1/24");
+  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200 4096 3 10.0.1.1/24");
   EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
   EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
   EXPECT_EQ(ash["shape"] + " " + ash["order_follows_cables"], "ring true");
