@@ -110,9 +110,19 @@ static void read_backends(const arx_option *option, const char *text) {
   asked->backends_are_named = !arx_same_name(text, "all");
 }
 
+static const char *const short_dtype_names[] = {"bf16", "fp16", "fp32", NULL};
+
 static void read_dtype(const arx_option *option, const char *text) {
-  const int found = arx_find_name((const char *[]){"bf16", "fp16", "fp32", NULL}, text);
+  const int found = arx_find_name(short_dtype_names, text);
   asked->dtype = (arx_dtype)(found >= 0 ? (uint64_t)found : item(option, text));
+}
+
+/* --data also abbreviates --datatype. */
+static void read_data(const arx_option *option, const char *text) {
+  if (arx_find_name(short_dtype_names, text) >= 0 || arx_find_name(dtype_names, text) >= 0)
+    read_dtype(option, text);
+  else
+    data = text;
 }
 
 static void read_one(const arx_option *option, const char *text) {
@@ -162,11 +172,15 @@ static const arx_option known[] = {
      "table, interposer, or all",
      read_backends, &given.plan.backends, .names = backend_names},
     {"sizes", "LIST", "in place of -b, -e, -i and -f", read_list, &sizes},
-    TEXT("data", "KIND | FILE", data,
-         "cancelling (default), normal, noise, which does not code,\n"
-         "or a .safetensors or .npy file"),
+    {"data", "KIND | FILE",
+     "cancelling (default), normal, noise, which does not code,\n"
+     "or a .safetensors or .npy file",
+     read_data, .names = dtype_names},
+    {"dat", "TYPE", NULL, read_dtype, .names = dtype_names},
+    {"da", "TYPE", NULL, read_dtype, .names = dtype_names},
     NAMES("launch", given.plan.launches, launch_names, "eager (default), graph"),
-    NAMES("placement", given.plan.placements, placement_names, "out-of-place, in-place (both)"),
+    NAMES("placement", given.plan.placements, placement_names,
+          "out-of-place, in-place (both, with cancelling data)"),
     {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &given.plan.distances, 1,
      ARX_MAX_RANKS - 1},
     WHOLE("hidden", given.plan.hidden, 1, MANY, "row length of the fused kernels (4096)"),
@@ -264,7 +278,7 @@ static void settle_backends(void) {
 
 static void settle_data(void) {
   asked->data = arx_find_name(data_names, data);
-  if (asked->data >= 0 && asked->data != DATA_FILE) return;
+  if (asked->data >= 0 && asked->data < DATA_FILE) return;
   asked->data = DATA_FILE;
   given.file = tensors_read(data, asked->dtype);
   for (size_t i = 0; i < given.file.bytes / 2; i++)
@@ -287,7 +301,8 @@ void options_parse(int argc, char **argv) {
   settle_choices();
   settle_data();
   default_list(&asked->launches, launch_names, asked->graph_launches ? "graph" : "eager");
-  default_list(&asked->placements, placement_names, "out-of-place,in-place");
+  default_list(&asked->placements, placement_names,
+               asked->data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
   default_list(&asked->distances, NULL, "1");
   if (!asked->graph_launches) asked->graph_launches = 1;
   if (asked->fp8 && asked->hidden % 128) die_of_usage("--fp8 needs a --hidden that is a multiple of 128");

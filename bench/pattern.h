@@ -38,8 +38,8 @@ typedef enum pattern_kind {
   PATTERN_NORMED,     /* `rows` x `row_scales` x the gain */
 } pattern_kind;
 
-/* What the inputs are like. The fused finalize has its own. */
-typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE } data_kind;
+/* What the inputs are like. The last is the finalize's, and that of the copy which it is compared with. */
+typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE, DATA_OWN } data_kind;
 
 typedef struct pattern {
   pattern_kind kind;
@@ -163,11 +163,14 @@ ANYWHERE float cancelling(const pattern *p, int rank, uint64_t i) {
 }
 
 ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
-  if (p->data == DATA_CANCELLING) return cancelling(p, rank, i);
+  if (p->data == DATA_CANCELLING || p->data == DATA_OWN) return cancelling(p, rank, i);
   const uint64_t random = noise(p, PATTERN_INPUT, rank, i);
   if (p->data == DATA_NORMAL) return rounded(p->type, normal(random));
-  if (p->data == DATA_NOISE)
-    return p->type == ELEMENT_FP16 ? spread(random, p->type, -12, 16) : spread(random, p->type, -60, 64);
+  if (p->data == DATA_NOISE) {
+    /* Ranks share the exponent. A sum would otherwise have the largest of theirs, which does code. */
+    const uint64_t shared = noise(p, PATTERN_SUM, 0, i) << 32 | (uint32_t)random;
+    return p->type == ELEMENT_FP16 ? spread(shared, p->type, -12, 16) : spread(shared, p->type, -60, 64);
+  }
   /* Each rank starts at its own part of the file, and each seed a little further on. */
   const uint64_t at = p->file_count / (uint64_t)p->world * (uint64_t)rank + p->seed * 8 + i;
   return decode(p->type, load_element(p->type, p->file, at % p->file_count));
@@ -205,7 +208,10 @@ ANYWHERE float sum_by_rule(const pattern *p, uint64_t i, float *slack) {
     sum += part;
     magnitude += fabsf(part);
   }
-  if (p->any_order) *slack = 2 * (float)p->world * roundoff(p->type) * magnitude;
+  if (p->any_order) {
+    *slack = 2 * (float)p->world * roundoff(p->type) * magnitude + 0x1p-126F; /* a zero has either sign */
+    if (rounded(p->type, magnitude + *slack) == INFINITY) *slack = INFINITY;  /* a partial sum may overflow */
+  }
   return rounded(p->type, sum);
 }
 
@@ -255,6 +261,7 @@ ANYWHERE void pattern_check(const pattern *p, const void *data, uint64_t i, tall
   found->digest += scramble(scramble(i) + got);
   if (got == wanted) return;
   found->inexact++;
+  if (slack == INFINITY) return;
   if (!(slack > 0 && fabsf(decode(p->type, got) - decode(p->type, wanted)) <= slack)) found->wrong++;
 }
 

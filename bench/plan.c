@@ -7,7 +7,7 @@ const char *const op_names[] = {"all-reduce", "all-gather", "reduce-scatter",   
 const char *const backend_names[] = {"nccl", "nccl-invariant", "plugin", "tuner", "tuner-invariant", "table",
                                      "arx",  "interposer",     NULL};
 const char *const dtype_names[] = {"bfloat16", "half", "float", NULL};
-const char *const data_names[] = {"cancelling", "normal", "noise", "file", NULL};
+const char *const data_names[] = {"cancelling", "normal", "noise", "file", "own", NULL};
 const char *const launch_names[] = {"eager", "graph", NULL};
 const char *const placement_names[] = {"out-of-place", "in-place", NULL};
 

@@ -144,7 +144,8 @@ static void admit(team *ranks, meeting *place, uint64_t deadline, char verdict[A
     else if (peer.rank < 1 || peer.rank >= ranks->world || ranks->peers[peer.rank] >= 0)
       snprintf(verdict, ARX_ERROR_BYTES, "two processes are rank %d", peer.rank);
     else if (peer.key != place->key)
-      snprintf(verdict, ARX_ERROR_BYTES, "rank %d has other options or another version of arx than rank 0",
+      snprintf(verdict, ARX_ERROR_BYTES,
+               "rank %d has other options, another --data file or another version of arx than rank 0",
                peer.rank);
     else
       ranks->peers[peer.rank] = fd;

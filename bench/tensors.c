@@ -1,6 +1,8 @@
 #include "bench/tensors.h"
 
+#include <ctype.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <jansson.h>
 #include <sys/stat.h>
 
@@ -16,6 +18,7 @@ typedef struct source {
   uint64_t size;
   arx_dtype dtype;
   tensors taken;
+  char other_type[16]; /* that the file has, in its own words */
 } source;
 
 static void read_at(const source *s, uint64_t at, void *into, uint64_t bytes) {
@@ -39,16 +42,28 @@ static char *read_header(const source *s, uint64_t at, uint64_t bytes) {
   return text;
 }
 
+static uint64_t count_of_shape(const char *header) {
+  static const char key[] = "'shape': (";
+  const char *at = strstr(header, key);
+  uint64_t count = at != NULL;
+  char *end;
+  for (at = at ? at + strlen(key) : ""; isdigit((unsigned char)*at); at = end + strspn(end, "L, "))
+    count *= strtoull(at, &end, 10);
+  return count;
+}
+
 /* NumPy has no bfloat16, so people save its bits as 16-bit integers, or through ml_dtypes as two bytes. */
 static void take_npy(source *s, int version) {
   static const char *const types[] = {[ARX_BF16] = "<u2 <i2 <V2 |V2", [ARX_FP16] = "<f2", [ARX_FP32] = "<f4"};
   const uint64_t width = version == 1 ? 2 : 4;
   uint64_t length = 0;
-  char type[8] = "";
   read_at(s, 8, &length, width);
   char *header = read_header(s, 8 + width, length);
-  if (sscanf(header, "{'descr': '%7[^']", type) == 1 && strlen(type) == 3 && strstr(types[s->dtype], type))
-    take(s, 8 + width + length, s->size - (8 + width + length));
+  if (sscanf(header, "{'descr': '%15[^']", s->other_type) == 1 && strlen(s->other_type) == 3 &&
+      strstr(types[s->dtype], s->other_type)) {
+    s->other_type[0] = '\0';
+    take(s, 8 + width + length, count_of_shape(header) * dtype_bytes(s->dtype));
+  }
   free(header);
 }
 
@@ -60,16 +75,20 @@ static void take_safetensors(source *s, uint64_t length) {
   const char *name, *type;
   json_int_t start, end;
   json_object_foreach(all, name, tensor) {
-    if (!json_unpack(tensor, "{ss s[II]}", "dtype", &type, "data_offsets", &start, &end) &&
-        !strcmp(type, types[s->dtype]))
+    if (json_unpack(tensor, "{ss s[II]}", "dtype", &type, "data_offsets", &start, &end)) continue;
+    if (start < 0) die_of_usage("%s is cut short or damaged; save it again", s->path);
+    if (!strcmp(type, types[s->dtype]))
       take(s, 8 + length + (uint64_t)start, (uint64_t)end - (uint64_t)start);
+    else
+      snprintf(s->other_type, sizeof s->other_type, "%s", type);
   }
   json_decref(all);
   free(header);
 }
 
 tensors tensors_read(const char *path, arx_dtype dtype) {
-  source s = {path, fopen(path, "rbe"), .dtype = dtype};
+  const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
+  source s = {path, fd < 0 ? NULL : fdopen(fd, "rb"), .dtype = dtype};
   struct stat about;
   if (!s.file || fstat(fileno(s.file), &about))
     die_of_usage("--data is not cancelling, normal or noise, and %s cannot be opened: %s", path,
@@ -88,7 +107,10 @@ tensors tensors_read(const char *path, arx_dtype dtype) {
     die_of_usage("%s is not a .safetensors or .npy file; save the tensors with safetensors.torch.save_file",
                  path);
   fclose(s.file);
-  if (!s.taken.bytes) die_of_usage("%s has no %s values; name their type with -d", path, dtype_names[dtype]);
+  arx_clean_name(s.other_type, sizeof s.other_type);
+  if (!s.taken.bytes)
+    die_of_usage("%s has no %s values%s%s; save them as bfloat16, half or float, and name that type with -d",
+                 path, dtype_names[dtype], s.other_type[0] ? ", but some of type " : "", s.other_type);
   for (size_t i = 0; i < s.taken.bytes / dtype_bytes(dtype); i++)
     if (!isfinite(decode((element)dtype, load_element((element)dtype, s.taken.values, i))))
       die_of_usage("value %zu of %s is not finite, so sums of it cannot be checked; replace it", i, path);

@@ -23,7 +23,6 @@ static bool measure_size(const worker *self, workload *load, result like, bool i
   const result *placed[2] = {NULL, NULL};
   result rows[2];
   like.bytes = load->bytes, like.count = load->count, like.dtype = (int)load->dtype;
-  like.data = (int)load->data.data;
   for (int in_place = 0; in_place <= (int)op_works_in_place(load->op); in_place++) {
     if (op_works_in_place(load->op) && !list_has(&asked->placements, (uint64_t)in_place)) continue;
     result *row = &rows[in_place];
@@ -49,8 +48,9 @@ static void measure_series(const worker *self, result like) {
   uint64_t last = 0;
   for (int i = 0; i < sizes->count; i++, atomic_fetch_add(&self->found->points_done, 1)) {
     workload load;
-    if (!workload_shape(self, (op_id)like.op, sizes->at[i], like.distance, &load) || load.bytes == last)
-      continue;
+    const bool fits = workload_shape(self, (op_id)like.op, sizes->at[i], like.distance, &load);
+    like.data = (int)load.data.data;
+    if (!fits || load.bytes == last) continue;
     like.comm_channels = calls_choose(like.asked)->channels;
     if (!measure_size(self, &load, like, !last)) {
       last = load.bytes;

@@ -59,26 +59,25 @@ bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, 
   uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
   if (op >= OP_COPY) unit = (uint64_t)asked->hidden;
   const uint64_t count = bytes / width / parts / unit * unit, total = count * parts;
-  *load =
-      (workload){.op = op,
-                 .dtype = dtype,
-                 .takes_part = !op_is_solo(op) || rank == 0,
-                 .timed_rank = op_is_solo(op) ? 0 : ALL_RANKS,
-                 .bytes = total * width,
-                 .count = count,
-                 .in_count = op == OP_ALL_GATHER ? count : total,
-                 .out_count = op == OP_ALL_GATHER ? total : count,
-                 .data = {.type = (element)dtype,
-                          .row_type = (element)dtype,
-                          .rank = rank,
-                          .world = world,
-                          .shard = count,
-                          .hidden = (uint64_t)asked->hidden,
-                          .topk = (uint64_t)asked->topk,
-                          .expert_rows = total / (uint64_t)asked->hidden * (uint64_t)asked->topk,
-                          .fp8 = asked->fp8,
-                          .any_order = !backend_is_exact(self->backend),
-                          .data = is_moe(op) || op == OP_COPY ? DATA_CANCELLING : (data_kind)asked->data}};
+  *load = (workload){.op = op,
+                     .dtype = dtype,
+                     .takes_part = !op_is_solo(op) || rank == 0,
+                     .timed_rank = op_is_solo(op) ? 0 : ALL_RANKS,
+                     .bytes = total * width,
+                     .count = count,
+                     .in_count = op == OP_ALL_GATHER ? count : total,
+                     .out_count = op == OP_ALL_GATHER ? total : count,
+                     .data = {.type = (element)dtype,
+                              .row_type = (element)dtype,
+                              .rank = rank,
+                              .world = world,
+                              .shard = count,
+                              .hidden = (uint64_t)asked->hidden,
+                              .topk = (uint64_t)asked->topk,
+                              .expert_rows = total / (uint64_t)asked->hidden * (uint64_t)asked->topk,
+                              .fp8 = asked->fp8,
+                              .any_order = !backend_is_exact(self->backend),
+                              .data = is_moe(op) || op == OP_COPY ? DATA_OWN : (data_kind)asked->data}};
   if (op_has_peer(op)) choose_peers(load, rank, world, distance);
   if (op_is_solo(op)) load->traffic = finalize_traffic(&load->data, total);
   if (op == OP_COPY) load->in_count = load->out_count = load->traffic / 2 / width;

@@ -294,11 +294,17 @@ static arx_status explain_header(const char *path, const search *s, arx_error *e
 }
 
 /* ARX_AGAIN for a line that holds no row. */
-static arx_status fill_row(const cells *line, const header *columns, const arx_sheet_kind *kind,
-                           arx_sheet_row *row, arx_error *error) {
+static arx_status fill_row(const cells *line, header *columns, const arx_sheet_kind *kind, arx_sheet_row *row,
+                           arx_error *error) {
   if (line->out_of_memory) return out_of_memory(row->path, error);
   if (!line->count || line->at[0][0] == '#') return ARX_AGAIN;
-  if (match_header(line, kind).found >= columns->found) return ARX_AGAIN;
+  const header again = match_header(line, kind);
+  if (again.found >= columns->found) {
+    if (kind->is_row || again.doubled) return ARX_AGAIN;
+    memcpy(columns->position, again.position, sizeof again.position); /* files have been joined */
+    columns->width = again.width;
+    return ARX_AGAIN;
+  }
   if (!line->ended)
     return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a quote is not closed; keep each row on one line",
                     row->path, row->line);
@@ -313,7 +319,7 @@ static arx_status fill_row(const cells *line, const header *columns, const arx_s
   return ARX_OK;
 }
 
-static arx_status read_rows(lines *in, const header *columns, const arx_sheet_kind *kind, void *context,
+static arx_status read_rows(lines *in, header *columns, const arx_sheet_kind *kind, void *context,
                             arx_error *error) {
   arx_sheet_row row = {.path = in->path, .names = kind->names};
   arx_status status;

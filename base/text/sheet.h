@@ -2,7 +2,7 @@
  *
  * It takes UTF-8 or UTF-16; any line ending; commas, semicolons, tabs, bars or
  * spaces between cells; quotes; columns in any order and extra ones. It skips what stands above the header,
- * repeated headers, empty rows and rows that start with #. */
+ * empty rows and rows that start with #. A further header holds for the rows below it. */
 #ifndef ARX_BASE_TEXT_SHEET_H
 #define ARX_BASE_TEXT_SHEET_H
 

@@ -43,6 +43,32 @@ TEST(Formats, RoundToNearestEvenEverywhere) {
     }
 }
 
+TEST(Pattern, AnyOrderAllowsANegativeZeroAndAPartialSumThatOverflows) {
+  const auto wrong = [](std::vector<float> parts, float result) {
+    uint16_t file[3], got = encode(ELEMENT_FP16, result);
+    for (int rank = 0; rank < 3; rank++) file[rank] = encode(ELEMENT_FP16, parts[rank]);
+    pattern sum = {PATTERN_SUM, ELEMENT_FP16, ELEMENT_FP16, 0, 3};
+    sum.any_order = true, sum.data = DATA_FILE, sum.file = file, sum.file_count = 3;
+    tally found = {};
+    pattern_check(&sum, &got, 0, &found);
+    return found.wrong;
+  };
+  EXPECT_EQ(wrong({-0.0F, -0.0F, -0.0F}, -0.0F), 0U);
+  EXPECT_EQ(wrong({-0.0F, -0.0F, -0.0F}, 0x1p-24F), 1U);
+  EXPECT_EQ(wrong({4e4F, 4e4F, -4e4F}, INFINITY), 0U);
+  EXPECT_EQ(wrong({2e4F, 2e4F, -2e4F}, INFINITY), 1U);
+}
+
+// The coder has a window of seven exponents.
+TEST(Pattern, SumsOfNoiseAreNoiseToo) {
+  pattern sum = {PATTERN_SUM, ELEMENT_BF16, ELEMENT_BF16, 0, 16, 1};
+  sum.data = DATA_NOISE;
+  int exponents[256] = {};
+  float slack = 0;
+  for (uint64_t i = 0; i < 4096; i++) exponents[pattern_bits(&sum, i, &slack) >> 7 & 0xff]++;
+  for (const int count : exponents) EXPECT_LT(count, 4096 / 32);
+}
+
 TEST(Pattern, AnyOrderAllowsRoundingButNotAMissingRank) {
   for (element type : {ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32})
     for (int world : {2, 3, 16}) {

@@ -102,9 +102,12 @@ whole = struct.pack("<Q", len(header)) + header + b"\xff" * 4 + values
 npy = b"{'descr': '<u2', 'fortran_order': False, 'shape': (3,), }".ljust(117) + b"\n"
 npy = b"\x93NUMPY\1\0" + struct.pack("<H", len(npy)) + npy
 for name, data in {"x.safetensors": whole, "cut.safetensors": whole[:-2], "x.npy": npy + values,
-                   "inf.npy": npy + b"\x80\x7f" * 3, "x.pt": b"PK\3\4" * 9, "empty": b""}.items():
+                   "inf.npy": npy + b"\x80\x7f" * 3, "cut.npy": npy + values[:4],
+                   "wide.npy": npy.replace(b"<u2", b"<f8") + values * 4,
+                   "early.safetensors": whole.replace(b"[4, 10]", b"[-2, 0]"), "x.pt": b"PK\3\4" * 9, "empty": b""}.items():
     open(name, "wb").write(data)
 END
+mkfifo pipe
 )sh";
 
 TEST_F(Program, ChecksEveryKindOfData) {
@@ -116,14 +119,18 @@ TEST_F(Program, ChecksEveryKindOfData) {
                                       {"x.npy", "file"},
                                       {"x.safetensors", "file"}}) {
     ASSERT_EQ(Local(run + data), 0) << output;
-    EXPECT_EQ(Rows({{"wrong", "0"}, {"input_data", name}}).size(), 10U) << read("r.csv");
+    EXPECT_EQ(Rows({{"wrong", "0"}, {"input_data", name}, {"placement", "out-of-place"}}).size(), 5U) << read("r.csv");
+    EXPECT_EQ(Rows({{"placement", "in-place"}}).size(), 0U);
     EXPECT_SAYS(output, name + " data");
   }
+  ASSERT_EQ(Local(run + "half"), 0) << output;
+  EXPECT_SAYS(read("r.csv"), ",half,");
   EXPECT_EQ(Local(run + "x.npy", "MOCK_FAULT=sloppy"), 1);
   for (const auto &[data, message] : Row{{"gaussian", "is not cancelling, normal or noise"},
                                          {"cut.safetensors", "cut short"},
                                          {"x.npy -d float", "has no float values"},
-                                         {"inf.npy", "not finite"},
+                                         {"inf.npy", "not finite"}, {"cut.npy", "cut short"}, {"wide.npy", "but some of type <f8"},
+ {"early.safetensors", "damaged"}, {"pipe", "not a .safetensors or .npy file"},
                                          {"x.pt", "not a .safetensors or .npy file"},
                                          {"empty", "not a .safetensors or .npy file"},
                                          {".", "not a .safetensors or .npy file"}}) {
@@ -139,6 +146,10 @@ TEST_F(Program, OpensResultsThatNameNoData) {
             0)
       << output;
   EXPECT_EQ(read("new.csv"), read("r.csv"));
+  ASSERT_EQ(Local("--ranks 2 --sizes 2K --backends arx --data normal"), 0) << output;
+  ASSERT_EQ(Shell("cat old.csv r.csv >both.csv && tail -n +2 r.csv >>new.csv && $BENCH --from both.csv --csv r.csv"), 0)
+      << output;
+  EXPECT_EQ(read("r.csv"), read("new.csv"));
 }
 
 TEST_F(Program, CountsWrongValues) {
