@@ -80,7 +80,9 @@ nccl_result arx_call_nccl(const arx_call *call) {
 }
 
 static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count, arx_comm *arx) {
-  arx_kernels.arx_comm_wish(arx, call->wishes);
+  arx_launch_wishes wishes = call->wishes;
+  wishes.gathers_raw = call->type != NCCL_TYPE_BF16;
+  arx_kernels.arx_comm_wish(arx, wishes);
   if (call->function == ARX_CALL_ALL_GATHER)
     return arx_kernels.arx_all_gather(arx, call->in, call->out, call->count * type_bytes[call->type],
                                       call->stream);

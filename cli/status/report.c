@@ -9,6 +9,7 @@ enum { FORMAT_VERSION = 1 };
 
 const char *const status_paths[ARX_CALL_PATHS] = {
     "one_shot", "two_shot", "reduce_scatter", "all_gather", "moe_finalize", "reduce", "nccl"};
+static_assert(ARX_CALL_PATHS == 7, "each path has a name");
 
 static json_t *id_of(uint64_t id) { return json_sprintf("%016" PRIx64, id); }
 static json_t *count_of(uint64_t count) { return json_integer((json_int_t)(count & INT64_MAX)); }

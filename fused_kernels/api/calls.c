@@ -284,8 +284,9 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
     return arx_thread_error()->status;
   }
   if (!total) return ARX_OK;
-  arx_launch launch =
-      plan_launch(comm, next_tuning(comm, stream), ARX_KERNEL_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
+  arx_tuning tuning = next_tuning(comm, stream);
+  if (comm->wishes.gathers_raw) tuning.coded_shard = 0;
+  arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
   return queue(comm, &launch, stream);
 }
 

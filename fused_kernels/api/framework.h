@@ -25,6 +25,7 @@ arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t len
 typedef struct arx_launch_wishes {
   unsigned most_blocks; /* CUDA blocks in a launch; 0 for no limit */
   void *launched;       /* a CUDA event to record once all blocks have started, or NULL */
+  bool gathers_raw; /* an all-gather's bytes are no bf16 values, and would not code; the same on all ranks */
 } arx_launch_wishes;
 
 /* They hold for the communicator's calls until the next wishes. */

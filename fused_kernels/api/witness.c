@@ -5,14 +5,10 @@
 #include "transport/common/answer.h"
 
 static void tell_of_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
-  const uint64_t *gathers = comm->proxy.tracks[ARX_GATHER].launches;
-  const uint64_t *scatters = comm->proxy.tracks[ARX_SCATTER].launches;
-  calls[ARX_BY_ONE_SHOT] = gathers[ARX_KERNEL_ONE_SHOT];
-  calls[ARX_BY_TWO_SHOTS] = scatters[ARX_KERNEL_TWO_SHOT];
-  calls[ARX_BY_REDUCE_SCATTER] = scatters[ARX_KERNEL_REDUCE_SCATTER];
-  calls[ARX_BY_ALL_GATHER] = gathers[ARX_KERNEL_ALL_GATHER];
-  calls[ARX_BY_MOE_FINALIZE] = scatters[ARX_KERNEL_MOE_SCATTER];
-  calls[ARX_BY_REDUCE] = scatters[ARX_KERNEL_REDUCE];
+#define KERNEL(id, name, exchanges, cut, variants, path) \
+  calls[path] += comm->proxy.tracks[arx_uses(id, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER].launches[id];
+#include "fused_kernels/schedule/kernels.def"
+#undef KERNEL
   calls[ARX_BY_NCCL] = atomic_load_explicit(&comm->nccl_calls, memory_order_relaxed);
 }
 

@@ -257,7 +257,8 @@ auto select_variant([[maybe_unused]] arx_dtype dtype, [[maybe_unused]] bool fp8,
 template <template <arx_kernel, arx_dtype, bool, bool> class Entry>
 auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded) {
   static constexpr std::array kSelectors = {
-#define KERNEL(id, name, exchanges, cut, variants) &select_variant<Entry, id, variants, (exchanges) != 0>,
+#define KERNEL(id, name, exchanges, cut, variants, path) \
+  &select_variant<Entry, id, variants, (exchanges) != 0>,
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   };

@@ -48,12 +48,19 @@ void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...
   record(proxy, &failure, aborted);
 }
 
-void arx_fail_damaged(arx_proxy *proxy, int peer, uint64_t round) {
-  arx_proxy_fail(
-      proxy, ARX_ERROR_REMOTE,
-      "the coded block of round %" PRIu64
-      " from rank %d (%s) is damaged. Check the boxes' memory and cables; ARX_CODING=off rules out the coder",
-      round, peer, proxy->members[peer].box);
+void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round) {
+  const arx_track *track = &proxy->tracks[ARX_GATHER]; /* both exchanges' blocks come the same way */
+  char way[2 * ARX_BOX_BYTES] = "";
+  for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
+    const arx_leg *leg = &live->leg;
+    if (leg->delivers && leg->origin == origin && leg->peer != origin)
+      arx_append(way, sizeof way, " by way of rank %d (%s)", leg->peer, proxy->members[leg->peer].box);
+  }
+  arx_proxy_fail(proxy, ARX_ERROR_REMOTE,
+                 "the coded block of round %" PRIu64
+                 " from rank %d (%s)%s is damaged. Check the boxes' memory and cables; ARX_CODING=off rules "
+                 "out the coder",
+                 round, origin, proxy->members[origin].box, way);
 }
 
 static void take_fault(arx_proxy *proxy) {

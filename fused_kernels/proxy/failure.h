@@ -32,7 +32,7 @@ void arx_judge_flow(arx_proxy *proxy, const arx_live_leg *live);
 void arx_fail_deserted(arx_proxy *proxy, const arx_track *track, const arx_live_leg *live);
 
 void arx_fail_mismatched(arx_proxy *proxy, int peer, arx_label mine, arx_label theirs);
-void arx_fail_damaged(arx_proxy *proxy, int peer, uint64_t round);
+void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round);
 void arx_fail_timed_out(arx_proxy *proxy, const arx_track *track);
 
 /* What the peers are told when the flows close. Returns false if this rank is merely leaving. */

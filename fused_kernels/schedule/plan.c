@@ -13,7 +13,7 @@ static const struct {
   arx_cut cut;
   arx_variants variants;
 } kernels[] = {
-#define KERNEL(id, name, exchanges, cut, variants) {name, cut, variants},
+#define KERNEL(id, name, exchanges, cut, variants, path) {name, cut, variants},
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
 };

@@ -1,4 +1,5 @@
 // Coded blocks between ranks. The other cases run with ARX_CODING=always too, on data that hardly codes.
+#include "fused_kernels/api/framework.h"
 #include "tests/collectives/harness.h"
 #include "transport/fabric.h"
 
@@ -67,6 +68,22 @@ TEST(Coded, EveryKindOfValue) {
   for (const char *one_shot_kb : {"0", "1048576"})
     check_all({{"ARX_CODING", "always"}, {"ARX_ONE_SHOT_KB", one_shot_kb}}, ranks);
   check_all({{"ARX_CODING", "auto"}}, ranks);
+}
+
+TEST(Coded, AnAllGatherOfAnotherTypeGoesRaw) {
+  const Group group(Settings{{"ARX_CODING", "always"}, {"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "32"}});
+  constexpr size_t kBytes = 32 << 10;
+  const Buffer zeros(Bytes(kBytes, 0)), gathered(job::size() * kBytes);
+  for (const bool raw : {false, true}) {
+    arx_comm_wish(group.comm, {0, nullptr, raw});
+    const uint64_t before = sent_bytes();
+    job::barrier();
+    EXPECT_OK(arx_all_gather(group.comm, zeros.get(), gathered.get(), kBytes, backend::stream()));
+    backend::wait();
+    job::barrier();
+    EXPECT_EQ(sent_bytes() - before >= (job::size() - 1) * kBytes, raw);
+    job::barrier();
+  }
 }
 
 TEST(Coded, AllRanksMustAgree) {

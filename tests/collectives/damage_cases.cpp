@@ -18,7 +18,9 @@ TEST(Coded, ADamagedBlockFailsTheCall) {
     job::barrier();
     if (job::box() == 1) harm = kind;
     if (call.try_queue() == ARX_OK) call.check_poisoned();
-    expect_error(await_failure(group), ARX_ERROR_REMOTE, {"from rank 1 (box1) is damaged"});
+    expect_error(await_failure(group), ARX_ERROR_REMOTE, {"is damaged"});
+    const std::string said = arx_last_error();  // box 1's first send may be another's block
+    EXPECT_NE(said.find("rank 1 (box1)", said.find(" from rank")), said.npos) << said;
     job::barrier();
   }
 }

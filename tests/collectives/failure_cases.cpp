@@ -90,12 +90,11 @@ TEST(Failure, AMissingRankIsNamed) {
   const Group group(
       Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_SEQ_START", "7000"}, {"ARX_ONE_SHOT_KB", "0"}});
   const Call call(group, {Kind::kAllReduce, 300000});
-  const std::function<void()> replay = backend::capture([&] { call.queue(); });
+  bool queued = false;  // on the CPU, the others' failure may come first
+  const std::function<void()> replay = backend::capture([&] { queued = call.try_queue() == ARX_OK; });
   job::barrier();
-  if (!is_last()) {
-    replay();
-    call.check_poisoned();
-  }
+  if (!is_last()) replay();
+  if (!is_last() && queued) call.check_poisoned();
   expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {last_name() + " sent nothing", "round 7000"});
   EXPECT_EQ(call.try_queue(), ARX_ERROR_TIMEOUT);
   if (backend::is_gpu()) {
@@ -298,12 +297,12 @@ bool set_faults(const char *faults) {
 
 // Rank 0 loses every packet on one lane, with no change of carrier, while a graph replays.
 TEST(Fault, DroppedPacketsAndALateRankCostNoData) {
-  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "10"}});
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "200"}});
   Call call(group, {Kind::kAllReduce, 4096});
   const std::function<void()> replay = backend::capture([&] { call.queue(); });
   for (size_t turn = 0; turn < 8; turn++) {
     call.refill(turn);
-    if (turn == 0 && job::box() == 1) arx_sleep(5 * ARX_SECOND);
+    if (turn == 0 && job::box() == 1) arx_sleep(2500 * ARX_MS);  // past ARX_LANE_TIMEOUT_MS
     EXPECT_TRUE(turn != 2 || job::box() != 0 || set_faults("rocep1s0f0:mute=1"));
     replay();
     call.check();

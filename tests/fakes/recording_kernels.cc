@@ -106,5 +106,5 @@ arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) 
 }
 
 arx_status arx_all_gather(arx_comm *comm, const void *in, void *, size_t bytes, arx_stream stream) {
-  return queue(comm, "all_gather", in, bytes, "", stream);
+  return queue(comm, "all_gather", in, bytes, comm->wishes.gathers_raw ? "" : "bf16", stream);
 }
