@@ -148,6 +148,13 @@ static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
   retry_after(w, candidate, unanswered && candidate->unanswered % ways_of(candidate) ? GATHER : wait);
 }
 
+/* An introduction is no sign of life: the account that it comes from outlasts its process. */
+static bool lives_since(const arx_wireup *w, const arx_candidate *candidate, uint64_t time) {
+  if (!candidate->introduced) return candidate->heard_at > time;
+  int index = arx_map_find(&w->map, candidate->hello.from.node);
+  return index != ARX_NO_NODE && w->map.heard_at[index] > time;
+}
+
 static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cause, bool unanswered) {
   arx_context *c = w->context;
   arx_dial dial = next_dial(w, candidate);
@@ -155,7 +162,7 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   if (!candidate->sockets) return;
   arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
-  bool answers = candidate->failed_at && candidate->heard_at > candidate->failed_at &&
+  bool answers = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&
                  setbacks_of(candidate) >= SETBACKS_BORNE;
   bool alarming = answers && (candidate->score > 1 || candidate->introduced) && !candidate->warned;
   const arx_event *event = ARX_EVENT(

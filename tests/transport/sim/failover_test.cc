@@ -247,5 +247,14 @@ FAILOVER(SentMessagesArriveThoughTheSenderClosesAtOnce) {
   }
 }
 
+SCENARIO_OF(Scenario, Failover, AProcessThatHasEndedIsNotTakenForAFirewall, 8) {
+  lan_is_up = Below(2);
+  StartAll(Below(2) ? "ring" : "switch", 4);
+  RunFor(Below(3_s));
+  Below(2) ? at(2).Kill() : at(2).Exit();
+  RunFor(60_s);
+  for (const Process &process : processes) EXPECT_FALSE(Mentions(process.Warnings(), {"no lane came up"}));
+}
+
 }  // namespace
 }  // namespace sim
