@@ -6,8 +6,8 @@
 #include "base/clock.h"
 
 #define DIAL_EVERY (100 * ARX_MS)
-#define PATIENCE (2 * ARX_SECOND) /* for a better interface than one that works; TCP tries again after 1 s \
-                                   */
+/* For a better interface than one that works; TCP tries again after 1 s. */
+#define PATIENCE (2 * ARX_SECOND)
 
 static void fill(int *sockets, size_t count) {
   while (count--) sockets[count] = -1;

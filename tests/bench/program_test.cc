@@ -119,7 +119,8 @@ TEST_F(Program, ChecksEveryKindOfData) {
                                       {"x.npy", "file"},
                                       {"x.safetensors", "file"}}) {
     ASSERT_EQ(Local(run + data), 0) << output;
-    EXPECT_EQ(Rows({{"wrong", "0"}, {"input_data", name}, {"placement", "out-of-place"}}).size(), 5U) << read("r.csv");
+    EXPECT_EQ(Rows({{"wrong", "0"}, {"input_data", name}, {"placement", "out-of-place"}}).size(), 5U)
+        << read("r.csv");
     EXPECT_EQ(Rows({{"placement", "in-place"}}).size(), 0U);
     EXPECT_SAYS(output, name + " data");
   }
@@ -129,8 +130,11 @@ TEST_F(Program, ChecksEveryKindOfData) {
   for (const auto &[data, message] : Row{{"gaussian", "is not cancelling, normal or noise"},
                                          {"cut.safetensors", "cut short"},
                                          {"x.npy -d float", "has no float values"},
-                                         {"inf.npy", "not finite"}, {"cut.npy", "cut short"}, {"wide.npy", "but some of type <f8"},
- {"early.safetensors", "damaged"}, {"pipe", "not a .safetensors or .npy file"},
+                                         {"inf.npy", "not finite"},
+                                         {"cut.npy", "cut short"},
+                                         {"wide.npy", "but some of type <f8"},
+                                         {"early.safetensors", "damaged"},
+                                         {"pipe", "not a .safetensors or .npy file"},
                                          {"x.pt", "not a .safetensors or .npy file"},
                                          {"empty", "not a .safetensors or .npy file"},
                                          {".", "not a .safetensors or .npy file"}}) {
@@ -147,7 +151,10 @@ TEST_F(Program, OpensResultsThatNameNoData) {
       << output;
   EXPECT_EQ(read("new.csv"), read("r.csv"));
   ASSERT_EQ(Local("--ranks 2 --sizes 2K --backends arx --data normal"), 0) << output;
-  ASSERT_EQ(Shell("cat old.csv r.csv >both.csv && tail -n +2 r.csv >>new.csv && $BENCH --from both.csv --csv r.csv"), 0)
+  ASSERT_EQ(
+      Shell(
+          "cat old.csv r.csv >both.csv && tail -n +2 r.csv >>new.csv && $BENCH --from both.csv --csv r.csv"),
+      0)
       << output;
   EXPECT_EQ(read("r.csv"), read("new.csv"));
 }

@@ -23,7 +23,8 @@ TEST_F(Routing, AllGathersOfEveryTypeGoToArxAsBytes) {
   int type = 0;
   for (const int bytes : {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}) {
     EXPECT_OK(ncclAllGather(data, data, 3, type, comm, one));
-    expected.push_back("arx all_gather " + std::to_string(3 * bytes) + (type++ == NCCL_TYPE_BF16 ? " bf16" : ""));
+    expected.push_back("arx all_gather " + std::to_string(3 * bytes) +
+                       (type++ == NCCL_TYPE_BF16 ? " bf16" : ""));
   }
   EXPECT_EQ(launches(), expected);
 }

@@ -84,10 +84,13 @@ SCENARIO(Routes, RoundsInStepEnterByBothRootsWhateverElseIsSent) {
     const int stray = static_cast<int>(Below(5));
     Flow(at(stray), at((stray + 1) % 5)).Run({1, 8});
     int out[5] = {}, in[5] = {};
-    on_write = [&](const Nic &from, const Nic &to) { out[from.box] += from.port.root, in[to.box] += to.port.root; };
+    on_write = [&](const Nic &from, const Nic &to) {
+      out[from.box] += from.port.root, in[to.box] += to.port.root;
+    };
     for (Stream *stream : streams) stream->Run({1, 32 * kKiB});
     on_write = nullptr;
-    for (int box = 0; box < 5; box++) EXPECT_EQ(std::pair(out[box], in[box]), std::pair(2, 2)) << "box " << box;
+    for (int box = 0; box < 5; box++)
+      EXPECT_EQ(std::pair(out[box], in[box]), std::pair(2, 2)) << "box " << box;
   }
 }
 

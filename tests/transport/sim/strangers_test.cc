@@ -38,7 +38,8 @@ SCENARIO(Strangers, AnswersToAVisitorLeaveRoomOnALaneForTheJob) {
   struct {
     arx_envelope envelope;
     arx_question question;
-  } asked = {{sizeof(arx_question), ARX_MESSAGE_QUESTION}, {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node()}};
+  } asked = {{sizeof(arx_question), ARX_MESSAGE_QUESTION},
+             {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node()}};
   iovec part = {&asked, sizeof asked};
   size_t least = SIZE_MAX;
   for (int i = 0; i < 50; i++) {
