@@ -142,6 +142,8 @@ extern "C" {
 
 const arx_host arx_linux_host = Host();
 
+uint64_t arx_hash(const void *, size_t) { return 0; }
+
 arx_status arx_config_read(arx_config *config, arx_error *) {
   return *config = {}, config->job = kJob, ARX_OK;
 }
