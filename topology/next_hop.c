@@ -67,6 +67,8 @@ static bool find_route(int fd, const arx_port *port, const arx_address *from, ar
   add_address(&question, RTA_SRC, from);
   add(&question, RTA_OIF, &port->ifindex, sizeof port->ifindex);
   if (!ask(fd, &question, &answer) || answer.route.rtm_type != RTN_UNICAST) return false;
+  uint32_t metric;
+  if (take(&answer, RTA_PRIORITY, &metric, sizeof metric) && metric == ARX_RING_ROUTE_METRIC) return false;
   question.route.rtm_flags = 0;
   if (!ask(fd, &question, &answer)) return false;
   take(&answer, RTA_GATEWAY, hop->bytes + sizeof hop->bytes - length, length);

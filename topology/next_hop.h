@@ -8,6 +8,9 @@
 extern "C" {
 #endif
 
+/* Marks the routes that `arx setup` makes. They lead through boxes, which forward IP but not RoCE. */
+enum { ARX_RING_ROUTE_METRIC = 777 };
+
 typedef struct arx_next_hop {
   bool answers;        /* a route leads there, and ARP or neighbour discovery has given `mac` */
   arx_address address; /* a gateway's, or the one that was asked for */

@@ -26,6 +26,9 @@ static void check_idle_port(doctor_report *report, size_t index) {
     f = doctor_find(report, report->shape.kind == DOCTOR_CHAIN ? DOCTOR_DEGRADED : DOCTOR_NOTE, "cable-out",
                     "%s has the address %s, but is down", port->device, address.text);
     DOCTOR_FIX(f, "plug its cable in, or leave it out of NCCL_IB_HCA if it is spare");
+  } else if (!port->up && report->shape.kind == DOCTOR_CHAIN) {
+    f = doctor_find(report, DOCTOR_NOTE, "cable-out", "%s is down, and the boxes form a chain", port->device);
+    DOCTOR_FIX(f, "for a ring, which outlasts a pulled cable, plug one in here and run `arx setup` again");
   }
 }
 

@@ -6,9 +6,10 @@
 #include <net/if.h>
 
 #include "cli/setup/pool.h"
+#include "topology/next_hop.h"
 
 enum { SETUP_MAX_BOXES = 32, SETUP_MAX_PORTS = 16, SETUP_HELD = 3, SETUP_NAME_BYTES = 48 };
-enum { SETUP_MTU = 9000, SETUP_METRIC = 777 }; /* the metric tells an earlier plan's routes from others */
+enum { SETUP_MTU = 9000 };
 
 /* One interface of a RoCE port. */
 typedef struct setup_port {

@@ -50,7 +50,7 @@ static void note_use(void *context, const setup_use *use) {
   for (unsigned i = 0; i < account->port_count; i++)
     if (box->found[i].index == use->index) port = &account->ports[i];
   if (use->route && use->range.prefix < WIDEST_CLAIM) return;
-  if (use->route && port && (use->implied || use->metric == SETUP_METRIC)) return;
+  if (use->route && port && (use->implied || use->metric == ARX_RING_ROUTE_METRIC)) return;
   const bool like_a_plan = !use->route && port && use->range.prefix == SETUP_PREFIX;
   uint32_t subnet;
   for (int slot = 0; (subnet = setup_subnet(account->pool, slot)); slot++)

@@ -103,6 +103,14 @@ static void tell_of_other_address(void *context, const setup_use *use) {
   }
 }
 
+static bool ends_a_chain(const setup_plan *plan) {
+  uint64_t neighbours = 0;
+  for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++)
+    for (int box = 0; box < plan->box_count && lane->port_of[plan->self] != SETUP_NONE; box++)
+      neighbours |= (uint64_t)(box != plan->self && lane->port_of[box] != SETUP_NONE) << box;
+  return plan->box_count > 2 && __builtin_popcountll(neighbours) == 1;
+}
+
 /* Returns a bit for each port that the plan covers. */
 static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
   const setup_account *own = &plan->boxes[plan->self];
@@ -114,6 +122,13 @@ static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
     else if (port->carrier)
       arx_say(0, "leaving out %s: %s", port->name,
               port->heard ? "the far end has no interface left for it" : "no box answers on its cable");
+    else if (ends_a_chain(plan))
+      arx_say(0,
+              "leaving out %s: it has no cable, so the boxes form a chain; for a ring, plug one in and run "
+              "this again",
+              port->name);
+    else if (port->held[0])
+      arx_say(0, "leaving out %s: it has an address, but no cable", port->name);
   }
   setup_each_use(tell_of_other_address, &(outcome){box, plan});
   if (own->routes && if_nametoindex("docker0"))

@@ -56,7 +56,8 @@ static void print_routes(const setup_plan *plan, const setup_lane *through, FILE
   for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
     if (lane->first_lane != through - plan->lanes) continue;
     fprintf(to, "%s        - {to: %s/%d, via: %s, metric: %d}\n", heading, setup_show(lane->subnet).text,
-            SETUP_PREFIX, setup_show(setup_address(through->subnet, lane->first_box)).text, SETUP_METRIC);
+            SETUP_PREFIX, setup_show(setup_address(through->subnet, lane->first_box)).text,
+            ARX_RING_ROUTE_METRIC);
     heading = "";
   }
 }

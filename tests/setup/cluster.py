@@ -210,6 +210,8 @@ def run_scenario(name, paths):
 
 
 def main():
+    if len(sys.argv) < 5:
+        sys.exit("give the arx program and the folders of the wire, the plugins and the mocks, as ctest does")
     paths, names = [os.path.abspath(path) for path in sys.argv[1:5]], sys.argv[5:]
     if names[:1] == ["--inside"]:
         return SCENARIOS[names[1]][1](Cluster(Path(names[2]), *paths))

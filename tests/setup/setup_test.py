@@ -13,9 +13,10 @@ import shutil
 import signal
 import socket
 import struct
+import subprocess
 from functools import partial
 
-from cluster import AS_USER, NETPLAN, SYSCTLS, functions, main, scenario, until, wire
+from cluster import AS_USER, HERE, NETPLAN, SYSCTLS, functions, main, scenario, until, wire
 
 PORTS = functions(0) + functions(1)
 PAIR = [wire((0, 1), (1, 0))]
@@ -130,6 +131,23 @@ for name, cabling, subnets, lanes in [
     ("switch", [wire((0, 0), (1, 1), (2, 0), (3, 1))], 2, 12),
 ]:
     scenario(cabling, name)(partial(from_cables_to_health, subnets=subnets, lanes=lanes))
+
+
+@scenario(ring(4))
+def a_box_that_only_forwards_ip_is_no_router(cluster):
+    cluster.put_in_force(cluster.plans("--routes"))
+    assert_all_reach_all(cluster)
+    doctor = [cluster.arx, "doctor", "--no-measure", "--boxes", 3, "--wait", 120]
+    for outcome in cluster.each(lambda box: box and cluster.run(box, *doctor, ARX_LOG="info"))[1:]:
+        assert "no lane came up" not in outcome.out + outcome.err, outcome.err
+
+
+@scenario([wire((0, 1), (1, 0)), wire((1, 1), (2, 0)), wire((2, 1), (0, 0)).replace("switch", "cable")])
+def a_ring_with_a_cable_out_is_told_of(cluster):
+    subprocess.run([HERE.parent / "rig/cable", "0", "0", "down"], check=True)
+    first, middle, _ = cluster.setup()
+    assert "leaving out enp1s0f0np0: it has no cable, so the boxes form a chain" in first.err, first.err
+    assert "leaving out" not in middle.err
 
 
 @scenario(ring(3))
