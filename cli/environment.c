@@ -134,6 +134,9 @@ static void anchor_table(builder *self) {
   if (getcwd(folder, sizeof folder) &&
       snprintf(whole, sizeof whole, "%s/%s", folder, where) < (int)sizeof whole)
     put(self, "ARX_TUNER_TABLE", whole);
+  else
+    arx_log(ARX_LOG_WARN, "ARX_TUNER_TABLE stays relative; give an absolute path of under %d bytes",
+            ARX_SETTING_BYTES);
 }
 
 /* A table may exist only where the workers run, so one that cannot be read here stops nothing. */
@@ -164,10 +167,22 @@ static void follow_tuner(builder *self) {
   free(policy);
 }
 
+/* Lists have semicolons between them. One with a collective and a colon in front is for that alone. */
+static bool allows_ll128(const char *protocols) {
+  char lists[ARX_SETTING_BYTES], *rest = NULL;
+  bool covers_all = false;
+  snprintf(lists, sizeof lists, "%s", protocols);
+  for (char *list = strtok_r(lists, ";", &rest); list; list = strtok_r(NULL, ";", &rest)) {
+    if (!strchr(list, '^') != !strcasestr(list, "LL128")) return true;
+    covers_all |= !strchr(list, ':');
+  }
+  return !covers_all;
+}
+
 /* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
 static void rule_out_ll128(builder *self) {
   char theirs[ARX_SETTING_BYTES];
-  if (arx_variable("NCCL_PROTO", theirs) && !strchr(theirs, '^') != !strcasestr(theirs, "LL128"))
+  if (arx_variable("NCCL_PROTO", theirs) && allows_ll128(theirs))
     arx_log(ARX_LOG_NOTICE,
             "NCCL_PROTO=%s is kept, and allows LL128, which is not safe on aarch64; use ^LL128", theirs);
   put_default(self, "NCCL_PROTO", "^LL128");

@@ -84,7 +84,7 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
       arx_append(letters, sizeof letters, "%c%s", letter_of(option), option->value ? ":" : "");
   }
   for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
-    if (id == 'h') show_help(usage, options);
+    if (id == 'h' || (id == '?' && !strncmp(argv[at], "--help", strlen(argv[at])))) show_help(usage, options);
     if (id == ':') exit(arx_say(ARX_EXIT_USAGE, "%s needs a value; see `arx %s --help`", argv[at], command));
     if (id == '?')
       exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argv[at],

@@ -10,7 +10,9 @@ static const char help[] =
     "Usage: arx relay\n\n"
     "Passes on the traffic of the boxes on either side, until SIGINT or SIGTERM. Run it on a box that lies\n"
     "between two ranks and has none itself, with the job's ARX_JOB. After the signal it stays while others\n"
-    "still need it; a second signal ends it at once.\n";
+    "still need it; a second signal ends it at once.\n\n"
+    "For boxes that meet across this one with `arx run --boxes`, run a second relay, with run: in front of\n"
+    "its ARX_JOB.\n";
 
 int arx_command_relay(int argc, char **argv) {
   arx_parse_options("relay", argc, argv, help, &(arx_option){0}, "it has no arguments");

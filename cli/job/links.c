@@ -215,7 +215,8 @@ arx_status job_links_explain(const job_links *links, arx_error *error) {
   const job_roster *roster = links->roster;
   const char *own = roster->members[roster->self].card.name;
   if (links->chosen == JOB_NONE) {
-    char failures[ARX_ERROR_BYTES] = "", fix[64] = "Put all boxes on one LAN";
+    char failures[ARX_ERROR_BYTES] = "",
+         fix[128] = "Put all boxes on one LAN or run `arx setup --apply --routes`";
     list_failures(links, failures, sizeof failures);
     if (links->interfaces.named_by)
       arx_append(fix, sizeof fix, ", correct or unset %s", links->interfaces.named_by);

@@ -168,7 +168,8 @@ static arx_status miss_boxes(const meeting *m, arx_error *error) {
   return arx_fail(
       error, ARX_ERROR_SYSTEM,
       "after %d s (--wait), %s. Run the same line on the others, with the same ARX_JOB; if it runs "
-      "there, `arx run -- arx doctor` finds what is wrong with the cables",
+      "there, `arx run -- arx doctor` finds what is wrong with the cables. A box between them that is not in "
+      "the job must run `ARX_JOB=run: arx relay` too",
       m->wishes->options.wait_s, boxes);
 }
 

@@ -49,8 +49,10 @@ static int explain_silence(status_signs *signs) {
   STATUS_CLEAN(signs->unanswered), STATUS_CLEAN(signs->other_job), STATUS_CLEAN(signs->other_version);
   STATUS_CLEAN(signs->meeting);
   if (*signs->meeting)
-    ALSO(" `arx run --boxes` on %s still waits for other boxes; its log says which have come.",
-         signs->meeting);
+    ALSO(
+        " `arx run --boxes` on %s still waits for other boxes, and its log says which have come; or a relay "
+        "for it runs there.",
+        signs->meeting);
   if (signs->silent_pid > 0)
     ALSO(" Process %d on this box is frozen, or too busy to answer.", signs->silent_pid);
   if (signs->silent_pid < 0) ALSO(" A process on this box is frozen, or too busy to answer.");

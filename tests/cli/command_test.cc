@@ -222,15 +222,16 @@ TEST_F(Command, ATableThatCannotBeReadHereIsAWarningAndIsPassedOn) {
 }
 
 TEST_F(Command, RunSaysWhenTheUsersProtocolsAllowLl128) {
-  for (const std::string allows : {"Simple,LL128", "ll128", "^LL"})
+  for (const std::string allows : {"Simple,LL128", "ll128", "^LL", "allreduce:Simple", "'^LL128;allreduce:LL128'"})
     EXPECT_SAYS(shell("NCCL_PROTO=" + allows + " arx run true").err, "allows LL128");
-  for (const std::string safe : {"Simple,LL", "^LL128", ""})
+  for (const std::string safe : {"Simple,LL", "^LL128", "'LL;allreduce:Simple'", ""})
     EXPECT_EQ(shell("NCCL_PROTO=" + safe + " arx run true").err, "");
 }
 
 TEST_F(Command, RunRefusesABadListOfCoresAndTakesAnAbbreviation) {
   expect_failure("ARX_PROGRESS_CORES=fast arx run true", 2, "ARX_PROGRESS_CORES is \"fast\"");
   EXPECT_EQ(output("arx run --s $host show ARX_STRICT"), "1\n");
+  EXPECT_EQ(output("arx run --he"), output("arx run --help"));
 }
 
 TEST_F(Command, SettingsShowsTheValuesInForce) {
