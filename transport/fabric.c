@@ -196,6 +196,10 @@ arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *reg
   return post(flow, false, data, capacity, region, request);
 }
 
+void arx_await(arx_request *request) {
+  atomic_store_explicit(&request->flow->awaited, request->sequence + 1, memory_order_relaxed);
+}
+
 arx_status arx_test(arx_request *request, size_t *bytes) {
   arx_flow *flow = request->flow;
   /* In this order: `completed` is final once `status` is set. */

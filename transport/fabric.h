@@ -29,6 +29,10 @@ arx_status arx_fabric_start(arx_error *error);
  * exit at once if that would cut it off. */
 void arx_fabric_hold(int change);
 
+/* For exit handlers. Whether a signal handler has called exit on a thread that was inside the fabric, after
+ * which no other call is safe. That takes two seconds to find out. */
+bool arx_fabric_is_interrupted(void);
+
 /* The random number that names this process on the fabric. */
 uint64_t arx_fabric_node(void);
 
@@ -112,6 +116,9 @@ arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *reg
  * caller's again. It only looks (two atomic loads); arx_progress and the progress thread do the work. */
 arx_status arx_test(arx_request *request, size_t *bytes);
 arx_flow *arx_request_flow(const arx_request *request);
+
+/* On a standing flow: somebody now waits for this receive. It takes no lock. */
+void arx_await(arx_request *request);
 
 /* Does the fabric's pending work on this thread, unless another thread is at it. */
 void arx_progress(void);

@@ -31,16 +31,24 @@ arx_status arx_fabric_running(arx_error *error) {
       "this process was forked from one that uses arx; start workers with spawn, or fork earlier");
 }
 
-static void at_exit(int status, void *argument) {
-  arx_fabric *f = argument;
+static bool comes_free(pthread_mutex_t *lock) {
   struct timespec limit;
   clock_gettime(CLOCK_REALTIME, &limit);
-  limit.tv_sec += 2; /* exit may have been called by a signal handler, on a thread that holds a lock */
-  if (owner != getpid() || pthread_mutex_timedlock(&f->context.lock, &limit)) return;
-  bool in_a_copy = pthread_mutex_timedlock(&f->flows.copy_lock, &limit);
-  if (!in_a_copy) pthread_mutex_unlock(&f->flows.copy_lock);
-  arx_unlock(&f->context);
-  if (in_a_copy) return;
+  limit.tv_sec += 2;
+  return !pthread_mutex_timedlock(lock, &limit) && !pthread_mutex_unlock(lock);
+}
+
+bool arx_fabric_is_interrupted(void) {
+  static atomic_bool interrupted;
+  fabric.context.waiters++; /* so that a spinning thread makes way */
+  if (!interrupted) interrupted = !comes_free(&fabric.context.lock) || !comes_free(&fabric.flows.copy_lock);
+  fabric.context.waiters--;
+  return interrupted;
+}
+
+static void at_exit(int status, void *argument) {
+  arx_fabric *f = argument;
+  if (owner != getpid() || arx_fabric_is_interrupted()) return;
   arx_fabric_leave(f, status != 0);
   for (uint64_t wait; (wait = arx_fabric_linger(f));) arx_sleep(wait);
   arx_thread_stop(f);

@@ -56,9 +56,10 @@ static void dismiss_witness(arx_comm *comm) {
 static void stop_at_exit(int status, void *unused) {
   (void)unused;
   if (exit_handler_owner != getpid()) return;
+  bool can_stop = !arx_fabric_is_interrupted();
   uint64_t began = arx_now();
   pthread_mutex_lock(&living_lock);
-  for (arx_comm *comm = living; comm; comm = comm->next) {
+  for (arx_comm *comm = living; comm && can_stop; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
     dismiss_witness(comm);
     if (comm->retuner) arx_retune_stop(comm->retuner);

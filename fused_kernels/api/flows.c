@@ -44,7 +44,8 @@ arx_status arx_listen_to_peers(builder *b, arx_error *error) {
     for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
       if (live->leg.sends) continue;
       char *handle = b->my_handles + handle_offset(b, 0, exchange, position++);
-      if (arx_listen(ARX_FLOW_BATCH_OFFERS, handle, &live->flow, error)) return error->status;
+      if (arx_listen(ARX_FLOW_BATCH_OFFERS | ARX_FLOW_STANDING, handle, &live->flow, error))
+        return error->status;
     }
   }
   return ARX_OK;

@@ -236,7 +236,11 @@ static void audit(arx_proxy *proxy, uint64_t now) {
     arx_track *track = &proxy->tracks[exchange];
     drained &=
         __atomic_load_n(&doorbell_of(proxy, track, track->rung)->ready, __ATOMIC_RELAXED) <= track->rung;
-    EACH_LEG(live, track) { drained &= live->done >= track->rung; }
+    EACH_LEG(live, track) {
+      drained &= live->done >= track->rung;
+      if (!live->leg.sends && !live->gone && live->done < arx_least(track->rung, live->posted))
+        arx_await(live->requests[live->done % ARX_SLOTS]);
+    }
     if (track->arrived == track->rung) continue;
     compare_across(proxy, track, &proxy->tracks[ARX_SCATTER - exchange]);
     /* A process that was stopped does not blame its peers for that time. */

@@ -112,10 +112,11 @@ enum {
 
 /* The receiver must have seen this many writes on its lane `label`, or have closed that lane. */
 typedef struct arx_fence {
-  uint64_t writes; /* ARX_LANE_LOST when the sender has closed its end */
+  uint64_t writes; /* or one of the two below, when the sender has closed its end */
   uint64_t label;
 } arx_fence;
 #define ARX_LANE_LOST UINT64_MAX
+#define ARX_LANE_DROPPED (UINT64_MAX - 1) /* on purpose */
 
 /* From one end of a flow to the other, from socket to socket by whatever way there is. Control messages can
  * be lost, so they are repeated until answered. Only the used part of `text` is sent. */

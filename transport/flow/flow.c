@@ -45,6 +45,7 @@ arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, 
   if (!flow) return NULL;
   flow->state = ARX_FLOW_LISTENING;
   flow->batches_cts = flags & ARX_FLOW_BATCH_OFFERS;
+  flow->standing = flags & ARX_FLOW_STANDING;
   memcpy(flow->token, handle->token, sizeof flow->token);
   handle->flow = flow->index;
   return flow;

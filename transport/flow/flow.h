@@ -61,11 +61,12 @@ struct arx_flow {
   _Atomic uint64_t completed;
   _Atomic(arx_status) status;
   atomic_bool met;
+  _Atomic uint64_t awaited; /* messages, as arx_await has said */
 
   arx_context *context;
   arx_flows *flows;
   arx_flow_state state;
-  bool sends, batches_cts;
+  bool sends, batches_cts, standing;
   bool active;       /* it is in the list that starts at first_active */
   bool is_copied_to; /* by a thread in arx_flows_deliver */
   uint16_t index, peer_index;

@@ -85,8 +85,10 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
   memcpy(flow->fences, control->fences, sizeof flow->fences);
   for (size_t i = 0; i < flow->fence_count; i++) {
     arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].label);
-    if (lane && lane->peer.node == flow->peer && flow->fences[i].writes == ARX_LANE_LOST)
-      arx_lane_fail(lane, ARX_LOSS_FAULT, "the far end has given it up");
+    uint64_t writes = flow->fences[i].writes;
+    if (lane && lane->peer.node == flow->peer && writes >= ARX_LANE_DROPPED)
+      arx_lane_fail(lane, writes == ARX_LANE_LOST ? ARX_LOSS_FAULT : ARX_LOSS_MEANT,
+                    "the far end has given it up");
   }
   arx_keep_warm(flow->context);
   arx_flow_activate(flow);

@@ -15,6 +15,10 @@ static void withdraw(arx_flow *flow, arx_memory *memory) {
   uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
   arx_memory_set_exposed(memory, true);
   if (!flow->epoch) return;
+  ARX_EACH_LANE (flow->flows->links, lane) {
+    if (lane->peer.node == flow->peer)
+      lane->may_refuse_until = flow->context->now + flow->context->config.lane_timeout;
+  }
   if (!flow->withdrawn_end) LIST_INSERT_HEAD(&flow->flows->withdrawing, flow, in_withdrawing);
   if (!flow->withdrawn_end || start < flow->withdrawn_start) flow->withdrawn_start = start;
   if (end > flow->withdrawn_end) flow->withdrawn_end = end;

@@ -173,8 +173,11 @@ void arx_sender_sync(arx_flow *flow) {
   control.direct_count = flow->route.direct ? (uint8_t)flow->route.path_count : 0;
   memcpy(control.direct_labels, flow->route.far_labels, sizeof control.direct_labels);
   for (size_t i = 0; i < flow->fence_count; i++) {
-    const arx_lane *lane = arx_lane_up(flow->flows->links, flow->fence_lanes[i]);
-    control.fences[i] = (arx_fence){lane ? lane->writes_posted : ARX_LANE_LOST, flow->fences[i].label};
+    const arx_links *links = flow->flows->links;
+    uint16_t label = flow->fence_lanes[i];
+    const arx_lane *lane = arx_lane_up(links, label);
+    uint64_t closed = links->dropped[label % ARX_MAX_LANES] == label ? ARX_LANE_DROPPED : ARX_LANE_LOST;
+    control.fences[i] = (arx_fence){lane ? lane->writes_posted : closed, flow->fences[i].label};
   }
   arx_flow_tell_peer(flow, &control);
 }

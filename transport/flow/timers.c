@@ -84,11 +84,17 @@ static bool excuses_silence(arx_flow *flow, bool met) {
          (met || c->now < flow->waiting_since + c->config.accept_timeout);
 }
 
+static bool stands_idle(const arx_flow *flow) {
+  return flow->standing && flow->state != ARX_FLOW_DRAINING &&
+         atomic_load_explicit(&flow->awaited, memory_order_relaxed) <= arx_flow_completed(flow);
+}
+
 /* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before
  * the first epoch, because a listener knows its sender only from the SYNC, and refuses a stranger. */
 static void watch(arx_flow *flow) {
   arx_context *c = flow->context;
   bool met = atomic_load_explicit(&flow->met, memory_order_relaxed);
+  if (met && stands_idle(flow)) flow->heard_at = c->now;
   uint64_t silence = flow->posted > arx_flow_completed(flow) || !met ? c->now - flow->heard_at : 0;
   if (silence > c->config.timeout / 8 && excuses_silence(flow, met)) {
     flow->heard_at = c->now;

@@ -168,6 +168,7 @@ struct arx_lane {
   bool stalled; /* the peer is frozen: its kernel acknowledges, and it says nothing */
   bool watching_output, was_tested, was_up;
   uint64_t made_at, heard_at, beat_at;
+  uint64_t may_refuse_until; /* receives for its peer have been withdrawn */
   arx_loss loss;
   char why[ARX_ERROR_BYTES / 2];
 };
@@ -186,6 +187,7 @@ struct arx_links {
   arx_context *context;
   arx_link_callbacks tell;
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
+  uint16_t dropped[ARX_MAX_LANES]; /* the label of the last lane there that was closed on purpose */
   arx_memories memories;
   uint64_t last_turn;
   uint8_t last_root; /* of the lane that had that turn */

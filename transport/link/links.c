@@ -123,6 +123,7 @@ static void close_lane(arx_lane *lane) {
     if (lane->loss == ARX_LOSS_MEANT) arx_lane_say(lane, ARX_MESSAGE_BYE, NULL, 0);
   }
   if (lane->ops) lane->ops->close(lane);
+  if (lane->loss == ARX_LOSS_MEANT) lane->links->dropped[lane->label % ARX_MAX_LANES] = lane->label;
   lane->links->tell.closed(lane);
   arx_socket_close(&lane->socket);
   lane->links->lane_at[lane->label % ARX_MAX_LANES] = NULL;

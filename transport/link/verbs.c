@@ -144,14 +144,23 @@ static void received(arx_lane *lane, arx_queue which, const struct ibv_wc *compl
   if (lane->state < ARX_FAILED) post_receive(lane, ARX_WRITES, 0, NULL);
 }
 
+/* A write into memory that its receiver has withdrawn breaks the queue pair at both ends. The writer is told
+ * why, and the receiver sees only a flush. */
+static bool hit_withdrawn_memory(const arx_lane *lane, enum ibv_wc_status status) {
+  return status == IBV_WC_REM_ACCESS_ERR || (status == IBV_WC_WR_FLUSH_ERR && lane->state == ARX_UP &&
+                                             lane->context->now < lane->may_refuse_until);
+}
+
 static void complete(arx_lane *lane, const struct ibv_wc *completion) {
   arx_queue which = (arx_queue)(completion->wr_id & QUEUE_MASK);
   arx_queue_pairs *qps = lane->qps;
   bool ok = completion->status == IBV_WC_SUCCESS;
-  if (!ok)
+  if (!ok) {
+    qps->refused |= hit_withdrawn_memory(lane, completion->status);
     arx_lane_fail(lane, ARX_LOSS_FAULT, "a request failed with status %d (%s, vendor code %#x)",
                   completion->status, lane->context->host.verbs()->wc_status_str(completion->status),
                   completion->vendor_err);
+  }
   if (!(completion->wr_id & RECEIVE)) {
     qps->test_sent |= ok && which == ARX_WRITES;
     finish_oldest(lane, &qps->queues[which], ok);
@@ -189,6 +198,7 @@ static void drain(arx_lane *lane) {
 
 static void close_link(arx_lane *lane) {
   if (lane->was_up) drain(lane);
+  if (lane->was_up && lane->qps->refused) lane->loss = ARX_LOSS_MEANT;
   arx_verbs_destroy(lane);
   for (int which = 0; which < ARX_QUEUES; which++) {
     arx_send_queue *queue = &lane->qps->queues[which];

@@ -73,7 +73,10 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
 static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
   if (lane->peer.node == w->warned_peer && c->now < w->warned_at + ONE_WARNING_IN) return false;
-  if (lane->loss != ARX_LOSS_PEER_GONE) return lane->loss == ARX_LOSS_FAULT;
+  const arx_node *peer = arx_gossip_account(w, lane->peer.node);
+  /* A queue pair can fail before the socket tells of an orderly end. */
+  if (lane->loss != ARX_LOSS_PEER_GONE)
+    return lane->loss == ARX_LOSS_FAULT && !(peer && peer->flags & ARX_NODE_LEAVING);
   uint64_t bypassed_at = w->bypassed_at[lane->label % ARX_MAX_LANES];
   return (bypassed_at && c->now < bypassed_at + c->config.lane_timeout) ||
          arx_node_relays_through(&w->map.nodes[0], lane->peer.node);
@@ -81,6 +84,7 @@ static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
 
 void arx_report_loss(arx_wireup *w, const arx_lane *lane) {
   if (lane->loss != ARX_LOSS_MEANT) w->lost_at = w->context->now;
+  if (lane->loss == ARX_LOSS_PEER_GONE) w->closed_by = lane->peer.node;
   if (lane->kind == ARX_LANE_INTRODUCTION) return;
   bool alarming = is_alarming(w, lane);
   if (alarming) w->warned_peer = lane->peer.node, w->warned_at = w->context->now;
@@ -230,6 +234,8 @@ static void explain_selection(const arx_wireup *w, char *text, size_t capacity) 
 
 void arx_explain_no_route(arx_wireup *w, uint64_t node, char *text, size_t capacity) {
   if (explain_limit(w, node, text, capacity)) return;
+  if (node && node == w->closed_by)
+    arx_append(text, capacity, " The process there closed its socket, and may have ended: see its log.");
   if (w->last_loss[0]) arx_append(text, capacity, " The last lane lost was %s.", w->last_loss);
   explain_selection(w, text, capacity);
   arx_append(text, capacity, " %s has lanes to ", w->context->self.name);

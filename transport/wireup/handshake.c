@@ -180,6 +180,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
 void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
   w->lane_news_at = w->context->now;
   w->bypassed_at[lane->label % ARX_MAX_LANES] = 0;
+  if (w->closed_by == lane->peer.node) w->closed_by = 0;
   ARX_EACH_LANE (w->links, old) {
     if (lane->trial && compete(old, lane)) arx_lane_fail(old, ARX_LOSS_MEANT, "a better one has replaced it");
   }

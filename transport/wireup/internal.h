@@ -60,12 +60,6 @@ typedef struct arx_discovery {
        (sockets) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (sockets)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Whether it was made from a hint, for want of a lane between two ports. */
-static inline bool arx_lane_is_stopgap(const arx_lane *lane) {
-  return lane->kind == ARX_LANE_INTRODUCTION ||
-         (lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex));
-}
-
 /* ---- gossip.c ---- */
 
 /* Tells a new neighbour, or one that was frozen, of every node within reach. */

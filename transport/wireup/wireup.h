@@ -31,11 +31,18 @@ typedef struct arx_wireup {
   uint64_t warned_peer, warned_at;
   uint64_t bypassed_at[ARX_MAX_LANES]; /* when a flow last moved away from the lane's peer as a relay */
   uint64_t overfull_until, out_of_lanes_until;
-  uint64_t lost_at; /* the last lane that neither end meant to close */
-  bool heard_a_box; /* by its broadcasts, so that lanes come here unasked */
+  uint64_t lost_at;   /* the last lane that neither end meant to close */
+  uint64_t closed_by; /* the node whose socket ended last, until it has a lane again */
+  bool heard_a_box;   /* by its broadcasts, so that lanes come here unasked */
   char last_loss[2 * ARX_BOX_BYTES + ARX_NAME_BYTES +
                  32]; /* the lane that vanished last, anywhere on the map */
 } arx_wireup;
+
+/* Whether it was made from a hint, for want of a lane between two ports. */
+static inline bool arx_lane_is_stopgap(const arx_lane *lane) {
+  return lane->kind == ARX_LANE_INTRODUCTION ||
+         (lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex));
+}
 
 /* Whether it is up, and on the map. */
 static inline bool arx_lane_in_use(const arx_lane *lane) {

@@ -122,6 +122,7 @@ FAILOVER(AnAbortedFlowLeavesItsBufferAloneAndOthersRunning) {
     EXPECT_TRUE(aborts.Clean());
   }
   Finish();
+  for (const Process &process : processes) EXPECT_FALSE(Mentions(process.Warnings(), {"lane"}));
 }
 
 FAILOVER(AKilledRelayCostsNoDataAndItsSuccessorIsUsed) {
@@ -245,6 +246,27 @@ FAILOVER(SentMessagesArriveThoughTheSenderClosesAtOnce) {
     stream.sender.Close();
     Await("the receives", [&] { return stream.Check(), stream.receiver.done == 8; });
   }
+}
+
+SCENARIO(Failover, AStandingFlowOutlastsAnOutageUntilItIsAwaited) {
+  StartAll("chain", 3);
+  Stream &stream = Stream::Listen(at(0), at(1 + static_cast<int>(Below(2))), ARX_FLOW_STANDING).Connect();
+  stream.Start(Small(kEndless)).sender.Limit(0);
+  RunFor(1_s);
+  Plug(0, 1, false);
+  RunFor(600_s);
+  stream.receiver.Await();
+  RunFor(config.timeout / 2);
+  Plug(0, 1, true);
+  stream.sender.Limit(10);
+  Await("the messages", [&] { return stream.Check(), stream.receiver.done == 10; });
+
+  at(0).Kill();
+  RunFor(3 * config.timeout);
+  EXPECT_EQ(stream.receiver.error.status, ARX_OK);
+  stream.receiver.Await();
+  const std::string why = stream.receiver.AwaitFailure(ARX_ERROR_REMOTE, config.timeout + 1_s);
+  EXPECT_TRUE(Mentions({why}, {stream.receiver.process.box == 1 ? "may have ended" : "no route"}));
 }
 
 SCENARIO_OF(Scenario, Failover, AProcessThatHasEndedIsNotTakenForAFirewall, 8) {

@@ -18,6 +18,7 @@ class End {
   // Begins a series of messages. The last one must be over.
   void Start(const Traffic &traffic);
   void Limit(long count);
+  void Await() { arx_await(requests_[done % ARX_FLOW_DEPTH]); }
   void Deregister();
   void Close(const arx_error *reason = nullptr);
 
