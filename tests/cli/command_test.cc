@@ -222,7 +222,8 @@ TEST_F(Command, ATableThatCannotBeReadHereIsAWarningAndIsPassedOn) {
 }
 
 TEST_F(Command, RunSaysWhenTheUsersProtocolsAllowLl128) {
-  for (const std::string allows : {"Simple,LL128", "ll128", "^LL", "allreduce:Simple", "'^LL128;allreduce:LL128'"})
+  for (const std::string allows :
+       {"Simple,LL128", "ll128", "^LL", "allreduce:Simple", "'^LL128;allreduce:LL128'"})
     EXPECT_SAYS(shell("NCCL_PROTO=" + allows + " arx run true").err, "allows LL128");
   for (const std::string safe : {"Simple,LL", "^LL128", "'LL;allreduce:Simple'", ""})
     EXPECT_EQ(shell("NCCL_PROTO=" + safe + " arx run true").err, "");
