@@ -25,10 +25,10 @@ int main(void) {
     puts(error.text);
     return 1;
   }
+  arx_poller_add(&poller);
   arx_lock(flow->context);
   flow->is_copied_to = true;
   pthread_mutex_lock(&flow->flows->copy_lock);
   arx_unlock(flow->context);
-  arx_poller_add(&poller);
   return 0;
 }
