@@ -56,7 +56,7 @@ static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
 
 void arx_answers_lane_closed(arx_answers *a, const arx_lane *lane) {
   /* A stopgap is made again only if no other way is left, so it is not missed. */
-  if (!lane->was_up || lane->kind >= ARX_LANE_KINDS || arx_lane_is_stopgap(lane)) return;
+  if (!lane->was_up || arx_lane_is_stopgap(lane)) return;
   arx_loss_record *loss = a->losses, *oldest = loss, *end = loss + a->loss_count;
   for (; loss < end && !is_of(loss, lane); loss++)
     if (loss->at < oldest->at) oldest = loss;

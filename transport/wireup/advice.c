@@ -73,10 +73,9 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
 static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
   if (lane->peer.node == w->warned_peer && c->now < w->warned_at + ONE_WARNING_IN) return false;
-  const arx_node *peer = arx_gossip_account(w, lane->peer.node);
   /* A queue pair can fail before the socket tells of an orderly end. */
   if (lane->loss != ARX_LOSS_PEER_GONE)
-    return lane->loss == ARX_LOSS_FAULT && !(peer && peer->flags & ARX_NODE_LEAVING);
+    return lane->loss == ARX_LOSS_FAULT && !arx_gossip_is_leaving(w, lane->peer.node);
   uint64_t bypassed_at = w->bypassed_at[lane->label % ARX_MAX_LANES];
   return (bypassed_at && c->now < bypassed_at + c->config.lane_timeout) ||
          arx_node_relays_through(&w->map.nodes[0], lane->peer.node);

@@ -205,8 +205,7 @@ static bool is_for(const arx_candidate *candidate, const arx_lane *lane) {
 
 /* Whether the lane was the last to a process that seems to have ended. If not, it will be heard again. */
 static bool ends_acquaintance(const arx_wireup *w, const arx_lane *lane) {
-  const arx_node *account = arx_gossip_account(w, lane->peer.node);
-  if (!lane->was_up || !(lane->loss == ARX_LOSS_PEER_GONE || (account && account->flags & ARX_NODE_LEAVING)))
+  if (!lane->was_up || !(lane->loss == ARX_LOSS_PEER_GONE || arx_gossip_is_leaving(w, lane->peer.node)))
     return false;
   ARX_EACH_LANE (w->links, other) {
     if (other != lane && other->peer.node == lane->peer.node && other->state == ARX_UP) return false;

@@ -17,6 +17,11 @@ const arx_node *arx_gossip_account(const arx_wireup *w, uint64_t node) {
   return index == ARX_NO_NODE ? NULL : &w->map.nodes[index];
 }
 
+bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
+  const arx_node *account = arx_gossip_account(w, node);
+  return account && account->flags & ARX_NODE_LEAVING;
+}
+
 arx_identity arx_identity_of(const arx_wireup *w, const arx_node *account) {
   arx_identity identity = w->context->self;
   identity.node = account->id;
