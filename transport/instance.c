@@ -42,7 +42,7 @@ static bool on_message(arx_lane *lane, arx_message_type type, const char *body, 
   }
 }
 
-static void on_write(const arx_lane *lane, uint32_t immediate, uint32_t bytes) {
+static void on_write(arx_lane *lane, uint32_t immediate, uint32_t bytes) {
   arx_flows_write(&fabric_of(lane->context)->flows, lane, immediate, bytes);
 }
 

@@ -98,6 +98,12 @@ ARX_DEVICE uint32_t warp_sum(Term term) {
   return __reduce_add_sync(~0U, term(lane_index()));
 }
 
+// A bit for each lane of which it holds.
+template <typename Test>
+ARX_DEVICE uint32_t warp_ballot(Test test) {
+  return __ballot_sync(~0U, test(lane_index()));
+}
+
 // For each lane, the sum of the lower lanes' terms.
 template <typename Term>
 ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {

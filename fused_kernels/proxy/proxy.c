@@ -38,7 +38,8 @@ static bool read_doorbells(arx_proxy *proxy, arx_track *track) {
     if (__atomic_load_n(&doorbell->ready, __ATOMIC_ACQUIRE) != track->rung + 1) return track->rung != before;
     size_t slot = track->rung % ARX_SLOTS;
     track->rounds[slot].label = doorbell->label;
-    track->rounds[slot].length = doorbell->length & ~ARX_UNEVEN;
+    track->rounds[slot].length = doorbell->length & ~(ARX_UNEVEN | ARX_MARKED);
+    track->rounds[slot].marked = doorbell->length & ARX_MARKED;
     track->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
     if (track->rounds[slot].uneven)
       memcpy(track->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
@@ -83,8 +84,10 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
   size_t slot = live->posted % ARX_SLOTS;
   char *block = slot_of(proxy, track, live, live->posted);
   size_t bytes = 0;
+  uint64_t mark = 0;
   if (live->leg.after != ARX_DOORBELL) {
     bytes = track->legs[live->leg.after].received[slot];
+    mark = *arx_mark_in(&proxy->site, block);
   } else {
     size_t length = track->rounds[slot].length;
     int destination = live->leg.destination == ARX_EVERYONE ? 0 : live->leg.destination;
@@ -95,8 +98,10 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
     if (track->exchange == ARX_SCATTER || memcmp(label, &track->rounds[slot].label, sizeof(arx_label)) != 0) {
       memcpy(label, &track->rounds[slot].label, sizeof(arx_label));
     }
+    arx_label own = track->rounds[slot].label;
+    if (track->rounds[slot].marked) mark = arx_mark(own, live->posted, arx_is_coded(own.signature) ? 0 : length);
   }
-  return arx_send(live->flow, block, bytes, live->region, &live->requests[slot]);
+  return arx_send_marked(live->flow, block, bytes, live->region, mark, &live->requests[slot]);
 }
 
 static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *live) {
@@ -117,9 +122,9 @@ static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *li
   return live->gone || live->posted != before || reap(proxy, live);
 }
 
-/* A slot takes a new block once the kernel has read the old one and every send of it has ended. */
+/* A slot takes a new block once the kernel has read the old one, this thread has checked it, and every send of it has ended. */
 static uint64_t first_occupied(const arx_track *track, const arx_live_leg *receive) {
-  uint64_t round = receive->leg.delivers ? arx_least(receive->done, track->consumed) : receive->done;
+  uint64_t round = receive->leg.delivers ? arx_least(track->arrived, track->consumed) : receive->done;
   const arx_live_leg *end = track->legs + track->leg_count;
   for (const arx_live_leg *send = receive + 1; send < end && send->leg.sends; send++) {
     round = arx_least(round, send->done);
@@ -137,7 +142,9 @@ static void post_receives(arx_proxy *proxy, arx_track *track) {
     uint64_t due = first_occupied(track, live) + ARX_SLOTS;
     if (hurried && live->posted - live->done > ARX_SLOTS / 2) due = live->posted;
     for (; live->posted < due && !live->gone; live->posted++) {
-      arx_status status = arx_recv(live->flow, slot_of(proxy, track, live, live->posted), proxy->site.stride,
+      char *slot = slot_of(proxy, track, live, live->posted);
+      __atomic_store_n(arx_mark_in(&proxy->site, slot), 0, __ATOMIC_RELAXED); /* or it would be passed on */
+      arx_status status = arx_recv(live->flow, slot, proxy->site.stride,
                                    live->region, &live->requests[live->posted % ARX_SLOTS]);
       if (status == ARX_OK) continue;
       /* Blocks that came before the flow ended still count, so those are reaped first. */
@@ -185,19 +192,23 @@ static bool blocks_match(arx_proxy *proxy, const arx_track *track, uint64_t roun
 }
 
 static void publish(arx_proxy *proxy, arx_track *track) {
-  uint64_t complete = track->rung;
+  arx_arrivals *arrivals = &proxy->site.signals->arrived[track->exchange];
+  uint64_t allowed = track->rung, landed = track->rung;
   EACH_LEG(live, track) {
-    if (live->leg.delivers) complete = arx_least(complete, live->done);
+    if (live->leg.delivers) landed = arx_least(landed, live->done);
     if (live->leg.sends && live->leg.after == ARX_DOORBELL) {
-      complete = arx_least(complete, live->done + ARX_SEND_LAG);
+      allowed = arx_least(allowed, live->done + ARX_SEND_LAG);
     }
   }
   uint64_t before = track->arrived;
-  while (track->arrived < complete && blocks_match(proxy, track, track->arrived)) track->arrived++;
+  while (track->arrived < arx_least(allowed, landed) && blocks_match(proxy, track, track->arrived)) track->arrived++;
+  /* The kernel must not run so far ahead that a doorbell overwrites one whose blocks are still to be checked. */
+  uint64_t markable = arx_least(allowed, track->arrived + ARX_SEND_LAG);
+  /* Both pair with the kernel's polls. arx_test has acquired the blocks from the NIC, and the sends' ends. */
+  if (markable > track->markable) __atomic_store_n(&arrivals->markable, track->markable = markable, __ATOMIC_RELEASE);
   if (track->arrived == before) return;
   track->waiting_since = 0;
-  /* Pairs with the acquire in the kernel's await(). arx_test has acquired the blocks from the NIC. */
-  __atomic_store_n(&proxy->site.signals->arrived[track->exchange].word, track->arrived, __ATOMIC_RELEASE);
+  __atomic_store_n(&arrivals->word, track->arrived, __ATOMIC_RELEASE);
   if (proxy->stages) arx_stages_arrived(proxy->stages);
 }
 

@@ -29,13 +29,13 @@ typedef struct arx_track {
   arx_exchange exchange;
   int leg_count;
   arx_live_leg *legs;
-  uint64_t rung, arrived, consumed;
+  uint64_t rung, markable, arrived, consumed;
   uint64_t waiting_since; /* for round `arrived`; 0 when no kernel waits */
   bool owes_receives;
   struct {
     arx_label label;
     uint64_t length; /* of the incoming blocks */
-    bool uneven;
+    bool uneven, marked;
     uint16_t packs[ARX_MAX_RANKS];
   } rounds[ARX_SLOTS];
   uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays are among them */

@@ -18,7 +18,7 @@ add_library(arx_cases OBJECT
 target_link_libraries(arx_cases PUBLIC arx_job_of_ranks arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
 add_executable(collectives_cpu backend_cpu.cpp damage_cases.cpp retune_cases.cpp)
-target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed,--wrap=arx_send")
+target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed,--wrap=arx_send_marked")
 target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
 add_dependencies(collectives_cpu arx_wire)
 

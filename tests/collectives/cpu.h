@@ -73,6 +73,11 @@ uint32_t warp_sum(Term term) {
   return sum;
 }
 
+template <typename Test>
+uint32_t warp_ballot(Test test) {
+  return warp_sum([&](int lane) { return uint32_t{test(lane)} << lane; });
+}
+
 template <typename Term>
 Lanes<uint32_t> warp_sums_before(Term term) {
   Lanes<uint32_t> sums = {};

@@ -28,10 +28,10 @@ TEST(Coded, ADamagedBlockFailsTheCall) {
 }  // namespace
 
 extern "C" {
-decltype(arx_send) __real_arx_send;
+decltype(arx_send_marked) __real_arx_send_marked;
 
-arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
-                           arx_request **request) {
+arx_status __wrap_arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
+                           uint64_t mark, arx_request **request) {
   char *block = const_cast<char *>(static_cast<const char *>(data));
   const Harm kind = harm;
   if (kind == Harm::kFlip) block[100] ^= 4;
@@ -39,7 +39,7 @@ arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_r
     std::memmove(block + 1024, block + bytes - sizeof(arx_label), sizeof(arx_label));
     bytes = 1024 + sizeof(arx_label);
   }
-  const arx_status status = __real_arx_send(flow, data, bytes, region, request);
+  const arx_status status = __real_arx_send_marked(flow, data, bytes, region, mark, request);
   if (status == ARX_OK && kind != Harm::kNone) harm = Harm::kNone;
   if (status != ARX_OK && kind == Harm::kFlip) block[100] ^= 4;
   return status;

@@ -9,7 +9,7 @@
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
-enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 4 };
+enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 5 };
 
 /* The start of a hello and a join. Its first 64 bytes are laid out the same in every version, and start a
  * handle. */
@@ -169,23 +169,28 @@ enum {
 };
 
 /* The immediate data of a write into a posted buffer. A message is one slice or several. All but the last
- * say `goes_on`, and the last has one of its `pieces` behind them on every lane. */
+ * are ARX_GOES_ON, and the last has one of its pieces behind them on every lane. */
 typedef struct arx_write_tag {
-  uint32_t flow, slot, pieces, goes_on, check;
+  uint32_t flow, slot;
+  uint32_t part; /* how many pieces the last slice has, or one of the two below */
+  uint32_t check;
 } arx_write_tag;
+
+/* ARX_TRAILER: this write is an arx_trailer, and the whole message went just ahead of it, with no tag. */
+enum { ARX_GOES_ON = 0, ARX_TRAILER = ARX_MAX_PATHS + 1 };
 
 static inline uint32_t arx_write_check(const uint64_t token[2]) { return token[0] & 0x3ff; }
 
 static inline uint32_t arx_write_tag_pack(arx_write_tag tag) {
-  return tag.flow << 18 | tag.slot << 13 | (tag.pieces - 1) << 11 | tag.goes_on << 10 | tag.check;
+  return tag.flow << 18 | tag.slot << 13 | tag.part << 10 | tag.check;
 }
 
 static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
-  arx_write_tag tag = {bits >> 18, bits >> 13 & 31, (bits >> 11 & 3) + 1, bits >> 10 & 1, bits & 0x3ff};
+  arx_write_tag tag = {bits >> 18, bits >> 13 & 31, bits >> 10 & 7, bits & 0x3ff};
   return tag;
 }
 
-static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PATHS == 1 << 2,
+static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_TRAILER < 1 << 3,
               "arx_write_tag");
 static_assert(sizeof(arx_identity) == 104 && sizeof(arx_hello) == 320, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");

@@ -2,6 +2,8 @@
 #ifndef ARX_TRANSPORT_COMMON_TYPES_H
 #define ARX_TRANSPORT_COMMON_TYPES_H
 
+#include <stdint.h>
+
 enum {
   ARX_HANDLE_BYTES = 128,
   ARX_FLOW_DEPTH = 32, /* messages that a flow holds from arx_send or arx_recv until arx_test reports them */
@@ -26,5 +28,10 @@ typedef enum arx_flow_ending {
   ARX_ENDED_BY_PEER,     /* which closed it and gave no reason */
   ARX_ENDED_WITH_REASON, /* arx_flow_error is what the peer gave to arx_flow_close */
 } arx_flow_ending;
+
+/* The last bytes of a receive, once a marked message has landed in it: see arx_send_marked. */
+typedef struct arx_trailer {
+  uint64_t bytes, mark;
+} arx_trailer;
 
 #endif

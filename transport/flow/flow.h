@@ -46,6 +46,7 @@ struct arx_request {
   uint64_t sequence;
   char *data;
   arx_region *region;
+  uint64_t mark;      /* as for arx_send_marked */
   uint32_t bytes;     /* a send's size, or a receive's capacity */
   uint32_t moved;     /* bytes sent, or received, in this epoch */
   uint32_t in_flight; /* packets whose bodies a link may still read */
@@ -125,7 +126,7 @@ arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, 
 arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_error *error);
 
 arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
-                         arx_request **request);
+                         uint64_t mark, arx_request **request);
 
 /* Fails the flow, with the same words at both ends. */
 void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost);
@@ -164,7 +165,7 @@ bool arx_flows_owe_close(const arx_flows *flows);
 /* ---- News from below ---- */
 
 void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes);
-void arx_flows_write(arx_flows *flows, const arx_lane *lane, uint32_t immediate, uint32_t bytes);
+void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes);
 void arx_flows_control(arx_flows *flows, const arx_control *control);
 
 /* A link has finished with a piece of a send. */

@@ -38,12 +38,12 @@ static arx_packet piece_of(arx_request *request, uint32_t bytes) {
 }
 
 static inline arx_packet write_of(arx_request *request, const arx_cts *cts, unsigned lane, uint32_t bytes,
-                                  unsigned pieces, bool goes_on) {
+                                  unsigned part) {
   const arx_flow *flow = request->flow;
   uint64_t address = cts->address + request->moved;
   arx_packet packet = piece_of(request, bytes);
   packet.immediate = arx_write_tag_pack((arx_write_tag){flow->peer_index, request->sequence % ARX_FLOW_DEPTH,
-                                                        pieces, goes_on, arx_write_check(flow->token)});
+                                                        part, arx_write_check(flow->token)});
   packet.remote_address = address;
   packet.rkey = cts->rkeys[lane];
   request->pieces++;
@@ -58,7 +58,7 @@ static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *cons
   if (!bytes) return false;
   arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
   for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
-    arx_packet packet = write_of(request, cts, i, stripes.bytes[piece], stripes.count, bytes < left);
+    arx_packet packet = write_of(request, cts, i, stripes.bytes[piece], bytes < left ? ARX_GOES_ON : stripes.count);
     packet.is_long = true;
     packet.is_stripe = stripes.count > 1;
     arx_lane_write(lanes[i], &packet);
@@ -80,7 +80,13 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *c
   }
   if (request->bytes >= ARX_LONG_MESSAGE) return write_slice(request, cts, lanes, count);
   unsigned lane = arx_stripes_choose(lanes, count, request);
-  arx_packet packet = write_of(request, cts, lane, request->bytes, 1, false);
+  arx_trailer trailer = {request->bytes, request->mark};
+  bool marks = request->mark && request->bytes + sizeof trailer <= cts->capacity;
+  arx_packet packet = write_of(request, cts, lane, request->bytes, marks ? ARX_TRAILER : 1);
+  if (marks) {
+    packet.trailer = &trailer;
+    packet.trailer_address = cts->address + cts->capacity - sizeof trailer;
+  }
   arx_lane_write(lanes[lane], &packet);
   flow->issued++;
   return true;

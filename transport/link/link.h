@@ -73,6 +73,8 @@ typedef struct arx_packet {
   uint32_t immediate; /* credits on a frame, an arx_write_tag on a write */
   uint32_t rkey;      /* these two on a write */
   uint64_t remote_address;
+  const arx_trailer *trailer; /* if any, it is copied at once and written behind the body, with the tag */
+  uint64_t trailer_address;
   bool is_stripe; /* of a message that goes over several lanes, so that it counts towards the lane's pace */
   bool is_long;   /* it counts towards long_in_flight */
   arx_cookie cookie;
@@ -95,7 +97,7 @@ typedef struct arx_link_callbacks {
    * the link's own buffer. */
   void (*frame)(arx_lane *lane, arx_queue queue, uint32_t credits, const char *data, uint32_t bytes,
                 arx_rx_slot *slot);
-  void (*write)(const arx_lane *lane, uint32_t immediate, uint32_t bytes);
+  void (*write)(arx_lane *lane, uint32_t immediate, uint32_t bytes);
   void (*finished)(const arx_cookie *cookie, bool sent);
   /* Any other message on the socket. False if it is malformed. */
   bool (*message)(arx_lane *lane, arx_message_type type, const char *body, size_t bytes);

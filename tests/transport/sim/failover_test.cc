@@ -58,6 +58,30 @@ FAILOVER(ALostLaneLeavesTheOtherAndIsUsedAgain) {
   FinishWithNoStallOver(500_ms);
 }
 
+// Messages that landed behind a gap are sent again, though their marks have shown already.
+FAILOVER(AMarkedMessageStaysWholeWhenItIsWrittenAgain) {
+  UseRdma();
+  StartAll("ring", 4);
+  AwaitAllLanes();
+  Stream &near = Flow(at(0), at(1)).Start({kEndless, 64, 8 * kKiB, 16, 9 * kKiB});
+  Stream &far = Flow(at(0), at(2)).Start({200, 64, 8 * kKiB, 16, 9 * kKiB});
+  for (int outage = 0; outage < 40 && !near.receiver.rewritten; outage++) {
+    near.AwaitProgress();
+    nic(1, 0, outage % 2).deaf = true;
+    AwaitLanes(0, 3);
+    near.AwaitProgress();
+    nic(1, 0, outage % 2).deaf = false;
+    near.Finish();
+    AwaitAllLanes();
+    for (End *end : {&near.sender, &near.receiver}) end->Limit(kEndless);
+  }
+  near.Finish();
+  far.Finish();
+  EXPECT_GT(near.receiver.rewritten, 0);
+  EXPECT_GT(near.receiver.marks, near.receiver.done / 4);
+  EXPECT_EQ(far.receiver.marks, 0);
+}
+
 FAILOVER(ALaneThatFallsSilentWithItsCarrierUpIsLeft) {
   UseRdma();
   StartRing({1, 2});

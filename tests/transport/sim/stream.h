@@ -25,6 +25,9 @@ class End {
   // On its process's turn. Returns whether anything happened.
   bool Step();
 
+  // The NIC has written there. Where a mark shows, a kernel may now be reading, so the message must be whole.
+  void Written(const char *at);
+
   // Waits for the flow to fail, and returns why.
   std::string AwaitFailure(arx_status expected = ARX_ERROR_REMOTE, uint64_t limit = 60_s);
   bool Clean() const;
@@ -34,6 +37,7 @@ class End {
   bool met = false, lost = false;
   arx_error error = {};
   long posted = 0, done = 0, bytes = 0, wrong = 0;
+  long marks = 0, rewritten = 0;  // that landed; and messages that landed again under their marks
   long overruns = 0;  // of `wrong`, those that went past the receive
   uint64_t failed_at = 0, done_at = 0, longest_gap = 0;
   uint64_t pause = 0;  // the most between bursts of sends; a lane that comes or goes ends it
@@ -42,6 +46,7 @@ class End {
   friend class Stream;
   char *Slot(long message) { return &buffer_[message % traffic_.depth * stride_]; }
   bool Ok(arx_status status);
+  bool ShowsMark(long message);
   bool Post();
   bool Reap();
 

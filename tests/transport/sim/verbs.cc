@@ -5,7 +5,7 @@
 #include <cstring>
 #include <utility>
 
-#include "tests/transport/sim/world.h"
+#include "tests/transport/sim/stream.h"
 
 namespace sim {
 namespace {
@@ -95,7 +95,8 @@ void Acknowledge(uint32_t number, uint64_t psn) {
   if (qp && !Carries(qp->far_nic, qp->nic)) return TryAgain(number, psn);
   for (; qp && qp->acked <= psn; qp->acked++, qp->sends.pop_front()) {
     qp->stuck_since = 0;
-    Complete(*qp, {qp->sends.front().wr.wr_id, IBV_WC_SUCCESS});
+    const ibv_send_wr &wr = qp->sends.front().wr;
+    if (wr.send_flags & IBV_SEND_SIGNALED) Complete(*qp, {wr.wr_id, IBV_WC_SUCCESS});
   }
   if (qp) qp->arrived = std::max(qp->arrived, qp->acked);
 }
@@ -108,17 +109,19 @@ Fate Land(const Nic *from, uint32_t number, uint64_t psn, const ibv_send_wr &wr,
       psn > qp->expected)
     return Fate::kLost;
   if (psn < qp->expected) return Fate::kTaken;
-  if (qp->receives.empty()) return Fate::kNotReady;
-  auto [id, space] = qp->receives.front();
-  bool writes = wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  const bool plain = wr.opcode == IBV_WR_RDMA_WRITE, writes = plain || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  if (!plain && qp->receives.empty()) return Fate::kNotReady;
+  auto [id, space] = plain ? std::pair<uint64_t, ibv_sge>() : qp->receives.front();
   char *target =
       writes ? Reach(*qp, wr.wr.rdma.rkey, wr.wr.rdma.remote_addr, bytes.size(), IBV_ACCESS_REMOTE_WRITE)
              : Reach(*qp, space.lkey, space.addr, bytes.size(), IBV_ACCESS_LOCAL_WRITE);
   Require(writes || (target && bytes.size() <= space.length), "a frame does not fit its slot");
   if (!target && !bytes.empty()) return Break(*qp, IBV_WC_WR_FLUSH_ERR), Fate::kRefused;
   bytes.copy(target, bytes.size());
-  qp->receives.pop_front();
   qp->expected++;
+  for (End *end : static_cast<Completions *>(qp->send_cq)->process->ends) end->Written(target);
+  if (plain) return Fate::kTaken;
+  qp->receives.pop_front();
   ibv_wc completion = {id,           IBV_WC_SUCCESS, IBV_WC_RECV, 0, static_cast<uint32_t>(bytes.size()),
                        {wr.imm_data}};
   completion.wc_flags = IBV_WC_WITH_IMM;
@@ -164,10 +167,12 @@ void Transmit(QueuePair &qp, uint64_t delay) {
 
 int PostSend(ibv_qp *handle, ibv_send_wr *wr, ibv_send_wr **) {
   auto &qp = *static_cast<QueuePair *>(handle);
-  Require(qp.state >= IBV_QPS_RTS && qp.sends.size() < qp.cap.max_send_wr,
-          "a send queue is not ready, or full");
-  std::copy_n(wr->sg_list, wr->num_sge, qp.sends.emplace_back(Request{*wr}).parts);
-  if (world->on_write && wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) world->on_write(*qp.nic, *qp.far_nic);
+  for (; wr; wr = wr->next) {
+    Require(qp.state >= IBV_QPS_RTS && qp.sends.size() < qp.cap.max_send_wr,
+            "a send queue is not ready, or full");
+    std::copy_n(wr->sg_list, wr->num_sge, qp.sends.emplace_back(Request{*wr}).parts);
+    if (world->on_write && wr->opcode == IBV_WR_RDMA_WRITE_WITH_IMM) world->on_write(*qp.nic, *qp.far_nic);
+  }
   if (qp.state == IBV_QPS_ERR) Break(qp, IBV_WC_WR_FLUSH_ERR);
   Transmit(qp, Process::current->Now() - world->now + (world->Below(2) ? 0 : world->Delay(nullptr, 0)));
   return 0;
@@ -275,7 +280,7 @@ size_t BytesBeingWrittenTo(int box) {
   size_t bytes = 0;
   for (const auto &[_, qp] : queue_pairs)
     for (const Request &send : qp.sends)
-      if (qp.far_nic->box == box && send.wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && send.wr.num_sge)
+      if (qp.far_nic->box == box && send.wr.opcode != IBV_WR_SEND_WITH_IMM && send.wr.num_sge)
         bytes += send.parts[0].length;
   return bytes;
 }
