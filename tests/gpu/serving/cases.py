@@ -13,15 +13,22 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import harness
-from serving.server import Server
+import watching
+from serving import models
+from serving.server import BOXES, PATIENCE_S, Server
 
+DENSE = "dense", "-tp 4 --max-num-seqs 2"
 TOKENS, FAULT_AT = 64, 8
 FAULTS_APART_S = 3  # on servers that share the GPU, whose driver can lose one of two traps that come at once
 ERROR_WITHIN_S = int(os.environ.get("ARX_TIMEOUT_S", "20")) + 15
 
 
 def start_dense(server):
-    server.start("dense", "-tp 4 --max-num-seqs 2")
+    server.start(*DENSE)
+    return whole_stream(server)
+
+
+def whole_stream(server):
     expected, error = server.stream(TOKENS)
     assert (len(expected), error) == (TOKENS, None), f"{len(expected)} tokens, and then {error}"
     assert 0 not in expected, "token 0 is also what NaN gives, so this model would hide a failed sum"
@@ -104,7 +111,45 @@ def experts(server):
     return f"{len(answers)} requests served"
 
 
-CASES = {case.__name__: case for case in (invariant, experts, cut, split, kill)}
+def watch_request(server):
+    """What `arx status` on the last box sees of one request."""
+    before = watching.finds(server.options.build, BOXES - 1)
+    whole_stream(server)
+    after = watching.finds(server.options.build, BOXES - 1)
+    sums = TOKENS * 2 * models.LAYERS  # a layer has two for each token, mostly replayed from a graph
+    for box in range(BOXES):
+        sent, received, calls = watching.growth(before, after, box)
+        seen = f"box{box} sent {sent} bytes and received {received}, in {calls}"
+        assert calls.get("one_shot", 0) + calls.get("two_shot", 0) >= sums, seen
+        assert min(sent, received) >= sums * 2 * models.HIDDEN, seen
+    return seen
+
+
+def kill_head(server):
+    began, checker = time.monotonic(), [os.getpid()]
+    counts = [len(watching.processes_on(box, checker)) for box in range(BOXES)]
+    assert all(counts), f"the boxes have {counts} processes while they serve"
+    server.ranks[0].kill()
+    for box in range(BOXES):
+        left = watching.left_on(box, checker, PATIENCE_S)
+        assert not left, f"processes are left on box{box}: {left}"
+    told = server.said("on box0 (the head) was killed")
+    assert len(told) == BOXES, f"not every box said why it stopped: {told}"
+    return f"all {sum(counts)} processes ended within {time.monotonic() - began:.0f} s of the head"
+
+
+def boxes(server):
+    """The same line on every box serves, `arx status` sees it, and killing the head ends it everywhere."""
+    server.start_with_one_line(*DENSE)
+    whole_stream(server)
+    try:
+        seen = watch_request(server)
+    except AssertionError as error:  # a start is too dear to leave the rest unchecked
+        raise AssertionError(f"{error}; {kill_head(server)}") from error
+    return f"{TOKENS} tokens; {seen}; {kill_head(server)}"
+
+
+CASES = {case.__name__: case for case in (invariant, experts, cut, split, kill, boxes)}
 
 
 def out_of_time(*_):
@@ -125,7 +170,7 @@ def main():
         word, lines = "PASS", [CASES[options.label.split(".")[0]](server)]
     except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
         word, lines = "FAIL", [repr(error), *server.said("warning")[:6]]
-        lines += server.logs[0].read_text(errors="replace").splitlines()[-8:]
+        lines += server.evidence()
     text = "\n    ".join(line[:400] for line in lines)
     print(f"{word} {options.label} ({time.monotonic() - began:.0f} s): {text}", flush=True)
     return word == "FAIL"  # the rig ends what is left on the boxes

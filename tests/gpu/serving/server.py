@@ -9,6 +9,7 @@ import http.client
 import json
 import os
 import random
+import re
 import signal
 import subprocess
 import sys
@@ -17,15 +18,14 @@ import urllib.request
 from pathlib import Path
 
 from serving import models
+from watching import pids_on
 
 BOXES, HEAD = 4, "10.200.0.1"
 URL = f"http://{HEAD}:8000"
-ARGUMENTS = f"""--served-model-name m --nnodes {BOXES} --master-addr {HEAD} --attention-backend TRITON_ATTN
+ARGUMENTS = """--served-model-name m --attention-backend TRITON_ATTN
 --max-model-len 1024 --max-num-batched-tokens 2048 --kv-cache-memory-bytes 100000000
---gpu-memory-utilization 0.03 --no-enable-prefix-caching""".split()
+--gpu-memory-utilization 0.03 --no-enable-prefix-caching"""
 ENVIRONMENT = {
-    "NCCL_SOCKET_IFNAME": "lan0",
-    "GLOO_SOCKET_IFNAME": "lan0",
     "ARX_LOG": "info",
     "WIRE_IDLE": "nap",
     "OMP_NUM_THREADS": "1",
@@ -43,11 +43,6 @@ def prepended(name, path):
     return {name: os.pathsep.join(filter(None, [str(path), os.environ.get(name)]))}
 
 
-def pids_on(box):
-    found = subprocess.run(["ip", "netns", "pids", f"box{box}"], capture_output=True, text=True, check=True)
-    return [int(pid) for pid in found.stdout.split()]
-
-
 class Server:
     def __init__(self, options):
         self.options, self.ranks = options, []
@@ -55,42 +50,39 @@ class Server:
         self.logs[0].parent.mkdir(exist_ok=True)
 
     def start(self, model, arguments, head_arguments="", **settings):
+        """With each box's flags and variables written out by hand."""
+        for rank in range(BOXES):
+            command = ["--", sys.executable, "-m", "vllm.entrypoints.cli.main", *self.serve(model, arguments)]
+            command += ["--nnodes", str(BOXES), "--master-addr", HEAD, "--node-rank", str(rank)]
+            command += ["--headless"] if rank else head_arguments.split()
+            own = {"NCCL_SOCKET_IFNAME": "lan0", "GLOO_SOCKET_IFNAME": "lan0"}
+            self.launch(rank, command, **settings, **own, VLLM_HOST_IP=f"10.200.0.{rank + 1}")
+        self.await_health()
+
+    def start_with_one_line(self, model, arguments):
+        for rank in range(BOXES):
+            self.launch(rank, ["--boxes", str(BOXES), "--", "vllm", *self.serve(model, arguments)])
+        self.await_health()
+
+    def serve(self, model, arguments):
         options = self.options
-        environment = {
-            **os.environ,
-            **ENVIRONMENT,
-            **settings,
-            "VLLM_CACHE_ROOT": str(options.work / options.cache),
-        }
+        return ["serve", options.work / "models" / model, *f"{ARGUMENTS} {arguments}".split(), *options.vllm]
+
+    def launch(self, rank, words, **settings):
+        options = self.options
+        environment = {**os.environ, **ENVIRONMENT, **settings, "NCCL_HOSTID": f"box{rank}"}
+        environment["VLLM_CACHE_ROOT"] = str(options.work / options.cache)
         environment |= prepended("LD_LIBRARY_PATH", options.build / "wire")
         environment |= prepended("PYTHONPATH", Path(__file__).parent / "site")
-        for rank, log in enumerate(self.logs):
-            command = [
-                "ip",
-                "netns",
-                "exec",
-                f"box{rank}",
-                options.build / "bin" / "arx",
-                "run",
-                "--strict",
-                "--",
-            ]
-            command += [
-                sys.executable,
-                "-m",
-                "vllm.entrypoints.cli.main",
-                "serve",
-                options.work / "models" / model,
-            ]
-            command += [*ARGUMENTS, *arguments.split(), *options.vllm, "--node-rank", str(rank)]
-            command += ["--headless"] if rank else head_arguments.split()
-            own = {"NCCL_HOSTID": f"box{rank}", "VLLM_HOST_IP": f"10.200.0.{rank + 1}"}
-            with log.open("w") as output:
-                self.ranks.append(
-                    subprocess.Popen(
-                        command, env=environment | own, stdout=output, stderr=output, start_new_session=True
-                    )
+        command = ["ip", "netns", "exec", f"box{rank}", options.build / "bin/arx", "run", "--strict", *words]
+        with self.logs[rank].open("w") as output:
+            self.ranks.append(
+                subprocess.Popen(
+                    command, env=environment, stdout=output, stderr=output, start_new_session=True
                 )
+            )
+
+    def await_health(self):
         while not self.is_healthy():
             assert all(rank.poll() is None for rank in self.ranks), "the server did not start"
             time.sleep(0.3)
@@ -105,6 +97,15 @@ class Server:
         """The lines of arx's, from all ranks, that have these words."""
         lines = (line for log in self.logs for line in log.read_text(errors="replace").splitlines())
         return [line[line.index("arx box") :] for line in lines if "arx box" in line and words in line]
+
+    def evidence(self):
+        """Of each box's log: what `arx run --boxes` did, the first errors, and the end."""
+        found = []
+        for rank, log in enumerate(self.logs):
+            lines = log.read_text(errors="replace").splitlines() if log.exists() else []
+            causes = [line for line in lines[:-8] if re.search(r"running:|stopping the|\wError: ", line)]
+            found += [f"{rank}| {line}" for line in causes[:5] + lines[-8:]]
+        return found
 
     def post(self, seeds, length, tokens, **more):
         """One prompt of `length` random tokens for each seed."""
