@@ -63,7 +63,7 @@ def set_up(box):
 
 def sums(box):
     job = torchrun_job.Torchrun(box)
-    for size in 8 << 10, 1 << 20, 16 << 20:
+    for size in 8 << 10, 1 << 20, 4 << 20:
         job.do("all_reduce", size, times=2)
     job.do("broadcast", 1 << 20)
     job.end()

@@ -11,7 +11,7 @@ from pathlib import Path
 import watching
 
 REPLY = "reply: "
-START_S = 40  # for torchrun and then its script to import PyTorch, on a busy host
+START_S = 70  # for torchrun and then its script to import PyTorch, on a busy host
 # The rig sets these, and here `arx run` must.
 GIVEN_BY_ARX = re.compile(r"(LOCAL_)?RANK|WORLD_SIZE|MASTER_\w+|\w+_SOCKET_IFNAME")
 
