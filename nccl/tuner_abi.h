@@ -7,6 +7,8 @@
 
 #include "nccl/common.h"
 
+enum { NCCL_TREE = 0, NCCL_RING = 1, NCCL_PAT = 6 };
+
 /* `costs` is one flat array, [algorithm][protocol], although NCCL declares it as float **. */
 typedef struct nccl_tuner_v3 {
   const char *name;

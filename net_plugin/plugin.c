@@ -144,6 +144,13 @@ nccl_result plugin_finalize(void *context) {
   return NCCL_SUCCESS;
 }
 
+bool plugin_in_use(void) {
+  pthread_mutex_lock(&lock);
+  bool in_use = contexts > 0;
+  pthread_mutex_unlock(&lock);
+  return in_use;
+}
+
 /* One device, because NCCL deals devices to channels without regard to the peer. */
 nccl_result plugin_devices(int *count) {
   *count = 1;

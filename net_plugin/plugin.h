@@ -2,11 +2,16 @@
 #ifndef ARX_NET_PLUGIN_PLUGIN_H
 #define ARX_NET_PLUGIN_PLUGIN_H
 
+#include <stdbool.h>
+
 #include "nccl/net_abi.h"
 
 /* `context` is NULL for NCCL versions that have none. It groups a communicator's connections. */
 nccl_result plugin_init(void **context, nccl_logger logger);
 nccl_result plugin_finalize(void *context);
+
+/* Whether some communicator has a context. NCCL also loads a plugin that it does not use. */
+bool plugin_in_use(void);
 
 nccl_result plugin_devices(int *count);
 nccl_result plugin_properties(int device, nccl_properties_v11 *properties);

@@ -44,6 +44,12 @@ typedef struct arx_edge {
   uint8_t stalled, unused[7]; /* the peer's kernel answers, and the peer does not */
 } arx_edge;
 
+/* A node's part in a vote (transport/vote.h). The ticket of an unused one is 0. */
+typedef struct arx_ballot {
+  uint64_t group, ticket, mark;
+} arx_ballot;
+enum { ARX_MAX_BALLOTS = 16 };
+
 /* It crosses the wire, cut off after its last edge. */
 typedef struct arx_node {
   uint64_t id, box, version;
@@ -54,9 +60,10 @@ typedef struct arx_node {
   uint16_t tcp_port, port_count;
   arx_port ports[ARX_LISTED_PORTS]; /* its usable RDMA ports */
   uint64_t relays[ARX_MAX_NODES];   /* the nodes that its flows pass through */
+  arx_ballot ballots[ARX_MAX_BALLOTS];
   arx_edge edges[ARX_MAX_LANES];
 } arx_node;
-static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2480, "arx_node crosses the wire");
+static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2864, "arx_node crosses the wire");
 
 /* How a node stands to this process, from worst to best. */
 typedef enum arx_standing {

@@ -74,6 +74,7 @@ static void on_frame(arx_context *context, const arx_frame *frame, const char *b
 static void describe(const arx_context *context, arx_node *node) {
   const arx_fabric *f = fabric_of(context);
   node->flags |= (f->holds > 0 ? ARX_NODE_BUSY : 0) | (f->inbox ? ARX_NODE_SURVEYS : 0);
+  memcpy(node->ballots, f->ballots, sizeof node->ballots);
   arx_flows_describe(&f->flows, node);
 }
 

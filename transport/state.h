@@ -25,6 +25,7 @@ struct arx_fabric {
 
   uint64_t scans_begun, scan_taken;
   int holds;
+  arx_ballot ballots[ARX_MAX_BALLOTS];
   atomic_bool announced;
   arx_inbox *inbox; /* once it takes letters */
   uint64_t left_at;

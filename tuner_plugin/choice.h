@@ -3,6 +3,7 @@
 #define ARX_TUNER_PLUGIN_CHOICE_H
 
 #include "base/text/words.h"
+#include "nccl/tuner_abi.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -10,7 +11,7 @@ extern "C" {
 
 enum { ARX_AUTO = -1, ARX_MAX_CHANNELS = 64, ARX_CHOICE_BYTES = 40 };
 enum { ARX_BROADCAST, ARX_REDUCE, ARX_ALL_GATHER, ARX_REDUCE_SCATTER, ARX_ALL_REDUCE };
-enum { ARX_TREE = 0, ARX_RING = 1, ARX_PAT = 6 };
+enum { ARX_TREE = NCCL_TREE, ARX_RING = NCCL_RING, ARX_PAT = NCCL_PAT };
 enum { ARX_LL, ARX_LL128, ARX_SIMPLE };
 
 typedef struct arx_choice {

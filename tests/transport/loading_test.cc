@@ -25,7 +25,9 @@ TEST(Library, ExportsNcclsTablesAndNothingElse) {
   std::set<std::string> symbols = LastWords("nm --dynamic --defined-only");
   EXPECT_TRUE(symbols.count("ncclNetPlugin_v8") && symbols.count("ncclNetPlugin_v11"));
   for (const std::string &symbol : symbols)
-    EXPECT_TRUE(symbol.find("ncclNetPlugin_v") == 0 || symbol.find("__odr_asan") == 0) << symbol;
+    EXPECT_TRUE(symbol.find("ncclNetPlugin_v") == 0 || symbol == "ncclTunerPlugin_v5" ||
+                symbol.find("__odr_asan") == 0)
+        << symbol;
 }
 
 TEST(Library, NeedsNeitherCudaNorLibibverbs) {

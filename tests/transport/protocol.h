@@ -2,6 +2,7 @@
 #ifndef ARX_TESTS_TRANSPORT_PROTOCOL_H
 #define ARX_TESTS_TRANSPORT_PROTOCOL_H
 
+#include <array>
 #include <cstdint>
 
 #include "tests/rig/wire/wire.h"
@@ -39,6 +40,11 @@ enum class Verb {
   kHoldScans,     // number: whether the fabric's readings of the ports wait
   kPester,        // text: see Pester. Number: a seed.
 
+  // To an agent, about the tuner of its communicator `id`. Each replies with NCCL's result.
+  kTune,   // number: the ranks, one a box
+  kPrice,  // text: Costs, which follow the result as the tuner leaves them
+  kUntune,
+
   // To an agent, about its connection `id`.
   kListen,   // replies with the handle
   kConnect,  // text: the handle
@@ -54,6 +60,9 @@ struct Request {
   int id;
   long number;
 };
+
+// Of a call, by algorithm and protocol.
+using Costs = std::array<std::array<float, 3>, 7>;
 
 constexpr long kRunning = -1;
 

@@ -189,7 +189,10 @@ static void publish(arx_wireup *w, bool even_if_same) {
     snprintf(edge->device, sizeof edge->device, "%s", lane->port.device);
   }
   w->self_changed = false;
-  if (!even_if_same && arx_node_same(&node, &w->map.nodes[0]) && same_ports(&node, &w->map.nodes[0])) return;
+  const arx_node *last = &w->map.nodes[0];
+  if (!even_if_same && arx_node_same(&node, last) && same_ports(&node, last) &&
+      !memcmp(node.ballots, last->ballots, sizeof node.ballots))
+    return;
   record(w, 0, &node);
   flood(w, &node, 0);
 }

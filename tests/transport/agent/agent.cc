@@ -112,6 +112,13 @@ class Agent {
       case Verb::kCores: return CoresOf(text);
       case Verb::kHoldScans: HoldScans(request.number); return "";
       case Verb::kPester: return Pack(Pester(text, request.number));
+      case Verb::kTune: return Pack(plugin_.Tune(request.id, request.number));
+      case Verb::kPrice: {
+        auto costs = Unpack<Costs>(text);
+        int result = plugin_.Price(request.id, &costs);
+        return Pack(result) + Pack(costs);
+      }
+      case Verb::kUntune: return Pack(plugin_.Untune(request.id));
       case Verb::kListen:
       case Verb::kConnect:
         meeting_.push_back(&ends_.try_emplace(request.id, plugin_, text).first->second);

@@ -80,6 +80,24 @@ int Plugin::Finalize() {
   return v11_ ? v11_->finalize(context) : NCCL_SUCCESS;
 }
 
+int Plugin::Tune(int communicator, size_t ranks) {
+  tuner_ = static_cast<nccl_tuner_v5 *>(dlsym(library_, "ncclTunerPlugin_v5"));
+  if (!tuner_) throw std::runtime_error(dlerror());
+  return tuner_->init(&tuned_[communicator], communicator, ranks, ranks, Log, nullptr, nullptr);
+}
+
+int Plugin::Price(int communicator, Costs *costs) const {
+  const int all_reduce = 4;
+  int channels = 0;
+  int result =
+      tuner_->choose(tuned_.at(communicator), all_reduce, 8192, 1, costs->front().data(),
+                     static_cast<int>(costs->size()), static_cast<int>(costs->front().size()), 0, &channels);
+  if (channels) throw std::runtime_error("the net plugin's tuner has chosen the channels");
+  return result;
+}
+
+int Plugin::Untune(int communicator) { return tuner_->finalize(tuned_.extract(communicator).mapped()); }
+
 int Plugin::Listen(void *handle, void **listener) const {
   return v8_ ? v8_->listen(0, handle, listener) : v11_->listen(context(), 0, handle, listener);
 }

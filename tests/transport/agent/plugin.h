@@ -5,9 +5,12 @@
 #include <dlfcn.h>
 
 #include <deque>
+#include <map>
 #include <string>
 
 #include "nccl/net_abi.h"
+#include "nccl/tuner_abi.h"
+#include "tests/transport/protocol.h"
 
 // Finds a function of the fabric or the wire, or gives null.
 #define FIND(library, name) ((library) ? reinterpret_cast<decltype(&(name))>(dlsym(library, #name)) : nullptr)
@@ -25,6 +28,11 @@ class Plugin {
   int Finalize();
   void *context() const { return contexts_.back(); }
 
+  // The tuner that NCCL finds in this library.
+  int Tune(int communicator, size_t ranks);
+  int Price(int communicator, Costs *costs) const;
+  int Untune(int communicator);
+
   int Listen(void *handle, void **listener) const;
   int Connect(void *context, void *handle, void **sender) const;
   int Accept(void *listener, void **receiver) const;
@@ -40,7 +48,9 @@ class Plugin {
   void *library_ = nullptr;
   const nccl_net_v8 *v8_ = nullptr;
   const nccl_net_v11 *v11_ = nullptr;
+  const nccl_tuner_v5 *tuner_ = nullptr;
   std::deque<void *> contexts_;
+  std::map<int, void *> tuned_;
 };
 
 }  // namespace rig

@@ -1,0 +1,73 @@
+/* Adds a ring's relays to NCCL's costs. NCCL takes this table when it finds no tuner plugin.
+ *
+ * The device's properties cannot say it: NCCL gives trees and rings the same latency and speed, and does not
+ * compare the latency between ranks. Ranks that choose differently hang, so they vote. */
+#include <stdlib.h>
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "nccl/tuner_abi.h"
+#include "net_plugin/plugin.h"
+#include "transport/vote.h"
+
+/* Three boxes are all neighbours. Past eight ranks, NCCL keeps fp8 on trees for their precision. */
+enum { LEAST_RANKS = 4, MOST_RANKS = 8 };
+static_assert((int)MOST_RANKS <= (int)ARX_MAX_VOTERS, "every rank votes");
+
+typedef struct cabling {
+  arx_vote vote;
+  bool known, is_ring;
+} cabling;
+
+static nccl_result init(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,
+                        void *nvlink_domains, void *constants) {
+  (void)logger, (void)nvlink_domains, (void)constants;
+  *context = NULL;
+  if (ranks != nodes || ranks < LEAST_RANKS || ranks > MOST_RANKS || !plugin_in_use()) return NCCL_SUCCESS;
+  cabling *self = *context = calloc(1, sizeof *self);
+  if (!self) return NCCL_SUCCESS; /* a rank that does not vote makes it a no for all */
+  arx_vote_open(&self->vote, comm_id, ranks);
+  while (!arx_vote_cast(&self->vote)) arx_sleep(ARX_MS);
+  return NCCL_SUCCESS;
+}
+
+/* Not in init: a rank that makes no call may be gone before its vote has arrived. */
+static arx_status learn(cabling *self) {
+  arx_error error;
+  arx_status status;
+  while ((status = arx_vote_count(&self->vote, &self->is_ring, &error)) == ARX_AGAIN) arx_sleep(ARX_MS);
+  self->known = status == ARX_OK;
+  if (status)
+    arx_log(ARX_LOG_WARN, "%s", error.text);
+  else
+    arx_log(ARX_LOG_INFO, "%s",
+            self->is_ring ? "the ranks form a ring, so NCCL's trees cost more than its rings"
+                          : "the ranks have not all seen a ring, so NCCL's costs stand");
+  return status;
+}
+
+/* With its relays, a tree crosses as many cables in turn as the Ring algorithm does, and takes the whole
+ * message over each. A cost below 0 means that the user or NCCL has ruled that choice out. */
+static nccl_result choose(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                          int algorithms, int protocols, int registered, int *channels) {
+  (void)collective, (void)bytes, (void)pipelined, (void)algorithms, (void)registered, (void)channels;
+  cabling *self = context;
+  for (int protocol = 0; self && protocol < protocols; protocol++) {
+    float *tree = &costs[NCCL_TREE * protocols + protocol], ring = costs[NCCL_RING * protocols + protocol];
+    if (*tree < 0 || ring < 0) continue;
+    arx_status status = self->known ? ARX_OK : learn(self);
+    if (status) return arx_to_nccl_result(status);
+    if (self->is_ring) *tree += ring;
+  }
+  return NCCL_SUCCESS;
+}
+
+static nccl_result finalize(void *context) {
+  cabling *self = context;
+  if (self) arx_vote_close(&self->vote);
+  free(self);
+  return NCCL_SUCCESS;
+}
+
+/* Older tables do not name the communicator. */
+const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx-net", init, choose, finalize};
