@@ -76,6 +76,19 @@ def pinned(box, algorithm, protocol, names):
         groups.expect_choice(box, name, algorithm, protocol)
 
 
+def small_sums(box, algorithm, counts=(1, 2048)):
+    """Of 4 bytes and 8 KiB, in a communicator that is made now."""
+    with groups.fresh(box) as group:
+        for count in counts:
+            all_reduce(box, count, group)
+    groups.expect_choice(box, "AllReduce", algorithm, "LL")
+
+
+def avoids_the_relay(box):
+    small_sums(box, "Ring")
+    box.expect("the ranks form a ring" in box.nccl_log.text(), "the net plugin did not find the ring")
+
+
 def send_and_receive(box):
     with fabric.carries(box, 4 * LARGE, relayed=2 * LARGE):
         for count in COUNTS:
@@ -139,6 +152,7 @@ def recreated(box):
         box.nccl_log.mark()
         groups.start(box)
         sweep(box, [all_reduce, all_gather])
+        avoids_the_relay(box)
 
 
 def matrix(*choices):
@@ -163,6 +177,7 @@ JOBS = [
         groups.start,
         {
             **EVERYDAY,
+            "small sums avoid the relay": avoids_the_relay,
             "send and receive between 0 and 2": send_and_receive,
             "group of 0 and 2": group_of_two,
             **matrix(*CHOICES, ("PAT", "Simple")),  # NCCL has PAT with no other protocol
@@ -175,9 +190,20 @@ JOBS = [
     harness.Job(
         "NCCL_RUNTIME_CONNECT=0",
         groups.start,
-        {**EVERYDAY, **matrix(("Tree", "Simple"), ("PAT", "Simple"))},
+        {
+            **EVERYDAY,
+            "small sums avoid the relay": avoids_the_relay,
+            **matrix(("Tree", "Simple"), ("PAT", "Simple")),
+        },
         groups.stop,
         {**PLUGIN, "NCCL_RUNTIME_CONNECT": "0"},
+    ),
+    harness.Job(
+        "NCCL_TUNER_PLUGIN=none",
+        groups.start,
+        {"control: NCCL's costs do not avoid the relay": lambda box: small_sums(box, "Tree", counts=[1])},
+        groups.stop,
+        {**PLUGIN, "NCCL_TUNER_PLUGIN": "none"},
     ),
 ]
 
