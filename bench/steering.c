@@ -1,5 +1,7 @@
 #include "bench/steering.h"
 
+#include <dlfcn.h>
+
 #include "nccl/tuner_abi.h"
 
 /* A blocking communicator asks its tuner on the caller's thread. */
@@ -43,3 +45,27 @@ static nccl_result destroy(void *context) {
 }
 
 const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx-bench", init, choose, destroy};
+
+/* NCCL would ask the net plugin if this tuner were not here, so this one does. */
+static const nccl_tuner_v5 *net;
+
+static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,
+                           void *nvlink_domains, void *constants) {
+  void *plugin = net ? NULL : dlopen("libnccl-net-arx.so", RTLD_NOW | RTLD_NOLOAD);
+  if (plugin) net = dlsym(plugin, "ncclTunerPlugin_v5");
+  *context = NULL;
+  return net ? net->init(context, comm_id, ranks, nodes, logger, nvlink_domains, constants) : NCCL_SUCCESS;
+}
+
+static nccl_result choose_v5(void *context, int collective, size_t bytes, int pipelined, float *costs,
+                             int algorithms, int protocols, int registered, int *channels) {
+  nccl_result result = NCCL_SUCCESS;
+  if (context)
+    result = net->choose(context, collective, bytes, pipelined, costs, algorithms, protocols, registered,
+                         channels);
+  return result ? result : choose(NULL, collective, bytes, pipelined, costs, algorithms, protocols, channels);
+}
+
+static nccl_result finalize_v5(void *context) { return context ? net->finalize(context) : NCCL_SUCCESS; }
+
+const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx-bench", init_v5, choose_v5, finalize_v5};
