@@ -147,7 +147,7 @@ TEST(Groups, OneRankAlone) {
 TEST(Groups, DozensFitAndTheNextIsRefused) {
   size_t pinned = 0;
   std::list<Group> groups;
-  const Settings unmeasured = {{"ARX_ONE_SHOT_KB", "16"}};
+  const Settings unmeasured = {{"ARX_ONE_SHOT_KB", "16"}, {"ARX_CHUNK_KB", "64"}, {"ARX_CODING", "off"}};
   try {
     while (groups.size() < 400) pinned += groups.emplace_back(unmeasured).info.pinned_bytes;
   } catch (const std::runtime_error &refusal) {
@@ -158,7 +158,7 @@ TEST(Groups, DozensFitAndTheNextIsRefused) {
   Call(groups.back(), {Kind::kAllReduce, 100000}).run();
   const size_t largest = groups.front().info.pinned_bytes;
   groups.clear();
-  EXPECT_EQ(Group().info.pinned_bytes, largest);
+  EXPECT_EQ(Group(unmeasured).info.pinned_bytes, largest);
 }
 
 TEST(Groups, CreationLeavesACaptureAlone) {

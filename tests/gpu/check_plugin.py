@@ -151,8 +151,8 @@ def recreated(box):
         groups.stop(box)
         box.nccl_log.mark()
         groups.start(box)
-        sweep(box, [all_reduce, all_gather])
         avoids_the_relay(box)
+        sweep(box, [all_reduce, all_gather])
 
 
 def matrix(*choices):
