@@ -180,6 +180,8 @@ static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   if (comm->wishes.most_blocks)
     launch->blocks = (unsigned)arx_least(launch->blocks, comm->wishes.most_blocks);
+  uint64_t exchanges = arx_uses(launch->kernel, ARX_GATHER) + arx_uses(launch->kernel, ARX_SCATTER);
+  launch->marked = comm->info.world > 1 && launch->plan.rounds * exchanges <= (uint64_t)comm->polled_rounds;
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
   if (status) arx_proxy_fail(&comm->proxy, status, "%s", error->text);

@@ -12,6 +12,7 @@
 struct arx_comm {
   arx_proxy proxy;
   arx_device device;
+  long polled_rounds;   /* ARX_POLLED_ROUNDS */
   arx_tuning tuning;    /* at creation */
   arx_retuner *retuner; /* NULL unless that rests on an estimate */
   arx_launch_wishes wishes;

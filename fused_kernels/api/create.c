@@ -59,18 +59,17 @@ static arx_status compare_notes(builder *b) {
 /* ---- The steps ---- */
 
 static arx_status read_settings(builder *b, arx_error *error) {
-  long hold_s = 0, hold_asked_s = 0, polled_rounds = 0;
+  long hold_s = 0, hold_asked_s = 0;
   if (arx_settings_check(error) || arx_setting_number(ARX_SET_TIMEOUT_S, &b->timeout_s, error) ||
       arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &b->spin_timeout_s, error) ||
       arx_setting_number(ARX_SET_FAIL_AFTER, &b->fail_after, error) ||
       arx_setting_number(ARX_SET_TEST_SLOW_COPY_US, &b->slow_copy_us, error) ||
       arx_setting_number(ARX_SET_STAGES, &b->stages, error) ||
-      arx_setting_number(ARX_SET_POLLED_ROUNDS, &polled_rounds, error) ||
+      arx_setting_number(ARX_SET_POLLED_ROUNDS, &b->comm->polled_rounds, error) ||
       arx_setting_number(ARX_SET_HOLD_S, &hold_s, error) ||
       arx_setting_number(ARX_SET_HOLD_ASKED_S, &hold_asked_s, error)) {
     return error->status;
   }
-  b->comm->proxy.site.marked_rounds = (unsigned)polled_rounds;
   uint64_t stagger = hold_s ? (uint64_t)b->rank * HOLD_STAGGER : 0;
   b->comm->hold_ns[ARX_UNASKED] = (uint64_t)hold_s * ARX_SECOND + stagger;
   b->comm->hold_ns[ARX_ASKED] =

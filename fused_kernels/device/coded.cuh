@@ -4,7 +4,6 @@
 #define ARX_FUSED_KERNELS_DEVICE_CODED_CUH
 
 #include "fused_kernels/device/coder.cuh"
-#include "fused_kernels/device/inbox.cuh"
 #include "fused_kernels/device/moe.cuh"
 
 namespace arx {

@@ -6,9 +6,9 @@
 #include <array>
 
 #include "fused_kernels/device/coded.cuh"
-#include "fused_kernels/device/inbox.cuh"
 #include "fused_kernels/device/moe.cuh"
 #include "fused_kernels/device/norm.cuh"
+#include "fused_kernels/device/round.cuh"
 
 namespace arx {
 
@@ -48,12 +48,12 @@ ARX_DEVICE bool stage(const Round &round) {
 // ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
 
 ARX_DEVICE bool collect(const Round &round) {
-  Inbox inbox{round, ARX_GATHER, round.peers(), true};
-  for (int base = first_offset(); inbox.missing || base < round.length(); base += kPacks * kSweep) {
-    const auto store = [&](int rank, int i, Pack pack) {
+  if (!round.await(ARX_GATHER)) return false;
+  round.invite_next();
+  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+    read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
       if (rank != round.rank()) round.output(rank).store(base + i * kSweep, pack);
-    };
-    if (!inbox.read(base, store)) return false;
+    });
   }
   round.give_back(ARX_GATHER);
   return true;
@@ -71,8 +71,9 @@ template <arx_dtype kType, bool kCoded>
 ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) {
   if (kCoded) return finish_coded_sum(round, exchange, own);
   const Span out = round.part(round.launch().out, 0);
-  const auto put = [&](int at, Pack pack) { out.store(at, pack); };
-  if (!sum_blocks<kType>({round, exchange, round.peers(), true}, own, put)) return false;
+  if (!round.await(exchange)) return false;
+  round.invite_next();
+  sum_blocks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
   round.stamp(ARX_SUMMED);
   round.give_back(exchange);
   return true;
@@ -84,12 +85,11 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
   const Span out = round.output(round.rank());
   char *slot = round.slot(ARX_GATHER, round.rank());
   round.prefetch(ARX_SCATTER);
-  const auto put = [&](int at, Pack pack) {
+  if (!round.await(ARX_SCATTER)) return false;
+  sum_blocks<kType>(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), [&](int at, Pack pack) {
     store_aligned(slot + at, pack);
     if (collects) out.store(at, pack);
-  };
-  const Span own = round.part(round.launch().in, round.rank());
-  if (!sum_blocks<kType>({round, ARX_SCATTER, round.peers(), false}, own, put)) return false;
+  });
   round.ring(ARX_GATHER);
   round.give_back(ARX_SCATTER);
   return collects ? collect(round) : round.await(ARX_GATHER);

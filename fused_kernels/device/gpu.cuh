@@ -202,10 +202,11 @@ ARX_DEVICE void store_aligned(char *to, Pack pack) {
   *reinterpret_cast<uint4 *>(to) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
 }
 
-// At system scope, so that no cached line of the slot's last use can answer.
+// Weak loads, which must follow an acquire of the block's arrival. At system scope they would take twice as
+// long over PCIe, and those of one line would each wait for the one before.
 ARX_DEVICE Pack load_slot(const char *from) {
   Pack pack;
-  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+  asm volatile("ld.global.ca.v4.u32 {%0, %1, %2, %3}, [%4];"
                : "=r"(pack.word[0]), "=r"(pack.word[1]), "=r"(pack.word[2]), "=r"(pack.word[3])
                : "l"(from)
                : "memory");
@@ -214,13 +215,13 @@ ARX_DEVICE Pack load_slot(const char *from) {
 
 ARX_DEVICE uint32_t load_slot_word(const char *from) {
   uint32_t word;
-  asm volatile("ld.relaxed.sys.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  asm volatile("ld.global.ca.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
 }
 
 ARX_DEVICE uint16_t load_slot_half(const char *from) {
   uint16_t half;
-  asm volatile("ld.relaxed.sys.global.u16 %0, [%1];" : "=h"(half) : "l"(from) : "memory");
+  asm volatile("ld.global.ca.u16 %0, [%1];" : "=h"(half) : "l"(from) : "memory");
   return half;
 }
 

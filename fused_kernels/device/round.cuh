@@ -130,9 +130,9 @@ class Round {
   ARX_DEVICE void ring(arx_exchange exchange, uint64_t flags = 0) const {
     arx_doorbell *bell = doorbell(exchange);
     if (thread_index() == 0 && world() > 1) {
-      store_aligned(reinterpret_cast<char *>(&bell->label),
-                    pair(label().call, label().signature));
-      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length() | flags | (is_marked() ? ARX_MARKED : 0)));
+      store_aligned(reinterpret_cast<char *>(&bell->label), pair(label().call, label().signature));
+      store_aligned(reinterpret_cast<char *>(&bell->first),
+                    pair(first(exchange), length() | flags | (launch_.marked ? ARX_MARKED : 0)));
     }
     block_barrier();
     if (thread_index() != 0 || world() == 1) return;
@@ -142,28 +142,16 @@ class Round {
     stamp(ARX_STAGED, staged_at);
   }
 
-  ARX_DEVICE uint32_t peers() const { return ((1U << world()) - 1) & ~(1U << rank()); }
-
-  // Waits for the blocks of the peers in `wanted`: for all, or for any one. Returns the peers whose blocks are
-  // known to have arrived, or 0 if the round never will.
-  ARX_DEVICE uint32_t await_peers(arx_exchange exchange, uint32_t wanted, bool all) const {
-    uint32_t have = 0;
-    if (is_marked()) {
-      if (warp_index() == 0) have = poll_marks(exchange, wanted, all);
-      block_barrier();
-    }
-    if (thread_index() == 0) {
-      if (!have && poll(exchange)) have = peers();
-      if (have == peers() && launch_.site.slow_copy_ns && index_ == 0) delay(launch_.site.slow_copy_ns);
-      if (have == peers()) stamp(ARX_FLAGGED);
-    }
-    if (is_marked()) return static_cast<uint32_t>(block_broadcast(have));
-    return block_any(have != 0) ? peers() : 0;
-  }
-
   // Whether the peers' blocks have arrived; if not, they never will.
   ARX_DEVICE bool await(arx_exchange exchange) const {
-    return world() == 1 ? !block_any(false) : await_peers(exchange, peers(), true) != 0;
+    const bool seen = launch_.marked && warp_index() == 0 && poll_marks(exchange);
+    bool lost = false;
+    if (thread_index() == 0 && world() > 1) {
+      lost = !seen && !poll(exchange);
+      if (launch_.site.slow_copy_ns && index_ == 0) delay(launch_.site.slow_copy_ns);
+      stamp(ARX_FLAGGED);
+    }
+    return !block_any(lost);
   }
 
   // Follows the last wait for a peer. Before that, a kernel that starts early could take the whole GPU and
@@ -204,38 +192,33 @@ class Round {
 
   ARX_DEVICE arx_label label() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
 
-  ARX_DEVICE bool is_marked() const { return launch_.plan.rounds <= launch_.site.marked_rounds; }
-
-  // A lane for each peer reads its mark, and three more read the host's words, all in one trip to host memory.
-  // Returns 0 when the wait is better left to poll(): it is long, or the communicator has failed.
-  ARX_DEVICE uint32_t poll_marks(arx_exchange exchange, uint32_t wanted, bool all) const {
+  // A lane for each peer reads its mark, and three more read the host's words, all in one trip to host
+  // memory. False when the wait is better left to poll(): it is long, or the communicator has failed.
+  ARX_DEVICE bool poll_marks(arx_exchange exchange) const {
     constexpr int kMarkable = ARX_MAX_RANKS, kArrived = kMarkable + 1, kFailed = kArrived + 1;
-    constexpr uint32_t kWatched = 7U << kMarkable;
-    constexpr unsigned kMarkPolls = 1024;
+    constexpr unsigned kMostPolls = 1024;
     const uint64_t round = first(exchange) + index_;
     const uint64_t mark = arx_mark(label(), round, arx_is_coded(launch_.plan.signature) ? 0 : length());
+    const uint32_t peers = ((1U << world()) - 1) & ~(1U << rank()), needed = peers | 1U << kMarkable;
     const arx_arrivals *arrivals = &launch_.site.signals->arrived[exchange];
     Lanes<const uint64_t *> words;
     each_lane([&](int lane) {
       words[lane] = lane == kMarkable ? &arrivals->markable : &arrivals->word;
-      if (peers() >> lane & 1) words[lane] = arx_mark_in(&launch_.site, incoming(exchange, lane));
+      if (peers >> lane & 1) words[lane] = arx_mark_in(&launch_.site, incoming(exchange, lane));
     });
-    uint32_t seen = 0;
+    uint32_t unseen = needed | 1U << kArrived | 1U << kFailed;
     ARX_NO_UNROLL
-    for (unsigned polls = 0; polls < kMarkPolls; polls++) {
-      seen |= warp_ballot([&](int lane) {
-        if (!(((peers() | kWatched) & ~seen) >> lane & 1)) return false;
+    for (unsigned polls = 0; polls < kMostPolls && unseen >> kFailed & 1; polls++) {
+      unseen &= ~warp_ballot([&](int lane) {
+        if (!(unseen >> lane & 1)) return false;
         const uint64_t word = acquire_from_host(words[lane]);  // from the NIC, and from publish
         if (lane < kMarkable) return word == mark;
         return lane == kFailed ? (word & ARX_FAILED) != 0 : (word & ~ARX_FAILED) > round;
       });
-      const uint32_t come = seen & wanted;
-      if (seen >> kArrived & 1) return peers();
-      if (seen >> kFailed & 1) break;
-      if (seen >> kMarkable & 1 && (all ? come == wanted : come != 0)) return seen & peers();
+      if (!(unseen & needed) || !(unseen >> kArrived & 1)) return true;
       pause(0);
     }
-    return 0;
+    return false;
   }
 
   // Polls of host memory slow every other access to it. So only the block that is next in line polls the
@@ -243,7 +226,7 @@ class Round {
   ARX_DEVICE bool poll(arx_exchange exchange) const {
     const uint64_t round = first(exchange) + index_;
     arx_counters *counters = launch_.site.counters;
-    if (index_ && launch_.blocks > 1 && !is_marked()) {
+    if (index_ && launch_.blocks > 1 && !launch_.marked) {
       while (peek(&counters->seen[exchange]) < round) {
         if (peek(&counters->failed)) return false;
         pause(100);
@@ -272,6 +255,75 @@ class Round {
   uint64_t first_gather_, first_scatter_, index_;
   int bytes_;
 };
+
+// A read of host memory takes long, so a thread has kPacks from each of kRanks in flight before it uses one.
+constexpr int kPacks = 2;
+constexpr int kRanks = 4;
+
+// Calls use(rank, i, pack) in rank order, for the peers' packs at `base` + i sweeps. For this rank, and
+// past the block's end, the pack is zeros.
+template <int kCount = kPacks, typename Use>
+ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
+  ARX_NO_UNROLL
+  for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
+    Pack packs[kRanks][kCount] = {};
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      const int peer = lowest + r;
+      ARX_UNROLL
+      for (int i = 0; i < kCount; i++) {
+        if (peer < round.world() && peer != round.rank() && base + i * kSweep < round.length()) {
+          packs[r][i] = load_slot(round.incoming(exchange, peer) + base + i * kSweep);
+        }
+      }
+    }
+    ARX_UNROLL
+    for (int r = 0; r < kRanks; r++) {
+      ARX_UNROLL
+      for (int i = 0; i < kCount; i++) {
+        if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);
+      }
+    }
+  }
+}
+
+template <arx_dtype kType>
+ARX_RARE Pack average(Floats<kType> sum, int world) {
+  ARX_UNROLL
+  for (float &value : sum.value) value = divide(value, static_cast<float>(world));
+  return sum.rounded();
+}
+
+// The sum rule. Calls put(offset, pack) with the sum of `own` and the peers' blocks.
+template <arx_dtype kType, typename Put>
+ARX_DEVICE void sum_blocks(const Round &round, arx_exchange exchange, Span own, Put put) {
+  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+    Floats<kType> sums[kPacks] = {};
+    Pack mine[kPacks];
+    ARX_UNROLL
+    for (int i = 0; i < kPacks; i++) mine[i] = own.load(base + i * kSweep);
+    read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
+      if (rank == round.rank()) pack = mine[i];
+      sums[i].accumulate(pack);
+    });
+    ARX_UNROLL
+    for (int i = 0; i < kPacks; i++) {
+      if (base + i * kSweep >= round.length()) break;
+      put(base + i * kSweep,
+          round.launch().op == ARX_AVG ? average(sums[i], round.world()) : sums[i].rounded());
+    }
+  }
+}
+
+// The same for the one pack at `at`.
+template <arx_dtype kType>
+ARX_DEVICE Pack sum_pack(const Round &round, arx_exchange exchange, Span own, int at) {
+  Floats<kType> sum = {};
+  const Pack mine = own.load(at);
+  read_peers<1>(round, exchange, at,
+                [&](int rank, int /*i*/, Pack pack) { sum.accumulate(rank == round.rank() ? mine : pack); });
+  return sum.rounded();
+}
 
 }  // namespace arx
 

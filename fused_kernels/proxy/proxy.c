@@ -99,7 +99,8 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
       memcpy(label, &track->rounds[slot].label, sizeof(arx_label));
     }
     arx_label own = track->rounds[slot].label;
-    if (track->rounds[slot].marked) mark = arx_mark(own, live->posted, arx_is_coded(own.signature) ? 0 : length);
+    if (track->rounds[slot].marked)
+      mark = arx_mark(own, live->posted, arx_is_coded(own.signature) ? 0 : length);
   }
   return arx_send_marked(live->flow, block, bytes, live->region, mark, &live->requests[slot]);
 }
@@ -122,7 +123,8 @@ static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *li
   return live->gone || live->posted != before || reap(proxy, live);
 }
 
-/* A slot takes a new block once the kernel has read the old one, this thread has checked it, and every send of it has ended. */
+/* A slot takes a new block once the kernel has read the old one, this thread has checked it, and every send
+ * of it has ended. */
 static uint64_t first_occupied(const arx_track *track, const arx_live_leg *receive) {
   uint64_t round = receive->leg.delivers ? arx_least(track->arrived, track->consumed) : receive->done;
   const arx_live_leg *end = track->legs + track->leg_count;
@@ -144,8 +146,8 @@ static void post_receives(arx_proxy *proxy, arx_track *track) {
     for (; live->posted < due && !live->gone; live->posted++) {
       char *slot = slot_of(proxy, track, live, live->posted);
       __atomic_store_n(arx_mark_in(&proxy->site, slot), 0, __ATOMIC_RELAXED); /* or it would be passed on */
-      arx_status status = arx_recv(live->flow, slot, proxy->site.stride,
-                                   live->region, &live->requests[live->posted % ARX_SLOTS]);
+      arx_status status = arx_recv(live->flow, slot, proxy->site.stride, live->region,
+                                   &live->requests[live->posted % ARX_SLOTS]);
       if (status == ARX_OK) continue;
       /* Blocks that came before the flow ended still count, so those are reaped first. */
       if (status != ARX_AGAIN && live->done == live->posted) lose(proxy, live);
@@ -201,11 +203,14 @@ static void publish(arx_proxy *proxy, arx_track *track) {
     }
   }
   uint64_t before = track->arrived;
-  while (track->arrived < arx_least(allowed, landed) && blocks_match(proxy, track, track->arrived)) track->arrived++;
-  /* The kernel must not run so far ahead that a doorbell overwrites one whose blocks are still to be checked. */
+  while (track->arrived < arx_least(allowed, landed) && blocks_match(proxy, track, track->arrived))
+    track->arrived++;
+  /* The kernel must not run so far ahead that a doorbell overwrites one whose blocks are still to be checked.
+   */
   uint64_t markable = arx_least(allowed, track->arrived + ARX_SEND_LAG);
   /* Both pair with the kernel's polls. arx_test has acquired the blocks from the NIC, and the sends' ends. */
-  if (markable > track->markable) __atomic_store_n(&arrivals->markable, track->markable = markable, __ATOMIC_RELEASE);
+  if (markable > track->markable)
+    __atomic_store_n(&arrivals->markable, track->markable = markable, __ATOMIC_RELEASE);
   if (track->arrived == before) return;
   track->waiting_since = 0;
   __atomic_store_n(&arrivals->word, track->arrived, __ATOMIC_RELEASE);

@@ -120,7 +120,6 @@ typedef struct arx_site {
   uint64_t stride; /* from slot to slot: the largest block, and a line for its label and its mark */
   uint64_t backstop_ns, slow_copy_ns;
   int rank, world;
-  unsigned marked_rounds; /* a launch of no more than these polls its blocks' marks */
 } arx_site;
 
 ARX_SHARED char *arx_slot(const arx_site *site, arx_exchange exchange, int place, uint64_t round) {
@@ -139,7 +138,8 @@ ARX_SHARED uint64_t arx_mix(uint64_t word) {
 
 /* Stands for all that the host checks of a block. `length` is 0 for a coded one. */
 ARX_SHARED uint64_t arx_mark(arx_label label, uint64_t round, uint64_t length) {
-  return arx_mix(arx_mix(arx_mix(arx_mix(round) + label.call) + length) + label.signature) | UINT64_C(1) << 63;
+  return arx_mix(arx_mix(arx_mix(arx_mix(round) + label.call) + length) + label.signature) | UINT64_C(1)
+                                                                                                 << 63;
 }
 
 /* GATHER's places are the ranks. SCATTER's are the outgoing blocks, the incoming ones, and then transit. */
@@ -185,6 +185,7 @@ typedef struct arx_launch {
   arx_op op;
   unsigned blocks;
   bool stamps;
+  bool marked; /* its blocks carry marks, and it polls the peers' */
   const char *in;
   char *out;                            /* NULL where a two-shot sum is for another rank */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */

@@ -76,15 +76,16 @@ TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
 TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
   const std::string yardstick =
       "python3 $ROOT/bench/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";
-  ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3"), 0) << output;
+  ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3 pair"), 0) << output;
   EXPECT_SAYS(output,
               "arx, switch                             0.314   0.278   0.391   0.464   0.495   0.499  "
-              "<=0.5,0.7,1.03");
+              "<=0.35,0.48,0.52,0.78");
+  EXPECT_SAYS(output, "<=0.44,0.51,1");
   EXPECT_SAYS(output, "arx reduce-scatter, ring of 4           1.274   1.279  >=0.92");
   EXPECT_SAYS(output, "arx all-gather, ring of 3               0.849   0.853");
   EXPECT_SAYS(output, "switch                                  1.166!  1.142!  1.110!  1.076  <=1.1");
   EXPECT_SAYS(output, "plugin with a tuned table, ring         1.000");
-  EXPECT_LT(output.size(), 6000U);
+  EXPECT_LT(output.size(), 7000U);
   EXPECT_OMITS(output, "bottleneck");
 
   EXPECT_EQ(Shell(yardstick + "kernels --only switch --gbps 25"), 0) << output;

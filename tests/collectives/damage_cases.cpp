@@ -31,7 +31,7 @@ extern "C" {
 decltype(arx_send_marked) __real_arx_send_marked;
 
 arx_status __wrap_arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
-                           uint64_t mark, arx_request **request) {
+                                  uint64_t mark, arx_request **request) {
   char *block = const_cast<char *>(static_cast<const char *>(data));
   const Harm kind = harm;
   if (kind == Harm::kFlip) block[100] ^= 4;

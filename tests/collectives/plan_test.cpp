@@ -94,11 +94,11 @@ TEST(Thresholds, OnlyBf16IsCodedAndSoonerOnSlowLinks) {
     const arx_tuning tuning = tuning_for({12000, mib_ns}, network);
     return arx_is_coded(arx_plan_call(&tuning, 4, ARX_KERNEL_TWO_SHOT, dtype, ARX_SUM, bytes).signature);
   };
-  EXPECT_FALSE(coded(1000000, ARX_BF16, 8 << 10));
-  EXPECT_TRUE(coded(1000000, ARX_BF16, 64 << 10));
-  EXPECT_FALSE(coded(125000, ARX_BF16, 64 << 10));
-  EXPECT_TRUE(coded(125000, ARX_BF16, 1 << 20));
-  EXPECT_FALSE(coded(125000, ARX_FP32, 1 << 20));
+  EXPECT_FALSE(coded(1000000, ARX_BF16, 128 << 10));
+  EXPECT_TRUE(coded(1000000, ARX_BF16, 256 << 10));
+  EXPECT_FALSE(coded(125000, ARX_BF16, 256 << 10));
+  EXPECT_TRUE(coded(125000, ARX_BF16, 2 << 20));
+  EXPECT_FALSE(coded(125000, ARX_FP32, 2 << 20));
 }
 
 TEST(Thresholds, AQuietMeasurementStandsEvenOnLinksSlowerThanTheirPorts) {

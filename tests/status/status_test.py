@@ -225,7 +225,7 @@ def a_process_behind_a_frozen_one_is_named():
 
 # ---- Who is answered, and what is believed ----
 
-MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 4, 0xCBF29CE484222325, 9, 10
+MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 5, 0xCBF29CE484222325, 9, 10
 LIVE = 5  # the best arx_standing
 
 

@@ -190,8 +190,7 @@ static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
   return tag;
 }
 
-static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_TRAILER < 1 << 3,
-              "arx_write_tag");
+static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_TRAILER < 1 << 3, "arx_write_tag");
 static_assert(sizeof(arx_identity) == 104 && sizeof(arx_hello) == 320, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
 static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 432, "arx_join");

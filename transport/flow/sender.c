@@ -58,7 +58,8 @@ static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *cons
   if (!bytes) return false;
   arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
   for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
-    arx_packet packet = write_of(request, cts, i, stripes.bytes[piece], bytes < left ? ARX_GOES_ON : stripes.count);
+    arx_packet packet =
+        write_of(request, cts, i, stripes.bytes[piece], bytes < left ? ARX_GOES_ON : stripes.count);
     packet.is_long = true;
     packet.is_stripe = stripes.count > 1;
     arx_lane_write(lanes[i], &packet);

@@ -93,7 +93,8 @@ static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
   queue->in_flight[at].is_stripe = packet->is_stripe;
   queue->in_flight[at].is_long = packet->is_long;
   lane->bytes_in_flight += bytes;
-  check_post(lane, packet->trailer ? post_with_trailer(lane, &request, packet, at) : ibv_post_send(queue->qp, &request, &refused));
+  check_post(lane, packet->trailer ? post_with_trailer(lane, &request, packet, at)
+                                   : ibv_post_send(queue->qp, &request, &refused));
 }
 
 static void send_packet(arx_lane *lane, arx_queue which, const arx_packet *packet) {

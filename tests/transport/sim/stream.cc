@@ -19,7 +19,8 @@ uint64_t MarkOf(const rig::Pattern &pattern) { return pattern.Word(0) % 2 ? patt
 
 bool End::ShowsMark(long message) {
   const rig::Pattern pattern(traffic_, message);
-  if (!MarkOf(pattern) || pattern.bytes() + sizeof(arx_trailer) > static_cast<size_t>(traffic_.capacity)) return false;
+  if (!MarkOf(pattern) || pattern.bytes() + sizeof(arx_trailer) > static_cast<size_t>(traffic_.capacity))
+    return false;
   const arx_trailer expected = {pattern.bytes(), MarkOf(pattern)};
   return !memcmp(Slot(message) + traffic_.capacity - sizeof expected, &expected, sizeof expected);
 }
@@ -27,7 +28,8 @@ bool End::ShowsMark(long message) {
 void End::Written(const char *at) {
   const size_t offset = reinterpret_cast<uintptr_t>(at) - reinterpret_cast<uintptr_t>(buffer_.data());
   if (sends_ || offset >= buffer_.size()) return;
-  const long message = done + (static_cast<long>(offset / stride_) - done % traffic_.depth + traffic_.depth) % traffic_.depth;
+  const long message =
+      done + (static_cast<long>(offset / stride_) - done % traffic_.depth + traffic_.depth) % traffic_.depth;
   if (!ShowsMark(message)) return;
   wrong += !rig::Pattern(traffic_, message).Matches(Slot(message));
   (at == Slot(message) && traffic_.capacity > static_cast<long>(sizeof(arx_trailer)) ? rewritten : marks)++;
@@ -96,7 +98,8 @@ bool End::Reap() {
   if (!Ok(status)) return false;
   rig::Pattern pattern(traffic_, done);
   wrong += size != pattern.bytes() || (!sends_ && !pattern.Matches(Slot(done)));
-  if (!sends_ && ShowsMark(done)) memset(Slot(done) + traffic_.capacity - sizeof(arx_trailer), 0, sizeof(arx_trailer));
+  if (!sends_ && ShowsMark(done))
+    memset(Slot(done) + traffic_.capacity - sizeof(arx_trailer), 0, sizeof(arx_trailer));
   memset(Slot(done++), 0, size);
   bytes += static_cast<long>(size);
   if (done_at) longest_gap = std::max(longest_gap, world->now - done_at);

@@ -38,7 +38,7 @@ class End {
   arx_error error = {};
   long posted = 0, done = 0, bytes = 0, wrong = 0;
   long marks = 0, rewritten = 0;  // that landed; and messages that landed again under their marks
-  long overruns = 0;  // of `wrong`, those that went past the receive
+  long overruns = 0;              // of `wrong`, those that went past the receive
   uint64_t failed_at = 0, done_at = 0, longest_gap = 0;
   uint64_t pause = 0;  // the most between bursts of sends; a lane that comes or goes ends it
 

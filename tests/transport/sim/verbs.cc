@@ -109,7 +109,8 @@ Fate Land(const Nic *from, uint32_t number, uint64_t psn, const ibv_send_wr &wr,
       psn > qp->expected)
     return Fate::kLost;
   if (psn < qp->expected) return Fate::kTaken;
-  const bool plain = wr.opcode == IBV_WR_RDMA_WRITE, writes = plain || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
+  const bool plain = wr.opcode == IBV_WR_RDMA_WRITE,
+             writes = plain || wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM;
   if (!plain && qp->receives.empty()) return Fate::kNotReady;
   auto [id, space] = plain ? std::pair<uint64_t, ibv_sge>() : qp->receives.front();
   char *target =
