@@ -14,10 +14,24 @@
 enum { LEAST_RANKS = 4, MOST_RANKS = 8 };
 static_assert((int)MOST_RANKS <= (int)ARX_MAX_VOTERS, "every rank votes");
 
+#define EARLY_COUNT (500 * ARX_MS)
+
 typedef struct cabling {
   arx_vote vote;
   bool known, is_ring;
 } cabling;
+
+static arx_status count_votes(cabling *self, uint64_t deadline, arx_error *error) {
+  arx_status status;
+  while ((status = arx_vote_count(&self->vote, &self->is_ring, error)) == ARX_AGAIN && arx_now() < deadline)
+    arx_sleep(ARX_MS);
+  self->known = status == ARX_OK;
+  if (self->known)
+    arx_log(ARX_LOG_INFO, "%s",
+            self->is_ring ? "the ranks form a ring, so NCCL's trees cost more than its rings"
+                          : "the ranks have not all seen a ring, so NCCL's costs stand");
+  return status;
+}
 
 static nccl_result init(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,
                         void *nvlink_domains, void *constants) {
@@ -28,22 +42,10 @@ static nccl_result init(void **context, uint64_t comm_id, size_t ranks, size_t n
   if (!self) return NCCL_SUCCESS; /* a rank that does not vote makes it a no for all */
   arx_vote_open(&self->vote, comm_id, ranks);
   while (!arx_vote_cast(&self->vote)) arx_sleep(ARX_MS);
+  /* Now, while all ranks are there. But one that makes no call may be gone before its vote has arrived. */
+  arx_error ignored;
+  count_votes(self, arx_now() + EARLY_COUNT, &ignored);
   return NCCL_SUCCESS;
-}
-
-/* Not in init: a rank that makes no call may be gone before its vote has arrived. */
-static arx_status learn(cabling *self) {
-  arx_error error;
-  arx_status status;
-  while ((status = arx_vote_count(&self->vote, &self->is_ring, &error)) == ARX_AGAIN) arx_sleep(ARX_MS);
-  self->known = status == ARX_OK;
-  if (status)
-    arx_log(ARX_LOG_WARN, "%s", error.text);
-  else
-    arx_log(ARX_LOG_INFO, "%s",
-            self->is_ring ? "the ranks form a ring, so NCCL's trees cost more than its rings"
-                          : "the ranks have not all seen a ring, so NCCL's costs stand");
-  return status;
 }
 
 /* With its relays, a tree crosses as many cables in turn as the Ring algorithm does, and takes the whole
@@ -55,8 +57,11 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   for (int protocol = 0; self && protocol < protocols; protocol++) {
     float *tree = &costs[NCCL_TREE * protocols + protocol], ring = costs[NCCL_RING * protocols + protocol];
     if (*tree < 0 || ring < 0) continue;
-    arx_status status = self->known ? ARX_OK : learn(self);
-    if (status) return arx_to_nccl_result(status);
+    arx_error error;
+    if (!self->known && count_votes(self, UINT64_MAX, &error)) {
+      arx_log(ARX_LOG_WARN, "%s", error.text);
+      return arx_to_nccl_result(error.status);
+    }
     if (self->is_ring) *tree += ring;
   }
   return NCCL_SUCCESS;

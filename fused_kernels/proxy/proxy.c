@@ -214,7 +214,7 @@ static void publish(arx_proxy *proxy, arx_track *track) {
   if (track->arrived == before) return;
   track->waiting_since = 0;
   __atomic_store_n(&arrivals->word, track->arrived, __ATOMIC_RELEASE);
-  if (proxy->stages) arx_stages_arrived(proxy->stages);
+  if (proxy->stages && track->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, track->arrived);
 }
 
 /* ---- The poller ---- */

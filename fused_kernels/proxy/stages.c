@@ -22,14 +22,16 @@ static uint64_t less(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 /* A launch has ended when the next one rings, so its stamps are whole. */
 static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
-  uint64_t on_host = stages->arrived_at - stages->seen_at;
+  uint64_t waited = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
+  /* A kernel that polls marks can be done with waiting before the host is. */
+  uint64_t on_host = arx_least(stages->arrived_at - stages->seen_at, waited);
   const uint64_t sample[STAGES] = {
       [LAUNCH] = less(next_start, stamps[ARX_SUMMED]),
       [STAGING] = less(stamps[ARX_STAGED], stamps[ARX_STARTED]),
       [DOORBELL] = less(stamps[ARX_RUNG], stamps[ARX_STAGED]),
       [POST] = less(stages->posted_at, stages->seen_at),
-      [WIRE] = less(stages->arrived_at, stages->posted_at),
-      [FLAG] = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG] + on_host),
+      [WIRE] = less(stages->seen_at + on_host, stages->posted_at),
+      [FLAG] = waited - on_host,
       [SUM] = less(stamps[ARX_SUMMED], stamps[ARX_FLAGGED]),
   };
   for (int stage = 0; stage < STAGES; stage++) stages->samples[stage][stages->count % KEPT] = sample[stage];
@@ -52,8 +54,8 @@ void arx_stages_posted(arx_stages *stages, const arx_site *site, uint64_t round,
   stages->arrived_at = 0;
 }
 
-void arx_stages_arrived(arx_stages *stages) {
-  if (stages->seen_at && !stages->arrived_at) stages->arrived_at = arx_now();
+void arx_stages_arrived(arx_stages *stages, uint64_t arrived) {
+  if (stages->seen_at && arrived > stages->round && !stages->arrived_at) stages->arrived_at = arx_now();
 }
 
 void arx_stages_report(arx_stages *stages, int rank) {

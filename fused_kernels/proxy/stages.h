@@ -14,8 +14,8 @@ arx_stages *arx_stages_new(void);
 /* The host has seen the doorbell of GATHER's `round` at `now`, and has just posted the sends. */
 void arx_stages_posted(arx_stages *stages, const arx_site *site, uint64_t round, uint64_t now);
 
-/* It has just told the kernel that the round has arrived. */
-void arx_stages_arrived(arx_stages *stages);
+/* It has just told the kernel that the rounds below `arrived` have. */
+void arx_stages_arrived(arx_stages *stages, uint64_t arrived);
 
 /* Logs the medians of the latest calls. */
 void arx_stages_report(arx_stages *stages, int rank);

@@ -312,7 +312,7 @@ TEST_F(Program, RefusesTablesThatDiffer) {
   EXPECT_SAYS(output, "the tuners differ");
   EXPECT_EQ(
       Shell(Pair("RANK=0 WORLD_SIZE=2", "RANK=1 WORLD_SIZE=2 ARX_TUNER_TABLE=tree", "--backends table")), 1);
-  EXPECT_SAYS(output, "rank 0 has \"repeatable, 2 channels\" and rank 1 \"repeatable, 2 channels, table ");
+  EXPECT_SAYS(output, "rank 0 has \"repeatable, 4 channels\" and rank 1 \"repeatable, 4 channels, table ");
 }
 
 // Prints the variables of `arx env` that NCCL does not see under the back end, and those that only it sees.
@@ -332,7 +332,7 @@ TEST_F(Program, GivesEachBackEndOnArxTheEnvironmentOfArxRun) {
       {"set -- interposer --strict --tuner repeatable", ""},
       {"folder='my models, new'; set -- interposer --strict --tuner repeatable", ""},
       {"set -- plugin --plugins-only --tuner repeatable",
-       "< NCCL_MAX_NCHANNELS=2\n< NCCL_TUNER_PLUGIN=libnccl-tuner-arx.so\n> "
+       "< NCCL_MAX_NCHANNELS=4\n< NCCL_TUNER_PLUGIN=libnccl-tuner-arx.so\n> "
        "NCCL_TUNER_PLUGIN=STATIC_PLUGIN\n"}};
   for (const auto &[arguments, differences] : cases) {
     EXPECT_EQ(Shell(std::string("folder=arx; ") + arguments + compare), 0) << arguments;

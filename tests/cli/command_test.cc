@@ -47,7 +47,7 @@ TEST_F(Command, RunBecomesTheCommand) {
 TEST_F(Command, RunSetsUpThePluginsAndTheInterposer) {
   const std::string interposer = library("libarx-nccl.so") + "\n";
   EXPECT_EQ(output("arx run $host show NCCL_NET show NCCL_NET_PLUGIN_REF_COUNT show NCCL_MAX_NCHANNELS"),
-            "arx\n1\n2\n");
+            "arx\n1\n4\n");
   EXPECT_EQ(output("arx run $host show NCCL_NET_PLUGIN show NCCL_TUNER_PLUGIN"),
             library("libnccl-net-arx.so\n") + library("libnccl-tuner-arx.so\n"));
   EXPECT_EQ(output("arx run $host show LD_PRELOAD show VLLM_NCCL_SO_PATH show SGLANG_NCCL_SO_PATH"),
@@ -55,7 +55,7 @@ TEST_F(Command, RunSetsUpThePluginsAndTheInterposer) {
   EXPECT_EQ(output("arx run --strict --tuner=invariant $host show ARX_STRICT show ARX_TUNER_MODE show "
                    "NCCL_MAX_NCHANNELS"),
             "1\ninvariant\n1\n");
-  EXPECT_EQ(output("ARX_TUNER_CHANNELS=4 arx run $host show NCCL_MAX_NCHANNELS"), "4\n");
+  EXPECT_EQ(output("ARX_TUNER_CHANNELS=2 arx run $host show NCCL_MAX_NCHANNELS"), "2\n");
 }
 
 TEST_F(Command, RunOverridesWhatBypassesThePluginsAndSaysSo) {
@@ -132,7 +132,7 @@ TEST_F(Command, EnvWritesADockerFileForAnotherFolder) {
             "NCCL_NET=arx\n"
             "NCCL_NET_PLUGIN_REF_COUNT=1\n"
             "NCCL_TUNER_PLUGIN=/opt/arx/lib/libnccl-tuner-arx.so\n"
-            "NCCL_MAX_NCHANNELS=2\n"
+            "NCCL_MAX_NCHANNELS=4\n"
             "NCCL_PROTO=^LL128\n"
             "ARX_SPIN_TIMEOUT_S=1800\n"
             "LD_PRELOAD=/opt/arx/lib/libarx-nccl.so\n"
@@ -144,7 +144,7 @@ TEST_F(Command, EnvPassesOnTheSettingsThatItFollowed) {
   EXPECT_SAYS(output("ARX_STRICT=1 ARX_TUNER_MODE=invariant arx env --format docker"),
               "ARX_STRICT=1\nARX_TUNER_MODE=invariant\n");
   EXPECT_SAYS(shell("eval \"$(arx env)\"; arx run --tuner invariant true").err,
-              "NCCL_MAX_NCHANNELS=2 is kept");
+              "NCCL_MAX_NCHANNELS=4 is kept");
 }
 
 TEST_F(Command, RunTakesAValueThatNcclWould) {
@@ -216,7 +216,7 @@ TEST_F(Command, ATableThatCannotBeReadHereIsAWarningAndIsPassedOn) {
       EXPECT_EQ(outcome.status, 0);
       EXPECT_SAYS(outcome.err, words);
       EXPECT_SAYS(outcome.out, "ARX_TUNER_TABLE=t.csv");
-      EXPECT_SAYS(outcome.out, "NCCL_MAX_NCHANNELS=2\n");
+      EXPECT_SAYS(outcome.out, "NCCL_MAX_NCHANNELS=4\n");
     }
   }
 }

@@ -26,12 +26,12 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["format_version"] + " " + ash["arx_version"] + " " + ash["box"], "1 " ARX_VERSION " ash");
   for (const Report *each : {&ash, &birch})
     EXPECT_EQ((*each)["boxes.0.name"] + (*each)["boxes.1.name"] + (*each)["boxes.2.name"], "ashcedarbirch");
-  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 2 channels");
+  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 4 channels");
   EXPECT_EQ(ash["lanes.0"], "ash rocep1s0f1 0 cedar rocep1s0f0 0 true 4096 null --no-measure ");
   EXPECT_EQ(ash["lanes"], birch["lanes"]);
   EXPECT_EQ(ash["bootstrap.2"], "birch lan0 10.200.0.3 true true");
   for (const char *part :
-       {"1 x NVIDIA GB10", "  memlock  ", "  tuner    repeatable, 2 channels\n", "3: 10.3.0.1/24",
+       {"1 x NVIDIA GB10", "  memlock  ", "  tuner    repeatable, 4 channels\n", "3: 10.3.0.1/24",
         "NCCL_HOSTID=fir  (environment)", "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
         "Rank order: ash cedar birch fir\n", "to cedar: through ash, and through birch, 4 paths",
         "to birch at 10.200.0.3 on lan0: connects\n", "Verdict: healthy\n"})
@@ -124,10 +124,10 @@ TEST_F(Doctor, ComparesTheTunersOfAllBoxes) {
     all --no-measure)");
   const Report first = report("0", UNUSABLE);
   const std::string differences = first.findings("tuner-differs");
-  EXPECT_SAYS(first["boxes.0.tuner"], "repeatable, 2 channels, table ");
+  EXPECT_SAYS(first["boxes.0.tuner"], "repeatable, 4 channels, table ");
   EXPECT_EQ(first["boxes.1.tuner"], first["boxes.0.tuner"]) << "the same rules, saved in another way";
   EXPECT_OMITS(differences, "box1");
-  for (const char *part : {"\" on box2", "cannot be read\" on box3", "\"repeatable, 2 channels\" on box4",
+  for (const char *part : {"\" on box2", "cannot be read\" on box3", "\"repeatable, 4 channels\" on box4",
                            "but \"off, table ", "libsite.so\" on box6"})
     EXPECT_SAYS(differences, part);
   EXPECT_EQ(first.findings("tuner-table") + report("6").findings("tuner-table"), "");
@@ -198,7 +198,7 @@ TEST_F(Doctor, FindsThePulledCableOfARing) {
     meet && all --no-measure)");
   const Report first = report("0", DEGRADED);
   EXPECT_EQ(first["shape"], "chain");
-  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2 repeatable, 2 channels");
+  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2 repeatable, 4 channels");
   EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
 }
 

@@ -157,9 +157,9 @@ TEST_P(Tuner, PinsRingSimpleByDefault) {
   ASSERT_EQ(Init(), NCCL_SUCCESS);
   for (int collective = ARX_BROADCAST; collective <= ARX_ALL_REDUCE; collective++)
     for (size_t bytes = 1; bytes < size_t{1} << 40; bytes *= 32)
-      EXPECT_EQ(Ask(collective, bytes), "ring/simple/2");
+      EXPECT_EQ(Ask(collective, bytes), "ring/simple/4");
   EXPECT_EQ(Warnings(), "");
-  EXPECT_EQ(Notices(), "arx: tuner: repeatable, 2 channels\n");
+  EXPECT_EQ(Notices(), "arx: tuner: repeatable, 4 channels\n");
 }
 
 TEST_P(Tuner, InvariantModePinsOnlyAllReduceToTheTree) {
@@ -180,9 +180,9 @@ TEST_P(Tuner, OffLeavesTheChoiceToNccl) {
 TEST_P(Tuner, TakesTheNearestLiveChoiceAndWarnsOnce) {
   ASSERT_EQ(Init(), NCCL_SUCCESS);
   RuleOut(ARX_RING, ARX_SIMPLE);
-  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 4096), "ring/ll128/2");
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 4096), "ring/ll128/4");
   RuleOut(ARX_RING);
-  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 4096), "tree/simple/2");
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 4096), "tree/simple/4");
   RuleOut(ARX_TREE);
   RuleOut(ARX_PAT);
   EXPECT_EQ(Ask(ARX_ALL_REDUCE, 4096), "collnet-direct/ll");
@@ -241,7 +241,7 @@ TEST_P(Tuner, FollowsTheTableAndTheModeBeyondIt) {
   EXPECT_EQ(Ask(ARX_ALL_REDUCE, 65536), "tree/ll/1");
   EXPECT_EQ(Ask(ARX_ALL_REDUCE, 65537), "ring/simple/4");
   EXPECT_EQ(Ask(ARX_ALL_REDUCE, 2 << 20), "ring/ll128");
-  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 9 << 20), "ring/simple/2");
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, 9 << 20), "ring/simple/4");
   EXPECT_EQ(Ask(ARX_ALL_GATHER, size_t{1} << 40), "pat/simple/8");
   set_algorithms(6);  // NCCL 2.22 has no PAT
   EXPECT_EQ(Ask(ARX_ALL_GATHER, 4096), "ring/simple/8");
@@ -272,7 +272,7 @@ TEST_P(Tuner, LogsOneLineInAProcess) {
   const nccl_result first = Init(), second = Init();
   const std::string shown = testing::internal::GetCapturedStderr();
   EXPECT_TRUE(first == NCCL_SUCCESS && second == NCCL_SUCCESS);
-  EXPECT_EQ(Replace(shown, "^arx [^ ]+ ", ""), "tuner: repeatable, 2 channels\n");
+  EXPECT_EQ(Replace(shown, "^arx [^ ]+ ", ""), "tuner: repeatable, 4 channels\n");
 }
 
 TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
@@ -363,12 +363,12 @@ TEST_P(Tuner, FollowsATableOfTheExampleTunerAndTheModeBeyondIt) {
   ASSERT_EQ(InitWithTable(kExample), NCCL_SUCCESS) << Warnings();
   for (size_t bytes : {0, 8 << 10, 65536}) EXPECT_EQ(Ask(ARX_ALL_REDUCE, bytes), "tree/ll/1");
   for (size_t bytes : {65537, 8 << 20}) EXPECT_EQ(Ask(ARX_ALL_REDUCE, bytes), "ring/simple/4");
-  EXPECT_EQ(Ask(ARX_ALL_REDUCE, size_t{1} << 32), "ring/simple/2");
-  EXPECT_EQ(Ask(ARX_ALL_GATHER, 16), "ring/simple/2");
+  EXPECT_EQ(Ask(ARX_ALL_REDUCE, size_t{1} << 32), "ring/simple/4");
+  EXPECT_EQ(Ask(ARX_ALL_GATHER, 16), "ring/simple/4");
   EXPECT_EQ(Warnings(), "");
   for (auto [ranks, nodes] : {std::pair{4, 2}, {8, 4}}) {
     ASSERT_EQ(Init(ranks, nodes), NCCL_SUCCESS);
-    EXPECT_EQ(Ask(ARX_ALL_REDUCE, 8 << 10), "ring/simple/2") << "below the second row's range";
+    EXPECT_EQ(Ask(ARX_ALL_REDUCE, 8 << 10), "ring/simple/4") << "below the second row's range";
   }
   setenv("ARX_TUNER_MODE", "invariant", 1);
   ASSERT_EQ(Init(2, 2), NCCL_SUCCESS);
@@ -400,7 +400,7 @@ TEST_P(Tuner, TheExamplesRowsCanAskForAGroupOrARegisteredBuffer) {
   EXPECT_EQ(Ask(ARX_REDUCE, 16, 2, 1), "ring/ll/3");
   EXPECT_EQ(Ask(ARX_REDUCE, 16, 1, 1), GetParam() == 3 ? "ring/ll/5" : "ring/ll/4");
   EXPECT_EQ(Ask(ARX_REDUCE, 16, 1, 0), "ring/ll/5");
-  EXPECT_EQ(Ask(ARX_REDUCE, 16, 3, 0), "ring/simple/2");
+  EXPECT_EQ(Ask(ARX_REDUCE, 16, 3, 0), "ring/simple/4");
 }
 
 TEST_P(Tuner, TheExamplesFingerprintFollowsItsRulesAndTheirOrder) {
