@@ -181,7 +181,7 @@ TEST_F(Command, RunGivesATableTheChannelsThatItAsksFor) {
   EXPECT_EQ(output(table_of_eight + "NCCL_MIN_NCHANNELS=12 NCCL_MAX_NCHANNELS=12 arx run" + show_channels),
             "12\n12\n");
   EXPECT_EQ(output(table_of_eight + "sed -i 's/,[18]$/,auto/' t.csv; arx run" + show_channels),
-            "(unset)\n2\n");
+            "(unset)\n4\n");
 }
 
 TEST_F(Command, RunSaysWhatKeepsATableFromItsChannels) {
