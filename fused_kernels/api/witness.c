@@ -51,6 +51,10 @@ void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) 
     snprintf(record->failure, sizeof record->failure, "%.511s", proxy->failure.text);
   } else {
     tell_of_wait(proxy, now, record);
+    if (!*record->call && comm->retuner && atomic_load(&comm->retuner->holds_a_call)) {
+      tell_of_wait(&comm->retuner->proxy, now, record);
+      snprintf(record->call, sizeof record->call, "or rather before the next, to agree on thresholds");
+    }
   }
 }
 

@@ -111,10 +111,12 @@ void arx_retune_stop(arx_retuner *retuner) {
 arx_tuning arx_retune_next_call(arx_retuner *retuner, bool captured) {
   pthread_mutex_lock(&retuner->lock);
   while (atomic_load(&retuner->state) == ARX_VOTING) {
+    atomic_store(&retuner->holds_a_call, true);
     pthread_mutex_unlock(&retuner->lock);
     arx_sleep(20 * ARX_US);
     pthread_mutex_lock(&retuner->lock);
   }
+  atomic_store_explicit(&retuner->holds_a_call, false, memory_order_relaxed);
   retuner->calls++;
   retuner->captured |= captured;
   arx_tuning tuning = retuner->tuning;

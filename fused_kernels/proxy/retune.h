@@ -20,6 +20,7 @@ typedef struct arx_retuner {
   arx_probe probe;
   int attempts;
   uint64_t wake_at, served_rounds;
+  atomic_bool holds_a_call; /* until the vote ends */
 
   pthread_mutex_t lock; /* for the rest */
   _Atomic arx_retune_state state;

@@ -113,6 +113,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   job = {static_cast<int>(shape / 4) % world, world, how % 2 != 0, how / 2 % 2 != 0, run.input.Byte()};
   setenv("ARX_ONE_SHOT_KB", how & 4 ? "-1" : "16", 1);
   setenv("ARX_CHUNK_KB", "32", 1);
+  setenv("ARX_CODING", how & 4 ? "auto" : "off", 1);
   run.on_sleep = Poll;
   run.shortest_sleep = how & 8 ? 20 * ARX_MS : 0;
   arx_comm *comm;
