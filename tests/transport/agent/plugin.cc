@@ -40,6 +40,10 @@ int Describe(nccl_result (*devices)(int *), nccl_result (*get_properties)(int, P
 
 }  // namespace
 
+Plugin::~Plugin() {
+  while (library_ && !tuned_.empty()) Untune(tuned_.begin()->first);
+}
+
 void Plugin::Load(const std::string &path, long version) {
   library_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void *table = library_ ? dlsym(library_, ("ncclNetPlugin_v" + std::to_string(version)).c_str()) : nullptr;

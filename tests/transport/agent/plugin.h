@@ -19,6 +19,11 @@ namespace rig {
 
 class Plugin {
  public:
+  Plugin() = default;
+  Plugin(const Plugin &) = delete;
+  Plugin &operator=(const Plugin &) = delete;
+  ~Plugin();
+
   void Load(const std::string &path, long version);
   void Unload();
   void *library() const { return library_; }
