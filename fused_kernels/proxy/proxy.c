@@ -322,6 +322,15 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
   return active;
 }
 
+void arx_proxy_expect_call(arx_proxy *proxy) {
+  for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
+    EACH_LEG(live, track) {
+      if (!live->leg.sends && !live->gone && live->done < live->posted)
+        arx_await(live->requests[live->done % ARX_SLOTS]);
+    }
+  }
+}
+
 static bool poll_proxy(arx_poller *poller, uint64_t now) { return arx_proxy_poll((arx_proxy *)poller, now); }
 
 void arx_proxy_start(arx_proxy *proxy) {

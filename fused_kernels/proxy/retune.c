@@ -11,6 +11,7 @@
 enum { MOST_ATTEMPTS = 64 };
 #define FIRST_REST (250 * ARX_MS)
 #define LONGEST_REST (16 * ARX_SECOND)
+#define LATE_VOTE ARX_SECOND
 
 /* Crosses the wire. */
 typedef struct vote {
@@ -70,6 +71,13 @@ static void count_votes(arx_retuner *self) {
   arx_log(ARX_LOG_INFO, "rank %d of %d has measured its links again: %s", site->rank, site->world, words);
 }
 
+/* Or a call would wait out a dead rank's time limit twice: here, and again once it is queued. */
+static void watch_held_call(arx_retuner *self, uint64_t now) {
+  uint64_t since = self->proxy.tracks[ARX_GATHER].waiting_since;
+  if (since && now > since + LATE_VOTE && atomic_load(&self->holds_a_call))
+    arx_proxy_expect_call(self->served);
+}
+
 static bool poll_retuner(arx_poller *poller, uint64_t now) {
   arx_retuner *self = (arx_retuner *)poller;
   arx_sample sample;
@@ -86,6 +94,7 @@ static bool poll_retuner(arx_poller *poller, uint64_t now) {
       if (arx_probe_advance(&self->probe, &sample)) cast_vote(self, &sample);
       return true;
     case ARX_VOTING:
+      watch_held_call(self, now);
       if (arx_host_rounds_arrived(&self->proxy, ARX_GATHER)) count_votes(self);
       return true;
     case ARX_RETIRED: break;

@@ -2,6 +2,7 @@
 // "done".
 #include <atomic>
 #include <iostream>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -9,6 +10,7 @@
 #include "fused_kernels/api/framework.h"
 #include "fused_kernels/schedule/thresholds.h"
 #include "tests/collectives/job.h"
+#include "transport/fabric.h"
 
 namespace {
 
@@ -38,6 +40,7 @@ arx_status call(arx_comm *comm, const std::string &name, size_t count) {
 extern "C" {
 bool __real_arx_probe_advance(void *probe, arx_sample *sample);
 void __real_arx_ring_from_host(void *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length);
+decltype(arx_await) __real_arx_await;
 
 arx_speed __wrap_arx_judge_speed(const arx_network *, const arx_sample *) { return {8000, 100000, false}; }
 
@@ -50,6 +53,15 @@ bool __wrap_arx_probe_advance(void *probe, arx_sample *sample) {
 void __wrap_arx_ring_from_host(void *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length) {
   __real_arx_ring_from_host(proxy, exchange, rounds, length);
   has_voted = true;
+}
+
+// The vote has a receive from each peer. Any more are the communicator's own.
+void __wrap_arx_await(arx_request *request) {
+  static auto &awaited = *new std::set<arx_flow *>;  // the progress thread outlives static objects
+  __real_arx_await(request);
+  if (has_voted && awaited.insert(arx_request_flow(request)).second &&
+      static_cast<int>(awaited.size()) == job::size())
+    std::cout << "its time limit runs\n" << std::flush;
 }
 }
 
