@@ -20,7 +20,8 @@ enum { PATH_BYTES = PATH_MAX + 32, LONGEST_FOLDER = 200 /* NCCL cuts a plugin's 
 
 typedef struct builder {
   char folder[PATH_MAX];
-  bool by_name; /* the folder's name cannot stand in a list of libraries, so it goes on LD_LIBRARY_PATH */
+  bool by_name;   /* the folder's name cannot stand in a list of libraries, so it goes on LD_LIBRARY_PATH */
+  bool nccl_sums; /* there is no interposer */
   arx_variables *variables;
   arx_error *error;
 } builder;
@@ -124,7 +125,9 @@ static void fit_channels(builder *self, const arx_policy *policy) {
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", least);
   /* NCCL may make fewer by itself, and the least overrules the most. */
-  if (table && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < table ? most : table);
+  const bool fills_roots = self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE;
+  const int needed = table || !fills_roots ? table : policy->channels;
+  if (needed && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < needed ? most : needed);
 }
 
 /* Workers start in a folder of their own. */
@@ -323,7 +326,7 @@ static void take_from_file(void *options, const char *name, const char *value, c
 
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables,
                                arx_error *error) {
-  builder self = {.variables = variables, .error = error};
+  builder self = {.nccl_sums = options->plugins_only, .variables = variables, .error = error};
   variables->count = 0;
   error->status = ARX_OK;
   char user_file[PATH_MAX];

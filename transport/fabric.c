@@ -205,6 +205,8 @@ void arx_await(arx_request *request) {
   atomic_store_explicit(&request->flow->awaited, request->sequence + 1, memory_order_relaxed);
 }
 
+void arx_await_none(arx_flow *flow) { atomic_store_explicit(&flow->awaited, 0, memory_order_relaxed); }
+
 arx_status arx_test(arx_request *request, size_t *bytes) {
   arx_flow *flow = request->flow;
   /* In this order: `completed` is final once `status` is set. */

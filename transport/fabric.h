@@ -127,6 +127,9 @@ arx_flow *arx_request_flow(const arx_request *request);
 /* On a standing flow: somebody now waits for this receive. It takes no lock. */
 void arx_await(arx_request *request);
 
+/* Takes that back. */
+void arx_await_none(arx_flow *flow);
+
 /* Does the fabric's pending work on this thread, unless another thread is at it. */
 void arx_progress(void);
 

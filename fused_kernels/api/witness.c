@@ -53,7 +53,7 @@ void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) 
     tell_of_wait(proxy, now, record);
     if (!*record->call && comm->retuner && atomic_load(&comm->retuner->holds_a_call)) {
       tell_of_wait(&comm->retuner->proxy, now, record);
-      snprintf(record->call, sizeof record->call, "or rather before the next, to agree on thresholds");
+      snprintf(record->call, sizeof record->call, "a vote on thresholds that holds up the next call");
     }
   }
 }

@@ -322,11 +322,15 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
   return active;
 }
 
-void arx_proxy_expect_call(arx_proxy *proxy) {
+void arx_proxy_expect_call(arx_proxy *proxy, bool expects) {
   for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
     EACH_LEG(live, track) {
-      if (!live->leg.sends && !live->gone && live->done < live->posted)
+      if (live->leg.sends || live->gone || live->done == live->posted) continue;
+      if (expects) {
         arx_await(live->requests[live->done % ARX_SLOTS]);
+      } else {
+        arx_await_none(live->flow); /* the next audit renews what a kernel waits for */
+      }
     }
   }
 }

@@ -79,8 +79,8 @@ void arx_proxy_start(arx_proxy *proxy);
 /* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
 arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
 
-/* From a poller: a call waits to be queued, so ARX_TIMEOUT_S starts for the peers now. */
-void arx_proxy_expect_call(arx_proxy *proxy);
+/* From a poller: whether a call waits to be queued, so that ARX_TIMEOUT_S runs for the peers already. */
+void arx_proxy_expect_call(arx_proxy *proxy, bool expects);
 
 /* One turn of the proxy's poller, for another poller that cannot wait for it. */
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);

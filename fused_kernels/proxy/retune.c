@@ -44,6 +44,7 @@ static void cast_vote(arx_retuner *self, const arx_sample *sample) {
 
 /* Every rank has the same votes, and so comes to the same end. */
 static void count_votes(arx_retuner *self) {
+  if (atomic_load(&self->holds_a_call)) arx_proxy_expect_call(self->served, false);
   const arx_site *site = &self->proxy.site;
   arx_sample samples[ARX_MAX_RANKS] = {0};
   bool agreed = true, captured = false;
@@ -75,7 +76,7 @@ static void count_votes(arx_retuner *self) {
 static void watch_held_call(arx_retuner *self, uint64_t now) {
   uint64_t since = self->proxy.tracks[ARX_GATHER].waiting_since;
   if (since && now > since + LATE_VOTE && atomic_load(&self->holds_a_call))
-    arx_proxy_expect_call(self->served);
+    arx_proxy_expect_call(self->served, true);
 }
 
 static bool poll_retuner(arx_poller *poller, uint64_t now) {

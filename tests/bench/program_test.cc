@@ -332,7 +332,7 @@ TEST_F(Program, GivesEachBackEndOnArxTheEnvironmentOfArxRun) {
       {"set -- interposer --strict --tuner repeatable", ""},
       {"folder='my models, new'; set -- interposer --strict --tuner repeatable", ""},
       {"set -- plugin --plugins-only --tuner repeatable",
-       "< NCCL_MAX_NCHANNELS=4\n< NCCL_TUNER_PLUGIN=libnccl-tuner-arx.so\n> "
+       "< NCCL_MAX_NCHANNELS=4\n< NCCL_MIN_NCHANNELS=4\n< NCCL_TUNER_PLUGIN=libnccl-tuner-arx.so\n> "
        "NCCL_TUNER_PLUGIN=STATIC_PLUGIN\n"}};
   for (const auto &[arguments, differences] : cases) {
     EXPECT_EQ(Shell(std::string("folder=arx; ") + arguments + compare), 0) << arguments;

@@ -174,6 +174,15 @@ const std::string table_of_eight =
     "1,all-gather,any,any,ring,simple,8\\n' >t.csv; export ARX_TUNER_TABLE=t.csv; ";
 const std::string show_channels = " $host show NCCL_MIN_NCHANNELS show NCCL_MAX_NCHANNELS";
 
+// By itself it makes two.
+TEST_F(Command, RunGivesNcclFourChannelsWhereItDoesTheSums) {
+  EXPECT_EQ(output("arx run --plugins-only" + show_channels), "4\n4\n");
+  EXPECT_EQ(output("ARX_TUNER_CHANNELS=2 arx run --plugins-only" + show_channels), "2\n2\n");
+  EXPECT_EQ(output("NCCL_MAX_NCHANNELS=1 arx run --plugins-only" + show_channels), "1\n1\n");
+  EXPECT_EQ(output("arx run --plugins-only --tuner invariant" + show_channels), "(unset)\n1\n");
+  EXPECT_EQ(output("arx run" + show_channels), "(unset)\n4\n");
+}
+
 TEST_F(Command, RunGivesATableTheChannelsThatItAsksFor) {
   EXPECT_EQ(output(table_of_eight + "arx run" + show_channels), "8\n8\n");
   EXPECT_EQ(output(table_of_eight + "arx run --plugins-only --tuner off" + show_channels), "8\n8\n");

@@ -218,7 +218,7 @@ def a_call_that_waits_for_a_vote_on_thresholds_names_the_rank_that_owes_it():
     job.begin([0, 1], "sum", 8)
     waiting = ["waiting", "waiting", "ready"]
     eventually(0, lambda report: [rank["state"] for rank in ranks(report)] == waiting)
-    assert "to agree on thresholds" in problem(finds(0, ("stuck", "box2"), options=SOON), "stuck")
+    assert "a vote on thresholds" in problem(finds(0, ("stuck", "box2"), options=SOON), "stuck")
     assert [job.ranks[0].stdout.readline() for _ in range(2)] == ["done\n", "its time limit runs\n"]
     assert [rank["calls"]["one_shot"] for rank in ranks(eventually(0, bool))] == [0, 0, 0]
 

@@ -277,6 +277,8 @@ SCENARIO(Failover, AStandingFlowOutlastsAnOutageUntilItIsAwaited) {
   Stream &stream = Stream::Listen(at(0), at(1 + static_cast<int>(Below(2))), ARX_FLOW_STANDING).Connect();
   stream.Start(Small(kEndless)).sender.Limit(0);
   RunFor(1_s);
+  stream.receiver.Await();
+  arx_await_none(stream.receiver.flow);
   Plug(0, 1, false);
   RunFor(600_s);
   stream.receiver.Await();
