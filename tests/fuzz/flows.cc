@@ -88,6 +88,11 @@ arx_status arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_r
   return Post(flow, nullptr, bytes, request);
 }
 
+arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
+                    arx_request **request) {
+  return arx_send_marked(flow, data, bytes, region, 0, request);
+}
+
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *, arx_request **request) {
   return Post(flow, data, capacity, request);
 }
