@@ -125,8 +125,8 @@ static void fit_channels(builder *self, const arx_policy *policy) {
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", least);
   /* NCCL may make fewer by itself, and the least overrules the most. */
-  const bool fills_roots = self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE;
-  const int needed = table || !fills_roots ? table : policy->channels;
+  int needed = table;
+  if (!table && self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE) needed = policy->channels;
   if (needed && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < needed ? most : needed);
 }
 

@@ -92,13 +92,12 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
     size_t length = track->rounds[slot].length;
     int destination = live->leg.destination == ARX_EVERYONE ? 0 : live->leg.destination;
     if (track->rounds[slot].uneven) length = (size_t)track->rounds[slot].packs[destination] * ARX_PACK;
+    const arx_label own = track->rounds[slot].label;
     char *label = block + length;
     bytes = length + sizeof(arx_label);
     /* A gathered block has several sends. The first writes the label, while no NIC is reading it. */
-    if (track->exchange == ARX_SCATTER || memcmp(label, &track->rounds[slot].label, sizeof(arx_label)) != 0) {
-      memcpy(label, &track->rounds[slot].label, sizeof(arx_label));
-    }
-    arx_label own = track->rounds[slot].label;
+    if (track->exchange == ARX_SCATTER || memcmp(label, &own, sizeof own) != 0)
+      memcpy(label, &own, sizeof own);
     if (track->rounds[slot].marked)
       mark = arx_mark(own, live->posted, arx_is_coded(own.signature) ? 0 : length);
   }
