@@ -21,6 +21,7 @@ LAYERS = [
     ["transport/forward/"],
     ["transport/flow/"],
     ["transport/"],
+    ["cluster/"],
     ["fused_kernels/schedule/"],
     ["fused_kernels/device/"],
     ["fused_kernels/proxy/"],
