@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.22)
-project(arx VERSION 0.1.0 LANGUAGES C)
+project(arx VERSION 0.2.0 LANGUAGES C)
 
 include(GNUInstallDirs)
 include(cmake/Options.cmake)
