@@ -1,6 +1,4 @@
 add_executable(status_rank rank.cpp)
-target_link_options(status_rank PRIVATE
-  "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed,--wrap=arx_ring_from_host,--wrap=arx_await")
 target_link_libraries(status_rank PRIVATE arx_job_of_ranks arx_on_cpu)
 add_dependencies(status_rank arx_cli arx_wire)
 

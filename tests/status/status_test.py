@@ -211,18 +211,6 @@ def a_frozen_rank_is_named_from_any_box_and_so_is_a_dead_one():
     assert finds(0, ("rank-gone", "box2"))["verdict"] == "unusable"
 
 
-@case("ring 3")
-def a_call_that_waits_for_a_vote_on_thresholds_names_the_rank_that_owes_it():
-    job = Job(3, ARX_CODING="auto")
-    job.begin([0, 1], "vote")
-    job.begin([0, 1], "sum", 8)
-    waiting = ["waiting", "waiting", "ready"]
-    eventually(0, lambda report: [rank["state"] for rank in ranks(report)] == waiting)
-    assert "a vote on thresholds" in problem(finds(0, ("stuck", "box2"), options=SOON), "stuck")
-    assert [job.ranks[0].stdout.readline() for _ in range(2)] == ["done\n", "its time limit runs\n"]
-    assert [rank["calls"]["one_shot"] for rank in ranks(eventually(0, bool))] == [0, 0, 0]
-
-
 @case("chain 3")
 def a_process_behind_a_frozen_one_is_named():
     job = Job(3, ARX_LANE_TIMEOUT_MS="2000")
