@@ -16,6 +16,21 @@ function(arx_add_test name)
   set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77)
 endfunction()
 
+# arx_add_pytest(NAME FILE_OR_FOLDER [ARGS pytest_argument...] [ENVIRONMENT name=value...] [LABELS label...] [TIMEOUT seconds])
+# The tests find the build tree in $BUILD_DIR, the value of -fsanitize= in $SANITIZE, and the mocks in $MOCKS.
+# ctest reports a skip if pytest is missing, or if pytest skipped every test.
+function(arx_add_pytest name path)
+  cmake_parse_arguments(arg "" TIMEOUT "ARGS;ENVIRONMENT;LABELS" ${ARGN})
+  if(NOT arg_TIMEOUT)
+    set(arg_TIMEOUT 600)
+  endif()
+  cmake_path(ABSOLUTE_PATH path NORMALIZE)
+  add_test(NAME ${name} COMMAND ${PROJECT_SOURCE_DIR}/tests/rig/run-pytest ${path} ${arg_ARGS})
+  set(environment BUILD_DIR=${PROJECT_BINARY_DIR} SANITIZE=${ARX_SANITIZE} MOCKS=${PROJECT_BINARY_DIR}/tests/fakes ${arg_ENVIRONMENT})
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT ${arg_TIMEOUT} ENVIRONMENT "${environment}"
+    SKIP_RETURN_CODE 77 SKIP_REGULAR_EXPRESSION "\n[0-9]+ skipped(, [0-9]+ deselected)? in [0-9.]+s")
+endfunction()
+
 add_subdirectory(wire)
 
 add_executable(wire_test wire_test.cc)
