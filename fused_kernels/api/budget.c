@@ -8,12 +8,11 @@
 enum {
   BUDGET = 96 << 20,  /* with the fabric's 32 MiB, a process pins 128 */
   RESERVE = 32 << 20, /* left for communicators of the smallest size, so that dozens fit */
-  SPARE = 16 << 20,
   SMALLEST_SLOT = 4 << 10,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t left = BUDGET, spare = SPARE;
+static uint64_t left = BUDGET;
 
 uint64_t arx_budget_offer(void) {
   pthread_mutex_lock(&lock);
@@ -36,20 +35,6 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
                   "too many communicators: this one needs %" PRIu64 " KiB of pinned memory, and %" PRIu64
                   " KiB of the process's %d MiB are left. Destroy one that is no longer needed",
                   bytes >> 10, available >> 10, BUDGET >> 20);
-}
-
-bool arx_budget_take_spare(uint64_t bytes) {
-  pthread_mutex_lock(&lock);
-  bool fits = bytes <= spare;
-  if (fits) spare -= bytes;
-  pthread_mutex_unlock(&lock);
-  return fits;
-}
-
-void arx_budget_return_spare(uint64_t bytes) {
-  pthread_mutex_lock(&lock);
-  spare += bytes;
-  pthread_mutex_unlock(&lock);
 }
 
 uint64_t arx_slot_capacity(uint64_t offer, int places) {

@@ -17,10 +17,6 @@ uint64_t arx_budget_offer(void);
 /* Makes what is `held` into `bytes`. That fails only if it grows past the budget. */
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
 
-/* A second, small budget for retuners, so that a busy start does not shrink later communicators' slots. */
-bool arx_budget_take_spare(uint64_t bytes);
-void arx_budget_return_spare(uint64_t bytes);
-
 /* The largest block for which `places` fit into `offer`, or the smallest that is worth having. */
 uint64_t arx_slot_capacity(uint64_t offer, int places);
 

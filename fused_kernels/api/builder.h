@@ -3,9 +3,10 @@
 #define ARX_FUSED_KERNELS_API_BUILDER_H
 
 #include "fused_kernels/api/comm.h"
+#include "fused_kernels/proxy/probe.h"
 
 /* Settings that shape the rounds, and so must be the same on all ranks. */
-enum { ONE_SHOT_KB, CHUNK_KB, SEQ_START, CODING, AGREED_SETTINGS };
+enum { ONE_SHOT_KB, CHUNK_KB, CODING, AGREED_SETTINGS };
 enum { CODING_OFF, CODING_AUTO, CODING_ALWAYS };
 
 /* What a rank has to say after a step. Its size and first field stay the same in every version. */
@@ -32,7 +33,7 @@ typedef struct builder {
   int rank, world;
   arx_bootstrap_fn bootstrap;
   void *context;
-  long timeout_s, spin_timeout_s, fail_after, slow_copy_us, stages;
+  long timeout_s, spin_timeout_s, stages;
   note mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule; /* scratch */
@@ -41,18 +42,12 @@ typedef struct builder {
   arx_network network;
   arx_speed speed;
   bool measures;
-  uint64_t first[ARX_EXCHANGES]; /* rounds */
-  bool bootstrap_failed;
-  /* The proxy whose flows are being made, and the size of its pinned memory. */
-  arx_proxy *proxy;
-  uint64_t proxy_bytes;
   char *my_handles, *all_handles;
 } builder;
 
 static inline arx_status gather(builder *b, const void *mine, void *all, size_t bytes) {
   int result = b->bootstrap(b->context, mine, all, bytes);
   if (result == 0) return ARX_OK;
-  b->bootstrap_failed = true;
   return arx_fail(arx_thread_error(), ARX_ERROR_REMOTE, "the bootstrap's all-gather failed with %d", result);
 }
 
@@ -60,13 +55,13 @@ static inline arx_status out_of_memory(arx_error *error) {
   return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
 }
 
-/* ---- flows.c: joins `proxy` to its peers, in this order. The last three are steps of their own. ---- */
+/* ---- flows.c: joins the proxy to its peers, in this order. The last three are steps of their own. ---- */
 
 /* `first` is the exchange's first round. */
 arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
 
-/* Gives the proxy `proxy_bytes` of pinned memory, for blocks of up to `capacity`. */
-void arx_lay_slots(builder *b, void *pinned, uint64_t capacity);
+/* Divides the communicator's pinned memory into signals and slots. */
+void arx_lay_slots(builder *b);
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error);
 arx_status arx_connect_to_peers(builder *b, arx_error *error);

@@ -140,14 +140,6 @@ static arx_status check_reductions(const arx_comm *comm, const arx_reduction *li
 
 /* ---- Launches ---- */
 
-/* Once for each call that is not refused and not empty, since the ranks compare their counts. */
-static arx_tuning next_tuning(arx_comm *comm, arx_stream stream) {
-  arx_retuner *retuner = comm->retuner;
-  if (!retuner) return comm->tuning;
-  return arx_retune_next_call(
-      retuner, atomic_load(&retuner->state) != ARX_RETIRED && arx_device_is_capturing(&comm->device, stream));
-}
-
 static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kernel kernel, arx_dtype dtype,
                               arx_op op, const void *in, void *out, uint64_t total) {
   arx_launch launch = {
@@ -158,10 +150,10 @@ static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kerne
   return launch;
 }
 
-static arx_launch plan_all_reduce(const arx_comm *comm, arx_tuning tuning, arx_dtype dtype, arx_op op,
-                                  const void *in, void *out, uint64_t bytes) {
-  arx_kernel kernel = bytes <= tuning.one_shot_bytes ? ARX_KERNEL_ONE_SHOT : ARX_KERNEL_TWO_SHOT;
-  return plan_launch(comm, tuning, kernel, dtype, op, in, out, bytes);
+static arx_launch plan_all_reduce(const arx_comm *comm, arx_dtype dtype, arx_op op, const void *in, void *out,
+                                  uint64_t bytes) {
+  arx_kernel kernel = bytes <= comm->tuning.one_shot_bytes ? ARX_KERNEL_ONE_SHOT : ARX_KERNEL_TWO_SHOT;
+  return plan_launch(comm, comm->tuning, kernel, dtype, op, in, out, bytes);
 }
 
 static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t count) {
@@ -180,8 +172,6 @@ static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   if (comm->wishes.most_blocks)
     launch->blocks = (unsigned)arx_least(launch->blocks, comm->wishes.most_blocks);
-  uint64_t exchanges = arx_uses(launch->kernel, ARX_GATHER) + arx_uses(launch->kernel, ARX_SCATTER);
-  launch->marked = comm->info.world > 1 && launch->plan.rounds * exchanges <= (uint64_t)comm->polled_rounds;
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
   if (status) arx_proxy_fail(&comm->proxy, status, "%s", error->text);
@@ -199,7 +189,7 @@ arx_status arx_all_reduce_prefetch(arx_comm *comm, const void *in, void *out, si
   }
   if (range_count && !ranges) return REFUSE("ranges is NULL, but range_count is %zu", range_count);
   if (!bytes) return ARX_OK;
-  arx_launch launch = plan_all_reduce(comm, next_tuning(comm, stream), dtype, op, in, out, bytes);
+  arx_launch launch = plan_all_reduce(comm, dtype, op, in, out, bytes);
   add_prefetch(&launch, ranges, range_count);
   return queue(comm, &launch, stream);
 }
@@ -219,8 +209,7 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
     return arx_thread_error()->status;
   }
   if (!total) return ARX_OK;
-  arx_launch launch =
-      plan_launch(comm, next_tuning(comm, stream), ARX_KERNEL_REDUCE_SCATTER, dtype, op, in, out, total);
+  arx_launch launch = plan_launch(comm, comm->tuning, ARX_KERNEL_REDUCE_SCATTER, dtype, op, in, out, total);
   return queue(comm, &launch, stream);
 }
 
@@ -228,7 +217,7 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
 static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx_dtype dtype, arx_op op,
                                arx_stream stream) {
   int rank = comm->info.rank, world = comm->info.world;
-  arx_tuning tuning = next_tuning(comm, stream);
+  arx_tuning tuning = comm->tuning;
   arx_reduce_plan plan = arx_plan_reduce(&tuning, world, rank, dtype, op, rooted.bytes);
   for (int root = 0; root < world; root++) {
     if (!(plan.spread >> root & 1)) continue;
@@ -286,7 +275,7 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
     return arx_thread_error()->status;
   }
   if (!total) return ARX_OK;
-  arx_tuning tuning = next_tuning(comm, stream);
+  arx_tuning tuning = comm->tuning;
   if (comm->wishes.gathers_raw) tuning.coded_shard = 0;
   arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
   return queue(comm, &launch, stream);
@@ -310,8 +299,8 @@ arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, v
                   comm->info.world);
   }
   if (!total) return ARX_OK;
-  arx_launch launch = plan_launch(comm, next_tuning(comm, stream), ARX_KERNEL_MOE_SCATTER, ARX_BF16, ARX_SUM,
-                                  NULL, out, total);
+  arx_launch launch =
+      plan_launch(comm, comm->tuning, ARX_KERNEL_MOE_SCATTER, ARX_BF16, ARX_SUM, NULL, out, total);
   launch.moe = *moe;
   return queue(comm, &launch, stream);
 }
@@ -329,8 +318,7 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (!bytes) return ARX_OK;
   uint64_t row_bytes = norm->hidden * element;
   uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_lanes(row_bytes));
-  arx_launch launch =
-      plan_all_reduce(comm, next_tuning(comm, stream), dtype, ARX_SUM, norm->in, norm->out, bytes);
+  arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
   launch.norm = *norm;
   if (batches <= UINT64_C(2) * ARX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);

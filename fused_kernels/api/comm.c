@@ -62,7 +62,6 @@ static void stop_at_exit(int status, void *unused) {
   for (arx_comm *comm = living; comm && can_stop; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
     dismiss_witness(comm);
-    if (comm->retuner) arx_retune_stop(comm->retuner);
     arx_proxy_stop(&comm->proxy, arx_most(deadline, now + 20 * ARX_MS) - now);
     if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
@@ -93,36 +92,18 @@ static void delist(const arx_comm *comm) {
   pthread_mutex_unlock(&living_lock);
 }
 
-static void free_proxy(arx_proxy *proxy) {
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(proxy->tracks[exchange].legs);
-  pthread_mutex_destroy(&proxy->failure_lock);
-}
-
-void arx_comm_drop_retuner(arx_comm *comm) {
-  arx_retuner *retuner = comm->retuner;
-  if (!retuner) return;
-  comm->retuner = NULL;
-  arx_retune_stop(retuner);
-  free_proxy(&retuner->proxy);
-  pthread_mutex_destroy(&retuner->lock);
-  free(retuner->memory);
-  free(retuner);
-  arx_budget_return_spare(comm->retuner_bytes);
-  comm->retuner_bytes = 0;
-}
-
 arx_status arx_comm_free(arx_comm *comm) {
   arx_proxy *proxy = &comm->proxy;
   delist(comm);
   dismiss_witness(comm);
-  arx_comm_drop_retuner(comm);
   arx_status status = arx_proxy_stop(proxy, comm->drain_ns);
   if (status) *arx_thread_error() = proxy->failure;
   if (proxy->stages) arx_stages_report(proxy->stages, comm->info.rank);
   free(proxy->stages);
   arx_device_close(&comm->device);
   arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
-  free_proxy(proxy);
+  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(proxy->tracks[exchange].legs);
+  pthread_mutex_destroy(&proxy->failure_lock);
   free(comm);
   return status;
 }
@@ -155,6 +136,5 @@ arx_status arx_comm_get_info(const arx_comm *comm, arx_comm_info *info) {
     return arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, "%s is NULL", comm ? "info" : "the communicator");
   }
   *info = comm->info;
-  if (comm->retuner) info->one_shot_bytes = arx_retune_current(comm->retuner).one_shot_bytes;
   return ARX_OK;
 }

@@ -7,17 +7,15 @@
 #include "fused_kernels/api/framework.h"
 #include "fused_kernels/device/device.h"
 #include "fused_kernels/proxy/failure.h"
-#include "fused_kernels/proxy/retune.h"
+#include "fused_kernels/schedule/plan.h"
 
 struct arx_comm {
   arx_proxy proxy;
   arx_device device;
-  long polled_rounds;   /* ARX_POLLED_ROUNDS */
-  arx_tuning tuning;    /* at creation */
-  arx_retuner *retuner; /* NULL unless that rests on an estimate */
+  arx_tuning tuning;
   arx_launch_wishes wishes;
   arx_comm_info info;
-  uint64_t budgeted_bytes, retuner_bytes;
+  uint64_t budgeted_bytes;
   uint64_t drain_ns;
   uint64_t hold_ns[ARX_PATIENCES]; /* under the proxy's failure_lock; all 0 once it has let go for good */
   uint64_t id;                     /* the same on all ranks */
@@ -35,9 +33,6 @@ void arx_comm_enlist(arx_comm *comm);
 
 /* The witness's function. */
 void arx_comm_tell(arx_witness *witness, uint64_t now, struct arx_rank_record *record);
-
-/* Stops and frees the retuner, however much of it was built. */
-void arx_comm_drop_retuner(arx_comm *comm);
 
 /* Stops and frees a communicator on which no kernel is queued, however much of it was built. */
 arx_status arx_comm_free(arx_comm *comm);

@@ -12,9 +12,8 @@
 #include "fused_kernels/api/builder.h"
 
 enum {
-  PROTOCOL = 0x61727804,        /* "arx", and the version of the notes, the schedules and the geometry */
-  TCP_COST = 64,                /* more than any route over RDMA */
-  LEAST_RETUNED_SLOT = 8 << 10, /* with smaller ones, no threshold makes a communicator fast */
+  PROTOCOL = 0x61727805, /* "arx", and the version of the notes, the schedules and the geometry */
+  TCP_COST = 64,         /* more than any route over RDMA */
 };
 
 #define BACKSTOP_MARGIN (10 * ARX_SECOND)
@@ -22,8 +21,7 @@ enum {
  */
 #define HOLD_STAGGER (500 * ARX_MS)
 
-static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_SEQ_START,
-                                              ARX_SET_CODING};
+static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_CODING};
 
 static arx_status compare_notes(builder *b) {
   arx_error *error = arx_thread_error();
@@ -62,10 +60,7 @@ static arx_status read_settings(builder *b, arx_error *error) {
   long hold_s = 0, hold_asked_s = 0;
   if (arx_settings_check(error) || arx_setting_number(ARX_SET_TIMEOUT_S, &b->timeout_s, error) ||
       arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &b->spin_timeout_s, error) ||
-      arx_setting_number(ARX_SET_FAIL_AFTER, &b->fail_after, error) ||
-      arx_setting_number(ARX_SET_TEST_SLOW_COPY_US, &b->slow_copy_us, error) ||
       arx_setting_number(ARX_SET_STAGES, &b->stages, error) ||
-      arx_setting_number(ARX_SET_POLLED_ROUNDS, &b->comm->polled_rounds, error) ||
       arx_setting_number(ARX_SET_HOLD_S, &hold_s, error) ||
       arx_setting_number(ARX_SET_HOLD_ASKED_S, &hold_asked_s, error)) {
     return error->status;
@@ -198,52 +193,28 @@ static arx_status allocate(builder *b, arx_error *error) {
   arx_counters counters = {0};
   choose_routes(b);
   choose_geometry(b);
-  b->proxy = &comm->proxy;
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    uint64_t used = arx_probe_rounds((arx_exchange)exchange, b->measures);
-    b->first[exchange] = counters.next[exchange] = arx_most((uint64_t)b->mine.settings[SEQ_START], used);
-    if (arx_lay_track(b, (arx_exchange)exchange, b->first[exchange] - used, error)) return error->status;
+    counters.next[exchange] = arx_probe_rounds((arx_exchange)exchange, b->measures);
+    if (arx_lay_track(b, (arx_exchange)exchange, 0, error)) return error->status;
   }
-  b->proxy_bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
-  if (arx_budget_resize(&comm->budgeted_bytes, b->proxy_bytes, error) ||
-      arx_device_allocate(&comm->device, b->proxy_bytes, &counters, error)) {
+  size_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
+  if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
+      arx_device_allocate(&comm->device, bytes, &counters, error)) {
     return error->status;
   }
-  arx_lay_slots(b, comm->device.pinned, comm->tuning.capacity);
+  comm->info.pinned_bytes = bytes;
+  arx_lay_slots(b);
   site->counters = comm->device.counters;
   site->backstop_ns = b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + BACKSTOP_MARGIN : 0;
-  site->slow_copy_ns = (uint64_t)b->slow_copy_us * ARX_US;
   return ARX_OK;
 }
 
 static arx_status start_proxy(builder *b, arx_error *error) {
-  atomic_store(&b->proxy->limit_ns, b->comm->drain_ns);
-  arx_proxy_start(b->proxy);
-  if (arx_probe_at_creation(b->proxy, b->measures, &b->mine.sample)) *error = b->proxy->failure;
+  arx_proxy *proxy = &b->comm->proxy;
+  atomic_store(&proxy->limit_ns, b->comm->drain_ns);
+  arx_proxy_start(proxy);
+  if (arx_probe_links(proxy, b->measures ? &b->mine.sample : NULL)) *error = proxy->failure;
   return error->status;
-}
-
-static arx_status allocate_retuner(builder *b, arx_error *error) {
-  arx_comm *comm = b->comm;
-  arx_retuner *retuner = comm->retuner = calloc(1, sizeof *retuner);
-  if (!retuner) return out_of_memory(error);
-  arx_proxy *proxy = b->proxy = &retuner->proxy;
-  pthread_mutex_init(&retuner->lock, NULL);
-  pthread_mutex_init(&proxy->failure_lock, NULL);
-  retuner->served = &comm->proxy;
-  retuner->network = b->network;
-  retuner->tuning = comm->tuning;
-  proxy->silent = true;
-  proxy->site = (arx_site){.rank = b->rank, .world = b->world};
-  proxy->tracks[ARX_SCATTER].exchange = ARX_SCATTER;
-  atomic_store(&proxy->limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
-  uint64_t capacity = arx_least(comm->tuning.capacity, ARX_PROBE_BLOCK);
-  b->proxy_bytes = arx_pinned_bytes(capacity, b->world);
-  if (!arx_budget_take_spare(b->proxy_bytes)) return out_of_memory(error);
-  comm->retuner_bytes = b->proxy_bytes;
-  if (!(retuner->memory = aligned_alloc(ARX_LINE, b->proxy_bytes))) return out_of_memory(error);
-  arx_lay_slots(b, retuner->memory, capacity);
-  return arx_lay_track(b, ARX_GATHER, 0, error);
 }
 
 /* ---- Their order ---- */
@@ -260,34 +231,17 @@ static arx_status take_steps(builder *b, const step *steps) {
   return ARX_OK;
 }
 
-/* A communicator can do without it, and does so where memory is short. */
-static arx_status add_retuner(builder *b) {
-  static const step steps[] = {allocate_retuner, arx_listen_to_peers, arx_connect_to_peers,
-                               arx_register_slots, NULL};
-  arx_comm *comm = b->comm;
-  if (comm->tuning.capacity < LEAST_RETUNED_SLOT) return ARX_OK;
-  arx_status status = take_steps(b, steps);
-  if (status == ARX_OK) arx_retune_start(comm->retuner);
-  if (status == ARX_OK || b->bootstrap_failed) return status;
-  arx_comm_drop_retuner(comm);
-  return ARX_OK;
-}
-
-static arx_status tune(builder *b) {
+static void tune(builder *b) {
   arx_sample samples[ARX_MAX_RANKS] = {0};
   for (int rank = 0; rank < b->world; rank++) samples[rank] = b->all[rank].sample;
-  b->speed = arx_judge_speed(&b->network, samples);
+  b->speed = arx_estimate_speed(&b->network, samples);
   arx_fit_tuning(&b->network, &b->speed, &b->comm->tuning);
-  return b->speed.sound ? ARX_OK : add_retuner(b);
 }
 
 static void finish(builder *b) {
   arx_comm *comm = b->comm;
-  comm->info.pinned_bytes = comm->budgeted_bytes + comm->retuner_bytes;
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
-  uint64_t rounds = b->first[ARX_GATHER] + b->first[ARX_SCATTER];
   atomic_store(&comm->proxy.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
-  atomic_store(&comm->proxy.fail_at, b->fail_after ? rounds + (uint64_t)b->fail_after : 0);
   comm->id = b->all[0].id;
   arx_comm_enlist(comm);
   char tuning[256];
@@ -304,7 +258,7 @@ static arx_status build(builder *b) {
                                 NULL};
   arx_status status = take_steps(b, alone);
   if (!status && b->world > 1) status = take_steps(b, joined);
-  if (!status && b->measures) status = tune(b);
+  if (!status && b->measures) tune(b);
   if (!status) finish(b);
   return status;
 }

@@ -6,7 +6,7 @@
 #include "fused_kernels/api/builder.h"
 
 arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_error *error) {
-  arx_track *track = &b->proxy->tracks[exchange];
+  arx_track *track = &b->comm->proxy.tracks[exchange];
   arx_make_schedule(&b->trees, exchange, b->rank, &b->schedule);
   *track = (arx_track){.exchange = exchange, .rung = first, .arrived = first, .consumed = first};
   track->legs = calloc((size_t)b->schedule.legs + 1, sizeof *track->legs);
@@ -18,10 +18,10 @@ arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_
   return ARX_OK;
 }
 
-void arx_lay_slots(builder *b, void *pinned, uint64_t capacity) {
-  arx_site *site = &b->proxy->site;
-  site->signals = memset(pinned, 0, b->proxy_bytes);
-  site->stride = b->world == 1 ? 0 : capacity + ARX_LINE;
+void arx_lay_slots(builder *b) {
+  arx_site *site = &b->comm->proxy.site;
+  site->signals = memset(b->comm->device.pinned, 0, b->comm->info.pinned_bytes);
+  site->stride = b->world == 1 ? 0 : b->comm->tuning.capacity + ARX_LINE;
   site->places[ARX_GATHER] = (char *)(site->signals + 1);
   site->places[ARX_SCATTER] = arx_slot(site, ARX_GATHER, b->world, 0);
 }
@@ -33,13 +33,11 @@ static size_t handle_offset(const builder *b, int rank, int exchange, int positi
 }
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error) {
-  free(b->my_handles);
-  free(b->all_handles);
   b->my_handles = calloc(1, handle_offset(b, 1, ARX_GATHER, 0));
   b->all_handles = calloc(1, handle_offset(b, b->world, ARX_GATHER, 0));
   if (!b->my_handles || !b->all_handles) return out_of_memory(error);
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->proxy->tracks[exchange];
+    arx_track *track = &b->comm->proxy.tracks[exchange];
     int position = 0;
     for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
       if (live->leg.sends) continue;
@@ -57,7 +55,7 @@ arx_status arx_connect_to_peers(builder *b, arx_error *error) {
     return error->status;
   }
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->proxy->tracks[exchange];
+    arx_track *track = &b->comm->proxy.tracks[exchange];
     unsigned sends = 0;
     for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
       if (!live->leg.sends) continue;
@@ -88,14 +86,15 @@ static arx_status await_flow(const builder *b, const arx_live_leg *live, uint64_
  * the place back without disturbing a lane. The sends share one registration. */
 static arx_status register_leg(const builder *b, arx_exchange exchange, arx_live_leg *live,
                                arx_error *error) {
-  const arx_site *site = &b->proxy->site;
+  const arx_site *site = &b->comm->proxy.site;
   char *start = live->leg.sends ? site->places[ARX_GATHER] : arx_slot(site, exchange, live->leg.place, 0);
-  size_t bytes = live->leg.sends ? b->proxy_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
+  size_t bytes =
+      live->leg.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
   return arx_register(live->flow, start, bytes, &live->region, error);
 }
 
 arx_status arx_register_slots(builder *b, arx_error *error) {
-  arx_proxy *proxy = b->proxy;
+  arx_proxy *proxy = &b->comm->proxy;
   uint64_t deadline = arx_now() + b->comm->drain_ns;
   for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
     for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {

@@ -36,7 +36,7 @@ void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) 
     record->members[rank] = proxy->members[rank].node;
     arx_shorten(record->boxes[rank], sizeof *record->boxes, proxy->members[rank].box);
   }
-  arx_tuning tuning = comm->retuner ? arx_retune_current(comm->retuner) : comm->tuning;
+  arx_tuning tuning = comm->tuning;
   record->one_shot_bytes = tuning.one_shot_bytes == ARX_MAX_CALL_BYTES ? UINT64_MAX : tuning.one_shot_bytes;
   record->chunk_bytes = arx_least(tuning.chunk ? tuning.chunk : tuning.ample_chunk, tuning.capacity);
   if (!record->chunk_bytes) record->chunk_bytes = tuning.capacity;
@@ -51,10 +51,6 @@ void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) 
     snprintf(record->failure, sizeof record->failure, "%.511s", proxy->failure.text);
   } else {
     tell_of_wait(proxy, now, record);
-    if (!*record->call && comm->retuner && atomic_load(&comm->retuner->holds_a_call)) {
-      tell_of_wait(&comm->retuner->proxy, now, record);
-      snprintf(record->call, sizeof record->call, "a vote on thresholds that holds up the next call");
-    }
   }
 }
 

@@ -71,14 +71,6 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
   return status;
 }
 
-bool arx_device_is_capturing(const arx_device *device, arx_stream stream) {
-  enum cudaStreamCaptureStatus status = cudaStreamCaptureStatusNone;
-  int before = switch_to(device->ordinal);
-  cudaError_t result = cudaStreamIsCapturing(stream, &status);
-  if (before != device->ordinal) cudaSetDevice(before);
-  return result != cudaSuccess || status != cudaStreamCaptureStatusNone;
-}
-
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error) {
   arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL,

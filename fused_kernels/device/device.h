@@ -27,9 +27,6 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error);
 
-/* Whether what is queued on `stream` goes into a graph. */
-bool arx_device_is_capturing(const arx_device *device, arx_stream stream);
-
 /* Waits for everything that is queued. */
 arx_status arx_device_wait(const arx_device *device, arx_error *error);
 

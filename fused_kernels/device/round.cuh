@@ -32,10 +32,6 @@ ARX_RARE void hold(const arx_site &site) {
   }
 }
 
-ARX_RARE void delay(uint64_t ns) {
-  for (const uint64_t start = clock_ns(); clock_ns() - start < ns;) pause(1000);
-}
-
 // One thread's wait for the host. Returns the first round that has not arrived, or 0 if `round` never will.
 ARX_DEVICE uint64_t poll_host(const arx_site &site, arx_exchange exchange, uint64_t round) {
   constexpr unsigned kPollsPerLook = 1024;  // at the clock
@@ -131,8 +127,7 @@ class Round {
     arx_doorbell *bell = doorbell(exchange);
     if (thread_index() == 0 && world() > 1) {
       store_aligned(reinterpret_cast<char *>(&bell->label), pair(label().call, label().signature));
-      store_aligned(reinterpret_cast<char *>(&bell->first),
-                    pair(first(exchange), length() | flags | (launch_.marked ? ARX_MARKED : 0)));
+      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length() | flags));
     }
     block_barrier();
     if (thread_index() != 0 || world() == 1) return;
@@ -144,11 +139,9 @@ class Round {
 
   // Whether the peers' blocks have arrived; if not, they never will.
   ARX_DEVICE bool await(arx_exchange exchange) const {
-    const bool seen = launch_.marked && warp_index() == 0 && poll_marks(exchange);
     bool lost = false;
     if (thread_index() == 0 && world() > 1) {
-      lost = !seen && !poll(exchange);
-      if (launch_.site.slow_copy_ns && index_ == 0) delay(launch_.site.slow_copy_ns);
+      lost = !poll(exchange);
       stamp(ARX_FLAGGED);
     }
     return !block_any(lost);
@@ -192,41 +185,12 @@ class Round {
 
   ARX_DEVICE arx_label label() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
 
-  // A lane for each peer reads its mark, and three more read the host's words, all in one trip to host
-  // memory. False when the wait is better left to poll(): it is long, or the communicator has failed.
-  ARX_DEVICE bool poll_marks(arx_exchange exchange) const {
-    constexpr int kMarkable = ARX_MAX_RANKS, kArrived = kMarkable + 1, kFailed = kArrived + 1;
-    constexpr unsigned kMostPolls = 1024;
-    const uint64_t round = first(exchange) + index_;
-    const uint64_t mark = arx_mark(label(), round, arx_is_coded(launch_.plan.signature) ? 0 : length());
-    const uint32_t peers = ((1U << world()) - 1) & ~(1U << rank()), needed = peers | 1U << kMarkable;
-    const arx_arrivals *arrivals = &launch_.site.signals->arrived[exchange];
-    Lanes<const uint64_t *> words;
-    each_lane([&](int lane) {
-      words[lane] = lane == kMarkable ? &arrivals->markable : &arrivals->word;
-      if (peers >> lane & 1) words[lane] = arx_mark_in(&launch_.site, incoming(exchange, lane));
-    });
-    uint32_t unseen = needed | 1U << kArrived | 1U << kFailed;
-    ARX_NO_UNROLL
-    for (unsigned polls = 0; polls < kMostPolls && unseen >> kFailed & 1; polls++) {
-      unseen &= ~warp_ballot([&](int lane) {
-        if (!(unseen >> lane & 1)) return false;
-        const uint64_t word = acquire_from_host(words[lane]);  // from the NIC, and from publish
-        if (lane < kMarkable) return word == mark;
-        return lane == kFailed ? (word & ARX_FAILED) != 0 : (word & ~ARX_FAILED) > round;
-      });
-      if (!(unseen & needed) || !(unseen >> kArrived & 1)) return true;
-      pause(0);
-    }
-    return false;
-  }
-
   // Polls of host memory slow every other access to it. So only the block that is next in line polls the
   // host, and it passes on what it has seen in device memory.
   ARX_DEVICE bool poll(arx_exchange exchange) const {
     const uint64_t round = first(exchange) + index_;
     arx_counters *counters = launch_.site.counters;
-    if (index_ && launch_.blocks > 1 && !launch_.marked) {
+    if (index_ && launch_.blocks > 1) {
       while (peek(&counters->seen[exchange]) < round) {
         if (peek(&counters->failed)) return false;
         pause(100);

@@ -23,13 +23,16 @@ static void record(arx_proxy *proxy, const arx_error *failure, bool aborted) {
   if (first) {
     proxy->failure = *failure;
     proxy->aborted = aborted;
-    if (proxy->silent || failure->status == ARX_ERROR_ABORTED) atomic_store(&proxy->announced, true);
+    if (failure->status == ARX_ERROR_ABORTED) atomic_store(&proxy->announced, true);
     atomic_store_explicit(&proxy->failed, true, memory_order_release); /* to arx_proxy_status */
   }
   pthread_mutex_unlock(&proxy->failure_lock);
   if (!first) return;
-  if (!aborted) arx_announce_failure(proxy);
-  if (aborted && !proxy->silent) arx_log(ARX_LOG_INFO, "%s", failure->text);
+  if (aborted) {
+    arx_log(ARX_LOG_INFO, "%s", failure->text);
+  } else {
+    arx_announce_failure(proxy);
+  }
   if (proxy->site.world > 1) arx_fabric_wake();
 }
 

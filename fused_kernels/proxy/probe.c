@@ -1,24 +1,43 @@
 #include "fused_kernels/proxy/probe.h"
 
 #include "base/clock.h"
-#include "base/median.h"
 #include "fused_kernels/proxy/failure.h"
 
 enum {
+  BURSTS = 4, /* of ARX_BLOCKS gather rounds each */
   SMALL_BLOCK = 1 << 10,
-  WINDOW = 6,  /* small rounds in a row: one alone may find its peers' blocks there already */
-  STRETCH = 4, /* sends over which a pace is taken */
-  STEPS = ARX_PROBE_SMALL_ROUNDS + ARX_PROBE_BURSTS,
+  BURST_BLOCK = 64 << 10,
+  SENDS_PER_INTERVAL = 4,
+  MOST_INTERVALS = 64,
 };
 
-#define STALL (50 * ARX_US) /* between two looks, after which this thread must have lost its core */
-#define LONGEST_WATCH (3 * ARX_MS)
+/* A gap this long between two polls means that this thread has lost its core. */
+#define STALL (50 * ARX_US)
+#define LONGEST_SPIN (3 * ARX_MS)
+
+/* On a busy host a whole burst takes many time slices. So the probe also times short intervals, each from
+ * one send's completion to a later one's, and keeps only those during which this thread kept its core. */
+typedef struct probe {
+  arx_poller poller; /* first, so that the two share an address */
+  arx_proxy *proxy;
+  int bursts_left;
+  uint64_t block; /* bytes in each block of a burst */
+  bool started;
+  uint64_t burst_began_at, best_burst_ns;
+  uint64_t polled_at;
+  uint64_t interval_began_at; /* 0 while no interval is being timed */
+  uint64_t sends_before_interval;
+  uint64_t ns_per_mib[MOST_INTERVALS];
+  size_t intervals;
+  atomic_bool done;
+} probe;
 
 uint64_t arx_probe_rounds(arx_exchange exchange, bool measure) {
-  return 1 + (measure && exchange == ARX_GATHER ? ARX_PROBE_SMALL_ROUNDS + ARX_PROBE_BURSTS * ARX_BLOCKS : 0);
+  return 1 + (measure && exchange == ARX_GATHER ? BURSTS * ARX_BLOCKS : 0);
 }
 
-void arx_ring_from_host(arx_proxy *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length) {
+/* All earlier rounds must have arrived. */
+static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length) {
   uint64_t first = proxy->tracks[exchange].rung;
   for (uint64_t round = first; round < first + rounds; round++) {
     arx_doorbell *doorbell = &proxy->site.signals->doorbells[exchange][round % ARX_SLOTS];
@@ -30,128 +49,78 @@ void arx_ring_from_host(arx_proxy *proxy, arx_exchange exchange, uint64_t rounds
   arx_proxy_poll(proxy, arx_now());
 }
 
-bool arx_host_rounds_arrived(const arx_proxy *proxy, arx_exchange exchange) {
-  return !proxy->closed && proxy->tracks[exchange].arrived == proxy->tracks[exchange].rung;
-}
-
-static uint64_t burst_block(const arx_proxy *proxy) {
-  return arx_least(ARX_PROBE_BLOCK, proxy->site.stride - ARX_LINE);
-}
-
-/* Returns whether sends are still out. */
-static bool note_pace(arx_probe *probe) {
-  const arx_track *track = &probe->proxy->tracks[ARX_GATHER];
-  uint64_t now = arx_now(), sends = 0, out = 0;
+/* Returns whether sends are still in flight. */
+static bool time_sends(probe *self) {
+  const arx_track *track = &self->proxy->tracks[ARX_GATHER];
+  uint64_t now = arx_now(), completed = 0, in_flight = 0;
   for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-    if (live->leg.sends) sends += live->done, out += live->posted - live->done;
+    if (live->leg.sends) completed += live->done, in_flight += live->posted - live->done;
   }
-  if (now - probe->looked_at > STALL) { /* a stretch begins at the end of a send that is seen to end */
-    probe->mark_at = 0;
-    probe->mark_sends = sends;
-  } else if (sends >= probe->mark_sends + (probe->mark_at ? STRETCH : 1)) {
-    if (probe->mark_at && probe->pace_count < ARX_PROBE_MARKS) {
-      probe->paces[probe->pace_count++] =
-          ((now - probe->mark_at) << 20) / ((sends - probe->mark_sends) * burst_block(probe->proxy));
-    }
-    probe->mark_at = now;
-    probe->mark_sends = sends;
+  uint64_t sends = completed - self->sends_before_interval;
+  if (now - self->polled_at > STALL) {
+    self->interval_began_at = 0;
+    self->sends_before_interval = completed;
+  } else if (sends >= (self->interval_began_at ? SENDS_PER_INTERVAL : 1)) {
+    if (self->interval_began_at && self->intervals < MOST_INTERVALS)
+      self->ns_per_mib[self->intervals++] = ((now - self->interval_began_at) << 20) / (sends * self->block);
+    self->interval_began_at = now;
+    self->sends_before_interval = completed;
   }
-  probe->looked_at = now;
-  return out;
+  self->polled_at = in_flight ? now : 0; /* an idle wire ends the interval, as a stall does */
+  return in_flight;
 }
 
-static uint64_t best_round(const arx_probe *probe) {
-  uint64_t best = UINT64_MAX;
-  for (int first = 0; first + WINDOW <= ARX_PROBE_SMALL_ROUNDS; first++) {
-    uint64_t sum = 0;
-    for (int i = first; i < first + WINDOW; i++) sum += probe->times[i];
-    best = arx_least(best, sum / WINDOW);
-  }
-  return arx_most(best, 1);
-}
-
-/* The progress thread gives its core away whenever it waits, and on a busy host it then misses the sends'
- * ends. So it stays here for a time slice, but only if the small rounds have shown that the host is busy. */
-static void watch_burst(arx_probe *probe) {
-  uint64_t until = best_round(probe) > STALL ? arx_now() + LONGEST_WATCH : 0;
-  while (note_pace(probe) && probe->looked_at < until && !probe->proxy->closed) {
+/* Between polls the progress thread yields its core, and on a busy host it would miss the completions. */
+static void spin_on_sends(probe *self) {
+  uint64_t until = arx_now() + LONGEST_SPIN;
+  while (time_sends(self) && self->polled_at < until && !self->proxy->closed) {
     arx_progress();
-    arx_proxy_poll(probe->proxy, probe->looked_at);
+    arx_proxy_poll(self->proxy, self->polled_at);
   }
 }
 
-/* The mean of the stretches in which neither a peer nor the NIC stalled, which at least a quarter are. */
-static uint64_t usual_pace(arx_probe *probe) {
-  uint64_t sum = 0, count = 0;
-  qsort(probe->paces, probe->pace_count, sizeof *probe->paces, arx_ascending);
-  while (count < probe->pace_count && probe->paces[count] <= 3 * probe->paces[probe->pace_count / 4]) {
-    sum += probe->paces[count++];
+static bool poll_probe(arx_poller *poller, uint64_t now) {
+  probe *self = (probe *)poller;
+  arx_proxy *proxy = self->proxy;
+  if (atomic_load(&self->done) || proxy->closed) return false;
+  if (!self->started) {
+    ring_doorbells(proxy, ARX_SCATTER, 1, SMALL_BLOCK);
+    ring_doorbells(proxy, ARX_GATHER, 1, SMALL_BLOCK);
+    self->started = true;
   }
-  return count ? sum / count : 0;
-}
-
-static arx_sample conclude(arx_probe *probe) {
-  uint64_t *bursts = probe->times + ARX_PROBE_SMALL_ROUNDS, bytes = ARX_BLOCKS * burst_block(probe->proxy);
-  uint64_t megabits = (uint64_t)arx_fabric_counters().megabits;
-  qsort(bursts, ARX_PROBE_BURSTS, sizeof *bursts, arx_ascending);
-  return (arx_sample){.round_ns = best_round(probe),
-                      .mib_ns = (bursts[0] << 20) / bytes,
-                      .second_mib_ns = (bursts[1] << 20) / bytes,
-                      .paced_ns = usual_pace(probe),
-                      .port_ns = megabits ? (UINT64_C(8000) << 20) / megabits : 0};
-}
-
-bool arx_probe_advance(arx_probe *probe, arx_sample *sample) {
-  if (probe->step >= ARX_PROBE_SMALL_ROUNDS) watch_burst(probe);
-  if (!arx_host_rounds_arrived(probe->proxy, ARX_GATHER)) return false;
-  uint64_t now = arx_now();
-  if (probe->began_at) probe->times[probe->step++] = now - probe->began_at;
-  if (probe->step == STEPS) {
-    *sample = conclude(probe);
+  if (self->burst_began_at) spin_on_sends(self);
+  for (const arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
+    if (proxy->closed || track->arrived < track->rung) return true;
+  }
+  now = arx_now();
+  if (self->burst_began_at) self->best_burst_ns = arx_least(self->best_burst_ns, now - self->burst_began_at);
+  if (self->bursts_left-- == 0) {
+    atomic_store(&self->done, true);
     return true;
   }
-  bool small = probe->step < ARX_PROBE_SMALL_ROUNDS;
-  probe->began_at = now;
-  probe->looked_at = 0;
-  arx_ring_from_host(probe->proxy, ARX_GATHER, small ? 1 : ARX_BLOCKS,
-                     small ? SMALL_BLOCK : burst_block(probe->proxy));
-  return false;
-}
-
-/* ---- At creation ---- */
-
-typedef struct first_probe {
-  arx_poller poller; /* first, so that the two share an address */
-  arx_probe probe;
-  arx_sample *sample; /* NULL if nothing is measured */
-  bool rang;
-  atomic_bool done;
-} first_probe;
-
-static bool poll_first(arx_poller *poller, uint64_t now) {
-  (void)now;
-  first_probe *self = (first_probe *)poller;
-  arx_proxy *proxy = self->probe.proxy;
-  if (atomic_load(&self->done) || proxy->closed) return false;
-  if (!self->rang) {
-    arx_ring_from_host(proxy, ARX_SCATTER, 1, SMALL_BLOCK);
-    arx_ring_from_host(proxy, ARX_GATHER, 1, SMALL_BLOCK);
-    self->rang = true;
-  }
-  if (arx_host_rounds_arrived(proxy, ARX_SCATTER) &&
-      (self->sample ? arx_probe_advance(&self->probe, self->sample)
-                    : arx_host_rounds_arrived(proxy, ARX_GATHER))) {
-    atomic_store(&self->done, true);
-  }
+  self->burst_began_at = now;
+  self->polled_at = 0;
+  ring_doorbells(proxy, ARX_GATHER, ARX_BLOCKS, self->block);
+  spin_on_sends(self);
   return true;
 }
 
-/* The proxy's own time limit ends the wait. The first kernel's doorbells give the last slots back. */
-arx_status arx_probe_at_creation(arx_proxy *proxy, bool measure, arx_sample *sample) {
-  first_probe self = {.poller.poll = poll_first, .probe.proxy = proxy, .sample = measure ? sample : NULL};
+/* The proxy's own timeout ends the wait. The first kernel's doorbells give the last slots back. */
+arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample) {
+  probe self = {.poller.poll = poll_probe,
+                .proxy = proxy,
+                .bursts_left = sample ? BURSTS : 0,
+                .block = arx_least(BURST_BLOCK, proxy->site.stride - ARX_LINE),
+                .best_burst_ns = UINT64_MAX >> 20};
   arx_poller_add(&self.poller);
   arx_fabric_wake();
   while (!atomic_load(&self.done) && arx_proxy_status(proxy) == ARX_OK) arx_sleep(500 * ARX_US);
   arx_poller_remove(&self.poller);
+  if (sample) {
+    uint64_t megabits = (uint64_t)arx_fabric_counters().megabits;
+    *sample = (arx_sample){.port_ns = megabits ? (UINT64_C(8000) << 20) / megabits : 0,
+                           .send_ns = arx_steady_pace(self.ns_per_mib, self.intervals),
+                           .burst_ns = (self.best_burst_ns << 20) / (ARX_BLOCKS * self.block)};
+  }
   return arx_proxy_status(proxy);
 }

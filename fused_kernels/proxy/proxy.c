@@ -38,8 +38,7 @@ static bool read_doorbells(arx_proxy *proxy, arx_track *track) {
     if (__atomic_load_n(&doorbell->ready, __ATOMIC_ACQUIRE) != track->rung + 1) return track->rung != before;
     size_t slot = track->rung % ARX_SLOTS;
     track->rounds[slot].label = doorbell->label;
-    track->rounds[slot].length = doorbell->length & ~(ARX_UNEVEN | ARX_MARKED);
-    track->rounds[slot].marked = doorbell->length & ARX_MARKED;
+    track->rounds[slot].length = doorbell->length & ~ARX_UNEVEN;
     track->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
     if (track->rounds[slot].uneven)
       memcpy(track->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
@@ -84,10 +83,8 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
   size_t slot = live->posted % ARX_SLOTS;
   char *block = slot_of(proxy, track, live, live->posted);
   size_t bytes = 0;
-  uint64_t mark = 0;
   if (live->leg.after != ARX_DOORBELL) {
     bytes = track->legs[live->leg.after].received[slot];
-    mark = *arx_mark_in(&proxy->site, block);
   } else {
     size_t length = track->rounds[slot].length;
     int destination = live->leg.destination == ARX_EVERYONE ? 0 : live->leg.destination;
@@ -98,10 +95,8 @@ static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_
     /* A gathered block has several sends. The first writes the label, while no NIC is reading it. */
     if (track->exchange == ARX_SCATTER || memcmp(label, &own, sizeof own) != 0)
       memcpy(label, &own, sizeof own);
-    if (track->rounds[slot].marked)
-      mark = arx_mark(own, live->posted, arx_is_coded(own.signature) ? 0 : length);
   }
-  return arx_send_marked(live->flow, block, bytes, live->region, mark, &live->requests[slot]);
+  return arx_send(live->flow, block, bytes, live->region, &live->requests[slot]);
 }
 
 static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *live) {
@@ -122,8 +117,7 @@ static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *li
   return live->gone || live->posted != before || reap(proxy, live);
 }
 
-/* A slot takes a new block once the kernel has read the old one, this thread has checked it, and every send
- * of it has ended. */
+/* A slot takes a new block once the kernel has read the old one, and every send of it has ended. */
 static uint64_t first_occupied(const arx_track *track, const arx_live_leg *receive) {
   uint64_t round = receive->leg.delivers ? arx_least(track->arrived, track->consumed) : receive->done;
   const arx_live_leg *end = track->legs + track->leg_count;
@@ -144,7 +138,6 @@ static void post_receives(arx_proxy *proxy, arx_track *track) {
     if (hurried && live->posted - live->done > ARX_SLOTS / 2) due = live->posted;
     for (; live->posted < due && !live->gone; live->posted++) {
       char *slot = slot_of(proxy, track, live, live->posted);
-      __atomic_store_n(arx_mark_in(&proxy->site, slot), 0, __ATOMIC_RELAXED); /* or it would be passed on */
       arx_status status = arx_recv(live->flow, slot, proxy->site.stride, live->region,
                                    &live->requests[live->posted % ARX_SLOTS]);
       if (status == ARX_OK) continue;
@@ -204,14 +197,10 @@ static void publish(arx_proxy *proxy, arx_track *track) {
   uint64_t before = track->arrived;
   while (track->arrived < arx_least(allowed, landed) && blocks_match(proxy, track, track->arrived))
     track->arrived++;
-  /* The kernel must not run so far ahead that a doorbell overwrites one whose blocks are still to be checked.
-   */
-  uint64_t markable = arx_least(allowed, track->arrived + ARX_SEND_LAG);
-  /* Both pair with the kernel's polls. arx_test has acquired the blocks from the NIC, and the sends' ends. */
-  if (markable > track->markable)
-    __atomic_store_n(&arrivals->markable, track->markable = markable, __ATOMIC_RELEASE);
   if (track->arrived == before) return;
   track->waiting_since = 0;
+  /* Pairs with the kernel's poll_host(). Only completions, which arx_test has seen, show that a block has
+   * landed: nothing here relies on the order in which the NIC's writes reach memory. */
   __atomic_store_n(&arrivals->word, track->arrived, __ATOMIC_RELEASE);
   if (proxy->stages && track->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, track->arrived);
 }
@@ -304,10 +293,6 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
   }
   proxy->looked_at = now;
 
-  uint64_t fail_at = atomic_load_explicit(&proxy->fail_at, memory_order_relaxed);
-  if (fail_at && gather->rung + scatter->rung >= fail_at) {
-    arx_proxy_fail(proxy, ARX_ERROR_SYSTEM, "ARX_FAIL_AFTER asked for a failure at this exchange");
-  }
   if (atomic_load_explicit(&proxy->failed, memory_order_acquire)) {
     shut_down(proxy);
     return true;
@@ -319,19 +304,6 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
   if (active) proxy->active_at = now;
   if (now > proxy->audited_at + AUDIT_PERIOD) audit(proxy, now);
   return active;
-}
-
-void arx_proxy_expect_call(arx_proxy *proxy, bool expects) {
-  for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
-    EACH_LEG(live, track) {
-      if (live->leg.sends || live->gone || live->done == live->posted) continue;
-      if (expects) {
-        arx_await(live->requests[live->done % ARX_SLOTS]);
-      } else {
-        arx_await_none(live->flow); /* the next audit renews what a kernel waits for */
-      }
-    }
-  }
 }
 
 static bool poll_proxy(arx_poller *poller, uint64_t now) { return arx_proxy_poll((arx_proxy *)poller, now); }

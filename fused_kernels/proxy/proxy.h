@@ -29,13 +29,13 @@ typedef struct arx_track {
   arx_exchange exchange;
   int leg_count;
   arx_live_leg *legs;
-  uint64_t rung, markable, arrived, consumed;
+  uint64_t rung, arrived, consumed;
   uint64_t waiting_since; /* for round `arrived`; 0 when no kernel waits */
   bool owes_receives;
   struct {
     arx_label label;
     uint64_t length; /* of the incoming blocks */
-    bool uneven, marked;
+    bool uneven;
     uint16_t packs[ARX_MAX_RANKS];
   } rounds[ARX_SLOTS];
   uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays are among them */
@@ -56,7 +56,6 @@ typedef struct arx_proxy {
   uint64_t active_at, looked_at, audited_at;
   uint64_t coded_bytes, decoded_bytes; /* of the coded blocks that have come for this rank */
   bool polling, closed;
-  bool silent; /* its failure is of no interest to the user */
   bool saw_fault_met, saw_halt;
   unsigned halts;     /* in this process, before the proxy started */
   arx_stages *stages; /* NULL without ARX_STAGES */
@@ -64,7 +63,6 @@ typedef struct arx_proxy {
 
   /* Shared with other threads. */
   _Atomic uint64_t limit_ns; /* on a wait; 0 for none */
-  _Atomic uint64_t fail_at;  /* ARX_FAIL_AFTER, as a sum of both exchanges' rounds; 0 for never */
   atomic_bool leaving, drained;
   atomic_bool failed;    /* released once `failure` is written */
   atomic_bool announced; /* `failure` has been logged as a warning, or needs none */
@@ -78,9 +76,6 @@ void arx_proxy_start(arx_proxy *proxy);
 
 /* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
 arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
-
-/* From a poller: whether a call waits to be queued, so that ARX_TIMEOUT_S runs for the peers already. */
-void arx_proxy_expect_call(arx_proxy *proxy, bool expects);
 
 /* One turn of the proxy's poller, for another poller that cannot wait for it. */
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);

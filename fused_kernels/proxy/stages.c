@@ -23,7 +23,6 @@ static uint64_t less(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 /* A launch has ended when the next one rings, so its stamps are whole. */
 static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
   uint64_t waited = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
-  /* A kernel that polls marks can be done with waiting before the host is. */
   uint64_t on_host = arx_least(stages->arrived_at - stages->seen_at, waited);
   const uint64_t sample[STAGES] = {
       [LAUNCH] = less(next_start, stamps[ARX_SUMMED]),

@@ -44,8 +44,6 @@ typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUM
 
 /* Set in a doorbell's `length` when that is only of the incoming blocks, and `packs` has the others'. */
 #define ARX_UNEVEN (UINT64_C(1) << 63)
-/* Set there when the blocks are to carry marks. */
-#define ARX_MARKED (UINT64_C(1) << 62)
 
 /* Written by the kernel. */
 typedef struct arx_doorbell {
@@ -64,8 +62,7 @@ typedef struct arx_doorbell {
 /* Written by the host: rounds below `word` have arrived. With ARX_FAILED, no more will. */
 typedef struct arx_arrivals {
   uint64_t word;
-  uint64_t markable; /* a round below this has also arrived once its blocks' marks have */
-  uint64_t padding[14];
+  uint64_t padding[15];
 } arx_arrivals;
 
 typedef enum arx_fault_kind {
@@ -117,29 +114,13 @@ typedef struct arx_site {
   arx_signals *signals;
   arx_counters *counters;
   char *places[ARX_EXCHANGES];
-  uint64_t stride; /* from slot to slot: the largest block, and a line for its label and its mark */
-  uint64_t backstop_ns, slow_copy_ns;
+  uint64_t stride; /* from slot to slot: the largest block, and a line for its label */
+  uint64_t backstop_ns;
   int rank, world;
 } arx_site;
 
 ARX_SHARED char *arx_slot(const arx_site *site, arx_exchange exchange, int place, uint64_t round) {
   return site->places[exchange] + ((uint64_t)place * ARX_SLOTS + round % ARX_SLOTS) * site->stride;
-}
-
-/* The NIC writes it there behind the block (arx_send_marked). It is 0 before, or that of an earlier round. */
-ARX_SHARED uint64_t *arx_mark_in(const arx_site *site, const char *slot) {
-  return (uint64_t *)(slot + site->stride) - 1;
-}
-
-ARX_SHARED uint64_t arx_mix(uint64_t word) {
-  word = (word ^ word >> 32) * UINT64_C(0x9e3779b97f4a7c15);
-  return (word ^ word >> 29) * UINT64_C(0xbf58476d1ce4e5b9);
-}
-
-/* Stands for all that the host checks of a block. `length` is 0 for a coded one. */
-ARX_SHARED uint64_t arx_mark(arx_label label, uint64_t round, uint64_t length) {
-  return arx_mix(arx_mix(arx_mix(arx_mix(round) + label.call) + length) + label.signature) | UINT64_C(1)
-                                                                                                 << 63;
 }
 
 /* GATHER's places are the ranks. SCATTER's are the outgoing blocks, the incoming ones, and then transit. */
@@ -185,7 +166,6 @@ typedef struct arx_launch {
   arx_op op;
   unsigned blocks;
   bool stamps;
-  bool marked; /* its blocks carry marks, and it polls the peers' */
   const char *in;
   char *out;                            /* NULL where a two-shot sum is for another rank */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */

@@ -16,12 +16,20 @@ enum {
   LEAST_LIMIT = 4 << 10,
   LEAST_AMPLE = 32 << 10,
   MOST_LIMIT = 1 << 20,
-  /* A small gather's usual time for each hop. A scheduler's time slice is hundreds of times that over RDMA,
-   * so the factor at which a time is taken for a stall need not be exact. */
+  /* A small gather's usual time for each hop. */
   RDMA_HOP_NS = 6000,
   TCP_HOP_NS = 60000,
-  STALL_FACTOR = 5,
+  LEAST_INTERVALS = 4,
 };
+
+uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count) {
+  if (count < LEAST_INTERVALS) return 0;
+  uint64_t median = arx_median(ns_per_mib, count);
+  size_t close = 0;
+  for (size_t i = 0; i < count; i++)
+    close += 2 * ns_per_mib[i] <= 3 * median && 2 * median <= 3 * ns_per_mib[i];
+  return 2 * close > count ? median : 0;
+}
 
 /* The median of one member, over the ranks that have it; 0 if none has. */
 static uint64_t typical(const arx_sample *samples, int world, size_t member) {
@@ -34,21 +42,17 @@ static uint64_t typical(const arx_sample *samples, int world, size_t member) {
   return count ? arx_median(values, count) : 0;
 }
 
-arx_speed arx_judge_speed(const arx_network *network, const arx_sample *samples) {
+arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *samples) {
 #define TYPICAL(member) typical(samples, network->world, offsetof(arx_sample, member))
-  uint64_t round_ns = TYPICAL(round_ns), mib_ns = TYPICAL(mib_ns);
-  uint64_t usual_round_ns = (uint64_t)network->hops * (network->tcp ? TCP_HOP_NS : RDMA_HOP_NS);
-  /* TCP's interfaces are not asked for their rate. */
-  uint64_t port_ns = network->tcp ? 0 : TYPICAL(port_ns);
-  uint64_t unstalled_ns = (uint64_t)network->sends[ARX_GATHER] * arx_most(TYPICAL(paced_ns), port_ns);
-  bool rounds_are_sound = round_ns <= STALL_FACTOR * usual_round_ns;
-  /* Links can be slower than their ports say, but then every burst is, and stalls never repeat so closely. */
-  bool bursts_are_sound =
-      2 * mib_ns <= 3 * unstalled_ns || (rounds_are_sound && 4 * TYPICAL(second_mib_ns) <= 5 * mib_ns);
+  uint64_t hops = (uint64_t)network->hops, sends = (uint64_t)network->sends[ARX_GATHER];
+  uint64_t at_port_rate = sends * TYPICAL(port_ns), at_pace = sends * TYPICAL(send_ns),
+           burst = TYPICAL(burst_ns);
 #undef TYPICAL
-  return (arx_speed){.round_ns = rounds_are_sound ? round_ns : usual_round_ns,
-                     .mib_ns = bursts_are_sound || !unstalled_ns ? mib_ns : unstalled_ns,
-                     .sound = rounds_are_sound && bursts_are_sound};
+  /* A TCP link reports no rate, and its sends complete in batches, which show no pace. */
+  if (network->tcp) return (arx_speed){hops * TCP_HOP_NS, burst, true};
+  /* The links are no faster than their ports, and no slower than a burst has been. */
+  uint64_t measured = arx_least(at_pace, burst);
+  return (arx_speed){hops * RDMA_HOP_NS, arx_most(measured, at_port_rate), measured > at_port_rate};
 }
 
 /* The size at which one exchange and two take the same time. For S bytes, one shot sends g S and two send
@@ -97,6 +101,6 @@ void arx_describe_tuning(const arx_tuning *tuning, const arx_speed *speed, char 
     arx_append(text, capacity, "one shot up to %" PRIu64 " KiB", tuning->one_shot_bytes >> 10);
   }
   if (!speed->round_ns) return;
-  arx_append(text, capacity, " (gathers take %" PRIu64 " ns, and %" PRIu64 " ns a MiB%s)", speed->round_ns,
-             speed->mib_ns, speed->sound ? "" : ", by an estimate, since a host was busy");
+  arx_append(text, capacity, " (for gathers of %" PRIu64 " ns, and %" PRIu64 " ns a MiB %s)", speed->round_ns,
+             speed->mib_ns, speed->measured ? "as measured" : "at the ports' rate");
 }

@@ -1,4 +1,8 @@
-/* From the ranks' measurements of their links to the sizes at which a call changes its plan. */
+/* The sizes at which a call changes its plan: one shot or two, its chunks, and coding. They are fixed when
+ * the communicator is created, and follow from the latency and the bandwidth of its links.
+ *
+ * The latency is taken from the number of hops. The bandwidth is the ports' rate, unless the ranks have
+ * measured a steady lower one. Neither changes when the host is busy. */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_THRESHOLDS_H
 #define ARX_FUSED_KERNELS_SCHEDULE_THRESHOLDS_H
 
@@ -8,14 +12,16 @@
 extern "C" {
 #endif
 
-/* One rank's times. A thread that loses its core only ever makes one longer, so each is the best of several.
- */
+/* What one rank has found out, in nanoseconds for a MiB. 0 stands for unknown. */
 typedef struct arx_sample {
-  uint64_t round_ns;              /* of a small gather */
-  uint64_t mib_ns, second_mib_ns; /* to gather blocks of one MiB in all: the two best bursts */
-  uint64_t paced_ns;              /* to send one MiB, between stalls; 0 when it saw no such stretch */
-  uint64_t port_ns;               /* to send one MiB at the rate that its ports report; 0 if they do not */
+  uint64_t port_ns;  /* to send it at the rate that the ports report */
+  uint64_t send_ns;  /* to send it at the measured pace: see arx_steady_pace */
+  uint64_t burst_ns; /* to gather it from every rank, in the fastest burst. A busy host inflates this */
 } arx_sample;
+
+/* The median of the times that a MiB took in `count` short intervals, which it sorts. It is 0 if they are too
+ * few or too scattered to be believed. */
+uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count);
 
 /* What the thresholds depend on besides the samples. The same on all ranks. */
 typedef struct arx_network {
@@ -27,12 +33,13 @@ typedef struct arx_network {
 } arx_network;
 
 typedef struct arx_speed {
-  uint64_t round_ns, mib_ns;
-  bool sound; /* if not, a busy host has spoilt a figure, and an estimate stands in its place */
+  uint64_t round_ns; /* of a small gather */
+  uint64_t mib_ns;   /* to gather a MiB from every rank */
+  bool measured;     /* `mib_ns` comes from a measurement, and not from the ports' rate */
 } arx_speed;
 
 /* `samples` has one for each rank. */
-arx_speed arx_judge_speed(const arx_network *network, const arx_sample *samples);
+arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *samples);
 
 /* Sets the members of `tuning` that follow from the speed. */
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning);

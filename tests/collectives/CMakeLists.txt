@@ -5,6 +5,7 @@ add_library(arx_reference STATIC coder_reference.cpp data.cpp reference.cpp)
 # The C API with the kernels' code on the CPU.
 add_library(arx_on_cpu STATIC cpu_device.cpp)
 target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
+target_link_options(arx_on_cpu INTERFACE "LINKER:--wrap=arx_lay_track")
 
 arx_add_test(collectives_unit OPTIMIZED
   SOURCES coder_cpu.cpp coder_test.cpp plan_test.cpp reference_test.cpp schedule_test.cpp
@@ -17,9 +18,8 @@ add_library(arx_cases OBJECT
   coded_cases.cpp exact_cases.cpp failure_cases.cpp harness.cpp order_cases.cpp reduce_cases.cpp)
 target_link_libraries(arx_cases PUBLIC arx_job_of_ranks arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
-add_executable(collectives_cpu backend_cpu.cpp damage_cases.cpp mark_cases.cpp retune_cases.cpp)
-target_link_options(collectives_cpu PRIVATE
-  "LINKER:--wrap=arx_probe_advance,--wrap=arx_judge_speed,--wrap=arx_send_marked,--wrap=arx_test")
+add_executable(collectives_cpu backend_cpu.cpp injected_cases.cpp)
+target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_send,--wrap=arx_test")
 target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
 add_dependencies(collectives_cpu arx_wire)
 
@@ -34,13 +34,11 @@ function(add_cpu_run name link cabling boxes filter)
     LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endfunction()
 
-add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*:Retune.*:Marks.*)
+add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
 add_cpu_run(coded wire ring 4 Exact.*:Fused.*:Failure.APos* ARX_CODING=always)
-add_cpu_run(polled wire ring 4 Exact.*:Order.* ARX_POLLED_ROUNDS=4)
 add_cpu_run(coded_ring_6 wire ring 6 Coded.EveryKind*)
-add_cpu_run(retune wire ring 4 Retune.*)
 add_cpu_run(halt wire ring 3 Fault.AHeldCall*)
-add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:Marks.*:*Dozens*)
+add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:*Dozens*)
 add_cpu_run(tcp_2 tcp switch 2 Exact.*:Coded.*:Failure.*-*Missing*)
 add_cpu_run(tcp_7 tcp switch 7 Groups.EverySize)
 add_cpu_run(chain_5 wire chain 5 Exact.ManyRounds*)

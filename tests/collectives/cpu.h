@@ -86,7 +86,11 @@ Lanes<uint32_t> warp_sums_before(Term term) {
 }
 
 inline uint64_t clock_ns() { return arx_now(); }
-inline void pause(unsigned ns) { arx_sleep((ns < 1000 ? 100 : 1000) * ARX_US); }
+inline std::atomic<uint64_t> pauses;
+inline void pause(unsigned ns) {
+  pauses.fetch_add(1, std::memory_order_relaxed);
+  arx_sleep((ns < 1000 ? 100 : 1000) * ARX_US);
+}
 
 // The launch then returns an error, as all later ones on a GPU would.
 inline std::atomic<bool> halted;
@@ -131,7 +135,14 @@ inline void store_aligned(char *to, Pack pack) {
   std::memcpy(to, &pack, sizeof pack);
 }
 
-inline Pack load_slot(const char *from) { return load_aligned<Pack>(from); }
+inline std::atomic<uint64_t> slot_read_delay_ns;
+
+inline Pack load_slot(const char *from) {
+  if (slot_read_delay_ns.load(std::memory_order_relaxed))
+    arx_sleep(slot_read_delay_ns.exchange(0, std::memory_order_relaxed));
+  return load_aligned<Pack>(from);
+}
+
 inline uint32_t load_slot_word(const char *from) { return load_aligned<uint32_t>(from); }
 inline uint16_t load_slot_half(const char *from) { return load_aligned<uint16_t>(from); }
 

@@ -1,4 +1,6 @@
 // fused_kernels/device/device.h on the CPU: a launch runs the kernel's own code, a thread a block, and waits.
+#include "tests/collectives/cpu_device.h"
+
 #include <thread>
 
 #include "fused_kernels/device/device.h"
@@ -15,11 +17,23 @@ struct Entry {
 
 }  // namespace
 
+uint64_t cpu_device::pauses() { return arx::pauses; }
+void cpu_device::delay_next_slot_read(uint64_t ns) { arx::slot_read_delay_ns = ns; }
+
+extern "C" {
+arx_status __real_arx_lay_track(void *builder, arx_exchange exchange, uint64_t first, arx_error *error);
+
+arx_status __wrap_arx_lay_track(void *builder, arx_exchange exchange, uint64_t first, arx_error *error) {
+  return __real_arx_lay_track(builder, exchange, cpu_device::first_round + first, error);
+}
+}
+
 arx_status arx_device_open(arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }
 
 arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
                                arx_error *error) {
   device->counters = new arx_counters(*counters);
+  for (uint64_t &next : device->counters->next) next += cpu_device::first_round;
   device->pinned = std::aligned_alloc(ARX_LINE, pinned_bytes);
   return device->pinned ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
 }
@@ -41,8 +55,6 @@ arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *la
   for (std::thread &other : others) other.join();
   return arx::halted ? arx_fail(error, ARX_ERROR_CUDA, "unspecified launch failure") : ARX_OK;
 }
-
-bool arx_device_is_capturing(const arx_device * /*device*/, arx_stream stream) { return stream != nullptr; }
 
 arx_status arx_device_wait(const arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }
 

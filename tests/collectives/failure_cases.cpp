@@ -87,15 +87,14 @@ TEST(Failure, ALateRankIsWaitedFor) {
 }
 
 TEST(Failure, AMissingRankIsNamed) {
-  const Group group(
-      Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_SEQ_START", "7000"}, {"ARX_ONE_SHOT_KB", "0"}});
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_ONE_SHOT_KB", "0"}});
   const Call call(group, {Kind::kAllReduce, 300000});
   bool queued = false;  // on the CPU, the others' failure may come first
   const std::function<void()> replay = backend::capture([&] { queued = call.try_queue() == ARX_OK; });
   job::barrier();
   if (!is_last()) replay();
   if (!is_last() && queued) call.check_poisoned();
-  expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {last_name() + " sent nothing", "round 7000"});
+  expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {last_name() + " sent nothing", "scatter round 1,"});
   EXPECT_EQ(call.try_queue(), ARX_ERROR_TIMEOUT);
   if (backend::is_gpu()) {
     replay();
@@ -163,14 +162,6 @@ TEST(Failure, APosOutOfRangeIsNotRead) {
   }
 }
 
-TEST(Failure, InTheMiddleOfACall) {
-  const Group group(Settings{{"ARX_FAIL_AFTER", is_last() ? "30" : "0"}, {"ARX_CHUNK_KB", "1"}});
-  for (const Kind kind : kKinds) Call(group, {kind, 8}).run();
-  job::barrier();
-  expect_refused_or_poisoned(Call(group, {Kind::kAllGather, 100000}));
-  expect_error(await_failure(group), is_last() ? ARX_ERROR_SYSTEM : ARX_ERROR_REMOTE, {"ARX_FAIL_AFTER"});
-}
-
 TEST(Failure, LeavingIsNoErrorUntilTheRankIsNeeded) {
   Group group;
   const Call call(group, {Kind::kAllReduce, 4096});
@@ -203,11 +194,11 @@ TEST(Failure, AnAbortIsAWarningOnlyOnceACallMeetsIt) {
   EXPECT_EQ(said.find("warning: the communicator ended on " + last_name()) != said.npos, !is_last()) << said;
 }
 
-// ARX_FAIL_AFTER fails box 0 within its call, which the others never make.
+// Box 0 times out in a call that the others never make.
 TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
-  const Group group(Settings{{"ARX_FAIL_AFTER", "1"}, {"ARX_HOLD_S", "1"}, {"ARX_HOLD_ASKED_S", "600"}});
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "1"}, {"ARX_HOLD_ASKED_S", "600"}});
   job::barrier();
-  if (job::box() != 0) return expect_error(await_failure(group), ARX_ERROR_REMOTE, {"ARX_FAIL_AFTER"});
+  if (job::box() != 0) return expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {"ARX_SPIN_TIMEOUT_S"});
   const Call call(group, {Kind::kAllReduce, 300000});
   const Log log("holds back the work");
   std::atomic<bool> aborted{false};
@@ -268,7 +259,7 @@ TEST(Fault, APulledCableCostsNoData) {
 // The context's end fails the other communicator too, or the peers would wait there for a rank with no GPU.
 TEST(Fault, AHeldCallThatNobodyAbortsEndsInACudaError) {
   static auto *const other = new Group;
-  static auto *const group = new Group(Settings{{"ARX_FAIL_AFTER", "1"}, {"ARX_HOLD_S", "1"}});
+  static auto *const group = new Group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "1"}});
   const Call call(*group, {Kind::kAllReduce, 8});
   job::barrier();
   if (job::box() == 0) {

@@ -59,12 +59,6 @@ TEST(Order, LongRunWithoutWaiting) {
   run_all(calls);
 }
 
-TEST(Order, ASlowBlockKeepsItsSlot) {
-  const Group group(
-      Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_TEST_SLOW_COPY_US", job::box() == 1 ? "100000" : "0"}});
-  for (const Kind kind : kKinds) Call(group, {kind, 45000}).run();
-}
-
 // Keeps the progress thread from its work, as a busy scheduler might.
 struct Hiccups : arx_poller {
   Hiccups() : arx_poller{sleep_sometimes, nullptr} { arx_poller_add(this); }
@@ -79,7 +73,7 @@ struct Hiccups : arx_poller {
 };
 
 TEST(Order, NoDoorbellIsMissedWhileAThreadSleeps) {
-  const Group group(Settings{{"ARX_SEQ_START", "4294967294"}});
+  const Group group;
   Hiccups hiccups;
   for (int sleeper = 0; sleeper < std::min(job::size(), 3); sleeper++) {
     const std::vector<Call> calls = {Call(group, {Kind::kAllReduce, 8}, sleeper),

@@ -75,7 +75,7 @@ arx_tuning tuning_for(arx_speed speed, arx_network network = kSwitch) {
   return tuning;
 }
 
-arx_speed judged(arx_sample sample) { return arx_judge_speed(&kSwitch, std::vector(4, sample).data()); }
+arx_speed estimate(arx_sample sample) { return arx_estimate_speed(&kSwitch, std::vector(4, sample).data()); }
 
 TEST(Thresholds, ChunksGrowWithTheLinksSpeedAndLatency) {
   const auto chunk_for = [](arx_speed speed) {
@@ -101,38 +101,42 @@ TEST(Thresholds, OnlyBf16IsCodedAndSoonerOnSlowLinks) {
   EXPECT_FALSE(coded(125000, ARX_FP32, 2 << 20));
 }
 
-TEST(Thresholds, AQuietMeasurementStandsEvenOnLinksSlowerThanTheirPorts) {
-  for (const arx_sample sample : {arx_sample{13000, 1000000, 1010000, 330000, kPortNs},
-                                  {13000, 1000000, 1100000, 0, kPortNs},
-                                  {5000, 140000, 4000000, 0, kPortNs}}) {
-    const arx_speed speed = judged(sample);
-    EXPECT_TRUE(speed.sound);
-    EXPECT_EQ(speed.round_ns, sample.round_ns);
-    EXPECT_EQ(speed.mib_ns, sample.mib_ns);
+TEST(Thresholds, ASteadyPaceBelowThePortsRateIsBelieved) {
+  const arx_speed speed = estimate({kPortNs, 330000, 1010000});
+  EXPECT_TRUE(speed.measured);
+  EXPECT_EQ(speed.mib_ns, 3 * 330000);
+}
+
+TEST(Thresholds, StalledBurstsDoNotMoveThem) {
+  const arx_speed quiet = estimate({kPortNs, 330000, 1010000});
+  const arx_speed busy = estimate({kPortNs, 330000, 21000000});
+  EXPECT_EQ(busy.mib_ns, quiet.mib_ns);
+  EXPECT_EQ(busy.round_ns, quiet.round_ns);
+}
+
+TEST(Thresholds, ThePortsRateStandsInForAPaceThatIsMissingOrTooGood) {
+  for (const uint64_t send_ns : {0, 100}) {
+    const arx_speed speed = estimate({kPortNs, send_ns, 21000000});
+    EXPECT_FALSE(speed.measured);
+    EXPECT_EQ(speed.mib_ns, 3 * kPortNs);
   }
 }
 
-TEST(Thresholds, StallsMoveTheLimitByLessThanAFactorOfTwo) {
-  const uint64_t quiet = tuning_for({13000, 1000000}).one_shot_bytes;
-  for (const arx_sample sample : {arx_sample{4000000, 1000000, 1010000, 330000, kPortNs},
-                                  {4000000, 21000000, 21000000, 330000, kPortNs},
-                                  {13000, 6000000, 11000000, 330000, kPortNs}}) {
-    const arx_speed speed = judged(sample);
-    EXPECT_FALSE(speed.sound);
-    EXPECT_GT(2 * tuning_for(speed).one_shot_bytes, quiet);
-    EXPECT_LT(tuning_for(speed).one_shot_bytes, 2 * quiet);
-  }
-}
-
-TEST(Thresholds, ThePortsStandInWhenNothingCouldBeTimedAndBoundWhatWas) {
-  for (const uint64_t paced_ns : {0, 100})
-    EXPECT_EQ(judged({4000000, 21000000, 21000000, paced_ns, kPortNs}).mib_ns, 3 * kPortNs);
+TEST(Thresholds, APaceIsNoSlowerThanAWholeBurstWas) {
+  EXPECT_EQ(estimate({kPortNs, 7000000, 1000000}).mib_ns, 1000000U);
 }
 
 TEST(Thresholds, OneStalledRankSpoilsNothing) {
-  std::vector<arx_sample> samples(4, {13000, 1000000, 1010000, 330000, kPortNs});
-  samples[2] = {4000000, 21000000, 30000000, 0, kPortNs};
-  EXPECT_TRUE(arx_judge_speed(&kSwitch, samples.data()).sound);
+  std::vector<arx_sample> samples(4, {kPortNs, 330000, 1010000});
+  samples[2] = {kPortNs, 7000000, 30000000};
+  EXPECT_EQ(arx_estimate_speed(&kSwitch, samples.data()).mib_ns, 3 * 330000);
+}
+
+TEST(Thresholds, OnlyManyIntervalsThatAgreeMakeAPace) {
+  const auto pace = [](std::vector<uint64_t> times) { return arx_steady_pace(times.data(), times.size()); };
+  EXPECT_EQ(pace({300, 9000, 310, 290, 305}), 305U);
+  EXPECT_EQ(pace({300, 310, 290}), 0U);
+  EXPECT_EQ(pace({10, 100, 1000, 10000, 100000}), 0U);
 }
 
 TEST(Thresholds, APairHasNoLimitToLog) {
@@ -141,7 +145,8 @@ TEST(Thresholds, APairHasNoLimitToLog) {
   char text[256];
   arx_describe_tuning(&tuning, &speed, text, sizeof text);
   EXPECT_STREQ(text,
-               "chunks up to 64 KiB, one shot at every size (gathers take 13000 ns, and 330000 ns a MiB)");
+               "chunks up to 64 KiB, one shot at every size (for gathers of 13000 ns, and 330000 ns a MiB as "
+               "measured)");
 }
 
 TEST(Budget, SlotsFitTheOfferOrAreTheSmallest) {

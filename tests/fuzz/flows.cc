@@ -82,15 +82,9 @@ arx_flow_ending arx_flow_how_ended(const arx_flow *flow) {
 arx_status arx_register(arx_flow *, void *, size_t, arx_region **, arx_error *) { return ARX_OK; }
 void arx_deregister(arx_flow *, arx_region *) {}
 
-arx_status arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_region *, uint64_t,
-                           arx_request **request) {
+arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *, arx_request **request) {
   fuzz::Sent(flow->set, flow->posted, {static_cast<const char *>(data), bytes});
   return Post(flow, nullptr, bytes, request);
-}
-
-arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
-                    arx_request **request) {
-  return arx_send_marked(flow, data, bytes, region, 0, request);
 }
 
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *, arx_request **request) {

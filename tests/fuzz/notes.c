@@ -8,7 +8,6 @@ void fuzz_sign_note(void *data, size_t bytes, int rank, const uint8_t *hops) {
   if (bytes != sizeof *theirs || theirs->world > ARX_MAX_RANKS) return;
   theirs->rank = rank;
   theirs->member.node = (uint64_t)rank + 1;
-  theirs->offer = (uint64_t)theirs->world * 600
-                  << 10; /* small slots are quick, and these still get a retuner */
+  theirs->offer = (uint64_t)theirs->world * 600 << 10; /* small slots are quick */
   memcpy(theirs->hops, hops, sizeof theirs->hops);
 }

@@ -1,5 +1,5 @@
-// Fuzzes what a communicator reads from other ranks: their notes and handles at creation, the labels on their
-// blocks, and their votes on new thresholds.
+// Fuzzes what a communicator reads from other ranks: their notes and handles at creation, and the labels on
+// their blocks.
 //
 // The others say what this one has said, with the input's damage. Nothing may crash, hang or leak, return a
 // status that is not an error of <arx/arx.h>, or put a control character into a message.
@@ -65,8 +65,7 @@ arx_status fuzz::Receive(size_t set, uint64_t number, std::string &message) {
   const auto own = job.blocks.find({set, number});
   if (own == job.blocks.end()) return ARX_AGAIN;
   message = own->second;
-  const bool is_vote = message.size() < 256;
-  if (job.skips && !is_vote) return job.skips--, ARX_OK;
+  if (job.skips) return job.skips--, ARX_OK;
   const size_t choice = outside->input.Byte();
   job.skips = choice % 16 * 16;
   if (choice / 16 == 1) return choice % 2 ? ARX_ERROR_REMOTE : ARX_ERROR_ABORTED;
@@ -95,7 +94,6 @@ void arx_poller_remove(arx_poller *poller) {
 arx_status arx_device_open(arx_device *, arx_error *) { return ARX_OK; }
 arx_status arx_device_wait(const arx_device *, arx_error *) { return ARX_OK; }
 void arx_device_close(arx_device *device) { free(device->pinned); }
-bool arx_device_is_capturing(const arx_device *, arx_stream) { return false; }
 
 arx_status arx_device_allocate(arx_device *device, size_t bytes, const arx_counters *, arx_error *) {
   device->pinned = aligned_alloc(ARX_LINE, bytes);
@@ -119,7 +117,6 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   arx_comm *comm;
   RequireSound(arx_comm_create(job.rank, world, Gather, nullptr, &comm));
   if (comm) {
-    for (int i = 0; i < 100; i++) arx_sleep(i % 50 ? ARX_US : ARX_SECOND);  // time for two votes
     arx_rank_record record = {};
     job.witness->tell(job.witness, run.now, &record);
     RequireSound(arx_comm_status(comm));

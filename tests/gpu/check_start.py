@@ -3,9 +3,7 @@
 import contextlib
 import functools
 import os
-import re
 import subprocess
-import time
 
 import torch
 
@@ -35,7 +33,7 @@ def hogs(box, count):
 
 
 def started(box, hog_count):
-    """The limit at creation, and once arx has measured its links in peace."""
+    """The one-shot limit of a communicator that is created beside that many hogs."""
 
     def gather(mine):
         return [bytes.fromhex(each) for each in box.gather(mine.hex())]
@@ -43,25 +41,22 @@ def started(box, hog_count):
     inputs = order_sensitive(box.world, (HIDDEN,), torch.bfloat16)
     with hogs(box, hog_count):
         comm = arx.Communicator.from_bootstrap(box.rank, box.world, gather, torch.device(tensors.DEVICE, 0))
-        first = comm.info.one_shot_bytes
-    while "by an estimate" in (log := box.output.text()) and not re.search("links again|keeps its", log):
-        time.sleep(0.01)
     expect_same(box, comm.all_reduce(inputs[box.rank]), rule(inputs), "a sum")
-    last = comm.info.one_shot_bytes
-    box.note(f"{first >> 10} KiB{' by an estimate' * ('by an estimate' in log)}, then {last >> 10} KiB")
+    limit = comm.info.one_shot_bytes
+    box.note(f"{limit >> 10} KiB, {'as measured' if 'as measured' in box.output.text() else 'by the ports'}")
     box.gather()
     comm.close()
-    return first, last
+    return limit
 
 
 def quiet(box):
-    (box.keep / f"quiet.{box.rank}").write_text(str(started(box, 0)[-1]))
+    (box.keep / f"quiet.{box.rank}").write_text(str(started(box, 0)))
 
 
 def busy(box):
     usual = int((box.keep / f"quiet.{box.rank}").read_text())
-    for limit in started(box, len(os.sched_getaffinity(0))):
-        box.expect(usual / 2 <= limit <= 2 * usual, f"a limit is {limit}, and {usual} after a quiet start")
+    limit = started(box, len(os.sched_getaffinity(0)))
+    box.expect(usual / 1.5 <= limit <= 1.5 * usual, f"the limit is {limit}, and {usual} after a quiet start")
 
 
 job = functools.partial(harness.Job, start=lambda box: None, env=SETTINGS)
