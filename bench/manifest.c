@@ -7,7 +7,7 @@
 #include "bench/fatal.h"
 #include "bench/options.h"
 #include "bench/outputs.h"
-#include "cli/json.h"
+#include "cli/report/report.h"
 
 enum { MANIFEST_VERSION = 1, DIGITS = 15 };
 

@@ -1,5 +1,5 @@
 /* The report for scripts. Within a version, members may be added, but none is removed or changes meaning. */
-#include "cli/json.h"
+#include "cli/report/report.h"
 
 #include "cli/doctor/report.h"
 
@@ -53,7 +53,7 @@ static json_t *device_of(const arx_port *port, const doctor_adapter *adapter) {
                                           arx_address_show(&port->addresses[i]).text));
   return json_pack("{so si so si sb sb so si so so so so so}", "device", arx_json_text(port->device), "port",
                    (int)port->number, "interface", unless_empty(port->netdev), "root", (int)port->root, "up",
-                   port->up, "selected", port->selected, "gbps", arx_json_number(port->megabits / 1e3), "mtu",
+                   port->up, "selected", port->selected, "gbps", json_real(port->megabits / 1e3), "mtu",
                    (int)port->mtu, "gids", gids, "firmware", unless_empty(adapter->versions.firmware), "pcie",
                    pcie_of(adapter->pcie), "best_pcie", pcie_of(adapter->best_pcie), "counters",
                    counters_of(adapter));
@@ -121,9 +121,9 @@ static json_t *versions_of(const doctor_box *box) {
 
 static json_t *figures_of(const doctor_figures *figures) {
   if (!figures->successes) return json_null();
-  return json_pack("{so s[oo] so}", "latency_us", arx_json_number(figures->latency_us), "one_way_gbps",
-                   arx_json_number(figures->one_way_gbps[0]), arx_json_number(figures->one_way_gbps[1]),
-                   "both_ways_gbps", arx_json_number(figures->both_ways_gbps));
+  return json_pack("{so s[oo] so}", "latency_us", json_real(figures->latency_us), "one_way_gbps",
+                   json_real(figures->one_way_gbps[0]), json_real(figures->one_way_gbps[1]), "both_ways_gbps",
+                   json_real(figures->both_ways_gbps));
 }
 
 static json_t *lane_of(const doctor_report *report, const doctor_lane *lane) {

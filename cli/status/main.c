@@ -10,13 +10,13 @@
 #include "cli/status/status.h"
 #include "nccl/conf.h"
 
-enum { EXIT_DEGRADED = 3, EXIT_UNUSABLE = 4, LONGEST_S = 604800, DIGITS = 6 };
+enum { MAX_SECONDS = 604800, DIGITS = 6 };
 
 static const char help[] =
     "Usage: arx status [OPTION...]\n\n"
     "Shows the running job: its processes, lanes and communicators, and who waits for whom. Run it on any\n"
-    "box, with the job's ARX_JOB and ARX_PORT if it has them. It only reads, and takes under two seconds.\n\n"
-    "Status: 0 healthy, 3 degraded, 4 unusable; 2 for bad usage, and 1 if there is no report.\n\n";
+    "box, with the job's ARX_JOB and ARX_PORT if it has them. It only reads, and takes under two "
+    "seconds.\n\n" ARX_REPORT_STATUS_HELP;
 
 typedef struct options {
   bool json, prometheus, watch;
@@ -29,13 +29,13 @@ static options parse(int argc, char **argv) {
       {"json", NULL, "Print the report as JSON; with --watch, one on each line", arx_read_switch,
        &given.json},
       {"prometheus", NULL, "Print it as Prometheus metrics", arx_read_switch, &given.prometheus},
-      {"watch", NULL, "Print it again and again, until interrupted", arx_read_switch, &given.watch},
-      {"interval", "S", "With --watch, look every S seconds (1)", arx_read_real, &given.interval_s, 0.1,
-       LONGEST_S},
+      {"watch", NULL, "Print it repeatedly, until interrupted", arx_read_switch, &given.watch},
+      {"interval", "S", "With --watch, report every S seconds (1)", arx_read_real, &given.interval_s, 0.1,
+       MAX_SECONDS},
       {"wait", "S", "Wait up to S seconds for the answers (1.7)", arx_read_real, &given.wait_s, 0.1,
-       LONGEST_S},
-      {"stuck", "S", "Call a collective stuck once it has waited S seconds (5)", arx_read_real,
-       &given.stuck_s, 0.1, LONGEST_S},
+       MAX_SECONDS},
+      {"stuck", "S", "Report a collective as stuck after S seconds (5)", arx_read_real, &given.stuck_s, 0.1,
+       MAX_SECONDS},
       {0}};
   arx_parse_options("status", argc, argv, help, known, "it finds the job by itself");
   return given;
@@ -43,28 +43,29 @@ static options parse(int argc, char **argv) {
 
 static uint64_t nanoseconds(double seconds) { return (uint64_t)(seconds * ARX_SECOND); }
 
-static int explain_silence(status_signs *signs) {
+static int explain_no_answer(status_clues *clues) {
   char text[ARX_ERROR_BYTES] = "";
 #define ALSO(...) arx_append(text, sizeof text, __VA_ARGS__)
-  STATUS_CLEAN(signs->unanswered), STATUS_CLEAN(signs->other_job), STATUS_CLEAN(signs->other_version);
-  STATUS_CLEAN(signs->meeting);
-  if (*signs->meeting)
+  STATUS_CLEAN(clues->unanswered), STATUS_CLEAN(clues->other_job), STATUS_CLEAN(clues->other_version);
+  STATUS_CLEAN(clues->meeting);
+  if (*clues->meeting)
     ALSO(
         " `arx run --boxes` on %s still waits for other boxes, and its log says which have come; or a relay "
         "for it runs there.",
-        signs->meeting);
-  if (signs->silent_pid > 0)
-    ALSO(" Process %d on this box is frozen, or too busy to answer.", signs->silent_pid);
-  if (signs->silent_pid < 0) ALSO(" A process on this box is frozen, or too busy to answer.");
-  if (*signs->unanswered) ALSO(" %s was heard, and did not answer: check its firewall.", signs->unanswered);
-  if (*signs->other_version)
-    ALSO(" %s runs another version of arx: use that one's `arx`.", signs->other_version);
-  if (*signs->other_job) ALSO(" %s runs a job with another ARX_JOB: set the same here.", signs->other_job);
-  if (!*text && signs->refusals)
+        clues->meeting);
+  if (clues->silent_pid > 0)
+    ALSO(" Process %d on this box is frozen, or too busy to answer.", clues->silent_pid);
+  if (clues->silent_pid < 0) ALSO(" A process on this box is frozen, or too busy to answer.");
+  if (*clues->unanswered) ALSO(" %s broadcasts, but did not answer: check its firewall.", clues->unanswered);
+  if (*clues->other_version)
+    ALSO(" %s runs another version of arx: use that one's `arx`.", clues->other_version);
+  if (*clues->other_job) ALSO(" %s runs a job with another ARX_JOB: set the same here.", clues->other_job);
+  if (!*text && clues->refusals)
     ALSO(" A process on this box refused: it has another ARX_JOB, or another version of arx.");
   if (!*text)
     ALSO(
-        " None runs on this box, and none was heard on its cables. A job shows once it has begun to connect. "
+        " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
+        "connect. "
         "If it runs in a container, use the host's network, or run this there.");
   json_t *valid = arx_json_text(text);
   arx_say(ARX_EXIT_FAILURE, "no arx process answered.%s", json_string_value(valid));
@@ -72,33 +73,33 @@ static int explain_silence(status_signs *signs) {
   return ARX_EXIT_FAILURE;
 }
 
-static int look(status_inquiry *inquiry, const arx_config *config, const options *given) {
-  static const int statuses[] = {0, EXIT_DEGRADED, EXIT_UNUSABLE};
-  bool answered = status_inquire(inquiry, config, !given->prometheus, arx_now() + nanoseconds(given->wait_s));
+static int report_once(status_snapshot *snapshot, const arx_config *config, const options *given) {
+  bool answered =
+      status_take_snapshot(snapshot, config, !given->prometheus, arx_now() + nanoseconds(given->wait_s));
   bool pages = given->watch && !given->json;
   if (pages && isatty(STDOUT_FILENO)) fputs("\033[H\033[2J", stdout), fflush(stdout);
-  if (!answered) return explain_silence(&inquiry->door.signs);
-  status_verdict verdict;
-  json_t *report = status_report(inquiry, nanoseconds(given->stuck_s), &verdict);
-  status_forget(inquiry);
+  if (!answered) return explain_no_answer(&snapshot->client.clues);
+  json_t *report = status_report(snapshot, nanoseconds(given->stuck_s));
+  status_clear_snapshot(snapshot);
   if (!report) return arx_say(ARX_EXIT_FAILURE, "out of memory");
   if (given->json)
     json_dumpf(report, stdout, (given->watch ? JSON_COMPACT : JSON_INDENT(2)) | JSON_REAL_PRECISION(DIGITS));
   else
-    (given->prometheus ? status_print_metrics : status_print_table)(report);
+    (given->prometheus ? status_print_metrics : status_print_text)(report);
   if (given->json || pages) putchar('\n');
+  int status = arx_report_status(report);
   json_decref(report);
-  return statuses[verdict];
+  return status;
 }
 
-/* The job may have had these two from NCCL's configuration files. */
+/* Like the job, take these two settings from NCCL's configuration files if the environment lacks them. */
 static void take_from_file(void *context, const char *name, const char *value, const char *path) {
   (void)context, (void)path;
   if (!strcmp(name, "ARX_JOB") || !strcmp(name, "ARX_PORT")) setenv(name, value, 0);
 }
 
 int arx_command_status(int argc, char **argv) {
-  static status_inquiry inquiry;
+  static status_snapshot snapshot;
   const options given = parse(argc, argv);
   if (given.json && given.prometheus) return arx_say(ARX_EXIT_USAGE, "give --json or --prometheus, not both");
   arx_config config;
@@ -108,7 +109,7 @@ int arx_command_status(int argc, char **argv) {
   if (arx_config_read(&config, &error)) return arx_say_error(&error);
   for (;;) {
     uint64_t next = arx_now() + nanoseconds(given.interval_s);
-    int status = look(&inquiry, &config, &given);
+    int status = report_once(&snapshot, &config, &given);
     if (!given.watch || fflush(stdout)) return status;
     uint64_t now = arx_now();
     if (now < next) arx_sleep(next - now);

@@ -1,4 +1,4 @@
-/* A node's answer, checked, with its text safe to print. */
+/* A process's answer, validated, with its text safe to print. */
 #ifndef ARX_CLI_STATUS_REPLY_H
 #define ARX_CLI_STATUS_REPLY_H
 

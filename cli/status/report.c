@@ -1,4 +1,3 @@
-/* Within a version, members may be added, but none is removed or changes meaning. */
 #include "cli/status/report.h"
 
 #include <inttypes.h>
@@ -7,7 +6,7 @@
 
 enum { FORMAT_VERSION = 1 };
 
-const char *const status_paths[ARX_CALL_PATHS] = {
+static const char *const path_names[ARX_CALL_PATHS] = {
     "one_shot", "two_shot", "reduce_scatter", "all_gather", "moe_finalize", "reduce", "nccl"};
 static_assert(ARX_CALL_PATHS == 7, "each path has a name");
 
@@ -52,7 +51,7 @@ static json_t *loss_of(const status_reply *reply, const arx_loss_record *loss) {
                    "faults", count_of(loss->faults));
 }
 
-static json_t *process_of(const status_inquiry *inquiry, const status_process *process) {
+static json_t *process_of(const status_snapshot *snapshot, const status_process *process) {
   const status_reply *reply = process->reply;
   json_t *ports = json_array(), *lanes = json_array(), *lost = json_array(), *counters = json_object();
   if (reply) {
@@ -62,12 +61,12 @@ static json_t *process_of(const status_inquiry *inquiry, const status_process *p
     for (int i = 0; i < reply->answer.lanes; i++)
       json_array_append_new(lanes, lane_of(process, &reply->lanes[i]));
     for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->answer.losses; loss++)
-      if (status_is_missed(inquiry, reply, loss)) json_array_append_new(lost, loss_of(reply, loss));
+      if (status_is_missing(snapshot, reply, loss)) json_array_append_new(lost, loss_of(reply, loss));
 #define COUNTER(name, help) arx_json_set(counters, #name, count_of(reply->answer.counters.name));
 #include "base/counters.def"
 #undef COUNTER
   }
-  uint32_t pid = status_pid(inquiry, process);
+  uint32_t pid = status_pid(snapshot, process);
   const char *link = !reply ? NULL : reply->answer.flags & ARX_NODE_RDMA ? "rdma" : "tcp";
   return json_pack("{so so so so ss so so so so so si}", "id", id_of(process->node.id), "box",
                    arx_json_text(process->node.name), "pid", pid ? count_of(pid) : json_null(), "program",
@@ -85,16 +84,16 @@ static json_t *wait_of(const arx_rank_record *record) {
                    arx_json_text(record->call), "seconds", seconds_of(record->waited), "for", ranks);
 }
 
-static json_t *rank_of(const status_inquiry *inquiry, const status_communicator *communicator,
+static json_t *rank_of(const status_snapshot *snapshot, const status_communicator *communicator,
                        uint32_t rank) {
   const arx_rank_record *any = communicator->any, *record = communicator->ranks[rank];
-  const status_process *process = status_find(inquiry, any->members[rank]);
+  const status_process *process = status_find(snapshot, any->members[rank]);
   const char *state = process && process->reply ? "absent" : state_of(process);
   json_t *calls = json_object();
   if (record) {
     state = record->aborted ? "aborted" : record->failed ? "failed" : *record->call ? "waiting" : "ready";
     for (int path = 0; path < ARX_CALL_PATHS; path++)
-      arx_json_set(calls, status_paths[path], count_of(record->calls[path]));
+      arx_json_set(calls, path_names[path], count_of(record->calls[path]));
   }
   return json_pack("{si so so ss so so so so so}", "rank", (int)rank, "box",
                    arx_json_text(process ? process->node.name : any->boxes[rank]), "process",
@@ -104,11 +103,11 @@ static json_t *rank_of(const status_inquiry *inquiry, const status_communicator 
                    record ? count_of(record->decoded_bytes) : json_null());
 }
 
-static json_t *communicator_of(const status_inquiry *inquiry, const status_communicator *communicator) {
+static json_t *communicator_of(const status_snapshot *snapshot, const status_communicator *communicator) {
   const arx_rank_record *any = communicator->any;
   json_t *ranks = json_array();
   for (uint32_t rank = 0; rank < any->world; rank++)
-    json_array_append_new(ranks, rank_of(inquiry, communicator, rank));
+    json_array_append_new(ranks, rank_of(snapshot, communicator, rank));
   return json_pack("{so so so so so so}", "id", id_of(any->communicator), "one_shot_bytes",
                    any->one_shot_bytes == UINT64_MAX ? json_null() : count_of(any->one_shot_bytes),
                    "chunk_bytes", count_of(any->chunk_bytes), "slot_bytes", count_of(any->slot_bytes),
@@ -116,14 +115,13 @@ static json_t *communicator_of(const status_inquiry *inquiry, const status_commu
                    any->coded_shard_bytes ? count_of(any->coded_shard_bytes) : json_null(), "ranks", ranks);
 }
 
-json_t *status_report(const status_inquiry *inquiry, uint64_t patience, status_verdict *verdict) {
-  json_t *findings = json_array(), *processes = json_array(), *communicators = json_array();
-  *verdict = status_diagnose(inquiry, patience, findings);
-  for (int i = 0; i < inquiry->count; i++)
-    json_array_append_new(processes, process_of(inquiry, &inquiry->processes[i]));
-  for (int i = 0; i < inquiry->communicator_count; i++)
-    json_array_append_new(communicators, communicator_of(inquiry, &inquiry->communicators[i]));
-  return json_pack("{si ss ss so so so}", "format_version", FORMAT_VERSION, "arx_version", ARX_VERSION,
-                   "verdict", status_verdicts[*verdict], "findings", findings, "processes", processes,
-                   "communicators", communicators);
+json_t *status_report(const status_snapshot *snapshot, uint64_t stuck_after) {
+  arx_findings findings = status_check(snapshot, stuck_after);
+  json_t *processes = json_array(), *communicators = json_array();
+  for (int i = 0; i < snapshot->count; i++)
+    json_array_append_new(processes, process_of(snapshot, &snapshot->processes[i]));
+  for (int i = 0; i < snapshot->communicator_count; i++)
+    json_array_append_new(communicators, communicator_of(snapshot, &snapshot->communicators[i]));
+  return arx_report_new(FORMAT_VERSION, &findings,
+                        json_pack("{so so}", "processes", processes, "communicators", communicators));
 }

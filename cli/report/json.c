@@ -1,9 +1,8 @@
-#include "cli/json.h"
-
-#include <stdbool.h>
+#include <ctype.h>
 #include <string.h>
 
 #include "base/text/utf8.h"
+#include "cli/report/report.h"
 
 json_t *arx_json_text_within(const char *text, size_t capacity) {
   size_t length = strnlen(text, capacity);
@@ -17,11 +16,6 @@ json_t *arx_json_text(const char *text) {
   return text ? arx_json_text_within(text, strlen(text)) : json_null();
 }
 
-json_t *arx_json_number(double value) {
-  const bool is_whole = value > -1e15 && value < 1e15 && value == (double)(json_int_t)value;
-  return is_whole ? json_integer((json_int_t)value) : json_real(value);
-}
-
 void arx_json_set(json_t *object, const char *name, json_t *value) {
   json_t *key = arx_json_text(name);
   json_object_set_new(object, json_string_value(key), value);
@@ -33,4 +27,24 @@ int arx_json_write(json_t *value, int digits, FILE *file) {
       json_dumpf(value, file, JSON_INDENT(2) | JSON_REAL_PRECISION(digits)) || fputc('\n', file) < 0;
   json_decref(value);
   return failed;
+}
+
+json_t *arx_member(const json_t *object, const char *path) {
+  while (*path) {
+    size_t length = strcspn(path, ".");
+    object = isdigit((unsigned char)*path) ? json_array_get(object, strtoul(path, NULL, 10))
+                                           : json_object_getn(object, path, length);
+    path += length + (path[length] == '.');
+  }
+  return json_is_null(object) ? NULL : (json_t *)object;
+}
+
+const char *arx_member_text(const json_t *object, const char *path) {
+  const char *text = json_string_value(arx_member(object, path));
+  return text ? text : "";
+}
+
+double arx_member_number(const json_t *object, const char *path) {
+  const json_t *value = arx_member(object, path);
+  return json_is_true(value) ? 1 : json_number_value(value);
 }

@@ -1,4 +1,4 @@
-#include "cli/status/door.h"
+#include "cli/status/client.h"
 
 #include <errno.h>
 #include <poll.h>
@@ -11,22 +11,22 @@
 #include "topology/pairing.h"
 #include "transport/common/linux.h"
 
-enum { MOST_SOCKETS = 256, NODE_DIGITS = 16 };
+enum { MAX_SOCKETS = 256, NODE_DIGITS = 16 };
 
 static const arx_host *const host = &arx_linux_host;
 
-/* The sockets that listen for hellos come first, and the calls after them. */
+/* The sockets that listen for hellos come first, and the connections after them. */
 typedef struct search {
-  status_door *door;
+  status_client *client;
   arx_ports ports;
-  uint64_t meeting; /* the job under which this one's launchers meet */
-  size_t ears, count;
-  struct pollfd polls[MOST_SOCKETS];
+  uint64_t meeting; /* the job id under which this job's launchers meet */
+  size_t listeners, count;
+  struct pollfd polls[MAX_SOCKETS];
   struct {
     const arx_port *port;
     int family;
     uint64_t node;
-  } sockets[MOST_SOCKETS];
+  } sockets[MAX_SOCKETS];
 } search;
 
 static void ask(int fd, uint64_t job, uint64_t node) {
@@ -35,14 +35,14 @@ static void ask(int fd, uint64_t job, uint64_t node) {
   host->send(fd, (struct iovec[]){{&envelope, sizeof envelope}, {&question, sizeof question}}, 2);
 }
 
-static bool await(struct pollfd *polls, size_t count, uint64_t deadline) {
+static bool poll_until(struct pollfd *polls, size_t count, uint64_t deadline) {
   uint64_t now = arx_now();
   struct timespec span = arx_timespec(deadline > now ? deadline - now : 0);
   return ppoll(polls, count, &span, NULL) > 0;
 }
 
 static void add(search *s, int fd, short events, const arx_port *port, int family, uint64_t node) {
-  if (fd < 0 || s->count == MOST_SOCKETS) {
+  if (fd < 0 || s->count == MAX_SOCKETS) {
     host->close(fd);
     return;
   }
@@ -52,8 +52,8 @@ static void add(search *s, int fd, short events, const arx_port *port, int famil
   s->sockets[s->count++].node = node;
 }
 
-/* A running node says hello only once a second, but the kernel lists those of this box at once. */
-static void call_on_this_box(search *s) {
+/* A process broadcasts its hello only once a second, but the kernel lists this box's sockets at once. */
+static void dial_local_processes(search *s) {
   FILE *list = fopen("/proc/net/unix", "re");
   char line[512], digits[NODE_DIGITS + 2];
   while (list && fgets(line, sizeof line, list)) {
@@ -62,21 +62,21 @@ static void call_on_this_box(search *s) {
       continue;
     arx_dial dial = {.peer.node = strtoull(digits, NULL, 16), .kind = ARX_LANE_SAME_BOX};
     int fd = host->dial(&dial);
-    if (fd < 0 && errno == EAGAIN) s->door->signs.silent_pid = -1; /* earlier calls have filled its backlog */
+    if (fd < 0 && errno == EAGAIN) s->client->clues.silent_pid = -1; /* its backlog is full */
     add(s, fd, POLLOUT, NULL, AF_UNIX, dial.peer.node);
   }
   if (list) fclose(list);
 }
 
-/* By each of the ways that a node would try in turn. */
-static void call_on_neighbour(search *s, const arx_port *port, int family, const arx_hello *hello) {
-  for (size_t i = s->ears; i < s->count; i++)
+/* Dials at once every way that a process of the job would try in turn. */
+static void dial_neighbour(search *s, const arx_port *port, int family, const arx_hello *hello) {
+  for (size_t i = s->listeners; i < s->count; i++)
     if (s->sockets[i].node == hello->from.node &&
         (!s->sockets[i].port || (s->sockets[i].port == port && s->sockets[i].family == family)))
       return;
   arx_pairing pair = arx_pair_ports(port, &hello->port, family, 0);
   if (pair.score < 0) return;
-  memcpy(s->door->signs.unanswered, hello->from.name, ARX_BOX_BYTES);
+  memcpy(s->client->clues.unanswered, hello->from.name, ARX_BOX_BYTES);
   for (int way = ARX_WAY_INTERFACE; way >= ARX_WAY_ANYHOW; way--) {
     arx_dial dial = {.kind = ARX_LANE_INTRODUCTION, .port = port, .address = pair.local, .way = (arx_way)way};
     dial.to = way == ARX_WAY_ANYHOW ? hello->hint : (arx_hint){.tcp_port = hello->tcp_port};
@@ -85,41 +85,41 @@ static void call_on_neighbour(search *s, const arx_port *port, int family, const
   }
 }
 
-static void hear(search *s, size_t ear) {
-  status_signs *signs = &s->door->signs;
+static void read_hello(search *s, size_t listener) {
+  status_clues *clues = &s->client->clues;
   arx_hello hello = {0};
-  ssize_t bytes = host->receive(s->polls[ear].fd, &hello, sizeof hello);
+  ssize_t bytes = host->receive(s->polls[listener].fd, &hello, sizeof hello);
   if (bytes < (ssize_t)sizeof hello.from || hello.from.magic != ARX_MAGIC) return;
   if (hello.from.job == s->meeting)
-    memcpy(signs->meeting, hello.from.name, ARX_BOX_BYTES);
-  else if (hello.from.job != s->door->config->job)
-    memcpy(signs->other_job, hello.from.name, ARX_BOX_BYTES);
+    memcpy(clues->meeting, hello.from.name, ARX_BOX_BYTES);
+  else if (hello.from.job != s->client->config->job)
+    memcpy(clues->other_job, hello.from.name, ARX_BOX_BYTES);
   else if (hello.from.version != ARX_WIRE_VERSION)
-    memcpy(signs->other_version, hello.from.name, ARX_BOX_BYTES);
+    memcpy(clues->other_version, hello.from.name, ARX_BOX_BYTES);
   else if (bytes == sizeof hello && arx_port_parse(&hello.port))
-    call_on_neighbour(s, s->sockets[ear].port, s->sockets[ear].family, &hello);
+    dial_neighbour(s, s->sockets[listener].port, s->sockets[listener].family, &hello);
 }
 
-/* Returns whether the call has been answered. */
-static bool follow(search *s, size_t call) {
-  struct pollfd *poll = &s->polls[call];
+/* Sends the first question once the socket has connected. Returns whether an answer has come. */
+static bool advance_connection(search *s, size_t index) {
+  struct pollfd *poll = &s->polls[index];
   char first;
   if (poll->events == POLLOUT) {
-    ask(poll->fd, s->door->config->job, 0);
+    ask(poll->fd, s->client->config->job, 0);
     poll->events = POLLIN;
     return false;
   }
   if (recv(poll->fd, &first, 1, MSG_PEEK | MSG_DONTWAIT) == 1) return true;
-  s->door->signs.refusals += !s->sockets[call].port;
+  s->client->clues.refusals += !s->sockets[index].port;
   host->close(poll->fd);
   poll->fd = -1;
   return false;
 }
 
-static void note_silence(status_signs *signs, int fd) {
+static void record_silent_process(status_clues *clues, int fd) {
   struct ucred peer = {0};
   getsockopt(fd, SOL_SOCKET, SO_PEERCRED, &peer, &(socklen_t){sizeof peer});
-  signs->silent_pid = peer.pid > 0 ? peer.pid : -1; /* 0: it is in another container */
+  clues->silent_pid = peer.pid > 0 ? peer.pid : -1; /* 0: it is in another container */
 }
 
 static uint64_t meeting_job(void) {
@@ -128,62 +128,62 @@ static uint64_t meeting_job(void) {
   return arx_hash(name, strlen(name));
 }
 
-bool status_door_open(status_door *door, uint64_t deadline) {
-  search s = {door, .meeting = meeting_job()};
-  door->signs = (status_signs){0};
-  door->have = 0;
+bool status_connect(status_client *client, uint64_t deadline) {
+  search s = {client, .meeting = meeting_job()};
+  client->clues = (status_clues){0};
+  client->have = 0;
   arx_ports_list_interfaces(&s.ports);
   for (const arx_port *port = s.ports.ports; port < s.ports.ports + s.ports.count; port++)
     for (int v6 = 0; v6 < 2; v6++) {
       int family = v6 ? AF_INET6 : AF_INET;
       if (arx_port_address(port, family))
-        add(&s, host->open_hellos(port, family, door->config->udp_port), POLLIN, port, family, 0);
+        add(&s, host->open_hellos(port, family, client->config->udp_port), POLLIN, port, family, 0);
     }
-  s.ears = s.count;
-  call_on_this_box(&s);
-  while (door->fd < 0 && arx_now() < deadline) {
-    if (!await(s.polls, s.count, deadline)) continue;
-    for (size_t i = s.count; i-- > 0 && door->fd < 0;) {
+  s.listeners = s.count;
+  dial_local_processes(&s);
+  while (client->fd < 0 && arx_now() < deadline) {
+    if (!poll_until(s.polls, s.count, deadline)) continue;
+    for (size_t i = s.count; i-- > 0 && client->fd < 0;) {
       if (!s.polls[i].revents) continue;
-      if (i < s.ears)
-        hear(&s, i);
-      else if (follow(&s, i))
-        door->fd = s.polls[i].fd;
+      if (i < s.listeners)
+        read_hello(&s, i);
+      else if (advance_connection(&s, i))
+        client->fd = s.polls[i].fd;
     }
   }
   for (size_t i = 0; i < s.count; i++) {
-    if (s.polls[i].fd < 0 || s.polls[i].fd == door->fd) continue;
-    if (!s.sockets[i].port) note_silence(&door->signs, s.polls[i].fd);
+    if (s.polls[i].fd < 0 || s.polls[i].fd == client->fd) continue;
+    if (!s.sockets[i].port) record_silent_process(&client->clues, s.polls[i].fd);
     host->close(s.polls[i].fd);
   }
-  return door->fd >= 0;
+  return client->fd >= 0;
 }
 
-void status_door_shut(status_door *door) {
-  host->close(door->fd);
-  door->fd = -1;
+void status_disconnect(status_client *client) {
+  host->close(client->fd);
+  client->fd = -1;
 }
 
-void status_door_ask(const status_door *door, uint64_t node) { ask(door->fd, door->config->job, node); }
+void status_ask(const status_client *client, uint64_t node) { ask(client->fd, client->config->job, node); }
 
-const char *status_door_take(status_door *door, uint64_t deadline, size_t *bytes) {
+const char *status_receive(status_client *client, uint64_t deadline, size_t *bytes) {
   for (;;) {
     arx_envelope envelope = {0};
-    if (door->have >= sizeof envelope) {
-      memcpy(&envelope, door->in, sizeof envelope);
+    if (client->have >= sizeof envelope) {
+      memcpy(&envelope, client->in, sizeof envelope);
       if (envelope.type != ARX_MESSAGE_ANSWER || envelope.bytes > ARX_ANSWER_BYTES) break;
     }
-    size_t missing = sizeof envelope + envelope.bytes - door->have;
+    size_t missing = sizeof envelope + envelope.bytes - client->have;
     if (!missing) {
-      door->have = 0;
+      client->have = 0;
       *bytes = envelope.bytes;
-      return door->in + sizeof envelope;
+      return client->in + sizeof envelope;
     }
-    if (!await(&(struct pollfd){door->fd, POLLIN}, 1, deadline)) return NULL;
-    ssize_t got = host->receive(door->fd, door->in + door->have, missing);
+    if (!poll_until(&(struct pollfd){client->fd, POLLIN}, 1, deadline)) return NULL;
+    ssize_t got = host->receive(client->fd, client->in + client->have, missing);
     if (got <= 0) break;
-    door->have += (size_t)got;
+    client->have += (size_t)got;
   }
-  status_door_shut(door);
+  status_disconnect(client);
   return NULL;
 }

@@ -1,0 +1,130 @@
+/* How the commands report. A command builds one JSON object, the report. It prints that as it is for --json,
+ * and makes its text and tables from the same object, so that they cannot disagree. */
+#ifndef ARX_CLI_REPORT_REPORT_H
+#define ARX_CLI_REPORT_REPORT_H
+
+#include <jansson.h>
+#include <limits.h>
+#include <stdbool.h>
+
+#include "base/error.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- json.c: Jansson, with text that need not be UTF-8 ---- */
+
+/* NULL gives null. A byte that is no part of a character becomes U+FFFD. */
+json_t *arx_json_text(const char *text);
+
+/* For an array that a peer filled, which may lack its terminator. */
+json_t *arx_json_text_within(const char *text, size_t capacity);
+#define ARX_JSON_FIELD(array) arx_json_text_within(array, sizeof(array))
+
+/* Adds a member, and takes `value` over. */
+void arx_json_set(json_t *object, const char *name, json_t *value);
+
+/* Writes and frees `value`, with real numbers of so many digits. Returns 0 on success. */
+int arx_json_write(json_t *value, int digits, FILE *file);
+
+/* The member at a path such as "ends.0.box". NULL if it is missing or null. */
+json_t *arx_member(const json_t *object, const char *path);
+
+/* Its value: "" or 0 if it is missing or null. True counts as 1. */
+const char *arx_member_text(const json_t *object, const char *path);
+double arx_member_number(const json_t *object, const char *path);
+
+/* Loops over the array at `path`. It declares `item`, and `item_index`. `break` does not work in it. */
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name that it declares */
+#define ARX_EACH(item, object, path)                                                                      \
+  for (size_t item##_index = 0; item##_index < json_array_size(arx_member(object, path)); item##_index++) \
+    for (json_t *item = json_array_get(arx_member(object, path), item##_index); item; item = NULL)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+/* ---- text.c: text for people. Control characters in values are shown as question marks. ---- */
+
+typedef struct arx_line {
+  char text[2 * PATH_MAX];
+} arx_line;
+
+/* Replaces each {PATH} in `pattern` by that member of `object`, or by "-" if it has none. {PATH:2} gives a
+ * number two decimals, {PATH:size} shows bytes as in "1.5 MiB", and {PATH:quoted} puts the value in double
+ * quotes, with backslash escapes. An array becomes a list with commas. */
+arx_line arx_fill(const json_t *object, const char *pattern);
+
+/* Prints that on standard output. */
+void arx_print(const json_t *object, const char *pattern);
+
+/* Prints `lead`, padded to `indent` columns, and then `text`, wrapped with that indent. */
+void arx_print_paragraph(int indent, const char *lead, const char *text);
+
+/* ---- table.c: a cell stays text in every style, whatever it holds ---- */
+
+typedef struct arx_table {
+  size_t columns;
+  unsigned right_aligned; /* a bit for each column */
+  json_t *cells;          /* row by row, the headings first */
+} arx_table;
+
+typedef enum arx_table_style {
+  ARX_TABLE_TEXT,    /* aligned, and indented by two spaces */
+  ARX_TABLE_COMMENT, /* the same, with "# " in place of the indent */
+  ARX_TABLE_MARKDOWN,
+  ARX_TABLE_HTML
+} arx_table_style;
+
+/* `headings` is as in "box|>pid|state", where ">" aligns a column to the right. At most 32 columns. */
+arx_table arx_table_begin(const char *headings);
+
+/* Add the next cell; or the next few, from patterns for arx_fill, as in "{box}|{pid}". */
+void arx_table_cell(arx_table *table, const char *format, ...) ARX_PRINTF(2);
+void arx_table_fill(arx_table *table, const json_t *object, const char *patterns);
+
+static inline bool arx_table_has_rows(const arx_table *table) {
+  return json_array_size(table->cells) > table->columns;
+}
+
+/* Writes the table, unless it has no rows, and frees it. */
+void arx_table_end(arx_table *table, arx_table_style style, FILE *file);
+
+/* Writes `text` with HTML's special characters escaped. */
+void arx_write_html(FILE *file, const char *text);
+
+/* ---- findings.c: what is wrong, and how to fix it ---- */
+
+/* The worst severity among the findings is the verdict, where a note counts as healthy. */
+typedef enum arx_severity { ARX_NOTE, ARX_DEGRADED, ARX_UNUSABLE } arx_severity;
+extern const char *const arx_verdict_names[ARX_UNUSABLE + 1];
+
+/* Starts zeroed. A finding is an object with `severity`, `code`, `problem` and `fix`. */
+typedef struct arx_findings {
+  json_t *by_severity[ARX_UNUSABLE + 1];
+  json_t *latest; /* a command may add members of its own to it */
+} arx_findings;
+
+/* Adds a finding. Scripts rely on `code`; the arguments after it describe the problem. */
+void arx_find(arx_findings *findings, arx_severity severity, const char *code, const char *format, ...)
+    ARX_PRINTF(4);
+
+/* Append to the latest finding's problem, and to its fix. */
+void arx_also(arx_findings *findings, const char *format, ...) ARX_PRINTF(2);
+void arx_fix(arx_findings *findings, const char *format, ...) ARX_PRINTF(2);
+
+/* A report with the versions, the verdict and the findings, worst first, followed by the members of `body`.
+ * It takes over `findings` and `body`. NULL if memory has run out. Within a format version, members may be
+ * added, but none is removed or changes meaning. */
+json_t *arx_report_new(int format_version, arx_findings *findings, json_t *body);
+
+/* Prints the report's findings and its verdict. */
+void arx_print_findings(const json_t *report);
+
+/* The exit status for the report's verdict, and the line of --help that lists them. */
+int arx_report_status(const json_t *report);
+#define ARX_REPORT_STATUS_HELP \
+  "Exit status: 0 healthy, 3 degraded, 4 unusable; 2 for bad usage, and 1 if there is no report.\n\n"
+
+#ifdef __cplusplus
+}
+#endif
+#endif

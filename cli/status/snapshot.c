@@ -1,0 +1,119 @@
+#include "cli/status/snapshot.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/clock.h"
+
+/* Rates are measured over this time, and an unanswered question is repeated after it. */
+#define ASK_EVERY (200 * ARX_MS)
+
+const status_process *status_find(const status_snapshot *snapshot, uint64_t node) {
+  for (int i = 0; i < snapshot->count; i++)
+    if (snapshot->processes[i].node.id == node) return &snapshot->processes[i];
+  return NULL;
+}
+
+uint32_t status_pid(const status_snapshot *snapshot, const status_process *process) {
+  if (process->reply) return process->reply->answer.pid;
+  for (int i = 0; i < snapshot->count; i++) {
+    const status_reply *reply = snapshot->processes[i].reply;
+    for (int l = 0; reply && l < reply->answer.lanes; l++)
+      if (reply->lanes[l].peer == process->node.id) return reply->lanes[l].peer_pid;
+  }
+  return 0;
+}
+
+static void drop_replies(status_process *process) {
+  free(process->reply);
+  free(process->earlier);
+  process->reply = process->earlier = NULL;
+}
+
+/* The process that the client is connected to lists all processes. Its latest list replaces earlier ones. */
+static void update_processes(status_snapshot *snapshot, const status_reply *reply) {
+  for (int i = 0; i < snapshot->count; i++) snapshot->processes[i].node.standing = ARX_GONE;
+  for (const arx_node_record *node = reply->nodes; node < reply->nodes + reply->answer.nodes; node++) {
+    status_process *process = (status_process *)status_find(snapshot, node->id);
+    if (!process && snapshot->count < ARX_MAX_NODES)
+      *(process = &snapshot->processes[snapshot->count++]) = (status_process){0};
+    if (process) process->node = *node;
+  }
+  for (int i = snapshot->count; i-- > 0;) {
+    status_process *process = &snapshot->processes[i];
+    if (process->node.standing != ARX_LIVE) drop_replies(process);
+    if (process->node.standing <= ARX_GONE) *process = snapshot->processes[--snapshot->count];
+  }
+}
+
+static void record_reply(status_snapshot *snapshot, status_reply *reply) {
+  if (reply->answer.nodes) update_processes(snapshot, reply);
+  status_process *process = (status_process *)status_find(snapshot, reply->answer.head.from);
+  if (!process || process->node.standing != ARX_LIVE) {
+    free(reply);
+    return;
+  }
+  if (process->earlier)
+    free(process->reply);
+  else
+    process->earlier = process->reply;
+  process->reply = reply;
+  process->ask_at = arx_now() + ASK_EVERY;
+}
+
+/* Returns when to ask again, or 0 once nobody is left to ask. */
+static uint64_t ask_those_due(status_snapshot *snapshot, bool rates) {
+  uint64_t now = arx_now(), next = snapshot->count ? 0 : UINT64_MAX;
+  for (status_process *process = snapshot->processes; process < snapshot->processes + snapshot->count;
+       process++) {
+    if (process->node.standing != ARX_LIVE || (rates ? process->earlier : process->reply)) continue;
+    if (now >= process->ask_at) {
+      status_ask(&snapshot->client, process->node.id);
+      process->ask_at = now + ASK_EVERY;
+    }
+    if (!next || process->ask_at < next) next = process->ask_at;
+  }
+  return next;
+}
+
+static int by_name(const void *one, const void *other) {
+  const arx_node_record *a = one, *b = other;
+  int order = strverscmp(a->name, b->name);
+  return order ? order : (a->id > b->id) - (a->id < b->id);
+}
+
+static void record_rank(status_snapshot *snapshot, const arx_rank_record *record) {
+  status_communicator *found = snapshot->communicators, *end = found + snapshot->communicator_count;
+  while (found < end && found->any->communicator != record->communicator) found++;
+  if (found == snapshot->communicators + STATUS_MAX_COMMUNICATORS) return;
+  if (found == end) snapshot->communicators[snapshot->communicator_count++] = (status_communicator){record};
+  if (found->any->world == record->world) found->ranks[record->rank] = record;
+}
+
+bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, bool rates,
+                          uint64_t deadline) {
+  status_client *client = &snapshot->client;
+  client->config = config;
+  client->fd = -1;
+  bool open = status_connect(client, deadline);
+  while (open && arx_now() < deadline && (client->fd >= 0 || status_connect(client, deadline))) {
+    uint64_t next = ask_those_due(snapshot, rates);
+    if (!next) break;
+    size_t bytes = 0;
+    const char *data = status_receive(client, next < deadline ? next : deadline, &bytes);
+    status_reply *reply = data ? status_read_reply(data, bytes) : NULL;
+    if (reply) record_reply(snapshot, reply);
+  }
+  status_disconnect(client);
+  qsort(snapshot->processes, (size_t)snapshot->count, sizeof *snapshot->processes, by_name);
+  for (int i = 0; i < snapshot->count; i++) {
+    const status_reply *reply = snapshot->processes[i].reply;
+    for (int r = 0; reply && r < reply->answer.ranks; r++) record_rank(snapshot, &reply->ranks[r]);
+  }
+  return snapshot->count > 0;
+}
+
+void status_clear_snapshot(status_snapshot *snapshot) {
+  while (snapshot->count) drop_replies(&snapshot->processes[--snapshot->count]);
+  snapshot->communicator_count = 0;
+}
