@@ -1,7 +1,6 @@
 #include "topology/changes.h"
 
 #include <errno.h>
-#include <linux/rtnetlink.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,8 +8,9 @@
 #include <sys/socket.h>
 
 #include "topology/name_list.h"
+#include "topology/netlink.h"
 
-enum { AT_ONCE = 8 /* since traffic waits meanwhile */, NOTICE_BYTES = 8192, DOCKER_ID_DIGITS = 12 };
+enum { AT_ONCE = 8 /* datagrams, since traffic waits meanwhile */, DOCKER_ID_DIGITS = 12 };
 
 static bool starts_with(const char *name, const char *start) { return !strncmp(name, start, strlen(start)); }
 
@@ -37,32 +37,29 @@ static bool may_be_chosen(const arx_port_settings *settings, const arx_ports *po
   return true;
 }
 
-static bool concerns(int fd, const struct nlmsghdr *notice, const arx_port_settings *settings,
-                     const arx_ports *ports) {
-  struct ifreq interface = {0};
-  bool of_link = notice->nlmsg_type == RTM_NEWLINK || notice->nlmsg_type == RTM_DELLINK;
-  bool of_address = notice->nlmsg_type == RTM_NEWADDR || notice->nlmsg_type == RTM_DELADDR;
-  if (of_link && notice->nlmsg_len >= NLMSG_LENGTH(sizeof(struct ifinfomsg)))
-    interface.ifr_ifindex = ((const struct ifinfomsg *)NLMSG_DATA(notice))->ifi_index;
-  else if (of_address && notice->nlmsg_len >= NLMSG_LENGTH(sizeof(struct ifaddrmsg)))
-    interface.ifr_ifindex = (int)((const struct ifaddrmsg *)NLMSG_DATA(notice))->ifa_index;
-  else
-    return true;
-  if (is_in_use(ports, (uint32_t)interface.ifr_ifindex)) return true;
-  if (ioctl(fd, SIOCGIFNAME, &interface)) return errno != ENODEV; /* one that is gone can be no new port */
-  return !serves_guests(interface.ifr_name) || may_be_chosen(settings, ports, interface.ifr_name);
+typedef struct filter {
+  int fd;
+  const arx_port_settings *settings;
+  const arx_ports *ports;
+  bool relevant;
+} filter;
+
+static bool can_change_ports(const filter *f, uint32_t ifindex) {
+  struct ifreq interface = {.ifr_ifindex = (int)ifindex};
+  if (is_in_use(f->ports, ifindex)) return true;
+  if (ioctl(f->fd, SIOCGIFNAME, &interface)) return errno != ENODEV; /* a deleted one is no new port */
+  return !serves_guests(interface.ifr_name) || may_be_chosen(f->settings, f->ports, interface.ifr_name);
+}
+
+static void take_notification(void *context, const struct nlmsghdr *message) {
+  filter *f = context;
+  const struct ifaddrmsg *head = NLMSG_DATA(message); /* a link's header has the index at the same place */
+  f->relevant = f->relevant || message->nlmsg_type > RTM_DELADDR || can_change_ports(f, head->ifa_index);
 }
 
 bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports) {
-  bool any = false;
-  for (int i = 0; i < AT_ONCE; i++) {
-    _Alignas(struct nlmsghdr) char datagram[NOTICE_BYTES];
-    ssize_t left = recv(fd, datagram, sizeof datagram, MSG_DONTWAIT);
-    if (left < 0) return any || errno != EAGAIN; /* ENOBUFS: some were lost */
-    for (const struct nlmsghdr *notice = (const struct nlmsghdr *)datagram; !any && left > 0;
-         notice = NLMSG_NEXT(notice, left)) {
-      any = !NLMSG_OK(notice, left) || concerns(fd, notice, settings, ports);
-    }
-  }
-  return any;
+  filter f = {fd, settings, ports};
+  for (int i = 0; i < AT_ONCE; i++)
+    if (arx_netlink_read(fd, take_notification, &f) < 0) return f.relevant || errno != EAGAIN;
+  return f.relevant;
 }

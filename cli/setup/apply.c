@@ -100,9 +100,9 @@ static bool holds(const setup_port *port, uint32_t address) {
 
 /* When a file is gone, netplan leaves its interfaces as they are. */
 static void print_old_links(const setup_box *box, const setup_plan *plan, FILE *to) {
-  for (unsigned i = 0; i < box->account.port_count; i++) {
+  for (unsigned i = 0; i < box->record.port_count; i++) {
     const setup_lane *lane = setup_lane_on(plan, i);
-    const setup_port *port = &box->account.ports[i];
+    const setup_port *port = &box->record.ports[i];
     if (!lane) continue;
     const uint32_t address = setup_address(lane->subnet, plan->self);
     if (!holds(port, address))
@@ -216,20 +216,20 @@ typedef struct search {
   bool found;
 } search;
 
-static void compare_use(void *context, const setup_use *use) {
+static void compare_use(void *context, const setup_entry *entry) {
   search *s = context;
-  s->found |= !use->route && use->index == s->index && use->range.address == s->address;
+  s->found |= !entry->route && entry->index == s->index && entry->range.address == s->address;
 }
 
 arx_status setup_await_plan(const setup_box *box, const setup_plan *plan, double wait_s,
                             const volatile sig_atomic_t *stop, arx_error *error) {
   const uint64_t deadline = arx_now() + (uint64_t)(wait_s * ARX_SECOND);
-  for (unsigned port = 0; port < box->account.port_count; port++) {
+  for (unsigned port = 0; port < box->record.port_count; port++) {
     const setup_lane *lane = setup_lane_on(plan, port);
     for (; lane; arx_sleep(LOOK_MS * ARX_MS)) {
       search s = {box->found[port].index, setup_address(lane->subnet, plan->self)};
       setup_link link;
-      if (setup_each_use(compare_use, &s) && s.found && setup_read_link(s.index, &link) &&
+      if (setup_each_entry(compare_use, &s) && s.found && setup_read_link(s.index, &link) &&
           link.mtu == SETUP_MTU)
         break;
       if (*stop || arx_now() >= deadline)
@@ -237,7 +237,7 @@ arx_status setup_await_plan(const setup_box *box, const setup_plan *plan, double
             error, ARX_ERROR_SYSTEM,
             "netplan took the plan, but %s does not have %s with an MTU of %d; look for another file "
             "in /etc/netplan or a NetworkManager profile that claims it, or run `arx setup --undo`",
-            box->account.ports[port].name, setup_show(s.address).text, SETUP_MTU);
+            box->record.ports[port].name, setup_show(s.address).text, SETUP_MTU);
     }
   }
   return ARX_OK;

@@ -28,12 +28,12 @@ typedef struct gateways {
   bool through[ARX_MAX_PORTS], elsewhere;
 } gateways;
 
-static void note_gateway(void *context, const setup_use *use) {
+static void note_gateway(void *context, const setup_entry *entry) {
   gateways *g = context;
   bool roce = false;
-  if (!use->route || use->range.prefix) return;
+  if (!entry->route || entry->range.prefix) return;
   for (size_t i = 0; i < g->ports->count; i++)
-    if (g->ports->ports[i].ifindex == use->index) roce = g->through[i] = true;
+    if (g->ports->ports[i].ifindex == entry->index) roce = g->through[i] = true;
   g->elsewhere |= !roce;
 }
 
@@ -43,20 +43,20 @@ static bool hold(setup_port *port, uint32_t address) {
   return false;
 }
 
-static void note_use(void *context, const setup_use *use) {
+static void note_entry(void *context, const setup_entry *entry) {
   setup_box *box = context;
-  setup_account *account = &box->account;
+  setup_record *record = &box->record;
   setup_port *port = NULL;
-  for (unsigned i = 0; i < account->port_count; i++)
-    if (box->found[i].index == use->index) port = &account->ports[i];
-  if (use->route && use->range.prefix < WIDEST_CLAIM) return;
-  if (use->route && port && (use->implied || use->metric == ARX_RING_ROUTE_METRIC)) return;
-  const bool like_a_plan = !use->route && port && use->range.prefix == SETUP_PREFIX;
+  for (unsigned i = 0; i < record->port_count; i++)
+    if (box->found[i].index == entry->index) port = &record->ports[i];
+  if (entry->route && entry->range.prefix < WIDEST_CLAIM) return;
+  if (entry->route && port && (entry->implied || entry->metric == ARX_RING_ROUTE_METRIC)) return;
+  const bool like_a_plan = !entry->route && port && entry->range.prefix == SETUP_PREFIX;
   uint32_t subnet;
-  for (int slot = 0; (subnet = setup_subnet(account->pool, slot)); slot++)
-    if (setup_overlap(use->range, (setup_range){subnet, SETUP_PREFIX}) &&
-        !(like_a_plan && hold(port, use->range.address)))
-      account->used[slot / 8] |= 1 << slot % 8;
+  for (int slot = 0; (subnet = setup_subnet(record->pool, slot)); slot++)
+    if (setup_overlap(entry->range, (setup_range){subnet, SETUP_PREFIX}) &&
+        !(like_a_plan && hold(port, entry->range.address)))
+      record->used[slot / 8] |= 1 << slot % 8;
 }
 
 static const char *why_not(const arx_port *port, const setup_link *link, bool is_lan, bool will_raise) {
@@ -72,19 +72,19 @@ static const char *why_not(const arx_port *port, const setup_link *link, bool is
 
 /* Soft-RoCE can add a second device to an interface. */
 static bool is_taken(const setup_box *box, unsigned index) {
-  for (unsigned i = 0; i < box->account.port_count; i++)
+  for (unsigned i = 0; i < box->record.port_count; i++)
     if (box->found[i].index == index) return true;
   return false;
 }
 
 static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_raise, arx_error *error) {
-  setup_account *account = &box->account;
+  setup_record *record = &box->record;
   char chosen[ARX_SETTING_BYTES];
   arx_setting_text(ARX_SET_NCCL_IB_HCA, chosen);
   gateways g = {ports};
-  if (!setup_each_use(note_gateway, &g))
+  if (!setup_each_entry(note_gateway, &g))
     return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the routes: %m");
-  account->id = UINT64_MAX;
+  record->id = UINT64_MAX;
   for (size_t i = 0; i < ports->count; i++) {
     const arx_port *port = &ports->ports[i];
     setup_link link;
@@ -95,7 +95,7 @@ static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_r
     if (is_taken(box, port->ifindex)) continue;
     if (!setup_read_link(port->ifindex, &link))
       return arx_fail(error, ARX_ERROR_SYSTEM, "cannot read the state of %s: %m", port->netdev);
-    if (!link.stacked && link.mac < account->id) account->id = link.mac;
+    if (!link.stacked && link.mac < record->id) record->id = link.mac;
     setup_port taken = {.root = port->root, .carrier = link.carrier};
     memcpy(taken.name, port->netdev, sizeof taken.name);
     setup_clean(taken.name, sizeof taken.name);
@@ -104,19 +104,19 @@ static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_r
       arx_say(0, "leaving out %s: %s", taken.name, why);
       continue;
     }
-    if (account->port_count == SETUP_MAX_PORTS)
+    if (record->port_count == SETUP_MAX_PORTS)
       return arx_fail(error, ARX_ERROR_USAGE, "this box has over %d RoCE ports; choose some with NCCL_IB_HCA",
                       SETUP_MAX_PORTS);
-    box->found[account->port_count] = link;
-    account->ports[account->port_count++] = taken;
+    box->found[record->port_count] = link;
+    record->ports[record->port_count++] = taken;
   }
   return ARX_OK;
 }
 
 arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error) {
-  setup_account *account = &box->account;
-  arx_shorten(account->name, sizeof account->name, arx_box_name());
-  setup_clean(account->name, sizeof account->name);
+  setup_record *record = &box->record;
+  arx_shorten(record->name, sizeof record->name, arx_box_name());
+  setup_clean(record->name, sizeof record->name);
 
   arx_ports ports;
   if (arx_ports_scan(ARX_LINK_RDMA, &ports, error)) return error->status;
@@ -124,17 +124,18 @@ arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error) {
   if (ports.partial)
     return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list all ports, for lack of memory or of descriptors");
   if (take_ports(box, &ports, will_raise, error)) return error->status;
-  if (!account->port_count) return arx_fail(error, ARX_ERROR_SYSTEM, "no RoCE port is left to set up");
-  for (unsigned i = 0; i < account->port_count; i++) account->ports[i].wire = account->id << 8 | i;
-  return setup_each_use(note_use, box) ? ARX_OK
-                                       : arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the addresses: %m");
+  if (!record->port_count) return arx_fail(error, ARX_ERROR_SYSTEM, "no RoCE port is left to set up");
+  for (unsigned i = 0; i < record->port_count; i++) record->ports[i].wire = record->id << 8 | i;
+  return setup_each_entry(note_entry, box)
+             ? ARX_OK
+             : arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the addresses: %m");
 }
 
 arx_status setup_move_ports(const setup_box *box, bool up, unsigned spared, arx_error *error) {
   arx_status status = ARX_OK;
-  for (unsigned i = 0; i < box->account.port_count; i++)
+  for (unsigned i = 0; i < box->record.port_count; i++)
     if (!box->found[i].up && !(spared >> i & 1) && !setup_set_link(box->found[i].index, up))
-      status = arx_fail(error, ARX_ERROR_SYSTEM, "cannot set %s %s: %m", box->account.ports[i].name,
+      status = arx_fail(error, ARX_ERROR_SYSTEM, "cannot set %s %s: %m", box->record.ports[i].name,
                         up ? "up" : "down");
   return status;
 }

@@ -3,15 +3,15 @@
 #define ARX_CLI_SETUP_BOX_H
 
 #include "base/error.h"
-#include "cli/setup/account.h"
 #include "cli/setup/kernel.h"
+#include "cli/setup/record.h"
 
 typedef struct setup_box {
-  setup_account account;
+  setup_record record;
   setup_link found[SETUP_MAX_PORTS]; /* each port as it was at the start */
 } setup_box;
 
-/* Completes an account that has its options. It changes nothing, and says which ports it leaves out.
+/* Completes a record that has its options. It changes nothing, and says which ports it leaves out.
  * Those that are down are among them, unless the caller `will_raise` them. */
 arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error);
 

@@ -60,9 +60,9 @@ arx_status setup_open_channels(setup_channels *channels, const setup_box *box, a
   for (int i = 0; i < SETUP_WAYS * SETUP_MAX_PORTS; i++) channels->sockets[i] = (struct pollfd){-1, POLLIN};
   if (arx_setting_number(ARX_SET_PORT, &udp_port, error)) return error->status;
   channels->udp_port = (uint16_t)udp_port;
-  for (unsigned port = 0; port < box->account.port_count; port++) {
+  for (unsigned port = 0; port < box->record.port_count; port++) {
     struct pollfd *ways = &channels->sockets[SETUP_WAYS * port];
-    const char *name = box->account.ports[port].name;
+    const char *name = box->record.ports[port].name;
     for (int way = 0; way < SETUP_WAYS; way++) ways[way].fd = open_way(channels, port, way);
     if (ways[FRAMES].fd >= 0 || !box->found[port].carrier) continue;
     if (ways[MULTICAST].fd < 0)
@@ -99,5 +99,5 @@ long setup_receive(const setup_channels *channels, unsigned port, void *bytes, s
 }
 
 void setup_await_message(setup_channels *channels, int milliseconds) {
-  poll(channels->sockets, SETUP_WAYS * channels->box->account.port_count, milliseconds);
+  poll(channels->sockets, SETUP_WAYS * channels->box->record.port_count, milliseconds);
 }

@@ -12,16 +12,17 @@ typedef struct setup_link {
 } setup_link;
 
 /* An IPv4 address, or the destination of a route in any table. */
-typedef struct setup_use {
+typedef struct setup_entry {
   setup_range range;
   unsigned index, metric;
   bool route;
   bool implied; /* a route that the kernel made for an address */
-} setup_use;
+} setup_entry;
 
 /* These return false with errno set. */
 bool setup_read_link(unsigned index, setup_link *link);
 bool setup_set_link(unsigned index, bool up);
-bool setup_each_use(void (*visit)(void *context, const setup_use *use), void *context);
+bool setup_set_mtu(unsigned index, uint32_t mtu);
+bool setup_each_entry(void (*visit)(void *context, const setup_entry *entry), void *context);
 
 #endif

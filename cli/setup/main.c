@@ -91,15 +91,15 @@ typedef struct outcome {
   const setup_plan *plan;
 } outcome;
 
-static void tell_of_other_address(void *context, const setup_use *use) {
+static void tell_of_other_address(void *context, const setup_entry *entry) {
   const outcome *o = context;
-  for (unsigned i = 0; !use->route && i < o->box->account.port_count; i++) {
-    const setup_lane *lane = o->box->found[i].index == use->index ? setup_lane_on(o->plan, i) : NULL;
-    if (lane && use->range.address != setup_address(lane->subnet, o->plan->self))
+  for (unsigned i = 0; !entry->route && i < o->box->record.port_count; i++) {
+    const setup_lane *lane = o->box->found[i].index == entry->index ? setup_lane_on(o->plan, i) : NULL;
+    if (lane && entry->range.address != setup_address(lane->subnet, o->plan->self))
       arx_say(0,
               "%s also has %s/%u, which NCCL may take in place of the plan's; if another file in "
               "/etc/netplan gives it, remove it there",
-              o->box->account.ports[i].name, setup_show(use->range.address).text, use->range.prefix);
+              o->box->record.ports[i].name, setup_show(entry->range.address).text, entry->range.prefix);
   }
 }
 
@@ -113,7 +113,7 @@ static bool ends_a_chain(const setup_plan *plan) {
 
 /* Returns a bit for each port that the plan covers. */
 static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
-  const setup_account *own = &plan->boxes[plan->self];
+  const setup_record *own = &plan->boxes[plan->self];
   unsigned covered = 0;
   for (unsigned i = 0; i < own->port_count; i++) {
     const setup_port *port = &own->ports[i];
@@ -130,7 +130,7 @@ static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
     else if (port->held[0])
       arx_say(0, "leaving out %s: it has an address, but no cable", port->name);
   }
-  setup_each_use(tell_of_other_address, &(outcome){box, plan});
+  setup_each_entry(tell_of_other_address, &(outcome){box, plan});
   if (own->routes && if_nametoindex("docker0"))
     arx_say(0,
             "Docker's firewall may drop what this box forwards; allow it with "
@@ -154,7 +154,7 @@ static int plan_and_apply(const options *given, const setup_box *box, setup_plan
   arx_error error;
   if (setup_move_ports(box, true, 0, &error)) return unchanged(&error);
   if (!setup_meet(box, given->wait_s, &stop, plan->boxes)) return unchanged(NULL);
-  if (setup_make_plan(plan, &box->account, &error)) return unchanged(&error);
+  if (setup_make_plan(plan, &box->record, &error)) return unchanged(&error);
   setup_print_netplan(plan, stdout);
   fflush(stdout);
   const unsigned covered = comment_on(box, plan);
@@ -180,7 +180,7 @@ int arx_command_setup(int argc, char **argv) {
     outlast_terminal();
     return setup_undo(given.root, &error) ? arx_say_error(&error) : 0;
   }
-  setup_box box = {.account = {.pool = given.pool, .boxes = given.boxes, .routes = given.routes}};
+  setup_box box = {.record = {.pool = given.pool, .boxes = given.boxes, .routes = given.routes}};
   if (lock_box(&error) || (given.apply && setup_check_apply(given.root, &error)) ||
       setup_examine(&box, given.apply && !given.root, &error))
     return unchanged(&error);

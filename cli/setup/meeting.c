@@ -1,4 +1,4 @@
-/* Each box floods a notice with its account and its phase. It enters a phase only when all have reached
+/* Each box floods a notice with its record and its phase. It enters a phase only when all have reached
  * the one before. */
 #include "cli/setup/meeting.h"
 
@@ -22,8 +22,8 @@ typedef enum phase {
   LOOKING, /* for the other boxes */
   COUNTED, /* it knows all of them */
   SETTLED, /* it waits for no cable */
-  FINAL,   /* its account will not change */
-  DONE,    /* it has all final accounts, and stays only to pass them on */
+  FINAL,   /* its record will not change */
+  DONE,    /* it has all final records, and stays only to pass them on */
   REFUSED, /* the boxes do not match; it stays until its neighbours have come to hear that */
   GONE,
 } phase;
@@ -33,7 +33,7 @@ typedef struct notice {
   uint64_t company; /* the sum of all runs, from COUNTED on */
   uint32_t sequence, phase;
   char why[WHY_BYTES]; /* from REFUSED on */
-  setup_account account;
+  setup_record record;
 } notice;
 
 /* Every version of arx must begin with this, to be named by the others. */
@@ -73,12 +73,12 @@ static void enter(meeting *m, phase next) {
 static void list_company(const meeting *m) {
   char names[SETUP_MAX_BOXES * (SETUP_NAME_BYTES + 2)] = "";
   for (unsigned i = 0; i < m->count; i++)
-    arx_append(names, sizeof names, "%s%s", i ? ", " : "", m->notices[i].account.name);
+    arx_append(names, sizeof names, "%s%s", i ? ", " : "", m->notices[i].record.name);
   arx_say(0, "found so far: %s", names);
   for (const notice *n = m->notices; n < m->notices + m->count; n++)
-    for (const setup_port *port = n->account.ports; port < n->account.ports + n->account.port_count; port++)
+    for (const setup_port *port = n->record.ports; port < n->record.ports + n->record.port_count; port++)
       if (!port->heard)
-        arx_say(0, "%s of %s has %s", port->name, n->account.name,
+        arx_say(0, "%s of %s has %s", port->name, n->record.name,
                 port->carrier ? "a cable, but no box answers on it" : "no cable");
 }
 
@@ -94,18 +94,18 @@ static ARX_PRINTF(3) void fail(meeting *m, phase how, const char *format, ...) {
   enter(m, how);
 }
 
-static bool is_on_wire(const setup_account *account, uint64_t wire) {
-  for (unsigned i = 0; i < account->port_count; i++)
-    if (account->ports[i].wire == wire) return true;
+static bool is_on_wire(const setup_record *record, uint64_t wire) {
+  for (unsigned i = 0; i < record->port_count; i++)
+    if (record->ports[i].wire == wire) return true;
   return false;
 }
 
 static void send_notices(meeting *m) {
   const notice *own = m->notices;
-  for (unsigned port = 0; port < own->account.port_count; port++) {
-    const uint64_t wire = own->account.ports[port].wire;
+  for (unsigned port = 0; port < own->record.port_count; port++) {
+    const uint64_t wire = own->record.ports[port].wire;
     for (unsigned i = 0; i < m->count; i++) {
-      if (!(m->unsent >> i & 1) || (i && is_on_wire(&m->notices[i].account, wire))) continue;
+      if (!(m->unsent >> i & 1) || (i && is_on_wire(&m->notices[i].record, wire))) continue;
       const message out = {m->greeting, own->run, own->company, wire, own->phase, m->notices[i]};
       setup_broadcast(&m->channels, port, &out, sizeof out);
     }
@@ -113,7 +113,7 @@ static void send_notices(meeting *m) {
   m->unsent = 0;
 }
 
-static const char *option_that_differs(const setup_account *a, const setup_account *b) {
+static const char *option_that_differs(const setup_record *a, const setup_record *b) {
   if (a->boxes != b->boxes) return "--boxes";
   if (a->routes != b->routes) return "--routes";
   return a->pool.address != b->pool.address || a->pool.prefix != b->pool.prefix ? "--subnets" : NULL;
@@ -123,23 +123,23 @@ static void refuse_crowd(meeting *m, const char *name) {
   fail(m, REFUSED,
        "more than %u boxes run `arx setup` on these cables, %s among them; give --boxes the number of all, "
        "or set up one group at a time",
-       m->notices[0].account.boxes, name);
+       m->notices[0].record.boxes, name);
 }
 
 static void take_notice(meeting *m, const notice *news) {
   const notice *own = m->notices;
-  const char *name = news->account.name, *option = option_that_differs(&own->account, &news->account);
+  const char *name = news->record.name, *option = option_that_differs(&own->record, &news->record);
   unsigned at = 0;
-  while (at < m->count && m->notices[at].account.id != news->account.id) at++;
+  while (at < m->count && m->notices[at].record.id != news->record.id) at++;
   if (news->phase >= REFUSED) {
     fail(m, news->phase, "%s", news->why);
   } else if (option) {
     fail(m, REFUSED, "%s and %s differ in %s; give every box the same line, and run one setup at a time",
-         own->account.name, name, option);
+         own->record.name, name, option);
   } else if (at < m->count && m->notices[at].run != news->run) {
     fail(m, REFUSED,
          "`arx setup` was started twice on %s, or two boxes share a MAC address; start it anew on all", name);
-  } else if (at == own->account.boxes) {
+  } else if (at == own->record.boxes) {
     refuse_crowd(m, name);
   } else if (at == m->count || (at && news->sequence > m->notices[at].sequence)) {
     m->unsent |= at == m->count ? UINT64_MAX : UINT64_C(1) << at; /* a newcomer has missed the rest */
@@ -149,11 +149,11 @@ static void take_notice(meeting *m, const notice *news) {
 }
 
 static bool make_safe(notice *news) {
-  setup_account *account = &news->account;
+  setup_record *record = &news->record;
   setup_clean(news->why, sizeof news->why);
-  setup_clean(account->name, sizeof account->name);
-  for (int i = 0; i < SETUP_MAX_PORTS; i++) setup_clean(account->ports[i].name, IF_NAMESIZE);
-  return news->phase <= GONE && account->port_count <= SETUP_MAX_PORTS;
+  setup_clean(record->name, sizeof record->name);
+  for (int i = 0; i < SETUP_MAX_PORTS; i++) setup_clean(record->ports[i].name, IF_NAMESIZE);
+  return news->phase <= GONE && record->port_count <= SETUP_MAX_PORTS;
 }
 
 static void take_message(meeting *m, setup_port *port, message *in, size_t length) {
@@ -180,7 +180,7 @@ static void take_message(meeting *m, setup_port *port, message *in, size_t lengt
 }
 
 static void listen_to_ports(meeting *m) {
-  setup_account *own = &m->notices[0].account;
+  setup_record *own = &m->notices[0].record;
   for (unsigned port = 0; port < own->port_count; port++) {
     message in;
     long length;
@@ -191,7 +191,7 @@ static void listen_to_ports(meeting *m) {
 }
 
 static void follow_carriers(meeting *m, uint64_t now) {
-  setup_account *own = &m->notices[0].account;
+  setup_record *own = &m->notices[0].record;
   for (unsigned port = 0; m->notices[0].phase < FINAL && port < own->port_count; port++) {
     setup_link link;
     setup_read_link(m->box->found[port].index, &link);
@@ -202,14 +202,14 @@ static void follow_carriers(meeting *m, uint64_t now) {
   }
 }
 
-static bool has_silent_cable(const setup_account *account) {
-  for (unsigned i = 0; i < account->port_count; i++)
-    if (account->ports[i].carrier && !account->ports[i].heard) return true;
+static bool has_silent_cable(const setup_record *record) {
+  for (unsigned i = 0; i < record->port_count; i++)
+    if (record->ports[i].carrier && !record->ports[i].heard) return true;
   return false;
 }
 
 static bool awaits_cable(const meeting *m, uint64_t now) {
-  const setup_account *own = &m->notices[0].account;
+  const setup_record *own = &m->notices[0].record;
   for (unsigned i = 0; i < own->port_count; i++)
     if (!m->box->found[i].up && !own->ports[i].carrier && now < m->started + TRAINING) return true;
   return has_silent_cable(own) && now < m->quiet_since + SILENCE;
@@ -226,7 +226,7 @@ static const notice *slowest(const meeting *m) {
  * that were all listening. */
 static void advance(meeting *m, uint64_t now) {
   notice *own = m->notices;
-  if (own->phase >= DONE || m->count < own->account.boxes || slowest(m)->phase < own->phase) return;
+  if (own->phase >= DONE || m->count < own->record.boxes || slowest(m)->phase < own->phase) return;
   if (own->phase == COUNTED && awaits_cable(m, now)) return;
   if (own->phase == LOOKING) {
     for (unsigned i = 0; i < m->count; i++) own->company += m->notices[i].run;
@@ -234,7 +234,7 @@ static void advance(meeting *m, uint64_t now) {
     m->deadline = now + AGREEMENT;
   }
   for (const notice *n = m->notices; n < m->notices + m->count; n++)
-    if (n->company && n->company != own->company) refuse_crowd(m, n->account.name);
+    if (n->company && n->company != own->company) refuse_crowd(m, n->record.name);
   if (own->phase == REFUSED) return;
   if (own->phase == FINAL) m->deadline = now + FAREWELL;
   enter(m, own->phase + 1);
@@ -247,14 +247,14 @@ static void give_up(meeting *m, double wait_s) {
          "only %u of %u boxes answered %s in %g s; check the cables, and start `arx setup` on every box in "
          "that "
          "time (--wait allows longer), with sudo if a firewall guards the ports",
-         m->count, own->account.boxes, own->account.name, wait_s);
+         m->count, own->record.boxes, own->record.name, wait_s);
   else
-    fail(m, GONE, "%s stopped answering; start `arx setup` again on every box", slowest(m)->account.name);
+    fail(m, GONE, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
 }
 
 static bool is_over(const meeting *m) {
   const notice *own = m->notices;
-  if (own->phase == REFUSED) return !has_silent_cable(&own->account);
+  if (own->phase == REFUSED) return !has_silent_cable(&own->record);
   return own->phase == GONE || slowest(m)->phase == DONE;
 }
 
@@ -270,7 +270,7 @@ static void hold(meeting *m, double wait_s, const volatile sig_atomic_t *stop) {
       repeat_at = now + REPEAT_MS * ARX_MS;
     }
     advance(m, now);
-    if (*stop) fail(m, GONE, "`arx setup` was stopped on %s", own->account.name);
+    if (*stop) fail(m, GONE, "`arx setup` was stopped on %s", own->record.name);
     if (now >= m->deadline) give_up(m, wait_s);
     if (*stop || now >= m->deadline || is_over(m)) break;
     send_notices(m);
@@ -281,27 +281,27 @@ static void hold(meeting *m, double wait_s, const volatile sig_atomic_t *stop) {
 }
 
 static int by_id(const void *left, const void *right) {
-  const setup_account *a = left, *b = right;
+  const setup_record *a = left, *b = right;
   return (a->id > b->id) - (a->id < b->id);
 }
 
 bool setup_meet(const setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
-                setup_account accounts[SETUP_MAX_BOXES]) {
+                setup_record records[SETUP_MAX_BOXES]) {
   meeting m = {.box = box, .greeting = {"arxsetup", ARX_VERSION}, .count = 1, .started = arx_now()};
   notice *own = m.notices;
-  own->account = box->account;
-  memcpy(m.greeting.name, box->account.name, sizeof m.greeting.name);
+  own->record = box->record;
+  memcpy(m.greeting.name, box->record.name, sizeof m.greeting.name);
   m.deadline = m.started + (uint64_t)(wait_s * ARX_SECOND);
   if (getrandom(&own->run, sizeof own->run, 0) < 0) return arx_say(false, "cannot get a random number: %m");
   arx_error error;
   if (setup_open_channels(&m.channels, box, &error)) {
     arx_say_error(&error);
   } else {
-    arx_say(0, "waiting up to %g s for %u boxes", wait_s, own->account.boxes);
+    arx_say(0, "waiting up to %g s for %u boxes", wait_s, own->record.boxes);
     hold(&m, wait_s, stop);
   }
   setup_close_channels(&m.channels);
-  for (unsigned i = 0; i < m.count; i++) accounts[i] = m.notices[i].account;
-  qsort(accounts, m.count, sizeof *accounts, by_id);
+  for (unsigned i = 0; i < m.count; i++) records[i] = m.notices[i].record;
+  qsort(records, m.count, sizeof *records, by_id);
   return own->phase == DONE;
 }

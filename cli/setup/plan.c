@@ -1,7 +1,7 @@
 #include "cli/setup/plan.h"
 
 /* How many of the box's interfaces on the same wire and root come before this one. */
-static int turn_of(const setup_account *box, int port) {
+static int turn_of(const setup_record *box, int port) {
   int turn = 0;
   for (int i = 0; i < port; i++)
     turn += box->ports[i].wire == box->ports[port].wire && box->ports[i].root == box->ports[port].root;
@@ -10,7 +10,7 @@ static int turn_of(const setup_account *box, int port) {
 
 /* A port's functions share its wire, so hearing cannot pair them. Those of equal place make a lane. Roots
  * alternate, so that a box with two cables to a switch meets one with a single cable on both roots. */
-static int place_of(const setup_account *box, int port) {
+static int place_of(const setup_record *box, int port) {
   int place = 0;
   const int turn = turn_of(box, port);
   for (int i = 0; i < (int)box->port_count; i++)
@@ -19,7 +19,7 @@ static int place_of(const setup_account *box, int port) {
   return place;
 }
 
-static int port_at(const setup_account *box, uint64_t wire, int place) {
+static int port_at(const setup_record *box, uint64_t wire, int place) {
   for (int i = 0; i < (int)box->port_count; i++)
     if (box->ports[i].wire == wire && place_of(box, i) == place) return i;
   return SETUP_NONE;
@@ -27,7 +27,7 @@ static int port_at(const setup_account *box, uint64_t wire, int place) {
 
 static void find_lanes(setup_plan *plan) {
   for (int b = 0; b < plan->box_count; b++) {
-    const setup_account *box = &plan->boxes[b];
+    const setup_record *box = &plan->boxes[b];
     for (int port = 0; port < (int)box->port_count; port++) {
       setup_lane lane = {.first_lane = SETUP_NONE, .first_box = SETUP_NONE};
       int before = 0, after = 0;
@@ -89,7 +89,7 @@ static claim claim_of(const setup_plan *plan, const setup_lane *lane, int slot, 
   for (int l = 0; l < plan->lane_count; l++)
     if (plan->lanes[l].subnet == subnet) return TAKEN;
   for (int b = 0; b < plan->box_count; b++) {
-    const setup_account *box = &plan->boxes[b];
+    const setup_record *box = &plan->boxes[b];
     if (box->used[slot / 8] >> slot % 8 & 1) return TAKEN;
     for (int port = 0; port < (int)box->port_count; port++) {
       for (const uint32_t *held = box->ports[port].held; held < box->ports[port].held + SETUP_HELD; held++) {
@@ -114,7 +114,7 @@ static int give_subnets(setup_plan *plan, claim wanted) {
   return lacking;
 }
 
-arx_status setup_make_plan(setup_plan *plan, const setup_account *self, arx_error *error) {
+arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error *error) {
   plan->box_count = (int)self->boxes;
   for (int b = 0; b < plan->box_count; b++)
     if (plan->boxes[b].id == self->id) plan->self = b;

@@ -3,7 +3,7 @@
 #define ARX_CLI_SETUP_PLAN_H
 
 #include "base/error.h"
-#include "cli/setup/account.h"
+#include "cli/setup/record.h"
 
 enum { SETUP_MAX_LANES = SETUP_MAX_BOXES * SETUP_MAX_PORTS / 2, SETUP_NONE = -1 };
 
@@ -15,13 +15,13 @@ typedef struct setup_lane {
 } setup_lane;
 
 typedef struct setup_plan {
-  setup_account boxes[SETUP_MAX_BOXES];
+  setup_record boxes[SETUP_MAX_BOXES];
   int box_count, self, lane_count;
   setup_lane lanes[SETUP_MAX_LANES];
 } setup_plan;
 
 /* Completes a plan that has its `boxes`. */
-arx_status setup_make_plan(setup_plan *plan, const setup_account *self, arx_error *error);
+arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error *error);
 
 /* A box has the same last number in every subnet. */
 static inline uint32_t setup_address(uint32_t subnet, int box) { return subnet + (uint32_t)box + 1; }

@@ -11,7 +11,7 @@ static const struct {
     {"arp_ignore", "1\n"}, {"arp_announce", "2\n"}, {"forwarding", "1\n", true}, {"rp_filter", "2\n", true}};
 
 static void list_sysctls(const setup_plan *plan, const char *indent, bool present, FILE *to) {
-  const setup_account *box = &plan->boxes[plan->self];
+  const setup_record *box = &plan->boxes[plan->self];
   for (unsigned port = 0; port < box->port_count; port++) {
     for (size_t i = 0; setup_lane_on(plan, port) && i < sizeof sysctls / sizeof *sysctls; i++) {
       if (sysctls[i].for_routes && !box->routes) continue;
@@ -63,7 +63,7 @@ static void print_routes(const setup_plan *plan, const setup_lane *through, FILE
 }
 
 void setup_print_netplan(const setup_plan *plan, FILE *to) {
-  const setup_account *box = &plan->boxes[plan->self];
+  const setup_record *box = &plan->boxes[plan->self];
   fprintf(to, "# /" SETUP_NETPLAN " of %s, made by `arx setup`. The lanes of all %d boxes:\n", box->name,
           plan->box_count);
   print_lanes(plan, to);

@@ -54,7 +54,7 @@ void PrintPlan(const setup_plan &plan) {
 void FuzzSetup() {
   const size_t shape = input->Byte();
   setup_box box = {{kId, "box0"}};
-  setup_account &own = box.account;
+  setup_record &own = box.record;
   own.boxes = 2 + shape % 3;
   own.routes = shape / 4 % 2;
   own.port_count = 1 + shape / 8 % 4;

@@ -1,6 +1,6 @@
-/* What each box tells the others. The plan follows from the boxes' accounts and from nothing else. */
-#ifndef ARX_CLI_SETUP_ACCOUNT_H
-#define ARX_CLI_SETUP_ACCOUNT_H
+/* What each box tells the others. The plan follows from the boxes' records and from nothing else. */
+#ifndef ARX_CLI_SETUP_RECORD_H
+#define ARX_CLI_SETUP_RECORD_H
 
 #include <assert.h>
 #include <net/if.h>
@@ -21,7 +21,7 @@ typedef struct setup_port {
   uint8_t spare;
 } setup_port;
 
-typedef struct setup_account {
+typedef struct setup_record {
   uint64_t id; /* the lowest MAC address of its RoCE ports, which outlasts names and IP addresses */
   char name[SETUP_NAME_BYTES];
   setup_range pool;
@@ -29,7 +29,7 @@ typedef struct setup_account {
   uint32_t port_count, spare;
   uint8_t used[SETUP_SLOTS / 8];     /* a bit for each slot that something other than `held` overlaps */
   setup_port ports[SETUP_MAX_PORTS]; /* by root, then by device */
-} setup_account;
-static_assert(sizeof(setup_account) == 800, "setup_account crosses the wire");
+} setup_record;
+static_assert(sizeof(setup_record) == 800, "setup_record crosses the wire");
 
 #endif

@@ -1,0 +1,40 @@
+/* Requests to the kernel's routing netlink, and the one parser of its messages. Nothing here blocks. */
+#ifndef ARX_TOPOLOGY_NETLINK_H
+#define ARX_TOPOLOGY_NETLINK_H
+
+#include <linux/rtnetlink.h>
+#include <stdbool.h>
+#include <stddef.h>
+
+/* Set the type, the flags and the header that belongs to the type. The length is filled in. */
+typedef struct arx_netlink_request {
+  struct nlmsghdr head;
+  union {
+    struct ifinfomsg link;
+    struct ifaddrmsg address;
+    struct rtmsg route;
+    struct ndmsg neighbour;
+  };
+  char attribute_room[64];
+} arx_netlink_request;
+
+/* It gets only messages on links, addresses, routes and neighbours, each with its whole header. */
+typedef void arx_netlink_reader(void *context, const struct nlmsghdr *message);
+
+void arx_netlink_add(arx_netlink_request *request, unsigned short type, const void *value, size_t bytes);
+
+/* Passes each message of the answer to `reader`, which may be NULL. Returns false with errno set. */
+bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, void *context);
+
+/* Reads one datagram. Returns 1 if more may follow, 0 at the end of an answer, and -1 with errno set:
+ * EAGAIN if none was waiting, and ENOBUFS or EMSGSIZE if messages were lost. */
+int arx_netlink_read(int fd, arx_netlink_reader *reader, void *context);
+
+/* An attribute of a message, or one nested in `parent`. NULL if there is none, or no parent. */
+const struct rtattr *arx_netlink_find(const struct nlmsghdr *message, unsigned short type);
+const struct rtattr *arx_netlink_find_nested(const struct rtattr *parent, unsigned short type);
+
+/* Copies an attribute's value, if the message has it in exactly that size. */
+bool arx_netlink_get(const struct nlmsghdr *message, unsigned short type, void *value, size_t bytes);
+
+#endif
