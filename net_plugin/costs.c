@@ -8,7 +8,7 @@
 #include "base/log.h"
 #include "nccl/tuner_abi.h"
 #include "net_plugin/plugin.h"
-#include "transport/vote.h"
+#include "net_plugin/vote.h"
 
 /* Three boxes are all neighbours. Past eight ranks, NCCL keeps fp8 on trees for their precision. */
 enum { LEAST_RANKS = 4, MOST_RANKS = 8 };

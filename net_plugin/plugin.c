@@ -9,7 +9,7 @@
 #include "nccl/release.h"
 #include "transport/fabric.h"
 
-static_assert((int)ARX_HANDLE_BYTES == (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
+static_assert((int)ARX_HANDLE_BYTES <= (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
 
 /* NCCL's send and receive comms, and its listeners. */
 typedef struct connection {

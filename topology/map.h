@@ -23,10 +23,10 @@ typedef enum arx_lane_kind {
 enum {
   ARX_NODE_BUSY = 1,    /* it has communicators, so it may need others to relay */
   ARX_NODE_LEAVING = 2, /* it is exiting: route round it where there is a way */
-  ARX_NODE_SURVEYS = 4, /* it takes letters (transport/survey.h) */
   ARX_NODE_RDMA = 8,
   ARX_NODE_OVERFULL = 16, /* it has heard of more nodes than a map holds */
 };
+#define ARX_NODE_SERVES(service) (256U << (service)) /* it receives that service's datagrams */
 
 /* Where a node listens, for peers that its broadcasts do not reach. */
 typedef struct arx_hint {
@@ -44,11 +44,11 @@ typedef struct arx_edge {
   uint8_t stalled, unused[7]; /* the peer's kernel answers, and the peer does not */
 } arx_edge;
 
-/* A node's part in a vote (transport/vote.h). The ticket of an unused one is 0. */
-typedef struct arx_ballot {
-  uint64_t group, ticket, mark;
-} arx_ballot;
-enum { ARX_MAX_BALLOTS = 16 };
+/* A value that a node publishes with its record (transport/attributes.h). The id of an unused one is 0. */
+typedef struct arx_attribute {
+  uint64_t id, kind, key, value;
+} arx_attribute;
+enum { ARX_MAX_ATTRIBUTES = 64 };
 
 /* It crosses the wire, cut off after its last edge. */
 typedef struct arx_node {
@@ -60,10 +60,10 @@ typedef struct arx_node {
   uint16_t tcp_port, port_count;
   arx_port ports[ARX_LISTED_PORTS]; /* its usable RDMA ports */
   uint64_t relays[ARX_MAX_NODES];   /* the nodes that its flows pass through */
-  arx_ballot ballots[ARX_MAX_BALLOTS];
+  arx_attribute attributes[ARX_MAX_ATTRIBUTES];
   arx_edge edges[ARX_MAX_LANES];
 } arx_node;
-static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 2864, "arx_node crosses the wire");
+static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 4528, "arx_node crosses the wire");
 
 /* How a node stands to this process, from worst to best. */
 typedef enum arx_standing {

@@ -8,7 +8,7 @@ add_library(arx_transport OBJECT
   forward/control.c forward/relay.c
   flow/control.c flow/copy.c flow/delivery.c flow/flow.c flow/incast.c flow/receiver.c flow/region.c
   flow/sender.c flow/state.c flow/stripes.c flow/timers.c
-  answers.c fabric.c instance.c report.c survey.c vote.c)
+  attributes.c datagram.c fabric.c instance.c report.c status.c)
 target_compile_options(arx_transport PRIVATE -fno-semantic-interposition)
 
 # A shared library, so that a process has one fabric whichever of arx's other libraries it loads.

@@ -5,7 +5,6 @@
 
 #include "transport/flow/copy.h"
 #include "transport/state.h"
-#include "transport/survey.h"
 
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error) {
   arx_fabric *f = arx_the_fabric();
@@ -22,21 +21,21 @@ arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *
 
 static arx_status read_handle(const void *bytes, arx_handle *handle, arx_error *error) {
   memcpy(handle, bytes, sizeof *handle);
-  arx_clean_name(handle->from.name, sizeof handle->from.name);
+  arx_clean_name(handle->name, sizeof handle->name);
   if (arx_fabric_running(error)) return error->status;
-  if (handle->from.magic != ARX_MAGIC || !handle->from.node)
+  if (handle->magic != ARX_MAGIC || !handle->node)
     return arx_fail(
         error, ARX_ERROR_USAGE,
         "a peer's handle is not arx's, so that rank uses another transport; install arx on every box, "
         "and set NCCL_NET_PLUGIN=arx and NCCL_NET=arx for every rank");
-  if (handle->from.version != ARX_WIRE_VERSION)
+  if (handle->version != ARX_WIRE_VERSION)
     return arx_fail(
         error, ARX_ERROR_USAGE,
         "%s runs an arx with wire version %u, and this one has %d; install the same arx on every box",
-        handle->from.name, handle->from.version, ARX_WIRE_VERSION);
-  if (handle->from.job != arx_the_fabric()->context.self.job)
+        handle->name, handle->version, ARX_WIRE_VERSION);
+  if (handle->job != arx_the_fabric()->context.self.job)
     return arx_fail(error, ARX_ERROR_USAGE, "%s has another value of ARX_JOB; give all ranks the same",
-                    handle->from.name);
+                    handle->name);
   return ARX_OK;
 }
 
@@ -78,11 +77,11 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
         far.failed > ARX_AGAIN && far.failed <= ARX_ERROR_ABORTED ? (arx_status)far.failed : ARX_ERROR_USAGE,
         "an earlier attempt to connect to %s with this handle has failed, and a handle serves only one; "
         "listen again",
-        far.from.name);
+        far.name);
   }
   arx_flow *attempt = take_attempt(&far);
   if (!attempt && (arx_connect(handle, &attempt, error) || !attempt)) return error->status;
-  far.attempt = attempt->index + 1U;
+  far.attempt = (uint16_t)(attempt->index + 1);
   arx_status status = arx_flow_ready(attempt);
   if (status == ARX_OK) {
     *flow = attempt;
@@ -95,7 +94,7 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
   } else {
     *error = attempt->error;
     *lost = arx_flow_is_lost(attempt);
-    far.failed = (uint16_t)status;
+    far.failed = (uint8_t)status;
     far.lost = *lost;
     arx_flow_close(attempt, NULL);
   }

@@ -57,10 +57,31 @@ typedef struct arx_reach {
 
 arx_reach arx_fabric_reach(uint64_t node);
 
+/* Copies the map (topology/map.h); node 0 is this process. It may hold nodes that are out of reach. */
+struct arx_map;
+void arx_fabric_map(struct arx_map *map);
+
+/* For a caller that waits for other nodes without blocking. Times are in nanoseconds. */
+typedef struct arx_wait_state {
+  uint64_t now, lane_timeout; /* the fabric's clock, and ARX_LANE_TIMEOUT_MS */
+  bool settled;               /* every neighbour heard so far has had its first chance of a lane */
+} arx_wait_state;
+
+arx_wait_state arx_fabric_wait_state(void);
+
+/* ARX_AGAIN while a wait of that length for the node is within its limit: ARX_TIMEOUT_S if it is out of
+ * reach, and otherwise ARX_ACCEPT_TIMEOUT_S. The error reads "BOX has waited 30 s for OTHER_BOX `purpose`".
+ */
+arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *purpose, arx_error *error);
+
 /* ---- Flows. The receiver listens and gets the handle to the sender by other means. ---- */
 
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error);
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
+
+/* arx_connect, over the lane with this id alone; with -1, over any. The listener is at that lane's far end.
+ */
+arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_error *error);
 
 /* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile: the
  * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. `*lost` is arx_flow_is_lost of an
@@ -153,19 +174,19 @@ void arx_fabric_wake(void);
 
 /* ---- For `arx status` ---- */
 
-struct arx_rank_record;
+/* Adds a record, which the transport does not read, to each status reply. `fill` gets it all zero. It runs on
+ * the progress thread, so it may read what pollers keep. The fabric's lock is held: it must not block, or
+ * call the fabric. */
+typedef struct arx_status_callback {
+  void (*fill)(struct arx_status_callback *self, uint64_t now, void *record);
+  size_t record_bytes;              /* a multiple of 8 */
+  struct arx_status_callback *next; /* the fabric's */
+} arx_status_callback;
 
-/* Fills in a record that is all zero, and only when somebody asks. It runs on the progress thread, so it may
- * read what pollers keep. The fabric's lock is held: it must not block, or call the fabric. */
-typedef struct arx_witness {
-  void (*tell)(struct arx_witness *self, uint64_t now, struct arx_rank_record *record);
-  struct arx_witness *next; /* the fabric's */
-} arx_witness;
+void arx_status_callback_add(arx_status_callback *callback);
 
-void arx_witness_add(arx_witness *witness);
-
-/* Once it returns, the witness is not running and never will. */
-void arx_witness_remove(arx_witness *witness);
+/* Once it returns, the callback is not running and never will. */
+void arx_status_callback_remove(arx_status_callback *callback);
 
 /* ---- Counters ---- */
 

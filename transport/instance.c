@@ -11,22 +11,19 @@
 
 static arx_fabric *fabric_of(const arx_context *context) { return (arx_fabric *)context; }
 
-void arx_letter_arrived(arx_fabric *f, const arx_control *letter) {
-  arx_inbox *inbox = f->inbox;
-  if (inbox && inbox->put - inbox->taken < ARX_LETTERS)
-    memcpy(&inbox->letters[inbox->put++ % ARX_LETTERS], letter,
-           offsetof(arx_control, text) + letter->text_bytes);
+static void on_datagram(arx_context *context, const arx_datagram_header *header, const void *payload,
+                        size_t bytes) {
+  if (header->service == ARX_SERVICE_STATUS)
+    arx_status_service_request(&fabric_of(context)->status, header);
+  else
+    arx_datagram_enqueue(fabric_of(context), header, payload, bytes);
 }
 
 static bool on_control(arx_fabric *f, const char *body, size_t bytes) {
   arx_control control;
   arx_arrival arrival = arx_forward_control_arrived(&f->forward, body, bytes, &control);
-  if (arrival != ARX_FOR_THIS_NODE) return arrival == ARX_PASSED_ON;
-  if (control.type == ARX_CONTROL_LETTER)
-    arx_letter_arrived(f, &control);
-  else
-    arx_flows_control(&f->flows, &control);
-  return true;
+  if (arrival == ARX_FOR_THIS_NODE) arx_flows_control(&f->flows, &control);
+  return arrival != ARX_MALFORMED;
 }
 
 static bool on_message(arx_lane *lane, arx_message_type type, const char *body, size_t bytes) {
@@ -36,8 +33,7 @@ static bool on_message(arx_lane *lane, arx_message_type type, const char *body, 
     case ARX_MESSAGE_NODE: return arx_wireup_gossip(&f->wireup, lane, body, bytes);
     case ARX_MESSAGE_CONTROL: return on_control(f, body, bytes);
     case ARX_MESSAGE_WANT_BULK: arx_forward_grant_bulk(lane); return true;
-    case ARX_MESSAGE_QUESTION:
-    case ARX_MESSAGE_ANSWER: return arx_answers_arrived(&f->answers, lane, type, body, bytes);
+    case ARX_MESSAGE_DATAGRAM: return arx_forward_datagram_arrived(&f->forward, lane, body, bytes);
     default: return false;
   }
 }
@@ -63,7 +59,7 @@ static void on_stalled(arx_lane *lane) { arx_wireup_lane_stalled(&fabric_of(lane
 
 static void on_closed(arx_lane *lane) {
   arx_forward_closed(lane);
-  arx_answers_lane_closed(&fabric_of(lane->context)->answers, lane);
+  arx_status_service_lane_closed(&fabric_of(lane->context)->status, lane);
   arx_wireup_lane_closed(&fabric_of(lane->context)->wireup, lane);
 }
 
@@ -73,8 +69,10 @@ static void on_frame(arx_context *context, const arx_frame *frame, const char *b
 
 static void describe(const arx_context *context, arx_node *node) {
   const arx_fabric *f = fabric_of(context);
-  node->flags |= (f->holds > 0 ? ARX_NODE_BUSY : 0) | (f->inbox ? ARX_NODE_SURVEYS : 0);
-  memcpy(node->ballots, f->ballots, sizeof node->ballots);
+  if (f->holds > 0) node->flags |= ARX_NODE_BUSY;
+  for (unsigned service = 0; service < ARX_SERVICES; service++)
+    if (f->queues[service]) node->flags |= ARX_NODE_SERVES(service);
+  memcpy(node->attributes, f->attributes, sizeof node->attributes);
   arx_flows_describe(&f->flows, node);
 }
 
@@ -84,8 +82,8 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
   f->context.host = *host;
   f->links.context = f->wireup.context = f->forward.context = f->flows.context = &f->context;
   f->wireup.links = f->forward.links = f->flows.links = &f->links;
-  f->forward.wireup = f->flows.wireup = f->answers.wireup = &f->wireup;
-  f->flows.forward = &f->forward;
+  f->forward.wireup = f->flows.wireup = &f->wireup;
+  f->flows.forward = f->status.forward = &f->forward;
   f->links.tell = (arx_link_callbacks){.frame = arx_forward_frame,
                                        .write = on_write,
                                        .finished = on_finished,
@@ -97,6 +95,7 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
                                        .forget = arx_forward_forget};
   f->wireup.describe = describe;
   f->forward.deliver = on_frame;
+  f->forward.deliver_datagram = on_datagram;
 }
 
 /* ---- Starting ---- */
@@ -207,7 +206,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
     arx_links_tick(&f->links);
     arx_links_reap(&f->links);
     arx_flows_tick(&f->flows, arx_wireup_tick(&f->wireup));
-    arx_answers_give(&f->answers);
+    arx_status_service_reply(&f->status);
   }
   bool any = work(f);
   if (ticks && arx_wireup_wants_scan(&f->wireup)) c->host.ask_for_scan();

@@ -14,7 +14,8 @@ extern "C" {
 
 typedef struct arx_fabric arx_fabric;
 
-/* What the calls in fabric.h and survey.h work on. Whoever runs the fabric defines these two. */
+/* What the calls in fabric.h, datagram.h and attributes.h work on. Whoever runs the fabric defines these two.
+ */
 arx_fabric *arx_the_fabric(void);
 arx_status arx_fabric_running(arx_error *error);
 

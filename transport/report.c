@@ -96,22 +96,55 @@ arx_reach arx_fabric_reach(uint64_t node) {
   return reach;
 }
 
-void arx_witness_add(arx_witness *witness) {
+void arx_fabric_map(arx_map *map) {
   arx_fabric *f = arx_the_fabric();
   arx_lock(&f->context);
-  arx_witness **end = &f->answers.witnesses;
-  while (*end) end = &(*end)->next;
-  witness->next = NULL;
-  *end = witness;
+  *map = f->wireup.map;
   arx_unlock(&f->context);
 }
 
-void arx_witness_remove(arx_witness *witness) {
+arx_wait_state arx_fabric_wait_state(void) {
   arx_fabric *f = arx_the_fabric();
   arx_lock(&f->context);
-  arx_witness **at = &f->answers.witnesses;
-  while (*at && *at != witness) at = &(*at)->next;
-  if (*at) *at = witness->next;
+  arx_wait_state state = {f->context.now, f->context.config.lane_timeout, arx_wireup_settled(&f->wireup)};
+  arx_unlock(&f->context);
+  return state;
+}
+
+arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *purpose, arx_error *error) {
+  arx_wireup *w = &arx_the_fabric()->wireup;
+  arx_context *c = w->context;
+  arx_lock(c);
+  int index = arx_map_find(&w->map, node);
+  bool lives =
+      (index != ARX_NO_NODE && w->map.standing[index] == ARX_LIVE) || arx_wireup_frozen(w, node, NULL);
+  uint64_t limit = lives ? c->config.accept_timeout : c->config.timeout;
+  if (waited >= limit) {
+    arx_fail(error, ARX_ERROR_REMOTE, "%s has waited %" PRIu64 " s (%s) for %s %s.", c->self.name,
+             limit / ARX_SECOND, lives ? "ARX_ACCEPT_TIMEOUT_S" : "ARX_TIMEOUT_S",
+             index == ARX_NO_NODE ? "another process" : w->map.nodes[index].name, purpose);
+    arx_explain_no_route(w, node, error->text, sizeof error->text);
+  }
+  arx_unlock(c);
+  return waited < limit ? ARX_AGAIN : error->status;
+}
+
+void arx_status_callback_add(arx_status_callback *callback) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  arx_status_callback **end = &f->status.callbacks;
+  while (*end) end = &(*end)->next;
+  callback->next = NULL;
+  *end = callback;
+  arx_unlock(&f->context);
+}
+
+void arx_status_callback_remove(arx_status_callback *callback) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  arx_status_callback **at = &f->status.callbacks;
+  while (*at && *at != callback) at = &(*at)->next;
+  if (*at) *at = callback->next;
   arx_unlock(&f->context);
 }
 

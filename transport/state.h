@@ -2,16 +2,10 @@
 #ifndef ARX_TRANSPORT_STATE_H
 #define ARX_TRANSPORT_STATE_H
 
-#include "transport/answers.h"
+#include "transport/datagram.h"
 #include "transport/flow/flow.h"
 #include "transport/instance.h"
-
-enum { ARX_LETTERS = 256 };
-
-typedef struct arx_inbox {
-  uint64_t taken, put;
-  arx_control letters[ARX_LETTERS];
-} arx_inbox;
+#include "transport/status.h"
 
 struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
@@ -25,16 +19,16 @@ struct arx_fabric {
 
   uint64_t scans_begun, scan_taken;
   int holds;
-  arx_ballot ballots[ARX_MAX_BALLOTS];
+  arx_attribute attributes[ARX_MAX_ATTRIBUTES];
   atomic_bool announced;
-  arx_inbox *inbox; /* once it takes letters */
+  struct arx_datagram_queue *queues[ARX_SERVICES]; /* NULL unless the service is open */
   uint64_t left_at;
   bool lingers, told_of_lingering;
-  arx_answers answers;
+  arx_status_service status;
 };
 
-/* These two are called with the lock held. The second drops a letter that finds no room. */
+/* These two are called with the lock held. The second drops a datagram that finds no room. */
 arx_status arx_fabric_staying(const arx_fabric *f, arx_error *error);
-void arx_letter_arrived(arx_fabric *f, const arx_control *letter);
+void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);
 
 #endif

@@ -58,7 +58,7 @@ static bool in_reach(const arx_map *map, int node) {
 }
 
 static bool stays_and_surveys(const arx_node *node) {
-  return (node->flags & (ARX_NODE_SURVEYS | ARX_NODE_LEAVING)) == ARX_NODE_SURVEYS;
+  return (node->flags & (ARX_NODE_SERVES(1) | ARX_NODE_LEAVING)) == ARX_NODE_SERVES(1);
 }
 
 bool doctor_is_present(const arx_map *map, int node) {
@@ -74,7 +74,7 @@ static int add_box(doctor_cabling *cabling, const arx_node *node) {
     memcpy(cabling->boxes[index].name, node->name, sizeof node->name);
   }
   doctor_runs runs = node->flags & ARX_NODE_BUSY ? DOCTOR_RUNS_RANK : DOCTOR_RUNS_RELAY;
-  if (node->flags & ARX_NODE_SURVEYS) runs = DOCTOR_RUNS_DOCTOR;
+  if (node->flags & ARX_NODE_SERVES(1)) runs = DOCTOR_RUNS_DOCTOR;
   if (runs > cabling->boxes[index].runs) cabling->boxes[index].runs = runs;
   return index;
 }

@@ -4,7 +4,7 @@
 
 #include "base/clock.h"
 #include "base/median.h"
-#include "transport/survey.h"
+#include "transport/datagram.h"
 
 /* All receives share one buffer, so after the leader's handle a message's length is its meaning. */
 enum {

@@ -13,7 +13,7 @@
 #include "cli/doctor/gauge.h"
 #include "cli/doctor/predict.h"
 #include "cli/doctor/speed.h"
-#include "transport/survey.h"
+#include "transport/datagram.h"
 
 #define LOOK_EVERY (20 * ARX_MS)
 #define TELL_EVERY (250 * ARX_MS)
@@ -51,7 +51,7 @@ typedef struct letter {
   };
   result results[RESULTS_PER_LETTER];
 } letter;
-static_assert(offsetof(letter, results) == 336 && sizeof(letter) <= ARX_LETTER_BYTES,
+static_assert(offsetof(letter, results) == 328 && sizeof(letter) <= ARX_DATAGRAM_BYTES,
               "a letter crosses the wire");
 
 /* An invitation, as either end keeps it. */
@@ -85,7 +85,7 @@ typedef struct survey {
 
 static void send_letter(uint64_t to, letter *sent) {
   sent->version = LETTER_VERSION;
-  arx_letter_send(to, sent, offsetof(letter, results) + sent->result_count * sizeof(result));
+  arx_datagram_send(1, to, sent, offsetof(letter, results) + sent->result_count * sizeof(result));
 }
 
 static void refuse(uint64_t peer, uint32_t attempt) {
@@ -104,7 +104,7 @@ static colleague *colleague_of(survey *s, uint64_t node) {
 
 static void tell_all(survey *s, letter *news) {
   for (const arx_node *node = s->map.nodes + 1; node < s->map.nodes + s->map.count; node++) {
-    if (!(node->flags & ARX_NODE_SURVEYS)) continue;
+    if (!(node->flags & ARX_NODE_SERVES(1))) continue;
     news->reach = colleague_of(s, node->id)->outward;
     send_letter(node->id, news);
   }
@@ -218,9 +218,9 @@ static void take_answer(survey *s, uint64_t from, const letter *got) {
 }
 
 static void read_letters(survey *s) {
-  char data[ARX_LETTER_BYTES];
+  char data[ARX_DATAGRAM_BYTES];
   size_t bytes;
-  for (uint64_t from; arx_letter_take(&from, data, &bytes);) {
+  for (uint64_t from; arx_datagram_receive(1, &from, data, &bytes);) {
     letter got = {0};
     if (bytes > sizeof got) continue;
     memcpy(&got, data, bytes);
@@ -239,7 +239,7 @@ static const char *attend(void *context) {
   read_letters(s);
   if (s->current.last.type == REFUSE) return "the other doctor called it off";
   if (arx_now() < s->looked_at + TELL_EVERY) return NULL;
-  arx_survey_map(&s->map);
+  arx_fabric_map(&s->map);
   s->looked_at = arx_now();
   return arx_node_edge(&s->map.nodes[0], s->label) ? NULL : "the lane was lost";
 }
@@ -375,7 +375,7 @@ static bool find_work(survey *s, uint64_t now, doctor_lane **next) {
 
 static void look(survey *s, uint64_t now) {
   int lanes = s->cabling->lane_count;
-  arx_survey_map(&s->map);
+  arx_fabric_map(&s->map);
   doctor_cabling_update(s->cabling, &s->map);
   s->looked_at = now;
   if (s->cabling->lane_count > lanes) s->grew_at = now;
@@ -431,7 +431,7 @@ static bool leaves(survey *s, uint64_t now) {
 arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling, arx_error *error) {
   /* A doctor ends on time, even if ranks have come to relay through it. */
   setenv(arx_setting_describe(ARX_SET_LINGER_S)->name, "0", 1);
-  if (arx_fabric_start(error) || arx_survey_join(error)) return error->status;
+  if (arx_fabric_start(error) || arx_service_open(1, error)) return error->status;
   survey *s = calloc(1, sizeof *s);
   if (!s) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   s->plan = plan;

@@ -11,7 +11,7 @@
 #include "base/event.h"
 #include "cli/commands.h"
 #include "cli/job/links.h"
-#include "transport/survey.h"
+#include "transport/datagram.h"
 
 #define LOOK_EVERY (20 * ARX_MS)
 #define TELL_EVERY (250 * ARX_MS)
@@ -23,7 +23,7 @@
 #define SHORTEST_STAY (2500 * ARX_MS)
 #define LONGEST_STAY (10 * ARX_SECOND)
 
-static_assert(sizeof(job_card) <= ARX_LETTER_BYTES, "a card is one letter");
+static_assert(sizeof(job_card) <= ARX_DATAGRAM_BYTES, "a card is one letter");
 
 typedef struct meeting {
   const job_wishes *wishes;
@@ -57,7 +57,7 @@ static arx_status join_fabric(arx_error *error) {
   setenv("ARX_JOB", own, 1);
   setenv("ARX_LINGER_S", "0", 1);
   arx_event_set_handler(take_event);
-  return arx_fabric_start(error) || arx_survey_join(error) ? error->status : ARX_OK;
+  return arx_fabric_start(error) || arx_service_open(1, error) ? error->status : ARX_OK;
 }
 
 static void write_card(meeting *m) {
@@ -100,16 +100,16 @@ static void take_card(meeting *m, uint64_t from, const job_card *card) {
 
 static void look(meeting *m, uint64_t now) {
   const int lanes = m->cabling.lane_count;
-  arx_survey_map(&m->map);
+  arx_fabric_map(&m->map);
   doctor_cabling_update(&m->cabling, &m->map);
   if (m->cabling.lane_count > lanes) m->grew_at = now;
   for (int i = m->heard.count - 1; i >= 0; i--)
     if (arx_map_find(&m->map, m->heard.members[i].node) == ARX_NO_NODE)
       m->heard.members[i] = m->heard.members[--m->heard.count];
-  char data[ARX_LETTER_BYTES];
+  char data[ARX_DATAGRAM_BYTES];
   size_t bytes;
   job_card card;
-  for (uint64_t from; arx_letter_take(&from, data, &bytes);)
+  for (uint64_t from; arx_datagram_receive(1, &from, data, &bytes);)
     if (job_card_parse(data, bytes, &card)) take_card(m, from, &card);
 }
 
@@ -121,7 +121,7 @@ static bool is_present(const meeting *m, const job_member *member) {
 static void tell(meeting *m, uint64_t now, job_roster *only) {
   if (now < m->told_at + TELL_EVERY && !memcmp(&m->card, &m->told, sizeof m->card)) return;
   for (const arx_node *node = m->map.nodes + 1; node < m->map.nodes + m->map.count; node++)
-    if (!only || find(only, node->id)) arx_letter_send(node->id, &m->card, sizeof m->card);
+    if (!only || find(only, node->id)) arx_datagram_send(1, node->id, &m->card, sizeof m->card);
   m->told = m->card;
   m->told_at = now;
 }

@@ -30,8 +30,8 @@ typedef struct search {
 } search;
 
 static void ask(int fd, uint64_t job, uint64_t node) {
-  arx_envelope envelope = {sizeof(arx_question), ARX_MESSAGE_QUESTION};
-  arx_question question = {ARX_MAGIC, ARX_WIRE_VERSION, job, node};
+  arx_envelope envelope = {sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM};
+  arx_datagram_header question = {ARX_MAGIC, ARX_WIRE_VERSION, job, node};
   host->send(fd, (struct iovec[]){{&envelope, sizeof envelope}, {&question, sizeof question}}, 2);
 }
 
@@ -171,7 +171,7 @@ const char *status_receive(status_client *client, uint64_t deadline, size_t *byt
     arx_envelope envelope = {0};
     if (client->have >= sizeof envelope) {
       memcpy(&envelope, client->in, sizeof envelope);
-      if (envelope.type != ARX_MESSAGE_ANSWER || envelope.bytes > ARX_ANSWER_BYTES) break;
+      if (envelope.type != ARX_MESSAGE_DATAGRAM || envelope.bytes > ARX_STATUS_REPLY_BYTES) break;
     }
     size_t missing = sizeof envelope + envelope.bytes - client->have;
     if (!missing) {

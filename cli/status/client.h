@@ -4,7 +4,7 @@
 #define ARX_CLI_STATUS_CLIENT_H
 
 #include "transport/common/config.h"
-#include "transport/common/protocol.h"
+#include "transport/common/status_reply.h"
 
 /* What the search saw, to explain why nobody answered. */
 typedef struct status_clues {
@@ -20,7 +20,7 @@ typedef struct status_client {
   status_clues clues;
   int fd;      /* -1 while disconnected */
   size_t have; /* bytes in `in` */
-  char in[sizeof(arx_envelope) + ARX_ANSWER_BYTES];
+  char in[sizeof(arx_envelope) + ARX_STATUS_REPLY_BYTES];
 } status_client;
 
 /* Dials every process that it can find, and keeps the first that answers. status_receive returns that answer.

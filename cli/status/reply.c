@@ -4,7 +4,7 @@
 #include <string.h>
 
 static bool check_records(status_reply *reply) {
-  arx_answer *answer = &reply->answer;
+  arx_status_reply *answer = &reply->answer;
   bool good = true;
   STATUS_CLEAN(answer->name);
   STATUS_CLEAN(answer->program);
@@ -27,7 +27,7 @@ static bool check_records(status_reply *reply) {
     STATUS_CLEAN(loss->peer_name);
     STATUS_CLEAN(loss->why);
   }
-  for (arx_rank_record *rank = reply->ranks; rank < reply->ranks + answer->ranks; rank++) {
+  for (arx_rank_record *rank = reply->ranks; rank < reply->ranks + answer->records; rank++) {
     for (int i = 0; i < ARX_MAX_RANKS; i++) STATUS_CLEAN(rank->boxes[i]);
     STATUS_CLEAN(rank->call);
     STATUS_CLEAN(rank->failure);
@@ -44,13 +44,13 @@ static int by_far_end(const void *one, const void *other) {
 }
 
 status_reply *status_read_reply(const char *data, size_t bytes) {
-  arx_answer answer;
+  arx_status_reply answer;
   if (bytes < sizeof answer) return NULL;
   memcpy(&answer, data, sizeof answer);
   if (answer.head.magic != ARX_MAGIC || answer.head.version != ARX_WIRE_VERSION || !answer.head.from ||
       bytes != sizeof answer + answer.nodes * sizeof(arx_node_record) +
                    answer.ports * sizeof(arx_port_record) + answer.lanes * sizeof(arx_lane_record) +
-                   answer.losses * sizeof(arx_loss_record) + answer.ranks * sizeof(arx_rank_record))
+                   answer.losses * sizeof(arx_loss_record) + answer.records * sizeof(arx_rank_record))
     return NULL;
   status_reply *reply = malloc(offsetof(status_reply, answer) + bytes);
   if (!reply) return NULL;

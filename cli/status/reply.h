@@ -2,7 +2,8 @@
 #ifndef ARX_CLI_STATUS_REPLY_H
 #define ARX_CLI_STATUS_REPLY_H
 
-#include "transport/common/protocol.h"
+#include "fused_kernels/rank_record.h"
+#include "transport/common/status_reply.h"
 
 typedef struct status_reply {
   arx_node_record *nodes;
@@ -10,7 +11,7 @@ typedef struct status_reply {
   arx_lane_record *lanes;
   arx_loss_record *losses;
   arx_rank_record *ranks;
-  arx_answer answer; /* last: its records follow it */
+  arx_status_reply answer; /* last: its records follow it */
 } status_reply;
 
 /* One block to free, or NULL if the bytes are malformed. */

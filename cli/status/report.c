@@ -72,7 +72,7 @@ static json_t *process_of(const status_snapshot *snapshot, const status_process 
                    arx_json_text(process->node.name), "pid", pid ? count_of(pid) : json_null(), "program",
                    arx_json_text(reply ? reply->answer.program : NULL), "state", state_of(process), "link",
                    arx_json_text(link), "counters", counters, "ports", ports, "lanes", lanes, "lost_lanes",
-                   lost, "communicators_left_out", reply ? reply->answer.ranks_left_out : 0);
+                   lost, "communicators_left_out", reply ? reply->answer.records_left_out : 0);
 }
 
 static json_t *wait_of(const arx_rank_record *record) {

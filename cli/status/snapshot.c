@@ -108,7 +108,7 @@ bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, b
   qsort(snapshot->processes, (size_t)snapshot->count, sizeof *snapshot->processes, by_name);
   for (int i = 0; i < snapshot->count; i++) {
     const status_reply *reply = snapshot->processes[i].reply;
-    for (int r = 0; reply && r < reply->answer.ranks; r++) record_rank(snapshot, &reply->ranks[r]);
+    for (int r = 0; reply && r < reply->answer.records; r++) record_rank(snapshot, &reply->ranks[r]);
   }
   return snapshot->count > 0;
 }

@@ -47,8 +47,8 @@ void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wi
 
 /* Before any thread but the fabric's touches the proxy. */
 static void dismiss_witness(arx_comm *comm) {
-  if (comm->witness.tell) arx_witness_remove(&comm->witness);
-  comm->witness.tell = NULL;
+  if (comm->witness.fill) arx_status_callback_remove(&comm->witness);
+  comm->witness.fill = NULL;
 }
 
 /* CUDA frees the pinned memory at exit, while the progress thread still runs. A forked child has neither
@@ -76,8 +76,8 @@ void arx_comm_enlist(arx_comm *comm) {
   pthread_mutex_lock(&living_lock);
   if (!exit_handler_owner && on_exit(stop_at_exit, NULL) == 0) exit_handler_owner = getpid();
   if (comm->info.world > 1) {
-    comm->witness.tell = arx_comm_tell;
-    arx_witness_add(&comm->witness);
+    comm->witness = (arx_status_callback){arx_comm_tell, sizeof(arx_rank_record)};
+    arx_status_callback_add(&comm->witness);
   }
   comm->next = living;
   living = comm;

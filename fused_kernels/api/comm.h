@@ -7,6 +7,7 @@
 #include "fused_kernels/api/framework.h"
 #include "fused_kernels/device/device.h"
 #include "fused_kernels/proxy/failure.h"
+#include "fused_kernels/rank_record.h"
 #include "fused_kernels/schedule/plan.h"
 
 struct arx_comm {
@@ -20,7 +21,7 @@ struct arx_comm {
   uint64_t hold_ns[ARX_PATIENCES]; /* under the proxy's failure_lock; all 0 once it has let go for good */
   uint64_t id;                     /* the same on all ranks */
   _Atomic uint64_t nccl_calls;
-  arx_witness witness;
+  arx_status_callback witness;
   pid_t owner;
   arx_comm *next; /* among those that the process must stop when it exits */
 };
@@ -32,7 +33,7 @@ arx_error *arx_thread_error(void);
 void arx_comm_enlist(arx_comm *comm);
 
 /* The witness's function. */
-void arx_comm_tell(arx_witness *witness, uint64_t now, struct arx_rank_record *record);
+void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out);
 
 /* Stops and frees a communicator on which no kernel is queued, however much of it was built. */
 arx_status arx_comm_free(arx_comm *comm);

@@ -2,7 +2,6 @@
 #include <stdio.h>
 
 #include "fused_kernels/api/comm.h"
-#include "transport/common/answer.h"
 
 static void tell_of_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
 #define KERNEL(id, name, exchanges, cut, variants, path) \
@@ -26,7 +25,8 @@ static void tell_of_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record *
   }
 }
 
-void arx_comm_tell(arx_witness *witness, uint64_t now, arx_rank_record *record) {
+void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out) {
+  arx_rank_record *record = out;
   const arx_comm *comm = (arx_comm *)((char *)witness - offsetof(arx_comm, witness));
   const arx_proxy *proxy = &comm->proxy;
   record->communicator = comm->id;

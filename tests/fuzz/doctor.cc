@@ -8,7 +8,7 @@
 
 #include "base/clock.h"
 #include "tests/fuzz/flows.h"
-#include "transport/survey.h"
+#include "transport/datagram.h"
 
 extern "C" {
 #include "cli/doctor/report.h"
@@ -38,7 +38,7 @@ void Join(int near, int far, uint8_t root, uint8_t kind, bool switched) {
 void Cable(size_t shape) {
   const int count = world.count = 2 + static_cast<int>(shape % 4), kind = shape / 4 % 4;
   for (int i = 0; i < count; i++)
-    world.nodes[i] = {IdOf(i), IdOf(i), 1, {'b', char('0' + i)}, ARX_NODE_SURVEYS | ARX_NODE_RDMA};
+    world.nodes[i] = {IdOf(i), IdOf(i), 1, {'b', char('0' + i)}, ARX_NODE_SERVES(1) | ARX_NODE_RDMA};
   for (int a = 0; a < count; a++)
     for (int b = a + 1; b < count; b++)
       for (size_t root = 0; root <= shape / 16 % 2; root++)
@@ -72,9 +72,9 @@ arx_status fuzz::Receive(size_t, uint64_t, std::string &message) {
 }
 
 uint64_t arx_fabric_node() { return IdOf(0); }
-arx_status arx_survey_join(arx_error *) { return ARX_OK; }
+arx_status arx_service_open(unsigned, arx_error *) { return ARX_OK; }
 
-void arx_survey_map(arx_map *map) {
+void arx_fabric_map(arx_map *map) {
   const size_t choice = outside->input.Byte();
   if (choice >= 192) DamageAccount(world.nodes[1 + choice % (world.count - 1)]);
   map->count = world.count;
@@ -82,13 +82,13 @@ void arx_survey_map(arx_map *map) {
   arx_map_link(map);
 }
 
-void arx_letter_send(uint64_t, const void *data, size_t bytes) {
+void arx_datagram_send(unsigned, uint64_t, const void *data, size_t bytes) {
   const std::string letter(static_cast<const char *>(data), bytes);
-  Require(bytes <= ARX_LETTER_BYTES, "a letter is too long");
+  Require(bytes <= ARX_DATAGRAM_BYTES, "a letter is too long");
   if (letters.empty() || letters.back() != letter) letters.push_back(letter);
 }
 
-bool arx_letter_take(uint64_t *from, char data[ARX_LETTER_BYTES], size_t *bytes) {
+bool arx_datagram_receive(unsigned, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes) {
   const size_t choice = outside->input.Byte();
   if (choice % 2 == 0 || letters.empty()) return false;
   const size_t how = outside->input.Byte();
@@ -96,7 +96,7 @@ bool arx_letter_take(uint64_t *from, char data[ARX_LETTER_BYTES], size_t *bytes)
   if (how & 4) letter[kTypeAt] = static_cast<char>(how / 8 % 4);
   if (choice >= 128) Damage(outside->input).Apply(letter);
   *from = IdOf((1 + choice / 2) % 8);
-  *bytes = letter.copy(data, ARX_LETTER_BYTES);
+  *bytes = letter.copy(data, ARX_DATAGRAM_BYTES);
   return true;
 }
 

@@ -17,7 +17,7 @@ using fuzz::BytesOf, fuzz::Damage, fuzz::Input, fuzz::Require, fuzz::RequirePlai
 using namespace sim;
 
 // A kind of message is an arx_message_type, or one of these.
-enum : size_t { kHello = ARX_MESSAGE_ANSWER + 1, kRdmaFrame, kRdmaWrite, kKinds };
+enum : size_t { kHello = ARX_MESSAGE_DATAGRAM + 1, kRdmaFrame, kRdmaWrite, kKinds };
 constexpr size_t kBoxes = 3, kMostSteps = 64, kMostStreams = 8, kMostRanks = 64;
 
 class Run : World {
@@ -243,12 +243,14 @@ class Run : World {
     }
     const size_t asked = which / kBoxes % (kBoxes + 1);
     for (size_t more = how == 2 ? which / 4 : 0; more && witnesses_.size() < kMostRanks; more--) {
-      witnesses_.push_back({[](arx_witness *, uint64_t, arx_rank_record *record) { record->world = 1; }});
-      processes[asked % kBoxes].Do([&] { arx_witness_add(&witnesses_.back()); });
+      witnesses_.push_back(
+          {[](arx_status_callback *, uint64_t, void *record) { memset(record, 1, 1384); }, 1384});
+      processes[asked % kBoxes].Do([&] { arx_status_callback_add(&witnesses_.back()); });
     }
     const Visitor &visitor = visitors_.back();
-    const arx_question question = {ARX_MAGIC, ARX_WIRE_VERSION, config.job, asked < kBoxes ? ids_[asked] : 0};
-    Sent said = {visitor.host, visitor.fd, {0, ARX_MESSAGE_QUESTION}, BytesOf(question)};
+    const arx_datagram_header question = {ARX_MAGIC, ARX_WIRE_VERSION, config.job,
+                                          asked < kBoxes ? ids_[asked] : 0};
+    Sent said = {visitor.host, visitor.fd, {0, ARX_MESSAGE_DATAGRAM}, BytesOf(question)};
     if (const Sent *other = asks ? nullptr : Recent(which, 0))
       said.envelope = other->envelope, said.body = other->body;
     damage.Apply(said.body);
@@ -266,7 +268,7 @@ class Run : World {
     arx_envelope envelope;
     for (size_t at = 0; at + sizeof envelope <= heard.size(); at += sizeof envelope + envelope.bytes) {
       heard.copy(reinterpret_cast<char *>(&envelope), sizeof envelope, at);
-      Require(envelope.type == ARX_MESSAGE_ANSWER || !visitor.began_by_asking,
+      Require(envelope.type == ARX_MESSAGE_DATAGRAM || !visitor.began_by_asking,
               "a visitor was sent something other than an answer");
     }
   }
@@ -340,7 +342,7 @@ class Run : World {
   std::map<std::pair<ibv_cq *, uint64_t>, ibv_sge> receives_;
   bool false_offers_ = false;  // a receiver that lies may be written to anywhere in what it has registered
   std::vector<Visitor> visitors_;
-  std::deque<arx_witness> witnesses_;
+  std::deque<arx_status_callback> witnesses_;
   uint64_t ids_[kBoxes] = {}, forgeries_ = 0, time_left_ = 2500_ms;
   std::vector<Stream *> streams_;
   std::vector<Sent> sent_[kHello];

@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "transport/survey.h"
+#include "transport/datagram.h"
 
 struct arx_request {
   arx_flow *flow;

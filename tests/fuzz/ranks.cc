@@ -8,9 +8,9 @@
 
 #include "base/clock.h"
 #include "fused_kernels/device/device.h"
+#include "fused_kernels/rank_record.h"
 #include "tests/fuzz/flows.h"
 #include "tests/fuzz/inside.h"
-#include "transport/common/answer.h"
 
 namespace {
 
@@ -21,7 +21,7 @@ struct Job {
   bool switched, tcp;
   size_t skips;  // blocks that pass before the input is asked about one
   std::vector<arx_poller *> pollers;
-  arx_witness *witness;
+  arx_status_callback *witness;
   std::map<std::pair<size_t, uint64_t>, std::string> blocks;  // this rank's own
 } job;
 
@@ -83,8 +83,8 @@ arx_reach arx_fabric_reach(uint64_t node) {
   return {node - 1 < uint64_t(job.world) ? Hops(job.rank, int(node - 1)) : 0, job.tcp};
 }
 
-void arx_witness_add(arx_witness *witness) { job.witness = witness; }
-void arx_witness_remove(arx_witness *) { job.witness = nullptr; }
+void arx_status_callback_add(arx_status_callback *witness) { job.witness = witness; }
+void arx_status_callback_remove(arx_status_callback *) { job.witness = nullptr; }
 void arx_poller_add(arx_poller *poller) { job.pollers.push_back(poller); }
 
 void arx_poller_remove(arx_poller *poller) {
@@ -118,7 +118,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   RequireSound(arx_comm_create(job.rank, world, Gather, nullptr, &comm));
   if (comm) {
     arx_rank_record record = {};
-    job.witness->tell(job.witness, run.now, &record);
+    job.witness->fill(job.witness, run.now, &record);
     RequireSound(arx_comm_status(comm));
     RequireSound(arx_comm_destroy(comm));
   }

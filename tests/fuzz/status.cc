@@ -11,9 +11,11 @@
 #include <map>
 
 #include "base/clock.h"
+#include "fused_kernels/rank_record.h"
 #include "tests/fuzz/outside.h"
 #include "transport/common/config.h"
 #include "transport/common/host.h"
+#include "transport/common/status_reply.h"
 
 extern "C" {
 #include "cli/status/status.h"
@@ -85,7 +87,7 @@ std::string Answer(size_t node) {
   fuzz::Input &input = outside->input;
   const size_t how = input.Byte(), of_rank = input.Byte(), standings = node ? 0 : input.Word();
   const uint64_t next = kFirstNode + (node + 1) % cluster.nodes;
-  arx_answer answer = {
+  arx_status_reply answer = {
       {ARX_MAGIC, ARX_WIRE_VERSION, kJob, 0, kFirstNode + node}, node, outside->now, "box", "python", 1};
   answer.flags = how / 8;
   std::string records;
@@ -103,10 +105,10 @@ std::string Answer(size_t node) {
   answer.losses = AddRecords(records, how / 2 % 4, [&](size_t i) {
     return arx_loss_record{node, next, 0, {'d', char('0' + i)}, "box", "no answer", 1, 1, i == 2};
   });
-  answer.ranks = AddRecords(records, cluster.ranks_each, [&](size_t i) { return Rank(node, i, of_rank); });
+  answer.records = AddRecords(records, cluster.ranks_each, [&](size_t i) { return Rank(node, i, of_rank); });
   const size_t choice = input.Byte();
   std::string body = (choice >= 224 ? Damaged(input, answer) : BytesOf(answer)) + records;
-  const arx_envelope envelope = {uint32_t(body.size()), ARX_MESSAGE_ANSWER};
+  const arx_envelope envelope = {uint32_t(body.size()), ARX_MESSAGE_DATAGRAM};
   return choice / 8 == 1 ? "" : (choice / 8 == 2 ? Damaged(input, envelope) : BytesOf(envelope)) + body;
 }
 
@@ -122,7 +124,7 @@ arx_host Host() {
   host.dial = [](const arx_dial *) { return ++cluster.last_fd; };
   host.close = [](int fd) { cluster.unread.erase(fd); };
   host.send = [](int fd, iovec *parts, size_t) -> ssize_t {
-    const uint64_t node = static_cast<const arx_question *>(parts[1].iov_base)->to;
+    const uint64_t node = static_cast<const arx_datagram_header *>(parts[1].iov_base)->to;
     const size_t index = node ? node - kFirstNode : 0;
     if (index < std::min(cluster.nodes, kMostAnswering)) cluster.unread[fd] += Answer(index);
     return 0;

@@ -225,7 +225,7 @@ def a_process_behind_a_frozen_one_is_named():
 
 # ---- Who is answered, and what is believed ----
 
-MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 5, 0xCBF29CE484222325, 9, 10
+MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 6, 0xCBF29CE484222325, 9, 9
 LIVE = 5  # the best arx_standing
 
 
@@ -234,7 +234,7 @@ def message(kind, body):
 
 
 def head(version=VERSION, job=NO_JOB, sender=0):
-    return struct.pack("<IIQQQ8x", MAGIC, version, job, 0, sender)
+    return struct.pack("<IIQQQ16x", MAGIC, version, job, 0, sender)
 
 
 def enter_box_0():
@@ -285,7 +285,7 @@ def a_malformed_answer_is_no_report():
     def serve():
         while True:
             with listener.accept()[0] as visitor, suppress(OSError):
-                while visitor.recv(48):
+                while visitor.recv(56):
                     visitor.sendall(reply[-1])
 
     def answer(standing=LIVE, rank=0, world=2, ranks=1):

@@ -1,18 +1,17 @@
-/* Everything that crosses the wire, besides arx_port, arx_node and answer.h. Any change needs a new version.
- */
+/* Everything that crosses the wire, besides arx_port, arx_node and status_reply.h. Any change needs a new
+ * ARX_WIRE_VERSION. */
 #ifndef ARX_TRANSPORT_COMMON_PROTOCOL_H
 #define ARX_TRANSPORT_COMMON_PROTOCOL_H
 
 #include "topology/route.h"
-#include "transport/common/answer.h"
 #include "transport/common/types.h"
 
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-endian");
 
-enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 5 };
+enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 6 };
 
-/* The start of a hello and a join. Its first 64 bytes are laid out the same in every version, and start a
- * handle. */
+/* The start of a hello and a join. It is laid out the same in every version, and a handle starts the same
+ * way, so that another version can be refused by name. */
 typedef struct arx_identity {
   uint32_t magic, version;
   uint64_t job, node, box;
@@ -27,18 +26,18 @@ typedef struct arx_hello {
   arx_hint hint;
 } arx_hello;
 
+/* What a listener gives its sender. */
 typedef struct arx_handle {
-  struct {
-    uint32_t magic, version;
-    uint64_t job, node, box;
-    char name[32]; /* shortened */
-  } from;
+  uint32_t magic, version;
+  uint64_t job, node, box;
+  char name[28]; /* shortened */
+  uint16_t flow;
+  uint8_t rdma, unused;
   uint64_t token[2];
   arx_hint hints[ARX_HINTS];
-  uint16_t flow, rdma;
-  /* The connecting side's notes */
-  uint32_t attempt;      /* 1 + the index of its flow */
-  uint16_t failed, lost; /* the status with which that ended, and arx_flow_is_lost */
+  /* arx_connect_poll keeps its state here */
+  uint16_t attempt;     /* 1 + the index of its flow */
+  uint8_t failed, lost; /* the status with which that flow ended, and arx_flow_is_lost */
 } arx_handle;
 
 /* ---- On a lane's socket ---- */
@@ -53,8 +52,7 @@ typedef enum arx_message_type {
   ARX_MESSAGE_WANT_BULK,
   ARX_MESSAGE_SMALL, /* these two carry a stream lane's frames */
   ARX_MESSAGE_BULK,
-  ARX_MESSAGE_QUESTION, /* a visitor sends these in place of a JOIN */
-  ARX_MESSAGE_ANSWER,
+  ARX_MESSAGE_DATAGRAM, /* a status client sends these in place of a JOIN */
 } arx_message_type;
 
 typedef struct arx_envelope {
@@ -99,7 +97,6 @@ typedef enum arx_control_type {
   ARX_CONTROL_ALIVE,
   ARX_CONTROL_CLOSE,
   ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is on its way */
-  ARX_CONTROL_LETTER,
 } arx_control_type;
 
 /* Of a CLOSE */
@@ -132,6 +129,19 @@ typedef struct arx_control {
   uint8_t flags;
   char text[ARX_ERROR_BYTES];
 } arx_control;
+
+/* A datagram is this header and a payload that no node on the way reads. It goes from socket to socket, and
+ * can be lost. Either end is a node or, for ARX_SERVICE_STATUS, a client that is connected to that node. */
+typedef struct arx_datagram_header {
+  uint32_t magic, version;
+  uint64_t job;
+  uint64_t to, from;               /* nodes; from a client, `to` is 0 for the node that it is connected to */
+  uint32_t to_client, from_client; /* 1 + the id of the client's lane at that node, or 0 for the node */
+  uint16_t service, hops_left;
+  uint32_t unused;
+} arx_datagram_header;
+
+enum { ARX_SERVICE_STATUS = 0 };
 
 /* ---- Frames ---- */
 
@@ -195,6 +205,7 @@ static_assert(sizeof(arx_identity) == 104 && sizeof(arx_hello) == 320, "arx_hell
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
 static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 432, "arx_join");
 static_assert(offsetof(arx_control, text) == 160, "arx_control");
+static_assert(sizeof(arx_datagram_header) == 48, "arx_datagram_header");
 static_assert(sizeof(arx_frame) == 64 && sizeof(arx_cts) == 32, "arx_frame");
 
 #endif

@@ -5,7 +5,7 @@
 #include <stdint.h>
 
 enum {
-  ARX_HANDLE_BYTES = 128,
+  ARX_HANDLE_BYTES = 120, /* NCCL's handle has 128, and the net plugin uses the rest */
   ARX_FLOW_DEPTH = 32, /* messages that a flow holds from arx_send or arx_recv until arx_test reports them */
   ARX_MAX_FLOWS = 16384,
   ARX_MAX_MESSAGE = 1 << 30,

@@ -33,9 +33,9 @@ static arx_flow *new_flow(arx_flows *flows, arx_error *error) {
 
 arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, arx_error *error) {
   const arx_identity *self = &flows->context->self;
-  *handle = (arx_handle){{self->magic, self->version, self->job, self->node, self->box},
-                         .rdma = flows->wireup->ports.rdma};
-  arx_shorten(handle->from.name, sizeof handle->from.name, self->name);
+  *handle = (arx_handle){self->magic, self->version, self->job,
+                         self->node,  self->box,     .rdma = flows->wireup->ports.rdma};
+  arx_shorten(handle->name, sizeof handle->name, self->name);
   memcpy(handle->hints, flows->wireup->hints, sizeof handle->hints);
   if (!flows->context->host.random(handle->token, sizeof handle->token)) {
     arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
@@ -56,14 +56,13 @@ arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane,
   if (!flow) return NULL;
   flow->state = ARX_FLOW_CONNECTING;
   flow->sends = true;
-  flow->contact = (arx_contact){{.node = handle->from.node, .box = handle->from.box},
-                                {handle->hints[0], handle->hints[1]},
-                                handle->rdma};
+  flow->contact = (arx_contact){
+      {.node = handle->node, .box = handle->box}, {handle->hints[0], handle->hints[1]}, handle->rdma};
   flow->only_lane = lane;
-  flow->peer = handle->from.node;
+  flow->peer = handle->node;
   flow->peer_index = handle->flow;
   flow->waiting_since = flow->heard_at = flows->context->now;
-  memcpy(flow->contact.who.name, handle->from.name, sizeof handle->from.name);
+  memcpy(flow->contact.who.name, handle->name, sizeof handle->name);
   arx_flow_learn_peer(flow);
   memcpy(flow->token, handle->token, sizeof flow->token);
   arx_remind(flows->context, 0);

@@ -11,6 +11,8 @@ typedef struct arx_forward {
   arx_wireup *wireup;
   /* A frame for this node. A long one that came in a slot joins the list instead. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
+  void (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
+                           size_t bytes);
   arx_rx_slot *first_arrived, *last_arrived;
   size_t waiting;      /* frames in the relay's queues */
   uint64_t relayed_at; /* when the last one came */
@@ -31,7 +33,7 @@ arx_rx_slot *arx_forward_take_arrived(arx_forward *forward);
 bool arx_forward_relay(arx_forward *forward);
 bool arx_forward_return_credits(arx_forward *forward);
 
-/* ---- Control messages, which go from socket to socket by whatever way there is ---- */
+/* ---- Control messages and datagrams, which go from socket to socket on any route ---- */
 
 /* Sends one towards control->to, or drops it if there is no way. */
 void arx_forward_control(arx_forward *forward, arx_control *control);
@@ -40,6 +42,13 @@ typedef enum arx_arrival { ARX_MALFORMED, ARX_PASSED_ON, ARX_FOR_THIS_NODE } arx
 
 arx_arrival arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes,
                                         arx_control *control);
+
+/* Sends a datagram from this node, or drops it if there is no route or no room. */
+void arx_forward_datagram(arx_forward *forward, uint64_t to, uint32_t to_client, unsigned service,
+                          const void *payload, size_t bytes);
+
+/* Delivers a datagram or passes it on. False if it is malformed. */
+bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const char *data, size_t bytes);
 
 /* ---- News from below, as in arx_link_callbacks ---- */
 

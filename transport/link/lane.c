@@ -27,8 +27,12 @@ void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_
   arx_lane_check_socket(lane);
 }
 
-void arx_lane_say_if_room(arx_lane *lane, arx_message_type type, const void *body, size_t bytes) {
-  if (arx_socket_room(&lane->socket) >= ARX_CONTROL_ROOM + bytes) arx_lane_say(lane, type, body, bytes);
+void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, const void *payload,
+                            size_t bytes) {
+  if (arx_socket_room(&lane->socket) < ARX_CONTROL_ROOM + sizeof *header + bytes) return;
+  arx_socket_send(&lane->socket, ARX_MESSAGE_DATAGRAM, 0, (struct iovec){(void *)header, sizeof *header},
+                  (struct iovec){(void *)payload, bytes});
+  arx_lane_check_socket(lane);
 }
 
 void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) {
@@ -108,7 +112,7 @@ static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *enve
 
 static bool may_come(const arx_lane *lane, uint16_t type) {
   if (lane->state != ARX_JOINING) return type != ARX_MESSAGE_JOIN;
-  return type == ARX_MESSAGE_QUESTION ? !lane->dialled : type == ARX_MESSAGE_JOIN && !lane->visitor;
+  return type == ARX_MESSAGE_DATAGRAM ? !lane->dialled : type == ARX_MESSAGE_JOIN && !lane->status_client;
 }
 
 static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *body) {

@@ -152,8 +152,8 @@ struct arx_lane {
   /* Its two ends, which its maker fills in */
   arx_lane_kind kind;
   bool dialled;
-  bool visitor;    /* it only asks questions, and stays in ARX_JOINING until it closes */
-  bool trial;      /* as ARX_JOIN_TRIAL */
+  bool status_client; /* it only sends status requests, and stays in ARX_JOINING until it closes */
+  bool trial;         /* as ARX_JOIN_TRIAL */
   bool seeks;      /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
   bool roundabout; /* as ARX_JOIN_ROUNDABOUT */
   bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
@@ -264,8 +264,10 @@ bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end);
 /* A message on the socket. It is dropped if the socket is backed up. */
 void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
 
-/* The same for one that the job can do without. It is dropped while there is still room for the others. */
-void arx_lane_say_if_room(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
+/* The same for a datagram, which the job can do without. It is dropped while the socket still has room for
+ * other messages. */
+void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, const void *payload,
+                            size_t bytes);
 
 /* Reads the socket and acts on its messages. Returns whether there were any. */
 bool arx_lane_read(arx_lane *lane);

@@ -4,7 +4,8 @@
 
 #include "transport/link/link.h"
 
-/* Kept for gossip and control messages. Small frames and answers stop at it, and bulk frames at twice it. */
+/* Kept for gossip and control messages. Small frames and datagrams stop at it, and bulk frames at twice it.
+ */
 enum { ARX_CONTROL_ROOM = 64 << 10 };
 
 /* Takes over `fd`, unless it fails. */

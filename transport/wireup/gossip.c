@@ -191,7 +191,7 @@ static void publish(arx_wireup *w, bool even_if_same) {
   w->self_changed = false;
   const arx_node *last = &w->map.nodes[0];
   if (!even_if_same && arx_node_same(&node, last) && same_ports(&node, last) &&
-      !memcmp(node.ballots, last->ballots, sizeof node.ballots))
+      !memcmp(node.attributes, last->attributes, sizeof node.attributes))
     return;
   record(w, 0, &node);
   flood(w, &node, 0);

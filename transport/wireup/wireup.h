@@ -7,7 +7,7 @@
 typedef struct arx_wireup {
   arx_context *context;
   arx_links *links;
-  /* Adds to this node's account what only the layers above know: its flags, ballots and relays. */
+  /* Adds to this node's account what only the layers above know: its flags, attributes and relays. */
   void (*describe)(const arx_context *context, arx_node *node);
 
   /* The layers above may read these five. */

@@ -15,7 +15,7 @@
 #include "tests/transport/agent/census.h"
 #include "tests/transport/agent/end.h"
 #include "tests/transport/agent/stranger.h"
-#include "transport/survey.h"
+#include "transport/datagram.h"
 
 namespace rig {
 namespace {
@@ -189,7 +189,7 @@ class Agent {
 
   int MappedLanes() const {
     auto map = std::make_unique<arx_map>();
-    Need(FIND(plugin_.library(), arx_survey_map))(map.get());
+    Need(FIND(plugin_.library(), arx_fabric_map))(map.get());
     int ends = 0;
     for (int node = 0; node < map->count; node++)
       for (int edge = 0; edge < map->nodes[node].edge_count; edge++)

@@ -31,6 +31,6 @@ void inside_free(arx_fabric *f) {
   }
   pthread_mutex_destroy(&f->context.lock);
   pthread_mutex_destroy(&f->flows.copy_lock);
-  free(f->inbox);
+  for (int service = 0; service < ARX_SERVICES; service++) free(f->queues[service]);
   free(f);
 }

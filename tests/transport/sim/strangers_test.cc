@@ -2,7 +2,7 @@
 #include <array>
 
 #include "tests/transport/sim/scenario.h"
-#include "transport/common/answer.h"
+#include "transport/common/protocol.h"
 
 namespace sim {
 namespace {
@@ -23,11 +23,11 @@ SCENARIO(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
 
 SCENARIO(Strangers, AnswersToAVisitorLeaveRoomOnALaneForTheJob) {
   StartAll("chain", 2);
-  auto witnesses = std::make_shared<std::array<arx_witness, 40>>();
+  auto witnesses = std::make_shared<std::array<arx_status_callback, 40>>();
   kept.push_back(witnesses);
-  for (arx_witness &witness : *witnesses) {
-    witness.tell = [](arx_witness *, uint64_t, arx_rank_record *) {};
-    at(1).Do([&] { arx_witness_add(&witness); });
+  for (arx_status_callback &witness : *witnesses) {
+    witness = {[](arx_status_callback *, uint64_t, void *) {}, 1400};
+    at(1).Do([&] { arx_status_callback_add(&witness); });
   }
   for (int root = 0; root < 2; root++) nic(1, 0, root).ns_per_kib = 1_ms;
   arx_host sockets = {};
@@ -37,8 +37,8 @@ SCENARIO(Strangers, AnswersToAVisitorLeaveRoomOnALaneForTheJob) {
   const int visitor = at(0).Do([&] { return sockets.dial(&dial); });
   struct {
     arx_envelope envelope;
-    arx_question question;
-  } asked = {{sizeof(arx_question), ARX_MESSAGE_QUESTION},
+    arx_datagram_header question;
+  } asked = {{sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM},
              {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node()}};
   iovec part = {&asked, sizeof asked};
   size_t least = SIZE_MAX;

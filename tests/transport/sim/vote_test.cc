@@ -1,5 +1,5 @@
 // Whether the members of a group form a ring: they never get different answers.
-#include "transport/vote.h"
+#include "net_plugin/vote.h"
 
 #include <algorithm>
 #include <set>

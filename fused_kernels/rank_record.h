@@ -1,0 +1,38 @@
+/* What a communicator's status callback reports to `arx status`. The transport carries it unread. It crosses
+ * the wire, so any change needs a new ARX_WIRE_VERSION. */
+#ifndef ARX_FUSED_KERNELS_RANK_RECORD_H
+#define ARX_FUSED_KERNELS_RANK_RECORD_H
+
+#include <arx/arx.h>
+#include <assert.h>
+
+typedef enum arx_call_path {
+  ARX_BY_ONE_SHOT,
+  ARX_BY_TWO_SHOTS,
+  ARX_BY_REDUCE_SCATTER,
+  ARX_BY_ALL_GATHER,
+  ARX_BY_MOE_FINALIZE,
+  ARX_BY_REDUCE,
+  ARX_BY_NCCL,
+  ARX_CALL_PATHS
+} arx_call_path;
+
+/* One rank of a communicator. */
+typedef struct arx_rank_record {
+  uint64_t communicator; /* the same on all ranks */
+  uint32_t rank, world;
+  uint64_t members[ARX_MAX_RANKS];
+  char boxes[ARX_MAX_RANKS][32]; /* shortened */
+  uint64_t one_shot_bytes, chunk_bytes, slot_bytes;
+  uint64_t coded_shard_bytes, coded_bytes, decoded_bytes;
+  uint64_t calls[ARX_CALL_PATHS];
+  uint64_t waited; /* nanoseconds */
+  uint32_t awaits; /* a bit for each rank */
+  uint16_t failed, aborted;
+  char call[96]; /* in which it waits, or empty */
+  char failure[512];
+} arx_rank_record;
+
+static_assert(sizeof(arx_rank_record) == 1384, "arx_rank_record");
+
+#endif

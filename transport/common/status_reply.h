@@ -1,0 +1,63 @@
+/* A node's reply to a status request. It crosses the wire, and holds no token, key or message data.
+ *
+ * A status client connects to one node's listening socket and sends no JOIN, so it is on no map. Its request
+ * is an empty datagram for ARX_SERVICE_STATUS, which that node answers or routes on. */
+#ifndef ARX_TRANSPORT_COMMON_STATUS_REPLY_H
+#define ARX_TRANSPORT_COMMON_STATUS_REPLY_H
+
+#include "base/counters.h"
+#include "transport/common/protocol.h"
+
+/* A node of the map. */
+typedef struct arx_node_record {
+  uint64_t id, box;
+  char name[ARX_BOX_BYTES];
+  uint32_t standing, unused;
+} arx_node_record;
+
+/* A port that the settings allow. */
+typedef struct arx_port_record {
+  char device[ARX_NAME_BYTES], netdev[16];
+  uint32_t up, megabits;
+} arx_port_record;
+
+typedef struct arx_lane_record {
+  uint64_t peer, sent_bytes, received_bytes;
+  char device[ARX_NAME_BYTES], peer_device[ARX_NAME_BYTES], peer_name[ARX_BOX_BYTES];
+  uint32_t peer_pid, megabits, faults;
+  uint16_t label, kind;
+} arx_lane_record;
+
+/* The lanes from one device to one box that have ended. */
+typedef struct arx_loss_record {
+  uint64_t peer_box, peer, at; /* `peer`, `at`, `by_fault` and `why` are of the last */
+  char device[ARX_NAME_BYTES], peer_name[ARX_BOX_BYTES], why[128];
+  uint32_t faults;
+  uint16_t by_fault, replaced;
+} arx_loss_record;
+
+/* The records follow in the order of their counts. Only the node that the client is connected to lists its
+ * map. The last records are those of the status callbacks, which the transport does not read. */
+typedef struct arx_status_reply {
+  arx_datagram_header head;
+  uint64_t box, clock;
+  char name[ARX_BOX_BYTES], program[32];
+  uint32_t pid, flags; /* as in arx_node */
+  arx_counter_set counters;
+  uint16_t nodes, ports, lanes, losses, records;
+  uint16_t records_left_out, unused[2];
+} arx_status_reply;
+
+enum { ARX_STATUS_REPLY_BYTES = 64 << 10, ARX_MAX_LOSSES = 32 };
+
+static_assert(sizeof(arx_status_reply) == 192 + sizeof(arx_counter_set), "arx_status_reply");
+static_assert(sizeof(arx_node_record) == 96 && sizeof(arx_port_record) == 56 &&
+                  sizeof(arx_lane_record) == 176 && sizeof(arx_loss_record) == 264,
+              "each record keeps the next aligned");
+static_assert(sizeof(arx_status_reply) + ARX_MAX_NODES * sizeof(arx_node_record) +
+                      ARX_MAX_PORTS * sizeof(arx_port_record) + ARX_MAX_LANES * sizeof(arx_lane_record) +
+                      ARX_MAX_LOSSES * sizeof(arx_loss_record) <
+                  ARX_STATUS_REPLY_BYTES,
+              "only the callbacks' records can be left out");
+
+#endif

@@ -1,0 +1,61 @@
+#include "transport/datagram.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "transport/state.h"
+
+enum { QUEUE_DEPTH = 256 };
+
+struct arx_datagram_queue {
+  uint64_t taken, put;
+  struct datagram {
+    uint64_t from;
+    size_t bytes;
+    char data[ARX_DATAGRAM_BYTES];
+  } slots[QUEUE_DEPTH];
+};
+
+arx_status arx_service_open(unsigned service, arx_error *error) {
+  arx_fabric *f = arx_the_fabric();
+  if (arx_fabric_running(error)) return error->status;
+  if (!service || service >= ARX_SERVICES)
+    return arx_fail(error, ARX_ERROR_ARGUMENT, "service %u is not from 1 to %d", service, ARX_SERVICES - 1);
+  arx_lock(&f->context);
+  if (!f->queues[service]) f->queues[service] = calloc(1, sizeof **f->queues);
+  arx_status status = f->queues[service] ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  arx_wireup_self_changed(&f->wireup);
+  arx_unlock(&f->context);
+  return status;
+}
+
+void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  arx_forward_datagram(&f->forward, to, 0, service, data, bytes);
+  arx_unlock(&f->context);
+}
+
+void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes) {
+  struct arx_datagram_queue *queue = header->service < ARX_SERVICES ? f->queues[header->service] : NULL;
+  if (!queue || bytes > ARX_DATAGRAM_BYTES || queue->put - queue->taken == QUEUE_DEPTH) return;
+  struct datagram *slot = &queue->slots[queue->put++ % QUEUE_DEPTH];
+  slot->from = header->from;
+  slot->bytes = bytes;
+  if (bytes) memcpy(slot->data, data, bytes);
+}
+
+bool arx_datagram_receive(unsigned service, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes) {
+  arx_fabric *f = arx_the_fabric();
+  arx_lock(&f->context);
+  struct arx_datagram_queue *queue = service < ARX_SERVICES ? f->queues[service] : NULL;
+  bool any = queue && queue->taken < queue->put;
+  if (any) {
+    const struct datagram *slot = &queue->slots[queue->taken++ % QUEUE_DEPTH];
+    *from = slot->from;
+    *bytes = slot->bytes;
+    memcpy(data, slot->data, slot->bytes);
+  }
+  arx_unlock(&f->context);
+  return any;
+}

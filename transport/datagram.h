@@ -1,0 +1,33 @@
+/* Datagrams: short messages to any node on the map, for programs that have no bootstrap to find each other
+ * by.
+ *
+ * The transport does not read a payload. A datagram goes to a service, which is a small number that its users
+ * agree on, as with a UDP port. It can be lost, as when there is no route yet, a node on the way is frozen,
+ * or 256 wait unread: repeat it until it is answered. Any thread may call these, and none blocks. */
+#ifndef ARX_TRANSPORT_DATAGRAM_H
+#define ARX_TRANSPORT_DATAGRAM_H
+
+#include "topology/route.h"
+#include "transport/fabric.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* Callers have the services from 1 to ARX_SERVICES - 1. Service 0 is the transport's, for status requests. */
+enum { ARX_SERVICES = 8, ARX_DATAGRAM_BYTES = 1024 };
+
+/* From now on this node queues the service's datagrams, and has ARX_NODE_SERVES(service) in its flags on the
+ * map. Repeatable. */
+arx_status arx_service_open(unsigned service, arx_error *error);
+
+/* `bytes` is at most ARX_DATAGRAM_BYTES. `to` may be this node. */
+void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes);
+
+/* Takes the oldest queued datagram. False when there is none. */
+bool arx_datagram_receive(unsigned service, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes);
+
+#ifdef __cplusplus
+}
+#endif
+#endif

@@ -1,0 +1,119 @@
+#include "transport/status.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#define COPY(to, from) snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, from)
+
+void arx_status_service_request(arx_status_service *s, const arx_datagram_header *request) {
+  if (!request->from_client || s->request_count == ARX_PENDING_REQUESTS) return;
+  s->requests[s->request_count++] = *request;
+  arx_remind(s->forward->context, 0);
+}
+
+/* ---- Lanes that have ended ---- */
+
+static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
+  return loss->peer_box == lane->peer.box && !strcmp(loss->device, lane->port.device);
+}
+
+void arx_status_service_lane_closed(arx_status_service *s, const arx_lane *lane) {
+  /* A stopgap is made again only if no other way is left, so it is not missed. */
+  if (!lane->was_up || arx_lane_is_stopgap(lane)) return;
+  arx_loss_record *loss = s->losses, *oldest = loss, *end = loss + s->loss_count;
+  for (; loss < end && !is_of(loss, lane); loss++)
+    if (loss->at < oldest->at) oldest = loss;
+  if (loss == end) {
+    loss = s->loss_count < ARX_MAX_LOSSES ? &s->losses[s->loss_count++] : oldest;
+    *loss = (arx_loss_record){.peer_box = lane->peer.box};
+    COPY(loss->device, lane->port.device);
+    COPY(loss->peer_name, lane->peer.name);
+  }
+  loss->peer = lane->peer.node;
+  loss->at = lane->context->now;
+  loss->by_fault = lane->loss == ARX_LOSS_FAULT;
+  loss->faults += loss->by_fault;
+  COPY(loss->why, lane->why);
+}
+
+/* ---- The reply. Each step writes records at `next`, and returns where they end. ---- */
+
+static void *list_nodes(const arx_map *map, arx_status_reply *reply, arx_node_record *next) {
+  for (int i = 0; i < map->count; i++, next++, reply->nodes++) {
+    *next = (arx_node_record){map->nodes[i].id, map->nodes[i].box, .standing = map->standing[i]};
+    COPY(next->name, map->nodes[i].name);
+  }
+  return next;
+}
+
+static void *list_ports(const arx_ports *ports, arx_status_reply *reply, arx_port_record *next) {
+  for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++) {
+    if (!port->selected) continue;
+    *next = (arx_port_record){.up = port->up, .megabits = port->megabits};
+    COPY(next->device, port->device);
+    COPY(next->netdev, port->netdev);
+    next++, reply->ports++;
+  }
+  return next;
+}
+
+static void *list_lanes(arx_status_service *s, arx_status_reply *reply, arx_lane_record *next) {
+  arx_loss_record *end = s->losses + s->loss_count;
+  for (arx_loss_record *loss = s->losses; loss < end; loss++) loss->replaced = false;
+  ARX_EACH_LANE (s->forward->links, lane) {
+    if (!arx_lane_in_use(lane)) continue;
+    uint32_t own = lane->port.megabits, far = lane->peer_port.megabits;
+    *next = (arx_lane_record){lane->peer.node,
+                              lane->sent_bytes,
+                              lane->received_bytes,
+                              .peer_pid = lane->peer_pid,
+                              .megabits = own < far ? own : far,
+                              .label = lane->label,
+                              .kind = (uint16_t)lane->kind};
+    COPY(next->device, lane->port.device);
+    COPY(next->peer_device, lane->peer_port.device);
+    COPY(next->peer_name, lane->peer.name);
+    for (arx_loss_record *loss = s->losses; loss < end; loss++)
+      if (is_of(loss, lane)) loss->replaced = true, next->faults = loss->faults;
+    next++, reply->lanes++;
+  }
+  reply->losses = (uint16_t)s->loss_count;
+  return mempcpy(next, s->losses, s->loss_count * sizeof *s->losses);
+}
+
+static void *run_callbacks(const arx_status_service *s, arx_status_reply *reply, char *next) {
+  for (arx_status_callback *callback = s->callbacks; callback; callback = callback->next) {
+    if ((size_t)(next - s->reply.bytes) + callback->record_bytes > ARX_STATUS_REPLY_BYTES) {
+      reply->records_left_out++;
+      continue;
+    }
+    callback->fill(callback, reply->clock, memset(next, 0, callback->record_bytes));
+    next += callback->record_bytes, reply->records++;
+  }
+  return next;
+}
+
+void arx_status_service_reply(arx_status_service *s) {
+  const arx_wireup *w = s->forward->wireup;
+  const arx_context *c = w->context;
+  while (s->request_count) {
+    const arx_datagram_header *request = &s->requests[--s->request_count];
+    arx_status_reply *reply = &s->reply.start;
+    *reply = (arx_status_reply){.box = c->self.box,
+                                .clock = c->now,
+                                .pid = (uint32_t)getpid(),
+                                .flags = w->map.nodes[0].flags,
+                                .counters = c->counters};
+    COPY(reply->name, c->self.name);
+    COPY(reply->program, program_invocation_short_name);
+    void *next = s->reply.bytes + sizeof *reply;
+    if (request->from == c->self.node) next = list_nodes(&w->map, reply, next);
+    next = list_ports(&w->ports, reply, next);
+    next = list_lanes(s, reply, next);
+    const char *end = run_callbacks(s, reply, next), *payload = s->reply.bytes + sizeof reply->head;
+    arx_forward_datagram(s->forward, request->from, request->from_client, ARX_SERVICE_STATUS, payload,
+                         (size_t)(end - payload));
+  }
+}
