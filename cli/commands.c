@@ -37,6 +37,10 @@ arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_err
 
 int arx_become(char **argv) {
   execvp(argv[0], argv);
-  return arx_say(errno == ENOENT ? ARX_EXIT_NOT_FOUND : ARX_EXIT_CANNOT_RUN, "cannot run %s: %s", argv[0],
-                 strerror(errno));
+  const int shown = (int)strcspn(argv[0], "= \t\n"); /* a key may follow, as in TOKEN=... or a quoted line */
+  return arx_say(errno == ENOENT ? ARX_EXIT_NOT_FOUND : ARX_EXIT_CANNOT_RUN, "cannot run %.*s%s: %m%s", shown,
+                 argv[0], argv[0][shown] ? "..." : "",
+                 argv[0][shown] && errno == ENOENT
+                     ? "; put `env` before NAME=VALUE, or `sh -c` before a quoted line"
+                     : "");
 }

@@ -2,6 +2,7 @@
 #include "topology/ports.h"
 
 #include <arpa/inet.h>
+#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -300,4 +301,22 @@ arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *e
   ports->count = 0;
   if (arx_port_settings_read(&settings, error)) return error->status;
   return arx_ports_scan_with(&settings, choice, ports, error);
+}
+
+bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]) {
+  arx_port_settings settings;
+  arx_ports ports;
+  arx_error reported_by_the_fabric;
+  glob_t devices; /* sysfs shows them even to a container that cannot open them */
+  if (arx_port_settings_read(&settings, &reported_by_the_fabric) || settings.rdma_disabled ||
+      arx_ports_scan_with(&settings, ARX_LINK_RDMA, &ports, &reported_by_the_fabric) ||
+      arx_ports_any_usable(&ports))
+    return false;
+  const bool has_devices = !glob("/sys/class/infiniband/*", 0, NULL, &devices) || ports.count;
+  globfree(&devices);
+  snprintf(why, ARX_ERROR_BYTES, "%s",
+           ports.count ? "no RoCE port has a carrier and an address: " : ports.why_tcp);
+  if (ports.count) arx_ports_describe(&ports, why, ARX_ERROR_BYTES / 2);
+  arx_append(why, ARX_ERROR_BYTES, ". To use TCP over the LAN instead, set NCCL_IB_DISABLE=1 on every box");
+  return has_devices;
 }

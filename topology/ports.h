@@ -50,6 +50,10 @@ typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_
  * error; `ports` then still lists what is there. */
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error);
 
+/* Whether this box has RoCE ports that the user has not turned off, and none is usable yet, as while its
+ * neighbour is off. The fabric would then fall back to the LAN, where other clusters' boxes may be. */
+bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]);
+
 static inline bool arx_port_usable(const arx_port *port) { return port->selected && port->up; }
 
 /* Its best address in the family, or NULL. */

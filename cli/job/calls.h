@@ -20,6 +20,8 @@ typedef enum job_note_kind {
   JOB_NOTE_INTERRUPTED, /* its command has ended well, but after the launcher got signal `number` */
   JOB_NOTE_KILLED,      /* its launcher was */
   JOB_NOTE_SILENT,      /* the box no longer answers */
+  JOB_NOTE_CUT_SHORT,
+  JOB_NOTE_ALL_SUCCEEDED,
   JOB_NOTE_KINDS
 } job_note_kind;
 

@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 
 #define LOOK_EVERY (50 * ARX_MS)
-enum { KILL_WITHIN_S = 60, MOST_ASKED = 1024, SIGNAL_STATUS = 128 };
+enum { MOST_ASKED = 1024 };
 
 void job_signals_block(job_signals *signals) {
   static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
@@ -33,11 +33,11 @@ int job_end_like(int status) {
   sigset_t only;
   sigemptyset(&only);
   sigaddset(&only, WTERMSIG(status));
-  prctl(PR_SET_DUMPABLE, 0); /* the core file is the command's */
+  prctl(PR_SET_DUMPABLE, 0); /* no core file of arx after SIGQUIT */
   signal(WTERMSIG(status), SIG_DFL);
   sigprocmask(SIG_UNBLOCK, &only, NULL);
   raise(WTERMSIG(status));
-  return SIGNAL_STATUS + WTERMSIG(status); /* a container's first process cannot die so */
+  return JOB_SIGNAL_STATUS + WTERMSIG(status); /* a container's first process cannot die so */
 }
 
 pid_t job_fork(int death_signal) {
@@ -83,8 +83,8 @@ void job_end_children(int grace_s) {
   asked known = {.count = 0};
   for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
     if (reaped) continue;
-    if (arx_now() >= kill_at + KILL_WITHIN_S * ARX_SECOND) {
-      arx_say(0, "some of the command's processes are left %d s after SIGKILL; see `ps`", KILL_WITHIN_S);
+    if (arx_now() >= kill_at + JOB_KILL_TIMEOUT_S * ARX_SECOND) {
+      JOB_SAY("some of the command's processes are left %d s after SIGKILL; see `ps`", JOB_KILL_TIMEOUT_S);
       return;
     }
     signal_children(arx_now() < kill_at ? SIGTERM : SIGKILL, &known);

@@ -2,8 +2,16 @@
 #ifndef ARX_CLI_JOB_CHILDREN_H
 #define ARX_CLI_JOB_CHILDREN_H
 
+#include <poll.h>
 #include <signal.h>
 #include <stdbool.h>
+
+#include "cli/commands.h"
+
+enum { JOB_SIGNAL_STATUS = 128 /* plus a signal's number, as in a shell */, JOB_KILL_TIMEOUT_S = 60 };
+
+/* arx_say, but the line is dropped if standard error is a full pipe: a job must start and stop regardless. */
+#define JOB_SAY(...) (void)(poll(&(struct pollfd){2, POLLOUT}, 1, 0) > 0 && arx_say(0, __VA_ARGS__))
 
 /* The signals that reach the command through the launcher. They and SIGCHLD are blocked from then on. */
 typedef struct job_signals {

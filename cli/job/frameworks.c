@@ -5,6 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/error.h"
+
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 typedef struct flag {
@@ -111,7 +113,7 @@ static const char *value_at(const reading *r, int at, const char *name) {
   if (strlen(name) == 2 && !strncmp(word, name, 2) && isdigit((unsigned char)word[2])) return word + 2;
   if (!spells(word, name)) return NULL;
   if (equals) return equals + 1;
-  return at + 1 < r->end ? r->words[at + 1] : "";
+  return at + 1 < r->end && strncmp(r->words[at + 1], "--", 2) != 0 ? r->words[at + 1] : "";
 }
 
 static const char *flag_value_at(const reading *r, int at, job_fact fact) {
@@ -159,7 +161,7 @@ bool job_lacks_endpoint(char **command) {
 
 bool job_is_doctor(char **command) { return after_name(command, &(framework){"arx", "doctor"}); }
 
-char **job_add_flags(char **command, const char *const values[JOB_FACTS]) {
+char **job_add_flags(char **command, const char *const values[JOB_FACTS], char *added, size_t capacity) {
   const reading r = read_command(command);
   char **whole = (char **)calloc(r.count + 2 * JOB_FACTS + 1, sizeof *whole), **next = whole;
   if (!whole) return NULL;
@@ -171,6 +173,7 @@ char **job_add_flags(char **command, const char *const values[JOB_FACTS]) {
     if (!wanted->name || !values[fact] || given(&r, fact) || is_ruled_out(&r, wanted)) continue;
     *next++ = (char *)wanted->name;
     if (fact != JOB_WORKER) *next++ = (char *)values[fact];
+    arx_append(added, capacity, " %s%s%s", wanted->name, fact == JOB_WORKER ? "" : " ", values[fact]);
   }
   for (int i = place; i < r.count; i++) *next++ = command[i];
   return whole;

@@ -3,6 +3,7 @@
 #define ARX_CLI_JOB_FRAMEWORKS_H
 
 #include <stdbool.h>
+#include <stddef.h>
 
 /* What a flag gives. An endpoint is address:port. JOB_WORKER is a switch, for every box but the head. */
 typedef enum job_fact {
@@ -28,7 +29,7 @@ bool job_lacks_endpoint(char **command);
 bool job_is_doctor(char **command);
 
 /* The command with the flags that it lacks; a NULL value leaves its flag out. NULL when memory runs out.
- * The caller frees the array, and not the words. */
-char **job_add_flags(char **command, const char *const values[JOB_FACTS]);
+ * The caller frees the array, and not the words. The new words are also appended to `added`. */
+char **job_add_flags(char **command, const char *const values[JOB_FACTS], char *added, size_t capacity);
 
 #endif

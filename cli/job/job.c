@@ -14,9 +14,8 @@
 #include "cli/job/calls.h"
 #include "cli/job/frameworks.h"
 #include "cli/job/handover.h"
-#include "cli/job/keeper.h"
 #include "cli/job/meeting.h"
-#include "cli/job/quote.h"
+#include "cli/job/supervisor.h"
 
 #define FAILED W_EXITCODE(ARX_EXIT_FAILURE, 0)
 
@@ -48,7 +47,7 @@ static bool await_child(const launcher *self, int *status, siginfo_t *received) 
   }
 }
 
-/* This and `keep` return a status as waitpid does. */
+/* This and `supervise` return a status as waitpid does. */
 static int meet(launcher *self) {
   int status;
   if (!fork_child(self, SIGKILL)) return FAILED;
@@ -71,26 +70,26 @@ static int meet(launcher *self) {
   return status;
 }
 
-static int keep(launcher *self, char **command) {
-  int status;
+static int supervise(launcher *self, char **command) {
+  int status, interrupted_by = 0;
   if (!fork_child(self, 0)) return FAILED;
-  if (!self->child) {
-    status = job_keep(&self->wishes.options, &self->plan, command, &self->signals, self->channel);
-    _exit(send(self->channel, &status, sizeof status, MSG_NOSIGNAL) < 0);
-  }
+  if (!self->child)
+    _exit(job_supervise(&self->wishes.options, &self->plan, command, &self->signals, self->channel));
   for (int box = 0; box < self->plan.boxes; box++) job_hang_up(&self->plan.sockets[box]);
   for (siginfo_t received; !await_child(self, &status, &received);) {
     const int number = received.si_signo;
     const job_signal passed = {number,
                                received.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT)};
     send(self->channel, &passed, sizeof passed, MSG_NOSIGNAL | MSG_DONTWAIT);
+    if (job_signal_ends(number)) interrupted_by = number;
   }
-  /* A keeper that has left a signal unread resets the socket, which the first call reports. */
-  getsockopt(self->channel, SOL_SOCKET, SO_ERROR, &(int){0}, &(socklen_t){sizeof(int)});
-  if (recv(self->channel, &status, sizeof status, MSG_DONTWAIT) == sizeof status) return status;
-  arx_say(0, "stopping the command, because the process of arx that watched it was killed");
-  job_end_children(self->wishes.options.grace_s);
-  return status;
+  if (WIFSIGNALED(status)) {
+    JOB_SAY("stopping the command, because the process of arx that watched it was killed");
+    job_end_children(self->wishes.options.grace_s);
+  }
+  /* systemd takes death by SIGTERM for success, so only a launcher that was itself told to stop dies so. */
+  const bool obeyed = interrupted_by && status == W_EXITCODE(JOB_SIGNAL_STATUS + interrupted_by, 0);
+  return obeyed ? W_EXITCODE(0, interrupted_by) : status;
 }
 
 /* ---- The command and its variables ---- */
@@ -131,34 +130,23 @@ static bool set_variables(const job_plan *plan, const facts *f) {
   return true;
 }
 
-/* In one write, since other boxes' lines may go to the same log. */
-static bool show(const job_plan *plan, const facts *f, char **command) {
-  char *line = NULL;
-  size_t bytes;
-  FILE *text = open_memstream(&line, &bytes);
-  if (!text) return false;
-  job_quote(text, command);
-  const bool written = !fclose(text);
-  if (written)
-    fprintf(stderr, "%s: rank %s of %s, on %s (%s); the head is %s; running:%s\n", arx_speaker, f->rank,
-            f->boxes, plan->interface.name, f->own_address, plan->names[plan->head], line);
-  free(line);
-  if (plan->interface.medium == JOB_WIRELESS_OR_TUNNEL)
-    arx_log(ARX_LOG_WARN,
-            "%s is Wi-Fi or a tunnel, whose delay adds to every token; wire the boxes to one LAN",
-            plan->interface.name);
-  return written;
-}
-
 static int run(launcher *self, char **command) {
   facts f;
   write_facts(&self->wishes, &self->plan, &f);
   const char *const values[JOB_FACTS] = {
       [JOB_BOXES] = f.boxes, [JOB_RANK] = f.rank,         [JOB_ADDRESS] = f.address,
       [JOB_PORT] = f.port,   [JOB_ENDPOINT] = f.endpoint, [JOB_WORKER] = self->plan.rank ? "" : NULL};
-  char **whole = job_add_flags(command, values);
-  const int status = whole && set_variables(&self->plan, &f) && show(&self->plan, &f, whole)
-                         ? keep(self, whole)
+  const job_interface *interface = &self->plan.interface;
+  char added[ARX_ERROR_BYTES] = "";
+  char **whole = job_add_flags(command, values, added, sizeof added);
+  /* Any word of the user's may be a secret, so the log shows only what arx has added. */
+  JOB_SAY("rank %s of %s, on %s (%s); the head is %s; flags added:%s", f.rank, f.boxes, interface->name,
+          f.own_address, self->plan.names[self->plan.head], added[0] ? added : " none");
+  if (interface->medium == JOB_WIRELESS_OR_TUNNEL)
+    JOB_SAY("warning: %s is Wi-Fi or a tunnel, whose delay adds to every token; wire the boxes to one LAN",
+            interface->name);
+  const int status = whole && set_variables(&self->plan, &f)
+                         ? supervise(self, whole)
                          : W_EXITCODE(arx_say(ARX_EXIT_FAILURE, "out of memory"), 0);
   free((void *)whole);
   return status;

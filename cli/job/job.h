@@ -21,7 +21,7 @@ typedef struct job_options {
   bool plugins_only;
 } job_options;
 
-/* Returns the command's exit status, or dies of the signal that it died of. */
+/* Returns the exit status, which is 0 only if the command has succeeded on every box or was told to stop. */
 int job_run(const job_options *options, char **command);
 
 #endif

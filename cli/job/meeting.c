@@ -221,13 +221,12 @@ static bool starts(meeting *m, uint64_t now, job_plan *plan) {
          job_links_start(&m->links, &m->cabling, port, plan);
 }
 
-static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
+static arx_status meet(meeting *m, uint64_t began, job_plan *plan, arx_error *error) {
   long timeout_s;
   if (arx_setting_number(ARX_SET_TIMEOUT_S, &timeout_s, error) || require_interface(m, error))
     return error->status;
-  const uint64_t began = arx_now();
   int noticed = 0;
-  for (uint64_t now = began;; arx_sleep(LOOK_EVERY), now = arx_now()) {
+  for (uint64_t now = arx_now();; arx_sleep(LOOK_EVERY), now = arx_now()) {
     look(m, now);
     if (!m->map.nodes[0].version) continue; /* this node has not described itself yet */
     if (!m->links.joined) {
@@ -255,6 +254,14 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
 int job_meet(const job_wishes *wishes, job_plan *plan) {
   arx_error error;
   int status = 0;
+  char why[ARX_ERROR_BYTES];
+  const uint64_t began = arx_now();
+  for (bool told = false; arx_ports_await_roce(why); told = true, arx_sleep(TELL_EVERY)) {
+    if (arx_now() >= began + wishes->options.wait_s * ARX_SECOND)
+      return arx_say(ARX_EXIT_FAILURE, "nothing was started: after %d s (--wait), %s", wishes->options.wait_s,
+                     why);
+    if (!told) arx_log(ARX_LOG_NOTICE, "waiting: %s", why);
+  }
   meeting *m = calloc(1, sizeof *m);
   if (!m) return arx_say(ARX_EXIT_FAILURE, "out of memory");
   m->wishes = wishes;
@@ -262,7 +269,7 @@ int job_meet(const job_wishes *wishes, job_plan *plan) {
     status = arx_say_error(&error);
   } else {
     write_card(m);
-    if (meet(m, plan, &error)) status = give_up(m, &error);
+    if (meet(m, began, plan, &error)) status = give_up(m, &error);
   }
   free(m);
   return status;

@@ -60,7 +60,7 @@ static arx_status read_head(char **command, job_wishes *wishes, arx_error *error
     if (!arx_parse_whole(port, &number) || !number || number > UINT16_MAX)
       return arx_fail(
           error, ARX_ERROR_USAGE,
-          "MASTER_PORT, or the command's flag for it, is \"%.40s\"; give 1 to 65535, or leave it out", port);
+          "MASTER_PORT, or the command's flag for it, is no port; give 1 to 65535, or leave it out");
     wishes->port = (int)number;
     return ARX_OK;
   }
@@ -70,8 +70,9 @@ static arx_status read_head(char **command, job_wishes *wishes, arx_error *error
                   FIRST_PORT);
 }
 
-/* The program may be installed in another folder on each box. */
-static uint64_t digest(char **command) {
+/* The digest goes to other boxes, and the command may hold a key. 16 bits tell two jobs apart, and are too
+ * few to recover a key from. The program may be installed in another folder on each box. */
+static uint16_t digest(char **command) {
   uint64_t pair[2] = {0};
   for (int i = 0; command[i]; i++) {
     const char *word = i ? command[i] : basename(command[i]);
@@ -79,7 +80,7 @@ static uint64_t digest(char **command) {
     pair[1] = arx_hash(word, strlen(word));
     pair[0] = arx_hash(pair, sizeof pair);
   }
-  return pair[0];
+  return (uint16_t)(pair[0] >> 32);
 }
 
 /* torchrun also takes a range, such as 1:4. */
@@ -88,8 +89,8 @@ static arx_status check_count(char **command, int boxes, arx_error *error) {
   uint64_t count;
   if (!given || !arx_parse_whole(given, &count) || count == (uint64_t)boxes) return ARX_OK;
   return arx_fail(error, ARX_ERROR_USAGE,
-                  "--boxes is %d, but the command's --nnodes is %.40s; correct one, or leave --nnodes out",
-                  boxes, given);
+                  "--boxes is %d, but the command's --nnodes is not; correct one, or leave --nnodes out",
+                  boxes);
 }
 
 arx_status job_wishes_read(const job_options *options, char **command, job_wishes *wishes, arx_error *error) {
@@ -103,7 +104,7 @@ arx_status job_wishes_read(const job_options *options, char **command, job_wishe
   if (read_wish(command, JOB_RANK, "RANK", text)) {
     if (!arx_parse_whole(text, &rank) || rank >= (uint64_t)options->boxes)
       return arx_fail(error, ARX_ERROR_USAGE,
-                      "RANK, or the command's flag for it, is \"%.40s\"; give 0 to %d, or leave it out", text,
+                      "RANK, or the command's flag for it, is no rank; give 0 to %d, or leave it out",
                       options->boxes - 1);
     wishes->rank = (int)rank;
   }

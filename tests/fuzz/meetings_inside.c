@@ -3,11 +3,11 @@
 
 #include "bench/fatal.h"
 #include "bench/team.h"
-#include "cli/job/keeper.c" /* NOLINT(bugprone-suspicious-include): its one way in starts a process */
+#include "cli/job/supervisor.c" /* NOLINT(bugprone-suspicious-include): its one way in starts a process */
 #include "tests/fuzz/inside.h"
 
 void fuzz_hear_boxes(job_plan *plan) {
-  keeper k = {&(job_options){0}, plan, .command = INT_MAX /* which no process has */};
+  supervisor k = {&(job_options){0}, plan, .command = INT_MAX /* which no process has */};
   for (int box = 0; box < plan->boxes; box++)
     if (plan->sockets[box] >= 0) hear_box(&k, box);
 }

@@ -106,7 +106,7 @@ def vllm_gets_the_flags_that_it_lacks():
     job = expect_flags(
         "vllm serve m -tp 2", f"serve m -tp 2 {flags(0)}", f"serve m -tp 2 {flags(1)} --headless"
     )
-    assert f"running: vllm serve m -tp 2 {flags(1)} --headless\n" in job[1].log
+    assert f"flags added: {flags(1)} --headless\n" in job[1].log
     own = "serve m -n 2 --master_addr=10.200.0.2 --master-port 777"
     job = expect_flags(f"vllm {own}", f"{own} --node-rank 1 --headless", f"{own} --node-rank 0")
     assert values(job, "MASTER_PORT") == ["777"] * 2
@@ -148,13 +148,36 @@ def what_the_user_gave_is_kept():
 @case("chain 2")
 def words_and_names_stay_text():
     words = ["a b", "it's", "", "$(touch hacked)", "two\nlines\x1b'\\"]
-    secrets = ["--api-key", "sesame", "sesame2", "--hf-token=sesame"]
-    job = succeed([Launcher(box, "report", *words, *secrets, NCCL_HOSTID=f"`b{box}` \x1b") for box in (0, 1)])
-    assert job[1].words == words + secrets
-    assert "the head is `b0` ?;" in job[1].log and "sesame" not in job[1].log
-    shown = job[1].log.split("running: report")[1].splitlines()[0]
-    typed = subprocess.check_output(["bash", "-c", f"printf '%s\\0' {shown}"], text=True)
-    assert typed.split("\0")[: len(words)] == words
+    job = succeed([Launcher(box, "report", *words, NCCL_HOSTID=f"`b{box}` \x1b") for box in (0, 1)])
+    assert job[1].words == words
+    assert "the head is `b0` ?;" in job[1].log
+
+
+# Writes every packet that its box sees to the file `wire`.
+CAPTURE = """import socket
+s = socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(3))
+with open("wire", "wb", buffering=0) as wire:
+    while True:
+        wire.write(s.recv(65536))"""
+
+
+@case("chain 2")
+def no_word_of_the_command_is_shown_or_sent():
+    subprocess.Popen(on(1, sys.executable, "-c", CAPTURE))
+    until(Path("wire").exists)
+    line = "env HF_TOKEN=sesame vllm serve s3://me:sesame@host --s3-secret-key sesame --api-key=sesame"
+    job = succeed(everywhere(*line.split(), ARX_LOG="info"))
+    assert job[1].words[:5] == line.split()[3:]
+    for mistake in ["HF_TOKEN=sesame", "vllm"], ["vllm serve --api-key sesame"]:
+        job += [Launcher(box, *mistake) for box in (0, 1)]
+        assert 127 in [launcher.process.wait() for launcher in job[-2:]]
+        alone = subprocess.run([ARX, "run", *mistake], env=environment(0), capture_output=True, check=False)
+        assert alone.returncode == 127 and b"sesame" not in alone.stderr
+    # As when the variable after a flag is empty, and the next word takes its place.
+    job += [Launcher(0, "vllm", "serve", flag, "sesame").ends(2) for flag in ("--master-port", "--node-rank")]
+    assert not any("sesame" in launcher.log for launcher in job)
+    until(lambda: b"box0" in Path("wire").read_bytes())
+    assert b"sesame" not in Path("wire").read_bytes()
 
 
 # ---- Interfaces ----
@@ -190,27 +213,72 @@ def a_failure_stops_every_box():
     end(2, "exit 7")
     job[2].ends(7)
     for launcher in job[:2]:
-        launcher.ends(-signal.SIGTERM, "stopping the command, because the one on box2 ended with status 7")
+        launcher.ends(1, "stopping the command, because the command on box2 ended with status 7")
     assert nothing_is_left()
     job = [Launcher(box, "sleep" if box else "absent", "1000", ARX_JOB="one") for box in range(3)]
     job[0].ends(127, "cannot run absent")
-    job[1].ends(-signal.SIGTERM, "box0 (the head) ended with status 127")
+    job[1].ends(1, "box0 (the head) ended with status 127")
 
 
 @case("ring 3")
-def only_the_heads_success_ends_the_job():
+def every_box_of_a_failed_job_fails():
+    job = serve("trap 'exit 0' TERM")
+    end(2, "kill -KILL $$")
+    for launcher, status in zip(job, [1, 1, 128 + signal.SIGKILL]):
+        launcher.ends(status)
+        assert (
+            "the job has failed, because the command on box2 died of signal 9"
+            in launcher.log.splitlines()[-1]
+        )
     job = serve()
-    end(1, "exit 0")
-    job[1].ends(0)
-    end(0, "exit 0")
-    job[0].ends(0)
-    end(2, "exit 5")
-    assert all("stopping" not in launcher.log for launcher in [*job[:2], job[2].ends(5)])
+    end(1, "kill $$")  # systemd would take a launcher's death by SIGTERM for success
+    for launcher, status in zip(job, [1, 128 + signal.SIGTERM, 1]):
+        launcher.ends(status)
+
+
+def end_in_turn(*statuses):
+    job = serve('echo $$ >"pid.$NCCL_HOSTID"')
+    for box, status in statuses:
+        end(box, f"exit {status}")
+        until(lambda box=box: not Path("/proc", Path(f"pid.box{box}").read_text().strip()).exists())
+    return job
+
+
+@case("ring 3")
+def a_box_that_has_finished_waits_for_the_outcome():
+    for launcher, status in zip(end_in_turn((1, 0), (0, 0), (2, 5)), [1, 1, 5]):
+        assert "stopping" not in launcher.ends(status, "box2 ended with status 5").log
+    assert all("because" not in launcher.log for launcher in succeed(end_in_turn((1, 0), (0, 0), (2, 0))))
+
+
+@case("ring 3")
+def the_heads_success_stops_the_others_after_the_grace():
     job = serve("trap '' TERM", options=["--grace", 0])
+    end(1, "exit 0")
     end(0, "exit 0")
-    job[1].ends(-signal.SIGKILL, "box0 (the head) ended with status 0", "killing the command")
-    job[0].ends(0)
+    job[2].ends(1, "box0 (the head) ended with status 0", "killing the command")
+    job[0].ends(1, "was stopped when the head's had ended", "raise --grace")
     until(nothing_is_left)
+
+
+@case("chain 2")
+def a_full_log_holds_up_no_stop():
+    os.mkfifo("pipe")
+    pipe = os.open("pipe", os.O_RDWR | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(pipe, bytes(4096))
+    os.set_blocking(pipe, True)
+    job = [Launcher(0, "sleep", 1000, stderr=pipe, ARX_JOB="one", ARX_LOG="off")]
+    Launcher(1, "sh", "-c", "exit 3", ARX_JOB="one").ends(3)
+    job[0].ends(1)
+
+
+@case("chain 2")
+def a_stopped_process_of_the_calling_script_lives():
+    script = 'sleep 1000 & kill -STOP $!; "$@"; kill -CONT $!; kill $!; wait $!; echo $? >status'
+    succeed([Launcher(0, "report", prefix=["sh", "-c", script, "sh"]), Launcher(1, "report")])
+    assert int(Path("status").read_text()) == 128 + signal.SIGTERM
 
 
 @case("ring 3")
@@ -221,20 +289,21 @@ def one_doctors_verdict_stops_no_other():
     until(lambda: len(list(Path().glob("up.*"))) == 3)
     for box, status in (1, 4), (0, 3), (2, 0):
         end(box, f"exit {status}")
-        assert "stopping" not in job[box].ends(status).log
+    for launcher, status in zip(job, [3, 4, 0]):
+        assert "stopping" not in launcher.ends(status).log
 
 
 @case("ring 3")
 def killing_the_head_leaves_no_process():
-    def keeper(launcher):
-        return int(Path("keeper.box0").read_text())
+    def supervisor(launcher):
+        return int(Path("supervisor.box0").read_text())
 
-    for victim in int, lambda launcher: -launcher, keeper:
-        job = serve('echo $PPID >"keeper.$NCCL_HOSTID"')
+    for victim in int, lambda launcher: -launcher, supervisor:
+        job = serve('echo $PPID >"supervisor.$NCCL_HOSTID"')
         os.kill(victim(job[0].process.pid), signal.SIGKILL)
         job[0].ends(-signal.SIGKILL)
         for launcher in job[1:]:
-            launcher.ends(-signal.SIGTERM, "stopping the command, because", "box0 (the head)")
+            launcher.ends(1, "stopping the command, because", "box0 (the head)")
         until(nothing_is_left)
 
 
@@ -245,7 +314,7 @@ def signals_reach_the_command():
     until(Path("got").exists)
     job[1].process.terminate()
     job[1].ends(0)
-    job[0].ends(0, "the one on box1 ended after signal 15")
+    job[0].ends(1, "the command on box1 ended after signal 15")
     assert nothing_is_left()
 
 
@@ -270,7 +339,7 @@ sys.exit(s.sigwait([s.SIGINT, s.SIGUSR1]))"""
     head.process.send_signal(signal.SIGUSR1)
     head.process.send_signal(signal.SIGCONT)
     head.ends(signal.SIGUSR1)
-    other.ends(-signal.SIGTERM)
+    other.ends(1)
 
 
 @case("ring 3")
@@ -278,13 +347,13 @@ def a_silent_box_ends_the_job_but_no_frozen_one_or_pulled_cable():
     job = serve(options=["--silence", 2])
     frozen = processes(1)
     signal_all(frozen, signal.SIGSTOP)
-    for port in "0", "1":
-        subprocess.run([RIG / "cable", "0", port, "down"], check=True)
+    for port in 0, 1:
+        cable(0, port, "down")
     cut_lan(2)
-    job[0].ends(-signal.SIGTERM, "box2 has not answered for 2 s")
-    job[2].ends(-signal.SIGTERM, "box0 (the head) has not answered")
+    job[0].ends(1, "box2 has not answered for 2 s")
+    job[2].ends(1, "box0 (the head) has not answered")
     signal_all(frozen, signal.SIGCONT)
-    job[1].ends(-signal.SIGTERM, "box2 has not answered")
+    job[1].ends(1, "box2 has not answered")
 
 
 # ---- Meeting ----
@@ -307,6 +376,39 @@ def boxes_come_and_go_beside_a_doctor():
     assert not processes(1)
     until(lambda: "box0; box1 came, and no longer answers" in job[0].log)
     assert values(succeed([job[0], Launcher(1, "report"), Launcher(2, "report")]), "RANK") == ["0", "1", "2"]
+
+
+def cable(box, port, state):
+    subprocess.run([RIG / "cable", str(box), str(port), state], check=True)
+
+
+TWO_PAIRS = "\n".join(f"lane {a},enp1s0f1np1,10.1.0.1/24 {a + 1},enp1s0f0np0,10.1.0.2/24" for a in (0, 2))
+
+
+@case(TWO_PAIRS)
+def two_pairs_on_one_lan_wait_for_their_own_partners():
+    for box in 0, 2:
+        cable(box, 1, "down")
+    Launcher(0, "report", boxes=2, options=["--wait", 1]).refuses("no RoCE port has", "NCCL_IB_DISABLE=1")
+    first = [Launcher(box, "report", boxes=2) for box in (0, 2)]
+    until(lambda: all("waiting" in launcher.log or launcher.process.poll() is not None for launcher in first))
+    assert not list(Path().glob("env.*"))
+    for box in 0, 2:
+        cable(box, 1, "up")
+    job = succeed(first + [Launcher(box, "report", boxes=2) for box in (1, 3)])
+    assert values(job, "MASTER_ADDR") == ["10.200.0.1", "10.200.0.3"] * 2
+
+
+@case("ring 4")
+def a_ring_starts_whichever_boxes_come_first():
+    for box in range(4):
+        cable(box, 1, "down")
+    job = {box: Launcher(box, "report") for box in (0, 2)}
+    until(lambda: all("waiting" in launcher.log for launcher in job.values()))
+    for box in range(4):
+        cable(box, 1, "up")
+    job |= {box: Launcher(box, "report") for box in (1, 3)}
+    assert values(succeed([job[box] for box in range(4)]), "RANK") == ["0", "1", "2", "3"]
 
 
 @case("chain 2")
@@ -411,7 +513,7 @@ def bad_options_end_at_once():
     Launcher(0, "report").ends(2, '--boxes is "1"; give a whole number from 2 to 16')
     Launcher(0, "report", boxes=2, RANK="2").ends(2, "give 0 to 1")
     Launcher(0, "torchrun", "--master-port=x", "t.py", boxes=2).ends(2, "give 1 to 65535")
-    Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes is 1")
+    Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes is not")
     Launcher(0, "torchrun", "--rdzv_backend", "c10d", "t.py", boxes=2).ends(2, "no --rdzv-endpoint")
     alone = subprocess.run(
         [ARX, "run", "--head", "a", "true"], stderr=subprocess.PIPE, text=True, check=False

@@ -62,7 +62,18 @@ def environment(box, **variables):
 
 
 class Launcher:
-    def __init__(self, box, *command, boxes=None, options=(), arx=ARX, terminal=None, **variables):
+    def __init__(
+        self,
+        box,
+        *command,
+        boxes=None,
+        options=(),
+        arx=ARX,
+        terminal=None,
+        stderr=None,
+        prefix=(),
+        **variables,
+    ):
         self.box = box
         self.name = variables.get("NCCL_HOSTID", f"box{box}")
         descriptor, self.log_file = tempfile.mkstemp(prefix=f"log.{self.name}.", dir=".")
@@ -79,10 +90,10 @@ class Launcher:
             *options,
         ]
         self.process = subprocess.Popen(
-            ["setsid", *(["--ctty"] if terminal else []), *on(box, *words, "--", *command)],
+            ["setsid", *(["--ctty"] if terminal else []), *on(box, *prefix, *words, "--", *command)],
             env=environment(box, **variables),
             stdin=terminal or subprocess.DEVNULL,
-            stderr=descriptor,
+            stderr=stderr or descriptor,
         )
         os.close(descriptor)
 

@@ -103,7 +103,7 @@ class Server:
         found = []
         for rank, log in enumerate(self.logs):
             lines = log.read_text(errors="replace").splitlines() if log.exists() else []
-            causes = [line for line in lines[:-8] if re.search(r"running:|stopping the|\wError: ", line)]
+            causes = [line for line in lines[:-8] if re.search(r"flags added:|stopping the|\wError: ", line)]
             found += [f"{rank}| {line}" for line in causes[:5] + lines[-8:]]
         return found
 
