@@ -82,7 +82,7 @@ void results_write(const journal *found, const char *path) {
 
 static bool read_cell(const char *cell, const struct column *column, void *field, arx_commas *commas) {
   uint64_t whole = 0;
-  const bool is_whole = arx_parse_whole(cell, &whole);
+  const bool is_whole = arx_cell_whole(cell, &whole);
   switch (column->kind) {
     case WORD:
       if (column->words == data_names && !cell[0]) return true;
@@ -92,7 +92,7 @@ static bool read_cell(const char *cell, const struct column *column, void *field
       *(int *)field = (int)whole;
       return is_whole && whole >= (uint64_t)column->least && whole <= (uint64_t)column->most;
     case LARGE: *(uint64_t *)field = whole; return is_whole && whole;
-    case REAL: return arx_parse_decimal(cell, field, commas) && (!column->least || *(double *)field > 0);
+    case REAL: return arx_cell_decimal(cell, field, commas) && (!column->least || *(double *)field > 0);
     default: *(int64_t *)field = is_whole ? (int64_t)whole : UNCHECKED; return is_whole || !cell[0];
   }
 }
@@ -107,7 +107,7 @@ static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *
   const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
   reading *self = context;
   uint64_t version;
-  if (!arx_parse_whole(line->cells[0], &version) || version != CSV_VERSION)
+  if (!arx_cell_whole(line->cells[0], &version) || version != CSV_VERSION)
     return arx_sheet_reject(line, 0, "this arx reads results of version 1", error);
   result row = {0};
   for (int i = 0; i < COLUMNS; i++) {

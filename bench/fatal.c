@@ -20,7 +20,7 @@ void die(const char *format, ...) {
 
 void *allocate(size_t count, size_t bytes) {
   void *memory = calloc(count ? count : 1, bytes);
-  if (!memory) die("out of memory");
+  if (!memory) die("out of memory; free some, or allow more (ulimit -v)");
   return memory;
 }
 

@@ -18,42 +18,91 @@ void journal_add(journal *found, const result *row) {
   found->result_count++;
 }
 
-bool same_series(const result *a, const result *b) {
-  return a->world == b->world && a->op == b->op && a->distance == b->distance && a->dtype == b->dtype &&
-         a->graph == b->graph && a->in_place == b->in_place && a->data == b->data;
+#define COMPARE(x, y) \
+  if ((x) != (y)) return (x) < (y) ? -1 : 1
+
+static int compare_series(const result *a, const result *b) {
+  return memcmp(a, b, offsetof(result, backend)); /* any order will do */
 }
 
-bool starts_series(const journal *found, const result *row) {
-  for (const result *earlier = row; earlier > found->results;)
-    if (same_series(--earlier, row)) return false;
-  return true;
+static int compare_sizes(const result *a, const result *b) {
+  const int series = compare_series(a, b);
+  COMPARE(series, 0);
+  COMPARE(a->bytes, b->bytes);
+  COMPARE(a->backend, b->backend);
+  return 0;
+}
+
+static int by_series_then_position(const void *left, const void *right) {
+  const result *a = *(const result *const *)left, *b = *(const result *const *)right;
+  const int series = compare_series(a, b);
+  return series ? series : (a > b) - (a < b);
+}
+
+static int by_size_then_time(const void *left, const void *right) {
+  const result *a = *(const result *const *)left, *b = *(const result *const *)right;
+  const int size = compare_sizes(a, b);
+  COMPARE(size, 0);
+  COMPARE(a->wrong > 0, b->wrong > 0);
+  COMPARE(a->median_us, b->median_us);
+  return (a > b) - (a < b);
+}
+
+/* The process's one journal in two orders, so that no query reads every row. Each list ends with NULL. */
+static const result *by_series[MOST_RESULTS + 1], *by_size[MOST_RESULTS + 1];
+
+/* The first entry of `order` that is not below `key`. */
+static const result *const *search(const journal *found, const result **order, const result *key,
+                                   int (*compare)(const result *, const result *)) {
+  static size_t count;
+  if (count < (size_t)found->result_count) {
+    for (; count < (size_t)found->result_count; count++)
+      by_series[count] = by_size[count] = &found->results[count];
+    qsort(by_series, count, sizeof *by_series, by_series_then_position);
+    qsort(by_size, count, sizeof *by_size, by_size_then_time);
+  }
+  size_t low = 0;
+  for (size_t high = count, middle; middle = (low + high) / 2, low < high;)
+    compare(order[middle], key) < 0 ? (low = middle + 1) : (high = middle);
+  return order + low;
+}
+
+bool same_series(const result *a, const result *b) { return a && !compare_series(a, b); }
+
+const result *const *series_rows(const journal *found, const result *like) {
+  return search(found, by_series, like, compare_series);
+}
+
+bool starts_series(const journal *found, const result *row) { return *series_rows(found, row) == row; }
+
+const result *fastest_where(const journal *found, const result *like, int backend, uint64_t bytes,
+                            bool (*accepts)(const result *row, const result *like)) {
+  result key = *like;
+  key.bytes = bytes, key.backend = backend;
+  for (const result *const *at = search(found, by_size, &key, compare_sizes);
+       *at && !compare_sizes(*at, &key); at++)
+    if (!accepts || accepts(*at, like)) return *at;
+  return NULL;
 }
 
 const result *fastest(const journal *found, const result *like, int backend, uint64_t bytes) {
-  const result *best = NULL;
-  EACH_RESULT(row, found) {
-    if (row->backend == backend && row->bytes == bytes && row->wrong <= 0 && same_series(row, like) &&
-        (!best || row->median_us < best->median_us))
-      best = row;
-  }
-  return best;
+  const result *best = fastest_where(found, like, backend, bytes, NULL);
+  return best && best->wrong <= 0 ? best : NULL;
 }
 
 uint64_t next_size(const journal *found, const result *like, uint64_t bytes) {
-  uint64_t next = 0;
-  EACH_RESULT(row, found) {
-    if (row->bytes > bytes && (!next || row->bytes < next) && same_series(row, like)) next = row->bytes;
-  }
-  return next;
+  result key = *like;
+  key.bytes = bytes, key.backend = INT_MAX;
+  const result *next = *search(found, by_size, &key, compare_sizes);
+  return same_series(next, like) ? next->bytes : 0;
 }
 
 int series_backends(const journal *found, const result *like, int backends[BACKEND_COUNT]) {
   bool seen[BACKEND_COUNT] = {false};
   int count = 0;
-  EACH_RESULT(row, found) {
-    if (seen[row->backend] || !same_series(row, like)) continue;
+  EACH_IN_SERIES(row, found, like) {
+    if (!seen[row->backend]) backends[count++] = row->backend;
     seen[row->backend] = true;
-    backends[count++] = row->backend;
   }
   return count;
 }

@@ -12,7 +12,8 @@ enum { MOST_RESULTS = 1 << 19, MOST_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
 /* One line of the CSV. Rates are in GB/s, and a share of 0 is unknown. */
 typedef struct result {
-  int world, backend, op, distance, dtype, graph, in_place, data;
+  int world, op, distance, dtype, graph, in_place, data; /* rows that agree in these form a series */
+  int backend;
   arx_choice asked;
   int used_algorithm, used_protocol; /* or ARX_AUTO when unknown */
   int comm_channels;                 /* that the communicator had, or 0 */
@@ -90,14 +91,17 @@ typedef struct journal {
 journal *journal_create(void);
 void journal_add(journal *found, const result *row);
 
-/* Whether two rows time the same calls, but for the back end, NCCL's choice and the size. */
-bool same_series(const result *a, const result *b);
+bool same_series(const result *a, const result *b); /* false if `a` is NULL */
 
 /* Whether no earlier row is of the same series. */
 bool starts_series(const journal *found, const result *row);
 
 /* The fastest right result of `backend` in the series of `like`, or NULL. */
 const result *fastest(const journal *found, const result *like, int backend, uint64_t bytes);
+
+/* The fastest of those that `accepts` takes, or else the fastest wrong one, or NULL. */
+const result *fastest_where(const journal *found, const result *like, int backend, uint64_t bytes,
+                            bool (*accepts)(const result *row, const result *like));
 
 /* The smallest size above `bytes` in the series of `like`, or 0. */
 uint64_t next_size(const journal *found, const result *like, uint64_t bytes);
@@ -119,5 +123,11 @@ int layout_most_hops(const layout *links, int world);
 
 #define EACH_RESULT(row, found) \
   for (const result *(row) = (found)->results; (row) < (found)->results + (found)->result_count; (row)++)
+
+/* The rows of the series of `like`, in the order they were added. */
+const result *const *series_rows(const journal *found, const result *like);
+#define EACH_IN_SERIES(row, found, like)                                                                 \
+  for (const result *const *entry = series_rows(found, like), *(row); same_series((row) = *entry, like); \
+       entry++)
 
 #endif

@@ -1,6 +1,7 @@
 /* arx bench: see docs/bench.md. */
 #include <errno.h>
 #include <inttypes.h>
+#include <jansson.h>
 #include <limits.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -78,7 +79,11 @@ static bool all_right(const journal *found, const char *path) {
   return !wrong;
 }
 
+/* Jansson would report a failed allocation as a syntax error, or leave a member out. */
+static void *allocate_json(size_t bytes) { return allocate(bytes, 1); }
+
 int main(int argc, char **argv) {
+  json_set_alloc_funcs(allocate_json, free);
   arx_speaker = "arx bench";
   options_parse(argc, argv);
   journal *found;

@@ -37,11 +37,19 @@ void manifest_gather(const team *ranks, journal *found) {
   found->box_count = ranks->world;
 }
 
+/* People pass results on, so this leaves out the job's key, names that suggest a secret, and URLs with a
+ * password or a query. */
 bool manifest_lists(const char *variable) {
-  static const char *const prefixes[] = {"ARX_", "NCCL_", "CUDA_", "WIRE_"};
-  for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
-    if (!strncmp(variable, prefixes[i], strlen(prefixes[i]))) return strchr(variable, '=');
-  return false;
+  static const char *const secrets[] = {"ARX_JOB", "KEY",  "TOKEN", "SECRET", "PASS",
+                                        "PWD",     "AUTH", "CRED",  "COOKIE"};
+  const char *value = strchr(variable, '='), *url = strstr(variable, "://");
+  if (!value || (url && strpbrk(url, "@?"))) return false;
+  for (size_t i = 0; i < sizeof secrets / sizeof *secrets; i++) {
+    const char *word = strcasestr(variable, secrets[i]);
+    if (word && word < value) return false;
+  }
+  return !strncmp(variable, "ARX_", 4) || !strncmp(variable, "NCCL_", 5) || !strncmp(variable, "CUDA_", 5) ||
+         !strncmp(variable, "WIRE_", 5);
 }
 
 static json_t *decimals(double value, double scale) { return json_real(round(value * scale) / scale); }

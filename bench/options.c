@@ -117,14 +117,6 @@ static void read_dtype(const arx_option *option, const char *text) {
   asked->dtype = (arx_dtype)(found >= 0 ? (uint64_t)found : item(option, text));
 }
 
-/* --data also abbreviates --datatype. */
-static void read_data(const arx_option *option, const char *text) {
-  if (arx_find_name(short_dtype_names, text) >= 0 || arx_find_name(dtype_names, text) >= 0)
-    read_dtype(option, text);
-  else
-    data = text;
-}
-
 static void read_one(const arx_option *option, const char *text) {
   if (strcmp(text, "1") != 0)
     arx_refuse_value(option, text, "1, and --ranks for several ranks on this machine");
@@ -175,9 +167,7 @@ static const arx_option known[] = {
     {"data", "KIND | FILE",
      "cancelling (default), normal, noise, which does not code,\n"
      "or a .safetensors or .npy file",
-     read_data, .names = dtype_names},
-    {"dat", "TYPE", NULL, read_dtype, .names = dtype_names},
-    {"da", "TYPE", NULL, read_dtype, .names = dtype_names},
+     arx_read_text, &data},
     NAMES("launch", given.plan.launches, launch_names, "eager (default), graph"),
     NAMES("placement", given.plan.placements, placement_names,
           "out-of-place, in-place (both, with cancelling data)"),

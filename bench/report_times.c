@@ -4,21 +4,8 @@
 
 static const char bandwidth_title[] = "Bus bandwidth, GB/s";
 
-static const result *with_choice(const journal *found, const result *like, uint64_t bytes) {
-  EACH_RESULT(row, found) {
-    if (row->bytes == bytes && row->backend == like->backend && arx_same_choice(row->asked, like->asked) &&
-        same_series(row, like))
-      return row;
-  }
-  return NULL;
-}
-
-static bool starts_choice(const journal *found, const result *row) {
-  for (const result *earlier = row; earlier > found->results;)
-    if ((--earlier)->backend == row->backend && arx_same_choice(earlier->asked, row->asked) &&
-        same_series(earlier, row))
-      return false;
-  return true;
+static bool asks_the_same(const result *row, const result *like) {
+  return arx_same_choice(row->asked, like->asked);
 }
 
 static void add_best(plot *chart, const journal *found, const result *like, int backend) {
@@ -90,14 +77,16 @@ static void write_choices(const journal *found, const result *like, FILE *file) 
           backend_names[like->backend]);
   for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));)
     fprintf(file, "<th>%s</th>", SIZE_TEXT(bytes));
-  EACH_RESULT(first, found) {
-    if (first->backend != like->backend || !same_series(first, like) || !starts_choice(found, first))
-      continue;
+  bool shown[ARX_PAT + 2][ARX_SIMPLE + 2][ARX_MAX_CHANNELS + 1] = {0}; /* ARX_AUTO is -1 */
+  EACH_IN_SERIES(first, found, like) {
+    bool *is_shown = &shown[first->asked.algorithm + 1][first->asked.protocol + 1][first->asked.channels];
+    if (first->backend != like->backend || *is_shown) continue;
+    *is_shown = true;
     const bool plotted = first->asked.algorithm == ARX_RING && first->asked.protocol == ARX_SIMPLE;
     fprintf(file, "</tr>\n<tr><th>%s</th>", CHOICE_TEXT(first->asked));
     if (plotted) plot_curve(chart, CHOICE_TEXT(first->asked), chart->count + 2);
     for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-      const result *row = with_choice(found, first, bytes);
+      const result *row = fastest_where(found, first, first->backend, bytes, asks_the_same);
       write_choice_cell(row, fastest(found, like, like->backend, bytes), file);
       if (plotted && row) plot_point(chart, bytes, row->busbw);
     }
@@ -112,10 +101,8 @@ static void write_series(const journal *found, const result *like, FILE *file) {
   plot_backends(found, like, true, file);
   plot_backends(found, like, false, file);
   write_side_by_side(found, like, file);
-  EACH_RESULT(row, found) {
-    if (shown[row->backend] || !same_series(row, like) ||
-        arx_same_choice(row->asked, (arx_choice){ARX_AUTO, ARX_AUTO, 0}))
-      continue;
+  EACH_IN_SERIES(row, found, like) {
+    if (shown[row->backend] || arx_same_choice(row->asked, (arx_choice){ARX_AUTO, ARX_AUTO, 0})) continue;
     shown[row->backend] = true;
     write_choices(found, row, file);
   }

@@ -21,22 +21,26 @@ typedef struct source {
   char other_type[16]; /* that the file has, in its own words */
 } source;
 
+static _Noreturn void die_of_damage(const source *s) {
+  if (ferror(s->file)) die("cannot read %s: %s", s->path, strerror(errno));
+  die_of_usage("%s is cut short or damaged; save it again", s->path);
+}
+
 static void read_at(const source *s, uint64_t at, void *into, uint64_t bytes) {
-  if (fseeko(s->file, (off_t)at, SEEK_SET) || fread(into, 1, bytes, s->file) != bytes)
-    die_of_usage("%s is cut short or damaged; save it again", s->path);
+  if (fseeko(s->file, (off_t)at, SEEK_SET) || fread(into, 1, bytes, s->file) != bytes) die_of_damage(s);
 }
 
 static void take(source *s, uint64_t at, uint64_t bytes) {
   const uint64_t room = (s->size < MOST_BYTES ? s->size : MOST_BYTES) - s->taken.bytes;
-  if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(s->dtype))
-    die_of_usage("%s is cut short or damaged; save it again", s->path);
+  if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(s->dtype)) die_of_damage(s);
   if (bytes > room) bytes = room - room % dtype_bytes(s->dtype);
   read_at(s, at, s->taken.values + s->taken.bytes, bytes);
   s->taken.bytes += bytes;
 }
 
 static char *read_header(const source *s, uint64_t at, uint64_t bytes) {
-  if (bytes > LONGEST_HEADER) die_of_usage("%s is cut short or damaged; save it again", s->path);
+  if (bytes > s->size) die_of_damage(s);
+  if (bytes > LONGEST_HEADER) die_of_usage("the header of %s is over 100 MiB; save fewer tensors", s->path);
   char *text = allocate(bytes + 1, 1);
   read_at(s, at, text, bytes);
   return text;
@@ -71,12 +75,12 @@ static void take_safetensors(source *s, uint64_t length) {
   static const char *const types[] = {[ARX_BF16] = "BF16", [ARX_FP16] = "F16", [ARX_FP32] = "F32"};
   char *header = read_header(s, 8, length);
   json_t *all = json_loadb(header, length, 0, NULL), *tensor;
-  if (!all) die_of_usage("%s is cut short or damaged; save it again", s->path);
+  if (!all) die_of_damage(s);
   const char *name, *type;
   json_int_t start, end;
   json_object_foreach(all, name, tensor) {
     if (json_unpack(tensor, "{ss s[II]}", "dtype", &type, "data_offsets", &start, &end)) continue;
-    if (start < 0) die_of_usage("%s is cut short or damaged; save it again", s->path);
+    if (start < 0) die_of_damage(s);
     if (!strcmp(type, types[s->dtype]))
       take(s, 8 + length + (uint64_t)start, (uint64_t)end - (uint64_t)start);
     else
@@ -94,7 +98,7 @@ tensors tensors_read(const char *path, arx_dtype dtype) {
     die_of_usage("--data is not cancelling, normal or noise, and %s cannot be opened: %s", path,
                  strerror(errno));
   s.size = (uint64_t)about.st_size;
-  s.taken.values = allocate(MOST_BYTES, 1);
+  s.taken.values = allocate(s.size < MOST_BYTES ? s.size : MOST_BYTES, 1);
   char start[9] = "";
   uint64_t length;
   if (S_ISREG(about.st_mode) && s.size >= sizeof start) read_at(&s, 0, start, sizeof start);

@@ -16,8 +16,11 @@ static bool is_usable(const result *row) {
 
 /* Rows that can be compared. Named channel counts were measured on a communicator of their own. */
 static bool competes(const result *row, const result *like) {
-  return is_usable(row) && same_series(row, like) && row->backend == like->backend &&
-         !row->asked.channels == !like->asked.channels;
+  return is_usable(row) && !row->asked.channels == !like->asked.channels;
+}
+
+static bool ran_the_same(const result *row, const result *like) {
+  return is_usable(row) && arx_same_choice(used_choice(row), used_choice(like));
 }
 
 /* The first series of the plugin before NCCL's own transport, and of named channel counts before NCCL's. */
@@ -33,13 +36,9 @@ static const result *pick_series(const journal *found, int world, int op) {
 
 static const result *winner_at(const journal *found, const result *like, uint64_t bytes,
                                const result *previous) {
-  const result *best = NULL, *holder = NULL;
-  EACH_RESULT(row, found) {
-    if (row->bytes != bytes || !competes(row, like)) continue;
-    if (!best || row->median_us < best->median_us) best = row;
-    if (previous && arx_same_choice(used_choice(row), used_choice(previous))) holder = row;
-  }
-  return best && holder && holder->median_us <= close_enough * best->median_us ? holder : best;
+  const result *best = fastest_where(found, like, like->backend, bytes, competes);
+  const result *kept = previous ? fastest_where(found, previous, like->backend, bytes, ran_the_same) : NULL;
+  return best && kept && kept->median_us <= close_enough * best->median_us ? kept : best;
 }
 
 /* The geometric mean, in whole KiB where that keeps it between the two. */

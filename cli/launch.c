@@ -52,7 +52,6 @@ static const arx_option run_options[] = {
      &job.silence_s, 2, LONGEST_S},
     {"grace", "S", "Seconds that COMMAND has to end after the head's, and after SIGTERM (10)",
      read_job_option, &job.grace_s, 0, LONGEST_S},
-    {"s", NULL, NULL, arx_read_switch, &wanted.strict}, /* an abbreviation that scripts may use */
     {0}};
 
 static const arx_option env_options[] = {

@@ -35,8 +35,7 @@ void arx_read_text(const arx_option *option, const char *text) { *(const char **
 
 void arx_read_whole(const arx_option *option, const char *text) {
   uint64_t value;
-  if (!arx_parse_whole(text + strspn(text, " +"), &value) || (double)value < option->least ||
-      (double)value > option->most)
+  if (!arx_parse_whole(text, &value) || (double)value < option->least || (double)value > option->most)
     arx_refuse_value(option, text, "a whole number from %.0f to %.0f", option->least, option->most);
   *(int *)option->into = (int)value;
 }
@@ -63,7 +62,7 @@ static _Noreturn void show_help(const char *usage, const arx_option *option) {
     if (!option->name[0]) printf("\n%s\n", option->help);
     if (!option->name[0] || !option->help) continue;
     int column = letter_of(option) ? printf("  -%c, ", letter_of(option)) : printf("  ");
-    column += printf("--%s %s ", word_of(option), option->value ? option->value : "");
+    column += printf("--%s %s  ", word_of(option), option->value ? option->value : "");
     printf("%*s", column < HELP_COLUMN ? HELP_COLUMN - column : 0, "");
     for (const char *at = option->help; *at; at++)
       *at == '\n' ? printf("\n%*s", HELP_COLUMN, "") : putchar(*at);
@@ -84,11 +83,18 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
       arx_append(letters, sizeof letters, "%c%s", letter_of(option), option->value ? ":" : "");
   }
   for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
-    if (id == 'h' || (id == '?' && !strncmp(argv[at], "--help", strlen(argv[at])))) show_help(usage, options);
+    const int length =
+        (int)strcspn(argv[at], "="); /* what follows may be a secret that was meant for COMMAND */
+    /* getopt_long also takes the start of a name, which a later release's options could make ambiguous. */
+    bool is_whole = argv[at][1] != '-';
+    for (const struct option *one = known; one->name; one++)
+      is_whole |=
+          (int)strlen(one->name) == length - 2 && !strncmp(one->name, argv[at] + 2, (size_t)length - 2);
+    if (id == '?' || !is_whole)
+      exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%.*s%s\"; see `arx %s --help`", command, length,
+                   argv[at], argv[at][length] ? "=..." : "", command));
+    if (id == 'h') show_help(usage, options);
     if (id == ':') exit(arx_say(ARX_EXIT_USAGE, "%s needs a value; see `arx %s --help`", argv[at], command));
-    if (id == '?')
-      exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; see `arx %s --help`", command, argv[at],
-                   command));
     for (int i = 0; options[i].name; i++)
       if (id == FIRST_ID + i || id == letter_of(&options[i])) options[i].read(&options[i], optarg);
   }

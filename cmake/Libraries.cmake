@@ -28,4 +28,4 @@ function(arx_static_library name package)
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME ${package}.copyright OPTIONAL)
 endfunction()
 
-install(FILES ${CMAKE_CURRENT_LIST_DIR}/NOTICE /usr/share/common-licenses/LGPL-2.1 DESTINATION ${CMAKE_INSTALL_DOCDIR} OPTIONAL)
+install(FILES ${CMAKE_CURRENT_LIST_DIR}/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR})

@@ -49,7 +49,7 @@ need_python_tools() {
 }
 
 # The libraries that arx links statically.
-archives=(libcsv-dev libjansson-dev)
+archives=(libjansson-dev)
 
 # unpack_arm64 FOLDER: unpacks their arm64 packages there. apt gets lists of its own, so the machine's stay as they are.
 unpack_arm64() {

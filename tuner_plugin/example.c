@@ -22,19 +22,19 @@ static bool is_row(const char *const *cells, int count) {
 
 static bool is_minus_one(const char *text) {
   uint64_t value;
-  return text[0] == '-' && arx_parse_whole(text + 1, &value) && value == 1;
+  return text[0] == '-' && arx_cell_whole(text + 1, &value) && value == 1;
 }
 
 /* The example reads -1, and any number beyond 64 bits, as the largest size. It ignores a unit. */
 static bool parse_bytes(const char *text, uint64_t *bytes) {
   *bytes = is_minus_one(text) ? UINT64_MAX : strtoull(text, NULL, 10);
-  return is_minus_one(text) || (text[0] && !text[strspn(text, "0123456789")]) || arx_parse_whole(text, bytes);
+  return is_minus_one(text) || (text[0] && !text[strspn(text, "0123456789")]) || arx_cell_whole(text, bytes);
 }
 
 static bool parse_count(const char *text, int *count) {
   uint64_t value;
   *count = ARX_AUTO;
-  if (!arx_parse_whole(text, &value) || value > INT_MAX) return is_minus_one(text);
+  if (!arx_cell_whole(text, &value) || value > INT_MAX) return is_minus_one(text);
   *count = (int)value;
   return true;
 }
@@ -62,7 +62,8 @@ static arx_status parse_numbers(const arx_sheet_row *row, arx_rule *rule, arx_er
                          &rule->example.registered};
   for (int i = MIN_BYTES; i <= MAX_BYTES; i++)
     if (!parse_bytes(row->cells[i], sizes[i]))
-      return arx_sheet_reject(row, i, "write a whole number of bytes with no unit, such as 65536", error);
+      return arx_sheet_reject(
+          row, i, "write a whole number of bytes with no unit or separator, such as 65536", error);
   for (int i = CHANNELS; i <= REGISTERED; i++) {
     const bool left_out = i >= PIPELINED && !row->cells[i][0] && !row->cells[REGISTERED][0];
     if (!parse_count(row->cells[i], counts[i]) && !left_out)

@@ -39,7 +39,7 @@ arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error) {
 static bool parse_count(const char *text, const char *other, int most, int *count) {
   uint64_t value = 0;
   bool good =
-      arx_same_name(text, other) || (arx_parse_whole(text, &value) && value && value <= (uint64_t)most);
+      arx_same_name(text, other) || (arx_cell_whole(text, &value) && value && value <= (uint64_t)most);
   *count = (int)value;
   return good;
 }
@@ -63,7 +63,7 @@ static arx_status parse_choice(const arx_sheet_row *row, arx_rule *rule, arx_err
 static arx_status take_row(void *table, const arx_sheet_row *row, arx_error *error) {
   arx_rule rule = {.line = row->line, .max_bytes = UINT64_MAX};
   uint64_t version;
-  if (!arx_parse_whole(row->cells[VERSION], &version) || version != ARX_TABLE_VERSION)
+  if (!arx_cell_whole(row->cells[VERSION], &version) || version != ARX_TABLE_VERSION)
     return arx_sheet_reject(row, VERSION, "this arx reads rows of version 1 (start a comment with #)", error);
   rule.collective = arx_find_name(arx_collective_names, row->cells[COLLECTIVE]);
   if (rule.collective < 0)
@@ -71,8 +71,10 @@ static arx_status take_row(void *table, const arx_sheet_row *row, arx_error *err
                             "write all-reduce, all-gather, reduce-scatter, broadcast or reduce", error);
   if (!parse_count(row->cells[RANKS], "any", INT_MAX, &rule.ranks))
     return arx_sheet_reject(row, RANKS, "write a whole number from 1, or any", error);
-  if (!arx_same_name(row->cells[MAX_BYTES], "any") && !arx_parse_size(row->cells[MAX_BYTES], &rule.max_bytes))
-    return arx_sheet_reject(row, MAX_BYTES, "write a whole size such as 65536 or 64KiB, or any", error);
+  if (!arx_same_name(row->cells[MAX_BYTES], "any") && !arx_cell_size(row->cells[MAX_BYTES], &rule.max_bytes))
+    return arx_sheet_reject(row, MAX_BYTES,
+                            "write a whole size such as 65536 or 64KiB, with no thousands separator, or any",
+                            error);
   if (parse_choice(row, &rule, error)) return error->status;
   arx_error cause;
   if (arx_table_add(table, rule, &cause))

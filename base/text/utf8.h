@@ -4,15 +4,8 @@
 
 #include <stddef.h>
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* `encoding` is iconv's name, and `unit` the size of its code units. A unit that is no part of a character
  * becomes U+FFFD. Updates `length`, and returns a string to free, or NULL when memory runs out. */
 char *arx_to_utf8(const char *encoding, size_t unit, const char *bytes, size_t *length);
 
-#ifdef __cplusplus
-}
-#endif
 #endif

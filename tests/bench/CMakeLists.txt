@@ -15,5 +15,10 @@ foreach(test bench_program_test bench_boxes_test)
 endforeach()
 set_tests_properties(bench_boxes_test PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
 
+# A limit on address space and valgrind suit neither an instrumented program nor a foreign one.
+if(NOT ARX_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  arx_add_pytest(bench_large_files large_files_test.py LABELS programs ENVIRONMENT BENCH=$<TARGET_FILE:bench_on_mocks>)
+endif()
+
 add_test(NAME bench_gpu COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/gpu-check ${PROJECT_BINARY_DIR})
 set_tests_properties(bench_gpu PROPERTIES LABELS gpu SKIP_RETURN_CODE 77 TIMEOUT 200)

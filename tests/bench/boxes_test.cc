@@ -75,7 +75,8 @@ TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
 
 TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
   const std::string yardstick =
-      "python3 $ROOT/tests/speed/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";
+      "python3 $ROOT/tests/speed/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out "
+      "y ";
   ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3 pair"), 0) << output;
   EXPECT_SAYS(output,
               "arx, switch                             0.314   0.278   0.391   0.464   0.495   0.499  "

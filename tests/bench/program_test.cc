@@ -39,6 +39,13 @@ TEST_F(Program, RefusesBadOptionsByName) {
       {"--ranks 2 --choices ring/fast", "one of auto, ll"},
       {"--ranks 2 -g 8", "--ranks"},
       {"--ranks 2 --nope", "does not take \"--nope\""},
+      {"--ranks 2 --dat half", "does not take \"--dat\""},
+      {"--rank=2", "does not take \"--rank=...\""},
+      {"--ranks 2.0E0", "give a whole number"},
+      {"--ranks +2", "give a whole number"},
+      {"--ranks 2 -b 1,048,576", "give a size"},
+      {"--ranks 2 -b -8K", "give a size"},
+      {"--ranks 2 -b 99999999999999999999", "give a size"},
       {"--ranks", "needs a value"},
       {"all-reduce", "--op"},
       {"", "give --ranks"},
@@ -64,6 +71,20 @@ TEST_F(Program, KeepsAnyTextOfTheUsersAsTextInItsFiles) {
                              "\"gpu\": \"Mock <GPU>\"", "\"state\": \"done\""})
     EXPECT_SAYS(read("o/manifest.json"), member);
   EXPECT_SAYS(read("o/report.html"), "NCCL_ODD=&#60;b&#62;&#34;");
+}
+
+TEST_F(Program, KeepsSecretsOutOfItsFiles) {
+  ASSERT_EQ(
+      Local(
+          "--ranks 2 -e 1K --backends arx --out o",
+          "HF_TOKEN=hush1 ARX_JOB=hush2 NCCL_OTEL_API_KEY=hush3 CUDA_Repo_Password=hush4 WIRE_SECRET=hush5 "
+          "NCCL_EXPORT_URL=https://me:hush6@host/ NCCL_OTHER_URL=https://host/?sig=hush7 NCCL_NOTE=keyboard"),
+      0)
+      << output;
+  for (const char *file : {"o/manifest.json", "o/report.html", "o/results.csv"})
+    EXPECT_OMITS(read(file), "hush");
+  EXPECT_OMITS(output, "hush");
+  EXPECT_SAYS(read("o/manifest.json"), "\"NCCL_NOTE\": \"keyboard\"");
 }
 
 TEST_F(Program, PrintsTheTableOfNcclTests) {
@@ -124,10 +145,8 @@ TEST_F(Program, ChecksEveryKindOfData) {
     EXPECT_EQ(Rows({{"placement", "in-place"}}).size(), 0U);
     EXPECT_SAYS(output, name + " data");
   }
-  ASSERT_EQ(Local(run + "half"), 0) << output;
-  EXPECT_SAYS(read("r.csv"), ",half,");
   EXPECT_EQ(Local(run + "x.npy", "MOCK_FAULT=sloppy"), 1);
-  for (const auto &[data, message] : Row{{"gaussian", "is not cancelling, normal or noise"},
+  for (const auto &[data, message] : Row{{"half", "is not cancelling, normal or noise"},
                                          {"cut.safetensors", "cut short"},
                                          {"x.npy -d float", "has no float values"},
                                          {"inf.npy", "not finite"},

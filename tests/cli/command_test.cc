@@ -238,10 +238,12 @@ TEST_F(Command, RunSaysWhenTheUsersProtocolsAllowLl128) {
     EXPECT_EQ(shell("NCCL_PROTO=" + safe + " arx run true").err, "");
 }
 
-TEST_F(Command, RunRefusesABadListOfCoresAndTakesAnAbbreviation) {
+TEST_F(Command, RunRefusesABadListOfCoresAPartOfANameAndAnOddNumber) {
   expect_failure("ARX_PROGRESS_CORES=fast arx run true", 2, "ARX_PROGRESS_CORES is \"fast\"");
-  EXPECT_EQ(output("arx run --s $host show ARX_STRICT"), "1\n");
-  EXPECT_EQ(output("arx run --he"), output("arx run --help"));
+  for (const char *start : {"--s", "--stric", "--hel"})
+    expect_failure(std::string("arx run ") + start + " true", 2, "does not take");
+  for (const char *number : {"4.0E0", "4.0", "+4", "' 4'", "4K", "-18446744073709551612"})
+    expect_failure(std::string("arx run --boxes ") + number + " true", 2, "give a whole number");
 }
 
 TEST_F(Command, SettingsShowsTheValuesInForce) {

@@ -149,7 +149,7 @@ class Tuner : public testing::TestWithParam<int> {
 INSTANTIATE_TEST_SUITE_P(Abi, Tuner, testing::Values(3, 4, 5), testing::PrintToStringParamName());
 
 TEST_P(Tuner, ExportsNoInternals) {
-  for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start", "csv_parse"})
+  for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start", "arx_sheet_read"})
     EXPECT_EQ(dlsym(library(), name), nullptr) << name;
 }
 
@@ -282,8 +282,11 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
   for (char c : Replace(plain, ",", "\t")) utf16 += {c, '\0'};
   std::string big_endian("\xfe\xff\0#\xd8\x3d\xde\x00\0\n", 10);  // a comment with a character beyond 16 bits
   for (char c : plain) big_endian += {'\0', c};
-  EXPECT_EQ(InitWithTable(std::string("PK") + '\0' + plain), NCCL_INVALID_USAGE);
-  EXPECT_NE(Warnings().find("save it as CSV"), std::string::npos) << Warnings();
+  for (const std::string &unmarked :
+       {std::string("PK") + '\0' + plain, utf16.substr(2), big_endian.substr(2)}) {
+    EXPECT_EQ(InitWithTable(unmarked), NCCL_INVALID_USAGE);
+    EXPECT_NE(Warnings().find("byte-order mark; save it as CSV"), std::string::npos) << Warnings();
+  }
   std::string long_title;
   for (int i = 0; i < 5000; i++) long_title += "a line of the log that the table was pasted under\n";
   const std::string open_quotes = "\"Title\n# caf\xe9,\"open\n" + plain + "\"# open\n" + plain;
@@ -300,11 +303,11 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
         big_endian,
         open_quotes,
         Replace(Replace(plain, "64KiB", "\"64\" KiB"), "(.*)\n", "see \"a, b\",$&"),
-        utf16.substr(2),
-        big_endian.substr(2),
+        Replace(plain, "\n", ",a 19\" rack\n"),
+        Replace(Replace(plain, ",", ";"), "(.*)\n", "a, b;$&"),
         long_title + Replace(upper, "MAX_BYTES", "\"Max bytes\""),
         Replace(plain, "64KiB",
-                "65\xa0"
+                "65\xc2\xa0"
                 "536"),
         Replace(plain, "\n", ",,\n,,,\n\n"),
         Replace(plain, "[^,\n]+", " \"$&\" "),
@@ -321,10 +324,13 @@ TEST_P(Tuner, ReadsATableHoweverItWasSaved) {
 TEST_P(Tuner, NamesAWrongLine) {
   const std::vector<std::pair<const char *, const char *>> cases = {
       {"2,all-reduce,4,2KiB,ring,ll,1", "version"},
+      {"1,\x1b[2J,4,2KiB,ring,ll,1", "\"?[2J\""},
       {"1,scatter,4,2KiB,ring,ll,1", "collective"},
       {"1,all-reduce,0,2KiB,ring,ll,1", "ranks"},
       {"1,all-reduce,4,2.048,ring,ll,1", "max_bytes"},
       {"1,all-reduce,4,1.5MiB,ring,ll,1", "max_bytes"},
+      {"1,all-reduce,4,2.05,ring,ll,1", "max_bytes"},
+      {"1,all-reduce,4,2.55E+01,ring,ll,1", "max_bytes"},
       {"1,all-reduce,4,1.07E+09,ring,ll,1", "max_bytes"},
       {"1,all-reduce,4,99999999999G,ring,ll,1", "max_bytes"},
       {"1,all-reduce,4,2,048,ring,ll,1", "cells"},
@@ -423,10 +429,11 @@ TEST_P(Tuner, TheExamplesFingerprintFollowsItsRulesAndTheirOrder) {
 
 TEST_P(Tuner, NamesARowThatTheExampleWouldMisreadOrDrop) {
   const std::vector<std::pair<std::string, const char *>> cases = {
-      {"reduce,,99,ring,ll,1,-1,-1", "min_bytes"},   {"alltoall,0,99,ring,ll,1,-1,-1", "collective_type"},
-      {"reduce,0,64K,ring,ll,1,-1,-1", "max_bytes"}, {"reduce,0,65,536,ring,ll,1,-1,-1", "algorithm"},
-      {"reduce,0,99,ring,fast,1,-1,-1", "protocol"}, {"reduce,0,99,ring,ll,-2,-1,-1", "channels"},
-      {"reduce,0,99,ring,ll,1,-1", "nRanks"},        {"reduce,0,99,ring,ll,1,-1,-1,,1", "numPipeOps"}};
+      {"reduce\",0,99,ring,ll,1,-1,-1", "collective_type"}, {"reduce,,99,ring,ll,1,-1,-1", "min_bytes"},
+      {"alltoall,0,99,ring,ll,1,-1,-1", "collective_type"}, {"reduce,0,64K,ring,ll,1,-1,-1", "max_bytes"},
+      {"reduce,0,65,536,ring,ll,1,-1,-1", "algorithm"},     {"reduce,0,99,ring,fast,1,-1,-1", "protocol"},
+      {"reduce,0,99,ring,ll,-2,-1,-1", "channels"},         {"reduce,0,99,ring,ll,1,-1", "nRanks"},
+      {"reduce,0,99,ring,ll,1,-1,-1,,1", "numPipeOps"}};
   for (const auto &[row, cause] : cases) {
     EXPECT_EQ(InitWithTable("# first\n" + row + "\n" + kExample), NCCL_INVALID_USAGE) << row;
     EXPECT_NE(Warnings().find(std::string("table.csv, line 2: ") + cause), std::string::npos) << Warnings();
