@@ -17,6 +17,7 @@ add_subdirectory(interposer)
 add_subdirectory(cli)
 add_subdirectory(bench)
 add_subdirectory(python)
+include(cmake/Package.cmake)
 
 if(BUILD_TESTING)
   enable_language(CXX)

@@ -36,7 +36,7 @@ nccl_api load_nccl(bool through_interposer) {
 }
 
 kernel_api load_kernels(void) {
-  void *library = open_own("libarx.so");
+  void *library = open_own("libarx.so.0");
   kernel_api api;
   KERNEL_FUNCTIONS(BIND)
   return api;

@@ -27,5 +27,3 @@ function(arx_static_library name package)
                                                 INTERFACE_INCLUDE_DIRECTORIES ${ARX_${name}_HEADERS})
   install(FILES /usr/share/doc/${package}/copyright DESTINATION ${CMAKE_INSTALL_DOCDIR} RENAME ${package}.copyright OPTIONAL)
 endfunction()
-
-install(FILES ${CMAKE_CURRENT_LIST_DIR}/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR})

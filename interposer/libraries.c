@@ -38,7 +38,7 @@ static void load_driver(void) {
 }
 
 static void load_kernels(void) {
-  void *library = arx_open_beside_interposer("libarx.so");
+  void *library = arx_open_beside_interposer("libarx.so.0");
 #define RESOLVE_KERNEL(name) RESOLVE(arx_kernels, name)
   ARX_KERNEL_FUNCTIONS(RESOLVE_KERNEL)
   if (!library)

@@ -78,16 +78,12 @@ typedef struct cells {
 } cells;
 
 static char most_frequent_separator(const char *line) {
-  static const char separators[] = ",;\t|\"";
+  static const char separators[] = " ,;\t|"; /* a space only where there is none of the others */
   int counts[sizeof separators] = {0}, best = 0;
-  bool quoted = false;
-  for (; (line = strpbrk(line, separators)); line++) {
-    quoted ^= *line == '"';
-    counts[strchr(separators, *line) - separators] += !quoted;
-  }
-  for (int i = 1; separators[i] != '"'; i++)
+  for (; (line = strpbrk(line, separators + 1)); line++) counts[strchr(separators, *line) - separators]++;
+  for (int i = 1; separators[i]; i++)
     if (counts[i] > counts[best]) best = i;
-  return counts[best] ? separators[best] : ' ';
+  return separators[best];
 }
 
 /* Splits `row->text` in place. A pair of quotes protects separators, anywhere in a cell. Spaces around a cell
@@ -99,10 +95,9 @@ static void split(cells *row) {
     from += strspn(from, row->separator == '\t' ? " '" : " \t'");
     char *const cell = row->text + (from - row->text), *to = cell;
     for (bool quoted = false; *from && (quoted || *from != row->separator); from++) {
-      const bool is_paired = *from == '"' && (quoted || strchr(from + 1, '"'));
-      row->open_quote |= *from == '"' && !is_paired && from == cell;
-      quoted ^= is_paired;
-      if (!is_paired) *to++ = *from;
+      const bool is_quote = *from == '"' && (quoted || from == cell || strchr(from + 1, '"'));
+      row->open_quote = quoted ^= is_quote;
+      if (!is_quote) *to++ = *from;
     }
     more = *from++;
     while (to > cell && strchr(" \t\v\f'", to[-1])) to--;
@@ -156,7 +151,7 @@ static header match_header(const cells *row, int line, const arx_sheet_kind *kin
 
 static arx_status read_rows(cursor in, header columns, const arx_sheet_kind *kind, void *context,
                             arx_error *error) {
-  cells row;
+  cells row = {.count = 0};
   arx_status status;
   while (!(status = next_row(&in, kind->is_row, &row, error))) {
     const header again = match_header(&row, in.line, kind);
@@ -235,7 +230,7 @@ arx_status arx_sheet_read(const char *path, const arx_sheet_kind *named, const a
                           void *context, arx_error *error) {
   char *text = NULL;
   arx_status status = load(path, &text, error);
-  if (!status && text) status = read_text((cursor){path, text}, named, headerless, context, error);
+  if (text && !status) status = read_text((cursor){path, text}, named, headerless, context, error);
   free(text);
   return status;
 }

@@ -12,7 +12,7 @@ def library_dir() -> Path:
 
 
 def kernels() -> Path:
-    path = library_dir() / "libarx.so"
+    path = library_dir() / "libarx.so.0"
     if not path.exists():
         raise Error(
             f"this arx was built without CUDA, so it has the NCCL plugins but no collectives ({path} is "

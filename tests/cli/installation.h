@@ -19,7 +19,7 @@ class Installation : public ShellTest {
     for (const char *file :
          {"libarx-fabric.so", "libarx-nccl.so", "libnccl-net-arx.so", "libnccl-tuner-arx.so"})
       fs::copy(fs::path(ARX_LIBRARIES) / file, lib);
-    fs::copy(MOCKS "/arx/libarx.so", lib);
+    fs::copy(MOCKS "/arx/libarx.so.0", lib);
     prelude = "bin=\"" + bin.string() + "\" lib=\"" + lib.string() + R"sh(" host=$mocks/mock_host
       export LD_LIBRARY_PATH=$mocks/cuda:$mocks/system
       arx() { "$bin/arx" "$@"; })sh";

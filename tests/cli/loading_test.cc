@@ -52,7 +52,7 @@ TEST_F(Loading, ItWorksFromAFolderWithSpacesAndCommas) {
 TEST_F(Loading, AProgramThatUsesNoNcclLoadsNothingMoreAndHearsNothing) {
   const std::string loaded = output("ARX_LOG=info arx run $host libraries");
   EXPECT_SAYS(loaded, "libarx-nccl.so");
-  for (const char *name : {"libnccl", "libcuda", "libarx.so", "libarx-fabric"}) EXPECT_OMITS(loaded, name);
+  for (const char *name : {"libnccl", "libcuda", "libarx.so.0", "libarx-fabric"}) EXPECT_OMITS(loaded, name);
 }
 
 TEST_F(Loading, ItIsHarmlessInAShell) {
@@ -71,7 +71,7 @@ TEST_F(Loading, AMissingOrWrongNcclIsAnErrorThatNamesTheFix) {
 }
 
 TEST_F(Loading, WithoutTheKernelsSumsGetAWarningOrAnError) {
-  fs::remove(lib / "libarx.so");
+  fs::remove(lib / "libarx.so.0");
   const Outcome lax = shell("arx run" + framework + "call"),
                 strict = shell("arx run --strict" + framework + "call");
   EXPECT_SAYS(lax.out, "nccl AllReduce 1 7 0");

@@ -1,0 +1,4 @@
+if(NOT ARX_SANITIZE AND NOT CMAKE_CROSSCOMPILING)
+  arx_add_pytest(install_test install_test.py LABELS programs
+                 ENVIRONMENT VERSION=${PROJECT_VERSION} LIBDIR=${CMAKE_INSTALL_LIBDIR} HAVE_CUDA=${ARX_HAVE_CUDA})
+endif()
