@@ -2,10 +2,10 @@ add_executable(status_rank rank.cpp)
 target_link_libraries(status_rank PRIVATE arx_job_of_ranks arx_on_cpu)
 add_dependencies(status_rank arx_cli arx_wire)
 
-set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/job PYTHONDONTWRITEBYTECODE=1
+set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes
                 STATUS_RANK=$<TARGET_FILE:status_rank>)
-add_test(NAME status_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/status_test.py ${PROJECT_BINARY_DIR})
+# The tests mostly wait, so they run in two parts at once.
+arx_add_pytest(status_test status_test.py ARGS -k "not frozen" LABELS net ENVIRONMENT ${environment})
+arx_add_pytest(status_frozen status_test.py ARGS -k frozen LABELS net ENVIRONMENT ${environment})
 # By itself, since it is skipped where promtool is missing.
-add_test(NAME status_promtool COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/promtool_test.py ${PROJECT_BINARY_DIR})
-set_tests_properties(status_test status_promtool PROPERTIES LABELS net SKIP_RETURN_CODE 77 TIMEOUT 600
-                                                            ENVIRONMENT "${environment}")
+arx_add_pytest(status_promtool promtool_test.py LABELS net ENVIRONMENT ${environment})

@@ -1,18 +1,16 @@
-#!/usr/bin/env python3
-"""Usage: promtool_test.py BUILD
-
-Prometheus's own tool accepts the metrics of a job with a fault and an odd name."""
+"""Prometheus's own tool accepts the metrics of a job with a fault and an odd name."""
 
 import shutil
 import subprocess
-import sys
 
-from launchers import RIG, SKIPPED, case, main
+import pytest
+from on_boxes import RIG
 from watched import ODD_NAME, Job, eventually, settled, status
 
 
-@case("ring 3")
-def promtool_accepts_the_metrics():
+@pytest.mark.skipif(not shutil.which("promtool"), reason="no promtool; install the package prometheus")
+@pytest.mark.boxes("ring 3")
+def test_promtool_accepts_the_metrics():
     job = Job(3, names=[ODD_NAME, "twin", "twin"])
     job.do("sum", 8)
     settled(0, 12)
@@ -23,10 +21,3 @@ def promtool_accepts_the_metrics():
     series = [line.rsplit(" ", 1)[0] for line in metrics.splitlines() if not line.startswith("#")]
     assert len(series) == len(set(series)), "promtool does not look for these"
     subprocess.run(["promtool", "check", "metrics"], input=metrics, text=True, check=True)
-
-
-if __name__ == "__main__":
-    if not shutil.which("promtool"):
-        print("skipped: promtool is missing; install the package prometheus")
-        sys.exit(SKIPPED)
-    sys.exit(main())

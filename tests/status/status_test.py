@@ -1,7 +1,4 @@
-#!/usr/bin/env python3
-"""Usage: status_test.py BUILD [CASE...]
-
-`arx status`, beside a job on emulated boxes."""
+"""`arx status`, beside a job on emulated boxes."""
 
 import ctypes
 import json
@@ -10,12 +7,12 @@ import signal
 import socket
 import struct
 import subprocess
-import sys
 import threading
 from contextlib import suppress
 from pathlib import Path
 
-from launchers import ARX, LIMIT_S, RIG, Launcher, case, environment, main, on, until
+import pytest
+from on_boxes import ARX, LIMIT_S, RIG, environment, on, until
 from watched import ODD_NAME, ODD_NAME_SHOWN, Job, codes, eventually, finds, lanes, settled, status
 
 SOON = ("--stuck", "0.1")
@@ -38,8 +35,8 @@ def watch(box, *options):
 # ---- A healthy job ----
 
 
-@case("ring 4")
-def it_shows_processes_lanes_and_calls_by_path():
+@pytest.mark.boxes("ring 4")
+def test_it_shows_processes_lanes_and_calls_by_path():
     job = Job(4)
     before = settled(1, 16)
     assert (before["format_version"], before["verdict"]) == (1, "healthy")
@@ -73,8 +70,8 @@ def it_shows_processes_lanes_and_calls_by_path():
     ]
 
 
-@case("chain 3")
-def a_box_with_no_process_watches_a_busy_job_and_never_joins():
+@pytest.mark.boxes("chain 3")
+def test_a_box_with_no_process_watches_a_busy_job_and_never_joins():
     job = Job(2)
     before = settled(0, 4)
     job.begin([0, 1], "sum", 1 << 14, 1 << 30)
@@ -90,8 +87,8 @@ def a_box_with_no_process_watches_a_busy_job_and_never_joins():
     assert ranks(after)[0]["calls"]["two_shot"] + ranks(after)[0]["calls"]["one_shot"] > 0
 
 
-@case("ring 3")
-def it_shows_what_coding_saves():
+@pytest.mark.boxes("ring 3")
+def test_it_shows_what_coding_saves():
     job = Job(3, ARX_CODING="always")
     job.do("gather", 1 << 20)  # zeros, of which a tile takes 712 bytes
     after = json.loads(status(0, "--json").stdout)
@@ -102,8 +99,8 @@ def it_shows_what_coding_saves():
     assert f'rank="2",box="box2"}} {712 << 11}\n' in status(0, "--prometheus").stdout
 
 
-@case("switch 2")
-def a_job_on_tcp_with_odd_names_stays_text():
+@pytest.mark.boxes("switch 2")
+def test_a_job_on_tcp_with_odd_names_stays_text():
     Job(2, names=[ODD_NAME, "plain"], NCCL_IB_DISABLE="1", NCCL_SOCKET_IFNAME="lan0")
     report = settled(1, 2)
     assert [(each["box"], each["link"]) for each in report["processes"]] == [
@@ -118,16 +115,16 @@ def a_job_on_tcp_with_odd_names_stays_text():
     assert f'arx_flows{{box="{escaped}",' in status(1, "--prometheus").stdout
 
 
-@case("chain 2")
-def it_finds_a_job_that_is_named_in_nccls_file():
+@pytest.mark.boxes("chain 2")
+def test_it_finds_a_job_that_is_named_in_nccls_file():
     Job(2, ARX_JOB="named", ARX_PORT="31000")
     Path("nccl.conf").write_text("ARX_JOB=named\nARX_PORT=31000\n")
     assert "status_rank" in status(0, NCCL_CONF_FILE="nccl.conf").stdout
 
 
-@case("chain 2")
-def a_job_that_waits_for_a_box_is_no_other_job():
-    Launcher(0, "report", ARX_JOB="named")
+@pytest.mark.boxes("chain 2")
+def test_a_job_that_waits_for_a_box_is_no_other_job():
+    subprocess.Popen(on(0, ARX, "run", "--boxes", 2, "--", "true"), env=environment(0, ARX_JOB="named"))
     for box in 0, 1:
         until(lambda box=box: "on box0 still waits" in status(box, wait=1.2, ARX_JOB="named").stderr)
     until(lambda: "box0 runs a job with another ARX_JOB" in status(1, wait=1.2).stderr)
@@ -136,8 +133,8 @@ def a_job_that_waits_for_a_box_is_no_other_job():
 # ---- Faults ----
 
 
-@case("ring 4")
-def a_skipped_collective_names_the_rank():
+@pytest.mark.boxes("ring 4")
+def test_a_skipped_collective_names_the_rank():
     job = Job(4)
     job.do("sum", 2048, 7)
     for count, number in (2048, 8), (1 << 16, 9):  # in one shot, and in two
@@ -168,8 +165,8 @@ def a_skipped_collective_names_the_rank():
     assert report["verdict"] == "unusable" and "an all-gather" in problem(report, "failed")
 
 
-@case("ring 4")
-def a_pulled_cable_is_named_until_it_is_back():
+@pytest.mark.boxes("ring 4")
+def test_a_pulled_cable_is_named_until_it_is_back():
     job = Job(4)
     settled(0, 16)
     subprocess.run([RIG / "cable", "1", "1", "down"], check=True)
@@ -184,16 +181,16 @@ def a_pulled_cable_is_named_until_it_is_back():
     assert faulted == {("box1", "box2"), ("box2", "box1")}
 
 
-@case("switch 2")
-def the_far_end_of_a_switch_has_lost_its_lanes():
+@pytest.mark.boxes("switch 2")
+def test_the_far_end_of_a_switch_has_lost_its_lanes():
     Job(2, ARX_LANE_TIMEOUT_MS="2000")
     settled(0, 4)
     subprocess.run([RIG / "cable", "1", "enp1s0f0np0", "down"], check=True)
     finds(0, ("cable-out", "box1"), ("lane-lost", "box0"))
 
 
-@case("ring 4")
-def a_frozen_rank_is_named_from_any_box_and_so_is_a_dead_one():
+@pytest.mark.boxes("ring 4")
+def test_a_frozen_rank_is_named_from_any_box_and_so_is_a_dead_one():
     job = Job(4, ARX_LANE_TIMEOUT_MS="2000")
     settled(0, 16)
     job.ranks[2].send_signal(signal.SIGSTOP)
@@ -211,8 +208,8 @@ def a_frozen_rank_is_named_from_any_box_and_so_is_a_dead_one():
     assert finds(0, ("rank-gone", "box2"))["verdict"] == "unusable"
 
 
-@case("chain 3")
-def a_process_behind_a_frozen_one_is_named():
+@pytest.mark.boxes("chain 3")
+def test_a_process_behind_a_frozen_one_is_named():
     job = Job(3, ARX_LANE_TIMEOUT_MS="2000")
     settled(0, 8)
     job.ranks[1].send_signal(signal.SIGSTOP)
@@ -242,8 +239,8 @@ def enter_box_0():
         assert ctypes.CDLL(None).setns(box.fileno(), 0) == 0
 
 
-@case("chain 2")
-def only_a_well_formed_question_of_the_same_job_is_answered():
+@pytest.mark.boxes("chain 2")
+def test_only_a_well_formed_question_of_the_same_job_is_answered():
     job = Job(2)
     node = settled(0, 4)["processes"][0]["id"]
     stranger = status(0, wait=0.5, ARX_JOB="other")
@@ -251,10 +248,10 @@ def only_a_well_formed_question_of_the_same_job_is_answered():
     enter_box_0()
 
     def answer_to(sent):
-        with socket.socket(socket.AF_UNIX) as visitor:
-            visitor.connect(f"\0arx-{node}")
-            visitor.sendall(sent)
-            return visitor.recv(1 << 16)
+        with socket.socket(socket.AF_UNIX) as client:
+            client.connect(f"\0arx-{node}")
+            client.sendall(sent)
+            return client.recv(1 << 16)
 
     assert b"status_rank" in answer_to(message(QUESTION, head()))
     for body in head(job=1), head(version=VERSION + 1), head()[:-1], head() + b"x":
@@ -263,16 +260,16 @@ def only_a_well_formed_question_of_the_same_job_is_answered():
     job.do("sum", 8)
 
 
-@case("chain 2")
-def a_process_is_silent_until_it_is_known_to_be_frozen():
+@pytest.mark.boxes("chain 2")
+def test_a_process_is_silent_until_it_is_known_to_be_frozen():
     job = Job(2, ARX_LANE_TIMEOUT_MS="600000", ARX_TIMEOUT_S="3000")
     job.ranks[1].send_signal(signal.SIGSTOP)
     report = finds(0, ("no-answer", "box1"))
     assert (report["processes"][1]["state"], report["processes"][1]["pid"]) == ("silent", job.ranks[1].pid)
 
 
-@case("chain 2")
-def a_malformed_answer_is_no_report():
+@pytest.mark.boxes("chain 2")
+def test_a_malformed_answer_is_no_report():
     nobody = status(0, wait=0.1)
     assert nobody.returncode == 1 and "None runs on this box" in nobody.stderr
     assert status(0, "--json", "--prometheus").returncode == 2
@@ -284,9 +281,9 @@ def a_malformed_answer_is_no_report():
 
     def serve():
         while True:
-            with listener.accept()[0] as visitor, suppress(OSError):
-                while visitor.recv(56):
-                    visitor.sendall(reply[-1])
+            with listener.accept()[0] as client, suppress(OSError):
+                while client.recv(56):
+                    client.sendall(reply[-1])
 
     def answer(standing=LIVE, rank=0, world=2, ranks=1):
         start = head(sender=1) + b"x" * 128 + bytes(48) + struct.pack("<8H", 1, 0, 0, 0, ranks, 0, 0, 0)
@@ -301,7 +298,3 @@ def a_malformed_answer_is_no_report():
         reply.append(bad)
         done = status(0, wait=0.2)
         assert (done.returncode, done.stdout) == (1, ""), done
-
-
-if __name__ == "__main__":
-    sys.exit(main())

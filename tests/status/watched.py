@@ -5,7 +5,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from launchers import ARX, LIMIT_S, environment, on, until
+from on_boxes import ARX, LIMIT_S, environment, on, until
 
 # A box's name is the user's to choose.
 ODD_NAME = b'a"b\\c\x1b[2J\n%s\xc2\x9b\xff\xc3\xa9'
