@@ -18,7 +18,7 @@ nccl_result ncclGetUniqueId(nccl_id *id);
   X(arx_comm_status) X(arx_comm_get_info) X(arx_all_reduce) X(arx_reduce_scatter) \
   X(arx_all_gather) X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm)
 #define FABRIC_FUNCTIONS(X) \
-  X(arx_fabric_start) X(arx_fabric_card) X(arx_fabric_settle) X(arx_fabric_reach) \
+  X(arx_fabric_start) X(arx_fabric_address) X(arx_fabric_wait_for_peers) X(arx_fabric_reach) \
   X(arx_fabric_lanes) X(arx_fabric_counters) X(arx_listen) X(arx_connect) \
   X(arx_flow_ready) X(arx_flow_error) X(arx_register) X(arx_send) \
   X(arx_recv) X(arx_test) X(arx_progress)

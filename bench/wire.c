@@ -7,11 +7,11 @@ enum { MESSAGE_BYTES = 1 << 20, WINDOW = 8, TRIAL_MESSAGES = 2 * WINDOW, ROUNDS 
 static const double round_seconds = 0.06;
 
 void survey_links(const fabric_api *fabric, const team *ranks, layout *links) {
-  arx_card card = fabric->arx_fabric_card(), cards[ARX_MAX_RANKS];
+  arx_node_address card = fabric->arx_fabric_address(), cards[ARX_MAX_RANKS];
   team_gather(ranks, &card, cards, sizeof card);
   for (int rank = 0; rank < ranks->world; rank++) links->nodes[rank] = cards[rank].node;
   arx_error error;
-  if (fabric->arx_fabric_settle(cards, (size_t)ranks->world, &error)) die("%s", error.text);
+  if (fabric->arx_fabric_wait_for_peers(cards, (size_t)ranks->world, &error)) die("%s", error.text);
   team_barrier(ranks);
   int hops[ARX_MAX_RANKS] = {0};
   for (int rank = 0; rank < ranks->world; rank++)

@@ -117,7 +117,7 @@ nccl_result plugin_init(void **context, nccl_logger logger) {
   }
   if (!context) return NCCL_SUCCESS;
   plugin_load_alias();
-  arx_fabric_hold(+1);
+  arx_fabric_add_users(+1);
   pthread_mutex_lock(&lock);
   contexts++;
   *context = (void *)++last_context; /* NOLINT(performance-no-int-to-ptr) */
@@ -140,7 +140,7 @@ nccl_result plugin_finalize(void *context) {
   if (!--contexts) arx_log_to_nccl(NULL); /* NCCL may now be unloaded */
   pthread_mutex_unlock(&lock);
   arx_connect_abandon(context, &gone);
-  arx_fabric_hold(-1);
+  arx_fabric_add_users(-1);
   return NCCL_SUCCESS;
 }
 

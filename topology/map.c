@@ -30,9 +30,9 @@ bool arx_node_same(const arx_node *a, const arx_node *b) {
          !memcmp(a->edges, b->edges, a->edge_count * sizeof *a->edges);
 }
 
-const arx_edge *arx_node_edge(const arx_node *node, uint16_t label) {
+const arx_edge *arx_node_edge(const arx_node *node, uint16_t lane_id) {
   for (size_t i = 0; i < node->edge_count; i++)
-    if (node->edges[i].label == label) return &node->edges[i];
+    if (node->edges[i].lane_id == lane_id) return &node->edges[i];
   return NULL;
 }
 
@@ -52,32 +52,32 @@ void arx_map_remove(arx_map *map, int index) {
   if (index == --map->count) return;
   map->nodes[index] = map->nodes[map->count];
   map->heard_at[index] = map->heard_at[map->count];
-  map->standing[index] = map->standing[map->count];
+  map->liveness[index] = map->liveness[map->count];
 }
 
 /* Outward from this process. A frozen node's account is old, so only a live one can say who is frozen. */
-static void find_standings(arx_map *map) {
-  arx_standing *standing = map->standing;
+static void find_liveness(arx_map *map) {
+  arx_liveness *liveness = map->liveness;
   for (int i = 1; i < map->count; i++)
-    if (standing[i] > ARX_GONE) standing[i] = ARX_GONE;
-  standing[0] = ARX_LIVE;
+    if (liveness[i] > ARX_GONE) liveness[i] = ARX_GONE;
+  liveness[0] = ARX_LIVE;
   int queue[3 * ARX_MAX_NODES] = {0}; /* a node enters it each time that it rises */
   for (int next = 0, count = 1; next < count; next++) {
     int near = queue[next];
     for (size_t e = 0; e < map->nodes[near].edge_count; e++) {
       int far = (int)map->far_end[near][e];
-      arx_standing seen = standing[near] != ARX_LIVE          ? ARX_BEHIND_FROZEN
+      arx_liveness seen = liveness[near] != ARX_LIVE          ? ARX_BEHIND_FROZEN
                           : map->nodes[near].edges[e].stalled ? ARX_FROZEN
                                                               : ARX_LIVE;
-      if (far == ARX_NO_NODE || standing[far] >= seen) continue;
-      standing[far] = seen;
+      if (far == ARX_NO_NODE || liveness[far] >= seen) continue;
+      liveness[far] = seen;
       queue[count++] = far;
     }
   }
   for (int i = 1; i < map->count; i++) {
-    for (size_t e = 0; standing[i] == ARX_BEHIND_FROZEN && e < map->nodes[i].edge_count; e++) {
+    for (size_t e = 0; liveness[i] == ARX_BEHIND_FROZEN && e < map->nodes[i].edge_count; e++) {
       int peer = arx_map_find(map, map->nodes[i].edges[e].peer);
-      if (peer != ARX_NO_NODE && standing[peer] == ARX_LIVE) standing[i] = ARX_DOUBTFUL;
+      if (peer != ARX_NO_NODE && liveness[peer] == ARX_LIVE) liveness[i] = ARX_DOUBTFUL;
     }
   }
 }
@@ -87,11 +87,12 @@ void arx_map_link(arx_map *map) {
     for (size_t e = 0; e < map->nodes[i].edge_count; e++) {
       const arx_edge *edge = &map->nodes[i].edges[e];
       int peer = arx_map_find(map, edge->peer);
-      const arx_edge *back = peer == ARX_NO_NODE ? NULL : arx_node_edge(&map->nodes[peer], edge->peer_label);
-      bool agreed = back && back->peer == map->nodes[i].id && back->peer_label == edge->label &&
+      const arx_edge *back =
+          peer == ARX_NO_NODE ? NULL : arx_node_edge(&map->nodes[peer], edge->peer_lane_id);
+      bool agreed = back && back->peer == map->nodes[i].id && back->peer_lane_id == edge->lane_id &&
                     back->kind == edge->kind;
       map->far_end[i][e] = (int8_t)(agreed ? peer : ARX_NO_NODE);
     }
   }
-  find_standings(map);
+  find_liveness(map);
 }

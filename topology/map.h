@@ -34,10 +34,10 @@ typedef struct arx_hint {
   uint16_t tcp_port; /* 0: none */
 } arx_hint;
 
-/* One end of a lane. A label names the lane at one node, and is not used again for a long time. */
+/* One end of a lane. A lane id names the lane at one node, and is not used again for a long time. */
 typedef struct arx_edge {
   uint64_t peer;
-  uint16_t label, peer_label;
+  uint16_t lane_id, peer_lane_id;
   uint8_t kind, root;
   uint16_t mtu;
   char device[ARX_NAME_BYTES];
@@ -66,21 +66,21 @@ typedef struct arx_node {
 static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 4528, "arx_node crosses the wire");
 
 /* How a node stands to this process, from worst to best. */
-typedef enum arx_standing {
+typedef enum arx_liveness {
   ARX_UNREACHED, /* no lanes have led to it yet */
   ARX_GONE,      /* none do any more */
   ARX_DOUBTFUL,  /* as the next, but a live node has lost its lanes to it, so it may have died */
   ARX_BEHIND_FROZEN,
   ARX_FROZEN,
   ARX_LIVE,
-} arx_standing;
+} arx_liveness;
 
 typedef struct arx_map {
   int count; /* node 0 is this process */
   arx_node nodes[ARX_MAX_NODES];
   uint64_t heard_at[ARX_MAX_NODES];
   int8_t far_end[ARX_MAX_NODES][ARX_MAX_LANES]; /* each edge's peer, or ARX_NO_NODE; see arx_map_link */
-  arx_standing standing[ARX_MAX_NODES];
+  arx_liveness liveness[ARX_MAX_NODES];
 } arx_map;
 
 static inline size_t arx_node_bytes(const arx_node *node) {
@@ -100,13 +100,13 @@ bool arx_node_parse(const void *data, size_t bytes, arx_node *node);
 /* Whether two accounts say the same of routes, whatever their versions. */
 bool arx_node_same(const arx_node *a, const arx_node *b);
 
-const arx_edge *arx_node_edge(const arx_node *node, uint16_t label);
+const arx_edge *arx_node_edge(const arx_node *node, uint16_t lane_id);
 bool arx_node_relays_through(const arx_node *node, uint64_t relay);
 
 int arx_map_find(const arx_map *map, uint64_t id);
 void arx_map_remove(arx_map *map, int index);
 
-/* Brings far_end and standing up to date. Call it after a change, before asking for routes. */
+/* Brings far_end and liveness up to date. Call it after a change, before asking for routes. */
 void arx_map_link(arx_map *map);
 
 #ifdef __cplusplus

@@ -9,7 +9,7 @@ static bool leaving(const arx_map *map, int node) { return map->nodes[node].flag
 
 static int entry_cost(const arx_map *map, int node, int target) {
   if (node == target) return 0;
-  return map->standing[node] != ARX_LIVE ? FROZEN_COST : leaving(map, node) ? LEAVING_COST : 0;
+  return map->liveness[node] != ARX_LIVE ? FROZEN_COST : leaving(map, node) ? LEAVING_COST : 0;
 }
 
 /* Dijkstra, outward from the target. */
@@ -73,10 +73,10 @@ static void add_paths(arx_route *route, const hop *hops, int hop_count, int widt
     path->hops = (uint16_t)hop_count;
     for (int h = 0; h < hop_count; h++) {
       const arx_edge *edge = hops[h].lanes[lane % hops[h].count];
-      path->labels[h] = edge->label;
+      path->lane_ids[h] = edge->lane_id;
       route->tcp |= edge->kind != ARX_LANE_RDMA;
-      if (!route->path_count) route->back.labels[hop_count - 1 - h] = edge->peer_label;
-      if (hop_count == 1) route->far_labels[lane] = edge->peer_label;
+      if (!route->path_count) route->back.lane_ids[hop_count - 1 - h] = edge->peer_lane_id;
+      if (hop_count == 1) route->far_lane_ids[lane] = edge->peer_lane_id;
     }
     route->path_count++;
   }
@@ -122,9 +122,9 @@ const arx_edge *arx_route_first_lane(const arx_map *map, int target) {
   return first == ARX_NO_NODE ? NULL : lanes_between(map, 0, first).lanes[0];
 }
 
-void arx_route_over_lane(const arx_map *map, uint16_t label, arx_route *route) {
+void arx_route_over_lane(const arx_map *map, uint16_t lane_id, arx_route *route) {
   memset(route, 0, sizeof *route);
-  hop only = {1, {arx_node_edge(&map->nodes[0], label)}};
+  hop only = {1, {arx_node_edge(&map->nodes[0], lane_id)}};
   if (only.lanes[0] && map->far_end[0][only.lanes[0] - map->nodes[0].edges] != ARX_NO_NODE)
     add_paths(route, &only, 1, 1);
 }

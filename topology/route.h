@@ -10,10 +10,10 @@ extern "C" {
 
 enum { ARX_MAX_HOPS = 15, ARX_MAX_PATHS = 4 };
 
-/* The lane to take at each node on the way, by that node's label. */
+/* The lane to take at each node on the way, by that node's lane_id. */
 typedef struct arx_path {
   uint16_t hops;
-  uint16_t labels[ARX_MAX_HOPS];
+  uint16_t lane_ids[ARX_MAX_HOPS];
 } arx_path;
 
 /* Unused members are zero, so two routes compare with arx_route_equal. */
@@ -23,8 +23,8 @@ typedef struct arx_route {
   uint16_t tcp;        /* some hop is not RDMA */
   uint16_t relay_count;
   arx_path paths[ARX_MAX_PATHS];
-  arx_path back;                      /* the first path, from its far end */
-  uint16_t far_labels[ARX_MAX_PATHS]; /* of a direct route's lanes */
+  arx_path back;                        /* the first path, from its far end */
+  uint16_t far_lane_ids[ARX_MAX_PATHS]; /* of a direct route's lanes */
   uint64_t relays[2 * ARX_MAX_HOPS];
 } arx_route;
 
@@ -36,8 +36,8 @@ void arx_route_find(const arx_map *map, int target, arx_route *route);
 /* Where the cheapest way starts, even if it has too many hops for a route. NULL if there is none. */
 const arx_edge *arx_route_first_lane(const arx_map *map, int target);
 
-/* The route over this node's lane `label` alone. */
-void arx_route_over_lane(const arx_map *map, uint16_t label, arx_route *route);
+/* The route over this node's lane `lane_id` alone. */
+void arx_route_over_lane(const arx_map *map, uint16_t lane_id, arx_route *route);
 
 bool arx_route_equal(const arx_route *a, const arx_route *b);
 

@@ -44,7 +44,7 @@ size_t arx_attribute_find(uint64_t kind, uint64_t key, arx_found_attribute *foun
       if (!a->id || a->kind != kind || a->key != key || count == capacity) continue;
       int hops = i ? arx_route_to(&f->wireup, node->id)->paths[0].hops : 0;
       found[count++] =
-          (arx_found_attribute){a->id, a->value, node->id, node->version, hops, map->standing[i] <= ARX_GONE};
+          (arx_found_attribute){a->id, a->value, node->id, node->version, hops, map->liveness[i] <= ARX_GONE};
     }
   }
   arx_unlock(&f->context);

@@ -136,7 +136,7 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
   arx_unlock(flow->context);
 }
 
-void arx_flow_keep_in_step(arx_flow *flow, unsigned place) {
+void arx_flow_set_lane_offset(arx_flow *flow, unsigned place) {
   arx_lock(flow->context);
   flow->in_step = true;
   flow->place = place;

@@ -27,7 +27,7 @@ arx_status arx_fabric_start(arx_error *error);
 
 /* Counts a communicator in (+1) or out (-1). While a process has one, or a flow, its neighbours do not
  * exit at once if that would cut it off. */
-void arx_fabric_hold(int change);
+void arx_fabric_add_users(int change);
 
 /* For exit handlers. Whether a signal handler has called exit on a thread that was inside the fabric, after
  * which no other call is safe. That takes two seconds to find out. */
@@ -37,17 +37,17 @@ bool arx_fabric_is_interrupted(void);
 uint64_t arx_fabric_node(void);
 
 /* A process's number, and where it can be dialled if its broadcasts do not pass. */
-typedef struct arx_card {
+typedef struct arx_node_address {
   uint64_t node;
   char box[ARX_BOX_BYTES];
   char whereabouts[48];
-} arx_card;
+} arx_node_address;
 
-arx_card arx_fabric_card(void);
+arx_node_address arx_fabric_address(void);
 
 /* Blocks until the lanes to this box's neighbours are up and all those processes can be reached, for at most
  * ARX_TIMEOUT_S; or ARX_ACCEPT_TIMEOUT_S while one is frozen. */
-arx_status arx_fabric_settle(const arx_card *cards, size_t count, arx_error *error);
+arx_status arx_fabric_wait_for_peers(const arx_node_address *cards, size_t count, arx_error *error);
 
 typedef struct arx_reach {
   int hops;                /* on the best route; 0 when there is none */
@@ -116,7 +116,7 @@ void arx_flow_close(arx_flow *flow, const arx_error *reason);
 /* Short messages take turns at the PCIe roots with all others of their process. From now on, this flow's go
  * by `place` and their number alone. So flows that move in step stay spread over the roots of their sender,
  * and of their receiver, if half of them have odd places. */
-void arx_flow_keep_in_step(arx_flow *flow, unsigned place);
+void arx_flow_set_lane_offset(arx_flow *flow, unsigned place);
 
 /* Makes host memory usable for this flow's messages. Only this flow's sender can write to it, and only
  * if `flow` receives. Flows that register the same range share the work. */
@@ -145,7 +145,7 @@ arx_status arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_r
 arx_status arx_test(arx_request *request, size_t *bytes);
 arx_flow *arx_request_flow(const arx_request *request);
 
-/* On a standing flow: somebody now waits for this receive. It takes no lock. */
+/* On a preposted flow: somebody now waits for this receive. It takes no lock. */
 void arx_await(arx_request *request);
 
 /* Takes that back. */

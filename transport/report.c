@@ -7,7 +7,7 @@
 
 uint64_t arx_fabric_node(void) { return arx_the_fabric()->context.self.node; }
 
-void arx_fabric_hold(int change) {
+void arx_fabric_add_users(int change) {
   arx_fabric *f = arx_the_fabric();
   arx_lock(&f->context);
   f->holds += change;
@@ -20,13 +20,13 @@ typedef struct whereabouts {
   arx_hint hints[ARX_HINTS];
   uint32_t rdma;
 } whereabouts;
-static_assert(sizeof(whereabouts) == sizeof(arx_card){0}.whereabouts, "arx_card");
+static_assert(sizeof(whereabouts) == sizeof(arx_node_address){0}.whereabouts, "arx_node_address");
 
-arx_card arx_fabric_card(void) {
+arx_node_address arx_fabric_address(void) {
   arx_fabric *f = arx_the_fabric();
   const arx_wireup *w = &f->wireup;
   arx_lock(&f->context);
-  arx_card card = {f->context.self.node};
+  arx_node_address card = {f->context.self.node};
   memcpy(card.box, f->context.self.name, sizeof card.box);
   memcpy(card.whereabouts, &(whereabouts){f->context.self.box, {w->hints[0], w->hints[1]}, w->ports.rdma},
          sizeof card.whereabouts);
@@ -35,7 +35,7 @@ arx_card arx_fabric_card(void) {
 }
 
 /* It is sought too, if it has no route. */
-static bool is_frozen(arx_fabric *f, const arx_card *card) {
+static bool is_frozen(arx_fabric *f, const arx_node_address *card) {
   whereabouts at;
   memcpy(&at, card->whereabouts, sizeof at);
   arx_contact contact = {{.node = card->node, .box = at.box}, {at.hints[0], at.hints[1]}, at.rdma};
@@ -49,7 +49,7 @@ typedef struct search {
   bool frozen;    /* one of those is */
 } search;
 
-static search look_for(arx_fabric *f, const arx_card *cards, size_t count, bool seeks) {
+static search look_for(arx_fabric *f, const arx_node_address *cards, size_t count, bool seeks) {
   search found = {count};
   for (size_t i = count; i-- > 0;) {
     uint64_t node = cards[i].node;
@@ -60,7 +60,7 @@ static search look_for(arx_fabric *f, const arx_card *cards, size_t count, bool 
   return found;
 }
 
-arx_status arx_fabric_settle(const arx_card *cards, size_t count, arx_error *error) {
+arx_status arx_fabric_wait_for_peers(const arx_node_address *cards, size_t count, arx_error *error) {
   arx_fabric *f = arx_the_fabric();
   arx_context *c = &f->context;
   if (arx_fabric_running(error)) return error->status;
@@ -117,7 +117,7 @@ arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *pur
   arx_lock(c);
   int index = arx_map_find(&w->map, node);
   bool lives =
-      (index != ARX_NO_NODE && w->map.standing[index] == ARX_LIVE) || arx_wireup_frozen(w, node, NULL);
+      (index != ARX_NO_NODE && w->map.liveness[index] == ARX_LIVE) || arx_wireup_frozen(w, node, NULL);
   uint64_t limit = lives ? c->config.accept_timeout : c->config.timeout;
   if (waited >= limit) {
     arx_fail(error, ARX_ERROR_REMOTE, "%s has waited %" PRIu64 " s (%s) for %s %s.", c->self.name,

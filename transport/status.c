@@ -42,7 +42,7 @@ void arx_status_service_lane_closed(arx_status_service *s, const arx_lane *lane)
 
 static void *list_nodes(const arx_map *map, arx_status_reply *reply, arx_node_record *next) {
   for (int i = 0; i < map->count; i++, next++, reply->nodes++) {
-    *next = (arx_node_record){map->nodes[i].id, map->nodes[i].box, .standing = map->standing[i]};
+    *next = (arx_node_record){map->nodes[i].id, map->nodes[i].box, .liveness = map->liveness[i]};
     COPY(next->name, map->nodes[i].name);
   }
   return next;
@@ -70,7 +70,7 @@ static void *list_lanes(arx_status_service *s, arx_status_reply *reply, arx_lane
                               lane->received_bytes,
                               .peer_pid = lane->peer_pid,
                               .megabits = own < far ? own : far,
-                              .label = lane->label,
+                              .lane_id = lane->id,
                               .kind = (uint16_t)lane->kind};
     COPY(next->device, lane->port.device);
     COPY(next->peer_device, lane->peer_port.device);

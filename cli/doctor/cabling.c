@@ -108,7 +108,7 @@ static int add_lanes_of(doctor_cabling *cabling, const arx_map *map, int near, c
         doctor_box_compare(cabling, box_of[near], box_of[far]) >= 0)
       continue;
     const arx_edge *edge = &map->nodes[near].edges[e];
-    const arx_edge *const edges[2] = {edge, arx_node_edge(&map->nodes[far], edge->peer_label)};
+    const arx_edge *const edges[2] = {edge, arx_node_edge(&map->nodes[far], edge->peer_lane_id)};
     doctor_lane *lane = add_lane(cabling, (int[]){box_of[near], box_of[far]}, edges);
     if (!lane) continue;
     count++;
@@ -119,8 +119,8 @@ static int add_lanes_of(doctor_cabling *cabling, const arx_map *map, int near, c
     if (near != 0 && far != 0) continue;
     const arx_edge *own = edges[far == 0];
     lane->peer = own->peer;
-    lane->label = own->label;
-    lane->peer_label = own->peer_label;
+    lane->label = own->lane_id;
+    lane->peer_label = own->peer_lane_id;
   }
   return count;
 }
@@ -128,7 +128,7 @@ static int add_lanes_of(doctor_cabling *cabling, const arx_map *map, int near, c
 static doctor_way follow(const arx_map *map, const arx_path *path, const int *box_of) {
   doctor_way way = {0};
   for (int hop = 0, node = 0; hop < path->hops; hop++) {
-    int next = arx_map_find(map, arx_node_edge(&map->nodes[node], path->labels[hop])->peer);
+    int next = arx_map_find(map, arx_node_edge(&map->nodes[node], path->lane_ids[hop])->peer);
     if (box_of[next] != box_of[node] && box_of[next] != DOCTOR_NO_BOX)
       way.boxes[way.hops++] = (uint8_t)box_of[next];
     node = next;

@@ -176,7 +176,7 @@ static arx_status part(gauge *g) {
 arx_status doctor_gauge_lead(const doctor_gauge_plan *plan, const void *handle, doctor_figures *figures,
                              arx_error *error) {
   gauge g = begin(plan, error);
-  if (!ok(&g) || arx_listen(ARX_FLOW_BATCH_OFFERS, g.out.buffer, &g.in.flow, error) ||
+  if (!ok(&g) || arx_listen(ARX_FLOW_BATCH_CTS, g.out.buffer, &g.in.flow, error) ||
       arx_connect_over(handle, plan->label, &g.out.flow, error))
     return end(&g);
   open_side(&g, &g.out);

@@ -283,7 +283,7 @@ static void follow(survey *s) {
   s->current = s->held;
   s->held.peer = 0;
   letter *answer = &s->current.last;
-  if (claim < 0 || arx_listen(ARX_FLOW_BATCH_OFFERS, answer->handle, &listener, &error)) {
+  if (claim < 0 || arx_listen(ARX_FLOW_BATCH_CTS, answer->handle, &listener, &error)) {
     refuse(s->current.peer, answer->attempt);
   } else {
     uint16_t label = answer->label;

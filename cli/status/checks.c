@@ -85,11 +85,11 @@ static void check_silent(const status_snapshot *snapshot, const status_process *
   arx_append(who, sizeof who, pid ? "Process %" PRIu32 : "A process", pid);
   arx_append(who, sizeof who, " on %s", process->node.name);
   if (communicator) arx_append(who, sizeof who, " (rank %" PRIu32 ")", own_rank);
-  if (process->node.standing == ARX_FROZEN) {
+  if (process->node.liveness == ARX_FROZEN) {
     arx_find(found, communicator ? ARX_UNUSABLE : ARX_DEGRADED, "frozen",
              "%s is frozen: its box answers, but the process does not.", who);
     arx_fix(found, "It may be stopped, in a debugger or out of memory. If it is stopped, send it SIGCONT.");
-  } else if (process->node.standing != ARX_LIVE) {
+  } else if (process->node.liveness != ARX_LIVE) {
     arx_find(found, ARX_DEGRADED, "behind-frozen",
              "%s cannot be asked, since the only route to it is through a frozen process.", who);
     arx_fix(found, "Resume the frozen process, or run `arx status` on %s.", process->node.name);
@@ -123,7 +123,7 @@ static void explain_lateness(const arx_rank_record *late, const status_process *
   } else {
     arx_also(found, " That rank %s.",
              !process                               ? "has ended, or is unreachable"
-             : process->node.standing == ARX_FROZEN ? "is frozen"
+             : process->node.liveness == ARX_FROZEN ? "is frozen"
              : process->reply                       ? "does not have the communicator"
                                                     : "does not answer");
     arx_fix(found, "Check that rank's process.");

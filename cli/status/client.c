@@ -77,10 +77,11 @@ static void dial_neighbour(search *s, const arx_port *port, int family, const ar
   arx_pairing pair = arx_pair_ports(port, &hello->port, family, 0);
   if (pair.score < 0) return;
   memcpy(s->client->clues.unanswered, hello->from.name, ARX_BOX_BYTES);
-  for (int way = ARX_WAY_INTERFACE; way >= ARX_WAY_ANYHOW; way--) {
-    arx_dial dial = {.kind = ARX_LANE_INTRODUCTION, .port = port, .address = pair.local, .way = (arx_way)way};
-    dial.to = way == ARX_WAY_ANYHOW ? hello->hint : (arx_hint){.tcp_port = hello->tcp_port};
-    if (way != ARX_WAY_ANYHOW) memcpy(dial.to.address, pair.remote.bytes, sizeof dial.to.address);
+  for (int way = ARX_BIND_INTERFACE; way >= ARX_BIND_NONE; way--) {
+    arx_dial dial = {
+        .kind = ARX_LANE_INTRODUCTION, .port = port, .address = pair.local, .binding = (arx_binding)way};
+    dial.to = way == ARX_BIND_NONE ? hello->hint : (arx_hint){.tcp_port = hello->tcp_port};
+    if (way != ARX_BIND_NONE) memcpy(dial.to.address, pair.remote.bytes, sizeof dial.to.address);
     if (dial.to.tcp_port) add(s, host->dial(&dial), POLLOUT, port, family, hello->from.node);
   }
 }

@@ -10,7 +10,7 @@ static bool check_records(status_reply *reply) {
   STATUS_CLEAN(answer->program);
   for (arx_node_record *node = reply->nodes; node < reply->nodes + answer->nodes; node++) {
     STATUS_CLEAN(node->name);
-    good &= node->id && node->standing <= ARX_LIVE;
+    good &= node->id && node->liveness <= ARX_LIVE;
   }
   for (arx_port_record *port = reply->ports; port < reply->ports + answer->ports; port++) {
     STATUS_CLEAN(port->device);

@@ -17,8 +17,8 @@ static json_t *seconds_of(uint64_t nanoseconds) { return json_real((double)nanos
 static const char *state_of(const status_process *process) {
   if (!process) return "gone";
   if (process->reply) return process->reply->answer.flags & ARX_NODE_LEAVING ? "leaving" : "running";
-  if (process->node.standing == ARX_LIVE) return "silent";
-  return process->node.standing == ARX_FROZEN ? "frozen" : "behind-frozen";
+  if (process->node.liveness == ARX_LIVE) return "silent";
+  return process->node.liveness == ARX_FROZEN ? "frozen" : "behind-frozen";
 }
 
 /* In Gb/s, between the process's two answers. */
@@ -26,7 +26,7 @@ static json_t *rate_of(const status_process *process, const arx_lane_record *lan
   const status_reply *earlier = process->earlier;
   for (int i = 0; earlier && i < earlier->answer.lanes; i++) {
     const arx_lane_record *then = &earlier->lanes[i];
-    if (then->label != lane->label || process->reply->answer.clock <= earlier->answer.clock) continue;
+    if (then->lane_id != lane->lane_id || process->reply->answer.clock <= earlier->answer.clock) continue;
     uint64_t bytes = sent ? lane->sent_bytes - then->sent_bytes : lane->received_bytes - then->received_bytes;
     return json_real(8 * (double)bytes / (double)(process->reply->answer.clock - earlier->answer.clock));
   }
@@ -35,13 +35,14 @@ static json_t *rate_of(const status_process *process, const arx_lane_record *lan
 
 static json_t *lane_of(const status_process *process, const arx_lane_record *lane) {
   static const char *const kinds[ARX_LANE_KINDS] = {"rdma", "tcp", "local"};
-  return json_pack("{si ss so so so so so so so so so so}", "number", lane->label, "kind", kinds[lane->kind],
-                   "device", arx_json_text(lane->device), "peer", id_of(lane->peer), "peer_box",
-                   arx_json_text(lane->peer_name), "peer_device", arx_json_text(lane->peer_device),
-                   "port_gbps", lane->kind == ARX_LANE_RDMA ? json_real(lane->megabits / 1e3) : json_null(),
-                   "sent_bytes", count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes),
-                   "sent_gbps", rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false),
-                   "faults", count_of(lane->faults));
+  return json_pack("{si ss so so so so so so so so so so}", "number", lane->lane_id, "kind",
+                   kinds[lane->kind], "device", arx_json_text(lane->device), "peer", id_of(lane->peer),
+                   "peer_box", arx_json_text(lane->peer_name), "peer_device",
+                   arx_json_text(lane->peer_device), "port_gbps",
+                   lane->kind == ARX_LANE_RDMA ? json_real(lane->megabits / 1e3) : json_null(), "sent_bytes",
+                   count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes), "sent_gbps",
+                   rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false), "faults",
+                   count_of(lane->faults));
 }
 
 static json_t *loss_of(const status_reply *reply, const arx_loss_record *loss) {

@@ -32,7 +32,7 @@ static void drop_replies(status_process *process) {
 
 /* The process that the client is connected to lists all processes. Its latest list replaces earlier ones. */
 static void update_processes(status_snapshot *snapshot, const status_reply *reply) {
-  for (int i = 0; i < snapshot->count; i++) snapshot->processes[i].node.standing = ARX_GONE;
+  for (int i = 0; i < snapshot->count; i++) snapshot->processes[i].node.liveness = ARX_GONE;
   for (const arx_node_record *node = reply->nodes; node < reply->nodes + reply->answer.nodes; node++) {
     status_process *process = (status_process *)status_find(snapshot, node->id);
     if (!process && snapshot->count < ARX_MAX_NODES)
@@ -41,15 +41,15 @@ static void update_processes(status_snapshot *snapshot, const status_reply *repl
   }
   for (int i = snapshot->count; i-- > 0;) {
     status_process *process = &snapshot->processes[i];
-    if (process->node.standing != ARX_LIVE) drop_replies(process);
-    if (process->node.standing <= ARX_GONE) *process = snapshot->processes[--snapshot->count];
+    if (process->node.liveness != ARX_LIVE) drop_replies(process);
+    if (process->node.liveness <= ARX_GONE) *process = snapshot->processes[--snapshot->count];
   }
 }
 
 static void record_reply(status_snapshot *snapshot, status_reply *reply) {
   if (reply->answer.nodes) update_processes(snapshot, reply);
   status_process *process = (status_process *)status_find(snapshot, reply->answer.head.from);
-  if (!process || process->node.standing != ARX_LIVE) {
+  if (!process || process->node.liveness != ARX_LIVE) {
     free(reply);
     return;
   }
@@ -66,7 +66,7 @@ static uint64_t ask_those_due(status_snapshot *snapshot, bool rates) {
   uint64_t now = arx_now(), next = snapshot->count ? 0 : UINT64_MAX;
   for (status_process *process = snapshot->processes; process < snapshot->processes + snapshot->count;
        process++) {
-    if (process->node.standing != ARX_LIVE || (rates ? process->earlier : process->reply)) continue;
+    if (process->node.liveness != ARX_LIVE || (rates ? process->earlier : process->reply)) continue;
     if (now >= process->ask_at) {
       status_ask(&snapshot->client, process->node.id);
       process->ask_at = now + ASK_EVERY;

@@ -40,7 +40,7 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
 uint64_t arx_slot_capacity(uint64_t offer, int places) {
   uint64_t overhead = arx_pinned_bytes(0, places);
   uint64_t fits = offer > overhead ? (offer - overhead) / ((uint64_t)places * ARX_SLOTS) : 0;
-  return arx_most(SMALLEST_SLOT, arx_least(ARX_LARGEST_BLOCK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
+  return arx_max(SMALLEST_SLOT, arx_min(ARX_LARGEST_BLOCK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
 }
 
 uint64_t arx_pinned_bytes(uint64_t capacity, int places) {

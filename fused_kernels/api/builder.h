@@ -15,7 +15,7 @@ typedef union note {
     uint32_t protocol;
     int32_t rank, world;
     arx_error error;
-    arx_card member;
+    arx_node_address member;
     int64_t settings[AGREED_SETTINGS];
     uint64_t offer;
     uint8_t hops[ARX_MAX_RANKS];

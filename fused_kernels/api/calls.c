@@ -145,7 +145,7 @@ static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kerne
   arx_launch launch = {
       .site = comm->proxy.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
   launch.plan = arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total);
-  launch.blocks = (unsigned)arx_least(launch.plan.rounds, ARX_BLOCKS);
+  launch.blocks = (unsigned)arx_min(launch.plan.rounds, ARX_BLOCKS);
   launch.stamps = comm->proxy.stages && kernel == ARX_KERNEL_ONE_SHOT && launch.plan.rounds == 1;
   return launch;
 }
@@ -170,8 +170,7 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
 /* The peers will wait for a call that could not be queued, so it fails the communicator. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
-  if (comm->wishes.most_blocks)
-    launch->blocks = (unsigned)arx_least(launch->blocks, comm->wishes.most_blocks);
+  if (comm->wishes.most_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->wishes.most_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
   if (status) arx_proxy_fail(&comm->proxy, status, "%s", error->text);
@@ -234,7 +233,7 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
                        .kernel = ARX_KERNEL_REDUCE,
                        .dtype = dtype,
                        .op = op,
-                       .blocks = (unsigned)arx_least(plan.together.rounds, ARX_BLOCKS),
+                       .blocks = (unsigned)arx_min(plan.together.rounds, ARX_BLOCKS),
                        .in = rooted.in[rank],
                        .out = out,
                        .rooted = rooted};
@@ -286,7 +285,7 @@ arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_s
   if (check_comm(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
   if (!total) return ARX_OK;
   arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_MOE_ALONE, .out = out, .moe = *moe};
-  launch.blocks = (unsigned)arx_least(moe->padded_tokens, MOST_BLOCKS);
+  launch.blocks = (unsigned)arx_min(moe->padded_tokens, MOST_BLOCKS);
   return queue(comm, &launch, stream);
 }
 
@@ -326,7 +325,7 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
     launch.norm_collects = comm->info.world > 1 && !arx_is_coded(launch.plan.signature) &&
                            launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
     launch.stamps = false;
-    launch.blocks = (unsigned)arx_least(launch.plan.rounds + batches, ARX_BLOCKS);
+    launch.blocks = (unsigned)arx_min(launch.plan.rounds + batches, ARX_BLOCKS);
     if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* which needs no tickets */
     return queue(comm, &launch, stream);
   }
@@ -334,6 +333,6 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (status) return status;
   launch.kernel = ARX_KERNEL_NORM_ALONE;
   launch.norm_batches = batches;
-  launch.blocks = (unsigned)arx_least(batches, MOST_BLOCKS);
+  launch.blocks = (unsigned)arx_min(batches, MOST_BLOCKS);
   return queue(comm, &launch, stream);
 }

@@ -62,7 +62,7 @@ static void stop_at_exit(int status, void *unused) {
   for (arx_comm *comm = living; comm && can_stop; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
     dismiss_witness(comm);
-    arx_proxy_stop(&comm->proxy, arx_most(deadline, now + 20 * ARX_MS) - now);
+    arx_proxy_stop(&comm->proxy, arx_max(deadline, now + 20 * ARX_MS) - now);
     if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }

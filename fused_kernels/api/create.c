@@ -68,7 +68,7 @@ static arx_status read_settings(builder *b, arx_error *error) {
   uint64_t stagger = hold_s ? (uint64_t)b->rank * HOLD_STAGGER : 0;
   b->comm->hold_ns[ARX_UNASKED] = (uint64_t)hold_s * ARX_SECOND + stagger;
   b->comm->hold_ns[ARX_ASKED] =
-      hold_s ? arx_most((uint64_t)hold_s, (uint64_t)hold_asked_s) * ARX_SECOND + stagger : 0;
+      hold_s ? arx_max((uint64_t)hold_s, (uint64_t)hold_asked_s) * ARX_SECOND + stagger : 0;
   for (int i = 0; i < AGREED_SETTINGS; i++) {
     long value = 0;
     if (arx_setting_number(agreed_settings[i], &value, error)) return error->status;
@@ -91,7 +91,7 @@ static arx_status introduce(builder *b, arx_error *error) {
   if (b->world == 1) return ARX_OK;
   if (b->stages && !(comm->proxy.stages = arx_stages_new())) return out_of_memory(error);
   if (arx_fabric_start(error)) return error->status;
-  b->mine.member = arx_fabric_card();
+  b->mine.member = arx_fabric_address();
   static _Atomic uint64_t made;
   b->mine.id =
       b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15); /* so that short ones differ too */
@@ -122,7 +122,7 @@ static arx_status survey(builder *b, arx_error *error) {
     b->comm->proxy.members[rank] = b->all[rank].member;
     if (rank != b->rank && check_peer(b, rank, error)) return error->status;
   }
-  if (arx_fabric_settle(b->comm->proxy.members, (size_t)b->world, error)) return error->status;
+  if (arx_fabric_wait_for_peers(b->comm->proxy.members, (size_t)b->world, error)) return error->status;
   for (int rank = 0; rank < b->world; rank++) {
     if (rank == b->rank) continue;
     arx_reach reach = arx_fabric_reach(b->all[rank].member.node);
@@ -130,7 +130,7 @@ static arx_status survey(builder *b, arx_error *error) {
       return arx_fail(error, ARX_ERROR_REMOTE, "the route to rank %d (%s) was lost", rank,
                       b->all[rank].member.box);
     }
-    b->mine.hops[rank] = (uint8_t)arx_least((uint64_t)reach.hops, TCP_COST - 1);
+    b->mine.hops[rank] = (uint8_t)arx_min((uint64_t)reach.hops, TCP_COST - 1);
     b->mine.tcp |= (uint32_t)reach.tcp << rank;
   }
   return ARX_OK;
@@ -166,7 +166,7 @@ static void choose_geometry(builder *b) {
       raise_to(&b->receives[exchange], b->schedule.legs - b->schedule.sends);
     }
     raise_to(&b->places, places);
-    offer = arx_least(offer, b->all[rank].offer);
+    offer = arx_min(offer, b->all[rank].offer);
   }
   const int64_t *settings = b->mine.settings;
   arx_tuning *tuning = &b->comm->tuning;

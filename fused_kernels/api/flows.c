@@ -42,7 +42,7 @@ arx_status arx_listen_to_peers(builder *b, arx_error *error) {
     for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
       if (live->leg.sends) continue;
       char *handle = b->my_handles + handle_offset(b, 0, exchange, position++);
-      if (arx_listen(ARX_FLOW_BATCH_OFFERS | ARX_FLOW_STANDING, handle, &live->flow, error))
+      if (arx_listen(ARX_FLOW_BATCH_CTS | ARX_FLOW_PREPOSTED, handle, &live->flow, error))
         return error->status;
     }
   }
@@ -63,7 +63,7 @@ arx_status arx_connect_to_peers(builder *b, arx_error *error) {
       size_t offset =
           handle_offset(b, live->leg.peer, exchange, arx_matching_receive(&b->schedule, &live->leg));
       if (arx_connect(b->all_handles + offset, &live->flow, error)) return error->status;
-      arx_flow_keep_in_step(live->flow, sends++);
+      arx_flow_set_lane_offset(live->flow, sends++);
     }
   }
   return ARX_OK;

@@ -38,7 +38,7 @@ void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out) {
   }
   arx_tuning tuning = comm->tuning;
   record->one_shot_bytes = tuning.one_shot_bytes == ARX_MAX_CALL_BYTES ? UINT64_MAX : tuning.one_shot_bytes;
-  record->chunk_bytes = arx_least(tuning.chunk ? tuning.chunk : tuning.ample_chunk, tuning.capacity);
+  record->chunk_bytes = arx_min(tuning.chunk ? tuning.chunk : tuning.ample_chunk, tuning.capacity);
   if (!record->chunk_bytes) record->chunk_bytes = tuning.capacity;
   record->slot_bytes = tuning.capacity;
   record->coded_shard_bytes = tuning.coded_shard;

@@ -22,7 +22,7 @@ ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool faile
     const uint64_t row = batch * (ARX_THREADS / lanes) + team;
     if (row >= norm.rows) return;
     for (uint64_t at = uint64_t{lane} * ARX_PACK; at < row_bytes; at += uint64_t{lanes} * ARX_PACK) {
-      visit(row * row_bytes + at, at, static_cast<int>(arx_least(ARX_PACK, row_bytes - at)));
+      visit(row * row_bytes + at, at, static_cast<int>(arx_min(ARX_PACK, row_bytes - at)));
     }
   };
   const auto is_first = [&](uint64_t in_row) { return in_row < uint64_t{lanes} * ARX_PACK; };

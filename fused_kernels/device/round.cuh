@@ -23,7 +23,7 @@ ARX_RARE void hold(const arx_site &site) {
   uint64_t since = clock_ns();
   while (const uint64_t limit = acquire_from_host(&signals->hold.ns)) {
     const uint64_t now = clock_ns();
-    since = arx_least(since, now);  // the clock can be set back
+    since = arx_min(since, now);  // the clock can be set back
     if (now - since > limit) {
       release_to_host(&signals->fault.halted, 1);
       return halt();
@@ -81,8 +81,8 @@ class Round {
 
   // This round's part of a shard of `buffer`. The last shards of an all-reduce may be short or empty.
   ARX_DEVICE Span part(const char *buffer, int shard) const {
-    const uint64_t start = arx_least(offset(shard), launch_.plan.total);
-    return span(buffer, start, static_cast<int>(arx_least(bytes_, launch_.plan.total - start)));
+    const uint64_t start = arx_min(offset(shard), launch_.plan.total);
+    return span(buffer, start, static_cast<int>(arx_min(bytes_, launch_.plan.total - start)));
   }
 
   ARX_DEVICE Span output(int shard) const {
@@ -164,7 +164,7 @@ class Round {
         const uint64_t *word = &launch_.site.signals->arrived[exchange].word;
         if (at && block_any(thread_index() == 0 && acquire_from_host(word) > first(exchange))) return;
         block_prefetch(static_cast<const char *>(range.start) + at,
-                       static_cast<unsigned>(arx_least(kStep, range.bytes - at)));
+                       static_cast<unsigned>(arx_min(kStep, range.bytes - at)));
       }
     }
   }
@@ -180,7 +180,7 @@ class Round {
  private:
   ARX_DEVICE int chunk_of(uint64_t shard) const {
     const uint64_t chunk = launch_.plan.chunk;
-    return static_cast<int>(arx_least(chunk, shard - arx_least(shard, index_ * chunk)));
+    return static_cast<int>(arx_min(chunk, shard - arx_min(shard, index_ * chunk)));
   }
 
   ARX_DEVICE arx_label label() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }

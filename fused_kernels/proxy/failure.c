@@ -136,7 +136,7 @@ static void name_round(const arx_track *track, uint64_t round, char *text, size_
 
 void arx_fail_deserted(arx_proxy *proxy, const arx_track *track, const arx_live_leg *live) {
   char round[160];
-  name_round(track, arx_most(live->done, track->arrived - (track->arrived == track->rung)), round,
+  name_round(track, arx_max(live->done, track->arrived - (track->arrived == track->rung)), round,
              sizeof round);
   bool left = arx_flow_how_ended(live->flow) == ARX_ENDED_BY_PEER;
   arx_proxy_fail(proxy, ARX_ERROR_REMOTE, "rank %d (%s) %s, and was needed for %s: %s", live->leg.peer,

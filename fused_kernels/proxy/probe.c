@@ -93,7 +93,7 @@ static bool poll_probe(arx_poller *poller, uint64_t now) {
     if (proxy->closed || track->arrived < track->rung) return true;
   }
   now = arx_now();
-  if (self->burst_began_at) self->best_burst_ns = arx_least(self->best_burst_ns, now - self->burst_began_at);
+  if (self->burst_began_at) self->best_burst_ns = arx_min(self->best_burst_ns, now - self->burst_began_at);
   if (self->bursts_left-- == 0) {
     atomic_store(&self->done, true);
     return true;
@@ -110,7 +110,7 @@ arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample) {
   probe self = {.poller.poll = poll_probe,
                 .proxy = proxy,
                 .bursts_left = sample ? BURSTS : 0,
-                .block = arx_least(BURST_BLOCK, proxy->site.stride - ARX_LINE),
+                .block = arx_min(BURST_BLOCK, proxy->site.stride - ARX_LINE),
                 .best_burst_ns = UINT64_MAX >> 20};
   arx_poller_add(&self.poller);
   arx_fabric_wake();

@@ -42,7 +42,7 @@ static bool read_doorbells(arx_proxy *proxy, arx_track *track) {
     track->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
     if (track->rounds[slot].uneven)
       memcpy(track->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
-    track->consumed = arx_most(track->consumed, doorbell->first);
+    track->consumed = arx_max(track->consumed, doorbell->first);
     track->launches[(doorbell->label.signature >> ARX_KERNEL_SHIFT) % ARX_KERNEL_CODES] +=
         doorbell->first == track->rung;
   }
@@ -119,10 +119,10 @@ static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *li
 
 /* A slot takes a new block once the kernel has read the old one, and every send of it has ended. */
 static uint64_t first_occupied(const arx_track *track, const arx_live_leg *receive) {
-  uint64_t round = receive->leg.delivers ? arx_least(track->arrived, track->consumed) : receive->done;
+  uint64_t round = receive->leg.delivers ? arx_min(track->arrived, track->consumed) : receive->done;
   const arx_live_leg *end = track->legs + track->leg_count;
   for (const arx_live_leg *send = receive + 1; send < end && send->leg.sends; send++) {
-    round = arx_least(round, send->done);
+    round = arx_min(round, send->done);
   }
   return round;
 }
@@ -189,13 +189,13 @@ static void publish(arx_proxy *proxy, arx_track *track) {
   arx_arrivals *arrivals = &proxy->site.signals->arrived[track->exchange];
   uint64_t allowed = track->rung, landed = track->rung;
   EACH_LEG(live, track) {
-    if (live->leg.delivers) landed = arx_least(landed, live->done);
+    if (live->leg.delivers) landed = arx_min(landed, live->done);
     if (live->leg.sends && live->leg.after == ARX_DOORBELL) {
-      allowed = arx_least(allowed, live->done + ARX_SEND_LAG);
+      allowed = arx_min(allowed, live->done + ARX_SEND_LAG);
     }
   }
   uint64_t before = track->arrived;
-  while (track->arrived < arx_least(allowed, landed) && blocks_match(proxy, track, track->arrived))
+  while (track->arrived < arx_min(allowed, landed) && blocks_match(proxy, track, track->arrived))
     track->arrived++;
   if (track->arrived == before) return;
   track->waiting_since = 0;
@@ -242,7 +242,7 @@ static void audit(arx_proxy *proxy, uint64_t now) {
         __atomic_load_n(&doorbell_of(proxy, track, track->rung)->ready, __ATOMIC_RELAXED) <= track->rung;
     EACH_LEG(live, track) {
       drained &= live->done >= track->rung;
-      if (!live->leg.sends && !live->gone && live->done < arx_least(track->rung, live->posted))
+      if (!live->leg.sends && !live->gone && live->done < arx_min(track->rung, live->posted))
         arx_await(live->requests[live->done % ARX_SLOTS]);
     }
     if (track->arrived == track->rung) continue;

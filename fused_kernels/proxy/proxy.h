@@ -59,7 +59,7 @@ typedef struct arx_proxy {
   bool saw_fault_met, saw_halt;
   unsigned halts;     /* in this process, before the proxy started */
   arx_stages *stages; /* NULL without ARX_STAGES */
-  arx_card members[ARX_MAX_RANKS];
+  arx_node_address members[ARX_MAX_RANKS];
 
   /* Shared with other threads. */
   _Atomic uint64_t limit_ns; /* on a wait; 0 for none */

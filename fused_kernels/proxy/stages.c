@@ -23,7 +23,7 @@ static uint64_t less(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 /* A launch has ended when the next one rings, so its stamps are whole. */
 static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
   uint64_t waited = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
-  uint64_t on_host = arx_least(stages->arrived_at - stages->seen_at, waited);
+  uint64_t on_host = arx_min(stages->arrived_at - stages->seen_at, waited);
   const uint64_t sample[STAGES] = {
       [LAUNCH] = less(next_start, stamps[ARX_SUMMED]),
       [STAGING] = less(stamps[ARX_STAGED], stamps[ARX_STARTED]),
@@ -58,7 +58,7 @@ void arx_stages_arrived(arx_stages *stages, uint64_t arrived) {
 }
 
 void arx_stages_report(arx_stages *stages, int rank) {
-  size_t count = arx_least(stages->count, KEPT);
+  size_t count = arx_min(stages->count, KEPT);
   if (!count) {
     arx_log(ARX_LOG_NOTICE, "rank %d: ARX_STAGES saw no two all-reduces of one round in a row", rank);
     return;

@@ -178,8 +178,8 @@ typedef struct arx_launch {
   };
 } arx_launch;
 
-ARX_SHARED uint64_t arx_least(uint64_t a, uint64_t b) { return a < b ? a : b; }
-ARX_SHARED uint64_t arx_most(uint64_t a, uint64_t b) { return a > b ? a : b; }
+ARX_SHARED uint64_t arx_min(uint64_t a, uint64_t b) { return a < b ? a : b; }
+ARX_SHARED uint64_t arx_max(uint64_t a, uint64_t b) { return a > b ? a : b; }
 ARX_SHARED uint64_t arx_divide_up(uint64_t a, uint64_t b) { return (a + b - 1) / b; }
 ARX_SHARED uint64_t arx_round_up(uint64_t a, uint64_t b) { return arx_divide_up(a, b) * b; }
 ARX_SHARED unsigned arx_element_bytes(arx_dtype dtype) { return dtype == ARX_FP32 ? 4 : 2; }

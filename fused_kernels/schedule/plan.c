@@ -56,7 +56,7 @@ static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
     uint64_t most = tuning->ample_chunk ? tuning->ample_chunk : tuning->capacity;
     while (chunk < most && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
   }
-  return arx_least(chunk, tuning->capacity);
+  return arx_min(chunk, tuning->capacity);
 }
 
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
@@ -67,7 +67,7 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
   uint64_t largest = largest_chunk(tuning, plan.shard), unit = ARX_LINE;
   if (dtype == ARX_BF16 && tuning->coded_shard && plan.shard >= tuning->coded_shard) {
     plan.signature |= ARX_CODED;
-    largest = arx_least(largest, arx_coded_capacity(tuning->capacity));
+    largest = arx_min(largest, arx_coded_capacity(tuning->capacity));
     unit = ARX_TILE;
   }
   if (plan.shard <= largest) {
@@ -110,7 +110,7 @@ static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint6
     if (cost < least) least = cost, best = spread;
     if (largest < 0) return best;
     spent +=
-        2 * arx_divide_up(bytes[largest], (uint64_t)world) + arx_most(tuning->ample_chunk, SMALLEST_CHUNK);
+        2 * arx_divide_up(bytes[largest], (uint64_t)world) + arx_max(tuning->ample_chunk, SMALLEST_CHUNK);
     spread |= UINT32_C(1) << largest;
   }
 }

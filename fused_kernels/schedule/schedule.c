@@ -29,7 +29,7 @@ static void choose_edges(const arx_distances *distances, rank_set *edges) {
     for (int a = 0; a < world; a++) joined[a] = component_of(edges, a);
     for (int a = 0; a < world; a++) {
       for (int b = 0; b < world; b++) {
-        bool due = arx_most(distances->cost[a][b], distances->cost[b][a]) == cost;
+        bool due = arx_max(distances->cost[a][b], distances->cost[b][a]) == cost;
         if (due && !(joined[a] & only(b))) edges[a] |= only(b);
       }
     }

@@ -51,8 +51,8 @@ arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *sampl
   /* A TCP link reports no rate, and its sends complete in batches, which show no pace. */
   if (network->tcp) return (arx_speed){hops * TCP_HOP_NS, burst, true};
   /* The links are no faster than their ports, and no slower than a burst has been. */
-  uint64_t measured = arx_least(at_pace, burst);
-  return (arx_speed){hops * RDMA_HOP_NS, arx_most(measured, at_port_rate), measured > at_port_rate};
+  uint64_t measured = arx_min(at_pace, burst);
+  return (arx_speed){hops * RDMA_HOP_NS, arx_max(measured, at_port_rate), measured > at_port_rate};
 }
 
 /* The size at which one exchange and two take the same time. For S bytes, one shot sends g S and two send
@@ -64,7 +64,7 @@ static uint64_t one_shot_limit(const arx_network *network, const arx_speed *spee
   double saved_ns_per_byte = saved_share * (double)speed->mib_ns / (1 << 20);
   double exchange_ns = (double)(speed->round_ns + KERNEL_TURN_NS);
   if (exchange_ns >= saved_ns_per_byte * MOST_LIMIT) return MOST_LIMIT;
-  return arx_most(LEAST_LIMIT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
+  return arx_max(LEAST_LIMIT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
 }
 
 /* The chunk that takes as long on the wire as an exchange takes to turn round. With ARX_BLOCKS of them in
@@ -77,9 +77,9 @@ static uint64_t ample_chunk(const arx_speed *speed) {
 
 /* The shard at which the bytes saved would have taken as long as the coding does. */
 static uint64_t coded_shard(const arx_network *network, const arx_speed *speed) {
-  uint64_t saved_ns_per_mib = arx_most(1, speed->mib_ns * CODING_SAVES_PERCENT / 100);
+  uint64_t saved_ns_per_mib = arx_max(1, speed->mib_ns * CODING_SAVES_PERCENT / 100);
   uint64_t coding_ns = (uint64_t)CODING_NS * (uint64_t)(network->world - 1);
-  return arx_most(LEAST_CODED, arx_round_up((coding_ns << 20) / saved_ns_per_mib, ARX_TILE));
+  return arx_max(LEAST_CODED, arx_round_up((coding_ns << 20) / saved_ns_per_mib, ARX_TILE));
 }
 
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
@@ -92,7 +92,7 @@ void arx_describe_tuning(const arx_tuning *tuning, const arx_speed *speed, char 
   uint64_t chunk = tuning->chunk ? tuning->chunk : tuning->ample_chunk;
   text[0] = '\0';
   arx_append(text, capacity, "chunks up to %" PRIu64 " KiB, ",
-             (chunk ? arx_least(chunk, tuning->capacity) : tuning->capacity) >> 10);
+             (chunk ? arx_min(chunk, tuning->capacity) : tuning->capacity) >> 10);
   if (tuning->coded_shard)
     arx_append(text, capacity, "shards coded from %" PRIu64 " KiB, ", tuning->coded_shard >> 10);
   if (tuning->one_shot_bytes == ARX_MAX_CALL_BYTES) {

@@ -20,7 +20,7 @@ class Memory {
  public:
   explicit Memory(const reference::Bytes &contents) : bytes_(contents.size()) {
     char *start = nullptr;
-    check(cudaMalloc(&start, arx_most(bytes_, 1)));
+    check(cudaMalloc(&start, arx_max(bytes_, 1)));
     start_.reset(start, cudaFree);
     check(cudaMemcpy(start, contents.data(), bytes_, cudaMemcpyHostToDevice));
   }

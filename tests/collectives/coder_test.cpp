@@ -67,7 +67,7 @@ TEST_F(Coder, EveryNumberOfEscapes) {
       reference::append(plain, ARX_BF16, i % 8 * 64 + i / 8 < zeros ? 0 : 1.5F);
   }
   size_t listed = 0;
-  for (uint32_t zeros = 290; zeros < 350; zeros++) listed += arx_least(arx_round_up(zeros, 4), ARX_TILE_LIST);
+  for (uint32_t zeros = 290; zeros < 350; zeros++) listed += arx_min(arx_round_up(zeros, 4), ARX_TILE_LIST);
   EXPECT_EQ(check(plain), arx_coded_bytes(plain.size(), listed));
 }
 

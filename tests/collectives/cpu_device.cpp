@@ -42,7 +42,7 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *launch, arx_stream /*stream*/,
                              void * /*launched*/, arx_error *error) {
   constexpr unsigned kResident[] = {ARX_BLOCKS, 3, ARX_BLOCKS, ARX_BLOCKS, 1};
-  const uint64_t resident = arx_least(launch->blocks, kResident[arx::increment(&arx::launches) % 5]);
+  const uint64_t resident = arx_min(launch->blocks, kResident[arx::increment(&arx::launches) % 5]);
   const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr,
                                                 arx_is_coded(launch->plan.signature));
   uint64_t started = 0;

@@ -166,19 +166,19 @@ class Run : World {
       index %= ARX_MAX_NODES + 8;
       return nodes.count(index) ? nodes[index] : nodes[index] = Account(index);
     };
-    uint16_t label = 1000;
+    uint16_t lane_id = 1000;
     auto list = [](arx_node &node, arx_edge edge) {
       if (node.edge_count < ARX_MAX_LANES) node.edges[node.edge_count++] = edge;
     };
     for (size_t rows = 1 + which / 32; rows; rows--) {
       const size_t from = input_.Byte(), to = input_.Byte(), count = input_.Byte(), how = input_.Byte();
       const uint8_t kind = how % ARX_LANE_KINDS, root = how / 4 % 2;
-      for (size_t i = 0; i <= count % (count < 224 ? 8 : 200); i++, label += 2) {
+      for (size_t i = 0; i <= count % (count < 224 ? 8 : 200); i++, lane_id += 2) {
         arx_node &a = at(from % (from < 192 ? 8 : 256) + (how & 8 ? i : 0));  // a chain, a star or a bundle
         arx_node &b = at(to % (to < 192 ? 8 : 256) + (how & 16 ? i : 0));
-        const uint16_t far_label = label + 1;
-        list(a, {b.id, label, far_label, kind, root, 4096, "", how >= 240});
-        list(b, {a.id, far_label, label, kind, root, 4096});
+        const uint16_t far_lane_id = lane_id + 1;
+        list(a, {b.id, lane_id, far_lane_id, kind, root, 4096, "", how >= 240});
+        list(b, {a.id, far_lane_id, lane_id, kind, root, 4096});
         if (how / 32 == 6) b.flags = count;
       }
     }

@@ -73,8 +73,8 @@ arx_status fuzz::Receive(size_t set, uint64_t number, std::string &message) {
   return ARX_OK;
 }
 
-arx_card arx_fabric_card() { return {job.rank + uint64_t{1}, "box"}; }
-arx_status arx_fabric_settle(const arx_card *, size_t, arx_error *) { return ARX_OK; }
+arx_node_address arx_fabric_address() { return {job.rank + uint64_t{1}, "box"}; }
+arx_status arx_fabric_wait_for_peers(const arx_node_address *, size_t, arx_error *) { return ARX_OK; }
 arx_fabric_report arx_fabric_counters() { return {true, 100000}; }
 size_t arx_fabric_lanes(arx_lane_report *, size_t) { return 0; }
 void arx_fabric_wake() {}

@@ -34,11 +34,11 @@ class Fabric {
     return route;
   }
 
-  // The nodes that a path visits; -1 for a label that is no lane.
+  // The nodes that a path visits; -1 for a lane id that is no lane.
   std::vector<int> Walk(int from, const arx_path &path) const {
     std::vector<int> visited;
     for (int hop = 0; hop < path.hops && from >= 0; hop++) {
-      const arx_edge *edge = arx_node_edge(&map->nodes[from], path.labels[hop]);
+      const arx_edge *edge = arx_node_edge(&map->nodes[from], path.lane_ids[hop]);
       visited.push_back(from = edge ? arx_map_find(map.get(), edge->peer) : -1);
     }
     return visited;
@@ -92,7 +92,7 @@ TEST(Routes, OnRandomRingsAndChainsAreShortestAndUseBothWaysOnATie) {
       for (int p = 0; p < route.path_count; p++) {
         ASSERT_EQ(route.paths[p].hops, hops);
         EXPECT_EQ(fabric.Walk(0, route.paths[p]).back(), target);
-        lanes.insert(route.paths[p].labels, route.paths[p].labels + hops);
+        lanes.insert(route.paths[p].lane_ids, route.paths[p].lane_ids + hops);
       }
       EXPECT_EQ(lanes.size(), static_cast<size_t>(route.path_count * hops)) << "paths share a lane";
       EXPECT_EQ(fabric.Walk(target, route.back).back(), 0);

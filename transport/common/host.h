@@ -20,24 +20,24 @@ typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_ACCEPT, ARX_O
 
 typedef struct arx_watch {
   arx_source source;
-  uint32_t index; /* of a port's sockets, or a lane's label */
+  uint32_t index; /* of a port's sockets, or a lane's lane id */
 } arx_watch;
 
 /* How a lane's socket gets to the peer. */
-typedef enum arx_way {
-  ARX_WAY_ANYHOW,    /* to an address that need not be the lane's, and so perhaps over the LAN */
-  ARX_WAY_ADDRESS,   /* from the lane's address, by whichever interface the kernel picks */
-  ARX_WAY_INTERFACE, /* by the lane's interface alone */
-} arx_way;
+typedef enum arx_binding {
+  ARX_BIND_NONE,      /* to an address that need not be the lane's, and so perhaps over the LAN */
+  ARX_BIND_ADDRESS,   /* from the lane's address, by whichever interface the kernel picks */
+  ARX_BIND_INTERFACE, /* by the lane's interface alone */
+} arx_binding;
 
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
   const arx_port *port, *peer_port; /* NULL within a box, and for a lane that is made from a hint */
   arx_address address, peer_address;
-  arx_way way;
+  arx_binding binding;
   arx_hint to;
-  uint64_t patience; /* for the socket to connect */
+  uint64_t connect_timeout; /* for the socket to connect */
   uint32_t mtu;
   bool trial;
 } arx_dial;

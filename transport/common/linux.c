@@ -181,8 +181,8 @@ static int connect_to(const arx_dial *dial) {
   if (fd < 0) return -1;
   set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   if (dial->kind != ARX_LANE_TCP) set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
-  if ((dial->way == ARX_WAY_INTERFACE && !bind_to_interface(fd, dial->port)) ||
-      (dial->way != ARX_WAY_ANYHOW && !bind_to_address(fd, dial->port, &dial->address, 0)))
+  if ((dial->binding == ARX_BIND_INTERFACE && !bind_to_interface(fd, dial->port)) ||
+      (dial->binding != ARX_BIND_NONE && !bind_to_address(fd, dial->port, &dial->address, 0)))
     return keep_if(false, fd);
   arx_endpoint end;
   socklen_t length = arx_address_to(&to, dial->to.tcp_port, dial->port ? dial->port->ifindex : 0, &end);

@@ -86,7 +86,7 @@ typedef struct arx_join {
   arx_port port;
   char to_device[ARX_NAME_BYTES];
   arx_address address, to_address;
-  uint16_t label, kind;
+  uint16_t lane_id, kind;
   uint32_t flags, pid;
   uint64_t lane_timeout; /* nanoseconds */
 } arx_join;
@@ -107,10 +107,10 @@ enum {
   ARX_CONTROL_EXPLAINED = 8, /* the status and the text are its owner's reason for closing it */
 };
 
-/* The receiver must have seen this many writes on its lane `label`, or have closed that lane. */
+/* The receiver must have seen this many writes on its lane `lane_id`, or have closed that lane. */
 typedef struct arx_fence {
   uint64_t writes; /* or one of the two below, when the sender has closed its end */
-  uint64_t label;
+  uint64_t lane_id;
 } arx_fence;
 #define ARX_LANE_LOST UINT64_MAX
 #define ARX_LANE_DROPPED (UINT64_MAX - 1) /* on purpose */
@@ -122,7 +122,7 @@ typedef struct arx_control {
   uint64_t completed; /* CLOSE: messages that the closing end had completed */
   arx_fence fences[ARX_MAX_PATHS];
   arx_path back;
-  uint16_t direct_labels[ARX_MAX_PATHS];
+  uint16_t direct_lane_ids[ARX_MAX_PATHS];
   uint32_t epoch;
   uint16_t to_flow, from_flow, text_bytes;
   uint8_t type, hops_left, status, fence_count, direct_count;
@@ -159,7 +159,7 @@ typedef struct arx_frame {
   uint32_t epoch, unused;
   uint16_t flow;
   uint8_t type, hops_left;
-  uint16_t labels[ARX_MAX_HOPS - 1]; /* the next lane is labels[hops_left - 1] */
+  uint16_t lane_ids[ARX_MAX_HOPS - 1]; /* the next lane is lane_ids[hops_left - 1] */
 } arx_frame;
 
 /* Clear-to-send: one posted receive. Address and rkeys are zero unless the route is direct. */

@@ -12,7 +12,7 @@
 typedef struct arx_node_record {
   uint64_t id, box;
   char name[ARX_BOX_BYTES];
-  uint32_t standing, unused;
+  uint32_t liveness, unused;
 } arx_node_record;
 
 /* A port that the settings allow. */
@@ -25,7 +25,7 @@ typedef struct arx_lane_record {
   uint64_t peer, sent_bytes, received_bytes;
   char device[ARX_NAME_BYTES], peer_device[ARX_NAME_BYTES], peer_name[ARX_BOX_BYTES];
   uint32_t peer_pid, megabits, faults;
-  uint16_t label, kind;
+  uint16_t lane_id, kind;
 } arx_lane_record;
 
 /* The lanes from one device to one box that have ended. */

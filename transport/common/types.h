@@ -18,9 +18,9 @@ typedef struct arx_request arx_request;
 /* For arx_listen */
 enum {
   /* Tell the sender of posted receives in batches. For a receiver that always keeps many posted. */
-  ARX_FLOW_BATCH_OFFERS = 1,
+  ARX_FLOW_BATCH_CTS = 1,
   /* A posted receive has no time limit until arx_await, so the flow outlasts any outage while it is idle. */
-  ARX_FLOW_STANDING = 2,
+  ARX_FLOW_PREPOSTED = 2,
 };
 
 typedef enum arx_flow_ending {

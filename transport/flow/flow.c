@@ -44,8 +44,8 @@ arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, 
   arx_flow *flow = new_flow(flows, error);
   if (!flow) return NULL;
   flow->state = ARX_FLOW_LISTENING;
-  flow->batches_cts = flags & ARX_FLOW_BATCH_OFFERS;
-  flow->standing = flags & ARX_FLOW_STANDING;
+  flow->batches_cts = flags & ARX_FLOW_BATCH_CTS;
+  flow->preposted = flags & ARX_FLOW_PREPOSTED;
   memcpy(flow->token, handle->token, sizeof flow->token);
   handle->flow = flow->index;
   return flow;

@@ -67,7 +67,7 @@ struct arx_flow {
   arx_context *context;
   arx_flows *flows;
   arx_flow_state state;
-  bool sends, batches_cts, standing;
+  bool sends, batches_cts, preposted;
   bool active;       /* it is in the list that starts at first_active */
   bool is_copied_to; /* by a thread in arx_flows_deliver */
   uint16_t index, peer_index;
@@ -79,7 +79,7 @@ struct arx_flow {
   uint64_t acked;      /* that the sender has been told have arrived */
   uint32_t last_bytes; /* of the message that arrived last */
   unsigned next_path;
-  bool in_step; /* these two: see arx_flow_keep_in_step */
+  bool in_step; /* these two: see arx_flow_set_lane_offset */
   unsigned place;
   arx_flow *next_active, *next, *previous;
   arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */
@@ -98,7 +98,7 @@ struct arx_flow {
   const void *owner;  /* of an attempt of arx_connect_poll's */
   bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */
-  int only_lane;      /* the label that a survey's flow keeps to, or -1 */
+  int only_lane;      /* the lane id that a survey's flow keeps to, or -1 */
   uint64_t made_at, waiting_since, heard_at, retry_at, retry_gap;
 
   /* Its end */

@@ -4,7 +4,7 @@
 #include "transport/flow/copy.h"
 #include "transport/flow/internal.h"
 
-/* With ARX_FLOW_BATCH_OFFERS, CTS entries wait while the sender holds more than this many times as many. */
+/* With ARX_FLOW_BATCH_CTS, CTS entries wait while the sender holds more than this many times as many. */
 enum { BATCH_RATIO = 3 };
 /* Without it, the ratio is 1 while messages are at most this long; after a longer one, CTS entries never
  * wait. */
@@ -92,11 +92,11 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
   flow->route = (arx_route){
       .path_count = control->direct_count, .direct = control->direct_count > 0, .back = control->back};
   for (size_t i = 0; i < control->direct_count; i++)
-    flow->route.paths[i] = (arx_path){1, {control->direct_labels[i]}};
+    flow->route.paths[i] = (arx_path){1, {control->direct_lane_ids[i]}};
   flow->fence_count = control->fence_count;
   memcpy(flow->fences, control->fences, sizeof flow->fences);
   for (size_t i = 0; i < flow->fence_count; i++) {
-    arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].label);
+    arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].lane_id);
     uint64_t writes = flow->fences[i].writes;
     if (lane && lane->peer.node == flow->peer && writes >= ARX_LANE_DROPPED)
       arx_lane_fail(lane, writes == ARX_LANE_LOST ? ARX_LOSS_FAULT : ARX_LOSS_MEANT,
@@ -112,7 +112,7 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
 static bool start_epoch(arx_flow *flow) {
   if (flow->is_copied_to) return false;
   for (size_t i = 0; i < flow->fence_count; i++) {
-    const arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].label);
+    const arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].lane_id);
     if (lane && lane->writes_seen < flow->fences[i].writes) return false;
   }
   flow->cleared = arx_flow_completed(flow);
@@ -127,7 +127,7 @@ static bool start_epoch(arx_flow *flow) {
 static bool describe(const arx_flow *flow, const arx_request *request, arx_cts *cts) {
   *cts = (arx_cts){.capacity = request->bytes};
   for (size_t i = 0; request->region && i < flow->route.path_count; i++) {
-    const arx_lane *lane = arx_lane_up(flow->flows->links, flow->route.paths[i].labels[0]);
+    const arx_lane *lane = arx_lane_up(flow->flows->links, flow->route.paths[i].lane_ids[0]);
     /* Without that lane, the sender is about to start another epoch. */
     if (!lane || !lane->pd || lane->peer.node != flow->peer || !arx_request_attach(request, lane))
       return false;
@@ -169,7 +169,7 @@ static bool send_cts(arx_flow *flow, arx_lane *lane) {
 arx_pumped arx_receiver_pump(arx_flow *flow) {
   arx_pumped pumped = {false, false};
   while ((flow->state == ARX_FLOW_OPEN || flow->state == ARX_FLOW_SYNCING) && has_news(flow) &&
-         arx_lane_up(flow->flows->links, flow->route.back.labels[0])) {
+         arx_lane_up(flow->flows->links, flow->route.back.lane_ids[0])) {
     arx_lane *lane = arx_forward_admit(flow->flows->forward, &flow->route.back, ARX_SMALL);
     pumped.more = !lane || (flow->state == ARX_FLOW_SYNCING && !start_epoch(flow));
     if (pumped.more || !send_cts(flow, lane)) break;

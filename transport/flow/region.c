@@ -58,7 +58,7 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
   }
   /* For the present route now, so that a failure comes at set-up; for a later one when it is taken. */
   for (size_t i = 0; i < flow->route.path_count; i++) {
-    const arx_lane *lane = arx_lane_up(flows->links, flow->route.paths[i].labels[0]);
+    const arx_lane *lane = arx_lane_up(flows->links, flow->route.paths[i].lane_ids[0]);
     arx_status status = lane ? attach(flows, memory, lane, error) : ARX_AGAIN;
     if (status == ARX_OK || status == ARX_AGAIN) continue;
     arx_memory_release(memory);

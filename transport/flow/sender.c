@@ -75,7 +75,7 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *c
   unsigned count = flow->route.path_count;
   if (!count) return false;
   for (unsigned i = 0; i < count; i++) {
-    lanes[i] = arx_lane_up(flow->flows->links, flow->route.paths[i].labels[0]);
+    lanes[i] = arx_lane_up(flow->flows->links, flow->route.paths[i].lane_ids[0]);
     if (!lanes[i] || !lanes[i]->ops->has_room(lanes[i], ARX_WRITES) || !arx_request_attach(request, lanes[i]))
       return false;
   }
@@ -148,8 +148,8 @@ static void resume(arx_flow *flow, uint64_t completed) {
   }
   flow->fence_count = flow->route.direct ? flow->route.path_count : 0;
   for (size_t i = 0; i < flow->fence_count; i++) {
-    flow->fence_lanes[i] = flow->route.paths[i].labels[0];
-    flow->fences[i].label = flow->route.far_labels[i];
+    flow->fence_lanes[i] = flow->route.paths[i].lane_ids[0];
+    flow->fences[i].lane_id = flow->route.far_lane_ids[i];
   }
   atomic_store_explicit(&flow->met, true, memory_order_release);
 }
@@ -178,13 +178,13 @@ void arx_sender_sync(arx_flow *flow) {
   arx_control control = {
       .type = ARX_CONTROL_SYNC, .back = flow->route.back, .fence_count = (uint8_t)flow->fence_count};
   control.direct_count = flow->route.direct ? (uint8_t)flow->route.path_count : 0;
-  memcpy(control.direct_labels, flow->route.far_labels, sizeof control.direct_labels);
+  memcpy(control.direct_lane_ids, flow->route.far_lane_ids, sizeof control.direct_lane_ids);
   for (size_t i = 0; i < flow->fence_count; i++) {
     const arx_links *links = flow->flows->links;
-    uint16_t label = flow->fence_lanes[i];
-    const arx_lane *lane = arx_lane_up(links, label);
-    uint64_t closed = links->dropped[label % ARX_MAX_LANES] == label ? ARX_LANE_DROPPED : ARX_LANE_LOST;
-    control.fences[i] = (arx_fence){lane ? lane->writes_posted : closed, flow->fences[i].label};
+    uint16_t lane_id = flow->fence_lanes[i];
+    const arx_lane *lane = arx_lane_up(links, lane_id);
+    uint64_t closed = links->dropped[lane_id % ARX_MAX_LANES] == lane_id ? ARX_LANE_DROPPED : ARX_LANE_LOST;
+    control.fences[i] = (arx_fence){lane ? lane->writes_posted : closed, flow->fences[i].lane_id};
   }
   arx_flow_tell_peer(flow, &control);
 }

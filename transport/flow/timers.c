@@ -85,7 +85,7 @@ static bool excuses_silence(arx_flow *flow, bool met) {
 }
 
 static bool stands_idle(const arx_flow *flow) {
-  return flow->standing && flow->state != ARX_FLOW_DRAINING &&
+  return flow->preposted && flow->state != ARX_FLOW_DRAINING &&
          atomic_load_explicit(&flow->awaited, memory_order_relaxed) <= arx_flow_completed(flow);
 }
 

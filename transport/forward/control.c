@@ -5,7 +5,7 @@
 
 static void pass_on(arx_forward *forward, const arx_control *control) {
   const arx_route *route = arx_route_to(forward->wireup, control->to);
-  arx_lane *lane = route->path_count ? arx_lane_up(forward->links, route->paths[0].labels[0]) : NULL;
+  arx_lane *lane = route->path_count ? arx_lane_up(forward->links, route->paths[0].lane_ids[0]) : NULL;
   /* No other kind may go so, or a flow with no route would not find its peer silent. */
   if (!route->path_count && (control->type == ARX_CONTROL_CLOSE || control->type == ARX_CONTROL_CLOSED))
     lane = arx_wireup_last_resort(forward->wireup, control->to);
@@ -40,9 +40,9 @@ static void route_datagram(arx_forward *forward, arx_datagram_header *header, co
   } else if (header->to == forward->context->self.node) {
     lane = arx_lane_any(forward->links, header->to_client - 1);
     if (lane && !lane->status_client) return;
-  } else if (index != ARX_NO_NODE && w->map.standing[index] == ARX_LIVE && header->hops_left--) {
+  } else if (index != ARX_NO_NODE && w->map.liveness[index] == ARX_LIVE && header->hops_left--) {
     const arx_route *route = arx_route_to(w, header->to);
-    if (route->path_count) lane = arx_lane_up(forward->links, route->paths[0].labels[0]);
+    if (route->path_count) lane = arx_lane_up(forward->links, route->paths[0].lane_ids[0]);
   }
   if (lane && !lane->stalled) arx_lane_send_datagram(lane, header, payload, bytes);
 }
@@ -72,7 +72,7 @@ bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const ch
     lane->status_client = true;
     header.to = header.to ? header.to : self->node;
     header.from = self->node;
-    header.from_client = lane->label + 1U;
+    header.from_client = lane->id + 1U;
     header.hops_left = ARX_MAX_NODES;
   }
   route_datagram(forward, &header, data + sizeof header, bytes - sizeof header);

@@ -106,14 +106,14 @@ static void transmit(arx_lane *lane, arx_queue queue, arx_packet *packet) {
 }
 
 arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, arx_queue queue) {
-  arx_lane *lane = arx_lane_up(forward->links, path->labels[0]);
+  arx_lane *lane = arx_lane_up(forward->links, path->lane_ids[0]);
   return lane && admits(lane, queue, path->hops - 1U) ? lane : NULL;
 }
 
 void arx_forward_send(arx_lane *lane, const arx_path *path, arx_queue queue, arx_packet *packet) {
   arx_frame *frame = packet->head.iov_base;
   frame->hops_left = (uint8_t)(path->hops - 1);
-  for (unsigned hop = 1; hop < path->hops; hop++) frame->labels[path->hops - 1 - hop] = path->labels[hop];
+  for (unsigned hop = 1; hop < path->hops; hop++) frame->lane_ids[path->hops - 1 - hop] = path->lane_ids[hop];
   transmit(lane, queue, packet);
 }
 
@@ -129,7 +129,7 @@ static void queue_for_next_lane(arx_rx_slot *slot) {
   arx_context *c = forward->context;
   arx_frame *frame = (arx_frame *)slot->data;
   uint32_t hops_after = --frame->hops_left;
-  arx_lane *next = arx_lane_up(forward->links, frame->labels[hops_after]);
+  arx_lane *next = arx_lane_up(forward->links, frame->lane_ids[hops_after]);
   window_of(slot->lane, slot->queue)->held++;
   forward->relayed_at = c->now;
   arx_keep_hot(c, c->now);

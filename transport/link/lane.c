@@ -17,7 +17,7 @@ void arx_lane_check_socket(arx_lane *lane) {
     errno = failure;
     arx_lane_fail(lane, ARX_LOSS_FAULT, "its socket failed: %m");
   } else if (backlog != lane->watching_output) {
-    lane->context->host.watch(lane->socket.fd, (arx_watch){ARX_ON_LANE, lane->label}, backlog);
+    lane->context->host.watch(lane->socket.fd, (arx_watch){ARX_ON_LANE, lane->id}, backlog);
     lane->watching_output = backlog;
   }
 }

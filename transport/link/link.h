@@ -135,7 +135,7 @@ struct arx_lane {
   struct arx_queue_pairs *qps; /* these two on an open RDMA lane */
   struct ibv_pd *pd;
   arx_lane_state state;
-  uint16_t label;
+  uint16_t id;
   uint64_t writes_posted, writes_seen, bytes_in_flight;
   uint64_t turn;           /* of its last write that was not empty, among those of all lanes */
   uint64_t long_in_flight; /* the bytes of writes that are parts of long messages */
@@ -158,7 +158,7 @@ struct arx_lane {
   bool roundabout; /* as ARX_JOIN_ROUNDABOUT */
   bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
   uint64_t connect_by; /* when a socket that has not connected is given up */
-  uint16_t peer_label;
+  uint16_t peer_lane_id;
   uint32_t peer_pid;
   arx_identity peer;
   arx_port port, peer_port;
@@ -189,11 +189,11 @@ struct arx_links {
   arx_context *context;
   arx_link_callbacks tell;
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
-  uint16_t dropped[ARX_MAX_LANES]; /* the label of the last lane there that was closed on purpose */
+  uint16_t dropped[ARX_MAX_LANES]; /* the lane id of the last lane there that was closed on purpose */
   arx_memories memories;
   uint64_t last_turn;
   uint8_t last_root; /* of the lane that had that turn */
-  uint16_t last_label;
+  uint16_t last_lane_id;
   bool was_refused;    /* the last registration that failed did so for a limit on pinned memory */
   bool bulk_by_socket; /* on every new lane, because of that */
   bool missed_flush;   /* in closing the last RDMA lane */
@@ -204,19 +204,19 @@ struct arx_links {
 #define ARX_EACH_LANE(links, lane) \
   for (arx_lane *lane = (links)->lanes; lane; lane = (lane)->next) /* NOLINT */
 
-/* The lane with this label, in any state before ARX_CLOSED. */
-static inline arx_lane *arx_lane_any(const arx_links *links, uint64_t label) {
-  arx_lane *lane = links->lane_at[label % ARX_MAX_LANES];
-  return lane && lane->label == label ? lane : NULL;
+/* The lane with this lane id, in any state before ARX_CLOSED. */
+static inline arx_lane *arx_lane_any(const arx_links *links, uint64_t lane_id) {
+  arx_lane *lane = links->lane_at[lane_id % ARX_MAX_LANES];
+  return lane && lane->id == lane_id ? lane : NULL;
 }
 
-static inline arx_lane *arx_lane_up(const arx_links *links, uint64_t label) {
-  arx_lane *lane = arx_lane_any(links, label);
+static inline arx_lane *arx_lane_up(const arx_links *links, uint64_t lane_id) {
+  arx_lane *lane = arx_lane_any(links, lane_id);
   return lane && lane->state == ARX_UP ? lane : NULL;
 }
 
 static inline struct ibv_mr *arx_memory_on(const arx_memory *memory, const arx_lane *lane) {
-  return memory->on_lane[lane->label % ARX_MAX_LANES];
+  return memory->on_lane[lane->id % ARX_MAX_LANES];
 }
 
 /* The steps of making a lane. The first takes over `fd`, also when it returns NULL; the others fail the lane
@@ -286,8 +286,8 @@ static inline bool arx_links_poll(arx_links *links) {
   return any;
 }
 
-/* The socket of the lane with this label is ready. */
-void arx_links_ready(arx_links *links, uint32_t label);
+/* The socket of the lane with this lane id is ready. */
+void arx_links_ready(arx_links *links, uint32_t lane_id);
 
 /* Heartbeats and time limits. */
 void arx_links_tick(arx_links *links);

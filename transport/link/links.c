@@ -6,10 +6,11 @@
 
 arx_lane *arx_lane_new(arx_links *links, int fd) {
   arx_context *c = links->context;
-  for (int tries = 0; tries < ARX_MAX_LANES && links->lane_at[++links->last_label % ARX_MAX_LANES];) tries++;
-  uint16_t label = links->last_label;
-  arx_lane *lane = links->lane_at[label % ARX_MAX_LANES] ? NULL : calloc(1, sizeof *lane);
-  if (!lane || !c->host.watch(fd, (arx_watch){ARX_ON_LANE, label}, false) ||
+  for (int tries = 0; tries < ARX_MAX_LANES && links->lane_at[++links->last_lane_id % ARX_MAX_LANES];)
+    tries++;
+  uint16_t lane_id = links->last_lane_id;
+  arx_lane *lane = links->lane_at[lane_id % ARX_MAX_LANES] ? NULL : calloc(1, sizeof *lane);
+  if (!lane || !c->host.watch(fd, (arx_watch){ARX_ON_LANE, lane_id}, false) ||
       !arx_socket_open(&lane->socket, &c->host, fd)) {
     c->host.close(fd);
     free(lane);
@@ -17,11 +18,11 @@ arx_lane *arx_lane_new(arx_links *links, int fd) {
   }
   lane->context = c;
   lane->links = links;
-  lane->label = label;
+  lane->id = lane_id;
   lane->bulk_by_socket = links->bulk_by_socket;
   lane->beat_gap = c->config.lane_timeout / ARX_BEATS;
   lane->made_at = lane->heard_at = lane->beat_at = c->now;
-  links->lane_at[label % ARX_MAX_LANES] = lane;
+  links->lane_at[lane_id % ARX_MAX_LANES] = lane;
   arx_lane **end = &links->lanes;
   while (*end) end = &(*end)->next;
   *end = lane;
@@ -69,8 +70,8 @@ static bool must_wait(const arx_lane *lane) {
   return lane->state == ARX_JOINING && !lane->dialled && arx_pass_is_long(lane->context);
 }
 
-void arx_links_ready(arx_links *links, uint32_t label) {
-  arx_lane *lane = arx_lane_any(links, label);
+void arx_links_ready(arx_links *links, uint32_t lane_id) {
+  arx_lane *lane = arx_lane_any(links, lane_id);
   if (!lane || must_wait(lane)) return; /* the host reports it again */
   arx_socket_flush(&lane->socket);
   arx_lane_read(lane);
@@ -123,10 +124,10 @@ static void close_lane(arx_lane *lane) {
     if (lane->loss == ARX_LOSS_MEANT) arx_lane_say(lane, ARX_MESSAGE_BYE, NULL, 0);
   }
   if (lane->ops) lane->ops->close(lane);
-  if (lane->loss == ARX_LOSS_MEANT) lane->links->dropped[lane->label % ARX_MAX_LANES] = lane->label;
+  if (lane->loss == ARX_LOSS_MEANT) lane->links->dropped[lane->id % ARX_MAX_LANES] = lane->id;
   lane->links->tell.closed(lane);
   arx_socket_close(&lane->socket);
-  lane->links->lane_at[lane->label % ARX_MAX_LANES] = NULL;
+  lane->links->lane_at[lane->id % ARX_MAX_LANES] = NULL;
   lane->state = ARX_CLOSED;
 }
 

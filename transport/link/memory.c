@@ -116,7 +116,7 @@ arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error
     mr = verbs->reg_mr(lane->pd, memory->start, memory->bytes, 0);
   if (!mr) memory->links->was_refused = errno == ENOMEM || errno == EPERM;
   if (!mr) return arx_pinning_failed(errno, memory->bytes, lane->port.device, error);
-  memory->on_lane[lane->label % ARX_MAX_LANES] = mr;
+  memory->on_lane[lane->id % ARX_MAX_LANES] = mr;
   if (to_count) memory->counted = true, *pinned += memory->bytes;
   return ARX_OK;
 }
@@ -125,6 +125,6 @@ void arx_memory_detach_all(const arx_lane *lane) {
   const arx_memories *all = &lane->links->memories;
   for (size_t i = 0; i < all->bucket_count; i++) {
     for (arx_memory *memory = LIST_FIRST(&all->buckets[i]); memory; memory = LIST_NEXT(memory, in_bucket))
-      detach(memory, lane->label % ARX_MAX_LANES);
+      detach(memory, lane->id % ARX_MAX_LANES);
   }
 }

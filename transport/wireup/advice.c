@@ -65,7 +65,7 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
   ARX_EACH_LANE (w->links, lane) {
     for (size_t i = 0; i < route->relay_count; i++)
       if (route->relays[i] == lane->peer.node && lane->state != ARX_CLOSED)
-        w->bypassed_at[lane->label % ARX_MAX_LANES] = w->context->now;
+        w->bypassed_at[lane->id % ARX_MAX_LANES] = w->context->now;
   }
 }
 
@@ -76,7 +76,7 @@ static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
   /* A queue pair can fail before the socket tells of an orderly end. */
   if (lane->loss != ARX_LOSS_PEER_GONE)
     return lane->loss == ARX_LOSS_FAULT && !arx_gossip_is_leaving(w, lane->peer.node);
-  uint64_t bypassed_at = w->bypassed_at[lane->label % ARX_MAX_LANES];
+  uint64_t bypassed_at = w->bypassed_at[lane->id % ARX_MAX_LANES];
   return (bypassed_at && c->now < bypassed_at + c->config.lane_timeout) ||
          arx_node_relays_through(&w->map.nodes[0], lane->peer.node);
 }
@@ -201,7 +201,7 @@ static const arx_candidate *best_failure(const arx_wireup *w, uint64_t node) {
 
 static bool explain_limit(arx_wireup *w, uint64_t node, char *text, size_t capacity) {
   int index = arx_map_find(&w->map, node);
-  bool too_far = index > 0 && w->map.standing[index] > ARX_GONE && !arx_route_to(w, node)->path_count;
+  bool too_far = index > 0 && w->map.liveness[index] > ARX_GONE && !arx_route_to(w, node)->path_count;
   bool out_of_lanes = w->context->now < w->out_of_lanes_until, overfull = arx_map_overfull(w);
   if (too_far)
     arx_append(text, capacity,

@@ -113,7 +113,7 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsign
   const arx_port_sockets *sockets = candidate->sockets;
   arx_dial dial = {.peer = candidate->hello.from,
                    .kind = ARX_LANE_SAME_BOX,
-                   .patience = doubled(ARX_PATIENCE, setbacks_of(candidate), 3)};
+                   .connect_timeout = doubled(ARX_PATIENCE, setbacks_of(candidate), 3)};
   if (!sockets) return dial;
   dial.kind = is_rdma(candidate) ? ARX_LANE_RDMA : ARX_LANE_TCP;
   dial.port = &sockets->port;
@@ -128,11 +128,11 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsign
   /* listening.c says what each of the first two ways can miss. */
   bool interface_first =
       candidate->score <= 1 || arx_port_shares_subnet(&w->ports, dial.port, sockets->family);
-  dial.way = turn == ROUNDABOUT_TURN          ? ARX_WAY_ANYHOW
-             : interface_first == (turn == 0) ? ARX_WAY_INTERFACE
-                                              : ARX_WAY_ADDRESS;
+  dial.binding = turn == ROUNDABOUT_TURN          ? ARX_BIND_NONE
+                 : interface_first == (turn == 0) ? ARX_BIND_INTERFACE
+                                                  : ARX_BIND_ADDRESS;
   dial.to = candidate->hello.hint;
-  if (dial.way == ARX_WAY_ANYHOW) return dial;
+  if (dial.binding == ARX_BIND_NONE) return dial;
   memcpy(dial.to.address, pairing.remote.bytes, sizeof dial.to.address);
   dial.to.tcp_port = candidate->hello.tcp_port;
   return dial;
@@ -187,7 +187,7 @@ static void dial(arx_wireup *w, arx_candidate *candidate, arx_dial attempt) {
   char cause[ARX_ERROR_BYTES / 8] = "no answer";
   candidate->lane = NULL;
   if (!attempt.port ||
-      (attempt.to.tcp_port && (attempt.way != ARX_WAY_ANYHOW || wire_answers(w, &attempt)))) {
+      (attempt.to.tcp_port && (attempt.binding != ARX_BIND_NONE || wire_answers(w, &attempt)))) {
     candidate->lane = arx_handshake_dial(w, &attempt);
     if (!candidate->lane) snprintf(cause, sizeof cause, "%m");
   }

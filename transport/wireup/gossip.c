@@ -40,18 +40,18 @@ void arx_introduce_soon(arx_wireup *w, uint64_t node) {
 
 bool arx_map_overfull(const arx_wireup *w) {
   for (int i = 0; i < w->map.count; i++)
-    if (w->map.nodes[i].flags & ARX_NODE_OVERFULL && w->map.standing[i] == ARX_LIVE) return true;
+    if (w->map.nodes[i].flags & ARX_NODE_OVERFULL && w->map.liveness[i] == ARX_LIVE) return true;
   return false;
 }
 
 static void tell_of_freezes(arx_wireup *w) {
   for (int i = 1; i < w->map.count; i++) {
-    arx_standing standing = w->map.standing[i];
+    arx_liveness liveness = w->map.liveness[i];
     const char *name = w->map.nodes[i].name;
-    if (standing == ARX_FROZEN && !w->notes[i].told_frozen)
+    if (liveness == ARX_FROZEN && !w->notes[i].told_frozen)
       arx_emit(ARX_EVENT(PEER_FROZEN, .peer_box = name));
-    if (standing == ARX_LIVE && w->notes[i].told_frozen) arx_emit(ARX_EVENT(PEER_THAWED, .peer_box = name));
-    if (standing >= ARX_FROZEN) w->notes[i].told_frozen = standing == ARX_FROZEN;
+    if (liveness == ARX_LIVE && w->notes[i].told_frozen) arx_emit(ARX_EVENT(PEER_THAWED, .peer_box = name));
+    if (liveness >= ARX_FROZEN) w->notes[i].told_frozen = liveness == ARX_FROZEN;
   }
 }
 
@@ -93,7 +93,7 @@ static void note_lost_lane(arx_wireup *w, const arx_node *before, const arx_node
   for (size_t e = 0; e < before->edge_count; e++) {
     const arx_edge *edge = &before->edges[e];
     int peer = arx_map_find(&w->map, edge->peer);
-    if (peer == ARX_NO_NODE || arx_node_edge(after, edge->label)) continue;
+    if (peer == ARX_NO_NODE || arx_node_edge(after, edge->lane_id)) continue;
     snprintf(w->last_loss, sizeof w->last_loss, "from %s on %s to %s", edge->device, before->name,
              w->map.nodes[peer].name);
   }
@@ -111,7 +111,7 @@ static void record(arx_wireup *w, int index, const arx_node *node) {
   bool moved =
       is_new || !same_ports(known, node) || w->context->now > w->map.heard_at[index] + 2 * REPEAT_EVERY;
   if (is_new) {
-    w->map.standing[index] = ARX_UNREACHED;
+    w->map.liveness[index] = ARX_UNREACHED;
     w->notes[index].told_frozen = false;
   } else {
     note_lost_lane(w, known, node);
@@ -131,8 +131,8 @@ static int make_room(arx_wireup *w) {
     return w->map.count++;
   }
   for (int i = 1; i < w->map.count; i++)
-    if (w->map.standing[i] == ARX_GONE ||
-        (w->map.standing[i] == ARX_UNREACHED && c->now > w->map.heard_at[i] + REPEAT_EVERY))
+    if (w->map.liveness[i] == ARX_GONE ||
+        (w->map.liveness[i] == ARX_UNREACHED && c->now > w->map.heard_at[i] + REPEAT_EVERY))
       return i;
   arx_emit_once(c, ARX_EVENT(TOO_MANY_NODES, .limit = ARX_MAX_NODES));
   w->overfull_until = c->now + 2 * REPEAT_EVERY;
@@ -155,7 +155,7 @@ void arx_gossip_greet(const arx_wireup *w, arx_lane *lane) {
   for (int i = 1; i < w->map.count; i++) {
     const arx_node *node = &w->map.nodes[i];
     bool is_fresh = w->context->now < w->map.heard_at[i] + REPEAT_EVERY;
-    if (w->map.standing[i] > ARX_GONE || (w->map.standing[i] == ARX_UNREACHED && is_fresh))
+    if (w->map.liveness[i] > ARX_GONE || (w->map.liveness[i] == ARX_UNREACHED && is_fresh))
       arx_lane_say(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }
 }
@@ -184,8 +184,9 @@ static void publish(arx_wireup *w, bool even_if_same) {
   ARX_EACH_LANE (w->links, lane) {
     if (!arx_lane_in_use(lane)) continue;
     arx_edge *edge = &node.edges[node.edge_count++];
-    *edge = (arx_edge){lane->peer.node, lane->label,         lane->peer_label,        (uint8_t)lane->kind,
-                       lane->port.root, (uint16_t)lane->mtu, .stalled = lane->stalled};
+    *edge = (arx_edge){lane->peer.node,         lane->id,        lane->peer_lane_id,
+                       (uint8_t)lane->kind,     lane->port.root, (uint16_t)lane->mtu,
+                       .stalled = lane->stalled};
     snprintf(edge->device, sizeof edge->device, "%s", lane->port.device);
   }
   w->self_changed = false;
@@ -201,7 +202,7 @@ void arx_gossip_tick(arx_wireup *w) {
   bool repeat = w->context->now >= w->map.heard_at[0] + REPEAT_EVERY;
   if (w->self_changed || repeat) publish(w, repeat);
   for (int i = w->map.count - 1; repeat && i > 0; i--) {
-    if (w->context->now < w->map.heard_at[i] + FORGET_AFTER || w->map.standing[i] > ARX_GONE) continue;
+    if (w->context->now < w->map.heard_at[i] + FORGET_AFTER || w->map.liveness[i] > ARX_GONE) continue;
     arx_map_remove(&w->map, i);
     w->notes[i] = w->notes[w->map.count];
     map_changed(w);

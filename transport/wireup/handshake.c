@@ -16,7 +16,7 @@ static void send_join(arx_lane *lane) {
                    .port = lane->port,
                    .address = lane->address,
                    .to_address = lane->peer_address,
-                   .label = lane->label,
+                   .lane_id = lane->id,
                    .kind = (uint16_t)lane->kind,
                    .flags = (lane->roundabout ? ARX_JOIN_ROUNDABOUT : 0) |
                             (lane->trial ? ARX_JOIN_TRIAL : 0) |
@@ -48,8 +48,8 @@ arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
   }
   lane->dialled = true;
   lane->trial = dial->trial;
-  lane->roundabout = dial->kind == ARX_LANE_RDMA && dial->way == ARX_WAY_ANYHOW;
-  lane->connect_by = w->context->now + dial->patience;
+  lane->roundabout = dial->kind == ARX_LANE_RDMA && dial->binding == ARX_BIND_NONE;
+  lane->connect_by = w->context->now + dial->connect_timeout;
   lane->kind = dial->kind;
   lane->peer = dial->peer;
   lane->port = *(dial->port ? dial->port : stand_in(dial->kind));
@@ -166,7 +166,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
   lane->peer = join.from;
   lane->peer_pid = join.pid;
   lane->peer_port = join.port;
-  lane->peer_label = join.label;
+  lane->peer_lane_id = join.lane_id;
   lane->bulk_by_socket |= join.flags & ARX_JOIN_BULK_BY_SOCKET;
   if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_BEATS < lane->beat_gap)
     lane->beat_gap = join.lane_timeout / ARX_BEATS;
@@ -179,7 +179,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
 
 void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
   w->lane_news_at = w->context->now;
-  w->bypassed_at[lane->label % ARX_MAX_LANES] = 0;
+  w->bypassed_at[lane->id % ARX_MAX_LANES] = 0;
   if (w->closed_by == lane->peer.node) w->closed_by = 0;
   ARX_EACH_LANE (w->links, old) {
     if (lane->trial && compete(old, lane)) arx_lane_fail(old, ARX_LOSS_MEANT, "a better one has replaced it");

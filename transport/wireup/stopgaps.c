@@ -18,7 +18,7 @@ static void dial_hint(arx_wireup *w, arx_search *search, const arx_contact *cont
                            : w->ports.rdma && contact->rdma ? ARX_LANE_INTRODUCTION
                                                             : ARX_LANE_TCP,
                    .to = contact->hints[contact->hints[1].tcp_port ? search->tries % ARX_HINTS : 0],
-                   .patience = ARX_PATIENCE << rounds};
+                   .connect_timeout = ARX_PATIENCE << rounds};
   memcpy(dial.peer_address.bytes, dial.to.address, sizeof dial.to.address);
   if (dial.kind != ARX_LANE_SAME_BOX && !dial.to.tcp_port) return;
   search->tries++;
@@ -45,9 +45,9 @@ void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_contact *contact) {
   if (contact) dial_hint(w, search_for(w, node), contact);
 }
 
-static arx_standing standing_of(const arx_wireup *w, uint64_t node) {
+static arx_liveness standing_of(const arx_wireup *w, uint64_t node) {
   int index = arx_map_find(&w->map, node);
-  return index == ARX_NO_NODE ? ARX_UNREACHED : w->map.standing[index];
+  return index == ARX_NO_NODE ? ARX_UNREACHED : w->map.liveness[index];
 }
 
 void arx_stopgaps_retire(arx_wireup *w) {
@@ -70,12 +70,12 @@ void arx_stopgaps_retire(arx_wireup *w) {
 }
 
 bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_contact *contact) {
-  arx_standing standing = standing_of(w, node);
-  if (standing == ARX_FROZEN || standing == ARX_BEHIND_FROZEN) return true;
-  if (standing != ARX_LIVE) arx_wireup_seek(w, node, contact);
+  arx_liveness liveness = standing_of(w, node);
+  if (liveness == ARX_FROZEN || liveness == ARX_BEHIND_FROZEN) return true;
+  if (liveness != ARX_LIVE) arx_wireup_seek(w, node, contact);
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == node &&
-        (lane->stalled || (standing == ARX_DOUBTFUL && lane->state == ARX_UP)))
+        (lane->stalled || (liveness == ARX_DOUBTFUL && lane->state == ARX_UP)))
       return true;
   }
   return false;
@@ -87,5 +87,5 @@ arx_lane *arx_wireup_last_resort(const arx_wireup *w, uint64_t node) {
   }
   int index = arx_map_find(&w->map, node);
   const arx_edge *first = index == ARX_NO_NODE ? NULL : arx_route_first_lane(&w->map, index);
-  return first ? arx_lane_up(w->links, first->label) : NULL;
+  return first ? arx_lane_up(w->links, first->lane_id) : NULL;
 }

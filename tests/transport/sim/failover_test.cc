@@ -274,7 +274,7 @@ FAILOVER(SentMessagesArriveThoughTheSenderClosesAtOnce) {
 
 SCENARIO(Failover, AStandingFlowOutlastsAnOutageUntilItIsAwaited) {
   StartAll("chain", 3);
-  Stream &stream = Stream::Listen(at(0), at(1 + static_cast<int>(Below(2))), ARX_FLOW_STANDING).Connect();
+  Stream &stream = Stream::Listen(at(0), at(1 + static_cast<int>(Below(2))), ARX_FLOW_PREPOSTED).Connect();
   stream.Start(Small(kEndless)).sender.Limit(0);
   RunFor(1_s);
   stream.receiver.Await();

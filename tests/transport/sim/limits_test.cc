@@ -135,9 +135,9 @@ LIMITS(AGroupWithNobodyToRelayFailsAndSaysSo) {
   Process &from = Start(0), &to = Start(2);
   const uint64_t since = now;
   EXPECT_TRUE(Mentions({ExpectTimeout(Flow(from, to).sender, since)}, {"box2", "arx relay"}));
-  const arx_card cards[] = {from.Do(arx_fabric_card), to.Do(arx_fabric_card)};
+  const arx_node_address cards[] = {from.Do(arx_fabric_address), to.Do(arx_fabric_address)};
   arx_error error;
-  EXPECT_EQ(from.Do([&] { return arx_fabric_settle(cards, 2, &error); }), ARX_ERROR_REMOTE);
+  EXPECT_EQ(from.Do([&] { return arx_fabric_wait_for_peers(cards, 2, &error); }), ARX_ERROR_REMOTE);
   EXPECT_TRUE(Mentions({error.text}, {"rank 1", "arx relay"}));
 }
 

@@ -73,9 +73,9 @@ NETWORKS(ACommunicatorOfArxsOwnGetsPastThemToo) {
   Cable("chain", 2);
   BlockAll();
   StartEach();
-  const arx_card cards[] = {at(0).Do(arx_fabric_card), at(1).Do(arx_fabric_card)};
+  const arx_node_address cards[] = {at(0).Do(arx_fabric_address), at(1).Do(arx_fabric_address)};
   arx_error error;
-  EXPECT_EQ(at(0).Do([&] { return arx_fabric_settle(cards, 2, &error); }), ARX_OK);
+  EXPECT_EQ(at(0).Do([&] { return arx_fabric_wait_for_peers(cards, 2, &error); }), ARX_OK);
   EXPECT_EQ(at(0).Lanes().size(), 2U);
 }
 

@@ -77,7 +77,7 @@ SCENARIO(Routes, RoundsInStepEnterByBothRootsWhateverElseIsSent) {
   for (int box = 0; box < 5; box++) {
     for (int step = 1; step < 5; step++) {
       streams.emplace_back(&Flow(at(box), at((box + step) % 5)))->Run({1, 8});
-      at(box).Do([&] { arx_flow_keep_in_step(streams.back()->sender.flow, step); });
+      at(box).Do([&] { arx_flow_set_lane_offset(streams.back()->sender.flow, step); });
     }
   }
   for (int round = 0; round < 6; round++) {

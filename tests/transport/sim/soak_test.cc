@@ -30,7 +30,7 @@ struct Soak : Scenario {
   Stream *NewStream() {
     int from = AnyBox(), apart = Below(2) ? 1 : 1 + static_cast<int>(Below(boxes - 1));
     Stream &stream =
-        Stream::Listen(at(from), at((from + apart) % boxes), Below(4) ? 0 : ARX_FLOW_BATCH_OFFERS).Connect();
+        Stream::Listen(at(from), at((from + apart) % boxes), Below(4) ? 0 : ARX_FLOW_BATCH_CTS).Connect();
     stream.Start(Below(2) ? Mixed(kEndless)
                           : Traffic{kEndless, 0, 512, 1 + static_cast<long>(Below(ARX_FLOW_DEPTH))});
     stream.sender.pause = kPause;

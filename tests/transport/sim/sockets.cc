@@ -120,7 +120,8 @@ void Queue(const Handle &socket, std::string bytes) {
 }
 
 int Dial(const arx_dial *dial) {
-  Nic *own = dial->way == ARX_WAY_ANYHOW ? nullptr : NicOf(dial->port), *far = world->Owner(dial->to.address);
+  Nic *own = dial->binding == ARX_BIND_NONE ? nullptr : NicOf(dial->port),
+      *far = world->Owner(dial->to.address);
   for (uint32_t i = 1; i <= 5 && far && !own; i++)
     if (OwnNic(i)->wire == far->wire || (OwnNic(i)->gateway && far->gateway)) own = OwnNic(i);
   if (dial->kind != ARX_LANE_SAME_BOX && (!own || !far)) return Refuse(ENETUNREACH);
