@@ -32,11 +32,11 @@ typedef struct exchange {
 
 /* Also ends the wait of an all-gather that is still on the GPU, which would block every cudaFree. */
 static void abandon(arx_shadow *shadow) {
-  if (arx_shadow_close(shadow)) ARX_REAL(ncclCommAbort, (atomic_load(&shadow->real)));
+  if (arx_shadow_close(shadow) != ARX_PHASE_CLOSED) ARX_REAL(ncclCommAbort, (atomic_load(&shadow->real)));
 }
 
 static arx_status fail_in_nccl(exchange *self, nccl_result result) {
-  if (atomic_load(&self->shadow->closed))
+  if (arx_shadow_is_closed(self->shadow))
     return arx_fail(&self->error, ARX_ERROR_ABORTED, "the communicator was aborted while it was being made");
   return arx_fail(&self->error, result == NCCL_REMOTE_ERROR ? ARX_ERROR_REMOTE : ARX_ERROR_SYSTEM,
                   "NCCL's first all-gather failed (%s): %s", ncclGetErrorString(result),
@@ -70,7 +70,7 @@ static arx_status gather_piece(exchange *self, const char *mine, char *all, size
 
   nccl_result result = NCCL_INVALID_USAGE;
   pthread_mutex_lock(&shadow->lock);
-  if (!atomic_load(&shadow->closed))
+  if (!arx_shadow_is_closed(shadow))
     result =
         ARX_REAL(ncclAllGather, (own, gathered, bytes, NCCL_TYPE_U8, atomic_load(&shadow->real), stream));
   pthread_mutex_unlock(&shadow->lock);
@@ -140,7 +140,6 @@ static void create(exchange *self) {
              arx_kernels.arx_last_error());
     return;
   }
-  arx_kernels.arx_comm_hold_failures(arx, ARX_UNASKED);
   atomic_store(&shadow->arx, arx);
 }
 
@@ -162,7 +161,7 @@ static nccl_result describe(arx_shadow *shadow) {
   nccl_comm comm = atomic_load(&shadow->real);
   nccl_result result = NCCL_INVALID_USAGE;
   pthread_mutex_lock(&shadow->lock);
-  if (!atomic_load(&shadow->closed)) result = ARX_REAL(ncclCommCount, (comm, &shadow->world));
+  if (!arx_shadow_is_closed(shadow)) result = ARX_REAL(ncclCommCount, (comm, &shadow->world));
   if (!result) result = ARX_REAL(ncclCommUserRank, (comm, &shadow->rank));
   if (!result) result = ARX_REAL(ncclCommCuDevice, (comm, &shadow->device));
   pthread_mutex_unlock(&shadow->lock);

@@ -98,15 +98,13 @@ static arx_status launch(const arx_call *call, const arx_reduction *reductions, 
 
 nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductions, size_t count,
                              arx_shadow *shadow) {
-  if (atomic_load(&shadow->draining))
+  if (arx_has_ended_calls(arx_shadow_advance(shadow, ARX_NEEDS_PEERS)))
     return arx_report(NCCL_INVALID_USAGE, "the communicator has been finalized or revoked");
   arx_turn turn;
   cuda_context previous = arx_shadow_enter(shadow);
   nccl_result result = arx_turn_begin(shadow, call->stream, &turn);
   if (!result) {
-    atomic_store_explicit(&shadow->excused, false, memory_order_relaxed);
     arx_status status = launch(call, reductions, count, atomic_load(&shadow->arx));
-    if (status && status != ARX_ERROR_ARGUMENT) atomic_store(&shadow->told, true);
     result = arx_turn_end(shadow, &turn, arx_report_kernels(status));
   }
   arx_shadow_leave(shadow, previous);
@@ -114,7 +112,7 @@ nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductio
 }
 
 nccl_result arx_turn_begin(arx_shadow *shadow, arx_stream stream, arx_turn *turn) {
-  nccl_result result = atomic_load(&shadow->launching) ? arx_shadow_await(shadow) : NCCL_SUCCESS;
+  nccl_result result = atomic_load(&shadow->order.has_deferred) ? arx_shadow_await(shadow) : NCCL_SUCCESS;
   if (result) return result;
   arx_error error;
   cuda_context previous = arx_shadow_enter(shadow);
@@ -126,8 +124,8 @@ nccl_result arx_turn_begin(arx_shadow *shadow, arx_stream stream, arx_turn *turn
 nccl_result arx_turn_end(arx_shadow *shadow, const arx_turn *turn, nccl_result result) {
   if (result == NCCL_IN_PROGRESS) {
     pthread_mutex_lock(&shadow->lock);
-    shadow->late_turn = *turn;
-    atomic_store(&shadow->launching, true);
+    shadow->order.deferred = *turn;
+    atomic_store(&shadow->order.has_deferred, true);
     pthread_mutex_unlock(&shadow->lock);
   }
   if (result) return result;

@@ -1,15 +1,27 @@
 /* NCCL's functions that queue work on a stream. */
 #include "interposer/call.h"
 #include "interposer/group.h"
-#include "interposer/holds.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
+#include "interposer/watcher.h"
+
+/* NCCL would wait for a peer that arx knows to have failed. If NCCL knows too, it refuses in its own words.
+ */
+static nccl_result refuse_if_broken(arx_shadow *shadow, arx_comm *arx) {
+  if (arx_has_given_up_peers(atomic_load(&shadow->phase)) || !arx_kernels.arx_comm_is_broken(arx) ||
+      arx_nccl_failed(arx_shadow_poll(shadow)))
+    return NCCL_SUCCESS;
+  arx_shadow_notify(shadow, ARX_CALL_REFUSED);
+  return arx_report_kernels(arx_kernels.arx_comm_peek_status(arx));
+}
 
 static nccl_result forward(const arx_call *call, arx_shadow *shadow) {
-  if (!shadow || !atomic_load(&shadow->arx)) return arx_call_nccl(call);
-  arx_kernels.arx_comm_count_nccl_call(atomic_load(&shadow->arx));
-  nccl_result result = arx_holds_watch(shadow);
+  arx_comm *arx = shadow ? atomic_load(&shadow->arx) : NULL;
+  if (!arx) return arx_call_nccl(call);
+  arx_kernels.arx_comm_count_nccl_call(arx);
+  nccl_result result = refuse_if_broken(shadow, arx);
+  if (!result) result = arx_watch(shadow);
   if (result) return result;
   if (arx_in_group()) {
     result = arx_group_add(call, shadow, false);
@@ -29,7 +41,6 @@ static nccl_result dispatch(arx_call *call, arx_shadow *shadow) {
                     (int)ARX_CALL_REDUCE == (int)ARX_CARRIER_REDUCE,
                 "arx's four functions are numbered as their carriers");
   arx_count_call(own ? (arx_carrier)call->function : ARX_CARRIER_NCCL);
-  if (shadow) atomic_store_explicit(&shadow->used, true, memory_order_relaxed);
   if (!own) return forward(call, shadow);
   arx_reduction alone = arx_reduction_of(call);
   return arx_in_group() ? arx_group_add(call, shadow, true) : arx_call_kernels(call, &alone, 1, shadow);

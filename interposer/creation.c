@@ -2,7 +2,6 @@
 #include "base/settings.h"
 #include "interposer/bypass.h"
 #include "interposer/group.h"
-#include "interposer/holds.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
@@ -117,11 +116,12 @@ nccl_result ncclCommShrink(nccl_comm comm, int *excluded, int count, nccl_comm *
   nccl_result refusal;
   arx_shadow *child = begin_child(parent, made, &refusal);
   if (!child) return refusal;
-  atomic_store(&parent->excused, true);
+  arx_shadow_advance(parent, ARX_GIVES_UP_PEERS);
   if (flags & NCCL_SHRINK_ABORTS) arx_shadow_stop_kernels(parent);
-  bool lifted = arx_holds_lift(parent);
+  arx_shadow_notify(arx_shadow_hold(parent), ARX_TEARDOWN_BEGINS);
   nccl_result result = arx_group_set_up(
       child, ARX_REAL(ncclCommShrink, (comm, excluded, count, (nccl_comm *)&child->real, config, flags)));
-  arx_holds_resume(lifted);
+  arx_shadow_notify(parent, ARX_TEARDOWN_ENDS);
+  arx_shadow_release(parent);
   return result;
 }

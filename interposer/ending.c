@@ -3,7 +3,6 @@
 
 #include "base/clock.h"
 #include "interposer/group.h"
-#include "interposer/holds.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
@@ -15,9 +14,10 @@ static nccl_result state_of(arx_shadow *shadow) {
   state = arx_shadow_poll(shadow);
   arx_comm *arx = atomic_load(&shadow->arx);
   if (!arx || arx_nccl_failed(state)) return state;
-  arx_status status = atomic_load(&shadow->excused) ? ARX_OK : arx_kernels.arx_comm_status(arx);
+  arx_phase phase = atomic_load(&shadow->phase);
+  arx_status status = arx_has_given_up_peers(phase) ? ARX_OK : arx_kernels.arx_comm_peek_status(arx);
   if (status) return arx_report_kernels(status);
-  bool draining = shadow->non_blocking && atomic_load(&shadow->draining);
+  bool draining = shadow->non_blocking && arx_has_ended_calls(phase);
   return draining && arx_order_busy(&shadow->order) ? NCCL_IN_PROGRESS : state;
 }
 
@@ -25,7 +25,7 @@ nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
   arx_shadow *shadow = state ? arx_shadow_find(comm) : NULL;
   if (!shadow) return ARX_REAL(ncclCommGetAsyncError, (comm, state));
   *state = state_of(shadow);
-  arx_holds_asked(shadow, *state);
+  arx_shadow_notify(shadow, arx_nccl_failed(*state) ? ARX_CHECK_FAILED : ARX_CHECK_PASSED);
   arx_shadow_release(shadow);
   return NCCL_SUCCESS;
 }
@@ -33,26 +33,24 @@ nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
 /* Ends a finalize or a revoke, for which NCCL returned `result`: arx's queued calls must finish too. */
 static nccl_result drain(arx_shadow *shadow, nccl_result result) {
   if (shadow && !arx_nccl_failed(result) && !atomic_load(&shadow->state) && atomic_load(&shadow->arx)) {
-    atomic_store(&shadow->draining, true);
+    arx_shadow_advance(shadow, ARX_ENDS_CALLS);
     while (!result && !arx_in_group() && arx_order_busy(&shadow->order)) {
       if (shadow->non_blocking) result = NCCL_IN_PROGRESS;
       arx_sleep(100 * ARX_US);
     }
   }
+  arx_shadow_notify(shadow, ARX_TEARDOWN_ENDS);
   arx_shadow_release(shadow);
   return result;
 }
 
 /* NCCL's own communicator is gone already when the set-up failed. */
-static bool is_gone(const arx_shadow *shadow) { return shadow && atomic_load(&shadow->closed); }
+static bool is_gone(const arx_shadow *shadow) { return shadow && arx_shadow_is_closed(shadow); }
 
 nccl_result ncclCommFinalize(nccl_comm comm) {
   arx_shadow *shadow = arx_shadow_find(comm);
-  bool lifted = arx_holds_lift(shadow);
-  nccl_result result =
-      drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommFinalize, (comm)));
-  arx_holds_resume(lifted);
-  return result;
+  arx_shadow_notify(shadow, ARX_TEARDOWN_BEGINS);
+  return drain(shadow, is_gone(shadow) ? NCCL_INVALID_USAGE : ARX_REAL(ncclCommFinalize, (comm)));
 }
 
 nccl_result ncclCommRevoke(nccl_comm comm, int flags) {
@@ -65,26 +63,9 @@ nccl_result ncclCommAbort(nccl_comm comm) {
   arx_shadow *shadow = arx_shadow_find(comm);
   if (!shadow) return ARX_REAL(ncclCommAbort, (comm));
   arx_shadow_stop_kernels(shadow);
-  bool was_open = arx_shadow_close(shadow), lifted = arx_holds_lift(shadow);
+  bool was_open = arx_shadow_close(shadow) != ARX_PHASE_CLOSED;
+  arx_shadow_notify(shadow, ARX_TEARDOWN_BEGINS);
   nccl_result result = was_open ? ARX_REAL(ncclCommAbort, (comm)) : NCCL_SUCCESS;
-  arx_shadow_unlist(shadow);
-  arx_group_release(shadow);
-  arx_holds_resume(lifted);
-  return result;
-}
-
-/* Takes over the hold on `shadow`. */
-static nccl_result destroy(arx_shadow *shadow, nccl_comm comm) {
-  /* NCCL waits for its calls too, but then the watcher could no longer ask it whether they will ever end. */
-  while (shadow->watcher_pid == getpid() && !arx_in_group() && arx_order_busy(&shadow->order))
-    arx_sleep(100 * ARX_US);
-  nccl_result result = NCCL_SUCCESS;
-  if (arx_shadow_close(shadow)) result = ARX_REAL(ncclCommDestroy, (comm));
-  if (arx_nccl_failed(result)) {
-    atomic_store(&shadow->closed, false); /* NCCL refused, and ncclCommAbort is still to come */
-    arx_shadow_release(shadow);
-    return result;
-  }
   arx_shadow_unlist(shadow);
   arx_group_release(shadow);
   return result;
@@ -98,8 +79,21 @@ nccl_result ncclCommDestroy(nccl_comm comm) {
     arx_shadow_release(shadow);
     return arx_report(NCCL_INVALID_ARGUMENT, "the communicator is busy; wait for it, or use ncclCommAbort");
   }
-  bool lifted = arx_holds_lift(shadow);
-  nccl_result result = destroy(shadow, comm);
-  arx_holds_resume(lifted);
+  arx_shadow_notify(shadow, ARX_TEARDOWN_BEGINS);
+  /* NCCL waits for its calls too, but then the watcher could no longer learn whether they will ever end. */
+  while (shadow->watcher_pid == getpid() && !arx_in_group() && arx_order_busy(&shadow->order)) {
+    arx_shadow_poll(shadow);
+    arx_sleep(100 * ARX_US);
+  }
+  arx_phase before = arx_shadow_close(shadow);
+  nccl_result result = before == ARX_PHASE_CLOSED ? NCCL_SUCCESS : ARX_REAL(ncclCommDestroy, (comm));
+  if (arx_nccl_failed(result)) {
+    atomic_store(&shadow->phase, before); /* NCCL refused, and ncclCommAbort is still to come */
+    arx_shadow_notify(shadow, ARX_TEARDOWN_ENDS);
+    arx_shadow_release(shadow);
+    return result;
+  }
+  arx_shadow_unlist(shadow);
+  arx_group_release(shadow);
   return result;
 }

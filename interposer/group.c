@@ -101,7 +101,7 @@ static int by_precedence(const void *left, const void *right) {
 /* As in NCCL, a communicator's calls in a group start after all their streams, and end before all go on. */
 static void join_streams(group *self, bool before) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++) {
-    if (item->kind == RELEASED || !item->shadow->spans_streams || atomic_load(&item->shadow->closed))
+    if (item->kind == RELEASED || !item->shadow->spans_streams || arx_shadow_is_closed(item->shadow))
       continue;
     note(self, arx_turn_begin(item->shadow, item->call.stream, &item->turn));
     if (before && !self->result) note(self, arx_turn_end(item->shadow, &item->turn, NCCL_SUCCESS));
@@ -149,7 +149,7 @@ static void launch_own(group *self) {
 
 static void mark_forwarded(group *self, nccl_result result) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
-    if (item->kind == FORWARDED && !atomic_load(&item->shadow->closed))
+    if (item->kind == FORWARDED && !arx_shadow_is_closed(item->shadow))
       note(self, arx_turn_end(item->shadow, &item->turn, result));
   join_streams(self, false);
 }

@@ -16,16 +16,13 @@
   X(arx_comm_create)            \
   X(arx_comm_destroy)           \
   X(arx_comm_abort)             \
-  X(arx_comm_status)            \
+  X(arx_comm_peek_status)       \
   X(arx_all_reduce)             \
   X(arx_comm_count_nccl_call)   \
   X(arx_comm_wish)              \
-  X(arx_comm_hold_failures)     \
-  X(arx_comm_is_broken)         \
-  X(arx_comm_give_up)           \
-  X(arx_reduce_each)            \
-  X(arx_reduce_scatter)         \
-  X(arx_all_gather)
+  X(arx_comm_notify)            \
+  X(arx_comm_pin_hold)          \
+  X(arx_comm_is_broken) X(arx_comm_queue_failure) X(arx_reduce_each) X(arx_reduce_scatter) X(arx_all_gather)
 
 #define MEMBER(name, ...) __typeof__(name) *(name);
 typedef struct arx_driver_table {

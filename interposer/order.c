@@ -105,3 +105,7 @@ arx_status arx_order_mark(arx_order *order, const arx_turn *turn, arx_error *err
 bool arx_order_busy(const arx_order *order) {
   return arx_driver.cuEventQuery(order->event) == CUDA_NOT_READY;
 }
+
+bool arx_order_may_be_busy(const arx_order *order) {
+  return atomic_load(&order->blind) || atomic_load(&order->has_deferred) || arx_order_busy(order);
+}

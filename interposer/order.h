@@ -23,6 +23,13 @@ typedef struct arx_capture {
   cuda_node record, record_after; /* the graph's record of arx_order's event, and its one dependency */
 } arx_capture;
 
+/* What arx_order_wait found out about a stream. */
+typedef struct arx_turn {
+  arx_stream stream;
+  cuda_id id;
+  arx_capture *capture; /* NULL for a stream that is not being captured */
+} arx_turn;
+
 typedef struct arx_order {
   cuda_event event;
   cuda_id stream;    /* where it was last recorded; unlike a handle, an id is never used again */
@@ -30,16 +37,12 @@ typedef struct arx_order {
   bool mixes_graphs; /* NCCL_GRAPH_MIXING_SUPPORT */
   bool in_a_graph;   /* so that any launch may record it again, unseen */
   atomic_bool blind; /* a graph has calls but no record */
+  atomic_bool
+      has_deferred; /* NCCL launches a call in the background, after which `deferred` is to be marked */
+  arx_turn deferred;
   unsigned long uses;
   arx_capture captures[ARX_CAPTURES];
 } arx_order;
-
-/* What arx_order_wait found out about a stream. */
-typedef struct arx_turn {
-  arx_stream stream;
-  cuda_id id;
-  arx_capture *capture; /* NULL for a stream that is not being captured */
-} arx_turn;
 
 /* The communicator's context must be current in all of these. */
 arx_status arx_order_create(arx_order *order, arx_error *error);
@@ -53,5 +56,8 @@ arx_status arx_order_mark(arx_order *order, const arx_turn *turn, arx_error *err
 
 /* Whether the GPU has yet to reach the last mark. */
 bool arx_order_busy(const arx_order *order);
+
+/* The same, but also true if some call has no mark to tell by. */
+bool arx_order_may_be_busy(const arx_order *order);
 
 #endif

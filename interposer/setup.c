@@ -23,10 +23,10 @@ static void finish(arx_shadow *shadow, nccl_result state) {
   arx_shadow *parent = shadow->parent;
   nccl_comm real = atomic_load(&shadow->real);
   atomic_store(&shadow->state, state);
-  if (!shadow->non_blocking && shadow->destination && atomic_load(&shadow->closed)) {
+  if (!shadow->non_blocking && shadow->destination && arx_shadow_is_closed(shadow)) {
     arx_shadow_unlist(shadow); /* as in NCCL, a blocking call that fails leaves no handle */
     *shadow->destination = NULL;
-  } else if (parent && real && !atomic_load(&parent->closed)) { /* or the destination may be gone too */
+  } else if (parent && real && !arx_shadow_is_closed(parent)) { /* or the destination may be gone too */
     arx_shadow_list(shadow);
     __atomic_store_n(shadow->destination, real, __ATOMIC_RELEASE); /* pairs with a program that polls it */
   }

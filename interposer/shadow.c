@@ -18,6 +18,7 @@ static arx_shadow *take(void) {
   if (!shadow) return NULL;
   atomic_store(&shadow->taken, true);
   pthread_mutex_init(&shadow->lock, NULL);
+  pthread_mutex_init(&shadow->background_poll_lock, NULL);
   shadow->next = atomic_load(&table);
   while (!atomic_compare_exchange_weak(&table, &shadow->next, shadow)) continue;
   return shadow;
@@ -44,7 +45,14 @@ static arx_shadow *look_up(nccl_comm comm) {
   return NULL;
 }
 
-arx_shadow *arx_shadow_find(nccl_comm comm) { return comm && !arx_real_depth ? look_up(comm) : NULL; }
+arx_shadow *arx_shadow_find(nccl_comm comm) {
+  arx_shadow *shadow = comm && !arx_real_depth ? look_up(comm) : NULL;
+  if (!shadow || !atomic_load(&shadow->non_blocking)) return shadow;
+  /* Waits out a background poll that began before this thread had its reference. */
+  pthread_mutex_lock(&shadow->background_poll_lock);
+  pthread_mutex_unlock(&shadow->background_poll_lock);
+  return shadow;
+}
 
 arx_shadow *arx_shadow_hold(arx_shadow *shadow) {
   atomic_fetch_add(&shadow->holders, 1);
@@ -103,42 +111,60 @@ nccl_result arx_shadow_refusal(const arx_shadow *shadow) {
                     "the communicator is still being made; wait until ncclCommGetAsyncError reports success");
 }
 
-void arx_each_shadow(void (*visit)(arx_shadow *shadow, void *argument), void *argument) {
-  for (arx_shadow *entry = atomic_load(&table); entry; entry = entry->next) {
-    arx_shadow *shadow = arx_shadow_find(atomic_load(&entry->handle));
-    if (shadow && atomic_load(&shadow->arx)) visit(shadow, argument);
-    arx_shadow_release(shadow);
-  }
+arx_phase arx_shadow_advance(arx_shadow *shadow, arx_phase_event event) {
+  arx_phase phase = atomic_load(&shadow->phase);
+  while (arx_next_phase(phase, event) != phase &&
+         !atomic_compare_exchange_weak(&shadow->phase, &phase, arx_next_phase(phase, event)))
+    continue;
+  return phase;
+}
+
+void arx_shadow_notify(arx_shadow *shadow, arx_hold_event event) {
+  arx_comm *arx = shadow ? atomic_load(&shadow->arx) : NULL;
+  if (arx && arx_kernels.arx_comm_notify(arx, event) == ARX_HOLD_TEARING_DOWN)
+    arx_shadow_advance(shadow, ARX_GIVES_UP_PEERS);
 }
 
 void arx_shadow_stop_kernels(arx_shadow *shadow) {
-  atomic_store(&shadow->excused, true);
+  arx_shadow_advance(shadow, ARX_GIVES_UP_PEERS);
   arx_comm *arx = atomic_load(&shadow->arx);
   if (arx) arx_kernels.arx_comm_abort(arx);
 }
 
 /* The stream is still there: the program may not touch it before it has seen this poll's result. */
-static nccl_result mark_late(arx_shadow *shadow) {
+static nccl_result make_deferred_mark(arx_shadow *shadow) {
   arx_error error;
   cuda_context previous = arx_shadow_enter(shadow);
-  arx_status status = arx_order_mark(&shadow->order, &shadow->late_turn, &error);
+  arx_status status = arx_order_mark(&shadow->order, &shadow->order.deferred, &error);
   arx_shadow_leave(shadow, previous);
-  atomic_store(&shadow->launching, false);
+  atomic_store(&shadow->order.has_deferred, false);
   return status ? arx_report_error(&error) : NCCL_SUCCESS;
 }
 
 nccl_result arx_shadow_poll(arx_shadow *shadow) {
   nccl_result state = NCCL_INVALID_USAGE;
   pthread_mutex_lock(&shadow->lock);
-  if (!atomic_load(&shadow->closed)) {
-    bool launching =
-        atomic_load(&shadow->launching); /* first, so that `state` is not from before that call */
+  if (!arx_shadow_is_closed(shadow)) {
+    /* Read first, so that `state` is not from before the deferred call. */
+    bool has_deferred = atomic_load(&shadow->order.has_deferred);
     nccl_result result = ARX_REAL(ncclCommGetAsyncError, (atomic_load(&shadow->real), &state));
     if (result) state = result;
-    if (launching && state == NCCL_SUCCESS) state = mark_late(shadow);
+    if (has_deferred && state == NCCL_SUCCESS) state = make_deferred_mark(shadow);
+    atomic_store(&shadow->last_polled, state);
   }
   pthread_mutex_unlock(&shadow->lock);
   return state;
+}
+
+/* A poll of a non-blocking communicator frees the job of its last call, so it must not overlap the program's
+ * next call. Every call holds a reference until it, or its group, has ended; the table holds the only other
+ * one. */
+nccl_result arx_shadow_poll_in_background(arx_shadow *shadow) {
+  if (!shadow->non_blocking) return arx_shadow_poll(shadow);
+  pthread_mutex_lock(&shadow->background_poll_lock);
+  if (atomic_load(&shadow->holders) == 1) arx_shadow_poll(shadow);
+  pthread_mutex_unlock(&shadow->background_poll_lock);
+  return (nccl_result)atomic_load(&shadow->last_polled);
 }
 
 nccl_result arx_shadow_await(arx_shadow *shadow) {
@@ -149,14 +175,14 @@ nccl_result arx_shadow_await(arx_shadow *shadow) {
   }
 }
 
-bool arx_shadow_close(arx_shadow *shadow) {
-  bool was_open = !atomic_exchange(&shadow->closed, true);
+arx_phase arx_shadow_close(arx_shadow *shadow) {
+  arx_phase before = arx_shadow_advance(shadow, ARX_CLOSES);
   /* Only a blocking call holds the lock for long, and only NCCL's abort will end that. */
   uint64_t deadline = arx_now() + 2 * ARX_SECOND;
   while (pthread_mutex_trylock(&shadow->lock)) {
-    if (arx_now() > deadline) return was_open;
+    if (arx_now() > deadline) return before;
     arx_sleep(100 * ARX_US);
   }
   pthread_mutex_unlock(&shadow->lock);
-  return was_open;
+  return before;
 }

@@ -9,7 +9,9 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "fused_kernels/api/hold.h"
 #include "interposer/order.h"
+#include "interposer/phase.h"
 #include "nccl/api.h"
 
 typedef struct arx_shadow {
@@ -18,32 +20,28 @@ typedef struct arx_shadow {
   atomic_bool taken;
   atomic_int holders;
   _Atomic(nccl_comm) handle; /* under which it is listed */
-  pthread_mutex_t lock;      /* for polling `real`, which NCCL does not make safe, and for `late_turn` */
+  pthread_mutex_t lock;      /* for polling `real`, which NCCL does not make safe, and for a deferred mark */
+  pthread_mutex_t background_poll_lock;
 
   /* From here on, zero in a new shadow. */
   _Atomic(nccl_comm) real;
-  atomic_int state;    /* an nccl_result: in progress, then how the set-up ended. Publishes what follows */
-  atomic_bool closed;  /* `real` is, or is about to be, freed */
-  atomic_int children; /* being split off in the background */
+  atomic_int state; /* an nccl_result: in progress, then how the set-up ended. Publishes what follows */
+  _Atomic(arx_phase) phase;
+  atomic_int last_polled; /* an nccl_result: the state that NCCL reported last */
+  atomic_int children;    /* being split off in the background */
 
   int rank, world, device;
   cuda_context context;
   uint64_t precedence; /* equal on all ranks */
-  bool strict, non_blocking;
+  bool strict;
+  atomic_bool non_blocking;
   _Atomic(arx_comm *) arx; /* NULL: every call goes to NCCL, because of `why_not` */
   arx_error why_not;
   arx_order order;
   arx_stream bootstrap_stream;
   void *bootstrap_memory;
 
-  atomic_bool launching; /* NCCL launches a call in the background, after which `late_turn` is marked */
-  arx_turn late_turn;
-  atomic_bool draining; /* finalized or revoked, so in progress until the GPU is done */
-  atomic_bool excused;  /* shrunk or revoked, so that losing a peer is no news */
-
-  atomic_bool used, polled, told; /* the program has made a call; has asked for errors; has been given one */
-  atomic_bool given_up;           /* on a call of NCCL's that will never end */
-  pid_t watcher_pid;              /* of the process that started the watcher, or 0 */
+  pid_t watcher_pid; /* of the process that started the watcher, or 0 */
   pthread_t watcher;
   sem_t watcher_stop;
 
@@ -77,8 +75,15 @@ void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous);
 /* The error for a call on a communicator whose set-up has failed or not ended. */
 nccl_result arx_shadow_refusal(const arx_shadow *shadow);
 
-/* Visits those that are listed and have `arx`. */
-void arx_each_shadow(void (*visit)(arx_shadow *shadow, void *argument), void *argument);
+/* Moves to the next phase, and returns the one before. */
+arx_phase arx_shadow_advance(arx_shadow *shadow, arx_phase_event event);
+
+static inline bool arx_shadow_is_closed(const arx_shadow *shadow) {
+  return atomic_load(&shadow->phase) == ARX_PHASE_CLOSED;
+}
+
+/* Tells the hold of arx's communicator, if there is one, what the program does. NULL is allowed. */
+void arx_shadow_notify(arx_shadow *shadow, arx_hold_event event);
 
 /* Releases arx's waiting kernels. It comes before NCCL waits for its own, which may be queued behind them. */
 void arx_shadow_stop_kernels(arx_shadow *shadow);
@@ -86,10 +91,13 @@ void arx_shadow_stop_kernels(arx_shadow *shadow);
 /* The state of NCCL's communicator. */
 nccl_result arx_shadow_poll(arx_shadow *shadow);
 
+/* The same for a thread that has no reference of its own, and that the program knows nothing of. */
+nccl_result arx_shadow_poll_in_background(arx_shadow *shadow);
+
 /* Polls until it is not in progress. */
 nccl_result arx_shadow_await(arx_shadow *shadow);
 
-/* Keeps every thread of the interposer off NCCL's communicator. Returns whether it was open. */
-bool arx_shadow_close(arx_shadow *shadow);
+/* Keeps every thread of the interposer off NCCL's communicator. Returns the phase before. */
+arx_phase arx_shadow_close(arx_shadow *shadow);
 
 #endif

@@ -35,7 +35,3 @@ set_target_properties(
 if(SKBUILD)
   install(TARGETS arx_python LIBRARY DESTINATION .)
 endif()
-
-if(BUILD_TESTING)
-  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/python ${PROJECT_BINARY_DIR}/tests/python)
-endif()

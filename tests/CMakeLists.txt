@@ -23,3 +23,7 @@ add_subdirectory(job)
 add_subdirectory(status)
 add_subdirectory(install)
 add_subdirectory(fuzz)
+
+if(TARGET arx_python AND NOT ARX_SANITIZE)
+  arx_add_pytest(python_test python LABELS programs)
+endif()

@@ -10,8 +10,10 @@ enum { MOST_BLOCKS = 1 << 20 }; /* of a kernel that does not communicate; its bl
 /* ---- Arguments ---- */
 
 static arx_status check_comm(arx_comm *comm) {
-  arx_status status = arx_comm_status(comm);
-  if (status && comm) arx_announce_failure(&comm->proxy);
+  arx_status status = arx_comm_peek_status(comm);
+  if (!status || !comm) return status;
+  arx_announce_failure(&comm->proxy);
+  arx_hold_notify(&comm->hold, ARX_CALL_REFUSED);
   return status;
 }
 
@@ -172,6 +174,7 @@ static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   if (comm->wishes.most_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->wishes.most_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
+  arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
   if (status) arx_proxy_fail(&comm->proxy, status, "%s", error->text);
   return status;

@@ -21,23 +21,15 @@ const char *arx_last_error(void) { return arx_thread_error()->text; }
 
 const char *arx_version(void) { return ARX_VERSION; }
 
-void arx_comm_hold_failures(arx_comm *comm, arx_patience patience) {
-  if (comm->owner != getpid()) return;
-  pthread_mutex_lock(&comm->proxy.failure_lock);
-  __atomic_store_n(&comm->proxy.site.signals->hold.ns, comm->hold_ns[patience], __ATOMIC_RELAXED);
-  pthread_mutex_unlock(&comm->proxy.failure_lock);
+arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event) {
+  return arx_hold_notify(&comm->hold, event);
 }
 
-static void let_go(arx_comm *comm) {
-  pthread_mutex_lock(&comm->proxy.failure_lock);
-  comm->hold_ns[ARX_UNASKED] = comm->hold_ns[ARX_ASKED] = 0;
-  pthread_mutex_unlock(&comm->proxy.failure_lock);
-  arx_comm_hold_failures(comm, ARX_UNASKED);
-}
+void arx_comm_pin_hold(arx_comm *comm, bool pinned) { arx_hold_pin(&comm->hold, pinned); }
 
-bool arx_comm_is_broken(const arx_comm *comm) { return arx_comm_status(comm) && !comm->proxy.aborted; }
+bool arx_comm_is_broken(const arx_comm *comm) { return arx_comm_peek_status(comm) && !comm->proxy.aborted; }
 
-arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream) {
+arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream stream) {
   arx_proxy_fail(&comm->proxy, ARX_ERROR_REMOTE, "%s", why);
   arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_HOLD, .blocks = 1};
   return arx_device_launch(&comm->device, &launch, stream, NULL, arx_thread_error());
@@ -67,7 +59,7 @@ static void stop_at_exit(int status, void *unused) {
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
   /* Last, so that nothing runs on behind a failed call while the others drain. CUDA may wait for it next. */
-  for (arx_comm *comm = living; comm; comm = comm->next) let_go(comm);
+  for (arx_comm *comm = living; comm; comm = comm->next) arx_hold_release(&comm->hold);
   living = NULL;
   pthread_mutex_unlock(&living_lock);
 }
@@ -79,6 +71,7 @@ void arx_comm_enlist(arx_comm *comm) {
     comm->witness = (arx_status_callback){arx_comm_tell, sizeof(arx_rank_record)};
     arx_status_callback_add(&comm->witness);
   }
+  arx_hold_start(&comm->hold, &comm->proxy.site.signals->hold.ns);
   comm->next = living;
   living = comm;
   pthread_mutex_unlock(&living_lock);
@@ -100,6 +93,7 @@ arx_status arx_comm_free(arx_comm *comm) {
   if (status) *arx_thread_error() = proxy->failure;
   if (proxy->stages) arx_stages_report(proxy->stages, comm->info.rank);
   free(proxy->stages);
+  arx_hold_stop(&comm->hold);
   arx_device_close(&comm->device);
   arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(proxy->tracks[exchange].legs);
@@ -111,6 +105,8 @@ arx_status arx_comm_free(arx_comm *comm) {
 arx_status arx_comm_destroy(arx_comm *comm) {
   if (!comm || comm->owner != getpid()) return ARX_OK;
   arx_error error;
+  arx_hold_pin(&comm->hold, false);
+  arx_hold_notify(&comm->hold, ARX_TEARDOWN_BEGINS);
   if (arx_device_wait(&comm->device, &error) == ARX_OK) return arx_comm_free(comm);
   arx_proxy_fail(&comm->proxy, error.status, "%s", error.text);
   arx_comm_free(comm);
@@ -121,13 +117,19 @@ arx_status arx_comm_destroy(arx_comm *comm) {
 void arx_comm_abort(arx_comm *comm) {
   if (!comm || comm->owner != getpid()) return;
   arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "it was aborted");
-  let_go(comm);
+  arx_hold_release(&comm->hold);
 }
 
-arx_status arx_comm_status(const arx_comm *comm) {
+arx_status arx_comm_peek_status(const arx_comm *comm) {
   if (!comm) return arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, "the communicator is NULL");
   arx_status status = arx_proxy_status((arx_proxy *)&comm->proxy);
   if (status) *arx_thread_error() = comm->proxy.failure;
+  return status;
+}
+
+arx_status arx_comm_status(const arx_comm *comm) {
+  arx_status status = arx_comm_peek_status(comm);
+  if (comm) arx_comm_notify((arx_comm *)comm, status ? ARX_CHECK_FAILED : ARX_CHECK_PASSED);
   return status;
 }
 

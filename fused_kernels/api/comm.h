@@ -18,8 +18,8 @@ struct arx_comm {
   arx_comm_info info;
   uint64_t budgeted_bytes;
   uint64_t drain_ns;
-  uint64_t hold_ns[ARX_PATIENCES]; /* under the proxy's failure_lock; all 0 once it has let go for good */
-  uint64_t id;                     /* the same on all ranks */
+  arx_hold hold;
+  uint64_t id; /* the same on all ranks */
   _Atomic uint64_t nccl_calls;
   arx_status_callback witness;
   pid_t owner;

@@ -66,8 +66,8 @@ static arx_status read_settings(builder *b, arx_error *error) {
     return error->status;
   }
   uint64_t stagger = hold_s ? (uint64_t)b->rank * HOLD_STAGGER : 0;
-  b->comm->hold_ns[ARX_UNASKED] = (uint64_t)hold_s * ARX_SECOND + stagger;
-  b->comm->hold_ns[ARX_ASKED] =
+  b->comm->hold.short_ns = (uint64_t)hold_s * ARX_SECOND + stagger;
+  b->comm->hold.long_ns =
       hold_s ? arx_max((uint64_t)hold_s, (uint64_t)hold_asked_s) * ARX_SECOND + stagger : 0;
   for (int i = 0; i < AGREED_SETTINGS; i++) {
     long value = 0;

@@ -5,6 +5,8 @@
 #include <arx/arx.h>
 #include <stdbool.h>
 
+#include "fused_kernels/api/hold.h"
+
 #ifdef __cplusplus
 extern "C" {
 #endif
@@ -34,25 +36,21 @@ void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes);
 /* The program's call on this communicator has gone to NCCL. `arx status` shows how many have. */
 void arx_comm_count_nccl_call(arx_comm *comm);
 
-typedef enum arx_patience {
-  ARX_UNASKED, /* ARX_HOLD_S */
-  ARX_ASKED,   /* ARX_HOLD_ASKED_S: the program has been told of the failure, and may be about to abort */
-  ARX_UNHELD,  /* none: it is aborting, and must wait for the GPU to do so */
-  ARX_PATIENCES
-} arx_patience;
+/* ---- Failures. Any thread may call these. ---- */
 
-/* From any thread, for callers whose programs take a finished stream for a result. A call that fails then
- * keeps its stream from going on, until arx_comm_abort lets it go or the time is up. In that case it ends the
- * CUDA context, so that all work on it fails. The time counts from the call's failure, and applies to calls
- * that are queued or captured already. */
-void arx_comm_hold_failures(arx_comm *comm, arx_patience patience);
+/* arx_comm_status for arx's own use: it does not count as the program's check for errors. */
+arx_status arx_comm_peek_status(const arx_comm *comm);
 
-/* From any thread: whether it has failed, other than by a rank's abort. arx_last_error then says why. */
+/* Whether it has failed, other than by a rank's abort. arx_last_error then says why. */
 bool arx_comm_is_broken(const arx_comm *comm);
 
-/* From any thread, when somebody else's kernel will never end. Fails the communicator because of `why`, and
- * queues a failed call on `stream`, which must be free to run. */
-arx_status arx_comm_give_up(arx_comm *comm, const char *why, arx_stream stream);
+/* arx_hold_notify and arx_hold_pin, for the communicator's hold. */
+arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event);
+void arx_comm_pin_hold(arx_comm *comm, bool pinned);
+
+/* For when NCCL's kernel will never end. Fails the communicator because of `why`, and queues a failed call on
+ * `stream`, which must be free to run. */
+arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream stream);
 
 #ifdef __cplusplus
 }

@@ -55,5 +55,6 @@ void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out) {
 }
 
 void arx_comm_count_nccl_call(arx_comm *comm) {
+  arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
   atomic_fetch_add_explicit(&comm->nccl_calls, 1, memory_order_relaxed);
 }

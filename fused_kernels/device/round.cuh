@@ -16,7 +16,7 @@ ARX_RARE void raise_fault(const arx_site &site, arx_fault_kind kind, uint64_t wh
 }
 
 // One thread's last step in a block that has failed. Nothing behind the kernel may take its output for a
-// result, so if the host asks for that, it stays until the host lets go or ends the context.
+// result, so it stays until the host sets the limit to 0, or ends the CUDA context when that limit runs out.
 ARX_RARE void hold(const arx_site &site) {
   arx_signals *signals = site.signals;
   release_to_host(&signals->fault.met, 1);  // to arx_follow_failed_kernels

@@ -8,8 +8,11 @@
  * a time and must not overlap on the GPU: use one stream, or order the streams with events. Buffers
  * are device memory, aligned to their element and no more.
  *
- * A collective that fails on the GPU fills what it has not finished with 0xff bytes (NaN), and the
- * communicator stays failed: arx_comm_status and every later call return the cause. */
+ * A collective that fails on the GPU blocks its stream, so that nothing takes its output for a result. The
+ * communicator stays failed: arx_comm_status and every later call return the cause. After ARX_HOLD_S (5 s)
+ * the stream ends in a CUDA error, as does the whole context. To recover instead, poll arx_comm_status while
+ * you wait for the stream, and abort or destroy the communicator when it fails. The stream then goes on, and
+ * what was unfinished is filled with 0xff bytes (NaN). */
 #ifndef ARX_ARX_H
 #define ARX_ARX_H
 
@@ -53,7 +56,8 @@ arx_status arx_comm_destroy(arx_comm *comm);
  * not block. arx_comm_destroy is still needed. */
 void arx_comm_abort(arx_comm *comm);
 
-/* From any thread: ARX_OK, or why the communicator failed. Does not synchronise. */
+/* From any thread: ARX_OK, or why the communicator failed. Does not synchronise. A program that checks
+ * every communicator that it uses has ARX_HOLD_ASKED_S (120 s) to abort once this has returned an error. */
 arx_status arx_comm_status(const arx_comm *comm);
 
 typedef struct arx_comm_info {

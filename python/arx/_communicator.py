@@ -39,12 +39,14 @@ class Communicator:
     ranks make the same calls in the same order, from one thread at a time. Calls must not overlap on the
     GPU: use one stream, or order the streams. Tensors are contiguous and on the communicator's device.
     Without `out`, the result is a new tensor. Autograd does not see these calls.
+
+    A call that fails on the GPU blocks its stream, which then ends in a CUDA error. To recover instead, poll
+    `check` or `status` while you wait, and abort or close the communicator when it fails.
     """
 
     rank: int
     world: int
     device: torch.device
-    _failure_is_known = False  # to the caller of an upstream class, so that a failed call need not be held
 
     def __init__(
         self, group: ProcessGroup | None = None, device: torch.device | int | str | None = None
@@ -218,8 +220,7 @@ class Communicator:
     def close(self) -> None:
         """Waits for this rank's queued calls, and frees everything. Not collective; repeatable."""
         if _open.get(self) == os.getpid():
-            if self._failure_is_known:
-                self.abort()
+            self._handle.begin_teardown()
             # The wait comes first, so that another thread can still abort. The close reports a CUDA error.
             with contextlib.suppress(RuntimeError):
                 _torch.load().cuda.synchronize(self.device)

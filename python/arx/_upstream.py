@@ -64,7 +64,6 @@ class _Ext:
     def __init__(self, communicator: Communicator) -> None:
         self.communicator = communicator
         self._bf16 = _torch.load().bfloat16
-        communicator._handle.hold_failures(False)  # upstream's callers take a finished stream for a result
 
     def _need_bf16(self, input: Tensor) -> None:
         if (found := getattr(input, "dtype", self._bf16)) is not self._bf16:
@@ -72,10 +71,7 @@ class _Ext:
 
     def failed(self) -> bool:
         """Once this has said so, a failed call waits longer for `communicator.abort()`."""
-        if failed := self.communicator.status != Status.OK:
-            self.communicator._handle.hold_failures(True)
-            self.communicator._failure_is_known = True
-        return failed
+        return self.communicator.status != Status.OK
 
 
 class SmallExt(_Ext):

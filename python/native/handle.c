@@ -89,8 +89,10 @@ static PyObject *abort_handle(handle *self, PyObject *unused) {
   Py_RETURN_NONE;
 }
 
-static PyObject *hold_failures(handle *self, PyObject *asked) {
-  if (self->comm) self->api.comm_hold_failures(self->comm, asked == Py_True ? ARX_ASKED : ARX_UNASKED);
+/* If the program knows that the communicator has failed, its failed call no longer blocks the stream. */
+static PyObject *begin_teardown(handle *self, PyObject *unused) {
+  (void)unused;
+  if (self->comm) self->api.comm_notify(self->comm, ARX_TEARDOWN_BEGINS);
   Py_RETURN_NONE;
 }
 
@@ -114,7 +116,7 @@ static PyObject *info(handle *self, PyObject *unused) {
 static PyMethodDef methods[] = {
     METHOD("close", close_handle, METH_NOARGS),
     METHOD("abort", abort_handle, METH_NOARGS),
-    METHOD("hold_failures", hold_failures, METH_O),
+    METHOD("begin_teardown", begin_teardown, METH_NOARGS),
     METHOD("check", check, METH_NOARGS),
     METHOD("info", info, METH_NOARGS),
     METHOD("all_reduce", call_all_reduce, METH_FASTCALL),

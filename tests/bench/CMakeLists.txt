@@ -3,7 +3,7 @@ add_executable(bench_on_mocks clock.c gpu_on_cpu.cc)
 target_link_options(bench_on_mocks PRIVATE "LINKER:--wrap=clock_gettime,--wrap=waitpid")
 set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${MOCKS}/peers/${CMAKE_INSTALL_BINDIR})
 target_link_libraries(bench_on_mocks PRIVATE arx_bench_core arx_base)
-add_dependencies(bench_on_mocks mock_peers_kernels mock_peers_nccl arx_net arx_tuner)
+add_dependencies(bench_on_mocks mock_kernels mock_peers_nccl arx_net arx_tuner)
 
 arx_add_test(bench_numbers_test SOURCES numbers_test.cc ${PROJECT_SOURCE_DIR}/bench/statistics.c LABELS unit)
 arx_add_test(bench_program_test SOURCES program_test.cc LIBRARIES arx_shell LABELS programs)

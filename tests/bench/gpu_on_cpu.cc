@@ -12,6 +12,8 @@ extern "C" {
 struct gpu_graph : cuda_graph_object {};
 
 namespace {
+
+[[maybe_unused]] const int kKernelsCompute = setenv("MOCK_ARX", "computes", 1);
 CUstream_st stream;
 std::map<int, double> marks;
 }  // namespace

@@ -8,7 +8,7 @@ target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
 target_link_options(arx_on_cpu INTERFACE "LINKER:--wrap=arx_lay_track")
 
 arx_add_test(collectives_unit OPTIMIZED
-  SOURCES coder_cpu.cpp coder_test.cpp plan_test.cpp reference_test.cpp schedule_test.cpp
+  SOURCES coder_cpu.cpp coder_test.cpp hold_test.cpp plan_test.cpp reference_test.cpp schedule_test.cpp
   LIBRARIES arx_on_cpu LABELS unit)
 
 add_library(arx_job_of_ranks STATIC job.cpp)

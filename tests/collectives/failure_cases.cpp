@@ -8,7 +8,6 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "fused_kernels/api/framework.h"
 #include "tests/collectives/harness.h"
 #include "transport/fabric.h"
 
@@ -194,21 +193,19 @@ TEST(Failure, AnAbortIsAWarningOnlyOnceACallMeetsIt) {
   EXPECT_EQ(said.find("warning: the communicator ended on " + last_name()) != said.npos, !is_last()) << said;
 }
 
-// Box 0 times out in a call that the others never make.
+// Box 0 times out in a call that the others never make. Its program polls for errors while it waits.
 TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
-  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "1"}, {"ARX_HOLD_ASKED_S", "600"}});
+  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "60"}});
   job::barrier();
   if (job::box() != 0) return expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {"ARX_SPIN_TIMEOUT_S"});
   const Call call(group, {Kind::kAllReduce, 300000});
   const Log log("holds back the work");
   std::atomic<bool> aborted{false};
-  arx_comm_hold_failures(group.comm, ARX_ASKED);
   std::thread watchdog([&] {
     await(Log::heard);
-    arx_sleep(1200 * ARX_MS);  // past ARX_HOLD_S
+    EXPECT_EQ(arx_comm_status(group.comm), ARX_ERROR_TIMEOUT);
     aborted = true;
     arx_comm_abort(group.comm);
-    arx_comm_hold_failures(group.comm, ARX_ASKED);  // too late
   });
   call.queue();
   backend::wait();
@@ -263,7 +260,6 @@ TEST(Fault, AHeldCallThatNobodyAbortsEndsInACudaError) {
   const Call call(*group, {Kind::kAllReduce, 8});
   job::barrier();
   if (job::box() == 0) {
-    arx_comm_hold_failures(group->comm, ARX_UNASKED);
     EXPECT_EQ(call.try_queue(), ARX_ERROR_CUDA) << "on the CPU, a launch waits for its kernel";
   }
   expect_error(await_failure(*other), job::box() ? ARX_ERROR_REMOTE : ARX_ERROR_CUDA,

@@ -109,7 +109,8 @@ void expect_bytes(const Bytes &actual, const Bytes &expected, const std::string 
                 << ":" << around(actual) << " for" << around(expected);
 }
 
-arx_status Group::try_create(const Settings &settings, job::Members members, arx_comm **comm) {
+arx_status Group::try_create(Settings settings, job::Members members, arx_comm **comm) {
+  settings.try_emplace("ARX_HOLD_S", "0");
   Settings before;
   for (const auto &[name, value] : settings) {
     const char *old = std::getenv(name.c_str());

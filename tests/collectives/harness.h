@@ -56,7 +56,8 @@ void expect_bytes(const Bytes &actual, const Bytes &expected, const std::string 
 
 using Settings = std::map<std::string, std::string>;
 
-// A communicator, made with `settings` in the environment.
+// A communicator, made with `settings` in the environment. Unless they name ARX_HOLD_S, a failed call does
+// not hold its stream, so that a case can look at what it has left.
 class Group {
  public:
   explicit Group(const Settings &settings = {}, job::Members members = job::everyone());
@@ -64,7 +65,7 @@ class Group {
   Group(const Group &) = delete;
   Group &operator=(const Group &) = delete;
 
-  static arx_status try_create(const Settings &settings, job::Members members, arx_comm **comm);
+  static arx_status try_create(Settings settings, job::Members members, arx_comm **comm);
   void destroy();
 
   arx_comm *comm = nullptr;

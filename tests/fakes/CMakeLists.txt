@@ -11,13 +11,14 @@ endfunction()
 add_library(mock_world_code OBJECT world.cc)
 add_mock(mock_world cuda libmock-world.so $<TARGET_OBJECTS:mock_world_code>)
 add_mock(mock_cuda cuda libcuda.so.1 cuda.cc)
-add_mock(mock_kernels arx libarx.so.0 recording_kernels.cc)
+# It has a world of its own, which that of a process with libmock-world.so overrides.
+add_mock(mock_kernels arx libarx.so.0 arithmetic.cc libarx.cc $<TARGET_OBJECTS:mock_world_code>
+         ${PROJECT_SOURCE_DIR}/fused_kernels/api/hold.c)
 add_mock(mock_other_plugin other libnccl-net-other.so other_plugin.c)
 add_mock(mock_machine other libmachine.so machine.c)
 target_compile_options(mock_machine PRIVATE -fno-sanitize=all) # it is preloaded into shells too
 target_link_options(mock_machine PRIVATE -fno-sanitize=all)
 target_link_libraries(mock_cuda PUBLIC mock_world)
-target_link_libraries(mock_kernels PUBLIC mock_world)
 
 # NCCLs: the one that a framework brings, the system's, two built into a framework, and two from the future.
 add_library(mock_nccl_code OBJECT nccl.cc)
@@ -49,7 +50,6 @@ add_dependencies(mock_host mock_cuda mock_framework mock_kernels mock_monolith m
 
 # An installation whose NCCL and kernels move data between processes. Tests copy them, so they need no other mock.
 cmake_path(SET lib NORMALIZE peers/${CMAKE_INSTALL_BINDIR}/${ARX_BIN_TO_LIB})
-add_mock(mock_peers_kernels ${lib} libarx.so.0 computing_kernels.cc)
 add_mock(mock_peers_nccl ${lib} libarx-nccl.so peers.cc version.cc)
 target_compile_definitions(mock_peers_nccl PRIVATE MOCK_VERSION=22809)
 target_link_libraries(mock_peers_nccl PRIVATE mock_nccl_code mock_world_code arx_tuner_policy arx_fabric ${CMAKE_DL_LIBS})
@@ -57,3 +57,4 @@ file(MAKE_DIRECTORY ${MOCKS}/${lib})
 foreach(library libarx-fabric.so libnccl-net-arx.so libnccl-tuner-arx.so)
   file(CREATE_LINK ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/${library} ${MOCKS}/${lib}/${library} SYMBOLIC)
 endforeach()
+file(CREATE_LINK ${MOCKS}/arx/libarx.so.0 ${MOCKS}/${lib}/libarx.so.0 SYMBOLIC)

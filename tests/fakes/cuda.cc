@@ -122,7 +122,11 @@ cuda_result cuStreamDestroy_v2(arx_stream stream) {
 
 cuda_result cuStreamQuery(arx_stream) { return world().gpu_stalls ? CUDA_NOT_READY : 0; }
 cuda_result cuStreamSynchronize(arx_stream) { return 0; }
-cuda_result cuEventQuery(cuda_event) { return cuStreamQuery(nullptr); }
+
+cuda_result cuEventQuery(cuda_event) {
+  world().event_queries++;
+  return world().calls_stall ? CUDA_NOT_READY : cuStreamQuery(nullptr);
+}
 
 cuda_result cuStreamGetId(arx_stream stream, cuda_id *id) {
   *id = mock::use(stream).id;

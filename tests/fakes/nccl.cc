@@ -5,6 +5,7 @@
 
 #include <cstdlib>
 #include <cstring>
+#include <thread>
 #include <utility>
 
 #include "nccl/net_abi.h"
@@ -22,6 +23,7 @@ struct nccl_communicator {
   Nodes tips;  // of its last call outside a capture
   std::unique_ptr<mock::Peers> peers;
   std::vector<Call> for_peers;
+  std::atomic<std::thread::id> grouped_by{};  // the thread whose open group has a call on it
 };
 
 namespace {
@@ -41,6 +43,7 @@ nccl_result flush() {
   std::unique_lock guard(world().lock);
   auto jobs = std::exchange(queued, {});
   nccl_result result = std::exchange(group_error, NCCL_SUCCESS);
+  for (auto &queued_job : jobs) queued_job.first->grouped_by = std::thread::id();
   if (result) return result;
   for (auto &[comm, job] : jobs) {
     if (!comm->for_peers.empty()) {
@@ -59,6 +62,7 @@ nccl_result flush() {
 
 nccl_result submit(nccl_comm comm, const Job &job) {
   queued.emplace_back(comm, job);
+  if (depth && !comm->blocking) comm->grouped_by = std::this_thread::get_id();
   return depth ? NCCL_SUCCESS : flush();
 }
 
@@ -279,7 +283,9 @@ nccl_result ncclCommRevoke(nccl_comm comm, int) {
 nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
   if (!comm || !state) return NCCL_INVALID_ARGUMENT;
   const Guard guard(world().lock);
-  world().nccl_polls++;
+  if (!comm->blocking && comm->grouped_by != std::thread::id() &&
+      comm->grouped_by != std::this_thread::get_id())
+    mock::fault("a poll of a non-blocking communicator overlaps another thread's call");
   if (!world().nccl_stalls)
     for (const Job &job : std::exchange(comm->background, {})) job();
   *state = comm->background.empty() ? world().nccl_state.load() : NCCL_IN_PROGRESS;

@@ -65,6 +65,19 @@ struct Config {  // the start of ncclConfig_t
   int blocking, cluster_size, least_channels;
 };
 
+constexpr uint64_t kShortHold = 5, kLongHold = 120;
+constexpr int kHoldLimits = 4;
+
+// A test's side of the mock libarx.so. tests/python/mock_libarx.py has the same layout.
+struct Kernels {
+  std::atomic<arx_status> creation{ARX_OK}, state{ARX_OK};  // what creation, and all else, returns
+  std::atomic<int> blocks{0};    // 1: the next collective waits for an abort. 2 while it does
+  std::atomic<int> is_timed{0};  // collectives do nothing
+  std::atomic<unsigned> created{0};
+  uint64_t hold_limits[kHoldLimits] = {};  // of the communicators, in the order of their creation
+  char last_call[512] = {};
+};
+
 struct World {
   std::recursive_mutex lock;
   std::vector<std::string> launches;  // "arx all_reduce 8 ...", "nccl Send 4 ..."
@@ -72,15 +85,15 @@ struct World {
   std::vector<std::string> faults;    // what CUDA or NCCL would not have allowed
   std::string nccl_error;
   std::atomic<int> live_objects{0};  // communicators, events, streams, allocations and holds on contexts
-  std::atomic<int> stream_waits{0}, nccl_polls{0};
+  std::atomic<int> stream_waits{0}, event_queries{0};
   std::atomic<int> counted_nccl_calls{0};  // for `arx status`
-  std::atomic<int> patience{-1};           // the last that a communicator of arx's was given
 
   // What a test can change.
   std::atomic<bool> nccl_stalls{false};  // its background work makes no progress
-  std::atomic<bool> gpu_stalls{false};
+  std::atomic<bool> gpu_stalls{false};   // every stream and event is busy
+  std::atomic<bool> calls_stall{false};  // every event is, but other streams run
   std::atomic<nccl_result> nccl_state{NCCL_SUCCESS}, next_call{NCCL_SUCCESS}, next_creation{NCCL_SUCCESS};
-  std::atomic<arx_status> arx_creation{ARX_OK}, arx_state{ARX_OK};
+  Kernels arx;
   std::function<void(char *gathered, size_t bytes)> from_peers;  // peers send this rank's bytes otherwise
   std::function<void()> during_arx_creation;
 

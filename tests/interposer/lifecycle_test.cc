@@ -175,7 +175,7 @@ TEST_F(Lifecycle, ShrinkLeavesALostPeerBehind) {
     nccl_comm parent = keep(create()), child = nullptr;
     int excluded = 3;
     events();
-    world().arx_state = ARX_ERROR_REMOTE;
+    world().arx.state = ARX_ERROR_REMOTE;
     EXPECT_OK(ncclCommShrink(parent, &excluded, 1, &child, nullptr, flags));
     Lines expected{"nccl shrink", "arx create 1/3 on 0"};
     if (flags) expected.insert(expected.begin(), "arx abort");
@@ -183,14 +183,14 @@ TEST_F(Lifecycle, ShrinkLeavesALostPeerBehind) {
     EXPECT_OK(state(parent));
     EXPECT_NE(sum(1, parent, one), NCCL_SUCCESS);
     EXPECT_NE(state(parent), NCCL_SUCCESS);
-    world().arx_state = ARX_OK;
+    world().arx.state = ARX_OK;
     expect_on_arx(keep(child));
   }
 }
 
 TEST_F(Lifecycle, AFaultOfArxsIsAnAsynchronousError) {
   nccl_comm comm = keep(create());
-  world().arx_state = ARX_ERROR_REMOTE;
+  world().arx.state = ARX_ERROR_REMOTE;
   std::thread([&] { EXPECT_EQ(state(comm), NCCL_REMOTE_ERROR); }).join();
   EXPECT_STREQ(ncclGetLastError(nullptr), "arx: box3 is gone");
   EXPECT_EQ(sum(1, comm, one), NCCL_REMOTE_ERROR);

@@ -103,7 +103,7 @@ TEST_F(OffRule, WarnsOnceForEachCause) {
 
 TEST_F(OffRule, AFailedSetUpOfArxIsTheCause) {
   setenv("ARX_STRICT", "1", 1);
-  world().arx_creation = ARX_ERROR_REMOTE;
+  world().arx.creation = ARX_ERROR_REMOTE;
   nccl_comm comm = keep(create());
   EXPECT_EQ(sum(1, comm, one), NCCL_INVALID_USAGE);
   EXPECT_SAYS(ncclGetLastError(comm), "no route to box2");

@@ -10,8 +10,9 @@ import pytest
 
 import arx
 import fake_torch as torch
-from conftest import HERE, STAND_IN
+from conftest import HERE
 from fake_torch import Group, Tensor
+from mock_libarx import LONG_HOLD, SHORT_HOLD
 
 
 def test_the_bootstrap_carries_every_ranks_bytes(library):
@@ -72,12 +73,15 @@ def test_without_pytorch(library, monkeypatch):
 
 def test_the_librarys_errors_keep_their_text_and_status(library):
     comm = arx.Communicator()
-    library.failure.value = arx.Status.TIMEOUT
-    for call in arx.Communicator, lambda: comm.all_reduce(Tensor(8)):
-        with pytest.raises(arx.Error, match="the stand-in's cause") as caught:
+    library.creation = library.state = arx.Status.TIMEOUT
+    for call, text in (
+        (arx.Communicator, "no route to box2"),
+        (lambda: comm.all_reduce(Tensor(8)), "box3 is gone"),
+    ):
+        with pytest.raises(arx.Error) as caught:
             call()
         copy = pickle.loads(pickle.dumps(caught.value))
-        assert (str(copy), copy.status) == ("the stand-in's cause", arx.Status.TIMEOUT)
+        assert (str(copy), copy.status) == (text, arx.Status.TIMEOUT)
 
 
 def test_statuses_are_those_of_the_header():
@@ -118,6 +122,27 @@ def test_a_close_that_waits_for_the_gpu_can_be_aborted(library, monkeypatch):
     assert library.take() == ["destroy", arx.Status.ABORTED]
 
 
+def test_a_failed_call_is_held_until_a_program_that_knows_of_it_closes(library, monkeypatch):
+    comm, while_closing = arx.Communicator(), []
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: while_closing.append(library.hold_limits[0]))
+    comm.all_reduce(Tensor(8))
+    library.state = arx.Status.REMOTE
+    assert library.hold_limits[0] == SHORT_HOLD
+    assert comm.status is arx.Status.REMOTE
+    assert library.hold_limits[0] == LONG_HOLD
+    comm.close()
+    assert while_closing == [0]
+
+
+def test_closing_does_not_release_a_failure_that_the_program_has_not_seen(library, monkeypatch):
+    while_closing = []
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: while_closing.append(library.hold_limits[0]))
+    with arx.Communicator() as comm:
+        comm.all_reduce(Tensor(8))
+        library.state = arx.Status.REMOTE
+    assert while_closing == [SHORT_HOLD]
+
+
 def test_another_thread_can_abort_a_blocked_call_but_not_close_or_join_it(library):
     comm, errors = arx.Communicator(), []
 
@@ -126,10 +151,10 @@ def test_another_thread_can_abort_a_blocked_call_but_not_close_or_join_it(librar
             comm.all_reduce(Tensor(8))
         errors.append(caught.value.status)
 
-    library.blocks.value = 1
+    library.blocks = 1
     thread = threading.Thread(target=call)
     thread.start()
-    while library.blocks.value != 2 and thread.is_alive():
+    while library.blocks != 2 and thread.is_alive():
         time.sleep(0.001)
     for intruder in comm.close, lambda: comm.all_gather(Tensor(8)):
         with pytest.raises(arx.Error, match="another thread"):
@@ -162,12 +187,12 @@ def test_calls_keep_no_references(library):
 )
 def test_exit_closes_in_the_process_that_created(python, ending, last_calls):
     code = f"""
-import atexit, ctypes, os, sys, fake_torch
-call = (ctypes.c_char * 512).in_dll(ctypes.CDLL("{STAND_IN}"), "stand_in_call")
-atexit.register(lambda: print(call.value.decode()))
+import atexit, mock_libarx, os, sys, fake_torch
+mock = mock_libarx.Controls.load()
+atexit.register(lambda: print(mock.last_call.decode()))
 sys.modules["torch"] = fake_torch
 import arx
-arx._files.kernels = lambda: "{STAND_IN}"
+arx._files.kernels = lambda: mock_libarx.PATH
 arx.Communicator()
 {ending}
 """

@@ -7,6 +7,7 @@ import pytest
 import arx
 import fake_torch as torch
 from fake_torch import Group, Tensor
+from mock_libarx import LONG_HOLD, SHORT_HOLD
 
 DEVICE = torch.device("cuda:1")
 KIB, MIB = 1 << 10, 1 << 20
@@ -98,17 +99,9 @@ def test_a_second_communicator_is_disabled(small, caplog):
 
 
 def test_a_failed_communicator_is_aborted_and_replaced(small, library):
-    library.fault.value = arx.Status.REMOTE
+    library.state = arx.Status.REMOTE
     assert not arx.ArxCommunicator(Group(), DEVICE).disabled
     assert small.ext.communicator.status == arx.Status.ABORTED
-
-
-@pytest.mark.parametrize("asks", [False, True])
-def test_close_lets_go_only_of_a_failure_that_the_program_knows(big, library, asks):
-    library.fault.value = arx.Status.REMOTE
-    assert not asks or big.ext.failed()
-    big.ext.communicator.close()
-    assert library.take() == ["destroy", arx.Status.ABORTED if asks else 0]
 
 
 @pytest.mark.parametrize(
@@ -228,12 +221,10 @@ def test_finalize_checks_its_sizes_and_stream(big, monkeypatch):
 
 @pytest.mark.parametrize("kind", [arx.ArxCommunicator, arx.ArxBig])
 def test_failed_calls_are_held_and_for_longer_once_the_program_knows(library, kind):
-    arx.Communicator(Group(), DEVICE)
-    assert library.patience.value == -1
     ext = kind(Group(), DEVICE).ext
-    assert (ext.failed(), library.patience.value) == (False, 0)
-    ext.communicator.abort()
-    assert (ext.failed(), library.patience.value) == (True, 1)
+    assert (ext.failed(), library.hold_limits[0]) == (False, SHORT_HOLD)
+    library.state = arx.Status.REMOTE
+    assert (ext.failed(), library.hold_limits[0]) == (True, LONG_HOLD)
 
 
 def test_the_one_line_module_for_vllm_shares_the_state(library, tmp_path):

@@ -1,0 +1,80 @@
+/* Decides how long a failed call blocks ("holds") its stream. The C API, Python and the interposer all use
+ * it.
+ *
+ * A failed kernel does not return, so nothing behind it can take its output for a result. It polls a limit in
+ * pinned memory: at 0 it returns, and once the limit has run out it ends the CUDA context. The limit depends
+ * on how the program treats errors, which one state machine for each communicator follows:
+ *
+ *   UNUSED --call--> UNCHECKED --call refused--> REFUSED ------teardown-----+
+ *      |                 |                          |                       v
+ *      +-----check----> CHECKED --error seen--> REPORTED --teardown--> TEARING_DOWN <--> TORN_DOWN
+ *
+ * A teardown waits for the whole GPU, so the limit takes all of the process's communicators into account:
+ *
+ *   if some communicator is       the limit is       because the program
+ *   UNCHECKED or REFUSED          ARX_HOLD_S         would not notice that one's failure
+ *   otherwise, TEARING_DOWN       0                  is recovering, and waits for the GPU
+ *   otherwise, REPORTED or later  ARX_HOLD_ASKED_S   may be about to recover
+ *   otherwise                     ARX_HOLD_S
+ *
+ * A communicator's own limit is 0 from its teardown on. Any thread may call these functions. */
+#ifndef ARX_FUSED_KERNELS_API_HOLD_H
+#define ARX_FUSED_KERNELS_API_HOLD_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <sys/types.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum arx_hold_state {
+  ARX_HOLD_UNUSED,
+  ARX_HOLD_UNCHECKED, /* the program makes calls, and has never asked for errors */
+  ARX_HOLD_CHECKED,   /* it asks for errors, and has seen none */
+  ARX_HOLD_REFUSED,   /* a call has returned the failure, but it has never asked */
+  ARX_HOLD_REPORTED,  /* it asks for errors, and has been given the failure */
+  ARX_HOLD_TEARING_DOWN,
+  ARX_HOLD_TORN_DOWN,
+  ARX_HOLD_STATES
+} arx_hold_state;
+
+typedef enum arx_hold_event {
+  ARX_CALL_QUEUED,
+  ARX_CALL_REFUSED, /* because the communicator has failed */
+  ARX_CHECK_PASSED,
+  ARX_CHECK_FAILED,
+  ARX_TEARDOWN_BEGINS, /* a destroy, finalize, shrink or NCCL's abort, each of which waits for the GPU */
+  ARX_TEARDOWN_ENDS,
+  ARX_HOLD_EVENTS
+} arx_hold_event;
+
+typedef struct arx_hold {
+  uint64_t short_ns, long_ns; /* set these before arx_hold_start */
+  /* The rest is hold.c's. */
+  uint64_t *limit_ns;
+  arx_hold_state state;
+  bool pinned;
+  pid_t owner;
+  struct arx_hold *next;
+} arx_hold;
+
+/* From now until arx_hold_stop, `*limit_ns` is kept up to date. */
+void arx_hold_start(arx_hold *hold, uint64_t *limit_ns);
+void arx_hold_stop(arx_hold *hold);
+
+/* Returns the new state. An event that changes nothing costs one atomic load. */
+arx_hold_state arx_hold_notify(arx_hold *hold, arx_hold_event event);
+
+/* While it is pinned, no teardown sets this limit to 0. A hung NCCL kernel ends only with the CUDA context,
+ * so the teardown would otherwise wait for ever. */
+void arx_hold_pin(arx_hold *hold, bool pinned);
+
+/* For an abort, or the process's exit: the limit is 0 for good. */
+void arx_hold_release(arx_hold *hold);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
