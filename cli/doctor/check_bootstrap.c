@@ -2,12 +2,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/doctor/findings.h"
+#include "cli/doctor/facts.h"
 
 #define IFNAME "NCCL_SOCKET_IFNAME"
 
-static void name_the_origin(const doctor_report *report, doctor_finding *f) {
-  if (getenv(IFNAME)) DOCTOR_ALSO(f, " (" IFNAME ": %s)", doctor_origin_of(&report->settings, IFNAME));
+static void name_source(const doctor_facts *facts, arx_findings *found) {
+  if (getenv(IFNAME)) arx_also(found, " (" IFNAME ": %s)", doctor_source_of(facts->settings, IFNAME));
 }
 
 /* A better value of the variable than the one in force, or NULL. */
@@ -22,62 +22,63 @@ static bool all_reach_this_box(const doctor_cabling *cabling) {
   return true;
 }
 
-static void check_interface(doctor_report *report) {
-  const doctor_configuration *current = &report->forecast.all[0];
-  const doctor_bootstrap *own = &report->cabling.boxes[0].card.bootstrap;
-  const char *better = better_interface(&report->forecast);
-  bool lone = report->shape.kind == DOCTOR_ALONE && report->options.boxes == 1;
-  doctor_finding *f;
+static void check_interface(const doctor_facts *facts, arx_findings *found) {
+  const doctor_configuration *current = &facts->forecast.all[0];
+  const doctor_bootstrap *own = &facts->cabling.boxes[0].card.bootstrap;
+  const char *better = better_interface(&facts->forecast);
+  bool lone = facts->shape.kind == DOCTOR_ALONE && facts->options.boxes == 1;
   if (current->bootstrap_fails && !(lone && current->bootstrap[0])) {
-    f = doctor_find(report, DOCTOR_UNUSABLE, "bootstrap", "%s", current->direct.why);
+    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", current->direct.why);
   } else if (own->error) {
-    f = doctor_find(report, DOCTOR_UNUSABLE, "bootstrap", "NCCL's bootstrap cannot listen at %s on %s: %s",
-                    doctor_bootstrap_show(own).text, own->interface, strerror(own->error));
-  } else if (!report->shape.all_neighbours && !all_reach_this_box(&report->cabling) &&
-             doctor_is_rdma_interface(&report->devices, current->bootstrap) && current->bootstrap[0]) {
-    f = doctor_find(report, getenv(IFNAME) ? DOCTOR_NOTE : DOCTOR_DEGRADED, "bootstrap-on-cable",
-                    "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
-                    "routes were set up",
-                    current->bootstrap);
+    arx_find(found, ARX_UNUSABLE, "bootstrap", "NCCL's bootstrap cannot listen at %s on %s: %s",
+             doctor_bootstrap_show(own).text, own->interface, strerror(own->error));
+  } else if (!facts->shape.all_neighbours && !all_reach_this_box(&facts->cabling) &&
+             doctor_is_rdma_interface(&facts->devices, current->bootstrap) && current->bootstrap[0]) {
+    arx_find(found, getenv(IFNAME) ? ARX_NOTE : ARX_DEGRADED, "bootstrap-on-cable",
+             "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
+             "routes were set up",
+             current->bootstrap);
   } else {
     return;
   }
-  name_the_origin(report, f);
+  name_source(facts, found);
   if (better)
-    DOCTOR_FIX(f, "set " IFNAME "=%s", better);
+    arx_fix(found, "set " IFNAME "=%s", better);
   else
-    DOCTOR_FIX(f, "connect every box to one LAN and name its interface in " IFNAME
-                  "; a container needs --network host");
+    arx_fix(found, "connect every box to one LAN and name its interface in " IFNAME
+                   "; a container needs --network host");
 }
 
-static void check_reach(doctor_report *report, bool inward) {
-  const doctor_box *self = report->cabling.boxes;
-  const char *better = better_interface(&report->forecast);
-  doctor_finding *f = NULL;
-  for (const doctor_box *other = self + 1; other < self + report->cabling.box_count; other++) {
+static void check_reach(const doctor_facts *facts, arx_findings *found, bool inward) {
+  const doctor_box *self = facts->cabling.boxes;
+  const char *better = better_interface(&facts->forecast);
+  int failures = 0;
+  for (const doctor_box *other = self + 1; other < self + facts->cabling.box_count; other++) {
     doctor_reach reach = inward ? other->inward : other->outward;
     const doctor_box *from = inward ? other : self, *to = inward ? self : other;
     if (!reach.error) continue;
-    if (f)
-      DOCTOR_ALSO(f, ";");
+    if (failures++)
+      arx_also(found, ";");
     else
-      f = doctor_find(report, DOCTOR_UNUSABLE, "bootstrap-unreachable",
-                      "NCCL's bootstrap would hang or fail before a job's first message:");
-    DOCTOR_ALSO(f, " %s cannot connect to %s at %s on %s (%s)", from->name, to->name,
-                doctor_bootstrap_show(&to->card.bootstrap).text, to->card.bootstrap.interface,
-                doctor_why_unreached(reach));
+      arx_find(found, ARX_UNUSABLE, "bootstrap-unreachable",
+               "NCCL's bootstrap would hang or fail before a job's first message:");
+    arx_also(found, " %s cannot connect to %s at %s on %s (%s)", from->name, to->name,
+             doctor_bootstrap_show(&to->card.bootstrap).text, to->card.bootstrap.interface,
+             doctor_why_unreached(reach));
   }
-  if (!f) return;
-  if (inward) name_the_origin(report, f);
-  if (better) DOCTOR_FIX(f, "set " IFNAME "=%s here; ", better);
-  DOCTOR_FIX(f, "on every box, " IFNAME
-                " must name an interface that all the others reach, on any TCP port: a cable's address needs "
-                "IP routes, and a firewall or a guest Wi-Fi can keep boxes apart");
-  if (better && !getenv(IFNAME)) DOCTOR_FIX(f, ". `arx run --boxes N` sets it, for a job and for the doctor");
+  if (!failures) return;
+  if (inward) name_source(facts, found);
+  if (better) arx_fix(found, "set " IFNAME "=%s here; ", better);
+  arx_fix(found,
+          "on every box, " IFNAME
+          " must name an interface that all the others reach, on any TCP port: a cable's address needs "
+          "IP routes, and a firewall or a guest Wi-Fi can keep boxes apart");
+  if (better && !getenv(IFNAME))
+    arx_fix(found, ". `arx run --boxes N` sets it, for a job and for the doctor");
 }
 
-void doctor_check_bootstrap(doctor_report *report) {
-  check_interface(report);
-  check_reach(report, false);
-  check_reach(report, true);
+void doctor_check_bootstrap(const doctor_facts *facts, arx_findings *found) {
+  check_interface(facts, found);
+  check_reach(facts, found, false);
+  check_reach(facts, found, true);
 }

@@ -1,13 +1,12 @@
-#include "cli/doctor/examine.h"
-
+/* Gathers the facts. Errors named `ignored` are in the settings: the fabric reports them when it starts. */
 #include <errno.h>
+#include <pthread.h>
 #include <string.h>
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "base/log.h"
-#include "cli/doctor/findings.h"
-#include "cli/doctor/notices.h"
+#include "base/event.h"
+#include "cli/doctor/facts.h"
 #include "cli/doctor/survey.h"
 #include "topology/verbs.h"
 
@@ -15,16 +14,43 @@
 #define AFTER_THE_WAIT (3500 * ARX_MS)
 enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
 
-static void list_ports(doctor_report *report) {
-  arx_port_settings settings;
-  arx_error reported_by_the_fabric;
-  arx_ports_list_rdma(&report->devices);
-  if (arx_port_settings_read(&settings, &reported_by_the_fabric)) return;
-  arx_ports_scan_with(&settings, ARX_LINK_BEST, &report->ports, &reported_by_the_fabric);
-  if (report->ports.rdma) report->devices = report->ports;
+/* The fabric's thread emits events too, and may outlast doctor_examine. */
+static pthread_mutex_t events_lock = PTHREAD_MUTEX_INITIALIZER;
+static doctor_facts *events_go_to;
+
+static bool is_about_nccl_setting(arx_event_kind kind) {
+  return kind == ARX_EVENT_NCCL_SETTING_REFUSED || kind == ARX_EVENT_ODD_NCCL_VALUE ||
+         kind == ARX_EVENT_NCCL_VALUE_CUT || kind == ARX_EVENT_NCCL_TIME_LIMIT ||
+         kind == ARX_EVENT_NO_SUCH_ADDRESS;
 }
 
-/* The limit alone does not tell: CAP_IPC_LOCK lifts it, and a kernel can refuse well below it. */
+/* Warnings and notices become findings, so only the other events are logged. */
+static void record_event(const arx_event *event) {
+  const arx_event_text text = arx_event_describe(event);
+  if (text.level != ARX_LOG_WARN && text.level != ARX_LOG_NOTICE) arx_log(text.level, "%s", text.words);
+  pthread_mutex_lock(&events_lock);
+  if (events_go_to && is_about_nccl_setting(event->kind))
+    arx_json_add_once(events_go_to->nccl_notices, text.words);
+  pthread_mutex_unlock(&events_lock);
+}
+
+static void record_events_in(doctor_facts *facts) {
+  pthread_mutex_lock(&events_lock);
+  events_go_to = facts;
+  pthread_mutex_unlock(&events_lock);
+}
+
+static void list_ports(doctor_facts *facts) {
+  arx_port_settings settings;
+  arx_error ignored;
+  arx_ports_list_rdma(&facts->devices);
+  if (arx_port_settings_read(&settings, &ignored)) return;
+  arx_ports_scan_with(&settings, ARX_LINK_BEST, &facts->ports, &ignored);
+  if (facts->ports.rdma) facts->devices = facts->ports;
+}
+
+/* Registers memory for real, since the memlock limit alone does not tell: CAP_IPC_LOCK lifts it, and a kernel
+ * can refuse well below it. */
 static void try_pinning(const arx_ports *ports, arx_error *error) {
   const arx_port *port = ports->ports, *end = port + ports->count;
   while (port < end && !arx_port_usable(port)) port++;
@@ -41,40 +67,42 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
   if (memory != MAP_FAILED) munmap(memory, TRIAL_BYTES);
 }
 
-static doctor_card card_of(const doctor_report *report) {
-  const arx_ports *devices = &report->devices;
-  const doctor_configuration *current = &report->forecast.all[0];
-  doctor_card card = {report->libraries.nccl_version, current->direct.transport,
+static doctor_card card_of(const doctor_facts *facts) {
+  const arx_ports *devices = &facts->devices;
+  const doctor_configuration *current = &facts->forecast.all[0];
+  doctor_card card = {facts->libraries.nccl_version, current->direct.transport,
                       devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
   for (size_t i = 0; i < devices->count; i++) {
     if (!arx_port_usable(&devices->ports[i]) || devices->ports[i].megabits <= card.megabits) continue;
     card.megabits = devices->ports[i].megabits;
-    card.versions = report->adapters[i].versions;
+    card.versions = facts->adapters[i].versions;
   }
   if (current->bootstrap[0] && !current->bootstrap_fails) card.bootstrap = doctor_bootstrap_listen();
   return card;
 }
 
-/* Half as long again as a lane may be silent, so that a dead lane is lost before its test is. */
+/* 1.5 lane timeouts, so that a dead lane is reported as lost before its test times out. */
 static uint64_t lane_test_limit(void) {
   long milliseconds = 0;
-  arx_error reported_by_the_fabric;
-  arx_setting_number(ARX_SET_LANE_TIMEOUT_MS, &milliseconds, &reported_by_the_fabric);
+  arx_error ignored;
+  arx_setting_number(ARX_SET_LANE_TIMEOUT_MS, &milliseconds, &ignored);
   return (uint64_t)milliseconds * ARX_MS * 3 / 2;
 }
 
-void doctor_examine(doctor_report *report) {
-  const doctor_options *options = &report->options;
+void doctor_examine(doctor_facts *facts) {
+  const doctor_options *options = &facts->options;
   uint64_t wait_until = arx_now() + (uint64_t)(options->wait_s * ARX_SECOND);
-  doctor_settings_load(&report->settings);
+  facts->settings = doctor_load_settings();
+  facts->nccl_notices = json_array();
   doctor_gpu_query gpu = doctor_gpu_ask();
-  doctor_notices_listen();
-  doctor_libraries_find(&report->libraries);
-  list_ports(report);
-  doctor_adapters_read(&report->devices, report->adapters);
-  doctor_predict(&report->libraries, &report->devices, &report->forecast);
-  report->pinning = arx_pinning_read("/proc/meminfo");
-  try_pinning(&report->ports, &report->pinning_error);
+  record_events_in(facts);
+  arx_event_set_handler(record_event);
+  doctor_libraries_find(&facts->libraries);
+  list_ports(facts);
+  doctor_adapters_read(&facts->devices, facts->adapters);
+  doctor_predict(&facts->libraries, &facts->devices, &facts->forecast);
+  facts->pinning = arx_pinning_read("/proc/meminfo");
+  try_pinning(&facts->ports, &facts->pinning_error);
 
   doctor_survey_plan plan = {.wait_until = wait_until,
                              .deadline = wait_until + AFTER_THE_WAIT,
@@ -82,22 +110,23 @@ void doctor_examine(doctor_report *report) {
                              .boxes = options->boxes,
                              .measures = options->measures,
                              .least_gbps = (float)options->least_gbps,
-                             .card = card_of(report),
-                             .ports = &report->ports,
-                             .adapters = report->adapters};
-  doctor_read_tuner(plan.tuner, &report->table_error);
+                             .card = card_of(facts),
+                             .ports = &facts->ports,
+                             .adapters = facts->adapters};
+  doctor_read_tuner(plan.tuner, &facts->table_error);
   arx_error error;
-  if (doctor_survey(&plan, &report->cabling, &error)) report->fabric_error = error;
-  doctor_adapters_read_again(&report->devices, report->adapters);
+  if (doctor_survey(&plan, &facts->cabling, &error)) facts->fabric_error = error;
+  record_events_in(NULL);
+  doctor_adapters_read_again(&facts->devices, facts->adapters);
 
-  doctor_box *self = &report->cabling.boxes[0];
-  if (!report->cabling.box_count) {
-    report->cabling.box_count = 1;
+  doctor_box *self = &facts->cabling.boxes[0];
+  if (!facts->cabling.box_count) {
+    facts->cabling.box_count = 1;
     arx_append(self->name, sizeof self->name, "%s", arx_box_name());
   }
   self->runs = DOCTOR_RUNS_DOCTOR;
   self->card = plan.card;
   self->has_card = true;
   memcpy(self->tuner, plan.tuner, sizeof self->tuner);
-  report->gpu = doctor_gpu_answer(gpu, plan.deadline);
+  facts->gpu = doctor_gpu_answer(gpu, plan.deadline);
 }

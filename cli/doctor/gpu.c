@@ -67,8 +67,8 @@ doctor_gpu_query doctor_gpu_ask(void) {
 doctor_gpu doctor_gpu_answer(doctor_gpu_query query, uint64_t deadline) {
   doctor_gpu gpu;
   uint64_t now = arx_now();
-  int patience = query.child > 0 && deadline > now ? (int)((deadline - now) / ARX_MS) : 0;
-  bool answered = poll(&(struct pollfd){query.pipe, POLLIN}, 1, patience) > 0 &&
+  int timeout_ms = query.child > 0 && deadline > now ? (int)((deadline - now) / ARX_MS) : 0;
+  bool answered = poll(&(struct pollfd){query.pipe, POLLIN}, 1, timeout_ms) > 0 &&
                   read(query.pipe, &gpu, sizeof gpu) == sizeof gpu;
   if (query.pipe >= 0) close(query.pipe);
   if (query.child > 0) {

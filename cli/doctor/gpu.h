@@ -1,4 +1,4 @@
-/* The GPU, as its driver describes it. A child process asks, since a sick driver can hang or crash. */
+/* The GPU, as its driver describes it. A child process asks, since a faulty driver can hang or crash. */
 #ifndef ARX_CLI_DOCTOR_GPU_H
 #define ARX_CLI_DOCTOR_GPU_H
 

@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 #include "cli/nccl.h"
 
-enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_LISTS = 22700 };
+enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_PLUGIN_LISTS = 22700 };
 
 static void *find_nccl(doctor_libraries *libraries) {
   Dl_info file;
@@ -54,7 +54,8 @@ static bool search_cache(const char *name, char path[PATH_MAX]) {
   return found;
 }
 
-/* What dlopen would find if `caller` called it. From here it would also look in arx's own folder. */
+/* Finds what dlopen would if `caller` called it. A plain dlopen from here would also search arx's own folder.
+ */
 static bool locate(void *caller, const char *name, char path[PATH_MAX]) {
   snprintf(path, PATH_MAX, "%s", name);
   if (strchr(name, '/') ? !access(name, R_OK)
@@ -79,7 +80,7 @@ static bool is_file_name(const char *asked) {
   return strchr(asked, '/') || (!strncmp(asked, "lib", 3) && dot && !strcmp(dot, ".so"));
 }
 
-/* NCCL tries the long name whatever was wrong with the short one: "arx" also names a folder in lib/. */
+/* NCCL tries libnccl-net-NAME.so after any failure to load NAME, such as that "arx" is a folder in lib/. */
 static void load_plugin(void *caller, const char *asked, doctor_plugin *plugin) {
   arx_append(plugin->asked, sizeof plugin->asked, "%s", asked);
   void *library = open_plugin(caller, asked, plugin);
@@ -109,7 +110,7 @@ void doctor_libraries_find(doctor_libraries *libraries) {
 
   const char *value = getenv("NCCL_NET_PLUGIN");
   if (!value) value = "libnccl-net.so";
-  bool takes_lists = !libraries->nccl_version || libraries->nccl_version >= FIRST_WITH_LISTS;
+  bool takes_lists = !libraries->nccl_version || libraries->nccl_version >= FIRST_WITH_PLUGIN_LISTS;
   const char *separator = takes_lists ? "," : "";
   char list[2 * PATH_MAX] = "", *rest = NULL;
   if (strcasecmp(value, "none") != 0) arx_append(list, sizeof list, "%s", value);

@@ -1,5 +1,5 @@
 /* NCCL first starts its bootstrap. Then it takes the first of the plugins, IB and Socket that NCCL_NET
- * allows and whose init succeeds, and says nothing of those that it passed over. */
+ * allows and whose init succeeds, and logs nothing about those that it skipped. */
 #include "cli/doctor/predict.h"
 
 #include <stdlib.h>
@@ -51,11 +51,10 @@ static bool try_plugin(const doctor_plugin *plugin, const char *net, const docto
   if (!plugin->name[0]) {
     BECAUSE(outcome, "%s", getenv("NCCL_NET_PLUGIN") ? plugin->why_not : "NCCL_NET_PLUGIN is unset");
   } else if (!allows(net, plugin->name)) {
-    BECAUSE(outcome, "NCCL_NET=%s passes over the plugin %s", net, plugin->name);
+    BECAUSE(outcome, "NCCL_NET=%s skips the plugin %s", net, plugin->name);
   } else if (!strcmp(plugin->name, "arx")) {
     BECAUSE(outcome, "%s", arx->why);
     outcome->transport = arx->transport;
-    outcome->tried_arx = true;
   } else {
     BECAUSE(outcome, "NCCL takes the plugin %s from %s, if it starts", plugin->name, plugin->path);
     outcome->transport = DOCTOR_OTHER_PLUGIN;
@@ -140,7 +139,7 @@ static void predict_changed(const doctor_libraries *libraries, doctor_configurat
   }
 }
 
-/* Every box is on the LAN, while a cable's subnet has just two. */
+/* Prefers the LAN to a cable for NCCL's bootstrap: every box is on the LAN, and only two on a cable. */
 static void find_lan(const arx_ports *rdma, char lan[IF_NAMESIZE + 1]) {
   arx_ports interfaces;
   char chosen[IF_NAMESIZE];

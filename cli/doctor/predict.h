@@ -30,7 +30,6 @@ static inline bool doctor_is_arx(doctor_transport transport) {
 
 typedef struct doctor_outcome {
   doctor_transport transport;
-  bool tried_arx; /* so `why` says what arx's plugin does */
   char why[2 * ARX_ERROR_BYTES];
 } doctor_outcome;
 

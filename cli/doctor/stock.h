@@ -1,4 +1,4 @@
-/* What NCCL's own code makes of this box and the environment. Unlike arx, it takes values to the letter:
+/* How stock NCCL selects devices and interfaces. Unlike arx, it takes values literally:
  * a space or a quote is part of a name. */
 #ifndef ARX_CLI_DOCTOR_STOCK_H
 #define ARX_CLI_DOCTOR_STOCK_H

@@ -1,220 +1,184 @@
-/* The report for a terminal. It ends with what to do, since that is what stays on the screen. */
-#include <inttypes.h>
+/* The report for a terminal. It ends with the findings, since those stay on the screen. */
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/doctor/report.h"
+#include "cli/doctor/facts.h"
 
-enum { COLUMNS = 100 };
-
-/* Breaks at spaces, and shows control characters as question marks. */
-static void paragraph(int indent, const char *lead, const char *text) {
-  int column = printf("%-*s", indent, lead);
-  for (bool first = true; *(text += strspn(text, " ")); first = false) {
-    int length = (int)strcspn(text, " ");
-    if (!first) column = column + length < COLUMNS ? column + printf(" ") : printf("\n%*s", indent, "") - 1;
-    for (column += length; length--; text++) putchar((unsigned char)*text < ' ' ? '?' : *text);
-  }
-  putchar('\n');
+/* Prints `pattern` if the object has the member, and else `otherwise`. */
+static void print_if(const json_t *object, const char *member, const char *pattern, const char *otherwise) {
+  arx_print(object, arx_member(object, member) ? pattern : otherwise);
 }
 
-static void print_software(const doctor_report *report) {
-  const doctor_gpu *gpu = &report->gpu;
-  const doctor_libraries *libraries = &report->libraries;
-  printf("arx " ARX_VERSION " on %s\n", report->cabling.boxes[0].name);
-  if (gpu->count)
-    printf("  GPU      %d x %s, compute capability %d.%d, %.1f GiB, driver for CUDA %d.%d\n", gpu->count,
-           gpu->name, gpu->major, gpu->minor, (double)gpu->memory_bytes / (1 << 30), gpu->cuda / 1000,
-           gpu->cuda % 1000 / 10);
-  else
-    puts("  GPU      none");
-  if (libraries->nccl_version)
-    printf("  NCCL     %s, %s\n", arx_nccl_version_show(libraries->nccl_version).text, libraries->nccl_path);
-  else
-    puts("  NCCL     not found");
-  const doctor_versions *versions = &report->cabling.boxes[0].card.versions;
-  if (versions->driver[0]) printf("  driver   %s %s\n", versions->driver, versions->driver_version);
-  if (versions->gpu_driver[0]) printf("  driver   nvidia %s\n", versions->gpu_driver);
-  if (report->cabling.boxes[0].tuner[0]) printf("  tuner    %s\n", report->cabling.boxes[0].tuner);
-  if (report->pinning.memlock_bytes == UINT64_MAX)
-    puts("  memlock  unlimited");
-  else
-    printf("  memlock  %" PRIu64 " KiB\n", report->pinning.memlock_bytes >> 10);
+static void print_software(const json_t *report) {
+  arx_print(report, "arx {arx_version} on {box}\n");
+  print_if(report, "gpu",
+           "  GPU      {gpu.count} x {gpu.name}, compute capability {gpu.compute_capability}, "
+           "{gpu.memory_bytes:size}, driver for CUDA {gpu.driver_cuda}\n",
+           "  GPU      none\n");
+  print_if(report, "nccl", "  NCCL     {nccl.version}, {nccl.path}\n", "  NCCL     not found\n");
+  ARX_EACH(box, report, "boxes") {
+    if (!arx_member_number(box, "this_box")) continue;
+    const json_t *versions = json_array_get(arx_member(report, "versions"), box_index);
+    print_if(versions, "driver", "  driver   {driver} {driver_version}\n", "");
+    print_if(versions, "gpu_driver", "  driver   nvidia {gpu_driver}\n", "");
+    print_if(box, "tuner", "  tuner    {tuner}\n", "");
+  }
+  print_if(report, "memlock_bytes", "  memlock  {memlock_bytes:size}\n", "  memlock  unlimited\n");
 }
 
-static void print_devices(const arx_ports *devices) {
-  if (!devices->count) {
-    printf("\nRDMA devices: none\n");
-    return;
+static void print_devices(const json_t *report) {
+  arx_text_table table = arx_table_begin("device|port|interface|root|state|Gb/s|MTU|RoCE v2 GIDs");
+  ARX_EACH(device, report, "devices") {
+    const char *state = arx_member_number(device, "selected") ? "up" : "left out";
+    arx_table_fill(&table, device, "{device}|{port}|{interface}|{root}");
+    arx_table_cell(&table, "%s", arx_member_number(device, "up") ? state : "down");
+    arx_table_fill(&table, device, arx_member(device, "gids.0") ? "{gbps}|{mtu}" : "{gbps}|{mtu}|none");
+    ARX_EACH(gid, device, "gids") {
+      arx_table_fill(&table, gid, gid_index ? "|||||||{index}: {address}" : "{index}: {address}");
+    }
   }
-  printf("\nRDMA devices\n  %-16s %-4s %-16s %-4s %-9s %-5s %-5s %s\n", "device", "port", "interface", "root",
-         "state", "Gb/s", "MTU", "RoCE v2 GIDs");
-  for (const arx_port *port = devices->ports; port < devices->ports + devices->count; port++) {
-    const char *state = port->selected ? "up" : "left out";
-    int width = printf("  %-16s %-4d %-16s %-4d %-9s %-5g %-5d ", port->device, port->number,
-                       port->netdev[0] ? port->netdev : "-", port->root, port->up ? state : "down",
-                       port->megabits / 1e3, port->mtu);
-    for (size_t i = 0; i < port->address_count; i++)
-      printf("%*s%d: %s\n", i ? width : 0, "", port->addresses[i].gid_index,
-             arx_address_show(&port->addresses[i]).text);
-    if (!port->address_count) puts("none");
-  }
+  print_if(report, "devices.0", "\nRDMA devices\n", "\nRDMA devices: none\n");
+  arx_table_end(&table, ARX_TABLE_TEXT, stdout);
 }
 
-/* The counters that are not 0, with their two readings where those differ. */
-static void list_counters(const doctor_adapter *adapter, char *text, size_t capacity) {
-  int known = 0, listed = 0;
-  for (size_t c = 0; c < DOCTOR_COUNTERS; c++) {
-    const doctor_reading *reading = &adapter->readings[c];
-    known += reading->known;
-    if (!reading->known || !(reading->before || reading->after)) continue;
-    arx_append(text, capacity, "%s%s=%" PRIu64, listed++ ? ", " : "", doctor_counters[c].name,
-               reading->before);
-    if (doctor_has_moved(reading)) arx_append(text, capacity, "->%" PRIu64, reading->after);
+/* Lists the counters that are not 0, with both readings where those differ. */
+static void print_adapter(const json_t *device) {
+  char line[2 * ARX_ERROR_BYTES] = "", lead[ARX_NAME_BYTES + 4];
+#define ADD(object, pattern) arx_append(line, sizeof line, "%s", arx_fill(object, pattern).text)
+  if (arx_member(device, "firmware")) ADD(device, "firmware {firmware}; ");
+  if (arx_member(device, "pcie")) ADD(device, "PCIe {pcie.gts} GT/s x{pcie.width}; ");
+  json_t *counters = arx_member(device, "counters"), *counter;
+  const char *name;
+  int listed = 0;
+  json_object_foreach(counters, name, counter) {
+    const double before = arx_member_number(counter, "before"), after = arx_member_number(counter, "after");
+    if (!before && !after) continue;
+    arx_append(line, sizeof line, "%s%s=", listed++ ? ", " : "", name);
+    ADD(counter, before == after ? "{before}" : "{before}->{after}");
   }
-  if (!listed) arx_append(text, capacity, known ? "all counters are 0" : "no counters");
+  if (!listed) ADD(NULL, json_object_size(counters) ? "all counters are 0" : "no counters");
+  arx_print_paragraph(snprintf(lead, sizeof lead, "  %-16s ", arx_member_text(device, "device")), lead, line);
 }
 
-static void print_adapters(const doctor_report *report) {
-  if (report->devices.count)
-    puts("\nAdapters, with their error and congestion counters (before->after the test)");
-  for (size_t i = 0; i < report->devices.count; i++) {
-    const doctor_adapter *adapter = &report->adapters[i];
-    char lead[ARX_NAME_BYTES + 4], line[DOCTOR_LINE_BYTES] = "";
-    int width = snprintf(lead, sizeof lead, "  %-16s ", report->devices.ports[i].device);
-    if (adapter->versions.firmware[0])
-      arx_append(line, sizeof line, "firmware %s; ", adapter->versions.firmware);
-    if (adapter->pcie.width)
-      arx_append(line, sizeof line, "PCIe %g GT/s x%d; ", adapter->pcie.gts, adapter->pcie.width);
-    list_counters(adapter, line, sizeof line);
-    paragraph(width, lead, line);
-  }
-}
-
-static void print_bootstraps(const doctor_report *report) {
-  const doctor_cabling *cabling = &report->cabling;
-  if (cabling->box_count > 1) printf("\nNCCL's bootstrap, from %s\n", cabling->boxes[0].name);
-  for (int rank = 0; rank < cabling->box_count; rank++) {
-    const doctor_box *box = &cabling->boxes[report->shape.order[rank]];
-    if (box == cabling->boxes) continue;
-    if (box->outward.tried)
-      printf("  to %s at %s on %s: %s\n", box->name, doctor_bootstrap_show(&box->card.bootstrap).text,
-             box->card.bootstrap.interface,
-             box->outward.error ? doctor_why_unreached(box->outward) : "connects");
-    else
-      printf("  to %s: not tried\n", box->name);
-  }
-}
-
-static void print_settings(const doctor_settings *settings) {
+static void print_settings(json_t *settings) {
+  const char *name;
+  json_t *setting;
   puts("\nSettings (the rest have their defaults, which `arx settings` lists)");
-  for (const doctor_setting *s = settings->all; s < settings->all + settings->count; s++) {
-    char value[ARX_SETTING_BYTES];
-    memcpy(value, s->value, sizeof value);
-    arx_clean_name(value, sizeof value);
-    if (s->origin != DOCTOR_DEFAULT)
-      printf("  %s=%s  (%s)\n", s->name, value, doctor_origin_of(settings, s->name));
+  json_object_foreach(settings, name, setting) {
+    if (!strcmp(arx_member_text(setting, "origin"), "default")) continue;
+    json_t *text = json_string(name);
+    arx_print(text, "  {}=");
+    json_decref(text);
+    print_if(setting, "file", "{value}  ({file})\n", "{value}  ({origin})\n");
   }
 }
 
-static void print_cabling(const doctor_report *report) {
-  const doctor_cabling *cabling = &report->cabling;
-  const doctor_shape *shape = &report->shape;
-  printf("\nCabling: %s", doctor_shape_name(shape->kind));
-  printf(cabling->box_count > 2 ? ", %d boxes\n" : "\n", cabling->box_count);
-  doctor_print_picture(report);
-  if (cabling->box_count == 1) return;
+static arx_line label_of(const json_t *configuration) {
+  json_t *changes = arx_member(configuration, "changes");
+  const char *name = json_object_iter_key(json_object_iter(changes));
+  if (json_object_size(changes) != 1) return arx_fill(NULL, name ? "default settings" : "current settings");
+  arx_line label = {""};
+  arx_append(label.text, sizeof label.text, arx_member(changes, name) ? "%s=%s" : "%s unset", name,
+             arx_member_text(changes, name));
+  return label;
+}
+
+/* Prints the member as a paragraph, unless it is the same as with the current settings. */
+static void print_reason(const json_t *configuration, const json_t *current, const char *member,
+                         const char *pattern) {
+  if (configuration == current || !json_equal(arx_member(configuration, member), arx_member(current, member)))
+    arx_print_paragraph(4, "", arx_fill(configuration, pattern).text);
+}
+
+static void print_transports(json_t *transports) {
+  const json_t *current = arx_member(transports, "current");
+  json_t *each;
+  const char *name;
+  arx_text_table table = arx_table_begin("with|started as is|under `arx run`");
+  json_object_foreach(transports, name, each) {
+    arx_table_cell(&table, "%s", label_of(each).text);
+    arx_table_fill(&table, each, "{as_is.transport}|{under_arx_run.transport}");
+  }
+  puts("\nTransport of a job across boxes");
+  arx_table_end(&table, ARX_TABLE_TEXT, stdout);
+  putchar('\n');
+  json_object_foreach(transports, name, each) {
+    const char *why = arx_member_text(each, "as_is.why");
+    if (each != current && json_equal(arx_member(each, "as_is"), arx_member(current, "as_is")) &&
+        json_equal(arx_member(each, "bootstrap_interface"), arx_member(current, "bootstrap_interface")) &&
+        json_equal(arx_member(each, "under_arx_run"), arx_member(current, "under_arx_run")))
+      continue;
+    printf("  With %s:\n", label_of(each).text);
+    print_reason(each, current, "as_is.why", "{as_is.why}");
+    if (!strstr(why, arx_member_text(each, "under_arx_run.why")))
+      print_reason(each, current, "under_arx_run.why", "under `arx run`, {under_arx_run.why}");
+    if (arx_member(each, "bootstrap_interface") && !strstr(why, "NCCL's bootstrap"))
+      print_reason(each, current, "bootstrap_interface", "NCCL's bootstrap listens on {bootstrap_interface}");
+  }
+}
+
+/* A route lists the boxes after this one, the far one included. */
+static void print_routes(const json_t *box) {
+  print_if(box, "routes.0.1", "  to {name}: ", "  to {name}: direct, ");
+  ARX_EACH(route, box, "routes") {
+    ARX_EACH(relay, route, "") {
+      if (relay_index + 1 == json_array_size(route)) continue;
+      arx_print(relay, relay_index ? "then {}" : route_index ? "and through {}" : "through {}");
+      fputs(relay_index + 2 < json_array_size(route) ? " " : ", ", stdout);
+    }
+  }
+  arx_print(box, arx_member_number(box, "paths") == 1 ? "1 path" : "{paths} paths");
+  puts(arx_member_number(box, "over_tcp") ? ", not all RDMA" : "");
+}
+
+static void print_cabling(const json_t *report) {
+  const size_t boxes = json_array_size(arx_member(report, "boxes"));
+  arx_print(report, "\nCabling: {shape}");
+  printf(boxes > 2 ? ", %zu boxes\n" : "\n", boxes);
+  doctor_print_diagram(report);
+  if (boxes == 1) return;
   fputs("\nRank order:", stdout);
-  for (int rank = 0; rank < cabling->box_count; rank++)
-    printf(" %s", cabling->boxes[shape->order[rank]].name);
-  puts(shape->follows_cables ? "" : "  (no order was found that needs no relay)");
-  printf("\nRoutes from %s\n", cabling->boxes[0].name);
-  for (int rank = 0; rank < cabling->box_count; rank++) {
-    const doctor_box *box = &cabling->boxes[shape->order[rank]];
-    if (!box->way_count) continue;
-    printf("  to %s: %s", box->name, box->ways[0].hops > 1 ? "" : "direct, ");
-    for (const doctor_way *way = box->ways; way < box->ways + box->way_count; way++)
-      for (int hop = 0; hop + 1 < way->hops; hop++)
-        printf("%s%s%s%s", !hop && way > box->ways ? "and " : "", hop ? "" : "through ",
-               cabling->boxes[way->boxes[hop]].name, hop + 2 < way->hops ? " then " : ", ");
-    printf("%d path%s%s\n", box->paths, box->paths == 1 ? "" : "s", box->tcp ? ", not all RDMA" : "");
+  ARX_EACH(box, report, "boxes") arx_print(box, " {name}");
+  puts(arx_member_number(report, "order_follows_cables") ? "" : "  (no order was found that needs no relay)");
+  arx_print(report, "\nRoutes from {box}\n");
+  ARX_EACH(box, report, "boxes") {
+    if (arx_member(box, "routes.0")) print_routes(box);
+  }
+  arx_print(report, "\nNCCL's bootstrap, from {box}\n");
+  ARX_EACH(peer, report, "bootstrap") {
+    if (json_equal(arx_member(peer, "box"), arx_member(report, "box"))) continue;
+    print_if(peer, "reached", "  to {box} at {address} on {interface}: ", "  to {box}: not tried\n");
+    if (arx_member(peer, "reached")) print_if(peer, "why_not_reached", "{why_not_reached}\n", "connects\n");
   }
 }
 
-static void print_lanes(const doctor_report *report) {
-  const doctor_cabling *cabling = &report->cabling;
-  int order[DOCTOR_MAX_LANES], width = 0;
-  if (doctor_why_no_rdma(report)) {
-    char line[ARX_ERROR_BYTES] = "";
-    arx_append(line, sizeof line, "RDMA figures cannot be measured here: %s", doctor_why_no_rdma(report));
+static void print_lanes(const json_t *report) {
+  if (arx_member(report, "why_no_rdma")) {
     putchar('\n');
-    paragraph(0, "", line);
+    arx_print_paragraph(0, "", arx_fill(report, "RDMA figures cannot be measured here: {why_no_rdma}").text);
   }
-  for (int i = 0; i < cabling->lane_count; i++) {
-    int length = (int)strlen(doctor_lane_show(cabling, &cabling->lanes[i]).text);
-    if (cabling->lanes[i].rdma && length > width) width = length;
+  arx_text_table table = arx_table_begin("between|>MTU|>latency us|>Gb/s ->|>Gb/s <-|>both ways|");
+  ARX_EACH(lane, report, "lanes") {
+    if (!arx_member_number(lane, "rdma")) continue;
+    const char *remark = arx_member(lane, "slow.0") ? "SLOW" : "";
+    arx_table_fill(&table, lane, "{ends.0.box} {ends.0.device} - {ends.1.box} {ends.1.device}|{mtu}");
+    arx_table_fill(&table, arx_member(lane, "figures"),
+                   "{latency_us:1}|{one_way_gbps.0:2}|{one_way_gbps.1:2}|{both_ways_gbps:2}");
+    arx_table_fill(&table, lane, arx_member(lane, "figures") ? remark : "not measured: {why_no_figures}");
   }
-  if (!width) return;
-  printf("\n%-*s %5s %11s %9s %9s %11s\n", width + 2, "Lanes", "MTU", "latency us", "Gb/s ->", "Gb/s <-",
-         "both ways");
-  doctor_lanes_in_order(report, order);
-  for (int i = 0; i < cabling->lane_count; i++) {
-    const doctor_lane *lane = &cabling->lanes[order[i]];
-    const doctor_figures *figures = &lane->figures;
-    if (!lane->rdma) continue;
-    printf("  %-*s %5d", width, doctor_lane_show(cabling, lane).text, lane->mtu);
-    if (figures->successes)
-      printf(" %11.1f %9.2f %9.2f %11.2f%s\n", figures->latency_us, figures->one_way_gbps[0],
-             figures->one_way_gbps[1], figures->both_ways_gbps,
-             doctor_lane_slowness(report, lane) ? "  SLOW" : "");
-    else
-      printf("  not measured: %s\n", doctor_why_unmeasured(report, lane));
-  }
+  if (arx_table_has_rows(&table)) puts("\nLanes");
+  arx_table_end(&table, ARX_TABLE_TEXT, stdout);
 }
 
-static void print_configuration(const doctor_forecast *forecast, const doctor_configuration *configuration) {
-  const doctor_change *change = configuration->changes;
-  const doctor_outcome *direct = &configuration->direct, *under_run = &configuration->under_run;
-  char label[ARX_SETTING_BYTES] = "";
-  if (change->value)
-    arx_append(label, sizeof label, "%s=%s", change->name, change->value);
-  else if (change->name && !change[1].name)
-    arx_append(label, sizeof label, "%s unset", change->name);
-  else
-    arx_append(label, sizeof label, "%s settings", change->name ? "default" : "current");
-  printf("  %-40s %-14s %s\n", label, doctor_transport_name(direct->transport),
-         doctor_transport_name(under_run->transport));
-  bool first = configuration == forecast->all;
-  if (first || strcmp(direct->why, forecast->all->direct.why) != 0) paragraph(6, "", direct->why);
-  if (!direct->tried_arx && !configuration->bootstrap_fails &&
-      (first || strcmp(under_run->why, forecast->all->under_run.why) != 0))
-    paragraph(6, "      under `arx run`, ", under_run->why);
-  if (!configuration->bootstrap_fails && configuration->bootstrap[0] &&
-      (first || strcmp(configuration->bootstrap, forecast->all->bootstrap) != 0))
-    printf("      NCCL's bootstrap listens on %s\n", configuration->bootstrap);
-}
-
-static void print_findings(const doctor_report *report) {
-  if (report->finding_count) puts("\nFindings");
-  for (const doctor_finding *f = report->findings; f < report->findings + report->finding_count; f++) {
-    char lead[16];
-    snprintf(lead, sizeof lead, "  %s", doctor_severity_name(f->severity));
-    paragraph(12, lead, f->problem);
-    paragraph(12, "       fix:", f->fix);
-  }
-  printf("\nVerdict: %s\n", doctor_verdict_name(report->verdict));
-}
-
-void doctor_print_text(const doctor_report *report) {
+void doctor_print_text(const json_t *report) {
   print_software(report);
-  print_devices(&report->devices);
-  print_adapters(report);
-  print_settings(&report->settings);
-  printf("\n%-42s %-14s %s\n", "Transport of a job across boxes", "started as is", "under `arx run`");
-  for (size_t i = 0; i < DOCTOR_CONFIGURATIONS; i++)
-    print_configuration(&report->forecast, &report->forecast.all[i]);
+  print_devices(report);
+  print_if(report, "devices.0",
+           "\nAdapters, with their error and congestion counters (before->after the test)\n", "");
+  ARX_EACH(device, report, "devices") print_adapter(device);
+  print_settings(arx_member(report, "settings"));
+  print_transports(arx_member(report, "transports"));
   print_cabling(report);
-  print_bootstraps(report);
   print_lanes(report);
-  print_findings(report);
+  arx_print_findings(report);
 }

@@ -22,6 +22,14 @@ void arx_json_set(json_t *object, const char *name, json_t *value) {
   json_decref(key);
 }
 
+void arx_json_add_once(json_t *array, const char *text) {
+  json_t *value = arx_json_text(text);
+  bool listed = false;
+  ARX_EACH(other, array, "") listed |= json_equal(other, value);
+  if (!listed) json_array_append(array, value);
+  json_decref(value);
+}
+
 int arx_json_write(json_t *value, int digits, FILE *file) {
   const int failed =
       json_dumpf(value, file, JSON_INDENT(2) | JSON_REAL_PRECISION(digits)) || fputc('\n', file) < 0;

@@ -25,6 +25,9 @@ json_t *arx_json_text_within(const char *text, size_t capacity);
 /* Adds a member, and takes `value` over. */
 void arx_json_set(json_t *object, const char *name, json_t *value);
 
+/* Appends `text` to an array, unless it is there already. */
+void arx_json_add_once(json_t *array, const char *text);
+
 /* Writes and frees `value`, with real numbers of so many digits. Returns 0 on success. */
 int arx_json_write(json_t *value, int digits, FILE *file);
 
@@ -59,13 +62,17 @@ void arx_print(const json_t *object, const char *pattern);
 /* Prints `lead`, padded to `indent` columns, and then `text`, wrapped with that indent. */
 void arx_print_paragraph(int indent, const char *lead, const char *text);
 
+/* What a report may show of an environment variable: its value if that cannot be a secret, and otherwise
+ * "(not shown)". People attach reports to public issues. */
+const char *arx_shown_value(const char *name, const char *value);
+
 /* ---- table.c: a cell stays text in every style, whatever it holds ---- */
 
-typedef struct arx_table {
+typedef struct arx_text_table {
   size_t columns;
   unsigned right_aligned; /* a bit for each column */
   json_t *cells;          /* row by row, the headings first */
-} arx_table;
+} arx_text_table;
 
 typedef enum arx_table_style {
   ARX_TABLE_TEXT,    /* aligned, and indented by two spaces */
@@ -75,18 +82,18 @@ typedef enum arx_table_style {
 } arx_table_style;
 
 /* `headings` is as in "box|>pid|state", where ">" aligns a column to the right. At most 32 columns. */
-arx_table arx_table_begin(const char *headings);
+arx_text_table arx_table_begin(const char *headings);
 
 /* Add the next cell; or the next few, from patterns for arx_fill, as in "{box}|{pid}". */
-void arx_table_cell(arx_table *table, const char *format, ...) ARX_PRINTF(2);
-void arx_table_fill(arx_table *table, const json_t *object, const char *patterns);
+void arx_table_cell(arx_text_table *table, const char *format, ...) ARX_PRINTF(2);
+void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns);
 
-static inline bool arx_table_has_rows(const arx_table *table) {
+static inline bool arx_table_has_rows(const arx_text_table *table) {
   return json_array_size(table->cells) > table->columns;
 }
 
 /* Writes the table, unless it has no rows, and frees it. */
-void arx_table_end(arx_table *table, arx_table_style style, FILE *file);
+void arx_table_end(arx_text_table *table, arx_table_style style, FILE *file);
 
 /* Writes `text` with HTML's special characters escaped. */
 void arx_write_html(FILE *file, const char *text);

@@ -6,7 +6,7 @@
 
 enum { MAX_COLUMNS = 32 };
 
-void arx_table_cell(arx_table *table, const char *format, ...) {
+void arx_table_cell(arx_text_table *table, const char *format, ...) {
   arx_line cell;
   va_list arguments;
   va_start(arguments, format);
@@ -16,8 +16,8 @@ void arx_table_cell(arx_table *table, const char *format, ...) {
   json_array_append_new(table->cells, arx_json_text(cell.text));
 }
 
-arx_table arx_table_begin(const char *headings) {
-  arx_table table = {.cells = json_array()};
+arx_text_table arx_table_begin(const char *headings) {
+  arx_text_table table = {.cells = json_array()};
   do {
     if (*headings == '>') headings++, table.right_aligned |= 1U << table.columns;
     size_t length = strcspn(headings, "|");
@@ -27,7 +27,7 @@ arx_table arx_table_begin(const char *headings) {
   return table;
 }
 
-void arx_table_fill(arx_table *table, const json_t *object, const char *patterns) {
+void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns) {
   do {
     char pattern[256];
     patterns += snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(patterns, "|"), patterns);
@@ -35,7 +35,7 @@ void arx_table_fill(arx_table *table, const json_t *object, const char *patterns
   } while (*patterns++);
 }
 
-static const char *cell_at(const arx_table *table, size_t row, size_t column) {
+static const char *cell_at(const arx_text_table *table, size_t row, size_t column) {
   const char *text = json_string_value(json_array_get(table->cells, row * table->columns + column));
   return text ? text : "";
 }
@@ -48,7 +48,7 @@ static int width_of(const char *text) {
 }
 
 /* Padding is written only before a cell that has text, so that no line ends in spaces. */
-static void write_aligned_row(const arx_table *table, size_t row, const int *widths, FILE *file) {
+static void write_aligned_row(const arx_text_table *table, size_t row, const int *widths, FILE *file) {
   int spaces = 0;
   for (size_t column = 0; column < table->columns; column++) {
     const char *text = cell_at(table, row, column);
@@ -59,7 +59,7 @@ static void write_aligned_row(const arx_table *table, size_t row, const int *wid
   }
 }
 
-static void write_markdown_row(const arx_table *table, size_t row, FILE *file) {
+static void write_markdown_row(const arx_text_table *table, size_t row, FILE *file) {
   for (size_t column = 0; column < table->columns; column++) {
     fputs(column ? " | " : "| ", file);
     for (const char *at = cell_at(table, row, column); *at; at++)
@@ -73,7 +73,7 @@ void arx_write_html(FILE *file, const char *text) {
   for (; *text; text++) fprintf(file, strchr("<>&'\"", *text) ? "&#%d;" : "%c", *text);
 }
 
-static void write_html_row(const arx_table *table, size_t row, bool last, FILE *file) {
+static void write_html_row(const arx_text_table *table, size_t row, bool last, FILE *file) {
   fputs(row ? "<tr>" : "<table><tr>", file);
   for (size_t column = 0; column < table->columns; column++) {
     const char *tag = row ? "td" : "th";
@@ -84,7 +84,7 @@ static void write_html_row(const arx_table *table, size_t row, bool last, FILE *
   fputs(last ? "</tr></table>" : "</tr>", file);
 }
 
-void arx_table_end(arx_table *table, arx_table_style style, FILE *file) {
+void arx_table_end(arx_text_table *table, arx_table_style style, FILE *file) {
   const size_t rows = json_array_size(table->cells) / table->columns;
   int widths[MAX_COLUMNS] = {0};
   for (size_t row = 0; row < rows; row++)

@@ -1,9 +1,10 @@
 #include <stdio.h>
 #include <string.h>
 
+#include "base/settings.h"
 #include "cli/report/report.h"
 
-enum { COLUMNS = 100 };
+enum { COLUMNS = 100, MAX_DIGITS = 10 };
 
 #define ADD(line, ...) arx_append((line)->text, sizeof(line)->text, __VA_ARGS__)
 
@@ -64,4 +65,20 @@ void arx_print_paragraph(int indent, const char *lead, const char *text) {
     text += length;
   }
   putchar('\n');
+}
+
+/* No list of names could cover all secrets, so this lists what is known to be none: arx's own settings, the
+ * variables below, and small numbers. */
+const char *arx_shown_value(const char *name, const char *value) {
+  static const char harmless[] =
+      " CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH LD_PRELOAD NCCL_ALGO NCCL_COMM_ID NCCL_CONF_FILE NCCL_DEBUG_FILE"
+      " NCCL_DEBUG_SUBSYS NCCL_GRAPH_FILE NCCL_NET NCCL_NET_GDR_LEVEL NCCL_NET_PLUGIN NCCL_P2P_LEVEL"
+      " NCCL_PROFILER_PLUGIN NCCL_PROTO NCCL_TOPO_FILE NCCL_TUNER_PLUGIN WIRE_FAULTS WIRE_GBPS WIRE_IDLE ";
+  char word[128] = "";
+  arx_append(word, sizeof word, " %s ", name);
+  bool shown =
+      strstr(harmless, word) || (strlen(value) <= MAX_DIGITS && !value[strspn(value, "-0123456789")]);
+  for (int id = 0; id < ARX_SETTING_COUNT; id++)
+    shown |= !strcmp(name, arx_setting_describe((arx_setting)id)->name);
+  return shown ? value : "(not shown)";
 }

@@ -27,14 +27,6 @@ bool status_is_missing(const status_snapshot *snapshot, const status_reply *repl
          (status_dead_port(reply, loss) || (loss->by_fault && status_find(snapshot, loss->peer)));
 }
 
-static void add_once(json_t *list, const char *name) {
-  json_t *text = arx_json_text(name);
-  bool listed = false;
-  ARX_EACH(other, list, "") listed |= json_equal(other, text);
-  if (!listed) json_array_append(list, text);
-  json_decref(text);
-}
-
 /* One finding for a box, however many processes it runs. */
 static void check_cables(const status_snapshot *snapshot, const status_process *first, arx_findings *found) {
   for (const status_process *before = snapshot->processes; before < first; before++)
@@ -45,8 +37,8 @@ static void check_cables(const status_snapshot *snapshot, const status_process *
     for (int i = 0; reply && i < reply->answer.losses; i++) {
       const arx_port_record *port = status_dead_port(reply, &reply->losses[i]);
       if (!port) continue;
-      add_once(peers, reply->losses[i].peer_name);
-      add_once(interfaces, *port->netdev ? port->netdev : port->device);
+      arx_json_add_once(peers, reply->losses[i].peer_name);
+      arx_json_add_once(interfaces, *port->netdev ? port->netdev : port->device);
     }
   }
   if (json_array_size(peers)) {

@@ -3,7 +3,7 @@
 #include "cli/status/report.h"
 
 static void print_processes(const json_t *report) {
-  arx_table table = arx_table_begin("box|>pid|program|state|link|>relayed|>reroutes");
+  arx_text_table table = arx_table_begin("box|>pid|program|state|link|>relayed|>reroutes");
   ARX_EACH(process, report, "processes") {
     arx_table_fill(&table, process,
                    "{box}|{pid}|{program}|{state}|{link}|{counters.relayed_bytes:size}|{counters.reroutes}");
@@ -12,7 +12,7 @@ static void print_processes(const json_t *report) {
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
 }
 
-static void add_lane(arx_table *table, const json_t *process, const json_t *lane, const char *state) {
+static void add_lane(arx_text_table *table, const json_t *process, const json_t *lane, const char *state) {
   arx_table_fill(table, process, "{box}|{pid}");
   arx_table_fill(table, lane, "{device}|{peer_box}");
   arx_table_cell(table, "%s", state);
@@ -21,7 +21,8 @@ static void add_lane(arx_table *table, const json_t *process, const json_t *lane
 }
 
 static void print_lanes(const json_t *report) {
-  arx_table table = arx_table_begin("box|>pid|device|to|state|>Gb/s out|>Gb/s in|>sent|>received|>faults");
+  arx_text_table table =
+      arx_table_begin("box|>pid|device|to|state|>Gb/s out|>Gb/s in|>sent|>received|>faults");
   ARX_EACH(process, report, "processes") {
     ARX_EACH(lane, process, "lanes") add_lane(&table, process, lane, "up");
     ARX_EACH(lane, process, "lost_lanes") {
@@ -43,7 +44,7 @@ static void print_communicator(const json_t *communicator) {
   arx_print(communicator,
             arx_member(communicator, "one_shot_bytes") ? "up to {one_shot_bytes:size}" : "at any size");
   arx_print(communicator, ", chunks up to {chunk_bytes:size}\n");
-  arx_table table =
+  arx_text_table table =
       arx_table_begin(">rank|box|>one-shot|>two-shot|>scatter|>gather|>MoE|>reduce|>NCCL|state");
   double coded = 0, decoded = 0;
   ARX_EACH(rank, communicator, "ranks") {

@@ -19,17 +19,17 @@ TEST_F(Doctor, DescribesAHealthyRing) {
   EXPECT_EQ(ash["verdict"], "healthy");
   EXPECT_EQ(ash["gpu"], "1 NVIDIA GB10 12.1 13.2 128849018880");
   EXPECT_EQ(ash["nccl"], "2.30.7 " MOCKS "/nccl/libnccl.so.2");
-  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200 4096 3 10.0.1.1/24");
-  EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "lan0 environment null");
-  EXPECT_EQ(ash["settings.ARX_LINGER_S"], "30 default null");
+  EXPECT_SAYS(ash["devices.3"], "roceP2p1s0f1 1 enP2p1s0f1np1 1 true true 200.0 4096 3 10.0.1.1/24");
+  EXPECT_EQ(ash["settings.NCCL_SOCKET_IFNAME"], "null environment lan0");
+  EXPECT_EQ(ash["settings.ARX_LINGER_S"], "null default 30");
   EXPECT_EQ(ash["shape"] + " " + ash["order_follows_cables"], "ring true");
   EXPECT_EQ(ash["format_version"] + " " + ash["arx_version"] + " " + ash["box"], "1 " ARX_VERSION " ash");
   for (const Report *each : {&ash, &birch})
     EXPECT_EQ((*each)["boxes.0.name"] + (*each)["boxes.1.name"] + (*each)["boxes.2.name"], "ashcedarbirch");
-  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 4 channels");
+  EXPECT_EQ(ash["boxes.2"], "birch false doctor cedar birch fir birch 4 repeatable, 4 channels false");
   EXPECT_EQ(ash["lanes.0"], "ash rocep1s0f1 0 cedar rocep1s0f0 0 true 4096 null --no-measure ");
   EXPECT_EQ(ash["lanes"], birch["lanes"]);
-  EXPECT_EQ(ash["bootstrap.2"], "birch lan0 10.200.0.3 true true");
+  EXPECT_EQ(ash["bootstrap.2"], "birch lan0 10.200.0.3 true true null");
   for (const char *part :
        {"1 x NVIDIA GB10", "  memlock  ", "  tuner    repeatable, 4 channels\n", "3: 10.3.0.1/24",
         "NCCL_HOSTID=fir  (environment)", "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
@@ -155,8 +155,8 @@ TEST_F(Doctor, DrawsASwitchWithABoxThatOnlyRelays) {
     fi)");
   const Report first = report("0", HEALTHY);
   EXPECT_EQ(first["shape"], "switch");
-  EXPECT_EQ(first["boxes.2"], "box2 false relay box2 2 null");
-  EXPECT_SAYS(report("1", HEALTHY).out, "(switch)\n    +--[box0] on rocep1s0f0 roceP2p1s0f0\n");
+  EXPECT_EQ(first["boxes.2"], "box2 false relay box2 2 null false");
+  EXPECT_SAYS(report("1", HEALTHY).out, "(switch)\n    +--[box0] on rocep1s0f0, roceP2p1s0f0\n");
 }
 
 // Box 0 has said that it is done, and stands still while the last box comes.
@@ -198,7 +198,7 @@ TEST_F(Doctor, FindsThePulledCableOfARing) {
     meet && all --no-measure)");
   const Report first = report("0", DEGRADED);
   EXPECT_EQ(first["shape"], "chain");
-  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2 repeatable, 4 channels");
+  EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2 repeatable, 4 channels false");
   EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
 }
 
@@ -229,7 +229,7 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
     WIRE_FAULTS=refuse_registration=1 lone pinning
     NCCL_IB_HCA=roce,mlx5_9 lone extra
     NCCL_NET=IB launcher=yes lone launched
-    NCCL_ODD=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 NCCL_IB_QPS_PER_CONNECTION=4 NCCL_IB_RETRY_CNT=13 \
+    NCCL_TOPO_FILE=$'"\\\n\xff\xc3\xa9' ARX_TIMEOUT=5 NCCL_IB_QPS_PER_CONNECTION=4 NCCL_IB_RETRY_CNT=13 \
       NCCL_IB_ADDR_RANGE=192.0.2.0/24 lone odd
     ARX_LOG='a; b' lone semicolon
     printf 'CmaTotal: 0 kB\nCmaFree: 4096 kB\n' >meminfo && mount --bind meminfo /proc/meminfo && lone handover
@@ -252,11 +252,24 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   EXPECT_SAYS(semicolon["findings.0.fix"], "correct that setting");
   EXPECT_EQ(report("launched").status, HEALTHY);
   const Report odd = report("odd", HEALTHY);
-  EXPECT_EQ(odd["settings.NCCL_ODD.value"], "\"\\\\n\ufffd\u00e9");
+  EXPECT_EQ(odd["settings.NCCL_TOPO_FILE.value"], "\"\\\\n\ufffd\u00e9");
   EXPECT_SAYS(odd.findings("unknown-setting"), "did you mean ARX_TIMEOUT_S?");
   for (const char *words : {"NCCL_IB_QPS_PER_CONNECTION=4 has no effect", "which arx takes for 7",
                             "no address that fits NCCL_IB_ADDR_RANGE"})
     EXPECT_SAYS(odd.findings("nccl-setting"), words);
+}
+
+TEST_F(Doctor, ShowsNoValueThatCouldBeASecret) {
+  run("switch 1", R"(
+    echo NCCL_LICENCE=hunter2-in-a-file >nccl.conf
+    export NCCL_CONF_FILE=nccl.conf NCCL_OTEL_HEADERS='Bearer hunter2' ARX_API_KEY=hunter2 HF_TOKEN=hunter2
+    export NCCL_PIN=1234567890123456 NCCL_BUFFSIZE=4194304 NCCL_ALGO=Ring
+    doctor json --json --boxes 1 && doctor text --boxes 1)");
+  const Report json = report("json", HEALTHY), text = report("text", HEALTHY);
+  for (const char *secret : {"hunter2", "1234567890123456"}) EXPECT_OMITS(json.out + text.out, secret);
+  EXPECT_EQ(json["settings.NCCL_LICENCE"], "nccl.conf file (not shown)");
+  EXPECT_EQ(json["settings.NCCL_BUFFSIZE.value"] + " " + json["settings.NCCL_ALGO.value"], "4194304 Ring");
+  EXPECT_SAYS(text.out, "  NCCL_OTEL_HEADERS=(not shown)  (environment)\n");
 }
 
 TEST_F(Doctor, ChecksAnInstallationFromPip) {
@@ -379,7 +392,7 @@ TEST_F(Doctor, AcceptsABootstrapOnACableThatRoutesLeadTo) {
     on 1 eval 'echo 1 >/proc/sys/net/ipv4/ip_forward'
     on 2 ip route add default via 10.2.0.2
     meet && all --no-measure)");
-  EXPECT_EQ(report("0", HEALTHY)["bootstrap.2"], "box2 enp1s0f0np0 10.2.0.1 true true");
+  EXPECT_EQ(report("0", HEALTHY)["bootstrap.2"], "box2 enp1s0f0np0 10.2.0.1 true true null");
 }
 
 // Box 1 has a carrier on the LAN, but is on no bridge. Boxes 0 and 2 have one address between them.
@@ -393,7 +406,7 @@ TEST_F(Doctor, TriesABootstrapThatLeadsNowhere) {
                            "box1 cannot connect to box0 at 10.200.0.1 on lan0 (",
                            "to box2 at 10.200.0.1 on lan0 (both boxes have that address)"})
     EXPECT_SAYS(first, part);
-  EXPECT_EQ(report("1", UNUSABLE)["bootstrap.0"], "box0 lan0 10.200.0.1 false false");
+  EXPECT_SAYS(report("1", UNUSABLE)["bootstrap.0"], "box0 lan0 10.200.0.1 false false");
 }
 
 // The lane is so slow that no delay matters beside it, and its test needs the longer lane timeout.

@@ -4,8 +4,8 @@
 #include <memory>
 #include <sstream>
 
+#include "cli/doctor/facts.h"
 #include "cli/doctor/predict.h"
-#include "cli/doctor/report.h"
 #include "cli/doctor/shape.h"
 #include "cli/doctor/speed.h"
 #include "cli/doctor/stock.h"
@@ -82,19 +82,22 @@ TEST(Speed, ADisturbedLaneIsMeasuredAgainAndKeepsItsBest) {
 
 // The findings on a pair whose first lane has these figures, and whose second box has ports of this rate.
 std::string diagnose(const doctor_figures &first, uint32_t far_megabits) {
-  auto report = std::make_unique<doctor_report>();
-  doctor_cabling &cabling = report->cabling;
+  auto facts = std::make_unique<doctor_facts>();
+  doctor_cabling &cabling = facts->cabling;
   cabling.box_count = cabling.lane_count = 2;
   cabling.boxes[0].card.megabits = 200000;
   cabling.boxes[1].card.megabits = far_megabits;
   cabling.lanes[0].figures = cabling.lanes[1].figures = first;
   cabling.lanes[1].figures.latency_us = 2;
   cabling.lanes[0].ends[1].box = cabling.lanes[1].ends[1].box = 1;
-  doctor_diagnose(report.get());
+  json_t *report = doctor_report(facts.get());
   std::string found;
-  for (const doctor_finding *f = report->findings; f < report->findings + report->finding_count; f++)
-    if (f->code == std::string("slow-latency") || f->code == std::string("below-port-rate"))
-      found += std::string(doctor_severity_name(f->severity)) + " " + f->code;
+  ARX_EACH(finding, report, "findings") {
+    const std::string code = arx_member_text(finding, "code");
+    if (code == "slow-latency" || code == "below-port-rate")
+      found += arx_fill(finding, "{severity} {code}").text;
+  }
+  json_decref(report);
   return found;
 }
 

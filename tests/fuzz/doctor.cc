@@ -11,7 +11,7 @@
 #include "transport/datagram.h"
 
 extern "C" {
-#include "cli/doctor/report.h"
+#include "cli/doctor/facts.h"
 #include "cli/doctor/survey.h"
 }
 
@@ -108,38 +108,40 @@ int __wrap_bind(int, const sockaddr *, socklen_t) { return outside->input.Byte()
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   fuzz::Outside run(data, size);
   const size_t how = run.input.Byte();
-  const std::unique_ptr<doctor_report, void (*)(void *)> report(
-      static_cast<doctor_report *>(calloc(1, sizeof(doctor_report))), free);
+  const std::unique_ptr<doctor_facts, void (*)(void *)> facts(
+      static_cast<doctor_facts *>(calloc(1, sizeof(doctor_facts))), free);
   Cable(run.input.Byte());
   letters.clear();
   run.on_sleep = [&] { run.shortest_sleep = (run.input.empty() ? 400 : 5) * ARX_MS; };
-  report->options = {false, !(how & 2), how & 4 ? world.count : 0};
-  report->ports.rdma = true;
+  facts->options = {false, !(how & 2), how & 4 ? world.count : 0};
+  facts->ports.rdma = true;
   const doctor_card card = {
       22809, DOCTOR_ARX_RDMA, 2, 200000, {"1021", "28", "mlx5", "6", "580"}, {"lan0", {}, 0, 1}};
   const doctor_survey_plan plan = {run.now + ARX_SECOND,
                                    run.now + 4 * ARX_SECOND,
                                    ARX_SECOND,
-                                   report->options.boxes,
-                                   report->options.measures,
+                                   facts->options.boxes,
+                                   facts->options.measures,
                                    0,
                                    card,
                                    "a tuner",
-                                   &report->ports,
-                                   report->adapters};
+                                   &facts->ports,
+                                   facts->adapters};
   arx_error error;
-  Require(!doctor_survey(&plan, &report->cabling, &error), "the survey failed");
+  Require(!doctor_survey(&plan, &facts->cabling, &error), "the survey failed");
   Require(run.now < plan.deadline + 3 * ARX_SECOND, "the doctor has outlasted its deadline");
   fuzz::RequireFlowsClosed();
-  doctor_box &self = report->cabling.boxes[0];
+  doctor_box &self = facts->cabling.boxes[0];
   self.card = card;
   self.has_card = true;
   memcpy(self.tuner, plan.tuner, sizeof self.tuner);
-  doctor_diagnose(report.get());
+  json_t *report = doctor_report(facts.get());
+  Require(report, "the report could not be made");
   run.Capture([&] {
-    if (how & 1) return Require(doctor_print_json(report.get()), "the JSON could not be made");
-    doctor_print_text(report.get());
+    if (how & 1) return Require(!arx_json_write(json_incref(report), 5, stdout), "the JSON is incomplete");
+    doctor_print_text(report);
   });
+  json_decref(report);
   return 0;
 }
 }
