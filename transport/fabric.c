@@ -178,26 +178,21 @@ void arx_deregister(arx_flow *flow, arx_region *region) {
 }
 
 static arx_status post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
-                       uint64_t mark, arx_request **request) {
+                       arx_request **request) {
   arx_lock(flow->context);
-  arx_status status = arx_flow_post(flow, sends, data, bytes, region, mark, request);
+  arx_status status = arx_flow_post(flow, sends, data, bytes, region, request);
   arx_unlock(flow->context);
   return status;
 }
 
-arx_status arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_region *region, uint64_t mark,
-                           arx_request **request) {
-  arx_order_loads_from_gpu();
-  return post(flow, true, (void *)data, bytes, region, mark, request);
-}
-
 arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
                     arx_request **request) {
-  return arx_send_marked(flow, data, bytes, region, 0, request);
+  arx_order_loads_from_gpu();
+  return post(flow, true, (void *)data, bytes, region, request);
 }
 
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request) {
-  return post(flow, false, data, capacity, region, 0, request);
+  return post(flow, false, data, capacity, region, request);
 }
 
 void arx_await(arx_request *request) {

@@ -133,13 +133,6 @@ arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *
                     arx_request **request);
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request);
 
-/* A send whose arrival can be seen in memory, with no CPU at the other end. If the message goes in one RDMA
- * write and leaves room, the NIC then writes an arx_trailer with `mark` to the end of the receive. Whoever
- * reads that mark may read the message, which a failover can write again but never change. The trailer may
- * also never come, so a reader must watch arx_test's outcome too. A mark of 0 is none. */
-arx_status arx_send_marked(arx_flow *flow, const void *data, size_t bytes, arx_region *region, uint64_t mark,
-                           arx_request **request);
-
 /* ARX_AGAIN while pending. ARX_OK ends the request: the message has arrived, and its buffer is the
  * caller's again. It only looks (two atomic loads); arx_progress and the progress thread do the work. */
 arx_status arx_test(arx_request *request, size_t *bytes);

@@ -182,12 +182,11 @@ enum {
  * are ARX_GOES_ON, and the last has one of its pieces behind them on every lane. */
 typedef struct arx_write_tag {
   uint32_t flow, slot;
-  uint32_t part; /* how many pieces the last slice has, or one of the two below */
+  uint32_t part; /* how many pieces the last slice has, or ARX_GOES_ON */
   uint32_t check;
 } arx_write_tag;
 
-/* ARX_TRAILER: this write is an arx_trailer, and the whole message went just ahead of it, with no tag. */
-enum { ARX_GOES_ON = 0, ARX_TRAILER = ARX_MAX_PATHS + 1 };
+enum { ARX_GOES_ON = 0 };
 
 static inline uint32_t arx_write_check(const uint64_t token[2]) { return token[0] & 0x3ff; }
 
@@ -200,7 +199,8 @@ static inline arx_write_tag arx_write_tag_unpack(uint32_t bits) {
   return tag;
 }
 
-static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_TRAILER < 1 << 3, "arx_write_tag");
+static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PATHS < 1 << 3,
+              "arx_write_tag");
 static_assert(sizeof(arx_identity) == 104 && sizeof(arx_hello) == 320, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
 static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 432, "arx_join");

@@ -29,9 +29,4 @@ typedef enum arx_flow_ending {
   ARX_ENDED_WITH_REASON, /* arx_flow_error is what the peer gave to arx_flow_close */
 } arx_flow_ending;
 
-/* The last bytes of a receive, once a marked message has landed in it: see arx_send_marked. */
-typedef struct arx_trailer {
-  uint64_t bytes, mark;
-} arx_trailer;
-
 #endif

@@ -105,7 +105,7 @@ static bool covers(const arx_region *region, const char *data, size_t bytes) {
 }
 
 arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
-                         uint64_t mark, arx_request **request) {
+                         arx_request **request) {
   arx_request *next = arx_flow_request(flow, flow->posted);
   *request = NULL;
   if (flow->sends != sends)
@@ -123,7 +123,6 @@ arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, a
   next->sequence = flow->posted++;
   next->data = data;
   next->region = bytes ? region : NULL;
-  next->mark = mark;
   next->bytes = (uint32_t)bytes;
   next->moved = next->pieces = 0;
   next->landed = false;

@@ -46,7 +46,6 @@ struct arx_request {
   uint64_t sequence;
   char *data;
   arx_region *region;
-  uint64_t mark;      /* as for arx_send_marked */
   uint32_t bytes;     /* a send's size, or a receive's capacity */
   uint32_t moved;     /* bytes sent, or received, in this epoch */
   uint32_t in_flight; /* packets whose bodies a link may still read */
@@ -126,7 +125,7 @@ arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, 
 arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_error *error);
 
 arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
-                         uint64_t mark, arx_request **request);
+                         arx_request **request);
 
 /* Fails the flow, with the same words at both ends. */
 void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost);

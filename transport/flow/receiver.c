@@ -29,14 +29,6 @@ static void refuse(arx_flow *flow) {
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent data that fits no posted receive", flow->peer_name);
 }
 
-/* The size of the message that went ahead of a trailer. One that does not fit is refused. */
-static uint64_t trailed_bytes(const arx_request *request, uint32_t trailer_bytes) {
-  arx_trailer trailer;
-  if (trailer_bytes != sizeof trailer || request->bytes < sizeof trailer || request->moved) return UINT64_MAX;
-  memcpy(&trailer, request->data + request->bytes - sizeof trailer, sizeof trailer);
-  return trailer.bytes <= request->bytes - sizeof trailer ? trailer.bytes : UINT64_MAX;
-}
-
 void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes) {
   arx_write_tag tag = arx_write_tag_unpack(immediate);
   arx_flow *flow = flows->at[tag.flow];
@@ -46,16 +38,14 @@ void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint3
     return;
   arx_request *request = &flow->requests[tag.slot];
   flow->heard_at = flows->context->now;
-  uint64_t carried = UINT64_MAX;
-  if (request->flow && awaits(flow, request->sequence) && tag.part <= ARX_TRAILER)
-    carried = tag.part == ARX_TRAILER ? trailed_bytes(request, bytes) : bytes;
-  if (carried > request->bytes - request->moved) {
+  if (!request->flow || !awaits(flow, request->sequence) || tag.part > ARX_MAX_PATHS ||
+      bytes > request->bytes - request->moved) {
     refuse(flow);
     return;
   }
-  request->moved += (uint32_t)carried;
-  lane->received_bytes += carried;
-  if (tag.part == ARX_TRAILER || (tag.part != ARX_GOES_ON && ++request->pieces == tag.part)) landed(request);
+  request->moved += bytes;
+  lane->received_bytes += bytes;
+  if (tag.part != ARX_GOES_ON && ++request->pieces == tag.part) landed(request);
 }
 
 bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes) {

@@ -81,13 +81,7 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *c
   }
   if (request->bytes >= ARX_LONG_MESSAGE) return write_slice(request, cts, lanes, count);
   unsigned lane = arx_stripes_choose(lanes, count, request);
-  arx_trailer trailer = {request->bytes, request->mark};
-  bool marks = request->mark && request->bytes + sizeof trailer <= cts->capacity;
-  arx_packet packet = write_of(request, cts, lane, request->bytes, marks ? ARX_TRAILER : 1);
-  if (marks) {
-    packet.trailer = &trailer;
-    packet.trailer_address = cts->address + cts->capacity - sizeof trailer;
-  }
+  arx_packet packet = write_of(request, cts, lane, request->bytes, 1);
   arx_lane_write(lanes[lane], &packet);
   flow->issued++;
   return true;

@@ -73,8 +73,6 @@ typedef struct arx_packet {
   uint32_t immediate; /* credits on a frame, an arx_write_tag on a write */
   uint32_t rkey;      /* these two on a write */
   uint64_t remote_address;
-  const arx_trailer *trailer; /* if any, it is copied at once and written behind the body, with the tag */
-  uint64_t trailer_address;
   bool is_stripe; /* of a message that goes over several lanes, so that it counts towards the lane's pace */
   bool is_long;   /* it counts towards long_in_flight */
   arx_cookie cookie;

@@ -9,9 +9,9 @@
 
 #include "transport/link/verbs.h"
 
-/* A request's id is its queue, for a receive also RECEIVE and the slot: a failed completion has no opcode.
- * A write that goes ahead of a trailer is LEADING, and has a completion only if it fails. */
-enum { QUEUE_MASK = 3, RECEIVE = 4, LEADING = 8, SLOT_SHIFT = 4, BATCH = 16 };
+/* A failed completion has no opcode, so a wr_id holds the request's queue and, for a receive, RECEIVE and the
+ * slot. */
+enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
 #define FLUSH_LIMIT (100 * ARX_MS)
 /* When the last one never came: the device is dead, or flushes nothing. */
 #define FLUSH_LIMIT_AGAIN (2 * ARX_MS)
@@ -45,26 +45,6 @@ static bool has_room(const arx_lane *lane, arx_queue which) {
   return queue->posted - queue->finished < queue->depth;
 }
 
-/* Both go in one call, and a queue pair carries out its writes in order. */
-static int post_with_trailer(const arx_lane *lane, struct ibv_send_wr *body, const arx_packet *packet,
-                             size_t at) {
-  const arx_send_queue *queue = &lane->qps->queues[ARX_WRITES];
-  char *copy = memcpy(queue->heads + at * sizeof(arx_trailer), packet->trailer, sizeof(arx_trailer));
-  struct ibv_sge part = {(uintptr_t)copy, sizeof(arx_trailer), arx_memory_on(lane->qps->scratch, lane)->lkey};
-  struct ibv_send_wr trailer = *body, *refused;
-  trailer.sg_list = &part;
-  trailer.num_sge = 1;
-  trailer.send_flags = IBV_SEND_SIGNALED | (queue->inline_bytes ? IBV_SEND_INLINE : 0);
-  trailer.wr.rdma.remote_addr = packet->trailer_address;
-  body->wr_id |= LEADING;
-  body->opcode = IBV_WR_RDMA_WRITE;
-  body->send_flags &= ~(unsigned)IBV_SEND_SIGNALED;
-  body->next = &trailer;
-  int failure = ibv_post_send(queue->qp, body, &refused);
-  body->next = NULL;
-  return failure;
-}
-
 static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
   arx_send_queue *queue = &lane->qps->queues[which];
   if (queue->posted == queue->finished) queue->started_at = lane->context->now;
@@ -93,8 +73,7 @@ static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
   queue->in_flight[at].is_stripe = packet->is_stripe;
   queue->in_flight[at].is_long = packet->is_long;
   lane->bytes_in_flight += bytes;
-  check_post(lane, packet->trailer ? post_with_trailer(lane, &request, packet, at)
-                                   : ibv_post_send(queue->qp, &request, &refused));
+  check_post(lane, ibv_post_send(queue->qp, &request, &refused));
 }
 
 static void send_packet(arx_lane *lane, arx_queue which, const arx_packet *packet) {
@@ -182,7 +161,6 @@ static void complete(arx_lane *lane, const struct ibv_wc *completion) {
                   completion->status, lane->context->host.verbs()->wc_status_str(completion->status),
                   completion->vendor_err);
   }
-  if (completion->wr_id & LEADING) return;
   if (!(completion->wr_id & RECEIVE)) {
     qps->test_sent |= ok && which == ARX_WRITES;
     finish_oldest(lane, &qps->queues[which], ok);

@@ -15,7 +15,7 @@ typedef struct arx_send_queue {
   uint32_t depth, inline_bytes;
   uint64_t posted, finished;
   uint64_t started_at; /* the oldest request: when it was posted, or the one before it finished */
-  char *heads;         /* for each request: ARX_SMALL_BYTES, or a write's trailer */
+  char *heads;         /* ARX_SMALL_BYTES for each request; writes have none */
   struct {
     arx_cookie cookie;
     uint32_t bytes;

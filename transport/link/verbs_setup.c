@@ -22,9 +22,6 @@ enum {
 static const uint32_t sends_of[ARX_QUEUES] = {ARX_SMALL_SENDS, ARX_BULK_SENDS, ARX_WRITE_SENDS};
 static const uint32_t receives_of[ARX_QUEUES] = {ARX_SLOT_RECEIVES, ARX_SLOT_RECEIVES, ARX_WRITE_RECEIVES};
 
-/* A write with a trailer is two requests to the hardware. */
-static uint32_t requests_of(int which) { return sends_of[which] * (which == ARX_WRITES ? 2 : 1); }
-
 static arx_status refused(const arx_lane *lane, const char *what, int number, arx_error *error) {
   char cause[ARX_ERROR_BYTES / 2] = "";
   if (number == ENOMEM) { /* queues are pinned memory too */
@@ -44,7 +41,7 @@ static arx_status make_queue(arx_lane *lane, arx_queue which, arx_error *error) 
     struct ibv_qp_init_attr wanted = {
         .send_cq = lane->qps->cq,
         .recv_cq = lane->qps->cq,
-        .cap = {requests_of(which), receives_of[which], .max_send_sge = 2, .max_recv_sge = 1, inline_bytes},
+        .cap = {sends_of[which], receives_of[which], .max_send_sge = 2, .max_recv_sge = 1, inline_bytes},
         .qp_type = IBV_QPT_RC};
     queue->qp = verbs->create_qp(lane->pd, &wanted);
     queue->inline_bytes = inline_bytes;
@@ -61,14 +58,12 @@ static arx_status make_queue(arx_lane *lane, arx_queue which, arx_error *error) 
 
 static arx_status make_scratch(arx_lane *lane, arx_error *error) {
   arx_queue_pairs *qps = lane->qps;
-  size_t frames = (size_t)(ARX_SMALL_SENDS + ARX_BULK_SENDS) * ARX_SMALL_BYTES;
-  size_t heads = frames + ARX_WRITE_SENDS * sizeof(arx_trailer);
+  size_t heads = (size_t)(ARX_SMALL_SENDS + ARX_BULK_SENDS) * ARX_SMALL_BYTES;
   qps->scratch = arx_memory_allocate(lane->links, heads + 2 * (size_t)ARX_TEST_BYTES);
   if (!qps->scratch) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   if (arx_memory_attach(qps->scratch, lane, error)) return error->status;
   qps->queues[ARX_SMALL].heads = qps->scratch->start;
   qps->queues[ARX_BULK].heads = qps->scratch->start + (size_t)ARX_SMALL_SENDS * ARX_SMALL_BYTES;
-  qps->queues[ARX_WRITES].heads = qps->scratch->start + frames;
   qps->test_source = qps->scratch->start + heads;
   qps->test_target = qps->test_source + ARX_TEST_BYTES;
   for (int i = 0; i < ARX_TEST_BYTES; i++) qps->test_source[i] = (char)(i % 127 + 1);
@@ -85,7 +80,7 @@ arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error) {
   lane->pd = verbs->alloc_pd(context);
   if (!lane->pd) return refused(lane, "make a protection domain", errno, error);
   int entries = 0; /* one for every request that can be out, so that it cannot overflow */
-  for (int which = 0; which < ARX_QUEUES; which++) entries += (int)(requests_of(which) + receives_of[which]);
+  for (int which = 0; which < ARX_QUEUES; which++) entries += (int)(sends_of[which] + receives_of[which]);
   qps->cq = verbs->create_cq(context, entries, NULL, NULL, 0);
   if (!qps->cq) return refused(lane, "make a completion queue", errno, error);
   for (arx_queue which = 0; which < ARX_QUEUES; which++)

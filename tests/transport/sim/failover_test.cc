@@ -58,8 +58,7 @@ FAILOVER(ALostLaneLeavesTheOtherAndIsUsedAgain) {
   FinishWithNoStallOver(500_ms);
 }
 
-// Messages that landed behind a gap are sent again, though their marks have shown already.
-FAILOVER(AMarkedMessageStaysWholeWhenItIsWrittenAgain) {
+FAILOVER(AMessageThatLandedBehindAGapIsWrittenAgain) {
   UseRdma();
   StartAll("ring", 4);
   AwaitAllLanes();
@@ -78,8 +77,6 @@ FAILOVER(AMarkedMessageStaysWholeWhenItIsWrittenAgain) {
   near.Finish();
   far.Finish();
   EXPECT_GT(near.receiver.rewritten, 0);
-  EXPECT_GT(near.receiver.marks, near.receiver.done / 4);
-  EXPECT_EQ(far.receiver.marks, 0);
 }
 
 FAILOVER(ALaneThatFallsSilentWithItsCarrierUpIsLeft) {

@@ -12,27 +12,14 @@ bool IsWiped(const char *data, size_t bytes) {
   return !bytes || (!data[0] && !memcmp(data, data + 1, bytes - 1));
 }
 
-// Every other message has one.
-uint64_t MarkOf(const rig::Pattern &pattern) { return pattern.Word(0) % 2 ? pattern.Word(0) : 0; }
-
 }  // namespace
-
-bool End::ShowsMark(long message) {
-  const rig::Pattern pattern(traffic_, message);
-  if (!MarkOf(pattern) || pattern.bytes() + sizeof(arx_trailer) > static_cast<size_t>(traffic_.capacity))
-    return false;
-  const arx_trailer expected = {pattern.bytes(), MarkOf(pattern)};
-  return !memcmp(Slot(message) + traffic_.capacity - sizeof expected, &expected, sizeof expected);
-}
 
 void End::Written(const char *at) {
   const size_t offset = reinterpret_cast<uintptr_t>(at) - reinterpret_cast<uintptr_t>(buffer_.data());
   if (sends_ || offset >= buffer_.size()) return;
   const long message =
       done + (static_cast<long>(offset / stride_) - done % traffic_.depth + traffic_.depth) % traffic_.depth;
-  if (!ShowsMark(message)) return;
-  wrong += !rig::Pattern(traffic_, message).Matches(Slot(message));
-  (at == Slot(message) && traffic_.capacity > static_cast<long>(sizeof(arx_trailer)) ? rewritten : marks)++;
+  if (at == Slot(message)) rewritten += !written_.insert(message).second;
 }
 
 void End::Start(const Traffic &traffic) {
@@ -82,7 +69,7 @@ bool End::Post() {
   if (posted >= traffic_.depth)
     wrong += !IsWiped(data, rig::Pattern(traffic_, posted - traffic_.depth).bytes());
   if (sends_) pattern.Write(data);
-  if (!Ok(sends_ ? arx_send_marked(flow, data, pattern.bytes(), region_, MarkOf(pattern), request)
+  if (!Ok(sends_ ? arx_send(flow, data, pattern.bytes(), region_, request)
                  : arx_recv(flow, data, traffic_.capacity, region_, request)))
     return false;
   if (++posted % traffic_.depth == 0 && pause) resume_at_ = world->now + world->Below(pause);
@@ -98,8 +85,7 @@ bool End::Reap() {
   if (!Ok(status)) return false;
   rig::Pattern pattern(traffic_, done);
   wrong += size != pattern.bytes() || (!sends_ && !pattern.Matches(Slot(done)));
-  if (!sends_ && ShowsMark(done))
-    memset(Slot(done) + traffic_.capacity - sizeof(arx_trailer), 0, sizeof(arx_trailer));
+  written_.erase(done);
   memset(Slot(done++), 0, size);
   bytes += static_cast<long>(size);
   if (done_at) longest_gap = std::max(longest_gap, world->now - done_at);

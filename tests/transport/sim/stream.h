@@ -2,6 +2,8 @@
 #ifndef ARX_TESTS_TRANSPORT_SIM_STREAM_H
 #define ARX_TESTS_TRANSPORT_SIM_STREAM_H
 
+#include <set>
+
 #include "tests/transport/pattern.h"
 #include "tests/transport/sim/world.h"
 
@@ -25,7 +27,7 @@ class End {
   // On its process's turn. Returns whether anything happened.
   bool Step();
 
-  // The NIC has written there. Where a mark shows, a kernel may now be reading, so the message must be whole.
+  // The NIC has written there.
   void Written(const char *at);
 
   // Waits for the flow to fail, and returns why.
@@ -37,8 +39,8 @@ class End {
   bool met = false, lost = false;
   arx_error error = {};
   long posted = 0, done = 0, bytes = 0, wrong = 0;
-  long marks = 0, rewritten = 0;  // that landed; and messages that landed again under their marks
-  long overruns = 0;              // of `wrong`, those that went past the receive
+  long rewritten = 0;  // messages that the NIC wrote a second time
+  long overruns = 0;   // of `wrong`, those that went past the receive
   uint64_t failed_at = 0, done_at = 0, longest_gap = 0;
   uint64_t pause = 0;  // the most between bursts of sends; a lane that comes or goes ends it
 
@@ -46,7 +48,6 @@ class End {
   friend class Stream;
   char *Slot(long message) { return &buffer_[message % traffic_.depth * stride_]; }
   bool Ok(arx_status status);
-  bool ShowsMark(long message);
   bool Post();
   bool Reap();
 
@@ -56,6 +57,7 @@ class End {
   size_t stride_ = 0;
   arx_region *region_ = nullptr;
   arx_request *requests_[ARX_FLOW_DEPTH] = {};
+  std::set<long> written_;  // pending messages that the NIC has written
   uint64_t resume_at_ = 0;
 };
 
