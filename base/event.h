@@ -1,9 +1,12 @@
-/* What happens, as the typed events that events.def declares. The log shows their words; programs and tests
- * read their kinds and fields. */
+/* Typed events: what arx tells the user while it runs. The log shows an event's text; programs and tests
+ * recognize it by its name.
+ *
+ * Each layer declares its own in a file events.def, which its code includes like a header. */
 #ifndef ARX_BASE_EVENT_H
 #define ARX_BASE_EVENT_H
 
-#include <stdint.h>
+#include <inttypes.h>
+#include <string.h>
 
 #include "base/log.h"
 
@@ -11,47 +14,43 @@
 extern "C" {
 #endif
 
-typedef enum arx_event_kind {
-#define EVENT(id, ...) ARX_EVENT_##id,
-#include "base/events.def"
-#undef EVENT
-} arx_event_kind;
-
-#define ARX_UNWRAP(...) __VA_ARGS__
-#define EVENT(id, level, fields, ...) \
-  struct arx_event_##id {             \
-    ARX_UNWRAP fields                 \
-  };
-#include "base/events.def"
-#undef EVENT
-
-/* Its strings last only as long as the call that it is passed to. */
 typedef struct arx_event {
-  arx_event_kind kind;
-  union {
-#define EVENT(id, ...) struct arx_event_##id id;
-#include "base/events.def"
-#undef EVENT
-  } as;
+  const char *name;
+  arx_log_level level;
+  char text[2 * ARX_ERROR_BYTES];
 } arx_event;
 
+/* A row of an events.def: ARX_DECLARE_EVENT(ID, level, (fields), format, argument...). The level and the
+ * arguments read the fields from `e`. It also declares the event's name, ARX_EVENT_ID. */
+#define ARX_UNWRAP(...) __VA_ARGS__
+#define ARX_DECLARE_EVENT(id, its_level, fields, ...)                                  \
+  static const char ARX_EVENT_##id[] = #id;                                            \
+  struct arx_fields_##id {                                                             \
+    ARX_UNWRAP fields                                                                  \
+  };                                                                                   \
+  static inline arx_event *arx_make_##id(arx_event *event, struct arx_fields_##id e) { \
+    event->name = ARX_EVENT_##id;                                                      \
+    event->level = (its_level);                                                        \
+    arx_append(event->text, sizeof event->text, __VA_ARGS__);                          \
+    (void)e;                                                                           \
+    return event;                                                                      \
+  }
+
 /* As in arx_emit(ARX_EVENT(PORT_SILENT, .device = name)). */
-#define ARX_EVENT(id, ...) (&(arx_event){ARX_EVENT_##id, {.id = {__VA_ARGS__}}})
+#define ARX_EVENT(id, ...) arx_make_##id(&(arx_event){0}, (struct arx_fields_##id){__VA_ARGS__})
 
-typedef struct arx_event_text {
-  arx_event_kind kind;
-  arx_log_level level;
-  char words[2 * ARX_ERROR_BYTES];
-} arx_event_text;
+/* As in arx_event_is(event, ARX_EVENT_PORT_SILENT). */
+static inline bool arx_event_is(const arx_event *event, const char *name) {
+  return !strcmp(event->name, name);
+}
 
-arx_event_text arx_event_describe(const arx_event *event);
 void arx_emit(const arx_event *event);
 
 /* Events go to the handler in place of the log. It runs on any thread, maybe under the fabric's lock. */
 void arx_event_set_handler(void (*handler)(const arx_event *event));
 
 /* This process's first 64 different warnings, oldest first. NULL past the last. */
-const arx_event_text *arx_warning(size_t index);
+const arx_event *arx_warning(size_t index);
 
 #ifdef __cplusplus
 }

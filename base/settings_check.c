@@ -8,7 +8,7 @@
 #include <unistd.h>
 
 #include "base/core_list.h"
-#include "base/event.h"
+#include "base/events.def"
 #include "base/settings.h"
 
 enum { NAME_BYTES = 64, NEAR_ENOUGH = 3 };

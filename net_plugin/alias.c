@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "net_plugin/events.def"
 #include "net_plugin/plugin.h"
 
 static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -22,11 +22,7 @@ static void load(void) {
   const char *slash = strrchr(self.dli_fname, '/');
   snprintf(path, sizeof path, "%.*sarx/libnccl-net.so", slash ? (int)(slash + 1 - self.dli_fname) : 0,
            self.dli_fname);
-  if (!dlopen(path, RTLD_NOW | RTLD_LOCAL))
-    arx_log(ARX_LOG_WARN,
-            "%s; copy it with the plugin, or set NCCL_NET_PLUGIN_REF_COUNT=1, lest NCCL drop arx after its "
-            "last communicator",
-            dlerror());
+  if (!dlopen(path, RTLD_NOW | RTLD_LOCAL)) arx_emit(ARX_EVENT(ALIAS_MISSING, .why = dlerror()));
 }
 
 void plugin_load_alias(void) { pthread_once(&once, load); }

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "nccl/tuner_abi.h"
+#include "net_plugin/events.def"
 #include "net_plugin/plugin.h"
 #include "net_plugin/vote.h"
 
@@ -26,10 +26,7 @@ static arx_status count_votes(cabling *self, uint64_t deadline, arx_error *error
   while ((status = arx_vote_count(&self->vote, &self->is_ring, error)) == ARX_AGAIN && arx_now() < deadline)
     arx_sleep(ARX_MS);
   self->known = status == ARX_OK;
-  if (self->known)
-    arx_log(ARX_LOG_INFO, "%s",
-            self->is_ring ? "the ranks form a ring, so NCCL's trees cost more than its rings"
-                          : "the ranks have not all seen a ring, so NCCL's costs stand");
+  if (self->known) arx_emit(ARX_EVENT(RING_VOTE_ENDED, .is_ring = self->is_ring));
   return status;
 }
 
@@ -59,7 +56,7 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
     if (*tree < 0 || ring < 0) continue;
     arx_error error;
     if (!self->known && count_votes(self, UINT64_MAX, &error)) {
-      arx_log(ARX_LOG_WARN, "%s", error.text);
+      arx_emit(ARX_EVENT(FAILED, .error = &error));
       return arx_to_nccl_result(error.status);
     }
     if (self->is_ring) *tree += ring;

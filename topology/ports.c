@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/event.h"
+#include "topology/events.def"
 #include "topology/name_list.h"
 
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {

@@ -95,6 +95,13 @@ static void *run_callbacks(const arx_status_service *s, arx_status_reply *reply,
   return next;
 }
 
+/* Only the first word of argv[0]: setproctitle can put a whole command line there, with its keys. */
+static void name_program(arx_status_reply *reply) {
+  const char *path = program_invocation_name, *end = strchrnul(path, ' ');
+  const char *slash = memrchr(path, '/', (size_t)(end - path)), *name = slash ? slash + 1 : path;
+  snprintf(reply->program, sizeof reply->program, "%.*s", (int)(end - name), name);
+}
+
 void arx_status_service_reply(arx_status_service *s) {
   const arx_wireup *w = s->forward->wireup;
   const arx_context *c = w->context;
@@ -107,7 +114,7 @@ void arx_status_service_reply(arx_status_service *s) {
                                 .flags = w->map.nodes[0].flags,
                                 .counters = c->counters};
     COPY(reply->name, c->self.name);
-    COPY(reply->program, program_invocation_short_name);
+    name_program(reply);
     void *next = s->reply.bytes + sizeof *reply;
     if (request->from == c->self.node) next = list_nodes(&w->map, reply, next);
     next = list_ports(&w->ports, reply, next);

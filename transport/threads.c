@@ -4,7 +4,7 @@
 #include <signal.h>
 #include <string.h>
 
-#include "base/event.h"
+#include "transport/common/events.def"
 
 arx_status arx_thread_create(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                              arx_error *error) {

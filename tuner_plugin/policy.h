@@ -29,7 +29,7 @@ bool arx_policy_choose(const arx_policy *policy, const arx_tuner_call *call, arx
 
 enum { ARX_POLICY_BYTES = 64 };
 
-/* Such as "repeatable, 2 channels, table 1f0c99ab". Ranks with the same text choose alike. */
+/* Such as "repeatable, 4 channels, table 1f0c99ab". Ranks with the same text choose alike. */
 void arx_policy_text(const arx_policy *policy, char text[ARX_POLICY_BYTES]);
 
 #ifdef __cplusplus

@@ -1,14 +1,15 @@
 /* NCCL's tuner tables over the policy.
  *
  * NCCL closes the library with its last communicator and opens it again for the next. Settings are read
- * for each communicator; the library is never unloaded, so what is said once stays said. */
+ * for each communicator; the library is never unloaded, so a message that is logged once per process is not
+ * repeated. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/settings.h"
 #include "nccl/tuner_abi.h"
+#include "tuner_plugin/events.def"
 #include "tuner_plugin/policy.h"
 
 typedef struct tuner {
@@ -17,8 +18,9 @@ typedef struct tuner {
   arx_policy policy;
 } tuner;
 
-/* The nearest pair that is left, in a fixed order: NCCL's costs need not be equal on all ranks. */
-static bool nearest_live(const arx_tuner_call *call, arx_choice *choice) {
+/* The nearest algorithm and protocol that NCCL allows. The order is fixed, since NCCL's costs may differ
+ * between ranks. */
+static bool nearest_allowed(const arx_tuner_call *call, arx_choice *choice) {
   const int algorithms[] = {choice->algorithm, ARX_RING, ARX_TREE, ARX_PAT};
   const int protocols[] = {choice->protocol, ARX_SIMPLE, ARX_LL128, ARX_LL};
   for (size_t a = 0; a < sizeof algorithms / sizeof *algorithms; a++)
@@ -44,21 +46,10 @@ static void warn_of_substitute(int collective, arx_choice wanted, arx_choice use
   char wanted_text[ARX_CHOICE_BYTES], used_text[ARX_CHOICE_BYTES];
   const char *effect =
       used.algorithm == ARX_AUTO ? "Results may differ from run to run" : "Results still repeat";
-  arx_log(ARX_LOG_WARN,
-          "the tuner cannot pin %s to %s, which NCCL has ruled out (see NCCL_ALGO and NCCL_PROTO), and uses "
-          "%s. %s",
-          arx_name_of(arx_collective_names, collective), arx_choice_text(wanted, wanted_text),
-          used.algorithm == ARX_AUTO ? "NCCL's choice" : arx_choice_text(used, used_text),
-          loses_invariance ? "Results now depend on the batch size" : effect);
-}
-
-/* NCCL adds up the channels of a group's calls, and the second half of the channels sums in another order. */
-static void warn_of_group(void) {
-  static atomic_flag warned = ATOMIC_FLAG_INIT;
-  if (!atomic_flag_test_and_set(&warned))
-    arx_log(ARX_LOG_WARN,
-            "the tuner cannot keep grouped all-reduces on one channel, so their results may depend on the "
-            "batch size; set NCCL_MAX_NCHANNELS=1");
+  arx_emit(ARX_EVENT(TUNER_SUBSTITUTES, .collective = arx_name_of(arx_collective_names, collective),
+                     .wanted = arx_choice_text(wanted, wanted_text),
+                     .used = used.algorithm == ARX_AUTO ? "NCCL's choice" : arx_choice_text(used, used_text),
+                     .effect = loses_invariance ? "Results now depend on the batch size" : effect));
 }
 
 static nccl_result choose(void *context, int collective, size_t bytes, int pipelined, float *costs,
@@ -70,7 +61,7 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   arx_choice wanted;
   if (!arx_policy_choose(&self->policy, &call, &wanted)) return NCCL_SUCCESS;
   arx_choice used = wanted;
-  if (nearest_live(&call, &used)) {
+  if (nearest_allowed(&call, &used)) {
     make_cheapest(&call, used);
     *channels = used.channels;
   } else {
@@ -81,7 +72,11 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
       self->policy.mode == ARX_TUNER_INVARIANT && collective == ARX_ALL_REDUCE && self->ranks > 2;
   if (!arx_same_choice(wanted, used))
     warn_of_substitute(collective, wanted, used, order_matters && used.algorithm != ARX_TREE);
-  if (order_matters && pipelined > 1 && !self->has_one_channel) warn_of_group();
+  /* NCCL adds up the channels of a group's calls, and the second half of the channels sums in another order.
+   */
+  static atomic_flag warned = ATOMIC_FLAG_INIT;
+  if (order_matters && pipelined > 1 && !self->has_one_channel && !atomic_flag_test_and_set(&warned))
+    arx_emit(ARX_EVENT(TUNER_GROUP_NOT_INVARIANT, .calls = pipelined));
   return NCCL_SUCCESS;
 }
 
@@ -94,24 +89,24 @@ static void announce(const tuner *self) {
   static atomic_flag announced = ATOMIC_FLAG_INIT, warned = ATOMIC_FLAG_INIT;
   char text[ARX_POLICY_BYTES];
   arx_policy_text(&self->policy, text);
-  arx_log(atomic_flag_test_and_set(&announced) ? ARX_LOG_INFO : ARX_LOG_NOTICE, "tuner: %s", text);
+  arx_emit(ARX_EVENT(TUNER_ACTIVE, .policy = text, .again = atomic_flag_test_and_set(&announced)));
   if (self->policy.mode == ARX_TUNER_INVARIANT &&
       arx_table_has_rules_for(&self->policy.table, ARX_ALL_REDUCE, self->ranks) &&
       !atomic_flag_test_and_set(&warned))
-    arx_log(ARX_LOG_WARN, "ARX_TUNER_MODE=invariant overrides the all-reduce rules of ARX_TUNER_TABLE");
+    arx_emit(ARX_EVENT(TUNER_MODE_OVERRIDES_TABLE, .ranks = self->ranks));
 }
 
 static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **context) {
   *context = NULL;
   arx_log_to_nccl(logger);
   arx_error error;
-  (void)arx_settings_check(
-      &error); /* for its warnings: a bad value of the fabric's is not the tuner's to refuse */
+  /* Only for its warnings: the fabric refuses a bad value of its own settings. */
+  (void)arx_settings_check(&error);
   tuner *self = malloc(sizeof *self);
   if (!self) arx_fail(&error, ARX_ERROR_SYSTEM, "out of memory for the tuner");
   if (!self || arx_policy_read(&self->policy, &error)) {
     free(self);
-    arx_log(ARX_LOG_WARN, "%s", error.text);
+    arx_emit(ARX_EVENT(FAILED, .error = &error));
     return arx_to_nccl_result(error.status);
   }
   self->ranks = ranks;

@@ -2,8 +2,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/event.h"
 #include "cli/doctor/facts.h"
+#include "topology/events.def"
+#include "transport/common/events.def"
 
 enum { OLDEST_NCCL = 22200 };
 
@@ -106,7 +107,7 @@ static void check_plugin_choice(const doctor_facts *facts, arx_findings *found) 
 
 /* The warnings that a job would log, as findings. The last row is for every other kind. */
 static const struct {
-  arx_event_kind kind;
+  const char *event;
   arx_severity severity;
   const char *code, *fix;
 } warnings[] = {
@@ -123,11 +124,11 @@ static const struct {
      "fabric-warning",
      "follow its advice, or else check the cable, the firewall, and the addresses and MTUs at both ends"}};
 
-static void report_warning(arx_findings *found, const arx_event_text *warning) {
-  if (warning->kind == ARX_EVENT_USING_TCP) return; /* the finding "tcp" covers it */
+static void report_warning(arx_findings *found, const arx_event *warning) {
+  if (arx_event_is(warning, ARX_EVENT_USING_TCP)) return; /* the finding "tcp" covers it */
   size_t row = 0;
-  while (row + 1 < sizeof warnings / sizeof *warnings && warnings[row].kind != warning->kind) row++;
-  arx_find(found, warnings[row].severity, warnings[row].code, "%s", warning->words);
+  while (row + 1 < sizeof warnings / sizeof *warnings && !arx_event_is(warning, warnings[row].event)) row++;
+  arx_find(found, warnings[row].severity, warnings[row].code, "%s", warning->text);
   arx_fix(found, "%s", warnings[row].fix);
 }
 

@@ -5,9 +5,9 @@
 #include <sys/mman.h>
 
 #include "base/clock.h"
-#include "base/event.h"
 #include "cli/doctor/facts.h"
 #include "cli/doctor/survey.h"
+#include "topology/events.def"
 #include "topology/verbs.h"
 
 /* With the default wait of 5 s, and a second for the fabric to stop, all is over within 10 s. */
@@ -18,19 +18,19 @@ enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a 
 static pthread_mutex_t events_lock = PTHREAD_MUTEX_INITIALIZER;
 static doctor_facts *events_go_to;
 
-static bool is_about_nccl_setting(arx_event_kind kind) {
-  return kind == ARX_EVENT_NCCL_SETTING_REFUSED || kind == ARX_EVENT_ODD_NCCL_VALUE ||
-         kind == ARX_EVENT_NCCL_VALUE_CUT || kind == ARX_EVENT_NCCL_TIME_LIMIT ||
-         kind == ARX_EVENT_NO_SUCH_ADDRESS;
+static bool is_about_nccl_setting(const arx_event *event) {
+  return arx_event_is(event, ARX_EVENT_NCCL_SETTING_REFUSED) ||
+         arx_event_is(event, ARX_EVENT_ODD_NCCL_VALUE) || arx_event_is(event, ARX_EVENT_NCCL_VALUE_CUT) ||
+         arx_event_is(event, ARX_EVENT_NCCL_TIME_LIMIT) || arx_event_is(event, ARX_EVENT_NO_SUCH_ADDRESS);
 }
 
 /* Warnings and notices become findings, so only the other events are logged. */
 static void record_event(const arx_event *event) {
-  const arx_event_text text = arx_event_describe(event);
-  if (text.level != ARX_LOG_WARN && text.level != ARX_LOG_NOTICE) arx_log(text.level, "%s", text.words);
+  if (event->level != ARX_LOG_WARN && event->level != ARX_LOG_NOTICE)
+    arx_log(event->level, "%s", event->text);
   pthread_mutex_lock(&events_lock);
-  if (events_go_to && is_about_nccl_setting(event->kind))
-    arx_json_add_once(events_go_to->nccl_notices, text.words);
+  if (events_go_to && is_about_nccl_setting(event))
+    arx_json_add_once(events_go_to->nccl_notices, event->text);
   pthread_mutex_unlock(&events_lock);
 }
 

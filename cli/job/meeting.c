@@ -8,9 +8,9 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/event.h"
 #include "cli/commands.h"
 #include "cli/job/links.h"
+#include "transport/common/events.def"
 #include "transport/datagram.h"
 
 #define LOOK_EVERY (20 * ARX_MS)
@@ -36,17 +36,16 @@ typedef struct meeting {
   doctor_cabling cabling; /* it keeps the boxes that have left */
 } meeting;
 
-static arx_event_text other_version;
+static arx_event other_version;
 static atomic_bool met_other_version;
 
 /* What is wrong with the fabric is for the ranks to say, unless the boxes fail to meet. */
 static void take_event(const arx_event *event) {
-  const arx_event_text text = arx_event_describe(event);
-  if (event->kind == ARX_EVENT_PEER_HAS_OTHER_VERSION && !met_other_version) {
-    other_version = text;
+  if (arx_event_is(event, ARX_EVENT_PEER_HAS_OTHER_VERSION) && !met_other_version) {
+    other_version = *event;
     met_other_version = true;
   }
-  arx_log(ARX_LOG_INFO, "%s", text.words);
+  arx_log(ARX_LOG_INFO, "%s", event->text);
 }
 
 /* Under a name of their own, launchers meet no doctor and no rank, and relay for none. */
@@ -163,7 +162,7 @@ static void count_boxes(const meeting *m, char *text, size_t capacity) {
 
 static arx_status miss_boxes(const meeting *m, arx_error *error) {
   char boxes[ARX_ERROR_BYTES / 2] = "";
-  for (size_t i = 0; arx_warning(i); i++) arx_log(ARX_LOG_WARN, "%s", arx_warning(i)->words);
+  for (size_t i = 0; arx_warning(i); i++) arx_log(ARX_LOG_WARN, "%s", arx_warning(i)->text);
   count_boxes(m, boxes, sizeof boxes);
   return arx_fail(
       error, ARX_ERROR_SYSTEM,
@@ -230,7 +229,7 @@ static arx_status meet(meeting *m, uint64_t began, job_plan *plan, arx_error *er
     look(m, now);
     if (!m->map.nodes[0].version) continue; /* this node has not described itself yet */
     if (!m->links.joined) {
-      if (met_other_version) return arx_fail(error, ARX_ERROR_SYSTEM, "%s", other_version.words);
+      if (met_other_version) return arx_fail(error, ARX_ERROR_SYSTEM, "%s", other_version.text);
       if (update_roster(m, now, error)) return error->status;
     }
     if (m->roster.number) {

@@ -41,11 +41,10 @@ void arx_keep_hot(arx_context *c, uint64_t now) {
 }
 
 void arx_emit_once(arx_context *c, const arx_event *event) {
-  arx_event_text text = arx_event_describe(event);
-  uint64_t mark = arx_hash(text.words, strlen(text.words));
+  uint64_t hash = arx_hash(event->text, strlen(event->text));
   for (size_t i = 0; i < c->told_count; i++)
-    if (c->told[i] == mark) return;
+    if (c->told[i] == hash) return;
   if (c->told_count == ARX_TOLD_LIMIT) return;
-  c->told[c->told_count++] = mark;
+  c->told[c->told_count++] = hash;
   arx_emit(event);
 }

@@ -10,8 +10,8 @@
 
 #include "base/clock.h"
 #include "base/counters.h"
-#include "base/event.h"
 #include "transport/common/config.h"
+#include "transport/common/events.def"
 #include "transport/common/host.h"
 
 /* After traffic the progress thread polls for this long, and then sleeps. A sender that has paused for

@@ -73,10 +73,9 @@ arx_host Host() {
 
 void Record(const arx_event *event) {
   if (Self().dying) return;
-  arx_event_text text = arx_event_describe(event);
-  Self().events.push_back({world->now, text.kind, text.level, text.words});
-  if (text.kind != ARX_EVENT_LANE_LOST && text.kind != ARX_EVENT_RDMA_LANE_UP &&
-      text.kind != ARX_EVENT_SOCKET_LANE_UP)
+  Self().events.push_back({world->now, event->name, event->level, event->text});
+  if (!arx_event_is(event, ARX_EVENT_LANE_LOST) && !arx_event_is(event, ARX_EVENT_RDMA_LANE_UP) &&
+      !arx_event_is(event, ARX_EVENT_SOCKET_LANE_UP))
     return;
   world->stirred_at = world->now;
   for (Process &process : world->processes)
@@ -173,17 +172,17 @@ arx_lane_report Process::Lane(const Nic &nic) {
   return {};
 }
 
-std::vector<std::string> Process::Told(arx_event_kind kind) const {
+std::vector<std::string> Process::Told(const char *event_name) const {
   std::vector<std::string> words;
   for (const Event &event : events)
-    if (event.kind == kind) words.push_back(event.words);
+    if (event.name == event_name) words.push_back(event.words);
   return words;
 }
 
 std::vector<std::string> Process::Warnings() const {
   std::vector<std::string> words;
   for (const Event &event : events)
-    if (event.level == ARX_LOG_WARN && event.kind != ARX_EVENT_USING_TCP) words.push_back(event.words);
+    if (event.level == ARX_LOG_WARN && event.name != ARX_EVENT_USING_TCP) words.push_back(event.words);
   return words;
 }
 

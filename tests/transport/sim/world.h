@@ -14,8 +14,8 @@
 #include <vector>
 
 #include "base/clock.h"
-#include "base/event.h"
 #include "tests/transport/sim/inside.h"
+#include "transport/common/events.def"
 
 namespace sim {
 
@@ -78,12 +78,12 @@ class Process {
   arx_lane_report Lane(const Nic &nic);
 
   // The words of its events of one kind, and of its warnings.
-  std::vector<std::string> Told(arx_event_kind kind) const;
+  std::vector<std::string> Told(const char *event_name) const;
   std::vector<std::string> Warnings() const;
 
   struct Event {
     uint64_t time;
-    arx_event_kind kind;
+    std::string name;
     arx_log_level level;
     std::string words;
   };
