@@ -1,9 +1,11 @@
 /* The hardware, versions and settings that a run's figures belong to. */
+#include <fnmatch.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
 
 #include "base/log.h"
+#include "base/settings.h"
 #include "bench/fatal.h"
 #include "bench/options.h"
 #include "bench/outputs.h"
@@ -37,19 +39,21 @@ void manifest_gather(const team *ranks, journal *found) {
   found->box_count = ranks->world;
 }
 
-/* People pass results on, so this leaves out the job's key, names that suggest a secret, and URLs with a
- * password or a query. */
-bool manifest_lists(const char *variable) {
-  static const char *const secrets[] = {"ARX_JOB", "KEY",  "TOKEN", "SECRET", "PASS",
-                                        "PWD",     "AUTH", "CRED",  "COOKIE"};
-  const char *value = strchr(variable, '='), *url = strstr(variable, "://");
-  if (!value || (url && strpbrk(url, "@?"))) return false;
-  for (size_t i = 0; i < sizeof secrets / sizeof *secrets; i++) {
-    const char *word = strcasestr(variable, secrets[i]);
-    if (word && word < value) return false;
-  }
-  return !strncmp(variable, "ARX_", 4) || !strncmp(variable, "NCCL_", 5) || !strncmp(variable, "CUDA_", 5) ||
-         !strncmp(variable, "WIRE_", 5);
+static bool matches(const char *name, const char *glob) { return !fnmatch(glob, name, FNM_EXTMATCH); }
+
+/* People pass results on, so a value is shown only where it cannot be a secret. */
+const char *manifest_value(const char *variable) {
+  char name[256] = "";
+  const char *value = strchr(variable, '=');
+  if (!value++ || sscanf(variable, "%255[^=]", name) != 1 || !matches(name, "@(ARX|NCCL|CUDA|WIRE)_*"))
+    return NULL;
+  bool is_public = matches(
+      name,
+      "@(NCCL_@(ALGO|PROTO|NET|NET_PLUGIN|TUNER_PLUGIN|*_LEVEL)|CUDA_@(VERSION|VISIBLE_DEVICES)|WIRE_IDLE)");
+  is_public |= strlen(value) <= 10 && matches(value, "?(-)+([0-9.])");
+  for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++)
+    is_public |= !strcmp(name, arx_setting_describe(id)->name);
+  return is_public && !matches(name, "@(ARX_JOB|*@(KEY|TOKEN|SECRET|PASS)*)") ? value : "(not shown)";
 }
 
 static json_t *decimals(double value, double scale) { return json_real(round(value * scale) / scale); }
@@ -131,8 +135,8 @@ void manifest_write(const journal *found, const char *path) {
   strftime(date, sizeof date, "%FT%TZ", gmtime(&now));
   for (int i = 1; given.command[i]; i++) json_array_append_new(arguments, arx_json_text(given.command[i]));
   for (char **entry = environ; *entry; entry++)
-    if (manifest_lists(*entry) && sscanf(*entry, "%255[^=]", name) == 1)
-      arx_json_set(settings, name, arx_json_text(strchr(*entry, '=') + 1));
+    if (manifest_value(*entry) && sscanf(*entry, "%255[^=]", name) == 1)
+      arx_json_set(settings, name, arx_json_text(manifest_value(*entry)));
   for (int rank = 0; rank < found->box_count; rank++)
     json_array_append_new(boxes, box_of(&found->boxes[rank], rank));
   for (int i = 0; i < sizes->count; i++)

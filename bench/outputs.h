@@ -23,8 +23,8 @@ void manifest_gather(const team *ranks, journal *found);
 
 void manifest_write(const journal *found, const char *path);
 
-/* Whether NAME=VALUE is a setting that bears on the figures. */
-bool manifest_lists(const char *variable);
+/* What to record as the value of NAME=VALUE, or NULL for a variable that has no bearing on the figures. */
+const char *manifest_value(const char *variable);
 
 /* ---- Standard output ---- */
 

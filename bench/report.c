@@ -39,8 +39,11 @@ static void write_setup(const journal *found, char *const *command, FILE *file) 
   fputs("</code></p>\n", file);
   if (!found->box_count) return;
   fputs("<p>Settings on rank 0: <code>", file);
-  for (int i = 0; environ[i]; i++)
-    if (manifest_lists(environ[i])) report_text(file, environ[i], SIZE_MAX), fputc(' ', file);
+  for (int i = 0; environ[i]; i++) {
+    if (!manifest_value(environ[i])) continue;
+    report_text(file, environ[i], strcspn(environ[i], "=") + 1);
+    report_text(file, manifest_value(environ[i]), SIZE_MAX), fputc(' ', file);
+  }
   fputs(
       "</code></p>\n<table "
       "class='words'><tr><th>Rank</th><th>Box</th><th>GPU</th><th>CPU</th><th>System</th></tr>\n",

@@ -1,6 +1,7 @@
 # Build options, and the compiler flags that every target shares.
 option(BUILD_TESTING "Build the tests" ON)
 option(ARX_WERROR "Treat compiler warnings as errors" OFF)
+option(ARX_LIBFUZZER "Link the fuzzers with libFuzzer, as scripts/fuzz does" OFF)
 set(ARX_CUDA AUTO CACHE STRING "Build the CUDA parts: ON, OFF, or AUTO (when nvcc is found)")
 set(ARX_SANITIZE "" CACHE STRING "Value for -fsanitize=, such as address,undefined or thread")
 

@@ -5,8 +5,8 @@ cd "$(dirname "$(realpath "${BASH_SOURCE[0]}")")/.."
 PATH=$PATH:/usr/sbin:/sbin
 
 # Every build tree's name starts with this.
-# shellcheck disable=SC2034 # for the scripts
 build=$(realpath -m "${BUILD_DIR:-build}")
+PATH=$PATH:$build-cuda/nvidia/cu13/bin # see need_nvcc
 
 say() { printf '\n== %s\n' "$*"; }
 die() { echo "${0##*/}: $*" >&2 && exit 1; }
@@ -20,9 +20,10 @@ as_root() {
   fi
 }
 
+# .ci/run has two scripts at work at once, so each locks this folder around apt.
 update_apt() {
   command -v apt-get >/dev/null || die "this is not Debian or Ubuntu; see docs/testing.md for what to run by hand"
-  [[ ${apt_is_updated-} ]] || as_root apt-get update -qq
+  [[ ${apt_is_updated-} ]] || as_root flock scripts apt-get update -qq
   apt_is_updated=yes
 }
 
@@ -36,7 +37,7 @@ need() {
   ((${#missing[@]})) || return 0
   say "Installing ${missing[*]}"
   update_apt
-  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "${missing[@]}"
+  as_root env DEBIAN_FRONTEND=noninteractive flock scripts apt-get install -qq --yes --no-install-recommends "${missing[@]}"
 }
 
 need_python_tools() {
@@ -46,6 +47,25 @@ need_python_tools() {
   python3 -m venv .venv
   .venv/bin/pip install --quiet --disable-pip-version-check --requirement scripts/requirements.txt
   cp scripts/requirements.txt .venv/
+}
+
+# NVIDIA's compiler and runtime, as PyPI has them.
+cuda_compiler=(nvidia-cuda-nvcc==13.0.88 nvidia-cuda-crt==13.0.88 nvidia-nvvm==13.0.88 nvidia-cuda-cccl==13.0.85)
+cuda_runtime=nvidia-cuda-runtime==13.0.96
+
+# complete_cuda FOLDER: adds the names that NVIDIA's own installer makes, and that CMake looks for.
+complete_cuda() {
+  ln -s lib "$1/lib64"
+  ln -s libcudart.so.13 "$1/lib/libcudart.so"
+}
+
+need_nvcc() {
+  ! command -v nvcc >/dev/null || return 0
+  need_python_tools
+  say "Installing CUDA's compiler in $build-cuda"
+  rm -rf "$build-cuda"
+  .venv/bin/pip install --quiet --disable-pip-version-check --target "$build-cuda" "${cuda_compiler[@]}" $cuda_runtime
+  complete_cuda "$build-cuda/nvidia/cu13"
 }
 
 # The libraries that arx links statically.
@@ -74,7 +94,7 @@ unpack_arm64() {
 
 # configure TREE CMAKE_OPTION...
 configure() {
-  need build-essential cmake ninja-build libibverbs-dev libgtest-dev libgmock-dev iproute2 "${archives[@]}"
+  need build-essential cmake ninja-build libibverbs-dev libgtest-dev iproute2 "${archives[@]}"
   local options=(-G Ninja)
   [[ ! -e $1/CMakeCache.txt ]] || options=()
   if [[ $* == *-DCMAKE_SYSTEM_PROCESSOR=aarch64* ]]; then

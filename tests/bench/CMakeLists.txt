@@ -13,7 +13,6 @@ foreach(test bench_program_test bench_boxes_test)
   target_compile_definitions(${test} PRIVATE BENCH_PROGRAM="$<TARGET_FILE:bench_on_mocks>"
                                              MOCK_NCCL="$<TARGET_FILE:mock_peers_nccl>")
 endforeach()
-set_tests_properties(bench_boxes_test PROPERTIES SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]")
 
 # A limit on address space and valgrind suit neither an instrumented program nor a foreign one.
 if(NOT ARX_SANITIZE AND NOT CMAKE_CROSSCOMPILING)

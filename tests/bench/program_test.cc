@@ -65,26 +65,27 @@ TEST_F(Program, HasHelpAndAVersion) {
 }
 
 TEST_F(Program, KeepsAnyTextOfTheUsersAsTextInItsFiles) {
-  ASSERT_EQ(Local("--ranks 2 -e 1K --backends arx --out o", R"(NCCL_ODD=$'<b>"\\\n\xff\xc3\xa9')"), 0)
+  ASSERT_EQ(Local("--ranks 2 -e 1K --backends arx --out o", R"(NCCL_IB_HCA=$'<b>"\\\n\xff\xc3\xa9')"), 0)
       << output;
-  for (const char *member : {"\"version\": 1,", "\"NCCL_ODD\": \"<b>\\\"\\\\\\n\ufffd\u00e9\"",
+  for (const char *member : {"\"version\": 1,", "\"NCCL_IB_HCA\": \"<b>\\\"\\\\\\n\ufffd\u00e9\"",
                              "\"gpu\": \"Mock <GPU>\"", "\"state\": \"done\""})
     EXPECT_SAYS(read("o/manifest.json"), member);
-  EXPECT_SAYS(read("o/report.html"), "NCCL_ODD=&#60;b&#62;&#34;");
+  EXPECT_SAYS(read("o/report.html"), "NCCL_IB_HCA=&#60;b&#62;&#34;");
 }
 
 TEST_F(Program, KeepsSecretsOutOfItsFiles) {
-  ASSERT_EQ(
-      Local(
-          "--ranks 2 -e 1K --backends arx --out o",
-          "HF_TOKEN=hush1 ARX_JOB=hush2 NCCL_OTEL_API_KEY=hush3 CUDA_Repo_Password=hush4 WIRE_SECRET=hush5 "
-          "NCCL_EXPORT_URL=https://me:hush6@host/ NCCL_OTHER_URL=https://host/?sig=hush7 NCCL_NOTE=keyboard"),
-      0)
+  ASSERT_EQ(Local("--ranks 2 -e 1K --backends arx --out o",
+                  "HF_TOKEN=hush1 ARX_JOB=hush2 NCCL_OTEL_HEADERS=hush3 CUDA_REPO=https://me:hush4@host/ "
+                  "WIRE_API=hush5 "
+                  "NCCL_PASSCODE=918273645 NCCL_ALGO=Ring NCCL_BUFFSIZE=4194304 ARX_CODING=off"),
+            0)
       << output;
-  for (const char *file : {"o/manifest.json", "o/report.html", "o/results.csv"})
-    EXPECT_OMITS(read(file), "hush");
-  EXPECT_OMITS(output, "hush");
-  EXPECT_SAYS(read("o/manifest.json"), "\"NCCL_NOTE\": \"keyboard\"");
+  for (const std::string &text :
+       {read("o/manifest.json"), read("o/report.html"), read("o/results.csv"), output})
+    for (const char *secret : {"hush", "918273645"}) EXPECT_OMITS(text, secret);
+  for (const char *member : {R"("NCCL_ALGO": "Ring")", R"("NCCL_BUFFSIZE": "4194304")",
+                             R"("ARX_CODING": "off")", R"("WIRE_API": "(not shown)"})
+    EXPECT_SAYS(read("o/manifest.json"), member);
 }
 
 TEST_F(Program, PrintsTheTableOfNcclTests) {

@@ -1,5 +1,7 @@
-# scripts/fuzz builds and runs these. They open no socket.
-# Any build lists their sources, so that clang-tidy reads them, but none compiles them unless asked.
+# scripts/fuzz builds these with libFuzzer, which needs Clang. Any other build links them with replay.cc, when
+# asked for the target `fuzzers`. They open no socket.
+add_custom_target(fuzzers)
+add_compile_options($<$<AND:$<COMPILE_LANGUAGE:CXX>,$<NOT:$<BOOL:${ARX_LIBFUZZER}>>>:-O0>)
 set(common arx_say clock_gettime nanosleep) # outside.cc
 
 # fuzz_target(NAME SOURCES file... [LIBRARIES lib...] [WRAPS function...])
@@ -8,16 +10,17 @@ function(fuzz_target name)
   add_executable(fuzz_${name} EXCLUDE_FROM_ALL ${name}.cc ${arg_SOURCES})
   target_link_libraries(fuzz_${name} PRIVATE fuzz_common ${arg_LIBRARIES})
   list(TRANSFORM arg_WRAPS PREPEND LINKER:--wrap=)
-  target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer ${arg_WRAPS})
+  target_link_options(fuzz_${name} PRIVATE $<$<BOOL:${ARX_LIBFUZZER}>:-fsanitize=fuzzer> ${arg_WRAPS})
+  add_dependencies(fuzzers fuzz_${name})
 endfunction()
 
-add_library(fuzz_common STATIC EXCLUDE_FROM_ALL flows.cc outside.cc)
+add_library(fuzz_common STATIC EXCLUDE_FROM_ALL flows.cc outside.cc $<$<NOT:$<BOOL:${ARX_LIBFUZZER}>>:replay.cc>)
 
 fuzz_target(fabric SOURCES host.c LIBRARIES transport_world)
 
 fuzz_target(coder SOURCES ../collectives/coder_cpu.cpp LIBRARIES arx_reference)
 set_source_files_properties(../collectives/coder_cpu.cpp PROPERTIES
-  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-fsanitize=fuzzer-no-link>)
+  COMPILE_OPTIONS $<$<BOOL:${ARX_LIBFUZZER}>:-fsanitize=fuzzer-no-link>)
 
 # Its own sockets take the place of the archives' members, or are wrapped round what cannot be left out.
 fuzz_target(meetings SOURCES meetings_inside.c ${PROJECT_SOURCE_DIR}/bench/fatal.c ${PROJECT_SOURCE_DIR}/bench/team.c

@@ -10,10 +10,11 @@ function(arx_add_test name)
   add_executable(${name} ${arg_SOURCES})
   target_link_libraries(${name} PRIVATE ${arg_LIBRARIES} GTest::gtest_main)
   if(NOT arg_OPTIMIZED)
-    target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-g1>")
+    target_compile_options(${name} PRIVATE "$<$<COMPILE_LANGUAGE:CXX>:-O0;-fno-sanitize=undefined>")
   endif()
   add_test(NAME ${name} COMMAND ${name})
-  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77)
+  set_tests_properties(${name} PROPERTIES LABELS "${arg_LABELS}" TIMEOUT ${arg_TIMEOUT} SKIP_RETURN_CODE 77
+    SKIP_REGULAR_EXPRESSION "PASSED  \\] 0 tests\\.(\n\\[  SKIPPED \\][^\n]*)+\n$") # none passed, and none failed
 endfunction()
 
 # arx_add_pytest(NAME FILE_OR_FOLDER [ARGS pytest_argument...] [ENVIRONMENT name=value...] [LABELS label...] [TIMEOUT seconds])
