@@ -10,6 +10,7 @@
 #include "base/settings.h"
 #include "cli/commands.h"
 #include "nccl/conf.h"
+#include "nccl/ll128.h"
 #include "tuner_plugin/policy.h"
 
 #define NET_PLUGIN "libnccl-net-arx.so"
@@ -170,25 +171,26 @@ static void follow_tuner(builder *self) {
   free(policy);
 }
 
-/* Lists have semicolons between them. One with a collective and a colon in front is for that alone. */
-static bool allows_ll128(const char *protocols) {
+/* Lists have semicolons between them. One that starts with ^ enables every protocol that it does not name. */
+static bool enables_ll128(const char *protocols) {
   char lists[ARX_SETTING_BYTES], *rest = NULL;
-  bool covers_all = false;
   snprintf(lists, sizeof lists, "%s", protocols);
-  for (char *list = strtok_r(lists, ";", &rest); list; list = strtok_r(NULL, ";", &rest)) {
+  for (char *list = strtok_r(lists, ";", &rest); list; list = strtok_r(NULL, ";", &rest))
     if (!strchr(list, '^') != !strcasestr(list, "LL128")) return true;
-    covers_all |= !strchr(list, ':');
-  }
-  return !covers_all;
+  return false;
 }
 
-/* LL128 needs a write's bytes to land in order, which rdma-core promises on x86 alone. */
 static void rule_out_ll128(builder *self) {
   char theirs[ARX_SETTING_BYTES];
-  if (arx_variable("NCCL_PROTO", theirs) && allows_ll128(theirs))
+  if (arx_rule_out_ll128(self->error)) return;
+  put_default(self, ARX_LL128_VARIABLE, "0");
+  if (arx_variable("NCCL_PROTO", theirs) && enables_ll128(theirs))
     arx_log(ARX_LOG_NOTICE,
-            "NCCL_PROTO=%s is kept, and allows LL128, which is not safe on aarch64; use ^LL128", theirs);
-  put_default(self, "NCCL_PROTO", "^LL128");
+            "NCCL_PROTO=%s is kept, and allows LL128, which is not safe on aarch64; leave LL128 out", theirs);
+  if (arx_variable(ARX_LL128_VARIABLE, theirs) && strtoll(theirs, NULL, 0))
+    arx_log(ARX_LOG_NOTICE,
+            ARX_LL128_VARIABLE "=%s is kept, and allows LL128, which is not safe on aarch64; unset it",
+            theirs);
 }
 
 /* Workers that get the printed variables must also get the settings that those follow from. */
@@ -315,7 +317,7 @@ static void take_from_file(void *options, const char *name, const char *value, c
   static const char *const decided[] = {
       "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",
       "NCCL_TUNER_PLUGIN", "NCCL_MAX_NCHANNELS", "NCCL_MIN_NCHANNELS",
-      "NCCL_PROTO"};
+      "NCCL_PROTO",        ARX_LL128_VARIABLE};
   (void)path;
   bool matters = !strncmp(name, "ARX_", strlen("ARX_"));
   for (size_t i = 0; i < sizeof decided / sizeof *decided; i++) matters |= !strcmp(name, decided[i]);

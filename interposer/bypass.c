@@ -20,12 +20,13 @@ static bool is_in_real_nccl(const Dl_info *file) {
   return real && dladdr((void *)real->ncclCommInitRank, &ours) && ours.dli_fbase == file->dli_fbase;
 }
 
-arx_status arx_interposer_check_caller(const void *nccl_code) {
+arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed) {
   static atomic_bool reported;
   Dl_info file = {0};
   const char *path = dladdr(nccl_code, &file) && file.dli_fname[0] ? file.dli_fname : "the program";
   arx_warn_of_nccl(nccl_code);
-  if (arx_is_creating() && is_in_real_nccl(&file)) return ARX_OK;
+  *interposed = arx_is_creating() && is_in_real_nccl(&file);
+  if (*interposed) return ARX_OK;
   bool strict = arx_strict();
   const char *refusal = strict ? ". --strict is in force, so the communicator fails" : "";
   if (atomic_exchange(&reported, true) && !strict) return ARX_OK;

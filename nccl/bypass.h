@@ -4,12 +4,13 @@
 #define ARX_NCCL_BYPASS_H
 
 #include <arx/status.h>
+#include <stdbool.h>
 
 #define ARX_INTERPOSER_SONAME "libarx-nccl.so"
 
 /* The interposer defines it. Call it while NCCL makes a communicator, with an address in that NCCL's code.
- * It tells the user if the interposer was passed over, and under --strict that is an error. It also
- * warns of that NCCL's faults, which the plugin then leaves to it. */
-arx_status arx_interposer_check_caller(const void *nccl_code);
+ * It sets `*interposed` if the interposer is making that communicator. If not, it tells the user, and under
+ * --strict that is an error. It also warns of that NCCL's known bugs, so the plugin does not. */
+arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed);
 
 #endif

@@ -2,14 +2,15 @@
 
 #include <dlfcn.h>
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "base/log.h"
 #include "nccl/bypass.h"
+#include "nccl/ll128.h"
 #include "nccl/release.h"
+#include "net_plugin/interposed.h"
 #include "transport/fabric.h"
-
-static_assert((int)ARX_HANDLE_BYTES <= (int)NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
 
 /* NCCL's send and receive comms, and its listeners. */
 typedef struct connection {
@@ -22,7 +23,14 @@ typedef struct connection {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static connection *connections;
 static int contexts;
-static uintptr_t last_context; /* a context is a number, and is never used again */
+
+/* A context is a number that is never used again. It is odd if the interposer has made its communicator. */
+static uintptr_t last_context;
+static atomic_bool first_was_interposed; /* for table v8, which is initialised once and has no contexts */
+
+static bool is_interposed(const void *context) {
+  return context ? (uintptr_t)context % 2 : atomic_load(&first_was_interposed);
+}
 
 static nccl_result report(const arx_error *error) {
   arx_log(ARX_LOG_WARN, "%s", error->text);
@@ -92,22 +100,24 @@ nccl_result plugin_close(void *comm) {
 }
 
 /* The logger is a function of the NCCL that is calling. */
-static arx_status check_caller(nccl_logger logger) {
+static arx_status check_caller(nccl_logger logger, bool *interposed) {
   void *interposer = logger ? dlopen(ARX_INTERPOSER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   if (!interposer) {
     arx_warn_of_nccl((const void *)logger);
     return ARX_OK;
   }
   __typeof__(arx_interposer_check_caller) *check = dlsym(interposer, "arx_interposer_check_caller");
-  arx_status status = check ? check((const void *)logger) : ARX_OK;
+  arx_status status = check ? check((const void *)logger, interposed) : ARX_OK;
   dlclose(interposer);
   return status;
 }
 
-nccl_result plugin_init(void **context, nccl_logger logger) {
+nccl_result plugin_init(void **context, uint64_t comm_id, nccl_logger logger) {
   arx_error error;
+  bool interposed = false;
   if (context) *context = NULL;
-  if (check_caller(logger)) return NCCL_INVALID_USAGE;
+  if (check_caller(logger, &interposed)) return NCCL_INVALID_USAGE;
+  if (arx_rule_out_ll128(&error)) return report(&error);
   arx_log_to_nccl(logger);
   if (arx_fabric_start(&error)) {
     arx_log(ARX_LOG_WARN, "%s. NCCL goes on without arx on this rank, unless NCCL_NET=arx is set",
@@ -115,13 +125,17 @@ nccl_result plugin_init(void **context, nccl_logger logger) {
     arx_log_to_nccl(NULL);
     return arx_to_nccl_result(error.status);
   }
-  if (!context) return NCCL_SUCCESS;
+  if (!context) {
+    atomic_store(&first_was_interposed, interposed);
+    return NCCL_SUCCESS;
+  }
   plugin_load_alias();
   arx_fabric_add_users(+1);
   pthread_mutex_lock(&lock);
   contexts++;
-  *context = (void *)++last_context; /* NOLINT(performance-no-int-to-ptr) */
+  *context = (void *)(2 * ++last_context + interposed); /* NOLINT(performance-no-int-to-ptr) */
   pthread_mutex_unlock(&lock);
+  arx_interposed_publish(*context, comm_id, interposed);
   return NCCL_SUCCESS;
 }
 
@@ -139,6 +153,7 @@ nccl_result plugin_finalize(void *context) {
   }
   if (!--contexts) arx_log_to_nccl(NULL); /* NCCL may now be unloaded */
   pthread_mutex_unlock(&lock);
+  arx_interposed_withdraw(context);
   arx_connect_abandon(context, &gone);
   arx_fabric_add_users(-1);
   return NCCL_SUCCESS;
@@ -185,7 +200,10 @@ nccl_result plugin_listen(void *context, int device, void *handle, void **listen
   arx_flow *flow;
   *listener = NULL;
   if (check_device(device)) return NCCL_INVALID_ARGUMENT;
-  return arx_listen(0, handle, &flow, &error) ? report(&error) : wrap(flow, context, false, listener);
+  if (arx_interposed_check_published(context, &error)) return report_in(context, &error, false);
+  if (arx_listen(0, handle, &flow, &error)) return report(&error);
+  arx_interposed_stamp_handle(handle, is_interposed(context));
+  return wrap(flow, context, false, listener);
 }
 
 nccl_result plugin_connect(void *context, int device, void *handle, void **sender, void **device_handle) {
@@ -194,6 +212,8 @@ nccl_result plugin_connect(void *context, int device, void *handle, void **sende
   arx_flow *flow;
   *sender = NULL;
   if (check_device(device)) return NCCL_INVALID_ARGUMENT;
+  if (arx_interposed_check_handle(handle, is_interposed(context), &error))
+    return report_in(context, &error, false);
   bool lost;
   arx_status status = arx_connect_poll(handle, context, &flow, &lost, &error);
   if (status == ARX_AGAIN) return NCCL_SUCCESS;

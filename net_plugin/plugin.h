@@ -7,7 +7,7 @@
 #include "nccl/net_abi.h"
 
 /* `context` is NULL for NCCL versions that have none. It groups a communicator's connections. */
-nccl_result plugin_init(void **context, nccl_logger logger);
+nccl_result plugin_init(void **context, uint64_t comm_id, nccl_logger logger);
 nccl_result plugin_finalize(void *context);
 
 /* Whether some communicator has a context. NCCL also loads a plugin that it does not use. */

@@ -1,7 +1,7 @@
 /* The two tables that NCCL looks for. The adapters convert arguments and nothing else. */
 #include "net_plugin/plugin.h"
 
-static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, logger); }
+static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, 0, logger); }
 
 static nccl_result properties_v8(int device, nccl_properties_v8 *out) {
   nccl_properties_v11 p;
@@ -53,8 +53,8 @@ const nccl_net_v8 ncclNetPlugin_v8 = {
 
 static nccl_result init_v11(void **context, uint64_t comm_id, void *config, nccl_logger logger,
                             void *profiler) {
-  (void)comm_id, (void)config, (void)profiler;
-  return plugin_init(context, logger);
+  (void)config, (void)profiler;
+  return plugin_init(context, comm_id, logger);
 }
 
 static nccl_result send_v11(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,

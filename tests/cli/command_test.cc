@@ -133,7 +133,7 @@ TEST_F(Command, EnvWritesADockerFileForAnotherFolder) {
             "NCCL_NET_PLUGIN_REF_COUNT=1\n"
             "NCCL_TUNER_PLUGIN=/opt/arx/lib/libnccl-tuner-arx.so\n"
             "NCCL_MAX_NCHANNELS=4\n"
-            "NCCL_PROTO=^LL128\n"
+            "NCCL_LL128_C2C=0\n"
             "ARX_SPIN_TIMEOUT_S=1800\n"
             "LD_PRELOAD=/opt/arx/lib/libarx-nccl.so\n"
             "VLLM_NCCL_SO_PATH=/opt/arx/lib/libarx-nccl.so\n"
@@ -231,11 +231,12 @@ TEST_F(Command, ATableThatCannotBeReadHereIsAWarningAndIsPassedOn) {
 }
 
 TEST_F(Command, RunSaysWhenTheUsersProtocolsAllowLl128) {
-  for (const std::string allows :
-       {"Simple,LL128", "ll128", "^LL", "allreduce:Simple", "'^LL128;allreduce:LL128'"})
+  for (const std::string allows : {"Simple,LL128", "ll128", "^LL", "'^LL128;allreduce:LL128'"})
     EXPECT_SAYS(shell("NCCL_PROTO=" + allows + " arx run true").err, "allows LL128");
-  for (const std::string safe : {"Simple,LL", "^LL128", "'LL;allreduce:Simple'", ""})
+  for (const std::string safe : {"Simple,LL", "^LL128", "allreduce:Simple", "'LL;allreduce:Simple'", ""})
     EXPECT_EQ(shell("NCCL_PROTO=" + safe + " arx run true").err, "");
+  EXPECT_SAYS(shell("NCCL_LL128_C2C=1 arx run true").err, "allows LL128");
+  EXPECT_EQ(output("arx run $host show NCCL_PROTO show NCCL_LL128_C2C"), "(unset)\n0\n");
 }
 
 TEST_F(Command, RunRefusesABadListOfCoresAPartOfANameAndAnOddNumber) {

@@ -101,6 +101,17 @@ TEST_F(Loading, AnNcclThatIsReachedAnotherWayGetsAWarningOrAnError) {
   EXPECT_OMITS(usual.err, "do not follow the rule");
 }
 
+TEST_F(Loading, ThePluginAloneRulesOutLl128UnlessTheUserAsksForIt) {
+  const auto after_init = [&](const std::string &setting) {
+    const std::string out = shell(with_plugin + "NCCL_NET_PLUGIN=$lib/libnccl-net-arx.so " + setting +
+                                  " $host bind UNSET show NCCL_LL128_C2C")
+                                .out;
+    return out.substr(out.rfind('\n', out.size() - 2) + 1);
+  };
+  for (const char *unset : {"", "NCCL_LL128_C2C=", "NCCL_LL128_C2C=no"}) EXPECT_EQ(after_init(unset), "0\n");
+  EXPECT_EQ(after_init("NCCL_LL128_C2C=1"), "1\n");
+}
+
 TEST_F(Loading, ANewerNcclGetsANoticeAndOneWithNewSumsAWarningOrAnError) {
   const auto run = [&](const std::string &folder, const std::string &option) {
     return shell("ARX_NCCL_LIBRARY=$mocks/" + folder + "/libnccl.so.2 arx run " + option +

@@ -16,6 +16,7 @@ add_mock(mock_kernels arx libarx.so.0 arithmetic.cc libarx.cc $<TARGET_OBJECTS:m
          ${PROJECT_SOURCE_DIR}/fused_kernels/api/hold.c)
 add_mock(mock_other_plugin other libnccl-net-other.so other_plugin.c)
 add_mock(mock_machine other libmachine.so machine.c)
+add_mock(mock_interposer_stub stub libarx-nccl.so interposer_stub.c)
 target_compile_options(mock_machine PRIVATE -fno-sanitize=all) # it is preloaded into shells too
 target_link_options(mock_machine PRIVATE -fno-sanitize=all)
 target_link_libraries(mock_cuda PUBLIC mock_world)

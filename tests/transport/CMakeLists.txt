@@ -20,10 +20,11 @@ add_dependencies(transport_rig transport_agent arx_net_alias arx_wire)
 add_executable(transport_demo demo.cc)
 target_link_libraries(transport_demo PRIVATE transport_rig)
 
-add_executable(transport_test main.cc costs_test.cc devices_test.cc healing_test.cc lifetime_test.cc
+add_executable(transport_test main.cc costs_test.cc devices_test.cc healing_test.cc interposed_test.cc lifetime_test.cc
                               loading_test.cc messages_test.cc networks_test.cc random_test.cc resources_test.cc
                               routes_test.cc settings_test.cc strangers_test.cc threads_test.cc)
 target_link_libraries(transport_test PRIVATE transport_rig)
+add_dependencies(transport_test mock_interposer_stub)
 
 # The suite mostly waits for the kernel, so it is cut into parts that run side by side.
 set(parts 2)

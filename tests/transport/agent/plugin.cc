@@ -45,6 +45,7 @@ Plugin::~Plugin() {
 }
 
 void Plugin::Load(const std::string &path, long version) {
+  if (const char *interposer = getenv("AGENT_INTERPOSER")) dlopen(interposer, RTLD_NOW);
   library_ = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   void *table = library_ ? dlsym(library_, ("ncclNetPlugin_v" + std::to_string(version)).c_str()) : nullptr;
   if (!table) throw std::runtime_error(dlerror());
