@@ -1,9 +1,11 @@
-"""Under `arx run`, nothing that is queued behind a failed call takes its output for a result.
+"""Nothing that is queued behind a failed call takes its output for a result, through any entry point.
 
 The ranks do not share the GPU through MPS, under which one rank's CUDA error would be everyone's.
 """
 
+import functools
 import os
+import signal
 import subprocess
 import time
 
@@ -18,6 +20,7 @@ import tensors
 from tensors import HIDDEN, captured, expect_same, order_sensitive, rule
 
 BF16 = torch.bfloat16
+VICTIM = 2
 QUICK = {"ARX_HOLD_S": "1", "ARX_TIMEOUT_S": "4", "ARX_LANE_TIMEOUT_MS": "900", "ARX_LINGER_S": "0"}
 
 
@@ -45,12 +48,11 @@ def expect_cuda_error(box, queue_failing_call, cause):
     box.note(f"error after {time.monotonic() - began:.1f} s")
     box.expect(not copied.any().item(), "work behind the failed call has run")
     box.expect(cause in box.output.text() + box.nccl_log.text(), f"the log does not say '{cause}'")
-    box.gather()
 
 
-def start_ctypes(box):
+def start_ctypes(box, blocking=True):
     torch.cuda.set_device(0)
-    box.comm = nccl_ctypes.Comm.create(box)
+    box.comm = nccl_ctypes.Comm.create(box, blocking)
 
 
 def replayed_graph(box):
@@ -70,6 +72,51 @@ def start_upstream(box):
 def upstreams_class(box):
     odd = odd_one_out(box)
     expect_cuda_error(box, lambda: box.small.all_reduce(odd), "All ranks must make the same calls")
+
+
+def start_module(box):
+    groups.join(box, "gloo")
+    box.comm = arx.Communicator()
+
+
+def killed_rank(box):
+    data, behind = ones(HIDDEN), torch.zeros(HIDDEN, dtype=BF16).pin_memory()
+    box.behind = behind  # PyTorch aborts if it frees this after a CUDA error
+
+    def step():
+        box.comm.all_reduce(data, data, op="avg")
+        box.comm.all_reduce(data, data, op="avg")
+        behind.copy_(data, non_blocking=True)
+
+    graph = captured(step)
+    graph.replay()
+    torch.cuda.synchronize()
+    box.expect((behind == 1).all().item(), "the graph does not work with all ranks")
+    behind.zero_()
+    if box.rank == VICTIM:
+        box.gather()
+        os.kill(os.getpid(), signal.SIGKILL)
+    expect_cuda_error(box, graph.replay, f"box{VICTIM}")
+    box.expect(not behind.any().item(), "the graph's step behind the failed call has run")
+
+
+def polls_and_closes(box):
+    """The recipe in the manual."""
+    odd, inputs = odd_one_out(box), order_sensitive(box.world, (HIDDEN,), BF16)
+    stream = torch.cuda.current_stream()
+    box.gather()
+    box.comm.all_reduce(odd, odd)
+    try:
+        while not stream.query():
+            box.comm.check()
+        box.expect(False, "the stream finished with no error")
+    except arx.Error:
+        time.sleep(3)  # past ARX_HOLD_S on every rank
+        box.expect(not stream.query(), "the stream went on before the close")
+        box.comm.close()
+    box.expect(odd.isnan().all().item(), "a released sum is not all NaN")
+    with arx.Communicator() as comm:
+        expect_same(box, comm.all_reduce(inputs[box.rank]), rule(inputs), "a sum on a new communicator")
 
 
 def watchdog_aborts(box):
@@ -121,6 +168,9 @@ def nccls_own_call(box):
     if box.rank % 2:
         subprocess.run([harness.RIG / "cable", str(box.rank), "1", "down"], check=True)
     expect_cuda_error(box, swap, "a call of NCCL's own cannot finish")
+    box.gather()
+    if box.rank % 2:
+        subprocess.run([harness.RIG / "cable", str(box.rank), "1", "up"], check=True)
 
 
 def leave(box):
@@ -137,9 +187,18 @@ WATCHED = {
 JOBS = [
     harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, leave, QUICK),
     harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, leave, QUICK),
+    harness.Job("Communicator", start_module, {"a killed rank": killed_rank}, env=QUICK, victim=VICTIM),
+    harness.Job("recovery", start_module, {"polls and closes": polls_and_closes}, leave, QUICK),
     harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, leave, QUICK | WATCHED),
     harness.Job("asks", start_ctypes, {"two aborts in a row": two_aborts}, env=QUICK),
     harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, leave, QUICK),
+    harness.Job(
+        "a cut ring, non-blocking",
+        functools.partial(start_ctypes, blocking=False),
+        {"a call of NCCL's own": nccls_own_call},
+        leave,
+        QUICK,
+    ),
 ]
 
 if __name__ == "__main__":

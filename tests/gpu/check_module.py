@@ -4,6 +4,7 @@ import contextlib
 import itertools
 import os
 import threading
+from unittest import mock
 
 import torch
 import torch.distributed as dist
@@ -177,7 +178,8 @@ def bad_arguments(box):
 
 def fails_everywhere(box, fault, words):
     """`fault` makes this rank's call, or None, on a new communicator; no result may look like a sum."""
-    comm = arx.Communicator()
+    with mock.patch.dict(os.environ, ARX_HOLD_S="0"):  # so that the failed call's output can be seen
+        comm = arx.Communicator()
     ones = torch.ones(4096, dtype=BF16, device=tensors.DEVICE)
     comm.all_reduce(ones).isnan().all().item()
     box.gather()

@@ -247,6 +247,17 @@ def start(box):
     box.comms = {"PyTorch": TorchComm(box, list(range(box.world)))}
 
 
+def start_ctypes_alone(box):
+    torch.cuda.set_device(0)
+    box.comms = {}
+
+
+def integer_sum(box, comm):
+    ranks = torch.full((HIDDEN,), box.rank, dtype=torch.int32, device=tensors.DEVICE)
+    comm.all_reduce(ranks)
+    expect_same(box, ranks, torch.full_like(ranks, sum(range(box.world))), "a sum of integers")
+
+
 def stop(box):
     if "ctypes" in box.comms:
         box.comms["ctypes"].destroy()
@@ -284,6 +295,13 @@ JOBS = [
     ),
     harness.Job(
         "batch-invariant variables", start, by("PyTorch", RULE) | by("ctypes", RULE), stop, BATCH_INVARIANT
+    ),
+    harness.Job(
+        "SGLang's deterministic variables",
+        start_ctypes_alone,
+        by("ctypes", {"eager": eagerly, "NCCL's own tree": integer_sum}),
+        lambda box: box.comms["ctypes"].destroy(),
+        {"NCCL_ALGO": "allreduce:tree"},
     ),
     harness.Job(
         "non-blocking",
