@@ -62,10 +62,16 @@ bool arx_address_same_subnet(const arx_address *a, const arx_address *b) {
   return arx_address_family(a) == arx_address_family(b);
 }
 
-arx_address_text arx_address_show(const arx_address *address) {
+arx_address_text arx_address_show_host(const arx_address *address) {
   arx_address_text shown = {""};
   bool v4 = arx_address_family(address) == AF_INET;
   inet_ntop(v4 ? AF_INET : AF_INET6, address->bytes + (v4 ? V4_AT : 0), shown.text, sizeof shown.text);
+  return shown;
+}
+
+arx_address_text arx_address_show(const arx_address *address) {
+  arx_address_text shown = arx_address_show_host(address);
+  bool v4 = arx_address_family(address) == AF_INET;
   arx_append(shown.text, sizeof shown.text, "/%d", address->prefix - (v4 ? V4_PREFIX : 0));
   return shown;
 }

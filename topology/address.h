@@ -39,6 +39,9 @@ bool arx_address_same_subnet(const arx_address *a, const arx_address *b);
 /* As in 10.0.0.1/24. */
 arx_address_text arx_address_show(const arx_address *address);
 
+/* As in 10.0.0.1. */
+arx_address_text arx_address_show_host(const arx_address *address);
+
 #ifdef __cplusplus
 }
 #endif

@@ -10,15 +10,7 @@
 #include "topology/name_list.h"
 #include "topology/netlink.h"
 
-enum { AT_ONCE = 8 /* datagrams, since traffic waits meanwhile */, DOCKER_ID_DIGITS = 12 };
-
-static bool starts_with(const char *name, const char *start) { return !strncmp(name, start, strlen(start)); }
-
-/* By the names that Docker and libvirt give. Any other interface may turn out to be an RDMA device's. */
-static bool serves_guests(const char *name) {
-  return starts_with(name, "veth") || starts_with(name, "docker") || starts_with(name, "virbr") ||
-         (starts_with(name, "br-") && strspn(name + strlen("br-"), "0123456789abcdef") == DOCKER_ID_DIGITS);
-}
+enum { AT_ONCE = 8 /* datagrams, since traffic waits meanwhile */ };
 
 static bool is_in_use(const arx_ports *ports, uint32_t ifindex) {
   for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
@@ -26,13 +18,13 @@ static bool is_in_use(const arx_ports *ports, uint32_t ifindex) {
   return ports->lan.ifindex == ifindex;
 }
 
-/* With no setting, a guests' interface is taken only for want of any other. */
+/* With no setting, a virtual interface is chosen only if there is no other. */
 static bool may_be_chosen(const arx_port_settings *settings, const arx_ports *ports, const char *name) {
   arx_name_list list;
   arx_name_list_parse(settings->interfaces, &list);
   if (list.count) return arx_name_list_selects(&list, name, ARX_ANY_PORT);
   for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
-    if (arx_port_usable(port) && !starts_with(port->netdev, "lo") && !serves_guests(port->netdev))
+    if (arx_port_usable(port) && strcmp(port->netdev, "lo") != 0 && !arx_interface_is_virtual(port->netdev))
       return false;
   return true;
 }
@@ -48,7 +40,8 @@ static bool can_change_ports(const filter *f, uint32_t ifindex) {
   struct ifreq interface = {.ifr_ifindex = (int)ifindex};
   if (is_in_use(f->ports, ifindex)) return true;
   if (ioctl(f->fd, SIOCGIFNAME, &interface)) return errno != ENODEV; /* a deleted one is no new port */
-  return !serves_guests(interface.ifr_name) || may_be_chosen(f->settings, f->ports, interface.ifr_name);
+  return !arx_interface_is_virtual(interface.ifr_name) ||
+         may_be_chosen(f->settings, f->ports, interface.ifr_name);
 }
 
 static void take_notification(void *context, const struct nlmsghdr *message) {

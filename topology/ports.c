@@ -10,6 +10,15 @@
 #include "topology/events.def"
 #include "topology/name_list.h"
 
+bool arx_interface_is_virtual(const char *name) {
+  static const char *const prefixes[] = {"docker", "podman", "veth",    "virbr", "lxcbr",
+                                         "lxdbr",  "cni",    "flannel", "cali",  "kube-"};
+  enum { DOCKER_ID_DIGITS = 12 }; /* a bridge such as br-lan may well be the LAN */
+  for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
+    if (!strncmp(name, prefixes[i], strlen(prefixes[i]))) return true;
+  return !strncmp(name, "br-", 3) && strspn(name + 3, "0123456789abcdef") == DOCKER_ID_DIGITS;
+}
+
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
   if (!ports->count) arx_append(text, capacity, "none");
   for (size_t i = 0; i < ports->count; i++) {
@@ -104,7 +113,9 @@ arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports,
   arx_name_list_parse(text, &list); /* NCCL too takes the start of a list that is too long */
   if (ports->rdma || list.count)
     return select_by(text, ports) ? ARX_OK : refuse(id, text, NULL, ports, error);
-  select_by("^lo,docker,virbr,veth,br-", ports);
+  select_by("^lo", ports);
+  for (size_t i = 0; i < ports->count; i++)
+    ports->ports[i].selected &= !arx_interface_is_virtual(ports->ports[i].device);
   if (!arx_ports_any_usable(ports)) select_by("^lo", ports);
   if (!arx_ports_any_usable(ports)) select_by("=lo", ports);
   return ARX_OK;

@@ -54,6 +54,10 @@ arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *e
  * neighbour is off. The fabric would then fall back to the LAN, where other clusters' boxes may be. */
 bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]);
 
+/* Whether it is one of the interfaces that Docker, Podman, libvirt, LXC and Kubernetes make for their guests.
+ * Such an interface leads to no other box, and often has the same address on all. */
+bool arx_interface_is_virtual(const char *name);
+
 static inline bool arx_port_usable(const arx_port *port) { return port->selected && port->up; }
 
 /* Its best address in the family, or NULL. */

@@ -41,7 +41,7 @@ static void check_counters(const arx_port *port, const doctor_adapter *adapter, 
   }
 }
 
-static void compare(const doctor_facts *facts, arx_findings *found, const doctor_box *other, const char *code,
+static void compare(const doctor_facts *facts, arx_findings *found, const arx_box *other, const char *code,
                     const char *what, const char *own, const char *far) {
   if (!own[0] || !far[0] || !strcmp(own, far)) return;
   arx_find(found, ARX_NOTE, code, "the version of %s is %s on %s but %s on %s", what, own,
@@ -50,8 +50,9 @@ static void compare(const doctor_facts *facts, arx_findings *found, const doctor
 }
 
 /* Versions are comparable only for the same model of adapter, or the same driver. */
-static void check_versions(const doctor_facts *facts, arx_findings *found, const doctor_box *other) {
-  const doctor_versions *own = &facts->cabling.boxes[0].card.versions, *far = &other->card.versions;
+static void check_versions(const doctor_facts *facts, arx_findings *found, const arx_box *other) {
+  const doctor_versions *own = &facts->peers[0].info.versions,
+                        *far = &doctor_peer_of(facts, other)->info.versions;
   if (!strcmp(own->model, far->model))
     compare(facts, found, other, "firmware-differs", "the adapter's firmware", own->firmware, far->firmware);
   if (!strcmp(own->driver, far->driver))

@@ -16,23 +16,23 @@ static const char *better_interface(const doctor_forecast *forecast) {
   return !strcmp(name, "lo") || !strcmp(name, forecast->all[0].bootstrap) ? NULL : forecast->lan;
 }
 
-static bool all_reach_this_box(const doctor_cabling *cabling) {
-  for (int i = 1; i < cabling->box_count; i++)
-    if (!doctor_is_reached(cabling->boxes[i].inward)) return false;
+static bool all_reach_this_box(const doctor_facts *facts) {
+  for (int i = 1; i < facts->cabling.box_count; i++)
+    if (!cluster_is_reached(facts->peers[i].inward)) return false;
   return true;
 }
 
 static void check_interface(const doctor_facts *facts, arx_findings *found) {
   const doctor_configuration *current = &facts->forecast.all[0];
-  const doctor_bootstrap *own = &facts->cabling.boxes[0].card.bootstrap;
+  const doctor_bootstrap *own = &facts->peers[0].info.bootstrap;
   const char *better = better_interface(&facts->forecast);
-  bool lone = facts->shape.kind == DOCTOR_ALONE && facts->options.boxes == 1;
+  bool lone = facts->shape.kind == ARX_SHAPE_ALONE && facts->options.boxes == 1;
   if (current->bootstrap_fails && !(lone && current->bootstrap[0])) {
     arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", current->direct.why);
   } else if (own->error) {
     arx_find(found, ARX_UNUSABLE, "bootstrap", "NCCL's bootstrap cannot listen at %s on %s: %s",
-             doctor_bootstrap_show(own).text, own->interface, strerror(own->error));
-  } else if (!facts->shape.all_neighbours && !all_reach_this_box(&facts->cabling) &&
+             arx_address_show_host(&own->address).text, own->interface, strerror(own->error));
+  } else if (!facts->shape.all_neighbours && !all_reach_this_box(facts) &&
              doctor_is_rdma_interface(&facts->devices, current->bootstrap) && current->bootstrap[0]) {
     arx_find(found, getenv(IFNAME) ? ARX_NOTE : ARX_DEGRADED, "bootstrap-on-cable",
              "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
@@ -50,12 +50,13 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
 }
 
 static void check_reach(const doctor_facts *facts, arx_findings *found, bool inward) {
-  const doctor_box *self = facts->cabling.boxes;
+  const arx_box *self = facts->cabling.boxes;
   const char *better = better_interface(&facts->forecast);
   int failures = 0;
-  for (const doctor_box *other = self + 1; other < self + facts->cabling.box_count; other++) {
-    doctor_reach reach = inward ? other->inward : other->outward;
-    const doctor_box *from = inward ? other : self, *to = inward ? self : other;
+  for (const arx_box *other = self + 1; other < self + facts->cabling.box_count; other++) {
+    cluster_reach reach =
+        inward ? doctor_peer_of(facts, other)->inward : doctor_peer_of(facts, other)->outward;
+    const arx_box *from = inward ? other : self, *to = inward ? self : other;
     if (!reach.error) continue;
     if (failures++)
       arx_also(found, ";");
@@ -63,8 +64,8 @@ static void check_reach(const doctor_facts *facts, arx_findings *found, bool inw
       arx_find(found, ARX_UNUSABLE, "bootstrap-unreachable",
                "NCCL's bootstrap would hang or fail before a job's first message:");
     arx_also(found, " %s cannot connect to %s at %s on %s (%s)", from->name, to->name,
-             doctor_bootstrap_show(&to->card.bootstrap).text, to->card.bootstrap.interface,
-             doctor_why_unreached(reach));
+             arx_address_show_host(&doctor_peer_of(facts, to)->info.bootstrap.address).text,
+             doctor_peer_of(facts, to)->info.bootstrap.interface, cluster_why_unreached(reach));
   }
   if (!failures) return;
   if (inward) name_source(facts, found);

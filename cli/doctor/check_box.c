@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "cli/doctor/facts.h"
+#include "cluster/events.def"
 #include "topology/events.def"
 #include "transport/common/events.def"
 
@@ -117,6 +118,7 @@ static const struct {
     {ARX_EVENT_PORT_LIMITS_MTU, ARX_DEGRADED, "mtu-mismatch", "set the MTU of both interfaces to 9000"},
     {ARX_EVENT_PATH_LIMITS_MTU, ARX_DEGRADED, "mtu-mismatch", "allow jumbo frames on the switch"},
     {ARX_EVENT_PEER_HAS_OTHER_VERSION, ARX_UNUSABLE, "arx-differs", "install the same arx on every box"},
+    {ARX_EVENT_PEER_HAS_OTHER_RELEASE, ARX_UNUSABLE, "arx-differs", "install the same arx on every box"},
     {ARX_EVENT_LANE_LOST, ARX_DEGRADED, "lane-lost", "reseat the cable, and run the doctor again"},
     {ARX_EVENT_PEER_USES_TCP, ARX_DEGRADED, "tcp", "run the doctor on that box"},
     {ARX_EVENT_DEVICE_MISSING, ARX_DEGRADED, "fabric-warning", "correct NCCL_IB_HCA, or unset it"},

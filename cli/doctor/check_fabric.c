@@ -27,18 +27,18 @@ static void check_box_count(const doctor_facts *facts, arx_findings *found) {
 }
 
 /* How many of the box's roots have an RDMA lane to `far`. */
-static int roots_used(const doctor_cabling *cabling, int box, int far) {
+static int roots_used(const arx_cabling *cabling, int box, int far) {
   uint64_t roots = 0;
-  for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
-    if (lane->rdma && doctor_lane_joins(lane, box, far))
-      roots |= UINT64_C(1) << (lane->ends[doctor_end_on(lane, box)].root % 64);
+  for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
+    if (lane->rdma && arx_box_lane_joins(lane, box, far))
+      roots |= UINT64_C(1) << (lane->ends[arx_lane_end_on(lane, box)].root % 64);
   return __builtin_popcountll(roots);
 }
 
 static void list_idle_devices(const doctor_facts *facts, arx_findings *found) {
   const arx_ports *ports = &facts->ports;
   for (const arx_port *port = ports->ports; ports->rdma && port < ports->ports + ports->count; port++) {
-    if (doctor_has_lane(&facts->cabling, port)) continue;
+    if (arx_port_has_lane(&facts->cabling, port)) continue;
     const char *state = port->address_count ? "is down" : "is down or has no address";
     if (port->up) state = port->selected ? "has no lane" : "is left out by the settings";
     arx_also(found, "; %s %s", port->device, state);
@@ -46,12 +46,14 @@ static void list_idle_devices(const doctor_facts *facts, arx_findings *found) {
 }
 
 static void check_pair(const doctor_facts *facts, arx_findings *found, int a, int b) {
-  const doctor_cabling *cabling = &facts->cabling;
-  const doctor_box *boxes = cabling->boxes;
+  const arx_cabling *cabling = &facts->cabling;
+  const arx_box *boxes = cabling->boxes;
   int used = roots_used(cabling, a, b), far_used = roots_used(cabling, b, a);
-  if (!used || !boxes[a].has_card) return;
+  if (!used || !facts->peers[a].has_info) return;
   if (far_used < used) used = far_used;
-  if (used > 1 || boxes[a].card.roots < 2 || (boxes[b].has_card && boxes[b].card.roots < 2)) return;
+  if (used > 1 || facts->peers[a].info.roots < 2 ||
+      (facts->peers[b].has_info && facts->peers[b].info.roots < 2))
+    return;
   arx_find(found, ARX_DEGRADED, "half-cable",
            "%s and %s are joined over one PCIe root of two, which carries half a cable", boxes[a].name,
            boxes[b].name);
@@ -61,10 +63,10 @@ static void check_pair(const doctor_facts *facts, arx_findings *found, int a, in
           "ARX_RING_*_HCAS select both devices");
 }
 
-static void check_speed(const doctor_facts *facts, arx_findings *found, const doctor_lane *lane) {
-  const doctor_figures *figures = &lane->figures;
+static void check_speed(const doctor_facts *facts, arx_findings *found, const arx_box_lane *lane) {
+  const arx_lane_figures *figures = &lane->figures;
   const float *one_way = figures->one_way_gbps;
-  doctor_lane_text name = doctor_lane_show(&facts->cabling, lane);
+  arx_box_lane_text name = arx_box_lane_show(&facts->cabling, lane);
   unsigned slow = doctor_lane_slowness(facts, lane);
   if (slow & DOCTOR_SLOW_ONE_WAY) {
     arx_find(found, ARX_DEGRADED, "slow-one-way",
@@ -88,18 +90,18 @@ static void check_speed(const doctor_facts *facts, arx_findings *found, const do
 }
 
 static void check_lanes(const doctor_facts *facts, arx_findings *found) {
-  const doctor_cabling *cabling = &facts->cabling;
-  int order[DOCTOR_MAX_LANES], unmeasured = 0, small = 0, tcp = 0;
+  const arx_cabling *cabling = &facts->cabling;
+  int order[ARX_MAX_BOX_LANES], unmeasured = 0, small = 0, tcp = 0;
   doctor_lanes_in_order(facts, order);
   for (int i = 0; i < cabling->lane_count; i++) {
-    const doctor_lane *lane = &cabling->lanes[order[i]];
+    const arx_box_lane *lane = &cabling->lanes[order[i]];
     check_speed(facts, found, lane);
-    tcp += !lane->rdma && doctor_end_on(lane, 0) < 0;
+    tcp += !lane->rdma && arx_lane_end_on(lane, 0) < 0;
     small += lane->rdma && lane->mtu < JUMBO_MTU;
     unmeasured += lane->rdma && !lane->figures.attempts && facts->options.measures;
     if (!lane->figures.attempts || lane->figures.successes) continue;
     arx_find(found, ARX_DEGRADED, "lane-failed", "the test of the lane %s failed%s%s",
-             doctor_lane_show(cabling, lane).text, lane->failure[0] ? ": " : "", lane->failure);
+             arx_box_lane_show(cabling, lane).text, lane->failure[0] ? ": " : "", lane->failure);
     arx_fix(found, "read the reports at its two ends, and run the doctor again; " REPLUG);
   }
   if (tcp && facts->ports.rdma) {
@@ -119,20 +121,20 @@ static void check_lanes(const doctor_facts *facts, arx_findings *found) {
 }
 
 /* The rate of the lane's slower port; 0 when unknown. */
-static float port_gbps_of(const doctor_cabling *cabling, const doctor_lane *lane) {
-  uint32_t a = cabling->boxes[lane->ends[0].box].card.megabits,
-           b = cabling->boxes[lane->ends[1].box].card.megabits;
+static float port_gbps_of(const doctor_facts *facts, const arx_box_lane *lane) {
+  uint32_t a = facts->peers[lane->ends[0].box].info.megabits,
+           b = facts->peers[lane->ends[1].box].info.megabits;
   return (float)(a < b ? a : b) / 1e3F;
 }
 
 /* If all lanes are slow, comparing them finds nothing, so compare the fastest with its ports' rate.
  * With --min-gbps the user has set the standard, and this is only a note. */
 static void check_best_rate(const doctor_facts *facts, arx_findings *found) {
-  const doctor_cabling *cabling = &facts->cabling;
+  const arx_cabling *cabling = &facts->cabling;
   float port_gbps = 0, best = facts->standard.best_gbps;
-  for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
+  for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
     if (lane->figures.one_way_gbps[0] >= best || lane->figures.one_way_gbps[1] >= best)
-      port_gbps = port_gbps_of(cabling, lane);
+      port_gbps = port_gbps_of(facts, lane);
   if (best <= 0 || best >= PORT_SHARE * port_gbps) return;
   bool stuck = best < STUCK_SHARE * port_gbps && facts->options.least_gbps <= 0;
   arx_find(found, stuck ? ARX_DEGRADED : ARX_NOTE, "below-port-rate",
@@ -141,9 +143,10 @@ static void check_best_rate(const doctor_facts *facts, arx_findings *found) {
                  ". Where the rate is as expected, accept it with --min-gbps");
 }
 
-static void check_agreement(const doctor_facts *facts, arx_findings *found, const doctor_box *other) {
-  const doctor_box *self = &facts->cabling.boxes[0];
-  doctor_transport own = self->card.transport, far = other->card.transport;
+static void check_agreement(const doctor_facts *facts, arx_findings *found, const arx_box *other) {
+  const arx_box *self = &facts->cabling.boxes[0];
+  doctor_transport own = doctor_peer_of(facts, self)->info.transport,
+                   far = doctor_peer_of(facts, other)->info.transport;
   if (own != far && !(doctor_is_arx(own) && doctor_is_arx(far))) {
     /* If neither gets arx, the job is probably meant to start under `arx run`. */
     bool arx_run_is_meant = own && far && !doctor_is_arx(own) && !doctor_is_arx(far);
@@ -153,7 +156,8 @@ static void check_agreement(const doctor_facts *facts, arx_findings *found, cons
     arx_fix(found,
             "compare the two boxes' reports, and give every box the same NCCL settings and the same arx");
   }
-  int version = self->card.nccl_version, far_version = other->card.nccl_version;
+  int version = doctor_peer_of(facts, self)->info.nccl_version,
+      far_version = doctor_peer_of(facts, other)->info.nccl_version;
   if (version && far_version && version != far_version) {
     arx_find(found, ARX_DEGRADED, "nccl-differs", "%s has NCCL %s but %s has %s", self->name,
              arx_nccl_version_show(version).text, other->name, arx_nccl_version_show(far_version).text);
@@ -162,12 +166,12 @@ static void check_agreement(const doctor_facts *facts, arx_findings *found, cons
 }
 
 void doctor_check_fabric(const doctor_facts *facts, arx_findings *found) {
-  const doctor_cabling *cabling = &facts->cabling;
+  const arx_cabling *cabling = &facts->cabling;
   check_box_count(facts, found);
   for (int a = 0; a < cabling->box_count; a++) {
-    if (a && cabling->boxes[a].has_card) check_agreement(facts, found, &cabling->boxes[a]);
+    if (a && facts->peers[a].has_info) check_agreement(facts, found, &cabling->boxes[a]);
     for (int b = 0; b < cabling->box_count; b++)
-      if (a < b || !cabling->boxes[b].has_card) check_pair(facts, found, a, b);
+      if (a < b || !facts->peers[b].has_info) check_pair(facts, found, a, b);
   }
   check_lanes(facts, found);
   check_best_rate(facts, found);

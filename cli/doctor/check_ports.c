@@ -6,7 +6,8 @@
 static void check_idle_port(const doctor_facts *facts, arx_findings *found, size_t index) {
   const arx_port *port = &facts->ports.ports[index];
   const arx_address_text address = arx_address_show(&port->addresses[0]);
-  const doctor_box *far = doctor_lacks_a_partner(&facts->cabling, &facts->ports, facts->adapters, index);
+  const arx_box *far =
+      doctor_lacks_a_partner(&facts->cabling, facts->peers, &facts->ports, facts->adapters, index);
   if (port->up && far) {
     arx_find(found, ARX_NOTE, "no-partner",
              "%s has no lane, since its cable leads to %s, which has RDMA on one PCIe root only",
@@ -22,10 +23,10 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
             "NCCL_IB_HCA",
             port->device);
   } else if (!port->up && port->address_count && !arx_address_is_link_local(&port->addresses[0])) {
-    arx_find(found, facts->shape.kind == DOCTOR_CHAIN ? ARX_DEGRADED : ARX_NOTE, "cable-out",
+    arx_find(found, facts->shape.kind == ARX_SHAPE_CHAIN ? ARX_DEGRADED : ARX_NOTE, "cable-out",
              "%s has the address %s, but is down", port->device, address.text);
     arx_fix(found, "plug its cable in, or leave it out of NCCL_IB_HCA if it is spare");
-  } else if (!port->up && facts->shape.kind == DOCTOR_CHAIN) {
+  } else if (!port->up && facts->shape.kind == ARX_SHAPE_CHAIN) {
     arx_find(found, ARX_NOTE, "cable-out", "%s is down, and the boxes form a chain", port->device);
     arx_fix(found, "for a ring, which outlasts a pulled cable, plug one in here and run `arx setup` again");
   }
@@ -76,7 +77,7 @@ static bool check_arp(const doctor_facts *facts, arx_findings *found, size_t a, 
   const arx_port *ports = facts->devices.ports;
   const doctor_adapter *adapters = facts->adapters;
   const arx_address *address = common_subnet(&ports[a], &ports[b]);
-  bool own_cables = facts->shape.kind == DOCTOR_RING || facts->shape.kind == DOCTOR_CHAIN;
+  bool own_cables = facts->shape.kind == ARX_SHAPE_RING || facts->shape.kind == ARX_SHAPE_CHAIN;
   if (!address || !ports[a].up || !ports[b].up || !(ports[a].selected || ports[b].selected) ||
       (own_cables && !doctor_are_twins(&facts->devices, adapters, a, b)))
     return false;
@@ -98,7 +99,7 @@ void doctor_check_ports(const doctor_facts *facts, arx_findings *found) {
   check_left_out(facts, found);
   if (!ports->rdma) return;
   for (size_t i = 0; i < ports->count; i++)
-    if (ports->ports[i].selected && !doctor_has_lane(&facts->cabling, &ports->ports[i]))
+    if (ports->ports[i].selected && !arx_port_has_lane(&facts->cabling, &ports->ports[i]))
       check_idle_port(facts, found, i);
   for (size_t a = 0; a < ports->count; a++)
     for (size_t b = a + 1; b < ports->count; b++)

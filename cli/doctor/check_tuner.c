@@ -24,17 +24,20 @@ void doctor_read_tuner(char text[DOCTOR_TUNER_BYTES], arx_error *table_error) {
 }
 
 void doctor_check_tuner(const doctor_facts *facts, arx_findings *found) {
-  const doctor_box *self = facts->cabling.boxes, *end = self + facts->cabling.box_count;
+  const arx_box *self = facts->cabling.boxes, *end = self + facts->cabling.box_count;
   if (facts->table_error.status) {
     arx_find(found, ARX_UNUSABLE, "tuner-table", "%s", facts->table_error.text);
     arx_fix(found, "give this box the job's table, or unset ARX_TUNER_TABLE (%s) on every box",
             doctor_source_of(facts->settings, "ARX_TUNER_TABLE"));
   }
-  for (const doctor_box *other = self + 1; other < end; other++) {
-    if (!self->tuner[0] || !other->tuner[0] || !strcmp(self->tuner, other->tuner)) continue;
+  for (const arx_box *other = self + 1; other < end; other++) {
+    if (!doctor_peer_of(facts, self)->tuner[0] || !doctor_peer_of(facts, other)->tuner[0] ||
+        !strcmp(doctor_peer_of(facts, self)->tuner, doctor_peer_of(facts, other)->tuner))
+      continue;
     arx_find(found, ARX_UNUSABLE, "tuner-differs",
              "the tuner is \"%s\" on %s but \"%s\" on %s, and ranks that choose differently hang",
-             self->tuner, self->name, other->tuner, other->name);
+             doctor_peer_of(facts, self)->tuner, self->name, doctor_peer_of(facts, other)->tuner,
+             other->name);
     arx_fix(found, "give every box the same table, and the same NCCL_TUNER_PLUGIN and ARX_TUNER_ settings");
   }
 }

@@ -67,18 +67,18 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
   if (memory != MAP_FAILED) munmap(memory, TRIAL_BYTES);
 }
 
-static doctor_card card_of(const doctor_facts *facts) {
+static doctor_box_info info_of(const doctor_facts *facts) {
   const arx_ports *devices = &facts->devices;
   const doctor_configuration *current = &facts->forecast.all[0];
-  doctor_card card = {facts->libraries.nccl_version, current->direct.transport,
-                      devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
+  doctor_box_info info = {facts->libraries.nccl_version, current->direct.transport,
+                          devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
   for (size_t i = 0; i < devices->count; i++) {
-    if (!arx_port_usable(&devices->ports[i]) || devices->ports[i].megabits <= card.megabits) continue;
-    card.megabits = devices->ports[i].megabits;
-    card.versions = facts->adapters[i].versions;
+    if (!arx_port_usable(&devices->ports[i]) || devices->ports[i].megabits <= info.megabits) continue;
+    info.megabits = devices->ports[i].megabits;
+    info.versions = facts->adapters[i].versions;
   }
-  if (current->bootstrap[0] && !current->bootstrap_fails) card.bootstrap = doctor_bootstrap_listen();
-  return card;
+  if (current->bootstrap[0] && !current->bootstrap_fails) info.bootstrap = doctor_bootstrap_listen();
+  return info;
 }
 
 /* 1.5 lane timeouts, so that a dead lane is reported as lost before its test times out. */
@@ -110,23 +110,22 @@ void doctor_examine(doctor_facts *facts) {
                              .boxes = options->boxes,
                              .measures = options->measures,
                              .least_gbps = (float)options->least_gbps,
-                             .card = card_of(facts),
+                             .info = info_of(facts),
                              .ports = &facts->ports,
                              .adapters = facts->adapters};
   doctor_read_tuner(plan.tuner, &facts->table_error);
   arx_error error;
-  if (doctor_survey(&plan, &facts->cabling, &error)) facts->fabric_error = error;
+  if (doctor_survey(&plan, &facts->cabling, facts->peers, &error)) facts->fabric_error = error;
   record_events_in(NULL);
   doctor_adapters_read_again(&facts->devices, facts->adapters);
 
-  doctor_box *self = &facts->cabling.boxes[0];
+  arx_box *self = &facts->cabling.boxes[0];
   if (!facts->cabling.box_count) {
     facts->cabling.box_count = 1;
     arx_append(self->name, sizeof self->name, "%s", arx_box_name());
   }
-  self->runs = DOCTOR_RUNS_DOCTOR;
-  self->card = plan.card;
-  self->has_card = true;
-  memcpy(self->tuner, plan.tuner, sizeof self->tuner);
+  self->flags |= ARX_NODE_SERVES(CLUSTER_DOCTORS);
+  facts->peers[0] = (doctor_peer){true, plan.info};
+  memcpy(facts->peers[0].tuner, plan.tuner, sizeof plan.tuner);
   facts->gpu = doctor_gpu_answer(gpu, plan.deadline);
 }

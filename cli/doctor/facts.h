@@ -5,8 +5,8 @@
 
 #include "cli/doctor/gpu.h"
 #include "cli/doctor/predict.h"
-#include "cli/doctor/shape.h"
 #include "cli/doctor/speed.h"
+#include "cli/doctor/survey.h"
 #include "cli/report/report.h"
 #include "topology/pinning.h"
 
@@ -32,10 +32,15 @@ typedef struct doctor_facts {
   arx_pinning pinning;
   arx_error pinning_error, fabric_error, table_error;
   doctor_forecast forecast;
-  doctor_cabling cabling;
-  doctor_shape shape;
+  arx_cabling cabling;
+  doctor_peer peers[ARX_MAX_BOXES]; /* of the cabling's boxes */
+  arx_shape shape;
   doctor_standard standard;
 } doctor_facts;
+
+static inline const doctor_peer *doctor_peer_of(const doctor_facts *facts, const arx_box *box) {
+  return &facts->peers[box - facts->cabling.boxes];
+}
 
 /* `facts` starts zeroed but for its options. Call it once, before the process has a second thread. */
 void doctor_examine(doctor_facts *facts);
@@ -68,16 +73,16 @@ void doctor_read_tuner(char text[DOCTOR_TUNER_BYTES], arx_error *table_error);
 bool doctor_misses_boxes(const doctor_facts *facts);
 
 /* NULL for a lane that has figures. */
-const char *doctor_why_unmeasured(const doctor_facts *facts, const doctor_lane *lane);
+const char *doctor_why_unmeasured(const doctor_facts *facts, const arx_box_lane *lane);
 
 /* NULL when this box uses RDMA. */
 const char *doctor_why_no_rdma(const doctor_facts *facts);
 
 /* The lanes' indices, by the ranks of their boxes, then by root and device. */
-void doctor_lanes_in_order(const doctor_facts *facts, int order[DOCTOR_MAX_LANES]);
+void doctor_lanes_in_order(const doctor_facts *facts, int order[ARX_MAX_BOX_LANES]);
 
 /* The lane's DOCTOR_SLOW_* bits. */
-unsigned doctor_lane_slowness(const doctor_facts *facts, const doctor_lane *lane);
+unsigned doctor_lane_slowness(const doctor_facts *facts, const arx_box_lane *lane);
 
 #ifdef __cplusplus
 }

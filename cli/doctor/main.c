@@ -17,7 +17,7 @@ static doctor_options parse(int argc, char **argv) {
   const arx_option known[] = {
       {"json", NULL, "Print the report as JSON", arx_read_switch, &given.json},
       {"boxes", "N", "Expect N boxes: stop waiting once they are there, and fail if they are not",
-       arx_read_whole, &given.boxes, 1, DOCTOR_MAX_BOXES},
+       arx_read_whole, &given.boxes, 1, ARX_MAX_BOXES},
       {"wait", "S", "Wait S seconds for the other boxes (5)", arx_read_real, &given.wait_s, 0, MAX_WAIT_S},
       {"min-gbps", "G", "Report a lane as slow if it carries under G Gb/s in one direction", arx_read_real,
        &given.least_gbps, 0, MAX_GBPS},

@@ -148,7 +148,7 @@ static void find_lan(const arx_ports *rdma, char lan[IF_NAMESIZE + 1]) {
   doctor_stock_address(chosen, &(arx_endpoint){0});
   arx_ports_list_interfaces(&interfaces);
   for (const arx_port *port = interfaces.ports; port < interfaces.ports + interfaces.count; port++) {
-    if (!port->up || doctor_stock_selects("lo,docker,virbr,veth,br-", port->netdev, -1)) continue;
+    if (!port->up || !strcmp(port->netdev, "lo") || arx_interface_is_virtual(port->netdev)) continue;
     int score = 1 + 4 * !doctor_is_rdma_interface(rdma, port->netdev) + !strcmp(port->netdev, chosen) +
                 2 * !arx_address_is_link_local(&port->addresses[0]);
     if (score > best_score) best = port->netdev, best_score = score;

@@ -76,50 +76,52 @@ static json_t *transports_of(const doctor_forecast *forecast) {
   return all;
 }
 
-static json_t *box_of(const doctor_cabling *cabling, const doctor_box *box) {
+static json_t *box_of(const arx_cabling *cabling, const arx_box *box, const doctor_peer *peer) {
   static const char *const programs[] = {"relay", "rank", "doctor"}; /* by doctor_runs */
   json_t *routes = json_array();
-  for (const doctor_way *way = box->ways; way < box->ways + box->way_count; way++) {
+  for (const arx_box_route *way = box->routes; way < box->routes + box->route_count; way++) {
     json_t *route = json_array();
     for (int hop = 0; hop < way->hops; hop++)
       json_array_append_new(route, arx_json_text(cabling->boxes[way->boxes[hop]].name));
     json_array_append_new(routes, route);
   }
   return json_pack("{so sb ss so si so sb}", "name", arx_json_text(box->name), "this_box",
-                   box == cabling->boxes, "runs", programs[box->runs], "routes", routes, "paths", box->paths,
-                   "tuner", unless_empty(box->tuner), "over_tcp", box->tcp);
+                   box == cabling->boxes, "runs", programs[doctor_runs_of(box)], "routes", routes, "paths",
+                   box->paths, "tuner", unless_empty(peer->tuner), "over_tcp", box->tcp);
 }
 
-static json_t *reach_of(doctor_reach reach) { return reach.tried ? json_boolean(!reach.error) : json_null(); }
+static json_t *reach_of(cluster_reach reach) {
+  return reach.tried ? json_boolean(!reach.error) : json_null();
+}
 
-static json_t *bootstrap_of(const doctor_box *box) {
-  const doctor_bootstrap *bootstrap = &box->card.bootstrap;
-  const arx_address_text address = doctor_bootstrap_show(bootstrap);
+static json_t *bootstrap_of(const arx_box *box, const doctor_peer *peer) {
+  const doctor_bootstrap *bootstrap = &peer->info.bootstrap;
+  const arx_address_text address = arx_address_show_host(&bootstrap->address);
   return json_pack("{so so ss? so so ss?}", "box", arx_json_text(box->name), "interface",
                    unless_empty(bootstrap->interface), "address",
-                   bootstrap->interface[0] ? address.text : NULL, "reached", reach_of(box->outward),
-                   "reaches_this_box", reach_of(box->inward), "why_not_reached",
-                   box->outward.error ? doctor_why_unreached(box->outward) : NULL);
+                   bootstrap->interface[0] ? address.text : NULL, "reached", reach_of(peer->outward),
+                   "reaches_this_box", reach_of(peer->inward), "why_not_reached",
+                   peer->outward.error ? cluster_why_unreached(peer->outward) : NULL);
 }
 
-static json_t *versions_of(const doctor_box *box) {
-  const doctor_versions *v = &box->card.versions;
+static json_t *versions_of(const arx_box *box, const doctor_peer *peer) {
+  const doctor_versions *v = &peer->info.versions;
   return json_pack("{so so so so so}", "box", arx_json_text(box->name), "firmware", unless_empty(v->firmware),
                    "driver", unless_empty(v->driver), "driver_version", unless_empty(v->driver_version),
                    "gpu_driver", unless_empty(v->gpu_driver));
 }
 
-static json_t *figures_of(const doctor_figures *figures) {
+static json_t *figures_of(const arx_lane_figures *figures) {
   if (!figures->successes) return json_null();
   return json_pack("{so s[oo] so}", "latency_us", json_real(figures->latency_us), "one_way_gbps",
                    json_real(figures->one_way_gbps[0]), json_real(figures->one_way_gbps[1]), "both_ways_gbps",
                    json_real(figures->both_ways_gbps));
 }
 
-static json_t *lane_of(const doctor_facts *facts, const doctor_lane *lane) {
+static json_t *lane_of(const doctor_facts *facts, const arx_box_lane *lane) {
   static const char *const slowness[] = {"one-way", "both-ways", "latency"}; /* by DOCTOR_SLOW_* bit */
   json_t *ends = json_array(), *slow = json_array();
-  for (const doctor_end *end = lane->ends; end < lane->ends + 2; end++)
+  for (const arx_lane_end *end = lane->ends; end < lane->ends + 2; end++)
     json_array_append_new(
         ends, json_pack("{so so si}", "box", arx_json_text(facts->cabling.boxes[end->box].name), "device",
                         arx_json_text(end->device), "root", end->root));
@@ -143,21 +145,22 @@ static arx_findings check_all(const doctor_facts *facts) {
 }
 
 json_t *doctor_report(doctor_facts *facts) {
-  const doctor_cabling *cabling = &facts->cabling;
+  const arx_cabling *cabling = &facts->cabling;
   const uint64_t memlock = facts->pinning.memlock_bytes;
-  facts->shape = doctor_shape_of(cabling);
+  facts->shape = arx_shape_of(cabling);
   facts->standard = doctor_standard_of(cabling, (float)facts->options.least_gbps);
   arx_findings findings = check_all(facts);
   json_t *devices = json_array(), *boxes = json_array(), *lanes = json_array();
   json_t *bootstraps = json_array(), *versions = json_array();
-  int order[DOCTOR_MAX_LANES];
+  int order[ARX_MAX_BOX_LANES];
   for (size_t i = 0; i < facts->devices.count; i++)
     json_array_append_new(devices, device_of(&facts->devices.ports[i], &facts->adapters[i]));
   for (int rank = 0; rank < cabling->box_count; rank++) {
-    const doctor_box *box = &cabling->boxes[facts->shape.order[rank]];
-    json_array_append_new(boxes, box_of(cabling, box));
-    json_array_append_new(bootstraps, bootstrap_of(box));
-    json_array_append_new(versions, versions_of(box));
+    const arx_box *box = &cabling->boxes[facts->shape.order[rank]];
+    const doctor_peer *peer = doctor_peer_of(facts, box);
+    json_array_append_new(boxes, box_of(cabling, box, peer));
+    json_array_append_new(bootstraps, bootstrap_of(box, peer));
+    json_array_append_new(versions, versions_of(box, peer));
   }
   doctor_lanes_in_order(facts, order);
   for (int i = 0; i < cabling->lane_count; i++)
@@ -167,8 +170,8 @@ json_t *doctor_report(doctor_facts *facts) {
       gpu_of(&facts->gpu), "nccl", nccl_of(&facts->libraries), "plugins", plugins_of(&facts->libraries),
       "memlock_bytes", memlock > INT64_MAX ? json_null() : json_integer((json_int_t)memlock), "devices",
       devices, "settings", facts->settings, "transports", transports_of(&facts->forecast), "shape",
-      doctor_shape_name(facts->shape.kind), "order_follows_cables", facts->shape.follows_cables, "boxes",
-      boxes, "why_no_rdma", arx_json_text(doctor_why_no_rdma(facts)), "lanes", lanes, "bootstrap", bootstraps,
+      arx_shape_name(facts->shape.kind), "order_follows_cables", facts->shape.follows_cables, "boxes", boxes,
+      "why_no_rdma", arx_json_text(doctor_why_no_rdma(facts)), "lanes", lanes, "bootstrap", bootstraps,
       "versions", versions);
   return arx_report_new(FORMAT_VERSION, &findings, body);
 }

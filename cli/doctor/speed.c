@@ -7,13 +7,13 @@ enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MOST_ATTEMPTS = 3 };
 
 static float larger(float a, float b) { return a > b ? a : b; }
 
-doctor_standard doctor_standard_of(const doctor_cabling *cabling, float least_gbps) {
-  doctor_figures best = {0};
+doctor_standard doctor_standard_of(const arx_cabling *cabling, float least_gbps) {
+  arx_lane_figures best = {0};
   for (int i = 0; i < cabling->lane_count; i++) doctor_keep_best(&best, &cabling->lanes[i].figures);
   return (doctor_standard){larger(best.one_way_gbps[0], best.one_way_gbps[1]), best.latency_us, least_gbps};
 }
 
-unsigned doctor_slowness(const doctor_standard *standard, const doctor_figures *figures) {
+unsigned doctor_slowness(const doctor_standard *standard, const arx_lane_figures *figures) {
   const float *one_way = figures->one_way_gbps;
   float least = larger(SLOW_SHARE * standard->best_gbps, standard->least_gbps);
   unsigned slow = 0;
@@ -24,11 +24,11 @@ unsigned doctor_slowness(const doctor_standard *standard, const doctor_figures *
   return figures->successes ? slow : 0;
 }
 
-bool doctor_wants_attempt(const doctor_standard *standard, const doctor_figures *figures) {
+bool doctor_wants_attempt(const doctor_standard *standard, const arx_lane_figures *figures) {
   return figures->attempts < MOST_ATTEMPTS && (!figures->successes || doctor_slowness(standard, figures));
 }
 
-void doctor_keep_best(doctor_figures *figures, const doctor_figures *more) {
+void doctor_keep_best(arx_lane_figures *figures, const arx_lane_figures *more) {
   if (more->attempts > figures->attempts) figures->attempts = more->attempts;
   if (!more->successes) return;
   if (!figures->successes || more->latency_us < figures->latency_us) figures->latency_us = more->latency_us;

@@ -1,460 +1,434 @@
-/* There is no coordinator, so doctors may come and go. Of the two on a lane, the one with the lower node
- * id invites the other. A box measures one lane at a time, so no PCIe root ever carries two tests. A doctor
- * that awaits an answer holds an invitation until it has one; ids rise along such a wait, so it ends. */
+/* Of the two doctors on a lane, the one with the lower node id invites the other to a test. A box tests one
+ * lane at a time, so no PCIe root ever carries two tests. A doctor that awaits an answer keeps an invitation
+ * waiting until it has one; ids rise along such a chain of waits, so it ends. */
 #include "cli/doctor/survey.h"
 
+#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
-#include <unistd.h>
 
-#include "base/clock.h"
 #include "base/log.h"
-#include "cli/doctor/gauge.h"
 #include "cli/doctor/predict.h"
 #include "cli/doctor/speed.h"
-#include "transport/datagram.h"
+#include "cli/doctor/stock.h"
+#include "cluster/bandwidth.h"
 
-#define LOOK_EVERY (20 * ARX_MS)
-#define TELL_EVERY (250 * ARX_MS)
-#define ASK_EVERY (25 * ARX_MS)
-#define ANSWER_WITHIN (500 * ARX_MS)
-#define FAIR_TEST (3 * ARX_SECOND) /* one that the deadline ends sooner says nothing of its lane */
-#define QUIET (400 * ARX_MS)       /* after the last new lane, for those that are still coming up */
-#define PATIENCE (3 * ARX_SECOND)  /* likewise, while a port with a cable has none */
+#define INVITE_EVERY (25 * ARX_MS)
+#define ANSWER_TIMEOUT (500 * ARX_MS)
+#define FAIR_TEST (3 * ARX_SECOND)    /* a test that the deadline ends sooner says nothing of its lane */
+#define LANE_TIMEOUT (3 * ARX_SECOND) /* after the last new lane, for a port with a cable to get one */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 
-enum { LETTER_VERSION = 2, RESULTS_PER_LETTER = 4 };
-typedef enum letter_type { NEWS, INVITE, ACCEPT, REFUSE } letter_type;
+enum { RESULTS_PER_MESSAGE = 8 };
+typedef enum message_type { STATE, INVITE, ACCEPT, REFUSE } message_type;
 
 typedef struct result {
   uint64_t boxes[2];
   char device[ARX_NAME_BYTES]; /* at end 0 */
-  doctor_figures figures;
+  arx_lane_figures figures;
   uint32_t unused;
 } result;
 
-typedef struct letter {
-  uint16_t version, type;
-  uint8_t done, measures; /* NEWS: it has all the figures that it expects; it takes part in tests */
-  uint16_t result_count;
-  doctor_card card;
-  uint32_t attempt, window_us;
-  uint16_t label;     /* INVITE: the lane, at the invited end */
-  uint16_t lanes;     /* NEWS: how many it has seen */
-  doctor_reach reach; /* NEWS: from the sender to the bootstrap of the letter's reader */
-  float least_gbps;   /* NEWS */
+typedef struct message {
+  uint16_t type, lane_id;      /* INVITE: the lane, at the invited end */
+  uint32_t attempt, window_us; /* of a test */
+  uint8_t done, measures;      /* STATE: it has all the figures that it expects; it takes part in tests */
+  uint16_t lanes;              /* STATE: how many it has seen */
+  cluster_reach reach;         /* STATE: from the sender to the receiver's bootstrap */
+  float least_gbps;
+  doctor_box_info info;
   union {
     char handle[ARX_HANDLE_BYTES];  /* ACCEPT */
-    char tuner[DOCTOR_TUNER_BYTES]; /* NEWS */
+    char tuner[DOCTOR_TUNER_BYTES]; /* STATE */
   };
-  result results[RESULTS_PER_LETTER];
-} letter;
-static_assert(offsetof(letter, results) == 328 && sizeof(letter) <= ARX_DATAGRAM_BYTES,
-              "a letter crosses the wire");
+  result results[RESULTS_PER_MESSAGE]; /* STATE; unused ones are zero */
+} message;
+static_assert(sizeof(message) == 896 && sizeof(message) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
 
 /* An invitation, as either end keeps it. */
-typedef struct meeting {
+typedef struct invitation {
   uint64_t peer; /* 0: none */
-  letter last;   /* the invitation, then the answer to it */
-} meeting;
+  message last;  /* the INVITE, then the answer to it */
+} invitation;
 
-typedef struct colleague {
-  uint64_t node;
+/* Another doctor. A box may run several, one after another or at once. */
+typedef struct member {
+  uint64_t node, invite_at;
   int lanes;
   bool done, declines;
   doctor_bootstrap bootstrap;
-  doctor_probe probe;
-  doctor_reach outward, inward;
-} colleague;
+  cluster_probe probe;
+  cluster_reach outward, inward;
+} member;
 
 typedef struct survey {
   const doctor_survey_plan *plan;
-  doctor_cabling *cabling;
-  uint64_t looked_at, told_at, grew_at;
+  arx_cabling *cabling;
+  doctor_peer *peers;
+  uint64_t sent_at;
   uint32_t attempts;
   float least_gbps; /* the most that any doctor asks, so that both ends of a lane want the same tests */
-  uint16_t label;   /* of the lane under test */
+  uint16_t lane_id; /* under test */
   bool done, measuring;
-  meeting current, held;
-  size_t colleague_count;
-  colleague colleagues[4 * ARX_MAX_NODES];
-  arx_map map;
+  invitation current, waiting;
+  size_t member_count;
+  member members[4 * ARX_MAX_NODES];
+  cluster_view view;
 } survey;
 
-static void send_letter(uint64_t to, letter *sent) {
-  sent->version = LETTER_VERSION;
-  arx_datagram_send(1, to, sent, offsetof(letter, results) + sent->result_count * sizeof(result));
+doctor_bootstrap doctor_bootstrap_listen(void) {
+  doctor_bootstrap own = {0};
+  arx_endpoint at;
+  if (!doctor_stock_address(own.interface, &at)) return own;
+  arx_address_from(&at.any, NULL, &own.address);
+  if (at.any.sa_family == AF_INET6) own.scope = at.v6.sin6_scope_id;
+  if (cluster_listen(&at) < 0)
+    own.error = (uint16_t)errno;
+  else
+    own.port = ntohs(at.v4.sin_port);
+  return own;
 }
 
-static void refuse(uint64_t peer, uint32_t attempt) {
-  send_letter(peer, &(letter){.type = REFUSE, .attempt = attempt});
-}
-
-static colleague *colleague_of(survey *s, uint64_t node) {
-  for (size_t i = 0; i < s->colleague_count; i++)
-    if (s->colleagues[i].node == node) return &s->colleagues[i];
-  if (s->colleague_count < sizeof s->colleagues / sizeof *s->colleagues) s->colleague_count++;
-  s->colleagues[s->colleague_count - 1] = (colleague){node};
-  return &s->colleagues[s->colleague_count - 1];
-}
-
-/* ---- News ---- */
-
-static void tell_all(survey *s, letter *news) {
-  for (const arx_node *node = s->map.nodes + 1; node < s->map.nodes + s->map.count; node++) {
-    if (!(node->flags & ARX_NODE_SERVES(1))) continue;
-    news->reach = colleague_of(s, node->id)->outward;
-    send_letter(node->id, news);
-  }
-}
-
-/* Each end tells of its lanes, so a lost letter or a doctor that has left costs no figure. */
-static void tell(survey *s) {
-  const doctor_cabling *cabling = s->cabling;
-  letter news = {.type = NEWS, .done = s->done, .measures = s->plan->measures, .card = s->plan->card};
-  memcpy(news.tuner, s->plan->tuner, sizeof news.tuner);
-  news.least_gbps = s->plan->least_gbps;
-  news.lanes = (uint16_t)cabling->lane_count;
-  for (const doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
-    if (!lane->figures.attempts || doctor_end_on(lane, 0) < 0) continue;
-    if (news.result_count == RESULTS_PER_LETTER) {
-      tell_all(s, &news);
-      news.result_count = 0;
+const arx_box *doctor_lacks_a_partner(const arx_cabling *cabling, const doctor_peer *peers,
+                                      const arx_ports *ports, const doctor_adapter *adapters, size_t port) {
+  const arx_box *far = NULL;
+  for (size_t twin = 0; twin < ports->count; twin++) {
+    if (!doctor_are_twins(ports, adapters, port, twin)) continue;
+    for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
+      const int end = arx_lane_end_on(lane, 0);
+      if (end < 0 || strcmp(lane->ends[end].device, ports->ports[twin].device) != 0) continue;
+      if (peers[lane->ends[!end].box].info.roots != 1) return NULL;
+      far = &cabling->boxes[lane->ends[!end].box];
     }
-    result *told = &news.results[news.result_count++];
-    for (int end = 0; end < 2; end++) told->boxes[end] = cabling->boxes[lane->ends[end].box].id;
-    memcpy(told->device, lane->ends[0].device, sizeof told->device);
-    told->figures = lane->figures;
   }
-  tell_all(s, &news);
-  s->told_at = arx_now();
+  return far;
+}
+
+static uint64_t earlier(uint64_t a, uint64_t b) { return a < b ? a : b; }
+static void send_to(survey *s, uint64_t to, const message *sent) {
+  cluster_send(&s->view, to, sent, sizeof *sent);
+}
+static void refuse(survey *s, uint64_t to, uint32_t attempt) {
+  send_to(s, to, &(message){REFUSE, .attempt = attempt});
+}
+static int box_of(const survey *s, int node) { return arx_box_find(s->cabling, s->view.map.nodes[node].box); }
+
+static member *member_of(survey *s, int node) {
+  const uint64_t id = s->view.map.nodes[node].id;
+  for (size_t i = 0; i < s->member_count; i++)
+    if (s->members[i].node == id) return &s->members[i];
+  if (s->member_count < sizeof s->members / sizeof *s->members) s->member_count++;
+  s->members[s->member_count - 1] = (member){id};
+  return &s->members[s->member_count - 1];
+}
+
+/* ---- States ---- */
+
+static void send_to_all(survey *s, message *state) {
+  for (int node = 1; node < s->view.map.count; node++) {
+    if (!(s->view.map.nodes[node].flags & ARX_NODE_SERVES(CLUSTER_DOCTORS))) continue;
+    state->reach = member_of(s, node)->outward;
+    send_to(s, s->view.map.nodes[node].id, state);
+  }
+}
+
+/* Both ends of a lane send its figures, so a lost message or a doctor that has left costs none. */
+static void send_state(survey *s) {
+  const arx_cabling *cabling = s->cabling;
+  message state = {STATE,
+                   .done = s->done,
+                   .measures = s->plan->measures,
+                   .lanes = (uint16_t)cabling->lane_count,
+                   .least_gbps = s->plan->least_gbps,
+                   .info = s->plan->info};
+  memcpy(state.tuner, s->plan->tuner, sizeof state.tuner);
+  int count = 0;
+  for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
+    if (!lane->figures.attempts || arx_lane_end_on(lane, 0) < 0) continue;
+    if (count && count % RESULTS_PER_MESSAGE == 0) send_to_all(s, &state);
+    result *sent = &state.results[count++ % RESULTS_PER_MESSAGE];
+    for (int end = 0; end < 2; end++) sent->boxes[end] = cabling->boxes[lane->ends[end].box].id;
+    memcpy(sent->device, lane->ends[0].device, sizeof sent->device);
+    sent->figures = lane->figures;
+  }
+  send_to_all(s, &state);
+  s->sent_at = arx_now();
 }
 
 static bool is_figure(float value) { return value >= 0 && value < 1e9F; }
 
-static void take_result(doctor_cabling *cabling, const result *told) {
-  const doctor_figures *figures = &told->figures;
-  if (!is_figure(figures->latency_us) || !is_figure(figures->one_way_gbps[0]) ||
+static void take_result(arx_cabling *cabling, const result *got) {
+  const arx_lane_figures *figures = &got->figures;
+  if (!figures->attempts || !is_figure(figures->latency_us) || !is_figure(figures->one_way_gbps[0]) ||
       !is_figure(figures->one_way_gbps[1]) || !is_figure(figures->both_ways_gbps))
     return;
-  for (doctor_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
-    if (lane->rdma && cabling->boxes[lane->ends[0].box].id == told->boxes[0] &&
-        cabling->boxes[lane->ends[1].box].id == told->boxes[1] &&
-        !strncmp(lane->ends[0].device, told->device, sizeof told->device))
+  for (arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
+    if (lane->rdma && cabling->boxes[lane->ends[0].box].id == got->boxes[0] &&
+        cabling->boxes[lane->ends[1].box].id == got->boxes[1] &&
+        !strncmp(lane->ends[0].device, got->device, sizeof got->device))
       doctor_keep_best(&lane->figures, figures);
 }
 
-static int box_of(const survey *s, uint64_t id) {
-  int node = arx_map_find(&s->map, id);
-  return node == ARX_NO_NODE ? DOCTOR_NO_BOX : doctor_box_find(s->cabling, s->map.nodes[node].box);
-}
-
-/* Takes the result of the probe, and has it told. */
-static void settle(survey *s, colleague *other) {
-  int box = box_of(s, other->node);
-  if (other->outward.tried) return;
-  other->outward = other->probe.reach;
-  if (box != DOCTOR_NO_BOX) s->cabling->boxes[box].outward = other->outward;
-  s->told_at = 0;
+/* Records how the probe of that doctor's bootstrap went, and sends it soon. */
+static void record_probe(survey *s, member *other, int box) {
+  if (other->outward.tried || box == ARX_NO_BOX) return;
+  s->peers[box].outward = other->outward = other->probe.reach;
+  s->sent_at = 0;
 }
 
 #define CLEAN(text) arx_clean_name(text, sizeof(text))
 
-static doctor_card cleaned(doctor_card card) {
-  CLEAN(card.versions.model);
-  CLEAN(card.versions.firmware);
-  CLEAN(card.versions.driver);
-  CLEAN(card.versions.driver_version);
-  CLEAN(card.versions.gpu_driver);
-  CLEAN(card.bootstrap.interface);
-  return card;
+static void take_state(survey *s, int node, const message *state) {
+  const int box = box_of(s, node);
+  if (box == ARX_NO_BOX || state->info.transport >= DOCTOR_TRANSPORTS) return;
+  member *sender = member_of(s, node);
+  if (is_figure(state->least_gbps) && state->least_gbps > s->least_gbps) s->least_gbps = state->least_gbps;
+  sender->lanes = state->lanes;
+  sender->done = state->done;
+  sender->declines = !state->measures;
+  for (int i = 0; i < RESULTS_PER_MESSAGE; i++) take_result(s->cabling, &state->results[i]);
+  if (box == 0) return;
+  doctor_peer *peer = &s->peers[box];
+  doctor_versions *versions = &peer->info.versions;
+  peer->info = state->info;
+  peer->has_info = true;
+  memcpy(peer->tuner, state->tuner, sizeof peer->tuner);
+  CLEAN(versions->model), CLEAN(versions->firmware), CLEAN(versions->driver), CLEAN(versions->driver_version);
+  CLEAN(versions->gpu_driver), CLEAN(peer->info.bootstrap.interface), CLEAN(peer->tuner);
+  sender->bootstrap = state->info.bootstrap;
+  if (state->reach.tried) peer->inward = sender->inward = state->reach;
+  /* A failed probe counts only now: the sender is still there, so its exit was not the cause. */
+  if (sender->probe.reach.error) record_probe(s, sender, box);
 }
 
-static void take_news(survey *s, uint64_t from, const letter *news) {
-  int box = box_of(s, from);
-  if (box == DOCTOR_NO_BOX || news->card.transport >= DOCTOR_TRANSPORTS) return;
-  colleague *sender = colleague_of(s, from);
-  if (is_figure(news->least_gbps) && news->least_gbps > s->least_gbps) s->least_gbps = news->least_gbps;
-  sender->lanes = news->lanes;
-  sender->done = news->done;
-  sender->declines = !news->measures;
-  if (box != 0) {
-    doctor_box *other = &s->cabling->boxes[box];
-    other->card = cleaned(news->card);
-    other->has_card = true;
-    memcpy(other->tuner, news->tuner, sizeof other->tuner);
-    CLEAN(other->tuner);
-    sender->bootstrap = news->card.bootstrap;
-    if (news->reach.tried) other->inward = sender->inward = news->reach;
-    if (sender->probe.reach.error) settle(s, sender); /* so it did not fail because the sender had left */
-  }
-  for (size_t i = 0; i < news->result_count; i++) take_result(s->cabling, &news->results[i]);
-}
+/* ---- Tests ---- */
 
-/* ---- Invitations ---- */
-
-static bool is_about(const meeting *m, uint64_t from, const letter *got) {
-  return m->peer == from && m->last.attempt == got->attempt;
-}
-
-static void take_invitation(survey *s, uint64_t from, const letter *got) {
-  if (is_about(&s->current, from, got)) {
-    if (s->current.last.type == ACCEPT) send_letter(from, &s->current.last);
-  } else if (s->measuring || !s->plan->measures || (s->held.peer && s->held.peer != from)) {
-    refuse(from, got->attempt);
-  } else {
-    s->held = (meeting){from, *got};
+static void receive_messages(survey *s) {
+  message got;
+  for (int node; (node = cluster_receive(&s->view, &got, sizeof got)) != ARX_NO_NODE;) {
+    const uint64_t from = s->view.map.nodes[node].id;
+    message *current =
+        s->current.peer == from && s->current.last.attempt == got.attempt ? &s->current.last : NULL;
+    const bool is_free = !s->measuring && s->plan->measures && (!s->waiting.peer || s->waiting.peer == from);
+    if (got.type == STATE)
+      take_state(s, node, &got);
+    else if (current && got.type == INVITE && current->type == ACCEPT)
+      send_to(s, from, current);
+    else if (current && (got.type == REFUSE || (got.type == ACCEPT && current->type == INVITE)))
+      *current = got;
+    else if (!current && got.type == INVITE && is_free)
+      s->waiting = (invitation){from, got};
+    else if (!current && got.type != REFUSE)
+      refuse(s, from, got.attempt);
   }
 }
 
-static void take_answer(survey *s, uint64_t from, const letter *got) {
-  if (is_about(&s->current, from, got)) {
-    if (s->current.last.type == INVITE || got->type == REFUSE) s->current.last = *got;
-  } else if (got->type == ACCEPT) {
-    refuse(from, got->attempt);
-  }
-}
-
-static void read_letters(survey *s) {
-  char data[ARX_DATAGRAM_BYTES];
-  size_t bytes;
-  for (uint64_t from; arx_datagram_receive(1, &from, data, &bytes);) {
-    letter got = {0};
-    if (bytes > sizeof got) continue;
-    memcpy(&got, data, bytes);
-    if (got.version != LETTER_VERSION ||
-        bytes != offsetof(letter, results) + got.result_count * sizeof(result))
-      continue;
-    if (got.type == NEWS) take_news(s, from, &got);
-    if (got.type == INVITE) take_invitation(s, from, &got);
-    if (got.type == ACCEPT || got.type == REFUSE) take_answer(s, from, &got);
-  }
-}
-
-/* The map is large, so a test of the usual length is not disturbed by a look at it. */
-static const char *attend(void *context) {
+/* Reading the map takes a while, so it is done too seldom to disturb a test of the usual length. */
+static const char *poll_during_test(void *context) {
   survey *s = context;
-  read_letters(s);
+  receive_messages(s);
   if (s->current.last.type == REFUSE) return "the other doctor called it off";
-  if (arx_now() < s->looked_at + TELL_EVERY) return NULL;
-  arx_fabric_map(&s->map);
-  s->looked_at = arx_now();
-  return arx_node_edge(&s->map.nodes[0], s->label) ? NULL : "the lane was lost";
+  if (arx_now() >= s->view.refreshed_at + CLUSTER_REPEAT_EVERY) cluster_refresh(&s->view);
+  return arx_node_edge(&s->view.map.nodes[0], s->lane_id) ? NULL : "the lane was lost";
 }
 
 /* Keeps a second doctor on this box from measuring meanwhile. An abstract name is private to the network
  * namespace, and is free again when its socket closes. Returns the socket, or -1. */
-static int claim_box(void) {
+static int lock_box(void) {
   const struct sockaddr_un name = {AF_UNIX, "\0arx-doctor"};
   int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (fd < 0 || !bind(fd, (const struct sockaddr *)&name, sizeof name)) return fd;
-  close(fd);
-  return -1;
+  if (fd >= 0 && bind(fd, (const struct sockaddr *)&name, sizeof name)) cluster_close(&fd);
+  return fd;
 }
 
-static uint64_t earlier(uint64_t a, uint64_t b) { return a < b ? a : b; }
-
-static doctor_gauge_plan begin_measuring(survey *s, int label, uint32_t window_us) {
+static cluster_test begin_test(survey *s, uint16_t lane_id, uint32_t window_us) {
   s->measuring = true;
-  s->label = (uint16_t)label;
-  if (s->held.peer) refuse(s->held.peer, s->held.last.attempt);
-  s->held.peer = 0;
-  return (doctor_gauge_plan){label, earlier(window_us * ARX_US, LONGEST_WINDOW),
-                             earlier(arx_now() + s->plan->test_limit, s->plan->deadline), attend, s};
+  s->lane_id = lane_id;
+  if (s->waiting.peer) refuse(s, s->waiting.peer, s->waiting.last.attempt);
+  s->waiting.peer = 0;
+  return (cluster_test){lane_id, earlier(window_us * ARX_US, LONGEST_WINDOW),
+                        earlier(arx_now() + s->plan->test_limit, s->plan->deadline), poll_during_test, s};
 }
 
-static void end_meeting(survey *s, int claim) {
-  if (claim >= 0) close(claim);
-  s->measuring = false;
-  s->current.peer = 0;
-}
-
-static void note_failure(doctor_lane *lane, const arx_error *error) {
+static void record_failure(arx_box_lane *lane, const arx_error *error) {
   lane->failure[0] = '\0';
   arx_append(lane->failure, sizeof lane->failure, "%s", error->text);
 }
 
-static void follow(survey *s) {
+static void follow(survey *s, bool has_lock) {
+  s->current = s->waiting;
+  s->waiting.peer = 0;
+  message *answer = &s->current.last;
+  const arx_edge *edge = arx_node_edge(&s->view.map.nodes[0], answer->lane_id);
+  arx_box_lane *lane = edge ? s->cabling->lane_of[0][edge - s->view.map.nodes[0].edges] : NULL;
   arx_flow *listener;
   arx_error error;
-  int claim = claim_box();
-  s->current = s->held;
-  s->held.peer = 0;
-  letter *answer = &s->current.last;
-  if (claim < 0 || arx_listen(ARX_FLOW_BATCH_CTS, answer->handle, &listener, &error)) {
-    refuse(s->current.peer, answer->attempt);
-  } else {
-    uint16_t label = answer->label;
-    answer->type = ACCEPT;
-    send_letter(s->current.peer, answer);
-    doctor_gauge_plan plan = begin_measuring(s, label, answer->window_us);
-    bool failed = doctor_gauge_follow(&plan, listener, &error);
-    for (doctor_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count; lane++)
-      if (failed && lane->peer && lane->label == label) note_failure(lane, &error);
+  if (!has_lock || !lane || arx_listen(ARX_FLOW_BATCH_CTS, answer->handle, &listener, &error)) {
+    refuse(s, s->current.peer, answer->attempt);
+    return;
   }
-  end_meeting(s, claim);
+  answer->type = ACCEPT;
+  send_to(s, s->current.peer, answer);
+  const cluster_test test = begin_test(s, answer->lane_id, answer->window_us);
+  if (cluster_test_follow(&test, listener, &error)) record_failure(lane, &error);
 }
 
-/* Pairs form as they can, so allow each lane that is left thrice the time that it needs. */
+/* Pairs form as they can, so each of this box's untested lanes is allowed three times what it needs. */
 static uint32_t window_us(const survey *s) {
   uint64_t lanes = 1, now = arx_now(), left = s->plan->deadline > now ? s->plan->deadline - now : 0;
-  for (int i = 0; i < s->cabling->lane_count; i++)
-    lanes += s->cabling->lanes[i].peer && !s->cabling->lanes[i].figures.attempts;
-  uint64_t window = earlier(left / (3 * lanes * DOCTOR_GAUGE_WINDOWS), LONGEST_WINDOW);
+  for (const arx_box_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count;
+       lane++)
+    lanes += lane->rdma && arx_lane_end_on(lane, 0) >= 0 && !lane->figures.attempts;
+  const uint64_t window = earlier(left / (3 * lanes * CLUSTER_TEST_WINDOWS), LONGEST_WINDOW);
   return (uint32_t)((window < SHORTEST_WINDOW ? SHORTEST_WINDOW : window) / ARX_US);
 }
 
-static void measure(survey *s, doctor_lane *lane, uint32_t window) {
-  doctor_figures figures = {0};
+static void measure(survey *s, arx_box_lane *lane, cluster_test test) {
+  arx_lane_figures figures = {0};
   arx_error error;
-  doctor_gauge_plan plan = begin_measuring(s, lane->label, window);
-  uint64_t began = arx_now();
-  arx_log(ARX_LOG_INFO, "testing the lane %s", doctor_lane_show(s->cabling, lane).text);
-  bool failed = doctor_gauge_lead(&plan, s->current.last.handle, &figures, &error);
+  const uint64_t began = arx_now();
+  arx_log(ARX_LOG_INFO, "testing the lane %s", arx_box_lane_show(s->cabling, lane).text);
+  const bool failed = cluster_test_lead(&test, s->current.last.handle, &figures, &error);
   if (failed && arx_now() >= s->plan->deadline && began + FAIR_TEST > s->plan->deadline) return;
-  if (failed) note_failure(lane, &error);
-  float outward = figures.one_way_gbps[0], inward = figures.one_way_gbps[1];
-  int near = doctor_end_on(lane, 0);
+  if (failed) record_failure(lane, &error);
+  const float outward = figures.one_way_gbps[0], inward = figures.one_way_gbps[1];
+  const int near = arx_lane_end_on(lane, 0);
   figures.one_way_gbps[near] = outward;
   figures.one_way_gbps[!near] = inward;
   figures.attempts = lane->figures.attempts + 1;
   figures.successes = failed ? 0 : lane->figures.successes + 1;
   doctor_keep_best(&lane->figures, &figures);
-  tell(s);
+  send_state(s);
 }
 
-static void lead(survey *s, doctor_lane *lane) {
-  int claim = claim_box();
-  letter invitation = {
-      .type = INVITE, .attempt = ++s->attempts, .window_us = window_us(s), .label = lane->peer_label};
-  s->current = (meeting){lane->peer, invitation};
-  uint64_t until = earlier(arx_now() + ANSWER_WITHIN, s->plan->deadline), ask_at = 0;
-  for (uint64_t now; claim >= 0 && s->current.last.type == INVITE && (now = arx_now()) < until;) {
-    if (now >= ask_at) send_letter(lane->peer, &invitation), ask_at = now + ASK_EVERY;
+/* `index` is that of one of this node's edges. */
+static void lead(survey *s, int index, bool has_lock) {
+  const arx_edge edge = s->view.map.nodes[0].edges[index];
+  const message invite = {INVITE, edge.peer_lane_id, ++s->attempts, window_us(s)};
+  const uint64_t until = earlier(arx_now() + ANSWER_TIMEOUT, s->plan->deadline);
+  s->current = (invitation){edge.peer, invite};
+  for (uint64_t now, send_at = 0; has_lock && s->current.last.type == INVITE && (now = arx_now()) < until;) {
+    if (now >= send_at) send_to(s, edge.peer, &invite), send_at = now + INVITE_EVERY;
     arx_sleep(ARX_MS / 2);
-    read_letters(s);
+    receive_messages(s);
   }
-  if (s->current.last.type == ACCEPT) {
-    measure(s, lane, invitation.window_us);
-  } else {
-    uint64_t retry_at = arx_now() + (claim >= 0 && s->current.last.type == INVITE ? ARX_SECOND : ASK_EVERY);
-    for (int i = 0; i < s->cabling->lane_count; i++)
-      if (s->cabling->lanes[i].peer == lane->peer) s->cabling->lanes[i].retry_at = retry_at;
-  }
-  end_meeting(s, claim);
+  if (s->current.last.type == ACCEPT)
+    measure(s, s->cabling->lane_of[0][index], begin_test(s, edge.lane_id, invite.window_us));
+  else
+    member_of(s, s->view.map.far_end[0][index])->invite_at =
+        arx_now() + (has_lock && s->current.last.type == INVITE ? ARX_SECOND : INVITE_EVERY);
 }
 
 /* ---- The loop ---- */
 
-static bool box_declines(const survey *s, int box) {
-  for (size_t i = 0; i < s->colleague_count; i++)
-    if (s->colleagues[i].declines && box_of(s, s->colleagues[i].node) == box) return true;
-  return box == 0 && !s->plan->measures;
-}
-
-/* Returns whether any lane anywhere is still to be measured, and the one that this doctor should lead. */
-static bool find_work(survey *s, uint64_t now, doctor_lane **next) {
-  doctor_standard standard = doctor_standard_of(s->cabling, s->least_gbps);
-  bool any = false, first_pass = false;
-  *next = NULL;
-  for (doctor_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count; lane++) {
-    if (!lane->measurable || !doctor_wants_attempt(&standard, &lane->figures) ||
-        box_declines(s, lane->ends[0].box) || box_declines(s, lane->ends[1].box))
-      continue;
-    any = true;
-    first_pass |= !lane->figures.attempts && now + ASK_EVERY >= lane->retry_at && lane->peer;
-    if (lane->peer > arx_fabric_node() && now >= lane->retry_at &&
-        (!*next || lane->figures.attempts < (*next)->figures.attempts))
-      *next = lane;
-  }
-  if (*next && (*next)->figures.attempts && first_pass) *next = NULL;
+/* Returns whether any lane anywhere is still to be measured. `next` is the edge whose test this doctor should
+ * lead now, or -1. Every lane gets its first test before any gets a second. */
+static bool find_work(survey *s, uint64_t now, int *next) {
+  const arx_map *map = &s->view.map;
+  const doctor_standard standard = doctor_standard_of(s->cabling, s->least_gbps);
+  bool present[ARX_MAX_NODES], declines[ARX_MAX_BOXES] = {!s->plan->measures}, any = false, untested = false;
+  for (int node = 0; node < map->count; node++)
+    if ((present[node] = cluster_is_member(&s->view, node) && box_of(s, node) != ARX_NO_BOX))
+      declines[box_of(s, node)] |= member_of(s, node)->declines;
+  int fewest_attempts = UINT16_MAX;
+  *next = -1;
+  for (int node = 0; node < map->count; node++)
+    for (int e = 0; present[node] && e < map->nodes[node].edge_count; e++) {
+      const arx_box_lane *lane = s->cabling->lane_of[node][e];
+      const int far = (int)map->far_end[node][e];
+      if (!lane || !lane->rdma || !present[far] || !doctor_wants_attempt(&standard, &lane->figures) ||
+          declines[lane->ends[0].box] || declines[lane->ends[1].box])
+        continue;
+      any = true;
+      if (node != 0) continue;
+      const member *other = member_of(s, far);
+      untested |= !lane->figures.attempts && now + INVITE_EVERY >= other->invite_at;
+      if (other->node > map->nodes[0].id && now >= other->invite_at &&
+          lane->figures.attempts < fewest_attempts)
+        *next = e, fewest_attempts = lane->figures.attempts;
+    }
+  if (fewest_attempts && untested) *next = -1;
   return any;
-}
-
-static void look(survey *s, uint64_t now) {
-  int lanes = s->cabling->lane_count;
-  arx_fabric_map(&s->map);
-  doctor_cabling_update(s->cabling, &s->map);
-  s->looked_at = now;
-  if (s->cabling->lane_count > lanes) s->grew_at = now;
 }
 
 static bool expects_a_lane(const survey *s, uint64_t now) {
   const arx_ports *ports = s->plan->ports;
-  if (!ports->rdma || s->cabling->box_count < 2 || now >= earlier(s->grew_at + PATIENCE, s->plan->wait_until))
+  if (!ports->rdma || s->cabling->box_count < 2 ||
+      now >= earlier(s->view.new_lane_at + LANE_TIMEOUT, s->plan->wait_until))
     return false;
   for (size_t i = 0; i < ports->count; i++)
-    if (arx_port_usable(&ports->ports[i]) && !doctor_has_lane(s->cabling, &ports->ports[i]) &&
-        !doctor_lacks_a_partner(s->cabling, ports, s->plan->adapters, i))
+    if (arx_port_usable(&ports->ports[i]) && !arx_port_has_lane(s->cabling, &ports->ports[i]) &&
+        !doctor_lacks_a_partner(s->cabling, s->peers, ports, s->plan->adapters, i))
       return true;
   return false;
 }
 
 /* Returns whether a connection to or from a doctor on another box has no result yet. */
-static bool try_bootstraps(survey *s) {
+static bool probe_bootstraps(survey *s) {
   bool pending = false;
-  for (int node = 1; node < s->map.count; node++) {
-    if (s->map.nodes[node].box == s->map.nodes[0].box || !doctor_is_present(&s->map, node)) continue;
-    colleague *other = colleague_of(s, s->map.nodes[node].id);
-    if (other->bootstrap.port) doctor_probe_advance(&other->probe, &other->bootstrap);
-    if (doctor_is_reached(other->probe.reach)) settle(s, other);
+  for (int node = 1; node < s->view.map.count; node++) {
+    if (box_of(s, node) == 0 || !cluster_is_member(&s->view, node)) continue;
+    member *other = member_of(s, node);
+    arx_endpoint far;
+    arx_address_to(&other->bootstrap.address, other->bootstrap.port, other->bootstrap.scope, &far);
+    if (other->bootstrap.port) cluster_probe_advance(&other->probe, &far, NULL, 0);
+    if (cluster_is_reached(other->probe.reach)) record_probe(s, other, box_of(s, node));
     pending |= (other->bootstrap.port && !other->outward.tried) ||
-               (s->plan->card.bootstrap.port && !other->inward.tried);
+               (s->plan->info.bootstrap.port && !other->inward.tried);
   }
   return pending;
 }
 
-/* One that has seen fewer lanes said so too early. The one with the fewest waits for no other count. */
-static bool is_done(survey *s, uint64_t node) {
-  const colleague *other = colleague_of(s, node);
-  return other->done && other->lanes >= s->cabling->lane_count;
-}
-
 static bool may_leave(survey *s, uint64_t now) {
   const doctor_survey_plan *plan = s->plan;
-  bool waited = now >= plan->wait_until || (plan->boxes && s->cabling->box_count >= plan->boxes);
-  if (!s->done || !waited || !s->cabling->box_count || now < s->grew_at + QUIET) return false;
-  for (int node = 1; node < s->map.count; node++)
-    if (doctor_is_present(&s->map, node) && !is_done(s, s->map.nodes[node].id)) return false;
+  const bool waited = now >= plan->wait_until || (plan->boxes && s->cabling->box_count >= plan->boxes);
+  if (!s->done || !waited || !cluster_is_settled(&s->view)) return false;
+  /* A doctor that has seen fewer lanes than this one said too early that it is done. */
+  for (int node = 1; node < s->view.map.count; node++)
+    if (cluster_is_member(&s->view, node) &&
+        (!member_of(s, node)->done || member_of(s, node)->lanes < s->cabling->lane_count))
+      return false;
   return true;
 }
 
-/* A colleague may have said that it is done after the last look, and the map may have grown in between. */
-static bool leaves(survey *s, uint64_t now) {
-  if (!may_leave(s, now)) return false;
-  look(s, now);
-  return may_leave(s, now);
+static void run(survey *s) {
+  for (uint64_t now; (now = arx_now()) < s->plan->deadline;) {
+    receive_messages(s);
+    /* An invitation can come before its lane has been seen, and a doctor can be done before the map has
+     * grown. */
+    if (s->waiting.peer || now >= s->view.refreshed_at + CLUSTER_REFRESH_EVERY || may_leave(s, now))
+      cluster_refresh(&s->view);
+    int next;
+    const bool was_done = s->done, probing = probe_bootstraps(s);
+    s->done = !find_work(s, now, &next) && !expects_a_lane(s, now) && !probing;
+    if (s->done != was_done || now >= s->sent_at + CLUSTER_REPEAT_EVERY) send_state(s);
+    if (s->waiting.peer || next >= 0) {
+      int lock = lock_box();
+      s->waiting.peer ? follow(s, lock >= 0) : lead(s, next, lock >= 0);
+      cluster_close(&lock);
+      s->measuring = false;
+      s->current.peer = 0;
+    } else if (s->view.refreshed_at >= now && may_leave(s, now)) {
+      return;
+    } else {
+      arx_sleep(2 * ARX_MS);
+    }
+  }
 }
 
-arx_status doctor_survey(const doctor_survey_plan *plan, doctor_cabling *cabling, arx_error *error) {
-  /* A doctor ends on time, even if ranks have come to relay through it. */
-  setenv(arx_setting_describe(ARX_SET_LINGER_S)->name, "0", 1);
-  if (arx_fabric_start(error) || arx_service_open(1, error)) return error->status;
+arx_status doctor_survey(const doctor_survey_plan *plan, arx_cabling *cabling,
+                         doctor_peer peers[ARX_MAX_BOXES], arx_error *error) {
   survey *s = calloc(1, sizeof *s);
   if (!s) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   s->plan = plan;
   s->cabling = cabling;
+  s->peers = peers;
   s->least_gbps = plan->least_gbps;
-  for (uint64_t now = s->grew_at = arx_now(); now < plan->deadline; now = arx_now()) {
-    read_letters(s);
-    /* An invitation can come before its lane has been seen, and that lane may not outlast its test. */
-    if (s->held.peer || now >= s->looked_at + LOOK_EVERY) look(s, now);
-    doctor_lane *next;
-    bool was_done = s->done, trying = try_bootstraps(s);
-    s->done = !find_work(s, now, &next) && !expects_a_lane(s, now) && !trying;
-    if (s->done != was_done || now >= s->told_at + TELL_EVERY) tell(s);
-    if (s->held.peer)
-      follow(s);
-    else if (next)
-      lead(s, next);
-    else if (leaves(s, now))
-      break;
-    else
-      arx_sleep(2 * ARX_MS);
-  }
-  for (size_t i = 0; i < s->colleague_count; i++) doctor_probe_abandon(&s->colleagues[i].probe);
+  const arx_status status = cluster_join(&s->view, CLUSTER_DOCTORS, cabling, error);
+  if (!status) run(s);
+  for (size_t i = 0; i < s->member_count; i++) cluster_probe_reset(&s->members[i].probe);
   free(s);
-  return ARX_OK;
+  return status;
 }

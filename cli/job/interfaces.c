@@ -45,7 +45,7 @@ static const char *read_allowed(arx_name_list *allowed) {
     allowed->exact |= gloo;
     return variables[gloo];
   }
-  arx_name_list_parse("^docker,virbr,veth,br-,cni,flannel,cali,kube-", allowed);
+  arx_name_list_parse("", allowed);
   return NULL;
 }
 
@@ -62,7 +62,7 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
       if (interfaces->count < (named ? 1 : JOB_MAX_INTERFACES) && is_usable(entry) &&
           arx_name_list_selects(&allowed, entry->ifa_name, ARX_ANY_PORT) &&
-          (named || medium_of(entry, &rdma) == medium))
+          (named || (!arx_interface_is_virtual(entry->ifa_name) && medium_of(entry, &rdma) == medium)))
         add(interfaces, all, entry, medium_of(entry, &rdma));
   freeifaddrs(all);
   return ARX_OK;

@@ -179,7 +179,7 @@ static int first_absent(const job_links *links) {
   return JOB_NONE;
 }
 
-bool job_links_start(job_links *links, const doctor_cabling *cabling, int port, job_plan *plan) {
+bool job_links_start(job_links *links, const arx_cabling *cabling, int port, job_plan *plan) {
   const job_roster *roster = links->roster;
   int ranks[JOB_MAX_BOXES];
   job_note note;

@@ -32,7 +32,7 @@ void job_links_reset(job_links *links);
 bool job_links_work(job_links *links, uint64_t now, job_plan *plan);
 
 /* On the head. False while a box has yet to join. */
-bool job_links_start(job_links *links, const doctor_cabling *cabling, int port, job_plan *plan);
+bool job_links_start(job_links *links, const arx_cabling *cabling, int port, job_plan *plan);
 
 /* Says what keeps the job from starting. */
 arx_status job_links_explain(const job_links *links, arx_error *error);

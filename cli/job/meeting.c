@@ -33,7 +33,7 @@ typedef struct meeting {
   job_roster roster; /* those of them that are in reach and hopeful, and this one */
   job_links links;
   arx_map map;
-  doctor_cabling cabling; /* it keeps the boxes that have left */
+  arx_cabling cabling; /* it keeps the boxes that have left */
 } meeting;
 
 static arx_event other_version;
@@ -100,7 +100,7 @@ static void take_card(meeting *m, uint64_t from, const job_card *card) {
 static void look(meeting *m, uint64_t now) {
   const int lanes = m->cabling.lane_count;
   arx_fabric_map(&m->map);
-  doctor_cabling_update(&m->cabling, &m->map);
+  arx_cabling_update(&m->cabling, &m->map);
   if (m->cabling.lane_count > lanes) m->grew_at = now;
   for (int i = m->heard.count - 1; i >= 0; i--)
     if (arx_map_find(&m->map, m->heard.members[i].node) == ARX_NO_NODE)
@@ -113,7 +113,8 @@ static void look(meeting *m, uint64_t now) {
 }
 
 static bool is_present(const meeting *m, const job_member *member) {
-  return doctor_is_present(&m->map, arx_map_find(&m->map, member->node));
+  const int node = arx_map_find(&m->map, member->node);
+  return !(m->map.nodes[node].flags & ARX_NODE_LEAVING) && arx_node_in_reach(&m->map, node);
 }
 
 /* To every launcher, or to those of `only`. */
@@ -153,8 +154,8 @@ static void count_boxes(const meeting *m, char *text, size_t capacity) {
   arx_append(text, capacity, "%d of %d boxes are here", roster->count, m->wishes->options.boxes);
   for (int i = 0; i < roster->count; i++)
     arx_append(text, capacity, "%s %s", i ? "," : ":", roster->members[i].card.name);
-  for (const doctor_box *box = m->cabling.boxes; box < m->cabling.boxes + m->cabling.box_count; box++) {
-    bool here = box->runs != DOCTOR_RUNS_DOCTOR; /* a relay */
+  for (const arx_box *box = m->cabling.boxes; box < m->cabling.boxes + m->cabling.box_count; box++) {
+    bool here = !(box->flags & ARX_NODE_SERVES(1)); /* a relay */
     for (int i = 0; i < roster->count; i++) here |= roster->members[i].box == box->id;
     if (!here) arx_append(text, capacity, "; %s came, and no longer answers", box->name);
   }

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <strings.h>
 
-#include "cli/doctor/shape.h"
 #include "transport/common/config.h"
 
 #define NAME_THE_JOBS "give each job its own ARX_JOB, or start one after the other"
@@ -150,8 +149,8 @@ arx_status job_roster_check(job_roster *roster, uint64_t own_node, int boxes, ar
 }
 
 /* The members in the doctor's order. Boxes that only relay drop out, and any that it lacks come last. */
-static void order_members(const job_roster *roster, const doctor_cabling *cabling, int order[JOB_MAX_BOXES]) {
-  const doctor_shape shape = doctor_shape_of(cabling);
+static void order_members(const job_roster *roster, const arx_cabling *cabling, int order[JOB_MAX_BOXES]) {
+  const arx_shape shape = arx_shape_of(cabling);
   bool placed[JOB_MAX_BOXES] = {false};
   for (int place = 0, count = 0; place <= cabling->box_count; place++)
     for (int i = 0; i < roster->count; i++)
@@ -162,7 +161,7 @@ static void order_members(const job_roster *roster, const doctor_cabling *cablin
       }
 }
 
-void job_roster_rank(const job_roster *roster, const doctor_cabling *cabling, int ranks[JOB_MAX_BOXES]) {
+void job_roster_rank(const job_roster *roster, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]) {
   const int count = roster->count;
   int order[JOB_MAX_BOXES] = {0}, at = 0, next = 0;
   bool taken[JOB_MAX_BOXES + 1] = {false};

@@ -2,9 +2,9 @@
 #ifndef ARX_CLI_JOB_ROSTER_H
 #define ARX_CLI_JOB_ROSTER_H
 
-#include "cli/doctor/cabling.h"
 #include "cli/job/interfaces.h"
 #include "cli/job/job.h"
+#include "topology/cabling.h"
 
 typedef enum job_mood { JOB_HOPEFUL, JOB_GAVE_UP, JOB_WAS_TOLD /* that another gave up */ } job_mood;
 
@@ -48,6 +48,6 @@ bool job_card_parse(const char *data, size_t bytes, job_card *card);
 arx_status job_roster_check(job_roster *roster, uint64_t own_node, int boxes, arx_error *error);
 
 /* The rank of each member: the user's, or else the next free one along the cables from the head. */
-void job_roster_rank(const job_roster *roster, const doctor_cabling *cabling, int ranks[JOB_MAX_BOXES]);
+void job_roster_rank(const job_roster *roster, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]);
 
 #endif

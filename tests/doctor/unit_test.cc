@@ -6,26 +6,26 @@
 
 #include "cli/doctor/facts.h"
 #include "cli/doctor/predict.h"
-#include "cli/doctor/shape.h"
 #include "cli/doctor/speed.h"
 #include "cli/doctor/stock.h"
+#include "topology/cabling.h"
 
 namespace {
 
 // `lanes` is as in "ab bc": boxes are letters. Every end is a device of its own, except on a switch.
 std::string shape(const std::string &boxes, const std::string &lanes, bool switched = false) {
-  auto cabling = std::make_unique<doctor_cabling>();
+  auto cabling = std::make_unique<arx_cabling>();
   for (char name : boxes) cabling->boxes[cabling->box_count++].name[0] = name;
   std::istringstream words(lanes);
   for (std::string word; words >> word; cabling->lane_count++) {
     for (int side = 0; side < 2; side++) {
-      doctor_end &end = cabling->lanes[cabling->lane_count].ends[side];
+      arx_lane_end &end = cabling->lanes[cabling->lane_count].ends[side];
       end.box = static_cast<int>(boxes.find(word[side]));
       end.device[0] = switched ? 's' : static_cast<char>('A' + cabling->lane_count);
     }
   }
-  const doctor_shape found = doctor_shape_of(cabling.get());
-  std::string text = std::string(doctor_shape_name(found.kind)) + " ";
+  const arx_shape found = arx_shape_of(cabling.get());
+  std::string text = std::string(arx_shape_name(found.kind)) + " ";
   for (int rank = 0; rank < cabling->box_count; rank++) text += boxes[found.order[rank]];
   return text + (found.follows_cables ? "" : " relayed");
 }
@@ -44,12 +44,12 @@ TEST(Shape, GivesTheSameOrderOnEveryBox) {
   for (const char *boxes : {"abcd", "dcba", "cadb"}) EXPECT_EQ(shape(boxes, "ac cb bd da"), "ring acbd");
 }
 
-doctor_figures measured(float latency_us, float out, float back, float both) {
+arx_lane_figures measured(float latency_us, float out, float back, float both) {
   return {latency_us, {out, back}, both, 1, 1};
 }
 
-unsigned slowness(const doctor_figures &figures, float least_gbps = 0) {
-  auto cabling = std::make_unique<doctor_cabling>();
+unsigned slowness(const arx_lane_figures &figures, float least_gbps = 0) {
+  auto cabling = std::make_unique<arx_cabling>();
   cabling->lane_count = 3;  // the last is not measured
   cabling->lanes[0].figures = measured(2, 109, 109, 213);
   cabling->lanes[1].figures = figures;
@@ -69,24 +69,24 @@ TEST(Speed, TellsTheWaysOfBeingSlowApart) {
 
 TEST(Speed, ADisturbedLaneIsMeasuredAgainAndKeepsItsBest) {
   const doctor_standard standard = {109, 2, 0};
-  const doctor_figures failed = {0, {}, 0, 2, 0}, again = {3, {60, 108}, 210, 2, 2};
-  doctor_figures figures = measured(2, 109, 50, 100);
+  const arx_lane_figures failed = {0, {}, 0, 2, 0}, again = {3, {60, 108}, 210, 2, 2};
+  arx_lane_figures figures = measured(2, 109, 50, 100);
   doctor_keep_best(&figures, &failed);
   EXPECT_EQ(figures.latency_us, 2);
   EXPECT_TRUE(doctor_wants_attempt(&standard, &figures));
   doctor_keep_best(&figures, &again);
   EXPECT_FALSE(doctor_wants_attempt(&standard, &figures));
-  const doctor_figures hopeless = {2, {10, 10}, 20, 3, 3};
+  const arx_lane_figures hopeless = {2, {10, 10}, 20, 3, 3};
   EXPECT_FALSE(doctor_wants_attempt(&standard, &hopeless));
 }
 
 // The findings on a pair whose first lane has these figures, and whose second box has ports of this rate.
-std::string diagnose(const doctor_figures &first, uint32_t far_megabits) {
+std::string diagnose(const arx_lane_figures &first, uint32_t far_megabits) {
   auto facts = std::make_unique<doctor_facts>();
-  doctor_cabling &cabling = facts->cabling;
+  arx_cabling &cabling = facts->cabling;
   cabling.box_count = cabling.lane_count = 2;
-  cabling.boxes[0].card.megabits = 200000;
-  cabling.boxes[1].card.megabits = far_megabits;
+  facts->peers[0].info.megabits = 200000;
+  facts->peers[1].info.megabits = far_megabits;
   cabling.lanes[0].figures = cabling.lanes[1].figures = first;
   cabling.lanes[1].figures.latency_us = 2;
   cabling.lanes[0].ends[1].box = cabling.lanes[1].ends[1].box = 1;

@@ -31,7 +31,7 @@ fuzz_target(meetings SOURCES meetings_inside.c ${PROJECT_SOURCE_DIR}/bench/fatal
 set(below $<TARGET_OBJECTS:arx_base> $<TARGET_OBJECTS:arx_topology>)
 fuzz_target(status SOURCES ${below} LIBRARIES $<TARGET_FILE:arx_status> arx_launch
   WRAPS ${common} arx_ports_list_interfaces fopen ppoll recv)
-fuzz_target(doctor SOURCES ${below} LIBRARIES $<TARGET_FILE:arx_doctor> arx_launch WRAPS ${common} socket bind)
+fuzz_target(doctor SOURCES ${below} LIBRARIES $<TARGET_FILE:arx_doctor> $<TARGET_FILE:arx_cluster> arx_launch WRAPS ${common} socket bind)
 fuzz_target(ranks SOURCES notes.c ${below} $<TARGET_OBJECTS:arx_collectives> WRAPS ${common})
 add_dependencies(fuzz_status arx_status)
 add_dependencies(fuzz_doctor arx_doctor)

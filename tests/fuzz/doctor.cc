@@ -1,4 +1,4 @@
-// Fuzzes what `arx doctor` reads from other doctors: letters, test traffic and the map, and the report that
+// Fuzzes what `arx doctor` reads from other doctors: datagrams, test traffic and the map, and the report that
 // it makes of them.
 //
 // The others say what this one has said, with the input's damage. Nothing may crash, leak, outlast the
@@ -19,9 +19,9 @@ namespace {
 
 using fuzz::Damage, fuzz::outside, fuzz::Require;
 
-constexpr size_t kTypeAt = 2;  // in a letter
+constexpr size_t kTypeAt = sizeof(cluster_sender);  // in a datagram
 arx_map world;
-std::vector<std::string> letters;  // that this doctor has sent
+std::vector<std::string> datagrams;  // that this doctor has sent
 
 // This node's id is in the middle, so that it both leads and follows.
 uint64_t IdOf(size_t node) { return 1 + (node + 1) % 3 + node / 3 * 3; }
@@ -38,7 +38,8 @@ void Join(int near, int far, uint8_t root, uint8_t kind, bool switched) {
 void Cable(size_t shape) {
   const int count = world.count = 2 + static_cast<int>(shape % 4), kind = shape / 4 % 4;
   for (int i = 0; i < count; i++)
-    world.nodes[i] = {IdOf(i), IdOf(i), 1, {'b', char('0' + i)}, ARX_NODE_SERVES(1) | ARX_NODE_RDMA};
+    world.nodes[i] = {
+        IdOf(i), IdOf(i), 1, {'b', char('0' + i)}, ARX_NODE_SERVES(CLUSTER_DOCTORS) | ARX_NODE_RDMA};
   for (int a = 0; a < count; a++)
     for (int b = a + 1; b < count; b++)
       for (size_t root = 0; root <= shape / 16 % 2; root++)
@@ -83,20 +84,20 @@ void arx_fabric_map(arx_map *map) {
 }
 
 void arx_datagram_send(unsigned, uint64_t, const void *data, size_t bytes) {
-  const std::string letter(static_cast<const char *>(data), bytes);
-  Require(bytes <= ARX_DATAGRAM_BYTES, "a letter is too long");
-  if (letters.empty() || letters.back() != letter) letters.push_back(letter);
+  const std::string datagram(static_cast<const char *>(data), bytes);
+  Require(bytes <= ARX_DATAGRAM_BYTES, "a datagram is too long");
+  if (datagrams.empty() || datagrams.back() != datagram) datagrams.push_back(datagram);
 }
 
 bool arx_datagram_receive(unsigned, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes) {
   const size_t choice = outside->input.Byte();
-  if (choice % 2 == 0 || letters.empty()) return false;
+  if (choice % 2 == 0 || datagrams.empty()) return false;
   const size_t how = outside->input.Byte();
-  std::string letter = letters[letters.size() - 1 - how % 4 % letters.size()];
-  if (how & 4) letter[kTypeAt] = static_cast<char>(how / 8 % 4);
-  if (choice >= 128) Damage(outside->input).Apply(letter);
+  std::string datagram = datagrams[datagrams.size() - 1 - how % 4 % datagrams.size()];
+  if (how & 4) datagram[kTypeAt] = static_cast<char>(how / 8 % 4);
+  if (choice >= 128) Damage(outside->input).Apply(datagram);
   *from = IdOf((1 + choice / 2) % 8);
-  *bytes = letter.copy(data, ARX_DATAGRAM_BYTES);
+  *bytes = datagram.copy(data, ARX_DATAGRAM_BYTES);
   return true;
 }
 
@@ -111,11 +112,11 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   const std::unique_ptr<doctor_facts, void (*)(void *)> facts(
       static_cast<doctor_facts *>(calloc(1, sizeof(doctor_facts))), free);
   Cable(run.input.Byte());
-  letters.clear();
+  datagrams.clear();
   run.on_sleep = [&] { run.shortest_sleep = (run.input.empty() ? 400 : 5) * ARX_MS; };
   facts->options = {false, !(how & 2), how & 4 ? world.count : 0};
   facts->ports.rdma = true;
-  const doctor_card card = {
+  const doctor_box_info info = {
       22809, DOCTOR_ARX_RDMA, 2, 200000, {"1021", "28", "mlx5", "6", "580"}, {"lan0", {}, 0, 1}};
   const doctor_survey_plan plan = {run.now + ARX_SECOND,
                                    run.now + 4 * ARX_SECOND,
@@ -123,17 +124,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
                                    facts->options.boxes,
                                    facts->options.measures,
                                    0,
-                                   card,
+                                   info,
                                    "a tuner",
                                    &facts->ports,
                                    facts->adapters};
   arx_error error;
-  Require(!doctor_survey(&plan, &facts->cabling, &error), "the survey failed");
+  Require(!doctor_survey(&plan, &facts->cabling, facts->peers, &error), "the survey failed");
   Require(run.now < plan.deadline + 3 * ARX_SECOND, "the doctor has outlasted its deadline");
   fuzz::RequireFlowsClosed();
-  doctor_box &self = facts->cabling.boxes[0];
-  self.card = card;
-  self.has_card = true;
+  doctor_peer &self = facts->peers[0];
+  self.info = info;
+  self.has_info = true;
   memcpy(self.tuner, plan.tuner, sizeof self.tuner);
   json_t *report = doctor_report(facts.get());
   Require(report, "the report could not be made");

@@ -9,9 +9,9 @@
 #include <set>
 
 #include "base/clock.h"
-#include "cli/doctor/cabling.h"
 #include "tests/fuzz/inside.h"
 #include "tests/fuzz/outside.h"
+#include "topology/cabling.h"
 
 extern "C" {
 #include "cli/job/links.h"
@@ -92,7 +92,7 @@ void GatherCards(int boxes, int count) {
   }
 }
 
-void CheckRanks(const doctor_cabling &cabling) {
+void CheckRanks(const arx_cabling &cabling) {
   int ranks[JOB_MAX_BOXES];
   job_roster_rank(&roster, &cabling, ranks);
   const std::set<int> all(ranks, ranks + roster.count);
@@ -102,7 +102,7 @@ void CheckRanks(const doctor_cabling &cabling) {
 }
 
 void FuzzJob() {
-  static doctor_cabling cabling;
+  static arx_cabling cabling;
   const size_t shape = input->Byte();
   const int boxes = 2 + static_cast<int>(shape % 3);
   GatherCards(boxes, boxes + (shape >= 240));

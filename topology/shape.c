@@ -1,4 +1,4 @@
-#include "cli/doctor/shape.h"
+#include "topology/cabling.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -7,17 +7,17 @@ enum { SEARCH_STEPS = 200000 }; /* more than there are orders of eight boxes */
 
 typedef struct graph {
   int count, steps_left;
-  int by_name[DOCTOR_MAX_BOXES], degree[DOCTOR_MAX_BOXES];
-  bool joined[DOCTOR_MAX_BOXES][DOCTOR_MAX_BOXES], placed[DOCTOR_MAX_BOXES];
+  int by_name[ARX_MAX_BOXES], degree[ARX_MAX_BOXES];
+  bool joined[ARX_MAX_BOXES][ARX_MAX_BOXES], placed[ARX_MAX_BOXES];
 } graph;
 
-const char *doctor_shape_name(doctor_shape_kind kind) {
+const char *arx_shape_name(arx_shape_kind kind) {
   static const char *const names[] = {"alone", "pair", "ring", "chain", "switch", "other"};
   return names[kind];
 }
 
 static int by_name(const void *a, const void *b, void *cabling) {
-  return doctor_box_compare(cabling, *(const int *)a, *(const int *)b);
+  return arx_box_compare(cabling, *(const int *)a, *(const int *)b);
 }
 
 /* Completes an order in which each box neighbours the one before, and if `closed` the last the first. */
@@ -51,11 +51,11 @@ static int walk(graph *g, int box, int *order, int length) {
 }
 
 /* This tells a switch of three boxes from a ring of three. */
-static bool a_device_reaches_two_boxes(const doctor_cabling *cabling) {
+static bool a_device_reaches_two_boxes(const arx_cabling *cabling) {
   for (int i = 0; i < 2 * cabling->lane_count; i++) {
-    const doctor_end *ends = cabling->lanes[i / 2].ends, *near = &ends[i % 2];
-    for (const doctor_lane *other = cabling->lanes; other < cabling->lanes + i / 2; other++) {
-      int side = doctor_end_on(other, near->box);
+    const arx_lane_end *ends = cabling->lanes[i / 2].ends, *near = &ends[i % 2];
+    for (const arx_box_lane *other = cabling->lanes; other < cabling->lanes + i / 2; other++) {
+      int side = arx_lane_end_on(other, near->box);
       if (side >= 0 && !strcmp(other->ends[side].device, near->device) &&
           other->ends[!side].box != ends[!(i % 2)].box)
         return true;
@@ -64,7 +64,7 @@ static bool a_device_reaches_two_boxes(const doctor_cabling *cabling) {
   return false;
 }
 
-doctor_shape doctor_shape_of(const doctor_cabling *cabling) {
+arx_shape arx_shape_of(const arx_cabling *cabling) {
   graph g = {.count = cabling->box_count};
   int pairs = 0, most = 0;
   for (int i = 0; i < cabling->lane_count; i++) {
@@ -78,17 +78,17 @@ doctor_shape doctor_shape_of(const doctor_cabling *cabling) {
   }
   qsort_r(g.by_name, g.count, sizeof *g.by_name, by_name, (void *)cabling);
 
-  doctor_shape shape = {DOCTOR_OTHER_SHAPE, .all_neighbours = 2 * pairs == g.count * (g.count - 1)};
+  arx_shape shape = {ARX_SHAPE_OTHER, .all_neighbours = 2 * pairs == g.count * (g.count - 1)};
   bool closed = g.count > 2 && search(&g, shape.order, true), shared = a_device_reaches_two_boxes(cabling);
   shape.follows_cables = closed || search(&g, shape.order, false);
   for (int i = 0, length = 0; !shape.follows_cables && i < g.count; i++)
     length = walk(&g, g.by_name[i], shape.order, length);
 
   if (g.count <= 2)
-    shape.kind = g.count == 2 ? DOCTOR_PAIR : DOCTOR_ALONE;
+    shape.kind = g.count == 2 ? ARX_SHAPE_PAIR : ARX_SHAPE_ALONE;
   else if (shape.all_neighbours && shared)
-    shape.kind = DOCTOR_SWITCH;
+    shape.kind = ARX_SHAPE_SWITCH;
   else if (most == 2 && shape.follows_cables)
-    shape.kind = closed ? DOCTOR_RING : DOCTOR_CHAIN;
+    shape.kind = closed ? ARX_SHAPE_RING : ARX_SHAPE_CHAIN;
   return shape;
 }
