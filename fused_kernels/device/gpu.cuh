@@ -28,14 +28,6 @@ ARX_DEVICE void block_barrier() { __syncthreads(); }
 // A barrier too.
 ARX_DEVICE bool block_any(bool mine) { return __syncthreads_or(mine) != 0; }
 
-// Thread 0's value. The block must pass another barrier before it calls this again.
-ARX_DEVICE uint64_t block_broadcast(uint64_t value) {
-  __shared__ uint64_t shared;
-  if (threadIdx.x == 0) shared = value;
-  __syncthreads();
-  return shared;
-}
-
 // A collective may start before the kernel ahead of it has ended (device.c), and calls this first.
 ARX_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
@@ -48,26 +40,6 @@ ARX_DEVICE void invite_next_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
-}
-
-// Splits ARX_THREADS lanes into teams. Sums term(team, lane, kept) over each team, by a butterfly within each
-// 32 lanes and then in order, and calls use(team, lane, kept, sum).
-template <typename Kept, typename Term, typename Use>
-ARX_DEVICE void team_sums(unsigned lanes, Term term, Use use) {
-  __shared__ float warp_sums[kThreads / 32];
-  const unsigned team = threadIdx.x / lanes;
-  const unsigned lane = threadIdx.x % lanes;
-  Kept kept{};
-  float sum = term(team, lane, kept);
-  ARX_UNROLL
-  for (int step = 16; step > 0; step /= 2) sum = __fadd_rn(sum, __shfl_xor_sync(~0U, sum, step));
-  __syncthreads();
-  if (threadIdx.x % 32 == 0) warp_sums[threadIdx.x / 32] = sum;
-  __syncthreads();
-  sum = 0;
-  for (unsigned warp = 0; warp < lanes / 32; warp++)
-    sum = __fadd_rn(sum, warp_sums[team * lanes / 32 + warp]);
-  use(team, lane, kept, sum);
 }
 
 // ---- Warps. All lanes make these calls together. ----
@@ -98,7 +70,12 @@ ARX_DEVICE uint32_t warp_sum(Term term) {
   return __reduce_add_sync(~0U, term(lane_index()));
 }
 
-// A bit for each lane of which it holds.
+// Each lane gets the value of the lane whose number differs from its own in the bits of `mask`.
+ARX_DEVICE Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
+  return {__shfl_xor_sync(~0U, values.mine, mask)};
+}
+
+// A bit for each lane for which `test` is true.
 template <typename Test>
 ARX_DEVICE uint32_t warp_ballot(Test test) {
   return __ballot_sync(~0U, test(lane_index()));

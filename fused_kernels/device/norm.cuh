@@ -2,6 +2,7 @@
 #ifndef ARX_FUSED_KERNELS_DEVICE_NORM_CUH
 #define ARX_FUSED_KERNELS_DEVICE_NORM_CUH
 
+#include "fused_kernels/device/block.cuh"
 #include "fused_kernels/device/pack.cuh"
 
 namespace arx {

@@ -1,4 +1,7 @@
 add_compile_options($<$<COMPILE_LANGUAGE:CXX>:-ffp-contract=off>) # the reference spells out every rounding
+if(NOT ARX_SANITIZE)
+  add_compile_definitions(CPU_BLOCK_THREADS=4) # see cpu_block.h
+endif()
 
 add_library(arx_reference STATIC coder_reference.cpp data.cpp reference.cpp)
 

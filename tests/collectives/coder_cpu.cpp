@@ -9,8 +9,13 @@ std::string start() { return ""; }
 
 Bytes code(const Bytes &plain) {
   Bytes block(arx_most_coded_bytes(plain.size()));
-  block.resize(arx::code_whole(arx::span(plain.data(), 0, static_cast<int>(plain.size())),
-                               reinterpret_cast<char *>(block.data())));
+  uint64_t bytes = 0;  // only thread 0 adds to it
+  CpuBlock::run(plain.size(), [&] {
+    const uint64_t mine = arx::code_whole(arx::span(plain.data(), 0, static_cast<int>(plain.size())),
+                                          reinterpret_cast<char *>(block.data()));
+    bytes += mine;
+  });
+  block.resize(bytes);
   return block;
 }
 
@@ -19,7 +24,9 @@ std::optional<Bytes> decode(Bytes block, size_t length) {
   block.shrink_to_fit();
   Bytes plain(length);
   const arx::Span to = arx::span(plain.data(), 0, static_cast<int>(length));
-  if (!arx::decode_whole(reinterpret_cast<char *>(block.data()), to)) return std::nullopt;
+  bool intact = false;
+  CpuBlock::run(length, [&] { intact = arx::decode_whole(reinterpret_cast<char *>(block.data()), to); });
+  if (!intact) return std::nullopt;
   return plain;
 }
 

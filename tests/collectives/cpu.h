@@ -1,4 +1,4 @@
-// The primitives of fused_kernels/device/gpu.cuh for the CPU, where a CUDA block is one thread.
+// The primitives of fused_kernels/device/gpu.cuh for the CPU. cpu_block.h runs a CUDA block's threads.
 #ifndef ARX_TESTS_COLLECTIVES_CPU_H
 #define ARX_TESTS_COLLECTIVES_CPU_H
 
@@ -7,10 +7,10 @@
 #include <cstdlib>
 #include <cstring>
 #include <utility>
-#include <vector>
 
 #include "base/clock.h"
 #include "fused_kernels/schedule/geometry.h"
+#include "tests/collectives/cpu_block.h"
 #include "tests/collectives/reference.h"
 
 #define ARX_DEVICE inline
@@ -21,35 +21,23 @@
 
 namespace arx {
 
-constexpr unsigned kThreads = 1;
-constexpr unsigned kMoeThreads = 1;
+constexpr unsigned kThreads = CpuBlock::kThreads;
+constexpr unsigned kMoeThreads = kThreads;
 
 inline thread_local unsigned this_block;
 inline uint64_t launches;
 
-inline unsigned thread_index() { return 0; }
+inline unsigned thread_index() { return CpuBlock::thread(); }
 inline unsigned block_index() { return this_block; }
-inline void block_barrier() {}
-inline bool block_any(bool mine) { return mine; }
-inline uint64_t block_broadcast(uint64_t value) { return value; }
+inline void block_barrier() { CpuBlock::any(false); }
+inline bool block_any(bool mine) { return CpuBlock::any(mine); }
 
 inline void await_previous_kernel() {}
 inline void invite_next_kernel() {}
 
-template <typename Kept, typename Term, typename Use>
-void team_sums(unsigned lanes, Term term, Use use) {
-  for (unsigned team = 0; team < ARX_THREADS / lanes; team++) {
-    std::vector<float> terms(lanes);
-    std::vector<Kept> kept(lanes);
-    for (unsigned lane = 0; lane < lanes; lane++) terms[lane] = term(team, lane, kept[lane]);
-    const float sum = reference::sum_lanes(terms);
-    for (unsigned lane = 0; lane < lanes; lane++) use(team, lane, kept[lane], sum);
-  }
-}
-
-// That thread is also the block's one warp, and takes each step for all lanes in turn.
+// Each thread is also a whole warp, and takes each step for all lanes in turn.
 constexpr int kLanes = 32;
-constexpr int kWarps = 1;
+constexpr int kWarps = kThreads;
 
 template <typename T>
 struct Lanes {
@@ -57,7 +45,7 @@ struct Lanes {
   T &operator[](int lane) { return all[lane]; }
 };
 
-inline int warp_index() { return 0; }
+inline int warp_index() { return static_cast<int>(thread_index()); }
 inline void warp_barrier() {}
 inline uint32_t warp_reserve(uint32_t *word, uint32_t amount) { return std::exchange(*word, *word + amount); }
 
@@ -71,6 +59,12 @@ uint32_t warp_sum(Term term) {
   uint32_t sum = 0;
   each_lane([&](int lane) { sum += term(lane); });
   return sum;
+}
+
+inline Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
+  Lanes<float> others;
+  each_lane([&](int lane) { others[lane] = values[lane ^ mask]; });
+  return others;
 }
 
 template <typename Test>

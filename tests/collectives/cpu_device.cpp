@@ -1,7 +1,9 @@
-// fused_kernels/device/device.h on the CPU: a launch runs the kernel's own code, a thread a block, and waits.
+// fused_kernels/device/device.h on the CPU: a launch runs the kernel's own code, on a thread for each
+// resident block, and waits.
 #include "tests/collectives/cpu_device.h"
 
 #include <thread>
+#include <vector>
 
 #include "fused_kernels/device/device.h"
 #include "tests/collectives/cpu.h"
@@ -42,12 +44,14 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *launch, arx_stream /*stream*/,
                              void * /*launched*/, arx_error *error) {
   constexpr unsigned kResident[] = {ARX_BLOCKS, 3, ARX_BLOCKS, ARX_BLOCKS, 1};
-  const uint64_t resident = arx_min(launch->blocks, kResident[arx::increment(&arx::launches) % 5]);
+  const uint64_t number = arx::increment(&arx::launches);
+  const uint64_t resident = arx_min(launch->blocks, kResident[number % 5]);
   const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr,
                                                 arx_is_coded(launch->plan.signature));
   uint64_t started = 0;
   const auto multiprocessor = [&] {
-    while ((arx::this_block = arx::increment(&started)) < launch->blocks) kernel(*launch);
+    while ((arx::this_block = arx::increment(&started)) < launch->blocks)
+      CpuBlock::run(number * ARX_BLOCKS + arx::this_block, [&] { kernel(*launch); });
   };
   std::vector<std::thread> others;
   while (others.size() + 1 < resident) others.emplace_back(multiprocessor);

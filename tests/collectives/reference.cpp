@@ -107,7 +107,8 @@ Bytes moe_finalize(const arx_moe &moe, bool fused) {
   return result;
 }
 
-float sum_lanes(std::vector<float> lanes) {
+// The order in which the norm adds up its lanes' sums: a butterfly within each 32, and those in order.
+static float sum_lanes(std::vector<float> lanes) {
   float total = 0;
   for (size_t first = 0; first < lanes.size(); first += 32) {
     for (size_t step = 16; step > 0; step /= 2) {

@@ -34,9 +34,6 @@ struct Normalised {
 Normalised rms_norm(const Bytes &reduced, const Bytes &residual, const Bytes &weight, arx_dtype dtype,
                     float epsilon);
 
-// The order in which the norm adds up its lanes' sums: a butterfly within each 32, and those in order.
-float sum_lanes(std::vector<float> lanes);
-
 }  // namespace reference
 
 #endif
