@@ -9,24 +9,20 @@ static arx_attribute *with_id(arx_attribute *all, uint64_t id) {
 }
 
 uint64_t arx_attribute_publish(uint64_t kind, uint64_t key, uint64_t value) {
-  arx_fabric *f = arx_the_fabric();
   uint64_t id;
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   arx_attribute *unused = f->context.host.random(&id, sizeof id) ? with_id(f->attributes, 0) : NULL;
   if (unused) *unused = (arx_attribute){id | 1, kind, key, value};
   arx_wireup_self_changed(&f->wireup);
-  arx_unlock(&f->context);
   return unused ? id | 1 : 0;
 }
 
 static void change(uint64_t id, bool withdraw, uint64_t value) {
   if (!id) return;
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   arx_attribute *own = with_id(f->attributes, id);
   if (own) *own = withdraw ? (arx_attribute){0} : (arx_attribute){id, own->kind, own->key, value};
   arx_wireup_self_changed(&f->wireup);
-  arx_unlock(&f->context);
 }
 
 void arx_attribute_update(uint64_t id, uint64_t value) { change(id, false, value); }
@@ -37,7 +33,7 @@ size_t arx_attribute_find(uint64_t kind, uint64_t key, arx_found_attribute *foun
   arx_fabric *f = arx_the_fabric();
   const arx_map *map = &f->wireup.map;
   size_t count = 0;
-  arx_lock(&f->context);
+  ARX_LOCK_SCOPE(&f->context);
   for (int i = 0; i < map->count; i++) {
     const arx_node *node = &map->nodes[i];
     for (const arx_attribute *a = node->attributes; a < node->attributes + ARX_MAX_ATTRIBUTES; a++) {
@@ -47,18 +43,14 @@ size_t arx_attribute_find(uint64_t kind, uint64_t key, arx_found_attribute *foun
           (arx_found_attribute){a->id, a->value, node->id, node->version, hops, map->liveness[i] <= ARX_GONE};
     }
   }
-  arx_unlock(&f->context);
   return count;
 }
 
 uint64_t arx_attribute_read(uint64_t node, uint64_t id, uint64_t *value) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   int index = arx_map_find(&f->wireup.map, node);
   arx_node *record = index == ARX_NO_NODE ? NULL : &f->wireup.map.nodes[index];
   const arx_attribute *found = record ? with_id(record->attributes, id) : NULL;
   if (found) *value = found->value;
-  uint64_t version = record ? record->version : 0;
-  arx_unlock(&f->context);
-  return version;
+  return record ? record->version : 0;
 }

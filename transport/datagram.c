@@ -17,23 +17,19 @@ struct arx_datagram_queue {
 };
 
 arx_status arx_service_open(unsigned service, arx_error *error) {
-  arx_fabric *f = arx_the_fabric();
   if (arx_fabric_running(error)) return error->status;
   if (!service || service >= ARX_SERVICES)
     return arx_fail(error, ARX_ERROR_ARGUMENT, "service %u is not from 1 to %d", service, ARX_SERVICES - 1);
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   if (!f->queues[service]) f->queues[service] = calloc(1, sizeof **f->queues);
   arx_status status = f->queues[service] ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   arx_wireup_self_changed(&f->wireup);
-  arx_unlock(&f->context);
   return status;
 }
 
 void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   arx_forward_datagram(&f->forward, to, 0, service, data, bytes);
-  arx_unlock(&f->context);
 }
 
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes) {
@@ -46,8 +42,7 @@ void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, cons
 }
 
 bool arx_datagram_receive(unsigned service, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   struct arx_datagram_queue *queue = service < ARX_SERVICES ? f->queues[service] : NULL;
   bool any = queue && queue->taken < queue->put;
   if (any) {
@@ -56,6 +51,5 @@ bool arx_datagram_receive(unsigned service, uint64_t *from, char data[ARX_DATAGR
     *bytes = slot->bytes;
     memcpy(data, slot->data, slot->bytes);
   }
-  arx_unlock(&f->context);
   return any;
 }

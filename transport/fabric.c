@@ -7,14 +7,12 @@
 #include "transport/state.h"
 
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error) {
-  arx_fabric *f = arx_the_fabric();
   arx_handle made;
   *flow = NULL;
   if (arx_fabric_running(error)) return error->status;
-  arx_lock(&f->context);
-  if (!arx_fabric_staying(f, error)) *flow = arx_flow_listen(&f->flows, flags, &made, error);
-  arx_unlock(&f->context);
-  if (!*flow) return error->status;
+  ARX_LOCK_FABRIC(f);
+  if (arx_fabric_staying(f, error) || !(*flow = arx_flow_listen(&f->flows, flags, &made, error)))
+    return error->status;
   memcpy(handle, &made, sizeof made);
   return ARX_OK;
 }
@@ -40,13 +38,11 @@ static arx_status read_handle(const void *bytes, arx_handle *handle, arx_error *
 }
 
 arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_error *error) {
-  arx_fabric *f = arx_the_fabric();
   arx_handle far;
   *flow = NULL;
   if (read_handle(handle, &far, error)) return error->status;
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   if (!arx_fabric_staying(f, error)) *flow = arx_flow_connect(&f->flows, &far, lane, error);
-  arx_unlock(&f->context);
   return *flow ? ARX_OK : error->status;
 }
 
@@ -56,12 +52,10 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {
 
 /* Until it is put back, nothing else can close the attempt. */
 static arx_flow *take_attempt(const arx_handle *handle) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   arx_flow *flow = handle->attempt ? f->flows.at[(handle->attempt - 1) % ARX_MAX_FLOWS] : NULL;
   if (flow && (!flow->polled_at || memcmp(flow->token, handle->token, sizeof flow->token) != 0)) flow = NULL;
   if (flow) flow->polled_at = 0;
-  arx_unlock(&f->context);
   return flow;
 }
 
@@ -86,11 +80,10 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
   if (status == ARX_OK) {
     *flow = attempt;
   } else if (status == ARX_AGAIN) {
-    arx_lock(attempt->context);
+    ARX_LOCK_SCOPE(attempt->context);
     attempt->owner = owner;
     attempt->owned = true;
     attempt->polled_at = attempt->context->now;
-    arx_unlock(attempt->context);
   } else {
     *error = attempt->error;
     *lost = arx_flow_is_lost(attempt);
@@ -103,24 +96,21 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
 }
 
 void arx_connect_abandon(const void *owner, const arx_error *reason) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   ARX_EACH_FLOW (&f->flows, flow) {
     if (flow->polled_at && flow->owner == owner) arx_flow_release(flow, reason);
   }
-  arx_unlock(&f->context);
 }
 
 arx_status arx_flow_ready(arx_flow *flow) {
   arx_fabric *f = arx_the_fabric();
   bool met = atomic_load_explicit(&flow->met, memory_order_acquire);
   if (met && atomic_load_explicit(&f->announced, memory_order_relaxed)) return ARX_OK;
-  arx_lock(&f->context);
+  ARX_LOCK_SCOPE(&f->context);
   if (!flow->waiting_since) flow->waiting_since = f->context.now;
   met = atomic_load_explicit(&flow->met, memory_order_relaxed);
   if (met && !atomic_exchange(&f->announced, true)) arx_announce(&f->wireup);
   arx_status status = arx_flow_failed(flow) ? flow->error.status : ARX_AGAIN;
-  arx_unlock(&f->context);
   return met ? ARX_OK : status;
 }
 
@@ -131,68 +121,53 @@ bool arx_flow_is_lost(const arx_flow *flow) { return flow->lost; }
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow) { return flow->ending; }
 
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
-  arx_lock(flow->context);
+  ARX_LOCK_SCOPE(flow->context);
   arx_flow_cancel(flow, reason, lost);
-  arx_unlock(flow->context);
 }
 
 void arx_flow_set_lane_offset(arx_flow *flow, unsigned place) {
-  arx_lock(flow->context);
+  ARX_LOCK_SCOPE(flow->context);
   flow->in_step = true;
   flow->place = place;
-  arx_unlock(flow->context);
 }
 
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost) {
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   ARX_EACH_FLOW (&f->flows, flow) {
     if (flow->owned && flow->owner == owner) arx_flow_cancel(flow, reason, lost);
   }
-  arx_unlock(&f->context);
 }
 
 void arx_flow_close(arx_flow *flow, const arx_error *reason) {
   if (!flow) return;
-  arx_fabric *f = arx_the_fabric();
-  arx_lock(&f->context);
+  ARX_LOCK_FABRIC(f);
   arx_flow_release(flow, reason);
   arx_regions_fence(&f->flows);
-  arx_unlock(&f->context);
 }
 
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
   *region = NULL;
-  arx_lock(flow->context);
-  arx_status status = arx_region_add(flow, start, bytes, region, error);
-  arx_unlock(flow->context);
-  return status;
+  ARX_LOCK_SCOPE(flow->context);
+  return arx_region_add(flow, start, bytes, region, error);
 }
 
 void arx_deregister(arx_flow *flow, arx_region *region) {
   if (!region) return;
-  arx_lock(flow->context);
+  ARX_LOCK_SCOPE(flow->context);
   arx_region_remove(flow, region);
   arx_regions_fence(flow->flows);
-  arx_unlock(flow->context);
-}
-
-static arx_status post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
-                       arx_request **request) {
-  arx_lock(flow->context);
-  arx_status status = arx_flow_post(flow, sends, data, bytes, region, request);
-  arx_unlock(flow->context);
-  return status;
 }
 
 arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
                     arx_request **request) {
   arx_order_loads_from_gpu();
-  return post(flow, true, (void *)data, bytes, region, request);
+  ARX_LOCK_SCOPE(flow->context);
+  return arx_flow_post(flow, true, (void *)data, bytes, region, request);
 }
 
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request) {
-  return post(flow, false, data, capacity, region, request);
+  ARX_LOCK_SCOPE(flow->context);
+  return arx_flow_post(flow, false, data, capacity, region, request);
 }
 
 void arx_await(arx_request *request) {

@@ -9,11 +9,6 @@
 #ifndef ARX_TRANSPORT_FABRIC_H
 #define ARX_TRANSPORT_FABRIC_H
 
-#include <stdbool.h>
-#include <stddef.h>
-#include <stdint.h>
-
-#include "base/error.h"
 #include "transport/common/types.h"
 
 #ifdef __cplusplus
@@ -36,13 +31,6 @@ bool arx_fabric_is_interrupted(void);
 /* The random number that names this process on the fabric. */
 uint64_t arx_fabric_node(void);
 
-/* A process's number, and where it can be dialled if its broadcasts do not pass. */
-typedef struct arx_node_address {
-  uint64_t node;
-  char box[ARX_BOX_BYTES];
-  char whereabouts[48];
-} arx_node_address;
-
 arx_node_address arx_fabric_address(void);
 
 /* Blocks until the lanes to this box's neighbours are up and all those processes can be reached, for at most
@@ -57,9 +45,8 @@ typedef struct arx_reach {
 
 arx_reach arx_fabric_reach(uint64_t node);
 
-/* Copies the map (topology/map.h); node 0 is this process. It may hold nodes that are out of reach. */
-struct arx_map;
-void arx_fabric_map(struct arx_map *map);
+/* Copies the map; node 0 is this process. It may hold nodes that are out of reach. */
+void arx_fabric_map(arx_map *map);
 
 /* For a caller that waits for other nodes without blocking. Times are in nanoseconds. */
 typedef struct arx_wait_state {

@@ -19,11 +19,8 @@ static void on_datagram(arx_context *context, const arx_datagram_header *header,
     arx_datagram_enqueue(fabric_of(context), header, payload, bytes);
 }
 
-static bool on_control(arx_fabric *f, const char *body, size_t bytes) {
-  arx_control control;
-  arx_arrival arrival = arx_forward_control_arrived(&f->forward, body, bytes, &control);
-  if (arrival == ARX_FOR_THIS_NODE) arx_flows_control(&f->flows, &control);
-  return arrival != ARX_MALFORMED;
+static void on_control(arx_context *context, const arx_control *control) {
+  arx_flows_control(&fabric_of(context)->flows, control);
 }
 
 static bool on_message(arx_lane *lane, arx_message_type type, const char *body, size_t bytes) {
@@ -31,7 +28,7 @@ static bool on_message(arx_lane *lane, arx_message_type type, const char *body, 
   switch (type) {
     case ARX_MESSAGE_JOIN: return arx_wireup_join(&f->wireup, lane, body, bytes);
     case ARX_MESSAGE_NODE: return arx_wireup_gossip(&f->wireup, lane, body, bytes);
-    case ARX_MESSAGE_CONTROL: return on_control(f, body, bytes);
+    case ARX_MESSAGE_CONTROL: return arx_forward_control_arrived(&f->forward, body, bytes);
     case ARX_MESSAGE_WANT_BULK: arx_forward_grant_bulk(lane); return true;
     case ARX_MESSAGE_DATAGRAM: return arx_forward_datagram_arrived(&f->forward, lane, body, bytes);
     default: return false;
@@ -95,6 +92,7 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
                                        .forget = arx_forward_forget};
   f->wireup.describe = describe;
   f->forward.deliver = on_frame;
+  f->forward.deliver_control = on_control;
   f->forward.deliver_datagram = on_datagram;
 }
 
@@ -191,7 +189,7 @@ bool arx_fabric_try_work(arx_fabric *f, uint64_t now) {
 
 bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
   arx_context *c = &f->context;
-  arx_lock(c);
+  ARX_LOCK_SCOPE(c);
   for (size_t i = 0; i < count; i++) {
     if (ready[i].source == ARX_ON_LANE)
       arx_links_ready(&f->links, ready[i].index);
@@ -210,19 +208,17 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
   }
   bool any = work(f);
   if (ticks && arx_wireup_wants_scan(&f->wireup)) c->host.ask_for_scan();
-  arx_unlock(c);
   return any;
 }
 
 /* ---- Leaving ---- */
 
 void arx_fabric_leave(arx_fabric *f, bool failed) {
-  arx_lock(&f->context);
+  ARX_LOCK_SCOPE(&f->context);
   f->left_at = f->context.now;
   f->lingers = !failed;
   arx_flows_leave(&f->flows);
   arx_wireup_leave(&f->wireup);
-  arx_unlock(&f->context);
 }
 
 /* Others move their flows away as soon as they hear that this node is leaving. It stays only for those
@@ -239,16 +235,13 @@ static uint64_t linger(arx_fabric *f) {
 }
 
 uint64_t arx_fabric_linger(arx_fabric *f) {
-  arx_lock(&f->context);
-  uint64_t wait = linger(f);
-  arx_unlock(&f->context);
-  return wait;
+  ARX_LOCK_SCOPE(&f->context);
+  return linger(f);
 }
 
 void arx_fabric_close(arx_fabric *f) {
-  arx_lock(&f->context);
+  ARX_LOCK_SCOPE(&f->context);
   arx_wireup_stop(&f->wireup);
   while (f->forward.first_arrived) arx_forward_release(arx_forward_take_arrived(&f->forward));
   arx_links_close(&f->links);
-  arx_unlock(&f->context);
 }

@@ -3,9 +3,8 @@
 #include <unistd.h>
 
 #include "transport/common/linux.h"
-#include "transport/progress.h"
-#include "transport/scanner.h"
 #include "transport/state.h"
+#include "transport/threads.h"
 
 static arx_fabric fabric; /* all zero, so that it takes no room in the library */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -13,7 +12,7 @@ static _Atomic pid_t owner; /* set once the fabric runs; a forked child has the 
 
 static void init(void) {
   arx_host host = arx_linux_host;
-  host.ask_for_scan = arx_scanner_ask;
+  host.ask_for_scan = arx_scanner_wake;
   arx_fabric_init(&fabric, &host);
 }
 
@@ -51,14 +50,14 @@ static void at_exit(int status, void *argument) {
   if (owner != getpid() || arx_fabric_is_interrupted()) return;
   arx_fabric_leave(f, status != 0);
   for (uint64_t wait; (wait = arx_fabric_linger(f));) arx_sleep(wait);
-  arx_thread_stop(f);
+  arx_threads_stop(f);
   arx_fabric_close(f);
 }
 
 static arx_status start(arx_fabric *f, arx_error *error) {
   arx_config config;
   if (!arx_config_read(&config, error) && !arx_linux_open(error) && !arx_fabric_open(f, &config, error)) {
-    if (!arx_thread_start(f, error)) {
+    if (!arx_threads_start(f, error)) {
       owner = getpid();
       on_exit(at_exit, f); /* it runs before any library's destructors, and the library is never unloaded */
       return ARX_OK;
@@ -84,7 +83,7 @@ void arx_fabric_wake(void) {
 }
 
 void arx_poller_add(arx_poller *poller) {
-  arx_thread_add_poller(poller);
+  arx_progress_add_poller(poller);
   arx_fabric_wake();
 }
 

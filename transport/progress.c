@@ -1,18 +1,13 @@
-#include "transport/progress.h"
-
+/* The progress thread's loop. */
 #include <sched.h>
 
 #include "transport/common/linux.h"
-#include "transport/scanner.h"
 #include "transport/state.h"
 #include "transport/threads.h"
 
 enum { SPINS_PER_YIELD = 64 };
 #define LOOK_EVERY (200 * ARX_US) /* at the sockets, while spinning */
 #define WARM_NAP (200 * ARX_US)
-
-static pthread_t thread;
-static atomic_bool stopping;
 
 static pthread_mutex_t poller_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int poller_waiters;
@@ -24,7 +19,7 @@ static void lock_pollers(void) {
   atomic_fetch_sub(&poller_waiters, 1);
 }
 
-void arx_thread_add_poller(arx_poller *poller) {
+void arx_progress_add_poller(arx_poller *poller) {
   lock_pollers();
   poller->next = pollers;
   pollers = poller;
@@ -59,12 +54,11 @@ static void rest(arx_context *c, uint64_t now) {
   atomic_store(&c->thread_state, ARX_SPINNING);
 }
 
-static void *run(void *argument) {
-  arx_fabric *f = argument;
+void arx_progress_loop(arx_fabric *f, const _Atomic bool *stopping) {
   arx_context *c = &f->context;
   uint64_t look_at = 0;
   unsigned caller_polls = 0, idle_spins = 0;
-  for (bool busy = false; !atomic_load_explicit(&stopping, memory_order_relaxed);) {
+  for (bool busy = false; !atomic_load_explicit(stopping, memory_order_relaxed);) {
     uint64_t now = arx_now();
     bool hot = !c->config.nap || now < atomic_load_explicit(&c->hot_until, memory_order_relaxed);
     if (!busy && !hot) {
@@ -88,23 +82,4 @@ static void *run(void *argument) {
     idle_spins = busy ? 0 : idle_spins + 1;
     if (hot && (caller_is_polling || idle_spins % SPINS_PER_YIELD == SPINS_PER_YIELD - 1)) sched_yield();
   }
-  return NULL;
-}
-
-arx_status arx_thread_start(arx_fabric *f, arx_error *error) {
-  pthread_t scanner;
-  if (arx_scanner_start(f, &scanner, error)) return error->status;
-  if (arx_thread_create(&thread, "arx-fabric", run, f, error)) {
-    arx_scanner_stop();
-    return error->status;
-  }
-  arx_threads_place(&f->context.config, thread, scanner);
-  return ARX_OK;
-}
-
-void arx_thread_stop(arx_fabric *f) {
-  atomic_store(&stopping, true);
-  f->context.host.wake();
-  pthread_join(thread, NULL);
-  arx_scanner_stop();
 }

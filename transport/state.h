@@ -27,6 +27,11 @@ struct arx_fabric {
   arx_status_service status;
 };
 
+/* Declares `f`, the process's fabric, and holds its lock until the enclosing block ends. */
+#define ARX_LOCK_FABRIC(f)                                                   \
+  arx_fabric *f = arx_the_fabric(); /* NOLINT(bugprone-macro-parentheses) */ \
+  ARX_LOCK_SCOPE(&(f)->context)
+
 /* These two are called with the lock held. The second drops a datagram that finds no room. */
 arx_status arx_fabric_staying(const arx_fabric *f, arx_error *error);
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);

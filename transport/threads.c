@@ -1,13 +1,35 @@
 #include "transport/threads.h"
 
 #include <errno.h>
+#include <semaphore.h>
 #include <signal.h>
 #include <string.h>
 
-#include "transport/common/events.def"
+#include "transport/state.h"
 
-arx_status arx_thread_create(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
-                             arx_error *error) {
+static pthread_t progress, scanner;
+static sem_t scan_wanted;
+static atomic_bool stopping;
+
+static void *run_progress(void *fabric) {
+  arx_progress_loop(fabric, &stopping);
+  return NULL;
+}
+
+static void *run_scanner(void *fabric) {
+  for (;;) {
+    if (sem_wait(&scan_wanted)) continue;
+    while (!sem_trywait(&scan_wanted)) continue; /* one scan serves all requests so far */
+    if (atomic_load(&stopping)) return NULL;
+    arx_error exiting;
+    arx_fabric_rescan(fabric, &exiting);
+  }
+}
+
+void arx_scanner_wake(void) { sem_post(&scan_wanted); }
+
+static arx_status create(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
+                         arx_error *error) {
   sigset_t all, before; /* the host's signals are for the host's threads */
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
@@ -26,7 +48,7 @@ static bool allow_everywhere(pthread_t thread, cpu_set_t *allowed) {
          !pthread_getaffinity_np(thread, sizeof *allowed, allowed);
 }
 
-void arx_threads_place(const arx_config *config, pthread_t progress, pthread_t scanner) {
+static void choose_cores(const arx_config *config) {
   cpu_set_t own, allowed, cores;
   char list[ARX_ERROR_BYTES / 2] = "";
   if (config->inherits_cores || sched_getaffinity(0, sizeof own, &own) ||
@@ -45,4 +67,29 @@ void arx_threads_place(const arx_config *config, pthread_t progress, pthread_t s
   arx_emit(ARX_EVENT(THREAD_PLACED, .cores = list));
   CPU_OR(&cores, &cores, &own); /* so that it finds one on which neither spins */
   pthread_setaffinity_np(scanner, sizeof cores, &cores);
+}
+
+/* Waits for a scan that has begun. */
+static void stop_scanner(void) {
+  atomic_store(&stopping, true);
+  arx_scanner_wake();
+  pthread_join(scanner, NULL);
+}
+
+arx_status arx_threads_start(arx_fabric *f, arx_error *error) {
+  atomic_store(&stopping, false);
+  sem_init(&scan_wanted, 0, 0);
+  if (create(&scanner, "arx-ports", run_scanner, f, error)) return error->status;
+  if (create(&progress, "arx-fabric", run_progress, f, error)) {
+    stop_scanner();
+    return error->status;
+  }
+  choose_cores(&f->context.config);
+  return ARX_OK;
+}
+
+void arx_threads_stop(arx_fabric *f) {
+  stop_scanner();
+  f->context.host.wake();
+  pthread_join(progress, NULL);
 }

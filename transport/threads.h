@@ -1,15 +1,22 @@
-/* Starting the fabric's threads, and putting them on cores. */
+/* The fabric's two threads. These are called without the lock. */
 #ifndef ARX_TRANSPORT_THREADS_H
 #define ARX_TRANSPORT_THREADS_H
 
-#include <pthread.h>
+#include "transport/instance.h"
 
-#include "transport/common/config.h"
+/* ---- threads.c ---- */
 
-arx_status arx_thread_create(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
-                             arx_error *error);
+/* Starts both, and chooses their cores. The caller's own cores do not change. */
+arx_status arx_threads_start(arx_fabric *f, arx_error *error);
+void arx_threads_stop(arx_fabric *f);
 
-/* For the thread that has made these two. Its own cores stay as they are. */
-void arx_threads_place(const arx_config *config, pthread_t progress, pthread_t scanner);
+/* Has the scanner thread read the ports again. That takes milliseconds, which no traffic may wait for. */
+void arx_scanner_wake(void);
+
+/* ---- progress.c ---- */
+
+/* The progress thread's loop. It returns once `stopping` is set and the host's `wake` is called. */
+void arx_progress_loop(arx_fabric *f, const _Atomic bool *stopping);
+void arx_progress_add_poller(arx_poller *poller);
 
 #endif

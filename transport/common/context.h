@@ -45,6 +45,12 @@ typedef struct arx_context {
 void arx_lock(arx_context *c);
 static inline void arx_unlock(arx_context *c) { pthread_mutex_unlock(&c->lock); }
 
+/* Takes the lock, and releases it when the enclosing block ends, by whichever return. */
+static inline void arx_unlock_scope(arx_context **c) { arx_unlock(*c); }
+#define ARX_LOCK_SCOPE(c)                                               \
+  arx_context *locked __attribute__((cleanup(arx_unlock_scope))) = (c); \
+  arx_lock(locked)
+
 /* Has the progress thread run its timers at `when`, or earlier. */
 void arx_remind(arx_context *c, uint64_t when);
 

@@ -2,7 +2,7 @@
 #ifndef ARX_TRANSPORT_COMMON_TYPES_H
 #define ARX_TRANSPORT_COMMON_TYPES_H
 
-#include <stdint.h>
+#include "topology/map.h"
 
 enum {
   ARX_HANDLE_BYTES = 120, /* NCCL's handle has 128, and the net plugin uses the rest */
@@ -10,6 +10,15 @@ enum {
   ARX_MAX_FLOWS = 16384,
   ARX_MAX_MESSAGE = 1 << 30,
 };
+
+/* A node's id and name, and where it can be dialled if its broadcasts do not get through. */
+typedef struct arx_node_address {
+  uint64_t node;
+  char box[ARX_BOX_BYTES];
+  uint64_t box_id;
+  arx_hint hints[ARX_HINTS];
+  uint32_t rdma;
+} arx_node_address;
 
 typedef struct arx_flow arx_flow;
 typedef struct arx_region arx_region;

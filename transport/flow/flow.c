@@ -56,13 +56,13 @@ arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane,
   if (!flow) return NULL;
   flow->state = ARX_FLOW_CONNECTING;
   flow->sends = true;
-  flow->contact = (arx_contact){
-      {.node = handle->node, .box = handle->box}, {handle->hints[0], handle->hints[1]}, handle->rdma};
+  flow->contact =
+      (arx_node_address){handle->node, "", handle->box, {handle->hints[0], handle->hints[1]}, handle->rdma};
   flow->only_lane = lane;
   flow->peer = handle->node;
   flow->peer_index = handle->flow;
   flow->waiting_since = flow->heard_at = flows->context->now;
-  memcpy(flow->contact.who.name, handle->name, sizeof handle->name);
+  memcpy(flow->contact.box, handle->name, sizeof handle->name);
   arx_flow_learn_peer(flow);
   memcpy(flow->token, handle->token, sizeof flow->token);
   arx_remind(flows->context, 0);

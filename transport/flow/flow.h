@@ -91,7 +91,7 @@ struct arx_flow {
   arx_fence fences[ARX_MAX_PATHS];
   uint16_t fence_lanes[ARX_MAX_PATHS];
 
-  arx_contact contact; /* the peer's, which may drop off the map */
+  arx_node_address contact; /* the peer's, which may drop off the map */
   uint64_t peer;
   char peer_name[ARX_BOX_BYTES];
   const void *owner;  /* of an attempt of arx_connect_poll's */

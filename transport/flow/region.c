@@ -81,7 +81,7 @@ bool arx_request_attach(const arx_request *request, const arx_lane *lane) {
 }
 
 void arx_regions_fence(arx_flows *flows) {
-  for (arx_memory *memory; (memory = LIST_FIRST(&flows->links->memories.exposed));) {
+  for (arx_memory *memory; (memory = LIST_FIRST(&flows->links->exposed));) {
     arx_memory_set_exposed(memory, false);
     ARX_EACH_LANE (flows->links, lane) {
       if (lane->state < ARX_CLOSED && arx_memory_on(memory, lane)) give_up(lane);

@@ -7,7 +7,7 @@
 
 void arx_flow_learn_peer(arx_flow *flow) {
   arx_wireup_contact(flow->flows->wireup, flow->peer, &flow->contact);
-  if (flow->contact.who.name[0]) memcpy(flow->peer_name, flow->contact.who.name, sizeof flow->peer_name);
+  if (flow->contact.box[0]) memcpy(flow->peer_name, flow->contact.box, sizeof flow->peer_name);
 }
 
 static void set_failed(arx_flow *flow) {

@@ -19,14 +19,16 @@ void arx_forward_control(arx_forward *forward, arx_control *control) {
   pass_on(forward, control);
 }
 
-arx_arrival arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes,
-                                        arx_control *control) {
-  if (bytes < offsetof(arx_control, text) || bytes > sizeof *control) return ARX_MALFORMED;
-  memcpy(control, data, bytes);
-  if (bytes != offsetof(arx_control, text) + control->text_bytes || !control->from) return ARX_MALFORMED;
-  if (control->to == forward->context->self.node) return ARX_FOR_THIS_NODE;
-  if (control->hops_left-- > 1) pass_on(forward, control);
-  return ARX_PASSED_ON;
+bool arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes) {
+  arx_control control;
+  if (bytes < offsetof(arx_control, text) || bytes > sizeof control) return false;
+  memcpy(&control, data, bytes);
+  if (bytes != offsetof(arx_control, text) + control.text_bytes || !control.from) return false;
+  if (control.to == forward->context->self.node)
+    forward->deliver_control(forward->context, &control);
+  else if (control.hops_left-- > 1)
+    pass_on(forward, &control);
+  return true;
 }
 
 /* Nothing goes to a frozen node, or through one, or its socket's buffer would fill. */

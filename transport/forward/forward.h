@@ -11,6 +11,7 @@ typedef struct arx_forward {
   arx_wireup *wireup;
   /* A frame for this node. A long one that came in a slot joins the list instead. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
+  void (*deliver_control)(arx_context *context, const arx_control *control);
   void (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
                            size_t bytes);
   arx_rx_slot *first_arrived, *last_arrived;
@@ -38,16 +39,12 @@ bool arx_forward_return_credits(arx_forward *forward);
 /* Sends one towards control->to, or drops it if there is no way. */
 void arx_forward_control(arx_forward *forward, arx_control *control);
 
-typedef enum arx_arrival { ARX_MALFORMED, ARX_PASSED_ON, ARX_FOR_THIS_NODE } arx_arrival;
-
-arx_arrival arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes,
-                                        arx_control *control);
-
 /* Sends a datagram from this node, or drops it if there is no route or no room. */
 void arx_forward_datagram(arx_forward *forward, uint64_t to, uint32_t to_client, unsigned service,
                           const void *payload, size_t bytes);
 
-/* Delivers a datagram or passes it on. False if it is malformed. */
+/* Each delivers a message or passes it on. False if it is malformed. */
+bool arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes);
 bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const char *data, size_t bytes);
 
 /* ---- News from below, as in arx_link_callbacks ---- */

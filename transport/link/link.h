@@ -18,7 +18,7 @@ typedef struct arx_links arx_links;
  * Each RDMA lane has a protection domain of its own, and memory is registered with a lane only when
  * that lane needs it. So the hardware refuses a peer any memory that was not meant for it. */
 
-enum { ARX_PINNED_LIMIT = 32 << 20 };
+enum { ARX_PINNED_LIMIT = 32 << 20, ARX_MEMORY_BUCKETS = 8191 };
 
 typedef struct arx_memory {
   arx_links *links;
@@ -33,12 +33,6 @@ typedef struct arx_memory {
 } arx_memory;
 
 typedef LIST_HEAD(, arx_memory) arx_memory_list;
-
-typedef struct arx_memories {
-  arx_memory_list *buckets; /* by a hash of the range and the writer */
-  size_t bucket_count, count;
-  arx_memory_list exposed;
-} arx_memories;
 
 /* A caller's memory. The same range for the same writer gives the same object. NULL: out of memory. */
 arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64_t writer);
@@ -188,7 +182,7 @@ struct arx_links {
   arx_link_callbacks tell;
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
   uint16_t dropped[ARX_MAX_LANES]; /* the lane id of the last lane there that was closed on purpose */
-  arx_memories memories;
+  arx_memory_list exposed;
   uint64_t last_turn;
   uint8_t last_root; /* of the lane that had that turn */
   uint16_t last_lane_id;
@@ -197,6 +191,7 @@ struct arx_links {
   bool missed_flush;   /* in closing the last RDMA lane */
   size_t retired_count;
   arx_retired retired[ARX_MAX_RETIRED];
+  arx_memory_list memories[ARX_MEMORY_BUCKETS]; /* by a hash of the range and the writer */
 };
 
 #define ARX_EACH_LANE(links, lane) \

@@ -7,56 +7,22 @@
 
 enum { PAGE = 64 << 10 /* the largest in use */ };
 
-static arx_memory_list *bucket(const arx_memories *all, const void *start, size_t bytes, uint64_t writer) {
+static arx_memory_list *bucket(arx_links *links, const void *start, size_t bytes, uint64_t writer) {
   const uint64_t key[] = {(uintptr_t)start, bytes, writer};
-  return &all->buckets[arx_hash(key, sizeof key) % all->bucket_count];
-}
-
-static void insert(arx_memories *all, arx_memory *memory) {
-  arx_memory_list *list = bucket(all, memory->start, memory->bytes, memory->writer);
-  LIST_INSERT_HEAD(list, memory, in_bucket);
-}
-
-/* Without memory for the new buckets the old ones stay, which costs only time. */
-static void rehash(arx_memories *all, size_t bucket_count) {
-  arx_memory_list *old = all->buckets, *buckets = calloc(bucket_count, sizeof *buckets);
-  size_t old_count = all->bucket_count;
-  if (!buckets) return;
-  all->buckets = buckets;
-  all->bucket_count = bucket_count;
-  for (size_t i = 0; i < old_count; i++) {
-    for (arx_memory *memory = LIST_FIRST(&old[i]), *next; memory; memory = next) {
-      next = LIST_NEXT(memory, in_bucket);
-      insert(all, memory);
-    }
-  }
-  free(old);
+  return &links->memories[arx_hash(key, sizeof key) % ARX_MEMORY_BUCKETS];
 }
 
 static arx_memory *add(arx_links *links, void *start, size_t bytes, uint64_t writer) {
-  arx_memories *all = &links->memories;
   arx_memory *memory = malloc(sizeof *memory);
-  if (memory && all->count >= all->bucket_count) rehash(all, 2 * all->count + 1);
-  if (!memory || !all->buckets) {
-    free(memory);
-    return NULL;
-  }
+  if (!memory) return NULL;
   *memory = (arx_memory){.links = links, .start = start, .bytes = bytes, .writer = writer, .users = 1};
-  insert(all, memory);
-  all->count++;
+  arx_memory_list *list = bucket(links, start, bytes, writer);
+  LIST_INSERT_HEAD(list, memory, in_bucket);
   return memory;
 }
 
-static void take_out(arx_memories *all, arx_memory *memory) {
-  LIST_REMOVE(memory, in_bucket);
-  if (--all->count) return;
-  free(all->buckets);
-  *all = (arx_memories){0};
-}
-
 arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64_t writer) {
-  const arx_memories *all = &links->memories;
-  arx_memory *memory = all->count ? LIST_FIRST(bucket(all, start, bytes, writer)) : NULL;
+  arx_memory *memory = LIST_FIRST(bucket(links, start, bytes, writer));
   for (; memory; memory = LIST_NEXT(memory, in_bucket)) {
     if (memory->own || memory->start != start || memory->bytes != bytes || memory->writer != writer) continue;
     memory->users++;
@@ -66,7 +32,7 @@ arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64
 }
 
 void arx_memory_set_exposed(arx_memory *memory, bool exposed) {
-  if (exposed && !memory->exposed) LIST_INSERT_HEAD(&memory->links->memories.exposed, memory, in_exposed);
+  if (exposed && !memory->exposed) LIST_INSERT_HEAD(&memory->links->exposed, memory, in_exposed);
   if (!exposed && memory->exposed) LIST_REMOVE(memory, in_exposed);
   memory->exposed = exposed;
 }
@@ -93,7 +59,7 @@ void arx_memory_release(arx_memory *memory) {
   if (!memory || --memory->users) return;
   for (size_t i = 0; i < ARX_MAX_LANES; i++) detach(memory, i);
   arx_memory_set_exposed(memory, false);
-  take_out(&memory->links->memories, memory);
+  LIST_REMOVE(memory, in_bucket);
   if (memory->counted) memory->links->context->counters.pinned_bytes -= memory->bytes;
   if (memory->own) munmap(memory->start, memory->bytes);
   free(memory);
@@ -122,9 +88,9 @@ arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error
 }
 
 void arx_memory_detach_all(const arx_lane *lane) {
-  const arx_memories *all = &lane->links->memories;
-  for (size_t i = 0; i < all->bucket_count; i++) {
-    for (arx_memory *memory = LIST_FIRST(&all->buckets[i]); memory; memory = LIST_NEXT(memory, in_bucket))
+  for (size_t i = 0; i < ARX_MEMORY_BUCKETS; i++) {
+    for (arx_memory *memory = LIST_FIRST(&lane->links->memories[i]); memory;
+         memory = LIST_NEXT(memory, in_bucket))
       detach(memory, lane->id % ARX_MAX_LANES);
   }
 }

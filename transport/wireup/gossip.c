@@ -22,14 +22,6 @@ bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
   return account && account->flags & ARX_NODE_LEAVING;
 }
 
-arx_identity arx_identity_of(const arx_wireup *w, const arx_node *account) {
-  arx_identity identity = w->context->self;
-  identity.node = account->id;
-  identity.box = account->box;
-  memcpy(identity.name, account->name, sizeof identity.name);
-  return identity;
-}
-
 void arx_introduce_soon(arx_wireup *w, uint64_t node) {
   for (int i = 1; i < w->map.count; i++) {
     if (node && w->map.nodes[i].id != node) continue;

@@ -69,7 +69,6 @@ void arx_gossip_tick(arx_wireup *w);
 /* The account of the node, or NULL. */
 const arx_node *arx_gossip_account(const arx_wireup *w, uint64_t node);
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node);
-arx_identity arx_identity_of(const arx_wireup *w, const arx_node *account);
 
 /* Has the node's ports held against this one's soon; with 0, every node's. */
 void arx_introduce_soon(arx_wireup *w, uint64_t node);

@@ -23,7 +23,8 @@ static bool is_a_boxs(const arx_map *map, const arx_address *gateway) {
 static void introduce(arx_wireup *w, const arx_port_sockets *sockets, const arx_node *node,
                       const arx_port *far) {
   arx_context *c = w->context;
-  arx_hello hello = {arx_identity_of(w, node), *far, node->tcp_port, node->hints[0]};
+  arx_hello hello = {{.node = node->id, .box = node->box}, *far, node->tcp_port, node->hints[0]};
+  memcpy(hello.from.name, node->name, sizeof hello.from.name);
   /* Any two ports have a link-local subnet in common, which says nothing. Those addresses come last. */
   while (is_routable(&sockets->port) && is_routable(far) &&
          arx_address_is_link_local(&hello.port.addresses[hello.port.address_count - 1]))

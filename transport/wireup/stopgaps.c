@@ -10,15 +10,17 @@ static arx_search *search_for(const arx_wireup *w, uint64_t node) {
   return &w->discovery->searches[node / 2 % ARX_SEARCHES];
 }
 
-static void dial_hint(arx_wireup *w, arx_search *search, const arx_contact *contact) {
+static void dial_hint(arx_wireup *w, arx_search *search, const arx_node_address *contact) {
   arx_context *c = w->context;
   unsigned rounds = search->tries / ARX_HINTS < MOST_DOUBLINGS ? search->tries / ARX_HINTS : MOST_DOUBLINGS;
-  arx_dial dial = {.peer = contact->who,
-                   .kind = contact->who.box == c->self.box  ? ARX_LANE_SAME_BOX
+  arx_dial dial = {.peer = {.node = contact->node, .box = contact->box_id},
+                   .kind = contact->box_id == c->self.box   ? ARX_LANE_SAME_BOX
                            : w->ports.rdma && contact->rdma ? ARX_LANE_INTRODUCTION
                                                             : ARX_LANE_TCP,
                    .to = contact->hints[contact->hints[1].tcp_port ? search->tries % ARX_HINTS : 0],
                    .connect_timeout = ARX_PATIENCE << rounds};
+  memcpy(dial.peer.name, contact->box, sizeof dial.peer.name);
+  arx_clean_name(dial.peer.name, sizeof dial.peer.name);
   memcpy(dial.peer_address.bytes, dial.to.address, sizeof dial.to.address);
   if (dial.kind != ARX_LANE_SAME_BOX && !dial.to.tcp_port) return;
   search->tries++;
@@ -27,20 +29,21 @@ static void dial_hint(arx_wireup *w, arx_search *search, const arx_contact *cont
   if (lane) lane->seeks = true;
 }
 
-bool arx_wireup_contact(const arx_wireup *w, uint64_t node, arx_contact *contact) {
+bool arx_wireup_contact(const arx_wireup *w, uint64_t node, arx_node_address *contact) {
   const arx_node *account = arx_gossip_account(w, node);
-  if (account)
-    *contact = (arx_contact){
-        arx_identity_of(w, account), {account->hints[0], account->hints[1]}, account->flags & ARX_NODE_RDMA};
-  return account != NULL;
+  if (!account) return false;
+  *contact = (arx_node_address){
+      node, "", account->box, {account->hints[0], account->hints[1]}, account->flags & ARX_NODE_RDMA};
+  memcpy(contact->box, account->name, sizeof contact->box);
+  return true;
 }
 
-void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_contact *contact) {
+void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_node_address *contact) {
   if (!w->discovery || w->context->now < search_for(w, node)->again_at) return;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == node && (lane->state == ARX_UP || lane->seeks)) return;
   }
-  arx_contact newer;
+  arx_node_address newer;
   if (arx_wireup_contact(w, node, &newer)) contact = &newer;
   if (contact) dial_hint(w, search_for(w, node), contact);
 }
@@ -69,7 +72,7 @@ void arx_stopgaps_retire(arx_wireup *w) {
   }
 }
 
-bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_contact *contact) {
+bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_node_address *contact) {
   arx_liveness liveness = standing_of(w, node);
   if (liveness == ARX_FROZEN || liveness == ARX_BEHIND_FROZEN) return true;
   if (liveness != ARX_LIVE) arx_wireup_seek(w, node, contact);

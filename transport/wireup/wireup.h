@@ -94,24 +94,18 @@ bool arx_wireup_cut_off(const arx_wireup *w, uint64_t since);
 
 /* ---- Nodes with no route ---- */
 
-typedef struct arx_contact {
-  arx_identity who;
-  arx_hint hints[ARX_HINTS];
-  bool rdma;
-} arx_contact;
-
 /* False if the node is not on the map. */
-bool arx_wireup_contact(const arx_wireup *w, uint64_t node, arx_contact *contact);
+bool arx_wireup_contact(const arx_wireup *w, uint64_t node, arx_node_address *contact);
 
 #define ARX_BROADCAST_GRACE (200 * ARX_MS) /* before a node is sought */
 
 /* Dials the node where its account says, or else the contact, which may be NULL. Between RDMA nodes that
  * makes an introduction, and otherwise a lane for data. It does nothing if asked again soon. */
-void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_contact *contact);
+void arx_wireup_seek(arx_wireup *w, uint64_t node, const arx_node_address *contact);
 
 /* Whether the node is frozen, or the only way to it is. Where the map cannot tell, it seeks the node, so that
  * a later call can. */
-bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_contact *contact);
+bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_node_address *contact);
 
 /* A lane by which a last word can get there all the same, or NULL. */
 arx_lane *arx_wireup_last_resort(const arx_wireup *w, uint64_t node);
