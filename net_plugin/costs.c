@@ -11,17 +11,17 @@
 #include "net_plugin/vote.h"
 
 /* Three boxes are all neighbours. Past eight ranks, NCCL keeps fp8 on trees for their precision. */
-enum { LEAST_RANKS = 4, MOST_RANKS = 8 };
-static_assert((int)MOST_RANKS <= (int)ARX_MAX_VOTERS, "every rank votes");
+enum { MIN_RANKS = 4, MAX_RANKS = 8 };
+static_assert((int)MAX_RANKS <= (int)ARX_MAX_VOTERS, "every rank votes");
 
-#define EARLY_COUNT (500 * ARX_MS)
+#define COUNT_AT_INIT (500 * ARX_MS)
 
-typedef struct cabling {
+typedef struct ring_state {
   arx_vote vote;
   bool known, is_ring;
-} cabling;
+} ring_state;
 
-static arx_status count_votes(cabling *self, uint64_t deadline, arx_error *error) {
+static arx_status count_votes(ring_state *self, uint64_t deadline, arx_error *error) {
   arx_status status;
   while ((status = arx_vote_count(&self->vote, &self->is_ring, error)) == ARX_AGAIN && arx_now() < deadline)
     arx_sleep(ARX_MS);
@@ -34,23 +34,24 @@ static nccl_result init(void **context, uint64_t comm_id, size_t ranks, size_t n
                         void *nvlink_domains, void *constants) {
   (void)logger, (void)nvlink_domains, (void)constants;
   *context = NULL;
-  if (ranks != nodes || ranks < LEAST_RANKS || ranks > MOST_RANKS || !plugin_in_use()) return NCCL_SUCCESS;
-  cabling *self = *context = calloc(1, sizeof *self);
+  if (ranks != nodes || ranks < MIN_RANKS || ranks > MAX_RANKS || !plugin_in_use()) return NCCL_SUCCESS;
+  ring_state *self = *context = calloc(1, sizeof *self);
   if (!self) return NCCL_SUCCESS; /* a rank that does not vote makes it a no for all */
   arx_vote_open(&self->vote, comm_id, ranks);
   while (!arx_vote_cast(&self->vote)) arx_sleep(ARX_MS);
-  /* Now, while all ranks are there. But one that makes no call may be gone before its vote has arrived. */
+  /* Counts now, while all ranks are alive. The wait is short, since a rank that makes no call may exit before
+   * its vote has arrived. */
   arx_error ignored;
-  count_votes(self, arx_now() + EARLY_COUNT, &ignored);
+  count_votes(self, arx_now() + COUNT_AT_INIT, &ignored);
   return NCCL_SUCCESS;
 }
 
-/* With its relays, a tree crosses as many cables in turn as the Ring algorithm does, and takes the whole
- * message over each. A cost below 0 means that the user or NCCL has ruled that choice out. */
+/* On a ring, a tree with its relays crosses as many cables in sequence as the Ring algorithm does, and sends
+ * the whole message over each. A cost below 0 means that the user or NCCL has ruled that choice out. */
 static nccl_result choose(void *context, int collective, size_t bytes, int pipelined, float *costs,
                           int algorithms, int protocols, int registered, int *channels) {
   (void)collective, (void)bytes, (void)pipelined, (void)algorithms, (void)registered, (void)channels;
-  cabling *self = context;
+  ring_state *self = context;
   for (int protocol = 0; self && protocol < protocols; protocol++) {
     float *tree = &costs[NCCL_TREE * protocols + protocol], ring = costs[NCCL_RING * protocols + protocol];
     if (*tree < 0 || ring < 0) continue;
@@ -65,7 +66,7 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
 }
 
 static nccl_result finalize(void *context) {
-  cabling *self = context;
+  ring_state *self = context;
   if (self) arx_vote_close(&self->vote);
   free(self);
   return NCCL_SUCCESS;

@@ -55,13 +55,14 @@ void arx_map_remove(arx_map *map, int index) {
   map->liveness[index] = map->liveness[map->count];
 }
 
-/* Outward from this process. A frozen node's account is old, so only a live one can say who is frozen. */
+/* A search outward from this process. A frozen node's record is stale, so only a live node's can say who is
+ * frozen. */
 static void find_liveness(arx_map *map) {
   arx_liveness *liveness = map->liveness;
   for (int i = 1; i < map->count; i++)
     if (liveness[i] > ARX_GONE) liveness[i] = ARX_GONE;
   liveness[0] = ARX_LIVE;
-  int queue[3 * ARX_MAX_NODES] = {0}; /* a node enters it each time that it rises */
+  int queue[3 * ARX_MAX_NODES] = {0}; /* a node is queued each time its liveness improves */
   for (int next = 0, count = 1; next < count; next++) {
     int near = queue[next];
     for (size_t e = 0; e < map->nodes[near].edge_count; e++) {

@@ -1,4 +1,4 @@
-/* What this process knows of the fabric: every node's own account of its lanes.
+/* What this process knows of the fabric: every node's link-state record, which lists that node's lanes.
  *
  * A node is a process. A lane counts only when both of its ends list it. */
 #ifndef ARX_TOPOLOGY_MAP_H
@@ -16,8 +16,8 @@ typedef enum arx_lane_kind {
   ARX_LANE_RDMA,
   ARX_LANE_TCP,
   ARX_LANE_SAME_BOX,
-  ARX_LANE_KINDS,                         /* that are on the map, and carry data */
-  ARX_LANE_INTRODUCTION = ARX_LANE_KINDS, /* a socket between two RDMA nodes that have no route */
+  ARX_LANE_KINDS,                        /* the kinds above are on the map, and carry data */
+  ARX_LANE_GOSSIP_ONLY = ARX_LANE_KINDS, /* a socket between two RDMA nodes that have no route */
 } arx_lane_kind;
 
 enum {
@@ -28,20 +28,20 @@ enum {
 };
 #define ARX_NODE_SERVES(service) (256U << (service)) /* it receives that service's datagrams */
 
-/* Where a node listens, for peers that its broadcasts do not reach. */
+/* A hint: an IP address and TCP port at which a node listens, for peers that its broadcasts do not reach. */
 typedef struct arx_hint {
   uint8_t address[16];
   uint16_t tcp_port; /* 0: none */
 } arx_hint;
 
-/* One end of a lane. A lane id names the lane at one node, and is not used again for a long time. */
+/* One end of a lane. Each node numbers its own lanes, and does not use an id again for a long time. */
 typedef struct arx_edge {
   uint64_t peer;
   uint16_t lane_id, peer_lane_id;
   uint8_t kind, root;
   uint16_t mtu;
   char device[ARX_NAME_BYTES];
-  uint8_t stalled, unused[7]; /* the peer's kernel answers, and the peer does not */
+  uint8_t stalled, unused[7]; /* stalled: the peer is frozen */
 } arx_edge;
 
 /* A value that a node publishes with its record (transport/attributes.h). The id of an unused one is 0. */
@@ -50,7 +50,7 @@ typedef struct arx_attribute {
 } arx_attribute;
 enum { ARX_MAX_ATTRIBUTES = 64 };
 
-/* It crosses the wire, cut off after its last edge. */
+/* A node's link-state record. It crosses the wire, cut off after its last edge. */
 typedef struct arx_node {
   uint64_t id, box, version;
   char name[ARX_BOX_BYTES];
@@ -65,11 +65,11 @@ typedef struct arx_node {
 } arx_node;
 static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 4528, "arx_node crosses the wire");
 
-/* How a node stands to this process, from worst to best. */
+/* Whether a node is reachable and running, from worst to best. */
 typedef enum arx_liveness {
   ARX_UNREACHED, /* no lanes have led to it yet */
-  ARX_GONE,      /* none do any more */
-  ARX_DOUBTFUL,  /* as the next, but a live node has lost its lanes to it, so it may have died */
+  ARX_GONE,      /* it was reachable, and no longer is */
+  ARX_DOUBTFUL,  /* ARX_BEHIND_FROZEN, but a live node has lost its lanes to it, so it may have died */
   ARX_BEHIND_FROZEN,
   ARX_FROZEN,
   ARX_LIVE,
@@ -94,10 +94,10 @@ static inline bool arx_is_mtu(uint32_t bytes) {
   return bytes >= 256 && bytes <= 4096 && !(bytes & (bytes - 1));
 }
 
-/* Checks an account from the wire and copies it. */
+/* Checks a record from the wire and copies it. */
 bool arx_node_parse(const void *data, size_t bytes, arx_node *node);
 
-/* Whether two accounts say the same of routes, whatever their versions. */
+/* Whether two records are the same as far as routes are concerned, whatever their versions. */
 bool arx_node_same(const arx_node *a, const arx_node *b);
 
 const arx_edge *arx_node_edge(const arx_node *node, uint16_t lane_id);

@@ -30,12 +30,13 @@ static void measure(const arx_map *map, int target, int cost[ARX_MAX_NODES]) {
   }
 }
 
-/* The neighbour with the lowest id that lies on a cheapest way and is not on the box of node `shun`. */
-static int next_node(const arx_map *map, const int *cost, int from, int target, int shun) {
+/* The neighbour with the lowest id that lies on a cheapest path and is not on the box of node `avoid`. */
+static int next_node(const arx_map *map, const int *cost, int from, int target, int avoid) {
   int best = ARX_NO_NODE;
   for (size_t e = 0; e < map->nodes[from].edge_count; e++) {
     int far = (int)map->far_end[from][e];
-    if (far == ARX_NO_NODE || (shun != ARX_NO_NODE && map->nodes[far].box == map->nodes[shun].box)) continue;
+    if (far == ARX_NO_NODE || (avoid != ARX_NO_NODE && map->nodes[far].box == map->nodes[avoid].box))
+      continue;
     if (cost[far] + entry_cost(map, far, target) + edge_cost(&map->nodes[from].edges[e]) != cost[from])
       continue;
     if (best == ARX_NO_NODE || map->nodes[far].id < map->nodes[best].id) best = far;
@@ -84,7 +85,7 @@ static void add_paths(arx_route *route, const hop *hops, int hop_count, int widt
   route->direct = hop_count == 1 && !route->tcp;
 }
 
-static void add_way(const arx_map *map, const int *cost, int first, int target, arx_route *route) {
+static void add_route_via(const arx_map *map, const int *cost, int first, int target, arx_route *route) {
   hop hops[ARX_MAX_HOPS];
   int nodes[ARX_MAX_HOPS], count = 0, width = 1;
   for (int from = 0, to = first; from != target;
@@ -110,9 +111,9 @@ void arx_route_find(const arx_map *map, int target, arx_route *route) {
   measure(map, target, cost);
   if (cost[0] == FAR) return;
   int first = next_node(map, cost, 0, target, ARX_NO_NODE);
-  add_way(map, cost, first, target, route);
+  add_route_via(map, cost, first, target, route);
   int second = first == target ? ARX_NO_NODE : next_node(map, cost, 0, target, first);
-  if (second != ARX_NO_NODE && second != target) add_way(map, cost, second, target, route);
+  if (second != ARX_NO_NODE && second != target) add_route_via(map, cost, second, target, route);
 }
 
 const arx_edge *arx_route_first_lane(const arx_map *map, int target) {

@@ -10,7 +10,7 @@ extern "C" {
 
 enum { ARX_MAX_HOPS = 15, ARX_MAX_PATHS = 4 };
 
-/* The lane to take at each node on the way, by that node's lane_id. */
+/* The lane to take at each node on the way, by that node's id for it. */
 typedef struct arx_path {
   uint16_t hops;
   uint16_t lane_ids[ARX_MAX_HOPS];
@@ -18,7 +18,7 @@ typedef struct arx_path {
 
 /* Unused members are zero, so two routes compare with arx_route_equal. */
 typedef struct arx_route {
-  uint16_t path_count; /* 0: there is no way */
+  uint16_t path_count; /* 0: the node is unreachable */
   uint16_t direct;     /* every path is one RDMA lane */
   uint16_t tcp;        /* some hop is not RDMA */
   uint16_t relay_count;
@@ -41,8 +41,8 @@ void arx_route_over_lane(const arx_map *map, uint16_t lane_id, arx_route *route)
 
 bool arx_route_equal(const arx_route *a, const arx_route *b);
 
-/* Whether a node that stays routes through this one, or two busy ones have no way to each other
- * except through leaving nodes. */
+/* Whether this node must stay on as a relay: a node that is not leaving routes through it, or two busy nodes
+ * can reach each other only through leaving ones. */
 bool arx_relay_needed(const arx_map *map);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* The calls on flows: each takes the lock and hands over to the part that does the work. */
+/* The public calls on flows. Each takes the lock and calls the flow layer. */
 #include "transport/fabric.h"
 
 #include <string.h>
@@ -11,7 +11,7 @@ arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *
   *flow = NULL;
   if (arx_fabric_running(error)) return error->status;
   ARX_LOCK_FABRIC(f);
-  if (arx_fabric_staying(f, error) || !(*flow = arx_flow_listen(&f->flows, flags, &made, error)))
+  if (arx_fabric_check_not_exiting(f, error) || !(*flow = arx_flow_listen(&f->flows, flags, &made, error)))
     return error->status;
   memcpy(handle, &made, sizeof made);
   return ARX_OK;
@@ -42,7 +42,7 @@ arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_e
   *flow = NULL;
   if (read_handle(handle, &far, error)) return error->status;
   ARX_LOCK_FABRIC(f);
-  if (!arx_fabric_staying(f, error)) *flow = arx_flow_connect(&f->flows, &far, lane, error);
+  if (!arx_fabric_check_not_exiting(f, error)) *flow = arx_flow_connect(&f->flows, &far, lane, error);
   return *flow ? ARX_OK : error->status;
 }
 
@@ -50,7 +50,7 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {
   return arx_connect_over(handle, -1, flow, error);
 }
 
-/* Until it is put back, nothing else can close the attempt. */
+/* Finds the flow that an earlier poll began. Clearing `polled_at` keeps other threads from closing it. */
 static arx_flow *take_attempt(const arx_handle *handle) {
   ARX_LOCK_FABRIC(f);
   arx_flow *flow = handle->attempt ? f->flows.at[(handle->attempt - 1) % ARX_MAX_FLOWS] : NULL;
@@ -69,7 +69,8 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
     return arx_fail(
         error,
         far.failed > ARX_AGAIN && far.failed <= ARX_ERROR_ABORTED ? (arx_status)far.failed : ARX_ERROR_USAGE,
-        "an earlier attempt to connect to %s with this handle has failed, and a handle serves only one; "
+        "an earlier attempt to connect to %s with this handle has failed, and a handle is good for one "
+        "attempt; "
         "listen again",
         far.name);
   }
@@ -104,14 +105,14 @@ void arx_connect_abandon(const void *owner, const arx_error *reason) {
 
 arx_status arx_flow_ready(arx_flow *flow) {
   arx_fabric *f = arx_the_fabric();
-  bool met = atomic_load_explicit(&flow->met, memory_order_acquire);
-  if (met && atomic_load_explicit(&f->announced, memory_order_relaxed)) return ARX_OK;
+  bool connected = atomic_load_explicit(&flow->connected, memory_order_acquire);
+  if (connected && atomic_load_explicit(&f->announced, memory_order_relaxed)) return ARX_OK;
   ARX_LOCK_SCOPE(&f->context);
   if (!flow->waiting_since) flow->waiting_since = f->context.now;
-  met = atomic_load_explicit(&flow->met, memory_order_relaxed);
-  if (met && !atomic_exchange(&f->announced, true)) arx_announce(&f->wireup);
+  connected = atomic_load_explicit(&flow->connected, memory_order_relaxed);
+  if (connected && !atomic_exchange(&f->announced, true)) arx_announce(&f->wireup);
   arx_status status = arx_flow_failed(flow) ? flow->error.status : ARX_AGAIN;
-  return met ? ARX_OK : status;
+  return connected ? ARX_OK : status;
 }
 
 const arx_error *arx_flow_error(const arx_flow *flow) { return &flow->error; }
@@ -125,10 +126,10 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
   arx_flow_cancel(flow, reason, lost);
 }
 
-void arx_flow_set_lane_offset(arx_flow *flow, unsigned place) {
+void arx_flow_set_lane_offset(arx_flow *flow, unsigned lane_offset) {
   ARX_LOCK_SCOPE(flow->context);
-  flow->in_step = true;
-  flow->place = place;
+  flow->has_lane_offset = true;
+  flow->lane_offset = lane_offset;
 }
 
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost) {
@@ -173,8 +174,6 @@ arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *reg
 void arx_await(arx_request *request) {
   atomic_store_explicit(&request->flow->awaited, request->sequence + 1, memory_order_relaxed);
 }
-
-void arx_await_none(arx_flow *flow) { atomic_store_explicit(&flow->awaited, 0, memory_order_relaxed); }
 
 arx_status arx_test(arx_request *request, size_t *bytes) {
   arx_flow *flow = request->flow;

@@ -17,25 +17,25 @@ extern "C" {
 
 /* ---- The process ---- */
 
-/* Repeatable. Later calls read the devices afresh. */
+/* May be called again, which reads the devices again. */
 arx_status arx_fabric_start(arx_error *error);
 
-/* Counts a communicator in (+1) or out (-1). While a process has one, or a flow, its neighbours do not
- * exit at once if that would cut it off. */
+/* Call with +1 for each new communicator, and -1 when it ends. While a process has a communicator or a flow,
+ * an exiting neighbour that is its only route stays on as a relay. */
 void arx_fabric_add_users(int change);
 
-/* For exit handlers. Whether a signal handler has called exit on a thread that was inside the fabric, after
- * which no other call is safe. That takes two seconds to find out. */
+/* For exit handlers. True if a signal handler called exit on a thread that held one of the fabric's locks, in
+ * which case no other call is safe. It then blocks for two seconds. */
 bool arx_fabric_is_interrupted(void);
 
-/* The random number that names this process on the fabric. */
+/* This process's node id, which is random. */
 uint64_t arx_fabric_node(void);
 
 arx_node_address arx_fabric_address(void);
 
 /* Blocks until the lanes to this box's neighbours are up and all those processes can be reached, for at most
  * ARX_TIMEOUT_S; or ARX_ACCEPT_TIMEOUT_S while one is frozen. */
-arx_status arx_fabric_wait_for_peers(const arx_node_address *cards, size_t count, arx_error *error);
+arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count, arx_error *error);
 
 typedef struct arx_reach {
   int hops;                /* on the best route; 0 when there is none */
@@ -51,7 +51,7 @@ void arx_fabric_map(arx_map *map);
 /* For a caller that waits for other nodes without blocking. Times are in nanoseconds. */
 typedef struct arx_wait_state {
   uint64_t now, lane_timeout; /* the fabric's clock, and ARX_LANE_TIMEOUT_MS */
-  bool settled;               /* every neighbour heard so far has had its first chance of a lane */
+  bool settled;               /* no first attempt at a lane is still under way */
 } arx_wait_state;
 
 arx_wait_state arx_fabric_wait_state(void);
@@ -70,14 +70,15 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
  */
 arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_error *error);
 
-/* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile: the
- * attempt is noted in `handle`, and `*flow` is set only with ARX_OK. `*lost` is arx_flow_is_lost of an
- * attempt that failed, after which every call with that handle fails at once. One that is no longer polled
- * ends with arx_connect_abandon of its `owner`, or after ARX_ACCEPT_TIMEOUT_S. */
+/* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile. The attempt's
+ * state is kept in `handle`, and `*flow` is set only with ARX_OK. On failure `*lost` is as arx_flow_is_lost,
+ * and every later call with that handle fails at once. An attempt that is no longer polled is closed by
+ * arx_connect_abandon for its `owner`, or after ARX_ACCEPT_TIMEOUT_S. */
 arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error);
 void arx_connect_abandon(const void *owner, const arx_error *reason);
 
-/* ARX_AGAIN until the two ends have met, which takes no call at the other end. Every wait has a limit. */
+/* ARX_AGAIN until the two ends are connected. The other end need not make any call for that. The wait has a
+ * time limit. */
 arx_status arx_flow_ready(arx_flow *flow);
 
 /* Why a call on this flow failed. The fabric does not log it: that is the caller's to do, once. */
@@ -86,7 +87,7 @@ const arx_error *arx_flow_error(const arx_flow *flow);
 /* Whether it failed because some process has ended or is out of reach, and not because it was closed. */
 bool arx_flow_is_lost(const arx_flow *flow);
 
-/* Of a flow that has failed. */
+/* Only for a flow that has failed. */
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow);
 
 /* From any thread: fails the flow at both ends, where arx_flow_is_lost gives `lost`. It must still be closed.
@@ -100,10 +101,10 @@ void arx_connect_abort(const void *owner, const arx_error *reason, bool lost);
  * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */
 void arx_flow_close(arx_flow *flow, const arx_error *reason);
 
-/* Short messages take turns at the PCIe roots with all others of their process. From now on, this flow's go
- * by `place` and their number alone. So flows that move in step stay spread over the roots of their sender,
- * and of their receiver, if half of them have odd places. */
-void arx_flow_set_lane_offset(arx_flow *flow, unsigned place);
+/* By default a process alternates all its short messages between its PCIe roots. After this call, message n
+ * of this flow uses a root chosen by n + `lane_offset` alone. Flows that send in lockstep then stay spread
+ * over the roots at both ends, if half of them have odd offsets. */
+void arx_flow_set_lane_offset(arx_flow *flow, unsigned lane_offset);
 
 /* Makes host memory usable for this flow's messages. Only this flow's sender can write to it, and only
  * if `flow` receives. Flows that register the same range share the work. */
@@ -125,20 +126,17 @@ arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *reg
 arx_status arx_test(arx_request *request, size_t *bytes);
 arx_flow *arx_request_flow(const arx_request *request);
 
-/* On a preposted flow: somebody now waits for this receive. It takes no lock. */
+/* For a flow with ARX_FLOW_PREPOSTED: starts the time limit on this receive. It takes no lock. */
 void arx_await(arx_request *request);
 
-/* Takes that back. */
-void arx_await_none(arx_flow *flow);
-
-/* Does the fabric's pending work on this thread, unless another thread is at it. */
+/* Does the fabric's pending work on this thread, unless another thread is doing it. */
 void arx_progress(void);
 
 /* ---- Work for the progress thread ---- */
 
-/* Called over and over on the progress thread, between rounds of arx_progress, with no lock held that
- * the functions above need. It must not block. It returns whether it did or awaits something: then the
- * thread spins for ARX_IDLE_SPIN_MS more, after which it polls every ARX_IDLE_NAP_US. */
+/* Called in a loop on the progress thread, without the fabric's lock. It must not block. It returns true if
+ * it did work or expects some: the thread then spins for ARX_IDLE_SPIN_MS more, and after that polls every
+ * ARX_IDLE_NAP_US. */
 typedef struct arx_poller {
   bool (*poll)(struct arx_poller *self, uint64_t now);
   struct arx_poller *next; /* the fabric's */
@@ -149,7 +147,8 @@ void arx_poller_add(arx_poller *poller);
 /* Once it returns, the poller is not running and never will. Not to be called from a poller. */
 void arx_poller_remove(arx_poller *poller);
 
-/* Work is coming: ends the progress thread's nap. One atomic load when it is spinning already. */
+/* Wakes the progress thread, because work is coming. It costs one atomic load if the thread is spinning
+ * already. */
 void arx_fabric_wake(void);
 
 /* ---- For `arx status` ---- */

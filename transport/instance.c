@@ -4,10 +4,11 @@
 
 #include "transport/state.h"
 
-/* The most that an exit waits to tell peers, or that a failed one waits at all. */
+/* The longest that an exit waits to notify its peers. An exit with a failure status waits no longer than
+ * this. */
 #define HAND_OVER ARX_SECOND
 
-/* ---- What each layer tells those above ---- */
+/* ---- Callbacks from each layer to those above ---- */
 
 static arx_fabric *fabric_of(const arx_context *context) { return (arx_fabric *)context; }
 
@@ -66,7 +67,7 @@ static void on_frame(arx_context *context, const arx_frame *frame, const char *b
 
 static void describe(const arx_context *context, arx_node *node) {
   const arx_fabric *f = fabric_of(context);
-  if (f->holds > 0) node->flags |= ARX_NODE_BUSY;
+  if (f->users > 0) node->flags |= ARX_NODE_BUSY;
   for (unsigned service = 0; service < ARX_SERVICES; service++)
     if (f->queues[service]) node->flags |= ARX_NODE_SERVES(service);
   memcpy(node->attributes, f->attributes, sizeof node->attributes);
@@ -81,15 +82,15 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
   f->wireup.links = f->forward.links = f->flows.links = &f->links;
   f->forward.wireup = f->flows.wireup = &f->wireup;
   f->flows.forward = f->status.forward = &f->forward;
-  f->links.tell = (arx_link_callbacks){.frame = arx_forward_frame,
-                                       .write = on_write,
-                                       .finished = on_finished,
-                                       .message = on_message,
-                                       .opened = on_opened,
-                                       .up = on_up,
-                                       .stalled = on_stalled,
-                                       .closed = on_closed,
-                                       .forget = arx_forward_forget};
+  f->links.callbacks = (arx_link_callbacks){.frame = arx_forward_frame,
+                                            .write = on_write,
+                                            .finished = on_finished,
+                                            .message = on_message,
+                                            .opened = on_opened,
+                                            .up = on_up,
+                                            .stalled = on_stalled,
+                                            .closed = on_closed,
+                                            .forget = arx_forward_forget};
   f->wireup.describe = describe;
   f->forward.deliver = on_frame;
   f->forward.deliver_control = on_control;
@@ -104,7 +105,7 @@ static arx_status start(arx_fabric *f, const arx_ports *ports, arx_error *error)
   snprintf(c->self.name, sizeof c->self.name, "%s", c->host.box_name());
   if (!c->host.random(&c->self.node, sizeof c->self.node))
     return arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
-  c->self.node |= 1; /* 0 is nobody */
+  c->self.node |= 1; /* an id of 0 means no node */
   if (arx_wireup_start(&f->wireup, error)) return error->status;
   arx_wireup_update(&f->wireup, ports);
   return ARX_OK;
@@ -128,7 +129,7 @@ arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *e
   return ARX_OK;
 }
 
-arx_status arx_fabric_staying(const arx_fabric *f, arx_error *error) {
+arx_status arx_fabric_check_not_exiting(const arx_fabric *f, arx_error *error) {
   return f->wireup.leaving ? arx_fail(error, ARX_ERROR_ABORTED, "the process is exiting") : ARX_OK;
 }
 
@@ -141,7 +142,7 @@ static arx_link_choice link_to_look_for(const arx_fabric *f) {
   return f->flows.all || relays ? ARX_LINK_TCP : ARX_LINK_BEST;
 }
 
-/* It lets go of the lock while it reads, so a reading can be overtaken by a later one. */
+/* The scan runs without the lock, so a later scan can finish first. The older result is then dropped. */
 arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
   arx_ports ports;
   arx_error device_is_gone;
@@ -155,14 +156,14 @@ arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
     f->scan_taken = scan;
     arx_wireup_update(&f->wireup, &ports);
   }
-  arx_status status = arx_fabric_staying(f, error);
+  arx_status status = arx_fabric_check_not_exiting(f, error);
   arx_unlock(&f->context);
   return status;
 }
 
 /* ---- Running ---- */
 
-/* It may let go of the lock for a while. */
+/* One pass over the data path. It may release the lock for a while. */
 static bool work(arx_fabric *f) {
   bool any = arx_links_poll(&f->links);
   bool own_first = f->turn++ & 1; /* own and relayed frames take turns at a busy lane */
@@ -199,7 +200,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
   bool ticks = c->now >= atomic_load(&c->due);
   if (ticks) {
     atomic_store(&c->due, c->now + ARX_TICK);
-    c->missed = f->ticked_at && c->now > f->ticked_at + ARX_SECOND ? c->now - f->ticked_at : 0;
+    c->paused_for = f->ticked_at && c->now > f->ticked_at + ARX_SECOND ? c->now - f->ticked_at : 0;
     f->ticked_at = c->now;
     arx_links_tick(&f->links);
     arx_links_reap(&f->links);
@@ -221,22 +222,19 @@ void arx_fabric_leave(arx_fabric *f, bool failed) {
   arx_wireup_leave(&f->wireup);
 }
 
-/* Others move their flows away as soon as they hear that this node is leaving. It stays only for those
- * that have no other way, and as long as they use it. */
-static uint64_t linger(arx_fabric *f) {
+/* Other nodes move their flows away as soon as they hear that this one is leaving. It stays only for those
+ * that have no other route, and only while they send through it. */
+uint64_t arx_fabric_linger(arx_fabric *f) {
+  ARX_LOCK_SCOPE(&f->context);
   const arx_context *c = &f->context;
   bool needed = f->wireup.self_changed || arx_relay_needed(&f->wireup.map);
   if (c->now < f->left_at + HAND_OVER) return needed || arx_flows_owe_close(&f->flows) ? ARX_MS : 0;
   uint64_t last_use = f->forward.relayed_at > f->left_at ? f->forward.relayed_at : f->left_at;
   if (!needed || !f->lingers || c->now >= last_use + c->config.linger) return 0;
-  if (!f->told_of_lingering) arx_emit(ARX_EVENT(STAYING_AS_RELAY, .linger_s = c->config.linger / ARX_SECOND));
-  f->told_of_lingering = true;
+  if (!f->reported_lingering)
+    arx_emit(ARX_EVENT(STAYING_AS_RELAY, .linger_s = c->config.linger / ARX_SECOND));
+  f->reported_lingering = true;
   return 20 * ARX_MS;
-}
-
-uint64_t arx_fabric_linger(arx_fabric *f) {
-  ARX_LOCK_SCOPE(&f->context);
-  return linger(f);
 }
 
 void arx_fabric_close(arx_fabric *f) {

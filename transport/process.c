@@ -30,7 +30,7 @@ arx_status arx_fabric_running(arx_error *error) {
       "this process was forked from one that uses arx; start workers with spawn, or fork earlier");
 }
 
-static bool comes_free(pthread_mutex_t *lock) {
+static bool can_be_locked(pthread_mutex_t *lock) {
   struct timespec limit;
   clock_gettime(CLOCK_REALTIME, &limit);
   limit.tv_sec += 2;
@@ -39,8 +39,9 @@ static bool comes_free(pthread_mutex_t *lock) {
 
 bool arx_fabric_is_interrupted(void) {
   static atomic_bool interrupted;
-  fabric.context.waiters++; /* so that a spinning thread makes way */
-  if (!interrupted) interrupted = !comes_free(&fabric.context.lock) || !comes_free(&fabric.flows.copy_lock);
+  fabric.context.waiters++; /* makes a spinning thread release the lock */
+  if (!interrupted)
+    interrupted = !can_be_locked(&fabric.context.lock) || !can_be_locked(&fabric.flows.copy_lock);
   fabric.context.waiters--;
   return interrupted;
 }
@@ -79,7 +80,7 @@ arx_status arx_fabric_start(arx_error *error) {
 
 void arx_fabric_wake(void) {
   if (atomic_load_explicit(&fabric.context.thread_state, memory_order_relaxed) != ARX_SPINNING)
-    arx_keep_hot(&fabric.context, arx_now());
+    arx_keep_spinning(&fabric.context, arx_now());
 }
 
 void arx_poller_add(arx_poller *poller) {
@@ -89,7 +90,6 @@ void arx_poller_add(arx_poller *poller) {
 
 void arx_progress(void) {
   unsigned polls = atomic_load_explicit(&fabric.caller_polls, memory_order_relaxed);
-  atomic_store_explicit(&fabric.caller_polls, polls + 1,
-                        memory_order_relaxed); /* only that it changes matters */
+  atomic_store_explicit(&fabric.caller_polls, polls + 1, memory_order_relaxed); /* only a change matters */
   if (owner) arx_fabric_try_work(&fabric, arx_now());
 }

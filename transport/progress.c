@@ -6,8 +6,8 @@
 #include "transport/threads.h"
 
 enum { SPINS_PER_YIELD = 64 };
-#define LOOK_EVERY (200 * ARX_US) /* at the sockets, while spinning */
-#define WARM_NAP (200 * ARX_US)
+#define LOOK_EVERY (200 * ARX_US) /* how often a spinning thread checks the sockets */
+#define POLL_NAP (200 * ARX_US)
 
 static pthread_mutex_t poller_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int poller_waiters;
@@ -43,14 +43,14 @@ static bool run_pollers(uint64_t now) {
   return any;
 }
 
-/* Waits for a socket, a wake-up or the next timer. common/context.c has the other half of the wake-up
- * protocol. */
-static void rest(arx_context *c, uint64_t now) {
-  bool naps = pollers || now < atomic_load(&c->warm_until);
+/* Sleeps until a socket is ready, a wake-up comes or the next timer is due. common/context.c has the other
+ * half of the wake-up protocol. */
+static void wait_for_work(arx_context *c, uint64_t now) {
+  bool naps = pollers || now < atomic_load(&c->poll_until);
   atomic_store(&c->thread_state, naps ? ARX_NAPPING : ARX_ASLEEP);
-  uint64_t until = atomic_load(&c->due), nap = pollers ? c->config.nap : WARM_NAP;
-  if ((pollers || now < atomic_load(&c->warm_until)) && now + nap < until) until = now + nap;
-  if (until > now && now >= atomic_load(&c->hot_until)) arx_linux_rest(until - now);
+  uint64_t until = atomic_load(&c->due), nap = pollers ? c->config.nap : POLL_NAP;
+  if ((pollers || now < atomic_load(&c->poll_until)) && now + nap < until) until = now + nap;
+  if (until > now && now >= atomic_load(&c->spin_until)) arx_linux_wait(until - now);
   atomic_store(&c->thread_state, ARX_SPINNING);
 }
 
@@ -60,9 +60,9 @@ void arx_progress_loop(arx_fabric *f, const _Atomic bool *stopping) {
   unsigned caller_polls = 0, idle_spins = 0;
   for (bool busy = false; !atomic_load_explicit(stopping, memory_order_relaxed);) {
     uint64_t now = arx_now();
-    bool hot = !c->config.nap || now < atomic_load_explicit(&c->hot_until, memory_order_relaxed);
-    if (!busy && !hot) {
-      rest(c, now);
+    bool spinning = !c->config.nap || now < atomic_load_explicit(&c->spin_until, memory_order_relaxed);
+    if (!busy && !spinning) {
+      wait_for_work(c, now);
       now = look_at = arx_now();
     }
     arx_watch ready[ARX_READY_AT_ONCE];
@@ -78,8 +78,8 @@ void arx_progress_loop(arx_fabric *f, const _Atomic bool *stopping) {
       busy = arx_fabric_serve(f, ready, count) && !caller_is_polling;
     else
       busy = !caller_is_polling && arx_fabric_try_work(f, now);
-    if (run_pollers(now)) arx_keep_hot(c, now);
+    if (run_pollers(now)) arx_keep_spinning(c, now);
     idle_spins = busy ? 0 : idle_spins + 1;
-    if (hot && (caller_is_polling || idle_spins % SPINS_PER_YIELD == SPINS_PER_YIELD - 1)) sched_yield();
+    if (spinning && (caller_is_polling || idle_spins % SPINS_PER_YIELD == SPINS_PER_YIELD - 1)) sched_yield();
   }
 }

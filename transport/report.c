@@ -9,7 +9,7 @@ uint64_t arx_fabric_node(void) { return arx_the_fabric()->context.self.node; }
 
 void arx_fabric_add_users(int change) {
   ARX_LOCK_FABRIC(f);
-  f->holds += change;
+  f->users += change;
   arx_wireup_self_changed(&f->wireup);
 }
 

@@ -1,4 +1,4 @@
-/* A fabric is its layers, and the little that lies above them. */
+/* The state of a whole fabric: its four layers, and the services on top of them. */
 #ifndef ARX_TRANSPORT_STATE_H
 #define ARX_TRANSPORT_STATE_H
 
@@ -9,7 +9,7 @@
 
 struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
-  atomic_uint caller_polls; /* lets the progress thread stand back while a caller polls */
+  atomic_uint caller_polls; /* counts arx_progress calls; the progress thread yields to them */
   unsigned turn;
   uint64_t ticked_at;
   arx_forward forward;
@@ -18,12 +18,12 @@ struct arx_fabric {
   arx_flows flows;
 
   uint64_t scans_begun, scan_taken;
-  int holds;
+  int users;
   arx_attribute attributes[ARX_MAX_ATTRIBUTES];
   atomic_bool announced;
   struct arx_datagram_queue *queues[ARX_SERVICES]; /* NULL unless the service is open */
   uint64_t left_at;
-  bool lingers, told_of_lingering;
+  bool lingers, reported_lingering;
   arx_status_service status;
 };
 
@@ -32,8 +32,8 @@ struct arx_fabric {
   arx_fabric *f = arx_the_fabric(); /* NOLINT(bugprone-macro-parentheses) */ \
   ARX_LOCK_SCOPE(&(f)->context)
 
-/* These two are called with the lock held. The second drops a datagram that finds no room. */
-arx_status arx_fabric_staying(const arx_fabric *f, arx_error *error);
+/* Both are called with the lock held. arx_datagram_enqueue drops a datagram if its queue is full. */
+arx_status arx_fabric_check_not_exiting(const arx_fabric *f, arx_error *error);
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);
 
 #endif

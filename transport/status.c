@@ -10,7 +10,7 @@
 void arx_status_service_request(arx_status_service *s, const arx_datagram_header *request) {
   if (!request->from_client || s->request_count == ARX_PENDING_REQUESTS) return;
   s->requests[s->request_count++] = *request;
-  arx_remind(s->forward->context, 0);
+  arx_tick_by(s->forward->context, 0);
 }
 
 /* ---- Lanes that have ended ---- */
@@ -20,8 +20,8 @@ static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
 }
 
 void arx_status_service_lane_closed(arx_status_service *s, const arx_lane *lane) {
-  /* A stopgap is made again only if no other way is left, so it is not missed. */
-  if (!lane->was_up || arx_lane_is_stopgap(lane)) return;
+  /* A fallback lane is replaced only if no other route is left, so its end is not reported as a loss. */
+  if (!lane->was_up || arx_lane_is_fallback(lane)) return;
   arx_loss_record *loss = s->losses, *oldest = loss, *end = loss + s->loss_count;
   for (; loss < end && !is_of(loss, lane); loss++)
     if (loss->at < oldest->at) oldest = loss;

@@ -41,7 +41,7 @@ static arx_status create(pthread_t *thread, const char *name, void *(*run)(void 
   return status;
 }
 
-/* The kernel cuts a thread's cores down to the process's cpuset, so this finds that. */
+/* Finds the process's cpuset: the kernel trims a thread's affinity to it. */
 static bool allow_everywhere(pthread_t thread, cpu_set_t *allowed) {
   memset(allowed, 0xff, sizeof *allowed);
   return !pthread_setaffinity_np(thread, sizeof *allowed, allowed) &&
@@ -65,7 +65,7 @@ static void choose_cores(const arx_config *config) {
   list[0] = '\0';
   arx_cores_describe(&cores, list, sizeof list);
   arx_emit(ARX_EVENT(THREAD_PLACED, .cores = list));
-  CPU_OR(&cores, &cores, &own); /* so that it finds one on which neither spins */
+  CPU_OR(&cores, &cores, &own); /* the scanner then finds a core on which nothing spins */
   pthread_setaffinity_np(scanner, sizeof cores, &cores);
 }
 

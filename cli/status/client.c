@@ -79,7 +79,7 @@ static void dial_neighbour(search *s, const arx_port *port, int family, const ar
   memcpy(s->client->clues.unanswered, hello->from.name, ARX_BOX_BYTES);
   for (int way = ARX_BIND_INTERFACE; way >= ARX_BIND_NONE; way--) {
     arx_dial dial = {
-        .kind = ARX_LANE_INTRODUCTION, .port = port, .address = pair.local, .binding = (arx_binding)way};
+        .kind = ARX_LANE_GOSSIP_ONLY, .port = port, .address = pair.local, .binding = (arx_binding)way};
     dial.to = way == ARX_BIND_NONE ? hello->hint : (arx_hint){.tcp_port = hello->tcp_port};
     if (way != ARX_BIND_NONE) memcpy(dial.to.address, pair.remote.bytes, sizeof dial.to.address);
     if (dial.to.tcp_port) add(s, host->dial(&dial), POLLOUT, port, family, hello->from.node);

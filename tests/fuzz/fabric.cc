@@ -1,9 +1,9 @@
 // Fuzzes all that a fabric reads from the network: hellos, handles, every message on a lane's socket or a
-// visitor's, and RDMA's frames and immediates.
+// status client's, and RDMA's frames and immediates.
 //
-// Three simulated boxes exchange messages, directly and by the relay. The input damages what they
-// send, sends it again, and adds bytes of its own. Flows may fail and their bytes may be spoilt. But nothing
-// may crash, hang, leak, write past a receive, or put a control character into a message.
+// Three simulated boxes exchange messages, directly and through a relay. The input damages what they send,
+// sends it again, and adds bytes of its own. Flows may fail and their bytes may be wrong. But nothing may
+// crash, hang, leak, write past a receive, or put a control character into a message.
 #include <cstring>
 #include <optional>
 
@@ -30,7 +30,7 @@ class Run : World {
     config.lane_timeout = 100_ms;
     lan_is_up = shape & 4;
     Cable(shape >= 192 ? "ring" : "chain", kBoxes);
-    for (Nic &each : nics) each.drops_udp = (shape & 24) == 24;  // which calls for introductions
+    for (Nic &each : nics) each.drops_udp = (shape & 24) == 24;  // so that lanes must come from the map
     for (Nic &each : nics) Tap(each.context.ops);
     for (size_t box = 0; box < kBoxes; box++) {
       config.ports.rdma_disabled = shape & 1 || (shape & 2 && box == 2);
@@ -50,7 +50,7 @@ class Run : World {
   void Finish() {
     for (size_t i = 0; i < kMostSteps && !input_.empty(); i++) Step();
     RunFor(12_ms);
-    for (const Visitor &visitor : visitors_) Dismiss(visitor);
+    for (const StatusClient &client : clients_) Disconnect(client);
     for (const Stream *stream : streams_) {
       Require(!stream->receiver.overruns || false_offers_, "bytes landed past a receive");
       for (const End *end : {&stream->sender, &stream->receiver}) RequirePlain(end->error.text);
@@ -73,7 +73,7 @@ class Run : World {
     size_t skips, shots;
     Damage damage;
   };
-  struct Visitor {
+  struct StatusClient {
     Process *host;
     int fd;
     bool began_by_asking;
@@ -88,8 +88,8 @@ class Run : World {
       case 10: return ConnectWithDamagedHandle(which);
       case 11: return Disturb(choice / 16, which);
       case 12: return Wait(which * which * 10_us);
-      case 13: return choice >= 128 ? ForgeAccounts(which) : Wait(which * 10_us);
-      case 14: return Visit(choice / 16, which);
+      case 13: return choice >= 128 ? ForgeLinkStates(which) : Wait(which * 10_us);
+      case 14: return RequestStatus(choice / 16, which);
       default: return Wait(which * 10_us);
     }
   }
@@ -148,8 +148,9 @@ class Run : World {
       Inject(*sent, which % 2 ? body : Wrap(envelope, body));
   }
 
-  // The true account of one of the boxes, or the start of a false one, that will pass for news.
-  arx_node Account(size_t index) {
+  // The true link-state record of one of the boxes, or the start of a false one, with a version that looks
+  // new.
+  arx_node LinkState(size_t index) {
     arx_node node = {2 * index, index};
     for (const Sent &sent : sent_[ARX_MESSAGE_NODE])
       if (index < kBoxes && sent.body.size() >= sizeof node.id &&
@@ -160,11 +161,11 @@ class Run : World {
   }
 
   // Damage seldom makes a lane that both ends list. This adds such lanes, and nodes, up to past every limit.
-  void ForgeAccounts(size_t which) {
+  void ForgeLinkStates(size_t which) {
     std::map<size_t, arx_node> nodes;
     auto at = [&](size_t index) -> arx_node & {
       index %= ARX_MAX_NODES + 8;
-      return nodes.count(index) ? nodes[index] : nodes[index] = Account(index);
+      return nodes.count(index) ? nodes[index] : nodes[index] = LinkState(index);
     };
     uint16_t lane_id = 1000;
     auto list = [](arx_node &node, arx_edge edge) {
@@ -207,7 +208,7 @@ class Run : World {
     damage.Apply(handle);
     handle.copy(stream.handle, ARX_HANDLE_BYTES);
     if (which < 128) return void(stream.Connect());
-    // As the net plugin does, which keeps its notes in the handle.
+    // As the net plugin does, which keeps its state in the handle.
     End &end = stream.sender;
     for (int i = 0; i < 3; i++, Wait(500_us)) {
       const arx_status status = end.process.Do(
@@ -231,26 +232,26 @@ class Run : World {
   }
 
   // As `arx status` does, but it may ask too often, or say what only a node should.
-  void Visit(size_t how, size_t which) {
+  void RequestStatus(size_t how, size_t which) {
     const Damage damage(input_);
     const bool asks = how < 14;
-    if (visitors_.empty() || how % 2) {
+    if (clients_.empty() || how % 2) {
       arx_dial dial = {{}, ARX_LANE_SAME_BOX};
       dial.peer.node = ids_[which % kBoxes];
       Process &host = processes[which % kBoxes];
-      visitors_.push_back({&host, host.Do([&] { return plain_.dial(&dial); }), asks});
+      clients_.push_back({&host, host.Do([&] { return plain_.dial(&dial); }), asks});
       Wait(2_ms);
     }
     const size_t asked = which / kBoxes % (kBoxes + 1);
-    for (size_t more = how == 2 ? which / 4 : 0; more && witnesses_.size() < kMostRanks; more--) {
-      witnesses_.push_back(
+    for (size_t more = how == 2 ? which / 4 : 0; more && callbacks_.size() < kMostRanks; more--) {
+      callbacks_.push_back(
           {[](arx_status_callback *, uint64_t, void *record) { memset(record, 1, 1384); }, 1384});
-      processes[asked % kBoxes].Do([&] { arx_status_callback_add(&witnesses_.back()); });
+      processes[asked % kBoxes].Do([&] { arx_status_callback_add(&callbacks_.back()); });
     }
-    const Visitor &visitor = visitors_.back();
-    const arx_datagram_header question = {ARX_MAGIC, ARX_WIRE_VERSION, config.job,
-                                          asked < kBoxes ? ids_[asked] : 0};
-    Sent said = {visitor.host, visitor.fd, {0, ARX_MESSAGE_DATAGRAM}, BytesOf(question)};
+    const StatusClient &client = clients_.back();
+    const arx_datagram_header request = {ARX_MAGIC, ARX_WIRE_VERSION, config.job,
+                                         asked < kBoxes ? ids_[asked] : 0};
+    Sent said = {client.host, client.fd, {0, ARX_MESSAGE_DATAGRAM}, BytesOf(request)};
     if (const Sent *other = asks ? nullptr : Recent(which, 0))
       said.envelope = other->envelope, said.body = other->body;
     damage.Apply(said.body);
@@ -258,17 +259,17 @@ class Run : World {
     Wait(1_ms);
   }
 
-  void Dismiss(const Visitor &visitor) {
+  void Disconnect(const StatusClient &client) {
     std::string heard;
-    visitor.host->Do([&] {
+    client.host->Do([&] {
       char part[4096];
-      for (ssize_t got; (got = plain_.receive(visitor.fd, part, sizeof part)) > 0;) heard.append(part, got);
-      plain_.close(visitor.fd);
+      for (ssize_t got; (got = plain_.receive(client.fd, part, sizeof part)) > 0;) heard.append(part, got);
+      plain_.close(client.fd);
     });
     arx_envelope envelope;
     for (size_t at = 0; at + sizeof envelope <= heard.size(); at += sizeof envelope + envelope.bytes) {
       heard.copy(reinterpret_cast<char *>(&envelope), sizeof envelope, at);
-      Require(envelope.type == ARX_MESSAGE_DATAGRAM || !visitor.began_by_asking,
+      Require(envelope.type == ARX_MESSAGE_DATAGRAM || !client.began_by_asking,
               "a visitor was sent something other than an answer");
     }
   }
@@ -341,8 +342,8 @@ class Run : World {
   ibv_context_ops plain_verbs_ = {};
   std::map<std::pair<ibv_cq *, uint64_t>, ibv_sge> receives_;
   bool false_offers_ = false;  // a receiver that lies may be written to anywhere in what it has registered
-  std::vector<Visitor> visitors_;
-  std::deque<arx_status_callback> witnesses_;
+  std::vector<StatusClient> clients_;
+  std::deque<arx_status_callback> callbacks_;
   uint64_t ids_[kBoxes] = {}, forgeries_ = 0, time_left_ = 2500_ms;
   std::vector<Stream *> streams_;
   std::vector<Sent> sent_[kHello];

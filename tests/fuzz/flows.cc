@@ -69,7 +69,6 @@ void arx_flow_close(arx_flow *flow, const arx_error *) {
 
 bool arx_fabric_is_interrupted() { return false; }
 void arx_await(arx_request *) {}
-void arx_await_none(arx_flow *) {}
 void arx_flow_set_lane_offset(arx_flow *, unsigned) {}
 arx_status arx_flow_ready(arx_flow *) { return ARX_OK; }
 const arx_error *arx_flow_error(const arx_flow *flow) { return &flow->error; }

@@ -38,7 +38,7 @@ enum class Verb {
   kConfine,       // number: a mask of cores for the thread that calls init
   kCores,         // text: a thread's name. Replies with the list of its cores.
   kHoldScans,     // number: whether the fabric's readings of the ports wait
-  kPester,        // text: see Pester. Number: a seed.
+  kSendGarbage,   // text: see SendGarbage. Number: a seed.
 
   // To an agent, about the tuner of its communicator `id`. Each replies with NCCL's result.
   kTune,   // number: the ranks, one a box

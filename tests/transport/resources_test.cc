@@ -1,4 +1,4 @@
-// What the plugin holds and burns, and long runs that would show a leak.
+// The memory, descriptors and CPU time that the plugin uses, and long runs that would show a leak.
 
 #include <utility>
 

@@ -1,4 +1,4 @@
-// Settings as people type them, and what they are told when one is wrong.
+// Settings as people type them, and the messages when one is wrong.
 #include <set>
 
 #include "tests/transport/fixture.h"

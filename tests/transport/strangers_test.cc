@@ -39,9 +39,9 @@ TEST_F(Strangers, NoiseAndIdleConnectionsDisturbNothingAndAreDropped) {
   Rank &stranger = Spawn(0);
   const std::string box1_on_cable = options.link == Link::kRoce ? "198.18.0.2" : "10.0.0.2",
                     box1_on_lan = "10.200.0.2";
-  EXPECT_GT(Unpack<long>(stranger.Ask(Verb::kPester, options.seed, box1_on_cable + ports)), 0);
+  EXPECT_GT(Unpack<long>(stranger.Ask(Verb::kSendGarbage, options.seed, box1_on_cable + ports)), 0);
   // It listens on the interface of NCCL's bootstrap, and here that is the LAN only under RDMA.
-  EXPECT_EQ(Unpack<long>(stranger.Ask(Verb::kPester, options.seed, box1_on_lan + ports)) > 0,
+  EXPECT_EQ(Unpack<long>(stranger.Ask(Verb::kSendGarbage, options.seed, box1_on_lan + ports)) > 0,
             options.link != Link::kTcp);
   Flow(Start(0), at(2)).Run(Mixed(20));  // a genuine neighbour still gets in
   at(0).Kill();

@@ -9,8 +9,8 @@
 extern "C" {
 #endif
 
-/* Listening sockets have the first of these TCP ports from ARX_PORT up that is free. Ten more are for `arx
- * run`. */
+/* A process listens on the first free one of ARX_FABRIC_PORTS TCP ports from ARX_PORT up. The rest of
+ * ARX_ALL_PORTS are for `arx run`. */
 enum { ARX_FABRIC_PORTS = 90, ARX_ALL_PORTS = 100 };
 
 typedef struct arx_config {
@@ -21,7 +21,7 @@ typedef struct arx_config {
   long gid_index;
   arx_port_settings ports;
   uint32_t incast_bytes;
-  bool inherits_cores; /* the progress thread does */
+  bool inherits_cores; /* the progress thread keeps the caller's affinity */
   cpu_set_t cores;     /* for that thread; none: arx chooses */
 } arx_config;
 

@@ -16,10 +16,11 @@ void arx_lock(arx_context *c) {
   c->now = c->host.now();
 }
 
-/* Each of these stores a time and then loads thread_state; the progress thread stores thread_state and
- * then loads the times (rest in progress.c). All are sequentially consistent, so one side sees the other. */
+/* Each function below stores a time and then loads thread_state. The progress thread stores thread_state and
+ * then loads the times (wait_for_work in progress.c). All are sequentially consistent, so one side sees the
+ * other. */
 
-void arx_remind(arx_context *c, uint64_t when) {
+void arx_tick_by(arx_context *c, uint64_t when) {
   if (when >= atomic_load(&c->due)) return;
   atomic_store(&c->due, when);
   if (atomic_load(&c->thread_state) != ARX_SPINNING) c->host.wake();
@@ -27,24 +28,24 @@ void arx_remind(arx_context *c, uint64_t when) {
 
 bool arx_pass_is_long(const arx_context *c) { return c->host.now() > c->now + c->config.lane_timeout / 16; }
 
-void arx_keep_warm(arx_context *c) {
-  if (atomic_load_explicit(&c->warm_until, memory_order_relaxed) > c->now + ARX_WARM - ARX_TICK) return;
-  atomic_store(&c->warm_until, c->now + ARX_WARM);
+void arx_keep_polling(arx_context *c) {
+  if (atomic_load_explicit(&c->poll_until, memory_order_relaxed) > c->now + ARX_POLL_TIME - ARX_TICK) return;
+  atomic_store(&c->poll_until, c->now + ARX_POLL_TIME);
   if (atomic_load(&c->thread_state) == ARX_ASLEEP) c->host.wake();
 }
 
-void arx_keep_hot(arx_context *c, uint64_t now) {
-  if (atomic_load_explicit(&c->hot_until, memory_order_relaxed) > now + c->config.spin - c->config.spin / 8)
+void arx_keep_spinning(arx_context *c, uint64_t now) {
+  if (atomic_load_explicit(&c->spin_until, memory_order_relaxed) > now + c->config.spin - c->config.spin / 8)
     return;
-  atomic_store(&c->hot_until, now + c->config.spin);
+  atomic_store(&c->spin_until, now + c->config.spin);
   if (atomic_load(&c->thread_state) != ARX_SPINNING) c->host.wake();
 }
 
 void arx_emit_once(arx_context *c, const arx_event *event) {
   uint64_t hash = arx_hash(event->text, strlen(event->text));
-  for (size_t i = 0; i < c->told_count; i++)
-    if (c->told[i] == hash) return;
-  if (c->told_count == ARX_TOLD_LIMIT) return;
-  c->told[c->told_count++] = hash;
+  for (size_t i = 0; i < c->emitted_count; i++)
+    if (c->emitted[i] == hash) return;
+  if (c->emitted_count == ARX_MAX_ONCE_EVENTS) return;
+  c->emitted[c->emitted_count++] = hash;
   arx_emit(event);
 }

@@ -1,7 +1,7 @@
 /* What the layers of one fabric share: its host, its settings, its lock and its timer.
  *
- * The lock guards the state of every layer, but for members marked atomic. Every function in a layer's
- * header is called with it held, and only arx_flows_deliver lets go of it. */
+ * The lock guards the state of every layer, except for atomic members. Every function in a layer's header is
+ * called with it held, and only arx_flows_deliver releases it. */
 #ifndef ARX_TRANSPORT_COMMON_CONTEXT_H
 #define ARX_TRANSPORT_COMMON_CONTEXT_H
 
@@ -14,32 +14,32 @@
 #include "transport/common/events.def"
 #include "transport/common/host.h"
 
-/* After traffic the progress thread polls for this long, and then sleeps. A sender that has paused for
- * well under that sends ARX_MESSAGE_WAKE first, so no completion channel is needed. */
-#define ARX_WARM (500 * ARX_MS)
+/* After traffic the progress thread polls for ARX_POLL_TIME, and then sleeps. A sender that has been idle for
+ * ARX_WAKE_AFTER sends ARX_MESSAGE_WAKE on the socket, so no completion channel is needed. */
+#define ARX_POLL_TIME (500 * ARX_MS)
 #define ARX_WAKE_AFTER (200 * ARX_MS)
 #define ARX_TICK (100 * ARX_MS)
 
-enum { ARX_TOLD_LIMIT = 256 };
+enum { ARX_MAX_ONCE_EVENTS = 256 };
 
 typedef enum arx_thread_state { ARX_SPINNING, ARX_NAPPING, ARX_ASLEEP } arx_thread_state;
 
 typedef struct arx_context {
   pthread_mutex_t lock;
-  atomic_int waiters; /* threads that want the lock; pollers stand back for them */
-  uint64_t now;       /* read whenever the lock is taken */
-  uint64_t missed;    /* during a tick: the time since the last, if this process was stopped meanwhile */
+  atomic_int waiters;  /* threads that want the lock; polling threads yield to them */
+  uint64_t now;        /* read whenever the lock is taken */
+  uint64_t paused_for; /* during a tick: how long this process was stopped before it, or 0 */
   arx_counter_set counters;
   arx_host host;
   arx_identity self;
   arx_config config;
 
   /* When the progress thread must run its timers, until when it polls, and until when it spins */
-  _Atomic uint64_t due, warm_until, hot_until;
+  _Atomic uint64_t due, poll_until, spin_until;
   _Atomic(arx_thread_state) thread_state;
 
-  size_t told_count;
-  uint64_t told[ARX_TOLD_LIMIT];
+  size_t emitted_count;
+  uint64_t emitted[ARX_MAX_ONCE_EVENTS];
 } arx_context;
 
 void arx_lock(arx_context *c);
@@ -52,25 +52,26 @@ static inline void arx_unlock_scope(arx_context **c) { arx_unlock(*c); }
   arx_lock(locked)
 
 /* Has the progress thread run its timers at `when`, or earlier. */
-void arx_remind(arx_context *c, uint64_t when);
+void arx_tick_by(arx_context *c, uint64_t when);
 
-/* Making a lane pins memory and calls the firmware, which can be slow. This says when the lock has been held
- * for so long that further lanes must wait for the next pass, or those that are up would fall silent. */
+/* Making a lane pins memory and calls the firmware, which can be slow. True when the lock has been held for
+ * so long that further lanes must wait for the next pass, or the existing ones would miss their
+ * heartbeats. */
 bool arx_pass_is_long(const arx_context *c);
 
-/* Moves a time on by what this process has missed, since silence in that time says nothing about its peers.
- */
-static inline void arx_skip_missed(const arx_context *c, uint64_t *time) {
-  if (*time) *time = *time + c->missed < c->now ? *time + c->missed : c->now;
+/* Moves a timestamp forward by the time for which this process was stopped: silence during that time says
+ * nothing about its peers. */
+static inline void arx_skip_pause(const arx_context *c, uint64_t *time) {
+  if (*time) *time = *time + c->paused_for < c->now ? *time + c->paused_for : c->now;
 }
 
 /* There is traffic: the progress thread must not sleep. */
-void arx_keep_warm(arx_context *c);
+void arx_keep_polling(arx_context *c);
 
 /* There is traffic that only the progress thread serves: it should spin. It needs no lock. */
-void arx_keep_hot(arx_context *c, uint64_t now);
+void arx_keep_spinning(arx_context *c, uint64_t now);
 
-/* However often the same event comes up. */
+/* Emits the event unless one with the same text has been emitted before. */
 void arx_emit_once(arx_context *c, const arx_event *event);
 
 #endif

@@ -7,17 +7,21 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { MOST = 1024 /* more than all lanes and all ports need */, FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC };
+enum {
+  MAX_DESCRIPTORS = 1024 /* more than all lanes and all ports need */,
+  FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC
+};
 
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* no fork comes between a call and its note */
-static int all[MOST], count;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER; /* keeps a fork out until a new socket is listed */
+static int all[MAX_DESCRIPTORS], count;
 
 static void take_lock(void) { pthread_mutex_lock(&lock); }
 static void drop_lock(void) { pthread_mutex_unlock(&lock); }
 
-/* The numbers stay taken, since the child's copy of the fabric still holds them. */
+/* Replaces each socket by a dummy. The descriptor numbers must stay taken, since the child's copy of the
+ * fabric still has them. */
 static void in_child(void) {
-  if (count) close(all[0]); /* so that there is room for one */
+  if (count) close(all[0]); /* makes room for the dummy */
   int blank = count ? eventfd(0, EFD_CLOEXEC) : -1, kept = 0;
   for (int i = 0; i < count; i++) {
     if (all[i] == blank)
@@ -32,8 +36,8 @@ static void in_child(void) {
 
 static void watch_forks(void) { pthread_atfork(take_lock, drop_lock, in_child); }
 
-static int note_and_drop_lock(int fd) {
-  if (fd >= 0 && count == MOST) {
+static int track_and_unlock(int fd) {
+  if (fd >= 0 && count == MAX_DESCRIPTORS) {
     close(fd);
     errno = EMFILE;
     fd = -1;
@@ -47,12 +51,12 @@ int arx_descriptor_open(int family, int type, int protocol) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
   pthread_once(&once, watch_forks);
   take_lock();
-  return note_and_drop_lock(socket(family, type | FLAGS, protocol));
+  return track_and_unlock(socket(family, type | FLAGS, protocol));
 }
 
 int arx_descriptor_accept(int listen_fd) {
   take_lock();
-  return note_and_drop_lock(accept4(listen_fd, NULL, NULL, FLAGS));
+  return track_and_unlock(accept4(listen_fd, NULL, NULL, FLAGS));
 }
 
 void arx_descriptor_close(int fd) {

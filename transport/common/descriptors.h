@@ -1,5 +1,5 @@
-/* The fabric's sockets, which a forked child must not keep. Its copy would hold a lane open after this
- * process has died, and the peers would take the process for frozen. */
+/* The fabric's sockets, which a forked child must not keep. Its copy would keep a lane open after this
+ * process has died, and the peers would think that the process is frozen. */
 #ifndef ARX_TRANSPORT_COMMON_DESCRIPTORS_H
 #define ARX_TRANSPORT_COMMON_DESCRIPTORS_H
 

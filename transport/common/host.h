@@ -1,6 +1,6 @@
-/* The outside world, as it is handed to a fabric: the clock, randomness, devices and sockets.
+/* The system as a fabric sees it: the clock, randomness, devices and sockets.
  *
- * No layer reaches any of these by another way. linux.c is the real host, and tests/transport/sim has one in
+ * No layer reaches any of these in another way. linux.c is the real host, and tests/transport/sim has one in
  * memory, on a virtual clock. Only `sleep` and `scan` block. Failure is -1, NULL or false, with errno set. */
 #ifndef ARX_TRANSPORT_COMMON_HOST_H
 #define ARX_TRANSPORT_COMMON_HOST_H
@@ -23,21 +23,21 @@ typedef struct arx_watch {
   uint32_t index; /* of a port's sockets, or a lane's lane id */
 } arx_watch;
 
-/* How a lane's socket gets to the peer. */
+/* What a lane's socket is bound to before it connects. */
 typedef enum arx_binding {
-  ARX_BIND_NONE,      /* to an address that need not be the lane's, and so perhaps over the LAN */
-  ARX_BIND_ADDRESS,   /* from the lane's address, by whichever interface the kernel picks */
-  ARX_BIND_INTERFACE, /* by the lane's interface alone */
+  ARX_BIND_NONE,      /* nothing; it dials the peer's hint, probably over the LAN */
+  ARX_BIND_ADDRESS,   /* the lane's address; the kernel picks the interface */
+  ARX_BIND_INTERFACE, /* the lane's address and interface */
 } arx_binding;
 
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
-  const arx_port *port, *peer_port; /* NULL within a box, and for a lane that is made from a hint */
+  const arx_port *port, *peer_port; /* NULL within a box, and for a fallback lane */
   arx_address address, peer_address;
   arx_binding binding;
   arx_hint to;
-  uint64_t connect_timeout; /* for the socket to connect */
+  uint64_t connect_timeout; /* nanoseconds */
   uint32_t mtu;
   bool trial;
 } arx_dial;
@@ -45,21 +45,21 @@ typedef struct arx_dial {
 typedef struct arx_host {
   uint64_t (*now)(void);
   void (*sleep)(uint64_t nanoseconds);
-  void (*wake)(void); /* ends the progress thread's rest */
+  void (*wake)(void); /* wakes the progress thread */
   bool (*random)(void *bytes, size_t count);
   const char *(*box_name)(void);
   uint64_t (*box_id)(void);
 
   arx_status (*scan)(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                      arx_error *error);
-  void (*ask_for_scan)(void); /* has arx_fabric_rescan called soon, where that holds up no traffic */
+  void (*ask_for_scan)(void); /* has another thread call arx_fabric_rescan soon */
   const arx_verbs *(*verbs)(void);
   struct ibv_context *(*device)(const char *name);
   arx_next_hop (*next_hop)(const arx_port *port, const arx_address *from, const arx_address *to,
                            uint16_t udp_port);
 
-  /* These give a socket. */
-  int (*open_port_changes)(void); /* it has something to receive after each change */
+  /* These return a socket. */
+  int (*open_port_changes)(void); /* readable after each change of a link or an address */
   int (*open_hellos)(const arx_port *port, int family, uint16_t udp_port);
   /* For one address on any interface, or with NULL for any address on the port's interface. */
   int (*listen)(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port);
@@ -67,7 +67,7 @@ typedef struct arx_host {
   int (*dial)(const arx_dial *dial);
   int (*accept)(int listen_fd);
 
-  /* Reads from the first of those. False if what it read cannot have changed `ports`. */
+  /* Reads from the socket of open_port_changes. False if what it read cannot have changed `ports`. */
   bool (*read_port_changes)(int fd, const arx_port_settings *settings, const arx_ports *ports);
   void (*broadcast)(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello);
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
@@ -75,7 +75,7 @@ typedef struct arx_host {
   bool (*hung_up)(int fd); /* whether the peer has closed, even if its last bytes are unread */
   /* Whether the peer's kernel has acknowledged all that was sent, or something within that time. */
   bool (*acknowledges)(int fd, uint64_t nanoseconds);
-  /* Has arx_fabric_serve told of input, and of room for output if that is asked for. */
+  /* Reports the socket to arx_fabric_serve when it is readable and, with `output`, when it is writable. */
   bool (*watch)(int fd, arx_watch watch, bool output);
   void (*close)(int fd); /* it keeps errno, and ignores -1 */
 } arx_host;

@@ -23,7 +23,8 @@
 
 /* An RDMA lane's socket must work even where a switch drops the jumbo frames that both ends allow. */
 enum { SAFE_SEGMENT = 1200 };
-/* Any other event has an arx_watch's source in its high half, and its index below. */
+/* The epoll data of the wake-up. A socket's has the arx_watch's source in the high half, and its index in the
+ * low. */
 #define WAKE_EVENT UINT64_MAX
 
 static int epoll_fd = -1, wake_fd = -1;
@@ -43,7 +44,7 @@ void arx_linux_close(void) {
   epoll_fd = wake_fd = -1;
 }
 
-void arx_linux_rest(uint64_t nanoseconds) {
+void arx_linux_wait(uint64_t nanoseconds) {
   struct timespec span = arx_timespec(nanoseconds);
   ppoll(&(struct pollfd){.fd = epoll_fd, .events = POLLIN}, 1, &span, NULL);
 }
@@ -63,7 +64,7 @@ size_t arx_linux_ready(arx_watch ready[ARX_READY_AT_ONCE]) {
 
 static void wake(void) { eventfd_write(wake_fd, 1); }
 
-/* Listening sockets are edge-triggered, lest one that cannot accept keep the thread awake. */
+/* Listening sockets are edge-triggered, so that one that cannot accept does not keep the thread awake. */
 static bool watch_socket(int fd, arx_watch watch, bool output) {
   struct epoll_event event = {
       EPOLLIN | (output ? EPOLLOUT : 0) | (watch.source == ARX_ON_ACCEPT ? EPOLLET : 0),
@@ -71,7 +72,7 @@ static bool watch_socket(int fd, arx_watch watch, bool output) {
   return !epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) || !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* A child that is about to exec may hold the descriptor too, so closing alone would not do. */
+/* A child that is about to exec may hold the descriptor too, so close alone would leave the socket open. */
 static void close_socket(int fd) {
   int number = errno;
   if (fd < 0) return;
@@ -81,7 +82,7 @@ static void close_socket(int fd) {
   errno = number;
 }
 
-static int keep_if(bool ok, int fd) {
+static int close_unless(bool ok, int fd) {
   if (!ok) close_socket(fd);
   return ok ? fd : -1;
 }
@@ -121,7 +122,7 @@ static int open_port_changes(void) {
   struct sockaddr_nl changes = {AF_NETLINK,
                                 .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
   int fd = arx_descriptor_open(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
-  return keep_if(fd >= 0 && !bind(fd, (struct sockaddr *)&changes, sizeof changes), fd);
+  return close_unless(fd >= 0 && !bind(fd, (struct sockaddr *)&changes, sizeof changes), fd);
 }
 
 static bool bind_to_port(int fd, const arx_port *port, int family, uint16_t number) {
@@ -134,9 +135,10 @@ static bool bind_to_port(int fd, const arx_port *port, int family, uint16_t numb
 /* Every process on the box shares the UDP port, and each gets every broadcast. */
 static int open_hellos(const arx_port *port, int family, uint16_t udp_port) {
   int fd = new_socket(family, SOCK_DGRAM);
-  return keep_if(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
-                     set_option(fd, SOL_SOCKET, SO_BROADCAST, 1) && bind_to_port(fd, port, family, udp_port),
-                 fd);
+  return close_unless(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                          set_option(fd, SOL_SOCKET, SO_BROADCAST, 1) &&
+                          bind_to_port(fd, port, family, udp_port),
+                      fd);
 }
 
 static bool bind_to_address(int fd, const arx_port *port, const arx_address *address, uint16_t number) {
@@ -144,14 +146,15 @@ static bool bind_to_address(int fd, const arx_port *port, const arx_address *add
   return !bind(fd, &end.any, arx_address_to(address, number, port->ifindex, &end));
 }
 
-/* SO_REUSEADDR only lets it past an earlier process's closed connections: no two can listen on one port. */
+/* SO_REUSEADDR only allows for an earlier process's closed connections: no two sockets can listen on one
+ * port. */
 static int listen_on_port(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port) {
   int fd = new_socket(family, SOCK_STREAM);
-  return keep_if(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
-                     (address ? bind_to_address(fd, port, address, tcp_port)
-                              : bind_to_port(fd, port, family, tcp_port)) &&
-                     !listen(fd, ARX_MAX_LANES),
-                 fd);
+  return close_unless(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
+                          (address ? bind_to_address(fd, port, address, tcp_port)
+                                   : bind_to_port(fd, port, family, tcp_port)) &&
+                          !listen(fd, ARX_MAX_LANES),
+                      fd);
 }
 
 /* An abstract name, which is private to the network namespace. */
@@ -165,7 +168,8 @@ static int listen_on_box(uint64_t node) {
   struct sockaddr_un name;
   socklen_t length = name_on_box(node, &name);
   int fd = new_socket(AF_UNIX, SOCK_STREAM);
-  return keep_if(fd >= 0 && !bind(fd, (struct sockaddr *)&name, length) && !listen(fd, ARX_MAX_LANES), fd);
+  return close_unless(fd >= 0 && !bind(fd, (struct sockaddr *)&name, length) && !listen(fd, ARX_MAX_LANES),
+                      fd);
 }
 
 static int connect_to(const arx_dial *dial) {
@@ -173,7 +177,7 @@ static int connect_to(const arx_dial *dial) {
     struct sockaddr_un name;
     socklen_t length = name_on_box(dial->peer.node, &name);
     int fd = new_socket(AF_UNIX, SOCK_STREAM);
-    return keep_if(fd >= 0 && !connect(fd, (struct sockaddr *)&name, length), fd);
+    return close_unless(fd >= 0 && !connect(fd, (struct sockaddr *)&name, length), fd);
   }
   arx_address to = {0};
   memcpy(to.bytes, dial->to.address, sizeof to.bytes);
@@ -183,10 +187,10 @@ static int connect_to(const arx_dial *dial) {
   if (dial->kind != ARX_LANE_TCP) set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
   if ((dial->binding == ARX_BIND_INTERFACE && !bind_to_interface(fd, dial->port)) ||
       (dial->binding != ARX_BIND_NONE && !bind_to_address(fd, dial->port, &dial->address, 0)))
-    return keep_if(false, fd);
+    return close_unless(false, fd);
   arx_endpoint end;
   socklen_t length = arx_address_to(&to, dial->to.tcp_port, dial->port ? dial->port->ifindex : 0, &end);
-  return keep_if(!connect(fd, &end.any, length) || errno == EINPROGRESS, fd);
+  return close_unless(!connect(fd, &end.any, length) || errno == EINPROGRESS, fd);
 }
 
 static int accept_from(int listen_fd) {

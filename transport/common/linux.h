@@ -6,13 +6,13 @@
 
 enum { ARX_READY_AT_ONCE = 64 };
 
-extern const arx_host arx_linux_host; /* but for `ask_for_scan`, which needs a thread */
+extern const arx_host arx_linux_host; /* without `ask_for_scan`, which needs a thread */
 
 arx_status arx_linux_open(arx_error *error);
 void arx_linux_close(void);
 
 /* Returns early when a watched socket is ready, or the host's `wake` is called. */
-void arx_linux_rest(uint64_t nanoseconds);
+void arx_linux_wait(uint64_t nanoseconds);
 
 /* Lists the sockets that are ready, and returns how many. */
 size_t arx_linux_ready(arx_watch ready[ARX_READY_AT_ONCE]);

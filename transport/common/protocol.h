@@ -44,7 +44,7 @@ typedef struct arx_handle {
 
 typedef enum arx_message_type {
   ARX_MESSAGE_JOIN,
-  ARX_MESSAGE_BEAT,
+  ARX_MESSAGE_HEARTBEAT,
   ARX_MESSAGE_WAKE, /* RDMA traffic follows after a pause */
   ARX_MESSAGE_BYE,
   ARX_MESSAGE_NODE,
@@ -72,10 +72,9 @@ typedef struct arx_verbs_end {
 } arx_verbs_end;
 
 enum {
-  ARX_JOIN_ROUNDABOUT = 4, /* an RDMA lane's socket goes to a hint, and so probably over the LAN */
-  ARX_JOIN_TRIAL = 1,      /* of a better lane: the lane that it would replace stays until this one is up */
-  ARX_JOIN_BULK_BY_SOCKET =
-      2, /* an RDMA lane's bulk frames use its socket, since one end cannot pin their slots */
+  ARX_JOIN_OUT_OF_BAND = 4,    /* an RDMA lane's socket goes to a hint, probably over the LAN */
+  ARX_JOIN_TRIAL = 1,          /* it tries to improve on a lane, which stays until this one is up */
+  ARX_JOIN_BULK_BY_SOCKET = 2, /* one end cannot pin slots for bulk frames */
 };
 
 /* The dialling end sends one, and the other end answers with its own. */
@@ -96,27 +95,28 @@ typedef enum arx_control_type {
   ARX_CONTROL_PROBE,
   ARX_CONTROL_ALIVE,
   ARX_CONTROL_CLOSE,
-  ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is on its way */
+  ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is in flight */
 } arx_control_type;
 
-/* Of a CLOSE */
+/* The flags of a CLOSE */
 enum {
-  ARX_CONTROL_STILL = 1,     /* none of the flow's writes is on its way */
-  ARX_CONTROL_LOST = 2,      /* the cause is a process that has ended or is out of reach */
-  ARX_CONTROL_LEFT = 4,      /* its owner closed the flow, and gave no reason */
-  ARX_CONTROL_EXPLAINED = 8, /* the status and the text are its owner's reason for closing it */
+  ARX_CONTROL_QUIESCED = 1,   /* none of the flow's writes is in flight */
+  ARX_CONTROL_LOST = 2,       /* the cause is a process that has ended or is out of reach */
+  ARX_CONTROL_NO_REASON = 4,  /* its owner closed the flow, and gave no reason */
+  ARX_CONTROL_HAS_REASON = 8, /* the status and the text are its owner's reason for closing it */
 };
 
-/* The receiver must have seen this many writes on its lane `lane_id`, or have closed that lane. */
+/* Before it starts a new epoch, the receiver must have seen this many writes on that lane, or have closed
+ * it. */
 typedef struct arx_fence {
   uint64_t writes; /* or one of the two below, when the sender has closed its end */
   uint64_t lane_id;
 } arx_fence;
 #define ARX_LANE_LOST UINT64_MAX
-#define ARX_LANE_DROPPED (UINT64_MAX - 1) /* on purpose */
+#define ARX_LANE_DROPPED (UINT64_MAX - 1) /* closed on purpose */
 
-/* From one end of a flow to the other, from socket to socket by whatever way there is. Control messages can
- * be lost, so they are repeated until answered. Only the used part of `text` is sent. */
+/* A message from one end of a flow to the other, which goes over the lanes' sockets on any route. It can be
+ * lost, so it is repeated until answered. Only the used part of `text` is sent. */
 typedef struct arx_control {
   uint64_t to, from, token[2];
   uint64_t completed; /* CLOSE: messages that the closing end had completed */
@@ -178,15 +178,16 @@ enum {
   ARX_CTS_PER_FRAME = (ARX_SMALL_BYTES - sizeof(arx_frame)) / sizeof(arx_cts),
 };
 
-/* The immediate data of a write into a posted buffer. A message is one slice or several. All but the last
- * are ARX_GOES_ON, and the last has one of its pieces behind them on every lane. */
+/* The immediate data of a write into a posted buffer. A message is sent as one slice or several. The writes
+ * of all slices but the last have ARX_MORE_SLICES. The last slice has a write on every lane that the others
+ * used, so it arrives behind them. */
 typedef struct arx_write_tag {
   uint32_t flow, slot;
-  uint32_t part; /* how many pieces the last slice has, or ARX_GOES_ON */
+  uint32_t part; /* the number of writes in the last slice, or ARX_MORE_SLICES */
   uint32_t check;
 } arx_write_tag;
 
-enum { ARX_GOES_ON = 0 };
+enum { ARX_MORE_SLICES = 0 };
 
 static inline uint32_t arx_write_check(const uint64_t token[2]) { return token[0] & 0x3ff; }
 

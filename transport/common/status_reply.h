@@ -28,9 +28,9 @@ typedef struct arx_lane_record {
   uint16_t lane_id, kind;
 } arx_lane_record;
 
-/* The lanes from one device to one box that have ended. */
+/* All closed lanes from one device to one box. */
 typedef struct arx_loss_record {
-  uint64_t peer_box, peer, at; /* `peer`, `at`, `by_fault` and `why` are of the last */
+  uint64_t peer_box, peer, at; /* these two, `by_fault` and `why` describe the last */
   char device[ARX_NAME_BYTES], peer_name[ARX_BOX_BYTES], why[128];
   uint32_t faults;
   uint16_t by_fault, replaced;

@@ -6,7 +6,7 @@
 
 enum {
   ARX_HANDLE_BYTES = 120, /* NCCL's handle has 128, and the net plugin uses the rest */
-  ARX_FLOW_DEPTH = 32, /* messages that a flow holds from arx_send or arx_recv until arx_test reports them */
+  ARX_FLOW_DEPTH = 32,    /* messages in a flow, from arx_send or arx_recv until arx_test reports them */
   ARX_MAX_FLOWS = 16384,
   ARX_MAX_MESSAGE = 1 << 30,
 };
@@ -33,8 +33,8 @@ enum {
 };
 
 typedef enum arx_flow_ending {
-  ARX_ENDED_BY_FAULT,    /* that the fabric found, at either end */
-  ARX_ENDED_BY_PEER,     /* which closed it and gave no reason */
+  ARX_ENDED_BY_FAULT,    /* the fabric found a fault, at either end */
+  ARX_ENDED_BY_PEER,     /* the peer closed it and gave no reason */
   ARX_ENDED_WITH_REASON, /* arx_flow_error is what the peer gave to arx_flow_close */
 } arx_flow_ending;
 

@@ -11,7 +11,7 @@ static void reply(arx_flows *flows, const arx_control *control, arx_control_type
                         .to_flow = control->from_flow,
                         .from_flow = control->to_flow,
                         .type = (uint8_t)type,
-                        .flags = ARX_CONTROL_STILL};
+                        .flags = ARX_CONTROL_QUIESCED};
   if (reason) arx_control_set_reason(&answer, reason);
   arx_forward_control(flows->forward, &answer);
 }
@@ -32,8 +32,8 @@ static arx_flow *addressee(arx_flows *flows, const arx_control *control) {
 }
 
 static void peer_closed(arx_flow *flow, const arx_control *control) {
-  arx_flow_settle_close(flow);
-  flow->peer_is_still |= control->flags & ARX_CONTROL_STILL;
+  arx_flow_finish_close(flow);
+  flow->peer_quiesced |= control->flags & ARX_CONTROL_QUIESCED;
   if (flow->state >= ARX_FLOW_DRAINING) return;
   bool known = control->status > ARX_AGAIN && control->status <= ARX_ERROR_ABORTED;
   arx_fail(&flow->error, known ? (arx_status)control->status : ARX_ERROR_REMOTE, "%.*s", control->text_bytes,
@@ -41,8 +41,8 @@ static void peer_closed(arx_flow *flow, const arx_control *control) {
   arx_clean_name(flow->error.text, sizeof flow->error.text);
   flow->state = ARX_FLOW_DRAINING;
   flow->lost = control->flags & ARX_CONTROL_LOST;
-  if (control->flags & ARX_CONTROL_LEFT) flow->ending = ARX_ENDED_BY_PEER;
-  if (control->flags & ARX_CONTROL_EXPLAINED) flow->ending = ARX_ENDED_WITH_REASON;
+  if (control->flags & ARX_CONTROL_NO_REASON) flow->ending = ARX_ENDED_BY_PEER;
+  if (control->flags & ARX_CONTROL_HAS_REASON) flow->ending = ARX_ENDED_WITH_REASON;
   flow->peer_final = control->completed < flow->posted ? control->completed : flow->posted;
   if (flow->sends)
     arx_sender_acked(flow, flow->peer_final);
@@ -65,17 +65,17 @@ void arx_flows_control(arx_flows *flows, const arx_control *control) {
   }
   if (!flow) return;
   if (control->type == ARX_CONTROL_CLOSE) peer_closed(flow, control);
-  if (control->type == ARX_CONTROL_CLOSED) arx_flow_settle_close(flow), flow->peer_is_still = true;
+  if (control->type == ARX_CONTROL_CLOSED) arx_flow_finish_close(flow), flow->peer_quiesced = true;
   if (arx_flow_failed(flow)) {
     if (asks && flow->close_reason.status) arx_flow_send_close(flow);
-    if (flow->state == ARX_FLOW_RELEASED) arx_remind(c, c->now + ARX_MS); /* it can be freed now */
+    if (flow->state == ARX_FLOW_RELEASED) arx_tick_by(c, c->now + ARX_MS); /* it can be freed now */
     return;
   }
-  if (flow->state == ARX_FLOW_DRAINING) return; /* what is still due must come within the time limit */
+  if (flow->state == ARX_FLOW_DRAINING) return; /* the remaining messages must arrive within the time limit */
   if (flow->state != ARX_FLOW_SYNCING || !flow->sends) flow->heard_at = c->now;
   if (control->type == ARX_CONTROL_PROBE) reply(flows, control, ARX_CONTROL_ALIVE, NULL);
   if (control->type == ARX_CONTROL_SYNC && !flow->sends) {
     arx_receiver_sync(flow, control);
-    atomic_store_explicit(&flow->met, true, memory_order_release);
+    atomic_store_explicit(&flow->connected, true, memory_order_release);
   }
 }

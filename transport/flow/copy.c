@@ -6,7 +6,8 @@
 
 enum { WORD = 8, LINE = 128, BLOCK = 8192 /* stays in the first-level cache between the two passes */ };
 
-/* Pairs with the GPU's load of a line's last word, after which it takes the line for whole. */
+/* Pairs with the GPU's load of a line's last word, after which the GPU assumes that the whole line is
+ * there. */
 static void order_stores_for_gpu(void) {
 #ifdef __aarch64__
   __asm__ volatile("dmb oshst" ::: "memory"); /* C11's fence covers the inner shareable domain alone */
@@ -43,7 +44,7 @@ static void copy_pair(char *to, const char *from) {
 #endif
 }
 
-/* Whole lines: all but their last words, and then those. */
+/* Copies whole lines: first everything but each line's last word, then a barrier, then the last words. */
 static void copy_lines(char *to, const char *from, size_t bytes) {
   for (size_t at = 0; at < bytes; at += LINE) {
 #pragma GCC unroll 7

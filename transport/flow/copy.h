@@ -12,8 +12,9 @@ extern "C" {
  * each 128-byte line to appear no earlier than the rest. memcpy promises neither; this does. */
 void arx_copy_for_gpu(void *to, const void *from, size_t bytes);
 
-/* Follows the caller's load of the GPU's flag, and pairs with the fence before the GPU stored it. The CPU
- * itself reads a message that is sent inline or over a socket, and NCCL loads its flags with no barrier. */
+/* Call after loading the GPU's flag; it pairs with the GPU's fence before it stored that flag. It is needed
+ * because the CPU itself reads a message that is sent inline or over a socket, and NCCL loads its flags with
+ * no barrier. */
 void arx_order_loads_from_gpu(void);
 
 #ifdef __cplusplus

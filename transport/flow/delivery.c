@@ -1,8 +1,8 @@
 /* Copies long frames into their receives, without the fabric's lock.
  *
- * Meanwhile a frame keeps its slot, and other threads may do anything but take the memory away
- * (await_copy in region.c) or clear it for a new epoch (start_epoch in receiver.c). So each frame is checked
- * before the copy, and again before it counts. */
+ * During the copy a frame keeps its slot. Other threads may do anything except deregister the memory
+ * (await_copy in region.c) or start a new epoch (start_epoch in receiver.c). So each frame is checked before
+ * the copy, and again before it is counted as received. */
 #include <string.h>
 
 #include "transport/flow/copy.h"
@@ -10,15 +10,15 @@
 
 enum { AT_ONCE = 8 /* after which their credits go back, and the relay has a turn */ };
 
-typedef struct parcel {
+typedef struct pending_copy {
   arx_rx_slot *slot;
   arx_frame frame;
   uint32_t bytes;
   char *to; /* NULL if the frame is dropped */
-} parcel;
+} pending_copy;
 
-static parcel take(arx_flows *flows) {
-  parcel p = {arx_forward_take_arrived(flows->forward)};
+static pending_copy take(arx_flows *flows) {
+  pending_copy p = {arx_forward_take_arrived(flows->forward)};
   memcpy(&p.frame, p.slot->data, sizeof p.frame);
   p.bytes = p.slot->bytes - (uint32_t)sizeof p.frame;
   arx_flow *flow = arx_flow_of_frame(flows, &p.frame);
@@ -30,7 +30,7 @@ static parcel take(arx_flows *flows) {
   return p;
 }
 
-static void finish(arx_flows *flows, const parcel *p) {
+static void finish(arx_flows *flows, const pending_copy *p) {
   arx_flow *flow = p->to ? flows->at[p->frame.flow % ARX_MAX_FLOWS] : NULL;
   if (flow) flow->is_copied_to = false;
   if (flow && arx_flow_of_frame(flows, &p->frame) && arx_receiver_accepts(flow, &p->frame, p->bytes))
@@ -39,16 +39,16 @@ static void finish(arx_flows *flows, const parcel *p) {
 }
 
 void arx_flows_deliver(arx_flows *flows) {
-  parcel parcels[AT_ONCE];
+  pending_copy copies[AT_ONCE];
   size_t count = 0;
-  while (count < AT_ONCE && flows->forward->first_arrived) parcels[count++] = take(flows);
+  while (count < AT_ONCE && flows->forward->first_arrived) copies[count++] = take(flows);
   flows->delivering = true;
   pthread_mutex_lock(&flows->copy_lock);
   arx_unlock(flows->context);
-  for (const parcel *p = parcels; p < parcels + count; p++)
+  for (const pending_copy *p = copies; p < copies + count; p++)
     if (p->to) arx_copy_for_gpu(p->to, p->slot->data + sizeof p->frame, p->bytes);
   pthread_mutex_unlock(&flows->copy_lock);
   arx_lock(flows->context);
   flows->delivering = false;
-  for (size_t i = 0; i < count; i++) finish(flows, &parcels[i]);
+  for (size_t i = 0; i < count; i++) finish(flows, &copies[i]);
 }

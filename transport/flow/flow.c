@@ -1,4 +1,4 @@
-/* A flow's life, and the way of a message into it. */
+/* Creating and closing flows, and posting messages. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,16 +56,16 @@ arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane,
   if (!flow) return NULL;
   flow->state = ARX_FLOW_CONNECTING;
   flow->sends = true;
-  flow->contact =
+  flow->peer_address =
       (arx_node_address){handle->node, "", handle->box, {handle->hints[0], handle->hints[1]}, handle->rdma};
   flow->only_lane = lane;
   flow->peer = handle->node;
   flow->peer_index = handle->flow;
   flow->waiting_since = flow->heard_at = flows->context->now;
-  memcpy(flow->contact.box, handle->name, sizeof handle->name);
+  memcpy(flow->peer_address.box, handle->name, sizeof handle->name);
   arx_flow_learn_peer(flow);
   memcpy(flow->token, handle->token, sizeof flow->token);
-  arx_remind(flows->context, 0);
+  arx_tick_by(flows->context, 0);
   return flow;
 }
 
@@ -87,16 +87,16 @@ void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost) {
 void arx_flow_release(arx_flow *flow, const arx_error *reason) {
   arx_error closed;
   arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->context->self.name);
-  bool untold = flow->close < ARX_CLOSE_SENT;
-  if (reason ? untold : !arx_flow_failed(flow))
-    flow->close_kind = reason ? ARX_CONTROL_EXPLAINED : ARX_CONTROL_LEFT;
+  bool close_unsent = flow->close < ARX_CLOSE_SENT;
+  if (reason ? close_unsent : !arx_flow_failed(flow))
+    flow->close_kind = reason ? ARX_CONTROL_HAS_REASON : ARX_CONTROL_NO_REASON;
   arx_flow_end(flow, &closed, reason ? reason : &closed);
-  if (reason && untold) flow->close_reason = *reason;
+  if (reason && close_unsent) flow->close_reason = *reason;
   while (flow->regions) arx_region_remove(flow, flow->regions);
   if (arx_flow_owes_close(flow)) arx_flow_send_close(flow);
   flow->state = ARX_FLOW_RELEASED;
   flow->polled_at = 0;
-  arx_remind(flow->context, 0);
+  arx_tick_by(flow->context, 0);
 }
 
 static bool covers(const arx_region *region, const char *data, size_t bytes) {
@@ -128,7 +128,7 @@ arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, a
   next->landed = false;
   atomic_store_explicit(&next->in_use, true, memory_order_relaxed);
   *request = next;
-  arx_keep_warm(flow->context);
+  arx_keep_polling(flow->context);
   /* A receive's CTS waits for the next poll, so that those posted together share a frame. */
   if (!flow->sends || flow->active || arx_sender_pump(flow).more) arx_flow_activate(flow);
   return ARX_OK;
@@ -184,7 +184,8 @@ void arx_flows_leave(arx_flows *flows) {
   }
 }
 
-/* A receiver's CLOSE may be all that tells the sender of a delivery, so it is worth waiting for a route. */
+/* A receiver's CLOSE may be the sender's only proof that a message arrived, so it is worth waiting for a
+ * route. */
 bool arx_flows_owe_close(const arx_flows *flows) {
   ARX_EACH_FLOW (flows, flow) {
     bool confirms = !flow->sends && arx_flow_completed(flow);

@@ -1,9 +1,9 @@
-/* The flow layer: ordered messages between two nodes, whatever becomes of the lanes between them.
+/* The flow layer: ordered messages between two nodes, whatever happens to the lanes between them.
  *
- * The receiver sends a clear-to-send (CTS) for each buffer that is posted, and the sender sends only against
- * one, so data never waits at the receiver or in a relay. A flow's route holds for one epoch. To change it
- * the sender starts a new epoch with a SYNC, and the receiver's first CTS frame in it says where to go on
- * from. */
+ * The receiver sends a clear-to-send (CTS) for each posted buffer, and the sender sends only against one, so
+ * data never waits at the receiver or in a relay. A flow keeps its route for one epoch. To change it, the
+ * sender starts a new epoch with a SYNC, and the receiver's first CTS frame in it says which message to
+ * resume from. */
 #ifndef ARX_TRANSPORT_FLOW_FLOW_H
 #define ARX_TRANSPORT_FLOW_FLOW_H
 
@@ -17,23 +17,23 @@ typedef struct arx_flows {
   arx_flow *first_active, *last_active; /* those with something to send */
   LIST_HEAD(, arx_flow) withdrawing;    /* those with a withdrawn_end */
   bool delivering;                      /* a thread is in arx_flows_deliver */
-  pthread_mutex_t copy_lock;            /* which holds this while it copies */
+  pthread_mutex_t copy_lock;            /* held by that thread while it copies */
   uint16_t last_index;
   arx_flow *all, *at[ARX_MAX_FLOWS];
 } arx_flows;
 
-/* A flow goes down this list, and back only from OPEN to SYNCING. */
+/* A flow's state only moves down this list, except from OPEN back to SYNCING. */
 typedef enum arx_flow_state {
   ARX_FLOW_LISTENING,  /* a receiver that does not know its sender */
   ARX_FLOW_CONNECTING, /* it knows its peer, and has had no epoch */
   ARX_FLOW_SYNCING,    /* an epoch has begun, and its first CTS frame is yet to come, or to be sent */
   ARX_FLOW_OPEN,
-  ARX_FLOW_DRAINING, /* the peer has closed: `error` holds why, and takes effect at message `peer_final` */
+  ARX_FLOW_DRAINING, /* the peer has closed; `error` takes effect at message `peer_final` */
   ARX_FLOW_FAILED,
-  ARX_FLOW_RELEASED, /* nobody holds it; it is freed once its peer has been told */
+  ARX_FLOW_RELEASED, /* its owner has closed it; it is freed once the peer knows */
 } arx_flow_state;
 
-/* How far a flow that has failed is with telling its peer. */
+/* The progress of a failed flow's CLOSE message. */
 typedef enum arx_close_state {
   ARX_CLOSE_NONE, /* no CLOSE has gone, and none is owed */
   ARX_CLOSE_DUE,
@@ -49,7 +49,7 @@ struct arx_request {
   uint32_t bytes;     /* a send's size, or a receive's capacity */
   uint32_t moved;     /* bytes sent, or received, in this epoch */
   uint32_t in_flight; /* packets whose bodies a link may still read */
-  uint32_t pieces;    /* of a direct write: those the sender awaits, or those the receiver has seen */
+  uint32_t pieces;    /* direct writes: awaited by the sender, or seen by the receiver */
   bool landed;        /* all of it is in the receiver's buffer */
   atomic_bool in_use;
 };
@@ -60,8 +60,8 @@ struct arx_flow {
    * `lost`. */
   _Atomic uint64_t completed;
   _Atomic(arx_status) status;
-  atomic_bool met;
-  _Atomic uint64_t awaited; /* messages, as arx_await has said */
+  atomic_bool connected;
+  _Atomic uint64_t awaited; /* 1 + the sequence number last passed to arx_await */
 
   arx_context *context;
   arx_flows *flows;
@@ -72,40 +72,41 @@ struct arx_flow {
   uint16_t index, peer_index;
   uint32_t epoch;
   uint64_t token[2];
-  uint64_t posted;     /* messages, as are the next three */
-  uint64_t cleared;    /* for which the sender has been sent a CTS */
-  uint64_t issued;     /* the sender: sent whole in this epoch */
-  uint64_t acked;      /* that the sender has been told have arrived */
+  uint64_t posted;     /* this and the next three count messages */
+  uint64_t cleared;    /* receives for which a CTS has been sent */
+  uint64_t issued;     /* at the sender: sent whole in this epoch */
+  uint64_t acked;      /* reported to the sender as arrived */
   uint32_t last_bytes; /* of the message that arrived last */
   unsigned next_path;
-  bool in_step; /* these two: see arx_flow_set_lane_offset */
-  unsigned place;
+  bool has_lane_offset; /* see arx_flow_set_lane_offset */
+  unsigned lane_offset;
   arx_flow *next_active, *next, *previous;
   arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */
   arx_request requests[ARX_FLOW_DEPTH];
   arx_cts cts[ARX_FLOW_DEPTH]; /* the sender's */
   arx_region *regions;
 
-  /* The direct lanes of the last epoch that carried data, as both ends call them */
+  /* The direct lanes of the last epoch that carried data: by the receiver's ids in `fences`, and by the
+   * sender's in `fence_lanes`. */
   size_t fence_count;
   arx_fence fences[ARX_MAX_PATHS];
   uint16_t fence_lanes[ARX_MAX_PATHS];
 
-  arx_node_address contact; /* the peer's, which may drop off the map */
+  arx_node_address peer_address; /* kept, since the peer may drop off the map */
   uint64_t peer;
   char peer_name[ARX_BOX_BYTES];
   const void *owner;  /* of an attempt of arx_connect_poll's */
   bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */
-  int only_lane;      /* the lane id that a survey's flow keeps to, or -1 */
+  int only_lane;      /* the id of the only lane that it may use, or -1 */
   uint64_t made_at, waiting_since, heard_at, retry_at, retry_gap;
 
-  /* Its end */
+  /* How it ended */
   arx_close_state close;
-  uint8_t close_kind; /* ARX_CONTROL_LEFT, ARX_CONTROL_EXPLAINED or 0 */
+  uint8_t close_kind; /* ARX_CONTROL_NO_REASON, ARX_CONTROL_HAS_REASON or 0 */
   arx_flow_ending ending;
   bool lost;          /* as ARX_CONTROL_LOST */
-  bool peer_is_still; /* it has closed, and none of its writes is on its way */
+  bool peer_quiesced; /* the peer has closed, and none of its writes is in flight */
   uint64_t peer_final;
   uintptr_t withdrawn_start, withdrawn_end; /* spans the receives that were withdrawn; see region.c */
   LIST_ENTRY(arx_flow) in_withdrawing;
@@ -127,17 +128,18 @@ arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane,
 arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
                          arx_request **request);
 
-/* Fails the flow, with the same words at both ends. */
+/* Fails the flow, with the same error at both ends. */
 void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost);
 
-/* Nobody holds the flow any more. */
+/* The owner has closed the flow. It is freed once the peer knows. */
 void arx_flow_release(arx_flow *flow, const arx_error *reason);
 
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
 void arx_region_remove(arx_flow *flow, arx_region *region);
 
-/* Follows the removal of regions. Deregistering stops writes into withdrawn receives; this stops them
- * where other flows keep the same memory registered. */
+/* Call after removing regions. A receive that was pending in a removed region is *withdrawn*. Deregistering
+ * stops a late write into it; where another flow keeps the memory registered, this closes the lanes
+ * instead. */
 void arx_regions_fence(arx_flows *flows);
 
 /* ---- All flows ---- */
@@ -145,23 +147,24 @@ void arx_regions_fence(arx_flows *flows);
 /* Lets the active ones send. Returns whether any did. */
 bool arx_flows_pump(arx_flows *flows);
 
-/* Whether long frames wait for arx_flows_deliver, and no thread is at it. */
+/* Whether long frames wait for arx_flows_deliver, and no thread is in it. */
 static inline bool arx_flows_may_deliver(const arx_flows *flows) {
   return flows->forward->first_arrived && !flows->delivering;
 }
 
-/* Copies some of those into their receives. It lets go of the lock meanwhile. */
+/* Copies some of those frames into their receives. It releases the lock meanwhile. */
 void arx_flows_deliver(arx_flows *flows);
 void arx_flows_tick(arx_flows *flows, bool routes_changed);
 
-/* Adds their part to this node's account. */
+/* Adds the flows' part to this node's link-state record: whether it is busy, and which relays it uses. */
 void arx_flows_describe(const arx_flows *flows, arx_node *node);
 
-/* Fails them all, because the process exits. It should wait a little while any is still telling its peer. */
+/* Fails all flows, because the process exits. The exit should wait a little while a flow still owes a
+ * CLOSE. */
 void arx_flows_leave(arx_flows *flows);
 bool arx_flows_owe_close(const arx_flows *flows);
 
-/* ---- News from below ---- */
+/* ---- Callbacks from the layers below ---- */
 
 void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes);
 void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes);

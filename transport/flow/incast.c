@@ -1,12 +1,12 @@
-/* Bounds the bytes that are on their way to one receiver, where several boxes share the way to it.
+/* Bounds the bytes in flight to one receiver, where several boxes share its switch port.
  *
- * Each sender keeps to a fixed share. It waits only for the NIC's acknowledgement of its own writes, into
- * buffers that were cleared, and never for a caller at either end: so the bound cannot deadlock. */
+ * Each sender keeps to a fixed share. It waits only for the NIC to acknowledge its own writes, which go into
+ * posted buffers, and never for a caller at either end. So the bound cannot deadlock. */
 #include <string.h>
 
 #include "transport/flow/internal.h"
 
-/* The boxes that have a lane to the device at this one's far end. On a cable there is one. */
+/* Counts the boxes that have a lane to the device at this lane's far end. On a direct cable that is one. */
 static unsigned count_senders(const arx_map *map, const arx_lane *lane) {
   uint64_t boxes[ARX_MAX_LANES];
   unsigned count = 0;
@@ -24,7 +24,7 @@ static unsigned count_senders(const arx_map *map, const arx_lane *lane) {
   return count;
 }
 
-void arx_incast_share_out(arx_flows *flows) {
+void arx_incast_set_shares(arx_flows *flows) {
   uint32_t bound = flows->context->config.incast_bytes;
   ARX_EACH_LANE (flows->links, lane) {
     unsigned senders = lane->state == ARX_UP && lane->pd ? count_senders(&flows->wireup->map, lane) : 0;
@@ -42,10 +42,10 @@ uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left)
   }
   if (!share) return left;
   /* A share holds four slices, or at least two, so that the wire is busy while one is acknowledged. */
-  uint32_t least = 2 * count * ARX_LEAST_STRIPE, most = share / 4 > least ? share / 4 : least;
+  uint32_t min = 2 * count * ARX_MIN_STRIPE, max = share / 4 > min ? share / 4 : min;
   /* Every slice waits for the same room, or short ones could keep a long one out for ever. */
-  if (in_flight > most && in_flight + most > share) return 0;
-  arx_keep_warm(lanes[0]->context); /* the message may have been posted long ago */
-  /* Equal slices are each over half of `least`, so the last has a stripe on every lane. */
-  return left <= most ? left : left / ((left + most - 1) / most) / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT;
+  if (in_flight > max && in_flight + max > share) return 0;
+  arx_keep_polling(lanes[0]->context); /* the message may have been posted long ago */
+  /* Equal slices are each over half of `min`, so the last one has a stripe on every lane. */
+  return left <= max ? left : left / ((left + max - 1) / max) / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT;
 }

@@ -1,4 +1,4 @@
-/* What the flow layer's files share. Each calls only those that stand before it here. */
+/* What the flow layer's files share. Each file calls only those that are listed before it here. */
 #ifndef ARX_TRANSPORT_FLOW_INTERNAL_H
 #define ARX_TRANSPORT_FLOW_INTERNAL_H
 
@@ -23,7 +23,7 @@ static inline bool arx_flow_owes_close(const arx_flow *flow) {
   return flow->close == ARX_CLOSE_DUE || flow->close == ARX_CLOSE_SENT;
 }
 
-/* The flow that has now been heard from, or NULL if the frame is to be dropped. */
+/* The frame's flow, whose `heard_at` it updates; or NULL if the frame is to be dropped. */
 static inline arx_flow *arx_flow_of_frame(arx_flows *flows, const arx_frame *frame) {
   arx_flow *flow = flows->at[frame->flow % ARX_MAX_FLOWS];
   if (!flow || flow->token[0] != frame->key || !flow->epoch || flow->epoch != frame->epoch ||
@@ -41,29 +41,29 @@ void arx_flow_learn_peer(arx_flow *flow);
 /* Fails the flow and tells the peer. */
 void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) ARX_PRINTF(3);
 
-/* The same, with the words for each end given. */
+/* The same, with a separate error for each end. */
 void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there);
 
 /* Reports the messages before `completed` as done. */
 void arx_flow_advance(arx_flow *flow, uint64_t completed);
 
-/* The flow has something to send; arx_flows_pump will. */
+/* Queues the flow for arx_flows_pump, because it has something to send. */
 void arx_flow_activate(arx_flow *flow);
 
 /* Whether a link may still read one of the flow's messages. */
 bool arx_flow_in_flight(const arx_flow *flow);
 
 /* Addresses a control message to the flow's other end, and sends it. */
-void arx_flow_tell_peer(const arx_flow *flow, arx_control *control);
+void arx_flow_send_control(const arx_flow *flow, arx_control *control);
 void arx_control_set_reason(arx_control *control, const arx_error *reason);
 void arx_flow_send_close(arx_flow *flow);
 
 /* The peer needs no CLOSE, or no further one. */
-void arx_flow_settle_close(arx_flow *flow);
+void arx_flow_finish_close(arx_flow *flow);
 
 /* ---- Memory (region.c) ---- */
 
-/* Renews the lanes on which a write into one of the flow's withdrawn receives could still come. */
+/* Closes the lanes on which a write into one of the flow's withdrawn receives could still arrive. */
 void arx_regions_forget(arx_flow *flow);
 
 /* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
@@ -71,10 +71,10 @@ bool arx_request_attach(const arx_request *request, const arx_lane *lane);
 
 /* ---- stripes.c ---- */
 
-/* A stripe is long enough to be worth a request of its own, and never parts a 128-byte line of LL128. */
-enum { ARX_LEAST_STRIPE = 32 << 10, ARX_STRIPE_UNIT = 128 };
+/* A stripe is long enough to be worth a request of its own, and never splits a 128-byte line of LL128. */
+enum { ARX_MIN_STRIPE = 32 << 10, ARX_STRIPE_UNIT = 128 };
 
-/* A message's pieces in order, on the lanes from `first` on, going round. */
+/* The sizes of a message's stripes. They go on consecutive lanes from `first`, wrapping round. */
 typedef struct arx_stripes {
   unsigned first, count;
   uint32_t bytes[ARX_MAX_PATHS];
@@ -82,14 +82,15 @@ typedef struct arx_stripes {
 
 arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes);
 
-/* A shorter message is one write, on the lane that this gives. It never waits for the bound on incast. */
-enum { ARX_LONG_MESSAGE = 2 * ARX_LEAST_STRIPE };
+/* A message under ARX_LONG_MESSAGE is one write, on the lane that arx_stripes_choose returns. The bound on
+ * incast never delays it. */
+enum { ARX_LONG_MESSAGE = 2 * ARX_MIN_STRIPE };
 unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_request *request);
 
 /* ---- incast.c ---- */
 
 /* Sets each lane's `share` from the map. */
-void arx_incast_share_out(arx_flows *flows);
+void arx_incast_set_shares(arx_flows *flows);
 
 /* How much of what is `left` of a long message may be written to a neighbour now, as one slice. */
 uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left);
@@ -114,7 +115,7 @@ arx_pumped arx_receiver_pump(arx_flow *flow);
 void arx_receiver_sync(arx_flow *flow, const arx_control *control);
 void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes);
 
-/* The steps of that, before and after the copy. The first fails the flow if the frame does not fit. */
+/* arx_receiver_data's steps before and after the copy. The first fails the flow if the frame does not fit. */
 bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes);
 void arx_receiver_copied(arx_flow *flow, const arx_frame *frame, uint32_t bytes);
 

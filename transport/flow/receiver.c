@@ -4,10 +4,10 @@
 #include "transport/flow/copy.h"
 #include "transport/flow/internal.h"
 
-/* With ARX_FLOW_BATCH_CTS, CTS entries wait while the sender holds more than this many times as many. */
+/* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender has over BATCH_RATIO times as many
+ * unused. */
 enum { BATCH_RATIO = 3 };
-/* Without it, the ratio is 1 while messages are at most this long; after a longer one, CTS entries never
- * wait. */
+/* Without that flag the ratio is 1, and after a message longer than this they are not held back at all. */
 enum { SMALL_MESSAGE = 64 << 10 };
 
 static void landed(arx_request *request) {
@@ -20,7 +20,7 @@ static void landed(arx_request *request) {
   if (!flow->route.direct || flow->cleared < flow->posted) arx_flow_activate(flow);
 }
 
-static bool awaits(arx_flow *flow, uint64_t sequence) {
+static bool expects(arx_flow *flow, uint64_t sequence) {
   return sequence >= arx_flow_completed(flow) && sequence < flow->cleared &&
          !arx_flow_request(flow, sequence)->landed;
 }
@@ -32,26 +32,26 @@ static void refuse(arx_flow *flow) {
 void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes) {
   arx_write_tag tag = arx_write_tag_unpack(immediate);
   arx_flow *flow = flows->at[tag.flow];
-  arx_keep_warm(flows->context);
+  arx_keep_polling(flows->context);
   if (!flow || flow->sends || flow->peer != lane->peer.node || tag.check != arx_write_check(flow->token) ||
       arx_flow_failed(flow))
     return;
   arx_request *request = &flow->requests[tag.slot];
   flow->heard_at = flows->context->now;
-  if (!request->flow || !awaits(flow, request->sequence) || tag.part > ARX_MAX_PATHS ||
+  if (!request->flow || !expects(flow, request->sequence) || tag.part > ARX_MAX_PATHS ||
       bytes > request->bytes - request->moved) {
     refuse(flow);
     return;
   }
   request->moved += bytes;
   lane->received_bytes += bytes;
-  if (tag.part != ARX_GOES_ON && ++request->pieces == tag.part) landed(request);
+  if (tag.part != ARX_MORE_SLICES && ++request->pieces == tag.part) landed(request);
 }
 
 bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes) {
   const arx_request *request = arx_flow_request(flow, frame->sequence);
   uint32_t offset = frame->data.offset, total = frame->data.total;
-  if (flow->state == ARX_FLOW_SYNCING || !awaits(flow, frame->sequence) || total > request->bytes ||
+  if (flow->state == ARX_FLOW_SYNCING || !expects(flow, frame->sequence) || total > request->bytes ||
       (uint64_t)offset + bytes > total || (uint64_t)request->moved + bytes > total) {
     refuse(flow);
     return false;
@@ -89,16 +89,16 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
     arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].lane_id);
     uint64_t writes = flow->fences[i].writes;
     if (lane && lane->peer.node == flow->peer && writes >= ARX_LANE_DROPPED)
-      arx_lane_fail(lane, writes == ARX_LANE_LOST ? ARX_LOSS_FAULT : ARX_LOSS_MEANT,
-                    "the far end has given it up");
+      arx_lane_fail(lane, writes == ARX_LANE_LOST ? ARX_LOSS_FAULT : ARX_LOSS_INTENDED,
+                    "the far end has closed it");
   }
-  arx_keep_warm(flow->context);
+  arx_keep_polling(flow->context);
   arx_flow_activate(flow);
 }
 
-/* Writes cannot be dropped on arrival as frames can. So a new epoch starts only when none of the old
- * one can still land: each old lane has delivered them all, or its queue pairs are gone. Nor can a
- * frame be dropped that another thread is copying. */
+/* Unlike frames, RDMA writes cannot be dropped on arrival. So a new epoch starts only when no write of the
+ * old one can still land: each old lane has delivered them all, or its queue pairs are gone. It also waits
+ * for a frame that another thread is copying. */
 static bool start_epoch(arx_flow *flow) {
   if (flow->is_copied_to) return false;
   for (size_t i = 0; i < flow->fence_count; i++) {
@@ -127,7 +127,7 @@ static bool describe(const arx_flow *flow, const arx_request *request, arx_cts *
   return true;
 }
 
-static bool has_news(const arx_flow *flow) {
+static bool cts_is_due(const arx_flow *flow) {
   uint64_t completed = arx_flow_completed(flow), fresh = flow->posted - flow->cleared;
   if (flow->state == ARX_FLOW_SYNCING || (!flow->route.direct && flow->acked != completed)) return true;
   if (!flow->batches_cts && flow->last_bytes > SMALL_MESSAGE) return fresh;
@@ -158,7 +158,7 @@ static bool send_cts(arx_flow *flow, arx_lane *lane) {
 
 arx_pumped arx_receiver_pump(arx_flow *flow) {
   arx_pumped pumped = {false, false};
-  while ((flow->state == ARX_FLOW_OPEN || flow->state == ARX_FLOW_SYNCING) && has_news(flow) &&
+  while ((flow->state == ARX_FLOW_OPEN || flow->state == ARX_FLOW_SYNCING) && cts_is_due(flow) &&
          arx_lane_up(flow->flows->links, flow->route.back.lane_ids[0])) {
     arx_lane *lane = arx_forward_admit(flow->flows->forward, &flow->route.back, ARX_SMALL);
     pumped.more = !lane || (flow->state == ARX_FLOW_SYNCING && !start_epoch(flow));

@@ -3,14 +3,15 @@
 
 #include "transport/flow/internal.h"
 
-/* There is no way to recall one request, so the lane goes; other flows lose milliseconds and no data. */
+/* A posted request cannot be cancelled, so its lane is closed. Other flows lose milliseconds, and no data. */
 static void give_up(arx_lane *lane) {
-  arx_lane_fail(lane, ARX_LOSS_MEANT, "a connection was aborted with requests on it");
+  arx_lane_fail(lane, ARX_LOSS_INTENDED, "a connection was aborted with requests on it");
 }
 
 /* Deregistering stops a late write only until the same address is registered again: mlx5 gives the next
- * registration the very key that was just freed. So a flow remembers what it withdrew until its sender is
- * known to be still, and the lanes are renewed if that memory is wanted, or the flow ends, before then. */
+ * registration the very key that was just freed. So a flow remembers the range of its withdrawn receives
+ * until its sender has quiesced. If that memory is registered again before then, or the flow is freed, the
+ * lanes are replaced. */
 static void withdraw(arx_flow *flow, arx_memory *memory) {
   uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
   arx_memory_set_exposed(memory, true);
@@ -28,20 +29,20 @@ void arx_regions_forget(arx_flow *flow) {
   if (!flow->withdrawn_end) return;
   flow->withdrawn_end = 0;
   LIST_REMOVE(flow, in_withdrawing);
-  if (flow->peer_is_still) return;
+  if (flow->peer_quiesced) return;
   ARX_EACH_LANE (flow->flows->links, lane) {
     if (lane->pd && lane->peer.node == flow->peer) give_up(lane);
   }
 }
 
-/* ARX_AGAIN when the lane has to be renewed first. */
+/* ARX_AGAIN when the lane has to be replaced first. */
 static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_lane *lane, arx_error *error) {
   uintptr_t start = (uintptr_t)memory->start;
   if (!lane->pd || arx_memory_on(memory, lane)) return ARX_OK;
   for (arx_flow *flow = LIST_FIRST(&flows->withdrawing), *next; memory->writer && flow; flow = next) {
     next = LIST_NEXT(flow, in_withdrawing);
     bool overlaps = start < flow->withdrawn_end && flow->withdrawn_start < start + memory->bytes;
-    if (flow->peer_is_still || (overlaps && flow->peer == lane->peer.node)) arx_regions_forget(flow);
+    if (flow->peer_quiesced || (overlaps && flow->peer == lane->peer.node)) arx_regions_forget(flow);
   }
   return lane->state == ARX_UP ? arx_memory_attach(memory, lane, error) : ARX_AGAIN;
 }
@@ -56,7 +57,8 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
     free(made);
     return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   }
-  /* For the present route now, so that a failure comes at set-up; for a later one when it is taken. */
+  /* Registers with the current route's lanes now, so that a failure shows at set-up. Later lanes register on
+   * first use. */
   for (size_t i = 0; i < flow->route.path_count; i++) {
     const arx_lane *lane = arx_lane_up(flows->links, flow->route.paths[i].lane_ids[0]);
     arx_status status = lane ? attach(flows, memory, lane, error) : ARX_AGAIN;
@@ -97,7 +99,8 @@ static void stop_sends(const arx_flow *flow) {
   arx_links_reap(flow->flows->links);
 }
 
-/* A copy needs the fabric's lock to begin, and not to end. */
+/* A copy needs the fabric's lock to begin but not to end, so it is safe to wait for one with that lock
+ * held. */
 static void await_copy(arx_flows *flows) {
   pthread_mutex_lock(&flows->copy_lock);
   pthread_mutex_unlock(&flows->copy_lock);
@@ -111,7 +114,7 @@ void arx_region_remove(arx_flow *flow, arx_region *region) {
     if (request->region != region) continue;
     pending = true;
     /* A sender that has closed the flow with nothing in flight writes no more. */
-    exposed |= flow->sends ? request->in_flight > 0 : !flow->peer_is_still;
+    exposed |= flow->sends ? request->in_flight > 0 : !flow->peer_quiesced;
     request->region = NULL;
   }
   if (pending && !arx_flow_failed(flow)) {

@@ -53,13 +53,13 @@ static inline arx_packet write_of(arx_request *request, const arx_cts *cts, unsi
 /* As much of a long message as may go now, over as many lanes as that is worth. */
 static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *const *lanes, unsigned count) {
   uint32_t left = request->bytes - request->moved;
-  bool gauges_a_lane = request->flow->only_lane >= 0;
-  uint32_t bytes = gauges_a_lane ? left : arx_incast_admit(lanes, count, left);
+  bool tests_one_lane = request->flow->only_lane >= 0;
+  uint32_t bytes = tests_one_lane ? left : arx_incast_admit(lanes, count, left);
   if (!bytes) return false;
   arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
   for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
     arx_packet packet =
-        write_of(request, cts, i, stripes.bytes[piece], bytes < left ? ARX_GOES_ON : stripes.count);
+        write_of(request, cts, i, stripes.bytes[piece], bytes < left ? ARX_MORE_SLICES : stripes.count);
     packet.is_long = true;
     packet.is_stripe = stripes.count > 1;
     arx_lane_write(lanes[i], &packet);
@@ -132,7 +132,7 @@ arx_pumped arx_sender_pump(arx_flow *flow) {
   return pumped;
 }
 
-/* The receiver has the messages before `completed`, and nothing of the rest. */
+/* Opens an epoch. The receiver has the messages before `completed`, and the rest are sent again. */
 static void resume(arx_flow *flow, uint64_t completed) {
   flow->state = ARX_FLOW_OPEN;
   flow->issued = flow->cleared = completed;
@@ -145,7 +145,7 @@ static void resume(arx_flow *flow, uint64_t completed) {
     flow->fence_lanes[i] = flow->route.paths[i].lane_ids[0];
     flow->fences[i].lane_id = flow->route.far_lane_ids[i];
   }
-  atomic_store_explicit(&flow->met, true, memory_order_release);
+  atomic_store_explicit(&flow->connected, true, memory_order_release);
 }
 
 void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes) {
@@ -159,7 +159,7 @@ void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, ui
   if (flow->state == ARX_FLOW_SYNCING && frame->completed <= flow->posted) resume(flow, frame->completed);
   if (flow->state == ARX_FLOW_SYNCING || frame->sequence != flow->cleared ||
       frame->completed > flow->issued || flow->cleared + count > frame->completed + ARX_FLOW_DEPTH) {
-    arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent offers out of order", flow->peer_name);
+    arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent clear-to-send messages out of order", flow->peer_name);
     return;
   }
   for (uint64_t i = 0; i < count; i++)
@@ -180,7 +180,7 @@ void arx_sender_sync(arx_flow *flow) {
     uint64_t closed = links->dropped[lane_id % ARX_MAX_LANES] == lane_id ? ARX_LANE_DROPPED : ARX_LANE_LOST;
     control.fences[i] = (arx_fence){lane ? lane->writes_posted : closed, flow->fences[i].lane_id};
   }
-  arx_flow_tell_peer(flow, &control);
+  arx_flow_send_control(flow, &control);
 }
 
 void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
@@ -195,7 +195,7 @@ void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
   flow->state = ARX_FLOW_SYNCING;
   flow->next_path = 0;
   flow->retry_at = flow->retry_gap = 0;
-  /* What landed behind a gap is sent again, and must stay until then. */
+  /* Messages that landed after a lost one are sent again too, so their buffers must stay valid. */
   for (uint64_t sequence = arx_flow_completed(flow); sequence < flow->posted; sequence++)
     arx_flow_request(flow, sequence)->landed = false;
 }

@@ -6,8 +6,8 @@
 #include "transport/flow/internal.h"
 
 void arx_flow_learn_peer(arx_flow *flow) {
-  arx_wireup_contact(flow->flows->wireup, flow->peer, &flow->contact);
-  if (flow->contact.box[0]) memcpy(flow->peer_name, flow->contact.box, sizeof flow->peer_name);
+  arx_wireup_address_of(flow->flows->wireup, flow->peer, &flow->peer_address);
+  if (flow->peer_address.box[0]) memcpy(flow->peer_name, flow->peer_address.box, sizeof flow->peer_name);
 }
 
 static void set_failed(arx_flow *flow) {
@@ -57,7 +57,7 @@ bool arx_flow_in_flight(const arx_flow *flow) {
   return false;
 }
 
-void arx_flow_tell_peer(const arx_flow *flow, arx_control *control) {
+void arx_flow_send_control(const arx_flow *flow, arx_control *control) {
   control->to = flow->peer;
   control->to_flow = flow->peer_index;
   control->from_flow = flow->index;
@@ -74,15 +74,15 @@ void arx_control_set_reason(arx_control *control, const arx_error *reason) {
 
 void arx_flow_send_close(arx_flow *flow) {
   arx_control control = {.type = ARX_CONTROL_CLOSE, .completed = arx_flow_completed(flow)};
-  control.flags = (arx_flow_in_flight(flow) ? 0 : ARX_CONTROL_STILL) | (flow->lost ? ARX_CONTROL_LOST : 0);
+  control.flags = (arx_flow_in_flight(flow) ? 0 : ARX_CONTROL_QUIESCED) | (flow->lost ? ARX_CONTROL_LOST : 0);
   control.flags |= flow->close_kind;
   arx_control_set_reason(&control, &flow->close_reason);
-  arx_flow_tell_peer(flow, &control);
+  arx_flow_send_control(flow, &control);
   flow->close = arx_flow_owes_close(flow) ? ARX_CLOSE_SENT : ARX_CLOSE_DONE;
   flow->retry_at = flow->context->now + ARX_FIRST_RETRY;
 }
 
-void arx_flow_settle_close(arx_flow *flow) {
+void arx_flow_finish_close(arx_flow *flow) {
   if (flow->close == ARX_CLOSE_DUE) flow->close = ARX_CLOSE_NONE;
   if (flow->close == ARX_CLOSE_SENT) flow->close = ARX_CLOSE_DONE;
 }

@@ -3,32 +3,33 @@
 
 enum { FULL_WEIGHT = 128 };
 
-/* False while the lanes are about equally fast, so that noise in their pace costs those nothing. */
+/* Weights the lanes by speed. False if they are about equally fast, so that measuring noise does not
+ * unbalance them. */
 static inline bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
-  uint64_t paces[ARX_MAX_PATHS], least = UINT64_MAX, most = 0;
+  uint64_t times[ARX_MAX_PATHS], min = UINT64_MAX, max = 0;
   bool measured = true;
-  for (unsigned i = 0; i < count; i++) measured &= lanes[i]->pace != 0;
+  for (unsigned i = 0; i < count; i++) measured &= lanes[i]->ns_per_mib != 0;
   for (unsigned i = 0; i < count; i++) {
-    paces[i] = (measured ? lanes[i]->pace : lanes[i]->reported_pace) | 1;
-    if (paces[i] < least) least = paces[i];
-    if (paces[i] > most) most = paces[i];
+    times[i] = (measured ? lanes[i]->ns_per_mib : lanes[i]->nominal_ns_per_mib) | 1;
+    if (times[i] < min) min = times[i];
+    if (times[i] > max) max = times[i];
   }
-  if (2 * most <= 3 * least) return false;
-  for (unsigned i = 0; i < count; i++) weights[i] = 1 + least * (FULL_WEIGHT - 1) / paces[i];
+  if (2 * max <= 3 * min) return false;
+  for (unsigned i = 0; i < count; i++) weights[i] = 1 + min * (FULL_WEIGHT - 1) / times[i];
   return true;
 }
 
-static uint64_t place_in_line(const arx_lane *lane, unsigned last_root) {
+static uint64_t turn_order(const arx_lane *lane, unsigned last_root) {
   return lane->turn | (uint64_t)(lane->port.root == last_root) << 63;
 }
 
-/* PCIe roots take turns, whichever peers their lanes lead to, and so do the lanes of a root. An empty message
- * uses up no turn, and a lane loses its turn only when it is clearly behind. */
+/* PCIe roots take turns, whichever peers their lanes lead to, and so do the lanes of one root. An empty
+ * message takes no turn. A lane is skipped only if it has clearly more in flight than another. */
 static inline unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes,
                                        unsigned last_root) {
   unsigned first = 0;
   for (unsigned i = 1; i < count; i++)
-    if (place_in_line(lanes[i], last_root) < place_in_line(lanes[first], last_root)) first = i;
+    if (turn_order(lanes[i], last_root) < turn_order(lanes[first], last_root)) first = i;
   for (unsigned i = 0; i < count; i++)
     if (lanes[i]->bytes_in_flight + 2 * bytes < lanes[first]->bytes_in_flight) first = i;
   return first;
@@ -53,14 +54,15 @@ static inline unsigned first_lane(arx_lane *const *lanes, unsigned count, uint32
 unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_request *request) {
   const arx_flow *flow = request->flow;
   uint64_t weights[ARX_MAX_PATHS];
-  unsigned last_root = flow->in_step ? (request->sequence + flow->place) % 2 : lanes[0]->links->last_root;
+  unsigned last_root =
+      flow->has_lane_offset ? (request->sequence + flow->lane_offset) % 2 : lanes[0]->links->last_root;
   return first_lane(lanes, count, request->bytes, last_root, weights);
 }
 
 arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
   uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1};
   arx_stripes plan = {.first = first_lane(lanes, count, bytes, lanes[0]->links->last_root, weights),
-                      .count = bytes / ARX_LEAST_STRIPE < count ? bytes / ARX_LEAST_STRIPE : count,
+                      .count = bytes / ARX_MIN_STRIPE < count ? bytes / ARX_MIN_STRIPE : count,
                       .bytes = {bytes}};
   if (count <= 1 || plan.count <= 1) {
     plan.count = 1;

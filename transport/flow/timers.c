@@ -12,9 +12,9 @@ static bool time_to_retry(arx_flow *flow) {
   return true;
 }
 
-static void wind_up(arx_flow *flow) {
+static void finish_closing(arx_flow *flow) {
   arx_context *c = flow->context;
-  if (c->now > flow->heard_at + c->config.timeout) arx_flow_settle_close(flow);
+  if (c->now > flow->heard_at + c->config.timeout) arx_flow_finish_close(flow);
   if (arx_flow_owes_close(flow) && c->now >= flow->retry_at) arx_flow_send_close(flow);
   if (flow->state == ARX_FLOW_RELEASED && !arx_flow_owes_close(flow) && !flow->active &&
       !arx_flow_in_flight(flow))
@@ -25,7 +25,7 @@ static void give_up(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   char why[ARX_ERROR_BYTES] = "";
   uint64_t seconds = flows->context->config.timeout / ARX_SECOND;
-  bool frozen = flow->peer && arx_wireup_frozen(flows->wireup, flow->peer, &flow->contact);
+  bool frozen = flow->peer && arx_wireup_frozen(flows->wireup, flow->peer, &flow->peer_address);
   if (flow->state == ARX_FLOW_LISTENING)
     arx_append(why, sizeof why, "no peer could connect for %" PRIu64 " s (ARX_TIMEOUT_S).", seconds);
   else if (frozen)
@@ -43,7 +43,7 @@ static void give_up(arx_flow *flow) {
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
 }
 
-/* A sender can be minutes late and well: NCCL connects at first use, and it may wait for a third rank. */
+/* A healthy sender can be minutes late: NCCL connects at first use, and may wait for a third rank. */
 static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
@@ -68,35 +68,35 @@ static void follow_map(arx_flow *flow, bool settled) {
     arx_route_over_lane(&flows->wireup->map, (uint16_t)flow->only_lane, &one_lane);
     route = &one_lane;
   }
-  /* A new flow waits for lanes that are coming up, so that it starts on its lasting route. */
+  /* A new flow waits for lanes that are still coming up, so that it need not change its route at once. */
   if (flow->epoch || settled || c->now > flow->waiting_since + c->config.timeout / 4)
     arx_sender_adopt(flow, route);
   if (!route->path_count &&
       (flow->peer == c->self.node || c->now > flow->waiting_since + ARX_BROADCAST_GRACE))
-    arx_wireup_seek(flows->wireup, flow->peer, &flow->contact);
-  if (!flow->epoch) arx_remind(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
+    arx_wireup_dial_node(flows->wireup, flow->peer, &flow->peer_address);
+  if (!flow->epoch) arx_tick_by(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
 }
 
-/* A frozen peer is waited for as a late one is. */
-static bool excuses_silence(arx_flow *flow, bool met) {
+/* A frozen peer gets the same time limit as a late one. */
+static bool waits_for_frozen_peer(arx_flow *flow, bool connected) {
   arx_context *c = flow->context;
-  return arx_wireup_frozen(flow->flows->wireup, flow->peer, &flow->contact) &&
-         (met || c->now < flow->waiting_since + c->config.accept_timeout);
+  return arx_wireup_frozen(flow->flows->wireup, flow->peer, &flow->peer_address) &&
+         (connected || c->now < flow->waiting_since + c->config.accept_timeout);
 }
 
-static bool stands_idle(const arx_flow *flow) {
+static bool is_idle_preposted(const arx_flow *flow) {
   return flow->preposted && flow->state != ARX_FLOW_DRAINING &&
          atomic_load_explicit(&flow->awaited, memory_order_relaxed) <= arx_flow_completed(flow);
 }
 
-/* A peer that is slow to post is not dead: its progress thread still answers probes. None goes out before
- * the first epoch, because a listener knows its sender only from the SYNC, and refuses a stranger. */
+/* A peer that is slow to post is not dead: its progress thread still answers probes. No probe is sent before
+ * the first epoch, because a listener learns its sender from the SYNC, and refuses an unknown one. */
 static void watch(arx_flow *flow) {
   arx_context *c = flow->context;
-  bool met = atomic_load_explicit(&flow->met, memory_order_relaxed);
-  if (met && stands_idle(flow)) flow->heard_at = c->now;
-  uint64_t silence = flow->posted > arx_flow_completed(flow) || !met ? c->now - flow->heard_at : 0;
-  if (silence > c->config.timeout / 8 && excuses_silence(flow, met)) {
+  bool connected = atomic_load_explicit(&flow->connected, memory_order_relaxed);
+  if (connected && is_idle_preposted(flow)) flow->heard_at = c->now;
+  uint64_t silence = flow->posted > arx_flow_completed(flow) || !connected ? c->now - flow->heard_at : 0;
+  if (silence > c->config.timeout / 8 && waits_for_frozen_peer(flow, connected)) {
     flow->heard_at = c->now;
     return;
   }
@@ -105,24 +105,24 @@ static void watch(arx_flow *flow) {
   } else if (flow->sends && flow->state == ARX_FLOW_SYNCING) {
     if (flow->route.path_count && time_to_retry(flow)) arx_sender_sync(flow);
   } else if (flow->epoch && silence > c->config.timeout / 8 && time_to_retry(flow)) {
-    arx_flow_tell_peer(flow, &(arx_control){.type = ARX_CONTROL_PROBE});
+    arx_flow_send_control(flow, &(arx_control){.type = ARX_CONTROL_PROBE});
   }
 }
 
 void arx_flows_tick(arx_flows *flows, bool routes_changed) {
   arx_context *c = flows->context;
   bool settled = arx_wireup_settled(flows->wireup);
-  if (routes_changed) arx_incast_share_out(flows);
+  if (routes_changed) arx_incast_set_shares(flows);
   for (arx_flow *flow = flows->all, *next; flow; flow = next) {
     next = flow->next;
-    if (c->missed) {
-      arx_skip_missed(c, &flow->heard_at);
-      arx_skip_missed(c, &flow->waiting_since);
-      arx_skip_missed(c, &flow->polled_at);
+    if (c->paused_for) {
+      arx_skip_pause(c, &flow->heard_at);
+      arx_skip_pause(c, &flow->waiting_since);
+      arx_skip_pause(c, &flow->polled_at);
     }
     if (flow->polled_at && c->now > flow->polled_at + c->config.accept_timeout) arx_flow_release(flow, NULL);
     if (arx_flow_failed(flow)) {
-      wind_up(flow);
+      finish_closing(flow);
     } else if (flow->state == ARX_FLOW_LISTENING) {
       await_sender(flow);
     } else {

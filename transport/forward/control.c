@@ -6,16 +6,17 @@
 static void pass_on(arx_forward *forward, const arx_control *control) {
   const arx_route *route = arx_route_to(forward->wireup, control->to);
   arx_lane *lane = route->path_count ? arx_lane_up(forward->links, route->paths[0].lane_ids[0]) : NULL;
-  /* No other kind may go so, or a flow with no route would not find its peer silent. */
+  /* Only these may go without a route. If a PROBE could, a flow with no route would never time out. */
   if (!route->path_count && (control->type == ARX_CONTROL_CLOSE || control->type == ARX_CONTROL_CLOSED))
-    lane = arx_wireup_last_resort(forward->wireup, control->to);
+    lane = arx_wireup_any_lane_to(forward->wireup, control->to);
   if (lane)
-    arx_lane_say(lane, ARX_MESSAGE_CONTROL, control, offsetof(arx_control, text) + control->text_bytes);
+    arx_lane_send_message(lane, ARX_MESSAGE_CONTROL, control,
+                          offsetof(arx_control, text) + control->text_bytes);
 }
 
 void arx_forward_control(arx_forward *forward, arx_control *control) {
   control->from = forward->context->self.node;
-  control->hops_left = ARX_MAX_NODES; /* maps that disagree for a moment can make a loop */
+  control->hops_left = ARX_MAX_NODES; /* maps that briefly disagree can make a loop */
   pass_on(forward, control);
 }
 

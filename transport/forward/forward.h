@@ -1,5 +1,5 @@
-/* The forwarding layer: gets frames and control messages to a node any number of hops away, and passes on
- * those of others. Either can be lost with a lane. */
+/* The forwarding layer: sends frames, control messages and datagrams to a node any number of hops away, and
+ * relays those of others. Any of them can be lost when a lane fails. */
 #ifndef ARX_TRANSPORT_FORWARD_FORWARD_H
 #define ARX_TRANSPORT_FORWARD_FORWARD_H
 
@@ -9,7 +9,8 @@ typedef struct arx_forward {
   arx_context *context;
   arx_links *links;
   arx_wireup *wireup;
-  /* A frame for this node. A long one that came in a slot joins the list instead. */
+  /* Callbacks for what is addressed to this node. A long frame in a slot joins the list at first_arrived
+   * instead. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
   void (*deliver_control)(arx_context *context, const arx_control *control);
   void (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
@@ -27,7 +28,8 @@ arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, ar
 /* Sends a packet whose head starts with an arx_frame, over the lane that arx_forward_admit gave. */
 void arx_forward_send(arx_lane *lane, const arx_path *path, arx_queue queue, arx_packet *packet);
 
-/* The first of that list, which must have one. It is to be given to arx_forward_release. */
+/* Removes the first slot from that list, which must not be empty. Pass it to arx_forward_release
+ * afterwards. */
 arx_rx_slot *arx_forward_take_arrived(arx_forward *forward);
 
 /* Each returns whether it sent anything. */
@@ -36,7 +38,7 @@ bool arx_forward_return_credits(arx_forward *forward);
 
 /* ---- Control messages and datagrams, which go from socket to socket on any route ---- */
 
-/* Sends one towards control->to, or drops it if there is no way. */
+/* Sends a control message towards control->to, or drops it if there is no route. */
 void arx_forward_control(arx_forward *forward, arx_control *control);
 
 /* Sends a datagram from this node, or drops it if there is no route or no room. */
@@ -47,7 +49,7 @@ void arx_forward_datagram(arx_forward *forward, uint64_t to, uint32_t to_client,
 bool arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes);
 bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const char *data, size_t bytes);
 
-/* ---- News from below, as in arx_link_callbacks ---- */
+/* ---- Callbacks from the link layer, as in arx_link_callbacks ---- */
 
 /* Gives a new lane its slots for small frames. Bulk slots are granted when the far end asks. */
 arx_status arx_forward_opened(arx_forward *forward, arx_lane *lane, arx_error *error);
@@ -55,7 +57,7 @@ void arx_forward_grant_bulk(arx_lane *lane);
 void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const char *data, uint32_t bytes,
                        arx_rx_slot *slot);
 
-/* A frame that kept its slot has been passed on, copied or dropped. */
+/* Frees a slot whose frame has been relayed, copied or dropped. */
 void arx_forward_release(arx_rx_slot *slot);
 void arx_forward_closed(arx_lane *lane);
 bool arx_forward_forget(arx_lane *lane);

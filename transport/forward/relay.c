@@ -8,19 +8,19 @@
  * Should the spare ones run out, the hardware retries. */
 enum { SPARE_SLOTS = 16 };
 enum { KEPT_FOR_NEW_LANES = 2 << 20 /* of the pinned memory */ };
-enum { LONG_FRAME = 16 << 10 /* its copy takes far longer than a turn at the lock */ };
+enum { LONG_FRAME = 16 << 10 /* and longer frames are copied without the lock */ };
 static const uint32_t batch_of[ARX_FRAME_QUEUES] = {16, 4};
 static_assert(ARX_SMALL_CREDITS >= (int)ARX_MAX_HOPS && ARX_BULK_CREDITS >= (int)ARX_MAX_HOPS,
               "the longest path must fit");
 
-/* One size of frame on a lane. docs/internals.md shows why these credits cannot deadlock. */
+/* The credits for one of a lane's two frame queues. docs/internals.md shows why they cannot deadlock. */
 typedef struct window {
   uint32_t credits; /* free slots at the far end */
   uint32_t granted; /* slots at this end */
   uint32_t held;    /* of those, waiting to be passed on or copied */
-  uint32_t owed;    /* of those, free again without the far end knowing */
-  /* Other lanes' slots that wait for this one, by the hops they have left after it. */
-  uint32_t waiting, served; /* a bit for each of those lists with a frame; the one served last */
+  uint32_t owed;    /* of those, free again but not yet returned as credits */
+  /* Frames from other lanes that wait to go out on this one, in one list for each number of hops left. */
+  uint32_t waiting, served; /* a bit for each non-empty list; the list served last */
   arx_rx_slot *first[ARX_MAX_HOPS], *last[ARX_MAX_HOPS];
 } window;
 
@@ -39,11 +39,11 @@ arx_status arx_forward_opened(arx_forward *forward, arx_lane *lane, arx_error *e
   if (!made) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   made->forward = forward;
   made->windows[ARX_SMALL] = (window){.credits = ARX_SMALL_CREDITS, .granted = ARX_SMALL_CREDITS};
-  return arx_lane_stock(lane, ARX_SMALL, ARX_SMALL_CREDITS + SPARE_SLOTS, error);
+  return arx_lane_add_slots(lane, ARX_SMALL, ARX_SMALL_CREDITS + SPARE_SLOTS, error);
 }
 
-/* Slots cannot be taken back from a lane, but the lane can be made anew without them. An idle one goes first;
- * busy ones take turns. */
+/* Frees pinned memory. Slots cannot be taken back from a lane, so the lane is closed and made again without
+ * them. An idle lane is chosen first, and otherwise the one that has had its slots longest. */
 static void reclaim_bulk(arx_links *links) {
   arx_context *c = links->context;
   arx_lane *idle = NULL, *oldest = NULL;
@@ -57,7 +57,7 @@ static void reclaim_bulk(arx_links *links) {
   }
   if (!oldest) return;
   if (!idle) arx_emit_once(c, ARX_EVENT(RELAY_POOL_FULL, .limit_mib = ARX_PINNED_LIMIT >> 20));
-  arx_lane_fail(idle ? idle : oldest, ARX_LOSS_MEANT, "its relay buffers are needed elsewhere");
+  arx_lane_fail(idle ? idle : oldest, ARX_LOSS_INTENDED, "its relay buffers are needed elsewhere");
 }
 
 void arx_forward_grant_bulk(arx_lane *lane) {
@@ -71,7 +71,7 @@ void arx_forward_grant_bulk(arx_lane *lane) {
     reclaim_bulk(lane->links);
     return; /* the far end asks again */
   }
-  if (arx_lane_stock(lane, ARX_BULK, ARX_BULK_CREDITS, &error)) {
+  if (arx_lane_add_slots(lane, ARX_BULK, ARX_BULK_CREDITS, &error)) {
     arx_lane_fail_to_pin(lane, &error);
     return;
   }
@@ -84,7 +84,7 @@ static bool admits(arx_lane *lane, arx_queue queue, uint32_t hops_after) {
   if (window_of(lane, queue)->credits > hops_after) return lane->ops->has_room(lane, queue);
   if (queue == ARX_BULK && lane->context->now >= relay_of(lane)->ask_bulk_at) {
     relay_of(lane)->ask_bulk_at = lane->context->now + ARX_TICK;
-    arx_lane_say(lane, ARX_MESSAGE_WANT_BULK, NULL, 0);
+    arx_lane_send_message(lane, ARX_MESSAGE_WANT_BULK, NULL, 0);
   }
   return false;
 }
@@ -121,7 +121,7 @@ void arx_forward_release(arx_rx_slot *slot) {
   window *w = window_of(slot->lane, slot->queue);
   w->held--;
   w->owed++;
-  if (slot->lane->state < ARX_FAILED) slot->lane->ops->restock(slot);
+  if (slot->lane->state < ARX_FAILED) slot->lane->ops->repost(slot);
 }
 
 static void queue_for_next_lane(arx_rx_slot *slot) {
@@ -132,8 +132,8 @@ static void queue_for_next_lane(arx_rx_slot *slot) {
   arx_lane *next = arx_lane_up(forward->links, frame->lane_ids[hops_after]);
   window_of(slot->lane, slot->queue)->held++;
   forward->relayed_at = c->now;
-  arx_keep_hot(c, c->now);
-  if (!next) { /* the map will tell the sender, which sends again by another way */
+  arx_keep_spinning(c, c->now);
+  if (!next) { /* the sender will see that on the map, and resend on another route */
     arx_forward_release(slot);
     return;
   }
@@ -170,14 +170,14 @@ void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const 
                        arx_rx_slot *slot) {
   window *own = window_of(lane, queue);
   arx_frame frame = {0};
-  bool sound = take_credits(lane, credits) &&
+  bool valid = take_credits(lane, credits) &&
                (!bytes || (bytes >= sizeof frame && own->held + own->owed < own->granted));
-  if (sound && bytes) memcpy(&frame, data, sizeof frame);
-  if (!sound || frame.hops_left >= ARX_MAX_HOPS) {
+  if (valid && bytes) memcpy(&frame, data, sizeof frame);
+  if (!valid || frame.hops_left >= ARX_MAX_HOPS) {
     arx_lane_fail(lane, ARX_LOSS_FAULT, "it carried a malformed frame");
     return;
   }
-  arx_keep_warm(lane->context);
+  arx_keep_polling(lane->context);
   if (bytes && queue == ARX_BULK) {
     relay_of(lane)->bulk_at = lane->context->now;
     lane->received_bytes += bytes - sizeof frame;
@@ -198,7 +198,7 @@ void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const 
                                      bytes - (uint32_t)sizeof frame);
     own->owed++;
   }
-  if (slot && lane->state < ARX_FAILED) lane->ops->restock(slot);
+  if (slot && lane->state < ARX_FAILED) lane->ops->repost(slot);
 }
 
 static arx_rx_slot *dequeue(window *w, uint32_t hops_after) {

@@ -18,7 +18,8 @@ static inline uint32_t arx_slot_bytes(arx_queue queue) {
   return queue == ARX_BULK ? ARX_BULK_BYTES : ARX_SMALL_BYTES;
 }
 
-/* Follows any use of the socket: watches for room if there is a backlog, and fails a broken lane. */
+/* Call after any use of the socket. It watches for room if there is a backlog, and fails the lane on an
+ * error. */
 void arx_lane_check_socket(arx_lane *lane);
 
 void arx_lane_passed_test(arx_lane *lane);

@@ -22,7 +22,7 @@ void arx_lane_check_socket(arx_lane *lane) {
   }
 }
 
-void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes) {
+void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *body, size_t bytes) {
   arx_socket_send(&lane->socket, type, 0, (struct iovec){(void *)body, bytes}, (struct iovec){0});
   arx_lane_check_socket(lane);
 }
@@ -43,22 +43,22 @@ void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) {
   va_end(arguments);
   lane->state = ARX_FAILED;
   lane->loss = loss;
-  arx_remind(lane->context, 0);
+  arx_tick_by(lane->context, 0);
 }
 
 void arx_lane_passed_test(arx_lane *lane) {
   lane->state = ARX_UP;
   lane->was_up = true;
-  lane->links->tell.up(lane);
+  lane->links->callbacks.up(lane);
 }
 
 void arx_lane_set_stalled(arx_lane *lane, bool stalled) {
   if (lane->stalled == stalled) return;
   lane->stalled = stalled;
-  if (lane->state < ARX_FAILED) lane->links->tell.stalled(lane);
+  if (lane->state < ARX_FAILED) lane->links->callbacks.stalled(lane);
 }
 
-arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error) {
+arx_status arx_lane_add_slots(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error) {
   size_t bytes = arx_slot_bytes(queue);
   arx_memory *memory = arx_memory_allocate(lane->links, count * bytes);
   arx_rx_slot *slots = calloc(count, sizeof *slots);
@@ -74,7 +74,7 @@ arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_e
   lane->pools[queue].slots = slots;
   for (uint32_t i = 0; i < count; i++) {
     slots[i] = (arx_rx_slot){.lane = lane, .data = memory->start + i * bytes, .queue = queue};
-    lane->ops->restock(&slots[i]);
+    lane->ops->repost(&slots[i]);
   }
   return ARX_OK;
 }
@@ -89,7 +89,7 @@ void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error) {
   links->bulk_by_socket = true;
   ARX_EACH_LANE (links, other) {
     if (other == lane || (arx_lane_pins(other, ARX_BULK) && other->pools[ARX_BULK].memory))
-      arx_lane_fail(other, ARX_LOSS_MEANT, "its relay buffers do not fit the limit on pinned memory");
+      arx_lane_fail(other, ARX_LOSS_INTENDED, "its relay buffers do not fit the limit on pinned memory");
   }
 }
 
@@ -102,11 +102,11 @@ arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, ui
 }
 
 static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *envelope, const char *body) {
-  if (arx_lane_pins(lane, queue) || lane->kind == ARX_LANE_INTRODUCTION ||
+  if (arx_lane_pins(lane, queue) || lane->kind == ARX_LANE_GOSSIP_ONLY ||
       envelope->bytes > arx_slot_bytes(queue))
     return false;
   if (envelope->bytes) lane->frame_at = lane->context->now;
-  lane->links->tell.frame(lane, queue, envelope->credits, body, envelope->bytes, NULL);
+  lane->links->callbacks.frame(lane, queue, envelope->credits, body, envelope->bytes, NULL);
   return true;
 }
 
@@ -118,22 +118,23 @@ static bool may_come(const arx_lane *lane, uint16_t type) {
 static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *body) {
   if (!may_come(lane, envelope->type)) return false;
   switch (envelope->type) {
-    case ARX_MESSAGE_BEAT: return true;
-    case ARX_MESSAGE_WAKE: arx_keep_warm(lane->context); return true;
+    case ARX_MESSAGE_HEARTBEAT: return true;
+    case ARX_MESSAGE_WAKE: arx_keep_polling(lane->context); return true;
     case ARX_MESSAGE_BYE:
-      arx_lane_fail(lane, ARX_LOSS_MEANT, "the process there closed it");
-      lane->loss = ARX_LOSS_MEANT;
+      arx_lane_fail(lane, ARX_LOSS_INTENDED, "the process there closed it");
+      lane->loss = ARX_LOSS_INTENDED;
       return true;
     case ARX_MESSAGE_SMALL: return take_frame(lane, ARX_SMALL, envelope, body);
     case ARX_MESSAGE_BULK: return take_frame(lane, ARX_BULK, envelope, body);
-    default: return lane->links->tell.message(lane, (arx_message_type)envelope->type, body, envelope->bytes);
+    default:
+      return lane->links->callbacks.message(lane, (arx_message_type)envelope->type, body, envelope->bytes);
   }
 }
 
 bool arx_lane_read(arx_lane *lane) {
   if (lane->state >= ARX_FAILED && !lane->was_up) return false;
   bool any = false;
-  /* A lane that has failed is read to its end, so that a goodbye is not taken for a fault. */
+  /* A failed lane is read to its end, so that a BYE is not missed and the close mistaken for a fault. */
   for (int rounds = lane->state == ARX_FAILED ? 64 : 1; rounds && arx_socket_fill(&lane->socket); rounds--) {
     arx_envelope envelope;
     const char *body;

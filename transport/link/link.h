@@ -27,7 +27,7 @@ typedef struct arx_memory {
   size_t bytes;
   uint64_t writer; /* the node that may write to it, or 0 */
   unsigned users;
-  bool own, counted; /* the fabric's own buffer; and counted in pinned_bytes */
+  bool own, counted; /* it is the fabric's own buffer; it is counted in pinned_bytes */
   bool exposed;      /* its writer holds the rkey for a receive that has been withdrawn */
   struct ibv_mr *on_lane[ARX_MAX_LANES];
 } arx_memory;
@@ -44,7 +44,7 @@ arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error
 
 /* ---- Packets ---- */
 
-/* Room for one frame from the lane's far end. */
+/* A buffer for one frame from the lane's far end. */
 typedef struct arx_rx_slot {
   arx_lane *lane;
   char *data;
@@ -53,7 +53,8 @@ typedef struct arx_rx_slot {
   struct arx_rx_slot *next; /* for whoever has the slot */
 } arx_rx_slot;
 
-/* It comes back when the link has finished with a packet's body, which is in one of these two. */
+/* Passed to the `finished` callback when the link no longer reads a packet's body. The body belongs to either
+ * `request` or `slot`. */
 typedef struct arx_cookie {
   arx_request *request;
   arx_rx_slot *slot;
@@ -65,9 +66,9 @@ typedef struct arx_packet {
   struct iovec body;  /* read until the cookie is returned */
   arx_memory *memory; /* holds the body, and is attached to the lane */
   uint32_t immediate; /* credits on a frame, an arx_write_tag on a write */
-  uint32_t rkey;      /* these two on a write */
+  uint32_t rkey;      /* this and remote_address: only on a write */
   uint64_t remote_address;
-  bool is_stripe; /* of a message that goes over several lanes, so that it counts towards the lane's pace */
+  bool is_stripe; /* one of a striped message's writes; these measure the lane's speed */
   bool is_long;   /* it counts towards long_in_flight */
   arx_cookie cookie;
 } arx_packet;
@@ -76,13 +77,13 @@ typedef struct arx_packet {
 typedef struct arx_link_ops {
   bool (*has_room)(const arx_lane *lane, arx_queue queue);
   void (*send)(arx_lane *lane, arx_queue queue, const arx_packet *packet);
-  void (*restock)(arx_rx_slot *slot); /* the slot may take another frame */
+  void (*repost)(arx_rx_slot *slot); /* makes the slot ready for another frame */
   bool (*poll)(arx_lane *lane);
   /* Delivers what has arrived. Afterwards the lane reads and writes no memory. */
   void (*close)(arx_lane *lane);
 } arx_link_ops;
 
-/* ---- What the layers above are told ---- */
+/* ---- Callbacks to the layers above ---- */
 
 typedef struct arx_link_callbacks {
   /* Returned credits, and a frame unless `bytes` is 0. `slot` holds the frame, or is NULL if the frame is in
@@ -96,19 +97,19 @@ typedef struct arx_link_callbacks {
 
   arx_status (*opened)(arx_lane *lane, arx_error *error);
   void (*up)(arx_lane *lane);
-  void (*stalled)(arx_lane *lane); /* or no longer */
+  void (*stalled)(arx_lane *lane); /* lane->stalled has changed */
   void (*closed)(arx_lane *lane);
-  bool (*forget)(arx_lane *lane); /* false while other lanes still send from its slots */
+  bool (*forget)(arx_lane *lane); /* false: do not free it, since its slots are in use */
 } arx_link_callbacks;
 
 /* ---- Lanes ---- */
 
-enum { ARX_BEATS = 8 /* within the shorter of the two ends' ARX_LANE_TIMEOUT_MS */ };
+enum { ARX_HEARTBEATS = 8 /* per ARX_LANE_TIMEOUT_MS, the shorter of the two ends' */ };
 
 typedef enum arx_lane_state { ARX_JOINING, ARX_TESTING, ARX_UP, ARX_FAILED, ARX_CLOSED } arx_lane_state;
 
-/* How much a lane's end deserves to be heard of. */
-typedef enum arx_loss { ARX_LOSS_MEANT, ARX_LOSS_PEER_GONE, ARX_LOSS_FAULT } arx_loss;
+/* Why a lane closed. It sets the log level. */
+typedef enum arx_loss { ARX_LOSS_INTENDED, ARX_LOSS_PEER_GONE, ARX_LOSS_FAULT } arx_loss;
 
 typedef struct arx_socket {
   const arx_host *host;
@@ -123,31 +124,31 @@ struct arx_lane {
   arx_links *links;
   arx_lane *next;
   const arx_link_ops *ops;
-  void *upper;                 /* for whoever takes `opened` and `forget` */
-  struct arx_queue_pairs *qps; /* these two on an open RDMA lane */
+  void *upper;                 /* the state of the layer that handles `opened` and `forget` */
+  struct arx_queue_pairs *qps; /* this and pd: only on an open RDMA lane */
   struct ibv_pd *pd;
   arx_lane_state state;
   uint16_t id;
   uint64_t writes_posted, writes_seen, bytes_in_flight;
-  uint64_t turn;           /* of its last write that was not empty, among those of all lanes */
+  uint64_t turn;           /* when it last wrote, counted over the writes of all lanes */
   uint64_t long_in_flight; /* the bytes of writes that are parts of long messages */
-  uint32_t share; /* the flow layer's bound on those, with the peer's other lanes that have one; or 0 */
+  uint32_t share;          /* the bound on those to this peer (flow/incast.c), or 0 for none */
   uint64_t sent_bytes, received_bytes;
   uint64_t posted_at, frame_at;
-  uint64_t pace; /* the nanoseconds that a MiB of its recent stripes has taken; 0 until there are enough */
-  uint64_t reported_pace; /* the same, by the lower of the rates that its ports report */
+  uint64_t ns_per_mib;         /* measured on recent stripes; 0 until there are enough */
+  uint64_t nominal_ns_per_mib; /* by the lower of the two ports' rates */
   struct {
     arx_memory *memory;
     arx_rx_slot *slots, *spare; /* `spare` is a stream link's free list */
   } pools[ARX_FRAME_QUEUES];
 
-  /* Its two ends, which its maker fills in */
+  /* The two ends, which the wire-up layer fills in */
   arx_lane_kind kind;
   bool dialled;
-  bool status_client; /* it only sends status requests, and stays in ARX_JOINING until it closes */
-  bool trial;         /* as ARX_JOIN_TRIAL */
-  bool seeks;      /* it was dialled for one node's sake, so it waits for that node even if that is frozen */
-  bool roundabout; /* as ARX_JOIN_ROUNDABOUT */
+  bool status_client;  /* it only sends status requests, and stays in ARX_JOINING until it closes */
+  bool trial;          /* as ARX_JOIN_TRIAL */
+  bool on_demand;      /* dialled by arx_wireup_dial_node; it waits even for a frozen peer */
+  bool out_of_band;    /* as ARX_JOIN_OUT_OF_BAND */
   bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
   uint64_t connect_by; /* when a socket that has not connected is given up */
   uint16_t peer_lane_id;
@@ -156,13 +157,13 @@ struct arx_lane {
   arx_port port, peer_port;
   arx_address address, peer_address;
   uint32_t mtu;
-  uint64_t beat_gap;
+  uint64_t heartbeat_gap;
 
   arx_socket socket;
-  bool stalled; /* the peer is frozen: its kernel acknowledges, and it says nothing */
+  bool stalled; /* the peer is frozen: its kernel acknowledges, but it sends nothing */
   bool watching_output, was_tested, was_up;
-  uint64_t made_at, heard_at, beat_at;
-  uint64_t may_refuse_until; /* receives for its peer have been withdrawn */
+  uint64_t made_at, heard_at, heartbeat_at;
+  uint64_t may_refuse_until; /* until then, the peer may write to a withdrawn receive */
   arx_loss loss;
   char why[ARX_ERROR_BYTES / 2];
 };
@@ -179,16 +180,16 @@ typedef struct arx_retired {
 
 struct arx_links {
   arx_context *context;
-  arx_link_callbacks tell;
+  arx_link_callbacks callbacks;
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
-  uint16_t dropped[ARX_MAX_LANES]; /* the lane id of the last lane there that was closed on purpose */
+  uint16_t dropped[ARX_MAX_LANES]; /* by index: the id of the last lane closed on purpose */
   arx_memory_list exposed;
   uint64_t last_turn;
-  uint8_t last_root; /* of the lane that had that turn */
+  uint8_t last_root; /* of the lane that wrote last */
   uint16_t last_lane_id;
-  bool was_refused;    /* the last registration that failed did so for a limit on pinned memory */
-  bool bulk_by_socket; /* on every new lane, because of that */
-  bool missed_flush;   /* in closing the last RDMA lane */
+  bool was_refused;    /* the last failed registration hit a limit on pinned memory */
+  bool bulk_by_socket; /* on every new lane, because of that limit */
+  bool missed_flush;   /* no flush completion came when the last RDMA lane closed */
   size_t retired_count;
   arx_retired retired[ARX_MAX_RETIRED];
   arx_memory_list memories[ARX_MEMORY_BUCKETS]; /* by a hash of the range and the writer */
@@ -212,31 +213,32 @@ static inline struct ibv_mr *arx_memory_on(const arx_memory *memory, const arx_l
   return memory->on_lane[lane->id % ARX_MAX_LANES];
 }
 
-/* The steps of making a lane. The first takes over `fd`, also when it returns NULL; the others fail the lane
- * when they fail. `up` is called once a write of the full MTU has crossed both ways. */
+/* The steps of making a lane, in order. arx_lane_new takes over `fd`, even when it returns NULL. The others
+ * fail the lane on an error. The `up` callback runs once a write of the full MTU has crossed both ways. */
 arx_lane *arx_lane_new(arx_links *links, int fd);
 bool arx_lane_open(arx_lane *lane);
 arx_verbs_end arx_lane_describe(const arx_lane *lane);
 bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far);
 void arx_lane_test(arx_lane *lane);
 
-/* Whether this end has dialled, and the peer's kernel has not taken the call. */
+/* Whether this end has dialled, and the TCP connection is not established yet. */
 static inline bool arx_lane_unanswered(const arx_lane *lane) {
   return lane->dialled && !lane->was_tested && lane->socket.out_start != lane->socket.out_end;
 }
 
 /* Gives the lane `count` slots for the frames of one queue. */
-arx_status arx_lane_stock(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error);
+arx_status arx_lane_add_slots(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error);
 
 static inline bool arx_lane_pins(const arx_lane *lane, arx_queue queue) {
   return lane->pd && !(queue == ARX_BULK && lane->bulk_by_socket);
 }
 
-/* Bulk slots could not be registered with the lane, which fails. If a limit is the cause, so do all lanes
- * that have such slots, and their successors need none. */
+/* Fails a lane whose bulk slots could not be registered. If a limit on pinned memory is the cause, it fails
+ * all lanes with such slots, and their replacements send bulk frames by socket. */
 void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error);
 
-/* Copies a frame that came with no slot into one. NULL on a failed lane, whose slots are not restocked. */
+/* Copies a frame from the socket's buffer into a free slot. NULL on a failed lane, whose slots are not
+ * reposted. */
 arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);
 
 /* An RDMA write, on a lane that has room for it. */
@@ -251,11 +253,11 @@ static inline void arx_lane_write(arx_lane *lane, const arx_packet *packet) {
   lane->ops->send(lane, ARX_WRITES, packet);
 }
 
-/* Whether the hardware may still read the body of one of these requests, which lie between the two. */
+/* Whether the hardware may still read the data of a request in the array from `first` to `end`. */
 bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end);
 
-/* A message on the socket. It is dropped if the socket is backed up. */
-void arx_lane_say(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
+/* Sends a message on the socket. It is dropped if the socket's buffer is full. */
+void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
 
 /* The same for a datagram, which the job can do without. It is dropped while the socket still has room for
  * other messages. */
@@ -265,7 +267,7 @@ void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, c
 /* Reads the socket and acts on its messages. Returns whether there were any. */
 bool arx_lane_read(arx_lane *lane);
 
-/* Takes the lane out of use, and is safe anywhere. arx_links_reap closes it. */
+/* Takes the lane out of use, and may be called from any callback. arx_links_reap closes it later. */
 void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) ARX_PRINTF(3);
 
 /* ---- All lanes ---- */
@@ -285,7 +287,7 @@ void arx_links_ready(arx_links *links, uint32_t lane_id);
 /* Heartbeats and time limits. */
 void arx_links_tick(arx_links *links);
 
-/* Not from within a callback. */
+/* Close the failed lanes, or all lanes. Not to be called from a callback. */
 void arx_links_reap(arx_links *links);
 void arx_links_close(arx_links *links);
 

@@ -20,8 +20,8 @@ arx_lane *arx_lane_new(arx_links *links, int fd) {
   lane->links = links;
   lane->id = lane_id;
   lane->bulk_by_socket = links->bulk_by_socket;
-  lane->beat_gap = c->config.lane_timeout / ARX_BEATS;
-  lane->made_at = lane->heard_at = lane->beat_at = c->now;
+  lane->heartbeat_gap = c->config.lane_timeout / ARX_HEARTBEATS;
+  lane->made_at = lane->heard_at = lane->heartbeat_at = c->now;
   links->lane_at[lane_id % ARX_MAX_LANES] = lane;
   arx_lane **end = &links->lanes;
   while (*end) end = &(*end)->next;
@@ -35,7 +35,7 @@ bool arx_lane_open(arx_lane *lane) {
   arx_status status = rdma ? arx_verbs_open_lane(lane, &error) : ARX_OK;
   if (!rdma || lane->qps) lane->ops = rdma ? &arx_verbs_ops : &arx_stream_ops;
   if (rdma && !status) arx_verbs_expect_writes(lane);
-  if (status || lane->links->tell.opened(lane, &error))
+  if (status || lane->links->callbacks.opened(lane, &error))
     arx_lane_fail(lane, ARX_LOSS_FAULT, "%.380s", error.text);
   return lane->state == ARX_JOINING;
 }
@@ -50,10 +50,10 @@ bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far) {
   if (lane->qps && lane->bulk_by_socket) lane->ops = &arx_mixed_ops;
   uint64_t megabits =
       lane->port.megabits < lane->peer_port.megabits ? lane->port.megabits : lane->peer_port.megabits;
-  lane->reported_pace = 1 + (UINT64_C(8000) << 20) / (megabits ? megabits : 1);
+  lane->nominal_ns_per_mib = 1 + (UINT64_C(8000) << 20) / (megabits ? megabits : 1);
   lane->state = ARX_TESTING;
   lane->was_tested = true;
-  arx_keep_warm(lane->context);
+  arx_keep_polling(lane->context);
   return true;
 }
 
@@ -77,11 +77,12 @@ void arx_links_ready(arx_links *links, uint32_t lane_id) {
   arx_lane_read(lane);
 }
 
-/* A lane's beats give the peer's kernel something to acknowledge. A wire that has just fallen silent can have
- * carried an acknowledgement a little after the last message, so at first that must be recent. */
+/* A peer is frozen if its kernel still acknowledges this end's heartbeats. A cable that has just been cut can
+ * have carried an acknowledgement shortly after the last message, so the first check asks for a recent
+ * one. */
 static bool peer_is_frozen(const arx_lane *lane) {
   const arx_context *c = lane->context;
-  return (lane->state == ARX_UP || (lane->seeks && !arx_lane_unanswered(lane))) &&
+  return (lane->state == ARX_UP || (lane->on_demand && !arx_lane_unanswered(lane))) &&
          c->host.acknowledges(lane->socket.fd, c->config.lane_timeout / (lane->stalled ? 1 : 2));
 }
 
@@ -89,7 +90,7 @@ static void check_limits(arx_lane *lane) {
   arx_context *c = lane->context;
   uint64_t limit = c->config.lane_timeout;
   if (arx_lane_unanswered(lane)) arx_socket_flush(&lane->socket);
-  if (c->now > lane->heard_at + limit) arx_lane_read(lane); /* it may be this process that was held up */
+  if (c->now > lane->heard_at + limit) arx_lane_read(lane); /* this process may have been the slow one */
   bool silent = c->now > lane->heard_at + limit;
   if (arx_lane_unanswered(lane) && c->now >= lane->connect_by)
     arx_lane_fail(lane, ARX_LOSS_FAULT, "no answer");
@@ -105,27 +106,28 @@ void arx_links_tick(arx_links *links) {
   arx_context *c = links->context;
   arx_verbs_destroy_retired(links, c->now);
   ARX_EACH_LANE (links, lane) {
-    if (lane->state == ARX_UP) arx_skip_missed(c, &lane->heard_at);
+    if (lane->state == ARX_UP) arx_skip_pause(c, &lane->heard_at);
     if (lane->state >= ARX_FAILED || must_wait(lane)) continue;
     check_limits(lane);
     if (lane->state >= ARX_FAILED || (lane->state == ARX_JOINING && !lane->stalled)) continue;
-    if (c->now >= lane->beat_at) {
-      arx_lane_say(lane, ARX_MESSAGE_BEAT, NULL, 0);
-      lane->beat_at = c->now - c->now % lane->beat_gap + lane->beat_gap; /* all lanes beat in one wake-up */
+    if (c->now >= lane->heartbeat_at) {
+      arx_lane_send_message(lane, ARX_MESSAGE_HEARTBEAT, NULL, 0);
+      lane->heartbeat_at =
+          c->now - c->now % lane->heartbeat_gap + lane->heartbeat_gap; /* one wake-up serves all lanes */
     }
-    arx_remind(c, lane->beat_at);
+    arx_tick_by(c, lane->heartbeat_at);
     if (lane->state == ARX_UP && lane->qps) arx_verbs_watch(lane);
   }
 }
 
 static void close_lane(arx_lane *lane) {
   if (lane->was_up) {
-    arx_lane_read(lane); /* a failed send can come before the last frames, or the goodbye, are read */
-    if (lane->loss == ARX_LOSS_MEANT) arx_lane_say(lane, ARX_MESSAGE_BYE, NULL, 0);
+    arx_lane_read(lane); /* a send can fail before the last frames, or the BYE, have been read */
+    if (lane->loss == ARX_LOSS_INTENDED) arx_lane_send_message(lane, ARX_MESSAGE_BYE, NULL, 0);
   }
   if (lane->ops) lane->ops->close(lane);
-  if (lane->loss == ARX_LOSS_MEANT) lane->links->dropped[lane->id % ARX_MAX_LANES] = lane->id;
-  lane->links->tell.closed(lane);
+  if (lane->loss == ARX_LOSS_INTENDED) lane->links->dropped[lane->id % ARX_MAX_LANES] = lane->id;
+  lane->links->callbacks.closed(lane);
   arx_socket_close(&lane->socket);
   lane->links->lane_at[lane->id % ARX_MAX_LANES] = NULL;
   lane->state = ARX_CLOSED;
@@ -137,7 +139,7 @@ void arx_links_reap(arx_links *links) {
   }
   for (arx_lane **at = &links->lanes; *at;) {
     arx_lane *lane = *at;
-    if (lane->state != ARX_CLOSED || !links->tell.forget(lane)) {
+    if (lane->state != ARX_CLOSED || !links->callbacks.forget(lane)) {
       at = &lane->next;
       continue;
     }
@@ -151,7 +153,7 @@ void arx_links_reap(arx_links *links) {
 }
 
 void arx_links_close(arx_links *links) {
-  ARX_EACH_LANE (links, lane) arx_lane_fail(lane, ARX_LOSS_MEANT, "this process is exiting");
+  ARX_EACH_LANE (links, lane) arx_lane_fail(lane, ARX_LOSS_INTENDED, "this process is exiting");
   arx_links_reap(links);
   arx_verbs_destroy_retired(links, UINT64_MAX);
 }

@@ -12,7 +12,7 @@ static void send_packet(arx_lane *lane, arx_queue queue, const arx_packet *packe
   link_of(queue)->send(lane, queue, packet);
 }
 
-static void restock(arx_rx_slot *slot) { link_of(slot->queue)->restock(slot); }
+static void repost(arx_rx_slot *slot) { link_of(slot->queue)->repost(slot); }
 
 static bool poll_both(arx_lane *lane) {
   bool any = arx_verbs_ops.poll(lane);
@@ -25,4 +25,4 @@ static void close_both(arx_lane *lane) {
   arx_verbs_ops.close(lane);
 }
 
-const arx_link_ops arx_mixed_ops = {has_room, send_packet, restock, poll_both, close_both};
+const arx_link_ops arx_mixed_ops = {has_room, send_packet, repost, poll_both, close_both};

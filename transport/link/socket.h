@@ -4,8 +4,8 @@
 
 #include "transport/link/link.h"
 
-/* Kept for gossip and control messages. Small frames and datagrams stop at it, and bulk frames at twice it.
- */
+/* Room in the send buffer that is reserved for gossip and control messages. Small frames and datagrams leave
+ * this much free, and bulk frames twice as much. */
 enum { ARX_CONTROL_ROOM = 64 << 10 };
 
 /* Takes over `fd`, unless it fails. */

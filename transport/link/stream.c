@@ -12,15 +12,15 @@ static void send_frame(arx_lane *lane, arx_queue queue, const arx_packet *packet
                   (uint16_t)packet->immediate, packet->head, packet->body);
   lane->posted_at = lane->context->now;
   arx_lane_check_socket(lane);
-  lane->links->tell.finished(&packet->cookie, true);
+  lane->links->callbacks.finished(&packet->cookie, true);
 }
 
-static void restock(arx_rx_slot *slot) {
+static void repost(arx_rx_slot *slot) {
   slot->next = slot->lane->pools[slot->queue].spare;
   slot->lane->pools[slot->queue].spare = slot;
 }
 
-/* A poll is a system call, so a lane without recent traffic is left to its watch. */
+/* Polling a socket is a system call, so a lane without recent traffic is left to epoll. */
 static bool poll_socket(arx_lane *lane) {
   uint64_t now = lane->context->now;
   if (now > lane->frame_at + ARX_TICK && now > lane->posted_at + ARX_TICK) return false;
@@ -30,4 +30,4 @@ static bool poll_socket(arx_lane *lane) {
 
 static void close_link(arx_lane *lane) { arx_socket_flush(&lane->socket); }
 
-const arx_link_ops arx_stream_ops = {has_room, send_frame, restock, poll_socket, close_link};
+const arx_link_ops arx_stream_ops = {has_room, send_frame, repost, poll_socket, close_link};

@@ -13,9 +13,9 @@
  * slot. */
 enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
 #define FLUSH_LIMIT (100 * ARX_MS)
-/* When the last one never came: the device is dead, or flushes nothing. */
+/* The limit when the previous lane's flush never came: the device is dead, or does not flush. */
 #define FLUSH_LIMIT_AGAIN (2 * ARX_MS)
-enum { STRIPES_TIMED = 32 /* for each new reading of the pace */, OUTLIER = 16 };
+enum { STRIPES_TIMED = 32 /* between updates of ns_per_mib */, OUTLIER = 16 };
 enum { SLOWEST_NS_PER_BYTE = 80 }; /* 100 Mb/s */
 
 static void check_post(arx_lane *lane, int failure) {
@@ -33,7 +33,7 @@ void arx_verbs_expect_writes(arx_lane *lane) {
   for (int i = 0; i < ARX_WRITE_RECEIVES; i++) post_receive(lane, ARX_WRITES, 0, NULL);
 }
 
-static void restock(arx_rx_slot *slot) {
+static void repost(arx_rx_slot *slot) {
   arx_lane *lane = slot->lane;
   struct ibv_sge space = {(uintptr_t)slot->data, arx_slot_bytes(slot->queue),
                           arx_memory_on(lane->pools[slot->queue].memory, lane)->lkey};
@@ -79,7 +79,7 @@ static void post(arx_lane *lane, arx_queue which, const arx_packet *packet) {
 static void send_packet(arx_lane *lane, arx_queue which, const arx_packet *packet) {
   uint64_t now = lane->context->now;
   post(lane, which, packet);
-  if (now > lane->posted_at + ARX_WAKE_AFTER) arx_lane_say(lane, ARX_MESSAGE_WAKE, NULL, 0);
+  if (now > lane->posted_at + ARX_WAKE_AFTER) arx_lane_send_message(lane, ARX_MESSAGE_WAKE, NULL, 0);
   lane->posted_at = now;
 }
 
@@ -104,14 +104,14 @@ static void test_arrived(arx_lane *lane) {
     arx_verbs_send_test(lane);
 }
 
-/* One stripe counts only so much, since it may be this thread that was held up. */
+/* One stripe's time is capped, since it may be this thread that was delayed. */
 static void time_stripe(arx_lane *lane, uint64_t bytes, uint64_t time) {
   arx_queue_pairs *qps = lane->qps;
-  uint64_t most = OUTLIER * (lane->pace * bytes >> 20);
-  qps->stripes.time += lane->pace && time > most ? most : time;
+  uint64_t max = OUTLIER * (lane->ns_per_mib * bytes >> 20);
+  qps->stripes.time += lane->ns_per_mib && time > max ? max : time;
   qps->stripes.bytes += bytes;
   if (++qps->stripes.count % STRIPES_TIMED) return;
-  lane->pace = 1 + (uint64_t)((double)qps->stripes.time * (1 << 20) / (double)qps->stripes.bytes);
+  lane->ns_per_mib = 1 + (uint64_t)((double)qps->stripes.time * (1 << 20) / (double)qps->stripes.bytes);
   qps->stripes.time /= 2;
   qps->stripes.bytes /= 2;
 }
@@ -125,19 +125,19 @@ static void finish_oldest(arx_lane *lane, arx_send_queue *queue, bool sent) {
   }
   queue->started_at = lane->context->now;
   lane->bytes_in_flight -= queue->in_flight[at].bytes;
-  lane->links->tell.finished(&queue->in_flight[at].cookie, sent);
+  lane->links->callbacks.finished(&queue->in_flight[at].cookie, sent);
 }
 
 static void received(arx_lane *lane, arx_queue which, const struct ibv_wc *completion) {
   uint32_t immediate = completion->wc_flags & IBV_WC_WITH_IMM ? ntohl(completion->imm_data) : 0;
   if (which != ARX_WRITES) {
     arx_rx_slot *slot = &lane->pools[which].slots[completion->wr_id >> SLOT_SHIFT];
-    lane->links->tell.frame(lane, which, immediate, slot->data, completion->byte_len, slot);
+    lane->links->callbacks.frame(lane, which, immediate, slot->data, completion->byte_len, slot);
     return;
   }
   if (lane->qps->test_seen) {
     lane->writes_seen++;
-    lane->links->tell.write(lane, immediate, completion->byte_len);
+    lane->links->callbacks.write(lane, immediate, completion->byte_len);
   } else {
     test_arrived(lane);
   }
@@ -198,7 +198,7 @@ static void drain(arx_lane *lane) {
 
 static void close_link(arx_lane *lane) {
   if (lane->was_up) drain(lane);
-  if (lane->was_up && lane->qps->refused) lane->loss = ARX_LOSS_MEANT;
+  if (lane->was_up && lane->qps->refused) lane->loss = ARX_LOSS_INTENDED;
   arx_verbs_destroy(lane);
   for (int which = 0; which < ARX_QUEUES; which++) {
     arx_send_queue *queue = &lane->qps->queues[which];
@@ -237,4 +237,4 @@ bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end) 
   return false;
 }
 
-const arx_link_ops arx_verbs_ops = {has_room, send_packet, restock, poll_completions, close_link};
+const arx_link_ops arx_verbs_ops = {has_room, send_packet, repost, poll_completions, close_link};

@@ -1,12 +1,12 @@
-/* The link of an RDMA lane: three reliable queue pairs, so that neither CTS entries and credits nor writes
- * wait behind another kind's bytes, and one completion queue. */
+/* The link of an RDMA lane: one completion queue, and three reliable queue pairs. Small frames, bulk frames
+ * and writes each have their own, so that none waits behind another kind. */
 #ifndef ARX_TRANSPORT_LINK_VERBS_H
 #define ARX_TRANSPORT_LINK_VERBS_H
 
 #include "transport/link/internal.h"
 
-/* Requests in flight on each queue. Few bulk frames are, so that flows take turns at this end rather
- * than in the hardware's queue, and the far end's credits stay free for frames with far to go. */
+/* The requests that may be in flight on each queue. Bulk frames get few, so that flows take turns in software
+ * and not in the hardware's queue, and credits stay free for frames with many hops to go. */
 enum { ARX_SMALL_SENDS = 40, ARX_BULK_SENDS = 8, ARX_WRITE_SENDS = 128 };
 enum { ARX_SLOT_RECEIVES = 64, ARX_WRITE_RECEIVES = 256, ARX_TEST_BYTES = 4096 };
 
@@ -14,7 +14,7 @@ typedef struct arx_send_queue {
   struct ibv_qp *qp;
   uint32_t depth, inline_bytes;
   uint64_t posted, finished;
-  uint64_t started_at; /* the oldest request: when it was posted, or the one before it finished */
+  uint64_t started_at; /* when the oldest request was posted, or the one before it finished */
   char *heads;         /* ARX_SMALL_BYTES for each request; writes have none */
   struct {
     arx_cookie cookie;
@@ -34,7 +34,7 @@ typedef struct arx_queue_pairs {
   uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
   struct {
     uint64_t count, bytes, time;
-  } stripes; /* recent ones count most */
+  } stripes; /* decaying sums */
   uint32_t psn;
   arx_verbs_end far;
 } arx_queue_pairs;
@@ -53,7 +53,7 @@ void arx_verbs_destroy_retired(arx_links *links, uint64_t now);
 
 /* ---- Traffic (verbs.c) ---- */
 
-/* Posts the receives that writes use up. */
+/* Posts the receives that writes with immediate data consume. */
 void arx_verbs_expect_writes(arx_lane *lane);
 
 /* Writes one packet of the full MTU to the far end. The lane is up when both ends' have arrived. */

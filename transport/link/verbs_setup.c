@@ -10,8 +10,8 @@ enum {
   INLINE_BYTES = 192, /* a frame with four CTS entries */
   PSNS = 1 << 24,
   RETRIES = 6, /* 7 would mean for ever on Soft-RoCE */
-  LEAST_ACK_TIMEOUT = 14,
-  MOST_ACK_TIMEOUT = 24,
+  MIN_ACK_TIMEOUT = 14,
+  MAX_ACK_TIMEOUT = 24,
   /* A receiver that is out of posted receives is only slow: retry every 0.16 ms, without limit. */
   NOT_READY_TIMER = 8,
   NOT_READY_RETRIES = 7,
@@ -99,10 +99,11 @@ arx_verbs_end arx_lane_describe(const arx_lane *lane) {
   return end;
 }
 
-/* A try lasts 4.096 us times two to this power. Together they fill about half of ARX_LANE_TIMEOUT_MS. */
+/* The queue pair's `timeout`: a try lasts 4.096 us times two to this power. All tries together take about
+ * half of ARX_LANE_TIMEOUT_MS. */
 static uint8_t ack_timeout(uint64_t lane_timeout) {
-  uint8_t power = LEAST_ACK_TIMEOUT;
-  while (power < MOST_ACK_TIMEOUT && (RETRIES + 1) * (UINT64_C(4096) << power) < lane_timeout / 3) power++;
+  uint8_t power = MIN_ACK_TIMEOUT;
+  while (power < MAX_ACK_TIMEOUT && (RETRIES + 1) * (UINT64_C(4096) << power) < lane_timeout / 3) power++;
   return power;
 }
 
@@ -157,14 +158,14 @@ void arx_verbs_destroy_retired(arx_links *links, uint64_t now) {
   while (links->retired_count && links->retired[0].due <= now) destroy_oldest_retired(links);
 }
 
-/* Destroying a queue pair waits for its packets, and behind a dead link Soft-RoCE's sit in the kernel's
- * neighbour queue for three seconds. One that is flushed, in a domain with no memory, can do no harm
- * meanwhile. */
+/* Destroying a queue pair waits for its packets, and on a dead link Soft-RoCE's sit in the kernel's neighbour
+ * queue for three seconds. So a failed lane's are destroyed later. They can do no harm meanwhile: they are
+ * flushed, and their protection domain has no memory. */
 void arx_verbs_destroy(arx_lane *lane) {
   arx_links *links = lane->links;
   arx_queue_pairs *qps = lane->qps;
   arx_retired retired = {.cq = qps->cq, .pd = lane->pd, .due = lane->context->now + RETIRED_LIFE};
-  bool later = qps->flushed && lane->loss != ARX_LOSS_MEANT;
+  bool later = qps->flushed && lane->loss != ARX_LOSS_INTENDED;
   for (int which = 0; which < ARX_QUEUES; which++) {
     struct ibv_qp *qp = qps->queues[which].qp;
     if (later)

@@ -41,7 +41,7 @@ static void check_sides(const arx_wireup *w, const arx_lane *lane) {
 
 void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
-  if (lane->kind == ARX_LANE_INTRODUCTION) return;
+  if (lane->kind == ARX_LANE_GOSSIP_ONLY) return;
   if (lane->kind != ARX_LANE_RDMA) {
     arx_emit(ARX_EVENT(SOCKET_LANE_UP, ENDS(lane)));
     if (lane->kind == ARX_LANE_TCP && w->ports.rdma)
@@ -51,9 +51,9 @@ void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
   arx_address_text address = arx_address_show(&lane->address);
   arx_emit(ARX_EVENT(RDMA_LANE_UP, ENDS(lane), .address = address.text, .gid_index = lane->address.gid_index,
                      .mtu = lane->mtu));
-  if (lane->roundabout)
-    arx_emit_once(c, ARX_EVENT(SOCKET_GOES_ROUND, .interface = lane->port.netdev, .peer_box = lane->peer.name,
-                               .first_port = c->config.udp_port));
+  if (lane->out_of_band)
+    arx_emit_once(c, ARX_EVENT(SOCKET_OUT_OF_BAND, .interface = lane->port.netdev,
+                               .peer_box = lane->peer.name, .first_port = c->config.udp_port));
   check_mtu(w, lane);
   check_sides(w, lane);
   if (c->config.gid_index >= 0 && c->config.gid_index != lane->address.gid_index)
@@ -69,11 +69,12 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
   }
 }
 
-/* A peer that ends is no fault, unless it was relaying. Its other neighbours may have said so first. */
-static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
+/* A peer that exits deserves no warning, unless it was a relay for this node. Flows may have moved off it
+ * just before, if its other neighbours reported the exit first. */
+static bool deserves_warning(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
   if (lane->peer.node == w->warned_peer && c->now < w->warned_at + ONE_WARNING_IN) return false;
-  /* A queue pair can fail before the socket tells of an orderly end. */
+  /* A queue pair can fail before the BYE of an orderly exit has been read. */
   if (lane->loss != ARX_LOSS_PEER_GONE)
     return lane->loss == ARX_LOSS_FAULT && !arx_gossip_is_leaving(w, lane->peer.node);
   uint64_t bypassed_at = w->bypassed_at[lane->id % ARX_MAX_LANES];
@@ -82,21 +83,21 @@ static bool is_alarming(const arx_wireup *w, const arx_lane *lane) {
 }
 
 void arx_report_loss(arx_wireup *w, const arx_lane *lane) {
-  if (lane->loss != ARX_LOSS_MEANT) w->lost_at = w->context->now;
+  if (lane->loss != ARX_LOSS_INTENDED) w->lost_at = w->context->now;
   if (lane->loss == ARX_LOSS_PEER_GONE) w->closed_by = lane->peer.node;
-  if (lane->kind == ARX_LANE_INTRODUCTION) return;
-  bool alarming = is_alarming(w, lane);
-  if (alarming) w->warned_peer = lane->peer.node, w->warned_at = w->context->now;
+  if (lane->kind == ARX_LANE_GOSSIP_ONLY) return;
+  bool warns = deserves_warning(w, lane);
+  if (warns) w->warned_peer = lane->peer.node, w->warned_at = w->context->now;
   w->context->counters.lanes_lost++;
   if (w->leaving)
     arx_emit(ARX_EVENT(LANE_TOTALS, .device = lane->port.device, .peer_box = lane->peer.name,
                        .sent_bytes = lane->sent_bytes, .received_bytes = lane->received_bytes));
   else
-    arx_emit(ARX_EVENT(LANE_LOST, ENDS(lane), .roundabout = lane->roundabout, .why = lane->why,
-                       .alarming = alarming));
+    arx_emit(
+        ARX_EVENT(LANE_LOST, ENDS(lane), .out_of_band = lane->out_of_band, .why = lane->why, .warns = warns));
 }
 
-static bool names_box_first(const arx_lane *lane) {
+static bool is_first_to_its_box(const arx_lane *lane) {
   ARX_EACH_LANE (lane->links, other) {
     if (arx_lane_in_use(other) && other->peer.box == lane->peer.box) return other == lane;
   }
@@ -107,7 +108,7 @@ static bool names_box_first(const arx_lane *lane) {
 static void list_lanes(const arx_wireup *w, char *text, size_t capacity) {
   const char *comma = "";
   ARX_EACH_LANE (w->links, lane) {
-    if (!names_box_first(lane)) continue;
+    if (!is_first_to_its_box(lane)) continue;
     arx_append(text, capacity, "%s%s (%s", comma, lane->peer.name, lane->port.device);
     for (const arx_lane *more = lane->next; more; more = more->next)
       if (arx_lane_in_use(more) && more->peer.node == lane->peer.node)
@@ -152,7 +153,7 @@ static void name_ports(const arx_wireup *w, char *text, size_t capacity) {
 }
 
 /* Linux answers ARP for any of its addresses on both functions of a port, unless it is told not to. */
-static bool arp_misleads(const arx_wireup *w, const arx_dial *dial) {
+static bool arp_gives_wrong_mac(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   arx_next_hop hop = c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port);
   return hop.answers && arx_address_equal(&hop.address, &dial->peer_address) &&
@@ -178,14 +179,14 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
     arx_append(text, capacity, "; the two are in different subnets");
   if (dial->kind != ARX_LANE_RDMA || unanswered) return;
   if (own->mtu != far->mtu) arx_append(text, capacity, "; their MTUs are %u and %u", own->mtu, far->mtu);
-  if (arp_misleads(w, dial))
+  if (arp_gives_wrong_mac(w, dial))
     arx_append(text, capacity,
                "; ARP gives another interface for that address, so set net.ipv4.conf.all.arp_ignore=1 and "
                "arp_announce=2 on both boxes");
 }
 
-/* The best pair that has been dialled in vain, from a port with no lane. One that leads to `node` comes
- * first. */
+/* The best candidate whose dial has failed, from a port with no lane. One that leads to `node` is
+ * preferred. */
 static const arx_candidate *best_failure(const arx_wireup *w, uint64_t node) {
   const arx_candidate *best = NULL;
   int best_rank = -1;
@@ -208,7 +209,7 @@ static bool explain_limit(arx_wireup *w, uint64_t node, char *text, size_t capac
                " It is too far: a route has at most %d hops. Close the chain into a ring, or use a switch",
                ARX_MAX_HOPS);
   else if (overfull)
-    arx_append(text, capacity, " The fabric has more than %d processes; part the jobs with ARX_JOB",
+    arx_append(text, capacity, " The fabric has more than %d processes; separate the jobs with ARX_JOB",
                ARX_MAX_NODES);
   else if (out_of_lanes)
     arx_append(text, capacity, " A process has at most %d lanes; run fewer processes on a box",

@@ -6,18 +6,18 @@
 #include "topology/pairing.h"
 #include "transport/wireup/internal.h"
 
-#define GATHER (5 * ARX_MS) /* for the rest of a neighbour's hellos, before choosing among them */
+#define GATHER (5 * ARX_MS) /* the wait for a neighbour's other hellos, before choosing a pair */
 #define SILENT (2500 * ARX_MS)
 #define FORGET (10 * ARX_SECOND)
 #define FIRST_RETRY (50 * ARX_MS)
 #define FIRST_TRIAL (100 * ARX_MS)
 enum {
-  MOST_DOUBLINGS = 8,
-  MOST_TRIAL_DOUBLINGS = 11,
-  SETBACKS_BORNE = 2,
+  MAX_DOUBLINGS = 8,
+  MAX_TRIAL_DOUBLINGS = 11,
+  TOLERATED_FAILURES = 2,
   SMALL_MTU = 1024,
   CLAIM_LISTS = 128,
-  ROUNDABOUT_TURN = 2
+  OUT_OF_BAND_TURN = 2
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -26,34 +26,36 @@ enum {
        (candidate) < (w)->discovery->candidates.all + (w)->discovery->candidates.count; (candidate)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static uint64_t doubled(uint64_t time, unsigned times, unsigned most) {
-  return time << (times < most ? times : most);
+static uint64_t doubled(uint64_t time, unsigned times, unsigned max) {
+  return time << (times < max ? times : max);
 }
 
 static bool is_rdma(const arx_candidate *candidate) {
   return candidate->sockets && candidate->sockets->port.rdma && candidate->hello.port.rdma;
 }
 
-/* An RDMA lane's data does not use its socket, so that may go over the LAN. */
-static unsigned ways_of(const arx_candidate *candidate) {
+/* How many arx_binding values a dial tries in turn. An RDMA lane's data does not use its socket, so that
+ * socket may go over the LAN. */
+static unsigned binding_count(const arx_candidate *candidate) {
   return is_rdma(candidate) ? 3 : candidate->sockets ? 2 : 1;
 }
 
-/* A dial that nobody answers counts once every way has been tried. */
-static unsigned setbacks_of(const arx_candidate *candidate) {
-  return candidate->failures + candidate->unanswered / ways_of(candidate);
+/* Unanswered dials count as one failure once every binding has been tried. */
+static unsigned failed_attempts(const arx_candidate *candidate) {
+  return candidate->failures + candidate->unanswered / binding_count(candidate);
 }
 
-/* The lower node goes first. The other dials only if that has led to nothing, as behind its own firewall. */
+/* The lower node id dials first. The other waits longer, and so dials only if that has failed, as when its
+ * own firewall takes no connections. */
 static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   const arx_context *c = w->context;
-  candidate->retry_at = c->now + wait + (c->self.node > candidate->hello.from.node ? ARX_PATIENCE : 0);
+  candidate->retry_at = c->now + wait + (c->self.node > candidate->hello.from.node ? ARX_CONNECT_TIMEOUT : 0);
 }
 
-static void start_afresh(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
+static void reset_attempts(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   candidate->failures = candidate->failed_tests = 0;
   candidate->unanswered =
-      candidate->unanswered % ways_of(candidate) % ROUNDABOUT_TURN; /* the way that worked */
+      candidate->unanswered % binding_count(candidate) % OUT_OF_BAND_TURN; /* keeps the binding that worked */
   candidate->why[0] = '\0';
   retry_after(w, candidate, wait);
 }
@@ -66,7 +68,7 @@ static bool same_pair(const arx_candidate *candidate, const arx_port_sockets *so
 }
 
 bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
-                          bool introduced) {
+                          bool from_map) {
   arx_context *c = w->context;
   arx_candidates *candidates = &w->discovery->candidates;
   if (hello->from.box == c->self.box) sockets = NULL;
@@ -82,23 +84,23 @@ bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const 
     candidate = --end;
   }
   bool silent = candidate == end || c->now > candidate->heard_at + SILENT;
-  if (introduced && !silent && !candidate->introduced) return false;
-  bool news = silent || score != candidate->score || introduced != candidate->introduced;
+  if (from_map && !silent && !candidate->from_map) return false;
+  bool changed = silent || score != candidate->score || from_map != candidate->from_map;
   if (candidate == end) {
     candidates->count++;
     *candidate = (arx_candidate){.sockets = sockets};
   }
   candidate->hello = *hello;
   candidate->score = score;
-  candidate->introduced = introduced;
+  candidate->from_map = from_map;
   candidate->heard_at = c->now;
-  if (news) {
+  if (changed) {
     candidate->unanswered = 0;
-    start_afresh(w, candidate, GATHER * (1 + (unsigned)(ARX_BEST_PAIRING - score)));
-    candidate->first_heard_at = w->lane_news_at = c->now;
-    arx_remind(c, c->now + GATHER);
+    reset_attempts(w, candidate, GATHER * (1 + (unsigned)(ARX_BEST_PAIRING - score)));
+    candidate->first_heard_at = w->last_change_at = c->now;
+    arx_tick_by(c, c->now + GATHER);
   }
-  return news;
+  return changed;
 }
 
 void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets) {
@@ -113,22 +115,22 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsign
   const arx_port_sockets *sockets = candidate->sockets;
   arx_dial dial = {.peer = candidate->hello.from,
                    .kind = ARX_LANE_SAME_BOX,
-                   .connect_timeout = doubled(ARX_PATIENCE, setbacks_of(candidate), 3)};
+                   .connect_timeout = doubled(ARX_CONNECT_TIMEOUT, failed_attempts(candidate), 3)};
   if (!sockets) return dial;
   dial.kind = is_rdma(candidate) ? ARX_LANE_RDMA : ARX_LANE_TCP;
   dial.port = &sockets->port;
   dial.peer_port = &candidate->hello.port;
-  arx_pairing pairing =
-      arx_pair_ports(dial.port, dial.peer_port, sockets->family, setbacks_of(candidate) / SETBACKS_BORNE);
+  arx_pairing pairing = arx_pair_ports(dial.port, dial.peer_port, sockets->family,
+                                       failed_attempts(candidate) / TOLERATED_FAILURES);
   dial.address = pairing.local;
   dial.peer_address = pairing.remote;
   /* A switch between two jumbo-frame ports may drop large packets, so every other test uses small ones. */
   dial.mtu = candidate->failed_tests % 2 && dial.port->mtu > SMALL_MTU ? SMALL_MTU : dial.port->mtu;
 
-  /* listening.c says what each of the first two ways can miss. */
+  /* The comment on by_interface in listening.c says when each of the two bindings fails. */
   bool interface_first =
       candidate->score <= 1 || arx_port_shares_subnet(&w->ports, dial.port, sockets->family);
-  dial.binding = turn == ROUNDABOUT_TURN          ? ARX_BIND_NONE
+  dial.binding = turn == OUT_OF_BAND_TURN         ? ARX_BIND_NONE
                  : interface_first == (turn == 0) ? ARX_BIND_INTERFACE
                                                   : ARX_BIND_ADDRESS;
   dial.to = candidate->hello.hint;
@@ -139,18 +141,19 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsign
 }
 
 static arx_dial next_dial(const arx_wireup *w, const arx_candidate *candidate) {
-  return plan(w, candidate, candidate->unanswered % ways_of(candidate));
+  return plan(w, candidate, candidate->unanswered % binding_count(candidate));
 }
 
 static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
-  uint64_t wait = doubled(FIRST_RETRY, setbacks_of(candidate), MOST_DOUBLINGS);
+  uint64_t wait = doubled(FIRST_RETRY, failed_attempts(candidate), MAX_DOUBLINGS);
   *(unanswered ? &candidate->unanswered : &candidate->failures) += 1;
-  retry_after(w, candidate, unanswered && candidate->unanswered % ways_of(candidate) ? GATHER : wait);
+  retry_after(w, candidate, unanswered && candidate->unanswered % binding_count(candidate) ? GATHER : wait);
 }
 
-/* An introduction is no sign of life: the account that it comes from outlasts its process. */
+/* Whether the peer has been heard since `time`. A candidate from the map does not show that by itself, since
+ * a record outlasts its process. */
 static bool lives_since(const arx_wireup *w, const arx_candidate *candidate, uint64_t time) {
-  if (!candidate->introduced) return candidate->heard_at > time;
+  if (!candidate->from_map) return candidate->heard_at > time;
   int index = arx_map_find(&w->map, candidate->hello.from.node);
   return index != ARX_NO_NODE && w->map.heard_at[index] > time;
 }
@@ -163,16 +166,16 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
   bool answers = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&
-                 setbacks_of(candidate) >= SETBACKS_BORNE;
-  bool alarming = answers && (candidate->score > 1 || candidate->introduced) && !candidate->warned;
+                 failed_attempts(candidate) >= TOLERATED_FAILURES;
+  bool warns = answers && (candidate->score > 1 || candidate->from_map) && !candidate->warned;
   const arx_event *event = ARX_EVENT(
       DIAL_FAILED, .device = candidate->sockets->port.device, .peer_device = candidate->hello.port.device,
-      .peer_box = candidate->hello.from.name, .why = candidate->why, .alarming = alarming);
-  if (alarming)
+      .peer_box = candidate->hello.from.name, .why = candidate->why, .warns = warns);
+  if (warns)
     arx_emit_once(c, event);
   else
     arx_emit(event);
-  candidate->warned |= alarming;
+  candidate->warned |= warns;
   candidate->failed_at = c->now;
 }
 
@@ -197,14 +200,15 @@ static void dial(arx_wireup *w, arx_candidate *candidate, arx_dial attempt) {
 /* ---- Lanes that end ---- */
 
 static bool is_for(const arx_candidate *candidate, const arx_lane *lane) {
-  return candidate->hello.from.node == lane->peer.node && candidate->sockets && !arx_lane_is_stopgap(lane) &&
+  return candidate->hello.from.node == lane->peer.node && candidate->sockets && !arx_lane_is_fallback(lane) &&
          candidate->sockets->family == arx_address_family(&lane->address) &&
          !strcmp(candidate->sockets->port.device, lane->port.device) &&
          !strcmp(candidate->hello.port.device, lane->peer_port.device);
 }
 
-/* Whether the lane was the last to a process that seems to have ended. If not, it will be heard again. */
-static bool ends_acquaintance(const arx_wireup *w, const arx_lane *lane) {
+/* Whether this was the last lane to a process that seems to have ended. If it has not, its hellos come
+ * again. */
+static bool peer_has_ended(const arx_wireup *w, const arx_lane *lane) {
   if (!lane->was_up || !(lane->loss == ARX_LOSS_PEER_GONE || arx_gossip_is_leaving(w, lane->peer.node)))
     return false;
   ARX_EACH_LANE (w->links, other) {
@@ -216,17 +220,17 @@ static bool ends_acquaintance(const arx_wireup *w, const arx_lane *lane) {
 /* Both ends count a lane's failure, whichever has dialled, so that they back off in step. */
 void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane) {
   arx_candidates *candidates = &w->discovery->candidates;
-  for (size_t i = ends_acquaintance(w, lane) ? candidates->count : 0; i-- > 0;)
+  for (size_t i = peer_has_ended(w, lane) ? candidates->count : 0; i-- > 0;)
     if (candidates->all[i].hello.from.node == lane->peer.node)
       candidates->all[i] = candidates->all[--candidates->count];
   ARX_EACH_CANDIDATE (w, candidate) {
     if (candidate->lane != lane && !is_for(candidate, lane)) continue;
     if (candidate->lane == lane) candidate->lane = NULL;
-    if (lane->was_up && (lane->loss == ARX_LOSS_MEANT || w->context->now > lane->made_at + ARX_SECOND)) {
-      start_afresh(w, candidate, GATHER);
+    if (lane->was_up && (lane->loss == ARX_LOSS_INTENDED || w->context->now > lane->made_at + ARX_SECOND)) {
+      reset_attempts(w, candidate, GATHER);
       candidate->trials = 0;
       candidate->trial_at = 0;
-    } else if (lane->loss == ARX_LOSS_MEANT) {
+    } else if (lane->loss == ARX_LOSS_INTENDED) {
       retry_after(w, candidate, FIRST_RETRY);
     } else if (!lane->trial || lane->was_up) {
       candidate->failed_tests += lane->was_tested && !lane->was_up;
@@ -248,7 +252,7 @@ static bool share_a_device(const arx_port *own, const arx_port *far, const arx_p
 
 bool arx_pair_is_taken(const arx_wireup *w, const arx_port *own, uint64_t peer, const arx_port *far) {
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state != ARX_CLOSED && lane->peer.node == peer && !arx_lane_is_stopgap(lane) &&
+    if (lane->state != ARX_CLOSED && lane->peer.node == peer && !arx_lane_is_fallback(lane) &&
         share_a_device(own, far, &lane->port, &lane->peer_port))
       return true;
   }
@@ -259,7 +263,7 @@ static const arx_port *own_port(const arx_candidate *candidate) {
   return candidate->sockets ? &candidate->sockets->port : NULL;
 }
 
-/* The candidates that keep their two devices from worse ones, in lists by their node. */
+/* Candidates that have reserved their two devices against worse candidates, hashed by node. */
 typedef struct claims {
   arx_candidate *first[CLAIM_LISTS];
 } claims;
@@ -282,20 +286,20 @@ static bool is_small(const arx_lane *lane) {
   return lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu;
 }
 
-/* It mends one thing at a time, since the other may be beyond mending. */
+/* A trial improves either the MTU or the socket's path, since the other may be impossible. */
 static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, const arx_lane *lane) {
-  bool mends_mtu = is_small(lane) && (!lane->roundabout || candidate->trials % 3 == ROUNDABOUT_TURN);
-  unsigned turn = !lane->roundabout ? candidate->unanswered % ways_of(candidate)
-                  : mends_mtu       ? ROUNDABOUT_TURN
-                                    : candidate->trials % 3 % ROUNDABOUT_TURN;
+  bool raises_mtu = is_small(lane) && (!lane->out_of_band || candidate->trials % 3 == OUT_OF_BAND_TURN);
+  unsigned turn = !lane->out_of_band ? candidate->unanswered % binding_count(candidate)
+                  : raises_mtu       ? OUT_OF_BAND_TURN
+                                     : candidate->trials % 3 % OUT_OF_BAND_TURN;
   arx_dial trial = plan(w, candidate, turn);
   trial.trial = true;
-  trial.mtu = mends_mtu ? trial.port->mtu : lane->mtu;
+  trial.mtu = raises_mtu ? trial.port->mtu : lane->mtu;
   return trial;
 }
 
-/* What stopped large packets, or the cable's TCP, may have been a passing fault. So they are tried again,
- * ever more seldom, beside the lane that works. */
+/* The fault that stopped large packets, or TCP on the cable, may have passed. So a trial lane tries them
+ * again beside the working lane, at growing intervals. */
 static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
   arx_context *c = w->context;
   const arx_lane *worse = NULL;
@@ -303,15 +307,15 @@ static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state == ARX_CLOSED || !is_for(candidate, lane)) continue;
     if (lane->state != ARX_UP || lane->stalled) return;
-    if (lane->dialled && (is_small(lane) || lane->roundabout)) worse = lane;
+    if (lane->dialled && (is_small(lane) || lane->out_of_band)) worse = lane;
   }
   if (!worse || c->now < candidate->trial_at) return;
   if (candidate->trial_at) dial(w, candidate, plan_trial(w, candidate, worse));
-  candidate->trial_at = c->now + doubled(FIRST_TRIAL, 2 * candidate->trials++, MOST_TRIAL_DOUBLINGS);
+  candidate->trial_at = c->now + doubled(FIRST_TRIAL, 2 * candidate->trials++, MAX_TRIAL_DOUBLINGS);
 }
 
-/* An introduced port is there for as long as its node's account says so. */
-static void follow_account(const arx_wireup *w, arx_candidate *candidate) {
+/* A candidate from the map stays alive for as long as its node's record lists that port. */
+static void refresh_from_map(const arx_wireup *w, arx_candidate *candidate) {
   int index = arx_map_find(&w->map, candidate->hello.from.node);
   for (size_t p = 0; index != ARX_NO_NODE && p < w->map.nodes[index].port_count; p++) {
     const arx_port *port = &w->map.nodes[index].ports[p];
@@ -326,7 +330,7 @@ void arx_candidates_tick(arx_wireup *w) {
   arx_context *c = w->context;
   arx_candidates *candidates = &w->discovery->candidates;
   for (size_t i = candidates->count; i-- > 0;) {
-    if (candidates->all[i].introduced) follow_account(w, &candidates->all[i]);
+    if (candidates->all[i].from_map) refresh_from_map(w, &candidates->all[i]);
     if (c->now > candidates->all[i].heard_at + FORGET)
       candidates->all[i] = candidates->all[--candidates->count];
   }
@@ -341,16 +345,16 @@ void arx_candidates_tick(arx_wireup *w) {
         try_better_lane(w, candidate);
         continue;
       }
-      unsigned setbacks = setbacks_of(candidate);
-      candidates->pending |= !setbacks && (score > 1 || candidate->introduced) &&
+      unsigned failed = failed_attempts(candidate);
+      candidates->pending |= !failed && (score > 1 || candidate->from_map) &&
                              c->now < candidate->first_heard_at + c->config.lane_timeout;
-      if (setbacks < SETBACKS_BORNE) {
+      if (failed < TOLERATED_FAILURES) {
         candidate->next_claim = *claims_near(&all, candidate);
         *claims_near(&all, candidate) = candidate;
       }
       if (!candidate->sockets && c->self.node > candidate->hello.from.node) continue;
       if (c->now >= candidate->retry_at && !arx_pass_is_long(c)) dial(w, candidate, next_dial(w, candidate));
-      if (!candidate->lane) arx_remind(c, candidate->retry_at);
+      if (!candidate->lane) arx_tick_by(c, candidate->retry_at);
     }
   }
 }

@@ -6,7 +6,7 @@
 #include "transport/wireup/internal.h"
 
 enum { BOX_SOCKET = ARX_PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
-#define HELLO_GAP (10 * ARX_MS) /* the least; it doubles after each hello, up to a second */
+#define HELLO_GAP (10 * ARX_MS) /* at first; it doubles after each hello, up to a second */
 #define QUIET (30 * ARX_MS)
 /* The kernel updates GID tables and port states up to a second after it reports a change. */
 #define SCAN_SOON (20 * ARX_MS)
@@ -15,7 +15,7 @@ enum { BOX_SOCKET = ARX_PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
 static void hello_soon(arx_wireup *w) {
   arx_discovery *d = w->discovery;
   if (d->hello_at > d->last_hello_at + HELLO_GAP) d->hello_at = d->last_hello_at + HELLO_GAP;
-  arx_remind(w->context, d->hello_at);
+  arx_tick_by(w->context, d->hello_at);
 }
 
 static void scan_soon(arx_wireup *w) {
@@ -23,7 +23,7 @@ static void scan_soon(arx_wireup *w) {
   arx_discovery *d = w->discovery;
   if (!d->scan_at) d->scan_at = c->now + SCAN_SOON;
   d->rescan_at = c->now + SCAN_LATER;
-  arx_remind(c, d->scan_at);
+  arx_tick_by(c, d->scan_at);
 }
 
 bool arx_wireup_wants_scan(arx_wireup *w) {
@@ -31,7 +31,7 @@ bool arx_wireup_wants_scan(arx_wireup *w) {
   uint64_t *when = d->scan_at ? &d->scan_at : &d->rescan_at;
   if (!*when) return false;
   if (w->context->now < *when) {
-    arx_remind(w->context, *when);
+    arx_tick_by(w->context, *when);
     return false;
   }
   *when = 0;
@@ -51,12 +51,12 @@ static void check_lane(const arx_wireup *w, arx_lane *lane) {
   else if (!has_address)
     arx_lane_fail(lane, ARX_LOSS_FAULT, "its address or GID on %s changed", lane->port.netdev);
   else if (port->mtu != lane->port.mtu)
-    arx_lane_fail(lane, ARX_LOSS_MEANT, "the MTU of %s changed", lane->port.netdev);
+    arx_lane_fail(lane, ARX_LOSS_INTENDED, "the MTU of %s changed", lane->port.netdev);
 }
 
 void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
   arx_discovery *d = w->discovery;
-  if (ports->partial && w->ports.count) { /* a port that is missing from it need not be gone */
+  if (ports->partial && w->ports.count) { /* a port that a partial scan missed may still be there */
     d->rescan_at = w->context->now + SCAN_LATER;
     return;
   }
@@ -65,13 +65,13 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
     if (!arx_ports_any_usable(ports)) return; /* the settings name none of the new devices */
     arx_emit(ARX_EVENT(RDMA_REPLACES_TCP, .ports = ports->count));
     ARX_EACH_LANE (w->links, lane) {
-      if (lane->kind == ARX_LANE_TCP) arx_lane_fail(lane, ARX_LOSS_MEANT, "RDMA takes its place");
+      if (lane->kind == ARX_LANE_TCP) arx_lane_fail(lane, ARX_LOSS_INTENDED, "RDMA takes its place");
     }
   }
   w->ports = *ports;
   if (arx_listening_update(w)) {
     d->hello_gap = HELLO_GAP;
-    arx_introduce_soon(w, 0);
+    arx_match_ports_soon(w, 0);
   }
   arx_wireup_self_changed(w);
   ARX_EACH_LANE (w->links, lane) check_lane(w, lane);
@@ -85,9 +85,9 @@ arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
   w->map.count = 1;
   w->map.nodes[0].id = c->self.node;
   d->hello_gap = HELLO_GAP;
-  w->lane_news_at = c->now;
+  w->last_change_at = c->now;
   const arx_host *host = &c->host;
-  /* Without word of changes, a lane's failure still leads to a new reading of the ports. */
+  /* If this socket cannot be made, a lost lane still leads to a new scan of the ports. */
   d->changes_fd = host->open_port_changes();
   if (d->changes_fd >= 0) host->watch(d->changes_fd, (arx_watch){ARX_ON_PORT_CHANGE, 0}, false);
   d->rescan_at = c->now + SCAN_LATER; /* for a change that came before the socket */
@@ -110,7 +110,7 @@ void arx_wireup_stop(arx_wireup *w) {
 static void read_hellos(arx_wireup *w, const arx_port_sockets *sockets) {
   arx_context *c = w->context;
   for (int i = 0; i < HELLOS_AT_ONCE; i++) {
-    char datagram[sizeof(arx_hello) + 1] = ""; /* so that a longer one shows */
+    char datagram[sizeof(arx_hello) + 1] = ""; /* one byte more, to detect a longer one */
     ssize_t bytes = c->host.receive(sockets->hello_fd, datagram, sizeof datagram);
     if (bytes < 0) return;
     arx_hello hello;
@@ -158,10 +158,10 @@ bool arx_wireup_tick(arx_wireup *w) {
     d->hello_gap = d->hello_gap < ARX_SECOND / 2 ? 2 * d->hello_gap : ARX_SECOND;
     d->hello_at = c->now + d->hello_gap;
   }
-  arx_remind(c, d->hello_at);
-  arx_introductions_tick(w);
+  arx_tick_by(c, d->hello_at);
+  arx_map_pairs_tick(w);
   arx_candidates_tick(w);
-  arx_stopgaps_retire(w);
+  arx_fallbacks_retire(w);
   arx_gossip_tick(w);
   bool changed = w->routes_changed;
   w->routes_changed = false;
@@ -174,21 +174,21 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane) {
     arx_wireup_self_changed(w);
   }
   if (!w->discovery) return;
-  if (lane->trial && lane->was_tested && !lane->was_up && lane->loss != ARX_LOSS_MEANT)
+  if (lane->trial && lane->was_tested && !lane->was_up && lane->loss != ARX_LOSS_INTENDED)
     arx_report_failed_trial(w, lane);
   arx_candidates_lane_closed(w, lane);
-  if (lane->was_up && lane->kind == ARX_LANE_RDMA) arx_introduce_soon(w, lane->peer.node);
+  if (lane->was_up && lane->kind == ARX_LANE_RDMA) arx_match_ports_soon(w, lane->peer.node);
   if (lane->loss != ARX_LOSS_FAULT || !lane->port.ifindex) return;
   if (lane->was_up) scan_soon(w);
   if (!lane->dialled && !lane->was_tested) /* the dialling end sees only that the socket closed */
-    arx_emit_once(w->context, ARX_EVENT(ANSWER_FAILED, .device = lane->port.device,
+    arx_emit_once(w->context, ARX_EVENT(ACCEPTED_LANE_FAILED, .device = lane->port.device,
                                         .peer_box = lane->peer.name, .why = lane->why));
 }
 
 bool arx_wireup_settled(const arx_wireup *w) {
   arx_context *c = w->context;
-  if (!w->discovery || c->now > w->lane_news_at + c->config.lane_timeout) return true;
-  if (w->discovery->candidates.pending || w->self_changed || c->now < w->lane_news_at + QUIET) return false;
+  if (!w->discovery || c->now > w->last_change_at + c->config.lane_timeout) return true;
+  if (w->discovery->candidates.pending || w->self_changed || c->now < w->last_change_at + QUIET) return false;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_UP && lane->peer.node && !lane->trial && lane->kind < ARX_LANE_KINDS) return false;
   }
@@ -197,8 +197,8 @@ bool arx_wireup_settled(const arx_wireup *w) {
   return true;
 }
 
-/* Where broadcasts do not pass, a lane comes only once a sender has the handle. There it is a bad sign only
- * to have lost one since. */
+/* Where broadcasts do not get through, there is no lane until a sender has the handle. Having none is then a
+ * bad sign only if one was lost after `since`. */
 bool arx_wireup_cut_off(const arx_wireup *w, uint64_t since) {
   return arx_map_overfull(w) || (!w->map.nodes[0].edge_count &&
                                  (w->heard_a_box || w->lost_at > since || !arx_ports_any_usable(&w->ports)));

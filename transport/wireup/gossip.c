@@ -1,32 +1,32 @@
-/* Keeps the map: each node floods an account of its own lanes, again on every change. */
+/* Keeps the map. Each node floods its link-state record, which lists its lanes, whenever that changes. */
 #include <stdio.h>
 #include <string.h>
 
 #include "transport/wireup/internal.h"
 
-/* An account is repeated, so that one dropped by a backed-up socket is made up for, and so that those
- * of nodes that have ended can be forgotten. */
+/* Records are repeated, to make up for one that a full socket dropped, and so that those of ended nodes
+ * expire. */
 #define REPEAT_EVERY (2 * ARX_SECOND)
 #define FORGET_AFTER (10 * ARX_SECOND)
 
 #define BROADCASTS_FIRST (300 * ARX_MS)
 #define ARP_TIME (20 * ARX_MS)
 
-const arx_node *arx_gossip_account(const arx_wireup *w, uint64_t node) {
+const arx_node *arx_gossip_lookup(const arx_wireup *w, uint64_t node) {
   int index = arx_map_find(&w->map, node);
   return index == ARX_NO_NODE ? NULL : &w->map.nodes[index];
 }
 
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
-  const arx_node *account = arx_gossip_account(w, node);
-  return account && account->flags & ARX_NODE_LEAVING;
+  const arx_node *entry = arx_gossip_lookup(w, node);
+  return entry && entry->flags & ARX_NODE_LEAVING;
 }
 
-void arx_introduce_soon(arx_wireup *w, uint64_t node) {
+void arx_match_ports_soon(arx_wireup *w, uint64_t node) {
   for (int i = 1; i < w->map.count; i++) {
     if (node && w->map.nodes[i].id != node) continue;
-    w->notes[i].introduce_at = w->context->now + BROADCASTS_FIRST;
-    w->notes[i].introduce_gap = ARP_TIME;
+    w->notes[i].match_at = w->context->now + BROADCASTS_FIRST;
+    w->notes[i].match_gap = ARP_TIME;
   }
 }
 
@@ -36,23 +36,24 @@ bool arx_map_overfull(const arx_wireup *w) {
   return false;
 }
 
-static void tell_of_freezes(arx_wireup *w) {
+static void report_freezes(arx_wireup *w) {
   for (int i = 1; i < w->map.count; i++) {
     arx_liveness liveness = w->map.liveness[i];
     const char *name = w->map.nodes[i].name;
-    if (liveness == ARX_FROZEN && !w->notes[i].told_frozen)
+    if (liveness == ARX_FROZEN && !w->notes[i].reported_frozen)
       arx_emit(ARX_EVENT(PEER_FROZEN, .peer_box = name));
-    if (liveness == ARX_LIVE && w->notes[i].told_frozen) arx_emit(ARX_EVENT(PEER_THAWED, .peer_box = name));
-    if (liveness >= ARX_FROZEN) w->notes[i].told_frozen = liveness == ARX_FROZEN;
+    if (liveness == ARX_LIVE && w->notes[i].reported_frozen)
+      arx_emit(ARX_EVENT(PEER_RESUMED, .peer_box = name));
+    if (liveness >= ARX_FROZEN) w->notes[i].reported_frozen = liveness == ARX_FROZEN;
   }
 }
 
 static void map_changed(arx_wireup *w) {
   arx_map_link(&w->map);
-  tell_of_freezes(w);
+  report_freezes(w);
   memset(w->route_known, 0, sizeof w->route_known);
   w->routes_changed = true;
-  arx_remind(w->context, 0);
+  arx_tick_by(w->context, 0);
 }
 
 const arx_route *arx_route_to(arx_wireup *w, uint64_t node) {
@@ -70,14 +71,14 @@ static bool lists_peer(const arx_node *node, uint64_t peer) {
   return false;
 }
 
-/* Every lane carries this node's own account, since any of them may be about to fail. Another's goes
- * only to those who do not get it from the node itself. A frozen peer gets none, lest its buffer fill. */
+/* This node's own record goes on every lane, since any of them may be about to fail. Another node's goes only
+ * to peers that are not its neighbours. A frozen peer gets none, or its socket's buffer would fill. */
 static void flood(arx_wireup *w, const arx_node *node, uint64_t heard_from) {
   ARX_EACH_LANE (w->links, lane) {
     uint64_t peer = lane->peer.node;
     if (lane->state != ARX_UP || lane->stalled || peer == heard_from || peer == node->id) continue;
     if (node->id == w->context->self.node || !lists_peer(node, peer))
-      arx_lane_say(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
+      arx_lane_send_message(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }
 }
 
@@ -97,25 +98,26 @@ static bool same_ports(const arx_node *a, const arx_node *b) {
          !memcmp(a->ports, b->ports, a->port_count * sizeof *a->ports);
 }
 
-static void record(arx_wireup *w, int index, const arx_node *node) {
+static void store(arx_wireup *w, int index, const arx_node *node) {
   arx_node *known = &w->map.nodes[index];
   bool is_new = known->id != node->id, same = !is_new && arx_node_same(known, node);
   bool moved =
       is_new || !same_ports(known, node) || w->context->now > w->map.heard_at[index] + 2 * REPEAT_EVERY;
   if (is_new) {
     w->map.liveness[index] = ARX_UNREACHED;
-    w->notes[index].told_frozen = false;
+    w->notes[index].reported_frozen = false;
   } else {
     note_lost_lane(w, known, node);
   }
   memcpy(known, node, arx_node_bytes(node));
   w->map.heard_at[index] = w->context->now;
-  if (moved) arx_introduce_soon(w, node->id);
+  if (moved) arx_match_ports_soon(w, node->id);
   if (!same) map_changed(w);
 }
 
-/* A free entry, or that of a node out of reach. One that was never in reach gets time to be: were it put out
- * at once, its account would be news again, and go round for ever. */
+/* Returns a free entry of the map, or that of an unreachable node. A node that was never reachable keeps its
+ * entry for a while: if it were evicted at once, its record would look new each time, and circulate for
+ * ever. */
 static int make_room(arx_wireup *w) {
   arx_context *c = w->context;
   if (w->map.count < ARX_MAX_NODES) {
@@ -138,23 +140,23 @@ bool arx_wireup_gossip(arx_wireup *w, const arx_lane *lane, const void *data, si
   if (index == 0 || (index != ARX_NO_NODE && node.version <= w->map.nodes[index].version)) return true;
   if (index == ARX_NO_NODE) index = make_room(w);
   if (index == ARX_NO_NODE) return true;
-  record(w, index, &node);
+  store(w, index, &node);
   flood(w, &node, lane->peer.node);
   return true;
 }
 
-void arx_gossip_greet(const arx_wireup *w, arx_lane *lane) {
+void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane) {
   for (int i = 1; i < w->map.count; i++) {
     const arx_node *node = &w->map.nodes[i];
     bool is_fresh = w->context->now < w->map.heard_at[i] + REPEAT_EVERY;
     if (w->map.liveness[i] > ARX_GONE || (w->map.liveness[i] == ARX_UNREACHED && is_fresh))
-      arx_lane_say(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
+      arx_lane_send_message(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }
 }
 
 void arx_wireup_self_changed(arx_wireup *w) {
   w->self_changed = true;
-  arx_remind(w->context, 0);
+  arx_tick_by(w->context, 0);
 }
 
 void arx_wireup_leave(arx_wireup *w) {
@@ -186,7 +188,7 @@ static void publish(arx_wireup *w, bool even_if_same) {
   if (!even_if_same && arx_node_same(&node, last) && same_ports(&node, last) &&
       !memcmp(node.attributes, last->attributes, sizeof node.attributes))
     return;
-  record(w, 0, &node);
+  store(w, 0, &node);
   flood(w, &node, 0);
 }
 

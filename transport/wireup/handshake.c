@@ -5,7 +5,7 @@
 
 #include "transport/wireup/internal.h"
 
-enum { STRANGERS = 32 /* accepted sockets that have not said who they are */ };
+enum { MAX_UNIDENTIFIED = 32 /* accepted sockets that have not sent a JOIN */ };
 
 static const arx_port within_box = {.device = "local", .netdev = "local"};
 static const arx_port routed = {.device = "tcp", .netdev = "tcp"};
@@ -18,17 +18,17 @@ static void send_join(arx_lane *lane) {
                    .to_address = lane->peer_address,
                    .lane_id = lane->id,
                    .kind = (uint16_t)lane->kind,
-                   .flags = (lane->roundabout ? ARX_JOIN_ROUNDABOUT : 0) |
+                   .flags = (lane->out_of_band ? ARX_JOIN_OUT_OF_BAND : 0) |
                             (lane->trial ? ARX_JOIN_TRIAL : 0) |
                             (lane->bulk_by_socket ? ARX_JOIN_BULK_BY_SOCKET : 0),
                    .pid = (uint32_t)getpid(),
                    .lane_timeout = lane->context->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
   join.verbs = arx_lane_describe(lane);
-  arx_lane_say(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
+  arx_lane_send_message(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
 }
 
-static const arx_port *stand_in(arx_lane_kind kind) {
+static const arx_port *placeholder_port(arx_lane_kind kind) {
   return kind == ARX_LANE_SAME_BOX ? &within_box : &routed;
 }
 
@@ -48,12 +48,12 @@ arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
   }
   lane->dialled = true;
   lane->trial = dial->trial;
-  lane->roundabout = dial->kind == ARX_LANE_RDMA && dial->binding == ARX_BIND_NONE;
+  lane->out_of_band = dial->kind == ARX_LANE_RDMA && dial->binding == ARX_BIND_NONE;
   lane->connect_by = w->context->now + dial->connect_timeout;
   lane->kind = dial->kind;
   lane->peer = dial->peer;
-  lane->port = *(dial->port ? dial->port : stand_in(dial->kind));
-  lane->peer_port = *(dial->peer_port ? dial->peer_port : stand_in(dial->kind));
+  lane->port = *(dial->port ? dial->port : placeholder_port(dial->kind));
+  lane->peer_port = *(dial->peer_port ? dial->peer_port : placeholder_port(dial->kind));
   lane->address = dial->address;
   lane->peer_address = dial->peer_address;
   lane->mtu = dial->mtu;
@@ -61,17 +61,17 @@ arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
   return lane;
 }
 
-/* Connections that stay silent cost a bounded number of lanes: the oldest makes way for a new one. */
-static void limit_strangers(arx_wireup *w) {
+/* Bounds the lanes that silent connections can take: a new one evicts the oldest. */
+static void limit_unidentified(arx_wireup *w) {
   arx_lane *oldest = NULL;
   int count = 0;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state != ARX_JOINING || lane->dialled) continue;
     if (!count++) oldest = lane;
   }
-  if (count <= STRANGERS) return;
+  if (count <= MAX_UNIDENTIFIED) return;
   arx_lane_read(oldest);
-  if (oldest->state == ARX_JOINING) arx_lane_fail(oldest, ARX_LOSS_MEANT, "it stayed silent");
+  if (oldest->state == ARX_JOINING) arx_lane_fail(oldest, ARX_LOSS_INTENDED, "it stayed silent");
   arx_links_reap(w->links);
 }
 
@@ -84,15 +84,15 @@ void arx_handshake_accept(arx_wireup *w, int listen_fd) {
       return;
     }
     if (!arx_lane_new(w->links, fd)) advise_on_lane_limit(w);
-    limit_strangers(w);
+    limit_unidentified(w);
   }
 }
 
 /* The port that the dialling end named, and the GID of the address that it named. */
 static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
   const arx_ports *ports = &w->ports;
-  lane->port = *stand_in(lane->kind);
-  if (lane->kind == ARX_LANE_SAME_BOX || lane->kind == ARX_LANE_INTRODUCTION) return true;
+  lane->port = *placeholder_port(lane->kind);
+  if (lane->kind == ARX_LANE_SAME_BOX || lane->kind == ARX_LANE_GOSSIP_ONLY) return true;
   for (size_t i = 0; i < ports->count; i++) {
     const arx_port *port = &ports->ports[i];
     if (!arx_port_usable(port)) continue;
@@ -111,12 +111,12 @@ static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *jo
 /* Whether the two lanes are between the same nodes, and would use the same device at either end. */
 static bool compete(const arx_lane *a, const arx_lane *b) {
   return a != b && a->state < ARX_FAILED && a->peer.node == b->peer.node && a->kind == b->kind &&
-         a->kind != ARX_LANE_SAME_BOX && !arx_lane_is_stopgap(a) && !arx_lane_is_stopgap(b) &&
+         a->kind != ARX_LANE_SAME_BOX && !arx_lane_is_fallback(a) && !arx_lane_is_fallback(b) &&
          (!strcmp(a->port.device, b->port.device) || !strcmp(a->peer_port.device, b->peer_port.device));
 }
 
-/* When both ends have dialled, and both have got through, the lower node's lane is the one. */
-static bool gives_way(const arx_wireup *w, const arx_lane *lane) {
+/* When both ends have dialled and both connections are up, the lane of the lower node id wins. */
+static bool loses_tie(const arx_wireup *w, const arx_lane *lane) {
   ARX_EACH_LANE (w->links, own) {
     if (compete(own, lane) && own->state == ARX_JOINING && own->dialled && !arx_lane_unanswered(own) &&
         w->context->self.node < lane->peer.node)
@@ -129,24 +129,24 @@ static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
   lane->kind = (arx_lane_kind)join->kind;
   lane->peer_address = join->address;
   if (!find_own_end(w, lane, join)) {
-    arx_lane_fail(lane, ARX_LOSS_MEANT, "it names no port that is up");
+    arx_lane_fail(lane, ARX_LOSS_INTENDED, "it names no port that is up");
     return false;
   }
   /* Making a lane for a dial that has timed out would only make the next one time out too. */
   if (w->context->host.hung_up(lane->socket.fd)) {
-    arx_lane_fail(lane, ARX_LOSS_MEANT, "the far end has stopped waiting");
+    arx_lane_fail(lane, ARX_LOSS_INTENDED, "the far end has stopped waiting");
     return false;
   }
-  if (gives_way(w, lane)) {
-    arx_lane_fail(lane, ARX_LOSS_MEANT, "this end has dialled too");
+  if (loses_tie(w, lane)) {
+    arx_lane_fail(lane, ARX_LOSS_INTENDED, "this end has dialled too");
     return false;
   }
   lane->mtu = lane->port.mtu;
   lane->trial = join->flags & ARX_JOIN_TRIAL;
-  lane->roundabout = join->flags & ARX_JOIN_ROUNDABOUT;
+  lane->out_of_band = join->flags & ARX_JOIN_OUT_OF_BAND;
   ARX_EACH_LANE (w->links, old) {
     if (compete(old, lane) && !(lane->trial && old->state == ARX_UP))
-      arx_lane_fail(old, ARX_LOSS_MEANT, "the far end has dialled another");
+      arx_lane_fail(old, ARX_LOSS_INTENDED, "the far end has dialled another");
   }
   return arx_lane_open(lane);
 }
@@ -159,7 +159,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
   arx_clean_name(join.to_device, sizeof join.to_device);
   if (join.from.magic != ARX_MAGIC || join.from.version != ARX_WIRE_VERSION ||
       join.from.job != w->context->self.job || !join.from.node || join.to != w->context->self.node ||
-      join.kind > ARX_LANE_INTRODUCTION || !arx_port_parse(&join.port) ||
+      join.kind > ARX_LANE_GOSSIP_ONLY || !arx_port_parse(&join.port) ||
       (join.kind == ARX_LANE_RDMA && !arx_is_mtu(join.verbs.mtu)) ||
       (lane->dialled && (join.from.node != lane->peer.node || join.kind != lane->kind)))
     return false;
@@ -168,8 +168,8 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
   lane->peer_port = join.port;
   lane->peer_lane_id = join.lane_id;
   lane->bulk_by_socket |= join.flags & ARX_JOIN_BULK_BY_SOCKET;
-  if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_BEATS < lane->beat_gap)
-    lane->beat_gap = join.lane_timeout / ARX_BEATS;
+  if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_HEARTBEATS < lane->heartbeat_gap)
+    lane->heartbeat_gap = join.lane_timeout / ARX_HEARTBEATS;
   if (!lane->dialled && !answer(w, lane, &join)) return true;
   if (!arx_lane_connect(lane, &join.verbs)) return true;
   if (!lane->dialled) send_join(lane);
@@ -178,21 +178,22 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
 }
 
 void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
-  w->lane_news_at = w->context->now;
+  w->last_change_at = w->context->now;
   w->bypassed_at[lane->id % ARX_MAX_LANES] = 0;
   if (w->closed_by == lane->peer.node) w->closed_by = 0;
   ARX_EACH_LANE (w->links, old) {
-    if (lane->trial && compete(old, lane)) arx_lane_fail(old, ARX_LOSS_MEANT, "a better one has replaced it");
+    if (lane->trial && compete(old, lane))
+      arx_lane_fail(old, ARX_LOSS_INTENDED, "a better lane has replaced it");
   }
   arx_advise_on_lane(w, lane);
-  arx_gossip_greet(w, lane);
+  arx_gossip_send_map(w, lane);
   arx_wireup_self_changed(w);
 }
 
 void arx_wireup_lane_stalled(arx_wireup *w, arx_lane *lane) {
-  if (!lane->stalled && lane->state == ARX_UP) arx_gossip_greet(w, lane);
+  if (!lane->stalled && lane->state == ARX_UP) arx_gossip_send_map(w, lane);
   if (arx_lane_in_use(lane))
-    arx_wireup_self_changed(w); /* the map names it, for all nodes alike */
+    arx_wireup_self_changed(w); /* every node then reports it from the map */
   else if (lane->stalled)
     arx_emit_once(w->context, ARX_EVENT(PEER_FROZEN, .peer_box = lane->peer.name));
 }

@@ -1,11 +1,12 @@
-/* What the wire-up layer's files share. Each calls only those that stand before it here. */
+/* What the wire-up layer's files share. Each file calls only those that are listed before it here. */
 #ifndef ARX_TRANSPORT_WIREUP_INTERNAL_H
 #define ARX_TRANSPORT_WIREUP_INTERNAL_H
 
 #include "transport/wireup/wireup.h"
 
-/* For a socket to connect, at first. The kernels alone do that, so it is quick even on a busy box. */
-#define ARX_PATIENCE (250 * ARX_MS)
+/* The first time limit for a TCP connect. Only the kernels take part in that, so it is quick even on a busy
+ * box. */
+#define ARX_CONNECT_TIMEOUT (250 * ARX_MS)
 
 enum { ARX_PORT_SOCKETS = 2 * ARX_MAX_PORTS + 1, ARX_MAX_CANDIDATES = 1024, ARX_SEARCHES = 64 };
 
@@ -26,13 +27,13 @@ typedef struct arx_candidate {
   const arx_port_sockets *sockets; /* NULL for a process on this box */
   arx_hello hello;
   int score;
-  unsigned unanswered, failures; /* of dials; and of lanes that got further */
+  unsigned unanswered, failures; /* dials that did not connect; lanes that failed later */
   unsigned failed_tests, trials;
   uint64_t first_heard_at, heard_at, failed_at, retry_at, trial_at;
-  bool introduced; /* it is known from the map, and not by a broadcast */
+  bool from_map; /* and not from a hello */
   bool warned;
   const struct arx_candidate *next_claim; /* during a tick */
-  char why[ARX_ERROR_BYTES / 2];          /* the last lane that this end dialled did not come up */
+  char why[ARX_ERROR_BYTES / 2];          /* why the last dial failed */
 } arx_candidate;
 
 typedef struct arx_candidates {
@@ -48,7 +49,7 @@ typedef struct arx_search {
 
 typedef struct arx_discovery {
   arx_port_sockets all_sockets[ARX_PORT_SOCKETS];
-  arx_search searches[ARX_SEARCHES]; /* by a node's number; two that share one take turns */
+  arx_search searches[ARX_SEARCHES]; /* by node id; nodes that share an entry take turns */
   int changes_fd, box_fd;
   uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at;
   arx_candidates candidates;
@@ -62,27 +63,27 @@ typedef struct arx_discovery {
 
 /* ---- gossip.c ---- */
 
-/* Tells a new neighbour, or one that was frozen, of every node within reach. */
-void arx_gossip_greet(const arx_wireup *w, arx_lane *lane);
+/* Sends a new neighbour, or one that was frozen, the record of every node within reach. */
+void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane);
 void arx_gossip_tick(arx_wireup *w);
 
-/* The account of the node, or NULL. */
-const arx_node *arx_gossip_account(const arx_wireup *w, uint64_t node);
+/* The node's link-state record, or NULL. */
+const arx_node *arx_gossip_lookup(const arx_wireup *w, uint64_t node);
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node);
 
-/* Has the node's ports held against this one's soon; with 0, every node's. */
-void arx_introduce_soon(arx_wireup *w, uint64_t node);
+/* Has map_pairs.c match the node's ports with this node's soon; with 0, every node's. */
+void arx_match_ports_soon(arx_wireup *w, uint64_t node);
 
 bool arx_map_overfull(const arx_wireup *w);
 
 /* ---- advice.c ---- */
 
-/* For a lane that has just come up: whatever about it costs speed or contradicts a setting. */
+/* Logs a lane that has come up, and warns if it is slower than it could be or contradicts a setting. */
 void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane);
 void arx_report_failed_trial(arx_wireup *w, const arx_lane *trial);
 void arx_report_loss(arx_wireup *w, const arx_lane *lane);
 
-/* Why a lane that this end has dialled did not come up: what was heard of the far end, and what differs. */
+/* Explains why a dialled lane did not come up: what is known of the far end, and how the two ends differ. */
 void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cause, bool unanswered,
                       char *text, size_t capacity);
 
@@ -92,15 +93,15 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
 arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial);
 void arx_handshake_accept(arx_wireup *w, int listen_fd);
 
-/* ---- stopgaps.c ---- */
+/* ---- fallback.c ---- */
 
-void arx_stopgaps_retire(arx_wireup *w);
+void arx_fallbacks_retire(arx_wireup *w);
 
 /* ---- candidates.c ---- */
 
 /* Returns whether the pair is new, or back after a silence. */
 bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
-                          bool introduced);
+                          bool from_map);
 void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets);
 void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane);
 
@@ -110,9 +111,9 @@ bool arx_pair_is_taken(const arx_wireup *w, const arx_port *own, uint64_t peer, 
 /* Gives each device at most one lane to each neighbour. */
 void arx_candidates_tick(arx_wireup *w);
 
-/* ---- introductions.c ---- */
+/* ---- map_pairs.c ---- */
 
-void arx_introductions_tick(arx_wireup *w);
+void arx_map_pairs_tick(arx_wireup *w);
 
 /* ---- listening.c ---- */
 

@@ -1,4 +1,4 @@
-/* The sockets on which this node is heard and dialled. */
+/* The sockets on which this node exchanges hellos and accepts lanes. */
 #include <errno.h>
 #include <string.h>
 
@@ -57,8 +57,9 @@ static bool start_listening(arx_wireup *w, arx_port_sockets *sockets) {
   return false;
 }
 
-/* A socket that is bound to an interface misses what ARP leads to the other function of its port. One that is
- * not may answer by the wrong cable, where a subnet is on several. The two kinds cannot share a TCP port. */
+/* Whether to listen per interface, and not per address. A socket that is bound to an interface misses
+ * connections that ARP sent to the port's other function. An unbound one may answer on the wrong cable, if a
+ * subnet is on several. The two kinds cannot share a TCP port. */
 static bool by_interface(const arx_wireup *w, int family) {
   bool any = family == AF_INET6;
   for (size_t i = 0; i < w->ports.count; i++)
@@ -66,7 +67,7 @@ static bool by_interface(const arx_wireup *w, int family) {
   return any;
 }
 
-static void complain(arx_wireup *w, const arx_port *port) {
+static void warn_cannot_listen(arx_wireup *w, const arx_port *port) {
   arx_emit_once(w->context, ARX_EVENT(CANNOT_LISTEN, .interface = port->netdev,
                                       .first_port = w->context->config.udp_port, .error_number = errno));
 }
@@ -81,14 +82,14 @@ static bool open_sockets(arx_wireup *w, const arx_port *port, int family) {
   if (!spare || !arx_port_address(port, family)) return false;
   *spare = (arx_port_sockets){true, *port, family, by_interface(w, family), .hello_fd = -1};
   for (size_t i = 0; i < ARX_PORT_ADDRESSES; i++) spare->listen_fds[i] = -1;
-  if (!start_listening(w, spare)) complain(w, port); /* it can still dial */
+  if (!start_listening(w, spare)) warn_cannot_listen(w, port); /* it can still dial */
   if (port == &w->ports.lan) return true;
   spare->hello_fd = host->open_hellos(port, family, w->context->config.udp_port);
   if (spare->hello_fd >= 0 &&
       host->watch(spare->hello_fd, (arx_watch){ARX_ON_HELLO, (uint32_t)(spare - w->discovery->all_sockets)},
                   false))
     return true;
-  complain(w, port);
+  warn_cannot_listen(w, port);
   close_sockets(w, spare);
   return false;
 }

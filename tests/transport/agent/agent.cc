@@ -111,7 +111,7 @@ class Agent {
       case Verb::kConfine: return Pack(Confine(request.number));
       case Verb::kCores: return CoresOf(text);
       case Verb::kHoldScans: HoldScans(request.number); return "";
-      case Verb::kPester: return Pack(Pester(text, request.number));
+      case Verb::kSendGarbage: return Pack(SendGarbage(text, request.number));
       case Verb::kTune: return Pack(plugin_.Tune(request.id, request.number));
       case Verb::kPrice: {
         auto costs = Unpack<Costs>(text);

@@ -43,7 +43,7 @@ std::string Overhear(in_port_t port) {
 
 }  // namespace
 
-long Pester(const std::string &target, long seed) {
+long SendGarbage(const std::string &target, long seed) {
   std::mt19937 dice(seed);
   std::istringstream words(target);
   std::string host;
@@ -66,8 +66,8 @@ long Pester(const std::string &target, long seed) {
     address.sin_port = htons(port);
     for (int i = 0; i < 150; i++) {
       int fd = socket(AF_INET, SOCK_STREAM, 0);
-      timeval patience = {0, 100000};
-      setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience);
+      timeval timeout = {0, 100000};
+      setsockopt(fd, SOL_SOCKET, SO_SNDTIMEO, &timeout, sizeof timeout);
       bool connected = connect(fd, to, sizeof address) == 0;
       accepted += connected;
       std::string bytes = i % 3 ? Damage(hello, dice) : "";

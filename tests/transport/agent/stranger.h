@@ -8,7 +8,7 @@ namespace rig {
 
 // `target` is "IPV4 UDP_PORT TCP_PORT...". It sends noise and damaged or replayed hellos, and leaves silent
 // and half-spoken connections open until this process ends. Returns how many connections were accepted.
-long Pester(const std::string &target, long seed);
+long SendGarbage(const std::string &target, long seed);
 
 }  // namespace rig
 #endif

@@ -200,7 +200,7 @@ FAILOVER(AnExitingRelayStaysWhileOthersNeedIt) {
   AwaitProgress();
   Finish();
   ASSERT_FALSE(at(1).gone());
-  EXPECT_EQ(at(1).Told(ARX_EVENT_STAYING_AS_RELAY).size(), 1U);
+  EXPECT_EQ(at(1).EventTexts(ARX_EVENT_STAYING_AS_RELAY).size(), 1U);
   for (int box : {0, 2}) at(box).Exit();
   Await(
       "the relay's exit", [&] { return at(1).gone(); }, 1_s);
@@ -269,13 +269,11 @@ FAILOVER(SentMessagesArriveThoughTheSenderClosesAtOnce) {
   }
 }
 
-SCENARIO(Failover, AStandingFlowOutlastsAnOutageUntilItIsAwaited) {
+SCENARIO(Failover, APrepostedFlowOutlastsAnOutageUntilItIsAwaited) {
   StartAll("chain", 3);
   Stream &stream = Stream::Listen(at(0), at(1 + static_cast<int>(Below(2))), ARX_FLOW_PREPOSTED).Connect();
   stream.Start(Small(kEndless)).sender.Limit(0);
   RunFor(1_s);
-  stream.receiver.Await();
-  arx_await_none(stream.receiver.flow);
   Plug(0, 1, false);
   RunFor(600_s);
   stream.receiver.Await();

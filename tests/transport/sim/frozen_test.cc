@@ -13,7 +13,7 @@ struct Frozen : Scenario {
     at(box).Freeze(false);
   }
 
-  // Each other box names it once, and it blames nobody.
+  // Each other box warns of the frozen process once, and that process warns of nobody.
   void ExpectOneWarningOf(int box) {
     for (const Process &process : processes) {
       EXPECT_EQ(process.Warnings().size(), process.box != box) << process.name;
@@ -99,7 +99,7 @@ FROZEN(OneThatThenDiesOrLosesItsWireIsAnErrorInTime) {
                          {"box1"}));
 }
 
-// Their last accounts still agree that a lane joins the two.
+// Their last link-state records still agree that a lane joins the two.
 FROZEN(OneDoesNotHideTheDeathOfItsNeighbour) {
   lan_is_up = Below(2);
   StartAll("ring", 4);

@@ -13,7 +13,7 @@ arx_fabric *inside_new(const arx_host *host) {
 }
 
 inside inside_look(const arx_fabric *f) {
-  inside seen = {f->context.due, f->context.warm_until, 0, f->forward.waiting, SIZE_MAX};
+  inside seen = {f->context.due, f->context.poll_until, 0, f->forward.waiting, SIZE_MAX};
   ARX_EACH_LANE (&f->links, lane) {
     size_t room = arx_socket_room(&lane->socket);
     if (room < seen.least_room) seen.least_room = room;

@@ -9,7 +9,7 @@ extern "C" {
 #endif
 
 typedef struct inside {
-  uint64_t due, warm_until;
+  uint64_t due, poll_until;
   size_t lanes;      /* in any state */
   size_t waiting;    /* frames in its relay */
   size_t least_room; /* on a lane's socket */

@@ -113,7 +113,7 @@ SCENARIO_OF(Limits, Limits, ProcessesThatHaveEndedLeaveRoomOnTheMap, 1) {
     brief.Kill();
   }
   Flow(Start(0), Start(2)).Run(Mixed(4));
-  for (const Process &process : processes) EXPECT_TRUE(process.Told(ARX_EVENT_TOO_MANY_NODES).empty());
+  for (const Process &process : processes) EXPECT_TRUE(process.EventTexts(ARX_EVENT_TOO_MANY_NODES).empty());
 }
 
 LIMITS(ARelayWithTheUsualMemlockLimitWorksSteadilyAndSaysWhatItCosts) {
@@ -121,7 +121,7 @@ LIMITS(ARelayWithTheUsualMemlockLimitWorksSteadilyAndSaysWhatItCosts) {
   StartAll("chain", 3);
   at(1).memlock = 8 * kMiB;
   StartTraffic({2});
-  Await("the warning", [&] { return !at(1).Told(ARX_EVENT_BULK_BY_SOCKET).empty(); });
+  Await("the warning", [&] { return !at(1).EventTexts(ARX_EVENT_BULK_BY_SOCKET).empty(); });
   AwaitProgress(200);
   AwaitAllLanes();
   EXPECT_LE(at(1).Count().lanes_lost, 4U);
@@ -149,7 +149,7 @@ LIMITS(TheAcceptingEndOfAFlowWithNoRouteNamesTheSilentCable) {
   RunFor(config.timeout - 1_s);
   EXPECT_TRUE(at(1).Warnings().empty());
   RunFor(5_s);
-  EXPECT_EQ(at(1).Told(ARX_EVENT_PORT_SILENT).size(), 1U);
+  EXPECT_EQ(at(1).EventTexts(ARX_EVENT_PORT_SILENT).size(), 1U);
   EXPECT_TRUE(Mentions(at(1).Warnings(), {"rocep1s0f1", "arx relay"}));
 }
 
@@ -286,7 +286,7 @@ LIMITS(MoreLanesThanTheRelaysPoolServesTakeTurns) {
   }
   AwaitLanes(1, 20);
   for (Stream *stream : streams) stream->Start(Small(kEndless)).sender.pause = 100_ms;
-  Await("the warning", [&] { return !at(1).Told(ARX_EVENT_RELAY_POOL_FULL).empty(); });
+  Await("the warning", [&] { return !at(1).EventTexts(ARX_EVENT_RELAY_POOL_FULL).empty(); });
   AwaitProgress();
   EXPECT_LE(at(1).Count().pinned_bytes, 32U * kMiB);
   Finish();

@@ -57,7 +57,8 @@ NETWORKS(SocketsThatWentOverTheLanReturnToTheCable) {
   BlockAll();
   StartEach();
   StartTraffic({1});
-  for (int box : {0, 1}) EXPECT_TRUE(Mentions(at(box).Told(ARX_EVENT_SOCKET_GOES_ROUND), {"27913 to 28012"}));
+  for (int box : {0, 1})
+    EXPECT_TRUE(Mentions(at(box).EventTexts(ARX_EVENT_SOCKET_OUT_OF_BAND), {"27913 to 28012"}));
   for (Nic &nic : nics) nic.drops_tcp = false;
   RunFor(30_s);
   const uint64_t replaced = at(0).Count().lanes_lost;
@@ -221,7 +222,7 @@ NETWORKS(AWayThatDropsJumboFramesGetsASmallerMtuUntilItIsMended) {
   RunFor(10_s);
   EXPECT_EQ(at(0).Lane(nic(0, 1, 0)).mtu, 1024);
   for (int box : {0, 1}) {
-    EXPECT_EQ(at(box).Told(ARX_EVENT_PATH_LIMITS_MTU).size(), 1U);
+    EXPECT_EQ(at(box).EventTexts(ARX_EVENT_PATH_LIMITS_MTU).size(), 1U);
     EXPECT_EQ(at(box).Count().lanes_lost, 0U);
   }
   nic(0, 1, 0).path_mtu = 4096;
@@ -240,7 +241,7 @@ SCENARIO_OF(Networks, Networks, AnOutageWhileALaneIsTestedLeavesItsMtuAlone, 16)
   nic(0, 1, 0).mute = false;
   RunFor(5_s);
   EXPECT_EQ(at(0).Lane(nic(0, 1, 0)).mtu, 4096);
-  for (int box : {0, 1}) EXPECT_TRUE(at(box).Told(ARX_EVENT_PATH_LIMITS_MTU).empty());
+  for (int box : {0, 1}) EXPECT_TRUE(at(box).EventTexts(ARX_EVENT_PATH_LIMITS_MTU).empty());
 }
 
 // The ports report the same rate. Even halves would take 2.5 times as long as the two lanes need together.

@@ -25,7 +25,7 @@ class Scenario : public World {
   void UseRdma() { config.ports.rdma_disabled = false; }
   void UseTcp() { config.ports.rdma_disabled = true; }
 
-  // The newest process on the box that is not just passing.
+  // The newest process on the box that stands for its rank.
   Process &at(int box);
 
   // Cables the boxes, starts a process on each, and waits for all lanes.

@@ -47,7 +47,7 @@ struct Soak : Scenario {
       bereft.emplace_back(&stream->sender.process == &old ? &stream->receiver : &stream->sender, now);
       stream = NewStream();
     }
-    // Flows that it relays would keep it.
+    // Flows that it relays would keep it from exiting.
     At(now + 2_s, [&old] { old.Kill(); });
   }
 
@@ -72,14 +72,14 @@ struct Soak : Scenario {
     for (auto &[end, since] : bereft) since = now;
   }
 
-  // Returns the cure.
+  // Returns a function that ends the fault.
   std::function<void()> Inject() {
     int box = Victim(), port = shape == "switch"                            ? 0
                                : shape == "chain" && box % (boxes - 1) == 0 ? !box
                                                                             : static_cast<int>(Below(2));
     Nic &one = nic(box, port, static_cast<int>(Below(2)));
     Stream *&stream = streams[Below(streams.size())];
-    stirred_at = now;
+    lanes_changed_at = now;
     for (Process &process : processes) process.Poke();
     RunFor(Below(10 * latency));
     switch (Below(13)) {

@@ -1,4 +1,4 @@
-// Other jobs, visitors, false handles and damaged messages.
+// Other jobs, status clients, false handles and damaged messages.
 #include <array>
 
 #include "tests/transport/sim/scenario.h"
@@ -21,33 +21,33 @@ SCENARIO(Strangers, TwoJobsOnTheSameBoxesNeitherLinkNorRelay) {
   EXPECT_EQ(red0.Lanes().size(), 2U);
 }
 
-SCENARIO(Strangers, AnswersToAVisitorLeaveRoomOnALaneForTheJob) {
+SCENARIO(Strangers, StatusRepliesLeaveRoomOnALaneForTheJob) {
   StartAll("chain", 2);
-  auto witnesses = std::make_shared<std::array<arx_status_callback, 40>>();
-  kept.push_back(witnesses);
-  for (arx_status_callback &witness : *witnesses) {
-    witness = {[](arx_status_callback *, uint64_t, void *) {}, 1400};
-    at(1).Do([&] { arx_status_callback_add(&witness); });
+  auto callbacks = std::make_shared<std::array<arx_status_callback, 40>>();
+  kept.push_back(callbacks);
+  for (arx_status_callback &callback : *callbacks) {
+    callback = {[](arx_status_callback *, uint64_t, void *) {}, 1400};
+    at(1).Do([&] { arx_status_callback_add(&callback); });
   }
   for (int root = 0; root < 2; root++) nic(1, 0, root).ns_per_kib = 1_ms;
   arx_host sockets = {};
   AddSockets(&sockets);
   arx_dial dial = {{}, ARX_LANE_SAME_BOX};
   dial.peer.node = at(0).node();
-  const int visitor = at(0).Do([&] { return sockets.dial(&dial); });
+  const int client = at(0).Do([&] { return sockets.dial(&dial); });
   struct {
     arx_envelope envelope;
-    arx_datagram_header question;
+    arx_datagram_header request;
   } asked = {{sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM},
              {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node()}};
   iovec part = {&asked, sizeof asked};
   size_t least = SIZE_MAX;
   for (int i = 0; i < 50; i++) {
     RunFor(1_ms);
-    at(0).Do([&] { return sockets.send(visitor, &part, 1); });
+    at(0).Do([&] { return sockets.send(client, &part, 1); });
     least = std::min(least, inside_look(at(1).fabric).least_room);
   }
-  at(0).Do([&] { sockets.close(visitor); });
+  at(0).Do([&] { sockets.close(client); });
   EXPECT_LT(least, 128 * kKiB) << "the answers did not back up";
   EXPECT_GE(least, 60 * kKiB);
 }
@@ -80,16 +80,16 @@ SCENARIO(Strangers, AHandleServesOneConnection) {
   Finish();
 }
 
-// Damage may fail flows or spoil their bytes, but touches nothing outside a posted buffer; the sanitizers see
-// more of that. Over TCP it reaches frames, and on both links joins, accounts, control messages and
-// envelopes.
+// Damage may fail flows or corrupt their bytes, but touches nothing outside a posted buffer; the sanitizers
+// see more of that. Over TCP it reaches frames, and on both links joins, link-state records, control messages
+// and envelopes.
 SCENARIO_OF(Scenario, Strangers, DamagedMessagesAreRefused, 24) {
   config.ports.rdma_disabled = Below(2);
   StartAll("ring", 5);
   damage_percent = 5;
   auto refused = [&] {
     return std::any_of(processes.begin(), processes.end(), [](const Process &process) {
-      const std::vector<std::string> losses = process.Told(ARX_EVENT_LANE_LOST);
+      const std::vector<std::string> losses = process.EventTexts(ARX_EVENT_LANE_LOST);
       return Mentions(losses, {"malformed"}) || Mentions(losses, {"its socket failed"});
     });
   };

@@ -61,7 +61,7 @@ bool End::Ok(arx_status status) {
 
 bool End::Post() {
   if (posted >= traffic_.count || posted - done == traffic_.depth) return false;
-  if (world->now < resume_at_ && world->now > world->stirred_at + 20 * world->latency)
+  if (world->now < resume_at_ && world->now > world->lanes_changed_at + 20 * world->latency)
     return process.PokeAt(resume_at_), false;
   rig::Pattern pattern(traffic_, posted);
   char *data = Slot(posted);

@@ -58,12 +58,12 @@ char *Reach(const QueuePair &qp, uint32_t key, uint64_t address, size_t bytes, i
   return offset <= mr.length && bytes <= mr.length - offset ? static_cast<char *>(mr.addr) + offset : nullptr;
 }
 
-// Nothing wakes a progress thread that sleeps: see ARX_WARM.
+// Nothing wakes a progress thread that sleeps: see ARX_POLL_TIME.
 void Complete(const QueuePair &qp, const ibv_wc &completion) {
   auto &cq = *static_cast<Completions *>(qp.send_cq);
   cq.entries.push_back(completion);
   Require(static_cast<int>(cq.entries.size()) <= cq.cqe, "a completion queue overflowed");
-  if (world->now < inside_look(cq.process->fabric).warm_until) cq.process->Poke();
+  if (world->now < inside_look(cq.process->fabric).poll_until) cq.process->Poke();
 }
 
 void Break(QueuePair &qp, ibv_wc_status status) {

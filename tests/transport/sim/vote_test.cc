@@ -46,7 +46,7 @@ struct Vote : Scenario {
     }
   }
 
-  // Those of the members that got one.
+  // The results of the members that got one.
   std::set<bool> Answers() {
     Run([&] {
       return std::all_of(members.begin(), members.end(), [](Member &m) { return m.done() || m.paused; });
@@ -62,7 +62,7 @@ struct Vote : Scenario {
     for (const Member &member : members) EXPECT_EQ(member.status, ARX_OK) << member.error.text;
   }
 
-  // Box 3 posts its ballot and does not mark it, and the others vote yes.
+  // Box 3 publishes its ballot and does not cast it, and the others vote yes.
   void LeaveOneUndecided() {
     StartAll("ring", 4);
     RunFor(1_s);

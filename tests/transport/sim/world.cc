@@ -77,7 +77,7 @@ void Record(const arx_event *event) {
   if (!arx_event_is(event, ARX_EVENT_LANE_LOST) && !arx_event_is(event, ARX_EVENT_RDMA_LANE_UP) &&
       !arx_event_is(event, ARX_EVENT_SOCKET_LANE_UP))
     return;
-  world->stirred_at = world->now;
+  world->lanes_changed_at = world->now;
   for (Process &process : world->processes)
     if (!process.ends.empty()) process.Poke();
 }
@@ -172,7 +172,7 @@ arx_lane_report Process::Lane(const Nic &nic) {
   return {};
 }
 
-std::vector<std::string> Process::Told(const char *event_name) const {
+std::vector<std::string> Process::EventTexts(const char *event_name) const {
   std::vector<std::string> words;
   for (const Event &event : events)
     if (event.name == event_name) words.push_back(event.words);
@@ -262,7 +262,7 @@ void World::Plug(Nic &end, bool in) {
     other.port.up = in;
     PortChanged(other);
   }
-  stirred_at = now;
+  lanes_changed_at = now;
 }
 
 void World::Plug(int box, int port, bool in) {

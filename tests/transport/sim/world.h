@@ -77,8 +77,8 @@ class Process {
   std::vector<arx_lane_report> Lanes();  // to other boxes
   arx_lane_report Lane(const Nic &nic);
 
-  // The words of its events of one kind, and of its warnings.
-  std::vector<std::string> Told(const char *event_name) const;
+  // The texts of its events with one name, and of its warnings.
+  std::vector<std::string> EventTexts(const char *event_name) const;
   std::vector<std::string> Warnings() const;
 
   struct Event {
@@ -150,9 +150,9 @@ class World {
   uint64_t now;
   arx_config config;
   uint64_t latency;
-  bool lan_is_up = false;   // for Cable
-  int damage_percent = 0;   // of what sockets send
-  uint64_t stirred_at = 0;  // when a lane last came or went
+  bool lan_is_up = false;         // for Cable
+  int damage_percent = 0;         // of what sockets send
+  uint64_t lanes_changed_at = 0;  // when a lane last came or went
   uint32_t last_qp_number = 0;
   std::function<void(const Nic &from, const Nic &to)> on_write;  // as each is posted
   std::deque<Nic> nics, lans;

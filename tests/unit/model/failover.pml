@@ -1,7 +1,7 @@
 /* A flow's epochs (transport/flow/sender.c, receiver.c), with two direct lanes and a relayed path.
  *
  * The receiver reuses one buffer. A lane's ends close at different times, and a write on the wire lands
- * as long as the receiver's end is open. Notes are lost at will and repeated; frames are lost when the
+ * as long as the receiver's end is open. SYNCs are lost at will and repeated; frames are lost when the
  * route changes. Checked: every message arrives once and in order, nothing lands in a buffer that is not
  * posted for it, the sender lets go only of what has arrived, and the flow ends complete.
  * With -DBROKEN the receiver ignores fences, and a stale write must land. */

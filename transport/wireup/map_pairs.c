@@ -1,5 +1,6 @@
-/* Finds the pairs of ports that RDMA can join though no broadcast passes between them: behind a firewall, or
- * across a router. Each node's account lists its ports, and the kernel knows which of them a port reaches. */
+/* Finds the pairs of ports that RDMA can join although no broadcast passes between them: behind a firewall,
+ * or across a router. Each node's link-state record lists its ports, and the kernel knows which of them are
+ * reachable. */
 #include <string.h>
 
 #include "topology/pairing.h"
@@ -11,8 +12,8 @@ static bool is_routable(const arx_port *port) {
   return port->address_count && !arx_address_is_link_local(&port->addresses[0]);
 }
 
-/* A box that forwards IP round a ring is no router for RoCE. */
-static bool is_a_boxs(const arx_map *map, const arx_address *gateway) {
+/* A box that forwards IP round a ring cannot route RoCE, so it does not count as a gateway. */
+static bool is_address_of_a_node(const arx_map *map, const arx_address *gateway) {
   for (int i = 1; i < map->count; i++)
     for (size_t p = 0; p < map->nodes[i].port_count; p++)
       for (size_t a = 0; a < map->nodes[i].ports[p].address_count; a++)
@@ -20,8 +21,8 @@ static bool is_a_boxs(const arx_map *map, const arx_address *gateway) {
   return false;
 }
 
-static void introduce(arx_wireup *w, const arx_port_sockets *sockets, const arx_node *node,
-                      const arx_port *far) {
+static void match_port(arx_wireup *w, const arx_port_sockets *sockets, const arx_node *node,
+                       const arx_port *far) {
   arx_context *c = w->context;
   arx_hello hello = {{.node = node->id, .box = node->box}, *far, node->tcp_port, node->hints[0]};
   memcpy(hello.from.name, node->name, sizeof hello.from.name);
@@ -32,26 +33,27 @@ static void introduce(arx_wireup *w, const arx_port_sockets *sockets, const arx_
   arx_pairing pair = arx_pair_ports(&sockets->port, &hello.port, sockets->family, 0);
   if (pair.score < 0) return;
   arx_next_hop hop = c->host.next_hop(&sockets->port, &pair.local, &pair.remote, c->config.udp_port);
-  if (hop.answers && (arx_address_equal(&hop.address, &pair.remote) || !is_a_boxs(&w->map, &hop.address)))
+  if (hop.answers &&
+      (arx_address_equal(&hop.address, &pair.remote) || !is_address_of_a_node(&w->map, &hop.address)))
     arx_candidates_heard(w, sockets, &hello, true);
 }
 
-void arx_introductions_tick(arx_wireup *w) {
+void arx_map_pairs_tick(arx_wireup *w) {
   arx_context *c = w->context;
   for (int i = 1; i < w->map.count && w->ports.rdma; i++) {
     const arx_node *node = &w->map.nodes[i];
     if (node->box == c->self.box) continue;
-    if (c->now >= w->notes[i].introduce_at && !arx_pass_is_long(c)) {
+    if (c->now >= w->notes[i].match_at && !arx_pass_is_long(c)) {
       ARX_EACH_SOCKETS (w, sockets) {
         for (size_t p = 0; sockets->open && sockets->port.rdma && sockets->port.up && p < node->port_count;
              p++)
           if (!arx_pair_is_taken(w, &sockets->port, node->id, &node->ports[p]))
-            introduce(w, sockets, node, &node->ports[p]);
+            match_port(w, sockets, node, &node->ports[p]);
       }
-      uint64_t gap = w->notes[i].introduce_gap;
-      w->notes[i].introduce_at = c->now + gap;
-      w->notes[i].introduce_gap = 4 * gap < LONGEST_GAP ? 4 * gap : LONGEST_GAP;
+      uint64_t gap = w->notes[i].match_gap;
+      w->notes[i].match_at = c->now + gap;
+      w->notes[i].match_gap = 4 * gap < LONGEST_GAP ? 4 * gap : LONGEST_GAP;
     }
-    arx_remind(c, w->notes[i].introduce_at);
+    arx_tick_by(c, w->notes[i].match_at);
   }
 }
