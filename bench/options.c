@@ -128,7 +128,7 @@ static void show_version(const arx_option *option, const char *text) {
 }
 
 static const char usage[] =
-    "Usage: arx bench [OPTION...]\n"
+    "Usage: arx bench [OPTION...]\n\n"
     "Times and checks collectives. Start it once on each box (with RANK, WORLD_SIZE and MASTER_ADDR,\n"
     "torchrun --no-python, or mpirun), or give --ranks. A LIST has commas between its items.\n";
 
