@@ -1,5 +1,6 @@
 /* Asks the kernel and libibverbs which ports this box has. */
 #include <errno.h>
+#include <glob.h>
 #include <ifaddrs.h>
 #include <limits.h>
 #include <net/if.h>
@@ -194,13 +195,30 @@ static void number_roots(arx_ports *ports) {
   qsort(ports->ports, ports->count, sizeof *ports->ports, by_root_and_name);
 }
 
+/* With hot-plug on, a Spark's ConnectX leaves the PCI bus while both of its cages are empty. sysfs lists RDMA
+ * devices even to a container that cannot open them. */
+static bool adapter_is_unplugged(void) {
+  glob_t devices = {0};
+  const bool listed = !glob("/sys/class/infiniband/*", 0, NULL, &devices);
+  globfree(&devices);
+  return !listed && (!access("/etc/nvidia/cx7-hotplug-enabled", F_OK) ||
+                     !access("/sys/devices/platform/MTKP0001:00", F_OK));
+}
+
+static const char *why_no_device(void) {
+  return adapter_is_unplugged()
+             ? "no RDMA device is present (hot-plug turns a Spark's ConnectX off while it has no cable: plug "
+               "one in)"
+             : "no RDMA device is present (a container needs --device /dev/infiniband and --network host)";
+}
+
 void arx_ports_list_rdma(arx_ports *ports) {
   ports->rdma = true;
   ports->count = 0;
   const arx_verbs *verbs = arx_verbs_load();
-  snprintf(ports->why_tcp, sizeof ports->why_tcp, "%s",
-           verbs ? "no RDMA device is present (a container needs --device /dev/infiniband and --network host)"
-                 : "libibverbs.so.1 is missing (install libibverbs1 and ibverbs-providers)");
+  snprintf(
+      ports->why_tcp, sizeof ports->why_tcp, "%s",
+      verbs ? why_no_device() : "libibverbs.so.1 is missing (install libibverbs1 and ibverbs-providers)");
   int count = 0;
   struct ibv_device **devices = verbs ? verbs->get_device_list(&count) : NULL;
   if (verbs && !devices) note_shortage(ports, errno);

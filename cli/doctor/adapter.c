@@ -96,6 +96,14 @@ static int read_arp_setting(const char *interface, const char *name) {
   return (int)(own > all ? own : all);
 }
 
+/* `arx setup` sets these two on the interfaces that it configures, and only there. Unlike its files, they
+ * can be seen from a container; unlike its addresses, they outlast the carrier. */
+static bool has_own_arp_settings(const char *interface) {
+  char folder[PATH_MAX] = "";
+  arx_append(folder, sizeof folder, "/proc/sys/net/ipv4/conf/%s", interface);
+  return read_number(folder, "arp_ignore") == 1 && read_number(folder, "arp_announce") == 2;
+}
+
 static bool read_counter(const arx_port *port, const doctor_counter *counter, uint64_t *value) {
   char folder[PATH_MAX] = "", text[32];
   arx_append(folder, sizeof folder, DEVICES "%s/ports/%d/%s", port->device, port->number, counter->folder);
@@ -109,13 +117,14 @@ void doctor_adapters_read(const arx_ports *ports, doctor_adapter *adapters) {
     const arx_port *port = &ports->ports[i];
     char folder[PATH_MAX] = "";
     arx_append(folder, sizeof folder, DEVICES "%s", port->device);
-    adapters[i] =
-        (doctor_adapter){.versions = read_versions(folder),
-                         .function = read_function(folder, port->device),
-                         .pcie = read_pcie(folder, "device/current_link_speed", "device/current_link_width"),
-                         .best_pcie = read_pcie(folder, "device/max_link_speed", "device/max_link_width"),
-                         .arp_ignore = read_arp_setting(port->netdev, "arp_ignore"),
-                         .arp_announce = read_arp_setting(port->netdev, "arp_announce")};
+    adapters[i] = (doctor_adapter){
+        .versions = read_versions(folder),
+        .function = read_function(folder, port->device),
+        .pcie = read_pcie(folder, "device/current_link_speed", "device/current_link_width"),
+        .best_pcie = read_pcie(folder, "device/max_link_speed", "device/max_link_width"),
+        .arp_ignore = read_arp_setting(port->netdev, "arp_ignore"),
+        .arp_announce = read_arp_setting(port->netdev, "arp_announce"),
+        .set_up_by_arx = has_own_arp_settings(port->netdev) && !has_own_arp_settings("default")};
     for (size_t c = 0; c < DOCTOR_COUNTERS; c++)
       adapters[i].readings[c].known =
           read_counter(port, &doctor_counters[c], &adapters[i].readings[c].before);

@@ -40,6 +40,7 @@ typedef struct doctor_adapter {
   char function; /* the digit of its PCI function */
   doctor_pcie pcie, best_pcie;
   int arp_ignore, arp_announce; /* in force on its interface; -1 when unknown */
+  bool set_up_by_arx;           /* `arx setup` has configured its interface */
   doctor_reading readings[DOCTOR_COUNTERS];
 } doctor_adapter;
 

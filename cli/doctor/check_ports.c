@@ -3,25 +3,42 @@
 
 #include "cli/doctor/facts.h"
 
+/* If a ring has lost one cable, this box is at one end of the chain, and the cable led to the other. */
+static void name_far_end(const doctor_facts *facts, arx_findings *found) {
+  const int first = facts->shape.order[0], last = facts->shape.order[facts->cabling.box_count - 1];
+  if (facts->shape.kind == ARX_SHAPE_CHAIN && (!first || !last))
+    arx_also(found, "; in a ring, its cable leads to %s", facts->cabling.boxes[first ? first : last].name);
+}
+
 static void check_idle_port(const doctor_facts *facts, arx_findings *found, size_t index) {
   const arx_port *port = &facts->ports.ports[index];
   const arx_address_text address = arx_address_show(&port->addresses[0]);
   const arx_box *far =
       doctor_lacks_a_partner(&facts->cabling, facts->peers, &facts->ports, facts->adapters, index);
+  const char *failure = json_string_value(json_object_get(facts->dial_failures, port->device));
   if (port->up && far) {
     arx_find(found, ARX_NOTE, "no-partner",
              "%s has no lane, since its cable leads to %s, which has RDMA on one PCIe root only",
              port->device, far->name);
     arx_fix(found, "nothing, unless %s is a Spark: then half of its adapter is missing, so power-cycle it",
             far->name);
-  } else if (port->up && facts->cabling.box_count > 1) {
+  } else if (port->up && (facts->cabling.box_count > 1 || (failure && doctor_misses_boxes(facts)))) {
     arx_find(found, ARX_DEGRADED, "silent-port", "%s (%s) has a cable, but no lane", port->device,
              address.text);
+    if (failure) arx_also(found, ". %s", failure);
     arx_fix(found,
             "at the far end, run the doctor, give the interface an address in this subnet, and let the "
             "settings select it and the firewall pass it; if the cable leads elsewhere, leave %s out of "
             "NCCL_IB_HCA",
             port->device);
+  } else if (!port->up && facts->adapters[index].set_up_by_arx) {
+    /* NetworkManager and networkd remove a port's address when it loses its carrier. */
+    arx_find(found, ARX_DEGRADED, "cable-out", "%s (%s) had a cable when `arx setup` ran, but is down",
+             port->device, port->netdev);
+    name_far_end(facts, found);
+    arx_fix(found,
+            "reseat the cable; if the port stays down, as it can after the far box reboots, reboot both. "
+            "If it is spare now, leave it out of NCCL_IB_HCA");
   } else if (!port->up && port->address_count && !arx_address_is_link_local(&port->addresses[0])) {
     arx_find(found, facts->shape.kind == ARX_SHAPE_CHAIN ? ARX_DEGRADED : ARX_NOTE, "cable-out",
              "%s has the address %s, but is down", port->device, address.text);

@@ -9,6 +9,7 @@
 #include "cli/doctor/survey.h"
 #include "topology/events.def"
 #include "topology/verbs.h"
+#include "transport/common/events.def"
 
 /* With the default wait of 5 s, and a second for the fabric to stop, all is over within 10 s. */
 #define AFTER_THE_WAIT (3500 * ARX_MS)
@@ -31,6 +32,12 @@ static void record_event(const arx_event *event) {
   pthread_mutex_lock(&events_lock);
   if (events_go_to && is_about_nccl_setting(event))
     arx_json_add_once(events_go_to->nccl_notices, event->text);
+  if (events_go_to && arx_event_is(event, ARX_EVENT_DIAL_FAILED)) {
+    const size_t device_length = strcspn(event->text, " "); /* the text begins with this box's device */
+    if (!json_object_getn(events_go_to->dial_failures, event->text, device_length))
+      json_object_setn_new(events_go_to->dial_failures, event->text, device_length,
+                           arx_json_text(event->text));
+  }
   pthread_mutex_unlock(&events_lock);
 }
 
@@ -94,6 +101,7 @@ void doctor_examine(doctor_facts *facts) {
   uint64_t wait_until = arx_now() + (uint64_t)(options->wait_s * ARX_SECOND);
   facts->settings = doctor_load_settings();
   facts->nccl_notices = json_array();
+  facts->dial_failures = json_object();
   doctor_gpu_query gpu = doctor_gpu_ask();
   record_events_in(facts);
   arx_event_set_handler(record_event);

@@ -22,8 +22,9 @@ typedef struct doctor_options {
 
 typedef struct doctor_facts {
   doctor_options options;
-  json_t *settings;     /* as in the report */
-  json_t *nccl_notices; /* what a job would log about NCCL settings that arx ignores or reads differently */
+  json_t *settings;      /* as in the report */
+  json_t *nccl_notices;  /* what a job would log about NCCL settings that arx ignores or reads differently */
+  json_t *dial_failures; /* by RDMA device: why its first try at a lane failed */
   doctor_gpu gpu;
   doctor_libraries libraries;
   arx_ports devices;                      /* the RDMA ports, whether or not arx uses them */

@@ -1,4 +1,6 @@
 /* Turns the facts into the report. docs/doctor.md describes its members. */
+#include <string.h>
+
 #include "cli/doctor/facts.h"
 
 enum { FORMAT_VERSION = 1 };
@@ -132,8 +134,24 @@ static json_t *lane_of(const doctor_facts *facts, const arx_box_lane *lane) {
                    "why_no_figures", doctor_why_unmeasured(facts, lane), "slow", slow);
 }
 
-static arx_findings check_all(const doctor_facts *facts) {
+/* Renames the boxes that share a name, so it comes before any finding that names a box. */
+static void tell_boxes_apart(arx_cabling *cabling, arx_findings *found) {
+  for (arx_box *box = cabling->boxes, *end = box + cabling->box_count; box < end; box++) {
+    int count = 1;
+    for (arx_box *other = box + 1; other < end; other++)
+      if (!strcmp(box->name, other->name))
+        count++, arx_add_box_id(other->name, sizeof other->name, other->id);
+    if (count == 1) continue;
+    arx_find(found, ARX_NOTE, "same-name", "%d boxes are named %s, so this report adds an id to each", count,
+             box->name);
+    arx_fix(found, "give each box its own host name, or its own NCCL_HOSTID");
+    arx_add_box_id(box->name, sizeof box->name, box->id);
+  }
+}
+
+static arx_findings check_all(doctor_facts *facts) {
   arx_findings found = {0};
+  tell_boxes_apart(&facts->cabling, &found);
   doctor_check_box(facts, &found);
   doctor_check_bootstrap(facts, &found);
   doctor_check_tuner(facts, &found);

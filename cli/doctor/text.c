@@ -73,47 +73,42 @@ static void print_settings(json_t *settings) {
   }
 }
 
+/* A configuration is named for its first change, unless it unsets several variables. */
 static arx_line label_of(const json_t *configuration) {
   json_t *changes = arx_member(configuration, "changes");
   const char *name = json_object_iter_key(json_object_iter(changes));
-  if (json_object_size(changes) != 1) return arx_fill(NULL, name ? "default settings" : "current settings");
   arx_line label = {""};
-  arx_append(label.text, sizeof label.text, arx_member(changes, name) ? "%s=%s" : "%s unset", name,
-             arx_member_text(changes, name));
+  if (name && arx_member(changes, name))
+    arx_append(label.text, sizeof label.text, "%s=%s", name, arx_member_text(changes, name));
+  else if (json_object_size(changes) == 1)
+    arx_append(label.text, sizeof label.text, "%s unset", name);
+  else
+    arx_append(label.text, sizeof label.text, "%s settings", name ? "default" : "current");
   return label;
 }
 
-/* Prints the member as a paragraph, unless it is the same as with the current settings. */
-static void print_reason(const json_t *configuration, const json_t *current, const char *member,
-                         const char *pattern) {
-  if (configuration == current || !json_equal(arx_member(configuration, member), arx_member(current, member)))
-    arx_print_paragraph(4, "", arx_fill(configuration, pattern).text);
-}
-
+/* The table, and then the reasons that differ from those for the current settings. */
 static void print_transports(json_t *transports) {
-  const json_t *current = arx_member(transports, "current");
   json_t *each;
   const char *name;
-  arx_text_table table = arx_table_begin("with|started as is|under `arx run`");
+  arx_text_table table = arx_table_begin("with|started as is|under `arx run`|NCCL's bootstrap");
   json_object_foreach(transports, name, each) {
     arx_table_cell(&table, "%s", label_of(each).text);
-    arx_table_fill(&table, each, "{as_is.transport}|{under_arx_run.transport}");
+    arx_table_fill(&table, each, "{as_is.transport}|{under_arx_run.transport}|{bootstrap_interface}");
   }
   puts("\nTransport of a job across boxes");
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
   putchar('\n');
   json_object_foreach(transports, name, each) {
     const char *why = arx_member_text(each, "as_is.why");
-    if (each != current && json_equal(arx_member(each, "as_is"), arx_member(current, "as_is")) &&
-        json_equal(arx_member(each, "bootstrap_interface"), arx_member(current, "bootstrap_interface")) &&
-        json_equal(arx_member(each, "under_arx_run"), arx_member(current, "under_arx_run")))
+    if (strcmp(name, "current") != 0 && !strcmp(why, arx_member_text(transports, "current.as_is.why")))
       continue;
-    printf("  With %s:\n", label_of(each).text);
-    print_reason(each, current, "as_is.why", "{as_is.why}");
-    if (!strstr(why, arx_member_text(each, "under_arx_run.why")))
-      print_reason(each, current, "under_arx_run.why", "under `arx run`, {under_arx_run.why}");
-    if (arx_member(each, "bootstrap_interface") && !strstr(why, "NCCL's bootstrap"))
-      print_reason(each, current, "bootstrap_interface", "NCCL's bootstrap listens on {bootstrap_interface}");
+    const bool says_all = strstr(why, arx_member_text(each, "under_arx_run.why"));
+    arx_line line = label_of(each);
+    arx_append(
+        line.text, sizeof line.text, ": %s",
+        arx_fill(each, says_all ? "{as_is.why}" : "{as_is.why}. Under `arx run`, {under_arx_run.why}").text);
+    arx_print_paragraph(4, "  -", line.text);
   }
 }
 

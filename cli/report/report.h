@@ -6,6 +6,7 @@
 #include <jansson.h>
 #include <limits.h>
 #include <stdbool.h>
+#include <stdint.h>
 
 #include "base/error.h"
 
@@ -61,6 +62,9 @@ void arx_print(const json_t *object, const char *pattern);
 
 /* Prints `lead`, padded to `indent` columns, and then `text`, wrapped with that indent. */
 void arx_print_paragraph(int indent, const char *lead, const char *text);
+
+/* Appends part of the box's id to a name that several boxes have, as in "spark#3f2a". */
+void arx_add_box_id(char *name, size_t capacity, uint64_t box);
 
 /* What a report may show of an environment variable: its value if that cannot be a secret, and otherwise
  * "(not shown)". People attach reports to public issues. */

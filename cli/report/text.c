@@ -67,6 +67,11 @@ void arx_print_paragraph(int indent, const char *lead, const char *text) {
   putchar('\n');
 }
 
+void arx_add_box_id(char *name, size_t capacity, uint64_t box) {
+  name[strnlen(name, capacity - sizeof "#3f2a")] = '\0';
+  arx_append(name, capacity, "#%04x", (unsigned)(box >> 48));
+}
+
 /* No list of names could cover all secrets, so this lists what is known to be none: arx's own settings, the
  * variables below, and small numbers. */
 const char *arx_shown_value(const char *name, const char *value) {

@@ -33,4 +33,7 @@ void status_ask(const status_client *client, uint64_t node);
 /* The next answer, valid until the next call. NULL at the deadline, or if the connection has closed. */
 const char *status_receive(status_client *client, uint64_t deadline, size_t *bytes);
 
+/* The lowest pid of an `arx run` on this box, or of a process that has the interposer loaded. 0 if none. */
+int status_find_starting_job(void);
+
 #endif

@@ -62,6 +62,12 @@ static int explain_no_answer(status_clues *clues) {
   if (*clues->other_job) ALSO(" %s runs a job with another ARX_JOB: set the same here.", clues->other_job);
   if (!*text && clues->refusals)
     ALSO(" A process on this box refused: it has another ARX_JOB, or another version of arx.");
+  const int starting = *text ? 0 : status_find_starting_job();
+  if (starting)
+    ALSO(
+        " Process %d on this box runs a job under `arx run`, but no rank has connected yet: the program is "
+        "still loading, or hangs before its first NCCL call.",
+        starting);
   if (!*text)
     ALSO(
         " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "

@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "cli/report/report.h"
 
 /* Rates are measured over this time, and an unanswered question is repeated after it. */
 #define ASK_EVERY (200 * ARX_MS)
@@ -82,6 +83,41 @@ static int by_name(const void *one, const void *other) {
   return order ? order : (a->id > b->id) - (a->id < b->id);
 }
 
+static bool is_ambiguous(const status_snapshot *snapshot, const char *name, uint64_t box) {
+  for (int i = 0; i < snapshot->count; i++)
+    if (snapshot->processes[i].node.box != box && !strcmp(snapshot->processes[i].node.name, name))
+      return true;
+  return false;
+}
+
+/* `name` is that of the box on which the process `node` runs. */
+static void qualify(const status_snapshot *snapshot, char *name, size_t capacity, uint64_t node) {
+  const status_process *process = status_find(snapshot, node);
+  if (process && process->name_is_shared) arx_add_box_id(name, capacity, process->node.box);
+}
+
+static void tell_boxes_apart(status_snapshot *snapshot) {
+  status_process *end = snapshot->processes + snapshot->count;
+  for (status_process *process = snapshot->processes; process < end; process++) {
+    process->name_is_shared = is_ambiguous(snapshot, process->node.name, process->node.box);
+    for (int i = 0; process->reply && i < process->reply->answer.losses; i++) {
+      arx_loss_record *loss = &process->reply->losses[i]; /* its peer may be gone */
+      if (is_ambiguous(snapshot, loss->peer_name, loss->peer_box))
+        arx_add_box_id(loss->peer_name, sizeof loss->peer_name, loss->peer_box);
+    }
+  }
+  for (status_process *process = snapshot->processes; process < end; process++) {
+    status_reply *reply = process->reply;
+    qualify(snapshot, process->node.name, sizeof process->node.name, process->node.id);
+    for (int i = 0; reply && i < reply->answer.lanes; i++)
+      qualify(snapshot, reply->lanes[i].peer_name, sizeof reply->lanes->peer_name, reply->lanes[i].peer);
+    for (int i = 0; reply && i < reply->answer.records; i++)
+      for (uint32_t rank = 0; rank < reply->ranks[i].world; rank++)
+        qualify(snapshot, reply->ranks[i].boxes[rank], sizeof *reply->ranks->boxes,
+                reply->ranks[i].members[rank]);
+  }
+}
+
 static void record_rank(status_snapshot *snapshot, const arx_rank_record *record) {
   status_communicator *found = snapshot->communicators, *end = found + snapshot->communicator_count;
   while (found < end && found->any->communicator != record->communicator) found++;
@@ -105,6 +141,7 @@ bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, b
     if (reply) record_reply(snapshot, reply);
   }
   status_disconnect(client);
+  tell_boxes_apart(snapshot);
   qsort(snapshot->processes, (size_t)snapshot->count, sizeof *snapshot->processes, by_name);
   for (int i = 0; i < snapshot->count; i++) {
     const status_reply *reply = snapshot->processes[i].reply;

@@ -9,6 +9,7 @@ typedef struct status_process {
   arx_node_record node;
   status_reply *reply, *earlier; /* its latest answer and, for rates, its first. Either may be NULL */
   uint64_t ask_at;
+  bool name_is_shared; /* with another box */
 } status_process;
 
 /* The ranks of one communicator, as far as they have answered. */

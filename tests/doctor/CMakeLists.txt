@@ -6,9 +6,10 @@ add_dependencies(doctor_test mock_host mock_machine mock_nccl mock_other_plugin)
 # Doctors mostly wait for each other, so the tests run in three parts at once.
 add_test(NAME doctor_test_1 COMMAND doctor_test)
 add_test(NAME doctor_test_2 COMMAND doctor_test)
+get_test_property(doctor_test SKIP_REGULAR_EXPRESSION all_skipped)
 set(shard 0)
 foreach(test doctor_test doctor_test_1 doctor_test_2)
-  set_tests_properties(${test} PROPERTIES LABELS net TIMEOUT 300 SKIP_REGULAR_EXPRESSION "\\[  SKIPPED \\]"
+  set_tests_properties(${test} PROPERTIES LABELS net TIMEOUT 300 SKIP_REGULAR_EXPRESSION "${all_skipped}"
                                           ENVIRONMENT "GTEST_TOTAL_SHARDS=3;GTEST_SHARD_INDEX=${shard}")
   math(EXPR shard "${shard} + 1")
 endforeach()

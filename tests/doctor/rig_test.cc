@@ -34,7 +34,9 @@ TEST_F(Doctor, DescribesAHealthyRing) {
        {"1 x NVIDIA GB10", "  memlock  ", "  tuner    repeatable, 4 channels\n", "3: 10.3.0.1/24",
         "NCCL_HOSTID=fir  (environment)", "  +--[ash]\n  |    | rocep1s0f1 to rocep1s0f0\n", "[fir] this box",
         "Rank order: ash cedar birch fir\n", "to cedar: through ash, and through birch, 4 paths",
-        "to birch at 10.200.0.3 on lan0: connects\n", "Verdict: healthy\n"})
+        "to birch at 10.200.0.3 on lan0: connects\n", "Verdict: healthy\n",
+        "  NCCL_IB_HCA=nosuchdevice     nccl-socket    none             lan0\n",
+        "  - NCCL_IB_DISABLE=1: arx uses lan0 because"})
     EXPECT_SAYS(fir.out, part);
 }
 
@@ -200,6 +202,58 @@ TEST_F(Doctor, FindsThePulledCableOfARing) {
   EXPECT_EQ(first["shape"], "chain");
   EXPECT_EQ(first["boxes.2"], "box1 false doctor box2 box1 2 repeatable, 4 channels false");
   EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
+}
+
+// Like NetworkManager, the test removes the addresses of the ports that have lost their carrier. Only box 0
+// has the sysctls of `arx setup` on them.
+TEST_F(Doctor, FindsTheDeadCableOfAPlannedRing) {
+  run("ring 3", R"(
+    on 0 "$ROOT/tests/rig/cable" 0 1 down
+    ((RANK == 2)) || until (($(ip -brief link | grep -c NO-CARRIER) == 2)); do sleep 0.05; done
+    for name in $(ip -brief link | awk -F'[@ ]' '/NO-CARRIER/ { print $1 }'); do
+      ip address flush dev $name
+      on 0 eval 'echo 1 >/proc/sys/net/ipv4/conf/$name/arp_ignore; echo 2 >/proc/sys/net/ipv4/conf/$name/arp_announce'
+    done
+    meet && all --no-measure)");
+  EXPECT_SAYS(report("0", DEGRADED).findings("cable-out"),
+              "rocep1s0f1 (enp1s0f1np1) had a cable when `arx setup` ran, but is down; in a ring, its cable "
+              "leads to box1");
+  EXPECT_SAYS(report("1", HEALTHY).findings("cable-out"), "note cable-out");
+}
+
+TEST_F(Doctor, ShowsBothSubnetsOfACableWhoseEndsDiffer) {
+  run_on("lane 0,enp1s0f0np0,10.1.0.1/24 1,enp1s0f0np0,10.2.0.2/24", R"(
+    echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6
+    meet
+    ARX_LOG=info "$arx" doctor --json --boxes 2 --wait 3 --no-measure >$RANK.json 2>$RANK.log
+    echo $? >$RANK.status)");
+  for (const char *box : {"0", "1"})
+    for (const char *part : {"10.1.0.1/24", "10.2.0.2/24", "different subnets"})
+      EXPECT_SAYS(report(box, UNUSABLE).findings("silent-port"), part);
+}
+
+TEST_F(Doctor, TellsBoxesWithOneNameApart) {
+  run("ring 3", "export NCCL_HOSTID=spark; all --no-measure");
+  const Report first = report("0", HEALTHY);
+  EXPECT_SAYS(first.findings("same-name"), "3 boxes are named spark");
+  EXPECT_SAYS(first["box"], "spark#");
+  EXPECT_NE(first["box"], report("1", HEALTHY)["box"]);
+  EXPECT_NE(first["lanes.0.ends.0.box"], first["lanes.0.ends.1.box"]);
+  EXPECT_EQ(first["lanes"], report("2", HEALTHY)["lanes"]);
+}
+
+TEST_F(Doctor, NamesHotPlugOnASparkWithNoCable) {
+  run("switch 1", R"(
+    ip link delete enp1s0f0np0 && ip link delete enP2p1s0f0np0
+    mkdir -p sys/devices/platform/MTKP0001:00 && mount --bind sys /sys
+    doctor empty --json --boxes 1
+    "$arx" setup 2>setup.err
+    mkdir -p sys/class/infiniband/rocep1s0f0 && doctor hidden --json --boxes 1)");
+  for (const std::string &said : {report("empty", DEGRADED).findings("tcp"), read("setup.err")}) {
+    EXPECT_SAYS(said, "hot-plug");
+    EXPECT_OMITS(said, "container");
+  }
+  EXPECT_SAYS(report("hidden", DEGRADED).findings("tcp"), "a container needs");
 }
 
 TEST_F(Doctor, ShowsNoFiguresWithoutAnHca) {

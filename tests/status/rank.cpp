@@ -1,5 +1,8 @@
 // A rank with the kernels' code on the CPU, which does what each line of its input says, and then says
 // "done".
+#include <cerrno>
+#include <cstdio>
+#include <cstring>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -16,6 +19,10 @@ arx_status call(arx_comm *comm, const std::string &name, size_t count) {
   if (name == "scatter")
     return arx_reduce_scatter(comm, in.data(), out.data(), count, ARX_FP32, ARX_SUM, nullptr);
   if (name == "gather") return arx_all_gather(comm, in.data(), out.data(), count, nullptr);
+  if (name == "title") {  // as setproctitle does, over argv[0]
+    snprintf(program_invocation_name, strlen(program_invocation_name) + 1, "VLLM::Worker --key x");
+    return ARX_OK;
+  }
   const arx_reduction reduction = {in.data(), out.data(), count, 0};
   if (name == "reduce") return arx_reduce_each(comm, &reduction, 1, ARX_FP32, ARX_SUM, nullptr);
   arx_comm_count_nccl_call(comm);  // as the interposer does

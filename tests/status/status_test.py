@@ -130,6 +130,45 @@ def test_a_job_that_waits_for_a_box_is_no_other_job():
     until(lambda: "box0 runs a job with another ARX_JOB" in status(1, wait=1.2).stderr)
 
 
+@pytest.mark.boxes("chain 2")
+def test_a_job_that_is_still_loading_is_shown():
+    program = ["sh", "-c", 'touch "started.$NCCL_HOSTID"; sleep 1000', "--api-key=hunter2"]
+    command = [ARX, "run", "--plugins-only", "--boxes", 2, "--", *program]
+    launchers = [subprocess.Popen(on(box, *command), env=environment(box)) for box in (0, 1)]
+    until(lambda: len(list(Path().glob("started.*"))) == 2)
+    until(lambda: "no rank has connected yet" in status(0, wait=0.2).stderr)
+    said = status(0, wait=0.2).stderr
+    assert f"Process {launchers[0].pid} on this box" in said and "hunter2" not in said
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_program_that_sets_its_title_is_named_without_its_arguments():
+    job = Job(2)
+    job.do("title")
+    assert [each["program"] for each in settled(0, 4)["processes"]] == ["VLLM::Worker"] * 2
+
+
+@pytest.mark.parametrize(
+    "command", [("status", "--watch"), ("doctor", "--wait", 1000)], ids=["status", "doctor"]
+)
+@pytest.mark.boxes("switch 1")
+def test_it_ends_on_a_signal_as_a_containers_first_process(command):
+    for number in signal.SIGINT, signal.SIGTERM:
+        contained = on(0, "unshare", "--pid", "--fork", "env", "--default-signal", ARX, *command)
+        parent = subprocess.Popen(contained, env=environment(0), stdout=subprocess.DEVNULL)
+        children = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
+        until(lambda children=children: children.read_text())
+        first = int(children.read_text())
+
+        def has_ended(parent=parent, first=first, number=number):
+            with suppress(ProcessLookupError):
+                os.kill(first, number)  # until it has a handler, the kernel drops them
+            return parent.poll() is not None
+
+        until(has_ended)
+        assert parent.returncode == 128 + number
+
+
 # ---- Faults ----
 
 
@@ -179,6 +218,18 @@ def test_a_pulled_cable_is_named_until_it_is_back():
     subprocess.run([RIG / "cable", "1", "1", "up"], check=True)
     faulted = {(box, lane["peer_box"]) for (box, *_), lane in lanes(settled(3, 16)).items() if lane["faults"]}
     assert faulted == {("box1", "box2"), ("box2", "box1")}
+
+
+@pytest.mark.boxes("ring 3")
+def test_boxes_with_one_name_are_told_apart():
+    Job(3, names=["spark"] * 3)
+    report = settled(0, 12)
+    names = [rank["box"] for rank in ranks(report)]
+    assert len(set(names)) == 3 and all(name.startswith("spark#") for name in names)
+    assert {lane["peer_box"] for lane in lanes(report).values()} == set(names)
+    subprocess.run([RIG / "cable", "0", "1", "down"], check=True)
+    report = finds(2, ("cable-out", names[0]), ("cable-out", names[1]))
+    assert any(f"from {names[0]} to {names[1]} is out" in each["problem"] for each in report["findings"])
 
 
 @pytest.mark.boxes("switch 2")
