@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "base/settings.h"
 #include "bench/fatal.h"
 #include "bench/options.h"
 #include "bench/outputs.h"
@@ -39,21 +38,14 @@ void manifest_gather(const team *ranks, journal *found) {
   found->box_count = ranks->world;
 }
 
-static bool matches(const char *name, const char *glob) { return !fnmatch(glob, name, FNM_EXTMATCH); }
-
-/* People pass results on, so a value is shown only where it cannot be a secret. */
+/* People pass results on, so this also hides the job's name. */
 const char *manifest_value(const char *variable) {
   char name[256] = "";
   const char *value = strchr(variable, '=');
-  if (!value++ || sscanf(variable, "%255[^=]", name) != 1 || !matches(name, "@(ARX|NCCL|CUDA|WIRE)_*"))
+  if (!value || sscanf(variable, "%255[^=]", name) != 1 ||
+      fnmatch("@(ARX|NCCL|CUDA|WIRE)_*", name, FNM_EXTMATCH))
     return NULL;
-  bool is_public = matches(
-      name,
-      "@(NCCL_@(ALGO|PROTO|NET|NET_PLUGIN|TUNER_PLUGIN|*_LEVEL)|CUDA_@(VERSION|VISIBLE_DEVICES)|WIRE_IDLE)");
-  is_public |= strlen(value) <= 10 && matches(value, "?(-)+([0-9.])");
-  for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++)
-    is_public |= !strcmp(name, arx_setting_describe(id)->name);
-  return is_public && !matches(name, "@(ARX_JOB|*@(KEY|TOKEN|SECRET|PASS)*)") ? value : "(not shown)";
+  return strcmp(name, "ARX_JOB") ? arx_shown_value(name, value + 1) : ARX_NOT_SHOWN;
 }
 
 static json_t *decimals(double value, double scale) { return json_real(round(value * scale) / scale); }

@@ -7,6 +7,7 @@
 
 #include "bench/journal.h"
 #include "bench/team.h"
+#include "cli/report/report.h"
 
 /* Texts that last until the end of the enclosing block. */
 #define SIZE_TEXT(bytes) arx_size_text(bytes, (char[ARX_SIZE_BYTES]){0})
@@ -54,8 +55,8 @@ void report_write(const journal *found, char *const *command, const char *path);
 void report_times(const journal *found, FILE *file);
 void report_ring(const ring_study *study, int world, FILE *file);
 
-/* At most `most` bytes of `text`, escaped. */
-void report_text(FILE *file, const char *text, size_t most);
+/* The bytes on each lane, predicted and counted, for the summary and the report. */
+void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file);
 
 /* ---- A tuner table ---- */
 

@@ -29,13 +29,6 @@ static void print_placement(const result *row) {
     printf(" %6s", "N/A");
 }
 
-static void print_share(const result *row) {
-  if (row->share > 0)
-    printf(" %6.1f", 100 * row->share);
-  else
-    printf(" %6s", "N/A");
-}
-
 void print_line(const result *like, const result *out_of_place, const result *in_place) {
   const result *row = out_of_place ? out_of_place : in_place;
   const bool sums =
@@ -45,7 +38,7 @@ void print_line(const result *like, const result *out_of_place, const result *in
   print_placement(out_of_place);
   print_placement(in_place);
   printf(" %9.2f %5.1f", row->p95_us, 100 * row->cv);
-  print_share(row);
+  printf(row->share > 0 ? " %6.1f" : "    N/A", 100 * row->share);
   if (row->sent == UNCHECKED)
     printf(" %7s", "N/A");
   else
@@ -85,29 +78,25 @@ bool starts_summary(const journal *found, const result *row) {
 static void print_side_by_side(const journal *found, const result *like) {
   int backends[BACKEND_COUNT];
   const int count = series_backends(found, like, backends);
-  printf("#\n# %s: each back end at its best, and its time over %s's\n#%10s", TITLE_TEXT(like),
-         backend_names[backends[0]], "");
-  for (int i = 0; i < count; i++) printf(" | %23s", backend_names[backends[i]]);
-  printf("\n#%10s", "size");
+  char headings[ARX_ERROR_BYTES] = ">size";
   for (int i = 0; i < count; i++)
-    printf(" | %10s %5s %6s", "time (us)", "ratio", op_is_solo((op_id)like->op) ? "copy %" : "wire %");
+    arx_append(headings, sizeof headings, "|>%s us|>ratio|>%s %%", backend_names[backends[i]],
+               op_is_solo((op_id)like->op) ? "copy" : "wire");
+  arx_text_table table = arx_table_begin(headings);
   for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
     const result *base = fastest(found, like, backends[0], bytes);
-    printf("\n#%10s", SIZE_TEXT(bytes));
+    arx_table_cell(&table, "%s", SIZE_TEXT(bytes));
     for (int i = 0; i < count; i++) {
       const result *row = fastest(found, like, backends[i], bytes);
-      if (!row) {
-        printf(" | %23s", "N/A");
-        continue;
-      }
-      if (base)
-        printf(" | %10.2f %5.2f", row->median_us, row->median_us / base->median_us);
-      else
-        printf(" | %10.2f %5s", row->median_us, "N/A");
-      print_share(row);
+      arx_table_cell(&table, row ? "%.2f" : "N/A", row ? row->median_us : 0);
+      arx_table_cell(&table, row && base ? "%.2f" : "N/A",
+                     row && base ? row->median_us / base->median_us : 0);
+      arx_table_cell(&table, row && row->share > 0 ? "%.1f" : "N/A", row ? 100 * row->share : 0);
     }
   }
-  putchar('\n');
+  printf("#\n# %s: each back end at its best, and its time over %s's\n", TITLE_TEXT(like),
+         backend_names[backends[0]]);
+  arx_table_end(&table, ARX_TABLE_COMMENT, stdout);
 }
 
 static void print_ring(const ring_study *study, int world) {
@@ -124,14 +113,7 @@ static void print_ring(const ring_study *study, int world) {
       "hop.\n",
       SIZE_TEXT(study->bytes), 2 * (world - 1), world - 1, world - 1,
       SIZE_TEXT(study->bytes / (uint64_t)world));
-  printf("# %4s %-16s %-16s %12s %12s\n", "rank", "device", "to", "predicted", "counted");
-  for (int rank = 0; rank < world; rank++)
-    for (int i = 0; i < study->links.lanes[rank].count; i++) {
-      const arx_lane_report *lane = &study->links.lanes[rank].at[i];
-      if (study->predicted[rank][i] > 0 || lane->sent_bytes)
-        printf("# %4d %-16.31s %-16.31s %12.0f %12" PRIu64 "\n", rank, lane->device, lane->peer_box,
-               study->predicted[rank][i], lane->sent_bytes);
-    }
+  write_ring_lanes(study, world, ARX_TABLE_COMMENT, stdout);
 }
 
 static const char *verdict(int differing, int all, const char *things, char text[TITLE_BYTES]) {
@@ -154,19 +136,21 @@ const char *rule_text(const determinism *bits, char text[TITLE_BYTES]) {
 }
 
 static void print_determinism(const world_findings *findings, int world) {
-  bool has_heading = false;
+  arx_text_table table =
+      arx_table_begin("back end|same run to run|same at every batch size|follows the rule");
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
     const determinism *bits = &findings->runs[backend].bits;
-    char texts[3][TITLE_BYTES];
+    char text[TITLE_BYTES];
     if (!bits->runs) continue;
-    if (!has_heading)
-      printf("#\n# Bits of an all-reduce on %d ranks%s\n# %-16s %-26s %-26s %s\n", world,
-             world == 2 ? " (one addition has no order, so this says little)" : "", "back end",
-             "same run to run", "same at every batch size", "follows the rule");
-    has_heading = true;
-    printf("# %-16s %-26s %-26s %s\n", backend_names[backend], repeats_text(bits, texts[0]),
-           batches_text(bits, texts[1]), rule_text(bits, texts[2]));
+    arx_table_cell(&table, "%s", backend_names[backend]);
+    arx_table_cell(&table, "%s", repeats_text(bits, text));
+    arx_table_cell(&table, "%s", batches_text(bits, text));
+    arx_table_cell(&table, "%s", rule_text(bits, text));
   }
+  if (arx_table_has_rows(&table))
+    printf("#\n# Bits of an all-reduce on %d ranks%s\n", world,
+           world == 2 ? " (with two ranks the order of additions cannot differ)" : "");
+  arx_table_end(&table, ARX_TABLE_COMMENT, stdout);
 }
 
 void print_summary(const journal *found) {

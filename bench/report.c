@@ -21,42 +21,27 @@ static const char head[] =
     ".legend i{display:inline-block;width:18px;margin-right:5px;vertical-align:middle}\n"
     "</style></head><body><h1>arx bench</h1>\n";
 
-void report_text(FILE *file, const char *text, size_t most) {
-  for (; most && *text; text++, most--) {
-    if (strchr("<>&'\"", *text))
-      fprintf(file, "&#%d;", *text);
-    else
-      fputc(*text, file);
-  }
-}
-
-#define WRITE_CELL(file, array) \
-  (fputs("<td>", file), report_text(file, array, sizeof(array)), fputs("</td>", file))
-
 static void write_setup(const journal *found, char *const *command, FILE *file) {
   fputs("<p>arx " ARX_VERSION ": <code>arx bench", file);
-  for (int i = 1; command[i]; i++) fputc(' ', file), report_text(file, command[i], SIZE_MAX);
+  for (int i = 1; command[i]; i++) fputc(' ', file), arx_write_html(file, command[i], SIZE_MAX);
   fputs("</code></p>\n", file);
   if (!found->box_count) return;
   fputs("<p>Settings on rank 0: <code>", file);
   for (int i = 0; environ[i]; i++) {
     if (!manifest_value(environ[i])) continue;
-    report_text(file, environ[i], strcspn(environ[i], "=") + 1);
-    report_text(file, manifest_value(environ[i]), SIZE_MAX), fputc(' ', file);
+    arx_write_html(file, environ[i], strcspn(environ[i], "=") + 1);
+    arx_write_html(file, manifest_value(environ[i]), SIZE_MAX), fputc(' ', file);
   }
-  fputs(
-      "</code></p>\n<table "
-      "class='words'><tr><th>Rank</th><th>Box</th><th>GPU</th><th>CPU</th><th>System</th></tr>\n",
-      file);
+  fputs("</code></p>\n", file);
+  arx_text_table table = arx_table_begin("Rank|Box|GPU|CPU|System");
   for (const box_report *box = found->boxes; box < found->boxes + found->box_count; box++) {
-    fprintf(file, "<tr><td>%d</td>", (int)(box - found->boxes));
-    WRITE_CELL(file, box->host);
-    WRITE_CELL(file, box->gpu.name);
-    WRITE_CELL(file, box->cpu);
-    WRITE_CELL(file, box->system);
-    fputs("</tr>\n", file);
+    arx_table_cell(&table, "%d", (int)(box - found->boxes));
+    ARX_TABLE_FIELD(&table, box->host);
+    ARX_TABLE_FIELD(&table, box->gpu.name);
+    ARX_TABLE_FIELD(&table, box->cpu);
+    ARX_TABLE_FIELD(&table, box->system);
   }
-  fputs("</table>\n", file);
+  arx_table_end(&table, ARX_TABLE_HTML, file);
 }
 
 static void write_run(const run *outcome, int backend, FILE *file) {
@@ -66,7 +51,7 @@ static void write_run(const run *outcome, int backend, FILE *file) {
   if (outcome->state != RUN_DONE) {
     fprintf(file, "<td colspan='6' class='%s'>%s: ", outcome->state == RUN_FAILED ? "bad" : "",
             outcome->state == RUN_FAILED ? "failed" : "left out");
-    report_text(file, outcome->message, sizeof outcome->message);
+    arx_write_html(file, outcome->message, sizeof outcome->message);
     fputs("</td></tr>\n", file);
     return;
   }
@@ -74,9 +59,10 @@ static void write_run(const run *outcome, int backend, FILE *file) {
   if (version)
     fprintf(file, "%d.%d.%d, %d channels", version / 10000, version / 100 % 100, version % 100,
             outcome->channels);
-  fputs("</td>", file);
-  WRITE_CELL(file, outcome->network);
-  fprintf(file, "<td class='%s'>%llu</td>", outcome->wrong ? "bad" : "", (unsigned long long)outcome->wrong);
+  fputs("</td><td>", file);
+  arx_write_html(file, outcome->network, sizeof outcome->network);
+  fprintf(file, "</td><td class='%s'>%llu</td>", outcome->wrong ? "bad" : "",
+          (unsigned long long)outcome->wrong);
   if (outcome->bits.runs)
     fprintf(file, "<td>%s</td><td>%s</td><td>%s</td></tr>\n", repeats_text(&outcome->bits, texts[0]),
             batches_text(&outcome->bits, texts[1]), rule_text(&outcome->bits, texts[2]));

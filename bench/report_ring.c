@@ -1,4 +1,4 @@
-/* The report's picture of NCCL's ring, its steps, and the bytes on each lane. */
+/* The report's diagram of NCCL's ring, its steps, and the bytes on each lane. */
 #include <inttypes.h>
 
 #include "bench/outputs.h"
@@ -9,13 +9,13 @@ typedef struct point {
   double x, y;
 } point;
 
-static point seat(int place, int world) {
+static point position_of(int place, int world) {
   const double angle = 2 * M_PI * place / world;
   return (point){CENTRE + RADIUS * sin(angle), CENTRE - RADIUS * cos(angle)};
 }
 
-/* Seats the ranks along their cables, as far as those form a ring. */
-static void seat_by_cables(const layout *links, int world, int places[ARX_MAX_RANKS]) {
+/* Places the ranks along their cables, as far as those form a ring. */
+static void place_along_cables(const layout *links, int world, int places[ARX_MAX_RANKS]) {
   for (int rank = 0; rank < world; rank++) places[rank] = -1;
   for (int place = 0, at = 0; place < world; place++) {
     places[at] = place;
@@ -40,22 +40,23 @@ static void draw_hop(point from, point to, bool relayed, FILE *file) {
 static void draw_ring(const ring_study *study, int world, FILE *file) {
   const layout *links = &study->links;
   int places[ARX_MAX_RANKS];
-  seat_by_cables(links, world, places);
+  place_along_cables(links, world, places);
   fprintf(file, "<figure style='width:%dpx'><svg viewBox='0 0 %d %d' role='img'>\n", 2 * CENTRE, 2 * CENTRE,
           2 * CENTRE);
   for (int a = 0; a < world; a++)
     for (int b = a + 1; b < world; b++) {
-      const point from = seat(places[a], world), to = seat(places[b], world);
+      const point from = position_of(places[a], world), to = position_of(places[b], world);
       if (links->hops[a][b] == 1)
         fprintf(file, "<path d='M%.1f %.1fL%.1f %.1f' stroke='#e3e3e3' stroke-width='%d'/>\n", from.x, from.y,
                 to.x, to.y, NODE);
     }
   for (int i = 0; i < world; i++) {
     const int from = study->order[i], to = study->order[(i + 1) % world];
-    draw_hop(seat(places[from], world), seat(places[to], world), links->hops[from][to] > 1, file);
+    draw_hop(position_of(places[from], world), position_of(places[to], world), links->hops[from][to] > 1,
+             file);
   }
   for (int rank = 0; rank < world; rank++) {
-    const point at = seat(places[rank], world);
+    const point at = position_of(places[rank], world);
     fprintf(file,
             "<circle cx='%.1f' cy='%.1f' r='%d' fill='#fff' stroke='#444'/><text x='%.1f' y='%.1f' "
             "text-anchor='middle'>%d</text>\n",
@@ -86,25 +87,21 @@ static void write_steps(const ring_study *study, int world, FILE *file) {
   fputs("</tr></table></div></figure>\n", file);
 }
 
-static void write_lanes(const ring_study *study, int world, FILE *file) {
-  fputs(
-      "<table><tr><th>Rank</th><th>Device</th><th>To</th><th>Bytes predicted</th><th>Bytes "
-      "counted</th><th>Ratio</th></tr>\n",
-      file);
+void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file) {
+  arx_text_table table = arx_table_begin(">rank|device|to|>bytes predicted|>bytes counted|>ratio");
   for (int rank = 0; rank < world; rank++)
     for (int i = 0; i < study->links.lanes[rank].count; i++) {
       const arx_lane_report *lane = &study->links.lanes[rank].at[i];
       const double predicted = study->predicted[rank][i];
       if (predicted <= 0 && !lane->sent_bytes) continue;
-      fprintf(file, "<tr><th>%d</th><td>", rank);
-      report_text(file, lane->device, sizeof lane->device);
-      fputs("</td><td>", file);
-      report_text(file, lane->peer_box, sizeof lane->peer_box);
-      fprintf(file, "</td><td>%.0f</td><td>%" PRIu64 "</td><td>", predicted, lane->sent_bytes);
-      if (predicted > 0) fprintf(file, "%.2f", (double)lane->sent_bytes / predicted);
-      fputs("</td></tr>\n", file);
+      arx_table_cell(&table, "%d", rank);
+      ARX_TABLE_FIELD(&table, lane->device);
+      ARX_TABLE_FIELD(&table, lane->peer_box);
+      arx_table_cell(&table, "%.0f", predicted);
+      arx_table_cell(&table, "%" PRIu64, lane->sent_bytes);
+      arx_table_cell(&table, predicted > 0 ? "%.2f" : "-", (double)lane->sent_bytes / predicted);
     }
-  fputs("</table>\n", file);
+  arx_table_end(&table, style, file);
 }
 
 void report_ring(const ring_study *study, int world, FILE *file) {
@@ -114,5 +111,5 @@ void report_ring(const ring_study *study, int world, FILE *file) {
           world, SIZE_TEXT(study->bytes), 2 * (world - 1), SIZE_TEXT(study->bytes / (uint64_t)world));
   draw_ring(study, world, file);
   write_steps(study, world, file);
-  write_lanes(study, world, file);
+  write_ring_lanes(study, world, ARX_TABLE_HTML, file);
 }

@@ -5,6 +5,7 @@
 
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "cli/report/report.h"
 
 static const char help[] =
     "Usage: arx settings [--markdown]\n\n"
@@ -18,27 +19,30 @@ static const char page_head[] =
     "value\n"
     "counts as unset. An invalid value is an error, and an unknown `ARX_` name gets a warning. In one of\n"
     "NCCL's own settings it gets a notice, and counts as the number that it starts with, or else as unset.\n"
-    "[run.md](run.md) lists the variables that `arx run` sets.\n\n"
-    "| Name | Values | Default | Meaning |\n|---|---|---|---|\n";
+    "[run.md](run.md) lists the variables that `arx run` sets.\n\n";
 
-static void print_values(const arx_setting_row *row) {
-  switch (row->kind) {
-    case ARX_KIND_NUMBER: printf("%ld to %ld", row->least, row->most); break;
-    case ARX_KIND_FLAG: fputs("0 or 1", stdout); break;
-    case ARX_KIND_TEXT: fputs("text", stdout); break;
-    case ARX_KIND_CHOICE:
-      for (const char *at = row->choices; *at; at++) *at == '|' ? fputs(", ", stdout) : putchar(*at);
-  }
+static arx_line allowed_values(const arx_setting_row *row) {
+  arx_line line = arx_fill(NULL, row->kind == ARX_KIND_FLAG   ? "0 or 1"
+                                 : row->kind == ARX_KIND_TEXT ? "text"
+                                                              : "");
+  if (row->kind == ARX_KIND_NUMBER)
+    arx_append(line.text, sizeof line.text, "%ld to %ld", row->least, row->most);
+  for (const char *at = row->choices; row->kind == ARX_KIND_CHOICE && *at; at++)
+    arx_append(line.text, sizeof line.text, *at == '|' ? ", " : "%c", *at);
+  return line;
 }
 
 static void print_page(void) {
-  fputs(page_head, stdout);
+  arx_text_table table = arx_table_begin("Name|Values|Default|Meaning");
   for (int id = 0; id < ARX_SETTING_COUNT; id++) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
-    printf("| `%s` | ", row->name);
-    print_values(row);
-    printf(" | %s | %s |\n", row->fallback, row->help);
+    arx_table_cell(&table, "`%s`", row->name);
+    arx_table_cell(&table, "%s", allowed_values(row).text);
+    arx_table_cell(&table, "%s", row->fallback);
+    arx_table_cell(&table, "%s", row->help);
   }
+  fputs(page_head, stdout);
+  arx_table_end(&table, ARX_TABLE_MARKDOWN, stdout);
 }
 
 static void print_in_force(void) {
@@ -46,9 +50,9 @@ static void print_in_force(void) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
     char value[ARX_SETTING_BYTES];
     bool set = arx_setting_text((arx_setting)id, value);
-    printf("%s=%s  (%s; ", row->name, value, set ? "set" : "default");
-    print_values(row);
-    printf(")\n    %s\n", row->help);
+    arx_clean_name(value, sizeof value);
+    printf("%s=%s  (%s; %s)\n    %s\n", row->name, value, set ? "set" : "default", allowed_values(row).text,
+           row->help);
   }
 }
 

@@ -67,7 +67,8 @@ void arx_print_paragraph(int indent, const char *lead, const char *text);
 void arx_add_box_id(char *name, size_t capacity, uint64_t box);
 
 /* What a report may show of an environment variable: its value if that cannot be a secret, and otherwise
- * "(not shown)". People attach reports to public issues. */
+ * ARX_NOT_SHOWN. People attach reports to public issues. */
+#define ARX_NOT_SHOWN "(not shown)"
 const char *arx_shown_value(const char *name, const char *value);
 
 /* ---- table.c: a cell stays text in every style, whatever it holds ---- */
@@ -92,6 +93,9 @@ arx_text_table arx_table_begin(const char *headings);
 void arx_table_cell(arx_text_table *table, const char *format, ...) ARX_PRINTF(2);
 void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns);
 
+/* A cell from an array that a peer filled, which may lack its terminator. */
+#define ARX_TABLE_FIELD(table, array) arx_table_cell(table, "%.*s", (int)sizeof(array), array)
+
 static inline bool arx_table_has_rows(const arx_text_table *table) {
   return json_array_size(table->cells) > table->columns;
 }
@@ -99,8 +103,8 @@ static inline bool arx_table_has_rows(const arx_text_table *table) {
 /* Writes the table, unless it has no rows, and frees it. */
 void arx_table_end(arx_text_table *table, arx_table_style style, FILE *file);
 
-/* Writes `text` with HTML's special characters escaped. */
-void arx_write_html(FILE *file, const char *text);
+/* Writes at most `limit` bytes of `text`, with HTML's special characters escaped. */
+void arx_write_html(FILE *file, const char *text, size_t limit);
 
 /* ---- findings.c: what is wrong, and how to fix it ---- */
 

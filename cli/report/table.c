@@ -69,8 +69,8 @@ static void write_markdown_row(const arx_text_table *table, size_t row, FILE *fi
   for (size_t column = 0; !row && column < table->columns; column++) fputs("---|", file);
 }
 
-void arx_write_html(FILE *file, const char *text) {
-  for (; *text; text++) fprintf(file, strchr("<>&'\"", *text) ? "&#%d;" : "%c", *text);
+void arx_write_html(FILE *file, const char *text, size_t limit) {
+  for (; limit-- && *text; text++) fprintf(file, strchr("<>&'\"", *text) ? "&#%d;" : "%c", *text);
 }
 
 static void write_html_row(const arx_text_table *table, size_t row, bool last, FILE *file) {
@@ -78,7 +78,7 @@ static void write_html_row(const arx_text_table *table, size_t row, bool last, F
   for (size_t column = 0; column < table->columns; column++) {
     const char *tag = row ? "td" : "th";
     fprintf(file, "<%s style='text-align:%s'>", tag, table->right_aligned >> column & 1 ? "right" : "left");
-    arx_write_html(file, cell_at(table, row, column));
+    arx_write_html(file, cell_at(table, row, column), SIZE_MAX);
     fprintf(file, "</%s>", tag);
   }
   fputs(last ? "</tr></table>" : "</tr>", file);

@@ -1,3 +1,4 @@
+#include <fnmatch.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -72,18 +73,15 @@ void arx_add_box_id(char *name, size_t capacity, uint64_t box) {
   arx_append(name, capacity, "#%04x", (unsigned)(box >> 48));
 }
 
+static bool matches(const char *text, const char *pattern) { return !fnmatch(pattern, text, FNM_EXTMATCH); }
+
 /* No list of names could cover all secrets, so this lists what is known to be none: arx's own settings, the
- * variables below, and small numbers. */
+ * variables below, and short numbers. */
 const char *arx_shown_value(const char *name, const char *value) {
-  static const char harmless[] =
-      " CUDA_VISIBLE_DEVICES LD_LIBRARY_PATH LD_PRELOAD NCCL_ALGO NCCL_COMM_ID NCCL_CONF_FILE NCCL_DEBUG_FILE"
-      " NCCL_DEBUG_SUBSYS NCCL_GRAPH_FILE NCCL_NET NCCL_NET_GDR_LEVEL NCCL_NET_PLUGIN NCCL_P2P_LEVEL"
-      " NCCL_PROFILER_PLUGIN NCCL_PROTO NCCL_TOPO_FILE NCCL_TUNER_PLUGIN WIRE_FAULTS WIRE_GBPS WIRE_IDLE ";
-  char word[128] = "";
-  arx_append(word, sizeof word, " %s ", name);
-  bool shown =
-      strstr(harmless, word) || (strlen(value) <= MAX_DIGITS && !value[strspn(value, "-0123456789")]);
+  bool shown = matches(name, "NCCL_@(ALGO|PROTO|NET|COMM_ID|DEBUG_SUBSYS|*_PLUGIN|*_LEVEL|*_FILE)") ||
+               matches(name, "@(LD_PRELOAD|LD_LIBRARY_PATH|CUDA_VERSION|CUDA_VISIBLE_DEVICES|WIRE_IDLE)") ||
+               (strlen(value) <= MAX_DIGITS && matches(value, "?(-)*([0-9.])"));
   for (int id = 0; id < ARX_SETTING_COUNT; id++)
     shown |= !strcmp(name, arx_setting_describe((arx_setting)id)->name);
-  return shown ? value : "(not shown)";
+  return shown && !matches(name, "*@(KEY|TOKEN|SECRET|PASS)*") ? value : ARX_NOT_SHOWN;
 }

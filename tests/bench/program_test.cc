@@ -93,7 +93,7 @@ TEST_F(Program, PrintsTheTableOfNcclTests) {
   EXPECT_SAYS(output,
               "       16000          8000  bfloat16     sum      -1     14.00    1.14    1.71      0     "
               "14.00    1.14    1.71      0");
-  EXPECT_SAYS(output, "16000B |      54.00  1.00   22.2 |      14.00  0.26   85.7");
+  EXPECT_SAYS(output, "16000B    54.00   1.00    22.2   14.00   0.26    85.7");
   EXPECT_EQ(Rows({{"version", "1"}, {"wrong", "0"}}).size(), 12U);
 }
 
@@ -262,9 +262,9 @@ TEST_F(Program, RunsNcclWithVllmsInvariantSettings) {
 
 TEST_F(Program, TellsTheModesApartByTheirBits) {
   ASSERT_EQ(Local("--ranks 3 --determinism --hidden 16 --backends tuner,tuner-invariant,arx"), 0) << output;
-  EXPECT_SAYS(output, "tuner            yes                        no: ");
-  EXPECT_SAYS(output, "tuner-invariant  yes                        yes                        no: ");
-  EXPECT_SAYS(output, "arx              yes                        yes                        yes");
+  EXPECT_SAYS(output, "tuner            yes              no: ");
+  EXPECT_SAYS(output, "tuner-invariant  yes              yes                        no: ");
+  EXPECT_SAYS(output, "arx              yes              yes                        yes");
   ASSERT_EQ(Local("--ranks 3 --determinism --hidden 16 --backends nccl", "MOCK_FAULT=drift"), 0) << output;
   EXPECT_SAYS(output, "no: 6 of 10 runs differ");
 }

@@ -221,15 +221,24 @@ TEST_F(Doctor, FindsTheDeadCableOfAPlannedRing) {
   EXPECT_SAYS(report("1", HEALTHY).findings("cable-out"), "note cable-out");
 }
 
+// The second box never joins, so the doctor runs its full time. It runs until it has dialled that box.
 TEST_F(Doctor, ShowsBothSubnetsOfACableWhoseEndsDiffer) {
   run_on("lane 0,enp1s0f0np0,10.1.0.1/24 1,enp1s0f0np0,10.2.0.2/24", R"(
     echo 1 >/proc/sys/net/ipv6/conf/all/disable_ipv6
-    meet
-    ARX_LOG=info "$arx" doctor --json --boxes 2 --wait 3 --no-measure >$RANK.json 2>$RANK.log
-    echo $? >$RANK.status)");
-  for (const char *box : {"0", "1"})
-    for (const char *part : {"10.1.0.1/24", "10.2.0.2/24", "different subnets"})
-      EXPECT_SAYS(report(box, UNUSABLE).findings("silent-port"), part);
+    if ((RANK)); then
+      "$arx" relay 2>/dev/null &
+      meet && kill $!
+    else
+      dialled() {
+        ARX_LOG=info "$arx" doctor --json --boxes 2 --wait 2 --no-measure >0.json 2>0.log
+        echo $? >0.status
+        grep -q 'no lane came up' 0.log
+      }
+      await dialled
+      meet
+    fi)");
+  for (const char *part : {"10.1.0.1/24", "10.2.0.2/24", "different subnets"})
+    EXPECT_SAYS(report("0", UNUSABLE).findings("silent-port"), part);
 }
 
 TEST_F(Doctor, TellsBoxesWithOneNameApart) {
@@ -247,7 +256,7 @@ TEST_F(Doctor, NamesHotPlugOnASparkWithNoCable) {
     ip link delete enp1s0f0np0 && ip link delete enP2p1s0f0np0
     mkdir -p sys/devices/platform/MTKP0001:00 && mount --bind sys /sys
     doctor empty --json --boxes 1
-    "$arx" setup 2>setup.err
+    "$arx" setup --boxes 2 2>setup.err
     mkdir -p sys/class/infiniband/rocep1s0f0 && doctor hidden --json --boxes 1)");
   for (const std::string &said : {report("empty", DEGRADED).findings("tcp"), read("setup.err")}) {
     EXPECT_SAYS(said, "hot-plug");
