@@ -1,64 +1,47 @@
-/* Before each change, a new numbered folder gets the files that it replaces, and the kernel's settings in
- * the forms that `sysctl -p` and `ip -batch` read. */
+/* Before each change, a new numbered folder gets a backup: the two files that it replaces, where they exist,
+ * and the kernel's settings in the forms that `sysctl -p` and `ip -batch` read. Every later version must be
+ * able to undo such a folder. */
 #include "cli/setup/apply.h"
 
 #include <errno.h>
-#include <fcntl.h>
-#include <spawn.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "cli/commands.h"
+#include "cli/setup/conflicts.h"
 #include "cli/setup/files.h"
 #include "cli/setup/print.h"
+#include "cli/setup/tools.h"
+#include "cli/setup/verify.h"
 
-#define COPIES "var/lib/arx/setup"
+#define BACKUPS "var/lib/arx/setup"
+#define UNDONE BACKUPS "/undone"
 #define OLD_SYSCTLS "sysctl-values"
 #define OLD_LINKS "ip-commands"
-#define TOOL_SECONDS "120"
-enum { FILES = 2, TIMED_OUT = 124, LOOK_MS = 50 };
+enum { NETPLAN_TEXT, SYSCTLS_TEXT, FILES, OLD_SYSCTLS_TEXT = FILES, OLD_LINKS_TEXT, TEXTS };
 
 static const char *const targets[FILES] = {SETUP_NETPLAN, SETUP_SYSCTLS};
 
+typedef struct change {
+  const setup_box *box;
+  const setup_plan *plan;
+  const char *root;
+  setup_sysctls sysctls; /* the plan's, and then those that only the last plan set, with their first values */
+  setup_file texts[TEXTS], replaced[FILES];
+  setup_path backup; /* empty until there is one */
+} change;
+
 static setup_path under(const char *root, const char *name) { return setup_join(root ? root : "/", name); }
 
-static setup_path copies_in(const char *root, int number) {
-  setup_path path = under(root, COPIES);
+static setup_path numbered(const char *root, const char *folder, int number) {
+  setup_path path = under(root, folder);
   arx_append(path.text, sizeof path.text, "/%d", number);
   return path;
 }
 
-static int count_copies(const char *root) {
-  int count = 0;
-  while (!access(copies_in(root, count + 1).text, F_OK)) count++;
-  return count;
-}
-
-/* Its complaints go to standard error. Its output is dropped: that of `netplan get` may have passwords. */
-static arx_status run(arx_error *error, const char *tool, const char *first, const char *second,
-                      const char *third) {
-  const char *argv[] = {"timeout", "--foreground", "--kill-after=5", TOOL_SECONDS, tool, first, second, third,
-                        NULL};
-  posix_spawn_file_actions_t actions;
-  posix_spawn_file_actions_init(&actions);
-  posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "/dev/null", O_WRONLY, 0);
-  pid_t child;
-  int status;
-  errno = posix_spawnp(&child, argv[0], &actions, NULL, (char **)argv, environ);
-  const bool ran = !errno && TEMP_FAILURE_RETRY(waitpid(child, &status, 0)) == child;
-  if (!ran) arx_fail(error, ARX_ERROR_SYSTEM, "cannot run `timeout %s`: %m", tool);
-  posix_spawn_file_actions_destroy(&actions);
-  if (!ran) return error->status;
-  if (!status) return ARX_OK;
-  const int code = WIFEXITED(status) ? WEXITSTATUS(status) : 0;
-  if (code == ARX_EXIT_NOT_FOUND)
-    return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "%s is not on PATH; run this on the box itself, not in a container, or install it", tool);
-  return arx_fail(error, ARX_ERROR_SYSTEM, "`%s %s` %s", tool, first,
-                  code == TIMED_OUT ? "ran past " TOOL_SECONDS " s" : "failed");
+static int last_number(const char *root, const char *folder) {
+  return setup_last_number(under(root, folder).text);
 }
 
 arx_status setup_check_rights(const char *root, const char *option, arx_error *error) {
@@ -78,7 +61,7 @@ static arx_status check_writable(setup_path path, arx_error *error) {
 }
 
 arx_status setup_check_apply(const char *root, arx_error *error) {
-  if (setup_check_rights(root, "--apply", error) || check_writable(copies_in(root, 1), error))
+  if (setup_check_rights(root, "--apply", error) || check_writable(numbered(root, BACKUPS, 1), error))
     return error->status;
   for (int i = 0; i < FILES; i++) {
     setup_file file;
@@ -86,57 +69,56 @@ arx_status setup_check_apply(const char *root, arx_error *error) {
     free(file.bytes);
     if (status || check_writable(under(root, targets[i]), error)) return error->status;
   }
-  if (root) return ARX_OK;
-  const bool failed =
-      run(error, "netplan", "get", NULL, NULL) || run(error, "sysctl", "--version", NULL, NULL);
-  return failed ? error->status : ARX_OK;
+  return root ? ARX_OK : SETUP_RUN(error, "netplan", "get");
 }
 
-static bool holds(const setup_port *port, uint32_t address) {
-  for (int i = 0; i < SETUP_HELD; i++)
-    if (port->held[i] == address) return true;
-  return false;
+/* The value from before a plan set it: that in the last backup whose plan did not, or else the default. */
+static void find_first_value(const char *root, setup_sysctl *sysctl) {
+  setup_read_sysctl(sysctl, "default");
+  for (int number = last_number(root, BACKUPS); number; number--) {
+    const setup_path backup = numbered(root, BACKUPS, number);
+    setup_sysctls planned = {0}, values = {0};
+    setup_load_sysctls(&planned, under(backup.text, SETUP_SYSCTLS).text);
+    setup_load_sysctls(&values, under(backup.text, OLD_SYSCTLS).text);
+    const setup_sysctl *found = setup_find_sysctl(&values, sysctl);
+    if (!found || setup_find_sysctl(&planned, sysctl)) continue;
+    *sysctl = *found;
+    return;
+  }
 }
 
-/* When a file is gone, netplan leaves its interfaces as they are. */
+/* When a file is gone, a renderer may leave its interfaces as they are. */
 static void print_old_links(const setup_box *box, const setup_plan *plan, FILE *to) {
   for (unsigned i = 0; i < box->record.port_count; i++) {
     const setup_lane *lane = setup_lane_on(plan, i);
     const setup_port *port = &box->record.ports[i];
     if (!lane) continue;
     const uint32_t address = setup_address(lane->subnet, plan->self);
-    if (!holds(port, address))
-      fprintf(to, "address flush dev %s to %s/32\n", port->name, setup_show(address).text);
+    bool had_it = false;
+    for (int k = 0; k < SETUP_MAX_ADDRESSES; k++) had_it |= port->addresses[k] == address;
+    if (!had_it) fprintf(to, "address flush dev %s to %s/32\n", port->name, setup_show(address).text);
     fprintf(to, "link set dev %s mtu %u%s\n", port->name, box->found[i].mtu, box->found[i].up ? "" : " down");
   }
 }
 
-enum { NETPLAN_TEXT, SYSCTLS_TEXT, OLD_SYSCTLS_TEXT, OLD_LINKS_TEXT, TEXTS };
-
-static arx_status compose(const setup_box *box, const setup_plan *plan, setup_file texts[TEXTS],
-                          arx_error *error) {
+static arx_status compose(change *c, arx_error *error) {
+  const setup_sysctls planned = c->sysctls = setup_planned_sysctls(c->plan);
+  setup_load_sysctls(&c->sysctls, under(c->root, SETUP_SYSCTLS).text);
+  setup_sysctls present = c->sysctls;
+  for (int i = 0; i < present.count; i++) {
+    setup_read_sysctl(&present.all[i], present.all[i].port);
+    if (i >= planned.count) find_first_value(c->root, &c->sysctls.all[i]);
+  }
   for (int i = 0; i < TEXTS; i++) {
-    texts[i].mode = i == NETPLAN_TEXT ? 0600 : 0644; /* netplan warns of a file that others can read */
-    FILE *to = open_memstream(&texts[i].bytes, &texts[i].length);
-    if (to && i == NETPLAN_TEXT) setup_print_netplan(plan, to);
-    if (to && i == SYSCTLS_TEXT) setup_print_sysctls(plan, to);
-    if (to && i == OLD_SYSCTLS_TEXT) setup_print_present_sysctls(plan, to);
-    if (to && i == OLD_LINKS_TEXT) print_old_links(box, plan, to);
+    c->texts[i].mode = i == NETPLAN_TEXT ? 0600 : 0644; /* netplan warns of a file that others can read */
+    FILE *to = open_memstream(&c->texts[i].bytes, &c->texts[i].length);
+    if (to && i == NETPLAN_TEXT) setup_print_netplan(c->plan, to);
+    if (to && i == SYSCTLS_TEXT) fputs("# Made by `arx setup`.\n", to), setup_print_sysctls(&planned, "", to);
+    if (to && i == OLD_SYSCTLS_TEXT) setup_print_sysctls(&present, "", to);
+    if (to && i == OLD_LINKS_TEXT) print_old_links(c->box, c->plan, to);
     if (!to || fclose(to)) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   }
   return ARX_OK;
-}
-
-static bool is_written(const char *root, const setup_file texts[TEXTS]) {
-  bool same = true;
-  for (int i = 0; same && i < FILES; i++) {
-    setup_file file;
-    arx_error ignored;
-    same = !setup_load(under(root, targets[i]).text, &file, &ignored) && file.bytes &&
-           file.length == texts[i].length && !memcmp(file.bytes, texts[i].bytes, file.length);
-    free(file.bytes);
-  }
-  return same;
 }
 
 static arx_status copy_targets(const char *from, const char *to, arx_error *error) {
@@ -146,111 +128,102 @@ static arx_status copy_targets(const char *from, const char *to, arx_error *erro
 }
 
 /* The folder gets its number only once it is whole, since a missing copy means that there was no file. */
-static arx_status keep_copies(const char *root, const char *folder, const setup_file texts[TEXTS],
-                              arx_error *error) {
-  const setup_path draft = under(root, COPIES "/new");
-  if (setup_remove_folder(draft.text, error) || copy_targets(root, draft.text, error) ||
-      setup_store(under(draft.text, OLD_SYSCTLS).text, &texts[OLD_SYSCTLS_TEXT], error) ||
-      setup_store(under(draft.text, OLD_LINKS).text, &texts[OLD_LINKS_TEXT], error))
+static arx_status back_up(change *c, arx_error *error) {
+  const setup_path draft = under(c->root, BACKUPS "/new");
+  const setup_path folder = numbered(c->root, BACKUPS, last_number(c->root, BACKUPS) + 1);
+  if (setup_remove_folder(draft.text, error) || copy_targets(c->root, draft.text, error) ||
+      setup_store(under(draft.text, OLD_SYSCTLS).text, &c->texts[OLD_SYSCTLS_TEXT], error) ||
+      setup_store(under(draft.text, OLD_LINKS).text, &c->texts[OLD_LINKS_TEXT], error))
     return error->status;
-  return rename(draft.text, folder) ? arx_fail(error, ARX_ERROR_SYSTEM, "cannot make %s: %m", folder)
-                                    : ARX_OK;
+  if (rename(draft.text, folder.text))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "cannot make %s: %m", folder.text);
+  c->backup = folder;
+  return ARX_OK;
 }
 
-static arx_status go_back(const char *root, const char *folder, arx_error *error) {
-  if (copy_targets(folder, root, error)) return error->status;
-  if (!root) {
-    /* These fail on an interface that is gone, which must not block the way back. */
-    if (run(error, "ip", "-force", "-batch", under(folder, OLD_LINKS).text)) arx_say_error(error);
-    if (run(error, "sysctl", "-e", "-p", under(folder, OLD_SYSCTLS).text)) arx_say_error(error);
-    if (run(error, "netplan", "apply", NULL, NULL)) {
+/* Backs the files up and replaces them, unless they have this plan already. */
+static arx_status write_files(change *c, arx_error *error) {
+  bool same = true;
+  if (compose(c, error)) return error->status;
+  for (int i = 0; i < FILES; i++) {
+    if (setup_load(under(c->root, targets[i]).text, &c->replaced[i], error)) return error->status;
+    same = same && c->replaced[i].bytes && !strcmp(c->replaced[i].bytes, c->texts[i].bytes);
+  }
+  if (same) return arx_say(ARX_OK, "%s has this plan already", under(c->root, SETUP_NETPLAN).text);
+  if (back_up(c, error)) return error->status;
+  for (int i = 0; i < FILES; i++)
+    if (setup_store(under(c->root, targets[i]).text, &c->texts[i], error)) return error->status;
+  return ARX_OK;
+}
+
+/* The backup is removed last, so that a failed attempt can be repeated. */
+static arx_status restore(const char *root, const char *backup, bool kernel_too, arx_error *error) {
+  if (copy_targets(backup, root, error)) return error->status;
+  if (kernel_too) {
+    setup_sysctls sysctls = {0};
+    setup_load_sysctls(&sysctls, under(backup, OLD_SYSCTLS).text);
+    setup_load_sysctls(&sysctls, "/" SETUP_SYSCTLS);
+    /* This fails on an interface that is gone, which must not block the way back. */
+    if (SETUP_RUN(error, "ip", "-force", "-batch", under(backup, OLD_LINKS).text)) arx_say_error(error);
+    if (setup_write_sysctls(&sysctls, error) || setup_reload(&sysctls, false, error)) {
       arx_append(error->text, sizeof error->text,
                  " with the old files back in place; mend that, and run `arx setup --undo`");
       return error->status;
     }
   }
-  return setup_remove_folder(folder, error);
+  return setup_remove_folder(backup, error);
 }
 
-/* The sysctls come first, so that no ARP answer for a new address is wrong. */
-static arx_status install(const char *root, const setup_file texts[TEXTS], arx_error *error) {
-  for (int i = 0; i < FILES; i++)
-    if (setup_store(under(root, targets[i]).text, &texts[i], error)) return error->status;
-  if (root) return ARX_OK;
-  const bool failed =
-      run(error, "sysctl", "-p", "/" SETUP_SYSCTLS, NULL) || run(error, "netplan", "apply", NULL, NULL);
-  return failed ? error->status : ARX_OK;
+/* No box touches its ports until all have found no conflict, and none checks the cables until all have their
+ * addresses. The sysctls come before the addresses, so that no ARP answer for a new address is wrong. */
+static bool take_steps(setup_meeting *meeting, change *c, bool *kernel_changed) {
+  static setup_verifier verifier;
+  verifier.box = c->box, verifier.plan = c->plan;
+  arx_error error;
+  if (write_files(c, &error)) return setup_abort(meeting, &error);
+  if (c->root) return setup_barrier(meeting, NULL, NULL);
+  const bool reload = c->backup.text[0] || setup_verify_ports(&verifier, &error);
+  const char *replaced = c->replaced[NETPLAN_TEXT].bytes ? c->replaced[NETPLAN_TEXT].bytes : "";
+  if (setup_find_conflict(c->box, c->plan, reload ? replaced : NULL, &error))
+    return setup_abort(meeting, &error);
+  if (!setup_barrier(meeting, NULL, NULL)) return false;
+  *kernel_changed = reload;
+  if (setup_write_sysctls(&c->sysctls, &error) || (reload && setup_reload(&c->sysctls, true, &error)))
+    return setup_abort(meeting, &error);
+  return setup_barrier(meeting, setup_verify_ports, &verifier) &&
+         setup_barrier(meeting, setup_verify_peers, &verifier);
 }
 
-static arx_status replace(const char *root, const setup_file texts[TEXTS], arx_error *error) {
-  const setup_path folder = copies_in(root, count_copies(root) + 1);
-  if (keep_copies(root, folder.text, texts, error)) return error->status;
-  if (!install(root, texts, error)) {
+bool setup_apply(setup_meeting *meeting, const setup_box *box, const setup_plan *plan, const char *root) {
+  change c = {box, plan, root};
+  bool kernel_changed = false;
+  const bool applied = take_steps(meeting, &c, &kernel_changed);
+  setup_leave(meeting);
+  arx_error error;
+  if (applied && c.backup.text[0])
     arx_say(0, "wrote %s and %s; `arx setup --undo` goes back to what %s keeps", under(root, targets[0]).text,
-            under(root, targets[1]).text, folder.text);
-    return ARX_OK;
-  }
-  arx_error second;
-  const bool stuck = go_back(root, folder.text, &second);
-  arx_append(error->text, sizeof error->text, "; %s%s", stuck ? "then " : "this box is back as it was",
-             stuck ? second.text : "");
-  return error->status;
-}
-
-arx_status setup_apply(const setup_box *box, const setup_plan *plan, const char *root, arx_error *error) {
-  setup_file texts[TEXTS] = {0};
-  arx_status status = compose(box, plan, texts, error);
-  if (!status && is_written(root, texts)) {
-    arx_say(0, "%s has this plan already", under(root, targets[0]).text);
-    status = install(root, texts, error);
-  } else if (!status) {
-    status = replace(root, texts, error);
-  }
-  for (int i = 0; i < TEXTS; i++) free(texts[i].bytes);
-  return status;
-}
-
-typedef struct search {
-  unsigned index;
-  uint32_t address;
-  bool found;
-} search;
-
-static void compare_use(void *context, const setup_entry *entry) {
-  search *s = context;
-  s->found |= !entry->route && entry->index == s->index && entry->range.address == s->address;
-}
-
-arx_status setup_await_plan(const setup_box *box, const setup_plan *plan, double wait_s,
-                            const volatile sig_atomic_t *stop, arx_error *error) {
-  const uint64_t deadline = arx_now() + (uint64_t)(wait_s * ARX_SECOND);
-  for (unsigned port = 0; port < box->record.port_count; port++) {
-    const setup_lane *lane = setup_lane_on(plan, port);
-    for (; lane; arx_sleep(LOOK_MS * ARX_MS)) {
-      search s = {box->found[port].index, setup_address(lane->subnet, plan->self)};
-      setup_link link;
-      if (setup_each_entry(compare_use, &s) && s.found && setup_read_link(s.index, &link) &&
-          link.mtu == SETUP_MTU)
-        break;
-      if (*stop || arx_now() >= deadline)
-        return arx_fail(
-            error, ARX_ERROR_SYSTEM,
-            "netplan took the plan, but %s does not have %s with an MTU of %d; look for another file "
-            "in /etc/netplan or a NetworkManager profile that claims it, or run `arx setup --undo`",
-            box->record.ports[port].name, setup_show(s.address).text, SETUP_MTU);
-    }
-  }
-  return ARX_OK;
+            under(root, targets[1]).text, c.backup.text);
+  else if (c.backup.text[0] && restore(root, c.backup.text, kernel_changed, &error))
+    arx_say(0, "going back, %s", error.text);
+  else if (!applied && !kernel_changed)
+    arx_say(0, "nothing was changed");
+  else if (!applied)
+    arx_say(0, c.backup.text[0] ? "this box is back as it was" : "this box keeps the plan that it had");
+  for (int i = 0; i < TEXTS; i++) free(c.texts[i].bytes);
+  for (int i = 0; i < FILES; i++) free(c.replaced[i].bytes);
+  return applied;
 }
 
 arx_status setup_undo(const char *root, arx_error *error) {
-  const int count = count_copies(root);
-  const setup_path folder = copies_in(root, count), undone = under(root, COPIES "/undone");
-  if (!count)
+  const int last = last_number(root, BACKUPS);
+  if (!last)
     return arx_fail(error, ARX_ERROR_SYSTEM, "there is nothing to undo: %s has no copy from an --apply",
-                    under(root, COPIES).text);
-  /* The files may have been edited since. */
-  if (copy_targets(root, undone.text, error) || go_back(root, folder.text, error)) return error->status;
+                    under(root, BACKUPS).text);
+  /* The user may have edited the files since, so each attempt keeps them in a folder of its own. */
+  const setup_path undone = numbered(root, UNDONE, last_number(root, UNDONE) + 1);
+  if (copy_targets(root, undone.text, error) ||
+      restore(root, numbered(root, BACKUPS, last).text, !root, error))
+    return error->status;
   arx_say(0, "this box is as before the last --apply, whose files are now in %s", undone.text);
   return ARX_OK;
 }

@@ -7,8 +7,8 @@
 #include "cli/commands.h"
 #include "topology/ports.h"
 
-/* A VPN takes the default route's place with wider ones than this, which claim no subnet. */
-enum { WIDEST_CLAIM = 8 };
+/* A route with a shorter prefix rules out no subnet: a VPN replaces the default route with such routes. */
+enum { SHORTEST_PREFIX = 8 };
 
 void setup_clean(char *text, size_t capacity) {
   text[capacity - 1] = '\0';
@@ -37,35 +37,36 @@ static void note_gateway(void *context, const setup_entry *entry) {
   g->elsewhere |= !roce;
 }
 
-static bool hold(setup_port *port, uint32_t address) {
-  for (int i = 0; i < SETUP_HELD; i++)
-    if (!port->held[i]) return (port->held[i] = address);
+static bool add_address(setup_port *port, uint32_t address) {
+  for (int i = 0; i < SETUP_MAX_ADDRESSES; i++)
+    if (!port->addresses[i]) return (port->addresses[i] = address);
   return false;
 }
 
+/* Marks the subnets of the pool that an address or a route rules out. */
 static void note_entry(void *context, const setup_entry *entry) {
   setup_box *box = context;
   setup_record *record = &box->record;
   setup_port *port = NULL;
   for (unsigned i = 0; i < record->port_count; i++)
     if (box->found[i].index == entry->index) port = &record->ports[i];
-  if (entry->route && entry->range.prefix < WIDEST_CLAIM) return;
+  if (entry->route && entry->range.prefix < SHORTEST_PREFIX) return;
   if (entry->route && port && (entry->implied || entry->metric == ARX_RING_ROUTE_METRIC)) return;
   const bool like_a_plan = !entry->route && port && entry->range.prefix == SETUP_PREFIX;
   uint32_t subnet;
   for (int slot = 0; (subnet = setup_subnet(record->pool, slot)); slot++)
     if (setup_overlap(entry->range, (setup_range){subnet, SETUP_PREFIX}) &&
-        !(like_a_plan && hold(port, entry->range.address)))
+        !(like_a_plan && add_address(port, entry->range.address)))
       record->used[slot / 8] |= 1 << slot % 8;
 }
 
-static const char *why_not(const arx_port *port, const setup_link *link, bool is_lan, bool will_raise) {
+static const char *why_not(const arx_port *port, const setup_link *link, bool is_lan, setup_mode mode) {
   if (!port->selected) return "NCCL_IB_HCA or ARX_RING_*_HCAS does not select it";
   if (link->stacked) return "it is a bond or a VLAN, or part of a bond or a bridge";
   if (!is_plain(port->netdev)) return "its name has other characters than letters, digits and -_.; rename it";
   if (is_lan)
     return "the box's only way to a gateway is through RoCE ports; set NCCL_IB_HCA to take it anyway";
-  if (!link->up && !will_raise)
+  if (!link->up && mode != SETUP_APPLY)
     return "it is down, which hides its cable; set it up with `ip link`, as --apply does";
   return NULL;
 }
@@ -77,7 +78,7 @@ static bool is_taken(const setup_box *box, unsigned index) {
   return false;
 }
 
-static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_raise, arx_error *error) {
+static arx_status take_ports(setup_box *box, const arx_ports *ports, arx_error *error) {
   setup_record *record = &box->record;
   char chosen[ARX_SETTING_BYTES];
   arx_setting_text(ARX_SET_NCCL_IB_HCA, chosen);
@@ -99,7 +100,7 @@ static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_r
     setup_port taken = {.root = port->root, .carrier = link.carrier};
     memcpy(taken.name, port->netdev, sizeof taken.name);
     setup_clean(taken.name, sizeof taken.name);
-    const char *why = why_not(port, &link, g.through[i] && !g.elsewhere && !chosen[0], will_raise);
+    const char *why = why_not(port, &link, g.through[i] && !g.elsewhere && !chosen[0], record->mode);
     if (why) {
       arx_say(0, "leaving out %s: %s", taken.name, why);
       continue;
@@ -113,7 +114,7 @@ static arx_status take_ports(setup_box *box, const arx_ports *ports, bool will_r
   return ARX_OK;
 }
 
-arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error) {
+arx_status setup_examine(setup_box *box, arx_error *error) {
   setup_record *record = &box->record;
   arx_shorten(record->name, sizeof record->name, arx_box_name());
   setup_clean(record->name, sizeof record->name);
@@ -123,18 +124,18 @@ arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error) {
   if (!ports.count) return arx_fail(error, ARX_ERROR_SYSTEM, "this box has no RoCE port: %s", ports.why_tcp);
   if (ports.partial)
     return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list all ports, for lack of memory or of descriptors");
-  if (take_ports(box, &ports, will_raise, error)) return error->status;
+  if (take_ports(box, &ports, error)) return error->status;
   if (!record->port_count) return arx_fail(error, ARX_ERROR_SYSTEM, "no RoCE port is left to set up");
-  for (unsigned i = 0; i < record->port_count; i++) record->ports[i].wire = record->id << 8 | i;
+  for (unsigned i = 0; i < record->port_count; i++) record->ports[i].segment = record->id << 8 | i;
   return setup_each_entry(note_entry, box)
              ? ARX_OK
              : arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the addresses: %m");
 }
 
-arx_status setup_move_ports(const setup_box *box, bool up, unsigned spared, arx_error *error) {
+arx_status setup_set_ports(const setup_box *box, bool up, unsigned except, arx_error *error) {
   arx_status status = ARX_OK;
   for (unsigned i = 0; i < box->record.port_count; i++)
-    if (!box->found[i].up && !(spared >> i & 1) && !setup_set_link(box->found[i].index, up))
+    if (!box->found[i].up && !(except >> i & 1) && !setup_set_link(box->found[i].index, up))
       status = arx_fail(error, ARX_ERROR_SYSTEM, "cannot set %s %s: %m", box->record.ports[i].name,
                         up ? "up" : "down");
   return status;

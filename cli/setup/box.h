@@ -11,12 +11,11 @@ typedef struct setup_box {
   setup_link found[SETUP_MAX_PORTS]; /* each port as it was at the start */
 } setup_box;
 
-/* Completes a record that has its options. It changes nothing, and says which ports it leaves out.
- * Those that are down are among them, unless the caller `will_raise` them. */
-arx_status setup_examine(setup_box *box, bool will_raise, arx_error *error);
+/* Completes a record that has its options. It changes nothing, and says which ports it leaves out. */
+arx_status setup_examine(setup_box *box, arx_error *error);
 
-/* Sets the ports that were down up, or down again. `spared` has a bit for each that stays as it is. */
-arx_status setup_move_ports(const setup_box *box, bool up, unsigned spared, arx_error *error);
+/* Sets the ports that were found down up, or down again. `except` has a bit for each to leave alone. */
+arx_status setup_set_ports(const setup_box *box, bool up, unsigned except, arx_error *error);
 
 /* Terminates it, and leaves only printable ASCII: to YAML, some other characters end a comment. */
 void setup_clean(char *text, size_t capacity);

@@ -17,7 +17,7 @@ typedef union endpoint {
   struct sockaddr_in6 ipv6;
 } endpoint;
 
-/* All boxes on the port's wire. ETH_P_802_EX1 is the type that IEEE 802 leaves for local use. */
+/* All boxes on the port's segment. ETH_P_802_EX1 is the type that IEEE 802 leaves for local use. */
 static endpoint everyone(const setup_channels *channels, unsigned port, int way) {
   const unsigned index = channels->box->found[port].index;
   if (way == MULTICAST)
@@ -38,6 +38,8 @@ static int open_way(const setup_channels *channels, unsigned port, int way) {
   if (fd < 0) return -1;
   setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)); /* a job may have the UDP port too */
   setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){QUEUE_BYTES}, sizeof(int));
+  setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){QUEUE_BYTES}, sizeof(int)); /* root may pass the limit */
+  if (way == MULTICAST) setsockopt(fd, IPPROTO_IPV6, IPV6_DONTFRAG, &(int){1}, sizeof(int));
   if (!bind(fd, &address.any, way == MULTICAST ? sizeof address.ipv6 : sizeof address.link)) return fd;
   close(fd);
   return -1;
@@ -81,11 +83,15 @@ void setup_close_channels(setup_channels *channels) {
     if (channels->sockets[i].fd >= 0) close(channels->sockets[i].fd);
 }
 
-void setup_broadcast(const setup_channels *channels, unsigned port, const void *bytes, size_t length) {
+void setup_broadcast(const setup_channels *channels, unsigned port, const void *bytes, size_t length,
+                     size_t mtu) {
+  char padded[SETUP_MAX_MTU] = {0};
+  memcpy(padded, bytes, length);
   for (int way = 0; way < SETUP_WAYS; way++) {
     const endpoint to = everyone(channels, port, way);
     const int fd = channels->sockets[SETUP_WAYS * port + way].fd;
-    if (fd >= 0) sendto(fd, bytes, length, 0, &to.any, sizeof to);
+    const size_t headers = way == MULTICAST ? SETUP_UDP_HEADERS : 0;
+    if (fd >= 0) sendto(fd, padded, mtu > length + headers ? mtu - headers : length, 0, &to.any, sizeof to);
   }
 }
 

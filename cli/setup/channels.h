@@ -9,7 +9,7 @@
 
 #include "cli/setup/box.h"
 
-enum { SETUP_WAYS = 2 };
+enum { SETUP_WAYS = 2, SETUP_UDP_HEADERS = 48 /* IPv6's and UDP's, in bytes */ };
 
 typedef struct setup_channels {
   const setup_box *box;
@@ -17,12 +17,12 @@ typedef struct setup_channels {
   struct pollfd sockets[SETUP_WAYS * SETUP_MAX_PORTS]; /* each port's in turn; -1 where there is none */
 } setup_channels;
 
-/* Close them after a failure too. */
 arx_status setup_open_channels(setup_channels *channels, const setup_box *box, arx_error *error);
 void setup_close_channels(setup_channels *channels);
 
-/* It may be lost. */
-void setup_broadcast(const setup_channels *channels, unsigned port, const void *bytes, size_t length);
+/* Pads the message to fill `mtu`, unless that is 0. It may be lost. */
+void setup_broadcast(const setup_channels *channels, unsigned port, const void *bytes, size_t length,
+                     size_t mtu);
 
 /* The full length of the next message that has come to the port, or -1 if there is none. */
 long setup_receive(const setup_channels *channels, unsigned port, void *bytes, size_t capacity);

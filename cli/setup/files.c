@@ -1,5 +1,6 @@
 #include "cli/setup/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
@@ -19,7 +20,7 @@ setup_path setup_join(const char *folder, const char *name) {
   return path;
 }
 
-static arx_status make_way(const char *path, arx_error *error) {
+static arx_status make_parents(const char *path, arx_error *error) {
   char folder[PATH_MAX];
   for (const char *slash = path; (slash = strchr(slash + 1, '/'));) {
     snprintf(folder, sizeof folder, "%.*s", (int)(slash - path), path);
@@ -36,7 +37,7 @@ arx_status setup_load(const char *path, setup_file *file, arx_error *error) {
     return arx_fail(error, ARX_ERROR_SYSTEM, "%s is a link or no plain file; move it away", path);
   FILE *from = fopen(path, "re");
   if (!from) return cannot("read", path, error);
-  *file = (setup_file){malloc(about.st_size + 1), about.st_size, about.st_mode & ALLPERMS};
+  *file = (setup_file){calloc(1, about.st_size + 1), about.st_size, about.st_mode & ALLPERMS};
   const bool whole = file->bytes && fread(file->bytes, 1, file->length, from) == file->length;
   const arx_status status = whole ? ARX_OK : cannot("read", path, error);
   fclose(from);
@@ -45,7 +46,7 @@ arx_status setup_load(const char *path, setup_file *file, arx_error *error) {
 
 arx_status setup_store(const char *path, const setup_file *file, arx_error *error) {
   if (!file->bytes) return unlink(path) && errno != ENOENT ? cannot("remove", path, error) : ARX_OK;
-  if (make_way(path, error)) return error->status;
+  if (make_parents(path, error)) return error->status;
   char draft[PATH_MAX + 8]; /* netplan and sysctl pass over a name that ends so */
   snprintf(draft, sizeof draft, "%s.XXXXXX", path);
   const int fd = mkostemp(draft, O_CLOEXEC);
@@ -64,6 +65,18 @@ arx_status setup_copy(const char *from, const char *to, arx_error *error) {
   const bool failed = setup_load(from, &file, error) || setup_store(to, &file, error);
   free(file.bytes);
   return failed ? error->status : ARX_OK;
+}
+
+int setup_last_number(const char *folder) {
+  DIR *list = opendir(folder);
+  long last = 0;
+  for (const struct dirent *entry; list && (entry = readdir(list));) {
+    char *end;
+    const long number = strtol(entry->d_name, &end, 10);
+    if (!*end && number > last && number < INT_MAX) last = number;
+  }
+  if (list) closedir(list);
+  return (int)last;
 }
 
 static int remove_entry(const char *path, const struct stat *about, int kind, struct FTW *place) {

@@ -17,10 +17,9 @@ enum { DEFAULT_WAIT_S = 60, LONGEST_WAIT_S = 3600 };
 static const char help[] =
     "Usage: arx setup --boxes N [OPTION...]\n"
     "       arx setup --undo [--root DIR]\n\n"
-    "Finds the cabling of the RoCE ports, which need no addresses, and prints this box's netplan: a subnet "
-    "for\n"
-    "each lane, and an MTU of 9000. Start the same line on every box. Without --apply it changes "
-    "nothing.\n\n";
+    "Finds the cabling of the RoCE ports, which need no addresses, and prints this box's netplan: a subnet\n"
+    "for each lane, with an MTU of up to 9000. Start the same line on every box. Only --apply keeps a "
+    "change.\n\n";
 
 typedef struct options {
   int boxes;
@@ -91,7 +90,7 @@ typedef struct outcome {
   const setup_plan *plan;
 } outcome;
 
-static void tell_of_other_address(void *context, const setup_entry *entry) {
+static void report_other_address(void *context, const setup_entry *entry) {
   const outcome *o = context;
   for (unsigned i = 0; !entry->route && i < o->box->record.port_count; i++) {
     const setup_lane *lane = o->box->found[i].index == entry->index ? setup_lane_on(o->plan, i) : NULL;
@@ -111,15 +110,21 @@ static bool ends_a_chain(const setup_plan *plan) {
   return plan->box_count > 2 && __builtin_popcountll(neighbours) == 1;
 }
 
-/* Returns a bit for each port that the plan covers. */
-static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
+/* Says what the plan leaves out or limits. Returns a bit for each port that it covers. */
+static unsigned report_ports(const setup_box *box, const setup_plan *plan) {
   const setup_record *own = &plan->boxes[plan->self];
   unsigned covered = 0;
   for (unsigned i = 0; i < own->port_count; i++) {
     const setup_port *port = &own->ports[i];
-    if (setup_lane_on(plan, i))
-      covered |= 1U << i;
-    else if (port->carrier)
+    const setup_lane *lane = setup_lane_on(plan, i);
+    covered |= (unsigned)(lane != NULL) << i;
+    if (lane && lane->mtu < SETUP_MAX_MTU)
+      arx_say(0,
+              "%s gets an MTU of %u, since no larger frame got through; for more speed, let the switch pass "
+              "frames of 9216 bytes, and run this again with sudo on every box",
+              port->name, lane->mtu);
+    if (lane) continue;
+    if (port->carrier)
       arx_say(0, "leaving out %s: %s", port->name,
               port->heard ? "the far end has no interface left for it" : "no box answers on its cable");
     else if (ends_a_chain(plan))
@@ -127,19 +132,15 @@ static unsigned comment_on(const setup_box *box, const setup_plan *plan) {
               "leaving out %s: it has no cable, so the boxes form a chain; for a ring, plug one in and run "
               "this again",
               port->name);
-    else if (port->held[0])
+    else if (port->addresses[0])
       arx_say(0, "leaving out %s: it has an address, but no cable", port->name);
   }
-  setup_each_entry(tell_of_other_address, &(outcome){box, plan});
-  if (own->routes && if_nametoindex("docker0"))
-    arx_say(0,
-            "Docker's firewall may drop what this box forwards; allow it with "
-            "`iptables -I DOCKER-USER -s RANGE -d RANGE -j ACCEPT`, for a RANGE that has the plan's subnets");
+  setup_each_entry(report_other_address, &(outcome){box, plan});
   return covered;
 }
 
-/* netplan may drop the connection that this was started over, which must not leave the work half done. */
-static void outlast_terminal(void) {
+/* The change may end the SSH session that started it, which must not leave the work half done. */
+static void ignore_hangup(void) {
   signal(SIGHUP, SIG_IGN);
   signal(SIGPIPE, SIG_IGN);
 }
@@ -149,24 +150,35 @@ static int unchanged(const arx_error *error) {
   return arx_say(status, "nothing was changed");
 }
 
+static arx_status print_plan(const setup_plan *plan, arx_error *error) {
+  setup_print_netplan(plan, stdout);
+  if (!fflush(stdout) && !ferror(stdout)) return ARX_OK;
+  clearerr(stdout); /* or `arx` would report it again when it ends */
+  return arx_fail(error, ARX_ERROR_SYSTEM, "cannot write the output: %m");
+}
+
 /* `kept` gets the ports that must stay up. */
 static int plan_and_apply(const options *given, const setup_box *box, setup_plan *plan, unsigned *kept) {
   arx_error error;
-  if (setup_move_ports(box, true, 0, &error)) return unchanged(&error);
-  if (!setup_meet(box, given->wait_s, &stop, plan->boxes)) return unchanged(NULL);
-  if (setup_make_plan(plan, &box->record, &error)) return unchanged(&error);
-  setup_print_netplan(plan, stdout);
-  fflush(stdout);
-  const unsigned covered = comment_on(box, plan);
+  if (setup_set_ports(box, true, 0, &error)) return unchanged(&error);
+  setup_meeting *meeting = setup_meet(box, given->wait_s, &stop, plan->boxes);
+  if (!meeting) return unchanged(NULL);
+  if (!given->apply) setup_leave(meeting);
+  if (setup_make_plan(plan, &box->record, &error) || print_plan(plan, &error)) {
+    if (!given->apply) return unchanged(&error);
+    setup_abort(meeting, &error);
+    setup_leave(meeting);
+    return unchanged(NULL);
+  }
+  const unsigned covered = report_ports(box, plan);
   if (!given->apply) return 0;
-  if (stop)
-    return arx_say(ARX_EXIT_FAILURE, "stopped by a signal (%s); nothing was changed", strsignal(stop));
-  outlast_terminal();
-  if (setup_apply(box, plan, given->root, &error)) return arx_say_error(&error);
+  ignore_hangup();
+  if (!setup_apply(meeting, box, plan, given->root)) return ARX_EXIT_FAILURE;
   *kept = covered;
   if (given->root) return 0;
-  if (setup_await_plan(box, plan, given->wait_s, &stop, &error)) return arx_say_error(&error);
-  return arx_say(0, "the plan is in force; check it with `arx run --boxes %d -- arx doctor` on every box",
+  return arx_say(0,
+                 "the plan is in force, and every box reaches its peers; now run `arx run --boxes %d -- arx "
+                 "doctor` on all",
                  given->boxes);
 }
 
@@ -177,12 +189,14 @@ int arx_command_setup(int argc, char **argv) {
   signal(SIGCHLD, SIG_DFL); /* ignored, it would lose the statuses of the tools */
   if (given.undo) {
     if (setup_check_rights(given.root, "--undo", &error) || lock_box(&error)) return unchanged(&error);
-    outlast_terminal();
+    ignore_hangup();
     return setup_undo(given.root, &error) ? arx_say_error(&error) : 0;
   }
-  setup_box box = {.record = {.pool = given.pool, .boxes = given.boxes, .routes = given.routes}};
+  const setup_mode mode = given.root ? SETUP_WRITE_FILES : given.apply ? SETUP_APPLY : SETUP_PRINT;
+  setup_box box = {
+      .record = {.pool = given.pool, .boxes = given.boxes, .routes = given.routes, .mode = mode}};
   if (lock_box(&error) || (given.apply && setup_check_apply(given.root, &error)) ||
-      setup_examine(&box, given.apply && !given.root, &error))
+      setup_examine(&box, &error))
     return unchanged(&error);
 
   /* From here on, the other boxes must hear of a signal, and the ports must go back down. */
@@ -191,5 +205,5 @@ int arx_command_setup(int argc, char **argv) {
     if (signal(caught[i], on_signal) == SIG_IGN) signal(caught[i], SIG_IGN);
   unsigned kept = 0;
   const int status = plan_and_apply(&given, &box, &plan, &kept);
-  return setup_move_ports(&box, false, kept, &error) ? arx_say_error(&error) : status;
+  return setup_set_ports(&box, false, kept, &error) ? arx_say_error(&error) : status;
 }

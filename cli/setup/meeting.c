@@ -1,5 +1,5 @@
-/* Each box floods a notice with its record and its phase. It enters a phase only when all have reached
- * the one before. */
+/* Each box floods an announcement with its record and its phase. It enters a phase only when all boxes have
+ * reached the one before. */
 #include "cli/setup/meeting.h"
 
 #include <stdarg.h>
@@ -12,194 +12,277 @@
 #include "cli/commands.h"
 #include "cli/setup/channels.h"
 
-enum { REPEAT_MS = 200, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 };
-#define SILENCE (3 * ARX_SECOND)   /* after which a cable is taken to lead to no box */
-#define TRAINING (15 * ARX_SECOND) /* after which a port that was just set up is taken to have no cable */
-#define AGREEMENT (60 * ARX_SECOND)
-#define FAREWELL (5 * ARX_SECOND)
+enum { REPEAT_MS = 200, POLL_MS = 50, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 };
+enum { PROBE_ROUNDS = 6 };               /* after which a size that never came in is taken not to pass */
+#define SILENCE_TIMEOUT (3 * ARX_SECOND) /* after which a cable is taken to lead to no box */
+#define CARRIER_TIMEOUT \
+  (15 * ARX_SECOND) /* after which a port that was just set up is taken to have no cable */
+#define AGREEMENT_TIMEOUT (60 * ARX_SECOND)
+#define BARRIER_TIMEOUT (180 * ARX_SECOND) /* beyond --wait: another box may still be running netplan */
+#define LINGER_TIMEOUT (5 * ARX_SECOND)
 
 typedef enum phase {
   LOOKING, /* for the other boxes */
   COUNTED, /* it knows all of them */
   SETTLED, /* it waits for no cable */
-  FINAL,   /* its record will not change */
-  DONE,    /* it has all final records, and stays only to pass them on */
-  REFUSED, /* the boxes do not match; it stays until its neighbours have come to hear that */
-  GONE,
+  PROBING, /* its ports can take the largest frames, and it notes which sizes come in */
+  FINAL,   /* its record will not change; each barrier adds one */
+  LAST_BARRIER = FINAL + 3,
+  DONE,    /* it stays only to pass announcements on */
+  REFUSED, /* the boxes do not match; it stays until its neighbours have heard that */
+  FAILED,
 } phase;
 
-typedef struct notice {
-  uint64_t run;     /* random, for each process */
-  uint64_t company; /* the sum of all runs, from COUNTED on */
+typedef struct announcement {
+  uint64_t run;   /* random, for each process */
+  uint64_t group; /* the sum of all boxes' `run`, from COUNTED on */
   uint32_t sequence, phase;
   char why[WHY_BYTES]; /* from REFUSED on */
   setup_record record;
-} notice;
+} announcement;
 
-/* Every version of arx must begin with this, to be named by the others. */
+/* Every version of arx must begin its messages with this, so that other versions can name it. */
 typedef struct greeting {
   char magic[8], version[24], name[SETUP_NAME_BYTES];
 } greeting;
 
 typedef struct message {
   greeting from;
-  uint64_t run, company, wire; /* the sender's */
-  uint64_t phase;
-  notice notice; /* its own, or one that it passes on */
+  uint64_t run, group, segment; /* the sender's */
+  uint32_t agreed;
+  uint32_t probe_mtu;        /* if not 0, the message is padded to fill that MTU */
+  announcement announcement; /* the sender's own, or one that it passes on */
 } message;
-static_assert(sizeof(message) == 1320, "a message crosses the wire, and must fit an MTU of 1500");
+static_assert(sizeof(message) + SETUP_UDP_HEADERS == SETUP_MIN_MTU, "a message crosses the wire");
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "messages are little-endian");
 
-typedef struct meeting {
+/* What one port has heard from one box, directly. */
+typedef struct neighbour {
+  bool present;
+  uint32_t largest_probe, probe_rounds;
+} neighbour;
+
+struct setup_meeting {
   const setup_box *box;
+  double wait_s;
+  const volatile sig_atomic_t *stop;
   setup_channels channels;
   greeting greeting;
-  notice notices[SETUP_MAX_BOXES]; /* this box's first */
+  announcement boxes[SETUP_MAX_BOXES]; /* this box's first */
   unsigned count;
-  uint64_t unsent; /* a bit for each notice */
-  uint64_t started, deadline, quiet_since;
-} meeting;
+  bool agreed;     /* it has every box's final record */
+  uint64_t unsent; /* a bit for each announcement */
+  neighbour neighbours[SETUP_MAX_PORTS][SETUP_MAX_BOXES];
+  unsigned raised; /* a bit for each port whose MTU was raised for the probes */
+  uint64_t started, deadline, quiet_since, repeat_at, probe_at;
+};
 
-static void changed(meeting *m) {
-  m->notices[0].sequence++;
+static void announce(setup_meeting *m) {
+  m->boxes[0].sequence++;
   m->unsent |= 1;
 }
 
-static void enter(meeting *m, phase next) {
-  m->notices[0].phase = next;
-  changed(m);
+static void enter(setup_meeting *m, phase next) {
+  m->boxes[0].phase = next;
+  announce(m);
 }
 
-static void list_company(const meeting *m) {
+static void list_boxes(const setup_meeting *m) {
   char names[SETUP_MAX_BOXES * (SETUP_NAME_BYTES + 2)] = "";
   for (unsigned i = 0; i < m->count; i++)
-    arx_append(names, sizeof names, "%s%s", i ? ", " : "", m->notices[i].record.name);
+    arx_append(names, sizeof names, "%s%s", i ? ", " : "", m->boxes[i].record.name);
   arx_say(0, "found so far: %s", names);
-  for (const notice *n = m->notices; n < m->notices + m->count; n++)
-    for (const setup_port *port = n->record.ports; port < n->record.ports + n->record.port_count; port++)
+  for (const announcement *a = m->boxes; a < m->boxes + m->count; a++)
+    for (const setup_port *port = a->record.ports; port < a->record.ports + a->record.port_count; port++)
       if (!port->heard)
-        arx_say(0, "%s of %s has %s", port->name, n->record.name,
+        arx_say(0, "%s of %s has %s", port->name, a->record.name,
                 port->carrier ? "a cable, but no box answers on it" : "no cable");
 }
 
-static ARX_PRINTF(3) void fail(meeting *m, phase how, const char *format, ...) {
-  notice *own = m->notices;
+static ARX_PRINTF(3) void fail(setup_meeting *m, phase how, const char *format, ...) {
+  announcement *own = m->boxes;
   if (own->phase >= DONE) return;
+  char why[ARX_ERROR_BYTES];
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(own->why, sizeof own->why, format, arguments);
+  vsnprintf(why, sizeof why, format, arguments);
   va_end(arguments);
-  if (how == GONE && own->phase == LOOKING) list_company(m);
-  arx_say(0, "%s", own->why);
+  if (how == FAILED && own->phase == LOOKING) list_boxes(m);
+  arx_say(0, "%s", why);
+  arx_append(own->why, sizeof own->why, "%s", why);
   enter(m, how);
 }
 
-static bool is_on_wire(const setup_record *record, uint64_t wire) {
+static const announcement *slowest(const setup_meeting *m) {
+  const announcement *last = m->boxes;
+  for (const announcement *a = m->boxes; a < m->boxes + m->count; a++)
+    if (a->phase < last->phase) last = a;
+  return last;
+}
+
+static bool is_on_segment(const setup_record *record, uint64_t segment) {
   for (unsigned i = 0; i < record->port_count; i++)
-    if (record->ports[i].wire == wire) return true;
+    if (record->ports[i].segment == segment) return true;
   return false;
 }
 
-static void send_notices(meeting *m) {
-  const notice *own = m->notices;
-  for (unsigned port = 0; port < own->record.port_count; port++) {
-    const uint64_t wire = own->record.ports[port].wire;
-    for (unsigned i = 0; i < m->count; i++) {
-      if (!(m->unsent >> i & 1) || (i && is_on_wire(&m->notices[i].record, wire))) continue;
-      const message out = {m->greeting, own->run, own->company, wire, own->phase, m->notices[i]};
-      setup_broadcast(&m->channels, port, &out, sizeof out);
-    }
-  }
+static void broadcast(setup_meeting *m, unsigned port, unsigned box, uint32_t probe_mtu) {
+  const announcement *own = m->boxes;
+  const message out = {m->greeting, own->run,  own->group,   own->record.ports[port].segment,
+                       m->agreed,   probe_mtu, m->boxes[box]};
+  setup_broadcast(&m->channels, port, &out, sizeof out, probe_mtu);
+}
+
+/* A box on the same segment speaks for itself. */
+static void send_announcements(setup_meeting *m) {
+  const setup_record *own = &m->boxes[0].record;
+  for (unsigned port = 0; port < own->port_count; port++)
+    for (unsigned i = 0; i < m->count; i++)
+      if (m->unsent >> i & 1 && !(i && is_on_segment(&m->boxes[i].record, own->ports[port].segment)))
+        broadcast(m, port, i, 0);
   m->unsent = 0;
+}
+
+/* 4200 and 2200 hold RoCE's packets of 4096 and 2048 bytes. The smallest probe ends a round. */
+static void send_probes(setup_meeting *m) {
+  for (unsigned port = 0; port < m->box->record.port_count; port++) {
+    const uint32_t mtus[] = {SETUP_MAX_MTU, 8000, 4200, 2200, 1500, m->box->found[port].mtu, SETUP_MIN_MTU};
+    for (size_t i = 0; i < sizeof mtus / sizeof *mtus; i++)
+      if (mtus[i] <= SETUP_MAX_MTU) broadcast(m, port, 0, mtus[i]);
+  }
 }
 
 static const char *option_that_differs(const setup_record *a, const setup_record *b) {
   if (a->boxes != b->boxes) return "--boxes";
   if (a->routes != b->routes) return "--routes";
+  if (a->mode != b->mode) return a->mode && b->mode ? "--root" : "--apply";
   return a->pool.address != b->pool.address || a->pool.prefix != b->pool.prefix ? "--subnets" : NULL;
 }
 
-static void refuse_crowd(meeting *m, const char *name) {
+static void refuse_extra_box(setup_meeting *m, const char *name) {
   fail(m, REFUSED,
        "more than %u boxes run `arx setup` on these cables, %s among them; give --boxes the number of all, "
        "or set up one group at a time",
-       m->notices[0].record.boxes, name);
+       m->boxes[0].record.boxes, name);
 }
 
-static void take_notice(meeting *m, const notice *news) {
-  const notice *own = m->notices;
+static void take_announcement(setup_meeting *m, const announcement *news) {
+  const announcement *own = m->boxes;
   const char *name = news->record.name, *option = option_that_differs(&own->record, &news->record);
   unsigned at = 0;
-  while (at < m->count && m->notices[at].record.id != news->record.id) at++;
-  if (news->phase >= REFUSED) {
-    fail(m, news->phase, "%s", news->why);
-  } else if (option) {
+  while (at < m->count && m->boxes[at].record.id != news->record.id) at++;
+  if (news->phase >= REFUSED) fail(m, news->phase, "%s", news->why);
+  if (option) {
     fail(m, REFUSED, "%s and %s differ in %s; give every box the same line, and run one setup at a time",
          own->record.name, name, option);
-  } else if (at < m->count && m->notices[at].run != news->run) {
+  } else if (at < m->count && m->boxes[at].run != news->run) {
     fail(m, REFUSED,
          "`arx setup` was started twice on %s, or two boxes share a MAC address; start it anew on all", name);
   } else if (at == own->record.boxes) {
-    refuse_crowd(m, name);
-  } else if (at == m->count || (at && news->sequence > m->notices[at].sequence)) {
+    refuse_extra_box(m, name);
+  } else if (at == m->count || (at && news->sequence > m->boxes[at].sequence)) {
     m->unsent |= at == m->count ? UINT64_MAX : UINT64_C(1) << at; /* a newcomer has missed the rest */
     m->count += at == m->count;
-    m->notices[at] = *news;
+    m->boxes[at] = *news;
   }
 }
 
-static bool make_safe(notice *news) {
+static bool sanitize(announcement *news) {
   setup_record *record = &news->record;
   setup_clean(news->why, sizeof news->why);
   setup_clean(record->name, sizeof record->name);
   for (int i = 0; i < SETUP_MAX_PORTS; i++) setup_clean(record->ports[i].name, IF_NAMESIZE);
-  return news->phase <= GONE && record->port_count <= SETUP_MAX_PORTS;
+  return news->phase <= FAILED && record->port_count <= SETUP_MAX_PORTS;
 }
 
-static void take_message(meeting *m, setup_port *port, message *in, size_t length) {
-  const notice *own = m->notices;
+static void note_sender(setup_meeting *m, unsigned port, const message *in) {
+  for (unsigned i = 1; i < m->count; i++) {
+    neighbour *sender = &m->neighbours[port][i];
+    if (m->boxes[i].run != in->run) continue;
+    sender->present = true;
+    sender->probe_rounds += in->probe_mtu == SETUP_MIN_MTU;
+    if (in->probe_mtu > sender->largest_probe) sender->largest_probe = in->probe_mtu;
+  }
+}
+
+static void take_message(setup_meeting *m, unsigned at, message *in, size_t length) {
+  announcement *own = m->boxes;
+  setup_port *port = &own->record.ports[at];
   if (length < sizeof in->from || memcmp(in->from.magic, m->greeting.magic, sizeof in->from.magic)) return;
   setup_clean(in->from.version, sizeof in->from.version);
   setup_clean(in->from.name, sizeof in->from.name);
   if (strcmp(in->from.version, m->greeting.version)) {
+    if (m->agreed) return;
     fail(m, REFUSED, "%s has arx %s, but %s has arx %s; install the same version on every box", in->from.name,
          in->from.version, m->greeting.name, m->greeting.version);
     port->heard |= own->phase == REFUSED;
     return;
   }
-  if (length != sizeof *in || !make_safe(&in->notice)) return;
+  if (length < sizeof *in || length + SETUP_UDP_HEADERS < in->probe_mtu || !sanitize(&in->announcement))
+    return;
   /* The end of one setup may overlap the start of the next. */
-  if ((in->phase == DONE || own->phase == DONE) && in->company != own->company) return;
-  const bool foreign = in->run != own->run;
-  if ((own->phase < FINAL || own->phase == REFUSED) && (in->wire < port->wire || foreign > port->heard)) {
-    if (in->wire < port->wire) port->wire = in->wire;
+  if ((in->agreed || m->agreed) && in->group != own->group) return;
+  const bool foreign = in->run != own->run; /* a port's two interfaces hear each other */
+  if ((own->phase < FINAL || own->phase == REFUSED) &&
+      (in->segment < port->segment || foreign > port->heard)) {
+    if (in->segment < port->segment) port->segment = in->segment;
     port->heard |= foreign;
-    changed(m);
+    announce(m);
   }
-  if (foreign) take_notice(m, &in->notice);
+  if (foreign) take_announcement(m, &in->announcement);
+  note_sender(m, at, in);
 }
 
-static void listen_to_ports(meeting *m) {
-  setup_record *own = &m->notices[0].record;
-  for (unsigned port = 0; port < own->port_count; port++) {
-    message in;
-    long length;
-    for (int i = 0; i < MESSAGES_AT_ONCE && (length = setup_receive(&m->channels, port, &in, sizeof in)) >= 0;
-         i++)
-      take_message(m, &own->ports[port], &in, (size_t)length);
-  }
-}
-
-static void follow_carriers(meeting *m, uint64_t now) {
-  setup_record *own = &m->notices[0].record;
-  for (unsigned port = 0; m->notices[0].phase < FINAL && port < own->port_count; port++) {
+static void follow_carriers(setup_meeting *m, uint64_t now) {
+  setup_record *own = &m->boxes[0].record;
+  for (unsigned port = 0; m->boxes[0].phase < FINAL && port < own->port_count; port++) {
     setup_link link;
     setup_read_link(m->box->found[port].index, &link);
     if (link.carrier == own->ports[port].carrier) continue;
     own->ports[port].carrier = link.carrier;
     if (link.carrier) m->quiet_since = now;
-    changed(m);
+    announce(m);
   }
+}
+
+/* Sends what is due, waits a moment for messages unless it had news of its own, and takes them. */
+static void exchange(setup_meeting *m) {
+  const announcement *own = m->boxes;
+  const uint64_t now = arx_now();
+  const bool had_news = m->unsent & 1;
+  if (now >= m->repeat_at) {
+    follow_carriers(m, now);
+    m->unsent = UINT64_MAX;
+    m->repeat_at = now + REPEAT_MS * ARX_MS;
+  }
+  send_announcements(m);
+  if (slowest(m)->phase == PROBING && now >= m->probe_at) {
+    send_probes(m);
+    m->probe_at = now + REPEAT_MS * ARX_MS;
+  }
+  if (!had_news) setup_await_message(&m->channels, POLL_MS);
+  for (unsigned port = 0; port < own->record.port_count; port++) {
+    message in;
+    long length;
+    for (int i = 0; i < MESSAGES_AT_ONCE && (length = setup_receive(&m->channels, port, &in, sizeof in)) >= 0;
+         i++)
+      take_message(m, port, &in, (size_t)length);
+  }
+}
+
+static void check_limits(setup_meeting *m) {
+  const announcement *own = m->boxes;
+  /* At the last barrier it is too late to stop: another box may have passed it, and kept the plan. */
+  if (*m->stop && own->phase != LAST_BARRIER)
+    fail(m, FAILED, "`arx setup` was stopped on %s", own->record.name);
+  if (arx_now() < m->deadline) return;
+  if (own->phase == LOOKING)
+    fail(m, FAILED,
+         "only %u of %u boxes answered %s in %g s; check the cables, and start `arx setup` on every box in "
+         "that time (--wait allows longer), with sudo if a firewall guards the ports",
+         m->count, own->record.boxes, own->record.name, m->wait_s);
+  else
+    fail(m, FAILED, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
 }
 
 static bool has_silent_cable(const setup_record *record) {
@@ -208,76 +291,56 @@ static bool has_silent_cable(const setup_record *record) {
   return false;
 }
 
-static bool awaits_cable(const meeting *m, uint64_t now) {
-  const setup_record *own = &m->notices[0].record;
+static bool awaits_cable(const setup_meeting *m, uint64_t now) {
+  const setup_record *own = &m->boxes[0].record;
   for (unsigned i = 0; i < own->port_count; i++)
-    if (!m->box->found[i].up && !own->ports[i].carrier && now < m->started + TRAINING) return true;
-  return has_silent_cable(own) && now < m->quiet_since + SILENCE;
+    if (!m->box->found[i].up && !own->ports[i].carrier && now < m->started + CARRIER_TIMEOUT) return true;
+  return has_silent_cable(own) && now < m->quiet_since + SILENCE_TIMEOUT;
 }
 
-static const notice *slowest(const meeting *m) {
-  const notice *last = m->notices;
-  for (const notice *n = m->notices; n < m->notices + m->count; n++)
-    if (n->phase < last->phase) last = n;
-  return last;
+/* Only on ports that face a box. Without root this fails, and the probes stop at the present MTU. */
+static void raise_mtus(setup_meeting *m) {
+  for (unsigned i = 0; i < m->box->record.port_count; i++) {
+    const setup_link *link = &m->box->found[i];
+    if (m->boxes[0].record.ports[i].heard && link->mtu < SETUP_MAX_MTU)
+      m->raised |= (unsigned)setup_set_mtu(link->index, SETUP_MAX_MTU) << i;
+  }
+}
+
+/* Gives each port the largest MTU that came in from all of its neighbours. False while probes are due. */
+static bool settle_mtus(setup_meeting *m) {
+  setup_record *own = &m->boxes[0].record;
+  for (unsigned port = 0; port < own->port_count; port++) {
+    uint32_t mtu = m->box->found[port].mtu;
+    if (m->raised >> port & 1 || mtu > SETUP_MAX_MTU) mtu = SETUP_MAX_MTU;
+    for (const neighbour *n = m->neighbours[port]; n < m->neighbours[port] + m->count; n++) {
+      if (!n->present || n->largest_probe >= mtu) continue;
+      if (n->probe_rounds < PROBE_ROUNDS) return false;
+      mtu = n->largest_probe;
+    }
+    own->ports[port].mtu = own->ports[port].heard ? (uint16_t)mtu : 0;
+  }
+  return true;
 }
 
 /* One phase at a time, with a broadcast between: so by SETTLED, a box has spoken on every port to boxes
  * that were all listening. */
-static void advance(meeting *m, uint64_t now) {
-  notice *own = m->notices;
-  if (own->phase >= DONE || m->count < own->record.boxes || slowest(m)->phase < own->phase) return;
-  if (own->phase == COUNTED && awaits_cable(m, now)) return;
+static void advance(setup_meeting *m) {
+  announcement *own = m->boxes;
+  const uint64_t now = arx_now();
+  if (own->phase >= FINAL || m->count < own->record.boxes || slowest(m)->phase < own->phase) return;
   if (own->phase == LOOKING) {
-    for (unsigned i = 0; i < m->count; i++) own->company += m->notices[i].run;
+    for (unsigned i = 0; i < m->count; i++) own->group += m->boxes[i].run;
     m->quiet_since = now;
-    m->deadline = now + AGREEMENT;
+    m->deadline = now + AGREEMENT_TIMEOUT;
   }
-  for (const notice *n = m->notices; n < m->notices + m->count; n++)
-    if (n->company && n->company != own->company) refuse_crowd(m, n->record.name);
-  if (own->phase == REFUSED) return;
-  if (own->phase == FINAL) m->deadline = now + FAREWELL;
+  for (const announcement *a = m->boxes; a < m->boxes + m->count; a++)
+    if (a->group && a->group != own->group) refuse_extra_box(m, a->record.name);
+  if (own->phase == SETTLED) raise_mtus(m);
+  if (own->phase == REFUSED || (own->phase == COUNTED && awaits_cable(m, now)) ||
+      (own->phase == PROBING && !settle_mtus(m)))
+    return;
   enter(m, own->phase + 1);
-}
-
-static void give_up(meeting *m, double wait_s) {
-  const notice *own = m->notices;
-  if (own->phase == LOOKING)
-    fail(m, GONE,
-         "only %u of %u boxes answered %s in %g s; check the cables, and start `arx setup` on every box in "
-         "that "
-         "time (--wait allows longer), with sudo if a firewall guards the ports",
-         m->count, own->record.boxes, own->record.name, wait_s);
-  else
-    fail(m, GONE, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
-}
-
-static bool is_over(const meeting *m) {
-  const notice *own = m->notices;
-  if (own->phase == REFUSED) return !has_silent_cable(&own->record);
-  return own->phase == GONE || slowest(m)->phase == DONE;
-}
-
-static void hold(meeting *m, double wait_s, const volatile sig_atomic_t *stop) {
-  const notice *own = m->notices;
-  for (uint64_t repeat_at = 0;;) {
-    const uint64_t now = arx_now();
-    const uint32_t before = own->phase;
-    listen_to_ports(m);
-    if (now >= repeat_at) {
-      follow_carriers(m, now);
-      m->unsent = UINT64_MAX;
-      repeat_at = now + REPEAT_MS * ARX_MS;
-    }
-    advance(m, now);
-    if (*stop) fail(m, GONE, "`arx setup` was stopped on %s", own->record.name);
-    if (now >= m->deadline) give_up(m, wait_s);
-    if (*stop || now >= m->deadline || is_over(m)) break;
-    send_notices(m);
-    if (own->phase == before) setup_await_message(&m->channels, REPEAT_MS);
-  }
-  m->unsent = UINT64_MAX;
-  send_notices(m);
 }
 
 static int by_id(const void *left, const void *right) {
@@ -285,23 +348,72 @@ static int by_id(const void *left, const void *right) {
   return (a->id > b->id) - (a->id < b->id);
 }
 
-bool setup_meet(const setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
-                setup_record records[SETUP_MAX_BOXES]) {
-  meeting m = {.box = box, .greeting = {"arxsetup", ARX_VERSION}, .count = 1, .started = arx_now()};
-  notice *own = m.notices;
+setup_meeting *setup_meet(const setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
+                          setup_record records[SETUP_MAX_BOXES]) {
+  static setup_meeting meeting;
+  setup_meeting *m = &meeting;
+  *m = (setup_meeting){
+      box, wait_s, stop, .greeting = {"arxsetup", ARX_VERSION}, .count = 1, .started = arx_now()};
+  announcement *own = m->boxes;
   own->record = box->record;
-  memcpy(m.greeting.name, box->record.name, sizeof m.greeting.name);
-  m.deadline = m.started + (uint64_t)(wait_s * ARX_SECOND);
-  if (getrandom(&own->run, sizeof own->run, 0) < 0) return arx_say(false, "cannot get a random number: %m");
+  memcpy(m->greeting.name, box->record.name, sizeof m->greeting.name);
+  m->deadline = m->started + (uint64_t)(wait_s * ARX_SECOND);
   arx_error error;
-  if (setup_open_channels(&m.channels, box, &error)) {
-    arx_say_error(&error);
-  } else {
-    arx_say(0, "waiting up to %g s for %u boxes", wait_s, own->record.boxes);
-    hold(&m, wait_s, stop);
+  if (getrandom(&own->run, sizeof own->run, 0) < 0) return arx_say(0, "cannot get a random number: %m"), NULL;
+  if (setup_open_channels(&m->channels, box, &error)) return arx_say_error(&error), NULL;
+  arx_say(0, "waiting up to %g s for %u boxes", wait_s, own->record.boxes);
+  while (own->phase < DONE && slowest(m)->phase < FINAL) {
+    exchange(m);
+    advance(m);
+    check_limits(m);
   }
-  setup_close_channels(&m.channels);
-  for (unsigned i = 0; i < m.count; i++) records[i] = m.notices[i].record;
-  qsort(records, m.count, sizeof *records, by_id);
-  return own->phase == DONE;
+  for (unsigned i = 0; i < box->record.port_count; i++)
+    if (m->raised >> i & 1) setup_set_mtu(box->found[i].index, box->found[i].mtu);
+  send_announcements(m);
+  m->agreed = own->phase == FINAL;
+  if (!m->agreed) return setup_leave(m), NULL;
+  for (unsigned i = 0; i < m->count; i++) records[i] = m->boxes[i].record;
+  qsort(records, m->count, sizeof *records, by_id);
+  return m;
+}
+
+bool setup_abort(setup_meeting *m, const arx_error *error) {
+  fail(m, FAILED, "on %s, %s", m->box->record.name, error->text);
+  return false;
+}
+
+bool setup_barrier(setup_meeting *m, setup_check *check, void *context) {
+  const announcement *own = m->boxes;
+  const uint32_t goal = own->phase + 1;
+  const uint64_t check_until = arx_now() + (uint64_t)(m->wait_s * ARX_SECOND);
+  m->deadline = check_until + BARRIER_TIMEOUT;
+  for (uint64_t check_at = 0; own->phase < DONE && slowest(m)->phase < goal;) {
+    const uint64_t now = arx_now();
+    arx_error error;
+    if (own->phase < goal && now >= check_at) {
+      check_at = now + POLL_MS * ARX_MS;
+      if (!check || !check(context, &error))
+        enter(m, goal);
+      else if (now >= check_until)
+        setup_abort(m, &error);
+    }
+    exchange(m);
+    check_limits(m);
+  }
+  send_announcements(m); /* since the caller may now be busy for a while */
+  return own->phase == goal;
+}
+
+static bool is_still_needed(const setup_meeting *m) {
+  if (m->agreed) return slowest(m)->phase < DONE;
+  return m->boxes[0].phase == REFUSED && has_silent_cable(&m->boxes[0].record) && !*m->stop;
+}
+
+void setup_leave(setup_meeting *m) {
+  if (m->boxes[0].phase < DONE) enter(m, DONE);
+  if (m->agreed) m->deadline = arx_now() + LINGER_TIMEOUT;
+  while (is_still_needed(m) && arx_now() < m->deadline) exchange(m);
+  m->unsent = UINT64_MAX;
+  send_announcements(m);
+  setup_close_channels(&m->channels);
 }

@@ -1,4 +1,5 @@
-/* The boxes meet over their cables, and each ends up with the same records of all. */
+/* The boxes find each other over their cables, exchange their records, and then pass barriers together.
+ * A failure on any box ends the meeting on all. Each function prints why it failed. */
 #ifndef ARX_CLI_SETUP_MEETING_H
 #define ARX_CLI_SETUP_MEETING_H
 
@@ -6,9 +7,22 @@
 
 #include "cli/setup/box.h"
 
-/* Fills `records` with as many as this box's record expects, in the order of their ids. It says why
- * when it fails, as it does once `stop` is set. */
-bool setup_meet(const setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
-                setup_record records[SETUP_MAX_BOXES]);
+typedef struct setup_meeting setup_meeting;
+typedef arx_status setup_check(void *context, arx_error *error);
+
+/* Fills `records` with those of all boxes, in the order of their ids. Returns the process's one meeting, or
+ * NULL if it failed. Setting `stop` makes it fail. */
+setup_meeting *setup_meet(const setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
+                          setup_record records[SETUP_MAX_BOXES]);
+
+/* Repeats `check`, unless it is NULL, until it passes or `wait_s` is over. Then waits for the other boxes.
+ * A meeting has up to three barriers. */
+bool setup_barrier(setup_meeting *meeting, setup_check *check, void *context);
+
+/* Tells the other boxes that this one has failed. Returns false. */
+bool setup_abort(setup_meeting *meeting, const arx_error *error);
+
+/* Ends a meeting, failed or not, once the other boxes no longer need this one to pass messages on. */
+void setup_leave(setup_meeting *meeting);
 
 #endif

@@ -1,27 +1,29 @@
 #include "cli/setup/plan.h"
 
-/* How many of the box's interfaces on the same wire and root come before this one. */
-static int turn_of(const setup_record *box, int port) {
-  int turn = 0;
+/* How many of the box's interfaces on the same segment and root come before this one. */
+static int index_on_root(const setup_record *box, int port) {
+  int earlier = 0;
   for (int i = 0; i < port; i++)
-    turn += box->ports[i].wire == box->ports[port].wire && box->ports[i].root == box->ports[port].root;
-  return turn;
+    earlier +=
+        box->ports[i].segment == box->ports[port].segment && box->ports[i].root == box->ports[port].root;
+  return earlier;
 }
 
-/* A port's functions share its wire, so hearing cannot pair them. Those of equal place make a lane. Roots
- * alternate, so that a box with two cables to a switch meets one with a single cable on both roots. */
-static int place_of(const setup_record *box, int port) {
-  int place = 0;
-  const int turn = turn_of(box, port);
+/* Numbers a box's interfaces on one segment. All of them hear each other, so those with equal numbers are
+ * made a lane. The numbers alternate between the PCIe roots, so that a box with two cables to a switch and a
+ * box with one get a lane on each root. */
+static int index_on_segment(const setup_record *box, int port) {
+  int index = 0;
+  const int earlier = index_on_root(box, port);
   for (int i = 0; i < (int)box->port_count; i++)
-    if (box->ports[i].wire == box->ports[port].wire)
-      place += turn_of(box, i) < turn || (turn_of(box, i) == turn && i < port);
-  return place;
+    if (box->ports[i].segment == box->ports[port].segment)
+      index += index_on_root(box, i) < earlier || (index_on_root(box, i) == earlier && i < port);
+  return index;
 }
 
-static int port_at(const setup_record *box, uint64_t wire, int place) {
+static int port_at(const setup_record *box, uint64_t segment, int index) {
   for (int i = 0; i < (int)box->port_count; i++)
-    if (box->ports[i].wire == wire && place_of(box, i) == place) return i;
+    if (box->ports[i].segment == segment && index_on_segment(box, i) == index) return i;
   return SETUP_NONE;
 }
 
@@ -29,13 +31,18 @@ static void find_lanes(setup_plan *plan) {
   for (int b = 0; b < plan->box_count; b++) {
     const setup_record *box = &plan->boxes[b];
     for (int port = 0; port < (int)box->port_count; port++) {
-      setup_lane lane = {.first_lane = SETUP_NONE, .first_box = SETUP_NONE};
+      setup_lane lane = {.mtu = SETUP_MAX_MTU, .first_lane = SETUP_NONE, .first_box = SETUP_NONE};
       int before = 0, after = 0;
       for (int other = 0; other < plan->box_count; other++) {
-        lane.port_of[other] = port_at(&plan->boxes[other], box->ports[port].wire, place_of(box, port));
-        if (lane.port_of[other] != SETUP_NONE) before += other<b, after += other> b;
+        lane.port_of[other] =
+            port_at(&plan->boxes[other], box->ports[port].segment, index_on_segment(box, port));
+        if (lane.port_of[other] == SETUP_NONE) continue;
+        before += other < b;
+        after += other > b;
+        const uint32_t mtu = plan->boxes[other].ports[lane.port_of[other]].mtu;
+        if (mtu < lane.mtu) lane.mtu = mtu;
       }
-      if (after && !before) plan->lanes[plan->lane_count++] = lane;
+      if (after && !before && lane.mtu >= SETUP_MIN_MTU) plan->lanes[plan->lane_count++] = lane;
     }
   }
 }
@@ -81,20 +88,22 @@ static arx_status find_routes(setup_plan *plan, arx_error *error) {
   return ARX_OK;
 }
 
-typedef enum claim { TAKEN, FREE, OWN } claim;
+typedef enum subnet_state { TAKEN, FREE, OWN } subnet_state;
 
 /* A subnet is the lane's own if its only addresses are those that the lane would get. */
-static claim claim_of(const setup_plan *plan, const setup_lane *lane, int slot, uint32_t subnet) {
-  claim found = FREE;
+static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int slot, uint32_t subnet) {
+  subnet_state found = FREE;
   for (int l = 0; l < plan->lane_count; l++)
     if (plan->lanes[l].subnet == subnet) return TAKEN;
   for (int b = 0; b < plan->box_count; b++) {
     const setup_record *box = &plan->boxes[b];
     if (box->used[slot / 8] >> slot % 8 & 1) return TAKEN;
     for (int port = 0; port < (int)box->port_count; port++) {
-      for (const uint32_t *held = box->ports[port].held; held < box->ports[port].held + SETUP_HELD; held++) {
-        if (!setup_overlap((setup_range){*held, SETUP_PREFIX}, (setup_range){subnet, SETUP_PREFIX})) continue;
-        if (port != lane->port_of[b] || *held != setup_address(subnet, b)) return TAKEN;
+      for (int i = 0; i < SETUP_MAX_ADDRESSES; i++) {
+        const uint32_t address = box->ports[port].addresses[i];
+        if (!setup_overlap((setup_range){address, SETUP_PREFIX}, (setup_range){subnet, SETUP_PREFIX}))
+          continue;
+        if (port != lane->port_of[b] || address != setup_address(subnet, b)) return TAKEN;
         found = OWN;
       }
     }
@@ -103,12 +112,12 @@ static claim claim_of(const setup_plan *plan, const setup_lane *lane, int slot, 
 }
 
 /* Returns how many lanes still have no subnet. */
-static int give_subnets(setup_plan *plan, claim wanted) {
+static int give_subnets(setup_plan *plan, subnet_state wanted) {
   int lacking = 0;
   for (setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
     uint32_t subnet;
     for (int slot = 0; !lane->subnet && (subnet = setup_subnet(plan->boxes[0].pool, slot)); slot++)
-      if (claim_of(plan, lane, slot, subnet) == wanted) lane->subnet = subnet;
+      if (state_of(plan, lane, slot, subnet) == wanted) lane->subnet = subnet;
     lacking += !lane->subnet;
   }
   return lacking;

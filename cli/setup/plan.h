@@ -9,7 +9,7 @@ enum { SETUP_MAX_LANES = SETUP_MAX_BOXES * SETUP_MAX_PORTS / 2, SETUP_NONE = -1 
 
 /* Two interfaces that face each other, or those of one root on a switch. */
 typedef struct setup_lane {
-  uint32_t subnet;
+  uint32_t subnet, mtu;
   int port_of[SETUP_MAX_BOXES]; /* or SETUP_NONE */
   int first_lane, first_box;    /* the first hop of this box's route to it; SETUP_NONE without a route */
 } setup_lane;

@@ -1,41 +1,6 @@
 #include "cli/setup/print.h"
 
-#include <limits.h>
-
-/* A port's two functions share a wire, on which each would answer ARP for the other, and ask in its name.
- * On a ring, an answer may come back the other way round, which a strict rp_filter drops. */
-static const struct {
-  const char *name, *value;
-  bool for_routes;
-} sysctls[] = {
-    {"arp_ignore", "1\n"}, {"arp_announce", "2\n"}, {"forwarding", "1\n", true}, {"rp_filter", "2\n", true}};
-
-static void list_sysctls(const setup_plan *plan, const char *indent, bool present, FILE *to) {
-  const setup_record *box = &plan->boxes[plan->self];
-  for (unsigned port = 0; port < box->port_count; port++) {
-    for (size_t i = 0; setup_lane_on(plan, port) && i < sizeof sysctls / sizeof *sysctls; i++) {
-      if (sysctls[i].for_routes && !box->routes) continue;
-      char key[NAME_MAX], path[PATH_MAX], now[16];
-      /* With slashes, a dot in the interface's name stays a dot. */
-      snprintf(key, sizeof key, "net/ipv4/conf/%s/%s", box->ports[port].name, sysctls[i].name);
-      snprintf(path, sizeof path, "/proc/sys/%s", key);
-      FILE *file = present ? fopen(path, "re") : NULL;
-      const char *value = present ? NULL : sysctls[i].value;
-      if (file) {
-        value = fgets(now, sizeof now, file);
-        fclose(file);
-      }
-      if (value) fprintf(to, "%s%s = %s", indent, key, value);
-    }
-  }
-}
-
-void setup_print_sysctls(const setup_plan *plan, FILE *to) {
-  fputs("# Made by `arx setup`.\n", to);
-  list_sysctls(plan, "", false, to);
-}
-
-void setup_print_present_sysctls(const setup_plan *plan, FILE *to) { list_sysctls(plan, "", true, to); }
+#include "cli/setup/sysctls.h"
 
 static void print_lanes(const setup_plan *plan, FILE *to) {
   for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
@@ -71,12 +36,16 @@ void setup_print_netplan(const setup_plan *plan, FILE *to) {
   for (unsigned port = 0; port < box->port_count; port++) {
     const setup_lane *lane = setup_lane_on(plan, port);
     if (!lane) continue;
-    /* Optional, so that the box does not wait for its neighbour when it boots. */
-    fprintf(to, "    \"%s\":\n      addresses: [%s/%d]\n      mtu: %d\n      optional: true\n",
-            box->ports[port].name, setup_show(setup_address(lane->subnet, plan->self)).text, SETUP_PREFIX,
-            SETUP_MTU);
+    /* NetworkManager takes a port down if DHCP is on, as another file may have it, and finds no server.
+     * Optional, so that the box does not wait for its neighbour when it boots. */
+    fprintf(
+        to,
+        "    \"%s\":\n      addresses: [%s/%d]\n      dhcp4: false\n      mtu: %u\n      optional: true\n",
+        box->ports[port].name, setup_show(setup_address(lane->subnet, plan->self)).text, SETUP_PREFIX,
+        lane->mtu);
     print_routes(plan, lane, to);
   }
   fputs("# It needs these sysctls, in /" SETUP_SYSCTLS ":\n", to);
-  list_sysctls(plan, "#   ", false, to);
+  const setup_sysctls sysctls = setup_planned_sysctls(plan);
+  setup_print_sysctls(&sysctls, "#   ", to);
 }

@@ -1,4 +1,4 @@
-/* This box's part of a plan, as the files that put it in force. */
+/* This box's part of a plan, as a netplan file. */
 #ifndef ARX_CLI_SETUP_PRINT_H
 #define ARX_CLI_SETUP_PRINT_H
 
@@ -11,9 +11,5 @@
 
 /* Its comments have the whole cluster's lanes, and the sysctls. */
 void setup_print_netplan(const setup_plan *plan, FILE *to);
-void setup_print_sysctls(const setup_plan *plan, FILE *to);
-
-/* The same sysctls, with the values that they have now. */
-void setup_print_present_sysctls(const setup_plan *plan, FILE *to);
 
 #endif

@@ -44,7 +44,6 @@ void PrintPlan(const setup_plan &plan) {
   size_t bytes = 0;
   FILE *file = open_memstream(&text, &bytes);
   setup_print_netplan(&plan, file);
-  setup_print_sysctls(&plan, file);
   fclose(file);
   std::replace(text, text + bytes, '\n', ' ');
   RequirePlain({text, bytes});
@@ -62,13 +61,17 @@ void FuzzSetup() {
   for (uint32_t i = 0; i < own.port_count; i++) {
     own.ports[i] = {"port", 100 + (shape & 64 ? i / 2 : i), {}, static_cast<uint8_t>(i % 2)};
     box.found[i].up = true;
+    box.found[i].mtu = SETUP_MAX_MTU;
   }
   for (auto &notice : own_notice) notice.clear();
   stop = 0;
   const auto plan = std::make_unique<setup_plan>();
   arx_error error = {};
-  if (setup_meet(&box, 3600, &stop, plan->boxes) && !setup_make_plan(plan.get(), &own, &error))
-    PrintPlan(*plan);
+  setup_meeting *meeting = setup_meet(&box, 3600, &stop, plan->boxes);
+  if (!meeting) return;
+  if (!setup_make_plan(plan.get(), &own, &error)) PrintPlan(*plan);
+  setup_barrier(meeting, nullptr, nullptr);
+  setup_leave(meeting);
   RequirePlain(error.text);
 }
 
@@ -167,9 +170,12 @@ int __wrap_getsockname(int, sockaddr *address, socklen_t *) {
 
 arx_status setup_open_channels(setup_channels *, const setup_box *, arx_error *) { return ARX_OK; }
 void setup_close_channels(setup_channels *) {}
-void setup_await_message(setup_channels *, int) { stop = input->empty(); }
+void setup_await_message(setup_channels *, int milliseconds) {
+  arx_sleep(milliseconds * ARX_MS);
+  stop = input->empty();
+}
 
-void setup_broadcast(const setup_channels *, unsigned port, const void *bytes, size_t length) {
+void setup_broadcast(const setup_channels *, unsigned port, const void *bytes, size_t length, size_t) {
   std::vector<uint64_t> words(length / sizeof(uint64_t));
   memcpy(words.data(), bytes, length);
   if (std::count(words.begin(), words.end(), kId)) own_notice[port] = words;
@@ -181,7 +187,7 @@ long setup_receive(const setup_channels *, unsigned port, void *bytes, size_t ca
   std::string message = Echo(own_notice[port], choice / 2 % 4);
   if (choice >= 128) Damage(*input).Apply(message);
   message.copy(static_cast<char *>(bytes), capacity);
-  return static_cast<long>(message.size());
+  return choice < 64 ? long{SETUP_MAX_MTU} : static_cast<long>(message.size());  // probes are padded
 }
 
 arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *) {

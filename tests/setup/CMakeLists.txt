@@ -1,3 +1,7 @@
-add_test(NAME setup_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/setup_test.py $<TARGET_FILE:arx_cli>
-                                 $<TARGET_FILE_DIR:arx_wire> $<TARGET_FILE_DIR:arx_net> ${MOCKS})
-set_tests_properties(setup_test PROPERTIES LABELS net SKIP_RETURN_CODE 77 TIMEOUT 600)
+set(on_boxes LABELS net ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
+arx_add_pytest(setup_plan plan_test.py ${on_boxes})
+arx_add_pytest(setup_apply apply_test.py ARGS -m "not slow" ${on_boxes})
+# In parts, which ctest overlaps.
+arx_add_pytest(setup_slow_cablings apply_test.py ARGS -m slow -k cables ${on_boxes})
+arx_add_pytest(setup_slow_networkd apply_test.py ARGS -m slow -k "networkd or firewall" ${on_boxes})
+arx_add_pytest(setup_slow_others apply_test.py ARGS -m slow -k "not (cables or networkd or firewall)" ${on_boxes})

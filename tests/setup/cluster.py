@@ -1,38 +1,33 @@
 """Runs commands on the boxes of tests/rig/boxes, each with a scratch root of its own."""
 
+import contextlib
+import ctypes
 import ipaddress
 import json
 import os
-import shutil
+import random
+import re
+import signal
+import socket
 import subprocess
-import sys
-import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import pytest
+from on_boxes import ARX, BUILD, LIMIT_S, environment, on
+
 HERE = Path(__file__).resolve().parent
-SKIPPED = 77
-PATH = os.environ["PATH"] + ":/usr/sbin:/sbin"
-NETPLAN, SYSCTLS = "etc/netplan/60-arx.yaml", "etc/sysctl.d/60-arx.conf"
-# What --apply writes to. `ip netns exec` gives each command mounts of its own.
-FOLDERS = ["etc/netplan", "etc/sysctl.d", "var/lib"]
-MOUNT = f'for f in {" ".join(FOLDERS)}; do mount --bind "$BOX_ROOT/$f" "/$f" || exit; done; exec "$@"'
+PACKAGES = BUILD / "renderers"
+NETPLAN, SYSCTLS, BACKUPS = "etc/netplan/60-arx.yaml", "etc/sysctl.d/60-arx.conf", "var/lib/arx/setup"
+UNCHANGED = "nothing was changed"
 # With no mapping, a process is nobody and has no power over the network, but still reads the build tree.
 AS_USER = ["unshare", "--user"]
 
-SCENARIOS = {}
 
-
-def scenario(cabling, name=None):
-    """Registers a function of a Cluster. `cabling` is the lines of a file for tests/rig/boxes."""
-
-    def register(function):
-        SCENARIOS[name or function.__name__] = (cabling, function)
-        return function
-
-    return register
+def boxes(wires):
+    return pytest.mark.boxes("\n".join(wires) + "\n")
 
 
 def functions(port):
@@ -44,14 +39,44 @@ def wire(*plugs):
     return "switch " + " ".join(f"{box},{name}" for box, port in plugs for name in functions(port))
 
 
-def skip(why):
-    print(f"skipped: {why}")
-    sys.exit(SKIPPED)
+PAIR = [wire((0, 1), (1, 0))]
+TRIANGLE = [wire((0, 1), (1, 0)), wire((1, 1), (2, 0)), wire((2, 1), (0, 0))]
 
 
-def until(condition):
-    while not condition():
-        time.sleep(0.02)
+def ring(count):
+    """The boxes in any order, with either port facing either way."""
+    chance = random.Random(count)
+    order = chance.sample(range(count), count)
+    ahead = [chance.randrange(2) for _ in order]
+    cables = [wire((order[i - 1], ahead[i - 1]), (order[i], 1 - ahead[i])) for i in range(count)]
+    return chance.sample(cables, count)  # the rig numbers MAC addresses in this order
+
+
+def lanes_of(plan):
+    return re.findall(r"^#   ([\d./]+): (.*)", plan, re.MULTILINE)
+
+
+def subnets_of(plan):
+    return [ipaddress.ip_network(subnet) for subnet, _ in lanes_of(plan)]
+
+
+@contextlib.contextmanager
+def socket_on(box, *kind):
+    setns = ctypes.CDLL(None).setns
+    with open("/proc/thread-self/ns/net") as home, open(f"/run/netns/box{box}") as there:
+        assert setns(there.fileno(), 0) == 0
+        made = socket.socket(*kind)
+        assert setns(home.fileno(), 0) == 0
+    with made:
+        yield made
+
+
+def eventually(look, expected=True):
+    """Waits for what a daemon does in its own time. Unlike `until`, it shows what was found."""
+    limit = time.monotonic() + LIMIT_S
+    while (found := look()) != expected and time.monotonic() < limit:
+        time.sleep(0.05)
+    assert found == expected, f"{found ^ expected if isinstance(found, set) else found}"
 
 
 @dataclass
@@ -63,6 +88,9 @@ class Outcome:
     def ok(self):
         assert self.status == 0, self
         return self.out
+
+    def failed(self, *words):
+        assert self.status == 1 and all(word in self.err for word in words), self
 
     def refused(self, *words, status=1):
         assert self.status == status and not self.out and all(word in self.err for word in words), self
@@ -85,41 +113,72 @@ class Process(subprocess.Popen):
 
 
 class Cluster:
-    def __init__(self, scratch, arx, wire_folder, libraries, mocks):
-        self.arx = arx
+    def __init__(self, scratch):
+        self.arx = os.environ.get("ARX_UNDER_TEST", ARX)
         self.boxes = range(int(os.environ["BOXES"]))
         self.roots = [scratch / str(box) for box in self.boxes]
+        self.booted = {}
         for root in self.roots:
-            for folder in FOLDERS:
+            for folder in "etc/netplan", "etc/sysctl.d", "etc/NetworkManager", "var/lib":
                 (root / folder).mkdir(parents=True)
+        mocks = BUILD / "tests/fakes"
         self.environment = {
-            "PATH": f"{HERE}:{PATH}",
-            "REAL_NETPLAN": shutil.which("netplan", path=PATH),
-            "LD_LIBRARY_PATH": f"{wire_folder}:{libraries}:{mocks}/cuda",
-            "WIRE_SHM": os.environ["WIRE_SHM"],
-            "WIRE_IDLE": "nap",
-            "ASAN_OPTIONS": "intercept_tls_get_addr=0",
+            "PATH": f"{HERE}/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+            "LD_LIBRARY_PATH": f"{BUILD}/wire:{BUILD}/lib:{mocks}/cuda",
             # The rest is a job's, for the doctor.
             "ARX_NCCL_LIBRARY": f"{mocks}/nccl/libnccl.so.2",
             "MOCK_NCCL_VERSION": "22809",
             "NCCL_NET_PLUGIN": "arx",
             "NCCL_CONF_FILE": "/dev/null",
-            "ARX_LANE_TIMEOUT_MS": "60000",
-            "ARX_TIMEOUT_S": "300",
         }
 
-    def start(self, box, *command, **variables):
-        own = {"BOX_ROOT": str(self.roots[box]), "NCCL_HOSTID": f"box{box}"}
-        if "--apply" in command or "--undo" in command:
-            command = ("sh", "-c", MOUNT, "sh", *command)
+    def start(self, box, *command, streams=None, **variables):
+        if box in self.booted:
+            enter = ["nsenter", "--target", str(self.booted[box].pid), "--net", "--mount", "--uts"]
+        else:
+            harmless = {"--root", "--user"} & set(command) or not {"--apply", "--undo"} & set(command)
+            assert harmless, "on a box that has not booted, this would change the machine's own files"
+            enter = on(box)
         return Process(
-            ["ip", "netns", "exec", f"box{box}", *map(str, command)],
-            env=self.environment | own | variables,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
+            [*enter, *map(str, command)],
+            env=environment(box, **self.environment | variables),
             text=True,
+            **(
+                streams or {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+            ),
         )
+
+    def write(self, box, name, text):
+        """A file on the box's disk."""
+        path = self.roots[box] / name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch(mode=0o600)
+        path.write_text(text)
+        return path
+
+    def boot(self, renderer=None):
+        """Boots every box as a new Spark, whose LAN that renderer manages. With none, no daemon runs yet."""
+        for box in self.boxes if renderer else []:
+            lan = f"lan0: {{addresses: [10.200.0.{box + 1}/24]}}"
+            self.write(
+                box, "etc/netplan/00-lan.yaml", f"network: {{renderer: {renderer}, ethernets: {{{lan}}}}}"
+            )
+        self.each(lambda box: self.reboot(box, bool(renderer)))
+
+    def reboot(self, box, with_lan=True):
+        for pid in subprocess.check_output(
+            ["ip", "netns", "pids", f"box{box}"], env=self.environment
+        ).split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGKILL)
+        self.booted.pop(box, None)
+        ports = "for name in $(ls /sys/class/net | grep ^en); do echo link set $name mtu 1500; done"
+        self.shell(box, f"ip -4 address flush scope global; {ports} | ip -batch -")
+        booting = self.start(box, "unshare", "--uts", HERE / "boot", PACKAGES, self.roots[box])
+        assert booting.stdout.readline() == "booted\n", booting.end()
+        self.booted[box] = booting
+        if with_lan:
+            eventually(lambda: "inet" in self.shell(box, "ip -4 address show lan0"))
 
     def run(self, box, *command, **variables):
         return self.start(box, *command, **variables).end()
@@ -133,7 +192,7 @@ class Cluster:
 
     def line(self, *options):
         """The time limit is too long for a busy machine to reach."""
-        return [self.arx, "setup", "--boxes", len(self.boxes), "--wait", 300, *options]
+        return [self.arx, "setup", "--boxes", len(self.boxes), "--wait", LIMIT_S, *options]
 
     def setup(self, *options):
         return self.each(lambda box: self.run(box, *self.line(*options)))
@@ -141,16 +200,21 @@ class Cluster:
     def plans(self, *options):
         return [outcome.ok() for outcome in self.setup(*options)]
 
+    def apply(self, *options):
+        return self.plans("--apply", *options)
+
+    def undo(self, box):
+        return self.run(box, self.arx, "setup", "--undo")
+
     def put_in_force(self, plans):
         """Does what an owner would with what was printed."""
 
         def on(box):
-            root = self.roots[box]
-            (root / NETPLAN).touch(mode=0o600)
-            (root / NETPLAN).write_text(plans[box])
-            advice = [line[1:] for line in plans[box].splitlines(keepends=True) if " = " in line]
-            (root / SYSCTLS).write_text("".join(advice))
-            self.shell(box, f'sysctl -p "$BOX_ROOT/{SYSCTLS}"; netplan apply')
+            self.write(box, NETPLAN, plans[box])
+            self.write(box, SYSCTLS, "".join(re.findall(r"^#(.* = .*\n)", plans[box], re.MULTILINE)))
+            self.shell(box, f"sysctl -p /{SYSCTLS}; netplan apply")
+            planned = set(re.findall(r"addresses: \[(.*)\]", plans[box]))
+            eventually(lambda: planned - set(self.shell(box, "ip -4 -brief address").split()), set())
 
         self.each(on)
 
@@ -167,17 +231,23 @@ class Cluster:
         }
 
     def state(self, box):
-        """All that `arx setup` could change."""
+        """All that `arx setup` could change, as a set of lines."""
         kernel = self.shell(
             box,
-            "ip -oneline link | sed -E 's/,?(NO-CARRIER|LOWER_UP|state [A-Z]+),?//g'; ip -4 -brief address | "
-            "awk '{$2 = \"\"; print}'; ip -4 route | sed 's/linkdown //'; grep -r . /proc/sys/net/ipv4/conf",
+            "ip -oneline link; ip -4 -oneline address; ip -4 route; "
+            "grep -r . /proc/sys/net/ipv4/conf --exclude promote_secondaries",
         )
-        files = (self.roots[box] / "etc").rglob("*")
-        return kernel, {file: (file.read_bytes(), file.stat().st_mode) for file in files if file.is_file()}
+        # networkd turns promote_secondaries on for good.
+        # NetworkManager gives its routes metrics from 100 up, in the order in which the ports came up.
+        lines = re.sub(
+            r",?(NO-CARRIER|LOWER_UP|state [A-Z]+),?|linkdown |metric 1\d\d |\d+sec", "", kernel
+        ).splitlines()
+        files = [file for file in (self.roots[box] / "etc").rglob("*") if file.is_file()]
+        lines += [f"{file.name} {file.stat().st_mode:o} {file.read_bytes()!r}" for file in files]
+        return {f"box{box}: {line}" for line in lines}
 
     def states(self):
-        return self.each(self.state)
+        return set().union(*self.each(self.state))
 
     def assert_healthy(self, lanes, interface="lan0"):
         doctor = [self.arx, "doctor", "--json", "--no-measure", "--boxes", len(self.boxes), "--wait", 120]
@@ -187,37 +257,21 @@ class Cluster:
             assert [lane["mtu"] for lane in report["lanes"]] == [4096] * lanes, report["lanes"]
             assert all(lane["ends"][0]["root"] == lane["ends"][1]["root"] for lane in report["lanes"])
 
-    def need_user(self):
-        if subprocess.run([*AS_USER, "true"]).returncode:
-            skip("a user without privileges is made with a user namespace, which this machine refuses")
-
-
-def run_scenario(name, paths):
-    with tempfile.TemporaryDirectory() as scratch:
-        cabling = Path(scratch, "cabling")
-        cabling.write_text("\n".join(SCENARIOS[name][0]) + "\n")
-        command = [HERE.parent / "rig/boxes", "file", cabling, sys.executable, "-B", sys.argv[0], *paths]
-        started = time.monotonic()
-        done = subprocess.run(
-            ["timeout", "240", *command, "--inside", name, scratch],
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-    verdict = {0: "passed", SKIPPED: "skipped"}.get(done.returncode, f"FAILED ({done.returncode})")
-    print(f"{name}: {verdict} in {time.monotonic() - started:.1f} s\n{done.stdout}", end="", flush=True)
-    return done.returncode
-
-
-def main():
-    if len(sys.argv) < 5:
-        sys.exit("give the arx program and the folders of the wire, the plugins and the mocks, as ctest does")
-    paths, names = [os.path.abspath(path) for path in sys.argv[1:5]], sys.argv[5:]
-    if names[:1] == ["--inside"]:
-        return SCENARIOS[names[1]][1](Cluster(Path(names[2]), *paths))
-    for tool, package in ("netplan", "netplan.io"), ("sysctl", "procps"):
-        if not shutil.which(tool, path=PATH):
-            skip(f"{tool} is missing; install {package}")
-    with ThreadPoolExecutor(3) as pool:
-        statuses = set(pool.map(lambda name: run_scenario(name, paths), names or SCENARIOS))
-    sys.exit(1 if statuses - {0, SKIPPED} else max(statuses))
+    def assert_all_reach_all(self):
+        """By TCP, from every address to every other box's addresses, in packets of the full MTU."""
+        addresses = [[str(address.ip) for address in found.values()] for found in self.each(self.addresses)]
+        message = bytes(20000)
+        for there in self.boxes:
+            with socket_on(there) as server:
+                server.listen()
+                pairs = [(box, own) for box in self.boxes if box != there for own in addresses[box]]
+                assert pairs
+                for far, (box, own) in ((far, pair) for far in addresses[there] for pair in pairs):
+                    with socket_on(box) as client:
+                        client.settimeout(LIMIT_S)
+                        client.bind((own, 0))
+                        client.connect((far, server.getsockname()[1]))
+                        client.sendall(message)
+                        with server.accept()[0] as connection:
+                            connection.settimeout(LIMIT_S)
+                            assert connection.makefile("rb").read(len(message)) == message
