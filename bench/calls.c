@@ -95,8 +95,7 @@ const nccl_setup *calls_choose(arx_choice choice) {
 }
 
 void calls_close(void) {
-  if (backend_uses_fabric(owner->backend))
-    owner->run->pinned_bytes = load_fabric().arx_fabric_counters().pinned_bytes;
+  if (backend_uses_fabric(owner->backend)) owner->run->pinned_bytes = arx_fabric_counters().pinned_bytes;
   if (own_comm) {
     arx_comm_info info;
     ARX(arx_comm_get_info, own_comm, &info);

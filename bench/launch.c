@@ -9,6 +9,7 @@
 
 #include "bench/fatal.h"
 #include "cli/environment.h"
+#include "transport/common/config.h"
 
 enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };
 
@@ -56,7 +57,7 @@ static void start_local_ranks(launch *self) {
   self->place = meeting_at("127.0.0.1", given.port, true);
   for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
     if (fork_tied() == 0) self->team.rank = self->local_rank = rank;
-  if (self->team.rank) meeting_close(&self->place);
+  if (self->team.rank) cluster_listener_close(&self->place.listener);
   pose_as_own_box(self->team.rank);
 }
 
@@ -85,18 +86,13 @@ static void follow_launcher(launch *self) {
   self->place = meeting_at(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
 }
 
-static uint64_t hash(uint64_t seed, const void *data, size_t bytes) {
-  for (const unsigned char *at = data; bytes--; at++) seed = (seed ^ *at) * UINT64_C(1099511628211);
-  return seed;
-}
-
 launch launch_ranks(void) {
   launch self = {.team.timeout_s = given.timeout_s};
   if (given.local_ranks)
     start_local_ranks(&self);
   else
     follow_launcher(&self);
-  self.place.key = hash(hash(0, ARX_VERSION, sizeof ARX_VERSION), &given.plan, sizeof given.plan);
+  self.place.key = arx_hash(&given.plan, sizeof given.plan);
   team_join(&self.team, &self.place);
   return self;
 }

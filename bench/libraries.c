@@ -41,10 +41,3 @@ kernel_api load_kernels(void) {
   KERNEL_FUNCTIONS(BIND)
   return api;
 }
-
-fabric_api load_fabric(void) {
-  void *library = open_own("libarx-fabric.so");
-  fabric_api api;
-  FABRIC_FUNCTIONS(BIND)
-  return api;
-}

@@ -17,11 +17,6 @@ nccl_result ncclGetUniqueId(nccl_id *id);
   X(arx_last_error) X(arx_comm_create) X(arx_comm_destroy) X(arx_comm_abort) \
   X(arx_comm_status) X(arx_comm_get_info) X(arx_all_reduce) X(arx_reduce_scatter) \
   X(arx_all_gather) X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm)
-#define FABRIC_FUNCTIONS(X) \
-  X(arx_fabric_start) X(arx_fabric_address) X(arx_fabric_wait_for_peers) X(arx_fabric_reach) \
-  X(arx_fabric_lanes) X(arx_fabric_counters) X(arx_listen) X(arx_connect) \
-  X(arx_flow_ready) X(arx_flow_error) X(arx_register) X(arx_send) \
-  X(arx_recv) X(arx_test) X(arx_progress)
 /* clang-format on */
 #define POINTER_TO(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 
@@ -33,15 +28,10 @@ typedef struct kernel_api {
   KERNEL_FUNCTIONS(POINTER_TO)
 } kernel_api;
 
-typedef struct fabric_api {
-  FABRIC_FUNCTIONS(POINTER_TO)
-} fabric_api;
-
 /* One of arx's libraries, which are installed with this program. */
 void *open_own(const char *name);
 
 nccl_api load_nccl(bool through_interposer);
 kernel_api load_kernels(void);
-fabric_api load_fabric(void);
 
 #endif

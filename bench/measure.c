@@ -104,8 +104,7 @@ static uint64_t sent_bytes(const worker *self) {
   uint64_t bytes = 0;
   if (!backend_uses_fabric(self->backend)) return 0;
   team_barrier(&self->team); /* until all have finished, a box may still relay */
-  for (size_t count = load_fabric().arx_fabric_lanes(lanes, MOST_LANES); count--;)
-    bytes += lanes[count].sent_bytes;
+  for (size_t count = arx_fabric_lanes(lanes, MOST_LANES); count--;) bytes += lanes[count].sent_bytes;
   return team_sum(&self->team, bytes);
 }
 

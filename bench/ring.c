@@ -39,10 +39,9 @@ static void subtract(box_lanes *after, const box_lanes *before) {
 }
 
 static void call_and_survey(const worker *self, const workload *load, layout *links) {
-  const fabric_api fabric = load_fabric();
   calls_make(load);
   gpu_wait();
-  survey_links(&fabric, &self->team, links);
+  survey_links(&self->team, links);
 }
 
 void study_ring(const worker *self) {

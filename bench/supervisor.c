@@ -24,16 +24,16 @@ typedef struct supervisor {
 } supervisor;
 
 /* One rank's worker, as all supervisors see it. */
-typedef struct sighting {
+typedef struct worker_state {
   bool running, failed;
   unsigned beats;
-} sighting;
+} worker_state;
 
 /* How a rank's worker failed, and how long ago: the first failure is the cause of the others. */
-typedef struct complaint {
+typedef struct failure {
   uint64_t age;
   char text[ARX_ERROR_BYTES];
-} complaint;
+} failure;
 
 static const char *name_of(backend_id backend) {
   return backend == BACKEND_WIRE ? "wire" : backend_names[backend];
@@ -57,8 +57,8 @@ static void show_progress(supervisor *self, const worker *child) {
           atomic_load(&self->found->points), (int)((now - self->started) / ARX_SECOND));
 }
 
-/* Notes a death that the worker did not explain, unless it was told to stop. */
-static void reap(const worker *child, pid_t *pid, sighting *mine) {
+/* Records why the worker died, if it has not said so itself, unless it was told to stop. */
+static void reap(const worker *child, pid_t *pid, worker_state *mine) {
   int status;
   if (*pid == NO_WORKER || waitpid(*pid, &status, WNOHANG) != *pid) return;
   *pid = NO_WORKER;
@@ -70,11 +70,11 @@ static void reap(const worker *child, pid_t *pid, sighting *mine) {
   atomic_store(&child->found->failed_at, arx_now() - ARX_SECOND); /* before the peers that noticed it first */
 }
 
-/* All supervisors look in step, so that when one worker fails all stop. Returns whether all succeeded. */
+/* All supervisors poll in step, so that when one worker fails all stop. Returns whether all succeeded. */
 static bool watch(supervisor *self, const worker *child, pid_t pid) {
   const team *ranks = &self->launch->team;
   uint64_t changed = arx_now(), stopped = 0;
-  sighting mine = {0}, all[ARX_MAX_RANKS];
+  worker_state mine = {0}, all[ARX_MAX_RANKS];
   for (unsigned last_beats = 0;; arx_sleep(25 * ARX_MS)) {
     reap(child, &pid, &mine);
     mine.running = pid != NO_WORKER;
@@ -82,7 +82,7 @@ static bool watch(supervisor *self, const worker *child, pid_t pid) {
     mine.failed |=
         atomic_load(&self->found->failed_at) || arx_now() - changed > (uint64_t)ranks->timeout_s * ARX_SECOND;
     team_gather(ranks, &mine, all, sizeof mine);
-    sighting any = {0};
+    worker_state any = {0};
     for (int rank = 0; rank < ranks->world; rank++)
       any.running |= all[rank].running, any.failed |= all[rank].failed, any.beats += all[rank].beats;
     if (!any.running) return !any.failed;
@@ -100,7 +100,7 @@ static bool watch(supervisor *self, const worker *child, pid_t pid) {
 static int agree_on_cause(const supervisor *self, run *outcome) {
   const team *ranks = &self->launch->team;
   const uint64_t failed_at = atomic_load(&self->found->failed_at);
-  complaint mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
+  failure mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
   memcpy(mine.text, outcome->message, sizeof mine.text);
   if (atomic_load(&self->found->lost_rank)) mine.age = 0; /* never the cause */
   team_gather(ranks, &mine, all, sizeof mine);
@@ -128,11 +128,11 @@ static void run_worker(supervisor *self, worker *child) {
   meeting place = meeting_next(&self->launch->place, &self->launch->team);
   pid_t pid = child->team.rank < child->team.world ? fork_tied() : NO_WORKER;
   if (pid == 0) worker_main(child, &place);
-  meeting_close(&place);
+  cluster_listener_close(&place.listener);
   child->run->state = watch(self, child, pid) ? RUN_DONE : RUN_FAILED;
   child->run->seconds = (double)(arx_now() - start) / ARX_SECOND;
-  int speaker = child->run->state == RUN_FAILED ? agree_on_cause(self, child->run) : 0;
-  nccl_log_show(log_path, child->team.rank == speaker);
+  int first_to_fail = child->run->state == RUN_FAILED ? agree_on_cause(self, child->run) : 0;
+  nccl_log_show(log_path, child->team.rank == first_to_fail);
   unlink(log_path);
   child->log_path = NULL;
 }

@@ -30,7 +30,7 @@ void environment_prepare(const worker *self);
 /* ---- What it finds out besides times. All are collective, and write to the journal. ---- */
 
 /* Hops and lanes, from a fabric that is running. */
-void survey_links(const fabric_api *fabric, const team *ranks, layout *links);
+void survey_links(const team *ranks, layout *links);
 
 /* The links, and what a box can send while it also receives. Needs no GPU. */
 void study_wire(const worker *self);

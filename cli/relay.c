@@ -1,18 +1,19 @@
 /* `arx relay`: the fabric with no rank on it. */
 #include <signal.h>
 
+#include "base/clock.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/options.h"
+#include "topology/ports.h"
 #include "transport/fabric.h"
 
 static const char help[] =
     "Usage: arx relay\n\n"
     "Passes on the traffic of the boxes on either side, until SIGINT or SIGTERM. Run it on a box that lies\n"
     "between two ranks and has none itself, with the job's ARX_JOB. After the signal it stays while others\n"
-    "still need it; a second signal ends it at once.\n\n"
-    "For boxes that meet across this one with `arx run --boxes`, run a second relay, with run: in front of\n"
-    "its ARX_JOB.\n";
+    "still need it; a second signal ends it at once. The same relay serves `arx run --boxes` and `arx "
+    "doctor`.\n";
 
 int arx_command_relay(int argc, char **argv) {
   arx_parse_options("relay", argc, argv, help, &(arx_option){0}, "it has no arguments");
@@ -22,6 +23,12 @@ int arx_command_relay(int argc, char **argv) {
   sigaddset(&stop, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop, NULL); /* before the fabric's thread inherits the mask */
 
+  char why[ARX_ERROR_BYTES];
+  const struct timespec pause = arx_timespec(250 * ARX_MS);
+  for (bool told = false; arx_ports_await_roce(why); told = true) {
+    if (!told) arx_log(ARX_LOG_NOTICE, "waiting: %s", why);
+    if (sigtimedwait(&stop, NULL, &pause) > 0) return 0;
+  }
   arx_error error;
   if (arx_fabric_start(&error)) return arx_say_error(&error);
   arx_log(ARX_LOG_NOTICE, "relaying until SIGINT or SIGTERM");

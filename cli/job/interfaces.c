@@ -35,7 +35,7 @@ static void add(job_interfaces *interfaces, const struct ifaddrs *all, const str
     added->is_prefix |= !strncmp(all->ifa_name, added->name, length) && all->ifa_name[length];
 }
 
-/* Returns the variable that the list comes from. */
+/* Returns the variable that the list comes from, or NULL if neither is set. */
 static const char *read_allowed(arx_name_list *allowed) {
   static const char *const variables[] = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"};
   char text[ARX_SETTING_BYTES];
@@ -45,27 +45,34 @@ static const char *read_allowed(arx_name_list *allowed) {
     allowed->exact |= gloo;
     return variables[gloo];
   }
-  arx_name_list_parse("", allowed);
   return NULL;
 }
 
-arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
+bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) {
+  /* So that many bridges cannot crowd out the cables. */
+  static const int limits[JOB_MEDIA] = {JOB_MAX_INTERFACES - 6, JOB_MAX_INTERFACES - 2, JOB_MAX_INTERFACES};
   struct ifaddrs *all;
   arx_name_list allowed;
   arx_ports rdma = {0};
-  if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
-  arx_ports_list_rdma(&rdma);
   *interfaces = (job_interfaces){.named_by = read_allowed(&allowed)};
+  if (getifaddrs(&all))
+    return snprintf(why, ARX_ERROR_BYTES, "cannot list the network interfaces: %m"), false;
+  arx_ports_list_rdma(&rdma);
   /* Of those that the user allows, NCCL starts over the first, whether or not it leads anywhere. */
-  const bool named = interfaces->named_by;
+  const char *named_by = interfaces->named_by;
   for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
-      if (interfaces->count < (named ? 1 : JOB_MAX_INTERFACES) && is_usable(entry) &&
-          arx_name_list_selects(&allowed, entry->ifa_name, ARX_ANY_PORT) &&
-          (named || (!arx_interface_is_virtual(entry->ifa_name) && medium_of(entry, &rdma) == medium)))
+      if (interfaces->count < (named_by ? 1 : limits[medium]) && is_usable(entry) &&
+          (named_by ? arx_name_list_selects(&allowed, entry->ifa_name, ARX_ANY_PORT)
+                    : !arx_interface_is_virtual(entry->ifa_name) && medium_of(entry, &rdma) == medium))
         add(interfaces, all, entry, medium_of(entry, &rdma));
   freeifaddrs(all);
-  return ARX_OK;
+  if (named_by)
+    snprintf(why, ARX_ERROR_BYTES,
+             "%s names no interface that is up with an IPv4 address; correct it or unset it", named_by);
+  else
+    snprintf(why, ARX_ERROR_BYTES, "no interface is up with an IPv4 address; give the LAN one");
+  return interfaces->count;
 }
 
 bool job_is_this_box(const char *host) {

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 
-enum { JOB_MAX_INTERFACES = 8 };
+enum { JOB_MAX_INTERFACES = 16 };
 
 /* In the order of preference. A LAN comes before the cables, since it outlives a pulled one. */
 typedef enum job_medium { JOB_WIRED, JOB_CABLE, JOB_WIRELESS_OR_TUNNEL, JOB_MEDIA } job_medium;
@@ -26,8 +26,8 @@ typedef struct job_interfaces {
   const char *named_by;                   /* the user's variable that allows only this one, or NULL */
 } job_interfaces;
 
-/* There may be none. */
-arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error);
+/* If there is none, it returns false and says why. */
+bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]);
 
 /* Whether a host name or an address is this box's. */
 bool job_is_this_box(const char *host);

@@ -11,16 +11,13 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/environment.h"
-#include "cli/job/calls.h"
 #include "cli/job/frameworks.h"
-#include "cli/job/handover.h"
-#include "cli/job/meeting.h"
 #include "cli/job/supervisor.h"
 
 #define FAILED W_EXITCODE(ARX_EXIT_FAILURE, 0)
 
 typedef struct launcher {
-  job_wishes wishes;
+  job_options *options;
   job_signals signals;
   job_plan plan;
   pid_t child;
@@ -47,13 +44,35 @@ static bool await_child(const launcher *self, int *status, siginfo_t *received) 
   }
 }
 
+/* Moves the plan, with its sockets, from the meeting's process to the launcher. */
+static bool pass_plan(launcher *self) {
+  int count = 0;
+  _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof self->plan.star.sockets)] = {0};
+  struct msghdr message = {.msg_iov = &(struct iovec){&self->plan, sizeof self->plan},
+                           .msg_iovlen = 1,
+                           .msg_control = control,
+                           .msg_controllen = sizeof control};
+  struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
+  const bool receives = self->child;
+  if (receives && (recvmsg(self->channel, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 ||
+                   message.msg_flags & MSG_CTRUNC))
+    return false;
+  for (int *fd = self->plan.star.sockets; fd < self->plan.star.sockets + JOB_MAX_BOXES; fd++) {
+    if (*fd < 0) continue;
+    void *passed = CMSG_DATA(rights) + count++ * sizeof *fd;
+    memcpy(receives ? fd : passed, receives ? passed : fd, sizeof *fd);
+  }
+  *rights = (struct cmsghdr){message.msg_controllen = CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
+  return receives || sendmsg(self->channel, &message, MSG_NOSIGNAL) > 0;
+}
+
 /* This and `supervise` return a status as waitpid does. */
 static int meet(launcher *self) {
   int status;
   if (!fork_child(self, SIGKILL)) return FAILED;
   if (!self->child) {
-    status = job_meet(&self->wishes, &self->plan);
-    if (!status && !job_plan_send(self->channel, &self->plan))
+    status = job_meet(self->options, &self->plan);
+    if (!status && !pass_plan(self))
       status = arx_say(ARX_EXIT_FAILURE, "cannot pass on what the boxes agreed: %m");
     exit(status);
   }
@@ -63,7 +82,7 @@ static int meet(launcher *self) {
     waitpid(self->child, NULL, 0);
     return W_EXITCODE(0, received.si_signo);
   }
-  if (!status && !job_plan_receive(self->channel, &self->plan))
+  if (!status && !pass_plan(self))
     status =
         W_EXITCODE(arx_say(ARX_EXIT_FAILURE, "cannot take over what the boxes agreed; raise `ulimit -n`"), 0);
   close(self->channel);
@@ -73,9 +92,8 @@ static int meet(launcher *self) {
 static int supervise(launcher *self, char **command) {
   int status, interrupted_by = 0;
   if (!fork_child(self, 0)) return FAILED;
-  if (!self->child)
-    _exit(job_supervise(&self->wishes.options, &self->plan, command, &self->signals, self->channel));
-  for (int box = 0; box < self->plan.boxes; box++) job_hang_up(&self->plan.sockets[box]);
+  if (!self->child) _exit(job_supervise(self->options, &self->plan, command, &self->signals, self->channel));
+  cluster_star_close(&self->plan.star);
   for (siginfo_t received; !await_child(self, &status, &received);) {
     const int number = received.si_signo;
     const job_signal passed = {number,
@@ -85,7 +103,7 @@ static int supervise(launcher *self, char **command) {
   }
   if (WIFSIGNALED(status)) {
     JOB_SAY("stopping the command, because the process of arx that watched it was killed");
-    job_end_children(self->wishes.options.grace_s);
+    job_end_children(self->options->grace_s);
   }
   /* systemd takes death by SIGTERM for success, so only a launcher that was itself told to stop dies so. */
   const bool obeyed = interrupted_by && status == W_EXITCODE(JOB_SIGNAL_STATUS + interrupted_by, 0);
@@ -100,13 +118,13 @@ typedef struct facts {
 } facts;
 
 /* Of what the other boxes sent, only numbers get here. */
-static void write_facts(const job_wishes *wishes, const job_plan *plan, facts *f) {
+static void write_facts(const job_options *options, const job_plan *plan, facts *f) {
   *f = (facts){.boxes = ""};
-  arx_append(f->boxes, sizeof f->boxes, "%d", plan->boxes);
-  arx_append(f->rank, sizeof f->rank, "%d", wishes->rank == JOB_NONE ? plan->rank : wishes->rank);
+  arx_append(f->boxes, sizeof f->boxes, "%d", plan->star.size);
+  arx_append(f->rank, sizeof f->rank, "%d", plan->rank);
   arx_append(f->port, sizeof f->port, "%d", plan->head_port);
   inet_ntop(AF_INET, &plan->interface.address, f->own_address, sizeof f->own_address);
-  memcpy(f->address, wishes->address, sizeof f->address);
+  memcpy(f->address, options->address, sizeof f->address);
   if (!f->address[0]) inet_ntop(AF_INET, &plan->head_address, f->address, sizeof f->address);
   const bool v6 = strchr(f->address, ':');
   arx_append(f->endpoint, sizeof f->endpoint, "%s%s%s:%s", v6 ? "[" : "", f->address, v6 ? "]" : "", f->port);
@@ -132,7 +150,7 @@ static bool set_variables(const job_plan *plan, const facts *f) {
 
 static int run(launcher *self, char **command) {
   facts f;
-  write_facts(&self->wishes, &self->plan, &f);
+  write_facts(self->options, &self->plan, &f);
   const char *const values[JOB_FACTS] = {
       [JOB_BOXES] = f.boxes, [JOB_RANK] = f.rank,         [JOB_ADDRESS] = f.address,
       [JOB_PORT] = f.port,   [JOB_ENDPOINT] = f.endpoint, [JOB_WORKER] = self->plan.rank ? "" : NULL};
@@ -141,7 +159,7 @@ static int run(launcher *self, char **command) {
   char **whole = job_add_flags(command, values, added, sizeof added);
   /* Any word of the user's may be a secret, so the log shows only what arx has added. */
   JOB_SAY("rank %s of %s, on %s (%s); the head is %s; flags added:%s", f.rank, f.boxes, interface->name,
-          f.own_address, self->plan.names[self->plan.head], added[0] ? added : " none");
+          f.own_address, self->plan.names[self->plan.star.head], added[0] ? added : " none");
   if (interface->medium == JOB_WIRELESS_OR_TUNNEL)
     JOB_SAY("warning: %s is Wi-Fi or a tunnel, whose delay adds to every token; wire the boxes to one LAN",
             interface->name);
@@ -152,13 +170,13 @@ static int run(launcher *self, char **command) {
   return status;
 }
 
-int job_run(const job_options *options, char **command) {
-  static char speaker[JOB_NAME_BYTES + 8];
-  launcher self;
+int job_run(job_options *options, char **command) {
+  static char speaker[ARX_BOX_BYTES + 8];
+  launcher self = {options};
   arx_error error;
   arx_append(speaker, sizeof speaker, "arx %s", arx_box_name());
   arx_speaker = speaker;
-  if (job_wishes_read(options, command, &self.wishes, &error)) return arx_say_error(&error);
+  if (job_options_complete(options, command, &error)) return arx_say_error(&error);
   job_signals_block(&self.signals);
   const int status = meet(&self);
   return job_end_like(status ? status : run(&self, command));

@@ -9,10 +9,22 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
-#include "cli/commands.h"
-#include "cli/job/calls.h"
 #include "cli/job/frameworks.h"
+
+/* What has become of the box `about`. It crosses the wire. */
+typedef struct job_note {
+  uint16_t kind, number, about;
+} job_note;
+
+enum {
+  EXITED,      /* its command has, with status `number` */
+  DIED,        /* its command has, of signal `number` */
+  INTERRUPTED, /* its command has ended because the launcher got signal `number` */
+  CUT_SHORT,   /* its command has failed because arx stopped it */
+  VANISHED,    /* its launcher was killed */
+  SILENT,      /* it has not answered for `number` seconds */
+  ALL_SUCCEEDED
+};
 
 /* Of the command. FINISHING (the head's has succeeded) and TERMINATED each last for --grace. */
 typedef enum phase { RUNNING, FINISHING, TERMINATED, KILLED, ENDED } phase;
@@ -20,7 +32,8 @@ typedef enum verdict { UNDECIDED, SUCCEEDED, FAILED } verdict;
 
 typedef struct supervisor {
   const job_options *options;
-  job_plan *plan;
+  const job_plan *plan;
+  cluster_star *star;
   pid_t command;
   int status;     /* the command's, as a shell would give it */
   bool is_doctor; /* its status is a verdict on its own box, and fails no other */
@@ -35,20 +48,20 @@ typedef struct supervisor {
 
 static void say_cause(const supervisor *s, const char *consequence) {
   const int number = s->cause.number;
-  char box[JOB_NAME_BYTES + 16] = "";
+  char box[ARX_BOX_BYTES + 16] = "";
   arx_append(box, sizeof box, "%s%s", s->plan->names[s->cause.about],
-             s->cause.about == s->plan->head ? " (the head)" : "");
-  if (s->cause.kind == JOB_NOTE_EXITED)
+             s->cause.about == s->star->head ? " (the head)" : "");
+  if (s->cause.kind == EXITED)
     JOB_SAY("%s, because the command on %s ended with status %d", consequence, box, number);
-  else if (s->cause.kind == JOB_NOTE_DIED || s->cause.kind == JOB_NOTE_INTERRUPTED)
+  else if (s->cause.kind == DIED || s->cause.kind == INTERRUPTED)
     JOB_SAY("%s, because the command on %s %s signal %d (%s)", consequence, box,
-            s->cause.kind == JOB_NOTE_DIED ? "died of" : "ended after", number, strsignal(number));
-  else if (s->cause.kind == JOB_NOTE_CUT_SHORT)
+            s->cause.kind == DIED ? "died of" : "ended after", number, strsignal(number));
+  else if (s->cause.kind == CUT_SHORT)
     JOB_SAY(
         "%s, because the command on %s was stopped when the head's had ended; if it needs longer, raise "
         "--grace",
         consequence, box);
-  else if (s->cause.kind == JOB_NOTE_KILLED)
+  else if (s->cause.kind == VANISHED)
     JOB_SAY("%s, because `arx run` on %s was killed, or its box has restarted", consequence, box);
   else
     JOB_SAY("%s, because %s has not answered for %d s (--silence); check its power and its network",
@@ -68,54 +81,47 @@ static void enter(supervisor *s, phase next) {
   }
 }
 
-/* From the head to all others, or from another box to the head. */
-static void send_note(const supervisor *s, const job_note *note) {
-  for (int box = 0; box < s->plan->boxes; box++)
-    if (s->plan->sockets[box] >= 0) job_note_send(s->plan->sockets[box], note);
-}
-
 static void decide(supervisor *s, job_note note) {
   if (s->verdict) return;
-  send_note(s, &note);
-  for (int box = 0; box < s->plan->boxes; box++) job_hang_up(&s->plan->sockets[box]);
+  cluster_star_send(s->star, &note, sizeof note);
+  cluster_star_close(s->star);
   s->cause = note;
-  s->verdict = note.kind == JOB_NOTE_ALL_SUCCEEDED ? SUCCEEDED : FAILED;
+  s->verdict = note.kind == ALL_SUCCEEDED ? SUCCEEDED : FAILED;
   if (s->verdict == FAILED && s->phase < TERMINATED) enter(s, TERMINATED);
 }
 
 static void take_note(supervisor *s, job_note note) {
-  if (note.kind != JOB_NOTE_EXITED || (note.number && !s->is_doctor)) {
+  if (note.kind != EXITED || (note.number && !s->is_doctor)) {
     decide(s, note);
     return;
   }
   s->succeeded |= 1U << note.about;
-  if (note.about == s->plan->self) send_note(s, &note);
-  if (note.about == s->plan->head && s->phase == RUNNING) {
+  if (note.about == s->star->self) cluster_star_send(s->star, &note, sizeof note);
+  if (note.about == s->star->head && s->phase == RUNNING) {
     s->cause = note;
     enter(s, FINISHING);
   }
-  if (s->plan->self == s->plan->head && s->succeeded == (1U << s->plan->boxes) - 1)
-    decide(s, (job_note){.kind = JOB_NOTE_ALL_SUCCEEDED});
+  if (s->star->self == s->star->head && s->succeeded == (1U << s->star->size) - 1)
+    decide(s, (job_note){ALL_SUCCEEDED});
 }
 
-static void hear_box(supervisor *s, int box) {
+static void read_box(supervisor *s, int box) {
   job_note note;
-  const job_outcome outcome = job_note_receive(s->plan->sockets[box], &note);
-  if (outcome == JOB_PENDING) return;
-  if (outcome == JOB_BROKEN && errno && errno != ECONNRESET)
-    note = (job_note){.kind = JOB_NOTE_SILENT, (uint16_t)s->options->silence_s, .about = (uint8_t)box};
-  else if (outcome == JOB_BROKEN || note.kind < JOB_NOTE_EXITED || note.kind >= JOB_NOTE_KINDS ||
-           note.about >= s->plan->boxes)
-    note = (job_note){.kind = JOB_NOTE_KILLED, .about = (uint8_t)box};
+  const cluster_outcome outcome = cluster_read(s->star->sockets[box], &note, sizeof note);
+  if (outcome == CLUSTER_PENDING) return;
+  if (outcome == CLUSTER_BROKEN && errno != ECONNRESET)
+    note = (job_note){SILENT, (uint16_t)s->options->silence_s, (uint16_t)box};
+  else if (outcome == CLUSTER_BROKEN || note.kind > ALL_SUCCEEDED || note.about >= s->star->size)
+    note = (job_note){VANISHED, .about = (uint16_t)box};
   take_note(s, note);
 }
 
-static void hear_launcher(supervisor *s) {
-  const uint8_t self = (uint8_t)s->plan->self;
+static void read_launcher(supervisor *s) {
+  const uint16_t self = (uint16_t)s->star->self;
   job_signal got;
   if (read(s->launcher, &got, sizeof got) != sizeof got) {
     s->launcher = -1;
-    decide(s, (job_note){.kind = JOB_NOTE_KILLED, .about = self});
+    decide(s, (job_note){VANISHED, .about = self});
     return;
   }
   const bool has_had_it =
@@ -125,7 +131,7 @@ static void hear_launcher(supervisor *s) {
   s->interrupted_by = got.number;
   if (s->phase != ENDED) return;
   s->status = JOB_SIGNAL_STATUS + got.number;
-  decide(s, (job_note){.kind = JOB_NOTE_INTERRUPTED, (uint16_t)got.number, .about = self});
+  decide(s, (job_note){INTERRUPTED, (uint16_t)got.number, .about = self});
 }
 
 /* `status` is as from waitpid. */
@@ -134,14 +140,12 @@ static void end_command(supervisor *s, int status) {
   const phase last = s->phase;
   s->phase = ENDED;
   s->status = died_of ? JOB_SIGNAL_STATUS + died_of : WEXITSTATUS(status);
-  job_note note = {.kind = died_of ? JOB_NOTE_DIED : JOB_NOTE_EXITED,
-                   died_of ? died_of : s->status,
-                   .about = (uint8_t)s->plan->self};
+  job_note note = {died_of ? DIED : EXITED, died_of ? died_of : s->status, .about = (uint16_t)s->star->self};
   if (s->interrupted_by && (!status || died_of == s->interrupted_by)) {
-    note.kind = JOB_NOTE_INTERRUPTED;
+    note.kind = INTERRUPTED;
     note.number = (uint16_t)s->interrupted_by;
   } else if (status && last >= TERMINATED) {
-    note.kind = JOB_NOTE_CUT_SHORT;
+    note.kind = CUT_SHORT;
     if (died_of) s->status = ARX_EXIT_FAILURE;
   }
   take_note(s, note);
@@ -160,15 +164,15 @@ static void handle_events(supervisor *s) {
   struct pollfd watched[BOXES + JOB_MAX_BOXES] = {{s->child_signals, POLLIN}, {s->launcher, POLLIN}};
   struct signalfd_siginfo child;
   int status;
-  for (int box = 0; box < s->plan->boxes; box++)
-    watched[BOXES + box] = (struct pollfd){s->plan->sockets[box], POLLIN};
-  poll(watched, BOXES + s->plan->boxes, timeout_ms(s));
-  if (watched[LAUNCHER].revents) hear_launcher(s);
+  for (int box = 0; box < s->star->size; box++)
+    watched[BOXES + box] = (struct pollfd){s->star->sockets[box], POLLIN};
+  poll(watched, BOXES + s->star->size, timeout_ms(s));
+  if (watched[LAUNCHER].revents) read_launcher(s);
   while (read(s->child_signals, &child, sizeof child) > 0) continue;
   for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) > 0;)
     if (reaped == s->command) end_command(s, status);
-  for (int box = 0; box < s->plan->boxes; box++)
-    if (watched[BOXES + box].revents && s->plan->sockets[box] >= 0) hear_box(s, box);
+  for (int box = 0; box < s->star->size; box++)
+    if (watched[BOXES + box].revents && s->star->sockets[box] >= 0) read_box(s, box);
   if (timeout_ms(s)) return;
   if (s->phase == KILLED)
     end_command(s, W_EXITCODE(0, SIGKILL)); /* it is stuck in the kernel */
@@ -181,10 +185,14 @@ int job_supervise(const job_options *options, job_plan *plan, char **command, co
   sigset_t child;
   sigemptyset(&child);
   sigaddset(&child, SIGCHLD);
-  supervisor s = {options, plan, .is_doctor = job_is_doctor(command), .launcher = launcher,
+  supervisor s = {options,
+                  plan,
+                  &plan->star,
+                  .is_doctor = job_is_doctor(command),
+                  .launcher = launcher,
                   .child_signals = signalfd(-1, &child, SFD_NONBLOCK | SFD_CLOEXEC)};
-  for (int box = 0; box < plan->boxes; box++)
-    if (plan->sockets[box] >= 0) job_limit_silence(plan->sockets[box], options->silence_s);
+  for (int box = 0; box < s.star->size; box++)
+    if (s.star->sockets[box] >= 0) cluster_limit_silence(s.star->sockets[box], options->silence_s);
   if (s.child_signals < 0 || (s.command = job_fork(SIGTERM)) < 0)
     return arx_say(ARX_EXIT_CANNOT_RUN, "cannot start a process: %m");
   if (!s.command) {
@@ -196,7 +204,7 @@ int job_supervise(const job_options *options, job_plan *plan, char **command, co
    * the kernel sends the group's stopped processes SIGHUP. */
   setsid();
   while (s.phase != ENDED || !s.verdict) handle_events(&s);
-  if (s.verdict == SUCCEEDED || (s.interrupted_by && s.cause.kind == JOB_NOTE_INTERRUPTED)) return s.status;
+  if (s.verdict == SUCCEEDED || (s.interrupted_by && s.cause.kind == INTERRUPTED)) return s.status;
   say_cause(&s, "the job has failed");
   return s.status ? s.status : ARX_EXIT_FAILURE;
 }

@@ -3,7 +3,7 @@
 #define ARX_CLI_JOB_SUPERVISOR_H
 
 #include "cli/job/children.h"
-#include "cli/job/plan.h"
+#include "cli/job/job.h"
 
 /* What the launcher sends its supervisor for each signal. */
 typedef struct job_signal {

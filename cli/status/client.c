@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "cli/job/job.h"
 #include "topology/pairing.h"
 #include "transport/common/linux.h"
 
@@ -19,7 +18,6 @@ static const arx_host *const host = &arx_linux_host;
 typedef struct search {
   status_client *client;
   arx_ports ports;
-  uint64_t meeting; /* the job id under which this job's launchers meet */
   size_t listeners, count;
   struct pollfd polls[MAX_SOCKETS];
   struct {
@@ -91,9 +89,7 @@ static void read_hello(search *s, size_t listener) {
   arx_hello hello = {0};
   ssize_t bytes = host->receive(s->polls[listener].fd, &hello, sizeof hello);
   if (bytes < (ssize_t)sizeof hello.from || hello.from.magic != ARX_MAGIC) return;
-  if (hello.from.job == s->meeting)
-    memcpy(clues->meeting, hello.from.name, ARX_BOX_BYTES);
-  else if (hello.from.job != s->client->config->job)
+  if (hello.from.job != s->client->config->job)
     memcpy(clues->other_job, hello.from.name, ARX_BOX_BYTES);
   else if (hello.from.version != ARX_WIRE_VERSION)
     memcpy(clues->other_version, hello.from.name, ARX_BOX_BYTES);
@@ -123,14 +119,8 @@ static void record_silent_process(status_clues *clues, int fd) {
   clues->silent_pid = peer.pid > 0 ? peer.pid : -1; /* 0: it is in another container */
 }
 
-static uint64_t meeting_job(void) {
-  char name[sizeof JOB_MEETING_PREFIX + ARX_SETTING_BYTES] = JOB_MEETING_PREFIX;
-  arx_setting_text(ARX_SET_JOB, name + strlen(JOB_MEETING_PREFIX));
-  return arx_hash(name, strlen(name));
-}
-
 bool status_connect(status_client *client, uint64_t deadline) {
-  search s = {client, .meeting = meeting_job()};
+  search s = {client};
   client->clues = (status_clues){0};
   client->have = 0;
   arx_ports_list_interfaces(&s.ports);

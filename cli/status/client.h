@@ -11,7 +11,6 @@ typedef struct status_clues {
   int silent_pid; /* of a process on this box that accepted and did not answer; -1 if unknown */
   int refusals;   /* by processes on this box */
   char unanswered[ARX_BOX_BYTES]; /* a box whose hello arrived, and which was dialled */
-  char meeting[ARX_BOX_BYTES];    /* one on which `arx run --boxes` has yet to start this job */
   char other_job[ARX_BOX_BYTES], other_version[ARX_BOX_BYTES];
 } status_clues;
 

@@ -8,6 +8,7 @@
 #include "cli/options.h"
 #include "cli/status/report.h"
 #include "cli/status/status.h"
+#include "cluster/members.h"
 #include "nccl/conf.h"
 
 enum { MAX_SECONDS = 604800, DIGITS = 6 };
@@ -47,12 +48,6 @@ static int explain_no_answer(status_clues *clues) {
   char text[ARX_ERROR_BYTES] = "";
 #define ALSO(...) arx_append(text, sizeof text, __VA_ARGS__)
   STATUS_CLEAN(clues->unanswered), STATUS_CLEAN(clues->other_job), STATUS_CLEAN(clues->other_version);
-  STATUS_CLEAN(clues->meeting);
-  if (*clues->meeting)
-    ALSO(
-        " `arx run --boxes` on %s still waits for other boxes, and its log says which have come; or a relay "
-        "for it runs there.",
-        clues->meeting);
   if (clues->silent_pid > 0)
     ALSO(" Process %d on this box is frozen, or too busy to answer.", clues->silent_pid);
   if (clues->silent_pid < 0) ALSO(" A process on this box is frozen, or too busy to answer.");
@@ -79,12 +74,32 @@ static int explain_no_answer(status_clues *clues) {
   return ARX_EXIT_FAILURE;
 }
 
+/* A box whose `arx run --boxes` has yet to start the job, unless a rank may be running. Otherwise NULL. */
+static const char *waiting_launcher(const status_snapshot *snapshot) {
+  const char *box = NULL;
+  for (int i = snapshot->count - 1; i >= 0; i--) {
+    const status_process *process = &snapshot->processes[i];
+    if (!process->reply || process->reply->answer.flags & ARX_NODE_BUSY) return NULL;
+    if (process->reply->answer.flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS)) box = process->node.name;
+  }
+  return box;
+}
+
 static int report_once(status_snapshot *snapshot, const arx_config *config, const options *given) {
   bool answered =
       status_take_snapshot(snapshot, config, !given->prometheus, arx_now() + nanoseconds(given->wait_s));
   bool pages = given->watch && !given->json;
   if (pages && isatty(STDOUT_FILENO)) fputs("\033[H\033[2J", stdout), fflush(stdout);
   if (!answered) return explain_no_answer(&snapshot->client.clues);
+  const char *box = waiting_launcher(snapshot);
+  if (box) {
+    arx_say(0,
+            "no rank runs yet: `arx run --boxes` on %s still waits for other boxes, and its log says which "
+            "have come",
+            box);
+    status_clear_snapshot(snapshot);
+    return ARX_EXIT_FAILURE;
+  }
   json_t *report = status_report(snapshot, nanoseconds(given->stuck_s));
   status_clear_snapshot(snapshot);
   if (!report) return arx_say(ARX_EXIT_FAILURE, "out of memory");

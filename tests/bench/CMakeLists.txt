@@ -1,7 +1,8 @@
 # The whole program on a mock GPU, beside the mock NCCL and kernels and the real fabric and tuner.
 add_executable(bench_on_mocks clock.c gpu_on_cpu.cc)
 target_link_options(bench_on_mocks PRIVATE "LINKER:--wrap=clock_gettime,--wrap=waitpid")
-set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${MOCKS}/peers/${CMAKE_INSTALL_BINDIR})
+set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${MOCKS}/peers/${CMAKE_INSTALL_BINDIR}
+                                                BUILD_RPATH "$ORIGIN/${ARX_BIN_TO_LIB}")
 target_link_libraries(bench_on_mocks PRIVATE arx_bench_core arx_base)
 add_dependencies(bench_on_mocks mock_kernels mock_peers_nccl arx_net arx_tuner)
 

@@ -14,7 +14,7 @@ arx_host *fuzz_host(arx_fabric *f);
 void fuzz_sign_note(void *data, size_t bytes, int rank, const uint8_t *hops);
 
 struct job_plan;
-void fuzz_hear_boxes(struct job_plan *plan); /* as the keeper does, while the command runs */
+void fuzz_read_boxes(struct job_plan *plan); /* as the supervisor does, while the command runs */
 void fuzz_join_team(int rank, int world);    /* as `arx bench` does */
 
 #ifdef __cplusplus

@@ -12,9 +12,10 @@
 #include "tests/fuzz/inside.h"
 #include "tests/fuzz/outside.h"
 #include "topology/cabling.h"
+#include "transport/datagram.h"
 
 extern "C" {
-#include "cli/job/links.h"
+#include "cli/job/start.h"
 #include "cli/setup/channels.h"
 #include "cli/setup/meeting.h"
 #include "cli/setup/print.h"
@@ -78,72 +79,79 @@ void FuzzSetup() {
 // ---- arx run --boxes ----
 
 constexpr uint32_t kAddress = 0x0100000a;
-job_roster roster;
+job_start start;
+job_membership &group = start.group;
 
-void GatherCards(int boxes, int count) {
-  roster.count = 0;
+void GatherStates(int boxes, int count) {
+  group.count = 0;
   for (int i = 0; i < count; i++) {
-    job_card card = {ARX_VERSION, "box0", "", 1, 0, {{kAddress}}, 1, static_cast<uint8_t>(boxes), 1};
-    card.name[3] = static_cast<char>('0' + i);
-    card.chosen_plus_one = input->Byte() < 200;
+    job_state state = {{"", 1, 0, static_cast<int8_t>(boxes), JOB_NONE}, 0, {{kAddress}}, 1, 1};
+    state.chosen = input->Byte() < 200 ? 0 : JOB_NONE;
     if (i != 1) {  // which is this box
-      const std::string bytes = Damaged(*input, card);
-      if (!job_card_parse(bytes.data(), bytes.size(), &card)) continue;
+      Damaged(*input, state).copy(reinterpret_cast<char *>(&state), sizeof state);
+      if (!job_state_parse(&state)) continue;
     }
-    RequirePlain(card.why);
-    roster.members[roster.count++] = {static_cast<uint64_t>(i), static_cast<uint64_t>(i), card};
+    RequirePlain(state.why);
+    group.members[group.count++] = {
+        static_cast<uint64_t>(i), static_cast<uint64_t>(i), {'b', static_cast<char>('0' + i)}, state};
   }
 }
 
 void CheckRanks(const arx_cabling &cabling) {
   int ranks[JOB_MAX_BOXES];
-  job_roster_rank(&roster, &cabling, ranks);
-  const std::set<int> all(ranks, ranks + roster.count);
-  Require(static_cast<int>(all.size()) == roster.count && *all.rbegin() == roster.count - 1 &&
-              !ranks[roster.head],
-          "the ranks are not 0 to N-1, from the head");
+  job_membership_rank(&group, &cabling, ranks);
+  const std::set<int> all(ranks, ranks + group.count);
+  Require(
+      static_cast<int>(all.size()) == group.count && *all.rbegin() == group.count - 1 && !ranks[group.head],
+      "the ranks are not 0 to N-1, from the head");
 }
 
 void FuzzJob() {
   static arx_cabling cabling;
   const size_t shape = input->Byte();
   const int boxes = 2 + static_cast<int>(shape % 3);
-  GatherCards(boxes, boxes + (shape >= 240));
+  start = {.interfaces = {1, {{"lan0", {kAddress}}}}};
+  GatherStates(boxes, boxes + (shape >= 240));
   arx_error error = {};
-  if (job_roster_check(&roster, 1, boxes, &error) || !roster.number) return RequirePlain(error.text);
+  if (job_membership_check(&group, 1, &error) || !group.id) return RequirePlain(error.text);
   cabling.box_count = boxes;
   for (int i = 0; i < boxes; i++) {
     cabling.boxes[i].id = i;
-    roster.members[i].card.roster ^= roster.number;
+    group.members[i].state.membership ^= group.id;
   }
   CheckRanks(cabling);
-  job_links links;
-  job_plan plan;
-  Require(!job_links_open(&links, &roster, &error), "the launcher's links did not open");
-  for (uint64_t now = 0; !input->empty(); now += 1'000'000'000) {
-    if (job_links_work(&links, now, &plan) || (roster.self == roster.head && links.chosen != JOB_NONE &&
-                                               job_links_start(&links, &cabling, 1, &plan))) {
-      Require(plan.rank < boxes && !plan.rank == (plan.self == plan.head), "the plan has a false rank");
-      return fuzz_hear_boxes(&plan);
-    }
+  job_start_reset(&start);
+  for (job_plan plan; !input->empty();) {
+    if (!job_start_advance(&start, &cabling, 1, &plan)) continue;
+    Require(plan.rank < boxes && !plan.rank == (plan.star.self == plan.star.head),
+            "the plan has a false rank");
+    return fuzz_read_boxes(&plan);
   }
-  job_links_explain(&links, &error);
+  job_start_explain(&start, &error);
   RequirePlain(error.text);
 }
 
 // ---- arx bench ----
 
-// What a rank says to rank 0, and what it is told.
-ssize_t HearTeam(void *data, size_t capacity) {
+void FuzzTeam(int rank) {
+  start.star = cluster_star_new(3, rank, 0, 0);
+  fuzz_join_team(rank, 3);
+}
+
+// What comes over a star: a greeting, the benchmark's or the launcher's welcome, or a supervisor's note.
+ssize_t ReadStar(void *data, size_t capacity) {
   const size_t choice = input->Byte();
-  const struct {
-    char magic[8];
-    uint64_t key;
-    int32_t rank, world;
-  } hello = {{'a', 'r', 'x', 'b', 'e', 'n', 'c', 'h'}, 0, int32_t(choice % 4), 3};
-  const char verdict[ARX_ERROR_BYTES] = "";
-  if (!choice) return 0;
-  const std::string bytes = capacity > sizeof hello ? Damaged(*input, verdict) : Damaged(*input, hello);
+  errno = choice & 4 ? ETIMEDOUT : EAGAIN;
+  if (choice % 4 < 2) return -static_cast<ssize_t>(choice % 4);
+  cluster_greeting greeting = cluster_star_greeting(&start.star, start.star.self, choice & 4);
+  greeting.from = choice / 8 % 4;
+  const char refusal[ARX_ERROR_BYTES] = "";
+  const int32_t welcome[JOB_MAX_BOXES + 1] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 29500};
+  const uint16_t note[] = {static_cast<uint16_t>(choice / 32), greeting.joins, greeting.from};
+  const std::string bytes = capacity == sizeof greeting  ? Damaged(*input, greeting)
+                            : capacity == sizeof refusal ? Damaged(*input, refusal)
+                            : capacity == sizeof welcome ? Damaged(*input, welcome)
+                                                         : Damaged(*input, note);
   return static_cast<ssize_t>(bytes.copy(static_cast<char *>(data), capacity));
 }
 
@@ -158,9 +166,10 @@ bool __wrap_setup_read_link(unsigned, setup_link *link) { return *link = {}, tru
 int __wrap_socket(int, int, int) { return fuzz::kNoSocket; }
 int __wrap_connect(int, const sockaddr *, socklen_t) { return 0; }
 ssize_t __wrap_send(int, const void *, size_t bytes, int) { return static_cast<ssize_t>(bytes); }
-ssize_t __wrap_recv(int, void *data, size_t capacity, int) { return HearTeam(data, capacity); }
+ssize_t __wrap_recv(int, void *data, size_t capacity, int) { return ReadStar(data, capacity); }
 int __wrap_accept4(int, sockaddr *, socklen_t *, int) {
   arx_sleep(ARX_SECOND);
+  errno = EAGAIN;
   return input->Byte() % 2 ? fuzz::kNoSocket : -1;
 }
 int __wrap_getsockname(int, sockaddr *address, socklen_t *) {
@@ -190,37 +199,11 @@ long setup_receive(const setup_channels *, unsigned port, void *bytes, size_t ca
   return choice < 64 ? long{SETUP_MAX_MTU} : static_cast<long>(message.size());  // probes are padded
 }
 
-arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *) {
-  *interfaces = {1, {{"lan0", {kAddress}}}};
-  return ARX_OK;
-}
-
-int job_listen(int) { return 1; }
-int job_dial(in_addr, int) { return 1; }
-void job_hang_up(int *fd) { *fd = -1; }
-void job_limit_silence(int, int) {}
-job_outcome job_note_send(int, const job_note *) { return static_cast<job_outcome>(input->Byte() % 3); }
-
-job_outcome job_note_receive(int, job_note *note) {
-  const size_t choice = input->Byte();
-  errno = choice & 4 ? ETIMEDOUT : 0;
-  if (choice % 4 < 2) return choice % 4 ? JOB_BROKEN : JOB_PENDING;
-  *note = {roster.number,
-           static_cast<uint16_t>(choice / 4 % 4),
-           1,
-           static_cast<uint8_t>(choice / 16 % 4),
-           static_cast<uint8_t>(roster.self),
-           0,
-           1};
-  if (choice >= 128) Damaged(*input, *note).copy(reinterpret_cast<char *>(note), sizeof *note);
-  return JOB_DONE;
-}
-
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   fuzz::Outside run(data, size);
   input = &run.input;
   const size_t choice = input->Byte();
-  if (choice >= 224) return fuzz_join_team(static_cast<int>(choice % 2), 3), 0;
+  if (choice >= 224) return FuzzTeam(static_cast<int>(choice % 2)), 0;
   choice % 2 ? FuzzSetup() : FuzzJob();
   return 0;
 }

@@ -1,4 +1,4 @@
-/* The keeper's and the benchmark's ends of a meeting, which C++ cannot reach. */
+/* The supervisor's and the benchmark's ends of a meeting, which C++ cannot reach. */
 #include <setjmp.h>
 
 #include "bench/fatal.h"
@@ -6,10 +6,10 @@
 #include "cli/job/supervisor.c" /* NOLINT(bugprone-suspicious-include): its one way in starts a process */
 #include "tests/fuzz/inside.h"
 
-void fuzz_hear_boxes(job_plan *plan) {
-  supervisor k = {&(job_options){0}, plan, .command = INT_MAX /* which no process has */};
-  for (int box = 0; box < plan->boxes; box++)
-    if (plan->sockets[box] >= 0) hear_box(&k, box);
+void fuzz_read_boxes(job_plan *plan) {
+  supervisor k = {&(job_options){0}, plan, &plan->star, .command = INT_MAX /* which no process has */};
+  for (int box = 0; box < plan->star.size; box++)
+    if (plan->star.sockets[box] >= 0) read_box(&k, box);
 }
 
 static jmp_buf death;
@@ -21,5 +21,5 @@ static void survive(const char *message) {
 
 void fuzz_join_team(int rank, int world) {
   die_through(survive);
-  if (!setjmp(death)) team_join(&(team){rank, world, 5}, &(meeting){.listener = -1});
+  if (!setjmp(death)) team_join(&(team){rank, world, 5}, &(meeting){.listener.fd = -1});
 }

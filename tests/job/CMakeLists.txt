@@ -1,6 +1,7 @@
-add_test(NAME job_test COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/job_test.py ${PROJECT_BINARY_DIR})
-set_tests_properties(job_test PROPERTIES LABELS net SKIP_RETURN_CODE 77 TIMEOUT 600
-                                         ENVIRONMENT "SANITIZE=${ARX_SANITIZE};PYTHONDONTWRITEBYTECODE=1")
+foreach(part command ending meeting refusals)
+  arx_add_pytest(job_${part} ${part}_test.py LABELS net
+                 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
+endforeach()
 
 # The examples are the same in every build.
 if(NOT ARX_SANITIZE)

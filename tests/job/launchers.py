@@ -1,19 +1,11 @@
-"""Starts `arx run --boxes` on the rig's boxes, and runs each case on boxes of its own."""
+"""Starts `arx run --boxes` on the rig's boxes."""
 
 import os
 import subprocess
-import sys
 import tempfile
-import time
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-RIG = Path(__file__).resolve().parent.parent / "rig"
-BUILD = Path(sys.argv[1]).resolve()
-ARX = BUILD / "bin/arx"
-SKIPPED = 77
-LIMIT_S = 200  # only a hang reaches it
-CASES = {}
+from on_boxes import ARX, LIMIT_S, RIG, environment, on
 
 # Stands for any program: it leaves its arguments and its environment in files.
 REPORT = """#!/bin/sh
@@ -22,43 +14,15 @@ for word; do printf '%s\\0' "$word"; done >"words.$NCCL_HOSTID"
 """
 
 
-def case(cabling):
-    """`cabling` is as in "ring 4", or the lines of a cabling file."""
-
-    def register(function):
-        CASES[function.__name__] = function, cabling
-        return function
-
-    return register
-
-
-def until(condition):
-    deadline = time.monotonic() + LIMIT_S
-    while not condition():
-        assert time.monotonic() < deadline, "it never happened"
-        time.sleep(0.02)
-
-
-def on(box, *command):
-    return ["ip", "netns", "exec", f"box{box}", *map(str, command)]
+def install(name, content):
+    """Puts a program on the boxes' PATH."""
+    Path("bin").mkdir(exist_ok=True)
+    Path("bin", name).write_bytes(content)
+    Path("bin", name).chmod(0o755)
 
 
 def processes(box):
     return [int(pid) for pid in subprocess.check_output(["ip", "netns", "pids", f"box{box}"]).split()]
-
-
-def environment(box, **variables):
-    return {
-        "PATH": f"{Path.cwd()}/bin:{os.environ['PATH']}",
-        "NCCL_HOSTID": f"box{box}",
-        "LD_LIBRARY_PATH": f"{BUILD}/wire:{BUILD}/lib",
-        "WIRE_SHM": os.environ["WIRE_SHM"],
-        "WIRE_IDLE": "nap",
-        "ARX_TIMEOUT_S": "150",
-        "ARX_LANE_TIMEOUT_MS": "30000",
-        "ASAN_OPTIONS": "verify_asan_link_order=0:intercept_tls_get_addr=0",
-        **variables,
-    }
 
 
 class Launcher:
@@ -74,7 +38,9 @@ class Launcher:
         prefix=(),
         **variables,
     ):
-        self.box = box
+        for program in "report", "vllm", "sglang", "torchrun", "python3.0":
+            if not Path("bin", program).exists():
+                install(program, REPORT.encode())
         self.name = variables.get("NCCL_HOSTID", f"box{box}")
         descriptor, self.log_file = tempfile.mkstemp(prefix=f"log.{self.name}.", dir=".")
         # A sanitized interposer cannot be preloaded into a shell.
@@ -129,43 +95,23 @@ def succeed(launchers):
     return [launcher.ends(0) for launcher in launchers]
 
 
-def run_inside(name):
-    Path("bin").mkdir()
-    for program in "report", "vllm", "sglang", "torchrun", "python3.0":
-        Path("bin", program).write_text(REPORT)
-        Path("bin", program).chmod(0o755)
-    try:
-        CASES[name][0]()
-    except Exception:
-        for log in sorted(Path().glob("log.*")):
-            print(f"--- {log}\n{log.read_text()}", end="", file=sys.stderr)
-        raise
+def values(launchers, name):
+    return [launcher.variables[name] for launcher in launchers]
 
 
-def run_on_boxes(name):
-    cabling = CASES[name][1]
-    with tempfile.TemporaryDirectory() as scratch:
-        Path(scratch, "cabling").write_text(cabling)
-        shape = ["file", "cabling"] if "," in cabling else cabling.split()
-        command = [
-            RIG / "boxes",
-            *shape,
-            sys.executable,
-            Path(sys.argv[0]).resolve(),
-            BUILD,
-            "--inside",
-            name,
-        ]
-        began = time.monotonic()
-        done = subprocess.run(command, cwd=scratch, stderr=subprocess.PIPE, text=True, check=False)
-    verdict = {0: "passed", SKIPPED: "skipped"}.get(done.returncode, "FAILED")
-    print(f"{verdict} {name} ({time.monotonic() - began:.1f} s)\n{done.stderr}", end="", flush=True)
-    return done.returncode
+def cut_lan(box):
+    """The interface keeps its carrier, and nothing passes."""
+    ends = subprocess.check_output(["ip", "-n", "cables", "-oneline", "link"], text=True).splitlines()
+    name = next(end for end in ends if end.endswith(f",{box},lan0")).split()[1].split("@")[0]
+    subprocess.run(["ip", "-n", "cables", "link", "set", name, "nomaster"], check=True)
 
 
-def main():
-    if sys.argv[2:3] == ["--inside"]:
-        return run_inside(sys.argv[3])
-    with ThreadPoolExecutor(8) as pool:  # launchers mostly wait
-        statuses = set(pool.map(run_on_boxes, sys.argv[2:] or CASES))
-    return SKIPPED if statuses == {SKIPPED} else int(statuses != {0})
+def cable(box, port, state):
+    subprocess.run([RIG / "cable", str(box), str(port), state], check=True)
+
+
+def doctor(box, *options):
+    command = on(box, ARX, "doctor", "--no-measure", "--json", *options)
+    return subprocess.run(
+        command, env=environment(box), stdout=subprocess.PIPE, text=True, check=False
+    ).stdout

@@ -1,0 +1,139 @@
+#include "cli/job/start.h"
+
+#include <arpa/inet.h>
+#include <string.h>
+
+#define PROBE_EVERY (100 * ARX_MS)
+/* How long to wait for a better interface than one that works. TCP sends a lost SYN again after 1 s. */
+#define CHOICE_TIMEOUT (2 * ARX_SECOND)
+
+/* From the head to all others. It crosses the wire. */
+typedef struct welcome {
+  int32_t ranks[JOB_MAX_BOXES], port;
+} welcome;
+
+static void reset_probes(job_start *start, bool all) {
+  for (int box = 0; box < JOB_MAX_BOXES; box++)
+    for (int i = 0; i < JOB_MAX_INTERFACES; i++)
+      if (all || start->probes[box][i].reach.tried) cluster_probe_reset(&start->probes[box][i]);
+}
+
+void job_start_reset(job_start *start) {
+  const job_membership *group = &start->group;
+  reset_probes(start, true);
+  cluster_star_close(&start->star);
+  start->star = cluster_star_new(group->id ? group->count : 0, group->self, group->head, group->id);
+  memset(start->reached_by, 0, sizeof start->reached_by);
+  start->choose_at = 0;
+  start->chosen = JOB_NONE;
+}
+
+static arx_endpoint endpoint_of(const job_state *state, int address) {
+  return (arx_endpoint){.v4 = {AF_INET, htons(state->port), state->addresses[address]}};
+}
+
+static void probe(job_start *start, int box) {
+  const job_state *state = &start->group.members[box].state;
+  if (box == start->star.self || state->membership != start->star.key || state->chosen != JOB_NONE) return;
+  const cluster_greeting greeting = cluster_star_greeting(&start->star, box, false);
+  for (int i = 0; i < state->address_count; i++) {
+    const arx_endpoint far = endpoint_of(state, i);
+    cluster_probe_advance(&start->probes[box][i], &far, &greeting, sizeof greeting);
+  }
+}
+
+/* The key is known only on the fabric, so it keeps the LAN's strangers out. */
+static void accept_callers(job_start *start) {
+  cluster_star *star = &start->star;
+  cluster_greeting got;
+  for (int fd; (fd = cluster_accept(&start->listener, &got)) >= 0; cluster_close(&fd)) {
+    if (got.key != star->key || got.to != star->self || got.from >= star->size || got.from == star->self)
+      continue;
+    arx_endpoint own = {0};
+    getsockname(fd, &own.any, &(socklen_t){sizeof own});
+    for (int i = 0; i < start->interfaces.count; i++)
+      if (start->interfaces.list[i].address.s_addr == own.v4.sin_addr.s_addr)
+        start->reached_by[i] |= 1U << got.from;
+    if (!got.joins || star->self != star->head) continue;
+    cluster_close(&star->sockets[got.from]);
+    star->sockets[got.from] = fd;
+    fd = -1;
+  }
+}
+
+static void choose_interface(job_start *start, uint64_t now) {
+  for (int i = 0; start->chosen == JOB_NONE && i < start->interfaces.count; i++) {
+    if (__builtin_popcount(start->reached_by[i]) < start->star.size - 1) continue;
+    if (!start->choose_at) start->choose_at = now + CHOICE_TIMEOUT;
+    if (i == 0 || now >= start->choose_at) start->chosen = i;
+  }
+}
+
+static int first_undecided(const job_membership *group) {
+  for (int box = 0; box < group->count; box++)
+    if (group->members[box].state.membership != group->id || group->members[box].state.chosen == JOB_NONE)
+      return box;
+  return JOB_NONE;
+}
+
+/* On the head. Returns false while a box has yet to connect. */
+static bool welcome_all(job_start *start, const arx_cabling *cabling, welcome *sent) {
+  cluster_star *star = &start->star;
+  for (int *fd = star->sockets; fd < star->sockets + star->size;
+       fd++) /* drops the boxes that have left again */
+    if (*fd >= 0 && cluster_read(*fd, &(char){0}, 1) != CLUSTER_PENDING) cluster_close(fd);
+  if (!cabling || cluster_star_missing(star) != CLUSTER_NOBODY) return false;
+  job_membership_rank(&start->group, cabling, sent->ranks);
+  cluster_star_send(star, sent, sizeof *sent);
+  return true;
+}
+
+bool job_start_advance(job_start *start, const arx_cabling *cabling, int free_port, job_plan *plan) {
+  const job_membership *group = &start->group;
+  const uint64_t now = arx_now();
+  if (now >= start->probe_again_at) reset_probes(start, false), start->probe_again_at = now + PROBE_EVERY;
+  for (int box = 0; box < group->count; box++) probe(start, box);
+  accept_callers(start);
+  choose_interface(start, now);
+  if (start->chosen == JOB_NONE || first_undecided(group) != JOB_NONE) return false;
+  const job_state *head = &group->members[group->head].state;
+  const arx_endpoint at = endpoint_of(head, head->chosen);
+  welcome agreed = {.port = group->port ? group->port : free_port};
+  if (group->self == group->head
+          ? !welcome_all(start, cabling, &agreed)
+          : cluster_star_join(&start->star, &at, &agreed, sizeof agreed) != CLUSTER_DONE)
+    return false;
+  *plan = (job_plan){start->star, .rank = agreed.ranks[group->self], start->interfaces.list[start->chosen],
+                     at.v4.sin_addr, agreed.port};
+  for (int box = 0; box < group->count; box++)
+    memcpy(plan->names[box], group->members[box].name, ARX_BOX_BYTES);
+  return plan->rank >= 0 && plan->rank < group->count && !plan->rank == (group->self == group->head) &&
+         agreed.port > 0 && agreed.port <= UINT16_MAX;
+}
+
+arx_status job_start_explain(const job_start *start, arx_error *error) {
+  const job_membership *group = &start->group;
+  const char *variable = start->interfaces.named_by;
+  if (start->chosen != JOB_NONE) {
+    int late = first_undecided(group);
+    if (late == JOB_NONE && group->self == group->head) late = cluster_star_missing(&start->star);
+    return arx_fail(error, ARX_ERROR_SYSTEM, "all boxes came, but %s did not get ready; see its log",
+                    group->members[late < 0 ? group->head : late].name);
+  }
+  arx_fail(error, ARX_ERROR_SYSTEM,
+           "%s has no interface on which all boxes reach it over IPv4. Give all boxes IPv4 addresses on one "
+           "LAN or "
+           "run `arx setup --apply --routes`%s%s, and let TCP through the firewall there; arx tried port %d",
+           group->members[group->self].name, variable ? ", correct or unset " : "", variable ? variable : "",
+           ntohs(start->listener.at.v4.sin_port));
+  for (int i = 0; i < start->interfaces.count; i++) {
+    const job_interface *interface = &start->interfaces.list[i];
+    arx_append(error->text, sizeof error->text, "%s %s (%s) is not reached by", i ? ";" : ".",
+               interface->name,
+               inet_ntop(AF_INET, &interface->address, (char[INET_ADDRSTRLEN]){0}, INET_ADDRSTRLEN));
+    for (int box = 0, count = 0; box < group->count; box++)
+      if (box != group->self && !(start->reached_by[i] >> box & 1))
+        arx_append(error->text, sizeof error->text, "%s %s", count++ ? "," : "", group->members[box].name);
+  }
+  return error->status;
+}

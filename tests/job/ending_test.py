@@ -1,0 +1,204 @@
+"""How a job of `arx run --boxes` ends."""
+
+import os
+import pty
+import signal
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+from launchers import Launcher, cable, cut_lan, everywhere, install, processes, succeed
+from on_boxes import until
+
+# Like a server, it has workers in sessions of their own. A line in the pipe `end.BOX` is its last command.
+SERVER = """mkfifo "end.$NCCL_HOSTID"; exec 3<>"end.$NCCL_HOSTID"
+setsid sh -c 'sleep 1000 & touch "up.$NCCL_HOSTID"; wait' &
+while :; do read -r last <&3 && eval "$last"; done"""
+
+
+def serve(setup="", **settings):
+    for old in *Path().glob("up.*"), *Path().glob("end.*"):
+        old.unlink()
+    launchers = everywhere("sh", "-c", f"{setup}\n{SERVER}", **settings)
+    until(lambda: len(list(Path().glob("up.*"))) == len(launchers))
+    return launchers
+
+
+def end(box, last):
+    Path(f"end.box{box}").write_text(f"{last}\n")
+
+
+def signal_all(pids, number):
+    for pid in pids:
+        with suppress(ProcessLookupError):
+            os.kill(pid, number)
+
+
+def nothing_is_left():
+    return not any(processes(box) for box in range(int(os.environ["BOXES"])))
+
+
+@pytest.mark.boxes("ring 3")
+def test_a_failure_stops_every_box():
+    job = serve()
+    end(2, "exit 7")
+    job[2].ends(7)
+    for launcher in job[:2]:
+        launcher.ends(1, "stopping the command, because the command on box2 ended with status 7")
+    assert nothing_is_left()
+    job = [Launcher(box, "sleep" if box else "absent", "1000", ARX_JOB="one") for box in range(3)]
+    job[0].ends(127, "cannot run absent")
+    job[1].ends(1, "box0 (the head) ended with status 127")
+
+
+@pytest.mark.boxes("ring 3")
+def test_every_box_of_a_failed_job_fails():
+    job = serve("trap 'exit 0' TERM")
+    end(2, "kill -KILL $$")
+    for launcher, status in zip(job, [1, 1, 128 + signal.SIGKILL], strict=True):
+        launcher.ends(status)
+        assert (
+            "the job has failed, because the command on box2 died of signal 9"
+            in launcher.log.splitlines()[-1]
+        )
+    job = serve()
+    end(1, "kill $$")  # systemd would take a launcher's death by SIGTERM for success
+    for launcher, status in zip(job, [1, 128 + signal.SIGTERM, 1], strict=True):
+        launcher.ends(status)
+
+
+def end_in_turn(*statuses):
+    job = serve('echo $$ >"pid.$NCCL_HOSTID"')
+    for box, status in statuses:
+        end(box, f"exit {status}")
+        until(lambda box=box: not Path("/proc", Path(f"pid.box{box}").read_text().strip()).exists())
+    return job
+
+
+@pytest.mark.boxes("ring 3")
+def test_a_box_that_has_finished_waits_for_the_outcome():
+    for launcher, status in zip(end_in_turn((1, 0), (0, 0), (2, 5)), [1, 1, 5], strict=True):
+        assert "stopping" not in launcher.ends(status, "box2 ended with status 5").log
+    assert all("because" not in launcher.log for launcher in succeed(end_in_turn((1, 0), (0, 0), (2, 0))))
+
+
+@pytest.mark.boxes("ring 3")
+def test_the_heads_success_stops_the_others_after_the_grace():
+    job = serve("trap '' TERM", options=["--grace", 0])
+    end(1, "exit 0")
+    end(0, "exit 0")
+    job[2].ends(1, "box0 (the head) ended with status 0", "killing the command")
+    job[0].ends(1, "was stopped when the head's had ended", "raise --grace")
+    until(nothing_is_left)
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_full_log_holds_up_no_stop():
+    os.mkfifo("pipe")
+    pipe = os.open("pipe", os.O_RDWR | os.O_NONBLOCK)
+    with suppress(BlockingIOError):
+        while True:
+            os.write(pipe, bytes(4096))
+    os.set_blocking(pipe, True)
+    job = [Launcher(0, "sleep", 1000, stderr=pipe, ARX_JOB="one", ARX_LOG="off")]
+    Launcher(1, "sh", "-c", "exit 3", ARX_JOB="one").ends(3)
+    job[0].ends(1)
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_stopped_process_of_the_calling_script_lives():
+    script = 'sleep 1000 & kill -STOP $!; "$@"; kill -CONT $!; kill $!; wait $!; echo $? >status'
+    succeed([Launcher(0, "report", prefix=["sh", "-c", script, "sh"]), Launcher(1, "report")])
+    assert int(Path("status").read_text()) == 128 + signal.SIGTERM
+
+
+@pytest.mark.boxes("ring 3")
+def test_one_doctors_verdict_stops_no_other():
+    install("arx", f"#!/bin/sh\n{SERVER}".encode())
+    job = everywhere("arx", "doctor")
+    until(lambda: len(list(Path().glob("up.*"))) == 3)
+    for box, status in (1, 4), (0, 3), (2, 0):
+        end(box, f"exit {status}")
+    for launcher, status in zip(job, [3, 4, 0], strict=True):
+        assert "stopping" not in launcher.ends(status).log
+
+
+@pytest.mark.boxes("ring 3")
+def test_killing_the_head_leaves_no_process():
+    def supervisor(launcher):
+        return int(Path("supervisor.box0").read_text())
+
+    for victim in int, lambda launcher: -launcher, supervisor:
+        job = serve('echo $PPID >"supervisor.$NCCL_HOSTID"')
+        os.kill(victim(job[0].process.pid), signal.SIGKILL)
+        job[0].ends(-signal.SIGKILL)
+        for launcher in job[1:]:
+            launcher.ends(1, "stopping the command, because", "box0 (the head)")
+        until(nothing_is_left)
+
+
+@pytest.mark.boxes("chain 2")
+def test_signals_reach_the_command():
+    job = serve("trap 'touch got' USR1; trap 'exit 0' TERM")
+    job[1].process.send_signal(signal.SIGUSR1)
+    until(Path("got").exists)
+    job[1].process.terminate()
+    job[1].ends(0)
+    job[0].ends(1, "the command on box1 ended after signal 15")
+    assert nothing_is_left()
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_stop_on_all_boxes_gives_each_command_one_sigterm():
+    job = serve("trap 'echo >>term.$NCCL_HOSTID' TERM; trap 'touch usr1' USR1")
+    job[0].process.terminate()
+    until(Path("term.box0").exists)
+    end(0, "exit 0")
+    job[0].ends(0)
+    until(Path("term.box1").exists)
+    job[1].process.terminate()
+    until(lambda: "ShdPnd:\t0000000000000000" in Path(f"/proc/{job[1].process.pid}/status").read_text())
+    job[1].process.send_signal(signal.SIGUSR1)
+    until(Path("usr1").exists)
+    end(1, "exit 0")
+    job[1].ends(0)
+    assert Path("term.box1").read_text() == "\n"
+
+
+@pytest.mark.boxes("chain 2")
+def test_the_command_has_the_terminal_and_one_ctrl_c():
+    # The launcher passes signals on in order, so a second SIGINT would come before the SIGUSR1.
+    program = """import pathlib, signal as s, sys
+s.pthread_sigmask(s.SIG_BLOCK, [s.SIGINT, s.SIGUSR1])
+pathlib.Path(input()).touch()
+s.sigwait([s.SIGINT])
+pathlib.Path("interrupted").touch()
+sys.exit(s.sigwait([s.SIGINT, s.SIGUSR1]))"""
+    keyboard, terminal = pty.openpty()
+    head = Launcher(0, sys.executable, "-c", program, terminal=terminal, ARX_JOB="one")
+    other = Launcher(1, "sleep", 1000, ARX_JOB="one")
+    os.write(keyboard, b"typed\n")
+    until(Path("typed").exists)
+    head.process.send_signal(signal.SIGSTOP)  # or two signals could merge into one
+    os.waitpid(head.process.pid, os.WUNTRACED)
+    os.write(keyboard, b"\x03")
+    until(Path("interrupted").exists)
+    head.process.send_signal(signal.SIGUSR1)
+    head.process.send_signal(signal.SIGCONT)
+    head.ends(signal.SIGUSR1)
+    other.ends(1)
+
+
+@pytest.mark.boxes("ring 3")
+def test_a_silent_box_ends_the_job_but_no_frozen_one_or_pulled_cable():
+    job = serve(options=["--silence", 2])
+    frozen = processes(1)
+    signal_all(frozen, signal.SIGSTOP)
+    for port in 0, 1:
+        cable(0, port, "down")
+    cut_lan(2)
+    job[0].ends(1, "box2 has not answered for 2 s")
+    job[2].ends(1, "box0 (the head) has not answered")
+    signal_all(frozen, signal.SIGCONT)
+    job[1].ends(1, "box2 has not answered")
