@@ -80,7 +80,7 @@ bool arx_setting_is_valid(arx_setting id) {
   return !parse(&table[id], text, &value, &error);
 }
 
-/* NCCL takes the number that a value starts with, and refuses none. */
+/* NCCL reads the number at the start of a value, and never refuses a value. */
 static long as_nccl_reads(const arx_setting_row *row, const char *text) {
   char *end;
   long number = strtol(text, &end, 0);

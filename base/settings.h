@@ -49,21 +49,21 @@ bool arx_setting_is_set(arx_setting id);
 /* The value in force, or the default. Returns whether the user set it. */
 bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]);
 
-/* Whether a setting that is no text has one of the values that its row allows. */
+/* Whether a number, flag or choice has a value that its row allows. */
 bool arx_setting_is_valid(arx_setting id);
 
 /* A number, 0 or 1 for a flag, or the position of a choice. It never fails for one of NCCL's settings. */
 arx_status arx_setting_number(arx_setting id, long *value, arx_error *error);
 
 /* Fails on the first bad value. Warns, once in a process, of each ARX_ name that is not a setting, and
- * tells of each invalid value of NCCL's. */
+ * logs each invalid value of an NCCL setting. */
 arx_status arx_settings_check(arx_error *error);
 
 /* The seconds that NCCL would wait, where `id` is one of its time limits and the user has set it. Otherwise
  * -1. It is never more than ARX_TIMEOUT_S can be. */
 long arx_nccl_wait_s(arx_setting id);
 
-/* Tells of NCCL's network settings that arx does not follow to the letter. */
+/* Logs each of NCCL's network settings that is set and that arx does not follow exactly. */
 void arx_nccl_settings_tell(void);
 
 /* Copies `raw` without the spaces and quotes around it. */

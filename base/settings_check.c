@@ -1,5 +1,4 @@
-/* Looks over the whole environment for bad values, misspelt names, and settings of NCCL's that arx refuses.
- */
+/* Checks the environment for bad values, misspelt names, and NCCL settings that arx ignores. */
 #include <ctype.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -11,7 +10,7 @@
 #include "base/events.def"
 #include "base/settings.h"
 
-enum { NAME_BYTES = 64, NEAR_ENOUGH = 3 };
+enum { NAME_BYTES = 64, MAX_EDITS = 3 };
 
 /* Edit distance, ignoring letter case. Both names are shorter than NAME_BYTES. */
 static size_t distance(const char *a, const char *b) {
@@ -34,12 +33,12 @@ static void warn_if_unknown(const char *entry) {
   char name[NAME_BYTES];
   snprintf(name, sizeof name, "%.*s", (int)strcspn(entry, "="), entry);
   const char *nearest = NULL;
-  size_t least = NEAR_ENOUGH + 1;
+  size_t fewest = MAX_EDITS + 1;
   for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++) {
     const arx_setting_row *row = arx_setting_describe(id);
     if (!strcmp(name, row->name)) return;
     size_t edits = distance(name, row->name);
-    if (edits < least) least = edits, nearest = row->name;
+    if (edits < fewest) fewest = edits, nearest = row->name;
   }
   arx_emit(ARX_EVENT(UNKNOWN_SETTING, .name = name, .nearest = nearest));
 }
@@ -70,7 +69,7 @@ arx_status arx_settings_check(arx_error *error) {
   return arx_setting_cores(&cores, &inherits, error);
 }
 
-static void tell_if_refused(const char *entry) {
+static void report_if_refused(const char *entry) {
   static const struct refusal {
     const char *name;
     long harmless;
@@ -96,7 +95,7 @@ static void tell_if_refused(const char *entry) {
 }
 
 void arx_nccl_settings_tell(void) {
-  for (char **entry = environ; entry && *entry; entry++) tell_if_refused(*entry);
+  for (char **entry = environ; entry && *entry; entry++) report_if_refused(*entry);
   long timeout_s;
   arx_error reported_by_check;
   if (arx_setting_number(ARX_SET_TIMEOUT_S, &timeout_s, &reported_by_check)) return;

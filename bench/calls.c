@@ -13,19 +13,19 @@
 static const int nccl_types[] = {
     [ARX_BF16] = NCCL_TYPE_BF16, [ARX_FP16] = NCCL_TYPE_F16, [ARX_FP32] = NCCL_TYPE_F32};
 
-/* One communicator has NCCL's own number of channels. The other serves choices that name theirs, and has
- * the most that any of them names: that number decides which of the two trees a channel takes. */
-enum { USUAL, FIXED, NCCL_COMMS };
+/* The default communicator has NCCL's own number of channels. The fixed one serves every choice that names a
+ * count, and has the largest such count, since that decides which of NCCL's two trees a channel uses. */
+enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
-static const worker *owner;
+static const worker *this_worker;
 static nccl_api nccl;
 static kernel_api kernels;
 static nccl_setup setups[NCCL_COMMS];
 static nccl_comm current;
 
-/* Storing one publishes it, and the functions that go with it, to the watchdog's loads. */
+/* Atomic, since the watchdog's thread reads them. A store also publishes `nccl` or `kernels` to it. */
 static _Atomic(nccl_comm) nccl_comms[NCCL_COMMS];
-static _Atomic(arx_comm *) own_comm;
+static _Atomic(arx_comm *) kernel_comm;
 
 static void require_nccl(nccl_result status, const char *call) {
   if (status == NCCL_SUCCESS) return;
@@ -39,14 +39,14 @@ static void require_arx(arx_status status, const char *call) {
 }
 
 static void open_nccl_comm(int which, int channels) {
-  const team *ranks = &owner->team;
+  const team *ranks = &this_worker->team;
   nccl_id id = {0}, ids[ARX_MAX_RANKS];
   if (ranks->rank == 0) NCCL(ncclGetUniqueId, &id);
   team_gather(ranks, &id, ids, sizeof id);
   struct { /* the start of NCCL's configuration since 2.17; it gives the rest their defaults */
     size_t bytes;
     unsigned magic, version;
-    int blocking, cluster_size, least_channels, most_channels;
+    int blocking, cluster_size, min_channels, max_channels;
   } config = {sizeof config, 0xcafebeef, 21700, INT_MIN, INT_MIN, channels, channels};
   nccl_comm comm = NULL;
   if (channels)
@@ -54,7 +54,7 @@ static void open_nccl_comm(int which, int channels) {
   else
     NCCL(ncclCommInitRank, &comm, ranks->world, ids[0], ranks->rank);
   atomic_store(&nccl_comms[which], comm);
-  nccl_setup setup = nccl_log_read(owner->log_path, ranks->world), all[ARX_MAX_RANKS];
+  nccl_setup setup = nccl_log_read(this_worker->log_path, ranks->world), all[ARX_MAX_RANKS];
   team_gather(ranks, &setup, all, sizeof setup);
   setups[which] = all[0];
   if (setups[which].channels && setups[which].channels < channels)
@@ -64,50 +64,51 @@ static void open_nccl_comm(int which, int channels) {
 
 static int gather_for_arx(void *context, const void *mine, void *all, size_t bytes) {
   (void)context;
-  team_gather(&owner->team, mine, all, bytes);
+  team_gather(&this_worker->team, mine, all, bytes);
   return 0;
 }
 
 void calls_open(const worker *self) {
-  owner = self;
+  this_worker = self;
   if (self->backend == BACKEND_ARX) {
     arx_comm *comm;
     kernels = load_kernels();
     ARX(arx_comm_create, self->team.rank, self->team.world, gather_for_arx, NULL, &comm);
-    atomic_store(&own_comm, comm);
+    atomic_store(&kernel_comm, comm);
     return;
   }
   nccl = load_nccl(self->backend == BACKEND_INTERPOSER);
   NCCL(ncclGetVersion, &self->run->nccl_version);
-  open_nccl_comm(USUAL, 0);
-  current = nccl_comms[USUAL];
-  self->run->channels = setups[USUAL].channels;
-  snprintf(self->run->network, sizeof self->run->network, "%.31s", setups[USUAL].network);
+  open_nccl_comm(DEFAULT_COMM, 0);
+  current = nccl_comms[DEFAULT_COMM];
+  self->run->channels = setups[DEFAULT_COMM].channels;
+  snprintf(self->run->network, sizeof self->run->network, "%.31s", setups[DEFAULT_COMM].network);
 }
 
 const nccl_setup *calls_choose(arx_choice choice) {
-  int most = plan_most_channels(owner->plan);
-  int which = choice.channels && most && most != setups[USUAL].channels ? FIXED : USUAL;
-  if (which == FIXED && !nccl_comms[FIXED]) open_nccl_comm(FIXED, most);
+  int most = plan_most_channels(this_worker->plan);
+  int which = choice.channels && most && most != setups[DEFAULT_COMM].channels ? FIXED_COMM : DEFAULT_COMM;
+  if (which == FIXED_COMM && !nccl_comms[FIXED_COMM]) open_nccl_comm(FIXED_COMM, most);
   current = nccl_comms[which];
   steer(choice);
   return &setups[which];
 }
 
 void calls_close(void) {
-  if (backend_uses_fabric(owner->backend)) owner->run->pinned_bytes = arx_fabric_counters().pinned_bytes;
-  if (own_comm) {
+  if (backend_uses_fabric(this_worker->backend))
+    this_worker->run->pinned_bytes = arx_fabric_counters().pinned_bytes;
+  if (kernel_comm) {
     arx_comm_info info;
-    ARX(arx_comm_get_info, own_comm, &info);
-    owner->run->pinned_bytes += info.pinned_bytes;
-    ARX(arx_comm_destroy, own_comm);
+    ARX(arx_comm_get_info, kernel_comm, &info);
+    this_worker->run->pinned_bytes += info.pinned_bytes;
+    ARX(arx_comm_destroy, kernel_comm);
   }
   for (int i = NCCL_COMMS - 1; i >= 0; i--)
     if (nccl_comms[i]) NCCL(ncclCommDestroy, nccl_comms[i]);
 }
 
 void calls_check_health(void) {
-  if (own_comm) ARX(arx_comm_status, own_comm);
+  if (kernel_comm) ARX(arx_comm_status, kernel_comm);
   for (int i = 0; i < NCCL_COMMS; i++) {
     nccl_result status = NCCL_SUCCESS;
     if (nccl_comms[i]) NCCL(ncclCommGetAsyncError, nccl_comms[i], &status);
@@ -116,8 +117,8 @@ void calls_check_health(void) {
 }
 
 void calls_abort(void) {
-  if (own_comm) {
-    kernels.arx_comm_abort(own_comm);
+  if (kernel_comm) {
+    kernels.arx_comm_abort(kernel_comm);
     arx_sleep(200 * ARX_MS); /* it does not wait for the kernels to leave */
   }
   for (int i = NCCL_COMMS - 1; i >= 0; i--)
@@ -160,5 +161,5 @@ static void call_arx(const workload *load, arx_comm *comm, arx_stream stream) {
 }
 
 void calls_make(const workload *load) {
-  if (load->takes_part) current ? call_nccl(load, gpu_stream()) : call_arx(load, own_comm, gpu_stream());
+  if (load->takes_part) current ? call_nccl(load, gpu_stream()) : call_arx(load, kernel_comm, gpu_stream());
 }

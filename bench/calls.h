@@ -1,4 +1,4 @@
-/* The worker's communicator, whether NCCL's or arx's, and the calls on it. A failure dies. */
+/* The worker's communicator, whether NCCL's or arx's, and the calls on it. On a failure these call die(). */
 #ifndef ARX_BENCH_CALLS_H
 #define ARX_BENCH_CALLS_H
 
@@ -9,7 +9,8 @@
 void calls_open(const worker *self);
 void calls_close(void);
 
-/* Collective: makes the following calls with `choice`. Returns what NCCL says of their communicator. */
+/* Collective: makes the following calls with `choice`. Returns their communicator's set-up, from NCCL's log.
+ */
 const nccl_setup *calls_choose(arx_choice choice);
 
 /* From any thread. */

@@ -9,57 +9,57 @@
 
 enum { CSV_VERSION = 1 };
 
-/* A WORD may be "auto" where `least` is ARX_AUTO. An empty cell is a REAL of 0, or a TALLY that is UNCHECKED.
+/* A CELL_NAME may be "auto" if its `min` is ARX_AUTO. An empty CELL_REAL is 0, an empty CELL_COUNT UNCHECKED.
  */
-typedef enum cell_kind { WORD, SMALL, LARGE, REAL, TALLY } cell_kind;
+typedef enum cell_kind { CELL_NAME, CELL_INT, CELL_UINT64, CELL_REAL, CELL_COUNT } cell_kind;
 
 static const struct column {
   const char *name;
   size_t offset;
   cell_kind kind;
-  int least, most;
-  const char *const *words;
+  int min, max;
+  const char *const *names;
 } columns[] = {
-    {"ranks", offsetof(result, world), SMALL, 2, ARX_MAX_RANKS},
-    {"backend", offsetof(result, backend), WORD, 0, 0, backend_names},
-    {"op", offsetof(result, op), WORD, 0, 0, op_names},
-    {"distance", offsetof(result, distance), SMALL, 0, ARX_MAX_RANKS},
-    {"type", offsetof(result, dtype), WORD, 0, 0, dtype_names},
-    {"launch", offsetof(result, graph), WORD, 0, 0, launch_names},
-    {"placement", offsetof(result, in_place), WORD, 0, 0, placement_names},
-    {"algorithm", offsetof(result, asked.algorithm), WORD, ARX_AUTO, 0, arx_algorithm_names},
-    {"protocol", offsetof(result, asked.protocol), WORD, ARX_AUTO, 0, arx_protocol_names},
-    {"channels", offsetof(result, asked.channels), SMALL, 0, ARX_MAX_CHANNELS},
-    {"used_algorithm", offsetof(result, used_algorithm), WORD, ARX_AUTO, 0, arx_algorithm_names},
-    {"used_protocol", offsetof(result, used_protocol), WORD, ARX_AUTO, 0, arx_protocol_names},
-    {"comm_channels", offsetof(result, comm_channels), SMALL, 0, INT_MAX},
-    {"bytes", offsetof(result, bytes), LARGE},
-    {"count", offsetof(result, count), LARGE},
-    {"iterations", offsetof(result, iterations), SMALL, 1, INT_MAX},
-    {"repeats", offsetof(result, repeats), SMALL, 1, INT_MAX},
-    {"median_us", offsetof(result, median_us), REAL, 1},
-    {"p95_us", offsetof(result, p95_us), REAL},
-    {"cv", offsetof(result, cv), REAL},
-    {"host_us", offsetof(result, host_us), REAL},
-    {"algbw_gb_s", offsetof(result, algbw), REAL},
-    {"busbw_gb_s", offsetof(result, busbw), REAL},
-    {"share_of_limit", offsetof(result, share), REAL},
-    {"wrong", offsetof(result, wrong), TALLY},
-    {"input_data", offsetof(result, data), WORD, 0, 0, data_names},
-    {"sent_by_a_box", offsetof(result, sent), TALLY},
+    {"ranks", offsetof(result, world), CELL_INT, 2, ARX_MAX_RANKS},
+    {"backend", offsetof(result, backend), CELL_NAME, 0, 0, backend_names},
+    {"op", offsetof(result, op), CELL_NAME, 0, 0, op_names},
+    {"distance", offsetof(result, distance), CELL_INT, 0, ARX_MAX_RANKS},
+    {"type", offsetof(result, dtype), CELL_NAME, 0, 0, dtype_names},
+    {"launch", offsetof(result, graph), CELL_NAME, 0, 0, launch_names},
+    {"placement", offsetof(result, in_place), CELL_NAME, 0, 0, placement_names},
+    {"algorithm", offsetof(result, asked.algorithm), CELL_NAME, ARX_AUTO, 0, arx_algorithm_names},
+    {"protocol", offsetof(result, asked.protocol), CELL_NAME, ARX_AUTO, 0, arx_protocol_names},
+    {"channels", offsetof(result, asked.channels), CELL_INT, 0, ARX_MAX_CHANNELS},
+    {"used_algorithm", offsetof(result, used_algorithm), CELL_NAME, ARX_AUTO, 0, arx_algorithm_names},
+    {"used_protocol", offsetof(result, used_protocol), CELL_NAME, ARX_AUTO, 0, arx_protocol_names},
+    {"comm_channels", offsetof(result, comm_channels), CELL_INT, 0, INT_MAX},
+    {"bytes", offsetof(result, bytes), CELL_UINT64},
+    {"count", offsetof(result, count), CELL_UINT64},
+    {"iterations", offsetof(result, iterations), CELL_INT, 1, INT_MAX},
+    {"repeats", offsetof(result, repeats), CELL_INT, 1, INT_MAX},
+    {"median_us", offsetof(result, median_us), CELL_REAL, 1},
+    {"p95_us", offsetof(result, p95_us), CELL_REAL},
+    {"cv", offsetof(result, cv), CELL_REAL},
+    {"host_us", offsetof(result, host_us), CELL_REAL},
+    {"algbw_gb_s", offsetof(result, algbw), CELL_REAL},
+    {"busbw_gb_s", offsetof(result, busbw), CELL_REAL},
+    {"share_of_limit", offsetof(result, share), CELL_REAL},
+    {"wrong", offsetof(result, wrong), CELL_COUNT},
+    {"input_data", offsetof(result, data), CELL_NAME, 0, 0, data_names},
+    {"sent_by_a_box", offsetof(result, sent), CELL_COUNT},
 };
 enum { COLUMNS = sizeof columns / sizeof *columns, OPTIONAL_COLUMNS = 2 /* which older files lack */ };
 
 static void write_cell(FILE *file, const struct column *column, const void *field) {
   switch (column->kind) {
-    case WORD: fputs(arx_name_of(column->words, *(const int *)field), file); break;
-    case SMALL: fprintf(file, "%d", *(const int *)field); break;
-    case LARGE: fprintf(file, "%" PRIu64, *(const uint64_t *)field); break;
-    case REAL:
+    case CELL_NAME: fputs(arx_name_of(column->names, *(const int *)field), file); break;
+    case CELL_INT: fprintf(file, "%d", *(const int *)field); break;
+    case CELL_UINT64: fprintf(file, "%" PRIu64, *(const uint64_t *)field); break;
+    case CELL_REAL:
       if (*(const double *)field > 0 || column->offset != offsetof(result, share))
         fprintf(file, "%.4f", *(const double *)field);
       break;
-    case TALLY:
+    case CELL_COUNT:
       if (*(const int64_t *)field != UNCHECKED) fprintf(file, "%" PRId64, *(const int64_t *)field);
       break;
   }
@@ -84,15 +84,15 @@ static bool read_cell(const char *cell, const struct column *column, void *field
   uint64_t whole = 0;
   const bool is_whole = arx_cell_whole(cell, &whole);
   switch (column->kind) {
-    case WORD:
-      if (column->words == data_names && !cell[0]) return true;
-      *(int *)field = arx_find_name(column->words, cell);
-      return *(int *)field >= 0 || (column->least == ARX_AUTO && arx_same_name(cell, "auto"));
-    case SMALL:
+    case CELL_NAME:
+      if (column->names == data_names && !cell[0]) return true;
+      *(int *)field = arx_find_name(column->names, cell);
+      return *(int *)field >= 0 || (column->min == ARX_AUTO && arx_same_name(cell, "auto"));
+    case CELL_INT:
       *(int *)field = (int)whole;
-      return is_whole && whole >= (uint64_t)column->least && whole <= (uint64_t)column->most;
-    case LARGE: *(uint64_t *)field = whole; return is_whole && whole;
-    case REAL: return arx_cell_decimal(cell, field, commas) && (!column->least || *(double *)field > 0);
+      return is_whole && whole >= (uint64_t)column->min && whole <= (uint64_t)column->max;
+    case CELL_UINT64: *(uint64_t *)field = whole; return is_whole && whole;
+    case CELL_REAL: return arx_cell_decimal(cell, field, commas) && (!column->min || *(double *)field > 0);
     default: *(int64_t *)field = is_whole ? (int64_t)whole : UNCHECKED; return is_whole || !cell[0];
   }
 }
@@ -100,7 +100,7 @@ static bool read_cell(const char *cell, const struct column *column, void *field
 typedef struct reading {
   journal *found;
   arx_commas commas;
-  arx_error doubt; /* about the first cell that could be meant two ways */
+  arx_error ambiguity; /* about the first cell that could be meant two ways */
 } reading;
 
 static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *error) {
@@ -113,7 +113,8 @@ static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *
   for (int i = 0; i < COLUMNS; i++) {
     if (!read_cell(line->cells[1 + i], &columns[i], (char *)&row + columns[i].offset, &self->commas))
       return arx_sheet_reject(line, 1 + i, advice, error);
-    if (self->commas.ambiguous && !self->doubt.status) arx_sheet_reject(line, 1 + i, advice, &self->doubt);
+    if (self->commas.ambiguous && !self->ambiguity.status)
+      arx_sheet_reject(line, 1 + i, advice, &self->ambiguity);
   }
   journal_add(self->found, &row);
   return ARX_OK;
@@ -126,6 +127,6 @@ void results_read(journal *found, const char *path) {
   reading self = {found};
   const arx_sheet_kind kind = {names, take_row, .optional = OPTIONAL_COLUMNS};
   if (arx_sheet_read(path, &kind, NULL, &self, &error)) die_of_usage("%s", error.text);
-  if (self.doubt.status && !self.commas.decimal) die_of_usage("%s", self.doubt.text);
+  if (self.ambiguity.status && !self.commas.decimal) die_of_usage("%s", self.ambiguity.text);
   if (!found->result_count) die_of_usage("%s has no results", path);
 }

@@ -1,4 +1,5 @@
-/* Whether a back end's all-reduce repeats, holds across batch sizes, and follows the rule. */
+/* Whether a back end's all-reduce gives the same bits in every run and at every batch size, and
+ * follows arx's sum rule. */
 #include "bench/calls.h"
 #include "bench/watchdog.h"
 
@@ -14,10 +15,10 @@ static workload first_rows(const workload *whole, int rows) {
 static tally run_once(const worker *self, const workload *load) {
   gpu_poison(load->out, load->count * dtype_bytes(load->dtype));
   calls_make(load);
-  tally found = workload_check(load);
+  tally outcome = workload_check(load);
   watchdog_beat();
-  self->run->wrong += team_sum(&self->team, found.wrong);
-  return found;
+  self->run->wrong += team_sum(&self->team, outcome.wrong);
+  return outcome;
 }
 
 static bool differs_anywhere(const worker *self, tally a, tally b) {
@@ -26,15 +27,15 @@ static bool differs_anywhere(const worker *self, tally a, tally b) {
 
 void study_determinism(const worker *self) {
   const plan *asked = self->plan;
-  determinism found = {.runs = RUNS, .batches = SMALL_BATCHES};
+  determinism outcome = {.runs = RUNS, .batches = SMALL_BATCHES};
   workload whole;
   calls_choose(asked->choices[0]);
   workload_shape(self, OP_ALL_REDUCE,
                  (uint64_t)asked->determinism_hidden * LARGE_BATCH * dtype_bytes(asked->dtype), 0, &whole);
   workload_place(&whole, false);
   workload_fill(&whole);
-  uint64_t off_rule = run_once(self, &whole).inexact;
-  found.elements = whole.count;
+  uint64_t not_by_rule = run_once(self, &whole).inexact;
+  outcome.elements = whole.count;
   tally in_whole[SMALL_BATCHES], last = {0};
   workload part = whole;
   for (int i = 0; i < SMALL_BATCHES; i++) {
@@ -44,13 +45,13 @@ void study_determinism(const worker *self) {
   for (int i = 0; i < SMALL_BATCHES; i++) {
     part = first_rows(&whole, i + 1);
     last = run_once(self, &part);
-    found.batches_that_differ += differs_anywhere(self, last, in_whole[i]);
-    found.elements += part.count;
-    off_rule += last.inexact;
+    outcome.batches_that_differ += differs_anywhere(self, last, in_whole[i]);
+    outcome.elements += part.count;
+    not_by_rule += last.inexact;
   }
   for (int i = 1; i < RUNS; i++)
-    found.runs_that_differ += differs_anywhere(self, run_once(self, &part), last);
-  found.elements *= (uint64_t)self->team.world;
-  found.elements_off_rule = team_sum(&self->team, off_rule);
-  self->run->bits = found;
+    outcome.runs_that_differ += differs_anywhere(self, run_once(self, &part), last);
+  outcome.elements *= (uint64_t)self->team.world;
+  outcome.elements_off_rule = team_sum(&self->team, not_by_rule);
+  self->run->bits = outcome;
 }

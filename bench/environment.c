@@ -1,4 +1,4 @@
-/* The settings that make a process one back end and no other. */
+/* Sets the environment variables that select a worker's back end. */
 #include <strings.h>
 
 #include "base/settings.h"
@@ -28,8 +28,8 @@ static void use_vllm_settings(void) {
   fix_channels(1);
 }
 
-/* Takes out what selects a back end. An outer `arx run` also limits the channels, which would hold back
- * NCCL's own transport and every sweep. */
+/* Unsets the user's variables that would select a back end. An outer `arx run` also limits the channels,
+ * which would hold back NCCL's own transport and every sweep. */
 static void clear_selection(void) {
   const char *net = getenv("NCCL_NET");
   if (net && !strcasecmp(net, "arx")) {
@@ -53,7 +53,7 @@ static void use_arx_run(const worker *self) {
   if (self->table_path) setenv("ARX_TUNER_TABLE", self->table_path, 1);
   if (self->table_channels) fix_channels(self->table_channels);
   if (arx_set_environment(&launch, &variables, &error)) die("%s", error.text);
-  /* The loader has read LD_LIBRARY_PATH already, but it also finds by name what is loaded. */
+  /* It is too late to change LD_LIBRARY_PATH. But once a plugin is loaded, NCCL's dlopen finds it by name. */
   for (const char *const *name = (const char *[]){"NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", NULL}; *name;
        name++) {
     const char *file = getenv(*name);

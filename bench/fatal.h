@@ -1,4 +1,4 @@
-/* How the benchmark gives up. Each back end runs in a process of its own, so an error ends only that. */
+/* Fatal errors. Each back end runs in a process of its own, so an error ends only that. */
 #ifndef ARX_BENCH_FATAL_H
 #define ARX_BENCH_FATAL_H
 

@@ -1,4 +1,4 @@
-/* All that the benchmark needs of a GPU, on one stream. A failure dies. */
+/* All that the benchmark needs of a GPU, on one stream. On a failure these call die(). */
 #ifndef ARX_BENCH_GPU_H
 #define ARX_BENCH_GPU_H
 
@@ -26,9 +26,9 @@ void gpu_poison(void *data, size_t bytes);
 void gpu_fill(void *data, uint64_t count, const pattern *with);
 tally gpu_check(const void *data, uint64_t count, const pattern *against); /* waits */
 
-/* Marks go from 0 to MOST_REPEATS. Ask for a time after gpu_wait. */
-void gpu_mark(int mark);
-double gpu_us_until_next(int mark);
+/* Events are numbered from 0 to MOST_REPEATS. The time is from `event` to the next; call gpu_wait first. */
+void gpu_record_event(int event);
+double gpu_elapsed_us(int event);
 
 void gpu_begin_capture(void);
 gpu_graph *gpu_end_capture(void);

@@ -8,7 +8,7 @@
 #define CUDA(call) require(call, #call)
 
 static cudaStream_t stream;
-static cudaEvent_t drained, marks[MOST_REPEATS + 1];
+static cudaEvent_t drained, events[MOST_REPEATS + 1];
 static tally *device_total, *host_total;
 
 static void require(cudaError_t status, const char *call) {
@@ -75,14 +75,14 @@ tally gpu_check(const void *data, uint64_t count, const pattern *against) {
   return *host_total;
 }
 
-void gpu_mark(int mark) {
-  if (!marks[mark]) CUDA(cudaEventCreate(&marks[mark]));
-  CUDA(cudaEventRecord(marks[mark], stream));
+void gpu_record_event(int event) {
+  if (!events[event]) CUDA(cudaEventCreate(&events[event]));
+  CUDA(cudaEventRecord(events[event], stream));
 }
 
-double gpu_us_until_next(int mark) {
+double gpu_elapsed_us(int event) {
   float ms;
-  CUDA(cudaEventElapsedTime(&ms, marks[mark], marks[mark + 1]));
+  CUDA(cudaEventElapsedTime(&ms, events[event], events[event + 1]));
   return 1e3 * ms;
 }
 

@@ -1,4 +1,4 @@
-/* All that a run finds out. It lives in shared memory, so what a back end's process wrote outlasts it. */
+/* All results of a run. They are in shared memory, so they outlast the worker process that wrote them. */
 #ifndef ARX_BENCH_JOURNAL_H
 #define ARX_BENCH_JOURNAL_H
 
@@ -29,7 +29,7 @@ typedef struct box_lanes {
   arx_lane_report at[MOST_LANES];
 } box_lanes;
 
-/* The fabric as some ranks see it. */
+/* The ranks' lanes, and the hops between them. */
 typedef struct layout {
   bool known;
   uint64_t nodes[ARX_MAX_RANKS];
@@ -65,7 +65,7 @@ typedef struct run {
 typedef struct world_findings {
   run runs[BACKEND_WIRE + 1];
   layout links;
-  double measured_gbps, limit_gbps; /* what a box sends, and what shares refer to; or 0 */
+  double measured_gbps, limit_gbps; /* a box's send rate, and the rate that `share` refers to; or 0 */
   ring_study ring;
 } world_findings;
 
@@ -76,10 +76,10 @@ typedef struct box_report {
 } box_report;
 
 typedef struct journal {
-  /* A back end's process counts its steps, and its supervisor asks it to stop. */
+  /* The worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
   atomic_uint beats, points_done, points;
   atomic_bool stop, lost_rank;
-  _Atomic uint64_t failed_at; /* when it gave up of its own accord, or 0 */
+  _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
   gpu_report gpu;
   int box_count;
   box_report boxes[ARX_MAX_RANKS];
@@ -99,7 +99,7 @@ bool starts_series(const journal *found, const result *row);
 /* The fastest right result of `backend` in the series of `like`, or NULL. */
 const result *fastest(const journal *found, const result *like, int backend, uint64_t bytes);
 
-/* The fastest of those that `accepts` takes, or else the fastest wrong one, or NULL. */
+/* The same among the rows that `accepts` takes, but a wrong result counts if there is no right one. */
 const result *fastest_where(const journal *found, const result *like, int backend, uint64_t bytes,
                             bool (*accepts)(const result *row, const result *like));
 

@@ -2,10 +2,10 @@
 
 namespace {
 
-constexpr unsigned kThreads = 256, kMostBlocks = 1024;
+constexpr unsigned kThreads = 256, kMaxBlocks = 1024;
 
 unsigned Blocks(uint64_t count) {
-  return count / kThreads < kMostBlocks ? static_cast<unsigned>(count / kThreads) + 1 : kMostBlocks;
+  return count / kThreads < kMaxBlocks ? static_cast<unsigned>(count / kThreads) + 1 : kMaxBlocks;
 }
 
 __global__ void Fill(void *data, uint64_t count, const pattern with) {

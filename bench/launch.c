@@ -13,7 +13,7 @@
 
 enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };
 
-/* What torchrun, Open MPI, MPICH and Slurm call things. */
+/* The variables that torchrun, Open MPI, MPICH and Slurm set. */
 static const struct launcher {
   const char *rank, *world, *local_rank, *local_world;
 } launchers[] = {
@@ -44,7 +44,7 @@ pid_t fork_tied(void) {
 }
 
 /* NCCL takes the network only between ranks that it thinks are on different hosts. */
-static void pose_as_own_box(int rank) {
+static void set_unique_host_id(int rank) {
   char name[ARX_SETTING_BYTES] = "";
   if (!arx_setting_text(ARX_SET_NCCL_HOSTID, name)) gethostname(name, sizeof name - 1);
   arx_append(name, sizeof name, "-%d", rank);
@@ -58,7 +58,7 @@ static void start_local_ranks(launch *self) {
   for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
     if (fork_tied() == 0) self->team.rank = self->local_rank = rank;
   if (self->team.rank) cluster_listener_close(&self->place.listener);
-  pose_as_own_box(self->team.rank);
+  set_unique_host_id(self->team.rank);
 }
 
 static void follow_launcher(launch *self) {
@@ -76,7 +76,7 @@ static void follow_launcher(launch *self) {
   if (self->local_rank < 0) self->local_rank = 0;
   options_fit_world(self->team.world);
   const int local_world = number_in(names->local_world, 1, ARX_MAX_RANKS);
-  if (local_world > 1) pose_as_own_box(self->team.rank);
+  if (local_world > 1) set_unique_host_id(self->team.rank);
   const char *master = given.master;
   if (!master && arx_variable("MASTER_ADDR", text)) master = text;
   if (!master && local_world == self->team.world) master = "127.0.0.1";

@@ -18,9 +18,9 @@ void *open_own(const char *name) {
 }
 
 static void *symbol(void *library, const char *name) {
-  void *found = dlsym(library, name);
-  if (!found) die("%s", dlerror());
-  return found;
+  void *address = dlsym(library, name);
+  if (!address) die("%s", dlerror());
+  return address;
 }
 
 nccl_api load_nccl(bool through_interposer) {

@@ -6,7 +6,7 @@
 #include "bench/steering.h"
 #include "bench/watchdog.h"
 
-/* A call this long dwarfs the skew with which ranks leave a barrier. */
+/* A call this long needs no warm-up call to line the ranks up after a barrier. */
 static const double long_call_us = 5000;
 
 /* Calls to make in one go: eagerly, or as launches of a graph. */
@@ -16,7 +16,7 @@ typedef struct batch {
   gpu_graph *graph;
 } batch;
 
-static void call_often(const workload *load, int calls) {
+static void make_calls(const workload *load, int calls) {
   for (int i = 0; i < calls; i++) {
     calls_make(load);
     watchdog_beat();
@@ -27,7 +27,7 @@ static batch batch_make(const workload *load, int calls, int graph_launches) {
   batch made = {load, calls, graph_launches ? graph_launches : 1, NULL};
   if (!graph_launches || !load->takes_part) return made;
   gpu_begin_capture();
-  call_often(load, calls);
+  make_calls(load, calls);
   made.graph = gpu_end_capture();
   return made;
 }
@@ -37,7 +37,7 @@ static void batch_run(const batch *calls) {
     if (calls->graph)
       gpu_replay(calls->graph);
     else
-      call_often(calls->load, calls->calls);
+      make_calls(calls->load, calls->calls);
     watchdog_beat();
   }
 }
@@ -56,33 +56,33 @@ static void batch_free(const batch *calls) {
 
 /* Two calls: the first connects, and the second says how long one takes. Returns 0 for a ruled-out choice. */
 static double first_calls(const worker *self, const workload *load, result *row) {
-  call_often(load, 1);
-  gpu_mark(0);
-  call_often(load, 1);
-  gpu_mark(1);
+  make_calls(load, 1);
+  gpu_record_event(0);
+  make_calls(load, 1);
+  gpu_record_event(1);
   drain();
   steering outcome = steering_outcome();
   if (!outcome.consulted && !arx_same_choice(row->asked, self->plan->choices[0]))
     die("this NCCL did not load the benchmark's tuner, so its choices cannot be swept");
   row->used_algorithm = outcome.algorithm;
   row->used_protocol = outcome.protocol;
-  double mine = outcome.ruled_out ? -1 : gpu_us_until_next(0), all[ARX_MAX_RANKS], most = 1;
+  double mine = outcome.ruled_out ? -1 : gpu_elapsed_us(0), all[ARX_MAX_RANKS], highest = 1;
   team_gather(&self->team, &mine, all, sizeof mine);
   for (int rank = 0; rank < self->team.world; rank++) {
     if (all[rank] < 0) return 0;
-    most = fmax(most, all[rank]);
+    highest = fmax(highest, all[rank]);
   }
-  return most;
+  return highest;
 }
 
 static double over_ranks(const double *times, size_t stride, int world, int how) {
-  double least = times[0], most = times[0], sum = 0;
+  double lowest = times[0], highest = times[0], sum = 0;
   for (size_t rank = 0; rank < (size_t)world; rank++) {
-    least = fmin(least, times[rank * stride]);
-    most = fmax(most, times[rank * stride]);
+    lowest = fmin(lowest, times[rank * stride]);
+    highest = fmax(highest, times[rank * stride]);
     sum += times[rank * stride];
   }
-  const double answers[] = {times[0], sum / world, least, most};
+  const double answers[] = {times[0], sum / world, lowest, highest};
   return answers[how];
 }
 
@@ -98,7 +98,7 @@ static statistics combine(const worker *self, const workload *load, double *samp
   return statistics_of(samples, (int)repeats);
 }
 
-/* By all boxes so far, relayed bytes included. */
+/* What all boxes have sent so far, relayed bytes included. */
 static uint64_t sent_bytes(const worker *self) {
   arx_lane_report lanes[MOST_LANES];
   uint64_t bytes = 0;
@@ -128,14 +128,14 @@ static void time_batches(const worker *self, workload *load, double call_us, res
   const uint64_t sent_before = sent_bytes(self);
   team_barrier(&self->team);
   watchdog_allow(call_us * (warm_ups + count * (asked->repeats + 1)));
-  call_often(load, warm_ups);
+  make_calls(load, warm_ups);
   if (calls.graph) gpu_replay(calls.graph); /* the first launch uploads it */
-  gpu_mark(0);
+  gpu_record_event(0);
   for (int i = 0; i < asked->repeats; i++) {
     uint64_t start = arx_now();
     batch_run(&calls);
     host_us[i] = (double)(arx_now() - start) / ARX_US / count;
-    gpu_mark(i + 1);
+    gpu_record_event(i + 1);
   }
   batch_free(&calls);
   const uint64_t sent_after = sent_bytes(self); /* less than before, if a lane was lost */
@@ -143,13 +143,14 @@ static void time_batches(const worker *self, workload *load, double call_us, res
   row->sent = sent_after > sent_before
                   ? (int64_t)((double)(sent_after - sent_before) / all_calls / self->team.world)
                   : UNCHECKED;
-  for (int i = 0; i < asked->repeats; i++) device_us[i] = gpu_us_until_next(i) / count;
+  for (int i = 0; i < asked->repeats; i++) device_us[i] = gpu_elapsed_us(i) / count;
   statistics device = combine(self, load, device_us);
   row->median_us = fmax(device.median, 1e-3), row->p95_us = device.p95, row->cv = device.cv;
   row->host_us = combine(self, load, host_us).median;
 }
 
-/* What the timed calls left, unless they fed on their own output; then single calls on fresh data. */
+/* Checks the timed calls' output (unless in place, where each call changes the next one's input), and then
+ * single calls on fresh data. */
 static int64_t count_wrong(const worker *self, workload *load, bool as_graph) {
   if (!self->plan->checks) return UNCHECKED;
   uint64_t wrong = load->in_place ? 0 : workload_check(load).wrong;
@@ -181,7 +182,7 @@ static double wire_factor(op_id op, int world, double hops) {
   }
 }
 
-/* NCCL adds as it goes, so only an exact sum and sendrecv must carry raw bytes past other boxes. */
+/* NCCL reduces at every hop. Only arx's exact sums and sendrecv have their bytes relayed by other boxes. */
 static double mean_hops(const worker *self, const result *row) {
   const layout *links = &self->findings->links;
   if (!links->known || !(row->distance || backend_is_exact(self->backend))) return 1;
@@ -193,7 +194,7 @@ static double mean_hops(const worker *self, const result *row) {
   return hops / pairs;
 }
 
-static void rate(const worker *self, const workload *load, result *row) {
+static void compute_rates(const worker *self, const workload *load, result *row) {
   row->algbw = (double)row->bytes / row->median_us / 1e3;
   if (!op_is_solo(load->op)) {
     const double gbps = self->findings->limit_gbps;
@@ -216,6 +217,6 @@ bool measure(const worker *self, workload *load, result *row) {
   if (call_us <= 0) return false;
   time_batches(self, load, call_us, row);
   row->wrong = count_wrong(self, load, row->graph);
-  rate(self, load, row);
+  compute_rates(self, load, row);
   return true;
 }

@@ -2,11 +2,12 @@
 
 #include <string.h>
 
+#include "base/median.h"
 #include "bench/fatal.h"
 #include "bench/pattern.h"
 #include "cli/options.h"
 
-enum { MANY = 1000000 };
+enum { MAX_COUNT = 1000000 };
 
 options given = {.timeout_s = 120,
                  .plan = {.choice_count = 1,
@@ -28,8 +29,8 @@ static bool ops_are_named, skips_wire;
 static const char *const algorithm_names[] = {"auto", "tree", "ring", "pat", NULL};
 static const char *const protocol_names[] = {"auto", "ll", "ll128", "simple", NULL};
 
-/* One of the option's names, a number in its range, or else a size. */
-static uint64_t item(const arx_option *option, const char *text) {
+/* Parses one item of a list: a name if the option has names, a number if it has a range, else a size. */
+static uint64_t parse_item(const arx_option *option, const char *text) {
   uint64_t bytes;
   int value = 0;
   arx_option one = *option;
@@ -43,7 +44,7 @@ static uint64_t item(const arx_option *option, const char *text) {
 }
 
 /* Takes the text up to the next separator. `rest` becomes NULL after the last piece. */
-static const char *cut(const char **rest, const char *separator, char piece[ARX_ERROR_BYTES]) {
+static const char *next_piece(const char **rest, const char *separator, char piece[ARX_ERROR_BYTES]) {
   const size_t length = strcspn(*rest, separator);
   snprintf(piece, ARX_ERROR_BYTES, "%.*s", (int)length, *rest);
   *rest = (*rest)[length] ? *rest + length + 1 : NULL;
@@ -51,7 +52,8 @@ static const char *cut(const char **rest, const char *separator, char piece[ARX_
 }
 
 static void read_list(const arx_option *option, const char *text) {
-  for (char piece[ARX_ERROR_BYTES]; text;) list_add(option->into, item(option, cut(&text, ",", piece)));
+  for (char piece[ARX_ERROR_BYTES]; text;)
+    list_add(option->into, parse_item(option, next_piece(&text, ",", piece)));
 }
 
 static void read_names(const arx_option *option, const char *text) {
@@ -66,7 +68,7 @@ static void default_list(list *items, const char *const *names, const char *text
 }
 
 static void read_size(const arx_option *option, const char *text) {
-  const uint64_t bytes = item(option, text);
+  const uint64_t bytes = parse_item(option, text);
   if (!bytes && option->into == &step) arx_refuse_value(option, text, "a size above 0");
   *(uint64_t *)option->into = bytes ? bytes : 1;
 }
@@ -83,12 +85,13 @@ static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
 
 static void read_choices(const arx_option *option, const char *text) {
   for (char choice[ARX_ERROR_BYTES], part[ARX_ERROR_BYTES]; text;) {
-    const char *rest = cut(&text, ",", choice);
+    const char *rest = next_piece(&text, ",", choice);
     const uint64_t algorithm =
-        item(&(arx_option){option->name, .names = algorithm_names}, cut(&rest, "/", part));
+        parse_item(&(arx_option){option->name, .names = algorithm_names}, next_piece(&rest, "/", part));
     const uint64_t protocol =
-        rest ? item(&(arx_option){option->name, .names = protocol_names}, cut(&rest, "/", part)) : 0;
-    add_choice(algorithm, protocol, rest ? item(option, rest) : 0);
+        rest ? parse_item(&(arx_option){option->name, .names = protocol_names}, next_piece(&rest, "/", part))
+             : 0;
+    add_choice(algorithm, protocol, rest ? parse_item(option, rest) : 0);
   }
 }
 
@@ -96,7 +99,7 @@ static void read_ops(const arx_option *option, const char *text) {
   char names[ARX_ERROR_BYTES];
   list ops = {0};
   ops_are_named = true;
-  if (!arx_same_name(cut(&text, "=", names), "none"))
+  if (!arx_same_name(next_piece(&text, "=", names), "none"))
     read_names(&(arx_option){option->name, .into = &ops, .names = op_names}, names);
   for (int i = 0; i < ops.count; i++) {
     if (ops.at[i] == OP_FINALIZE) list_add(&asked->ops, OP_COPY);
@@ -113,11 +116,11 @@ static void read_backends(const arx_option *option, const char *text) {
 static const char *const short_dtype_names[] = {"bf16", "fp16", "fp32", NULL};
 
 static void read_dtype(const arx_option *option, const char *text) {
-  const int found = arx_find_name(short_dtype_names, text);
-  asked->dtype = (arx_dtype)(found >= 0 ? (uint64_t)found : item(option, text));
+  const int position = arx_find_name(short_dtype_names, text);
+  asked->dtype = (arx_dtype)(position >= 0 ? (uint64_t)position : parse_item(option, text));
 }
 
-static void read_one(const arx_option *option, const char *text) {
+static void require_one(const arx_option *option, const char *text) {
   if (strcmp(text, "1") != 0)
     arx_refuse_value(option, text, "1, and --ranks for several ranks on this machine");
 }
@@ -140,20 +143,20 @@ static const char usage[] =
   { name, "N", help, arx_read_whole, &(into), least, most }
 #define NAMES(name, into, names, help) \
   { name, "LIST", help, read_list, &(into), 0, 0, names }
-static const arx_option known[] = {
+static const arx_option option_table[] = {
     {"", NULL, "As in nccl-tests:"},
     {"b,minbytes", "SIZE", "first size (8K)", read_size, &first},
     {"e,maxbytes", "SIZE", "last size (64M)", read_size, &last},
     {"i,stepbytes", "SIZE", "step by adding", read_size, &step},
-    WHOLE("f,stepfactor", factor, 1, MANY, "step by multiplying (2)"),
-    WHOLE("n,iters", given.plan.iterations, 1, MANY, "calls in a batch (20)"),
-    WHOLE("w,warmup_iters", given.plan.warm_ups, 0, MANY, "calls before the batches (5; at least two)"),
-    WHOLE("c,check", given.plan.checks, 0, MANY, "calls on fresh data to check (1); 0 checks nothing"),
+    WHOLE("f,stepfactor", factor, 1, MAX_COUNT, "step by multiplying (2)"),
+    WHOLE("n,iters", given.plan.iterations, 1, MAX_COUNT, "calls in a batch (20)"),
+    WHOLE("w,warmup_iters", given.plan.warm_ups, 0, MAX_COUNT, "calls before the batches (5; at least two)"),
+    WHOLE("c,check", given.plan.checks, 0, MAX_COUNT, "calls on fresh data to check (1); 0 checks nothing"),
     WHOLE("G,cudagraph", given.plan.graph_launches, 0, 1000, "launch a batch N times, as a CUDA graph"),
-    WHOLE("a,average", given.plan.average, 0, 3, "whose time: 0 rank 0, 1 mean (default), 2 least, 3 most"),
+    WHOLE("a,average", given.plan.average, 0, 3, "whose time: 0 rank 0, 1 mean (default), 2 min, 3 max"),
     {"d,datatype", "TYPE", "bfloat16 (default), half or float", read_dtype, .names = dtype_names},
-    {"g,ngpus", "1", NULL, read_one},
-    {"t,nthreads", "1", NULL, read_one},
+    {"g,ngpus", "1", NULL, require_one},
+    {"t,nthreads", "1", NULL, require_one},
     {"", NULL, "What to measure:"},
     {"op", "LIST | OP=SIZES",
      "all-reduce (default), all-gather, reduce-scatter, sendrecv, send, finalize,\n"
@@ -165,7 +168,7 @@ static const arx_option known[] = {
      read_backends, &given.plan.backends, .names = backend_names},
     {"sizes", "LIST", "in place of -b, -e, -i and -f", read_list, &sizes},
     {"data", "KIND | FILE",
-     "cancelling (default), normal, noise, which does not code,\n"
+     "cancelling (default), normal, noise (incompressible),\n"
      "or a .safetensors or .npy file",
      arx_read_text, &data},
     NAMES("launch", given.plan.launches, launch_names, "eager (default), graph"),
@@ -173,24 +176,26 @@ static const arx_option known[] = {
           "out-of-place, in-place (both, with cancelling data)"),
     {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &given.plan.distances, 1,
      ARX_MAX_RANKS - 1},
-    WHOLE("hidden", given.plan.hidden, 1, MANY, "row length of the fused kernels (4096)"),
+    WHOLE("hidden", given.plan.hidden, 1, MAX_COUNT, "row length of the fused kernels (4096)"),
     WHOLE("topk", given.plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
     SWITCH("fp8", given.plan.fp8, "FP8 expert rows"),
     WHOLE("repeats", given.plan.repeats, 1, MOST_REPEATS, "batches, for the median, P95 and CV (7)"),
-    WHOLE("batch-ms", given.plan.batch_ms, 1, MANY, "make fewer calls where a batch would take longer"),
-    {"wire-gbps", "RATE", "what a box can send, if not measured", arx_read_real, &given.plan.wire_gbps, 1e-6,
-     MANY},
+    WHOLE("batch-ms", given.plan.batch_ms, 1, MAX_COUNT, "make fewer calls where a batch would take longer"),
+    {"wire-gbps", "RATE", "a box's send rate in Gb/s, instead of measuring it", arx_read_real,
+     &given.plan.wire_gbps, 1e-6, MAX_COUNT},
     SWITCH("no-wire", skips_wire, "do not probe the links"),
     {"", NULL, "Sweeps:"},
     SWITCH("sweep", given.sweeps, "all of the following, with a report in arx-bench-results"),
-    {"worlds", "LIST", "world sizes, of the first ranks", read_list, &given.plan.worlds, 2, ARX_MAX_RANKS},
+    {"worlds", "LIST", "world sizes to run, each on the first ranks", read_list, &given.plan.worlds, 2,
+     ARX_MAX_RANKS},
     NAMES("algorithms", algorithms, algorithm_names, "NCCL's ring, tree, pat, auto"),
     NAMES("protocols", protocols, protocol_names, "NCCL's simple, ll, ll128, auto"),
     {"channels", "LIST", "NCCL's channel counts, or auto", read_list, &channels, 1, ARX_MAX_CHANNELS},
-    {"choices", "LIST", "single ones, such as ring/simple/2", read_choices, &channels, 1, ARX_MAX_CHANNELS},
+    {"choices", "LIST", "single combinations, such as ring/simple/2", read_choices, &channels, 1,
+     ARX_MAX_CHANNELS},
     SWITCH("ring", given.plan.studies_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
     SWITCH("determinism", given.plan.checks_determinism,
-           "whether sums repeat, hold across batch sizes and follow the rule"),
+           "whether sums match across runs and batch sizes, and follow arx's rule"),
     SWITCH("prune", given.plan.prunes, "from 1 MiB on, drop a choice that takes 1.5 times the best time"),
     {"", NULL, "Output, on rank 0:"},
     TEXT("out", "FOLDER", given.out, "results.csv, manifest.json and report.html"),
@@ -202,21 +207,16 @@ static const arx_option known[] = {
     WHOLE("ranks", given.local_ranks, 2, ARX_MAX_RANKS, "start N ranks on this machine"),
     TEXT("master", "HOST", given.master, "where rank 0 listens (MASTER_ADDR)"),
     WHOLE("port", given.port, 1, 65535, "its port (MASTER_PORT + 1, or 29501)"),
-    WHOLE("timeout", given.timeout_s, 1, MANY, "seconds for ranks to meet, and to make progress (120)"),
+    WHOLE("timeout", given.timeout_s, 1, MAX_COUNT, "seconds for ranks to meet, and to make progress (120)"),
     {"version", NULL, NULL, show_version},
     {0}};
 
 /* ---- Defaults ---- */
 
-static int by_value(const void *a, const void *b) {
-  uint64_t x = *(const uint64_t *)a, y = *(const uint64_t *)b;
-  return (x > y) - (x < y);
-}
-
 static void step_through_sizes(void) {
-  const uint64_t usual_first = 8 << 10, usual_last = 64 << 20;
-  if (!first) first = last && last < usual_first ? last : usual_first;
-  if (!last) last = first > usual_last ? first : usual_last;
+  const uint64_t default_first = 8 << 10, default_last = 64 << 20;
+  if (!first) first = last && last < default_first ? last : default_first;
+  if (!last) last = first > default_last ? first : default_last;
   if (first > last) die_of_usage("-b is larger than -e");
   if (!factor) factor = step ? 1 : 2;
   if (!step) step = 1 << 20;
@@ -224,16 +224,16 @@ static void step_through_sizes(void) {
     list_add(&sizes, bytes);
 }
 
-static void settle_sizes(void) {
+static void resolve_sizes(void) {
   if (!sizes.count) step_through_sizes();
   if (!asked->sizes[OP_COPY].count) asked->sizes[OP_COPY] = asked->sizes[OP_FINALIZE];
   for (list *own = asked->sizes; own < asked->sizes + OP_COUNT; own++) {
     if (!own->count) *own = sizes;
-    qsort(own->at, (size_t)own->count, sizeof *own->at, by_value);
+    qsort(own->at, (size_t)own->count, sizeof *own->at, arx_ascending);
   }
 }
 
-static void settle_choices(void) {
+static void resolve_choices(void) {
   bool has_grid = algorithms.count || protocols.count || channels.count;
   bool full = (given.sweeps || given.tune) && (has_grid || asked->choice_count == 1);
   default_list(&algorithms, algorithm_names, full ? "ring,tree,pat" : "auto");
@@ -244,13 +244,13 @@ static void settle_choices(void) {
       for (int c = 0; c < channels.count; c++) add_choice(algorithms.at[a], protocols.at[p], channels.at[c]);
 }
 
-static void settle_backends(void) {
-  const char *usual = "nccl,plugin,arx";
-  if (given.tune) usual = "plugin,table";
+static void resolve_backends(void) {
+  const char *defaults = "nccl,plugin,arx";
+  if (given.tune) defaults = "plugin,table";
   if (given.sweeps || asked->checks_determinism)
-    usual = given.tune ? "nccl,plugin,tuner,tuner-invariant,table,arx,interposer"
-                       : "nccl,plugin,tuner,tuner-invariant,arx,interposer";
-  default_list(&asked->backends, backend_names, usual);
+    defaults = given.tune ? "nccl,plugin,tuner,tuner-invariant,table,arx,interposer"
+                          : "nccl,plugin,tuner,tuner-invariant,arx,interposer";
+  default_list(&asked->backends, backend_names, defaults);
   bool has_sweep = list_has(&asked->backends, BACKEND_PLUGIN) || list_has(&asked->backends, BACKEND_NCCL);
   if (given.tune && !given.from && !has_sweep) die_of_usage("--tune needs the back end plugin or nccl");
   if (asked->studies_ring && !list_has(&asked->backends, BACKEND_PLUGIN))
@@ -266,7 +266,7 @@ static void settle_backends(void) {
   }
 }
 
-static void settle_data(void) {
+static void resolve_data(void) {
   asked->data = arx_find_name(data_names, data);
   if (asked->data >= 0 && asked->data < DATA_FILE) return;
   asked->data = DATA_FILE;
@@ -276,7 +276,7 @@ static void settle_data(void) {
 }
 
 void options_parse(int argc, char **argv) {
-  arx_parse_options("bench", argc, argv, usage, known, "name operations with --op");
+  arx_parse_options("bench", argc, argv, usage, option_table, "name operations with --op");
   given.command = argv;
   asked->tunes = given.tune, asked->probes_wire = !skips_wire;
   asked->determinism_hidden = asked->hidden ? asked->hidden : 16384;
@@ -286,10 +286,10 @@ void options_parse(int argc, char **argv) {
     default_list(&asked->ops, op_names, given.tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce");
   if (asked->studies_ring && !asked->ops.count && !asked->checks_determinism)
     default_list(&asked->backends, backend_names, "plugin");
-  settle_backends();
-  settle_sizes();
-  settle_choices();
-  settle_data();
+  resolve_backends();
+  resolve_sizes();
+  resolve_choices();
+  resolve_data();
   default_list(&asked->launches, launch_names, asked->graph_launches ? "graph" : "eager");
   default_list(&asked->placements, placement_names,
                asked->data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");

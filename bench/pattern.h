@@ -10,9 +10,9 @@
 #include <string.h>
 
 #ifdef __CUDACC__
-#define ANYWHERE static inline __host__ __device__
+#define HOST_DEVICE static inline __host__ __device__
 #else
-#define ANYWHERE static inline
+#define HOST_DEVICE static inline
 #endif
 
 #define NORM_EPSILON 1e-6F
@@ -22,7 +22,7 @@ typedef enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32, ELEMENT_FP8, EL
 
 typedef enum pattern_kind {
   PATTERN_INPUT,    /* of `rank` */
-  PATTERN_SUM,      /* of all inputs, by the rule */
+  PATTERN_SUM,      /* of all inputs, by arx's sum rule (docs/bits.md) */
   PATTERN_GATHERED, /* all inputs, `shard` elements of each */
   PATTERN_EXPERTS,
   PATTERN_SCALES,
@@ -38,7 +38,7 @@ typedef enum pattern_kind {
   PATTERN_NORMED,     /* `rows` x `row_scales` x the gain */
 } pattern_kind;
 
-/* What the inputs are like. The last is the finalize's, and that of the copy which it is compared with. */
+/* The values of --data. DATA_OWN is for the MoE finalize and its baseline copy, which ignore --data. */
 typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE, DATA_OWN } data_kind;
 
 typedef struct pattern {
@@ -58,39 +58,39 @@ typedef struct pattern {
 } pattern;
 
 typedef struct tally {
-  unsigned long long wrong, inexact; /* elements beyond the allowed error; and with any other bits */
+  unsigned long long wrong, inexact; /* elements beyond the tolerance; elements that differ at all */
   unsigned long long digest;
 } tally;
 
 /* ---- Number formats ---- */
 
-ANYWHERE float float_of(uint32_t bits) {
+HOST_DEVICE float float_of(uint32_t bits) {
   float value;
   memcpy(&value, &bits, sizeof value);
   return value;
 }
 
-ANYWHERE uint32_t bits_of(float value) {
+HOST_DEVICE uint32_t bits_of(float value) {
   uint32_t bits;
   memcpy(&bits, &value, sizeof bits);
   return bits;
 }
 
-ANYWHERE uint32_t shift_to_even(uint32_t bits, int shift) {
+HOST_DEVICE uint32_t shift_rounding_to_even(uint32_t bits, int shift) {
   return (bits + (1U << (shift - 1)) - 1 + (bits >> shift & 1)) >> shift;
 }
 
-ANYWHERE uint32_t encode(element type, float value) {
+HOST_DEVICE uint32_t encode(element type, float value) {
   uint32_t bits = bits_of(value), sign = bits >> 16 & 0x8000;
   if (type == ELEMENT_FP32) return bits;
   if ((bits & 0x7fffffff) > 0x7f800000) return 0x7fff;
-  if (type == ELEMENT_BF16) return shift_to_even(bits, 16);
+  if (type == ELEMENT_BF16) return shift_rounding_to_even(bits, 16);
   if (fabsf(value) >= 65520) return sign | 0x7c00;
   if (fabsf(value) < 0x1p-14F) return sign | (uint32_t)rintf(fabsf(value) * 0x1p24F);
-  return sign | shift_to_even((bits & 0x7fffffff) - (112U << 23), 13);
+  return sign | shift_rounding_to_even((bits & 0x7fffffff) - (112U << 23), 13);
 }
 
-ANYWHERE float decode(element type, uint32_t bits) {
+HOST_DEVICE float decode(element type, uint32_t bits) {
   if (type == ELEMENT_FP32) return float_of(bits);
   if (type == ELEMENT_BF16) return float_of(bits << 16);
   const int fraction = type == ELEMENT_FP16 ? 10 : 3, bias = type == ELEMENT_FP16 ? 15 : 7;
@@ -101,19 +101,19 @@ ANYWHERE float decode(element type, uint32_t bits) {
   return bits & sign ? -value : value;
 }
 
-ANYWHERE float rounded(element type, float value) { return decode(type, encode(type, value)); }
+HOST_DEVICE float rounded(element type, float value) { return decode(type, encode(type, value)); }
 
-ANYWHERE float roundoff(element type) {
+HOST_DEVICE float roundoff(element type) {
   return type == ELEMENT_BF16 ? 0x1p-8F : type == ELEMENT_FP16 ? 0x1p-11F : 0x1p-24F;
 }
 
-ANYWHERE uint32_t load_element(element type, const void *data, uint64_t i) {
+HOST_DEVICE uint32_t load_element(element type, const void *data, uint64_t i) {
   return type <= ELEMENT_FP16  ? ((const uint16_t *)data)[i]
          : type == ELEMENT_FP8 ? ((const uint8_t *)data)[i]
                                : ((const uint32_t *)data)[i];
 }
 
-ANYWHERE void store_element(element type, void *data, uint64_t i, uint32_t bits) {
+HOST_DEVICE void store_element(element type, void *data, uint64_t i, uint32_t bits) {
   if (type <= ELEMENT_FP16)
     ((uint16_t *)data)[i] = (uint16_t)bits;
   else if (type == ELEMENT_FP8)
@@ -124,52 +124,53 @@ ANYWHERE void store_element(element type, void *data, uint64_t i, uint32_t bits)
 
 /* ---- Inputs ---- */
 
-ANYWHERE uint64_t scramble(uint64_t x) {
+HOST_DEVICE uint64_t scramble(uint64_t x) {
   x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
   x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
   return x ^ x >> 31;
 }
 
-ANYWHERE uint64_t noise(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
+HOST_DEVICE uint64_t noise(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
   return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
 }
 
-/* Either sign, with `binades` (a power of two) exponents from `least` up. */
-ANYWHERE float spread(uint64_t random, element type, int least, uint32_t binades) {
-  uint32_t exponent = (uint32_t)(127 + least) + ((uint32_t)(random >> 32) & (binades - 1));
+/* A value of either sign. Its exponent is one of `exponents` (a power of two), from `lowest` up. */
+HOST_DEVICE float random_float(uint64_t random, element type, int lowest, uint32_t exponents) {
+  uint32_t exponent = (uint32_t)(127 + lowest) + ((uint32_t)(random >> 32) & (exponents - 1));
   return rounded(type, float_of(((uint32_t)random & 0x807fffff) | exponent << 23));
 }
 
-ANYWHERE float ordinary(const pattern *p, pattern_kind kind, element type, int rank, uint64_t i) {
-  return spread(noise(p, kind, rank, i), type, -2, 4);
+HOST_DEVICE float moderate_value(const pattern *p, pattern_kind kind, element type, int rank, uint64_t i) {
+  return random_float(noise(p, kind, rank, i), type, -2, 4);
 }
 
-/* The sum of twelve uniform values. It is all integers, so every kernel comes to the same bits. */
-ANYWHERE float normal(uint64_t random) {
+/* The sum of twelve uniform values. It is all integers, so the GPU and the CPU get the same bits. */
+HOST_DEVICE float normal(uint64_t random) {
   int sum = -6 * 0xffff;
   for (int i = 0; i < 12; i++) sum += (int)(scramble(random + (uint64_t)(i / 4)) >> i % 4 * 16 & 0xffff);
   return (float)sum * 0x1p-16F;
 }
 
 /* In a quarter of the elements two ranks hold large values that cancel, which shows the order of a sum. */
-ANYWHERE float cancelling(const pattern *p, int rank, uint64_t i) {
+HOST_DEVICE float cancelling(const pattern *p, int rank, uint64_t i) {
   uint32_t common = (uint32_t)noise(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
   if (world > 2 && common % 4 == 0) {
     uint32_t plus = (common >> 2) % world, minus = (plus + 1 + (common >> 16) % (world - 1)) % world;
     if ((uint32_t)rank == plus) return 0x1p14F;
     if ((uint32_t)rank == minus) return -0x1p14F;
   }
-  return spread(noise(p, PATTERN_INPUT, rank, i), p->type, -12, 8);
+  return random_float(noise(p, PATTERN_INPUT, rank, i), p->type, -12, 8);
 }
 
-ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
+HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   if (p->data == DATA_CANCELLING || p->data == DATA_OWN) return cancelling(p, rank, i);
   const uint64_t random = noise(p, PATTERN_INPUT, rank, i);
   if (p->data == DATA_NORMAL) return rounded(p->type, normal(random));
   if (p->data == DATA_NOISE) {
-    /* Ranks share the exponent. A sum would otherwise have the largest of theirs, which does code. */
+    /* Ranks share the exponent. Otherwise a sum would take the largest of theirs, and so be compressible. */
     const uint64_t shared = noise(p, PATTERN_SUM, 0, i) << 32 | (uint32_t)random;
-    return p->type == ELEMENT_FP16 ? spread(shared, p->type, -12, 16) : spread(shared, p->type, -60, 64);
+    return p->type == ELEMENT_FP16 ? random_float(shared, p->type, -12, 16)
+                                   : random_float(shared, p->type, -60, 64);
   }
   /* Each rank starts at its own part of the file, and each seed a little further on. */
   const uint64_t at = p->file_count / (uint64_t)p->world * (uint64_t)rank + p->seed * 8 + i;
@@ -177,31 +178,31 @@ ANYWHERE float input(const pattern *p, int rank, uint64_t i) {
 }
 
 /* The factor is a prime above any row count, so each row is read once. */
-ANYWHERE uint64_t position(const pattern *p, int rank, uint64_t slot) {
+HOST_DEVICE uint64_t position(const pattern *p, int rank, uint64_t slot) {
   return (slot * 2654435761ULL + (uint64_t)rank) % p->expert_rows;
 }
 
 /* FP8 values stay below 2, and so are never NaN. */
-ANYWHERE uint32_t expert_bits(const pattern *p, int rank, uint64_t i) {
+HOST_DEVICE uint32_t expert_bits(const pattern *p, int rank, uint64_t i) {
   return p->fp8 ? (uint32_t)noise(p, PATTERN_EXPERTS, rank, i) & 0xbf
-                : encode(ELEMENT_BF16, ordinary(p, PATTERN_EXPERTS, ELEMENT_BF16, rank, i));
+                : encode(ELEMENT_BF16, moderate_value(p, PATTERN_EXPERTS, ELEMENT_BF16, rank, i));
 }
 
 /* ---- Results ---- */
 
-ANYWHERE float finalized(const pattern *p, int rank, uint64_t i) {
+HOST_DEVICE float finalized(const pattern *p, int rank, uint64_t i) {
   uint64_t token = i / p->hidden, column = i % p->hidden;
-  float sum = ordinary(p, PATTERN_SHARED, ELEMENT_BF16, rank, i);
+  float sum = moderate_value(p, PATTERN_SHARED, ELEMENT_BF16, rank, i);
   for (uint64_t slot = token * p->topk; slot < (token + 1) * p->topk; slot++) {
     uint64_t at = position(p, rank, slot) * p->hidden + column;
-    float weight = ordinary(p, PATTERN_WEIGHTS, ELEMENT_FP32, rank, slot);
-    if (p->fp8) weight *= ordinary(p, PATTERN_SCALES, ELEMENT_FP32, rank, at / 128);
+    float weight = moderate_value(p, PATTERN_WEIGHTS, ELEMENT_FP32, rank, slot);
+    if (p->fp8) weight *= moderate_value(p, PATTERN_SCALES, ELEMENT_FP32, rank, at / 128);
     sum = fmaf(weight, decode(p->fp8 ? ELEMENT_FP8 : ELEMENT_BF16, expert_bits(p, rank, at)), sum);
   }
   return rounded(ELEMENT_BF16, sum);
 }
 
-ANYWHERE float sum_by_rule(const pattern *p, uint64_t i, float *slack) {
+HOST_DEVICE float sum_by_rule(const pattern *p, uint64_t i, float *tolerance) {
   float sum = 0, magnitude = 0;
   for (int rank = 0; rank < p->world; rank++) {
     float part = p->kind == PATTERN_FINALIZED_SUM ? finalized(p, rank, i) : input(p, rank, i);
@@ -209,13 +210,14 @@ ANYWHERE float sum_by_rule(const pattern *p, uint64_t i, float *slack) {
     magnitude += fabsf(part);
   }
   if (p->any_order) {
-    *slack = 2 * (float)p->world * roundoff(p->type) * magnitude + 0x1p-126F; /* a zero has either sign */
-    if (rounded(p->type, magnitude + *slack) == INFINITY) *slack = INFINITY;  /* a partial sum may overflow */
+    *tolerance = 2 * (float)p->world * roundoff(p->type) * magnitude + 0x1p-126F; /* a zero has either sign */
+    if (rounded(p->type, magnitude + *tolerance) == INFINITY)
+      *tolerance = INFINITY; /* a partial sum may overflow */
   }
   return rounded(p->type, sum);
 }
 
-ANYWHERE float row_scale(const pattern *p, uint64_t row) {
+HOST_DEVICE float row_scale(const pattern *p, uint64_t row) {
   double squares = 0;
   for (uint64_t i = row * p->hidden; i < (row + 1) * p->hidden; i++) {
     double value = decode(p->row_type, load_element(p->row_type, p->rows, i));
@@ -224,45 +226,46 @@ ANYWHERE float row_scale(const pattern *p, uint64_t row) {
   return (float)(1 / sqrt(squares / (double)p->hidden + NORM_EPSILON));
 }
 
-/* The order of the mean's sum is the kernel's own, so the last bit is not prescribed. */
-ANYWHERE float normed(const pattern *p, uint64_t i, float *slack) {
+/* The kernel may add the squares in any order, so the last bit may differ. */
+HOST_DEVICE float normed(const pattern *p, uint64_t i, float *tolerance) {
   float value = decode(p->type, load_element(p->type, p->rows, i)) * p->row_scales[i / p->hidden] *
-                ordinary(p, PATTERN_GAIN, p->type, 0, i % p->hidden);
-  *slack = fabsf(value) * (2 * roundoff(p->type) + 0x1p-16F) + 0x1p-23F;
+                moderate_value(p, PATTERN_GAIN, p->type, 0, i % p->hidden);
+  *tolerance = fabsf(value) * (2 * roundoff(p->type) + 0x1p-16F) + 0x1p-23F;
   return value;
 }
 
-/* The bits at position `i`, and in `slack` how far from them a result may be. */
-ANYWHERE uint32_t pattern_bits(const pattern *p, uint64_t i, float *slack) {
+/* The bits at position `i`, and in `tolerance` how far from them a result may be. */
+HOST_DEVICE uint32_t pattern_bits(const pattern *p, uint64_t i, float *tolerance) {
   switch (p->kind) {
     case PATTERN_INPUT: return encode(p->type, input(p, p->rank, i));
     case PATTERN_GATHERED: return encode(p->type, input(p, (int)(i / p->shard), i % p->shard));
     case PATTERN_SUM:
-    case PATTERN_FINALIZED_SUM: return encode(p->type, sum_by_rule(p, i, slack));
+    case PATTERN_FINALIZED_SUM: return encode(p->type, sum_by_rule(p, i, tolerance));
     case PATTERN_EXPERTS: return expert_bits(p, p->rank, i);
     case PATTERN_POSITIONS: return (uint32_t)position(p, p->rank, i);
     case PATTERN_FINALIZED: return encode(p->type, finalized(p, p->rank, i));
     case PATTERN_RESIDUAL_SUM:
-      return encode(p->type, sum_by_rule(p, i, slack) + ordinary(p, PATTERN_RESIDUAL, p->type, 0, i));
+      return encode(p->type,
+                    sum_by_rule(p, i, tolerance) + moderate_value(p, PATTERN_RESIDUAL, p->type, 0, i));
     case PATTERN_ROW_SCALES: return bits_of(row_scale(p, i));
-    case PATTERN_NORMED: return encode(p->type, normed(p, i, slack));
-    default: return encode(p->type, ordinary(p, p->kind, p->type, p->rank, i));
+    case PATTERN_NORMED: return encode(p->type, normed(p, i, tolerance));
+    default: return encode(p->type, moderate_value(p, p->kind, p->type, p->rank, i));
   }
 }
 
-ANYWHERE void pattern_fill(const pattern *p, void *data, uint64_t i) {
-  float slack = 0;
-  store_element(p->type, data, i, pattern_bits(p, p->first + i, &slack));
+HOST_DEVICE void pattern_fill(const pattern *p, void *data, uint64_t i) {
+  float tolerance = 0;
+  store_element(p->type, data, i, pattern_bits(p, p->first + i, &tolerance));
 }
 
-ANYWHERE void pattern_check(const pattern *p, const void *data, uint64_t i, tally *found) {
-  float slack = 0;
-  uint32_t wanted = pattern_bits(p, p->first + i, &slack), got = load_element(p->type, data, i);
-  found->digest += scramble(scramble(i) + got);
+HOST_DEVICE void pattern_check(const pattern *p, const void *data, uint64_t i, tally *total) {
+  float tolerance = 0;
+  uint32_t wanted = pattern_bits(p, p->first + i, &tolerance), got = load_element(p->type, data, i);
+  total->digest += scramble(scramble(i) + got);
   if (got == wanted) return;
-  found->inexact++;
-  if (slack == INFINITY) return;
-  if (!(slack > 0 && fabsf(decode(p->type, got) - decode(p->type, wanted)) <= slack)) found->wrong++;
+  total->inexact++;
+  if (tolerance == INFINITY) return;
+  if (!(tolerance > 0 && fabsf(decode(p->type, got) - decode(p->type, wanted)) <= tolerance)) total->wrong++;
 }
 
 #endif

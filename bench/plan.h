@@ -28,7 +28,7 @@ typedef enum backend_id {
   BACKEND_ARX,
   BACKEND_INTERPOSER,
   BACKEND_COUNT,
-  BACKEND_WIRE = BACKEND_COUNT /* no back end, but run like one: the probe of the links */
+  BACKEND_WIRE = BACKEND_COUNT /* the bandwidth test, which is run like a back end */
 } backend_id;
 
 /* In the order of -a's values. */
@@ -53,7 +53,7 @@ typedef struct plan {
   list launches;   /* whether as a CUDA graph */
   list placements; /* whether in place */
   int choice_count;
-  arx_choice choices[MOST_CHOICES]; /* the first leaves all to NCCL */
+  arx_choice choices[MOST_CHOICES]; /* the first is NCCL's own choice */
   arx_dtype dtype;
   int data;
   uint64_t data_digest; /* of a file's values */
@@ -67,7 +67,7 @@ typedef struct plan {
 void list_add(list *items, uint64_t value); /* unless it is there */
 bool list_has(const list *items, uint64_t value);
 
-/* NCCL's number for the collective, or -1 for what its tuner has no say in. */
+/* NCCL's number for the collective, or -1 for an operation that NCCL's tuner is not asked about. */
 int op_collective(op_id op);
 bool op_has_peer(op_id op);
 bool op_is_solo(op_id op); /* on rank 0's GPU alone */

@@ -5,11 +5,11 @@
 #include "nccl/tuner_abi.h"
 
 /* A blocking communicator asks its tuner on the caller's thread. */
-static arx_choice course = {ARX_AUTO, ARX_AUTO, 0};
+static arx_choice forced = {ARX_AUTO, ARX_AUTO, 0};
 static steering outcome = {false, false, ARX_AUTO, ARX_AUTO};
 
 void steer(arx_choice wanted) {
-  course = wanted;
+  forced = wanted;
   outcome = (steering){false, false, ARX_AUTO, ARX_AUTO};
 }
 
@@ -26,8 +26,8 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   (void)context, (void)collective, (void)bytes, (void)pipelined;
   int best = -1;
   for (int i = 0; i < algorithms * protocols; i++) {
-    bool fits = (course.algorithm == ARX_AUTO || course.algorithm == i / protocols) &&
-                (course.protocol == ARX_AUTO || course.protocol == i % protocols);
+    bool fits = (forced.algorithm == ARX_AUTO || forced.algorithm == i / protocols) &&
+                (forced.protocol == ARX_AUTO || forced.protocol == i % protocols);
     if (fits && costs[i] >= 0 && (best < 0 || costs[i] < costs[best])) best = i;
   }
   outcome = (steering){true, best < 0, ARX_AUTO, ARX_AUTO};
@@ -35,7 +35,7 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   outcome.algorithm = best / protocols;
   outcome.protocol = best % protocols;
   costs[best] = 0;
-  *channels = course.channels;
+  *channels = forced.channels;
   return NCCL_SUCCESS;
 }
 
@@ -46,7 +46,7 @@ static nccl_result destroy(void *context) {
 
 const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx-bench", init, choose, destroy};
 
-/* NCCL would ask the net plugin if this tuner were not here, so this one does. */
+/* Without this tuner NCCL would use the one in arx's net plugin, so this one passes each call to it first. */
 static const nccl_tuner_v5 *net;
 
 static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,

@@ -10,7 +10,7 @@
 #include "bench/pattern.h"
 #include "bench/plan.h"
 
-enum { MOST_BYTES = 256 << 20, LONGEST_HEADER = 100 << 20 };
+enum { MAX_DATA_BYTES = 256 << 20, MAX_HEADER_BYTES = 100 << 20 };
 
 typedef struct source {
   const char *path;
@@ -18,7 +18,7 @@ typedef struct source {
   uint64_t size;
   arx_dtype dtype;
   tensors taken;
-  char other_type[16]; /* that the file has, in its own words */
+  char other_type[16]; /* another type that the file has, by the format's name for it */
 } source;
 
 static _Noreturn void die_of_damage(const source *s) {
@@ -31,7 +31,7 @@ static void read_at(const source *s, uint64_t at, void *into, uint64_t bytes) {
 }
 
 static void take(source *s, uint64_t at, uint64_t bytes) {
-  const uint64_t room = (s->size < MOST_BYTES ? s->size : MOST_BYTES) - s->taken.bytes;
+  const uint64_t room = (s->size < MAX_DATA_BYTES ? s->size : MAX_DATA_BYTES) - s->taken.bytes;
   if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(s->dtype)) die_of_damage(s);
   if (bytes > room) bytes = room - room % dtype_bytes(s->dtype);
   read_at(s, at, s->taken.values + s->taken.bytes, bytes);
@@ -40,7 +40,7 @@ static void take(source *s, uint64_t at, uint64_t bytes) {
 
 static char *read_header(const source *s, uint64_t at, uint64_t bytes) {
   if (bytes > s->size) die_of_damage(s);
-  if (bytes > LONGEST_HEADER) die_of_usage("the header of %s is over 100 MiB; save fewer tensors", s->path);
+  if (bytes > MAX_HEADER_BYTES) die_of_usage("the header of %s is over 100 MiB; save fewer tensors", s->path);
   char *text = allocate(bytes + 1, 1);
   read_at(s, at, text, bytes);
   return text;
@@ -98,7 +98,7 @@ tensors tensors_read(const char *path, arx_dtype dtype) {
     die_of_usage("--data is not cancelling, normal or noise, and %s cannot be opened: %s", path,
                  strerror(errno));
   s.size = (uint64_t)about.st_size;
-  s.taken.values = allocate(s.size < MOST_BYTES ? s.size : MOST_BYTES, 1);
+  s.taken.values = allocate(s.size < MAX_DATA_BYTES ? s.size : MAX_DATA_BYTES, 1);
   char start[9] = "";
   uint64_t length;
   if (S_ISREG(about.st_mode) && s.size >= sizeof start) read_at(&s, 0, start, sizeof start);

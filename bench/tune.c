@@ -5,7 +5,7 @@
 #include "bench/outputs.h"
 #include "tuner_plugin/table.h"
 
-/* A choice that is this close to the best goes on to the next size, so that noise makes no rules. */
+/* The previous size's winner is kept while it is this close to the best, so that noise adds no rules. */
 static const double close_enough = 1.01;
 
 static bool is_usable(const result *row) {
@@ -23,13 +23,14 @@ static bool ran_the_same(const result *row, const result *like) {
   return is_usable(row) && arx_same_choice(used_choice(row), used_choice(like));
 }
 
-/* The first series of the plugin before NCCL's own transport, and of named channel counts before NCCL's. */
+/* The series to make rules from. It prefers the plugin to NCCL's own transport, then named channel counts. */
 static const result *pick_series(const journal *found, int world, int op) {
   const result *pick = NULL;
   int best = -1;
   EACH_RESULT(row, found) {
-    int merit = 2 * (row->backend == BACKEND_PLUGIN) + (row->asked.channels > 0);
-    if (row->world == world && row->op == op && is_usable(row) && merit > best) pick = row, best = merit;
+    int priority = 2 * (row->backend == BACKEND_PLUGIN) + (row->asked.channels > 0);
+    if (row->world == world && row->op == op && is_usable(row) && priority > best)
+      pick = row, best = priority;
   }
   return pick;
 }
@@ -43,8 +44,8 @@ static const result *winner_at(const journal *found, const result *like, uint64_
 
 /* The geometric mean, in whole KiB where that keeps it between the two. */
 static uint64_t boundary(uint64_t below, uint64_t above) {
-  uint64_t middle = (uint64_t)sqrt((double)below * (double)above), round = middle / 1024 * 1024;
-  return round >= below ? round : middle;
+  uint64_t middle = (uint64_t)sqrt((double)below * (double)above), in_kib = middle / 1024 * 1024;
+  return in_kib >= below ? in_kib : middle;
 }
 
 static void add_rule(arx_table *table, const result *row, uint64_t max_bytes) {
@@ -69,26 +70,27 @@ static void add_series(const journal *found, const result *like, arx_table *tabl
 
 tuning tune_write(const journal *found, int world, const char *path) {
   arx_table *table = allocate(1, sizeof *table);
-  tuning made = {0};
+  tuning written = {0};
   for (int ranks = world ? world : 2; ranks <= (world ? world : ARX_MAX_RANKS); ranks++)
     for (int op = 0; op < OP_COUNT; op++) {
       const result *like = pick_series(found, ranks, op);
       if (!like) continue;
       add_series(found, like, table);
-      if (like->asked.channels && like->comm_channels > made.channels) made.channels = like->comm_channels;
+      if (like->asked.channels && like->comm_channels > written.channels)
+        written.channels = like->comm_channels;
     }
-  made.rules = (int)table->count;
-  made.fingerprint = arx_table_fingerprint(table);
-  if (made.rules) {
+  written.rules = (int)table->count;
+  written.fingerprint = arx_table_fingerprint(table);
+  if (written.rules) {
     FILE *file = create_file(path);
     fputs("# A table for ARX_TUNER_TABLE. A call takes the row with the smallest max_bytes that it fits.\n",
           file);
-    if (made.channels)
-      fprintf(file, "# Measured with NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d\n", made.channels,
-              made.channels);
+    if (written.channels)
+      fprintf(file, "# Measured with NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d\n", written.channels,
+              written.channels);
     arx_table_write(table, file);
     finish_file(file, path);
   }
   free(table);
-  return made;
+  return written;
 }

@@ -7,20 +7,20 @@
 #include "bench/calls.h"
 #include "bench/fatal.h"
 
-static const worker *watched;
+static const worker *this_worker;
 static pthread_t thread;
-static atomic_bool dying, stopping;
+static atomic_bool exiting, stopping;
 static _Atomic uint64_t allowed_until;
 
-static _Noreturn void wait_for_death(void) {
+static _Noreturn void wait_for_exit(void) {
   for (;;) pause();
 }
 
-static void give_up(const char *message) {
-  if (atomic_exchange(&dying, true)) wait_for_death();
-  snprintf(watched->run->message, sizeof watched->run->message, "%s", message);
-  atomic_store(&watched->found->lost_rank, atomic_load(&team_lost_rank));
-  if (message[0]) atomic_store(&watched->found->failed_at, arx_now());
+static void abort_worker(const char *message) {
+  if (atomic_exchange(&exiting, true)) wait_for_exit();
+  snprintf(this_worker->run->message, sizeof this_worker->run->message, "%s", message);
+  atomic_store(&this_worker->found->lost_rank, atomic_load(&team_lost_rank));
+  if (message[0]) atomic_store(&this_worker->found->failed_at, arx_now());
   fflush(stdout);
   if (!atomic_load(&stopping)) calls_abort();
   _exit(EXIT_FAILURE);
@@ -28,7 +28,7 @@ static void give_up(const char *message) {
 
 static void *watch(void *unused) {
   while (!atomic_load(&stopping)) {
-    if (atomic_load(&watched->found->stop)) give_up("");
+    if (atomic_load(&this_worker->found->stop)) abort_worker("");
     if (arx_now() < atomic_load(&allowed_until)) watchdog_beat();
     calls_check_health();
     arx_sleep(50 * ARX_MS);
@@ -37,8 +37,8 @@ static void *watch(void *unused) {
 }
 
 void watchdog_catch(const worker *self) {
-  watched = self;
-  die_through(give_up);
+  this_worker = self;
+  die_through(abort_worker);
 }
 
 void watchdog_start(void) {
@@ -46,8 +46,8 @@ void watchdog_start(void) {
 }
 
 void watchdog_beat(void) {
-  if (atomic_load_explicit(&dying, memory_order_relaxed)) wait_for_death();
-  atomic_fetch_add_explicit(&watched->found->beats, 1, memory_order_relaxed);
+  if (atomic_load_explicit(&exiting, memory_order_relaxed)) wait_for_exit();
+  atomic_fetch_add_explicit(&this_worker->found->beats, 1, memory_order_relaxed);
 }
 
 void watchdog_allow(double microseconds) {

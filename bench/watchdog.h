@@ -14,7 +14,7 @@ void watchdog_start(void);
 /* Tells the supervisor that the worker is not stuck. */
 void watchdog_beat(void);
 
-/* Queued work should take this long, and shows no progress meanwhile. 0 ends the allowance. */
+/* Keeps the heartbeat going for this long, while the GPU runs queued work. 0 cancels that. */
 void watchdog_allow(double microseconds);
 
 /* Call before the communicators are destroyed. */

@@ -9,7 +9,7 @@
 enum { PRUNED_FROM_BYTES = 1 << 20 };
 static const double pruned_above = 1.5;
 
-static bool is_hopeless(const worker *self, const result *row) {
+static bool is_pruned(const worker *self, const result *row) {
   if (!self->plan->prunes || row->bytes < PRUNED_FROM_BYTES ||
       arx_same_choice(row->asked, self->plan->choices[0]))
     return false;
@@ -39,7 +39,7 @@ static bool measure_size(const worker *self, workload *load, result like, bool i
   const result *main_row = placed[0] ? placed[0] : placed[1];
   if (self->prints && is_first) print_heading(&like, self->run);
   if (self->prints) print_line(&like, placed[0], placed[1]);
-  return main_row && !is_hopeless(self, main_row);
+  return main_row && !is_pruned(self, main_row);
 }
 
 static void measure_series(const worker *self, result like) {

@@ -24,10 +24,10 @@ typedef struct worker {
 /* Joins the others at `place`, does the work, and exits. */
 _Noreturn void worker_main(worker *self, meeting *place);
 
-/* Makes the process this back end and no other. Call before any thread starts. */
+/* Sets the variables that select this worker's back end. Call before any thread starts. */
 void environment_prepare(const worker *self);
 
-/* ---- What it finds out besides times. All are collective, and write to the journal. ---- */
+/* ---- Measurements other than times. All are collective, and write to the journal. ---- */
 
 /* Hops and lanes, from a fabric that is running. */
 void survey_links(const team *ranks, layout *links);

@@ -13,7 +13,7 @@ enum {
   RESIDUAL_OUT,
   GAIN,
   ROW_SCALES,
-  OWN_DATA,
+  FILE_DATA,
   BUFFERS
 };
 enum { FP8_BLOCK = 128, PART_ALIGNMENT = 16 };
@@ -115,8 +115,8 @@ static void place_norm(workload *load) {
 
 static void place_file(pattern *data) {
   const tensors *file = &given.file;
-  if (!buffers[OWN_DATA]) gpu_upload(reserve(OWN_DATA, file->bytes), file->values, file->bytes);
-  data->file = buffers[OWN_DATA];
+  if (!buffers[FILE_DATA]) gpu_upload(reserve(FILE_DATA, file->bytes), file->values, file->bytes);
+  data->file = buffers[FILE_DATA];
   data->file_count = file->bytes / dtype_bytes((arx_dtype)data->type);
 }
 
@@ -181,10 +181,10 @@ static tally check(const workload *load, const void *buffer, pattern_kind kind, 
 }
 
 static tally check_norm(const workload *load) {
-  tally found = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM, 0, 0);
+  tally total = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM, 0, 0);
   fill(buffers[ROW_SCALES], load->norm.rows, variant(load, PATTERN_ROW_SCALES, ELEMENT_FP32, 0));
-  found.wrong += check(load, load->out, PATTERN_NORMED, 0, 0).wrong;
-  return found;
+  total.wrong += check(load, load->out, PATTERN_NORMED, 0, 0).wrong;
+  return total;
 }
 
 tally workload_check(const workload *load) {

@@ -14,7 +14,7 @@ typedef struct workload {
   int timed_rank;        /* the one rank whose time counts, or ALL_RANKS */
   int to, from;          /* peers, or -1 */
   uint64_t bytes, count; /* as nccl-tests gives them: the whole buffer, and the elements of one part */
-  uint64_t traffic;      /* bytes that a solo operation reads and writes */
+  uint64_t traffic;      /* bytes that a single-GPU operation reads and writes */
   uint64_t in_count, out_count;
   pattern data;
   char *in, *out;

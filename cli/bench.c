@@ -8,7 +8,7 @@ int arx_command_bench(int argc, char **argv) {
   arx_error error;
   if (arx_beside_program("arx-bench", path, &error))
     return arx_say(ARX_EXIT_NOT_FOUND, "%s; install a build with CUDA", error.text);
-  /* Only one back end is to have the interposer, and that one opens it. */
+  /* Only the back end `interposer` may run with the interposer, and it loads the library itself. */
   if (arx_stop_preloading(&error)) return arx_say_error(&error);
   argv[0] = path;
   return arx_become(argv);

@@ -10,12 +10,12 @@
 #include "base/text/words.h"
 #include "cli/commands.h"
 
-enum { MOST_OPTIONS = 64, FIRST_ID = 256, HELP_COLUMN = 28 };
+enum { MAX_OPTIONS = 64, FIRST_ID = 256, HELP_COLUMN = 28 };
 
-static int letter_of(const arx_option *option) {
+static int short_name(const arx_option *option) {
   return option->name[0] && option->name[1] == ',' ? option->name[0] : 0;
 }
-static const char *word_of(const arx_option *option) { return option->name + (letter_of(option) ? 2 : 0); }
+static const char *long_name(const arx_option *option) { return option->name + (short_name(option) ? 2 : 0); }
 
 void arx_refuse_value(const arx_option *option, const char *text, const char *format, ...) {
   char wanted[ARX_ERROR_BYTES];
@@ -23,7 +23,7 @@ void arx_refuse_value(const arx_option *option, const char *text, const char *fo
   va_start(arguments, format);
   vsnprintf(wanted, sizeof wanted, format, arguments);
   va_end(arguments);
-  exit(arx_say(ARX_EXIT_USAGE, "--%s is \"%s\"; give %s", word_of(option), text, wanted));
+  exit(arx_say(ARX_EXIT_USAGE, "--%s is \"%s\"; give %s", long_name(option), text, wanted));
 }
 
 void arx_read_switch(const arx_option *option, const char *text) {
@@ -61,8 +61,8 @@ static _Noreturn void show_help(const char *usage, const arx_option *option) {
   for (; option->name; option++) {
     if (!option->name[0]) printf("\n%s\n", option->help);
     if (!option->name[0] || !option->help) continue;
-    int column = letter_of(option) ? printf("  -%c, ", letter_of(option)) : printf("  ");
-    column += printf("--%s %s  ", word_of(option), option->value ? option->value : "");
+    int column = short_name(option) ? printf("  -%c, ", short_name(option)) : printf("  ");
+    column += printf("--%s %s  ", long_name(option), option->value ? option->value : "");
     printf("%*s", column < HELP_COLUMN ? HELP_COLUMN - column : 0, "");
     for (const char *at = option->help; *at; at++)
       *at == '\n' ? printf("\n%*s", HELP_COLUMN, "") : putchar(*at);
@@ -73,14 +73,14 @@ static _Noreturn void show_help(const char *usage, const arx_option *option) {
 
 int arx_parse_options(const char *command, int argc, char **argv, const char *usage,
                       const arx_option *options, const char *instead) {
-  struct option known[MOST_OPTIONS + 1] = {{"help", no_argument, NULL, 'h'}};
-  char letters[2 * MOST_OPTIONS + 4] = "+:h";
-  for (int i = 0, count = 1; options[i].name && count < MOST_OPTIONS; i++) {
+  struct option known[MAX_OPTIONS + 1] = {{"help", no_argument, NULL, 'h'}};
+  char letters[2 * MAX_OPTIONS + 4] = "+:h";
+  for (int i = 0, count = 1; options[i].name && count < MAX_OPTIONS; i++) {
     const arx_option *option = &options[i];
     if (option->name[0])
-      known[count++] = (struct option){word_of(option), option->value != NULL, NULL, FIRST_ID + i};
-    if (letter_of(option))
-      arx_append(letters, sizeof letters, "%c%s", letter_of(option), option->value ? ":" : "");
+      known[count++] = (struct option){long_name(option), option->value != NULL, NULL, FIRST_ID + i};
+    if (short_name(option))
+      arx_append(letters, sizeof letters, "%c%s", short_name(option), option->value ? ":" : "");
   }
   for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
     const int length =
@@ -96,7 +96,7 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
     if (id == 'h') show_help(usage, options);
     if (id == ':') exit(arx_say(ARX_EXIT_USAGE, "%s needs a value; see `arx %s --help`", argv[at], command));
     for (int i = 0; options[i].name; i++)
-      if (id == FIRST_ID + i || id == letter_of(&options[i])) options[i].read(&options[i], optarg);
+      if (id == FIRST_ID + i || id == short_name(&options[i])) options[i].read(&options[i], optarg);
   }
   if (instead && optind < argc)
     exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%s\"; %s", command, argv[optind], instead));

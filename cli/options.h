@@ -21,12 +21,12 @@ void arx_read_whole(const arx_option *option, const char *text);
 void arx_read_name(const arx_option *option, const char *text);
 void arx_read_real(const arx_option *option, const char *text);
 
-/* Exits, saying that the option has `text` and what to give. */
+/* Exits with: --NAME is "`text`"; give `format`. */
 _Noreturn void arx_refuse_value(const arx_option *option, const char *text, const char *format, ...)
     ARX_PRINTF(3);
 
 /* Exits after --help, which begins with `usage`, and on a mistake. Returns the position of the first
- * operand; operands are a mistake if `instead` says what to write in their place. */
+ * operand. If `instead` is not NULL, an operand is a mistake, and `instead` is the advice. */
 int arx_parse_options(const char *command, int argc, char **argv, const char *usage,
                       const arx_option *options, const char *instead);
 

@@ -10,14 +10,16 @@ static const char *const columns[] = {"collective_type", "min_bytes", "max_bytes
                                       "protocol",        "channels",  "nNodes",    "nRanks",
                                       "numPipeOps",      "regBuff",   NULL};
 
-/* Three signs of five will do, so that a first row with a mistake is refused and not skipped as a title. */
+/* Three plausible cells of five are enough, so that a first row with a mistake is refused and not skipped as
+ * a title. */
 static bool is_row(const char *const *cells, int count) {
   if (count <= ALGORITHM) return false;
-  const int signs = (arx_find_name(arx_collective_names, cells[COLLECTIVE]) >= 0) +
-                    !!strpbrk(cells[MIN_BYTES], "0123456789") + !!strpbrk(cells[MAX_BYTES], "0123456789") +
-                    (arx_find_name(arx_algorithm_names, cells[ALGORITHM]) >= 0) +
-                    (count > PROTOCOL && arx_find_name(arx_protocol_names, cells[PROTOCOL]) >= 0);
-  return signs >= 3;
+  const int plausible = (arx_find_name(arx_collective_names, cells[COLLECTIVE]) >= 0) +
+                        !!strpbrk(cells[MIN_BYTES], "0123456789") +
+                        !!strpbrk(cells[MAX_BYTES], "0123456789") +
+                        (arx_find_name(arx_algorithm_names, cells[ALGORITHM]) >= 0) +
+                        (count > PROTOCOL && arx_find_name(arx_protocol_names, cells[PROTOCOL]) >= 0);
+  return plausible >= 3;
 }
 
 static bool is_minus_one(const char *text) {
@@ -69,10 +71,12 @@ static arx_status parse_numbers(const arx_sheet_row *row, arx_rule *rule, arx_er
     if (!parse_count(row->cells[i], counts[i]) && !left_out)
       return arx_sheet_reject(row, i, "write a whole number, or -1 for any", error);
   }
-  rule->ranks = rule->ranks == ARX_AUTO ? 0 : rule->ranks ? rule->ranks : INT_MAX; /* its 0 fits no call */
+  rule->ranks = rule->ranks == ARX_AUTO ? 0
+                : rule->ranks           ? rule->ranks
+                                        : INT_MAX; /* there, 0 matches no call */
   if (rule->choice.channels == ARX_AUTO) rule->choice.channels = 0;
   if (rule->choice.channels > ARX_MAX_CHANNELS)
-    rule->choice.channels = ARX_MAX_CHANNELS; /* all that NCCL has */
+    rule->choice.channels = ARX_MAX_CHANNELS; /* NCCL's own limit */
   return ARX_OK;
 }
 

@@ -8,7 +8,7 @@
 /* Its context is an arx_table. */
 extern const arx_sheet_kind arx_example_sheet;
 
-/* Whether the call meets the rule's `example`, and NCCL allows its choice. */
+/* Whether the call meets the rule's extra conditions, and NCCL allows the rule's choice. */
 bool arx_example_fits(const arx_rule *rule, const arx_tuner_call *call);
 
 #endif

@@ -8,7 +8,7 @@
 
 enum { ARX_TABLE_RULES = 2048 };
 
-/* What a row for NCCL's example tuner also asks of a call. Each count may be ARX_AUTO, for any. */
+/* The extra conditions of a row for NCCL's example tuner. Each count may be ARX_AUTO, for any. */
 typedef struct arx_conditions {
   uint64_t min_bytes;
   int nodes, pipelined, registered;
@@ -31,7 +31,7 @@ typedef struct arx_table {
   arx_rule rules[ARX_TABLE_RULES];
 } arx_table;
 
-/* As NCCL describes it to a tuner. */
+/* A collective call, as NCCL describes it to a tuner. */
 typedef struct arx_tuner_call {
   int collective;
   size_t ranks, nodes;
@@ -41,7 +41,7 @@ typedef struct arx_tuner_call {
   int algorithms, protocols;
 } arx_tuner_call;
 
-/* Whether NCCL could run the call so. */
+/* Whether NCCL can run the call with this algorithm and protocol. */
 static inline bool arx_tuner_call_allows(const arx_tuner_call *call, int algorithm, int protocol) {
   return algorithm < call->algorithms && protocol < call->protocols &&
          call->costs[algorithm * call->protocols + protocol] >= 0;

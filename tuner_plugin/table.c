@@ -29,17 +29,16 @@ arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error) {
                     table->rules[at].line);
   }
   if (table->count == ARX_TABLE_RULES)
-    return arx_fail(error, ARX_ERROR_USAGE, "a table holds at most %d rules", ARX_TABLE_RULES);
+    return arx_fail(error, ARX_ERROR_USAGE, "a table holds at max %d rules", ARX_TABLE_RULES);
   memmove(&table->rules[at + 1], &table->rules[at], (table->count++ - at) * sizeof rule);
   table->rules[at] = rule;
   return ARX_OK;
 }
 
-/* A number from 1 to `most`, or 0 for the word `other`. */
-static bool parse_count(const char *text, const char *other, int most, int *count) {
+/* A number from 1 to `max`, or 0 for the word `other`. */
+static bool parse_count(const char *text, const char *other, int max, int *count) {
   uint64_t value = 0;
-  bool good =
-      arx_same_name(text, other) || (arx_cell_whole(text, &value) && value && value <= (uint64_t)most);
+  bool good = arx_same_name(text, other) || (arx_cell_whole(text, &value) && value && value <= (uint64_t)max);
   *count = (int)value;
   return good;
 }
@@ -83,20 +82,20 @@ static arx_status take_row(void *table, const arx_sheet_row *row, arx_error *err
 }
 
 arx_status arx_table_read(const char *where, arx_table *table, arx_error *error) {
-  const char *mark = strrchr(where, '@');
-  bool pinned = mark && strlen(mark + 1) == FINGERPRINT_DIGITS &&
-                strspn(mark + 1, "0123456789abcdefABCDEF") == FINGERPRINT_DIGITS;
+  const char *at_sign = strrchr(where, '@');
+  bool pinned = at_sign && strlen(at_sign + 1) == FINGERPRINT_DIGITS &&
+                strspn(at_sign + 1, "0123456789abcdefABCDEF") == FINGERPRINT_DIGITS;
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(mark - where) : strlen(where)), where);
+  snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(at_sign - where) : strlen(where)), where);
   table->count = 0;
   table->is_example = false;
   if (arx_sheet_read(path, &(arx_sheet_kind){columns, take_row}, &arx_example_sheet, table, error))
     return error->status;
   if (!table->count) return arx_fail(error, ARX_ERROR_USAGE, "%s has a header but no rules", path);
-  if (pinned && strtoul(mark + 1, NULL, 16) != arx_table_fingerprint(table))
+  if (pinned && strtoul(at_sign + 1, NULL, 16) != arx_table_fingerprint(table))
     return arx_fail(error, ARX_ERROR_USAGE,
                     "%s has fingerprint %08" PRIx32 ", not %s; copy the same table to every box", path,
-                    arx_table_fingerprint(table), mark + 1);
+                    arx_table_fingerprint(table), at_sign + 1);
   return ARX_OK;
 }
 
@@ -159,8 +158,8 @@ uint32_t arx_table_fingerprint(const arx_table *table) {
 }
 
 int arx_table_most_channels(const arx_table *table) {
-  int most = 0;
+  int max = 0;
   for (size_t i = 0; i < table->count; i++)
-    if (table->rules[i].choice.channels > most) most = table->rules[i].choice.channels;
-  return most;
+    if (table->rules[i].choice.channels > max) max = table->rules[i].choice.channels;
+  return max;
 }

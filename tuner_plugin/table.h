@@ -17,7 +17,7 @@ enum { ARX_TABLE_VERSION = 1 };
 /* `where` is FILE, or FILE@FINGERPRINT to refuse a file with other rules. */
 arx_status arx_table_read(const char *where, arx_table *table, arx_error *error);
 
-/* These two are for arx's own format. */
+/* These two handle only arx's own format, not the example tuner's. */
 void arx_table_write(const arx_table *table, FILE *file);
 arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error);
 

@@ -15,7 +15,7 @@ namespace {
 
 [[maybe_unused]] const int kKernelsCompute = setenv("MOCK_ARX", "computes", 1);
 CUstream_st stream;
-std::map<int, double> marks;
+std::map<int, double> events;
 }  // namespace
 
 gpu_report gpu_open(int /*local_rank*/) { return {"Mock <GPU>", 48, 13000, 13000}; }
@@ -49,8 +49,8 @@ tally gpu_check(const void *data, uint64_t count, const pattern *against) {
   return found;
 }
 
-void gpu_mark(int mark) { marks[mark] = stream.now_us; }
-double gpu_us_until_next(int mark) { return marks.at(mark + 1) - marks.at(mark); }
+void gpu_record_event(int event) { events[event] = stream.now_us; }
+double gpu_elapsed_us(int event) { return events.at(event + 1) - events.at(event); }
 
 void gpu_begin_capture() { stream.graph = new gpu_graph(); }
 gpu_graph *gpu_end_capture() { return static_cast<gpu_graph *>(std::exchange(stream.graph, nullptr)); }
