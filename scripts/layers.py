@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Usage: scripts/layers.py BUILD_TREE
 
-Fails on an include that points up, and on more than two files that call each other in a circle.
+Fails on an include that points up, and on more than two files that call each other in a cycle.
 It reads the calls from the product's object files, and builds those first."""
 
 import json
@@ -97,7 +97,7 @@ def calls(build: Path) -> dict[str, set[str]]:
     }
 
 
-def circles(graph: dict[str, set[str]]) -> list[str]:
+def cycles(graph: dict[str, set[str]]) -> list[str]:
     reach = {file: set(called) for file, called in graph.items()}
     for through in graph:
         for reached in reach.values():
@@ -105,9 +105,9 @@ def circles(graph: dict[str, set[str]]) -> list[str]:
                 reached |= reach[through]
     groups = {tuple(sorted(other for other in reach[file] if file in reach[other])) for file in graph}
     return [
-        f"these call each other in a circle: {' '.join(group)}" for group in sorted(groups) if len(group) > 2
+        f"these call each other in a cycle: {' '.join(group)}" for group in sorted(groups) if len(group) > 2
     ]
 
 
 if __name__ == "__main__":
-    sys.exit("\n".join(bad_includes() + circles(calls(Path(sys.argv[1]).resolve()))) or 0)
+    sys.exit("\n".join(bad_includes() + cycles(calls(Path(sys.argv[1]).resolve()))) or 0)
