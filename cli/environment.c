@@ -21,8 +21,9 @@ enum { PATH_BYTES = PATH_MAX + 32, LONGEST_FOLDER = 200 /* NCCL cuts a plugin's 
 
 typedef struct builder {
   char folder[PATH_MAX];
-  bool by_name;   /* the folder's name cannot stand in a list of libraries, so it goes on LD_LIBRARY_PATH */
-  bool nccl_sums; /* there is no interposer */
+  /* The folder's path cannot be used in a list of libraries, so the folder goes on LD_LIBRARY_PATH. */
+  bool by_name;
+  bool nccl_sums; /* there is no interposer, so NCCL does the sums */
   arx_variables *variables;
   arx_error *error;
 } builder;
@@ -96,7 +97,8 @@ static void set_tuner_plugin(builder *self) {
   }
 }
 
-/* The number in force. As in NCCL, a value that is no number counts for nothing. */
+/* Sets a default, and returns the number that is then in force. As in NCCL, a value that is not a number is
+ * ignored. */
 static long put_default_number(builder *self, const char *name, long number) {
   char text[32], *end;
   snprintf(text, sizeof text, "%ld", number);
@@ -125,13 +127,14 @@ static void fit_channels(builder *self, const arx_policy *policy) {
   if (invariant && least && strtol(least, NULL, 0) > 1)
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", least);
-  /* NCCL may make fewer by itself, and the least overrules the most. */
+  /* NCCL may choose fewer channels by itself, so set a minimum too. NCCL lets the minimum overrule the
+   * maximum. */
   int needed = table;
   if (!table && self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE) needed = policy->channels;
   if (needed && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < needed ? most : needed);
 }
 
-/* Workers start in a folder of their own. */
+/* Makes ARX_TUNER_TABLE absolute, since workers may start in another folder. */
 static void anchor_table(builder *self) {
   char where[ARX_SETTING_BYTES], folder[PATH_MAX], whole[ARX_SETTING_BYTES];
   if (!arx_setting_text(ARX_SET_TUNER_TABLE, where) || where[0] == '/') return;
@@ -143,7 +146,7 @@ static void anchor_table(builder *self) {
             ARX_SETTING_BYTES);
 }
 
-/* A table may exist only where the workers run, so one that cannot be read here stops nothing. */
+/* The table may exist only where the workers run, so failing to read it here is only a warning. */
 static void read_table(builder *self, arx_policy *policy) {
   arx_error cause;
   if (!arx_policy_read(policy, &cause)) {
@@ -193,7 +196,8 @@ static void rule_out_ll128(builder *self) {
             theirs);
 }
 
-/* Workers that get the printed variables must also get the settings that those follow from. */
+/* `arx env` prints variables for workers. Those must also get the settings from which the variables were
+ * derived. */
 static void repeat_settings(builder *self) {
   static const char *const names[] = {"ARX_STRICT", "ARX_TUNER_MODE", "ARX_TUNER_CHANNELS",
                                       "ARX_TUNER_TABLE"};
@@ -202,8 +206,8 @@ static void repeat_settings(builder *self) {
     if (arx_variable(names[i], theirs)) put(self, names[i], theirs);
 }
 
-/* Rebuilds a list of the loader's with `ours` in it once, or not at all if it is NULL. It goes before the
- * first entry for which `goes_before` holds, and `is_ours` picks the entries that it replaces. */
+/* Rebuilds LD_PRELOAD or LD_LIBRARY_PATH. It drops the entries for which `is_ours` is true, and inserts
+ * `ours`, unless that is NULL, before the first entry for which `goes_before` is true. */
 static void edit_list(builder *self, const char *name, const char *separators, const char *ours,
                       bool (*is_ours)(const char *entry, const char *ours),
                       bool (*goes_before)(const char *entry)) {
@@ -311,8 +315,8 @@ static arx_status locate(builder *self, const arx_launch_options *options) {
   return ARX_OK;
 }
 
-/* NCCL would let the variables that are set here overrule its files, so the user's values come from those
- * too. */
+/* Takes the user's values from nccl.conf too. Otherwise the variables that arx sets would silently overrule
+ * that file. */
 static void take_from_file(void *options, const char *name, const char *value, const char *path) {
   static const char *const decided[] = {
       "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",

@@ -5,8 +5,8 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/settings.h"
+#include "interposer/events.def"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
@@ -14,23 +14,24 @@
 enum { PIECE_BYTES = 4096 };
 
 /* What the ranks tell each other first. Its size and its first member are the same in every version. */
-typedef struct greeting {
+typedef struct hello {
   char version[24];
-  uint64_t precedence;
+  uint64_t launch_order;
   uint32_t strict, has_kernels;
-  char why_not[472];
-} greeting;
-NCCL_PIN_SIZE(greeting, 512);
+  char no_kernels[472];
+} hello;
+NCCL_PIN_SIZE(hello, 512);
 
-#define GREETING "arx " ARX_VERSION
+#define HELLO "arx " ARX_VERSION
 
 typedef struct exchange {
   arx_shadow *shadow;
-  long patience_s;
+  long timeout_s;
   arx_error error;
 } exchange;
 
-/* Also ends the wait of an all-gather that is still on the GPU, which would block every cudaFree. */
+/* Aborts NCCL's communicator. That also ends an all-gather that is still waiting on the GPU, which would
+ * block every cudaFree. */
 static void abandon(arx_shadow *shadow) {
   if (arx_shadow_close(shadow) != ARX_PHASE_CLOSED) ARX_REAL(ncclCommAbort, (atomic_load(&shadow->real)));
 }
@@ -50,12 +51,12 @@ static arx_status await_all_gather(exchange *self) {
     if (arx_nccl_failed(state)) return fail_in_nccl(self, state);
     cuda_result done = state ? CUDA_NOT_READY : arx_driver.cuStreamQuery(self->shadow->bootstrap_stream);
     if (done != CUDA_NOT_READY) return arx_driver_check(done, "finish NCCL's first all-gather", &self->error);
-    if (self->patience_s && arx_now() - start > (uint64_t)self->patience_s * ARX_SECOND)
+    if (self->timeout_s && arx_now() - start > (uint64_t)self->timeout_s * ARX_SECOND)
       return arx_fail(
           &self->error, ARX_ERROR_TIMEOUT,
           "some rank did not join arx's set-up within %ld s (ARX_SPIN_TIMEOUT_S); start every rank "
           "with `arx run`, and all or none with --plugins-only",
-          self->patience_s);
+          self->timeout_s);
     arx_sleep(50 * ARX_US);
   }
 }
@@ -95,7 +96,7 @@ static int gather(void *context, const void *mine, void *all, size_t bytes) {
 /* The memory is kept as long as the communicator, because freeing it waits for the whole GPU. */
 static arx_status prepare(exchange *self) {
   arx_shadow *shadow = self->shadow;
-  if (arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &self->patience_s, &self->error) ||
+  if (arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &self->timeout_s, &self->error) ||
       arx_order_create(&shadow->order, &self->error))
     return self->error.status;
   cuda_result result = arx_driver.cuStreamCreateWithPriority(&shadow->bootstrap_stream,
@@ -105,38 +106,38 @@ static arx_status prepare(exchange *self) {
   return arx_driver_check(result, "prepare arx's set-up", &self->error);
 }
 
-/* Takes what must be equal on all ranks from all of them. Leaves `why_not` set if one lacks the kernels. */
-static arx_status greet(exchange *self) {
+/* Checks the ranks' versions, and agrees on `strict` and `launch_order`. Sets `no_kernels` if some rank
+ * cannot load the kernels. */
+static arx_status exchange_hellos(exchange *self) {
   arx_shadow *shadow = self->shadow;
-  greeting mine = {GREETING, arx_now() ^ ((uint64_t)getpid() << 40), shadow->strict},
-           all[ARX_MAX_RANKS] = {0};
+  hello mine = {HELLO, arx_now() ^ ((uint64_t)getpid() << 40), shadow->strict}, all[ARX_MAX_RANKS] = {0};
   arx_error missing;
   mine.has_kernels = !arx_load_kernels(&missing);
-  arx_append(mine.why_not, sizeof mine.why_not, "%s", missing.text);
+  arx_append(mine.no_kernels, sizeof mine.no_kernels, "%s", missing.text);
   if (gather(self, &mine, all, sizeof mine)) return self->error.status;
-  shadow->precedence = all[0].precedence;
+  shadow->launch_order = all[0].launch_order;
   for (int rank = 0; rank < shadow->world; rank++) {
-    greeting *theirs = &all[rank];
-    arx_clean_name(theirs->why_not, sizeof theirs->why_not);
+    hello *theirs = &all[rank];
+    arx_clean_name(theirs->no_kernels, sizeof theirs->no_kernels);
     if (memcmp(theirs->version, mine.version, sizeof mine.version) != 0)
       return arx_fail(&self->error, ARX_ERROR_USAGE,
-                      "rank %d is not running the interposer of " GREETING
+                      "rank %d is not running the interposer of " HELLO
                       "; start every rank with the same `arx run`",
                       rank);
     shadow->strict = shadow->strict || theirs->strict;
-    if (!theirs->has_kernels && !shadow->why_not.status)
-      arx_fail(&shadow->why_not, ARX_ERROR_SYSTEM, "on rank %d, %s", rank, theirs->why_not);
+    if (!theirs->has_kernels && !shadow->no_kernels.status)
+      arx_fail(&shadow->no_kernels, ARX_ERROR_SYSTEM, "on rank %d, %s", rank, theirs->no_kernels);
   }
   return ARX_OK;
 }
 
 static void create(exchange *self) {
   arx_shadow *shadow = self->shadow;
-  if (prepare(self) || greet(self) || shadow->why_not.status) return;
+  if (prepare(self) || exchange_hellos(self) || shadow->no_kernels.status) return;
   arx_comm *arx = NULL;
   arx_status status = arx_kernels.arx_comm_create(shadow->rank, shadow->world, gather, self, &arx);
   if (status) {
-    arx_fail(&shadow->why_not, status, "arx could not set this communicator up: %s",
+    arx_fail(&shadow->no_kernels, status, "arx could not set this communicator up: %s",
              arx_kernels.arx_last_error());
     return;
   }
@@ -173,7 +174,7 @@ nccl_result arx_bootstrap(arx_shadow *shadow) {
   nccl_result result = describe(shadow);
   shadow->strict = arx_strict();
   if (!result && shadow->world > ARX_MAX_RANKS)
-    arx_fail(&shadow->why_not, ARX_ERROR_USAGE,
+    arx_fail(&shadow->no_kernels, ARX_ERROR_USAGE,
              "the communicator has %d ranks, and arx's kernels serve at most %d", shadow->world,
              ARX_MAX_RANKS);
   else if (!result && shadow->world > 1)
@@ -182,8 +183,7 @@ nccl_result arx_bootstrap(arx_shadow *shadow) {
   if (result)
     abandon(shadow);
   else if (shadow->world > 1)
-    arx_log(ARX_LOG_INFO, "rank %d of %d: %s%s", shadow->rank, shadow->world,
-            shadow->why_not.status ? "every call goes to NCCL: " : "sums and all-gathers go to arx's kernels",
-            shadow->why_not.text);
+    arx_emit(ARX_EVENT(COMM_INTERPOSED, .rank = shadow->rank, .world = shadow->world,
+                       .no_kernels = &shadow->no_kernels));
   return result;
 }

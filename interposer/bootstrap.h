@@ -4,7 +4,7 @@
 
 #include "interposer/shadow.h"
 
-/* Collective. On success, either every rank has `arx` or every rank has `why_not`. An error means that the
+/* Collective. On success, either every rank has `arx` or every rank has `no_kernels`. An error means that the
  * ranks could not agree, and then NCCL's communicator has been aborted. */
 nccl_result arx_bootstrap(arx_shadow *shadow);
 

@@ -6,7 +6,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-#include "base/log.h"
+#include "interposer/events.def"
 #include "interposer/real.h"
 #include "interposer/report.h"
 #include "nccl/release.h"
@@ -41,7 +41,8 @@ arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed) 
   return strict ? ARX_ERROR_USAGE : ARX_OK;
 }
 
-/* The names that a loaded library defines or needs, one after the other. */
+/* Returns a loaded library's dynamic string table: the names that it defines or needs, each ended by a
+ * zero. */
 static const char *names_in(void *library, size_t *bytes) {
   struct link_map *map = NULL;
   ElfW(Addr) names = 0;
@@ -51,7 +52,8 @@ static const char *names_in(void *library, size_t *bytes) {
     if (entry->d_tag == DT_STRTAB) names = entry->d_un.d_ptr;
     if (entry->d_tag == DT_STRSZ) *bytes = entry->d_un.d_val;
   }
-  return (const char *)(names < map->l_addr ? map->l_addr + names : names); /* it may be relocated already */
+  /* The address may be relocated already. */
+  return (const char *)(names < map->l_addr ? map->l_addr + names : names);
 }
 
 static bool is_wrapped(const char *name) {
@@ -62,7 +64,8 @@ static bool is_wrapped(const char *name) {
 
 static arx_error unwrapped;
 
-/* The linker may store a name only as the end of its twin with a p. */
+/* Looks for reducing functions that arx does not wrap. The linker may store ncclFoo only as the tail of
+ * pncclFoo, so a leading p is skipped. */
 static void inspect_release(void) {
   const arx_real_nccl *real = arx_real_if_found();
   char found[ARX_ERROR_BYTES / 2] = "";
@@ -78,20 +81,20 @@ static void inspect_release(void) {
   if (real->ncclGetVersion) real->ncclGetVersion(&version);
   arx_warn_of_nccl((const void *)real->ncclGetVersion);
   if (version / 100 > NCCL_NEWEST_KNOWN / 100)
-    arx_log(ARX_LOG_NOTICE, "NCCL %s is newer than %d.%d, the last that arx " ARX_VERSION " knows",
-            arx_nccl_version_show(version).text, NCCL_NEWEST_KNOWN / 10000, NCCL_NEWEST_KNOWN / 100 % 100);
+    arx_emit(
+        ARX_EVENT(NCCL_IS_NEWER, .version = arx_nccl_version_show(version).text, .known = NCCL_NEWEST_KNOWN));
   if (!found[0]) return;
   arx_fail(
       &unwrapped, ARX_ERROR_USAGE,
       "sums through this NCCL's %s would not follow arx's rule, since arx does not know those functions; "
       "use a newer arx or an older NCCL",
       found);
-  if (!arx_strict()) arx_log(ARX_LOG_WARN, "%s", unwrapped.text);
+  if (!arx_strict()) arx_emit(ARX_EVENT(FAILED, .error = &unwrapped));
 }
 
 arx_status arx_check_release(arx_error *error) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (!arx_real()) return ARX_OK; /* the call itself reports that */
+  if (!arx_real()) return ARX_OK; /* the creating call will report that */
   pthread_once(&once, inspect_release);
   if (!unwrapped.status || !arx_strict()) return ARX_OK;
   return arx_fail(error, unwrapped.status, "--strict is in force, and %s", unwrapped.text);

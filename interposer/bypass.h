@@ -1,4 +1,4 @@
-/* The ways in which a sum can get past the interposer, of which the user must hear. */
+/* Warns the user of the ways in which a sum can get past the interposer. */
 #ifndef ARX_INTERPOSER_BYPASS_H
 #define ARX_INTERPOSER_BYPASS_H
 

@@ -14,10 +14,10 @@ static bool is_float_sum(const arx_call *call) {
 
 static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, bool *own) {
   if (!shadow)
-    return arx_report_off_rule(ARX_OFF_RULE_STRANGER, "its communicator was not made through the interposer",
-                               arx_strict());
+    return arx_report_off_rule(ARX_OFF_RULE_UNKNOWN_COMM,
+                               "its communicator was not made through the interposer", arx_strict());
   if (!atomic_load(&shadow->arx))
-    return arx_report_off_rule(ARX_OFF_RULE_COMMUNICATOR, shadow->why_not.text, shadow->strict);
+    return arx_report_off_rule(ARX_OFF_RULE_COMMUNICATOR, shadow->no_kernels.text, shadow->strict);
   if (call->op >= NCCL_OP_USER)
     return arx_report_off_rule(ARX_OFF_RULE_PREMULTIPLIED,
                                "its operator is a PreMulSum; scale first and use sum, or use avg",
@@ -32,7 +32,8 @@ static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, boo
   return NCCL_SUCCESS;
 }
 
-/* As NCCL's variables do, a config's choice of algorithm concerns NCCL's kernels alone. */
+/* Takes from a per-call config what applies to arx's kernels. Its choice of algorithm is for NCCL's kernels
+ * only, as NCCL_ALGO is. */
 static nccl_result read_config(arx_call *call) {
   const nccl_call_config *config = call->config;
   if (!call->configured) return NCCL_SUCCESS;
@@ -40,14 +41,14 @@ static nccl_result read_config(arx_call *call) {
   if (!config) return NCCL_SUCCESS;
   if (config->magic != NCCL_CONFIG_MAGIC || config->size < offsetof(nccl_call_config, launched))
     return arx_report(NCCL_INVALID_ARGUMENT, "the call's config was not made by NCCL_COLLCONFIG_INITIALIZER");
-  if (config->most_blocks > 0) call->wishes.most_blocks = (unsigned)config->most_blocks;
-  if (config->size >= sizeof *config) call->wishes.launched = config->launched;
+  if (config->max_blocks > 0) call->options.max_blocks = (unsigned)config->max_blocks;
+  if (config->size >= sizeof *config) call->options.launched = config->launched;
   return NCCL_SUCCESS;
 }
 
 nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *own) {
   *own = false;
-  /* NCCL refuses these, or has nothing to add. */
+  /* Leave these to NCCL: they are invalid, or there is nothing to sum. */
   if (!call->comm || call->type < 0 || call->type >= NCCL_TYPE_COUNT || !call->count ||
       (shadow && shadow->world == 1))
     return NCCL_SUCCESS;
@@ -80,9 +81,9 @@ nccl_result arx_call_nccl(const arx_call *call) {
 }
 
 static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count, arx_comm *arx) {
-  arx_launch_wishes wishes = call->wishes;
-  wishes.gathers_raw = call->type != NCCL_TYPE_BF16;
-  arx_kernels.arx_comm_wish(arx, wishes);
+  arx_call_options options = call->options;
+  options.skip_coding = call->type != NCCL_TYPE_BF16;
+  arx_kernels.arx_comm_set_call_options(arx, options);
   if (call->function == ARX_CALL_ALL_GATHER)
     return arx_kernels.arx_all_gather(arx, call->in, call->out, call->count * type_bytes[call->type],
                                       call->stream);
@@ -100,38 +101,38 @@ nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductio
                              arx_shadow *shadow) {
   if (arx_has_ended_calls(arx_shadow_advance(shadow, ARX_NEEDS_PEERS)))
     return arx_report(NCCL_INVALID_USAGE, "the communicator has been finalized or revoked");
-  arx_turn turn;
+  arx_stream_info stream_info;
   cuda_context previous = arx_shadow_enter(shadow);
-  nccl_result result = arx_turn_begin(shadow, call->stream, &turn);
+  nccl_result result = arx_begin_ordered_call(shadow, call->stream, &stream_info);
   if (!result) {
     arx_status status = launch(call, reductions, count, atomic_load(&shadow->arx));
-    result = arx_turn_end(shadow, &turn, arx_report_kernels(status));
+    result = arx_end_ordered_call(shadow, &stream_info, arx_report_kernels(status));
   }
   arx_shadow_leave(shadow, previous);
   return result;
 }
 
-nccl_result arx_turn_begin(arx_shadow *shadow, arx_stream stream, arx_turn *turn) {
+nccl_result arx_begin_ordered_call(arx_shadow *shadow, arx_stream stream, arx_stream_info *stream_info) {
   nccl_result result = atomic_load(&shadow->order.has_deferred) ? arx_shadow_await(shadow) : NCCL_SUCCESS;
   if (result) return result;
   arx_error error;
   cuda_context previous = arx_shadow_enter(shadow);
-  if (arx_order_wait(&shadow->order, stream, turn, &error)) result = arx_report_error(&error);
+  if (arx_order_wait(&shadow->order, stream, stream_info, &error)) result = arx_report_error(&error);
   arx_shadow_leave(shadow, previous);
   return result;
 }
 
-nccl_result arx_turn_end(arx_shadow *shadow, const arx_turn *turn, nccl_result result) {
+nccl_result arx_end_ordered_call(arx_shadow *shadow, const arx_stream_info *stream_info, nccl_result result) {
   if (result == NCCL_IN_PROGRESS) {
     pthread_mutex_lock(&shadow->lock);
-    shadow->order.deferred = *turn;
+    shadow->order.deferred = *stream_info;
     atomic_store(&shadow->order.has_deferred, true);
     pthread_mutex_unlock(&shadow->lock);
   }
   if (result) return result;
   arx_error error;
   cuda_context previous = arx_shadow_enter(shadow);
-  if (arx_order_mark(&shadow->order, turn, &error)) result = arx_report_error(&error);
+  if (arx_order_record(&shadow->order, stream_info, &error)) result = arx_report_error(&error);
   arx_shadow_leave(shadow, previous);
   return result;
 }

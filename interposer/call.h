@@ -27,20 +27,20 @@ typedef struct arx_call {
   size_t count;
   int type, op, peer;
   bool configured;                /* it came through a nccl*Config function */
-  const nccl_call_config *config; /* the program's, which lasts only until that function returns */
-  arx_launch_wishes wishes;       /* what of it applies to arx's kernels */
+  const nccl_call_config *config; /* the program's; valid only until that function returns */
+  arx_call_options options;       /* the part of the config that applies to arx's kernels */
 } arx_call;
 
-/* Chooses between arx and NCCL from what is equal on all ranks, and reports a sum that leaves the rule.
- * `shadow` is NULL for an unknown communicator. A call for arx gets its `wishes`. */
+/* Sets `*own` if the call is for arx's kernels, judging only by what is equal on all ranks. It reports a
+ * float sum that cannot follow the sum rule. `shadow` is NULL for an unknown communicator. */
 nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *own);
 
 nccl_result arx_call_nccl(const arx_call *call);
 
 /* The rest are for a shadow that has `arx`. */
 
-/* Queues the call on arx's kernels, in order. For a reduce, `reductions` lists it and those that go with it.
- */
+/* Queues the call on arx's kernels, behind the communicator's earlier calls. For a reduce, `reductions` lists
+ * it and the others of its group that share its launch. */
 nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductions, size_t count,
                              arx_shadow *shadow);
 
@@ -48,11 +48,11 @@ static inline arx_reduction arx_reduction_of(const arx_call *call) {
   return (arx_reduction){call->in, call->out, call->count, call->peer};
 }
 
-/* What is queued on `stream` from now on follows the communicator's calls so far. */
-nccl_result arx_turn_begin(arx_shadow *shadow, arx_stream stream, arx_turn *turn);
+/* Makes `stream` wait for the communicator's earlier calls. */
+nccl_result arx_begin_ordered_call(arx_shadow *shadow, arx_stream stream, arx_stream_info *stream_info);
 
-/* The communicator's next call follows what the stream holds, once NCCL, which returned `result`, has
- * launched it. Returns `result` or an error. */
-nccl_result arx_turn_end(arx_shadow *shadow, const arx_turn *turn, nccl_result result);
+/* Makes the communicator's next call wait for this one, for which NCCL or arx returned `result`. If NCCL is
+ * still launching it in the background, that happens at a later poll. Returns `result` or an error. */
+nccl_result arx_end_ordered_call(arx_shadow *shadow, const arx_stream_info *stream_info, nccl_result result);
 
 #endif

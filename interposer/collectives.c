@@ -27,20 +27,20 @@ static nccl_result forward(const arx_call *call, arx_shadow *shadow) {
     result = arx_group_add(call, shadow, false);
     return result ? result : arx_call_nccl(call);
   }
-  arx_turn turn;
-  result = arx_turn_begin(shadow, call->stream, &turn);
-  return result ? result : arx_turn_end(shadow, &turn, arx_call_nccl(call));
+  arx_stream_info stream_info;
+  result = arx_begin_ordered_call(shadow, call->stream, &stream_info);
+  return result ? result : arx_end_ordered_call(shadow, &stream_info, arx_call_nccl(call));
 }
 
 static nccl_result dispatch(arx_call *call, arx_shadow *shadow) {
   bool own = false;
-  nccl_result result = shadow ? arx_shadow_refusal(shadow) : NCCL_SUCCESS;
+  nccl_result result = shadow ? arx_shadow_check_ready(shadow) : NCCL_SUCCESS;
   if (!result) result = arx_call_route(call, shadow, &own);
   if (result) return result;
-  static_assert((int)ARX_CALL_ALL_REDUCE == (int)ARX_CARRIER_ALL_REDUCE &&
-                    (int)ARX_CALL_REDUCE == (int)ARX_CARRIER_REDUCE,
-                "arx's four functions are numbered as their carriers");
-  arx_count_call(own ? (arx_carrier)call->function : ARX_CARRIER_NCCL);
+  static_assert(
+      (int)ARX_CALL_ALL_REDUCE == (int)ARX_COUNT_ALL_REDUCE && (int)ARX_CALL_REDUCE == (int)ARX_COUNT_REDUCE,
+      "arx's four functions are numbered as their counters");
+  arx_count_call(own ? (arx_call_counter)call->function : ARX_COUNT_NCCL);
   if (!own) return forward(call, shadow);
   arx_reduction alone = arx_reduction_of(call);
   return arx_in_group() ? arx_group_add(call, shadow, true) : arx_call_kernels(call, &alone, 1, shadow);
@@ -54,7 +54,8 @@ static nccl_result submit(arx_call *call) {
   return arx_group_note(result);
 }
 
-/* Defines a collective and its twin. The arguments after `members` are its parameters after NCCL_DATA. */
+/* Defines a collective and its nccl*Config variant. The arguments after `members` are its parameters after
+ * NCCL_DATA. */
 #define MEMBERS(function, ...) function, comm, stream, in, out, count, type, __VA_ARGS__
 #define COLLECTIVE(name, members, ...)                                                      \
   nccl_result name(NCCL_DATA, __VA_ARGS__) { return submit(&(arx_call){MEMBERS members}); } \

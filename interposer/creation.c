@@ -6,15 +6,16 @@
 #include "interposer/real.h"
 #include "interposer/report.h"
 
-/* `precedence` orders the set-ups of one group, and must be equal on all ranks. NULL sets `refusal`. */
-static arx_shadow *begin(uint64_t precedence, nccl_result *refusal) {
+/* Makes the shadow for a new communicator, or returns NULL and sets `refusal`. `launch_order` orders the
+ * set-ups of one group, and must be equal on all ranks. */
+static arx_shadow *begin(uint64_t launch_order, nccl_result *refusal) {
   arx_error error = {ARX_ERROR_SYSTEM, "out of memory for a communicator"};
   arx_shadow *shadow = arx_settings_check(&error) || arx_check_release(&error) ? NULL : arx_shadow_new();
   if (!shadow) {
     *refusal = arx_group_note(arx_report_error(&error));
     return NULL;
   }
-  shadow->precedence = precedence;
+  shadow->launch_order = launch_order;
   arx_count_creations(1);
   return shadow;
 }
@@ -32,7 +33,7 @@ static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
   arx_shadow_list(shadow);
 }
 
-/* For the calls that give their handle out at once, on the current GPU. */
+/* Continues a creation that returns its handle at once, for the current GPU. */
 static nccl_result proceed(arx_shadow *shadow, nccl_comm *made, nccl_result result) {
   int device = 0;
   arx_error reported_by_set_up;
@@ -65,7 +66,7 @@ nccl_result ncclCommInitRankScalable(nccl_comm *made, int world, int rank, int i
          ARX_REAL(ncclCommInitRankScalable, (made, world, rank, id_count, ids, config)));
 }
 
-/* Not every rank is given the id. */
+/* Not every rank is given the id, so the launch order cannot come from it. */
 nccl_result ncclCommGrow(nccl_comm comm, int world, const nccl_id *id, int rank, nccl_comm *made,
                          void *config) {
   CREATE(NULL, ARX_REAL(ncclCommGrow, (comm, world, id, rank, made, config)));
@@ -83,11 +84,12 @@ nccl_result ncclCommInitAll(nccl_comm *made, int count, const int *devices) {
   return arx_group_set_up(batch, result);
 }
 
-/* NCCL may write a child's handle later, from another thread. It is given a place in the shadow, and the
- * program gets the handle when arx is ready too. Takes over the hold on `parent`. */
+/* Makes the shadow for a split or a shrink. NCCL may write the child's handle later, from another thread, so
+ * it writes it into the shadow, and the program gets it when arx is ready too. Takes over the caller's
+ * reference to `parent`. */
 static arx_shadow *begin_child(arx_shadow *parent, nccl_comm *made, nccl_result *refusal) {
-  *refusal = arx_group_note(arx_shadow_refusal(parent));
-  arx_shadow *child = *refusal ? NULL : begin(parent->precedence, refusal);
+  *refusal = arx_group_note(arx_shadow_check_ready(parent));
+  arx_shadow *child = *refusal ? NULL : begin(parent->launch_order, refusal);
   if (!child) {
     arx_shadow_release(parent);
     return NULL;
@@ -118,7 +120,7 @@ nccl_result ncclCommShrink(nccl_comm comm, int *excluded, int count, nccl_comm *
   if (!child) return refusal;
   arx_shadow_advance(parent, ARX_GIVES_UP_PEERS);
   if (flags & NCCL_SHRINK_ABORTS) arx_shadow_stop_kernels(parent);
-  arx_shadow_notify(arx_shadow_hold(parent), ARX_TEARDOWN_BEGINS);
+  arx_shadow_notify(arx_shadow_retain(parent), ARX_TEARDOWN_BEGINS);
   nccl_result result = arx_group_set_up(
       child, ARX_REAL(ncclCommShrink, (comm, excluded, count, (nccl_comm *)&child->real, config, flags)));
   arx_shadow_notify(parent, ARX_TEARDOWN_ENDS);

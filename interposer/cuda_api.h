@@ -18,7 +18,7 @@ typedef unsigned long long cuda_id;
 enum {
   CUDA_NOT_READY = 600,
   CUDA_STREAM_NON_BLOCKING = 1,
-  CUDA_FIRST_PRIORITY = -100, /* the driver takes the nearest that it has */
+  CUDA_FIRST_PRIORITY = -100, /* the driver clamps this to its highest priority */
   CUDA_EVENT_NO_TIMING = 2,
   CUDA_WAIT_EXTERNAL = 1,
   CUDA_NOT_CAPTURING = 0,

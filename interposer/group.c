@@ -11,9 +11,9 @@ typedef enum entry_kind { OWN, JOINED /* to an earlier reduce */, FORWARDED, REL
 typedef struct entry {
   entry_kind kind;
   size_t position;
-  arx_shadow *shadow; /* held */
+  arx_shadow *shadow; /* with a reference */
   arx_call call;
-  arx_turn turn;
+  arx_stream_info stream_info;
 } entry;
 
 typedef struct group {
@@ -45,7 +45,7 @@ static bool append(entry_kind kind, arx_shadow *shadow, const arx_call *call) {
     current.entries = entries;
     current.capacity = capacity;
   }
-  current.entries[current.count] = (entry){kind, current.count, arx_shadow_hold(shadow), *call};
+  current.entries[current.count] = (entry){kind, current.count, arx_shadow_retain(shadow), *call};
   current.entries[current.count++].call.config = NULL;
   return true;
 }
@@ -60,13 +60,13 @@ static bool is_forwarded_on(const arx_shadow *shadow, arx_stream stream) {
 
 static bool has_event(const arx_shadow *shadow) {
   for (size_t i = 0; i < current.count; i++)
-    if (current.entries[i].shadow == shadow && current.entries[i].call.wishes.launched) return true;
+    if (current.entries[i].shadow == shadow && current.entries[i].call.options.launched) return true;
   return false;
 }
 
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool own) {
   if (!own && is_forwarded_on(shadow, call->stream)) return NCCL_SUCCESS;
-  if (call->wishes.launched && has_event(shadow))
+  if (call->options.launched && has_event(shadow))
     return arx_report(NCCL_INVALID_USAGE, "a group may have one launchCompletionEvent for each communicator");
   if (!append(own ? OWN : FORWARDED, shadow, call))
     return arx_report(NCCL_SYSTEM_ERROR, "out of memory for a group of %zu calls", current.count);
@@ -89,27 +89,29 @@ void arx_group_release(arx_shadow *shadow) {
   arx_shadow_release(shadow);
 }
 
-/* Ranks may name communicators in different orders within a group, and must not launch in those. */
-static int by_precedence(const void *left, const void *right) {
+/* Ranks may list a group's communicators in different orders, but must all launch them in the same one. */
+static int by_launch_order(const void *left, const void *right) {
   const entry *a = left, *b = right;
   if ((a->kind == RELEASED) != (b->kind == RELEASED)) return a->kind == RELEASED ? 1 : -1;
-  if (a->kind != RELEASED && a->shadow->precedence != b->shadow->precedence)
-    return a->shadow->precedence < b->shadow->precedence ? -1 : 1;
+  if (a->kind != RELEASED && a->shadow->launch_order != b->shadow->launch_order)
+    return a->shadow->launch_order < b->shadow->launch_order ? -1 : 1;
   return a->position < b->position ? -1 : 1;
 }
 
-/* As in NCCL, a communicator's calls in a group start after all their streams, and end before all go on. */
+/* As in NCCL, a communicator's calls in a group wait for all of their streams, and all of those streams wait
+ * for the calls. */
 static void join_streams(group *self, bool before) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++) {
     if (item->kind == RELEASED || !item->shadow->spans_streams || arx_shadow_is_closed(item->shadow))
       continue;
-    note(self, arx_turn_begin(item->shadow, item->call.stream, &item->turn));
-    if (before && !self->result) note(self, arx_turn_end(item->shadow, &item->turn, NCCL_SUCCESS));
+    note(self, arx_begin_ordered_call(item->shadow, item->call.stream, &item->stream_info));
+    if (before && !self->result)
+      note(self, arx_end_ordered_call(item->shadow, &item->stream_info, NCCL_SUCCESS));
   }
 }
 
-/* An uneven reduce-scatter comes as a reduce for each root. Launched as one, they cost as much as one. Their
- * streams do not matter, since those are joined. */
+/* An uneven reduce-scatter arrives as one reduce for each root. This launches them together, so that they
+ * cost as much as one call. Their streams do not matter, since join_streams has joined them. */
 static nccl_result launch_reduces(group *self, entry *first) {
   entry *end = self->entries + self->count;
   arx_reduction *list = malloc((size_t)(end - first) * sizeof *list);
@@ -123,20 +125,20 @@ static nccl_result launch_reduces(group *self, entry *first) {
       continue;
     item->kind = JOINED;
     list[count++] = arx_reduction_of(call);
-    if (call->wishes.launched) all.wishes.launched = call->wishes.launched;
-    if (call->wishes.most_blocks &&
-        (!all.wishes.most_blocks || call->wishes.most_blocks < all.wishes.most_blocks))
-      all.wishes.most_blocks = call->wishes.most_blocks;
+    if (call->options.launched) all.options.launched = call->options.launched;
+    if (call->options.max_blocks &&
+        (!all.options.max_blocks || call->options.max_blocks < all.options.max_blocks))
+      all.options.max_blocks = call->options.max_blocks;
   }
   nccl_result result = arx_call_kernels(&all, list, count, first->shadow);
   free(list);
   return result;
 }
 
-/* arx's calls go first on every rank, as collectives go before sends and receives in NCCL's own kernels.
- * They are then on the GPU before NCCL blocks this thread to connect. */
+/* arx's calls go first on every rank, as collectives go before sends and receives in NCCL. They are then on
+ * the GPU before NCCL blocks this thread to make connections. */
 static void launch_own(group *self) {
-  qsort(self->entries, self->count, sizeof *self->entries, by_precedence);
+  qsort(self->entries, self->count, sizeof *self->entries, by_launch_order);
   join_streams(self, true);
   for (entry *item = self->entries; item < self->entries + self->count; item++) {
     if (item->kind != OWN || self->result) continue;
@@ -144,18 +146,19 @@ static void launch_own(group *self) {
                                                       : arx_call_kernels(&item->call, NULL, 0, item->shadow));
   }
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
-    if (item->kind == FORWARDED) note(self, arx_turn_begin(item->shadow, item->call.stream, &item->turn));
+    if (item->kind == FORWARDED)
+      note(self, arx_begin_ordered_call(item->shadow, item->call.stream, &item->stream_info));
 }
 
-static void mark_forwarded(group *self, nccl_result result) {
+static void record_forwarded(group *self, nccl_result result) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
     if (item->kind == FORWARDED && !arx_shadow_is_closed(item->shadow))
-      note(self, arx_turn_end(item->shadow, &item->turn, result));
+      note(self, arx_end_ordered_call(item->shadow, &item->stream_info, result));
   join_streams(self, false);
 }
 
-/* `result` is that of NCCL's end of the group. */
-static nccl_result conclude(group *self, nccl_result result) {
+/* `result` is what NCCL's ncclGroupEnd returned. */
+static nccl_result finish_group(group *self, nccl_result result) {
   for (entry *item = self->entries; item < self->entries + self->count; item++) {
     if (item->kind != RELEASED) item->shadow->in_group = false;
     arx_shadow_release(item->shadow);
@@ -185,8 +188,8 @@ nccl_result ncclGroupEnd(void) {
   if (ended.count) launch_own(&ended);
   nccl_result result = ARX_REAL(ncclGroupEnd, ());
   note(&ended, result);
-  if (ended.count) mark_forwarded(&ended, result);
-  return conclude(&ended, result);
+  if (ended.count) record_forwarded(&ended, result);
+  return finish_group(&ended, result);
 }
 
 /* Nothing is launched, so NCCL can be given arx's calls too, and its estimate covers the whole group. */
@@ -195,5 +198,5 @@ nccl_result ncclGroupSimulateEnd(void *estimate) {
   if (!leave(&ended)) return ARX_REAL(ncclGroupSimulateEnd, (estimate));
   for (size_t i = 0; i < ended.count; i++)
     if (ended.entries[i].kind == OWN) note(&ended, arx_call_nccl(&ended.entries[i].call));
-  return conclude(&ended, ARX_REAL(ncclGroupSimulateEnd, (estimate)));
+  return finish_group(&ended, ARX_REAL(ncclGroupSimulateEnd, (estimate)));
 }

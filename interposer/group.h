@@ -1,4 +1,4 @@
-/* What a thread has put off until its outermost ncclGroupEnd. */
+/* NCCL groups: the calls that a thread has deferred until its outermost ncclGroupEnd. */
 #ifndef ARX_INTERPOSER_GROUP_H
 #define ARX_INTERPOSER_GROUP_H
 
@@ -9,7 +9,8 @@ bool arx_in_group(void);
 /* Returns `result`. If it is an error and a group is open, the group fails with it. */
 nccl_result arx_group_note(nccl_result result);
 
-/* A call for arx's kernels if `own`, or else one that the caller is about to give to NCCL. */
+/* Adds a call to the open group: one for arx's kernels if `own`, or else one that the caller is about to give
+ * to NCCL. */
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool own);
 
 /* Sets up shadows as arx_set_up does, at the end of the group or, outside one, now. */

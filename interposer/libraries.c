@@ -20,7 +20,7 @@ void *arx_open_beside_interposer(const char *name) {
   return dlopen(path, RTLD_LAZY);
 }
 
-/* NULL once anything has failed, so that dlerror keeps the first cause. */
+/* dlsym, but it does nothing after the first failure, so that dlerror keeps that cause. */
 static void *resolve(void **library, const char *name) {
   void *function = *library ? dlsym(*library, name) : NULL;
   if (!function) *library = NULL;
@@ -81,7 +81,8 @@ static int visit(struct dl_phdr_info *library, size_t size, void *argument) {
   return 1;
 }
 
-/* One at a time, because the caller may not use the loader from inside dl_iterate_phdr. */
+/* It returns one library a call, because the caller uses dlopen, which is not allowed inside
+ * dl_iterate_phdr. */
 bool arx_loaded_library(size_t index, char path[PATH_MAX]) {
   path[0] = '\0';
   library_query query = {index, path};

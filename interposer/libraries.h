@@ -19,7 +19,7 @@
   X(arx_comm_peek_status)       \
   X(arx_all_reduce)             \
   X(arx_comm_count_nccl_call)   \
-  X(arx_comm_wish)              \
+  X(arx_comm_set_call_options)  \
   X(arx_comm_notify)            \
   X(arx_comm_pin_hold)          \
   X(arx_comm_is_broken) X(arx_comm_queue_failure) X(arx_reduce_each) X(arx_reduce_scatter) X(arx_all_gather)

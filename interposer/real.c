@@ -6,23 +6,24 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/log.h"
 #include "base/settings.h"
+#include "interposer/events.def"
 #include "interposer/libraries.h"
 #include "interposer/report.h"
 #include "nccl/release.h"
 
 #define SONAME "libnccl.so.2"
-#define LANDMARK "ncclCommInitRank"
+#define NCCL_SYMBOL "ncclCommInitRank"
 
 _Thread_local int arx_real_depth;
 static _Atomic(arx_real_nccl *) found;
 
-/* Takes a library's handle, and returns that of the NCCL which it is or needs. An interposer is not one. */
+/* Consumes a library's handle, and returns that of the NCCL which the library is or links to. An interposer
+ * does not count as NCCL. */
 static void *nccl_behind(void *library) {
   if (!library) return NULL;
   Dl_info owner;
-  void *function = dlsym(library, LANDMARK);
+  void *function = dlsym(library, NCCL_SYMBOL);
   void *nccl = function && dladdr(function, &owner) ? dlopen(owner.dli_fname, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   if (nccl && dlsym(nccl, "arx_interposer_check_caller")) {
     dlclose(nccl);
@@ -32,7 +33,7 @@ static void *nccl_behind(void *library) {
   return nccl;
 }
 
-/* Under any file name, and whether or not it was loaded with RTLD_GLOBAL. */
+/* Finds an NCCL that the process has loaded, under any file name, with or without RTLD_GLOBAL. */
 static void *already_loaded(void) {
   void *nccl = nccl_behind(dlopen(SONAME, RTLD_LAZY | RTLD_NOLOAD));
   char path[PATH_MAX];
@@ -72,13 +73,13 @@ static void announce(const arx_real_nccl *real) {
   int version = 0;
   if (!real->ncclGetVersion || !dladdr((void *)real->ncclGetVersion, &file)) return;
   real->ncclGetVersion(&version);
-  arx_log(ARX_LOG_INFO, "the interposer is in front of NCCL %s, %s", arx_nccl_version_show(version).text,
-          file.dli_fname);
+  arx_emit(ARX_EVENT(NCCL_FOUND, .version = arx_nccl_version_show(version).text, .path = file.dli_fname));
 }
 
 const arx_real_nccl *arx_real_if_found(void) { return atomic_load(&found); }
 
-/* No lock: dlopen takes the loader's, under which a library's constructor may call NCCL. */
+/* It takes no lock. dlopen takes the loader's lock, under which a library's constructor may call NCCL, and
+ * that could deadlock. */
 const arx_real_nccl *arx_real(void) {
   arx_real_nccl *first = atomic_load(&found);
   if (first) return first;

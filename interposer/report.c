@@ -7,8 +7,8 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/log.h"
 #include "base/settings.h"
+#include "interposer/events.def"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 
@@ -16,9 +16,9 @@ enum { TEXT_BYTES = 1024 };
 
 static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_error[TEXT_BYTES];
-static char nccl_error_then[TEXT_BYTES]; /* NCCL's own at that moment, to tell which is the later */
+static char nccl_error_then[TEXT_BYTES]; /* NCCL's last error when ours was kept, to tell which is newer */
 
-static atomic_ulong calls[ARX_CARRIER_COUNT], sums_off_rule;
+static atomic_ulong calls[ARX_CALL_COUNTERS], sums_off_rule;
 static atomic_int creations;
 static _Atomic(pid_t) creator; /* a forked child inherits the counts, and must not report them */
 
@@ -27,14 +27,14 @@ static const char *nccl_last_error(void) {
   return real && real->ncclGetLastError ? real->ncclGetLastError(NULL) : "";
 }
 
-/* Returns whether `text` differs from the error before. */
+/* Keeps `text` for ncclGetLastError. Returns whether it differs from the error before. */
 static bool keep(const char *text) {
   pthread_mutex_lock(&error_lock);
-  bool news = strcmp(text, last_error) != 0;
+  bool is_new = strcmp(text, last_error) != 0;
   snprintf(last_error, sizeof last_error, "%s", text);
   snprintf(nccl_error_then, sizeof nccl_error_then, "%s", nccl_last_error());
   pthread_mutex_unlock(&error_lock);
-  return news;
+  return is_new;
 }
 
 nccl_result arx_report(nccl_result result, const char *format, ...) {
@@ -43,7 +43,7 @@ nccl_result arx_report(nccl_result result, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  if (keep(text)) arx_log(ARX_LOG_WARN, "%s", text);
+  if (keep(text)) arx_emit(ARX_EVENT(NCCL_CALL_FAILED, .why = text));
   return result;
 }
 
@@ -86,13 +86,12 @@ nccl_result arx_report_off_rule(arx_off_rule kind, const char *why, bool strict)
     return arx_report(NCCL_INVALID_USAGE,
                       "a float sum cannot follow arx's rule, and --strict is in force: %s", why);
   atomic_fetch_add_explicit(&sums_off_rule, 1, memory_order_relaxed);
-  if (!atomic_exchange(&warned[kind], true))
-    arx_log(ARX_LOG_WARN, "a float sum cannot follow arx's rule, so NCCL does it, with other bits: %s", why);
+  if (!atomic_exchange(&warned[kind], true)) arx_emit(ARX_EVENT(SUM_OFF_RULE, .why = why));
   return NCCL_SUCCESS;
 }
 
-void arx_count_call(arx_carrier carrier) {
-  atomic_fetch_add_explicit(&calls[carrier], 1, memory_order_relaxed);
+void arx_count_call(arx_call_counter counter) {
+  atomic_fetch_add_explicit(&calls[counter], 1, memory_order_relaxed);
 }
 
 void arx_count_creations(int change) {
@@ -105,10 +104,8 @@ bool arx_is_creating(void) { return atomic_load(&creations) > 0; }
 __attribute__((destructor)) static void report_at_exit(void) {
   pid_t pid = atomic_load(&creator);
   if (!pid || pid != getpid()) return;
-  arx_log(ARX_LOG_INFO,
-          "calls: %lu all-reduce, %lu reduce-scatter, %lu all-gather and %lu reduce by arx; %lu by NCCL, "
-          "%lu of them float sums",
-          atomic_load(&calls[ARX_CARRIER_ALL_REDUCE]), atomic_load(&calls[ARX_CARRIER_REDUCE_SCATTER]),
-          atomic_load(&calls[ARX_CARRIER_ALL_GATHER]), atomic_load(&calls[ARX_CARRIER_REDUCE]),
-          atomic_load(&calls[ARX_CARRIER_NCCL]), atomic_load(&sums_off_rule));
+  arx_emit(ARX_EVENT(CALLS_COUNTED, .all_reduce = calls[ARX_COUNT_ALL_REDUCE],
+                     .reduce_scatter = calls[ARX_COUNT_REDUCE_SCATTER],
+                     .all_gather = calls[ARX_COUNT_ALL_GATHER], .reduce = calls[ARX_COUNT_REDUCE],
+                     .by_nccl = calls[ARX_COUNT_NCCL], .off_rule = sums_off_rule));
 }

@@ -19,7 +19,7 @@ bool arx_strict(void);
 
 typedef enum arx_off_rule {
   ARX_OFF_RULE_COMMUNICATOR,
-  ARX_OFF_RULE_STRANGER,
+  ARX_OFF_RULE_UNKNOWN_COMM,
   ARX_OFF_RULE_PREMULTIPLIED,
   ARX_OFF_RULE_FP64,
   ARX_OFF_RULE_FP8,
@@ -29,16 +29,16 @@ typedef enum arx_off_rule {
 /* A float sum cannot follow the rule: one warning for each `kind`, or an error every time if `strict`. */
 nccl_result arx_report_off_rule(arx_off_rule kind, const char *why, bool strict);
 
-typedef enum arx_carrier {
-  ARX_CARRIER_ALL_REDUCE,
-  ARX_CARRIER_REDUCE_SCATTER,
-  ARX_CARRIER_ALL_GATHER,
-  ARX_CARRIER_REDUCE,
-  ARX_CARRIER_NCCL,
-  ARX_CARRIER_COUNT
-} arx_carrier;
+typedef enum arx_call_counter {
+  ARX_COUNT_ALL_REDUCE,
+  ARX_COUNT_REDUCE_SCATTER,
+  ARX_COUNT_ALL_GATHER,
+  ARX_COUNT_REDUCE,
+  ARX_COUNT_NCCL,
+  ARX_CALL_COUNTERS
+} arx_call_counter;
 
-void arx_count_call(arx_carrier carrier);
+void arx_count_call(arx_call_counter counter);
 
 /* Adds `change` to the number of communicators that NCCL is making at the interposer's request. */
 void arx_count_creations(int change);

@@ -18,7 +18,7 @@ static nccl_result await_nccl(arx_shadow *shadow) {
   return arx_shadow_await(shadow);
 }
 
-/* Gives the communicator to the program, in `state`. */
+/* Ends the set-up with the result `state`, and hands the communicator to the program. */
 static void finish(arx_shadow *shadow, nccl_result state) {
   arx_shadow *parent = shadow->parent;
   nccl_comm real = atomic_load(&shadow->real);
@@ -26,7 +26,8 @@ static void finish(arx_shadow *shadow, nccl_result state) {
   if (!shadow->non_blocking && shadow->destination && arx_shadow_is_closed(shadow)) {
     arx_shadow_unlist(shadow); /* as in NCCL, a blocking call that fails leaves no handle */
     *shadow->destination = NULL;
-  } else if (parent && real && !arx_shadow_is_closed(parent)) { /* or the destination may be gone too */
+    /* If the parent is closed, the destination may be gone too. */
+  } else if (parent && real && !arx_shadow_is_closed(parent)) {
     arx_shadow_list(shadow);
     __atomic_store_n(shadow->destination, real, __ATOMIC_RELEASE); /* pairs with a program that polls it */
   }
@@ -37,7 +38,7 @@ static void finish(arx_shadow *shadow, nccl_result state) {
 }
 
 /* Sets up a list one by one, or fails it with `result`. Returns the first error. */
-static nccl_result work_through(arx_shadow *list, nccl_result result) {
+static nccl_result set_up_each(arx_shadow *list, nccl_result result) {
   nccl_result first = result;
   while (list) {
     arx_shadow *shadow = list;
@@ -50,11 +51,11 @@ static nccl_result work_through(arx_shadow *list, nccl_result result) {
   return first;
 }
 
-static void *worker(void *list) { return (void *)(intptr_t)work_through(list, NCCL_SUCCESS); }
+static void *worker(void *list) { return (void *)(intptr_t)set_up_each(list, NCCL_SUCCESS); }
 
-/* Takes out the shadows that are on the first one's GPU. They are set up one by one, since a kernel that
- * waits for one set-up can block an allocation in another; and so in an order that is the same on every rank.
- */
+/* Removes and returns the shadows that are on the same GPU as the first. They are set up one by one, because
+ * a kernel that waits in one set-up can block an allocation in another. So they are sorted into an order that
+ * is the same on every rank. */
 static arx_shadow *take_one_gpu(arx_shadow **batch) {
   arx_shadow *sorted = NULL;
   int device = (*batch)->device;
@@ -65,7 +66,7 @@ static arx_shadow *take_one_gpu(arx_shadow **batch) {
       continue;
     }
     *batch = shadow->next_to_set_up;
-    while (*place && (*place)->precedence <= shadow->precedence) place = &(*place)->next_to_set_up;
+    while (*place && (*place)->launch_order <= shadow->launch_order) place = &(*place)->next_to_set_up;
     shadow->next_to_set_up = *place;
     *place = shadow;
   }
@@ -85,7 +86,7 @@ nccl_result arx_start_thread(pthread_t *thread, void *(*run)(void *), void *argu
 /* If the thread cannot be started, the list fails. */
 static nccl_result start_worker(arx_shadow *list, pthread_t *thread) {
   nccl_result result = arx_start_thread(thread, worker, list);
-  return result ? work_through(list, result) : NCCL_SUCCESS;
+  return result ? set_up_each(list, result) : NCCL_SUCCESS;
 }
 
 static nccl_result in_background(arx_shadow *batch, nccl_result result) {
@@ -104,20 +105,21 @@ static nccl_result in_background(arx_shadow *batch, nccl_result result) {
   return result;
 }
 
-/* The GPUs may be ranks of one communicator, so each needs a thread. The last takes this one. */
+/* Sets up each GPU's communicators on a thread of its own, since the GPUs may be ranks of one communicator.
+ * The last GPU uses this thread. */
 static nccl_result in_foreground(arx_shadow *batch) {
   arx_shadow *list = take_one_gpu(&batch);
-  if (!batch) return work_through(list, NCCL_SUCCESS);
+  if (!batch) return set_up_each(list, NCCL_SUCCESS);
   pthread_t thread;
   nccl_result result = start_worker(list, &thread);
-  if (result) return work_through(batch, result);
+  if (result) return set_up_each(batch, result);
   result = in_foreground(batch);
   void *theirs = NULL;
   pthread_join(thread, &theirs);
   return result ? result : (nccl_result)(intptr_t)theirs;
 }
 
-/* A non-blocking split returns success, and shows only in its parent's state. */
+/* A non-blocking split returns success at once, and its progress shows only in the parent's state. */
 static bool still_being_made(arx_shadow *batch) {
   for (arx_shadow *shadow = batch; shadow; shadow = shadow->next_to_set_up)
     if (!atomic_load(&shadow->real) ||
@@ -128,6 +130,6 @@ static bool still_being_made(arx_shadow *batch) {
 
 nccl_result arx_set_up(arx_shadow *batch, nccl_result result) {
   if (!batch) return result;
-  if (arx_nccl_failed(result)) return work_through(batch, result);
+  if (arx_nccl_failed(result)) return set_up_each(batch, result);
   return result || still_being_made(batch) ? in_background(batch, result) : in_foreground(batch);
 }

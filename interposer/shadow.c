@@ -29,16 +29,17 @@ arx_shadow *arx_shadow_new(void) {
   if (!shadow) return NULL;
   memset((char *)shadow + offsetof(arx_shadow, real), 0, sizeof *shadow - offsetof(arx_shadow, real));
   atomic_store(&shadow->state, NCCL_IN_PROGRESS);
-  atomic_store(&shadow->holders, 1);
+  atomic_store(&shadow->references, 1);
   return shadow;
 }
 
 static arx_shadow *look_up(nccl_comm comm) {
   for (arx_shadow *shadow = atomic_load(&table); shadow; shadow = shadow->next) {
     if (atomic_load(&shadow->handle) != comm) continue;
-    int holders = atomic_load(&shadow->holders);
-    while (holders && !atomic_compare_exchange_weak(&shadow->holders, &holders, holders + 1)) continue;
-    if (!holders) continue;
+    int references = atomic_load(&shadow->references);
+    while (references && !atomic_compare_exchange_weak(&shadow->references, &references, references + 1))
+      continue;
+    if (!references) continue;
     if (atomic_load(&shadow->handle) == comm) return shadow;
     arx_shadow_release(shadow);
   }
@@ -54,17 +55,18 @@ arx_shadow *arx_shadow_find(nccl_comm comm) {
   return shadow;
 }
 
-arx_shadow *arx_shadow_hold(arx_shadow *shadow) {
-  atomic_fetch_add(&shadow->holders, 1);
+arx_shadow *arx_shadow_retain(arx_shadow *shadow) {
+  atomic_fetch_add(&shadow->references, 1);
   return shadow;
 }
 
 void arx_shadow_list(arx_shadow *shadow) {
   nccl_comm comm = atomic_load(&shadow->real);
-  arx_shadow *stale = look_up(comm); /* of a communicator that had this address, and was freed unseen */
+  /* Left by an earlier communicator at this address, which was freed behind arx's back. */
+  arx_shadow *stale = look_up(comm);
   if (stale) arx_shadow_unlist(stale);
   arx_shadow_release(stale);
-  atomic_store(&arx_shadow_hold(shadow)->handle, comm);
+  atomic_store(&arx_shadow_retain(shadow)->handle, comm);
 }
 
 void arx_shadow_unlist(arx_shadow *shadow) {
@@ -88,7 +90,7 @@ static void free_resources(arx_shadow *shadow) {
 }
 
 void arx_shadow_release(arx_shadow *shadow) {
-  if (!shadow || atomic_fetch_sub(&shadow->holders, 1) > 1) return;
+  if (!shadow || atomic_fetch_sub(&shadow->references, 1) > 1) return;
   if (shadow->context) free_resources(shadow);
   atomic_store(&shadow->taken, false);
 }
@@ -104,7 +106,7 @@ void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous) {
   if (previous != shadow->context) arx_driver.cuCtxSetCurrent(previous);
 }
 
-nccl_result arx_shadow_refusal(const arx_shadow *shadow) {
+nccl_result arx_shadow_check_ready(const arx_shadow *shadow) {
   nccl_result state = (nccl_result)atomic_load(&shadow->state);
   if (state != NCCL_IN_PROGRESS) return state;
   return arx_report(NCCL_INVALID_ARGUMENT,
@@ -131,11 +133,12 @@ void arx_shadow_stop_kernels(arx_shadow *shadow) {
   if (arx) arx_kernels.arx_comm_abort(arx);
 }
 
-/* The stream is still there: the program may not touch it before it has seen this poll's result. */
-static nccl_result make_deferred_mark(arx_shadow *shadow) {
+/* Records the event of a call that NCCL has now launched. Its stream still exists: the program may not touch
+ * it before it has seen this poll's result. */
+static nccl_result record_deferred(arx_shadow *shadow) {
   arx_error error;
   cuda_context previous = arx_shadow_enter(shadow);
-  arx_status status = arx_order_mark(&shadow->order, &shadow->order.deferred, &error);
+  arx_status status = arx_order_record(&shadow->order, &shadow->order.deferred, &error);
   arx_shadow_leave(shadow, previous);
   atomic_store(&shadow->order.has_deferred, false);
   return status ? arx_report_error(&error) : NCCL_SUCCESS;
@@ -149,7 +152,7 @@ nccl_result arx_shadow_poll(arx_shadow *shadow) {
     bool has_deferred = atomic_load(&shadow->order.has_deferred);
     nccl_result result = ARX_REAL(ncclCommGetAsyncError, (atomic_load(&shadow->real), &state));
     if (result) state = result;
-    if (has_deferred && state == NCCL_SUCCESS) state = make_deferred_mark(shadow);
+    if (has_deferred && state == NCCL_SUCCESS) state = record_deferred(shadow);
     atomic_store(&shadow->last_polled, state);
   }
   pthread_mutex_unlock(&shadow->lock);
@@ -162,7 +165,7 @@ nccl_result arx_shadow_poll(arx_shadow *shadow) {
 nccl_result arx_shadow_poll_in_background(arx_shadow *shadow) {
   if (!shadow->non_blocking) return arx_shadow_poll(shadow);
   pthread_mutex_lock(&shadow->background_poll_lock);
-  if (atomic_load(&shadow->holders) == 1) arx_shadow_poll(shadow);
+  if (atomic_load(&shadow->references) == 1) arx_shadow_poll(shadow);
   pthread_mutex_unlock(&shadow->background_poll_lock);
   return (nccl_result)atomic_load(&shadow->last_polled);
 }
@@ -177,7 +180,8 @@ nccl_result arx_shadow_await(arx_shadow *shadow) {
 
 arx_phase arx_shadow_close(arx_shadow *shadow) {
   arx_phase before = arx_shadow_advance(shadow, ARX_CLOSES);
-  /* Only a blocking call holds the lock for long, and only NCCL's abort will end that. */
+  /* Wait for threads that are inside NCCL, but not for ever: one that stays is in a blocking call, which only
+   * NCCL's abort will end. */
   uint64_t deadline = arx_now() + 2 * ARX_SECOND;
   while (pthread_mutex_trylock(&shadow->lock)) {
     if (arx_now() > deadline) return before;

@@ -1,7 +1,8 @@
-/* What the interposer keeps beside each of NCCL's communicators. The program holds NCCL's own handle.
+/* A shadow is what the interposer keeps for each of NCCL's communicators. The program holds NCCL's own
+ * handle.
  *
- * One thread at a time makes calls on a communicator, but any may poll or abort it. So a shadow is counted,
- * and the last to let go of it frees what it owns. */
+ * One thread at a time makes calls on a communicator, but any thread may poll or abort it. So a shadow is
+ * reference-counted, and the last release frees what it owns. */
 #ifndef ARX_INTERPOSER_SHADOW_H
 #define ARX_INTERPOSER_SHADOW_H
 
@@ -15,28 +16,29 @@
 #include "nccl/api.h"
 
 typedef struct arx_shadow {
-  /* The table's. A shadow is used again but never freed, so a look-up takes no lock. */
+  /* The look-up table's fields. Shadows are reused but never freed, so a look-up takes no lock. */
   struct arx_shadow *next;
   atomic_bool taken;
-  atomic_int holders;
-  _Atomic(nccl_comm) handle; /* under which it is listed */
-  pthread_mutex_t lock;      /* for polling `real`, which NCCL does not make safe, and for a deferred mark */
+  atomic_int references;
+  _Atomic(nccl_comm) handle; /* the key of the look-up; NULL if it is not listed */
+  pthread_mutex_t lock;      /* serialises polls of `real`, which NCCL does not, and guards order.deferred */
   pthread_mutex_t background_poll_lock;
 
   /* From here on, zero in a new shadow. */
   _Atomic(nccl_comm) real;
-  atomic_int state; /* an nccl_result: in progress, then how the set-up ended. Publishes what follows */
+  /* An nccl_result: in progress, then the set-up's result. Storing it publishes the fields below. */
+  atomic_int state;
   _Atomic(arx_phase) phase;
   atomic_int last_polled; /* an nccl_result: the state that NCCL reported last */
-  atomic_int children;    /* being split off in the background */
+  atomic_int children;    /* communicators that are being split off in the background */
 
   int rank, world, device;
   cuda_context context;
-  uint64_t precedence; /* equal on all ranks */
+  uint64_t launch_order; /* equal on all ranks */
   bool strict;
   atomic_bool non_blocking;
-  _Atomic(arx_comm *) arx; /* NULL: every call goes to NCCL, because of `why_not` */
-  arx_error why_not;
+  _Atomic(arx_comm *) arx; /* NULL: every call goes to NCCL, because of `no_kernels` */
+  arx_error no_kernels;
   arx_order order;
   arx_stream bootstrap_stream;
   void *bootstrap_memory;
@@ -45,25 +47,25 @@ typedef struct arx_shadow {
   pthread_t watcher;
   sem_t watcher_stop;
 
-  /* Of the open group. */
+  /* For the group that is open. */
   arx_stream group_stream;
   bool in_group, spans_streams;
 
   /* Until the set-up ends. */
   struct arx_shadow *parent, *next_to_set_up;
-  nccl_comm *destination; /* where the program expects the handle, if that is known to be there still */
+  nccl_comm *destination; /* where the program expects the handle; NULL if that memory may be gone */
 } arx_shadow;
 
-/* Held once, in progress, and not listed. NULL when out of memory. */
+/* A new shadow has one reference, is in progress, and is not listed. NULL when out of memory. */
 arx_shadow *arx_shadow_new(void);
 
-/* The list has a hold of its own. */
+/* Adds it to the look-up table, or removes it. The table has a reference of its own. */
 void arx_shadow_list(arx_shadow *shadow);
 void arx_shadow_unlist(arx_shadow *shadow);
 
-/* NULL for an unknown communicator, and for a call that NCCL itself makes. */
+/* Returns a new reference; or NULL for an unknown communicator, and for a call that NCCL itself makes. */
 arx_shadow *arx_shadow_find(nccl_comm comm);
-arx_shadow *arx_shadow_hold(arx_shadow *shadow);
+arx_shadow *arx_shadow_retain(arx_shadow *shadow);
 
 /* The last release waits for arx's queued calls. NULL is allowed. */
 void arx_shadow_release(arx_shadow *shadow);
@@ -72,8 +74,8 @@ void arx_shadow_release(arx_shadow *shadow);
 cuda_context arx_shadow_enter(const arx_shadow *shadow);
 void arx_shadow_leave(const arx_shadow *shadow, cuda_context previous);
 
-/* The error for a call on a communicator whose set-up has failed or not ended. */
-nccl_result arx_shadow_refusal(const arx_shadow *shadow);
+/* Returns the error for a call on a communicator whose set-up has failed or is still running. */
+nccl_result arx_shadow_check_ready(const arx_shadow *shadow);
 
 /* Moves to the next phase, and returns the one before. */
 arx_phase arx_shadow_advance(arx_shadow *shadow, arx_phase_event event);
@@ -85,7 +87,8 @@ static inline bool arx_shadow_is_closed(const arx_shadow *shadow) {
 /* Tells the hold of arx's communicator, if there is one, what the program does. NULL is allowed. */
 void arx_shadow_notify(arx_shadow *shadow, arx_hold_event event);
 
-/* Releases arx's waiting kernels. It comes before NCCL waits for its own, which may be queued behind them. */
+/* Aborts arx's communicator, which releases its kernels. Call it before NCCL waits for its own kernels, which
+ * may be queued behind them. */
 void arx_shadow_stop_kernels(arx_shadow *shadow);
 
 /* The state of NCCL's communicator. */
@@ -97,7 +100,7 @@ nccl_result arx_shadow_poll_in_background(arx_shadow *shadow);
 /* Polls until it is not in progress. */
 nccl_result arx_shadow_await(arx_shadow *shadow);
 
-/* Keeps every thread of the interposer off NCCL's communicator. Returns the phase before. */
+/* Closes the shadow, after which no thread of the interposer calls NCCL on it. Returns the phase before. */
 arx_phase arx_shadow_close(arx_shadow *shadow);
 
 #endif

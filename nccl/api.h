@@ -46,19 +46,19 @@ typedef struct nccl_call_config {
   size_t size;
   unsigned magic, version;
   void *extensions;
-  int least_blocks, most_blocks, nvls_blocks, cluster_size; /* NCCL_UNSET, or a number */
+  int least_blocks, max_blocks, nvls_blocks, cluster_size; /* NCCL_UNSET, or a number */
   const char *algorithms;
   int forces_algorithms, block_policy;
   uint64_t profiler_tag;
   void *launched; /* a CUDA event, from 2.32 */
 } nccl_call_config;
-NCCL_PIN(nccl_call_config, most_blocks, 28);
+NCCL_PIN(nccl_call_config, max_blocks, 28);
 NCCL_PIN(nccl_call_config, launched, 64);
 
 #define NCCL_CONFIG_MAGIC 0xcafebeefU
 #define NCCL_UNSET INT_MIN
 
-/* A collective, and its twin that takes a config. */
+/* Declares a collective and its nccl*Config variant. */
 #define NCCL_DATA const void *in, void *out, size_t count, int type
 #define NCCL_WHERE nccl_comm comm, arx_stream stream
 #define NCCL_CONFIGURED(X, name, ...)            \

@@ -1,5 +1,5 @@
-/* How the net plugin, which every NCCL under `arx run` loads, lets the interposer know of one that a program
- * has reached some other way. */
+/* Every NCCL under `arx run` loads the net plugin. So the plugin can tell the interposer of an NCCL that the
+ * program has reached without it. */
 #ifndef ARX_NCCL_BYPASS_H
 #define ARX_NCCL_BYPASS_H
 

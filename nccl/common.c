@@ -14,7 +14,7 @@ static atomic_int host_shows;
 static bool to_nccl(arx_log_level level, const char *line) {
   nccl_logger logger = atomic_load(&host_logger);
   if (!logger) return false;
-  /* Also when NCCL will not show it: it keeps the last warning for ncclGetLastError. */
+  /* Call the logger even if NCCL will not show the line: NCCL keeps the last warning for ncclGetLastError. */
   logger(level == ARX_LOG_WARN ? NCCL_LEVEL_WARN : NCCL_LEVEL_INFO, NCCL_SUBSYSTEM_INIT | NCCL_SUBSYSTEM_NET,
          "arx", 0, "arx: %s", line);
   return (int)level <= atomic_load(&host_shows);

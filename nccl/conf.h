@@ -1,4 +1,5 @@
-/* NCCL's configuration files, which it loads into the environment behind what is there already. */
+/* NCCL's configuration files. NCCL loads them into the environment, where variables that are already set
+ * win. */
 #ifndef ARX_NCCL_CONF_H
 #define ARX_NCCL_CONF_H
 

@@ -7,7 +7,7 @@
 
 #include "base/settings.h"
 
-enum { LINE_BYTES = 2048, MOST_WARNINGS = 3 };
+enum { LINE_BYTES = 2048, MAX_WARNINGS = 3 };
 
 static bool user_wants_all(void) {
   char level[ARX_SETTING_BYTES];
@@ -65,7 +65,7 @@ void nccl_log_show(const char *path, bool with_warnings) {
   FILE *log = fopen(path, "re");
   if (!log) return;
   bool all = user_wants_all();
-  int warnings = with_warnings ? MOST_WARNINGS : 0;
+  int warnings = with_warnings ? MAX_WARNINGS : 0;
   for (char line[LINE_BYTES]; fgets(line, sizeof line, log);)
     if (all || (strstr(line, "NCCL WARN") && warnings-- > 0)) fputs(line, stderr);
   fclose(log);

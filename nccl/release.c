@@ -7,9 +7,12 @@
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "base/log.h"
+#include "base/event.h"
 
-/* Before it, the proxy's list of free operations relies on an order and an exchange that only x86 gives. */
+ARX_DECLARE_EVENT(NCCL_CAN_DEADLOCK, ARX_LOG_WARN, (const nccl_fault *fault;), "%s; %s", e.fault->problem,
+                  e.fault->fix)
+
+/* Before this release, NCCL's proxy relies on x86's memory order for its list of free operations. */
 enum { FIRST_SAFE_ON_ARM = 22903 };
 
 nccl_version_text arx_nccl_version_show(int version) {
@@ -33,8 +36,8 @@ bool arx_nccl_can_deadlock(int version, nccl_fault *fault) {
   return true;
 }
 
-/* 0 when that file keeps its version to itself. The loader may offer another file's, such as the
- * interposer's, which is not asked. */
+/* The version of the NCCL that contains this address, or 0 if that file does not export ncclGetVersion. dlsym
+ * may find another file's function, such as the interposer's, which is ignored. */
 static int version_at(const void *nccl_code) {
   Dl_info file, owner;
   struct link_map *map;
@@ -53,5 +56,5 @@ void arx_warn_of_nccl(const void *nccl_code) {
   static atomic_bool warned;
   nccl_fault fault;
   if (arx_nccl_can_deadlock(version_at(nccl_code), &fault) && !atomic_exchange(&warned, true))
-    arx_log(ARX_LOG_WARN, "%s; %s", fault.problem, fault.fix);
+    arx_emit(ARX_EVENT(NCCL_CAN_DEADLOCK, .fault = &fault));
 }

@@ -1,4 +1,4 @@
-/* What arx knows of faults in NCCL's releases. A version is as in 22809. */
+/* Known bugs in NCCL's releases. A version is a number such as 22809, for 2.28.9. */
 #ifndef ARX_NCCL_RELEASE_H
 #define ARX_NCCL_RELEASE_H
 
@@ -17,8 +17,8 @@ typedef struct nccl_fault {
 /* Whether this release can deadlock on this machine. If so, it fills `fault`. */
 bool arx_nccl_can_deadlock(int version, nccl_fault *fault);
 
-/* Logs that for the NCCL that has this address in its code. Of the libraries that hold a copy of this
- * function, each warns once. */
+/* Warns if the NCCL that contains this address can deadlock. Each library that links this function warns at
+ * most once. */
 void arx_warn_of_nccl(const void *nccl_code);
 
 #endif

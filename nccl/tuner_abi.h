@@ -18,7 +18,7 @@ typedef struct nccl_tuner_v3 {
   nccl_result (*destroy)(void *context);
 } nccl_tuner_v3;
 
-/* Version 3, but that NCCL also says whether a call's buffers are registered. */
+/* Like version 3, but NCCL also says whether a call's buffers are registered. */
 typedef struct nccl_tuner_v4 {
   const char *name;
   nccl_result (*init)(size_t ranks, size_t nodes, nccl_logger logger, void **context);

@@ -14,12 +14,12 @@ enum {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static uint64_t left = BUDGET;
 
-uint64_t arx_budget_offer(void) {
+uint64_t arx_budget_reserve_share(void) {
   pthread_mutex_lock(&lock);
-  uint64_t offer = left > RESERVE ? (left - RESERVE) / 3 : 0;
-  left -= offer;
+  uint64_t budget_share = left > RESERVE ? (left - RESERVE) / 3 : 0;
+  left -= budget_share;
   pthread_mutex_unlock(&lock);
-  return offer;
+  return budget_share;
 }
 
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
@@ -37,12 +37,12 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
                   bytes >> 10, available >> 10, BUDGET >> 20);
 }
 
-uint64_t arx_slot_capacity(uint64_t offer, int places) {
-  uint64_t overhead = arx_pinned_bytes(0, places);
-  uint64_t fits = offer > overhead ? (offer - overhead) / ((uint64_t)places * ARX_SLOTS) : 0;
-  return arx_max(SMALLEST_SLOT, arx_min(ARX_LARGEST_BLOCK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
+uint64_t arx_slot_capacity(uint64_t budget_share, int fifos) {
+  uint64_t overhead = arx_pinned_bytes(0, fifos);
+  uint64_t fits = budget_share > overhead ? (budget_share - overhead) / ((uint64_t)fifos * ARX_SLOTS) : 0;
+  return arx_max(SMALLEST_SLOT, arx_min(ARX_MAX_CHUNK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
 }
 
-uint64_t arx_pinned_bytes(uint64_t capacity, int places) {
-  return sizeof(arx_signals) + (uint64_t)places * ARX_SLOTS * (capacity + ARX_LINE);
+uint64_t arx_pinned_bytes(uint64_t capacity, int fifos) {
+  return sizeof(arx_signals) + (uint64_t)fifos * ARX_SLOTS * (capacity + ARX_LINE);
 }

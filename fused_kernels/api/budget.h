@@ -11,16 +11,17 @@
 extern "C" {
 #endif
 
-/* Sets aside what a new communicator may have, which shrinks as the budget is used. It may be 0. */
-uint64_t arx_budget_offer(void);
+/* Reserves and returns a new communicator's share of the budget. Later ones get less, and may get 0. */
+uint64_t arx_budget_reserve_share(void);
 
-/* Makes what is `held` into `bytes`. That fails only if it grows past the budget. */
+/* Changes the reservation `*held` to `bytes`. It fails only if that would exceed the budget. */
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
 
-/* The largest block for which `places` fit into `offer`, or the smallest that is worth having. */
-uint64_t arx_slot_capacity(uint64_t offer, int places);
+/* The largest slot size at which `fifos` FIFOs fit into `budget_share`, but at least the smallest useful
+ * one. */
+uint64_t arx_slot_capacity(uint64_t budget_share, int fifos);
 
-uint64_t arx_pinned_bytes(uint64_t capacity, int places);
+uint64_t arx_pinned_bytes(uint64_t capacity, int fifos);
 
 #ifdef __cplusplus
 }

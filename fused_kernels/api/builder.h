@@ -1,4 +1,4 @@
-/* A communicator in the making. */
+/* The state of arx_comm_create, which create.c and flows.c share. */
 #ifndef ARX_FUSED_KERNELS_API_BUILDER_H
 #define ARX_FUSED_KERNELS_API_BUILDER_H
 
@@ -9,24 +9,25 @@
 enum { ONE_SHOT_KB, CHUNK_KB, CODING, AGREED_SETTINGS };
 enum { CODING_OFF, CODING_AUTO, CODING_ALWAYS };
 
-/* What a rank has to say after a step. Its size and first field stay the same in every version. */
-typedef union note {
+/* What each rank sends to all others after a step of the creation. Its size and its first field are the same
+ * in every version, so that a mismatch can be reported. */
+typedef union rank_info {
   struct {
     uint32_t protocol;
     int32_t rank, world;
     arx_error error;
     arx_node_address member;
     int64_t settings[AGREED_SETTINGS];
-    uint64_t offer;
+    uint64_t budget_share;
     uint8_t hops[ARX_MAX_RANKS];
-    uint32_t tcp; /* a bit for each rank */
+    uint32_t tcp; /* a bit for each rank that is reached over TCP */
     arx_sample sample;
-    uint64_t id; /* rank 0's names the communicator */
+    uint64_t id; /* rank 0's value becomes the communicator's id */
   };
   char room[1024];
-} note;
+} rank_info;
 
-static_assert(sizeof(note) == 1024, "notes pass between versions");
+static_assert(sizeof(rank_info) == 1024, "rank_info pass between versions");
 
 typedef struct builder {
   arx_comm *comm;
@@ -34,11 +35,11 @@ typedef struct builder {
   arx_bootstrap_fn bootstrap;
   void *context;
   long timeout_s, spin_timeout_s, stages;
-  note mine, all[ARX_MAX_RANKS];
+  rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule; /* scratch */
-  /* The most that any rank has. */
-  int receives[ARX_EXCHANGES], places;
+  /* The maximum over all ranks. */
+  int receives[ARX_EXCHANGES], fifos;
   arx_network network;
   arx_speed speed;
   bool measures;
@@ -55,13 +56,13 @@ static inline arx_status out_of_memory(arx_error *error) {
   return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
 }
 
-/* ---- flows.c: joins the proxy to its peers, in this order. The last three are steps of their own. ---- */
+/* ---- flows.c: connects the proxy to its peers. Call these in order. ---- */
 
 /* `first` is the exchange's first round. */
-arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
+arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
 
 /* Divides the communicator's pinned memory into signals and slots. */
-void arx_lay_slots(builder *b);
+void arx_lay_out_slots(builder *b);
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error);
 arx_status arx_connect_to_peers(builder *b, arx_error *error);

@@ -3,7 +3,8 @@
 
 #include "fused_kernels/api/comm.h"
 
-enum { MOST_BLOCKS = 1 << 20 }; /* of a kernel that does not communicate; its blocks loop past that */
+/* For a kernel that does not communicate; its blocks loop over any more work. */
+enum { MAX_LOCAL_BLOCKS = 1 << 20 };
 
 #define REFUSE(...) arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, __VA_ARGS__)
 
@@ -12,7 +13,7 @@ enum { MOST_BLOCKS = 1 << 20 }; /* of a kernel that does not communicate; its bl
 static arx_status check_comm(arx_comm *comm) {
   arx_status status = arx_comm_peek_status(comm);
   if (!status || !comm) return status;
-  arx_announce_failure(&comm->proxy);
+  arx_warn_of_failure(&comm->proxy);
   arx_hold_notify(&comm->hold, ARX_CALL_REFUSED);
   return status;
 }
@@ -145,9 +146,9 @@ static arx_status check_reductions(const arx_comm *comm, const arx_reduction *li
 static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kernel kernel, arx_dtype dtype,
                               arx_op op, const void *in, void *out, uint64_t total) {
   arx_launch launch = {
-      .site = comm->proxy.site, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
+      .dev_comm = comm->proxy.dev_comm, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
   launch.plan = arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total);
-  launch.blocks = (unsigned)arx_min(launch.plan.rounds, ARX_BLOCKS);
+  launch.blocks = (unsigned)arx_min(launch.plan.rounds, ARX_MAX_BLOCKS);
   launch.stamps = comm->proxy.stages && kernel == ARX_KERNEL_ONE_SHOT && launch.plan.rounds == 1;
   return launch;
 }
@@ -169,13 +170,13 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
   }
 }
 
-/* The peers will wait for a call that could not be queued, so it fails the communicator. */
+/* Launches the kernel. A failed launch fails the communicator, since the peers would wait for it. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
-  if (comm->wishes.most_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->wishes.most_blocks);
+  if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
-  arx_status status = arx_device_launch(&comm->device, launch, stream, comm->wishes.launched, error);
+  arx_status status = arx_device_launch(&comm->device, launch, stream, comm->options.launched, error);
   if (status) arx_proxy_fail(&comm->proxy, status, "%s", error->text);
   return status;
 }
@@ -215,7 +216,7 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
   return queue(comm, &launch, stream);
 }
 
-/* One sum for each root, some of them empty. `out` is this rank's. */
+/* Queues at most one reduce for each root. `out` is for the one whose root is this rank. */
 static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx_dtype dtype, arx_op op,
                                arx_stream stream) {
   int rank = comm->info.rank, world = comm->info.world;
@@ -225,18 +226,18 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
     if (!(plan.spread >> root & 1)) continue;
     arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_TWO_SHOT, dtype, op, rooted.in[root],
                                     root == rank ? out : NULL, rooted.bytes[root]);
-    launch.plan.signature = arx_sign_as(plan.together.signature, &launch.plan);
+    launch.plan.signature = arx_part_signature(plan.together.signature, &launch.plan);
     rooted.bytes[root] = 0;
     arx_status status = queue(comm, &launch, stream);
     if (status) return status;
   }
   if (!plan.together.rounds) return ARX_OK;
-  arx_launch launch = {.site = comm->proxy.site,
+  arx_launch launch = {.dev_comm = comm->proxy.dev_comm,
                        .plan = plan.together,
                        .kernel = ARX_KERNEL_REDUCE,
                        .dtype = dtype,
                        .op = op,
-                       .blocks = (unsigned)arx_min(plan.together.rounds, ARX_BLOCKS),
+                       .blocks = (unsigned)arx_min(plan.together.rounds, ARX_MAX_BLOCKS),
                        .in = rooted.in[rank],
                        .out = out,
                        .rooted = rooted};
@@ -278,7 +279,7 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
   }
   if (!total) return ARX_OK;
   arx_tuning tuning = comm->tuning;
-  if (comm->wishes.gathers_raw) tuning.coded_shard = 0;
+  if (comm->options.skip_coding) tuning.min_coded_shard = 0;
   arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
   return queue(comm, &launch, stream);
 }
@@ -287,8 +288,9 @@ arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_s
   uint64_t total = 0;
   if (check_comm(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
   if (!total) return ARX_OK;
-  arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_MOE_ALONE, .out = out, .moe = *moe};
-  launch.blocks = (unsigned)arx_min(moe->padded_tokens, MOST_BLOCKS);
+  arx_launch launch = {
+      .dev_comm = comm->proxy.dev_comm, .kernel = ARX_KERNEL_MOE_ALONE, .out = out, .moe = *moe};
+  launch.blocks = (unsigned)arx_min(moe->padded_tokens, MAX_LOCAL_BLOCKS);
   return queue(comm, &launch, stream);
 }
 
@@ -307,7 +309,8 @@ arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, v
   return queue(comm, &launch, stream);
 }
 
-/* A few rows are normalised by the all-reduce's own blocks. Many want the whole GPU, and a second kernel. */
+/* For a few rows, the all-reduce's own CUDA blocks do the norm. Many rows need the whole GPU, so they get a
+ * second kernel. */
 arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dtype dtype, arx_stream stream) {
   uint64_t bytes = 0;
   unsigned element = arx_element_bytes(dtype);
@@ -319,23 +322,23 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   }
   if (!bytes) return ARX_OK;
   uint64_t row_bytes = norm->hidden * element;
-  uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_lanes(row_bytes));
+  uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_team_size(row_bytes));
   arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
   launch.norm = *norm;
-  if (batches <= UINT64_C(2) * ARX_BLOCKS) {
+  if (batches <= UINT64_C(2) * ARX_MAX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
     launch.norm_batches = batches;
     launch.norm_collects = comm->info.world > 1 && !arx_is_coded(launch.plan.signature) &&
                            launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
     launch.stamps = false;
-    launch.blocks = (unsigned)arx_min(launch.plan.rounds + batches, ARX_BLOCKS);
-    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* which needs no tickets */
+    launch.blocks = (unsigned)arx_min(launch.plan.rounds + batches, ARX_MAX_BLOCKS);
+    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* a single block takes no tickets */
     return queue(comm, &launch, stream);
   }
   arx_status status = queue(comm, &launch, stream);
   if (status) return status;
   launch.kernel = ARX_KERNEL_NORM_ALONE;
   launch.norm_batches = batches;
-  launch.blocks = (unsigned)arx_min(batches, MOST_BLOCKS);
+  launch.blocks = (unsigned)arx_min(batches, MAX_LOCAL_BLOCKS);
   return queue(comm, &launch, stream);
 }

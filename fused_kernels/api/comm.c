@@ -8,8 +8,8 @@
 
 #define FAILED_EXIT_DRAIN (2 * ARX_SECOND)
 
-static pthread_mutex_t living_lock = PTHREAD_MUTEX_INITIALIZER;
-static arx_comm *living;
+static pthread_mutex_t live_comms_lock = PTHREAD_MUTEX_INITIALIZER;
+static arx_comm *live_comms;
 static _Atomic pid_t exit_handler_owner;
 
 arx_error *arx_thread_error(void) {
@@ -31,64 +31,66 @@ bool arx_comm_is_broken(const arx_comm *comm) { return arx_comm_peek_status(comm
 
 arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream stream) {
   arx_proxy_fail(&comm->proxy, ARX_ERROR_REMOTE, "%s", why);
-  arx_launch launch = {.site = comm->proxy.site, .kernel = ARX_KERNEL_HOLD, .blocks = 1};
+  arx_launch launch = {.dev_comm = comm->proxy.dev_comm, .kernel = ARX_KERNEL_HOLD, .blocks = 1};
   return arx_device_launch(&comm->device, &launch, stream, NULL, arx_thread_error());
 }
 
-void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
+void arx_comm_set_call_options(arx_comm *comm, arx_call_options options) { comm->options = options; }
 
-/* Before any thread but the fabric's touches the proxy. */
-static void dismiss_witness(arx_comm *comm) {
-  if (comm->witness.fill) arx_status_callback_remove(&comm->witness);
-  comm->witness.fill = NULL;
+/* The callback reads the proxy on the progress thread, so it must go before another thread stops the
+ * proxy. */
+static void remove_status_callback(arx_comm *comm) {
+  if (comm->status_callback.fill) arx_status_callback_remove(&comm->status_callback);
+  comm->status_callback.fill = NULL;
 }
 
-/* CUDA frees the pinned memory at exit, while the progress thread still runs. A forked child has neither
- * that thread nor a lock that it can trust. */
+/* Stops every proxy before CUDA's own exit handler frees the pinned memory under the progress thread. It does
+ * nothing in a forked child, which has no progress thread and cannot trust the lock. */
 static void stop_at_exit(int status, void *unused) {
   (void)unused;
   if (exit_handler_owner != getpid()) return;
   bool can_stop = !arx_fabric_is_interrupted();
   uint64_t began = arx_now();
-  pthread_mutex_lock(&living_lock);
-  for (arx_comm *comm = living; comm && can_stop; comm = comm->next) {
+  pthread_mutex_lock(&live_comms_lock);
+  for (arx_comm *comm = live_comms; comm && can_stop; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
-    dismiss_witness(comm);
+    remove_status_callback(comm);
     arx_proxy_stop(&comm->proxy, arx_max(deadline, now + 20 * ARX_MS) - now);
     if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
-  /* Last, so that nothing runs on behind a failed call while the others drain. CUDA may wait for it next. */
-  for (arx_comm *comm = living; comm; comm = comm->next) arx_hold_release(&comm->hold);
-  living = NULL;
-  pthread_mutex_unlock(&living_lock);
+  /* Release the holds last, so that nothing runs behind a failed call while other communicators drain. They
+   * must be released, because CUDA's exit handler may wait for the GPU. */
+  for (arx_comm *comm = live_comms; comm; comm = comm->next) arx_hold_release(&comm->hold);
+  live_comms = NULL;
+  pthread_mutex_unlock(&live_comms_lock);
 }
 
-void arx_comm_enlist(arx_comm *comm) {
-  pthread_mutex_lock(&living_lock);
+void arx_comm_register(arx_comm *comm) {
+  pthread_mutex_lock(&live_comms_lock);
   if (!exit_handler_owner && on_exit(stop_at_exit, NULL) == 0) exit_handler_owner = getpid();
   if (comm->info.world > 1) {
-    comm->witness = (arx_status_callback){arx_comm_tell, sizeof(arx_rank_record)};
-    arx_status_callback_add(&comm->witness);
+    comm->status_callback = (arx_status_callback){arx_comm_fill_status, sizeof(arx_rank_record)};
+    arx_status_callback_add(&comm->status_callback);
   }
-  arx_hold_start(&comm->hold, &comm->proxy.site.signals->hold.ns);
-  comm->next = living;
-  living = comm;
-  pthread_mutex_unlock(&living_lock);
+  arx_hold_start(&comm->hold, &comm->proxy.dev_comm.signals->hold.ns);
+  comm->next = live_comms;
+  live_comms = comm;
+  pthread_mutex_unlock(&live_comms_lock);
 }
 
-static void delist(const arx_comm *comm) {
-  pthread_mutex_lock(&living_lock);
-  arx_comm **at = &living;
+static void unregister(const arx_comm *comm) {
+  pthread_mutex_lock(&live_comms_lock);
+  arx_comm **at = &live_comms;
   while (*at && *at != comm) at = &(*at)->next;
   if (*at) *at = comm->next;
-  pthread_mutex_unlock(&living_lock);
+  pthread_mutex_unlock(&live_comms_lock);
 }
 
 arx_status arx_comm_free(arx_comm *comm) {
   arx_proxy *proxy = &comm->proxy;
-  delist(comm);
-  dismiss_witness(comm);
+  unregister(comm);
+  remove_status_callback(comm);
   arx_status status = arx_proxy_stop(proxy, comm->drain_ns);
   if (status) *arx_thread_error() = proxy->failure;
   if (proxy->stages) arx_stages_report(proxy->stages, comm->info.rank);
@@ -96,7 +98,7 @@ arx_status arx_comm_free(arx_comm *comm) {
   arx_hold_stop(&comm->hold);
   arx_device_close(&comm->device);
   arx_budget_resize(&comm->budgeted_bytes, 0, arx_thread_error());
-  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(proxy->tracks[exchange].legs);
+  for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) free(proxy->exchanges[exchange].transfers);
   pthread_mutex_destroy(&proxy->failure_lock);
   free(comm);
   return status;

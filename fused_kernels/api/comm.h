@@ -1,4 +1,4 @@
-/* A communicator. create.c builds it, comm.c looks after it, and calls.c queues work on it. */
+/* A communicator. create.c builds it, comm.c polls and ends it, and calls.c queues work on it. */
 #ifndef ARX_FUSED_KERNELS_API_COMM_H
 #define ARX_FUSED_KERNELS_API_COMM_H
 
@@ -14,26 +14,27 @@ struct arx_comm {
   arx_proxy proxy;
   arx_device device;
   arx_tuning tuning;
-  arx_launch_wishes wishes;
+  arx_call_options options;
   arx_comm_info info;
   uint64_t budgeted_bytes;
   uint64_t drain_ns;
   arx_hold hold;
   uint64_t id; /* the same on all ranks */
   _Atomic uint64_t nccl_calls;
-  arx_status_callback witness;
+  arx_status_callback status_callback;
   pid_t owner;
-  arx_comm *next; /* among those that the process must stop when it exits */
+  arx_comm *next; /* in the list of those to stop when the process exits */
 };
 
 /* What arx_last_error returns on this thread. */
 arx_error *arx_thread_error(void);
 
-/* Call after CUDA and the fabric have started, so that at exit the communicator stops before they do. */
-void arx_comm_enlist(arx_comm *comm);
+/* Makes a finished communicator live: it shows in `arx status`, holds its failed calls, and stops at exit.
+ * Call it after CUDA and the fabric have started, so that its exit handler runs before theirs. */
+void arx_comm_register(arx_comm *comm);
 
-/* The witness's function. */
-void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out);
+/* The status callback: fills an arx_rank_record for `arx status`. */
+void arx_comm_fill_status(arx_status_callback *status_callback, uint64_t now, void *out);
 
 /* Stops and frees a communicator on which no kernel is queued, however much of it was built. */
 arx_status arx_comm_free(arx_comm *comm);

@@ -1,4 +1,5 @@
-/* Builds a communicator in steps. After each, the ranks compare notes, so all go on or all stop. */
+/* Builds a communicator in steps. After each step the ranks all-gather their rank_info, so either all go on
+ * or all stop. */
 #include <inttypes.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -6,33 +7,33 @@
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/settings.h"
 #include "fused_kernels/api/budget.h"
 #include "fused_kernels/api/builder.h"
+#include "fused_kernels/proxy/events.def"
 
 enum {
-  PROTOCOL = 0x61727805, /* "arx", and the version of the notes, the schedules and the geometry */
+  PROTOCOL = 0x61727805, /* "arx", and the version of rank_info, the schedules and the geometry */
   TCP_COST = 64,         /* more than any route over RDMA */
 };
 
-#define BACKSTOP_MARGIN (10 * ARX_SECOND)
-/* Where ranks share a GPU and trap in the same instant, driver 580 can lose one's error, and that rank hangs.
- */
+#define KERNEL_TIMEOUT_MARGIN (10 * ARX_SECOND)
+/* Each rank's hold is this much longer than the last rank's. If ranks that share a GPU trap at the same
+ * instant, driver 580 can lose one rank's error, and that rank hangs. */
 #define HOLD_STAGGER (500 * ARX_MS)
 
 static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_CODING};
 
-static arx_status compare_notes(builder *b) {
+static arx_status exchange_info(builder *b) {
   arx_error *error = arx_thread_error();
   if (b->world == 1) {
     b->all[0] = b->mine;
   } else if (gather(b, &b->mine, b->all, sizeof b->mine)) {
     return error->status;
   }
-  const note *culprit = NULL;
+  const rank_info *culprit = NULL;
   for (int rank = 0; rank < b->world; rank++) {
-    note *theirs = &b->all[rank];
+    rank_info *theirs = &b->all[rank];
     if (theirs->protocol != PROTOCOL) {
       return arx_fail(error, ARX_ERROR_USAGE,
                       "rank %d runs another version of arx, or the bootstrap did not deliver its bytes",
@@ -46,7 +47,7 @@ static arx_status compare_notes(builder *b) {
     arx_clean_name(theirs->error.text, sizeof theirs->error.text);
     if (theirs->error.status == ARX_AGAIN || (unsigned)theirs->error.status > ARX_ERROR_ABORTED)
       theirs->error.status = ARX_ERROR_REMOTE;
-    /* A rank that only saw another fail is not the one to quote. */
+    /* Prefer a rank that failed by itself to one that only saw another fail. */
     if (theirs->error.status && (!culprit || culprit->error.status == ARX_ERROR_REMOTE)) culprit = theirs;
   }
   if (!culprit) return ARX_OK;
@@ -77,15 +78,15 @@ static arx_status read_settings(builder *b, arx_error *error) {
   return ARX_OK;
 }
 
-static arx_status introduce(builder *b, arx_error *error) {
+static arx_status start_locally(builder *b, arx_error *error) {
   snprintf(b->mine.member.box, sizeof b->mine.member.box, "%s", arx_box_name());
   arx_comm *comm = b->comm = calloc(1, sizeof *comm);
   if (!comm) return out_of_memory(error);
   pthread_mutex_init(&comm->proxy.failure_lock, NULL);
   comm->owner = getpid();
   comm->proxy.members[b->rank] = b->mine.member;
-  comm->info.rank = comm->proxy.site.rank = b->rank;
-  comm->info.world = comm->proxy.site.world = b->world;
+  comm->info.rank = comm->proxy.dev_comm.rank = b->rank;
+  comm->info.world = comm->proxy.dev_comm.world = b->world;
   if (read_settings(b, error) || arx_device_open(&comm->device, error)) return error->status;
   comm->drain_ns = (uint64_t)b->timeout_s * ARX_SECOND;
   if (b->world == 1) return ARX_OK;
@@ -94,8 +95,9 @@ static arx_status introduce(builder *b, arx_error *error) {
   b->mine.member = arx_fabric_address();
   static _Atomic uint64_t made;
   b->mine.id =
-      b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15); /* so that short ones differ too */
-  b->mine.offer = comm->budgeted_bytes = arx_budget_offer();
+      /* The multiplier makes the short ids of `arx status` differ too. */
+      b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15);
+  b->mine.budget_share = comm->budgeted_bytes = arx_budget_reserve_share();
   return ARX_OK;
 }
 
@@ -116,7 +118,7 @@ static arx_status check_peer(const builder *b, int rank, arx_error *error) {
   return ARX_OK;
 }
 
-static arx_status survey(builder *b, arx_error *error) {
+static arx_status find_routes(builder *b, arx_error *error) {
   if (b->world == 1) return ARX_OK;
   for (int rank = 0; rank < b->world; rank++) {
     b->comm->proxy.members[rank] = b->all[rank].member;
@@ -140,7 +142,7 @@ static void choose_routes(builder *b) {
   arx_distances distances = {.world = b->world};
   arx_comm_info *info = &b->comm->info;
   for (int rank = 0; rank < b->world; rank++) {
-    const note *theirs = &b->all[rank];
+    const rank_info *theirs = &b->all[rank];
     for (int peer = 0; peer < b->world; peer++) {
       bool tcp = theirs->tcp >> peer & 1;
       distances.cost[rank][peer] = (uint8_t)(theirs->hops[peer] + (tcp ? TCP_COST : 0));
@@ -156,22 +158,22 @@ static void raise_to(int *most, int value) {
 }
 
 static void choose_geometry(builder *b) {
-  uint64_t offer = UINT64_MAX;
+  uint64_t budget_share = UINT64_MAX;
   for (int rank = 0; rank < b->world; rank++) {
-    int places = 0;
+    int fifos = 0;
     for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
       arx_make_schedule(&b->trees, (arx_exchange)exchange, rank, &b->schedule);
-      places += b->schedule.places;
+      fifos += b->schedule.fifos;
       raise_to(&b->network.sends[exchange], b->schedule.sends);
-      raise_to(&b->receives[exchange], b->schedule.legs - b->schedule.sends);
+      raise_to(&b->receives[exchange], b->schedule.transfers - b->schedule.sends);
     }
-    raise_to(&b->places, places);
-    offer = arx_min(offer, b->all[rank].offer);
+    raise_to(&b->fifos, fifos);
+    budget_share = arx_min(budget_share, b->all[rank].budget_share);
   }
   const int64_t *settings = b->mine.settings;
   arx_tuning *tuning = &b->comm->tuning;
-  /* A rank that is alone stages nothing, so no slot limits its chunks. */
-  tuning->capacity = arx_slot_capacity(b->world == 1 ? UINT64_MAX : offer, b->places);
+  /* A communicator of one rank sends nothing, so no slot limits its chunks. */
+  tuning->capacity = arx_slot_capacity(b->world == 1 ? UINT64_MAX : budget_share, b->fifos);
   tuning->chunk = (uint64_t)settings[CHUNK_KB] << 10;
   /* Between two ranks, a second exchange saves no bytes. */
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
@@ -182,30 +184,31 @@ static void choose_geometry(builder *b) {
   b->network.tcp = b->comm->info.uses_tcp;
   b->network.chooses_one_shot = b->world > 2 && settings[ONE_SHOT_KB] < 0;
   b->network.chooses_coding = settings[CODING] == CODING_AUTO;
-  tuning->coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS;
+  tuning->min_coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS;
   b->measures =
       b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB] || b->network.chooses_coding);
 }
 
 static arx_status allocate(builder *b, arx_error *error) {
   arx_comm *comm = b->comm;
-  arx_site *site = &comm->proxy.site;
+  arx_device_comm *dev_comm = &comm->proxy.dev_comm;
   arx_counters counters = {0};
   choose_routes(b);
   choose_geometry(b);
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
     counters.next[exchange] = arx_probe_rounds((arx_exchange)exchange, b->measures);
-    if (arx_lay_track(b, (arx_exchange)exchange, 0, error)) return error->status;
+    if (arx_init_exchange(b, (arx_exchange)exchange, 0, error)) return error->status;
   }
-  size_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.places);
+  size_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.fifos);
   if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
       arx_device_allocate(&comm->device, bytes, &counters, error)) {
     return error->status;
   }
   comm->info.pinned_bytes = bytes;
-  arx_lay_slots(b);
-  site->counters = comm->device.counters;
-  site->backstop_ns = b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + BACKSTOP_MARGIN : 0;
+  arx_lay_out_slots(b);
+  dev_comm->counters = comm->device.counters;
+  dev_comm->timeout_ns =
+      b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + KERNEL_TIMEOUT_MARGIN : 0;
   return ARX_OK;
 }
 
@@ -217,15 +220,15 @@ static arx_status start_proxy(builder *b, arx_error *error) {
   return error->status;
 }
 
-/* ---- Their order ---- */
+/* ---- Running the steps ---- */
 
 typedef arx_status (*step)(builder *b, arx_error *error);
 
 /* `steps` ends with NULL. */
-static arx_status take_steps(builder *b, const step *steps) {
+static arx_status run_steps(builder *b, const step *steps) {
   for (; *steps; steps++) {
     (*steps)(b, &b->mine.error);
-    arx_status status = compare_notes(b);
+    arx_status status = exchange_info(b);
     if (status) return status;
   }
   return ARX_OK;
@@ -243,21 +246,19 @@ static void finish(builder *b) {
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   atomic_store(&comm->proxy.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   comm->id = b->all[0].id;
-  arx_comm_enlist(comm);
+  arx_comm_register(comm);
   char tuning[256];
   arx_describe_tuning(&comm->tuning, &b->speed, tuning, sizeof tuning);
-  arx_log(ARX_LOG_INFO,
-          "rank %d of %d: up to %d hops over %s, %zu KiB pinned in slots of %" PRIu64 " KiB, %s", b->rank,
-          b->world, comm->info.max_hops, comm->info.uses_tcp ? "TCP" : "RDMA", comm->info.pinned_bytes >> 10,
-          comm->tuning.capacity >> 10, tuning);
+  arx_emit(
+      ARX_EVENT(COMM_CREATED, .info = &comm->info, .slot_bytes = comm->tuning.capacity, .tuning = tuning));
 }
 
 static arx_status build(builder *b) {
-  static const step alone[] = {introduce, survey, allocate, NULL};
+  static const step alone[] = {start_locally, find_routes, allocate, NULL};
   static const step joined[] = {arx_listen_to_peers, arx_connect_to_peers, arx_register_slots, start_proxy,
                                 NULL};
-  arx_status status = take_steps(b, alone);
-  if (!status && b->world > 1) status = take_steps(b, joined);
+  arx_status status = run_steps(b, alone);
+  if (!status && b->world > 1) status = run_steps(b, joined);
   if (!status && b->measures) tune(b);
   if (!status) finish(b);
   return status;

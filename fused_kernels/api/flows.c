@@ -1,29 +1,30 @@
-/* Makes a proxy's flows: one for each leg of its schedules. */
+/* Makes a proxy's flows: one for each transfer of its schedules. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/clock.h"
 #include "fused_kernels/api/builder.h"
 
-arx_status arx_lay_track(builder *b, arx_exchange exchange, uint64_t first, arx_error *error) {
-  arx_track *track = &b->comm->proxy.tracks[exchange];
+arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, arx_error *error) {
+  arx_exchange_state *state = &b->comm->proxy.exchanges[exchange];
   arx_make_schedule(&b->trees, exchange, b->rank, &b->schedule);
-  *track = (arx_track){.exchange = exchange, .rung = first, .arrived = first, .consumed = first};
-  track->legs = calloc((size_t)b->schedule.legs + 1, sizeof *track->legs);
-  if (!track->legs) return out_of_memory(error);
-  track->leg_count = b->schedule.legs;
-  for (int i = 0; i < track->leg_count; i++) {
-    track->legs[i] = (arx_live_leg){.leg = b->schedule.leg[i], .posted = first, .done = first};
+  *state = (arx_exchange_state){.exchange = exchange, .rung = first, .arrived = first, .consumed = first};
+  state->transfers = calloc((size_t)b->schedule.transfers + 1, sizeof *state->transfers);
+  if (!state->transfers) return out_of_memory(error);
+  state->transfer_count = b->schedule.transfers;
+  for (int i = 0; i < state->transfer_count; i++) {
+    state->transfers[i] =
+        (arx_live_transfer){.transfer = b->schedule.transfer[i], .posted = first, .done = first};
   }
   return ARX_OK;
 }
 
-void arx_lay_slots(builder *b) {
-  arx_site *site = &b->comm->proxy.site;
-  site->signals = memset(b->comm->device.pinned, 0, b->comm->info.pinned_bytes);
-  site->stride = b->world == 1 ? 0 : b->comm->tuning.capacity + ARX_LINE;
-  site->places[ARX_GATHER] = (char *)(site->signals + 1);
-  site->places[ARX_SCATTER] = arx_slot(site, ARX_GATHER, b->world, 0);
+void arx_lay_out_slots(builder *b) {
+  arx_device_comm *dev_comm = &b->comm->proxy.dev_comm;
+  dev_comm->signals = memset(b->comm->device.pinned, 0, b->comm->info.pinned_bytes);
+  dev_comm->stride = b->world == 1 ? 0 : b->comm->tuning.capacity + ARX_LINE;
+  dev_comm->fifos[ARX_GATHER] = (char *)(dev_comm->signals + 1);
+  dev_comm->fifos[ARX_SCATTER] = arx_slot(dev_comm, ARX_GATHER, b->world, 0);
 }
 
 /* A rank's handles are those of its GATHER receives in order, and then those of SCATTER. */
@@ -37,10 +38,11 @@ arx_status arx_listen_to_peers(builder *b, arx_error *error) {
   b->all_handles = calloc(1, handle_offset(b, b->world, ARX_GATHER, 0));
   if (!b->my_handles || !b->all_handles) return out_of_memory(error);
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->comm->proxy.tracks[exchange];
+    arx_exchange_state *state = &b->comm->proxy.exchanges[exchange];
     int position = 0;
-    for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-      if (live->leg.sends) continue;
+    for (arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+         live++) {
+      if (live->transfer.sends) continue;
       char *handle = b->my_handles + handle_offset(b, 0, exchange, position++);
       if (arx_listen(ARX_FLOW_BATCH_CTS | ARX_FLOW_PREPOSTED, handle, &live->flow, error))
         return error->status;
@@ -55,13 +57,14 @@ arx_status arx_connect_to_peers(builder *b, arx_error *error) {
     return error->status;
   }
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    arx_track *track = &b->comm->proxy.tracks[exchange];
+    arx_exchange_state *state = &b->comm->proxy.exchanges[exchange];
     unsigned sends = 0;
-    for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-      if (!live->leg.sends) continue;
-      arx_make_schedule(&b->trees, track->exchange, live->leg.peer, &b->schedule);
-      size_t offset =
-          handle_offset(b, live->leg.peer, exchange, arx_matching_receive(&b->schedule, &live->leg));
+    for (arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+         live++) {
+      if (!live->transfer.sends) continue;
+      arx_make_schedule(&b->trees, state->exchange, live->transfer.peer, &b->schedule);
+      size_t offset = handle_offset(b, live->transfer.peer, exchange,
+                                    arx_matching_receive(&b->schedule, &live->transfer));
       if (arx_connect(b->all_handles + offset, &live->flow, error)) return error->status;
       arx_flow_set_lane_offset(live->flow, sends++);
     }
@@ -69,7 +72,7 @@ arx_status arx_connect_to_peers(builder *b, arx_error *error) {
   return ARX_OK;
 }
 
-static arx_status await_flow(const builder *b, const arx_live_leg *live, uint64_t deadline,
+static arx_status await_flow(const builder *b, const arx_live_transfer *live, uint64_t deadline,
                              arx_error *error) {
   arx_status status = arx_flow_ready(live->flow);
   for (; status == ARX_AGAIN && arx_now() < deadline; status = arx_flow_ready(live->flow)) {
@@ -78,27 +81,29 @@ static arx_status await_flow(const builder *b, const arx_live_leg *live, uint64_
   }
   if (status == ARX_OK) return ARX_OK;
   return arx_fail(error, status == ARX_AGAIN ? ARX_ERROR_REMOTE : status, "no flow to rank %d (%s): %s",
-                  live->leg.peer, b->all[live->leg.peer].member.box,
+                  live->transfer.peer, b->all[live->transfer.peer].member.box,
                   status == ARX_AGAIN ? "no answer within ARX_TIMEOUT_S" : arx_flow_error(live->flow)->text);
 }
 
-/* A receive registers its own place alone. So its sender can write nowhere else, and the fabric can take
- * the place back without disturbing a lane. The sends share one registration. */
-static arx_status register_leg(const builder *b, arx_exchange exchange, arx_live_leg *live,
-                               arx_error *error) {
-  const arx_site *site = &b->comm->proxy.site;
-  char *start = live->leg.sends ? site->places[ARX_GATHER] : arx_slot(site, exchange, live->leg.place, 0);
+/* A receive registers only its own FIFO. So its sender can write nowhere else, and the fabric can revoke that
+ * access without disturbing a lane. The sends share one registration. */
+static arx_status register_transfer(const builder *b, arx_exchange exchange, arx_live_transfer *live,
+                                    arx_error *error) {
+  const arx_device_comm *dev_comm = &b->comm->proxy.dev_comm;
+  char *start = live->transfer.sends ? dev_comm->fifos[ARX_GATHER]
+                                     : arx_slot(dev_comm, exchange, live->transfer.fifo, 0);
   size_t bytes =
-      live->leg.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * site->stride;
+      live->transfer.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * dev_comm->stride;
   return arx_register(live->flow, start, bytes, &live->region, error);
 }
 
 arx_status arx_register_slots(builder *b, arx_error *error) {
   arx_proxy *proxy = &b->comm->proxy;
   uint64_t deadline = arx_now() + b->comm->drain_ns;
-  for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
-    for (arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-      if (await_flow(b, live, deadline, error) || register_leg(b, track->exchange, live, error)) {
+  for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
+    for (arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+         live++) {
+      if (await_flow(b, live, deadline, error) || register_transfer(b, state->exchange, live, error)) {
         return error->status;
       }
     }

@@ -20,20 +20,21 @@ typedef struct arx_reduction {
   int root;
 } arx_reduction;
 
-/* Those with different roots travel together. All ranks list the same counts and roots, in the same order. */
+/* Queues `length` reduces. Those with different roots share a launch. All ranks must list the same counts and
+ * roots, in the same order. */
 arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t length, arx_dtype dtype,
                            arx_op op, arx_stream stream);
 
-typedef struct arx_launch_wishes {
-  unsigned most_blocks; /* CUDA blocks in a launch; 0 for no limit */
-  void *launched;       /* a CUDA event to record once all blocks have started, or NULL */
-  bool gathers_raw; /* an all-gather's bytes are no bf16 values, and would not code; the same on all ranks */
-} arx_launch_wishes;
+typedef struct arx_call_options {
+  unsigned max_blocks; /* CUDA blocks in a launch; 0 for no limit */
+  void *launched;      /* a CUDA event to record once all blocks have started, or NULL */
+  bool skip_coding; /* an all-gather's data is not bf16, and would not compress; must be equal on all ranks */
+} arx_call_options;
 
-/* They hold for the communicator's calls until the next wishes. */
-void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes);
+/* The options apply to all later calls, until they are set again. */
+void arx_comm_set_call_options(arx_comm *comm, arx_call_options options);
 
-/* The program's call on this communicator has gone to NCCL. `arx status` shows how many have. */
+/* Counts a call that the interposer has given to NCCL, for `arx status` and for the hold. */
 void arx_comm_count_nccl_call(arx_comm *comm);
 
 /* ---- Failures. Any thread may call these. ---- */

@@ -1,4 +1,4 @@
-// A round whose blocks are coded. It codes as it stages and decodes as it sums, so it passes over memory as
+// A round whose chunks are coded. It codes as it stages and decodes as it sums, so it passes over memory as
 // often as a raw round does.
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODED_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODED_CUH
@@ -8,16 +8,18 @@
 
 namespace arx {
 
-// Thread 0 alone clears the counts and reads them. Between the two lie this barrier and the caller's.
-ARX_DEVICE uint32_t *begin_blocks() {
+// Clears the lengths of the chunks' lists. Only thread 0 clears and reads them: the warps add to them between
+// this barrier and the caller's.
+ARX_DEVICE uint32_t *begin_coding() {
   uint32_t *listed_words = coder_memory().listed_words;
   for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_words[i] = 0;
   block_barrier();
   return listed_words;
 }
 
-// A gathered block has the count of destination 0.
-ARX_DEVICE void announce_block(const Round &round, arx_exchange exchange, int destination, int length) {
+// Writes a coded chunk's length into the doorbell. A gather uses destination 0.
+ARX_DEVICE void announce_coded_length(const Round &round, arx_exchange exchange, int destination,
+                                      int length) {
   if (thread_index() != 0) return;
   round.announce(exchange, destination,
                  static_cast<int>(arx_coded_bytes(length, coder_memory().listed_words[destination] * 4)));
@@ -26,13 +28,13 @@ ARX_DEVICE void announce_block(const Round &round, arx_exchange exchange, int de
 template <arx_kernel kKernel, bool kFp8>
 ARX_DEVICE bool stage_coded(const Round &round) {
   const arx_launch &launch = round.launch();
-  uint32_t *listed_words = begin_blocks();
+  uint32_t *listed_words = begin_coding();
   if (!arx_uses(kKernel, ARX_SCATTER)) {
     const Span from = round.part(launch.in, 0);
     code_tiles(round.slot(ARX_GATHER, round.rank()), round.length(), listed_words,
                [&](int at) { return from.load(at); });
     block_barrier();
-    announce_block(round, ARX_GATHER, 0, round.length());
+    announce_coded_length(round, ARX_GATHER, 0, round.length());
     return true;
   }
   const auto length_for = [&](int peer) {
@@ -42,7 +44,7 @@ ARX_DEVICE bool stage_coded(const Round &round) {
   ARX_NO_UNROLL
   for (int peer = 0; peer < round.world(); peer++) {
     if (peer == round.rank()) continue;
-    char *slot = round.slot(ARX_SCATTER, arx_outgoing_place(round.rank(), peer));
+    char *slot = round.slot(ARX_SCATTER, arx_outgoing_fifo(round.rank(), peer));
     if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
       code_tiles(slot, round.length(), &listed_words[peer],
                  finalized_from<kFp8>(launch, round.offset(peer), good));
@@ -51,43 +53,44 @@ ARX_DEVICE bool stage_coded(const Round &round) {
       code_tiles(slot, length_for(peer), &listed_words[peer], [&](int at) { return from.load(at); });
     }
   }
-  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)  // this rank's own rows wait in `out`
+  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)  // this rank's own rows are kept in `out` until the sum
     good &= finalize_span<kFp8>(launch, round.offset(round.rank()), round.part(launch.out, 0));
   if (block_any(!good)) return false;
   ARX_NO_UNROLL
-  for (int peer = 0; peer < round.world(); peer++) announce_block(round, ARX_SCATTER, peer, length_for(peer));
+  for (int peer = 0; peer < round.world(); peer++)
+    announce_coded_length(round, ARX_SCATTER, peer, length_for(peer));
   return true;
 }
 
-// Calls use(rank, values) in rank order, with one tile of each peer's block, and with nothing of worth for
-// this rank. Returns whether all were sound.
+// Decodes one tile of each peer's chunk, and calls use(rank, values) in rank order. For this rank, `values`
+// is only a placeholder. Returns whether all tiles were intact.
 template <typename Use>
 ARX_DEVICE bool read_tiles(const Round &round, arx_exchange exchange, int tile, Use use) {
   const auto is_peer = [&](int rank) { return rank < round.world() && rank != round.rank(); };
-  const auto block = [&](int peer) { return CodedBlock(round.incoming(exchange, peer), round.length()); };
-  bool sound = true;
+  const auto chunk = [&](int peer) { return CodedChunk(round.incoming(exchange, peer), round.length()); };
+  bool intact = true;
   ARX_NO_UNROLL
   for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
     Lanes<CodedShare> coded[kRanks] = {};
     ARX_UNROLL
     for (int r = 0; r < kRanks; r++) {
-      if (is_peer(lowest + r)) fetch_tile(coded[r], block(lowest + r), tile);
+      if (is_peer(lowest + r)) fetch_tile(coded[r], chunk(lowest + r), tile);
     }
     ARX_UNROLL
     for (int r = 0; r < kRanks; r++) {
-      if (is_peer(lowest + r)) fetch_list(coded[r], block(lowest + r));
+      if (is_peer(lowest + r)) fetch_list(coded[r], chunk(lowest + r));
     }
     ARX_UNROLL
     for (int r = 0; r < kRanks; r++) {
       Lanes<Share> values = {};
-      if (is_peer(lowest + r) && !decode_tile(coded[r], block(lowest + r), values)) {
+      if (is_peer(lowest + r) && !decode_tile(coded[r], chunk(lowest + r), values)) {
         round.report_damage(exchange, lowest + r);
-        sound = false;
+        intact = false;
       }
       if (lowest + r < round.world()) use(lowest + r, values);
     }
   }
-  return sound;
+  return intact;
 }
 
 ARX_DEVICE void store_tile(Span to, int tile, Lanes<Share> &values) {
@@ -97,14 +100,14 @@ ARX_DEVICE void store_tile(Span to, int tile, Lanes<Share> &values) {
   });
 }
 
-// The sum rule. Calls put(tile, values) with the sum of `own` and the peers' blocks, and ends with a barrier.
-// Returns whether they were sound.
+// The sum rule. Calls put(tile, values) with the sum of `own` and the peers' chunks, and ends with a barrier.
+// Returns whether they were intact.
 template <typename Put>
 ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, Put put) {
   struct Sums {
     Floats<ARX_BF16> of[2];
   };
-  bool sound = true;
+  bool intact = true;
   for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
     Lanes<Sums> sums = {};
     Lanes<Share> mine;
@@ -112,7 +115,7 @@ ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, P
       ARX_UNROLL
       for (int i = 0; i < 2; i++) mine[lane].packs[i] = own.load(Share::offset(tile, lane, i));
     });
-    sound &= read_tiles(round, exchange, tile, [&](int rank, Lanes<Share> &values) {
+    intact &= read_tiles(round, exchange, tile, [&](int rank, Lanes<Share> &values) {
       if (rank == round.rank()) values = mine;
       each_lane([&](int lane) {
         ARX_UNROLL
@@ -128,50 +131,50 @@ ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, P
     });
     put(tile, mine);
   }
-  return !block_any(!sound);
+  return !block_any(!intact);
 }
 
 // ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
 
 ARX_DEVICE bool collect_coded(const Round &round) {
   if (!round.await(ARX_GATHER)) return false;
-  round.invite_next();
-  bool sound = true;
+  round.allow_next_kernel();
+  bool intact = true;
   for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
-    sound &= read_tiles(round, ARX_GATHER, tile, [&](int rank, Lanes<Share> &values) {
+    intact &= read_tiles(round, ARX_GATHER, tile, [&](int rank, Lanes<Share> &values) {
       if (rank != round.rank()) store_tile(round.output(rank), tile, values);
     });
   }
-  if (block_any(!sound)) return false;
-  round.give_back(ARX_GATHER);
+  if (block_any(!intact)) return false;
+  round.release_slot(ARX_GATHER);
   return true;
 }
 
 ARX_DEVICE bool finish_coded_sum(const Round &round, arx_exchange exchange, Span own) {
   const Span out = round.part(round.launch().out, 0);
   if (!round.await(exchange)) return false;
-  round.invite_next();
+  round.allow_next_kernel();
   if (!sum_tiles(round, exchange, own, [&](int tile, Lanes<Share> &sums) { store_tile(out, tile, sums); }))
     return false;
   round.stamp(ARX_SUMMED);
-  round.give_back(exchange);
+  round.release_slot(exchange);
   return true;
 }
 
 ARX_DEVICE bool finish_coded_two_shot(const Round &round) {
   const Span out = round.output(round.rank());
-  const CodedBlock block(round.slot(ARX_GATHER, round.rank()), round.length());
-  uint32_t *listed_words = begin_blocks();
+  const CodedChunk chunk(round.slot(ARX_GATHER, round.rank()), round.length());
+  uint32_t *listed_words = begin_coding();
   round.prefetch(ARX_SCATTER);
   if (!round.await(ARX_SCATTER)) return false;
   const auto put = [&](int tile, Lanes<Share> &sums) {
-    code_tile(sums, block, tile, listed_words);
+    code_tile(sums, chunk, tile, listed_words);
     store_tile(out, tile, sums);
   };
   if (!sum_tiles(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), put)) return false;
-  announce_block(round, ARX_GATHER, 0, round.length());
+  announce_coded_length(round, ARX_GATHER, 0, round.length());
   round.ring(ARX_GATHER, ARX_UNEVEN);
-  round.give_back(ARX_SCATTER);
+  round.release_slot(ARX_SCATTER);
   return collect_coded(round);
 }
 

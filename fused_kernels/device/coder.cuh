@@ -25,34 +25,34 @@ struct Share {
   }
 
   ARX_DEVICE uint32_t largest_exponent() const {
-    uint32_t most = 0;
+    uint32_t largest = 0;
     ARX_UNROLL
     for (int i = 0; i < 16; i++) {
       const uint32_t magnitude = packs[i / 8].word[i / 2 % 4] << (i % 2 ? 1 : 17);
-      most = magnitude > most ? magnitude : most;
+      largest = magnitude > largest ? magnitude : largest;
     }
-    return most >> 24;
+    return largest >> 24;
   }
 };
 
 struct TileEntry {
   uint32_t word;
 
-  static ARX_DEVICE TileEntry of(uint32_t least, uint32_t listed, uint32_t start) {
-    return {least | listed << 8 | start << 17};
+  static ARX_DEVICE TileEntry of(uint32_t lowest, uint32_t listed, uint32_t start) {
+    return {lowest | listed << 8 | start << 17};
   }
 
-  ARX_DEVICE uint32_t least() const { return word & 0xff; }  // the window's first exponent
+  ARX_DEVICE uint32_t lowest() const { return word & 0xff; }  // the window's first exponent
   ARX_DEVICE uint32_t listed() const { return word >> 8 & 0x1ff; }
   ARX_DEVICE uint32_t start() const { return word >> 17; }  // of its list, in words
   ARX_DEVICE uint32_t words() const { return (listed() + 3) / 4; }
   ARX_DEVICE bool raw() const { return listed() == ARX_TILE_LIST; }
 };
 
-static_assert(ARX_LARGEST_BLOCK / ARX_TILE * ARX_TILE_LIST / 4 < 1 << 15, "TileEntry::start");
+static_assert(ARX_MAX_CHUNK / ARX_TILE * ARX_TILE_LIST / 4 < 1 << 15, "TileEntry::start");
 
-struct CodedBlock {
-  ARX_DEVICE CodedBlock(const char *slot, int length)
+struct CodedChunk {
+  ARX_DEVICE CodedChunk(const char *slot, int length)
       : start(const_cast<char *>(slot)), tiles((length + ARX_TILE - 1) / ARX_TILE) {}
 
   ARX_DEVICE char *mantissas(int tile, int lane) const { return start + tile * ARX_TILE_FIXED + lane * 16; }
@@ -61,7 +61,7 @@ struct CodedBlock {
   ARX_DEVICE char *entry(int tile) const { return mantissas(tiles, 0) + tile * ARX_TILE_ENTRY; }
   ARX_DEVICE char *list(uint32_t word) const { return entry(tiles) + word * 4; }
 
-  // Whether the entry's list lies within the most that a block of this length can take.
+  // Whether the entry's list lies within the largest size that this chunk can have.
   ARX_DEVICE bool holds(TileEntry entry) const {
     return entry.listed() <= ARX_TILE_LIST &&
            entry.start() + entry.words() <= static_cast<uint32_t>(tiles) * (ARX_TILE_LIST / 4);
@@ -71,7 +71,7 @@ struct CodedBlock {
   int tiles;
 };
 
-// ---- Four values at a time, with a byte of a word for each ----
+// ---- Arithmetic on four bytes in one word, a byte for each value ----
 
 constexpr uint32_t kOnes = 0x01010101;
 constexpr uint32_t kTops = 0x80 * kOnes;
@@ -83,11 +83,11 @@ ARX_DEVICE uint32_t add_bytes(uint32_t a, uint32_t b) {
 }
 
 // 1 in each byte that is kEscape or more.
-ARX_DEVICE uint32_t escapes_of(uint32_t places) {
-  return (((places & ~kTops) + (0x80 - kEscape) * kOnes) | places) >> 7 & kOnes;
+ARX_DEVICE uint32_t escapes_of(uint32_t positions) {
+  return (((positions & ~kTops) + (0x80 - kEscape) * kOnes) | positions) >> 7 & kOnes;
 }
 
-// Of a raw tile, a lane lists the last ten exponents.
+// In a raw tile, each lane puts the last ten of its sixteen exponents into the list.
 ARX_DEVICE uint32_t raw_escapes(int quad) { return quad == 0 ? 0 : quad == 1 ? kOnes << 16 : kOnes; }
 
 struct Exponents {
@@ -110,8 +110,9 @@ struct Exponents {
 // ---- What a CUDA block's threads share ----
 
 struct CoderMemory {
-  uint32_t lists[kWarps][kLanes * kQuads];  // with room for all of a tile's values, whatever its codes say
-  uint32_t listed_words[ARX_MAX_RANKS];     // of each block that is being coded
+  // Room for a whole tile, since a damaged one may escape every value.
+  uint32_t lists[kWarps][kLanes * kQuads];
+  uint32_t listed_words[ARX_MAX_RANKS];  // of each chunk that is being coded
 };
 
 ARX_DEVICE CoderMemory &coder_memory() {
@@ -121,11 +122,11 @@ ARX_DEVICE CoderMemory &coder_memory() {
 
 // ---- Coding ----
 
-// `listed_words` counts for the whole block, from 0.
-ARX_DEVICE void code_tile(Lanes<Share> &values, CodedBlock block, int tile, uint32_t *listed_words) {
-  // The mean of the lanes' largest exponents moves little with outliers or zeros.
+// `listed_words` counts for the whole chunk, from 0.
+ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint32_t *listed_words) {
+  // Place the window by the mean of the lanes' largest exponents, which outliers and zeros hardly move.
   const uint32_t tops = warp_sum([&](int lane) { return values[lane].largest_exponent(); });
-  const uint32_t least = ((tops + 24) / kLanes - (kEscape - 1)) & 0xff;
+  const uint32_t lowest = ((tops + 24) / kLanes - (kEscape - 1)) & 0xff;
   Lanes<Exponents> exponents;
   Lanes<Pack> codes;
   each_lane([&](int lane) {
@@ -135,13 +136,13 @@ ARX_DEVICE void code_tile(Lanes<Share> &values, CodedBlock block, int tile, uint
       const uint32_t *pair = &values[lane].packs[quad / 2].word[quad % 2 * 2];
       const uint32_t high = permute(pair[0], pair[1], 0x7531), low = permute(pair[0], pair[1], 0x6420);
       const uint32_t bytes = (high << 1 & ~kOnes) | (low >> 7 & kOnes);
-      const uint32_t places = add_bytes(bytes, (-least & 0xff) * kOnes);
+      const uint32_t positions = add_bytes(bytes, (-lowest & 0xff) * kOnes);
       mantissas.word[quad] = (high & kTops) | (low & ~kTops);
       exponents[lane].bytes[quad] = bytes;
-      exponents[lane].escapes[quad] = escapes_of(places);
-      codes[lane].word[quad] = (places | escapes_of(places) * kEscape) & kEscape * kOnes;
+      exponents[lane].escapes[quad] = escapes_of(positions);
+      codes[lane].word[quad] = (positions | escapes_of(positions) * kEscape) & kEscape * kOnes;
     }
-    store_aligned(block.mantissas(tile, lane), mantissas);
+    store_aligned(chunk.mantissas(tile, lane), mantissas);
   });
   const uint32_t escaped = warp_sum([&](int lane) { return exponents[lane].count(); });
   const bool raw = escaped >= ARX_TILE_LIST;
@@ -154,12 +155,12 @@ ARX_DEVICE void code_tile(Lanes<Share> &values, CodedBlock block, int tile, uint
       ARX_UNROLL
       for (int quad = 0; quad < kQuads; quad++) exponents[lane].escapes[quad] = raw_escapes(quad);
     }
-    store_small(block.codes(tile, lane), word);
-    store_small(block.more_codes(tile, lane), static_cast<uint16_t>(more));
+    store_small(chunk.codes(tile, lane), word);
+    store_small(chunk.more_codes(tile, lane), static_cast<uint16_t>(more));
   });
 
   const uint32_t listed = raw ? uint32_t{ARX_TILE_LIST} : escaped;
-  const TileEntry entry = TileEntry::of(least, listed, warp_reserve(listed_words, (listed + 3) / 4));
+  const TileEntry entry = TileEntry::of(lowest, listed, warp_reserve(listed_words, (listed + 3) / 4));
   const uint32_t checksum = entry.word + warp_sum([&](int lane) { return values[lane].checksum(lane); });
   uint32_t *list = coder_memory().lists[warp_index()];
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
@@ -171,17 +172,17 @@ ARX_DEVICE void code_tile(Lanes<Share> &values, CodedBlock block, int tile, uint
   warp_barrier();
   each_lane([&](int lane) {
     for (uint32_t i = lane; i < entry.words(); i += kLanes)
-      store_small(block.list(entry.start() + i), list[i]);
-    if (lane < 2) store_small(block.entry(tile) + lane * 4, lane ? checksum : entry.word);
+      store_small(chunk.list(entry.start() + i), list[i]);
+    if (lane < 2) store_small(chunk.entry(tile) + lane * 4, lane ? checksum : entry.word);
   });
   warp_barrier();
 }
 
-// Codes this warp's tiles of a block, whose packs source(offset) gives.
+// Codes this warp's tiles of a chunk, whose packs source(offset) gives.
 template <typename Source>
 ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_words, Source source) {
-  const CodedBlock block(slot, length);
-  for (int tile = warp_index(); tile < block.tiles; tile += kWarps) {
+  const CodedChunk chunk(slot, length);
+  for (int tile = warp_index(); tile < chunk.tiles; tile += kWarps) {
     Lanes<Share> values;
     each_lane([&](int lane) {
       ARX_UNROLL
@@ -190,12 +191,11 @@ ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_words, Sourc
         values[lane].packs[i] = at < length ? source(at) : Pack{};
       }
     });
-    code_tile(values, block, tile, listed_words);
+    code_tile(values, chunk, tile, listed_words);
   }
 }
 
-// ---- Decoding. A slot is slow to read, so it takes three steps, and several tiles can take each together.
-// ----
+// ---- Decoding: three steps, so that the slow reads of several tiles can be in flight together ----
 
 struct CodedShare {
   Pack mantissas;
@@ -203,42 +203,43 @@ struct CodedShare {
   TileEntry entry;  // the same in every lane, as the checksum is
 };
 
-ARX_DEVICE void fetch_tile(Lanes<CodedShare> &coded, CodedBlock block, int tile) {
+ARX_DEVICE void fetch_tile(Lanes<CodedShare> &coded, CodedChunk chunk, int tile) {
   each_lane([&](int lane) {
-    coded[lane].entry = {load_slot_word(block.entry(tile))};
-    coded[lane].checksum = load_slot_word(block.entry(tile) + 4);
-    coded[lane].mantissas = load_slot(block.mantissas(tile, lane));
-    coded[lane].codes = load_slot_word(block.codes(tile, lane));
-    coded[lane].more_codes = load_slot_half(block.more_codes(tile, lane));
+    coded[lane].entry = {load_slot_word(chunk.entry(tile))};
+    coded[lane].checksum = load_slot_word(chunk.entry(tile) + 4);
+    coded[lane].mantissas = load_slot(chunk.mantissas(tile, lane));
+    coded[lane].codes = load_slot_word(chunk.codes(tile, lane));
+    coded[lane].more_codes = load_slot_half(chunk.more_codes(tile, lane));
   });
 }
 
-// Few lists have more than a word for each lane.
-ARX_DEVICE void fetch_list(Lanes<CodedShare> &coded, CodedBlock block) {
+// Fetches one word of the list for each lane, which is usually all of it. decode_tile fetches the rest.
+ARX_DEVICE void fetch_list(Lanes<CodedShare> &coded, CodedChunk chunk) {
   each_lane([&](int lane) {
     const TileEntry entry = coded[lane].entry;
-    const bool has_one = block.holds(entry) && static_cast<uint32_t>(lane) < entry.words();
-    coded[lane].list_word = has_one ? load_slot_word(block.list(entry.start() + lane)) : 0;
+    const bool has_one = chunk.holds(entry) && static_cast<uint32_t>(lane) < entry.words();
+    coded[lane].list_word = has_one ? load_slot_word(chunk.list(entry.start() + lane)) : 0;
   });
 }
 
-// Returns whether the tile is sound. If not, `values` are anything.
-ARX_DEVICE bool decode_tile(Lanes<CodedShare> &coded, CodedBlock block, Lanes<Share> &values) {
+// Returns whether the tile is intact. If not, `values` is garbage.
+ARX_DEVICE bool decode_tile(Lanes<CodedShare> &coded, CodedChunk chunk, Lanes<Share> &values) {
   const TileEntry entry = coded[0].entry;
   uint32_t *list = coder_memory().lists[warp_index()];
   Lanes<Exponents> exponents;
   each_lane([&](int lane) {
     list[lane] = coded[lane].list_word;
-    for (uint32_t i = lane + kLanes; block.holds(entry) && i < entry.words(); i += kLanes)
-      list[i] = load_slot_word(block.list(entry.start() + i));
+    for (uint32_t i = lane + kLanes; chunk.holds(entry) && i < entry.words(); i += kLanes)
+      list[i] = load_slot_word(chunk.list(entry.start() + i));
     const uint32_t word = coded[lane].codes, more = coded[lane].more_codes, nibbles = more | more << 12;
     const uint32_t quads[kQuads] = {word, word >> 3, nibbles,
                                     (word >> 6 & 3 * kOnes) | (nibbles >> 1 & 4 * kOnes)};
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
-      const uint32_t places = quads[quad] & kEscape * kOnes;
-      const uint32_t escapes = entry.raw() ? raw_escapes(quad) : escapes_of(places);
-      const uint32_t bytes = entry.raw() ? (quad ? more : word) : add_bytes(places, entry.least() * kOnes);
+      const uint32_t positions = quads[quad] & kEscape * kOnes;
+      const uint32_t escapes = entry.raw() ? raw_escapes(quad) : escapes_of(positions);
+      const uint32_t bytes =
+          entry.raw() ? (quad ? more : word) : add_bytes(positions, entry.lowest() * kOnes);
       exponents[lane].escapes[quad] = escapes;
       exponents[lane].bytes[quad] = bytes & ~(escapes * 0xff);
     }
@@ -262,7 +263,7 @@ ARX_DEVICE bool decode_tile(Lanes<CodedShare> &coded, CodedBlock block, Lanes<Sh
   });
   warp_barrier();
   const uint32_t checksum = entry.word + warp_sum([&](int lane) { return values[lane].checksum(lane); });
-  return block.holds(entry) && escaped == entry.listed() && checksum == coded[0].checksum;
+  return chunk.holds(entry) && escaped == entry.listed() && checksum == coded[0].checksum;
 }
 
 }  // namespace arx

@@ -1,5 +1,6 @@
-// The collectives. A block takes whole rounds by ticket, in order, and waits only for rounds with earlier
-// tickets or for the host. So one resident block is enough, whatever else the GPU is running.
+// The collectives. A CUDA block takes a ticket from an atomic counter, and does the whole round with that
+// number. It waits only for the host, or for rounds with earlier tickets. So one resident block is enough,
+// whatever else the GPU is running.
 #ifndef ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 #define ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 
@@ -29,8 +30,9 @@ ARX_DEVICE bool stage(const Round &round) {
   bool good = true;
   ARX_NO_UNROLL
   for (int peer = 0; peer < round.world(); peer++) {
-    char *slot = round.slot(ARX_SCATTER, arx_outgoing_place(round.rank(), peer));
-    if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {  // this rank's own rows wait in `out`
+    char *slot = round.slot(ARX_SCATTER, arx_outgoing_fifo(round.rank(), peer));
+    // This rank's own rows are kept in `out` until the sum.
+    if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
       const Span to = peer == round.rank() ? round.part(launch.out, 0) : Span{slot, round.length()};
       good &= finalize_span<kFp8>(launch, round.offset(peer), to);
     } else if (peer == round.rank()) {
@@ -49,13 +51,13 @@ ARX_DEVICE bool stage(const Round &round) {
 
 ARX_DEVICE bool collect(const Round &round) {
   if (!round.await(ARX_GATHER)) return false;
-  round.invite_next();
+  round.allow_next_kernel();
   for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
     read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
       if (rank != round.rank()) round.output(rank).store(base + i * kSweep, pack);
     });
   }
-  round.give_back(ARX_GATHER);
+  round.release_slot(ARX_GATHER);
   return true;
 }
 
@@ -72,10 +74,10 @@ ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) 
   if (kCoded) return finish_coded_sum(round, exchange, own);
   const Span out = round.part(round.launch().out, 0);
   if (!round.await(exchange)) return false;
-  round.invite_next();
-  sum_blocks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
+  round.allow_next_kernel();
+  sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
   round.stamp(ARX_SUMMED);
-  round.give_back(exchange);
+  round.release_slot(exchange);
   return true;
 }
 
@@ -86,12 +88,12 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
   char *slot = round.slot(ARX_GATHER, round.rank());
   round.prefetch(ARX_SCATTER);
   if (!round.await(ARX_SCATTER)) return false;
-  sum_blocks<kType>(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), [&](int at, Pack pack) {
+  sum_chunks<kType>(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), [&](int at, Pack pack) {
     store_aligned(slot + at, pack);
     if (collects) out.store(at, pack);
   });
   round.ring(ARX_GATHER);
-  round.give_back(ARX_SCATTER);
+  round.release_slot(ARX_SCATTER);
   return collects ? collect(round) : round.await(ARX_GATHER);
 }
 
@@ -117,8 +119,9 @@ ARX_DEVICE bool finish(const Round &round) {
   }
 }
 
-// A batch of the norm, once all rounds have arrived. They are so few that none has given its slots back, and
-// this rank's shard of the sum is in its own.
+// Normalises a batch of rows straight from the slots, once all rounds have arrived. This is used only for
+// calls of at most ARX_LAZY_ROUNDS rounds, whose slots have not been released. This rank's own shard of the
+// sum is in its own slot.
 template <arx_kernel kKernel, arx_dtype kType>
 ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_gather, uint64_t batch,
                                       bool failed) {
@@ -129,7 +132,7 @@ ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_g
     const unsigned in_shard = static_cast<unsigned>(offset) - owner * shard;
     const Round round(launch, first_gather, 0, in_shard / chunk);
     const auto at = static_cast<int>(in_shard % chunk);
-    if (failed) return poison_pack();
+    if (failed) return nan_pack();
     return kKernel == ARX_KERNEL_ONE_SHOT ? sum_pack<kType>(round, ARX_GATHER, round.part(launch.in, 0), at)
                                           : load_slot(round.slot(ARX_GATHER, static_cast<int>(owner)) + at);
   });
@@ -138,9 +141,9 @@ ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_g
 // ---- A launch ----
 
 // If all blocks staged at once, the wire would stand idle until all were done. So they start a few at a
-// time. It orders no memory.
-ARX_DEVICE void await_turn(arx_counters *counters, uint64_t index) {
-  if (index < 2 || index >= ARX_BLOCKS || thread_index() != 0) return;
+// time. This is only pacing: it orders no memory.
+ARX_DEVICE void stagger_start(arx_counters *counters, uint64_t index) {
+  if (index < 2 || index >= ARX_MAX_BLOCKS || thread_index() != 0) return;
   while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
 }
 
@@ -151,46 +154,48 @@ ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   if (!failed && (kCoded ? stage_coded<kKernel, kFp8>(round) : stage<kKernel, kFp8>(round))) {
     round.ring(arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER,
                kCoded || kKernel == ARX_KERNEL_REDUCE ? ARX_UNEVEN : 0);
-    if (launch.blocks > 1 && index < ARX_BLOCKS && thread_index() == 0)
-      increment(&launch.site.counters->staged);
+    if (launch.blocks > 1 && index < ARX_MAX_BLOCKS && thread_index() == 0)
+      increment(&launch.dev_comm.counters->staged);
     if (finish<kKernel, kType, kCoded>(round)) return false;
   }
   const int shards = kKernel == ARX_KERNEL_TWO_SHOT || kKernel == ARX_KERNEL_ALL_GATHER ? round.world() : 1;
   ARX_NO_UNROLL
-  for (int shard = 0; shard < shards; shard++) poison(round.output(shard));
+  for (int shard = 0; shard < shards; shard++) fill_with_nan(round.output(shard));
   return true;
 }
 
-// Tickets are ordered, so a block that takes one knows of every failure and every arrival that the takers
-// of earlier tickets had met by then. That is what makes its slot safe to fill.
+// Returns this block's next ticket. The counter is acquire-release, so a block sees every failure and every
+// arrival that the takers of earlier tickets had seen by then. That makes it safe to fill the new round's
+// slot.
 ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
   if (taken || launch.blocks > 1) block_barrier();
   if (launch.blocks == 1) return taken;
-  return block_broadcast(thread_index() == 0 ? add_in_order(&launch.site.counters->tickets, 1) : 0);
+  return block_broadcast(thread_index() == 0 ? add_in_order(&launch.dev_comm.counters->tickets, 1) : 0);
 }
 
-// The norm's batches have the tickets after the rounds', and need all rounds finished. One word tells them
-// both that and whether any failed, which spares them a second load.
+// The norm's batches have the tickets after the rounds', and wait until all rounds have finished. The low
+// half of `finished` counts those rounds and the high half their failures, so one load tells both.
 constexpr uint64_t kRoundFailed = uint64_t{1} << 32;
 
-ARX_DEVICE void note_finished(const arx_launch &launch, bool failed) {
+ARX_DEVICE void count_finished_round(const arx_launch &launch, bool failed) {
   if (!launch.norm_batches || launch.blocks == 1) return;
   block_barrier();
   if (thread_index() != 0) return;
-  add_in_order(&launch.site.counters->finished, failed ? kRoundFailed + 1 : 1);  // to await_rounds
+  // Pairs with await_rounds.
+  add_in_order(&launch.dev_comm.counters->finished, failed ? kRoundFailed + 1 : 1);
 }
 
 ARX_DEVICE bool await_rounds(const arx_launch &launch) {
   uint64_t word = 0;
   while (thread_index() == 0 &&
-         (word = acquire(&launch.site.counters->finished)) % kRoundFailed < launch.plan.rounds)
+         (word = acquire(&launch.dev_comm.counters->finished)) % kRoundFailed < launch.plan.rounds)
     pause(20);
   return block_any(word >= kRoundFailed);
 }
 
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE void run_collective(const arx_launch &launch) {
-  arx_counters *counters = launch.site.counters;
+  arx_counters *counters = launch.dev_comm.counters;
   await_previous_kernel();
   const uint64_t started_at = launch.stamps ? clock_ns() : 0;
   const uint64_t first_gather = peek(&counters->next[ARX_GATHER]);
@@ -201,15 +206,15 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
   bool failed = false;
   for (uint64_t taken = 0; (ticket = take_ticket(launch, taken)) < jobs; taken++) {
     if (ticket < rounds) {
-      if (launch.blocks > 1) await_turn(counters, ticket);
+      if (launch.blocks > 1) stagger_start(counters, ticket);
       failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
       const Round round(launch, first_gather, first_scatter, ticket);
       round.stamp(ARX_STARTED, started_at);
       failed = run_round<kKernel, kType, kFp8, kCoded>(round, ticket, failed);
-      note_finished(launch, failed);
+      count_finished_round(launch, failed);
     } else if constexpr (kKernel == ARX_KERNEL_ONE_SHOT || kKernel == ARX_KERNEL_TWO_SHOT) {
       if (launch.blocks > 1) failed = await_rounds(launch);
-      invite_next_kernel();
+      launch_dependents();
       if (!kCoded && launch.norm_collects) {
         collect_and_normalise<kKernel, kType>(launch, first_gather, ticket - rounds, failed);
       } else {
@@ -217,8 +222,9 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
       }
     }
   }
-  if (failed && thread_index() == 0) hold(launch.site);
-  // Every block ends on one ticket too many. Whoever has the last is alone, and prepares the next launch.
+  if (failed && thread_index() == 0) hold(launch.dev_comm);
+  // Every block ends by taking one ticket beyond the work. The block that takes the last is the only one
+  // left, so it resets the counters for the next launch.
   if (thread_index() != 0 || ticket != jobs + launch.blocks - 1) return;
   if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = first_gather + rounds;
   if (arx_uses(kKernel, ARX_SCATTER)) counters->next[ARX_SCATTER] = first_scatter + rounds;
@@ -232,7 +238,7 @@ ARX_DEVICE void run_block(const arx_launch &launch) {
   } else if constexpr (kKernel == ARX_KERNEL_NORM_ALONE) {
     normalise_alone<kType>(launch);
   } else if constexpr (kKernel == ARX_KERNEL_HOLD) {
-    if (thread_index() == 0) hold(launch.site);
+    if (thread_index() == 0) hold(launch.dev_comm);
   } else {
     run_collective<kKernel, kType, kFp8, kCoded>(launch);
   }

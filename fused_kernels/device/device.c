@@ -34,7 +34,7 @@ static cudaError_t load_kernels(arx_device *device) {
       arx_dtype dtype = (arx_dtype)(variant / 2);
       arx_entry entry = arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, variant % 2);
       result = cudaFuncGetAttributes(&attributes, entry.function);
-      device->overlaps = attributes.ptxVersion >= 90; /* older code has no await_previous_kernel */
+      device->overlaps = attributes.ptxVersion >= 90; /* PTX for older GPUs has no await_previous_kernel */
     }
   }
   return result;
@@ -76,7 +76,8 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
   arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL,
                                      arx_is_coded(launch->plan.signature));
   void *arguments[] = {(void *)launch};
-  /* A kernel that starts early would record the event before the stream's earlier work has ended. */
+  /* Programmatic dependent launch is left off if there is an event: a kernel that starts early would record
+   * it before the stream's earlier work has ended. */
   cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                    .val.programmaticStreamSerializationAllowed = 1};
   if (launched) {
@@ -95,7 +96,7 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
   return check(result, "launch a kernel", error);
 }
 
-/* Replays of a graph pass through no call of ours, so only the device knows what is queued. */
+/* Synchronises the whole device, because arx does not see the replays of a graph. */
 arx_status arx_device_wait(const arx_device *device, arx_error *error) {
   int before = switch_to(device->ordinal);
   cudaError_t result = cudaDeviceSynchronize();

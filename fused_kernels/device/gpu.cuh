@@ -25,18 +25,19 @@ ARX_DEVICE unsigned thread_index() { return threadIdx.x; }
 ARX_DEVICE unsigned block_index() { return blockIdx.x; }
 ARX_DEVICE void block_barrier() { __syncthreads(); }
 
-// A barrier too.
+// A block barrier that returns whether any thread passed true.
 ARX_DEVICE bool block_any(bool mine) { return __syncthreads_or(mine) != 0; }
 
-// A collective may start before the kernel ahead of it has ended (device.c), and calls this first.
+// With programmatic dependent launch (device.c), a kernel can start before the previous one has ended. This
+// waits for that one.
 ARX_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
 #endif
 }
 
-// Once every block has called this or ended, a next kernel that was launched in that way may start.
-ARX_DEVICE void invite_next_kernel() {
+// Once every block has called this or ended, the next kernel may start by programmatic dependent launch.
+ARX_DEVICE void launch_dependents() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");
 #endif
@@ -57,7 +58,7 @@ struct Lanes {
 ARX_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / kLanes); }
 ARX_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kLanes); }
 
-// Of these, it alone orders memory.
+// The only warp function here that orders memory.
 ARX_DEVICE void warp_barrier() { __syncwarp(); }
 
 template <typename Work>
@@ -94,7 +95,7 @@ ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {
   return {sum - own};
 }
 
-// Adds once to a word that the block shares, and returns its value before.
+// Adds `amount` to a shared word once for the whole warp, and returns the word's old value.
 ARX_DEVICE uint32_t warp_reserve(uint32_t *word, uint32_t amount) {
   return __shfl_sync(~0U, lane_index() == 0 ? atomicAdd(word, amount) : 0, 0);
 }
@@ -125,7 +126,7 @@ ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value) {
 }
 
 // Ends the CUDA context, once the host can see what this thread has written. Nothing that is queued runs.
-ARX_DEVICE void halt() {
+ARX_DEVICE void end_context() {
   __threadfence_system();
   __trap();
 }
@@ -148,7 +149,7 @@ ARX_DEVICE void release_if_more(uint64_t *word, uint64_t value) {
   asm volatile("red.release.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
-// Both return the value before.
+// Both return the old value.
 ARX_DEVICE uint64_t increment(uint64_t *word) {
   uint64_t value;
   asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], 1;" : "=l"(value) : "l"(word) : "memory");
@@ -179,8 +180,8 @@ ARX_DEVICE void store_aligned(char *to, Pack pack) {
   *reinterpret_cast<uint4 *>(to) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
 }
 
-// Weak loads, which must follow an acquire of the block's arrival. At system scope they would take twice as
-// long over PCIe, and those of one line would each wait for the one before.
+// Weak loads, which must follow an acquire of the chunk's arrival. At system scope they would take twice as
+// long over PCIe, since loads from one cache line would wait for each other.
 ARX_DEVICE Pack load_slot(const char *from) {
   Pack pack;
   asm volatile("ld.global.ca.v4.u32 {%0, %1, %2, %3}, [%4];"

@@ -11,7 +11,8 @@ constexpr unsigned kBlockThreads = kKernel == ARX_KERNEL_HOLD        ? 1
                                    : kKernel == ARX_KERNEL_MOE_ALONE ? kMoeThreads
                                                                      : kThreads;
 
-// The finalize alone lives on loads in flight, so it is held to few enough registers for several blocks.
+// The local MoE finalize is bound by memory latency, so its registers are limited to fit three blocks on an
+// SM.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 __global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_KERNEL_MOE_ALONE ? 3 : 1)
     kernel(const __grid_constant__ arx_launch launch) {

@@ -41,11 +41,11 @@ ARX_DEVICE bool is_row(const arx_moe &moe, int32_t pos) {
 
 ARX_RARE void report_pos(const arx_launch &launch, uint64_t first) {
   while (is_row(launch.moe, launch.moe.pos[first])) first++;
-  raise_fault(launch.site, ARX_FAULT_POS, first, launch.moe.pos[first]);
+  raise_fault(launch.dev_comm, ARX_FAULT_POS, first, launch.moe.pos[first]);
 }
 
-// Takes kDepth choices at a time: first all their positions, then all their rows, and only then the sums.
-// Returns poison for a bad position, which no result can equal.
+// Sums eight columns of a token's experts. It loads kDepth positions, then their rows, and only then adds, so
+// that the loads overlap. For a bad position it returns nan_pack(), which no real result equals.
 template <bool kFp8, bool kAligned>
 ARX_DEVICE Pack weigh_experts(const arx_launch &launch, uint64_t token, uint32_t column) {
   constexpr int kDepth = kAligned ? 8 : 1;
@@ -66,7 +66,7 @@ ARX_DEVICE Pack weigh_experts(const arx_launch &launch, uint64_t token, uint32_t
     for (int k = 0; k < kDepth; k++) valid &= is_row(moe, rows[k]);
     if (!valid) {
       report_pos(launch, first);
-      return poison_pack();
+      return nan_pack();
     }
     Pack packs[kDepth] = {};
     float weights[kDepth] = {};
@@ -102,7 +102,8 @@ ARX_DEVICE Pack finalize_pack(const arx_launch &launch, uint64_t token, uint32_t
   return weigh_misaligned_experts<kFp8>(launch, token, column);
 }
 
-// Gives the packs of the finalized rows from `offset` on. It clears `good` if it meets a bad position.
+// Returns a function that computes the pack at a given distance from `offset` in the finalized rows. That
+// function clears `good` if it meets a bad position.
 template <bool kFp8>
 ARX_DEVICE auto finalized_from(const arx_launch &launch, uint64_t offset, bool &good) {
   const auto hidden = static_cast<uint32_t>(launch.moe.hidden);
@@ -111,12 +112,12 @@ ARX_DEVICE auto finalized_from(const arx_launch &launch, uint64_t offset, bool &
   return [=, &launch, &good](int at) {
     const uint32_t element = first_column + at / 2;
     const Pack pack = finalize_pack<kFp8>(launch, first_token + element / hidden, element % hidden);
-    good &= pack.word[0] != poison_pack().word[0];
+    good &= pack.word[0] != nan_pack().word[0];
     return pack;
   };
 }
 
-// Writes them. Returns whether this thread met only good positions.
+// Writes those packs to `to`. Returns whether this thread met only good positions.
 template <bool kFp8>
 ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to) {
   bool good = true;
@@ -133,11 +134,11 @@ ARX_DEVICE void finalize_alone(const arx_launch &launch) {
     for (uint32_t column = thread_index() * Row::kCount; column < hidden;
          column += kMoeThreads * Row::kCount) {
       const Pack pack = finalize_pack<kFp8>(launch, token, column);
-      good &= pack.word[0] != poison_pack().word[0];
+      good &= pack.word[0] != nan_pack().word[0];
       span(launch.out, (token * hidden + column) * 2, ARX_PACK).store(0, pack);
     }
   }
-  if (!good) hold(launch.site);
+  if (!good) hold(launch.dev_comm);
 }
 
 }  // namespace arx

@@ -7,34 +7,35 @@
 
 namespace arx {
 
-// A lane's first pack stays in registers between the passes. Most rows have no more.
+// A thread's first pack stays in registers between the two passes. In most rows it is the only one.
 struct FirstPack {
   Pack added, weight;
 };
 
-// A batch is the rows that a block takes at once, one for each team of lanes. Lane l of a team has the
-// packs l, l + lanes, ... of its row, in both passes. reduced(offset, bytes) gives a pack of the all-reduce.
+// Normalises a batch: the rows that a CUDA block takes at once, one for each team of threads. Member m of a
+// team has the packs m, m + team_size, ... of its row, in both passes. reduced(offset, bytes) returns a pack
+// of the all-reduce's result.
 template <arx_dtype kType, typename Reduced>
 ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool failed, Reduced reduced) {
   using Values = Floats<kType>;
   const uint64_t row_bytes = norm.hidden * arx_element_bytes(kType);
-  const unsigned lanes = arx_norm_lanes(row_bytes);
-  const auto each_pack = [&](unsigned team, unsigned lane, auto visit) {
-    const uint64_t row = batch * (ARX_THREADS / lanes) + team;
+  const unsigned team_size = arx_norm_team_size(row_bytes);
+  const auto each_pack = [&](unsigned team, unsigned member, auto visit) {
+    const uint64_t row = batch * (ARX_THREADS / team_size) + team;
     if (row >= norm.rows) return;
-    for (uint64_t at = uint64_t{lane} * ARX_PACK; at < row_bytes; at += uint64_t{lanes} * ARX_PACK) {
+    for (uint64_t at = uint64_t{member} * ARX_PACK; at < row_bytes; at += uint64_t{team_size} * ARX_PACK) {
       visit(row * row_bytes + at, at, static_cast<int>(arx_min(ARX_PACK, row_bytes - at)));
     }
   };
-  const auto is_first = [&](uint64_t in_row) { return in_row < uint64_t{lanes} * ARX_PACK; };
-  const auto add_residual = [&](unsigned team, unsigned lane, FirstPack &first) {
+  const auto is_first = [&](uint64_t in_row) { return in_row < uint64_t{team_size} * ARX_PACK; };
+  const auto add_residual = [&](unsigned team, unsigned member, FirstPack &first) {
     float squares = 0;
-    each_pack(team, lane, [&](uint64_t offset, uint64_t in_row, int bytes) {
+    each_pack(team, member, [&](uint64_t offset, uint64_t in_row, int bytes) {
       if (is_first(in_row)) first.weight = span(norm.weight, in_row, bytes).load(0);
       const Pack residual = span(norm.residual, offset, bytes).load(0);
       Values sum = Values::of(reduced(offset, bytes));
       sum.accumulate(residual);
-      const Pack rounded = failed ? poison_pack() : sum.rounded();
+      const Pack rounded = failed ? nan_pack() : sum.rounded();
       span(norm.residual_out, offset, bytes).store(0, rounded);
       if (is_first(in_row)) first.added = rounded;
       const Values values = Values::of(rounded);
@@ -43,9 +44,9 @@ ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool faile
     });
     return squares;
   };
-  const auto scale = [&](unsigned team, unsigned lane, const FirstPack &first, float squares) {
+  const auto scale = [&](unsigned team, unsigned member, const FirstPack &first, float squares) {
     const float root = square_root(add(divide(squares, static_cast<float>(norm.hidden)), norm.epsilon));
-    each_pack(team, lane, [&](uint64_t offset, uint64_t in_row, int bytes) {
+    each_pack(team, member, [&](uint64_t offset, uint64_t in_row, int bytes) {
       FirstPack packs = first;
       if (!is_first(in_row)) {
         packs = {span(norm.residual_out, offset, bytes).load(0), span(norm.weight, in_row, bytes).load(0)};
@@ -56,10 +57,10 @@ ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool faile
       for (int i = 0; i < Values::kCount; i++) {
         values.value[i] = multiply(divide(values.value[i], root), weights.value[i]);
       }
-      span(norm.out, offset, bytes).store(0, failed ? poison_pack() : values.rounded());
+      span(norm.out, offset, bytes).store(0, failed ? nan_pack() : values.rounded());
     });
   };
-  team_sums<FirstPack>(lanes, add_residual, scale);
+  team_sums<FirstPack>(team_size, add_residual, scale);
 }
 
 template <arx_dtype kType>
@@ -70,7 +71,7 @@ ARX_DEVICE void normalise_out(const arx_norm &norm, uint64_t batch, bool failed)
 
 template <arx_dtype kType>
 ARX_DEVICE void normalise_alone(const arx_launch &launch) {
-  const bool failed = block_any(peek(&launch.site.counters->failed) != 0);
+  const bool failed = block_any(peek(&launch.dev_comm.counters->failed) != 0);
   for (uint64_t batch = block_index(); batch < launch.norm_batches; batch += launch.blocks) {
     normalise_out<kType>(launch.norm, batch, failed);
   }

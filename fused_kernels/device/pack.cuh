@@ -11,7 +11,7 @@ constexpr int kSweep = kThreads * ARX_PACK;  // bytes that a block moves with on
 
 ARX_DEVICE int first_offset() { return static_cast<int>(thread_index()) * ARX_PACK; }
 ARX_DEVICE bool aligned(const void *pointer) { return reinterpret_cast<uintptr_t>(pointer) % ARX_PACK == 0; }
-ARX_DEVICE Pack poison_pack() { return Pack{{~0U, ~0U, ~0U, ~0U}}; }
+ARX_DEVICE Pack nan_pack() { return Pack{{~0U, ~0U, ~0U, ~0U}}; }
 
 ARX_RARE Pack load_bytes(const char *from, int bytes) {
   Pack pack{};
@@ -29,7 +29,7 @@ ARX_RARE void store_bytes(char *to, int bytes, Pack pack) {
   }
 }
 
-// A part of the caller's buffer. Past its end, it reads as zeros and takes no writes.
+// A range of the caller's buffer. Past its end, loads give zeros and stores do nothing.
 struct Span {
   char *start;
   int bytes;
@@ -57,8 +57,8 @@ ARX_DEVICE Span span(const void *buffer, uint64_t offset, int bytes) {
   return Span{const_cast<char *>(static_cast<const char *>(buffer)) + offset, bytes};
 }
 
-ARX_RARE void poison(Span to) {
-  for (int at = first_offset(); at < to.bytes; at += kSweep) to.store(at, poison_pack());
+ARX_RARE void fill_with_nan(Span to) {
+  for (int at = first_offset(); at < to.bytes; at += kSweep) to.store(at, nan_pack());
 }
 
 // Calls put(offset, pack) for the first `length` bytes of `from`, with several loads in flight.

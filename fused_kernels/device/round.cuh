@@ -1,4 +1,4 @@
-// One round, as the CUDA block that has taken it sees it: the kernel's half of the protocol.
+// One round, as seen by the CUDA block that does it: the kernel's half of the protocol.
 #ifndef ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
 #define ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
 
@@ -7,51 +7,55 @@
 
 namespace arx {
 
-// Fails this launch and all later ones. The first caller tells the host why, unless the host knows.
-ARX_RARE void raise_fault(const arx_site &site, arx_fault_kind kind, uint64_t where, int64_t what) {
-  if (peek(&site.counters->failed) || increment(&site.counters->failed) || kind == ARX_FAULT_NONE) return;
-  site.signals->fault.where = where;
-  site.signals->fault.what = what;
-  release_to_host(&site.signals->fault.kind, kind);  // to take_fault
+// Fails this launch and all later ones. The first caller tells the host why; ARX_FAULT_NONE means that the
+// host knows already.
+ARX_RARE void raise_fault(const arx_device_comm &dev_comm, arx_fault_kind kind, uint64_t where,
+                          int64_t what) {
+  if (peek(&dev_comm.counters->failed) || increment(&dev_comm.counters->failed) || kind == ARX_FAULT_NONE)
+    return;
+  dev_comm.signals->fault.where = where;
+  dev_comm.signals->fault.what = what;
+  release_to_host(&dev_comm.signals->fault.kind, kind);  // pairs with take_fault
 }
 
-// One thread's last step in a block that has failed. Nothing behind the kernel may take its output for a
-// result, so it stays until the host sets the limit to 0, or ends the CUDA context when that limit runs out.
-ARX_RARE void hold(const arx_site &site) {
-  arx_signals *signals = site.signals;
-  release_to_host(&signals->fault.met, 1);  // to arx_follow_failed_kernels
+// One thread of a failed block calls this last. It keeps the kernel running, so that nothing behind it takes
+// the output for a result. It returns when the host sets the limit to 0, and ends the CUDA context if the
+// limit runs out.
+ARX_RARE void hold(const arx_device_comm &dev_comm) {
+  arx_signals *signals = dev_comm.signals;
+  release_to_host(&signals->fault.met, 1);  // for arx_log_failed_kernels
   uint64_t since = clock_ns();
   while (const uint64_t limit = acquire_from_host(&signals->hold.ns)) {
     const uint64_t now = clock_ns();
     since = arx_min(since, now);  // the clock can be set back
     if (now - since > limit) {
-      release_to_host(&signals->fault.halted, 1);
-      return halt();
+      release_to_host(&signals->fault.ended_context, 1);
+      return end_context();
     }
     pause(100000);
   }
 }
 
 // One thread's wait for the host. Returns the first round that has not arrived, or 0 if `round` never will.
-ARX_DEVICE uint64_t poll_host(const arx_site &site, arx_exchange exchange, uint64_t round) {
-  constexpr unsigned kPollsPerLook = 1024;  // at the clock
+ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exchange, uint64_t round) {
+  constexpr unsigned kPollsPerClockRead = 1024;
   uint64_t seen = 0;
   uint64_t since = 0;
   for (unsigned polls = 1;; polls++) {
-    const uint64_t word = acquire_from_host(&site.signals->arrived[exchange].word);  // from publish
+    const uint64_t word = acquire_from_host(&dev_comm.signals->arrived[exchange].word);  // pairs with publish
     const uint64_t arrived = word & ~ARX_FAILED;
     if (arrived > round) return arrived;
     if (word & ARX_FAILED) {
-      raise_fault(site, ARX_FAULT_NONE, 0, 0);
+      raise_fault(dev_comm, ARX_FAULT_NONE, 0, 0);
       return 0;
     }
     pause(since ? 1000 : 0);
-    if (polls % kPollsPerLook) continue;
+    if (polls % kPollsPerClockRead) continue;
     const uint64_t now = clock_ns();
     if (!since || arrived != seen || now < since) since = now;
     seen = arrived;
-    if (peek(&site.counters->failed) || (site.backstop_ns && now - since > site.backstop_ns)) {
-      raise_fault(site, ARX_FAULT_BACKSTOP, round, exchange);
+    if (peek(&dev_comm.counters->failed) || (dev_comm.timeout_ns && now - since > dev_comm.timeout_ns)) {
+      raise_fault(dev_comm, ARX_FAULT_TIMEOUT, round, exchange);
       return 0;
     }
   }
@@ -67,10 +71,10 @@ class Round {
         bytes_(chunk_of(launch.plan.shard)) {}
 
   ARX_DEVICE const arx_launch &launch() const { return launch_; }
-  ARX_DEVICE int rank() const { return launch_.site.rank; }
-  ARX_DEVICE int world() const { return launch_.site.world; }
+  ARX_DEVICE int rank() const { return launch_.dev_comm.rank; }
+  ARX_DEVICE int world() const { return launch_.dev_comm.world; }
 
-  // Of every block of this round, with its padding.
+  // The length of each chunk of this round, with its padding.
   ARX_DEVICE int length() const { return padded(bytes_); }
 
   static ARX_DEVICE int padded(int bytes) { return (bytes + ARX_PACK - 1) / ARX_PACK * ARX_PACK; }
@@ -89,7 +93,8 @@ class Round {
     return launch_.out ? part(launch_.out, shard) : Span{nullptr, 0};
   }
 
-  // In a reduce: this round's part of the input for `root`. The doorbell can be told its length.
+  // In a reduce: this round's part of the input for `root`. With kAnnounces, its length goes into the
+  // doorbell.
   template <bool kAnnounces = false>
   ARX_DEVICE Span rooted_part(int root) const {
     const int bytes = chunk_of(launch_.rooted.bytes[root]);
@@ -97,21 +102,21 @@ class Round {
     return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
   }
 
-  // Thread 0 tells the doorbell of an uneven round how long an outgoing block is.
+  // Writes the length of one outgoing chunk into the doorbell of an ARX_UNEVEN round. Only thread 0 calls it.
   ARX_DEVICE void announce(arx_exchange exchange, int destination, int length) const {
     doorbell(exchange)->packs[destination] = static_cast<uint16_t>(length / ARX_PACK);
   }
 
   ARX_DEVICE void report_damage(arx_exchange exchange, int peer) const {
-    raise_fault(launch_.site, ARX_FAULT_BLOCK, first(exchange) + index_, peer);
+    raise_fault(launch_.dev_comm, ARX_FAULT_DAMAGED, first(exchange) + index_, peer);
   }
 
-  ARX_DEVICE char *slot(arx_exchange exchange, int place) const {
-    return arx_slot(&launch_.site, exchange, place, first(exchange) + index_);
+  ARX_DEVICE char *slot(arx_exchange exchange, int fifo) const {
+    return arx_slot(&launch_.dev_comm, exchange, fifo, first(exchange) + index_);
   }
 
   ARX_DEVICE const char *incoming(arx_exchange exchange, int peer) const {
-    return slot(exchange, arx_incoming_place(exchange, world(), rank(), peer));
+    return slot(exchange, arx_incoming_fifo(exchange, world(), rank(), peer));
   }
 
   ARX_DEVICE void stamp(arx_stamp moment, uint64_t at) const {
@@ -122,22 +127,22 @@ class Round {
     if (launch_.stamps) stamp(moment, clock_ns());
   }
 
-  // Hands the staged blocks to the host.
+  // Hands the staged chunks to the host.
   ARX_DEVICE void ring(arx_exchange exchange, uint64_t flags = 0) const {
     arx_doorbell *bell = doorbell(exchange);
     if (thread_index() == 0 && world() > 1) {
-      store_aligned(reinterpret_cast<char *>(&bell->label), pair(label().call, label().signature));
+      store_aligned(reinterpret_cast<char *>(&bell->tag), pair(tag().call, tag().signature));
       store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length() | flags));
     }
     block_barrier();
     if (thread_index() != 0 || world() == 1) return;
     const uint64_t staged_at = launch_.stamps ? clock_ns() : 0;
-    release_to_host(&bell->ready, first(exchange) + index_ + 1);  // to read_doorbells
+    release_to_host(&bell->ready, first(exchange) + index_ + 1);  // pairs with read_doorbells
     stamp(ARX_RUNG);
     stamp(ARX_STAGED, staged_at);
   }
 
-  // Whether the peers' blocks have arrived; if not, they never will.
+  // Waits for the peers' chunks. Returns false if the communicator has failed.
   ARX_DEVICE bool await(arx_exchange exchange) const {
     bool lost = false;
     if (thread_index() == 0 && world() > 1) {
@@ -147,10 +152,10 @@ class Round {
     return !block_any(lost);
   }
 
-  // Follows the last wait for a peer. Before that, a kernel that starts early could take the whole GPU and
-  // keep out another, which the peer is waiting for.
-  ARX_DEVICE void invite_next() const {
-    if (launch_.plan.rounds == 1) invite_next_kernel();
+  // Call it only after the last wait for a peer. Before that, a kernel that starts early could fill the GPU
+  // and keep out another kernel that the peer is waiting for.
+  ARX_DEVICE void allow_next_kernel() const {
+    if (launch_.plan.rounds == 1) launch_dependents();
   }
 
   // Prefetches the caller's ranges for as long as the round has not arrived, and so never delays it much.
@@ -161,7 +166,7 @@ class Round {
     for (int i = 0; i < ARX_MAX_PREFETCH && launch_.prefetch[i].bytes; i++) {
       const arx_range &range = launch_.prefetch[i];
       for (uint64_t at = 0; at < range.bytes; at += kStep) {
-        const uint64_t *word = &launch_.site.signals->arrived[exchange].word;
+        const uint64_t *word = &launch_.dev_comm.signals->arrived[exchange].word;
         if (at && block_any(thread_index() == 0 && acquire_from_host(word) > first(exchange))) return;
         block_prefetch(static_cast<const char *>(range.start) + at,
                        static_cast<unsigned>(arx_min(kStep, range.bytes - at)));
@@ -170,11 +175,11 @@ class Round {
   }
 
   // Lets the host receive into the slot again. A short call is spared the fence: see ARX_LAZY_ROUNDS.
-  ARX_DEVICE void give_back(arx_exchange exchange) const {
+  ARX_DEVICE void release_slot(arx_exchange exchange) const {
     if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
     block_barrier();
     if (thread_index() != 0) return;
-    release_to_host(&doorbell(exchange)->consumed, first(exchange) + index_ + 1);  // to read_consumed
+    release_to_host(&doorbell(exchange)->consumed, first(exchange) + index_ + 1);  // pairs with read_consumed
   }
 
  private:
@@ -183,13 +188,13 @@ class Round {
     return static_cast<int>(arx_min(chunk, shard - arx_min(shard, index_ * chunk)));
   }
 
-  ARX_DEVICE arx_label label() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
+  ARX_DEVICE arx_call_tag tag() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
 
-  // Polls of host memory slow every other access to it. So only the block that is next in line polls the
-  // host, and it passes on what it has seen in device memory.
+  // Polling host memory slows every other access to it. So only the CUDA block with the oldest round polls
+  // the host, and it passes what it sees to the others through device memory.
   ARX_DEVICE bool poll(arx_exchange exchange) const {
     const uint64_t round = first(exchange) + index_;
-    arx_counters *counters = launch_.site.counters;
+    arx_counters *counters = launch_.dev_comm.counters;
     if (index_ && launch_.blocks > 1) {
       while (peek(&counters->seen[exchange]) < round) {
         if (peek(&counters->failed)) return false;
@@ -197,8 +202,9 @@ class Round {
       }
       if (acquire(&counters->seen[exchange]) > round) return true;
     }
-    const uint64_t arrived = poll_host(launch_.site, exchange, round);
-    if (launch_.plan.rounds > 1) release_if_more(&counters->seen[exchange], arrived);  // to the acquire above
+    const uint64_t arrived = poll_host(launch_.dev_comm, exchange, round);
+    // Pairs with the acquire above.
+    if (launch_.plan.rounds > 1) release_if_more(&counters->seen[exchange], arrived);
     return arrived != 0;
   }
 
@@ -207,7 +213,7 @@ class Round {
   }
 
   ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
-    return &launch_.site.signals->doorbells[exchange][(first(exchange) + index_) % ARX_SLOTS];
+    return &launch_.dev_comm.signals->doorbells[exchange][(first(exchange) + index_) % ARX_SLOTS];
   }
 
   static ARX_DEVICE Pack pair(uint64_t a, uint64_t b) {
@@ -220,12 +226,12 @@ class Round {
   int bytes_;
 };
 
-// A read of host memory takes long, so a thread has kPacks from each of kRanks in flight before it uses one.
+// Reads of host memory are slow, so a thread keeps kPacks loads from each of kRanks peers in flight.
 constexpr int kPacks = 2;
 constexpr int kRanks = 4;
 
-// Calls use(rank, i, pack) in rank order, for the peers' packs at `base` + i sweeps. For this rank, and
-// past the block's end, the pack is zeros.
+// Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For this rank, and
+// past the chunk's end, the pack is zeros.
 template <int kCount = kPacks, typename Use>
 ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
   ARX_NO_UNROLL
@@ -258,9 +264,9 @@ ARX_RARE Pack average(Floats<kType> sum, int world) {
   return sum.rounded();
 }
 
-// The sum rule. Calls put(offset, pack) with the sum of `own` and the peers' blocks.
+// The sum rule. Calls put(offset, pack) with the sum of `own` and the peers' chunks.
 template <arx_dtype kType, typename Put>
-ARX_DEVICE void sum_blocks(const Round &round, arx_exchange exchange, Span own, Put put) {
+ARX_DEVICE void sum_chunks(const Round &round, arx_exchange exchange, Span own, Put put) {
   for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
     Floats<kType> sums[kPacks] = {};
     Pack mine[kPacks];

@@ -6,15 +6,15 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "base/log.h"
+#include "fused_kernels/proxy/events.def"
 #include "fused_kernels/schedule/plan.h"
 
-static atomic_uint halts;
+static atomic_uint ended_contexts;
 
 static const char *exchange_name(int64_t exchange) { return exchange == ARX_GATHER ? "gather" : "scatter"; }
 
-void arx_announce_failure(arx_proxy *proxy) {
-  if (!atomic_exchange(&proxy->announced, true)) arx_log(ARX_LOG_WARN, "%s", proxy->failure.text);
+void arx_warn_of_failure(arx_proxy *proxy) {
+  if (!atomic_exchange(&proxy->warned, true)) arx_emit(ARX_EVENT(FAILED, .error = &proxy->failure));
 }
 
 static void record(arx_proxy *proxy, const arx_error *failure, bool aborted) {
@@ -23,17 +23,17 @@ static void record(arx_proxy *proxy, const arx_error *failure, bool aborted) {
   if (first) {
     proxy->failure = *failure;
     proxy->aborted = aborted;
-    if (failure->status == ARX_ERROR_ABORTED) atomic_store(&proxy->announced, true);
-    atomic_store_explicit(&proxy->failed, true, memory_order_release); /* to arx_proxy_status */
+    if (failure->status == ARX_ERROR_ABORTED) atomic_store(&proxy->warned, true);
+    atomic_store_explicit(&proxy->failed, true, memory_order_release); /* pairs with arx_proxy_status */
   }
   pthread_mutex_unlock(&proxy->failure_lock);
   if (!first) return;
   if (aborted) {
-    arx_log(ARX_LOG_INFO, "%s", failure->text);
+    arx_emit(ARX_EVENT(COMM_ABORTED, .error = failure));
   } else {
-    arx_announce_failure(proxy);
+    arx_warn_of_failure(proxy);
   }
-  if (proxy->site.world > 1) arx_fabric_wake();
+  if (proxy->dev_comm.world > 1) arx_fabric_wake();
 }
 
 void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...) {
@@ -43,40 +43,42 @@ void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...
   vsnprintf(cause, sizeof cause, format, arguments);
   va_end(arguments);
   arx_error failure;
-  int rank = proxy->site.rank;
+  int rank = proxy->dev_comm.rank;
   bool aborted = status == ARX_ERROR_ABORTED;
-  /* It is passed on as it is, and so reads the same on all ranks. */
+  /* Peers get this text unchanged, so it names the rank. */
   arx_fail(&failure, status, "the communicator %s on rank %d (%s): %s", aborted ? "ended" : "failed", rank,
            proxy->members[rank].box, cause);
   record(proxy, &failure, aborted);
 }
 
 void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round) {
-  const arx_track *track = &proxy->tracks[ARX_GATHER]; /* both exchanges' blocks come the same way */
+  const arx_exchange_state *state = &proxy->exchanges[ARX_GATHER]; /* both exchanges use the same routes */
   char way[2 * ARX_BOX_BYTES] = "";
-  for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-    const arx_leg *leg = &live->leg;
-    if (leg->delivers && leg->origin == origin && leg->peer != origin)
-      arx_append(way, sizeof way, " by way of rank %d (%s)", leg->peer, proxy->members[leg->peer].box);
+  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+       live++) {
+    const arx_transfer *transfer = &live->transfer;
+    if (transfer->delivers && transfer->origin == origin && transfer->peer != origin)
+      arx_append(way, sizeof way, " by way of rank %d (%s)", transfer->peer,
+                 proxy->members[transfer->peer].box);
   }
   arx_proxy_fail(proxy, ARX_ERROR_REMOTE,
-                 "the coded block of round %" PRIu64
+                 "the coded chunk of round %" PRIu64
                  " from rank %d (%s)%s is damaged. Check the boxes' memory and cables; ARX_CODING=off rules "
                  "out the coder",
                  round, origin, proxy->members[origin].box, way);
 }
 
 static void take_fault(arx_proxy *proxy) {
-  const arx_fault *fault = &proxy->site.signals->fault;
-  uint64_t kind = __atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE); /* from the kernel's raise_fault */
+  const arx_fault *fault = &proxy->dev_comm.signals->fault;
+  uint64_t kind = __atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE); /* pairs with raise_fault */
   if (kind == ARX_FAULT_POS) {
     arx_proxy_fail(proxy, ARX_ERROR_USAGE,
                    "in an MoE finalize, element %" PRIu64 " of pos is %" PRId64
                    ", which is out of range for the expert rows",
                    fault->where, fault->what);
-  } else if (kind == ARX_FAULT_BLOCK) {
+  } else if (kind == ARX_FAULT_DAMAGED) {
     arx_fail_damaged(proxy, (int)fault->what, fault->where);
-  } else if (kind == ARX_FAULT_BACKSTOP) {
+  } else if (kind == ARX_FAULT_TIMEOUT) {
     arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT,
                    "the GPU gave up on %s round %" PRIu64
                    " with no word from the progress thread. Was the process stopped?",
@@ -92,59 +94,55 @@ arx_status arx_proxy_status(arx_proxy *proxy) {
   return proxy->failure.status;
 }
 
-unsigned arx_halts(void) { return atomic_load(&halts); }
+unsigned arx_ended_contexts(void) { return atomic_load(&ended_contexts); }
 
-void arx_follow_failed_kernels(arx_proxy *proxy) {
-  const arx_signals *signals = proxy->site.signals;
-  if (!proxy->saw_fault_met && __atomic_load_n(&signals->fault.met, __ATOMIC_RELAXED)) {
-    proxy->saw_fault_met = true;
-    arx_announce_failure(proxy);
+void arx_log_failed_kernels(arx_proxy *proxy) {
+  const arx_signals *signals = proxy->dev_comm.signals;
+  if (!proxy->logged_hold && __atomic_load_n(&signals->fault.met, __ATOMIC_RELAXED)) {
+    proxy->logged_hold = true;
+    arx_warn_of_failure(proxy);
     if (__atomic_load_n(&signals->hold.ns, __ATOMIC_RELAXED)) {
-      arx_log(
-          ARX_LOG_WARN,
-          "rank %d holds back the work behind its failed call. Unless the program aborts the communicator, "
-          "that work will end in a CUDA error (ARX_HOLD_S)",
-          proxy->site.rank);
+      arx_emit(ARX_EVENT(STREAM_HELD, .rank = proxy->dev_comm.rank));
     }
   }
-  if (!proxy->saw_halt && __atomic_load_n(&signals->fault.halted, __ATOMIC_RELAXED)) {
-    proxy->saw_halt = true;
-    atomic_fetch_add(&halts, 1);
-    arx_log(ARX_LOG_WARN, "CUDA will now report a launch failure, because %s", proxy->failure.text);
+  if (!proxy->logged_context_end && __atomic_load_n(&signals->fault.ended_context, __ATOMIC_RELAXED)) {
+    proxy->logged_context_end = true;
+    atomic_fetch_add(&ended_contexts, 1);
+    arx_emit(ARX_EVENT(CONTEXT_ENDED, .error = &proxy->failure));
   }
 }
 
-void arx_judge_flow(arx_proxy *proxy, const arx_live_leg *live) {
+void arx_handle_ended_flow(arx_proxy *proxy, const arx_live_transfer *live) {
   arx_error error = *arx_flow_error(live->flow);
   arx_flow_ending ending = arx_flow_how_ended(live->flow);
-  int peer = live->leg.peer;
+  int peer = live->transfer.peer;
   if (ending == ARX_ENDED_WITH_REASON) {
     bool aborted = error.status == ARX_ERROR_ABORTED;
     if (aborted) error.status = ARX_ERROR_REMOTE;
     record(proxy, &error, aborted);
   } else if (ending == ARX_ENDED_BY_FAULT && !arx_flow_is_lost(live->flow)) {
-    arx_proxy_fail(proxy, error.status, "a flow %s rank %d (%s) failed: %s", live->leg.sends ? "to" : "from",
-                   peer, proxy->members[peer].box, error.text);
+    arx_proxy_fail(proxy, error.status, "a flow %s rank %d (%s) failed: %s",
+                   live->transfer.sends ? "to" : "from", peer, proxy->members[peer].box, error.text);
   }
 }
 
-static void name_round(const arx_track *track, uint64_t round, char *text, size_t capacity) {
+static void name_round(const arx_exchange_state *state, uint64_t round, char *text, size_t capacity) {
   char call[96];
-  arx_describe_signature(track->rounds[round % ARX_SLOTS].label.signature, call, sizeof call);
-  snprintf(text, capacity, "%s round %" PRIu64 ", in %s", exchange_name(track->exchange), round, call);
+  arx_describe_signature(state->rounds[round % ARX_SLOTS].tag.signature, call, sizeof call);
+  snprintf(text, capacity, "%s round %" PRIu64 ", in %s", exchange_name(state->exchange), round, call);
 }
 
-void arx_fail_deserted(arx_proxy *proxy, const arx_track *track, const arx_live_leg *live) {
+void arx_fail_peer_gone(arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live) {
   char round[160];
-  name_round(track, arx_max(live->done, track->arrived - (track->arrived == track->rung)), round,
+  name_round(state, arx_max(live->done, state->arrived - (state->arrived == state->rung)), round,
              sizeof round);
   bool left = arx_flow_how_ended(live->flow) == ARX_ENDED_BY_PEER;
-  arx_proxy_fail(proxy, ARX_ERROR_REMOTE, "rank %d (%s) %s, and was needed for %s: %s", live->leg.peer,
-                 proxy->members[live->leg.peer].box, left ? "is gone" : "cannot be reached", round,
+  arx_proxy_fail(proxy, ARX_ERROR_REMOTE, "rank %d (%s) %s, and was needed for %s: %s", live->transfer.peer,
+                 proxy->members[live->transfer.peer].box, left ? "is gone" : "cannot be reached", round,
                  left ? "it destroyed its communicator or exited" : arx_flow_error(live->flow)->text);
 }
 
-void arx_fail_mismatched(arx_proxy *proxy, int peer, arx_label mine, arx_label theirs) {
+void arx_fail_mismatched(arx_proxy *proxy, int peer, arx_call_tag mine, arx_call_tag theirs) {
   char my_call[96];
   char their_call[96];
   arx_describe_signature(mine.signature, my_call, sizeof my_call);
@@ -169,31 +167,33 @@ static void name_devices(const arx_proxy *proxy, int peer, char *text, size_t ca
   }
 }
 
-void arx_fail_timed_out(arx_proxy *proxy, const arx_track *track) {
+void arx_fail_timed_out(arx_proxy *proxy, const arx_exchange_state *state) {
   char missing[ARX_ERROR_BYTES] = "";
-  for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-    const arx_leg *leg = &live->leg;
-    int rank = arx_awaited_on(track, live);
+  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+       live++) {
+    const arx_transfer *transfer = &live->transfer;
+    int rank = arx_awaited_on(state, live);
     if (rank < 0) continue;
     arx_append(missing, sizeof missing, "%srank %d (%s) %s nothing", *missing ? "; " : "", rank,
-               proxy->members[rank].box, leg->sends ? "took" : "sent");
-    if (rank != leg->peer) arx_append(missing, sizeof missing, " by way of rank %d", leg->peer);
-    name_devices(proxy, leg->peer, missing, sizeof missing);
+               proxy->members[rank].box, transfer->sends ? "took" : "sent");
+    if (rank != transfer->peer) arx_append(missing, sizeof missing, " by way of rank %d", transfer->peer);
+    name_devices(proxy, transfer->peer, missing, sizeof missing);
   }
   char round[160];
-  name_round(track, track->arrived, round, sizeof round);
-  bool creating = track->rounds[track->arrived % ARX_SLOTS].label.signature == ARX_CREATION_SIGNATURE;
+  name_round(state, state->arrived, round, sizeof round);
+  bool creating = state->rounds[state->arrived % ARX_SLOTS].tag.signature == ARX_CREATION_SIGNATURE;
   arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT, "it waited %" PRIu64 " s (%s) for %s: %s",
                  atomic_load(&proxy->limit_ns) / ARX_SECOND,
                  creating ? "ARX_TIMEOUT_S" : "ARX_SPIN_TIMEOUT_S", round, missing);
 }
 
-bool arx_parting_words(arx_proxy *proxy, arx_error *words) {
+bool arx_close_reason(arx_proxy *proxy, arx_error *reason) {
   if (!atomic_load(&proxy->failed)) return false;
-  *words = proxy->failure;
-  /* A wait that ran out, or calls that do not match, are everyone's. Other faults are this rank's. */
-  if (words->status != ARX_ERROR_TIMEOUT && words->status != ARX_ERROR_USAGE) {
-    words->status = proxy->aborted ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE;
+  *reason = proxy->failure;
+  /* A timeout or a mismatch keeps its status on every rank. Any other fault is a remote error to the
+   * peers. */
+  if (reason->status != ARX_ERROR_TIMEOUT && reason->status != ARX_ERROR_USAGE) {
+    reason->status = proxy->aborted ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE;
   }
   return true;
 }

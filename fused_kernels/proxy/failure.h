@@ -1,4 +1,4 @@
-/* Puts into words why a proxy cannot go on, and fails it. */
+/* Fails a proxy, with a message that names the cause. */
 #ifndef ARX_FUSED_KERNELS_PROXY_FAILURE_H
 #define ARX_FUSED_KERNELS_PROXY_FAILURE_H
 
@@ -6,36 +6,36 @@
 
 /* ---- From any thread ---- */
 
-/* The first failure is the one that is kept. It is a warning, unless a rank has aborted: programs end that
- * way, so that is a warning only once a call is refused or lost because of it. */
+/* Only the first failure is kept. It is logged as a warning, unless it is an abort: programs normally end by
+ * aborting, so that becomes a warning only when a call fails because of it. */
 void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...) ARX_PRINTF(3);
 
-/* Once it is not ARX_OK, `failure` says why and never changes. */
+/* Returns ARX_OK or the failure's status. After that, proxy->failure says why, and never changes. */
 arx_status arx_proxy_status(arx_proxy *proxy);
 
-/* A call needed the proxy, which has failed. */
-void arx_announce_failure(arx_proxy *proxy);
+/* Logs the failure as a warning, once. Call it when a call is refused or lost. */
+void arx_warn_of_failure(arx_proxy *proxy);
 
 /* ---- For the progress thread ---- */
 
 /* How many of this process's failed calls have ended a CUDA context. */
-unsigned arx_halts(void);
+unsigned arx_ended_contexts(void);
 
-/* Tells the user what a failed proxy's kernels are doing. */
-void arx_follow_failed_kernels(arx_proxy *proxy);
+/* Logs when a failed proxy's kernel starts to hold its stream, and when it ends the CUDA context. */
+void arx_log_failed_kernels(arx_proxy *proxy);
 
-/* A flow has ended. That fails the proxy unless its peer has left or is lost, which is no error by itself.
- */
-void arx_judge_flow(arx_proxy *proxy, const arx_live_leg *live);
+/* Call it when a flow has ended. That fails the proxy, unless the peer has only left or become unreachable:
+ * that is no error until a call needs the peer. */
+void arx_handle_ended_flow(arx_proxy *proxy, const arx_live_transfer *live);
 
 /* A kernel needs a round from a peer that has left. */
-void arx_fail_deserted(arx_proxy *proxy, const arx_track *track, const arx_live_leg *live);
+void arx_fail_peer_gone(arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live);
 
-void arx_fail_mismatched(arx_proxy *proxy, int peer, arx_label mine, arx_label theirs);
+void arx_fail_mismatched(arx_proxy *proxy, int peer, arx_call_tag mine, arx_call_tag theirs);
 void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round);
-void arx_fail_timed_out(arx_proxy *proxy, const arx_track *track);
+void arx_fail_timed_out(arx_proxy *proxy, const arx_exchange_state *state);
 
-/* What the peers are told when the flows close. Returns false if this rank is merely leaving. */
-bool arx_parting_words(arx_proxy *proxy, arx_error *words);
+/* Fills in the error that the peers get when the flows close. Returns false if there is none. */
+bool arx_close_reason(arx_proxy *proxy, arx_error *reason);
 
 #endif

@@ -4,14 +4,14 @@
 #include "fused_kernels/proxy/failure.h"
 
 enum {
-  BURSTS = 4, /* of ARX_BLOCKS gather rounds each */
-  SMALL_BLOCK = 1 << 10,
-  BURST_BLOCK = 64 << 10,
+  BURSTS = 4, /* of ARX_MAX_BLOCKS gather rounds each */
+  SMALL_CHUNK = 1 << 10,
+  BURST_CHUNK = 64 << 10,
   SENDS_PER_INTERVAL = 4,
-  MOST_INTERVALS = 64,
+  MAX_INTERVALS = 64,
 };
 
-/* A gap this long between two polls means that this thread has lost its core. */
+/* A gap this long between two polls means that this thread was descheduled. */
 #define STALL (50 * ARX_US)
 #define LONGEST_SPIN (3 * ARX_MS)
 
@@ -21,27 +21,27 @@ typedef struct probe {
   arx_poller poller; /* first, so that the two share an address */
   arx_proxy *proxy;
   int bursts_left;
-  uint64_t block; /* bytes in each block of a burst */
+  uint64_t chunk; /* bytes in each chunk of a burst */
   bool started;
   uint64_t burst_began_at, best_burst_ns;
   uint64_t polled_at;
   uint64_t interval_began_at; /* 0 while no interval is being timed */
   uint64_t sends_before_interval;
-  uint64_t ns_per_mib[MOST_INTERVALS];
+  uint64_t ns_per_mib[MAX_INTERVALS];
   size_t intervals;
   atomic_bool done;
 } probe;
 
 uint64_t arx_probe_rounds(arx_exchange exchange, bool measure) {
-  return 1 + (measure && exchange == ARX_GATHER ? BURSTS * ARX_BLOCKS : 0);
+  return 1 + (measure && exchange == ARX_GATHER ? BURSTS * ARX_MAX_BLOCKS : 0);
 }
 
 /* All earlier rounds must have arrived. */
 static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length) {
-  uint64_t first = proxy->tracks[exchange].rung;
+  uint64_t first = proxy->exchanges[exchange].rung;
   for (uint64_t round = first; round < first + rounds; round++) {
-    arx_doorbell *doorbell = &proxy->site.signals->doorbells[exchange][round % ARX_SLOTS];
-    doorbell->label = (arx_label){first, ARX_CREATION_SIGNATURE};
+    arx_doorbell *doorbell = &proxy->dev_comm.signals->doorbells[exchange][round % ARX_SLOTS];
+    doorbell->tag = (arx_call_tag){first, ARX_CREATION_SIGNATURE};
     doorbell->first = first;
     doorbell->length = length;
     __atomic_store_n(&doorbell->ready, round + 1, __ATOMIC_RELEASE);
@@ -51,18 +51,19 @@ static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rou
 
 /* Returns whether sends are still in flight. */
 static bool time_sends(probe *self) {
-  const arx_track *track = &self->proxy->tracks[ARX_GATHER];
+  const arx_exchange_state *state = &self->proxy->exchanges[ARX_GATHER];
   uint64_t now = arx_now(), completed = 0, in_flight = 0;
-  for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-    if (live->leg.sends) completed += live->done, in_flight += live->posted - live->done;
+  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+       live++) {
+    if (live->transfer.sends) completed += live->done, in_flight += live->posted - live->done;
   }
   uint64_t sends = completed - self->sends_before_interval;
   if (now - self->polled_at > STALL) {
     self->interval_began_at = 0;
     self->sends_before_interval = completed;
   } else if (sends >= (self->interval_began_at ? SENDS_PER_INTERVAL : 1)) {
-    if (self->interval_began_at && self->intervals < MOST_INTERVALS)
-      self->ns_per_mib[self->intervals++] = ((now - self->interval_began_at) << 20) / (sends * self->block);
+    if (self->interval_began_at && self->intervals < MAX_INTERVALS)
+      self->ns_per_mib[self->intervals++] = ((now - self->interval_began_at) << 20) / (sends * self->chunk);
     self->interval_began_at = now;
     self->sends_before_interval = completed;
   }
@@ -84,13 +85,14 @@ static bool poll_probe(arx_poller *poller, uint64_t now) {
   arx_proxy *proxy = self->proxy;
   if (atomic_load(&self->done) || proxy->closed) return false;
   if (!self->started) {
-    ring_doorbells(proxy, ARX_SCATTER, 1, SMALL_BLOCK);
-    ring_doorbells(proxy, ARX_GATHER, 1, SMALL_BLOCK);
+    ring_doorbells(proxy, ARX_SCATTER, 1, SMALL_CHUNK);
+    ring_doorbells(proxy, ARX_GATHER, 1, SMALL_CHUNK);
     self->started = true;
   }
   if (self->burst_began_at) spin_on_sends(self);
-  for (const arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
-    if (proxy->closed || track->arrived < track->rung) return true;
+  for (const arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES;
+       state++) {
+    if (proxy->closed || state->arrived < state->rung) return true;
   }
   now = arx_now();
   if (self->burst_began_at) self->best_burst_ns = arx_min(self->best_burst_ns, now - self->burst_began_at);
@@ -100,17 +102,17 @@ static bool poll_probe(arx_poller *poller, uint64_t now) {
   }
   self->burst_began_at = now;
   self->polled_at = 0;
-  ring_doorbells(proxy, ARX_GATHER, ARX_BLOCKS, self->block);
+  ring_doorbells(proxy, ARX_GATHER, ARX_MAX_BLOCKS, self->chunk);
   spin_on_sends(self);
   return true;
 }
 
-/* The proxy's own timeout ends the wait. The first kernel's doorbells give the last slots back. */
+/* The proxy's own timeout ends the wait. The first kernel's doorbells will free the probe's last slots. */
 arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample) {
   probe self = {.poller.poll = poll_probe,
                 .proxy = proxy,
                 .bursts_left = sample ? BURSTS : 0,
-                .block = arx_min(BURST_BLOCK, proxy->site.stride - ARX_LINE),
+                .chunk = arx_min(BURST_CHUNK, proxy->dev_comm.stride - ARX_LINE),
                 .best_burst_ns = UINT64_MAX >> 20};
   arx_poller_add(&self.poller);
   arx_fabric_wake();
@@ -120,7 +122,7 @@ arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample) {
     uint64_t megabits = (uint64_t)arx_fabric_counters().megabits;
     *sample = (arx_sample){.port_ns = megabits ? (UINT64_C(8000) << 20) / megabits : 0,
                            .send_ns = arx_steady_pace(self.ns_per_mib, self.intervals),
-                           .burst_ns = (self.best_burst_ns << 20) / (ARX_BLOCKS * self.block)};
+                           .burst_ns = (self.best_burst_ns << 20) / (ARX_MAX_BLOCKS * self.chunk)};
   }
   return arx_proxy_status(proxy);
 }

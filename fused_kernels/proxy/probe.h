@@ -9,8 +9,8 @@
 /* How many rounds arx_probe_links uses up. The first kernel starts with the next. */
 uint64_t arx_probe_rounds(arx_exchange exchange, bool measure);
 
-/* Collective, and blocks. Sends a block over every flow. Unless `sample` is NULL, it then sends a few bursts,
- * and fills `sample` with their timing. */
+/* Collective and blocking. Sends a chunk over every flow. Unless `sample` is NULL, it then sends a few
+ * bursts, and fills `sample` with their timing. */
 arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample);
 
 #endif

@@ -6,177 +6,183 @@
 #include "fused_kernels/proxy/failure.h"
 #include "fused_kernels/schedule/coding.h"
 
-/* A proxy that has been idle for QUIET_AFTER watches its doorbells as closely as ever, but its flows only
- * every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
+/* A proxy that has been idle for QUIET_AFTER still reads its doorbells on every poll, but tests its flows
+ * only every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
 #define QUIET_AFTER (100 * ARX_MS)
 #define QUIET_PERIOD (50 * ARX_US)
 #define STOPPED_AFTER (5 * ARX_SECOND)
-#define AUDIT_PERIOD ARX_MS
+#define CHECK_PERIOD ARX_MS
 
 /* NOLINTBEGIN(bugprone-macro-parentheses): `live` is a name that it declares */
-#define EACH_LEG(live, track) \
-  for (arx_live_leg *live = (track)->legs; live < (track)->legs + (track)->leg_count; live++)
+#define EACH_TRANSFER(live, state)                                                                        \
+  for (arx_live_transfer *live = (state)->transfers; live < (state)->transfers + (state)->transfer_count; \
+       live++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-static char *slot_of(const arx_proxy *proxy, const arx_track *track, const arx_live_leg *live,
+static char *slot_of(const arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live,
                      uint64_t round) {
-  return arx_slot(&proxy->site, track->exchange, live->leg.place, round);
+  return arx_slot(&proxy->dev_comm, state->exchange, live->transfer.fifo, round);
 }
 
-static const arx_doorbell *doorbell_of(const arx_proxy *proxy, const arx_track *track, uint64_t round) {
-  return &proxy->site.signals->doorbells[track->exchange][round % ARX_SLOTS];
+static const arx_doorbell *doorbell_of(const arx_proxy *proxy, const arx_exchange_state *state,
+                                       uint64_t round) {
+  return &proxy->dev_comm.signals->doorbells[state->exchange][round % ARX_SLOTS];
 }
 
 /* ---- From the kernel ---- */
 
-/* Every round has a doorbell of its own, so none is lost while this thread is away. */
-static bool read_doorbells(arx_proxy *proxy, arx_track *track) {
-  uint64_t before = track->rung;
-  for (;; track->rung++) {
-    const arx_doorbell *doorbell = doorbell_of(proxy, track, track->rung);
+/* Reads the new doorbells, and returns whether there were any. Every round has its own, so none is lost while
+ * this thread is descheduled. */
+static bool read_doorbells(arx_proxy *proxy, arx_exchange_state *state) {
+  uint64_t before = state->rung;
+  for (;; state->rung++) {
+    const arx_doorbell *doorbell = doorbell_of(proxy, state, state->rung);
     /* Pairs with the release in the kernel's ring(). */
-    if (__atomic_load_n(&doorbell->ready, __ATOMIC_ACQUIRE) != track->rung + 1) return track->rung != before;
-    size_t slot = track->rung % ARX_SLOTS;
-    track->rounds[slot].label = doorbell->label;
-    track->rounds[slot].length = doorbell->length & ~ARX_UNEVEN;
-    track->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
-    if (track->rounds[slot].uneven)
-      memcpy(track->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
-    track->consumed = arx_max(track->consumed, doorbell->first);
-    track->launches[(doorbell->label.signature >> ARX_KERNEL_SHIFT) % ARX_KERNEL_CODES] +=
-        doorbell->first == track->rung;
+    if (__atomic_load_n(&doorbell->ready, __ATOMIC_ACQUIRE) != state->rung + 1) return state->rung != before;
+    size_t slot = state->rung % ARX_SLOTS;
+    state->rounds[slot].tag = doorbell->tag;
+    state->rounds[slot].length = doorbell->length & ~ARX_UNEVEN;
+    state->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
+    if (state->rounds[slot].uneven)
+      memcpy(state->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
+    state->consumed = arx_max(state->consumed, doorbell->first);
+    state->launches[(doorbell->tag.signature >> ARX_KERNEL_SHIFT) % ARX_KERNEL_CODES] +=
+        doorbell->first == state->rung;
   }
 }
 
-static bool read_consumed(const arx_proxy *proxy, arx_track *track) {
-  uint64_t before = track->consumed;
-  /* Pairs with the release in the kernel's give_back(). */
-  while (track->consumed < track->arrived &&
-         __atomic_load_n(&doorbell_of(proxy, track, track->consumed)->consumed, __ATOMIC_ACQUIRE) >
-             track->consumed) {
-    track->consumed++;
+static bool read_consumed(const arx_proxy *proxy, arx_exchange_state *state) {
+  uint64_t before = state->consumed;
+  /* Pairs with the release in the kernel's release_slot(). */
+  while (state->consumed < state->arrived &&
+         __atomic_load_n(&doorbell_of(proxy, state, state->consumed)->consumed, __ATOMIC_ACQUIRE) >
+             state->consumed) {
+    state->consumed++;
   }
-  return track->consumed != before;
+  return state->consumed != before;
 }
 
 /* ---- The flows ---- */
 
-static void lose(arx_proxy *proxy, arx_live_leg *live) {
+static void mark_gone(arx_proxy *proxy, arx_live_transfer *live) {
   live->gone = true;
-  arx_judge_flow(proxy, live);
+  arx_handle_ended_flow(proxy, live);
 }
 
-static bool reap(arx_proxy *proxy, arx_live_leg *live) {
+static bool poll_completions(arx_proxy *proxy, arx_live_transfer *live) {
   uint64_t before = live->done;
   for (; live->done < live->posted && !live->gone; live->done++) {
     size_t slot = live->done % ARX_SLOTS;
     arx_status status = arx_test(live->requests[slot], &live->received[slot]);
     if (status == ARX_OK) continue;
     if (status == ARX_AGAIN) break;
-    lose(proxy, live);
+    mark_gone(proxy, live);
     return true;
   }
   return live->done != before;
 }
 
-static arx_status send_next(const arx_proxy *proxy, const arx_track *track, arx_live_leg *live) {
+static arx_status send_next(const arx_proxy *proxy, const arx_exchange_state *state,
+                            arx_live_transfer *live) {
   size_t slot = live->posted % ARX_SLOTS;
-  char *block = slot_of(proxy, track, live, live->posted);
+  char *chunk = slot_of(proxy, state, live, live->posted);
   size_t bytes = 0;
-  if (live->leg.after != ARX_DOORBELL) {
-    bytes = track->legs[live->leg.after].received[slot];
+  if (live->transfer.after != ARX_DOORBELL) {
+    bytes = state->transfers[live->transfer.after].received[slot];
   } else {
-    size_t length = track->rounds[slot].length;
-    int destination = live->leg.destination == ARX_EVERYONE ? 0 : live->leg.destination;
-    if (track->rounds[slot].uneven) length = (size_t)track->rounds[slot].packs[destination] * ARX_PACK;
-    const arx_label own = track->rounds[slot].label;
-    char *label = block + length;
-    bytes = length + sizeof(arx_label);
-    /* A gathered block has several sends. The first writes the label, while no NIC is reading it. */
-    if (track->exchange == ARX_SCATTER || memcmp(label, &own, sizeof own) != 0)
-      memcpy(label, &own, sizeof own);
+    size_t length = state->rounds[slot].length;
+    int destination = live->transfer.destination == ARX_EVERYONE ? 0 : live->transfer.destination;
+    if (state->rounds[slot].uneven) length = (size_t)state->rounds[slot].packs[destination] * ARX_PACK;
+    const arx_call_tag own = state->rounds[slot].tag;
+    char *tag = chunk + length;
+    bytes = length + sizeof(arx_call_tag);
+    /* In a gather, several sends share the slot. Only the first changes the tag, before any NIC is reading
+     * it. */
+    if (state->exchange == ARX_SCATTER || memcmp(tag, &own, sizeof own) != 0) memcpy(tag, &own, sizeof own);
   }
-  return arx_send(live->flow, block, bytes, live->region, &live->requests[slot]);
+  return arx_send(live->flow, chunk, bytes, live->region, &live->requests[slot]);
 }
 
-static bool pump_send(arx_proxy *proxy, const arx_track *track, arx_live_leg *live) {
-  uint64_t due = live->leg.after == ARX_DOORBELL ? track->rung : track->legs[live->leg.after].done;
+static bool progress_send(arx_proxy *proxy, const arx_exchange_state *state, arx_live_transfer *live) {
+  uint64_t due =
+      live->transfer.after == ARX_DOORBELL ? state->rung : state->transfers[live->transfer.after].done;
   if (live->done == due) return false;
   uint64_t before = live->posted;
   while (live->posted < due && !live->gone) {
-    arx_status status = send_next(proxy, track, live);
+    arx_status status = send_next(proxy, state, live);
     if (status == ARX_AGAIN) break;
     if (status == ARX_OK) {
       live->posted++;
     } else {
-      lose(proxy, live);
+      mark_gone(proxy, live);
     }
   }
-  /* A peer that has left wants nothing more. If it was needed, its own blocks will be missed. */
+  /* Drop the sends to a peer that has left. If the call needs that peer, the receive from it will fail. */
   if (live->gone) live->posted = live->done = due;
-  return live->gone || live->posted != before || reap(proxy, live);
+  return live->gone || live->posted != before || poll_completions(proxy, live);
 }
 
-/* A slot takes a new block once the kernel has read the old one, and every send of it has ended. */
-static uint64_t first_occupied(const arx_track *track, const arx_live_leg *receive) {
-  uint64_t round = receive->leg.delivers ? arx_min(track->arrived, track->consumed) : receive->done;
-  const arx_live_leg *end = track->legs + track->leg_count;
-  for (const arx_live_leg *send = receive + 1; send < end && send->leg.sends; send++) {
+/* Returns the first round whose slot is still in use. A slot is free once the kernel has read it and every
+ * send that forwards it has completed. */
+static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_transfer *receive) {
+  uint64_t round = receive->transfer.delivers ? arx_min(state->arrived, state->consumed) : receive->done;
+  const arx_live_transfer *end = state->transfers + state->transfer_count;
+  for (const arx_live_transfer *send = receive + 1; send < end && send->transfer.sends; send++) {
     round = arx_min(round, send->done);
   }
   return round;
 }
 
-/* While a small call waits, the offers of new receives would hold up its blocks. So they wait until it has
- * arrived and the wire is idle, unless the sender is running short. */
-static void post_receives(arx_proxy *proxy, arx_track *track) {
-  bool hurried = track->rung == track->arrived + 1;
-  track->owes_receives = false;
-  EACH_LEG(live, track) {
-    if (live->leg.sends) continue;
-    uint64_t due = first_occupied(track, live) + ARX_SLOTS;
-    if (hurried && live->posted - live->done > ARX_SLOTS / 2) due = live->posted;
+/* Posts receives for the free slots. Each one sends a clear-to-send, which would delay the chunks of a small
+ * call that is waiting. So during such a call they are put off, unless the sender is running out of them. */
+static void post_receives(arx_proxy *proxy, arx_exchange_state *state) {
+  bool call_is_waiting = state->rung == state->arrived + 1;
+  state->has_receives_to_post = false;
+  EACH_TRANSFER(live, state) {
+    if (live->transfer.sends) continue;
+    uint64_t due = first_occupied(state, live) + ARX_SLOTS;
+    if (call_is_waiting && live->posted - live->done > ARX_SLOTS / 2) due = live->posted;
     for (; live->posted < due && !live->gone; live->posted++) {
-      char *slot = slot_of(proxy, track, live, live->posted);
-      arx_status status = arx_recv(live->flow, slot, proxy->site.stride, live->region,
+      char *slot = slot_of(proxy, state, live, live->posted);
+      arx_status status = arx_recv(live->flow, slot, proxy->dev_comm.stride, live->region,
                                    &live->requests[live->posted % ARX_SLOTS]);
       if (status == ARX_OK) continue;
-      /* Blocks that came before the flow ended still count, so those are reaped first. */
-      if (status != ARX_AGAIN && live->done == live->posted) lose(proxy, live);
-      track->owes_receives = true;
+      /* Chunks that arrived before the flow ended still count, so wait until those have been polled. */
+      if (status != ARX_AGAIN && live->done == live->posted) mark_gone(proxy, live);
+      state->has_receives_to_post = true;
       break;
     }
-    if (live->gone && live->done < track->rung) arx_fail_deserted(proxy, track, live);
+    if (live->gone && live->done < state->rung) arx_fail_peer_gone(proxy, state, live);
   }
 }
 
 /* ---- To the kernel ---- */
 
-static arx_label received_label(const arx_proxy *proxy, const arx_track *track, const arx_live_leg *live,
-                                uint64_t round) {
-  arx_label label = {0};
+static arx_call_tag received_tag(const arx_proxy *proxy, const arx_exchange_state *state,
+                                 const arx_live_transfer *live, uint64_t round) {
+  arx_call_tag tag = {0};
   size_t bytes = live->received[round % ARX_SLOTS];
-  if (bytes >= sizeof label) {
-    memcpy(&label, slot_of(proxy, track, live, round) + bytes - sizeof label, sizeof label);
+  if (bytes >= sizeof tag) {
+    memcpy(&tag, slot_of(proxy, state, live, round) + bytes - sizeof tag, sizeof tag);
   }
-  return label;
+  return tag;
 }
 
-static bool blocks_match(arx_proxy *proxy, const arx_track *track, uint64_t round) {
-  arx_label mine = track->rounds[round % ARX_SLOTS].label;
-  uint64_t length = track->rounds[round % ARX_SLOTS].length;
+static bool chunks_match(arx_proxy *proxy, const arx_exchange_state *state, uint64_t round) {
+  arx_call_tag mine = state->rounds[round % ARX_SLOTS].tag;
+  uint64_t length = state->rounds[round % ARX_SLOTS].length;
   bool coded = arx_is_coded(mine.signature);
-  EACH_LEG(live, track) {
-    if (!live->leg.delivers) continue;
-    arx_label theirs = received_label(proxy, track, live, round);
+  EACH_TRANSFER(live, state) {
+    if (!live->transfer.delivers) continue;
+    arx_call_tag theirs = received_tag(proxy, state, live, round);
     uint64_t bytes = live->received[round % ARX_SLOTS] - sizeof mine;
     if ((!coded && bytes != length) || memcmp(&mine, &theirs, sizeof mine) != 0) {
-      arx_fail_mismatched(proxy, live->leg.origin, mine, theirs);
+      arx_fail_mismatched(proxy, live->transfer.origin, mine, theirs);
       return false;
     }
     if (!coded) continue;
-    if (bytes < arx_coded_bytes(length, 0) || bytes > arx_most_coded_bytes(length)) {
-      arx_fail_damaged(proxy, live->leg.origin, round);
+    if (bytes < arx_coded_bytes(length, 0) || bytes > arx_max_coded_bytes(length)) {
+      arx_fail_damaged(proxy, live->transfer.origin, round);
       return false;
     }
     proxy->decoded_bytes += length;
@@ -185,113 +191,119 @@ static bool blocks_match(arx_proxy *proxy, const arx_track *track, uint64_t roun
   return true;
 }
 
-static void publish(arx_proxy *proxy, arx_track *track) {
-  arx_arrivals *arrivals = &proxy->site.signals->arrived[track->exchange];
-  uint64_t allowed = track->rung, landed = track->rung;
-  EACH_LEG(live, track) {
-    if (live->leg.delivers) landed = arx_min(landed, live->done);
-    if (live->leg.sends && live->leg.after == ARX_DOORBELL) {
+static void publish(arx_proxy *proxy, arx_exchange_state *state) {
+  arx_arrivals *arrivals = &proxy->dev_comm.signals->arrived[state->exchange];
+  uint64_t allowed = state->rung, landed = state->rung;
+  EACH_TRANSFER(live, state) {
+    if (live->transfer.delivers) landed = arx_min(landed, live->done);
+    if (live->transfer.sends && live->transfer.after == ARX_DOORBELL) {
       allowed = arx_min(allowed, live->done + ARX_SEND_LAG);
     }
   }
-  uint64_t before = track->arrived;
-  while (track->arrived < arx_min(allowed, landed) && blocks_match(proxy, track, track->arrived))
-    track->arrived++;
-  if (track->arrived == before) return;
-  track->waiting_since = 0;
-  /* Pairs with the kernel's poll_host(). Only completions, which arx_test has seen, show that a block has
+  uint64_t before = state->arrived;
+  while (state->arrived < arx_min(allowed, landed) && chunks_match(proxy, state, state->arrived))
+    state->arrived++;
+  if (state->arrived == before) return;
+  state->waiting_since = 0;
+  /* Pairs with the kernel's poll_host(). Only a completion, which arx_test has seen, shows that a chunk has
    * landed: nothing here relies on the order in which the NIC's writes reach memory. */
-  __atomic_store_n(&arrivals->word, track->arrived, __ATOMIC_RELEASE);
-  if (proxy->stages && track->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, track->arrived);
+  __atomic_store_n(&arrivals->word, state->arrived, __ATOMIC_RELEASE);
+  if (proxy->stages && state->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, state->arrived);
 }
 
 /* ---- The poller ---- */
 
-static bool serve(arx_proxy *proxy, arx_track *track, bool rang, uint64_t now) {
+static bool serve(arx_proxy *proxy, arx_exchange_state *state, bool rang, uint64_t now) {
   bool moved = rang;
-  EACH_LEG(live, track) { moved |= live->leg.sends ? pump_send(proxy, track, live) : reap(proxy, live); }
-  if (rang && proxy->stages && track->exchange == ARX_GATHER) {
-    arx_stages_posted(proxy->stages, &proxy->site, track->rung - 1, now);
+  EACH_TRANSFER(live, state) {
+    moved |= live->transfer.sends ? progress_send(proxy, state, live) : poll_completions(proxy, live);
   }
-  if (moved) publish(proxy, track);
-  moved |= read_consumed(proxy, track);
-  if (moved || track->owes_receives) post_receives(proxy, track);
+  if (rang && proxy->stages && state->exchange == ARX_GATHER) {
+    arx_stages_posted(proxy->stages, &proxy->dev_comm, state->rung - 1, now);
+  }
+  if (moved) publish(proxy, state);
+  moved |= read_consumed(proxy, state);
+  if (moved || state->has_receives_to_post) post_receives(proxy, state);
   return moved;
 }
 
-/* Ranks whose calls differ may wait in different exchanges, where their labels would never meet. */
-static void compare_across(arx_proxy *proxy, const arx_track *waiting, const arx_track *other) {
-  arx_label mine = waiting->rounds[waiting->arrived % ARX_SLOTS].label;
-  EACH_LEG(live, other) {
-    if (!live->leg.delivers || live->done <= other->arrived) continue;
-    arx_label theirs = received_label(proxy, other, live, other->arrived);
+/* Ranks that made different calls may be waiting in different exchanges, where chunks_match would never
+ * compare their tags. So compare this rank's tag with those that have arrived in the other exchange. */
+static void compare_across(arx_proxy *proxy, const arx_exchange_state *waiting,
+                           const arx_exchange_state *other) {
+  arx_call_tag mine = waiting->rounds[waiting->arrived % ARX_SLOTS].tag;
+  EACH_TRANSFER(live, other) {
+    if (!live->transfer.delivers || live->done <= other->arrived) continue;
+    arx_call_tag theirs = received_tag(proxy, other, live, other->arrived);
     if (theirs.call == mine.call && theirs.signature != mine.signature) {
-      arx_fail_mismatched(proxy, live->leg.origin, mine, theirs);
+      arx_fail_mismatched(proxy, live->transfer.origin, mine, theirs);
     }
   }
 }
 
-/* The checks that can wait. SCATTER is first: a rank that is missing there holds up everyone's GATHER. */
-static void audit(arx_proxy *proxy, uint64_t now) {
+/* Timeouts and other checks that are off the fast path. SCATTER is first: a rank that is late there also
+ * delays every rank's GATHER. */
+static void periodic_checks(arx_proxy *proxy, uint64_t now) {
   uint64_t limit = atomic_load_explicit(&proxy->limit_ns, memory_order_relaxed);
   /* Pairs with arx_proxy_stop: the doorbells read below are then the last. */
   bool drained = atomic_load_explicit(&proxy->leaving, memory_order_acquire);
   for (int exchange = ARX_SCATTER; exchange >= ARX_GATHER; exchange--) {
-    arx_track *track = &proxy->tracks[exchange];
+    arx_exchange_state *state = &proxy->exchanges[exchange];
     drained &=
-        __atomic_load_n(&doorbell_of(proxy, track, track->rung)->ready, __ATOMIC_RELAXED) <= track->rung;
-    EACH_LEG(live, track) {
-      drained &= live->done >= track->rung;
-      if (!live->leg.sends && !live->gone && live->done < arx_min(track->rung, live->posted))
+        __atomic_load_n(&doorbell_of(proxy, state, state->rung)->ready, __ATOMIC_RELAXED) <= state->rung;
+    EACH_TRANSFER(live, state) {
+      drained &= live->done >= state->rung;
+      if (!live->transfer.sends && !live->gone && live->done < arx_min(state->rung, live->posted))
         arx_await(live->requests[live->done % ARX_SLOTS]);
     }
-    if (track->arrived == track->rung) continue;
-    compare_across(proxy, track, &proxy->tracks[ARX_SCATTER - exchange]);
-    /* A process that was stopped does not blame its peers for that time. */
-    if (!track->waiting_since || now > proxy->audited_at + STOPPED_AFTER) track->waiting_since = now;
-    if (limit && now > track->waiting_since + limit) arx_fail_timed_out(proxy, track);
+    if (state->arrived == state->rung) continue;
+    compare_across(proxy, state, &proxy->exchanges[ARX_SCATTER - exchange]);
+    /* If this process was itself stopped for a while, restart the wait instead of blaming the peers. */
+    if (!state->waiting_since || now > proxy->checked_at + STOPPED_AFTER) state->waiting_since = now;
+    if (limit && now > state->waiting_since + limit) arx_fail_timed_out(proxy, state);
   }
   if (drained) atomic_store(&proxy->drained, true);
-  if (arx_halts() != proxy->halts) {
+  if (arx_ended_contexts() != proxy->ended_contexts) {
     arx_proxy_fail(proxy, ARX_ERROR_CUDA, "a failed call on another communicator has ended its CUDA context");
   }
-  arx_proxy_status(proxy); /* takes the kernel's fault, if it raised one */
-  proxy->audited_at = now;
+  arx_proxy_status(proxy); /* picks up a fault that the kernel has raised */
+  proxy->checked_at = now;
 }
 
-/* The flows go first: once a kernel knows that it has failed, nothing protects the slots. */
+/* Closes the flows, and only then tells the kernels. A failed kernel no longer follows the slot protocol, so
+ * the NIC must be done with the slots. */
 static void shut_down(arx_proxy *proxy) {
   arx_error words;
-  bool has_words = arx_parting_words(proxy, &words);
+  bool has_reason = arx_close_reason(proxy, &words);
   for (int sends = 1; sends >= 0; sends--) {
-    for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
-      EACH_LEG(live, track) {
-        if (!live->flow || live->leg.sends != sends) continue;
-        arx_flow_close(live->flow, has_words ? &words : NULL);
+    for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
+      EACH_TRANSFER(live, state) {
+        if (!live->flow || live->transfer.sends != sends) continue;
+        arx_flow_close(live->flow, has_reason ? &words : NULL);
       }
     }
   }
-  for (int exchange = 0; exchange < ARX_EXCHANGES && proxy->site.signals; exchange++) {
-    __atomic_store_n(&proxy->site.signals->arrived[exchange].word,
-                     proxy->tracks[exchange].arrived | ARX_FAILED, __ATOMIC_RELEASE);
+  for (int exchange = 0; exchange < ARX_EXCHANGES && proxy->dev_comm.signals; exchange++) {
+    __atomic_store_n(&proxy->dev_comm.signals->arrived[exchange].word,
+                     proxy->exchanges[exchange].arrived | ARX_FAILED, __ATOMIC_RELEASE);
   }
   proxy->closed = true;
 }
 
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
   if (proxy->closed) {
-    arx_follow_failed_kernels(proxy);
+    arx_log_failed_kernels(proxy);
     return false;
   }
-  arx_track *gather = &proxy->tracks[ARX_GATHER];
-  arx_track *scatter = &proxy->tracks[ARX_SCATTER];
+  arx_exchange_state *gather = &proxy->exchanges[ARX_GATHER];
+  arx_exchange_state *scatter = &proxy->exchanges[ARX_SCATTER];
   bool gathers = read_doorbells(proxy, gather);
   bool scatters = read_doorbells(proxy, scatter);
   if (!gathers && !scatters && now > proxy->active_at + QUIET_AFTER &&
-      now < proxy->looked_at + QUIET_PERIOD) {
+      now < proxy->polled_at + QUIET_PERIOD) {
     return false;
   }
-  proxy->looked_at = now;
+  proxy->polled_at = now;
 
   if (atomic_load_explicit(&proxy->failed, memory_order_acquire)) {
     shut_down(proxy);
@@ -302,16 +314,16 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
   active |= serve(proxy, scatter, scatters, now);
   active |= gather->arrived < gather->rung || scatter->arrived < scatter->rung;
   if (active) proxy->active_at = now;
-  if (now > proxy->audited_at + AUDIT_PERIOD) audit(proxy, now);
+  if (now > proxy->checked_at + CHECK_PERIOD) periodic_checks(proxy, now);
   return active;
 }
 
 static bool poll_proxy(arx_poller *poller, uint64_t now) { return arx_proxy_poll((arx_proxy *)poller, now); }
 
 void arx_proxy_start(arx_proxy *proxy) {
-  proxy->halts = arx_halts();
-  for (arx_track *track = proxy->tracks; track < proxy->tracks + ARX_EXCHANGES; track++) {
-    post_receives(proxy, track);
+  proxy->ended_contexts = arx_ended_contexts();
+  for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
+    post_receives(proxy, state);
   }
   proxy->poller.poll = poll_proxy;
   proxy->polling = true;
@@ -339,6 +351,6 @@ arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns) {
     proxy->polling = false;
   }
   if (!proxy->closed) shut_down(proxy);
-  if (proxy->site.signals && arx_proxy_status(proxy)) arx_follow_failed_kernels(proxy);
+  if (proxy->dev_comm.signals && arx_proxy_status(proxy)) arx_log_failed_kernels(proxy);
   return status;
 }

@@ -3,8 +3,8 @@
 #include <stdlib.h>
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/median.h"
+#include "fused_kernels/proxy/events.def"
 
 enum { LAUNCH, STAGING, DOORBELL, POST, WIRE, FLAG, SUM, STAGES };
 enum { KEPT = 1024 };
@@ -20,7 +20,7 @@ arx_stages *arx_stages_new(void) { return calloc(1, sizeof(arx_stages)); }
 
 static uint64_t less(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
-/* A launch has ended when the next one rings, so its stamps are whole. */
+/* Call it once the next launch has rung: only then are this launch's timestamps complete. */
 static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
   uint64_t waited = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
   uint64_t on_host = arx_min(stages->arrived_at - stages->seen_at, waited);
@@ -37,10 +37,10 @@ static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next
   stages->count++;
 }
 
-void arx_stages_posted(arx_stages *stages, const arx_site *site, uint64_t round, uint64_t now) {
+void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, uint64_t round, uint64_t now) {
   uint64_t posted_at = arx_now();
-  const arx_doorbell *doorbells = site->signals->doorbells[ARX_GATHER];
-  /* Other kinds of launch leave the stamps of an earlier one. */
+  const arx_doorbell *doorbells = dev_comm->signals->doorbells[ARX_GATHER];
+  /* Other kinds of launch write no timestamps, so these may be an earlier launch's. */
   uint64_t start = doorbells[round % ARX_SLOTS].stamps[ARX_STARTED];
   if (start <= stages->started_at) return;
   if (stages->arrived_at && round == stages->round + 1) {
@@ -60,15 +60,12 @@ void arx_stages_arrived(arx_stages *stages, uint64_t arrived) {
 void arx_stages_report(arx_stages *stages, int rank) {
   size_t count = arx_min(stages->count, KEPT);
   if (!count) {
-    arx_log(ARX_LOG_NOTICE, "rank %d: ARX_STAGES saw no two all-reduces of one round in a row", rank);
+    arx_emit(ARX_EVENT(NO_STAGES, .rank = rank));
     return;
   }
   double us[STAGES];
   for (int stage = 0; stage < STAGES; stage++) {
     us[stage] = (double)arx_median(stages->samples[stage], count) / ARX_US;
   }
-  arx_log(ARX_LOG_NOTICE,
-          "rank %d: medians of %zu small all-reduces, in us: launch %.1f, staging %.1f, doorbell %.1f, "
-          "post %.1f, wire %.1f, flag %.1f, sum %.1f",
-          rank, count, us[LAUNCH], us[STAGING], us[DOORBELL], us[POST], us[WIRE], us[FLAG], us[SUM]);
+  arx_emit(ARX_EVENT(STAGE_TIMES, .rank = rank, .calls = count, .us = us));
 }

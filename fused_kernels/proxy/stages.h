@@ -12,9 +12,9 @@ typedef struct arx_stages arx_stages;
 arx_stages *arx_stages_new(void);
 
 /* The host has seen the doorbell of GATHER's `round` at `now`, and has just posted the sends. */
-void arx_stages_posted(arx_stages *stages, const arx_site *site, uint64_t round, uint64_t now);
+void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, uint64_t round, uint64_t now);
 
-/* It has just told the kernel that the rounds below `arrived` have. */
+/* The host has just told the kernel that the rounds below `arrived` have arrived. */
 void arx_stages_arrived(arx_stages *stages, uint64_t arrived);
 
 /* Logs the medians of the latest calls. */

@@ -1,6 +1,6 @@
-/* The sizes of a coded block. tests/collectives/coder_reference.cpp is the specification of its bytes.
+/* The sizes of a coded chunk. tests/collectives/coder_reference.cpp is the specification of its bytes.
  *
- * A block of bf16 values is cut into tiles, and the last is filled with zeros. A value's sign and mantissa
+ * A chunk of bf16 values is cut into tiles, and the last is filled with zeros. A value's sign and mantissa
  * stay a byte. Its exponent becomes three bits: a place in the tile's window of seven, or an escape to the
  * tile's list. A tile that would not shrink is raw: it keeps its exponents whole, where the codes would be
  * and in its list.
@@ -15,24 +15,25 @@ enum {
   ARX_TILE = 1024,
   ARX_TILE_FIXED = 704,
   ARX_TILE_ENTRY = 8,
-  ARX_TILE_LIST = ARX_TILE - ARX_TILE_FIXED, /* of a raw tile; any other's is shorter */
+  /* Bytes in the list of a raw tile; a coded tile's list is shorter. */
+  ARX_TILE_LIST = ARX_TILE - ARX_TILE_FIXED,
 };
 
-/* Set in the signature of a call whose blocks are coded. */
+/* Set in the signature of a call whose chunks are coded. */
 #define ARX_CODED UINT64_C(8)
 
 ARX_SHARED bool arx_is_coded(uint64_t signature) { return (signature & ARX_CODED) != 0; }
 
-/* Of a block of `length` bytes, once it is coded with `listed` bytes in its lists. */
+/* The size of a chunk of `length` bytes once it is coded, if its lists take `listed` bytes. */
 ARX_SHARED uint64_t arx_coded_bytes(uint64_t length, uint64_t listed) {
   return arx_round_up(arx_divide_up(length, ARX_TILE) * (ARX_TILE_FIXED + ARX_TILE_ENTRY) + listed, ARX_PACK);
 }
 
-ARX_SHARED uint64_t arx_most_coded_bytes(uint64_t length) {
+ARX_SHARED uint64_t arx_max_coded_bytes(uint64_t length) {
   return arx_coded_bytes(length, arx_divide_up(length, ARX_TILE) * ARX_TILE_LIST);
 }
 
-/* The longest block that fits a slot however badly it codes. */
+/* The longest chunk that is sure to fit a slot once coded, even if it is incompressible. */
 ARX_SHARED uint64_t arx_coded_capacity(uint64_t capacity) {
   return capacity / (ARX_TILE + ARX_TILE_ENTRY) * ARX_TILE;
 }

@@ -1,8 +1,9 @@
-/* What the host and the kernels share: the pinned memory's layout, and how a call is cut into rounds.
+/* What the host and the kernels share: the layout of the pinned memory, and how a call is cut into rounds.
  *
- * A communicator has two exchanges, each a numbered sequence of rounds. In a round of GATHER every rank
- * has one block and gets everyone's. In a round of SCATTER every rank has a block for each of the others.
- * Round m uses slot m % ARX_SLOTS of every place. docs/internals.md has the protocol. */
+ * A communicator has two exchanges, each a numbered sequence of rounds. In a round of GATHER, every rank
+ * sends one chunk to all others. In a round of SCATTER, it sends a different chunk to each. Chunks pass
+ * through FIFOs of ARX_SLOTS slots in pinned memory, and round m uses slot m % ARX_SLOTS of every FIFO.
+ * docs/internals.md has the protocol. */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
 #define ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
 
@@ -18,14 +19,17 @@
 
 enum {
   ARX_SLOTS = 16,
-  ARX_BLOCKS = 12, /* CUDA blocks in a launch, at most */
-  /* Round m is reported as arrived only once this rank's own blocks of round m - ARX_SEND_LAG have left.
-   * One of any ARX_BLOCKS + 1 rounds in a row is finished before the last is begun, so its slot is free. */
-  ARX_SEND_LAG = ARX_SLOTS - ARX_BLOCKS,
-  ARX_LAZY_ROUNDS = 4, /* a launch's last rounds, whose slots the next launch's doorbell gives back */
-  ARX_PACK = 16,       /* bytes that a thread moves at a time; every block is padded to it */
+  ARX_MAX_BLOCKS = 12, /* CUDA blocks in a launch, at most */
+  /* The host reports round m as arrived only once this rank's own sends of round m - ARX_SEND_LAG have
+   * completed. At most ARX_MAX_BLOCKS rounds are in flight, so a kernel can refill an outgoing slot with no
+   * further check. */
+  ARX_SEND_LAG = ARX_SLOTS - ARX_MAX_BLOCKS,
+  /* A launch does not release the slots of its last rounds: the next launch's doorbell does, which saves a
+   * fence. */
+  ARX_LAZY_ROUNDS = 4,
+  ARX_PACK = 16, /* bytes that a thread moves at a time; chunks are padded to it */
   ARX_LINE = 128,
-  ARX_LARGEST_BLOCK = 256 << 10,
+  ARX_MAX_CHUNK = 256 << 10,
   ARX_THREADS = 512,
 };
 
@@ -33,27 +37,28 @@ typedef enum arx_exchange { ARX_GATHER, ARX_SCATTER, ARX_EXCHANGES } arx_exchang
 
 /* ---- Pinned memory. Each word has one writer. ---- */
 
-/* Follows every block on the wire, so that calls that differ between ranks are found out. */
-typedef struct arx_label {
-  uint64_t call;      /* the rounds of both exchanges before this call */
+/* Follows every chunk on the wire, so that calls that differ between ranks are detected. */
+typedef struct arx_call_tag {
+  uint64_t call;      /* identifies the call: the number of rounds, in both exchanges, before it */
   uint64_t signature; /* the kind of call, its type and its size */
-} arx_label;
+} arx_call_tag;
 
-/* Moments in a small all-reduce, for stages.h. */
+/* The timestamps that a small all-reduce takes for ARX_STAGES. */
 typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUMMED, ARX_STAMPS } arx_stamp;
 
-/* Set in a doorbell's `length` when that is only of the incoming blocks, and `packs` has the others'. */
+/* Set in a doorbell's `length` when the outgoing chunks differ in length. `packs` then has their lengths, and
+ * `length` is only that of the incoming chunks. */
 #define ARX_UNEVEN (UINT64_C(1) << 63)
 
 /* Written by the kernel. */
 typedef struct arx_doorbell {
-  arx_label label;
+  arx_call_tag tag;
   uint64_t first;    /* the launch's first round: all earlier ones are consumed */
-  uint64_t length;   /* of each block */
-  uint64_t ready;    /* round + 1, once the blocks and the fields above are written */
-  uint64_t consumed; /* round + 1, once the peers' blocks are read */
+  uint64_t length;   /* of each chunk */
+  uint64_t ready;    /* round + 1, once the chunks and the fields above are written */
+  uint64_t consumed; /* round + 1, once the peers' chunks have been read */
   uint64_t stamps[ARX_STAMPS];
-  uint16_t packs[ARX_MAX_RANKS]; /* of the block for each rank; a gathered one has the first */
+  uint16_t packs[ARX_MAX_RANKS]; /* the length of the chunk for each rank; a gather uses [0] */
   uint64_t padding[6 - ARX_STAMPS];
 } arx_doorbell;
 
@@ -67,21 +72,21 @@ typedef struct arx_arrivals {
 
 typedef enum arx_fault_kind {
   ARX_FAULT_NONE,
-  ARX_FAULT_POS,      /* pos[where] is `what` */
-  ARX_FAULT_BACKSTOP, /* the host said nothing of round `where` of exchange `what` */
-  ARX_FAULT_BLOCK     /* the coded block of round `where` from rank `what` is damaged */
+  ARX_FAULT_POS,     /* pos[where] is `what` */
+  ARX_FAULT_TIMEOUT, /* round `where` of exchange `what` did not arrive in time */
+  ARX_FAULT_DAMAGED  /* the coded chunk of round `where` from rank `what` is damaged */
 } arx_fault_kind;
 
 /* Written by a kernel that fails. */
 typedef struct arx_fault {
-  uint64_t kind, where; /* by the first thread, `kind` last */
+  uint64_t kind, where; /* written by the first thread to fail, `kind` last */
   int64_t what;
-  uint64_t met;    /* 1 once a call has ended in failure, whoever found the cause */
-  uint64_t halted; /* 1 just before a hold that has run out ends the CUDA context */
+  uint64_t met;           /* 1 once a kernel has failed, whether it or the host found the cause */
+  uint64_t ended_context; /* 1 just before a hold that has run out ends the CUDA context */
   uint64_t padding[11];
 } arx_fault;
 
-/* Written by the host: for how long a failed kernel holds its stream. At 0 it lets go. */
+/* Written by the host: for how long a failed kernel holds its stream. See api/hold.h. */
 typedef struct arx_hold_limit {
   uint64_t ns;
   uint64_t padding[15];
@@ -94,13 +99,14 @@ typedef struct arx_signals {
   arx_hold_limit hold;
 } arx_signals;
 
-static_assert(sizeof(arx_label) == ARX_PACK, "a label crosses the wire");
+static_assert(sizeof(arx_call_tag) == ARX_PACK, "a tag crosses the wire");
 static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (ARX_SLOTS + 1) + 2),
               "each signal has a cache line to itself");
 
-static_assert(ARX_LARGEST_BLOCK / ARX_PACK <= UINT16_MAX, "a doorbell counts a block's packs");
+static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a block's packs");
 
-/* ---- Device memory. It outlives launches, which is why graphs replay. ---- */
+/* ---- Device memory. The round numbers live here and not in a launch's arguments, so graphs can be replayed.
+ * ---- */
 
 typedef struct arx_counters {
   uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
@@ -109,25 +115,26 @@ typedef struct arx_counters {
   uint64_t tickets, staged, finished; /* of the running launch; 0 between launches */
 } arx_counters;
 
-/* What all launches of a communicator have in common. */
-typedef struct arx_site {
+/* The part of a communicator that the kernels get, like NCCL's ncclDevComm. */
+typedef struct arx_device_comm {
   arx_signals *signals;
   arx_counters *counters;
-  char *places[ARX_EXCHANGES];
-  uint64_t stride; /* from slot to slot: the largest block, and a line for its label */
-  uint64_t backstop_ns;
+  char *fifos[ARX_EXCHANGES];
+  uint64_t stride; /* bytes from slot to slot: the largest chunk, and a line for its tag */
+  uint64_t timeout_ns;
   int rank, world;
-} arx_site;
+} arx_device_comm;
 
-ARX_SHARED char *arx_slot(const arx_site *site, arx_exchange exchange, int place, uint64_t round) {
-  return site->places[exchange] + ((uint64_t)place * ARX_SLOTS + round % ARX_SLOTS) * site->stride;
+ARX_SHARED char *arx_slot(const arx_device_comm *dev_comm, arx_exchange exchange, int fifo, uint64_t round) {
+  return dev_comm->fifos[exchange] + ((uint64_t)fifo * ARX_SLOTS + round % ARX_SLOTS) * dev_comm->stride;
 }
 
-/* GATHER's places are the ranks. SCATTER's are the outgoing blocks, the incoming ones, and then transit. */
-ARX_SHARED int arx_outgoing_place(int rank, int peer) { return peer - (peer > rank ? 1 : 0); }
+/* GATHER has a FIFO for each rank. SCATTER has first one for each outgoing chunk, then one for each incoming
+ * chunk, and then those for chunks that this rank only forwards. */
+ARX_SHARED int arx_outgoing_fifo(int rank, int peer) { return peer - (peer > rank ? 1 : 0); }
 
-ARX_SHARED int arx_incoming_place(arx_exchange exchange, int world, int rank, int peer) {
-  return exchange == ARX_GATHER ? peer : world - 1 + arx_outgoing_place(rank, peer);
+ARX_SHARED int arx_incoming_fifo(arx_exchange exchange, int world, int rank, int peer) {
+  return exchange == ARX_GATHER ? peer : world - 1 + arx_outgoing_fifo(rank, peer);
 }
 
 /* ---- A call ---- */
@@ -144,9 +151,9 @@ enum { ARX_GATHERS = 1 << ARX_GATHER, ARX_SCATTERS = 1 << ARX_SCATTER };
 typedef enum arx_cut { ARX_WHOLE, ARX_SHARDS, ARX_PADDED_SHARDS } arx_cut;
 typedef enum arx_variants { ARX_SINGLE, ARX_BY_TYPE, ARX_BY_EXPERTS } arx_variants;
 
-/* `total` bytes are cut into shards, one a rank, and round i takes the i-th chunk of each. A one-shot
- * all-reduce has one shard. None of this depends on a pointer, so it is the same on all ranks; but in a
- * reduce, `total` and `shard` are what this rank is the root of. */
+/* How a call is cut up. `total` bytes are cut into a shard for each rank, and round i takes the i-th chunk of
+ * each shard. A one-shot all-reduce has one shard. A plan is the same on all ranks, except that in a reduce
+ * `total` and `shard` are the size of the sum whose root is this rank. */
 typedef struct arx_plan {
   uint64_t total, shard, chunk, rounds;
   uint64_t signature;
@@ -159,7 +166,7 @@ typedef struct arx_rooted {
 } arx_rooted;
 
 typedef struct arx_launch {
-  arx_site site;
+  arx_device_comm dev_comm;
   arx_plan plan;
   arx_kernel kernel;
   arx_dtype dtype;
@@ -167,10 +174,10 @@ typedef struct arx_launch {
   unsigned blocks;
   bool stamps;
   const char *in;
-  char *out;                            /* NULL where a two-shot sum is for another rank */
+  char *out;                            /* NULL if a two-shot sum is for another rank only */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */
-  uint64_t norm_batches;                /* of rows, to be normalised after the rounds; 0 for none */
-  bool norm_collects; /* the batches read the result from the slots, and `out` never holds it */
+  uint64_t norm_batches;                /* batches of rows to normalise after the rounds; 0 for none */
+  bool norm_collects; /* the norm reads the sum straight from the slots, and not from `out` */
   union {
     arx_norm norm;
     arx_moe moe;
@@ -192,8 +199,8 @@ ARX_SHARED bool arx_uses(arx_kernel kernel, arx_exchange exchange) {
   return false;
 }
 
-/* Threads that share a row of the norm. It fixes the order of the row's sum. */
-ARX_SHARED unsigned arx_norm_lanes(uint64_t row_bytes) {
+/* How many threads share a row of the norm. This fixes the order in which the row's squares are summed. */
+ARX_SHARED unsigned arx_norm_team_size(uint64_t row_bytes) {
   unsigned lanes = 32;
   while (lanes < ARX_THREADS && (uint64_t)lanes * ARX_PACK < row_bytes) lanes *= 2;
   return lanes;

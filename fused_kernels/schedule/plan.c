@@ -4,8 +4,8 @@
 #include <stdio.h>
 
 enum {
-  SMALLEST_CHUNK = 16 << 10, /* what a CUDA block reads from its peers in one go */
-  MESSAGE_COST = 2 << 10,    /* in bytes that could be staged in the same time */
+  SMALLEST_CHUNK = 16 << 10, /* what a CUDA block reads from its peers with one set of loads */
+  MESSAGE_COST = 2 << 10,    /* a message's overhead, as the bytes that could be staged in the same time */
 };
 
 static const struct {
@@ -47,13 +47,13 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
            signature >> SIZE_AT);
 }
 
-/* Filling and draining the pipeline costs a chunk's time, and every chunk costs a message. The sum of the
- * two is least where the chunk is the geometric mean of the shard and a message's cost. */
+/* Filling and draining the pipeline costs one chunk's time, and every chunk costs a message's overhead. The
+ * total is smallest when the chunk is the geometric mean of the shard and that overhead. */
 static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
   uint64_t chunk = tuning->chunk;
   if (!chunk) {
     chunk = SMALLEST_CHUNK;
-    uint64_t most = tuning->ample_chunk ? tuning->ample_chunk : tuning->capacity;
+    uint64_t most = tuning->max_useful_chunk ? tuning->max_useful_chunk : tuning->capacity;
     while (chunk < most && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
   }
   return arx_min(chunk, tuning->capacity);
@@ -65,7 +65,7 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
   if (kernels[kernel].cut != ARX_WHOLE) plan.shard = arx_divide_up(total, (uint64_t)world);
   if (kernels[kernel].cut == ARX_PADDED_SHARDS) plan.shard = arx_round_up(plan.shard, ARX_PACK);
   uint64_t largest = largest_chunk(tuning, plan.shard), unit = ARX_LINE;
-  if (dtype == ARX_BF16 && tuning->coded_shard && plan.shard >= tuning->coded_shard) {
+  if (dtype == ARX_BF16 && tuning->min_coded_shard && plan.shard >= tuning->min_coded_shard) {
     plan.signature |= ARX_CODED;
     largest = arx_min(largest, arx_coded_capacity(tuning->capacity));
     unit = ARX_TILE;
@@ -99,8 +99,9 @@ static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {
   return largest;
 }
 
-/* In units of N - 1 bytes into one rank: sums that are scattered together cost the largest's size, and one
- * that is spread costs 2 / N of its own, and two more turns. */
+/* Chooses the roots whose sums are spread, largest first, for the lowest cost. The cost is in bytes that one
+ * rank receives, over N - 1. Sums that are scattered together cost the size of the largest. One that is
+ * spread costs 2 / N of its size, plus the latency of two more exchanges. */
 static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint64_t *bytes) {
   uint32_t spread = 0, best = 0;
   uint64_t spent = 0, least = UINT64_MAX;
@@ -109,8 +110,8 @@ static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint6
     uint64_t cost = spent + (largest < 0 ? 0 : bytes[largest]);
     if (cost < least) least = cost, best = spread;
     if (largest < 0) return best;
-    spent +=
-        2 * arx_divide_up(bytes[largest], (uint64_t)world) + arx_max(tuning->ample_chunk, SMALLEST_CHUNK);
+    spent += 2 * arx_divide_up(bytes[largest], (uint64_t)world) +
+             arx_max(tuning->max_useful_chunk, SMALLEST_CHUNK);
     spread |= UINT32_C(1) << largest;
   }
 }
@@ -122,6 +123,6 @@ arx_reduce_plan arx_plan_reduce(const arx_tuning *tuning, int world, int rank, a
   if (largest >= 0)
     plan.together = arx_plan_call(tuning, world, ARX_KERNEL_REDUCE, dtype, op, bytes[largest]);
   plan.together.total = plan.together.shard = plan.spread >> rank & 1 ? 0 : bytes[rank];
-  plan.together.signature = arx_sign_as(reduce_signature(world, dtype, op, bytes), &plan.together);
+  plan.together.signature = arx_part_signature(reduce_signature(world, dtype, op, bytes), &plan.together);
   return plan;
 }

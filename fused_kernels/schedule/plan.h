@@ -11,30 +11,31 @@ extern "C" {
 #define ARX_MAX_CALL_BYTES (UINT64_C(1) << 55)
 #define ARX_CREATION_SIGNATURE UINT64_C(0xf7) /* of the rounds that measure the links */
 
-/* The same on all ranks. */
+/* The thresholds of a communicator, in bytes. They are the same on all ranks. */
 typedef struct arx_tuning {
   uint64_t capacity; /* of a slot */
   uint64_t chunk;    /* ARX_CHUNK_KB in bytes, or 0 */
   uint64_t one_shot_bytes;
-  uint64_t ample_chunk; /* beyond which a chunk gains nothing; 0 when that is unknown */
-  uint64_t coded_shard; /* the least that is coded; 0 for none */
+  uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
+  uint64_t min_coded_shard;  /* shards are coded from this size on; 0 for never */
 } arx_tuning;
 
 /* `total` is the larger of the call's input and output, in bytes, and not 0. */
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total);
 
-/* The signature for a launch that is a part of the call with `signature`. */
-static inline uint64_t arx_sign_as(uint64_t signature, const arx_plan *part) {
+/* The signature for one launch of a call that takes several: the call's, with this launch's ARX_CODED. */
+static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *part) {
   return (signature & ~ARX_CODED) | (part->signature & ARX_CODED);
 }
 
-/* Sums to single ranks are scattered to their roots together, as the shards of a reduce-scatter are. But a
- * root takes in N - 1 times its sum, so one that is far larger than the rest is spread: summed in two shots,
- * with only the root keeping the result. */
+/* The plan for a group of reduces. Normally their chunks are scattered to the roots together, like the shards
+ * of a reduce-scatter. But a root then receives N - 1 times its sum. So a sum that is far larger than the
+ * rest is "spread": it runs as a two-shot all-reduce, of which only the root keeps the result. */
 typedef struct arx_reduce_plan {
-  uint32_t spread;   /* a bit for each root */
-  arx_plan together; /* of the others, with no rounds if there are none. Its signature is the whole call's */
+  uint32_t spread; /* a bit for each root whose sum is spread */
+  /* For the other sums, with no rounds if there are none. Its signature is the whole call's. */
+  arx_plan together;
 } arx_reduce_plan;
 
 /* `bytes` has the size of each root's sum, or 0. */

@@ -21,7 +21,8 @@ static rank_set component_of(const rank_set *edges, int rank) {
   return found;
 }
 
-/* A flow that the fabric must relay is copied, so it is used only where cheaper ones leave ranks apart. */
+/* Chooses the pairs of ranks that get a flow. A flow that the fabric must relay costs a copy, so it is used
+ * only between ranks that cheaper flows leave unconnected. */
 static void choose_edges(const arx_distances *distances, rank_set *edges) {
   int world = distances->world;
   for (uint64_t cost = 1; cost <= UINT8_MAX; cost++) {
@@ -36,7 +37,7 @@ static void choose_edges(const arx_distances *distances, rank_set *edges) {
   }
 }
 
-/* On a ring, each rank's neighbour on one and the same side. Otherwise nobody. */
+/* If the ranks form a ring, sets `behind` to each rank's predecessor on it. Otherwise it stays empty. */
 static void orient_ring(const rank_set *edges, int world, rank_set *behind) {
   for (int rank = 0; rank < world; rank++) {
     if (__builtin_popcount(edges[rank]) != 2) return;
@@ -84,7 +85,8 @@ void arx_grow_trees(const arx_distances *distances, arx_trees *trees) {
   }
 }
 
-/* Whom `rank` hands the block from `origin` to `destination`, or -1 if that is not its job. */
+/* The rank to which `rank` sends the chunk that goes from `origin` to `destination`, or -1 if `rank` is not
+ * on that path. */
 static int next_hop(const arx_trees *trees, int origin, int destination, int rank) {
   for (int hop = destination; hop != origin; hop = trees->parent[origin][hop]) {
     if (trees->parent[origin][hop] == rank) return hop;
@@ -92,74 +94,72 @@ static int next_hop(const arx_trees *trees, int origin, int destination, int ran
   return -1;
 }
 
-static void add_send(arx_schedule *schedule, arx_leg block, int peer) {
-  block.sends = true;
-  block.delivers = false;
-  block.peer = peer;
-  schedule->leg[schedule->legs++] = block;
+static void add_send(arx_schedule *schedule, arx_transfer chunk, int peer) {
+  chunk.sends = true;
+  chunk.delivers = false;
+  chunk.peer = peer;
+  schedule->transfer[schedule->transfers++] = chunk;
   schedule->sends++;
 }
 
-/* Returns the block, for the sends that pass it on. */
-static arx_leg add_receive(arx_schedule *schedule, arx_leg block, int peer) {
-  block.peer = peer;
-  schedule->leg[schedule->legs] = block;
-  block.after = schedule->legs++;
-  return block;
+/* Returns the template for the sends that forward the chunk. */
+static arx_transfer add_receive(arx_schedule *schedule, arx_transfer chunk, int peer) {
+  chunk.peer = peer;
+  schedule->transfer[schedule->transfers] = chunk;
+  chunk.after = schedule->transfers++;
+  return chunk;
 }
 
-/* Ranks are taken from `rank` on, so that not everyone sends to the same one first. */
+/* Peers are taken in order from `rank` on, so that the ranks do not all send to the same one first. */
 static void add_gathered(const arx_trees *trees, int rank, int origin, arx_schedule *schedule) {
   const int *parent = trees->parent[origin];
-  arx_leg block = {.delivers = true,
-                   .origin = origin,
-                   .destination = ARX_EVERYONE,
-                   .place = origin,
-                   .after = ARX_DOORBELL};
-  if (origin != rank) block = add_receive(schedule, block, parent[rank]);
-  for (int forwards = 1; forwards >= 0; forwards--) { /* first to those who must pass it on */
+  arx_transfer chunk = {
+      .delivers = true, .origin = origin, .destination = ARX_EVERYONE, .fifo = origin, .after = ARX_DOORBELL};
+  if (origin != rank) chunk = add_receive(schedule, chunk, parent[rank]);
+  for (int forwards = 1; forwards >= 0; forwards--) { /* first to the ranks that must forward it */
     for (int step = 1; step < trees->world; step++) {
       int child = (rank + step) % trees->world;
       bool has_children = false;
       for (int other = 0; other < trees->world; other++) has_children |= parent[other] == child;
-      if (parent[child] == rank && has_children == forwards) add_send(schedule, block, child);
+      if (parent[child] == rank && has_children == forwards) add_send(schedule, chunk, child);
     }
   }
 }
 
 static void add_scattered(const arx_trees *trees, int rank, int origin, arx_schedule *schedule) {
   int from = trees->parent[origin][rank];
-  arx_leg block = {.origin = origin, .after = ARX_DOORBELL};
+  arx_transfer chunk = {.origin = origin, .after = ARX_DOORBELL};
   for (int forwards = 1; forwards >= 0; forwards--) {
     for (int step = 1; step < trees->world; step++) {
-      block.destination = (rank + step) % trees->world;
-      int hop = next_hop(trees, origin, block.destination, rank);
-      if (hop < 0 || (hop != block.destination) != forwards) continue;
-      block.place = origin == rank ? arx_outgoing_place(rank, block.destination) : schedule->places++;
-      add_send(schedule, origin == rank ? block : add_receive(schedule, block, from), hop);
+      chunk.destination = (rank + step) % trees->world;
+      int hop = next_hop(trees, origin, chunk.destination, rank);
+      if (hop < 0 || (hop != chunk.destination) != forwards) continue;
+      chunk.fifo = origin == rank ? arx_outgoing_fifo(rank, chunk.destination) : schedule->fifos++;
+      add_send(schedule, origin == rank ? chunk : add_receive(schedule, chunk, from), hop);
     }
   }
   if (origin == rank) return;
-  block.delivers = true;
-  block.destination = rank;
-  block.place = arx_incoming_place(ARX_SCATTER, trees->world, rank, origin);
-  add_receive(schedule, block, from);
+  chunk.delivers = true;
+  chunk.destination = rank;
+  chunk.fifo = arx_incoming_fifo(ARX_SCATTER, trees->world, rank, origin);
+  add_receive(schedule, chunk, from);
 }
 
 void arx_make_schedule(const arx_trees *trees, arx_exchange exchange, int rank, arx_schedule *schedule) {
-  schedule->legs = schedule->sends = 0;
-  schedule->places = exchange == ARX_GATHER ? trees->world : 2 * (trees->world - 1);
+  schedule->transfers = schedule->sends = 0;
+  schedule->fifos = exchange == ARX_GATHER ? trees->world : 2 * (trees->world - 1);
   for (int step = 0; step < trees->world; step++) {
     (exchange == ARX_GATHER ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
                                                             schedule);
   }
 }
 
-int arx_matching_receive(const arx_schedule *theirs, const arx_leg *send) {
+int arx_matching_receive(const arx_schedule *theirs, const arx_transfer *send) {
   int position = 0;
-  for (const arx_leg *leg = theirs->leg; leg < theirs->leg + theirs->legs; leg++) {
-    if (leg->sends) continue;
-    if (leg->origin == send->origin && leg->destination == send->destination) return position;
+  for (const arx_transfer *transfer = theirs->transfer; transfer < theirs->transfer + theirs->transfers;
+       transfer++) {
+    if (transfer->sends) continue;
+    if (transfer->origin == send->origin && transfer->destination == send->destination) return position;
     position++;
   }
   return -1;

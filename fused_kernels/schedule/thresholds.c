@@ -7,23 +7,24 @@
 #include "base/median.h"
 
 enum {
-  /* What a kernel adds to an exchange and the host cannot time: a fence, a flag and a read of the slot. */
+  /* The kernel's share of an exchange's latency: a fence, a flag and a read of the slot. */
   KERNEL_TURN_NS = 4000,
-  /* What coding adds to one, for each peer: a warp decodes their tiles in turn. Measured on an H200. */
+  /* What coding adds to an exchange for each peer, since a warp decodes their tiles in turn. Measured on an
+   * H200. */
   CODING_NS = 3000,
   CODING_SAVES_PERCENT = 28,
-  LEAST_CODED = 8 * ARX_TILE, /* below it, the filling of the last tile can cost half of that */
-  LEAST_LIMIT = 4 << 10,
-  LEAST_AMPLE = 32 << 10,
-  MOST_LIMIT = 1 << 20,
-  /* A small gather's usual time for each hop. */
+  MIN_CODED_SHARD = 8 * ARX_TILE, /* below this, padding the last tile can cost half of the saving */
+  MIN_ONE_SHOT = 4 << 10,
+  MIN_USEFUL_CHUNK = 32 << 10,
+  MAX_THRESHOLD = 1 << 20,
+  /* The usual latency of a small gather, for each hop. */
   RDMA_HOP_NS = 6000,
   TCP_HOP_NS = 60000,
-  LEAST_INTERVALS = 4,
+  MIN_INTERVALS = 4,
 };
 
 uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count) {
-  if (count < LEAST_INTERVALS) return 0;
+  if (count < MIN_INTERVALS) return 0;
   uint64_t median = arx_median(ns_per_mib, count);
   size_t close = 0;
   for (size_t i = 0; i < count; i++)
@@ -50,51 +51,53 @@ arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *sampl
 #undef TYPICAL
   /* A TCP link reports no rate, and its sends complete in batches, which show no pace. */
   if (network->tcp) return (arx_speed){hops * TCP_HOP_NS, burst, true};
-  /* The links are no faster than their ports, and no slower than a burst has been. */
+  /* The result is no faster than the ports' rate, and no slower than the fastest whole burst. */
   uint64_t measured = arx_min(at_pace, burst);
   return (arx_speed){hops * RDMA_HOP_NS, arx_max(measured, at_port_rate), measured > at_port_rate};
 }
 
-/* The size at which one exchange and two take the same time. For S bytes, one shot sends g S and two send
- * (g + s) S / N, but wait for a second exchange. */
+/* The size at which one exchange and two take the same time. Say a rank makes g sends in a gather and s in a
+ * scatter. For S bytes, one shot then sends g S. Two shots send only (g + s) S / N, but wait for a second
+ * exchange. */
 static uint64_t one_shot_limit(const arx_network *network, const arx_speed *speed) {
   const int *sends = network->sends;
   double saved_share =
       1 - (double)(sends[ARX_GATHER] + sends[ARX_SCATTER]) / (network->world * sends[ARX_GATHER]);
   double saved_ns_per_byte = saved_share * (double)speed->mib_ns / (1 << 20);
   double exchange_ns = (double)(speed->round_ns + KERNEL_TURN_NS);
-  if (exchange_ns >= saved_ns_per_byte * MOST_LIMIT) return MOST_LIMIT;
-  return arx_max(LEAST_LIMIT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
+  if (exchange_ns >= saved_ns_per_byte * MAX_THRESHOLD) return MAX_THRESHOLD;
+  return arx_max(MIN_ONE_SHOT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
 }
 
-/* The chunk that takes as long on the wire as an exchange takes to turn round. With ARX_BLOCKS of them in
- * flight the wire never waits, and a larger one only pushes the slots out of the caches. */
-static uint64_t ample_chunk(const arx_speed *speed) {
-  uint64_t chunk = LEAST_AMPLE;
-  while (chunk < MOST_LIMIT && (chunk * speed->mib_ns >> 20) < speed->round_ns + KERNEL_TURN_NS) chunk *= 2;
+/* The chunk whose time on the wire equals an exchange's latency. With ARX_MAX_BLOCKS such chunks in flight
+ * the wire is never idle, and larger ones only push the slots out of the caches. */
+static uint64_t max_useful_chunk(const arx_speed *speed) {
+  uint64_t chunk = MIN_USEFUL_CHUNK;
+  while (chunk < MAX_THRESHOLD && (chunk * speed->mib_ns >> 20) < speed->round_ns + KERNEL_TURN_NS)
+    chunk *= 2;
   return chunk;
 }
 
-/* The shard at which the bytes saved would have taken as long as the coding does. */
-static uint64_t coded_shard(const arx_network *network, const arx_speed *speed) {
+/* The shard size at which coding saves as much time on the wire as it costs. */
+static uint64_t min_coded_shard(const arx_network *network, const arx_speed *speed) {
   uint64_t saved_ns_per_mib = arx_max(1, speed->mib_ns * CODING_SAVES_PERCENT / 100);
   uint64_t coding_ns = (uint64_t)CODING_NS * (uint64_t)(network->world - 1);
-  return arx_max(LEAST_CODED, arx_round_up((coding_ns << 20) / saved_ns_per_mib, ARX_TILE));
+  return arx_max(MIN_CODED_SHARD, arx_round_up((coding_ns << 20) / saved_ns_per_mib, ARX_TILE));
 }
 
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
-  tuning->ample_chunk = ample_chunk(speed);
-  if (network->chooses_coding) tuning->coded_shard = coded_shard(network, speed);
+  tuning->max_useful_chunk = max_useful_chunk(speed);
+  if (network->chooses_coding) tuning->min_coded_shard = min_coded_shard(network, speed);
   if (network->chooses_one_shot) tuning->one_shot_bytes = one_shot_limit(network, speed);
 }
 
 void arx_describe_tuning(const arx_tuning *tuning, const arx_speed *speed, char *text, size_t capacity) {
-  uint64_t chunk = tuning->chunk ? tuning->chunk : tuning->ample_chunk;
+  uint64_t chunk = tuning->chunk ? tuning->chunk : tuning->max_useful_chunk;
   text[0] = '\0';
   arx_append(text, capacity, "chunks up to %" PRIu64 " KiB, ",
              (chunk ? arx_min(chunk, tuning->capacity) : tuning->capacity) >> 10);
-  if (tuning->coded_shard)
-    arx_append(text, capacity, "shards coded from %" PRIu64 " KiB, ", tuning->coded_shard >> 10);
+  if (tuning->min_coded_shard)
+    arx_append(text, capacity, "shards coded from %" PRIu64 " KiB, ", tuning->min_coded_shard >> 10);
   if (tuning->one_shot_bytes == ARX_MAX_CALL_BYTES) {
     arx_append(text, capacity, "one shot at every size");
   } else {

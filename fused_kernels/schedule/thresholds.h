@@ -27,7 +27,7 @@ uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count);
 typedef struct arx_network {
   int world, hops;
   bool tcp;
-  bool chooses_one_shot;    /* rather than a setting, or there being only two ranks */
+  bool chooses_one_shot;    /* false if a setting fixes it, or there are only two ranks */
   int sends[ARX_EXCHANGES]; /* of the busiest rank, in a round */
   bool chooses_coding;
 } arx_network;

@@ -8,7 +8,7 @@ add_library(arx_reference STATIC coder_reference.cpp data.cpp reference.cpp)
 # The C API with the kernels' code on the CPU.
 add_library(arx_on_cpu STATIC cpu_device.cpp)
 target_link_libraries(arx_on_cpu PUBLIC arx_collectives arx_reference)
-target_link_options(arx_on_cpu INTERFACE "LINKER:--wrap=arx_lay_track")
+target_link_options(arx_on_cpu INTERFACE "LINKER:--wrap=arx_init_exchange")
 
 arx_add_test(collectives_unit OPTIMIZED
   SOURCES coder_cpu.cpp coder_test.cpp hold_test.cpp plan_test.cpp reference_test.cpp schedule_test.cpp
@@ -40,7 +40,7 @@ endfunction()
 add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
 add_cpu_run(coded wire ring 4 Exact.*:Fused.*:Failure.APos* ARX_CODING=always)
 add_cpu_run(coded_ring_6 wire ring 6 Coded.EveryKind*)
-add_cpu_run(halt wire ring 3 Fault.AHeldCall*)
+add_cpu_run(end_context wire ring 3 Fault.AHeldCall*)
 add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:*Dozens*)
 add_cpu_run(tcp_2 tcp switch 2 Exact.*:Coded.*:Failure.*-*Missing*)
 add_cpu_run(tcp_7 tcp switch 7 Groups.EverySize)

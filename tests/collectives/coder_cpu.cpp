@@ -8,7 +8,7 @@ namespace coder {
 std::string start() { return ""; }
 
 Bytes code(const Bytes &plain) {
-  Bytes block(arx_most_coded_bytes(plain.size()));
+  Bytes block(arx_max_coded_bytes(plain.size()));
   uint64_t bytes = 0;  // only thread 0 adds to it
   CpuBlock::run(plain.size(), [&] {
     const uint64_t mine = arx::code_whole(arx::span(plain.data(), 0, static_cast<int>(plain.size())),
@@ -20,7 +20,7 @@ Bytes code(const Bytes &plain) {
 }
 
 std::optional<Bytes> decode(Bytes block, size_t length) {
-  block.resize(arx_most_coded_bytes(length));
+  block.resize(arx_max_coded_bytes(length));
   block.shrink_to_fit();
   Bytes plain(length);
   const arx::Span to = arx::span(plain.data(), 0, static_cast<int>(length));

@@ -9,7 +9,7 @@ std::string start() {
 }
 
 Bytes code(const Bytes &plain) {
-  const Memory from(plain), slot(arx_most_coded_bytes(plain.size())), size(sizeof(uint64_t));
+  const Memory from(plain), slot(arx_max_coded_bytes(plain.size())), size(sizeof(uint64_t));
   launch<true>({from.get(), slot.get(), size.get(), 1, plain.size(), 0});
   Bytes block = slot.read();
   block.resize(size.read_word());
@@ -17,7 +17,7 @@ Bytes code(const Bytes &plain) {
 }
 
 std::optional<Bytes> decode(Bytes block, size_t length) {
-  block.resize(arx_most_coded_bytes(length));
+  block.resize(arx_max_coded_bytes(length));
   const Memory slot(block), to(length), damaged(sizeof(uint64_t));
   launch<false>({to.get(), slot.get(), damaged.get(), 1, length, 0});
   if (damaged.read_word()) return std::nullopt;

@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(arx::kThreads, 1) kernel(Work work) {
 
 template <bool kCodes>
 void launch(const Work &work) {
-  kernel<kCodes><<<ARX_BLOCKS, arx::kThreads>>>(work);
+  kernel<kCodes><<<ARX_MAX_BLOCKS, arx::kThreads>>>(work);
 }
 
 }  // namespace coder

@@ -26,7 +26,7 @@ class Coder : public testing::Test {
   static size_t check(const Bytes &plain) {
     const Bytes block = coder::code(plain), specified = reference::code_block(plain);
     EXPECT_EQ(block.size(), specified.size());
-    EXPECT_LE(block.size(), arx_most_coded_bytes(plain.size()));
+    EXPECT_LE(block.size(), arx_max_coded_bytes(plain.size()));
     EXPECT_TRUE(reference::decode_block(block, plain.size()) == plain);
     EXPECT_TRUE(coder::decode(specified, plain.size()) == plain);
     EXPECT_TRUE(coder::decode(block, plain.size()) == plain);
@@ -74,7 +74,7 @@ TEST_F(Coder, EveryNumberOfEscapes) {
 TEST_F(Coder, NormalValuesShrinkAndNoiseHardlyGrows) {
   EXPECT_LT(share_of(random.normal(1 << 16)), 0.712);
   EXPECT_LT(share_of(Bytes(1 << 16)), 0.7);
-  EXPECT_LT(share_of(random.noise(ARX_LARGEST_BLOCK)), 1.008);
+  EXPECT_LT(share_of(random.noise(ARX_MAX_CHUNK)), 1.008);
 }
 
 TEST_F(Coder, EveryFlippedBitIsFoundOrIsPadding) {

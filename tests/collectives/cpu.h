@@ -33,7 +33,7 @@ inline void block_barrier() { CpuBlock::any(false); }
 inline bool block_any(bool mine) { return CpuBlock::any(mine); }
 
 inline void await_previous_kernel() {}
-inline void invite_next_kernel() {}
+inline void launch_dependents() {}
 
 // Each thread is also a whole warp, and takes each step for all lanes in turn.
 constexpr int kLanes = 32;
@@ -87,8 +87,8 @@ inline void pause(unsigned ns) {
 }
 
 // The launch then returns an error, as all later ones on a GPU would.
-inline std::atomic<bool> halted;
-inline void halt() { halted = true; }
+inline std::atomic<bool> ended_context;
+inline void end_context() { ended_context = true; }
 
 inline uint64_t acquire(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
 inline uint64_t acquire_from_host(const uint64_t *word) { return acquire(word); }

@@ -23,10 +23,10 @@ uint64_t cpu_device::pauses() { return arx::pauses; }
 void cpu_device::delay_next_slot_read(uint64_t ns) { arx::slot_read_delay_ns = ns; }
 
 extern "C" {
-arx_status __real_arx_lay_track(void *builder, arx_exchange exchange, uint64_t first, arx_error *error);
+arx_status __real_arx_init_exchange(void *builder, arx_exchange exchange, uint64_t first, arx_error *error);
 
-arx_status __wrap_arx_lay_track(void *builder, arx_exchange exchange, uint64_t first, arx_error *error) {
-  return __real_arx_lay_track(builder, exchange, cpu_device::first_round + first, error);
+arx_status __wrap_arx_init_exchange(void *builder, arx_exchange exchange, uint64_t first, arx_error *error) {
+  return __real_arx_init_exchange(builder, exchange, cpu_device::first_round + first, error);
 }
 }
 
@@ -43,7 +43,7 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 // Launches take turns at having all their blocks resident, three, or one, as on a GPU with other work.
 arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *launch, arx_stream /*stream*/,
                              void * /*launched*/, arx_error *error) {
-  constexpr unsigned kResident[] = {ARX_BLOCKS, 3, ARX_BLOCKS, ARX_BLOCKS, 1};
+  constexpr unsigned kResident[] = {ARX_MAX_BLOCKS, 3, ARX_MAX_BLOCKS, ARX_MAX_BLOCKS, 1};
   const uint64_t number = arx::increment(&arx::launches);
   const uint64_t resident = arx_min(launch->blocks, kResident[number % 5]);
   const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr,
@@ -51,13 +51,13 @@ arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *la
   uint64_t started = 0;
   const auto multiprocessor = [&] {
     while ((arx::this_block = arx::increment(&started)) < launch->blocks)
-      CpuBlock::run(number * ARX_BLOCKS + arx::this_block, [&] { kernel(*launch); });
+      CpuBlock::run(number * ARX_MAX_BLOCKS + arx::this_block, [&] { kernel(*launch); });
   };
   std::vector<std::thread> others;
   while (others.size() + 1 < resident) others.emplace_back(multiprocessor);
   multiprocessor();
   for (std::thread &other : others) other.join();
-  return arx::halted ? arx_fail(error, ARX_ERROR_CUDA, "unspecified launch failure") : ARX_OK;
+  return arx::ended_context ? arx_fail(error, ARX_ERROR_CUDA, "unspecified launch failure") : ARX_OK;
 }
 
 arx_status arx_device_wait(const arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }

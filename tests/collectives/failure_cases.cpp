@@ -20,8 +20,8 @@ std::string last_name() {
 }
 
 // A peer's failure may reach this rank before the call is queued, or after.
-void expect_refused_or_poisoned(const Call &call) {
-  if (call.try_queue() == ARX_OK) call.check_poisoned();
+void expect_refused_or_nan(const Call &call) {
+  if (call.try_queue() == ARX_OK) call.check_nan_filled();
 }
 
 TEST(Failure, BadArgumentsStartNothing) {
@@ -92,12 +92,12 @@ TEST(Failure, AMissingRankIsNamed) {
   const std::function<void()> replay = backend::capture([&] { queued = call.try_queue() == ARX_OK; });
   job::barrier();
   if (!is_last()) replay();
-  if (!is_last() && queued) call.check_poisoned();
+  if (!is_last() && queued) call.check_nan_filled();
   expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {last_name() + " sent nothing", "scatter round 1,"});
   EXPECT_EQ(call.try_queue(), ARX_ERROR_TIMEOUT);
   if (backend::is_gpu()) {
     replay();
-    call.check_poisoned();
+    call.check_nan_filled();
   }
 }
 
@@ -128,7 +128,7 @@ TEST(Failure, CallsThatDifferAreNamed) {
                                                      {{Kind::kReduceScatter, 1024}, "reduce-scatter"}};
   for (const auto &[odd, words] : odd_ones) {
     const Group group;
-    expect_refused_or_poisoned(Call(group, is_last() ? odd : usual));
+    expect_refused_or_nan(Call(group, is_last() ? odd : usual));
     expect_error(await_failure(group), ARX_ERROR_USAGE, {words, "(bf16 sum) of 2048 bytes"});
   }
 }
@@ -138,7 +138,7 @@ TEST(Failure, EveryRankHearsOfCallsThatDifferWhoeverComesLast) {
     const Group group(Settings{{"ARX_ONE_SHOT_KB", "1024"}});
     const Call call(group, {Kind::kAllReduce, job::box() == 1 ? 16392U : 16384U});
     arx_sleep((job::box() + late) % job::size() * 2 * ARX_MS);
-    expect_refused_or_poisoned(call);
+    expect_refused_or_nan(call);
     expect_error(await_failure(group), ARX_ERROR_USAGE, {"of 32784 bytes", "of 32768 bytes"});
   }
 }
@@ -173,7 +173,7 @@ TEST(Failure, LeavingIsNoErrorUntilTheRankIsNeeded) {
   }
   job::barrier();
   if (is_last()) return;
-  expect_refused_or_poisoned(call);
+  expect_refused_or_nan(call);
   expect_error(await_failure(group), ARX_ERROR_REMOTE, {last_name() + " is gone", "destroyed"});
 }
 
@@ -211,7 +211,7 @@ TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
   backend::wait();
   EXPECT_TRUE(aborted);
   watchdog.join();
-  call.check_poisoned();
+  call.check_nan_filled();
 }
 
 // ---- Each of these leaves the job unfit for another case, so it runs only when named. ----

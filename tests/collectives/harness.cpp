@@ -220,7 +220,7 @@ void Call::run() const {
   check();
 }
 
-void Call::check_poisoned() const {
+void Call::check_nan_filled() const {
   const Bytes actual = result();
   size_t others = 0;
   for (size_t i = 0; i < actual.size(); i++) others += actual[i] != 0xff && actual[i] != expected_[i];

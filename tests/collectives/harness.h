@@ -99,7 +99,7 @@ class Call {
   void run() const;
 
   // Every byte is the result's or 0xff, and the last is 0xff.
-  void check_poisoned() const;
+  void check_nan_filled() const;
 
  private:
   size_t element() const;

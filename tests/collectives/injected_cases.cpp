@@ -13,7 +13,7 @@
 namespace {
 
 enum class Harm { kNone, kFlip, kCut };
-std::atomic<Harm> harm;                // to the next block that is sent
+std::atomic<Harm> harm;                // to the next chunk that is sent
 std::atomic<int> sends_until_failure;  // 0 for never
 std::atomic<bool> hiding_completions;
 
@@ -23,9 +23,9 @@ TEST(Coded, ADamagedBlockFailsTheCall) {
     const Call call(group, {Kind::kAllReduce, job::size() * size_t{4096}});
     job::barrier();
     if (job::box() == 1) harm = kind;
-    if (call.try_queue() == ARX_OK) call.check_poisoned();
+    if (call.try_queue() == ARX_OK) call.check_nan_filled();
     expect_error(await_failure(group), ARX_ERROR_REMOTE, {"is damaged"});
-    const std::string said = arx_last_error();  // box 1's first send may be another's block
+    const std::string said = arx_last_error();  // box 1's first send may be another's chunk
     EXPECT_NE(said.find("rank 1 (box1)", said.find(" from rank")), said.npos) << said;
     job::barrier();
   }
@@ -38,7 +38,7 @@ TEST(Failure, InTheMiddleOfACall) {
   const bool is_last = job::box() == job::size() - 1;
   if (is_last) sends_until_failure = 30;
   const Call call(group, {Kind::kAllGather, 100000});
-  if (call.try_queue() == ARX_OK) call.check_poisoned();
+  if (call.try_queue() == ARX_OK) call.check_nan_filled();
   EXPECT_NE(await_failure(group), ARX_OK);
   EXPECT_PRED_FORMAT2(testing::IsSubstring, "an injected fault", arx_last_error());
   job::barrier();
@@ -58,7 +58,7 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
       call.run();
       finished = true;
     });
-    // Once rank 1 has its result, its block is on the way to rank 0, whose kernel then polls many times.
+    // Once rank 1 has its result, its chunk is on the way to rank 0, whose kernel then polls many times.
     await([&] { return job::box() == 0 || finished; });
     job::barrier(pair);
     const uint64_t polls = cpu_device::pauses();
@@ -97,16 +97,16 @@ arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_r
     const arx_error fault{ARX_ERROR_SYSTEM, "an injected fault"};
     arx_flow_abort(flow, &fault, false);
   }
-  char *block = const_cast<char *>(static_cast<const char *>(data));
+  char *chunk = const_cast<char *>(static_cast<const char *>(data));
   const Harm kind = harm;
-  if (kind == Harm::kFlip) block[100] ^= 4;
+  if (kind == Harm::kFlip) chunk[100] ^= 4;
   if (kind == Harm::kCut) {
-    std::memmove(block + 1024, block + bytes - sizeof(arx_label), sizeof(arx_label));
-    bytes = 1024 + sizeof(arx_label);
+    std::memmove(chunk + 1024, chunk + bytes - sizeof(arx_call_tag), sizeof(arx_call_tag));
+    bytes = 1024 + sizeof(arx_call_tag);
   }
   const arx_status status = __real_arx_send(flow, data, bytes, region, request);
   if (status == ARX_OK && kind != Harm::kNone) harm = Harm::kNone;
-  if (status != ARX_OK && kind == Harm::kFlip) block[100] ^= 4;
+  if (status != ARX_OK && kind == Harm::kFlip) chunk[100] ^= 4;
   return status;
 }
 

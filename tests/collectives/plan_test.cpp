@@ -11,7 +11,7 @@ void check_plan(const arx_tuning &tuning, int world, arx_kernel kernel, uint64_t
   const arx_plan plan = arx_plan_call(&tuning, world, kernel, ARX_BF16, ARX_SUM, total);
   EXPECT_GE(plan.shard * (kernel == ARX_KERNEL_ONE_SHOT ? 1 : world), total);
   EXPECT_EQ(plan.chunk % ARX_PACK, 0U);
-  EXPECT_LE(arx_is_coded(plan.signature) ? arx_most_coded_bytes(plan.chunk) : plan.chunk, tuning.capacity);
+  EXPECT_LE(arx_is_coded(plan.signature) ? arx_max_coded_bytes(plan.chunk) : plan.chunk, tuning.capacity);
   EXPECT_GE(plan.rounds * plan.chunk, plan.shard);
   EXPECT_LT((plan.rounds - 1) * plan.chunk, plan.shard) << "an empty round";
 }
@@ -150,10 +150,10 @@ TEST(Thresholds, APairHasNoLimitToLog) {
 }
 
 TEST(Budget, SlotsFitTheOfferOrAreTheSmallest) {
-  for (const int places : {4, 11, 31, 95}) {
-    for (const uint64_t offer : {0, 1 << 20, 9 << 20, 21 << 20}) {
-      const uint64_t capacity = arx_slot_capacity(offer, places);
-      EXPECT_TRUE(capacity == 4096 || arx_pinned_bytes(capacity, places) <= offer);
+  for (const int fifos : {4, 11, 31, 95}) {
+    for (const uint64_t budget_share : {0, 1 << 20, 9 << 20, 21 << 20}) {
+      const uint64_t capacity = arx_slot_capacity(budget_share, fifos);
+      EXPECT_TRUE(capacity == 4096 || arx_pinned_bytes(capacity, fifos) <= budget_share);
       EXPECT_EQ(capacity % ARX_LINE, 0U);
     }
   }

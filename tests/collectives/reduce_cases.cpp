@@ -71,7 +71,7 @@ TEST(Exact, UnevenReduces) {
 
 TEST(Exact, FewerBlocksOnSomeRanks) {
   const Group group(Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_ONE_SHOT_KB", "0"}});
-  arx_comm_wish(group.comm, {static_cast<unsigned>(job::box() + 1) % 3});
+  arx_comm_set_call_options(group.comm, {static_cast<unsigned>(job::box() + 1) % 3});
   for (const Kind kind : kKinds) Call(group, {kind, 40001}).run();
   Reduces(group, one_each([](int root) { return 20000 + root; })).run();
 }

@@ -35,20 +35,20 @@ std::vector<int> in_order(int world) {
 }
 
 // Follows one of a rank's own sends to wherever it ends up.
-void follow(const std::vector<arx_schedule> &all, int rank, const arx_leg &send,
+void follow(const std::vector<arx_schedule> &all, int rank, const arx_transfer &send,
             std::multiset<int> &reached) {
   const arx_schedule &theirs = all[send.peer];
   int position = arx_matching_receive(&theirs, &send);
   ASSERT_GE(position, 0);
   int index = 0;
-  while (theirs.leg[index].sends || position-- > 0) index++;
-  const arx_leg &receive = theirs.leg[index];
+  while (theirs.transfer[index].sends || position-- > 0) index++;
+  const arx_transfer &receive = theirs.transfer[index];
   EXPECT_EQ(receive.peer, rank);
   if (receive.delivers) reached.insert(send.peer);
-  for (index++; index < theirs.legs && theirs.leg[index].sends; index++) {
-    EXPECT_EQ(&theirs.leg[theirs.leg[index].after], &receive);
-    EXPECT_EQ(theirs.leg[index].place, receive.place);
-    follow(all, send.peer, theirs.leg[index], reached);
+  for (index++; index < theirs.transfers && theirs.transfer[index].sends; index++) {
+    EXPECT_EQ(&theirs.transfer[theirs.transfer[index].after], &receive);
+    EXPECT_EQ(theirs.transfer[index].fifo, receive.fifo);
+    follow(all, send.peer, theirs.transfer[index], reached);
   }
 }
 
@@ -57,17 +57,21 @@ void check_rank(const std::vector<arx_schedule> &all, arx_exchange exchange, int
   std::multiset<int> reached{rank};
   std::set<int> outgoing;
   std::set<int> incoming;
-  ASSERT_LE(all[rank].legs, ARX_MAX_LEGS);
-  for (const arx_leg *leg = all[rank].leg; leg < all[rank].leg + all[rank].legs; leg++) {
-    EXPECT_LT(leg->place, all[rank].places);
-    if (leg->sends && leg->after == ARX_DOORBELL) {
-      EXPECT_EQ(leg->place, exchange == ARX_GATHER ? rank : arx_outgoing_place(rank, leg->destination));
-      outgoing.insert(leg->place);
-      follow(all, rank, *leg, reached);
-    } else if (!leg->sends) {
-      EXPECT_TRUE(incoming.insert(leg->place).second && !outgoing.count(leg->place)) << "a shared place";
-      EXPECT_EQ(leg->delivers, leg->destination == ARX_EVERYONE || leg->destination == rank);
-      EXPECT_TRUE(!leg->delivers || leg->place == arx_incoming_place(exchange, world, rank, leg->origin));
+  ASSERT_LE(all[rank].transfers, ARX_MAX_TRANSFERS);
+  for (const arx_transfer *transfer = all[rank].transfer; transfer < all[rank].transfer + all[rank].transfers;
+       transfer++) {
+    EXPECT_LT(transfer->fifo, all[rank].fifos);
+    if (transfer->sends && transfer->after == ARX_DOORBELL) {
+      EXPECT_EQ(transfer->fifo,
+                exchange == ARX_GATHER ? rank : arx_outgoing_fifo(rank, transfer->destination));
+      outgoing.insert(transfer->fifo);
+      follow(all, rank, *transfer, reached);
+    } else if (!transfer->sends) {
+      EXPECT_TRUE(incoming.insert(transfer->fifo).second && !outgoing.count(transfer->fifo))
+          << "a shared FIFO";
+      EXPECT_EQ(transfer->delivers, transfer->destination == ARX_EVERYONE || transfer->destination == rank);
+      EXPECT_TRUE(!transfer->delivers ||
+                  transfer->fifo == arx_incoming_fifo(exchange, world, rank, transfer->origin));
     }
   }
   const std::vector<int> everyone = in_order(world);
@@ -88,10 +92,11 @@ Load check(const arx_distances &distances, arx_exchange exchange) {
   int unmatched = 0;
   for (int rank = 0; rank < distances.world; rank++) {
     check_rank(all, exchange, rank);
-    unmatched += all[rank].legs - 2 * all[rank].sends;
+    unmatched += all[rank].transfers - 2 * all[rank].sends;
     load.sends = std::max(load.sends, all[rank].sends);
-    for (int i = 0; i < all[rank].legs; i++) {
-      load.costliest_flow = std::max<int>(load.costliest_flow, distances.cost[rank][all[rank].leg[i].peer]);
+    for (int i = 0; i < all[rank].transfers; i++) {
+      load.costliest_flow =
+          std::max<int>(load.costliest_flow, distances.cost[rank][all[rank].transfer[i].peer]);
     }
   }
   EXPECT_EQ(unmatched, 0);

@@ -17,7 +17,7 @@ using mock::world;
 struct arx_comm {
   int rank, world, device;
   std::atomic<bool> aborted{false};
-  arx_launch_wishes wishes{};
+  arx_call_options options{};
   arx_hold hold{mock::kShortHold, mock::kLongHold};
   std::unique_ptr<Board> board;
 };
@@ -86,9 +86,10 @@ arx_status queue(arx_comm *comm, arx_stream stream, Make make) {
   if (comm->board) stream->Submit(call.us, call.work);
   if (!mode_is("")) return ARX_OK;
   if (mock::current_device() != comm->device) mock::fault("a launch on the wrong GPU");
-  const unsigned blocks = comm->wishes.most_blocks;
-  mock::launch(stream, "arx " + call.name,
-               call.details + (blocks ? words(" in", blocks) : "") + (comm->wishes.launched ? " event" : ""));
+  const unsigned blocks = comm->options.max_blocks;
+  mock::launch(
+      stream, "arx " + call.name,
+      call.details + (blocks ? words(" in", blocks) : "") + (comm->options.launched ? " event" : ""));
   return ARX_OK;
 }
 
@@ -167,7 +168,7 @@ arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event) {
   return arx_hold_notify(&comm->hold, event);
 }
 void arx_comm_pin_hold(arx_comm *comm, bool pinned) { arx_hold_pin(&comm->hold, pinned); }
-void arx_comm_wish(arx_comm *comm, arx_launch_wishes wishes) { comm->wishes = wishes; }
+void arx_comm_set_call_options(arx_comm *comm, arx_call_options options) { comm->options = options; }
 
 void arx_comm_count_nccl_call(arx_comm *comm) {
   arx_comm_notify(comm, ARX_CALL_QUEUED);
@@ -231,7 +232,7 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
   return queue(comm, stream, [=] {
     return Collective{in,
                       words("all_gather", bytes),
-                      comm->wishes.gathers_raw ? "" : "bf16",
+                      comm->options.skip_coding ? "" : "bf16",
                       words("all_gather", in, out, bytes, stream),
                       cost(bytes * comm->world),
                       [=] { arithmetic::Gather(*comm->board, in, out, bytes); }};

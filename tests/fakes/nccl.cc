@@ -196,7 +196,7 @@ nccl_result ncclAllReduce(const void *in, void *out, size_t count, int type, int
 nccl_result ncclAllReduceConfig(const void *in, void *out, size_t count, int type, int op, nccl_comm comm,
                                 arx_stream stream, const nccl_call_config *config) {
   return enqueue(comm, {"AllReduceConfig", in, out, count, type, stream},
-                 {op, config ? config->most_blocks : 0});
+                 {op, config ? config->max_blocks : 0});
 }
 
 nccl_result ncclReduceScatter(const void *in, void *out, size_t count, int type, int op, nccl_comm comm,

@@ -1,4 +1,4 @@
-// Fuzzes what a communicator reads from other ranks: their notes and handles at creation, and the labels on
+// Fuzzes what a communicator reads from other ranks: their notes and handles at creation, and the tags on
 // their blocks.
 //
 // The others say what this one has said, with the input's damage. Nothing may crash, hang or leak, return a
@@ -21,7 +21,7 @@ struct Job {
   bool switched, tcp;
   size_t skips;  // blocks that pass before the input is asked about one
   std::vector<arx_poller *> pollers;
-  arx_status_callback *witness;
+  arx_status_callback *status_callback;
   std::map<std::pair<size_t, uint64_t>, std::string> blocks;  // this rank's own
 } job;
 
@@ -37,7 +37,7 @@ int Gather(void *, const void *mine, void *all, size_t bytes) {
     if (rank != job.rank) {
       uint8_t hops[ARX_MAX_RANKS] = {};
       for (int peer = 0; peer < job.world; peer++) hops[peer] = Hops(rank, peer);
-      fuzz_sign_note(theirs.data(), bytes, rank, hops);
+      fuzz_set_rank(theirs.data(), bytes, rank, hops);
       if (choice >= 128 && choice >> rank % 7 & 1) Damage(outside->input).Apply(theirs);
     }
     theirs.resize(bytes);
@@ -83,8 +83,8 @@ arx_reach arx_fabric_reach(uint64_t node) {
   return {node - 1 < uint64_t(job.world) ? Hops(job.rank, int(node - 1)) : 0, job.tcp};
 }
 
-void arx_status_callback_add(arx_status_callback *witness) { job.witness = witness; }
-void arx_status_callback_remove(arx_status_callback *) { job.witness = nullptr; }
+void arx_status_callback_add(arx_status_callback *status_callback) { job.status_callback = status_callback; }
+void arx_status_callback_remove(arx_status_callback *) { job.status_callback = nullptr; }
 void arx_poller_add(arx_poller *poller) { job.pollers.push_back(poller); }
 
 void arx_poller_remove(arx_poller *poller) {
@@ -118,7 +118,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   RequireSound(arx_comm_create(job.rank, world, Gather, nullptr, &comm));
   if (comm) {
     arx_rank_record record = {};
-    job.witness->fill(job.witness, run.now, &record);
+    job.status_callback->fill(job.status_callback, run.now, &record);
     RequireSound(arx_comm_status(comm));
     RequireSound(arx_comm_destroy(comm));
   }

@@ -70,7 +70,7 @@ class Buffer {
 struct Config {  // ncclConfig_t as of 2.17; NCCL gives later members their defaults
   size_t size = sizeof(Config);
   unsigned magic = 0xcafebeef, version = 21700;
-  int blocking = 0, cluster_size = INT_MIN, least_blocks = INT_MIN, most_blocks = INT_MIN;
+  int blocking = 0, cluster_size = INT_MIN, least_blocks = INT_MIN, max_blocks = INT_MIN;
   const char *net = nullptr;
 };
 
@@ -227,7 +227,7 @@ nccl_call_config default_config() {
 
 TEST_F(OnGpu, CallsWithAConfig) {
   nccl_call_config config = default_config();
-  config.most_blocks = 1;
+  config.max_blocks = 1;
   const nccl_result result =
       ncclAllReduceConfig(mine.data, a.data, kCount, NCCL_TYPE_F32, NCCL_OP_SUM, comm, one, &config);
   if (nccl_version() < 23100) {

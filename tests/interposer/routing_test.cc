@@ -212,7 +212,7 @@ TEST_F(Configs, TheyTakeTheWayOfTheirPlainTwins) {
   EXPECT_OK(ncclReduceScatterConfig(data, data, 2, NCCL_TYPE_F32, NCCL_OP_AVG, comm, one, &config));
   EXPECT_OK(ncclAllGatherConfig(data, data, 3, NCCL_TYPE_I32, comm, one, &config));
   EXPECT_OK(ncclReduceConfig(data, data, 4, NCCL_TYPE_F16, NCCL_OP_SUM, 2, comm, one, &config));
-  config.most_blocks = 3;
+  config.max_blocks = 3;
   EXPECT_OK(sum_with(&config, comm, NCCL_TYPE_I32));
   EXPECT_EQ(sum_with(&config, comm, NCCL_TYPE_F64), NCCL_INVALID_USAGE);
   EXPECT_EQ(launches(),
@@ -222,12 +222,12 @@ TEST_F(Configs, TheyTakeTheWayOfTheirPlainTwins) {
 
 TEST_F(Configs, TheirBlocksAndEventHoldForOneCall) {
   nccl_comm comm = keep(create());
-  config.most_blocks = 2;
+  config.max_blocks = 2;
   config.launched = data;
   ncclGroupStart();
   EXPECT_OK(sum_with(&config, comm));
   config.size = offsetof(nccl_call_config, launched);  // as NCCL 2.31 has it
-  config.most_blocks = 5;
+  config.max_blocks = 5;
   EXPECT_OK(sum_with(&config, comm));
   EXPECT_OK(ncclGroupEnd());
   EXPECT_OK(sum(1, comm, one));

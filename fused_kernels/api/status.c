@@ -3,31 +3,32 @@
 
 #include "fused_kernels/api/comm.h"
 
-static void tell_of_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
-#define KERNEL(id, name, exchanges, cut, variants, path) \
-  calls[path] += comm->proxy.tracks[arx_uses(id, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER].launches[id];
+static void count_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
+#define KERNEL(id, name, uses, cut, variants, path) \
+  calls[path] += comm->proxy.exchanges[arx_uses(id, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER].launches[id];
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   calls[ARX_BY_NCCL] = atomic_load_explicit(&comm->nccl_calls, memory_order_relaxed);
 }
 
-/* SCATTER is first: a rank that is missing there holds up everyone's GATHER. */
-static void tell_of_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record *record) {
-  const arx_track *track = &proxy->tracks[ARX_SCATTER];
-  if (track->arrived == track->rung) track = &proxy->tracks[ARX_GATHER];
-  if (track->arrived == track->rung) return;
-  arx_describe_signature(track->rounds[track->arrived % ARX_SLOTS].label.signature, record->call,
+/* Look at SCATTER first: a rank that is late there also delays every rank's GATHER. */
+static void describe_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record *record) {
+  const arx_exchange_state *state = &proxy->exchanges[ARX_SCATTER];
+  if (state->arrived == state->rung) state = &proxy->exchanges[ARX_GATHER];
+  if (state->arrived == state->rung) return;
+  arx_describe_signature(state->rounds[state->arrived % ARX_SLOTS].tag.signature, record->call,
                          sizeof record->call);
-  if (track->waiting_since && now > track->waiting_since) record->waited = now - track->waiting_since;
-  for (const arx_live_leg *live = track->legs; live < track->legs + track->leg_count; live++) {
-    int rank = arx_awaited_on(track, live);
+  if (state->waiting_since && now > state->waiting_since) record->waited = now - state->waiting_since;
+  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
+       live++) {
+    int rank = arx_awaited_on(state, live);
     if (rank >= 0) record->awaits |= UINT32_C(1) << rank;
   }
 }
 
-void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out) {
+void arx_comm_fill_status(arx_status_callback *status_callback, uint64_t now, void *out) {
   arx_rank_record *record = out;
-  const arx_comm *comm = (arx_comm *)((char *)witness - offsetof(arx_comm, witness));
+  const arx_comm *comm = (arx_comm *)((char *)status_callback - offsetof(arx_comm, status_callback));
   const arx_proxy *proxy = &comm->proxy;
   record->communicator = comm->id;
   record->rank = (uint32_t)comm->info.rank;
@@ -38,19 +39,19 @@ void arx_comm_tell(arx_status_callback *witness, uint64_t now, void *out) {
   }
   arx_tuning tuning = comm->tuning;
   record->one_shot_bytes = tuning.one_shot_bytes == ARX_MAX_CALL_BYTES ? UINT64_MAX : tuning.one_shot_bytes;
-  record->chunk_bytes = arx_min(tuning.chunk ? tuning.chunk : tuning.ample_chunk, tuning.capacity);
+  record->chunk_bytes = arx_min(tuning.chunk ? tuning.chunk : tuning.max_useful_chunk, tuning.capacity);
   if (!record->chunk_bytes) record->chunk_bytes = tuning.capacity;
   record->slot_bytes = tuning.capacity;
-  record->coded_shard_bytes = tuning.coded_shard;
+  record->coded_shard_bytes = tuning.min_coded_shard;
   record->coded_bytes = proxy->coded_bytes;
   record->decoded_bytes = proxy->decoded_bytes;
-  tell_of_calls(comm, record->calls);
+  count_calls(comm, record->calls);
   record->failed = atomic_load_explicit(&proxy->failed, memory_order_acquire);
   if (record->failed) {
     record->aborted = proxy->aborted;
     snprintf(record->failure, sizeof record->failure, "%.511s", proxy->failure.text);
   } else {
-    tell_of_wait(proxy, now, record);
+    describe_wait(proxy, now, record);
   }
 }
 
