@@ -8,7 +8,7 @@
 #include "topology/map.h"
 #include "transport/attributes.h"
 
-/* It follows the fabric's part of a handle. */
+/* The stamp fills the bytes of NCCL's handle that follow the fabric's part. */
 enum { STAMP_BYTES = 8 };
 static const char stamps[2][STAMP_BYTES] = {"plugins", "kernels"};
 static_assert(ARX_HANDLE_BYTES + STAMP_BYTES <= NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
@@ -77,7 +77,7 @@ void arx_interposed_stamp_handle(void *handle, bool interposed) {
   memcpy((char *)handle + ARX_HANDLE_BYTES, stamps[interposed], STAMP_BYTES);
 }
 
-/* A handle with neither stamp is the fabric's to refuse, by its version. */
+/* A handle with neither stamp is from another version, and the fabric refuses it. */
 arx_status arx_interposed_check_handle(const void *handle, bool interposed, arx_error *error) {
   bool differs = !memcmp((const char *)handle + ARX_HANDLE_BYTES, stamps[!interposed], STAMP_BYTES);
   return differs ? refuse(interposed, "", error) : ARX_OK;

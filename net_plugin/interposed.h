@@ -1,7 +1,7 @@
 /* Makes sure that all ranks of a communicator run under the interposer, or none.
  *
- * The interposer sets a communicator up over NCCL's all-gather. A rank without it would take that for its own
- * first collective, and get a wrong result with no error. So such ranks are never connected. */
+ * The interposer sets a communicator up over NCCL's all-gather. A rank without it would mistake that for its
+ * own first collective, and get a wrong result with no error. So such ranks are never connected. */
 #ifndef ARX_NET_PLUGIN_INTERPOSED_H
 #define ARX_NET_PLUGIN_INTERPOSED_H
 

@@ -5,10 +5,10 @@
 #include <stdatomic.h>
 #include <stdlib.h>
 
-#include "base/log.h"
 #include "nccl/bypass.h"
 #include "nccl/ll128.h"
 #include "nccl/release.h"
+#include "net_plugin/events.def"
 #include "net_plugin/interposed.h"
 #include "transport/fabric.h"
 
@@ -33,15 +33,15 @@ static bool is_interposed(const void *context) {
 }
 
 static nccl_result report(const arx_error *error) {
-  arx_log(ARX_LOG_WARN, "%s", error->text);
+  arx_emit(ARX_EVENT(FAILED, .error = error));
   return arx_to_nccl_result(error->status);
 }
 
 static nccl_result out_of_memory(void) { return report(&(arx_error){ARX_ERROR_SYSTEM, "out of memory"}); }
 
-/* NCCL stops serving a communicator after an error and tells no peer. So its other connections are
- * failed here, and the cause spreads to every rank. Table v8 does not say which communicator a connection
- * is for, so there only a lost process spreads, and to all of them. */
+/* NCCL stops serving a communicator after an error, and does not notify its peers. So this fails the
+ * communicator's other connections, which spreads the error to every rank. Table v8 does not say which
+ * communicator a connection is for: there only the loss of a process is spread, to all connections. */
 static nccl_result report_in(const void *context, const arx_error *error, bool lost) {
   arx_error passed_on;
   arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.71s: %.680s", arx_box_name(), error->text);
@@ -99,7 +99,7 @@ nccl_result plugin_close(void *comm) {
   return NCCL_SUCCESS;
 }
 
-/* The logger is a function of the NCCL that is calling. */
+/* Checks the NCCL library that is calling, which the address of its logger identifies. */
 static arx_status check_caller(nccl_logger logger, bool *interposed) {
   void *interposer = logger ? dlopen(ARX_INTERPOSER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   if (!interposer) {
@@ -120,8 +120,7 @@ nccl_result plugin_init(void **context, uint64_t comm_id, nccl_logger logger) {
   if (arx_rule_out_ll128(&error)) return report(&error);
   arx_log_to_nccl(logger);
   if (arx_fabric_start(&error)) {
-    arx_log(ARX_LOG_WARN, "%s. NCCL goes on without arx on this rank, unless NCCL_NET=arx is set",
-            error.text);
+    arx_emit(ARX_EVENT(PLUGIN_NOT_STARTED, .error = &error));
     arx_log_to_nccl(NULL);
     return arx_to_nccl_result(error.status);
   }
@@ -166,7 +165,7 @@ bool plugin_in_use(void) {
   return in_use;
 }
 
-/* One device, because NCCL deals devices to channels without regard to the peer. */
+/* One device, because NCCL assigns devices to channels without regard to the peer. */
 nccl_result plugin_devices(int *count) {
   *count = 1;
   return NCCL_SUCCESS;

@@ -66,8 +66,7 @@ arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *pur
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error);
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
 
-/* arx_connect, over the lane with this id alone; with -1, over any. The listener is at that lane's far end.
- */
+/* As arx_connect, but using only the lane with this id, which must lead to the listener. -1 means any. */
 arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_error *error);
 
 /* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile. The attempt's
@@ -90,8 +89,8 @@ bool arx_flow_is_lost(const arx_flow *flow);
 /* Only for a flow that has failed. */
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow);
 
-/* From any thread: fails the flow at both ends, where arx_flow_is_lost gives `lost`. It must still be closed.
- */
+/* From any thread: fails the flow at both ends, and sets arx_flow_is_lost to `lost` at both. The flow must
+ * still be closed. */
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 
 /* The same for every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */

@@ -27,9 +27,9 @@ typedef struct search {
   } sockets[MAX_SOCKETS];
 } search;
 
-static void ask(int fd, uint64_t job, uint64_t node) {
+static void ask(int fd, uint64_t job, uint64_t via, uint64_t node) {
   arx_envelope envelope = {sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM};
-  arx_datagram_header question = {ARX_MAGIC, ARX_WIRE_VERSION, job, node};
+  arx_datagram_header question = {ARX_MAGIC, ARX_WIRE_VERSION, job, node, via};
   host->send(fd, (struct iovec[]){{&envelope, sizeof envelope}, {&question, sizeof question}}, 2);
 }
 
@@ -102,7 +102,7 @@ static bool advance_connection(search *s, size_t index) {
   struct pollfd *poll = &s->polls[index];
   char first;
   if (poll->events == POLLOUT) {
-    ask(poll->fd, s->client->config->job, 0);
+    ask(poll->fd, s->client->config->job, s->sockets[index].node, 0);
     poll->events = POLLIN;
     return false;
   }
@@ -139,7 +139,7 @@ bool status_connect(status_client *client, uint64_t deadline) {
       if (i < s.listeners)
         read_hello(&s, i);
       else if (advance_connection(&s, i))
-        client->fd = s.polls[i].fd;
+        client->fd = s.polls[i].fd, client->node = s.sockets[i].node;
     }
   }
   for (size_t i = 0; i < s.count; i++) {
@@ -155,7 +155,9 @@ void status_disconnect(status_client *client) {
   client->fd = -1;
 }
 
-void status_ask(const status_client *client, uint64_t node) { ask(client->fd, client->config->job, node); }
+void status_ask(const status_client *client, uint64_t node) {
+  ask(client->fd, client->config->job, client->node, node);
+}
 
 const char *status_receive(status_client *client, uint64_t deadline, size_t *bytes) {
   for (;;) {

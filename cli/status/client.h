@@ -17,8 +17,9 @@ typedef struct status_clues {
 typedef struct status_client {
   const arx_config *config;
   status_clues clues;
-  int fd;      /* -1 while disconnected */
-  size_t have; /* bytes in `in` */
+  int fd;        /* -1 while disconnected */
+  uint64_t node; /* that it is connected to */
+  size_t have;   /* bytes in `in` */
   char in[sizeof(arx_envelope) + ARX_STATUS_REPLY_BYTES];
 } status_client;
 

@@ -250,7 +250,7 @@ class Run : World {
     }
     const StatusClient &client = clients_.back();
     const arx_datagram_header request = {ARX_MAGIC, ARX_WIRE_VERSION, config.job,
-                                         asked < kBoxes ? ids_[asked] : 0};
+                                         asked < kBoxes ? ids_[asked] : 0, ids_[client.host->number]};
     Sent said = {client.host, client.fd, {0, ARX_MESSAGE_DATAGRAM}, BytesOf(request)};
     if (const Sent *other = asks ? nullptr : Recent(which, 0))
       said.envelope = other->envelope, said.body = other->body;

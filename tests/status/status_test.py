@@ -304,10 +304,18 @@ def test_only_a_well_formed_question_of_the_same_job_is_answered():
             client.sendall(sent)
             return client.recv(1 << 16)
 
-    assert b"status_rank" in answer_to(message(QUESTION, head()))
-    for body in head(job=1), head(version=VERSION + 1), head()[:-1], head() + b"x":
+    via = int(node, 16)
+    good = head(sender=via)
+    assert b"status_rank" in answer_to(message(QUESTION, good))
+    for body in (
+        head(job=1, sender=via),
+        head(version=VERSION + 1, sender=via),
+        head(),
+        good[:-1],
+        good + b"x",
+    ):
         assert answer_to(message(QUESTION, body)) == b""
-    assert answer_to(message(ANSWER, head().ljust(400, b"\0"))) == b""
+    assert answer_to(message(ANSWER, good.ljust(400, b"\0"))) == b""
     job.do("sum", 8)
 
 

@@ -55,12 +55,12 @@ struct Relays : Boxes {
 
 TEST_F(Relays, MakeATreeDearerThanARingForEveryCommunicatorInTurn) {
   StartRanks("ring", 4);
-  for (int id = 1; id <= 20; id++) {  // more than can vote at a time
+  for (int id = 1; id <= 70; id++) {  // more than can vote at a time
     Create(id, four);
     ExpectRing(id, four);
     for (int box : four) ASSERT_EQ(Unpack<int>(at(box).Ask(Verb::kUntune, 0, "", id)), NCCL_SUCCESS);
   }
-  EXPECT_EQ(at(0).Lines("form a ring").size(), 20U);
+  EXPECT_EQ(at(0).Lines("form a ring").size(), 70U);
 }
 
 TEST_F(Relays, LeaveWhatTheUserHasRuledOut) {

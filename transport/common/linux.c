@@ -217,8 +217,7 @@ static ssize_t receive(int fd, void *data, size_t capacity) { return recv(fd, da
 
 static bool hung_up(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }
 
-/* Once the peer's buffer is full, nothing is in flight, and the kernel counts the probes that get no answer.
- */
+/* Once the peer's buffer is full nothing is in flight, so this goes by unanswered zero-window probes. */
 static bool acknowledges(int fd, uint64_t nanoseconds) {
   struct tcp_info info = {0};
   if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}))

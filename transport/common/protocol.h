@@ -135,7 +135,7 @@ typedef struct arx_control {
 typedef struct arx_datagram_header {
   uint32_t magic, version;
   uint64_t job;
-  uint64_t to, from;               /* nodes; from a client, `to` is 0 for the node that it is connected to */
+  uint64_t to, from;               /* nodes; a client's `from` is the node that it is connected to */
   uint32_t to_client, from_client; /* 1 + the id of the client's lane at that node, or 0 for the node */
   uint16_t service, hops_left;
   uint32_t unused;

@@ -113,9 +113,8 @@ struct arx_flow {
   arx_error error, close_reason;
 };
 
-#define ARX_EACH_FLOW(flows, flow)                                         \
-  for (arx_flow *flow = (flows)->all; flow; flow = (flow)->next) /* NOLINT \
-                                                                  */
+/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
+#define ARX_EACH_FLOW(flows, flow) for (arx_flow *flow = (flows)->all; flow; flow = (flow)->next)
 
 static inline bool arx_flow_failed(const arx_flow *flow) { return flow->state >= ARX_FLOW_FAILED; }
 

@@ -72,9 +72,10 @@ bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const ch
   if (header.magic != self->magic || header.version != self->version || header.job != self->job) return false;
   if (lane->state == ARX_JOINING) { /* a socket that has not joined may ask for status, and nothing else */
     if (bytes != sizeof header || header.service != ARX_SERVICE_STATUS || header.to_client) return false;
+    /* Like a JOIN, it must know this node's id. A reply lists the ids of all nodes. */
+    if (header.from != self->node) return false;
     lane->status_client = true;
-    header.to = header.to ? header.to : self->node;
-    header.from = self->node;
+    header.to = header.to ? header.to : header.from;
     header.from_client = lane->id + 1U;
     header.hops_left = ARX_MAX_NODES;
   }

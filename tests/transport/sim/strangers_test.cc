@@ -39,7 +39,7 @@ SCENARIO(Strangers, StatusRepliesLeaveRoomOnALaneForTheJob) {
     arx_envelope envelope;
     arx_datagram_header request;
   } asked = {{sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM},
-             {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node()}};
+             {ARX_MAGIC, ARX_WIRE_VERSION, config.job, at(1).node(), at(0).node()}};
   iovec part = {&asked, sizeof asked};
   size_t least = SIZE_MAX;
   for (int i = 0; i < 50; i++) {
@@ -50,6 +50,27 @@ SCENARIO(Strangers, StatusRepliesLeaveRoomOnALaneForTheJob) {
   at(0).Do([&] { sockets.close(client); });
   EXPECT_LT(least, 128 * kKiB) << "the answers did not back up";
   EXPECT_GE(least, 60 * kKiB);
+}
+
+// A host on the LAN hears no hellos. If it got a reply, it would learn the ids that a JOIN needs.
+SCENARIO(Strangers, OnlyAClientThatKnowsTheNodesIdGetsAStatusReply) {
+  StartAll("chain", 2);
+  arx_host sockets = {};
+  AddSockets(&sockets);
+  arx_dial dial = {{}, ARX_LANE_SAME_BOX};
+  dial.peer.node = at(0).node();
+  for (uint64_t via : {uint64_t{0}, at(1).node(), at(0).node()}) {
+    const int client = at(0).Do([&] { return sockets.dial(&dial); });
+    arx_envelope envelope = {sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM};
+    arx_datagram_header request = {ARX_MAGIC, ARX_WIRE_VERSION, config.job, 0, via};
+    iovec parts[] = {{&envelope, sizeof envelope}, {&request, sizeof request}};
+    RunFor(50_ms);
+    at(0).Do([&] { return sockets.send(client, parts, 2); });
+    RunFor(500_ms);
+    char first;
+    EXPECT_EQ(at(0).Do([&] { return sockets.receive(client, &first, 1); }), via == at(0).node() ? 1 : 0);
+    at(0).Do([&] { sockets.close(client); });
+  }
 }
 
 // Whatever the handle's layout, its version and its token are among the bytes that this changes.
