@@ -39,10 +39,10 @@ void print_wire(const world_findings *findings, int world);
 /* At the end: the back ends side by side, the ring and the determinism check. */
 void print_summary(const journal *found);
 
-/* "yes", or how often not, in `text`. */
-const char *repeats_text(const determinism *bits, char text[TITLE_BYTES]);
-const char *batches_text(const determinism *bits, char text[TITLE_BYTES]);
-const char *rule_text(const determinism *bits, char text[TITLE_BYTES]);
+/* Its tables, which the report has too. */
+void write_side_by_side(const journal *found, const result *like, arx_table_style style, FILE *file);
+void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file);
+void write_determinism(const world_findings *findings, int world, arx_table_style style, FILE *file);
 
 /* Whether `row` starts a series that a summary shows: in place only where out of place was not measured. */
 bool starts_summary(const journal *found, const result *row);
@@ -54,9 +54,6 @@ void report_write(const journal *found, char *const *command, const char *path);
 /* Its sections. */
 void report_times(const journal *found, FILE *file);
 void report_ring(const ring_study *study, int world, FILE *file);
-
-/* The bytes on each lane, predicted and counted, for the summary and the report. */
-void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file);
 
 /* ---- A tuner table ---- */
 

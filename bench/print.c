@@ -75,28 +75,30 @@ bool starts_summary(const journal *found, const result *row) {
   return !row->in_place || !next_size(found, &other, 0);
 }
 
-static void print_side_by_side(const journal *found, const result *like) {
+void write_side_by_side(const journal *found, const result *like, arx_table_style style, FILE *file) {
   int backends[BACKEND_COUNT];
   const int count = series_backends(found, like, backends);
+  const bool html = style == ARX_TABLE_HTML, solo = op_is_solo((op_id)like->op);
   char headings[ARX_ERROR_BYTES] = ">size";
   for (int i = 0; i < count; i++)
-    arx_append(headings, sizeof headings, "|>%s us|>ratio|>%s %%", backend_names[backends[i]],
-               op_is_solo((op_id)like->op) ? "copy" : "wire");
+    arx_append(headings, sizeof headings, "|>%s us|>ratio|>%s %%%s", backend_names[backends[i]],
+               solo ? "copy" : "wire", html ? "|>P95, CV" : "");
   arx_text_table table = arx_table_begin(headings);
   for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
     const result *base = fastest(found, like, backends[0], bytes);
     arx_table_cell(&table, "%s", SIZE_TEXT(bytes));
     for (int i = 0; i < count; i++) {
-      const result *row = fastest(found, like, backends[i], bytes);
-      arx_table_cell(&table, row ? "%.2f" : "N/A", row ? row->median_us : 0);
-      arx_table_cell(&table, row && base ? "%.2f" : "N/A",
-                     row && base ? row->median_us / base->median_us : 0);
-      arx_table_cell(&table, row && row->share > 0 ? "%.1f" : "N/A", row ? 100 * row->share : 0);
+      const result *best = fastest(found, like, backends[i], bytes), row = best ? *best : (result){0};
+      arx_table_cell(&table, best ? "%.2f" : "N/A", row.median_us);
+      arx_table_cell(&table, best && base ? "%.2f" : "N/A", base ? row.median_us / base->median_us : 0);
+      arx_table_cell(&table, row.share > 0 ? "%.1f" : "N/A", 100 * row.share);
+      if (html) arx_table_cell(&table, best ? "%.1f, %.1f%%" : "N/A", row.p95_us, 100 * row.cv);
     }
   }
-  printf("#\n# %s: each back end at its best, and its time over %s's\n", TITLE_TEXT(like),
-         backend_names[backends[0]]);
-  arx_table_end(&table, ARX_TABLE_COMMENT, stdout);
+  fprintf(file, "%s%s: each back end's best median, its ratio to %s, and its share of %s\n",
+          html ? "" : "#\n# ", TITLE_TEXT(like), backend_names[backends[0]],
+          solo ? "the GPU's copy bandwidth" : "the wire's limit");
+  arx_table_end(&table, style, file);
 }
 
 static void print_ring(const ring_study *study, int world) {
@@ -116,49 +118,33 @@ static void print_ring(const ring_study *study, int world) {
   write_ring_lanes(study, world, ARX_TABLE_COMMENT, stdout);
 }
 
-static const char *verdict(int differing, int all, const char *things, char text[TITLE_BYTES]) {
-  snprintf(text, TITLE_BYTES, "no: %d of %d %s differ", differing, all, things);
-  return differing ? text : "yes";
-}
-
-const char *repeats_text(const determinism *bits, char text[TITLE_BYTES]) {
-  return verdict(bits->runs_that_differ, bits->runs, "runs", text);
-}
-
-const char *batches_text(const determinism *bits, char text[TITLE_BYTES]) {
-  return verdict(bits->batches_that_differ, bits->batches, "sizes", text);
-}
-
-const char *rule_text(const determinism *bits, char text[TITLE_BYTES]) {
-  snprintf(text, TITLE_BYTES, "no: %.3g%% of elements differ",
-           100.0 * (double)bits->elements_off_rule / (double)bits->elements);
-  return bits->elements_off_rule ? text : "yes";
-}
-
-static void print_determinism(const world_findings *findings, int world) {
+void write_determinism(const world_findings *findings, int world, arx_table_style style, FILE *file) {
   arx_text_table table =
       arx_table_begin("back end|same run to run|same at every batch size|follows the rule");
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
     const determinism *bits = &findings->runs[backend].bits;
-    char text[TITLE_BYTES];
     if (!bits->runs) continue;
     arx_table_cell(&table, "%s", backend_names[backend]);
-    arx_table_cell(&table, "%s", repeats_text(bits, text));
-    arx_table_cell(&table, "%s", batches_text(bits, text));
-    arx_table_cell(&table, "%s", rule_text(bits, text));
+    arx_table_cell(&table, bits->runs_that_differ ? "no: %d of %d runs differ" : "yes",
+                   bits->runs_that_differ, bits->runs);
+    arx_table_cell(&table, bits->batches_that_differ ? "no: %d of %d sizes differ" : "yes",
+                   bits->batches_that_differ, bits->batches);
+    arx_table_cell(&table, bits->elements_off_rule ? "no: %.3g%% of elements differ" : "yes",
+                   100.0 * (double)bits->elements_off_rule / (double)bits->elements);
   }
   if (arx_table_has_rows(&table))
-    printf("#\n# Bits of an all-reduce on %d ranks%s\n", world,
-           world == 2 ? " (with two ranks the order of additions cannot differ)" : "");
-  arx_table_end(&table, ARX_TABLE_COMMENT, stdout);
+    fprintf(file, "%sBits of an all-reduce on %d ranks%s\n", style == ARX_TABLE_HTML ? "" : "#\n# ", world,
+            world == 2 ? " (with two ranks the order of additions cannot differ)" : "");
+  arx_table_end(&table, style, file);
 }
 
 void print_summary(const journal *found) {
   EACH_RESULT(row, found) {
-    if (row->op != OP_COPY && starts_summary(found, row)) print_side_by_side(found, row);
+    if (row->op != OP_COPY && starts_summary(found, row))
+      write_side_by_side(found, row, ARX_TABLE_COMMENT, stdout);
   }
   for (int world = 2; world <= ARX_MAX_RANKS; world++) {
     if (found->worlds[world].ring.bytes) print_ring(&found->worlds[world].ring, world);
-    print_determinism(&found->worlds[world], world);
+    write_determinism(&found->worlds[world], world, ARX_TABLE_COMMENT, stdout);
   }
 }

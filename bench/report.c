@@ -12,8 +12,7 @@ static const char head[] =
     "h2{margin-top:2em;border-bottom:1px solid #ccc}code{overflow-wrap:anywhere}\n"
     "table{border-collapse:collapse;margin:.8em 0;font-size:13px;font-variant-numeric:tabular-nums}\n"
     "th,td{padding:2px 9px;text-align:right;border-bottom:1px solid #e6e6e6}\n"
-    ".words th,.words "
-    "td,th:first-child{text-align:left}.wide{overflow-x:auto}.bad{color:#b00020}small{color:#666}\n"
+    "th:first-child{text-align:left}.wide{overflow-x:auto}.bad{color:#b00020}small{color:#666}\n"
     "figure{display:inline-block;vertical-align:top;width:520px;max-width:100%;margin:.5em 16px .5em 0}\n"
     "figcaption{font-weight:600;font-size:14px}svg text{font-size:12px;fill:#444}\n"
     ".grid{stroke:#e3e3e3}.limit{stroke:#888;stroke-dasharray:5 4}\n"
@@ -44,49 +43,31 @@ static void write_setup(const journal *found, char *const *command, FILE *file) 
   arx_table_end(&table, ARX_TABLE_HTML, file);
 }
 
-static void write_run(const run *outcome, int backend, FILE *file) {
-  char texts[3][TITLE_BYTES];
-  const int version = outcome->nccl_version;
-  fprintf(file, "<tr><td>%s</td>", backend_names[backend]);
-  if (outcome->state != RUN_DONE) {
-    fprintf(file, "<td colspan='6' class='%s'>%s: ", outcome->state == RUN_FAILED ? "bad" : "",
-            outcome->state == RUN_FAILED ? "failed" : "left out");
-    arx_write_html(file, outcome->message, sizeof outcome->message);
-    fputs("</td></tr>\n", file);
-    return;
-  }
-  fputs("<td>", file);
-  if (version)
-    fprintf(file, "%d.%d.%d, %d channels", version / 10000, version / 100 % 100, version % 100,
-            outcome->channels);
-  fputs("</td><td>", file);
-  arx_write_html(file, outcome->network, sizeof outcome->network);
-  fprintf(file, "</td><td class='%s'>%llu</td>", outcome->wrong ? "bad" : "",
-          (unsigned long long)outcome->wrong);
-  if (outcome->bits.runs)
-    fprintf(file, "<td>%s</td><td>%s</td><td>%s</td></tr>\n", repeats_text(&outcome->bits, texts[0]),
-            batches_text(&outcome->bits, texts[1]), rule_text(&outcome->bits, texts[2]));
-  else
-    fputs("<td colspan='3'>not checked</td></tr>\n", file);
-}
-
 static void write_world(const world_findings *findings, int world, FILE *file) {
-  bool has_runs = false;
-  for (int backend = 0; backend < BACKEND_COUNT; backend++)
-    has_runs |= findings->runs[backend].state != RUN_NONE;
-  if (!has_runs) return;
-  fprintf(file, "<h2>Back ends on %d ranks</h2>\n", world);
+  arx_text_table table = arx_table_begin("back end|NCCL|network|outcome");
+  bool is_bad = false;
+  for (int backend = 0; backend < BACKEND_COUNT; backend++) {
+    const run *outcome = &findings->runs[backend];
+    const int version = outcome->nccl_version;
+    if (outcome->state == RUN_NONE) continue;
+    is_bad |= outcome->state == RUN_FAILED || outcome->wrong;
+    arx_table_cell(&table, "%s", backend_names[backend]);
+    arx_table_cell(&table, version ? "%d.%d.%d, %d channels" : "-", version / 10000, version / 100 % 100,
+                   version % 100, outcome->channels);
+    ARX_TABLE_FIELD(&table, outcome->network);
+    if (outcome->state == RUN_DONE)
+      arx_table_cell(&table, "%llu wrong values", (unsigned long long)outcome->wrong);
+    else
+      arx_table_cell(&table, "%s: %.*s", outcome->state == RUN_FAILED ? "failed" : "left out",
+                     (int)sizeof outcome->message, outcome->message);
+  }
+  if (arx_table_has_rows(&table)) fprintf(file, "<h2>Back ends on %d ranks</h2>\n", world);
+  if (is_bad) fputs("<p class='bad'>A back end failed, or gave wrong values.</p>\n", file);
   if (findings->measured_gbps > 0)
     fprintf(file, "<p>A box sends %.1f Gb/s. Hops between the farthest ranks: %d.</p>\n",
             findings->measured_gbps, layout_most_hops(&findings->links, world));
-  fputs(
-      "<table class='words'><tr><th>Back end</th><th>NCCL</th><th>Network</th><th>Wrong values</th><th>Same "
-      "run to run</th>"
-      "<th>Same at every batch size</th><th>Follows the rule</th></tr>\n",
-      file);
-  for (int backend = 0; backend < BACKEND_COUNT; backend++)
-    if (findings->runs[backend].state != RUN_NONE) write_run(&findings->runs[backend], backend, file);
-  fputs("</table>\n", file);
+  arx_table_end(&table, ARX_TABLE_HTML, file);
+  write_determinism(findings, world, ARX_TABLE_HTML, file);
 }
 
 void report_write(const journal *found, char *const *command, const char *path) {

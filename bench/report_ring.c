@@ -71,20 +71,20 @@ static void draw_ring(const ring_study *study, int world, FILE *file) {
 
 /* At step s the rank at place p sends chunk p - s: first as a partial sum, then as the result. */
 static void write_steps(const ring_study *study, int world, FILE *file) {
-  fputs(
-      "<figure><figcaption>The chunk that each hop carries</figcaption><div "
-      "class='wide'><table><tr><th>Step</th>",
-      file);
+  char headings[ARX_ERROR_BYTES] = "step";
   for (int i = 0; i < world; i++) {
     const int from = study->order[i], to = study->order[(i + 1) % world];
-    fprintf(file, "<th>%d&#8594;%d%s</th>", from, to,
-            study->links.hops[from][to] > 1 ? "<br/><small>relayed</small>" : "");
+    arx_append(headings, sizeof headings, "|>%d to %d%s", from, to,
+               study->links.hops[from][to] > 1 ? " (relayed)" : "");
   }
+  arx_text_table table = arx_table_begin(headings);
   for (int step = 1; step <= 2 * (world - 1); step++) {
-    fprintf(file, "</tr>\n<tr><th>%d, %s</th>", step, step < world ? "sum" : "gather");
-    for (int i = 0; i < world; i++) fprintf(file, "<td>%d</td>", (i + 2 * world - step) % world);
+    arx_table_cell(&table, "%d, %s", step, step < world ? "sum" : "gather");
+    for (int i = 0; i < world; i++) arx_table_cell(&table, "%d", (i + 2 * world - step) % world);
   }
-  fputs("</tr></table></div></figure>\n", file);
+  fputs("<figure><figcaption>The chunk that each hop carries</figcaption><div class='wide'>", file);
+  arx_table_end(&table, ARX_TABLE_HTML, file);
+  fputs("</div></figure>\n", file);
 }
 
 void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file) {

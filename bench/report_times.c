@@ -27,34 +27,6 @@ static void plot_backends(const journal *found, const result *like, bool times, 
   plot_finish(chart, 1, file);
 }
 
-static void write_figures(const result *row, const result *base, FILE *file) {
-  if (!row) {
-    fputs("<td></td>", file);
-    return;
-  }
-  fprintf(file, "<td><b>%.1f</b>", row->median_us);
-  if (base && base != row) fprintf(file, " (%.2f&#215;)", row->median_us / base->median_us);
-  if (row->share > 0) fprintf(file, ", %.0f%%", 100 * row->share);
-  fprintf(file, "<br/><small>P95 %.1f, CV %.1f%%</small></td>", row->p95_us, 100 * row->cv);
-}
-
-static void write_side_by_side(const journal *found, const result *like, FILE *file) {
-  int backends[BACKEND_COUNT];
-  const int count = series_backends(found, like, backends);
-  fprintf(file,
-          "<p>Each back end at its best: the median in &#181;s, its ratio to %s, and its share of "
-          "%s.</p>\n<div class='wide'><table><tr><th>Size</th>",
-          backend_names[backends[0]],
-          op_is_solo((op_id)like->op) ? "the GPU's copy bandwidth" : "the wire's limit");
-  for (int i = 0; i < count; i++) fprintf(file, "<th>%s</th>", backend_names[backends[i]]);
-  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-    fprintf(file, "</tr>\n<tr><th>%s</th>", SIZE_TEXT(bytes));
-    for (int i = 0; i < count; i++)
-      write_figures(fastest(found, like, backends[i], bytes), fastest(found, like, backends[0], bytes), file);
-  }
-  fputs("</tr></table></div>\n", file);
-}
-
 /* White for the best, and darkest from four times as long. */
 static void write_choice_cell(const result *row, const result *best, FILE *file) {
   if (!row || !best) {
@@ -100,7 +72,9 @@ static void write_series(const journal *found, const result *like, FILE *file) {
   fprintf(file, "<h2>%s</h2>\n", TITLE_TEXT(like));
   plot_backends(found, like, true, file);
   plot_backends(found, like, false, file);
-  write_side_by_side(found, like, file);
+  fputs("<div class='wide'>", file);
+  write_side_by_side(found, like, ARX_TABLE_HTML, file);
+  fputs("</div>\n", file);
   EACH_IN_SERIES(row, found, like) {
     if (shown[row->backend] || arx_same_choice(row->asked, (arx_choice){ARX_AUTO, ARX_AUTO, 0})) continue;
     shown[row->backend] = true;

@@ -6,9 +6,7 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/doctor/doctor.h"
 #include "cli/setup/setup.h"
-#include "cli/status/status.h"
 
 static const struct {
   const char *name;

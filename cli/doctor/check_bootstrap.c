@@ -28,7 +28,7 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
   const char *better = better_interface(&facts->forecast);
   bool lone = facts->shape.kind == ARX_SHAPE_ALONE && facts->options.boxes == 1;
   if (current->bootstrap_fails && !(lone && current->bootstrap[0])) {
-    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", current->direct.why);
+    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", current->as_is.why);
   } else if (own->error) {
     arx_find(found, ARX_UNUSABLE, "bootstrap", "NCCL's bootstrap cannot listen at %s on %s: %s",
              arx_address_show_host(&own->address).text, own->interface, strerror(own->error));

@@ -60,13 +60,13 @@ static const doctor_plugin *first_plugin(const doctor_libraries *libraries, bool
 }
 
 static bool gets_ib_but_needs_relay(const doctor_facts *facts) {
-  return facts->forecast.all[0].direct.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
+  return facts->forecast.all[0].as_is.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
 }
 
 /* A finding that the variable `name` has this effect, and what transport a job gets as a result. */
 static void blame(const doctor_facts *facts, arx_findings *found, const char *code, const char *name,
                   const char *effect) {
-  const doctor_outcome *outcome = &facts->forecast.all[0].direct;
+  const doctor_outcome *outcome = &facts->forecast.all[0].as_is;
   bool fails = !outcome->transport && !facts->forecast.all[0].bootstrap_fails;
   bool needs_relay = gets_ib_but_needs_relay(facts);
   arx_find(found, fails || needs_relay ? ARX_UNUSABLE : ARX_DEGRADED, code, "%s=%s (%s) %s", name,

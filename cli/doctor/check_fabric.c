@@ -67,12 +67,12 @@ static void check_speed(const doctor_facts *facts, arx_findings *found, const ar
   const arx_lane_figures *figures = &lane->figures;
   const float *one_way = figures->one_way_gbps;
   arx_box_lane_text name = arx_box_lane_show(&facts->cabling, lane);
-  unsigned slow = doctor_lane_slowness(facts, lane);
+  unsigned slow = doctor_slowness(&facts->baseline, figures);
   if (slow & DOCTOR_SLOW_ONE_WAY) {
     arx_find(found, ARX_DEGRADED, "slow-one-way",
              "the lane %s carries %.3g Gb/s one way and %.3g the other, and the fastest carries %.3g",
-             name.text, one_way[0], one_way[1], facts->standard.best_gbps);
-    if (facts->standard.least_gbps > 0) arx_also(found, " (--min-gbps is %g)", facts->standard.least_gbps);
+             name.text, one_way[0], one_way[1], facts->baseline.best_gbps);
+    if (facts->baseline.least_gbps > 0) arx_also(found, " (--min-gbps is %g)", facts->baseline.least_gbps);
     arx_fix(found,
             "stop other traffic; check the PCIe link's width at both ends (LnkSta in lspci -vv); " REPLUG);
   }
@@ -84,17 +84,15 @@ static void check_speed(const doctor_facts *facts, arx_findings *found, const ar
   }
   if (slow & DOCTOR_SLOW_LATENCY) { /* a busy CPU is enough to cause it */
     arx_find(found, ARX_NOTE, "slow-latency", "the lane %s has a latency of %.1f us, and the best has %.1f",
-             name.text, figures->latency_us, facts->standard.best_latency_us);
+             name.text, figures->latency_us, facts->baseline.best_latency_us);
     arx_fix(found, "stop other work on the two boxes, and run the doctor again");
   }
 }
 
 static void check_lanes(const doctor_facts *facts, arx_findings *found) {
   const arx_cabling *cabling = &facts->cabling;
-  int order[ARX_MAX_BOX_LANES], unmeasured = 0, small = 0, tcp = 0;
-  doctor_lanes_in_order(facts, order);
-  for (int i = 0; i < cabling->lane_count; i++) {
-    const arx_box_lane *lane = &cabling->lanes[order[i]];
+  int unmeasured = 0, small = 0, tcp = 0;
+  for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
     check_speed(facts, found, lane);
     tcp += !lane->rdma && arx_lane_end_on(lane, 0) < 0;
     small += lane->rdma && lane->mtu < JUMBO_MTU;
@@ -128,10 +126,10 @@ static float port_gbps_of(const doctor_facts *facts, const arx_box_lane *lane) {
 }
 
 /* If all lanes are slow, comparing them finds nothing, so compare the fastest with its ports' rate.
- * With --min-gbps the user has set the standard, and this is only a note. */
+ * With --min-gbps the user has said what is enough, and this is only a note. */
 static void check_best_rate(const doctor_facts *facts, arx_findings *found) {
   const arx_cabling *cabling = &facts->cabling;
-  float port_gbps = 0, best = facts->standard.best_gbps;
+  float port_gbps = 0, best = facts->baseline.best_gbps;
   for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
     if (lane->figures.one_way_gbps[0] >= best || lane->figures.one_way_gbps[1] >= best)
       port_gbps = port_gbps_of(facts, lane);

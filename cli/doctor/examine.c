@@ -77,7 +77,7 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
 static doctor_box_info info_of(const doctor_facts *facts) {
   const arx_ports *devices = &facts->devices;
   const doctor_configuration *current = &facts->forecast.all[0];
-  doctor_box_info info = {facts->libraries.nccl_version, current->direct.transport,
+  doctor_box_info info = {facts->libraries.nccl_version, current->as_is.transport,
                           devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
   for (size_t i = 0; i < devices->count; i++) {
     if (!arx_port_usable(&devices->ports[i]) || devices->ports[i].megabits <= info.megabits) continue;

@@ -36,7 +36,7 @@ typedef struct doctor_facts {
   arx_cabling cabling;
   doctor_peer peers[ARX_MAX_BOXES]; /* of the cabling's boxes */
   arx_shape shape;
-  doctor_standard standard;
+  doctor_baseline baseline;
 } doctor_facts;
 
 static inline const doctor_peer *doctor_peer_of(const doctor_facts *facts, const arx_box *box) {
@@ -46,7 +46,7 @@ static inline const doctor_peer *doctor_peer_of(const doctor_facts *facts, const
 /* `facts` starts zeroed but for its options. Call it once, before the process has a second thread. */
 void doctor_examine(doctor_facts *facts);
 
-/* Works out the shape and the standard, and runs the checks. NULL if memory has run out. */
+/* Works out the shape and the baseline, and runs the checks. NULL if memory has run out. */
 json_t *doctor_report(doctor_facts *facts);
 
 void doctor_print_text(const json_t *report);
@@ -72,18 +72,6 @@ void doctor_read_tuner(char text[DOCTOR_TUNER_BYTES], arx_error *table_error);
 
 /* Whether fewer boxes answer than --boxes says; without that option, whether none does. */
 bool doctor_misses_boxes(const doctor_facts *facts);
-
-/* NULL for a lane that has figures. */
-const char *doctor_why_unmeasured(const doctor_facts *facts, const arx_box_lane *lane);
-
-/* NULL when this box uses RDMA. */
-const char *doctor_why_no_rdma(const doctor_facts *facts);
-
-/* The lanes' indices, by the ranks of their boxes, then by root and device. */
-void doctor_lanes_in_order(const doctor_facts *facts, int order[ARX_MAX_BOX_LANES]);
-
-/* The lane's DOCTOR_SLOW_* bits. */
-unsigned doctor_lane_slowness(const doctor_facts *facts, const arx_box_lane *lane);
 
 #ifdef __cplusplus
 }

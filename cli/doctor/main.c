@@ -1,5 +1,4 @@
 #include "cli/commands.h"
-#include "cli/doctor/doctor.h"
 #include "cli/doctor/facts.h"
 #include "cli/options.h"
 

@@ -89,7 +89,7 @@ static void choose(const doctor_plugin *plugins, size_t count, const char *net, 
 }
 
 static bool start_bootstrap(doctor_configuration *configuration) {
-  doctor_outcome *outcome = &configuration->direct;
+  doctor_outcome *outcome = &configuration->as_is;
   const char *list = getenv(IFNAME);
   if (getenv("NCCL_COMM_ID")) return true;
   if (!doctor_stock_address(configuration->bootstrap, &(arx_endpoint){0})) {
@@ -104,13 +104,13 @@ static bool start_bootstrap(doctor_configuration *configuration) {
 static void predict_here(const doctor_libraries *libraries, doctor_configuration *configuration) {
   configuration->bootstrap_fails = !start_bootstrap(configuration);
   if (configuration->bootstrap_fails) {
-    configuration->under_run = configuration->direct;
+    configuration->under_run = configuration->as_is;
     return;
   }
   doctor_outcome arx = start_arx();
   doctor_outcome *under_run = &configuration->under_run;
   const char *net = getenv("NCCL_NET");
-  choose(libraries->plugins, libraries->plugin_count, net, &arx, &configuration->direct);
+  choose(libraries->plugins, libraries->plugin_count, net, &arx, &configuration->as_is);
   /* `arx run` sets NCCL_NET=arx, so nothing falls back. */
   if (!allows(net, "arx")) BECAUSE(under_run, "NCCL_NET=%s is replaced; ", net);
   BECAUSE(under_run, "%s", libraries->own.name[0] ? arx.why : libraries->own.why_not);

@@ -44,7 +44,7 @@ typedef struct doctor_configuration {
   doctor_change changes[DOCTOR_MAX_CHANGES + 1]; /* ends with a NULL name */
   char bootstrap[IF_NAMESIZE];                   /* empty with none, or when NCCL_COMM_ID decides */
   bool bootstrap_fails;
-  doctor_outcome direct, under_run; /* the program started as it is, and by `arx run` */
+  doctor_outcome as_is, under_run; /* the program started as it is, and by `arx run` */
 } doctor_configuration;
 
 typedef struct doctor_forecast {

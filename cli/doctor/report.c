@@ -1,4 +1,5 @@
 /* Turns the facts into the report. docs/doctor.md describes its members. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "cli/doctor/facts.h"
@@ -73,7 +74,7 @@ static json_t *transports_of(const doctor_forecast *forecast) {
     arx_json_set(
         all, c->name,
         json_pack("{so so so so}", "changes", changes, "bootstrap_interface", unless_empty(c->bootstrap),
-                  "as_is", outcome_of(&c->direct), "under_arx_run", outcome_of(&c->under_run)));
+                  "as_is", outcome_of(&c->as_is), "under_arx_run", outcome_of(&c->under_run)));
   }
   return all;
 }
@@ -120,6 +121,17 @@ static json_t *figures_of(const arx_lane_figures *figures) {
                    json_real(figures->both_ways_gbps));
 }
 
+static const char *why_unmeasured(const doctor_facts *facts, const arx_box_lane *lane) {
+  if (lane->figures.successes) return NULL;
+  if (!lane->rdma) return "not RDMA";
+  if (!facts->options.measures) return "--no-measure";
+  if (lane->figures.attempts) return "the test failed";
+  for (int end = 0; end < 2; end++)
+    if (doctor_runs_of(&facts->cabling.boxes[lane->ends[end].box]) != DOCTOR_RUNS_DOCTOR)
+      return "no doctor at one end";
+  return "time ran out";
+}
+
 static json_t *lane_of(const doctor_facts *facts, const arx_box_lane *lane) {
   static const char *const slowness[] = {"one-way", "both-ways", "latency"}; /* by DOCTOR_SLOW_* bit */
   json_t *ends = json_array(), *slow = json_array();
@@ -128,10 +140,26 @@ static json_t *lane_of(const doctor_facts *facts, const arx_box_lane *lane) {
         ends, json_pack("{so so si}", "box", arx_json_text(facts->cabling.boxes[end->box].name), "device",
                         arx_json_text(end->device), "root", end->root));
   for (size_t bit = 0; bit < sizeof slowness / sizeof *slowness; bit++)
-    if (doctor_lane_slowness(facts, lane) >> bit & 1) json_array_append_new(slow, json_string(slowness[bit]));
+    if (doctor_slowness(&facts->baseline, &lane->figures) >> bit & 1)
+      json_array_append_new(slow, json_string(slowness[bit]));
   return json_pack("{so sb so so ss? so}", "ends", ends, "rdma", lane->rdma, "mtu",
                    lane->rdma ? json_integer(lane->mtu) : json_null(), "figures", figures_of(&lane->figures),
-                   "why_no_figures", doctor_why_unmeasured(facts, lane), "slow", slow);
+                   "why_no_figures", why_unmeasured(facts, lane), "slow", slow);
+}
+
+static int rank_of(const doctor_facts *facts, int box) {
+  int rank = 0;
+  while (facts->shape.order[rank] != box) rank++;
+  return rank;
+}
+
+/* Orders lanes by the ranks of their boxes, then by root and device. */
+static int by_ranks(const void *left, const void *right, void *context) {
+  const doctor_facts *facts = context;
+  const arx_lane_end *a = ((const arx_box_lane *)left)->ends, *b = ((const arx_box_lane *)right)->ends;
+  for (int end = 0; end < 2; end++)
+    if (a[end].box != b[end].box) return rank_of(facts, a[end].box) - rank_of(facts, b[end].box);
+  return a->root != b->root ? a->root - b->root : strcmp(a->device, b->device);
 }
 
 /* Renames the boxes that share a name, so it comes before any finding that names a box. */
@@ -166,11 +194,13 @@ json_t *doctor_report(doctor_facts *facts) {
   const arx_cabling *cabling = &facts->cabling;
   const uint64_t memlock = facts->pinning.memlock_bytes;
   facts->shape = arx_shape_of(cabling);
-  facts->standard = doctor_standard_of(cabling, (float)facts->options.least_gbps);
+  facts->baseline = doctor_baseline_of(cabling, (float)facts->options.least_gbps);
+  qsort_r(facts->cabling.lanes, cabling->lane_count, sizeof *cabling->lanes, by_ranks, facts);
   arx_findings findings = check_all(facts);
   json_t *devices = json_array(), *boxes = json_array(), *lanes = json_array();
   json_t *bootstraps = json_array(), *versions = json_array();
-  int order[ARX_MAX_BOX_LANES];
+  const char *why_no_rdma = facts->ports.rdma ? NULL : facts->ports.why_tcp;
+  if (facts->fabric_error.status) why_no_rdma = "arx does not start";
   for (size_t i = 0; i < facts->devices.count; i++)
     json_array_append_new(devices, device_of(&facts->devices.ports[i], &facts->adapters[i]));
   for (int rank = 0; rank < cabling->box_count; rank++) {
@@ -180,16 +210,15 @@ json_t *doctor_report(doctor_facts *facts) {
     json_array_append_new(bootstraps, bootstrap_of(box, peer));
     json_array_append_new(versions, versions_of(box, peer));
   }
-  doctor_lanes_in_order(facts, order);
   for (int i = 0; i < cabling->lane_count; i++)
-    json_array_append_new(lanes, lane_of(facts, &cabling->lanes[order[i]]));
+    json_array_append_new(lanes, lane_of(facts, &cabling->lanes[i]));
   json_t *body = json_pack(
       "{so so so so so so sO? so ss sb so so so so so}", "box", arx_json_text(cabling->boxes[0].name), "gpu",
       gpu_of(&facts->gpu), "nccl", nccl_of(&facts->libraries), "plugins", plugins_of(&facts->libraries),
       "memlock_bytes", memlock > INT64_MAX ? json_null() : json_integer((json_int_t)memlock), "devices",
       devices, "settings", facts->settings, "transports", transports_of(&facts->forecast), "shape",
       arx_shape_name(facts->shape.kind), "order_follows_cables", facts->shape.follows_cables, "boxes", boxes,
-      "why_no_rdma", arx_json_text(doctor_why_no_rdma(facts)), "lanes", lanes, "bootstrap", bootstraps,
-      "versions", versions);
+      "why_no_rdma", arx_json_text(why_no_rdma), "lanes", lanes, "bootstrap", bootstraps, "versions",
+      versions);
   return arx_report_new(FORMAT_VERSION, &findings, body);
 }

@@ -7,25 +7,25 @@ enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MOST_ATTEMPTS = 3 };
 
 static float larger(float a, float b) { return a > b ? a : b; }
 
-doctor_standard doctor_standard_of(const arx_cabling *cabling, float least_gbps) {
+doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float least_gbps) {
   arx_lane_figures best = {0};
   for (int i = 0; i < cabling->lane_count; i++) doctor_keep_best(&best, &cabling->lanes[i].figures);
-  return (doctor_standard){larger(best.one_way_gbps[0], best.one_way_gbps[1]), best.latency_us, least_gbps};
+  return (doctor_baseline){larger(best.one_way_gbps[0], best.one_way_gbps[1]), best.latency_us, least_gbps};
 }
 
-unsigned doctor_slowness(const doctor_standard *standard, const arx_lane_figures *figures) {
+unsigned doctor_slowness(const doctor_baseline *baseline, const arx_lane_figures *figures) {
   const float *one_way = figures->one_way_gbps;
-  float least = larger(SLOW_SHARE * standard->best_gbps, standard->least_gbps);
+  float least = larger(SLOW_SHARE * baseline->best_gbps, baseline->least_gbps);
   unsigned slow = 0;
   if (one_way[0] < least || one_way[1] < least) slow |= DOCTOR_SLOW_ONE_WAY;
   if (figures->both_ways_gbps < SLOW_SHARE * (one_way[0] + one_way[1])) slow |= DOCTOR_SLOW_BOTH_WAYS;
-  if (figures->latency_us > LATENCY_FACTOR * standard->best_latency_us + LATENCY_MARGIN_US)
+  if (figures->latency_us > LATENCY_FACTOR * baseline->best_latency_us + LATENCY_MARGIN_US)
     slow |= DOCTOR_SLOW_LATENCY;
   return figures->successes ? slow : 0;
 }
 
-bool doctor_wants_attempt(const doctor_standard *standard, const arx_lane_figures *figures) {
-  return figures->attempts < MOST_ATTEMPTS && (!figures->successes || doctor_slowness(standard, figures));
+bool doctor_wants_attempt(const doctor_baseline *baseline, const arx_lane_figures *figures) {
+  return figures->attempts < MOST_ATTEMPTS && (!figures->successes || doctor_slowness(baseline, figures));
 }
 
 void doctor_keep_best(arx_lane_figures *figures, const arx_lane_figures *more) {

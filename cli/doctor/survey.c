@@ -327,7 +327,7 @@ static void lead(survey *s, int index, bool has_lock) {
  * lead now, or -1. Every lane gets its first test before any gets a second. */
 static bool find_work(survey *s, uint64_t now, int *next) {
   const arx_map *map = &s->view.map;
-  const doctor_standard standard = doctor_standard_of(s->cabling, s->least_gbps);
+  const doctor_baseline baseline = doctor_baseline_of(s->cabling, s->least_gbps);
   bool present[ARX_MAX_NODES], declines[ARX_MAX_BOXES] = {!s->plan->measures}, any = false, untested = false;
   for (int node = 0; node < map->count; node++)
     if ((present[node] = cluster_is_member(&s->view, node) && box_of(s, node) != ARX_NO_BOX))
@@ -338,7 +338,7 @@ static bool find_work(survey *s, uint64_t now, int *next) {
     for (int e = 0; present[node] && e < map->nodes[node].edge_count; e++) {
       const arx_box_lane *lane = s->cabling->lane_of[node][e];
       const int far = (int)map->far_end[node][e];
-      if (!lane || !lane->rdma || !present[far] || !doctor_wants_attempt(&standard, &lane->figures) ||
+      if (!lane || !lane->rdma || !present[far] || !doctor_wants_attempt(&baseline, &lane->figures) ||
           declines[lane->ends[0].box] || declines[lane->ends[1].box])
         continue;
       any = true;

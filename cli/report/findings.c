@@ -8,37 +8,23 @@ enum { EXIT_DEGRADED = 3, EXIT_UNUSABLE = 4, INDENT = 12 };
 
 const char *const arx_verdict_names[] = {"healthy", "degraded", "unusable"};
 
-static void append(json_t *finding, const char *member, const char *format, va_list arguments) {
-  arx_line more, whole = {""};
-  vsnprintf(more.text, sizeof more.text, format, arguments);
-  arx_append(whole.text, sizeof whole.text, "%s%s", arx_member_text(finding, member), more.text);
-  arx_json_set(finding, member, arx_json_text(whole.text));
-}
-
-void arx_find(arx_findings *findings, arx_severity severity, const char *code, const char *format, ...) {
+void arx_add_finding(arx_findings *findings, arx_severity severity, const char *code) {
   json_t **list = &findings->by_severity[severity];
   if (!*list) *list = json_array();
   findings->latest = json_pack("{ss ss ss ss}", "severity", severity ? arx_verdict_names[severity] : "note",
                                "code", code, "problem", "", "fix", "");
   if (json_array_append_new(*list, findings->latest)) findings->latest = NULL;
-  va_list arguments;
-  va_start(arguments, format);
-  append(findings->latest, "problem", format, arguments);
-  va_end(arguments);
 }
 
-void arx_also(arx_findings *findings, const char *format, ...) {
+void arx_append_to_finding(arx_findings *findings, const char *member, const char *format, ...) {
+  arx_line line;
   va_list arguments;
+  size_t used = (size_t)snprintf(line.text, sizeof line.text, "%.*s", (int)sizeof line.text - 1,
+                                 arx_member_text(findings->latest, member));
   va_start(arguments, format);
-  append(findings->latest, "problem", format, arguments);
+  vsnprintf(line.text + used, sizeof line.text - used, format, arguments);
   va_end(arguments);
-}
-
-void arx_fix(arx_findings *findings, const char *format, ...) {
-  va_list arguments;
-  va_start(arguments, format);
-  append(findings->latest, "fix", format, arguments);
-  va_end(arguments);
+  arx_json_set(findings->latest, member, arx_json_text(line.text));
 }
 
 json_t *arx_report_new(int format_version, arx_findings *findings, json_t *body) {

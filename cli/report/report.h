@@ -75,7 +75,7 @@ const char *arx_shown_value(const char *name, const char *value);
 
 typedef struct arx_text_table {
   size_t columns;
-  unsigned right_aligned; /* a bit for each column */
+  uint64_t right_aligned; /* a bit for each column */
   json_t *cells;          /* row by row, the headings first */
 } arx_text_table;
 
@@ -86,7 +86,7 @@ typedef enum arx_table_style {
   ARX_TABLE_HTML
 } arx_table_style;
 
-/* `headings` is as in "box|>pid|state", where ">" aligns a column to the right. At most 32 columns. */
+/* `headings` is as in "box|>pid|state", where ">" aligns a column to the right. At most 64 columns. */
 arx_text_table arx_table_begin(const char *headings);
 
 /* Add the next cell; or the next few, from patterns for arx_fill, as in "{box}|{pid}". */
@@ -119,12 +119,14 @@ typedef struct arx_findings {
 } arx_findings;
 
 /* Adds a finding. Scripts rely on `code`; the arguments after it describe the problem. */
-void arx_find(arx_findings *findings, arx_severity severity, const char *code, const char *format, ...)
-    ARX_PRINTF(4);
+#define arx_find(findings, severity, code, ...) \
+  (arx_add_finding(findings, severity, code), arx_also(findings, __VA_ARGS__))
+void arx_add_finding(arx_findings *findings, arx_severity severity, const char *code);
 
 /* Append to the latest finding's problem, and to its fix. */
-void arx_also(arx_findings *findings, const char *format, ...) ARX_PRINTF(2);
-void arx_fix(arx_findings *findings, const char *format, ...) ARX_PRINTF(2);
+#define arx_also(findings, ...) arx_append_to_finding(findings, "problem", __VA_ARGS__)
+#define arx_fix(findings, ...) arx_append_to_finding(findings, "fix", __VA_ARGS__)
+void arx_append_to_finding(arx_findings *findings, const char *member, const char *format, ...) ARX_PRINTF(3);
 
 /* A report with the versions, the verdict and the findings, worst first, followed by the members of `body`.
  * It takes over `findings` and `body`. NULL if memory has run out. Within a format version, members may be

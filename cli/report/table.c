@@ -4,7 +4,7 @@
 
 #include "cli/report/report.h"
 
-enum { MAX_COLUMNS = 32 };
+enum { MAX_COLUMNS = 64 };
 
 void arx_table_cell(arx_text_table *table, const char *format, ...) {
   arx_line cell;
@@ -19,7 +19,7 @@ void arx_table_cell(arx_text_table *table, const char *format, ...) {
 arx_text_table arx_table_begin(const char *headings) {
   arx_text_table table = {.cells = json_array()};
   do {
-    if (*headings == '>') headings++, table.right_aligned |= 1U << table.columns;
+    if (*headings == '>') headings++, table.right_aligned |= UINT64_C(1) << table.columns;
     size_t length = strcspn(headings, "|");
     arx_table_cell(&table, "%.*s", (int)length, headings);
     headings += length;

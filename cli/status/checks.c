@@ -1,9 +1,9 @@
-#include "cli/status/checks.h"
-
+/* Finds what is wrong with a job. */
 #include <inttypes.h>
 #include <string.h>
 
 #include "base/clock.h"
+#include "cli/status/report.h"
 
 /* Says what the latest finding is about: a box, and a rank of a communicator unless that is NULL. */
 static void about(arx_findings *found, const char *box, const arx_rank_record *communicator, uint32_t rank) {

@@ -7,7 +7,6 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/status/report.h"
-#include "cli/status/status.h"
 #include "cluster/members.h"
 #include "nccl/conf.h"
 
@@ -66,8 +65,7 @@ static int explain_no_answer(status_clues *clues) {
   if (!*text)
     ALSO(
         " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
-        "connect. "
-        "If it runs in a container, use the host's network, or run this there.");
+        "connect. If it runs in a container, use the host's network, or run this there.");
   json_t *valid = arx_json_text(text);
   arx_say(ARX_EXIT_FAILURE, "no arx process answered.%s", json_string_value(valid));
   json_decref(valid);

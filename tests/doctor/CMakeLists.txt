@@ -1,4 +1,4 @@
-arx_add_test(doctor_unit SOURCES unit_test.cc LIBRARIES arx_doctor LABELS unit)
+arx_add_test(doctor_unit SOURCES report_test.cc unit_test.cc LIBRARIES arx_doctor LABELS unit)
 
 arx_add_test(doctor_test SOURCES rig_test.cc LIBRARIES arx_shell LABELS net)
 add_dependencies(doctor_test mock_host mock_machine mock_nccl mock_other_plugin)

@@ -308,7 +308,8 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   EXPECT_SAYS(loopback.findings("boxes-missing"), "only 1 of 2 boxes");
   EXPECT_SAYS(report("device", UNUSABLE).findings("cannot-start"), "Present: rocep1s0f0");
   EXPECT_SAYS(report("pinning", UNUSABLE).findings("cannot-pin"), "cannot register");
-  EXPECT_SAYS(report("extra", DEGRADED).findings("fabric-warning"), "names mlx5_9, which is no RDMA device");
+  EXPECT_SAYS(report("extra", DEGRADED).findings("fabric-warning"),
+              "names mlx5_9, which is not an RDMA device");
   EXPECT_SAYS(report("handover", DEGRADED).findings("kexec-handover"), "boot with kho=off");
   const Report semicolon = report("semicolon", UNUSABLE);
   EXPECT_SAYS(semicolon["findings.0.problem"], "ARX_LOG is \"a; b\"; set it to one of");

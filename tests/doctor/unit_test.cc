@@ -53,8 +53,8 @@ unsigned slowness(const arx_lane_figures &figures, float least_gbps = 0) {
   cabling->lane_count = 3;  // the last is not measured
   cabling->lanes[0].figures = measured(2, 109, 109, 213);
   cabling->lanes[1].figures = figures;
-  const doctor_standard standard = doctor_standard_of(cabling.get(), least_gbps);
-  return doctor_slowness(&standard, &figures);
+  const doctor_baseline baseline = doctor_baseline_of(cabling.get(), least_gbps);
+  return doctor_slowness(&baseline, &figures);
 }
 
 TEST(Speed, TellsTheWaysOfBeingSlowApart) {
@@ -68,16 +68,16 @@ TEST(Speed, TellsTheWaysOfBeingSlowApart) {
 }
 
 TEST(Speed, ADisturbedLaneIsMeasuredAgainAndKeepsItsBest) {
-  const doctor_standard standard = {109, 2, 0};
+  const doctor_baseline baseline = {109, 2, 0};
   const arx_lane_figures failed = {0, {}, 0, 2, 0}, again = {3, {60, 108}, 210, 2, 2};
   arx_lane_figures figures = measured(2, 109, 50, 100);
   doctor_keep_best(&figures, &failed);
   EXPECT_EQ(figures.latency_us, 2);
-  EXPECT_TRUE(doctor_wants_attempt(&standard, &figures));
+  EXPECT_TRUE(doctor_wants_attempt(&baseline, &figures));
   doctor_keep_best(&figures, &again);
-  EXPECT_FALSE(doctor_wants_attempt(&standard, &figures));
+  EXPECT_FALSE(doctor_wants_attempt(&baseline, &figures));
   const arx_lane_figures hopeless = {2, {10, 10}, 20, 3, 3};
-  EXPECT_FALSE(doctor_wants_attempt(&standard, &hopeless));
+  EXPECT_FALSE(doctor_wants_attempt(&baseline, &hopeless));
 }
 
 // The findings on a pair whose first lane has these figures, and whose second box has ports of this rate.
@@ -135,7 +135,7 @@ std::string predict(const std::string &plugins, const char *net, bool installed 
   doctor_predict(libraries.get(), &rdma, forecast.get());
   EXPECT_STREQ(getenv("NCCL_NET"), net);
   EXPECT_STREQ(getenv("NCCL_IB_DISABLE"), "1");
-  return std::string(doctor_transport_name(forecast->all->direct.transport)) + " " +
+  return std::string(doctor_transport_name(forecast->all->as_is.transport)) + " " +
          doctor_transport_name(forecast->all->under_run.transport);
 }
 

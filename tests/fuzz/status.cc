@@ -18,7 +18,7 @@
 #include "transport/common/status_reply.h"
 
 extern "C" {
-#include "cli/status/status.h"
+#include "cli/commands.h"
 
 #include "transport/common/linux.h"
 }

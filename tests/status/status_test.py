@@ -58,6 +58,18 @@ def test_it_shows_processes_lanes_and_calls_by_path():
     for way in "sent_bytes", "received_bytes":
         grown = sum(lane[way] - lanes(before)[key][way] for key, lane in lanes(after).items())
         assert grown > 5 * 6 * (4 << 17), grown  # what the two-shot sums alone must move
+    process, rank = after["processes"][0], ranks(after)[0]
+    for part, members in (  # those of format version 1, which every later arx must have
+        (after, "format_version arx_version verdict findings processes communicators"),
+        (process, "id box pid program state link counters ports lanes lost_lanes communicators_left_out"),
+        (process["counters"], "pinned_bytes flows relayed_bytes copied_bytes lanes_lost reroutes"),
+        (process["ports"][0], "device interface up"),
+        (process["lanes"][0], "number kind device peer peer_box peer_device port_gbps faults"),
+        (process["lanes"][0], "sent_bytes received_bytes sent_gbps received_gbps"),
+        (communicator, "id one_shot_bytes chunk_bytes slot_bytes coded_shard_bytes ranks"),
+        (rank, "rank box process state calls waiting failure coded_bytes decoded_bytes"),
+    ):
+        assert set(members.split()) <= part.keys()
     table = status(0).stdout
     assert "2 box2 6 5 4 3 0 2 1 ready" in " ".join(table.split()) and table.endswith("Verdict: healthy\n"), (
         table
