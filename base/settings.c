@@ -7,10 +7,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define NUMBER(id, name, fallback, least, most, help) \
-  {name, fallback, help, ARX_KIND_NUMBER, least, most, NULL},
+#define NUMBER(id, name, default_value, min, max, help) \
+  {name, default_value, help, ARX_KIND_NUMBER, min, max, NULL},
 #define FLAG(id, name, help) {name, "0", help, ARX_KIND_FLAG, 0, 1, "0|1|false|true|no|yes|off|on"},
-#define CHOICE(id, name, fallback, choices, help) {name, fallback, help, ARX_KIND_CHOICE, 0, 0, choices},
+#define CHOICE(id, name, default_value, choices, help) \
+  {name, default_value, help, ARX_KIND_CHOICE, 0, 0, choices},
 #define TEXT(id, name, help) {name, "", help, ARX_KIND_TEXT, 0, 0, NULL},
 static const arx_setting_row table[ARX_SETTING_COUNT] = {
 #include "base/settings.def"
@@ -18,9 +19,9 @@ static const arx_setting_row table[ARX_SETTING_COUNT] = {
 
 const arx_setting_row *arx_setting_describe(arx_setting id) { return &table[id]; }
 
-bool arx_setting_is_nccls(arx_setting id) { return !strncmp(table[id].name, "NCCL_", strlen("NCCL_")); }
+bool arx_setting_is_of_nccl(arx_setting id) { return !strncmp(table[id].name, "NCCL_", strlen("NCCL_")); }
 
-void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]) {
+void arx_setting_trim(const char *raw, char value[ARX_SETTING_BYTES]) {
   size_t length = strlen(raw);
   for (;;) {
     while (length && isspace((unsigned char)raw[0])) raw++, length--;
@@ -33,9 +34,9 @@ void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]) {
 
 static bool read_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
   const char *raw = getenv(table[id].name);
-  arx_setting_tidy(raw ? raw : "", value);
+  arx_setting_trim(raw ? raw : "", value);
   if (value[0]) return true;
-  arx_setting_tidy(table[id].fallback, value);
+  arx_setting_trim(table[id].default_value, value);
   return false;
 }
 
@@ -65,9 +66,9 @@ static arx_status parse(const arx_setting_row *row, const char *text, long *valu
   char *end;
   errno = 0;
   long number = strtol(text, &end, strncasecmp(text, "0x", 2) == 0 ? 16 : 10);
-  if (errno || end == text || *end || number < row->least || number > row->most)
+  if (errno || end == text || *end || number < row->min || number > row->max)
     return arx_fail(error, ARX_ERROR_USAGE, "%s is \"%s\"; set it to a whole number from %ld to %ld",
-                    row->name, text, row->least, row->most);
+                    row->name, text, row->min, row->max);
   *value = number;
   return ARX_OK;
 }
@@ -85,8 +86,8 @@ static long as_nccl_reads(const arx_setting_row *row, const char *text) {
   char *end;
   long number = strtol(text, &end, 0);
   if (row->kind == ARX_KIND_FLAG) return number != 0;
-  return end != text && number >= row->least && number <= row->most ? number
-                                                                    : strtol(row->fallback, NULL, 10);
+  return end != text && number >= row->min && number <= row->max ? number
+                                                                 : strtol(row->default_value, NULL, 10);
 }
 
 static double nccl_number(arx_setting id) {
@@ -111,8 +112,8 @@ long arx_nccl_wait_s(arx_setting id) {
   bool of_connection = id == ARX_SET_NCCL_SOCKET_RETRY_CNT || id == ARX_SET_NCCL_SOCKET_RETRY_SLEEP;
   if (!(of_packet || of_connection) || !arx_setting_is_set(id)) return -1;
   double seconds = of_packet ? packet_wait_s() : connection_wait_s();
-  long most = table[ARX_SET_TIMEOUT_S].most;
-  return seconds < (double)most ? (long)seconds + ((double)(long)seconds < seconds) : most;
+  long max = table[ARX_SET_TIMEOUT_S].max;
+  return seconds < (double)max ? (long)seconds + ((double)(long)seconds < seconds) : max;
 }
 
 bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
@@ -128,7 +129,7 @@ arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
   const arx_setting_row *row = &table[id];
   char text[ARX_SETTING_BYTES];
   arx_setting_text(id, text);
-  if (!arx_setting_is_nccls(id) || arx_setting_is_valid(id)) return parse(row, text, value, error);
+  if (!arx_setting_is_of_nccl(id) || arx_setting_is_valid(id)) return parse(row, text, value, error);
   *value = as_nccl_reads(row, text);
   return ARX_OK;
 }

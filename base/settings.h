@@ -36,14 +36,14 @@ typedef enum arx_setting_kind {
 } arx_setting_kind;
 
 typedef struct arx_setting_row {
-  const char *name, *fallback, *help;
+  const char *name, *default_value, *help;
   arx_setting_kind kind;
-  long least, most;    /* of a number */
+  long min, max;       /* of a number */
   const char *choices; /* "a|b|c" */
 } arx_setting_row;
 
 const arx_setting_row *arx_setting_describe(arx_setting id);
-bool arx_setting_is_nccls(arx_setting id);
+bool arx_setting_is_of_nccl(arx_setting id);
 bool arx_setting_is_set(arx_setting id);
 
 /* The value in force, or the default. Returns whether the user set it. */
@@ -64,10 +64,10 @@ arx_status arx_settings_check(arx_error *error);
 long arx_nccl_wait_s(arx_setting id);
 
 /* Logs each of NCCL's network settings that is set and that arx does not follow exactly. */
-void arx_nccl_settings_tell(void);
+void arx_report_nccl_settings(void);
 
 /* Copies `raw` without the spaces and quotes around it. */
-void arx_setting_tidy(const char *raw, char value[ARX_SETTING_BYTES]);
+void arx_setting_trim(const char *raw, char value[ARX_SETTING_BYTES]);
 
 #ifdef __cplusplus
 }

@@ -54,7 +54,7 @@ arx_status arx_settings_check(arx_error *error) {
     const char *raw = getenv(row->name);
     long value;
     bool too_long = raw && strlen(raw) >= ARX_SETTING_BYTES;
-    if (too_long && !arx_setting_is_nccls(id))
+    if (too_long && !arx_setting_is_of_nccl(id))
       return arx_fail(error, ARX_ERROR_USAGE, "%s is too long; keep it under %d bytes", row->name,
                       ARX_SETTING_BYTES);
     if (too_long && first)
@@ -83,7 +83,7 @@ static void report_if_refused(const char *entry) {
   char name[2 * NAME_BYTES], text[ARX_SETTING_BYTES], *end;
   size_t length = strcspn(entry, "=");
   snprintf(name, sizeof name, "%.*s", (int)length, entry);
-  arx_setting_tidy(entry + length + (entry[length] == '='), text);
+  arx_setting_trim(entry + length + (entry[length] == '='), text);
   long value = strtol(text, &end, 0);
   for (size_t i = 0; text[0] && i < sizeof refusals / sizeof *refusals; i++) {
     const struct refusal *row = &refusals[i];
@@ -94,7 +94,7 @@ static void report_if_refused(const char *entry) {
   }
 }
 
-void arx_nccl_settings_tell(void) {
+void arx_report_nccl_settings(void) {
   for (char **entry = environ; entry && *entry; entry++) report_if_refused(*entry);
   long timeout_s;
   arx_error reported_by_check;

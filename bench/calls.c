@@ -5,7 +5,7 @@
 #include "base/clock.h"
 #include "bench/fatal.h"
 #include "bench/libraries.h"
-#include "bench/steering.h"
+#include "bench/sweep_tuner.h"
 
 #define NCCL(function, ...) require_nccl(nccl.function(__VA_ARGS__), #function)
 #define ARX(function, ...) require_arx(kernels.function(__VA_ARGS__), #function)
@@ -86,11 +86,11 @@ void calls_open(const worker *self) {
 }
 
 const nccl_setup *calls_choose(arx_choice choice) {
-  int most = plan_most_channels(this_worker->plan);
+  int most = plan_max_channels(this_worker->plan);
   int which = choice.channels && most && most != setups[DEFAULT_COMM].channels ? FIXED_COMM : DEFAULT_COMM;
   if (which == FIXED_COMM && !nccl_comms[FIXED_COMM]) open_nccl_comm(FIXED_COMM, most);
   current = nccl_comms[which];
-  steer(choice);
+  force_choice(choice);
   return &setups[which];
 }
 

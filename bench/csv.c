@@ -3,7 +3,7 @@
 #include <limits.h>
 #include <stddef.h>
 
-#include "base/text/sheet.h"
+#include "base/text/csv.h"
 #include "bench/fatal.h"
 #include "bench/outputs.h"
 
@@ -27,9 +27,9 @@ static const struct column {
     {"type", offsetof(result, dtype), CELL_NAME, 0, 0, dtype_names},
     {"launch", offsetof(result, graph), CELL_NAME, 0, 0, launch_names},
     {"placement", offsetof(result, in_place), CELL_NAME, 0, 0, placement_names},
-    {"algorithm", offsetof(result, asked.algorithm), CELL_NAME, ARX_AUTO, 0, arx_algorithm_names},
-    {"protocol", offsetof(result, asked.protocol), CELL_NAME, ARX_AUTO, 0, arx_protocol_names},
-    {"channels", offsetof(result, asked.channels), CELL_INT, 0, ARX_MAX_CHANNELS},
+    {"algorithm", offsetof(result, requested.algorithm), CELL_NAME, ARX_AUTO, 0, arx_algorithm_names},
+    {"protocol", offsetof(result, requested.protocol), CELL_NAME, ARX_AUTO, 0, arx_protocol_names},
+    {"channels", offsetof(result, requested.channels), CELL_INT, 0, ARX_MAX_CHANNELS},
     {"used_algorithm", offsetof(result, used_algorithm), CELL_NAME, ARX_AUTO, 0, arx_algorithm_names},
     {"used_protocol", offsetof(result, used_protocol), CELL_NAME, ARX_AUTO, 0, arx_protocol_names},
     {"comm_channels", offsetof(result, comm_channels), CELL_INT, 0, INT_MAX},
@@ -65,11 +65,11 @@ static void write_cell(FILE *file, const struct column *column, const void *fiel
   }
 }
 
-void results_write(const journal *found, const char *path) {
+void results_write(const result_set *results, const char *path) {
   FILE *file = create_file(path);
   fputs("version", file);
   for (int i = 0; i < COLUMNS; i++) fprintf(file, ",%s", columns[i].name);
-  EACH_RESULT(row, found) {
+  EACH_RESULT(row, results) {
     fprintf(file, "\n%d", CSV_VERSION);
     for (int i = 0; i < COLUMNS; i++) {
       fputc(',', file);
@@ -98,35 +98,35 @@ static bool read_cell(const char *cell, const struct column *column, void *field
 }
 
 typedef struct reading {
-  journal *found;
+  result_set *results;
   arx_commas commas;
   arx_error ambiguity; /* about the first cell that could be meant two ways */
 } reading;
 
-static arx_status take_row(void *context, const arx_sheet_row *line, arx_error *error) {
+static arx_status take_row(void *context, const arx_csv_row *line, arx_error *error) {
   const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
   reading *self = context;
   uint64_t version;
   if (!arx_cell_whole(line->cells[0], &version) || version != CSV_VERSION)
-    return arx_sheet_reject(line, 0, "this arx reads results of version 1", error);
+    return arx_csv_reject(line, 0, "this arx reads results of version 1", error);
   result row = {0};
   for (int i = 0; i < COLUMNS; i++) {
     if (!read_cell(line->cells[1 + i], &columns[i], (char *)&row + columns[i].offset, &self->commas))
-      return arx_sheet_reject(line, 1 + i, advice, error);
+      return arx_csv_reject(line, 1 + i, advice, error);
     if (self->commas.ambiguous && !self->ambiguity.status)
-      arx_sheet_reject(line, 1 + i, advice, &self->ambiguity);
+      arx_csv_reject(line, 1 + i, advice, &self->ambiguity);
   }
-  journal_add(self->found, &row);
+  results_add(self->results, &row);
   return ARX_OK;
 }
 
-void results_read(journal *found, const char *path) {
+void results_read(result_set *results, const char *path) {
   const char *names[COLUMNS + 2] = {"version"};
   for (int i = 0; i < COLUMNS; i++) names[1 + i] = columns[i].name;
   arx_error error;
-  reading self = {found};
-  const arx_sheet_kind kind = {names, take_row, .optional = OPTIONAL_COLUMNS};
-  if (arx_sheet_read(path, &kind, NULL, &self, &error)) die_of_usage("%s", error.text);
+  reading self = {results};
+  const arx_csv_kind kind = {names, take_row, .optional = OPTIONAL_COLUMNS};
+  if (arx_csv_read(path, &kind, NULL, &self, &error)) die_of_usage("%s", error.text);
   if (self.ambiguity.status && !self.commas.decimal) die_of_usage("%s", self.ambiguity.text);
-  if (!found->result_count) die_of_usage("%s has no results", path);
+  if (!results->row_count) die_of_usage("%s has no results", path);
 }

@@ -12,31 +12,32 @@ static workload first_rows(const workload *whole, int rows) {
   return part;
 }
 
-static tally run_once(const worker *self, const workload *load) {
+static check_result run_once(const worker *self, const workload *load) {
   gpu_poison(load->out, load->count * dtype_bytes(load->dtype));
   calls_make(load);
-  tally outcome = workload_check(load);
-  watchdog_beat();
+  check_result outcome = workload_check(load);
+  watchdog_heartbeat();
   self->run->wrong += team_sum(&self->team, outcome.wrong);
   return outcome;
 }
 
-static bool differs_anywhere(const worker *self, tally a, tally b) {
+static bool differs_anywhere(const worker *self, check_result a, check_result b) {
   return team_sum(&self->team, a.digest != b.digest) > 0;
 }
 
-void study_determinism(const worker *self) {
-  const plan *asked = self->plan;
+void check_determinism(const worker *self) {
+  const plan *requested = self->plan;
   determinism outcome = {.runs = RUNS, .batches = SMALL_BATCHES};
   workload whole;
-  calls_choose(asked->choices[0]);
+  calls_choose(requested->choices[0]);
   workload_shape(self, OP_ALL_REDUCE,
-                 (uint64_t)asked->determinism_hidden * LARGE_BATCH * dtype_bytes(asked->dtype), 0, &whole);
+                 (uint64_t)requested->determinism_hidden * LARGE_BATCH * dtype_bytes(requested->dtype), 0,
+                 &whole);
   workload_place(&whole, false);
   workload_fill(&whole);
   uint64_t not_by_rule = run_once(self, &whole).inexact;
   outcome.elements = whole.count;
-  tally in_whole[SMALL_BATCHES], last = {0};
+  check_result in_whole[SMALL_BATCHES], last = {0};
   workload part = whole;
   for (int i = 0; i < SMALL_BATCHES; i++) {
     part = first_rows(&whole, i + 1);

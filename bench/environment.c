@@ -57,7 +57,7 @@ static void use_arx_run(const worker *self) {
   for (const char *const *name = (const char *[]){"NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", NULL}; *name;
        name++) {
     const char *file = getenv(*name);
-    if (file && !strchr(file, '/')) open_own(file);
+    if (file && !strchr(file, '/')) open_arx_library(file);
   }
 }
 
@@ -71,6 +71,6 @@ void environment_prepare(const worker *self) {
     use_arx_run(self);
   else
     setenv("NCCL_NET_PLUGIN", "none", 1);
-  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* this program's own: see steering.c */
+  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* this program's own: see sweep_tuner.c */
   if (self->backend == BACKEND_NCCL_INVARIANT) use_vllm_settings();
 }

@@ -24,9 +24,9 @@ void gpu_upload(void *to, const void *from, size_t bytes);
 void gpu_poison(void *data, size_t bytes);
 
 void gpu_fill(void *data, uint64_t count, const pattern *with);
-tally gpu_check(const void *data, uint64_t count, const pattern *against); /* waits */
+check_result gpu_check(const void *data, uint64_t count, const pattern *against); /* waits */
 
-/* Events are numbered from 0 to MOST_REPEATS. The time is from `event` to the next; call gpu_wait first. */
+/* Events are numbered from 0 to MAX_REPEATS. The time is from `event` to the next; call gpu_wait first. */
 void gpu_record_event(int event);
 double gpu_elapsed_us(int event);
 

@@ -8,8 +8,8 @@
 #define CUDA(call) require(call, #call)
 
 static cudaStream_t stream;
-static cudaEvent_t drained, events[MOST_REPEATS + 1];
-static tally *device_total, *host_total;
+static cudaEvent_t drained, events[MAX_REPEATS + 1];
+static check_result *device_total, *host_total;
 
 static void require(cudaError_t status, const char *call) {
   if (status != cudaSuccess) die("%.*s: %s", (int)strcspn(call, "("), call, cudaGetErrorString(status));
@@ -66,7 +66,7 @@ void gpu_fill(void *data, uint64_t count, const pattern *with) {
   require(cudaGetLastError(), "the kernel that fills buffers");
 }
 
-tally gpu_check(const void *data, uint64_t count, const pattern *against) {
+check_result gpu_check(const void *data, uint64_t count, const pattern *against) {
   CUDA(cudaMemsetAsync(device_total, 0, sizeof *device_total, stream));
   launch_check(data, count, against, device_total, stream);
   require(cudaGetLastError(), "the kernel that checks results");

@@ -18,8 +18,8 @@ __device__ void AddUp(unsigned long long *total, unsigned long long mine) {
   if (threadIdx.x % 32 == 0 && mine) atomicAdd(total, mine);
 }
 
-__global__ void Check(const void *data, uint64_t count, const pattern against, tally *total) {
-  tally mine = {};
+__global__ void Check(const void *data, uint64_t count, const pattern against, check_result *total) {
+  check_result mine = {};
   for (uint64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads)
     pattern_check(&against, data, i, &mine);
   AddUp(&total->wrong, mine.wrong);
@@ -33,6 +33,7 @@ void launch_fill(void *data, uint64_t count, const pattern *with, arx_stream str
   Fill<<<Blocks(count), kThreads, 0, stream>>>(data, count, *with);
 }
 
-void launch_check(const void *data, uint64_t count, const pattern *against, tally *total, arx_stream stream) {
+void launch_check(const void *data, uint64_t count, const pattern *against, check_result *total,
+                  arx_stream stream) {
   Check<<<Blocks(count), kThreads, 0, stream>>>(data, count, *against, total);
 }

@@ -11,7 +11,8 @@ extern "C" {
 void launch_fill(void *data, uint64_t count, const pattern *with, arx_stream stream);
 
 /* Adds to `total`, which is in device memory. */
-void launch_check(const void *data, uint64_t count, const pattern *against, tally *total, arx_stream stream);
+void launch_check(const void *data, uint64_t count, const pattern *against, check_result *total,
+                  arx_stream stream);
 
 #ifdef __cplusplus
 }

@@ -11,7 +11,7 @@
 #include "cli/environment.h"
 #include "transport/common/config.h"
 
-enum { USUAL_MASTER_PORT = 29500, MOST_PORT = 65535 };
+enum { USUAL_MASTER_PORT = 29500, MAX_PORT = 65535 };
 
 /* The variables that torchrun, Open MPI, MPICH and Slurm set. */
 static const struct launcher {
@@ -34,7 +34,7 @@ static int number_in(const char *name, int least, int most) {
   return (int)value;
 }
 
-pid_t fork_tied(void) {
+pid_t fork_child(void) {
   const pid_t parent = getpid();
   fflush(NULL);
   pid_t pid = fork();
@@ -56,7 +56,7 @@ static void start_local_ranks(launch *self) {
   options_fit_world(self->team.world);
   self->place = meeting_at("127.0.0.1", given.port, true);
   for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
-    if (fork_tied() == 0) self->team.rank = self->local_rank = rank;
+    if (fork_child() == 0) self->team.rank = self->local_rank = rank;
   if (self->team.rank) cluster_listener_close(&self->place.listener);
   set_unique_host_id(self->team.rank);
 }
@@ -82,7 +82,7 @@ static void follow_launcher(launch *self) {
   if (!master && local_world == self->team.world) master = "127.0.0.1";
   if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
   /* torchrun keeps MASTER_PORT for itself. */
-  int port = given.port ? given.port - 1 : number_in("MASTER_PORT", 1, MOST_PORT - 1);
+  int port = given.port ? given.port - 1 : number_in("MASTER_PORT", 1, MAX_PORT - 1);
   self->place = meeting_at(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
 }
 

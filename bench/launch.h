@@ -4,8 +4,8 @@
 
 #include <sys/types.h>
 
-#include "bench/journal.h"
 #include "bench/options.h"
+#include "bench/results.h"
 #include "bench/team.h"
 
 typedef struct launch {
@@ -21,9 +21,9 @@ launch launch_ranks(void);
 void launch_finish(const launch *self);
 
 /* fork, with a child that does not outlive its parent. */
-pid_t fork_tied(void);
+pid_t fork_child(void);
 
 /* Collective: runs the plan. Returns whether all that was asked for ran and gave right results. */
-bool supervise(const launch *self, journal *found);
+bool supervise(const launch *self, result_set *results);
 
 #endif

@@ -7,7 +7,7 @@
 
 #define BIND(name) api.name = (__typeof__(api.name))symbol(library, #name);
 
-void *open_own(const char *name) {
+void *open_arx_library(const char *name) {
   char relative[PATH_MAX], path[PATH_MAX];
   arx_error error;
   snprintf(relative, sizeof relative, ARX_BIN_TO_LIB "/%s", name);
@@ -29,14 +29,14 @@ nccl_api load_nccl(bool through_interposer) {
     die("cannot load NCCL (%s); set ARX_NCCL_LIBRARY to a libnccl.so.2, such as PyTorch's in "
         "site-packages/nvidia/nccl/lib",
         dlerror());
-  if (through_interposer) library = open_own("libarx-nccl.so");
+  if (through_interposer) library = open_arx_library("libarx-nccl.so");
   nccl_api api;
   NCCL_FUNCTIONS(BIND)
   return api;
 }
 
 kernel_api load_kernels(void) {
-  void *library = open_own("libarx.so.0");
+  void *library = open_arx_library("libarx.so.0");
   kernel_api api;
   KERNEL_FUNCTIONS(BIND)
   return api;

@@ -29,7 +29,7 @@ typedef struct kernel_api {
 } kernel_api;
 
 /* One of arx's libraries, which are installed with this program. */
-void *open_own(const char *name);
+void *open_arx_library(const char *name);
 
 nccl_api load_nccl(bool through_interposer);
 kernel_api load_kernels(void);

@@ -44,8 +44,8 @@ static void prepare_outputs(void) {
   if (given.tune) check_writable(given.tune);
 }
 
-static bool write_table(const journal *found) {
-  const tuning made = tune_write(found, 0, given.tune);
+static bool write_table(const result_set *results) {
+  const tuning made = tune_write(results, 0, given.tune);
   char path[PATH_MAX];
   if (!made.rules)
     return arx_say(false, "no table: it needs a collective measured on the back end plugin or nccl");
@@ -59,22 +59,22 @@ static bool write_table(const journal *found) {
   return true;
 }
 
-static bool write_outputs(const journal *found) {
+static bool write_outputs(const result_set *results) {
   char path[PATH_MAX];
-  if (given.csv) results_write(found, given.csv);
+  if (given.csv) results_write(results, given.csv);
   if (given.out && !given.from) {
-    results_write(found, inside(given.out, "results.csv", path));
-    manifest_write(found, inside(given.out, "manifest.json", path));
+    results_write(results, inside(given.out, "results.csv", path));
+    manifest_write(results, inside(given.out, "manifest.json", path));
   }
-  if (given.out) report_write(found, given.command, inside(given.out, "report.html", path));
-  if (!given.quiet) print_summary(found);
+  if (given.out) report_write(results, given.command, inside(given.out, "report.html", path));
+  if (!given.quiet) print_summary(results);
   if (!given.quiet && given.out) printf("#\n# The report is %s\n", path);
-  return !given.tune || write_table(found);
+  return !given.tune || write_table(results);
 }
 
-static bool all_right(const journal *found, const char *path) {
+static bool all_right(const result_set *results, const char *path) {
   int wrong = 0;
-  EACH_RESULT(row, found) wrong += row->wrong > 0;
+  EACH_RESULT(row, results) wrong += row->wrong > 0;
   if (wrong) arx_say(0, "%d rows of %s have wrong values, and their times are left out", wrong, path);
   return !wrong;
 }
@@ -84,24 +84,24 @@ static void *allocate_json(size_t bytes) { return allocate(bytes, 1); }
 
 int main(int argc, char **argv) {
   json_set_alloc_funcs(allocate_json, free);
-  arx_speaker = "arx bench";
+  arx_program_name = "arx bench";
   options_parse(argc, argv);
-  journal *found;
+  result_set *results;
   if (given.from) {
-    found = journal_create();
-    results_read(found, given.from);
+    results = results_create();
+    results_read(results, given.from);
     prepare_outputs();
-    const bool written = write_outputs(found);
-    return all_right(found, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE;
+    const bool written = write_outputs(results);
+    return all_right(results, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE;
   }
   arx_error error;
   if (arx_settings_check(&error)) die_of_usage("%s", error.text);
   const launch self = launch_ranks();
-  found = journal_create(); /* after the ranks are forked: each has its own */
+  results = results_create(); /* after the ranks are forked: each has its own */
   if (self.team.rank == 0) prepare_outputs();
-  bool good = supervise(&self, found);
-  manifest_gather(&self.team, found);
-  if (self.team.rank == 0) good &= write_outputs(found);
+  bool good = supervise(&self, results);
+  manifest_gather(&self.team, results);
+  if (self.team.rank == 0) good &= write_outputs(results);
   fflush(stdout);
   team_barrier(&self.team); /* a launcher may end all ranks as soon as one exits with a failure */
   launch_finish(&self);

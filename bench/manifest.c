@@ -26,16 +26,16 @@ static void read_cpu(char *name, size_t capacity) {
   fclose(file);
 }
 
-void manifest_gather(const team *ranks, journal *found) {
-  box_report mine = {.cores = (int)sysconf(_SC_NPROCESSORS_ONLN), .gpu = found->gpu};
+void manifest_gather(const team *ranks, result_set *results) {
+  box_report mine = {.cores = (int)sysconf(_SC_NPROCESSORS_ONLN), .gpu = results->gpu};
   struct utsname system;
   snprintf(mine.host, sizeof mine.host, "%.63s", arx_box_name());
   if (!uname(&system))
     snprintf(mine.system, sizeof mine.system, "%.20s %.64s %.20s", system.sysname, system.release,
              system.machine);
   read_cpu(mine.cpu, sizeof mine.cpu);
-  team_gather(ranks, &mine, found->boxes, sizeof mine);
-  found->box_count = ranks->world;
+  team_gather(ranks, &mine, results->boxes, sizeof mine);
+  results->box_count = ranks->world;
 }
 
 /* People pass results on, so this also hides the job's name. */
@@ -64,9 +64,9 @@ static json_t *box_of(const box_report *box, int rank) {
                    box->gpu.runtime_version);
 }
 
-/* With `predicted`, as a ring study counted them. */
+/* With `predicted`, as the ring trace counted them. */
 static json_t *with_links(json_t *object, const layout *links, int world,
-                          const double (*predicted)[MOST_LANES]) {
+                          const double (*predicted)[MAX_LANES]) {
   json_t *hops = json_array(), *lanes = json_array();
   for (int rank = 0; rank < world; rank++) {
     json_array_append_new(hops, integers(links->hops[rank], world));
@@ -103,23 +103,23 @@ static json_t *run_of(const run *outcome) {
                    decimals(outcome->seconds, 1e2), "determinism", checked);
 }
 
-static json_t *world_of(const world_findings *findings, int world) {
-  const ring_study *study = &findings->ring;
+static json_t *world_of(const world_results *of_world, int world) {
+  const ring_trace *trace = &of_world->ring;
   json_t *wire = NULL, *ring = NULL, *runs = json_object();
-  if (findings->links.known)
-    wire = with_links(json_pack("{so}", "measured_gbps", decimals(findings->measured_gbps, 1e3)),
-                      &findings->links, world, NULL);
-  if (study->bytes)
-    ring = with_links(json_pack("{sI si so}", "bytes", (json_int_t)study->bytes, "steps", 2 * (world - 1),
-                                "order", integers(study->order, world)),
-                      &study->links, world, study->predicted);
+  if (of_world->links.known)
+    wire = with_links(json_pack("{so}", "measured_gbps", decimals(of_world->measured_gbps, 1e3)),
+                      &of_world->links, world, NULL);
+  if (trace->bytes)
+    ring = with_links(json_pack("{sI si so}", "bytes", (json_int_t)trace->bytes, "steps", 2 * (world - 1),
+                                "order", integers(trace->order, world)),
+                      &trace->links, world, trace->predicted);
   for (int backend = 0; backend < BACKEND_COUNT; backend++)
-    if (findings->runs[backend].state != RUN_NONE)
-      arx_json_set(runs, backend_names[backend], run_of(&findings->runs[backend]));
+    if (of_world->runs[backend].state != RUN_NONE)
+      arx_json_set(runs, backend_names[backend], run_of(&of_world->runs[backend]));
   return json_pack("{si so* so* so}", "ranks", world, "wire", wire, "ring", ring, "backends", runs);
 }
 
-void manifest_write(const journal *found, const char *path) {
+void manifest_write(const result_set *results, const char *path) {
   json_t *arguments = json_array(), *settings = json_object(), *boxes = json_array(), *worlds = json_array();
   const list *sizes = &given.plan.worlds;
   char date[32], name[256];
@@ -129,10 +129,10 @@ void manifest_write(const journal *found, const char *path) {
   for (char **entry = environ; *entry; entry++)
     if (manifest_value(*entry) && sscanf(*entry, "%255[^=]", name) == 1)
       arx_json_set(settings, name, arx_json_text(manifest_value(*entry)));
-  for (int rank = 0; rank < found->box_count; rank++)
-    json_array_append_new(boxes, box_of(&found->boxes[rank], rank));
+  for (int rank = 0; rank < results->box_count; rank++)
+    json_array_append_new(boxes, box_of(&results->boxes[rank], rank));
   for (int i = 0; i < sizes->count; i++)
-    json_array_append_new(worlds, world_of(&found->worlds[sizes->at[i]], (int)sizes->at[i]));
+    json_array_append_new(worlds, world_of(&results->worlds[sizes->at[i]], (int)sizes->at[i]));
   json_t *all =
       json_pack("{si ss ss so so so so}", "version", MANIFEST_VERSION, "arx", ARX_VERSION, "date", date,
                 "arguments", arguments, "settings", settings, "boxes", boxes, "worlds", worlds);

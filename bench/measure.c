@@ -3,7 +3,7 @@
 #include "bench/calls.h"
 #include "bench/fatal.h"
 #include "bench/statistics.h"
-#include "bench/steering.h"
+#include "bench/sweep_tuner.h"
 #include "bench/watchdog.h"
 
 /* A call this long needs no warm-up call to line the ranks up after a barrier. */
@@ -19,7 +19,7 @@ typedef struct batch {
 static void make_calls(const workload *load, int calls) {
   for (int i = 0; i < calls; i++) {
     calls_make(load);
-    watchdog_beat();
+    watchdog_heartbeat();
   }
 }
 
@@ -38,14 +38,14 @@ static void batch_run(const batch *calls) {
       gpu_replay(calls->graph);
     else
       make_calls(calls->load, calls->calls);
-    watchdog_beat();
+    watchdog_heartbeat();
   }
 }
 
 static void drain(void) {
   gpu_wait();
   watchdog_allow(0);
-  watchdog_beat();
+  watchdog_heartbeat();
   calls_check_health();
 }
 
@@ -61,8 +61,8 @@ static double first_calls(const worker *self, const workload *load, result *row)
   make_calls(load, 1);
   gpu_record_event(1);
   drain();
-  steering outcome = steering_outcome();
-  if (!outcome.consulted && !arx_same_choice(row->asked, self->plan->choices[0]))
+  choice_outcome outcome = forced_choice_outcome();
+  if (!outcome.consulted && !arx_same_choice(row->requested, self->plan->choices[0]))
     die("this NCCL did not load the benchmark's tuner, so its choices cannot be swept");
   row->used_algorithm = outcome.algorithm;
   row->used_protocol = outcome.protocol;
@@ -100,38 +100,38 @@ static statistics combine(const worker *self, const workload *load, double *samp
 
 /* What all boxes have sent so far, relayed bytes included. */
 static uint64_t sent_bytes(const worker *self) {
-  arx_lane_report lanes[MOST_LANES];
+  arx_lane_report lanes[MAX_LANES];
   uint64_t bytes = 0;
   if (!backend_uses_fabric(self->backend)) return 0;
   team_barrier(&self->team); /* until all have finished, a box may still relay */
-  for (size_t count = arx_fabric_lanes(lanes, MOST_LANES); count--;) bytes += lanes[count].sent_bytes;
+  for (size_t count = arx_fabric_lanes(lanes, MAX_LANES); count--;) bytes += lanes[count].sent_bytes;
   return team_sum(&self->team, bytes);
 }
 
 /* The batches follow each other with no gap, behind warm-up calls that bring the ranks into step. */
 static void time_batches(const worker *self, workload *load, double call_us, result *row) {
-  const plan *asked = self->plan;
-  const int launches = row->graph ? asked->graph_launches : 0;
-  int warm_ups = asked->warm_ups > 2 ? asked->warm_ups - 2 : call_us < long_call_us;
-  row->iterations = asked->iterations;
-  row->repeats = asked->repeats;
-  if (asked->batch_ms) {
-    double affordable = 1e3 * asked->batch_ms / call_us;
+  const plan *requested = self->plan;
+  const int launches = row->graph ? requested->graph_launches : 0;
+  int warm_ups = requested->warm_ups > 2 ? requested->warm_ups - 2 : call_us < long_call_us;
+  row->iterations = requested->iterations;
+  row->repeats = requested->repeats;
+  if (requested->batch_ms) {
+    double affordable = 1e3 * requested->batch_ms / call_us;
     row->iterations = (int)fmax(1, fmin(row->iterations, affordable / (launches ? launches : 1)));
     warm_ups = (int)fmin(warm_ups, fmax(affordable, call_us < long_call_us));
   }
   const batch calls = batch_make(load, row->iterations, launches);
   const double count = (double)calls.calls * calls.launches;
-  double device_us[MOST_REPEATS], host_us[MOST_REPEATS];
+  double device_us[MAX_REPEATS], host_us[MAX_REPEATS];
   workload_fill(load);
   drain();
   const uint64_t sent_before = sent_bytes(self);
   team_barrier(&self->team);
-  watchdog_allow(call_us * (warm_ups + count * (asked->repeats + 1)));
+  watchdog_allow(call_us * (warm_ups + count * (requested->repeats + 1)));
   make_calls(load, warm_ups);
   if (calls.graph) gpu_replay(calls.graph); /* the first launch uploads it */
   gpu_record_event(0);
-  for (int i = 0; i < asked->repeats; i++) {
+  for (int i = 0; i < requested->repeats; i++) {
     uint64_t start = arx_now();
     batch_run(&calls);
     host_us[i] = (double)(arx_now() - start) / ARX_US / count;
@@ -139,11 +139,11 @@ static void time_batches(const worker *self, workload *load, double call_us, res
   }
   batch_free(&calls);
   const uint64_t sent_after = sent_bytes(self); /* less than before, if a lane was lost */
-  const double all_calls = warm_ups + (row->graph ? calls.calls : 0) + count * asked->repeats;
+  const double all_calls = warm_ups + (row->graph ? calls.calls : 0) + count * requested->repeats;
   row->sent = sent_after > sent_before
                   ? (int64_t)((double)(sent_after - sent_before) / all_calls / self->team.world)
                   : UNCHECKED;
-  for (int i = 0; i < asked->repeats; i++) device_us[i] = gpu_elapsed_us(i) / count;
+  for (int i = 0; i < requested->repeats; i++) device_us[i] = gpu_elapsed_us(i) / count;
   statistics device = combine(self, load, device_us);
   row->median_us = fmax(device.median, 1e-3), row->p95_us = device.p95, row->cv = device.cv;
   row->host_us = combine(self, load, host_us).median;
@@ -184,7 +184,7 @@ static double wire_factor(op_id op, int world, double hops) {
 
 /* NCCL reduces at every hop. Only arx's exact sums and sendrecv have their bytes relayed by other boxes. */
 static double mean_hops(const worker *self, const result *row) {
-  const layout *links = &self->findings->links;
+  const layout *links = &self->of_world->links;
   if (!links->known || !(row->distance || backend_is_exact(self->backend))) return 1;
   double hops = 0, pairs = 0;
   for (int from = 0; from < row->world; from++)
@@ -196,8 +196,8 @@ static double mean_hops(const worker *self, const result *row) {
 
 static void compute_rates(const worker *self, const workload *load, result *row) {
   row->algbw = (double)row->bytes / row->median_us / 1e3;
-  if (!op_is_solo(load->op)) {
-    const double gbps = self->findings->limit_gbps;
+  if (!op_is_single_gpu(load->op)) {
+    const double gbps = self->of_world->limit_gbps;
     row->busbw = row->algbw * wire_factor(load->op, row->world, 1);
     if (gbps > 0)
       row->share = row->algbw * wire_factor(load->op, row->world, mean_hops(self, row)) / (gbps / 8);
@@ -205,7 +205,7 @@ static void compute_rates(const worker *self, const workload *load, result *row)
   }
   result like = *row;
   like.op = OP_COPY;
-  const result *copy = fastest(self->found, &like, row->backend, row->bytes);
+  const result *copy = fastest(self->results, &like, row->backend, row->bytes);
   row->busbw = (double)load->traffic / row->median_us / 1e3;
   if (copy) row->share = row->busbw / copy->busbw;
 }

@@ -18,7 +18,7 @@ options given = {.timeout_s = 120,
                           .checks = 1,
                           .repeats = 7,
                           .topk = 8}};
-static plan *const asked = &given.plan;
+static plan *const requested = &given.plan;
 
 /* What only the parser needs. In the grid of NCCL's choices, 0 is auto. */
 static uint64_t first, last, step;
@@ -36,7 +36,7 @@ static uint64_t parse_item(const arx_option *option, const char *text) {
   arx_option one = *option;
   one.into = &value;
   if (option->into == &channels && arx_same_name(text, "auto")) return 0;
-  if (option->names || option->most)
+  if (option->names || option->max)
     return (option->names ? arx_read_name : arx_read_whole)(&one, text), (uint64_t)value;
   if (!arx_parse_size(text, &bytes) || bytes > UINT64_C(1) << 40)
     arx_refuse_value(option, text, "a size such as 4096, 64K or 8M, up to 1024G");
@@ -76,11 +76,11 @@ static void read_size(const arx_option *option, const char *text) {
 static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
   const arx_choice choice = {(const int[]){ARX_AUTO, ARX_TREE, ARX_RING, ARX_PAT}[algorithm],
                              (int)protocol - 1, (int)count};
-  for (int i = 0; i < asked->choice_count; i++)
-    if (arx_same_choice(asked->choices[i], choice)) return;
-  if (asked->choice_count == MOST_CHOICES)
-    die_of_usage("more than %d combinations; list fewer channels", MOST_CHOICES);
-  asked->choices[asked->choice_count++] = choice;
+  for (int i = 0; i < requested->choice_count; i++)
+    if (arx_same_choice(requested->choices[i], choice)) return;
+  if (requested->choice_count == MAX_CHOICES)
+    die_of_usage("more than %d combinations; list fewer channels", MAX_CHOICES);
+  requested->choices[requested->choice_count++] = choice;
 }
 
 static void read_choices(const arx_option *option, const char *text) {
@@ -102,22 +102,22 @@ static void read_ops(const arx_option *option, const char *text) {
   if (!arx_same_name(next_piece(&text, "=", names), "none"))
     read_names(&(arx_option){option->name, .into = &ops, .names = op_names}, names);
   for (int i = 0; i < ops.count; i++) {
-    if (ops.at[i] == OP_FINALIZE) list_add(&asked->ops, OP_COPY);
-    list_add(&asked->ops, ops.at[i]);
-    if (text) read_list(&(arx_option){option->name, .into = &asked->sizes[ops.at[i]]}, text);
+    if (ops.at[i] == OP_FINALIZE) list_add(&requested->ops, OP_COPY);
+    list_add(&requested->ops, ops.at[i]);
+    if (text) read_list(&(arx_option){option->name, .into = &requested->sizes[ops.at[i]]}, text);
   }
 }
 
 static void read_backends(const arx_option *option, const char *text) {
   read_names(option, text);
-  asked->backends_are_named = !arx_same_name(text, "all");
+  requested->backends_are_named = !arx_same_name(text, "all");
 }
 
 static const char *const short_dtype_names[] = {"bf16", "fp16", "fp32", NULL};
 
 static void read_dtype(const arx_option *option, const char *text) {
   const int position = arx_find_name(short_dtype_names, text);
-  asked->dtype = (arx_dtype)(position >= 0 ? (uint64_t)position : parse_item(option, text));
+  requested->dtype = (arx_dtype)(position >= 0 ? (uint64_t)position : parse_item(option, text));
 }
 
 static void require_one(const arx_option *option, const char *text) {
@@ -179,7 +179,7 @@ static const arx_option option_table[] = {
     WHOLE("hidden", given.plan.hidden, 1, MAX_COUNT, "row length of the fused kernels (4096)"),
     WHOLE("topk", given.plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
     SWITCH("fp8", given.plan.fp8, "FP8 expert rows"),
-    WHOLE("repeats", given.plan.repeats, 1, MOST_REPEATS, "batches, for the median, P95 and CV (7)"),
+    WHOLE("repeats", given.plan.repeats, 1, MAX_REPEATS, "batches, for the median, P95 and CV (7)"),
     WHOLE("batch-ms", given.plan.batch_ms, 1, MAX_COUNT, "make fewer calls where a batch would take longer"),
     {"wire-gbps", "RATE", "a box's send rate in Gb/s, instead of measuring it", arx_read_real,
      &given.plan.wire_gbps, 1e-6, MAX_COUNT},
@@ -193,7 +193,7 @@ static const arx_option option_table[] = {
     {"channels", "LIST", "NCCL's channel counts, or auto", read_list, &channels, 1, ARX_MAX_CHANNELS},
     {"choices", "LIST", "single combinations, such as ring/simple/2", read_choices, &channels, 1,
      ARX_MAX_CHANNELS},
-    SWITCH("ring", given.plan.studies_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
+    SWITCH("ring", given.plan.traces_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
     SWITCH("determinism", given.plan.checks_determinism,
            "whether sums match across runs and batch sizes, and follow arx's rule"),
     SWITCH("prune", given.plan.prunes, "from 1 MiB on, drop a choice that takes 1.5 times the best time"),
@@ -226,8 +226,8 @@ static void step_through_sizes(void) {
 
 static void resolve_sizes(void) {
   if (!sizes.count) step_through_sizes();
-  if (!asked->sizes[OP_COPY].count) asked->sizes[OP_COPY] = asked->sizes[OP_FINALIZE];
-  for (list *own = asked->sizes; own < asked->sizes + OP_COUNT; own++) {
+  if (!requested->sizes[OP_COPY].count) requested->sizes[OP_COPY] = requested->sizes[OP_FINALIZE];
+  for (list *own = requested->sizes; own < requested->sizes + OP_COUNT; own++) {
     if (!own->count) *own = sizes;
     qsort(own->at, (size_t)own->count, sizeof *own->at, arx_ascending);
   }
@@ -235,7 +235,7 @@ static void resolve_sizes(void) {
 
 static void resolve_choices(void) {
   bool has_grid = algorithms.count || protocols.count || channels.count;
-  bool full = (given.sweeps || given.tune) && (has_grid || asked->choice_count == 1);
+  bool full = (given.sweeps || given.tune) && (has_grid || requested->choice_count == 1);
   default_list(&algorithms, algorithm_names, full ? "ring,tree,pat" : "auto");
   default_list(&protocols, protocol_names, full ? "simple,ll,ll128" : "auto");
   default_list(&channels, NULL, full ? "1,2,4,8,12" : "0");
@@ -247,70 +247,75 @@ static void resolve_choices(void) {
 static void resolve_backends(void) {
   const char *defaults = "nccl,plugin,arx";
   if (given.tune) defaults = "plugin,table";
-  if (given.sweeps || asked->checks_determinism)
+  if (given.sweeps || requested->checks_determinism)
     defaults = given.tune ? "nccl,plugin,tuner,tuner-invariant,table,arx,interposer"
                           : "nccl,plugin,tuner,tuner-invariant,arx,interposer";
-  default_list(&asked->backends, backend_names, defaults);
-  bool has_sweep = list_has(&asked->backends, BACKEND_PLUGIN) || list_has(&asked->backends, BACKEND_NCCL);
+  default_list(&requested->backends, backend_names, defaults);
+  bool has_sweep =
+      list_has(&requested->backends, BACKEND_PLUGIN) || list_has(&requested->backends, BACKEND_NCCL);
   if (given.tune && !given.from && !has_sweep) die_of_usage("--tune needs the back end plugin or nccl");
-  if (asked->studies_ring && !list_has(&asked->backends, BACKEND_PLUGIN))
+  if (requested->traces_ring && !list_has(&requested->backends, BACKEND_PLUGIN))
     die_of_usage("--ring needs the back end plugin");
-  for (int o = 0; o < asked->ops.count; o++) {
+  for (int o = 0; o < requested->ops.count; o++) {
     bool served = false;
-    for (int b = 0; b < asked->backends.count; b++)
-      served |= backend_serves((backend_id)asked->backends.at[b], (op_id)asked->ops.at[o]);
+    for (int b = 0; b < requested->backends.count; b++)
+      served |= backend_serves((backend_id)requested->backends.at[b], (op_id)requested->ops.at[o]);
     if (!served)
       die_of_usage("%s needs the back end %s",
-                   op_names[asked->ops.at[o] == OP_COPY ? OP_FINALIZE : asked->ops.at[o]],
-                   op_has_peer((op_id)asked->ops.at[o]) ? "nccl, plugin or interposer" : "arx");
+                   op_names[requested->ops.at[o] == OP_COPY ? OP_FINALIZE : requested->ops.at[o]],
+                   op_has_peer((op_id)requested->ops.at[o]) ? "nccl, plugin or interposer" : "arx");
   }
 }
 
 static void resolve_data(void) {
-  asked->data = arx_find_name(data_names, data);
-  if (asked->data >= 0 && asked->data < DATA_FILE) return;
-  asked->data = DATA_FILE;
-  given.file = tensors_read(data, asked->dtype);
+  requested->data = arx_find_name(data_names, data);
+  if (requested->data >= 0 && requested->data < DATA_FILE) return;
+  requested->data = DATA_FILE;
+  given.file = tensors_read(data, requested->dtype);
   for (size_t i = 0; i < given.file.bytes / 2; i++)
-    asked->data_digest += scramble(i << 16 | load_element(ELEMENT_BF16, given.file.values, i));
+    requested->data_digest += scramble(i << 16 | load_element(ELEMENT_BF16, given.file.values, i));
 }
 
 void options_parse(int argc, char **argv) {
   arx_parse_options("bench", argc, argv, usage, option_table, "name operations with --op");
   given.command = argv;
-  asked->tunes = given.tune, asked->probes_wire = !skips_wire;
-  asked->determinism_hidden = asked->hidden ? asked->hidden : 16384;
-  if (!asked->hidden) asked->hidden = 4096;
-  bool is_only_a_check = (asked->checks_determinism || asked->studies_ring) && !given.sweeps && !given.tune;
+  requested->tunes = given.tune, requested->probes_wire = !skips_wire;
+  requested->determinism_hidden = requested->hidden ? requested->hidden : 16384;
+  if (!requested->hidden) requested->hidden = 4096;
+  bool is_only_a_check =
+      (requested->checks_determinism || requested->traces_ring) && !given.sweeps && !given.tune;
   if (!ops_are_named && !is_only_a_check)
-    default_list(&asked->ops, op_names, given.tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce");
-  if (asked->studies_ring && !asked->ops.count && !asked->checks_determinism)
-    default_list(&asked->backends, backend_names, "plugin");
+    default_list(&requested->ops, op_names,
+                 given.tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce");
+  if (requested->traces_ring && !requested->ops.count && !requested->checks_determinism)
+    default_list(&requested->backends, backend_names, "plugin");
   resolve_backends();
   resolve_sizes();
   resolve_choices();
   resolve_data();
-  default_list(&asked->launches, launch_names, asked->graph_launches ? "graph" : "eager");
-  default_list(&asked->placements, placement_names,
-               asked->data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
-  default_list(&asked->distances, NULL, "1");
-  if (!asked->graph_launches) asked->graph_launches = 1;
-  if (asked->fp8 && asked->hidden % 128) die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
-  if ((given.sweeps || given.tune) && !asked->batch_ms) asked->batch_ms = 20;
+  default_list(&requested->launches, launch_names, requested->graph_launches ? "graph" : "eager");
+  default_list(&requested->placements, placement_names,
+               requested->data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
+  default_list(&requested->distances, NULL, "1");
+  if (!requested->graph_launches) requested->graph_launches = 1;
+  if (requested->fp8 && requested->hidden % 128)
+    die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
+  if ((given.sweeps || given.tune) && !requested->batch_ms) requested->batch_ms = 20;
   if (!given.sweeps) return;
-  asked->checks_determinism = true;
-  asked->studies_ring = list_has(&asked->backends, BACKEND_PLUGIN);
+  requested->checks_determinism = true;
+  requested->traces_ring = list_has(&requested->backends, BACKEND_PLUGIN);
   if (!given.out) given.out = "arx-bench-results";
 }
 
 void options_fit_world(int world) {
-  if (!asked->worlds.count)
+  if (!requested->worlds.count)
     for (int ranks = given.sweeps ? 2 : world; ranks <= world; ranks++)
-      list_add(&asked->worlds, (uint64_t)ranks);
-  for (int i = 0; i < asked->worlds.count; i++)
-    if (asked->worlds.at[i] > (uint64_t)world)
-      die_of_usage("--worlds has %d, but only %d ranks were started", (int)asked->worlds.at[i], world);
-  for (int i = 0; i < asked->distances.count; i++)
-    if (asked->distances.at[i] >= (uint64_t)world)
-      die_of_usage("--distance has %d, but only %d ranks were started", (int)asked->distances.at[i], world);
+      list_add(&requested->worlds, (uint64_t)ranks);
+  for (int i = 0; i < requested->worlds.count; i++)
+    if (requested->worlds.at[i] > (uint64_t)world)
+      die_of_usage("--worlds has %d, but only %d ranks were started", (int)requested->worlds.at[i], world);
+  for (int i = 0; i < requested->distances.count; i++)
+    if (requested->distances.at[i] >= (uint64_t)world)
+      die_of_usage("--distance has %d, but only %d ranks were started", (int)requested->distances.at[i],
+                   world);
 }

@@ -1,11 +1,11 @@
-/* What rank 0 makes of the journal. Within a file's version, fields may be added, but none is removed or
+/* What rank 0 makes of the results. Within a file's version, fields may be added, but none is removed or
  * changes its meaning. */
 #ifndef ARX_BENCH_OUTPUTS_H
 #define ARX_BENCH_OUTPUTS_H
 
 #include <stdio.h>
 
-#include "bench/journal.h"
+#include "bench/results.h"
 #include "bench/team.h"
 #include "cli/report/report.h"
 
@@ -16,13 +16,13 @@
 
 /* ---- results.csv and manifest.json ---- */
 
-void results_write(const journal *found, const char *path);
-void results_read(journal *found, const char *path);
+void results_write(const result_set *results, const char *path);
+void results_read(result_set *results, const char *path);
 
-/* Collective: notes each rank's box in the journal. */
-void manifest_gather(const team *ranks, journal *found);
+/* Collective: notes each rank's box in the results. */
+void manifest_gather(const team *ranks, result_set *results);
 
-void manifest_write(const journal *found, const char *path);
+void manifest_write(const result_set *results, const char *path);
 
 /* What to record as the value of NAME=VALUE, or NULL for a variable that has no bearing on the figures. */
 const char *manifest_value(const char *variable);
@@ -34,26 +34,26 @@ void print_heading(const result *like, const run *setup);
 void print_line(const result *like, const result *out_of_place, const result *in_place);
 void print_ruled_out(const result *like);
 void print_too_small(const result *like);
-void print_wire(const world_findings *findings, int world);
+void print_wire(const world_results *of_world, int world);
 
 /* At the end: the back ends side by side, the ring and the determinism check. */
-void print_summary(const journal *found);
+void print_summary(const result_set *results);
 
 /* Its tables, which the report has too. */
-void write_side_by_side(const journal *found, const result *like, arx_table_style style, FILE *file);
-void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file);
-void write_determinism(const world_findings *findings, int world, arx_table_style style, FILE *file);
+void write_side_by_side(const result_set *results, const result *like, arx_table_style style, FILE *file);
+void write_ring_lanes(const ring_trace *trace, int world, arx_table_style style, FILE *file);
+void write_determinism(const world_results *of_world, int world, arx_table_style style, FILE *file);
 
 /* Whether `row` starts a series that a summary shows: in place only where out of place was not measured. */
-bool starts_summary(const journal *found, const result *row);
+bool starts_summary(const result_set *results, const result *row);
 
 /* ---- report.html, which needs no other file ---- */
 
-void report_write(const journal *found, char *const *command, const char *path);
+void report_write(const result_set *results, char *const *command, const char *path);
 
 /* Its sections. */
-void report_times(const journal *found, FILE *file);
-void report_ring(const ring_study *study, int world, FILE *file);
+void report_times(const result_set *results, FILE *file);
+void report_ring(const ring_trace *trace, int world, FILE *file);
 
 /* ---- A tuner table ---- */
 
@@ -64,6 +64,6 @@ typedef struct tuning {
 } tuning;
 
 /* For one world size, or for all with 0. Writes nothing when there are no rules. */
-tuning tune_write(const journal *found, int world, const char *path);
+tuning tune_write(const result_set *results, int world, const char *path);
 
 #endif

@@ -57,10 +57,10 @@ typedef struct pattern {
   uint64_t file_count;
 } pattern;
 
-typedef struct tally {
+typedef struct check_result {
   unsigned long long wrong, inexact; /* elements beyond the tolerance; elements that differ at all */
   unsigned long long digest;
-} tally;
+} check_result;
 
 /* ---- Number formats ---- */
 
@@ -258,7 +258,7 @@ HOST_DEVICE void pattern_fill(const pattern *p, void *data, uint64_t i) {
   store_element(p->type, data, i, pattern_bits(p, p->first + i, &tolerance));
 }
 
-HOST_DEVICE void pattern_check(const pattern *p, const void *data, uint64_t i, tally *total) {
+HOST_DEVICE void pattern_check(const pattern *p, const void *data, uint64_t i, check_result *total) {
   float tolerance = 0;
   uint32_t wanted = pattern_bits(p, p->first + i, &tolerance), got = load_element(p->type, data, i);
   total->digest += scramble(scramble(i) + got);

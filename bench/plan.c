@@ -19,8 +19,8 @@ bool list_has(const list *items, uint64_t value) {
 
 void list_add(list *items, uint64_t value) {
   if (list_has(items, value)) return;
-  if (items->count == MOST_ITEMS)
-    die_of_usage("more than %d sizes; take larger steps with -i or -f", MOST_ITEMS);
+  if (items->count == MAX_ITEMS)
+    die_of_usage("more than %d sizes; take larger steps with -i or -f", MAX_ITEMS);
   items->at[items->count++] = value;
 }
 
@@ -34,24 +34,26 @@ int op_collective(op_id op) {
 }
 
 bool op_has_peer(op_id op) { return op == OP_SENDRECV || op == OP_SEND; }
-bool op_is_solo(op_id op) { return op == OP_COPY || op == OP_FINALIZE; }
+bool op_is_single_gpu(op_id op) { return op == OP_COPY || op == OP_FINALIZE; }
 bool op_works_in_place(op_id op) { return op_collective(op) >= 0 || op == OP_NORM; }
 
 bool backend_serves(backend_id backend, op_id op) {
   if (op_collective(op) >= 0) return true;
-  return op_has_peer(op) ? backend_is_steered(backend) || backend == BACKEND_INTERPOSER
+  return op_has_peer(op) ? backend_sweeps_choices(backend) || backend == BACKEND_INTERPOSER
                          : backend == BACKEND_ARX;
 }
 
 bool backend_is_exact(backend_id backend) { return backend == BACKEND_ARX || backend == BACKEND_INTERPOSER; }
-bool backend_is_steered(backend_id backend) { return backend == BACKEND_NCCL || backend == BACKEND_PLUGIN; }
+bool backend_sweeps_choices(backend_id backend) {
+  return backend == BACKEND_NCCL || backend == BACKEND_PLUGIN;
+}
 bool backend_uses_fabric(backend_id backend) { return backend >= BACKEND_PLUGIN; }
 
 size_t dtype_bytes(arx_dtype dtype) { return dtype == ARX_FP32 ? 4 : 2; }
 
-int plan_most_channels(const plan *asked) {
+int plan_max_channels(const plan *requested) {
   int most = 0;
-  for (int i = 0; i < asked->choice_count; i++)
-    if (asked->choices[i].channels > most) most = asked->choices[i].channels;
+  for (int i = 0; i < requested->choice_count; i++)
+    if (requested->choices[i].channels > most) most = requested->choices[i].channels;
   return most;
 }

@@ -32,18 +32,18 @@ typedef enum backend_id {
 } backend_id;
 
 /* In the order of -a's values. */
-enum { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_LEAST, AVERAGE_MOST };
+enum { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
 
 /* Indexed by op_id, backend_id, arx_dtype and a bool. Each ends with NULL. */
 extern const char *const op_names[], *const backend_names[], *const dtype_names[];
 extern const char *const launch_names[], *const placement_names[];
 extern const char *const data_names[]; /* by data_kind */
 
-enum { MOST_ITEMS = 2048, MOST_CHOICES = 512, MOST_REPEATS = 1000 };
+enum { MAX_ITEMS = 2048, MAX_CHOICES = 512, MAX_REPEATS = 1000 };
 
 typedef struct list {
   int count;
-  uint64_t at[MOST_ITEMS];
+  uint64_t at[MAX_ITEMS];
 } list;
 
 /* Equal on all ranks, byte for byte. */
@@ -53,14 +53,14 @@ typedef struct plan {
   list launches;   /* whether as a CUDA graph */
   list placements; /* whether in place */
   int choice_count;
-  arx_choice choices[MOST_CHOICES]; /* the first is NCCL's own choice */
+  arx_choice choices[MAX_CHOICES]; /* the first is NCCL's own choice */
   arx_dtype dtype;
   int data;
   uint64_t data_digest; /* of a file's values */
   int average;
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
   int hidden, determinism_hidden, topk;
-  bool fp8, prunes, probes_wire, studies_ring, checks_determinism, tunes, backends_are_named;
+  bool fp8, prunes, probes_wire, traces_ring, checks_determinism, tunes, backends_are_named;
   double wire_gbps; /* 0 to measure it */
 } plan;
 
@@ -70,15 +70,15 @@ bool list_has(const list *items, uint64_t value);
 /* NCCL's number for the collective, or -1 for an operation that NCCL's tuner is not asked about. */
 int op_collective(op_id op);
 bool op_has_peer(op_id op);
-bool op_is_solo(op_id op); /* on rank 0's GPU alone */
+bool op_is_single_gpu(op_id op); /* on rank 0's GPU alone */
 bool op_works_in_place(op_id op);
 
 bool backend_serves(backend_id backend, op_id op);
 bool backend_is_exact(backend_id backend);
-bool backend_is_steered(backend_id backend); /* runs each of the plan's choices */
+bool backend_sweeps_choices(backend_id backend); /* runs each of the plan's choices */
 bool backend_uses_fabric(backend_id backend);
 
 size_t dtype_bytes(arx_dtype dtype);
-int plan_most_channels(const plan *asked);
+int plan_max_channels(const plan *requested);
 
 #endif

@@ -26,7 +26,7 @@ plot *plot_create(const char *title, bool logarithmic) {
 
 void plot_curve(plot *chart, const char *name, int colour) {
   if (chart->count && !chart->curves[chart->count - 1].count) chart->count--;
-  if (chart->count == MOST_CURVES) chart->count--;
+  if (chart->count == MAX_CURVES) chart->count--;
   curve *line = &chart->curves[chart->count++];
   snprintf(line->name, sizeof line->name, "%s", name);
   line->colour = colour;
@@ -35,7 +35,7 @@ void plot_curve(plot *chart, const char *name, int colour) {
 
 void plot_point(plot *chart, uint64_t bytes, double value) {
   curve *line = &chart->curves[chart->count - 1];
-  if (line->count == MOST_ITEMS || !(value > 0)) return;
+  if (line->count == MAX_ITEMS || !(value > 0)) return;
   line->bytes[line->count] = (double)bytes;
   line->values[line->count++] = value;
 }
@@ -118,8 +118,8 @@ static void write_chart(const plot *chart, FILE *file) {
   fputs("</p></figure>\n", file);
 }
 
-void plot_finish(plot *chart, int least_curves, FILE *file) {
+void plot_finish(plot *chart, int min_curves, FILE *file) {
   if (chart->count && !chart->curves[chart->count - 1].count) chart->count--;
-  if (chart->count && chart->count >= least_curves) write_chart(chart, file);
+  if (chart->count && chart->count >= min_curves) write_chart(chart, file);
   free(chart);
 }

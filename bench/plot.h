@@ -6,12 +6,12 @@
 
 #include "bench/plan.h"
 
-enum { MOST_CURVES = 16 };
+enum { MAX_CURVES = 16 };
 
 typedef struct curve {
   char name[ARX_CHOICE_BYTES];
   int colour, count;
-  double bytes[MOST_ITEMS], values[MOST_ITEMS]; /* in rising order of size */
+  double bytes[MAX_ITEMS], values[MAX_ITEMS]; /* in rising order of size */
 } curve;
 
 typedef struct plot {
@@ -19,7 +19,7 @@ typedef struct plot {
   bool logarithmic;
   double limit; /* drawn as a dashed line, unless 0 */
   int count;
-  curve curves[MOST_CURVES];
+  curve curves[MAX_CURVES];
 } plot;
 
 plot *plot_create(const char *title, bool logarithmic);
@@ -28,7 +28,7 @@ plot *plot_create(const char *title, bool logarithmic);
 void plot_curve(plot *chart, const char *name, int colour);
 void plot_point(plot *chart, uint64_t bytes, double value);
 
-/* Writes the chart if it has at least `least_curves`, and frees it. */
-void plot_finish(plot *chart, int least_curves, FILE *file);
+/* Writes the chart if it has at least `min_curves`, and frees it. */
+void plot_finish(plot *chart, int min_curves, FILE *file);
 
 #endif

@@ -6,14 +6,14 @@
 
 void print_heading(const result *like, const run *setup) {
   printf("#\n# %s: %s", backend_names[like->backend], TITLE_TEXT(like));
-  if (backend_is_steered((backend_id)like->backend) && op_collective((op_id)like->op) >= 0)
-    printf(", %s", CHOICE_TEXT(like->asked));
+  if (backend_sweeps_choices((backend_id)like->backend) && op_collective((op_id)like->op) >= 0)
+    printf(", %s", CHOICE_TEXT(like->requested));
   if (setup->network[0]) printf(" (network %s, %d channels)", setup->network, like->comm_channels);
   printf("\n#%69s%32s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
   for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
-  printf(" %9s %5s %6s %7s\n#%11s %13s %25s", "P95", "CV", op_is_solo((op_id)like->op) ? "copy" : "wire",
-         "sent", "(B)", "(elements)", "");
+  printf(" %9s %5s %6s %7s\n#%11s %13s %25s", "P95", "CV",
+         op_is_single_gpu((op_id)like->op) ? "copy" : "wire", "sent", "(B)", "(elements)", "");
   for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "(us)", "(GB/s)", "(GB/s)", "");
   printf(" %9s %5s %6s %7s\n", "(us)", "(%)", "(%)", "(sizes)");
 }
@@ -32,7 +32,7 @@ static void print_placement(const result *row) {
 void print_line(const result *like, const result *out_of_place, const result *in_place) {
   const result *row = out_of_place ? out_of_place : in_place;
   const bool sums =
-      like->op != OP_ALL_GATHER && !op_has_peer((op_id)like->op) && !op_is_solo((op_id)like->op);
+      like->op != OP_ALL_GATHER && !op_has_peer((op_id)like->op) && !op_is_single_gpu((op_id)like->op);
   printf("%12" PRIu64 " %13" PRIu64 " %9s %7s %7d", like->bytes, like->count, dtype_names[like->dtype],
          sums ? "sum" : "none", -1);
   print_placement(out_of_place);
@@ -43,14 +43,14 @@ void print_line(const result *like, const result *out_of_place, const result *in
     printf(" %7s", "N/A");
   else
     printf(" %7.3f", (double)row->sent / (double)row->bytes);
-  if (!arx_same_choice(used_choice(row), row->asked)) printf("  %s", CHOICE_TEXT(used_choice(row)));
+  if (!arx_same_choice(used_choice(row), row->requested)) printf("  %s", CHOICE_TEXT(used_choice(row)));
   putchar('\n');
   fflush(stdout);
 }
 
 void print_ruled_out(const result *like) {
   printf("#\n# %s: %s with %s is left out: NCCL rules it out here (see NCCL_ALGO and NCCL_PROTO)\n",
-         backend_names[like->backend], op_names[like->op], CHOICE_TEXT(like->asked));
+         backend_names[like->backend], op_names[like->op], CHOICE_TEXT(like->requested));
 }
 
 void print_too_small(const result *like) {
@@ -58,37 +58,37 @@ void print_too_small(const result *like) {
          TITLE_TEXT(like));
 }
 
-void print_wire(const world_findings *findings, int world) {
-  const box_lanes *lanes = &findings->links.lanes[0];
-  const int hops = layout_most_hops(&findings->links, world);
+void print_wire(const world_results *of_world, int world) {
+  const box_lanes *lanes = &of_world->links.lanes[0];
+  const int hops = layout_max_hops(&of_world->links, world);
   printf("#\n# wire, %d ranks: a box sends %.1f Gb/s over %s; the farthest ranks are %d hop%s apart\n", world,
-         findings->measured_gbps, lanes->count && lanes->at[0].rdma ? "RDMA" : "TCP", hops,
+         of_world->measured_gbps, lanes->count && lanes->at[0].rdma ? "RDMA" : "TCP", hops,
          hops == 1 ? "" : "s");
 }
 
 /* ---- The summary ---- */
 
-bool starts_summary(const journal *found, const result *row) {
-  if (!starts_series(found, row)) return false;
+bool starts_summary(const result_set *results, const result *row) {
+  if (!starts_series(results, row)) return false;
   result other = *row;
   other.in_place = false;
-  return !row->in_place || !next_size(found, &other, 0);
+  return !row->in_place || !next_size(results, &other, 0);
 }
 
-void write_side_by_side(const journal *found, const result *like, arx_table_style style, FILE *file) {
+void write_side_by_side(const result_set *results, const result *like, arx_table_style style, FILE *file) {
   int backends[BACKEND_COUNT];
-  const int count = series_backends(found, like, backends);
-  const bool html = style == ARX_TABLE_HTML, solo = op_is_solo((op_id)like->op);
+  const int count = series_backends(results, like, backends);
+  const bool html = style == ARX_TABLE_HTML, solo = op_is_single_gpu((op_id)like->op);
   char headings[ARX_ERROR_BYTES] = ">size";
   for (int i = 0; i < count; i++)
     arx_append(headings, sizeof headings, "|>%s us|>ratio|>%s %%%s", backend_names[backends[i]],
                solo ? "copy" : "wire", html ? "|>P95, CV" : "");
   arx_text_table table = arx_table_begin(headings);
-  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-    const result *base = fastest(found, like, backends[0], bytes);
+  for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));) {
+    const result *base = fastest(results, like, backends[0], bytes);
     arx_table_cell(&table, "%s", SIZE_TEXT(bytes));
     for (int i = 0; i < count; i++) {
-      const result *best = fastest(found, like, backends[i], bytes), row = best ? *best : (result){0};
+      const result *best = fastest(results, like, backends[i], bytes), row = best ? *best : (result){0};
       arx_table_cell(&table, best ? "%.2f" : "N/A", row.median_us);
       arx_table_cell(&table, best && base ? "%.2f" : "N/A", base ? row.median_us / base->median_us : 0);
       arx_table_cell(&table, row.share > 0 ? "%.1f" : "N/A", 100 * row.share);
@@ -101,10 +101,10 @@ void write_side_by_side(const journal *found, const result *like, arx_table_styl
   arx_table_end(&table, style, file);
 }
 
-static void print_ring(const ring_study *study, int world) {
-  printf("#\n# NCCL's ring on %d ranks: %d", world, study->order[0]);
+static void print_ring(const ring_trace *trace, int world) {
+  printf("#\n# NCCL's ring on %d ranks: %d", world, trace->order[0]);
   for (int i = 0; i < world; i++) {
-    int to = study->order[(i + 1) % world], hops = study->links.hops[study->order[i]][to];
+    int to = trace->order[(i + 1) % world], hops = trace->links.hops[trace->order[i]][to];
     if (hops > 1)
       printf(" -(relayed, %d hops)-> %d", hops, to);
     else
@@ -113,16 +113,16 @@ static void print_ring(const ring_study *study, int world) {
   printf(
       "\n# An all-reduce of %s takes %d steps (%d that sum, %d that gather), and each sends %s over every "
       "hop.\n",
-      SIZE_TEXT(study->bytes), 2 * (world - 1), world - 1, world - 1,
-      SIZE_TEXT(study->bytes / (uint64_t)world));
-  write_ring_lanes(study, world, ARX_TABLE_COMMENT, stdout);
+      SIZE_TEXT(trace->bytes), 2 * (world - 1), world - 1, world - 1,
+      SIZE_TEXT(trace->bytes / (uint64_t)world));
+  write_ring_lanes(trace, world, ARX_TABLE_COMMENT, stdout);
 }
 
-void write_determinism(const world_findings *findings, int world, arx_table_style style, FILE *file) {
+void write_determinism(const world_results *of_world, int world, arx_table_style style, FILE *file) {
   arx_text_table table =
       arx_table_begin("back end|same run to run|same at every batch size|follows the rule");
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
-    const determinism *bits = &findings->runs[backend].bits;
+    const determinism *bits = &of_world->runs[backend].bits;
     if (!bits->runs) continue;
     arx_table_cell(&table, "%s", backend_names[backend]);
     arx_table_cell(&table, bits->runs_that_differ ? "no: %d of %d runs differ" : "yes",
@@ -138,13 +138,13 @@ void write_determinism(const world_findings *findings, int world, arx_table_styl
   arx_table_end(&table, style, file);
 }
 
-void print_summary(const journal *found) {
-  EACH_RESULT(row, found) {
-    if (row->op != OP_COPY && starts_summary(found, row))
-      write_side_by_side(found, row, ARX_TABLE_COMMENT, stdout);
+void print_summary(const result_set *results) {
+  EACH_RESULT(row, results) {
+    if (row->op != OP_COPY && starts_summary(results, row))
+      write_side_by_side(results, row, ARX_TABLE_COMMENT, stdout);
   }
   for (int world = 2; world <= ARX_MAX_RANKS; world++) {
-    if (found->worlds[world].ring.bytes) print_ring(&found->worlds[world].ring, world);
-    write_determinism(&found->worlds[world], world, ARX_TABLE_COMMENT, stdout);
+    if (results->worlds[world].ring.bytes) print_ring(&results->worlds[world].ring, world);
+    write_determinism(&results->worlds[world], world, ARX_TABLE_COMMENT, stdout);
   }
 }

@@ -20,11 +20,11 @@ static const char head[] =
     ".legend i{display:inline-block;width:18px;margin-right:5px;vertical-align:middle}\n"
     "</style></head><body><h1>arx bench</h1>\n";
 
-static void write_setup(const journal *found, char *const *command, FILE *file) {
+static void write_setup(const result_set *results, char *const *command, FILE *file) {
   fputs("<p>arx " ARX_VERSION ": <code>arx bench", file);
   for (int i = 1; command[i]; i++) fputc(' ', file), arx_write_html(file, command[i], SIZE_MAX);
   fputs("</code></p>\n", file);
-  if (!found->box_count) return;
+  if (!results->box_count) return;
   fputs("<p>Settings on rank 0: <code>", file);
   for (int i = 0; environ[i]; i++) {
     if (!manifest_value(environ[i])) continue;
@@ -33,8 +33,8 @@ static void write_setup(const journal *found, char *const *command, FILE *file) 
   }
   fputs("</code></p>\n", file);
   arx_text_table table = arx_table_begin("Rank|Box|GPU|CPU|System");
-  for (const box_report *box = found->boxes; box < found->boxes + found->box_count; box++) {
-    arx_table_cell(&table, "%d", (int)(box - found->boxes));
+  for (const box_report *box = results->boxes; box < results->boxes + results->box_count; box++) {
+    arx_table_cell(&table, "%d", (int)(box - results->boxes));
     ARX_TABLE_FIELD(&table, box->host);
     ARX_TABLE_FIELD(&table, box->gpu.name);
     ARX_TABLE_FIELD(&table, box->cpu);
@@ -43,11 +43,11 @@ static void write_setup(const journal *found, char *const *command, FILE *file) 
   arx_table_end(&table, ARX_TABLE_HTML, file);
 }
 
-static void write_world(const world_findings *findings, int world, FILE *file) {
+static void write_world(const world_results *of_world, int world, FILE *file) {
   arx_text_table table = arx_table_begin("back end|NCCL|network|outcome");
   bool is_bad = false;
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
-    const run *outcome = &findings->runs[backend];
+    const run *outcome = &of_world->runs[backend];
     const int version = outcome->nccl_version;
     if (outcome->state == RUN_NONE) continue;
     is_bad |= outcome->state == RUN_FAILED || outcome->wrong;
@@ -63,21 +63,21 @@ static void write_world(const world_findings *findings, int world, FILE *file) {
   }
   if (arx_table_has_rows(&table)) fprintf(file, "<h2>Back ends on %d ranks</h2>\n", world);
   if (is_bad) fputs("<p class='bad'>A back end failed, or gave wrong values.</p>\n", file);
-  if (findings->measured_gbps > 0)
+  if (of_world->measured_gbps > 0)
     fprintf(file, "<p>A box sends %.1f Gb/s. Hops between the farthest ranks: %d.</p>\n",
-            findings->measured_gbps, layout_most_hops(&findings->links, world));
+            of_world->measured_gbps, layout_max_hops(&of_world->links, world));
   arx_table_end(&table, ARX_TABLE_HTML, file);
-  write_determinism(findings, world, ARX_TABLE_HTML, file);
+  write_determinism(of_world, world, ARX_TABLE_HTML, file);
 }
 
-void report_write(const journal *found, char *const *command, const char *path) {
+void report_write(const result_set *results, char *const *command, const char *path) {
   FILE *file = create_file(path);
   fputs(head, file);
-  write_setup(found, command, file);
-  for (int world = ARX_MAX_RANKS; world >= 2; world--) write_world(&found->worlds[world], world, file);
-  report_times(found, file);
+  write_setup(results, command, file);
+  for (int world = ARX_MAX_RANKS; world >= 2; world--) write_world(&results->worlds[world], world, file);
+  report_times(results, file);
   for (int world = ARX_MAX_RANKS; world >= 2; world--)
-    if (found->worlds[world].ring.bytes) report_ring(&found->worlds[world].ring, world, file);
+    if (results->worlds[world].ring.bytes) report_ring(&results->worlds[world].ring, world, file);
   fputs("</body></html>\n", file);
   finish_file(file, path);
 }

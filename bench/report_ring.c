@@ -37,8 +37,8 @@ static void draw_hop(point from, point to, bool relayed, FILE *file) {
           colour, relayed ? "6 4" : "none", length - NODE);
 }
 
-static void draw_ring(const ring_study *study, int world, FILE *file) {
-  const layout *links = &study->links;
+static void draw_ring(const ring_trace *trace, int world, FILE *file) {
+  const layout *links = &trace->links;
   int places[ARX_MAX_RANKS];
   place_along_cables(links, world, places);
   fprintf(file, "<figure style='width:%dpx'><svg viewBox='0 0 %d %d' role='img'>\n", 2 * CENTRE, 2 * CENTRE,
@@ -51,7 +51,7 @@ static void draw_ring(const ring_study *study, int world, FILE *file) {
                 to.x, to.y, NODE);
     }
   for (int i = 0; i < world; i++) {
-    const int from = study->order[i], to = study->order[(i + 1) % world];
+    const int from = trace->order[i], to = trace->order[(i + 1) % world];
     draw_hop(position_of(places[from], world), position_of(places[to], world), links->hops[from][to] > 1,
              file);
   }
@@ -70,12 +70,12 @@ static void draw_ring(const ring_study *study, int world, FILE *file) {
 }
 
 /* At step s the rank at place p sends chunk p - s: first as a partial sum, then as the result. */
-static void write_steps(const ring_study *study, int world, FILE *file) {
+static void write_steps(const ring_trace *trace, int world, FILE *file) {
   char headings[ARX_ERROR_BYTES] = "step";
   for (int i = 0; i < world; i++) {
-    const int from = study->order[i], to = study->order[(i + 1) % world];
+    const int from = trace->order[i], to = trace->order[(i + 1) % world];
     arx_append(headings, sizeof headings, "|>%d to %d%s", from, to,
-               study->links.hops[from][to] > 1 ? " (relayed)" : "");
+               trace->links.hops[from][to] > 1 ? " (relayed)" : "");
   }
   arx_text_table table = arx_table_begin(headings);
   for (int step = 1; step <= 2 * (world - 1); step++) {
@@ -87,12 +87,12 @@ static void write_steps(const ring_study *study, int world, FILE *file) {
   fputs("</div></figure>\n", file);
 }
 
-void write_ring_lanes(const ring_study *study, int world, arx_table_style style, FILE *file) {
+void write_ring_lanes(const ring_trace *trace, int world, arx_table_style style, FILE *file) {
   arx_text_table table = arx_table_begin(">rank|device|to|>bytes predicted|>bytes counted|>ratio");
   for (int rank = 0; rank < world; rank++)
-    for (int i = 0; i < study->links.lanes[rank].count; i++) {
-      const arx_lane_report *lane = &study->links.lanes[rank].at[i];
-      const double predicted = study->predicted[rank][i];
+    for (int i = 0; i < trace->links.lanes[rank].count; i++) {
+      const arx_lane_report *lane = &trace->links.lanes[rank].at[i];
+      const double predicted = trace->predicted[rank][i];
       if (predicted <= 0 && !lane->sent_bytes) continue;
       arx_table_cell(&table, "%d", rank);
       ARX_TABLE_FIELD(&table, lane->device);
@@ -104,12 +104,12 @@ void write_ring_lanes(const ring_study *study, int world, arx_table_style style,
   arx_table_end(&table, style, file);
 }
 
-void report_ring(const ring_study *study, int world, FILE *file) {
+void report_ring(const ring_trace *trace, int world, FILE *file) {
   fprintf(file,
           "<h2>NCCL's ring on %d ranks</h2>\n<p>An all-reduce of %s on one channel takes %d steps. In each, "
           "every rank sends one chunk of %s to the next.</p>\n",
-          world, SIZE_TEXT(study->bytes), 2 * (world - 1), SIZE_TEXT(study->bytes / (uint64_t)world));
-  draw_ring(study, world, file);
-  write_steps(study, world, file);
-  write_ring_lanes(study, world, ARX_TABLE_HTML, file);
+          world, SIZE_TEXT(trace->bytes), 2 * (world - 1), SIZE_TEXT(trace->bytes / (uint64_t)world));
+  draw_ring(trace, world, file);
+  write_steps(trace, world, file);
+  write_ring_lanes(trace, world, ARX_TABLE_HTML, file);
 }

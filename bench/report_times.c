@@ -5,24 +5,25 @@
 static const char bandwidth_title[] = "Bus bandwidth, GB/s";
 
 static bool asks_the_same(const result *row, const result *like) {
-  return arx_same_choice(row->asked, like->asked);
+  return arx_same_choice(row->requested, like->requested);
 }
 
-static void add_best(plot *chart, const journal *found, const result *like, int backend) {
-  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-    const result *row = fastest(found, like, backend, bytes);
+static void add_best(plot *chart, const result_set *results, const result *like, int backend) {
+  for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));) {
+    const result *row = fastest(results, like, backend, bytes);
     if (row) plot_point(chart, bytes, chart->logarithmic ? row->median_us : row->busbw);
   }
 }
 
-static void plot_backends(const journal *found, const result *like, bool times, FILE *file) {
+static void plot_backends(const result_set *results, const result *like, bool times, FILE *file) {
   int backends[BACKEND_COUNT];
-  const int count = series_backends(found, like, backends);
+  const int count = series_backends(results, like, backends);
   plot *chart = plot_create(times ? "Median time, &#181;s" : bandwidth_title, times);
-  if (!times && !op_is_solo((op_id)like->op)) chart->limit = found->worlds[like->world].limit_gbps / 8;
+  if (!times && !op_is_single_gpu((op_id)like->op))
+    chart->limit = results->worlds[like->world].limit_gbps / 8;
   for (int i = 0; i < count; i++) {
     plot_curve(chart, backend_names[backends[i]], backends[i]);
-    add_best(chart, found, like, backends[i]);
+    add_best(chart, results, like, backends[i]);
   }
   plot_finish(chart, 1, file);
 }
@@ -40,26 +41,27 @@ static void write_choice_cell(const result *row, const result *best, FILE *file)
 }
 
 /* `like` is a row of the back end. */
-static void write_choices(const journal *found, const result *like, FILE *file) {
+static void write_choices(const result_set *results, const result *like, FILE *file) {
   plot *chart = plot_create("Bus bandwidth of Ring/Simple by channel count, GB/s", false);
   fprintf(file,
           "<h3>NCCL's choices on the back end %s</h3>\n<p>Median &#181;s by algorithm/protocol/channels. The "
           "best is bold; a cell's tip has its P95 and CV.</p>\n"
           "<div class='wide'><table><tr><th></th>",
           backend_names[like->backend]);
-  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));)
+  for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));)
     fprintf(file, "<th>%s</th>", SIZE_TEXT(bytes));
   bool shown[ARX_PAT + 2][ARX_SIMPLE + 2][ARX_MAX_CHANNELS + 1] = {0}; /* ARX_AUTO is -1 */
-  EACH_IN_SERIES(first, found, like) {
-    bool *is_shown = &shown[first->asked.algorithm + 1][first->asked.protocol + 1][first->asked.channels];
+  EACH_IN_SERIES(first, results, like) {
+    bool *is_shown =
+        &shown[first->requested.algorithm + 1][first->requested.protocol + 1][first->requested.channels];
     if (first->backend != like->backend || *is_shown) continue;
     *is_shown = true;
-    const bool plotted = first->asked.algorithm == ARX_RING && first->asked.protocol == ARX_SIMPLE;
-    fprintf(file, "</tr>\n<tr><th>%s</th>", CHOICE_TEXT(first->asked));
-    if (plotted) plot_curve(chart, CHOICE_TEXT(first->asked), chart->count + 2);
-    for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-      const result *row = fastest_where(found, first, first->backend, bytes, asks_the_same);
-      write_choice_cell(row, fastest(found, like, like->backend, bytes), file);
+    const bool plotted = first->requested.algorithm == ARX_RING && first->requested.protocol == ARX_SIMPLE;
+    fprintf(file, "</tr>\n<tr><th>%s</th>", CHOICE_TEXT(first->requested));
+    if (plotted) plot_curve(chart, CHOICE_TEXT(first->requested), chart->count + 2);
+    for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));) {
+      const result *row = fastest_where(results, first, first->backend, bytes, asks_the_same);
+      write_choice_cell(row, fastest(results, like, like->backend, bytes), file);
       if (plotted && row) plot_point(chart, bytes, row->busbw);
     }
   }
@@ -67,51 +69,51 @@ static void write_choices(const journal *found, const result *like, FILE *file) 
   plot_finish(chart, 2, file);
 }
 
-static void write_series(const journal *found, const result *like, FILE *file) {
+static void write_series(const result_set *results, const result *like, FILE *file) {
   bool shown[BACKEND_COUNT] = {false};
   fprintf(file, "<h2>%s</h2>\n", TITLE_TEXT(like));
-  plot_backends(found, like, true, file);
-  plot_backends(found, like, false, file);
+  plot_backends(results, like, true, file);
+  plot_backends(results, like, false, file);
   fputs("<div class='wide'>", file);
-  write_side_by_side(found, like, ARX_TABLE_HTML, file);
+  write_side_by_side(results, like, ARX_TABLE_HTML, file);
   fputs("</div>\n", file);
-  EACH_IN_SERIES(row, found, like) {
-    if (shown[row->backend] || arx_same_choice(row->asked, (arx_choice){ARX_AUTO, ARX_AUTO, 0})) continue;
+  EACH_IN_SERIES(row, results, like) {
+    if (shown[row->backend] || arx_same_choice(row->requested, (arx_choice){ARX_AUTO, ARX_AUTO, 0})) continue;
     shown[row->backend] = true;
-    write_choices(found, row, file);
+    write_choices(results, row, file);
   }
 }
 
 /* Once for a series, from its largest world size. */
-static void write_worlds(const journal *found, const result *like, FILE *file) {
+static void write_worlds(const result_set *results, const result *like, FILE *file) {
   int backends[BACKEND_COUNT], worlds = 0;
   result other = *like;
   for (other.world = 2; other.world <= ARX_MAX_RANKS; other.world++) {
-    if (!next_size(found, &other, 0)) continue;
+    if (!next_size(results, &other, 0)) continue;
     if (other.world > like->world) return;
     worlds++;
   }
   if (worlds < 2) return;
   fprintf(file, "<h3>%s by world size</h3>\n", op_names[like->op]);
-  for (int i = 0, count = series_backends(found, like, backends); i < count; i++) {
+  for (int i = 0, count = series_backends(results, like, backends); i < count; i++) {
     char title[TITLE_BYTES], name[ARX_CHOICE_BYTES];
     snprintf(title, sizeof title, "%s: %s", bandwidth_title, backend_names[backends[i]]);
     plot *chart = plot_create(title, false);
     for (other.world = 2; other.world <= like->world; other.world++) {
       snprintf(name, sizeof name, "%d ranks", other.world);
       plot_curve(chart, name, other.world);
-      add_best(chart, found, &other, backends[i]);
+      add_best(chart, results, &other, backends[i]);
     }
     plot_finish(chart, 2, file);
   }
 }
 
-void report_times(const journal *found, FILE *file) {
+void report_times(const result_set *results, FILE *file) {
   for (int world = ARX_MAX_RANKS; world >= 2; world--) {
-    EACH_RESULT(row, found) {
-      if (row->world != world || !starts_summary(found, row)) continue;
-      write_series(found, row, file);
-      write_worlds(found, row, file);
+    EACH_RESULT(row, results) {
+      if (row->world != world || !starts_summary(results, row)) continue;
+      write_series(results, row, file);
+      write_worlds(results, row, file);
     }
   }
 }

@@ -1,22 +1,22 @@
 /* Follows one Ring all-reduce over the cables: the bytes that its steps predict, and those counted. */
 #include "bench/calls.h"
 #include "bench/fatal.h"
-#include "bench/steering.h"
+#include "bench/sweep_tuner.h"
 
 /* Large enough that its messages are striped over the lanes. */
 enum { BYTES_FOR_A_RANK = 2 << 20 };
 
 /* Spreads `bytes` over the shortest routes: evenly over the next boxes that are as near, and over their
  * lanes. */
-static void predict_hop(ring_study *study, int world, int from, int to, double bytes) {
-  const layout *links = &study->links;
+static void predict_hop(ring_trace *trace, int world, int from, int to, double bytes) {
+  const layout *links = &trace->links;
   double passing[ARX_MAX_RANKS] = {0};
   passing[from] = bytes;
   for (int left = links->hops[from][to]; left > 0; left--)
     for (int at = 0; at < world; at++) {
       if (links->hops[at][to] != left) continue;
       const box_lanes *lanes = &links->lanes[at];
-      int next[MOST_LANES], lanes_to[ARX_MAX_RANKS] = {0}, ways = 0;
+      int next[MAX_LANES], lanes_to[ARX_MAX_RANKS] = {0}, ways = 0;
       for (int lane = 0; lane < lanes->count; lane++) {
         next[lane] = layout_rank(links, world, lanes->at[lane].peer);
         if (next[lane] >= 0 && links->hops[next[lane]][to] == left - 1 && !lanes_to[next[lane]]++) ways++;
@@ -24,7 +24,7 @@ static void predict_hop(ring_study *study, int world, int from, int to, double b
       for (int lane = 0; lane < lanes->count; lane++) {
         if (next[lane] < 0 || !lanes_to[next[lane]]) continue;
         double part = passing[at] / ways / lanes_to[next[lane]];
-        study->predicted[at][lane] += part;
+        trace->predicted[at][lane] += part;
         passing[next[lane]] += part;
       }
     }
@@ -41,12 +41,12 @@ static void subtract(box_lanes *after, const box_lanes *before) {
 static void call_and_survey(const worker *self, const workload *load, layout *links) {
   calls_make(load);
   gpu_wait();
-  survey_links(&self->team, links);
+  gather_links(&self->team, links);
 }
 
-void study_ring(const worker *self) {
+void trace_ring(const worker *self) {
   const int world = self->team.world;
-  ring_study *study = &self->findings->ring;
+  ring_trace *trace = &self->of_world->ring;
   const nccl_setup *setup = calls_choose((arx_choice){ARX_RING, ARX_SIMPLE, 1});
   if (!setup->channels) die("NCCL's log does not give the order of its ring");
   workload load;
@@ -55,16 +55,16 @@ void study_ring(const worker *self) {
   workload_fill(&load);
   layout *before = allocate(1, sizeof *before);
   call_and_survey(self, &load, before); /* the first call connects */
-  if (steering_outcome().algorithm != ARX_RING)
+  if (forced_choice_outcome().algorithm != ARX_RING)
     die("--ring needs Ring/Simple, which NCCL_ALGO or NCCL_PROTO rules out");
-  call_and_survey(self, &load, &study->links);
+  call_and_survey(self, &load, &trace->links);
   self->run->wrong += team_sum(&self->team, workload_check(&load).wrong);
   for (int i = 0; i < world; i++) {
-    study->order[i] = setup->order[i];
-    subtract(&study->links.lanes[i], &before->lanes[i]);
-    predict_hop(study, world, setup->order[i], setup->order[(i + 1) % world],
+    trace->order[i] = setup->order[i];
+    subtract(&trace->links.lanes[i], &before->lanes[i]);
+    predict_hop(trace, world, setup->order[i], setup->order[(i + 1) % world],
                 2.0 * (world - 1) * BYTES_FOR_A_RANK);
   }
   free(before);
-  study->bytes = load.bytes;
+  trace->bytes = load.bytes;
 }

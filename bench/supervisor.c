@@ -18,7 +18,7 @@ enum { GRACE_S = 3, PROGRESS_EVERY_S = 10, NO_WORKER = -1 };
 
 typedef struct supervisor {
   const launch *launch;
-  journal *found;
+  result_set *results;
   int step, steps;
   uint64_t started, progress_shown;
 } supervisor;
@@ -26,7 +26,7 @@ typedef struct supervisor {
 /* One rank's worker, as all supervisors see it. */
 typedef struct worker_state {
   bool running, failed;
-  unsigned beats;
+  unsigned heartbeats;
 } worker_state;
 
 /* How a rank's worker failed, and how long ago: the first failure is the cause of the others. */
@@ -53,8 +53,8 @@ static void show_progress(supervisor *self, const worker *child) {
     return;
   self->progress_shown = now;
   fprintf(stderr, "# progress: run %d of %d (%s, %d ranks), size %u of %u, %d s so far\n", self->step,
-          self->steps, name_of(child->backend), child->team.world, atomic_load(&self->found->points_done),
-          atomic_load(&self->found->points), (int)((now - self->started) / ARX_SECOND));
+          self->steps, name_of(child->backend), child->team.world, atomic_load(&self->results->points_done),
+          atomic_load(&self->results->points), (int)((now - self->started) / ARX_SECOND));
 }
 
 /* Records why the worker died, if it has not said so itself, unless it was told to stop. */
@@ -63,11 +63,12 @@ static void reap(const worker *child, pid_t *pid, worker_state *mine) {
   if (*pid == NO_WORKER || waitpid(*pid, &status, WNOHANG) != *pid) return;
   *pid = NO_WORKER;
   mine->failed |= status != 0;
-  if (!status || atomic_load(&child->found->failed_at)) return;
-  if (atomic_load(&child->found->stop) && (WIFEXITED(status) || WTERMSIG(status) == SIGKILL)) return;
+  if (!status || atomic_load(&child->results->failed_at)) return;
+  if (atomic_load(&child->results->stop) && (WIFEXITED(status) || WTERMSIG(status) == SIGKILL)) return;
   snprintf(child->run->message, sizeof child->run->message, "the process ended: %s",
            WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a library called exit");
-  atomic_store(&child->found->failed_at, arx_now() - ARX_SECOND); /* before the peers that noticed it first */
+  atomic_store(&child->results->failed_at,
+               arx_now() - ARX_SECOND); /* before the peers that noticed it first */
 }
 
 /* All supervisors poll in step, so that when one worker fails all stop. Returns whether all succeeded. */
@@ -78,17 +79,18 @@ static bool watch(supervisor *self, const worker *child, pid_t pid) {
   for (unsigned last_beats = 0;; arx_sleep(25 * ARX_MS)) {
     reap(child, &pid, &mine);
     mine.running = pid != NO_WORKER;
-    mine.beats = atomic_load(&self->found->beats);
-    mine.failed |=
-        atomic_load(&self->found->failed_at) || arx_now() - changed > (uint64_t)ranks->timeout_s * ARX_SECOND;
+    mine.heartbeats = atomic_load(&self->results->heartbeats);
+    mine.failed |= atomic_load(&self->results->failed_at) ||
+                   arx_now() - changed > (uint64_t)ranks->timeout_s * ARX_SECOND;
     team_gather(ranks, &mine, all, sizeof mine);
     worker_state any = {0};
     for (int rank = 0; rank < ranks->world; rank++)
-      any.running |= all[rank].running, any.failed |= all[rank].failed, any.beats += all[rank].beats;
+      any.running |= all[rank].running, any.failed |= all[rank].failed,
+          any.heartbeats += all[rank].heartbeats;
     if (!any.running) return !any.failed;
-    if (any.beats != last_beats) last_beats = any.beats, changed = arx_now();
+    if (any.heartbeats != last_beats) last_beats = any.heartbeats, changed = arx_now();
     if (any.failed && !stopped) stopped = arx_now();
-    atomic_store(&self->found->stop, any.failed);
+    atomic_store(&self->results->stop, any.failed);
     if (stopped && pid != NO_WORKER && arx_now() - stopped > GRACE_S * ARX_SECOND) kill(pid, SIGKILL);
     /* A process that is stuck in a driver does not die; leave it. */
     if (stopped && arx_now() - stopped > 10 * ARX_SECOND * GRACE_S) pid = NO_WORKER;
@@ -99,10 +101,10 @@ static bool watch(supervisor *self, const worker *child, pid_t pid) {
 /* Gives all ranks the same message. Returns the rank that it came from. */
 static int agree_on_cause(const supervisor *self, run *outcome) {
   const team *ranks = &self->launch->team;
-  const uint64_t failed_at = atomic_load(&self->found->failed_at);
+  const uint64_t failed_at = atomic_load(&self->results->failed_at);
   failure mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
   memcpy(mine.text, outcome->message, sizeof mine.text);
-  if (atomic_load(&self->found->lost_rank)) mine.age = 0; /* never the cause */
+  if (atomic_load(&self->results->lost_rank)) mine.age = 0; /* never the cause */
   team_gather(ranks, &mine, all, sizeof mine);
   int first = 0;
   for (int rank = 1; rank < ranks->world; rank++)
@@ -112,21 +114,21 @@ static int agree_on_cause(const supervisor *self, run *outcome) {
   else
     snprintf(outcome->message, sizeof outcome->message,
              "no progress for %d s (see --timeout), after %u of %u sizes", ranks->timeout_s,
-             atomic_load(&self->found->points_done), atomic_load(&self->found->points));
+             atomic_load(&self->results->points_done), atomic_load(&self->results->points));
   return first;
 }
 
 static void run_worker(supervisor *self, worker *child) {
-  journal *found = self->found;
+  result_set *results = self->results;
   char log_path[PATH_MAX];
   make_scratch_file(log_path);
   child->log_path = log_path;
-  found->beats = found->points = found->points_done = 0;
-  found->stop = found->lost_rank = false;
-  found->failed_at = 0;
+  results->heartbeats = results->points = results->points_done = 0;
+  results->stop = results->lost_rank = false;
+  results->failed_at = 0;
   const uint64_t start = arx_now();
   meeting place = meeting_next(&self->launch->place, &self->launch->team);
-  pid_t pid = child->team.rank < child->team.world ? fork_tied() : NO_WORKER;
+  pid_t pid = child->team.rank < child->team.world ? fork_child() : NO_WORKER;
   if (pid == 0) worker_main(child, &place);
   cluster_listener_close(&place.listener);
   child->run->state = watch(self, child, pid) ? RUN_DONE : RUN_FAILED;
@@ -165,7 +167,7 @@ static void run_with_tuner(supervisor *self, worker *child) {
   const bool makes_table = child->backend == BACKEND_TABLE && given.tune;
   if (makes_table) {
     make_scratch_file(path);
-    child->table_channels = tune_write(self->found, child->team.world, path).channels;
+    child->table_channels = tune_write(self->results, child->team.world, path).channels;
   } else if (child->backend == BACKEND_TABLE) {
     arx_setting_text(ARX_SET_TUNER_TABLE, path);
   }
@@ -180,33 +182,34 @@ static void run_with_tuner(supervisor *self, worker *child) {
 
 /* Why a back end is not run, or NULL. Equal on all ranks. */
 static const char *reason_to_skip(const supervisor *self, const worker *child) {
-  const plan *asked = child->plan;
+  const plan *requested = child->plan;
   const team *ranks = &self->launch->team;
   if (child->backend == BACKEND_WIRE) return NULL;
-  bool has_work = asked->checks_determinism || (asked->studies_ring && child->backend == BACKEND_PLUGIN);
-  for (int i = 0; i < asked->ops.count; i++)
-    has_work |= backend_serves(child->backend, (op_id)asked->ops.at[i]);
+  bool has_work =
+      requested->checks_determinism || (requested->traces_ring && child->backend == BACKEND_PLUGIN);
+  for (int i = 0; i < requested->ops.count; i++)
+    has_work |= backend_serves(child->backend, (op_id)requested->ops.at[i]);
   if (!has_work) return "it has none of these operations";
-  if (child->backend == BACKEND_TABLE && !asked->tunes &&
+  if (child->backend == BACKEND_TABLE && !requested->tunes &&
       !team_sum(ranks, arx_setting_is_set(ARX_SET_TUNER_TABLE)))
     return "it needs --tune or ARX_TUNER_TABLE";
-  if (!backend_uses_fabric(child->backend) && !asked->backends_are_named &&
-      team_sum(ranks, layout_most_hops(&child->findings->links, child->team.world) > 1))
+  if (!backend_uses_fabric(child->backend) && !requested->backends_are_named &&
+      team_sum(ranks, layout_max_hops(&child->of_world->links, child->team.world) > 1))
     return "some boxes share no cable, which NCCL's own transport needs; name it in --backends to try";
   return NULL;
 }
 
 static bool run_backend(supervisor *self, int world, backend_id backend) {
   const team *ranks = &self->launch->team;
-  world_findings *findings = &self->found->worlds[world];
+  world_results *of_world = &self->results->worlds[world];
   worker child = {.plan = &given.plan,
                   .backend = backend,
                   .team = {ranks->rank, world, ranks->timeout_s},
                   .local_rank = self->launch->local_rank,
                   .prints = !ranks->rank && !given.quiet,
-                  .found = self->found,
-                  .findings = findings,
-                  .run = &findings->runs[backend]};
+                  .results = self->results,
+                  .of_world = of_world,
+                  .run = &of_world->runs[backend]};
   const char *skipped = reason_to_skip(self, &child);
   self->step++;
   if (skipped) {
@@ -225,27 +228,27 @@ static bool run_backend(supervisor *self, int world, backend_id backend) {
             (unsigned long long)child.run->wrong);
   if (child.prints && skipped)
     printf("#\n# %s on %d ranks is left out: %s\n", name_of(backend), world, skipped);
-  if (child.prints && backend == BACKEND_WIRE && !failed) print_wire(findings, world);
+  if (child.prints && backend == BACKEND_WIRE && !failed) print_wire(of_world, world);
   /* Without the probe only the shares are missing. */
   return backend == BACKEND_WIRE || (!failed && !child.run->wrong);
 }
 
-bool supervise(const launch *self, journal *found) {
-  const plan *asked = &given.plan;
-  supervisor state = {self,      found,
-                      0,         asked->worlds.count * (asked->backends.count + asked->probes_wire),
-                      arx_now(), arx_now()};
-  const bool table_waits =
-      asked->tunes && list_has(&asked->backends, BACKEND_TABLE); /* for the sweep that it is made of */
+bool supervise(const launch *self, result_set *results) {
+  const plan *requested = &given.plan;
+  supervisor state = {
+      self,      results,  0, requested->worlds.count * (requested->backends.count + requested->probes_wire),
+      arx_now(), arx_now()};
+  const bool table_waits = requested->tunes && list_has(&requested->backends,
+                                                        BACKEND_TABLE); /* for the sweep that it is made of */
   bool good = true;
-  for (int w = 0; w < asked->worlds.count; w++) {
-    const int world = (int)asked->worlds.at[w];
-    if (asked->probes_wire) run_backend(&state, world, BACKEND_WIRE);
-    found->worlds[world].limit_gbps =
-        asked->wire_gbps > 0 ? asked->wire_gbps : found->worlds[world].measured_gbps;
-    for (int b = 0; b < asked->backends.count; b++)
-      if (!table_waits || asked->backends.at[b] != BACKEND_TABLE)
-        good &= run_backend(&state, world, (backend_id)asked->backends.at[b]);
+  for (int w = 0; w < requested->worlds.count; w++) {
+    const int world = (int)requested->worlds.at[w];
+    if (requested->probes_wire) run_backend(&state, world, BACKEND_WIRE);
+    results->worlds[world].limit_gbps =
+        requested->wire_gbps > 0 ? requested->wire_gbps : results->worlds[world].measured_gbps;
+    for (int b = 0; b < requested->backends.count; b++)
+      if (!table_waits || requested->backends.at[b] != BACKEND_TABLE)
+        good &= run_backend(&state, world, (backend_id)requested->backends.at[b]);
     if (table_waits) good &= run_backend(&state, world, BACKEND_TABLE);
   }
   return !team_sum(&self->team, !good);

@@ -10,13 +10,13 @@ static const double close_enough = 1.01;
 
 static bool is_usable(const result *row) {
   const int collective = op_collective((op_id)row->op);
-  return backend_is_steered((backend_id)row->backend) && collective >= 0 && row->wrong <= 0 &&
+  return backend_sweeps_choices((backend_id)row->backend) && collective >= 0 && row->wrong <= 0 &&
          row->used_protocol != ARX_AUTO && arx_algorithm_serves(row->used_algorithm, collective);
 }
 
 /* Rows that can be compared. Named channel counts were measured on a communicator of their own. */
 static bool competes(const result *row, const result *like) {
-  return is_usable(row) && !row->asked.channels == !like->asked.channels;
+  return is_usable(row) && !row->requested.channels == !like->requested.channels;
 }
 
 static bool ran_the_same(const result *row, const result *like) {
@@ -24,21 +24,21 @@ static bool ran_the_same(const result *row, const result *like) {
 }
 
 /* The series to make rules from. It prefers the plugin to NCCL's own transport, then named channel counts. */
-static const result *pick_series(const journal *found, int world, int op) {
+static const result *pick_series(const result_set *results, int world, int op) {
   const result *pick = NULL;
   int best = -1;
-  EACH_RESULT(row, found) {
-    int priority = 2 * (row->backend == BACKEND_PLUGIN) + (row->asked.channels > 0);
+  EACH_RESULT(row, results) {
+    int priority = 2 * (row->backend == BACKEND_PLUGIN) + (row->requested.channels > 0);
     if (row->world == world && row->op == op && is_usable(row) && priority > best)
       pick = row, best = priority;
   }
   return pick;
 }
 
-static const result *winner_at(const journal *found, const result *like, uint64_t bytes,
+static const result *winner_at(const result_set *results, const result *like, uint64_t bytes,
                                const result *previous) {
-  const result *best = fastest_where(found, like, like->backend, bytes, competes);
-  const result *kept = previous ? fastest_where(found, previous, like->backend, bytes, ran_the_same) : NULL;
+  const result *best = fastest_where(results, like, like->backend, bytes, competes);
+  const result *kept = previous ? fastest_where(results, previous, like->backend, bytes, ran_the_same) : NULL;
   return best && kept && kept->median_us <= close_enough * best->median_us ? kept : best;
 }
 
@@ -56,10 +56,10 @@ static void add_rule(arx_table *table, const result *row, uint64_t max_bytes) {
     die("%s", error.text);
 }
 
-static void add_series(const journal *found, const result *like, arx_table *table) {
+static void add_series(const result_set *results, const result *like, arx_table *table) {
   const result *previous = NULL;
-  for (uint64_t bytes = 0; (bytes = next_size(found, like, bytes));) {
-    const result *winner = winner_at(found, like, bytes, previous);
+  for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));) {
+    const result *winner = winner_at(results, like, bytes, previous);
     if (!winner) continue;
     if (previous && !arx_same_choice(used_choice(previous), used_choice(winner)))
       add_rule(table, previous, boundary(previous->bytes, bytes));
@@ -68,15 +68,15 @@ static void add_series(const journal *found, const result *like, arx_table *tabl
   if (previous) add_rule(table, previous, UINT64_MAX);
 }
 
-tuning tune_write(const journal *found, int world, const char *path) {
+tuning tune_write(const result_set *results, int world, const char *path) {
   arx_table *table = allocate(1, sizeof *table);
   tuning written = {0};
   for (int ranks = world ? world : 2; ranks <= (world ? world : ARX_MAX_RANKS); ranks++)
     for (int op = 0; op < OP_COUNT; op++) {
-      const result *like = pick_series(found, ranks, op);
+      const result *like = pick_series(results, ranks, op);
       if (!like) continue;
-      add_series(found, like, table);
-      if (like->asked.channels && like->comm_channels > written.channels)
+      add_series(results, like, table);
+      if (like->requested.channels && like->comm_channels > written.channels)
         written.channels = like->comm_channels;
     }
   written.rules = (int)table->count;

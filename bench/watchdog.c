@@ -19,8 +19,8 @@ static _Noreturn void wait_for_exit(void) {
 static void abort_worker(const char *message) {
   if (atomic_exchange(&exiting, true)) wait_for_exit();
   snprintf(this_worker->run->message, sizeof this_worker->run->message, "%s", message);
-  atomic_store(&this_worker->found->lost_rank, atomic_load(&team_lost_rank));
-  if (message[0]) atomic_store(&this_worker->found->failed_at, arx_now());
+  atomic_store(&this_worker->results->lost_rank, atomic_load(&team_lost_rank));
+  if (message[0]) atomic_store(&this_worker->results->failed_at, arx_now());
   fflush(stdout);
   if (!atomic_load(&stopping)) calls_abort();
   _exit(EXIT_FAILURE);
@@ -28,8 +28,8 @@ static void abort_worker(const char *message) {
 
 static void *watch(void *unused) {
   while (!atomic_load(&stopping)) {
-    if (atomic_load(&this_worker->found->stop)) abort_worker("");
-    if (arx_now() < atomic_load(&allowed_until)) watchdog_beat();
+    if (atomic_load(&this_worker->results->stop)) abort_worker("");
+    if (arx_now() < atomic_load(&allowed_until)) watchdog_heartbeat();
     calls_check_health();
     arx_sleep(50 * ARX_MS);
   }
@@ -45,9 +45,9 @@ void watchdog_start(void) {
   if (pthread_create(&thread, NULL, watch, NULL)) die("cannot start a thread");
 }
 
-void watchdog_beat(void) {
+void watchdog_heartbeat(void) {
   if (atomic_load_explicit(&exiting, memory_order_relaxed)) wait_for_exit();
-  atomic_fetch_add_explicit(&this_worker->found->beats, 1, memory_order_relaxed);
+  atomic_fetch_add_explicit(&this_worker->results->heartbeats, 1, memory_order_relaxed);
 }
 
 void watchdog_allow(double microseconds) {

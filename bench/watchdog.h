@@ -12,7 +12,7 @@ void watchdog_catch(const worker *self);
 void watchdog_start(void);
 
 /* Tells the supervisor that the worker is not stuck. */
-void watchdog_beat(void);
+void watchdog_heartbeat(void);
 
 /* Keeps the heartbeat going for this long, while the GPU runs queued work. 0 cancels that. */
 void watchdog_allow(double microseconds);

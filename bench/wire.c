@@ -6,7 +6,7 @@
 
 #define TEST_WINDOW (60 * ARX_MS)
 
-void survey_links(const team *ranks, layout *links) {
+void gather_links(const team *ranks, layout *links) {
   arx_node_address address = arx_fabric_address(), addresses[ARX_MAX_RANKS];
   team_gather(ranks, &address, addresses, sizeof address);
   for (int rank = 0; rank < ranks->world; rank++) links->nodes[rank] = addresses[rank].node;
@@ -18,13 +18,13 @@ void survey_links(const team *ranks, layout *links) {
     if (rank != ranks->rank) hops[rank] = arx_fabric_reach(links->nodes[rank]).hops;
   team_gather(ranks, hops, links->hops, sizeof hops);
   box_lanes *mine = &links->lanes[ranks->rank];
-  mine->count = (int)arx_fabric_lanes(mine->at, MOST_LANES);
+  mine->count = (int)arx_fabric_lanes(mine->at, MAX_LANES);
   team_gather(ranks, mine, links->lanes, sizeof *mine);
   links->known = true;
 }
 
 static const char *keep_watchdog_quiet(void *unused) {
-  watchdog_beat();
+  watchdog_heartbeat();
   return unused;
 }
 
@@ -49,9 +49,9 @@ static double measure_gbps(const team *ranks, const layout *links) {
   return figures[0].both_ways_gbps / 2;
 }
 
-void study_wire(const worker *self) {
+void measure_wire(const worker *self) {
   arx_error error;
   if (arx_fabric_start(&error)) die("%s", error.text);
-  survey_links(&self->team, &self->findings->links);
-  self->findings->measured_gbps = measure_gbps(&self->team, &self->findings->links);
+  gather_links(&self->team, &self->of_world->links);
+  self->of_world->measured_gbps = measure_gbps(&self->team, &self->of_world->links);
 }

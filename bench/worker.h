@@ -3,8 +3,8 @@
 #ifndef ARX_BENCH_WORKER_H
 #define ARX_BENCH_WORKER_H
 
-#include "bench/journal.h"
 #include "bench/libraries.h"
+#include "bench/results.h"
 #include "bench/team.h"
 
 typedef struct worker {
@@ -13,8 +13,8 @@ typedef struct worker {
   team team;
   int local_rank;
   bool prints;
-  journal *found;
-  world_findings *findings;
+  result_set *results;
+  world_results *of_world;
   run *run;
   const char *log_path;   /* where NCCL is to log */
   const char *table_path; /* the tuner table for BACKEND_TABLE */
@@ -27,15 +27,15 @@ _Noreturn void worker_main(worker *self, meeting *place);
 /* Sets the variables that select this worker's back end. Call before any thread starts. */
 void environment_prepare(const worker *self);
 
-/* ---- Measurements other than times. All are collective, and write to the journal. ---- */
+/* ---- Measurements other than times. All are collective, and write to the results. ---- */
 
 /* Hops and lanes, from a fabric that is running. */
-void survey_links(const team *ranks, layout *links);
+void gather_links(const team *ranks, layout *links);
 
 /* The links, and what a box can send while it also receives. Needs no GPU. */
-void study_wire(const worker *self);
+void measure_wire(const worker *self);
 
-void study_ring(const worker *self);
-void study_determinism(const worker *self);
+void trace_ring(const worker *self);
+void check_determinism(const worker *self);
 
 #endif

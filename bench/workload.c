@@ -49,20 +49,20 @@ static uint64_t finalize_traffic(const pattern *data, uint64_t elements) {
 }
 
 bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, workload *load) {
-  const plan *asked = self->plan;
+  const plan *requested = self->plan;
   const int rank = self->team.rank, world = self->team.world;
-  const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : asked->dtype;
+  const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : requested->dtype;
   const uint64_t width = dtype_bytes(dtype);
   const uint64_t parts = op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER || op == OP_FINALIZE_REDUCE_SCATTER
                              ? (uint64_t)world
                              : 1;
   uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
-  if (op >= OP_COPY) unit = (uint64_t)asked->hidden;
+  if (op >= OP_COPY) unit = (uint64_t)requested->hidden;
   const uint64_t count = bytes / width / parts / unit * unit, total = count * parts;
   *load = (workload){.op = op,
                      .dtype = dtype,
-                     .takes_part = !op_is_solo(op) || rank == 0,
-                     .timed_rank = op_is_solo(op) ? 0 : ALL_RANKS,
+                     .takes_part = !op_is_single_gpu(op) || rank == 0,
+                     .timed_rank = op_is_single_gpu(op) ? 0 : ALL_RANKS,
                      .bytes = total * width,
                      .count = count,
                      .in_count = op == OP_ALL_GATHER ? count : total,
@@ -72,14 +72,14 @@ bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, 
                               .rank = rank,
                               .world = world,
                               .shard = count,
-                              .hidden = (uint64_t)asked->hidden,
-                              .topk = (uint64_t)asked->topk,
-                              .expert_rows = total / (uint64_t)asked->hidden * (uint64_t)asked->topk,
-                              .fp8 = asked->fp8,
+                              .hidden = (uint64_t)requested->hidden,
+                              .topk = (uint64_t)requested->topk,
+                              .expert_rows = total / (uint64_t)requested->hidden * (uint64_t)requested->topk,
+                              .fp8 = requested->fp8,
                               .any_order = !backend_is_exact(self->backend),
-                              .data = is_moe(op) || op == OP_COPY ? DATA_OWN : (data_kind)asked->data}};
+                              .data = is_moe(op) || op == OP_COPY ? DATA_OWN : (data_kind)requested->data}};
   if (op_has_peer(op)) choose_peers(load, rank, world, distance);
-  if (op_is_solo(op)) load->traffic = finalize_traffic(&load->data, total);
+  if (op_is_single_gpu(op)) load->traffic = finalize_traffic(&load->data, total);
   if (op == OP_COPY) load->in_count = load->out_count = load->traffic / 2 / width;
   return count > 0;
 }
@@ -174,23 +174,24 @@ void workload_fill(workload *load) {
   fill(buffers[GAIN], load->norm.hidden, variant(load, PATTERN_GAIN, type, 0));
 }
 
-static tally check(const workload *load, const void *buffer, pattern_kind kind, int rank, uint64_t first) {
+static check_result check(const workload *load, const void *buffer, pattern_kind kind, int rank,
+                          uint64_t first) {
   pattern data = variant(load, kind, load->data.type, rank);
   data.first = first;
   return gpu_check(buffer, load->out_count, &data);
 }
 
-static tally check_norm(const workload *load) {
-  tally total = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM, 0, 0);
+static check_result check_norm(const workload *load) {
+  check_result total = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM, 0, 0);
   fill(buffers[ROW_SCALES], load->norm.rows, variant(load, PATTERN_ROW_SCALES, ELEMENT_FP32, 0));
   total.wrong += check(load, load->out, PATTERN_NORMED, 0, 0).wrong;
   return total;
 }
 
-tally workload_check(const workload *load) {
+check_result workload_check(const workload *load) {
   const int rank = load->data.rank;
   const uint64_t own_part = (uint64_t)rank * load->count;
-  if (!load->takes_part || (op_has_peer(load->op) && load->from < 0)) return (tally){0};
+  if (!load->takes_part || (op_has_peer(load->op) && load->from < 0)) return (check_result){0};
   switch (load->op) {
     case OP_ALL_REDUCE: return check(load, load->out, PATTERN_SUM, rank, 0);
     case OP_ALL_GATHER: return check(load, load->out, PATTERN_GATHERED, rank, 0);

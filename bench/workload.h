@@ -32,7 +32,7 @@ void workload_place(workload *load, bool in_place);
 void workload_fill(workload *load);
 
 /* Checks this rank's output of one call since workload_fill, or of several if they were out of place. */
-tally workload_check(const workload *load);
+check_result workload_check(const workload *load);
 
 /* Collective: times and checks it. `row` comes with what identifies it and gets the figures, the same on all
  * ranks. Returns false if NCCL has ruled the row's choice out. */

@@ -11,5 +11,5 @@ int arx_command_bench(int argc, char **argv) {
   /* Only the back end `interposer` may run with the interposer, and it loads the library itself. */
   if (arx_stop_preloading(&error)) return arx_say_error(&error);
   argv[0] = path;
-  return arx_become(argv);
+  return arx_exec(argv);
 }

@@ -7,7 +7,7 @@
 #include <string.h>
 #include <unistd.h>
 
-const char *arx_speaker = "arx";
+const char *arx_program_name = "arx";
 
 int arx_say(int status, const char *format, ...) {
   char line[2 * PATH_MAX];
@@ -15,7 +15,7 @@ int arx_say(int status, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(line, sizeof line, format, arguments);
   va_end(arguments);
-  fprintf(stderr, "%s: %s\n", arx_speaker, line);
+  fprintf(stderr, "%s: %s\n", arx_program_name, line);
   return status;
 }
 
@@ -35,7 +35,7 @@ arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_err
   return ARX_OK;
 }
 
-int arx_become(char **argv) {
+int arx_exec(char **argv) {
   execvp(argv[0], argv);
   const int shown = (int)strcspn(argv[0], "= \t\n"); /* a key may follow, as in TOKEN=... or a quoted line */
   return arx_say(errno == ENOENT ? ARX_EXIT_NOT_FOUND : ARX_EXIT_CANNOT_RUN, "cannot run %.*s%s: %m%s", shown,

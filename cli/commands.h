@@ -17,18 +17,18 @@ int arx_command_relay(int argc, char **argv);
 int arx_command_settings(int argc, char **argv);
 int arx_command_bench(int argc, char **argv);
 
-extern const char *arx_speaker; /* "arx", unless the program sets it */
+extern const char *arx_program_name; /* the prefix of messages: "arx", unless the program sets it */
 
-/* Prints the speaker and the message on standard error, and returns `status`. */
+/* Prints the program's name and the message on standard error, and returns `status`. */
 int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
 
-/* The same for an error, with the status that its kind has. */
+/* The same for an error, and returns ARX_EXIT_USAGE or ARX_EXIT_FAILURE to match it. */
 int arx_say_error(const arx_error *error);
 
 /* The absolute path of `relative`, taken from this program's folder. */
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);
 
-/* Becomes argv[0]. If it cannot, it says why and returns the status that a shell would. */
-int arx_become(char **argv);
+/* execvp. On failure it prints why, and returns the status that a shell would. */
+int arx_exec(char **argv);
 
 #endif

@@ -42,7 +42,7 @@ static void put(builder *self, const char *name, const char *value) {
 
 bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]) {
   const char *raw = getenv(name);
-  arx_setting_tidy(raw ? raw : "", value);
+  arx_setting_trim(raw ? raw : "", value);
   return value[0];
 }
 

@@ -29,7 +29,7 @@ enum { LONGEST_S = 86400 };
 
 static void read_job_option(const arx_option *option, const char *text) {
   needs_boxes = option->name;
-  (option->most ? arx_read_whole : arx_read_text)(option, text);
+  (option->max ? arx_read_whole : arx_read_text)(option, text);
 }
 
 /* clang-format off */
@@ -78,7 +78,7 @@ int arx_command_run(int argc, char **argv) {
   arx_variables variables;
   const int status = apply(&wanted, &variables);
   if (status) return status;
-  return job.boxes ? job_run(&job, argv + first) : arx_become(argv + first);
+  return job.boxes ? job_run(&job, argv + first) : arx_exec(argv + first);
 }
 
 static void print_for_shell(const char *name, const char *value) {

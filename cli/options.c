@@ -35,8 +35,8 @@ void arx_read_text(const arx_option *option, const char *text) { *(const char **
 
 void arx_read_whole(const arx_option *option, const char *text) {
   uint64_t value;
-  if (!arx_parse_whole(text, &value) || (double)value < option->least || (double)value > option->most)
-    arx_refuse_value(option, text, "a whole number from %.0f to %.0f", option->least, option->most);
+  if (!arx_parse_whole(text, &value) || (double)value < option->min || (double)value > option->max)
+    arx_refuse_value(option, text, "a whole number from %.0f to %.0f", option->min, option->max);
   *(int *)option->into = (int)value;
 }
 
@@ -51,8 +51,8 @@ void arx_read_name(const arx_option *option, const char *text) {
 void arx_read_real(const arx_option *option, const char *text) {
   char *end;
   const double value = strtod(text, &end);
-  if (end == text || *end || !(value >= option->least && value <= option->most))
-    arx_refuse_value(option, text, "a number from %g to %g", option->least, option->most);
+  if (end == text || *end || !(value >= option->min && value <= option->max))
+    arx_refuse_value(option, text, "a number from %g to %g", option->min, option->max);
   *(double *)option->into = value;
 }
 

@@ -10,7 +10,7 @@ typedef struct arx_option {
   const char *help;  /* NULL hides the option */
   void (*read)(const struct arx_option *option, const char *text);
   void *into;
-  double least, most;
+  double min, max;
   const char *const *names;
 } arx_option;
 

@@ -25,8 +25,7 @@ static arx_line allowed_values(const arx_setting_row *row) {
   arx_line line = arx_fill(NULL, row->kind == ARX_KIND_FLAG   ? "0 or 1"
                                  : row->kind == ARX_KIND_TEXT ? "text"
                                                               : "");
-  if (row->kind == ARX_KIND_NUMBER)
-    arx_append(line.text, sizeof line.text, "%ld to %ld", row->least, row->most);
+  if (row->kind == ARX_KIND_NUMBER) arx_append(line.text, sizeof line.text, "%ld to %ld", row->min, row->max);
   for (const char *at = row->choices; row->kind == ARX_KIND_CHOICE && *at; at++)
     arx_append(line.text, sizeof line.text, *at == '|' ? ", " : "%c", *at);
   return line;
@@ -38,7 +37,7 @@ static void print_page(void) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
     arx_table_cell(&table, "`%s`", row->name);
     arx_table_cell(&table, "%s", allowed_values(row).text);
-    arx_table_cell(&table, "%s", row->fallback);
+    arx_table_cell(&table, "%s", row->default_value);
     arx_table_cell(&table, "%s", row->help);
   }
   fputs(page_head, stdout);

@@ -41,21 +41,21 @@ static bool parse_count(const char *text, int *count) {
   return true;
 }
 
-static arx_status parse_names(const arx_sheet_row *row, arx_rule *rule, arx_error *error) {
+static arx_status parse_names(const arx_csv_row *row, arx_rule *rule, arx_error *error) {
   rule->collective = arx_find_name(arx_collective_names, row->cells[COLLECTIVE]);
   rule->choice.algorithm = arx_find_name(arx_algorithm_names, row->cells[ALGORITHM]);
   rule->choice.protocol = arx_find_name(arx_protocol_names, row->cells[PROTOCOL]);
   if (rule->collective < 0)
-    return arx_sheet_reject(row, COLLECTIVE, "write allreduce, allgather, reducescatter, broadcast or reduce",
-                            error);
+    return arx_csv_reject(row, COLLECTIVE, "write allreduce, allgather, reducescatter, broadcast or reduce",
+                          error);
   if (rule->choice.algorithm < 0)
-    return arx_sheet_reject(row, ALGORITHM,
-                            "write tree, ring, pat, nvls, nvls_tree, collnet_direct or collnet_chain", error);
-  return rule->choice.protocol < 0 ? arx_sheet_reject(row, PROTOCOL, "write ll, ll128 or simple", error)
+    return arx_csv_reject(row, ALGORITHM,
+                          "write tree, ring, pat, nvls, nvls_tree, collnet_direct or collnet_chain", error);
+  return rule->choice.protocol < 0 ? arx_csv_reject(row, PROTOCOL, "write ll, ll128 or simple", error)
                                    : ARX_OK;
 }
 
-static arx_status parse_numbers(const arx_sheet_row *row, arx_rule *rule, arx_error *error) {
+static arx_status parse_numbers(const arx_csv_row *row, arx_rule *rule, arx_error *error) {
   uint64_t *const sizes[] = {[MIN_BYTES] = &rule->example.min_bytes, &rule->max_bytes};
   int *const counts[] = {[CHANNELS] = &rule->choice.channels,
                          &rule->example.nodes,
@@ -64,12 +64,12 @@ static arx_status parse_numbers(const arx_sheet_row *row, arx_rule *rule, arx_er
                          &rule->example.registered};
   for (int i = MIN_BYTES; i <= MAX_BYTES; i++)
     if (!parse_bytes(row->cells[i], sizes[i]))
-      return arx_sheet_reject(
-          row, i, "write a whole number of bytes with no unit or separator, such as 65536", error);
+      return arx_csv_reject(row, i, "write a whole number of bytes with no unit or separator, such as 65536",
+                            error);
   for (int i = CHANNELS; i <= REGISTERED; i++) {
     const bool left_out = i >= PIPELINED && !row->cells[i][0] && !row->cells[REGISTERED][0];
     if (!parse_count(row->cells[i], counts[i]) && !left_out)
-      return arx_sheet_reject(row, i, "write a whole number, or -1 for any", error);
+      return arx_csv_reject(row, i, "write a whole number, or -1 for any", error);
   }
   rule->ranks = rule->ranks == ARX_AUTO ? 0
                 : rule->ranks           ? rule->ranks
@@ -80,7 +80,7 @@ static arx_status parse_numbers(const arx_sheet_row *row, arx_rule *rule, arx_er
   return ARX_OK;
 }
 
-static arx_status take_row(void *context, const arx_sheet_row *row, arx_error *error) {
+static arx_status take_row(void *context, const arx_csv_row *row, arx_error *error) {
   arx_table *table = context;
   arx_rule rule = {.line = row->line};
   if (table->count == ARX_TABLE_RULES)
@@ -95,7 +95,7 @@ static arx_status take_row(void *context, const arx_sheet_row *row, arx_error *e
   return ARX_OK;
 }
 
-const arx_sheet_kind arx_example_sheet = {columns, take_row, is_row};
+const arx_csv_kind arx_example_csv = {columns, take_row, is_row};
 
 static bool fits(int wanted, size_t count) { return wanted == ARX_AUTO || (size_t)wanted == count; }
 

@@ -43,37 +43,37 @@ static bool parse_count(const char *text, const char *other, int max, int *count
   return good;
 }
 
-static arx_status parse_choice(const arx_sheet_row *row, arx_rule *rule, arx_error *error) {
+static arx_status parse_choice(const arx_csv_row *row, arx_rule *rule, arx_error *error) {
   arx_choice *choice = &rule->choice;
   choice->algorithm = arx_find_name(arx_algorithm_names, row->cells[ALGORITHM]);
   choice->protocol = arx_find_name(arx_protocol_names, row->cells[PROTOCOL]);
   if (!arx_algorithm_serves(choice->algorithm, rule->collective))
-    return arx_sheet_reject(row, ALGORITHM,
-                            "write ring, tree (for all-reduce) or pat (for all-gather and reduce-scatter)",
-                            error);
-  if (choice->protocol < 0) return arx_sheet_reject(row, PROTOCOL, "write ll, ll128 or simple", error);
+    return arx_csv_reject(row, ALGORITHM,
+                          "write ring, tree (for all-reduce) or pat (for all-gather and reduce-scatter)",
+                          error);
+  if (choice->protocol < 0) return arx_csv_reject(row, PROTOCOL, "write ll, ll128 or simple", error);
   if (choice->algorithm == ARX_PAT && choice->protocol != ARX_SIMPLE)
-    return arx_sheet_reject(row, PROTOCOL, "pat runs with simple only", error);
+    return arx_csv_reject(row, PROTOCOL, "pat runs with simple only", error);
   if (!parse_count(row->cells[CHANNELS], "auto", ARX_MAX_CHANNELS, &choice->channels))
-    return arx_sheet_reject(row, CHANNELS, "write a whole number from 1 to 64, or auto", error);
+    return arx_csv_reject(row, CHANNELS, "write a whole number from 1 to 64, or auto", error);
   return ARX_OK;
 }
 
-static arx_status take_row(void *table, const arx_sheet_row *row, arx_error *error) {
+static arx_status take_row(void *table, const arx_csv_row *row, arx_error *error) {
   arx_rule rule = {.line = row->line, .max_bytes = UINT64_MAX};
   uint64_t version;
   if (!arx_cell_whole(row->cells[VERSION], &version) || version != ARX_TABLE_VERSION)
-    return arx_sheet_reject(row, VERSION, "this arx reads rows of version 1 (start a comment with #)", error);
+    return arx_csv_reject(row, VERSION, "this arx reads rows of version 1 (start a comment with #)", error);
   rule.collective = arx_find_name(arx_collective_names, row->cells[COLLECTIVE]);
   if (rule.collective < 0)
-    return arx_sheet_reject(row, COLLECTIVE,
-                            "write all-reduce, all-gather, reduce-scatter, broadcast or reduce", error);
+    return arx_csv_reject(row, COLLECTIVE,
+                          "write all-reduce, all-gather, reduce-scatter, broadcast or reduce", error);
   if (!parse_count(row->cells[RANKS], "any", INT_MAX, &rule.ranks))
-    return arx_sheet_reject(row, RANKS, "write a whole number from 1, or any", error);
+    return arx_csv_reject(row, RANKS, "write a whole number from 1, or any", error);
   if (!arx_same_name(row->cells[MAX_BYTES], "any") && !arx_cell_size(row->cells[MAX_BYTES], &rule.max_bytes))
-    return arx_sheet_reject(row, MAX_BYTES,
-                            "write a whole size such as 65536 or 64KiB, with no thousands separator, or any",
-                            error);
+    return arx_csv_reject(row, MAX_BYTES,
+                          "write a whole size such as 65536 or 64KiB, with no thousands separator, or any",
+                          error);
   if (parse_choice(row, &rule, error)) return error->status;
   arx_error cause;
   if (arx_table_add(table, rule, &cause))
@@ -89,7 +89,7 @@ arx_status arx_table_read(const char *where, arx_table *table, arx_error *error)
   snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(at_sign - where) : strlen(where)), where);
   table->count = 0;
   table->is_example = false;
-  if (arx_sheet_read(path, &(arx_sheet_kind){columns, take_row}, &arx_example_sheet, table, error))
+  if (arx_csv_read(path, &(arx_csv_kind){columns, take_row}, &arx_example_csv, table, error))
     return error->status;
   if (!table->count) return arx_fail(error, ARX_ERROR_USAGE, "%s has a header but no rules", path);
   if (pinned && strtoul(at_sign + 1, NULL, 16) != arx_table_fingerprint(table))

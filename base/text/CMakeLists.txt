@@ -1,2 +1,2 @@
 # Reads what people write: names, numbers and CSV files.
-add_library(arx_text STATIC cell.c sheet.c utf8.c words.c)
+add_library(arx_text STATIC cell.c csv.c utf8.c words.c)

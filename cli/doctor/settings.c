@@ -31,7 +31,7 @@ json_t *doctor_load_settings(void) {
   arx_read_nccl_conf(user_file, add_from_file, settings);
   for (int id = 0; id < ARX_SETTING_COUNT; id++) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
-    add(settings, row->name, row->fallback, "default", NULL);
+    add(settings, row->name, row->default_value, "default", NULL);
   }
   char *sorted = json_dumps(settings, JSON_SORT_KEYS); /* Jansson sorts only as it writes */
   json_decref(settings);

@@ -175,7 +175,7 @@ int job_run(job_options *options, char **command) {
   launcher self = {options};
   arx_error error;
   arx_append(speaker, sizeof speaker, "arx %s", arx_box_name());
-  arx_speaker = speaker;
+  arx_program_name = speaker;
   if (job_options_complete(options, command, &error)) return arx_say_error(&error);
   job_signals_block(&self.signals);
   const int status = meet(&self);

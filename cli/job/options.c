@@ -17,7 +17,7 @@ enum { FIRST_PORT = 29500, PORT_STEP = 20, PORT_TRIES = 100 };
 static bool read_given(char **command, job_fact fact, const char *variable, char text[ARX_SETTING_BYTES]) {
   const char *flag = job_flag_given(command, fact);
   if (!flag) return arx_variable(variable, text);
-  arx_setting_tidy(flag, text);
+  arx_setting_trim(flag, text);
   return text[0];
 }
 
@@ -47,7 +47,7 @@ static arx_status read_head(char **command, job_options *options, arx_error *err
     const int brackets = endpoint[0] == '[' && colon[-1] == ']';
     snprintf(options->address, sizeof options->address, "%.*s", (int)(colon - endpoint) - 2 * brackets,
              endpoint + brackets);
-    arx_setting_tidy(colon + 1, port);
+    arx_setting_trim(colon + 1, port);
   }
   options->request.names_address = options->address[0] != '\0';
   options->request.has_address = options->address[0] && job_is_this_box(options->address);

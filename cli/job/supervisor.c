@@ -197,7 +197,7 @@ int job_supervise(const job_options *options, job_plan *plan, char **command, co
     return arx_say(ARX_EXIT_CANNOT_RUN, "cannot start a process: %m");
   if (!s.command) {
     sigprocmask(SIG_SETMASK, &signals->before, NULL);
-    _exit(arx_become(command));
+    _exit(arx_exec(command));
   }
   /* The command stays in the launcher's process group, with the terminal. This process leaves it, to outlive
    * a SIGKILL for the whole group. It leaves the session too, or its exit could orphan that group, for which

@@ -41,8 +41,8 @@ void gpu_fill(void *data, uint64_t count, const pattern *with) {
   });
 }
 
-tally gpu_check(const void *data, uint64_t count, const pattern *against) {
-  tally found = {};
+check_result gpu_check(const void *data, uint64_t count, const pattern *against) {
+  check_result found = {};
   stream.Submit(1, [&] {
     for (uint64_t i = 0; i < count; i++) pattern_check(against, data, i, &found);
   });

@@ -49,7 +49,7 @@ TEST(Pattern, AnyOrderAllowsANegativeZeroAndAPartialSumThatOverflows) {
     for (int rank = 0; rank < 3; rank++) file[rank] = encode(ELEMENT_FP16, parts[rank]);
     pattern sum = {PATTERN_SUM, ELEMENT_FP16, ELEMENT_FP16, 0, 3};
     sum.any_order = true, sum.data = DATA_FILE, sum.file = file, sum.file_count = 3;
-    tally found = {};
+    check_result found = {};
     pattern_check(&sum, &got, 0, &found);
     return found.wrong;
   };
@@ -74,7 +74,7 @@ TEST(Pattern, AnyOrderAllowsRoundingButNotAMissingRank) {
     for (int world : {2, 3, 16}) {
       pattern sum = {PATTERN_SUM, type, type, 0, world, 1};
       sum.any_order = true;
-      tally whole = {}, short_of_one = {};
+      check_result whole = {}, short_of_one = {};
       std::vector<uint32_t> data(4096);
       for (uint64_t i = 0; i < data.size(); i++) {
         float value = 0;

@@ -149,7 +149,7 @@ class Tuner : public testing::TestWithParam<int> {
 INSTANTIATE_TEST_SUITE_P(Abi, Tuner, testing::Values(3, 4, 5), testing::PrintToStringParamName());
 
 TEST_P(Tuner, ExportsNoInternals) {
-  for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start", "arx_sheet_read"})
+  for (const char *name : {"arx_log", "arx_fail", "arx_table_read", "arx_fabric_start", "arx_csv_read"})
     EXPECT_EQ(dlsym(library(), name), nullptr) << name;
 }
 

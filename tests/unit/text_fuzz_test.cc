@@ -68,13 +68,13 @@ TEST_F(Fuzz, Settings) {
     const auto id = static_cast<arx_setting>(Below(ARX_SETTING_COUNT));
     const arx_setting_row *row = arx_setting_describe(id);
     if (row->kind == ARX_KIND_TEXT) continue;
-    setenv(row->name, Mutate(row->fallback).c_str(), 1);
+    setenv(row->name, Mutate(row->default_value).c_str(), 1);
     long value = 0;
     arx_error error;
     if (arx_setting_number(id, &value, &error)) {
       EXPECT_NE(strstr(error.text, row->name), nullptr) << error.text;
     } else if (row->kind == ARX_KIND_NUMBER) {
-      EXPECT_TRUE(value >= row->least && value <= row->most) << getenv(row->name);
+      EXPECT_TRUE(value >= row->min && value <= row->max) << getenv(row->name);
     }
     unsetenv(row->name);
   }

@@ -21,7 +21,7 @@ arx_status arx_config_read(arx_config *config, arx_error *error) {
   if (arx_settings_check(error) || arx_port_settings_read(&config->ports, error) ||
       arx_setting_cores(&config->cores, &config->inherits_cores, error))
     return error->status;
-  arx_nccl_settings_tell();
+  arx_report_nccl_settings();
   char job[ARX_SETTING_BYTES];
   arx_setting_text(ARX_SET_JOB, job);
   config->job = arx_hash(job, strlen(job));

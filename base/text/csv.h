@@ -3,35 +3,35 @@
  * It takes UTF-8, or UTF-16 with a byte-order mark; any line ending; commas, semicolons, tabs, bars or spaces
  * between cells; quotes; and columns in any order, extra ones too. It skips what stands above the header,
  * empty rows, and rows that start with #. A second header applies to the rows below it. */
-#ifndef ARX_BASE_TEXT_SHEET_H
-#define ARX_BASE_TEXT_SHEET_H
+#ifndef ARX_BASE_TEXT_CSV_H
+#define ARX_BASE_TEXT_CSV_H
 
 #include "base/error.h"
 #include "base/text/cell.h"
 
-enum { ARX_SHEET_COLUMNS = 48 };
+enum { ARX_CSV_COLUMNS = 48 };
 
-typedef struct arx_sheet_row {
+typedef struct arx_csv_row {
   const char *path;
   int line;
   const char *const *names;
-  const char *cells[ARX_SHEET_COLUMNS]; /* in the order of `names` */
-} arx_sheet_row;
+  const char *cells[ARX_CSV_COLUMNS]; /* in the order of `names` */
+} arx_csv_row;
 
-typedef struct arx_sheet_kind {
+typedef struct arx_csv_kind {
   const char *const *names; /* up to a NULL */
-  arx_status (*visit)(void *context, const arx_sheet_row *row, arx_error *error);
+  arx_status (*visit)(void *context, const arx_csv_row *row, arx_error *error);
   bool (*is_row)(const char *const *cells, int count); /* only for a kind that needs no header */
   int optional; /* the last so many columns may be missing, and their cells are then empty */
-} arx_sheet_kind;
+} arx_csv_kind;
 
 /* Visits each row of a file that has the header of `named`. Any other file is read as `headerless`, unless
  * that is NULL: its columns are in the order of its names, its rows begin at its own header or at the first
  * line that is_row accepts, and a # anywhere starts a comment. */
-arx_status arx_sheet_read(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *headerless,
-                          void *context, arx_error *error);
+arx_status arx_csv_read(const char *path, const arx_csv_kind *named, const arx_csv_kind *headerless,
+                        void *context, arx_error *error);
 
 /* Fails with the line, the column and its value, and then `advice`. */
-arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error);
+arx_status arx_csv_reject(const arx_csv_row *row, int column, const char *advice, arx_error *error);
 
 #endif

@@ -1,4 +1,4 @@
-#include "bench/steering.h"
+#include "bench/sweep_tuner.h"
 
 #include <dlfcn.h>
 
@@ -6,14 +6,14 @@
 
 /* A blocking communicator asks its tuner on the caller's thread. */
 static arx_choice forced = {ARX_AUTO, ARX_AUTO, 0};
-static steering outcome = {false, false, ARX_AUTO, ARX_AUTO};
+static choice_outcome outcome = {false, false, ARX_AUTO, ARX_AUTO};
 
-void steer(arx_choice wanted) {
+void force_choice(arx_choice wanted) {
   forced = wanted;
-  outcome = (steering){false, false, ARX_AUTO, ARX_AUTO};
+  outcome = (choice_outcome){false, false, ARX_AUTO, ARX_AUTO};
 }
 
-steering steering_outcome(void) { return outcome; }
+choice_outcome forced_choice_outcome(void) { return outcome; }
 
 static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **context) {
   (void)ranks, (void)nodes, (void)logger;
@@ -30,7 +30,7 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
                 (forced.protocol == ARX_AUTO || forced.protocol == i % protocols);
     if (fits && costs[i] >= 0 && (best < 0 || costs[i] < costs[best])) best = i;
   }
-  outcome = (steering){true, best < 0, ARX_AUTO, ARX_AUTO};
+  outcome = (choice_outcome){true, best < 0, ARX_AUTO, ARX_AUTO};
   if (best < 0) return NCCL_SUCCESS;
   outcome.algorithm = best / protocols;
   outcome.protocol = best % protocols;

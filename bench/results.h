@@ -1,6 +1,6 @@
 /* All results of a run. They are in shared memory, so they outlast the worker process that wrote them. */
-#ifndef ARX_BENCH_JOURNAL_H
-#define ARX_BENCH_JOURNAL_H
+#ifndef ARX_BENCH_RESULTS_H
+#define ARX_BENCH_RESULTS_H
 
 #include <stdatomic.h>
 
@@ -8,13 +8,13 @@
 #include "bench/plan.h"
 #include "transport/fabric.h"
 
-enum { MOST_RESULTS = 1 << 19, MOST_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
+enum { MAX_RESULTS = 1 << 19, MAX_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
 /* One line of the CSV. Rates are in GB/s, and a share of 0 is unknown. */
 typedef struct result {
   int world, op, distance, dtype, graph, in_place, data; /* rows that agree in these form a series */
   int backend;
-  arx_choice asked;
+  arx_choice requested;
   int used_algorithm, used_protocol; /* or ARX_AUTO when unknown */
   int comm_channels;                 /* that the communicator had, or 0 */
   int iterations, repeats;
@@ -26,7 +26,7 @@ typedef struct result {
 
 typedef struct box_lanes {
   int count;
-  arx_lane_report at[MOST_LANES];
+  arx_lane_report at[MAX_LANES];
 } box_lanes;
 
 /* The ranks' lanes, and the hops between them. */
@@ -38,12 +38,12 @@ typedef struct layout {
 } layout;
 
 /* One Ring all-reduce of `bytes`. In `links`, a lane's sent_bytes are that call's. */
-typedef struct ring_study {
+typedef struct ring_trace {
   uint64_t bytes;
   int order[ARX_MAX_RANKS];
   layout links;
-  double predicted[ARX_MAX_RANKS][MOST_LANES];
-} ring_study;
+  double predicted[ARX_MAX_RANKS][MAX_LANES];
+} ring_trace;
 
 typedef struct determinism {
   int runs, runs_that_differ, batches, batches_that_differ;
@@ -62,12 +62,12 @@ typedef struct run {
   determinism bits;
 } run;
 
-typedef struct world_findings {
+typedef struct world_results {
   run runs[BACKEND_WIRE + 1];
   layout links;
   double measured_gbps, limit_gbps; /* a box's send rate, and the rate that `share` refers to; or 0 */
-  ring_study ring;
-} world_findings;
+  ring_trace ring;
+} world_results;
 
 typedef struct box_report {
   char host[64], system[160], cpu[96];
@@ -75,39 +75,39 @@ typedef struct box_report {
   gpu_report gpu;
 } box_report;
 
-typedef struct journal {
+typedef struct result_set {
   /* The worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
-  atomic_uint beats, points_done, points;
+  atomic_uint heartbeats, points_done, points;
   atomic_bool stop, lost_rank;
   _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
   gpu_report gpu;
   int box_count;
   box_report boxes[ARX_MAX_RANKS];
-  world_findings worlds[ARX_MAX_RANKS + 1];
-  int result_count;
-  result results[MOST_RESULTS];
-} journal;
+  world_results worlds[ARX_MAX_RANKS + 1];
+  int row_count;
+  result rows[MAX_RESULTS];
+} result_set;
 
-journal *journal_create(void);
-void journal_add(journal *found, const result *row);
+result_set *results_create(void);
+void results_add(result_set *results, const result *row);
 
 bool same_series(const result *a, const result *b); /* false if `a` is NULL */
 
 /* Whether no earlier row is of the same series. */
-bool starts_series(const journal *found, const result *row);
+bool starts_series(const result_set *results, const result *row);
 
 /* The fastest right result of `backend` in the series of `like`, or NULL. */
-const result *fastest(const journal *found, const result *like, int backend, uint64_t bytes);
+const result *fastest(const result_set *results, const result *like, int backend, uint64_t bytes);
 
 /* The same among the rows that `accepts` takes, but a wrong result counts if there is no right one. */
-const result *fastest_where(const journal *found, const result *like, int backend, uint64_t bytes,
+const result *fastest_where(const result_set *results, const result *like, int backend, uint64_t bytes,
                             bool (*accepts)(const result *row, const result *like));
 
 /* The smallest size above `bytes` in the series of `like`, or 0. */
-uint64_t next_size(const journal *found, const result *like, uint64_t bytes);
+uint64_t next_size(const result_set *results, const result *like, uint64_t bytes);
 
 /* The back ends of the series of `like`, in the order they ran. Returns how many. */
-int series_backends(const journal *found, const result *like, int backends[BACKEND_COUNT]);
+int series_backends(const result_set *results, const result *like, int backends[BACKEND_COUNT]);
 
 enum { TITLE_BYTES = 128 };
 
@@ -119,15 +119,15 @@ arx_choice used_choice(const result *row);
 
 /* The rank whose process `node` is, or -1. */
 int layout_rank(const layout *links, int world, uint64_t node);
-int layout_most_hops(const layout *links, int world);
+int layout_max_hops(const layout *links, int world);
 
-#define EACH_RESULT(row, found) \
-  for (const result *(row) = (found)->results; (row) < (found)->results + (found)->result_count; (row)++)
+#define EACH_RESULT(row, results) \
+  for (const result *(row) = (results)->rows; (row) < (results)->rows + (results)->row_count; (row)++)
 
 /* The rows of the series of `like`, in the order they were added. */
-const result *const *series_rows(const journal *found, const result *like);
-#define EACH_IN_SERIES(row, found, like)                                                                 \
-  for (const result *const *entry = series_rows(found, like), *(row); same_series((row) = *entry, like); \
+const result *const *series_rows(const result_set *results, const result *like);
+#define EACH_IN_SERIES(row, results, like)                                                                 \
+  for (const result *const *entry = series_rows(results, like), *(row); same_series((row) = *entry, like); \
        entry++)
 
 #endif

@@ -1,4 +1,4 @@
-#include "base/text/sheet.h"
+#include "base/text/csv.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -131,11 +131,11 @@ static arx_status next_row(cursor *in, bool cut_at_hash, cells *row, arx_error *
 typedef struct header {
   int found, required; /* how many of the required names the line has, and how many there are */
   int width, line;
-  int position[ARX_SHEET_COLUMNS]; /* of each name among the cells, or -1 */
+  int position[ARX_CSV_COLUMNS]; /* of each name among the cells, or -1 */
   const char *repeated;
 } header;
 
-static header match_header(const cells *row, int line, const arx_sheet_kind *kind) {
+static header match_header(const cells *row, int line, const arx_csv_kind *kind) {
   header match = {.required = -kind->optional, .width = row->count, .line = line};
   for (int i = 0; kind->names[i]; i++) match.position[i] = -1, match.required++;
   for (int cell = 0; cell < row->count; cell++) {
@@ -149,7 +149,7 @@ static header match_header(const cells *row, int line, const arx_sheet_kind *kin
   return match;
 }
 
-static arx_status read_rows(cursor in, header columns, const arx_sheet_kind *kind, void *context,
+static arx_status read_rows(cursor in, header columns, const arx_csv_kind *kind, void *context,
                             arx_error *error) {
   cells row = {.count = 0};
   arx_status status;
@@ -164,7 +164,7 @@ static arx_status read_rows(cursor in, header columns, const arx_sheet_kind *kin
     if (row.count > columns.width && row.at[columns.width][0] != '#')
       return REFUSE("%s, line %d has %d cells, but the header has %d; is a separator inside a number?",
                     in.path, in.line, row.count, columns.width);
-    arx_sheet_row named = {in.path, in.line, kind->names};
+    arx_csv_row named = {in.path, in.line, kind->names};
     for (int i = 0; kind->names[i]; i++)
       named.cells[i] =
           columns.position[i] >= 0 && columns.position[i] < row.count ? row.at[columns.position[i]] : "";
@@ -174,7 +174,7 @@ static arx_status read_rows(cursor in, header columns, const arx_sheet_kind *kin
 }
 
 /* `seen` is the line that comes closest to a header of `kind`, and must not contradict its order. */
-static arx_status read_headerless(cursor in, const header *seen, const arx_sheet_kind *kind, void *context,
+static arx_status read_headerless(cursor in, const header *seen, const arx_csv_kind *kind, void *context,
                                   arx_error *error) {
   header columns = {.found = MIN_HEADER_NAMES, .width = MAX_CELLS};
   for (int i = 0; kind->names[i]; i++) {
@@ -186,8 +186,8 @@ static arx_status read_headerless(cursor in, const header *seen, const arx_sheet
   return read_rows(in, columns, kind, context, error);
 }
 
-static arx_status refuse_header(const char *path, const header *best, const arx_sheet_kind *named,
-                                const arx_sheet_kind *headerless, arx_error *error) {
+static arx_status refuse_header(const char *path, const header *best, const arx_csv_kind *named,
+                                const arx_csv_kind *headerless, arx_error *error) {
   const bool none = best->found < 2;
   if (none) REFUSE("%s has no header; its first line should be", path);
   if (!none) REFUSE("%s, line %d: the header lacks", path, best->line);
@@ -200,7 +200,7 @@ static arx_status refuse_header(const char *path, const header *best, const arx_
   return error->status;
 }
 
-static arx_status read_text(cursor in, const arx_sheet_kind *named, const arx_sheet_kind *headerless,
+static arx_status read_text(cursor in, const arx_csv_kind *named, const arx_csv_kind *headerless,
                             void *context, arx_error *error) {
   cells row = {.count = 0};
   header best = match_header(&row, 0, named), best_other = {0};
@@ -226,8 +226,8 @@ static arx_status read_text(cursor in, const arx_sheet_kind *named, const arx_sh
   return read_headerless(first_row, &best_other, headerless, context, error);
 }
 
-arx_status arx_sheet_read(const char *path, const arx_sheet_kind *named, const arx_sheet_kind *headerless,
-                          void *context, arx_error *error) {
+arx_status arx_csv_read(const char *path, const arx_csv_kind *named, const arx_csv_kind *headerless,
+                        void *context, arx_error *error) {
   char *text = NULL;
   arx_status status = load(path, &text, error);
   if (text && !status) status = read_text((cursor){path, text}, named, headerless, context, error);
@@ -235,7 +235,7 @@ arx_status arx_sheet_read(const char *path, const arx_sheet_kind *named, const a
   return status;
 }
 
-arx_status arx_sheet_reject(const arx_sheet_row *row, int column, const char *advice, arx_error *error) {
+arx_status arx_csv_reject(const arx_csv_row *row, int column, const char *advice, arx_error *error) {
   REFUSE("%s, line %d: %s is \"%.60s\"; %s", row->path, row->line, row->names[column], row->cells[column],
          advice);
   arx_clean_name(error->text, sizeof error->text);
