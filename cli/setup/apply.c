@@ -165,7 +165,7 @@ static arx_status restore(const char *root, const char *backup, bool kernel_too,
     setup_load_sysctls(&sysctls, "/" SETUP_SYSCTLS);
     /* This fails on an interface that is gone, which must not block the way back. */
     if (SETUP_RUN(error, "ip", "-force", "-batch", under(backup, OLD_LINKS).text)) arx_say_error(error);
-    if (setup_write_sysctls(&sysctls, error) || setup_reload(&sysctls, false, error)) {
+    if (setup_write_sysctls(&sysctls, error) || setup_reload(&sysctls, 0, error)) {
       arx_append(error->text, sizeof error->text,
                  " with the old files back in place; mend that, and run `arx setup --undo`");
       return error->status;
@@ -188,7 +188,8 @@ static bool take_steps(setup_meeting *meeting, change *c, bool *kernel_changed) 
     return setup_abort(meeting, &error);
   if (!setup_barrier(meeting, NULL, NULL)) return false;
   *kernel_changed = reload;
-  if (setup_write_sysctls(&c->sysctls, &error) || (reload && setup_reload(&c->sysctls, true, &error)))
+  if (setup_write_sysctls(&c->sysctls, &error) ||
+      (reload && setup_reload(&c->sysctls, setup_planned_sysctls(c->plan).count, &error)))
     return setup_abort(meeting, &error);
   return setup_barrier(meeting, setup_verify_ports, &verifier) &&
          setup_barrier(meeting, setup_verify_peers, &verifier);

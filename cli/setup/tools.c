@@ -102,7 +102,7 @@ static arx_status generate(arx_error *error) {
 /* `netplan apply` resets every interface that netplan configures, the LAN and Wi-Fi included. So it is left
  * for starting a renderer that does not run yet. The file that netplan generates for a port shows its
  * renderer. */
-arx_status setup_reload(const setup_sysctls *ports, bool wait, arx_error *error) {
+arx_status setup_reload(const setup_sysctls *ports, int planned, arx_error *error) {
   if (generate(error)) return error->status;
   const bool networkd_runs = !run((const char *[]){"networkctl", "reload", NULL}, NULL, true, error);
   const bool manager_runs = !run((const char *[]){"nmcli", "connection", "reload", NULL}, NULL, true, error);
@@ -118,8 +118,9 @@ arx_status setup_reload(const setup_sysctls *ports, bool wait, arx_error *error)
     if ((by_networkd && !networkd_runs) || (by_manager && !manager_runs))
       return SETUP_RUN(error, "netplan", "apply");
     if (by_networkd && SETUP_RUN(error, "networkctl", "reconfigure", s->port)) return error->status;
+    const char *seconds = s - ports->all < planned ? "90" : "0";
     if (by_manager && link.carrier &&
-        SETUP_RUN(error, "nmcli", "--wait", wait ? "90" : "0", "connection", "up", "filename", profile))
+        SETUP_RUN(error, "nmcli", "--wait", seconds, "connection", "up", "filename", profile))
       return error->status;
   }
   return ARX_OK;

@@ -9,8 +9,8 @@
 arx_status setup_run(const char *const *command, char **output, arx_error *error);
 #define SETUP_RUN(error, ...) setup_run((const char *[]){__VA_ARGS__, NULL}, NULL, error)
 
-/* Has the renderers take up the netplan files for the ports that `ports` names. With `wait`, NetworkManager
- * has finished on return; that is only for ports that do not wait for DHCP. */
-arx_status setup_reload(const setup_sysctls *ports, bool wait, arx_error *error);
+/* Has the renderers take up the netplan files for the ports that `ports` names. It waits for NetworkManager
+ * on the ports of the first `planned` entries only, since others may be waiting for DHCP. */
+arx_status setup_reload(const setup_sysctls *ports, int planned, arx_error *error);
 
 #endif

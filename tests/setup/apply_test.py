@@ -258,6 +258,7 @@ CONFLICTS = {
         f"NM-{UUID}: {{renderer: {MANAGER}, match: {{name: {PORT}}}, networkmanager: {{uuid: {UUID}}}}}",
         "also configures",
     ),
+    "renamed": ("50-cx7.yaml", f"cx: {{match: {{driver: mlx5_core}}, set-name: {PORT}}}", '"cx"'),
     "later_mtu": ("99-nvidia-sync-cluster.yaml", f"{PORT}: {{mtu: 1500}}", "mtu"),
     "later_dhcp": ("99-nvidia-sync-cluster.yaml", f"{TWIN}: {{dhcp4: true}}", "dhcp4"),
     "not_at_boot": ("40-cx7.yaml", f"{PORT}: {{activation-mode: manual}}", "manual"),
@@ -369,6 +370,7 @@ def test_what_a_new_plan_drops_is_taken_back(cluster, renderer):
         ).split()
 
     cluster.shell(0, f"sysctl net.ipv4.ip_forward=0 net.ipv4.conf.{PORT}.rp_filter=1")
+    cluster.write(0, "etc/netplan/40-cx7.yaml", ethernets("enp1s0f0np0: {dhcp4: true}"))
     cluster.boot(renderer)
     before = sysctls()
     cluster.apply("--routes")
@@ -415,6 +417,7 @@ def test_a_plan_that_does_not_take_effect_is_taken_back(cluster):
     eventually(cluster.states, before)
 
 
+@mark.slow
 @boxes(PAIR)
 def test_boxes_that_cannot_exchange_full_frames_go_back(cluster):
     cluster.boot(MANAGER)

@@ -114,7 +114,7 @@ class Process(subprocess.Popen):
 
 class Cluster:
     def __init__(self, scratch):
-        self.arx = os.environ.get("ARX_UNDER_TEST", ARX)
+        self.arx = os.environ.get("ARX_UNDER_TEST", ARX)  # to try another build
         self.boxes = range(int(os.environ["BOXES"]))
         self.roots = [scratch / str(box) for box in self.boxes]
         self.booted = {}
