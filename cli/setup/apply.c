@@ -167,7 +167,7 @@ static arx_status restore(const char *root, const char *backup, bool kernel_too,
     if (SETUP_RUN(error, "ip", "-force", "-batch", under(backup, OLD_LINKS).text)) arx_say_error(error);
     if (setup_write_sysctls(&sysctls, error) || setup_reload(&sysctls, 0, error)) {
       arx_append(error->text, sizeof error->text,
-                 " with the old files back in place; mend that, and run `arx setup --undo`");
+                 " with the old files back in place; fix that, and run `arx setup --undo`");
       return error->status;
     }
   }

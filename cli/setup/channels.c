@@ -72,7 +72,7 @@ arx_status setup_open_channels(setup_channels *channels, const setup_box *box, a
                       udp_port, name);
     if (!has_link_local(name))
       return arx_fail(error, ARX_ERROR_SYSTEM,
-                      "%s has no IPv6 link-local address, so only root can speak on it; run this with sudo",
+                      "%s has no IPv6 link-local address, so only root can send on it; run this with sudo",
                       name);
   }
   return ARX_OK;

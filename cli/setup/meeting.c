@@ -323,7 +323,7 @@ static bool settle_mtus(setup_meeting *m) {
   return true;
 }
 
-/* One phase at a time, with a broadcast between: so by SETTLED, a box has spoken on every port to boxes
+/* One phase at a time, with a broadcast between: so by SETTLED, a box has sent on every port to boxes
  * that were all listening. */
 static void advance(setup_meeting *m) {
   announcement *own = m->boxes;
