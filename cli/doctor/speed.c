@@ -3,7 +3,7 @@
 /* A lane that is stuck after a hot-plug keeps at most 56% of its two-way rate, and one on a half-width
  * PCIe link keeps half. A healthy one keeps 98%. */
 #define SLOW_SHARE 0.7F
-enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MOST_ATTEMPTS = 3 };
+enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MAX_ATTEMPTS = 3 };
 
 static float larger(float a, float b) { return a > b ? a : b; }
 
@@ -25,7 +25,7 @@ unsigned doctor_slowness(const doctor_baseline *baseline, const arx_lane_figures
 }
 
 bool doctor_wants_attempt(const doctor_baseline *baseline, const arx_lane_figures *figures) {
-  return figures->attempts < MOST_ATTEMPTS && (!figures->successes || doctor_slowness(baseline, figures));
+  return figures->attempts < MAX_ATTEMPTS && (!figures->successes || doctor_slowness(baseline, figures));
 }
 
 void doctor_keep_best(arx_lane_figures *figures, const arx_lane_figures *more) {

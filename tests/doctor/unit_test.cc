@@ -109,7 +109,7 @@ TEST(Speed, IsHeldAgainstTheSlowerPortAndTheQuickestLane) {
   EXPECT_EQ(diagnose(measured(40, 109, 109, 213), 200000), "note slow-latency");
 }
 
-TEST(Stock, TakesListsToTheLetter) {
+TEST(Stock, TakesListsLiterally) {
   for (const char *list :
        {"", "roce", "mlx5,rocep1", "=rocep1s0f1", "rocep1s0f1:1", "^roceP", "^=roce", ",roce,"})
     EXPECT_TRUE(doctor_stock_selects(list, "rocep1s0f1", 1)) << list;

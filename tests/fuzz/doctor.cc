@@ -48,8 +48,8 @@ void Cable(size_t shape) {
   arx_map_link(&world);
 }
 
-// As gossip would. The middle of an account means nothing to a doctor.
-void DamageAccount(arx_node &node) {
+// As gossip would. The middle of a link-state record means nothing to a doctor.
+void DamageLinkState(arx_node &node) {
   static arx_node parsed;
   std::string bytes(reinterpret_cast<const char *>(&node), arx_node_bytes(&node));
   Damage(outside->input).Apply(bytes);
@@ -77,7 +77,7 @@ arx_status arx_service_open(unsigned, arx_error *) { return ARX_OK; }
 
 void arx_fabric_map(arx_map *map) {
   const size_t choice = outside->input.Byte();
-  if (choice >= 192) DamageAccount(world.nodes[1 + choice % (world.count - 1)]);
+  if (choice >= 192) DamageLinkState(world.nodes[1 + choice % (world.count - 1)]);
   map->count = world.count;
   std::copy_n(world.nodes, world.count, map->nodes);
   arx_map_link(map);

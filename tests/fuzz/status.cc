@@ -85,14 +85,14 @@ arx_rank_record Rank(size_t node, size_t index, size_t how) {
 
 std::string Answer(size_t node) {
   fuzz::Input &input = outside->input;
-  const size_t how = input.Byte(), of_rank = input.Byte(), standings = node ? 0 : input.Word();
+  const size_t how = input.Byte(), of_rank = input.Byte(), liveness = node ? 0 : input.Word();
   const uint64_t next = kFirstNode + (node + 1) % cluster.nodes;
   arx_status_reply answer = {
       {ARX_MAGIC, ARX_WIRE_VERSION, kJob, 0, kFirstNode + node}, node, outside->now, "box", "python", 1};
   answer.flags = how / 8;
   std::string records;
   answer.nodes = AddRecords(records, node ? 0 : cluster.nodes, [&](size_t i) {
-    const uint32_t fall = i ? (standings >> (i - 1) % 5 * 3 & 7) % (ARX_LIVE + 1) : 0;
+    const uint32_t fall = i ? (liveness >> (i - 1) % 5 * 3 & 7) % (ARX_LIVE + 1) : 0;
     return arx_node_record{kFirstNode + i, i / 2, "box", ARX_LIVE - fall};
   });
   answer.ports = AddRecords(records, 2, [&](size_t i) {

@@ -356,16 +356,16 @@ def test_a_malformed_answer_is_no_report():
                 while client.recv(56):
                     client.sendall(reply[-1])
 
-    def answer(standing=LIVE, rank=0, world=2, ranks=1):
+    def answer(liveness=LIVE, rank=0, world=2, ranks=1):
         start = head(sender=1) + b"x" * 128 + bytes(48) + struct.pack("<8H", 1, 0, 0, 0, ranks, 0, 0, 0)
-        node = struct.pack("<QQ72sI4x", 1, 1, b"n" * 72, standing)
+        node = struct.pack("<QQ72sI4x", 1, 1, b"n" * 72, liveness)
         return message(ANSWER, start + node + struct.pack("<QII", 7, rank, world).ljust(1384, b"\0"))
 
     threading.Thread(target=serve, daemon=True).start()
     reply.append(answer())
     (process,) = json.loads(status(0, "--json").stdout)["processes"]
     assert (process["box"], process["state"]) == ("n" * 71, "running")
-    for bad in answer(standing=LIVE + 1), answer(rank=2), answer(world=17), answer(ranks=2), b"\xff" * 8:
+    for bad in answer(liveness=LIVE + 1), answer(rank=2), answer(world=17), answer(ranks=2), b"\xff" * 8:
         reply.append(bad)
         done = status(0, wait=0.2)
         assert (done.returncode, done.stdout) == (1, ""), done
