@@ -92,7 +92,7 @@ int main(int argc, char **argv) {
     results_read(results, given.from);
     prepare_outputs();
     const bool written = write_outputs(results);
-    return all_right(results, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE;
+    return arx_finish_output(all_right(results, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE);
   }
   arx_error error;
   if (arx_settings_check(&error)) die_of_usage("%s", error.text);
@@ -102,8 +102,8 @@ int main(int argc, char **argv) {
   bool good = supervise(&self, results);
   manifest_gather(&self.team, results);
   if (self.team.rank == 0) good &= write_outputs(results);
-  fflush(stdout);
+  const int status = arx_finish_output(good ? EXIT_SUCCESS : EXIT_FAILURE);
   team_barrier(&self.team); /* a launcher may end all ranks as soon as one exits with a failure */
   launch_finish(&self);
-  return good ? EXIT_SUCCESS : EXIT_FAILURE;
+  return status;
 }

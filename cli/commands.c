@@ -23,6 +23,11 @@ int arx_say_error(const arx_error *error) {
   return arx_say(error->status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE, "%s", error->text);
 }
 
+int arx_finish_output(int status) {
+  if (ferror(stdout)) errno = EIO, putchar('\n'); /* errno is stale: fail once more, to learn the cause */
+  return fflush(stdout) || ferror(stdout) ? arx_say(ARX_EXIT_FAILURE, "cannot write the output: %m") : status;
+}
+
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error) {
   char joined[2 * PATH_MAX];
   if (!realpath("/proc/self/exe", joined))

@@ -25,6 +25,9 @@ int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
 /* The same for an error, and returns ARX_EXIT_USAGE or ARX_EXIT_FAILURE to match it. */
 int arx_say_error(const arx_error *error);
 
+/* Flushes standard output. Returns `status`, or says why the output was lost and returns a failure. */
+int arx_finish_output(int status);
+
 /* The absolute path of `relative`, taken from this program's folder. */
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);
 

@@ -1,5 +1,4 @@
 /* The `arx` command. */
-#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -45,8 +44,5 @@ static void exit_on_signal(int number) { _exit(128 + number); }
 int main(int argc, char **argv) {
   /* The first process of a container gets no signal for which it has no handler. */
   if (getpid() == 1) signal(SIGINT, exit_on_signal), signal(SIGTERM, exit_on_signal);
-  int status = dispatch(argc, argv);
-  if (fflush(stdout) || ferror(stdout))
-    return arx_say(ARX_EXIT_FAILURE, "cannot write the output: %s", strerror(errno));
-  return status;
+  return arx_finish_output(dispatch(argc, argv));
 }

@@ -1,6 +1,5 @@
 #include "cli/options.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -68,7 +67,7 @@ static _Noreturn void show_help(const char *usage, const arx_option *option) {
       *at == '\n' ? printf("\n%*s", HELP_COLUMN, "") : putchar(*at);
     putchar('\n');
   }
-  exit(fflush(stdout) ? arx_say(ARX_EXIT_FAILURE, "cannot write the output: %s", strerror(errno)) : 0);
+  exit(arx_finish_output(0));
 }
 
 int arx_parse_options(const char *command, int argc, char **argv, const char *usage,

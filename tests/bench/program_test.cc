@@ -73,6 +73,13 @@ TEST_F(Program, KeepsAnyTextOfTheUsersAsTextInItsFiles) {
   EXPECT_SAYS(read("o/report.html"), "NCCL_IB_HCA=&#60;b&#62;&#34;");
 }
 
+TEST_F(Program, FailsWhenItsOutputIsLost) {
+  for (const char *arguments : {"--ranks 2 -e 1K --backends arx", "--from r.csv"}) {
+    EXPECT_EQ(Local(arguments + std::string(" >/dev/full")), 1);
+    EXPECT_SAYS(output, "cannot write the output: No space");
+  }
+}
+
 TEST_F(Program, KeepsSecretsOutOfItsFiles) {
   ASSERT_EQ(Local("--ranks 2 -e 1K --backends arx --out o",
                   "HF_TOKEN=hush1 ARX_JOB=hush2 NCCL_OTEL_HEADERS=hush3 CUDA_REPO=https://me:hush4@host/ "

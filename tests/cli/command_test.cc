@@ -251,6 +251,7 @@ TEST_F(Command, SettingsShowsTheValuesInForce) {
   const std::string table = output("ARX_JOB=' \"llama\" ' arx settings");
   EXPECT_SAYS(table, "ARX_JOB=llama  (set; text)");
   EXPECT_SAYS(table, "ARX_LOG=notice  (default; off, warn, notice, info)");
+  expect_failure("arx settings >/dev/full", 1, "cannot write the output: No space");
   expect_failure("ARX_TIMEOUT_S=soon arx settings", 2, "ARX_TIMEOUT_S is \"soon\"");
   expect_failure("ARX_STRICK=1 arx settings", 0, "did you mean ARX_STRICT");
 }

@@ -21,8 +21,8 @@ def test_a_c_program_links_with_the_wheel_and_shares_its_kernels(tmp_path):
     quickly = ["cmake.build-type=None", "cmake.define.CMAKE_CUDA_ARCHITECTURES=121-virtual"]
     options = ["--no-index", "--no-build-isolation", *(f"--config-settings={setting}" for setting in quickly)]
     run(sys.executable, "-m", "pip", "install", "--target", tmp_path, *options, HERE.parents[1])
-    ask = f"import sys; sys.path.insert(0, '{tmp_path}'); import arx; print(arx.__version__, arx._files.kernels())"
-    version, kernels = run(sys.executable, "-c", ask).split()
+    ask = "import arx; print(arx.__version__, arx._files.kernels())"
+    version, kernels = run("env", f"PYTHONPATH={tmp_path}", sys.executable, "-c", ask).split()
     lib, program = Path(kernels).parent, tmp_path / "consumer"
     run(
         "cc",
