@@ -11,7 +11,7 @@ extern "C" {
 arx_host *fuzz_host(arx_fabric *f);
 
 /* If the bytes are this rank's note, makes them another rank's. */
-void fuzz_sign_note(void *data, size_t bytes, int rank, const uint8_t *hops);
+void fuzz_set_rank(void *data, size_t bytes, int rank, const uint8_t *hops);
 
 struct job_plan;
 void fuzz_read_boxes(struct job_plan *plan); /* as the supervisor does, while the command runs */
