@@ -52,6 +52,7 @@ add_cpu_run(dropped_packets wire ring 4 Fault.DroppedPackets* ARX_LANE_TIMEOUT_M
 add_cpu_run(killed_rank wire ring 4 Fault.AKilledRank* ARX_LANE_TIMEOUT_MS=2000 ARX_TIMEOUT_S=5)
 add_cpu_run(no_memory wire ring 3 Fault.Registration*)
 add_cpu_run(exit_in_failover wire ring 3 Fault.AnExitWaits* ARX_LANE_TIMEOUT_MS=2000 ARX_TIMEOUT_S=30)
+add_cpu_run(idle_relay wire chain 3 Fault.ARelayLeaves* ARX_LINGER_S=2)
 add_cpu_run(fork_and_exit wire ring 4 Fault.Fork*)
 
 if(ARX_HAVE_CUDA)

@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <optional>
 #include <thread>
 
 #include "base/clock.h"
@@ -321,6 +322,27 @@ TEST(Fault, AnExitWaitsForAFailover) {
   if (job::box() == 2) return;
   EXPECT_OK(arx_comm_status(group->comm));
   job::barrier({0, 1});  // box 0 is the way round, so it must stay
+}
+
+// The progress thread stalls throughout the creation, as on a busy host. No traffic may come of that later.
+TEST(Fault, ARelayLeavesFromBesideAnIdleJob) {
+  Group().destroy();  // starts the fabric on box 1, which only relays
+  std::optional<Group> ends;
+  if (job::box() != 1) {
+    arx_poller stalls{[](arx_poller * /*self*/, uint64_t /*now*/) { return arx_sleep(3 * ARX_MS), false; }};
+    arx_poller_add(&stalls);
+    ends.emplace(Settings{}, job::Members{0, 2});
+    arx_poller_remove(&stalls);
+    Call(*ends, {Kind::kAllReduce, 8}).run();
+  }
+  job::barrier();
+  if (job::box() == 1) return;  // its exit waits for ARX_LINGER_S without traffic
+  await([] {
+    arx_lane_report lane;
+    return arx_fabric_lanes(&lane, 1) == 0;
+  });
+  EXPECT_OK(arx_comm_status(ends->comm));
+  job::barrier({0, 2});
 }
 
 TEST(Fault, ForkAndExitWithoutDestroy) {
