@@ -94,9 +94,8 @@ static void print_old_links(const setup_box *box, const setup_plan *plan, FILE *
     const setup_port *port = &box->record.ports[i];
     if (!lane) continue;
     const uint32_t address = setup_address(lane->subnet, plan->self);
-    bool had_it = false;
-    for (int k = 0; k < SETUP_MAX_ADDRESSES; k++) had_it |= port->addresses[k] == address;
-    if (!had_it) fprintf(to, "address flush dev %s to %s/32\n", port->name, setup_show(address).text);
+    if (!setup_port_has(port, address))
+      fprintf(to, "address flush dev %s to %s/32\n", port->name, setup_show(address).text);
     fprintf(to, "link set dev %s mtu %u%s\n", port->name, box->found[i].mtu, box->found[i].up ? "" : " down");
   }
 }

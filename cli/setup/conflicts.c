@@ -8,13 +8,18 @@
 
 #include <fnmatch.h>
 #include <glob.h>
+#include <netinet/if_ether.h>
+#include <netpacket/packet.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/clock.h"
 #include "cli/setup/files.h"
 #include "cli/setup/print.h"
 #include "cli/setup/tools.h"
+
+enum { ARP_PROBES = 3, ARP_WAIT_MS = 30 };
 
 typedef struct port_check {
   const char *name;
@@ -152,6 +157,28 @@ static void check_port(port_check *c, const char *merged) {
   }
 }
 
+/* Asks by ARP whether a machine outside this run has the address, as a second group on the switch would. */
+static void check_address_is_free(const port_check *c, uint32_t address) {
+  struct sockaddr_ll all = {AF_PACKET, htons(ETH_P_ARP), (int)c->link->index, .sll_halen = ETH_ALEN};
+  struct ether_arp in, probe = {{htons(ARPHRD_ETHER), htons(ETH_P_IP), ETH_ALEN, 4, htons(ARPOP_REQUEST)}};
+  memset(all.sll_addr, 0xff, ETH_ALEN);
+  memcpy(probe.arp_tpa, &(uint32_t){htonl(address)}, 4);
+  for (int i = 0; i < ETH_ALEN; i++) probe.arp_sha[i] = (uint8_t)(c->link->mac >> 8 * (ETH_ALEN - 1 - i));
+  const int fd = socket(AF_PACKET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  if (bind(fd, (struct sockaddr *)&all, sizeof all))
+    arx_fail(c->error, ARX_ERROR_SYSTEM, "cannot send ARP on %s: %m", c->name);
+  for (int i = 0; i < ARP_PROBES && !c->error->status; i++) {
+    sendto(fd, &probe, sizeof probe, 0, (struct sockaddr *)&all, sizeof all);
+    arx_sleep(ARP_WAIT_MS * ARX_MS);
+    while (recv(fd, &in, sizeof in, 0) == sizeof in)
+      if (!memcmp(in.arp_spa, probe.arp_tpa, 4))
+        arx_fail(c->error, ARX_ERROR_SYSTEM,
+                 "another machine that %s reaches has %s already; name a free range with --subnets", c->name,
+                 setup_show(address).text);
+  }
+  close(fd);
+}
+
 arx_status setup_find_conflict(const setup_box *box, const setup_plan *plan, const char *replaced,
                                arx_error *error) {
   char *merged;
@@ -159,7 +186,10 @@ arx_status setup_find_conflict(const setup_box *box, const setup_plan *plan, con
   for (unsigned i = 0; !error->status && i < box->record.port_count; i++) {
     port_check c = {box->record.ports[i].name, &box->found[i], setup_lane_on(plan, i), .replaced = replaced,
                     .error = error};
-    if (c.lane) check_port(&c, merged);
+    if (!c.lane) continue;
+    check_port(&c, merged);
+    const uint32_t address = setup_address(c.lane->subnet, plan->self);
+    if (!error->status && !setup_port_has(&box->record.ports[i], address)) check_address_is_free(&c, address);
   }
   free(merged);
   return error->status;

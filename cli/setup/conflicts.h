@@ -1,4 +1,5 @@
-/* Finds what a plan would take from the user, and what would undo it, now or at the next boot. */
+/* Finds what a plan would take from the user or from another machine, and what would undo it, now or at the
+ * next boot. */
 #ifndef ARX_CLI_SETUP_CONFLICTS_H
 #define ARX_CLI_SETUP_CONFLICTS_H
 

@@ -23,6 +23,12 @@ typedef struct setup_port {
   uint16_t mtu;                            /* the largest that came in from every box on the segment */
 } setup_port;
 
+static inline bool setup_port_has(const setup_port *port, uint32_t address) {
+  for (int i = 0; i < SETUP_MAX_ADDRESSES; i++)
+    if (port->addresses[i] == address) return true;
+  return false;
+}
+
 typedef struct setup_record {
   uint64_t id; /* the lowest MAC address of its RoCE ports, which outlasts names and IP addresses */
   char name[SETUP_NAME_BYTES];

@@ -308,6 +308,14 @@ def test_an_address_or_route_from_outside_netplan_is_not_lost(cluster):
         cluster.shell(0, "ip " + command.replace(" add ", " delete "))
 
 
+@boxes([wire((0, 0), (1, 0), (2, 0))])
+def test_a_second_group_on_a_switch_does_not_take_the_same_addresses(cluster):
+    cluster.boot()
+    cluster.shell(2, "ip address add 10.77.1.2/24 dev enP2p1s0f0np0")
+    for process in [cluster.start(box, *cluster.line("--apply", "--boxes", 2)) for box in (0, 1)]:
+        process.end().failed("on box1, another machine", "10.77.1.2", "--subnets", UNCHANGED)
+
+
 @boxes(PAIR)
 def test_a_hang_up_does_not_stop_it(cluster):
     cluster.boot(NETWORKD)
