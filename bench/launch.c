@@ -54,10 +54,9 @@ static void set_unique_host_id(int rank) {
 static void start_local_ranks(launch *self) {
   self->team.world = given.local_ranks;
   options_fit_world(self->team.world);
-  self->place = meeting_at("127.0.0.1", given.port, true);
+  team_locate_rank_0("127.0.0.1", given.port, true);
   for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
     if (fork_child() == 0) self->team.rank = self->local_rank = rank;
-  if (self->team.rank) cluster_listener_close(&self->place.listener);
   set_unique_host_id(self->team.rank);
 }
 
@@ -83,7 +82,7 @@ static void follow_launcher(launch *self) {
   if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
   /* torchrun keeps MASTER_PORT for itself. */
   int port = given.port ? given.port - 1 : number_in("MASTER_PORT", 1, MAX_PORT - 1);
-  self->place = meeting_at(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
+  team_locate_rank_0(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
 }
 
 launch launch_ranks(void) {
@@ -92,8 +91,7 @@ launch launch_ranks(void) {
     start_local_ranks(&self);
   else
     follow_launcher(&self);
-  self.place.key = arx_hash(&given.plan, sizeof given.plan);
-  team_join(&self.team, &self.place);
+  team_join(&self.team, arx_hash(&given.plan, sizeof given.plan));
   return self;
 }
 

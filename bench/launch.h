@@ -10,7 +10,6 @@
 
 typedef struct launch {
   team team;
-  meeting place;
   int local_rank;
 } launch;
 

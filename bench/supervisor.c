@@ -127,10 +127,10 @@ static void run_worker(supervisor *self, worker *child) {
   results->stop = results->lost_rank = false;
   results->failed_at = 0;
   const uint64_t start = arx_now();
-  meeting place = meeting_next(&self->launch->place, &self->launch->team);
+  if (child->team.rank < child->team.world) team_join(&child->team, (uint64_t)self->step);
   pid_t pid = child->team.rank < child->team.world ? fork_child() : NO_WORKER;
-  if (pid == 0) worker_main(child, &place);
-  cluster_listener_close(&place.listener);
+  if (pid == 0) worker_main(child);
+  cluster_star_close(&child->team.star);
   child->run->state = watch(self, child, pid) ? RUN_DONE : RUN_FAILED;
   child->run->seconds = (double)(arx_now() - start) / ARX_SECOND;
   int first_to_fail = child->run->state == RUN_FAILED ? agree_on_cause(self, child->run) : 0;

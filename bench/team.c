@@ -3,7 +3,6 @@
 #include <errno.h>
 #include <netdb.h>
 #include <string.h>
-#include <sys/random.h>
 
 #include "bench/fatal.h"
 
@@ -11,54 +10,33 @@
 static_assert(ARX_MAX_RANKS <= CLUSTER_MAX_MEMBERS, "a star holds all ranks");
 
 atomic_bool team_lost_rank;
+static cluster_listener rank_0; /* the other ranks use only its address */
 
-static const char *describe(const meeting *place) {
+static const char *describe(void) {
   static char text[sizeof(arx_address_text) + 16];
   arx_address address;
-  arx_address_from(&place->listener.at.any, NULL, &address);
+  arx_address_from(&rank_0.at.any, NULL, &address);
   snprintf(text, sizeof text, "%s port %d", arx_address_show_host(&address).text,
-           ntohs(place->listener.at.v4.sin_port));
+           ntohs(rank_0.at.v4.sin_port));
   return text;
 }
 
-static void start_listening(meeting *place) {
-  if ((place->listener.fd = cluster_listen(&place->listener.at)) >= 0) return;
-  const char *cause = strerror(errno);
-  die("rank 0 cannot listen on %s: %s. MASTER_ADDR must be rank 0's box; --port takes another port",
-      describe(place), cause);
-}
-
-meeting meeting_at(const char *host, int port, bool listens) {
+void team_locate_rank_0(const char *host, int port, bool listens) {
   struct addrinfo hints = {.ai_socktype = SOCK_STREAM}, *found;
   int status = getaddrinfo(host, NULL, &hints, &found);
   if (status) die("cannot find the master \"%s\": %s", host, gai_strerror(status));
   const struct addrinfo *best = found;
   while (best->ai_family != AF_INET && best->ai_next) best = best->ai_next;
-  meeting place = {.listener.fd = -1};
-  struct sockaddr_in *v4 = memcpy(&place.listener.at, best->ai_addr, best->ai_addrlen);
+  struct sockaddr_in *v4 = memcpy(&rank_0.at, best->ai_addr, best->ai_addrlen);
   freeaddrinfo(found);
   v4->sin_port = htons((uint16_t)port); /* IPv6 has it in the same place */
   /* Debian and Ubuntu resolve a box's own name to 127.0.1.1, where no other box could reach it. */
   if (listens && v4->sin_family == AF_INET && v4->sin_addr.s_addr == htonl(0x7f000101))
     v4->sin_addr.s_addr = INADDR_ANY;
-  if (listens) start_listening(&place);
-  return place;
-}
-
-meeting meeting_next(const meeting *first, const team *ranks) {
-  meeting place = {{first->listener.at, -1}};
-  in_port_t *port = &place.listener.at.v4.sin_port;
-  uint64_t mine[2] = {0}, all[ARX_MAX_RANKS][2];
-  if (ranks->rank == 0) {
-    *port = 0;
-    start_listening(&place);
-    mine[0] = *port;
-    if (getrandom(&mine[1], sizeof mine[1], 0) < 0) mine[1] = arx_now();
-  }
-  team_gather(ranks, mine, all, sizeof mine);
-  *port = (in_port_t)all[0][0];
-  place.key = all[0][1];
-  return place;
+  if (!listens || (rank_0.fd = cluster_listen(&rank_0.at)) >= 0) return;
+  const char *cause = strerror(errno);
+  die("rank 0 cannot listen on %s: %s. MASTER_ADDR must be rank 0's box; --port takes another port",
+      describe(), cause);
 }
 
 static arx_status check_greeting(const cluster_star *star, cluster_greeting *got, arx_error *refusal) {
@@ -74,50 +52,51 @@ static arx_status check_greeting(const cluster_star *star, cluster_greeting *got
 }
 
 /* Waits for all ranks even after a mistake, so that all can name it. */
-static void admit(team *ranks, meeting *place, uint64_t deadline, arx_error *refusal) {
+static void admit(team *ranks, uint64_t deadline, arx_error *refusal) {
+  static bool has_begun;
   cluster_star arrived = ranks->star; /* in the order of arrival, whatever ranks they claim */
   cluster_greeting got;
   for (int free_slot;
        (free_slot = cluster_star_missing(&arrived)) != CLUSTER_NOBODY && arx_now() < deadline;) {
-    const int fd = arrived.sockets[free_slot] = cluster_accept(&place->listener, &got);
+    const int fd = arrived.sockets[free_slot] = cluster_accept(&rank_0, &got);
     if (fd < 0)
       arx_sleep(POLL_EVERY);
+    else if (has_begun && got.key != ranks->star.key) /* a rank of another benchmark must not end this one */
+      cluster_close(&arrived.sockets[free_slot]);
     else if (!check_greeting(&ranks->star, &got, refusal))
       ranks->star.sockets[got.from] = fd;
   }
   if (!refusal->status && cluster_star_missing(&arrived) != CLUSTER_NOBODY) {
-    arx_fail(refusal, ARX_ERROR_REMOTE, "these ranks did not reach %s within %d s:", describe(place),
+    arx_fail(refusal, ARX_ERROR_REMOTE, "these ranks did not reach %s within %d s:", describe(),
              ranks->timeout_s);
     for (int rank = 1; rank < ranks->world; rank++)
       if (ranks->star.sockets[rank] < 0) arx_append(refusal->text, sizeof refusal->text, " %d", rank);
   }
+  has_begun = true;
   cluster_star_send(&arrived, refusal->text, sizeof refusal->text);
 }
 
-static void join_rank_0(team *ranks, meeting *place, uint64_t deadline, arx_error *refusal) {
+static void join_rank_0(team *ranks, uint64_t deadline, arx_error *refusal) {
   cluster_star *star = &ranks->star;
   int cause = ETIMEDOUT;
   for (bool had_joined = false;; had_joined = star->joined, arx_sleep(POLL_EVERY)) {
-    const cluster_outcome outcome =
-        cluster_star_join(star, &place->listener.at, refusal->text, sizeof refusal->text);
+    const cluster_outcome outcome = cluster_star_join(star, &rank_0.at, refusal->text, sizeof refusal->text);
     if (outcome == CLUSTER_DONE) break;
     if (outcome == CLUSTER_BROKEN) cause = errno;
     if (star->joined && !had_joined) deadline = arx_now() + (uint64_t)(ranks->timeout_s + 1) * ARX_SECOND;
     if (had_joined && (!star->joined || arx_now() >= deadline))
-      die("rank %d reached %s, but the other ranks did not all come", ranks->rank, describe(place));
+      die("rank %d reached %s, but the other ranks did not all come", ranks->rank, describe());
     if (arx_now() >= deadline)
-      die("rank %d could not reach rank 0 at %s within %d s: %s", ranks->rank, describe(place),
-          ranks->timeout_s, strerror(cause));
+      die("rank %d could not reach rank 0 at %s within %d s: %s", ranks->rank, describe(), ranks->timeout_s,
+          strerror(cause));
   }
   arx_clean_name(refusal->text, sizeof refusal->text);
 }
 
-void team_join(team *ranks, meeting *place) {
+void team_join(team *ranks, uint64_t key) {
   arx_error refusal = {0};
-  ranks->star = cluster_star_new(ranks->world, ranks->rank, 0, place->key);
-  (ranks->rank ? join_rank_0 : admit)(ranks, place, arx_now() + (uint64_t)ranks->timeout_s * ARX_SECOND,
-                                      &refusal);
-  cluster_listener_close(&place->listener);
+  ranks->star = cluster_star_new(ranks->world, ranks->rank, 0, key);
+  (ranks->rank ? join_rank_0 : admit)(ranks, arx_now() + (uint64_t)ranks->timeout_s * ARX_SECOND, &refusal);
   if (refusal.text[0]) die("%s", refusal.text);
 }
 

@@ -8,25 +8,17 @@
 
 #include "cluster/star.h"
 
-/* Where rank 0 listens. */
-typedef struct meeting {
-  cluster_listener listener; /* its socket is -1 on the other ranks */
-  uint64_t key;              /* ranks with another are refused */
-} meeting;
-
 typedef struct team {
   int rank, world, timeout_s;
   cluster_star star;
 } team;
 
-/* Port 0 takes a free one. */
-meeting meeting_at(const char *host, int port, bool listens);
+/* Says where rank 0 is, and on rank 0 listens there. Port 0 takes a free one. */
+void team_locate_rank_0(const char *host, int port, bool listens);
 
-/* Collective: a fresh port on rank 0, where other processes of the same ranks can form a team. */
-meeting meeting_next(const meeting *first, const team *ranks);
-
-/* Takes `rank`, `world` and `timeout_s` from `ranks`, and closes the meeting's listener. */
-void team_join(team *ranks, meeting *place);
+/* Takes `rank`, `world` and `timeout_s` from `ranks`. A rank with another `key` is refused. The same
+ * processes can form one team after another. */
+void team_join(team *ranks, uint64_t key);
 
 extern atomic_bool team_lost_rank; /* set before this process dies because another has */
 

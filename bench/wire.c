@@ -37,13 +37,13 @@ static double measure_gbps(const team *ranks, const layout *links) {
   arx_flow *listener = NULL;
   arx_lane_figures figures[ARX_MAX_RANKS] = {0};
   arx_error error;
-  if (ranks->rank == nearest && arx_listen(ARX_FLOW_BATCH_CTS, handle, &listener, &error))
+  if ((!ranks->rank || ranks->rank == nearest) && arx_listen(ARX_FLOW_BATCH_CTS, handle, &listener, &error))
     die("%s", error.text);
   team_gather(ranks, handle, handles, sizeof handle);
   const cluster_test test = {CLUSTER_ALL_LANES, TEST_WINDOW,
                              arx_now() + (uint64_t)ranks->timeout_s * ARX_SECOND, keep_watchdog_quiet};
-  if ((ranks->rank == 0 && cluster_test_lead(&test, handles[nearest], figures, &error)) ||
-      (listener && cluster_test_follow(&test, listener, &error)))
+  if (listener && cluster_test_run(&test, listener, handles[ranks->rank ? 0 : nearest],
+                                   ranks->rank ? NULL : figures, &error))
     die("%s", error.text);
   team_gather(ranks, figures, figures, sizeof *figures);
   return figures[0].both_ways_gbps / 2;

@@ -106,11 +106,10 @@ static void run_backend(const worker *self) {
   if (self->plan->checks_determinism) check_determinism(self);
 }
 
-void worker_main(worker *self, meeting *place) {
+void worker_main(worker *self) {
   watchdog_catch(self);
   environment_prepare(self);
   watchdog_start();
-  team_join(&self->team, place);
   if (self->backend == BACKEND_WIRE)
     measure_wire(self);
   else

@@ -21,8 +21,8 @@ typedef struct worker {
   int table_channels;     /* that the table's communicator had, or 0 */
 } worker;
 
-/* Joins the others at `place`, does the work, and exits. */
-_Noreturn void worker_main(worker *self, meeting *place);
+/* Does the work and exits. Its team has been formed. */
+_Noreturn void worker_main(worker *self);
 
 /* Sets the variables that select this worker's back end. Call before any thread starts. */
 void environment_prepare(const worker *self);

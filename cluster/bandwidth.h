@@ -17,11 +17,10 @@ typedef struct cluster_test {
   void *context;
 } cluster_test;
 
-/* `handle` is that of the follower's listener. one_way_gbps[0] is from this end. */
-arx_status cluster_test_lead(const cluster_test *test, const void *handle, arx_lane_figures *figures,
-                             arx_error *error);
-
-/* `listener` is from arx_listen with ARX_FLOW_BATCH_CTS, and is closed. */
-arx_status cluster_test_follow(const cluster_test *test, arx_flow *listener, arx_error *error);
+/* Both ends call it, each with its own flow from arx_listen (ARX_FLOW_BATCH_CTS), which it closes, and the
+ * other's handle. The end that passes `figures` leads, and one_way_gbps[0] is from that end. One test runs at
+ * a time. */
+arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const void *peer_handle,
+                            arx_lane_figures *figures, arx_error *error);
 
 #endif

@@ -2,8 +2,10 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <sys/un.h>
 
 #include "cluster/events.def"
+#include "cluster/tcp.h"
 
 #define SETTLED_AFTER (400 * ARX_MS)
 
@@ -25,6 +27,14 @@ arx_status cluster_check_version(cluster_sender *sender, arx_error *error) {
   if (!strcmp(sender->version, ARX_VERSION)) return ARX_OK;
   return arx_fail(error, ARX_ERROR_SYSTEM, "%s runs arx %s and %s runs arx %s; install the same on every box",
                   cluster_this_sender().name, ARX_VERSION, sender->name, sender->version);
+}
+
+int cluster_claim(const char *name) {
+  struct sockaddr_un address = {AF_UNIX}; /* an abstract one, which is private to the network namespace */
+  arx_append(address.sun_path + 1, sizeof address.sun_path - 1, "%s", name);
+  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  if (fd >= 0 && bind(fd, (const struct sockaddr *)&address, sizeof address)) cluster_close(&fd);
+  return fd;
 }
 
 arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling *cabling, arx_error *error) {

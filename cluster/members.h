@@ -25,6 +25,10 @@ cluster_sender cluster_this_sender(void);
 /* Fails for any other version of arx, and names both boxes and both versions. */
 arx_status cluster_check_version(cluster_sender *sender, arx_error *error);
 
+/* Claims a name among this box's processes, until the returned socket is closed. Returns -1 if it is taken.
+ */
+int cluster_claim(const char *name);
+
 typedef struct cluster_view {
   cluster_service service;
   arx_cabling *cabling;

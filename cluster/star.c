@@ -30,11 +30,6 @@ int cluster_accept(cluster_listener *listener, cluster_greeting *greeting) {
   return -1;
 }
 
-void cluster_listener_close(cluster_listener *listener) {
-  cluster_close(&listener->fd);
-  while (listener->caller_count) cluster_close(&listener->callers[--listener->caller_count]);
-}
-
 cluster_star cluster_star_new(int size, int self, int head, uint64_t key) {
   cluster_star star = {size, self, head, key};
   for (int member = 0; member < CLUSTER_MAX_MEMBERS; member++) star.sockets[member] = -1;

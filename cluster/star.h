@@ -25,7 +25,6 @@ typedef struct cluster_listener {
 
 /* Returns a connection whose greeting has come, or -1. The caller owns it. */
 int cluster_accept(cluster_listener *listener, cluster_greeting *greeting);
-void cluster_listener_close(cluster_listener *listener);
 
 typedef struct cluster_star {
   int size, self, head;

@@ -131,8 +131,8 @@ void arx_cabling_update(arx_cabling *cabling, const arx_map *map) {
     if (box_of[node] != ARX_NO_BOX) edges += add_lanes_of(cabling, map, node, box_of);
 
   /* Routes come from the fullest map, and not from one that others have begun to leave. */
-  bool fullest = edges >= cabling->most_edges && !leaving;
-  if (fullest) cabling->most_edges = edges;
+  bool fullest = edges >= cabling->max_edges && !leaving;
+  if (fullest) cabling->max_edges = edges;
   for (int node = 1; node < map->count; node++)
     if (box_of[node] > 0 && (fullest || !cabling->boxes[box_of[node]].route_count))
       set_route(cabling, map, node, box_of);

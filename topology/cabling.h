@@ -50,7 +50,7 @@ typedef struct arx_box_lane {
 
 typedef struct arx_cabling {
   int box_count, lane_count; /* box 0 is this one */
-  int most_edges;            /* of any map so far */
+  int max_edges;             /* of any map so far */
   arx_box boxes[ARX_MAX_BOXES];
   arx_box_lane lanes[ARX_MAX_BOX_LANES];
   arx_box_lane *lane_of[ARX_MAX_NODES][ARX_MAX_LANES]; /* for each edge of the last map; or NULL */

@@ -26,9 +26,8 @@ static cpu_set_t without(const cpu_set_t *a, const cpu_set_t *b) {
   return cores;
 }
 
-/* A cpuset includes the cores that the kernel was told to keep clear, but they are for those who are put
- * there. */
-static cpu_set_t open_to_all(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own) {
+/* A cpuset includes isolated cores (isolcpus). Leaves those out, unless the process was put on them. */
+static cpu_set_t without_isolated(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own) {
   char path[PATH_MAX], line[LINE_BYTES];
   cpu_set_t isolated;
   snprintf(path, sizeof path, "%s/isolated", folder);
@@ -37,8 +36,8 @@ static cpu_set_t open_to_all(const char *folder, const cpu_set_t *allowed, const
   return without(allowed, &isolated);
 }
 
-/* Leaves the cores that this file puts within an eighth of the best, unless one lacks it. Cores of one kind
- * differ by a few percent; a GB10's two kinds have capacities near 720 and 1000. */
+/* Keeps the cores whose value in `file` is within an eighth of the best; false if a core lacks the file.
+ * Cores of one kind differ by a few percent; a GB10's two kinds have capacities near 720 and 1000. */
 static bool keep_fastest(const char *folder, const char *file, cpu_set_t *cores) {
   unsigned long speeds[CPU_SETSIZE] = {0}, best = 0;
   for (int core = 0; core < CPU_SETSIZE; core++) {
@@ -54,7 +53,7 @@ static bool keep_fastest(const char *folder, const char *file, cpu_set_t *cores)
 }
 
 cpu_set_t arx_cores_choose(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own) {
-  cpu_set_t open = open_to_all(folder, allowed, own), fast = open;
+  cpu_set_t open = without_isolated(folder, allowed, own), fast = open;
   if (!keep_fastest(folder, "cpu_capacity", &fast)) keep_fastest(folder, "cpufreq/cpuinfo_max_freq", &fast);
   cpu_set_t shared = both(&fast, own), fast_others = without(&fast, own), others = without(&open, own);
   if (CPU_COUNT(&shared) > 1) return shared; /* room for both, where the process was put */

@@ -15,7 +15,7 @@
 
 enum { GIDS_READ = 256, TCP_MEGABITS = 10000 };
 
-/* Follows a call that failed. */
+/* Marks the list as partial if a call failed for lack of descriptors or memory. */
 static void note_shortage(arx_ports *ports, int number) {
   ports->partial |= number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS;
 }
@@ -51,13 +51,13 @@ static bool is_running(const struct ifaddrs *entry) {
   return (entry->ifa_flags & IFF_UP) && (entry->ifa_flags & IFF_RUNNING);
 }
 
-/* The entry for `netdev` among those from `first` on, made from `model` if it is new. */
-static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *model, const char *netdev) {
+/* The entry for `netdev` among those from `first` on, made from `prototype` if it is new. */
+static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *prototype, const char *netdev) {
   for (size_t i = first; i < ports->count; i++)
     if (!strcmp(ports->ports[i].netdev, netdev)) return &ports->ports[i];
   if (ports->count == ARX_MAX_PORTS) return NULL;
   arx_port *port = &ports->ports[ports->count++];
-  *port = *model;
+  *port = *prototype;
   snprintf(port->netdev, sizeof port->netdev, "%s", netdev);
   port->ifindex = netdev[0] ? if_nametoindex(netdev) : 0;
   if (netdev[0] && !port->ifindex) note_shortage(ports, errno);
@@ -76,10 +76,10 @@ void arx_ports_list_interfaces(arx_ports *ports) {
    * ones that matter. */
   for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
     arx_address address;
-    arx_port model = {.megabits = TCP_MEGABITS, .up = is_running(entry)};
+    arx_port prototype = {.megabits = TCP_MEGABITS, .up = is_running(entry)};
     if (!arx_address_from(entry->ifa_addr, entry->ifa_netmask, &address)) continue;
-    interface_name(entry, model.device);
-    arx_port *port = port_on(ports, 0, &model, model.device);
+    interface_name(entry, prototype.device);
+    arx_port *port = port_on(ports, 0, &prototype, prototype.device);
     if (port) add_address(port, &address);
   }
   freeifaddrs(all);
@@ -108,7 +108,7 @@ static bool read_gid(const arx_verbs *verbs, struct ibv_context *context, uint8_
   return true;
 }
 
-/* Completes a GID with its prefix. A GID that is no address of its interface is stale. */
+/* Completes a GID with its prefix. A GID that is not an address of its interface is stale. */
 static const struct ifaddrs *find_address(const struct ifaddrs *all, const char *netdev, arx_address *gid) {
   for (; all; all = all->ifa_next) {
     arx_address address;
@@ -138,35 +138,35 @@ static uint32_t megabits_of(const struct ibv_port_attr *attributes) {
 }
 
 static void list_port(const arx_verbs *verbs, struct ibv_context *context, const struct ifaddrs *interfaces,
-                      arx_port model, arx_ports *ports) {
+                      arx_port prototype, arx_ports *ports) {
   struct ibv_port_attr attributes = {0};
   size_t first = ports->count;
-  if (!verbs->query_port(context, model.number, &attributes) &&
+  if (!verbs->query_port(context, prototype.number, &attributes) &&
       attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
-    model.mtu = (uint16_t)(128U << attributes.active_mtu);
-    model.megabits = megabits_of(&attributes);
+    prototype.mtu = (uint16_t)(128U << attributes.active_mtu);
+    prototype.megabits = megabits_of(&attributes);
     for (int index = 0; index < attributes.gid_tbl_len && index < GIDS_READ; index++) {
       arx_address gid = {.gid_index = (uint16_t)index};
       char netdev[IF_NAMESIZE];
       errno = 0;
-      if (!read_gid(verbs, context, model.number, index, &gid, netdev)) {
+      if (!read_gid(verbs, context, prototype.number, index, &gid, netdev)) {
         note_shortage(ports, errno);
         continue;
       }
       const struct ifaddrs *entry = find_address(interfaces, netdev, &gid);
-      arx_port *port = port_on(ports, first, &model, netdev);
+      arx_port *port = port_on(ports, first, &prototype, netdev);
       if (!port || !entry) continue;
       port->up = attributes.state == IBV_PORT_ACTIVE && is_running(entry);
       add_address(port, &gid);
       find_mac(interfaces, port);
     }
   }
-  if (ports->count == first) port_on(ports, first, &model, "");
+  if (ports->count == first) port_on(ports, first, &prototype, "");
 }
 
 /* The PCI domain and bus, which the functions on one root share. Without sysfs the name tells the
  * domain: roceP2p1s0f0 is in domain 2. */
-static unsigned long pci_place(const char *device) {
+static unsigned long pci_bus_of(const char *device) {
   char path[PATH_MAX], resolved[PATH_MAX], *end;
   snprintf(path, sizeof path, "/sys/class/infiniband/%s/device", device);
   if (realpath(path, resolved)) {
@@ -185,28 +185,34 @@ static int by_root_and_name(const void *left, const void *right) {
 }
 
 static void number_roots(arx_ports *ports) {
-  unsigned long places[ARX_MAX_PORTS];
-  for (size_t i = 0; i < ports->count; i++) places[i] = pci_place(ports->ports[i].device);
+  unsigned long buses[ARX_MAX_PORTS];
+  for (size_t i = 0; i < ports->count; i++) buses[i] = pci_bus_of(ports->ports[i].device);
   for (size_t i = 0; i < ports->count; i++) {
     bool first_on_root = true;
-    for (size_t j = 0; j < i; j++) first_on_root &= places[j] != places[i];
-    for (size_t j = 0; first_on_root && j < ports->count; j++) ports->ports[j].root += places[i] < places[j];
+    for (size_t j = 0; j < i; j++) first_on_root &= buses[j] != buses[i];
+    for (size_t j = 0; first_on_root && j < ports->count; j++) ports->ports[j].root += buses[i] < buses[j];
   }
   qsort(ports->ports, ports->count, sizeof *ports->ports, by_root_and_name);
 }
 
-/* With hot-plug on, a Spark's ConnectX leaves the PCI bus while both of its cages are empty. sysfs lists RDMA
- * devices even to a container that cannot open them. */
-static bool adapter_is_unplugged(void) {
-  glob_t devices = {0};
-  const bool listed = !glob("/sys/class/infiniband/*", 0, NULL, &devices);
-  globfree(&devices);
-  return !listed && (!access("/etc/nvidia/cx7-hotplug-enabled", F_OK) ||
-                     !access("/sys/devices/platform/MTKP0001:00", F_OK));
+static bool any_path_matches(const char *pattern) {
+  glob_t paths = {0};
+  const bool found = !glob(pattern, GLOB_BRACE, NULL, &paths);
+  globfree(&paths);
+  return found;
+}
+
+/* sysfs lists RDMA devices even to a container that cannot open them. With hot-plug on, a Spark's ConnectX
+ * leaves the PCI bus while both of its cages are empty. */
+#define RDMA_DEVICES "/sys/class/infiniband/*"
+#define HOT_PLUG "/etc/nvidia/cx7-hotplug-enabled,/sys/devices/platform/MTKP0001:00"
+
+bool arx_box_has_rdma_adapter(void) {
+  return any_path_matches("{" RDMA_DEVICES "," HOT_PLUG ",/sys/bus/pci/drivers/mlx5_core/*:*}");
 }
 
 static const char *why_no_device(void) {
-  return adapter_is_unplugged()
+  return !any_path_matches(RDMA_DEVICES) && any_path_matches("{" HOT_PLUG "}")
              ? "no RDMA device is present (hot-plug turns a Spark's ConnectX off while it has no cable: plug "
                "one in)"
              : "no RDMA device is present (a container needs --device /dev/infiniband and --network host)";
@@ -236,15 +242,16 @@ void arx_ports_list_rdma(arx_ports *ports) {
                "%s cannot be opened: %m (check access to /dev/infiniband)", devices[i]->name);
       continue;
     }
-    arx_port model = {.rdma = true};
-    if (snprintf(model.device, sizeof model.device, "%s", devices[i]->name) >= (int)sizeof model.device) {
+    arx_port prototype = {.rdma = true};
+    if (snprintf(prototype.device, sizeof prototype.device, "%s", devices[i]->name) >=
+        (int)sizeof prototype.device) {
       snprintf(ports->why_tcp, sizeof ports->why_tcp, "the name %s is too long (rename the device)",
                devices[i]->name);
       continue;
     }
     for (int number = 1; number <= attributes.phys_port_cnt; number++) {
-      model.number = (uint8_t)number;
-      list_port(verbs, context, interfaces, model, ports);
+      prototype.number = (uint8_t)number;
+      list_port(verbs, context, interfaces, prototype, ports);
     }
   }
   if (interfaces) freeifaddrs(interfaces);

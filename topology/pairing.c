@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-static int rate(const arx_address *local, const arx_address *remote) {
+static int score_of(const arx_address *local, const arx_address *remote) {
   if (!arx_address_same_subnet(local, remote)) return 0; /* it takes a route that someone added */
   if (arx_address_is_link_local(local)) return 2;
   return arx_address_family(local) == AF_INET ? 6 : 4;
@@ -15,7 +15,7 @@ arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int fa
     for (size_t j = 0; j < remote->address_count; j++) {
       arx_pairing pair = {0, local->addresses[i], remote->addresses[j]};
       if (arx_address_family(&pair.local) != family || arx_address_family(&pair.remote) != family) continue;
-      pair.score = rate(&pair.local, &pair.remote);
+      pair.score = score_of(&pair.local, &pair.remote);
       in_subnet += pair.score > 0;
       unsigned at = count++;
       for (; at > 0 && pairs[at - 1].score < pair.score; at--) pairs[at] = pairs[at - 1];
@@ -28,8 +28,8 @@ arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int fa
   return chosen;
 }
 
-/* As rocep1s0f0 and roceP2p1s0f0 are. */
-static bool are_twins(const arx_port *a, const arx_port *b) {
+/* Whether they are the two functions of one physical port, such as rocep1s0f0 and roceP2p1s0f0. */
+static bool share_a_port(const arx_port *a, const arx_port *b) {
   const char *function = strrchr(a->device, 'f'), *other = strrchr(b->device, 'f');
   return a->root != b->root && function && other && !strcmp(function, other);
 }
@@ -37,7 +37,7 @@ static bool are_twins(const arx_port *a, const arx_port *b) {
 bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int family) {
   for (size_t i = 0; i < ports->count && port->selected; i++) {
     const arx_port *other = &ports->ports[i];
-    if (other->ifindex != port->ifindex && !are_twins(port, other) &&
+    if (other->ifindex != port->ifindex && !share_a_port(port, other) &&
         arx_pair_ports(port, other, family, 0).score > 1)
       return true;
   }

@@ -26,7 +26,7 @@ const char *arx_pinning_cause(const arx_pinning *limits, char *text, size_t capa
   if (limits->cma_free_kb > limits->cma_total_kb) {
     arx_append(text, capacity,
                "CmaFree (%" PRIu64 " kB) exceeds CmaTotal (%" PRIu64
-               " kB), the mark of a kexec handover, after which pinning fails at random",
+               " kB), a sign of a kexec handover, after which pinning fails at random",
                limits->cma_free_kb, limits->cma_total_kb);
     return "boot with kho=off";
   }

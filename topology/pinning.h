@@ -12,7 +12,7 @@ extern "C" {
 
 typedef struct arx_pinning {
   uint64_t memlock_bytes;             /* UINT64_MAX: unlimited */
-  uint64_t cma_total_kb, cma_free_kb; /* more free than there is marks a kernel booted by kexec handover */
+  uint64_t cma_total_kb, cma_free_kb; /* more free than total means a boot by kexec handover */
 } arx_pinning;
 
 /* `meminfo` is the path of /proc/meminfo. */
@@ -21,7 +21,7 @@ arx_pinning arx_pinning_read(const char *meminfo);
 /* Appends the likely cause of a failure and returns its fix, or NULL when the limits show none. */
 const char *arx_pinning_cause(const arx_pinning *limits, char *text, size_t capacity);
 
-/* Appends both. */
+/* Appends the cause and its fix. */
 void arx_pinning_explain(const arx_pinning *limits, char *text, size_t capacity);
 
 /* The error for a registration that failed with this errno. */

@@ -2,7 +2,6 @@
 #include "topology/ports.h"
 
 #include <arpa/inet.h>
-#include <glob.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -32,7 +31,7 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
 
 static arx_status read_list(arx_setting id, const char *text, arx_name_list *list, arx_error *error) {
   if (arx_name_list_parse(text, list)) return ARX_OK;
-  return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
+  return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at max_bits %d",
                   arx_setting_describe(id)->name, ARX_LIST_NAMES);
 }
 
@@ -41,7 +40,7 @@ static arx_status refuse(arx_setting id, const char *text, const char *missing, 
   const char *kind = ports->rdma ? "RDMA device" : "interface";
   arx_fail(error, ARX_ERROR_USAGE, "%s=%.200s ", arx_setting_describe(id)->name, text);
   if (missing)
-    arx_append(error->text, sizeof error->text, "names %s, which is no %s here", missing, kind);
+    arx_append(error->text, sizeof error->text, "names %s, which is not an %s here", missing, kind);
   else
     arx_append(error->text, sizeof error->text, "selects no %s", kind);
   arx_append(error->text, sizeof error->text, "; correct it or unset it. Present: ");
@@ -136,79 +135,79 @@ static bool read_range(int family, arx_address *range) {
   if (!slash) return false;
   *slash = '\0';
   arx_endpoint at = {.any.sa_family = (sa_family_t)family};
-  long bits = strtol(slash + 1, &end, 10), most = family == AF_INET ? 32 : 128;
-  if (end == slash + 1 || bits < 0 || bits > most ||
+  long bits = strtol(slash + 1, &end, 10), max_bits = family == AF_INET ? 32 : 128;
+  if (end == slash + 1 || bits < 0 || bits > max_bits ||
       inet_pton(family, text, family == AF_INET ? (void *)&at.v4.sin_addr : &at.v6.sin6_addr) != 1)
     return false;
   arx_address_from(&at.any, NULL, range);
-  range->prefix -= (uint16_t)(most - bits);
+  range->prefix -= (uint16_t)(max_bits - bits);
   return true;
 }
 
 /* As in NCCL, a range is of IPv4 unless the family says otherwise. */
-static arx_address_wish read_rdma_wish(void) {
-  arx_address_wish wish = {family_in(ARX_SET_NCCL_IB_ADDR_FAMILY)};
-  wish.has_range = read_range(wish.family ? wish.family : AF_INET, &wish.range);
-  return wish;
+static arx_address_filter read_rdma_filter(void) {
+  arx_address_filter filter = {family_in(ARX_SET_NCCL_IB_ADDR_FAMILY)};
+  filter.has_range = read_range(filter.family ? filter.family : AF_INET, &filter.range);
+  return filter;
 }
 
-static bool fits(const arx_address_wish *wish, arx_address address) {
-  address.prefix = 0; /* so that the range's counts */
-  return (!wish->family || arx_address_family(&address) == wish->family) &&
-         (!wish->has_range || arx_address_same_subnet(&address, &wish->range));
+static bool fits(const arx_address_filter *filter, arx_address address) {
+  address.prefix = 0; /* so that the range's prefix decides */
+  return (!filter->family || arx_address_family(&address) == filter->family) &&
+         (!filter->has_range || arx_address_same_subnet(&address, &filter->range));
 }
 
-static bool can_grant(const arx_address_wish *wish, const arx_port *port) {
+static bool has_match(const arx_address_filter *filter, const arx_port *port) {
   for (size_t i = 0; i < port->address_count; i++)
-    if (fits(wish, port->addresses[i])) return true;
+    if (fits(filter, port->addresses[i])) return true;
   return false;
 }
 
 /* Whether another port could do its job, with an address that fits: a VLAN of its device, or any interface.
  */
-static bool has_rival(const arx_address_wish *wish, const arx_ports *ports, const arx_port *port) {
+static bool has_substitute(const arx_address_filter *filter, const arx_ports *ports, const arx_port *port) {
   for (const arx_port *other = ports->ports; other < ports->ports + ports->count; other++)
-    if (arx_port_usable(other) && can_grant(wish, other) &&
+    if (arx_port_usable(other) && has_match(filter, other) &&
         (!ports->rdma || (!strcmp(other->device, port->device) && other->number == port->number)))
       return true;
   return false;
 }
 
-/* A wish that cannot be granted costs no port. */
-static void choose_addresses(const arx_address_wish *wish, arx_ports *ports) {
+/* A port with no matching address keeps all of its own, unless another port can take its place. */
+static void choose_addresses(const arx_address_filter *filter, arx_ports *ports) {
   for (arx_port *port = ports->ports; port < ports->ports + ports->count; port++) {
-    if (can_grant(wish, port)) {
+    if (has_match(filter, port)) {
       uint32_t kept = 0;
       for (size_t i = 0; i < port->address_count; i++)
-        if (fits(wish, port->addresses[i])) port->addresses[kept++] = port->addresses[i];
+        if (fits(filter, port->addresses[i])) port->addresses[kept++] = port->addresses[i];
       memset(port->addresses + kept, 0, (ARX_PORT_ADDRESSES - kept) * sizeof *port->addresses);
       port->address_count = kept;
-    } else if (port->address_count && has_rival(wish, ports, port)) {
+    } else if (port->address_count && has_substitute(filter, ports, port)) {
       port->selected = false;
     }
   }
 }
 
-static void tell_if_unread(arx_setting id, bool was_read, const char *allowed) {
+static void warn_if_invalid(arx_setting id, bool is_valid, const char *allowed) {
   char text[ARX_SETTING_BYTES];
-  if (arx_setting_text(id, text) && !was_read)
+  if (arx_setting_text(id, text) && !is_valid)
     arx_emit(ARX_EVENT(NCCL_SETTING_REFUSED, .name = arx_setting_describe(id)->name, .text = text,
                        .instead = allowed));
 }
 
-static void tell_of_addresses(const arx_port_settings *settings, const arx_ports *ports) {
+static void warn_of_addresses(const arx_port_settings *settings, const arx_ports *ports) {
   static const char families[] = "give AF_INET or AF_INET6";
-  const arx_address_wish typed = read_rdma_wish(),
-                         *wish = ports->rdma ? &settings->for_rdma : &settings->for_tcp;
-  tell_if_unread(ARX_SET_NCCL_SOCKET_FAMILY, settings->for_tcp.family, families);
-  tell_if_unread(ARX_SET_NCCL_IB_ADDR_FAMILY, typed.family, families);
-  tell_if_unread(ARX_SET_NCCL_IB_ADDR_RANGE, typed.has_range,
-                 "give a range such as 10.0.0.0/8, or one of IPv6 with NCCL_IB_ADDR_FAMILY=AF_INET6");
-  arx_setting id = !ports->rdma      ? ARX_SET_NCCL_SOCKET_FAMILY
-                   : wish->has_range ? ARX_SET_NCCL_IB_ADDR_RANGE
-                                     : ARX_SET_NCCL_IB_ADDR_FAMILY;
+  const arx_address_filter typed = read_rdma_filter(),
+                           *filter = ports->rdma ? &settings->for_rdma : &settings->for_tcp;
+  warn_if_invalid(ARX_SET_NCCL_SOCKET_FAMILY, settings->for_tcp.family, families);
+  warn_if_invalid(ARX_SET_NCCL_IB_ADDR_FAMILY, typed.family, families);
+  warn_if_invalid(ARX_SET_NCCL_IB_ADDR_RANGE, typed.has_range,
+                  "give a range such as 10.0.0.0/8, or one of IPv6 with NCCL_IB_ADDR_FAMILY=AF_INET6");
+  arx_setting id = !ports->rdma        ? ARX_SET_NCCL_SOCKET_FAMILY
+                   : filter->has_range ? ARX_SET_NCCL_IB_ADDR_RANGE
+                                       : ARX_SET_NCCL_IB_ADDR_FAMILY;
   for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
-    if (arx_port_usable(port) && port->address_count && !can_grant(wish, port))
+    if (arx_port_usable(port) && port->address_count && !has_match(filter, port))
       arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = arx_setting_describe(id)->name, .device = port->device,
                          .address = arx_address_show(&port->addresses[0]).text));
   if (ports->lan.ifindex && !fits(&settings->for_tcp, ports->lan.addresses[0]))
@@ -218,7 +217,7 @@ static void tell_of_addresses(const arx_port_settings *settings, const arx_ports
 
 /* ---- The steps together ---- */
 
-static void tell_if_cut(arx_setting id, const char *text) {
+static void warn_if_too_long(arx_setting id, const char *text) {
   arx_name_list list;
   if (!arx_name_list_parse(text, &list))
     arx_emit(ARX_EVENT(NCCL_VALUE_CUT, .name = arx_setting_describe(id)->name, .kept = ARX_LIST_NAMES,
@@ -226,9 +225,9 @@ static void tell_if_cut(arx_setting id, const char *text) {
 }
 
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports) {
-  tell_of_addresses(settings, ports);
-  tell_if_cut(ARX_SET_NCCL_IB_HCA, settings->devices);
-  tell_if_cut(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
+  warn_of_addresses(settings, ports);
+  warn_if_too_long(ARX_SET_NCCL_IB_HCA, settings->devices);
+  warn_if_too_long(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
   unsigned sides = 0;
   const arx_port *left_out = NULL;
   for (size_t i = 0; i < ports->count; i++) {
@@ -255,8 +254,8 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
   arx_setting_text(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
   long gid_index;
   if (arx_setting_number(ARX_SET_NCCL_IB_GID_INDEX, &gid_index, error)) return error->status;
-  settings->for_rdma = gid_index < 0 ? read_rdma_wish() : (arx_address_wish){0}; /* as in NCCL */
-  settings->for_tcp = (arx_address_wish){family_in(ARX_SET_NCCL_SOCKET_FAMILY)};
+  settings->for_rdma = gid_index < 0 ? read_rdma_filter() : (arx_address_filter){0}; /* as in NCCL */
+  settings->for_tcp = (arx_address_filter){family_in(ARX_SET_NCCL_SOCKET_FAMILY)};
   return arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &settings->rdma_disabled, error);
 }
 
@@ -277,9 +276,9 @@ static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
   arx_ports_list_interfaces(&interfaces);
   ports->partial |= interfaces.partial;
   if (arx_ports_select(settings, &interfaces, &nccl_reports_it)) return;
-  arx_ports wished = interfaces;
-  choose_addresses(&settings->for_tcp, &wished);
-  take_lan(&wished, ports);
+  arx_ports filtered = interfaces;
+  choose_addresses(&settings->for_tcp, &filtered);
+  take_lan(&filtered, ports);
   take_lan(&interfaces, ports);
 }
 
@@ -318,16 +317,13 @@ bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]) {
   arx_port_settings settings;
   arx_ports ports;
   arx_error reported_by_the_fabric;
-  glob_t devices; /* sysfs shows them even to a container that cannot open them */
   if (arx_port_settings_read(&settings, &reported_by_the_fabric) || settings.rdma_disabled ||
       arx_ports_scan_with(&settings, ARX_LINK_RDMA, &ports, &reported_by_the_fabric) ||
       arx_ports_any_usable(&ports))
     return false;
-  const bool has_devices = !glob("/sys/class/infiniband/*", 0, NULL, &devices) || ports.count;
-  globfree(&devices);
   snprintf(why, ARX_ERROR_BYTES, "%s",
            ports.count ? "no RoCE port has a carrier and an address: " : ports.why_tcp);
   if (ports.count) arx_ports_describe(&ports, why, ARX_ERROR_BYTES / 2);
   arx_append(why, ARX_ERROR_BYTES, ". To use TCP over the LAN instead, set NCCL_IB_DISABLE=1 on every box");
-  return has_devices;
+  return ports.count || arx_box_has_rdma_adapter();
 }

@@ -71,26 +71,29 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity);
 /* ---- The steps of arx_ports_scan ---- */
 
 /* The addresses that NCCL's settings ask for. All zero asks for any. */
-typedef struct arx_address_wish {
+typedef struct arx_address_filter {
   int family;
   bool has_range;
   arx_address range;
-} arx_address_wish;
+} arx_address_filter;
 
 /* A copy of the settings, for threads that must not read the environment while the host may change it. */
 typedef struct arx_port_settings {
   char prev[ARX_SETTING_BYTES], next[ARX_SETTING_BYTES], devices[ARX_SETTING_BYTES],
       interfaces[ARX_SETTING_BYTES];
   long rdma_disabled;
-  arx_address_wish for_rdma, for_tcp;
+  arx_address_filter for_rdma, for_tcp;
 } arx_port_settings;
 
 arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error);
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error);
 
-/* Tells of settings that are valid, but leave out a device that was probably meant, or cannot be followed. */
+/* Warns of valid settings that cannot be followed, or that leave out a device by mistake. */
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
+
+/* Even one that this process cannot open, whose driver is still loading, or that hot-plug has turned off. */
+bool arx_box_has_rdma_adapter(void);
 
 /* Lists every RDMA port. With none, why_tcp says why. */
 void arx_ports_list_rdma(arx_ports *ports);

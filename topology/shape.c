@@ -20,7 +20,7 @@ static int by_name(const void *a, const void *b, void *cabling) {
   return arx_box_compare(cabling, *(const int *)a, *(const int *)b);
 }
 
-/* Completes an order in which each box neighbours the one before, and if `closed` the last the first. */
+/* Extends the order so that each box is cabled to the one before; if `closed`, the last also to the first. */
 static bool extend(graph *g, int *order, int length, bool closed) {
   if (length == g->count) return !closed || g->joined[order[length - 1]][order[0]];
   for (int i = 0; i < g->count; i++) {
@@ -66,7 +66,7 @@ static bool a_device_reaches_two_boxes(const arx_cabling *cabling) {
 
 arx_shape arx_shape_of(const arx_cabling *cabling) {
   graph g = {.count = cabling->box_count};
-  int pairs = 0, most = 0;
+  int pairs = 0, max_degree = 0;
   for (int i = 0; i < cabling->lane_count; i++) {
     int a = cabling->lanes[i].ends[0].box, b = cabling->lanes[i].ends[1].box;
     if (!g.joined[a][b]) pairs++, g.degree[a]++, g.degree[b]++;
@@ -74,7 +74,7 @@ arx_shape arx_shape_of(const arx_cabling *cabling) {
   }
   for (int i = 0; i < g.count; i++) {
     g.by_name[i] = i;
-    if (g.degree[i] > most) most = g.degree[i];
+    if (g.degree[i] > max_degree) max_degree = g.degree[i];
   }
   qsort_r(g.by_name, g.count, sizeof *g.by_name, by_name, (void *)cabling);
 
@@ -88,7 +88,7 @@ arx_shape arx_shape_of(const arx_cabling *cabling) {
     shape.kind = g.count == 2 ? ARX_SHAPE_PAIR : ARX_SHAPE_ALONE;
   else if (shape.all_neighbours && shared)
     shape.kind = ARX_SHAPE_SWITCH;
-  else if (most == 2 && shape.follows_cables)
+  else if (max_degree == 2 && shape.follows_cables)
     shape.kind = closed ? ARX_SHAPE_RING : ARX_SHAPE_CHAIN;
   return shape;
 }

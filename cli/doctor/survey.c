@@ -6,7 +6,6 @@
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/un.h>
 
 #include "base/log.h"
 #include "cli/doctor/predict.h"
@@ -40,7 +39,7 @@ typedef struct message {
   float least_gbps;
   doctor_box_info info;
   union {
-    char handle[ARX_HANDLE_BYTES];  /* ACCEPT */
+    char handle[ARX_HANDLE_BYTES];  /* INVITE, ACCEPT */
     char tuner[DOCTOR_TUNER_BYTES]; /* STATE */
   };
   result results[RESULTS_PER_MESSAGE]; /* STATE; unused ones are zero */
@@ -234,47 +233,6 @@ static const char *poll_during_test(void *context) {
   return arx_node_edge(&s->view.map.nodes[0], s->lane_id) ? NULL : "the lane was lost";
 }
 
-/* Keeps a second doctor on this box from measuring meanwhile. An abstract name is private to the network
- * namespace, and is free again when its socket closes. Returns the socket, or -1. */
-static int lock_box(void) {
-  const struct sockaddr_un name = {AF_UNIX, "\0arx-doctor"};
-  int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (fd >= 0 && bind(fd, (const struct sockaddr *)&name, sizeof name)) cluster_close(&fd);
-  return fd;
-}
-
-static cluster_test begin_test(survey *s, uint16_t lane_id, uint32_t window_us) {
-  s->measuring = true;
-  s->lane_id = lane_id;
-  if (s->waiting.peer) refuse(s, s->waiting.peer, s->waiting.last.attempt);
-  s->waiting.peer = 0;
-  return (cluster_test){lane_id, earlier(window_us * ARX_US, LONGEST_WINDOW),
-                        earlier(arx_now() + s->plan->test_limit, s->plan->deadline), poll_during_test, s};
-}
-
-static void record_failure(arx_box_lane *lane, const arx_error *error) {
-  lane->failure[0] = '\0';
-  arx_append(lane->failure, sizeof lane->failure, "%s", error->text);
-}
-
-static void follow(survey *s, bool has_lock) {
-  s->current = s->waiting;
-  s->waiting.peer = 0;
-  message *answer = &s->current.last;
-  const arx_edge *edge = arx_node_edge(&s->view.map.nodes[0], answer->lane_id);
-  arx_box_lane *lane = edge ? s->cabling->lane_of[0][edge - s->view.map.nodes[0].edges] : NULL;
-  arx_flow *listener;
-  arx_error error;
-  if (!has_lock || !lane || arx_listen(ARX_FLOW_BATCH_CTS, answer->handle, &listener, &error)) {
-    refuse(s, s->current.peer, answer->attempt);
-    return;
-  }
-  answer->type = ACCEPT;
-  send_to(s, s->current.peer, answer);
-  const cluster_test test = begin_test(s, answer->lane_id, answer->window_us);
-  if (cluster_test_follow(&test, listener, &error)) record_failure(lane, &error);
-}
-
 /* Pairs form as they can, so each of this box's untested lanes is allowed three times what it needs. */
 static uint32_t window_us(const survey *s) {
   uint64_t lanes = 1, now = arx_now(), left = s->plan->deadline > now ? s->plan->deadline - now : 0;
@@ -285,40 +243,84 @@ static uint32_t window_us(const survey *s) {
   return (uint32_t)((window < SHORTEST_WINDOW ? SHORTEST_WINDOW : window) / ARX_US);
 }
 
-static void measure(survey *s, arx_box_lane *lane, cluster_test test) {
-  arx_lane_figures figures = {0};
+/* Runs the test that `current` has agreed on, and closes `listener`. Only the leader gets `figures`. */
+static bool test_lane(survey *s, int edge, arx_flow *listener, const void *handle,
+                      arx_lane_figures *figures) {
+  arx_box_lane *lane = s->cabling->lane_of[0][edge];
   arx_error error;
+  s->measuring = true;
+  s->lane_id = s->view.map.nodes[0].edges[edge].lane_id;
+  if (s->waiting.peer) refuse(s, s->waiting.peer, s->waiting.last.attempt);
+  s->waiting.peer = 0;
+  const cluster_test test = {s->lane_id, earlier(s->current.last.window_us * ARX_US, LONGEST_WINDOW),
+                             earlier(arx_now() + s->plan->test_limit, s->plan->deadline), poll_during_test,
+                             s};
+  const bool failed = cluster_test_run(&test, listener, handle, figures, &error);
+  if (failed) arx_shorten(lane->failure, sizeof lane->failure, error.text);
+  s->measuring = false;
+  return !failed;
+}
+
+/* A second doctor on this box must not measure meanwhile. Returns the claim, or -1 with nothing open. */
+static int prepare_test(char handle[ARX_HANDLE_BYTES], arx_flow **listener) {
+  int claim = cluster_claim("arx-doctor");
+  if (claim >= 0 && arx_listen(ARX_FLOW_BATCH_CTS, handle, listener, &(arx_error){0})) cluster_close(&claim);
+  return claim;
+}
+
+static void follow(survey *s) {
+  const invitation invited = s->current = s->waiting;
+  const arx_node *self = &s->view.map.nodes[0];
+  const arx_edge *edge = arx_node_edge(self, invited.last.lane_id);
+  message *answer = &s->current.last;
+  arx_flow *listener;
+  int claim =
+      edge && s->cabling->lane_of[0][edge - self->edges] ? prepare_test(answer->handle, &listener) : -1;
+  s->waiting.peer = 0;
+  answer->type = claim < 0 ? REFUSE : ACCEPT;
+  send_to(s, invited.peer, answer);
+  if (claim >= 0) test_lane(s, (int)(edge - self->edges), listener, invited.last.handle, NULL);
+  cluster_close(&claim);
+}
+
+static void measure(survey *s, int edge, arx_flow *listener) {
+  arx_box_lane *lane = s->cabling->lane_of[0][edge];
+  arx_lane_figures figures = {0};
   const uint64_t began = arx_now();
   arx_log(ARX_LOG_INFO, "testing the lane %s", arx_box_lane_show(s->cabling, lane).text);
-  const bool failed = cluster_test_lead(&test, s->current.last.handle, &figures, &error);
-  if (failed && arx_now() >= s->plan->deadline && began + FAIR_TEST > s->plan->deadline) return;
-  if (failed) record_failure(lane, &error);
-  const float outward = figures.one_way_gbps[0], inward = figures.one_way_gbps[1];
+  const bool passed = test_lane(s, edge, listener, s->current.last.handle, &figures);
+  if (!passed && arx_now() >= s->plan->deadline && began + FAIR_TEST > s->plan->deadline) return;
   const int near = arx_lane_end_on(lane, 0);
-  figures.one_way_gbps[near] = outward;
-  figures.one_way_gbps[!near] = inward;
-  figures.attempts = lane->figures.attempts + 1;
-  figures.successes = failed ? 0 : lane->figures.successes + 1;
-  doctor_keep_best(&lane->figures, &figures);
+  const arx_lane_figures found = {figures.latency_us,
+                                  {figures.one_way_gbps[near], figures.one_way_gbps[!near]},
+                                  figures.both_ways_gbps,
+                                  lane->figures.attempts + 1,
+                                  passed ? lane->figures.successes + 1 : 0};
+  doctor_keep_best(&lane->figures, &found);
   send_state(s);
 }
 
-/* `index` is that of one of this node's edges. */
-static void lead(survey *s, int index, bool has_lock) {
-  const arx_edge edge = s->view.map.nodes[0].edges[index];
-  const message invite = {INVITE, edge.peer_lane_id, ++s->attempts, window_us(s)};
+static void lead(survey *s, int edge) {
+  member *other = member_of(s, s->view.map.far_end[0][edge]);
+  message invite = {INVITE, s->view.map.nodes[0].edges[edge].peer_lane_id, ++s->attempts, window_us(s)};
+  arx_flow *listener;
+  int claim = prepare_test(invite.handle, &listener);
+  other->invite_at = arx_now() + INVITE_EVERY;
+  if (claim < 0) return;
   const uint64_t until = earlier(arx_now() + ANSWER_TIMEOUT, s->plan->deadline);
-  s->current = (invitation){edge.peer, invite};
-  for (uint64_t now, send_at = 0; has_lock && s->current.last.type == INVITE && (now = arx_now()) < until;) {
-    if (now >= send_at) send_to(s, edge.peer, &invite), send_at = now + INVITE_EVERY;
+  s->current = (invitation){other->node, invite};
+  for (uint64_t now, send_at = 0; s->current.last.type == INVITE && (now = arx_now()) < until;) {
+    if (now >= send_at) send_to(s, other->node, &invite), send_at = now + INVITE_EVERY;
     arx_sleep(ARX_MS / 2);
     receive_messages(s);
   }
-  if (s->current.last.type == ACCEPT)
-    measure(s, s->cabling->lane_of[0][index], begin_test(s, edge.lane_id, invite.window_us));
-  else
-    member_of(s, s->view.map.far_end[0][index])->invite_at =
-        arx_now() + (has_lock && s->current.last.type == INVITE ? ARX_SECOND : INVITE_EVERY);
+  if (s->current.last.type == ACCEPT) {
+    measure(s, edge, listener);
+  } else {
+    arx_flow_close(listener, NULL);
+    other->invite_at = arx_now() + (s->current.last.type == INVITE ? ARX_SECOND : INVITE_EVERY);
+  }
+  cluster_close(&claim);
 }
 
 /* ---- The loop ---- */
@@ -404,17 +406,15 @@ static void run(survey *s) {
     const bool was_done = s->done, probing = probe_bootstraps(s);
     s->done = !find_work(s, now, &next) && !expects_a_lane(s, now) && !probing;
     if (s->done != was_done || now >= s->sent_at + CLUSTER_REPEAT_EVERY) send_state(s);
-    if (s->waiting.peer || next >= 0) {
-      int lock = lock_box();
-      s->waiting.peer ? follow(s, lock >= 0) : lead(s, next, lock >= 0);
-      cluster_close(&lock);
-      s->measuring = false;
-      s->current.peer = 0;
-    } else if (s->view.refreshed_at >= now && may_leave(s, now)) {
+    if (s->waiting.peer)
+      follow(s);
+    else if (next >= 0)
+      lead(s, next);
+    else if (s->view.refreshed_at >= now && may_leave(s, now))
       return;
-    } else {
+    else
       arx_sleep(2 * ARX_MS);
-    }
+    s->current.peer = 0;
   }
 }
 

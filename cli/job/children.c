@@ -9,8 +9,8 @@
 #include "base/clock.h"
 #include "cli/commands.h"
 
-#define LOOK_EVERY (50 * ARX_MS)
-enum { MOST_ASKED = 1024 };
+#define POLL_EVERY (50 * ARX_MS)
+enum { MAX_TERMINATED = 1024 };
 
 void job_signals_block(job_signals *signals) {
   static const int numbers[] = {SIGHUP,  SIGINT,  SIGQUIT, SIGTERM, SIGUSR1,
@@ -19,7 +19,7 @@ void job_signals_block(job_signals *signals) {
   sigemptyset(&signals->watched);
   for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) sigaddset(&signals->watched, numbers[i]);
   sigprocmask(SIG_BLOCK, &signals->watched, &signals->before);
-  sigdelset(&signals->watched, SIGPIPE); /* a closed log must not keep arx from clearing up */
+  sigdelset(&signals->watched, SIGPIPE); /* a closed log must not keep arx from cleaning up */
 }
 
 bool job_signal_ends(int number) {
@@ -50,22 +50,22 @@ pid_t job_fork(int death_signal) {
   return 0;
 }
 
-/* Those that have had their SIGTERM: to many programs a second one means "do not clear up". */
-typedef struct asked {
-  pid_t pids[MOST_ASKED];
+/* The children that have had their SIGTERM. Many programs skip their clean-up on a second one. */
+typedef struct terminated {
+  pid_t pids[MAX_TERMINATED];
   int count;
-} asked;
+} terminated;
 
-static bool is_new(asked *known, pid_t pid) {
+static bool is_new(terminated *known, pid_t pid) {
   for (int i = 0; i < known->count; i++)
     if (known->pids[i] == pid) return false;
-  if (known->count == MOST_ASKED) return false;
+  if (known->count == MAX_TERMINATED) return false;
   known->pids[known->count++] = pid;
   return true;
 }
 
-/* A child keeps its number until it is reaped, so no stranger can get the signal. */
-static void signal_children(int number, asked *known) {
+/* A child keeps its pid until it is reaped, so no unrelated process can get the signal. */
+static void signal_children(int number, terminated *known) {
   DIR *processes = opendir("/proc");
   if (!processes) return;
   for (const struct dirent *entry; (entry = readdir(processes));) {
@@ -80,7 +80,7 @@ static void signal_children(int number, asked *known) {
 
 void job_end_children(int grace_s) {
   const uint64_t kill_at = arx_now() + grace_s * ARX_SECOND;
-  asked known = {.count = 0};
+  terminated known = {.count = 0};
   for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
     if (reaped) continue;
     if (arx_now() >= kill_at + JOB_KILL_TIMEOUT_S * ARX_SECOND) {
@@ -88,6 +88,6 @@ void job_end_children(int grace_s) {
       return;
     }
     signal_children(arx_now() < kill_at ? SIGTERM : SIGKILL, &known);
-    arx_sleep(LOOK_EVERY);
+    arx_sleep(POLL_EVERY);
   }
 }

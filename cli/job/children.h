@@ -23,7 +23,7 @@ void job_signals_block(job_signals *signals);
 /* Whether the signal asks for the job's end. One that the launcher was started to ignore does not. */
 bool job_signal_ends(int number);
 
-/* Ends this process as the status from waitpid says that another has ended, or returns the exit status. */
+/* Takes a status from waitpid. Dies of its signal if it has one, and otherwise returns its exit status. */
 int job_end_like(int status);
 
 /* Forks a child that gets `death_signal` when this process dies. Orphans further down become this process's

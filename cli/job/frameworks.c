@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/error.h"
-
 #define LIST(...) ((const char *const[]){__VA_ARGS__, NULL})
 
 typedef struct flag {
@@ -18,7 +16,7 @@ typedef struct flag {
 typedef struct framework {
   const char *program, *verb, *module; /* `PROGRAM [VERB]`, or `python -m MODULE` */
   const char *const *switches;         /* if its flags end at a script's name: those that take no value */
-  flag flags[JOB_FACTS];
+  flag flags[JOB_FLAGS];
 } framework;
 
 #define VLLM_ON_RAY "--distributed-executor-backend=ray", "--data-parallel-backend=ray", "-dpb=ray"
@@ -49,14 +47,14 @@ static const framework frameworks[] = {
 };
 
 /* A command whose words from `first` to before `end` are its framework's flags. */
-typedef struct reading {
+typedef struct parsed {
   char **words;
   const framework *framework; /* NULL for any other program */
   int first, end, count;
-} reading;
+} parsed;
 
 /* argparse takes the start of a long flag for the whole, and the frameworks take _ for -. */
-static bool spells(const char *word, const char *name) {
+static bool matches(const char *word, const char *name) {
   const size_t length = strcspn(word, "="), whole = strcspn(name, "=");
   if (length > whole || (length < whole && length < strlen("--abc"))) return false;
   for (size_t i = 0; i < length; i++)
@@ -66,7 +64,7 @@ static bool spells(const char *word, const char *name) {
 
 static bool takes_next_word(const framework *known, const char *word) {
   for (const char *const *name = known->switches; *name; name++)
-    if (spells(word, *name)) return false;
+    if (matches(word, *name)) return false;
   return word[1] == '-' ? !strchr(word, '=') : strlen(word) == 2;
 }
 
@@ -90,91 +88,93 @@ static bool is_wrapper(const char *word) {
   return false;
 }
 
-static reading read_command(char **words) {
-  reading r = {words};
-  while (words[r.count]) r.count++;
-  for (int at = 0; !r.framework && at < r.count && (!at || is_wrapper(words[0])); at++)
+static parsed parse(char **words) {
+  parsed p = {words};
+  while (words[p.count]) p.count++;
+  for (int at = 0; !p.framework && at < p.count && (!at || is_wrapper(words[0])); at++)
     for (size_t i = 0; i < sizeof frameworks / sizeof *frameworks; i++) {
       const int length = after_name(words + at, &frameworks[i]);
-      if (length) r = (reading){words, &frameworks[i], at + length, .count = r.count};
+      if (length) p = (parsed){words, &frameworks[i], at + length, .count = p.count};
     }
-  for (r.end = r.first; r.framework && r.end < r.count && strcmp(words[r.end], "--") != 0; r.end++) {
-    if (!r.framework->switches) continue;
-    if (words[r.end][0] != '-') break;
-    if (takes_next_word(r.framework, words[r.end]) && r.end + 1 < r.count) r.end++;
+  for (p.end = p.first; p.framework && p.end < p.count && strcmp(words[p.end], "--") != 0; p.end++) {
+    if (!p.framework->switches) continue;
+    if (words[p.end][0] != '-') break;
+    if (takes_next_word(p.framework, words[p.end]) && p.end + 1 < p.count) p.end++;
   }
-  return r;
+  return p;
 }
 
 /* If word `at` is the flag `name`, what follows it. */
-static const char *value_at(const reading *r, int at, const char *name) {
-  const char *word = r->words[at], *equals = strchr(word, '=');
-  if (!name || at < r->first || at >= r->end) return NULL;
+static const char *value_at(const parsed *p, int at, const char *name) {
+  const char *word = p->words[at], *equals = strchr(word, '=');
+  if (!name || at < p->first || at >= p->end) return NULL;
   if (strlen(name) == 2 && !strncmp(word, name, 2) && isdigit((unsigned char)word[2])) return word + 2;
-  if (!spells(word, name)) return NULL;
+  if (!matches(word, name)) return NULL;
   if (equals) return equals + 1;
-  return at + 1 < r->end && strncmp(r->words[at + 1], "--", 2) != 0 ? r->words[at + 1] : "";
+  return at + 1 < p->end && strncmp(p->words[at + 1], "--", 2) != 0 ? p->words[at + 1] : "";
 }
 
-static const char *flag_value_at(const reading *r, int at, job_fact fact) {
-  if (!r->framework) return NULL;
-  const char *value = value_at(r, at, r->framework->flags[fact].name);
-  return value ? value : value_at(r, at, r->framework->flags[fact].alias);
+static const char *flag_value_at(const parsed *p, int at, job_flag which) {
+  if (!p->framework) return NULL;
+  const char *value = value_at(p, at, p->framework->flags[which].name);
+  return value ? value : value_at(p, at, p->framework->flags[which].alias);
 }
 
-static const char *given(const reading *r, job_fact fact) {
-  for (int at = r->end - 1; at >= r->first; at--) { /* the last one counts */
-    const char *value = flag_value_at(r, at, fact);
+static const char *given(const parsed *p, job_flag which) {
+  for (int at = p->end - 1; at >= p->first; at--) { /* the last one counts */
+    const char *value = flag_value_at(p, at, which);
     if (value) return value;
   }
-  const char *variable = r->framework ? r->framework->flags[fact].variable : NULL;
+  const char *variable = p->framework ? p->framework->flags[which].variable : NULL;
   return variable ? getenv(variable) : NULL;
 }
 
-static bool is_ruled_out(const reading *r, const flag *wanted) {
+static bool has_conflict(const parsed *p, const flag *wanted) {
   for (const char *const *other = wanted->unless; other && *other; other++)
-    for (int at = r->first; at < r->end; at++) {
-      const char *value = value_at(r, at, *other), *equals = strchr(*other, '=');
+    for (int at = p->first; at < p->end; at++) {
+      const char *value = value_at(p, at, *other), *equals = strchr(*other, '=');
       if (value && (!equals || !strcmp(value, equals + 1))) return true;
     }
   return false;
 }
 
-const char *job_flag_given(char **command, job_fact fact) {
-  const reading r = read_command(command);
-  return given(&r, fact);
+const char *job_flag_given(char **command, job_flag which) {
+  const parsed p = parse(command);
+  return given(&p, which);
 }
 
 bool job_word_is_per_box(char **command, int word) {
-  const reading r = read_command(command);
-  return flag_value_at(&r, word, JOB_RANK) || flag_value_at(&r, word, JOB_WORKER) ||
-         (word && flag_value_at(&r, word - 1, JOB_RANK) == command[word]);
+  const parsed p = parse(command);
+  return flag_value_at(&p, word, JOB_RANK) || flag_value_at(&p, word, JOB_WORKER) ||
+         (word && flag_value_at(&p, word - 1, JOB_RANK) == command[word]);
 }
 
 bool job_lacks_endpoint(char **command) {
-  const reading r = read_command(command);
+  const parsed p = parse(command);
   const flag endpoint = {.unless = LIST(OWN_RENDEZVOUS, "--rdzv-backend=static")};
-  return r.framework && r.framework->switches &&
-         is_ruled_out(&r, &(flag){.unless = LIST("--rdzv-backend")}) && !is_ruled_out(&r, &endpoint) &&
+  return p.framework && p.framework->switches &&
+         has_conflict(&p, &(flag){.unless = LIST("--rdzv-backend")}) && !has_conflict(&p, &endpoint) &&
          !getenv("PET_RDZV_ENDPOINT");
 }
 
 bool job_is_doctor(char **command) { return after_name(command, &(framework){"arx", "doctor"}); }
 
-char **job_add_flags(char **command, const char *const values[JOB_FACTS], char *added, size_t capacity) {
-  const reading r = read_command(command);
-  char **whole = (char **)calloc(r.count + 2 * JOB_FACTS + 1, sizeof *whole), **next = whole;
+char **job_add_flags(char **command, job_values values, bool is_head, char added[ARX_ERROR_BYTES]) {
+  const parsed p = parse(command);
+  char **whole = (char **)calloc(p.count + 2 * JOB_FLAGS + 1, sizeof *whole), **next = whole;
   if (!whole) return NULL;
   /* A server wants its model first, and a script takes all that follows it. */
-  const int place = r.framework && r.framework->switches ? r.first : r.end;
+  const int place = p.framework && p.framework->switches ? p.first : p.end;
   for (int i = 0; i < place; i++) *next++ = command[i];
-  for (job_fact fact = 0; r.framework && fact < JOB_FACTS; fact++) {
-    const flag *wanted = &r.framework->flags[fact];
-    if (!wanted->name || !values[fact] || given(&r, fact) || is_ruled_out(&r, wanted)) continue;
+  for (job_flag which = 0; p.framework && which < JOB_FLAGS; which++) {
+    const flag *wanted = &p.framework->flags[which];
+    if (!wanted->name || (which == JOB_WORKER && is_head) || given(&p, which) || has_conflict(&p, wanted))
+      continue;
     *next++ = (char *)wanted->name;
-    if (fact != JOB_WORKER) *next++ = (char *)values[fact];
-    arx_append(added, capacity, " %s%s%s", wanted->name, fact == JOB_WORKER ? "" : " ", values[fact]);
+    if (which != JOB_WORKER) *next++ = values[which];
+    arx_append(added, ARX_ERROR_BYTES, " %s%s%s", wanted->name, which == JOB_WORKER ? "" : " ",
+               values[which]);
   }
-  for (int i = place; i < r.count; i++) *next++ = command[i];
+  for (int i = place; i < p.count; i++) *next++ = command[i];
   return whole;
 }

@@ -2,7 +2,6 @@
 #include "cli/job/job.h"
 
 #include <arpa/inet.h>
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -35,7 +34,7 @@ static bool fork_child(launcher *self, int death_signal) {
   return true;
 }
 
-/* True once the child has ended; else it gives the next signal. Other children are orphans that came here. */
+/* Returns true once the child has ended, or false with the next signal. It reaps adopted orphans too. */
 static bool await_child(const launcher *self, int *status, siginfo_t *received) {
   for (;;) {
     for (pid_t reaped; (reaped = waitpid(-1, status, WNOHANG)) > 0;)
@@ -44,7 +43,7 @@ static bool await_child(const launcher *self, int *status, siginfo_t *received) 
   }
 }
 
-/* Moves the plan, with its sockets, from the meeting's process to the launcher. */
+/* Moves the plan, with its sockets, from the meeting's process to the launcher. Both call it. */
 static bool pass_plan(launcher *self) {
   int count = 0;
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof self->plan.star.sockets)] = {0};
@@ -112,58 +111,50 @@ static int supervise(launcher *self, char **command) {
 
 /* ---- The command and its variables ---- */
 
-typedef struct facts {
-  char boxes[12], rank[12], port[12], own_address[INET_ADDRSTRLEN];
-  char address[ARX_SETTING_BYTES], endpoint[ARX_SETTING_BYTES + 16], nccl_interface[IF_NAMESIZE + 1];
-} facts;
-
-/* Of what the other boxes sent, only numbers get here. */
-static void write_facts(const job_options *options, const job_plan *plan, facts *f) {
-  *f = (facts){.boxes = ""};
-  arx_append(f->boxes, sizeof f->boxes, "%d", plan->star.size);
-  arx_append(f->rank, sizeof f->rank, "%d", plan->rank);
-  arx_append(f->port, sizeof f->port, "%d", plan->head_port);
-  inet_ntop(AF_INET, &plan->interface.address, f->own_address, sizeof f->own_address);
-  memcpy(f->address, options->address, sizeof f->address);
-  if (!f->address[0]) inet_ntop(AF_INET, &plan->head_address, f->address, sizeof f->address);
-  const bool v6 = strchr(f->address, ':');
-  arx_append(f->endpoint, sizeof f->endpoint, "%s%s%s:%s", v6 ? "[" : "", f->address, v6 ? "]" : "", f->port);
-  arx_append(f->nccl_interface, sizeof f->nccl_interface, "%s%s", plan->interface.is_prefix ? "=" : "",
-             plan->interface.name);
+/* Of what the other boxes sent, only numbers reach the command. */
+static void write_values(const job_options *options, const job_plan *plan, job_values values) {
+  const size_t bytes = sizeof *values;
+  arx_append(values[JOB_BOXES], bytes, "%d", plan->star.size);
+  arx_append(values[JOB_RANK], bytes, "%d", plan->rank);
+  arx_append(values[JOB_PORT], bytes, "%d", plan->head_port);
+  arx_append(values[JOB_ADDRESS], bytes, "%s",
+             options->address[0] ? options->address : inet_ntoa(plan->head_address));
+  arx_append(values[JOB_ENDPOINT], bytes, strchr(options->address, ':') ? "[%s]:%d" : "%s:%d",
+             values[JOB_ADDRESS], plan->head_port);
 }
 
-static bool set_variables(const job_plan *plan, const facts *f) {
-  const char *const variables[][2] = {{"RANK", f->rank},
+static bool set_variables(const job_interface *interface, job_values values) {
+  char for_nccl[IF_NAMESIZE + 1] = "", theirs[ARX_SETTING_BYTES];
+  arx_append(for_nccl, sizeof for_nccl, "%s%s", interface->is_prefix ? "=" : "", interface->name);
+  const char *const address = inet_ntoa(interface->address);
+  const char *const variables[][2] = {{"RANK", values[JOB_RANK]},
                                       {"LOCAL_RANK", "0"},
-                                      {"WORLD_SIZE", f->boxes},
-                                      {"MASTER_ADDR", f->address},
-                                      {"MASTER_PORT", f->port},
-                                      {"NCCL_SOCKET_IFNAME", f->nccl_interface},
-                                      {"GLOO_SOCKET_IFNAME", plan->interface.name},
-                                      {"VLLM_HOST_IP", f->own_address},
-                                      {"SGLANG_HOST_IP", f->own_address}};
-  char theirs[ARX_SETTING_BYTES];
+                                      {"WORLD_SIZE", values[JOB_BOXES]},
+                                      {"MASTER_ADDR", values[JOB_ADDRESS]},
+                                      {"MASTER_PORT", values[JOB_PORT]},
+                                      {"NCCL_SOCKET_IFNAME", for_nccl},
+                                      {"GLOO_SOCKET_IFNAME", interface->name},
+                                      {"VLLM_HOST_IP", address},
+                                      {"SGLANG_HOST_IP", address}};
   for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
     if (!arx_variable(variables[i][0], theirs) && setenv(variables[i][0], variables[i][1], 1)) return false;
   return true;
 }
 
 static int run(launcher *self, char **command) {
-  facts f;
-  write_facts(self->options, &self->plan, &f);
-  const char *const values[JOB_FACTS] = {
-      [JOB_BOXES] = f.boxes, [JOB_RANK] = f.rank,         [JOB_ADDRESS] = f.address,
-      [JOB_PORT] = f.port,   [JOB_ENDPOINT] = f.endpoint, [JOB_WORKER] = self->plan.rank ? "" : NULL};
   const job_interface *interface = &self->plan.interface;
+  job_values values = {""};
   char added[ARX_ERROR_BYTES] = "";
-  char **whole = job_add_flags(command, values, added, sizeof added);
+  write_values(self->options, &self->plan, values);
+  char **whole = job_add_flags(command, values, self->plan.rank == 0, added);
   /* Any word of the user's may be a secret, so the log shows only what arx has added. */
-  JOB_SAY("rank %s of %s, on %s (%s); the head is %s; flags added:%s", f.rank, f.boxes, interface->name,
-          f.own_address, self->plan.names[self->plan.star.head], added[0] ? added : " none");
+  JOB_SAY("rank %s of %s, on %s (%s); the head is %s; flags added:%s", values[JOB_RANK], values[JOB_BOXES],
+          interface->name, inet_ntoa(interface->address), self->plan.names[self->plan.star.head],
+          added[0] ? added : " none");
   if (interface->medium == JOB_WIRELESS_OR_TUNNEL)
     JOB_SAY("warning: %s is Wi-Fi or a tunnel, whose delay adds to every token; wire the boxes to one LAN",
             interface->name);
-  const int status = whole && set_variables(&self->plan, &f)
+  const int status = whole && set_variables(interface, values)
                          ? supervise(self, whole)
                          : W_EXITCODE(arx_say(ARX_EXIT_FAILURE, "out of memory"), 0);
   free((void *)whole);

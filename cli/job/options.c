@@ -1,7 +1,6 @@
 /* What the user has already said of this box's place in the job, by flag or by variable. */
 #include <stdio.h>
 #include <string.h>
-#include <sys/un.h>
 #include <unistd.h>
 
 #include "base/text/words.h"
@@ -14,23 +13,19 @@
 enum { FIRST_PORT = 29500, PORT_STEP = 20, PORT_TRIES = 100 };
 
 /* The framework's flag, or else the variable. */
-static bool read_given(char **command, job_fact fact, const char *variable, char text[ARX_SETTING_BYTES]) {
-  const char *flag = job_flag_given(command, fact);
+static bool read_given(char **command, job_flag which, const char *variable, char text[ARX_SETTING_BYTES]) {
+  const char *flag = job_flag_given(command, which);
   if (!flag) return arx_variable(variable, text);
   arx_setting_trim(flag, text);
   return text[0];
 }
 
-/* A framework opens its port long after it starts, so launchers also claim it by an abstract name. */
+/* A framework opens its port long after it starts, so launchers also claim it among themselves. */
 static bool claim_port(int port) {
-  struct sockaddr_un name = {AF_UNIX};
-  snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "arx-run-port-%d", port);
+  char name[32];
+  snprintf(name, sizeof name, "arx-run-port-%d", port);
   const int trial = cluster_listen(&(arx_endpoint){.v4 = {AF_INET, htons((uint16_t)port)}});
-  if (trial < 0) return false;
-  close(trial);
-  int claim = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
-  if (claim >= 0 && bind(claim, (const struct sockaddr *)&name, sizeof name)) cluster_close(&claim);
-  return claim >= 0;
+  return trial >= 0 && !close(trial) && cluster_claim(name) >= 0;
 }
 
 static arx_status read_head(char **command, job_options *options, arx_error *error) {

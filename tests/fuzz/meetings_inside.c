@@ -21,5 +21,5 @@ static void survive(const char *message) {
 
 void fuzz_join_team(int rank, int world) {
   die_through(survive);
-  if (!setjmp(death)) team_join(&(team){rank, world, 5}, &(meeting){.listener.fd = -1});
+  if (!setjmp(death)) team_join(&(team){rank, world, 5}, 0);
 }

@@ -1,5 +1,6 @@
 """What the command gets from `arx run --boxes`: its variables, its flags and its interface."""
 
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -168,9 +169,12 @@ def test_an_address_that_comes_late_is_waited_for():
 
 
 @pytest.mark.boxes("chain 2")
-def test_a_container_that_cannot_open_its_roce_ports_does_not_use_the_lan_unasked():
+def test_a_box_with_unusable_roce_ports_uses_the_lan_only_when_told():
     subprocess.run([RIG.parent / "doctor/sysfs", "sys"], check=True)
     container = {"prefix": ["sh", "-c", 'mount --bind sys /sys && exec "$@"', "sh"], "WIRE_SHM": ""}
     for launcher in everywhere("report", options=["--wait", 1], **container):
         launcher.refuses("NCCL_IB_DISABLE=1")
+    shutil.rmtree("sys/class/infiniband")
+    Path("sys/devices/platform/MTKP0001:00").mkdir(parents=True)  # a Spark with no cable
+    Launcher(0, "report", options=["--wait", 1], **container).refuses("hot-plug", "NCCL_IB_DISABLE=1")
     succeed(everywhere("report", NCCL_IB_DISABLE="1", **container))

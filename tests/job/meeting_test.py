@@ -59,6 +59,7 @@ def test_a_ring_starts_whichever_boxes_come_first():
     until(lambda: all("waiting" in launcher.log for launcher in job.values()))
     for box in range(4):
         cable(box, 1, "up")
+    until(lambda: all("1 of 4 boxes are here" in launcher.log for launcher in job.values()))  # not by the LAN
     job |= {box: Launcher(box, "report") for box in (1, 3)}
     assert values(succeed([job[box] for box in range(4)]), "RANK") == ["0", "1", "2", "3"]
 
@@ -77,8 +78,13 @@ def test_two_jobs_with_names_run_side_by_side():
 
 @pytest.mark.boxes("chain 3")
 def test_one_relay_serves_the_launchers_and_then_their_job():
+    for port in 0, 1:
+        cable(1, port, "down")
     with open("log.relay", "w") as log:
         relay = subprocess.Popen(on(1, ARX, "relay"), env=environment(1), stderr=log)
+    until(lambda: "waiting: no RoCE port has a carrier" in Path("log.relay").read_text())
+    for port in 0, 1:
+        cable(1, port, "up")
     bench = [
         f"{os.environ['MOCKS']}/peers/bin/bench_on_mocks",
         "--backends",

@@ -36,6 +36,26 @@ def test_another_release_is_refused():
 
 
 @pytest.mark.boxes("chain 2")
+def test_the_benchmark_refuses_another_release_too():
+    version = subprocess.check_output([ARX, "--version"], text=True).split()[1]
+    other = version[:-1] + "x"
+    bench = Path(os.environ["MOCKS"], "peers/bin/bench_on_mocks")
+    install("bench", bench.read_bytes().replace(f"{version}\0".encode(), f"{other}\0".encode()))
+    ranks = [
+        subprocess.Popen(
+            on(box, program, "--master", "10.200.0.1"),
+            env=environment(box, RANK=str(box), WORLD_SIZE="2"),
+            stderr=subprocess.PIPE,
+            text=True,
+        )
+        for box, program in enumerate([bench, "bin/bench"])
+    ]
+    for rank in ranks:
+        assert f"box0 runs arx {version} and box1 runs arx {other}" in rank.communicate(timeout=LIMIT_S)[1]
+        assert rank.returncode == 1
+
+
+@pytest.mark.boxes("chain 2")
 def test_another_wire_version_is_refused():
     # Answers each hello with a copy from another node. A hello begins: magic, version, job, node.
     neighbour = """import socket
