@@ -1,6 +1,11 @@
 /* The two tables that NCCL looks for. The adapters convert arguments and nothing else. */
 #include "net_plugin/plugin.h"
 
+#define COMMON_MEMBERS                                                                                    \
+  .name = "arx", .devices = plugin_devices, .accept = plugin_accept, .reg_mr = plugin_register,           \
+  .dereg_mr = plugin_deregister, .iflush = plugin_flush, .test = plugin_test, .close_send = plugin_close, \
+  .close_recv = plugin_close, .close_listen = plugin_close
+
 static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, 0, logger); }
 
 static nccl_result properties_v8(int device, nccl_properties_v8 *out) {
@@ -33,22 +38,9 @@ static nccl_result recv_v8(void *comm, int count, void **data, int *sizes, int *
 }
 
 const nccl_net_v8 ncclNetPlugin_v8 = {
-    .name = "arx",
-    .init = init_v8,
-    .devices = plugin_devices,
-    .get_properties = properties_v8,
-    .listen = listen_v8,
-    .connect = connect_v8,
-    .accept = plugin_accept,
-    .reg_mr = plugin_register,
-    .dereg_mr = plugin_deregister,
-    .isend = send_v8,
+    COMMON_MEMBERS,      .init = init_v8,       .get_properties = properties_v8,
+    .listen = listen_v8, .connect = connect_v8, .isend = send_v8,
     .irecv = recv_v8,
-    .iflush = plugin_flush,
-    .test = plugin_test,
-    .close_send = plugin_close,
-    .close_recv = plugin_close,
-    .close_listen = plugin_close,
 };
 
 static nccl_result init_v11(void **context, uint64_t comm_id, void *config, nccl_logger logger,
@@ -70,21 +62,12 @@ static nccl_result recv_v11(void *comm, int count, void **data, size_t *sizes, i
 }
 
 const nccl_net_v11 ncclNetPlugin_v11 = {
-    .name = "arx",
+    COMMON_MEMBERS,
     .init = init_v11,
-    .devices = plugin_devices,
     .get_properties = plugin_properties,
     .listen = plugin_listen,
     .connect = plugin_connect,
-    .accept = plugin_accept,
-    .reg_mr = plugin_register,
-    .dereg_mr = plugin_deregister,
     .isend = send_v11,
     .irecv = recv_v11,
-    .iflush = plugin_flush,
-    .test = plugin_test,
-    .close_send = plugin_close,
-    .close_recv = plugin_close,
-    .close_listen = plugin_close,
     .finalize = plugin_finalize,
 };

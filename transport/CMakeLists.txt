@@ -5,7 +5,7 @@ add_library(arx_transport OBJECT
   link/verbs_setup.c
   wireup/advice.c wireup/candidates.c wireup/discovery.c wireup/gossip.c wireup/handshake.c
   wireup/map_pairs.c wireup/listening.c wireup/fallback.c
-  forward/control.c forward/relay.c
+  forward/datagrams.c forward/relay.c
   flow/control.c flow/copy.c flow/delivery.c flow/flow.c flow/incast.c flow/receiver.c flow/region.c
   flow/sender.c flow/state.c flow/stripes.c flow/timers.c
   attributes.c datagram.c fabric.c instance.c report.c status.c)

@@ -29,7 +29,11 @@ arx_status arx_service_open(unsigned service, arx_error *error) {
 
 void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes) {
   ARX_LOCK_FABRIC(f);
-  arx_forward_datagram(&f->forward, to, 0, service, data, bytes);
+  arx_datagram_header header = {.to = to, .from = f->context.self.node, .service = (uint16_t)service};
+  if (to == header.from)
+    arx_datagram_enqueue(f, &header, data, bytes);
+  else if (service < ARX_SERVICES)
+    arx_forward_datagram(&f->forward, header, data, bytes);
 }
 
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes) {

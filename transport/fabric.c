@@ -70,8 +70,7 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
         error,
         far.failed > ARX_AGAIN && far.failed <= ARX_ERROR_ABORTED ? (arx_status)far.failed : ARX_ERROR_USAGE,
         "an earlier attempt to connect to %s with this handle has failed, and a handle is good for one "
-        "attempt; "
-        "listen again",
+        "attempt; listen again",
         far.name);
   }
   arx_flow *attempt = take_attempt(&far);

@@ -12,16 +12,14 @@
 
 static arx_fabric *fabric_of(const arx_context *context) { return (arx_fabric *)context; }
 
-static void on_datagram(arx_context *context, const arx_datagram_header *header, const void *payload,
+static bool on_datagram(arx_context *context, const arx_datagram_header *header, const void *payload,
                         size_t bytes) {
-  if (header->service == ARX_SERVICE_STATUS)
-    arx_status_service_request(&fabric_of(context)->status, header);
-  else
-    arx_datagram_enqueue(fabric_of(context), header, payload, bytes);
-}
-
-static void on_control(arx_context *context, const arx_control *control) {
-  arx_flows_control(&fabric_of(context)->flows, control);
+  arx_fabric *f = fabric_of(context);
+  switch (header->service) {
+    case ARX_SERVICE_FLOWS: return arx_flows_control(&f->flows, header->from, payload, bytes);
+    case ARX_SERVICE_STATUS: arx_status_service_request(&f->status, header); return true;
+    default: arx_datagram_enqueue(f, header, payload, bytes); return true;
+  }
 }
 
 static bool on_message(arx_lane *lane, arx_message_type type, const char *body, size_t bytes) {
@@ -29,7 +27,6 @@ static bool on_message(arx_lane *lane, arx_message_type type, const char *body, 
   switch (type) {
     case ARX_MESSAGE_JOIN: return arx_wireup_join(&f->wireup, lane, body, bytes);
     case ARX_MESSAGE_NODE: return arx_wireup_gossip(&f->wireup, lane, body, bytes);
-    case ARX_MESSAGE_CONTROL: return arx_forward_control_arrived(&f->forward, body, bytes);
     case ARX_MESSAGE_WANT_BULK: arx_forward_grant_bulk(lane); return true;
     case ARX_MESSAGE_DATAGRAM: return arx_forward_datagram_arrived(&f->forward, lane, body, bytes);
     default: return false;
@@ -93,7 +90,6 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
                                             .forget = arx_forward_forget};
   f->wireup.describe = describe;
   f->forward.deliver = on_frame;
-  f->forward.deliver_control = on_control;
   f->forward.deliver_datagram = on_datagram;
 }
 

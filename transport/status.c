@@ -120,7 +120,8 @@ void arx_status_service_reply(arx_status_service *s) {
     next = list_ports(&w->ports, reply, next);
     next = list_lanes(s, reply, next);
     const char *end = run_callbacks(s, reply, next), *payload = s->reply.bytes + sizeof reply->head;
-    arx_forward_datagram(s->forward, request->from, request->from_client, ARX_SERVICE_STATUS, payload,
-                         (size_t)(end - payload));
+    arx_datagram_header to = {
+        .to = request->from, .to_client = request->from_client, .service = ARX_SERVICE_STATUS};
+    arx_forward_datagram(s->forward, to, payload, (size_t)(end - payload));
   }
 }

@@ -285,7 +285,7 @@ def test_a_process_behind_a_frozen_one_is_named():
 
 # ---- Who is answered, and what is believed ----
 
-MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 6, 0xCBF29CE484222325, 9, 9
+MAGIC, VERSION, NO_JOB, QUESTION, ANSWER = 0x21787261, 6, 0xCBF29CE484222325, 8, 8
 LIVE = 5  # the best arx_liveness
 
 

@@ -48,7 +48,6 @@ typedef enum arx_message_type {
   ARX_MESSAGE_WAKE, /* RDMA traffic follows after a pause */
   ARX_MESSAGE_BYE,
   ARX_MESSAGE_NODE,
-  ARX_MESSAGE_CONTROL,
   ARX_MESSAGE_WANT_BULK,
   ARX_MESSAGE_SMALL, /* these two carry a stream lane's frames */
   ARX_MESSAGE_BULK,
@@ -115,18 +114,17 @@ typedef struct arx_fence {
 #define ARX_LANE_LOST UINT64_MAX
 #define ARX_LANE_DROPPED (UINT64_MAX - 1) /* closed on purpose */
 
-/* A message from one end of a flow to the other, which goes over the lanes' sockets on any route. It can be
- * lost, so it is repeated until answered. Only the used part of `text` is sent. */
+/* A message from one end of a flow to the other: the payload of a datagram for ARX_SERVICE_FLOWS. It is
+ * repeated until answered. Only the used part of `text` is sent. */
 typedef struct arx_control {
-  uint64_t to, from, token[2];
+  uint64_t token[2];
   uint64_t completed; /* CLOSE: messages that the closing end had completed */
   arx_fence fences[ARX_MAX_PATHS];
   arx_path back;
   uint16_t direct_lane_ids[ARX_MAX_PATHS];
   uint32_t epoch;
   uint16_t to_flow, from_flow, text_bytes;
-  uint8_t type, hops_left, status, fence_count, direct_count;
-  uint8_t flags;
+  uint8_t type, flags, status, fence_count, direct_count, unused;
   char text[ARX_ERROR_BYTES];
 } arx_control;
 
@@ -138,10 +136,14 @@ typedef struct arx_datagram_header {
   uint64_t to, from;               /* nodes; a client's `from` is the node that it is connected to */
   uint32_t to_client, from_client; /* 1 + the id of the client's lane at that node, or 0 for the node */
   uint16_t service, hops_left;
-  uint32_t unused;
+  uint32_t flags;
 } arx_datagram_header;
 
-enum { ARX_SERVICE_STATUS = 0 };
+enum { ARX_SERVICE_STATUS = 0, ARX_SERVICE_FLOWS = 255 }; /* the transport's own */
+enum {
+  ARX_DATAGRAM_URGENT = 1,   /* it may use a socket's reserved room, and go to a frozen node */
+  ARX_DATAGRAM_ANY_LANE = 2, /* with no route, it takes any lane that leads towards the node */
+};
 
 /* ---- Frames ---- */
 
@@ -205,7 +207,7 @@ static_assert(ARX_MAX_FLOWS == 1 << 14 && ARX_FLOW_DEPTH == 1 << 5 && ARX_MAX_PA
 static_assert(sizeof(arx_identity) == 104 && sizeof(arx_hello) == 320, "arx_hello");
 static_assert(sizeof(arx_handle) == ARX_HANDLE_BYTES, "arx_handle");
 static_assert(sizeof(arx_envelope) == 8 && sizeof(arx_join) == 432, "arx_join");
-static_assert(offsetof(arx_control, text) == 160, "arx_control");
+static_assert(offsetof(arx_control, text) == 144, "arx_control");
 static_assert(sizeof(arx_datagram_header) == 48, "arx_datagram_header");
 static_assert(sizeof(arx_frame) == 64 && sizeof(arx_cts) == 32, "arx_frame");
 

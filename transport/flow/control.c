@@ -4,31 +4,30 @@
 
 #include "transport/flow/internal.h"
 
-static void reply(arx_flows *flows, const arx_control *control, arx_control_type type,
+static void reply(arx_flows *flows, uint64_t from, const arx_control *control, arx_control_type type,
                   const arx_error *reason) {
-  arx_control answer = {.to = control->from,
-                        .token = {control->token[0], control->token[1]},
+  arx_control answer = {.token = {control->token[0], control->token[1]},
                         .to_flow = control->from_flow,
                         .from_flow = control->to_flow,
                         .type = (uint8_t)type,
                         .flags = ARX_CONTROL_QUIESCED};
   if (reason) arx_control_set_reason(&answer, reason);
-  arx_forward_control(flows->forward, &answer);
+  arx_control_send(flows, from, &answer);
 }
 
 /* The flow that the control message is for. The first SYNC with a listener's token makes its sender the peer,
  * even if the listener has failed: the sender is then told why. */
-static arx_flow *addressee(arx_flows *flows, const arx_control *control) {
+static arx_flow *addressee(arx_flows *flows, uint64_t from, const arx_control *control) {
   arx_flow *flow = flows->at[control->to_flow % ARX_MAX_FLOWS];
   if (!flow || (flow->token[0] ^ control->token[0]) | (flow->token[1] ^ control->token[1])) return NULL;
   if (!flow->peer && (control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_CLOSE)) {
     if (flow->state == ARX_FLOW_LISTENING) flow->state = ARX_FLOW_CONNECTING;
-    flow->peer = control->from;
+    flow->peer = from;
     flow->peer_index = control->from_flow;
     snprintf(flow->peer_name, sizeof flow->peer_name, "the peer");
     arx_flow_learn_peer(flow);
   }
-  return flow->peer == control->from && flow->peer_index == control->from_flow ? flow : NULL;
+  return flow->peer == from && flow->peer_index == control->from_flow ? flow : NULL;
 }
 
 static void peer_closed(arx_flow *flow, const arx_control *control) {
@@ -50,18 +49,18 @@ static void peer_closed(arx_flow *flow, const arx_control *control) {
     arx_flow_advance(flow, arx_flow_completed(flow));
 }
 
-void arx_flows_control(arx_flows *flows, const arx_control *control) {
+static void handle(arx_flows *flows, uint64_t from, const arx_control *control) {
   arx_context *c = flows->context;
-  arx_flow *flow = addressee(flows, control);
+  arx_flow *flow = addressee(flows, from, control);
   bool asks = control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_PROBE;
   if (control->type == ARX_CONTROL_CLOSE && !(flow && arx_flow_in_flight(flow)))
-    reply(flows, control, ARX_CONTROL_CLOSED, NULL);
+    reply(flows, from, control, ARX_CONTROL_CLOSED, NULL);
   if (!flow && asks) {
     arx_error unknown;
     arx_fail(&unknown, ARX_ERROR_REMOTE,
              "%s has no such connection: it was closed, or its handle is wrong or was used before",
              c->self.name);
-    reply(flows, control, ARX_CONTROL_CLOSE, &unknown);
+    reply(flows, from, control, ARX_CONTROL_CLOSE, &unknown);
   }
   if (!flow) return;
   if (control->type == ARX_CONTROL_CLOSE) peer_closed(flow, control);
@@ -73,9 +72,18 @@ void arx_flows_control(arx_flows *flows, const arx_control *control) {
   }
   if (flow->state == ARX_FLOW_DRAINING) return; /* the remaining messages must arrive within the time limit */
   if (flow->state != ARX_FLOW_SYNCING || !flow->sends) flow->heard_at = c->now;
-  if (control->type == ARX_CONTROL_PROBE) reply(flows, control, ARX_CONTROL_ALIVE, NULL);
+  if (control->type == ARX_CONTROL_PROBE) reply(flows, from, control, ARX_CONTROL_ALIVE, NULL);
   if (control->type == ARX_CONTROL_SYNC && !flow->sends) {
     arx_receiver_sync(flow, control);
     atomic_store_explicit(&flow->connected, true, memory_order_release);
   }
+}
+
+bool arx_flows_control(arx_flows *flows, uint64_t from, const void *data, size_t bytes) {
+  arx_control control;
+  if (bytes < offsetof(arx_control, text) || bytes > sizeof control) return false;
+  memcpy(&control, data, bytes);
+  if (bytes != offsetof(arx_control, text) + control.text_bytes) return false;
+  handle(flows, from, &control);
+  return true;
 }

@@ -53,6 +53,8 @@ void arx_flow_activate(arx_flow *flow);
 /* Whether a link may still read one of the flow's messages. */
 bool arx_flow_in_flight(const arx_flow *flow);
 
+void arx_control_send(arx_flows *flows, uint64_t to, const arx_control *control);
+
 /* Addresses a control message to the flow's other end, and sends it. */
 void arx_flow_send_control(const arx_flow *flow, arx_control *control);
 void arx_control_set_reason(arx_control *control, const arx_error *reason);

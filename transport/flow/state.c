@@ -57,13 +57,21 @@ bool arx_flow_in_flight(const arx_flow *flow) {
   return false;
 }
 
+void arx_control_send(arx_flows *flows, uint64_t to, const arx_control *control) {
+  /* If a PROBE could go without a route, a flow with no route would never time out. */
+  bool closes = control->type == ARX_CONTROL_CLOSE || control->type == ARX_CONTROL_CLOSED;
+  arx_datagram_header header = {.to = to,
+                                .service = ARX_SERVICE_FLOWS,
+                                .flags = ARX_DATAGRAM_URGENT | (closes ? ARX_DATAGRAM_ANY_LANE : 0)};
+  arx_forward_datagram(flows->forward, header, control, offsetof(arx_control, text) + control->text_bytes);
+}
+
 void arx_flow_send_control(const arx_flow *flow, arx_control *control) {
-  control->to = flow->peer;
   control->to_flow = flow->peer_index;
   control->from_flow = flow->index;
   control->epoch = flow->epoch;
   memcpy(control->token, flow->token, sizeof control->token);
-  arx_forward_control(flow->flows->forward, control);
+  arx_control_send(flow->flows, flow->peer, control);
 }
 
 void arx_control_set_reason(arx_control *control, const arx_error *reason) {

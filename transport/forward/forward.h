@@ -1,5 +1,5 @@
-/* The forwarding layer: sends frames, control messages and datagrams to a node any number of hops away, and
- * relays those of others. Any of them can be lost when a lane fails. */
+/* The forwarding layer: sends frames and datagrams to a node any number of hops away, and
+ * relays those of others. Either can be lost when a lane fails. */
 #ifndef ARX_TRANSPORT_FORWARD_FORWARD_H
 #define ARX_TRANSPORT_FORWARD_FORWARD_H
 
@@ -12,8 +12,7 @@ typedef struct arx_forward {
   /* Callbacks for what is addressed to this node. A long frame in a slot joins the list at first_arrived
    * instead. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
-  void (*deliver_control)(arx_context *context, const arx_control *control);
-  void (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
+  bool (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
                            size_t bytes);
   arx_rx_slot *first_arrived, *last_arrived;
   size_t waiting;      /* frames in the relay's queues */
@@ -36,17 +35,14 @@ arx_rx_slot *arx_forward_take_arrived(arx_forward *forward);
 bool arx_forward_relay(arx_forward *forward);
 bool arx_forward_return_credits(arx_forward *forward);
 
-/* ---- Control messages and datagrams, which go from socket to socket on any route ---- */
+/* ---- Datagrams, which go from socket to socket on any route ---- */
 
-/* Sends a control message towards control->to, or drops it if there is no route. */
-void arx_forward_control(arx_forward *forward, arx_control *control);
+/* The caller sets the header's destination, service and flags. It is dropped if there is no route or no room.
+ */
+void arx_forward_datagram(arx_forward *forward, arx_datagram_header header, const void *payload,
+                          size_t bytes);
 
-/* Sends a datagram from this node, or drops it if there is no route or no room. */
-void arx_forward_datagram(arx_forward *forward, uint64_t to, uint32_t to_client, unsigned service,
-                          const void *payload, size_t bytes);
-
-/* Each delivers a message or passes it on. False if it is malformed. */
-bool arx_forward_control_arrived(arx_forward *forward, const void *data, size_t bytes);
+/* Delivers a datagram or passes it on. False if it is malformed, as from `deliver_datagram`. */
 bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const char *data, size_t bytes);
 
 /* ---- Callbacks from the link layer, as in arx_link_callbacks ---- */

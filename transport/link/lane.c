@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "transport/link/internal.h"
-#include "transport/link/socket.h"
 
 void arx_lane_check_socket(arx_lane *lane) {
   int failure = lane->socket.failure;
@@ -29,7 +28,8 @@ void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *bo
 
 void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, const void *payload,
                             size_t bytes) {
-  if (arx_socket_room(&lane->socket) < ARX_CONTROL_ROOM + sizeof *header + bytes) return;
+  size_t reserved = header->flags & ARX_DATAGRAM_URGENT ? 0 : ARX_CONTROL_ROOM;
+  if (arx_socket_room(&lane->socket) < reserved + sizeof *header + bytes) return;
   arx_socket_send(&lane->socket, ARX_MESSAGE_DATAGRAM, 0, (struct iovec){(void *)header, sizeof *header},
                   (struct iovec){(void *)payload, bytes});
   arx_lane_check_socket(lane);

@@ -259,8 +259,7 @@ bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end);
 /* Sends a message on the socket. It is dropped if the socket's buffer is full. */
 void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
 
-/* The same for a datagram, which the job can do without. It is dropped while the socket still has room for
- * other messages. */
+/* The same for a datagram. Unless it is urgent, it is dropped while the socket still has room for others. */
 void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, const void *payload,
                             size_t bytes);
 

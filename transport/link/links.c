@@ -1,7 +1,6 @@
 /* The life of lanes: making them, their time limits, and closing them. */
 #include <stdlib.h>
 
-#include "transport/link/socket.h"
 #include "transport/link/verbs.h"
 
 arx_lane *arx_lane_new(arx_links *links, int fd) {

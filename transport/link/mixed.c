@@ -1,6 +1,5 @@
 /* The link of an RDMA lane whose bulk frames use its socket. Frames need no order between queues. */
 #include "transport/link/internal.h"
-#include "transport/link/socket.h"
 
 static const arx_link_ops *link_of(arx_queue queue) {
   return queue == ARX_BULK ? &arx_stream_ops : &arx_verbs_ops;

@@ -1,8 +1,9 @@
-#include "transport/link/socket.h"
-
+/* Whole messages over a stream socket, without ever blocking. */
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "transport/link/internal.h"
 
 /* Pages that are never used are never touched, so an RDMA lane's socket costs a few of them. */
 enum { IN_BYTES = 256 << 10, OUT_BYTES = 512 << 10 };

@@ -1,6 +1,5 @@
 /* The link of a TCP lane, and of a lane within a box: frames share the lane's socket. */
 #include "transport/link/internal.h"
-#include "transport/link/socket.h"
 
 static bool has_room(const arx_lane *lane, arx_queue queue) {
   size_t needed = queue == ARX_BULK ? 2 * ARX_CONTROL_ROOM + ARX_BULK_BYTES : ARX_CONTROL_ROOM;

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 #include "transport/flow/internal.h"
-#include "transport/link/socket.h"
+#include "transport/link/internal.h"
 #include "transport/state.h"
 
 arx_fabric *inside_new(const arx_host *host) {
