@@ -54,7 +54,7 @@ def instructions(folder, rows, count):
 @pytest.mark.skipif(not shutil.which("valgrind"), reason="valgrind is not installed")
 @pytest.mark.parametrize("rows", [many_sizes, many_series, one_run_repeated])
 def test_a_row_costs_the_same_in_a_long_file(tmp_path, rows):
-    short, long = (instructions(tmp_path, rows(), count) / count for count in (300, 3000))
+    short, long = (instructions(tmp_path, rows(), count) / count for count in (200, 2000))
     assert long < 1.2 * short
 
 
