@@ -5,17 +5,6 @@
 
 #include "transport/state.h"
 
-enum { QUEUE_DEPTH = 256 };
-
-struct arx_datagram_queue {
-  uint64_t taken, put;
-  struct datagram {
-    uint64_t from;
-    size_t bytes;
-    char data[ARX_DATAGRAM_BYTES];
-  } slots[QUEUE_DEPTH];
-};
-
 arx_status arx_service_open(unsigned service, arx_error *error) {
   if (arx_fabric_running(error)) return error->status;
   if (!service || service >= ARX_SERVICES)
@@ -36,21 +25,12 @@ void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t b
     arx_forward_datagram(&f->forward, header, data, bytes);
 }
 
-void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes) {
-  struct arx_datagram_queue *queue = header->service < ARX_SERVICES ? f->queues[header->service] : NULL;
-  if (!queue || bytes > ARX_DATAGRAM_BYTES || queue->put - queue->taken == QUEUE_DEPTH) return;
-  struct datagram *slot = &queue->slots[queue->put++ % QUEUE_DEPTH];
-  slot->from = header->from;
-  slot->bytes = bytes;
-  if (bytes) memcpy(slot->data, data, bytes);
-}
-
 bool arx_datagram_receive(unsigned service, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes) {
   ARX_LOCK_FABRIC(f);
   struct arx_datagram_queue *queue = service < ARX_SERVICES ? f->queues[service] : NULL;
   bool any = queue && queue->taken < queue->put;
   if (any) {
-    const struct datagram *slot = &queue->slots[queue->taken++ % QUEUE_DEPTH];
+    const struct arx_datagram *slot = &queue->slots[queue->taken++ % ARX_QUEUED_DATAGRAMS];
     *from = slot->from;
     *bytes = slot->bytes;
     memcpy(data, slot->data, slot->bytes);

@@ -12,6 +12,15 @@
 
 static arx_fabric *fabric_of(const arx_context *context) { return (arx_fabric *)context; }
 
+void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes) {
+  struct arx_datagram_queue *queue = header->service < ARX_SERVICES ? f->queues[header->service] : NULL;
+  if (!queue || bytes > ARX_DATAGRAM_BYTES || queue->put - queue->taken == ARX_QUEUED_DATAGRAMS) return;
+  struct arx_datagram *slot = &queue->slots[queue->put++ % ARX_QUEUED_DATAGRAMS];
+  slot->from = header->from;
+  slot->bytes = bytes;
+  if (bytes) memcpy(slot->data, data, bytes);
+}
+
 static bool on_datagram(arx_context *context, const arx_datagram_header *header, const void *payload,
                         size_t bytes) {
   arx_fabric *f = fabric_of(context);

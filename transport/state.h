@@ -7,6 +7,17 @@
 #include "transport/instance.h"
 #include "transport/status.h"
 
+enum { ARX_QUEUED_DATAGRAMS = 256 };
+
+struct arx_datagram_queue {
+  uint64_t taken, put;
+  struct arx_datagram {
+    uint64_t from;
+    size_t bytes;
+    char data[ARX_DATAGRAM_BYTES];
+  } slots[ARX_QUEUED_DATAGRAMS];
+};
+
 struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
   atomic_uint caller_polls; /* counts arx_progress calls; the progress thread yields to them */
