@@ -17,10 +17,10 @@ typedef struct job_request {
   char head[ARX_BOX_BYTES]; /* --head, or "" */
   uint16_t command;         /* a digest of it; 0 in a job that has a name */
   uint16_t port;            /* the head's, or 0 */
-  int8_t boxes, rank;       /* the rank may be JOB_NONE */
+  int16_t boxes, rank;      /* the rank may be JOB_NONE */
   uint8_t names_address;    /* the user has given the head's address */
   uint8_t has_address;      /* and it is this box's */
-  uint8_t plugins_only, tuner_mode, unused[6];
+  uint8_t plugins_only, tuner_mode, unused[4];
 } job_request;
 
 typedef struct job_options {

@@ -113,7 +113,7 @@ static arx_status find_head(job_membership *group, arx_error *error) {
 }
 
 arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error) {
-  const int boxes = (uint8_t)group->members[0].state.request.boxes; /* checked to be the same on all */
+  const int boxes = group->members[0].state.request.boxes; /* checked to be the same on all */
   char names[ARX_ERROR_BYTES / 2] = "";
   uint64_t nodes[JOB_MAX_BOXES];
   group->id = 0;

@@ -87,7 +87,7 @@ arx_status job_options_complete(job_options *options, char **command, arx_error 
                     options->boxes);
   if (arx_setting_number(ARX_SET_TUNER_MODE, &tuner_mode, error)) return error->status;
   *request = (job_request){.command = arx_setting_text(ARX_SET_JOB, text) ? 0 : digest(command),
-                           .boxes = (int8_t)options->boxes,
+                           .boxes = (int16_t)options->boxes,
                            .rank = JOB_NONE,
                            .plugins_only = options->plugins_only,
                            .tuner_mode = (uint8_t)tuner_mode};
@@ -98,7 +98,7 @@ arx_status job_options_complete(job_options *options, char **command, arx_error 
       return arx_fail(error, ARX_ERROR_USAGE,
                       "RANK, or the command's flag for it, is not a rank; give 0 to %d, or leave it out",
                       options->boxes - 1);
-    request->rank = (int8_t)number;
+    request->rank = (int16_t)number;
   }
   return read_head(command, options, error);
 }

@@ -85,7 +85,7 @@ job_membership &group = start.group;
 void GatherStates(int boxes, int count) {
   group.count = 0;
   for (int i = 0; i < count; i++) {
-    job_state state = {{"", 1, 0, static_cast<int8_t>(boxes), JOB_NONE}, 0, {{kAddress}}, 1, 1};
+    job_state state = {{"", 1, 0, static_cast<int16_t>(boxes), JOB_NONE}, 0, {{kAddress}}, 1, 1};
     state.chosen = input->Byte() < 200 ? 0 : JOB_NONE;
     if (i != 1) {  // which is this box
       Damaged(*input, state).copy(reinterpret_cast<char *>(&state), sizeof state);

@@ -57,9 +57,10 @@ def test_a_ring_starts_whichever_boxes_come_first():
         cable(box, 1, "down")
     job = {box: Launcher(box, "report") for box in (0, 2)}
     until(lambda: all("waiting" in launcher.log for launcher in job.values()))
+    assert all("waiting: no RoCE port" in launcher.log for launcher in job.values())
     for box in range(4):
         cable(box, 1, "up")
-    until(lambda: all("1 of 4 boxes are here" in launcher.log for launcher in job.values()))  # not by the LAN
+    until(lambda: all("1 of 4 boxes are here" in launcher.log for launcher in job.values()))
     job |= {box: Launcher(box, "report") for box in (1, 3)}
     assert values(succeed([job[box] for box in range(4)]), "RANK") == ["0", "1", "2", "3"]
 
