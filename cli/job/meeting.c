@@ -150,6 +150,7 @@ static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) 
     job_start_reset(&m->start);
     m->state.membership = group->id;
     m->complete_at = now;
+    m->listed_at = 0; /* choose among the interfaces as they are now */
   }
   return ARX_OK;
 }
