@@ -42,8 +42,12 @@ static nccl_result dispatch(arx_call *call, arx_shadow *shadow) {
       "arx's four functions are numbered as their counters");
   arx_count_call(own ? (arx_call_counter)call->function : ARX_COUNT_NCCL);
   if (!own) return forward(call, shadow);
+  if (arx_in_group()) return arx_group_add(call, shadow, true);
   arx_reduction alone = arx_reduction_of(call);
-  return arx_in_group() ? arx_group_add(call, shadow, true) : arx_call_kernels(call, &alone, 1, shadow);
+  atomic_fetch_add(&shadow->launching, 1);
+  result = arx_call_kernels(call, &alone, 1, shadow);
+  atomic_fetch_sub(&shadow->launching, 1);
+  return result;
 }
 
 static nccl_result submit(arx_call *call) {

@@ -135,16 +135,23 @@ static nccl_result launch_reduces(group *self, entry *first) {
   return result;
 }
 
+static void count_launching(const group *self, int change) {
+  for (const entry *item = self->entries; item < self->entries + self->count; item++)
+    if (item->kind == OWN || item->kind == JOINED) atomic_fetch_add(&item->shadow->launching, change);
+}
+
 /* arx's calls go first on every rank, as collectives go before sends and receives in NCCL. They are then on
  * the GPU before NCCL blocks this thread to make connections. */
 static void launch_own(group *self) {
   qsort(self->entries, self->count, sizeof *self->entries, by_launch_order);
+  count_launching(self, 1);
   join_streams(self, true);
   for (entry *item = self->entries; item < self->entries + self->count; item++) {
     if (item->kind != OWN || self->result) continue;
     note(self, item->call.function == ARX_CALL_REDUCE ? launch_reduces(self, item)
                                                       : arx_call_kernels(&item->call, NULL, 0, item->shadow));
   }
+  count_launching(self, -1);
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
     if (item->kind == FORWARDED)
       note(self, arx_begin_ordered_call(item->shadow, item->call.stream, &item->stream_info));

@@ -160,12 +160,13 @@ nccl_result arx_shadow_poll(arx_shadow *shadow) {
 }
 
 /* A poll of a non-blocking communicator frees the job of its last call, so it must not overlap the program's
- * next call. Every call holds a reference until it, or its group, has ended; the table holds the only other
- * one. */
+ * next call to NCCL. Every call holds a reference until it, or its group, has ended; the table holds the only
+ * other one. A launch of arx's does not count: behind a hung kernel it blocks once the stream is full. */
 nccl_result arx_shadow_poll_in_background(arx_shadow *shadow) {
   if (!shadow->non_blocking) return arx_shadow_poll(shadow);
   pthread_mutex_lock(&shadow->background_poll_lock);
-  if (atomic_load(&shadow->references) == 1) arx_shadow_poll(shadow);
+  int references = atomic_load(&shadow->references); /* first: `launching` falls before a release */
+  if (references - atomic_load(&shadow->launching) == 1) arx_shadow_poll(shadow);
   pthread_mutex_unlock(&shadow->background_poll_lock);
   return (nccl_result)atomic_load(&shadow->last_polled);
 }

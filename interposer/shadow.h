@@ -30,6 +30,7 @@ typedef struct arx_shadow {
   atomic_int state;
   _Atomic(arx_phase) phase;
   atomic_int last_polled; /* an nccl_result: the state that NCCL reported last */
+  atomic_int launching;   /* references whose holders are launching arx's kernels, and so not calling NCCL */
   atomic_int children;    /* communicators that are being split off in the background */
 
   int rank, world, device;

@@ -243,8 +243,10 @@ def _close_all() -> None:
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     mine = [communicator for communicator, pid in _open.items() if pid == os.getpid()]
     for communicator in mine:
-        if crashed or communicator.status != Status.OK:
+        if crashed:
             communicator.abort()
+        else:  # each close waits for the whole GPU, so first release the failures that the program has seen
+            communicator._handle.begin_teardown()
     for communicator in mine:
         try:
             communicator.close()

@@ -101,8 +101,7 @@ class ArxCommunicator:
 
     def __init__(self, group: ProcessGroup, device: torch.device) -> None:
         global _only
-        if _only is not None and _only.status != Status.OK:
-            _only.abort()  # or its failed call would end the CUDA context under its successor
+        if _only is not None and _only._handle.abandon_if_failed():
             _only = None
         members = _torch.Group(group)
         communicator, (one_shot, two_shot_kb) = _join(

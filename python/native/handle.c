@@ -82,7 +82,7 @@ static PyObject *close_handle(handle *self, PyObject *unused) {
   return library_check(&self->api, status) ? Py_NewRef(Py_None) : NULL;
 }
 
-/* The next four never block. They keep the GIL, so that no other thread can close meanwhile. */
+/* The next five never block. They keep the GIL, so that no other thread can close meanwhile. */
 static PyObject *abort_handle(handle *self, PyObject *unused) {
   (void)unused;
   if (self->comm) self->api.comm_abort(self->comm);
@@ -94,6 +94,17 @@ static PyObject *begin_teardown(handle *self, PyObject *unused) {
   (void)unused;
   if (self->comm) self->api.comm_notify(self->comm, ARX_TEARDOWN_BEGINS);
   Py_RETURN_NONE;
+}
+
+/* For a communicator that is to be replaced, but that a graph may still use. Returns whether it is closed or
+ * has failed. This is not the program's check for errors: a failure that it has not seen stays held. */
+static PyObject *abandon_if_failed(handle *self, PyObject *unused) {
+  (void)unused;
+  if (!self->comm) Py_RETURN_TRUE;
+  if (!self->api.comm_peek_status(self->comm)) Py_RETURN_FALSE;
+  self->api.comm_notify(self->comm, ARX_TEARDOWN_BEGINS);
+  self->api.comm_notify(self->comm, ARX_TEARDOWN_ENDS);
+  Py_RETURN_TRUE;
 }
 
 static PyObject *check(handle *self, PyObject *unused) {
@@ -117,6 +128,7 @@ static PyMethodDef methods[] = {
     METHOD("close", close_handle, METH_NOARGS),
     METHOD("abort", abort_handle, METH_NOARGS),
     METHOD("begin_teardown", begin_teardown, METH_NOARGS),
+    METHOD("abandon_if_failed", abandon_if_failed, METH_NOARGS),
     METHOD("check", check, METH_NOARGS),
     METHOD("info", info, METH_NOARGS),
     METHOD("all_reduce", call_all_reduce, METH_FASTCALL),

@@ -23,7 +23,7 @@ bool raise_error(arx_status status, const char *format, ...);
 #define LIBRARY_FUNCTIONS(X)                                                                          \
   X(last_error) X(comm_create) X(comm_destroy) X(comm_abort) X(comm_status) X(comm_get_info)          \
   X(all_reduce_prefetch) X(reduce_scatter) X(all_gather) X(moe_finalize)                              \
-  X(moe_finalize_reduce_scatter) X(all_reduce_rms_norm) X(comm_notify)
+  X(moe_finalize_reduce_scatter) X(all_reduce_rms_norm) X(comm_notify) X(comm_peek_status)
 // clang-format on
 
 typedef struct library {

@@ -99,6 +99,29 @@ TEST_F(Holding, TheWatcherStaysOutOfAGroupOnANonBlockingCommunicator) {
   world().calls_stall = false;
 }
 
+// A launch blocks once the stream's queue is full, as it will be behind a hung kernel.
+TEST_F(Holding, ALaunchThatBlocksDoesNotBlindTheWatcher) {
+  for (const bool grouped : {false, true}) {
+    nccl_comm comm = with_a_send(false);
+    world().arx.blocks = 1;
+    std::thread program([&] {
+      if (grouped) ncclGroupStart();
+      sum(2, comm, one);
+      sum(3, comm, one);
+      if (grouped) ncclGroupEnd();
+    });
+    EXPECT_TRUE(eventually([] { return world().arx.blocks == 2; }));
+    world().calls_stall = true;
+    world().nccl_state = NCCL_REMOTE_ERROR;
+    EXPECT_SAYS(next_launch(), "arx hold");
+    world().calls_stall = false;
+    world().nccl_state = NCCL_SUCCESS;
+    EXPECT_EQ(ncclCommRevoke(comm, 0), NCCL_IN_PROGRESS);  // which ends the launch
+    program.join();
+    EXPECT_OK(ncclCommAbort(comm));
+  }
+}
+
 TEST_F(Holding, ADestroyDoesNotWaitForEverBehindAHungKernelOfNccls) {
   nccl_comm comm = with_a_send(false);
   world().calls_stall = true;

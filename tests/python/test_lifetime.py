@@ -143,6 +143,21 @@ def test_closing_does_not_release_a_failure_that_the_program_has_not_seen(librar
     assert while_closing == [SHORT_HOLD]
 
 
+@pytest.mark.parametrize("seen", [True, False])
+def test_exit_releases_only_a_failure_that_was_seen(library, monkeypatch, seen):
+    """Exit handlers that run later, and daemon threads, can still read the call's output."""
+    while_closing = []
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda _: while_closing.append(library.hold_limits[1]))
+    arx.Communicator()
+    comm = arx.Communicator()
+    comm.all_reduce(Tensor(8))
+    library.state = arx.Status.REMOTE
+    if seen:
+        assert comm.status is arx.Status.REMOTE
+    arx._communicator._close_all()
+    assert while_closing == 2 * [0 if seen else SHORT_HOLD]
+
+
 def test_another_thread_can_abort_a_blocked_call_but_not_close_or_join_it(library):
     comm, errors = arx.Communicator(), []
 

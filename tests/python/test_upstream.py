@@ -98,10 +98,23 @@ def test_a_second_communicator_is_disabled(small, caplog):
     assert "has one already" in caplog.text
 
 
-def test_a_failed_communicator_is_aborted_and_replaced(small, library):
+@pytest.mark.parametrize("seen", [True, False])
+def test_replacing_a_failed_communicator_releases_only_a_failure_that_was_seen(small, library, seen):
+    small.all_reduce(Tensor(8))
     library.state = arx.Status.REMOTE
+    if seen:
+        assert small.ext.failed()
     assert not arx.ArxCommunicator(Group(), DEVICE).disabled
-    assert small.ext.communicator.status == arx.Status.ABORTED
+    assert library.hold_limits[0] == (0 if seen else SHORT_HOLD)
+
+
+def test_asking_for_a_second_communicator_is_no_check_for_errors(small, big, library):
+    small.all_reduce(Tensor(8))
+    assert arx.ArxCommunicator(Group(), DEVICE).disabled
+    library.state = arx.Status.REMOTE
+    assert big.ext.failed()
+    big.ext.communicator.abort()
+    assert library.hold_limits[0] == SHORT_HOLD
 
 
 @pytest.mark.parametrize(
