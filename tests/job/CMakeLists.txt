@@ -1,7 +1,10 @@
-foreach(part command ending meeting refusals)
-  arx_add_pytest(job_${part} ${part}_test.py LABELS net
-                 ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
+set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
+foreach(part command ending meeting)
+  arx_add_pytest(job_${part} ${part}_test.py LABELS net ENVIRONMENT ${environment})
 endforeach()
+# A launcher that refuses stays for seconds to tell the others, so these run in two parts at once.
+arx_add_pytest(job_refusals refusals_test.py ARGS -k "not (head or another)" LABELS net ENVIRONMENT ${environment})
+arx_add_pytest(job_refusals_1 refusals_test.py ARGS -k "head or another" LABELS net ENVIRONMENT ${environment})
 
 # The examples are the same in every build.
 if(NOT ARX_SANITIZE)
