@@ -22,12 +22,10 @@ static const char page_head[] =
     "[run.md](run.md) lists the variables that `arx run` sets.\n\n";
 
 static arx_line allowed_values(const arx_setting_row *row) {
-  arx_line line = arx_fill(NULL, row->kind == ARX_KIND_FLAG   ? "0 or 1"
-                                 : row->kind == ARX_KIND_TEXT ? "text"
-                                                              : "");
-  if (row->kind == ARX_KIND_NUMBER) arx_append(line.text, sizeof line.text, "%ld to %ld", row->min, row->max);
-  for (const char *at = row->choices; row->kind == ARX_KIND_CHOICE && *at; at++)
-    arx_append(line.text, sizeof line.text, *at == '|' ? ", " : "%c", *at);
+  if (row->kind == ARX_KIND_NUMBER) return arx_format("%ld to %ld", row->min, row->max);
+  if (row->kind != ARX_KIND_CHOICE) return arx_format(row->kind == ARX_KIND_FLAG ? "0 or 1" : "text");
+  arx_line line = {""};
+  for (const char *at = row->choices; *at; at++) ARX_APPEND(line.text, *at == '|' ? ", " : "%c", *at);
   return line;
 }
 
@@ -36,7 +34,7 @@ static void print_page(void) {
   for (int id = 0; id < ARX_SETTING_COUNT; id++) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
     arx_table_cell(&table, "`%s`", row->name);
-    arx_table_cell(&table, "%s", allowed_values(row).text);
+    arx_table_add_line(&table, allowed_values(row));
     arx_table_cell(&table, "%s", row->default_value);
     arx_table_cell(&table, "%s", row->help);
   }
@@ -49,7 +47,7 @@ static void print_in_force(void) {
     const arx_setting_row *row = arx_setting_describe((arx_setting)id);
     char value[ARX_SETTING_BYTES];
     bool set = arx_setting_text((arx_setting)id, value);
-    arx_clean_name(value, sizeof value);
+    ARX_CLEAN(value);
     printf("%s=%s  (%s; %s)\n    %s\n", row->name, value, set ? "set" : "default", allowed_values(row).text,
            row->help);
   }

@@ -1,145 +1,142 @@
-#include "cli/doctor/adapter.h"
-
 #include <ctype.h>
-#include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 
-#include "topology/map.h"
-
-#define DEVICES "/sys/class/infiniband/"
+#include "cli/doctor/doctor.h"
 
 /* Those in hw_counters are mlx5's. Counts of failed completions are left out: closing a lane adds to them. */
-const doctor_counter doctor_counters[DOCTOR_COUNTERS] = {
-    {"counters", "symbol_error", true},
-    {"counters", "link_error_recovery", true},
-    {"counters", "link_downed", true},
-    {"counters", "port_rcv_errors", true},
-    {"hw_counters", "rx_icrc_encapsulated", true},
-    {"hw_counters", "out_of_sequence", true},
-    {"hw_counters", "packet_seq_err", true},
-    {"hw_counters", "implied_nak_seq_err", true},
-    {"hw_counters", "local_ack_timeout_err", true},
-    {"hw_counters", "req_transport_retries_exceeded", true},
-    {"counters", "port_xmit_discards"},
-    {"hw_counters", "duplicate_request"},
-    {"hw_counters", "out_of_buffer"},
-    {"hw_counters", "rnr_nak_retry_err"},
-    {"hw_counters", "roce_adp_retrans"},
-    {"hw_counters", "roce_slow_restart"},
-    {"hw_counters", "np_ecn_marked_roce_packets"},
-    {"hw_counters", "np_cnp_sent"},
-    {"hw_counters", "rp_cnp_handled"},
-    {"hw_counters", "rp_cnp_ignored"}};
+static const struct {
+  const char *file, *kind;
+} counters[] = {{"counters/symbol_error", "error"},
+                {"counters/link_error_recovery", "error"},
+                {"counters/link_downed", "error"},
+                {"counters/port_rcv_errors", "error"},
+                {"hw_counters/rx_icrc_encapsulated", "error"},
+                {"hw_counters/out_of_sequence", "error"},
+                {"hw_counters/packet_seq_err", "error"},
+                {"hw_counters/implied_nak_seq_err", "error"},
+                {"hw_counters/local_ack_timeout_err", "error"},
+                {"hw_counters/req_transport_retries_exceeded", "error"},
+                {"counters/port_xmit_discards", "congestion"},
+                {"hw_counters/duplicate_request", "congestion"},
+                {"hw_counters/out_of_buffer", "congestion"},
+                {"hw_counters/rnr_nak_retry_err", "congestion"},
+                {"hw_counters/roce_adp_retrans", "congestion"},
+                {"hw_counters/roce_slow_restart", "congestion"},
+                {"hw_counters/np_ecn_marked_roce_packets", "congestion"},
+                {"hw_counters/np_cnp_sent", "congestion"},
+                {"hw_counters/rp_cnp_handled", "congestion"},
+                {"hw_counters/rp_cnp_ignored", "congestion"}};
+enum { COUNTERS = sizeof counters / sizeof *counters };
+
+static arx_line folder_of(const arx_port *port) {
+  return arx_format("/sys/class/infiniband/%s", port->device);
+}
 
 /* The first line of a file; empty if there is none. */
-static void read_text(const char *folder, const char *name, char *text, size_t capacity) {
-  char path[PATH_MAX] = "";
-  arx_append(path, sizeof path, "%s/%s", folder, name);
-  FILE *file = fopen(path, "re");
-  if (!file || !fgets(text, (int)capacity, file)) text[0] = '\0';
+static arx_line read_text(const char *folder, const char *name) {
+  arx_line line;
+  FILE *file = fopen(arx_format("%s/%s", folder, name).text, "re");
+  if (!file || !fgets(line.text, sizeof line.text, file)) line.text[0] = '\0';
   if (file) fclose(file);
-  text[strcspn(text, "\n")] = '\0';
-  arx_clean_name(text, capacity);
+  line.text[strcspn(line.text, "\n")] = '\0';
+  ARX_CLEAN(line.text);
+  return line;
 }
 
-/* The number that a file begins with, as in "32.0 GT/s PCIe"; -1 for a word, as in "Unknown". */
-static double read_number(const char *folder, const char *name) {
-  char text[32];
-  read_text(folder, name, text, sizeof text);
-  return isdigit((unsigned char)text[0]) ? strtod(text, NULL) : -1;
+double doctor_read_number(const char *folder, const char *name) {
+  const arx_line line = read_text(folder, name);
+  return isdigit((unsigned char)line.text[0]) ? strtod(line.text, NULL) : -1;
 }
 
-/* The name of what a link leads to; empty if there is none. */
-static void read_target(const char *folder, const char *link, char *name, size_t capacity) {
-  char path[PATH_MAX] = "", target[PATH_MAX];
-  arx_append(path, sizeof path, "%s/%s", folder, link);
-  name[0] = '\0';
-  if (realpath(path, target)) arx_append(name, capacity, "%s", basename(target));
+/* The name of what a symbolic link leads to; empty if there is none. */
+static arx_line read_link(const char *folder, const char *link) {
+  char target[PATH_MAX];
+  return arx_format("%s", realpath(arx_format("%s/%s", folder, link).text, target) ? basename(target) : "");
 }
 
 static doctor_versions read_versions(const char *folder) {
   doctor_versions v = {0};
   struct utsname system;
-  read_text(folder, "device/device", v.model, sizeof v.model);
-  read_text(folder, "fw_ver", v.firmware, sizeof v.firmware);
-  read_target(folder, "device/driver", v.driver, sizeof v.driver);
-  read_text(folder, "device/driver/module/version", v.driver_version, sizeof v.driver_version);
+  ARX_APPEND(v.model, "%s", read_text(folder, "device/device").text);
+  ARX_APPEND(v.firmware, "%s", read_text(folder, "fw_ver").text);
+  ARX_APPEND(v.driver, "%s", read_link(folder, "device/driver").text);
+  ARX_APPEND(v.driver_version, "%s", read_text(folder, "device/driver/module/version").text);
   if (v.driver[0] && !v.driver_version[0] && !uname(&system))
-    arx_append(v.driver_version, sizeof v.driver_version, "%s", system.release);
-  read_text("/sys/module/nvidia", "version", v.gpu_driver, sizeof v.gpu_driver);
+    ARX_APPEND(v.driver_version, "%s", system.release);
+  ARX_APPEND(v.gpu_driver, "%s", read_text("/sys/module/nvidia", "version").text);
   return v;
 }
 
-/* The end of 0002:01:00.1, or without sysfs that of roceP2p1s0f1. */
-static char read_function(const char *folder, const char *device) {
-  char address[32];
-  read_target(folder, "device", address, sizeof address);
-  const char *mark = strchr(address, ':') ? strrchr(address, '.') : strrchr(device, 'f');
-  return mark && isdigit((unsigned char)mark[1]) ? mark[1] : '\0';
+/* The last digit of a PCI address such as 0002:01:00.1; without sysfs, of a device's name such as
+ * roceP2p1s0f1. */
+static char read_pci_function(const char *folder, const char *device) {
+  const arx_line address = read_link(folder, "device");
+  const char *separator = strchr(address.text, ':') ? strrchr(address.text, '.') : strrchr(device, 'f');
+  return separator && isdigit((unsigned char)separator[1]) ? separator[1] : '\0';
 }
 
-static doctor_pcie read_pcie(const char *folder, const char *speed_file, const char *width_file) {
+/* `which` is "current" or "max". The speed is in gigatransfers a second. */
+static json_t *read_pcie_link(const char *folder, const char *which) {
   enum { WIDEST = 32 }; /* the kernel says 255 for an unknown width */
-  double speed = read_number(folder, speed_file), width = read_number(folder, width_file);
-  return speed > 0 && width > 0 && width <= WIDEST ? (doctor_pcie){(float)speed, (int)width}
-                                                   : (doctor_pcie){0};
+  const double speed = doctor_read_number(folder, arx_format("device/%s_link_speed", which).text);
+  const double width = doctor_read_number(folder, arx_format("device/%s_link_width", which).text);
+  if (speed <= 0 || width < 1 || width > WIDEST) return json_null();
+  return json_pack("{sf si}", "gts", speed, "width", (int)width);
 }
 
-/* The kernel takes the larger of the two. */
-static int read_arp_setting(const char *interface, const char *name) {
-  char folder[PATH_MAX] = "";
-  arx_append(folder, sizeof folder, "/proc/sys/net/ipv4/conf/%s", interface);
-  double own = read_number(folder, name), all = read_number("/proc/sys/net/ipv4/conf/all", name);
-  return (int)(own > all ? own : all);
+/* doctor_read_counters adds the counters' values. */
+static json_t *read_device(const arx_port *port, const char *folder) {
+  json_t *gids = json_array(), *by_name = json_object();
+  for (size_t i = 0; i < port->address_count; i++)
+    json_array_append_new(gids, json_pack("{si ss}", "index", (int)port->addresses[i].gid_index, "address",
+                                          arx_address_show(&port->addresses[i]).text));
+  for (size_t c = 0; c < COUNTERS; c++)
+    arx_json_set(by_name, basename(counters[c].file), json_pack("{ss}", "kind", counters[c].kind));
+  return json_pack(
+      "{so si so si sb sb sf si so so so so so}", "device", arx_json_text(port->device), "port",
+      (int)port->number, "interface", arx_json_text_or_null(port->netdev), "root", (int)port->root, "up",
+      port->up, "selected", port->selected, "gbps", port->megabits / 1e3, "mtu", (int)port->mtu, "gids", gids,
+      "firmware", arx_json_text_or_null(read_text(folder, "fw_ver").text), "pcie",
+      read_pcie_link(folder, "current"), "best_pcie", read_pcie_link(folder, "max"), "counters", by_name);
 }
 
-/* `arx setup` sets these two on the interfaces that it configures, and only there. Unlike its files, they
- * can be seen from a container; unlike its addresses, they outlast the carrier. */
-static bool has_own_arp_settings(const char *interface) {
-  char folder[PATH_MAX] = "";
-  arx_append(folder, sizeof folder, "/proc/sys/net/ipv4/conf/%s", interface);
-  return read_number(folder, "arp_ignore") == 1 && read_number(folder, "arp_announce") == 2;
-}
-
-static bool read_counter(const arx_port *port, const doctor_counter *counter, uint64_t *value) {
-  char folder[PATH_MAX] = "", text[32];
-  arx_append(folder, sizeof folder, DEVICES "%s/ports/%d/%s", port->device, port->number, counter->folder);
-  read_text(folder, counter->name, text, sizeof text);
-  *value = strtoull(text, NULL, 10);
-  return isdigit((unsigned char)text[0]) && *value <= INT64_MAX;
-}
-
-void doctor_adapters_read(const arx_ports *ports, doctor_adapter *adapters) {
-  for (size_t i = 0; i < ports->count; i++) {
-    const arx_port *port = &ports->ports[i];
-    char folder[PATH_MAX] = "";
-    arx_append(folder, sizeof folder, DEVICES "%s", port->device);
-    adapters[i] = (doctor_adapter){
-        .versions = read_versions(folder),
-        .function = read_function(folder, port->device),
-        .pcie = read_pcie(folder, "device/current_link_speed", "device/current_link_width"),
-        .best_pcie = read_pcie(folder, "device/max_link_speed", "device/max_link_width"),
-        .arp_ignore = read_arp_setting(port->netdev, "arp_ignore"),
-        .arp_announce = read_arp_setting(port->netdev, "arp_announce"),
-        .set_up_by_arx = has_own_arp_settings(port->netdev) && !has_own_arp_settings("default")};
-    for (size_t c = 0; c < DOCTOR_COUNTERS; c++)
-      adapters[i].readings[c].known =
-          read_counter(port, &doctor_counters[c], &adapters[i].readings[c].before);
+void doctor_read_adapters(doctor_facts *facts) {
+  doctor_box_info *info = &facts->peers[0].info;
+  facts->devices = json_array();
+  for (size_t i = 0; i < facts->rdma_ports.count; i++) {
+    const arx_port *port = &facts->rdma_ports.ports[i];
+    const arx_line folder = folder_of(port);
+    json_array_append_new(facts->devices, read_device(port, folder.text));
+    facts->pci_functions[i] = read_pci_function(folder.text, port->device);
+    info->roots = port->root + 1; /* the ports are sorted by root */
+    if (!arx_port_usable(port) || port->megabits <= info->megabits) continue;
+    info->megabits = port->megabits;
+    info->versions = read_versions(folder.text);
   }
 }
 
-void doctor_adapters_read_again(const arx_ports *ports, doctor_adapter *adapters) {
-  for (size_t i = 0; i < ports->count; i++)
-    for (size_t c = 0; c < DOCTOR_COUNTERS; c++) {
-      doctor_reading *reading = &adapters[i].readings[c];
-      reading->known = reading->known && read_counter(&ports->ports[i], &doctor_counters[c], &reading->after);
+/* A counter that cannot be read, at either time, is left out of the report. */
+void doctor_read_counters(doctor_facts *facts, const char *when) {
+  ARX_EACH(device, facts->devices, "") {
+    const arx_port *port = &facts->rdma_ports.ports[device_index];
+    const arx_line folder = arx_format("%s/ports/%d", folder_of(port).text, port->number);
+    json_t *by_name = arx_member(device, "counters");
+    for (size_t c = 0; c < COUNTERS; c++) {
+      const char *name = basename(counters[c].file);
+      const arx_line line = read_text(folder.text, counters[c].file);
+      const uint64_t value = strtoull(line.text, NULL, 10);
+      if (isdigit((unsigned char)line.text[0]) && value <= INT64_MAX)
+        arx_json_set(arx_member(by_name, name), when, json_integer((json_int_t)value));
+      else
+        json_object_del(by_name, name);
     }
+  }
 }
 
-bool doctor_are_twins(const arx_ports *ports, const doctor_adapter *adapters, size_t a, size_t b) {
-  return ports->ports[a].root != ports->ports[b].root && adapters[a].function &&
-         adapters[a].function == adapters[b].function;
+bool doctor_are_twins(const doctor_facts *facts, size_t a, size_t b) {
+  return facts->rdma_ports.ports[a].root != facts->rdma_ports.ports[b].root && facts->pci_functions[a] &&
+         facts->pci_functions[a] == facts->pci_functions[b];
 }

@@ -2,18 +2,20 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/doctor/facts.h"
-
-#define IFNAME "NCCL_SOCKET_IFNAME"
+#include "cli/doctor/doctor.h"
 
 static void name_source(const doctor_facts *facts, arx_findings *found) {
-  if (getenv(IFNAME)) arx_also(found, " (" IFNAME ": %s)", doctor_source_of(facts->settings, IFNAME));
+  if (getenv(IFNAME)) arx_also(found, " (" IFNAME ": %s)", doctor_source_of(facts, IFNAME));
 }
 
-/* A better value of the variable than the one in force, or NULL. */
-static const char *better_interface(const doctor_forecast *forecast) {
-  const char *name = forecast->lan + (forecast->lan[0] == '=');
-  return !strcmp(name, "lo") || !strcmp(name, forecast->all[0].bootstrap) ? NULL : forecast->lan;
+static const char *current_interface(const doctor_facts *facts) {
+  return arx_member_text(facts->transports, "current.bootstrap_interface");
+}
+
+/* A better value for NCCL_SOCKET_IFNAME than the one in force, or NULL. */
+static const char *better_interface(const doctor_facts *facts) {
+  const char *name = facts->lan + (facts->lan[0] == '=');
+  return !strcmp(name, "lo") || !strcmp(name, current_interface(facts)) ? NULL : facts->lan;
 }
 
 static bool all_reach_this_box(const doctor_facts *facts) {
@@ -23,21 +25,20 @@ static bool all_reach_this_box(const doctor_facts *facts) {
 }
 
 static void check_interface(const doctor_facts *facts, arx_findings *found) {
-  const doctor_configuration *current = &facts->forecast.all[0];
   const doctor_bootstrap *own = &facts->peers[0].info.bootstrap;
-  const char *better = better_interface(&facts->forecast);
+  const char *interface = current_interface(facts), *better = better_interface(facts);
   bool lone = facts->shape.kind == ARX_SHAPE_ALONE && facts->options.boxes == 1;
-  if (current->bootstrap_fails && !(lone && current->bootstrap[0])) {
-    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", current->as_is.why);
+  if (facts->bootstrap_fails && !(lone && *interface)) { /* loopback will do for one box */
+    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", arx_member_text(facts->transports, "current.as_is.why"));
   } else if (own->error) {
     arx_find(found, ARX_UNUSABLE, "bootstrap", "NCCL's bootstrap cannot listen at %s on %s: %s",
              arx_address_show_host(&own->address).text, own->interface, strerror(own->error));
-  } else if (!facts->shape.all_neighbours && !all_reach_this_box(facts) &&
-             doctor_is_rdma_interface(&facts->devices, current->bootstrap) && current->bootstrap[0]) {
+  } else if (!facts->shape.all_neighbours && !all_reach_this_box(facts) && *interface &&
+             doctor_is_rdma_interface(facts, interface)) {
     arx_find(found, getenv(IFNAME) ? ARX_NOTE : ARX_DEGRADED, "bootstrap-on-cable",
              "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
              "routes were set up",
-             current->bootstrap);
+             interface);
   } else {
     return;
   }
@@ -50,22 +51,21 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
 }
 
 static void check_reach(const doctor_facts *facts, arx_findings *found, bool inward) {
-  const arx_box *self = facts->cabling.boxes;
-  const char *better = better_interface(&facts->forecast);
+  const arx_box *boxes = facts->cabling.boxes;
+  const char *better = better_interface(facts);
   int failures = 0;
-  for (const arx_box *other = self + 1; other < self + facts->cabling.box_count; other++) {
-    cluster_reach reach =
-        inward ? doctor_peer_of(facts, other)->inward : doctor_peer_of(facts, other)->outward;
-    const arx_box *from = inward ? other : self, *to = inward ? self : other;
+  for (int other = 1; other < facts->cabling.box_count; other++) {
+    const cluster_reach reach = inward ? facts->peers[other].inward : facts->peers[other].outward;
+    const int from = inward ? other : 0, to = inward ? 0 : other;
+    const doctor_bootstrap *target = &facts->peers[to].info.bootstrap;
     if (!reach.error) continue;
     if (failures++)
       arx_also(found, ";");
     else
       arx_find(found, ARX_UNUSABLE, "bootstrap-unreachable",
                "NCCL's bootstrap would hang or fail before a job's first message:");
-    arx_also(found, " %s cannot connect to %s at %s on %s (%s)", from->name, to->name,
-             arx_address_show_host(&doctor_peer_of(facts, to)->info.bootstrap.address).text,
-             doctor_peer_of(facts, to)->info.bootstrap.interface, cluster_why_unreached(reach));
+    arx_also(found, " %s cannot connect to %s at %s on %s (%s)", boxes[from].name, boxes[to].name,
+             arx_address_show_host(&target->address).text, target->interface, cluster_why_unreached(reach));
   }
   if (!failures) return;
   if (inward) name_source(facts, found);

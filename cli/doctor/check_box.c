@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/doctor/facts.h"
+#include "cli/doctor/doctor.h"
 #include "cluster/events.def"
 #include "topology/events.def"
 #include "transport/common/events.def"
@@ -10,29 +10,29 @@
 enum { OLDEST_NCCL = 22200 };
 
 static void check_software(const doctor_facts *facts, arx_findings *found) {
-  const doctor_libraries *libraries = &facts->libraries;
-  if (!facts->gpu.count) {
+  const int nccl_version = facts->peers[0].info.nccl_version;
+  if (json_is_string(facts->gpu)) {
     arx_find(found, ARX_DEGRADED, "no-gpu", "no GPU answers, so this box can only relay: %s",
-             facts->gpu.why_none);
+             json_string_value(facts->gpu));
     arx_fix(found, "check nvidia-smi and CUDA_VISIBLE_DEVICES; a container needs --gpus all");
   }
-  if (!libraries->nccl_version) {
+  if (!nccl_version) {
     arx_find(found, arx_setting_is_set(ARX_SET_NCCL_LIBRARY) ? ARX_DEGRADED : ARX_NOTE, "no-nccl",
-             "NCCL was not found: %s", libraries->why_no_nccl);
+             "NCCL was not found: %s", arx_member_text(facts->nccl, ""));
     arx_fix(found, "set ARX_NCCL_LIBRARY to the job's libnccl.so.2, or run the doctor where the job runs");
-  } else if (libraries->nccl_version < OLDEST_NCCL) {
+  } else if (nccl_version < OLDEST_NCCL) {
     arx_find(found, ARX_DEGRADED, "old-nccl", "NCCL %s is older than arx supports",
-             arx_nccl_version_show(libraries->nccl_version).text);
+             arx_nccl_version_show(nccl_version).text);
     arx_fix(found, "install NCCL %s or later", arx_nccl_version_show(OLDEST_NCCL).text);
   }
   nccl_fault fault;
-  if (arx_nccl_can_deadlock(libraries->nccl_version, &fault)) {
+  if (arx_nccl_can_deadlock(nccl_version, &fault)) {
     arx_find(found, ARX_DEGRADED, "nccl-deadlock", "%s", fault.problem);
     arx_fix(found, "%s", fault.fix);
   }
-  if (!libraries->own.name[0]) {
+  if (arx_member(facts->own_plugin, "why_not")) {
     arx_find(found, ARX_UNUSABLE, "plugin-not-installed", "arx's net plugin does not load: %s",
-             libraries->own.why_not);
+             arx_member_text(facts->own_plugin, "why_not"));
     arx_fix(found, "install arx again");
   }
 }
@@ -51,47 +51,47 @@ static void check_pinning(const doctor_facts *facts, arx_findings *found) {
   }
 }
 
-static const doctor_plugin *first_plugin(const doctor_libraries *libraries, bool arx_only) {
-  for (size_t i = 0; i < libraries->plugin_count; i++) {
-    const doctor_plugin *plugin = &libraries->plugins[i];
-    if (arx_only ? !strcmp(plugin->name, "arx") : plugin->name[0]) return plugin;
+/* The first plugin that loads, or the first that is arx's. */
+static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
+  ARX_EACH(plugin, facts->plugins, "") {
+    const char *name = arx_member_text(plugin, "name");
+    if (arx_only ? !strcmp(name, "arx") : *name) return plugin;
   }
   return NULL;
 }
 
 static bool gets_ib_but_needs_relay(const doctor_facts *facts) {
-  return facts->forecast.all[0].as_is.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
+  return facts->peers[0].info.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
 }
 
 /* A finding that the variable `name` has this effect, and what transport a job gets as a result. */
 static void blame(const doctor_facts *facts, arx_findings *found, const char *code, const char *name,
                   const char *effect) {
-  const doctor_outcome *outcome = &facts->forecast.all[0].as_is;
-  bool fails = !outcome->transport && !facts->forecast.all[0].bootstrap_fails;
+  const doctor_transport transport = facts->peers[0].info.transport;
+  bool fails = !transport && !facts->bootstrap_fails;
   bool needs_relay = gets_ib_but_needs_relay(facts);
   arx_find(found, fails || needs_relay ? ARX_UNUSABLE : ARX_DEGRADED, code, "%s=%s (%s) %s", name,
-           getenv(name), doctor_source_of(facts->settings, name), effect);
-  if (outcome->transport)
-    arx_also(found, ", so a job silently gets %s", doctor_transport_name(outcome->transport));
+           getenv(name), doctor_source_of(facts, name), effect);
+  if (transport) arx_also(found, ", so a job silently gets %s", doctor_transport_name(transport));
   if (needs_relay) arx_also(found, ", which fails between boxes that share no cable");
   if (fails) arx_also(found, ", and a job gets no transport");
 }
 
 static void check_plugin_choice(const doctor_facts *facts, arx_findings *found) {
-  const doctor_libraries *libraries = &facts->libraries;
   const char *net = getenv("NCCL_NET"), *list = getenv("NCCL_NET_PLUGIN");
   bool requires_arx = net && !strcasecmp(net, "arx");
-  const doctor_plugin *arx = first_plugin(libraries, true);
+  const json_t *arx = first_plugin(facts, true);
   if (net && !requires_arx) {
     blame(facts, found, "net-overridden", "NCCL_NET", "keeps NCCL off arx");
     arx_fix(found, "set NCCL_NET=arx, or start the job with `arx run`, which replaces it");
   }
-  if (arx && (requires_arx || arx == first_plugin(libraries, false))) return;
+  if (arx && (requires_arx || arx == first_plugin(facts, false))) return;
   if (list && !arx && strcasestr(list, "arx")) {
     blame(facts, found, "plugin-not-found", "NCCL_NET_PLUGIN", "does not load");
-    for (size_t i = 0; i < libraries->plugin_count; i++)
-      if (strcasestr(libraries->plugins[i].asked, "arx"))
-        arx_also(found, "; %s", libraries->plugins[i].why_not);
+    ARX_EACH(plugin, facts->plugins, "") {
+      if (strcasestr(arx_member_text(plugin, "asked"), "arx"))
+        arx_also(found, "; %s", arx_member_text(plugin, "why_not"));
+    }
   } else if (list) {
     blame(facts, found, "plugin-overridden", "NCCL_NET_PLUGIN", "keeps NCCL off arx");
   } else if (requires_arx) {
@@ -103,7 +103,7 @@ static void check_plugin_choice(const doctor_facts *facts, arx_findings *found) 
     if (needs_relay) arx_also(found, "; NCCL's own transport fails between boxes that share no cable");
   }
   arx_fix(found, "start the job with `arx run`, or set NCCL_NET_PLUGIN=arx and put %s on LD_LIBRARY_PATH",
-          libraries->folder);
+          facts->library_folder);
 }
 
 /* The warnings that a job would log, as findings. The last row is for every other kind. */
@@ -145,6 +145,11 @@ void doctor_check_box(const doctor_facts *facts, arx_findings *found) {
     arx_find(found, ARX_DEGRADED, "tcp", "arx uses TCP, which is much slower than RDMA, because %s",
              facts->ports.why_tcp);
     arx_fix(found, "remove that cause: RDMA needs libibverbs, and a device with a cable and an IP address");
+  }
+  if (facts->table_error.status) {
+    arx_find(found, ARX_UNUSABLE, "tuner-table", "%s", facts->table_error.text);
+    arx_fix(found, "give this box the job's table, or unset ARX_TUNER_TABLE (%s) on every box",
+            doctor_source_of(facts, "ARX_TUNER_TABLE"));
   }
   check_pinning(facts, found);
   check_software(facts, found);

@@ -1,7 +1,7 @@
 /* Findings about the cables, the lanes and the other boxes. */
 #include <string.h>
 
-#include "cli/doctor/facts.h"
+#include "cli/doctor/doctor.h"
 
 enum { JUMBO_MTU = 4096 };
 #define PORT_SHARE 0.4F   /* a Spark's PCIe root carries 55% of what its port reports */
@@ -45,7 +45,7 @@ static void list_idle_devices(const doctor_facts *facts, arx_findings *found) {
   }
 }
 
-static void check_pair(const doctor_facts *facts, arx_findings *found, int a, int b) {
+static void check_half_cable(const doctor_facts *facts, arx_findings *found, int a, int b) {
   const arx_cabling *cabling = &facts->cabling;
   const arx_box *boxes = cabling->boxes;
   int used = roots_used(cabling, a, b), far_used = roots_used(cabling, b, a);
@@ -72,7 +72,7 @@ static void check_speed(const doctor_facts *facts, arx_findings *found, const ar
     arx_find(found, ARX_DEGRADED, "slow-one-way",
              "the lane %s carries %.3g Gb/s one way and %.3g the other, and the fastest carries %.3g",
              name.text, one_way[0], one_way[1], facts->baseline.best_gbps);
-    if (facts->baseline.least_gbps > 0) arx_also(found, " (--min-gbps is %g)", facts->baseline.least_gbps);
+    if (facts->baseline.min_gbps > 0) arx_also(found, " (--min-gbps is %g)", facts->baseline.min_gbps);
     arx_fix(found,
             "stop other traffic; check the PCIe link's width at both ends (LnkSta in lspci -vv); " REPLUG);
   }
@@ -96,7 +96,7 @@ static void check_lanes(const doctor_facts *facts, arx_findings *found) {
     check_speed(facts, found, lane);
     tcp += !lane->rdma && arx_lane_end_on(lane, 0) < 0;
     small += lane->rdma && lane->mtu < JUMBO_MTU;
-    unmeasured += lane->rdma && !lane->figures.attempts && facts->options.measures;
+    unmeasured += lane->rdma && !lane->figures.attempts && !facts->options.no_measure;
     if (!lane->figures.attempts || lane->figures.successes) continue;
     arx_find(found, ARX_DEGRADED, "lane-failed", "the test of the lane %s failed%s%s",
              arx_box_lane_show(cabling, lane).text, lane->failure[0] ? ": " : "", lane->failure);
@@ -134,31 +134,61 @@ static void check_best_rate(const doctor_facts *facts, arx_findings *found) {
     if (lane->figures.one_way_gbps[0] >= best || lane->figures.one_way_gbps[1] >= best)
       port_gbps = port_gbps_of(facts, lane);
   if (best <= 0 || best >= PORT_SHARE * port_gbps) return;
-  bool stuck = best < STUCK_SHARE * port_gbps && facts->options.least_gbps <= 0;
+  bool stuck = best < STUCK_SHARE * port_gbps && facts->options.min_gbps <= 0;
   arx_find(found, stuck ? ARX_DEGRADED : ARX_NOTE, "below-port-rate",
            "the fastest lane carries %.3g Gb/s, and the ports report %g", best, port_gbps);
   arx_fix(found, "on Sparks, expect about half the port's rate on each lane: stop other work; " REPLUG
                  ". Where the rate is as expected, accept it with --min-gbps");
 }
 
-static void check_agreement(const doctor_facts *facts, arx_findings *found, const arx_box *other) {
-  const arx_box *self = &facts->cabling.boxes[0];
-  doctor_transport own = doctor_peer_of(facts, self)->info.transport,
-                   far = doctor_peer_of(facts, other)->info.transport;
-  if (own != far && !(doctor_is_arx(own) && doctor_is_arx(far))) {
+static bool differ(const char *a, const char *b) { return *a && *b && strcmp(a, b) != 0; }
+
+static void compare_version(const doctor_facts *facts, arx_findings *found, int other, const char *code,
+                            const char *what, const char *own, const char *far) {
+  if (!differ(own, far)) return;
+  arx_find(found, ARX_NOTE, code, "the version of %s is %s on %s but %s on %s", what, own,
+           facts->cabling.boxes[0].name, far, facts->cabling.boxes[other].name);
+  arx_fix(found, "install the same updates on every box, and reboot");
+}
+
+/* Versions are comparable only for the same model of adapter, or the same driver. */
+static void compare_drivers(const doctor_facts *facts, arx_findings *found, int other) {
+  const doctor_versions *own = &facts->peers[0].info.versions, *far = &facts->peers[other].info.versions;
+  if (!strcmp(own->model, far->model))
+    compare_version(facts, found, other, "firmware-differs", "the adapter's firmware", own->firmware,
+                    far->firmware);
+  if (!strcmp(own->driver, far->driver))
+    compare_version(facts, found, other, "driver-differs", own->driver, own->driver_version,
+                    far->driver_version);
+  compare_version(facts, found, other, "driver-differs", "the GPU's driver", own->gpu_driver,
+                  far->gpu_driver);
+}
+
+static bool is_arx(int transport) { return transport == DOCTOR_ARX_RDMA || transport == DOCTOR_ARX_TCP; }
+
+static void compare_nccl(const doctor_facts *facts, arx_findings *found, int other) {
+  const doctor_box_info *own = &facts->peers[0].info, *far = &facts->peers[other].info;
+  const char *here = facts->cabling.boxes[0].name, *there = facts->cabling.boxes[other].name;
+  if (differ(own->tuner, far->tuner)) {
+    arx_find(found, ARX_UNUSABLE, "tuner-differs",
+             "the tuner is \"%s\" on %s but \"%s\" on %s, and ranks that choose differently hang", own->tuner,
+             here, far->tuner, there);
+    arx_fix(found, "give every box the same table, and the same NCCL_TUNER_PLUGIN and ARX_TUNER_ settings");
+  }
+  if (own->transport != far->transport && !(is_arx(own->transport) && is_arx(far->transport))) {
     /* If neither gets arx, the job is probably meant to start under `arx run`. */
-    bool arx_run_is_meant = own && far && !doctor_is_arx(own) && !doctor_is_arx(far);
+    bool arx_run_is_meant =
+        own->transport && far->transport && !is_arx(own->transport) && !is_arx(far->transport);
     arx_find(found, arx_run_is_meant ? ARX_DEGRADED : ARX_UNUSABLE, "transport-differs",
-             "a job would get %s on %s but %s on %s", doctor_transport_name(own), self->name,
-             doctor_transport_name(far), other->name);
+             "a job would get %s on %s but %s on %s", doctor_transport_name(own->transport), here,
+             doctor_transport_name(far->transport), there);
     arx_fix(found,
             "compare the two boxes' reports, and give every box the same NCCL settings and the same arx");
   }
-  int version = doctor_peer_of(facts, self)->info.nccl_version,
-      far_version = doctor_peer_of(facts, other)->info.nccl_version;
-  if (version && far_version && version != far_version) {
-    arx_find(found, ARX_DEGRADED, "nccl-differs", "%s has NCCL %s but %s has %s", self->name,
-             arx_nccl_version_show(version).text, other->name, arx_nccl_version_show(far_version).text);
+  if (own->nccl_version && far->nccl_version && own->nccl_version != far->nccl_version) {
+    arx_find(found, ARX_DEGRADED, "nccl-differs", "%s has NCCL %s but %s has %s", here,
+             arx_nccl_version_show(own->nccl_version).text, there,
+             arx_nccl_version_show(far->nccl_version).text);
     arx_fix(found, "install the same NCCL on every box");
   }
 }
@@ -167,9 +197,12 @@ void doctor_check_fabric(const doctor_facts *facts, arx_findings *found) {
   const arx_cabling *cabling = &facts->cabling;
   check_box_count(facts, found);
   for (int a = 0; a < cabling->box_count; a++) {
-    if (a && facts->peers[a].has_info) check_agreement(facts, found, &cabling->boxes[a]);
+    if (a && facts->peers[a].has_info) {
+      compare_nccl(facts, found, a);
+      compare_drivers(facts, found, a);
+    }
     for (int b = 0; b < cabling->box_count; b++)
-      if (a < b || !facts->peers[b].has_info) check_pair(facts, found, a, b);
+      if (a < b || !facts->peers[b].has_info) check_half_cable(facts, found, a, b);
   }
   check_lanes(facts, found);
   check_best_rate(facts, found);

@@ -1,7 +1,17 @@
 /* Findings about this box's RDMA ports: those with no lane, and those that ARP can mix up. */
 #include <stdlib.h>
 
-#include "cli/doctor/facts.h"
+#include "cli/doctor/doctor.h"
+
+static int read_sysctl(const char *interface, const char *name) {
+  return (int)doctor_read_number(arx_format("/proc/sys/net/ipv4/conf/%s", interface).text, name);
+}
+
+/* `arx setup` sets these two on the interfaces that it configures, and only there. Unlike its files, they
+ * can be seen from a container; unlike its addresses, they outlast the carrier. */
+static bool has_arp_of_arx_setup(const char *interface) {
+  return read_sysctl(interface, "arp_ignore") == 1 && read_sysctl(interface, "arp_announce") == 2;
+}
 
 /* If a ring has lost one cable, this box is at one end of the chain, and the cable led to the other. */
 static void name_far_end(const doctor_facts *facts, arx_findings *found) {
@@ -13,8 +23,7 @@ static void name_far_end(const doctor_facts *facts, arx_findings *found) {
 static void check_idle_port(const doctor_facts *facts, arx_findings *found, size_t index) {
   const arx_port *port = &facts->ports.ports[index];
   const arx_address_text address = arx_address_show(&port->addresses[0]);
-  const arx_box *far =
-      doctor_lacks_a_partner(&facts->cabling, facts->peers, &facts->ports, facts->adapters, index);
+  const arx_box *far = doctor_single_root_neighbour(facts, index);
   const char *failure = json_string_value(json_object_get(facts->dial_failures, port->device));
   if (port->up && far) {
     arx_find(found, ARX_NOTE, "no-partner",
@@ -31,7 +40,7 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
             "settings select it and the firewall pass it; if the cable leads elsewhere, leave %s out of "
             "NCCL_IB_HCA",
             port->device);
-  } else if (!port->up && facts->adapters[index].set_up_by_arx) {
+  } else if (!port->up && has_arp_of_arx_setup(port->netdev) && !has_arp_of_arx_setup("default")) {
     /* NetworkManager and networkd remove a port's address when it loses its carrier. */
     arx_find(found, ARX_DEGRADED, "cable-out", "%s (%s) had a cable when `arx setup` ran, but is down",
              port->device, port->netdev);
@@ -49,31 +58,29 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
   }
 }
 
-/* Applies the settings' device lists again: if they leave no usable device, facts->ports has TCP interfaces.
- */
+/* Applies the device lists itself, since facts->ports has TCP interfaces if they leave no usable device. */
 static void check_left_out(const doctor_facts *facts, arx_findings *found) {
-  arx_ports ports = facts->devices;
+  arx_ports ports = facts->rdma_ports;
   arx_port_settings settings;
   arx_error ignored;
   if (arx_port_settings_read(&settings, &ignored) || settings.rdma_disabled ||
       arx_ports_select(&settings, &ports, &ignored))
     return;
   char devices[ARX_ERROR_BYTES] = "";
-  bool sides = false;
+  bool by_ring_lists = false;
   for (const arx_port *port = ports.ports; port < ports.ports + ports.count; port++) {
-    sides |= port->faces;
-    if (port->up && !port->selected)
-      arx_append(devices, sizeof devices, "%s%s", *devices ? ", " : "", port->device);
+    by_ring_lists |= port->faces;
+    if (port->up && !port->selected) ARX_APPEND(devices, "%s%s", *devices ? ", " : "", port->device);
   }
   if (!*devices) return;
   const char *name = "NCCL_IB_HCA";
-  if (sides) name = getenv("ARX_RING_PREV_HCAS") ? "ARX_RING_PREV_HCAS" : "ARX_RING_NEXT_HCAS";
+  if (by_ring_lists) name = getenv("ARX_RING_PREV_HCAS") ? "ARX_RING_PREV_HCAS" : "ARX_RING_NEXT_HCAS";
   /* Those cables may lead to other machines, so this is a fault only where something is missing. */
   arx_find(found, !facts->ports.rdma || doctor_misses_boxes(facts) ? ARX_DEGRADED : ARX_NOTE, "left-out",
-           "%s (%s) leaves out devices that have a cable: %s", sides ? "ARX_RING_*_HCAS" : name,
-           doctor_source_of(facts->settings, name), devices);
+           "%s (%s) leaves out devices that have a cable: %s", by_ring_lists ? "ARX_RING_*_HCAS" : name,
+           doctor_source_of(facts, name), devices);
   arx_fix(found, "unless those cables lead elsewhere, unset %s on every box: arx finds the devices by itself",
-          sides ? "ARX_RING_PREV_HCAS and ARX_RING_NEXT_HCAS" : name);
+          by_ring_lists ? "ARX_RING_PREV_HCAS and ARX_RING_NEXT_HCAS" : name);
 }
 
 static const arx_address *common_subnet(const arx_port *a, const arx_port *b) {
@@ -83,28 +90,33 @@ static const arx_address *common_subnet(const arx_port *a, const arx_port *b) {
   return NULL;
 }
 
+/* The kernel takes the larger of the interface's value and that for all. -1 when unknown. */
+static int arp_setting(const arx_port *port, const char *name) {
+  const int own = read_sysctl(port->netdev, name), all = read_sysctl("all", name);
+  return own > all ? own : all;
+}
+
 /* arp_ignore stops an interface from answering for another interface's address, and arp_announce from using
  * that address in its requests. A neighbour's ARP table learns from both. */
-static bool has_strict_arp(const doctor_adapter *adapter) {
-  return adapter->arp_ignore < 0 ||
-         ((adapter->arp_ignore == 1 || adapter->arp_ignore == 2) && adapter->arp_announce == 2);
+static bool has_strict_arp(const arx_port *port) {
+  const int ignore = arp_setting(port, "arp_ignore");
+  return ignore < 0 || ((ignore == 1 || ignore == 2) && arp_setting(port, "arp_announce") == 2);
 }
 
 static bool check_arp(const doctor_facts *facts, arx_findings *found, size_t a, size_t b) {
-  const arx_port *ports = facts->devices.ports;
-  const doctor_adapter *adapters = facts->adapters;
+  const arx_port *ports = facts->rdma_ports.ports;
   const arx_address *address = common_subnet(&ports[a], &ports[b]);
   bool own_cables = facts->shape.kind == ARX_SHAPE_RING || facts->shape.kind == ARX_SHAPE_CHAIN;
   if (!address || !ports[a].up || !ports[b].up || !(ports[a].selected || ports[b].selected) ||
-      (own_cables && !doctor_are_twins(&facts->devices, adapters, a, b)))
+      (own_cables && !doctor_are_twins(facts, a, b)))
     return false;
-  size_t lax = has_strict_arp(&adapters[a]) ? b : a;
-  if (has_strict_arp(&adapters[lax])) return false;
+  const arx_port *lax = &ports[has_strict_arp(&ports[a]) ? b : a];
+  if (has_strict_arp(lax)) return false;
   arx_find(found, ARX_DEGRADED, "arp",
            "%s and %s share the subnet of %s, and %s has arp_ignore=%d and arp_announce=%d, so ARP can "
            "send one's traffic to the other, and a lane comes and goes",
-           ports[a].netdev, ports[b].netdev, arx_address_show(address).text, ports[lax].netdev,
-           adapters[lax].arp_ignore, adapters[lax].arp_announce);
+           ports[a].netdev, ports[b].netdev, arx_address_show(address).text, lax->netdev,
+           arp_setting(lax, "arp_ignore"), arp_setting(lax, "arp_announce"));
   arx_fix(found,
           "on every box, run `sysctl -w net.ipv4.conf.all.arp_ignore=1 net.ipv4.conf.all.arp_announce=2` "
           "and then `ip neigh flush all`; keep the two settings in /etc/sysctl.d");

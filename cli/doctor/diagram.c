@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/doctor/facts.h"
+#include "cli/doctor/doctor.h"
 
 /* The lane's end on this box, or NULL. */
 static const json_t *end_on(const json_t *lane, const json_t *box) {

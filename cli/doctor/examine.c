@@ -1,17 +1,18 @@
 /* Gathers the facts. Errors named `ignored` are in the settings: the fabric reports them when it starts. */
 #include <errno.h>
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
 
-#include "base/clock.h"
-#include "cli/doctor/facts.h"
-#include "cli/doctor/survey.h"
+#include "cli/doctor/doctor.h"
+#include "cli/environment.h"
 #include "topology/events.def"
 #include "topology/verbs.h"
 #include "transport/common/events.def"
+#include "tuner_plugin/policy.h"
 
-/* With the default wait of 5 s, and a second for the fabric to stop, all is over within 10 s. */
+/* With the default wait of 5 s, and a second for the fabric to stop, the doctor ends within 10 s. */
 #define AFTER_THE_WAIT (3500 * ARX_MS)
 enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
 
@@ -50,10 +51,10 @@ static void record_events_in(doctor_facts *facts) {
 static void list_ports(doctor_facts *facts) {
   arx_port_settings settings;
   arx_error ignored;
-  arx_ports_list_rdma(&facts->devices);
+  arx_ports_list_rdma(&facts->rdma_ports);
   if (arx_port_settings_read(&settings, &ignored)) return;
   arx_ports_scan_with(&settings, ARX_LINK_BEST, &facts->ports, &ignored);
-  if (facts->ports.rdma) facts->devices = facts->ports;
+  if (facts->ports.rdma) facts->rdma_ports = facts->ports;
 }
 
 /* Registers memory for real, since the memlock limit alone does not tell: CAP_IPC_LOCK lifts it, and a kernel
@@ -74,22 +75,37 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
   if (memory != MAP_FAILED) munmap(memory, TRIAL_BYTES);
 }
 
-static doctor_box_info info_of(const doctor_facts *facts) {
-  const arx_ports *devices = &facts->devices;
-  const doctor_configuration *current = &facts->forecast.all[0];
-  doctor_box_info info = {facts->libraries.nccl_version, current->as_is.transport,
-                          devices->count ? devices->ports[devices->count - 1].root + 1 : 0};
-  for (size_t i = 0; i < devices->count; i++) {
-    if (!arx_port_usable(&devices->ports[i]) || devices->ports[i].megabits <= info.megabits) continue;
-    info.megabits = devices->ports[i].megabits;
-    info.versions = facts->adapters[i].versions;
+/* Leaves the description empty if a setting is invalid. */
+static void describe_tuner(doctor_box_info *info, arx_error *table_error) {
+  static_assert(sizeof info->tuner >= ARX_POLICY_BYTES, "a policy's description must fit");
+  static arx_policy policy;
+  char other[ARX_SETTING_BYTES];
+  arx_error ignored;
+  if (arx_names_other_tuner(other)) {
+    ARX_APPEND(info->tuner, "not arx's, but %s", basename(other));
+    ARX_CLEAN(info->tuner);
+  } else if (!arx_policy_read_settings(&policy, &ignored)) {
+    arx_policy_read(&policy, table_error);
+    if (table_error->status) policy.table.count = 0;
+    arx_policy_text(&policy, info->tuner);
+    if (table_error->status) ARX_APPEND(info->tuner, ", a table that cannot be read");
   }
-  if (current->bootstrap[0] && !current->bootstrap_fails) info.bootstrap = doctor_bootstrap_listen();
-  return info;
+}
+
+/* Listens until the process ends. The kernel takes the connections, so a busy doctor still answers. */
+static void listen_like_nccl(doctor_bootstrap *own) {
+  arx_endpoint at;
+  if (!doctor_stock_address(own->interface, &at)) return;
+  arx_address_from(&at.any, NULL, &own->address);
+  if (at.any.sa_family == AF_INET6) own->scope = at.v6.sin6_scope_id;
+  if (cluster_listen(&at) < 0)
+    own->error = (uint16_t)errno;
+  else
+    own->port = ntohs(at.v4.sin_port);
 }
 
 /* 1.5 lane timeouts, so that a dead lane is reported as lost before its test times out. */
-static uint64_t lane_test_limit(void) {
+static uint64_t lane_test_timeout(void) {
   long milliseconds = 0;
   arx_error ignored;
   arx_setting_number(ARX_SET_LANE_TIMEOUT_MS, &milliseconds, &ignored);
@@ -97,43 +113,34 @@ static uint64_t lane_test_limit(void) {
 }
 
 void doctor_examine(doctor_facts *facts) {
-  const doctor_options *options = &facts->options;
-  uint64_t wait_until = arx_now() + (uint64_t)(options->wait_s * ARX_SECOND);
+  doctor_box_info *info = &facts->peers[0].info;
+  facts->peers[0].has_info = true;
+  facts->wait_until = arx_now() + (uint64_t)(facts->options.wait_s * ARX_SECOND);
+  facts->deadline = facts->wait_until + AFTER_THE_WAIT;
   facts->settings = doctor_load_settings();
   facts->nccl_notices = json_array();
   facts->dial_failures = json_object();
   doctor_gpu_query gpu = doctor_gpu_ask();
   record_events_in(facts);
   arx_event_set_handler(record_event);
-  doctor_libraries_find(&facts->libraries);
+  doctor_find_libraries(facts);
   list_ports(facts);
-  doctor_adapters_read(&facts->devices, facts->adapters);
-  doctor_predict(&facts->libraries, &facts->devices, &facts->forecast);
+  doctor_read_adapters(facts);
+  doctor_read_counters(facts, "before");
+  doctor_predict(facts);
   facts->pinning = arx_pinning_read("/proc/meminfo");
   try_pinning(&facts->ports, &facts->pinning_error);
+  describe_tuner(info, &facts->table_error);
+  if (!facts->bootstrap_fails && !getenv("NCCL_COMM_ID")) listen_like_nccl(&info->bootstrap);
 
-  doctor_survey_plan plan = {.wait_until = wait_until,
-                             .deadline = wait_until + AFTER_THE_WAIT,
-                             .test_limit = lane_test_limit(),
-                             .boxes = options->boxes,
-                             .measures = options->measures,
-                             .least_gbps = (float)options->least_gbps,
-                             .info = info_of(facts),
-                             .ports = &facts->ports,
-                             .adapters = facts->adapters};
-  doctor_read_tuner(plan.tuner, &facts->table_error);
   arx_error error;
-  if (doctor_survey(&plan, &facts->cabling, facts->peers, &error)) facts->fabric_error = error;
+  if (doctor_survey(facts, lane_test_timeout(), &error)) facts->fabric_error = error;
   record_events_in(NULL);
-  doctor_adapters_read_again(&facts->devices, facts->adapters);
-
-  arx_box *self = &facts->cabling.boxes[0];
-  if (!facts->cabling.box_count) {
+  doctor_read_counters(facts, "after");
+  if (!facts->cabling.box_count) { /* the fabric did not start */
     facts->cabling.box_count = 1;
-    arx_append(self->name, sizeof self->name, "%s", arx_box_name());
+    ARX_APPEND(facts->cabling.boxes[0].name, "%s", arx_box_name());
   }
-  self->flags |= ARX_NODE_SERVES(CLUSTER_DOCTORS);
-  facts->peers[0] = (doctor_peer){true, plan.info};
-  memcpy(facts->peers[0].tuner, plan.tuner, sizeof plan.tuner);
-  facts->gpu = doctor_gpu_answer(gpu, plan.deadline);
+  facts->cabling.boxes[0].flags |= ARX_NODE_SERVES(CLUSTER_DOCTORS);
+  facts->gpu = doctor_gpu_answer(gpu, facts->deadline);
 }

@@ -1,5 +1,3 @@
-#include "cli/doctor/libraries.h"
-
 #include <dlfcn.h>
 #include <gnu/lib-names.h>
 #include <stdio.h>
@@ -8,22 +6,23 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/doctor/doctor.h"
 #include "cli/nccl.h"
 
-enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_PLUGIN_LISTS = 22700 };
+enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_PLUGIN_LISTS = 22700, MAX_PLUGINS = 14 };
 
-static void *find_nccl(doctor_libraries *libraries) {
+static void *open_nccl(doctor_facts *facts) {
   Dl_info file;
   void *nccl = arx_open_nccl(RTLD_LAZY);
-  int (*version)(int *) = nccl ? dlsym(nccl, "ncclGetVersion") : NULL;
-  if (version && !version(&libraries->nccl_version) && dladdr((void *)version, &file)) {
-    arx_append(libraries->nccl_path, sizeof libraries->nccl_path, "%s", file.dli_fname);
-    return nccl;
+  int version = 0, (*get_version)(int *) = nccl ? dlsym(nccl, "ncclGetVersion") : NULL;
+  if (!get_version || get_version(&version) || !version || !dladdr((void *)get_version, &file)) {
+    facts->nccl = arx_json_text(nccl ? "the library is not NCCL" : dlerror());
+    return NULL;
   }
-  libraries->nccl_version = 0;
-  arx_append(libraries->why_no_nccl, sizeof libraries->why_no_nccl, "%s",
-             nccl ? "the library is not NCCL" : dlerror());
-  return NULL;
+  facts->peers[0].info.nccl_version = version;
+  facts->nccl = json_pack("{ss so}", "version", arx_nccl_version_show(version).text, "path",
+                          arx_json_text(file.dli_fname));
+  return nccl;
 }
 
 static bool search_folders(void *caller, const char *name, char path[PATH_MAX]) {
@@ -54,24 +53,18 @@ static bool search_cache(const char *name, char path[PATH_MAX]) {
   return found;
 }
 
-/* Finds what dlopen would if `caller` called it. A plain dlopen from here would also search arx's own folder.
- */
-static bool locate(void *caller, const char *name, char path[PATH_MAX]) {
+/* Opens the file that `caller` would get from dlopen, whose search from here would include arx's own folder.
+ * Leaves `path` empty if there is none. */
+static void *open_as(void *caller, const char *name, char path[PATH_MAX], arx_line *why_not) {
   snprintf(path, PATH_MAX, "%s", name);
-  if (strchr(name, '/') ? !access(name, R_OK)
-                        : search_folders(caller, name, path) || search_cache(name, path))
-    return true;
-  path[0] = '\0';
-  return false;
-}
-
-static void *open_plugin(void *caller, const char *name, doctor_plugin *plugin) {
-  if (!locate(caller, name, plugin->path)) {
-    arx_append(plugin->why_not, sizeof plugin->why_not, "the loader does not find %s", name);
+  if (strchr(name, '/') ? access(name, R_OK)
+                        : !search_folders(caller, name, path) && !search_cache(name, path)) {
+    path[0] = '\0';
+    *why_not = arx_format("the loader does not find %s", name);
     return NULL;
   }
-  void *library = dlopen(plugin->path, RTLD_NOW | RTLD_LOCAL);
-  if (!library) arx_append(plugin->why_not, sizeof plugin->why_not, "%s", dlerror());
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) *why_not = arx_format("%s", dlerror());
   return library;
 }
 
@@ -81,44 +74,34 @@ static bool is_file_name(const char *asked) {
 }
 
 /* NCCL tries libnccl-net-NAME.so after any failure to load NAME, such as that "arx" is a folder in lib/. */
-static void load_plugin(void *caller, const char *asked, doctor_plugin *plugin) {
-  arx_append(plugin->asked, sizeof plugin->asked, "%s", asked);
-  void *library = open_plugin(caller, asked, plugin);
-  if (!library && !is_file_name(asked)) {
-    char long_name[sizeof plugin->asked + 32] = "";
-    arx_append(long_name, sizeof long_name, "libnccl-net-%s.so", plugin->asked);
-    plugin->why_not[0] = '\0';
-    library = open_plugin(caller, long_name, plugin);
-  }
-  for (int version = NEWEST_TABLE; library && version >= OLDEST_TABLE; version--) {
-    char symbol[32];
-    snprintf(symbol, sizeof symbol, "ncclNetPlugin_v%d", version);
-    const char *const *table = dlsym(library, symbol); /* every version begins with the name */
-    if (!table) continue;
-    arx_append(plugin->name, sizeof plugin->name, "%s", *table && **table ? *table : "unnamed");
-    return;
-  }
-  if (library) arx_append(plugin->why_not, sizeof plugin->why_not, "%s is not a net plugin", plugin->path);
+static json_t *load_plugin(void *caller, const char *asked) {
+  char path[PATH_MAX];
+  arx_line why_not;
+  void *library = open_as(caller, asked, path, &why_not);
+  if (!library && !is_file_name(asked))
+    library = open_as(caller, arx_format("libnccl-net-%s.so", asked).text, path, &why_not);
+  const char *const *table = NULL; /* every version of ncclNet_t begins with the plugin's name */
+  for (int version = NEWEST_TABLE; library && !table && version >= OLDEST_TABLE; version--)
+    table = dlsym(library, arx_format("ncclNetPlugin_v%d", version).text);
+  if (library && !table) why_not = arx_format("%s is not a net plugin", path);
+  const char *name = !table ? NULL : *table && **table ? *table : "unnamed";
+  return json_pack("{so so so so}", "asked", arx_json_text(asked), "path", arx_json_text_or_null(path),
+                   "name", arx_json_text(name), "why_not", arx_json_text(name ? NULL : why_not.text));
 }
 
-void doctor_libraries_find(doctor_libraries *libraries) {
+void doctor_find_libraries(doctor_facts *facts) {
   arx_error reported_as_missing_plugin;
-  if (arx_beside_program(ARX_BIN_TO_LIB, libraries->folder, &reported_as_missing_plugin))
-    libraries->folder[0] = '\0';
-  void *caller = find_nccl(libraries);
+  if (arx_beside_program(ARX_BIN_TO_LIB, facts->library_folder, &reported_as_missing_plugin))
+    facts->library_folder[0] = '\0';
+  void *caller = open_nccl(facts);
+  const char *separator = !caller || facts->peers[0].info.nccl_version >= FIRST_WITH_PLUGIN_LISTS ? "," : "";
   if (!caller) caller = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD); /* it has no search path of its own */
 
   const char *value = getenv("NCCL_NET_PLUGIN");
-  if (!value) value = "libnccl-net.so";
-  bool takes_lists = !libraries->nccl_version || libraries->nccl_version >= FIRST_WITH_PLUGIN_LISTS;
-  const char *separator = takes_lists ? "," : "";
-  char list[2 * PATH_MAX] = "", *rest = NULL;
-  if (strcasecmp(value, "none") != 0) arx_append(list, sizeof list, "%s", value);
-  for (char *asked = strtok_r(list, separator, &rest); asked && libraries->plugin_count < DOCTOR_MAX_PLUGINS;
-       asked = strtok_r(NULL, separator, &rest))
-    load_plugin(caller, asked, &libraries->plugins[libraries->plugin_count++]);
-
-  char own[PATH_MAX] = "";
-  arx_append(own, sizeof own, "%s/libnccl-net-arx.so", libraries->folder);
-  load_plugin(caller, own, &libraries->own);
+  arx_line list = arx_format("%s", !value ? "libnccl-net.so" : strcasecmp(value, "none") ? value : "");
+  facts->plugins = json_array();
+  for (char *rest, *asked = strtok_r(list.text, separator, &rest);
+       asked && json_array_size(facts->plugins) < MAX_PLUGINS; asked = strtok_r(NULL, separator, &rest))
+    json_array_append_new(facts->plugins, load_plugin(caller, asked));
+  facts->own_plugin = load_plugin(caller, arx_format("%s/libnccl-net-arx.so", facts->library_folder).text);
 }

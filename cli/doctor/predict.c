@@ -1,14 +1,16 @@
 /* NCCL first starts its bootstrap. Then it takes the first of the plugins, IB and Socket that NCCL_NET
  * allows and whose init succeeds, and logs nothing about those that it skipped. */
-#include "cli/doctor/predict.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/doctor/stock.h"
+#include "cli/doctor/doctor.h"
 
-#define IFNAME "NCCL_SOCKET_IFNAME"
-#define BECAUSE(outcome, ...) arx_append((outcome)->why, sizeof(outcome)->why, __VA_ARGS__)
+typedef struct doctor_outcome {
+  doctor_transport transport;
+  char why[2 * ARX_ERROR_BYTES];
+} doctor_outcome;
+
+#define BECAUSE(outcome, ...) ARX_APPEND((outcome)->why, __VA_ARGS__)
 
 const char *doctor_transport_name(doctor_transport transport) {
   static const char *const names[DOCTOR_TRANSPORTS] = {"none",    "arx-rdma",    "arx-tcp",
@@ -16,9 +18,9 @@ const char *doctor_transport_name(doctor_transport transport) {
   return names[transport];
 }
 
-bool doctor_is_rdma_interface(const arx_ports *rdma, const char *netdev) {
-  for (size_t i = 0; i < rdma->count; i++)
-    if (!strcmp(rdma->ports[i].netdev, netdev)) return true;
+bool doctor_is_rdma_interface(const doctor_facts *facts, const char *netdev) {
+  for (size_t i = 0; i < facts->rdma_ports.count; i++)
+    if (!strcmp(facts->rdma_ports.ports[i].netdev, netdev)) return true;
   return false;
 }
 
@@ -46,38 +48,38 @@ static doctor_outcome start_arx(void) {
 
 static bool allows(const char *net, const char *name) { return !net || !strcasecmp(net, name); }
 
-static bool try_plugin(const doctor_plugin *plugin, const char *net, const doctor_outcome *arx,
-                       doctor_outcome *outcome) {
-  if (!plugin->name[0]) {
-    BECAUSE(outcome, "%s", getenv("NCCL_NET_PLUGIN") ? plugin->why_not : "NCCL_NET_PLUGIN is unset");
-  } else if (!allows(net, plugin->name)) {
-    BECAUSE(outcome, "NCCL_NET=%s skips the plugin %s", net, plugin->name);
-  } else if (!strcmp(plugin->name, "arx")) {
-    BECAUSE(outcome, "%s", arx->why);
-    outcome->transport = arx->transport;
-  } else {
-    BECAUSE(outcome, "NCCL takes the plugin %s from %s, if it starts", plugin->name, plugin->path);
-    outcome->transport = DOCTOR_OTHER_PLUGIN;
-  }
-  if (!outcome->transport) BECAUSE(outcome, "; ");
-  return outcome->transport;
-}
-
-static void choose(const doctor_plugin *plugins, size_t count, const char *net, const doctor_outcome *arx,
+/* For a job that is started without `arx run`. `arx` is what arx's plugin would do. */
+static void choose(const json_t *plugins, const char *net, const doctor_outcome *arx,
                    doctor_outcome *outcome) {
-  bool named_net = false;
-  for (size_t i = 0; i < count; i++) {
-    if (try_plugin(&plugins[i], net, arx, outcome)) return;
-    named_net |= plugins[i].name[0] && !allows(net, plugins[i].name);
+  const char *list = getenv("NCCL_NET_PLUGIN");
+  bool named_net = false; /* whether the explanation has mentioned NCCL_NET */
+  ARX_EACH(plugin, plugins, "") {
+    const char *name = arx_member_text(plugin, "name");
+    if (!*name) {
+      BECAUSE(outcome, "%s", list ? arx_member_text(plugin, "why_not") : "NCCL_NET_PLUGIN is unset");
+    } else if (!allows(net, name)) {
+      BECAUSE(outcome, "NCCL_NET=%s skips the plugin %s", net, name);
+      named_net = true;
+    } else if (!strcmp(name, "arx")) {
+      BECAUSE(outcome, "%s", arx->why);
+      outcome->transport = arx->transport;
+    } else {
+      BECAUSE(outcome, "NCCL takes the plugin %s from %s, if it starts", name,
+              arx_member_text(plugin, "path"));
+      outcome->transport = DOCTOR_OTHER_PLUGIN;
+    }
+    if (outcome->transport) return;
+    BECAUSE(outcome, "; ");
   }
-  if (!count) BECAUSE(outcome, "NCCL_NET_PLUGIN=%s loads no plugin; ", getenv("NCCL_NET_PLUGIN"));
+  if (!json_array_size(plugins)) BECAUSE(outcome, "NCCL_NET_PLUGIN=%s loads no plugin; ", list);
   if (allows(net, "IB")) {
     const char *why_not = doctor_stock_why_no_ib();
-    BECAUSE(outcome, "%s%s",
-            why_not ? why_not : "NCCL uses its own IB transport, which reaches neighbours only",
-            why_not ? "; " : "");
-    outcome->transport = why_not ? DOCTOR_NO_TRANSPORT : DOCTOR_NCCL_IB;
-    if (!why_not) return;
+    if (!why_not) {
+      outcome->transport = DOCTOR_NCCL_IB;
+      BECAUSE(outcome, "NCCL uses its own IB transport, which reaches neighbours only");
+      return;
+    }
+    BECAUSE(outcome, "%s; ", why_not);
   }
   if (allows(net, "Socket")) {
     outcome->transport = DOCTOR_NCCL_SOCKET;
@@ -88,59 +90,68 @@ static void choose(const doctor_plugin *plugins, size_t count, const char *net, 
   }
 }
 
-static bool start_bootstrap(doctor_configuration *configuration) {
-  doctor_outcome *outcome = &configuration->as_is;
-  const char *list = getenv(IFNAME);
+/* Leaves `interface` empty if there is none, or if NCCL_COMM_ID decides. */
+static bool start_bootstrap(char interface[IF_NAMESIZE], doctor_outcome *outcome) {
   if (getenv("NCCL_COMM_ID")) return true;
-  if (!doctor_stock_address(configuration->bootstrap, &(arx_endpoint){0})) {
+  if (!doctor_stock_address(interface, &(arx_endpoint){0})) {
     BECAUSE(outcome, "NCCL's bootstrap finds no running interface with an address");
-    if (list) BECAUSE(outcome, " for " IFNAME "=%s", list);
-  } else if (!strcmp(configuration->bootstrap, "lo")) {
+    if (getenv(IFNAME)) BECAUSE(outcome, " for " IFNAME "=%s", getenv(IFNAME));
+  } else if (!strcmp(interface, "lo")) {
     BECAUSE(outcome, "NCCL's bootstrap listens on lo, which no other box can reach");
   }
   return !outcome->why[0];
 }
 
-static void predict_here(const doctor_libraries *libraries, doctor_configuration *configuration) {
-  configuration->bootstrap_fails = !start_bootstrap(configuration);
-  if (configuration->bootstrap_fails) {
-    configuration->under_run = configuration->as_is;
-    return;
+/* Sets each variable in `changes`, or unsets it for null. Returns the changes that undo this. */
+static json_t *change_environment(json_t *changes) {
+  json_t *undo = json_object(), *value;
+  const char *name;
+  json_object_foreach(changes, name, value) {
+    json_object_set_new(undo, name, getenv(name) ? json_string_nocheck(getenv(name)) : json_null());
+    if (json_is_null(value))
+      unsetenv(name);
+    else
+      setenv(name, json_string_value(value), 1);
   }
-  doctor_outcome arx = start_arx();
-  doctor_outcome *under_run = &configuration->under_run;
-  const char *net = getenv("NCCL_NET");
-  choose(libraries->plugins, libraries->plugin_count, net, &arx, &configuration->as_is);
-  /* `arx run` sets NCCL_NET=arx, so nothing falls back. */
-  if (!allows(net, "arx")) BECAUSE(under_run, "NCCL_NET=%s is replaced; ", net);
-  BECAUSE(under_run, "%s", libraries->own.name[0] ? arx.why : libraries->own.why_not);
-  if (libraries->own.name[0]) under_run->transport = arx.transport;
+  return undo;
 }
 
-static void put(const char *name, const char *value) {
-  if (value)
-    setenv(name, value, 1);
-  else
-    unsetenv(name);
+static json_t *json_of(const doctor_outcome *outcome) {
+  return json_pack("{ss so}", "transport", doctor_transport_name(outcome->transport), "why",
+                   arx_json_text(outcome->why));
 }
 
-static void predict_changed(const doctor_libraries *libraries, doctor_configuration *configuration) {
-  char *before[DOCTOR_MAX_CHANGES];
-  size_t count = 0;
-  for (const doctor_change *change = configuration->changes; change->name; change++) {
-    const char *value = getenv(change->name);
-    before[count++] = value ? strdup(value) : NULL;
-    put(change->name, change->value);
+/* Adds the member `name` to facts->transports, with the outcomes after these changes to the environment. */
+static void predict(doctor_facts *facts, const char *name, json_t *changes) {
+  json_t *undo = change_environment(changes);
+  char interface[IF_NAMESIZE] = "";
+  doctor_outcome as_is = {DOCTOR_NO_TRANSPORT};
+  const bool has_bootstrap = start_bootstrap(interface, &as_is);
+  doctor_outcome under_run = as_is;
+  if (has_bootstrap) {
+    const doctor_outcome arx = start_arx();
+    const char *net = getenv("NCCL_NET"),
+               *why_not = json_string_value(arx_member(facts->own_plugin, "why_not"));
+    choose(facts->plugins, net, &arx, &as_is);
+    /* `arx run` sets NCCL_NET=arx, so nothing falls back. */
+    if (!allows(net, "arx")) BECAUSE(&under_run, "NCCL_NET=%s is replaced; ", net);
+    BECAUSE(&under_run, "%s", why_not ? why_not : arx.why);
+    if (!why_not) under_run.transport = arx.transport;
   }
-  predict_here(libraries, configuration);
-  while (count--) {
-    put(configuration->changes[count].name, before[count]);
-    free(before[count]);
+  json_decref(change_environment(undo));
+  json_decref(undo);
+  if (!strcmp(name, "current")) {
+    facts->bootstrap_fails = !has_bootstrap;
+    facts->peers[0].info.transport = as_is.transport;
   }
+  arx_json_set(
+      facts->transports, name,
+      json_pack("{so so so so}", "changes", changes, "bootstrap_interface", arx_json_text_or_null(interface),
+                "as_is", json_of(&as_is), "under_arx_run", json_of(&under_run)));
 }
 
 /* Prefers the LAN to a cable for NCCL's bootstrap: every box is on the LAN, and only two on a cable. */
-static void find_lan(const arx_ports *rdma, char lan[IF_NAMESIZE + 1]) {
+static void find_lan(doctor_facts *facts) {
   arx_ports interfaces;
   char chosen[IF_NAMESIZE];
   const char *best = "lo";
@@ -149,28 +160,28 @@ static void find_lan(const arx_ports *rdma, char lan[IF_NAMESIZE + 1]) {
   arx_ports_list_interfaces(&interfaces);
   for (const arx_port *port = interfaces.ports; port < interfaces.ports + interfaces.count; port++) {
     if (!port->up || !strcmp(port->netdev, "lo") || arx_interface_is_virtual(port->netdev)) continue;
-    int score = 1 + 4 * !doctor_is_rdma_interface(rdma, port->netdev) + !strcmp(port->netdev, chosen) +
+    int score = 1 + 4 * !doctor_is_rdma_interface(facts, port->netdev) + !strcmp(port->netdev, chosen) +
                 2 * !arx_address_is_link_local(&port->addresses[0]);
     if (score > best_score) best = port->netdev, best_score = score;
   }
   bool prefix_is_ambiguous = false;
   for (const arx_port *port = interfaces.ports; port < interfaces.ports + interfaces.count; port++)
     prefix_is_ambiguous |= strcmp(port->netdev, best) != 0 && doctor_stock_selects(best, port->netdev, -1);
-  arx_append(lan, IF_NAMESIZE + 1, "%s%s", prefix_is_ambiguous ? "=" : "", best);
+  ARX_APPEND(facts->lan, "%s%s", prefix_is_ambiguous ? "=" : "", best);
 }
 
-void doctor_predict(const doctor_libraries *libraries, const arx_ports *rdma, doctor_forecast *forecast) {
-  const doctor_change no_prev = {"ARX_RING_PREV_HCAS"}, no_next = {"ARX_RING_NEXT_HCAS"};
-  *forecast = (doctor_forecast){
-      .all = {{"current"},
-              {"defaults", {{"NCCL_NET"}, {"NCCL_IB_DISABLE"}, {"NCCL_IB_HCA"}, {IFNAME}, no_prev, no_next}},
-              {"ib-disabled", {{"NCCL_IB_DISABLE", "1"}}},
-              {"net-socket", {{"NCCL_NET", "Socket"}}},
-              {"absent-device", {{"NCCL_IB_HCA", "nosuchdevice"}, no_prev, no_next}},
-              {"right-interface", {{IFNAME, forecast->lan}}},
-              {"loopback-interface", {{IFNAME, "lo"}}},
-              {"absent-interface", {{IFNAME, "nosuchif"}}},
-              {"unset-interface", {{IFNAME}}}}};
-  find_lan(rdma, forecast->lan);
-  for (size_t i = 0; i < DOCTOR_CONFIGURATIONS; i++) predict_changed(libraries, &forecast->all[i]);
+void doctor_predict(doctor_facts *facts) {
+  const char *hca = "NCCL_IB_HCA", *prev = "ARX_RING_PREV_HCAS", *next = "ARX_RING_NEXT_HCAS";
+  find_lan(facts);
+  facts->transports = json_object();
+  predict(facts, "current", json_object());
+  predict(facts, "defaults",
+          json_pack("{sn sn sn sn sn sn}", "NCCL_NET", "NCCL_IB_DISABLE", hca, IFNAME, prev, next));
+  predict(facts, "ib-disabled", json_pack("{ss}", "NCCL_IB_DISABLE", "1"));
+  predict(facts, "net-socket", json_pack("{ss}", "NCCL_NET", "Socket"));
+  predict(facts, "absent-device", json_pack("{ss sn sn}", hca, "nosuchdevice", prev, next));
+  predict(facts, "right-interface", json_pack("{so}", IFNAME, arx_json_text(facts->lan)));
+  predict(facts, "loopback-interface", json_pack("{ss}", IFNAME, "lo"));
+  predict(facts, "absent-interface", json_pack("{ss}", IFNAME, "nosuchif"));
+  predict(facts, "unset-interface", json_pack("{sn}", IFNAME));
 }

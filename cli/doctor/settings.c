@@ -1,11 +1,9 @@
 /* The settings that a job would see, and where each comes from. */
-#include "base/settings.h"
-
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "cli/doctor/facts.h"
+#include "cli/doctor/doctor.h"
 #include "nccl/conf.h"
 
 /* The first value of a name wins. */
@@ -40,7 +38,7 @@ json_t *doctor_load_settings(void) {
   return settings;
 }
 
-const char *doctor_source_of(const json_t *settings, const char *name) {
-  const json_t *setting = json_object_get(settings, name);
+const char *doctor_source_of(const doctor_facts *facts, const char *name) {
+  const json_t *setting = json_object_get(facts->settings, name);
   return setting ? arx_member_text(setting, arx_member(setting, "file") ? "file" : "origin") : "default";
 }

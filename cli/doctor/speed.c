@@ -1,4 +1,4 @@
-#include "cli/doctor/speed.h"
+#include "cli/doctor/doctor.h"
 
 /* A lane that is stuck after a hot-plug keeps at most 56% of its two-way rate, and one on a half-width
  * PCIe link keeps half. A healthy one keeps 98%. */
@@ -7,15 +7,15 @@ enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MAX_ATTEMPTS = 3 };
 
 static float larger(float a, float b) { return a > b ? a : b; }
 
-doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float least_gbps) {
+doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float min_gbps) {
   arx_lane_figures best = {0};
   for (int i = 0; i < cabling->lane_count; i++) doctor_keep_best(&best, &cabling->lanes[i].figures);
-  return (doctor_baseline){larger(best.one_way_gbps[0], best.one_way_gbps[1]), best.latency_us, least_gbps};
+  return (doctor_baseline){larger(best.one_way_gbps[0], best.one_way_gbps[1]), best.latency_us, min_gbps};
 }
 
 unsigned doctor_slowness(const doctor_baseline *baseline, const arx_lane_figures *figures) {
   const float *one_way = figures->one_way_gbps;
-  float least = larger(SLOW_SHARE * baseline->best_gbps, baseline->least_gbps);
+  float least = larger(SLOW_SHARE * baseline->best_gbps, baseline->min_gbps);
   unsigned slow = 0;
   if (one_way[0] < least || one_way[1] < least) slow |= DOCTOR_SLOW_ONE_WAY;
   if (figures->both_ways_gbps < SLOW_SHARE * (one_way[0] + one_way[1])) slow |= DOCTOR_SLOW_BOTH_WAYS;

@@ -1,11 +1,10 @@
-#include "cli/doctor/stock.h"
-
 #include <ifaddrs.h>
 #include <netinet/in.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "cli/doctor/doctor.h"
 #include "topology/verbs.h"
 
 bool doctor_stock_selects(const char *list, const char *name, int port) {
@@ -45,11 +44,11 @@ static bool first_selected(const char *list, char name[IF_NAMESIZE], arx_endpoin
 }
 
 bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address) {
-  static const char *const in_turn[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
-  const char *list = getenv("NCCL_SOCKET_IFNAME");
+  static const char *const defaults[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
+  const char *list = getenv(IFNAME);
   if (list && strlen(list) > 1) return first_selected(list, name, address);
-  for (size_t i = 0; i < sizeof in_turn / sizeof *in_turn; i++)
-    if (first_selected(in_turn[i], name, address)) return true;
+  for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
+    if (first_selected(defaults[i], name, address)) return true;
   return false;
 }
 

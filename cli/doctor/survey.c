@@ -1,22 +1,18 @@
-/* Of the two doctors on a lane, the one with the lower node id invites the other to a test. A box tests one
- * lane at a time, so no PCIe root ever carries two tests. A doctor that awaits an answer keeps an invitation
- * waiting until it has one; ids rise along such a chain of waits, so it ends. */
-#include "cli/doctor/survey.h"
-
-#include <errno.h>
+/* Of the two doctors on a lane, the one with the lower node id leads: it invites the other to a test. A box
+ * tests one lane at a time, so no PCIe root ever carries two tests. A doctor that waits for an answer to its
+ * own invitation leaves an incoming one unanswered meanwhile. That cannot deadlock: each waits for a higher
+ * id. */
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/log.h"
-#include "cli/doctor/predict.h"
-#include "cli/doctor/speed.h"
-#include "cli/doctor/stock.h"
+#include "cli/doctor/doctor.h"
 #include "cluster/bandwidth.h"
 
 #define INVITE_EVERY (25 * ARX_MS)
 #define ANSWER_TIMEOUT (500 * ARX_MS)
-#define FAIR_TEST (3 * ARX_SECOND)    /* a test that the deadline ends sooner says nothing of its lane */
-#define LANE_TIMEOUT (3 * ARX_SECOND) /* after the last new lane, for a port with a cable to get one */
+#define FAIR_TEST (3 * ARX_SECOND)    /* a test that the deadline cuts shorter than this is not a failure */
+#define LANE_TIMEOUT (3 * ARX_SECOND) /* how long after the last new lane a cabled port may still get one */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 
@@ -36,15 +32,14 @@ typedef struct message {
   uint8_t done, measures;      /* STATE: it has all the figures that it expects; it takes part in tests */
   uint16_t lanes;              /* STATE: how many it has seen */
   cluster_reach reach;         /* STATE: from the sender to the receiver's bootstrap */
-  float least_gbps;
-  doctor_box_info info;
+  float min_gbps;
   union {
-    char handle[ARX_HANDLE_BYTES];  /* INVITE, ACCEPT */
-    char tuner[DOCTOR_TUNER_BYTES]; /* STATE */
+    char handle[ARX_HANDLE_BYTES]; /* INVITE, ACCEPT */
+    doctor_box_info info;          /* STATE */
   };
   result results[RESULTS_PER_MESSAGE]; /* STATE; unused ones are zero */
 } message;
-static_assert(sizeof(message) == 896 && sizeof(message) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
+static_assert(sizeof(message) == 840 && sizeof(message) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
 
 /* An invitation, as either end keeps it. */
 typedef struct invitation {
@@ -63,12 +58,11 @@ typedef struct member {
 } member;
 
 typedef struct survey {
-  const doctor_survey_plan *plan;
-  arx_cabling *cabling;
-  doctor_peer *peers;
-  uint64_t sent_at;
+  doctor_facts *facts;
+  arx_cabling *cabling; /* that of `facts` */
+  uint64_t test_timeout, sent_at;
   uint32_t attempts;
-  float least_gbps; /* the most that any doctor asks, so that both ends of a lane want the same tests */
+  float min_gbps;   /* the highest of any doctor, so that both ends of a lane want the same tests */
   uint16_t lane_id; /* under test */
   bool done, measuring;
   invitation current, waiting;
@@ -77,28 +71,15 @@ typedef struct survey {
   cluster_view view;
 } survey;
 
-doctor_bootstrap doctor_bootstrap_listen(void) {
-  doctor_bootstrap own = {0};
-  arx_endpoint at;
-  if (!doctor_stock_address(own.interface, &at)) return own;
-  arx_address_from(&at.any, NULL, &own.address);
-  if (at.any.sa_family == AF_INET6) own.scope = at.v6.sin6_scope_id;
-  if (cluster_listen(&at) < 0)
-    own.error = (uint16_t)errno;
-  else
-    own.port = ntohs(at.v4.sin_port);
-  return own;
-}
-
-const arx_box *doctor_lacks_a_partner(const arx_cabling *cabling, const doctor_peer *peers,
-                                      const arx_ports *ports, const doctor_adapter *adapters, size_t port) {
+const arx_box *doctor_single_root_neighbour(const doctor_facts *facts, size_t port) {
+  const arx_cabling *cabling = &facts->cabling;
   const arx_box *far = NULL;
-  for (size_t twin = 0; twin < ports->count; twin++) {
-    if (!doctor_are_twins(ports, adapters, port, twin)) continue;
+  for (size_t twin = 0; twin < facts->ports.count; twin++) {
+    if (!doctor_are_twins(facts, port, twin)) continue;
     for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
       const int end = arx_lane_end_on(lane, 0);
-      if (end < 0 || strcmp(lane->ends[end].device, ports->ports[twin].device) != 0) continue;
-      if (peers[lane->ends[!end].box].info.roots != 1) return NULL;
+      if (end < 0 || strcmp(lane->ends[end].device, facts->ports.ports[twin].device) != 0) continue;
+      if (facts->peers[lane->ends[!end].box].info.roots != 1) return NULL;
       far = &cabling->boxes[lane->ends[!end].box];
     }
   }
@@ -138,11 +119,10 @@ static void send_state(survey *s) {
   const arx_cabling *cabling = s->cabling;
   message state = {STATE,
                    .done = s->done,
-                   .measures = s->plan->measures,
+                   .measures = !s->facts->options.no_measure,
                    .lanes = (uint16_t)cabling->lane_count,
-                   .least_gbps = s->plan->least_gbps,
-                   .info = s->plan->info};
-  memcpy(state.tuner, s->plan->tuner, sizeof state.tuner);
+                   .min_gbps = (float)s->facts->options.min_gbps,
+                   .info = s->facts->peers[0].info};
   int count = 0;
   for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
     if (!lane->figures.attempts || arx_lane_end_on(lane, 0) < 0) continue;
@@ -173,29 +153,27 @@ static void take_result(arx_cabling *cabling, const result *got) {
 /* Records how the probe of that doctor's bootstrap went, and sends it soon. */
 static void record_probe(survey *s, member *other, int box) {
   if (other->outward.tried || box == ARX_NO_BOX) return;
-  s->peers[box].outward = other->outward = other->probe.reach;
+  s->facts->peers[box].outward = other->outward = other->probe.reach;
   s->sent_at = 0;
 }
-
-#define CLEAN(text) arx_clean_name(text, sizeof(text))
 
 static void take_state(survey *s, int node, const message *state) {
   const int box = box_of(s, node);
   if (box == ARX_NO_BOX || state->info.transport >= DOCTOR_TRANSPORTS) return;
   member *sender = member_of(s, node);
-  if (is_figure(state->least_gbps) && state->least_gbps > s->least_gbps) s->least_gbps = state->least_gbps;
+  if (is_figure(state->min_gbps) && state->min_gbps > s->min_gbps) s->min_gbps = state->min_gbps;
   sender->lanes = state->lanes;
   sender->done = state->done;
   sender->declines = !state->measures;
   for (int i = 0; i < RESULTS_PER_MESSAGE; i++) take_result(s->cabling, &state->results[i]);
   if (box == 0) return;
-  doctor_peer *peer = &s->peers[box];
+  doctor_peer *peer = &s->facts->peers[box];
   doctor_versions *versions = &peer->info.versions;
   peer->info = state->info;
   peer->has_info = true;
-  memcpy(peer->tuner, state->tuner, sizeof peer->tuner);
-  CLEAN(versions->model), CLEAN(versions->firmware), CLEAN(versions->driver), CLEAN(versions->driver_version);
-  CLEAN(versions->gpu_driver), CLEAN(peer->info.bootstrap.interface), CLEAN(peer->tuner);
+  ARX_CLEAN(versions->model), ARX_CLEAN(versions->firmware), ARX_CLEAN(versions->driver),
+      ARX_CLEAN(versions->driver_version);
+  ARX_CLEAN(versions->gpu_driver), ARX_CLEAN(peer->info.bootstrap.interface), ARX_CLEAN(peer->info.tuner);
   sender->bootstrap = state->info.bootstrap;
   if (state->reach.tried) peer->inward = sender->inward = state->reach;
   /* A failed probe counts only now: the sender is still there, so its exit was not the cause. */
@@ -210,7 +188,8 @@ static void receive_messages(survey *s) {
     const uint64_t from = s->view.map.nodes[node].id;
     message *current =
         s->current.peer == from && s->current.last.attempt == got.attempt ? &s->current.last : NULL;
-    const bool is_free = !s->measuring && s->plan->measures && (!s->waiting.peer || s->waiting.peer == from);
+    const bool is_free =
+        !s->measuring && !s->facts->options.no_measure && (!s->waiting.peer || s->waiting.peer == from);
     if (got.type == STATE)
       take_state(s, node, &got);
     else if (current && got.type == INVITE && current->type == ACCEPT)
@@ -224,7 +203,7 @@ static void receive_messages(survey *s) {
   }
 }
 
-/* Reading the map takes a while, so it is done too seldom to disturb a test of the usual length. */
+/* Returns why the test must stop, or NULL. Reading the map is slow, so only a test that overruns does it. */
 static const char *poll_during_test(void *context) {
   survey *s = context;
   receive_messages(s);
@@ -233,9 +212,10 @@ static const char *poll_during_test(void *context) {
   return arx_node_edge(&s->view.map.nodes[0], s->lane_id) ? NULL : "the lane was lost";
 }
 
-/* Pairs form as they can, so each of this box's untested lanes is allowed three times what it needs. */
+/* How long each phase of a test runs. The untested lanes share a third of the time that is left; the rest is
+ * for waiting until the other doctor is free. */
 static uint32_t window_us(const survey *s) {
-  uint64_t lanes = 1, now = arx_now(), left = s->plan->deadline > now ? s->plan->deadline - now : 0;
+  uint64_t lanes = 1, now = arx_now(), left = s->facts->deadline > now ? s->facts->deadline - now : 0;
   for (const arx_box_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count;
        lane++)
     lanes += lane->rdma && arx_lane_end_on(lane, 0) >= 0 && !lane->figures.attempts;
@@ -253,8 +233,7 @@ static bool test_lane(survey *s, int edge, arx_flow *listener, const void *handl
   if (s->waiting.peer) refuse(s, s->waiting.peer, s->waiting.last.attempt);
   s->waiting.peer = 0;
   const cluster_test test = {s->lane_id, earlier(s->current.last.window_us * ARX_US, LONGEST_WINDOW),
-                             earlier(arx_now() + s->plan->test_limit, s->plan->deadline), poll_during_test,
-                             s};
+                             earlier(arx_now() + s->test_timeout, s->facts->deadline), poll_during_test, s};
   const bool failed = cluster_test_run(&test, listener, handle, figures, &error);
   if (failed) arx_shorten(lane->failure, sizeof lane->failure, error.text);
   s->measuring = false;
@@ -289,7 +268,7 @@ static void measure(survey *s, int edge, arx_flow *listener) {
   const uint64_t began = arx_now();
   arx_log(ARX_LOG_INFO, "testing the lane %s", arx_box_lane_show(s->cabling, lane).text);
   const bool passed = test_lane(s, edge, listener, s->current.last.handle, &figures);
-  if (!passed && arx_now() >= s->plan->deadline && began + FAIR_TEST > s->plan->deadline) return;
+  if (!passed && arx_now() >= s->facts->deadline && began + FAIR_TEST > s->facts->deadline) return;
   const int near = arx_lane_end_on(lane, 0);
   const arx_lane_figures found = {figures.latency_us,
                                   {figures.one_way_gbps[near], figures.one_way_gbps[!near]},
@@ -307,7 +286,7 @@ static void lead(survey *s, int edge) {
   int claim = prepare_test(invite.handle, &listener);
   other->invite_at = arx_now() + INVITE_EVERY;
   if (claim < 0) return;
-  const uint64_t until = earlier(arx_now() + ANSWER_TIMEOUT, s->plan->deadline);
+  const uint64_t until = earlier(arx_now() + ANSWER_TIMEOUT, s->facts->deadline);
   s->current = (invitation){other->node, invite};
   for (uint64_t now, send_at = 0; s->current.last.type == INVITE && (now = arx_now()) < until;) {
     if (now >= send_at) send_to(s, other->node, &invite), send_at = now + INVITE_EVERY;
@@ -329,8 +308,9 @@ static void lead(survey *s, int edge) {
  * lead now, or -1. Every lane gets its first test before any gets a second. */
 static bool find_work(survey *s, uint64_t now, int *next) {
   const arx_map *map = &s->view.map;
-  const doctor_baseline baseline = doctor_baseline_of(s->cabling, s->least_gbps);
-  bool present[ARX_MAX_NODES], declines[ARX_MAX_BOXES] = {!s->plan->measures}, any = false, untested = false;
+  const doctor_baseline baseline = doctor_baseline_of(s->cabling, s->min_gbps);
+  bool present[ARX_MAX_NODES], declines[ARX_MAX_BOXES] = {s->facts->options.no_measure}, any = false,
+                               untested = false;
   for (int node = 0; node < map->count; node++)
     if ((present[node] = cluster_is_member(&s->view, node) && box_of(s, node) != ARX_NO_BOX))
       declines[box_of(s, node)] |= member_of(s, node)->declines;
@@ -356,13 +336,13 @@ static bool find_work(survey *s, uint64_t now, int *next) {
 }
 
 static bool expects_a_lane(const survey *s, uint64_t now) {
-  const arx_ports *ports = s->plan->ports;
+  const arx_ports *ports = &s->facts->ports;
   if (!ports->rdma || s->cabling->box_count < 2 ||
-      now >= earlier(s->view.new_lane_at + LANE_TIMEOUT, s->plan->wait_until))
+      now >= earlier(s->view.new_lane_at + LANE_TIMEOUT, s->facts->wait_until))
     return false;
   for (size_t i = 0; i < ports->count; i++)
     if (arx_port_usable(&ports->ports[i]) && !arx_port_has_lane(s->cabling, &ports->ports[i]) &&
-        !doctor_lacks_a_partner(s->cabling, s->peers, ports, s->plan->adapters, i))
+        !doctor_single_root_neighbour(s->facts, i))
       return true;
   return false;
 }
@@ -378,14 +358,14 @@ static bool probe_bootstraps(survey *s) {
     if (other->bootstrap.port) cluster_probe_advance(&other->probe, &far, NULL, 0);
     if (cluster_is_reached(other->probe.reach)) record_probe(s, other, box_of(s, node));
     pending |= (other->bootstrap.port && !other->outward.tried) ||
-               (s->plan->info.bootstrap.port && !other->inward.tried);
+               (s->facts->peers[0].info.bootstrap.port && !other->inward.tried);
   }
   return pending;
 }
 
 static bool may_leave(survey *s, uint64_t now) {
-  const doctor_survey_plan *plan = s->plan;
-  const bool waited = now >= plan->wait_until || (plan->boxes && s->cabling->box_count >= plan->boxes);
+  const int boxes = s->facts->options.boxes;
+  const bool waited = now >= s->facts->wait_until || (boxes && s->cabling->box_count >= boxes);
   if (!s->done || !waited || !cluster_is_settled(&s->view)) return false;
   /* A doctor that has seen fewer lanes than this one said too early that it is done. */
   for (int node = 1; node < s->view.map.count; node++)
@@ -396,7 +376,7 @@ static bool may_leave(survey *s, uint64_t now) {
 }
 
 static void run(survey *s) {
-  for (uint64_t now; (now = arx_now()) < s->plan->deadline;) {
+  for (uint64_t now; (now = arx_now()) < s->facts->deadline;) {
     receive_messages(s);
     /* An invitation can come before its lane has been seen, and a doctor can be done before the map has
      * grown. */
@@ -418,15 +398,14 @@ static void run(survey *s) {
   }
 }
 
-arx_status doctor_survey(const doctor_survey_plan *plan, arx_cabling *cabling,
-                         doctor_peer peers[ARX_MAX_BOXES], arx_error *error) {
+arx_status doctor_survey(doctor_facts *facts, uint64_t test_timeout, arx_error *error) {
   survey *s = calloc(1, sizeof *s);
   if (!s) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
-  s->plan = plan;
-  s->cabling = cabling;
-  s->peers = peers;
-  s->least_gbps = plan->least_gbps;
-  const arx_status status = cluster_join(&s->view, CLUSTER_DOCTORS, cabling, error);
+  s->facts = facts;
+  s->cabling = &facts->cabling;
+  s->test_timeout = test_timeout;
+  s->min_gbps = (float)facts->options.min_gbps;
+  const arx_status status = cluster_join(&s->view, CLUSTER_DOCTORS, s->cabling, error);
   if (!status) run(s);
   for (size_t i = 0; i < s->member_count; i++) cluster_probe_reset(&s->members[i].probe);
   free(s);

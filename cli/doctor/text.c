@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/doctor/facts.h"
+#include "cli/doctor/doctor.h"
 
 /* Prints `pattern` if the object has the member, and else `otherwise`. */
 static void print_if(const json_t *object, const char *member, const char *pattern, const char *otherwise) {
@@ -43,8 +43,8 @@ static void print_devices(const json_t *report) {
 
 /* Lists the counters that are not 0, with both readings where those differ. */
 static void print_adapter(const json_t *device) {
-  char line[2 * ARX_ERROR_BYTES] = "", lead[ARX_NAME_BYTES + 4];
-#define ADD(object, pattern) arx_append(line, sizeof line, "%s", arx_fill(object, pattern).text)
+  arx_line line = {""};
+#define ADD(object, pattern) ARX_APPEND(line.text, "%s", arx_fill(object, pattern).text)
   if (arx_member(device, "firmware")) ADD(device, "firmware {firmware}; ");
   if (arx_member(device, "pcie")) ADD(device, "PCIe {pcie.gts} GT/s x{pcie.width}; ");
   json_t *counters = arx_member(device, "counters"), *counter;
@@ -53,11 +53,12 @@ static void print_adapter(const json_t *device) {
   json_object_foreach(counters, name, counter) {
     const double before = arx_member_number(counter, "before"), after = arx_member_number(counter, "after");
     if (!before && !after) continue;
-    arx_append(line, sizeof line, "%s%s=", listed++ ? ", " : "", name);
+    ARX_APPEND(line.text, "%s%s=", listed++ ? ", " : "", name);
     ADD(counter, before == after ? "{before}" : "{before}->{after}");
   }
-  if (!listed) ADD(NULL, json_object_size(counters) ? "all counters are 0" : "no counters");
-  arx_print_paragraph(snprintf(lead, sizeof lead, "  %-16s ", arx_member_text(device, "device")), lead, line);
+  if (!listed) ARX_APPEND(line.text, json_object_size(counters) ? "all counters are 0" : "no counters");
+  const arx_line lead = arx_format("  %-16s ", arx_member_text(device, "device"));
+  arx_print_paragraph((int)strlen(lead.text), lead.text, line.text);
 }
 
 static void print_settings(json_t *settings) {
@@ -66,10 +67,10 @@ static void print_settings(json_t *settings) {
   puts("\nSettings (the rest have their defaults, which `arx settings` lists)");
   json_object_foreach(settings, name, setting) {
     if (!strcmp(arx_member_text(setting, "origin"), "default")) continue;
-    json_t *text = json_string(name);
-    arx_print(text, "  {}=");
-    json_decref(text);
-    print_if(setting, "file", "{value}  ({file})\n", "{value}  ({origin})\n");
+    arx_line line = arx_format("  %s=%s  (%s)", name, arx_member_text(setting, "value"),
+                               arx_member_text(setting, arx_member(setting, "file") ? "file" : "origin"));
+    ARX_CLEAN(line.text);
+    puts(line.text);
   }
 }
 
@@ -77,14 +78,9 @@ static void print_settings(json_t *settings) {
 static arx_line label_of(const json_t *configuration) {
   json_t *changes = arx_member(configuration, "changes");
   const char *name = json_object_iter_key(json_object_iter(changes));
-  arx_line label = {""};
-  if (name && arx_member(changes, name))
-    arx_append(label.text, sizeof label.text, "%s=%s", name, arx_member_text(changes, name));
-  else if (json_object_size(changes) == 1)
-    arx_append(label.text, sizeof label.text, "%s unset", name);
-  else
-    arx_append(label.text, sizeof label.text, "%s settings", name ? "default" : "current");
-  return label;
+  if (!name) return arx_format("current settings");
+  if (arx_member(changes, name)) return arx_format("%s=%s", name, arx_member_text(changes, name));
+  return json_object_size(changes) == 1 ? arx_format("%s unset", name) : arx_format("default settings");
 }
 
 /* The table, and then the reasons that differ from those for the current settings. */
@@ -93,7 +89,7 @@ static void print_transports(json_t *transports) {
   const char *name;
   arx_text_table table = arx_table_begin("with|started as is|under `arx run`|NCCL's bootstrap");
   json_object_foreach(transports, name, each) {
-    arx_table_cell(&table, "%s", label_of(each).text);
+    arx_table_add_line(&table, label_of(each));
     arx_table_fill(&table, each, "{as_is.transport}|{under_arx_run.transport}|{bootstrap_interface}");
   }
   puts("\nTransport of a job across boxes");
@@ -103,12 +99,10 @@ static void print_transports(json_t *transports) {
     const char *why = arx_member_text(each, "as_is.why");
     if (strcmp(name, "current") != 0 && !strcmp(why, arx_member_text(transports, "current.as_is.why")))
       continue;
-    const bool says_all = strstr(why, arx_member_text(each, "under_arx_run.why"));
-    arx_line line = label_of(each);
-    arx_append(
-        line.text, sizeof line.text, ": %s",
-        arx_fill(each, says_all ? "{as_is.why}" : "{as_is.why}. Under `arx run`, {under_arx_run.why}").text);
-    arx_print_paragraph(4, "  -", line.text);
+    const bool differs_under_run = !strstr(why, arx_member_text(each, "under_arx_run.why"));
+    const arx_line reason = arx_fill(
+        each, differs_under_run ? "{as_is.why}. Under `arx run`, {under_arx_run.why}" : "{as_is.why}");
+    arx_print_paragraph(4, "  -", arx_format("%s: %s", label_of(each).text, reason.text).text);
   }
 }
 

@@ -1,4 +1,3 @@
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -16,15 +15,9 @@ void arx_add_finding(arx_findings *findings, arx_severity severity, const char *
   if (json_array_append_new(*list, findings->latest)) findings->latest = NULL;
 }
 
-void arx_append_to_finding(arx_findings *findings, const char *member, const char *format, ...) {
-  arx_line line;
-  va_list arguments;
-  size_t used = (size_t)snprintf(line.text, sizeof line.text, "%.*s", (int)sizeof line.text - 1,
-                                 arx_member_text(findings->latest, member));
-  va_start(arguments, format);
-  vsnprintf(line.text + used, sizeof line.text - used, format, arguments);
-  va_end(arguments);
-  arx_json_set(findings->latest, member, arx_json_text(line.text));
+void arx_append_to_finding(arx_findings *findings, const char *member, const char *text) {
+  const arx_line longer = arx_format("%s%s", arx_member_text(findings->latest, member), text);
+  arx_json_set(findings->latest, member, arx_json_text(longer.text));
 }
 
 json_t *arx_report_new(int format_version, arx_findings *findings, json_t *body) {

@@ -9,7 +9,7 @@ json_t *arx_json_text_within(const char *text, size_t capacity) {
   char *valid = arx_to_utf8("UTF-8", 1, text, &length);
   json_t *value = json_string(valid);
   free(valid);
-  return value ? value : json_string("\xef\xbf\xbd"); /* iconv passes numbers above Unicode's last */
+  return value ? value : json_string("\xef\xbf\xbd"); /* iconv accepts code points over U+10FFFF */
 }
 
 json_t *arx_json_text(const char *text) {

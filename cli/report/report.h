@@ -16,8 +16,9 @@ extern "C" {
 
 /* ---- json.c: Jansson, with text that need not be UTF-8 ---- */
 
-/* NULL gives null. A byte that is no part of a character becomes U+FFFD. */
+/* NULL gives null, and for the second so does "". A byte that is not valid UTF-8 becomes U+FFFD. */
 json_t *arx_json_text(const char *text);
+static inline json_t *arx_json_text_or_null(const char *text) { return arx_json_text(*text ? text : NULL); }
 
 /* For an array that a peer filled, which may lack its terminator. */
 json_t *arx_json_text_within(const char *text, size_t capacity);
@@ -29,7 +30,7 @@ void arx_json_set(json_t *object, const char *name, json_t *value);
 /* Appends `text` to an array, unless it is there already. */
 void arx_json_add_once(json_t *array, const char *text);
 
-/* Writes and frees `value`, with real numbers of so many digits. Returns 0 on success. */
+/* Writes and frees `value`, rounding real numbers to `digits` digits. Returns 0 on success. */
 int arx_json_write(json_t *value, int digits, FILE *file);
 
 /* The member at a path such as "ends.0.box". NULL if it is missing or null. */
@@ -39,7 +40,8 @@ json_t *arx_member(const json_t *object, const char *path);
 const char *arx_member_text(const json_t *object, const char *path);
 double arx_member_number(const json_t *object, const char *path);
 
-/* Loops over the array at `path`. It declares `item`, and `item_index`. `break` does not work in it. */
+/* Loops over the array at `path`, where "" is `object` itself. It declares `item`, and `item_index`. `break`
+ * does not work in it. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name that it declares */
 #define ARX_EACH(item, object, path)                                                                      \
   for (size_t item##_index = 0; item##_index < json_array_size(arx_member(object, path)); item##_index++) \
@@ -51,6 +53,13 @@ double arx_member_number(const json_t *object, const char *path);
 typedef struct arx_line {
   char text[2 * PATH_MAX];
 } arx_line;
+
+/* sprintf, cut short where the line ends. */
+arx_line arx_format(const char *format, ...) ARX_PRINTF(1);
+
+/* arx_append and arx_clean_name, for a character array. */
+#define ARX_APPEND(array, ...) arx_append(array, sizeof(array), __VA_ARGS__)
+#define ARX_CLEAN(array) arx_clean_name(array, sizeof(array))
 
 /* Replaces each {PATH} in `pattern` by that member of `object`, or by "-" if it has none. {PATH:2} gives a
  * number two decimals, {PATH:size} shows bytes as in "1.5 MiB", and {PATH:quoted} puts the value in double
@@ -71,7 +80,7 @@ void arx_add_box_id(char *name, size_t capacity, uint64_t box);
 #define ARX_NOT_SHOWN "(not shown)"
 const char *arx_shown_value(const char *name, const char *value);
 
-/* ---- table.c: a cell stays text in every style, whatever it holds ---- */
+/* ---- table.c: tables. Each style escapes what a cell holds. ---- */
 
 typedef struct arx_text_table {
   size_t columns;
@@ -90,7 +99,8 @@ typedef enum arx_table_style {
 arx_text_table arx_table_begin(const char *headings);
 
 /* Add the next cell; or the next few, from patterns for arx_fill, as in "{box}|{pid}". */
-void arx_table_cell(arx_text_table *table, const char *format, ...) ARX_PRINTF(2);
+void arx_table_add_line(arx_text_table *table, arx_line cell);
+#define arx_table_cell(table, ...) arx_table_add_line(table, arx_format(__VA_ARGS__))
 void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns);
 
 /* A cell from an array that a peer filled, which may lack its terminator. */
@@ -124,9 +134,9 @@ typedef struct arx_findings {
 void arx_add_finding(arx_findings *findings, arx_severity severity, const char *code);
 
 /* Append to the latest finding's problem, and to its fix. */
-#define arx_also(findings, ...) arx_append_to_finding(findings, "problem", __VA_ARGS__)
-#define arx_fix(findings, ...) arx_append_to_finding(findings, "fix", __VA_ARGS__)
-void arx_append_to_finding(arx_findings *findings, const char *member, const char *format, ...) ARX_PRINTF(3);
+#define arx_also(findings, ...) arx_append_to_finding(findings, "problem", arx_format(__VA_ARGS__).text)
+#define arx_fix(findings, ...) arx_append_to_finding(findings, "fix", arx_format(__VA_ARGS__).text)
+void arx_append_to_finding(arx_findings *findings, const char *member, const char *text);
 
 /* A report with the versions, the verdict and the findings, worst first, followed by the members of `body`.
  * It takes over `findings` and `body`. NULL if memory has run out. Within a format version, members may be

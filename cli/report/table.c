@@ -1,4 +1,3 @@
-#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -6,13 +5,8 @@
 
 enum { MAX_COLUMNS = 64 };
 
-void arx_table_cell(arx_text_table *table, const char *format, ...) {
-  arx_line cell;
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(cell.text, sizeof cell.text, format, arguments);
-  va_end(arguments);
-  arx_clean_name(cell.text, sizeof cell.text);
+void arx_table_add_line(arx_text_table *table, arx_line cell) {
+  ARX_CLEAN(cell.text);
   json_array_append_new(table->cells, arx_json_text(cell.text));
 }
 
@@ -29,9 +23,9 @@ arx_text_table arx_table_begin(const char *headings) {
 
 void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns) {
   do {
-    char pattern[256];
-    patterns += snprintf(pattern, sizeof pattern, "%.*s", (int)strcspn(patterns, "|"), patterns);
-    arx_table_cell(table, "%s", arx_fill(object, pattern).text);
+    const int length = (int)strcspn(patterns, "|");
+    arx_table_add_line(table, arx_fill(object, arx_format("%.*s", length, patterns).text));
+    patterns += length;
   } while (*patterns++);
 }
 

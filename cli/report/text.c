@@ -1,4 +1,5 @@
 #include <fnmatch.h>
+#include <stdarg.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -7,34 +8,41 @@
 
 enum { COLUMNS = 100, MAX_DIGITS = 10 };
 
-#define ADD(line, ...) arx_append((line)->text, sizeof(line)->text, __VA_ARGS__)
+arx_line arx_format(const char *format, ...) {
+  arx_line line;
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(line.text, sizeof line.text, format, arguments);
+  va_end(arguments);
+  return line;
+}
 
 static void add_size(arx_line *line, double amount) {
   static const char *const units[] = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
   size_t unit = 0;
   while (amount >= 1024) amount /= 1024, unit++;
-  ADD(line, "%.*f %s", amount != (int)amount, amount, units[unit]);
+  ARX_APPEND(line->text, "%.*f %s", amount != (int)amount, amount, units[unit]);
 }
 
 static void add_value(arx_line *line, const json_t *value, const char *form) {
   const bool quoted = !strcmp(form, "quoted");
   const size_t start = strlen(line->text);
-  if (quoted) ADD(line, "\"");
+  if (quoted) ARX_APPEND(line->text, "\"");
   if (json_is_string(value)) {
     for (const char *at = json_string_value(value); *at; at++)
-      ADD(line, "%s%c", quoted && strchr("\"\\", *at) ? "\\" : "", *at);
+      ARX_APPEND(line->text, "%s%c", quoted && strchr("\"\\", *at) ? "\\" : "", *at);
   } else if (!json_is_number(value)) {
-    if (!quoted) ADD(line, "-");
+    if (!quoted) ARX_APPEND(line->text, "-");
   } else if (!strcmp(form, "size")) {
     add_size(line, json_number_value(value));
   } else if (json_is_integer(value)) {
-    ADD(line, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
+    ARX_APPEND(line->text, "%" JSON_INTEGER_FORMAT, json_integer_value(value));
   } else if (*form) {
-    ADD(line, "%.*f", *form - '0', json_real_value(value));
+    ARX_APPEND(line->text, "%.*f", *form - '0', json_real_value(value));
   } else {
-    ADD(line, "%g", json_real_value(value));
+    ARX_APPEND(line->text, "%g", json_real_value(value));
   }
-  if (quoted) ADD(line, "\"");
+  if (quoted) ARX_APPEND(line->text, "\"");
   arx_clean_name(line->text + start, sizeof line->text - start);
 }
 
@@ -43,15 +51,15 @@ arx_line arx_fill(const json_t *object, const char *pattern) {
   for (const char *brace; (brace = strchr(pattern, '{')); pattern = strchr(brace, '}') + 1) {
     char path[64] = "", form[8] = "";
     sscanf(brace, "{%63[^:}]:%7[^}]", path, form);
-    ADD(&line, "%.*s", (int)(brace - pattern), pattern);
+    ARX_APPEND(line.text, "%.*s", (int)(brace - pattern), pattern);
     const json_t *value = arx_member(object, path);
     if (!json_is_array(value)) add_value(&line, value, form);
     ARX_EACH(element, value, "") {
-      if (element_index) ADD(&line, ", ");
+      if (element_index) ARX_APPEND(line.text, ", ");
       add_value(&line, element, form);
     }
   }
-  ADD(&line, "%s", pattern);
+  ARX_APPEND(line.text, "%s", pattern);
   return line;
 }
 
@@ -75,8 +83,8 @@ void arx_add_box_id(char *name, size_t capacity, uint64_t box) {
 
 static bool matches(const char *text, const char *pattern) { return !fnmatch(pattern, text, FNM_EXTMATCH); }
 
-/* No list of names could cover all secrets, so this lists what is known to be none: arx's own settings, the
- * variables below, and short numbers. */
+/* An allowlist, since no list of names could cover every secret: arx's own settings, the variables below, and
+ * short numbers. */
 const char *arx_shown_value(const char *name, const char *value) {
   bool shown = matches(name, "NCCL_@(ALGO|PROTO|NET|COMM_ID|DEBUG_SUBSYS|*_PLUGIN|*_LEVEL|*_FILE)") ||
                matches(name, "@(LD_PRELOAD|LD_LIBRARY_PATH|CUDA_VERSION|CUDA_VISIBLE_DEVICES|WIRE_IDLE)") ||

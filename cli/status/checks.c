@@ -2,8 +2,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "cli/status/report.h"
+#include "cli/status/status.h"
 
 /* Says what the latest finding is about: a box, and a rank of a communicator unless that is NULL. */
 static void about(arx_findings *found, const char *box, const arx_rank_record *communicator, uint32_t rank) {
@@ -16,7 +15,7 @@ static void about(arx_findings *found, const char *box, const arx_rank_record *c
 /* ---- Cables and lanes ---- */
 
 const arx_port_record *status_dead_port(const status_reply *reply, const arx_loss_record *loss) {
-  for (const arx_port_record *port = reply->ports; port < reply->ports + reply->answer.ports; port++)
+  for (const arx_port_record *port = reply->ports; port < reply->ports + reply->header.ports; port++)
     if (!port->up && !strcmp(port->device, loss->device)) return port;
   return NULL;
 }
@@ -27,14 +26,14 @@ bool status_is_missing(const status_snapshot *snapshot, const status_reply *repl
          (status_dead_port(reply, loss) || (loss->by_fault && status_find(snapshot, loss->peer)));
 }
 
-/* One finding for a box, however many processes it runs. */
+/* Makes one finding for all processes of a box, so it does nothing unless `first` is the box's first. */
 static void check_cables(const status_snapshot *snapshot, const status_process *first, arx_findings *found) {
   for (const status_process *before = snapshot->processes; before < first; before++)
     if (before->node.box == first->node.box) return;
   json_t *peers = json_array(), *interfaces = json_array();
   for (const status_process *process = first; process < snapshot->processes + snapshot->count; process++) {
     const status_reply *reply = process->node.box == first->node.box ? process->reply : NULL;
-    for (int i = 0; reply && i < reply->answer.losses; i++) {
+    for (int i = 0; reply && i < reply->header.losses; i++) {
       const arx_port_record *port = status_dead_port(reply, &reply->losses[i]);
       if (!port) continue;
       arx_json_add_once(peers, reply->losses[i].peer_name);
@@ -53,10 +52,10 @@ static void check_cables(const status_snapshot *snapshot, const status_process *
 
 static void check_lanes(const status_snapshot *snapshot, const status_process *process, arx_findings *found) {
   const status_reply *reply = process->reply;
-  for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->answer.losses; loss++) {
+  for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->header.losses; loss++) {
     if (!status_is_missing(snapshot, reply, loss) || status_dead_port(reply, loss)) continue;
     arx_find(found, ARX_DEGRADED, "lane-lost", "Process %" PRIu32 " on %s has lost its lane on %s to %s: %s.",
-             reply->answer.pid, process->node.name, loss->device, loss->peer_name, loss->why);
+             reply->header.pid, process->node.name, loss->device, loss->peer_name, loss->why);
     arx_fix(found, "Check the cable's far end, the switch and the firewall. The job keeps trying.");
     about(found, process->node.name, NULL, 0);
   }
@@ -73,20 +72,19 @@ static void check_silent(const status_snapshot *snapshot, const status_process *
     for (uint32_t rank = 0; rank < any->world; rank++)
       if (any->members[rank] == process->node.id) communicator = any, own_rank = rank;
   }
-  char who[2 * ARX_BOX_BYTES] = "";
-  arx_append(who, sizeof who, pid ? "Process %" PRIu32 : "A process", pid);
-  arx_append(who, sizeof who, " on %s", process->node.name);
-  if (communicator) arx_append(who, sizeof who, " (rank %" PRIu32 ")", own_rank);
+  arx_line who = arx_format(pid ? "Process %" PRIu32 : "A process", pid);
+  ARX_APPEND(who.text, " on %s", process->node.name);
+  if (communicator) ARX_APPEND(who.text, " (rank %" PRIu32 ")", own_rank);
   if (process->node.liveness == ARX_FROZEN) {
     arx_find(found, communicator ? ARX_UNUSABLE : ARX_DEGRADED, "frozen",
-             "%s is frozen: its box answers, but the process does not.", who);
+             "%s is frozen: its box answers, but the process does not.", who.text);
     arx_fix(found, "It may be stopped, in a debugger or out of memory. If it is stopped, send it SIGCONT.");
   } else if (process->node.liveness != ARX_LIVE) {
     arx_find(found, ARX_DEGRADED, "behind-frozen",
-             "%s cannot be asked, since the only route to it is through a frozen process.", who);
+             "%s cannot be asked, since the only route to it is through a frozen process.", who.text);
     arx_fix(found, "Resume the frozen process, or run `arx status` on %s.", process->node.name);
   } else {
-    arx_find(found, ARX_DEGRADED, "no-answer", "%s did not answer in time.", who);
+    arx_find(found, ARX_DEGRADED, "no-answer", "%s did not answer in time.", who.text);
     arx_fix(found,
             "Ask again: it counts as frozen only after ARX_LANE_TIMEOUT_MS. On a busy box, raise --wait.");
   }
@@ -101,7 +99,7 @@ uint64_t status_calls_made(const arx_rank_record *record) {
   return calls;
 }
 
-/* `late` is that rank's record and `process` its process. Either may be NULL. */
+/* Adds why the awaited rank is late. `late` is its record and `process` its process; either may be NULL. */
 static void explain_lateness(const arx_rank_record *late, const status_process *process,
                              arx_findings *found) {
   if (late && *late->call) {
@@ -131,7 +129,7 @@ static bool check_late_rank(const status_snapshot *snapshot, const status_commun
   for (uint32_t rank = 0; rank < any->world; rank++) {
     const arx_rank_record *record = communicator->ranks[rank];
     if (!record || !(record->awaits >> late & 1)) continue;
-    arx_append(waiters, sizeof waiters, "%s%" PRIu32, count++ ? ", " : "", rank);
+    ARX_APPEND(waiters, "%s%" PRIu32, count++ ? ", " : "", rank);
     if (!longest || record->waited > longest->waited) longest = record;
   }
   if (!longest || longest->waited < stuck_after) return false;

@@ -1,12 +1,10 @@
-#include "cli/status/client.h"
-
 #include <errno.h>
 #include <poll.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
+#include "cli/status/status.h"
 #include "topology/pairing.h"
 #include "transport/common/linux.h"
 
@@ -122,7 +120,7 @@ static void record_silent_process(status_clues *clues, int fd) {
 bool status_connect(status_client *client, uint64_t deadline) {
   search s = {client};
   client->clues = (status_clues){0};
-  client->have = 0;
+  client->received = 0;
   arx_ports_list_interfaces(&s.ports);
   for (const arx_port *port = s.ports.ports; port < s.ports.ports + s.ports.count; port++)
     for (int v6 = 0; v6 < 2; v6++) {
@@ -162,20 +160,20 @@ void status_ask(const status_client *client, uint64_t node) {
 const char *status_receive(status_client *client, uint64_t deadline, size_t *bytes) {
   for (;;) {
     arx_envelope envelope = {0};
-    if (client->have >= sizeof envelope) {
-      memcpy(&envelope, client->in, sizeof envelope);
+    if (client->received >= sizeof envelope) {
+      memcpy(&envelope, client->buffer, sizeof envelope);
       if (envelope.type != ARX_MESSAGE_DATAGRAM || envelope.bytes > ARX_STATUS_REPLY_BYTES) break;
     }
-    size_t missing = sizeof envelope + envelope.bytes - client->have;
+    size_t missing = sizeof envelope + envelope.bytes - client->received;
     if (!missing) {
-      client->have = 0;
+      client->received = 0;
       *bytes = envelope.bytes;
-      return client->in + sizeof envelope;
+      return client->buffer + sizeof envelope;
     }
     if (!poll_until(&(struct pollfd){client->fd, POLLIN}, 1, deadline)) return NULL;
-    ssize_t got = host->receive(client->fd, client->in + client->have, missing);
+    ssize_t got = host->receive(client->fd, client->buffer + client->received, missing);
     if (got <= 0) break;
-    client->have += (size_t)got;
+    client->received += (size_t)got;
   }
   status_disconnect(client);
   return NULL;

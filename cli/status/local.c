@@ -6,26 +6,18 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "cli/status/client.h"
-
-static FILE *open_in(const char *folder, const char *name) {
-  char path[64] = "";
-  arx_append(path, sizeof path, "%s/%s", folder, name);
-  return fopen(path, "re");
-}
+#include "cli/status/status.h"
 
 /* Each network namespace has its own inodes in /proc/PID/net, which any user may look at. */
 static ino_t network_of(const char *folder) {
-  char path[64] = "";
   struct stat file;
-  arx_append(path, sizeof path, "%s/net/unix", folder);
-  return stat(path, &file) ? 0 : file.st_ino;
+  return stat(arx_format("%s/net/unix", folder).text, &file) ? 0 : file.st_ino;
 }
 
 /* Only the first two words are looked at: the rest may hold secrets. */
 static bool is_launcher(const char *folder) {
   char words[512] = "";
-  FILE *file = open_in(folder, "cmdline");
+  FILE *file = fopen(arx_format("%s/cmdline", folder).text, "re");
   size_t bytes = file ? fread(words, 1, sizeof words - 2, file) : 0;
   if (file) fclose(file);
   return bytes && !strcmp(basename(words), "arx") && !strcmp(words + strlen(words) + 1, "run");
@@ -34,7 +26,7 @@ static bool is_launcher(const char *folder) {
 static bool has_interposer(const char *folder) {
   char line[512];
   bool found = false;
-  FILE *file = open_in(folder, "maps");
+  FILE *file = fopen(arx_format("%s/maps", folder).text, "re");
   while (file && !found && fgets(line, sizeof line, file)) found = strstr(line, "/libarx-nccl.so");
   if (file) fclose(file);
   return found;

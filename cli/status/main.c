@@ -3,10 +3,9 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/clock.h"
 #include "cli/commands.h"
 #include "cli/options.h"
-#include "cli/status/report.h"
+#include "cli/status/status.h"
 #include "cluster/members.h"
 #include "nccl/conf.h"
 
@@ -45,27 +44,29 @@ static uint64_t nanoseconds(double seconds) { return (uint64_t)(seconds * ARX_SE
 
 static int explain_no_answer(status_clues *clues) {
   char text[ARX_ERROR_BYTES] = "";
-#define ALSO(...) arx_append(text, sizeof text, __VA_ARGS__)
-  STATUS_CLEAN(clues->unanswered), STATUS_CLEAN(clues->other_job), STATUS_CLEAN(clues->other_version);
+  ARX_CLEAN(clues->unanswered), ARX_CLEAN(clues->other_job), ARX_CLEAN(clues->other_version);
   if (clues->silent_pid > 0)
-    ALSO(" Process %d on this box is frozen, or too busy to answer.", clues->silent_pid);
-  if (clues->silent_pid < 0) ALSO(" A process on this box is frozen, or too busy to answer.");
-  if (*clues->unanswered) ALSO(" %s broadcasts, but did not answer: check its firewall.", clues->unanswered);
+    ARX_APPEND(text, " Process %d on this box is frozen, or too busy to answer.", clues->silent_pid);
+  if (clues->silent_pid < 0) ARX_APPEND(text, " A process on this box is frozen, or too busy to answer.");
+  if (*clues->unanswered)
+    ARX_APPEND(text, " %s broadcasts, but did not answer: check its firewall.", clues->unanswered);
   if (*clues->other_version)
-    ALSO(" %s runs another version of arx: use that one's `arx`.", clues->other_version);
-  if (*clues->other_job) ALSO(" %s runs a job with another ARX_JOB: set the same here.", clues->other_job);
+    ARX_APPEND(text, " %s runs another version of arx: use that one's `arx`.", clues->other_version);
+  if (*clues->other_job)
+    ARX_APPEND(text, " %s runs a job with another ARX_JOB: set the same here.", clues->other_job);
   if (!*text && clues->refusals)
-    ALSO(" A process on this box refused: it has another ARX_JOB, or another version of arx.");
+    ARX_APPEND(text, " A process on this box refused: it has another ARX_JOB, or another version of arx.");
   const int starting = *text ? 0 : status_find_starting_job();
   if (starting)
-    ALSO(
+    ARX_APPEND(
+        text,
         " Process %d on this box runs a job under `arx run`, but no rank has connected yet: the program is "
         "still loading, or hangs before its first NCCL call.",
         starting);
   if (!*text)
-    ALSO(
-        " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
-        "connect. If it runs in a container, use the host's network, or run this there.");
+    ARX_APPEND(text,
+               " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
+               "connect. If it runs in a container, use the host's network, or run this there.");
   json_t *valid = arx_json_text(text);
   arx_say(ARX_EXIT_FAILURE, "no arx process answered.%s", json_string_value(valid));
   json_decref(valid);
@@ -77,8 +78,8 @@ static const char *waiting_launcher(const status_snapshot *snapshot) {
   const char *box = NULL;
   for (int i = snapshot->count - 1; i >= 0; i--) {
     const status_process *process = &snapshot->processes[i];
-    if (!process->reply || process->reply->answer.flags & ARX_NODE_BUSY) return NULL;
-    if (process->reply->answer.flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS)) box = process->node.name;
+    if (!process->reply || process->reply->header.flags & ARX_NODE_BUSY) return NULL;
+    if (process->reply->header.flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS)) box = process->node.name;
   }
   return box;
 }
@@ -86,8 +87,8 @@ static const char *waiting_launcher(const status_snapshot *snapshot) {
 static int report_once(status_snapshot *snapshot, const arx_config *config, const options *given) {
   bool answered =
       status_take_snapshot(snapshot, config, !given->prometheus, arx_now() + nanoseconds(given->wait_s));
-  bool pages = given->watch && !given->json;
-  if (pages && isatty(STDOUT_FILENO)) fputs("\033[H\033[2J", stdout), fflush(stdout);
+  bool redraws = given->watch && !given->json;
+  if (redraws && isatty(STDOUT_FILENO)) fputs("\033[H\033[2J", stdout), fflush(stdout);
   if (!answered) return explain_no_answer(&snapshot->client.clues);
   const char *box = waiting_launcher(snapshot);
   if (box) {
@@ -105,7 +106,7 @@ static int report_once(status_snapshot *snapshot, const arx_config *config, cons
     json_dumpf(report, stdout, (given->watch ? JSON_COMPACT : JSON_INDENT(2)) | JSON_REAL_PRECISION(DIGITS));
   else
     (given->prometheus ? status_print_metrics : status_print_text)(report);
-  if (given->json || pages) putchar('\n');
+  if (given->json || redraws) putchar('\n');
   int status = arx_report_status(report);
   json_decref(report);
   return status;

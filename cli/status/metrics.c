@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/status/report.h"
+#include "cli/status/status.h"
 
 /* Where in the report a metric's samples are: one for each element of `array`, or of `inner_array` within
  * it. The labels are patterns for arx_fill. */

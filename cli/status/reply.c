@@ -1,36 +1,36 @@
-#include "cli/status/reply.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-static bool check_records(status_reply *reply) {
-  arx_status_reply *answer = &reply->answer;
+#include "cli/status/status.h"
+
+static bool clean_and_check(status_reply *reply) {
+  arx_status_reply *header = &reply->header;
   bool good = true;
-  STATUS_CLEAN(answer->name);
-  STATUS_CLEAN(answer->program);
-  for (arx_node_record *node = reply->nodes; node < reply->nodes + answer->nodes; node++) {
-    STATUS_CLEAN(node->name);
+  ARX_CLEAN(header->name);
+  ARX_CLEAN(header->program);
+  for (arx_node_record *node = reply->nodes; node < reply->nodes + header->nodes; node++) {
+    ARX_CLEAN(node->name);
     good &= node->id && node->liveness <= ARX_LIVE;
   }
-  for (arx_port_record *port = reply->ports; port < reply->ports + answer->ports; port++) {
-    STATUS_CLEAN(port->device);
-    STATUS_CLEAN(port->netdev);
+  for (arx_port_record *port = reply->ports; port < reply->ports + header->ports; port++) {
+    ARX_CLEAN(port->device);
+    ARX_CLEAN(port->netdev);
   }
-  for (arx_lane_record *lane = reply->lanes; lane < reply->lanes + answer->lanes; lane++) {
-    STATUS_CLEAN(lane->device);
-    STATUS_CLEAN(lane->peer_device);
-    STATUS_CLEAN(lane->peer_name);
+  for (arx_lane_record *lane = reply->lanes; lane < reply->lanes + header->lanes; lane++) {
+    ARX_CLEAN(lane->device);
+    ARX_CLEAN(lane->peer_device);
+    ARX_CLEAN(lane->peer_name);
     good &= lane->kind < ARX_LANE_KINDS;
   }
-  for (arx_loss_record *loss = reply->losses; loss < reply->losses + answer->losses; loss++) {
-    STATUS_CLEAN(loss->device);
-    STATUS_CLEAN(loss->peer_name);
-    STATUS_CLEAN(loss->why);
+  for (arx_loss_record *loss = reply->losses; loss < reply->losses + header->losses; loss++) {
+    ARX_CLEAN(loss->device);
+    ARX_CLEAN(loss->peer_name);
+    ARX_CLEAN(loss->why);
   }
-  for (arx_rank_record *rank = reply->ranks; rank < reply->ranks + answer->records; rank++) {
-    for (int i = 0; i < ARX_MAX_RANKS; i++) STATUS_CLEAN(rank->boxes[i]);
-    STATUS_CLEAN(rank->call);
-    STATUS_CLEAN(rank->failure);
+  for (arx_rank_record *rank = reply->ranks; rank < reply->ranks + header->records; rank++) {
+    for (int i = 0; i < ARX_MAX_RANKS; i++) ARX_CLEAN(rank->boxes[i]);
+    ARX_CLEAN(rank->call);
+    ARX_CLEAN(rank->failure);
     good &= rank->world <= ARX_MAX_RANKS && rank->rank < rank->world && !(rank->awaits >> rank->world);
   }
   return good;
@@ -44,26 +44,26 @@ static int by_far_end(const void *one, const void *other) {
 }
 
 status_reply *status_read_reply(const char *data, size_t bytes) {
-  arx_status_reply answer;
-  if (bytes < sizeof answer) return NULL;
-  memcpy(&answer, data, sizeof answer);
-  if (answer.head.magic != ARX_MAGIC || answer.head.version != ARX_WIRE_VERSION || !answer.head.from ||
-      bytes != sizeof answer + answer.nodes * sizeof(arx_node_record) +
-                   answer.ports * sizeof(arx_port_record) + answer.lanes * sizeof(arx_lane_record) +
-                   answer.losses * sizeof(arx_loss_record) + answer.records * sizeof(arx_rank_record))
+  arx_status_reply header;
+  if (bytes < sizeof header) return NULL;
+  memcpy(&header, data, sizeof header);
+  if (header.head.magic != ARX_MAGIC || header.head.version != ARX_WIRE_VERSION || !header.head.from ||
+      bytes != sizeof header + header.nodes * sizeof(arx_node_record) +
+                   header.ports * sizeof(arx_port_record) + header.lanes * sizeof(arx_lane_record) +
+                   header.losses * sizeof(arx_loss_record) + header.records * sizeof(arx_rank_record))
     return NULL;
-  status_reply *reply = malloc(offsetof(status_reply, answer) + bytes);
+  status_reply *reply = malloc(offsetof(status_reply, header) + bytes);
   if (!reply) return NULL;
-  memcpy((char *)reply + offsetof(status_reply, answer), data, bytes);
+  memcpy((char *)reply + offsetof(status_reply, header), data, bytes);
   reply->nodes = (void *)(reply + 1);
-  reply->ports = (void *)(reply->nodes + answer.nodes);
-  reply->lanes = (void *)(reply->ports + answer.ports);
-  reply->losses = (void *)(reply->lanes + answer.lanes);
-  reply->ranks = (void *)(reply->losses + answer.losses);
-  if (!check_records(reply)) {
+  reply->ports = (void *)(reply->nodes + header.nodes);
+  reply->lanes = (void *)(reply->ports + header.ports);
+  reply->losses = (void *)(reply->lanes + header.lanes);
+  reply->ranks = (void *)(reply->losses + header.losses);
+  if (!clean_and_check(reply)) {
     free(reply);
     return NULL;
   }
-  qsort(reply->lanes, answer.lanes, sizeof *reply->lanes, by_far_end);
+  qsort(reply->lanes, header.lanes, sizeof *reply->lanes, by_far_end);
   return reply;
 }

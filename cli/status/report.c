@@ -1,8 +1,6 @@
-#include "cli/status/report.h"
-
 #include <inttypes.h>
 
-#include "base/clock.h"
+#include "cli/status/status.h"
 
 enum { FORMAT_VERSION = 1 };
 
@@ -16,7 +14,7 @@ static json_t *seconds_of(uint64_t nanoseconds) { return json_real((double)nanos
 
 static const char *state_of(const status_process *process) {
   if (!process) return "gone";
-  if (process->reply) return process->reply->answer.flags & ARX_NODE_LEAVING ? "leaving" : "running";
+  if (process->reply) return process->reply->header.flags & ARX_NODE_LEAVING ? "leaving" : "running";
   if (process->node.liveness == ARX_LIVE) return "silent";
   return process->node.liveness == ARX_FROZEN ? "frozen" : "behind-frozen";
 }
@@ -24,11 +22,11 @@ static const char *state_of(const status_process *process) {
 /* In Gb/s, between the process's two answers. */
 static json_t *rate_of(const status_process *process, const arx_lane_record *lane, bool sent) {
   const status_reply *earlier = process->earlier;
-  for (int i = 0; earlier && i < earlier->answer.lanes; i++) {
+  for (int i = 0; earlier && i < earlier->header.lanes; i++) {
     const arx_lane_record *then = &earlier->lanes[i];
-    if (then->lane_id != lane->lane_id || process->reply->answer.clock <= earlier->answer.clock) continue;
+    if (then->lane_id != lane->lane_id || process->reply->header.clock <= earlier->header.clock) continue;
     uint64_t bytes = sent ? lane->sent_bytes - then->sent_bytes : lane->received_bytes - then->received_bytes;
-    return json_real(8 * (double)bytes / (double)(process->reply->answer.clock - earlier->answer.clock));
+    return json_real(8 * (double)bytes / (double)(process->reply->header.clock - earlier->header.clock));
   }
   return json_null();
 }
@@ -48,7 +46,7 @@ static json_t *lane_of(const status_process *process, const arx_lane_record *lan
 static json_t *loss_of(const status_reply *reply, const arx_loss_record *loss) {
   return json_pack("{so so sb so so so}", "device", arx_json_text(loss->device), "peer_box",
                    arx_json_text(loss->peer_name), "cable_out", status_dead_port(reply, loss) != NULL,
-                   "seconds", seconds_of(reply->answer.clock - loss->at), "why", arx_json_text(loss->why),
+                   "seconds", seconds_of(reply->header.clock - loss->at), "why", arx_json_text(loss->why),
                    "faults", count_of(loss->faults));
 }
 
@@ -56,24 +54,25 @@ static json_t *process_of(const status_snapshot *snapshot, const status_process 
   const status_reply *reply = process->reply;
   json_t *ports = json_array(), *lanes = json_array(), *lost = json_array(), *counters = json_object();
   if (reply) {
-    for (const arx_port_record *port = reply->ports; port < reply->ports + reply->answer.ports; port++)
+    for (const arx_port_record *port = reply->ports; port < reply->ports + reply->header.ports; port++)
       json_array_append_new(ports, json_pack("{so so sb}", "device", arx_json_text(port->device), "interface",
                                              arx_json_text(port->netdev), "up", port->up != 0));
-    for (int i = 0; i < reply->answer.lanes; i++)
+    for (int i = 0; i < reply->header.lanes; i++)
       json_array_append_new(lanes, lane_of(process, &reply->lanes[i]));
-    for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->answer.losses; loss++)
+    for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->header.losses; loss++)
       if (status_is_missing(snapshot, reply, loss)) json_array_append_new(lost, loss_of(reply, loss));
-#define COUNTER(name, help) arx_json_set(counters, #name, count_of(reply->answer.counters.name));
+#define COUNTER(name, help) arx_json_set(counters, #name, count_of(reply->header.counters.name));
 #include "base/counters.def"
+#include "cli/status/status.h"
 #undef COUNTER
   }
   uint32_t pid = status_pid(snapshot, process);
-  const char *link = !reply ? NULL : reply->answer.flags & ARX_NODE_RDMA ? "rdma" : "tcp";
+  const char *link = !reply ? NULL : reply->header.flags & ARX_NODE_RDMA ? "rdma" : "tcp";
   return json_pack("{so so so so ss so so so so so si}", "id", id_of(process->node.id), "box",
                    arx_json_text(process->node.name), "pid", pid ? count_of(pid) : json_null(), "program",
-                   arx_json_text(reply ? reply->answer.program : NULL), "state", state_of(process), "link",
+                   arx_json_text(reply ? reply->header.program : NULL), "state", state_of(process), "link",
                    arx_json_text(link), "counters", counters, "ports", ports, "lanes", lanes, "lost_lanes",
-                   lost, "communicators_left_out", reply ? reply->answer.records_left_out : 0);
+                   lost, "communicators_left_out", reply ? reply->header.records_left_out : 0);
 }
 
 static json_t *wait_of(const arx_rank_record *record) {

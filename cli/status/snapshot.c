@@ -1,10 +1,7 @@
-#include "cli/status/snapshot.h"
-
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/clock.h"
-#include "cli/report/report.h"
+#include "cli/status/status.h"
 
 /* Rates are measured over this time, and an unanswered question is repeated after it. */
 #define ASK_EVERY (200 * ARX_MS)
@@ -16,10 +13,10 @@ const status_process *status_find(const status_snapshot *snapshot, uint64_t node
 }
 
 uint32_t status_pid(const status_snapshot *snapshot, const status_process *process) {
-  if (process->reply) return process->reply->answer.pid;
+  if (process->reply) return process->reply->header.pid;
   for (int i = 0; i < snapshot->count; i++) {
     const status_reply *reply = snapshot->processes[i].reply;
-    for (int l = 0; reply && l < reply->answer.lanes; l++)
+    for (int l = 0; reply && l < reply->header.lanes; l++)
       if (reply->lanes[l].peer == process->node.id) return reply->lanes[l].peer_pid;
   }
   return 0;
@@ -34,7 +31,7 @@ static void drop_replies(status_process *process) {
 /* The process that the client is connected to lists all processes. Its latest list replaces earlier ones. */
 static void update_processes(status_snapshot *snapshot, const status_reply *reply) {
   for (int i = 0; i < snapshot->count; i++) snapshot->processes[i].node.liveness = ARX_GONE;
-  for (const arx_node_record *node = reply->nodes; node < reply->nodes + reply->answer.nodes; node++) {
+  for (const arx_node_record *node = reply->nodes; node < reply->nodes + reply->header.nodes; node++) {
     status_process *process = (status_process *)status_find(snapshot, node->id);
     if (!process && snapshot->count < ARX_MAX_NODES)
       *(process = &snapshot->processes[snapshot->count++]) = (status_process){0};
@@ -48,8 +45,8 @@ static void update_processes(status_snapshot *snapshot, const status_reply *repl
 }
 
 static void record_reply(status_snapshot *snapshot, status_reply *reply) {
-  if (reply->answer.nodes) update_processes(snapshot, reply);
-  status_process *process = (status_process *)status_find(snapshot, reply->answer.head.from);
+  if (reply->header.nodes) update_processes(snapshot, reply);
+  status_process *process = (status_process *)status_find(snapshot, reply->header.head.from);
   if (!process || process->node.liveness != ARX_LIVE) {
     free(reply);
     return;
@@ -90,8 +87,8 @@ static bool is_ambiguous(const status_snapshot *snapshot, const char *name, uint
   return false;
 }
 
-/* `name` is that of the box on which the process `node` runs. */
-static void qualify(const status_snapshot *snapshot, char *name, size_t capacity, uint64_t node) {
+/* `name` names the box of the process `node`. Adds that box's id to it, if another box has the same name. */
+static void add_id_if_shared(const status_snapshot *snapshot, char *name, size_t capacity, uint64_t node) {
   const status_process *process = status_find(snapshot, node);
   if (process && process->name_is_shared) arx_add_box_id(name, capacity, process->node.box);
 }
@@ -100,7 +97,7 @@ static void tell_boxes_apart(status_snapshot *snapshot) {
   status_process *end = snapshot->processes + snapshot->count;
   for (status_process *process = snapshot->processes; process < end; process++) {
     process->name_is_shared = is_ambiguous(snapshot, process->node.name, process->node.box);
-    for (int i = 0; process->reply && i < process->reply->answer.losses; i++) {
+    for (int i = 0; process->reply && i < process->reply->header.losses; i++) {
       arx_loss_record *loss = &process->reply->losses[i]; /* its peer may be gone */
       if (is_ambiguous(snapshot, loss->peer_name, loss->peer_box))
         arx_add_box_id(loss->peer_name, sizeof loss->peer_name, loss->peer_box);
@@ -108,13 +105,14 @@ static void tell_boxes_apart(status_snapshot *snapshot) {
   }
   for (status_process *process = snapshot->processes; process < end; process++) {
     status_reply *reply = process->reply;
-    qualify(snapshot, process->node.name, sizeof process->node.name, process->node.id);
-    for (int i = 0; reply && i < reply->answer.lanes; i++)
-      qualify(snapshot, reply->lanes[i].peer_name, sizeof reply->lanes->peer_name, reply->lanes[i].peer);
-    for (int i = 0; reply && i < reply->answer.records; i++)
+    add_id_if_shared(snapshot, process->node.name, sizeof process->node.name, process->node.id);
+    for (int i = 0; reply && i < reply->header.lanes; i++)
+      add_id_if_shared(snapshot, reply->lanes[i].peer_name, sizeof reply->lanes->peer_name,
+                       reply->lanes[i].peer);
+    for (int i = 0; reply && i < reply->header.records; i++)
       for (uint32_t rank = 0; rank < reply->ranks[i].world; rank++)
-        qualify(snapshot, reply->ranks[i].boxes[rank], sizeof *reply->ranks->boxes,
-                reply->ranks[i].members[rank]);
+        add_id_if_shared(snapshot, reply->ranks[i].boxes[rank], sizeof *reply->ranks->boxes,
+                         reply->ranks[i].members[rank]);
   }
 }
 
@@ -145,7 +143,7 @@ bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, b
   qsort(snapshot->processes, (size_t)snapshot->count, sizeof *snapshot->processes, by_name);
   for (int i = 0; i < snapshot->count; i++) {
     const status_reply *reply = snapshot->processes[i].reply;
-    for (int r = 0; reply && r < reply->answer.records; r++) record_rank(snapshot, &reply->ranks[r]);
+    for (int r = 0; reply && r < reply->header.records; r++) record_rank(snapshot, &reply->ranks[r]);
   }
   return snapshot->count > 0;
 }

@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "cli/status/report.h"
+#include "cli/status/status.h"
 
 static void print_processes(const json_t *report) {
   arx_text_table table = arx_table_begin("box|>pid|program|state|link|>relayed|>reroutes");

@@ -4,11 +4,9 @@
 #include <memory>
 #include <sstream>
 
-#include "cli/doctor/facts.h"
-#include "cli/doctor/predict.h"
-#include "cli/doctor/speed.h"
-#include "cli/doctor/stock.h"
-#include "topology/cabling.h"
+extern "C" {
+#include "cli/doctor/doctor.h"
+}
 
 namespace {
 
@@ -48,12 +46,12 @@ arx_lane_figures measured(float latency_us, float out, float back, float both) {
   return {latency_us, {out, back}, both, 1, 1};
 }
 
-unsigned slowness(const arx_lane_figures &figures, float least_gbps = 0) {
+unsigned slowness(const arx_lane_figures &figures, float min_gbps = 0) {
   auto cabling = std::make_unique<arx_cabling>();
   cabling->lane_count = 3;  // the last is not measured
   cabling->lanes[0].figures = measured(2, 109, 109, 213);
   cabling->lanes[1].figures = figures;
-  const doctor_baseline baseline = doctor_baseline_of(cabling.get(), least_gbps);
+  const doctor_baseline baseline = doctor_baseline_of(cabling.get(), min_gbps);
   return doctor_slowness(&baseline, &figures);
 }
 
@@ -120,23 +118,24 @@ TEST(Stock, TakesListsLiterally) {
 // Started as it is, and under `arx run`. `plugins` names those in NCCL_NET_PLUGIN; "-" does not load.
 // The other settings keep this machine's devices and interfaces out of it.
 std::string predict(const std::string &plugins, const char *net, bool installed = true) {
-  auto libraries = std::make_unique<doctor_libraries>();
-  auto forecast = std::make_unique<doctor_forecast>();
-  const arx_ports rdma = {};
+  auto facts = std::make_unique<doctor_facts>();
+  facts->plugins = json_array();
   std::istringstream words(plugins);
-  for (std::string word; words >> word; libraries->plugin_count++)
-    if (word != "-") word.copy(libraries->plugins[libraries->plugin_count].name, word.size());
-  if (installed) std::string("arx").copy(libraries->own.name, 3);
+  for (std::string word; words >> word;)
+    json_array_append_new(facts->plugins, json_pack("{ss}", word == "-" ? "why_not" : "name", word.c_str()));
+  facts->own_plugin = json_pack("{ss}", installed ? "name" : "why_not", "arx");
   setenv("NCCL_NET_PLUGIN", "listed", 1);
   setenv("NCCL_COMM_ID", "127.0.0.1:1", 1);
   setenv("NCCL_IB_DISABLE", "1", 1);
   unsetenv("NCCL_SOCKET_IFNAME");
   net ? setenv("NCCL_NET", net, 1) : unsetenv("NCCL_NET");
-  doctor_predict(libraries.get(), &rdma, forecast.get());
+  doctor_predict(facts.get());
   EXPECT_STREQ(getenv("NCCL_NET"), net);
   EXPECT_STREQ(getenv("NCCL_IB_DISABLE"), "1");
-  return std::string(doctor_transport_name(forecast->all->as_is.transport)) + " " +
-         doctor_transport_name(forecast->all->under_run.transport);
+  const arx_line both =
+      arx_fill(facts->transports, "{current.as_is.transport} {current.under_arx_run.transport}");
+  for (json_t *each : {facts->plugins, facts->own_plugin, facts->transports}) json_decref(each);
+  return both.text;
 }
 
 TEST(Predict, TakesTheFirstTransportThatIsAllowedAndStarts) {

@@ -11,8 +11,7 @@
 #include "transport/datagram.h"
 
 extern "C" {
-#include "cli/doctor/facts.h"
-#include "cli/doctor/survey.h"
+#include "cli/doctor/doctor.h"
 }
 
 namespace {
@@ -114,28 +113,17 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   Cable(run.input.Byte());
   datagrams.clear();
   run.on_sleep = [&] { run.shortest_sleep = (run.input.empty() ? 400 : 5) * ARX_MS; };
-  facts->options = {false, !(how & 2), how & 4 ? world.count : 0};
+  facts->options = {false, (how & 2) != 0, how & 4 ? world.count : 0};
   facts->ports.rdma = true;
-  const doctor_box_info info = {
-      22809, DOCTOR_ARX_RDMA, 2, 200000, {"1021", "28", "mlx5", "6", "580"}, {"lan0", {}, 0, 1}};
-  const doctor_survey_plan plan = {run.now + ARX_SECOND,
-                                   run.now + 4 * ARX_SECOND,
-                                   ARX_SECOND,
-                                   facts->options.boxes,
-                                   facts->options.measures,
-                                   0,
-                                   info,
-                                   "a tuner",
-                                   &facts->ports,
-                                   facts->adapters};
+  facts->peers[0] = {
+      true,
+      {22809, DOCTOR_ARX_RDMA, 2, 200000, {"1021", "28", "mlx5", "6", "580"}, {"lan0", {}, 0, 1}, "a tuner"}};
+  facts->wait_until = run.now + ARX_SECOND;
+  facts->deadline = run.now + 4 * ARX_SECOND;
   arx_error error;
-  Require(!doctor_survey(&plan, &facts->cabling, facts->peers, &error), "the survey failed");
-  Require(run.now < plan.deadline + 3 * ARX_SECOND, "the doctor has outlasted its deadline");
+  Require(!doctor_survey(facts.get(), ARX_SECOND, &error), "the survey failed");
+  Require(run.now < facts->deadline + 3 * ARX_SECOND, "the doctor has outlasted its deadline");
   fuzz::RequireFlowsClosed();
-  doctor_peer &self = facts->peers[0];
-  self.info = info;
-  self.has_info = true;
-  memcpy(self.tuner, plan.tuner, sizeof self.tuner);
   json_t *report = doctor_report(facts.get());
   Require(report, "the report could not be made");
   run.Capture([&] {
