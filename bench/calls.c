@@ -1,12 +1,30 @@
 #include "bench/calls.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 
 #include "base/clock.h"
 #include "bench/fatal.h"
-#include "bench/libraries.h"
 #include "bench/sweep_tuner.h"
+#include "cli/nccl.h"
 
+/* NCCL and the kernels are opened at run time, so that only the worker that needs one loads it. */
+nccl_result ncclGetUniqueId(nccl_id *id);
+
+/* clang-format off */
+#define NCCL_FUNCTIONS(X) \
+  X(ncclGetVersion) X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommInitRankConfig) \
+  X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGetErrorString) \
+  X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) \
+  X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)
+#define KERNEL_FUNCTIONS(X) \
+  X(arx_last_error) X(arx_comm_create) X(arx_comm_destroy) X(arx_comm_abort) \
+  X(arx_comm_status) X(arx_comm_get_info) X(arx_all_reduce) X(arx_reduce_scatter) \
+  X(arx_all_gather) X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm)
+/* clang-format on */
+#define POINTER_TO(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
+#define BIND_NCCL(name) nccl.name = symbol(library, #name);
+#define BIND_KERNEL(name) kernels.name = symbol(library, #name);
 #define NCCL(function, ...) require_nccl(nccl.function(__VA_ARGS__), #function)
 #define ARX(function, ...) require_arx(kernels.function(__VA_ARGS__), #function)
 
@@ -18,14 +36,20 @@ static const int nccl_types[] = {
 enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
 static const worker *this_worker;
-static nccl_api nccl;
-static kernel_api kernels;
+static struct { NCCL_FUNCTIONS(POINTER_TO) } nccl;
+static struct { KERNEL_FUNCTIONS(POINTER_TO) } kernels;
 static nccl_setup setups[NCCL_COMMS];
 static nccl_comm current;
 
 /* Atomic, since the watchdog's thread reads them. A store also publishes `nccl` or `kernels` to it. */
 static _Atomic(nccl_comm) nccl_comms[NCCL_COMMS];
 static _Atomic(arx_comm *) kernel_comm;
+
+static void *symbol(void *library, const char *name) {
+  void *address = dlsym(library, name);
+  if (!address) die("%s", dlerror());
+  return address;
+}
 
 static void require_nccl(nccl_result status, const char *call) {
   if (status == NCCL_SUCCESS) return;
@@ -72,12 +96,19 @@ void calls_open(const worker *self) {
   this_worker = self;
   if (self->backend == BACKEND_ARX) {
     arx_comm *comm;
-    kernels = load_kernels();
+    void *library = open_arx_library("libarx.so.0");
+    KERNEL_FUNCTIONS(BIND_KERNEL);
     ARX(arx_comm_create, self->team.rank, self->team.world, gather_for_arx, NULL, &comm);
     atomic_store(&kernel_comm, comm);
     return;
   }
-  nccl = load_nccl(self->backend == BACKEND_INTERPOSER);
+  void *library = arx_open_nccl(RTLD_NOW | RTLD_LOCAL);
+  if (!library)
+    die("cannot load NCCL (%s); set ARX_NCCL_LIBRARY to a libnccl.so.2, such as PyTorch's in "
+        "site-packages/nvidia/nccl/lib",
+        dlerror());
+  if (self->backend == BACKEND_INTERPOSER) library = open_arx_library("libarx-nccl.so");
+  NCCL_FUNCTIONS(BIND_NCCL);
   NCCL(ncclGetVersion, &self->run->nccl_version);
   open_nccl_comm(DEFAULT_COMM, 0);
   current = nccl_comms[DEFAULT_COMM];

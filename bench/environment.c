@@ -1,4 +1,5 @@
 /* Sets the environment variables that select a worker's back end. */
+#include <dlfcn.h>
 #include <strings.h>
 
 #include "base/settings.h"
@@ -6,6 +7,16 @@
 #include "bench/worker.h"
 #include "cli/environment.h"
 #include "nccl/log.h"
+
+void *open_arx_library(const char *name) {
+  char relative[PATH_MAX], path[PATH_MAX];
+  arx_error error;
+  snprintf(relative, sizeof relative, ARX_BIN_TO_LIB "/%s", name);
+  if (arx_beside_program(relative, path, &error)) die("%s; install arx again, built with CUDA", error.text);
+  void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!library) die("%s", dlerror());
+  return library;
+}
 
 static void fix_channels(int count) {
   char text[16];

@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 
 /* Prints the message and exits, or hands it to the handler, which must not return. */
-_Noreturn void die(const char *format, ...) ARX_PRINTF(1);
+__attribute__((noreturn)) void die(const char *format, ...) ARX_PRINTF(1);
 #define die_of_usage(...) exit(arx_say(ARX_EXIT_USAGE, __VA_ARGS__))
 void die_through(void (*handler)(const char *message));
 

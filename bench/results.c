@@ -26,23 +26,20 @@ static int compare_series(const result *a, const result *b) {
 }
 
 static int compare_sizes(const result *a, const result *b) {
-  const int series = compare_series(a, b);
-  COMPARE(series, 0);
+  COMPARE(compare_series(a, b), 0);
   COMPARE(a->bytes, b->bytes);
-  COMPARE(a->backend, b->backend);
-  return 0;
+  return a->backend - b->backend;
 }
 
 static int by_series_then_position(const void *left, const void *right) {
   const result *a = *(const result *const *)left, *b = *(const result *const *)right;
-  const int series = compare_series(a, b);
-  return series ? series : (a > b) - (a < b);
+  COMPARE(compare_series(a, b), 0);
+  return (a > b) - (a < b);
 }
 
 static int by_size_then_time(const void *left, const void *right) {
   const result *a = *(const result *const *)left, *b = *(const result *const *)right;
-  const int size = compare_sizes(a, b);
-  COMPARE(size, 0);
+  COMPARE(compare_sizes(a, b), 0);
   COMPARE(a->wrong > 0, b->wrong > 0);
   COMPARE(a->median_us, b->median_us);
   return (a > b) - (a < b);

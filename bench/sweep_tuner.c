@@ -39,13 +39,6 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   return NCCL_SUCCESS;
 }
 
-static nccl_result destroy(void *context) {
-  (void)context;
-  return NCCL_SUCCESS;
-}
-
-const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx-bench", init, choose, destroy};
-
 /* Without this tuner NCCL would use the one in arx's net plugin, so this one passes each call to it first. */
 static const nccl_tuner_v5 *net;
 
@@ -66,6 +59,7 @@ static nccl_result choose_v5(void *context, int collective, size_t bytes, int pi
   return result ? result : choose(NULL, collective, bytes, pipelined, costs, algorithms, protocols, channels);
 }
 
-static nccl_result finalize_v5(void *context) { return context ? net->finalize(context) : NCCL_SUCCESS; }
+static nccl_result finalize(void *context) { return context ? net->finalize(context) : NCCL_SUCCESS; }
 
-const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx-bench", init_v5, choose_v5, finalize_v5};
+const nccl_tuner_v3 ncclTunerPlugin_v3 = {"arx-bench", init, choose, finalize};
+const nccl_tuner_v5 ncclTunerPlugin_v5 = {"arx-bench", init_v5, choose_v5, finalize};

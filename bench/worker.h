@@ -3,7 +3,6 @@
 #ifndef ARX_BENCH_WORKER_H
 #define ARX_BENCH_WORKER_H
 
-#include "bench/libraries.h"
 #include "bench/results.h"
 #include "bench/team.h"
 
@@ -26,6 +25,9 @@ _Noreturn void worker_main(worker *self);
 
 /* Sets the variables that select this worker's back end. Call before any thread starts. */
 void environment_prepare(const worker *self);
+
+/* dlopen for one of the libraries that are installed with this program. */
+void *open_arx_library(const char *name);
 
 /* ---- Measurements other than times. All are collective, and write to the results. ---- */
 

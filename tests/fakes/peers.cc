@@ -20,7 +20,8 @@
 #include "tuner_plugin/choice.h"
 
 extern "C" {
-#include "bench/libraries.h"
+#include "nccl/api.h"
+#include "transport/fabric.h"
 }
 
 namespace {
@@ -190,7 +191,7 @@ void Ring::Run(const std::vector<mock::Call> &calls) {
 
 }  // namespace
 
-nccl_result ncclGetUniqueId(nccl_id *id) {
+extern "C" nccl_result ncclGetUniqueId(nccl_id *id) {
   Board::NewName().copy(reinterpret_cast<char *>(id->bytes), sizeof id->bytes - 1);
   return NCCL_SUCCESS;
 }

@@ -1,9 +1,41 @@
-#include <cuda_runtime_api.h>
+/* gpu.h on CUDA, with the kernels that fill and check buffers. */
+#include <math.h>
+#include <stdlib.h>
 
+extern "C" {
 #include "bench/fatal.h"
 #include "bench/gpu.h"
-#include "bench/kernels.h"
 #include "bench/plan.h"
+}
+
+namespace {
+
+constexpr unsigned kThreads = 256, kMaxBlocks = 1024;
+
+unsigned Blocks(uint64_t count) {
+  return count / kThreads < kMaxBlocks ? static_cast<unsigned>(count / kThreads) + 1 : kMaxBlocks;
+}
+
+__global__ void Fill(void *data, uint64_t count, const pattern with) {
+  for (uint64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads)
+    pattern_fill(&with, data, i);
+}
+
+__device__ void AddUp(unsigned long long *total, unsigned long long mine) {
+  for (int distance = 16; distance; distance /= 2) mine += __shfl_down_sync(~0U, mine, distance);
+  if (threadIdx.x % 32 == 0 && mine) atomicAdd(total, mine);
+}
+
+__global__ void Check(const void *data, uint64_t count, const pattern against, check_result *total) {
+  check_result mine = {};
+  for (uint64_t i = blockIdx.x * kThreads + threadIdx.x; i < count; i += gridDim.x * kThreads)
+    pattern_check(&against, data, i, &mine);
+  AddUp(&total->wrong, mine.wrong);
+  AddUp(&total->inexact, mine.inexact);
+  AddUp(&total->digest, mine.digest);
+}
+
+}  // namespace
 
 #define CUDA(call) require(call, #call)
 
@@ -26,8 +58,8 @@ gpu_report gpu_open(int local_rank) {
   CUDA(cudaStreamCreateWithFlags(&stream, cudaStreamNonBlocking));
   CUDA(cudaEventCreateWithFlags(&drained, cudaEventBlockingSync | cudaEventDisableTiming));
   CUDA(cudaMallocHost((void **)&host_total, sizeof *host_total));
-  device_total = gpu_allocate(sizeof *device_total);
-  gpu_report report = {.multiprocessors = device.multiProcessorCount};
+  device_total = (check_result *)gpu_allocate(sizeof *device_total);
+  gpu_report report = {"", device.multiProcessorCount};
   snprintf(report.name, sizeof report.name, "%.90s", device.name);
   CUDA(cudaDriverGetVersion(&report.driver_version));
   CUDA(cudaRuntimeGetVersion(&report.runtime_version));
@@ -62,13 +94,13 @@ void gpu_upload(void *to, const void *from, size_t bytes) {
 void gpu_poison(void *data, size_t bytes) { CUDA(cudaMemsetAsync(data, 0xff, bytes, stream)); }
 
 void gpu_fill(void *data, uint64_t count, const pattern *with) {
-  launch_fill(data, count, with, stream);
+  Fill<<<Blocks(count), kThreads, 0, stream>>>(data, count, *with);
   require(cudaGetLastError(), "the kernel that fills buffers");
 }
 
 check_result gpu_check(const void *data, uint64_t count, const pattern *against) {
   CUDA(cudaMemsetAsync(device_total, 0, sizeof *device_total, stream));
-  launch_check(data, count, against, device_total, stream);
+  Check<<<Blocks(count), kThreads, 0, stream>>>(data, count, *against, device_total);
   require(cudaGetLastError(), "the kernel that checks results");
   CUDA(cudaMemcpyAsync(host_total, device_total, sizeof *host_total, cudaMemcpyDeviceToHost, stream));
   gpu_wait();
@@ -95,7 +127,7 @@ struct gpu_graph {
 };
 
 gpu_graph *gpu_end_capture(void) {
-  gpu_graph *graph = allocate(1, sizeof *graph);
+  gpu_graph *graph = (gpu_graph *)allocate(1, sizeof *graph);
   CUDA(cudaStreamEndCapture(stream, &graph->captured));
   CUDA(cudaGraphInstantiateWithFlags(&graph->runnable, graph->captured, 0));
   return graph;
