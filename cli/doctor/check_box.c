@@ -45,7 +45,7 @@ static void check_pinning(const doctor_facts *facts, arx_findings *found) {
     arx_find(found, ARX_UNUSABLE, "cannot-pin", "%s", facts->pinning_error.text);
     arx_fix(found, "%s", fix ? fix : "free some memory, and look for the driver's reason in dmesg");
   } else if (facts->ports.rdma && fix) {
-    bool handover = limits->cma_free_kb > limits->cma_total_kb;
+    bool handover = limits->cma_free_kb > limits->cma_total_kb; /* the sign of a kexec handover */
     arx_find(found, handover ? ARX_DEGRADED : ARX_NOTE, handover ? "kexec-handover" : "memlock", "%s", cause);
     arx_fix(found, "%s", fix);
   }

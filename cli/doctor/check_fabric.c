@@ -49,11 +49,9 @@ static void check_half_cable(const doctor_facts *facts, arx_findings *found, int
   const arx_cabling *cabling = &facts->cabling;
   const arx_box *boxes = cabling->boxes;
   int used = roots_used(cabling, a, b), far_used = roots_used(cabling, b, a);
-  if (!used || !facts->peers[a].has_info) return;
-  if (far_used < used) used = far_used;
-  if (used > 1 || facts->peers[a].info.roots < 2 ||
-      (facts->peers[b].has_info && facts->peers[b].info.roots < 2))
-    return;
+  if (!used || (used > 1 && far_used > 1)) return;
+  /* Some hosts have only one root. If `b` runs no doctor, it is assumed to be like `a`. */
+  if (facts->peers[a].info.roots < 2 || (facts->peers[b].has_info && facts->peers[b].info.roots < 2)) return;
   arx_find(found, ARX_DEGRADED, "half-cable",
            "%s and %s are joined over one PCIe root of two, which carries half a cable", boxes[a].name,
            boxes[b].name);

@@ -1,7 +1,8 @@
-/* Of the two doctors on a lane, the one with the lower node id leads: it invites the other to a test. A box
- * tests one lane at a time, so no PCIe root ever carries two tests. A doctor that waits for an answer to its
- * own invitation leaves an incoming one unanswered meanwhile. That cannot deadlock: each waits for a higher
- * id. */
+/* Meets the other doctors, and measures the lanes with them.
+ *
+ * Of the two doctors on a lane, the one with the lower node id leads: it invites the other to a test. A box
+ * tests one lane at a time, so no PCIe root ever carries two tests. While a doctor waits for an answer, it
+ * leaves an incoming invitation unanswered. That cannot deadlock, since each waits for a higher id. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -51,7 +52,7 @@ typedef struct invitation {
 typedef struct member {
   uint64_t node, invite_at;
   int lanes;
-  bool done, declines;
+  bool done, declines; /* it declines tests under --no-measure */
   doctor_bootstrap bootstrap;
   cluster_probe probe;
   cluster_reach outward, inward;
@@ -61,11 +62,11 @@ typedef struct survey {
   doctor_facts *facts;
   arx_cabling *cabling; /* that of `facts` */
   uint64_t test_timeout, sent_at;
-  uint32_t attempts;
-  float min_gbps;   /* the highest of any doctor, so that both ends of a lane want the same tests */
-  uint16_t lane_id; /* under test */
+  uint32_t attempts; /* numbers this doctor's invitations */
+  float min_gbps;    /* the highest of any doctor, so that both ends of a lane want the same tests */
+  uint16_t lane_id;  /* under test */
   bool done, measuring;
-  invitation current, waiting;
+  invitation current, waiting; /* the one being acted on; an incoming one that is not answered yet */
   size_t member_count;
   member members[4 * ARX_MAX_NODES];
   cluster_view view;
@@ -203,7 +204,8 @@ static void receive_messages(survey *s) {
   }
 }
 
-/* Returns why the test must stop, or NULL. Reading the map is slow, so only a test that overruns does it. */
+/* Returns why the test must stop, or NULL. Reading the map would disturb the figures, so it is read only in a
+ * test that takes unusually long. */
 static const char *poll_during_test(void *context) {
   survey *s = context;
   receive_messages(s);

@@ -27,8 +27,8 @@ typedef struct search {
 
 static void ask(int fd, uint64_t job, uint64_t via, uint64_t node) {
   arx_envelope envelope = {sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM};
-  arx_datagram_header question = {ARX_MAGIC, ARX_WIRE_VERSION, job, node, via};
-  host->send(fd, (struct iovec[]){{&envelope, sizeof envelope}, {&question, sizeof question}}, 2);
+  arx_datagram_header request = {ARX_MAGIC, ARX_WIRE_VERSION, job, node, via};
+  host->send(fd, (struct iovec[]){{&envelope, sizeof envelope}, {&request, sizeof request}}, 2);
 }
 
 static bool poll_until(struct pollfd *polls, size_t count, uint64_t deadline) {
@@ -95,7 +95,7 @@ static void read_hello(search *s, size_t listener) {
     dial_neighbour(s, s->sockets[listener].port, s->sockets[listener].family, &hello);
 }
 
-/* Sends the first question once the socket has connected. Returns whether an answer has come. */
+/* Sends the first request once the socket has connected. Returns whether a reply has come. */
 static bool advance_connection(search *s, size_t index) {
   struct pollfd *poll = &s->polls[index];
   char first;

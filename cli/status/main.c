@@ -91,16 +91,13 @@ static int report_once(status_snapshot *snapshot, const arx_config *config, cons
   if (redraws && isatty(STDOUT_FILENO)) fputs("\033[H\033[2J", stdout), fflush(stdout);
   if (!answered) return explain_no_answer(&snapshot->client.clues);
   const char *box = waiting_launcher(snapshot);
-  if (box) {
-    arx_say(0,
-            "no rank runs yet: `arx run --boxes` on %s still waits for other boxes, and its log says which "
-            "have come",
-            box);
-    status_clear_snapshot(snapshot);
-    return ARX_EXIT_FAILURE;
-  }
+  if (box)
+    return arx_say(
+        ARX_EXIT_FAILURE,
+        "no rank runs yet: `arx run --boxes` on %s still waits for other boxes, and its log says which "
+        "have come",
+        box);
   json_t *report = status_report(snapshot, nanoseconds(given->stuck_s));
-  status_clear_snapshot(snapshot);
   if (!report) return arx_say(ARX_EXIT_FAILURE, "out of memory");
   if (given->json)
     json_dumpf(report, stdout, (given->watch ? JSON_COMPACT : JSON_INDENT(2)) | JSON_REAL_PRECISION(DIGITS));

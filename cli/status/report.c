@@ -19,7 +19,7 @@ static const char *state_of(const status_process *process) {
   return process->node.liveness == ARX_FROZEN ? "frozen" : "behind-frozen";
 }
 
-/* In Gb/s, between the process's two answers. */
+/* In Gb/s, between the process's two replies. */
 static json_t *rate_of(const status_process *process, const arx_lane_record *lane, bool sent) {
   const status_reply *earlier = process->earlier;
   for (int i = 0; earlier && i < earlier->header.lanes; i++) {

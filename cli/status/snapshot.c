@@ -3,7 +3,7 @@
 
 #include "cli/status/status.h"
 
-/* Rates are measured over this time, and an unanswered question is repeated after it. */
+/* Rates are measured over this time, and an unanswered request is repeated after it. */
 #define ASK_EVERY (200 * ARX_MS)
 
 const status_process *status_find(const status_snapshot *snapshot, uint64_t node) {
@@ -127,10 +127,11 @@ static void record_rank(status_snapshot *snapshot, const arx_rank_record *record
 bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, bool rates,
                           uint64_t deadline) {
   status_client *client = &snapshot->client;
+  while (snapshot->count) drop_replies(&snapshot->processes[--snapshot->count]);
+  snapshot->communicator_count = 0;
   client->config = config;
   client->fd = -1;
-  bool open = status_connect(client, deadline);
-  while (open && arx_now() < deadline && (client->fd >= 0 || status_connect(client, deadline))) {
+  while (arx_now() < deadline && (client->fd >= 0 || status_connect(client, deadline))) {
     uint64_t next = ask_those_due(snapshot, rates);
     if (!next) break;
     size_t bytes = 0;
@@ -146,9 +147,4 @@ bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, b
     for (int r = 0; reply && r < reply->header.records; r++) record_rank(snapshot, &reply->ranks[r]);
   }
   return snapshot->count > 0;
-}
-
-void status_clear_snapshot(status_snapshot *snapshot) {
-  while (snapshot->count) drop_replies(&snapshot->processes[--snapshot->count]);
-  snapshot->communicator_count = 0;
 }

@@ -9,7 +9,7 @@
 #include "transport/common/config.h"
 #include "transport/common/status_reply.h"
 
-/* ---- client.c: a socket to one process of the job, which forwards questions to the others ---- */
+/* ---- client.c: a socket to one process of the job, which forwards requests to the others ---- */
 
 /* What the search saw, to explain why nobody answered. */
 typedef struct status_clues {
@@ -35,7 +35,7 @@ void status_disconnect(status_client *client);
 
 void status_ask(const status_client *client, uint64_t node);
 
-/* The next answer, valid until the next call. NULL at the deadline, or if the connection has closed. */
+/* The next reply, valid until the next call. NULL at the deadline, or if the connection has closed. */
 const char *status_receive(status_client *client, uint64_t deadline, size_t *bytes);
 
 /* ---- local.c: a job that has started on this box, but is not on the fabric yet ---- */
@@ -61,7 +61,7 @@ status_reply *status_read_reply(const char *data, size_t bytes);
 
 typedef struct status_process {
   arx_node_record node;
-  status_reply *reply, *earlier; /* its latest answer and, for rates, its first. Either may be NULL */
+  status_reply *reply, *earlier; /* its latest reply and, for rates, its first. Either may be NULL */
   uint64_t ask_at;
   bool name_is_shared; /* with another box */
 } status_process;
@@ -80,14 +80,13 @@ typedef struct status_snapshot {
   status_communicator communicators[STATUS_MAX_COMMUNICATORS];
 } status_snapshot;
 
-/* Returns whether anybody has answered. For `rates`, each process is asked twice. */
+/* Replaces the last snapshot, and returns whether any process replied. For `rates`, each is asked twice. */
 bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, bool rates, uint64_t deadline);
-void status_clear_snapshot(status_snapshot *snapshot);
 
 /* NULL for a process that has ended, or is unreachable. */
 const status_process *status_find(const status_snapshot *snapshot, uint64_t node);
 
-/* From its own answer or a neighbour's; 0 if unknown. */
+/* From its own reply or a neighbour's; 0 if unknown. */
 uint32_t status_pid(const status_snapshot *snapshot, const status_process *process);
 
 /* ---- The report. docs/status.md describes its members. ---- */
