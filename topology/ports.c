@@ -31,7 +31,7 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
 
 static arx_status read_list(arx_setting id, const char *text, arx_name_list *list, arx_error *error) {
   if (arx_name_list_parse(text, list)) return ARX_OK;
-  return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at max_bits %d",
+  return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
                   arx_setting_describe(id)->name, ARX_LIST_NAMES);
 }
 

@@ -17,11 +17,12 @@ arx_status arx_service_open(unsigned service, arx_error *error) {
 }
 
 void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes) {
+  if (service >= ARX_SERVICES || bytes > ARX_DATAGRAM_BYTES) return;
   ARX_LOCK_FABRIC(f);
   arx_datagram_header header = {.to = to, .from = f->context.self.node, .service = (uint16_t)service};
   if (to == header.from)
     arx_datagram_enqueue(f, &header, data, bytes);
-  else if (service < ARX_SERVICES)
+  else
     arx_forward_datagram(&f->forward, header, data, bytes);
 }
 

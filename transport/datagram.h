@@ -21,7 +21,7 @@ enum { ARX_SERVICES = 8, ARX_DATAGRAM_BYTES = 1024 };
  * map. Repeatable. */
 arx_status arx_service_open(unsigned service, arx_error *error);
 
-/* `bytes` is at most ARX_DATAGRAM_BYTES. `to` may be this node. */
+/* A datagram over ARX_DATAGRAM_BYTES is dropped. `to` may be this node. */
 void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes);
 
 /* Takes the oldest queued datagram. False when there is none. */

@@ -74,6 +74,12 @@ TEST(Selection, RingVariablesReplaceTheDeviceList) {
             0U);
 }
 
+TEST(Selection, ARingVariableWithTooManyNamesIsAnErrorThatGivesTheLimit) {
+  std::string names = "a";
+  for (int i = 0; i < 32; i++) names += ",a";
+  EXPECT_EQ(Select("", names.c_str()), "ARX_RING_PREV_HCAS has too many names; give at most 32");
+}
+
 TEST(Pairing, PrefersARoutableAddressAndThenTriesTheOthers) {
   arx_port a = Port("a", 0, {Address("169.254.3.9", 16), Address("10.77.1.1")});
   arx_port b = Port("b", 0, {Address("169.254.7.7", 16), Address("10.99.0.2"), Address("10.77.1.2")});

@@ -84,6 +84,7 @@ arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
   if (!d) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   w->map.count = 1;
   w->map.nodes[0].id = c->self.node;
+  w->map.liveness[0] = ARX_LIVE;
   d->hello_gap = HELLO_GAP;
   w->last_change_at = c->now;
   const arx_host *host = &c->host;

@@ -53,6 +53,17 @@ SCENARIO(Datagrams, CrossRelaysAndReachOnlyTheirOwnService) {
     EXPECT_EQ(at(0).Do([&] { return arx_service_open(bad, &error); }), ARX_ERROR_ARGUMENT);
 }
 
+SCENARIO(Datagrams, OneThatIsFarTooLongCostsNoLane) {
+  StartAll("chain", 2);
+  Open(at(1), 1);
+  RunFor(1_s);
+  Send(at(0), at(1), 1, std::string(100 * kKiB, 'x'));
+  Send(at(0), at(1), 1, "the next");
+  RunFor(1_s);
+  EXPECT_EQ(Receive(at(1), 1), (Received{{at(0).node(), "the next"}}));
+  EXPECT_EQ(at(1).Do(arx_fabric_counters).lanes_lost, 0U);
+}
+
 SCENARIO(Datagrams, AFullQueueKeepsTheOldest) {
   StartAll("chain", 2);
   Open(at(1), 1);
@@ -77,6 +88,15 @@ SCENARIO(Attributes, FollowTheirPublisherOnEveryNode) {
   at(2).Do([&] { arx_attribute_withdraw(id); });
   RunFor(500_ms);
   EXPECT_TRUE(Find(at(0), 5, 77).empty());
+}
+
+SCENARIO(Attributes, OfANodeWithNoLanesAreNotGoneToItself) {
+  config.ports.rdma_disabled = 1;
+  Cable("chain", 2);
+  Process &alone = Start(0);
+  alone.Do([] { return arx_attribute_publish(5, 77, 1); });
+  RunFor(1_s);
+  EXPECT_FALSE(Find(alone, 5, 77).at(0).gone);
 }
 
 SCENARIO(Attributes, OutliveTheirPublisherUntilItIsForgotten) {
