@@ -4,6 +4,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/queue.h>
 
 #include "nccl/bypass.h"
 #include "nccl/ll128.h"
@@ -17,12 +18,12 @@ typedef struct connection {
   arx_flow *flow; /* NULL in a listener that has been accepted */
   void *context;
   bool established, reported;
-  struct connection *next, *previous;
+  LIST_ENTRY(connection) in_list;
 } connection;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static connection *connections;
-static int contexts;
+static LIST_HEAD(, connection) connections;
+static atomic_int contexts;
 
 /* A context is a number that is never used again. It is odd if the interposer has made its communicator. */
 static uintptr_t last_context;
@@ -37,29 +38,28 @@ static nccl_result report(const arx_error *error) {
   return arx_to_nccl_result(error->status);
 }
 
-static nccl_result out_of_memory(void) { return report(&(arx_error){ARX_ERROR_SYSTEM, "out of memory"}); }
-
 /* NCCL stops serving a communicator after an error, and does not notify its peers. So this fails the
  * communicator's other connections, which spreads the error to every rank. Table v8 does not say which
  * communicator a connection is for: there only the loss of a process is spread, to all connections. */
 static nccl_result report_in(const void *context, const arx_error *error, bool lost) {
+  if (!context && !lost) return report(error);
   arx_error passed_on;
   arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.71s: %.680s", arx_box_name(), error->text);
   pthread_mutex_lock(&lock);
-  for (connection *c = connections; (context || lost) && c; c = c->next) {
+  for (connection *c = LIST_FIRST(&connections); c; c = LIST_NEXT(c, in_list)) {
     if (c->context != context) continue;
     c->reported = true;
     if (c->flow) arx_flow_abort(c->flow, &passed_on, lost);
   }
   pthread_mutex_unlock(&lock);
-  if (context || lost) arx_connect_abort(context, &passed_on, lost);
+  arx_connect_abort(context, &passed_on, lost);
   return report(error);
 }
 
 static nccl_result report_failed(const arx_flow *flow) {
   pthread_mutex_lock(&lock);
-  connection *c = connections;
-  while (c && c->flow != flow) c = c->next;
+  connection *c = LIST_FIRST(&connections);
+  while (c && c->flow != flow) c = LIST_NEXT(c, in_list);
   bool first = c && !c->reported;
   const void *context = c ? c->context : NULL;
   if (c) c->reported = true;
@@ -77,12 +77,11 @@ static nccl_result wrap(arx_flow *flow, void *context, bool established, void **
   connection *made = *comm = calloc(1, sizeof *made);
   if (!made) {
     arx_flow_close(flow, NULL);
-    return out_of_memory();
+    return report(&(arx_error){ARX_ERROR_SYSTEM, "out of memory"});
   }
+  *made = (connection){.flow = flow, .context = context, .established = established};
   pthread_mutex_lock(&lock);
-  *made = (connection){.flow = flow, .context = context, .established = established, .next = connections};
-  if (connections) connections->previous = made;
-  connections = made;
+  LIST_INSERT_HEAD(&connections, made, in_list);
   pthread_mutex_unlock(&lock);
   return NCCL_SUCCESS;
 }
@@ -91,8 +90,7 @@ nccl_result plugin_close(void *comm) {
   connection *c = comm;
   if (!c) return NCCL_SUCCESS;
   pthread_mutex_lock(&lock);
-  *(c->previous ? &c->previous->next : &connections) = c->next;
-  if (c->next) c->next->previous = c->previous;
+  LIST_REMOVE(c, in_list);
   pthread_mutex_unlock(&lock);
   arx_flow_close(c->flow, NULL);
   free(c);
@@ -143,12 +141,10 @@ nccl_result plugin_finalize(void *context) {
   arx_error gone;
   arx_fail(&gone, ARX_ERROR_REMOTE, "%.64s destroyed the communicator", arx_box_name());
   pthread_mutex_lock(&lock);
-  for (connection *c = connections; c; c = c->next) {
-    if (c->context != context) continue;
-    if (c->flow && !c->established) { /* an abort leaves its listeners open */
-      arx_flow_close(c->flow, &gone);
-      c->flow = NULL;
-    }
+  for (connection *c = LIST_FIRST(&connections); c; c = LIST_NEXT(c, in_list)) {
+    if (c->context != context || c->established) continue;
+    arx_flow_close(c->flow, &gone); /* NCCL's abort leaves its listeners open */
+    c->flow = NULL;
   }
   if (!--contexts) arx_log_to_nccl(NULL); /* NCCL may now be unloaded */
   pthread_mutex_unlock(&lock);
@@ -158,12 +154,7 @@ nccl_result plugin_finalize(void *context) {
   return NCCL_SUCCESS;
 }
 
-bool plugin_in_use(void) {
-  pthread_mutex_lock(&lock);
-  bool in_use = contexts > 0;
-  pthread_mutex_unlock(&lock);
-  return in_use;
-}
+bool plugin_in_use(void) { return contexts > 0; }
 
 /* One device, because NCCL assigns devices to channels without regard to the peer. */
 nccl_result plugin_devices(int *count) {

@@ -48,6 +48,16 @@ int arx_map_find(const arx_map *map, uint64_t id) {
   return ARX_NO_NODE;
 }
 
+const arx_node *arx_map_node(const arx_map *map, uint64_t id) {
+  int index = arx_map_find(map, id);
+  return index == ARX_NO_NODE ? NULL : &map->nodes[index];
+}
+
+arx_liveness arx_map_liveness(const arx_map *map, uint64_t id) {
+  int index = arx_map_find(map, id);
+  return index == ARX_NO_NODE ? ARX_UNREACHED : map->liveness[index];
+}
+
 void arx_map_remove(arx_map *map, int index) {
   if (index == --map->count) return;
   map->nodes[index] = map->nodes[map->count];
@@ -76,10 +86,8 @@ static void find_liveness(arx_map *map) {
     }
   }
   for (int i = 1; i < map->count; i++) {
-    for (size_t e = 0; liveness[i] == ARX_BEHIND_FROZEN && e < map->nodes[i].edge_count; e++) {
-      int peer = arx_map_find(map, map->nodes[i].edges[e].peer);
-      if (peer != ARX_NO_NODE && liveness[peer] == ARX_LIVE) liveness[i] = ARX_DOUBTFUL;
-    }
+    for (size_t e = 0; liveness[i] == ARX_BEHIND_FROZEN && e < map->nodes[i].edge_count; e++)
+      if (arx_map_liveness(map, map->nodes[i].edges[e].peer) == ARX_LIVE) liveness[i] = ARX_DOUBTFUL;
   }
 }
 

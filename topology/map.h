@@ -104,6 +104,10 @@ const arx_edge *arx_node_edge(const arx_node *node, uint16_t lane_id);
 bool arx_node_relays_through(const arx_node *node, uint64_t relay);
 
 int arx_map_find(const arx_map *map, uint64_t id);
+
+/* The record of the node with this id, or NULL. */
+const arx_node *arx_map_node(const arx_map *map, uint64_t id);
+arx_liveness arx_map_liveness(const arx_map *map, uint64_t id);
 void arx_map_remove(arx_map *map, int index);
 
 /* Brings far_end and liveness up to date. Call it after a change, before asking for routes. */

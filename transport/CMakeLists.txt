@@ -12,8 +12,8 @@ add_library(arx_transport OBJECT
 target_compile_options(arx_transport PRIVATE -fno-semantic-interposition)
 
 # A shared library, so that a process has one fabric whichever of arx's other libraries it loads.
-arx_shared_library(arx_fabric arx-fabric exports.map common/descriptors.c common/linux.c process.c progress.c
-  threads.c $<TARGET_OBJECTS:arx_base> $<TARGET_OBJECTS:arx_topology> $<TARGET_OBJECTS:arx_transport>)
+arx_shared_library(arx_fabric arx-fabric exports.map common/linux.c process.c threads.c
+  $<TARGET_OBJECTS:arx_base> $<TARGET_OBJECTS:arx_topology> $<TARGET_OBJECTS:arx_transport>)
 target_compile_options(arx_fabric PRIVATE -fno-semantic-interposition)
 target_link_libraries(arx_fabric PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(arx_fabric PRIVATE "LINKER:-Bsymbolic-functions")

@@ -30,10 +30,9 @@ void arx_attribute_update(uint64_t id, uint64_t value) { change(id, false, value
 void arx_attribute_withdraw(uint64_t id) { change(id, true, 0); }
 
 size_t arx_attribute_find(uint64_t kind, uint64_t key, arx_found_attribute *found, size_t capacity) {
-  arx_fabric *f = arx_the_fabric();
+  ARX_LOCK_FABRIC(f);
   const arx_map *map = &f->wireup.map;
   size_t count = 0;
-  ARX_LOCK_SCOPE(&f->context);
   for (int i = 0; i < map->count; i++) {
     const arx_node *node = &map->nodes[i];
     for (const arx_attribute *a = node->attributes; a < node->attributes + ARX_MAX_ATTRIBUTES; a++) {

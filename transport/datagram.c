@@ -11,9 +11,9 @@ arx_status arx_service_open(unsigned service, arx_error *error) {
     return arx_fail(error, ARX_ERROR_ARGUMENT, "service %u is not from 1 to %d", service, ARX_SERVICES - 1);
   ARX_LOCK_FABRIC(f);
   if (!f->queues[service]) f->queues[service] = calloc(1, sizeof **f->queues);
-  arx_status status = f->queues[service] ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  if (!f->queues[service]) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   arx_wireup_self_changed(&f->wireup);
-  return status;
+  return ARX_OK;
 }
 
 void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t bytes) {
@@ -29,12 +29,10 @@ void arx_datagram_send(unsigned service, uint64_t to, const void *data, size_t b
 bool arx_datagram_receive(unsigned service, uint64_t *from, char data[ARX_DATAGRAM_BYTES], size_t *bytes) {
   ARX_LOCK_FABRIC(f);
   struct arx_datagram_queue *queue = service < ARX_SERVICES ? f->queues[service] : NULL;
-  bool any = queue && queue->taken < queue->put;
-  if (any) {
-    const struct arx_datagram *slot = &queue->slots[queue->taken++ % ARX_QUEUED_DATAGRAMS];
-    *from = slot->from;
-    *bytes = slot->bytes;
-    memcpy(data, slot->data, slot->bytes);
-  }
-  return any;
+  if (!queue || queue->taken == queue->put) return false;
+  const struct arx_datagram *slot = &queue->slots[queue->taken++ % ARX_QUEUED_DATAGRAMS];
+  *from = slot->from;
+  *bytes = slot->bytes;
+  memcpy(data, slot->data, slot->bytes);
+  return true;
 }

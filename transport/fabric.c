@@ -7,14 +7,10 @@
 #include "transport/state.h"
 
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error) {
-  arx_handle made;
   *flow = NULL;
   if (arx_fabric_running(error)) return error->status;
   ARX_LOCK_FABRIC(f);
-  if (arx_fabric_check_not_exiting(f, error) || !(*flow = arx_flow_listen(&f->flows, flags, &made, error)))
-    return error->status;
-  memcpy(handle, &made, sizeof made);
-  return ARX_OK;
+  return arx_flow_listen(&f->flows, flags, handle, flow, error);
 }
 
 static arx_status read_handle(const void *bytes, arx_handle *handle, arx_error *error) {
@@ -42,8 +38,7 @@ arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_e
   *flow = NULL;
   if (read_handle(handle, &far, error)) return error->status;
   ARX_LOCK_FABRIC(f);
-  if (!arx_fabric_check_not_exiting(f, error)) *flow = arx_flow_connect(&f->flows, &far, lane, error);
-  return *flow ? ARX_OK : error->status;
+  return arx_flow_connect(&f->flows, &far, lane, flow, error);
 }
 
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {

@@ -28,9 +28,7 @@ void arx_fabric_add_users(int change);
  * which case no other call is safe. It then blocks for two seconds. */
 bool arx_fabric_is_interrupted(void);
 
-/* This process's node id, which is random. */
-uint64_t arx_fabric_node(void);
-
+/* This process's node id, which is random, and where it listens. */
 arx_node_address arx_fabric_address(void);
 
 /* Blocks until the lanes to this box's neighbours are up and all those processes can be reached, for at most

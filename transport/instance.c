@@ -26,7 +26,7 @@ static bool on_datagram(arx_context *context, const arx_datagram_header *header,
   arx_fabric *f = fabric_of(context);
   switch (header->service) {
     case ARX_SERVICE_FLOWS: return arx_flows_control(&f->flows, header->from, payload, bytes);
-    case ARX_SERVICE_STATUS: arx_status_service_request(&f->status, header); return true;
+    case ARX_SERVICE_STATUS: arx_status_queue_request(f, header); return true;
     default: arx_datagram_enqueue(f, header, payload, bytes); return true;
   }
 }
@@ -63,7 +63,7 @@ static void on_stalled(arx_lane *lane) { arx_wireup_lane_stalled(&fabric_of(lane
 
 static void on_closed(arx_lane *lane) {
   arx_forward_closed(lane);
-  arx_status_service_lane_closed(&fabric_of(lane->context)->status, lane);
+  arx_status_record_loss(&fabric_of(lane->context)->status, lane);
   arx_wireup_lane_closed(&fabric_of(lane->context)->wireup, lane);
 }
 
@@ -87,7 +87,7 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
   f->links.context = f->wireup.context = f->forward.context = f->flows.context = &f->context;
   f->wireup.links = f->forward.links = f->flows.links = &f->links;
   f->forward.wireup = f->flows.wireup = &f->wireup;
-  f->flows.forward = f->status.forward = &f->forward;
+  f->flows.forward = &f->forward;
   f->links.callbacks = (arx_link_callbacks){.frame = arx_forward_frame,
                                             .write = on_write,
                                             .finished = on_finished,
@@ -104,9 +104,11 @@ void arx_fabric_init(arx_fabric *f, const arx_host *host) {
 
 /* ---- Starting ---- */
 
-static arx_status start(arx_fabric *f, const arx_ports *ports, arx_error *error) {
+static arx_status start(arx_fabric *f, const arx_config *config, const arx_ports *ports, arx_error *error) {
   arx_context *c = &f->context;
-  c->self = (arx_identity){ARX_MAGIC, ARX_WIRE_VERSION, c->config.job, .box = c->host.box_id()};
+  ARX_LOCK_SCOPE(c);
+  c->config = *config;
+  c->self = (arx_identity){ARX_MAGIC, ARX_WIRE_VERSION, config->job, .box = c->host.box_id()};
   snprintf(c->self.name, sizeof c->self.name, "%s", c->host.box_name());
   if (!c->host.random(&c->self.node, sizeof c->self.node))
     return arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
@@ -118,12 +120,8 @@ static arx_status start(arx_fabric *f, const arx_ports *ports, arx_error *error)
 
 arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *error) {
   arx_ports ports;
-  if (f->context.host.scan(&config->ports, ARX_LINK_BEST, &ports, error)) return error->status;
-  arx_lock(&f->context);
-  f->context.config = *config;
-  arx_status status = start(f, &ports, error);
-  arx_unlock(&f->context);
-  if (status) return status;
+  if (f->context.host.scan(&config->ports, ARX_LINK_BEST, &ports, error) || start(f, config, &ports, error))
+    return error->status;
   arx_ports_warn(&config->ports, &ports);
   /* It takes up to twice the lane's limit to notice a device that has hung, and a cable's two devices can be
    * noticed one after the other. */
@@ -134,17 +132,13 @@ arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *e
   return ARX_OK;
 }
 
-arx_status arx_fabric_check_not_exiting(const arx_fabric *f, arx_error *error) {
-  return f->wireup.leaving ? arx_fail(error, ARX_ERROR_ABORTED, "the process is exiting") : ARX_OK;
-}
-
 /* A process on TCP changes to RDMA if that becomes usable while nothing depends on its lanes, as when it
  * started before its cables had a carrier. */
 static arx_link_choice link_to_look_for(const arx_fabric *f) {
   if (f->wireup.ports.rdma) return ARX_LINK_RDMA;
   uint64_t relayed_at = f->forward.relayed_at;
   bool relays = relayed_at && f->context.now < relayed_at + f->context.config.timeout;
-  return f->flows.all || relays ? ARX_LINK_TCP : ARX_LINK_BEST;
+  return f->context.counters.flows || relays ? ARX_LINK_TCP : ARX_LINK_BEST;
 }
 
 /* The scan runs without the lock, so a later scan can finish first. The older result is then dropped. */
@@ -156,14 +150,12 @@ arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
   uint64_t scan = ++f->scans_begun;
   arx_unlock(&f->context);
   f->context.host.scan(&f->context.config.ports, link, &ports, &device_is_gone);
-  arx_lock(&f->context);
+  ARX_LOCK_SCOPE(&f->context);
   if (f->wireup.discovery && scan > f->scan_taken) {
     f->scan_taken = scan;
     arx_wireup_update(&f->wireup, &ports);
   }
-  arx_status status = arx_fabric_check_not_exiting(f, error);
-  arx_unlock(&f->context);
-  return status;
+  return f->wireup.leaving ? arx_fail(error, ARX_ERROR_ABORTED, "the process is exiting") : ARX_OK;
 }
 
 /* ---- Running ---- */
@@ -210,7 +202,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
     arx_links_tick(&f->links);
     arx_links_reap(&f->links);
     arx_flows_tick(&f->flows, arx_wireup_tick(&f->wireup));
-    arx_status_service_reply(&f->status);
+    arx_status_send_replies(f);
   }
   bool any = work(f);
   if (ticks && arx_wireup_wants_scan(&f->wireup)) c->host.ask_for_scan();
@@ -224,7 +216,8 @@ void arx_fabric_leave(arx_fabric *f, bool failed) {
   f->left_at = f->context.now;
   f->lingers = !failed;
   arx_flows_leave(&f->flows);
-  arx_wireup_leave(&f->wireup);
+  f->wireup.leaving = true;
+  arx_wireup_self_changed(&f->wireup);
 }
 
 /* Other nodes move their flows away as soon as they hear that this one is leaving. It stays only for those

@@ -1,4 +1,4 @@
-/* Runs one fabric. The callers are process.c and progress.c on a real host, or the simulation.
+/* Runs one fabric. The callers are process.c and threads.c on a real host, or the simulation.
  *
  * These take the lock themselves. None blocks, except to scan the ports. */
 #ifndef ARX_TRANSPORT_INSTANCE_H

@@ -4,17 +4,12 @@
 
 #include "transport/common/linux.h"
 #include "transport/state.h"
-#include "transport/threads.h"
 
 static arx_fabric fabric; /* all zero, so that it takes no room in the library */
 static pthread_mutex_t start_lock = PTHREAD_MUTEX_INITIALIZER;
 static _Atomic pid_t owner; /* set once the fabric runs; a forked child has the state but not the thread */
 
-static void init(void) {
-  arx_host host = arx_linux_host;
-  host.ask_for_scan = arx_scanner_wake;
-  arx_fabric_init(&fabric, &host);
-}
+static void init(void) { arx_fabric_init(&fabric, &arx_linux_host); }
 
 arx_fabric *arx_the_fabric(void) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -81,11 +76,6 @@ arx_status arx_fabric_start(arx_error *error) {
 void arx_fabric_wake(void) {
   if (atomic_load_explicit(&fabric.context.thread_state, memory_order_relaxed) != ARX_SPINNING)
     arx_keep_spinning(&fabric.context, arx_now());
-}
-
-void arx_poller_add(arx_poller *poller) {
-  arx_progress_add_poller(poller);
-  arx_fabric_wake();
 }
 
 void arx_progress(void) {

@@ -5,8 +5,6 @@
 
 #include "transport/state.h"
 
-uint64_t arx_fabric_node(void) { return arx_the_fabric()->context.self.node; }
-
 void arx_fabric_add_users(int change) {
   ARX_LOCK_FABRIC(f);
   f->users += change;
@@ -57,8 +55,8 @@ arx_reach arx_fabric_reach(uint64_t node) {
   ARX_LOCK_FABRIC(f);
   const arx_route *route = arx_route_to(&f->wireup, node);
   arx_reach reach = {route->paths[0].hops, route->tcp};
-  int index = arx_map_find(&f->wireup.map, node);
-  if (index != ARX_NO_NODE) snprintf(reach.box, sizeof reach.box, "%s", f->wireup.map.nodes[index].name);
+  const arx_node *record = arx_map_node(&f->wireup.map, node);
+  if (record) snprintf(reach.box, sizeof reach.box, "%s", record->name);
   return reach;
 }
 
@@ -69,22 +67,20 @@ void arx_fabric_map(arx_map *map) {
 
 arx_wait_state arx_fabric_wait_state(void) {
   ARX_LOCK_FABRIC(f);
-  arx_wait_state state = {f->context.now, f->context.config.lane_timeout, arx_wireup_settled(&f->wireup)};
-  return state;
+  return (arx_wait_state){f->context.now, f->context.config.lane_timeout, arx_wireup_settled(&f->wireup)};
 }
 
 arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *purpose, arx_error *error) {
   ARX_LOCK_FABRIC(f);
   arx_wireup *w = &f->wireup;
   const arx_context *c = &f->context;
-  int index = arx_map_find(&w->map, node);
-  bool lives =
-      (index != ARX_NO_NODE && w->map.liveness[index] == ARX_LIVE) || arx_wireup_frozen(w, node, NULL);
+  const arx_node *record = arx_map_node(&w->map, node);
+  bool lives = arx_map_liveness(&w->map, node) == ARX_LIVE || arx_wireup_frozen(w, node, NULL);
   uint64_t limit = lives ? c->config.accept_timeout : c->config.timeout;
   if (waited < limit) return ARX_AGAIN;
   arx_fail(error, ARX_ERROR_REMOTE, "%s has waited %" PRIu64 " s (%s) for %s %s.", c->self.name,
            limit / ARX_SECOND, lives ? "ARX_ACCEPT_TIMEOUT_S" : "ARX_TIMEOUT_S",
-           index == ARX_NO_NODE ? "another process" : w->map.nodes[index].name, purpose);
+           record ? record->name : "another process", purpose);
   arx_explain_no_route(w, node, error->text, sizeof error->text);
   return error->status;
 }

@@ -2,12 +2,12 @@
 #ifndef ARX_TRANSPORT_STATE_H
 #define ARX_TRANSPORT_STATE_H
 
+#include "transport/common/status_reply.h"
 #include "transport/datagram.h"
 #include "transport/flow/flow.h"
 #include "transport/instance.h"
-#include "transport/status.h"
 
-enum { ARX_QUEUED_DATAGRAMS = 256 };
+enum { ARX_QUEUED_DATAGRAMS = 256, ARX_PENDING_REQUESTS = 16 };
 
 struct arx_datagram_queue {
   uint64_t taken, put;
@@ -17,6 +17,17 @@ struct arx_datagram_queue {
     char data[ARX_DATAGRAM_BYTES];
   } slots[ARX_QUEUED_DATAGRAMS];
 };
+
+typedef struct arx_status_service {
+  arx_status_callback *callbacks;
+  size_t request_count, loss_count;
+  arx_datagram_header requests[ARX_PENDING_REQUESTS];
+  arx_loss_record losses[ARX_MAX_LOSSES];
+  union {
+    arx_status_reply start;
+    char bytes[ARX_STATUS_REPLY_BYTES];
+  } reply;
+} arx_status_service;
 
 struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
@@ -43,8 +54,16 @@ struct arx_fabric {
   arx_fabric *f = arx_the_fabric(); /* NOLINT(bugprone-macro-parentheses) */ \
   ARX_LOCK_SCOPE(&(f)->context)
 
-/* Both are called with the lock held. arx_datagram_enqueue drops a datagram if its queue is full. */
-arx_status arx_fabric_check_not_exiting(const arx_fabric *f, arx_error *error);
+/* With the lock held. It drops the datagram if its queue is full. */
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);
+
+/* With the lock held (status.c). Only the progress thread replies, since the callbacks read its state. */
+void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request);
+void arx_status_send_replies(arx_fabric *f);
+void arx_status_record_loss(arx_status_service *s, const arx_lane *lane);
+
+/* Without the lock (threads.c). Starting does not change the caller's own cores. */
+arx_status arx_threads_start(arx_fabric *f, arx_error *error);
+void arx_threads_stop(arx_fabric *f);
 
 #endif

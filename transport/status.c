@@ -1,16 +1,18 @@
-#include "transport/status.h"
-
+/* Replies to status requests. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "transport/state.h"
+
 #define COPY(to, from) snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, from)
 
-void arx_status_service_request(arx_status_service *s, const arx_datagram_header *request) {
+void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request) {
+  arx_status_service *s = &f->status;
   if (!request->from_client || s->request_count == ARX_PENDING_REQUESTS) return;
   s->requests[s->request_count++] = *request;
-  arx_tick_by(s->forward->context, 0);
+  arx_tick_by(&f->context, 0);
 }
 
 /* ---- Lanes that have ended ---- */
@@ -19,7 +21,7 @@ static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
   return loss->peer_box == lane->peer.box && !strcmp(loss->device, lane->port.device);
 }
 
-void arx_status_service_lane_closed(arx_status_service *s, const arx_lane *lane) {
+void arx_status_record_loss(arx_status_service *s, const arx_lane *lane) {
   /* A fallback lane is replaced only if no other route is left, so its end is not reported as a loss. */
   if (!lane->was_up || arx_lane_is_fallback(lane)) return;
   arx_loss_record *loss = s->losses, *oldest = loss, *end = loss + s->loss_count;
@@ -59,10 +61,11 @@ static void *list_ports(const arx_ports *ports, arx_status_reply *reply, arx_por
   return next;
 }
 
-static void *list_lanes(arx_status_service *s, arx_status_reply *reply, arx_lane_record *next) {
+static void *list_lanes(const arx_links *links, arx_status_service *s, arx_status_reply *reply,
+                        arx_lane_record *next) {
   arx_loss_record *end = s->losses + s->loss_count;
   for (arx_loss_record *loss = s->losses; loss < end; loss++) loss->replaced = false;
-  ARX_EACH_LANE (s->forward->links, lane) {
+  ARX_EACH_LANE (links, lane) {
     if (!arx_lane_in_use(lane)) continue;
     uint32_t own = lane->port.megabits, far = lane->peer_port.megabits;
     *next = (arx_lane_record){lane->peer.node,
@@ -102,9 +105,10 @@ static void name_program(arx_status_reply *reply) {
   snprintf(reply->program, sizeof reply->program, "%.*s", (int)(end - name), name);
 }
 
-void arx_status_service_reply(arx_status_service *s) {
-  const arx_wireup *w = s->forward->wireup;
-  const arx_context *c = w->context;
+void arx_status_send_replies(arx_fabric *f) {
+  arx_status_service *s = &f->status;
+  const arx_wireup *w = &f->wireup;
+  const arx_context *c = &f->context;
   while (s->request_count) {
     const arx_datagram_header *request = &s->requests[--s->request_count];
     arx_status_reply *reply = &s->reply.start;
@@ -118,10 +122,10 @@ void arx_status_service_reply(arx_status_service *s) {
     void *next = s->reply.bytes + sizeof *reply;
     if (request->from == c->self.node) next = list_nodes(&w->map, reply, next);
     next = list_ports(&w->ports, reply, next);
-    next = list_lanes(s, reply, next);
+    next = list_lanes(&f->links, s, reply, next);
     const char *end = run_callbacks(s, reply, next), *payload = s->reply.bytes + sizeof reply->head;
     arx_datagram_header to = {
         .to = request->from, .to_client = request->from_client, .service = ARX_SERVICE_STATUS};
-    arx_forward_datagram(s->forward, to, payload, (size_t)(end - payload));
+    arx_forward_datagram(&f->forward, to, payload, (size_t)(end - payload));
   }
 }

@@ -71,7 +71,6 @@ arx_status fuzz::Receive(size_t, uint64_t, std::string &message) {
   return ARX_OK;
 }
 
-uint64_t arx_fabric_node() { return IdOf(0); }
 arx_status arx_service_open(unsigned, arx_error *) { return ARX_OK; }
 
 void arx_fabric_map(arx_map *map) {

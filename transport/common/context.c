@@ -17,8 +17,8 @@ void arx_lock(arx_context *c) {
 }
 
 /* Each function below stores a time and then loads thread_state. The progress thread stores thread_state and
- * then loads the times (wait_for_work in progress.c). All are sequentially consistent, so one side sees the
- * other. */
+ * then loads the times (wait_for_work in transport/threads.c). All are sequentially consistent, so one side
+ * sees the other. */
 
 void arx_tick_by(arx_context *c, uint64_t when) {
   if (when >= atomic_load(&c->due)) return;

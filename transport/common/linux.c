@@ -6,6 +6,7 @@
 #include <linux/rtnetlink.h>
 #include <netinet/tcp.h>
 #include <poll.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 #include <sys/epoll.h>
@@ -19,17 +20,67 @@
 #include "base/log.h"
 #include "topology/changes.h"
 #include "transport/common/config.h"
-#include "transport/common/descriptors.h"
 
 /* An RDMA lane's socket must work even where a switch drops the jumbo frames that both ends allow. */
 enum { SAFE_SEGMENT = 1200 };
+enum {
+  MAX_SOCKETS = 1024 /* more than all lanes and ports need */,
+  SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC
+};
 /* The epoll data of the wake-up. A socket's has the arx_watch's source in the high half, and its index in the
  * low. */
 #define WAKE_EVENT UINT64_MAX
 
 static int epoll_fd = -1, wake_fd = -1;
 
+/* ---- A forked child must not keep the sockets. Its copy would hold a lane open after this process has died,
+ * and the peers would think that the process is frozen. ---- */
+
+static pthread_mutex_t fork_lock =
+    PTHREAD_MUTEX_INITIALIZER; /* keeps a fork out until a new socket is listed */
+static int sockets[MAX_SOCKETS], socket_count;
+
+static void block_forks(void) { pthread_mutex_lock(&fork_lock); }
+static void allow_forks(void) { pthread_mutex_unlock(&fork_lock); }
+
+/* The descriptor numbers must stay taken, since the child's copy of the fabric still has them. */
+static void replace_sockets_in_child(void) {
+  if (socket_count) close(sockets[0]); /* makes room for the dummy */
+  int dummy = socket_count ? eventfd(0, EFD_CLOEXEC) : -1, kept = 0;
+  for (int i = 0; i < socket_count; i++) {
+    if (sockets[i] == dummy)
+      kept = 1;
+    else if (dup3(dummy, sockets[i], O_CLOEXEC) < 0)
+      close(sockets[i]);
+  }
+  if (dummy >= 0 && !kept) close(dummy);
+  socket_count = 0;
+  allow_forks();
+}
+
+static void watch_forks(void) { pthread_atfork(block_forks, allow_forks, replace_sockets_in_child); }
+
+static int list_and_allow_forks(int fd) {
+  if (fd >= 0 && socket_count == MAX_SOCKETS) {
+    close(fd);
+    errno = EMFILE;
+    fd = -1;
+  }
+  if (fd >= 0) sockets[socket_count++] = fd;
+  allow_forks();
+  return fd;
+}
+
+static int new_socket(int family, int type) {
+  block_forks();
+  return list_and_allow_forks(socket(family, type | SOCKET_FLAGS, 0));
+}
+
+/* ---- The progress thread's wait ---- */
+
 arx_status arx_linux_open(arx_error *error) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, watch_forks);
   epoll_fd = epoll_create1(EPOLL_CLOEXEC);
   wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
   if (epoll_fd >= 0 && wake_fd >= 0 &&
@@ -62,6 +113,8 @@ size_t arx_linux_ready(arx_watch ready[ARX_READY_AT_ONCE]) {
   return count;
 }
 
+/* ---- The members of arx_host ---- */
+
 static void wake(void) { eventfd_write(wake_fd, 1); }
 
 /* Listening sockets are edge-triggered, so that one that cannot accept does not keep the thread awake. */
@@ -78,7 +131,11 @@ static void close_socket(int fd) {
   if (fd < 0) return;
   epoll_ctl(epoll_fd, EPOLL_CTL_DEL, fd, NULL);
   shutdown(fd, SHUT_WR);
-  arx_descriptor_close(fd);
+  block_forks();
+  for (int i = 0; i < socket_count; i++)
+    if (sockets[i] == fd) sockets[i] = sockets[--socket_count];
+  close(fd);
+  allow_forks();
   errno = number;
 }
 
@@ -108,8 +165,6 @@ static uint64_t this_box(void) {
   return arx_hash(&box, sizeof box);
 }
 
-static int new_socket(int family, int type) { return arx_descriptor_open(family, type, 0); }
-
 static bool set_option(int fd, int level, int option, int value) {
   return !setsockopt(fd, level, option, &value, sizeof value);
 }
@@ -121,15 +176,20 @@ static bool bind_to_interface(int fd, const arx_port *port) {
 static int open_port_changes(void) {
   struct sockaddr_nl changes = {AF_NETLINK,
                                 .nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR};
-  int fd = arx_descriptor_open(AF_NETLINK, SOCK_RAW, NETLINK_ROUTE);
+  int fd = new_socket(AF_NETLINK, SOCK_RAW); /* protocol 0 is NETLINK_ROUTE */
   return close_unless(fd >= 0 && !bind(fd, (struct sockaddr *)&changes, sizeof changes), fd);
 }
 
+static bool bind_to_address(int fd, const arx_port *port, const arx_address *address, uint16_t number) {
+  arx_endpoint end;
+  return !bind(fd, &end.any, arx_address_to(address, number, port->ifindex, &end));
+}
+
+/* For any address of the port's interface. */
 static bool bind_to_port(int fd, const arx_port *port, int family, uint16_t number) {
-  arx_endpoint any = {.v4 = {.sin_family = AF_INET, .sin_port = htons(number)}};
-  if (family == AF_INET6) any = (arx_endpoint){.v6 = {.sin6_family = AF_INET6, .sin6_port = htons(number)}};
+  static const arx_address any_v4 = {{[10] = 0xff, 0xff}}, any_v6;
   return (family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) && bind_to_interface(fd, port) &&
-         !bind(fd, &any.any, family == AF_INET ? sizeof any.v4 : sizeof any.v6);
+         bind_to_address(fd, port, family == AF_INET ? &any_v4 : &any_v6, number);
 }
 
 /* Every process on the box shares the UDP port, and each gets every broadcast. */
@@ -139,11 +199,6 @@ static int open_hellos(const arx_port *port, int family, uint16_t udp_port) {
                           set_option(fd, SOL_SOCKET, SO_BROADCAST, 1) &&
                           bind_to_port(fd, port, family, udp_port),
                       fd);
-}
-
-static bool bind_to_address(int fd, const arx_port *port, const arx_address *address, uint16_t number) {
-  arx_endpoint end;
-  return !bind(fd, &end.any, arx_address_to(address, number, port->ifindex, &end));
 }
 
 /* SO_REUSEADDR only allows for an earlier process's closed connections: no two sockets can listen on one
@@ -194,7 +249,8 @@ static int connect_to(const arx_dial *dial) {
 }
 
 static int accept_from(int listen_fd) {
-  int fd = arx_descriptor_accept(listen_fd);
+  block_forks();
+  int fd = list_and_allow_forks(accept4(listen_fd, NULL, NULL, SOCKET_FLAGS));
   if (fd >= 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
   return fd;
 }

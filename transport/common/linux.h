@@ -6,7 +6,7 @@
 
 enum { ARX_READY_AT_ONCE = 64 };
 
-extern const arx_host arx_linux_host; /* without `ask_for_scan`, which needs a thread */
+extern const arx_host arx_linux_host; /* without `ask_for_scan`, which threads.c sets */
 
 arx_status arx_linux_open(arx_error *error);
 void arx_linux_close(void);

@@ -70,12 +70,6 @@ typedef struct arx_verbs_end {
   uint32_t mtu;
 } arx_verbs_end;
 
-enum {
-  ARX_JOIN_OUT_OF_BAND = 4,    /* an RDMA lane's socket goes to a hint, probably over the LAN */
-  ARX_JOIN_TRIAL = 1,          /* it tries to improve on a lane, which stays until this one is up */
-  ARX_JOIN_BULK_BY_SOCKET = 2, /* one end cannot pin slots for bulk frames */
-};
-
 /* The dialling end sends one, and the other end answers with its own. */
 typedef struct arx_join {
   arx_identity from;
@@ -85,7 +79,10 @@ typedef struct arx_join {
   char to_device[ARX_NAME_BYTES];
   arx_address address, to_address;
   uint16_t lane_id, kind;
-  uint32_t flags, pid;
+  uint8_t trial;                  /* it tries to improve on a lane, which stays until this one is up */
+  uint8_t out_of_band;            /* an RDMA lane's socket goes to a hint, probably over the LAN */
+  uint8_t bulk_by_socket, unused; /* one end cannot pin slots for bulk frames */
+  uint32_t pid;
   uint64_t lane_timeout; /* nanoseconds */
 } arx_join;
 
@@ -96,14 +93,6 @@ typedef enum arx_control_type {
   ARX_CONTROL_CLOSE,
   ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is in flight */
 } arx_control_type;
-
-/* The flags of a CLOSE */
-enum {
-  ARX_CONTROL_QUIESCED = 1,   /* none of the flow's writes is in flight */
-  ARX_CONTROL_LOST = 2,       /* the cause is a process that has ended or is out of reach */
-  ARX_CONTROL_NO_REASON = 4,  /* its owner closed the flow, and gave no reason */
-  ARX_CONTROL_HAS_REASON = 8, /* the status and the text are its owner's reason for closing it */
-};
 
 /* Before it starts a new epoch, the receiver must have seen this many writes on that lane, or have closed
  * it. */
@@ -123,8 +112,11 @@ typedef struct arx_control {
   arx_path back;
   uint16_t direct_lane_ids[ARX_MAX_PATHS];
   uint32_t epoch;
-  uint16_t to_flow, from_flow, text_bytes;
-  uint8_t type, flags, status, fence_count, direct_count, unused;
+  uint16_t to_flow, from_flow;
+  uint8_t type, fence_count, direct_count, unused;
+  uint8_t quiesced;     /* CLOSE and CLOSED: none of the flow's writes is in flight */
+  uint8_t lost, ending; /* CLOSE: what arx_flow_is_lost and arx_flow_how_ended give at the far end */
+  uint8_t status;       /* CLOSE: with `text`, the far end's error */
   char text[ARX_ERROR_BYTES];
 } arx_control;
 
@@ -136,14 +128,11 @@ typedef struct arx_datagram_header {
   uint64_t to, from;               /* nodes; a client's `from` is the node that it is connected to */
   uint32_t to_client, from_client; /* 1 + the id of the client's lane at that node, or 0 for the node */
   uint16_t service, hops_left;
-  uint32_t flags;
+  uint16_t urgent;   /* it may use a socket's reserved room, and go to a frozen node */
+  uint16_t any_lane; /* with no route, it takes any lane that leads towards the node */
 } arx_datagram_header;
 
 enum { ARX_SERVICE_STATUS = 0, ARX_SERVICE_FLOWS = 255 }; /* the transport's own */
-enum {
-  ARX_DATAGRAM_URGENT = 1,   /* it may use a socket's reserved room, and go to a frozen node */
-  ARX_DATAGRAM_ANY_LANE = 2, /* with no route, it takes any lane that leads towards the node */
-};
 
 /* ---- Frames ---- */
 

@@ -10,9 +10,8 @@ static void reply(arx_flows *flows, uint64_t from, const arx_control *control, a
                         .to_flow = control->from_flow,
                         .from_flow = control->to_flow,
                         .type = (uint8_t)type,
-                        .flags = ARX_CONTROL_QUIESCED};
-  if (reason) arx_control_set_reason(&answer, reason);
-  arx_control_send(flows, from, &answer);
+                        .quiesced = true};
+  arx_control_send(flows, from, &answer, reason);
 }
 
 /* The flow that the control message is for. The first SYNC with a listener's token makes its sender the peer,
@@ -24,24 +23,19 @@ static arx_flow *addressee(arx_flows *flows, uint64_t from, const arx_control *c
     if (flow->state == ARX_FLOW_LISTENING) flow->state = ARX_FLOW_CONNECTING;
     flow->peer = from;
     flow->peer_index = control->from_flow;
-    snprintf(flow->peer_name, sizeof flow->peer_name, "the peer");
-    arx_flow_learn_peer(flow);
+    snprintf(flow->peer_address.box, sizeof flow->peer_address.box, "the peer");
+    arx_wireup_address_of(flows->wireup, flow->peer, &flow->peer_address);
   }
   return flow->peer == from && flow->peer_index == control->from_flow ? flow : NULL;
 }
 
 static void peer_closed(arx_flow *flow, const arx_control *control) {
-  arx_flow_finish_close(flow);
-  flow->peer_quiesced |= control->flags & ARX_CONTROL_QUIESCED;
   if (flow->state >= ARX_FLOW_DRAINING) return;
   bool known = control->status > ARX_AGAIN && control->status <= ARX_ERROR_ABORTED;
-  arx_fail(&flow->error, known ? (arx_status)control->status : ARX_ERROR_REMOTE, "%.*s", control->text_bytes,
-           control->text);
-  arx_clean_name(flow->error.text, sizeof flow->error.text);
+  arx_fail(&flow->error, known ? (arx_status)control->status : ARX_ERROR_REMOTE, "%s", control->text);
   flow->state = ARX_FLOW_DRAINING;
-  flow->lost = control->flags & ARX_CONTROL_LOST;
-  if (control->flags & ARX_CONTROL_NO_REASON) flow->ending = ARX_ENDED_BY_PEER;
-  if (control->flags & ARX_CONTROL_HAS_REASON) flow->ending = ARX_ENDED_WITH_REASON;
+  flow->lost = control->lost;
+  if (control->ending <= ARX_ENDED_WITH_REASON) flow->ending = (arx_flow_ending)control->ending;
   flow->peer_final = control->completed < flow->posted ? control->completed : flow->posted;
   if (flow->sends)
     arx_sender_acked(flow, flow->peer_final);
@@ -63,8 +57,11 @@ static void handle(arx_flows *flows, uint64_t from, const arx_control *control) 
     reply(flows, from, control, ARX_CONTROL_CLOSE, &unknown);
   }
   if (!flow) return;
+  if (control->type == ARX_CONTROL_CLOSE || control->type == ARX_CONTROL_CLOSED) {
+    flow->owes_close = false;
+    flow->peer_quiesced |= control->quiesced;
+  }
   if (control->type == ARX_CONTROL_CLOSE) peer_closed(flow, control);
-  if (control->type == ARX_CONTROL_CLOSED) arx_flow_finish_close(flow), flow->peer_quiesced = true;
   if (arx_flow_failed(flow)) {
     if (asks && flow->close_reason.status) arx_flow_send_close(flow);
     if (flow->state == ARX_FLOW_RELEASED) arx_tick_by(c, c->now + ARX_MS); /* it can be freed now */
@@ -80,10 +77,10 @@ static void handle(arx_flows *flows, uint64_t from, const arx_control *control) 
 }
 
 bool arx_flows_control(arx_flows *flows, uint64_t from, const void *data, size_t bytes) {
-  arx_control control;
+  arx_control control = {0};
   if (bytes < offsetof(arx_control, text) || bytes > sizeof control) return false;
   memcpy(&control, data, bytes);
-  if (bytes != offsetof(arx_control, text) + control.text_bytes) return false;
+  arx_clean_name(control.text, sizeof control.text);
   handle(flows, from, &control);
   return true;
 }

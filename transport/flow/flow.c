@@ -4,76 +4,70 @@
 
 #include "transport/flow/internal.h"
 
-static arx_flow *new_flow(arx_flows *flows, arx_error *error) {
+static arx_status new_flow(arx_flows *flows, const uint64_t token[2], arx_flow **made, arx_error *error) {
   arx_context *c = flows->context;
-  if (c->counters.flows == ARX_MAX_FLOWS) {
-    arx_fail(error, ARX_ERROR_USAGE,
-             "a process can have at most %d connections; destroy communicators, or lower NCCL_MAX_NCHANNELS",
-             ARX_MAX_FLOWS);
-    return NULL;
-  }
-  arx_flow *flow = calloc(1, sizeof *flow);
-  if (!flow) {
-    arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
-    return NULL;
-  }
+  if (flows->wireup->leaving) return arx_fail(error, ARX_ERROR_ABORTED, "the process is exiting");
+  if (c->counters.flows == ARX_MAX_FLOWS)
+    return arx_fail(
+        error, ARX_ERROR_USAGE,
+        "a process can have at most %d connections; destroy communicators, or lower NCCL_MAX_NCHANNELS",
+        ARX_MAX_FLOWS);
+  arx_flow *flow = *made = malloc(sizeof *flow);
+  if (!flow) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   do flows->last_index = (flows->last_index + 1) % ARX_MAX_FLOWS;
   while (flows->at[flows->last_index]);
-  flow->context = c;
-  flow->flows = flows;
-  flow->index = flows->last_index;
-  flow->only_lane = -1;
-  flow->made_at = c->now;
-  flow->next = flows->all;
-  if (flow->next) flow->next->previous = flow;
-  flows->all = flows->at[flow->index] = flow;
+  *flow = (arx_flow){.context = c,
+                     .flows = flows,
+                     .index = flows->last_index,
+                     .token = {token[0], token[1]},
+                     .only_lane = -1,
+                     .made_at = c->now};
+  LIST_INSERT_HEAD(&flows->all, flow, in_all);
+  flows->at[flow->index] = flow;
   if (!c->counters.flows++) arx_wireup_self_changed(flows->wireup);
-  return flow;
+  return ARX_OK;
 }
 
-arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, arx_error *error) {
+arx_status arx_flow_listen(arx_flows *flows, unsigned flags, void *handle_bytes, arx_flow **flow,
+                           arx_error *error) {
   const arx_identity *self = &flows->context->self;
-  *handle = (arx_handle){self->magic, self->version, self->job,
-                         self->node,  self->box,     .rdma = flows->wireup->ports.rdma};
-  arx_shorten(handle->name, sizeof handle->name, self->name);
-  memcpy(handle->hints, flows->wireup->hints, sizeof handle->hints);
-  if (!flows->context->host.random(handle->token, sizeof handle->token)) {
-    arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
-    return NULL;
-  }
-  arx_flow *flow = new_flow(flows, error);
-  if (!flow) return NULL;
-  flow->state = ARX_FLOW_LISTENING;
-  flow->batches_cts = flags & ARX_FLOW_BATCH_CTS;
-  flow->preposted = flags & ARX_FLOW_PREPOSTED;
-  memcpy(flow->token, handle->token, sizeof flow->token);
-  handle->flow = flow->index;
-  return flow;
+  arx_handle handle = {self->magic, self->version, self->job,
+                       self->node,  self->box,     .rdma = flows->wireup->ports.rdma};
+  if (!flows->context->host.random(handle.token, sizeof handle.token))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "getrandom failed: %m");
+  if (new_flow(flows, handle.token, flow, error)) return error->status;
+  (*flow)->state = ARX_FLOW_LISTENING;
+  (*flow)->batches_cts = flags & ARX_FLOW_BATCH_CTS;
+  (*flow)->preposted = flags & ARX_FLOW_PREPOSTED;
+  handle.flow = (*flow)->index;
+  arx_shorten(handle.name, sizeof handle.name, self->name);
+  memcpy(handle.hints, flows->wireup->hints, sizeof handle.hints);
+  memcpy(handle_bytes, &handle, sizeof handle);
+  return ARX_OK;
 }
 
-arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_error *error) {
-  arx_flow *flow = new_flow(flows, error);
-  if (!flow) return NULL;
+arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_flow **made,
+                            arx_error *error) {
+  if (new_flow(flows, handle->token, made, error)) return error->status;
+  arx_flow *flow = *made;
   flow->state = ARX_FLOW_CONNECTING;
   flow->sends = true;
-  flow->peer_address =
-      (arx_node_address){handle->node, "", handle->box, {handle->hints[0], handle->hints[1]}, handle->rdma};
   flow->only_lane = lane;
   flow->peer = handle->node;
   flow->peer_index = handle->flow;
   flow->waiting_since = flow->heard_at = flows->context->now;
+  flow->peer_address =
+      (arx_node_address){handle->node, "", handle->box, {handle->hints[0], handle->hints[1]}, handle->rdma};
   memcpy(flow->peer_address.box, handle->name, sizeof handle->name);
-  arx_flow_learn_peer(flow);
-  memcpy(flow->token, handle->token, sizeof flow->token);
+  arx_wireup_address_of(flows->wireup, flow->peer, &flow->peer_address); /* the map has the whole name */
   arx_tick_by(flows->context, 0);
-  return flow;
+  return ARX_OK;
 }
 
 void arx_flow_free(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_regions_forget(flow);
-  *(flow->previous ? &flow->previous->next : &flows->all) = flow->next;
-  if (flow->next) flow->next->previous = flow->previous;
+  LIST_REMOVE(flow, in_all);
   flows->at[flow->index] = NULL;
   flows->context->counters.flows--;
   free(flow);
@@ -87,13 +81,14 @@ void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost) {
 void arx_flow_release(arx_flow *flow, const arx_error *reason) {
   arx_error closed;
   arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->context->self.name);
-  bool close_unsent = flow->close < ARX_CLOSE_SENT;
-  if (reason ? close_unsent : !arx_flow_failed(flow))
-    flow->close_kind = reason ? ARX_CONTROL_HAS_REASON : ARX_CONTROL_NO_REASON;
-  arx_flow_end(flow, &closed, reason ? reason : &closed);
-  if (reason && close_unsent) flow->close_reason = *reason;
-  while (flow->regions) arx_region_remove(flow, flow->regions);
-  if (arx_flow_owes_close(flow)) arx_flow_send_close(flow);
+  if (!arx_flow_failed(flow)) flow->peer_ending = ARX_ENDED_BY_PEER;
+  arx_flow_end(flow, &closed, &closed);
+  if (reason && !flow->close_sent) { /* the owner's reason replaces an earlier error too */
+    flow->peer_ending = ARX_ENDED_WITH_REASON;
+    flow->close_reason = *reason;
+  }
+  while (!LIST_EMPTY(&flow->regions)) arx_region_remove(flow, LIST_FIRST(&flow->regions));
+  if (flow->owes_close) arx_flow_send_close(flow);
   flow->state = ARX_FLOW_RELEASED;
   flow->polled_at = 0;
   arx_tick_by(flow->context, 0);
@@ -189,8 +184,7 @@ void arx_flows_leave(arx_flows *flows) {
 bool arx_flows_owe_close(const arx_flows *flows) {
   ARX_EACH_FLOW (flows, flow) {
     bool confirms = !flow->sends && arx_flow_completed(flow);
-    if (arx_flow_owes_close(flow) && (confirms || arx_route_to(flows->wireup, flow->peer)->path_count))
-      return true;
+    if (flow->owes_close && (confirms || arx_route_to(flows->wireup, flow->peer)->path_count)) return true;
   }
   return false;
 }

@@ -19,7 +19,8 @@ typedef struct arx_flows {
   bool delivering;                      /* a thread is in arx_flows_deliver */
   pthread_mutex_t copy_lock;            /* held by that thread while it copies */
   uint16_t last_index;
-  arx_flow *all, *at[ARX_MAX_FLOWS];
+  LIST_HEAD(, arx_flow) all;
+  arx_flow *at[ARX_MAX_FLOWS]; /* by index */
 } arx_flows;
 
 /* A flow's state only moves down this list, except from OPEN back to SYNCING. */
@@ -32,14 +33,6 @@ typedef enum arx_flow_state {
   ARX_FLOW_FAILED,
   ARX_FLOW_RELEASED, /* its owner has closed it; it is freed once the peer knows */
 } arx_flow_state;
-
-/* The progress of a failed flow's CLOSE message. */
-typedef enum arx_close_state {
-  ARX_CLOSE_NONE, /* no CLOSE has gone, and none is owed */
-  ARX_CLOSE_DUE,
-  ARX_CLOSE_SENT, /* and repeated until it is answered */
-  ARX_CLOSE_DONE,
-} arx_close_state;
 
 struct arx_request {
   arx_flow *flow;
@@ -80,11 +73,12 @@ struct arx_flow {
   unsigned next_path;
   bool has_lane_offset; /* see arx_flow_set_lane_offset */
   unsigned lane_offset;
-  arx_flow *next_active, *next, *previous;
+  arx_flow *next_active;
+  LIST_ENTRY(arx_flow) in_all, in_withdrawing;
   arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */
   arx_request requests[ARX_FLOW_DEPTH];
   arx_cts cts[ARX_FLOW_DEPTH]; /* the sender's */
-  arx_region *regions;
+  LIST_HEAD(, arx_region) regions;
 
   /* The direct lanes of the last epoch that carried data: by the receiver's ids in `fences`, and by the
    * sender's in `fence_lanes`. */
@@ -94,7 +88,6 @@ struct arx_flow {
 
   arx_node_address peer_address; /* kept, since the peer may drop off the map */
   uint64_t peer;
-  char peer_name[ARX_BOX_BYTES];
   const void *owner;  /* of an attempt of arx_connect_poll's */
   bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */
@@ -102,27 +95,29 @@ struct arx_flow {
   uint64_t made_at, waiting_since, heard_at, retry_at, retry_gap;
 
   /* How it ended */
-  arx_close_state close;
-  uint8_t close_kind; /* ARX_CONTROL_NO_REASON, ARX_CONTROL_HAS_REASON or 0 */
-  arx_flow_ending ending;
-  bool lost;          /* as ARX_CONTROL_LOST */
+  bool owes_close; /* the peer must be told; the CLOSE is repeated until it is answered */
+  bool close_sent; /* at least once, so its reason can no longer change */
+  arx_flow_ending ending,
+      peer_ending;    /* arx_flow_how_ended at this end, and what the CLOSE tells the other */
+  bool lost;          /* the cause is a process that has ended or is out of reach */
   bool peer_quiesced; /* the peer has closed, and none of its writes is in flight */
   uint64_t peer_final;
   uintptr_t withdrawn_start, withdrawn_end; /* spans the receives that were withdrawn; see region.c */
-  LIST_ENTRY(arx_flow) in_withdrawing;
   arx_error error, close_reason;
 };
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses) */
-#define ARX_EACH_FLOW(flows, flow) for (arx_flow *flow = (flows)->all; flow; flow = (flow)->next)
+#define ARX_EACH_FLOW(flows, flow) \
+  for (arx_flow *flow = LIST_FIRST(&(flows)->all); flow; flow = LIST_NEXT(flow, in_all))
 
 static inline bool arx_flow_failed(const arx_flow *flow) { return flow->state >= ARX_FLOW_FAILED; }
 
 /* ---- One flow ---- */
 
-/* Each gives NULL on failure. `lane` is as for arx_connect_over. */
-arx_flow *arx_flow_listen(arx_flows *flows, unsigned flags, arx_handle *handle, arx_error *error);
-arx_flow *arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_error *error);
+/* As arx_listen and arx_connect_over. */
+arx_status arx_flow_listen(arx_flows *flows, unsigned flags, void *handle, arx_flow **flow, arx_error *error);
+arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_flow **flow,
+                            arx_error *error);
 
 arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
                          arx_request **request);

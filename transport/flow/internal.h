@@ -7,7 +7,7 @@
 #define ARX_FIRST_RETRY (100 * ARX_MS)
 
 struct arx_region {
-  arx_region *next, *previous;
+  LIST_ENTRY(arx_region) in_flow;
   arx_memory *memory;
 };
 
@@ -17,10 +17,6 @@ static inline uint64_t arx_flow_completed(const arx_flow *flow) {
 
 static inline arx_request *arx_flow_request(arx_flow *flow, uint64_t sequence) {
   return &flow->requests[sequence % ARX_FLOW_DEPTH];
-}
-
-static inline bool arx_flow_owes_close(const arx_flow *flow) {
-  return flow->close == ARX_CLOSE_DUE || flow->close == ARX_CLOSE_SENT;
 }
 
 /* The frame's flow, whose `heard_at` it updates; or NULL if the frame is to be dropped. */
@@ -34,9 +30,6 @@ static inline arx_flow *arx_flow_of_frame(arx_flows *flows, const arx_frame *fra
 }
 
 /* ---- What both ends do (state.c) ---- */
-
-/* Takes the peer's whole name, and its hints, from the map, if it is there. */
-void arx_flow_learn_peer(arx_flow *flow);
 
 /* Fails the flow and tells the peer. */
 void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) ARX_PRINTF(3);
@@ -53,15 +46,12 @@ void arx_flow_activate(arx_flow *flow);
 /* Whether a link may still read one of the flow's messages. */
 bool arx_flow_in_flight(const arx_flow *flow);
 
-void arx_control_send(arx_flows *flows, uint64_t to, const arx_control *control);
+/* `reason` may be NULL. */
+void arx_control_send(arx_flows *flows, uint64_t to, arx_control *control, const arx_error *reason);
 
 /* Addresses a control message to the flow's other end, and sends it. */
 void arx_flow_send_control(const arx_flow *flow, arx_control *control);
-void arx_control_set_reason(arx_control *control, const arx_error *reason);
 void arx_flow_send_close(arx_flow *flow);
-
-/* The peer needs no CLOSE, or no further one. */
-void arx_flow_finish_close(arx_flow *flow);
 
 /* ---- Memory (region.c) ---- */
 

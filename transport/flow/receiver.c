@@ -26,7 +26,7 @@ static bool expects(arx_flow *flow, uint64_t sequence) {
 }
 
 static void refuse(arx_flow *flow) {
-  arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent data that fits no posted receive", flow->peer_name);
+  arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent data that fits no posted receive", flow->peer_address.box);
 }
 
 void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes) {

@@ -68,9 +68,9 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
     arx_flow_fail(flow, error->status, "%s", error->text);
     return error->status;
   }
-  *made = (arx_region){.next = flow->regions, .memory = memory};
-  if (made->next) made->next->previous = made;
-  *region = flow->regions = made;
+  made->memory = memory;
+  LIST_INSERT_HEAD(&flow->regions, made, in_flow);
+  *region = made;
   return ARX_OK;
 }
 
@@ -123,8 +123,7 @@ void arx_region_remove(arx_flow *flow, arx_region *region) {
   }
   if (exposed && flow->sends) stop_sends(flow);
   if (exposed && !flow->sends) withdraw(flow, region->memory);
-  *(region->previous ? &region->previous->next : &flow->regions) = region->next;
-  if (region->next) region->next->previous = region->previous;
+  LIST_REMOVE(region, in_flow);
   arx_memory_release(region->memory);
   free(region);
 }

@@ -121,7 +121,7 @@ arx_pumped arx_sender_pump(arx_flow *flow) {
       arx_flow_fail(flow, ARX_ERROR_USAGE,
                     "a message of %u bytes does not fit the receive of %u bytes on %s; all ranks must make "
                     "the same calls, with the same NCCL settings",
-                    request->bytes, cts->capacity, flow->peer_name);
+                    request->bytes, cts->capacity, flow->peer_address.box);
     } else if (flow->route.direct ? write_message(flow, request, cts) : send_chunk(flow, request)) {
       pumped.sent = true;
     } else {
@@ -153,13 +153,14 @@ void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, ui
   if (flow->state == ARX_FLOW_DRAINING) return; /* the CLOSE has said all that matters */
   if (flow->state == ARX_FLOW_SYNCING && frame->completed < arx_flow_completed(flow)) {
     arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s lost a message with a lane after its NIC had acknowledged it",
-                  flow->peer_name);
+                  flow->peer_address.box);
     return;
   }
   if (flow->state == ARX_FLOW_SYNCING && frame->completed <= flow->posted) resume(flow, frame->completed);
   if (flow->state == ARX_FLOW_SYNCING || frame->sequence != flow->cleared ||
       frame->completed > flow->issued || flow->cleared + count > frame->completed + ARX_FLOW_DEPTH) {
-    arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent clear-to-send messages out of order", flow->peer_name);
+    arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s sent clear-to-send messages out of order",
+                  flow->peer_address.box);
     return;
   }
   for (uint64_t i = 0; i < count; i++)
@@ -189,7 +190,7 @@ void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
   if (route->relay_count || flow->route.relay_count) arx_wireup_self_changed(flows->wireup);
   if (route->path_count && flow->epoch) flows->context->counters.reroutes++;
   arx_wireup_route_left(flows->wireup, &flow->route);
-  if (!flow->epoch) arx_flow_learn_peer(flow);
+  if (!flow->epoch) arx_wireup_address_of(flows->wireup, flow->peer, &flow->peer_address);
   flow->route = *route;
   flow->epoch++;
   flow->state = ARX_FLOW_SYNCING;

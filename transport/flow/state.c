@@ -5,11 +5,6 @@
 
 #include "transport/flow/internal.h"
 
-void arx_flow_learn_peer(arx_flow *flow) {
-  arx_wireup_address_of(flow->flows->wireup, flow->peer, &flow->peer_address);
-  if (flow->peer_address.box[0]) memcpy(flow->peer_name, flow->peer_address.box, sizeof flow->peer_name);
-}
-
 static void set_failed(arx_flow *flow) {
   flow->state = ARX_FLOW_FAILED;
   atomic_store_explicit(&flow->status, flow->error.status, memory_order_release);
@@ -20,7 +15,7 @@ void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there)
   if (arx_flow_failed(flow)) return;
   flow->error = *here;
   flow->close_reason = *there;
-  if (flow->state != ARX_FLOW_LISTENING && flow->state != ARX_FLOW_DRAINING) flow->close = ARX_CLOSE_DUE;
+  flow->owes_close = flow->state != ARX_FLOW_LISTENING && flow->state != ARX_FLOW_DRAINING;
   flow->heard_at = flow->retry_at = flow->context->now;
   set_failed(flow);
 }
@@ -57,13 +52,16 @@ bool arx_flow_in_flight(const arx_flow *flow) {
   return false;
 }
 
-void arx_control_send(arx_flows *flows, uint64_t to, const arx_control *control) {
+void arx_control_send(arx_flows *flows, uint64_t to, arx_control *control, const arx_error *reason) {
+  size_t text_bytes = reason ? strnlen(reason->text, sizeof control->text - 1) : 0;
+  if (reason) {
+    control->status = (uint8_t)reason->status;
+    memcpy(control->text, reason->text, text_bytes);
+  }
   /* If a PROBE could go without a route, a flow with no route would never time out. */
   bool closes = control->type == ARX_CONTROL_CLOSE || control->type == ARX_CONTROL_CLOSED;
-  arx_datagram_header header = {.to = to,
-                                .service = ARX_SERVICE_FLOWS,
-                                .flags = ARX_DATAGRAM_URGENT | (closes ? ARX_DATAGRAM_ANY_LANE : 0)};
-  arx_forward_datagram(flows->forward, header, control, offsetof(arx_control, text) + control->text_bytes);
+  arx_datagram_header header = {.to = to, .service = ARX_SERVICE_FLOWS, .urgent = true, .any_lane = closes};
+  arx_forward_datagram(flows->forward, header, control, offsetof(arx_control, text) + text_bytes);
 }
 
 void arx_flow_send_control(const arx_flow *flow, arx_control *control) {
@@ -71,26 +69,16 @@ void arx_flow_send_control(const arx_flow *flow, arx_control *control) {
   control->from_flow = flow->index;
   control->epoch = flow->epoch;
   memcpy(control->token, flow->token, sizeof control->token);
-  arx_control_send(flow->flows, flow->peer, control);
-}
-
-void arx_control_set_reason(arx_control *control, const arx_error *reason) {
-  control->status = (uint8_t)reason->status;
-  control->text_bytes = (uint16_t)strnlen(reason->text, sizeof control->text - 1);
-  memcpy(control->text, reason->text, control->text_bytes);
+  arx_control_send(flow->flows, flow->peer, control,
+                   control->type == ARX_CONTROL_CLOSE ? &flow->close_reason : NULL);
 }
 
 void arx_flow_send_close(arx_flow *flow) {
-  arx_control control = {.type = ARX_CONTROL_CLOSE, .completed = arx_flow_completed(flow)};
-  control.flags = (arx_flow_in_flight(flow) ? 0 : ARX_CONTROL_QUIESCED) | (flow->lost ? ARX_CONTROL_LOST : 0);
-  control.flags |= flow->close_kind;
-  arx_control_set_reason(&control, &flow->close_reason);
-  arx_flow_send_control(flow, &control);
-  flow->close = arx_flow_owes_close(flow) ? ARX_CLOSE_SENT : ARX_CLOSE_DONE;
+  arx_flow_send_control(flow, &(arx_control){.type = ARX_CONTROL_CLOSE,
+                                             .completed = arx_flow_completed(flow),
+                                             .quiesced = !arx_flow_in_flight(flow),
+                                             .lost = flow->lost,
+                                             .ending = (uint8_t)flow->peer_ending});
+  flow->close_sent = true;
   flow->retry_at = flow->context->now + ARX_FIRST_RETRY;
-}
-
-void arx_flow_finish_close(arx_flow *flow) {
-  if (flow->close == ARX_CLOSE_DUE) flow->close = ARX_CLOSE_NONE;
-  if (flow->close == ARX_CLOSE_SENT) flow->close = ARX_CLOSE_DONE;
 }

@@ -14,10 +14,9 @@ static bool time_to_retry(arx_flow *flow) {
 
 static void finish_closing(arx_flow *flow) {
   arx_context *c = flow->context;
-  if (c->now > flow->heard_at + c->config.timeout) arx_flow_finish_close(flow);
-  if (arx_flow_owes_close(flow) && c->now >= flow->retry_at) arx_flow_send_close(flow);
-  if (flow->state == ARX_FLOW_RELEASED && !arx_flow_owes_close(flow) && !flow->active &&
-      !arx_flow_in_flight(flow))
+  if (c->now > flow->heard_at + c->config.timeout) flow->owes_close = false;
+  if (flow->owes_close && c->now >= flow->retry_at) arx_flow_send_close(flow);
+  if (flow->state == ARX_FLOW_RELEASED && !flow->owes_close && !flow->active && !arx_flow_in_flight(flow))
     arx_flow_free(flow);
 }
 
@@ -31,13 +30,13 @@ static void give_up(arx_flow *flow) {
   else if (frozen)
     arx_append(why, sizeof why,
                "%s, or a relay on the way to it, has been frozen for %" PRIu64 " s (ARX_ACCEPT_TIMEOUT_S).",
-               flow->peer_name, flows->context->config.accept_timeout / ARX_SECOND);
+               flow->peer_address.box, flows->context->config.accept_timeout / ARX_SECOND);
   else if (!arx_route_to(flows->wireup, flow->peer)->path_count)
     arx_append(why, sizeof why, "no route from %s to %s for %" PRIu64 " s (ARX_TIMEOUT_S).",
-               flows->context->self.name, flow->peer_name, seconds);
+               flows->context->self.name, flow->peer_address.box, seconds);
   else
-    arx_append(why, sizeof why, "%s has not answered for %" PRIu64 " s (ARX_TIMEOUT_S).", flow->peer_name,
-               seconds);
+    arx_append(why, sizeof why, "%s has not answered for %" PRIu64 " s (ARX_TIMEOUT_S).",
+               flow->peer_address.box, seconds);
   if (!frozen) arx_explain_no_route(flows->wireup, flow->peer, why, sizeof why);
   flow->lost = true;
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
@@ -113,8 +112,8 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
   arx_context *c = flows->context;
   bool settled = arx_wireup_settled(flows->wireup);
   if (routes_changed) arx_incast_set_shares(flows);
-  for (arx_flow *flow = flows->all, *next; flow; flow = next) {
-    next = flow->next;
+  for (arx_flow *flow = LIST_FIRST(&flows->all), *next; flow; flow = next) {
+    next = LIST_NEXT(flow, in_all);
     if (c->paused_for) {
       arx_skip_pause(c, &flow->heard_at);
       arx_skip_pause(c, &flow->waiting_since);

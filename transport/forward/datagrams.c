@@ -10,12 +10,11 @@ static arx_lane *next_lane(arx_forward *forward, const arx_datagram_header *head
     return lane && lane->status_client ? lane : NULL;
   }
   const arx_route *route = arx_route_to(w, header->to);
-  if (!route->path_count)
-    return header->flags & ARX_DATAGRAM_ANY_LANE ? arx_wireup_any_lane_to(w, header->to) : NULL;
+  if (!route->path_count) return header->any_lane ? arx_wireup_any_lane_to(w, header->to) : NULL;
   arx_lane *lane = arx_lane_up(forward->links, route->paths[0].lane_ids[0]);
-  if (!lane || header->flags & ARX_DATAGRAM_URGENT) return lane;
+  if (!lane || header->urgent) return lane;
   /* The rest go neither to a frozen node nor through one, or its socket's buffer would fill. */
-  return !lane->stalled && w->map.liveness[arx_map_find(&w->map, header->to)] == ARX_LIVE ? lane : NULL;
+  return !lane->stalled && arx_map_liveness(&w->map, header->to) == ARX_LIVE ? lane : NULL;
 }
 
 static void pass_on(arx_forward *forward, arx_datagram_header *header, const void *payload, size_t bytes) {
@@ -45,8 +44,8 @@ bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const ch
   if (lane->state == ARX_JOINING) {
     /* A socket that has not joined may only ask for status. Like a JOIN, its request must have this node's
      * id, since the reply lists the ids of all nodes. */
-    if (bytes != sizeof header || header.service != ARX_SERVICE_STATUS || header.to_client || header.flags ||
-        header.from != self->node)
+    if (bytes != sizeof header || header.service != ARX_SERVICE_STATUS || header.to_client || header.urgent ||
+        header.any_lane || header.from != self->node)
       return false;
     lane->status_client = true;
     header.to = header.to ? header.to : header.from;

@@ -37,7 +37,8 @@ bool arx_forward_return_credits(arx_forward *forward);
 
 /* ---- Datagrams, which go from socket to socket on any route ---- */
 
-/* The caller sets the header's destination, service and flags. It is dropped if there is no route or no room.
+/* The caller sets the header's destination, service, `urgent` and `any_lane`. It is dropped if there is no
+ * route or no room.
  */
 void arx_forward_datagram(arx_forward *forward, arx_datagram_header header, const void *payload,
                           size_t bytes);

@@ -28,7 +28,7 @@ void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *bo
 
 void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, const void *payload,
                             size_t bytes) {
-  size_t reserved = header->flags & ARX_DATAGRAM_URGENT ? 0 : ARX_CONTROL_ROOM;
+  size_t reserved = header->urgent ? 0 : ARX_CONTROL_ROOM;
   if (arx_socket_room(&lane->socket) < reserved + sizeof *header + bytes) return;
   arx_socket_send(&lane->socket, ARX_MESSAGE_DATAGRAM, 0, (struct iovec){(void *)header, sizeof *header},
                   (struct iovec){(void *)payload, bytes});

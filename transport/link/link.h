@@ -145,12 +145,10 @@ struct arx_lane {
   /* The two ends, which the wire-up layer fills in */
   arx_lane_kind kind;
   bool dialled;
-  bool status_client;  /* it only sends status requests, and stays in ARX_JOINING until it closes */
-  bool trial;          /* as ARX_JOIN_TRIAL */
-  bool on_demand;      /* dialled by arx_wireup_dial_node; it waits even for a frozen peer */
-  bool out_of_band;    /* as ARX_JOIN_OUT_OF_BAND */
-  bool bulk_by_socket; /* as ARX_JOIN_BULK_BY_SOCKET */
-  uint64_t connect_by; /* when a socket that has not connected is given up */
+  bool status_client; /* it only sends status requests, and stays in ARX_JOINING until it closes */
+  bool on_demand;     /* dialled by arx_wireup_dial_node; it waits even for a frozen peer */
+  bool trial, out_of_band, bulk_by_socket; /* as in arx_join */
+  uint64_t connect_by;                     /* when a socket that has not connected is given up */
   uint16_t peer_lane_id;
   uint32_t peer_pid;
   arx_identity peer;
@@ -168,16 +166,6 @@ struct arx_lane {
   char why[ARX_ERROR_BYTES / 2];
 };
 
-enum { ARX_MAX_RETIRED = 64 };
-
-/* What is left of an RDMA lane until it can be destroyed without waiting. */
-typedef struct arx_retired {
-  struct ibv_qp *queues[ARX_QUEUES];
-  struct ibv_cq *cq;
-  struct ibv_pd *pd;
-  uint64_t due;
-} arx_retired;
-
 struct arx_links {
   arx_context *context;
   arx_link_callbacks callbacks;
@@ -187,11 +175,10 @@ struct arx_links {
   uint64_t last_turn;
   uint8_t last_root; /* of the lane that wrote last */
   uint16_t last_lane_id;
-  bool was_refused;    /* the last failed registration hit a limit on pinned memory */
-  bool bulk_by_socket; /* on every new lane, because of that limit */
-  bool missed_flush;   /* no flush completion came when the last RDMA lane closed */
-  size_t retired_count;
-  arx_retired retired[ARX_MAX_RETIRED];
+  bool was_refused;                /* the last failed registration hit a limit on pinned memory */
+  bool bulk_by_socket;             /* on every new lane, because of that limit */
+  bool missed_flush;               /* no flush completion came when the last RDMA lane closed */
+  struct arx_queue_pairs *retired; /* of closed lanes, newest first; see arx_verbs_retire */
   arx_memory_list memories[ARX_MEMORY_BUCKETS]; /* by a hash of the range and the writer */
 };
 

@@ -4,7 +4,6 @@
  * before a post is what the NIC reads, and what a completion announces is there to be read. */
 #include <arpa/inet.h>
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "transport/link/verbs.h"
@@ -199,13 +198,13 @@ static void drain(arx_lane *lane) {
 static void close_link(arx_lane *lane) {
   if (lane->was_up) drain(lane);
   if (lane->was_up && lane->qps->refused) lane->loss = ARX_LOSS_INTENDED;
-  arx_verbs_destroy(lane);
+  arx_verbs_retire(lane);
   for (int which = 0; which < ARX_QUEUES; which++) {
     arx_send_queue *queue = &lane->qps->queues[which];
     while (queue->finished < queue->posted) finish_oldest(lane, queue, false);
   }
-  free(lane->qps);
   lane->qps = NULL;
+  arx_verbs_destroy_retired(lane->links, lane->context->now);
 }
 
 void arx_verbs_watch(arx_lane *lane) {

@@ -37,6 +37,9 @@ typedef struct arx_queue_pairs {
   } stripes; /* decaying sums */
   uint32_t psn;
   arx_verbs_end far;
+  struct ibv_pd *retired_pd; /* these three: once the lane has closed */
+  uint64_t destroy_at;
+  struct arx_queue_pairs *next_retired;
 } arx_queue_pairs;
 
 /* ---- Set-up (verbs_setup.c). On failure the lane's close frees what was made. ---- */
@@ -46,9 +49,11 @@ arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error);
 
 /* Connects them from lane->address to lane->peer_address, with lane->mtu. */
 arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error *error);
-void arx_verbs_destroy(arx_lane *lane);
 
-/* Finishes what arx_verbs_destroy put off until `now`. */
+/* Stops all access to memory, and puts the queue pairs on the list of retired ones. */
+void arx_verbs_retire(arx_lane *lane);
+
+/* Destroys those that are due by `now`. */
 void arx_verbs_destroy_retired(arx_links *links, uint64_t now);
 
 /* ---- Traffic (verbs.c) ---- */

@@ -9,6 +9,7 @@
 enum {
   INLINE_BYTES = 192, /* a frame with four CTS entries */
   PSNS = 1 << 24,
+  MAX_RETIRED = 64,
   RETRIES = 6, /* 7 would mean for ever on Soft-RoCE */
   MIN_ACK_TIMEOUT = 14,
   MAX_ACK_TIMEOUT = 24,
@@ -142,44 +143,44 @@ arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error
   return ARX_OK;
 }
 
-static void destroy_now(const arx_verbs *verbs, const arx_retired *retired) {
-  for (int which = 0; which < ARX_QUEUES; which++)
-    if (retired->queues[which]) verbs->destroy_qp(retired->queues[which]);
-  if (retired->cq) verbs->destroy_cq(retired->cq);
-  if (retired->pd) verbs->dealloc_pd(retired->pd);
-}
-
-static void destroy_oldest_retired(arx_links *links) {
-  destroy_now(links->context->host.verbs(), &links->retired[0]);
-  memmove(links->retired, links->retired + 1, --links->retired_count * sizeof *links->retired);
-}
-
-void arx_verbs_destroy_retired(arx_links *links, uint64_t now) {
-  while (links->retired_count && links->retired[0].due <= now) destroy_oldest_retired(links);
+static void destroy_queue_pairs(const arx_verbs *verbs, arx_queue_pairs *qps) {
+  for (arx_send_queue *queue = qps->queues; queue < qps->queues + ARX_QUEUES; queue++) {
+    if (queue->qp) verbs->destroy_qp(queue->qp);
+    queue->qp = NULL;
+  }
 }
 
 /* Destroying a queue pair waits for its packets, and on a dead link Soft-RoCE's sit in the kernel's neighbour
  * queue for three seconds. So a failed lane's are destroyed later. They can do no harm meanwhile: they are
  * flushed, and their protection domain has no memory. */
-void arx_verbs_destroy(arx_lane *lane) {
-  arx_links *links = lane->links;
+void arx_verbs_retire(arx_lane *lane) {
+  const arx_verbs *verbs = lane->context->host.verbs();
   arx_queue_pairs *qps = lane->qps;
-  arx_retired retired = {.cq = qps->cq, .pd = lane->pd, .due = lane->context->now + RETIRED_LIFE};
-  bool later = qps->flushed && lane->loss != ARX_LOSS_INTENDED;
-  for (int which = 0; which < ARX_QUEUES; which++) {
-    struct ibv_qp *qp = qps->queues[which].qp;
-    if (later)
-      retired.queues[which] = qp;
-    else if (qp)
-      lane->context->host.verbs()->destroy_qp(qp);
-  }
-  if (qps->test_mr) lane->context->host.verbs()->dereg_mr(qps->test_mr);
+  if (qps->flushed && lane->loss != ARX_LOSS_INTENDED)
+    qps->destroy_at = lane->context->now + RETIRED_LIFE;
+  else
+    destroy_queue_pairs(verbs, qps);
+  if (qps->test_mr) verbs->dereg_mr(qps->test_mr);
   arx_memory_detach_all(lane);
   arx_memory_release(qps->scratch);
+  qps->retired_pd = lane->pd;
   lane->pd = NULL;
-  if (later && links->retired_count == ARX_MAX_RETIRED) destroy_oldest_retired(links);
-  if (later)
-    links->retired[links->retired_count++] = retired;
-  else
-    destroy_now(lane->context->host.verbs(), &retired);
+  qps->next_retired = lane->links->retired;
+  lane->links->retired = qps;
+}
+
+void arx_verbs_destroy_retired(arx_links *links, uint64_t now) {
+  int kept = 0;
+  for (arx_queue_pairs **at = &links->retired, *qps; (qps = *at);) {
+    if (now < qps->destroy_at && kept++ < MAX_RETIRED) {
+      at = &qps->next_retired;
+      continue;
+    }
+    const arx_verbs *verbs = links->context->host.verbs();
+    destroy_queue_pairs(verbs, qps);
+    if (qps->cq) verbs->destroy_cq(qps->cq);
+    if (qps->retired_pd) verbs->dealloc_pd(qps->retired_pd);
+    *at = qps->next_retired;
+    free(qps);
+  }
 }

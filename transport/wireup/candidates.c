@@ -21,9 +21,9 @@ enum {
 };
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define ARX_EACH_CANDIDATE(w, candidate)                          \
-  for (arx_candidate *candidate = (w)->discovery->candidates.all; \
-       (candidate) < (w)->discovery->candidates.all + (w)->discovery->candidates.count; (candidate)++)
+#define ARX_EACH_CANDIDATE(w, candidate)                      \
+  for (arx_candidate *candidate = (w)->discovery->candidates; \
+       (candidate) < (w)->discovery->candidates + (w)->discovery->candidate_count; (candidate)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 static uint64_t doubled(uint64_t time, unsigned times, unsigned max) {
@@ -70,24 +70,24 @@ static bool same_pair(const arx_candidate *candidate, const arx_port_sockets *so
 bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
                           bool from_map) {
   arx_context *c = w->context;
-  arx_candidates *candidates = &w->discovery->candidates;
+  arx_discovery *d = w->discovery;
   if (hello->from.box == c->self.box) sockets = NULL;
   int score =
       sockets ? arx_pair_ports(&sockets->port, &hello->port, sockets->family, 0).score : ARX_BEST_PAIRING;
-  arx_candidate *candidate = candidates->all, *end = candidate + candidates->count;
+  arx_candidate *candidate = d->candidates, *end = candidate + d->candidate_count;
   while (candidate < end && !same_pair(candidate, sockets, hello)) candidate++;
   if (score < 0) return false;
-  if (candidate == candidates->all + ARX_MAX_CANDIDATES) { /* most are of processes that have ended */
-    arx_candidate *oldest = candidates->all;
+  if (candidate == d->candidates + ARX_MAX_CANDIDATES) { /* most are of processes that have ended */
+    arx_candidate *oldest = d->candidates;
     ARX_EACH_CANDIDATE (w, other) oldest = other->heard_at < oldest->heard_at ? other : oldest;
-    *oldest = candidates->all[--candidates->count];
+    *oldest = d->candidates[--d->candidate_count];
     candidate = --end;
   }
   bool silent = candidate == end || c->now > candidate->heard_at + SILENT;
   if (from_map && !silent && !candidate->from_map) return false;
   bool changed = silent || score != candidate->score || from_map != candidate->from_map;
   if (candidate == end) {
-    candidates->count++;
+    d->candidate_count++;
     *candidate = (arx_candidate){.sockets = sockets};
   }
   candidate->hello = *hello;
@@ -104,9 +104,9 @@ bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const 
 }
 
 void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets) {
-  arx_candidates *candidates = &w->discovery->candidates;
-  for (size_t i = candidates->count; i-- > 0;)
-    if (candidates->all[i].sockets == sockets) candidates->all[i] = candidates->all[--candidates->count];
+  arx_discovery *d = w->discovery;
+  for (size_t i = d->candidate_count; i-- > 0;)
+    if (d->candidates[i].sockets == sockets) d->candidates[i] = d->candidates[--d->candidate_count];
 }
 
 /* ---- Dialling ---- */
@@ -219,10 +219,10 @@ static bool peer_has_ended(const arx_wireup *w, const arx_lane *lane) {
 
 /* Both ends count a lane's failure, whichever has dialled, so that they back off in step. */
 void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane) {
-  arx_candidates *candidates = &w->discovery->candidates;
-  for (size_t i = peer_has_ended(w, lane) ? candidates->count : 0; i-- > 0;)
-    if (candidates->all[i].hello.from.node == lane->peer.node)
-      candidates->all[i] = candidates->all[--candidates->count];
+  arx_discovery *d = w->discovery;
+  for (size_t i = peer_has_ended(w, lane) ? d->candidate_count : 0; i-- > 0;)
+    if (d->candidates[i].hello.from.node == lane->peer.node)
+      d->candidates[i] = d->candidates[--d->candidate_count];
   ARX_EACH_CANDIDATE (w, candidate) {
     if (candidate->lane != lane && !is_for(candidate, lane)) continue;
     if (candidate->lane == lane) candidate->lane = NULL;
@@ -328,13 +328,12 @@ static void refresh_from_map(const arx_wireup *w, arx_candidate *candidate) {
 
 void arx_candidates_tick(arx_wireup *w) {
   arx_context *c = w->context;
-  arx_candidates *candidates = &w->discovery->candidates;
-  for (size_t i = candidates->count; i-- > 0;) {
-    if (candidates->all[i].from_map) refresh_from_map(w, &candidates->all[i]);
-    if (c->now > candidates->all[i].heard_at + FORGET)
-      candidates->all[i] = candidates->all[--candidates->count];
+  arx_discovery *d = w->discovery;
+  for (size_t i = d->candidate_count; i-- > 0;) {
+    if (d->candidates[i].from_map) refresh_from_map(w, &d->candidates[i]);
+    if (c->now > d->candidates[i].heard_at + FORGET) d->candidates[i] = d->candidates[--d->candidate_count];
   }
-  candidates->pending = false;
+  d->first_dial_pending = false;
   claims all = {0};
   for (int score = ARX_BEST_PAIRING; score >= 0; score--) {
     ARX_EACH_CANDIDATE (w, candidate) {
@@ -346,8 +345,8 @@ void arx_candidates_tick(arx_wireup *w) {
         continue;
       }
       unsigned failed = failed_attempts(candidate);
-      candidates->pending |= !failed && (score > 1 || candidate->from_map) &&
-                             c->now < candidate->first_heard_at + c->config.lane_timeout;
+      d->first_dial_pending |= !failed && (score > 1 || candidate->from_map) &&
+                               c->now < candidate->first_heard_at + c->config.lane_timeout;
       if (failed < TOLERATED_FAILURES) {
         candidate->next_claim = *claims_near(&all, candidate);
         *claims_near(&all, candidate) = candidate;

@@ -189,7 +189,7 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane) {
 bool arx_wireup_settled(const arx_wireup *w) {
   arx_context *c = w->context;
   if (!w->discovery || c->now > w->last_change_at + c->config.lane_timeout) return true;
-  if (w->discovery->candidates.pending || w->self_changed || c->now < w->last_change_at + QUIET) return false;
+  if (w->discovery->first_dial_pending || w->self_changed || c->now < w->last_change_at + QUIET) return false;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_UP && lane->peer.node && !lane->trial && lane->kind < ARX_LANE_KINDS) return false;
   }

@@ -30,7 +30,7 @@ static void dial_fallback(arx_wireup *w, arx_search *search, const arx_node_addr
 }
 
 bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address) {
-  const arx_node *entry = arx_gossip_lookup(w, node);
+  const arx_node *entry = arx_map_node(&w->map, node);
   if (!entry) return false;
   *peer_address = (arx_node_address){
       node, "", entry->box, {entry->hints[0], entry->hints[1]}, entry->flags & ARX_NODE_RDMA};
@@ -49,11 +49,6 @@ void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *
   if (peer_address) dial_fallback(w, search_for(w, node), peer_address);
 }
 
-static arx_liveness liveness_of(const arx_wireup *w, uint64_t node) {
-  int index = arx_map_find(&w->map, node);
-  return index == ARX_NO_NODE ? ARX_UNREACHED : w->map.liveness[index];
-}
-
 void arx_fallbacks_retire(arx_wireup *w) {
   ARX_EACH_LANE (w->links, fallback) {
     uint64_t peer = fallback->peer.node;
@@ -62,8 +57,8 @@ void arx_fallbacks_retire(arx_wireup *w) {
       *search_for(w, peer) = (arx_search){0};
     }
     if (fallback->state >= ARX_FAILED || !arx_lane_is_fallback(fallback)) continue;
-    if (fallback->kind == ARX_LANE_GOSSIP_ONLY && fallback->dialled && liveness_of(w, peer) != ARX_DOUBTFUL &&
-        arx_route_to(w, peer)->path_count)
+    if (fallback->kind == ARX_LANE_GOSSIP_ONLY && fallback->dialled &&
+        arx_map_liveness(&w->map, peer) != ARX_DOUBTFUL && arx_route_to(w, peer)->path_count)
       arx_lane_fail(fallback, ARX_LOSS_INTENDED, "a route has replaced it");
     ARX_EACH_LANE (w->links, lane) {
       if (fallback->kind == ARX_LANE_TCP && lane->state == ARX_UP && lane->peer.node == peer &&
@@ -74,7 +69,7 @@ void arx_fallbacks_retire(arx_wireup *w) {
 }
 
 bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_node_address *peer_address) {
-  arx_liveness liveness = liveness_of(w, node);
+  arx_liveness liveness = arx_map_liveness(&w->map, node);
   if (liveness == ARX_FROZEN || liveness == ARX_BEHIND_FROZEN) return true;
   if (liveness != ARX_LIVE) arx_wireup_dial_node(w, node, peer_address);
   ARX_EACH_LANE (w->links, lane) {

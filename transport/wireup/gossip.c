@@ -12,13 +12,8 @@
 #define BROADCASTS_FIRST (300 * ARX_MS)
 #define ARP_TIME (20 * ARX_MS)
 
-const arx_node *arx_gossip_lookup(const arx_wireup *w, uint64_t node) {
-  int index = arx_map_find(&w->map, node);
-  return index == ARX_NO_NODE ? NULL : &w->map.nodes[index];
-}
-
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
-  const arx_node *entry = arx_gossip_lookup(w, node);
+  const arx_node *entry = arx_map_node(&w->map, node);
   return entry && entry->flags & ARX_NODE_LEAVING;
 }
 
@@ -85,10 +80,10 @@ static void flood(arx_wireup *w, const arx_node *node, uint64_t heard_from) {
 static void note_lost_lane(arx_wireup *w, const arx_node *before, const arx_node *after) {
   for (size_t e = 0; e < before->edge_count; e++) {
     const arx_edge *edge = &before->edges[e];
-    int peer = arx_map_find(&w->map, edge->peer);
-    if (peer == ARX_NO_NODE || arx_node_edge(after, edge->lane_id)) continue;
+    const arx_node *peer = arx_map_node(&w->map, edge->peer);
+    if (!peer || arx_node_edge(after, edge->lane_id)) continue;
     snprintf(w->last_loss, sizeof w->last_loss, "from %s on %s to %s", edge->device, before->name,
-             w->map.nodes[peer].name);
+             peer->name);
   }
 }
 
@@ -157,11 +152,6 @@ void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane) {
 void arx_wireup_self_changed(arx_wireup *w) {
   w->self_changed = true;
   arx_tick_by(w->context, 0);
-}
-
-void arx_wireup_leave(arx_wireup *w) {
-  w->leaving = true;
-  arx_wireup_self_changed(w);
 }
 
 static void publish(arx_wireup *w, bool even_if_same) {

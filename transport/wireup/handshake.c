@@ -18,9 +18,9 @@ static void send_join(arx_lane *lane) {
                    .to_address = lane->peer_address,
                    .lane_id = lane->id,
                    .kind = (uint16_t)lane->kind,
-                   .flags = (lane->out_of_band ? ARX_JOIN_OUT_OF_BAND : 0) |
-                            (lane->trial ? ARX_JOIN_TRIAL : 0) |
-                            (lane->bulk_by_socket ? ARX_JOIN_BULK_BY_SOCKET : 0),
+                   .trial = lane->trial,
+                   .out_of_band = lane->out_of_band,
+                   .bulk_by_socket = lane->bulk_by_socket,
                    .pid = (uint32_t)getpid(),
                    .lane_timeout = lane->context->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
@@ -142,8 +142,8 @@ static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
     return false;
   }
   lane->mtu = lane->port.mtu;
-  lane->trial = join->flags & ARX_JOIN_TRIAL;
-  lane->out_of_band = join->flags & ARX_JOIN_OUT_OF_BAND;
+  lane->trial = join->trial;
+  lane->out_of_band = join->out_of_band;
   ARX_EACH_LANE (w->links, old) {
     if (compete(old, lane) && !(lane->trial && old->state == ARX_UP))
       arx_lane_fail(old, ARX_LOSS_INTENDED, "the far end has dialled another");
@@ -167,7 +167,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
   lane->peer_pid = join.pid;
   lane->peer_port = join.port;
   lane->peer_lane_id = join.lane_id;
-  lane->bulk_by_socket |= join.flags & ARX_JOIN_BULK_BY_SOCKET;
+  lane->bulk_by_socket |= join.bulk_by_socket;
   if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_HEARTBEATS < lane->heartbeat_gap)
     lane->heartbeat_gap = join.lane_timeout / ARX_HEARTBEATS;
   if (!lane->dialled && !answer(w, lane, &join)) return true;

@@ -36,12 +36,6 @@ typedef struct arx_candidate {
   char why[ARX_ERROR_BYTES / 2];          /* why the last dial failed */
 } arx_candidate;
 
-typedef struct arx_candidates {
-  size_t count;
-  bool pending; /* a first attempt is yet to be made, by either end */
-  arx_candidate all[ARX_MAX_CANDIDATES];
-} arx_candidates;
-
 typedef struct arx_search {
   uint64_t again_at;
   unsigned tries;
@@ -52,7 +46,9 @@ typedef struct arx_discovery {
   arx_search searches[ARX_SEARCHES]; /* by node id; nodes that share an entry take turns */
   int changes_fd, box_fd;
   uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at;
-  arx_candidates candidates;
+  bool first_dial_pending; /* some candidate's first attempt is yet to be made, by either end */
+  size_t candidate_count;
+  arx_candidate candidates[ARX_MAX_CANDIDATES];
 } arx_discovery;
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -66,9 +62,6 @@ typedef struct arx_discovery {
 /* Sends a new neighbour, or one that was frozen, the record of every node within reach. */
 void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane);
 void arx_gossip_tick(arx_wireup *w);
-
-/* The node's link-state record, or NULL. */
-const arx_node *arx_gossip_lookup(const arx_wireup *w, uint64_t node);
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node);
 
 /* Has map_pairs.c match the node's ports with this node's soon; with 0, every node's. */

@@ -16,7 +16,7 @@ typedef struct arx_wireup {
   arx_map map;
   arx_hint hints[ARX_HINTS];
   bool self_changed; /* this node's record has yet to be flooded */
-  bool leaving;
+  bool leaving;      /* set by the exit; the record then tells the others to route round this node */
 
   arx_route routes[ARX_MAX_NODES]; /* computed on demand */
   bool route_known[ARX_MAX_NODES], routes_changed;
@@ -52,9 +52,6 @@ static inline bool arx_lane_in_use(const arx_lane *lane) {
 
 arx_status arx_wireup_start(arx_wireup *w, arx_error *error);
 void arx_wireup_stop(arx_wireup *w);
-
-/* Tells the others to route round this node. */
-void arx_wireup_leave(arx_wireup *w);
 
 /* Returns whether routes may have changed since the last tick. */
 bool arx_wireup_tick(arx_wireup *w);

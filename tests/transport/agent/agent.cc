@@ -175,7 +175,7 @@ class Agent {
   Census Count() const {
     Census census = {};
     if (auto counters = FIND(plugin_.library(), arx_fabric_counters)) census.fabric = counters();
-    if (auto node = FIND(plugin_.library(), arx_fabric_node)) census.node = node();
+    if (auto address = FIND(plugin_.library(), arx_fabric_address)) census.node = address().node;
     if (auto count = FIND(wire_, wire_count)) census.wire = count();
     TakeCensus(&census);
     return census;

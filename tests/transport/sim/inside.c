@@ -25,9 +25,9 @@ inside inside_look(const arx_fabric *f) {
 bool inside_has_failed(const arx_flow *flow) { return flow->status != ARX_OK; }
 
 void inside_free(arx_fabric *f) {
-  while (f->flows.all) {
-    arx_flow_release(f->flows.all, NULL);
-    arx_flow_free(f->flows.all);
+  for (arx_flow *flow; (flow = LIST_FIRST(&f->flows.all));) {
+    arx_flow_release(flow, NULL);
+    arx_flow_free(flow);
   }
   pthread_mutex_destroy(&f->context.lock);
   pthread_mutex_destroy(&f->flows.copy_lock);

@@ -71,7 +71,7 @@ class Process {
   void Exit(bool failed = false);
   bool gone() const { return !fabric; }
 
-  uint64_t node() { return Do(arx_fabric_node); }
+  uint64_t node() { return Do(arx_fabric_address).node; }
   arx_fabric_report Count() { return Do(arx_fabric_counters); }
   int HopsTo(Process &other);
   std::vector<arx_lane_report> Lanes();  // to other boxes
