@@ -9,18 +9,19 @@
 #include "base/log.h"
 #include "base/settings.h"
 #include "cli/commands.h"
+#include "nccl/common.h"
 #include "nccl/conf.h"
-#include "nccl/ll128.h"
+#include "nccl/release.h"
 #include "tuner_plugin/policy.h"
 
 #define NET_PLUGIN "libnccl-net-arx.so"
 #define TUNER_PLUGIN "libnccl-tuner-arx.so"
-#define INTERPOSER "libarx-nccl.so"
+#define INTERPOSER ARX_INTERPOSER_SONAME
 
 enum { PATH_BYTES = PATH_MAX + 32, LONGEST_FOLDER = 200 /* NCCL cuts a plugin's path at 255 bytes */ };
 
 typedef struct builder {
-  char folder[PATH_MAX];
+  char folder[PATH_MAX], path[PATH_BYTES];
   /* The folder's path cannot be used in a list of libraries, so the folder goes on LD_LIBRARY_PATH. */
   bool by_name;
   bool nccl_sums; /* there is no interposer, so NCCL does the sums */
@@ -46,14 +47,12 @@ bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]) {
   return value[0];
 }
 
-static bool names_file(const char *path, const char *file) {
-  const char *slash = strrchr(path, '/');
-  return !strcmp(slash ? slash + 1 : path, file);
-}
+static bool names_file(const char *path, const char *file) { return !strcmp(basename(path), file); }
 
-static void path_of(const builder *self, const char *file, bool by_name, char path[PATH_BYTES]) {
-  path[0] = '\0';
-  arx_append(path, PATH_BYTES, "%s%s%s", by_name ? "" : self->folder, by_name ? "" : "/", file);
+/* The result lasts until the next call. */
+static const char *path_of(builder *self, const char *file, bool by_name) {
+  snprintf(self->path, sizeof self->path, "%s/%s", self->folder, file);
+  return by_name ? file : self->path;
 }
 
 static void put_default(builder *self, const char *name, const char *value) {
@@ -61,14 +60,13 @@ static void put_default(builder *self, const char *name, const char *value) {
   put(self, name, arx_variable(name, theirs) ? theirs : value);
 }
 
-/* `file` is arx's library for this variable, or "". */
 static bool means_arx(const char *value, const char *file) {
   return !strcasecmp(value, "arx") || names_file(value, file);
 }
 
-static void override(builder *self, const char *name, const char *value, const char *file) {
+static void override(builder *self, const char *name, const char *value) {
   char theirs[ARX_SETTING_BYTES];
-  if (arx_variable(name, theirs) && strcmp(theirs, value) != 0 && !means_arx(theirs, file))
+  if (arx_variable(name, theirs) && !means_arx(theirs, basename(value)))
     arx_log(ARX_LOG_NOTICE, "%s=%s would keep NCCL off arx, and is replaced by %s", name, theirs, value);
   put(self, name, value);
 }
@@ -79,21 +77,18 @@ bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]) {
 }
 
 static void set_net_plugin(builder *self) {
-  char path[PATH_BYTES];
-  path_of(self, NET_PLUGIN, self->by_name, path);
-  override(self, "NCCL_NET_PLUGIN", path, NET_PLUGIN);
-  override(self, "NCCL_NET", "arx", "");                /* or a rank whose plugin fails falls back silently */
-  override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1", ""); /* or NCCL forgets the plugin with a communicator */
+  override(self, "NCCL_NET_PLUGIN", path_of(self, NET_PLUGIN, self->by_name));
+  override(self, "NCCL_NET", "arx");                /* or a rank whose plugin fails falls back silently */
+  override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1"); /* or NCCL forgets the plugin with a communicator */
 }
 
 static void set_tuner_plugin(builder *self) {
-  char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
-  path_of(self, TUNER_PLUGIN, self->by_name, path);
+  char theirs[ARX_SETTING_BYTES];
   if (arx_names_other_tuner(theirs)) {
     arx_log(ARX_LOG_NOTICE, "NCCL_TUNER_PLUGIN=%s is kept, so arx's tuner is not in use", theirs);
     put(self, "NCCL_TUNER_PLUGIN", theirs);
   } else {
-    override(self, "NCCL_TUNER_PLUGIN", path, TUNER_PLUGIN);
+    override(self, "NCCL_TUNER_PLUGIN", path_of(self, TUNER_PLUGIN, self->by_name));
   }
 }
 
@@ -115,23 +110,23 @@ static void fit_channels(builder *self, const arx_policy *policy) {
   const bool invariant = policy->mode == ARX_TUNER_INVARIANT;
   const int table = arx_table_most_channels(&policy->table);
   const int wanted = table > policy->channels ? table : policy->channels;
-  const long most = put_default_number(self, "NCCL_MAX_NCHANNELS", invariant ? 1 : wanted);
-  if (invariant && most != 1)
+  const long max = put_default_number(self, "NCCL_MAX_NCHANNELS", invariant ? 1 : wanted);
+  if (invariant && max != 1)
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MAX_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; set it to 1",
             getenv("NCCL_MAX_NCHANNELS"));
-  if (most < table)
-    arx_log(ARX_LOG_NOTICE, "ARX_TUNER_TABLE asks for %d channels and gets %ld, because of %s", table, most,
+  if (max < table)
+    arx_log(ARX_LOG_NOTICE, "ARX_TUNER_TABLE asks for %d channels and gets %ld, because of %s", table, max,
             invariant ? "the invariant mode" : "NCCL_MAX_NCHANNELS; unset that");
-  const char *least = getenv("NCCL_MIN_NCHANNELS");
-  if (invariant && least && strtol(least, NULL, 0) > 1)
+  const char *min = getenv("NCCL_MIN_NCHANNELS");
+  if (invariant && min && strtol(min, NULL, 0) > 1)
     arx_log(ARX_LOG_NOTICE,
-            "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", least);
+            "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", min);
   /* NCCL may choose fewer channels by itself, so set a minimum too. NCCL lets the minimum overrule the
    * maximum. */
   int needed = table;
   if (!table && self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE) needed = policy->channels;
-  if (needed && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", most < needed ? most : needed);
+  if (needed && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", max < needed ? max : needed);
 }
 
 /* Makes ARX_TUNER_TABLE absolute, since workers may start in another folder. */
@@ -147,31 +142,23 @@ static void anchor_table(builder *self) {
 }
 
 /* The table may exist only where the workers run, so failing to read it here is only a warning. */
-static void read_table(builder *self, arx_policy *policy) {
-  arx_error cause;
-  if (!arx_policy_read(policy, &cause)) {
-    anchor_table(self);
-    return;
-  }
-  policy->table.count = 0;
-  arx_log(ARX_LOG_WARN,
-          "%s. NCCL will not start unless its process can read the table, and then needs NCCL_MAX_NCHANNELS "
-          "for its channels",
-          cause.text);
-}
-
 static void follow_tuner(builder *self) {
+  static arx_policy policy; /* too large for the stack */
   char other[ARX_SETTING_BYTES];
-  arx_policy *policy = malloc(sizeof *policy);
-  if (!policy) {
-    arx_fail(self->error, ARX_ERROR_SYSTEM, "out of memory");
-    return;
+  arx_error cause;
+  if (arx_policy_read_settings(&policy, self->error)) return;
+  bool reads_table = !arx_names_other_tuner(other);
+  if (reads_table && arx_policy_read(&policy, &cause)) {
+    policy.table.count = 0;
+    arx_log(
+        ARX_LOG_WARN,
+        "%s. NCCL will not start unless its process can read the table, and then needs NCCL_MAX_NCHANNELS "
+        "for its channels",
+        cause.text);
+  } else if (reads_table) {
+    anchor_table(self);
   }
-  if (!arx_policy_read_settings(policy, self->error)) {
-    if (!arx_names_other_tuner(other)) read_table(self, policy);
-    fit_channels(self, policy);
-  }
-  free(policy);
+  fit_channels(self, &policy);
 }
 
 /* Lists have semicolons between them. One that starts with ^ enables every protocol that it does not name. */
@@ -206,56 +193,34 @@ static void repeat_settings(builder *self) {
     if (arx_variable(names[i], theirs)) put(self, names[i], theirs);
 }
 
-/* Rebuilds LD_PRELOAD or LD_LIBRARY_PATH. It drops the entries for which `is_ours` is true, and inserts
- * `ours`, unless that is NULL, before the first entry for which `goes_before` is true. */
-static void edit_list(builder *self, const char *name, const char *separators, const char *ours,
-                      bool (*is_ours)(const char *entry, const char *ours),
-                      bool (*goes_before)(const char *entry)) {
+/* Puts `ours` into the list `name`, or takes it out if it is NULL. In LD_LIBRARY_PATH it goes first. In
+ * LD_PRELOAD it replaces any other interposer, and goes before NCCL; the user's own preloads stay in front,
+ * where sanitizers and profilers need to be. */
+static void edit_list(builder *self, const char *name, const char *ours) {
+  const bool preloads = !strcmp(name, "LD_PRELOAD");
   const char *old = getenv(name);
   if (!old) old = "";
   size_t capacity = strlen(old) + PATH_BYTES + 2;
-  char *entries = strdup(old), *list = calloc(1, capacity), *rest = NULL;
+  char *rest = strdupa(old), list[capacity]; /* the kernel limits a variable to 32 pages */
   bool placed = !ours;
-  if (entries && list) {
-    for (char *entry = strtok_r(entries, separators, &rest); entry;
-         entry = strtok_r(NULL, separators, &rest)) {
-      if (is_ours(entry, ours)) continue;
-      if (!placed && goes_before(entry)) {
-        arx_append(list, capacity, ":%s", ours);
-        placed = true;
-      }
-      arx_append(list, capacity, ":%s", entry);
+  list[0] = '\0';
+  for (const char *entry; (entry = strsep(&rest, preloads ? ": " : ":"));) {
+    if (!entry[0] || (preloads ? names_file(entry, INTERPOSER) : !strcmp(entry, ours))) continue;
+    if (!placed && (!preloads || !strncmp(basename(entry), "libnccl", strlen("libnccl")))) {
+      arx_append(list, capacity, ":%s", ours);
+      placed = true;
     }
-    if (!placed) arx_append(list, capacity, ":%s", ours);
-    put(self, name, list[0] ? list + 1 : NULL);
-  } else {
-    arx_fail(self->error, ARX_ERROR_SYSTEM, "out of memory");
+    arx_append(list, capacity, ":%s", entry);
   }
-  free(entries);
-  free(list);
-}
-
-static bool is_same(const char *entry, const char *ours) { return !strcmp(entry, ours); }
-static bool is_any(const char *entry) { return entry; }
-static bool is_nccl(const char *entry) { return !strncmp(basename(entry), "libnccl", strlen("libnccl")); }
-
-static bool is_interposer(const char *entry, const char *ours) {
-  (void)ours;
-  return names_file(entry, INTERPOSER);
-}
-
-/* The user's own preloads stay in front, where sanitizers and profilers need to be. NCCL goes behind. */
-static void preload(builder *self, const char *interposer) {
-  edit_list(self, "LD_PRELOAD", ": ", interposer, is_interposer, is_nccl);
+  if (!placed) arx_append(list, capacity, ":%s", ours);
+  put(self, name, list[0] ? list + 1 : NULL);
 }
 
 static void add_interposer(builder *self) {
-  char path[PATH_BYTES], theirs[ARX_SETTING_BYTES];
-  path_of(self, INTERPOSER, self->by_name, path);
+  char theirs[ARX_SETTING_BYTES];
   /* NCCL itself waits for ever, and programs put a barrier behind a checkpoint or a download. */
   put_default(self, "ARX_SPIN_TIMEOUT_S", "1800");
-  preload(self, path);
-  path_of(self, INTERPOSER, false, path);
+  edit_list(self, "LD_PRELOAD", path_of(self, INTERPOSER, self->by_name));
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++) {
     const char *name = binding_variables[i];
     if (arx_variable(name, theirs) && !names_file(theirs, INTERPOSER)) {
@@ -263,7 +228,7 @@ static void add_interposer(builder *self) {
       arx_log(ARX_LOG_NOTICE, "%s now names the interposer, and the NCCL behind it is %s", name,
               getenv("ARX_NCCL_LIBRARY"));
     }
-    put(self, name, path);
+    put(self, name, path_of(self, INTERPOSER, false));
   }
 }
 
@@ -275,7 +240,7 @@ static void remove_interposer(builder *self) {
   if (!arx_setting_number(ARX_SET_STRICT, &strict, self->error) && strict)
     arx_log(ARX_LOG_WARN,
             "ARX_STRICT is set, but under --plugins-only NCCL does every sum, and none follows the rule");
-  if (preloads && strstr(preloads, INTERPOSER)) preload(self, NULL);
+  if (preloads && strstr(preloads, INTERPOSER)) edit_list(self, "LD_PRELOAD", NULL);
   bool has_nccl = arx_setting_text(ARX_SET_NCCL_LIBRARY, nccl);
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++)
     if (arx_variable(binding_variables[i], theirs) && names_file(theirs, INTERPOSER))
@@ -286,13 +251,12 @@ arx_status arx_stop_preloading(arx_error *error) {
   arx_variables changed = {.count = 0};
   builder self = {.variables = &changed, .error = error};
   error->status = ARX_OK;
-  preload(&self, NULL);
+  edit_list(&self, "LD_PRELOAD", NULL);
   return error->status;
 }
 
-static arx_status require(const builder *self, const char *file) {
-  char path[PATH_BYTES];
-  path_of(self, file, false, path);
+static arx_status require(builder *self, const char *file) {
+  const char *path = path_of(self, file, false);
   if (!access(path, R_OK)) return ARX_OK;
   return arx_fail(self->error, ARX_ERROR_SYSTEM, "cannot read %s (%s); install arx again", path,
                   strerror(errno));
@@ -340,7 +304,7 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   if (options->strict) put(&self, "ARX_STRICT", "1");
   if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
   if (arx_settings_check(error) || locate(&self, options)) return error->status;
-  if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", ":", self.folder, is_same, is_any);
+  if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", self.folder);
   repeat_settings(&self);
   set_net_plugin(&self);
   if (!options->own_tuner) {

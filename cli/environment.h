@@ -14,11 +14,11 @@ typedef struct arx_launch_options {
   const char *library_folder; /* NULL for this program's own */
 } arx_launch_options;
 
-enum { ARX_MOST_VARIABLES = 24 };
+enum { ARX_MAX_VARIABLES = 24 };
 
 /* The names of the variables that arx has set or unset. */
 typedef struct arx_variables {
-  const char *names[ARX_MOST_VARIABLES];
+  const char *names[ARX_MAX_VARIABLES];
   int count;
 } arx_variables;
 

@@ -1,5 +1,4 @@
-#include "interposer/bootstrap.h"
-
+/* Makes arx's communicator beside one of NCCL's. */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -10,6 +9,7 @@
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
+#include "interposer/setup.h"
 
 enum { PIECE_BYTES = 4096 };
 
@@ -96,11 +96,15 @@ static int gather(void *context, const void *mine, void *all, size_t bytes) {
 /* The memory is kept as long as the communicator, because freeing it waits for the whole GPU. */
 static arx_status prepare(exchange *self) {
   arx_shadow *shadow = self->shadow;
+  long mixes_graphs;
   if (arx_setting_number(ARX_SET_SPIN_TIMEOUT_S, &self->timeout_s, &self->error) ||
-      arx_order_create(&shadow->order, &self->error))
+      arx_setting_number(ARX_SET_NCCL_GRAPH_MIXING, &mixes_graphs, &self->error))
     return self->error.status;
-  cuda_result result = arx_driver.cuStreamCreateWithPriority(&shadow->bootstrap_stream,
-                                                             CUDA_STREAM_NON_BLOCKING, CUDA_FIRST_PRIORITY);
+  shadow->order.mixes_graphs = mixes_graphs;
+  cuda_result result = arx_driver.cuEventCreate(&shadow->order.event, CUDA_EVENT_NO_TIMING);
+  if (!result)
+    result = arx_driver.cuStreamCreateWithPriority(&shadow->bootstrap_stream, CUDA_STREAM_NON_BLOCKING,
+                                                   CUDA_FIRST_PRIORITY);
   if (!result)
     result = arx_driver.cuMemAlloc_v2(&shadow->bootstrap_memory, (size_t)shadow->world * PIECE_BYTES);
   return arx_driver_check(result, "prepare arx's set-up", &self->error);
@@ -136,11 +140,9 @@ static void create(exchange *self) {
   if (prepare(self) || exchange_hellos(self) || shadow->no_kernels.status) return;
   arx_comm *arx = NULL;
   arx_status status = arx_kernels.arx_comm_create(shadow->rank, shadow->world, gather, self, &arx);
-  if (status) {
+  if (status)
     arx_fail(&shadow->no_kernels, status, "arx could not set this communicator up: %s",
              arx_kernels.arx_last_error());
-    return;
-  }
   atomic_store(&shadow->arx, arx);
 }
 

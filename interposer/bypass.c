@@ -1,5 +1,4 @@
-#include "interposer/bypass.h"
-
+/* Warns the user of the ways in which a sum can get past the interposer. */
 #include <dlfcn.h>
 #include <link.h>
 #include <pthread.h>
@@ -9,6 +8,7 @@
 #include "interposer/events.def"
 #include "interposer/real.h"
 #include "interposer/report.h"
+#include "interposer/setup.h"
 #include "nccl/release.h"
 
 #define STILL_GETS \
@@ -77,12 +77,10 @@ static void inspect_release(void) {
         !strstr(found, name) && dlsym(real->handle, name))
       arx_append(found, sizeof found, "%s%s", found[0] ? ", " : "", name);
   }
-  int version = 0;
-  if (real->ncclGetVersion) real->ncclGetVersion(&version);
   arx_warn_of_nccl((const void *)real->ncclGetVersion);
-  if (version / 100 > NCCL_NEWEST_KNOWN / 100)
-    arx_emit(
-        ARX_EVENT(NCCL_IS_NEWER, .version = arx_nccl_version_show(version).text, .known = NCCL_NEWEST_KNOWN));
+  if (real->version / 100 > NCCL_NEWEST_KNOWN / 100)
+    arx_emit(ARX_EVENT(NCCL_IS_NEWER, .version = arx_nccl_version_show(real->version).text,
+                       .known = NCCL_NEWEST_KNOWN));
   if (!found[0]) return;
   arx_fail(
       &unwrapped, ARX_ERROR_USAGE,

@@ -1,10 +1,22 @@
 #include "interposer/call.h"
 
+#include "interposer/events.def"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
 
 static const unsigned char type_bytes[NCCL_TYPE_COUNT] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
+
+static atomic_ulong calls_by_arx[ARX_CALL_REDUCE + 1], calls_by_nccl, sums_by_nccl;
+
+/* A forked child inherits the counts, and must not report them. */
+__attribute__((destructor)) static void report_counts(void) {
+  if (!arx_has_made_shadows()) return;
+  arx_emit(ARX_EVENT(CALLS_COUNTED, .all_reduce = calls_by_arx[ARX_CALL_ALL_REDUCE],
+                     .reduce_scatter = calls_by_arx[ARX_CALL_REDUCE_SCATTER],
+                     .all_gather = calls_by_arx[ARX_CALL_ALL_GATHER], .reduce = calls_by_arx[ARX_CALL_REDUCE],
+                     .by_nccl = calls_by_nccl, .off_rule = sums_by_nccl));
+}
 
 static bool is_float_sum(const arx_call *call) {
   bool reduces = call->function == ARX_CALL_ALL_REDUCE || call->function == ARX_CALL_REDUCE_SCATTER ||
@@ -12,23 +24,34 @@ static bool is_float_sum(const arx_call *call) {
   return reduces && call->type >= NCCL_TYPE_F16 && (call->op == NCCL_OP_SUM || call->op >= NCCL_OP_AVG);
 }
 
-static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, bool *own) {
-  if (!shadow)
-    return arx_report_off_rule(ARX_OFF_RULE_UNKNOWN_COMM,
-                               "its communicator was not made through the interposer", arx_strict());
-  if (!atomic_load(&shadow->arx))
-    return arx_report_off_rule(ARX_OFF_RULE_COMMUNICATOR, shadow->no_kernels.text, shadow->strict);
-  if (call->op >= NCCL_OP_USER)
-    return arx_report_off_rule(ARX_OFF_RULE_PREMULTIPLIED,
-                               "its operator is a PreMulSum; scale first and use sum, or use avg",
-                               shadow->strict);
-  if (call->type == NCCL_TYPE_F64)
-    return arx_report_off_rule(ARX_OFF_RULE_FP64, "it is in fp64, and the rule covers bf16, fp16 and fp32",
-                               shadow->strict);
-  if (call->type >= NCCL_TYPE_E4M3)
-    return arx_report_off_rule(ARX_OFF_RULE_FP8, "it is in fp8, and the rule covers bf16, fp16 and fp32",
-                               shadow->strict);
-  *own = true;
+typedef enum obstacle { NONE, UNKNOWN_COMM, NO_KERNELS, PREMULTIPLIED, FP64, FP8, OBSTACLES } obstacle;
+
+/* What keeps a float sum off arx's kernels. */
+static obstacle obstacle_to(const arx_call *call, const arx_shadow *shadow) {
+  if (!shadow) return UNKNOWN_COMM;
+  if (!atomic_load(&shadow->arx)) return NO_KERNELS;
+  if (call->op >= NCCL_OP_USER) return PREMULTIPLIED;
+  if (call->type == NCCL_TYPE_F64) return FP64;
+  return call->type >= NCCL_TYPE_E4M3 ? FP8 : NONE;
+}
+
+/* An obstacle is an error under --strict. Otherwise each kind gets one warning. */
+static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, bool *by_arx) {
+  static const char *const reasons[OBSTACLES] = {
+      [UNKNOWN_COMM] = "its communicator was not made through the interposer",
+      [PREMULTIPLIED] = "its operator is a PreMulSum; scale first and use sum, or use avg",
+      [FP64] = "it is in fp64, and the rule covers bf16, fp16 and fp32",
+      [FP8] = "it is in fp8, and the rule covers bf16, fp16 and fp32"};
+  static atomic_bool warned[OBSTACLES];
+  obstacle kind = obstacle_to(call, shadow);
+  *by_arx = kind == NONE;
+  if (*by_arx) return NCCL_SUCCESS;
+  const char *why = kind == NO_KERNELS ? shadow->no_kernels.text : reasons[kind];
+  if (shadow ? shadow->strict : arx_strict())
+    return arx_report(NCCL_INVALID_USAGE,
+                      "a float sum cannot follow arx's rule, and --strict is in force: %s", why);
+  atomic_fetch_add_explicit(&sums_by_nccl, 1, memory_order_relaxed);
+  if (!atomic_exchange(&warned[kind], true)) arx_emit(ARX_EVENT(SUM_OFF_RULE, .why = why));
   return NCCL_SUCCESS;
 }
 
@@ -46,17 +69,22 @@ static nccl_result read_config(arx_call *call) {
   return NCCL_SUCCESS;
 }
 
-nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *own) {
-  *own = false;
-  /* Leave these to NCCL: they are invalid, or there is nothing to sum. */
-  if (!call->comm || call->type < 0 || call->type >= NCCL_TYPE_COUNT || !call->count ||
-      (shadow && shadow->world == 1))
-    return NCCL_SUCCESS;
-  if (call->count > SIZE_MAX / sizeof(double) / ARX_MAX_RANKS)
-    return arx_report(NCCL_INVALID_ARGUMENT, "a count of %zu is too large for any buffer", call->count);
-  *own = call->function == ARX_CALL_ALL_GATHER && shadow && atomic_load(&shadow->arx);
-  nccl_result result = is_float_sum(call) ? route_sum(call, shadow, own) : NCCL_SUCCESS;
-  return *own ? read_config(call) : result;
+nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *by_arx) {
+  nccl_result result = NCCL_SUCCESS;
+  *by_arx = false;
+  /* NCCL gets the calls that are invalid, or in which there is nothing to exchange. */
+  if (call->comm && call->type >= 0 && call->type < NCCL_TYPE_COUNT && call->count &&
+      !(shadow && shadow->world == 1)) {
+    if (call->count > SIZE_MAX / sizeof(double) / ARX_MAX_RANKS)
+      return arx_report(NCCL_INVALID_ARGUMENT, "a count of %zu is too large for any buffer", call->count);
+    *by_arx = call->function == ARX_CALL_ALL_GATHER && shadow && atomic_load(&shadow->arx);
+    if (is_float_sum(call)) result = route_sum(call, shadow, by_arx);
+    if (*by_arx) result = read_config(call);
+  }
+  if (!result)
+    atomic_fetch_add_explicit(*by_arx ? &calls_by_arx[call->function] : &calls_by_nccl, 1,
+                              memory_order_relaxed);
+  return result;
 }
 
 nccl_result arx_call_nccl(const arx_call *call) {
@@ -108,31 +136,6 @@ nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductio
     arx_status status = launch(call, reductions, count, atomic_load(&shadow->arx));
     result = arx_end_ordered_call(shadow, &stream_info, arx_report_kernels(status));
   }
-  arx_shadow_leave(shadow, previous);
-  return result;
-}
-
-nccl_result arx_begin_ordered_call(arx_shadow *shadow, arx_stream stream, arx_stream_info *stream_info) {
-  nccl_result result = atomic_load(&shadow->order.has_deferred) ? arx_shadow_await(shadow) : NCCL_SUCCESS;
-  if (result) return result;
-  arx_error error;
-  cuda_context previous = arx_shadow_enter(shadow);
-  if (arx_order_wait(&shadow->order, stream, stream_info, &error)) result = arx_report_error(&error);
-  arx_shadow_leave(shadow, previous);
-  return result;
-}
-
-nccl_result arx_end_ordered_call(arx_shadow *shadow, const arx_stream_info *stream_info, nccl_result result) {
-  if (result == NCCL_IN_PROGRESS) {
-    pthread_mutex_lock(&shadow->lock);
-    shadow->order.deferred = *stream_info;
-    atomic_store(&shadow->order.has_deferred, true);
-    pthread_mutex_unlock(&shadow->lock);
-  }
-  if (result) return result;
-  arx_error error;
-  cuda_context previous = arx_shadow_enter(shadow);
-  if (arx_order_record(&shadow->order, stream_info, &error)) result = arx_report_error(&error);
   arx_shadow_leave(shadow, previous);
   return result;
 }

@@ -6,8 +6,7 @@
 #include "interposer/report.h"
 #include "interposer/watcher.h"
 
-/* NCCL would wait for a peer that arx knows to have failed. If NCCL knows too, it refuses in its own words.
- */
+/* NCCL would wait for a peer that arx knows to have failed. If NCCL knows too, it gives the error. */
 static nccl_result refuse_if_broken(arx_shadow *shadow, arx_comm *arx) {
   if (arx_has_given_up_peers(atomic_load(&shadow->phase)) || !arx_kernels.arx_comm_is_broken(arx) ||
       arx_nccl_failed(arx_shadow_poll(shadow)))
@@ -16,7 +15,7 @@ static nccl_result refuse_if_broken(arx_shadow *shadow, arx_comm *arx) {
   return arx_report_kernels(arx_kernels.arx_comm_peek_status(arx));
 }
 
-static nccl_result forward(const arx_call *call, arx_shadow *shadow) {
+static nccl_result give_to_nccl(const arx_call *call, arx_shadow *shadow) {
   arx_comm *arx = shadow ? atomic_load(&shadow->arx) : NULL;
   if (!arx) return arx_call_nccl(call);
   arx_kernels.arx_comm_count_nccl_call(arx);
@@ -33,17 +32,13 @@ static nccl_result forward(const arx_call *call, arx_shadow *shadow) {
 }
 
 static nccl_result dispatch(arx_call *call, arx_shadow *shadow) {
-  bool own = false;
+  bool by_arx = false;
   nccl_result result = shadow ? arx_shadow_check_ready(shadow) : NCCL_SUCCESS;
-  if (!result) result = arx_call_route(call, shadow, &own);
+  if (!result) result = arx_call_route(call, shadow, &by_arx);
   if (result) return result;
-  static_assert(
-      (int)ARX_CALL_ALL_REDUCE == (int)ARX_COUNT_ALL_REDUCE && (int)ARX_CALL_REDUCE == (int)ARX_COUNT_REDUCE,
-      "arx's four functions are numbered as their counters");
-  arx_count_call(own ? (arx_call_counter)call->function : ARX_COUNT_NCCL);
-  if (!own) return forward(call, shadow);
+  if (!by_arx) return give_to_nccl(call, shadow);
   if (arx_in_group()) return arx_group_add(call, shadow, true);
-  arx_reduction alone = arx_reduction_of(call);
+  arx_reduction alone = {call->in, call->out, call->count, call->peer};
   atomic_fetch_add(&shadow->launching, 1);
   result = arx_call_kernels(call, &alone, 1, shadow);
   atomic_fetch_sub(&shadow->launching, 1);

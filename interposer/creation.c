@@ -1,10 +1,10 @@
 /* NCCL's functions that make communicators. */
 #include "base/settings.h"
-#include "interposer/bypass.h"
 #include "interposer/group.h"
 #include "interposer/libraries.h"
 #include "interposer/real.h"
 #include "interposer/report.h"
+#include "interposer/setup.h"
 
 /* Makes the shadow for a new communicator, or returns NULL and sets `refusal`. `launch_order` orders the
  * set-ups of one group, and must be equal on all ranks. */
@@ -16,7 +16,6 @@ static arx_shadow *begin(uint64_t launch_order, nccl_result *refusal) {
     return NULL;
   }
   shadow->launch_order = launch_order;
-  arx_count_creations(1);
   return shadow;
 }
 

@@ -66,8 +66,7 @@ nccl_result ncclCommAbort(nccl_comm comm) {
   bool was_open = arx_shadow_close(shadow) != ARX_PHASE_CLOSED;
   arx_shadow_notify(shadow, ARX_TEARDOWN_BEGINS);
   nccl_result result = was_open ? ARX_REAL(ncclCommAbort, (comm)) : NCCL_SUCCESS;
-  arx_shadow_unlist(shadow);
-  arx_group_release(shadow);
+  arx_group_discard(shadow);
   return result;
 }
 
@@ -93,7 +92,6 @@ nccl_result ncclCommDestroy(nccl_comm comm) {
     arx_shadow_release(shadow);
     return result;
   }
-  arx_shadow_unlist(shadow);
-  arx_group_release(shadow);
+  arx_group_discard(shadow);
   return result;
 }

@@ -6,7 +6,7 @@
 #include "interposer/report.h"
 #include "interposer/setup.h"
 
-typedef enum entry_kind { OWN, JOINED /* to an earlier reduce */, FORWARDED, RELEASED } entry_kind;
+typedef enum entry_kind { BY_ARX, MERGED /* into an earlier reduce */, BY_NCCL, RELEASED } entry_kind;
 
 typedef struct entry {
   entry_kind kind;
@@ -50,10 +50,10 @@ static bool append(entry_kind kind, arx_shadow *shadow, const arx_call *call) {
   return true;
 }
 
-static bool is_forwarded_on(const arx_shadow *shadow, arx_stream stream) {
+static bool has_nccl_call_on(const arx_shadow *shadow, arx_stream stream) {
   for (size_t i = current.count; i--;) {
     const entry *item = &current.entries[i];
-    if (item->kind == FORWARDED && item->shadow == shadow && item->call.stream == stream) return true;
+    if (item->kind == BY_NCCL && item->shadow == shadow && item->call.stream == stream) return true;
   }
   return false;
 }
@@ -64,11 +64,11 @@ static bool has_event(const arx_shadow *shadow) {
   return false;
 }
 
-nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool own) {
-  if (!own && is_forwarded_on(shadow, call->stream)) return NCCL_SUCCESS;
+nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool by_arx) {
+  if (!by_arx && has_nccl_call_on(shadow, call->stream)) return NCCL_SUCCESS;
   if (call->options.launched && has_event(shadow))
     return arx_report(NCCL_INVALID_USAGE, "a group may have one launchCompletionEvent for each communicator");
-  if (!append(own ? OWN : FORWARDED, shadow, call))
+  if (!append(by_arx ? BY_ARX : BY_NCCL, shadow, call))
     return arx_report(NCCL_SYSTEM_ERROR, "out of memory for a group of %zu calls", current.count);
   shadow->spans_streams = shadow->in_group && (shadow->spans_streams || shadow->group_stream != call->stream);
   shadow->group_stream = call->stream;
@@ -84,7 +84,8 @@ nccl_result arx_group_set_up(arx_shadow *batch, nccl_result result) {
   return result;
 }
 
-void arx_group_release(arx_shadow *shadow) {
+void arx_group_discard(arx_shadow *shadow) {
+  arx_shadow_unlist(shadow);
   if (current.depth) append(RELEASED, shadow, &(arx_call){0});
   arx_shadow_release(shadow);
 }
@@ -120,11 +121,11 @@ static nccl_result launch_reduces(group *self, entry *first) {
   size_t count = 0;
   for (entry *item = first; item < end; item++) {
     const arx_call *call = &item->call;
-    if (item->kind != OWN || item->shadow != first->shadow || call->function != ARX_CALL_REDUCE ||
+    if (item->kind != BY_ARX || item->shadow != first->shadow || call->function != ARX_CALL_REDUCE ||
         call->type != all.type || call->op != all.op)
       continue;
-    item->kind = JOINED;
-    list[count++] = arx_reduction_of(call);
+    item->kind = MERGED;
+    list[count++] = (arx_reduction){call->in, call->out, call->count, call->peer};
     if (call->options.launched) all.options.launched = call->options.launched;
     if (call->options.max_blocks &&
         (!all.options.max_blocks || call->options.max_blocks < all.options.max_blocks))
@@ -137,29 +138,29 @@ static nccl_result launch_reduces(group *self, entry *first) {
 
 static void count_launching(const group *self, int change) {
   for (const entry *item = self->entries; item < self->entries + self->count; item++)
-    if (item->kind == OWN || item->kind == JOINED) atomic_fetch_add(&item->shadow->launching, change);
+    if (item->kind == BY_ARX || item->kind == MERGED) atomic_fetch_add(&item->shadow->launching, change);
 }
 
 /* arx's calls go first on every rank, as collectives go before sends and receives in NCCL. They are then on
  * the GPU before NCCL blocks this thread to make connections. */
-static void launch_own(group *self) {
+static void launch_arx_calls(group *self) {
   qsort(self->entries, self->count, sizeof *self->entries, by_launch_order);
   count_launching(self, 1);
   join_streams(self, true);
   for (entry *item = self->entries; item < self->entries + self->count; item++) {
-    if (item->kind != OWN || self->result) continue;
+    if (item->kind != BY_ARX || self->result) continue;
     note(self, item->call.function == ARX_CALL_REDUCE ? launch_reduces(self, item)
                                                       : arx_call_kernels(&item->call, NULL, 0, item->shadow));
   }
   count_launching(self, -1);
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
-    if (item->kind == FORWARDED)
+    if (item->kind == BY_NCCL)
       note(self, arx_begin_ordered_call(item->shadow, item->call.stream, &item->stream_info));
 }
 
-static void record_forwarded(group *self, nccl_result result) {
+static void record_nccl_calls(group *self, nccl_result result) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
-    if (item->kind == FORWARDED && !arx_shadow_is_closed(item->shadow))
+    if (item->kind == BY_NCCL && !arx_shadow_is_closed(item->shadow))
       note(self, arx_end_ordered_call(item->shadow, &item->stream_info, result));
   join_streams(self, false);
 }
@@ -192,10 +193,10 @@ nccl_result ncclGroupStart(void) {
 nccl_result ncclGroupEnd(void) {
   group ended;
   if (!leave(&ended)) return ARX_REAL(ncclGroupEnd, ());
-  if (ended.count) launch_own(&ended);
+  if (ended.count) launch_arx_calls(&ended);
   nccl_result result = ARX_REAL(ncclGroupEnd, ());
   note(&ended, result);
-  if (ended.count) record_forwarded(&ended, result);
+  if (ended.count) record_nccl_calls(&ended, result);
   return finish_group(&ended, result);
 }
 
@@ -204,6 +205,6 @@ nccl_result ncclGroupSimulateEnd(void *estimate) {
   group ended;
   if (!leave(&ended)) return ARX_REAL(ncclGroupSimulateEnd, (estimate));
   for (size_t i = 0; i < ended.count; i++)
-    if (ended.entries[i].kind == OWN) note(&ended, arx_call_nccl(&ended.entries[i].call));
+    if (ended.entries[i].kind == BY_ARX) note(&ended, arx_call_nccl(&ended.entries[i].call));
   return finish_group(&ended, ARX_REAL(ncclGroupSimulateEnd, (estimate)));
 }

@@ -9,14 +9,14 @@ bool arx_in_group(void);
 /* Returns `result`. If it is an error and a group is open, the group fails with it. */
 nccl_result arx_group_note(nccl_result result);
 
-/* Adds a call to the open group: one for arx's kernels if `own`, or else one that the caller is about to give
- * to NCCL. */
-nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool own);
+/* Adds a call to the open group: one for arx's kernels if `by_arx`, or else one that the caller is about to
+ * give to NCCL. */
+nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool by_arx);
 
 /* Sets up shadows as arx_set_up does, at the end of the group or, outside one, now. */
 nccl_result arx_group_set_up(arx_shadow *batch, nccl_result result);
 
-/* Releases a shadow at the end of the group or, outside one, now. */
-void arx_group_release(arx_shadow *shadow);
+/* Unlists a shadow, and releases it at the end of the group or, outside one, now. */
+void arx_group_discard(arx_shadow *shadow);
 
 #endif

@@ -1,9 +1,8 @@
 #include "interposer/libraries.h"
 
 #include <dlfcn.h>
-#include <link.h>
+#include <limits.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -66,25 +65,4 @@ arx_status arx_driver_check(cuda_result result, const char *what, arx_error *err
   arx_driver.cuGetErrorString(result, &text);
   return arx_fail(error, ARX_ERROR_CUDA, "cannot %s: CUDA error %d, %s", what, result,
                   text ? text : "unknown");
-}
-
-typedef struct library_query {
-  size_t to_skip;
-  char *path;
-} library_query;
-
-static int visit(struct dl_phdr_info *library, size_t size, void *argument) {
-  (void)size;
-  library_query *query = argument;
-  if (query->to_skip--) return 0;
-  snprintf(query->path, PATH_MAX, "%s", library->dlpi_name);
-  return 1;
-}
-
-/* It returns one library a call, because the caller uses dlopen, which is not allowed inside
- * dl_iterate_phdr. */
-bool arx_loaded_library(size_t index, char path[PATH_MAX]) {
-  path[0] = '\0';
-  library_query query = {index, path};
-  return dl_iterate_phdr(visit, &query);
 }

@@ -3,10 +3,6 @@
 #ifndef ARX_INTERPOSER_LIBRARIES_H
 #define ARX_INTERPOSER_LIBRARIES_H
 
-#include <arx/arx.h>
-#include <limits.h>
-#include <stdbool.h>
-
 #include "base/error.h"
 #include "fused_kernels/api/framework.h"
 #include "interposer/cuda_api.h"
@@ -21,7 +17,7 @@
   X(arx_comm_count_nccl_call)   \
   X(arx_comm_set_call_options)  \
   X(arx_comm_notify)            \
-  X(arx_comm_pin_hold)          \
+  X(arx_comm_enforce_hold)      \
   X(arx_comm_is_broken) X(arx_comm_queue_failure) X(arx_reduce_each) X(arx_reduce_scatter) X(arx_all_gather)
 
 #define MEMBER(name, ...) __typeof__(name) *(name);
@@ -46,8 +42,5 @@ arx_status arx_driver_check(cuda_result result, const char *what, arx_error *err
 
 /* dlopen of a path relative to the interposer's folder. */
 void *arx_open_beside_interposer(const char *name);
-
-/* The path of the process's library number `index`; false past the last. The program's own is empty. */
-bool arx_loaded_library(size_t index, char path[PATH_MAX]);
 
 #endif

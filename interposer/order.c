@@ -1,17 +1,6 @@
 #include "interposer/order.h"
 
-#include "base/settings.h"
 #include "interposer/libraries.h"
-
-#define DOING "order this call with the communicator's others"
-
-arx_status arx_order_create(arx_order *order, arx_error *error) {
-  long mixes;
-  if (arx_setting_number(ARX_SET_NCCL_GRAPH_MIXING, &mixes, error)) return error->status;
-  order->mixes_graphs = mixes;
-  return arx_driver_check(arx_driver.cuEventCreate(&order->event, CUDA_EVENT_NO_TIMING), "make an event",
-                          error);
-}
 
 void arx_order_destroy(arx_order *order) {
   if (order->event) arx_driver.cuEventDestroy_v2(order->event);
@@ -49,16 +38,14 @@ static cuda_result wait_in_capture(arx_order *order, arx_stream_info *stream_inf
              : 0;
 }
 
-arx_status arx_order_wait(arx_order *order, arx_stream stream, arx_stream_info *stream_info,
-                          arx_error *error) {
+cuda_result arx_order_wait(arx_order *order, arx_stream stream, arx_stream_info *stream_info) {
   int status = CUDA_NOT_CAPTURING;
   *stream_info = (arx_stream_info){.stream = stream};
   cuda_result result =
       arx_driver.cuStreamGetCaptureInfo_v2(stream, &status, &stream_info->id, NULL, NULL, NULL);
-  if (!result)
-    result =
-        status == CUDA_NOT_CAPTURING ? wait_eagerly(order, stream_info) : wait_in_capture(order, stream_info);
-  return arx_driver_check(result, DOING, error);
+  if (result) return result;
+  return status == CUDA_NOT_CAPTURING ? wait_eagerly(order, stream_info)
+                                      : wait_in_capture(order, stream_info);
 }
 
 /* Moves the graph's event-record node behind `tip`. That node is a side branch, so nothing in the graph waits
@@ -101,20 +88,13 @@ static cuda_result record_in_capture(arx_order *order, arx_capture *capture, arx
   return order->mixes_graphs ? add_record_node(order, capture) : 0;
 }
 
-arx_status arx_order_record(arx_order *order, const arx_stream_info *stream_info, arx_error *error) {
-  if (stream_info->capture)
-    return arx_driver_check(record_in_capture(order, stream_info->capture, stream_info->stream), DOING,
-                            error);
+cuda_result arx_order_record(arx_order *order, const arx_stream_info *stream_info) {
+  if (stream_info->capture) return record_in_capture(order, stream_info->capture, stream_info->stream);
   order->recorded = true;
   order->stream = stream_info->id;
-  return arx_driver_check(arx_driver.cuEventRecord(order->event, stream_info->stream), DOING, error);
+  return arx_driver.cuEventRecord(order->event, stream_info->stream);
 }
 
 bool arx_order_busy(const arx_order *order) {
   return arx_driver.cuEventQuery(order->event) == CUDA_NOT_READY;
-}
-
-bool arx_order_may_be_busy(const arx_order *order) {
-  return atomic_load(&order->has_untracked_graph) || atomic_load(&order->has_deferred) ||
-         arx_order_busy(order);
 }

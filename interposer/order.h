@@ -10,7 +10,6 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 
-#include "base/error.h"
 #include "interposer/cuda_api.h"
 
 enum { ARX_CAPTURES = 8 }; /* captures that one communicator can be part of at a time */
@@ -31,6 +30,7 @@ typedef struct arx_stream_info {
   arx_capture *capture; /* NULL for a stream that is not being captured */
 } arx_stream_info;
 
+/* A new one is zero but for `event` and `mixes_graphs`. */
 typedef struct arx_order {
   cuda_event event;
   cuda_id stream;    /* where `event` was last recorded; unlike a handle, an id is never reused */
@@ -38,28 +38,22 @@ typedef struct arx_order {
   bool mixes_graphs; /* NCCL_GRAPH_MIXING_SUPPORT */
   bool in_a_graph;   /* a graph records `event`, so any replay may do that without arx seeing it */
   atomic_bool has_untracked_graph; /* a graph has calls but does not record `event` */
-  atomic_bool
-      has_deferred; /* NCCL launches a call in the background, after which `deferred` is to be recorded */
+  atomic_bool has_deferred;        /* NCCL is launching a call on `deferred`; record it afterwards */
   arx_stream_info deferred;
   unsigned long uses;
   arx_capture captures[ARX_CAPTURES];
 } arx_order;
 
 /* The communicator's context must be current in all of these. */
-arx_status arx_order_create(arx_order *order, arx_error *error);
 void arx_order_destroy(arx_order *order);
 
 /* Makes `stream` wait for the last recorded call. */
-arx_status arx_order_wait(arx_order *order, arx_stream stream, arx_stream_info *stream_info,
-                          arx_error *error);
+cuda_result arx_order_wait(arx_order *order, arx_stream stream, arx_stream_info *stream_info);
 
 /* Records the event behind the work that the stream now holds. */
-arx_status arx_order_record(arx_order *order, const arx_stream_info *stream_info, arx_error *error);
+cuda_result arx_order_record(arx_order *order, const arx_stream_info *stream_info);
 
 /* Whether the last recorded call is unfinished. */
 bool arx_order_busy(const arx_order *order);
-
-/* The same, but also true if there is a call whose event has not been, or will not be, recorded. */
-bool arx_order_may_be_busy(const arx_order *order);
 
 #endif

@@ -2,9 +2,10 @@
 
 #include <dlfcn.h>
 #include <limits.h>
+#include <link.h>
 #include <stdatomic.h>
+#include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/settings.h"
 #include "interposer/events.def"
@@ -33,12 +34,28 @@ static void *nccl_behind(void *library) {
   return nccl;
 }
 
-/* Finds an NCCL that the process has loaded, under any file name, with or without RTLD_GLOBAL. */
+typedef struct library_query {
+  size_t to_skip;
+  char path[PATH_MAX]; /* empty for the program itself */
+} library_query;
+
+static int copy_path(struct dl_phdr_info *library, size_t size, void *argument) {
+  (void)size;
+  library_query *query = argument;
+  if (query->to_skip--) return 0;
+  snprintf(query->path, sizeof query->path, "%s", library->dlpi_name);
+  return 1;
+}
+
+/* Finds an NCCL that the process has loaded, under any file name, with or without RTLD_GLOBAL. It asks for
+ * one library at a time, because dlopen is not allowed inside dl_iterate_phdr. */
 static void *already_loaded(void) {
   void *nccl = nccl_behind(dlopen(SONAME, RTLD_LAZY | RTLD_NOLOAD));
-  char path[PATH_MAX];
-  for (size_t i = 0; !nccl && arx_loaded_library(i, path); i++)
-    if (path[0]) nccl = nccl_behind(dlopen(path, RTLD_LAZY | RTLD_NOLOAD));
+  for (size_t i = 0; !nccl; i++) {
+    library_query query = {i};
+    if (!dl_iterate_phdr(copy_path, &query)) break;
+    if (query.path[0]) nccl = nccl_behind(dlopen(query.path, RTLD_LAZY | RTLD_NOLOAD));
+  }
   return nccl;
 }
 
@@ -68,14 +85,6 @@ static void *search(void) {
   return nccl;
 }
 
-static void announce(const arx_real_nccl *real) {
-  Dl_info file;
-  int version = 0;
-  if (!real->ncclGetVersion || !dladdr((void *)real->ncclGetVersion, &file)) return;
-  real->ncclGetVersion(&version);
-  arx_emit(ARX_EVENT(NCCL_FOUND, .version = arx_nccl_version_show(version).text, .path = file.dli_fname));
-}
-
 const arx_real_nccl *arx_real_if_found(void) { return atomic_load(&found); }
 
 /* It takes no lock. dlopen takes the loader's lock, under which a library's constructor may call NCCL, and
@@ -90,11 +99,15 @@ const arx_real_nccl *arx_real(void) {
 #define RESOLVE(result, name, parameters) real->name = (__typeof__(name) *)dlsym(handle, #name);
   NCCL_WRAPPED(RESOLVE)
   NCCL_CALLED(RESOLVE)
+  if (real->ncclGetVersion) real->ncclGetVersion(&real->version);
   if (!atomic_compare_exchange_strong(&found, &first, real)) {
     free(real);
     return first;
   }
-  announce(real);
+  Dl_info file;
+  if (dladdr((void *)real->ncclGetVersion, &file))
+    arx_emit(
+        ARX_EVENT(NCCL_FOUND, .version = arx_nccl_version_show(real->version).text, .path = file.dli_fname));
   return real;
 }
 

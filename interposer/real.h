@@ -6,6 +6,7 @@
 
 typedef struct arx_real_nccl {
   void *handle;
+  int version;
 #define MEMBER(result, name, parameters) __typeof__(name) *(name);
   NCCL_WRAPPED(MEMBER)
   NCCL_CALLED(MEMBER)

@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/clock.h"
-#include "interposer/bootstrap.h"
 #include "interposer/report.h"
 
 /* NCCL writes a child's handle when the child is made, and reports a failure through the parent. */
@@ -32,7 +31,6 @@ static void finish(arx_shadow *shadow, nccl_result state) {
     __atomic_store_n(shadow->destination, real, __ATOMIC_RELEASE); /* pairs with a program that polls it */
   }
   if (parent && shadow->non_blocking) atomic_fetch_sub(&parent->children, 1);
-  arx_count_creations(-1);
   arx_shadow_release(parent);
   arx_shadow_release(shadow);
 }

@@ -10,6 +10,7 @@
 #include "interposer/report.h"
 
 static _Atomic(arx_shadow *) table;
+static _Atomic(pid_t) maker;
 
 static arx_shadow *take(void) {
   for (arx_shadow *shadow = atomic_load(&table); shadow; shadow = shadow->next)
@@ -30,6 +31,15 @@ arx_shadow *arx_shadow_new(void) {
   memset((char *)shadow + offsetof(arx_shadow, real), 0, sizeof *shadow - offsetof(arx_shadow, real));
   atomic_store(&shadow->state, NCCL_IN_PROGRESS);
   atomic_store(&shadow->references, 1);
+  atomic_store(&maker, getpid());
+  return shadow;
+}
+
+bool arx_has_made_shadows(void) { return atomic_load(&maker) == getpid(); }
+
+bool arx_is_creating(void) {
+  arx_shadow *shadow = atomic_load(&table);
+  while (shadow && atomic_load(&shadow->state) != NCCL_IN_PROGRESS) shadow = shadow->next;
   return shadow;
 }
 
@@ -133,15 +143,37 @@ void arx_shadow_stop_kernels(arx_shadow *shadow) {
   if (arx) arx_kernels.arx_comm_abort(arx);
 }
 
-/* Records the event of a call that NCCL has now launched. Its stream still exists: the program may not touch
- * it before it has seen this poll's result. */
-static nccl_result record_deferred(arx_shadow *shadow) {
+static nccl_result check_ordering(cuda_result result) {
   arx_error error;
+  if (!arx_driver_check(result, "order this call with the communicator's others", &error))
+    return NCCL_SUCCESS;
+  return arx_report_error(&error);
+}
+
+nccl_result arx_begin_ordered_call(arx_shadow *shadow, arx_stream stream, arx_stream_info *stream_info) {
+  nccl_result result = atomic_load(&shadow->order.has_deferred) ? arx_shadow_await(shadow) : NCCL_SUCCESS;
+  if (result) return result;
   cuda_context previous = arx_shadow_enter(shadow);
-  arx_status status = arx_order_record(&shadow->order, &shadow->order.deferred, &error);
+  result = check_ordering(arx_order_wait(&shadow->order, stream, stream_info));
   arx_shadow_leave(shadow, previous);
-  atomic_store(&shadow->order.has_deferred, false);
-  return status ? arx_report_error(&error) : NCCL_SUCCESS;
+  return result;
+}
+
+static nccl_result record(arx_shadow *shadow, const arx_stream_info *stream_info) {
+  cuda_context previous = arx_shadow_enter(shadow);
+  nccl_result result = check_ordering(arx_order_record(&shadow->order, stream_info));
+  arx_shadow_leave(shadow, previous);
+  return result;
+}
+
+nccl_result arx_end_ordered_call(arx_shadow *shadow, const arx_stream_info *stream_info, nccl_result result) {
+  if (result == NCCL_IN_PROGRESS) {
+    pthread_mutex_lock(&shadow->lock);
+    shadow->order.deferred = *stream_info;
+    atomic_store(&shadow->order.has_deferred, true);
+    pthread_mutex_unlock(&shadow->lock);
+  }
+  return result ? result : record(shadow, stream_info);
 }
 
 nccl_result arx_shadow_poll(arx_shadow *shadow) {
@@ -152,23 +184,15 @@ nccl_result arx_shadow_poll(arx_shadow *shadow) {
     bool has_deferred = atomic_load(&shadow->order.has_deferred);
     nccl_result result = ARX_REAL(ncclCommGetAsyncError, (atomic_load(&shadow->real), &state));
     if (result) state = result;
-    if (has_deferred && state == NCCL_SUCCESS) state = record_deferred(shadow);
+    if (has_deferred && state == NCCL_SUCCESS) {
+      /* The stream still exists: the program may not touch it before it has seen this poll's result. */
+      state = record(shadow, &shadow->order.deferred);
+      atomic_store(&shadow->order.has_deferred, false);
+    }
     atomic_store(&shadow->last_polled, state);
   }
   pthread_mutex_unlock(&shadow->lock);
   return state;
-}
-
-/* A poll of a non-blocking communicator frees the job of its last call, so it must not overlap the program's
- * next call to NCCL. Every call holds a reference until it, or its group, has ended; the table holds the only
- * other one. A launch of arx's does not count: behind a hung kernel it blocks once the stream is full. */
-nccl_result arx_shadow_poll_in_background(arx_shadow *shadow) {
-  if (!shadow->non_blocking) return arx_shadow_poll(shadow);
-  pthread_mutex_lock(&shadow->background_poll_lock);
-  int references = atomic_load(&shadow->references); /* first: `launching` falls before a release */
-  if (references - atomic_load(&shadow->launching) == 1) arx_shadow_poll(shadow);
-  pthread_mutex_unlock(&shadow->background_poll_lock);
-  return (nccl_result)atomic_load(&shadow->last_polled);
 }
 
 nccl_result arx_shadow_await(arx_shadow *shadow) {

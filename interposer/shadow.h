@@ -10,6 +10,7 @@
 #include <semaphore.h>
 #include <stdatomic.h>
 
+#include "base/error.h"
 #include "fused_kernels/api/hold.h"
 #include "interposer/order.h"
 #include "interposer/phase.h"
@@ -22,12 +23,12 @@ typedef struct arx_shadow {
   atomic_int references;
   _Atomic(nccl_comm) handle; /* the key of the look-up; NULL if it is not listed */
   pthread_mutex_t lock;      /* serialises polls of `real`, which NCCL does not, and guards order.deferred */
-  pthread_mutex_t background_poll_lock;
+  pthread_mutex_t background_poll_lock; /* held while the watcher decides to poll, and polls */
+  /* An nccl_result: in progress, then the set-up's result. Storing it publishes the fields below. */
+  atomic_int state;
 
   /* From here on, zero in a new shadow. */
   _Atomic(nccl_comm) real;
-  /* An nccl_result: in progress, then the set-up's result. Storing it publishes the fields below. */
-  atomic_int state;
   _Atomic(arx_phase) phase;
   atomic_int last_polled; /* an nccl_result: the state that NCCL reported last */
   atomic_int launching;   /* references whose holders are launching arx's kernels, and so not calling NCCL */
@@ -59,6 +60,8 @@ typedef struct arx_shadow {
 
 /* A new shadow has one reference, is in progress, and is not listed. NULL when out of memory. */
 arx_shadow *arx_shadow_new(void);
+bool arx_has_made_shadows(void); /* in this process, and not before a fork */
+bool arx_is_creating(void);      /* whether some shadow's set-up has not ended */
 
 /* Adds it to the look-up table, or removes it. The table has a reference of its own. */
 void arx_shadow_list(arx_shadow *shadow);
@@ -95,11 +98,15 @@ void arx_shadow_stop_kernels(arx_shadow *shadow);
 /* The state of NCCL's communicator. */
 nccl_result arx_shadow_poll(arx_shadow *shadow);
 
-/* The same for a thread that has no reference of its own, and that the program knows nothing of. */
-nccl_result arx_shadow_poll_in_background(arx_shadow *shadow);
-
 /* Polls until it is not in progress. */
 nccl_result arx_shadow_await(arx_shadow *shadow);
+
+/* Makes `stream` wait for the communicator's earlier calls. */
+nccl_result arx_begin_ordered_call(arx_shadow *shadow, arx_stream stream, arx_stream_info *stream_info);
+
+/* Makes the communicator's next call wait for this one, for which NCCL or arx returned `result`. If NCCL is
+ * still launching it in the background, that happens at a later poll. Returns `result` or an error. */
+nccl_result arx_end_ordered_call(arx_shadow *shadow, const arx_stream_info *stream_info, nccl_result result);
 
 /* Closes the shadow, after which no thread of the interposer calls NCCL on it. Returns the phase before. */
 arx_phase arx_shadow_close(arx_shadow *shadow);

@@ -7,42 +7,58 @@
 #include "interposer/report.h"
 #include "interposer/setup.h"
 
-#define LOOK_EVERY (250 * ARX_MS)
+#define CHECK_PERIOD (250 * ARX_MS)
 
-enum { LOOKS_UNTIL_HUNG = 2 }; /* one look could catch a call that is just ending */
+enum { CHECKS_UNTIL_HUNG = 2 }; /* one check could catch a call that is just ending */
+
+/* A poll of a non-blocking communicator frees the job of its last call, so it must not overlap the program's
+ * next call to NCCL. Every call holds a reference until it, or its group, has ended; the table holds the only
+ * other one. A launch of arx's does not count: behind a hung kernel it blocks once the stream is full. */
+static nccl_result poll_in_background(arx_shadow *shadow) {
+  if (!shadow->non_blocking) return arx_shadow_poll(shadow);
+  pthread_mutex_lock(&shadow->background_poll_lock);
+  int references = atomic_load(&shadow->references); /* first: `launching` falls before a release */
+  if (references - atomic_load(&shadow->launching) == 1) arx_shadow_poll(shadow);
+  pthread_mutex_unlock(&shadow->background_poll_lock);
+  return (nccl_result)atomic_load(&shadow->last_polled);
+}
 
 /* Whether a call is unfinished on a communicator that has failed. arx's own state counts too: a peer whose
  * CUDA context has ended makes no more calls, and NCCL sees no fault in that. */
 static bool looks_hung(arx_shadow *shadow) {
-  return arx_order_may_be_busy(&shadow->order) && (arx_nccl_failed(arx_shadow_poll_in_background(shadow)) ||
-                                                   arx_kernels.arx_comm_is_broken(atomic_load(&shadow->arx)));
+  const arx_order *order = &shadow->order;
+  bool event_misses_a_call = atomic_load(&order->has_untracked_graph) || atomic_load(&order->has_deferred);
+  return (event_misses_a_call || arx_order_busy(order)) &&
+         (arx_nccl_failed(poll_in_background(shadow)) ||
+          arx_kernels.arx_comm_is_broken(atomic_load(&shadow->arx)));
 }
 
-/* The unfinished call may be a failed one of arx's, which a teardown is allowed to release. So the hold is
- * pinned only if the call has outlasted one that was released. */
+/* The unfinished call may be a failed one of arx's, which a teardown is allowed to release. So the first
+ * failure that this thread queues can be released too. If the call outlasts it, it is NCCL's, and the next
+ * hold is enforced. */
 static void *watch(void *argument) {
   arx_shadow *shadow = argument;
   arx_comm *arx = atomic_load(&shadow->arx);
   int mode = CUDA_CAPTURE_RELAXED; /* or a query here would break a capture on another thread */
   arx_shadow_enter(shadow);
   arx_driver.cuThreadExchangeStreamCaptureMode(&mode);
-  bool has_held = false;
-  for (int looks = 0;;) {
-    struct timespec until = arx_timespec(arx_now() + LOOK_EVERY);
+  bool queued_failure = false;
+  for (int hung_checks = 0;;) {
+    struct timespec until = arx_timespec(arx_now() + CHECK_PERIOD);
     if (!sem_clockwait(&shadow->watcher_stop, CLOCK_MONOTONIC, &until)) return NULL;
     if (arx_shadow_is_closed(shadow)) continue;
     if (!looks_hung(shadow)) {
-      if (has_held) arx_kernels.arx_comm_pin_hold(arx, false);
-      has_held = false;
-      looks = 0;
-    } else if (!arx_driver.cuStreamQuery(shadow->bootstrap_stream) && ++looks == LOOKS_UNTIL_HUNG) {
+      if (queued_failure) arx_kernels.arx_comm_enforce_hold(arx, false);
+      queued_failure = false;
+      hung_checks = 0;
+    } else if (!arx_driver.cuStreamQuery(shadow->bootstrap_stream) && ++hung_checks == CHECKS_UNTIL_HUNG) {
       arx_error why;
       arx_fail(&why, ARX_ERROR_REMOTE, "a call of NCCL's own cannot finish: %s", ncclGetLastError(NULL));
-      arx_kernels.arx_comm_pin_hold(arx, has_held);
+      arx_kernels.arx_comm_enforce_hold(arx, queued_failure);
       if (arx_kernels.arx_comm_queue_failure(arx, why.text, shadow->bootstrap_stream))
         arx_report(NCCL_CUDA_ERROR, "%s", arx_kernels.arx_last_error());
-      has_held = true;
-      looks = 0;
+      queued_failure = true;
+      hung_checks = 0;
     }
   }
 }

@@ -1,3 +1,3 @@
 # What arx knows of NCCL. It goes wherever arx_base goes.
-target_sources(arx_base PRIVATE common.c ll128.c release.c)
+target_sources(arx_base PRIVATE common.c release.c)
 target_link_libraries(arx_base PUBLIC ${CMAKE_DL_LIBS})

@@ -77,8 +77,7 @@ NCCL_PIN(nccl_call_config, launched, 64);
   NCCL_CONFIGURED(X, ncclScatter, int root, NCCL_WHERE)                                                     \
   X(nccl_result, ncclBcast, (void *data, size_t count, int type, int root, NCCL_WHERE))                     \
   X(nccl_result, ncclRecv, (void *out, size_t count, int type, int peer, NCCL_WHERE))                       \
-  X(nccl_result, ncclSend,                                                                                  \
-    (const void *in, size_t count, int type, int peer, nccl_comm comm, arx_stream stream))                  \
+  X(nccl_result, ncclSend, (const void *in, size_t count, int type, int peer, NCCL_WHERE))                  \
   X(nccl_result, ncclGroupStart, (void))                                                                    \
   X(nccl_result, ncclGroupEnd, (void))                                                                      \
   X(nccl_result, ncclGroupSimulateEnd, (void *estimate))                                                    \

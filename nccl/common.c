@@ -3,7 +3,6 @@
 #include <stdatomic.h>
 #include <strings.h>
 
-#include "base/log.h"
 #include "base/settings.h"
 
 enum { NCCL_LEVEL_WARN = 2, NCCL_LEVEL_INFO = 3, NCCL_SUBSYSTEM_INIT = 0x1, NCCL_SUBSYSTEM_NET = 0x10 };
@@ -20,13 +19,15 @@ static bool to_nccl(arx_log_level level, const char *line) {
   return (int)level <= atomic_load(&host_shows);
 }
 
-void arx_log_to_nccl(nccl_logger logger) {
+arx_log_level arx_nccl_debug_level(void) {
   char debug[ARX_SETTING_BYTES];
   arx_setting_text(ARX_SET_NCCL_DEBUG, debug);
-  arx_log_level shows = ARX_LOG_OFF;
-  if (!strcasecmp(debug, "warn")) shows = ARX_LOG_WARN;
-  if (!strcasecmp(debug, "info") || !strcasecmp(debug, "trace")) shows = ARX_LOG_INFO;
-  atomic_store(&host_shows, (int)shows);
+  if (!strcasecmp(debug, "info") || !strcasecmp(debug, "trace")) return ARX_LOG_INFO;
+  return strcasecmp(debug, "warn") ? ARX_LOG_OFF : ARX_LOG_WARN;
+}
+
+void arx_log_to_nccl(nccl_logger logger) {
+  atomic_store(&host_shows, (int)arx_nccl_debug_level());
   atomic_store(&host_logger, logger);
   arx_log_set_sink(to_nccl);
 }

@@ -1,10 +1,12 @@
-/* What the plugins and the interposer all need of NCCL's interface: its results and its logger. */
+/* What the plugins and the interposer share: NCCL's results, its logger, and the check of who calls it. */
 #ifndef ARX_NCCL_COMMON_H
 #define ARX_NCCL_COMMON_H
 
 #include <arx/status.h>
 #include <assert.h>
 #include <stddef.h>
+
+#include "base/log.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,10 +30,21 @@ NCCL_PIN_SIZE(nccl_result, 4);
 typedef void (*nccl_logger)(int level, unsigned long subsystems, const char *file, int line,
                             const char *format, ...);
 
+/* The most detailed of arx's levels that NCCL_DEBUG makes NCCL show. */
+arx_log_level arx_nccl_debug_level(void);
+
 /* Sends arx_log's lines to NCCL's logger, where NCCL_DEBUG makes it show them. NULL undoes it. */
 void arx_log_to_nccl(nccl_logger logger);
 
 nccl_result arx_to_nccl_result(arx_status status);
+
+#define ARX_INTERPOSER_SONAME "libarx-nccl.so"
+
+/* The interposer defines it, and the net plugin calls it while NCCL makes a communicator, with an address in
+ * that NCCL's code. It sets `*interposed` if the interposer is making that communicator. If not, it tells the
+ * user, and under --strict that is an error. It also warns of that NCCL's known bugs, so the plugin does not.
+ */
+arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed);
 
 #ifdef __cplusplus
 }

@@ -3,17 +3,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 #include "base/settings.h"
+#include "nccl/common.h"
 
 enum { LINE_BYTES = 2048, MAX_WARNINGS = 3 };
 
-static bool user_wants_all(void) {
-  char level[ARX_SETTING_BYTES];
-  arx_setting_text(ARX_SET_NCCL_DEBUG, level);
-  return !strcasecmp(level, "info") || !strcasecmp(level, "trace");
-}
+static bool user_wants_all(void) { return arx_nccl_debug_level() == ARX_LOG_INFO; }
 
 void nccl_log_redirect(const char *path) {
   const char *asked = user_wants_all() ? getenv("NCCL_DEBUG_SUBSYS") : "INIT";

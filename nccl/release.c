@@ -1,9 +1,11 @@
 #include "nccl/release.h"
 
 #include <dlfcn.h>
+#include <errno.h>
 #include <link.h>
 #include <stdatomic.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/utsname.h>
 
@@ -57,4 +59,13 @@ void arx_warn_of_nccl(const void *nccl_code) {
   nccl_fault fault;
   if (arx_nccl_can_deadlock(version_at(nccl_code), &fault) && !atomic_exchange(&warned, true))
     arx_emit(ARX_EVENT(NCCL_CAN_DEADLOCK, .fault = &fault));
+}
+
+arx_status arx_rule_out_ll128(arx_error *error) {
+  const char *value = getenv(ARX_LL128_VARIABLE);
+  char *end = NULL;
+  if (value) (void)strtoll(value, &end, 0);
+  /* NCCL treats a value that is not a number as its default, which is on. */
+  if ((value && end != value) || setenv(ARX_LL128_VARIABLE, "0", 1) == 0) return ARX_OK;
+  return arx_fail(error, ARX_ERROR_SYSTEM, "cannot set " ARX_LL128_VARIABLE ": %s", strerror(errno));
 }

@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
-#include "nccl/bypass.h"
-#include "nccl/ll128.h"
 #include "nccl/release.h"
 #include "net_plugin/events.def"
 #include "net_plugin/interposed.h"

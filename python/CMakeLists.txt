@@ -19,8 +19,8 @@ foreach(source IN LISTS sources)
 endforeach()
 
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/native/exports.map)
-add_library(arx_python MODULE native/collectives.c native/error.c native/handle.c native/library.c
-                              native/module.c native/ports.c native/tensor.c)
+add_library(arx_python MODULE native/collectives.c native/error.c native/handle.c
+                              native/module.c native/tensor.c)
 target_link_libraries(arx_python PRIVATE Python::Module arx_fabric ${CMAKE_DL_LIBS})
 target_link_options(arx_python PRIVATE "LINKER:--version-script=${exports}")
 set_target_properties(

@@ -21,6 +21,7 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
  * one. */
 uint64_t arx_slot_capacity(uint64_t budget_share, int fifos);
 
+/* What a communicator pins for its signals and `fifos` FIFOs with slots of `capacity` bytes. */
 uint64_t arx_pinned_bytes(uint64_t capacity, int fifos);
 
 #ifdef __cplusplus

@@ -3,7 +3,6 @@
 #define ARX_FUSED_KERNELS_API_BUILDER_H
 
 #include "fused_kernels/api/comm.h"
-#include "fused_kernels/proxy/probe.h"
 
 /* Settings that shape the rounds, and so must be the same on all ranks. */
 enum { ONE_SHOT_KB, CHUNK_KB, CODING, AGREED_SETTINGS };
@@ -24,10 +23,10 @@ typedef union rank_info {
     arx_sample sample;
     uint64_t id; /* rank 0's value becomes the communicator's id */
   };
-  char room[1024];
+  char reserved[1024];
 } rank_info;
 
-static_assert(sizeof(rank_info) == 1024, "rank_info pass between versions");
+static_assert(sizeof(rank_info) == 1024, "its size is the same in every version");
 
 typedef struct builder {
   arx_comm *comm;
@@ -37,19 +36,17 @@ typedef struct builder {
   long timeout_s, spin_timeout_s, stages;
   rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
-  arx_schedule schedule; /* scratch */
-  /* The maximum over all ranks. */
-  int receives[ARX_EXCHANGES], fifos;
+  arx_schedule schedule;              /* scratch */
+  int receives[ARX_EXCHANGES], fifos; /* the maximum over all ranks */
   arx_network network;
-  arx_speed speed;
-  bool measures;
-  char *my_handles, *all_handles;
+  bool measures; /* some threshold depends on the links' speed */
+  char *handles; /* every rank's, and then a place where this rank's are made */
 } builder;
 
-static inline arx_status gather(builder *b, const void *mine, void *all, size_t bytes) {
+static inline arx_status gather(builder *b, const void *mine, void *all, size_t bytes, arx_error *error) {
   int result = b->bootstrap(b->context, mine, all, bytes);
   if (result == 0) return ARX_OK;
-  return arx_fail(arx_thread_error(), ARX_ERROR_REMOTE, "the bootstrap's all-gather failed with %d", result);
+  return arx_fail(error, ARX_ERROR_REMOTE, "the bootstrap's all-gather failed with %d", result);
 }
 
 static inline arx_status out_of_memory(arx_error *error) {
@@ -60,9 +57,6 @@ static inline arx_status out_of_memory(arx_error *error) {
 
 /* `first` is the exchange's first round. */
 arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
-
-/* Divides the communicator's pinned memory into signals and slots. */
-void arx_lay_out_slots(builder *b);
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error);
 arx_status arx_connect_to_peers(builder *b, arx_error *error);

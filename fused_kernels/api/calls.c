@@ -145,10 +145,8 @@ static arx_status check_reductions(const arx_comm *comm, const arx_reduction *li
 
 static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kernel kernel, arx_dtype dtype,
                               arx_op op, const void *in, void *out, uint64_t total) {
-  arx_launch launch = {
-      .dev_comm = comm->proxy.dev_comm, .kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
+  arx_launch launch = {.kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
   launch.plan = arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total);
-  launch.blocks = (unsigned)arx_min(launch.plan.rounds, ARX_MAX_BLOCKS);
   launch.stamps = comm->proxy.stages && kernel == ARX_KERNEL_ONE_SHOT && launch.plan.rounds == 1;
   return launch;
 }
@@ -170,9 +168,12 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
   }
 }
 
-/* Launches the kernel. A failed launch fails the communicator, since the peers would wait for it. */
+/* Launches the kernel, by default with a CUDA block for each round. A failed launch fails the communicator,
+ * since the peers would wait for it. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
+  launch->dev_comm = comm->proxy.dev_comm;
+  if (!launch->blocks) launch->blocks = (unsigned)arx_min(launch->plan.rounds, ARX_MAX_BLOCKS);
   if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
@@ -220,11 +221,10 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
 static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx_dtype dtype, arx_op op,
                                arx_stream stream) {
   int rank = comm->info.rank, world = comm->info.world;
-  arx_tuning tuning = comm->tuning;
-  arx_reduce_plan plan = arx_plan_reduce(&tuning, world, rank, dtype, op, rooted.bytes);
+  arx_reduce_plan plan = arx_plan_reduce(&comm->tuning, world, rank, dtype, op, rooted.bytes);
   for (int root = 0; root < world; root++) {
     if (!(plan.spread >> root & 1)) continue;
-    arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_TWO_SHOT, dtype, op, rooted.in[root],
+    arx_launch launch = plan_launch(comm, comm->tuning, ARX_KERNEL_TWO_SHOT, dtype, op, rooted.in[root],
                                     root == rank ? out : NULL, rooted.bytes[root]);
     launch.plan.signature = arx_part_signature(plan.together.signature, &launch.plan);
     rooted.bytes[root] = 0;
@@ -232,15 +232,10 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
     if (status) return status;
   }
   if (!plan.together.rounds) return ARX_OK;
-  arx_launch launch = {.dev_comm = comm->proxy.dev_comm,
-                       .plan = plan.together,
-                       .kernel = ARX_KERNEL_REDUCE,
-                       .dtype = dtype,
-                       .op = op,
-                       .blocks = (unsigned)arx_min(plan.together.rounds, ARX_MAX_BLOCKS),
-                       .in = rooted.in[rank],
-                       .out = out,
-                       .rooted = rooted};
+  arx_launch launch = {.plan = plan.together, .kernel = ARX_KERNEL_REDUCE, .dtype = dtype, .op = op};
+  launch.in = rooted.in[rank];
+  launch.out = out;
+  launch.rooted = rooted;
   return queue(comm, &launch, stream);
 }
 
@@ -288,8 +283,7 @@ arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_s
   uint64_t total = 0;
   if (check_comm(comm) || check_moe(moe, out, 1, &total)) return arx_thread_error()->status;
   if (!total) return ARX_OK;
-  arx_launch launch = {
-      .dev_comm = comm->proxy.dev_comm, .kernel = ARX_KERNEL_MOE_ALONE, .out = out, .moe = *moe};
+  arx_launch launch = {.kernel = ARX_KERNEL_MOE_ALONE, .out = out, .moe = *moe};
   launch.blocks = (unsigned)arx_min(moe->padded_tokens, MAX_LOCAL_BLOCKS);
   return queue(comm, &launch, stream);
 }

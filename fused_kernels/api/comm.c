@@ -25,7 +25,7 @@ arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event) {
   return arx_hold_notify(&comm->hold, event);
 }
 
-void arx_comm_pin_hold(arx_comm *comm, bool pinned) { arx_hold_pin(&comm->hold, pinned); }
+void arx_comm_enforce_hold(arx_comm *comm, bool enforced) { arx_hold_enforce(&comm->hold, enforced); }
 
 bool arx_comm_is_broken(const arx_comm *comm) { return arx_comm_peek_status(comm) && !comm->proxy.aborted; }
 
@@ -37,11 +37,13 @@ arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream st
 
 void arx_comm_set_call_options(arx_comm *comm, arx_call_options options) { comm->options = options; }
 
-/* The callback reads the proxy on the progress thread, so it must go before another thread stops the
- * proxy. */
-static void remove_status_callback(arx_comm *comm) {
+/* The status callback reads the proxy on the progress thread, so it must go first. Repeatable. */
+static arx_status stop_proxy(arx_comm *comm, uint64_t drain_ns) {
   if (comm->status_callback.fill) arx_status_callback_remove(&comm->status_callback);
   comm->status_callback.fill = NULL;
+  arx_status status = arx_proxy_stop(&comm->proxy, drain_ns);
+  if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
+  return status;
 }
 
 /* Stops every proxy before CUDA's own exit handler frees the pinned memory under the progress thread. It does
@@ -54,9 +56,7 @@ static void stop_at_exit(int status, void *unused) {
   pthread_mutex_lock(&live_comms_lock);
   for (arx_comm *comm = live_comms; comm && can_stop; comm = comm->next) {
     uint64_t now = arx_now(), deadline = began + (status ? FAILED_EXIT_DRAIN : comm->drain_ns);
-    remove_status_callback(comm);
-    arx_proxy_stop(&comm->proxy, arx_max(deadline, now + 20 * ARX_MS) - now);
-    if (comm->proxy.stages) arx_stages_report(comm->proxy.stages, comm->info.rank);
+    stop_proxy(comm, arx_max(deadline, now + 20 * ARX_MS) - now);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
   /* Release the holds last, so that nothing runs behind a failed call while other communicators drain. They
@@ -73,7 +73,7 @@ void arx_comm_register(arx_comm *comm) {
     comm->status_callback = (arx_status_callback){arx_comm_fill_status, sizeof(arx_rank_record)};
     arx_status_callback_add(&comm->status_callback);
   }
-  arx_hold_start(&comm->hold, &comm->proxy.dev_comm.signals->hold.ns);
+  arx_hold_start(&comm->hold, &comm->proxy.dev_comm.signals->hold_ns.word);
   comm->next = live_comms;
   live_comms = comm;
   pthread_mutex_unlock(&live_comms_lock);
@@ -90,10 +90,8 @@ static void unregister(const arx_comm *comm) {
 arx_status arx_comm_free(arx_comm *comm) {
   arx_proxy *proxy = &comm->proxy;
   unregister(comm);
-  remove_status_callback(comm);
-  arx_status status = arx_proxy_stop(proxy, comm->drain_ns);
+  arx_status status = stop_proxy(comm, comm->drain_ns);
   if (status) *arx_thread_error() = proxy->failure;
-  if (proxy->stages) arx_stages_report(proxy->stages, comm->info.rank);
   free(proxy->stages);
   arx_hold_stop(&comm->hold);
   arx_device_close(&comm->device);
@@ -107,7 +105,7 @@ arx_status arx_comm_free(arx_comm *comm) {
 arx_status arx_comm_destroy(arx_comm *comm) {
   if (!comm || comm->owner != getpid()) return ARX_OK;
   arx_error error;
-  arx_hold_pin(&comm->hold, false);
+  arx_hold_enforce(&comm->hold, false);
   arx_hold_notify(&comm->hold, ARX_TEARDOWN_BEGINS);
   if (arx_device_wait(&comm->device, &error) == ARX_OK) return arx_comm_free(comm);
   arx_proxy_fail(&comm->proxy, error.status, "%s", error.text);

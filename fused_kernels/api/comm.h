@@ -8,7 +8,6 @@
 #include "fused_kernels/device/device.h"
 #include "fused_kernels/proxy/failure.h"
 #include "fused_kernels/rank_record.h"
-#include "fused_kernels/schedule/plan.h"
 
 struct arx_comm {
   arx_proxy proxy;

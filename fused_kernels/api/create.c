@@ -4,6 +4,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -28,7 +29,7 @@ static arx_status exchange_info(builder *b) {
   arx_error *error = arx_thread_error();
   if (b->world == 1) {
     b->all[0] = b->mine;
-  } else if (gather(b, &b->mine, b->all, sizeof b->mine)) {
+  } else if (gather(b, &b->mine, b->all, sizeof b->mine, error)) {
     return error->status;
   }
   const rank_info *culprit = NULL;
@@ -94,9 +95,8 @@ static arx_status start_locally(builder *b, arx_error *error) {
   if (arx_fabric_start(error)) return error->status;
   b->mine.member = arx_fabric_address();
   static _Atomic uint64_t made;
-  b->mine.id =
-      /* The multiplier makes the short ids of `arx status` differ too. */
-      b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15);
+  /* The multiplier makes the short ids of `arx status` differ too. */
+  b->mine.id = b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15);
   b->mine.budget_share = comm->budgeted_bytes = arx_budget_reserve_share();
   return ARX_OK;
 }
@@ -119,7 +119,6 @@ static arx_status check_peer(const builder *b, int rank, arx_error *error) {
 }
 
 static arx_status find_routes(builder *b, arx_error *error) {
-  if (b->world == 1) return ARX_OK;
   for (int rank = 0; rank < b->world; rank++) {
     b->comm->proxy.members[rank] = b->all[rank].member;
     if (rank != b->rank && check_peer(b, rank, error)) return error->status;
@@ -147,14 +146,10 @@ static void choose_routes(builder *b) {
       bool tcp = theirs->tcp >> peer & 1;
       distances.cost[rank][peer] = (uint8_t)(theirs->hops[peer] + (tcp ? TCP_COST : 0));
       info->uses_tcp |= tcp;
-      if (theirs->hops[peer] > info->max_hops) info->max_hops = theirs->hops[peer];
+      info->max_hops = MAX(info->max_hops, theirs->hops[peer]);
     }
   }
   arx_grow_trees(&distances, &b->trees);
-}
-
-static void raise_to(int *most, int value) {
-  if (value > *most) *most = value;
 }
 
 static void choose_geometry(builder *b) {
@@ -164,10 +159,10 @@ static void choose_geometry(builder *b) {
     for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
       arx_make_schedule(&b->trees, (arx_exchange)exchange, rank, &b->schedule);
       fifos += b->schedule.fifos;
-      raise_to(&b->network.sends[exchange], b->schedule.sends);
-      raise_to(&b->receives[exchange], b->schedule.transfers - b->schedule.sends);
+      b->network.sends[exchange] = MAX(b->network.sends[exchange], b->schedule.sends);
+      b->receives[exchange] = MAX(b->receives[exchange], b->schedule.transfers - b->schedule.sends);
     }
-    raise_to(&b->fifos, fifos);
+    b->fifos = MAX(b->fifos, fifos);
     budget_share = arx_min(budget_share, b->all[rank].budget_share);
   }
   const int64_t *settings = b->mine.settings;
@@ -199,13 +194,17 @@ static arx_status allocate(builder *b, arx_error *error) {
     counters.next[exchange] = arx_probe_rounds((arx_exchange)exchange, b->measures);
     if (arx_init_exchange(b, (arx_exchange)exchange, 0, error)) return error->status;
   }
+  /* The scratch schedule is now this rank's for SCATTER. GATHER has a FIFO for each rank. */
   size_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.fifos);
   if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
       arx_device_allocate(&comm->device, bytes, &counters, error)) {
     return error->status;
   }
   comm->info.pinned_bytes = bytes;
-  arx_lay_out_slots(b);
+  dev_comm->signals = memset(comm->device.pinned, 0, bytes);
+  dev_comm->stride = b->world == 1 ? 0 : comm->tuning.capacity + ARX_LINE;
+  dev_comm->fifos[ARX_GATHER] = (char *)(dev_comm->signals + 1);
+  dev_comm->fifos[ARX_SCATTER] = arx_slot(dev_comm, ARX_GATHER, b->world, 0);
   dev_comm->counters = comm->device.counters;
   dev_comm->timeout_ns =
       b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + KERNEL_TIMEOUT_MARGIN : 0;
@@ -214,7 +213,7 @@ static arx_status allocate(builder *b, arx_error *error) {
 
 static arx_status start_proxy(builder *b, arx_error *error) {
   arx_proxy *proxy = &b->comm->proxy;
-  atomic_store(&proxy->limit_ns, b->comm->drain_ns);
+  atomic_store(&proxy->timeout_ns, b->comm->drain_ns);
   arx_proxy_start(proxy);
   if (arx_probe_links(proxy, b->measures ? &b->mine.sample : NULL)) *error = proxy->failure;
   return error->status;
@@ -222,46 +221,39 @@ static arx_status start_proxy(builder *b, arx_error *error) {
 
 /* ---- Running the steps ---- */
 
-typedef arx_status (*step)(builder *b, arx_error *error);
-
-/* `steps` ends with NULL. */
-static arx_status run_steps(builder *b, const step *steps) {
-  for (; *steps; steps++) {
-    (*steps)(b, &b->mine.error);
-    arx_status status = exchange_info(b);
-    if (status) return status;
-  }
-  return ARX_OK;
-}
-
-static void tune(builder *b) {
-  arx_sample samples[ARX_MAX_RANKS] = {0};
-  for (int rank = 0; rank < b->world; rank++) samples[rank] = b->all[rank].sample;
-  b->speed = arx_estimate_speed(&b->network, samples);
-  arx_fit_tuning(&b->network, &b->speed, &b->comm->tuning);
-}
-
 static void finish(builder *b) {
   arx_comm *comm = b->comm;
+  arx_speed speed = {0};
+  if (b->measures) {
+    arx_sample samples[ARX_MAX_RANKS] = {0};
+    for (int rank = 0; rank < b->world; rank++) samples[rank] = b->all[rank].sample;
+    speed = arx_estimate_speed(&b->network, samples);
+    arx_fit_tuning(&b->network, &speed, &comm->tuning);
+  }
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
-  atomic_store(&comm->proxy.limit_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
+  atomic_store(&comm->proxy.timeout_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   comm->id = b->all[0].id;
   arx_comm_register(comm);
   char tuning[256];
-  arx_describe_tuning(&comm->tuning, &b->speed, tuning, sizeof tuning);
+  arx_describe_tuning(&comm->tuning, &speed, tuning, sizeof tuning);
   arx_emit(
       ARX_EVENT(COMM_CREATED, .info = &comm->info, .slot_bytes = comm->tuning.capacity, .tuning = tuning));
 }
 
 static arx_status build(builder *b) {
-  static const step alone[] = {start_locally, find_routes, allocate, NULL};
-  static const step joined[] = {arx_listen_to_peers, arx_connect_to_peers, arx_register_slots, start_proxy,
-                                NULL};
-  arx_status status = run_steps(b, alone);
-  if (!status && b->world > 1) status = run_steps(b, joined);
-  if (!status && b->measures) tune(b);
-  if (!status) finish(b);
-  return status;
+  static const struct {
+    arx_status (*run)(builder *b, arx_error *error);
+    bool needs_peers;
+  } steps[] = {{start_locally, false},      {find_routes, true},          {allocate, false},
+               {arx_listen_to_peers, true}, {arx_connect_to_peers, true}, {arx_register_slots, true},
+               {start_proxy, true}};
+  for (size_t i = 0; i < sizeof steps / sizeof *steps; i++) {
+    if (b->world > 1 || !steps[i].needs_peers) steps[i].run(b, &b->mine.error);
+    arx_status status = exchange_info(b);
+    if (status) return status;
+  }
+  finish(b);
+  return ARX_OK;
 }
 
 arx_status arx_comm_create(int rank, int world, arx_bootstrap_fn bootstrap, void *context, arx_comm **comm) {
@@ -291,8 +283,7 @@ arx_status arx_comm_create(int rank, int world, arx_bootstrap_fn bootstrap, void
     arx_comm_free(b->comm);
     *error = cause;
   }
-  free(b->my_handles);
-  free(b->all_handles);
+  free(b->handles);
   free(b);
   return status;
 }

@@ -1,6 +1,5 @@
 /* Makes a proxy's flows: one for each transfer of its schedules. */
 #include <stdlib.h>
-#include <string.h>
 
 #include "base/clock.h"
 #include "fused_kernels/api/builder.h"
@@ -19,14 +18,6 @@ arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, 
   return ARX_OK;
 }
 
-void arx_lay_out_slots(builder *b) {
-  arx_device_comm *dev_comm = &b->comm->proxy.dev_comm;
-  dev_comm->signals = memset(b->comm->device.pinned, 0, b->comm->info.pinned_bytes);
-  dev_comm->stride = b->world == 1 ? 0 : b->comm->tuning.capacity + ARX_LINE;
-  dev_comm->fifos[ARX_GATHER] = (char *)(dev_comm->signals + 1);
-  dev_comm->fifos[ARX_SCATTER] = arx_slot(dev_comm, ARX_GATHER, b->world, 0);
-}
-
 /* A rank's handles are those of its GATHER receives in order, and then those of SCATTER. */
 static size_t handle_offset(const builder *b, int rank, int exchange, int position) {
   int index = rank * (b->receives[ARX_GATHER] + b->receives[ARX_SCATTER]) + position;
@@ -34,16 +25,14 @@ static size_t handle_offset(const builder *b, int rank, int exchange, int positi
 }
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error) {
-  b->my_handles = calloc(1, handle_offset(b, 1, ARX_GATHER, 0));
-  b->all_handles = calloc(1, handle_offset(b, b->world, ARX_GATHER, 0));
-  if (!b->my_handles || !b->all_handles) return out_of_memory(error);
+  b->handles = calloc(1, handle_offset(b, b->world + 1, ARX_GATHER, 0));
+  if (!b->handles) return out_of_memory(error);
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
     arx_exchange_state *state = &b->comm->proxy.exchanges[exchange];
     int position = 0;
-    for (arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-         live++) {
+    EACH_TRANSFER(live, state) {
       if (live->transfer.sends) continue;
-      char *handle = b->my_handles + handle_offset(b, 0, exchange, position++);
+      char *handle = b->handles + handle_offset(b, b->world, exchange, position++);
       if (arx_listen(ARX_FLOW_BATCH_CTS | ARX_FLOW_PREPOSTED, handle, &live->flow, error))
         return error->status;
     }
@@ -52,20 +41,17 @@ arx_status arx_listen_to_peers(builder *b, arx_error *error) {
 }
 
 arx_status arx_connect_to_peers(builder *b, arx_error *error) {
-  if (gather(b, b->my_handles, b->all_handles, handle_offset(b, 1, ARX_GATHER, 0))) {
-    *error = *arx_thread_error();
-    return error->status;
-  }
+  size_t bytes = handle_offset(b, 1, ARX_GATHER, 0);
+  if (gather(b, b->handles + (size_t)b->world * bytes, b->handles, bytes, error)) return error->status;
   for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
     arx_exchange_state *state = &b->comm->proxy.exchanges[exchange];
     unsigned sends = 0;
-    for (arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-         live++) {
+    EACH_TRANSFER(live, state) {
       if (!live->transfer.sends) continue;
       arx_make_schedule(&b->trees, state->exchange, live->transfer.peer, &b->schedule);
       size_t offset = handle_offset(b, live->transfer.peer, exchange,
                                     arx_matching_receive(&b->schedule, &live->transfer));
-      if (arx_connect(b->all_handles + offset, &live->flow, error)) return error->status;
+      if (arx_connect(b->handles + offset, &live->flow, error)) return error->status;
       arx_flow_set_lane_offset(live->flow, sends++);
     }
   }
@@ -101,8 +87,7 @@ arx_status arx_register_slots(builder *b, arx_error *error) {
   arx_proxy *proxy = &b->comm->proxy;
   uint64_t deadline = arx_now() + b->comm->drain_ns;
   for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
-    for (arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-         live++) {
+    EACH_TRANSFER(live, state) {
       if (await_flow(b, live, deadline, error) || register_transfer(b, state->exchange, live, error)) {
         return error->status;
       }

@@ -45,9 +45,9 @@ arx_status arx_comm_peek_status(const arx_comm *comm);
 /* Whether it has failed, other than by a rank's abort. arx_last_error then says why. */
 bool arx_comm_is_broken(const arx_comm *comm);
 
-/* arx_hold_notify and arx_hold_pin, for the communicator's hold. */
+/* arx_hold_notify and arx_hold_enforce, for the communicator's hold. */
 arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event);
-void arx_comm_pin_hold(arx_comm *comm, bool pinned);
+void arx_comm_enforce_hold(arx_comm *comm, bool enforced);
 
 /* For when NCCL's kernel will never end. Fails the communicator because of `why`, and queues a failed call on
  * `stream`, which must be free to run. */

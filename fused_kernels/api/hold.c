@@ -39,7 +39,7 @@ static void end_change(void) {
   bool may_recover = recovering || (checks_all && (some[ARX_HOLD_REPORTED] || some[ARX_HOLD_TORN_DOWN]));
   for (const arx_hold *hold = holds; hold; hold = hold->next) {
     uint64_t ns = may_recover ? hold->long_ns : hold->short_ns;
-    if (!hold->pinned && (recovering || hold->state >= ARX_HOLD_TEARING_DOWN)) ns = 0;
+    if (!hold->enforced && (recovering || hold->state >= ARX_HOLD_TEARING_DOWN)) ns = 0;
     __atomic_store_n(hold->limit_ns, ns, __ATOMIC_RELAXED); /* to hold() in device/round.cuh */
   }
   pthread_mutex_unlock(&lock);
@@ -71,9 +71,9 @@ arx_hold_state arx_hold_notify(arx_hold *hold, arx_hold_event event) {
   return state;
 }
 
-void arx_hold_pin(arx_hold *hold, bool pinned) {
+void arx_hold_enforce(arx_hold *hold, bool enforced) {
   if (!begin_change(hold)) return;
-  hold->pinned = pinned;
+  hold->enforced = enforced;
   end_change();
 }
 

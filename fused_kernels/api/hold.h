@@ -55,7 +55,7 @@ typedef struct arx_hold {
   /* The rest is hold.c's. */
   uint64_t *limit_ns;
   arx_hold_state state;
-  bool pinned;
+  bool enforced;
   pid_t owner;
   struct arx_hold *next;
 } arx_hold;
@@ -67,9 +67,9 @@ void arx_hold_stop(arx_hold *hold);
 /* Returns the new state. An event that changes nothing costs one atomic load. */
 arx_hold_state arx_hold_notify(arx_hold *hold, arx_hold_event event);
 
-/* While it is pinned, no teardown sets this limit to 0. A hung NCCL kernel ends only with the CUDA context,
+/* While it is enforced, no teardown sets this limit to 0. A hung NCCL kernel ends only with the CUDA context,
  * so the teardown would otherwise wait for ever. */
-void arx_hold_pin(arx_hold *hold, bool pinned);
+void arx_hold_enforce(arx_hold *hold, bool enforced);
 
 /* For an abort, or the process's exit: the limit is 0 for good. */
 void arx_hold_release(arx_hold *hold);

@@ -19,8 +19,7 @@ static void describe_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record 
   arx_describe_signature(state->rounds[state->arrived % ARX_SLOTS].tag.signature, record->call,
                          sizeof record->call);
   if (state->waiting_since && now > state->waiting_since) record->waited = now - state->waiting_since;
-  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-       live++) {
+  EACH_TRANSFER(live, state) {
     int rank = arx_awaited_on(state, live);
     if (rank >= 0) record->awaits |= UINT32_C(1) << rank;
   }
@@ -37,10 +36,9 @@ void arx_comm_fill_status(arx_status_callback *status_callback, uint64_t now, vo
     record->members[rank] = proxy->members[rank].node;
     arx_shorten(record->boxes[rank], sizeof *record->boxes, proxy->members[rank].box);
   }
-  arx_tuning tuning = comm->tuning;
+  const arx_tuning tuning = comm->tuning;
   record->one_shot_bytes = tuning.one_shot_bytes == ARX_MAX_CALL_BYTES ? UINT64_MAX : tuning.one_shot_bytes;
-  record->chunk_bytes = arx_min(tuning.chunk ? tuning.chunk : tuning.max_useful_chunk, tuning.capacity);
-  if (!record->chunk_bytes) record->chunk_bytes = tuning.capacity;
+  record->chunk_bytes = arx_max_chunk(&tuning);
   record->slot_bytes = tuning.capacity;
   record->coded_shard_bytes = tuning.min_coded_shard;
   record->coded_bytes = proxy->coded_bytes;

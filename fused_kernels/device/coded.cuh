@@ -134,50 +134,6 @@ ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, P
   return !block_any(!intact);
 }
 
-// ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
-
-ARX_DEVICE bool collect_coded(const Round &round) {
-  if (!round.await(ARX_GATHER)) return false;
-  round.allow_next_kernel();
-  bool intact = true;
-  for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
-    intact &= read_tiles(round, ARX_GATHER, tile, [&](int rank, Lanes<Share> &values) {
-      if (rank != round.rank()) store_tile(round.output(rank), tile, values);
-    });
-  }
-  if (block_any(!intact)) return false;
-  round.release_slot(ARX_GATHER);
-  return true;
-}
-
-ARX_DEVICE bool finish_coded_sum(const Round &round, arx_exchange exchange, Span own) {
-  const Span out = round.part(round.launch().out, 0);
-  if (!round.await(exchange)) return false;
-  round.allow_next_kernel();
-  if (!sum_tiles(round, exchange, own, [&](int tile, Lanes<Share> &sums) { store_tile(out, tile, sums); }))
-    return false;
-  round.stamp(ARX_SUMMED);
-  round.release_slot(exchange);
-  return true;
-}
-
-ARX_DEVICE bool finish_coded_two_shot(const Round &round) {
-  const Span out = round.output(round.rank());
-  const CodedChunk chunk(round.slot(ARX_GATHER, round.rank()), round.length());
-  uint32_t *listed_words = begin_coding();
-  round.prefetch(ARX_SCATTER);
-  if (!round.await(ARX_SCATTER)) return false;
-  const auto put = [&](int tile, Lanes<Share> &sums) {
-    code_tile(sums, chunk, tile, listed_words);
-    store_tile(out, tile, sums);
-  };
-  if (!sum_tiles(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), put)) return false;
-  announce_coded_length(round, ARX_GATHER, 0, round.length());
-  round.ring(ARX_GATHER, ARX_UNEVEN);
-  round.release_slot(ARX_SCATTER);
-  return collect_coded(round);
-}
-
 }  // namespace arx
 
 #endif

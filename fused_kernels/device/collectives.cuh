@@ -49,13 +49,24 @@ ARX_DEVICE bool stage(const Round &round) {
 
 // ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
 
+template <bool kCoded>
 ARX_DEVICE bool collect(const Round &round) {
   if (!round.await(ARX_GATHER)) return false;
   round.allow_next_kernel();
-  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
-    read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
-      if (rank != round.rank()) round.output(rank).store(base + i * kSweep, pack);
-    });
+  if constexpr (kCoded) {
+    bool intact = true;
+    for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
+      intact &= read_tiles(round, ARX_GATHER, tile, [&](int rank, Lanes<Share> &values) {
+        if (rank != round.rank()) store_tile(round.output(rank), tile, values);
+      });
+    }
+    if (block_any(!intact)) return false;
+  } else {
+    for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+      read_peers(round, ARX_GATHER, base, [&](int rank, int i, Pack pack) {
+        if (rank != round.rank()) round.output(rank).store(base + i * kSweep, pack);
+      });
+    }
   }
   round.release_slot(ARX_GATHER);
   return true;
@@ -66,16 +77,20 @@ ARX_DEVICE bool finish_all_gather(const Round &round) {
   const Span from = round.part(round.launch().in, 0);
   const Span to = round.part(round.launch().out, round.rank());
   if (from.start != to.start) read_span(from, from.bytes, [&](int at, Pack pack) { to.store(at, pack); });
-  return kCoded ? collect_coded(round) : collect(round);
+  return collect<kCoded>(round);
 }
 
 template <arx_dtype kType, bool kCoded>
 ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) {
-  if (kCoded) return finish_coded_sum(round, exchange, own);
   const Span out = round.part(round.launch().out, 0);
   if (!round.await(exchange)) return false;
   round.allow_next_kernel();
-  sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
+  if constexpr (kCoded) {
+    if (!sum_tiles(round, exchange, own, [&](int tile, Lanes<Share> &sums) { store_tile(out, tile, sums); }))
+      return false;
+  } else {
+    sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
+  }
   round.stamp(ARX_SUMMED);
   round.release_slot(exchange);
   return true;
@@ -94,7 +109,24 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
   });
   round.ring(ARX_GATHER);
   round.release_slot(ARX_SCATTER);
-  return collects ? collect(round) : round.await(ARX_GATHER);
+  return collects ? collect<false>(round) : round.await(ARX_GATHER);
+}
+
+ARX_DEVICE bool finish_coded_two_shot(const Round &round) {
+  const Span out = round.output(round.rank());
+  const CodedChunk chunk(round.slot(ARX_GATHER, round.rank()), round.length());
+  uint32_t *listed_words = begin_coding();
+  round.prefetch(ARX_SCATTER);
+  if (!round.await(ARX_SCATTER)) return false;
+  const auto put = [&](int tile, Lanes<Share> &sums) {
+    code_tile(sums, chunk, tile, listed_words);
+    store_tile(out, tile, sums);
+  };
+  if (!sum_tiles(round, ARX_SCATTER, round.part(round.launch().in, round.rank()), put)) return false;
+  announce_coded_length(round, ARX_GATHER, 0, round.length());
+  round.ring(ARX_GATHER, ARX_UNEVEN);
+  round.release_slot(ARX_SCATTER);
+  return collect<true>(round);
 }
 
 template <arx_kernel kKernel, arx_dtype kType, bool kCoded>

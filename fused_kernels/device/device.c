@@ -2,7 +2,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include "fused_kernels/device/kernels.h"
 #include "fused_kernels/schedule/coding.h"
 
 static arx_status check(cudaError_t result, const char *doing, arx_error *error) {

@@ -33,6 +33,17 @@ arx_status arx_device_wait(const arx_device *device, arx_error *error);
 /* Frees whatever was allocated. */
 void arx_device_close(arx_device *device);
 
+/* ---- kernels.cu, for device.c ---- */
+
+/* A compiled kernel. Each takes one arx_launch. */
+typedef struct arx_entry {
+  const void *function;
+  unsigned threads;
+} arx_entry;
+
+/* `fp8` is the type of the MoE kernels' experts. A kernel ignores what does not concern it. */
+arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded);
+
 #ifdef __cplusplus
 }
 #endif

@@ -76,12 +76,6 @@ ARX_DEVICE Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
   return {__shfl_xor_sync(~0U, values.mine, mask)};
 }
 
-// A bit for each lane for which `test` is true.
-template <typename Test>
-ARX_DEVICE uint32_t warp_ballot(Test test) {
-  return __ballot_sync(~0U, test(lane_index()));
-}
-
 // For each lane, the sum of the lower lanes' terms.
 template <typename Term>
 ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {

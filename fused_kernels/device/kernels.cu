@@ -1,4 +1,4 @@
-#include "fused_kernels/device/kernels.h"
+#include "fused_kernels/device/device.h"
 
 #include "fused_kernels/device/gpu.cuh"
 

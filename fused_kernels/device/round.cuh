@@ -23,9 +23,9 @@ ARX_RARE void raise_fault(const arx_device_comm &dev_comm, arx_fault_kind kind, 
 // limit runs out.
 ARX_RARE void hold(const arx_device_comm &dev_comm) {
   arx_signals *signals = dev_comm.signals;
-  release_to_host(&signals->fault.met, 1);  // for arx_log_failed_kernels
+  release_to_host(&signals->fault.kernel_failed, 1);  // for arx_log_failed_kernels
   uint64_t since = clock_ns();
-  while (const uint64_t limit = acquire_from_host(&signals->hold.ns)) {
+  while (const uint64_t limit = acquire_from_host(&signals->hold_ns.word)) {
     const uint64_t now = clock_ns();
     since = arx_min(since, now);  // the clock can be set back
     if (now - since > limit) {

@@ -7,7 +7,6 @@
 
 #include "base/clock.h"
 #include "fused_kernels/proxy/events.def"
-#include "fused_kernels/schedule/plan.h"
 
 static atomic_uint ended_contexts;
 
@@ -53,19 +52,18 @@ void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...
 
 void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round) {
   const arx_exchange_state *state = &proxy->exchanges[ARX_GATHER]; /* both exchanges use the same routes */
-  char way[2 * ARX_BOX_BYTES] = "";
-  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-       live++) {
+  char via[2 * ARX_BOX_BYTES] = "";
+  EACH_TRANSFER(live, state) {
     const arx_transfer *transfer = &live->transfer;
     if (transfer->delivers && transfer->origin == origin && transfer->peer != origin)
-      arx_append(way, sizeof way, " by way of rank %d (%s)", transfer->peer,
+      arx_append(via, sizeof via, " by way of rank %d (%s)", transfer->peer,
                  proxy->members[transfer->peer].box);
   }
   arx_proxy_fail(proxy, ARX_ERROR_REMOTE,
                  "the coded chunk of round %" PRIu64
                  " from rank %d (%s)%s is damaged. Check the boxes' memory and cables; ARX_CODING=off rules "
                  "out the coder",
-                 round, origin, proxy->members[origin].box, way);
+                 round, origin, proxy->members[origin].box, via);
 }
 
 static void take_fault(arx_proxy *proxy) {
@@ -98,10 +96,10 @@ unsigned arx_ended_contexts(void) { return atomic_load(&ended_contexts); }
 
 void arx_log_failed_kernels(arx_proxy *proxy) {
   const arx_signals *signals = proxy->dev_comm.signals;
-  if (!proxy->logged_hold && __atomic_load_n(&signals->fault.met, __ATOMIC_RELAXED)) {
+  if (!proxy->logged_hold && __atomic_load_n(&signals->fault.kernel_failed, __ATOMIC_RELAXED)) {
     proxy->logged_hold = true;
     arx_warn_of_failure(proxy);
-    if (__atomic_load_n(&signals->hold.ns, __ATOMIC_RELAXED)) {
+    if (__atomic_load_n(&signals->hold_ns.word, __ATOMIC_RELAXED)) {
       arx_emit(ARX_EVENT(STREAM_HELD, .rank = proxy->dev_comm.rank));
     }
   }
@@ -159,18 +157,17 @@ static void name_devices(const arx_proxy *proxy, int peer, char *text, size_t ca
   enum { LANES = 64 };
   arx_lane_report lanes[LANES];
   size_t count = arx_fabric_lanes(lanes, LANES);
-  const char *joint = " on ";
+  const char *separator = " on ";
   for (size_t i = 0; i < count; i++) {
     if (lanes[i].peer != proxy->members[peer].node) continue;
-    arx_append(text, capacity, "%s%s", joint, lanes[i].device);
-    joint = "+";
+    arx_append(text, capacity, "%s%s", separator, lanes[i].device);
+    separator = "+";
   }
 }
 
 void arx_fail_timed_out(arx_proxy *proxy, const arx_exchange_state *state) {
   char missing[ARX_ERROR_BYTES] = "";
-  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-       live++) {
+  EACH_TRANSFER(live, state) {
     const arx_transfer *transfer = &live->transfer;
     int rank = arx_awaited_on(state, live);
     if (rank < 0) continue;
@@ -183,7 +180,7 @@ void arx_fail_timed_out(arx_proxy *proxy, const arx_exchange_state *state) {
   name_round(state, state->arrived, round, sizeof round);
   bool creating = state->rounds[state->arrived % ARX_SLOTS].tag.signature == ARX_CREATION_SIGNATURE;
   arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT, "it waited %" PRIu64 " s (%s) for %s: %s",
-                 atomic_load(&proxy->limit_ns) / ARX_SECOND,
+                 atomic_load(&proxy->timeout_ns) / ARX_SECOND,
                  creating ? "ARX_TIMEOUT_S" : "ARX_SPIN_TIMEOUT_S", round, missing);
 }
 

@@ -1,5 +1,4 @@
-#include "fused_kernels/proxy/probe.h"
-
+/* The probe at creation. The progress thread rings the doorbells itself, in a kernel's place. */
 #include "base/clock.h"
 #include "fused_kernels/proxy/failure.h"
 
@@ -53,8 +52,7 @@ static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rou
 static bool time_sends(probe *self) {
   const arx_exchange_state *state = &self->proxy->exchanges[ARX_GATHER];
   uint64_t now = arx_now(), completed = 0, in_flight = 0;
-  for (const arx_live_transfer *live = state->transfers; live < state->transfers + state->transfer_count;
-       live++) {
+  EACH_TRANSFER(live, state) {
     if (live->transfer.sends) completed += live->done, in_flight += live->posted - live->done;
   }
   uint64_t sends = completed - self->sends_before_interval;

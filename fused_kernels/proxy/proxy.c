@@ -4,7 +4,6 @@
 
 #include "base/clock.h"
 #include "fused_kernels/proxy/failure.h"
-#include "fused_kernels/schedule/coding.h"
 
 /* A proxy that has been idle for QUIET_AFTER still reads its doorbells on every poll, but tests its flows
  * only every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
@@ -12,12 +11,6 @@
 #define QUIET_PERIOD (50 * ARX_US)
 #define STOPPED_AFTER (5 * ARX_SECOND)
 #define CHECK_PERIOD ARX_MS
-
-/* NOLINTBEGIN(bugprone-macro-parentheses): `live` is a name that it declares */
-#define EACH_TRANSFER(live, state)                                                                        \
-  for (arx_live_transfer *live = (state)->transfers; live < (state)->transfers + (state)->transfer_count; \
-       live++)
-/* NOLINTEND(bugprone-macro-parentheses) */
 
 static char *slot_of(const arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live,
                      uint64_t round) {
@@ -46,8 +39,7 @@ static bool read_doorbells(arx_proxy *proxy, arx_exchange_state *state) {
     if (state->rounds[slot].uneven)
       memcpy(state->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
     state->consumed = arx_max(state->consumed, doorbell->first);
-    state->launches[(doorbell->tag.signature >> ARX_KERNEL_SHIFT) % ARX_KERNEL_CODES] +=
-        doorbell->first == state->rung;
+    state->launches[arx_signature_kernel(doorbell->tag.signature)] += doorbell->first == state->rung;
   }
 }
 
@@ -192,7 +184,6 @@ static bool chunks_match(arx_proxy *proxy, const arx_exchange_state *state, uint
 }
 
 static void publish(arx_proxy *proxy, arx_exchange_state *state) {
-  arx_arrivals *arrivals = &proxy->dev_comm.signals->arrived[state->exchange];
   uint64_t allowed = state->rung, landed = state->rung;
   EACH_TRANSFER(live, state) {
     if (live->transfer.delivers) landed = arx_min(landed, live->done);
@@ -207,7 +198,7 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
   state->waiting_since = 0;
   /* Pairs with the kernel's poll_host(). Only a completion, which arx_test has seen, shows that a chunk has
    * landed: nothing here relies on the order in which the NIC's writes reach memory. */
-  __atomic_store_n(&arrivals->word, state->arrived, __ATOMIC_RELEASE);
+  __atomic_store_n(&proxy->dev_comm.signals->arrived[state->exchange].word, state->arrived, __ATOMIC_RELEASE);
   if (proxy->stages && state->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, state->arrived);
 }
 
@@ -244,7 +235,7 @@ static void compare_across(arx_proxy *proxy, const arx_exchange_state *waiting,
 /* Timeouts and other checks that are off the fast path. SCATTER is first: a rank that is late there also
  * delays every rank's GATHER. */
 static void periodic_checks(arx_proxy *proxy, uint64_t now) {
-  uint64_t limit = atomic_load_explicit(&proxy->limit_ns, memory_order_relaxed);
+  uint64_t limit = atomic_load_explicit(&proxy->timeout_ns, memory_order_relaxed);
   /* Pairs with arx_proxy_stop: the doorbells read below are then the last. */
   bool drained = atomic_load_explicit(&proxy->leaving, memory_order_acquire);
   for (int exchange = ARX_SCATTER; exchange >= ARX_GATHER; exchange--) {
@@ -273,13 +264,13 @@ static void periodic_checks(arx_proxy *proxy, uint64_t now) {
 /* Closes the flows, and only then tells the kernels. A failed kernel no longer follows the slot protocol, so
  * the NIC must be done with the slots. */
 static void shut_down(arx_proxy *proxy) {
-  arx_error words;
-  bool has_reason = arx_close_reason(proxy, &words);
-  for (int sends = 1; sends >= 0; sends--) {
+  arx_error reason;
+  bool has_reason = arx_close_reason(proxy, &reason);
+  for (int sends = 1; sends >= 0; sends--) { /* the sends first, then the receives */
     for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
       EACH_TRANSFER(live, state) {
         if (!live->flow || live->transfer.sends != sends) continue;
-        arx_flow_close(live->flow, has_reason ? &words : NULL);
+        arx_flow_close(live->flow, has_reason ? &reason : NULL);
       }
     }
   }

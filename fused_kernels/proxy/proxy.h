@@ -8,6 +8,7 @@
 
 #include "fused_kernels/proxy/stages.h"
 #include "fused_kernels/schedule/schedule.h"
+#include "fused_kernels/schedule/thresholds.h"
 #include "transport/fabric.h"
 
 /* The state of one transfer of the schedule. Rounds below `done` have completed, and those below `posted`
@@ -21,9 +22,6 @@ typedef struct arx_live_transfer {
   arx_request *requests[ARX_SLOTS];
   size_t received[ARX_SLOTS]; /* bytes, with the tag */
 } arx_live_transfer;
-
-/* A signature has its kernel in these bits. */
-enum { ARX_KERNEL_SHIFT = 4, ARX_KERNEL_CODES = 16 };
 
 /* The state of one exchange. `rung`, `arrived` and `consumed` are each the first round that the kernel has
  * not yet rung, that has not yet arrived, and that the kernel has not yet read. */
@@ -42,6 +40,12 @@ typedef struct arx_exchange_state {
   } rounds[ARX_SLOTS];
   uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays count too */
 } arx_exchange_state;
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `live` is a name that it declares */
+#define EACH_TRANSFER(live, state)                                                                        \
+  for (arx_live_transfer *live = (state)->transfers; live < (state)->transfers + (state)->transfer_count; \
+       live++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 
 /* Returns the rank for which round `arrived` is waiting on this transfer, or -1. */
 static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live_transfer *live) {
@@ -64,7 +68,7 @@ typedef struct arx_proxy {
   arx_node_address members[ARX_MAX_RANKS];
 
   /* Shared with other threads. */
-  _Atomic uint64_t limit_ns; /* the timeout of a wait; 0 for none */
+  _Atomic uint64_t timeout_ns; /* of a wait; 0 for none */
   atomic_bool leaving, drained;
   atomic_bool failed; /* released once `failure` is written */
   atomic_bool warned; /* `failure` has been logged as a warning, or needs none */
@@ -79,8 +83,16 @@ void arx_proxy_start(arx_proxy *proxy);
 /* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
 arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
 
-/* Polls the proxy once. It is for another poller on the progress thread that cannot wait for the proxy's
- * own. */
+/* Polls the proxy once. For the probe, which cannot wait for the proxy's own turn. */
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);
+
+/* ---- probe.c: exercises a new communicator's flows, and measures their bandwidth ---- */
+
+/* How many rounds arx_probe_links uses up. The first kernel starts with the next. */
+uint64_t arx_probe_rounds(arx_exchange exchange, bool measure);
+
+/* Collective and blocking. Sends a chunk over every flow. Unless `sample` is NULL, it then sends a few
+ * bursts, and fills `sample` with their timing. */
+arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample);
 
 #endif

@@ -18,20 +18,20 @@ struct arx_stages {
 
 arx_stages *arx_stages_new(void) { return calloc(1, sizeof(arx_stages)); }
 
-static uint64_t less(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
+static uint64_t difference(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
 /* Call it once the next launch has rung: only then are this launch's timestamps complete. */
 static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
-  uint64_t waited = less(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
+  uint64_t waited = difference(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
   uint64_t on_host = arx_min(stages->arrived_at - stages->seen_at, waited);
   const uint64_t sample[STAGES] = {
-      [LAUNCH] = less(next_start, stamps[ARX_SUMMED]),
-      [STAGING] = less(stamps[ARX_STAGED], stamps[ARX_STARTED]),
-      [DOORBELL] = less(stamps[ARX_RUNG], stamps[ARX_STAGED]),
-      [POST] = less(stages->posted_at, stages->seen_at),
-      [WIRE] = less(stages->seen_at + on_host, stages->posted_at),
+      [LAUNCH] = difference(next_start, stamps[ARX_SUMMED]),
+      [STAGING] = difference(stamps[ARX_STAGED], stamps[ARX_STARTED]),
+      [DOORBELL] = difference(stamps[ARX_RUNG], stamps[ARX_STAGED]),
+      [POST] = difference(stages->posted_at, stages->seen_at),
+      [WIRE] = difference(stages->seen_at + on_host, stages->posted_at),
       [FLAG] = waited - on_host,
-      [SUM] = less(stamps[ARX_SUMMED], stamps[ARX_FLAGGED]),
+      [SUM] = difference(stamps[ARX_SUMMED], stamps[ARX_FLAGGED]),
   };
   for (int stage = 0; stage < STAGES; stage++) stages->samples[stage][stages->count % KEPT] = sample[stage];
   stages->count++;

@@ -64,11 +64,11 @@ typedef struct arx_doorbell {
 
 #define ARX_FAILED (UINT64_C(1) << 63)
 
-/* Written by the host: rounds below `word` have arrived. With ARX_FAILED, no more will. */
-typedef struct arx_arrivals {
+/* A word that the host writes, on a cache line of its own. */
+typedef struct arx_host_word {
   uint64_t word;
   uint64_t padding[15];
-} arx_arrivals;
+} arx_host_word;
 
 typedef enum arx_fault_kind {
   ARX_FAULT_NONE,
@@ -81,33 +81,27 @@ typedef enum arx_fault_kind {
 typedef struct arx_fault {
   uint64_t kind, where; /* written by the first thread to fail, `kind` last */
   int64_t what;
-  uint64_t met;           /* 1 once a kernel has failed, whether it or the host found the cause */
+  uint64_t kernel_failed; /* 1 once a kernel has failed, whether it or the host found the cause */
   uint64_t ended_context; /* 1 just before a hold that has run out ends the CUDA context */
   uint64_t padding[11];
 } arx_fault;
 
-/* Written by the host: for how long a failed kernel holds its stream. See api/hold.h. */
-typedef struct arx_hold_limit {
-  uint64_t ns;
-  uint64_t padding[15];
-} arx_hold_limit;
-
 typedef struct arx_signals {
   arx_doorbell doorbells[ARX_EXCHANGES][ARX_SLOTS];
-  arx_arrivals arrived[ARX_EXCHANGES];
+  arx_host_word arrived[ARX_EXCHANGES]; /* rounds below it have arrived; with ARX_FAILED, no more will */
   arx_fault fault;
-  arx_hold_limit hold;
+  arx_host_word hold_ns; /* for how long a failed kernel holds its stream: see api/hold.h */
 } arx_signals;
 
 static_assert(sizeof(arx_call_tag) == ARX_PACK, "a tag crosses the wire");
 static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (ARX_SLOTS + 1) + 2),
               "each signal has a cache line to itself");
 
-static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a block's packs");
+static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a chunk's packs");
 
-/* ---- Device memory. The round numbers live here and not in a launch's arguments, so graphs can be replayed.
- * ---- */
+/* ---- Device memory ---- */
 
+/* The round numbers live here and not in a launch's arguments, so that graphs can be replayed. */
 typedef struct arx_counters {
   uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
   uint64_t seen[ARX_EXCHANGES]; /* rounds below these are known to have arrived */
@@ -201,9 +195,9 @@ ARX_SHARED bool arx_uses(arx_kernel kernel, arx_exchange exchange) {
 
 /* How many threads share a row of the norm. This fixes the order in which the row's squares are summed. */
 ARX_SHARED unsigned arx_norm_team_size(uint64_t row_bytes) {
-  unsigned lanes = 32;
-  while (lanes < ARX_THREADS && (uint64_t)lanes * ARX_PACK < row_bytes) lanes *= 2;
-  return lanes;
+  unsigned threads = 32;
+  while (threads < ARX_THREADS && (uint64_t)threads * ARX_PACK < row_bytes) threads *= 2;
+  return threads;
 }
 
 #endif

@@ -18,20 +18,17 @@ static const struct {
 #undef KERNEL
 };
 
-/* From the low bits up: the operation, the type, ARX_CODED, the kernel, and the size. A reduce has a digest
- * of its roots and sizes in the top bits. */
-enum { TYPE_AT = 1, KERNEL_AT = 4, SIZE_AT = 8, DIGEST_AT = 48 };
+enum { TYPE_AT = 1, SIZE_AT = 8, DIGEST_AT = 48 }; /* in a signature */
 
-static_assert(ARX_KERNELS < (ARX_CREATION_SIGNATURE >> KERNEL_AT),
-              "a signature has four bits for the kernel");
+static_assert(ARX_KERNELS < ARX_KERNEL_CODES - 1, "ARX_CREATION_SIGNATURE has the last code");
 
 static uint64_t signature_of(arx_kernel kernel, arx_dtype dtype, arx_op op, uint64_t total) {
-  return total << SIZE_AT | (uint64_t)kernel << KERNEL_AT | (uint64_t)dtype << TYPE_AT | (uint64_t)op;
+  return total << SIZE_AT | (uint64_t)kernel << ARX_KERNEL_AT | (uint64_t)dtype << TYPE_AT | (uint64_t)op;
 }
 
 void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
   static const char *const dtypes[] = {"bf16", "fp16", "fp32", "?"};
-  uint64_t kernel = signature >> KERNEL_AT & 15;
+  uint64_t kernel = arx_signature_kernel(signature);
   if (kernel >= ARX_KERNELS) {
     snprintf(text, capacity, "%s",
              signature == ARX_CREATION_SIGNATURE ? "arx_comm_create" : "an unknown call");
@@ -50,13 +47,9 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
 /* Filling and draining the pipeline costs one chunk's time, and every chunk costs a message's overhead. The
  * total is smallest when the chunk is the geometric mean of the shard and that overhead. */
 static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
-  uint64_t chunk = tuning->chunk;
-  if (!chunk) {
-    chunk = SMALLEST_CHUNK;
-    uint64_t most = tuning->max_useful_chunk ? tuning->max_useful_chunk : tuning->capacity;
-    while (chunk < most && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
-  }
-  return arx_min(chunk, tuning->capacity);
+  uint64_t chunk = SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
+  while (chunk < limit && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
+  return tuning->chunk ? limit : arx_min(chunk, limit);
 }
 
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
@@ -104,11 +97,11 @@ static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {
  * spread costs 2 / N of its size, plus the latency of two more exchanges. */
 static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint64_t *bytes) {
   uint32_t spread = 0, best = 0;
-  uint64_t spent = 0, least = UINT64_MAX;
+  uint64_t spent = 0, min_cost = UINT64_MAX;
   for (;;) {
     int largest = largest_of(world, bytes, spread);
     uint64_t cost = spent + (largest < 0 ? 0 : bytes[largest]);
-    if (cost < least) least = cost, best = spread;
+    if (cost < min_cost) min_cost = cost, best = spread;
     if (largest < 0) return best;
     spent += 2 * arx_divide_up(bytes[largest], (uint64_t)world) +
              arx_max(tuning->max_useful_chunk, SMALLEST_CHUNK);

@@ -20,9 +20,22 @@ typedef struct arx_tuning {
   uint64_t min_coded_shard;  /* shards are coded from this size on; 0 for never */
 } arx_tuning;
 
+static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
+  uint64_t chunk = tuning->chunk ? tuning->chunk : tuning->max_useful_chunk;
+  return chunk ? arx_min(chunk, tuning->capacity) : tuning->capacity;
+}
+
 /* `total` is the larger of the call's input and output, in bytes, and not 0. */
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total);
+
+/* A signature says what a call is. From the low bits up: the operation, the type, ARX_CODED, the kernel, and
+ * the size. A reduce has a digest of its roots and sizes in the top bits. */
+enum { ARX_KERNEL_AT = 4, ARX_KERNEL_CODES = 16 };
+
+static inline uint64_t arx_signature_kernel(uint64_t signature) {
+  return (signature >> ARX_KERNEL_AT) % ARX_KERNEL_CODES;
+}
 
 /* The signature for one launch of a call that takes several: the call's, with this launch's ARX_CODED. */
 static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *part) {

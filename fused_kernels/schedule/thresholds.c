@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <stddef.h>
+#include <stdio.h>
 
 #include "base/error.h"
 #include "base/median.h"
@@ -33,7 +34,7 @@ uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count) {
 }
 
 /* The median of one member, over the ranks that have it; 0 if none has. */
-static uint64_t typical(const arx_sample *samples, int world, size_t member) {
+static uint64_t median_over_ranks(const arx_sample *samples, int world, size_t member) {
   uint64_t values[ARX_MAX_RANKS];
   size_t count = 0;
   for (int rank = 0; rank < world; rank++) {
@@ -44,11 +45,11 @@ static uint64_t typical(const arx_sample *samples, int world, size_t member) {
 }
 
 arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *samples) {
-#define TYPICAL(member) typical(samples, network->world, offsetof(arx_sample, member))
+#define MEDIAN(member) median_over_ranks(samples, network->world, offsetof(arx_sample, member))
   uint64_t hops = (uint64_t)network->hops, sends = (uint64_t)network->sends[ARX_GATHER];
-  uint64_t at_port_rate = sends * TYPICAL(port_ns), at_pace = sends * TYPICAL(send_ns),
-           burst = TYPICAL(burst_ns);
-#undef TYPICAL
+  uint64_t at_port_rate = sends * MEDIAN(port_ns), at_pace = sends * MEDIAN(send_ns),
+           burst = MEDIAN(burst_ns);
+#undef MEDIAN
   /* A TCP link reports no rate, and its sends complete in batches, which show no pace. */
   if (network->tcp) return (arx_speed){hops * TCP_HOP_NS, burst, true};
   /* The result is no faster than the ports' rate, and no slower than the fastest whole burst. */
@@ -92,10 +93,7 @@ void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuni
 }
 
 void arx_describe_tuning(const arx_tuning *tuning, const arx_speed *speed, char *text, size_t capacity) {
-  uint64_t chunk = tuning->chunk ? tuning->chunk : tuning->max_useful_chunk;
-  text[0] = '\0';
-  arx_append(text, capacity, "chunks up to %" PRIu64 " KiB, ",
-             (chunk ? arx_min(chunk, tuning->capacity) : tuning->capacity) >> 10);
+  snprintf(text, capacity, "chunks up to %" PRIu64 " KiB, ", arx_max_chunk(tuning) >> 10);
   if (tuning->min_coded_shard)
     arx_append(text, capacity, "shards coded from %" PRIu64 " KiB, ", tuning->min_coded_shard >> 10);
   if (tuning->one_shot_bytes == ARX_MAX_CALL_BYTES) {

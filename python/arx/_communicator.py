@@ -7,7 +7,7 @@ import contextlib
 import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from . import _files, _native, _torch
 from ._errors import Error, Status
@@ -17,10 +17,13 @@ if TYPE_CHECKING:
     from torch import Tensor
     from torch.distributed import ProcessGroup
 
+    Device: TypeAlias = torch.device | int | str | None
+
+AllGather = Callable[[bytes], Sequence[bytes]]
 Op = Literal["sum", "avg"]
 
-# Open communicators, and the process that made each: a forked child must leave its parent's alone.
-_open: dict[Communicator, int] = {}
+_open: dict[Communicator, None] = {}  # in the order of their creation
+os.register_at_fork(after_in_child=_open.clear)  # a child must leave its parent's communicators alone
 
 
 class Info(NamedTuple):
@@ -48,45 +51,33 @@ class Communicator:
     world: int
     device: torch.device
 
-    def __init__(
-        self, group: ProcessGroup | None = None, device: torch.device | int | str | None = None
-    ) -> None:
+    def __init__(self, group: ProcessGroup | None = None, device: Device = None) -> None:
         """Collective over `group`, of any backend, which is used only during this call."""
         members = _torch.Group(group)
         self._create(members.rank, members.world, members.gather, device)
 
     @classmethod
     def from_bootstrap(
-        cls,
-        rank: int,
-        world: int,
-        all_gather: Callable[[bytes], Sequence[bytes]],
-        device: torch.device | int | str | None = None,
+        cls, rank: int, world: int, all_gather: AllGather, device: Device = None
     ) -> Communicator:
         """Without torch.distributed: `all_gather` returns every rank's bytes, as mpi4py's does."""
         self = cls.__new__(cls)
         self._create(rank, world, all_gather, device)
         return self
 
-    def _create(
-        self,
-        rank: int,
-        world: int,
-        all_gather: Callable[[bytes], Sequence[bytes]],
-        device: torch.device | int | str | None,
-    ) -> None:
+    def _create(self, rank: int, world: int, all_gather: AllGather, device: Device) -> None:
         if not 0 <= rank < world <= _native.MAX_RANKS:
             raise Error(f"rank {rank} of {world}: need 0 <= rank < world <= {_native.MAX_RANKS}")
         pytorch = _torch.load()
-        # A rank that left now would leave the others waiting, so all hear of its trouble first.
-        trouble = None
+        # A rank that left now would leave the others waiting, so all hear of its error first.
+        failure = None
         try:
             library, self.device = _files.kernels(), _torch.cuda_device(device)
         except Error as error:
-            trouble = error
-        for other, text in enumerate(all_gather(str(trouble or "").encode())):
+            failure = error
+        for other, text in enumerate(all_gather(str(failure or "").encode())):
             if text:
-                raise trouble or Error(f"rank {other} cannot take part: {text.decode()}", Status.REMOTE)
+                raise failure or Error(f"rank {other} cannot take part: {text.decode()}", Status.REMOTE)
         self.rank, self.world = rank, world
         self._empty_like: Callable[[Tensor], Tensor] = pytorch.empty_like
         self._current_stream = _torch.stream_reader(self.device.index)
@@ -101,7 +92,7 @@ class Communicator:
                 (*floats, pytorch.int32, pytorch.uint8, pytorch.float8_e4m3fn),
                 self._current_stream,
             )
-        _open[self] = os.getpid()
+        _open[self] = None
 
     def _like(self, input: Tensor) -> Tensor:
         try:
@@ -219,7 +210,7 @@ class Communicator:
 
     def close(self) -> None:
         """Waits for this rank's queued calls, and frees everything. Not collective; repeatable."""
-        if _open.get(self) == os.getpid():
+        if self in _open:
             self._handle.begin_teardown()
             # The wait comes first, so that another thread can still abort. The close reports a CUDA error.
             with contextlib.suppress(RuntimeError):
@@ -241,13 +232,12 @@ class Communicator:
 def _close_all() -> None:
     """Peers may still need what this rank has queued."""
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
-    mine = [communicator for communicator, pid in _open.items() if pid == os.getpid()]
-    for communicator in mine:
+    for communicator in _open.copy():
         if crashed:
             communicator.abort()
         else:  # each close waits for the whole GPU, so first release the failures that the program has seen
             communicator._handle.begin_teardown()
-    for communicator in mine:
+    for communicator in _open.copy():
         try:
             communicator.close()
         except Error as error:

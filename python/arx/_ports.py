@@ -31,7 +31,7 @@ def check_world(world: int, who: str) -> None:
 
 def roce_v2_gid(dev: str) -> int:
     """The lowest index of a RoCE v2 GID for an IPv4 address of the RDMA device `dev`."""
-    ports = [Port(*row) for row in _native.rdma_ports(False)]
+    ports = [Port(*row) for row in _native.rdma_ports(False)[0]]
     names = sorted({port.device for port in ports})
     if dev not in names:
         raise Error(f"there is no RDMA device {dev!r}; present: {', '.join(names) or 'none'}")
@@ -49,10 +49,13 @@ def fabric(world: int, who: str) -> tuple[list[str], list[int], bool] | None:
     """
     check_world(world, who)
     try:
-        ports = [port for row in _native.rdma_ports(True) if (port := Port(*row)).usable]
+        rows, why_none = _native.rdma_ports(True)
     except Error as error:
-        log.warning("%s has no RDMA device to use: %s", who, error)
+        rows, why_none = [], str(error)
+    if why_none is not None:
+        log.warning("%s has no RDMA device to use: %s", who, why_none)
         return None
+    ports = [port for row in rows if (port := Port(*row)).usable]
     ring = setting("VLLM_ARX_RING") == "1"
     sides = [port for port in ports if port.faces_prev] + [port for port in ports if port.faces_next]
     if ring and sides:

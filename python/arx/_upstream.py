@@ -39,7 +39,7 @@ def _join(
     """A communicator, or None on all ranks if one has an obstacle; and the values of the settings."""
     check_world(members.world, who)
     try:
-        _native.check_ports()
+        _native.rdma_ports(True)  # raises if a setting names a device that is missing
     except Error as error:
         obstacle = obstacle or str(error)
     mine = {name: setting(name) or str(default) for name, default in defaults.items()}

@@ -8,37 +8,28 @@ static bool takes(Py_ssize_t given, Py_ssize_t wanted) {
   return given == wanted;
 }
 
-typedef struct call {
-  arx_stream stream;
-  PyThreadState *thread;
-} call;
-
 /* A launch blocks while the stream's queue is full, so it runs without the GIL: another thread must be
  * able to abort. */
-static bool begin(handle *self, call *out) {
-  PyObject *stream = PyObject_CallNoArgs(self->current_stream);
-  if (!stream) return false;
-  out->stream = PyLong_AsVoidPtr(stream);
-  Py_DECREF(stream);
+static bool begin(handle *self) {
+  PyObject *number = PyObject_CallNoArgs(self->current_stream);
+  if (!number) return false;
+  arx_stream stream = PyLong_AsVoidPtr(number);
+  Py_DECREF(number);
   if (PyErr_Occurred() || !handle_is_free(self)) return false;
   self->busy = true;
-  out->thread = PyEval_SaveThread();
+  self->stream = stream;
+  self->thread = PyEval_SaveThread();
   return true;
 }
 
-static PyObject *end(handle *self, const call *ended, arx_status status) {
-  PyEval_RestoreThread(ended->thread);
+static PyObject *end(handle *self, arx_status status) {
+  PyEval_RestoreThread(self->thread);
   self->busy = false;
-  return library_check(&self->api, status) ? Py_NewRef(Py_None) : NULL;
+  return handle_result(self, status);
 }
 
-static bool read_op(PyObject *name, arx_op *op) {
-  bool text = PyUnicode_Check(name);
-  *op = ARX_SUM;
-  if (text && PyUnicode_CompareWithASCIIString(name, "sum") == 0) return true;
-  *op = ARX_AVG;
-  if (text && PyUnicode_CompareWithASCIIString(name, "avg") == 0) return true;
-  return raise_error(ARX_ERROR_ARGUMENT, "op is %R, but must be 'sum' or 'avg'", name);
+static bool is_text(PyObject *object, const char *text) {
+  return PyUnicode_Check(object) && PyUnicode_CompareWithASCIIString(object, text) == 0;
 }
 
 static bool read_size(PyObject *number, const char *name, size_t *size) {
@@ -82,43 +73,42 @@ typedef struct sum {
 } sum;
 
 static bool read_sum(const handle *self, PyObject *const *args, sum *out) {
+  out->op = is_text(args[2], "sum") ? ARX_SUM : ARX_AVG;
   return tensor_read(self, args[0], "input", ANY_FLOAT, &out->in) &&
-         tensor_read(self, args[1], "out", ONLY(out->in.kind), &out->out) && read_op(args[2], &out->op);
+         tensor_read(self, args[1], "out", ONLY(out->in.kind), &out->out) &&
+         (out->op == ARX_SUM || is_text(args[2], "avg") ||
+          raise_error(ARX_ERROR_ARGUMENT, "op is %R, but must be 'sum' or 'avg'", args[2]));
 }
 
 PyObject *call_all_reduce(handle *self, PyObject *const *args, Py_ssize_t count) {
   sum s;
   arx_range ranges[ARX_MAX_PREFETCH];
   size_t range_count;
-  call c;
   if (!takes(count, 5) || !read_sum(self, args, &s) || !tensor_has_count(&s.out, s.in.count) ||
-      !read_ranges(args[3], args[4], ranges, &range_count) || !begin(self, &c))
+      !read_ranges(args[3], args[4], ranges, &range_count) || !begin(self))
     return NULL;
-  return end(self, &c,
-             self->api.all_reduce_prefetch(self->comm, s.in.data, s.out.data, s.in.count,
-                                           (arx_dtype)s.in.kind, s.op, ranges, range_count, c.stream));
+  return end(
+      self, self->api.all_reduce_prefetch(self->comm, s.in.data, s.out.data, s.in.count, (arx_dtype)s.in.kind,
+                                          s.op, ranges, range_count, self->stream));
 }
 
 PyObject *call_reduce_scatter(handle *self, PyObject *const *args, Py_ssize_t count) {
   sum s;
-  call c;
   if (!takes(count, 3) || !read_sum(self, args, &s) || !tensor_has_count(&s.in, s.out.count * self->world) ||
-      !begin(self, &c))
+      !begin(self))
     return NULL;
-  return end(self, &c,
-             self->api.reduce_scatter(self->comm, s.in.data, s.out.data, s.out.count, (arx_dtype)s.in.kind,
-                                      s.op, c.stream));
+  return end(self, self->api.reduce_scatter(self->comm, s.in.data, s.out.data, s.out.count,
+                                            (arx_dtype)s.in.kind, s.op, self->stream));
 }
 
 PyObject *call_all_gather(handle *self, PyObject *const *args, Py_ssize_t count) {
   tensor in, out;
   size_t element;
-  call c;
   if (!takes(count, 2) || !tensor_read(self, args[0], "input", ANY_KIND, &in) ||
       !tensor_read(self, args[1], "out", ANY_KIND, &out) || !tensor_share_dtype(&in, &out, &element) ||
-      !tensor_has_count(&out, in.count * self->world) || !begin(self, &c))
+      !tensor_has_count(&out, in.count * self->world) || !begin(self))
     return NULL;
-  return end(self, &c, self->api.all_gather(self->comm, in.data, out.data, in.count * element, c.stream));
+  return end(self, self->api.all_gather(self->comm, in.data, out.data, in.count * element, self->stream));
 }
 
 static bool read_experts(const handle *self, PyObject *rows, PyObject *factors, arx_moe *moe) {
@@ -158,7 +148,6 @@ static bool read_tokens(const handle *self, PyObject *const *args, arx_moe *moe)
 PyObject *call_moe_finalize(handle *self, PyObject *const *args, Py_ssize_t count) {
   arx_moe moe = {0};
   tensor out;
-  call c;
   if (!takes(count, 8) || !read_experts(self, args[0], args[1], &moe) || !read_tokens(self, args + 2, &moe) ||
       !read_size(args[5], "padded_tokens", &moe.padded_tokens))
     return NULL;
@@ -170,11 +159,10 @@ PyObject *call_moe_finalize(handle *self, PyObject *const *args, Py_ssize_t coun
     return NULL;
   }
   if (!tensor_read(self, args[6], "out", ONLY(KIND_BF16), &out) ||
-      !tensor_has_rows(&out, moe.padded_tokens / parts, moe.hidden) || !begin(self, &c))
+      !tensor_has_rows(&out, moe.padded_tokens / parts, moe.hidden) || !begin(self))
     return NULL;
-  return end(self, &c,
-             (scatter ? self->api.moe_finalize_reduce_scatter : self->api.moe_finalize)(self->comm, &moe,
-                                                                                        out.data, c.stream));
+  return end(self, (scatter ? self->api.moe_finalize_reduce_scatter : self->api.moe_finalize)(
+                       self->comm, &moe, out.data, self->stream));
 }
 
 PyObject *call_rms_norm(handle *self, PyObject *const *args, Py_ssize_t count) {
@@ -201,7 +189,6 @@ PyObject *call_rms_norm(handle *self, PyObject *const *args, Py_ssize_t count) {
     raise_error(ARX_ERROR_ARGUMENT, "epsilon is %R, but must be a number", args[2]);
     return NULL;
   }
-  call c;
-  if (!begin(self, &c)) return NULL;
-  return end(self, &c, self->api.all_reduce_rms_norm(self->comm, &norm, (arx_dtype)in.kind, c.stream));
+  if (!begin(self)) return NULL;
+  return end(self, self->api.all_reduce_rms_norm(self->comm, &norm, (arx_dtype)in.kind, self->stream));
 }

@@ -1,5 +1,25 @@
 /* Makes, watches and destroys a communicator. */
 #include "python/native/native.h"
+// Python.h comes first.
+#include <dlfcn.h>
+
+/* A build without CUDA lacks libarx.so, so it is opened only when a communicator is made. */
+static bool library_open(const char *path, library *api) {
+  void *opened = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+  if (!opened) return raise_error(ARX_ERROR_SYSTEM, "%s; reinstall arx", dlerror());
+#define RESOLVE(name)                             \
+  if (!(api->name = dlsym(opened, "arx_" #name))) \
+    return raise_error(ARX_ERROR_SYSTEM, "%s has no arx_" #name ", so it is of another arx version", path);
+  LIBRARY_FUNCTIONS(RESOLVE)
+#undef RESOLVE
+  return true;
+}
+
+PyObject *handle_result(const handle *self, arx_status status) {
+  if (status == ARX_OK) Py_RETURN_NONE;
+  raise_error(status, "%s", self->api.last_error());
+  return NULL;
+}
 
 typedef struct bootstrap {
   PyObject *gather; /* bytes -> the bytes of all ranks, joined */
@@ -28,11 +48,10 @@ static bool create(handle *self, const char *path, int rank, int world, PyObject
   PyThreadState *thread = PyEval_SaveThread();
   arx_status status = self->api.comm_create(rank, world, gather_in_python, &context, &self->comm);
   PyEval_RestoreThread(thread);
-  return !PyErr_Occurred() && library_check(&self->api, status);
+  return !PyErr_Occurred() && (status == ARX_OK || raise_error(status, "%s", self->api.last_error()));
 }
 
-static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *keywords) {
-  (void)keywords;
+static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords)) {
   PyObject *path, *gather, *dtypes, *current_stream;
   int rank, world;
   long device;
@@ -70,8 +89,7 @@ bool handle_is_free(const handle *self) {
           raise_error(ARX_ERROR_USAGE, "another thread is calling this communicator; give each its own"));
 }
 
-static PyObject *close_handle(handle *self, PyObject *unused) {
-  (void)unused;
+static PyObject *close_handle(handle *self, PyObject *Py_UNUSED(unused)) {
   if (!self->comm) Py_RETURN_NONE;
   if (!handle_is_free(self)) return NULL;
   arx_comm *comm = self->comm;
@@ -79,27 +97,24 @@ static PyObject *close_handle(handle *self, PyObject *unused) {
   PyThreadState *thread = PyEval_SaveThread();
   arx_status status = self->api.comm_destroy(comm);
   PyEval_RestoreThread(thread);
-  return library_check(&self->api, status) ? Py_NewRef(Py_None) : NULL;
+  return handle_result(self, status);
 }
 
 /* The next five never block. They keep the GIL, so that no other thread can close meanwhile. */
-static PyObject *abort_handle(handle *self, PyObject *unused) {
-  (void)unused;
+static PyObject *abort_handle(handle *self, PyObject *Py_UNUSED(unused)) {
   if (self->comm) self->api.comm_abort(self->comm);
   Py_RETURN_NONE;
 }
 
 /* If the program knows that the communicator has failed, its failed call no longer blocks the stream. */
-static PyObject *begin_teardown(handle *self, PyObject *unused) {
-  (void)unused;
+static PyObject *begin_teardown(handle *self, PyObject *Py_UNUSED(unused)) {
   if (self->comm) self->api.comm_notify(self->comm, ARX_TEARDOWN_BEGINS);
   Py_RETURN_NONE;
 }
 
 /* For a communicator that is to be replaced, but that a graph may still use. Returns whether it is closed or
  * has failed. This is not the program's check for errors: a failure that it has not seen stays held. */
-static PyObject *abandon_if_failed(handle *self, PyObject *unused) {
-  (void)unused;
+static PyObject *abandon_if_failed(handle *self, PyObject *Py_UNUSED(unused)) {
   if (!self->comm) Py_RETURN_TRUE;
   if (!self->api.comm_peek_status(self->comm)) Py_RETURN_FALSE;
   self->api.comm_notify(self->comm, ARX_TEARDOWN_BEGINS);
@@ -107,16 +122,14 @@ static PyObject *abandon_if_failed(handle *self, PyObject *unused) {
   Py_RETURN_TRUE;
 }
 
-static PyObject *check(handle *self, PyObject *unused) {
-  (void)unused;
-  return is_open(self) && library_check(&self->api, self->api.comm_status(self->comm)) ? Py_NewRef(Py_None)
-                                                                                       : NULL;
+static PyObject *check(handle *self, PyObject *Py_UNUSED(unused)) {
+  return is_open(self) ? handle_result(self, self->api.comm_status(self->comm)) : NULL;
 }
 
-static PyObject *info(handle *self, PyObject *unused) {
-  (void)unused;
+static PyObject *info(handle *self, PyObject *Py_UNUSED(unused)) {
   arx_comm_info found;
-  if (!is_open(self) || !library_check(&self->api, self->api.comm_get_info(self->comm, &found))) return NULL;
+  if (!is_open(self)) return NULL;
+  self->api.comm_get_info(self->comm, &found); /* fails only for NULL */
   return Py_BuildValue("iNnn", found.max_hops, PyBool_FromLong(found.uses_tcp),
                        (Py_ssize_t)found.pinned_bytes, (Py_ssize_t)found.one_shot_bytes);
 }

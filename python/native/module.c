@@ -1,9 +1,45 @@
-/* The module's table. */
+/* The module's table, and its questions about this box. None of them starts the fabric. */
 #include "python/native/native.h"
+// Python.h comes first.
+#include <dlfcn.h>
+
+#include "topology/ports.h"
+
+static PyObject *describe(const arx_port *port) {
+  const arx_address *best = port->address_count ? &port->addresses[0] : NULL;
+  return Py_BuildValue("siNNNN", port->device, best ? best->gid_index : -1,
+                       PyBool_FromLong(best && arx_address_family(best) == AF_INET),
+                       PyBool_FromLong(arx_port_usable(port)), PyBool_FromLong(port->faces & ARX_FACES_PREV),
+                       PyBool_FromLong(port->faces & ARX_FACES_NEXT));
+}
+
+/* Lists every RDMA port or, with `select`, those that arx would choose, and why it would use TCP if so. */
+static PyObject *rdma_ports(PyObject *Py_UNUSED(module), PyObject *select) {
+  arx_ports ports = {0};
+  arx_error error = {0};
+  if (select != Py_True) {
+    arx_ports_list_rdma(&ports);
+  } else if (arx_ports_scan(ARX_LINK_BEST, &ports, &error)) {
+    raise_error(error.status, "%s", error.text);
+    return NULL;
+  }
+  PyObject *list = PyList_New((Py_ssize_t)ports.count);
+  for (size_t i = 0; list && i < ports.count; i++) {
+    PyObject *item = describe(&ports.ports[i]);
+    if (!item || PyList_SetItem(list, (Py_ssize_t)i, item)) Py_CLEAR(list);
+  }
+  return list ? Py_BuildValue("Nz", list, ports.rdma ? NULL : ports.why_tcp) : NULL;
+}
+
+static PyObject *fabric_path(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
+  Dl_info found;
+  if (dladdr((void *)arx_ports_scan, &found)) return PyUnicode_DecodeFSDefault(found.dli_fname);
+  raise_error(ARX_ERROR_SYSTEM, "the loader does not say where libarx-fabric.so is");
+  return NULL;
+}
 
 static PyMethodDef functions[] = {
     {"rdma_ports", rdma_ports, METH_O, NULL},
-    {"check_ports", check_ports, METH_NOARGS, NULL},
     {"fabric_path", fabric_path, METH_NOARGS, NULL},
     {NULL},
 };

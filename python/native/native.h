@@ -7,17 +7,13 @@
 #define PY_SSIZE_T_CLEAN
 #define Py_LIMITED_API 0x030A0000
 #include <Python.h>
-#include <arx/arx.h>
-#include <stdbool.h>
 
 #include "fused_kernels/api/framework.h"
 
-/* ---- error.c ---- */
-
-/* Raises arx.Error, and returns false. The format is PyUnicode_FromFormat's. */
+/* error.c. Raises arx.Error, and returns false. The format is PyUnicode_FromFormat's. */
 bool raise_error(arx_status status, const char *format, ...);
 
-/* ---- library.c: libarx.so, which a build without CUDA lacks ---- */
+/* ---- handle.c: a communicator's life ---- */
 
 // clang-format off
 #define LIBRARY_FUNCTIONS(X)                                                                          \
@@ -32,18 +28,13 @@ typedef struct library {
 #undef MEMBER
 } library;
 
-bool library_open(const char *path, library *api);
-
-/* Raises the library's last error unless `status` is ARX_OK. */
-bool library_check(const library *api, arx_status status);
-
-/* ---- handle.c: a communicator's life ---- */
-
 typedef struct handle {
   PyObject base;
   library api;
   arx_comm *comm;           /* NULL once closed */
   bool busy;                /* a thread is in the library, without the GIL */
+  PyThreadState *thread;    /* that thread */
+  arx_stream stream;        /* of its call */
   size_t world;             /* ranks */
   long device;              /* CUDA's index */
   PyObject *dtypes;         /* a tuple of PyTorch's, in the order of tensor_kind */
@@ -51,6 +42,9 @@ typedef struct handle {
 } handle;
 
 PyObject *handle_type(void);
+
+/* None for ARX_OK. Otherwise it raises the library's last error. */
+PyObject *handle_result(const handle *self, arx_status status);
 
 /* Raises unless the communicator is open and no other thread is calling it. */
 bool handle_is_free(const handle *self);
@@ -96,11 +90,5 @@ bool tensor_share_dtype(const tensor *a, const tensor *b, size_t *element_bytes)
 
 typedef PyObject *handle_method(handle *self, PyObject *const *args, Py_ssize_t count);
 handle_method call_all_reduce, call_reduce_scatter, call_all_gather, call_moe_finalize, call_rms_norm;
-
-/* ---- ports.c ---- */
-
-PyObject *rdma_ports(PyObject *module, PyObject *select);
-PyObject *check_ports(PyObject *module, PyObject *unused);
-PyObject *fabric_path(PyObject *module, PyObject *unused);
 
 #endif

@@ -67,11 +67,6 @@ inline Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
   return others;
 }
 
-template <typename Test>
-uint32_t warp_ballot(Test test) {
-  return warp_sum([&](int lane) { return uint32_t{test(lane)} << lane; });
-}
-
 template <typename Term>
 Lanes<uint32_t> warp_sums_before(Term term) {
   Lanes<uint32_t> sums = {};

@@ -45,9 +45,9 @@ TEST(Hold, ATeardownReleasesTheOthersOnlyWhileItLastsAndIfAllAreChecked) {
   EXPECT_EQ(other.limit, kLong);
 }
 
-TEST(Hold, APinOutlastsATeardownButNotAnAbort) {
+TEST(Hold, AnEnforcedHoldOutlastsATeardownButNotAnAbort) {
   Comm comm({ARX_CHECK_FAILED, ARX_TEARDOWN_BEGINS});
-  arx_hold_pin(&comm.hold, true);
+  arx_hold_enforce(&comm.hold, true);
   EXPECT_EQ(comm.limit, kLong);
   arx_hold_release(&comm.hold);
   EXPECT_EQ(comm.limit, 0U);

@@ -167,7 +167,7 @@ bool arx_comm_is_broken(const arx_comm *comm) { return !comm->aborted && arx_com
 arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event) {
   return arx_hold_notify(&comm->hold, event);
 }
-void arx_comm_pin_hold(arx_comm *comm, bool pinned) { arx_hold_pin(&comm->hold, pinned); }
+void arx_comm_enforce_hold(arx_comm *comm, bool enforced) { arx_hold_enforce(&comm->hold, enforced); }
 void arx_comm_set_call_options(arx_comm *comm, arx_call_options options) { comm->options = options; }
 
 void arx_comm_count_nccl_call(arx_comm *comm) {
