@@ -108,7 +108,8 @@ static arx_status check_caller(nccl_logger logger, bool *interposed) {
   return status;
 }
 
-nccl_result plugin_init(void **context, uint64_t comm_id, nccl_logger logger) {
+nccl_result plugin_init(void **context, uint64_t comm_id, void *config, nccl_logger logger, void *profiler) {
+  (void)config, (void)profiler;
   arx_error error;
   bool interposed = false;
   if (context) *context = NULL;
@@ -240,7 +241,9 @@ nccl_result plugin_deregister(void *comm, void *mr) {
   return NCCL_SUCCESS;
 }
 
-nccl_result plugin_send(void *comm, void *data, size_t bytes, void *mr, void **request) {
+nccl_result plugin_send(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,
+                        void **request) {
+  (void)tag, (void)profile;
   arx_flow *flow = ((connection *)comm)->flow;
   arx_request *posted;
   arx_status status = arx_send(flow, data, bytes, mr, &posted);
@@ -248,13 +251,15 @@ nccl_result plugin_send(void *comm, void *data, size_t bytes, void *mr, void **r
   return result_of(flow, status);
 }
 
-nccl_result plugin_recv(void *comm, int count, void *data, size_t capacity, void *mr, void **request) {
+nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes, int *tags, void **mrs,
+                        void **profiles, void **request) {
+  (void)tags, (void)profiles;
   arx_flow *flow = ((connection *)comm)->flow;
   arx_request *posted;
   *request = NULL;
   if (count != 1)
     return report(&(arx_error){ARX_ERROR_ARGUMENT, "arx takes one buffer a receive, as maxRecvs says"});
-  arx_status status = arx_recv(flow, data, capacity, mr, &posted);
+  arx_status status = arx_recv(flow, data[0], sizes[0], mrs[0], &posted);
   *request = posted;
   return result_of(flow, status);
 }

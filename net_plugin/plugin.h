@@ -1,4 +1,4 @@
-/* The net plugin, free of NCCL's versions: tables.c adapts each version's table to this. */
+/* The net plugin, with the signatures of NCCL's table v11. tables.c adapts v8 to them. */
 #ifndef ARX_NET_PLUGIN_PLUGIN_H
 #define ARX_NET_PLUGIN_PLUGIN_H
 
@@ -7,7 +7,7 @@
 #include "nccl/net_abi.h"
 
 /* `context` is NULL for NCCL versions that have none. It groups a communicator's connections. */
-nccl_result plugin_init(void **context, uint64_t comm_id, nccl_logger logger);
+nccl_result plugin_init(void **context, uint64_t comm_id, void *config, nccl_logger logger, void *profiler);
 nccl_result plugin_finalize(void *context);
 
 /* Whether some communicator has a context. NCCL also loads a plugin that it does not use. */
@@ -24,8 +24,10 @@ nccl_result plugin_close(void *comm);
 nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kind, void **mr);
 nccl_result plugin_deregister(void *comm, void *mr);
 
-nccl_result plugin_send(void *comm, void *data, size_t bytes, void *mr, void **request);
-nccl_result plugin_recv(void *comm, int count, void *data, size_t capacity, void *mr, void **request);
+nccl_result plugin_send(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,
+                        void **request);
+nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes, int *tags, void **mrs,
+                        void **profiles, void **request);
 nccl_result plugin_flush(void *comm, int count, void **data, int *sizes, void **mrs, void **request);
 nccl_result plugin_test(void *request, int *done, int *bytes);
 

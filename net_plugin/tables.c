@@ -1,4 +1,4 @@
-/* The two tables that NCCL looks for. The adapters convert arguments and nothing else. */
+/* The two tables that NCCL looks for. The adapters for v8 convert arguments and nothing else. */
 #include "net_plugin/plugin.h"
 
 #define COMMON_MEMBERS                                                                                    \
@@ -6,7 +6,7 @@
   .dereg_mr = plugin_deregister, .iflush = plugin_flush, .test = plugin_test, .close_send = plugin_close, \
   .close_recv = plugin_close, .close_listen = plugin_close
 
-static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, 0, logger); }
+static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, 0, NULL, logger, NULL); }
 
 static nccl_result properties_v8(int device, nccl_properties_v8 *out) {
   nccl_properties_v11 p;
@@ -27,14 +27,12 @@ static nccl_result connect_v8(int device, void *handle, void **sender, void **de
 
 /* A negative size widens to one over the limit, which is refused. */
 static nccl_result send_v8(void *comm, void *data, int bytes, int tag, void *mr, void **request) {
-  (void)tag;
-  return plugin_send(comm, data, (size_t)bytes, mr, request);
+  return plugin_send(comm, data, (size_t)bytes, tag, mr, NULL, request);
 }
 
 static nccl_result recv_v8(void *comm, int count, void **data, int *sizes, int *tags, void **mrs,
                            void **request) {
-  (void)tags;
-  return plugin_recv(comm, count, data[0], (size_t)sizes[0], mrs[0], request);
+  return plugin_recv(comm, count, data, &(size_t){(size_t)sizes[0]}, tags, mrs, NULL, request);
 }
 
 const nccl_net_v8 ncclNetPlugin_v8 = {
@@ -43,31 +41,8 @@ const nccl_net_v8 ncclNetPlugin_v8 = {
     .irecv = recv_v8,
 };
 
-static nccl_result init_v11(void **context, uint64_t comm_id, void *config, nccl_logger logger,
-                            void *profiler) {
-  (void)config, (void)profiler;
-  return plugin_init(context, comm_id, logger);
-}
-
-static nccl_result send_v11(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,
-                            void **request) {
-  (void)tag, (void)profile;
-  return plugin_send(comm, data, bytes, mr, request);
-}
-
-static nccl_result recv_v11(void *comm, int count, void **data, size_t *sizes, int *tags, void **mrs,
-                            void **profiles, void **request) {
-  (void)tags, (void)profiles;
-  return plugin_recv(comm, count, data[0], sizes[0], mrs[0], request);
-}
-
 const nccl_net_v11 ncclNetPlugin_v11 = {
-    COMMON_MEMBERS,
-    .init = init_v11,
-    .get_properties = plugin_properties,
-    .listen = plugin_listen,
-    .connect = plugin_connect,
-    .isend = send_v11,
-    .irecv = recv_v11,
-    .finalize = plugin_finalize,
+    COMMON_MEMBERS,          .init = plugin_init,         .get_properties = plugin_properties,
+    .listen = plugin_listen, .connect = plugin_connect,   .isend = plugin_send,
+    .irecv = plugin_recv,    .finalize = plugin_finalize,
 };

@@ -64,14 +64,17 @@ static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *prototy
   return port;
 }
 
+/* NULL on failure, which freeifaddrs takes too. */
+static struct ifaddrs *read_interfaces(arx_ports *ports) {
+  struct ifaddrs *all = NULL;
+  if (getifaddrs(&all)) note_shortage(ports, errno);
+  return all;
+}
+
 void arx_ports_list_interfaces(arx_ports *ports) {
   ports->rdma = false;
   ports->count = 0;
-  struct ifaddrs *all;
-  if (getifaddrs(&all)) {
-    note_shortage(ports, errno);
-    return;
-  }
+  struct ifaddrs *all = read_interfaces(ports);
   /* IPv4 comes first in the list, so a host with many container interfaces fills the table with the
    * ones that matter. */
   for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
@@ -229,11 +232,7 @@ void arx_ports_list_rdma(arx_ports *ports) {
   struct ibv_device **devices = verbs ? verbs->get_device_list(&count) : NULL;
   if (verbs && !devices) note_shortage(ports, errno);
   if (!devices) return;
-  struct ifaddrs *interfaces;
-  if (getifaddrs(&interfaces)) {
-    note_shortage(ports, errno);
-    interfaces = NULL;
-  }
+  struct ifaddrs *interfaces = read_interfaces(ports);
   for (int i = 0; i < count; i++) {
     struct ibv_device_attr attributes;
     struct ibv_context *context = arx_verbs_open(devices[i]);
@@ -254,7 +253,7 @@ void arx_ports_list_rdma(arx_ports *ports) {
       list_port(verbs, context, interfaces, prototype, ports);
     }
   }
-  if (interfaces) freeifaddrs(interfaces);
+  freeifaddrs(interfaces);
   verbs->free_device_list(devices);
   number_roots(ports);
 }

@@ -29,12 +29,6 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity) {
   }
 }
 
-static arx_status read_list(arx_setting id, const char *text, arx_name_list *list, arx_error *error) {
-  if (arx_name_list_parse(text, list)) return ARX_OK;
-  return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
-                  arx_setting_describe(id)->name, ARX_LIST_NAMES);
-}
-
 static arx_status refuse(arx_setting id, const char *text, const char *missing, const arx_ports *ports,
                          arx_error *error) {
   const char *kind = ports->rdma ? "RDMA device" : "interface";
@@ -61,7 +55,9 @@ static bool is_present(const arx_name_list *list, size_t entry, const arx_ports 
 static arx_status mark_side(arx_setting id, const char *text, uint8_t side, arx_ports *ports, bool *is_set,
                             arx_error *error) {
   arx_name_list list;
-  if (read_list(id, text, &list, error)) return error->status;
+  if (!arx_name_list_parse(text, &list))
+    return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
+                    arx_setting_describe(id)->name, ARX_LIST_NAMES);
   list.exact = true;
   for (size_t entry = 0; entry < list.count; entry++)
     if (!is_present(&list, entry, ports)) return refuse(id, text, list.entries[entry].name, ports, error);

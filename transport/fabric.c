@@ -117,7 +117,7 @@ arx_flow_ending arx_flow_how_ended(const arx_flow *flow) { return flow->ending; 
 
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost) {
   ARX_LOCK_SCOPE(flow->context);
-  arx_flow_cancel(flow, reason, lost);
+  arx_flow_end(flow, reason, lost);
 }
 
 void arx_flow_set_lane_offset(arx_flow *flow, unsigned lane_offset) {
@@ -129,7 +129,7 @@ void arx_flow_set_lane_offset(arx_flow *flow, unsigned lane_offset) {
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost) {
   ARX_LOCK_FABRIC(f);
   ARX_EACH_FLOW (&f->flows, flow) {
-    if (flow->owned && flow->owner == owner) arx_flow_cancel(flow, reason, lost);
+    if (flow->owned && flow->owner == owner) arx_flow_end(flow, reason, lost);
   }
 }
 

@@ -166,16 +166,6 @@ void arx_status_callback_remove(arx_status_callback *callback);
 
 /* ---- Counters ---- */
 
-typedef struct arx_lane_report {
-  char device[32], peer_device[32]; /* RDMA devices, or interfaces on a TCP lane */
-  char peer_box[ARX_BOX_BYTES];
-  uint64_t peer;
-  bool rdma;
-  int root;                            /* which of this box's PCIe roots the device is on, from 0 */
-  int gid_index, mtu;                  /* on an RDMA lane */
-  uint64_t sent_bytes, received_bytes; /* of messages, relayed ones included */
-} arx_lane_report;
-
 /* The lanes that are up. Returns how many it wrote. */
 size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity);
 

@@ -100,26 +100,6 @@ void arx_status_callback_remove(arx_status_callback *callback) {
   if (*at) *at = callback->next;
 }
 
-size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity) {
-  size_t count = 0;
-  ARX_LOCK_FABRIC(f);
-  ARX_EACH_LANE (&f->links, lane) {
-    if (!arx_lane_in_use(lane) || count == capacity) continue;
-    arx_lane_report *report = &lanes[count++];
-    *report = (arx_lane_report){.peer = lane->peer.node,
-                                .rdma = lane->kind == ARX_LANE_RDMA,
-                                .root = lane->port.root,
-                                .gid_index = lane->address.gid_index,
-                                .mtu = (int)lane->mtu,
-                                .sent_bytes = lane->sent_bytes,
-                                .received_bytes = lane->received_bytes};
-    snprintf(report->device, sizeof report->device, "%s", lane->port.device);
-    snprintf(report->peer_device, sizeof report->peer_device, "%s", lane->peer_port.device);
-    snprintf(report->peer_box, sizeof report->peer_box, "%s", lane->peer.name);
-  }
-  return count;
-}
-
 arx_fabric_report arx_fabric_counters(void) {
   ARX_LOCK_FABRIC(f);
   arx_fabric_report report = {f->wireup.ports.rdma};

@@ -15,10 +15,10 @@ void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request)
   arx_tick_by(&f->context, 0);
 }
 
-/* ---- Lanes that have ended ---- */
+/* ---- Lanes, and those that have ended ---- */
 
 static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
-  return loss->peer_box == lane->peer.box && !strcmp(loss->device, lane->port.device);
+  return loss->peer_box_id == lane->peer.box && !strcmp(loss->device, lane->port.device);
 }
 
 void arx_status_record_loss(arx_status_service *s, const arx_lane *lane) {
@@ -29,15 +29,48 @@ void arx_status_record_loss(arx_status_service *s, const arx_lane *lane) {
     if (loss->at < oldest->at) oldest = loss;
   if (loss == end) {
     loss = s->loss_count < ARX_MAX_LOSSES ? &s->losses[s->loss_count++] : oldest;
-    *loss = (arx_loss_record){.peer_box = lane->peer.box};
+    *loss = (arx_loss_record){.peer_box_id = lane->peer.box};
     COPY(loss->device, lane->port.device);
-    COPY(loss->peer_name, lane->peer.name);
+    COPY(loss->peer_box, lane->peer.name);
   }
   loss->peer = lane->peer.node;
   loss->at = lane->context->now;
   loss->by_fault = lane->loss == ARX_LOSS_FAULT;
   loss->faults += loss->by_fault;
   COPY(loss->why, lane->why);
+}
+
+/* It also brings each loss record's `replaced` up to date. */
+static size_t report_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity) {
+  size_t count = 0;
+  arx_loss_record *losses = f->status.losses, *end = losses + f->status.loss_count;
+  for (arx_loss_record *loss = losses; loss < end; loss++) loss->replaced = false;
+  ARX_EACH_LANE (&f->links, lane) {
+    if (!arx_lane_in_use(lane) || count == capacity) continue;
+    arx_lane_report *report = &lanes[count++];
+    *report = (arx_lane_report){.peer = lane->peer.node,
+                                .rdma = lane->kind == ARX_LANE_RDMA,
+                                .root = lane->port.root,
+                                .gid_index = lane->address.gid_index,
+                                .mtu = (int)lane->mtu,
+                                .sent_bytes = lane->sent_bytes,
+                                .received_bytes = lane->received_bytes,
+                                .peer_pid = lane->peer_pid,
+                                .megabits = arx_lane_megabits(lane),
+                                .lane_id = lane->id,
+                                .kind = (uint16_t)lane->kind};
+    COPY(report->device, lane->port.device);
+    COPY(report->peer_device, lane->peer_port.device);
+    COPY(report->peer_box, lane->peer.name);
+    for (arx_loss_record *loss = losses; loss < end; loss++)
+      if (is_of(loss, lane)) loss->replaced = true, report->faults = loss->faults;
+  }
+  return count;
+}
+
+size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity) {
+  ARX_LOCK_FABRIC(f);
+  return report_lanes(f, lanes, capacity);
 }
 
 /* ---- The reply. Each step writes records at `next`, and returns where they end. ---- */
@@ -59,31 +92,6 @@ static void *list_ports(const arx_ports *ports, arx_status_reply *reply, arx_por
     next++, reply->ports++;
   }
   return next;
-}
-
-static void *list_lanes(const arx_links *links, arx_status_service *s, arx_status_reply *reply,
-                        arx_lane_record *next) {
-  arx_loss_record *end = s->losses + s->loss_count;
-  for (arx_loss_record *loss = s->losses; loss < end; loss++) loss->replaced = false;
-  ARX_EACH_LANE (links, lane) {
-    if (!arx_lane_in_use(lane)) continue;
-    uint32_t own = lane->port.megabits, far = lane->peer_port.megabits;
-    *next = (arx_lane_record){lane->peer.node,
-                              lane->sent_bytes,
-                              lane->received_bytes,
-                              .peer_pid = lane->peer_pid,
-                              .megabits = own < far ? own : far,
-                              .lane_id = lane->id,
-                              .kind = (uint16_t)lane->kind};
-    COPY(next->device, lane->port.device);
-    COPY(next->peer_device, lane->peer_port.device);
-    COPY(next->peer_name, lane->peer.name);
-    for (arx_loss_record *loss = s->losses; loss < end; loss++)
-      if (is_of(loss, lane)) loss->replaced = true, next->faults = loss->faults;
-    next++, reply->lanes++;
-  }
-  reply->losses = (uint16_t)s->loss_count;
-  return mempcpy(next, s->losses, s->loss_count * sizeof *s->losses);
 }
 
 static void *run_callbacks(const arx_status_service *s, arx_status_reply *reply, char *next) {
@@ -122,7 +130,9 @@ void arx_status_send_replies(arx_fabric *f) {
     void *next = s->reply.bytes + sizeof *reply;
     if (request->from == c->self.node) next = list_nodes(&w->map, reply, next);
     next = list_ports(&w->ports, reply, next);
-    next = list_lanes(&f->links, s, reply, next);
+    reply->lanes = (uint16_t)report_lanes(f, next, ARX_MAX_LANES);
+    reply->losses = (uint16_t)s->loss_count;
+    next = mempcpy((arx_lane_report *)next + reply->lanes, s->losses, s->loss_count * sizeof *s->losses);
     const char *end = run_callbacks(s, reply, next), *payload = s->reply.bytes + sizeof reply->head;
     arx_datagram_header to = {
         .to = request->from, .to_client = request->from_client, .service = ARX_SERVICE_STATUS};

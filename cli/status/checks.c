@@ -36,7 +36,7 @@ static void check_cables(const status_snapshot *snapshot, const status_process *
     for (int i = 0; reply && i < reply->header.losses; i++) {
       const arx_port_record *port = status_dead_port(reply, &reply->losses[i]);
       if (!port) continue;
-      arx_json_add_once(peers, reply->losses[i].peer_name);
+      arx_json_add_once(peers, reply->losses[i].peer_box);
       arx_json_add_once(interfaces, *port->netdev ? port->netdev : port->device);
     }
   }
@@ -55,7 +55,7 @@ static void check_lanes(const status_snapshot *snapshot, const status_process *p
   for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->header.losses; loss++) {
     if (!status_is_missing(snapshot, reply, loss) || status_dead_port(reply, loss)) continue;
     arx_find(found, ARX_DEGRADED, "lane-lost", "Process %" PRIu32 " on %s has lost its lane on %s to %s: %s.",
-             reply->header.pid, process->node.name, loss->device, loss->peer_name, loss->why);
+             reply->header.pid, process->node.name, loss->device, loss->peer_box, loss->why);
     arx_fix(found, "Check the cable's far end, the switch and the firewall. The job keeps trying.");
     about(found, process->node.name, NULL, 0);
   }

@@ -16,15 +16,15 @@ static bool clean_and_check(status_reply *reply) {
     ARX_CLEAN(port->device);
     ARX_CLEAN(port->netdev);
   }
-  for (arx_lane_record *lane = reply->lanes; lane < reply->lanes + header->lanes; lane++) {
+  for (arx_lane_report *lane = reply->lanes; lane < reply->lanes + header->lanes; lane++) {
     ARX_CLEAN(lane->device);
     ARX_CLEAN(lane->peer_device);
-    ARX_CLEAN(lane->peer_name);
+    ARX_CLEAN(lane->peer_box);
     good &= lane->kind < ARX_LANE_KINDS;
   }
   for (arx_loss_record *loss = reply->losses; loss < reply->losses + header->losses; loss++) {
     ARX_CLEAN(loss->device);
-    ARX_CLEAN(loss->peer_name);
+    ARX_CLEAN(loss->peer_box);
     ARX_CLEAN(loss->why);
   }
   for (arx_rank_record *rank = reply->ranks; rank < reply->ranks + header->records; rank++) {
@@ -37,8 +37,8 @@ static bool clean_and_check(status_reply *reply) {
 }
 
 static int by_far_end(const void *one, const void *other) {
-  const arx_lane_record *a = one, *b = other;
-  int order = strverscmp(a->peer_name, b->peer_name);
+  const arx_lane_report *a = one, *b = other;
+  int order = strverscmp(a->peer_box, b->peer_box);
   if (!order) order = (a->peer > b->peer) - (a->peer < b->peer);
   return order ? order : strverscmp(a->device, b->device);
 }
@@ -49,7 +49,7 @@ status_reply *status_read_reply(const char *data, size_t bytes) {
   memcpy(&header, data, sizeof header);
   if (header.head.magic != ARX_MAGIC || header.head.version != ARX_WIRE_VERSION || !header.head.from ||
       bytes != sizeof header + header.nodes * sizeof(arx_node_record) +
-                   header.ports * sizeof(arx_port_record) + header.lanes * sizeof(arx_lane_record) +
+                   header.ports * sizeof(arx_port_record) + header.lanes * sizeof(arx_lane_report) +
                    header.losses * sizeof(arx_loss_record) + header.records * sizeof(arx_rank_record))
     return NULL;
   status_reply *reply = malloc(offsetof(status_reply, header) + bytes);

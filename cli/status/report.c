@@ -20,10 +20,10 @@ static const char *state_of(const status_process *process) {
 }
 
 /* In Gb/s, between the process's two replies. */
-static json_t *rate_of(const status_process *process, const arx_lane_record *lane, bool sent) {
+static json_t *rate_of(const status_process *process, const arx_lane_report *lane, bool sent) {
   const status_reply *earlier = process->earlier;
   for (int i = 0; earlier && i < earlier->header.lanes; i++) {
-    const arx_lane_record *then = &earlier->lanes[i];
+    const arx_lane_report *then = &earlier->lanes[i];
     if (then->lane_id != lane->lane_id || process->reply->header.clock <= earlier->header.clock) continue;
     uint64_t bytes = sent ? lane->sent_bytes - then->sent_bytes : lane->received_bytes - then->received_bytes;
     return json_real(8 * (double)bytes / (double)(process->reply->header.clock - earlier->header.clock));
@@ -31,21 +31,20 @@ static json_t *rate_of(const status_process *process, const arx_lane_record *lan
   return json_null();
 }
 
-static json_t *lane_of(const status_process *process, const arx_lane_record *lane) {
+static json_t *lane_of(const status_process *process, const arx_lane_report *lane) {
   static const char *const kinds[ARX_LANE_KINDS] = {"rdma", "tcp", "local"};
   return json_pack("{si ss so so so so so so so so so so}", "number", lane->lane_id, "kind",
                    kinds[lane->kind], "device", arx_json_text(lane->device), "peer", id_of(lane->peer),
-                   "peer_box", arx_json_text(lane->peer_name), "peer_device",
-                   arx_json_text(lane->peer_device), "port_gbps",
-                   lane->kind == ARX_LANE_RDMA ? json_real(lane->megabits / 1e3) : json_null(), "sent_bytes",
-                   count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes), "sent_gbps",
-                   rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false), "faults",
-                   count_of(lane->faults));
+                   "peer_box", arx_json_text(lane->peer_box), "peer_device", arx_json_text(lane->peer_device),
+                   "port_gbps", lane->kind == ARX_LANE_RDMA ? json_real(lane->megabits / 1e3) : json_null(),
+                   "sent_bytes", count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes),
+                   "sent_gbps", rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false),
+                   "faults", count_of(lane->faults));
 }
 
 static json_t *loss_of(const status_reply *reply, const arx_loss_record *loss) {
   return json_pack("{so so sb so so so}", "device", arx_json_text(loss->device), "peer_box",
-                   arx_json_text(loss->peer_name), "cable_out", status_dead_port(reply, loss) != NULL,
+                   arx_json_text(loss->peer_box), "cable_out", status_dead_port(reply, loss) != NULL,
                    "seconds", seconds_of(reply->header.clock - loss->at), "why", arx_json_text(loss->why),
                    "faults", count_of(loss->faults));
 }

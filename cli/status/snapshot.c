@@ -99,15 +99,15 @@ static void tell_boxes_apart(status_snapshot *snapshot) {
     process->name_is_shared = is_ambiguous(snapshot, process->node.name, process->node.box);
     for (int i = 0; process->reply && i < process->reply->header.losses; i++) {
       arx_loss_record *loss = &process->reply->losses[i]; /* its peer may be gone */
-      if (is_ambiguous(snapshot, loss->peer_name, loss->peer_box))
-        arx_add_box_id(loss->peer_name, sizeof loss->peer_name, loss->peer_box);
+      if (is_ambiguous(snapshot, loss->peer_box, loss->peer_box_id))
+        arx_add_box_id(loss->peer_box, sizeof loss->peer_box, loss->peer_box_id);
     }
   }
   for (status_process *process = snapshot->processes; process < end; process++) {
     status_reply *reply = process->reply;
     add_id_if_shared(snapshot, process->node.name, sizeof process->node.name, process->node.id);
     for (int i = 0; reply && i < reply->header.lanes; i++)
-      add_id_if_shared(snapshot, reply->lanes[i].peer_name, sizeof reply->lanes->peer_name,
+      add_id_if_shared(snapshot, reply->lanes[i].peer_box, sizeof reply->lanes->peer_box,
                        reply->lanes[i].peer);
     for (int i = 0; reply && i < reply->header.records; i++)
       for (uint32_t rank = 0; rank < reply->ranks[i].world; rank++)

@@ -48,7 +48,7 @@ int status_find_starting_job(void);
 typedef struct status_reply {
   arx_node_record *nodes;
   arx_port_record *ports;
-  arx_lane_record *lanes;
+  arx_lane_report *lanes;
   arx_loss_record *losses;
   arx_rank_record *ranks;
   arx_status_reply header; /* last, since the records follow it */

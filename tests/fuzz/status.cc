@@ -99,8 +99,8 @@ std::string Answer(size_t node) {
     return arx_port_record{{'d', char('0' + i)}, "en", i || !(how & 1), 100000};
   });
   answer.lanes = AddRecords(records, 2, [&](size_t i) {
-    return arx_lane_record{next, outside->now, 0, {'d', char('0' + i)}, "d0", "box",
-                           1,    100000,       0, uint16_t(i)};
+    return arx_lane_report{{'d', char('0' + i)}, "d0", "box", next,   1, 0,          0, 4096,
+                           outside->now,         0,    1,     100000, 0, uint16_t(i)};
   });
   answer.losses = AddRecords(records, how / 2 % 4, [&](size_t i) {
     return arx_loss_record{node, next, 0, {'d', char('0' + i)}, "box", "no answer", 1, 1, i == 2};

@@ -12,12 +12,17 @@ class Lane(ctypes.Structure):
         ("peer_device", c_char * 32),
         ("peer_box", c_char * 72),
         ("peer", c_uint64),
-        ("rdma", c_bool),
+        ("rdma", c_int),
         ("root", c_int),
         ("gid_index", c_int),
         ("mtu", c_int),
         ("sent_bytes", c_uint64),
         ("received_bytes", c_uint64),
+        ("peer_pid", ctypes.c_uint32),
+        ("megabits", ctypes.c_uint32),
+        ("faults", ctypes.c_uint32),
+        ("lane_id", ctypes.c_uint16),
+        ("kind", ctypes.c_uint16),
     )
 
 

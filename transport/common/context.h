@@ -9,7 +9,6 @@
 #include <stdatomic.h>
 
 #include "base/clock.h"
-#include "base/counters.h"
 #include "transport/common/config.h"
 #include "transport/common/events.def"
 #include "transport/common/host.h"

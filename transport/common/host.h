@@ -11,10 +11,6 @@
 #include "topology/verbs.h"
 #include "transport/common/protocol.h"
 
-#ifdef __cplusplus
-extern "C" {
-#endif
-
 /* What a watched socket is for. */
 typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_ACCEPT, ARX_ON_LANE } arx_source;
 
@@ -80,7 +76,4 @@ typedef struct arx_host {
   void (*close)(int fd); /* it keeps errno, and ignores -1 */
 } arx_host;
 
-#ifdef __cplusplus
-}
-#endif
 #endif

@@ -212,28 +212,21 @@ static int listen_on_port(const arx_port *port, int family, const arx_address *a
                       fd);
 }
 
-/* An abstract name, which is private to the network namespace. */
-static socklen_t name_on_box(uint64_t node, struct sockaddr_un *name) {
-  *name = (struct sockaddr_un){.sun_family = AF_UNIX};
-  int length = snprintf(name->sun_path + 1, sizeof name->sun_path - 1, "arx-%016" PRIx64, node);
-  return (socklen_t)(offsetof(struct sockaddr_un, sun_path) + 1 + (size_t)length);
+/* Binds or connects a Unix socket to the node's abstract name, which is private to the network namespace. */
+static int open_on_box(uint64_t node, bool listens) {
+  struct sockaddr_un name = {.sun_family = AF_UNIX};
+  int name_bytes = 1 + snprintf(name.sun_path + 1, sizeof name.sun_path - 1, "arx-%016" PRIx64, node);
+  socklen_t length = (socklen_t)(offsetof(struct sockaddr_un, sun_path) + (size_t)name_bytes);
+  int fd = new_socket(AF_UNIX, SOCK_STREAM);
+  if (fd < 0) return -1;
+  if (!listens) return close_unless(!connect(fd, (struct sockaddr *)&name, length), fd);
+  return close_unless(!bind(fd, (struct sockaddr *)&name, length) && !listen(fd, ARX_MAX_LANES), fd);
 }
 
-static int listen_on_box(uint64_t node) {
-  struct sockaddr_un name;
-  socklen_t length = name_on_box(node, &name);
-  int fd = new_socket(AF_UNIX, SOCK_STREAM);
-  return close_unless(fd >= 0 && !bind(fd, (struct sockaddr *)&name, length) && !listen(fd, ARX_MAX_LANES),
-                      fd);
-}
+static int listen_on_box(uint64_t node) { return open_on_box(node, true); }
 
 static int connect_to(const arx_dial *dial) {
-  if (dial->kind == ARX_LANE_SAME_BOX) {
-    struct sockaddr_un name;
-    socklen_t length = name_on_box(dial->peer.node, &name);
-    int fd = new_socket(AF_UNIX, SOCK_STREAM);
-    return close_unless(fd >= 0 && !connect(fd, (struct sockaddr *)&name, length), fd);
-  }
+  if (dial->kind == ARX_LANE_SAME_BOX) return open_on_box(dial->peer.node, false);
   arx_address to = {0};
   memcpy(to.bytes, dial->to.address, sizeof to.bytes);
   int fd = new_socket(arx_address_family(&to), SOCK_STREAM);

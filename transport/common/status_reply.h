@@ -6,7 +6,6 @@
 #ifndef ARX_TRANSPORT_COMMON_STATUS_REPLY_H
 #define ARX_TRANSPORT_COMMON_STATUS_REPLY_H
 
-#include "base/counters.h"
 #include "transport/common/protocol.h"
 
 /* A node of the map. */
@@ -22,17 +21,10 @@ typedef struct arx_port_record {
   uint32_t up, megabits;
 } arx_port_record;
 
-typedef struct arx_lane_record {
-  uint64_t peer, sent_bytes, received_bytes;
-  char device[ARX_NAME_BYTES], peer_device[ARX_NAME_BYTES], peer_name[ARX_BOX_BYTES];
-  uint32_t peer_pid, megabits, faults;
-  uint16_t lane_id, kind;
-} arx_lane_record;
-
 /* All closed lanes from one device to one box. */
 typedef struct arx_loss_record {
-  uint64_t peer_box, peer, at; /* these two, `by_fault` and `why` describe the last */
-  char device[ARX_NAME_BYTES], peer_name[ARX_BOX_BYTES], why[128];
+  uint64_t peer_box_id, peer, at; /* `peer`, `at`, `by_fault` and `why` describe the last of them */
+  char device[ARX_NAME_BYTES], peer_box[ARX_BOX_BYTES], why[128];
   uint32_t faults;
   uint16_t by_fault, replaced;
 } arx_loss_record;
@@ -53,10 +45,10 @@ enum { ARX_STATUS_REPLY_BYTES = 64 << 10, ARX_MAX_LOSSES = 32 };
 
 static_assert(sizeof(arx_status_reply) == 192 + sizeof(arx_counter_set), "arx_status_reply");
 static_assert(sizeof(arx_node_record) == 96 && sizeof(arx_port_record) == 56 &&
-                  sizeof(arx_lane_record) == 176 && sizeof(arx_loss_record) == 264,
+                  sizeof(arx_lane_report) == 192 && sizeof(arx_loss_record) == 264,
               "each record keeps the next aligned");
 static_assert(sizeof(arx_status_reply) + ARX_MAX_NODES * sizeof(arx_node_record) +
-                      ARX_MAX_PORTS * sizeof(arx_port_record) + ARX_MAX_LANES * sizeof(arx_lane_record) +
+                      ARX_MAX_PORTS * sizeof(arx_port_record) + ARX_MAX_LANES * sizeof(arx_lane_report) +
                       ARX_MAX_LOSSES * sizeof(arx_loss_record) <
                   ARX_STATUS_REPLY_BYTES,
               "only the callbacks' records can be left out");

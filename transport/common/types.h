@@ -20,6 +20,26 @@ typedef struct arx_node_address {
   uint32_t rdma;
 } arx_node_address;
 
+/* A lane that is up. It also crosses the wire, in a status reply. */
+typedef struct arx_lane_report {
+  char device[ARX_NAME_BYTES], peer_device[ARX_NAME_BYTES]; /* RDMA devices, or interfaces on a TCP lane */
+  char peer_box[ARX_BOX_BYTES];
+  uint64_t peer;
+  int32_t rdma;
+  int32_t root;                        /* which of this box's PCIe roots the device is on, from 0 */
+  int32_t gid_index, mtu;              /* on an RDMA lane */
+  uint64_t sent_bytes, received_bytes; /* of messages, relayed ones included */
+  uint32_t peer_pid, megabits;
+  uint32_t faults; /* that ended earlier lanes from this device to that box */
+  uint16_t lane_id, kind;
+} arx_lane_report;
+
+typedef struct arx_counter_set {
+#define COUNTER(name, help) uint64_t name;
+#include "base/counters.def"
+#undef COUNTER
+} arx_counter_set;
+
 typedef struct arx_flow arx_flow;
 typedef struct arx_region arx_region;
 typedef struct arx_request arx_request;

@@ -1,6 +1,6 @@
-/* Copies long frames into their receives, without the fabric's lock.
+/* Hands arrived frames to their flows. Long ones are copied into their receives without the fabric's lock.
  *
- * During the copy a frame keeps its slot. Other threads may do anything except deregister the memory
+ * During such a copy a frame keeps its slot. Other threads may do anything except deregister the memory
  * (await_copy in region.c) or start a new epoch (start_epoch in receiver.c). So each frame is checked before
  * the copy, and again before it is counted as received. */
 #include <string.h>
@@ -9,6 +9,26 @@
 #include "transport/flow/internal.h"
 
 enum { AT_ONCE = 8 /* after which their credits go back, and the relay has a turn */ };
+
+/* The frame's flow, whose `heard_at` it updates; or NULL if the frame is to be dropped. */
+static arx_flow *flow_of(arx_flows *flows, const arx_frame *frame) {
+  arx_flow *flow = flows->at[frame->flow % ARX_MAX_FLOWS];
+  if (!flow || flow->token[0] != frame->key || !flow->epoch || flow->epoch != frame->epoch ||
+      arx_flow_failed(flow))
+    return NULL;
+  flow->heard_at = flows->context->now;
+  return flow;
+}
+
+void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes) {
+  arx_flow *flow = flow_of(flows, frame);
+  if (!flow) return;
+  if (flow->sends && frame->type == ARX_FRAME_CTS) arx_sender_cts(flow, frame, body, bytes);
+  if (flow->sends || frame->type != ARX_FRAME_DATA || !arx_receiver_accepts(flow, frame, bytes)) return;
+  if (bytes)
+    arx_copy_for_gpu(arx_flow_request(flow, frame->sequence)->data + frame->data.offset, body, bytes);
+  arx_receiver_copied(flow, frame, bytes);
+}
 
 typedef struct pending_copy {
   arx_rx_slot *slot;
@@ -21,7 +41,7 @@ static pending_copy take(arx_flows *flows) {
   pending_copy p = {arx_forward_take_arrived(flows->forward)};
   memcpy(&p.frame, p.slot->data, sizeof p.frame);
   p.bytes = p.slot->bytes - (uint32_t)sizeof p.frame;
-  arx_flow *flow = arx_flow_of_frame(flows, &p.frame);
+  arx_flow *flow = flow_of(flows, &p.frame);
   if (flow && !flow->sends && p.frame.type == ARX_FRAME_DATA &&
       arx_receiver_accepts(flow, &p.frame, p.bytes)) {
     p.to = arx_flow_request(flow, p.frame.sequence)->data + p.frame.data.offset;
@@ -33,7 +53,7 @@ static pending_copy take(arx_flows *flows) {
 static void finish(arx_flows *flows, const pending_copy *p) {
   arx_flow *flow = p->to ? flows->at[p->frame.flow % ARX_MAX_FLOWS] : NULL;
   if (flow) flow->is_copied_to = false;
-  if (flow && arx_flow_of_frame(flows, &p->frame) && arx_receiver_accepts(flow, &p->frame, p->bytes))
+  if (flow && flow_of(flows, &p->frame) && arx_receiver_accepts(flow, &p->frame, p->bytes))
     arx_receiver_copied(flow, &p->frame, p->bytes);
   arx_forward_release(p->slot);
 }

@@ -73,16 +73,11 @@ void arx_flow_free(arx_flow *flow) {
   free(flow);
 }
 
-void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost) {
-  if (!arx_flow_failed(flow)) flow->lost = lost;
-  arx_flow_end(flow, reason, reason);
-}
-
 void arx_flow_release(arx_flow *flow, const arx_error *reason) {
   arx_error closed;
   arx_fail(&closed, ARX_ERROR_REMOTE, "%s closed the connection", flow->context->self.name);
   if (!arx_flow_failed(flow)) flow->peer_ending = ARX_ENDED_BY_PEER;
-  arx_flow_end(flow, &closed, &closed);
+  arx_flow_end(flow, &closed, flow->lost);
   if (reason && !flow->close_sent) { /* the owner's reason replaces an earlier error too */
     flow->peer_ending = ARX_ENDED_WITH_REASON;
     flow->close_reason = *reason;
@@ -152,13 +147,6 @@ bool arx_flows_pump(arx_flows *flows) {
     arx_flow_activate(flow);
   }
   return any;
-}
-
-void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes) {
-  arx_flow *flow = arx_flow_of_frame(flows, frame);
-  if (!flow) return;
-  if (flow->sends && frame->type == ARX_FRAME_CTS) arx_sender_cts(flow, frame, body, bytes);
-  if (!flow->sends && frame->type == ARX_FRAME_DATA) arx_receiver_data(flow, frame, body, bytes);
 }
 
 void arx_flows_describe(const arx_flows *flows, arx_node *node) {

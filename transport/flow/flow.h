@@ -122,8 +122,8 @@ arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane
 arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
                          arx_request **request);
 
-/* Fails the flow, with the same error at both ends. */
-void arx_flow_cancel(arx_flow *flow, const arx_error *reason, bool lost);
+/* Fails the flow, with the same error at both ends. It does nothing to one that has failed. */
+void arx_flow_end(arx_flow *flow, const arx_error *error, bool lost);
 
 /* The owner has closed the flow. It is freed once the peer knows. */
 void arx_flow_release(arx_flow *flow, const arx_error *reason);

@@ -19,23 +19,10 @@ static inline arx_request *arx_flow_request(arx_flow *flow, uint64_t sequence) {
   return &flow->requests[sequence % ARX_FLOW_DEPTH];
 }
 
-/* The frame's flow, whose `heard_at` it updates; or NULL if the frame is to be dropped. */
-static inline arx_flow *arx_flow_of_frame(arx_flows *flows, const arx_frame *frame) {
-  arx_flow *flow = flows->at[frame->flow % ARX_MAX_FLOWS];
-  if (!flow || flow->token[0] != frame->key || !flow->epoch || flow->epoch != frame->epoch ||
-      arx_flow_failed(flow))
-    return NULL;
-  flow->heard_at = flows->context->now;
-  return flow;
-}
-
 /* ---- What both ends do (state.c) ---- */
 
-/* Fails the flow and tells the peer. */
+/* As arx_flow_end, but the peer's error names this box as the one that reports it. */
 void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) ARX_PRINTF(3);
-
-/* The same, with a separate error for each end. */
-void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there);
 
 /* Reports the messages before `completed` as done. */
 void arx_flow_advance(arx_flow *flow, uint64_t completed);
@@ -105,9 +92,8 @@ void arx_sender_sync(arx_flow *flow);
 
 arx_pumped arx_receiver_pump(arx_flow *flow);
 void arx_receiver_sync(arx_flow *flow, const arx_control *control);
-void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes);
 
-/* arx_receiver_data's steps before and after the copy. The first fails the flow if the frame does not fit. */
+/* The steps before and after a data frame's copy. The first fails the flow if the frame does not fit. */
 bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes);
 void arx_receiver_copied(arx_flow *flow, const arx_frame *frame, uint32_t bytes);
 

@@ -1,7 +1,6 @@
 /* The receiving end of a flow. */
 #include <string.h>
 
-#include "transport/flow/copy.h"
 #include "transport/flow/internal.h"
 
 /* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender has over BATCH_RATIO times as many
@@ -64,13 +63,6 @@ void arx_receiver_copied(arx_flow *flow, const arx_frame *frame, uint32_t bytes)
   flow->context->counters.copied_bytes += bytes;
   request->moved += bytes;
   if (request->moved == frame->data.total) landed(request);
-}
-
-void arx_receiver_data(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes) {
-  if (!arx_receiver_accepts(flow, frame, bytes)) return;
-  if (bytes)
-    arx_copy_for_gpu(arx_flow_request(flow, frame->sequence)->data + frame->data.offset, body, bytes);
-  arx_receiver_copied(flow, frame, bytes);
 }
 
 void arx_receiver_sync(arx_flow *flow, const arx_control *control) {

@@ -11,24 +11,25 @@ static void set_failed(arx_flow *flow) {
   arx_wireup_self_changed(flow->flows->wireup);
 }
 
-void arx_flow_end(arx_flow *flow, const arx_error *here, const arx_error *there) {
+void arx_flow_end(arx_flow *flow, const arx_error *error, bool lost) {
   if (arx_flow_failed(flow)) return;
-  flow->error = *here;
-  flow->close_reason = *there;
+  flow->error = flow->close_reason = *error;
+  flow->lost = lost;
   flow->owes_close = flow->state != ARX_FLOW_LISTENING && flow->state != ARX_FLOW_DRAINING;
   flow->heard_at = flow->retry_at = flow->context->now;
   set_failed(flow);
 }
 
 void arx_flow_fail(arx_flow *flow, arx_status status, const char *format, ...) {
-  arx_error here = {status}, there;
+  if (arx_flow_failed(flow)) return;
+  arx_error error = {status};
   va_list arguments;
   va_start(arguments, format);
-  vsnprintf(here.text, sizeof here.text, format, arguments);
+  vsnprintf(error.text, sizeof error.text, format, arguments);
   va_end(arguments);
-  arx_fail(&there, status == ARX_ERROR_USAGE ? status : ARX_ERROR_REMOTE, "%s reports: %.700s",
-           flow->context->self.name, here.text);
-  arx_flow_end(flow, &here, &there);
+  arx_flow_end(flow, &error, flow->lost);
+  arx_fail(&flow->close_reason, status == ARX_ERROR_USAGE ? status : ARX_ERROR_REMOTE, "%s reports: %.700s",
+           flow->context->self.name, error.text);
 }
 
 void arx_flow_advance(arx_flow *flow, uint64_t completed) {

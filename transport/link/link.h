@@ -200,6 +200,11 @@ static inline struct ibv_mr *arx_memory_on(const arx_memory *memory, const arx_l
   return memory->on_lane[lane->id % ARX_MAX_LANES];
 }
 
+/* The lower of the two ports' rates. */
+static inline uint32_t arx_lane_megabits(const arx_lane *lane) {
+  return lane->port.megabits < lane->peer_port.megabits ? lane->port.megabits : lane->peer_port.megabits;
+}
+
 /* The steps of making a lane, in order. arx_lane_new takes over `fd`, even when it returns NULL. The others
  * fail the lane on an error. The `up` callback runs once a write of the full MTU has crossed both ways. */
 arx_lane *arx_lane_new(arx_links *links, int fd);

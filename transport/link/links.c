@@ -1,7 +1,7 @@
 /* The life of lanes: making them, their time limits, and closing them. */
 #include <stdlib.h>
 
-#include "transport/link/verbs.h"
+#include "transport/link/internal.h"
 
 arx_lane *arx_lane_new(arx_links *links, int fd) {
   arx_context *c = links->context;
@@ -47,8 +47,7 @@ bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far) {
     return false;
   }
   if (lane->qps && lane->bulk_by_socket) lane->ops = &arx_mixed_ops;
-  uint64_t megabits =
-      lane->port.megabits < lane->peer_port.megabits ? lane->port.megabits : lane->peer_port.megabits;
+  uint64_t megabits = arx_lane_megabits(lane);
   lane->nominal_ns_per_mib = 1 + (UINT64_C(8000) << 20) / (megabits ? megabits : 1);
   lane->state = ARX_TESTING;
   lane->was_tested = true;

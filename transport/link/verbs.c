@@ -6,7 +6,7 @@
 #include <errno.h>
 #include <string.h>
 
-#include "transport/link/verbs.h"
+#include "transport/link/internal.h"
 
 /* A failed completion has no opcode, so a wr_id holds the request's queue and, for a receive, RECEIVE and the
  * slot. */

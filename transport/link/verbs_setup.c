@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "topology/pinning.h"
-#include "transport/link/verbs.h"
+#include "transport/link/internal.h"
 
 enum {
   INLINE_BYTES = 192, /* a frame with four CTS entries */

@@ -190,8 +190,8 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
 static const arx_candidate *best_failure(const arx_wireup *w, uint64_t node) {
   const arx_candidate *best = NULL;
   int best_rank = -1;
-  for (size_t i = 0; w->discovery && i < w->discovery->candidate_count; i++) {
-    const arx_candidate *candidate = &w->discovery->candidates[i];
+  if (!w->discovery) return NULL;
+  ARX_EACH_CANDIDATE (w, candidate) {
     int rank = candidate->score + (candidate->hello.from.node == node ? ARX_BEST_PAIRING + 1 : 0);
     if (!candidate->why[0] || rank <= best_rank || has_lane(w, &candidate->sockets->port)) continue;
     best = candidate;

@@ -20,12 +20,6 @@ enum {
   OUT_OF_BAND_TURN = 2
 };
 
-/* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define ARX_EACH_CANDIDATE(w, candidate)                      \
-  for (arx_candidate *candidate = (w)->discovery->candidates; \
-       (candidate) < (w)->discovery->candidates + (w)->discovery->candidate_count; (candidate)++)
-/* NOLINTEND(bugprone-macro-parentheses) */
-
 static uint64_t doubled(uint64_t time, unsigned times, unsigned max) {
   return time << (times < max ? times : max);
 }
@@ -263,18 +257,10 @@ static const arx_port *own_port(const arx_candidate *candidate) {
   return candidate->sockets ? &candidate->sockets->port : NULL;
 }
 
-/* Candidates that have reserved their two devices against worse candidates, hashed by node. */
-typedef struct claims {
-  arx_candidate *first[CLAIM_LISTS];
-} claims;
-
-static arx_candidate **claims_near(claims *all, const arx_candidate *candidate) {
-  return &all->first[candidate->hello.from.node / 2 % CLAIM_LISTS];
-}
-
-static bool is_free(const arx_wireup *w, claims *all, const arx_candidate *candidate) {
+/* Whether neither device has a lane to this peer, or is claimed for one by a better candidate. */
+static bool is_free(const arx_wireup *w, const arx_candidate *claims, const arx_candidate *candidate) {
   uint64_t peer = candidate->hello.from.node;
-  for (const arx_candidate *other = *claims_near(all, candidate); other; other = other->next_claim) {
+  for (const arx_candidate *other = claims; other; other = other->next_claim) {
     if (other->hello.from.node == peer &&
         share_a_device(own_port(candidate), &candidate->hello.port, own_port(other), &other->hello.port))
       return false;
@@ -334,13 +320,14 @@ void arx_candidates_tick(arx_wireup *w) {
     if (c->now > d->candidates[i].heard_at + FORGET) d->candidates[i] = d->candidates[--d->candidate_count];
   }
   d->first_dial_pending = false;
-  claims all = {0};
+  const arx_candidate *claims_by_node[CLAIM_LISTS] = {0}; /* a hash table, chained by next_claim */
   for (int score = ARX_BEST_PAIRING; score >= 0; score--) {
     ARX_EACH_CANDIDATE (w, candidate) {
       if (candidate->score != score || c->now > candidate->heard_at + SILENT ||
           (candidate->sockets && !candidate->sockets->port.up))
         continue;
-      if (!is_free(w, &all, candidate)) {
+      const arx_candidate **claims = &claims_by_node[candidate->hello.from.node / 2 % CLAIM_LISTS];
+      if (!is_free(w, *claims, candidate)) {
         try_better_lane(w, candidate);
         continue;
       }
@@ -348,8 +335,8 @@ void arx_candidates_tick(arx_wireup *w) {
       d->first_dial_pending |= !failed && (score > 1 || candidate->from_map) &&
                                c->now < candidate->first_heard_at + c->config.lane_timeout;
       if (failed < TOLERATED_FAILURES) {
-        candidate->next_claim = *claims_near(&all, candidate);
-        *claims_near(&all, candidate) = candidate;
+        candidate->next_claim = *claims;
+        *claims = candidate;
       }
       if (!candidate->sockets && c->self.node > candidate->hello.from.node) continue;
       if (c->now >= candidate->retry_at && !arx_pass_is_long(c)) dial(w, candidate, next_dial(w, candidate));

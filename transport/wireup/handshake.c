@@ -125,20 +125,20 @@ static bool loses_tie(const arx_wireup *w, const arx_lane *lane) {
   return false;
 }
 
-static bool answer(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
+/* Why an accepted socket is not to become a lane, or NULL. */
+static const char *refusal(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
+  if (!find_own_end(w, lane, join)) return "it names no port that is up";
+  /* Making a lane for a dial that has timed out would only make the next one time out too. */
+  if (w->context->host.hung_up(lane->socket.fd)) return "the far end has stopped waiting";
+  return loses_tie(w, lane) ? "this end has dialled too" : NULL;
+}
+
+static bool accept_join(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
   lane->kind = (arx_lane_kind)join->kind;
   lane->peer_address = join->address;
-  if (!find_own_end(w, lane, join)) {
-    arx_lane_fail(lane, ARX_LOSS_INTENDED, "it names no port that is up");
-    return false;
-  }
-  /* Making a lane for a dial that has timed out would only make the next one time out too. */
-  if (w->context->host.hung_up(lane->socket.fd)) {
-    arx_lane_fail(lane, ARX_LOSS_INTENDED, "the far end has stopped waiting");
-    return false;
-  }
-  if (loses_tie(w, lane)) {
-    arx_lane_fail(lane, ARX_LOSS_INTENDED, "this end has dialled too");
+  const char *why = refusal(w, lane, join);
+  if (why) {
+    arx_lane_fail(lane, ARX_LOSS_INTENDED, "%s", why);
     return false;
   }
   lane->mtu = lane->port.mtu;
@@ -170,7 +170,7 @@ bool arx_wireup_join(arx_wireup *w, arx_lane *lane, const void *data, size_t byt
   lane->bulk_by_socket |= join.bulk_by_socket;
   if (join.lane_timeout >= ARX_TICK && join.lane_timeout / ARX_HEARTBEATS < lane->heartbeat_gap)
     lane->heartbeat_gap = join.lane_timeout / ARX_HEARTBEATS;
-  if (!lane->dialled && !answer(w, lane, &join)) return true;
+  if (!lane->dialled && !accept_join(w, lane, &join)) return true;
   if (!arx_lane_connect(lane, &join.verbs)) return true;
   if (!lane->dialled) send_join(lane);
   arx_lane_test(lane);

@@ -52,9 +52,12 @@ typedef struct arx_discovery {
 } arx_discovery;
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define ARX_EACH_SOCKETS(w, sockets)                            \
-  for (arx_port_sockets *sockets = (w)->discovery->all_sockets; \
-       (sockets) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (sockets)++)
+#define ARX_EACH_SOCKETS(w, each)                            \
+  for (arx_port_sockets *each = (w)->discovery->all_sockets; \
+       (each) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (each)++)
+#define ARX_EACH_CANDIDATE(w, each)                      \
+  for (arx_candidate *each = (w)->discovery->candidates; \
+       (each) < (w)->discovery->candidates + (w)->discovery->candidate_count; (each)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- gossip.c ---- */
