@@ -12,8 +12,7 @@ static const char run_help[] =
     "Usage: arx run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
     "Becomes COMMAND, with NCCL on arx's plugins, and all-reduce, reduce-scatter and all-gather on arx's\n"
     "kernels. Start every rank of a job with the same options.\n\n"
-    "With --boxes, run the same line on every box. arx then finds the others, sets RANK, MASTER_ADDR and "
-    "the\n"
+    "With --boxes, run the same line on every box. arx finds the others, sets RANK, MASTER_ADDR and the\n"
     "like, adds the multi-node flags of vLLM, SGLang and torchrun, and stops all boxes when one fails.\n\n";
 
 static const char env_help[] =
@@ -23,8 +22,8 @@ static const char env_help[] =
 static arx_launch_options wanted;
 static const char *format = "shell";
 
-static job_options job = {.wait_s = 300, .silence_s = 120, .grace_s = 10};
-static const char *needs_boxes; /* an option that was given */
+static job_options job = {.wait_s = 300, .silence_s = 120, .grace_s = 10, .head = ""};
+static const char *needs_boxes; /* the name of a given option that has no use without --boxes */
 enum { LONGEST_S = 86400 };
 
 static void read_job_option(const arx_option *option, const char *text) {
@@ -62,11 +61,11 @@ static const arx_option env_options[] = {
     SHARED_OPTIONS,
     {0}};
 
-static int apply(const arx_launch_options *options, arx_variables *variables) {
-  if (options->strict && options->plugins_only)
+static int set_environment(arx_variables *variables) {
+  if (wanted.strict && wanted.plugins_only)
     return arx_say(ARX_EXIT_USAGE, "--strict needs the interposer, which --plugins-only leaves out");
   arx_error error;
-  return arx_set_environment(options, variables, &error) ? arx_say_error(&error) : 0;
+  return arx_set_environment(&wanted, variables, &error) ? arx_say_error(&error) : 0;
 }
 
 int arx_command_run(int argc, char **argv) {
@@ -74,9 +73,9 @@ int arx_command_run(int argc, char **argv) {
   if (first == argc) return arx_say(ARX_EXIT_USAGE, "no command to run; write `arx run -- COMMAND`");
   if (needs_boxes && !job.boxes) return arx_say(ARX_EXIT_USAGE, "--%s needs --boxes", needs_boxes);
   wanted.finds_boxes = job.boxes;
-  job.plugins_only = wanted.plugins_only;
+  job.request.plugins_only = wanted.plugins_only;
   arx_variables variables;
-  const int status = apply(&wanted, &variables);
+  const int status = set_environment(&variables);
   if (status) return status;
   return job.boxes ? job_run(&job, argv + first) : arx_exec(argv + first);
 }
@@ -97,7 +96,7 @@ int arx_command_env(int argc, char **argv) {
   if (!docker && strcmp(format, "shell") != 0)
     return arx_say(ARX_EXIT_USAGE, "--format is \"%s\"; use shell or docker", format);
   arx_variables variables = {0};
-  int status = apply(&wanted, &variables);
+  int status = set_environment(&variables);
   for (int i = 0; !status && i < variables.count; i++) {
     const char *name = variables.names[i], *value = getenv(name);
     if (!docker)

@@ -12,8 +12,7 @@ static const char help[] =
     "Usage: arx relay\n\n"
     "Passes on the traffic of the boxes on either side, until SIGINT or SIGTERM. Run it on a box that lies\n"
     "between two ranks and has none itself, with the job's ARX_JOB. After the signal it stays while others\n"
-    "still need it; a second signal ends it at once. The same relay serves `arx run --boxes` and `arx "
-    "doctor`.\n";
+    "still need it; a second signal ends it at once. It also serves the launcher and the doctor.\n";
 
 int arx_command_relay(int argc, char **argv) {
   arx_parse_options("relay", argc, argv, help, &(arx_option){0}, "it has no arguments");

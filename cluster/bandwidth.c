@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/median.h"
 
-/* All receives share one buffer, so a message'd length says what it is. */
+/* All receives share one buffer, so a message's length says what it is. */
 enum { END_OF_BURST = 1, BURST_REQUEST = 2, GOODBYE = 3, PING = 8, PIECE = 256 << 10 };
 enum { RECEIVES = 24, PIECES_IN_FLIGHT = 16, MAX_PINGS = 501, MIN_PINGS = 5 };
 #define SPIN_FOR (100 * ARX_US) /* longer than a fast lane is ever quiet */
@@ -156,7 +156,7 @@ arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const 
   figures ? lead(&t, figures) : follow(&t);
   const bool measured = ok(&t);
   /* Taking receives away from a sender that may yet write makes the fabric renew its lanes to that peer, in
-   * the middle of the next test. So each end stops sending, and waits until the other'd close fails a
+   * the middle of the next test. So each end stops sending, and waits until the other's close fails a
    * receive. */
   while (ok(&t) && t.out.completed < t.out.posted)
     if (!reap(&t, &t.out, &bytes)) progress(&t);

@@ -45,9 +45,23 @@ arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling
   return arx_fabric_start(error) || arx_service_open(service, error) ? error->status : ARX_OK;
 }
 
+/* Any process that uses TCP may have lanes over the LAN to another cluster's boxes. So a launcher on RDMA
+ * follows a TCP lane only between two launchers, whose user has chosen TCP for this job. */
+static void hide_foreign_tcp_lanes(arx_map *map) {
+  for (int node = 0; node < map->count; node++)
+    for (int e = 0; e < map->nodes[node].edge_count; e++) {
+      const int far = (int)map->far_end[node][e];
+      if (far != ARX_NO_NODE && map->nodes[node].edges[e].kind == ARX_LANE_TCP &&
+          !(map->nodes[node].flags & map->nodes[far].flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS)))
+        map->far_end[node][e] = ARX_NO_NODE;
+    }
+}
+
 void cluster_refresh(cluster_view *view) {
   const int lanes = view->cabling->lane_count;
   arx_fabric_map(&view->map);
+  if (view->service == CLUSTER_LAUNCHERS && view->map.nodes[0].flags & ARX_NODE_RDMA)
+    hide_foreign_tcp_lanes(&view->map);
   arx_cabling_update(view->cabling, &view->map);
   view->refreshed_at = arx_now();
   if (view->cabling->lane_count > lanes) view->new_lane_at = view->refreshed_at;

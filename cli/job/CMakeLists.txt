@@ -1,4 +1,4 @@
 # `arx run --boxes`.
 add_library(arx_job STATIC
-  children.c frameworks.c interfaces.c job.c meeting.c membership.c options.c start.c supervisor.c)
+  children.c command.c interfaces.c job.c meeting.c membership.c options.c start.c supervisor.c)
 target_link_libraries(arx_job PUBLIC arx_launch arx_cluster)

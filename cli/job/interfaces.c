@@ -1,21 +1,19 @@
-#include "cli/job/interfaces.h"
-
+/* The interfaces over which this box could start a job. */
 #include <ifaddrs.h>
-#include <netdb.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/environment.h"
+#include "cli/job/meeting.h"
 #include "topology/name_list.h"
-#include "topology/ports.h"
 
 static job_medium medium_of(const struct ifaddrs *entry, const arx_ports *rdma) {
   char path[64];
   for (size_t i = 0; i < rdma->count; i++)
-    if (!strcmp(rdma->ports[i].netdev, entry->ifa_name)) return JOB_CABLE;
+    if (!strcmp(rdma->ports[i].netdev, entry->ifa_name)) return JOB_ROCE;
   snprintf(path, sizeof path, "/sys/class/net/%s/phy80211", entry->ifa_name);
-  return entry->ifa_flags & IFF_POINTOPOINT || !access(path, F_OK) ? JOB_WIRELESS_OR_TUNNEL : JOB_WIRED;
+  return entry->ifa_flags & IFF_POINTOPOINT || !access(path, F_OK) ? JOB_WIRELESS_OR_TUNNEL : JOB_WIRED_LAN;
 }
 
 static bool is_usable(const struct ifaddrs *entry) {
@@ -49,7 +47,7 @@ static const char *read_allowed(arx_name_list *allowed) {
 }
 
 bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) {
-  /* So that many bridges cannot crowd out the cables. */
+  /* Each medium leaves room for those after it, so that many bridges cannot crowd out the RoCE ports. */
   static const int limits[JOB_MEDIA] = {JOB_MAX_INTERFACES - 6, JOB_MAX_INTERFACES - 2, JOB_MAX_INTERFACES};
   struct ifaddrs *all;
   arx_name_list allowed;
@@ -58,7 +56,7 @@ bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) 
   if (getifaddrs(&all))
     return snprintf(why, ARX_ERROR_BYTES, "cannot list the network interfaces: %m"), false;
   arx_ports_list_rdma(&rdma);
-  /* Of those that the user allows, NCCL starts over the first, whether or not it leads anywhere. */
+  /* NCCL bootstraps over the first interface that the variable allows, so then only that one is listed. */
   const char *named_by = interfaces->named_by;
   for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
@@ -73,18 +71,4 @@ bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) 
   else
     snprintf(why, ARX_ERROR_BYTES, "no interface is up with an IPv4 address; give the LAN one");
   return interfaces->count;
-}
-
-bool job_is_this_box(const char *host) {
-  struct addrinfo *found;
-  bool own = false;
-  if (getaddrinfo(host, NULL, &(struct addrinfo){.ai_socktype = SOCK_DGRAM}, &found)) return false;
-  for (const struct addrinfo *one = found; one && !own; one = one->ai_next) {
-    const int fd = socket(one->ai_family, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-    if (fd < 0) continue;
-    own = !bind(fd, one->ai_addr, one->ai_addrlen);
-    close(fd);
-  }
-  freeaddrinfo(found);
-  return own;
 }

@@ -7,49 +7,95 @@
 #ifndef ARX_CLI_JOB_JOB_H
 #define ARX_CLI_JOB_JOB_H
 
-#include "cli/job/interfaces.h"
+#include <net/if.h>
+
 #include "cluster/star.h"
 
 enum { JOB_MAX_BOXES = CLUSTER_MAX_MEMBERS, JOB_NONE = -1 };
 
-/* What this box's user has asked for that the other boxes must agree with. It crosses the wire. */
+/* ---- The user's command (command.c) ---- */
+
+/* The multi-node flags of vLLM, SGLang and torchrun. ENDPOINT is address:port; HEADLESS takes no value. */
+typedef enum job_flag {
+  JOB_BOXES,
+  JOB_RANK,
+  JOB_ADDRESS,
+  JOB_PORT,
+  JOB_ENDPOINT,
+  JOB_HEADLESS,
+  JOB_FLAGS
+} job_flag;
+typedef char job_flag_values[JOB_FLAGS][ARX_SETTING_BYTES + 16];
+
+typedef struct job_command {
+  char **words;
+  const struct framework *framework;
+  int count, first, end; /* of the words; those from `first` to before `end` are the framework's flags */
+  const char *given[JOB_FLAGS]; /* the value that the user has given each flag, or NULL */
+  uint16_t digest;              /* of the words that are the same on every box */
+  bool is_doctor;
+} job_command;
+
+/* Copies the words and erases the originals, which `ps` would show to every user for the whole job. */
+arx_status job_command_parse(job_command *command, char **words, arx_error *error);
+
+/* Inserts the flags that the command lacks, and appends them to the text `added`. */
+void job_command_add_flags(job_command *command, job_flag_values values, bool is_head,
+                           char added[ARX_ERROR_BYTES]);
+
+/* ---- What the user has asked for (options.c) ---- */
+
+/* The part that the other boxes must agree with. It crosses the wire. */
 typedef struct job_request {
   char head[ARX_BOX_BYTES]; /* --head, or "" */
-  uint16_t command;         /* a digest of it; 0 in a job that has a name */
-  uint16_t port;            /* the head's, or 0 */
+  uint16_t digest;          /* of the command; 0 if ARX_JOB names the job, which may then mix commands */
+  uint16_t port;            /* MASTER_PORT, or 0 */
+  uint16_t free_port;       /* to use if this box is the head and no box has a `port` */
   int16_t boxes, rank;      /* the rank may be JOB_NONE */
   uint8_t names_address;    /* the user has given the head's address */
   uint8_t has_address;      /* and it is this box's */
-  uint8_t plugins_only, tuner_mode, unused[4];
+  uint8_t plugins_only, tuner_mode, unused[2];
 } job_request;
 
 typedef struct job_options {
   int boxes, wait_s, silence_s, grace_s;
-  const char *head; /* a box's name, or NULL */
-  bool plugins_only;
-  /* job_options_complete reads the rest from the command's flags and from variables such as RANK: */
+  const char *head; /* a box's name, or "" */
+  job_command command;
   job_request request;
-  char address[ARX_SETTING_BYTES]; /* the head's, or "" */
-  int free_port;                   /* for the framework, should this box be the head and no user name one */
+  char address[ARX_SETTING_BYTES]; /* MASTER_ADDR, or "" */
 } job_options;
 
-/* Other launchers cannot take `free_port` until this process and its children have exited. */
-arx_status job_options_complete(job_options *options, char **command, arx_error *error);
+/* Fills in `request` and `address` from the command's flags and from variables such as RANK. */
+arx_status job_options_complete(job_options *options, arx_error *error);
+
+/* ---- The job ---- */
+
+/* In the order of preference. A LAN comes before the RoCE ports, since it outlives a pulled cable. */
+typedef enum job_medium { JOB_WIRED_LAN, JOB_ROCE, JOB_WIRELESS_OR_TUNNEL, JOB_MEDIA } job_medium;
+
+typedef struct job_interface {
+  char name[IF_NAMESIZE];
+  struct in_addr address; /* its first, which is the one that NCCL and Gloo take */
+  job_medium medium;
+  bool is_prefix; /* of another interface's name */
+} job_interface;
 
 /* What the boxes have agreed on. They are numbered in the order of their names. */
 typedef struct job_plan {
   cluster_star star;
-  char names[JOB_MAX_BOXES][ARX_BOX_BYTES];
-  int rank;
-  job_interface interface;
+  int rank, head_port;
   struct in_addr head_address;
-  int head_port;
+  job_interface interface;
+  char names[JOB_MAX_BOXES][ARX_BOX_BYTES];
 } job_plan;
 
 /* Returns 0 with a plan, or an exit status once it has said why there is none. It starts the fabric. */
 int job_meet(const job_options *options, job_plan *plan);
 
+/* Returns this box's exit status, once the job has ended and no process of the command is left. */
+int job_supervise(const job_options *options, job_plan *plan);
+
 /* Returns the exit status, which is 0 only if the command has succeeded on every box or was told to stop. */
-int job_run(job_options *options, char **command);
+int job_run(job_options *options, char **words);
 
 #endif

@@ -1,19 +1,18 @@
 /* Launchers send each other their states, and each works out the membership from the same states by the same
  * rules. Until the start, they may come and go. */
-#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 
 #include "cli/commands.h"
-#include "cli/job/start.h"
+#include "cli/job/meeting.h"
 #include "cluster/events.def"
 #include "transport/common/events.def"
 
 enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on one of these, counted from ARX_PORT */
 
 #define FIRST_NOTICE (3 * ARX_SECOND)
-/* A launcher that gives up also tells those that come a little later. It stays a little longer than that, so
- * that it does not tell those that are restarted after the failure. */
+/* A launcher that gives up tells newcomers why for TELL_NEWCOMERS. It exits only after SHORTEST_STAY, so that
+ * when a supervisor such as systemd restarts the boxes, none hears the old reason. */
 #define TELL_NEWCOMERS (2 * ARX_SECOND)
 #define SHORTEST_STAY (2500 * ARX_MS)
 #define LONGEST_STAY (10 * ARX_SECOND)
@@ -21,28 +20,15 @@ enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on one of these, cou
 typedef struct meeting {
   const job_options *options;
   uint64_t wait_until, sent_at, listed_at, complete_at;
-  job_state state, sent;
+  job_state sent;
   job_membership heard; /* the last state of each other launcher on the map */
   job_start start;      /* its group is this launcher, and those of `heard` that still wait */
   cluster_view view;
   arx_cabling cabling;
 } meeting;
 
-static arx_event other_version;
-static atomic_flag claimed_other_version = ATOMIC_FLAG_INIT;
-static atomic_bool met_other_version;
-
-/* The ranks will report what is wrong with the fabric, so the launcher does only if the boxes fail to meet.
- */
-static void take_event(const arx_event *event) {
-  if ((arx_event_is(event, ARX_EVENT_PEER_HAS_OTHER_VERSION) ||
-       arx_event_is(event, ARX_EVENT_PEER_HAS_OTHER_RELEASE)) &&
-      !atomic_flag_test_and_set(&claimed_other_version)) {
-    other_version = *event;
-    met_other_version = true;
-  }
-  arx_log(ARX_LOG_INFO, "%s", event->text);
-}
+/* The ranks will report what is wrong with the fabric, so its warnings are shown only if --wait runs out. */
+static void log_quietly(const arx_event *event) { arx_log(ARX_LOG_INFO, "%s", event->text); }
 
 /* At boot, carriers and addresses come in any order. */
 static arx_status await_network(meeting *m, arx_error *error) {
@@ -53,7 +39,7 @@ static arx_status await_network(meeting *m, arx_error *error) {
       return arx_fail(error, ARX_ERROR_SYSTEM, "after %d s (--wait), %s", m->options->wait_s, why);
     if (strcmp(why, told) != 0) arx_log(ARX_LOG_NOTICE, "waiting: %s", (char *)memcpy(told, why, sizeof why));
   }
-  arx_event_set_handler(take_event);
+  arx_event_set_handler(log_quietly);
   if (cluster_join(&m->view, CLUSTER_LAUNCHERS, &m->cabling, error)) return error->status;
   const bool lost_carrier = !arx_fabric_counters().rdma && arx_ports_await_roce(why);
   return lost_carrier ? arx_fail(error, ARX_ERROR_SYSTEM, "%s", why) : ARX_OK;
@@ -67,7 +53,7 @@ static arx_status listen_for_launchers(meeting *m, arx_error *error) {
   if (last > UINT16_MAX)
     return arx_fail(error, ARX_ERROR_USAGE, "--boxes needs the ports up to %d; lower ARX_PORT", last);
   for (int port = first; port <= last; port++) {
-    listener->at.v4 = (struct sockaddr_in){AF_INET, htons(m->state.port = (uint16_t)port)};
+    listener->at.v4 = (struct sockaddr_in){AF_INET, htons(m->start.own.port = (uint16_t)port)};
     if ((listener->fd = cluster_listen(&listener->at)) >= 0) return ARX_OK;
   }
   return arx_fail(error, ARX_ERROR_SYSTEM,
@@ -98,7 +84,7 @@ static void receive_states(meeting *m) {
     if (arx_map_find(&m->view.map, heard->members[i].node) == ARX_NO_NODE)
       heard->members[i] = heard->members[--heard->count];
   for (int node; (node = cluster_receive(&m->view, &state, sizeof state)) != ARX_NO_NODE;) {
-    if (!job_state_parse(&state)) continue;
+    if (!job_state_parse(&state) || !arx_node_in_reach(&m->view.map, node)) continue;
     job_member *member = find(heard, m->view.map.nodes[node].id);
     *(member ? member : &heard->members[heard->count++]) = member_at(&m->view.map.nodes[node], &state);
   }
@@ -107,11 +93,12 @@ static void receive_states(meeting *m) {
 /* To every launcher, or to those of `only`. */
 static void send_state(meeting *m, uint64_t now, job_membership *only) {
   const arx_map *map = &m->view.map;
-  if (now < m->sent_at + CLUSTER_REPEAT_EVERY && !memcmp(&m->state, &m->sent, sizeof m->state)) return;
+  if (now < m->sent_at + CLUSTER_REPEAT_EVERY && !memcmp(&m->start.own, &m->sent, sizeof m->start.own))
+    return;
   for (int node = 1; node < map->count; node++)
     if (cluster_is_member(&m->view, node) && (!only || find(only, map->nodes[node].id)))
-      cluster_send(&m->view, map->nodes[node].id, &m->state, sizeof m->state);
-  m->sent = m->state;
+      cluster_send(&m->view, map->nodes[node].id, &m->start.own, sizeof m->start.own);
+  m->sent = m->start.own;
   m->sent_at = now;
 }
 
@@ -120,35 +107,38 @@ static bool still_waits(const meeting *m, const job_member *other) {
          cluster_is_member(&m->view, arx_map_find(&m->view.map, other->node));
 }
 
-/* Until one is chosen, a better interface may yet come up. */
+/* Lists the interfaces again until one is chosen, since a better one may yet come up. */
 static void update_interfaces(meeting *m, uint64_t now) {
   job_interfaces *listed = &m->start.interfaces, present;
-  if (m->start.chosen != JOB_NONE || now < m->listed_at + CLUSTER_REPEAT_EVERY) return;
+  if (m->start.own.chosen != JOB_NONE || now < m->listed_at + CLUSTER_REPEAT_EVERY) return;
   m->listed_at = now;
   if (job_interfaces_list(&present, (char[ARX_ERROR_BYTES]){0})) *listed = present;
   for (int i = 0; i < listed->count; i++) {
-    if (m->state.addresses[i].s_addr != listed->list[i].address.s_addr) m->start.reached_by[i] = 0;
-    m->state.addresses[i] = listed->list[i].address;
+    if (m->start.own.addresses[i].s_addr != listed->list[i].address.s_addr) m->start.reached_by[i] = 0;
+    m->start.own.addresses[i] = listed->list[i].address;
   }
-  m->state.address_count = (uint8_t)listed->count;
+  m->start.own.address_count = (uint8_t)listed->count;
 }
 
 static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) {
   job_membership *group = &m->start.group;
-  if (met_other_version) return arx_fail(error, ARX_ERROR_SYSTEM, "%s", other_version.text);
-  group->members[0] = member_at(&m->view.map.nodes[0], &m->state);
+  const arx_event *warning;
+  for (size_t i = 0; (warning = arx_warning(i)); i++)
+    if (arx_event_is(warning, ARX_EVENT_PEER_HAS_OTHER_VERSION) ||
+        arx_event_is(warning, ARX_EVENT_PEER_HAS_OTHER_RELEASE))
+      return arx_fail(error, ARX_ERROR_SYSTEM, "%s", warning->text);
+  group->members[0] = member_at(&m->view.map.nodes[0], &m->start.own);
   group->count = 1;
   for (const job_member *other = m->heard.members; other < m->heard.members + m->heard.count; other++) {
     if (other->state.stage == JOB_GAVE_UP) {
-      m->state.stage = JOB_OTHER_GAVE_UP;
+      m->start.own.stage = JOB_OTHER_GAVE_UP;
       return arx_fail(error, ARX_ERROR_SYSTEM, "%s gave up: %s", other->name, other->state.why);
     }
     if (still_waits(m, other)) group->members[group->count++] = *other;
   }
   if (job_membership_check(group, m->view.map.nodes[0].id, error)) return error->status;
-  if (group->id != m->state.membership) {
+  if (group->id != m->start.own.membership) {
     job_start_reset(&m->start);
-    m->state.membership = group->id;
     m->complete_at = now;
     m->listed_at = 0; /* choose among the interfaces as they are now */
   }
@@ -159,8 +149,8 @@ static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) 
 
 static const char *count_boxes(const meeting *m, char text[ARX_ERROR_BYTES / 2]) {
   const job_membership *group = &m->start.group;
-  snprintf(text, ARX_ERROR_BYTES / 2, "%d of %d boxes are here: ", group->count, m->options->boxes);
-  job_membership_list(group, text, ARX_ERROR_BYTES / 2);
+  snprintf(text, ARX_ERROR_BYTES / 2, "%d of %d boxes are here: %.300s", group->count, m->options->boxes,
+           group->names);
   for (const arx_box *box = m->cabling.boxes; box < m->cabling.boxes + m->cabling.box_count; box++) {
     bool left = box->flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS);
     for (int i = 0; i < group->count; i++) left &= group->members[i].box != box->id;
@@ -182,10 +172,9 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
     /* The head may start a box that has joined it at any time, so that box's membership must not change. */
     if (!start->star.joined && update_membership(m, now, error)) return error->status;
     if (start->group.id) {
-      const arx_cabling *complete = cluster_is_settled(&m->view) ? &m->cabling : NULL;
-      if (job_start_advance(start, complete, m->options->free_port, plan)) return ARX_OK;
-      /* A box that has an interface waits longer, to hear from the one that knows what is wrong. */
-      if (now >= m->complete_at + timeout_s * ARX_SECOND + (start->chosen == JOB_NONE ? 0 : LONGEST_STAY))
+      if (job_start_advance(start, cluster_is_settled(&m->view) ? &m->cabling : NULL, plan)) return ARX_OK;
+      /* A box that all reach waits longer, to hear the reason from the one that is not reached. */
+      if (now >= m->complete_at + timeout_s * ARX_SECOND + (start->own.chosen == JOB_NONE ? 0 : LONGEST_STAY))
         return job_start_explain(start, error);
     } else if (now >= m->wait_until) {
       for (size_t i = 0; arx_warning(i); i++) arx_log(ARX_LOG_WARN, "%s", arx_warning(i)->text);
@@ -199,19 +188,18 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
       arx_log(ARX_LOG_NOTICE, "waiting: %s", count_boxes(m, boxes));
       noticed = start->group.count;
     }
-    m->state.chosen = start->chosen;
     /* Once this box has joined, a newcomer may be the next job on a box that has already run this one. */
     send_state(m, now, start->star.joined ? &start->group : NULL);
   }
 }
 
-/* Stays, as a relay too, until the others know. Only the launcher that found the reason passes it on, or
- * launchers that are restarted again and again would keep it alive. */
+/* Stays, as a relay too, until the others have given up as well. Only the launcher that found the reason
+ * sends it: if others repeated it, launchers that keep restarting would hear it for ever. */
 static void give_up(meeting *m, const arx_error *error) {
   job_membership *to_tell = &m->start.group;
   cluster_star_close(&m->start.star);
-  if (m->state.stage == JOB_WAITING) m->state.stage = JOB_GAVE_UP;
-  arx_append(m->state.why, sizeof m->state.why, "%s", error->text);
+  if (m->start.own.stage == JOB_WAITING) m->start.own.stage = JOB_GAVE_UP;
+  arx_append(m->start.own.why, sizeof m->start.own.why, "%s", error->text);
   for (uint64_t since = arx_now(), now = since; now < since + LONGEST_STAY; now = arx_now()) {
     receive_states(m);
     if (now < since + TELL_NEWCOMERS) *to_tell = m->heard;
@@ -229,7 +217,7 @@ int job_meet(const job_options *options, job_plan *plan) {
   arx_error error;
   m.options = options;
   m.wait_until = arx_now() + options->wait_s * ARX_SECOND;
-  m.state = (job_state){options->request, .chosen = m.start.chosen = JOB_NONE};
+  m.start.own = (job_state){options->request, .chosen = JOB_NONE};
   const bool joined = !listen_for_launchers(&m, &error) && !await_network(&m, &error);
   if (joined && !meet(&m, plan, &error)) return 0;
   arx_say(0, "nothing was started: %s", error.text);

@@ -1,9 +1,10 @@
-#include "cli/job/membership.h"
-
+/* Whether the launchers that have found each other make one job, which is the head, and who gets which rank.
+ */
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 
+#include "cli/job/meeting.h"
 #include "transport/common/config.h"
 
 #define NAME_THE_JOBS "give each job its own ARX_JOB, or start one after the other"
@@ -32,7 +33,7 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s has --boxes %d and %s has --boxes %d; if these are two jobs, " NAME_THE_JOBS,
                     one->name, a->boxes, other->name, b->boxes);
-  if (a->command != b->command)
+  if (a->digest != b->digest)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s and %s have different commands; if two jobs are starting at once, " NAME_THE_JOBS
                     ". If this is one job, give it the same ARX_JOB on every box",
@@ -58,78 +59,74 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
   return ARX_OK;
 }
 
-void job_membership_list(const job_membership *group, char *text, size_t capacity) {
+/* The one member with that name, or JOB_NONE. */
+static int find_named(const job_membership *group, const char *name) {
+  int found = JOB_NONE, count = 0;
   for (int i = 0; i < group->count; i++)
-    arx_append(text, capacity, "%s%s", i ? ", " : "", group->members[i].name);
+    if (!strcasecmp(group->members[i].name, name)) found = i, count++;
+  return count == 1 ? found : JOB_NONE;
 }
 
-/* Makes `member` the head because of `by`, unless an earlier reason, `first_by`, has picked another. */
-static arx_status propose(job_membership *group, int member, const char *by, const char **first_by,
-                          arx_error *error) {
-  const job_member *proposed = &group->members[member];
-  if (*first_by && group->head != member)
+/* Makes `member` the head because of `setting`, unless an earlier setting, `*chosen_by`, chose another. */
+static arx_status choose_head(job_membership *group, int member, const char *setting, const char **chosen_by,
+                              arx_error *error) {
+  const job_member *chosen = &group->members[member];
+  if (*chosen_by && group->head != member)
     return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "%s makes %s the head, but %s makes it %s; correct one, or leave it out", *first_by,
-                    group->members[group->head].name, by, proposed->name);
-  if (proposed->state.request.rank > 0)
+                    "%s makes %s the head, but %s makes it %s; correct one, or leave it out", *chosen_by,
+                    group->members[group->head].name, setting, chosen->name);
+  if (chosen->state.request.rank > 0)
     return arx_fail(error, ARX_ERROR_SYSTEM, "%s makes %s the head, but it is given rank %d; the head's is 0",
-                    by, proposed->name, proposed->state.request.rank);
+                    setting, chosen->name, chosen->state.request.rank);
   group->head = member;
-  *first_by = by;
+  *chosen_by = setting;
   return ARX_OK;
 }
 
-static arx_status propose_named(job_membership *group, const char *name, const char **by, arx_error *error) {
-  char names[ARX_ERROR_BYTES / 2] = "";
-  int named = JOB_NONE, count = 0;
-  for (int i = 0; i < group->count; i++)
-    if (!strcasecmp(group->members[i].name, name)) named = i, count++;
-  if (count == 1) return propose(group, named, "--head", by, error);
-  job_membership_list(group, names, sizeof names);
-  return arx_fail(error, ARX_ERROR_SYSTEM, "--head is \"%s\"; give a name that just one box has: %s", name,
-                  names);
-}
-
 static arx_status find_head(job_membership *group, arx_error *error) {
-  const char *by = NULL;
+  const char *chosen_by = NULL;
   bool names_address = false;
   for (int i = 0; i < group->count; i++) {
     const job_request *request = &group->members[i].state.request;
-    if ((request->head[0] && propose_named(group, request->head, &by, error)) ||
-        (request->rank == 0 && propose(group, i, "rank 0", &by, error)) ||
-        (request->has_address && propose(group, i, "MASTER_ADDR or its flag", &by, error)))
+    const int named = find_named(group, request->head);
+    if (request->head[0] && named == JOB_NONE)
+      return arx_fail(error, ARX_ERROR_SYSTEM, "--head is \"%s\"; give a name that just one box has: %s",
+                      request->head, group->names);
+    if ((request->head[0] && choose_head(group, named, "--head", &chosen_by, error)) ||
+        (request->rank == 0 && choose_head(group, i, "rank 0", &chosen_by, error)) ||
+        (request->has_address && choose_head(group, i, "MASTER_ADDR or its flag", &chosen_by, error)))
       return error->status;
     names_address |= request->names_address;
   }
-  if (by) return ARX_OK;
+  if (chosen_by) return ARX_OK;
   if (names_address)
     return arx_fail(
         error, ARX_ERROR_SYSTEM,
         "MASTER_ADDR, or the command's flag for it, is no address of a box that was given it; correct "
         "it, leave it out, or name its box with --head");
-  /* Ranks differ and none is 0, so some box has none. */
+  /* The first box without a rank. There is one, since the given ranks differ and none is 0. */
   for (group->head = 0; group->members[group->head].state.request.rank != JOB_NONE;) group->head++;
   return ARX_OK;
 }
 
 arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error) {
   const int boxes = group->members[0].state.request.boxes; /* checked to be the same on all */
-  char names[ARX_ERROR_BYTES / 2] = "";
   uint64_t nodes[JOB_MAX_BOXES];
   group->id = 0;
+  group->names[0] = '\0';
   qsort(group->members, group->count, sizeof *group->members, by_name);
-  for (int i = 0; i < group->count; i++)
+  for (int i = 0; i < group->count; i++) {
+    arx_append(group->names, sizeof group->names, "%s%s", i ? ", " : "", group->members[i].name);
     for (int j = i + 1; j < group->count; j++)
       if (check_pair(&group->members[i], &group->members[j], error)) return error->status;
+  }
   if (group->count < boxes) return ARX_OK;
-  if (group->count > boxes) {
-    job_membership_list(group, names, sizeof names);
+  if (group->count > boxes)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "--boxes is %d, but %d are starting (%s); if these are two jobs, " NAME_THE_JOBS, boxes,
-                    group->count, names);
-  }
+                    group->count, group->names);
   if (find_head(group, error)) return error->status;
-  group->port = 0;
+  group->port = group->members[group->head].state.request.free_port;
   for (int i = 0; i < boxes; i++) {
     if ((nodes[i] = group->members[i].node) == own_node) group->self = i;
     if (group->members[i].state.request.port) group->port = group->members[i].state.request.port;

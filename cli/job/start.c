@@ -1,43 +1,38 @@
-#include "cli/job/start.h"
-
+/* From a complete membership to the start. Every box probes every address of every other, and chooses the
+ * best of its own that all have reached. Then all connect to the head, which starts all of them or none. */
 #include <arpa/inet.h>
 #include <string.h>
+
+#include "cli/job/meeting.h"
 
 #define PROBE_EVERY (100 * ARX_MS)
 /* How long to wait for a better interface than one that works. TCP sends a lost SYN again after 1 s. */
 #define CHOICE_TIMEOUT (2 * ARX_SECOND)
 
-/* From the head to all others. It crosses the wire. */
-typedef struct welcome {
-  int32_t ranks[JOB_MAX_BOXES], port;
-} welcome;
-
-static void reset_probes(job_start *start, bool all) {
-  for (int box = 0; box < JOB_MAX_BOXES; box++)
-    for (int i = 0; i < JOB_MAX_INTERFACES; i++)
-      if (all || start->probes[box][i].reach.tried) cluster_probe_reset(&start->probes[box][i]);
-}
-
 void job_start_reset(job_start *start) {
   const job_membership *group = &start->group;
-  reset_probes(start, true);
+  for (int box = 0; box < JOB_MAX_BOXES; box++)
+    for (int i = 0; i < JOB_MAX_INTERFACES; i++) cluster_probe_reset(&start->probes[box][i]);
   cluster_star_close(&start->star);
   start->star = cluster_star_new(group->id ? group->count : 0, group->self, group->head, group->id);
   memset(start->reached_by, 0, sizeof start->reached_by);
   start->choose_at = 0;
-  start->chosen = JOB_NONE;
+  start->own.chosen = JOB_NONE;
+  start->own.membership = group->id;
 }
 
 static arx_endpoint endpoint_of(const job_state *state, int address) {
   return (arx_endpoint){.v4 = {AF_INET, htons(state->port), state->addresses[address]}};
 }
 
-static void probe(job_start *start, int box) {
+/* The greeting tells the far box that this one reaches it at that address. */
+static void probe(job_start *start, int box, bool again) {
   const job_state *state = &start->group.members[box].state;
   if (box == start->star.self || state->membership != start->star.key || state->chosen != JOB_NONE) return;
   const cluster_greeting greeting = cluster_star_greeting(&start->star, box, false);
   for (int i = 0; i < state->address_count; i++) {
     const arx_endpoint far = endpoint_of(state, i);
+    if (again && start->probes[box][i].reach.tried) cluster_probe_reset(&start->probes[box][i]);
     cluster_probe_advance(&start->probes[box][i], &far, &greeting, sizeof greeting);
   }
 }
@@ -62,10 +57,10 @@ static void accept_callers(job_start *start) {
 }
 
 static void choose_interface(job_start *start, uint64_t now) {
-  for (int i = 0; start->chosen == JOB_NONE && i < start->interfaces.count; i++) {
+  for (int i = 0; start->own.chosen == JOB_NONE && i < start->interfaces.count; i++) {
     if (__builtin_popcount(start->reached_by[i]) < start->star.size - 1) continue;
     if (!start->choose_at) start->choose_at = now + CHOICE_TIMEOUT;
-    if (i == 0 || now >= start->choose_at) start->chosen = i;
+    if (i == 0 || now >= start->choose_at) start->own.chosen = i;
   }
 }
 
@@ -76,45 +71,43 @@ static int first_undecided(const job_membership *group) {
   return JOB_NONE;
 }
 
-/* On the head. Returns false while a box has yet to connect. */
-static bool welcome_all(job_start *start, const arx_cabling *cabling, welcome *sent) {
+/* On the head: sends every box the ranks, which starts the job. Returns false while one has yet to connect.
+ */
+static bool welcome_all(job_start *start, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]) {
   cluster_star *star = &start->star;
-  for (int *fd = star->sockets; fd < star->sockets + star->size;
-       fd++) /* drops the boxes that have left again */
-    if (*fd >= 0 && cluster_read(*fd, &(char){0}, 1) != CLUSTER_PENDING) cluster_close(fd);
+  for (int *fd = star->sockets; fd < star->sockets + star->size; fd++)
+    if (*fd >= 0 && cluster_read(*fd, &(char){0}, 1) != CLUSTER_PENDING) cluster_close(fd); /* it has left */
   if (!cabling || cluster_star_missing(star) != CLUSTER_NOBODY) return false;
-  job_membership_rank(&start->group, cabling, sent->ranks);
-  cluster_star_send(star, sent, sizeof *sent);
+  job_membership_rank(&start->group, cabling, ranks);
+  cluster_star_send(star, ranks, JOB_MAX_BOXES * sizeof *ranks);
   return true;
 }
 
-bool job_start_advance(job_start *start, const arx_cabling *cabling, int free_port, job_plan *plan) {
+bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *plan) {
   const job_membership *group = &start->group;
   const uint64_t now = arx_now();
-  if (now >= start->probe_again_at) reset_probes(start, false), start->probe_again_at = now + PROBE_EVERY;
-  for (int box = 0; box < group->count; box++) probe(start, box);
+  for (int box = 0; box < group->count; box++) probe(start, box, now >= start->probe_again_at);
+  if (now >= start->probe_again_at) start->probe_again_at = now + PROBE_EVERY;
   accept_callers(start);
   choose_interface(start, now);
-  if (start->chosen == JOB_NONE || first_undecided(group) != JOB_NONE) return false;
+  if (start->own.chosen == JOB_NONE || first_undecided(group) != JOB_NONE) return false;
   const job_state *head = &group->members[group->head].state;
   const arx_endpoint at = endpoint_of(head, head->chosen);
-  welcome agreed = {.port = group->port ? group->port : free_port};
-  if (group->self == group->head
-          ? !welcome_all(start, cabling, &agreed)
-          : cluster_star_join(&start->star, &at, &agreed, sizeof agreed) != CLUSTER_DONE)
+  int ranks[JOB_MAX_BOXES] = {0};
+  if (group->self == group->head ? !welcome_all(start, cabling, ranks)
+                                 : cluster_star_join(&start->star, &at, ranks, sizeof ranks) != CLUSTER_DONE)
     return false;
-  *plan = (job_plan){start->star, .rank = agreed.ranks[group->self], start->interfaces.list[start->chosen],
-                     at.v4.sin_addr, agreed.port};
+  *plan = (job_plan){start->star, ranks[group->self], group->port, at.v4.sin_addr,
+                     start->interfaces.list[start->own.chosen]};
   for (int box = 0; box < group->count; box++)
     memcpy(plan->names[box], group->members[box].name, ARX_BOX_BYTES);
-  return plan->rank >= 0 && plan->rank < group->count && !plan->rank == (group->self == group->head) &&
-         agreed.port > 0 && agreed.port <= UINT16_MAX;
+  return plan->rank >= 0 && plan->rank < group->count && !plan->rank == (group->self == group->head);
 }
 
 arx_status job_start_explain(const job_start *start, arx_error *error) {
   const job_membership *group = &start->group;
   const char *variable = start->interfaces.named_by;
-  if (start->chosen != JOB_NONE) {
+  if (start->own.chosen != JOB_NONE) {
     int late = first_undecided(group);
     if (late == JOB_NONE && group->self == group->head) late = cluster_star_missing(&start->star);
     return arx_fail(error, ARX_ERROR_SYSTEM, "all boxes came, but %s did not get ready; see its log",
@@ -122,15 +115,14 @@ arx_status job_start_explain(const job_start *start, arx_error *error) {
   }
   arx_fail(error, ARX_ERROR_SYSTEM,
            "%s has no interface on which all boxes reach it over IPv4. Give all boxes IPv4 addresses on one "
-           "LAN or "
-           "run `arx setup --apply --routes`%s%s, and let TCP through the firewall there; arx tried port %d",
+           "LAN or run `arx setup --apply --routes`%s%s, and let TCP through the firewall there; arx tried "
+           "port %d",
            group->members[group->self].name, variable ? ", correct or unset " : "", variable ? variable : "",
-           ntohs(start->listener.at.v4.sin_port));
+           start->own.port);
   for (int i = 0; i < start->interfaces.count; i++) {
     const job_interface *interface = &start->interfaces.list[i];
     arx_append(error->text, sizeof error->text, "%s %s (%s) is not reached by", i ? ";" : ".",
-               interface->name,
-               inet_ntop(AF_INET, &interface->address, (char[INET_ADDRSTRLEN]){0}, INET_ADDRSTRLEN));
+               interface->name, inet_ntoa(interface->address));
     for (int box = 0, count = 0; box < group->count; box++)
       if (box != group->self && !(start->reached_by[i] >> box & 1))
         arx_append(error->text, sizeof error->text, "%s %s", count++ ? "," : "", group->members[box].name);

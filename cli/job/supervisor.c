@@ -1,71 +1,76 @@
-/* Each box tells the head how its command has ended. The head passes on the first failure, or that all have
+/* Runs this box's command, and stops it when the job fails.
+ *
+ * Each box tells the head how its command has ended. The head passes on the first failure, or that all have
  * succeeded. No box exits before it knows which, so that status 0 on one box means success on all. */
-#include "cli/job/supervisor.h"
-
 #include <errno.h>
-#include <poll.h>
 #include <string.h>
 #include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/job/frameworks.h"
+#include "cli/job/children.h"
+#include "cli/job/job.h"
 
-/* What has become of the box `about`. It crosses the wire. */
-typedef struct job_note {
-  uint16_t kind, number, about;
-} job_note;
+enum { TICK_MS = 50 };
 
-enum {
-  EXITED,      /* its command has, with status `number` */
-  DIED,        /* its command has, of signal `number` */
-  INTERRUPTED, /* its command has ended because the launcher got signal `number` */
-  CUT_SHORT,   /* its command has failed because arx stopped it */
-  VANISHED,    /* its launcher was killed */
-  SILENT,      /* it has not answered for `number` seconds */
+typedef enum note_kind {
+  EXITED,    /* the box's command has exited with status `number` */
+  DIED,      /* it has died of signal `number` */
+  CUT_SHORT, /* it has failed after arx sent it SIGTERM */
+  VANISHED,  /* the box's launcher was killed */
+  SILENT,    /* the box has not answered for `number` seconds */
   ALL_SUCCEEDED
-};
+} note_kind;
+
+/* What has happened to one box. It crosses the wire. */
+typedef struct job_note {
+  uint8_t kind, box;
+  uint8_t stop_signal, stopped_box; /* if the user had signalled that box's launcher before; or 0 */
+  int32_t number;
+} job_note;
 
 /* Of the command. FINISHING (the head's has succeeded) and TERMINATED each last for --grace. */
 typedef enum phase { RUNNING, FINISHING, TERMINATED, KILLED, ENDED } phase;
-typedef enum verdict { UNDECIDED, SUCCEEDED, FAILED } verdict;
 
 typedef struct supervisor {
   const job_options *options;
   const job_plan *plan;
   cluster_star *star;
   pid_t command;
-  int status;     /* the command's, as a shell would give it */
-  bool is_doctor; /* its status is a verdict on its own box, and fails no other */
-  int launcher, child_signals;
-  int interrupted_by; /* a signal to the launcher, or 0 */
+  int status;      /* the command's, as a shell would give it */
+  int stop_signal; /* the last signal that asked this box's launcher to stop, or 0 */
   phase phase;
   uint64_t phase_ends;
-  unsigned succeeded; /* a bit for each box whose command has */
-  verdict verdict;
-  job_note cause; /* why the command is being stopped, or the job has failed */
+  unsigned succeeded; /* a bit for each box whose command has succeeded */
+  bool decided;       /* `cause` is the job's outcome */
+  job_note cause;     /* until then, why the command is being stopped */
 } supervisor;
 
 static void say_cause(const supervisor *s, const char *consequence) {
-  const int number = s->cause.number;
-  char box[ARX_BOX_BYTES + 16] = "";
-  arx_append(box, sizeof box, "%s%s", s->plan->names[s->cause.about],
-             s->cause.about == s->star->head ? " (the head)" : "");
-  if (s->cause.kind == EXITED)
-    JOB_SAY("%s, because the command on %s ended with status %d", consequence, box, number);
-  else if (s->cause.kind == DIED || s->cause.kind == INTERRUPTED)
-    JOB_SAY("%s, because the command on %s %s signal %d (%s)", consequence, box,
-            s->cause.kind == DIED ? "died of" : "ended after", number, strsignal(number));
-  else if (s->cause.kind == CUT_SHORT)
-    JOB_SAY(
-        "%s, because the command on %s was stopped when the head's had ended; if it needs longer, raise "
-        "--grace",
-        consequence, box);
-  else if (s->cause.kind == VANISHED)
-    JOB_SAY("%s, because `arx run` on %s was killed, or its box has restarted", consequence, box);
+  const job_note *cause = &s->cause;
+  char box[ARX_BOX_BYTES + 16] = "", why[ARX_ERROR_BYTES] = "";
+  arx_append(box, sizeof box, "%s%s", s->plan->names[cause->box],
+             cause->box == s->star->head ? " (the head)" : "");
+  if (cause->kind == EXITED)
+    arx_append(why, sizeof why, "the command on %s ended with status %d", box, cause->number);
+  else if (cause->kind == DIED)
+    arx_append(why, sizeof why, "the command on %s died of signal %d (%s)", box, cause->number,
+               strsignal(cause->number));
+  else if (cause->kind == CUT_SHORT)
+    arx_append(why, sizeof why,
+               "the command on %s was stopped when the head's had ended; raise --grace if it needs longer, "
+               "or have it exit with 0 on SIGTERM",
+               box);
+  else if (cause->kind == VANISHED)
+    arx_append(why, sizeof why, "`arx run` on %s was killed, or its box has restarted", box);
   else
-    JOB_SAY("%s, because %s has not answered for %d s (--silence); check its power and its network",
-            consequence, box, number);
+    arx_append(why, sizeof why, "%s has not answered for %d s (--silence); check its power and its network",
+               box, cause->number);
+  if (cause->stop_signal)
+    JOB_SAY("%s, because `arx run` on %s got signal %d (%s); then %s", consequence,
+            s->plan->names[cause->stopped_box], cause->stop_signal, strsignal(cause->stop_signal), why);
+  else
+    JOB_SAY("%s, because %s", consequence, why);
 }
 
 static void enter(supervisor *s, phase next) {
@@ -73,7 +78,7 @@ static void enter(supervisor *s, phase next) {
   s->phase_ends = arx_now() + (next == KILLED ? JOB_KILL_TIMEOUT_S : s->options->grace_s) * ARX_SECOND;
   if (next == TERMINATED) {
     say_cause(s, "stopping the command");
-    if (s->interrupted_by != SIGTERM) kill(s->command, SIGTERM); /* a second one would cut its exit short */
+    if (s->stop_signal != SIGTERM) kill(s->command, SIGTERM); /* a second one would cut its exit short */
     kill(s->command, SIGCONT);
   } else if (next == KILLED) {
     JOB_SAY("killing the command, which still runs %d s (--grace) after SIGTERM", s->options->grace_s);
@@ -81,28 +86,30 @@ static void enter(supervisor *s, phase next) {
   }
 }
 
-static void decide(supervisor *s, job_note note) {
-  if (s->verdict) return;
-  cluster_star_send(s->star, &note, sizeof note);
-  cluster_star_close(s->star);
-  s->cause = note;
-  s->verdict = note.kind == ALL_SUCCEEDED ? SUCCEEDED : FAILED;
-  if (s->verdict == FAILED && s->phase < TERMINATED) enter(s, TERMINATED);
-}
-
+/* Takes a note from this box or another. All but one command's success decide the job's outcome. */
 static void take_note(supervisor *s, job_note note) {
-  if (note.kind != EXITED || (note.number && !s->is_doctor)) {
-    decide(s, note);
-    return;
+  cluster_star *star = s->star;
+  if (s->decided) return;
+  if (s->stop_signal && (note.box == star->self || (!note.stop_signal && note.number))) {
+    note.stop_signal = (uint8_t)s->stop_signal;
+    note.stopped_box = (uint8_t)star->self;
   }
-  s->succeeded |= 1U << note.about;
-  if (note.about == s->star->self) cluster_star_send(s->star, &note, sizeof note);
-  if (note.about == s->star->head && s->phase == RUNNING) {
-    s->cause = note;
-    enter(s, FINISHING);
+  /* A doctor's status is a verdict on its own box, and fails no other. */
+  if (note.kind == EXITED && !note.stop_signal && (!note.number || s->options->command.is_doctor)) {
+    s->succeeded |= 1U << note.box;
+    if (note.box == star->self) cluster_star_send(star, &note, sizeof note);
+    if (note.box == star->head && s->phase == RUNNING) {
+      s->cause = note;
+      enter(s, FINISHING);
+    }
+    if (star->self != star->head || s->succeeded != (1U << star->size) - 1) return;
+    note = (job_note){ALL_SUCCEEDED};
   }
-  if (s->star->self == s->star->head && s->succeeded == (1U << s->star->size) - 1)
-    decide(s, (job_note){ALL_SUCCEEDED});
+  cluster_star_send(star, &note, sizeof note);
+  cluster_star_close(star);
+  s->cause = note;
+  s->decided = true;
+  if (s->phase < TERMINATED) enter(s, TERMINATED);
 }
 
 static void read_box(supervisor *s, int box) {
@@ -110,28 +117,24 @@ static void read_box(supervisor *s, int box) {
   const cluster_outcome outcome = cluster_read(s->star->sockets[box], &note, sizeof note);
   if (outcome == CLUSTER_PENDING) return;
   if (outcome == CLUSTER_BROKEN && errno != ECONNRESET)
-    note = (job_note){SILENT, (uint16_t)s->options->silence_s, (uint16_t)box};
-  else if (outcome == CLUSTER_BROKEN || note.kind > ALL_SUCCEEDED || note.about >= s->star->size)
-    note = (job_note){VANISHED, .about = (uint16_t)box};
+    note = (job_note){SILENT, (uint8_t)box, .number = s->options->silence_s};
+  else if (outcome == CLUSTER_BROKEN || note.kind > ALL_SUCCEEDED || note.box >= s->star->size ||
+           note.stopped_box >= s->star->size)
+    note = (job_note){VANISHED, (uint8_t)box};
   take_note(s, note);
 }
 
-static void read_launcher(supervisor *s) {
-  const uint16_t self = (uint16_t)s->star->self;
-  job_signal got;
-  if (read(s->launcher, &got, sizeof got) != sizeof got) {
-    s->launcher = -1;
-    decide(s, (job_note){VANISHED, .about = self});
-    return;
-  }
-  const bool has_had_it =
-      got.delivered || (got.number == SIGTERM && s->phase >= TERMINATED && !s->interrupted_by);
-  if (s->phase != ENDED && !has_had_it) kill(s->command, got.number);
-  if (!job_signal_ends(got.number)) return;
-  s->interrupted_by = got.number;
+/* `value` is that of a JOB_FORWARDED signal. */
+static void take_signal(supervisor *s, int value) {
+  const int number = value & ~JOB_FROM_TERMINAL;
+  const bool has_had_it = value != number || (number == SIGTERM && s->phase >= TERMINATED && !s->stop_signal);
+  if (!number) take_note(s, (job_note){VANISHED, (uint8_t)s->star->self});
+  if (number && s->phase != ENDED && !has_had_it) kill(s->command, number);
+  if (!job_signal_ends(number)) return;
+  s->stop_signal = number;
   if (s->phase != ENDED) return;
-  s->status = JOB_SIGNAL_STATUS + got.number;
-  decide(s, (job_note){INTERRUPTED, (uint16_t)got.number, .about = self});
+  take_note(s, (job_note){EXITED, (uint8_t)s->star->self, .number = s->status});
+  s->status = JOB_SIGNAL_STATUS + number;
 }
 
 /* `status` is as from waitpid. */
@@ -140,11 +143,8 @@ static void end_command(supervisor *s, int status) {
   const phase last = s->phase;
   s->phase = ENDED;
   s->status = died_of ? JOB_SIGNAL_STATUS + died_of : WEXITSTATUS(status);
-  job_note note = {died_of ? DIED : EXITED, died_of ? died_of : s->status, .about = (uint16_t)s->star->self};
-  if (s->interrupted_by && (!status || died_of == s->interrupted_by)) {
-    note.kind = INTERRUPTED;
-    note.number = (uint16_t)s->interrupted_by;
-  } else if (status && last >= TERMINATED) {
+  job_note note = {died_of ? DIED : EXITED, (uint8_t)s->star->self, .number = died_of ? died_of : s->status};
+  if (status && last >= TERMINATED && !(died_of && died_of == s->stop_signal)) {
     note.kind = CUT_SHORT;
     if (died_of) s->status = ARX_EXIT_FAILURE;
   }
@@ -152,59 +152,43 @@ static void end_command(supervisor *s, int status) {
   job_end_children(last == KILLED ? 0 : s->options->grace_s);
 }
 
-/* For poll: until the phase ends. */
-static int timeout_ms(const supervisor *s) {
-  const uint64_t now = arx_now();
-  if (s->phase == RUNNING || s->phase == ENDED) return -1;
-  return now < s->phase_ends ? (int)((s->phase_ends - now) / ARX_MS) + 1 : 0;
-}
-
-static void handle_events(supervisor *s) {
-  enum { CHILDREN, LAUNCHER, BOXES };
-  struct pollfd watched[BOXES + JOB_MAX_BOXES] = {{s->child_signals, POLLIN}, {s->launcher, POLLIN}};
-  struct signalfd_siginfo child;
+static void handle_events(supervisor *s, int signals) {
+  struct pollfd watched[1 + JOB_MAX_BOXES] = {{signals, POLLIN}}, *boxes = watched + 1;
   int status;
-  for (int box = 0; box < s->star->size; box++)
-    watched[BOXES + box] = (struct pollfd){s->star->sockets[box], POLLIN};
-  poll(watched, BOXES + s->star->size, timeout_ms(s));
-  if (watched[LAUNCHER].revents) read_launcher(s);
-  while (read(s->child_signals, &child, sizeof child) > 0) continue;
+  for (int box = 0; box < s->star->size; box++) boxes[box] = (struct pollfd){s->star->sockets[box], POLLIN};
+  poll(watched, 1 + s->star->size, s->phase == RUNNING || s->phase == ENDED ? -1 : TICK_MS);
+  for (struct signalfd_siginfo got; read(signals, &got, sizeof got) > 0;)
+    if (got.ssi_signo != SIGCHLD) take_signal(s, got.ssi_int);
   for (pid_t reaped; (reaped = waitpid(-1, &status, WNOHANG)) > 0;)
     if (reaped == s->command) end_command(s, status);
   for (int box = 0; box < s->star->size; box++)
-    if (watched[BOXES + box].revents && s->star->sockets[box] >= 0) read_box(s, box);
-  if (timeout_ms(s)) return;
+    if (boxes[box].revents && s->star->sockets[box] >= 0) read_box(s, box);
+  if (s->phase == RUNNING || s->phase == ENDED || arx_now() < s->phase_ends) return;
   if (s->phase == KILLED)
     end_command(s, W_EXITCODE(0, SIGKILL)); /* it is stuck in the kernel */
   else
     enter(s, s->phase + 1);
 }
 
-int job_supervise(const job_options *options, job_plan *plan, char **command, const job_signals *signals,
-                  int launcher) {
-  sigset_t child;
-  sigemptyset(&child);
-  sigaddset(&child, SIGCHLD);
-  supervisor s = {options,
-                  plan,
-                  &plan->star,
-                  .is_doctor = job_is_doctor(command),
-                  .launcher = launcher,
-                  .child_signals = signalfd(-1, &child, SFD_NONBLOCK | SFD_CLOEXEC)};
+int job_supervise(const job_options *options, job_plan *plan) {
+  supervisor s = {options, plan, &plan->star};
+  sigset_t wanted;
+  sigemptyset(&wanted);
+  sigaddset(&wanted, SIGCHLD);
+  sigaddset(&wanted, JOB_FORWARDED);
+  const int signals = signalfd(-1, &wanted, SFD_NONBLOCK | SFD_CLOEXEC);
+  if (signals < 0) return arx_say(ARX_EXIT_FAILURE, "cannot start a process: %m");
   for (int box = 0; box < s.star->size; box++)
     if (s.star->sockets[box] >= 0) cluster_limit_silence(s.star->sockets[box], options->silence_s);
-  if (s.child_signals < 0 || (s.command = job_fork(SIGTERM)) < 0)
-    return arx_say(ARX_EXIT_CANNOT_RUN, "cannot start a process: %m");
-  if (!s.command) {
-    sigprocmask(SIG_SETMASK, &signals->before, NULL);
-    _exit(arx_exec(command));
-  }
+  if (!(s.command = job_fork(SIGTERM))) job_exec(options->command.words);
   /* The command stays in the launcher's process group, with the terminal. This process leaves it, to outlive
    * a SIGKILL for the whole group. It leaves the session too, or its exit could orphan that group, for which
    * the kernel sends the group's stopped processes SIGHUP. */
   setsid();
-  while (s.phase != ENDED || !s.verdict) handle_events(&s);
-  if (s.verdict == SUCCEEDED || (s.interrupted_by && s.cause.kind == INTERRUPTED)) return s.status;
-  say_cause(&s, "the job has failed");
+  while (s.phase != ENDED || !s.decided) handle_events(&s, signals);
+  /* If a signal alone has ended the job, each box that was signalled keeps its command's status. */
+  const bool was_stopped = s.cause.stop_signal && s.cause.stopped_box == s.cause.box;
+  if (s.cause.kind == ALL_SUCCEEDED || (was_stopped && s.stop_signal)) return s.status;
+  say_cause(&s, s.cause.stop_signal ? "the job was stopped" : "the job has failed");
   return s.status ? s.status : ARX_EXIT_FAILURE;
 }

@@ -15,7 +15,7 @@
 #include "transport/datagram.h"
 
 extern "C" {
-#include "cli/job/start.h"
+#include "cli/job/meeting.h"
 #include "cli/setup/channels.h"
 #include "cli/setup/meeting.h"
 #include "cli/setup/print.h"
@@ -85,7 +85,7 @@ job_membership &group = start.group;
 void GatherStates(int boxes, int count) {
   group.count = 0;
   for (int i = 0; i < count; i++) {
-    job_state state = {{"", 1, 0, static_cast<int16_t>(boxes), JOB_NONE}, 0, {{kAddress}}, 1, 1};
+    job_state state = {{"", 1, 0, 29500, static_cast<int16_t>(boxes), JOB_NONE}, 0, {{kAddress}}, 1, 1};
     state.chosen = input->Byte() < 200 ? 0 : JOB_NONE;
     if (i != 1) {  // which is this box
       Damaged(*input, state).copy(reinterpret_cast<char *>(&state), sizeof state);
@@ -122,7 +122,7 @@ void FuzzJob() {
   CheckRanks(cabling);
   job_start_reset(&start);
   for (job_plan plan; !input->empty();) {
-    if (!job_start_advance(&start, &cabling, 1, &plan)) continue;
+    if (!job_start_advance(&start, &cabling, &plan)) continue;
     Require(plan.rank < boxes && !plan.rank == (plan.star.self == plan.star.head),
             "the plan has a false rank");
     return fuzz_read_boxes(&plan);
@@ -146,8 +146,9 @@ ssize_t ReadStar(void *data, size_t capacity) {
   cluster_greeting greeting = cluster_star_greeting(&start.star, start.star.self, choice & 4);
   greeting.from = choice / 8 % 4;
   const char refusal[ARX_ERROR_BYTES] = "";
-  const int32_t welcome[JOB_MAX_BOXES + 1] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 29500};
-  const uint16_t note[] = {static_cast<uint16_t>(choice / 32), greeting.joins, greeting.from};
+  const int32_t welcome[JOB_MAX_BOXES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  const uint8_t note[8] = {static_cast<uint8_t>(choice / 32), static_cast<uint8_t>(greeting.from), 0, 0,
+                           static_cast<uint8_t>(greeting.joins)};
   const std::string bytes = capacity == sizeof greeting  ? Damaged(*input, greeting)
                             : capacity == sizeof refusal ? Damaged(*input, refusal)
                             : capacity == sizeof welcome ? Damaged(*input, welcome)

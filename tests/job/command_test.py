@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launchers import Launcher, cut_lan, everywhere, succeed, values
+from launchers import Launcher, cut_lan, everywhere, processes, succeed, values
 from on_boxes import ARX, RIG, environment, on, until
 
 # The cables run 0, 2, 1, 4, 3.
@@ -120,6 +120,17 @@ def test_no_word_of_the_command_is_shown_or_sent():
     assert not any("sesame" in launcher.log for launcher in job)
     until(lambda: b"box0" in Path("wire").read_bytes())
     assert b"sesame" not in Path("wire").read_bytes()
+
+
+@pytest.mark.boxes("chain 2")
+def test_no_process_title_keeps_a_word_of_the_command():
+    job = everywhere("env", "HF_TOKEN=sesame", "sh", "-c", "report; exec sleep 1000")
+    until(Path("words.box0").exists)
+    assert job[0].variables["HF_TOKEN"] == "sesame"
+    titles = subprocess.run(
+        ["cat", *(f"/proc/{pid}/cmdline" for pid in processes(0))], capture_output=True, check=False
+    )
+    assert b"--boxes" in titles.stdout and b"sesame" not in titles.stdout
 
 
 @pytest.mark.boxes("switch 3")

@@ -145,7 +145,7 @@ def test_signals_reach_the_command():
     until(Path("got").exists)
     job[1].process.terminate()
     job[1].ends(0)
-    job[0].ends(1, "the command on box1 ended after signal 15")
+    job[0].ends(1, "the job was stopped, because `arx run` on box1 got signal 15")
     assert nothing_is_left()
 
 
@@ -188,6 +188,23 @@ sys.exit(s.sigwait([s.SIGINT, s.SIGUSR1]))"""
     head.process.send_signal(signal.SIGCONT)
     head.ends(signal.SIGUSR1)
     other.ends(1)
+
+
+@pytest.mark.boxes("ring 3")
+def test_ctrl_c_on_the_head_is_named_however_the_commands_end():
+    # As vLLM, torchrun and SGLang do; and a worker that breaks while the head is still stopping.
+    for box, last, status in (0, "exit 0", 0), (0, "exit 1", 1), (0, "kill -KILL $$", 137), (2, "exit 3", 1):
+        Path("interrupted").unlink(missing_ok=True)
+        job = serve(
+            "trap 'touch interrupted' INT; trap 'exit 0' TERM", prefix=["env", "--default-signal=INT"]
+        )
+        job[0].process.send_signal(signal.SIGINT)
+        until(Path("interrupted").exists)
+        end(box, last)
+        job[0].ends(status)
+        named = "the job was stopped, because `arx run` on box0 got signal 2 (Interrupt)"
+        assert named in job[1].ends(1).log.splitlines()[-1]
+        job[2].ends(3 if box else 1)
 
 
 @pytest.mark.boxes("ring 3")

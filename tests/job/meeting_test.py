@@ -51,6 +51,21 @@ def test_two_pairs_on_one_lan_wait_for_their_own_partners():
     assert values(job, "MASTER_ADDR") == ["10.200.0.1", "10.200.0.3"] * 2
 
 
+@pytest.mark.boxes(TWO_PAIRS)
+def test_processes_on_tcp_do_not_join_two_pairs():
+    for box in 0, 2:
+        with open(f"log.relay{box}", "w") as log:
+            variables = environment(box, NCCL_IB_DISABLE="1", ARX_LOG="info")
+            subprocess.Popen(on(box, ARX, "relay"), env=variables, stderr=log)
+    until(lambda: re.search("lane up.*box2", Path("log.relay0").read_text()))
+    first = [Launcher(box, "report", boxes=2) for box in (0, 2)]
+    until(lambda: all("waiting" in launcher.log or launcher.process.poll() is not None for launcher in first))
+    assert not list(Path().glob("env.*"))
+    assert not any("no longer answers" in launcher.log for launcher in first)
+    job = succeed(first + [Launcher(box, "report", boxes=2) for box in (1, 3)])
+    assert values(job, "MASTER_ADDR") == ["10.200.0.1", "10.200.0.3"] * 2
+
+
 @pytest.mark.boxes("ring 4")
 def test_a_ring_starts_whichever_boxes_come_first():
     for box in range(4):

@@ -1,0 +1,82 @@
+/* The steps of job_meet, which meeting.c drives. */
+#ifndef ARX_CLI_JOB_MEETING_H
+#define ARX_CLI_JOB_MEETING_H
+
+#include "cli/job/job.h"
+
+/* ---- The interfaces over which this box could start a job (interfaces.c) ---- */
+
+enum { JOB_MAX_INTERFACES = 16 };
+
+typedef struct job_interfaces {
+  int count;
+  job_interface list[JOB_MAX_INTERFACES]; /* the best first */
+  const char *named_by;                   /* the user's variable that allows only this one, or NULL */
+} job_interfaces;
+
+/* If there is none, it returns false and says why. */
+bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]);
+
+/* ---- Whether the launchers that have found each other make one job, and their ranks (membership.c) ---- */
+
+typedef enum job_stage { JOB_WAITING, JOB_GAVE_UP, JOB_OTHER_GAVE_UP } job_stage;
+
+/* What a launcher keeps telling the others. */
+typedef struct job_state {
+  job_request request;
+  uint64_t membership; /* the `id` of its job_membership */
+  struct in_addr addresses[JOB_MAX_INTERFACES];
+  uint16_t port; /* on which it listens */
+  uint8_t address_count, stage;
+  int32_t chosen; /* the index of the address at which all members reach it, or JOB_NONE */
+  char why[512];  /* why it gave up */
+} job_state;
+static_assert(sizeof(job_state) == 680 && sizeof(job_state) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
+
+typedef struct job_member {
+  uint64_t node, box;
+  char name[ARX_BOX_BYTES];
+  job_state state;
+} job_member;
+
+typedef struct job_membership {
+  int count;
+  job_member members[ARX_MAX_NODES];
+  char names[ARX_ERROR_BYTES / 2]; /* as in "box0, box1" */
+  uint64_t id;                     /* a hash of the members; 0 until all have come */
+  int self, head, port;            /* once there is an `id`: two indexes of `members`, and MASTER_PORT */
+} job_membership;
+
+/* Checks a state from the wire, and makes its text safe to print. */
+bool job_state_parse(job_state *state);
+
+/* Sorts the members by name, and fills in the rest. Fails if they cannot be one job. */
+arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error);
+
+/* The rank of each member: the user's, or else the next free one along the cables from the head. */
+void job_membership_rank(const job_membership *group, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]);
+
+/* ---- From a complete membership to the start (start.c) ---- */
+
+typedef struct job_start {
+  job_state own;
+  job_membership group;
+  job_interfaces interfaces;
+  cluster_listener listener;
+  /* The rest holds for one membership. */
+  cluster_probe probes[JOB_MAX_BOXES][JOB_MAX_INTERFACES];
+  uint64_t probe_again_at, choose_at;
+  unsigned reached_by[JOB_MAX_INTERFACES]; /* a bit for each member */
+  cluster_star star;
+} job_start;
+
+/* Begins again, with the membership as it is now. */
+void job_start_reset(job_start *start);
+
+/* Never blocks. Returns true with a plan once the job starts. The head waits while `cabling` is NULL. */
+bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *plan);
+
+/* Says what keeps the job from starting. */
+arx_status job_start_explain(const job_start *start, arx_error *error);
+
+#endif
