@@ -10,11 +10,10 @@
 #include "base/settings.h"
 
 static _Atomic(arx_log_sink) host_sink;
-static pthread_once_t once = PTHREAD_ONCE_INIT;
 static arx_log_level shown = ARX_LOG_NOTICE;
 static char box_name[ARX_BOX_BYTES];
 
-static void read_settings(void) {
+static void read_level(void) {
   char debug[ARX_SETTING_BYTES];
   long level;
   arx_error reported_by_check;
@@ -23,19 +22,25 @@ static void read_settings(void) {
     shown = ARX_LOG_INFO;
   if (arx_setting_is_set(ARX_SET_LOG) && !arx_setting_number(ARX_SET_LOG, &level, &reported_by_check))
     shown = (arx_log_level)level;
+}
+
+static void read_box_name(void) {
   char name[ARX_SETTING_BYTES] = "";
   if (!arx_setting_text(ARX_SET_NCCL_HOSTID, name)) gethostname(name, sizeof name - 1);
   arx_shorten(box_name, sizeof box_name, name);
 }
 
 const char *arx_box_name(void) {
-  pthread_once(&once, read_settings);
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, read_box_name);
   return box_name;
 }
 
 void arx_log_set_sink(arx_log_sink sink) { atomic_store(&host_sink, sink); }
 
 void arx_log(arx_log_level level, const char *format, ...) {
+  static pthread_once_t once = PTHREAD_ONCE_INIT;
+  pthread_once(&once, read_level);
   const char *box = arx_box_name();
   char line[2 * ARX_ERROR_BYTES];
   va_list arguments;

@@ -59,9 +59,11 @@ static void stop_at_exit(int status, void *unused) {
     stop_proxy(comm, arx_max(deadline, now + 20 * ARX_MS) - now);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
-  /* Release the holds last, so that nothing runs behind a failed call while other communicators drain. They
-   * must be released, because CUDA's exit handler may wait for the GPU. */
-  for (arx_comm *comm = live_comms; comm; comm = comm->next) arx_hold_release(&comm->hold);
+  /* This comes last, so that nothing runs behind a failed call while other communicators drain. A failure
+   * that the program has not seen stays held: other threads and later exit handlers can still read its
+   * output. */
+  for (arx_comm *comm = live_comms; comm; comm = comm->next)
+    arx_hold_notify(&comm->hold, ARX_TEARDOWN_BEGINS);
   live_comms = NULL;
   pthread_mutex_unlock(&live_comms_lock);
 }

@@ -45,7 +45,7 @@ typedef enum arx_hold_event {
   ARX_CALL_REFUSED, /* because the communicator has failed */
   ARX_CHECK_PASSED,
   ARX_CHECK_FAILED,
-  ARX_TEARDOWN_BEGINS, /* a destroy, finalize, shrink or NCCL's abort, each of which waits for the GPU */
+  ARX_TEARDOWN_BEGINS, /* a destroy, finalize, shrink, exit or NCCL's abort: each waits for the GPU */
   ARX_TEARDOWN_ENDS,
   ARX_HOLD_EVENTS
 } arx_hold_event;
@@ -71,7 +71,7 @@ arx_hold_state arx_hold_notify(arx_hold *hold, arx_hold_event event);
  * so the teardown would otherwise wait for ever. */
 void arx_hold_enforce(arx_hold *hold, bool enforced);
 
-/* For an abort, or the process's exit: the limit is 0 for good. */
+/* For an abort: the limit is 0 for good. */
 void arx_hold_release(arx_hold *hold);
 
 #ifdef __cplusplus

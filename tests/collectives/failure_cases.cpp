@@ -268,6 +268,23 @@ TEST(Fault, AHeldCallThatNobodyAbortsEndsInACudaError) {
   job::barrier();
 }
 
+// One thread's call has failed unseen when another thread exits.
+TEST(Fault, AnExitDoesNotReleaseAHeldCall) {
+  static std::atomic<arx_status> result{ARX_AGAIN};
+  const auto after_arxs_exit_handler = [] {
+    await([] { return result != ARX_AGAIN; });
+    if (result != ARX_ERROR_CUDA) _exit(1);  // on the CPU, a launch waits for its kernel
+  };
+  EXPECT_TRUE(job::box() != 0 || std::atexit(after_arxs_exit_handler) == 0);
+  static auto *const group = new Group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "2"}});
+  job::barrier();
+  if (job::box() != 0) return expect_error(await_failure(*group), ARX_ERROR_TIMEOUT, {"ARX_SPIN_TIMEOUT_S"});
+  static auto *const call = new Call(*group, {Kind::kAllReduce, 8});
+  const Log log("holds back the work");
+  std::thread([] { result = call->try_queue(); }).detach();
+  await(Log::heard);
+}
+
 TEST(Fault, AKilledRankIsNamed) {
   const Group group;
   // As abrupt as a kill. Through _exit, ThreadSanitizer would call the threads of the running launch leaked.
