@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "base/core_list.h"
+#include "base/cores.h"
 #include "base/events.def"
 #include "base/settings.h"
 

@@ -1,4 +1,4 @@
-arx_shared_library(arx_net nccl-net-arx exports.map alias.c costs.c interposed.c plugin.c tables.c vote.c)
+arx_shared_library(arx_net nccl-net-arx exports.map alias.c costs.c interposed.c plugin.c vote.c)
 target_link_libraries(arx_net PRIVATE arx_fabric Threads::Threads ${CMAKE_DL_LIBS})
 
 # See alias.c.

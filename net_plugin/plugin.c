@@ -1,3 +1,5 @@
+/* The net plugin. Its calls have the signatures of NCCL's table v11, and the last section adapts v8 to them.
+ */
 #include "net_plugin/plugin.h"
 
 #include <dlfcn.h>
@@ -6,6 +8,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "nccl/net_abi.h"
 #include "nccl/release.h"
 #include "net_plugin/events.def"
 #include "net_plugin/interposed.h"
@@ -84,7 +87,7 @@ static nccl_result wrap(arx_flow *flow, void *context, bool established, void **
   return NCCL_SUCCESS;
 }
 
-nccl_result plugin_close(void *comm) {
+static nccl_result plugin_close(void *comm) {
   connection *c = comm;
   if (!c) return NCCL_SUCCESS;
   pthread_mutex_lock(&lock);
@@ -108,7 +111,9 @@ static arx_status check_caller(nccl_logger logger, bool *interposed) {
   return status;
 }
 
-nccl_result plugin_init(void **context, uint64_t comm_id, void *config, nccl_logger logger, void *profiler) {
+/* `context` groups a communicator's connections. It is NULL with table v8, which has none. */
+static nccl_result plugin_init(void **context, uint64_t comm_id, void *config, nccl_logger logger,
+                               void *profiler) {
   (void)config, (void)profiler;
   arx_error error;
   bool interposed = false;
@@ -135,7 +140,7 @@ nccl_result plugin_init(void **context, uint64_t comm_id, void *config, nccl_log
   return NCCL_SUCCESS;
 }
 
-nccl_result plugin_finalize(void *context) {
+static nccl_result plugin_finalize(void *context) {
   if (!context) return NCCL_SUCCESS;
   arx_error gone;
   arx_fail(&gone, ARX_ERROR_REMOTE, "%.64s destroyed the communicator", arx_box_name());
@@ -156,7 +161,7 @@ nccl_result plugin_finalize(void *context) {
 bool plugin_in_use(void) { return contexts > 0; }
 
 /* One device, because NCCL assigns devices to channels without regard to the peer. */
-nccl_result plugin_devices(int *count) {
+static nccl_result plugin_devices(int *count) {
   *count = 1;
   return NCCL_SUCCESS;
 }
@@ -168,7 +173,7 @@ static nccl_result check_device(int device) {
   return report(&error);
 }
 
-nccl_result plugin_properties(int device, nccl_properties_v11 *properties) {
+static nccl_result plugin_properties(int device, nccl_properties_v11 *properties) {
   /* With no PCI path, NCCL does not cap the device at the rate of one root. */
   *properties = (nccl_properties_v11){.name = "arx",
                                       .guid = 1,
@@ -184,7 +189,7 @@ nccl_result plugin_properties(int device, nccl_properties_v11 *properties) {
   return check_device(device);
 }
 
-nccl_result plugin_listen(void *context, int device, void *handle, void **listener) {
+static nccl_result plugin_listen(void *context, int device, void *handle, void **listener) {
   arx_error error;
   arx_flow *flow;
   *listener = NULL;
@@ -195,7 +200,8 @@ nccl_result plugin_listen(void *context, int device, void *handle, void **listen
   return wrap(flow, context, false, listener);
 }
 
-nccl_result plugin_connect(void *context, int device, void *handle, void **sender, void **device_handle) {
+static nccl_result plugin_connect(void *context, int device, void *handle, void **sender,
+                                  void **device_handle) {
   (void)device_handle;
   arx_error error;
   arx_flow *flow;
@@ -209,7 +215,7 @@ nccl_result plugin_connect(void *context, int device, void *handle, void **sende
   return status ? report_in(context, &error, lost) : wrap(flow, context, true, sender);
 }
 
-nccl_result plugin_accept(void *listener, void **receiver, void **device_handle) {
+static nccl_result plugin_accept(void *listener, void **receiver, void **device_handle) {
   (void)device_handle;
   connection *c = listener;
   arx_flow *flow = c->flow;
@@ -223,7 +229,7 @@ nccl_result plugin_accept(void *listener, void **receiver, void **device_handle)
   return wrap(flow, c->context, true, receiver);
 }
 
-nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kind, void **mr) {
+static nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kind, void **mr) {
   connection *c = comm;
   arx_error error;
   arx_region *region;
@@ -236,13 +242,13 @@ nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kin
   return NCCL_SUCCESS;
 }
 
-nccl_result plugin_deregister(void *comm, void *mr) {
+static nccl_result plugin_deregister(void *comm, void *mr) {
   arx_deregister(((connection *)comm)->flow, mr);
   return NCCL_SUCCESS;
 }
 
-nccl_result plugin_send(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,
-                        void **request) {
+static nccl_result plugin_send(void *comm, void *data, size_t bytes, int tag, void *mr, void *profile,
+                               void **request) {
   (void)tag, (void)profile;
   arx_flow *flow = ((connection *)comm)->flow;
   arx_request *posted;
@@ -251,8 +257,8 @@ nccl_result plugin_send(void *comm, void *data, size_t bytes, int tag, void *mr,
   return result_of(flow, status);
 }
 
-nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes, int *tags, void **mrs,
-                        void **profiles, void **request) {
+static nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes, int *tags, void **mrs,
+                               void **profiles, void **request) {
   (void)tags, (void)profiles;
   arx_flow *flow = ((connection *)comm)->flow;
   arx_request *posted;
@@ -264,13 +270,13 @@ nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes, int *
   return result_of(flow, status);
 }
 
-nccl_result plugin_flush(void *comm, int count, void **data, int *sizes, void **mrs, void **request) {
+static nccl_result plugin_flush(void *comm, int count, void **data, int *sizes, void **mrs, void **request) {
   (void)comm, (void)count, (void)data, (void)sizes, (void)mrs;
   *request = NULL; /* host memory needs none */
   return NCCL_SUCCESS;
 }
 
-nccl_result plugin_test(void *request, int *done, int *bytes) {
+static nccl_result plugin_test(void *request, int *done, int *bytes) {
   arx_flow *flow = arx_request_flow(request);
   size_t moved = 0;
   arx_status status = arx_test(request, &moved);
@@ -282,3 +288,51 @@ nccl_result plugin_test(void *request, int *done, int *bytes) {
   if (*done && bytes) *bytes = (int)moved; /* at most ARX_MAX_MESSAGE */
   return result_of(flow, status);
 }
+
+/* ---- The two tables that NCCL looks for. The adapters convert arguments and nothing else. ---- */
+
+#define COMMON_MEMBERS                                                                                    \
+  .name = "arx", .devices = plugin_devices, .accept = plugin_accept, .reg_mr = plugin_register,           \
+  .dereg_mr = plugin_deregister, .iflush = plugin_flush, .test = plugin_test, .close_send = plugin_close, \
+  .close_recv = plugin_close, .close_listen = plugin_close
+
+static nccl_result init_v8(nccl_logger logger) { return plugin_init(NULL, 0, NULL, logger, NULL); }
+
+static nccl_result properties_v8(int device, nccl_properties_v8 *out) {
+  nccl_properties_v11 p;
+  nccl_result result = plugin_properties(device, &p);
+  *out = (nccl_properties_v8){
+      p.name,       p.pci_path,  p.guid,      p.memory_kinds, p.registration_is_global, p.megabits, p.port,
+      p.latency_us, p.max_comms, p.max_recvs, p.device_type,  p.device_version};
+  return result;
+}
+
+static nccl_result listen_v8(int device, void *handle, void **listener) {
+  return plugin_listen(NULL, device, handle, listener);
+}
+
+static nccl_result connect_v8(int device, void *handle, void **sender, void **device_handle) {
+  return plugin_connect(NULL, device, handle, sender, device_handle);
+}
+
+/* A negative size widens to one over the limit, which is refused. */
+static nccl_result send_v8(void *comm, void *data, int bytes, int tag, void *mr, void **request) {
+  return plugin_send(comm, data, (size_t)bytes, tag, mr, NULL, request);
+}
+
+static nccl_result recv_v8(void *comm, int count, void **data, int *sizes, int *tags, void **mrs,
+                           void **request) {
+  return plugin_recv(comm, count, data, &(size_t){(size_t)sizes[0]}, tags, mrs, NULL, request);
+}
+
+const nccl_net_v8 ncclNetPlugin_v8 = {
+    COMMON_MEMBERS,      .init = init_v8,       .get_properties = properties_v8,
+    .listen = listen_v8, .connect = connect_v8, .isend = send_v8,
+    .irecv = recv_v8,
+};
+
+const nccl_net_v11 ncclNetPlugin_v11 = {
+    COMMON_MEMBERS,          .init = plugin_init,         .get_properties = plugin_properties,
+    .listen = plugin_listen, .connect = plugin_connect,   .isend = plugin_send,
+    .irecv = plugin_recv,    .finalize = plugin_finalize,
+};

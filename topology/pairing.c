@@ -4,7 +4,7 @@
 
 static int score_of(const arx_address *local, const arx_address *remote) {
   if (!arx_address_same_subnet(local, remote)) return 0; /* it takes a route that someone added */
-  if (arx_address_is_link_local(local)) return 2;
+  if (arx_address_is_link_local(local)) return ARX_SHARED_SUBNET;
   return arx_address_family(local) == AF_INET ? 6 : 4;
 }
 
@@ -38,8 +38,9 @@ bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int fa
   for (size_t i = 0; i < ports->count && port->selected; i++) {
     const arx_port *other = &ports->ports[i];
     if (other->ifindex != port->ifindex && !share_a_port(port, other) &&
-        arx_pair_ports(port, other, family, 0).score > 1)
+        arx_pair_ports(port, other, family, 0).score >= ARX_SHARED_SUBNET)
       return true;
   }
-  return ports->lan.ifindex && port->selected && arx_pair_ports(port, &ports->lan, family, 0).score > 1;
+  return ports->lan.ifindex && port->selected &&
+         arx_pair_ports(port, &ports->lan, family, 0).score >= ARX_SHARED_SUBNET;
 }

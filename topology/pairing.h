@@ -8,7 +8,7 @@
 extern "C" {
 #endif
 
-enum { ARX_BEST_PAIRING = 7 };
+enum { ARX_SHARED_SUBNET = 2 /* the lowest score of two ports in one subnet */, ARX_BEST_PAIRING = 7 };
 
 typedef struct arx_pairing {
   int score; /* from 0 to ARX_BEST_PAIRING, or -1 when one of the ports has no address in the family */

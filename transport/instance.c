@@ -6,7 +6,7 @@
 
 /* The longest that an exit waits to notify its peers. An exit with a failure status waits no longer than
  * this. */
-#define HAND_OVER ARX_SECOND
+#define EXIT_NOTICE_TIME ARX_SECOND
 
 /* ---- Callbacks from each layer to those above ---- */
 
@@ -151,7 +151,7 @@ arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
   arx_unlock(&f->context);
   f->context.host.scan(&f->context.config.ports, link, &ports, &device_is_gone);
   ARX_LOCK_SCOPE(&f->context);
-  if (f->wireup.discovery && scan > f->scan_taken) {
+  if (f->wireup.running && scan > f->scan_taken) {
     f->scan_taken = scan;
     arx_wireup_update(&f->wireup, &ports);
   }
@@ -194,8 +194,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
     else
       arx_wireup_ready(&f->wireup, ready[i]);
   }
-  bool ticks = c->now >= atomic_load(&c->due);
-  if (ticks) {
+  if (c->now >= atomic_load(&c->due)) {
     atomic_store(&c->due, c->now + ARX_TICK);
     c->paused_for = f->ticked_at && c->now > f->ticked_at + ARX_SECOND ? c->now - f->ticked_at : 0;
     f->ticked_at = c->now;
@@ -204,9 +203,7 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count) {
     arx_flows_tick(&f->flows, arx_wireup_tick(&f->wireup));
     arx_status_send_replies(f);
   }
-  bool any = work(f);
-  if (ticks && arx_wireup_wants_scan(&f->wireup)) c->host.ask_for_scan();
-  return any;
+  return work(f);
 }
 
 /* ---- Leaving ---- */
@@ -226,7 +223,7 @@ uint64_t arx_fabric_linger(arx_fabric *f) {
   ARX_LOCK_SCOPE(&f->context);
   const arx_context *c = &f->context;
   bool needed = f->wireup.self_changed || arx_relay_needed(&f->wireup.map);
-  if (c->now < f->left_at + HAND_OVER) return needed || arx_flows_owe_close(&f->flows) ? ARX_MS : 0;
+  if (c->now < f->left_at + EXIT_NOTICE_TIME) return needed || arx_flows_owe_close(&f->flows) ? ARX_MS : 0;
   uint64_t last_use = f->forward.relayed_at > f->left_at ? f->forward.relayed_at : f->left_at;
   if (!needed || !f->lingers || c->now >= last_use + c->config.linger) return 0;
   if (!f->reported_lingering)

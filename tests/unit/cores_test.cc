@@ -1,5 +1,5 @@
 // The progress thread's cores, on a box with as many as a Spark.
-#include "topology/cores.h"
+#include "base/cores.h"
 
 #include <gtest/gtest.h>
 

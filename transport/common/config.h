@@ -2,7 +2,7 @@
 #ifndef ARX_TRANSPORT_COMMON_CONFIG_H
 #define ARX_TRANSPORT_COMMON_CONFIG_H
 
-#include "topology/cores.h"
+#include "base/cores.h"
 #include "topology/ports.h"
 
 #ifdef __cplusplus

@@ -16,7 +16,7 @@ typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_ACCEPT, ARX_O
 
 typedef struct arx_watch {
   arx_source source;
-  uint32_t index; /* of a port's sockets, or a lane's lane id */
+  uint32_t index; /* of a port's sockets, or a lane's id */
 } arx_watch;
 
 /* What a lane's socket is bound to before it connects. */

@@ -66,7 +66,7 @@ arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane
 
 void arx_flow_free(arx_flow *flow) {
   arx_flows *flows = flow->flows;
-  arx_regions_forget(flow);
+  arx_regions_end_withdrawal(flow);
   LIST_REMOVE(flow, in_all);
   flows->at[flow->index] = NULL;
   flows->context->counters.flows--;

@@ -92,7 +92,9 @@ struct arx_flow {
   bool owned;         /* it began as such an attempt, whose owner may be NULL */
   uint64_t polled_at; /* 0 unless the flow is such an attempt */
   int only_lane;      /* the id of the only lane that it may use, or -1 */
-  uint64_t made_at, waiting_since, heard_at, retry_at, retry_gap;
+  uint64_t made_at, heard_at;
+  uint64_t waiting_since;       /* when its owner began to wait for the other end, or 0 */
+  uint64_t retry_at, retry_gap; /* of the control message that is being repeated */
 
   /* How it ended */
   bool owes_close; /* the peer must be told; the CLOSE is repeated until it is answered */

@@ -43,7 +43,7 @@ void arx_flow_send_close(arx_flow *flow);
 /* ---- Memory (region.c) ---- */
 
 /* Closes the lanes on which a write into one of the flow's withdrawn receives could still arrive. */
-void arx_regions_forget(arx_flow *flow);
+void arx_regions_end_withdrawal(arx_flow *flow);
 
 /* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
 bool arx_request_attach(const arx_request *request, const arx_lane *lane);
@@ -85,7 +85,7 @@ void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, ui
 void arx_sender_acked(arx_flow *flow, uint64_t completed);
 
 /* Starts a new epoch if the route is not the flow's. */
-void arx_sender_adopt(arx_flow *flow, const arx_route *route);
+void arx_sender_set_route(arx_flow *flow, const arx_route *route);
 void arx_sender_sync(arx_flow *flow);
 
 /* ---- The receiving end (receiver.c) ---- */

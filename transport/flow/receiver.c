@@ -106,7 +106,7 @@ static bool start_epoch(arx_flow *flow) {
   return true;
 }
 
-static bool describe(const arx_flow *flow, const arx_request *request, arx_cts *cts) {
+static bool make_cts(const arx_flow *flow, const arx_request *request, arx_cts *cts) {
   *cts = (arx_cts){.capacity = request->bytes};
   for (size_t i = 0; request->region && i < flow->route.path_count; i++) {
     const arx_lane *lane = arx_lane_up(flow->flows->links, flow->route.paths[i].lane_ids[0]);
@@ -139,7 +139,7 @@ static bool send_cts(arx_flow *flow, arx_lane *lane) {
                               .type = ARX_FRAME_CTS};
   size_t count = 0;
   for (; count < ARX_CTS_PER_FRAME && flow->cleared + count < flow->posted; count++)
-    if (!describe(flow, arx_flow_request(flow, flow->cleared + count), &message.cts[count])) return false;
+    if (!make_cts(flow, arx_flow_request(flow, flow->cleared + count), &message.cts[count])) return false;
   flow->cleared += count;
   flow->acked = message.frame.completed;
   flow->state = ARX_FLOW_OPEN;

@@ -4,7 +4,7 @@
 #include "transport/flow/internal.h"
 
 /* A posted request cannot be cancelled, so its lane is closed. Other flows lose milliseconds, and no data. */
-static void give_up(arx_lane *lane) {
+static void replace_lane(arx_lane *lane) {
   arx_lane_fail(lane, ARX_LOSS_INTENDED, "a connection was aborted with requests on it");
 }
 
@@ -25,13 +25,13 @@ static void withdraw(arx_flow *flow, arx_memory *memory) {
   if (end > flow->withdrawn_end) flow->withdrawn_end = end;
 }
 
-void arx_regions_forget(arx_flow *flow) {
+void arx_regions_end_withdrawal(arx_flow *flow) {
   if (!flow->withdrawn_end) return;
   flow->withdrawn_end = 0;
   LIST_REMOVE(flow, in_withdrawing);
   if (flow->peer_quiesced) return;
   ARX_EACH_LANE (flow->flows->links, lane) {
-    if (lane->pd && lane->peer.node == flow->peer) give_up(lane);
+    if (lane->pd && lane->peer.node == flow->peer) replace_lane(lane);
   }
 }
 
@@ -42,7 +42,7 @@ static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_l
   for (arx_flow *flow = LIST_FIRST(&flows->withdrawing), *next; memory->writer && flow; flow = next) {
     next = LIST_NEXT(flow, in_withdrawing);
     bool overlaps = start < flow->withdrawn_end && flow->withdrawn_start < start + memory->bytes;
-    if (flow->peer_quiesced || (overlaps && flow->peer == lane->peer.node)) arx_regions_forget(flow);
+    if (flow->peer_quiesced || (overlaps && flow->peer == lane->peer.node)) arx_regions_end_withdrawal(flow);
   }
   return lane->state == ARX_UP ? arx_memory_attach(memory, lane, error) : ARX_AGAIN;
 }
@@ -86,7 +86,7 @@ void arx_regions_fence(arx_flows *flows) {
   for (arx_memory *memory; (memory = LIST_FIRST(&flows->links->exposed));) {
     arx_memory_set_exposed(memory, false);
     ARX_EACH_LANE (flows->links, lane) {
-      if (lane->state < ARX_CLOSED && arx_memory_on(memory, lane)) give_up(lane);
+      if (lane->state < ARX_CLOSED && arx_memory_on(memory, lane)) replace_lane(lane);
     }
   }
   arx_links_reap(flows->links);
@@ -94,7 +94,7 @@ void arx_regions_fence(arx_flows *flows) {
 
 static void stop_sends(const arx_flow *flow) {
   ARX_EACH_LANE (flow->flows->links, lane) {
-    if (arx_lane_carries(lane, flow->requests, flow->requests + ARX_FLOW_DEPTH)) give_up(lane);
+    if (arx_lane_is_sending(lane, flow->requests, flow->requests + ARX_FLOW_DEPTH)) replace_lane(lane);
   }
   arx_links_reap(flow->flows->links);
 }

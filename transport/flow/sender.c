@@ -184,7 +184,7 @@ void arx_sender_sync(arx_flow *flow) {
   arx_flow_send_control(flow, &control);
 }
 
-void arx_sender_adopt(arx_flow *flow, const arx_route *route) {
+void arx_sender_set_route(arx_flow *flow, const arx_route *route) {
   arx_flows *flows = flow->flows;
   if (arx_route_equal(route, &flow->route)) return;
   if (route->relay_count || flow->route.relay_count) arx_wireup_self_changed(flows->wireup);

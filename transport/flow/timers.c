@@ -20,7 +20,7 @@ static void finish_closing(arx_flow *flow) {
     arx_flow_free(flow);
 }
 
-static void give_up(arx_flow *flow) {
+static void time_out(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   char why[ARX_ERROR_BYTES] = "";
   uint64_t seconds = flows->context->config.timeout / ARX_SECOND;
@@ -47,17 +47,18 @@ static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
   if (!flow->waiting_since) return;
-  if (!arx_wireup_cut_off(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
+  if (!arx_wireup_is_isolated(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
     flow->heard_at = c->now;
   if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
   if (c->now > flow->heard_at + c->config.timeout)
-    give_up(flow);
+    time_out(flow);
   else if (c->now > flow->waiting_since + c->config.accept_timeout)
     arx_flow_fail(flow, ARX_ERROR_TIMEOUT,
                   "no peer connected within %" PRIu64 " s (ARX_ACCEPT_TIMEOUT_S); see the other ranks' logs",
                   c->config.accept_timeout / ARX_SECOND);
 }
 
+/* Keeps a sender on the map's best route. `settled` is as arx_wireup_settled. */
 static void follow_map(arx_flow *flow, bool settled) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
@@ -69,7 +70,7 @@ static void follow_map(arx_flow *flow, bool settled) {
   }
   /* A new flow waits for lanes that are still coming up, so that it need not change its route at once. */
   if (flow->epoch || settled || c->now > flow->waiting_since + c->config.timeout / 4)
-    arx_sender_adopt(flow, route);
+    arx_sender_set_route(flow, route);
   if (!route->path_count &&
       (flow->peer == c->self.node || c->now > flow->waiting_since + ARX_BROADCAST_GRACE))
     arx_wireup_dial_node(flows->wireup, flow->peer, &flow->peer_address);
@@ -90,7 +91,7 @@ static bool is_idle_preposted(const arx_flow *flow) {
 
 /* A peer that is slow to post is not dead: its progress thread still answers probes. No probe is sent before
  * the first epoch, because a listener learns its sender from the SYNC, and refuses an unknown one. */
-static void watch(arx_flow *flow) {
+static void check_silence(arx_flow *flow) {
   arx_context *c = flow->context;
   bool connected = atomic_load_explicit(&flow->connected, memory_order_relaxed);
   if (connected && is_idle_preposted(flow)) flow->heard_at = c->now;
@@ -100,7 +101,7 @@ static void watch(arx_flow *flow) {
     return;
   }
   if (silence > c->config.timeout) {
-    give_up(flow);
+    time_out(flow);
   } else if (flow->sends && flow->state == ARX_FLOW_SYNCING) {
     if (flow->route.path_count && time_to_retry(flow)) arx_sender_sync(flow);
   } else if (flow->epoch && silence > c->config.timeout / 8 && time_to_retry(flow)) {
@@ -127,7 +128,7 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
     } else {
       if (flow->sends && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
         follow_map(flow, settled);
-      watch(flow);
+      check_silence(flow);
     }
   }
 }

@@ -183,7 +183,7 @@ void arx_forward_frame(arx_lane *lane, arx_queue queue, uint32_t credits, const 
     lane->received_bytes += bytes - sizeof frame;
   }
   if (frame.hops_left) {
-    if (!slot && !(slot = arx_lane_keep(lane, queue, data, bytes))) return;
+    if (!slot && !(slot = arx_lane_copy_to_slot(lane, queue, data, bytes))) return;
     slot->bytes = bytes;
     queue_for_next_lane(slot);
     return;

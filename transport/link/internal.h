@@ -81,7 +81,7 @@ typedef struct arx_queue_pairs {
   char *test_source, *test_target;
   struct ibv_mr *test_mr;
   bool test_sent, test_seen, flushed;
-  bool refused;                       /* it broke on a write into withdrawn memory */
+  bool hit_withdrawn;                 /* it broke on a write into withdrawn memory */
   uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
   struct {
     uint64_t count, bytes, time;

@@ -81,7 +81,7 @@ arx_status arx_lane_add_slots(arx_lane *lane, arx_queue queue, uint32_t count, a
 
 void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error) {
   arx_links *links = lane->links;
-  if (!links->was_refused) {
+  if (!links->hit_pin_limit) {
     arx_lane_fail(lane, ARX_LOSS_FAULT, "%.300s", error->text);
     return;
   }
@@ -93,7 +93,7 @@ void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error) {
   }
 }
 
-arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes) {
+arx_rx_slot *arx_lane_copy_to_slot(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes) {
   arx_rx_slot *slot = lane->pools[queue].spare;
   if (!slot) return NULL;
   lane->pools[queue].spare = slot->next;
@@ -110,13 +110,13 @@ static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *enve
   return true;
 }
 
-static bool may_come(const arx_lane *lane, uint16_t type) {
+static bool is_allowed_now(const arx_lane *lane, uint16_t type) {
   if (lane->state != ARX_JOINING) return type != ARX_MESSAGE_JOIN;
   return type == ARX_MESSAGE_DATAGRAM ? !lane->dialled : type == ARX_MESSAGE_JOIN && !lane->status_client;
 }
 
 static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *body) {
-  if (!may_come(lane, envelope->type)) return false;
+  if (!is_allowed_now(lane, envelope->type)) return false;
   switch (envelope->type) {
     case ARX_MESSAGE_HEARTBEAT: return true;
     case ARX_MESSAGE_WAKE: arx_keep_polling(lane->context); return true;

@@ -159,7 +159,8 @@ struct arx_lane {
 
   arx_socket socket;
   bool stalled; /* the peer is frozen: its kernel acknowledges, but it sends nothing */
-  bool watching_output, was_tested, was_up;
+  bool watching_output;
+  bool was_connected, was_up; /* it has reached ARX_TESTING; and ARX_UP */
   uint64_t made_at, heard_at, heartbeat_at;
   uint64_t may_refuse_until; /* until then, the peer may write to a withdrawn receive */
   arx_loss loss;
@@ -175,7 +176,7 @@ struct arx_links {
   uint64_t last_turn;
   uint8_t last_root; /* of the lane that wrote last */
   uint16_t last_lane_id;
-  bool was_refused;                /* the last failed registration hit a limit on pinned memory */
+  bool hit_pin_limit;              /* the last failed registration hit a limit on pinned memory */
   bool bulk_by_socket;             /* on every new lane, because of that limit */
   bool missed_flush;               /* no flush completion came when the last RDMA lane closed */
   struct arx_queue_pairs *retired; /* of closed lanes, newest first; see arx_verbs_retire */
@@ -185,7 +186,7 @@ struct arx_links {
 #define ARX_EACH_LANE(links, lane) \
   for (arx_lane *lane = (links)->lanes; lane; lane = (lane)->next) /* NOLINT */
 
-/* The lane with this lane id, in any state before ARX_CLOSED. */
+/* The lane with this id, in any state before ARX_CLOSED. */
 static inline arx_lane *arx_lane_any(const arx_links *links, uint64_t lane_id) {
   arx_lane *lane = links->lane_at[lane_id % ARX_MAX_LANES];
   return lane && lane->id == lane_id ? lane : NULL;
@@ -209,13 +210,13 @@ static inline uint32_t arx_lane_megabits(const arx_lane *lane) {
  * fail the lane on an error. The `up` callback runs once a write of the full MTU has crossed both ways. */
 arx_lane *arx_lane_new(arx_links *links, int fd);
 bool arx_lane_open(arx_lane *lane);
-arx_verbs_end arx_lane_describe(const arx_lane *lane);
+arx_verbs_end arx_lane_verbs_end(const arx_lane *lane);
 bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far);
 void arx_lane_test(arx_lane *lane);
 
 /* Whether this end has dialled, and the TCP connection is not established yet. */
 static inline bool arx_lane_unanswered(const arx_lane *lane) {
-  return lane->dialled && !lane->was_tested && lane->socket.out_start != lane->socket.out_end;
+  return lane->dialled && !lane->was_connected && lane->socket.out_start != lane->socket.out_end;
 }
 
 /* Gives the lane `count` slots for the frames of one queue. */
@@ -231,7 +232,7 @@ void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error);
 
 /* Copies a frame from the socket's buffer into a free slot. NULL on a failed lane, whose slots are not
  * reposted. */
-arx_rx_slot *arx_lane_keep(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);
+arx_rx_slot *arx_lane_copy_to_slot(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);
 
 /* An RDMA write, on a lane that has room for it. */
 static inline void arx_lane_write(arx_lane *lane, const arx_packet *packet) {
@@ -246,7 +247,7 @@ static inline void arx_lane_write(arx_lane *lane, const arx_packet *packet) {
 }
 
 /* Whether the hardware may still read the data of a request in the array from `first` to `end`. */
-bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end);
+bool arx_lane_is_sending(const arx_lane *lane, const void *first, const void *end);
 
 /* Sends a message on the socket. It is dropped if the socket's buffer is full. */
 void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
@@ -272,7 +273,7 @@ static inline bool arx_links_poll(arx_links *links) {
   return any;
 }
 
-/* The socket of the lane with this lane id is ready. */
+/* The socket of the lane with this id is ready. */
 void arx_links_ready(arx_links *links, uint32_t lane_id);
 
 /* Heartbeats and time limits. */

@@ -50,7 +50,7 @@ bool arx_lane_connect(arx_lane *lane, const arx_verbs_end *far) {
   uint64_t megabits = arx_lane_megabits(lane);
   lane->nominal_ns_per_mib = 1 + (UINT64_C(8000) << 20) / (megabits ? megabits : 1);
   lane->state = ARX_TESTING;
-  lane->was_tested = true;
+  lane->was_connected = true;
   arx_keep_polling(lane->context);
   return true;
 }

@@ -80,7 +80,7 @@ arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error
   struct ibv_mr *mr = verbs->reg_mr(lane->pd, memory->start, memory->bytes, access);
   if (!mr && errno == EFAULT && !memory->writer)
     mr = verbs->reg_mr(lane->pd, memory->start, memory->bytes, 0);
-  if (!mr) memory->links->was_refused = errno == ENOMEM || errno == EPERM;
+  if (!mr) memory->links->hit_pin_limit = errno == ENOMEM || errno == EPERM;
   if (!mr) return arx_pinning_failed(errno, memory->bytes, lane->port.device, error);
   memory->on_lane[lane->id % ARX_MAX_LANES] = mr;
   if (to_count) memory->counted = true, *pinned += memory->bytes;

@@ -155,7 +155,7 @@ static void complete(arx_lane *lane, const struct ibv_wc *completion) {
   arx_queue_pairs *qps = lane->qps;
   bool ok = completion->status == IBV_WC_SUCCESS;
   if (!ok) {
-    qps->refused |= hit_withdrawn_memory(lane, completion->status);
+    qps->hit_withdrawn |= hit_withdrawn_memory(lane, completion->status);
     arx_lane_fail(lane, ARX_LOSS_FAULT, "a request failed with status %d (%s, vendor code %#x)",
                   completion->status, lane->context->host.verbs()->wc_status_str(completion->status),
                   completion->vendor_err);
@@ -197,7 +197,7 @@ static void drain(arx_lane *lane) {
 
 static void close_link(arx_lane *lane) {
   if (lane->was_up) drain(lane);
-  if (lane->was_up && lane->qps->refused) lane->loss = ARX_LOSS_INTENDED;
+  if (lane->was_up && lane->qps->hit_withdrawn) lane->loss = ARX_LOSS_INTENDED;
   arx_verbs_retire(lane);
   for (int which = 0; which < ARX_QUEUES; which++) {
     arx_send_queue *queue = &lane->qps->queues[which];
@@ -225,7 +225,7 @@ void arx_verbs_watch(arx_lane *lane) {
   qps->finished_before = finished;
 }
 
-bool arx_lane_carries(const arx_lane *lane, const void *first, const void *end) {
+bool arx_lane_is_sending(const arx_lane *lane, const void *first, const void *end) {
   for (int which = 0; lane->qps && which < ARX_QUEUES; which++) {
     const arx_send_queue *queue = &lane->qps->queues[which];
     for (uint64_t i = queue->finished; i < queue->posted; i++) {

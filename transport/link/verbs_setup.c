@@ -23,7 +23,7 @@ enum {
 static const uint32_t sends_of[ARX_QUEUES] = {ARX_SMALL_SENDS, ARX_BULK_SENDS, ARX_WRITE_SENDS};
 static const uint32_t receives_of[ARX_QUEUES] = {ARX_SLOT_RECEIVES, ARX_SLOT_RECEIVES, ARX_WRITE_RECEIVES};
 
-static arx_status refused(const arx_lane *lane, const char *what, int number, arx_error *error) {
+static arx_status verbs_error(const arx_lane *lane, const char *what, int number, arx_error *error) {
   char cause[ARX_ERROR_BYTES / 2] = "";
   if (number == ENOMEM) { /* queues are pinned memory too */
     arx_pinning limits = arx_pinning_read("/proc/meminfo");
@@ -47,14 +47,14 @@ static arx_status make_queue(arx_lane *lane, arx_queue which, arx_error *error) 
     queue->qp = verbs->create_qp(lane->pd, &wanted);
     queue->inline_bytes = inline_bytes;
     if (queue->qp) break;
-    if (!inline_bytes) return refused(lane, "make a queue pair", errno, error);
+    if (!inline_bytes) return verbs_error(lane, "make a queue pair", errno, error);
   }
   struct ibv_qp_attr start = {.qp_state = IBV_QPS_INIT,
                               .port_num = lane->port.number,
                               .qp_access_flags = which == ARX_WRITES ? IBV_ACCESS_REMOTE_WRITE : 0};
   int failure = verbs->modify_qp(queue->qp, &start,
                                  IBV_QP_STATE | IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  return failure ? refused(lane, "start a queue pair", failure, error) : ARX_OK;
+  return failure ? verbs_error(lane, "start a queue pair", failure, error) : ARX_OK;
 }
 
 static arx_status make_scratch(arx_lane *lane, arx_error *error) {
@@ -79,11 +79,11 @@ arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error) {
   arx_queue_pairs *qps = lane->qps = calloc(1, sizeof *qps);
   if (!qps) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
   lane->pd = verbs->alloc_pd(context);
-  if (!lane->pd) return refused(lane, "make a protection domain", errno, error);
+  if (!lane->pd) return verbs_error(lane, "make a protection domain", errno, error);
   int entries = 0; /* one for every request that can be out, so that it cannot overflow */
   for (int which = 0; which < ARX_QUEUES; which++) entries += (int)(sends_of[which] + receives_of[which]);
   qps->cq = verbs->create_cq(context, entries, NULL, NULL, 0);
-  if (!qps->cq) return refused(lane, "make a completion queue", errno, error);
+  if (!qps->cq) return verbs_error(lane, "make a completion queue", errno, error);
   for (arx_queue which = 0; which < ARX_QUEUES; which++)
     if (make_queue(lane, which, error)) return error->status;
   /* Queue pair numbers are reused, so this is what sets a packet of an earlier lane apart. */
@@ -92,7 +92,7 @@ arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error) {
   return make_scratch(lane, error);
 }
 
-arx_verbs_end arx_lane_describe(const arx_lane *lane) {
+arx_verbs_end arx_lane_verbs_end(const arx_lane *lane) {
   const arx_queue_pairs *qps = lane->qps;
   if (!qps) return (arx_verbs_end){0};
   arx_verbs_end end = {(uintptr_t)qps->test_target, qps->test_mr->rkey, qps->psn, .mtu = lane->mtu};
@@ -138,7 +138,7 @@ arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error
       failure = verbs->modify_qp(qp, &send,
                                  IBV_QP_STATE | IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
                                      IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-    if (failure) return refused(lane, "connect a queue pair", failure, error);
+    if (failure) return verbs_error(lane, "connect a queue pair", failure, error);
   }
   return ARX_OK;
 }

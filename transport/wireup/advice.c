@@ -187,10 +187,9 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
 
 /* The best candidate whose dial has failed, from a port with no lane. One that leads to `node` is
  * preferred. */
-static const arx_candidate *best_failure(const arx_wireup *w, uint64_t node) {
+static const arx_candidate *best_failure(arx_wireup *w, uint64_t node) {
   const arx_candidate *best = NULL;
   int best_rank = -1;
-  if (!w->discovery) return NULL;
   ARX_EACH_CANDIDATE (w, candidate) {
     int rank = candidate->score + (candidate->hello.from.node == node ? ARX_BEST_PAIRING + 1 : 0);
     if (!candidate->why[0] || rank <= best_rank || has_lane(w, &candidate->sockets->port)) continue;

@@ -6,18 +6,18 @@
 #include "topology/pairing.h"
 #include "transport/wireup/internal.h"
 
-#define GATHER (5 * ARX_MS) /* the wait for a neighbour's other hellos, before choosing a pair */
-#define SILENT (2500 * ARX_MS)
-#define FORGET (10 * ARX_SECOND)
+#define GATHER_TIME (5 * ARX_MS)     /* the wait for a neighbour's other hellos, before choosing a pair */
+#define SILENT_AFTER (2500 * ARX_MS) /* a candidate not heard for this long is not dialled */
+#define FORGET_AFTER (10 * ARX_SECOND)
 #define FIRST_RETRY (50 * ARX_MS)
 #define FIRST_TRIAL (100 * ARX_MS)
 enum {
   MAX_DOUBLINGS = 8,
   MAX_TRIAL_DOUBLINGS = 11,
-  TOLERATED_FAILURES = 2,
+  TOLERATED_FAILURES = 2, /* then other addresses, and worse candidates, are tried */
   SMALL_MTU = 1024,
   CLAIM_LISTS = 128,
-  OUT_OF_BAND_TURN = 2
+  OUT_OF_BAND_INDEX = 2, /* a dial's third binding, after the two on the cable */
 };
 
 static uint64_t doubled(uint64_t time, unsigned times, unsigned max) {
@@ -28,8 +28,8 @@ static bool is_rdma(const arx_candidate *candidate) {
   return candidate->sockets && candidate->sockets->port.rdma && candidate->hello.port.rdma;
 }
 
-/* How many arx_binding values a dial tries in turn. An RDMA lane's data does not use its socket, so that
- * socket may go over the LAN. */
+/* How many arx_binding values a dial tries in binding_index. An RDMA lane's data does not use its socket, so
+ * that socket may go over the LAN. */
 static unsigned binding_count(const arx_candidate *candidate) {
   return is_rdma(candidate) ? 3 : candidate->sockets ? 2 : 1;
 }
@@ -48,8 +48,8 @@ static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t 
 
 static void reset_attempts(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   candidate->failures = candidate->failed_tests = 0;
-  candidate->unanswered =
-      candidate->unanswered % binding_count(candidate) % OUT_OF_BAND_TURN; /* keeps the binding that worked */
+  candidate->unanswered = candidate->unanswered % binding_count(candidate) %
+                          OUT_OF_BAND_INDEX; /* keeps the binding that worked */
   candidate->why[0] = '\0';
   retry_after(w, candidate, wait);
 }
@@ -64,24 +64,23 @@ static bool same_pair(const arx_candidate *candidate, const arx_port_sockets *so
 bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
                           bool from_map) {
   arx_context *c = w->context;
-  arx_discovery *d = w->discovery;
   if (hello->from.box == c->self.box) sockets = NULL;
   int score =
       sockets ? arx_pair_ports(&sockets->port, &hello->port, sockets->family, 0).score : ARX_BEST_PAIRING;
-  arx_candidate *candidate = d->candidates, *end = candidate + d->candidate_count;
+  arx_candidate *candidate = w->candidates, *end = candidate + w->candidate_count;
   while (candidate < end && !same_pair(candidate, sockets, hello)) candidate++;
   if (score < 0) return false;
-  if (candidate == d->candidates + ARX_MAX_CANDIDATES) { /* most are of processes that have ended */
-    arx_candidate *oldest = d->candidates;
+  if (candidate == w->candidates + ARX_MAX_CANDIDATES) { /* most are of processes that have ended */
+    arx_candidate *oldest = w->candidates;
     ARX_EACH_CANDIDATE (w, other) oldest = other->heard_at < oldest->heard_at ? other : oldest;
-    *oldest = d->candidates[--d->candidate_count];
+    *oldest = w->candidates[--w->candidate_count];
     candidate = --end;
   }
-  bool silent = candidate == end || c->now > candidate->heard_at + SILENT;
+  bool silent = candidate == end || c->now > candidate->heard_at + SILENT_AFTER;
   if (from_map && !silent && !candidate->from_map) return false;
   bool changed = silent || score != candidate->score || from_map != candidate->from_map;
   if (candidate == end) {
-    d->candidate_count++;
+    w->candidate_count++;
     *candidate = (arx_candidate){.sockets = sockets};
   }
   candidate->hello = *hello;
@@ -90,22 +89,21 @@ bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const 
   candidate->heard_at = c->now;
   if (changed) {
     candidate->unanswered = 0;
-    reset_attempts(w, candidate, GATHER * (1 + (unsigned)(ARX_BEST_PAIRING - score)));
+    reset_attempts(w, candidate, GATHER_TIME * (1 + (unsigned)(ARX_BEST_PAIRING - score)));
     candidate->first_heard_at = w->last_change_at = c->now;
-    arx_tick_by(c, c->now + GATHER);
+    arx_tick_by(c, c->now + GATHER_TIME);
   }
   return changed;
 }
 
 void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets) {
-  arx_discovery *d = w->discovery;
-  for (size_t i = d->candidate_count; i-- > 0;)
-    if (d->candidates[i].sockets == sockets) d->candidates[i] = d->candidates[--d->candidate_count];
+  for (size_t i = w->candidate_count; i-- > 0;)
+    if (w->candidates[i].sockets == sockets) w->candidates[i] = w->candidates[--w->candidate_count];
 }
 
 /* ---- Dialling ---- */
 
-static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsigned turn) {
+static arx_dial plan_dial(const arx_wireup *w, const arx_candidate *candidate, unsigned binding_index) {
   const arx_port_sockets *sockets = candidate->sockets;
   arx_dial dial = {.peer = candidate->hello.from,
                    .kind = ARX_LANE_SAME_BOX,
@@ -123,10 +121,10 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsign
 
   /* The comment on by_interface in listening.c says when each of the two bindings fails. */
   bool interface_first =
-      candidate->score <= 1 || arx_port_shares_subnet(&w->ports, dial.port, sockets->family);
-  dial.binding = turn == OUT_OF_BAND_TURN         ? ARX_BIND_NONE
-                 : interface_first == (turn == 0) ? ARX_BIND_INTERFACE
-                                                  : ARX_BIND_ADDRESS;
+      candidate->score < ARX_SHARED_SUBNET || arx_port_shares_subnet(&w->ports, dial.port, sockets->family);
+  dial.binding = binding_index == OUT_OF_BAND_INDEX        ? ARX_BIND_NONE
+                 : interface_first == (binding_index == 0) ? ARX_BIND_INTERFACE
+                                                           : ARX_BIND_ADDRESS;
   dial.to = candidate->hello.hint;
   if (dial.binding == ARX_BIND_NONE) return dial;
   memcpy(dial.to.address, pairing.remote.bytes, sizeof dial.to.address);
@@ -135,13 +133,14 @@ static arx_dial plan(const arx_wireup *w, const arx_candidate *candidate, unsign
 }
 
 static arx_dial next_dial(const arx_wireup *w, const arx_candidate *candidate) {
-  return plan(w, candidate, candidate->unanswered % binding_count(candidate));
+  return plan_dial(w, candidate, candidate->unanswered % binding_count(candidate));
 }
 
 static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
   uint64_t wait = doubled(FIRST_RETRY, failed_attempts(candidate), MAX_DOUBLINGS);
   *(unanswered ? &candidate->unanswered : &candidate->failures) += 1;
-  retry_after(w, candidate, unanswered && candidate->unanswered % binding_count(candidate) ? GATHER : wait);
+  retry_after(w, candidate,
+              unanswered && candidate->unanswered % binding_count(candidate) ? GATHER_TIME : wait);
 }
 
 /* Whether the peer has been heard since `time`. A candidate from the map does not show that by itself, since
@@ -161,7 +160,8 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
   bool answers = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&
                  failed_attempts(candidate) >= TOLERATED_FAILURES;
-  bool warns = answers && (candidate->score > 1 || candidate->from_map) && !candidate->warned;
+  bool warns =
+      answers && (candidate->score >= ARX_SHARED_SUBNET || candidate->from_map) && !candidate->warned;
   const arx_event *event = ARX_EVENT(
       DIAL_FAILED, .device = candidate->sockets->port.device, .peer_device = candidate->hello.port.device,
       .peer_box = candidate->hello.from.name, .why = candidate->why, .warns = warns);
@@ -213,21 +213,20 @@ static bool peer_has_ended(const arx_wireup *w, const arx_lane *lane) {
 
 /* Both ends count a lane's failure, whichever has dialled, so that they back off in step. */
 void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane) {
-  arx_discovery *d = w->discovery;
-  for (size_t i = peer_has_ended(w, lane) ? d->candidate_count : 0; i-- > 0;)
-    if (d->candidates[i].hello.from.node == lane->peer.node)
-      d->candidates[i] = d->candidates[--d->candidate_count];
+  for (size_t i = peer_has_ended(w, lane) ? w->candidate_count : 0; i-- > 0;)
+    if (w->candidates[i].hello.from.node == lane->peer.node)
+      w->candidates[i] = w->candidates[--w->candidate_count];
   ARX_EACH_CANDIDATE (w, candidate) {
     if (candidate->lane != lane && !is_for(candidate, lane)) continue;
     if (candidate->lane == lane) candidate->lane = NULL;
     if (lane->was_up && (lane->loss == ARX_LOSS_INTENDED || w->context->now > lane->made_at + ARX_SECOND)) {
-      reset_attempts(w, candidate, GATHER);
+      reset_attempts(w, candidate, GATHER_TIME);
       candidate->trials = 0;
       candidate->trial_at = 0;
     } else if (lane->loss == ARX_LOSS_INTENDED) {
       retry_after(w, candidate, FIRST_RETRY);
     } else if (!lane->trial || lane->was_up) {
-      candidate->failed_tests += lane->was_tested && !lane->was_up;
+      candidate->failed_tests += lane->was_connected && !lane->was_up;
       if (lane->dialled)
         dial_failed(w, candidate, lane->why, arx_lane_unanswered(lane));
       else
@@ -268,17 +267,18 @@ static bool is_free(const arx_wireup *w, const arx_candidate *claims, const arx_
   return !arx_pair_is_taken(w, own_port(candidate), peer, &candidate->hello.port);
 }
 
-static bool is_small(const arx_lane *lane) {
+static bool has_reduced_mtu(const arx_lane *lane) {
   return lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu;
 }
 
 /* A trial improves either the MTU or the socket's path, since the other may be impossible. */
 static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, const arx_lane *lane) {
-  bool raises_mtu = is_small(lane) && (!lane->out_of_band || candidate->trials % 3 == OUT_OF_BAND_TURN);
-  unsigned turn = !lane->out_of_band ? candidate->unanswered % binding_count(candidate)
-                  : raises_mtu       ? OUT_OF_BAND_TURN
-                                     : candidate->trials % 3 % OUT_OF_BAND_TURN;
-  arx_dial trial = plan(w, candidate, turn);
+  bool raises_mtu =
+      has_reduced_mtu(lane) && (!lane->out_of_band || candidate->trials % 3 == OUT_OF_BAND_INDEX);
+  unsigned binding_index = !lane->out_of_band ? candidate->unanswered % binding_count(candidate)
+                           : raises_mtu       ? OUT_OF_BAND_INDEX
+                                              : candidate->trials % 3 % OUT_OF_BAND_INDEX;
+  arx_dial trial = plan_dial(w, candidate, binding_index);
   trial.trial = true;
   trial.mtu = raises_mtu ? trial.port->mtu : lane->mtu;
   return trial;
@@ -293,7 +293,7 @@ static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state == ARX_CLOSED || !is_for(candidate, lane)) continue;
     if (lane->state != ARX_UP || lane->stalled) return;
-    if (lane->dialled && (is_small(lane) || lane->out_of_band)) worse = lane;
+    if (lane->dialled && (has_reduced_mtu(lane) || lane->out_of_band)) worse = lane;
   }
   if (!worse || c->now < candidate->trial_at) return;
   if (candidate->trial_at) dial(w, candidate, plan_trial(w, candidate, worse));
@@ -314,16 +314,16 @@ static void refresh_from_map(const arx_wireup *w, arx_candidate *candidate) {
 
 void arx_candidates_tick(arx_wireup *w) {
   arx_context *c = w->context;
-  arx_discovery *d = w->discovery;
-  for (size_t i = d->candidate_count; i-- > 0;) {
-    if (d->candidates[i].from_map) refresh_from_map(w, &d->candidates[i]);
-    if (c->now > d->candidates[i].heard_at + FORGET) d->candidates[i] = d->candidates[--d->candidate_count];
+  for (size_t i = w->candidate_count; i-- > 0;) {
+    if (w->candidates[i].from_map) refresh_from_map(w, &w->candidates[i]);
+    if (c->now > w->candidates[i].heard_at + FORGET_AFTER)
+      w->candidates[i] = w->candidates[--w->candidate_count];
   }
-  d->first_dial_pending = false;
+  w->first_dial_pending = false;
   const arx_candidate *claims_by_node[CLAIM_LISTS] = {0}; /* a hash table, chained by next_claim */
   for (int score = ARX_BEST_PAIRING; score >= 0; score--) {
     ARX_EACH_CANDIDATE (w, candidate) {
-      if (candidate->score != score || c->now > candidate->heard_at + SILENT ||
+      if (candidate->score != score || c->now > candidate->heard_at + SILENT_AFTER ||
           (candidate->sockets && !candidate->sockets->port.up))
         continue;
       const arx_candidate **claims = &claims_by_node[candidate->hello.from.node / 2 % CLAIM_LISTS];
@@ -332,7 +332,7 @@ void arx_candidates_tick(arx_wireup *w) {
         continue;
       }
       unsigned failed = failed_attempts(candidate);
-      d->first_dial_pending |= !failed && (score > 1 || candidate->from_map) &&
+      w->first_dial_pending |= !failed && (score >= ARX_SHARED_SUBNET || candidate->from_map) &&
                                c->now < candidate->first_heard_at + c->config.lane_timeout;
       if (failed < TOLERATED_FAILURES) {
         candidate->next_claim = *claims;

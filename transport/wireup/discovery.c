@@ -1,41 +1,35 @@
 /* Finds the neighbours, and follows this box's ports as they change. */
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "transport/wireup/internal.h"
 
 enum { BOX_SOCKET = ARX_PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
 #define HELLO_GAP (10 * ARX_MS) /* at first; it doubles after each hello, up to a second */
-#define QUIET (30 * ARX_MS)
+#define QUIET (30 * ARX_MS)     /* with no new candidate or lane for this long, discovery has settled */
 /* The kernel updates GID tables and port states up to a second after it reports a change. */
 #define SCAN_SOON (20 * ARX_MS)
 #define SCAN_LATER (1200 * ARX_MS)
 
 static void hello_soon(arx_wireup *w) {
-  arx_discovery *d = w->discovery;
-  if (d->hello_at > d->last_hello_at + HELLO_GAP) d->hello_at = d->last_hello_at + HELLO_GAP;
-  arx_tick_by(w->context, d->hello_at);
+  if (w->hello_at > w->last_hello_at + HELLO_GAP) w->hello_at = w->last_hello_at + HELLO_GAP;
+  arx_tick_by(w->context, w->hello_at);
 }
 
 static void scan_soon(arx_wireup *w) {
   arx_context *c = w->context;
-  arx_discovery *d = w->discovery;
-  if (!d->scan_at) d->scan_at = c->now + SCAN_SOON;
-  d->rescan_at = c->now + SCAN_LATER;
-  arx_tick_by(c, d->scan_at);
+  if (!w->scan_at) w->scan_at = c->now + SCAN_SOON;
+  w->rescan_at = c->now + SCAN_LATER;
+  arx_tick_by(c, w->scan_at);
 }
 
-bool arx_wireup_wants_scan(arx_wireup *w) {
-  arx_discovery *d = w->discovery;
-  uint64_t *when = d->scan_at ? &d->scan_at : &d->rescan_at;
-  if (!*when) return false;
-  if (w->context->now < *when) {
-    arx_tick_by(w->context, *when);
-    return false;
+/* A scan takes milliseconds, so another thread does it. */
+static void scan_if_due(arx_wireup *w) {
+  uint64_t *when = w->scan_at ? &w->scan_at : &w->rescan_at;
+  if (*when && w->context->now >= *when) {
+    *when = 0;
+    w->context->host.ask_for_scan();
   }
-  *when = 0;
-  return true;
+  if (*when) arx_tick_by(w->context, *when);
 }
 
 static void check_lane(const arx_wireup *w, arx_lane *lane) {
@@ -55,9 +49,8 @@ static void check_lane(const arx_wireup *w, arx_lane *lane) {
 }
 
 void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
-  arx_discovery *d = w->discovery;
   if (ports->partial && w->ports.count) { /* a port that a partial scan missed may still be there */
-    d->rescan_at = w->context->now + SCAN_LATER;
+    w->rescan_at = w->context->now + SCAN_LATER;
     return;
   }
   if (w->ports.rdma && !ports->rdma) return; /* read before another thread changed to RDMA */
@@ -70,7 +63,7 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
   }
   w->ports = *ports;
   if (arx_listening_update(w)) {
-    d->hello_gap = HELLO_GAP;
+    w->hello_gap = HELLO_GAP;
     arx_match_ports_soon(w, 0);
   }
   arx_wireup_self_changed(w);
@@ -80,32 +73,29 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
 
 arx_status arx_wireup_start(arx_wireup *w, arx_error *error) {
   arx_context *c = w->context;
-  arx_discovery *d = w->discovery = calloc(1, sizeof *d);
-  if (!d) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  w->running = true;
   w->map.count = 1;
   w->map.nodes[0].id = c->self.node;
   w->map.liveness[0] = ARX_LIVE;
-  d->hello_gap = HELLO_GAP;
+  w->hello_gap = HELLO_GAP;
   w->last_change_at = c->now;
   const arx_host *host = &c->host;
   /* If this socket cannot be made, a lost lane still leads to a new scan of the ports. */
-  d->changes_fd = host->open_port_changes();
-  if (d->changes_fd >= 0) host->watch(d->changes_fd, (arx_watch){ARX_ON_PORT_CHANGE, 0}, false);
-  d->rescan_at = c->now + SCAN_LATER; /* for a change that came before the socket */
-  d->box_fd = host->listen_on_box(c->self.node);
-  if (d->box_fd >= 0 && host->watch(d->box_fd, (arx_watch){ARX_ON_ACCEPT, BOX_SOCKET}, false)) return ARX_OK;
+  w->changes_fd = host->open_port_changes();
+  if (w->changes_fd >= 0) host->watch(w->changes_fd, (arx_watch){ARX_ON_PORT_CHANGE, 0}, false);
+  w->rescan_at = c->now + SCAN_LATER; /* for a change that came before the socket */
+  w->box_fd = host->listen_on_box(c->self.node);
+  if (w->box_fd >= 0 && host->watch(w->box_fd, (arx_watch){ARX_ON_ACCEPT, BOX_SOCKET}, false)) return ARX_OK;
   arx_fail(error, ARX_ERROR_SYSTEM, "cannot make a socket: %m");
   arx_wireup_stop(w);
   return error->status;
 }
 
 void arx_wireup_stop(arx_wireup *w) {
-  arx_discovery *d = w->discovery;
   arx_listening_stop(w);
-  w->context->host.close(d->changes_fd);
-  w->context->host.close(d->box_fd);
-  free(d);
-  w->discovery = NULL;
+  w->context->host.close(w->changes_fd);
+  w->context->host.close(w->box_fd);
+  w->running = false;
 }
 
 static void read_hellos(arx_wireup *w, const arx_port_sockets *sockets) {
@@ -132,38 +122,37 @@ static void read_hellos(arx_wireup *w, const arx_port_sockets *sockets) {
 
 void arx_wireup_ready(arx_wireup *w, arx_watch watch) {
   uint32_t index = watch.index;
-  arx_discovery *d = w->discovery;
   if (watch.source == ARX_ON_PORT_CHANGE) {
-    if (w->context->host.read_port_changes(d->changes_fd, &w->context->config.ports, &w->ports)) scan_soon(w);
+    if (w->context->host.read_port_changes(w->changes_fd, &w->context->config.ports, &w->ports)) scan_soon(w);
   } else if (index == BOX_SOCKET) {
-    arx_handshake_accept(w, d->box_fd);
-  } else if (d->all_sockets[index].open && watch.source == ARX_ON_ACCEPT) {
+    arx_handshake_accept(w, w->box_fd);
+  } else if (w->all_sockets[index].open && watch.source == ARX_ON_ACCEPT) {
     for (size_t i = 0; i < ARX_PORT_ADDRESSES; i++)
-      if (d->all_sockets[index].listen_fds[i] >= 0)
-        arx_handshake_accept(w, d->all_sockets[index].listen_fds[i]);
-  } else if (d->all_sockets[index].open && d->all_sockets[index].hello_fd >= 0) {
-    read_hellos(w, &d->all_sockets[index]);
+      if (w->all_sockets[index].listen_fds[i] >= 0)
+        arx_handshake_accept(w, w->all_sockets[index].listen_fds[i]);
+  } else if (w->all_sockets[index].open && w->all_sockets[index].hello_fd >= 0) {
+    read_hellos(w, &w->all_sockets[index]);
   }
 }
 
 bool arx_wireup_tick(arx_wireup *w) {
   arx_context *c = w->context;
-  arx_discovery *d = w->discovery;
-  if (c->now >= d->hello_at) {
+  if (c->now >= w->hello_at) {
     ARX_EACH_SOCKETS (w, sockets) {
       if (sockets->open && sockets->port.up && sockets->hello_fd >= 0)
         c->host.broadcast(sockets->hello_fd, &sockets->port, sockets->family, c->config.udp_port,
                           &(arx_hello){c->self, sockets->port, sockets->tcp_port, w->hints[0]});
     }
-    d->last_hello_at = c->now;
-    d->hello_gap = d->hello_gap < ARX_SECOND / 2 ? 2 * d->hello_gap : ARX_SECOND;
-    d->hello_at = c->now + d->hello_gap;
+    w->last_hello_at = c->now;
+    w->hello_gap = w->hello_gap < ARX_SECOND / 2 ? 2 * w->hello_gap : ARX_SECOND;
+    w->hello_at = c->now + w->hello_gap;
   }
-  arx_tick_by(c, d->hello_at);
+  arx_tick_by(c, w->hello_at);
   arx_map_pairs_tick(w);
   arx_candidates_tick(w);
   arx_fallbacks_retire(w);
   arx_gossip_tick(w);
+  scan_if_due(w);
   bool changed = w->routes_changed;
   w->routes_changed = false;
   return changed;
@@ -174,22 +163,22 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane) {
     arx_report_loss(w, lane);
     arx_wireup_self_changed(w);
   }
-  if (!w->discovery) return;
-  if (lane->trial && lane->was_tested && !lane->was_up && lane->loss != ARX_LOSS_INTENDED)
+  if (!w->running) return;
+  if (lane->trial && lane->was_connected && !lane->was_up && lane->loss != ARX_LOSS_INTENDED)
     arx_report_failed_trial(w, lane);
   arx_candidates_lane_closed(w, lane);
   if (lane->was_up && lane->kind == ARX_LANE_RDMA) arx_match_ports_soon(w, lane->peer.node);
   if (lane->loss != ARX_LOSS_FAULT || !lane->port.ifindex) return;
   if (lane->was_up) scan_soon(w);
-  if (!lane->dialled && !lane->was_tested) /* the dialling end sees only that the socket closed */
+  if (!lane->dialled && !lane->was_connected) /* the dialling end sees only that the socket closed */
     arx_emit_once(w->context, ARX_EVENT(ACCEPTED_LANE_FAILED, .device = lane->port.device,
                                         .peer_box = lane->peer.name, .why = lane->why));
 }
 
 bool arx_wireup_settled(const arx_wireup *w) {
   arx_context *c = w->context;
-  if (!w->discovery || c->now > w->last_change_at + c->config.lane_timeout) return true;
-  if (w->discovery->first_dial_pending || w->self_changed || c->now < w->last_change_at + QUIET) return false;
+  if (!w->running || c->now > w->last_change_at + c->config.lane_timeout) return true;
+  if (w->first_dial_pending || w->self_changed || c->now < w->last_change_at + QUIET) return false;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_UP && lane->peer.node && !lane->trial && lane->kind < ARX_LANE_KINDS) return false;
   }
@@ -200,7 +189,7 @@ bool arx_wireup_settled(const arx_wireup *w) {
 
 /* Where broadcasts do not get through, there is no lane until a sender has the handle. Having none is then a
  * bad sign only if one was lost after `since`. */
-bool arx_wireup_cut_off(const arx_wireup *w, uint64_t since) {
+bool arx_wireup_is_isolated(const arx_wireup *w, uint64_t since) {
   return arx_map_overfull(w) || (!w->map.nodes[0].edge_count &&
                                  (w->heard_a_box || w->lost_at > since || !arx_ports_any_usable(&w->ports)));
 }

@@ -3,28 +3,30 @@
 
 #include "transport/wireup/internal.h"
 
-#define SEARCH_GAP (50 * ARX_MS)
+#define FIRST_RETRY (50 * ARX_MS)
 enum { MAX_DOUBLINGS = 3 };
 
-static arx_search *search_for(const arx_wireup *w, uint64_t node) {
-  return &w->discovery->searches[node / 2 % ARX_SEARCHES];
+static arx_fallback_attempts *attempts_for(arx_wireup *w, uint64_t node) {
+  return &w->fallbacks[node / 2 % ARX_FALLBACK_NODES];
 }
 
-static void dial_fallback(arx_wireup *w, arx_search *search, const arx_node_address *peer_address) {
+static void dial_fallback(arx_wireup *w, arx_fallback_attempts *attempts,
+                          const arx_node_address *peer_address) {
   arx_context *c = w->context;
-  unsigned rounds = search->tries / ARX_HINTS < MAX_DOUBLINGS ? search->tries / ARX_HINTS : MAX_DOUBLINGS;
-  arx_dial dial = {.peer = {.node = peer_address->node, .box = peer_address->box_id},
-                   .kind = peer_address->box_id == c->self.box   ? ARX_LANE_SAME_BOX
-                           : w->ports.rdma && peer_address->rdma ? ARX_LANE_GOSSIP_ONLY
-                                                                 : ARX_LANE_TCP,
-                   .to = peer_address->hints[peer_address->hints[1].tcp_port ? search->tries % ARX_HINTS : 0],
-                   .connect_timeout = ARX_CONNECT_TIMEOUT << rounds};
+  unsigned rounds = attempts->tries / ARX_HINTS < MAX_DOUBLINGS ? attempts->tries / ARX_HINTS : MAX_DOUBLINGS;
+  arx_dial dial = {
+      .peer = {.node = peer_address->node, .box = peer_address->box_id},
+      .kind = peer_address->box_id == c->self.box   ? ARX_LANE_SAME_BOX
+              : w->ports.rdma && peer_address->rdma ? ARX_LANE_GOSSIP_ONLY
+                                                    : ARX_LANE_TCP,
+      .to = peer_address->hints[peer_address->hints[1].tcp_port ? attempts->tries % ARX_HINTS : 0],
+      .connect_timeout = ARX_CONNECT_TIMEOUT << rounds};
   memcpy(dial.peer.name, peer_address->box, sizeof dial.peer.name);
   arx_clean_name(dial.peer.name, sizeof dial.peer.name);
   memcpy(dial.peer_address.bytes, dial.to.address, sizeof dial.to.address);
   if (dial.kind != ARX_LANE_SAME_BOX && !dial.to.tcp_port) return;
-  search->tries++;
-  search->again_at = c->now + (SEARCH_GAP << rounds);
+  attempts->tries++;
+  attempts->again_at = c->now + (FIRST_RETRY << rounds);
   arx_lane *lane = arx_handshake_dial(w, &dial);
   if (lane) lane->on_demand = true;
 }
@@ -39,14 +41,14 @@ bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address 
 }
 
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address) {
-  if (!w->discovery || w->context->now < search_for(w, node)->again_at) return;
+  if (!w->running || w->context->now < attempts_for(w, node)->again_at) return;
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == node && (lane->state == ARX_UP || lane->on_demand))
       return;
   }
   arx_node_address newer;
   if (arx_wireup_address_of(w, node, &newer)) peer_address = &newer;
-  if (peer_address) dial_fallback(w, search_for(w, node), peer_address);
+  if (peer_address) dial_fallback(w, attempts_for(w, node), peer_address);
 }
 
 void arx_fallbacks_retire(arx_wireup *w) {
@@ -54,7 +56,7 @@ void arx_fallbacks_retire(arx_wireup *w) {
     uint64_t peer = fallback->peer.node;
     if (fallback->on_demand && fallback->state == ARX_UP) {
       fallback->on_demand = false;
-      *search_for(w, peer) = (arx_search){0};
+      *attempts_for(w, peer) = (arx_fallback_attempts){0};
     }
     if (fallback->state >= ARX_FAILED || !arx_lane_is_fallback(fallback)) continue;
     if (fallback->kind == ARX_LANE_GOSSIP_ONLY && fallback->dialled &&

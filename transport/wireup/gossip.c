@@ -9,8 +9,8 @@
 #define REPEAT_EVERY (2 * ARX_SECOND)
 #define FORGET_AFTER (10 * ARX_SECOND)
 
-#define BROADCASTS_FIRST (300 * ARX_MS)
-#define ARP_TIME (20 * ARX_MS)
+#define BROADCASTS_FIRST (300 * ARX_MS) /* hellos get this long to find a pair, before the map is used */
+#define ARP_TIME (20 * ARX_MS)          /* the first wait for the kernel to resolve a next hop */
 
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
   const arx_node *entry = arx_map_node(&w->map, node);
@@ -20,8 +20,8 @@ bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
 void arx_match_ports_soon(arx_wireup *w, uint64_t node) {
   for (int i = 1; i < w->map.count; i++) {
     if (node && w->map.nodes[i].id != node) continue;
-    w->notes[i].match_at = w->context->now + BROADCASTS_FIRST;
-    w->notes[i].match_gap = ARP_TIME;
+    w->per_node[i].match_at = w->context->now + BROADCASTS_FIRST;
+    w->per_node[i].match_gap = ARP_TIME;
   }
 }
 
@@ -35,11 +35,11 @@ static void report_freezes(arx_wireup *w) {
   for (int i = 1; i < w->map.count; i++) {
     arx_liveness liveness = w->map.liveness[i];
     const char *name = w->map.nodes[i].name;
-    if (liveness == ARX_FROZEN && !w->notes[i].reported_frozen)
+    if (liveness == ARX_FROZEN && !w->per_node[i].reported_frozen)
       arx_emit(ARX_EVENT(PEER_FROZEN, .peer_box = name));
-    if (liveness == ARX_LIVE && w->notes[i].reported_frozen)
+    if (liveness == ARX_LIVE && w->per_node[i].reported_frozen)
       arx_emit(ARX_EVENT(PEER_RESUMED, .peer_box = name));
-    if (liveness >= ARX_FROZEN) w->notes[i].reported_frozen = liveness == ARX_FROZEN;
+    if (liveness >= ARX_FROZEN) w->per_node[i].reported_frozen = liveness == ARX_FROZEN;
   }
 }
 
@@ -100,7 +100,7 @@ static void store(arx_wireup *w, int index, const arx_node *node) {
       is_new || !same_ports(known, node) || w->context->now > w->map.heard_at[index] + 2 * REPEAT_EVERY;
   if (is_new) {
     w->map.liveness[index] = ARX_UNREACHED;
-    w->notes[index].reported_frozen = false;
+    w->per_node[index].reported_frozen = false;
   } else {
     note_lost_lane(w, known, node);
   }
@@ -188,7 +188,7 @@ void arx_gossip_tick(arx_wireup *w) {
   for (int i = w->map.count - 1; repeat && i > 0; i--) {
     if (w->context->now < w->map.heard_at[i] + FORGET_AFTER || w->map.liveness[i] > ARX_GONE) continue;
     arx_map_remove(&w->map, i);
-    w->notes[i] = w->notes[w->map.count];
+    w->per_node[i] = w->per_node[w->map.count];
     map_changed(w);
   }
 }

@@ -24,7 +24,7 @@ static void send_join(arx_lane *lane) {
                    .pid = (uint32_t)getpid(),
                    .lane_timeout = lane->context->config.lane_timeout};
   memcpy(join.to_device, lane->peer_port.device, sizeof join.to_device);
-  join.verbs = arx_lane_describe(lane);
+  join.verbs = arx_lane_verbs_end(lane);
   arx_lane_send_message(lane, ARX_MESSAGE_JOIN, &join, sizeof join);
 }
 

@@ -8,56 +8,11 @@
  * box. */
 #define ARX_CONNECT_TIMEOUT (250 * ARX_MS)
 
-enum { ARX_PORT_SOCKETS = 2 * ARX_MAX_PORTS + 1, ARX_MAX_CANDIDATES = 1024, ARX_SEARCHES = 64 };
-
-/* The sockets by which one port is found, in one address family. */
-typedef struct arx_port_sockets {
-  bool open;
-  arx_port port;
-  int family;
-  bool by_interface; /* it has one listener for its interface, and not one for each address */
-  int hello_fd;      /* -1 on the LAN */
-  int listen_fds[ARX_PORT_ADDRESSES];
-  uint16_t tcp_port;
-} arx_port_sockets;
-
-/* A pair of ports that a lane might join. */
-typedef struct arx_candidate {
-  const arx_lane *lane;            /* that this end has dialled for it */
-  const arx_port_sockets *sockets; /* NULL for a process on this box */
-  arx_hello hello;
-  int score;
-  unsigned unanswered, failures; /* dials that did not connect; lanes that failed later */
-  unsigned failed_tests, trials;
-  uint64_t first_heard_at, heard_at, failed_at, retry_at, trial_at;
-  bool from_map; /* and not from a hello */
-  bool warned;
-  const struct arx_candidate *next_claim; /* during a tick */
-  char why[ARX_ERROR_BYTES / 2];          /* why the last dial failed */
-} arx_candidate;
-
-typedef struct arx_search {
-  uint64_t again_at;
-  unsigned tries;
-} arx_search;
-
-typedef struct arx_discovery {
-  arx_port_sockets all_sockets[ARX_PORT_SOCKETS];
-  arx_search searches[ARX_SEARCHES]; /* by node id; nodes that share an entry take turns */
-  int changes_fd, box_fd;
-  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at;
-  bool first_dial_pending; /* some candidate's first attempt is yet to be made, by either end */
-  size_t candidate_count;
-  arx_candidate candidates[ARX_MAX_CANDIDATES];
-} arx_discovery;
-
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
-#define ARX_EACH_SOCKETS(w, each)                            \
-  for (arx_port_sockets *each = (w)->discovery->all_sockets; \
-       (each) < (w)->discovery->all_sockets + ARX_PORT_SOCKETS; (each)++)
-#define ARX_EACH_CANDIDATE(w, each)                      \
-  for (arx_candidate *each = (w)->discovery->candidates; \
-       (each) < (w)->discovery->candidates + (w)->discovery->candidate_count; (each)++)
+#define ARX_EACH_SOCKETS(w, each) \
+  for (arx_port_sockets *each = (w)->all_sockets; (each) < (w)->all_sockets + ARX_PORT_SOCKETS; (each)++)
+#define ARX_EACH_CANDIDATE(w, each) \
+  for (arx_candidate *each = (w)->candidates; (each) < (w)->candidates + (w)->candidate_count; (each)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- gossip.c ---- */

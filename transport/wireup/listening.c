@@ -32,7 +32,7 @@ static void close_sockets(arx_wireup *w, arx_port_sockets *sockets) {
 static bool listen_at(arx_wireup *w, arx_port_sockets *sockets, unsigned tcp_port) {
   const arx_host *host = &w->context->host;
   const arx_port *port = &sockets->port;
-  arx_watch watch = {ARX_ON_ACCEPT, (uint32_t)(sockets - w->discovery->all_sockets)};
+  arx_watch watch = {ARX_ON_ACCEPT, (uint32_t)(sockets - w->all_sockets)};
   for (size_t i = 0; i < (sockets->by_interface ? 1 : port->address_count); i++) {
     const arx_address *address = sockets->by_interface ? NULL : &port->addresses[i];
     if (address && arx_address_family(address) != sockets->family) continue;
@@ -86,8 +86,7 @@ static bool open_sockets(arx_wireup *w, const arx_port *port, int family) {
   if (port == &w->ports.lan) return true;
   spare->hello_fd = host->open_hellos(port, family, w->context->config.udp_port);
   if (spare->hello_fd >= 0 &&
-      host->watch(spare->hello_fd, (arx_watch){ARX_ON_HELLO, (uint32_t)(spare - w->discovery->all_sockets)},
-                  false))
+      host->watch(spare->hello_fd, (arx_watch){ARX_ON_HELLO, (uint32_t)(spare - w->all_sockets)}, false))
     return true;
   warn_cannot_listen(w, port);
   close_sockets(w, spare);

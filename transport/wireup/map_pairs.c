@@ -43,17 +43,17 @@ void arx_map_pairs_tick(arx_wireup *w) {
   for (int i = 1; i < w->map.count && w->ports.rdma; i++) {
     const arx_node *node = &w->map.nodes[i];
     if (node->box == c->self.box) continue;
-    if (c->now >= w->notes[i].match_at && !arx_pass_is_long(c)) {
+    if (c->now >= w->per_node[i].match_at && !arx_pass_is_long(c)) {
       ARX_EACH_SOCKETS (w, sockets) {
         for (size_t p = 0; sockets->open && sockets->port.rdma && sockets->port.up && p < node->port_count;
              p++)
           if (!arx_pair_is_taken(w, &sockets->port, node->id, &node->ports[p]))
             match_port(w, sockets, node, &node->ports[p]);
       }
-      uint64_t gap = w->notes[i].match_gap;
-      w->notes[i].match_at = c->now + gap;
-      w->notes[i].match_gap = 4 * gap < LONGEST_GAP ? 4 * gap : LONGEST_GAP;
+      uint64_t gap = w->per_node[i].match_gap;
+      w->per_node[i].match_at = c->now + gap;
+      w->per_node[i].match_gap = 4 * gap < LONGEST_GAP ? 4 * gap : LONGEST_GAP;
     }
-    arx_tick_by(c, w->notes[i].match_at);
+    arx_tick_by(c, w->per_node[i].match_at);
   }
 }

@@ -4,6 +4,40 @@
 
 #include "transport/link/link.h"
 
+enum { ARX_PORT_SOCKETS = 2 * ARX_MAX_PORTS + 1, ARX_MAX_CANDIDATES = 1024, ARX_FALLBACK_NODES = 64 };
+
+/* The sockets by which one port is found, in one address family. */
+typedef struct arx_port_sockets {
+  bool open;
+  arx_port port;
+  int family;
+  bool by_interface; /* it has one listener for its interface, and not one for each address */
+  int hello_fd;      /* -1 on the LAN */
+  int listen_fds[ARX_PORT_ADDRESSES];
+  uint16_t tcp_port;
+} arx_port_sockets;
+
+/* A pair of ports that a lane might join. */
+typedef struct arx_candidate {
+  const arx_lane *lane;            /* that this end has dialled for it */
+  const arx_port_sockets *sockets; /* NULL for a process on this box */
+  arx_hello hello;
+  int score;
+  unsigned unanswered, failures; /* dials that did not connect; lanes that failed later */
+  unsigned failed_tests, trials;
+  uint64_t first_heard_at, heard_at, failed_at, retry_at, trial_at;
+  bool from_map; /* and not from a hello */
+  bool warned;
+  const struct arx_candidate *next_claim; /* during a tick */
+  char why[ARX_ERROR_BYTES / 2];          /* why the last dial failed */
+} arx_candidate;
+
+/* The attempts at a fallback lane to one node. */
+typedef struct arx_fallback_attempts {
+  uint64_t again_at;
+  unsigned tries;
+} arx_fallback_attempts;
+
 typedef struct arx_wireup {
   arx_context *context;
   arx_links *links;
@@ -11,22 +45,30 @@ typedef struct arx_wireup {
    * relays. */
   void (*describe)(const arx_context *context, arx_node *node);
 
-  /* The layers above may read these five. */
+  /* The layers above may use these six. */
   arx_ports ports;
   arx_map map;
   arx_hint hints[ARX_HINTS];
+  bool running;      /* from arx_wireup_start until arx_wireup_stop */
   bool self_changed; /* this node's record has yet to be flooded */
   bool leaving;      /* set by the exit; the record then tells the others to route round this node */
 
   arx_route routes[ARX_MAX_NODES]; /* computed on demand */
   bool route_known[ARX_MAX_NODES], routes_changed;
-  struct arx_discovery *discovery;
-  uint16_t tcp_port;
-  uint64_t last_change_at;
   struct {
     uint64_t match_at, match_gap; /* when its ports are next matched with this node's */
     bool reported_frozen;
-  } notes[ARX_MAX_NODES]; /* for each node of the map */
+  } per_node[ARX_MAX_NODES]; /* for each node of the map */
+
+  /* Discovery */
+  arx_port_sockets all_sockets[ARX_PORT_SOCKETS];
+  int changes_fd, box_fd;
+  uint16_t tcp_port;
+  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, last_change_at;
+  arx_fallback_attempts fallbacks[ARX_FALLBACK_NODES]; /* by node id; nodes that share an entry take turns */
+  bool first_dial_pending; /* some candidate's first attempt is yet to be made, by either end */
+  size_t candidate_count;
+  arx_candidate candidates[ARX_MAX_CANDIDATES];
 
   /* For messages to the user */
   uint64_t warned_peer, warned_at;
@@ -56,13 +98,8 @@ void arx_wireup_stop(arx_wireup *w);
 /* Returns whether routes may have changed since the last tick. */
 bool arx_wireup_tick(arx_wireup *w);
 
-/* ---- Ports ---- */
-
 /* Takes the result of a new scan of the ports. Lanes on a port that went down or changed are failed. */
 void arx_wireup_update(arx_wireup *w, const arx_ports *ports);
-
-/* Whether the ports should be scanned again. A scan takes milliseconds, so another thread does it. */
-bool arx_wireup_wants_scan(arx_wireup *w);
 
 /* ---- Callbacks from the link layer. Those that take a message return false if it is malformed. ---- */
 
@@ -88,7 +125,7 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route);
 bool arx_wireup_settled(const arx_wireup *w);
 
 /* Whether a listener that was made at `since` has reason to think that no peer can reach it. */
-bool arx_wireup_cut_off(const arx_wireup *w, uint64_t since);
+bool arx_wireup_is_isolated(const arx_wireup *w, uint64_t since);
 
 /* ---- Nodes with no route ---- */
 
