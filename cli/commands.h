@@ -11,6 +11,7 @@ enum { ARX_EXIT_FAILURE = 1, ARX_EXIT_USAGE = 2, ARX_EXIT_CANNOT_RUN = 126, ARX_
 
 int arx_command_run(int argc, char **argv);
 int arx_command_env(int argc, char **argv);
+int arx_command_setup(int argc, char **argv);
 int arx_command_doctor(int argc, char **argv);
 int arx_command_status(int argc, char **argv);
 int arx_command_relay(int argc, char **argv);

@@ -5,7 +5,6 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/setup/setup.h"
 
 static const struct {
   const char *name;

@@ -1,16 +1,15 @@
-#include "topology/changes.h"
-
+/* Filters the kernel's notifications of changed interfaces and addresses. */
 #include <errno.h>
 #include <net/if.h>
-#include <stdio.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include "topology/name_list.h"
 #include "topology/netlink.h"
+#include "topology/ports.h"
 
-enum { AT_ONCE = 8 /* datagrams, since traffic waits meanwhile */ };
+enum { DATAGRAMS_AT_ONCE = 8 }; /* few, since traffic waits while they are read */
 
 static bool is_in_use(const arx_ports *ports, uint32_t ifindex) {
   for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
@@ -52,7 +51,7 @@ static void take_notification(void *context, const struct nlmsghdr *message) {
 
 bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports) {
   filter f = {fd, settings, ports};
-  for (int i = 0; i < AT_ONCE; i++)
+  for (int i = 0; i < DATAGRAMS_AT_ONCE; i++)
     if (arx_netlink_read(fd, take_notification, &f) < 0) return f.relevant || errno != EAGAIN;
   return f.relevant;
 }

@@ -7,7 +7,7 @@
 
 enum { DATAGRAM_BYTES = 8192 }; /* the kernel fills no more than this, unless a reader has offered more */
 
-/* Where the attributes start, or 0 for a type that arx does not read. Each kind has four types in a row. */
+/* Where the attributes start, or 0 for a type that arx does not read. NEW, DEL, GET and SET are in a row. */
 static size_t attributes_at(const struct nlmsghdr *message) {
   switch (message->nlmsg_type & ~3) {
     case RTM_NEWLINK: return NLMSG_SPACE(sizeof(struct ifinfomsg));
@@ -59,16 +59,23 @@ static const struct rtattr *find(const struct rtattr *attribute, long bytes, uns
   return NULL;
 }
 
-const struct rtattr *arx_netlink_find(const struct nlmsghdr *message, unsigned short type) {
+static const struct rtattr *find_in(const struct nlmsghdr *message, unsigned short type) {
   const size_t at = attributes_at(message);
   return find((const void *)((const char *)message + at), (long)(message->nlmsg_len - at), type);
 }
 
-const struct rtattr *arx_netlink_find_nested(const struct rtattr *parent, unsigned short type) {
-  return parent ? find(RTA_DATA(parent), RTA_PAYLOAD(parent), type) : NULL;
+bool arx_netlink_get(const struct nlmsghdr *message, unsigned short type, void *value, size_t bytes) {
+  const struct rtattr *attribute = find_in(message, type);
+  return attribute && attribute->rta_len == RTA_LENGTH(bytes) && memcpy(value, RTA_DATA(attribute), bytes);
 }
 
-bool arx_netlink_get(const struct nlmsghdr *message, unsigned short type, void *value, size_t bytes) {
-  const struct rtattr *attribute = arx_netlink_find(message, type);
-  return attribute && attribute->rta_len == RTA_LENGTH(bytes) && memcpy(value, RTA_DATA(attribute), bytes);
+uint32_t arx_netlink_number(const struct nlmsghdr *message, unsigned short type) {
+  uint32_t value;
+  return arx_netlink_get(message, type, &value, sizeof value) ? value : 0;
+}
+
+const char *arx_netlink_link_kind(const struct nlmsghdr *link) {
+  const struct rtattr *info = find_in(link, IFLA_LINKINFO);
+  const struct rtattr *kind = info ? find(RTA_DATA(info), RTA_PAYLOAD(info), IFLA_INFO_KIND) : NULL;
+  return kind ? RTA_DATA(kind) : NULL;
 }

@@ -5,6 +5,7 @@
 #include <linux/rtnetlink.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* Set the type, the flags and the header that belongs to the type. The length is filled in. */
 typedef struct arx_netlink_request {
@@ -18,7 +19,7 @@ typedef struct arx_netlink_request {
   char attribute_room[64];
 } arx_netlink_request;
 
-/* It gets only messages on links, addresses, routes and neighbours, each with its whole header. */
+/* Is called only for messages about links, addresses, routes and neighbours, each with its whole header. */
 typedef void arx_netlink_reader(void *context, const struct nlmsghdr *message);
 
 void arx_netlink_add(arx_netlink_request *request, unsigned short type, const void *value, size_t bytes);
@@ -30,11 +31,13 @@ bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, v
  * EAGAIN if none was waiting, and ENOBUFS or EMSGSIZE if messages were lost. */
 int arx_netlink_read(int fd, arx_netlink_reader *reader, void *context);
 
-/* An attribute of a message, or one nested in `parent`. NULL if there is none, or no parent. */
-const struct rtattr *arx_netlink_find(const struct nlmsghdr *message, unsigned short type);
-const struct rtattr *arx_netlink_find_nested(const struct rtattr *parent, unsigned short type);
-
 /* Copies an attribute's value, if the message has it in exactly that size. */
 bool arx_netlink_get(const struct nlmsghdr *message, unsigned short type, void *value, size_t bytes);
+
+/* A 32-bit attribute, or 0 if the message lacks it. */
+uint32_t arx_netlink_number(const struct nlmsghdr *message, unsigned short type);
+
+/* Such as "vlan" or "bond", or NULL for hardware. */
+const char *arx_netlink_link_kind(const struct nlmsghdr *link);
 
 #endif

@@ -15,10 +15,9 @@ static void add_address(arx_netlink_request *request, unsigned short type, const
 }
 
 static void check_route(void *usable, const struct nlmsghdr *route) {
-  uint32_t metric = 0;
-  arx_netlink_get(route, RTA_PRIORITY, &metric, sizeof metric);
   const struct rtmsg *head = NLMSG_DATA(route);
-  *(bool *)usable = head->rtm_type == RTN_UNICAST && metric != ARX_RING_ROUTE_METRIC;
+  *(bool *)usable =
+      head->rtm_type == RTN_UNICAST && arx_netlink_number(route, RTA_PRIORITY) != ARX_RING_ROUTE_METRIC;
 }
 
 static void take_gateway(void *context, const struct nlmsghdr *route) {

@@ -89,6 +89,9 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error);
 
+/* Reads a few of the notifications on a netlink socket. True if one may have changed `ports`, or was lost. */
+bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports);
+
 /* Warns of valid settings that cannot be followed, or that leave out a device by mistake. */
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
 

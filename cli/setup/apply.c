@@ -3,136 +3,116 @@
  * able to undo such a folder. */
 #include "cli/setup/apply.h"
 
+#include <dirent.h>
 #include <errno.h>
+#include <libgen.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "cli/commands.h"
-#include "cli/setup/conflicts.h"
-#include "cli/setup/files.h"
-#include "cli/setup/print.h"
-#include "cli/setup/tools.h"
-#include "cli/setup/verify.h"
+#include "cli/setup/config.h"
 
 #define BACKUPS "var/lib/arx/setup"
 #define UNDONE BACKUPS "/undone"
 #define OLD_SYSCTLS "sysctl-values"
 #define OLD_LINKS "ip-commands"
-enum { NETPLAN_TEXT, SYSCTLS_TEXT, FILES, OLD_SYSCTLS_TEXT = FILES, OLD_LINKS_TEXT, TEXTS };
+enum { NETPLAN_FILE, SYSCTLS_FILE, FILES };
 
 static const char *const targets[FILES] = {SETUP_NETPLAN, SETUP_SYSCTLS};
 
 typedef struct change {
-  const setup_box *box;
+  setup_box *box;
   const setup_plan *plan;
   const char *root;
-  setup_sysctls sysctls; /* the plan's, and then those that only the last plan set, with their first values */
-  setup_file texts[TEXTS], replaced[FILES];
-  setup_path backup; /* empty until there is one */
+  setup_file files[FILES], replaced[FILES];
+  setup_file sysctls; /* the plan's, and the original values of those that only the replaced plan set */
+  setup_path backup;  /* empty until there is one */
+  bool reloaded;
 } change;
 
-static setup_path under(const char *root, const char *name) { return setup_join(root ? root : "/", name); }
+static setup_path under(const char *folder, const char *name) { return setup_format("%s/%s", folder, name); }
 
-static setup_path numbered(const char *root, const char *folder, int number) {
-  setup_path path = under(root, folder);
-  arx_append(path.text, sizeof path.text, "/%d", number);
-  return path;
-}
-
+/* The highest number that names an entry of the folder, or 0. */
 static int last_number(const char *root, const char *folder) {
-  return setup_last_number(under(root, folder).text);
-}
-
-arx_status setup_check_rights(const char *root, const char *option, arx_error *error) {
-  if (root || !geteuid()) return ARX_OK;
-  return arx_fail(error, ARX_ERROR_SYSTEM, "%s needs root; run it with sudo", option);
+  DIR *list = opendir(under(root, folder).text);
+  long last = 0;
+  for (const struct dirent *entry; list && (entry = readdir(list));) {
+    char *end;
+    const long number = strtol(entry->d_name, &end, 10);
+    if (!*end && number > last && number < INT_MAX) last = number;
+  }
+  if (list) closedir(list);
+  return (int)last;
 }
 
 /* The nearest folder that exists must be writable. */
 static arx_status check_writable(setup_path path, arx_error *error) {
-  for (char *slash; (slash = strrchr(path.text, '/'));) {
-    slash[1] = '\0';
-    if (!access(path.text, W_OK)) break;
+  while (access(dirname(path.text), W_OK))
     if (errno != ENOENT) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot write in %s: %m", path.text);
-    slash[0] = '\0';
-  }
   return ARX_OK;
 }
 
 arx_status setup_check_apply(const char *root, arx_error *error) {
-  if (setup_check_rights(root, "--apply", error) || check_writable(numbered(root, BACKUPS, 1), error))
-    return error->status;
+  if (check_writable(under(root, BACKUPS "/1"), error)) return error->status;
   for (int i = 0; i < FILES; i++) {
-    setup_file file;
-    const arx_status status = setup_load(under(root, targets[i]).text, &file, error);
-    free(file.bytes);
-    if (status || check_writable(under(root, targets[i]), error)) return error->status;
+    const setup_path path = under(root, targets[i]);
+    if (setup_load(path.text, &(setup_file){0}, error) || check_writable(path, error)) return error->status;
   }
-  return root ? ARX_OK : SETUP_RUN(error, "netplan", "get");
+  return *root ? ARX_OK : SETUP_RUN(error, "netplan", "get");
 }
 
-/* The value from before a plan set it: that in the last backup whose plan did not, or else the default. */
-static void find_first_value(const char *root, setup_sysctl *sysctl) {
-  setup_read_sysctl(sysctl, "default");
+/* Appends the sysctl with the value that the kernel has for `port`, which may be "default". */
+static void print_kernel_value(const setup_sysctl *sysctl, const char *port, setup_file *to) {
+  setup_file value;
+  setup_load(setup_format("/proc/sys/" SETUP_SYSCTL_KEY, port, sysctl->name).text, &value, &(arx_error){0});
+  SETUP_APPEND(to, "%s = %s", sysctl->key, value.length ? value.text : "0\n");
+}
+
+/* Appends the sysctl with the value that it had before a plan set it. That is in the newest backup whose own
+ * plan did not set it. Without such a backup, it is the kernel's default. */
+static void print_original_value(const char *root, const setup_sysctl *sysctl, setup_file *to) {
   for (int number = last_number(root, BACKUPS); number; number--) {
-    const setup_path backup = numbered(root, BACKUPS, number);
-    setup_sysctls planned = {0}, values = {0};
-    setup_load_sysctls(&planned, under(backup.text, SETUP_SYSCTLS).text);
-    setup_load_sysctls(&values, under(backup.text, OLD_SYSCTLS).text);
-    const setup_sysctl *found = setup_find_sysctl(&values, sysctl);
-    if (!found || setup_find_sysctl(&planned, sysctl)) continue;
-    *sysctl = *found;
+    setup_file planned, values;
+    setup_load(setup_format("%s/" BACKUPS "/%d/" SETUP_SYSCTLS, root, number).text, &planned,
+               &(arx_error){0});
+    setup_load(setup_format("%s/" BACKUPS "/%d/" OLD_SYSCTLS, root, number).text, &values, &(arx_error){0});
+    const char *line = strstr(values.text, sysctl->key);
+    if (!line || strstr(planned.text, sysctl->key)) continue;
+    SETUP_APPEND(to, "%.*s\n", (int)strcspn(line, "\n"), line);
     return;
   }
+  print_kernel_value(sysctl, "default", to);
 }
 
-/* When a file is gone, a renderer may leave its interfaces as they are. */
-static void print_old_links(const setup_box *box, const setup_plan *plan, FILE *to) {
-  for (unsigned i = 0; i < box->record.port_count; i++) {
-    const setup_lane *lane = setup_lane_on(plan, i);
-    const setup_port *port = &box->record.ports[i];
-    if (!lane) continue;
-    const uint32_t address = setup_address(lane->subnet, plan->self);
-    if (!setup_port_has(port, address))
-      fprintf(to, "address flush dev %s to %s/32\n", port->name, setup_show(address).text);
-    fprintf(to, "link set dev %s mtu %u%s\n", port->name, box->found[i].mtu, box->found[i].up ? "" : " down");
-  }
-}
-
-static arx_status compose(change *c, arx_error *error) {
-  const setup_sysctls planned = c->sysctls = setup_planned_sysctls(c->plan);
-  setup_load_sysctls(&c->sysctls, under(c->root, SETUP_SYSCTLS).text);
-  setup_sysctls present = c->sysctls;
-  for (int i = 0; i < present.count; i++) {
-    setup_read_sysctl(&present.all[i], present.all[i].port);
-    if (i >= planned.count) find_first_value(c->root, &c->sysctls.all[i]);
-  }
-  for (int i = 0; i < TEXTS; i++) {
-    c->texts[i].mode = i == NETPLAN_TEXT ? 0600 : 0644; /* netplan warns of a file that others can read */
-    FILE *to = open_memstream(&c->texts[i].bytes, &c->texts[i].length);
-    if (to && i == NETPLAN_TEXT) setup_print_netplan(c->plan, to);
-    if (to && i == SYSCTLS_TEXT) fputs("# Made by `arx setup`.\n", to), setup_print_sysctls(&planned, "", to);
-    if (to && i == OLD_SYSCTLS_TEXT) setup_print_sysctls(&present, "", to);
-    if (to && i == OLD_LINKS_TEXT) print_old_links(c->box, c->plan, to);
-    if (!to || fclose(to)) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
-  }
-  return ARX_OK;
-}
-
+/* Where `from` lacks one of the two files, it is removed from `to`. */
 static arx_status copy_targets(const char *from, const char *to, arx_error *error) {
+  setup_file file;
   for (int i = 0; i < FILES; i++)
-    if (setup_copy(under(from, targets[i]).text, under(to, targets[i]).text, error)) return error->status;
+    if (setup_load(under(from, targets[i]).text, &file, error) ||
+        setup_store(under(to, targets[i]).text, &file, error))
+      return error->status;
   return ARX_OK;
 }
 
-/* The folder gets its number only once it is whole, since a missing copy means that there was no file. */
 static arx_status back_up(change *c, arx_error *error) {
+  setup_file sysctls = {.mode = 0644}, links = {.mode = 0644};
+  const char *text = c->sysctls.text;
+  for (setup_sysctl s; setup_next_sysctl(&text, &s);) print_kernel_value(&s, s.port, &sysctls);
+  /* When its file is removed, a renderer may leave a port as it is. These commands reset the port. */
+  for (const setup_assignment *own = c->plan->own; own < c->plan->own + c->plan->own_count; own++) {
+    const setup_link *link = &c->box->found[own->port];
+    if (own->is_new)
+      SETUP_APPEND(&links, "address flush dev %s to %s/32\n", own->name, setup_show(own->address).text);
+    SETUP_APPEND(&links, "link set dev %s mtu %u%s\n", own->name, link->mtu, link->up ? "" : " down");
+  }
+  /* The folder gets its number only once it is whole, since a missing copy means that there was no file. */
   const setup_path draft = under(c->root, BACKUPS "/new");
-  const setup_path folder = numbered(c->root, BACKUPS, last_number(c->root, BACKUPS) + 1);
-  if (setup_remove_folder(draft.text, error) || copy_targets(c->root, draft.text, error) ||
-      setup_store(under(draft.text, OLD_SYSCTLS).text, &c->texts[OLD_SYSCTLS_TEXT], error) ||
-      setup_store(under(draft.text, OLD_LINKS).text, &c->texts[OLD_LINKS_TEXT], error))
+  const setup_path folder = setup_format("%s/" BACKUPS "/%d", c->root, last_number(c->root, BACKUPS) + 1);
+  if (copy_targets(c->root, draft.text, error) ||
+      setup_store(under(draft.text, OLD_SYSCTLS).text, &sysctls, error) ||
+      setup_store(under(draft.text, OLD_LINKS).text, &links, error))
     return error->status;
   if (rename(draft.text, folder.text))
     return arx_fail(error, ARX_ERROR_SYSTEM, "cannot make %s: %m", folder.text);
@@ -142,87 +122,95 @@ static arx_status back_up(change *c, arx_error *error) {
 
 /* Backs the files up and replaces them, unless they have this plan already. */
 static arx_status write_files(change *c, arx_error *error) {
+  setup_file *files = c->files;
+  files[NETPLAN_FILE] = (setup_file){.mode = 0600}; /* netplan warns of a file that others can read */
+  files[SYSCTLS_FILE] = (setup_file){.mode = 0644, .text = "# Made by `arx setup`.\n"};
+  setup_print_netplan(c->plan, &files[NETPLAN_FILE]);
+  setup_print_sysctls(c->plan, "", &files[SYSCTLS_FILE]);
   bool same = true;
-  if (compose(c, error)) return error->status;
   for (int i = 0; i < FILES; i++) {
-    if (setup_load(under(c->root, targets[i]).text, &c->replaced[i], error)) return error->status;
-    same = same && c->replaced[i].bytes && !strcmp(c->replaced[i].bytes, c->texts[i].bytes);
+    const setup_path path = under(c->root, targets[i]);
+    if (setup_load(path.text, &c->replaced[i], error) ||
+        setup_find_edit(path.text, c->replaced[i].text, error))
+      return error->status;
+    same = same && !strcmp(c->replaced[i].text, files[i].text);
   }
-  if (same) return arx_say(ARX_OK, "%s has this plan already", under(c->root, SETUP_NETPLAN).text);
+  c->sysctls = files[SYSCTLS_FILE];
+  const char *text = c->replaced[SYSCTLS_FILE].text;
+  for (setup_sysctl s; setup_next_sysctl(&text, &s);)
+    if (!strstr(c->sysctls.text, s.key)) print_original_value(c->root, &s, &c->sysctls);
+  if (same) return arx_say(ARX_OK, "%s/" SETUP_NETPLAN " has this plan already", c->root);
   if (back_up(c, error)) return error->status;
   for (int i = 0; i < FILES; i++)
-    if (setup_store(under(c->root, targets[i]).text, &c->texts[i], error)) return error->status;
+    if (setup_store(under(c->root, targets[i]).text, &files[i], error)) return error->status;
   return ARX_OK;
 }
 
+static arx_status restore_ports(const char *backup, arx_error *error) {
+  setup_file sysctls, values;
+  if (setup_load("/" SETUP_SYSCTLS, &sysctls, error) ||
+      setup_load(under(backup, OLD_SYSCTLS).text, &values, error))
+    return error->status;
+  SETUP_APPEND(&sysctls, "\n%s", values.text);
+  /* This fails on an interface that is gone, which must not block the way back. */
+  if (SETUP_RUN(error, "ip", "-force", "-batch", under(backup, OLD_LINKS).text)) arx_say_error(error);
+  return setup_write_sysctls(sysctls.text, error) ? error->status : setup_reload(sysctls.text, "", error);
+}
+
 /* The backup is removed last, so that a failed attempt can be repeated. */
-static arx_status restore(const char *root, const char *backup, bool kernel_too, arx_error *error) {
+static arx_status restore(const char *root, const char *backup, bool ports_too, arx_error *error) {
   if (copy_targets(backup, root, error)) return error->status;
-  if (kernel_too) {
-    setup_sysctls sysctls = {0};
-    setup_load_sysctls(&sysctls, under(backup, OLD_SYSCTLS).text);
-    setup_load_sysctls(&sysctls, "/" SETUP_SYSCTLS);
-    /* This fails on an interface that is gone, which must not block the way back. */
-    if (SETUP_RUN(error, "ip", "-force", "-batch", under(backup, OLD_LINKS).text)) arx_say_error(error);
-    if (setup_write_sysctls(&sysctls, error) || setup_reload(&sysctls, 0, error)) {
-      arx_append(error->text, sizeof error->text,
-                 " with the old files back in place; fix that, and run `arx setup --undo`");
-      return error->status;
-    }
-  }
-  return setup_remove_folder(backup, error);
+  if (!ports_too || !restore_ports(backup, error)) return SETUP_RUN(error, "rm", "-rf", "--", backup);
+  SETUP_APPEND(error, " with the old files back in place; fix that, and run `arx setup --undo`");
+  return error->status;
 }
 
 /* No box touches its ports until all have found no conflict, and none checks the cables until all have their
  * addresses. The sysctls come before the addresses, so that no ARP answer for a new address is wrong. */
-static bool take_steps(setup_meeting *meeting, change *c, bool *kernel_changed) {
-  static setup_verifier verifier;
-  verifier.box = c->box, verifier.plan = c->plan;
+static bool take_steps(setup_meeting *meeting, change *c) {
   arx_error error;
   if (write_files(c, &error)) return setup_abort(meeting, &error);
-  if (c->root) return setup_barrier(meeting, NULL, NULL);
-  const bool reload = c->backup.text[0] || setup_verify_ports(&verifier, &error);
-  const char *replaced = c->replaced[NETPLAN_TEXT].bytes ? c->replaced[NETPLAN_TEXT].bytes : "";
-  if (setup_find_conflict(c->box, c->plan, reload ? replaced : NULL, &error))
+  if (*c->root) return setup_barrier(meeting, NULL, NULL);
+  const bool reload = c->backup.text[0] || setup_verify_ports(c->box, c->plan, &error);
+  if (setup_find_conflict(c->box, c->plan, c->replaced[NETPLAN_FILE].text, reload ? c->sysctls.text : "",
+                          &error))
     return setup_abort(meeting, &error);
   if (!setup_barrier(meeting, NULL, NULL)) return false;
-  *kernel_changed = reload;
-  if (setup_write_sysctls(&c->sysctls, &error) ||
-      (reload && setup_reload(&c->sysctls, setup_planned_sysctls(c->plan).count, &error)))
+  c->reloaded = reload;
+  if (setup_write_sysctls(c->sysctls.text, &error) ||
+      (reload && setup_reload(c->sysctls.text, c->files[SYSCTLS_FILE].text, &error)))
     return setup_abort(meeting, &error);
-  return setup_barrier(meeting, setup_verify_ports, &verifier) &&
-         setup_barrier(meeting, setup_verify_peers, &verifier);
+  return setup_barrier(meeting, setup_verify_ports, c->plan) &&
+         setup_barrier(meeting, setup_verify_peers, c->plan);
 }
 
-bool setup_apply(setup_meeting *meeting, const setup_box *box, const setup_plan *plan, const char *root) {
+bool setup_apply(setup_meeting *meeting, setup_box *box, const setup_plan *plan, const char *root) {
   change c = {box, plan, root};
-  bool kernel_changed = false;
-  const bool applied = take_steps(meeting, &c, &kernel_changed);
+  const bool applied = take_steps(meeting, &c);
   setup_leave(meeting);
   arx_error error;
   if (applied && c.backup.text[0])
-    arx_say(0, "wrote %s and %s; `arx setup --undo` goes back to what %s keeps", under(root, targets[0]).text,
-            under(root, targets[1]).text, c.backup.text);
-  else if (c.backup.text[0] && restore(root, c.backup.text, kernel_changed, &error))
-    arx_say(0, "going back, %s", error.text);
-  else if (!applied && !kernel_changed)
+    arx_say(0,
+            "wrote %s/" SETUP_NETPLAN " and %s/" SETUP_SYSCTLS
+            "; `arx setup --undo` restores the backup in %s",
+            root, root, c.backup.text);
+  else if (c.backup.text[0] && restore(root, c.backup.text, c.reloaded, &error))
+    arx_say(0, "while going back, %s", error.text);
+  else if (!applied && !c.reloaded)
     arx_say(0, "nothing was changed");
   else if (!applied)
     arx_say(0, c.backup.text[0] ? "this box is back as it was" : "this box keeps the plan that it had");
-  for (int i = 0; i < TEXTS; i++) free(c.texts[i].bytes);
-  for (int i = 0; i < FILES; i++) free(c.replaced[i].bytes);
   return applied;
 }
 
 arx_status setup_undo(const char *root, arx_error *error) {
   const int last = last_number(root, BACKUPS);
   if (!last)
-    return arx_fail(error, ARX_ERROR_SYSTEM, "there is nothing to undo: %s has no copy from an --apply",
-                    under(root, BACKUPS).text);
+    return arx_fail(error, ARX_ERROR_SYSTEM, "there is nothing to undo: %s/" BACKUPS " has no backup", root);
   /* The user may have edited the files since, so each attempt keeps them in a folder of its own. */
-  const setup_path undone = numbered(root, UNDONE, last_number(root, UNDONE) + 1);
+  const setup_path undone = setup_format("%s/" UNDONE "/%d", root, last_number(root, UNDONE) + 1);
   if (copy_targets(root, undone.text, error) ||
-      restore(root, numbered(root, BACKUPS, last).text, !root, error))
+      restore(root, setup_format("%s/" BACKUPS "/%d", root, last).text, !*root, error))
     return error->status;
   arx_say(0, "this box is as before the last --apply, whose files are now in %s", undone.text);
   return ARX_OK;

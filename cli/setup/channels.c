@@ -1,14 +1,16 @@
-#include "cli/setup/channels.h"
-
-#include <ifaddrs.h>
+/* Broadcasts on ports that have no IP address.
+ *
+ * Ethernet frames need root, and pass any firewall. IPv6 link-local multicast needs no privilege, but
+ * NetworkManager and many netplans turn it off. So each port uses both ways, where it can. */
 #include <linux/if_ether.h>
 #include <netpacket/packet.h>
+#include <poll.h>
 #include <string.h>
 #include <unistd.h>
 
-#include "base/settings.h"
+#include "cli/setup/meeting.h"
 
-enum { FRAMES, MULTICAST };
+enum { FRAMES, MULTICAST, WAYS };
 enum { QUEUE_BYTES = 1 << 20 };
 
 typedef union endpoint {
@@ -17,12 +19,14 @@ typedef union endpoint {
   struct sockaddr_in6 ipv6;
 } endpoint;
 
+static struct pollfd sockets[SETUP_MAX_PORTS][WAYS]; /* -1 where a way is closed to this process */
+
 /* All boxes on the port's segment. ETH_P_802_EX1 is the type that IEEE 802 leaves for local use. */
-static endpoint everyone(const setup_channels *channels, unsigned port, int way) {
-  const unsigned index = channels->box->found[port].index;
+static endpoint everyone(const setup_box *box, unsigned port, int way) {
+  const unsigned index = box->found[port].index;
   if (way == MULTICAST)
     return (endpoint){.ipv6 = {.sin6_family = AF_INET6,
-                               .sin6_port = htons(channels->udp_port),
+                               .sin6_port = htons(box->ip_port),
                                .sin6_addr.s6_addr = {0xff, 0x02, [15] = 1},
                                .sin6_scope_id = index}};
   return (endpoint){.link = {.sll_family = AF_PACKET,
@@ -32,8 +36,8 @@ static endpoint everyone(const setup_channels *channels, unsigned port, int way)
                              .sll_addr = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}};
 }
 
-static int open_way(const setup_channels *channels, unsigned port, int way) {
-  const endpoint address = everyone(channels, port, way);
+static int open_way(const setup_box *box, unsigned port, int way) {
+  const endpoint address = everyone(box, port, way);
   const int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (fd < 0) return -1;
   setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)); /* a job may have the UDP port too */
@@ -45,32 +49,19 @@ static int open_way(const setup_channels *channels, unsigned port, int way) {
   return -1;
 }
 
-static bool has_link_local(const char *name) {
-  struct ifaddrs *all;
-  bool found = false;
-  if (getifaddrs(&all)) return false;
-  for (const struct ifaddrs *i = all; i; i = i->ifa_next)
-    found |= i->ifa_addr && i->ifa_addr->sa_family == AF_INET6 && !strcmp(i->ifa_name, name) &&
-             IN6_IS_ADDR_LINKLOCAL(&((const struct sockaddr_in6 *)i->ifa_addr)->sin6_addr);
-  freeifaddrs(all);
-  return found;
-}
-
-arx_status setup_open_channels(setup_channels *channels, const setup_box *box, arx_error *error) {
-  long udp_port;
-  channels->box = box;
-  for (int i = 0; i < SETUP_WAYS * SETUP_MAX_PORTS; i++) channels->sockets[i] = (struct pollfd){-1, POLLIN};
-  if (arx_setting_number(ARX_SET_PORT, &udp_port, error)) return error->status;
-  channels->udp_port = (uint16_t)udp_port;
+arx_status setup_open_channels(const setup_box *box, arx_error *error) {
   for (unsigned port = 0; port < box->record.port_count; port++) {
-    struct pollfd *ways = &channels->sockets[SETUP_WAYS * port];
+    struct pollfd *ways = sockets[port];
     const char *name = box->record.ports[port].name;
-    for (int way = 0; way < SETUP_WAYS; way++) ways[way].fd = open_way(channels, port, way);
+    for (int way = 0; way < WAYS; way++) ways[way] = (struct pollfd){open_way(box, port, way), POLLIN};
     if (ways[FRAMES].fd >= 0 || !box->found[port].carrier) continue;
     if (ways[MULTICAST].fd < 0)
-      return arx_fail(error, ARX_ERROR_SYSTEM, "cannot listen on UDP port %ld of %s (%m); run this with sudo",
-                      udp_port, name);
-    if (!has_link_local(name))
+      return arx_fail(error, ARX_ERROR_SYSTEM, "cannot listen on UDP port %u of %s (%m); run this with sudo",
+                      box->ip_port, name);
+    bool has_link_local = false;
+    for (const setup_entry *e = box->entries; e < box->entries + box->entry_count; e++)
+      has_link_local |= e->index == box->found[port].index && e->ipv6 && e->link_local && !e->route;
+    if (!has_link_local)
       return arx_fail(error, ARX_ERROR_SYSTEM,
                       "%s has no IPv6 link-local address, so only root can send on it; run this with sudo",
                       name);
@@ -78,32 +69,24 @@ arx_status setup_open_channels(setup_channels *channels, const setup_box *box, a
   return ARX_OK;
 }
 
-void setup_close_channels(setup_channels *channels) {
-  for (int i = 0; i < SETUP_WAYS * SETUP_MAX_PORTS; i++)
-    if (channels->sockets[i].fd >= 0) close(channels->sockets[i].fd);
-}
-
-void setup_broadcast(const setup_channels *channels, unsigned port, const void *bytes, size_t length,
-                     size_t mtu) {
+void setup_broadcast(const setup_box *box, unsigned port, const void *bytes, size_t length, size_t mtu) {
   char padded[SETUP_MAX_MTU] = {0};
   memcpy(padded, bytes, length);
-  for (int way = 0; way < SETUP_WAYS; way++) {
-    const endpoint to = everyone(channels, port, way);
-    const int fd = channels->sockets[SETUP_WAYS * port + way].fd;
+  for (int way = 0; way < WAYS; way++) {
+    const endpoint to = everyone(box, port, way);
+    const int fd = sockets[port][way].fd;
     const size_t headers = way == MULTICAST ? SETUP_UDP_HEADERS : 0;
     if (fd >= 0) sendto(fd, padded, mtu > length + headers ? mtu - headers : length, 0, &to.any, sizeof to);
   }
 }
 
-long setup_receive(const setup_channels *channels, unsigned port, void *bytes, size_t capacity) {
+long setup_receive(unsigned port, void *bytes, size_t capacity) {
   long length = -1;
-  for (int way = 0; way < SETUP_WAYS && length < 0; way++) {
-    const int fd = channels->sockets[SETUP_WAYS * port + way].fd;
-    if (fd >= 0) length = recv(fd, bytes, capacity, MSG_TRUNC);
-  }
+  for (int way = 0; way < WAYS && length < 0; way++)
+    if (sockets[port][way].fd >= 0) length = recv(sockets[port][way].fd, bytes, capacity, MSG_TRUNC);
   return length;
 }
 
-void setup_await_message(setup_channels *channels, int milliseconds) {
-  poll(channels->sockets, SETUP_WAYS * channels->box->record.port_count, milliseconds);
+void setup_await_message(const setup_box *box, int milliseconds) {
+  poll(sockets[0], WAYS * box->record.port_count, milliseconds);
 }

@@ -4,53 +4,82 @@
  * This reads the merged definitions from `netplan get ethernets`, which prints them in one form however they
  * were written: each ID starts a line, levels are indented by two spaces, and strings are in double quotes.
  */
-#include "cli/setup/conflicts.h"
-
 #include <fnmatch.h>
 #include <glob.h>
 #include <netinet/if_ether.h>
 #include <netpacket/packet.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 #include "base/clock.h"
-#include "cli/setup/files.h"
-#include "cli/setup/print.h"
-#include "cli/setup/tools.h"
+#include "cli/setup/apply.h"
+#include "cli/setup/config.h"
 
 enum { ARP_PROBES = 3, ARP_WAIT_MS = 30 };
 
-typedef struct port_check {
-  const char *name;
-  const setup_link *link;
-  const setup_lane *lane;
-  const char *id, *definition; /* the one in hand; a newline comes before and after each line */
-  const char *replaced;
-  arx_error *error;
-} port_check;
+/* Whether a version of arx writes such a line, less its indent, into one of its two files. */
+static bool is_own_line(const char *line) {
+  static const char *const patterns[] = {
+      "#*",
+      "network:",
+      "version: 2",
+      "ethernets:",
+      "addresses: \\[+([0-9.])/24]",
+      "dhcp4: false",
+      "mtu: *",
+      "optional: true",
+      "routes:",
+      "- {to: *, metric: 777}",
+      "net/ipv4/conf/*/@(arp_ignore|arp_announce|forwarding|rp_filter) = [12]"};
+  for (size_t i = 0; i < sizeof patterns / sizeof *patterns; i++)
+    if (!fnmatch(patterns[i], line, FNM_EXTMATCH)) return true;
+  return false;
+}
+
+/* Whether the text has a sysctl of the port. */
+static bool names_port(const char *text, const char *port) {
+  return strstr(text, setup_format(SETUP_SYSCTL_KEY, port, "").text);
+}
+
+arx_status setup_find_edit(const char *path, const char *text, arx_error *error) {
+  static const char blanks[] = " \t\r\n\xef\xbb\xbf"; /* with a byte-order mark */
+  for (const char *at = text; *(at += strspn(at, blanks)); at += strcspn(at, "\r\n")) {
+    char line[ARX_ERROR_BYTES / 4], id[IF_NAMESIZE];
+    int length = (int)strcspn(at, "\r\n");
+    while (strchr(blanks, at[length - 1])) length--;
+    snprintf(line, sizeof line, "%.*s", length, at);
+    /* An ID is arx's if the comments list the port's sysctls. */
+    if (is_own_line(line) || (sscanf(line, "\"%15[^\"]", id) == 1 && names_port(text, id))) continue;
+    setup_clean(line, sizeof line);
+    return arx_fail(error, ARX_ERROR_SYSTEM,
+                    "%s has been edited, and would lose the line `%s`; move your settings to a file of your "
+                    "own in that folder, or remove the file",
+                    path, line);
+  }
+  return ARX_OK;
+}
 
 /* The netplan files, other than the plan's, in which the ID is a key. */
 static setup_path files_with(const char *id) {
-  setup_path names = {""};
+  setup_path names = {""}, target;
   glob_t found = {0};
   glob("/{lib,etc,run}/netplan/*.yaml", GLOB_BRACE, NULL, &found);
-  for (size_t i = 0; i < found.gl_pathc; i++) {
-    char path[PATH_MAX];
-    setup_file file = {0};
+  for (char **path = found.gl_pathv; path && *path; path++) {
+    setup_file file;
     bool has = false;
-    if (realpath(found.gl_pathv[i], path) && !setup_load(path, &file, &(arx_error){0}) && file.bytes)
-      for (const char *at = file.bytes; !has && (at = strstr(at, id)); at++)
-        has = at[strlen(id) + strspn(at + strlen(id), "\"' ")] == ':';
-    if (has && strcmp(found.gl_pathv[i], "/" SETUP_NETPLAN))
-      arx_append(names.text, sizeof names.text, "%s%s", names.text[0] ? " and " : "", found.gl_pathv[i]);
-    free(file.bytes);
+    if (!strcmp(*path, "/" SETUP_NETPLAN) || !realpath(*path, target.text)) continue;
+    setup_load(target.text, &file, &(arx_error){0});
+    for (const char *at = file.text; !has && (at = strstr(at, id)); at++)
+      has = at[strlen(id) + strspn(at + strlen(id), "\"' ")] == ':';
+    if (has) SETUP_APPEND(&names, "%s%s", names.text[0] ? " and " : "", *path);
   }
   globfree(&found);
   return names.text[0] ? names : (setup_path){"/etc/netplan"};
 }
 
-/* Whether one of the quoted patterns behind the key, alone or in a list, matches `value`. */
+/* Whether a quoted pattern after the key, alone or in a list, matches `value`. */
 static bool value_matches(const char *at, const char *key, const char *value, bool without_key) {
   if (!(at = strstr(at, key))) return without_key;
   at += strlen(key);
@@ -61,19 +90,19 @@ static bool value_matches(const char *at, const char *key, const char *value, bo
   return false;
 }
 
-static bool matches_port(const port_check *c) {
-  const char *start = strstr(c->definition, "\n  match:"), *end = start;
+static bool matches_port(const char *definition, const char *name, const uint8_t *mac) {
+  const char *start = strstr(definition, "\n  match:"), *end = start;
   if (!start) return false;
-  while ((end = strchr(end + 1, '\n')) && !strncmp(end, "\n    ", 5)) continue;
-  char match[LINE_MAX], mac[3 * ARX_MAC_BYTES + 1] = "", path[PATH_MAX], driver[PATH_MAX] = "";
-  snprintf(match, sizeof match, "%.*s", end ? (int)(end - start) : INT_MAX, start);
-  for (int shift = 8 * (ARX_MAC_BYTES - 1); shift >= 0; shift -= 8)
-    arx_append(mac, sizeof mac, "%02x%s", (unsigned)(c->link->mac >> shift & 0xff), shift ? ":" : "");
-  snprintf(path, sizeof path, "/sys/class/net/%s/device/driver", c->name);
-  if (readlink(path, driver, sizeof driver - 1) < 0) driver[0] = '\0';
-  return value_matches(c->definition, "\n  set-name:", c->name, false) ||
-         (value_matches(match, "\n    name:", c->name, true) &&
-          value_matches(match, "\n    macaddress:", mac, true) &&
+  do end = strchrnul(end + 1, '\n');
+  while (!strncmp(end, "\n    ", 5));
+  char match[LINE_MAX], mac_text[3 * ARX_MAC_BYTES] = "", driver[PATH_MAX] = "";
+  snprintf(match, sizeof match, "%.*s", (int)(end - start), start);
+  for (int i = 0; i < ARX_MAC_BYTES; i++)
+    arx_append(mac_text, sizeof mac_text, "%s%02x", i ? ":" : "", mac[i]);
+  if (!realpath(setup_format("/sys/class/net/%s/device/driver", name).text, driver)) driver[0] = '\0';
+  return value_matches(definition, "\n  set-name:", name, false) ||
+         (value_matches(match, "\n    name:", name, true) &&
+          value_matches(match, "\n    macaddress:", mac_text, true) &&
           value_matches(match, "\n    driver:", basename(driver), true));
 }
 
@@ -90,107 +119,118 @@ static bool yields(const char *definition) {
           !strstr(definition, "\n  routes:"));
 }
 
-static void check_other_definition(const port_check *c) {
-  if (matches_port(c) && !yields(c->definition))
-    arx_fail(
-        c->error, ARX_ERROR_SYSTEM,
-        "\"%s\" in %s also configures %s, and only one definition can be in force; move its settings under "
-        "the ID \"%s\", which netplan merges with the plan, or remove it",
-        c->id, files_with(c->id).text, c->name, c->name);
+/* The setting by which another file's part of the port's own definition overrides the plan, or NULL. */
+static const char *overriding_setting(const char *definition, uint32_t planned_mtu) {
+  const char *mtu = strstr(definition, "\n  mtu:");
+  if (is_manual(definition)) return "manual activation";
+  if (strstr(definition, " ipv4.method: \"auto")) return "ipv4.method";
+  if (strstr(definition, "\n  dhcp4: true")) return "dhcp4";
+  return mtu && strtoul(strchr(mtu, ':') + 1, NULL, 10) == planned_mtu ? NULL : "mtu";
 }
 
-static void check_own_definition(const port_check *c) {
-  char mtu[32];
-  snprintf(mtu, sizeof mtu, "\n  mtu: %u\n", c->lane->mtu);
-  const char *setting = NULL;
-  if (!strstr(c->definition, mtu)) setting = "mtu";
-  if (strstr(c->definition, "\n  dhcp4: true")) setting = "dhcp4";
-  if (strstr(c->definition, " ipv4.method: \"auto")) setting = "ipv4.method";
-  if (is_manual(c->definition)) setting = "manual activation";
+static arx_status check_definition(const char *id, const char *definition, const setup_assignment *own,
+                                   const setup_link *link, arx_error *error) {
+  const bool is_own = !strcmp(id, own->name);
+  const char *setting = is_own ? overriding_setting(definition, own->mtu) : NULL;
   if (setting)
-    arx_fail(c->error, ARX_ERROR_SYSTEM, "the %s of %s in %s overrides the plan; remove it there", setting,
-             c->name, files_with(c->id).text);
+    return arx_fail(error, ARX_ERROR_SYSTEM, "the %s of %s in %s overrides the plan; remove it there",
+                    setting, id, files_with(id).text);
+  if (is_own || !matches_port(definition, own->name, link->mac) || yields(definition)) return ARX_OK;
+  return arx_fail(
+      error, ARX_ERROR_SYSTEM,
+      "\"%s\" in %s also configures %s, and only one definition can be in force; move its settings under "
+      "the ID \"%s\", which netplan merges with the plan, or remove it",
+      id, files_with(id).text, own->name, own->name);
 }
 
-/* A renderer that configures a port drops the addresses and routes that netplan does not give it. */
-static void check_entry(void *context, const setup_entry *entry) {
-  static const setup_range link_local = {0xa9fe0000, 16}, multicast = {0xe0000000, 4};
-  const port_check *c = context;
-  const setup_range range = entry->range;
-  if (entry->index != c->link->index || entry->implied || entry->metric == ARX_RING_ROUTE_METRIC ||
-      (range.prefix && (setup_overlap(range, link_local) || setup_overlap(range, multicast))))
-    return;
-  char with_prefix[32], alone[32], old_lane[32];
-  snprintf(with_prefix, sizeof with_prefix, "\"%s/%u\"", setup_show(range.address).text, range.prefix);
-  snprintf(alone, sizeof alone, "to: \"%s\"", range.prefix ? setup_show(range.address).text : "default");
-  snprintf(old_lane, sizeof old_lane, "#   %s/%d:", setup_show(range.address & ~0xffU).text, SETUP_PREFIX);
-  if (strstr(c->definition, with_prefix) || strstr(c->definition, alone) ||
-      (entry->route ? !range.prefix && strstr(c->definition, "gateway4:") : !!strstr(c->replaced, old_lane)))
-    return;
-  arx_fail(
-      c->error, ARX_ERROR_SYSTEM,
-      "%s would lose %s %s/%u, which comes from DHCP, `ip` or a profile outside netplan; add it under the ID "
-      "\"%s\" in a netplan file of your own, or remove it from the port",
-      c->name, entry->route ? "its route to" : "its address", setup_show(range.address).text, range.prefix,
-      c->name);
+static bool defines(const char *definition, const setup_entry *entry) {
+  const char *host = entry->host.text;
+  const bool is_default = entry->route && !entry->range.prefix;
+  return strcasestr(definition, setup_format("\"%s/%u\"", host, entry->range.prefix).text) ||
+         strcasestr(definition, setup_format("to: \"%s\"", is_default ? "default" : host).text) ||
+         (is_default && strstr(definition, entry->ipv6 ? "gateway6:" : "gateway4:"));
 }
 
-/* Checks one port against every definition. A wrong definition is named before the addresses that it gives.
- */
-static void check_port(port_check *c, const char *merged) {
-  for (int pass = 0; pass < 2; pass++) {
-    for (const char *at = merged, *end; *at && !c->error->status; at = end) {
-      const char *body = strchrnul(at, '\n');
-      for (end = body; end[0] && end[1] == ' ';) end = strchrnul(end + 1, '\n');
-      end += *end == '\n';
-      char *id = strndup(at, body - at), *definition = strndup(body, end - body);
-      if (id && strrchr(id, ':')) *strrchr(id, ':') = '\0';
-      c->id = id, c->definition = definition;
-      if (!id || !definition)
-        arx_fail(c->error, ARX_ERROR_SYSTEM, "out of memory");
-      else if (!pass)
-        (strcmp(id, c->name) ? check_other_definition : check_own_definition)(c);
-      else if (!strcmp(id, c->name) && c->replaced && !setup_each_entry(check_entry, c))
-        arx_fail(c->error, ARX_ERROR_SYSTEM, "cannot list the addresses: %m");
-      free(id), free(definition);
-    }
-  }
+/* A renderer that reloads a port drops its addresses and routes. That is no loss if they come back, or if
+ * they are the replaced plan's. An address that the user has changed there is outside the subnets of its
+ * comments. */
+static bool would_be_lost(const setup_entry *entry, const char *replaced) {
+  const uint32_t address = entry->range.address;
+  if (entry->automatic || entry->link_local || entry->metric == ARX_RING_ROUTE_METRIC ||
+      IN_MULTICAST(address))
+    return false;
+  return entry->route || !strstr(replaced, setup_format("[%s/", entry->host.text).text) ||
+         !strstr(replaced, setup_format("#   %s/", setup_show(setup_subnet_of(address)).text).text);
 }
 
 /* Asks by ARP whether a machine outside this run has the address, as a second group on the switch would. */
-static void check_address_is_free(const port_check *c, uint32_t address) {
-  struct sockaddr_ll all = {AF_PACKET, htons(ETH_P_ARP), (int)c->link->index, .sll_halen = ETH_ALEN};
+static arx_status check_address_is_free(const setup_assignment *own, const setup_link *link,
+                                        arx_error *error) {
+  struct sockaddr_ll all = {AF_PACKET, htons(ETH_P_ARP), (int)link->index, .sll_halen = ETH_ALEN};
   struct ether_arp in, probe = {{htons(ARPHRD_ETHER), htons(ETH_P_IP), ETH_ALEN, 4, htons(ARPOP_REQUEST)}};
   memset(all.sll_addr, 0xff, ETH_ALEN);
-  memcpy(probe.arp_tpa, &(uint32_t){htonl(address)}, 4);
-  for (int i = 0; i < ETH_ALEN; i++) probe.arp_sha[i] = (uint8_t)(c->link->mac >> 8 * (ETH_ALEN - 1 - i));
+  memcpy(probe.arp_sha, link->mac, ETH_ALEN);
+  memcpy(probe.arp_tpa, &(uint32_t){htonl(own->address)}, 4);
   const int fd = socket(AF_PACKET, SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  arx_status status = ARX_OK;
   if (bind(fd, (struct sockaddr *)&all, sizeof all))
-    arx_fail(c->error, ARX_ERROR_SYSTEM, "cannot send ARP on %s: %m", c->name);
-  for (int i = 0; i < ARP_PROBES && !c->error->status; i++) {
+    status = arx_fail(error, ARX_ERROR_SYSTEM, "cannot send ARP on %s: %m", own->name);
+  for (int i = 0; i < ARP_PROBES && !status; i++) {
     sendto(fd, &probe, sizeof probe, 0, (struct sockaddr *)&all, sizeof all);
     arx_sleep(ARP_WAIT_MS * ARX_MS);
     while (recv(fd, &in, sizeof in, 0) == sizeof in)
       if (!memcmp(in.arp_spa, probe.arp_tpa, 4))
-        arx_fail(c->error, ARX_ERROR_SYSTEM,
-                 "another machine that %s reaches has %s already; name a free range with --subnets", c->name,
-                 setup_show(address).text);
+        status = arx_fail(error, ARX_ERROR_SYSTEM,
+                          "another machine that %s reaches has %s already; name a free range with --subnets",
+                          own->name, setup_show(own->address).text);
   }
   close(fd);
+  return status;
 }
 
-arx_status setup_find_conflict(const setup_box *box, const setup_plan *plan, const char *replaced,
-                               arx_error *error) {
-  char *merged;
-  error->status = setup_run((const char *[]){"netplan", "get", "ethernets", NULL}, &merged, error);
-  for (unsigned i = 0; !error->status && i < box->record.port_count; i++) {
-    port_check c = {box->record.ports[i].name, &box->found[i], setup_lane_on(plan, i), .replaced = replaced,
-                    .error = error};
-    if (!c.lane) continue;
-    check_port(&c, merged);
-    const uint32_t address = setup_address(c.lane->subnet, plan->self);
-    if (!error->status && !setup_port_has(&box->record.ports[i], address)) check_address_is_free(&c, address);
+/* Cuts the next ID and its definition off the text. A newline comes before each line of the definition. */
+static bool next_definition(char **text, const char **id, const char **definition) {
+  char *end = memrchr(*text, ':', strcspn(*text, "\n"));
+  if (!end) return false;
+  *end++ = '\0';
+  *id = *text, *definition = end;
+  while (*(end = strchrnul(end, '\n')) && end[1] == ' ') end++;
+  *text = end + (*end == '\n');
+  *end = '\0';
+  return true;
+}
+
+/* Checks each definition against each planned port, and marks the addresses and routes that netplan gives. */
+static arx_status check_definitions(setup_box *box, const setup_plan *plan, arx_error *error) {
+  setup_file merged;
+  if (setup_run((const char *[]){"netplan", "get", "ethernets", NULL}, &merged, error)) return error->status;
+  const char *id, *definition;
+  int undefined_ports = plan->own_count;
+  for (char *rest = merged.text; next_definition(&rest, &id, &definition);) {
+    for (const setup_assignment *own = plan->own; own < plan->own + plan->own_count; own++) {
+      if (check_definition(id, definition, own, &box->found[own->port], error)) return error->status;
+      undefined_ports -= !strcmp(id, own->name);
+    }
+    const unsigned index = if_nametoindex(id);
+    for (setup_entry *e = box->entries; e < box->entries + box->entry_count; e++)
+      e->automatic |= e->index == index && defines(definition, e);
   }
-  free(merged);
-  return error->status;
+  if (!undefined_ports) return ARX_OK;
+  return arx_fail(error, ARX_ERROR_SYSTEM, "netplan does not see the plan; remove /run/netplan/60-arx.yaml");
+}
+
+arx_status setup_find_conflict(setup_box *box, const setup_plan *plan, const char *replaced,
+                               const char *sysctls, arx_error *error) {
+  if (setup_read_entries(box, error) || check_definitions(box, plan, error)) return error->status;
+  for (const setup_entry *e = box->entries; e < box->entries + box->entry_count; e++) {
+    char name[IF_NAMESIZE];
+    if (if_indextoname(e->index, name) && names_port(sysctls, name) && would_be_lost(e, replaced))
+      return arx_fail(error, ARX_ERROR_SYSTEM,
+                      "%s would lose its %s %s/%u, which comes from DHCP, `ip` or a profile outside netplan; "
+                      "add it under the ID \"%s\" in a netplan file of your own, or remove it from the port",
+                      name, e->route ? "route to" : "address", e->host.text, e->range.prefix, name);
+  }
+  for (const setup_assignment *own = plan->own; own < plan->own + plan->own_count; own++)
+    if (own->is_new && check_address_is_free(own, &box->found[own->port], error)) return error->status;
+  return ARX_OK;
 }

@@ -1,36 +1,35 @@
-/* Whole files, replaced in one step. */
+/* Small files, read whole and replaced in one step, and the programs that `arx setup` runs. */
 #ifndef ARX_CLI_SETUP_FILES_H
 #define ARX_CLI_SETUP_FILES_H
 
 #include <limits.h>
-#include <stdbool.h>
 #include <sys/types.h>
 
 #include "base/error.h"
 
+/* A path, or another short text. */
 typedef struct setup_path {
   char text[PATH_MAX];
 } setup_path;
 
 typedef struct setup_file {
-  char *bytes; /* a string to free; NULL for a file that does not exist */
-  size_t length;
-  mode_t mode;
+  mode_t mode;        /* 0 for a file that does not exist */
+  size_t length;      /* of a loaded file, which may contain zero bytes; 0 if the text is a string */
+  char text[1 << 18]; /* over four times the largest plan */
 } setup_file;
 
-setup_path setup_join(const char *folder, const char *name);
+setup_path setup_format(const char *format, ...) ARX_PRINTF(1);
+#define SETUP_APPEND(to, ...) arx_append((to)->text, sizeof((to)->text), __VA_ARGS__)
 
+/* A missing file is no error. The text is empty then, and after an error. */
 arx_status setup_load(const char *path, setup_file *file, arx_error *error);
 
-/* Writes the file and the folders above it, or removes it if `bytes` is NULL. */
+/* Writes the file and the folders above it, or removes it if its mode is 0. */
 arx_status setup_store(const char *path, const setup_file *file, arx_error *error);
 
-arx_status setup_copy(const char *from, const char *to, arx_error *error);
-
-/* The highest number that names an entry of the folder, or 0. */
-int setup_last_number(const char *folder);
-
-/* With all that is in it. One that does not exist is no error. */
-arx_status setup_remove_folder(const char *path, arx_error *error);
+/* Runs a command, which ends with a NULL. `output`, unless NULL, gets its standard output. If it fails, its
+ * standard error is printed, unless `error` is NULL. */
+arx_status setup_run(const char *const *command, setup_file *output, arx_error *error);
+#define SETUP_RUN(error, ...) setup_run((const char *[]){__VA_ARGS__, NULL}, NULL, error)
 
 #endif

@@ -10,21 +10,20 @@
 
 #include "base/clock.h"
 #include "cli/commands.h"
-#include "cli/setup/channels.h"
 
 enum { REPEAT_MS = 200, POLL_MS = 50, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 };
-enum { PROBE_ROUNDS = 6 };               /* after which a size that never came in is taken not to pass */
-#define SILENCE_TIMEOUT (3 * ARX_SECOND) /* after which a cable is taken to lead to no box */
-#define CARRIER_TIMEOUT \
-  (15 * ARX_SECOND) /* after which a port that was just set up is taken to have no cable */
+enum { PROBE_ROUNDS = 6 };                /* after which a size that never came in is taken not to pass */
+#define SILENCE_TIMEOUT (3 * ARX_SECOND)  /* after which a cable is taken to lead to no box */
+#define CARRIER_TIMEOUT (15 * ARX_SECOND) /* after which a port that arx set up is taken to have no cable */
 #define AGREEMENT_TIMEOUT (60 * ARX_SECOND)
 #define BARRIER_TIMEOUT (180 * ARX_SECOND) /* beyond --wait: another box may still be running netplan */
 #define LINGER_TIMEOUT (5 * ARX_SECOND)
+#define SLOW_CHECK (5 * ARX_SECOND) /* after which the user is told what a check is waiting for */
 
 typedef enum phase {
   LOOKING, /* for the other boxes */
-  COUNTED, /* it knows all of them */
-  SETTLED, /* it waits for no cable */
+  COUNTED, /* it has heard of all boxes */
+  CABLED,  /* it has stopped waiting for silent cables, and for carriers */
   PROBING, /* its ports can take the largest frames, and it notes which sizes come in */
   FINAL,   /* its record will not change; each barrier adds one */
   LAST_BARRIER = FINAL + 3,
@@ -49,9 +48,9 @@ typedef struct greeting {
 typedef struct message {
   greeting from;
   uint64_t run, group, segment; /* the sender's */
-  uint32_t agreed;
-  uint32_t probe_mtu;        /* if not 0, the message is padded to fill that MTU */
-  announcement announcement; /* the sender's own, or one that it passes on */
+  uint32_t agreed;              /* the sender has every box's final record */
+  uint32_t probe_mtu;           /* if not 0, the message is padded to fill that MTU */
+  announcement announcement;    /* the sender's own, or one that it passes on */
 } message;
 static_assert(sizeof(message) + SETUP_UDP_HEADERS == SETUP_MIN_MTU, "a message crosses the wire");
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "messages are little-endian");
@@ -63,12 +62,13 @@ typedef struct neighbour {
 } neighbour;
 
 struct setup_meeting {
-  const setup_box *box;
+  setup_box *box;
   double wait_s;
   const volatile sig_atomic_t *stop;
-  setup_channels channels;
   greeting greeting;
-  announcement boxes[SETUP_MAX_BOXES]; /* this box's first */
+  union {
+    announcement own, boxes[SETUP_MAX_BOXES]; /* this box's own is the first */
+  };
   unsigned count;
   bool agreed;     /* it has every box's final record */
   uint64_t unsent; /* a bit for each announcement */
@@ -78,12 +78,12 @@ struct setup_meeting {
 };
 
 static void announce(setup_meeting *m) {
-  m->boxes[0].sequence++;
+  m->own.sequence++;
   m->unsent |= 1;
 }
 
 static void enter(setup_meeting *m, phase next) {
-  m->boxes[0].phase = next;
+  m->own.phase = next;
   announce(m);
 }
 
@@ -100,16 +100,15 @@ static void list_boxes(const setup_meeting *m) {
 }
 
 static ARX_PRINTF(3) void fail(setup_meeting *m, phase how, const char *format, ...) {
-  announcement *own = m->boxes;
-  if (own->phase >= DONE) return;
+  if (m->own.phase >= DONE) return;
   char why[ARX_ERROR_BYTES];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(why, sizeof why, format, arguments);
   va_end(arguments);
-  if (how == FAILED && own->phase == LOOKING) list_boxes(m);
+  if (how == FAILED && m->own.phase == LOOKING) list_boxes(m);
   arx_say(0, "%s", why);
-  arx_append(own->why, sizeof own->why, "%s", why);
+  arx_append(m->own.why, sizeof m->own.why, "%s", why);
   enter(m, how);
 }
 
@@ -127,15 +126,14 @@ static bool is_on_segment(const setup_record *record, uint64_t segment) {
 }
 
 static void broadcast(setup_meeting *m, unsigned port, unsigned box, uint32_t probe_mtu) {
-  const announcement *own = m->boxes;
-  const message out = {m->greeting, own->run,  own->group,   own->record.ports[port].segment,
-                       m->agreed,   probe_mtu, m->boxes[box]};
-  setup_broadcast(&m->channels, port, &out, sizeof out, probe_mtu);
+  const message out = {m->greeting, m->own.run, m->own.group, m->own.record.ports[port].segment,
+                       m->agreed,   probe_mtu,  m->boxes[box]};
+  setup_broadcast(m->box, port, &out, sizeof out, probe_mtu);
 }
 
-/* A box on the same segment speaks for itself. */
+/* Another box's announcement is not repeated on a segment to which that box sends it itself. */
 static void send_announcements(setup_meeting *m) {
-  const setup_record *own = &m->boxes[0].record;
+  const setup_record *own = &m->own.record;
   for (unsigned port = 0; port < own->port_count; port++)
     for (unsigned i = 0; i < m->count; i++)
       if (m->unsent >> i & 1 && !(i && is_on_segment(&m->boxes[i].record, own->ports[port].segment)))
@@ -163,22 +161,21 @@ static void refuse_extra_box(setup_meeting *m, const char *name) {
   fail(m, REFUSED,
        "more than %u boxes run `arx setup` on these cables, %s among them; give --boxes the number of all, "
        "or set up one group at a time",
-       m->boxes[0].record.boxes, name);
+       m->own.record.boxes, name);
 }
 
 static void take_announcement(setup_meeting *m, const announcement *news) {
-  const announcement *own = m->boxes;
-  const char *name = news->record.name, *option = option_that_differs(&own->record, &news->record);
+  const char *name = news->record.name, *option = option_that_differs(&m->own.record, &news->record);
   unsigned at = 0;
   while (at < m->count && m->boxes[at].record.id != news->record.id) at++;
   if (news->phase >= REFUSED) fail(m, news->phase, "%s", news->why);
   if (option) {
     fail(m, REFUSED, "%s and %s differ in %s; give every box the same line, and run one setup at a time",
-         own->record.name, name, option);
+         m->own.record.name, name, option);
   } else if (at < m->count && m->boxes[at].run != news->run) {
     fail(m, REFUSED,
          "`arx setup` was started twice on %s, or two boxes share a MAC address; start it anew on all", name);
-  } else if (at == own->record.boxes) {
+  } else if (at == m->own.record.boxes) {
     refuse_extra_box(m, name);
   } else if (at == m->count || (at && news->sequence > m->boxes[at].sequence)) {
     m->unsent |= at == m->count ? UINT64_MAX : UINT64_C(1) << at; /* a newcomer has missed the rest */
@@ -205,9 +202,8 @@ static void note_sender(setup_meeting *m, unsigned port, const message *in) {
   }
 }
 
-static void take_message(setup_meeting *m, unsigned at, message *in, size_t length) {
-  announcement *own = m->boxes;
-  setup_port *port = &own->record.ports[at];
+static void take_message(setup_meeting *m, unsigned port_number, message *in, size_t length) {
+  setup_port *port = &m->own.record.ports[port_number];
   if (length < sizeof in->from || memcmp(in->from.magic, m->greeting.magic, sizeof in->from.magic)) return;
   setup_clean(in->from.version, sizeof in->from.version);
   setup_clean(in->from.name, sizeof in->from.name);
@@ -215,27 +211,27 @@ static void take_message(setup_meeting *m, unsigned at, message *in, size_t leng
     if (m->agreed) return;
     fail(m, REFUSED, "%s has arx %s, but %s has arx %s; install the same version on every box", in->from.name,
          in->from.version, m->greeting.name, m->greeting.version);
-    port->heard |= own->phase == REFUSED;
+    port->heard |= m->own.phase == REFUSED;
     return;
   }
   if (length < sizeof *in || length + SETUP_UDP_HEADERS < in->probe_mtu || !sanitize(&in->announcement))
     return;
   /* The end of one setup may overlap the start of the next. */
-  if ((in->agreed || m->agreed) && in->group != own->group) return;
-  const bool foreign = in->run != own->run; /* a port's two interfaces hear each other */
-  if ((own->phase < FINAL || own->phase == REFUSED) &&
-      (in->segment < port->segment || foreign > port->heard)) {
-    if (in->segment < port->segment) port->segment = in->segment;
+  if ((in->agreed || m->agreed) && in->group != m->own.group) return;
+  const bool foreign = in->run != m->own.run; /* a port's two interfaces hear each other */
+  const bool is_news = in->segment < port->segment || (foreign && !port->heard);
+  if (is_news && (m->own.phase < FINAL || m->own.phase == REFUSED)) {
+    if (in->segment < port->segment) port->segment = in->segment; /* all on a segment take its lowest ID */
     port->heard |= foreign;
     announce(m);
   }
   if (foreign) take_announcement(m, &in->announcement);
-  note_sender(m, at, in);
+  note_sender(m, port_number, in);
 }
 
 static void follow_carriers(setup_meeting *m, uint64_t now) {
-  setup_record *own = &m->boxes[0].record;
-  for (unsigned port = 0; m->boxes[0].phase < FINAL && port < own->port_count; port++) {
+  setup_record *own = &m->own.record;
+  for (unsigned port = 0; m->own.phase < FINAL && port < own->port_count; port++) {
     setup_link link;
     setup_read_link(m->box->found[port].index, &link);
     if (link.carrier == own->ports[port].carrier) continue;
@@ -247,7 +243,6 @@ static void follow_carriers(setup_meeting *m, uint64_t now) {
 
 /* Sends what is due, waits a moment for messages unless it had news of its own, and takes them. */
 static void exchange(setup_meeting *m) {
-  const announcement *own = m->boxes;
   const uint64_t now = arx_now();
   const bool had_news = m->unsent & 1;
   if (now >= m->repeat_at) {
@@ -260,27 +255,25 @@ static void exchange(setup_meeting *m) {
     send_probes(m);
     m->probe_at = now + REPEAT_MS * ARX_MS;
   }
-  if (!had_news) setup_await_message(&m->channels, POLL_MS);
-  for (unsigned port = 0; port < own->record.port_count; port++) {
+  if (!had_news) setup_await_message(m->box, POLL_MS);
+  for (unsigned port = 0; port < m->own.record.port_count; port++) {
     message in;
     long length;
-    for (int i = 0; i < MESSAGES_AT_ONCE && (length = setup_receive(&m->channels, port, &in, sizeof in)) >= 0;
-         i++)
+    for (int i = 0; i < MESSAGES_AT_ONCE && (length = setup_receive(port, &in, sizeof in)) >= 0; i++)
       take_message(m, port, &in, (size_t)length);
   }
 }
 
-static void check_limits(setup_meeting *m) {
-  const announcement *own = m->boxes;
-  /* At the last barrier it is too late to stop: another box may have passed it, and kept the plan. */
-  if (*m->stop && own->phase != LAST_BARRIER)
-    fail(m, FAILED, "`arx setup` was stopped on %s", own->record.name);
+static void fail_if_stopped_or_late(setup_meeting *m) {
+  /* Once at the last barrier it is too late to stop: another box may have passed it, and kept the plan. */
+  if (*m->stop && m->own.phase != LAST_BARRIER)
+    fail(m, FAILED, "`arx setup` was stopped on %s", m->own.record.name);
   if (arx_now() < m->deadline) return;
-  if (own->phase == LOOKING)
+  if (m->own.phase == LOOKING)
     fail(m, FAILED,
          "only %u of %u boxes answered %s in %g s; check the cables, and start `arx setup` on every box in "
          "that time (--wait allows longer), with sudo if a firewall guards the ports",
-         m->count, own->record.boxes, own->record.name, m->wait_s);
+         m->count, m->own.record.boxes, m->own.record.name, m->wait_s);
   else
     fail(m, FAILED, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
 }
@@ -292,7 +285,7 @@ static bool has_silent_cable(const setup_record *record) {
 }
 
 static bool awaits_cable(const setup_meeting *m, uint64_t now) {
-  const setup_record *own = &m->boxes[0].record;
+  const setup_record *own = &m->own.record;
   for (unsigned i = 0; i < own->port_count; i++)
     if (!m->box->found[i].up && !own->ports[i].carrier && now < m->started + CARRIER_TIMEOUT) return true;
   return has_silent_cable(own) && now < m->quiet_since + SILENCE_TIMEOUT;
@@ -302,14 +295,14 @@ static bool awaits_cable(const setup_meeting *m, uint64_t now) {
 static void raise_mtus(setup_meeting *m) {
   for (unsigned i = 0; i < m->box->record.port_count; i++) {
     const setup_link *link = &m->box->found[i];
-    if (m->boxes[0].record.ports[i].heard && link->mtu < SETUP_MAX_MTU)
+    if (m->own.record.ports[i].heard && link->mtu < SETUP_MAX_MTU)
       m->raised |= (unsigned)setup_set_mtu(link->index, SETUP_MAX_MTU) << i;
   }
 }
 
 /* Gives each port the largest MTU that came in from all of its neighbours. False while probes are due. */
 static bool settle_mtus(setup_meeting *m) {
-  setup_record *own = &m->boxes[0].record;
+  setup_record *own = &m->own.record;
   for (unsigned port = 0; port < own->port_count; port++) {
     uint32_t mtu = m->box->found[port].mtu;
     if (m->raised >> port & 1 || mtu > SETUP_MAX_MTU) mtu = SETUP_MAX_MTU;
@@ -323,24 +316,23 @@ static bool settle_mtus(setup_meeting *m) {
   return true;
 }
 
-/* One phase at a time, with a broadcast between: so by SETTLED, a box has sent on every port to boxes
- * that were all listening. */
+/* Advances by one phase at most, so that a broadcast follows each. By CABLED, a box has thus sent on every
+ * port while all boxes were listening. */
 static void advance(setup_meeting *m) {
-  announcement *own = m->boxes;
   const uint64_t now = arx_now();
-  if (own->phase >= FINAL || m->count < own->record.boxes || slowest(m)->phase < own->phase) return;
-  if (own->phase == LOOKING) {
-    for (unsigned i = 0; i < m->count; i++) own->group += m->boxes[i].run;
+  if (m->own.phase >= FINAL || m->count < m->own.record.boxes || slowest(m)->phase < m->own.phase) return;
+  if (m->own.phase == LOOKING) {
+    for (unsigned i = 0; i < m->count; i++) m->own.group += m->boxes[i].run;
     m->quiet_since = now;
     m->deadline = now + AGREEMENT_TIMEOUT;
   }
   for (const announcement *a = m->boxes; a < m->boxes + m->count; a++)
-    if (a->group && a->group != own->group) refuse_extra_box(m, a->record.name);
-  if (own->phase == SETTLED) raise_mtus(m);
-  if (own->phase == REFUSED || (own->phase == COUNTED && awaits_cable(m, now)) ||
-      (own->phase == PROBING && !settle_mtus(m)))
+    if (a->group && a->group != m->own.group) refuse_extra_box(m, a->record.name);
+  if (m->own.phase == CABLED) raise_mtus(m);
+  if (m->own.phase == REFUSED || (m->own.phase == COUNTED && awaits_cable(m, now)) ||
+      (m->own.phase == PROBING && !settle_mtus(m)))
     return;
-  enter(m, own->phase + 1);
+  enter(m, m->own.phase + 1);
 }
 
 static int by_id(const void *left, const void *right) {
@@ -348,29 +340,29 @@ static int by_id(const void *left, const void *right) {
   return (a->id > b->id) - (a->id < b->id);
 }
 
-setup_meeting *setup_meet(const setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
+setup_meeting *setup_meet(setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
                           setup_record records[SETUP_MAX_BOXES]) {
   static setup_meeting meeting;
   setup_meeting *m = &meeting;
   *m = (setup_meeting){
       box, wait_s, stop, .greeting = {"arxsetup", ARX_VERSION}, .count = 1, .started = arx_now()};
-  announcement *own = m->boxes;
-  own->record = box->record;
+  m->own.record = box->record;
   memcpy(m->greeting.name, box->record.name, sizeof m->greeting.name);
   m->deadline = m->started + (uint64_t)(wait_s * ARX_SECOND);
   arx_error error;
-  if (getrandom(&own->run, sizeof own->run, 0) < 0) return arx_say(0, "cannot get a random number: %m"), NULL;
-  if (setup_open_channels(&m->channels, box, &error)) return arx_say_error(&error), NULL;
-  arx_say(0, "waiting up to %g s for %u boxes", wait_s, own->record.boxes);
-  while (own->phase < DONE && slowest(m)->phase < FINAL) {
+  if (getrandom(&m->own.run, sizeof m->own.run, 0) < 0)
+    return arx_say(0, "cannot get a random number: %m"), NULL;
+  if (setup_open_channels(box, &error)) return arx_say_error(&error), NULL;
+  arx_say(0, "waiting up to %g s for %u boxes", wait_s, m->own.record.boxes);
+  while (m->own.phase < DONE && slowest(m)->phase < FINAL) {
     exchange(m);
     advance(m);
-    check_limits(m);
+    fail_if_stopped_or_late(m);
   }
   for (unsigned i = 0; i < box->record.port_count; i++)
     if (m->raised >> i & 1) setup_set_mtu(box->found[i].index, box->found[i].mtu);
   send_announcements(m);
-  m->agreed = own->phase == FINAL;
+  m->agreed = m->own.phase == FINAL;
   if (!m->agreed) return setup_leave(m), NULL;
   for (unsigned i = 0; i < m->count; i++) records[i] = m->boxes[i].record;
   qsort(records, m->count, sizeof *records, by_id);
@@ -382,38 +374,40 @@ bool setup_abort(setup_meeting *m, const arx_error *error) {
   return false;
 }
 
-bool setup_barrier(setup_meeting *m, setup_check *check, void *context) {
-  const announcement *own = m->boxes;
-  const uint32_t goal = own->phase + 1;
-  const uint64_t check_until = arx_now() + (uint64_t)(m->wait_s * ARX_SECOND);
+bool setup_barrier(setup_meeting *m, setup_check *check, const setup_plan *plan) {
+  const uint32_t goal = m->own.phase + 1;
+  const uint64_t started = arx_now(), check_until = started + (uint64_t)(m->wait_s * ARX_SECOND);
   m->deadline = check_until + BARRIER_TIMEOUT;
-  for (uint64_t check_at = 0; own->phase < DONE && slowest(m)->phase < goal;) {
+  arx_error error, told = {0};
+  for (uint64_t check_at = 0; m->own.phase < DONE && slowest(m)->phase < goal;) {
     const uint64_t now = arx_now();
-    arx_error error;
-    if (own->phase < goal && now >= check_at) {
+    if (m->own.phase < goal && now >= check_at) {
       check_at = now + POLL_MS * ARX_MS;
-      if (!check || !check(context, &error))
+      if (!check || !check(m->box, plan, &error)) {
         enter(m, goal);
-      else if (now >= check_until)
+      } else if (now >= check_until) {
         setup_abort(m, &error);
+      } else if (now >= started + SLOW_CHECK && strcmp(error.text, told.text)) {
+        told = error;
+        arx_say(0, "still waiting: %s", told.text);
+      }
     }
     exchange(m);
-    check_limits(m);
+    fail_if_stopped_or_late(m);
   }
   send_announcements(m); /* since the caller may now be busy for a while */
-  return own->phase == goal;
+  return m->own.phase == goal;
 }
 
 static bool is_still_needed(const setup_meeting *m) {
   if (m->agreed) return slowest(m)->phase < DONE;
-  return m->boxes[0].phase == REFUSED && has_silent_cable(&m->boxes[0].record) && !*m->stop;
+  return m->own.phase == REFUSED && has_silent_cable(&m->own.record) && !*m->stop;
 }
 
 void setup_leave(setup_meeting *m) {
-  if (m->boxes[0].phase < DONE) enter(m, DONE);
+  if (m->own.phase < DONE) enter(m, DONE);
   if (m->agreed) m->deadline = arx_now() + LINGER_TIMEOUT;
   while (is_still_needed(m) && arx_now() < m->deadline) exchange(m);
   m->unsent = UINT64_MAX;
   send_announcements(m);
-  setup_close_channels(&m->channels);
 }

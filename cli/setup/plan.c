@@ -1,5 +1,26 @@
 #include "cli/setup/plan.h"
 
+#include <arpa/inet.h>
+
+/* The default pool has a range in each private block, since a VPN may route the whole of a block. */
+static const setup_range defaults[] = {{0x0a4d0000, 16}, {0xac1b0000, 16}, {0xc0a88000, 17}, {0}};
+
+uint32_t setup_subnet(setup_range pool, int number) {
+  const setup_range given[] = {pool, {0}};
+  for (const setup_range *range = pool.prefix ? given : defaults; range->prefix; range++) {
+    const int count = 1 << (SETUP_PREFIX - range->prefix);
+    if (number < count) return range->address + ((uint32_t)number << (32 - SETUP_PREFIX));
+    number -= count;
+  }
+  return 0;
+}
+
+arx_address_text setup_show(uint32_t address) {
+  arx_address_text shown;
+  inet_ntop(AF_INET, &(struct in_addr){htonl(address)}, shown.text, sizeof shown.text);
+  return shown;
+}
+
 /* How many of the box's interfaces on the same segment and root come before this one. */
 static int index_on_root(const setup_record *box, int port) {
   int earlier = 0;
@@ -31,7 +52,7 @@ static void find_lanes(setup_plan *plan) {
   for (int b = 0; b < plan->box_count; b++) {
     const setup_record *box = &plan->boxes[b];
     for (int port = 0; port < (int)box->port_count; port++) {
-      setup_lane lane = {.mtu = SETUP_MAX_MTU, .first_lane = SETUP_NONE, .first_box = SETUP_NONE};
+      setup_lane lane = {.mtu = SETUP_MAX_MTU, .via_port = SETUP_NONE, .via_box = SETUP_NONE};
       int before = 0, after = 0;
       for (int other = 0; other < plan->box_count; other++) {
         lane.port_of[other] =
@@ -42,67 +63,54 @@ static void find_lanes(setup_plan *plan) {
         const uint32_t mtu = plan->boxes[other].ports[lane.port_of[other]].mtu;
         if (mtu < lane.mtu) lane.mtu = mtu;
       }
+      /* The first box on a lane adds it. */
       if (after && !before && lane.mtu >= SETUP_MIN_MTU) plan->lanes[plan->lane_count++] = lane;
     }
   }
 }
 
-/* Breadth first: for each box, the lane and the neighbour through which a shortest way to it starts.
- * Returns how many boxes `order` has, the nearest first. */
-static int walk(const setup_plan *plan, int order[], int first_lane[], int first_box[]) {
+/* Visits the boxes breadth first. A route leads to the lane's nearest box, so no packet goes in a circle. */
+static arx_status find_routes(setup_plan *plan, arx_error *error) {
+  struct visit {
+    int box, via_port, via_box;
+  } queue[SETUP_MAX_BOXES] = {{plan->self}};
   uint64_t seen = UINT64_C(1) << plan->self;
-  int count = 0;
-  order[count++] = plan->self;
-  for (int at = 0; at < count; at++) {
-    const int from = order[at];
-    for (int l = 0; l < plan->lane_count; l++) {
-      const int *port_of = plan->lanes[l].port_of;
-      for (int to = 0; port_of[from] != SETUP_NONE && to < plan->box_count; to++) {
-        if (port_of[to] == SETUP_NONE || seen >> to & 1) continue;
+  int count = 1;
+  for (const struct visit *from = queue; from < queue + count; from++) {
+    for (setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
+      const int own_port = lane->port_of[plan->self];
+      if (lane->port_of[from->box] == SETUP_NONE) continue;
+      if (plan->boxes[0].routes && own_port == SETUP_NONE && lane->via_box == SETUP_NONE)
+        lane->via_port = from->via_port, lane->via_box = from->via_box;
+      for (int to = 0; to < plan->box_count; to++) {
+        if (lane->port_of[to] == SETUP_NONE || seen >> to & 1) continue;
         seen |= UINT64_C(1) << to;
-        order[count++] = to;
-        first_lane[to] = at ? first_lane[from] : l;
-        first_box[to] = at ? first_box[from] : to;
+        queue[count++] = from == queue ? (struct visit){to, own_port, to}
+                                       : (struct visit){to, from->via_port, from->via_box};
       }
     }
+    if (from == queue) plan->ends_a_chain = count == 2 && plan->box_count > 2;
   }
-  return count;
-}
-
-/* A route leads to the lane's nearest box. Every hop comes nearer, so no packet goes in a circle. */
-static arx_status find_routes(setup_plan *plan, arx_error *error) {
-  int order[SETUP_MAX_BOXES], first_lane[SETUP_MAX_BOXES] = {0}, first_box[SETUP_MAX_BOXES] = {0};
-  const int count = walk(plan, order, first_lane, first_box);
-  if (count < plan->box_count)
-    return arx_fail(
-        error, ARX_ERROR_SYSTEM,
-        "a cable changed while the boxes met, or carries only one way; check it, and run this again");
-  for (int l = 0; plan->boxes[0].routes && l < plan->lane_count; l++) {
-    setup_lane *lane = &plan->lanes[l];
-    int nearest = 0;
-    while (nearest + 1 < count && lane->port_of[order[nearest]] == SETUP_NONE) nearest++;
-    if (!nearest) continue;
-    lane->first_lane = first_lane[order[nearest]];
-    lane->first_box = first_box[order[nearest]];
-  }
-  return ARX_OK;
+  if (count == plan->box_count) return ARX_OK;
+  return arx_fail(
+      error, ARX_ERROR_SYSTEM,
+      "a cable changed while the boxes met, or carries only one way; check it, and run this again");
 }
 
 typedef enum subnet_state { TAKEN, FREE, OWN } subnet_state;
 
 /* A subnet is the lane's own if its only addresses are those that the lane would get. */
-static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int slot, uint32_t subnet) {
+static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int number, uint32_t subnet) {
   subnet_state found = FREE;
   for (int l = 0; l < plan->lane_count; l++)
     if (plan->lanes[l].subnet == subnet) return TAKEN;
   for (int b = 0; b < plan->box_count; b++) {
     const setup_record *box = &plan->boxes[b];
-    if (box->used[slot / 8] >> slot % 8 & 1) return TAKEN;
+    if (box->used[number / 8] >> number % 8 & 1) return TAKEN;
     for (int port = 0; port < (int)box->port_count; port++) {
       for (int i = 0; i < SETUP_MAX_ADDRESSES; i++) {
         const uint32_t address = box->ports[port].addresses[i];
-        if (!setup_overlap((setup_range){address, SETUP_PREFIX}, (setup_range){subnet, SETUP_PREFIX}))
-          continue;
+        if (setup_subnet_of(address) != subnet) continue;
         if (port != lane->port_of[b] || address != setup_address(subnet, b)) return TAKEN;
         found = OWN;
       }
@@ -116,11 +124,26 @@ static int give_subnets(setup_plan *plan, subnet_state wanted) {
   int lacking = 0;
   for (setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
     uint32_t subnet;
-    for (int slot = 0; !lane->subnet && (subnet = setup_subnet(plan->boxes[0].pool, slot)); slot++)
-      if (state_of(plan, lane, slot, subnet) == wanted) lane->subnet = subnet;
+    for (int number = 0; !lane->subnet && (subnet = setup_subnet(plan->boxes[0].pool, number)); number++)
+      if (state_of(plan, lane, number, subnet) == wanted) lane->subnet = subnet;
     lacking += !lane->subnet;
   }
   return lacking;
+}
+
+static void assign_own_ports(setup_plan *plan) {
+  const setup_record *box = &plan->boxes[plan->self];
+  for (int port = 0; port < (int)box->port_count; port++) {
+    for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
+      if (lane->port_of[plan->self] != port) continue;
+      setup_assignment own = {port,         box->ports[port].name,
+                              lane->subnet, setup_address(lane->subnet, plan->self),
+                              lane->mtu,    true};
+      for (int i = 0; i < SETUP_MAX_ADDRESSES; i++)
+        own.is_new &= box->ports[port].addresses[i] != own.address;
+      plan->own[plan->own_count++] = own;
+    }
+  }
 }
 
 arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error *error) {
@@ -131,15 +154,10 @@ arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error
   if (find_routes(plan, error)) return error->status;
   give_subnets(plan, OWN); /* first, so that a plan in force stays as it is */
   const int lacking = give_subnets(plan, FREE);
+  assign_own_ports(plan);
   if (!lacking) return ARX_OK;
   return arx_fail(error, ARX_ERROR_SYSTEM,
                   "the cabling needs %d subnets, and only %d are free on all boxes; name another range with "
                   "--subnets",
                   plan->lane_count, plan->lane_count - lacking);
-}
-
-const setup_lane *setup_lane_on(const setup_plan *plan, unsigned port) {
-  for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++)
-    if (lane->port_of[plan->self] == (int)port) return lane;
-  return NULL;
 }

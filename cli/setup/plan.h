@@ -1,32 +1,77 @@
-/* The lanes of a cluster, their subnets, and the routes between them. */
+/* The record that each box sends to the others, and the plan that follows from the records alone: the lanes,
+ * their /24 subnets, and the routes between them. IPv4 addresses are in host byte order. */
 #ifndef ARX_CLI_SETUP_PLAN_H
 #define ARX_CLI_SETUP_PLAN_H
 
-#include "base/error.h"
-#include "cli/setup/record.h"
+#include <net/if.h>
 
+#include "topology/next_hop.h"
+
+enum { SETUP_MAX_BOXES = 32, SETUP_MAX_PORTS = 16, SETUP_MAX_ADDRESSES = 3, SETUP_NAME_BYTES = 48 };
 enum { SETUP_MAX_LANES = SETUP_MAX_BOXES * SETUP_MAX_PORTS / 2, SETUP_NONE = -1 };
+enum { SETUP_MIN_MTU = 1368 /* which a message between the boxes needs */, SETUP_MAX_MTU = 9000 };
+enum { SETUP_MAX_SUBNETS = 640, SETUP_PREFIX = 24, SETUP_WIDEST_POOL = 16 };
+
+typedef enum setup_mode { SETUP_PRINT, SETUP_WRITE_FILES /* --apply with --root */, SETUP_APPLY } setup_mode;
+
+typedef struct setup_range {
+  uint32_t address, prefix;
+} setup_range;
+
+/* One interface of a RoCE port. */
+typedef struct setup_port {
+  char name[IF_NAMESIZE];
+  uint64_t segment;                        /* identifies its Ethernet segment: a cable, or a switch */
+  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* those that an earlier plan could have given it, then zeros */
+  uint8_t root;                            /* its PCIe root */
+  uint8_t carrier : 1, heard : 1;          /* `heard`: a message from another box has come in on it */
+  uint16_t mtu;                            /* the largest that came in from every box on the segment */
+} setup_port;
+
+typedef struct setup_record {
+  uint64_t id; /* the lowest MAC address of its RoCE ports, which outlasts names and IP addresses */
+  char name[SETUP_NAME_BYTES];
+  setup_range pool;             /* --subnets, or zeros for the default ranges */
+  uint32_t boxes, routes, mode; /* the other options */
+  uint32_t port_count;
+  uint8_t used[SETUP_MAX_SUBNETS / 8]; /* a bit for each subnet in use by other than the ports' `addresses` */
+  setup_port ports[SETUP_MAX_PORTS];   /* by root, then by device */
+} setup_record;
+static_assert(sizeof(setup_record) == 800, "setup_record crosses the wire");
 
 /* Two interfaces that face each other, or those of one root on a switch. */
 typedef struct setup_lane {
   uint32_t subnet, mtu;
   int port_of[SETUP_MAX_BOXES]; /* or SETUP_NONE */
-  int first_lane, first_box;    /* the first hop of this box's route to it; SETUP_NONE without a route */
+  int via_port, via_box; /* the first hop of this box's route to the lane; SETUP_NONE without a route */
 } setup_lane;
+
+/* What the plan gives one of this box's ports. */
+typedef struct setup_assignment {
+  int port;
+  const char *name;
+  uint32_t subnet, address, mtu;
+  bool is_new; /* the port does not have the address yet */
+} setup_assignment;
 
 typedef struct setup_plan {
   setup_record boxes[SETUP_MAX_BOXES];
-  int box_count, self, lane_count;
+  int box_count, self, lane_count, own_count;
+  bool ends_a_chain; /* this box has one neighbour, among three or more boxes */
   setup_lane lanes[SETUP_MAX_LANES];
+  setup_assignment own[SETUP_MAX_PORTS];
 } setup_plan;
 
 /* Completes a plan that has its `boxes`. */
 arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error *error);
 
+/* The pool's subnet of that number, or 0 past the last. */
+uint32_t setup_subnet(setup_range pool, int number);
+
 /* A box has the same last number in every subnet. */
 static inline uint32_t setup_address(uint32_t subnet, int box) { return subnet + (uint32_t)box + 1; }
+static inline uint32_t setup_subnet_of(uint32_t address) { return address & ~0xffU; }
 
-/* The lane of one of this box's ports, or NULL. */
-const setup_lane *setup_lane_on(const setup_plan *plan, unsigned port);
+arx_address_text setup_show(uint32_t address);
 
 #endif

@@ -1,47 +1,44 @@
-#include "cli/setup/verify.h"
-
 #include <errno.h>
 #include <netinet/ip.h>
 #include <netinet/ip_icmp.h>
 #include <unistd.h>
 
-#include "base/settings.h"
+#include "cli/setup/apply.h"
 
-typedef struct search {
-  setup_entry wanted;
-  bool found;
-} search;
+/* Another box's address on a lane. */
+typedef struct target {
+  bool answered, connected;
+  int tcp; /* a socket, or 0 until it is needed */
+} target;
 
-static void compare_entry(void *context, const setup_entry *entry) {
-  search *s = context;
-  s->found |= entry->route == s->wanted.route && entry->index == s->wanted.index &&
-              entry->range.address == s->wanted.range.address && entry->metric == s->wanted.metric;
+/* A ping's sequence number is its target's index: lane * SETUP_MAX_BOXES + box. */
+static target targets[SETUP_MAX_LANES * SETUP_MAX_BOXES];
+
+static arx_status expect(const setup_box *box, const setup_assignment *own, bool route, uint32_t address,
+                         arx_error *error) {
+  const unsigned index = box->found[own->port].index, metric = route ? ARX_RING_ROUTE_METRIC : 0;
+  setup_link link;
+  setup_read_link(index, &link);
+  for (const setup_entry *e = box->entries; link.mtu == own->mtu && e < box->entries + box->entry_count; e++)
+    if (e->index == index && e->route == route && e->range.address == address && e->metric == metric)
+      return ARX_OK;
+  return arx_fail(error, ARX_ERROR_SYSTEM,
+                  "netplan took the plan, but %s does not have %s%s with an MTU of %u; look for a "
+                  "NetworkManager profile or a file in /etc/systemd/network that claims the port",
+                  own->name, route ? "a route to " : "", setup_show(address).text, own->mtu);
 }
 
-arx_status setup_verify_ports(void *verifier, arx_error *error) {
-  const setup_verifier *v = verifier;
-  const setup_plan *plan = v->plan;
-  for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
-    const bool routed = lane->first_lane != SETUP_NONE;
-    const setup_lane *own = routed ? &plan->lanes[lane->first_lane] : lane;
-    const int port = own->port_of[plan->self];
-    if (port == SETUP_NONE) continue;
-    const uint32_t address = routed ? lane->subnet : setup_address(lane->subnet, plan->self);
-    search s = {{{address}, v->box->found[port].index, routed ? ARX_RING_ROUTE_METRIC : 0, routed}};
-    setup_link link;
-    if (!setup_each_entry(compare_entry, &s) || !s.found || !setup_read_link(s.wanted.index, &link) ||
-        link.mtu != own->mtu)
-      return arx_fail(error, ARX_ERROR_SYSTEM,
-                      "netplan took the plan, but %s does not have %s%s with an MTU of %u; look for a "
-                      "NetworkManager profile or a file in /etc/systemd/network that claims the port",
-                      v->box->record.ports[port].name, routed ? "a route to " : "", setup_show(address).text,
-                      own->mtu);
+arx_status setup_verify_ports(setup_box *box, const setup_plan *plan, arx_error *error) {
+  if (setup_read_entries(box, error)) return error->status;
+  for (const setup_assignment *own = plan->own; own < plan->own + plan->own_count; own++) {
+    if (expect(box, own, false, own->address, error)) return error->status;
+    for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++)
+      if (lane->via_port == own->port && expect(box, own, true, lane->subnet, error)) return error->status;
   }
   return ARX_OK;
 }
 
-/* The sequence number is the target's place in the table. The payload is zeros, which add nothing to the
- * checksum. */
+/* The payload is zeros, which add nothing to the checksum. */
 static void send_ping(int fd, const struct sockaddr_in *to, uint16_t sequence, unsigned mtu) {
   union {
     struct icmphdr head;
@@ -55,71 +52,63 @@ static void send_ping(int fd, const struct sockaddr_in *to, uint16_t sequence, u
   sendto(fd, &ping, mtu - sizeof(struct iphdr), 0, (const struct sockaddr *)to, sizeof *to);
 }
 
-static void receive_pings(setup_verifier *v) {
+static void receive_pings(int fd) {
   struct {
     struct iphdr ip;
     struct icmphdr icmp;
   } in;
-  while (recv(v->icmp, &in, sizeof in, 0) == sizeof in) {
-    const unsigned sequence = ntohs(in.icmp.un.echo.sequence), lane = sequence / SETUP_MAX_BOXES;
+  while (recv(fd, &in, sizeof in, 0) == sizeof in) {
+    const unsigned sequence = ntohs(in.icmp.un.echo.sequence);
     if (in.icmp.type == ICMP_ECHOREPLY && ntohs(in.icmp.un.echo.id) == (uint16_t)getpid() &&
-        lane < SETUP_MAX_LANES)
-      v->targets[lane][sequence % SETUP_MAX_BOXES].answered = true;
+        sequence < sizeof targets / sizeof *targets)
+      targets[sequence].answered = true;
   }
 }
 
-/* Some firewalls forward pings and nothing else. A refusal shows as well as an accept that TCP gets there. */
-static bool try_tcp(struct setup_target *target, const struct sockaddr_in *to) {
-  if (target->connected) return true;
-  if (target->tcp <= 0) target->tcp = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  target->connected = !connect(target->tcp, (const struct sockaddr *)to, sizeof *to) || errno == ECONNREFUSED;
-  if (target->connected) close(target->tcp);
-  return target->connected;
+/* Some firewalls forward pings and nothing else. A refused connection, too, shows that TCP gets there. */
+static bool try_tcp(target *t, const struct sockaddr_in *to) {
+  if (t->connected) return true;
+  if (t->tcp <= 0) t->tcp = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
+  t->connected = !connect(t->tcp, (const struct sockaddr *)to, sizeof *to) || errno == ECONNREFUSED;
+  if (t->connected) close(t->tcp);
+  return t->connected;
 }
 
-arx_status setup_verify_peers(void *verifier, arx_error *error) {
-  setup_verifier *v = verifier;
-  const setup_plan *plan = v->plan;
-  long tcp_port;
-  if (arx_setting_number(ARX_SET_PORT, &tcp_port, error)) return error->status;
-  if (v->icmp <= 0) v->icmp = socket(AF_INET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_ICMP);
-  if (setsockopt(v->icmp, IPPROTO_IP, IP_MTU_DISCOVER, &(int){IP_PMTUDISC_PROBE}, sizeof(int)))
+arx_status setup_verify_peers(setup_box *box, const setup_plan *plan, arx_error *error) {
+  static int icmp = -1;
+  if (icmp < 0) icmp = socket(AF_INET, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, IPPROTO_ICMP);
+  if (icmp < 0 || setsockopt(icmp, IPPROTO_IP, IP_MTU_DISCOVER, &(int){IP_PMTUDISC_PROBE}, sizeof(int)))
     return arx_fail(error, ARX_ERROR_SYSTEM, "cannot make a socket for pings: %m");
-  receive_pings(v);
+  receive_pings(icmp);
   unsigned routed_mtu = SETUP_MAX_MTU;
   for (int l = 0; l < plan->lane_count; l++)
     if (plan->lanes[l].mtu < routed_mtu) routed_mtu = plan->lanes[l].mtu;
   bool lane_is_dead = false; /* which explains a dead route, and so is the one to name */
   error->status = ARX_OK;
-  for (int l = 0; l < plan->lane_count; l++) {
-    const setup_lane *lane = &plan->lanes[l];
-    const bool routed = lane->first_lane != SETUP_NONE;
-    for (int box = 0; box < plan->box_count && (routed || lane->port_of[plan->self] != SETUP_NONE); box++) {
-      if (box == plan->self || lane->port_of[box] == SETUP_NONE) continue;
-      struct setup_target *target = &v->targets[l][box];
-      const uint32_t address = setup_address(lane->subnet, box);
-      const struct sockaddr_in to = {AF_INET, htons((uint16_t)tcp_port), {htonl(address)}};
-      if (!target->answered)
-        send_ping(v->icmp, &to, (uint16_t)(l * SETUP_MAX_BOXES + box), routed ? routed_mtu : lane->mtu);
-      if ((target->answered && (!routed || try_tcp(target, &to))) || lane_is_dead) continue;
-      lane_is_dead = !routed;
-      if (routed)
-        arx_fail(
-            error, ARX_ERROR_SYSTEM,
-            "the route to %s of %s, by way of %s, does not carry %s; a firewall must let the boxes forward "
-            "it, after a reboot too. With Docker, put \"ip-forward-no-drop\": true in "
-            "/etc/docker/daemon.json "
-            "on every box, and reboot",
-            setup_show(address).text, plan->boxes[box].name, plan->boxes[lane->first_box].name,
-            target->answered ? "TCP" : "pings");
-      else
-        arx_fail(
-            error, ARX_ERROR_SYSTEM,
-            "%s of %s does not answer pings of %u bytes from %s; let the firewalls pass ICMP echo on the "
-            "ports, and check the cable and the switch",
-            setup_show(address).text, plan->boxes[box].name, lane->mtu,
-            v->box->record.ports[lane->port_of[plan->self]].name);
-    }
+  for (int i = 0; i < plan->lane_count * SETUP_MAX_BOXES; i++) {
+    const setup_lane *lane = &plan->lanes[i / SETUP_MAX_BOXES];
+    const int peer = i % SETUP_MAX_BOXES, port = lane->port_of[plan->self];
+    const bool routed = lane->via_box != SETUP_NONE;
+    if (peer >= plan->box_count || peer == plan->self || lane->port_of[peer] == SETUP_NONE) continue;
+    if (!routed && port == SETUP_NONE) continue;
+    const uint32_t address = setup_address(lane->subnet, peer);
+    const struct sockaddr_in to = {AF_INET, htons(box->ip_port), {htonl(address)}};
+    if (!targets[i].answered) send_ping(icmp, &to, (uint16_t)i, routed ? routed_mtu : lane->mtu);
+    if ((targets[i].answered && (!routed || try_tcp(&targets[i], &to))) || lane_is_dead) continue;
+    lane_is_dead = !routed;
+    if (routed)
+      arx_fail(
+          error, ARX_ERROR_SYSTEM,
+          "the route to %s of %s, by way of %s, does not carry %s; a firewall must let the boxes forward "
+          "it, after a reboot too. With Docker, put \"ip-forward-no-drop\": true in "
+          "/etc/docker/daemon.json on every box, and reboot",
+          setup_show(address).text, plan->boxes[peer].name, plan->boxes[lane->via_box].name,
+          targets[i].answered ? "TCP" : "pings");
+    else
+      arx_fail(error, ARX_ERROR_SYSTEM,
+               "%s of %s does not answer pings of %u bytes from %s; let the firewalls pass ICMP echo on the "
+               "ports, and check the cable and the switch",
+               setup_show(address).text, plan->boxes[peer].name, lane->mtu, box->record.ports[port].name);
   }
   return error->status;
 }

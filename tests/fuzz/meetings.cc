@@ -16,9 +16,8 @@
 
 extern "C" {
 #include "cli/job/meeting.h"
-#include "cli/setup/channels.h"
+#include "cli/setup/config.h"
 #include "cli/setup/meeting.h"
-#include "cli/setup/print.h"
 }
 
 namespace {
@@ -41,14 +40,11 @@ std::string Echo(std::vector<uint64_t> words, size_t box) {
 }
 
 void PrintPlan(const setup_plan &plan) {
-  char *text = nullptr;
-  size_t bytes = 0;
-  FILE *file = open_memstream(&text, &bytes);
-  setup_print_netplan(&plan, file);
-  fclose(file);
-  std::replace(text, text + bytes, '\n', ' ');
-  RequirePlain({text, bytes});
-  free(text);
+  const auto file = std::make_unique<setup_file>();
+  setup_print_netplan(&plan, file.get());
+  std::string text = file->text;
+  std::replace(text.begin(), text.end(), '\n', ' ');
+  RequirePlain(text);
 }
 
 void FuzzSetup() {
@@ -58,7 +54,7 @@ void FuzzSetup() {
   own.boxes = 2 + shape % 3;
   own.routes = shape / 4 % 2;
   own.port_count = 1 + shape / 8 % 4;
-  if (shape & 32) setup_parse_pool("10.80.0.0/23", &own.pool);
+  if (shape & 32) own.pool = {0x0a500000, 23};
   for (uint32_t i = 0; i < own.port_count; i++) {
     own.ports[i] = {"port", 100 + (shape & 64 ? i / 2 : i), {}, static_cast<uint8_t>(i % 2)};
     box.found[i].up = true;
@@ -178,20 +174,19 @@ int __wrap_getsockname(int, sockaddr *address, socklen_t *) {
   return 0;
 }
 
-arx_status setup_open_channels(setup_channels *, const setup_box *, arx_error *) { return ARX_OK; }
-void setup_close_channels(setup_channels *) {}
-void setup_await_message(setup_channels *, int milliseconds) {
+arx_status setup_open_channels(const setup_box *, arx_error *) { return ARX_OK; }
+void setup_await_message(const setup_box *, int milliseconds) {
   arx_sleep(milliseconds * ARX_MS);
   stop = input->empty();
 }
 
-void setup_broadcast(const setup_channels *, unsigned port, const void *bytes, size_t length, size_t) {
+void setup_broadcast(const setup_box *, unsigned port, const void *bytes, size_t length, size_t) {
   std::vector<uint64_t> words(length / sizeof(uint64_t));
   memcpy(words.data(), bytes, length);
   if (std::count(words.begin(), words.end(), kId)) own_notice[port] = words;
 }
 
-long setup_receive(const setup_channels *, unsigned port, void *bytes, size_t capacity) {
+long setup_receive(unsigned port, void *bytes, size_t capacity) {
   const size_t choice = input->Byte();
   if (choice % 2 == 0 || own_notice[port].empty()) return -1;
   std::string message = Echo(own_notice[port], choice / 2 % 4);

@@ -1,3 +1,5 @@
+add_library(setup_clock_jump MODULE clock_jump.c)
+
 set(on_boxes LABELS net ENVIRONMENT PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
 arx_add_pytest(setup_plan plan_test.py ${on_boxes})
 arx_add_pytest(setup_apply apply_test.py ARGS -m "not slow" ${on_boxes})

@@ -4,6 +4,7 @@ import os
 import pty
 import re
 import shutil
+import signal
 import subprocess
 
 from cluster import (
@@ -20,6 +21,7 @@ from cluster import (
     subnets_of,
     wire,
 )
+from on_boxes import BUILD, LIMIT_S
 from pytest import mark, param
 
 pytestmark = mark.boots
@@ -55,11 +57,18 @@ def pause_netplan(cluster, box):
     return pipe
 
 
-def start_with_short_wait(cluster, hasty, *options):
-    """That box waits only 5 s for a check that will never pass. It starts last, so the meeting is prompt."""
+def start_with_jumping_clock(cluster, *options):
+    """On box0, `time_out` can then make --wait run out."""
     line = cluster.line("--apply", *options)
-    started = {box: cluster.start(box, *line).waiting() for box in cluster.boxes if box != hasty}
-    return [cluster.start(hasty, *line, "--wait", 5), *started.values()]
+    preload = ["env", f"LD_PRELOAD={BUILD}/lib/libsetup_clock_jump.so", f"CLOCK_JUMP_S={LIMIT_S}"]
+    return [cluster.start(box, *([] if box else preload), *line) for box in cluster.boxes]
+
+
+def time_out(started, cause, *advice):
+    """Once box0 says that it is waiting for that cause, its time is over, and every box must go back."""
+    started[0].waiting(cause).send_signal(signal.SIGUSR1)
+    for process in started:
+        process.end().failed("on box0, ", cause, *advice, BACK)
 
 
 def assert_no_twin_answered(cluster):
@@ -117,7 +126,7 @@ def test_a_printed_plan_works_and_a_box_that_forwards_ip_is_no_router(cluster):
 @either_renderer
 @boxes(PAIR)
 def test_apply_and_undo(cluster, renderer):
-    old = cluster.write(0, NETPLAN, "# mine\r\nnetwork: {version: 2}")
+    old = cluster.write(0, NETPLAN, "# mine\r\nnetwork:\r\n  version: 2")
     old.chmod(0o640)
     cluster.boot(renderer)
     if renderer == NETWORKD:  # NetworkManager keeps its ports up
@@ -218,7 +227,7 @@ def test_other_files_keep_their_addresses_but_not_dhcp(cluster):
     cluster.write(
         0,
         "etc/netplan/99-sync.yaml",
-        ethernets(f"{PORT}: {{addresses: [192.168.100.10/24], mtu: 9000, {route}}}"),
+        ethernets(f"{PORT}: {{addresses: [192.168.100.10/24, 'FD00::10/64'], mtu: 9000, {route}}}"),
     )
     default = (
         f"uuid: {UUID}, name: Wired connection 7, passthrough: {{connection.autoconnect-priority: '-999'}}"
@@ -299,6 +308,10 @@ def test_an_address_or_route_from_outside_netplan_is_not_lost(cluster):
             f"address add 192.168.50.2/24 dev {TWIN} valid_lft 600 preferred_lft 600",
             "its address 192.168.50.2/24",
         ),
+        (f"route add 128.0.0.0/1 dev {PORT}", "its route to 128.0.0.0/1"),
+        (f"address add 10.77.0.9/24 dev {PORT}", "its address 10.77.0.9/24"),
+        (f"address add fd00:50::2/64 dev {PORT}", "its address fd00:50::2/64"),
+        (f"route add fd00:60::/64 dev {TWIN}", "its route to fd00:60::/64"),
     ]:
         cluster.shell(0, f"ip {command}")
         before = cluster.states()
@@ -306,6 +319,14 @@ def test_an_address_or_route_from_outside_netplan_is_not_lost(cluster):
             outcome.failed("would lose " + words, UNCHANGED)
         assert cluster.states() == before
         cluster.shell(0, "ip " + command.replace(" add ", " delete "))
+
+
+@boxes(PAIR)
+def test_a_file_that_hides_the_plan_is_named(cluster):
+    cluster.boot()
+    cluster.shell(0, f"mkdir -p /run/netplan; echo '{ethernets('lan0: {}')}' >/run/netplan/60-arx.yaml")
+    for outcome in cluster.setup("--apply"):
+        outcome.failed("on box0", "/run/netplan/60-arx.yaml", UNCHANGED)
 
 
 @boxes([wire((0, 0), (1, 0), (2, 0))])
@@ -385,7 +406,17 @@ def test_what_a_new_plan_drops_is_taken_back(cluster, renderer):
     assert sysctls() == ["1", "2", "1"]
     with_routes = cluster.states()
     one_cable = ["=rocep1s0f1,roceP2p1s0f1", "=rocep1s0f0,roceP2p1s0f0"]
-    cluster.each(lambda box: cluster.run(box, *cluster.line("--apply"), NCCL_IB_HCA=one_cable[box]).ok())
+
+    def drop_a_cable():
+        return cluster.each(
+            lambda box: cluster.run(box, *cluster.line("--apply"), NCCL_IB_HCA=one_cable[box])
+        )
+
+    cluster.shell(0, "ip address add 192.168.50.2/24 dev enp1s0f0np0")
+    for outcome in drop_a_cable():
+        outcome.failed("enp1s0f0np0 would lose its address 192.168.50.2/24", UNCHANGED)
+    cluster.shell(0, "ip address delete 192.168.50.2/24 dev enp1s0f0np0")
+    assert all(outcome.ok() for outcome in drop_a_cable())
     assert sysctls() == before
     eventually(lambda: set(cluster.addresses(0)), {PORT, TWIN})
     cluster.each(lambda box: cluster.undo(box).ok())
@@ -420,8 +451,9 @@ def test_a_plan_that_does_not_take_effect_is_taken_back(cluster):
     cluster.boot(NETWORKD)
     before = cluster.states()
     cluster.shell(0, f"printf '[Match]\\nName={PORT}\\n' >/etc/systemd/network/05-mine.network")
-    for process in start_with_short_wait(cluster, 0):
-        process.end().failed(f"{PORT} does not have 10.77.0.1", "/etc/systemd/network", BACK)
+    started = start_with_jumping_clock(cluster)
+    eventually(lambda: len(cluster.addresses(1)), 2)
+    time_out(started, f"{PORT} does not have 10.77.0.1", "/etc/systemd/network")
     eventually(cluster.states, before)
 
 
@@ -431,11 +463,10 @@ def test_boxes_that_cannot_exchange_full_frames_go_back(cluster):
     cluster.boot(MANAGER)
     before = cluster.states()
     pipe = pause_netplan(cluster, 1)
-    started = start_with_short_wait(cluster, 0)
+    started = start_with_jumping_clock(cluster)
     with pipe.open("w"):
         limit_switch(cluster, 8990)
-    for process in started:
-        process.end().failed("of box1 does not answer pings of 9000 bytes", BACK)
+    time_out(started, "of box1 does not answer pings of 9000 bytes")
     eventually(cluster.states, before)
 
 
@@ -450,8 +481,8 @@ def test_routes_that_a_firewall_blocks_fail(cluster, rule, what):
         1, "nft", f"table ip t {{ chain c {{ type filter hook forward priority 0; policy drop; {rule} }}; }}"
     ).ok()
     before = cluster.states()
-    for process in start_with_short_wait(cluster, 0, "--routes"):
-        process.end().failed(f"by way of box1, does not carry {what}", "ip-forward-no-drop", BACK)
+    started = start_with_jumping_clock(cluster, "--routes")
+    time_out(started, f"by way of box1, does not carry {what}", "ip-forward-no-drop")
     eventually(cluster.states, before)
 
 

@@ -99,9 +99,9 @@ class Outcome:
 class Process(subprocess.Popen):
     told = ""
 
-    def waiting(self):
-        """Returns once `arx setup` listens."""
-        while "waiting up to" not in self.told:
+    def waiting(self, words="waiting up to"):
+        """Returns once `arx setup` has said the words. By default, those show that it listens."""
+        while words not in self.told:
             letter = os.read(self.stderr.fileno(), 1)
             assert letter, self.told
             self.told += letter.decode()
@@ -173,7 +173,7 @@ class Cluster:
                 os.kill(int(pid), signal.SIGKILL)
         self.booted.pop(box, None)
         ports = "for name in $(ls /sys/class/net | grep ^en); do echo link set $name mtu 1500; done"
-        self.shell(box, f"ip -4 address flush scope global; {ports} | ip -batch -")
+        self.shell(box, f"ip address flush scope global; {ports} | ip -batch -")
         booting = self.start(box, "unshare", "--uts", HERE / "boot", PACKAGES, self.roots[box])
         assert booting.stdout.readline() == "booted\n", booting.end()
         self.booted[box] = booting

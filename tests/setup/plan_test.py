@@ -108,6 +108,35 @@ def test_undo_keeps_every_file_that_it_replaces(cluster):
     assert kept == ["# edited once\n", "# edited twice\n"]
 
 
+@boxes(ring(4))
+def test_settings_added_to_the_plans_files_are_not_lost(cluster):
+    def apply():
+        line = cluster.line("--apply", "--routes", "--root")
+        return cluster.each(lambda box: cluster.run(box, *line, cluster.roots[box]))
+
+    assert all(outcome.ok() for outcome in apply())
+    planned = {name: (cluster.roots[0] / name).read_text() for name in (NETPLAN, SYSCTLS)}
+    for name, old, new, named in [
+        (NETPLAN, "# It needs", '    "lan0":\n      addresses: [192.168.1.5/24]\n# It needs', '"lan0":'),
+        (
+            NETPLAN,
+            "      routes:\n",
+            "      routes:\n        - {to: default, via: 10.77.0.9}\n",
+            "to: default",
+        ),
+        (NETPLAN, "/24]", "/24, 192.168.1.5/24]", "192.168.1.5/24"),
+        (SYSCTLS, "\n", "\nnet.core.rmem_max = 16777216\n", "rmem_max"),
+    ]:
+        file = cluster.roots[0] / name
+        file.write_text(edited := planned[name].replace(old, new, 1))
+        for outcome in apply():
+            outcome.failed(f"{name} has been edited", named, UNCHANGED)
+        assert file.read_text() == edited
+        # An editor's byte-order mark, line ends and trailing spaces are no settings.
+        file.write_text("\ufeff" + planned[name].replace("\n", " \r\n"))
+    assert all(outcome.ok() for outcome in apply())
+
+
 @boxes(ring(3))
 def test_subnets_in_use_on_any_box_are_avoided(cluster):
     cluster.shell(0, "ip address add 10.77.0.9/23 dev lan0; ip route add default via 10.200.0.2")

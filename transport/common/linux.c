@@ -18,7 +18,6 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "topology/changes.h"
 #include "transport/common/config.h"
 
 /* An RDMA lane's socket must work even where a switch drops the jumbo frames that both ends allow. */

@@ -1,0 +1,32 @@
+/* This box's part of a plan as a netplan file and a sysctl file, and how they are put in force. */
+#ifndef ARX_CLI_SETUP_CONFIG_H
+#define ARX_CLI_SETUP_CONFIG_H
+
+#include "cli/setup/files.h"
+#include "cli/setup/plan.h"
+
+#define SETUP_NETPLAN "etc/netplan/60-arx.yaml"
+#define SETUP_SYSCTLS "etc/sysctl.d/60-arx.conf"
+#define SETUP_SYSCTL_KEY "net/ipv4/conf/%s/%s" /* with slashes, a dot in the interface's name stays a dot */
+
+typedef struct setup_sysctl {
+  char port[IF_NAMESIZE], name[16], value[16], key[64];
+} setup_sysctl;
+
+/* These append the files' texts. The netplan's comments list the whole cluster's lanes, and the sysctls. */
+void setup_print_netplan(const setup_plan *plan, setup_file *to);
+void setup_print_sysctls(const setup_plan *plan, const char *indent, setup_file *to);
+
+/* Reads on to the next sysctl of a port, in the text of a sysctl file. Of two with one key, the later counts.
+ */
+bool setup_next_sysctl(const char **text, setup_sysctl *sysctl);
+
+/* Sets those of such a text. It skips ports that no longer exist. */
+arx_status setup_write_sysctls(const char *text, arx_error *error);
+
+/* Has the renderers take up the netplan files, for each port that the `sysctls` text names. It waits for
+ * NetworkManager only on the ports that the `awaited` text names too, since others may be waiting for DHCP.
+ */
+arx_status setup_reload(const char *sysctls, const char *awaited, arx_error *error);
+
+#endif
