@@ -47,9 +47,7 @@ bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, v
   if (fd < 0) return false;
   int more = send(fd, request, request->head.nlmsg_len, 0) < 0 ? -1 : 1;
   while (more > 0) more = arx_netlink_read(fd, reader, context);
-  const int failure = errno;
-  close(fd);
-  errno = failure;
+  close(fd); /* which succeeds, and so keeps errno */
   return !more;
 }
 

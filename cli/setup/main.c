@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
-#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/text/words.h"
@@ -49,8 +48,7 @@ static void read_pool(const arx_option *option, const char *text) {
 }
 
 static void read_root(const arx_option *option, const char *text) {
-  struct stat about;
-  if (strlen(text) > PATH_MAX / 2 || stat(text, &about) || !S_ISDIR(about.st_mode))
+  if (strlen(text) > PATH_MAX / 2 || !*text || access(setup_format("%s/", text).text, F_OK))
     arx_refuse_value(option, text, "a folder that exists");
   arx_read_text(option, text);
 }

@@ -2,14 +2,13 @@
  * reached the one before. */
 #include "cli/setup/meeting.h"
 
-#include <stdarg.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/random.h>
 
 #include "base/clock.h"
 #include "cli/commands.h"
+#include "cli/setup/files.h"
 
 enum { REPEAT_MS = 200, POLL_MS = 50, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 };
 enum { PROBE_ROUNDS = 6 };                /* after which a size that never came in is taken not to pass */
@@ -74,7 +73,7 @@ struct setup_meeting {
   uint64_t unsent; /* a bit for each announcement */
   neighbour neighbours[SETUP_MAX_PORTS][SETUP_MAX_BOXES];
   unsigned raised; /* a bit for each port whose MTU was raised for the probes */
-  uint64_t started, deadline, quiet_since, repeat_at, probe_at;
+  uint64_t started, deadline, quiet_since, repeat_at;
 };
 
 static void announce(setup_meeting *m) {
@@ -99,13 +98,9 @@ static void list_boxes(const setup_meeting *m) {
                 port->carrier ? "a cable, but no box answers on it" : "no cable");
 }
 
-static ARX_PRINTF(3) void fail(setup_meeting *m, phase how, const char *format, ...) {
+#define FAIL(m, how, ...) fail(m, how, setup_format(__VA_ARGS__).text)
+static void fail(setup_meeting *m, phase how, const char *why) {
   if (m->own.phase >= DONE) return;
-  char why[ARX_ERROR_BYTES];
-  va_list arguments;
-  va_start(arguments, format);
-  vsnprintf(why, sizeof why, format, arguments);
-  va_end(arguments);
   if (how == FAILED && m->own.phase == LOOKING) list_boxes(m);
   arx_say(0, "%s", why);
   arx_append(m->own.why, sizeof m->own.why, "%s", why);
@@ -158,7 +153,7 @@ static const char *option_that_differs(const setup_record *a, const setup_record
 }
 
 static void refuse_extra_box(setup_meeting *m, const char *name) {
-  fail(m, REFUSED,
+  FAIL(m, REFUSED,
        "more than %u boxes run `arx setup` on these cables, %s among them; give --boxes the number of all, "
        "or set up one group at a time",
        m->own.record.boxes, name);
@@ -168,12 +163,12 @@ static void take_announcement(setup_meeting *m, const announcement *news) {
   const char *name = news->record.name, *option = option_that_differs(&m->own.record, &news->record);
   unsigned at = 0;
   while (at < m->count && m->boxes[at].record.id != news->record.id) at++;
-  if (news->phase >= REFUSED) fail(m, news->phase, "%s", news->why);
+  if (news->phase >= REFUSED) fail(m, news->phase, news->why);
   if (option) {
-    fail(m, REFUSED, "%s and %s differ in %s; give every box the same line, and run one setup at a time",
+    FAIL(m, REFUSED, "%s and %s differ in %s; give every box the same line, and run one setup at a time",
          m->own.record.name, name, option);
   } else if (at < m->count && m->boxes[at].run != news->run) {
-    fail(m, REFUSED,
+    FAIL(m, REFUSED,
          "`arx setup` was started twice on %s, or two boxes share a MAC address; start it anew on all", name);
   } else if (at == m->own.record.boxes) {
     refuse_extra_box(m, name);
@@ -209,7 +204,7 @@ static void take_message(setup_meeting *m, unsigned port_number, message *in, si
   setup_clean(in->from.name, sizeof in->from.name);
   if (strcmp(in->from.version, m->greeting.version)) {
     if (m->agreed) return;
-    fail(m, REFUSED, "%s has arx %s, but %s has arx %s; install the same version on every box", in->from.name,
+    FAIL(m, REFUSED, "%s has arx %s, but %s has arx %s; install the same version on every box", in->from.name,
          in->from.version, m->greeting.name, m->greeting.version);
     port->heard |= m->own.phase == REFUSED;
     return;
@@ -247,14 +242,11 @@ static void exchange(setup_meeting *m) {
   const bool had_news = m->unsent & 1;
   if (now >= m->repeat_at) {
     follow_carriers(m, now);
+    if (slowest(m)->phase == PROBING) send_probes(m);
     m->unsent = UINT64_MAX;
     m->repeat_at = now + REPEAT_MS * ARX_MS;
   }
   send_announcements(m);
-  if (slowest(m)->phase == PROBING && now >= m->probe_at) {
-    send_probes(m);
-    m->probe_at = now + REPEAT_MS * ARX_MS;
-  }
   if (!had_news) setup_await_message(m->box, POLL_MS);
   for (unsigned port = 0; port < m->own.record.port_count; port++) {
     message in;
@@ -267,15 +259,15 @@ static void exchange(setup_meeting *m) {
 static void fail_if_stopped_or_late(setup_meeting *m) {
   /* Once at the last barrier it is too late to stop: another box may have passed it, and kept the plan. */
   if (*m->stop && m->own.phase != LAST_BARRIER)
-    fail(m, FAILED, "`arx setup` was stopped on %s", m->own.record.name);
+    FAIL(m, FAILED, "`arx setup` was stopped on %s", m->own.record.name);
   if (arx_now() < m->deadline) return;
   if (m->own.phase == LOOKING)
-    fail(m, FAILED,
+    FAIL(m, FAILED,
          "only %u of %u boxes answered %s in %g s; check the cables, and start `arx setup` on every box in "
          "that time (--wait allows longer), with sudo if a firewall guards the ports",
          m->count, m->own.record.boxes, m->own.record.name, m->wait_s);
   else
-    fail(m, FAILED, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
+    FAIL(m, FAILED, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
 }
 
 static bool has_silent_cable(const setup_record *record) {
@@ -370,7 +362,7 @@ setup_meeting *setup_meet(setup_box *box, double wait_s, const volatile sig_atom
 }
 
 bool setup_abort(setup_meeting *m, const arx_error *error) {
-  fail(m, FAILED, "on %s, %s", m->box->record.name, error->text);
+  FAIL(m, FAILED, "on %s, %s", m->box->record.name, error->text);
   return false;
 }
 
