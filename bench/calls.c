@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "bench/fatal.h"
 #include "bench/sweep_tuner.h"
-#include "cli/nccl.h"
+#include "cli/commands.h"
 
 /* NCCL and the kernels are opened at run time, so that only the worker that needs one loads it. */
 nccl_result ncclGetUniqueId(nccl_id *id);

@@ -6,7 +6,7 @@
 #include <arx/arx.h>
 #include <stdatomic.h>
 
-#include "cluster/star.h"
+#include "cluster/cluster.h"
 
 typedef struct team {
   int rank, world, timeout_s;

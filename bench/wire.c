@@ -2,7 +2,7 @@
 #include "base/clock.h"
 #include "bench/fatal.h"
 #include "bench/watchdog.h"
-#include "cluster/bandwidth.h"
+#include "cluster/cluster.h"
 
 #define TEST_WINDOW (60 * ARX_MS)
 

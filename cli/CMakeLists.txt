@@ -1,6 +1,6 @@
 # What the commands share with the benchmark, such as the environment of `arx run`.
 arx_static_library(jansson libjansson-dev) # Debian's is fit for programs only, not for shared objects
-add_library(arx_launch STATIC commands.c environment.c nccl.c options.c ../nccl/conf.c)
+add_library(arx_launch STATIC commands.c environment.c options.c ../nccl/conf.c)
 target_sources(arx_launch PRIVATE report/findings.c report/json.c report/table.c report/text.c)
 target_compile_definitions(arx_launch PUBLIC ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")
 target_link_libraries(arx_launch PUBLIC arx_tuner_policy arx::jansson ${CMAKE_DL_LIBS})

@@ -1,11 +1,14 @@
 #include "cli/commands.h"
 
+#include <dlfcn.h>
 #include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+#include "base/settings.h"
 
 const char *arx_program_name = "arx";
 
@@ -38,6 +41,15 @@ arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_err
   if (!realpath(joined, path))
     return arx_fail(error, ARX_ERROR_SYSTEM, "cannot find %s (%s)", joined, strerror(errno));
   return ARX_OK;
+}
+
+void *arx_open_nccl(int flags) {
+  char path[PATH_MAX];
+  arx_error absent;
+  const bool found = arx_setting_text(ARX_SET_NCCL_LIBRARY, path) ||
+                     !arx_beside_program(ARX_BIN_TO_LIB "/../nvidia/nccl/lib/libnccl.so.2", path, &absent) ||
+                     !arx_beside_program(ARX_BIN_TO_LIB "/../../nvidia/nccl/lib/libnccl.so.2", path, &absent);
+  return dlopen(found ? path : "libnccl.so.2", flags);
 }
 
 int arx_exec(char **argv) {

@@ -32,6 +32,9 @@ int arx_finish_output(int status);
 /* The absolute path of `relative`, taken from this program's folder. */
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);
 
+/* dlopens NCCL in the interposer's order: ARX_NCCL_LIBRARY, pip's, the loader's. On NULL, see dlerror. */
+void *arx_open_nccl(int flags);
+
 /* execvp. On failure it prints why, and returns the status that a shell would. */
 int arx_exec(char **argv);
 

@@ -1,12 +1,12 @@
-#include "cluster/bandwidth.h"
-
-#include "base/clock.h"
+/* The leader does all the timing, from before it asks for anything until everything has arrived, so a delay
+ * can never flatter a figure. */
 #include "base/median.h"
+#include "cluster/cluster.h"
 
 /* All receives share one buffer, so a message's length says what it is. */
 enum { END_OF_BURST = 1, BURST_REQUEST = 2, GOODBYE = 3, PING = 8, PIECE = 256 << 10 };
 enum { RECEIVES = 24, PIECES_IN_FLIGHT = 16, MAX_PINGS = 501, MIN_PINGS = 5 };
-#define SPIN_FOR (100 * ARX_US) /* longer than a fast lane is ever quiet */
+#define SPIN_FOR (100 * ARX_US) /* after the last completion; longer than a fast lane is ever quiet */
 #define NAP (20 * ARX_US)
 
 typedef struct direction {
@@ -86,7 +86,7 @@ static void drain(tester *t) {
   while (ok(t) && t->out.completed < t->out.posted) step(t);
 }
 
-/* The depth grows from two, so that a slow lane is not left with a long queue. Returns the pieces sent. */
+/* Returns the pieces sent. The number in flight grows from two, so that a slow lane gets no long queue. */
 static uint64_t burst(tester *t) {
   uint64_t until = arx_now() + t->test->window, posted = t->out.posted, completed = t->out.completed;
   do {
@@ -155,11 +155,10 @@ arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const 
   open_direction(&t, &t.in);
   figures ? lead(&t, figures) : follow(&t);
   const bool measured = ok(&t);
-  /* Taking receives away from a sender that may yet write makes the fabric renew its lanes to that peer, in
-   * the middle of the next test. So each end stops sending, and waits until the other's close fails a
-   * receive. */
-  while (ok(&t) && t.out.completed < t.out.posted)
-    if (!reap(&t, &t.out, &bytes)) progress(&t);
+  /* Closing a flow whose sender may still write makes the fabric reconnect its lanes, during the next test.
+   * So each end closes its sending flow first, and waits until the other's close fails a receive. */
+  t.goodbyes = 1; /* the leader gets none, but must stop receiving too */
+  drain(&t);
   arx_flow_close(t.out.flow, measured ? NULL : error);
   post(&t, &t.in, PIECE);
   while (ok(&t) && !reap(&t, &t.in, &bytes)) progress(&t);

@@ -1,11 +1,10 @@
-#include "cluster/members.h"
+#include "cluster/cluster.h"
 
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
 
 #include "cluster/events.def"
-#include "cluster/tcp.h"
 
 #define SETTLED_AFTER (400 * ARX_MS)
 

@@ -1,31 +1,26 @@
-#include "cluster/star.h"
+#include "cluster/cluster.h"
 
 #include <errno.h>
 #include <poll.h>
-#include <string.h>
+#include <unistd.h>
 
 #define MAGIC UINT64_C(0x726174732d787261) /* "arx-star" */
 
-static int take_caller(cluster_listener *listener, int index) {
-  const int fd = listener->callers[index];
-  memmove(listener->callers + index, listener->callers + index + 1,
-          (--listener->caller_count - index) * sizeof fd);
-  return fd;
-}
-
-/* The oldest caller makes room for a new one, so that silent strangers keep nobody out. */
+/* A new caller takes the place of the oldest, so that silent strangers keep nobody out. */
 int cluster_accept(cluster_listener *listener, cluster_greeting *greeting) {
   for (int i = 0, fd; i < CLUSTER_MAX_CALLERS / 2; i++) {
-    if (listener->caller_count == CLUSTER_MAX_CALLERS) cluster_close(&(int){take_caller(listener, 0)});
     if ((fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) < 0) break;
-    listener->callers[listener->caller_count++] = fd;
+    int *slot = &listener->callers[listener->accepted % CLUSTER_MAX_CALLERS];
+    if (listener->accepted++ >= CLUSTER_MAX_CALLERS) cluster_close(slot);
+    *slot = fd;
   }
-  for (int i = 0; i < listener->caller_count; i++) {
-    const cluster_outcome outcome = cluster_read(listener->callers[i], greeting, sizeof *greeting);
+  for (size_t i = 0; i < listener->accepted && i < CLUSTER_MAX_CALLERS; i++) {
+    const int fd = listener->callers[i];
+    const cluster_outcome outcome = fd < 0 ? CLUSTER_PENDING : cluster_read(fd, greeting, sizeof *greeting);
     if (outcome == CLUSTER_PENDING) continue;
-    int fd = take_caller(listener, i--);
+    listener->callers[i] = -1;
     if (outcome == CLUSTER_DONE && greeting->magic == MAGIC) return fd;
-    cluster_close(&fd);
+    close(fd);
   }
   return -1;
 }

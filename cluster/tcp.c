@@ -1,11 +1,9 @@
-#include "cluster/tcp.h"
+#include "cluster/cluster.h"
 
 #include <errno.h>
 #include <netinet/tcp.h>
 #include <string.h>
 #include <unistd.h>
-
-#include "base/clock.h"
 
 #define PROBE_TIMEOUT (2500 * ARX_MS) /* time for a lost SYN or ARP request to be sent again */
 enum { OWN_ADDRESS = EADDRINUSE, LONGEST_KEEPALIVE_GAP_S = 5 };

@@ -130,7 +130,8 @@ void arx_cabling_update(arx_cabling *cabling, const arx_map *map) {
   for (int node = 0; node < map->count; node++)
     if (box_of[node] != ARX_NO_BOX) edges += add_lanes_of(cabling, map, node, box_of);
 
-  /* Routes come from the fullest map, and not from one that others have begun to leave. */
+  /* Keep the routes of the map with the most lanes: those of a map that nodes are leaving would be detours.
+   */
   bool fullest = edges >= cabling->max_edges && !leaving;
   if (fullest) cabling->max_edges = edges;
   for (int node = 1; node < map->count; node++)

@@ -11,7 +11,7 @@ extern "C" {
 
 enum { ARX_MAX_BOXES = ARX_MAX_NODES, ARX_MAX_BOX_LANES = 1024, ARX_NO_BOX = -1 };
 
-/* The boxes after this one, the far one included. */
+/* A route from this box: the boxes on the way, and last the far one. */
 typedef struct arx_box_route {
   int hops;
   uint8_t boxes[ARX_MAX_HOPS];
@@ -44,13 +44,13 @@ typedef struct arx_box_lane {
   arx_lane_end ends[2]; /* in the order of arx_box_compare */
   bool rdma;
   int mtu;
-  arx_lane_figures figures;          /* these two are left for whoever tests the lane */
+  arx_lane_figures figures;          /* the doctor fills in these two */
   char failure[ARX_ERROR_BYTES / 2]; /* why its last test failed */
 } arx_box_lane;
 
 typedef struct arx_cabling {
   int box_count, lane_count; /* box 0 is this one */
-  int max_edges;             /* of any map so far */
+  int max_edges;             /* the most lanes that any map has had */
   arx_box boxes[ARX_MAX_BOXES];
   arx_box_lane lanes[ARX_MAX_BOX_LANES];
   arx_box_lane *lane_of[ARX_MAX_NODES][ARX_MAX_LANES]; /* for each edge of the last map; or NULL */
@@ -97,7 +97,7 @@ typedef enum arx_shape_kind {
 
 typedef struct arx_shape {
   arx_shape_kind kind;
-  bool all_neighbours;
+  bool all_neighbours;      /* every two boxes share a lane */
   bool follows_cables;      /* each rank is a neighbour of the one before */
   int order[ARX_MAX_BOXES]; /* the box of each rank; every box gets the same */
 } arx_shape;

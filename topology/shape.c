@@ -22,6 +22,7 @@ static int by_name(const void *a, const void *b, void *cabling) {
 
 /* Extends the order so that each box is cabled to the one before; if `closed`, the last also to the first. */
 static bool extend(graph *g, int *order, int length, bool closed) {
+  if (!length) g->steps_left = SEARCH_STEPS;
   if (length == g->count) return !closed || g->joined[order[length - 1]][order[0]];
   for (int i = 0; i < g->count; i++) {
     int box = g->by_name[i];
@@ -35,18 +36,16 @@ static bool extend(graph *g, int *order, int length, bool closed) {
   return false;
 }
 
-static bool search(graph *g, int *order, bool closed) {
-  g->steps_left = SEARCH_STEPS;
-  return extend(g, order, 0, closed);
-}
-
-/* Depth first, which keeps each branch together. Returns the new length. */
+/* Where no such order exists: appends the unplaced neighbours of `box` (all boxes, for ARX_NO_BOX) depth
+ * first, which keeps each branch together. Returns the new length. */
 static int walk(graph *g, int box, int *order, int length) {
-  if (g->placed[box]) return length;
-  g->placed[box] = true;
-  order[length++] = box;
-  for (int i = 0; i < g->count; i++)
-    if (g->joined[box][g->by_name[i]]) length = walk(g, g->by_name[i], order, length);
+  for (int i = 0; i < g->count; i++) {
+    const int next = g->by_name[i];
+    if (g->placed[next] || (box != ARX_NO_BOX && !g->joined[box][next])) continue;
+    g->placed[next] = true;
+    order[length] = next;
+    length = walk(g, next, order, length + 1);
+  }
   return length;
 }
 
@@ -79,14 +78,13 @@ arx_shape arx_shape_of(const arx_cabling *cabling) {
   qsort_r(g.by_name, g.count, sizeof *g.by_name, by_name, (void *)cabling);
 
   arx_shape shape = {ARX_SHAPE_OTHER, .all_neighbours = 2 * pairs == g.count * (g.count - 1)};
-  bool closed = g.count > 2 && search(&g, shape.order, true), shared = a_device_reaches_two_boxes(cabling);
-  shape.follows_cables = closed || search(&g, shape.order, false);
-  for (int i = 0, length = 0; !shape.follows_cables && i < g.count; i++)
-    length = walk(&g, g.by_name[i], shape.order, length);
+  const bool closed = g.count > 2 && extend(&g, shape.order, 0, true);
+  shape.follows_cables = closed || extend(&g, shape.order, 0, false);
+  if (!shape.follows_cables) walk(&g, ARX_NO_BOX, shape.order, 0);
 
   if (g.count <= 2)
     shape.kind = g.count == 2 ? ARX_SHAPE_PAIR : ARX_SHAPE_ALONE;
-  else if (shape.all_neighbours && shared)
+  else if (shape.all_neighbours && a_device_reaches_two_boxes(cabling))
     shape.kind = ARX_SHAPE_SWITCH;
   else if (max_degree == 2 && shape.follows_cables)
     shape.kind = closed ? ARX_SHAPE_RING : ARX_SHAPE_CHAIN;

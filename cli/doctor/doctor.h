@@ -6,8 +6,7 @@
 #include <net/if.h>
 
 #include "cli/report/report.h"
-#include "cluster/members.h"
-#include "cluster/tcp.h"
+#include "cluster/cluster.h"
 #include "nccl/release.h"
 #include "topology/pinning.h"
 

@@ -7,7 +7,6 @@
 
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
-#include "cli/nccl.h"
 
 enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_PLUGIN_LISTS = 22700, MAX_PLUGINS = 14 };
 

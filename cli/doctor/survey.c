@@ -8,7 +8,6 @@
 
 #include "base/log.h"
 #include "cli/doctor/doctor.h"
-#include "cluster/bandwidth.h"
 
 #define INVITE_EVERY (25 * ARX_MS)
 #define ANSWER_TIMEOUT (500 * ARX_MS)

@@ -33,17 +33,14 @@ static void add(job_interfaces *interfaces, const struct ifaddrs *all, const str
     added->is_prefix |= !strncmp(all->ifa_name, added->name, length) && all->ifa_name[length];
 }
 
-/* Returns the variable that the list comes from, or NULL if neither is set. */
+/* Parses the user's list of interfaces. Returns the variable that it comes from, or NULL if there is none. */
 static const char *read_allowed(arx_name_list *allowed) {
-  static const char *const variables[] = {"NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"};
   char text[ARX_SETTING_BYTES];
-  for (int gloo = 0; gloo < 2; gloo++) {
-    if (!arx_variable(variables[gloo], text)) continue;
-    arx_name_list_parse(text, allowed);
-    allowed->exact |= gloo;
-    return variables[gloo];
-  }
-  return NULL;
+  const bool from_nccl = arx_variable("NCCL_SOCKET_IFNAME", text);
+  if (!from_nccl && !arx_variable("GLOO_SOCKET_IFNAME", text)) return NULL;
+  arx_name_list_parse(text, allowed);
+  allowed->exact |= !from_nccl;
+  return from_nccl ? "NCCL_SOCKET_IFNAME" : "GLOO_SOCKET_IFNAME";
 }
 
 bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) {

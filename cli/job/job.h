@@ -9,7 +9,7 @@
 
 #include <net/if.h>
 
-#include "cluster/star.h"
+#include "cluster/cluster.h"
 
 enum { JOB_MAX_BOXES = CLUSTER_MAX_MEMBERS, JOB_NONE = -1 };
 

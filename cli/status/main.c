@@ -6,7 +6,7 @@
 #include "cli/commands.h"
 #include "cli/options.h"
 #include "cli/status/status.h"
-#include "cluster/members.h"
+#include "cluster/cluster.h"
 #include "nccl/conf.h"
 
 enum { MAX_SECONDS = 604800, DIGITS = 6 };
