@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "cli/commands.h"
 #include "cli/environment.h"
 #include "cli/job/job.h"
 #include "cli/options.h"

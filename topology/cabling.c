@@ -9,10 +9,9 @@ int arx_box_find(const arx_cabling *cabling, uint64_t id) {
   return ARX_NO_BOX;
 }
 
-int arx_box_compare(const arx_cabling *cabling, int a, int b) {
-  const arx_box *left = &cabling->boxes[a], *right = &cabling->boxes[b];
-  int order = strverscmp(left->name, right->name);
-  return order ? order : (left->id > right->id) - (left->id < right->id);
+int arx_box_compare(const arx_box *a, const arx_box *b) {
+  int order = strverscmp(a->name, b->name);
+  return order ? order : (a->id > b->id) - (a->id < b->id);
 }
 
 int arx_lane_end_on(const arx_box_lane *lane, int box) {
@@ -49,6 +48,7 @@ static int add_box(arx_cabling *cabling, const arx_node *node) {
     index = cabling->box_count++;
     cabling->boxes[index].id = node->box;
     memcpy(cabling->boxes[index].name, node->name, sizeof node->name);
+    arx_clean_name(cabling->boxes[index].name, sizeof node->name);
   }
   cabling->boxes[index].flags |= node->flags;
   return index;
@@ -80,7 +80,7 @@ static int add_lanes_of(arx_cabling *cabling, const arx_map *map, int near, cons
   for (size_t e = 0; e < map->nodes[near].edge_count; e++) {
     int far = (int)map->far_end[near][e];
     if (far == ARX_NO_NODE || box_of[far] == ARX_NO_BOX ||
-        arx_box_compare(cabling, box_of[near], box_of[far]) >= 0)
+        arx_box_compare(&cabling->boxes[box_of[near]], &cabling->boxes[box_of[far]]) >= 0)
       continue;
     const arx_edge *edge = &map->nodes[near].edges[e];
     const arx_edge *const edges[2] = {edge, arx_node_edge(&map->nodes[far], edge->peer_lane_id)};
@@ -112,7 +112,7 @@ static void set_route(arx_cabling *cabling, const arx_map *map, int node, const 
   box->tcp = route.tcp;
   arx_box_route first = boxes_along(map, &route.paths[0], box_of);
   arx_box_route last = boxes_along(map, &route.paths[route.path_count - 1], box_of);
-  int order = arx_box_compare(cabling, first.boxes[0], last.boxes[0]);
+  int order = arx_box_compare(&cabling->boxes[first.boxes[0]], &cabling->boxes[last.boxes[0]]);
   box->routes[0] = order > 0 ? last : first;
   box->routes[1] = order > 0 ? first : last;
   box->route_count = order ? 2 : 1;
@@ -130,8 +130,7 @@ void arx_cabling_update(arx_cabling *cabling, const arx_map *map) {
   for (int node = 0; node < map->count; node++)
     if (box_of[node] != ARX_NO_BOX) edges += add_lanes_of(cabling, map, node, box_of);
 
-  /* Keep the routes of the map with the most lanes: those of a map that nodes are leaving would be detours.
-   */
+  /* Keep the routes of the map with the most lanes: once nodes begin to leave, routes become detours. */
   bool fullest = edges >= cabling->max_edges && !leaving;
   if (fullest) cabling->max_edges = edges;
   for (int node = 1; node < map->count; node++)

@@ -65,14 +65,10 @@ bool arx_node_in_reach(const arx_map *map, int node);
 int arx_box_find(const arx_cabling *cabling, uint64_t id);
 
 /* By name, with numbers in numeric order. Every box gets the same order. */
-int arx_box_compare(const arx_cabling *cabling, int a, int b);
+int arx_box_compare(const arx_box *a, const arx_box *b);
 
 /* The lane's end on that box, 0 or 1; or -1. */
 int arx_lane_end_on(const arx_box_lane *lane, int box);
-
-static inline bool arx_box_lane_joins(const arx_box_lane *lane, int a, int b) {
-  return a != b && arx_lane_end_on(lane, a) >= 0 && arx_lane_end_on(lane, b) >= 0;
-}
 
 /* Whether a lane ends at this port of this box. */
 bool arx_port_has_lane(const arx_cabling *cabling, const arx_port *port);

@@ -7,7 +7,7 @@ enum { SEARCH_STEPS = 200000 }; /* more than there are orders of eight boxes */
 
 typedef struct graph {
   int count, steps_left;
-  int by_name[ARX_MAX_BOXES], degree[ARX_MAX_BOXES];
+  int by_name[ARX_MAX_BOXES];
   bool joined[ARX_MAX_BOXES][ARX_MAX_BOXES], placed[ARX_MAX_BOXES];
 } graph;
 
@@ -16,8 +16,8 @@ const char *arx_shape_name(arx_shape_kind kind) {
   return names[kind];
 }
 
-static int by_name(const void *a, const void *b, void *cabling) {
-  return arx_box_compare(cabling, *(const int *)a, *(const int *)b);
+static int by_name(const void *a, const void *b, void *boxes) {
+  return arx_box_compare((arx_box *)boxes + *(const int *)a, (arx_box *)boxes + *(const int *)b);
 }
 
 /* Extends the order so that each box is cabled to the one before; if `closed`, the last also to the first. */
@@ -65,17 +65,16 @@ static bool a_device_reaches_two_boxes(const arx_cabling *cabling) {
 
 arx_shape arx_shape_of(const arx_cabling *cabling) {
   graph g = {.count = cabling->box_count};
-  int pairs = 0, max_degree = 0;
+  int pairs = 0, degree[ARX_MAX_BOXES] = {0};
+  bool branches = false; /* some box has more than two neighbours */
   for (int i = 0; i < cabling->lane_count; i++) {
     int a = cabling->lanes[i].ends[0].box, b = cabling->lanes[i].ends[1].box;
-    if (!g.joined[a][b]) pairs++, g.degree[a]++, g.degree[b]++;
+    if (!g.joined[a][b]) pairs++, degree[a]++, degree[b]++;
+    branches |= degree[a] > 2 || degree[b] > 2;
     g.joined[a][b] = g.joined[b][a] = true;
   }
-  for (int i = 0; i < g.count; i++) {
-    g.by_name[i] = i;
-    if (g.degree[i] > max_degree) max_degree = g.degree[i];
-  }
-  qsort_r(g.by_name, g.count, sizeof *g.by_name, by_name, (void *)cabling);
+  for (int i = 0; i < g.count; i++) g.by_name[i] = i;
+  qsort_r(g.by_name, g.count, sizeof *g.by_name, by_name, (void *)cabling->boxes);
 
   arx_shape shape = {ARX_SHAPE_OTHER, .all_neighbours = 2 * pairs == g.count * (g.count - 1)};
   const bool closed = g.count > 2 && extend(&g, shape.order, 0, true);
@@ -86,7 +85,7 @@ arx_shape arx_shape_of(const arx_cabling *cabling) {
     shape.kind = g.count == 2 ? ARX_SHAPE_PAIR : ARX_SHAPE_ALONE;
   else if (shape.all_neighbours && a_device_reaches_two_boxes(cabling))
     shape.kind = ARX_SHAPE_SWITCH;
-  else if (max_degree == 2 && shape.follows_cables)
+  else if (!branches && shape.follows_cables)
     shape.kind = closed ? ARX_SHAPE_RING : ARX_SHAPE_CHAIN;
   return shape;
 }

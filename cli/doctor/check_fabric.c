@@ -29,9 +29,11 @@ static void check_box_count(const doctor_facts *facts, arx_findings *found) {
 /* How many of the box's roots have an RDMA lane to `far`. */
 static int roots_used(const arx_cabling *cabling, int box, int far) {
   uint64_t roots = 0;
-  for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++)
-    if (lane->rdma && arx_box_lane_joins(lane, box, far))
-      roots |= UINT64_C(1) << (lane->ends[arx_lane_end_on(lane, box)].root % 64);
+  for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
+    const int end = arx_lane_end_on(lane, box);
+    if (lane->rdma && end >= 0 && lane->ends[!end].box == far)
+      roots |= UINT64_C(1) << (lane->ends[end].root % 64);
+  }
   return __builtin_popcountll(roots);
 }
 

@@ -1,12 +1,11 @@
-#include "cli/job/children.h"
-
+/* Signals and child processes. */
 #include <dirent.h>
 #include <stdlib.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "base/clock.h"
+#include "cli/job/job.h"
 
 #define POLL_EVERY (50 * ARX_MS)
 enum { MAX_PIDS = 1 << 22 }; /* the kernel's limit */

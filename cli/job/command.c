@@ -76,8 +76,7 @@ static int after_name(char **words, const framework *known) {
   return 0;
 }
 
-/* Only these are looked behind: any other program may have "vllm serve" among its arguments for any reason.
- */
+/* A framework may follow only these: another program may have "vllm serve" as arguments for any reason. */
 static bool is_wrapper(const char *word) {
   for (const char *const *name = LIST("env", "nice", "nsys", "numactl", "taskset", "uv"); *name; name++)
     if (!strcmp(basename(word), *name)) return true;
@@ -161,8 +160,8 @@ arx_status job_command_parse(job_command *c, char **words, arx_error *error) {
                   "give both, or neither");
 }
 
-void job_command_add_flags(job_command *c, job_flag_values values, bool is_head,
-                           char added[ARX_ERROR_BYTES]) {
+arx_line job_command_add_flags(job_command *c, arx_line values[JOB_FLAGS], bool is_head) {
+  arx_line added = {""};
   char *flags[2 * JOB_FLAGS];
   int count = 0;
   for (job_flag which = 0; which < JOB_FLAGS; which++) {
@@ -170,10 +169,11 @@ void job_command_add_flags(job_command *c, job_flag_values values, bool is_head,
     if (!wanted->name || (which == JOB_HEADLESS && is_head) || c->given[which] || has_any(c, wanted->unless))
       continue;
     flags[count++] = (char *)wanted->name;
-    if (which != JOB_HEADLESS) flags[count++] = values[which];
+    if (which != JOB_HEADLESS) flags[count++] = values[which].text;
   }
   /* A server wants its model before its flags, and torchrun gives the script all that follows its name. */
   const int place = c->framework->switches ? c->first : c->end;
   for (int i = c->count - 1; i >= place; i--) c->words[i + count] = c->words[i];
-  for (int i = 0; i < count; i++) arx_append(added, ARX_ERROR_BYTES, " %s", c->words[place + i] = flags[i]);
+  for (int i = 0; i < count; i++) ARX_APPEND(added.text, " %s", c->words[place + i] = flags[i]);
+  return added;
 }

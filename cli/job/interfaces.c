@@ -1,6 +1,5 @@
 /* The interfaces over which this box could start a job. */
 #include <ifaddrs.h>
-#include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -9,11 +8,10 @@
 #include "topology/name_list.h"
 
 static job_medium medium_of(const struct ifaddrs *entry, const arx_ports *rdma) {
-  char path[64];
   for (size_t i = 0; i < rdma->count; i++)
     if (!strcmp(rdma->ports[i].netdev, entry->ifa_name)) return JOB_ROCE;
-  snprintf(path, sizeof path, "/sys/class/net/%s/phy80211", entry->ifa_name);
-  return entry->ifa_flags & IFF_POINTOPOINT || !access(path, F_OK) ? JOB_WIRELESS_OR_TUNNEL : JOB_WIRED_LAN;
+  const bool is_wireless = !access(arx_format("/sys/class/net/%s/phy80211", entry->ifa_name).text, F_OK);
+  return entry->ifa_flags & IFF_POINTOPOINT || is_wireless ? JOB_WIRELESS_OR_TUNNEL : JOB_WIRED_LAN;
 }
 
 static bool is_usable(const struct ifaddrs *entry) {
@@ -43,15 +41,14 @@ static const char *read_allowed(arx_name_list *allowed) {
   return from_nccl ? "NCCL_SOCKET_IFNAME" : "GLOO_SOCKET_IFNAME";
 }
 
-bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) {
+arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
   /* Each medium leaves room for those after it, so that many bridges cannot crowd out the RoCE ports. */
   static const int limits[JOB_MEDIA] = {JOB_MAX_INTERFACES - 6, JOB_MAX_INTERFACES - 2, JOB_MAX_INTERFACES};
   struct ifaddrs *all;
   arx_name_list allowed;
   arx_ports rdma = {0};
   *interfaces = (job_interfaces){.named_by = read_allowed(&allowed)};
-  if (getifaddrs(&all))
-    return snprintf(why, ARX_ERROR_BYTES, "cannot list the network interfaces: %m"), false;
+  if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
   arx_ports_list_rdma(&rdma);
   /* NCCL bootstraps over the first interface that the variable allows, so then only that one is listed. */
   const char *named_by = interfaces->named_by;
@@ -62,10 +59,9 @@ bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]) 
                     : !arx_interface_is_virtual(entry->ifa_name) && medium_of(entry, &rdma) == medium))
         add(interfaces, all, entry, medium_of(entry, &rdma));
   freeifaddrs(all);
-  if (named_by)
-    snprintf(why, ARX_ERROR_BYTES,
-             "%s names no interface that is up with an IPv4 address; correct it or unset it", named_by);
-  else
-    snprintf(why, ARX_ERROR_BYTES, "no interface is up with an IPv4 address; give the LAN one");
-  return interfaces->count;
+  if (interfaces->count) return ARX_OK;
+  if (!named_by)
+    return arx_fail(error, ARX_ERROR_SYSTEM, "no interface is up with an IPv4 address; give the LAN one");
+  return arx_fail(error, ARX_ERROR_SYSTEM,
+                  "%s names no interface that is up with an IPv4 address; correct it or unset it", named_by);
 }

@@ -9,7 +9,6 @@
 
 #include "base/log.h"
 #include "cli/environment.h"
-#include "cli/job/children.h"
 
 /* Sends or receives the plan over a Unix socket, together with the sockets of its star. */
 static bool transfer_plan(int channel, job_plan *plan, bool receives) {
@@ -77,62 +76,47 @@ static int supervise(const job_options *options, job_plan *plan) {
   return obeyed ? job_die_of(stop_signal) : WEXITSTATUS(status);
 }
 
-/* ---- The command and its variables ---- */
-
-/* Of what the other boxes sent, only numbers reach the command. */
-static void write_values(const job_options *options, const job_plan *plan, job_flag_values values) {
-  const size_t bytes = sizeof *values;
-  arx_append(values[JOB_BOXES], bytes, "%d", plan->star.size);
-  arx_append(values[JOB_RANK], bytes, "%d", plan->rank);
-  arx_append(values[JOB_PORT], bytes, "%d", plan->head_port);
-  arx_append(values[JOB_ADDRESS], bytes, "%s",
-             options->address[0] ? options->address : inet_ntoa(plan->head_address));
-  arx_append(values[JOB_ENDPOINT], bytes, strchr(options->address, ':') ? "[%s]:%d" : "%s:%d",
-             values[JOB_ADDRESS], plan->head_port);
-}
-
-/* Sets those that the user has not. */
-static bool set_variables(const job_interface *interface, job_flag_values values) {
-  char for_nccl[IF_NAMESIZE + 1] = "", theirs[ARX_SETTING_BYTES];
-  arx_append(for_nccl, sizeof for_nccl, "%s%s", interface->is_prefix ? "=" : "", interface->name);
-  const char *const address = inet_ntoa(interface->address);
-  const char *const variables[][2] = {{"RANK", values[JOB_RANK]},
-                                      {"LOCAL_RANK", "0"},
-                                      {"WORLD_SIZE", values[JOB_BOXES]},
-                                      {"MASTER_ADDR", values[JOB_ADDRESS]},
-                                      {"MASTER_PORT", values[JOB_PORT]},
-                                      {"NCCL_SOCKET_IFNAME", for_nccl},
-                                      {"GLOO_SOCKET_IFNAME", interface->name},
-                                      {"VLLM_HOST_IP", address},
-                                      {"SGLANG_HOST_IP", address}};
-  for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
-    if (!arx_variable(variables[i][0], theirs) && setenv(variables[i][0], variables[i][1], 1)) return false;
-  return true;
-}
-
+/* Sets the command's variables, where the user has not, and its flags. Of what the other boxes sent, only
+ * numbers reach either. */
 static int run(job_options *options, job_plan *plan) {
-  static job_flag_values values; /* the command's words point into it */
   const job_interface *interface = &plan->interface;
-  char added[ARX_ERROR_BYTES] = "";
-  write_values(options, plan, values);
-  job_command_add_flags(&options->command, values, plan->rank == 0, added);
+  const arx_line head =
+      arx_format("%s", options->address[0] ? options->address : inet_ntoa(plan->head_address));
+  const arx_line for_nccl = arx_format("%s%s", interface->is_prefix ? "=" : "", interface->name);
+  const char *const own_address = inet_ntoa(interface->address);
+  arx_line values[JOB_FLAGS] = {
+      [JOB_BOXES] = arx_format("%d", plan->star.size),
+      [JOB_RANK] = arx_format("%d", plan->rank),
+      [JOB_ADDRESS] = head,
+      [JOB_PORT] = arx_format("%d", plan->head_port),
+      [JOB_ENDPOINT] = arx_format(strchr(head.text, ':') ? "[%s]:%d" : "%s:%d", head.text, plan->head_port)};
+  const char *const variables[][2] = {
+      {"RANK", values[JOB_RANK].text},         {"LOCAL_RANK", "0"},
+      {"WORLD_SIZE", values[JOB_BOXES].text},  {"MASTER_ADDR", head.text},
+      {"MASTER_PORT", values[JOB_PORT].text},  {"NCCL_SOCKET_IFNAME", for_nccl.text},
+      {"GLOO_SOCKET_IFNAME", interface->name}, {"VLLM_HOST_IP", own_address},
+      {"SGLANG_HOST_IP", own_address}};
+  char theirs[ARX_SETTING_BYTES];
+  for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
+    if (!arx_variable(variables[i][0], theirs) && setenv(variables[i][0], variables[i][1], 1))
+      return arx_say(ARX_EXIT_FAILURE, "out of memory");
+
   /* Any word of the user's may be a secret, so the log shows only what arx has added. */
-  JOB_SAY("rank %s of %s, on %s (%s); the head is %s; flags added:%s", values[JOB_RANK], values[JOB_BOXES],
-          interface->name, inet_ntoa(interface->address), plan->names[plan->star.head],
-          added[0] ? added : " none");
+  const arx_line added = job_command_add_flags(&options->command, values, plan->rank == 0);
+  JOB_SAY("rank %d of %d, on %s (%s); the head is %s; flags added:%s", plan->rank, plan->star.size,
+          interface->name, own_address, plan->names[plan->star.head], added.text[0] ? added.text : " none");
   if (interface->medium == JOB_WIRELESS_OR_TUNNEL)
     JOB_SAY("warning: %s is Wi-Fi or a tunnel, whose delay adds to every token; wire the boxes to one LAN",
             interface->name);
-  return set_variables(interface, values) ? supervise(options, plan)
-                                          : arx_say(ARX_EXIT_FAILURE, "out of memory");
+  return supervise(options, plan);
 }
 
 int job_run(job_options *options, char **words) {
-  static char prefix[ARX_BOX_BYTES + 8];
+  static arx_line prefix;
   job_plan plan = {0};
   arx_error error;
-  arx_append(prefix, sizeof prefix, "arx %s", arx_box_name());
-  arx_program_name = prefix;
+  prefix = arx_format("arx %s", arx_box_name());
+  arx_program_name = prefix.text;
   if (job_command_parse(&options->command, words, &error) || job_options_complete(options, &error))
     return arx_say_error(&error);
   job_block_signals();

@@ -8,7 +8,11 @@
 #define ARX_CLI_JOB_JOB_H
 
 #include <net/if.h>
+#include <poll.h>
+#include <signal.h>
 
+#include "cli/commands.h"
+#include "cli/report/report.h"
 #include "cluster/cluster.h"
 
 enum { JOB_MAX_BOXES = CLUSTER_MAX_MEMBERS, JOB_NONE = -1 };
@@ -25,7 +29,6 @@ typedef enum job_flag {
   JOB_HEADLESS,
   JOB_FLAGS
 } job_flag;
-typedef char job_flag_values[JOB_FLAGS][ARX_SETTING_BYTES + 16];
 
 typedef struct job_command {
   char **words;
@@ -39,9 +42,8 @@ typedef struct job_command {
 /* Copies the words and erases the originals, which `ps` would show to every user for the whole job. */
 arx_status job_command_parse(job_command *command, char **words, arx_error *error);
 
-/* Inserts the flags that the command lacks, and appends them to the text `added`. */
-void job_command_add_flags(job_command *command, job_flag_values values, bool is_head,
-                           char added[ARX_ERROR_BYTES]);
+/* Inserts the flags that the command lacks, and returns them as text. The words then point into `values`. */
+arx_line job_command_add_flags(job_command *command, arx_line values[JOB_FLAGS], bool is_head);
 
 /* ---- What the user has asked for (options.c) ---- */
 
@@ -97,5 +99,37 @@ int job_supervise(const job_options *options, job_plan *plan);
 
 /* Returns the exit status, which is 0 only if the command has succeeded on every box or was told to stop. */
 int job_run(job_options *options, char **words);
+
+/* ---- The signals and child processes of the launcher and the supervisor (children.c) ---- */
+
+enum { JOB_SIGNAL_STATUS = 128 /* plus a signal's number, as in a shell */, JOB_KILL_TIMEOUT_S = 60 };
+
+/* The launcher forwards each signal to the supervisor as the value of this real-time signal, which keeps them
+ * in order. With no value, it is the kernel's notice that the launcher has died. */
+#define JOB_FORWARDED SIGRTMIN
+enum { JOB_FROM_TERMINAL = 0x100 }; /* added to the value if the terminal has sent it to the command too */
+
+/* arx_say, but the line is dropped if standard error is a full pipe: a job must start and stop regardless. */
+#define JOB_SAY(...) (void)(poll(&(struct pollfd){2, POLLOUT}, 1, 0) > 0 && arx_say(0, __VA_ARGS__))
+
+/* Blocks SIGCHLD and the signals that are forwarded. job_exec unblocks them again, and does not return. */
+void job_block_signals(void);
+void job_exec(char **command);
+
+/* Whether the signal asks for the job's end. One that the launcher was started to ignore does not. */
+bool job_signal_ends(int number);
+
+/* Forks a child that gets `death_signal` when this process dies. Orphans further down become this process's
+ * children, whatever their process group or session. On failure it says why, and exits. */
+pid_t job_fork(int death_signal);
+
+/* Returns true once the child has ended, or false with the next signal. It reaps adopted orphans too. */
+bool job_await_child(pid_t child, int *status, siginfo_t *received);
+
+/* Ends all descendants: with SIGTERM, and after so many seconds with SIGKILL. */
+void job_end_children(int grace_s);
+
+/* Returns only in a container's first process, which cannot die so; and then a shell's status for it. */
+int job_die_of(int number);
 
 #endif

@@ -1,9 +1,7 @@
 /* Launchers send each other their states, and each works out the membership from the same states by the same
  * rules. Until the start, they may come and go. */
-#include <stdio.h>
 #include <string.h>
 
-#include "cli/commands.h"
 #include "cli/job/meeting.h"
 #include "cluster/events.def"
 #include "transport/common/events.def"
@@ -20,9 +18,11 @@ enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on one of these, cou
 typedef struct meeting {
   const job_options *options;
   uint64_t wait_until, sent_at, listed_at, complete_at;
+  bool ignores_newcomers; /* which may be the next job, on a box that is already done with this one */
   job_state sent;
-  job_membership heard; /* the last state of each other launcher on the map */
-  job_start start;      /* its group is this launcher, and those of `heard` that still wait */
+  int heard_count;
+  job_member heard[ARX_MAX_NODES]; /* the last state of each other launcher on the map */
+  job_start start;                 /* its group is this launcher, and those of `heard` that still wait */
   cluster_view view;
   arx_cabling cabling;
 } meeting;
@@ -32,17 +32,18 @@ static void log_quietly(const arx_event *event) { arx_log(ARX_LOG_INFO, "%s", ev
 
 /* At boot, carriers and addresses come in any order. */
 static arx_status await_network(meeting *m, arx_error *error) {
-  char why[ARX_ERROR_BYTES], told[ARX_ERROR_BYTES] = "";
-  for (; arx_ports_await_roce(why) || !job_interfaces_list(&m->start.interfaces, why);
-       arx_sleep(CLUSTER_REPEAT_EVERY)) {
+  arx_error why, told = {0};
+  while (arx_ports_await_roce(why.text) || job_interfaces_list(&m->start.interfaces, &why)) {
     if (arx_now() >= m->wait_until)
-      return arx_fail(error, ARX_ERROR_SYSTEM, "after %d s (--wait), %s", m->options->wait_s, why);
-    if (strcmp(why, told) != 0) arx_log(ARX_LOG_NOTICE, "waiting: %s", (char *)memcpy(told, why, sizeof why));
+      return arx_fail(error, ARX_ERROR_SYSTEM, "after %d s (--wait), %s", m->options->wait_s, why.text);
+    if (strcmp(why.text, told.text) != 0) arx_log(ARX_LOG_NOTICE, "waiting: %s", why.text);
+    told = why;
+    arx_sleep(CLUSTER_REPEAT_EVERY);
   }
   arx_event_set_handler(log_quietly);
   if (cluster_join(&m->view, CLUSTER_LAUNCHERS, &m->cabling, error)) return error->status;
-  const bool lost_carrier = !arx_fabric_counters().rdma && arx_ports_await_roce(why);
-  return lost_carrier ? arx_fail(error, ARX_ERROR_SYSTEM, "%s", why) : ARX_OK;
+  const bool lost_carrier = !arx_fabric_counters().rdma && arx_ports_await_roce(why.text);
+  return lost_carrier ? arx_fail(error, ARX_ERROR_SYSTEM, "%s", why.text) : ARX_OK;
 }
 
 static arx_status listen_for_launchers(meeting *m, arx_error *error) {
@@ -63,40 +64,32 @@ static arx_status listen_for_launchers(meeting *m, arx_error *error) {
 
 /* ---- States ---- */
 
-static job_member *find(job_membership *group, uint64_t node) {
-  for (int i = 0; i < group->count; i++)
-    if (group->members[i].node == node) return &group->members[i];
+static job_member *find_heard(meeting *m, uint64_t node) {
+  for (int i = 0; i < m->heard_count; i++)
+    if (m->heard[i].node == node) return &m->heard[i];
   return NULL;
 }
 
-static job_member member_at(const arx_node *node, const job_state *state) {
-  job_member member = {node->id, node->box, .state = *state};
-  memcpy(member.name, node->name, sizeof member.name);
-  arx_clean_name(member.name, sizeof member.name);
-  return member;
-}
-
 static void receive_states(meeting *m) {
-  job_membership *heard = &m->heard;
   job_state state;
   cluster_refresh(&m->view);
-  for (int i = heard->count - 1; i >= 0; i--)
-    if (arx_map_find(&m->view.map, heard->members[i].node) == ARX_NO_NODE)
-      heard->members[i] = heard->members[--heard->count];
+  for (int i = m->heard_count - 1; i >= 0; i--)
+    if (arx_map_find(&m->view.map, m->heard[i].node) == ARX_NO_NODE) m->heard[i] = m->heard[--m->heard_count];
   for (int node; (node = cluster_receive(&m->view, &state, sizeof state)) != ARX_NO_NODE;) {
-    if (!job_state_parse(&state) || !arx_node_in_reach(&m->view.map, node)) continue;
-    job_member *member = find(heard, m->view.map.nodes[node].id);
-    *(member ? member : &heard->members[heard->count++]) = member_at(&m->view.map.nodes[node], &state);
+    const arx_node *sender = &m->view.map.nodes[node];
+    const int box = arx_box_find(&m->cabling, sender->box);
+    if (box == ARX_NO_BOX || !job_state_parse(&state)) continue;
+    job_member *member = find_heard(m, sender->id);
+    if (!member && !m->ignores_newcomers) member = &m->heard[m->heard_count++];
+    if (member) *member = (job_member){sender->id, &m->cabling.boxes[box], state};
   }
 }
 
-/* To every launcher, or to those of `only`. */
-static void send_state(meeting *m, uint64_t now, job_membership *only) {
+static void send_state(meeting *m, uint64_t now) {
   const arx_map *map = &m->view.map;
-  if (now < m->sent_at + CLUSTER_REPEAT_EVERY && !memcmp(&m->start.own, &m->sent, sizeof m->start.own))
-    return;
+  if (now < m->sent_at + CLUSTER_REPEAT_EVERY && !memcmp(&m->start.own, &m->sent, sizeof m->sent)) return;
   for (int node = 1; node < map->count; node++)
-    if (cluster_is_member(&m->view, node) && (!only || find(only, map->nodes[node].id)))
+    if (cluster_is_member(&m->view, node) && (!m->ignores_newcomers || find_heard(m, map->nodes[node].id)))
       cluster_send(&m->view, map->nodes[node].id, &m->start.own, sizeof m->start.own);
   m->sent = m->start.own;
   m->sent_at = now;
@@ -112,7 +105,7 @@ static void update_interfaces(meeting *m, uint64_t now) {
   job_interfaces *listed = &m->start.interfaces, present;
   if (m->start.own.chosen != JOB_NONE || now < m->listed_at + CLUSTER_REPEAT_EVERY) return;
   m->listed_at = now;
-  if (job_interfaces_list(&present, (char[ARX_ERROR_BYTES]){0})) *listed = present;
+  if (!job_interfaces_list(&present, &(arx_error){0})) *listed = present;
   for (int i = 0; i < listed->count; i++) {
     if (m->start.own.addresses[i].s_addr != listed->list[i].address.s_addr) m->start.reached_by[i] = 0;
     m->start.own.addresses[i] = listed->list[i].address;
@@ -127,12 +120,12 @@ static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) 
     if (arx_event_is(warning, ARX_EVENT_PEER_HAS_OTHER_VERSION) ||
         arx_event_is(warning, ARX_EVENT_PEER_HAS_OTHER_RELEASE))
       return arx_fail(error, ARX_ERROR_SYSTEM, "%s", warning->text);
-  group->members[0] = member_at(&m->view.map.nodes[0], &m->start.own);
+  group->members[0] = (job_member){m->view.map.nodes[0].id, &m->cabling.boxes[0], m->start.own};
   group->count = 1;
-  for (const job_member *other = m->heard.members; other < m->heard.members + m->heard.count; other++) {
+  for (const job_member *other = m->heard; other < m->heard + m->heard_count; other++) {
     if (other->state.stage == JOB_GAVE_UP) {
       m->start.own.stage = JOB_OTHER_GAVE_UP;
-      return arx_fail(error, ARX_ERROR_SYSTEM, "%s gave up: %s", other->name, other->state.why);
+      return arx_fail(error, ARX_ERROR_SYSTEM, "%s gave up: %s", other->box->name, other->state.why);
     }
     if (still_waits(m, other)) group->members[group->count++] = *other;
   }
@@ -147,21 +140,19 @@ static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) 
 
 /* ---- The loop ---- */
 
-static const char *count_boxes(const meeting *m, char text[ARX_ERROR_BYTES / 2]) {
+static arx_line count_boxes(const meeting *m) {
   const job_membership *group = &m->start.group;
-  snprintf(text, ARX_ERROR_BYTES / 2, "%d of %d boxes are here: %.300s", group->count, m->options->boxes,
-           group->names);
+  arx_line line = arx_format("%d of %d boxes are here: %s", group->count, m->options->boxes, group->names);
   for (const arx_box *box = m->cabling.boxes; box < m->cabling.boxes + m->cabling.box_count; box++) {
     bool left = box->flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS);
-    for (int i = 0; i < group->count; i++) left &= group->members[i].box != box->id;
-    if (left) arx_append(text, ARX_ERROR_BYTES / 2, "; %s came, and no longer answers", box->name);
+    for (int i = 0; i < group->count; i++) left &= group->members[i].box != box;
+    if (left) ARX_APPEND(line.text, "; %s came, and no longer answers", box->name);
   }
-  return text;
+  return line;
 }
 
 static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
   job_start *start = &m->start;
-  char boxes[ARX_ERROR_BYTES / 2];
   long timeout_s;
   if (arx_setting_number(ARX_SET_TIMEOUT_S, &timeout_s, error)) return error->status;
   int noticed = 0;
@@ -183,30 +174,28 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
           "after %d s (--wait), %s. Run the same line on the others, with the same ARX_JOB and version "
           "of arx; if it runs there, `arx run -- arx doctor` finds what is wrong with the cables. A box "
           "between them that is not in the job must run `arx relay`",
-          m->options->wait_s, count_boxes(m, boxes));
+          m->options->wait_s, count_boxes(m).text);
     } else if (now >= began + FIRST_NOTICE && start->group.count != noticed) {
-      arx_log(ARX_LOG_NOTICE, "waiting: %s", count_boxes(m, boxes));
+      arx_log(ARX_LOG_NOTICE, "waiting: %s", count_boxes(m).text);
       noticed = start->group.count;
     }
-    /* Once this box has joined, a newcomer may be the next job on a box that has already run this one. */
-    send_state(m, now, start->star.joined ? &start->group : NULL);
+    m->ignores_newcomers = start->star.joined;
+    send_state(m, now);
   }
 }
 
 /* Stays, as a relay too, until the others have given up as well. Only the launcher that found the reason
  * sends it: if others repeated it, launchers that keep restarting would hear it for ever. */
 static void give_up(meeting *m, const arx_error *error) {
-  job_membership *to_tell = &m->start.group;
   cluster_star_close(&m->start.star);
   if (m->start.own.stage == JOB_WAITING) m->start.own.stage = JOB_GAVE_UP;
   arx_append(m->start.own.why, sizeof m->start.own.why, "%s", error->text);
   for (uint64_t since = arx_now(), now = since; now < since + LONGEST_STAY; now = arx_now()) {
+    m->ignores_newcomers = now >= since + TELL_NEWCOMERS;
     receive_states(m);
-    if (now < since + TELL_NEWCOMERS) *to_tell = m->heard;
-    send_state(m, now, now < since + TELL_NEWCOMERS ? NULL : to_tell);
+    send_state(m, now);
     bool all_know = true;
-    for (const job_member *other = m->heard.members; other < m->heard.members + m->heard.count; other++)
-      all_know &= !find(to_tell, other->node) || !still_waits(m, other);
+    for (int i = 0; i < m->heard_count; i++) all_know &= !still_waits(m, &m->heard[i]);
     if (all_know && now >= since + SHORTEST_STAY) return;
     arx_sleep(CLUSTER_REFRESH_EVERY);
   }

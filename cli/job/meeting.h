@@ -14,8 +14,8 @@ typedef struct job_interfaces {
   const char *named_by;                   /* the user's variable that allows only this one, or NULL */
 } job_interfaces;
 
-/* If there is none, it returns false and says why. */
-bool job_interfaces_list(job_interfaces *interfaces, char why[ARX_ERROR_BYTES]);
+/* Fails if there is none. */
+arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error);
 
 /* ---- Whether the launchers that have found each other make one job, and their ranks (membership.c) ---- */
 
@@ -34,8 +34,8 @@ typedef struct job_state {
 static_assert(sizeof(job_state) == 680 && sizeof(job_state) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
 
 typedef struct job_member {
-  uint64_t node, box;
-  char name[ARX_BOX_BYTES];
+  uint64_t node;
+  const arx_box *box; /* in the cabling */
   job_state state;
 } job_member;
 
@@ -45,6 +45,7 @@ typedef struct job_membership {
   char names[ARX_ERROR_BYTES / 2]; /* as in "box0, box1" */
   uint64_t id;                     /* a hash of the members; 0 until all have come */
   int self, head, port;            /* once there is an `id`: two indexes of `members`, and MASTER_PORT */
+  const char *head_chosen_by;      /* the user's setting, or NULL */
 } job_membership;
 
 /* Checks a state from the wire, and makes its text safe to print. */

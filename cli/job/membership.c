@@ -1,7 +1,5 @@
-/* Whether the launchers that have found each other make one job, which is the head, and who gets which rank.
- */
+/* Whether the launchers that have found each other make one job, and who gets which rank. */
 #include <stdlib.h>
-#include <string.h>
 #include <strings.h>
 
 #include "cli/job/meeting.h"
@@ -19,86 +17,76 @@ bool job_state_parse(job_state *state) {
 }
 
 static int by_name(const void *left, const void *right) {
-  const job_member *a = left, *b = right;
-  const int order = strverscmp(a->name, b->name);
-  return order ? order : (a->box > b->box) - (a->box < b->box);
+  return arx_box_compare(((const job_member *)left)->box, ((const job_member *)right)->box);
 }
 
 static arx_status check_pair(const job_member *one, const job_member *other, arx_error *error) {
   const job_request *a = &one->state.request, *b = &other->state.request;
+  const char *a_name = one->box->name, *b_name = other->box->name;
   if (one->box == other->box)
-    return arx_fail(error, ARX_ERROR_SYSTEM, "two jobs are starting at once on %s; " NAME_THE_JOBS,
-                    one->name);
+    return arx_fail(error, ARX_ERROR_SYSTEM, "two jobs are starting at once on %s; " NAME_THE_JOBS, a_name);
   if (a->boxes != b->boxes)
     return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "%s has --boxes %d and %s has --boxes %d; if these are two jobs, " NAME_THE_JOBS,
-                    one->name, a->boxes, other->name, b->boxes);
+                    "%s has --boxes %d and %s has --boxes %d; if these are two jobs, " NAME_THE_JOBS, a_name,
+                    a->boxes, b_name, b->boxes);
   if (a->digest != b->digest)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s and %s have different commands; if two jobs are starting at once, " NAME_THE_JOBS
                     ". If this is one job, give it the same ARX_JOB on every box",
-                    one->name, other->name);
+                    a_name, b_name);
   if (a->plugins_only != b->plugins_only || a->tuner_mode != b->tuner_mode)
-    return arx_fail(error, ARX_ERROR_SYSTEM, "%s and %s differ in %s; give every box the same", one->name,
-                    other->name,
-                    a->tuner_mode == b->tuner_mode ? "--plugins-only" : "--tuner or ARX_TUNER_MODE");
+    return arx_fail(error, ARX_ERROR_SYSTEM, "%s and %s differ in %s; give every box the same", a_name,
+                    b_name, a->tuner_mode == b->tuner_mode ? "--plugins-only" : "--tuner or ARX_TUNER_MODE");
   if (a->port && b->port && a->port != b->port)
     return arx_fail(
         error, ARX_ERROR_SYSTEM,
         "MASTER_PORT, or the command's flag for it, is %d on %s but %d on %s; correct one, or leave it out",
-        a->port, one->name, b->port, other->name);
+        a->port, a_name, b->port, b_name);
   if (a->has_address && b->has_address)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "MASTER_ADDR, or the command's flag for it, leads %s and %s each to itself, as localhost "
                     "does; give all the head's address, or leave it out",
-                    one->name, other->name);
+                    a_name, b_name);
   if (a->rank != JOB_NONE && a->rank == b->rank)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s and %s are both given rank %d; correct RANK or --node-rank, or leave them out",
-                    one->name, other->name, a->rank);
+                    a_name, b_name, a->rank);
   return ARX_OK;
 }
 
-/* The one member with that name, or JOB_NONE. */
-static int find_named(const job_membership *group, const char *name) {
-  int found = JOB_NONE, count = 0;
-  for (int i = 0; i < group->count; i++)
-    if (!strcasecmp(group->members[i].name, name)) found = i, count++;
-  return count == 1 ? found : JOB_NONE;
-}
-
-/* Makes `member` the head because of `setting`, unless an earlier setting, `*chosen_by`, chose another. */
-static arx_status choose_head(job_membership *group, int member, const char *setting, const char **chosen_by,
-                              arx_error *error) {
+/* Makes `member` the head because of `setting`, unless an earlier setting has chosen another. */
+static arx_status choose_head(job_membership *group, int member, const char *setting, arx_error *error) {
   const job_member *chosen = &group->members[member];
-  if (*chosen_by && group->head != member)
+  if (group->head_chosen_by && group->head != member)
     return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "%s makes %s the head, but %s makes it %s; correct one, or leave it out", *chosen_by,
-                    group->members[group->head].name, setting, chosen->name);
+                    "%s makes %s the head, but %s makes it %s; correct one, or leave it out",
+                    group->head_chosen_by, group->members[group->head].box->name, setting, chosen->box->name);
   if (chosen->state.request.rank > 0)
     return arx_fail(error, ARX_ERROR_SYSTEM, "%s makes %s the head, but it is given rank %d; the head's is 0",
-                    setting, chosen->name, chosen->state.request.rank);
+                    setting, chosen->box->name, chosen->state.request.rank);
   group->head = member;
-  *chosen_by = setting;
+  group->head_chosen_by = setting;
   return ARX_OK;
 }
 
 static arx_status find_head(job_membership *group, arx_error *error) {
-  const char *chosen_by = NULL;
   bool names_address = false;
+  group->head_chosen_by = NULL;
   for (int i = 0; i < group->count; i++) {
     const job_request *request = &group->members[i].state.request;
-    const int named = find_named(group, request->head);
-    if (request->head[0] && named == JOB_NONE)
+    int named = 0, namesakes = 0;
+    for (int j = 0; j < group->count; j++)
+      if (!strcasecmp(group->members[j].box->name, request->head)) named = j, namesakes++;
+    if (request->head[0] && namesakes != 1)
       return arx_fail(error, ARX_ERROR_SYSTEM, "--head is \"%s\"; give a name that just one box has: %s",
                       request->head, group->names);
-    if ((request->head[0] && choose_head(group, named, "--head", &chosen_by, error)) ||
-        (request->rank == 0 && choose_head(group, i, "rank 0", &chosen_by, error)) ||
-        (request->has_address && choose_head(group, i, "MASTER_ADDR or its flag", &chosen_by, error)))
+    if ((request->head[0] && choose_head(group, named, "--head", error)) ||
+        (request->rank == 0 && choose_head(group, i, "rank 0", error)) ||
+        (request->has_address && choose_head(group, i, "MASTER_ADDR or its flag", error)))
       return error->status;
     names_address |= request->names_address;
   }
-  if (chosen_by) return ARX_OK;
+  if (group->head_chosen_by) return ARX_OK;
   if (names_address)
     return arx_fail(
         error, ARX_ERROR_SYSTEM,
@@ -116,7 +104,7 @@ arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_er
   group->names[0] = '\0';
   qsort(group->members, group->count, sizeof *group->members, by_name);
   for (int i = 0; i < group->count; i++) {
-    arx_append(group->names, sizeof group->names, "%s%s", i ? ", " : "", group->members[i].name);
+    arx_append(group->names, sizeof group->names, "%s%s", i ? ", " : "", group->members[i].box->name);
     for (int j = i + 1; j < group->count; j++)
       if (check_pair(&group->members[i], &group->members[j], error)) return error->status;
   }
@@ -135,25 +123,14 @@ arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_er
   return ARX_OK;
 }
 
-/* The members in the order of the cables. Boxes that only relay drop out, and members that the cabling lacks
- * come last. */
-static void order_members(const job_membership *group, const arx_cabling *cabling, int order[JOB_MAX_BOXES]) {
-  const arx_shape shape = arx_shape_of(cabling);
-  bool placed[JOB_MAX_BOXES] = {false};
-  for (int place = 0, count = 0; place <= cabling->box_count; place++)
-    for (int i = 0; i < group->count; i++)
-      if (!placed[i] &&
-          (place == cabling->box_count || cabling->boxes[shape.order[place]].id == group->members[i].box)) {
-        placed[i] = true;
-        order[count++] = i;
-      }
-}
-
 void job_membership_rank(const job_membership *group, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]) {
+  const arx_shape shape = arx_shape_of(cabling);
   const int count = group->count;
-  int order[JOB_MAX_BOXES] = {0}, at = 0, next = 0;
+  int order[JOB_MAX_BOXES] = {0}, at = 0, next = 0; /* `order` has the members along the cables */
   bool taken[JOB_MAX_BOXES + 1] = {false};
-  order_members(group, cabling, order);
+  for (int place = 0, placed = 0; place < cabling->box_count; place++)
+    for (int i = 0; i < count; i++)
+      if (&cabling->boxes[shape.order[place]] == group->members[i].box) order[placed++] = i;
   while (order[at] != group->head) at++;
   /* Towards the neighbour whose name comes first, so that a ring gets the same ranks at every start. */
   const int step = order[(at + 1) % count] <= order[(at + count - 1) % count] ? 1 : count - 1;

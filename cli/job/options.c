@@ -33,10 +33,8 @@ static bool is_this_box(const char *host) {
 /* A framework opens its port long after it starts, so launchers also claim it among themselves. The claim
  * lasts until this process and its children have exited. */
 static bool claim_port(uint16_t port) {
-  char name[32];
-  snprintf(name, sizeof name, "arx-run-port-%d", port);
   const int trial = cluster_listen(&(arx_endpoint){.v4 = {AF_INET, htons(port)}});
-  return trial >= 0 && !close(trial) && cluster_claim(name) >= 0;
+  return trial >= 0 && !close(trial) && cluster_claim(arx_format("arx-run-port-%d", port).text) >= 0;
 }
 
 static arx_status read_address_and_port(job_options *options, arx_error *error) {

@@ -71,8 +71,7 @@ static int first_undecided(const job_membership *group) {
   return JOB_NONE;
 }
 
-/* On the head: sends every box the ranks, which starts the job. Returns false while one has yet to connect.
- */
+/* On the head: sends every box the ranks, which starts the job. False while one has yet to connect. */
 static bool welcome_all(job_start *start, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]) {
   cluster_star *star = &start->star;
   for (int *fd = star->sockets; fd < star->sockets + star->size; fd++)
@@ -100,7 +99,7 @@ bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *p
   *plan = (job_plan){start->star, ranks[group->self], group->port, at.v4.sin_addr,
                      start->interfaces.list[start->own.chosen]};
   for (int box = 0; box < group->count; box++)
-    memcpy(plan->names[box], group->members[box].name, ARX_BOX_BYTES);
+    memcpy(plan->names[box], group->members[box].box->name, ARX_BOX_BYTES);
   return plan->rank >= 0 && plan->rank < group->count && !plan->rank == (group->self == group->head);
 }
 
@@ -111,21 +110,22 @@ arx_status job_start_explain(const job_start *start, arx_error *error) {
     int late = first_undecided(group);
     if (late == JOB_NONE && group->self == group->head) late = cluster_star_missing(&start->star);
     return arx_fail(error, ARX_ERROR_SYSTEM, "all boxes came, but %s did not get ready; see its log",
-                    group->members[late < 0 ? group->head : late].name);
+                    group->members[late < 0 ? group->head : late].box->name);
   }
   arx_fail(error, ARX_ERROR_SYSTEM,
            "%s has no interface on which all boxes reach it over IPv4. Give all boxes IPv4 addresses on one "
            "LAN or run `arx setup --apply --routes`%s%s, and let TCP through the firewall there; arx tried "
            "port %d",
-           group->members[group->self].name, variable ? ", correct or unset " : "", variable ? variable : "",
-           start->own.port);
+           group->members[group->self].box->name, variable ? ", correct or unset " : "",
+           variable ? variable : "", start->own.port);
   for (int i = 0; i < start->interfaces.count; i++) {
     const job_interface *interface = &start->interfaces.list[i];
     arx_append(error->text, sizeof error->text, "%s %s (%s) is not reached by", i ? ";" : ".",
                interface->name, inet_ntoa(interface->address));
     for (int box = 0, count = 0; box < group->count; box++)
       if (box != group->self && !(start->reached_by[i] >> box & 1))
-        arx_append(error->text, sizeof error->text, "%s %s", count++ ? "," : "", group->members[box].name);
+        arx_append(error->text, sizeof error->text, "%s %s", count++ ? "," : "",
+                   group->members[box].box->name);
   }
   return error->status;
 }

@@ -8,7 +8,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#include "cli/job/children.h"
 #include "cli/job/job.h"
 
 enum { TICK_MS = 50 };
@@ -46,31 +45,29 @@ typedef struct supervisor {
   job_note cause;     /* until then, why the command is being stopped */
 } supervisor;
 
+static arx_line describe(const supervisor *s, job_note note) {
+  const arx_line box =
+      arx_format("%s%s", s->plan->names[note.box], note.box == s->star->head ? " (the head)" : "");
+  if (note.kind == EXITED) return arx_format("the command on %s ended with status %d", box.text, note.number);
+  if (note.kind == DIED)
+    return arx_format("the command on %s died of signal %d (%s)", box.text, note.number,
+                      strsignal(note.number));
+  if (note.kind == CUT_SHORT)
+    return arx_format(
+        "the command on %s was stopped when the head's had ended; raise --grace if it needs longer, or have "
+        "it exit with 0 on SIGTERM",
+        box.text);
+  if (note.kind == VANISHED)
+    return arx_format("`arx run` on %s was killed, or its box has restarted", box.text);
+  return arx_format("%s has not answered for %d s (--silence); check its power and its network", box.text,
+                    note.number);
+}
+
 static void say_cause(const supervisor *s, const char *consequence) {
-  const job_note *cause = &s->cause;
-  char box[ARX_BOX_BYTES + 16] = "", why[ARX_ERROR_BYTES] = "";
-  arx_append(box, sizeof box, "%s%s", s->plan->names[cause->box],
-             cause->box == s->star->head ? " (the head)" : "");
-  if (cause->kind == EXITED)
-    arx_append(why, sizeof why, "the command on %s ended with status %d", box, cause->number);
-  else if (cause->kind == DIED)
-    arx_append(why, sizeof why, "the command on %s died of signal %d (%s)", box, cause->number,
-               strsignal(cause->number));
-  else if (cause->kind == CUT_SHORT)
-    arx_append(why, sizeof why,
-               "the command on %s was stopped when the head's had ended; raise --grace if it needs longer, "
-               "or have it exit with 0 on SIGTERM",
-               box);
-  else if (cause->kind == VANISHED)
-    arx_append(why, sizeof why, "`arx run` on %s was killed, or its box has restarted", box);
-  else
-    arx_append(why, sizeof why, "%s has not answered for %d s (--silence); check its power and its network",
-               box, cause->number);
-  if (cause->stop_signal)
-    JOB_SAY("%s, because `arx run` on %s got signal %d (%s); then %s", consequence,
-            s->plan->names[cause->stopped_box], cause->stop_signal, strsignal(cause->stop_signal), why);
-  else
-    JOB_SAY("%s, because %s", consequence, why);
+  const int number = s->cause.stop_signal;
+  const arx_line before = arx_format("`arx run` on %s got signal %d (%s); then ",
+                                     s->plan->names[s->cause.stopped_box], number, strsignal(number));
+  JOB_SAY("%s, because %s%s", consequence, number ? before.text : "", describe(s, s->cause).text);
 }
 
 static void enter(supervisor *s, phase next) {

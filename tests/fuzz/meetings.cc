@@ -76,10 +76,12 @@ void FuzzSetup() {
 
 constexpr uint32_t kAddress = 0x0100000a;
 job_start start;
+arx_cabling cabling;
 job_membership &group = start.group;
 
 void GatherStates(int boxes, int count) {
   group.count = 0;
+  cabling.box_count = count;
   for (int i = 0; i < count; i++) {
     job_state state = {{"", 1, 0, 29500, static_cast<int16_t>(boxes), JOB_NONE}, 0, {{kAddress}}, 1, 1};
     state.chosen = input->Byte() < 200 ? 0 : JOB_NONE;
@@ -88,12 +90,12 @@ void GatherStates(int boxes, int count) {
       if (!job_state_parse(&state)) continue;
     }
     RequirePlain(state.why);
-    group.members[group.count++] = {
-        static_cast<uint64_t>(i), static_cast<uint64_t>(i), {'b', static_cast<char>('0' + i)}, state};
+    cabling.boxes[i] = {static_cast<uint64_t>(i), {'b', static_cast<char>('0' + i)}};
+    group.members[group.count++] = {static_cast<uint64_t>(i), &cabling.boxes[i], state};
   }
 }
 
-void CheckRanks(const arx_cabling &cabling) {
+void CheckRanks() {
   int ranks[JOB_MAX_BOXES];
   job_membership_rank(&group, &cabling, ranks);
   const std::set<int> all(ranks, ranks + group.count);
@@ -103,19 +105,14 @@ void CheckRanks(const arx_cabling &cabling) {
 }
 
 void FuzzJob() {
-  static arx_cabling cabling;
   const size_t shape = input->Byte();
   const int boxes = 2 + static_cast<int>(shape % 3);
   start = {.interfaces = {1, {{"lan0", {kAddress}}}}};
   GatherStates(boxes, boxes + (shape >= 240));
   arx_error error = {};
   if (job_membership_check(&group, 1, &error) || !group.id) return RequirePlain(error.text);
-  cabling.box_count = boxes;
-  for (int i = 0; i < boxes; i++) {
-    cabling.boxes[i].id = i;
-    group.members[i].state.membership ^= group.id;
-  }
-  CheckRanks(cabling);
+  for (int i = 0; i < boxes; i++) group.members[i].state.membership ^= group.id;
+  CheckRanks();
   job_start_reset(&start);
   for (job_plan plan; !input->empty();) {
     if (!job_start_advance(&start, &cabling, &plan)) continue;
