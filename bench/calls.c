@@ -1,12 +1,7 @@
-#include "bench/calls.h"
-
+/* Opens the back end's library and communicators, and makes the calls. */
 #include <dlfcn.h>
-#include <limits.h>
 
-#include "base/clock.h"
-#include "bench/fatal.h"
-#include "bench/sweep_tuner.h"
-#include "cli/commands.h"
+#include "bench/worker.h"
 
 /* NCCL and the kernels are opened at run time, so that only the worker that needs one loads it. */
 nccl_result ncclGetUniqueId(nccl_id *id);
@@ -35,7 +30,6 @@ static const int nccl_types[] = {
  * count, and has the largest such count, since that decides which of NCCL's two trees a channel uses. */
 enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
-static const worker *this_worker;
 static struct { NCCL_FUNCTIONS(POINTER_TO) } nccl;
 static struct { KERNEL_FUNCTIONS(POINTER_TO) } kernels;
 static nccl_setup setups[NCCL_COMMS];
@@ -63,7 +57,7 @@ static void require_arx(arx_status status, const char *call) {
 }
 
 static void open_nccl_comm(int which, int channels) {
-  const team *ranks = &this_worker->team;
+  const team *ranks = &worker.team;
   nccl_id id = {0}, ids[ARX_MAX_RANKS];
   if (ranks->rank == 0) NCCL(ncclGetUniqueId, &id);
   team_gather(ranks, &id, ids, sizeof id);
@@ -78,7 +72,7 @@ static void open_nccl_comm(int which, int channels) {
   else
     NCCL(ncclCommInitRank, &comm, ranks->world, ids[0], ranks->rank);
   atomic_store(&nccl_comms[which], comm);
-  nccl_setup setup = nccl_log_read(this_worker->log_path, ranks->world), all[ARX_MAX_RANKS];
+  nccl_setup setup = nccl_log_read(worker.log_path, ranks->world), all[ARX_MAX_RANKS];
   team_gather(ranks, &setup, all, sizeof setup);
   setups[which] = all[0];
   if (setups[which].channels && setups[which].channels < channels)
@@ -88,17 +82,16 @@ static void open_nccl_comm(int which, int channels) {
 
 static int gather_for_arx(void *context, const void *mine, void *all, size_t bytes) {
   (void)context;
-  team_gather(&this_worker->team, mine, all, bytes);
+  team_gather(&worker.team, mine, all, bytes);
   return 0;
 }
 
-void calls_open(const worker *self) {
-  this_worker = self;
-  if (self->backend == BACKEND_ARX) {
+void calls_open(void) {
+  if (worker.backend == BACKEND_ARX) {
     arx_comm *comm;
     void *library = open_arx_library("libarx.so.0");
     KERNEL_FUNCTIONS(BIND_KERNEL);
-    ARX(arx_comm_create, self->team.rank, self->team.world, gather_for_arx, NULL, &comm);
+    ARX(arx_comm_create, worker.team.rank, worker.team.world, gather_for_arx, NULL, &comm);
     atomic_store(&kernel_comm, comm);
     return;
   }
@@ -107,31 +100,31 @@ void calls_open(const worker *self) {
     die("cannot load NCCL (%s); set ARX_NCCL_LIBRARY to a libnccl.so.2, such as PyTorch's in "
         "site-packages/nvidia/nccl/lib",
         dlerror());
-  if (self->backend == BACKEND_INTERPOSER) library = open_arx_library("libarx-nccl.so");
+  if (worker.backend == BACKEND_INTERPOSER) library = open_arx_library("libarx-nccl.so");
   NCCL_FUNCTIONS(BIND_NCCL);
-  NCCL(ncclGetVersion, &self->run->nccl_version);
+  NCCL(ncclGetVersion, &worker.run->nccl_version);
   open_nccl_comm(DEFAULT_COMM, 0);
   current = nccl_comms[DEFAULT_COMM];
-  self->run->channels = setups[DEFAULT_COMM].channels;
-  snprintf(self->run->network, sizeof self->run->network, "%.31s", setups[DEFAULT_COMM].network);
+  worker.run->channels = setups[DEFAULT_COMM].channels;
+  snprintf(worker.run->network, sizeof worker.run->network, "%.31s", setups[DEFAULT_COMM].network);
 }
 
 const nccl_setup *calls_choose(arx_choice choice) {
-  int most = plan_max_channels(this_worker->plan);
-  int which = choice.channels && most && most != setups[DEFAULT_COMM].channels ? FIXED_COMM : DEFAULT_COMM;
-  if (which == FIXED_COMM && !nccl_comms[FIXED_COMM]) open_nccl_comm(FIXED_COMM, most);
+  const int max = plan.max_channels;
+  const int which =
+      choice.channels && max && max != setups[DEFAULT_COMM].channels ? FIXED_COMM : DEFAULT_COMM;
+  if (which == FIXED_COMM && !nccl_comms[FIXED_COMM]) open_nccl_comm(FIXED_COMM, max);
   current = nccl_comms[which];
   force_choice(choice);
   return &setups[which];
 }
 
 void calls_close(void) {
-  if (backend_uses_fabric(this_worker->backend))
-    this_worker->run->pinned_bytes = arx_fabric_counters().pinned_bytes;
+  if (backend_uses_fabric(worker.backend)) worker.run->pinned_bytes = arx_fabric_counters().pinned_bytes;
   if (kernel_comm) {
     arx_comm_info info;
     ARX(arx_comm_get_info, kernel_comm, &info);
-    this_worker->run->pinned_bytes += info.pinned_bytes;
+    worker.run->pinned_bytes += info.pinned_bytes;
     ARX(arx_comm_destroy, kernel_comm);
   }
   for (int i = NCCL_COMMS - 1; i >= 0; i--)

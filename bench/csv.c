@@ -1,10 +1,7 @@
 /* The results as CSV. */
 #include <inttypes.h>
-#include <limits.h>
-#include <stddef.h>
 
 #include "base/text/csv.h"
-#include "bench/fatal.h"
 #include "bench/outputs.h"
 
 enum { CSV_VERSION = 1 };
@@ -65,11 +62,11 @@ static void write_cell(FILE *file, const struct column *column, const void *fiel
   }
 }
 
-void results_write(const result_set *results, const char *path) {
+void results_write(const char *path) {
   FILE *file = create_file(path);
   fputs("version", file);
   for (int i = 0; i < COLUMNS; i++) fprintf(file, ",%s", columns[i].name);
-  EACH_RESULT(row, results) {
+  EACH_RESULT(row) {
     fprintf(file, "\n%d", CSV_VERSION);
     for (int i = 0; i < COLUMNS; i++) {
       fputc(',', file);
@@ -98,7 +95,6 @@ static bool read_cell(const char *cell, const struct column *column, void *field
 }
 
 typedef struct reading {
-  result_set *results;
   arx_commas commas;
   arx_error ambiguity; /* about the first cell that could be meant two ways */
 } reading;
@@ -116,15 +112,15 @@ static arx_status take_row(void *context, const arx_csv_row *line, arx_error *er
     if (self->commas.ambiguous && !self->ambiguity.status)
       arx_csv_reject(line, 1 + i, advice, &self->ambiguity);
   }
-  results_add(self->results, &row);
+  results_add(&row);
   return ARX_OK;
 }
 
-void results_read(result_set *results, const char *path) {
+void results_read(const char *path) {
   const char *names[COLUMNS + 2] = {"version"};
   for (int i = 0; i < COLUMNS; i++) names[1 + i] = columns[i].name;
   arx_error error;
-  reading self = {results};
+  reading self = {0};
   const arx_csv_kind kind = {names, take_row, .optional = OPTIONAL_COLUMNS};
   if (arx_csv_read(path, &kind, NULL, &self, &error)) die_of_usage("%s", error.text);
   if (self.ambiguity.status && !self.commas.decimal) die_of_usage("%s", self.ambiguity.text);

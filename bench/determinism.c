@@ -1,7 +1,6 @@
 /* Whether a back end's all-reduce gives the same bits in every run and at every batch size, and
  * follows arx's sum rule. */
-#include "bench/calls.h"
-#include "bench/watchdog.h"
+#include "bench/worker.h"
 
 enum { RUNS = 10, SMALL_BATCHES = 50, LARGE_BATCH = 512 };
 
@@ -12,30 +11,27 @@ static workload first_rows(const workload *whole, int rows) {
   return part;
 }
 
-static check_result run_once(const worker *self, const workload *load) {
+static check_result run_once(const workload *load) {
   gpu_poison(load->out, load->count * dtype_bytes(load->dtype));
   calls_make(load);
   check_result outcome = workload_check(load);
   watchdog_heartbeat();
-  self->run->wrong += team_sum(&self->team, outcome.wrong);
+  worker.run->wrong += team_sum(&worker.team, outcome.wrong);
   return outcome;
 }
 
-static bool differs_anywhere(const worker *self, check_result a, check_result b) {
-  return team_sum(&self->team, a.digest != b.digest) > 0;
+static bool differs_anywhere(check_result a, check_result b) {
+  return team_sum(&worker.team, a.digest != b.digest) > 0;
 }
 
-void check_determinism(const worker *self) {
-  const plan *requested = self->plan;
+void check_determinism(void) {
   determinism outcome = {.runs = RUNS, .batches = SMALL_BATCHES};
   workload whole;
-  calls_choose(requested->choices[0]);
-  workload_shape(self, OP_ALL_REDUCE,
-                 (uint64_t)requested->determinism_hidden * LARGE_BATCH * dtype_bytes(requested->dtype), 0,
+  calls_choose(plan.choices[0]);
+  workload_shape(OP_ALL_REDUCE, (uint64_t)plan.determinism_hidden * LARGE_BATCH * dtype_bytes(plan.dtype), 0,
                  &whole);
-  workload_place(&whole, false);
-  workload_fill(&whole);
-  uint64_t not_by_rule = run_once(self, &whole).inexact;
+  workload_prepare(&whole, false);
+  uint64_t not_by_rule = run_once(&whole).inexact;
   outcome.elements = whole.count;
   check_result in_whole[SMALL_BATCHES], last = {0};
   workload part = whole;
@@ -45,14 +41,13 @@ void check_determinism(const worker *self) {
   }
   for (int i = 0; i < SMALL_BATCHES; i++) {
     part = first_rows(&whole, i + 1);
-    last = run_once(self, &part);
-    outcome.batches_that_differ += differs_anywhere(self, last, in_whole[i]);
+    last = run_once(&part);
+    outcome.batches_that_differ += differs_anywhere(last, in_whole[i]);
     outcome.elements += part.count;
     not_by_rule += last.inexact;
   }
-  for (int i = 1; i < RUNS; i++)
-    outcome.runs_that_differ += differs_anywhere(self, run_once(self, &part), last);
-  outcome.elements *= (uint64_t)self->team.world;
-  outcome.elements_off_rule = team_sum(&self->team, not_by_rule);
-  self->run->bits = outcome;
+  for (int i = 1; i < RUNS; i++) outcome.runs_that_differ += differs_anywhere(run_once(&part), last);
+  outcome.elements *= (uint64_t)worker.team.world;
+  outcome.elements_off_rule = team_sum(&worker.team, not_by_rule);
+  worker.run->bits = outcome;
 }

@@ -3,10 +3,8 @@
 #include <strings.h>
 
 #include "base/settings.h"
-#include "bench/fatal.h"
 #include "bench/worker.h"
 #include "cli/environment.h"
-#include "nccl/log.h"
 
 void *open_arx_library(const char *name) {
   char relative[PATH_MAX], path[PATH_MAX];
@@ -27,15 +25,15 @@ static void fix_channels(int count) {
 
 /* What VLLM_BATCH_INVARIANT=1 sets. */
 static void use_vllm_settings(void) {
-  static const char *const settings[][2] = {{"NCCL_ALGO", "ring,tree;allreduce:tree"},
-                                            {"NCCL_PROTO", "Simple"},
-                                            {"NCCL_LAUNCH_MODE", "GROUP"},
-                                            {"NCCL_COLLNET_ENABLE", "0"},
-                                            {"NCCL_NVLS_ENABLE", "0"},
-                                            {"NCCL_P2P_NET_DISABLE", "1"},
-                                            {"NCCL_NTHREADS", "1"},
-                                            {"NCCL_SOCKET_NTHREADS", "1"}};
-  for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) setenv(settings[i][0], settings[i][1], 1);
+  static char *const settings[] = {"NCCL_ALGO=ring,tree;allreduce:tree",
+                                   "NCCL_PROTO=Simple",
+                                   "NCCL_LAUNCH_MODE=GROUP",
+                                   "NCCL_COLLNET_ENABLE=0",
+                                   "NCCL_NVLS_ENABLE=0",
+                                   "NCCL_P2P_NET_DISABLE=1",
+                                   "NCCL_NTHREADS=1",
+                                   "NCCL_SOCKET_NTHREADS=1"};
+  for (size_t i = 0; i < sizeof settings / sizeof *settings; i++) putenv(settings[i]);
   fix_channels(1);
 }
 
@@ -53,16 +51,16 @@ static void clear_selection(void) {
   unsetenv("ARX_STRICT");
 }
 
-static void use_arx_run(const worker *self) {
+static void use_arx_run(void) {
   const arx_launch_options launch = {
-      .plugins_only = self->backend != BACKEND_INTERPOSER,
-      .strict = self->backend == BACKEND_INTERPOSER,
-      .own_tuner = self->backend == BACKEND_PLUGIN,
-      .tuner_mode = self->backend == BACKEND_TUNER_INVARIANT ? "invariant" : "repeatable"};
+      .plugins_only = worker.backend != BACKEND_INTERPOSER,
+      .strict = worker.backend == BACKEND_INTERPOSER,
+      .own_tuner = worker.backend == BACKEND_PLUGIN,
+      .tuner_mode = worker.backend == BACKEND_TUNER_INVARIANT ? "invariant" : "repeatable"};
   arx_variables variables;
   arx_error error;
-  if (self->table_path) setenv("ARX_TUNER_TABLE", self->table_path, 1);
-  if (self->table_channels) fix_channels(self->table_channels);
+  if (worker.table_path[0]) setenv("ARX_TUNER_TABLE", worker.table_path, 1);
+  if (worker.table_channels) fix_channels(worker.table_channels);
   if (arx_set_environment(&launch, &variables, &error)) die("%s", error.text);
   /* It is too late to change LD_LIBRARY_PATH. But once a plugin is loaded, NCCL's dlopen finds it by name. */
   for (const char *const *name = (const char *[]){"NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", NULL}; *name;
@@ -72,16 +70,16 @@ static void use_arx_run(const worker *self) {
   }
 }
 
-void environment_prepare(const worker *self) {
+void environment_prepare(void) {
   if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
   setenv("ARX_LINGER_S", "0", 1); /* workers end together */
-  if (self->backend == BACKEND_WIRE || self->backend == BACKEND_ARX) return;
+  if (worker.backend == BACKEND_WIRE || worker.backend == BACKEND_ARX) return;
   clear_selection();
-  nccl_log_redirect(self->log_path);
-  if (backend_uses_fabric(self->backend))
-    use_arx_run(self);
+  nccl_log_redirect(worker.log_path);
+  if (backend_uses_fabric(worker.backend))
+    use_arx_run();
   else
     setenv("NCCL_NET_PLUGIN", "none", 1);
   setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* this program's own: see sweep_tuner.c */
-  if (self->backend == BACKEND_NCCL_INVARIANT) use_vllm_settings();
+  if (worker.backend == BACKEND_NCCL_INVARIANT) use_vllm_settings();
 }

@@ -1,17 +1,19 @@
-#include "bench/launch.h"
-
+/* Finds out which rank this process is, or starts the ranks, and brings them together. */
 #include <errno.h>
 #include <signal.h>
 #include <string.h>
 #include <sys/prctl.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
-#include "bench/fatal.h"
+#include "bench/plan.h"
+#include "bench/team.h"
 #include "cli/environment.h"
 #include "transport/common/config.h"
 
 enum { USUAL_MASTER_PORT = 29500, MAX_PORT = 65535 };
+
+team supervisors;
+int local_rank;
 
 /* The variables that torchrun, Open MPI, MPICH and Slurm set. */
 static const struct launcher {
@@ -24,13 +26,12 @@ static const struct launcher {
     {"SLURM_PROCID", "SLURM_NTASKS", "SLURM_LOCALID", "SLURM_NTASKS_PER_NODE"},
 };
 
-/* -1 when it is not set. */
-static int number_in(const char *name, int least, int most) {
+static int number_in(const char *name, int min, int max, int if_unset) {
   char text[ARX_SETTING_BYTES];
   uint64_t value;
-  if (!arx_variable(name, text)) return -1;
-  if (!arx_parse_whole(text, &value) || value < (uint64_t)least || value > (uint64_t)most)
-    die_of_usage("%s is \"%s\"; set it to a whole number from %d to %d", name, text, least, most);
+  if (!arx_variable(name, text)) return if_unset;
+  if (!arx_parse_whole(text, &value) || value < (uint64_t)min || value > (uint64_t)max)
+    die_of_usage("%s is \"%s\"; set it to a whole number from %d to %d", name, text, min, max);
   return (int)value;
 }
 
@@ -51,16 +52,16 @@ static void set_unique_host_id(int rank) {
   setenv("NCCL_HOSTID", name, 1);
 }
 
-static void start_local_ranks(launch *self) {
-  self->team.world = given.local_ranks;
-  options_fit_world(self->team.world);
+static void start_local_ranks(void) {
+  supervisors.world = given.local_ranks;
+  options_fit_world(supervisors.world);
   team_locate_rank_0("127.0.0.1", given.port, true);
-  for (int rank = 1; rank < self->team.world && !self->team.rank; rank++)
-    if (fork_child() == 0) self->team.rank = self->local_rank = rank;
-  set_unique_host_id(self->team.rank);
+  for (int rank = 1; rank < supervisors.world && !supervisors.rank; rank++)
+    if (fork_child() == 0) supervisors.rank = local_rank = rank;
+  set_unique_host_id(supervisors.rank);
 }
 
-static void follow_launcher(launch *self) {
+static void follow_launcher(void) {
   const struct launcher *names = launchers, *const end = launchers + sizeof launchers / sizeof *launchers;
   char text[ARX_SETTING_BYTES];
   while (names < end && !arx_variable(names->rank, text)) names++;
@@ -68,34 +69,27 @@ static void follow_launcher(launch *self) {
     die_of_usage(
         "start it on each box with RANK, WORLD_SIZE and MASTER_ADDR, or under torchrun or mpirun, or give "
         "--ranks N");
-  self->team.world = number_in(names->world, 2, ARX_MAX_RANKS);
-  if (self->team.world < 0) die_of_usage("%s is set, but %s is not", names->rank, names->world);
-  self->team.rank = number_in(names->rank, 0, self->team.world - 1);
-  self->local_rank = number_in(names->local_rank, 0, ARX_MAX_RANKS);
-  if (self->local_rank < 0) self->local_rank = 0;
-  options_fit_world(self->team.world);
-  const int local_world = number_in(names->local_world, 1, ARX_MAX_RANKS);
-  if (local_world > 1) set_unique_host_id(self->team.rank);
+  supervisors.world = number_in(names->world, 2, ARX_MAX_RANKS, 0);
+  if (!supervisors.world) die_of_usage("%s is set, but %s is not", names->rank, names->world);
+  supervisors.rank = number_in(names->rank, 0, supervisors.world - 1, 0);
+  local_rank = number_in(names->local_rank, 0, ARX_MAX_RANKS, 0);
+  options_fit_world(supervisors.world);
+  const int local_world = number_in(names->local_world, 1, ARX_MAX_RANKS, 1);
+  if (local_world > 1) set_unique_host_id(supervisors.rank);
   const char *master = given.master;
   if (!master && arx_variable("MASTER_ADDR", text)) master = text;
-  if (!master && local_world == self->team.world) master = "127.0.0.1";
+  if (!master && local_world == supervisors.world) master = "127.0.0.1";
   if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
   /* torchrun keeps MASTER_PORT for itself. */
-  int port = given.port ? given.port - 1 : number_in("MASTER_PORT", 1, MAX_PORT - 1);
-  team_locate_rank_0(master, (port < 0 ? USUAL_MASTER_PORT : port) + 1, self->team.rank == 0);
+  const int port = given.port ? given.port : number_in("MASTER_PORT", 1, MAX_PORT - 1, USUAL_MASTER_PORT) + 1;
+  team_locate_rank_0(master, port, supervisors.rank == 0);
 }
 
-launch launch_ranks(void) {
-  launch self = {.team.timeout_s = given.timeout_s};
+void launch_ranks(void) {
+  supervisors.timeout_s = given.timeout_s;
   if (given.local_ranks)
-    start_local_ranks(&self);
+    start_local_ranks();
   else
-    follow_launcher(&self);
-  team_join(&self.team, arx_hash(&given.plan, sizeof given.plan));
-  return self;
-}
-
-void launch_finish(const launch *self) {
-  if (self->team.rank == 0)
-    for (int rank = 1; rank < given.local_ranks; rank++) wait(NULL);
+    follow_launcher();
+  team_join(&supervisors, arx_hash(&plan, sizeof plan));
 }

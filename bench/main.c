@@ -1,28 +1,26 @@
-/* arx bench: see docs/bench.md. */
+/* arx bench: see docs/bench.md.
+ *
+ * Every rank has a supervisor, which forks a worker for each run (worker.h). The options (plan.h) and the
+ * results (results.h) are global, since the program has one of each. Rank 0 writes the outputs (outputs.h).
+ */
 #include <errno.h>
 #include <inttypes.h>
-#include <jansson.h>
-#include <limits.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/settings.h"
-#include "bench/fatal.h"
-#include "bench/launch.h"
 #include "bench/outputs.h"
+#include "bench/worker.h"
 
-static const char *inside(const char *folder, const char *name, char path[PATH_MAX]) {
-  snprintf(path, PATH_MAX, "%s/%s", folder, name);
-  return path;
-}
+#define IN_OUT_FOLDER(name) arx_format("%s/%s", given.out, name)
 
-static void make_folder(const char *folder) {
-  char path[PATH_MAX];
-  inside(folder, "", path);
-  for (char *slash = path; (slash = strchr(slash + 1, '/')); *slash = '/') {
+static void make_out_folder(void) {
+  arx_line path = IN_OUT_FOLDER("");
+  for (char *slash = path.text; (slash = strchr(slash + 1, '/')); *slash = '/') {
     *slash = '\0';
-    if (mkdir(path, 0777) && errno != EEXIST)
-      die_of_usage("cannot create the folder %s: %s", path, strerror(errno));
+    if (mkdir(path.text, 0777) && errno != EEXIST)
+      die_of_usage("cannot create the folder %s: %s", path.text, strerror(errno));
   }
 }
 
@@ -37,15 +35,14 @@ static void check_writable(const char *path) {
 
 /* Before the run, which may be long. */
 static void prepare_outputs(void) {
-  char path[PATH_MAX];
-  if (given.out) make_folder(given.out);
-  if (given.out) check_writable(inside(given.out, "report.html", path));
+  if (given.out) make_out_folder();
+  if (given.out) check_writable(IN_OUT_FOLDER("report.html").text);
   if (given.csv) check_writable(given.csv);
   if (given.tune) check_writable(given.tune);
 }
 
-static bool write_table(const result_set *results) {
-  const tuning made = tune_write(results, 0, given.tune);
+static bool write_table(void) {
+  const tuning made = tune_write(0, given.tune);
   char path[PATH_MAX];
   if (!made.rules)
     return arx_say(false, "no table: it needs a collective measured on the back end plugin or nccl");
@@ -59,24 +56,29 @@ static bool write_table(const result_set *results) {
   return true;
 }
 
-static bool write_outputs(const result_set *results) {
-  char path[PATH_MAX];
-  if (given.csv) results_write(results, given.csv);
+static bool write_outputs(void) {
+  json_t *manifest = NULL;
+  if (given.csv) results_write(given.csv);
   if (given.out && !given.from) {
-    results_write(results, inside(given.out, "results.csv", path));
-    manifest_write(results, inside(given.out, "manifest.json", path));
+    results_write(IN_OUT_FOLDER("results.csv").text);
+    manifest = manifest_write(IN_OUT_FOLDER("manifest.json").text);
   }
-  if (given.out) report_write(results, given.command, inside(given.out, "report.html", path));
-  if (!given.quiet) print_summary(results);
-  if (!given.quiet && given.out) printf("#\n# The report is %s\n", path);
-  return !given.tune || write_table(results);
+  if (given.out) report_write(manifest, IN_OUT_FOLDER("report.html").text);
+  json_decref(manifest);
+  if (!given.quiet) print_summary();
+  if (given.out) print_note("The report is %s/report.html", given.out);
+  return !given.tune || write_table();
 }
 
-static bool all_right(const result_set *results, const char *path) {
+static int report_on_earlier_run(void) {
   int wrong = 0;
-  EACH_RESULT(row, results) wrong += row->wrong > 0;
-  if (wrong) arx_say(0, "%d rows of %s have wrong values, and their times are left out", wrong, path);
-  return !wrong;
+  results_create();
+  results_read(given.from);
+  prepare_outputs();
+  const bool written = write_outputs();
+  EACH_RESULT(row) wrong += row->wrong > 0;
+  if (wrong) arx_say(0, "%d rows of %s have wrong values, and their times are left out", wrong, given.from);
+  return arx_finish_output(written && !wrong ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
 /* Jansson would report a failed allocation as a syntax error, or leave a member out. */
@@ -86,24 +88,19 @@ int main(int argc, char **argv) {
   json_set_alloc_funcs(allocate_json, free);
   arx_program_name = "arx bench";
   options_parse(argc, argv);
-  result_set *results;
-  if (given.from) {
-    results = results_create();
-    results_read(results, given.from);
-    prepare_outputs();
-    const bool written = write_outputs(results);
-    return arx_finish_output(all_right(results, given.from) && written ? EXIT_SUCCESS : EXIT_FAILURE);
-  }
+  if (given.from) return report_on_earlier_run();
   arx_error error;
   if (arx_settings_check(&error)) die_of_usage("%s", error.text);
-  const launch self = launch_ranks();
-  results = results_create(); /* after the ranks are forked: each has its own */
-  if (self.team.rank == 0) prepare_outputs();
-  bool good = supervise(&self, results);
-  manifest_gather(&self.team, results);
-  if (self.team.rank == 0) good &= write_outputs(results);
+  launch_ranks();
+  results_create(); /* after the ranks are forked: each has its own */
+  const bool is_rank_0 = supervisors.rank == 0;
+  given.quiet |= !is_rank_0;
+  if (is_rank_0) prepare_outputs();
+  bool good = supervise();
+  manifest_gather();
+  if (is_rank_0) good &= write_outputs();
   const int status = arx_finish_output(good ? EXIT_SUCCESS : EXIT_FAILURE);
-  team_barrier(&self.team); /* a launcher may end all ranks as soon as one exits with a failure */
-  launch_finish(&self);
+  team_barrier(&supervisors); /* a launcher may end all ranks as soon as one exits with a failure */
+  for (int rank = 1; is_rank_0 && rank < given.local_ranks; rank++) wait(NULL);
   return status;
 }

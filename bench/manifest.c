@@ -5,10 +5,8 @@
 #include <unistd.h>
 
 #include "base/log.h"
-#include "bench/fatal.h"
-#include "bench/options.h"
 #include "bench/outputs.h"
-#include "cli/report/report.h"
+#include "bench/team.h"
 
 enum { MANIFEST_VERSION = 1, DIGITS = 15 };
 
@@ -26,7 +24,7 @@ static void read_cpu(char *name, size_t capacity) {
   fclose(file);
 }
 
-void manifest_gather(const team *ranks, result_set *results) {
+void manifest_gather(void) {
   box_report mine = {.cores = (int)sysconf(_SC_NPROCESSORS_ONLN), .gpu = results->gpu};
   struct utsname system;
   snprintf(mine.host, sizeof mine.host, "%.63s", arx_box_name());
@@ -34,18 +32,21 @@ void manifest_gather(const team *ranks, result_set *results) {
     snprintf(mine.system, sizeof mine.system, "%.20s %.64s %.20s", system.sysname, system.release,
              system.machine);
   read_cpu(mine.cpu, sizeof mine.cpu);
-  team_gather(ranks, &mine, results->boxes, sizeof mine);
-  results->box_count = ranks->world;
+  team_gather(&supervisors, &mine, results->boxes, sizeof mine);
 }
 
-/* People pass results on, so this also hides the job's name. */
-const char *manifest_value(const char *variable) {
-  char name[256] = "";
-  const char *value = strchr(variable, '=');
-  if (!value || sscanf(variable, "%255[^=]", name) != 1 ||
-      fnmatch("@(ARX|NCCL|CUDA|WIRE)_*", name, FNM_EXTMATCH))
-    return NULL;
-  return strcmp(name, "ARX_JOB") ? arx_shown_value(name, value + 1) : ARX_NOT_SHOWN;
+/* The variables that bear on the figures. People pass results on, so this also hides the job's name. */
+static json_t *settings(void) {
+  json_t *all = json_object();
+  char name[256];
+  for (char **entry = environ; *entry; entry++) {
+    const char *value = strchr(*entry, '=');
+    if (value && sscanf(*entry, "%255[^=]", name) == 1 &&
+        !fnmatch("@(ARX|NCCL|CUDA|WIRE)_*", name, FNM_EXTMATCH))
+      arx_json_set(all, name,
+                   arx_json_text(strcmp(name, "ARX_JOB") ? arx_shown_value(name, value + 1) : ARX_NOT_SHOWN));
+  }
+  return all;
 }
 
 static json_t *decimals(double value, double scale) { return json_real(round(value * scale) / scale); }
@@ -64,17 +65,17 @@ static json_t *box_of(const box_report *box, int rank) {
                    box->gpu.runtime_version);
 }
 
-/* With `predicted`, as the ring trace counted them. */
-static json_t *with_links(json_t *object, const layout *links, int world,
-                          const double (*predicted)[MAX_LANES]) {
+/* Adds `hops` and `lanes` to `object`. With `predicted`, a lane has its bytes in place of its kind and MTU.
+ */
+static json_t *with_links(json_t *object, const layout *links, const double (*predicted)[MAX_LANES]) {
   json_t *hops = json_array(), *lanes = json_array();
-  for (int rank = 0; rank < world; rank++) {
-    json_array_append_new(hops, integers(links->hops[rank], world));
+  for (int rank = 0; rank < links->world; rank++) {
+    json_array_append_new(hops, integers(links->hops[rank], links->world));
     for (int i = 0; i < links->lanes[rank].count; i++) {
       const arx_lane_report *lane = &links->lanes[rank].at[i];
       json_t *one =
-          json_pack("{si si so so}", "rank", rank, "peer_rank", layout_rank(links, world, lane->peer),
-                    "device", ARX_JSON_FIELD(lane->device), "peer_device", ARX_JSON_FIELD(lane->peer_device));
+          json_pack("{si si so so}", "rank", rank, "peer_rank", layout_rank(links, lane->peer), "device",
+                    ARX_JSON_FIELD(lane->device), "peer_device", ARX_JSON_FIELD(lane->peer_device));
       json_object_update_new(one, predicted
                                       ? json_pack("{sI sI}", "predicted_bytes", llrint(predicted[rank][i]),
                                                   "counted_bytes", (json_int_t)lane->sent_bytes)
@@ -106,37 +107,34 @@ static json_t *run_of(const run *outcome) {
 static json_t *world_of(const world_results *of_world, int world) {
   const ring_trace *trace = &of_world->ring;
   json_t *wire = NULL, *ring = NULL, *runs = json_object();
-  if (of_world->links.known)
+  if (of_world->links.world)
     wire = with_links(json_pack("{so}", "measured_gbps", decimals(of_world->measured_gbps, 1e3)),
-                      &of_world->links, world, NULL);
+                      &of_world->links, NULL);
   if (trace->bytes)
     ring = with_links(json_pack("{sI si so}", "bytes", (json_int_t)trace->bytes, "steps", 2 * (world - 1),
                                 "order", integers(trace->order, world)),
-                      &trace->links, world, trace->predicted);
+                      &trace->links, trace->predicted);
   for (int backend = 0; backend < BACKEND_COUNT; backend++)
     if (of_world->runs[backend].state != RUN_NONE)
       arx_json_set(runs, backend_names[backend], run_of(&of_world->runs[backend]));
   return json_pack("{si so* so* so}", "ranks", world, "wire", wire, "ring", ring, "backends", runs);
 }
 
-void manifest_write(const result_set *results, const char *path) {
-  json_t *arguments = json_array(), *settings = json_object(), *boxes = json_array(), *worlds = json_array();
-  const list *sizes = &given.plan.worlds;
-  char date[32], name[256];
+json_t *manifest_write(const char *path) {
+  json_t *arguments = json_array(), *boxes = json_array(), *worlds = json_array();
+  char date[32];
   const time_t now = time(NULL);
   strftime(date, sizeof date, "%FT%TZ", gmtime(&now));
   for (int i = 1; given.command[i]; i++) json_array_append_new(arguments, arx_json_text(given.command[i]));
-  for (char **entry = environ; *entry; entry++)
-    if (manifest_value(*entry) && sscanf(*entry, "%255[^=]", name) == 1)
-      arx_json_set(settings, name, arx_json_text(manifest_value(*entry)));
-  for (int rank = 0; rank < results->box_count; rank++)
+  for (int rank = 0; rank < supervisors.world; rank++)
     json_array_append_new(boxes, box_of(&results->boxes[rank], rank));
-  for (int i = 0; i < sizes->count; i++)
-    json_array_append_new(worlds, world_of(&results->worlds[sizes->at[i]], (int)sizes->at[i]));
+  for (int i = 0; i < plan.worlds.count; i++)
+    json_array_append_new(worlds, world_of(&results->worlds[plan.worlds.at[i]], (int)plan.worlds.at[i]));
   json_t *all =
       json_pack("{si ss ss so so so so}", "version", MANIFEST_VERSION, "arx", ARX_VERSION, "date", date,
-                "arguments", arguments, "settings", settings, "boxes", boxes, "worlds", worlds);
+                "arguments", arguments, "settings", settings(), "boxes", boxes, "worlds", worlds);
   FILE *file = create_file(path);
-  if (arx_json_write(all, DIGITS, file) && !ferror(file)) die("out of memory");
+  if (arx_json_write(json_incref(all), DIGITS, file) && !ferror(file)) die("out of memory");
   finish_file(file, path);
+  return all;
 }

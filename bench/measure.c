@@ -1,10 +1,6 @@
 /* Times and checks one workload. */
-#include "base/clock.h"
-#include "bench/calls.h"
-#include "bench/fatal.h"
 #include "bench/statistics.h"
-#include "bench/sweep_tuner.h"
-#include "bench/watchdog.h"
+#include "bench/worker.h"
 
 /* A call this long needs no warm-up call to line the ranks up after a barrier. */
 static const double long_call_us = 5000;
@@ -55,27 +51,26 @@ static void batch_free(const batch *calls) {
 }
 
 /* Two calls: the first connects, and the second says how long one takes. Returns 0 for a ruled-out choice. */
-static double first_calls(const worker *self, const workload *load, result *row) {
+static double first_calls(const workload *load, result *row) {
   make_calls(load, 1);
   gpu_record_event(0);
   make_calls(load, 1);
   gpu_record_event(1);
   drain();
-  choice_outcome outcome = forced_choice_outcome();
-  if (!outcome.consulted && !arx_same_choice(row->requested, self->plan->choices[0]))
+  if (!last_tuning.consulted && !arx_same_choice(row->requested, plan.choices[0]))
     die("this NCCL did not load the benchmark's tuner, so its choices cannot be swept");
-  row->used_algorithm = outcome.algorithm;
-  row->used_protocol = outcome.protocol;
-  double mine = outcome.ruled_out ? -1 : gpu_elapsed_us(0), all[ARX_MAX_RANKS], highest = 1;
-  team_gather(&self->team, &mine, all, sizeof mine);
-  for (int rank = 0; rank < self->team.world; rank++) {
+  row->used_algorithm = last_tuning.algorithm;
+  row->used_protocol = last_tuning.protocol;
+  double mine = last_tuning.ruled_out ? -1 : gpu_elapsed_us(0), all[ARX_MAX_RANKS], highest = 1;
+  team_gather(&worker.team, &mine, all, sizeof mine);
+  for (int rank = 0; rank < worker.team.world; rank++) {
     if (all[rank] < 0) return 0;
     highest = fmax(highest, all[rank]);
   }
   return highest;
 }
 
-static double over_ranks(const double *times, size_t stride, int world, int how) {
+static double over_ranks(const double *times, size_t stride, int world) {
   double lowest = times[0], highest = times[0], sum = 0;
   for (size_t rank = 0; rank < (size_t)world; rank++) {
     lowest = fmin(lowest, times[rank * stride]);
@@ -83,40 +78,39 @@ static double over_ranks(const double *times, size_t stride, int world, int how)
     sum += times[rank * stride];
   }
   const double answers[] = {times[0], sum / world, lowest, highest};
-  return answers[how];
+  return answers[plan.average];
 }
 
-static statistics combine(const worker *self, const workload *load, double *samples) {
-  const size_t repeats = (size_t)self->plan->repeats;
-  double *all = allocate(repeats * (size_t)self->team.world, sizeof *all);
-  team_gather(&self->team, samples, all, repeats * sizeof *all);
+/* Collective: one time for each batch, chosen from the ranks' as -a asks; then their statistics. */
+static statistics combine(const workload *load, double *samples) {
+  const size_t repeats = (size_t)plan.repeats;
+  double *all = allocate(repeats * (size_t)worker.team.world, sizeof *all);
+  team_gather(&worker.team, samples, all, repeats * sizeof *all);
   for (size_t i = 0; i < repeats; i++)
-    samples[i] = load->timed_rank == ALL_RANKS
-                     ? over_ranks(all + i, repeats, self->team.world, self->plan->average)
-                     : all[(size_t)load->timed_rank * repeats + i];
+    samples[i] = load->timed_rank == ALL_RANKS ? over_ranks(all + i, repeats, worker.team.world)
+                                               : all[(size_t)load->timed_rank * repeats + i];
   free(all);
   return statistics_of(samples, (int)repeats);
 }
 
 /* What all boxes have sent so far, relayed bytes included. */
-static uint64_t sent_bytes(const worker *self) {
+static uint64_t sent_bytes(void) {
   arx_lane_report lanes[MAX_LANES];
   uint64_t bytes = 0;
-  if (!backend_uses_fabric(self->backend)) return 0;
-  team_barrier(&self->team); /* until all have finished, a box may still relay */
+  if (!backend_uses_fabric(worker.backend)) return 0;
+  team_barrier(&worker.team); /* until all have finished, a box may still relay */
   for (size_t count = arx_fabric_lanes(lanes, MAX_LANES); count--;) bytes += lanes[count].sent_bytes;
-  return team_sum(&self->team, bytes);
+  return team_sum(&worker.team, bytes);
 }
 
 /* The batches follow each other with no gap, behind warm-up calls that bring the ranks into step. */
-static void time_batches(const worker *self, workload *load, double call_us, result *row) {
-  const plan *requested = self->plan;
-  const int launches = row->graph ? requested->graph_launches : 0;
-  int warm_ups = requested->warm_ups > 2 ? requested->warm_ups - 2 : call_us < long_call_us;
-  row->iterations = requested->iterations;
-  row->repeats = requested->repeats;
-  if (requested->batch_ms) {
-    double affordable = 1e3 * requested->batch_ms / call_us;
+static void time_batches(workload *load, double call_us, result *row) {
+  const int launches = row->graph ? plan.graph_launches : 0;
+  int warm_ups = plan.warm_ups > 2 ? plan.warm_ups - 2 : call_us < long_call_us;
+  row->iterations = plan.iterations;
+  row->repeats = plan.repeats;
+  if (plan.batch_ms) {
+    double affordable = 1e3 * plan.batch_ms / call_us;
     row->iterations = (int)fmax(1, fmin(row->iterations, affordable / (launches ? launches : 1)));
     warm_ups = (int)fmin(warm_ups, fmax(affordable, call_us < long_call_us));
   }
@@ -125,44 +119,44 @@ static void time_batches(const worker *self, workload *load, double call_us, res
   double device_us[MAX_REPEATS], host_us[MAX_REPEATS];
   workload_fill(load);
   drain();
-  const uint64_t sent_before = sent_bytes(self);
-  team_barrier(&self->team);
-  watchdog_allow(call_us * (warm_ups + count * (requested->repeats + 1)));
+  const uint64_t sent_before = sent_bytes();
+  team_barrier(&worker.team);
+  watchdog_allow(call_us * (warm_ups + count * (plan.repeats + 1)));
   make_calls(load, warm_ups);
   if (calls.graph) gpu_replay(calls.graph); /* the first launch uploads it */
   gpu_record_event(0);
-  for (int i = 0; i < requested->repeats; i++) {
+  for (int i = 0; i < plan.repeats; i++) {
     uint64_t start = arx_now();
     batch_run(&calls);
     host_us[i] = (double)(arx_now() - start) / ARX_US / count;
     gpu_record_event(i + 1);
   }
   batch_free(&calls);
-  const uint64_t sent_after = sent_bytes(self); /* less than before, if a lane was lost */
-  const double all_calls = warm_ups + (row->graph ? calls.calls : 0) + count * requested->repeats;
+  const uint64_t sent_after = sent_bytes(); /* less than before, if a lane was lost */
+  const double all_calls = warm_ups + (row->graph ? calls.calls : 0) + count * plan.repeats;
   row->sent = sent_after > sent_before
-                  ? (int64_t)((double)(sent_after - sent_before) / all_calls / self->team.world)
+                  ? (int64_t)((double)(sent_after - sent_before) / all_calls / worker.team.world)
                   : UNCHECKED;
-  for (int i = 0; i < requested->repeats; i++) device_us[i] = gpu_elapsed_us(i) / count;
-  statistics device = combine(self, load, device_us);
+  for (int i = 0; i < plan.repeats; i++) device_us[i] = gpu_elapsed_us(i) / count;
+  statistics device = combine(load, device_us);
   row->median_us = fmax(device.median, 1e-3), row->p95_us = device.p95, row->cv = device.cv;
-  row->host_us = combine(self, load, host_us).median;
+  row->host_us = combine(load, host_us).median;
 }
 
 /* Checks the timed calls' output (unless in place, where each call changes the next one's input), and then
  * single calls on fresh data. */
-static int64_t count_wrong(const worker *self, workload *load, bool as_graph) {
-  if (!self->plan->checks) return UNCHECKED;
+static int64_t count_wrong(workload *load, bool as_graph) {
+  if (!plan.checks) return UNCHECKED;
   uint64_t wrong = load->in_place ? 0 : workload_check(load).wrong;
   const batch call = batch_make(load, 1, as_graph);
-  for (int i = 0; i < self->plan->checks; i++) {
+  for (int i = 0; i < plan.checks; i++) {
     workload_fill(load);
     batch_run(&call);
     drain();
     wrong += workload_check(load).wrong;
   }
   batch_free(&call);
-  return (int64_t)team_sum(&self->team, wrong);
+  return (int64_t)team_sum(&worker.team, wrong);
 }
 
 /* ---- Rates ---- */
@@ -183,9 +177,9 @@ static double wire_factor(op_id op, int world, double hops) {
 }
 
 /* NCCL reduces at every hop. Only arx's exact sums and sendrecv have their bytes relayed by other boxes. */
-static double mean_hops(const worker *self, const result *row) {
-  const layout *links = &self->of_world->links;
-  if (!links->known || !(row->distance || backend_is_exact(self->backend))) return 1;
+static double mean_hops(const result *row) {
+  const layout *links = &worker.of_world->links;
+  if (!links->world || !(row->distance || backend_is_exact(worker.backend))) return 1;
   double hops = 0, pairs = 0;
   for (int from = 0; from < row->world; from++)
     for (int distance = 1; distance < row->world; distance++)
@@ -194,29 +188,27 @@ static double mean_hops(const worker *self, const result *row) {
   return hops / pairs;
 }
 
-static void compute_rates(const worker *self, const workload *load, result *row) {
+static void compute_rates(const workload *load, result *row) {
   row->algbw = (double)row->bytes / row->median_us / 1e3;
   if (!op_is_single_gpu(load->op)) {
-    const double gbps = self->of_world->limit_gbps;
+    const double gbps = worker.of_world->limit_gbps;
     row->busbw = row->algbw * wire_factor(load->op, row->world, 1);
-    if (gbps > 0)
-      row->share = row->algbw * wire_factor(load->op, row->world, mean_hops(self, row)) / (gbps / 8);
+    if (gbps > 0) row->share = row->algbw * wire_factor(load->op, row->world, mean_hops(row)) / (gbps / 8);
     return;
   }
   result like = *row;
   like.op = OP_COPY;
-  const result *copy = fastest(self->results, &like, row->backend, row->bytes);
+  const result *copy = fastest(&like, row->backend, row->bytes);
   row->busbw = (double)load->traffic / row->median_us / 1e3;
   if (copy) row->share = row->busbw / copy->busbw;
 }
 
-bool measure(const worker *self, workload *load, result *row) {
-  workload_place(load, row->in_place);
-  workload_fill(load);
-  double call_us = first_calls(self, load, row);
+bool measure(workload *load, result *row) {
+  workload_prepare(load, row->in_place);
+  double call_us = first_calls(load, row);
   if (call_us <= 0) return false;
-  time_batches(self, load, call_us, row);
-  row->wrong = count_wrong(self, load, row->graph);
-  compute_rates(self, load, row);
+  time_batches(load, call_us, row);
+  row->wrong = count_wrong(load, row->graph);
+  compute_rates(load, row);
   return true;
 }

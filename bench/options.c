@@ -1,31 +1,27 @@
-#include "bench/options.h"
-
-#include <string.h>
-
-#include "base/median.h"
-#include "bench/fatal.h"
-#include "bench/pattern.h"
+/* The command line, and the defaults that depend on it. */
 #include "cli/options.h"
+#include "base/median.h"
+#include "bench/pattern.h"
+#include "bench/plan.h"
 
 enum { MAX_COUNT = 1000000 };
 
-options given = {.timeout_s = 120,
-                 .plan = {.choice_count = 1,
-                          .choices = {{ARX_AUTO, ARX_AUTO, 0}},
-                          .average = AVERAGE_MEAN,
-                          .iterations = 20,
-                          .warm_ups = 5,
-                          .checks = 1,
-                          .repeats = 7,
-                          .topk = 8}};
-static plan *const requested = &given.plan;
+struct options given = {.timeout_s = 120};
+struct plan plan = {.choice_count = 1,
+                    .choices = {{ARX_AUTO, ARX_AUTO, 0}},
+                    .average = AVERAGE_MEAN,
+                    .iterations = 20,
+                    .warm_ups = 5,
+                    .checks = 1,
+                    .repeats = 7,
+                    .topk = 8};
 
-/* What only the parser needs. In the grid of NCCL's choices, 0 is auto. */
+/* What only the parser needs. In `algorithms`, `protocols` and `channels`, 0 stands for auto. */
 static uint64_t first, last, step;
 static int factor;
 static list sizes, algorithms, protocols, channels;
 static const char *data = "cancelling";
-static bool ops_are_named, skips_wire;
+static bool ops_are_named;
 static const char *const algorithm_names[] = {"auto", "tree", "ring", "pat", NULL};
 static const char *const protocol_names[] = {"auto", "ll", "ll128", "simple", NULL};
 
@@ -36,8 +32,10 @@ static uint64_t parse_item(const arx_option *option, const char *text) {
   arx_option one = *option;
   one.into = &value;
   if (option->into == &channels && arx_same_name(text, "auto")) return 0;
-  if (option->names || option->max)
-    return (option->names ? arx_read_name : arx_read_whole)(&one, text), (uint64_t)value;
+  if (option->names || option->max) {
+    (option->names ? arx_read_name : arx_read_whole)(&one, text);
+    return (uint64_t)value;
+  }
   if (!arx_parse_size(text, &bytes) || bytes > UINT64_C(1) << 40)
     arx_refuse_value(option, text, "a size such as 4096, 64K or 8M, up to 1024G");
   return bytes;
@@ -76,11 +74,12 @@ static void read_size(const arx_option *option, const char *text) {
 static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
   const arx_choice choice = {(const int[]){ARX_AUTO, ARX_TREE, ARX_RING, ARX_PAT}[algorithm],
                              (int)protocol - 1, (int)count};
-  for (int i = 0; i < requested->choice_count; i++)
-    if (arx_same_choice(requested->choices[i], choice)) return;
-  if (requested->choice_count == MAX_CHOICES)
+  for (int i = 0; i < plan.choice_count; i++)
+    if (arx_same_choice(plan.choices[i], choice)) return;
+  if (plan.choice_count == MAX_CHOICES)
     die_of_usage("more than %d combinations; list fewer channels", MAX_CHOICES);
-  requested->choices[requested->choice_count++] = choice;
+  plan.choices[plan.choice_count++] = choice;
+  if (choice.channels > plan.max_channels) plan.max_channels = choice.channels;
 }
 
 static void read_choices(const arx_option *option, const char *text) {
@@ -102,22 +101,22 @@ static void read_ops(const arx_option *option, const char *text) {
   if (!arx_same_name(next_piece(&text, "=", names), "none"))
     read_names(&(arx_option){option->name, .into = &ops, .names = op_names}, names);
   for (int i = 0; i < ops.count; i++) {
-    if (ops.at[i] == OP_FINALIZE) list_add(&requested->ops, OP_COPY);
-    list_add(&requested->ops, ops.at[i]);
-    if (text) read_list(&(arx_option){option->name, .into = &requested->sizes[ops.at[i]]}, text);
+    if (ops.at[i] == OP_FINALIZE) list_add(&plan.ops, OP_COPY);
+    list_add(&plan.ops, ops.at[i]);
+    if (text) read_list(&(arx_option){option->name, .into = &plan.sizes[ops.at[i]]}, text);
   }
 }
 
 static void read_backends(const arx_option *option, const char *text) {
   read_names(option, text);
-  requested->backends_are_named = !arx_same_name(text, "all");
+  plan.backends_are_named = !arx_same_name(text, "all");
 }
 
 static const char *const short_dtype_names[] = {"bf16", "fp16", "fp32", NULL};
 
 static void read_dtype(const arx_option *option, const char *text) {
   const int position = arx_find_name(short_dtype_names, text);
-  requested->dtype = (arx_dtype)(position >= 0 ? (uint64_t)position : parse_item(option, text));
+  plan.dtype = (arx_dtype)(position >= 0 ? (uint64_t)position : parse_item(option, text));
 }
 
 static void require_one(const arx_option *option, const char *text) {
@@ -139,8 +138,8 @@ static const char usage[] =
   { name, NULL, help, arx_read_switch, &(into) }
 #define TEXT(name, value, into, help) \
   { name, value, help, arx_read_text, &(into) }
-#define WHOLE(name, into, least, most, help) \
-  { name, "N", help, arx_read_whole, &(into), least, most }
+#define WHOLE(name, into, min, max, help) \
+  { name, "N", help, arx_read_whole, &(into), min, max }
 #define NAMES(name, into, names, help) \
   { name, "LIST", help, read_list, &(into), 0, 0, names }
 static const arx_option option_table[] = {
@@ -149,11 +148,11 @@ static const arx_option option_table[] = {
     {"e,maxbytes", "SIZE", "last size (64M)", read_size, &last},
     {"i,stepbytes", "SIZE", "step by adding", read_size, &step},
     WHOLE("f,stepfactor", factor, 1, MAX_COUNT, "step by multiplying (2)"),
-    WHOLE("n,iters", given.plan.iterations, 1, MAX_COUNT, "calls in a batch (20)"),
-    WHOLE("w,warmup_iters", given.plan.warm_ups, 0, MAX_COUNT, "calls before the batches (5; at least two)"),
-    WHOLE("c,check", given.plan.checks, 0, MAX_COUNT, "calls on fresh data to check (1); 0 checks nothing"),
-    WHOLE("G,cudagraph", given.plan.graph_launches, 0, 1000, "launch a batch N times, as a CUDA graph"),
-    WHOLE("a,average", given.plan.average, 0, 3, "whose time: 0 rank 0, 1 mean (default), 2 min, 3 max"),
+    WHOLE("n,iters", plan.iterations, 1, MAX_COUNT, "calls in a batch (20)"),
+    WHOLE("w,warmup_iters", plan.warm_ups, 0, MAX_COUNT, "calls before the batches (5; at least two)"),
+    WHOLE("c,check", plan.checks, 0, MAX_COUNT, "calls on fresh data to check (1); 0 checks nothing"),
+    WHOLE("G,cudagraph", plan.graph_launches, 0, 1000, "launch a batch N times, as a CUDA graph"),
+    WHOLE("a,average", plan.average, 0, 3, "whose time: 0 rank 0, 1 mean (default), 2 min, 3 max"),
     {"d,datatype", "TYPE", "bfloat16 (default), half or float", read_dtype, .names = dtype_names},
     {"g,ngpus", "1", NULL, require_one},
     {"t,nthreads", "1", NULL, require_one},
@@ -165,38 +164,38 @@ static const arx_option option_table[] = {
     {"backends", "LIST",
      "nccl, plugin, arx (these by default), nccl-invariant, tuner, tuner-invariant,\n"
      "table, interposer, or all",
-     read_backends, &given.plan.backends, .names = backend_names},
+     read_backends, &plan.backends, .names = backend_names},
     {"sizes", "LIST", "in place of -b, -e, -i and -f", read_list, &sizes},
     {"data", "KIND | FILE",
      "cancelling (default), normal, noise (incompressible),\n"
      "or a .safetensors or .npy file",
      arx_read_text, &data},
-    NAMES("launch", given.plan.launches, launch_names, "eager (default), graph"),
-    NAMES("placement", given.plan.placements, placement_names,
+    NAMES("launch", plan.launches, launch_names, "eager (default), graph"),
+    NAMES("placement", plan.placements, placement_names,
           "out-of-place, in-place (both, with cancelling data)"),
-    {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &given.plan.distances, 1,
+    {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &plan.distances, 1,
      ARX_MAX_RANKS - 1},
-    WHOLE("hidden", given.plan.hidden, 1, MAX_COUNT, "row length of the fused kernels (4096)"),
-    WHOLE("topk", given.plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
-    SWITCH("fp8", given.plan.fp8, "FP8 expert rows"),
-    WHOLE("repeats", given.plan.repeats, 1, MAX_REPEATS, "batches, for the median, P95 and CV (7)"),
-    WHOLE("batch-ms", given.plan.batch_ms, 1, MAX_COUNT, "make fewer calls where a batch would take longer"),
+    WHOLE("hidden", plan.hidden, 1, MAX_COUNT, "row length of the fused kernels (4096)"),
+    WHOLE("topk", plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
+    SWITCH("fp8", plan.fp8, "FP8 expert rows"),
+    WHOLE("repeats", plan.repeats, 1, MAX_REPEATS, "batches, for the median, P95 and CV (7)"),
+    WHOLE("batch-ms", plan.batch_ms, 1, MAX_COUNT, "make fewer calls where a batch would take longer"),
     {"wire-gbps", "RATE", "a box's send rate in Gb/s, instead of measuring it", arx_read_real,
-     &given.plan.wire_gbps, 1e-6, MAX_COUNT},
-    SWITCH("no-wire", skips_wire, "do not probe the links"),
+     &plan.wire_gbps, 1e-6, MAX_COUNT},
+    SWITCH("no-wire", plan.skips_wire, "do not probe the links"),
     {"", NULL, "Sweeps:"},
     SWITCH("sweep", given.sweeps, "all of the following, with a report in arx-bench-results"),
-    {"worlds", "LIST", "world sizes to run, each on the first ranks", read_list, &given.plan.worlds, 2,
+    {"worlds", "LIST", "world sizes to run, each on the first ranks", read_list, &plan.worlds, 2,
      ARX_MAX_RANKS},
     NAMES("algorithms", algorithms, algorithm_names, "NCCL's ring, tree, pat, auto"),
     NAMES("protocols", protocols, protocol_names, "NCCL's simple, ll, ll128, auto"),
     {"channels", "LIST", "NCCL's channel counts, or auto", read_list, &channels, 1, ARX_MAX_CHANNELS},
     {"choices", "LIST", "single combinations, such as ring/simple/2", read_choices, &channels, 1,
      ARX_MAX_CHANNELS},
-    SWITCH("ring", given.plan.traces_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
-    SWITCH("determinism", given.plan.checks_determinism,
+    SWITCH("ring", plan.traces_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
+    SWITCH("determinism", plan.checks_determinism,
            "whether sums match across runs and batch sizes, and follow arx's rule"),
-    SWITCH("prune", given.plan.prunes, "from 1 MiB on, drop a choice that takes 1.5 times the best time"),
+    SWITCH("prune", plan.prunes, "from 1 MiB on, drop a choice that takes 1.5 times the best time"),
     {"", NULL, "Output, on rank 0:"},
     TEXT("out", "FOLDER", given.out, "results.csv, manifest.json and report.html"),
     TEXT("csv", "FILE", given.csv, "the results alone"),
@@ -226,8 +225,8 @@ static void step_through_sizes(void) {
 
 static void resolve_sizes(void) {
   if (!sizes.count) step_through_sizes();
-  if (!requested->sizes[OP_COPY].count) requested->sizes[OP_COPY] = requested->sizes[OP_FINALIZE];
-  for (list *own = requested->sizes; own < requested->sizes + OP_COUNT; own++) {
+  if (!plan.sizes[OP_COPY].count) plan.sizes[OP_COPY] = plan.sizes[OP_FINALIZE];
+  for (list *own = plan.sizes; own < plan.sizes + OP_COUNT; own++) {
     if (!own->count) *own = sizes;
     qsort(own->at, (size_t)own->count, sizeof *own->at, arx_ascending);
   }
@@ -235,7 +234,7 @@ static void resolve_sizes(void) {
 
 static void resolve_choices(void) {
   bool has_grid = algorithms.count || protocols.count || channels.count;
-  bool full = (given.sweeps || given.tune) && (has_grid || requested->choice_count == 1);
+  bool full = (given.sweeps || given.tune) && (has_grid || plan.choice_count == 1);
   default_list(&algorithms, algorithm_names, full ? "ring,tree,pat" : "auto");
   default_list(&protocols, protocol_names, full ? "simple,ll,ll128" : "auto");
   default_list(&channels, NULL, full ? "1,2,4,8,12" : "0");
@@ -247,75 +246,70 @@ static void resolve_choices(void) {
 static void resolve_backends(void) {
   const char *defaults = "nccl,plugin,arx";
   if (given.tune) defaults = "plugin,table";
-  if (given.sweeps || requested->checks_determinism)
+  if (given.sweeps || plan.checks_determinism)
     defaults = given.tune ? "nccl,plugin,tuner,tuner-invariant,table,arx,interposer"
                           : "nccl,plugin,tuner,tuner-invariant,arx,interposer";
-  default_list(&requested->backends, backend_names, defaults);
-  bool has_sweep =
-      list_has(&requested->backends, BACKEND_PLUGIN) || list_has(&requested->backends, BACKEND_NCCL);
+  default_list(&plan.backends, backend_names, defaults);
+  bool has_sweep = list_has(&plan.backends, BACKEND_PLUGIN) || list_has(&plan.backends, BACKEND_NCCL);
   if (given.tune && !given.from && !has_sweep) die_of_usage("--tune needs the back end plugin or nccl");
-  if (requested->traces_ring && !list_has(&requested->backends, BACKEND_PLUGIN))
+  if (plan.traces_ring && !list_has(&plan.backends, BACKEND_PLUGIN))
     die_of_usage("--ring needs the back end plugin");
-  for (int o = 0; o < requested->ops.count; o++) {
+  for (int o = 0; o < plan.ops.count; o++) {
     bool served = false;
-    for (int b = 0; b < requested->backends.count; b++)
-      served |= backend_serves((backend_id)requested->backends.at[b], (op_id)requested->ops.at[o]);
+    for (int b = 0; b < plan.backends.count; b++)
+      served |= backend_serves((backend_id)plan.backends.at[b], (op_id)plan.ops.at[o]);
     if (!served)
       die_of_usage("%s needs the back end %s",
-                   op_names[requested->ops.at[o] == OP_COPY ? OP_FINALIZE : requested->ops.at[o]],
-                   op_has_peer((op_id)requested->ops.at[o]) ? "nccl, plugin or interposer" : "arx");
+                   op_names[plan.ops.at[o] == OP_COPY ? OP_FINALIZE : plan.ops.at[o]],
+                   op_has_peer((op_id)plan.ops.at[o]) ? "nccl, plugin or interposer" : "arx");
   }
 }
 
 static void resolve_data(void) {
-  requested->data = arx_find_name(data_names, data);
-  if (requested->data >= 0 && requested->data < DATA_FILE) return;
-  requested->data = DATA_FILE;
-  given.file = tensors_read(data, requested->dtype);
-  for (size_t i = 0; i < given.file.bytes / 2; i++)
-    requested->data_digest += scramble(i << 16 | load_element(ELEMENT_BF16, given.file.values, i));
+  plan.data = arx_find_name(data_names, data);
+  if (plan.data >= 0 && plan.data < DATA_FILE) return;
+  plan.data = DATA_FILE;
+  tensors_read(data);
+  for (size_t i = 0; i < given.file_bytes / 2; i++)
+    plan.data_digest += scramble(i << 16 | load_element(ELEMENT_BF16, given.file_values, i));
 }
 
 void options_parse(int argc, char **argv) {
   arx_parse_options("bench", argc, argv, usage, option_table, "name operations with --op");
   given.command = argv;
-  requested->tunes = given.tune, requested->probes_wire = !skips_wire;
-  requested->determinism_hidden = requested->hidden ? requested->hidden : 16384;
-  if (!requested->hidden) requested->hidden = 4096;
-  bool is_only_a_check =
-      (requested->checks_determinism || requested->traces_ring) && !given.sweeps && !given.tune;
+  plan.tunes = given.tune;
+  plan.determinism_hidden = plan.hidden ? plan.hidden : 16384;
+  if (!plan.hidden) plan.hidden = 4096;
+  bool is_only_a_check = (plan.checks_determinism || plan.traces_ring) && !given.sweeps && !given.tune;
   if (!ops_are_named && !is_only_a_check)
-    default_list(&requested->ops, op_names,
-                 given.tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce");
-  if (requested->traces_ring && !requested->ops.count && !requested->checks_determinism)
-    default_list(&requested->backends, backend_names, "plugin");
+    default_list(&plan.ops, op_names, given.tune ? "all-reduce,all-gather,reduce-scatter" : "all-reduce");
+  if (plan.traces_ring && !plan.ops.count && !plan.checks_determinism)
+    default_list(&plan.backends, backend_names, "plugin");
   resolve_backends();
   resolve_sizes();
   resolve_choices();
   resolve_data();
-  default_list(&requested->launches, launch_names, requested->graph_launches ? "graph" : "eager");
-  default_list(&requested->placements, placement_names,
-               requested->data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
-  default_list(&requested->distances, NULL, "1");
-  if (!requested->graph_launches) requested->graph_launches = 1;
-  if (requested->fp8 && requested->hidden % 128)
-    die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
-  if ((given.sweeps || given.tune) && !requested->batch_ms) requested->batch_ms = 20;
+  default_list(&plan.launches, launch_names, plan.graph_launches ? "graph" : "eager");
+  default_list(&plan.placements, placement_names,
+               plan.data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
+  default_list(&plan.distances, NULL, "1");
+  if (!plan.graph_launches) plan.graph_launches = 1;
+  if (plan.fp8 && plan.hidden % 128) die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
+  if ((given.sweeps || given.tune) && !plan.batch_ms) plan.batch_ms = 20;
   if (!given.sweeps) return;
-  requested->checks_determinism = true;
-  requested->traces_ring = list_has(&requested->backends, BACKEND_PLUGIN);
+  plan.checks_determinism = true;
+  plan.traces_ring = list_has(&plan.backends, BACKEND_PLUGIN);
   if (!given.out) given.out = "arx-bench-results";
 }
 
 void options_fit_world(int world) {
-  if (!requested->worlds.count)
+  if (!plan.worlds.count)
     for (int ranks = given.sweeps ? 2 : world; ranks <= world; ranks++)
-      list_add(&requested->worlds, (uint64_t)ranks);
-  for (int i = 0; i < requested->worlds.count; i++)
-    if (requested->worlds.at[i] > (uint64_t)world)
-      die_of_usage("--worlds has %d, but only %d ranks were started", (int)requested->worlds.at[i], world);
-  for (int i = 0; i < requested->distances.count; i++)
-    if (requested->distances.at[i] >= (uint64_t)world)
-      die_of_usage("--distance has %d, but only %d ranks were started", (int)requested->distances.at[i],
-                   world);
+      list_add(&plan.worlds, (uint64_t)ranks);
+  for (int i = 0; i < plan.worlds.count; i++)
+    if (plan.worlds.at[i] > (uint64_t)world)
+      die_of_usage("--worlds has %d, but only %d ranks were started", (int)plan.worlds.at[i], world);
+  for (int i = 0; i < plan.distances.count; i++)
+    if (plan.distances.at[i] >= (uint64_t)world)
+      die_of_usage("--distance has %d, but only %d ranks were started", (int)plan.distances.at[i], world);
 }

@@ -1,7 +1,5 @@
 #include "bench/plan.h"
 
-#include "bench/fatal.h"
-
 const char *const op_names[] = {"all-reduce", "all-gather", "reduce-scatter",          "sendrecv", "send",
                                 "copy",       "finalize",   "finalize-reduce-scatter", "norm",     NULL};
 const char *const backend_names[] = {"nccl", "nccl-invariant", "plugin", "tuner", "tuner-invariant", "table",
@@ -50,10 +48,3 @@ bool backend_sweeps_choices(backend_id backend) {
 bool backend_uses_fabric(backend_id backend) { return backend >= BACKEND_PLUGIN; }
 
 size_t dtype_bytes(arx_dtype dtype) { return dtype == ARX_FP32 ? 4 : 2; }
-
-int plan_max_channels(const plan *requested) {
-  int most = 0;
-  for (int i = 0; i < requested->choice_count; i++)
-    if (requested->choices[i].channels > most) most = requested->choices[i].channels;
-  return most;
-}

@@ -2,6 +2,7 @@
 #ifndef ARX_BENCH_PLAN_H
 #define ARX_BENCH_PLAN_H
 
+#include "bench/fatal.h"
 #include "nccl/api.h"
 #include "tuner_plugin/choice.h"
 
@@ -46,13 +47,13 @@ typedef struct list {
   uint64_t at[MAX_ITEMS];
 } list;
 
-/* Equal on all ranks, byte for byte. */
-typedef struct plan {
+/* The options that must be equal on all ranks, which compare a hash of its bytes. */
+extern struct plan {
   list backends, ops, worlds, distances;
   list sizes[OP_COUNT];
-  list launches;   /* whether as a CUDA graph */
-  list placements; /* whether in place */
-  int choice_count;
+  list launches;                   /* whether as a CUDA graph */
+  list placements;                 /* whether in place */
+  int choice_count, max_channels;  /* the largest count that a choice names, or 0 */
   arx_choice choices[MAX_CHOICES]; /* the first is NCCL's own choice */
   arx_dtype dtype;
   int data;
@@ -60,9 +61,28 @@ typedef struct plan {
   int average;
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
   int hidden, determinism_hidden, topk;
-  bool fp8, prunes, probes_wire, traces_ring, checks_determinism, tunes, backends_are_named;
+  bool fp8, prunes, skips_wire, traces_ring, checks_determinism, tunes, backends_are_named;
   double wire_gbps; /* 0 to measure it */
 } plan;
+
+/* The other options. */
+extern struct options {
+  const char *master, *csv, *out, *tune, *from; /* or NULL */
+  int local_ranks, port, timeout_s;
+  bool sweeps, quiet;
+  char *file_values; /* from the file that --data names */
+  size_t file_bytes;
+  char **command;
+} given;
+
+/* Fills `plan` and `given`. Exits after --help, and on a mistake. */
+void options_parse(int argc, char **argv);
+
+/* Fills in and checks what depends on the number of ranks. */
+void options_fit_world(int world);
+
+/* Puts a file's first 256 MiB of the plan's type into `given`. A file that has none ends the program. */
+void tensors_read(const char *path);
 
 void list_add(list *items, uint64_t value); /* unless it is there */
 bool list_has(const list *items, uint64_t value);
@@ -74,11 +94,10 @@ bool op_is_single_gpu(op_id op); /* on rank 0's GPU alone */
 bool op_works_in_place(op_id op);
 
 bool backend_serves(backend_id backend, op_id op);
-bool backend_is_exact(backend_id backend);
+bool backend_is_exact(backend_id backend);       /* sums by arx's rule */
 bool backend_sweeps_choices(backend_id backend); /* runs each of the plan's choices */
 bool backend_uses_fabric(backend_id backend);
 
 size_t dtype_bytes(arx_dtype dtype);
-int plan_max_channels(const plan *requested);
 
 #endif

@@ -1,14 +1,20 @@
 /* The tables on standard output. */
 #include <inttypes.h>
-#include <stdio.h>
 
 #include "bench/outputs.h"
 
-void print_heading(const result *like, const run *setup) {
-  printf("#\n# %s: %s", backend_names[like->backend], TITLE_TEXT(like));
+arx_line series_title(const result *like) {
+  return arx_format("%s%s, %d ranks, %s, %s data", op_names[like->op],
+                    like->distance ? arx_format(" at distance %d", like->distance).text : "", like->world,
+                    launch_names[like->graph], data_names[like->data]);
+}
+
+void print_heading(const result *like, const char *network) {
+  if (given.quiet) return;
+  printf("#\n# %s: %s", backend_names[like->backend], series_title(like).text);
   if (backend_sweeps_choices((backend_id)like->backend) && op_collective((op_id)like->op) >= 0)
     printf(", %s", CHOICE_TEXT(like->requested));
-  if (setup->network[0]) printf(" (network %s, %d channels)", setup->network, like->comm_channels);
+  if (network[0]) printf(" (network %s, %d channels)", network, like->comm_channels);
   printf("\n#%69s%32s\n", "out-of-place", "in-place");
   printf("#%11s %13s %9s %7s %7s", "size", "count", "type", "redop", "root");
   for (int i = 0; i < 2; i++) printf(" %9s %7s %7s %6s", "time", "algbw", "busbw", "#wrong");
@@ -29,11 +35,12 @@ static void print_placement(const result *row) {
     printf(" %6s", "N/A");
 }
 
-void print_line(const result *like, const result *out_of_place, const result *in_place) {
+void print_line(const result *out_of_place, const result *in_place) {
   const result *row = out_of_place ? out_of_place : in_place;
   const bool sums =
-      like->op != OP_ALL_GATHER && !op_has_peer((op_id)like->op) && !op_is_single_gpu((op_id)like->op);
-  printf("%12" PRIu64 " %13" PRIu64 " %9s %7s %7d", like->bytes, like->count, dtype_names[like->dtype],
+      row->op != OP_ALL_GATHER && !op_has_peer((op_id)row->op) && !op_is_single_gpu((op_id)row->op);
+  if (given.quiet) return;
+  printf("%12" PRIu64 " %13" PRIu64 " %9s %7s %7d", row->bytes, row->count, dtype_names[row->dtype],
          sums ? "sum" : "none", -1);
   print_placement(out_of_place);
   print_placement(in_place);
@@ -48,47 +55,28 @@ void print_line(const result *like, const result *out_of_place, const result *in
   fflush(stdout);
 }
 
-void print_ruled_out(const result *like) {
-  printf("#\n# %s: %s with %s is left out: NCCL rules it out here (see NCCL_ALGO and NCCL_PROTO)\n",
-         backend_names[like->backend], op_names[like->op], CHOICE_TEXT(like->requested));
-}
-
-void print_too_small(const result *like) {
-  printf("#\n# %s: %s is left out: no size is large enough for it\n", backend_names[like->backend],
-         TITLE_TEXT(like));
-}
-
-void print_wire(const world_results *of_world, int world) {
-  const box_lanes *lanes = &of_world->links.lanes[0];
-  const int hops = layout_max_hops(&of_world->links, world);
-  printf("#\n# wire, %d ranks: a box sends %.1f Gb/s over %s; the farthest ranks are %d hop%s apart\n", world,
-         of_world->measured_gbps, lanes->count && lanes->at[0].rdma ? "RDMA" : "TCP", hops,
-         hops == 1 ? "" : "s");
-}
-
 /* ---- The summary ---- */
 
-bool starts_summary(const result_set *results, const result *row) {
-  if (!starts_series(results, row)) return false;
+bool starts_summary(const result *row) {
+  if (*series_rows(row) != row) return false;
   result other = *row;
   other.in_place = false;
-  return !row->in_place || !next_size(results, &other, 0);
+  return !row->in_place || !next_size(&other, 0);
 }
 
-void write_side_by_side(const result_set *results, const result *like, arx_table_style style, FILE *file) {
-  int backends[BACKEND_COUNT];
-  const int count = series_backends(results, like, backends);
-  const bool html = style == ARX_TABLE_HTML, solo = op_is_single_gpu((op_id)like->op);
+void write_side_by_side(const result *like, arx_table_style style, FILE *file) {
+  const list backends = series_backends(like);
+  const bool html = style == ARX_TABLE_HTML, single_gpu = op_is_single_gpu((op_id)like->op);
   char headings[ARX_ERROR_BYTES] = ">size";
-  for (int i = 0; i < count; i++)
-    arx_append(headings, sizeof headings, "|>%s us|>ratio|>%s %%%s", backend_names[backends[i]],
-               solo ? "copy" : "wire", html ? "|>P95, CV" : "");
+  for (int i = 0; i < backends.count; i++)
+    arx_append(headings, sizeof headings, "|>%s us|>ratio|>%s %%%s", backend_names[backends.at[i]],
+               single_gpu ? "copy" : "wire", html ? "|>P95, CV" : "");
   arx_text_table table = arx_table_begin(headings);
-  for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));) {
-    const result *base = fastest(results, like, backends[0], bytes);
+  for (uint64_t bytes = 0; (bytes = next_size(like, bytes));) {
+    const result *base = fastest(like, (int)backends.at[0], bytes);
     arx_table_cell(&table, "%s", SIZE_TEXT(bytes));
-    for (int i = 0; i < count; i++) {
-      const result *best = fastest(results, like, backends[i], bytes), row = best ? *best : (result){0};
+    for (int i = 0; i < backends.count; i++) {
+      const result *best = fastest(like, (int)backends.at[i], bytes), row = best ? *best : (result){0};
       arx_table_cell(&table, best ? "%.2f" : "N/A", row.median_us);
       arx_table_cell(&table, best && base ? "%.2f" : "N/A", base ? row.median_us / base->median_us : 0);
       arx_table_cell(&table, row.share > 0 ? "%.1f" : "N/A", 100 * row.share);
@@ -96,8 +84,8 @@ void write_side_by_side(const result_set *results, const result *like, arx_table
     }
   }
   fprintf(file, "%s%s: each back end's best median, its ratio to %s, and its share of %s\n",
-          html ? "" : "#\n# ", TITLE_TEXT(like), backend_names[backends[0]],
-          solo ? "the GPU's copy bandwidth" : "the wire's limit");
+          html ? "" : "#\n# ", series_title(like).text, backend_names[backends.at[0]],
+          single_gpu ? "the GPU's copy bandwidth" : "the wire's limit");
   arx_table_end(&table, style, file);
 }
 
@@ -115,14 +103,14 @@ static void print_ring(const ring_trace *trace, int world) {
       "hop.\n",
       SIZE_TEXT(trace->bytes), 2 * (world - 1), world - 1, world - 1,
       SIZE_TEXT(trace->bytes / (uint64_t)world));
-  write_ring_lanes(trace, world, ARX_TABLE_COMMENT, stdout);
+  write_ring_lanes(trace, ARX_TABLE_COMMENT, stdout);
 }
 
-void write_determinism(const world_results *of_world, int world, arx_table_style style, FILE *file) {
+void write_determinism(int world, arx_table_style style, FILE *file) {
   arx_text_table table =
       arx_table_begin("back end|same run to run|same at every batch size|follows the rule");
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
-    const determinism *bits = &of_world->runs[backend].bits;
+    const determinism *bits = &results->worlds[world].runs[backend].bits;
     if (!bits->runs) continue;
     arx_table_cell(&table, "%s", backend_names[backend]);
     arx_table_cell(&table, bits->runs_that_differ ? "no: %d of %d runs differ" : "yes",
@@ -138,13 +126,12 @@ void write_determinism(const world_results *of_world, int world, arx_table_style
   arx_table_end(&table, style, file);
 }
 
-void print_summary(const result_set *results) {
-  EACH_RESULT(row, results) {
-    if (row->op != OP_COPY && starts_summary(results, row))
-      write_side_by_side(results, row, ARX_TABLE_COMMENT, stdout);
+void print_summary(void) {
+  EACH_RESULT(row) {
+    if (row->op != OP_COPY && starts_summary(row)) write_side_by_side(row, ARX_TABLE_COMMENT, stdout);
   }
   for (int world = 2; world <= ARX_MAX_RANKS; world++) {
     if (results->worlds[world].ring.bytes) print_ring(&results->worlds[world].ring, world);
-    write_determinism(&results->worlds[world], world, ARX_TABLE_COMMENT, stdout);
+    write_determinism(world, ARX_TABLE_COMMENT, stdout);
   }
 }

@@ -1,7 +1,4 @@
 /* The report's frame, the boxes, and how each back end ended. */
-#include <unistd.h>
-
-#include "bench/fatal.h"
 #include "bench/outputs.h"
 
 static const char head[] =
@@ -20,26 +17,19 @@ static const char head[] =
     ".legend i{display:inline-block;width:18px;margin-right:5px;vertical-align:middle}\n"
     "</style></head><body><h1>arx bench</h1>\n";
 
-static void write_setup(const result_set *results, char *const *command, FILE *file) {
+static void write_setup(const json_t *manifest, FILE *file) {
   fputs("<p>arx " ARX_VERSION ": <code>arx bench", file);
-  for (int i = 1; command[i]; i++) fputc(' ', file), arx_write_html(file, command[i], SIZE_MAX);
+  for (int i = 1; given.command[i]; i++) fputc(' ', file), arx_write_html(file, given.command[i], SIZE_MAX);
   fputs("</code></p>\n", file);
-  if (!results->box_count) return;
+  if (!manifest) return;
   fputs("<p>Settings on rank 0: <code>", file);
-  for (int i = 0; environ[i]; i++) {
-    if (!manifest_value(environ[i])) continue;
-    arx_write_html(file, environ[i], strcspn(environ[i], "=") + 1);
-    arx_write_html(file, manifest_value(environ[i]), SIZE_MAX), fputc(' ', file);
-  }
+  const char *name;
+  json_t *value;
+  json_object_foreach(json_object_get(manifest, "settings"), name, value)
+      arx_write_html(file, arx_format("%s=%s ", name, json_string_value(value)).text, SIZE_MAX);
   fputs("</code></p>\n", file);
   arx_text_table table = arx_table_begin("Rank|Box|GPU|CPU|System");
-  for (const box_report *box = results->boxes; box < results->boxes + results->box_count; box++) {
-    arx_table_cell(&table, "%d", (int)(box - results->boxes));
-    ARX_TABLE_FIELD(&table, box->host);
-    ARX_TABLE_FIELD(&table, box->gpu.name);
-    ARX_TABLE_FIELD(&table, box->cpu);
-    ARX_TABLE_FIELD(&table, box->system);
-  }
+  ARX_EACH(box, manifest, "boxes") arx_table_fill(&table, box, "{rank}|{host}|{gpu}|{cpu}|{system}");
   arx_table_end(&table, ARX_TABLE_HTML, file);
 }
 
@@ -65,19 +55,19 @@ static void write_world(const world_results *of_world, int world, FILE *file) {
   if (is_bad) fputs("<p class='bad'>A back end failed, or gave wrong values.</p>\n", file);
   if (of_world->measured_gbps > 0)
     fprintf(file, "<p>A box sends %.1f Gb/s. Hops between the farthest ranks: %d.</p>\n",
-            of_world->measured_gbps, layout_max_hops(&of_world->links, world));
+            of_world->measured_gbps, of_world->links.max_hops);
   arx_table_end(&table, ARX_TABLE_HTML, file);
-  write_determinism(of_world, world, ARX_TABLE_HTML, file);
+  write_determinism(world, ARX_TABLE_HTML, file);
 }
 
-void report_write(const result_set *results, char *const *command, const char *path) {
+void report_write(const json_t *manifest, const char *path) {
   FILE *file = create_file(path);
   fputs(head, file);
-  write_setup(results, command, file);
+  write_setup(manifest, file);
   for (int world = ARX_MAX_RANKS; world >= 2; world--) write_world(&results->worlds[world], world, file);
-  report_times(results, file);
+  report_times(file);
   for (int world = ARX_MAX_RANKS; world >= 2; world--)
-    if (results->worlds[world].ring.bytes) report_ring(&results->worlds[world].ring, world, file);
+    if (results->worlds[world].ring.bytes) report_ring(&results->worlds[world].ring, file);
   fputs("</body></html>\n", file);
   finish_file(file, path);
 }

@@ -9,19 +9,16 @@ typedef struct point {
   double x, y;
 } point;
 
-static point position_of(int place, int world) {
-  const double angle = 2 * M_PI * place / world;
-  return (point){CENTRE + RADIUS * sin(angle), CENTRE - RADIUS * cos(angle)};
-}
-
-/* Places the ranks along their cables, as far as those form a ring. */
-static void place_along_cables(const layout *links, int world, int places[ARX_MAX_RANKS]) {
-  for (int rank = 0; rank < world; rank++) places[rank] = -1;
-  for (int place = 0, at = 0; place < world; place++) {
-    places[at] = place;
+/* Places the ranks round a circle, each beside its nearest, so that a ring's cables do not cross. */
+static void place_ranks(const layout *links, point places[ARX_MAX_RANKS]) {
+  bool placed[ARX_MAX_RANKS] = {false};
+  for (int i = 0, at = 0; i < links->world; i++) {
+    const double angle = 2 * M_PI * i / links->world;
+    places[at] = (point){CENTRE + RADIUS * sin(angle), CENTRE - RADIUS * cos(angle)};
+    placed[at] = true;
     int next = -1;
-    for (int rank = 0; rank < world; rank++)
-      if (places[rank] < 0 && (next < 0 || links->hops[at][rank] < links->hops[at][next])) next = rank;
+    for (int rank = 0; rank < links->world; rank++)
+      if (!placed[rank] && (next < 0 || links->hops[at][rank] < links->hops[at][next])) next = rank;
     at = next;
   }
 }
@@ -39,24 +36,21 @@ static void draw_hop(point from, point to, bool relayed, FILE *file) {
 
 static void draw_ring(const ring_trace *trace, int world, FILE *file) {
   const layout *links = &trace->links;
-  int places[ARX_MAX_RANKS];
-  place_along_cables(links, world, places);
+  point places[ARX_MAX_RANKS] = {0};
+  place_ranks(links, places);
   fprintf(file, "<figure style='width:%dpx'><svg viewBox='0 0 %d %d' role='img'>\n", 2 * CENTRE, 2 * CENTRE,
           2 * CENTRE);
   for (int a = 0; a < world; a++)
-    for (int b = a + 1; b < world; b++) {
-      const point from = position_of(places[a], world), to = position_of(places[b], world);
+    for (int b = a + 1; b < world; b++)
       if (links->hops[a][b] == 1)
-        fprintf(file, "<path d='M%.1f %.1fL%.1f %.1f' stroke='#e3e3e3' stroke-width='%d'/>\n", from.x, from.y,
-                to.x, to.y, NODE);
-    }
+        fprintf(file, "<path d='M%.1f %.1fL%.1f %.1f' stroke='#e3e3e3' stroke-width='%d'/>\n", places[a].x,
+                places[a].y, places[b].x, places[b].y, NODE);
   for (int i = 0; i < world; i++) {
     const int from = trace->order[i], to = trace->order[(i + 1) % world];
-    draw_hop(position_of(places[from], world), position_of(places[to], world), links->hops[from][to] > 1,
-             file);
+    draw_hop(places[from], places[to], links->hops[from][to] > 1, file);
   }
   for (int rank = 0; rank < world; rank++) {
-    const point at = position_of(places[rank], world);
+    const point at = places[rank];
     fprintf(file,
             "<circle cx='%.1f' cy='%.1f' r='%d' fill='#fff' stroke='#444'/><text x='%.1f' y='%.1f' "
             "text-anchor='middle'>%d</text>\n",
@@ -87,9 +81,9 @@ static void write_steps(const ring_trace *trace, int world, FILE *file) {
   fputs("</div></figure>\n", file);
 }
 
-void write_ring_lanes(const ring_trace *trace, int world, arx_table_style style, FILE *file) {
+void write_ring_lanes(const ring_trace *trace, arx_table_style style, FILE *file) {
   arx_text_table table = arx_table_begin(">rank|device|to|>bytes predicted|>bytes counted|>ratio");
-  for (int rank = 0; rank < world; rank++)
+  for (int rank = 0; rank < trace->links.world; rank++)
     for (int i = 0; i < trace->links.lanes[rank].count; i++) {
       const arx_lane_report *lane = &trace->links.lanes[rank].at[i];
       const double predicted = trace->predicted[rank][i];
@@ -104,12 +98,13 @@ void write_ring_lanes(const ring_trace *trace, int world, arx_table_style style,
   arx_table_end(&table, style, file);
 }
 
-void report_ring(const ring_trace *trace, int world, FILE *file) {
+void report_ring(const ring_trace *trace, FILE *file) {
+  const int world = trace->links.world;
   fprintf(file,
           "<h2>NCCL's ring on %d ranks</h2>\n<p>An all-reduce of %s on one channel takes %d steps. In each, "
           "every rank sends one chunk of %s to the next.</p>\n",
           world, SIZE_TEXT(trace->bytes), 2 * (world - 1), SIZE_TEXT(trace->bytes / (uint64_t)world));
   draw_ring(trace, world, file);
   write_steps(trace, world, file);
-  write_ring_lanes(trace, world, ARX_TABLE_HTML, file);
+  write_ring_lanes(trace, ARX_TABLE_HTML, file);
 }

@@ -3,19 +3,18 @@
 #include <errno.h>
 #include <sys/mman.h>
 
-#include "bench/fatal.h"
+struct result_set *results;
 
-result_set *results_create(void) {
-  result_set *results =
+void results_create(void) {
+  results =
       mmap(NULL, sizeof *results, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
   if (results == MAP_FAILED) die("cannot map memory for the results: %s", strerror(errno));
-  return results;
 }
 
-void results_add(result_set *results, const result *row) {
+const result *results_add(const result *row) {
   if (results->row_count == MAX_RESULTS) die("more than %d results; split the sweep", MAX_RESULTS);
   results->rows[results->row_count] = *row;
-  results->row_count++;
+  return &results->rows[results->row_count++]; /* counted last: the worker may be killed at any moment */
 }
 
 #define COMPARE(x, y) \
@@ -45,11 +44,11 @@ static int by_size_then_time(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-/* The process's one result set in two orders, so that no query reads every row. Each list ends with NULL. */
+/* The rows in two orders, so that no query reads every row. Each list ends with NULL. */
 static const result *by_series[MAX_RESULTS + 1], *by_size[MAX_RESULTS + 1];
 
 /* The first entry of `order` that is not below `key`. */
-static const result *const *search(const result_set *results, const result **order, const result *key,
+static const result *const *search(const result **order, const result *key,
                                    int (*compare)(const result *, const result *)) {
   static size_t count;
   if (count < (size_t)results->row_count) {
@@ -58,74 +57,54 @@ static const result *const *search(const result_set *results, const result **ord
     qsort(by_series, count, sizeof *by_series, by_series_then_position);
     qsort(by_size, count, sizeof *by_size, by_size_then_time);
   }
-  size_t low = 0;
-  for (size_t high = count, middle; middle = (low + high) / 2, low < high;)
-    compare(order[middle], key) < 0 ? (low = middle + 1) : (high = middle);
+  size_t low = 0, high = count;
+  while (low < high) {
+    const size_t middle = (low + high) / 2;
+    if (compare(order[middle], key) < 0)
+      low = middle + 1;
+    else
+      high = middle;
+  }
   return order + low;
 }
 
 bool same_series(const result *a, const result *b) { return a && !compare_series(a, b); }
 
-const result *const *series_rows(const result_set *results, const result *like) {
-  return search(results, by_series, like, compare_series);
-}
+const result *const *series_rows(const result *like) { return search(by_series, like, compare_series); }
 
-bool starts_series(const result_set *results, const result *row) { return *series_rows(results, row) == row; }
-
-const result *fastest_where(const result_set *results, const result *like, int backend, uint64_t bytes,
+const result *fastest_where(const result *like, int backend, uint64_t bytes,
                             bool (*accepts)(const result *row, const result *like)) {
   result key = *like;
   key.bytes = bytes, key.backend = backend;
-  for (const result *const *at = search(results, by_size, &key, compare_sizes);
-       *at && !compare_sizes(*at, &key); at++)
+  for (const result *const *at = search(by_size, &key, compare_sizes); *at && !compare_sizes(*at, &key); at++)
     if (!accepts || accepts(*at, like)) return *at;
   return NULL;
 }
 
-const result *fastest(const result_set *results, const result *like, int backend, uint64_t bytes) {
-  const result *best = fastest_where(results, like, backend, bytes, NULL);
+const result *fastest(const result *like, int backend, uint64_t bytes) {
+  const result *best = fastest_where(like, backend, bytes, NULL);
   return best && best->wrong <= 0 ? best : NULL;
 }
 
-uint64_t next_size(const result_set *results, const result *like, uint64_t bytes) {
+uint64_t next_size(const result *like, uint64_t bytes) {
   result key = *like;
   key.bytes = bytes, key.backend = INT_MAX;
-  const result *next = *search(results, by_size, &key, compare_sizes);
+  const result *next = *search(by_size, &key, compare_sizes);
   return same_series(next, like) ? next->bytes : 0;
 }
 
-int series_backends(const result_set *results, const result *like, int backends[BACKEND_COUNT]) {
-  bool seen[BACKEND_COUNT] = {false};
-  int count = 0;
-  EACH_IN_SERIES(row, results, like) {
-    if (!seen[row->backend]) backends[count++] = row->backend;
-    seen[row->backend] = true;
-  }
-  return count;
-}
-
-const char *series_title(const result *like, char text[TITLE_BYTES]) {
-  snprintf(text, TITLE_BYTES, "%s", op_names[like->op]);
-  if (like->distance) arx_append(text, TITLE_BYTES, " at distance %d", like->distance);
-  arx_append(text, TITLE_BYTES, ", %d ranks, %s, %s data", like->world, launch_names[like->graph],
-             data_names[like->data]);
-  return text;
+list series_backends(const result *like) {
+  list backends = {0};
+  EACH_IN_SERIES(row, like) list_add(&backends, (uint64_t)row->backend);
+  return backends;
 }
 
 arx_choice used_choice(const result *row) {
   return (arx_choice){row->used_algorithm, row->used_protocol, row->requested.channels};
 }
 
-int layout_rank(const layout *links, int world, uint64_t node) {
-  for (int rank = 0; rank < world; rank++)
+int layout_rank(const layout *links, uint64_t node) {
+  for (int rank = 0; rank < links->world; rank++)
     if (links->nodes[rank] == node) return rank;
   return -1;
-}
-
-int layout_max_hops(const layout *links, int world) {
-  int most = 0;
-  for (int from = 0; from < world; from++)
-    for (int to = 0; to < world; to++)
-      if (links->hops[from][to] > most) most = links->hops[from][to];
-  return most;
 }

@@ -10,7 +10,7 @@
 
 enum { MAX_RESULTS = 1 << 19, MAX_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
-/* One line of the CSV. Rates are in GB/s, and a share of 0 is unknown. */
+/* One row of the CSV. Rates are in GB/s. `share` is of the wire's limit, or 0 when that is unknown. */
 typedef struct result {
   int world, op, distance, dtype, graph, in_place, data; /* rows that agree in these form a series */
   int backend;
@@ -29,9 +29,9 @@ typedef struct box_lanes {
   arx_lane_report at[MAX_LANES];
 } box_lanes;
 
-/* The ranks' lanes, and the hops between them. */
+/* The ranks' lanes, and the hops between the ranks. */
 typedef struct layout {
-  bool known;
+  int world, max_hops; /* 0 until they are gathered */
   uint64_t nodes[ARX_MAX_RANKS];
   int hops[ARX_MAX_RANKS][ARX_MAX_RANKS];
   box_lanes lanes[ARX_MAX_RANKS];
@@ -60,6 +60,10 @@ typedef struct run {
   uint64_t pinned_bytes, wrong;
   double seconds;
   determinism bits;
+  /* While it runs, the worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
+  atomic_uint heartbeats, sizes_done, sizes;
+  atomic_bool stop, lost_rank;
+  _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
 } run;
 
 typedef struct world_results {
@@ -75,59 +79,44 @@ typedef struct box_report {
   gpu_report gpu;
 } box_report;
 
-typedef struct result_set {
-  /* The worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
-  atomic_uint heartbeats, points_done, points;
-  atomic_bool stop, lost_rank;
-  _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
+extern struct result_set {
   gpu_report gpu;
-  int box_count;
   box_report boxes[ARX_MAX_RANKS];
   world_results worlds[ARX_MAX_RANKS + 1];
   int row_count;
   result rows[MAX_RESULTS];
-} result_set;
+} * results;
 
-result_set *results_create(void);
-void results_add(result_set *results, const result *row);
+void results_create(void);
+const result *results_add(const result *row);
 
 bool same_series(const result *a, const result *b); /* false if `a` is NULL */
 
-/* Whether no earlier row is of the same series. */
-bool starts_series(const result_set *results, const result *row);
-
 /* The fastest right result of `backend` in the series of `like`, or NULL. */
-const result *fastest(const result_set *results, const result *like, int backend, uint64_t bytes);
+const result *fastest(const result *like, int backend, uint64_t bytes);
 
 /* The same among the rows that `accepts` takes, but a wrong result counts if there is no right one. */
-const result *fastest_where(const result_set *results, const result *like, int backend, uint64_t bytes,
+const result *fastest_where(const result *like, int backend, uint64_t bytes,
                             bool (*accepts)(const result *row, const result *like));
 
 /* The smallest size above `bytes` in the series of `like`, or 0. */
-uint64_t next_size(const result_set *results, const result *like, uint64_t bytes);
+uint64_t next_size(const result *like, uint64_t bytes);
 
-/* The back ends of the series of `like`, in the order they ran. Returns how many. */
-int series_backends(const result_set *results, const result *like, int backends[BACKEND_COUNT]);
-
-enum { TITLE_BYTES = 128 };
-
-/* Such as "all-reduce, 4 ranks, eager". Returns `text`. */
-const char *series_title(const result *like, char text[TITLE_BYTES]);
+/* The back ends of the series of `like`, in the order they ran. */
+list series_backends(const result *like);
 
 /* What NCCL ran, as far as it is known. */
 arx_choice used_choice(const result *row);
 
 /* The rank whose process `node` is, or -1. */
-int layout_rank(const layout *links, int world, uint64_t node);
-int layout_max_hops(const layout *links, int world);
+int layout_rank(const layout *links, uint64_t node);
 
-#define EACH_RESULT(row, results) \
-  for (const result *(row) = (results)->rows; (row) < (results)->rows + (results)->row_count; (row)++)
+#define EACH_RESULT(row) \
+  for (const result *(row) = results->rows; (row) < results->rows + results->row_count; (row)++)
 
 /* The rows of the series of `like`, in the order they were added. */
-const result *const *series_rows(const result_set *results, const result *like);
-#define EACH_IN_SERIES(row, results, like)                                                                 \
-  for (const result *const *entry = series_rows(results, like), *(row); same_series((row) = *entry, like); \
-       entry++)
+const result *const *series_rows(const result *like);
+#define EACH_IN_SERIES(row, like) \
+  for (const result *const *entry = series_rows(like), *(row); same_series((row) = *entry, like); entry++)
 
 #endif

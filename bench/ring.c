@@ -1,24 +1,22 @@
 /* Follows one Ring all-reduce over the cables: the bytes that its steps predict, and those counted. */
-#include "bench/calls.h"
-#include "bench/fatal.h"
-#include "bench/sweep_tuner.h"
+#include "bench/worker.h"
 
 /* Large enough that its messages are striped over the lanes. */
 enum { BYTES_FOR_A_RANK = 2 << 20 };
 
-/* Spreads `bytes` over the shortest routes: evenly over the next boxes that are as near, and over their
- * lanes. */
-static void predict_hop(ring_trace *trace, int world, int from, int to, double bytes) {
+/* Spreads `bytes` over the shortest routes: each box splits them evenly among the neighbours that are one hop
+ * nearer to `to`, and then among its lanes to each. */
+static void predict_hop(ring_trace *trace, int from, int to, double bytes) {
   const layout *links = &trace->links;
   double passing[ARX_MAX_RANKS] = {0};
   passing[from] = bytes;
   for (int left = links->hops[from][to]; left > 0; left--)
-    for (int at = 0; at < world; at++) {
+    for (int at = 0; at < links->world; at++) {
       if (links->hops[at][to] != left) continue;
       const box_lanes *lanes = &links->lanes[at];
       int next[MAX_LANES], lanes_to[ARX_MAX_RANKS] = {0}, ways = 0;
       for (int lane = 0; lane < lanes->count; lane++) {
-        next[lane] = layout_rank(links, world, lanes->at[lane].peer);
+        next[lane] = layout_rank(links, lanes->at[lane].peer);
         if (next[lane] >= 0 && links->hops[next[lane]][to] == left - 1 && !lanes_to[next[lane]]++) ways++;
       }
       for (int lane = 0; lane < lanes->count; lane++) {
@@ -38,32 +36,30 @@ static void subtract(box_lanes *after, const box_lanes *before) {
         lane->sent_bytes -= old->sent_bytes;
 }
 
-static void call_and_survey(const worker *self, const workload *load, layout *links) {
+static void call_and_count(const workload *load, layout *links) {
   calls_make(load);
   gpu_wait();
-  gather_links(&self->team, links);
+  gather_links(links);
 }
 
-void trace_ring(const worker *self) {
-  const int world = self->team.world;
-  ring_trace *trace = &self->of_world->ring;
+void trace_ring(void) {
+  const int world = worker.team.world;
+  ring_trace *trace = &worker.of_world->ring;
   const nccl_setup *setup = calls_choose((arx_choice){ARX_RING, ARX_SIMPLE, 1});
   if (!setup->channels) die("NCCL's log does not give the order of its ring");
   workload load;
-  workload_shape(self, OP_ALL_REDUCE, (uint64_t)BYTES_FOR_A_RANK * (uint64_t)world, 0, &load);
-  workload_place(&load, false);
-  workload_fill(&load);
+  workload_shape(OP_ALL_REDUCE, (uint64_t)BYTES_FOR_A_RANK * (uint64_t)world, 0, &load);
+  workload_prepare(&load, false);
   layout *before = allocate(1, sizeof *before);
-  call_and_survey(self, &load, before); /* the first call connects */
-  if (forced_choice_outcome().algorithm != ARX_RING)
+  call_and_count(&load, before); /* the first call connects */
+  if (last_tuning.algorithm != ARX_RING)
     die("--ring needs Ring/Simple, which NCCL_ALGO or NCCL_PROTO rules out");
-  call_and_survey(self, &load, &trace->links);
-  self->run->wrong += team_sum(&self->team, workload_check(&load).wrong);
+  call_and_count(&load, &trace->links);
+  worker.run->wrong += team_sum(&worker.team, workload_check(&load).wrong);
   for (int i = 0; i < world; i++) {
     trace->order[i] = setup->order[i];
     subtract(&trace->links.lanes[i], &before->lanes[i]);
-    predict_hop(trace, world, setup->order[i], setup->order[(i + 1) % world],
-                2.0 * (world - 1) * BYTES_FOR_A_RANK);
+    predict_hop(trace, setup->order[i], setup->order[(i + 1) % world], 2.0 * (world - 1) * BYTES_FOR_A_RANK);
   }
   free(before);
   trace->bytes = load.bytes;

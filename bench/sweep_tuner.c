@@ -1,19 +1,17 @@
-#include "bench/sweep_tuner.h"
-
+/* A tuner inside this program. It lets one communicator run any of NCCL's choices in turn, exactly as a
+ * tuner table would ask for them, and it sees what NCCL picks when left alone. */
 #include <dlfcn.h>
 
-#include "nccl/tuner_abi.h"
+#include "bench/worker.h"
 
 /* A blocking communicator asks its tuner on the caller's thread. */
 static arx_choice forced = {ARX_AUTO, ARX_AUTO, 0};
-static choice_outcome outcome = {false, false, ARX_AUTO, ARX_AUTO};
+struct last_tuning last_tuning = {false, false, ARX_AUTO, ARX_AUTO};
 
 void force_choice(arx_choice wanted) {
   forced = wanted;
-  outcome = (choice_outcome){false, false, ARX_AUTO, ARX_AUTO};
+  last_tuning = (struct last_tuning){false, false, ARX_AUTO, ARX_AUTO};
 }
-
-choice_outcome forced_choice_outcome(void) { return outcome; }
 
 static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **context) {
   (void)ranks, (void)nodes, (void)logger;
@@ -30,10 +28,10 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
                 (forced.protocol == ARX_AUTO || forced.protocol == i % protocols);
     if (fits && costs[i] >= 0 && (best < 0 || costs[i] < costs[best])) best = i;
   }
-  outcome = (choice_outcome){true, best < 0, ARX_AUTO, ARX_AUTO};
+  last_tuning = (struct last_tuning){true, best < 0, ARX_AUTO, ARX_AUTO};
   if (best < 0) return NCCL_SUCCESS;
-  outcome.algorithm = best / protocols;
-  outcome.protocol = best % protocols;
+  last_tuning.algorithm = best / protocols;
+  last_tuning.protocol = best % protocols;
   costs[best] = 0;
   *channels = forced.channels;
   return NCCL_SUCCESS;
@@ -52,11 +50,10 @@ static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_
 
 static nccl_result choose_v5(void *context, int collective, size_t bytes, int pipelined, float *costs,
                              int algorithms, int protocols, int registered, int *channels) {
-  nccl_result result = NCCL_SUCCESS;
-  if (context)
-    result = net->choose(context, collective, bytes, pipelined, costs, algorithms, protocols, registered,
-                         channels);
-  return result ? result : choose(NULL, collective, bytes, pipelined, costs, algorithms, protocols, channels);
+  const nccl_result status = context ? net->choose(context, collective, bytes, pipelined, costs, algorithms,
+                                                   protocols, registered, channels)
+                                     : NCCL_SUCCESS;
+  return status ? status : choose(NULL, collective, bytes, pipelined, costs, algorithms, protocols, channels);
 }
 
 static nccl_result finalize(void *context) { return context ? net->finalize(context) : NCCL_SUCCESS; }

@@ -1,10 +1,10 @@
-/* Lets ranks exchange a few bytes over TCP, through rank 0. Every wait has a limit, and a failure is fatal.
- */
+/* A group of ranks that exchange a few bytes over TCP, through rank 0. A timeout or failure is fatal. */
 #ifndef ARX_BENCH_TEAM_H
 #define ARX_BENCH_TEAM_H
 
 #include <arx/arx.h>
 #include <stdatomic.h>
+#include <sys/types.h>
 
 #include "cluster/cluster.h"
 
@@ -25,5 +25,16 @@ extern atomic_bool team_lost_rank; /* set before this process dies because anoth
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes);
 void team_barrier(const team *ranks);
 uint64_t team_sum(const team *ranks, uint64_t mine);
+
+/* ---- launch.c ---- */
+
+extern team supervisors; /* every rank's first process, which starts that rank's workers */
+extern int local_rank;
+
+/* Fills in both, from a launcher's variables. With --ranks N it forks instead, and returns in N processes. */
+void launch_ranks(void);
+
+/* fork, with a child that does not outlive its parent. */
+pid_t fork_child(void);
 
 #endif

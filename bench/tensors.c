@@ -1,12 +1,10 @@
-#include "bench/tensors.h"
-
+/* The user's own values, from a .safetensors or .npy file. */
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <jansson.h>
 #include <sys/stat.h>
 
-#include "bench/fatal.h"
 #include "bench/pattern.h"
 #include "bench/plan.h"
 
@@ -16,8 +14,6 @@ typedef struct source {
   const char *path;
   FILE *file;
   uint64_t size;
-  arx_dtype dtype;
-  tensors taken;
   char other_type[16]; /* another type that the file has, by the format's name for it */
 } source;
 
@@ -30,12 +26,12 @@ static void read_at(const source *s, uint64_t at, void *into, uint64_t bytes) {
   if (fseeko(s->file, (off_t)at, SEEK_SET) || fread(into, 1, bytes, s->file) != bytes) die_of_damage(s);
 }
 
-static void take(source *s, uint64_t at, uint64_t bytes) {
-  const uint64_t room = (s->size < MAX_DATA_BYTES ? s->size : MAX_DATA_BYTES) - s->taken.bytes;
-  if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(s->dtype)) die_of_damage(s);
-  if (bytes > room) bytes = room - room % dtype_bytes(s->dtype);
-  read_at(s, at, s->taken.values + s->taken.bytes, bytes);
-  s->taken.bytes += bytes;
+static void take(const source *s, uint64_t at, uint64_t bytes) {
+  const uint64_t room = (s->size < MAX_DATA_BYTES ? s->size : MAX_DATA_BYTES) - given.file_bytes;
+  if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(plan.dtype)) die_of_damage(s);
+  if (bytes > room) bytes = room - room % dtype_bytes(plan.dtype);
+  read_at(s, at, given.file_values + given.file_bytes, bytes);
+  given.file_bytes += bytes;
 }
 
 static char *read_header(const source *s, uint64_t at, uint64_t bytes) {
@@ -64,9 +60,9 @@ static void take_npy(source *s, int version) {
   read_at(s, 8, &length, width);
   char *header = read_header(s, 8 + width, length);
   if (sscanf(header, "{'descr': '%15[^']", s->other_type) == 1 && strlen(s->other_type) == 3 &&
-      strstr(types[s->dtype], s->other_type)) {
+      strstr(types[plan.dtype], s->other_type)) {
     s->other_type[0] = '\0';
-    take(s, 8 + width + length, count_of_shape(header) * dtype_bytes(s->dtype));
+    take(s, 8 + width + length, count_of_shape(header) * dtype_bytes(plan.dtype));
   }
   free(header);
 }
@@ -81,7 +77,7 @@ static void take_safetensors(source *s, uint64_t length) {
   json_object_foreach(all, name, tensor) {
     if (json_unpack(tensor, "{ss s[II]}", "dtype", &type, "data_offsets", &start, &end)) continue;
     if (start < 0) die_of_damage(s);
-    if (!strcmp(type, types[s->dtype]))
+    if (!strcmp(type, types[plan.dtype]))
       take(s, 8 + length + (uint64_t)start, (uint64_t)end - (uint64_t)start);
     else
       snprintf(s->other_type, sizeof s->other_type, "%s", type);
@@ -90,15 +86,15 @@ static void take_safetensors(source *s, uint64_t length) {
   free(header);
 }
 
-tensors tensors_read(const char *path, arx_dtype dtype) {
+void tensors_read(const char *path) {
   const int fd = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block */
-  source s = {path, fd < 0 ? NULL : fdopen(fd, "rb"), .dtype = dtype};
+  source s = {path, fd < 0 ? NULL : fdopen(fd, "rb")};
   struct stat about;
   if (!s.file || fstat(fileno(s.file), &about))
     die_of_usage("--data is not cancelling, normal or noise, and %s cannot be opened: %s", path,
                  strerror(errno));
   s.size = (uint64_t)about.st_size;
-  s.taken.values = allocate(s.size < MAX_DATA_BYTES ? s.size : MAX_DATA_BYTES, 1);
+  given.file_values = allocate(s.size < MAX_DATA_BYTES ? s.size : MAX_DATA_BYTES, 1);
   char start[9] = "";
   uint64_t length;
   if (S_ISREG(about.st_mode) && s.size >= sizeof start) read_at(&s, 0, start, sizeof start);
@@ -112,11 +108,10 @@ tensors tensors_read(const char *path, arx_dtype dtype) {
                  path);
   fclose(s.file);
   arx_clean_name(s.other_type, sizeof s.other_type);
-  if (!s.taken.bytes)
+  if (!given.file_bytes)
     die_of_usage("%s has no %s values%s%s; save them as bfloat16, half or float, and name that type with -d",
-                 path, dtype_names[dtype], s.other_type[0] ? ", but some of type " : "", s.other_type);
-  for (size_t i = 0; i < s.taken.bytes / dtype_bytes(dtype); i++)
-    if (!isfinite(decode((element)dtype, load_element((element)dtype, s.taken.values, i))))
+                 path, dtype_names[plan.dtype], s.other_type[0] ? ", but some of type " : "", s.other_type);
+  for (size_t i = 0; i < given.file_bytes / dtype_bytes(plan.dtype); i++)
+    if (!isfinite(decode((element)plan.dtype, load_element((element)plan.dtype, given.file_values, i))))
       die_of_usage("value %zu of %s is not finite, so sums of it cannot be checked; replace it", i, path);
-  return s.taken;
 }

@@ -1,7 +1,4 @@
 /* Turns a sweep into a tuner table. */
-#include <inttypes.h>
-
-#include "bench/fatal.h"
 #include "bench/outputs.h"
 #include "tuner_plugin/table.h"
 
@@ -24,10 +21,10 @@ static bool ran_the_same(const result *row, const result *like) {
 }
 
 /* The series to make rules from. It prefers the plugin to NCCL's own transport, then named channel counts. */
-static const result *pick_series(const result_set *results, int world, int op) {
+static const result *pick_series(int world, int op) {
   const result *pick = NULL;
   int best = -1;
-  EACH_RESULT(row, results) {
+  EACH_RESULT(row) {
     int priority = 2 * (row->backend == BACKEND_PLUGIN) + (row->requested.channels > 0);
     if (row->world == world && row->op == op && is_usable(row) && priority > best)
       pick = row, best = priority;
@@ -35,10 +32,9 @@ static const result *pick_series(const result_set *results, int world, int op) {
   return pick;
 }
 
-static const result *winner_at(const result_set *results, const result *like, uint64_t bytes,
-                               const result *previous) {
-  const result *best = fastest_where(results, like, like->backend, bytes, competes);
-  const result *kept = previous ? fastest_where(results, previous, like->backend, bytes, ran_the_same) : NULL;
+static const result *winner_at(const result *like, uint64_t bytes, const result *previous) {
+  const result *best = fastest_where(like, like->backend, bytes, competes);
+  const result *kept = previous ? fastest_where(previous, like->backend, bytes, ran_the_same) : NULL;
   return best && kept && kept->median_us <= close_enough * best->median_us ? kept : best;
 }
 
@@ -56,10 +52,10 @@ static void add_rule(arx_table *table, const result *row, uint64_t max_bytes) {
     die("%s", error.text);
 }
 
-static void add_series(const result_set *results, const result *like, arx_table *table) {
+static void add_series(const result *like, arx_table *table) {
   const result *previous = NULL;
-  for (uint64_t bytes = 0; (bytes = next_size(results, like, bytes));) {
-    const result *winner = winner_at(results, like, bytes, previous);
+  for (uint64_t bytes = 0; (bytes = next_size(like, bytes));) {
+    const result *winner = winner_at(like, bytes, previous);
     if (!winner) continue;
     if (previous && !arx_same_choice(used_choice(previous), used_choice(winner)))
       add_rule(table, previous, boundary(previous->bytes, bytes));
@@ -68,14 +64,14 @@ static void add_series(const result_set *results, const result *like, arx_table 
   if (previous) add_rule(table, previous, UINT64_MAX);
 }
 
-tuning tune_write(const result_set *results, int world, const char *path) {
+tuning tune_write(int world, const char *path) {
   arx_table *table = allocate(1, sizeof *table);
   tuning written = {0};
   for (int ranks = world ? world : 2; ranks <= (world ? world : ARX_MAX_RANKS); ranks++)
     for (int op = 0; op < OP_COUNT; op++) {
-      const result *like = pick_series(results, ranks, op);
+      const result *like = pick_series(ranks, op);
       if (!like) continue;
-      add_series(results, like, table);
+      add_series(like, table);
       if (like->requested.channels && like->comm_channels > written.channels)
         written.channels = like->comm_channels;
     }

@@ -1,12 +1,12 @@
 /* Measures the links through the fabric, from host memory to host memory. */
-#include "base/clock.h"
-#include "bench/fatal.h"
-#include "bench/watchdog.h"
-#include "cluster/cluster.h"
+#include <sys/param.h>
+
+#include "bench/worker.h"
 
 #define TEST_WINDOW (60 * ARX_MS)
 
-void gather_links(const team *ranks, layout *links) {
+void gather_links(layout *links) {
+  const team *ranks = &worker.team;
   arx_node_address address = arx_fabric_address(), addresses[ARX_MAX_RANKS];
   team_gather(ranks, &address, addresses, sizeof address);
   for (int rank = 0; rank < ranks->world; rank++) links->nodes[rank] = addresses[rank].node;
@@ -20,7 +20,9 @@ void gather_links(const team *ranks, layout *links) {
   box_lanes *mine = &links->lanes[ranks->rank];
   mine->count = (int)arx_fabric_lanes(mine->at, MAX_LANES);
   team_gather(ranks, mine, links->lanes, sizeof *mine);
-  links->known = true;
+  links->world = ranks->world;
+  for (int from = 0; from < ranks->world; from++)
+    for (int to = 0; to < ranks->world; to++) links->max_hops = MAX(links->max_hops, links->hops[from][to]);
 }
 
 static const char *keep_watchdog_quiet(void *unused) {
@@ -49,9 +51,9 @@ static double measure_gbps(const team *ranks, const layout *links) {
   return figures[0].both_ways_gbps / 2;
 }
 
-void measure_wire(const worker *self) {
+void measure_wire(void) {
   arx_error error;
   if (arx_fabric_start(&error)) die("%s", error.text);
-  gather_links(&self->team, &self->of_world->links);
-  self->of_world->measured_gbps = measure_gbps(&self->team, &self->of_world->links);
+  gather_links(&worker.of_world->links);
+  worker.of_world->measured_gbps = measure_gbps(&worker.team, &worker.of_world->links);
 }

@@ -1,69 +1,57 @@
 #include "bench/worker.h"
 
-#include <stdlib.h>
-
-#include "bench/calls.h"
 #include "bench/outputs.h"
-#include "bench/watchdog.h"
 
 enum { PRUNED_FROM_BYTES = 1 << 20 };
 static const double pruned_above = 1.5;
 
-static bool is_pruned(const worker *self, const result *row) {
-  if (!self->plan->prunes || row->bytes < PRUNED_FROM_BYTES ||
-      arx_same_choice(row->requested, self->plan->choices[0]))
+static bool is_pruned(const result *row) {
+  if (!plan.prunes || row->bytes < PRUNED_FROM_BYTES || arx_same_choice(row->requested, plan.choices[0]))
     return false;
-  const result *best = fastest(self->results, row, row->backend, row->bytes);
+  const result *best = fastest(row, row->backend, row->bytes);
   return best && row->median_us > pruned_above * best->median_us;
 }
 
 /* One line of the table. Returns whether larger sizes are worth measuring. */
-static bool measure_size(const worker *self, workload *load, result like, bool is_first) {
-  const plan *requested = self->plan;
+static bool measure_size(workload *load, result like, bool is_first) {
   const result *placed[2] = {NULL, NULL};
-  result rows[2];
-  like.bytes = load->bytes, like.count = load->count, like.dtype = (int)load->dtype;
   for (int in_place = 0; in_place <= (int)op_works_in_place(load->op); in_place++) {
-    if (op_works_in_place(load->op) && !list_has(&requested->placements, (uint64_t)in_place)) continue;
-    result *row = &rows[in_place];
-    *row = like;
-    row->in_place = in_place;
-    if (!measure(self, load, row)) {
-      if (self->prints) print_ruled_out(row);
+    if (op_works_in_place(load->op) && !list_has(&plan.placements, (uint64_t)in_place)) continue;
+    result row = like;
+    row.in_place = in_place;
+    if (!measure(load, &row)) {
+      print_note("%s: %s with %s is left out: NCCL rules it out here (see NCCL_ALGO and NCCL_PROTO)",
+                 backend_names[row.backend], op_names[row.op], CHOICE_TEXT(row.requested));
       return false;
     }
-    results_add(self->results, row);
-    if (row->wrong > 0) self->run->wrong += (uint64_t)row->wrong;
-    placed[in_place] = row;
+    placed[in_place] = results_add(&row);
+    if (row.wrong > 0) worker.run->wrong += (uint64_t)row.wrong;
   }
-  const result *main_row = placed[0] ? placed[0] : placed[1];
-  if (self->prints && is_first) print_heading(&like, self->run);
-  if (self->prints) print_line(&like, placed[0], placed[1]);
-  return main_row && !is_pruned(self, main_row);
+  if (is_first) print_heading(&like, worker.run->network);
+  print_line(placed[0], placed[1]);
+  return !is_pruned(placed[0] ? placed[0] : placed[1]);
 }
 
-static void measure_series(const worker *self, result like) {
-  const list *sizes = &self->plan->sizes[like.op];
-  const unsigned points_before = atomic_load(&self->results->points_done);
-  uint64_t last = 0;
-  for (int i = 0; i < sizes->count; i++, atomic_fetch_add(&self->results->points_done, 1)) {
+static void measure_series(result like) {
+  const list *sizes = &plan.sizes[like.op];
+  bool goes_on = true;
+  for (int i = 0; i < sizes->count; i++, atomic_fetch_add(&worker.run->sizes_done, 1)) {
     workload load;
-    const bool fits = workload_shape(self, (op_id)like.op, sizes->at[i], like.distance, &load);
+    const uint64_t previous = like.bytes;
+    const bool fits = workload_shape((op_id)like.op, sizes->at[i], like.distance, &load);
     like.data = (int)load.data.data;
-    if (!fits || load.bytes == last) continue;
+    if (!goes_on || !fits || load.bytes == previous) continue;
+    like.bytes = load.bytes, like.count = load.count, like.dtype = (int)load.dtype;
     like.comm_channels = calls_choose(like.requested)->channels;
-    if (!measure_size(self, &load, like, !last)) {
-      last = load.bytes;
-      break;
-    }
-    last = load.bytes;
+    goes_on = measure_size(&load, like, !previous);
   }
-  if (!last && self->prints) print_too_small(&like);
-  atomic_store(&self->results->points_done, points_before + (unsigned)sizes->count);
+  if (!like.bytes)
+    print_note("%s: %s is left out: no size is large enough for it", backend_names[like.backend],
+               series_title(&like).text);
 }
 
-static void count_series(const worker *self, result like) {
-  atomic_fetch_add(&self->results->points, (unsigned)self->plan->sizes[like.op].count);
+static void count_series(result like) {
+  atomic_fetch_add(&worker.run->sizes, (unsigned)plan.sizes[like.op].count);
 }
 
 static bool can_run(arx_choice choice, op_id op) {
@@ -72,51 +60,49 @@ static bool can_run(arx_choice choice, op_id op) {
   return choice.algorithm == ARX_AUTO || arx_algorithm_serves(choice.algorithm, op_collective(op));
 }
 
-static void for_each_series(const worker *self, void (*visit)(const worker *self, result like)) {
-  const plan *requested = self->plan;
-  for (int o = 0; o < requested->ops.count; o++) {
-    const op_id op = (op_id)requested->ops.at[o];
-    if (!backend_serves(self->backend, op)) continue;
-    int variants =
-        backend_sweeps_choices(self->backend) && op_collective(op) >= 0 ? requested->choice_count : 1;
-    if (op_has_peer(op)) variants = requested->distances.count;
+static void for_each_series(void (*visit)(result like)) {
+  for (int o = 0; o < plan.ops.count; o++) {
+    const op_id op = (op_id)plan.ops.at[o];
+    if (!backend_serves(worker.backend, op)) continue;
+    int variants = backend_sweeps_choices(worker.backend) && op_collective(op) >= 0 ? plan.choice_count : 1;
+    if (op_has_peer(op)) variants = plan.distances.count;
     for (int v = 0; v < variants; v++) {
-      result like = {.world = self->team.world,
-                     .backend = (int)self->backend,
+      result like = {.world = worker.team.world,
+                     .backend = (int)worker.backend,
                      .op = (int)op,
-                     .distance = op_has_peer(op) ? (int)requested->distances.at[v] : 0,
-                     .requested = requested->choices[op_has_peer(op) ? 0 : v]};
-      for (int l = 0;
-           l < requested->launches.count && like.distance < like.world && can_run(like.requested, op); l++) {
-        like.graph = (int)requested->launches.at[l];
-        visit(self, like);
+                     .distance = op_has_peer(op) ? (int)plan.distances.at[v] : 0,
+                     .requested = plan.choices[op_has_peer(op) ? 0 : v]};
+      if (like.distance >= like.world || !can_run(like.requested, op)) continue;
+      for (int l = 0; l < plan.launches.count; l++) {
+        like.graph = (int)plan.launches.at[l];
+        visit(like);
       }
     }
   }
 }
 
-static void run_backend(const worker *self) {
-  for_each_series(self, count_series);
-  self->results->gpu = gpu_open(self->local_rank);
+static void run_backend(void) {
+  for_each_series(count_series);
+  results->gpu = gpu_open(local_rank);
   watchdog_heartbeat();
-  calls_open(self);
+  calls_open();
   watchdog_heartbeat();
-  for_each_series(self, measure_series);
-  if (self->plan->traces_ring && self->backend == BACKEND_PLUGIN) trace_ring(self);
-  if (self->plan->checks_determinism) check_determinism(self);
+  for_each_series(measure_series);
+  if (plan.traces_ring && worker.backend == BACKEND_PLUGIN) trace_ring();
+  if (plan.checks_determinism) check_determinism();
 }
 
-void worker_main(worker *self) {
-  watchdog_catch(self);
-  environment_prepare(self);
+void worker_main(void) {
+  die_through(watchdog_fail);
+  environment_prepare();
   watchdog_start();
-  if (self->backend == BACKEND_WIRE)
-    measure_wire(self);
+  if (worker.backend == BACKEND_WIRE)
+    measure_wire();
   else
-    run_backend(self);
+    run_backend();
   watchdog_stop();
-  team_barrier(&self->team);
-  if (self->backend != BACKEND_WIRE) calls_close();
-  team_barrier(&self->team); /* until all have closed, a box may still be needed as a relay */
+  team_barrier(&worker.team);
+  if (worker.backend != BACKEND_WIRE) calls_close();
+  team_barrier(&worker.team); /* until all have closed, a box may still be needed as a relay */
   exit(EXIT_SUCCESS);
 }

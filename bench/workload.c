@@ -1,6 +1,5 @@
-#include "bench/workload.h"
-
-#include "bench/options.h"
+/* The buffers and data of each operation, and the check of its result. */
+#include "bench/worker.h"
 
 enum {
   IN,
@@ -32,6 +31,7 @@ static void *reserve(int which, uint64_t bytes) {
 }
 
 static bool is_moe(op_id op) { return op == OP_FINALIZE || op == OP_FINALIZE_REDUCE_SCATTER; }
+static bool is_scatter(op_id op) { return op == OP_REDUCE_SCATTER || op == OP_FINALIZE_REDUCE_SCATTER; }
 
 static void choose_peers(workload *load, int rank, int world, int distance) {
   load->to = (rank + distance) % world;
@@ -48,16 +48,13 @@ static uint64_t finalize_traffic(const pattern *data, uint64_t elements) {
   return data->topk * expert_bytes + 2 * elements /* shared */ + 2 * elements /* out */;
 }
 
-bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, workload *load) {
-  const plan *requested = self->plan;
-  const int rank = self->team.rank, world = self->team.world;
-  const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : requested->dtype;
+bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load) {
+  const int rank = worker.team.rank, world = worker.team.world;
+  const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : plan.dtype;
   const uint64_t width = dtype_bytes(dtype);
-  const uint64_t parts = op == OP_ALL_GATHER || op == OP_REDUCE_SCATTER || op == OP_FINALIZE_REDUCE_SCATTER
-                             ? (uint64_t)world
-                             : 1;
+  const uint64_t parts = op == OP_ALL_GATHER || is_scatter(op) ? (uint64_t)world : 1;
   uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
-  if (op >= OP_COPY) unit = (uint64_t)requested->hidden;
+  if (op >= OP_COPY) unit = (uint64_t)plan.hidden;
   const uint64_t count = bytes / width / parts / unit * unit, total = count * parts;
   *load = (workload){.op = op,
                      .dtype = dtype,
@@ -72,12 +69,12 @@ bool workload_shape(const worker *self, op_id op, uint64_t bytes, int distance, 
                               .rank = rank,
                               .world = world,
                               .shard = count,
-                              .hidden = (uint64_t)requested->hidden,
-                              .topk = (uint64_t)requested->topk,
-                              .expert_rows = total / (uint64_t)requested->hidden * (uint64_t)requested->topk,
-                              .fp8 = requested->fp8,
-                              .any_order = !backend_is_exact(self->backend),
-                              .data = is_moe(op) || op == OP_COPY ? DATA_OWN : (data_kind)requested->data}};
+                              .hidden = (uint64_t)plan.hidden,
+                              .topk = (uint64_t)plan.topk,
+                              .expert_rows = total / (uint64_t)plan.hidden * (uint64_t)plan.topk,
+                              .fp8 = plan.fp8,
+                              .any_order = !backend_is_exact(worker.backend),
+                              .data = is_moe(op) || op == OP_COPY ? DATA_OWN : (data_kind)plan.data}};
   if (op_has_peer(op)) choose_peers(load, rank, world, distance);
   if (op_is_single_gpu(op)) load->traffic = finalize_traffic(&load->data, total);
   if (op == OP_COPY) load->in_count = load->out_count = load->traffic / 2 / width;
@@ -114,17 +111,15 @@ static void place_norm(workload *load) {
 }
 
 static void place_file(pattern *data) {
-  const tensors *file = &given.file;
-  if (!buffers[FILE_DATA]) gpu_upload(reserve(FILE_DATA, file->bytes), file->values, file->bytes);
+  if (!buffers[FILE_DATA])
+    gpu_upload(reserve(FILE_DATA, given.file_bytes), given.file_values, given.file_bytes);
   data->file = buffers[FILE_DATA];
-  data->file_count = file->bytes / dtype_bytes((arx_dtype)data->type);
+  data->file_count = given.file_bytes / dtype_bytes((arx_dtype)data->type);
 }
 
-void workload_place(workload *load, bool in_place) {
+static void place(workload *load) {
   const uint64_t width = dtype_bytes(load->dtype), own_part = (uint64_t)load->data.rank * load->count * width;
-  load->in_place = in_place;
-  if (!load->takes_part) return;
-  if (in_place) {
+  if (load->in_place) {
     char *whole = reserve(IN, load->bytes);
     load->in = whole + (load->op == OP_ALL_GATHER ? own_part : 0);
     load->out = whole + (load->op == OP_REDUCE_SCATTER ? own_part : 0);
@@ -137,25 +132,21 @@ void workload_place(workload *load, bool in_place) {
   if (load->op == OP_NORM) place_norm(load);
 }
 
-static pattern variant(const workload *load, pattern_kind kind, element type, int rank) {
+static void fill(const workload *load, void *buffer, uint64_t count, pattern_kind kind, element type) {
   pattern data = load->data;
-  data.kind = kind, data.type = type, data.rank = rank;
-  return data;
+  data.kind = kind, data.type = type;
+  if (kind == PATTERN_RESIDUAL || kind == PATTERN_GAIN) data.rank = 0; /* equal on all ranks */
+  gpu_fill(buffer, count, &data);
 }
-
-static void fill(void *buffer, uint64_t count, pattern data) { gpu_fill(buffer, count, &data); }
 
 static void fill_moe(const workload *load) {
   const arx_moe *moe = &load->moe;
   const uint64_t elements = moe->expert_rows * moe->hidden;
-  const int rank = load->data.rank;
-  fill(load->in, load->in_count, variant(load, PATTERN_SHARED, ELEMENT_BF16, rank));
-  fill(buffers[EXPERTS], elements,
-       variant(load, PATTERN_EXPERTS, moe->scales ? ELEMENT_FP8 : ELEMENT_BF16, rank));
-  if (moe->scales)
-    fill(buffers[SCALES], elements / FP8_BLOCK, variant(load, PATTERN_SCALES, ELEMENT_FP32, rank));
-  fill(buffers[POSITIONS], moe->expert_rows, variant(load, PATTERN_POSITIONS, ELEMENT_INT32, rank));
-  fill(buffers[WEIGHTS], moe->expert_rows, variant(load, PATTERN_WEIGHTS, ELEMENT_FP32, rank));
+  fill(load, load->in, load->in_count, PATTERN_SHARED, ELEMENT_BF16);
+  fill(load, buffers[EXPERTS], elements, PATTERN_EXPERTS, moe->scales ? ELEMENT_FP8 : ELEMENT_BF16);
+  if (moe->scales) fill(load, buffers[SCALES], elements / FP8_BLOCK, PATTERN_SCALES, ELEMENT_FP32);
+  fill(load, buffers[POSITIONS], moe->expert_rows, PATTERN_POSITIONS, ELEMENT_INT32);
+  fill(load, buffers[WEIGHTS], moe->expert_rows, PATTERN_WEIGHTS, ELEMENT_FP32);
 }
 
 void workload_fill(workload *load) {
@@ -167,38 +158,37 @@ void workload_fill(workload *load) {
   if (is_moe(load->op))
     fill_moe(load);
   else
-    fill(load->in, load->in_count, variant(load, PATTERN_INPUT, type, load->data.rank));
+    fill(load, load->in, load->in_count, PATTERN_INPUT, type);
   if (load->op != OP_NORM) return;
   gpu_poison(load->norm.residual_out, load->bytes);
-  fill(buffers[RESIDUAL], load->count, variant(load, PATTERN_RESIDUAL, type, 0));
-  fill(buffers[GAIN], load->norm.hidden, variant(load, PATTERN_GAIN, type, 0));
+  fill(load, buffers[RESIDUAL], load->count, PATTERN_RESIDUAL, type);
+  fill(load, buffers[GAIN], load->norm.hidden, PATTERN_GAIN, type);
 }
 
-static check_result check(const workload *load, const void *buffer, pattern_kind kind, int rank,
-                          uint64_t first) {
-  pattern data = variant(load, kind, load->data.type, rank);
-  data.first = first;
+void workload_prepare(workload *load, bool in_place) {
+  load->in_place = in_place;
+  if (load->takes_part) place(load);
+  workload_fill(load);
+}
+
+static check_result check(const workload *load, const void *buffer, pattern_kind kind) {
+  pattern data = load->data;
+  data.kind = kind;
+  if (is_scatter(load->op)) data.first = (uint64_t)data.rank * load->count;
+  if (op_has_peer(load->op)) data.rank = load->from;
   return gpu_check(buffer, load->out_count, &data);
 }
 
-static check_result check_norm(const workload *load) {
-  check_result total = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM, 0, 0);
-  fill(buffers[ROW_SCALES], load->norm.rows, variant(load, PATTERN_ROW_SCALES, ELEMENT_FP32, 0));
-  total.wrong += check(load, load->out, PATTERN_NORMED, 0, 0).wrong;
-  return total;
-}
-
 check_result workload_check(const workload *load) {
-  const int rank = load->data.rank;
-  const uint64_t own_part = (uint64_t)rank * load->count;
+  static const pattern_kind outputs[OP_COUNT] = {
+      [OP_ALL_REDUCE] = PATTERN_SUM,     [OP_ALL_GATHER] = PATTERN_GATHERED,
+      [OP_REDUCE_SCATTER] = PATTERN_SUM, [OP_SENDRECV] = PATTERN_INPUT,
+      [OP_SEND] = PATTERN_INPUT,         [OP_COPY] = PATTERN_INPUT,
+      [OP_FINALIZE] = PATTERN_FINALIZED, [OP_FINALIZE_REDUCE_SCATTER] = PATTERN_FINALIZED_SUM};
   if (!load->takes_part || (op_has_peer(load->op) && load->from < 0)) return (check_result){0};
-  switch (load->op) {
-    case OP_ALL_REDUCE: return check(load, load->out, PATTERN_SUM, rank, 0);
-    case OP_ALL_GATHER: return check(load, load->out, PATTERN_GATHERED, rank, 0);
-    case OP_REDUCE_SCATTER: return check(load, load->out, PATTERN_SUM, rank, own_part);
-    case OP_FINALIZE: return check(load, load->out, PATTERN_FINALIZED, rank, 0);
-    case OP_FINALIZE_REDUCE_SCATTER: return check(load, load->out, PATTERN_FINALIZED_SUM, rank, own_part);
-    case OP_NORM: return check_norm(load);
-    default: return check(load, load->out, PATTERN_INPUT, load->op == OP_COPY ? rank : load->from, 0);
-  }
+  if (load->op != OP_NORM) return check(load, load->out, outputs[load->op]);
+  check_result total = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM);
+  fill(load, buffers[ROW_SCALES], load->norm.rows, PATTERN_ROW_SCALES, ELEMENT_FP32);
+  total.wrong += check(load, load->out, PATTERN_NORMED).wrong;
+  return total;
 }
