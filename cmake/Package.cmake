@@ -18,16 +18,26 @@ if(TARGET arx)
   install(FILES ${PROJECT_BINARY_DIR}/package/arx.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 endif()
 
-install(FILES cli/completion.bash DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions RENAME arx)
+# A wheel's prefix is the package's folder, where neither man nor bash looks. Its data folder is the environment's.
+set(share ${CMAKE_INSTALL_DATADIR})
+set(man ${CMAKE_INSTALL_MANDIR})
+if(SKBUILD)
+  set(share ${SKBUILD_DATA_DIR}/share)
+  set(man ${share}/man)
+endif()
+install(FILES cli/completion.bash DESTINATION ${share}/bash-completion/completions RENAME arx)
 
 # The page is made from the built program's --help, so that program must run here.
-if(NOT CMAKE_CROSSCOMPILING AND NOT ARX_SANITIZE)
+if(CMAKE_CROSSCOMPILING AND NOT CMAKE_CROSSCOMPILING_EMULATOR)
+  message(WARNING "This cross build will have no man page. For one, set CMAKE_CROSSCOMPILING_EMULATOR, as to qemu-aarch64.")
+elseif(NOT ARX_SANITIZE)
   set(page ${PROJECT_BINARY_DIR}/package/arx.1)
   file(MAKE_DIRECTORY ${PROJECT_BINARY_DIR}/package)
-  add_custom_command(OUTPUT ${page} COMMAND ${CMAKE_CURRENT_LIST_DIR}/man-page $<TARGET_FILE:arx_cli> ${page}
+  add_custom_command(OUTPUT ${page}
+                     COMMAND ${CMAKE_CURRENT_LIST_DIR}/man-page $<TARGET_FILE:arx_cli> ${page} ${CMAKE_CROSSCOMPILING_EMULATOR}
                      DEPENDS arx_cli $<TARGET_NAME_IF_EXISTS:arx_bench> ${CMAKE_CURRENT_LIST_DIR}/man-page VERBATIM)
   add_custom_target(arx_man_page ALL DEPENDS ${page})
-  install(FILES ${page} DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
+  install(FILES ${page} DESTINATION ${man}/man1)
 endif()
 
 install(FILES cmake/NOTICE DESTINATION ${CMAKE_INSTALL_DOCDIR})

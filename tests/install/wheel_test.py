@@ -36,3 +36,5 @@ def test_a_c_program_links_with_the_wheel_and_shares_its_kernels(tmp_path):
     )
     assert run(program) == version
     assert f"=> {kernels} " in run("ldd", program), "the file that Python and the interposer open"
+    assert r"\-\-sweep" in (tmp_path / "share/man/man1/arx.1").read_text(), "in the environment's own share/"
+    assert (tmp_path / "share/bash-completion/completions/arx").is_file()
