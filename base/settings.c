@@ -82,29 +82,27 @@ bool arx_setting_is_valid(arx_setting id) {
 }
 
 /* NCCL reads the number at the start of a value, and never refuses a value. */
-static long as_nccl_reads(const arx_setting_row *row, const char *text) {
-  char *end;
-  long number = strtol(text, &end, 0);
-  if (row->kind == ARX_KIND_FLAG) return number != 0;
-  return end != text && number >= row->min && number <= row->max ? number
-                                                                 : strtol(row->default_value, NULL, 10);
-}
-
-static double nccl_number(arx_setting id) {
-  char text[ARX_SETTING_BYTES];
+static long as_nccl_reads(arx_setting id) {
+  const arx_setting_row *row = &table[id];
+  char text[ARX_SETTING_BYTES], *end;
   read_text(id, text);
-  return (double)as_nccl_reads(&table[id], text);
+  const long number = strtol(text, &end, 0);
+  if (row->kind == ARX_KIND_FLAG) return number != 0;
+  const bool is_usable = end != text && number >= row->min && number <= row->max;
+  return is_usable ? number : strtol(row->default_value, NULL, 10);
 }
 
+/* By InfiniBand's rule, a timeout of N is 4.096 us x 2^N, and 0 is no timeout. */
 static double packet_wait_s(void) {
-  double power = nccl_number(ARX_SET_NCCL_IB_TIMEOUT);
+  const long power = as_nccl_reads(ARX_SET_NCCL_IB_TIMEOUT);
   if (power == 0 || power > 31) return INFINITY;
-  return nccl_number(ARX_SET_NCCL_IB_RETRY_CNT) * 4.096e-6 * (double)(1L << (int)power);
+  return (double)as_nccl_reads(ARX_SET_NCCL_IB_RETRY_CNT) * 4.096e-6 * (double)(1L << power);
 }
 
+/* NCCL sleeps one interval longer before each retry. */
 static double connection_wait_s(void) {
-  double tries = nccl_number(ARX_SET_NCCL_SOCKET_RETRY_CNT);
-  return tries * (tries + 1) / 2 * nccl_number(ARX_SET_NCCL_SOCKET_RETRY_SLEEP) / 1000;
+  double tries = (double)as_nccl_reads(ARX_SET_NCCL_SOCKET_RETRY_CNT);
+  return tries * (tries + 1) / 2 * (double)as_nccl_reads(ARX_SET_NCCL_SOCKET_RETRY_SLEEP) / 1000;
 }
 
 long arx_nccl_wait_s(arx_setting id) {
@@ -116,6 +114,7 @@ long arx_nccl_wait_s(arx_setting id) {
   return seconds < (double)max ? (long)seconds + ((double)(long)seconds < seconds) : max;
 }
 
+/* Unless it is set, ARX_TIMEOUT_S grows to the longest time limit that the user has given NCCL. */
 bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
   if (read_text(id, value)) return true;
   for (arx_setting other = 0; id == ARX_SET_TIMEOUT_S && other < ARX_SETTING_COUNT; other++) {
@@ -126,10 +125,9 @@ bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
 }
 
 arx_status arx_setting_number(arx_setting id, long *value, arx_error *error) {
-  const arx_setting_row *row = &table[id];
   char text[ARX_SETTING_BYTES];
   arx_setting_text(id, text);
-  if (!arx_setting_is_of_nccl(id) || arx_setting_is_valid(id)) return parse(row, text, value, error);
-  *value = as_nccl_reads(row, text);
+  if (!arx_setting_is_of_nccl(id) || arx_setting_is_valid(id)) return parse(&table[id], text, value, error);
+  *value = as_nccl_reads(id);
   return ARX_OK;
 }

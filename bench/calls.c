@@ -185,5 +185,9 @@ static void call_arx(const workload *load, arx_comm *comm, arx_stream stream) {
 }
 
 void calls_make(const workload *load) {
-  if (load->takes_part) current ? call_nccl(load, gpu_stream()) : call_arx(load, kernel_comm, gpu_stream());
+  if (!load->takes_part) return;
+  if (current)
+    call_nccl(load, gpu_stream());
+  else
+    call_arx(load, kernel_comm, gpu_stream());
 }

@@ -5,22 +5,21 @@
 #include "base/settings.h"
 #include "bench/worker.h"
 #include "cli/environment.h"
+#include "cli/report/report.h"
 
 void *open_arx_library(const char *name) {
-  char relative[PATH_MAX], path[PATH_MAX];
+  char path[PATH_MAX];
   arx_error error;
-  snprintf(relative, sizeof relative, ARX_BIN_TO_LIB "/%s", name);
-  if (arx_beside_program(relative, path, &error)) die("%s; install arx again, built with CUDA", error.text);
+  if (arx_beside_program(arx_format(ARX_BIN_TO_LIB "/%s", name).text, path, &error))
+    die("%s; install arx again, built with CUDA", error.text);
   void *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!library) die("%s", dlerror());
   return library;
 }
 
 static void fix_channels(int count) {
-  char text[16];
-  snprintf(text, sizeof text, "%d", count);
-  setenv("NCCL_MIN_NCHANNELS", text, 1);
-  setenv("NCCL_MAX_NCHANNELS", text, 1);
+  setenv("NCCL_MIN_NCHANNELS", arx_format("%d", count).text, 1);
+  setenv("NCCL_MAX_NCHANNELS", arx_format("%d", count).text, 1);
 }
 
 /* What VLLM_BATCH_INVARIANT=1 sets. */
@@ -51,6 +50,11 @@ static void clear_selection(void) {
   unsetenv("ARX_STRICT");
 }
 
+/* It is too late to change LD_LIBRARY_PATH. But once a plugin is loaded, NCCL's dlopen finds it by name. */
+static void load_plugin(const char *file) {
+  if (file && !strchr(file, '/')) open_arx_library(file);
+}
+
 static void use_arx_run(void) {
   const arx_launch_options launch = {
       .plugins_only = worker.backend != BACKEND_INTERPOSER,
@@ -62,12 +66,8 @@ static void use_arx_run(void) {
   if (worker.table_path[0]) setenv("ARX_TUNER_TABLE", worker.table_path, 1);
   if (worker.table_channels) fix_channels(worker.table_channels);
   if (arx_set_environment(&launch, &variables, &error)) die("%s", error.text);
-  /* It is too late to change LD_LIBRARY_PATH. But once a plugin is loaded, NCCL's dlopen finds it by name. */
-  for (const char *const *name = (const char *[]){"NCCL_NET_PLUGIN", "NCCL_TUNER_PLUGIN", NULL}; *name;
-       name++) {
-    const char *file = getenv(*name);
-    if (file && !strchr(file, '/')) open_arx_library(file);
-  }
+  load_plugin(getenv("NCCL_NET_PLUGIN"));
+  load_plugin(getenv("NCCL_TUNER_PLUGIN"));
 }
 
 void environment_prepare(void) {

@@ -41,17 +41,8 @@ static uint64_t parse_item(const arx_option *option, const char *text) {
   return bytes;
 }
 
-/* Takes the text up to the next separator. `rest` becomes NULL after the last piece. */
-static const char *next_piece(const char **rest, const char *separator, char piece[ARX_ERROR_BYTES]) {
-  const size_t length = strcspn(*rest, separator);
-  snprintf(piece, ARX_ERROR_BYTES, "%.*s", (int)length, *rest);
-  *rest = (*rest)[length] ? *rest + length + 1 : NULL;
-  return piece;
-}
-
 static void read_list(const arx_option *option, const char *text) {
-  for (char piece[ARX_ERROR_BYTES]; text;)
-    list_add(option->into, parse_item(option, next_piece(&text, ",", piece)));
+  for (char *rest = strdupa(text); rest;) list_add(option->into, parse_item(option, strsep(&rest, ",")));
 }
 
 static void read_names(const arx_option *option, const char *text) {
@@ -71,6 +62,7 @@ static void read_size(const arx_option *option, const char *text) {
   *(uint64_t *)option->into = bytes ? bytes : 1;
 }
 
+/* The first two are positions in algorithm_names and protocol_names. */
 static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
   const arx_choice choice = {(const int[]){ARX_AUTO, ARX_TREE, ARX_RING, ARX_PAT}[algorithm],
                              (int)protocol - 1, (int)count};
@@ -83,27 +75,27 @@ static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
 }
 
 static void read_choices(const arx_option *option, const char *text) {
-  for (char choice[ARX_ERROR_BYTES], part[ARX_ERROR_BYTES]; text;) {
-    const char *rest = next_piece(&text, ",", choice);
-    const uint64_t algorithm =
-        parse_item(&(arx_option){option->name, .names = algorithm_names}, next_piece(&rest, "/", part));
-    const uint64_t protocol =
-        rest ? parse_item(&(arx_option){option->name, .names = protocol_names}, next_piece(&rest, "/", part))
-             : 0;
-    add_choice(algorithm, protocol, rest ? parse_item(option, rest) : 0);
+  const arx_option as_algorithm = {option->name, .names = algorithm_names};
+  const arx_option as_protocol = {option->name, .names = protocol_names};
+  for (char *rest = strdupa(text); rest;) {
+    char *parts = strsep(&rest, ",");
+    const uint64_t algorithm = parse_item(&as_algorithm, strsep(&parts, "/"));
+    const uint64_t protocol = parts ? parse_item(&as_protocol, strsep(&parts, "/")) : 0;
+    add_choice(algorithm, protocol, parts ? parse_item(option, parts) : 0);
   }
 }
 
+/* A list of operations, which "=SIZES" may follow. A finalize brings the copy that it is compared with. */
 static void read_ops(const arx_option *option, const char *text) {
-  char names[ARX_ERROR_BYTES];
+  char *own_sizes = strdupa(text), *names = strsep(&own_sizes, "=");
   list ops = {0};
   ops_are_named = true;
-  if (!arx_same_name(next_piece(&text, "=", names), "none"))
+  if (!arx_same_name(names, "none"))
     read_names(&(arx_option){option->name, .into = &ops, .names = op_names}, names);
   for (int i = 0; i < ops.count; i++) {
     if (ops.at[i] == OP_FINALIZE) list_add(&plan.ops, OP_COPY);
     list_add(&plan.ops, ops.at[i]);
-    if (text) read_list(&(arx_option){option->name, .into = &plan.sizes[ops.at[i]]}, text);
+    if (own_sizes) read_list(&(arx_option){option->name, .into = &plan.sizes[ops.at[i]]}, own_sizes);
   }
 }
 
@@ -112,10 +104,8 @@ static void read_backends(const arx_option *option, const char *text) {
   plan.backends_are_named = !arx_same_name(text, "all");
 }
 
-static const char *const short_dtype_names[] = {"bf16", "fp16", "fp32", NULL};
-
 static void read_dtype(const arx_option *option, const char *text) {
-  const int position = arx_find_name(short_dtype_names, text);
+  const int position = arx_find_name((const char *[]){"bf16", "fp16", "fp32", NULL}, text);
   plan.dtype = (arx_dtype)(position >= 0 ? (uint64_t)position : parse_item(option, text));
 }
 
@@ -134,14 +124,8 @@ static const char usage[] =
     "Times and checks collectives. Start it once on each box (with RANK, WORLD_SIZE and MASTER_ADDR,\n"
     "torchrun --no-python, or mpirun), or give --ranks. A LIST has commas between its items.\n";
 
-#define SWITCH(name, into, help) \
-  { name, NULL, help, arx_read_switch, &(into) }
-#define TEXT(name, value, into, help) \
-  { name, value, help, arx_read_text, &(into) }
 #define WHOLE(name, into, min, max, help) \
   { name, "N", help, arx_read_whole, &(into), min, max }
-#define NAMES(name, into, names, help) \
-  { name, "LIST", help, read_list, &(into), 0, 0, names }
 static const arx_option option_table[] = {
     {"", NULL, "As in nccl-tests:"},
     {"b,minbytes", "SIZE", "first size (8K)", read_size, &first},
@@ -170,41 +154,45 @@ static const arx_option option_table[] = {
      "cancelling (default), normal, noise (incompressible),\n"
      "or a .safetensors or .npy file",
      arx_read_text, &data},
-    NAMES("launch", plan.launches, launch_names, "eager (default), graph"),
-    NAMES("placement", plan.placements, placement_names,
-          "out-of-place, in-place (both, with cancelling data)"),
+    {"launch", "LIST", "eager (default), graph", read_list, &plan.launches, .names = launch_names},
+    {"placement", "LIST", "out-of-place, in-place (both, with cancelling data)", read_list, &plan.placements,
+     .names = placement_names},
     {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &plan.distances, 1,
      ARX_MAX_RANKS - 1},
     WHOLE("hidden", plan.hidden, 1, MAX_COUNT, "row length of the fused kernels (4096)"),
     WHOLE("topk", plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
-    SWITCH("fp8", plan.fp8, "FP8 expert rows"),
+    {"fp8", NULL, "FP8 expert rows", arx_read_switch, &plan.fp8},
     WHOLE("repeats", plan.repeats, 1, MAX_REPEATS, "batches, for the median, P95 and CV (7)"),
     WHOLE("batch-ms", plan.batch_ms, 1, MAX_COUNT, "make fewer calls where a batch would take longer"),
     {"wire-gbps", "RATE", "a box's send rate in Gb/s, instead of measuring it", arx_read_real,
      &plan.wire_gbps, 1e-6, MAX_COUNT},
-    SWITCH("no-wire", plan.skips_wire, "do not probe the links"),
+    {"no-wire", NULL, "do not probe the links", arx_read_switch, &plan.skips_wire},
     {"", NULL, "Sweeps:"},
-    SWITCH("sweep", given.sweeps, "all of the following, with a report in arx-bench-results"),
+    {"sweep", NULL, "all of the following, with a report in arx-bench-results", arx_read_switch,
+     &given.sweeps},
     {"worlds", "LIST", "world sizes to run, each on the first ranks", read_list, &plan.worlds, 2,
      ARX_MAX_RANKS},
-    NAMES("algorithms", algorithms, algorithm_names, "NCCL's ring, tree, pat, auto"),
-    NAMES("protocols", protocols, protocol_names, "NCCL's simple, ll, ll128, auto"),
+    {"algorithms", "LIST", "NCCL's ring, tree, pat, auto", read_list, &algorithms, .names = algorithm_names},
+    {"protocols", "LIST", "NCCL's simple, ll, ll128, auto", read_list, &protocols, .names = protocol_names},
     {"channels", "LIST", "NCCL's channel counts, or auto", read_list, &channels, 1, ARX_MAX_CHANNELS},
     {"choices", "LIST", "single combinations, such as ring/simple/2", read_choices, &channels, 1,
      ARX_MAX_CHANNELS},
-    SWITCH("ring", plan.traces_ring, "NCCL's ring, with the bytes predicted and counted on each lane"),
-    SWITCH("determinism", plan.checks_determinism,
-           "whether sums match across runs and batch sizes, and follow arx's rule"),
-    SWITCH("prune", plan.prunes, "from 1 MiB on, drop a choice that takes 1.5 times the best time"),
+    {"ring", NULL, "NCCL's ring, with the bytes predicted and counted on each lane", arx_read_switch,
+     &plan.traces_ring},
+    {"determinism", NULL, "whether sums match across runs and batch sizes, and follow arx's rule",
+     arx_read_switch, &plan.checks_determinism},
+    {"prune", NULL, "from 1 MiB on, drop a choice that takes 1.5 times the best time", arx_read_switch,
+     &plan.prunes},
     {"", NULL, "Output, on rank 0:"},
-    TEXT("out", "FOLDER", given.out, "results.csv, manifest.json and report.html"),
-    TEXT("csv", "FILE", given.csv, "the results alone"),
-    TEXT("tune", "FILE", given.tune, "a table for ARX_TUNER_TABLE; sweeps NCCL's choices if none are named"),
-    TEXT("from", "FILE", given.from, "measure nothing; take an earlier run's CSV"),
-    SWITCH("q,quiet", given.quiet, "print only failures"),
+    {"out", "FOLDER", "results.csv, manifest.json and report.html", arx_read_text, &given.out},
+    {"csv", "FILE", "the results alone", arx_read_text, &given.csv},
+    {"tune", "FILE", "a table for ARX_TUNER_TABLE; sweeps NCCL's choices if none are named", arx_read_text,
+     &given.tune},
+    {"from", "FILE", "measure nothing; take an earlier run's CSV", arx_read_text, &given.from},
+    {"q,quiet", NULL, "print only failures", arx_read_switch, &given.quiet},
     {"", NULL, "Starting:"},
     WHOLE("ranks", given.local_ranks, 2, ARX_MAX_RANKS, "start N ranks on this machine"),
-    TEXT("master", "HOST", given.master, "where rank 0 listens (MASTER_ADDR)"),
+    {"master", "HOST", "where rank 0 listens (MASTER_ADDR)", arx_read_text, &given.master},
     WHOLE("port", given.port, 1, 65535, "its port (MASTER_PORT + 1, or 29501)"),
     WHOLE("timeout", given.timeout_s, 1, MAX_COUNT, "seconds for ranks to meet, and to make progress (120)"),
     {"version", NULL, NULL, show_version},

@@ -24,15 +24,16 @@ void print_heading(const result *like, const char *network) {
   printf(" %9s %5s %6s %7s\n", "(us)", "(%)", "(%)", "(sizes)");
 }
 
-static void print_placement(const result *row) {
-  if (row)
-    printf(" %9.2f %7.2f %7.2f", row->median_us, row->algbw, row->busbw);
-  else
-    printf(" %9s %7s %7s", "N/A", "N/A", "N/A");
-  if (row && row->wrong != UNCHECKED)
-    printf(" %6" PRId64, row->wrong);
-  else
-    printf(" %6s", "N/A");
+static void print_figure(int width, int decimals, double value, bool is_known) {
+  printf(" %*s", width, is_known ? arx_format("%.*f", decimals, value).text : "N/A");
+}
+
+static void print_placement(const result *measured) {
+  const result row = measured ? *measured : (result){.wrong = UNCHECKED};
+  print_figure(9, 2, row.median_us, measured);
+  print_figure(7, 2, row.algbw, measured);
+  print_figure(7, 2, row.busbw, measured);
+  print_figure(6, 0, (double)row.wrong, row.wrong != UNCHECKED);
 }
 
 void print_line(const result *out_of_place, const result *in_place) {
@@ -45,11 +46,8 @@ void print_line(const result *out_of_place, const result *in_place) {
   print_placement(out_of_place);
   print_placement(in_place);
   printf(" %9.2f %5.1f", row->p95_us, 100 * row->cv);
-  printf(row->share > 0 ? " %6.1f" : "    N/A", 100 * row->share);
-  if (row->sent == UNCHECKED)
-    printf(" %7s", "N/A");
-  else
-    printf(" %7.3f", (double)row->sent / (double)row->bytes);
+  print_figure(6, 1, 100 * row->share, row->share > 0);
+  print_figure(7, 3, (double)row->sent / (double)row->bytes, row->sent != UNCHECKED);
   if (!arx_same_choice(used_choice(row), row->requested)) printf("  %s", CHOICE_TEXT(used_choice(row)));
   putchar('\n');
   fflush(stdout);
@@ -93,10 +91,7 @@ static void print_ring(const ring_trace *trace, int world) {
   printf("#\n# NCCL's ring on %d ranks: %d", world, trace->order[0]);
   for (int i = 0; i < world; i++) {
     int to = trace->order[(i + 1) % world], hops = trace->links.hops[trace->order[i]][to];
-    if (hops > 1)
-      printf(" -(relayed, %d hops)-> %d", hops, to);
-    else
-      printf(" -> %d", to);
+    printf(" %s-> %d", hops > 1 ? arx_format("-(relayed, %d hops)", hops).text : "", to);
   }
   printf(
       "\n# An all-reduce of %s takes %d steps (%d that sum, %d that gather), and each sends %s over every "

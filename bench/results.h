@@ -62,8 +62,8 @@ typedef struct run {
   determinism bits;
   /* While it runs, the worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
   atomic_uint heartbeats, sizes_done, sizes;
-  atomic_bool stop, lost_rank;
-  _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
+  atomic_bool stop, lost_rank; /* the second: the worker failed only because another rank's had */
+  _Atomic uint64_t failed_at;  /* when the worker failed by itself, not on `stop`; or 0 */
 } run;
 
 typedef struct world_results {

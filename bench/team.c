@@ -12,7 +12,7 @@ static_assert(ARX_MAX_RANKS <= CLUSTER_MAX_MEMBERS, "a star holds all ranks");
 atomic_bool team_lost_rank;
 static cluster_listener rank_0; /* the other ranks use only its address */
 
-static const char *describe(void) {
+static const char *address_text(void) {
   static char text[sizeof(arx_address_text) + 16];
   arx_address address;
   arx_address_from(&rank_0.at.any, NULL, &address);
@@ -36,7 +36,7 @@ void team_locate_rank_0(const char *host, int port, bool listens) {
   if (!listens || (rank_0.fd = cluster_listen(&rank_0.at)) >= 0) return;
   const char *cause = strerror(errno);
   die("rank 0 cannot listen on %s: %s. MASTER_ADDR must be rank 0's box; --port takes another port",
-      describe(), cause);
+      address_text(), cause);
 }
 
 static arx_status check_greeting(const cluster_star *star, cluster_greeting *got, arx_error *refusal) {
@@ -53,7 +53,7 @@ static arx_status check_greeting(const cluster_star *star, cluster_greeting *got
 
 /* Waits for all ranks even after a mistake, so that all can name it. */
 static void admit(team *ranks, uint64_t deadline, arx_error *refusal) {
-  static bool has_begun;
+  static bool has_met_before;
   cluster_star arrived = ranks->star; /* in the order of arrival, whatever ranks they claim */
   cluster_greeting got;
   for (int free_slot;
@@ -61,18 +61,19 @@ static void admit(team *ranks, uint64_t deadline, arx_error *refusal) {
     const int fd = arrived.sockets[free_slot] = cluster_accept(&rank_0, &got);
     if (fd < 0)
       arx_sleep(POLL_EVERY);
-    else if (has_begun && got.key != ranks->star.key) /* a rank of another benchmark must not end this one */
+    else if (has_met_before &&
+             got.key != ranks->star.key) /* a rank of another benchmark must not end this one */
       cluster_close(&arrived.sockets[free_slot]);
     else if (!check_greeting(&ranks->star, &got, refusal))
       ranks->star.sockets[got.from] = fd;
   }
   if (!refusal->status && cluster_star_missing(&arrived) != CLUSTER_NOBODY) {
-    arx_fail(refusal, ARX_ERROR_REMOTE, "these ranks did not reach %s within %d s:", describe(),
+    arx_fail(refusal, ARX_ERROR_REMOTE, "these ranks did not reach %s within %d s:", address_text(),
              ranks->timeout_s);
     for (int rank = 1; rank < ranks->world; rank++)
       if (ranks->star.sockets[rank] < 0) arx_append(refusal->text, sizeof refusal->text, " %d", rank);
   }
-  has_begun = true;
+  has_met_before = true;
   cluster_star_send(&arrived, refusal->text, sizeof refusal->text);
 }
 
@@ -85,10 +86,10 @@ static void join_rank_0(team *ranks, uint64_t deadline, arx_error *refusal) {
     if (outcome == CLUSTER_BROKEN) cause = errno;
     if (star->joined && !had_joined) deadline = arx_now() + (uint64_t)(ranks->timeout_s + 1) * ARX_SECOND;
     if (had_joined && (!star->joined || arx_now() >= deadline))
-      die("rank %d reached %s, but the other ranks did not all come", ranks->rank, describe());
+      die("rank %d reached %s, but the other ranks did not all come", ranks->rank, address_text());
     if (arx_now() >= deadline)
-      die("rank %d could not reach rank 0 at %s within %d s: %s", ranks->rank, describe(), ranks->timeout_s,
-          strerror(cause));
+      die("rank %d could not reach rank 0 at %s within %d s: %s", ranks->rank, address_text(),
+          ranks->timeout_s, strerror(cause));
   }
   arx_clean_name(refusal->text, sizeof refusal->text);
 }

@@ -5,6 +5,8 @@
 /* The previous size's winner is kept while it is this close to the best, so that noise adds no rules. */
 static const double close_enough = 1.01;
 
+static arx_table table;
+
 static bool is_usable(const result *row) {
   const int collective = op_collective((op_id)row->op);
   return backend_sweeps_choices((backend_id)row->backend) && collective >= 0 && row->wrong <= 0 &&
@@ -44,49 +46,46 @@ static uint64_t boundary(uint64_t below, uint64_t above) {
   return in_kib >= below ? in_kib : middle;
 }
 
-static void add_rule(arx_table *table, const result *row, uint64_t max_bytes) {
+static void add_rule(const result *row, uint64_t max_bytes) {
+  const arx_rule rule = {op_collective((op_id)row->op), row->world, max_bytes, used_choice(row),
+                         (int)table.count + 1};
   arx_error error;
-  if (arx_table_add(table,
-                    (arx_rule){op_collective((op_id)row->op), row->world, max_bytes, used_choice(row), 0},
-                    &error))
-    die("%s", error.text);
+  if (arx_table_add(&table, rule, given.tune, &error)) die("%s", error.text);
 }
 
-static void add_series(const result *like, arx_table *table) {
+static void add_series(const result *like) {
   const result *previous = NULL;
   for (uint64_t bytes = 0; (bytes = next_size(like, bytes));) {
     const result *winner = winner_at(like, bytes, previous);
     if (!winner) continue;
     if (previous && !arx_same_choice(used_choice(previous), used_choice(winner)))
-      add_rule(table, previous, boundary(previous->bytes, bytes));
+      add_rule(previous, boundary(previous->bytes, bytes));
     previous = winner;
   }
-  if (previous) add_rule(table, previous, UINT64_MAX);
+  if (previous) add_rule(previous, UINT64_MAX);
 }
 
 tuning tune_write(int world, const char *path) {
-  arx_table *table = allocate(1, sizeof *table);
+  table.count = 0;
   tuning written = {0};
   for (int ranks = world ? world : 2; ranks <= (world ? world : ARX_MAX_RANKS); ranks++)
     for (int op = 0; op < OP_COUNT; op++) {
       const result *like = pick_series(ranks, op);
       if (!like) continue;
-      add_series(like, table);
+      add_series(like);
       if (like->requested.channels && like->comm_channels > written.channels)
         written.channels = like->comm_channels;
     }
-  written.rules = (int)table->count;
-  written.fingerprint = arx_table_fingerprint(table);
-  if (written.rules) {
-    FILE *file = create_file(path);
-    fputs("# A table for ARX_TUNER_TABLE. A call takes the row with the smallest max_bytes that it fits.\n",
-          file);
-    if (written.channels)
-      fprintf(file, "# Measured with NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d\n", written.channels,
-              written.channels);
-    arx_table_write(table, file);
-    finish_file(file, path);
-  }
-  free(table);
+  written.rules = (int)table.count;
+  written.fingerprint = arx_table_fingerprint(&table);
+  if (!written.rules) return written;
+  FILE *file = create_file(path);
+  fputs("# A table for ARX_TUNER_TABLE. A call takes the row with the smallest max_bytes that it fits.\n",
+        file);
+  if (written.channels)
+    fprintf(file, "# Measured with NCCL_MIN_NCHANNELS=%d NCCL_MAX_NCHANNELS=%d\n", written.channels,
+            written.channels);
+  arx_table_write(&table, file);
+  finish_file(file, path);
   return written;
 }

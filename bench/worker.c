@@ -81,7 +81,7 @@ static void for_each_series(void (*visit)(result like)) {
   }
 }
 
-static void run_backend(void) {
+static void measure_collectives(void) {
   for_each_series(count_series);
   results->gpu = gpu_open(local_rank);
   watchdog_heartbeat();
@@ -99,7 +99,7 @@ void worker_main(void) {
   if (worker.backend == BACKEND_WIRE)
     measure_wire();
   else
-    run_backend();
+    measure_collectives();
   watchdog_stop();
   team_barrier(&worker.team);
   if (worker.backend != BACKEND_WIRE) calls_close();

@@ -1,20 +1,7 @@
 /* The buffers and data of each operation, and the check of its result. */
 #include "bench/worker.h"
 
-enum {
-  IN,
-  OUT,
-  EXPERTS,
-  SCALES,
-  POSITIONS,
-  WEIGHTS,
-  RESIDUAL,
-  RESIDUAL_OUT,
-  GAIN,
-  ROW_SCALES,
-  FILE_DATA,
-  BUFFERS
-};
+enum { IN, OUT, EXPERTS, SCALES, POSITIONS, WEIGHTS, RESIDUAL, RESIDUAL_OUT, GAIN, ROW_SCALES, BUFFERS };
 enum { FP8_BLOCK = 128, PART_ALIGNMENT = 16 };
 
 static char *buffers[BUFFERS];
@@ -111,10 +98,10 @@ static void place_norm(workload *load) {
 }
 
 static void place_file(pattern *data) {
-  if (!buffers[FILE_DATA])
-    gpu_upload(reserve(FILE_DATA, given.file_bytes), given.file_values, given.file_bytes);
-  data->file = buffers[FILE_DATA];
-  data->file_count = given.file_bytes / dtype_bytes((arx_dtype)data->type);
+  static void *values;
+  if (!values) gpu_upload(values = gpu_allocate(given.file_bytes), given.file_values, given.file_bytes);
+  data->file = values;
+  data->file_count = given.file_bytes / dtype_bytes(plan.dtype);
 }
 
 static void place(workload *load) {

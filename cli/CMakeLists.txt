@@ -10,7 +10,7 @@ add_subdirectory(job)
 add_subdirectory(setup)
 add_subdirectory(status)
 
-add_executable(arx_cli bench.c launch.c main.c relay.c settings.c)
+add_executable(arx_cli launch.c main.c relay.c settings.c)
 set_target_properties(arx_cli PROPERTIES OUTPUT_NAME arx)
 target_link_libraries(arx_cli PRIVATE arx_job arx_doctor arx_setup arx_status arx_launch arx_fabric Threads::Threads)
 install(TARGETS arx_cli RUNTIME DESTINATION ${CMAKE_INSTALL_BINDIR})

@@ -16,7 +16,6 @@ int arx_command_doctor(int argc, char **argv);
 int arx_command_status(int argc, char **argv);
 int arx_command_relay(int argc, char **argv);
 int arx_command_settings(int argc, char **argv);
-int arx_command_bench(int argc, char **argv);
 
 extern const char *arx_program_name; /* the prefix of messages: "arx", unless the program sets it */
 

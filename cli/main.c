@@ -5,6 +5,20 @@
 #include <unistd.h>
 
 #include "cli/commands.h"
+#include "cli/environment.h"
+
+/* A program of its own, since it needs CUDA. */
+static int run_bench(int argc, char **argv) {
+  (void)argc;
+  char path[PATH_MAX];
+  arx_error error;
+  if (arx_beside_program("arx-bench", path, &error))
+    return arx_say(ARX_EXIT_NOT_FOUND, "%s; install a build with CUDA", error.text);
+  /* Only the back end `interposer` may run with the interposer, and it loads the library itself. */
+  if (arx_stop_preloading(&error)) return arx_say_error(&error);
+  argv[0] = path;
+  return arx_exec(argv);
+}
 
 static const struct {
   const char *name;
@@ -18,7 +32,7 @@ static const struct {
     {"doctor", arx_command_doctor, "Check this box, the cabling and every lane before a job"},
     {"relay", arx_command_relay, "Pass traffic on, on a box that runs no rank"},
     {"settings", arx_command_settings, "List the settings and their values"},
-    {"bench", arx_command_bench, "Measure the collectives"},
+    {"bench", run_bench, "Measure the collectives"},
 };
 enum { COMMAND_COUNT = sizeof commands / sizeof *commands };
 

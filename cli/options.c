@@ -82,8 +82,8 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
       arx_append(letters, sizeof letters, "%c%s", short_name(option), option->value ? ":" : "");
   }
   for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
-    const int length =
-        (int)strcspn(argv[at], "="); /* what follows may be a secret that was meant for COMMAND */
+    /* A message shows nothing after "=", which may be a secret that was meant for COMMAND. */
+    const int length = (int)strcspn(argv[at], "=");
     /* getopt_long also takes the start of a name, which a later release's options could make ambiguous. */
     bool is_whole = argv[at][1] != '-';
     for (const struct option *one = known; one->name; one++)

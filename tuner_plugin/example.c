@@ -1,8 +1,9 @@
-#include "tuner_plugin/example.h"
-
+/* Reads the tables of NCCL's example tuner (plugins/tuner/example in NCCL's source). */
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "tuner_plugin/table.h"
 
 enum { COLLECTIVE, MIN_BYTES, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS, NODES, RANKS, PIPELINED, REGISTERED };
 
@@ -71,9 +72,8 @@ static arx_status parse_numbers(const arx_csv_row *row, arx_rule *rule, arx_erro
     if (!parse_count(row->cells[i], counts[i]) && !left_out)
       return arx_csv_reject(row, i, "write a whole number, or -1 for any", error);
   }
-  rule->ranks = rule->ranks == ARX_AUTO ? 0
-                : rule->ranks           ? rule->ranks
-                                        : INT_MAX; /* there, 0 matches no call */
+  if (rule->ranks == 0) rule->ranks = INT_MAX; /* the example's 0 matches no call */
+  if (rule->ranks == ARX_AUTO) rule->ranks = 0;
   if (rule->choice.channels == ARX_AUTO) rule->choice.channels = 0;
   if (rule->choice.channels > ARX_MAX_CHANNELS)
     rule->choice.channels = ARX_MAX_CHANNELS; /* NCCL's own limit */
@@ -83,25 +83,12 @@ static arx_status parse_numbers(const arx_csv_row *row, arx_rule *rule, arx_erro
 static arx_status take_row(void *context, const arx_csv_row *row, arx_error *error) {
   arx_table *table = context;
   arx_rule rule = {.line = row->line};
-  if (table->count == ARX_TABLE_RULES)
-    return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a table holds at most %d rules", row->path,
-                    row->line, ARX_TABLE_RULES);
   if (parse_names(row, &rule, error) || parse_numbers(row, &rule, error)) {
     arx_append(error->text, sizeof error->text, " (the file is read in the format of NCCL's example tuner)");
     return error->status;
   }
   table->is_example = true;
-  table->rules[table->count++] = rule;
-  return ARX_OK;
+  return arx_table_add(table, rule, row->path, error);
 }
 
 const arx_csv_kind arx_example_csv = {columns, take_row, is_row};
-
-static bool fits(int wanted, size_t count) { return wanted == ARX_AUTO || (size_t)wanted == count; }
-
-bool arx_example_fits(const arx_rule *rule, const arx_tuner_call *call) {
-  const arx_conditions *asks = &rule->example;
-  return asks->min_bytes <= call->bytes && fits(asks->nodes, call->nodes) &&
-         fits(asks->pipelined, (size_t)call->pipelined) && fits(asks->registered, (size_t)call->registered) &&
-         arx_tuner_call_allows(call, rule->choice.algorithm, rule->choice.protocol);
-}

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "tuner_plugin/example.h"
-
 enum { VERSION, COLLECTIVE, RANKS, MAX_BYTES, ALGORITHM, PROTOCOL, CHANNELS };
 enum { FINGERPRINT_DIGITS = 8 };
 
@@ -19,17 +17,18 @@ static int compare(const arx_rule *a, const arx_rule *b) {
   return (a->max_bytes > b->max_bytes) - (a->max_bytes < b->max_bytes);
 }
 
-arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error) {
-  size_t at = 0;
+arx_status arx_table_add(arx_table *table, arx_rule rule, const char *path, arx_error *error) {
+  size_t at = table->is_example ? table->count : 0;
   while (at < table->count && compare(&table->rules[at], &rule) < 0) at++;
   if (at < table->count && !compare(&table->rules[at], &rule)) {
     if (arx_same_choice(table->rules[at].choice, rule.choice)) return ARX_OK;
     return arx_fail(error, ARX_ERROR_USAGE,
-                    "line %d makes another choice for the same calls; remove one of the two",
-                    table->rules[at].line);
+                    "%s, line %d: line %d makes another choice for the same calls; remove one of the two",
+                    path, rule.line, table->rules[at].line);
   }
   if (table->count == ARX_TABLE_RULES)
-    return arx_fail(error, ARX_ERROR_USAGE, "a table holds at max %d rules", ARX_TABLE_RULES);
+    return arx_fail(error, ARX_ERROR_USAGE, "%s, line %d: a table holds at most %d rules", path, rule.line,
+                    ARX_TABLE_RULES);
   memmove(&table->rules[at + 1], &table->rules[at], (table->count++ - at) * sizeof rule);
   table->rules[at] = rule;
   return ARX_OK;
@@ -75,10 +74,7 @@ static arx_status take_row(void *table, const arx_csv_row *row, arx_error *error
                           "write a whole size such as 65536 or 64KiB, with no thousands separator, or any",
                           error);
   if (parse_choice(row, &rule, error)) return error->status;
-  arx_error cause;
-  if (arx_table_add(table, rule, &cause))
-    return arx_fail(error, cause.status, "%s, line %d: %s", row->path, row->line, cause.text);
-  return ARX_OK;
+  return arx_table_add(table, rule, row->path, error);
 }
 
 arx_status arx_table_read(const char *where, arx_table *table, arx_error *error) {
@@ -99,22 +95,15 @@ arx_status arx_table_read(const char *where, arx_table *table, arx_error *error)
   return ARX_OK;
 }
 
-static void write_count(FILE *file, int count, const char *other, char end) {
-  if (count)
-    fprintf(file, "%d%c", count, end);
-  else
-    fprintf(file, "%s%c", other, end);
-}
-
 void arx_table_write(const arx_table *table, FILE *file) {
   for (int i = 0; columns[i]; i++) fprintf(file, "%s%c", columns[i], columns[i + 1] ? ',' : '\n');
   for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++) {
     char size[ARX_SIZE_BYTES];
     fprintf(file, "%d,%s,", ARX_TABLE_VERSION, arx_collective_names[rule->collective]);
-    write_count(file, rule->ranks, "any", ',');
+    fprintf(file, rule->ranks ? "%d," : "any,", rule->ranks);
     fprintf(file, "%s,%s,%s,", rule->max_bytes == UINT64_MAX ? "any" : arx_size_text(rule->max_bytes, size),
             arx_algorithm_names[rule->choice.algorithm], arx_protocol_names[rule->choice.protocol]);
-    write_count(file, rule->choice.channels, "auto", '\n');
+    fprintf(file, rule->choice.channels ? "%d\n" : "auto\n", rule->choice.channels);
   }
 }
 
@@ -122,10 +111,21 @@ static bool is_for(const arx_rule *rule, int collective, size_t ranks) {
   return rule->collective == collective && (!rule->ranks || (size_t)rule->ranks == ranks);
 }
 
+static bool count_fits(int wanted, size_t count) { return wanted == ARX_AUTO || (size_t)wanted == count; }
+
+/* The example tuner also skips a rule whose choice NCCL has ruled out. */
+static bool example_fits(const arx_rule *rule, const arx_tuner_call *call) {
+  const arx_conditions *asks = &rule->example;
+  return asks->min_bytes <= call->bytes && count_fits(asks->nodes, call->nodes) &&
+         count_fits(asks->pipelined, (size_t)call->pipelined) &&
+         count_fits(asks->registered, (size_t)call->registered) &&
+         arx_tuner_call_allows(call, rule->choice.algorithm, rule->choice.protocol);
+}
+
 const arx_rule *arx_table_find(const arx_table *table, const arx_tuner_call *call) {
   for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++)
     if (is_for(rule, call->collective, call->ranks) && call->bytes <= rule->max_bytes &&
-        (!table->is_example || arx_example_fits(rule, call)))
+        (!table->is_example || example_fits(rule, call)))
       return rule;
   return NULL;
 }

@@ -2,24 +2,63 @@
 #ifndef ARX_TUNER_PLUGIN_TABLE_H
 #define ARX_TUNER_PLUGIN_TABLE_H
 
-#include <stdint.h>
 #include <stdio.h>
 
-#include "base/error.h"
-#include "tuner_plugin/rule.h"
+#include "base/text/csv.h"
+#include "tuner_plugin/choice.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-enum { ARX_TABLE_VERSION = 1 };
+enum { ARX_TABLE_VERSION = 1, ARX_TABLE_RULES = 2048 };
+
+/* The extra conditions of a row for NCCL's example tuner. Each count may be ARX_AUTO, for any. */
+typedef struct arx_conditions {
+  uint64_t min_bytes;
+  int nodes, pipelined, registered;
+} arx_conditions;
+
+typedef struct arx_rule {
+  int collective;
+  int ranks;          /* 0 for any */
+  uint64_t max_bytes; /* inclusive; UINT64_MAX for any */
+  arx_choice choice;
+  int line;
+  arx_conditions example;
+} arx_rule;
+
+/* Rules in arx's own format are sorted. Those in the format of NCCL's example tuner keep the file's order. */
+typedef struct arx_table {
+  size_t count;
+  bool is_example;
+  arx_rule rules[ARX_TABLE_RULES];
+} arx_table;
+
+/* A collective call, as NCCL describes it to a tuner. */
+typedef struct arx_tuner_call {
+  int collective;
+  size_t ranks, nodes;
+  uint64_t bytes;
+  int pipelined, registered;
+  float *costs;
+  int algorithms, protocols;
+} arx_tuner_call;
+
+/* Whether NCCL can run the call with this algorithm and protocol. */
+static inline bool arx_tuner_call_allows(const arx_tuner_call *call, int algorithm, int protocol) {
+  return algorithm < call->algorithms && protocol < call->protocols &&
+         call->costs[algorithm * call->protocols + protocol] >= 0;
+}
 
 /* `where` is FILE, or FILE@FINGERPRINT to refuse a file with other rules. */
 arx_status arx_table_read(const char *where, arx_table *table, arx_error *error);
 
-/* These two handle only arx's own format, not the example tuner's. */
+/* An error names `path` and the rule's line. */
+arx_status arx_table_add(arx_table *table, arx_rule rule, const char *path, arx_error *error);
+
+/* In arx's own format. */
 void arx_table_write(const arx_table *table, FILE *file);
-arx_status arx_table_add(arx_table *table, arx_rule rule, arx_error *error);
 
 /* The first rule that fits, or NULL. In arx's own format that is the one with the smallest max_bytes, and one
  * for exactly these ranks before one for any. */
@@ -31,6 +70,9 @@ bool arx_table_has_rules_for(const arx_table *table, int collective, size_t rank
 uint32_t arx_table_fingerprint(const arx_table *table);
 
 int arx_table_most_channels(const arx_table *table);
+
+/* example.c: the rows of NCCL's example tuner, for arx_csv_read. Its context is an arx_table. */
+extern const arx_csv_kind arx_example_csv;
 
 #ifdef __cplusplus
 }

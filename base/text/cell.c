@@ -1,8 +1,9 @@
-#include "base/text/cell.h"
-
+/* Numbers as spreadsheets save them. */
 #include <ctype.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/text/csv.h"
 
 enum { MAX_NUMBER_BYTES = 64 };
 

@@ -7,7 +7,7 @@
 #define ARX_BASE_TEXT_CSV_H
 
 #include "base/error.h"
-#include "base/text/cell.h"
+#include "base/text/words.h"
 
 enum { ARX_CSV_COLUMNS = 48 };
 
@@ -33,5 +33,19 @@ arx_status arx_csv_read(const char *path, const arx_csv_kind *named, const arx_c
 
 /* Fails with the line, the column and its value, and then `advice`. */
 arx_status arx_csv_reject(const arx_csv_row *row, int column, const char *advice, arx_error *error);
+
+/* ---- cell.c: numbers as spreadsheets save them. Options and variables take the forms of words.h. ---- */
+
+/* Such as 4096, 4096.0, 1,048,576 or 6.5536E+04. They refuse 4.096, which could be meant two ways. */
+bool arx_cell_whole(const char *cell, uint64_t *value);
+bool arx_cell_size(const char *cell, uint64_t *bytes); /* which may also have a unit */
+
+/* The kinds of comma in a file so far. "1,234" is ambiguous, unless the file also has one like "1,5". */
+typedef struct arx_commas {
+  bool ambiguous, decimal;
+} arx_commas;
+
+/* A number from 0 up, with a decimal point or a decimal comma. An empty cell is 0. */
+bool arx_cell_decimal(const char *cell, double *value, arx_commas *seen);
 
 #endif

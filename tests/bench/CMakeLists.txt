@@ -6,7 +6,7 @@ set_target_properties(bench_on_mocks PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${MOCKS
 target_link_libraries(bench_on_mocks PRIVATE arx_bench_core arx_base)
 add_dependencies(bench_on_mocks mock_kernels mock_peers_nccl arx_net arx_tuner)
 
-arx_add_test(bench_numbers_test SOURCES numbers_test.cc ${PROJECT_SOURCE_DIR}/bench/statistics.c LABELS unit)
+arx_add_test(bench_numbers_test SOURCES numbers_test.cc LABELS unit)
 arx_add_test(bench_program_test SOURCES program_test.cc LIBRARIES arx_shell LABELS programs)
 arx_add_test(bench_boxes_test SOURCES boxes_test.cc LIBRARIES arx_shell LABELS net)
 foreach(test bench_program_test bench_boxes_test)

@@ -350,6 +350,13 @@ TEST_P(Tuner, NamesAWrongLine) {
   EXPECT_NE(Warnings().find("lacks protocol"), std::string::npos) << Warnings();
 }
 
+TEST_P(Tuner, NamesTheFirstRuleThatDoesNotFit) {
+  std::string many = kHeader;
+  for (int i = 1; i <= 2049; i++) many += "1,all-reduce,4," + std::to_string(i) + ",ring,ll,1\n";
+  EXPECT_EQ(InitWithTable(many), NCCL_INVALID_USAGE);
+  EXPECT_NE(Warnings().find("line 2050: a table holds at most 2048"), std::string::npos) << Warnings();
+}
+
 TEST_P(Tuner, RefusesATableWithAnotherFingerprint) {
   const std::string plain = std::string(kHeader) + kRules, pin = "@" + FingerprintOf(plain);
   EXPECT_EQ(InitWithTable(plain, pin), NCCL_SUCCESS) << Warnings();
