@@ -1,5 +1,4 @@
-/* The net plugin. Its calls have the signatures of NCCL's table v11, and the last section adapts v8 to them.
- */
+/* The net plugin. Its calls have the signatures of NCCL's table v11; the last section adapts v8 to them. */
 #include "net_plugin/plugin.h"
 
 #include <dlfcn.h>

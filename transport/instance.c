@@ -63,7 +63,7 @@ static void on_stalled(arx_lane *lane) { arx_wireup_lane_stalled(&fabric_of(lane
 
 static void on_closed(arx_lane *lane) {
   arx_forward_closed(lane);
-  arx_status_record_loss(&fabric_of(lane->context)->status, lane);
+  arx_status_record_loss(fabric_of(lane->context), lane);
   arx_wireup_lane_closed(&fabric_of(lane->context)->wireup, lane);
 }
 

@@ -85,21 +85,6 @@ arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *pur
   return error->status;
 }
 
-void arx_status_callback_add(arx_status_callback *callback) {
-  ARX_LOCK_FABRIC(f);
-  arx_status_callback **end = &f->status.callbacks;
-  while (*end) end = &(*end)->next;
-  callback->next = NULL;
-  *end = callback;
-}
-
-void arx_status_callback_remove(arx_status_callback *callback) {
-  ARX_LOCK_FABRIC(f);
-  arx_status_callback **at = &f->status.callbacks;
-  while (*at && *at != callback) at = &(*at)->next;
-  if (*at) *at = callback->next;
-}
-
 arx_fabric_report arx_fabric_counters(void) {
   ARX_LOCK_FABRIC(f);
   arx_fabric_report report = {f->wireup.ports.rdma};

@@ -18,17 +18,6 @@ struct arx_datagram_queue {
   } slots[ARX_QUEUED_DATAGRAMS];
 };
 
-typedef struct arx_status_service {
-  arx_status_callback *callbacks;
-  size_t request_count, loss_count;
-  arx_datagram_header requests[ARX_PENDING_REQUESTS];
-  arx_loss_record losses[ARX_MAX_LOSSES];
-  union {
-    arx_status_reply start;
-    char bytes[ARX_STATUS_REPLY_BYTES];
-  } reply;
-} arx_status_service;
-
 struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
   atomic_uint caller_polls; /* counts arx_progress calls; the progress thread yields to them */
@@ -46,7 +35,16 @@ struct arx_fabric {
   struct arx_datagram_queue *queues[ARX_SERVICES]; /* NULL unless the service is open */
   uint64_t left_at;
   bool lingers, reported_lingering;
-  arx_status_service status;
+
+  /* For status replies */
+  arx_status_callback *status_callbacks;
+  size_t request_count, loss_count;
+  arx_datagram_header requests[ARX_PENDING_REQUESTS];
+  arx_loss_record losses[ARX_MAX_LOSSES];
+  union {
+    arx_status_reply start;
+    char bytes[ARX_STATUS_REPLY_BYTES];
+  } reply;
 };
 
 /* Declares `f`, the process's fabric, and holds its lock until the enclosing block ends. */
@@ -60,7 +58,7 @@ void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, cons
 /* With the lock held (status.c). Only the progress thread replies, since the callbacks read its state. */
 void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request);
 void arx_status_send_replies(arx_fabric *f);
-void arx_status_record_loss(arx_status_service *s, const arx_lane *lane);
+void arx_status_record_loss(arx_fabric *f, const arx_lane *lane);
 
 /* Without the lock (threads.c). Starting does not change the caller's own cores. */
 arx_status arx_threads_start(arx_fabric *f, arx_error *error);

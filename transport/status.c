@@ -9,10 +9,24 @@
 #define COPY(to, from) snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, from)
 
 void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request) {
-  arx_status_service *s = &f->status;
-  if (!request->from_client || s->request_count == ARX_PENDING_REQUESTS) return;
-  s->requests[s->request_count++] = *request;
+  if (!request->from_client || f->request_count == ARX_PENDING_REQUESTS) return;
+  f->requests[f->request_count++] = *request;
   arx_tick_by(&f->context, 0);
+}
+
+void arx_status_callback_add(arx_status_callback *callback) {
+  ARX_LOCK_FABRIC(f);
+  arx_status_callback **end = &f->status_callbacks;
+  while (*end) end = &(*end)->next;
+  callback->next = NULL;
+  *end = callback;
+}
+
+void arx_status_callback_remove(arx_status_callback *callback) {
+  ARX_LOCK_FABRIC(f);
+  arx_status_callback **at = &f->status_callbacks;
+  while (*at && *at != callback) at = &(*at)->next;
+  if (*at) *at = callback->next;
 }
 
 /* ---- Lanes, and those that have ended ---- */
@@ -21,14 +35,14 @@ static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
   return loss->peer_box_id == lane->peer.box && !strcmp(loss->device, lane->port.device);
 }
 
-void arx_status_record_loss(arx_status_service *s, const arx_lane *lane) {
+void arx_status_record_loss(arx_fabric *f, const arx_lane *lane) {
   /* A fallback lane is replaced only if no other route is left, so its end is not reported as a loss. */
   if (!lane->was_up || arx_lane_is_fallback(lane)) return;
-  arx_loss_record *loss = s->losses, *oldest = loss, *end = loss + s->loss_count;
+  arx_loss_record *loss = f->losses, *oldest = loss, *end = loss + f->loss_count;
   for (; loss < end && !is_of(loss, lane); loss++)
     if (loss->at < oldest->at) oldest = loss;
   if (loss == end) {
-    loss = s->loss_count < ARX_MAX_LOSSES ? &s->losses[s->loss_count++] : oldest;
+    loss = f->loss_count < ARX_MAX_LOSSES ? &f->losses[f->loss_count++] : oldest;
     *loss = (arx_loss_record){.peer_box_id = lane->peer.box};
     COPY(loss->device, lane->port.device);
     COPY(loss->peer_box, lane->peer.name);
@@ -43,7 +57,7 @@ void arx_status_record_loss(arx_status_service *s, const arx_lane *lane) {
 /* It also brings each loss record's `replaced` up to date. */
 static size_t report_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity) {
   size_t count = 0;
-  arx_loss_record *losses = f->status.losses, *end = losses + f->status.loss_count;
+  arx_loss_record *losses = f->losses, *end = losses + f->loss_count;
   for (arx_loss_record *loss = losses; loss < end; loss++) loss->replaced = false;
   ARX_EACH_LANE (&f->links, lane) {
     if (!arx_lane_in_use(lane) || count == capacity) continue;
@@ -94,9 +108,9 @@ static void *list_ports(const arx_ports *ports, arx_status_reply *reply, arx_por
   return next;
 }
 
-static void *run_callbacks(const arx_status_service *s, arx_status_reply *reply, char *next) {
-  for (arx_status_callback *callback = s->callbacks; callback; callback = callback->next) {
-    if ((size_t)(next - s->reply.bytes) + callback->record_bytes > ARX_STATUS_REPLY_BYTES) {
+static void *run_callbacks(const arx_fabric *f, arx_status_reply *reply, char *next) {
+  for (arx_status_callback *callback = f->status_callbacks; callback; callback = callback->next) {
+    if ((size_t)(next - f->reply.bytes) + callback->record_bytes > ARX_STATUS_REPLY_BYTES) {
       reply->records_left_out++;
       continue;
     }
@@ -114,12 +128,11 @@ static void name_program(arx_status_reply *reply) {
 }
 
 void arx_status_send_replies(arx_fabric *f) {
-  arx_status_service *s = &f->status;
   const arx_wireup *w = &f->wireup;
   const arx_context *c = &f->context;
-  while (s->request_count) {
-    const arx_datagram_header *request = &s->requests[--s->request_count];
-    arx_status_reply *reply = &s->reply.start;
+  while (f->request_count) {
+    const arx_datagram_header *request = &f->requests[--f->request_count];
+    arx_status_reply *reply = &f->reply.start;
     *reply = (arx_status_reply){.box = c->self.box,
                                 .clock = c->now,
                                 .pid = (uint32_t)getpid(),
@@ -127,13 +140,13 @@ void arx_status_send_replies(arx_fabric *f) {
                                 .counters = c->counters};
     COPY(reply->name, c->self.name);
     name_program(reply);
-    void *next = s->reply.bytes + sizeof *reply;
+    void *next = f->reply.bytes + sizeof *reply;
     if (request->from == c->self.node) next = list_nodes(&w->map, reply, next);
     next = list_ports(&w->ports, reply, next);
     reply->lanes = (uint16_t)report_lanes(f, next, ARX_MAX_LANES);
-    reply->losses = (uint16_t)s->loss_count;
-    next = mempcpy((arx_lane_report *)next + reply->lanes, s->losses, s->loss_count * sizeof *s->losses);
-    const char *end = run_callbacks(s, reply, next), *payload = s->reply.bytes + sizeof reply->head;
+    reply->losses = (uint16_t)f->loss_count;
+    next = mempcpy((arx_lane_report *)next + reply->lanes, f->losses, f->loss_count * sizeof *f->losses);
+    const char *end = run_callbacks(f, reply, next), *payload = f->reply.bytes + sizeof reply->head;
     arx_datagram_header to = {
         .to = request->from, .to_client = request->from_client, .service = ARX_SERVICE_STATUS};
     arx_forward_datagram(&f->forward, to, payload, (size_t)(end - payload));

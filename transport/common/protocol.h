@@ -1,5 +1,5 @@
-/* Everything that crosses the wire, besides arx_port, arx_node and status_reply.h. Any change needs a new
- * ARX_WIRE_VERSION. */
+/* Everything that crosses the wire, besides arx_port, arx_node and what status_reply.h puts in a reply. Any
+ * change needs a new ARX_WIRE_VERSION. */
 #ifndef ARX_TRANSPORT_COMMON_PROTOCOL_H
 #define ARX_TRANSPORT_COMMON_PROTOCOL_H
 

@@ -164,8 +164,8 @@ bool arx_flows_owe_close(const arx_flows *flows);
 
 void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes);
 void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes);
-bool arx_flows_control(arx_flows *flows, uint64_t from, const void *data,
-                       size_t bytes); /* false: malformed */
+/* False if the message is malformed. */
+bool arx_flows_control(arx_flows *flows, uint64_t from, const void *data, size_t bytes);
 
 /* A link has finished with a piece of a send. */
 void arx_request_finished(arx_request *request, uint32_t epoch, bool sent);
