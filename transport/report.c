@@ -85,6 +85,26 @@ arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *pur
   return error->status;
 }
 
+void arx_status_callback_add(arx_status_callback *callback) {
+  ARX_LOCK_FABRIC(f);
+  arx_status_callback **end = &f->status_callbacks;
+  while (*end) end = &(*end)->next;
+  callback->next = NULL;
+  *end = callback;
+}
+
+void arx_status_callback_remove(arx_status_callback *callback) {
+  ARX_LOCK_FABRIC(f);
+  arx_status_callback **at = &f->status_callbacks;
+  while (*at && *at != callback) at = &(*at)->next;
+  if (*at) *at = callback->next;
+}
+
+size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity) {
+  ARX_LOCK_FABRIC(f);
+  return arx_status_list_lanes(f, lanes, capacity);
+}
+
 arx_fabric_report arx_fabric_counters(void) {
   ARX_LOCK_FABRIC(f);
   arx_fabric_report report = {f->wireup.ports.rdma};

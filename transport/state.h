@@ -58,6 +58,7 @@ void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, cons
 /* With the lock held (status.c). Only the progress thread replies, since the callbacks read its state. */
 void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request);
 void arx_status_send_replies(arx_fabric *f);
+size_t arx_status_list_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity);
 void arx_status_record_loss(arx_fabric *f, const arx_lane *lane);
 
 /* Without the lock (threads.c). Starting does not change the caller's own cores. */

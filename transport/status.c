@@ -14,21 +14,6 @@ void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request)
   arx_tick_by(&f->context, 0);
 }
 
-void arx_status_callback_add(arx_status_callback *callback) {
-  ARX_LOCK_FABRIC(f);
-  arx_status_callback **end = &f->status_callbacks;
-  while (*end) end = &(*end)->next;
-  callback->next = NULL;
-  *end = callback;
-}
-
-void arx_status_callback_remove(arx_status_callback *callback) {
-  ARX_LOCK_FABRIC(f);
-  arx_status_callback **at = &f->status_callbacks;
-  while (*at && *at != callback) at = &(*at)->next;
-  if (*at) *at = callback->next;
-}
-
 /* ---- Lanes, and those that have ended ---- */
 
 static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
@@ -55,7 +40,7 @@ void arx_status_record_loss(arx_fabric *f, const arx_lane *lane) {
 }
 
 /* It also brings each loss record's `replaced` up to date. */
-static size_t report_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity) {
+size_t arx_status_list_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity) {
   size_t count = 0;
   arx_loss_record *losses = f->losses, *end = losses + f->loss_count;
   for (arx_loss_record *loss = losses; loss < end; loss++) loss->replaced = false;
@@ -80,11 +65,6 @@ static size_t report_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacit
       if (is_of(loss, lane)) loss->replaced = true, report->faults = loss->faults;
   }
   return count;
-}
-
-size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity) {
-  ARX_LOCK_FABRIC(f);
-  return report_lanes(f, lanes, capacity);
 }
 
 /* ---- The reply. Each step writes records at `next`, and returns where they end. ---- */
@@ -143,7 +123,7 @@ void arx_status_send_replies(arx_fabric *f) {
     void *next = f->reply.bytes + sizeof *reply;
     if (request->from == c->self.node) next = list_nodes(&w->map, reply, next);
     next = list_ports(&w->ports, reply, next);
-    reply->lanes = (uint16_t)report_lanes(f, next, ARX_MAX_LANES);
+    reply->lanes = (uint16_t)arx_status_list_lanes(f, next, ARX_MAX_LANES);
     reply->losses = (uint16_t)f->loss_count;
     next = mempcpy((arx_lane_report *)next + reply->lanes, f->losses, f->loss_count * sizeof *f->losses);
     const char *end = run_callbacks(f, reply, next), *payload = f->reply.bytes + sizeof reply->head;

@@ -48,7 +48,7 @@ arx_status arx_flow_listen(arx_flows *flows, unsigned flags, void *handle_bytes,
 
 arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_flow **made,
                             arx_error *error) {
-  if (new_flow(flows, handle->token, made, error)) return error->status;
+  if (new_flow(flows, handle->token, made, error) || !*made) return error->status;
   arx_flow *flow = *made;
   flow->state = ARX_FLOW_CONNECTING;
   flow->sends = true;

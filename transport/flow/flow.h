@@ -108,9 +108,8 @@ struct arx_flow {
   arx_error error, close_reason;
 };
 
-/* NOLINTNEXTLINE(bugprone-macro-parentheses) */
 #define ARX_EACH_FLOW(flows, flow) \
-  for (arx_flow *flow = LIST_FIRST(&(flows)->all); flow; flow = LIST_NEXT(flow, in_all))
+  for (arx_flow *flow = LIST_FIRST(&(flows)->all); flow; flow = LIST_NEXT(flow, in_all)) /* NOLINT */
 
 static inline bool arx_flow_failed(const arx_flow *flow) { return flow->state >= ARX_FLOW_FAILED; }
 
