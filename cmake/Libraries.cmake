@@ -4,7 +4,8 @@
 # unloaded, because NCCL closes plugins without waiting for their threads.
 function(arx_shared_library target output exports)
   add_library(${target} SHARED ${ARGN})
-  set(script ${CMAKE_CURRENT_SOURCE_DIR}/${exports})
+  set(script ${CMAKE_CURRENT_BINARY_DIR}/${target}.map)
+  configure_file(${exports} ${script} @ONLY)
   set_target_properties(${target} PROPERTIES OUTPUT_NAME ${output} LINK_DEPENDS ${script})
   target_link_options(${target} PRIVATE "LINKER:--version-script=${script}" "LINKER:-z,nodelete")
   if(NOT ARX_SANITIZE)

@@ -50,6 +50,15 @@ def test_the_libraries_need_nothing_from_the_build(prefix):
     assert f"NCCL_NET_PLUGIN={prefix}/" in run(prefix / "bin/arx", "run", "--plugins-only", "--", "env")
 
 
+@pytest.mark.parametrize("user", ["bin/arx", f"{LIBDIR}/libnccl-net-arx.so"])
+def test_the_loader_refuses_the_fabric_of_another_release(prefix, tmp_path, user):
+    (tmp_path / "old.c").write_text("void arx_fabric_start(void) {}")
+    (tmp_path / "old.map").write_text("ARX_PRIVATE { global: arx_*; };")
+    script = f"-Wl,--version-script={tmp_path}/old.map"
+    run("cc", "-shared", "-fPIC", script, tmp_path / "old.c", "-o", tmp_path / "libarx-fabric.so")
+    assert f"version `ARX_PRIVATE_{VERSION}' not found" in run("ldd", prefix / user, LD_LIBRARY_PATH=tmp_path)
+
+
 def test_the_c_library_is_linked_dynamically(prefix):
     """It is LGPL, so a static copy would bind whoever passes an image on."""
     for path in *prefix.glob("bin/*"), *(prefix / LIBDIR).glob("*.so"):
