@@ -6,8 +6,8 @@
 
 enum { CSV_VERSION = 1 };
 
-/* A CELL_NAME may be "auto" if its `min` is ARX_AUTO. An empty CELL_REAL is 0, an empty CELL_COUNT UNCHECKED.
- */
+/* A CELL_NAME may be "auto" if its `min` is ARX_AUTO. A CELL_REAL must be above 0 if it has a `min`; an empty
+ * one is 0. An empty CELL_COUNT is UNCHECKED. */
 typedef enum cell_kind { CELL_NAME, CELL_INT, CELL_UINT64, CELL_REAL, CELL_COUNT } cell_kind;
 
 static const struct column {
@@ -77,7 +77,9 @@ void results_write(const char *path) {
   finish_file(file, path);
 }
 
-static bool read_cell(const char *cell, const struct column *column, void *field, arx_commas *commas) {
+static arx_commas commas;
+
+static bool read_cell(const char *cell, const struct column *column, void *field) {
   uint64_t whole = 0;
   const bool is_whole = arx_cell_whole(cell, &whole);
   switch (column->kind) {
@@ -89,28 +91,23 @@ static bool read_cell(const char *cell, const struct column *column, void *field
       *(int *)field = (int)whole;
       return is_whole && whole >= (uint64_t)column->min && whole <= (uint64_t)column->max;
     case CELL_UINT64: *(uint64_t *)field = whole; return is_whole && whole;
-    case CELL_REAL: return arx_cell_decimal(cell, field, commas) && (!column->min || *(double *)field > 0);
+    case CELL_REAL: return arx_cell_decimal(cell, field, &commas) && (!column->min || *(double *)field > 0);
     default: *(int64_t *)field = is_whole ? (int64_t)whole : UNCHECKED; return is_whole || !cell[0];
   }
 }
 
-typedef struct reading {
-  arx_commas commas;
-  arx_error ambiguity; /* about the first cell that could be meant two ways */
-} reading;
-
+/* `context` gets the error for the first number with an ambiguous comma, in case no other cell settles it. */
 static arx_status take_row(void *context, const arx_csv_row *line, arx_error *error) {
   const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
-  reading *self = context;
+  arx_error *ambiguity = context;
   uint64_t version;
   if (!arx_cell_whole(line->cells[0], &version) || version != CSV_VERSION)
     return arx_csv_reject(line, 0, "this arx reads results of version 1", error);
   result row = {0};
   for (int i = 0; i < COLUMNS; i++) {
-    if (!read_cell(line->cells[1 + i], &columns[i], (char *)&row + columns[i].offset, &self->commas))
+    if (!read_cell(line->cells[1 + i], &columns[i], (char *)&row + columns[i].offset))
       return arx_csv_reject(line, 1 + i, advice, error);
-    if (self->commas.ambiguous && !self->ambiguity.status)
-      arx_csv_reject(line, 1 + i, advice, &self->ambiguity);
+    if (commas.ambiguous && !ambiguity->status) arx_csv_reject(line, 1 + i, advice, ambiguity);
   }
   results_add(&row);
   return ARX_OK;
@@ -119,10 +116,9 @@ static arx_status take_row(void *context, const arx_csv_row *line, arx_error *er
 void results_read(const char *path) {
   const char *names[COLUMNS + 2] = {"version"};
   for (int i = 0; i < COLUMNS; i++) names[1 + i] = columns[i].name;
-  arx_error error;
-  reading self = {0};
+  arx_error error, ambiguity = {0};
   const arx_csv_kind kind = {names, take_row, .optional = OPTIONAL_COLUMNS};
-  if (arx_csv_read(path, &kind, NULL, &self, &error)) die_of_usage("%s", error.text);
-  if (self.ambiguity.status && !self.commas.decimal) die_of_usage("%s", self.ambiguity.text);
+  if (arx_csv_read(path, &kind, NULL, &ambiguity, &error)) die_of_usage("%s", error.text);
+  if (ambiguity.status && !commas.decimal) die_of_usage("%s", ambiguity.text);
   if (!results->row_count) die_of_usage("%s has no results", path);
 }

@@ -21,7 +21,7 @@ void *gpu_allocate(size_t bytes);
 void gpu_free(void *data);
 void gpu_copy(void *to, const void *from, size_t bytes);
 void gpu_upload(void *to, const void *from, size_t bytes);
-void gpu_poison(void *data, size_t bytes);
+void gpu_poison(void *data, size_t bytes); /* fills it with NaN */
 
 void gpu_fill(void *data, uint64_t count, const pattern *with);
 check_result gpu_check(const void *data, uint64_t count, const pattern *against); /* waits */

@@ -50,8 +50,9 @@ static void batch_free(const batch *calls) {
   if (calls->graph) gpu_free_graph(calls->graph);
 }
 
-/* Two calls: the first connects, and the second says how long one takes. Returns 0 for a ruled-out choice. */
-static double first_calls(const workload *load, result *row) {
+/* Makes two calls, of which the first connects. Returns the slowest rank's microseconds for the second, or 0
+ * if NCCL has ruled the choice out. */
+static double time_one_call(const workload *load, result *row) {
   make_calls(load, 1);
   gpu_record_event(0);
   make_calls(load, 1);
@@ -70,6 +71,7 @@ static double first_calls(const workload *load, result *row) {
   return highest;
 }
 
+/* One time from the ranks' times, as -a asks. */
 static double over_ranks(const double *times, size_t stride, int world) {
   double lowest = times[0], highest = times[0], sum = 0;
   for (size_t rank = 0; rank < (size_t)world; rank++) {
@@ -81,15 +83,14 @@ static double over_ranks(const double *times, size_t stride, int world) {
   return answers[plan.average];
 }
 
-/* Collective: one time for each batch, chosen from the ranks' as -a asks; then their statistics. */
+/* Collective: the statistics of the batches' times, each combined over the ranks. */
 static statistics combine(const workload *load, double *samples) {
   const size_t repeats = (size_t)plan.repeats;
-  double *all = allocate(repeats * (size_t)worker.team.world, sizeof *all);
+  static double all[ARX_MAX_RANKS * MAX_REPEATS];
   team_gather(&worker.team, samples, all, repeats * sizeof *all);
   for (size_t i = 0; i < repeats; i++)
     samples[i] = load->timed_rank == ALL_RANKS ? over_ranks(all + i, repeats, worker.team.world)
                                                : all[(size_t)load->timed_rank * repeats + i];
-  free(all);
   return statistics_of(samples, (int)repeats);
 }
 
@@ -205,7 +206,7 @@ static void compute_rates(const workload *load, result *row) {
 
 bool measure(workload *load, result *row) {
   workload_prepare(load, row->in_place);
-  double call_us = first_calls(load, row);
+  double call_us = time_one_call(load, row);
   if (call_us <= 0) return false;
   time_batches(load, call_us, row);
   row->wrong = count_wrong(load, row->graph);

@@ -17,7 +17,7 @@
 
 #define NORM_EPSILON 1e-6F
 
-/* The first three are arx_dtype's. */
+/* An element's type. The first three have the values of arx_dtype. */
 typedef enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32, ELEMENT_FP8, ELEMENT_INT32 } element;
 
 typedef enum pattern_kind {
@@ -130,7 +130,7 @@ HOST_DEVICE uint64_t scramble(uint64_t x) {
   return x ^ x >> 31;
 }
 
-HOST_DEVICE uint64_t noise(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
+HOST_DEVICE uint64_t random_bits(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
   return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
 }
 
@@ -141,7 +141,7 @@ HOST_DEVICE float random_float(uint64_t random, element type, int lowest, uint32
 }
 
 HOST_DEVICE float moderate_value(const pattern *p, pattern_kind kind, element type, int rank, uint64_t i) {
-  return random_float(noise(p, kind, rank, i), type, -2, 4);
+  return random_float(random_bits(p, kind, rank, i), type, -2, 4);
 }
 
 /* The sum of twelve uniform values. It is all integers, so the GPU and the CPU get the same bits. */
@@ -153,22 +153,22 @@ HOST_DEVICE float normal(uint64_t random) {
 
 /* In a quarter of the elements two ranks hold large values that cancel, which shows the order of a sum. */
 HOST_DEVICE float cancelling(const pattern *p, int rank, uint64_t i) {
-  uint32_t common = (uint32_t)noise(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
+  uint32_t common = (uint32_t)random_bits(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
   if (world > 2 && common % 4 == 0) {
     uint32_t plus = (common >> 2) % world, minus = (plus + 1 + (common >> 16) % (world - 1)) % world;
     if ((uint32_t)rank == plus) return 0x1p14F;
     if ((uint32_t)rank == minus) return -0x1p14F;
   }
-  return random_float(noise(p, PATTERN_INPUT, rank, i), p->type, -12, 8);
+  return random_float(random_bits(p, PATTERN_INPUT, rank, i), p->type, -12, 8);
 }
 
 HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   if (p->data == DATA_CANCELLING || p->data == DATA_OWN) return cancelling(p, rank, i);
-  const uint64_t random = noise(p, PATTERN_INPUT, rank, i);
+  const uint64_t random = random_bits(p, PATTERN_INPUT, rank, i);
   if (p->data == DATA_NORMAL) return rounded(p->type, normal(random));
   if (p->data == DATA_NOISE) {
     /* Ranks share the exponent. Otherwise a sum would take the largest of theirs, and so be compressible. */
-    const uint64_t shared = noise(p, PATTERN_SUM, 0, i) << 32 | (uint32_t)random;
+    const uint64_t shared = random_bits(p, PATTERN_SUM, 0, i) << 32 | (uint32_t)random;
     return p->type == ELEMENT_FP16 ? random_float(shared, p->type, -12, 16)
                                    : random_float(shared, p->type, -60, 64);
   }
@@ -177,14 +177,15 @@ HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   return decode(p->type, load_element(p->type, p->file, at % p->file_count));
 }
 
-/* The factor is a prime above any row count, so each row is read once. */
+/* The expert row that a token's slot reads. The factor is a prime above any row count, so no two share one.
+ */
 HOST_DEVICE uint64_t position(const pattern *p, int rank, uint64_t slot) {
   return (slot * 2654435761ULL + (uint64_t)rank) % p->expert_rows;
 }
 
 /* FP8 values stay below 2, and so are never NaN. */
 HOST_DEVICE uint32_t expert_bits(const pattern *p, int rank, uint64_t i) {
-  return p->fp8 ? (uint32_t)noise(p, PATTERN_EXPERTS, rank, i) & 0xbf
+  return p->fp8 ? (uint32_t)random_bits(p, PATTERN_EXPERTS, rank, i) & 0xbf
                 : encode(ELEMENT_BF16, moderate_value(p, PATTERN_EXPERTS, ELEMENT_BF16, rank, i));
 }
 

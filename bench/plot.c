@@ -79,13 +79,12 @@ static double y_of(double value) {
 }
 
 static void write_axes(FILE *file) {
-  char size[ARX_SIZE_BYTES];
   for (int power = (int)chart.left; power <= (int)chart.right;
        power += (int)(chart.right - chart.left) / 8 + 1) {
     const double x = x_of(exp2(power));
     fprintf(file,
             "<path class='grid' d='M%.1f %dV%d'/><text x='%.1f' y='%d' text-anchor='middle'>%s</text>\n", x,
-            TOP, BOTTOM, x, BOTTOM + 17, arx_size_text((uint64_t)exp2(power), size));
+            TOP, BOTTOM, x, BOTTOM + 17, SIZE_TEXT((uint64_t)exp2(power)));
   }
   for (int tick = 0; tick <= (int)lround((chart.top - chart.bottom) / chart.step); tick++) {
     const double at = chart.bottom + tick * chart.step, value = chart.logarithmic ? pow(10, at) : at,

@@ -1,4 +1,4 @@
-/* All results of a run. They are in shared memory, so they outlast the worker process that wrote them. */
+/* All results so far. They are in shared memory, so they outlast the worker process that wrote them. */
 #ifndef ARX_BENCH_RESULTS_H
 #define ARX_BENCH_RESULTS_H
 
@@ -45,6 +45,7 @@ typedef struct ring_trace {
   double predicted[ARX_MAX_RANKS][MAX_LANES];
 } ring_trace;
 
+/* A batch here is a model's: a number of rows. "Off rule" is unequal to the sum by arx's rule. */
 typedef struct determinism {
   int runs, runs_that_differ, batches, batches_that_differ;
   uint64_t elements, elements_off_rule;
@@ -62,8 +63,9 @@ typedef struct run {
   determinism bits;
   /* While it runs, the worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
   atomic_uint heartbeats, sizes_done, sizes;
-  atomic_bool stop, lost_rank; /* the second: the worker failed only because another rank's had */
-  _Atomic uint64_t failed_at;  /* when the worker failed by itself, not on `stop`; or 0 */
+  atomic_bool stop;
+  atomic_bool lost_rank;      /* the worker failed only because another rank's had */
+  _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
 } run;
 
 typedef struct world_results {

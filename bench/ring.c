@@ -50,17 +50,16 @@ void trace_ring(void) {
   workload load;
   workload_shape(OP_ALL_REDUCE, (uint64_t)BYTES_FOR_A_RANK * (uint64_t)world, 0, &load);
   workload_prepare(&load, false);
-  layout *before = allocate(1, sizeof *before);
-  call_and_count(&load, before); /* the first call connects */
+  static layout before;
+  call_and_count(&load, &before); /* the first call connects */
   if (last_tuning.algorithm != ARX_RING)
     die("--ring needs Ring/Simple, which NCCL_ALGO or NCCL_PROTO rules out");
   call_and_count(&load, &trace->links);
   worker.run->wrong += team_sum(&worker.team, workload_check(&load).wrong);
   for (int i = 0; i < world; i++) {
     trace->order[i] = setup->order[i];
-    subtract(&trace->links.lanes[i], &before->lanes[i]);
+    subtract(&trace->links.lanes[i], &before.lanes[i]);
     predict_hop(trace, setup->order[i], setup->order[(i + 1) % world], 2.0 * (world - 1) * BYTES_FOR_A_RANK);
   }
-  free(before);
   trace->bytes = load.bytes;
 }

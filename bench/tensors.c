@@ -14,7 +14,7 @@ typedef struct source {
   const char *path;
   FILE *file;
   uint64_t size;
-  char other_type[16]; /* another type that the file has, by the format's name for it */
+  char other_type[16]; /* a type that the file has in place of the plan's, for the message */
 } source;
 
 static _Noreturn void die_of_damage(const source *s) {

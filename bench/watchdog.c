@@ -8,6 +8,7 @@ static pthread_t thread;
 static atomic_bool exiting, stopping;
 static _Atomic uint64_t allowed_until;
 
+/* Once one thread has begun to end the process, the other must make no more calls. */
 static _Noreturn void wait_for_exit(void) {
   for (;;) pause();
 }

@@ -109,8 +109,8 @@ extern struct last_tuning {
 
 /* ---- The measurements. All are collective. ---- */
 
-/* measure.c: times and checks a workload. `row` comes with what identifies it and gets the figures, the same
- * on all ranks. Returns false if NCCL has ruled the row's choice out. */
+/* measure.c: times and checks a workload. The caller sets the columns that identify `row`; this adds the
+ * figures, equal on all ranks. Returns false if NCCL has ruled the row's choice out. */
 bool measure(workload *load, result *row);
 
 /* wire.c: the hops and lanes of the running fabric; and a box's send rate, which needs no GPU. */
