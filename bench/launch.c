@@ -5,8 +5,7 @@
 #include <sys/prctl.h>
 #include <unistd.h>
 
-#include "bench/plan.h"
-#include "bench/team.h"
+#include "bench/worker.h"
 #include "cli/environment.h"
 #include "transport/common/config.h"
 
@@ -14,6 +13,7 @@ enum { USUAL_MASTER_PORT = 29500, MAX_PORT = 65535 };
 
 team supervisors;
 int local_rank;
+struct worker worker;
 
 /* The variables that torchrun, Open MPI, MPICH and Slurm set. */
 static const struct launcher {

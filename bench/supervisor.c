@@ -13,7 +13,6 @@ enum { GRACE_S = 3, PROGRESS_EVERY_S = 10, NO_WORKER = -1 };
 
 #define SET_MESSAGE(...) snprintf(worker.run->message, sizeof worker.run->message, __VA_ARGS__)
 
-struct worker worker;
 static int run_number;
 static uint64_t started, progress_shown;
 
