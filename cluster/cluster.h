@@ -83,7 +83,7 @@ typedef struct cluster_reach {
 
 /* One attempt to connect. It begins all zero. */
 typedef struct cluster_probe {
-  uint64_t deadline;
+  uint64_t began;
   int socket;
   cluster_reach reach;
 } cluster_probe;

@@ -64,7 +64,7 @@ void cluster_limit_silence(int fd, int seconds) {
 }
 
 void cluster_probe_reset(cluster_probe *probe) {
-  if (probe->deadline) cluster_close(&probe->socket);
+  if (probe->began) cluster_close(&probe->socket);
   *probe = (cluster_probe){0};
 }
 
@@ -81,12 +81,12 @@ void cluster_probe_advance(cluster_probe *probe, const arx_endpoint *far, const 
   const uint64_t now = arx_now();
   int error = 0;
   if (probe->reach.tried) return;
-  if (!probe->deadline) *probe = (cluster_probe){now + PROBE_TIMEOUT, cluster_dial(far)};
+  if (!probe->began) *probe = (cluster_probe){now, cluster_dial(far)};
   if (probe->socket >= 0 && !greeting && leads_back(probe->socket, far))
     error = OWN_ADDRESS;
   else if (probe->socket < 0 || cluster_write(probe->socket, greeting, bytes) != CLUSTER_DONE)
     error = errno; /* even a write of no bytes says whether the connection is up */
-  if (error == EAGAIN && now < probe->deadline) return;
+  if (error == EAGAIN && now < probe->began + PROBE_TIMEOUT) return;
   cluster_close(&probe->socket);
   probe->reach = (cluster_reach){true, (uint16_t)(error == EAGAIN ? ETIMEDOUT : error)};
 }

@@ -48,7 +48,6 @@ static int add_box(arx_cabling *cabling, const arx_node *node) {
     index = cabling->box_count++;
     cabling->boxes[index].id = node->box;
     memcpy(cabling->boxes[index].name, node->name, sizeof node->name);
-    arx_clean_name(cabling->boxes[index].name, sizeof node->name);
   }
   cabling->boxes[index].flags |= node->flags;
   return index;

@@ -33,16 +33,6 @@ bool job_signal_ends(int number) {
          !sigaction(number, NULL, &action) && action.sa_handler != SIG_IGN;
 }
 
-int job_die_of(int number) {
-  prctl(PR_SET_DUMPABLE, 0); /* no core file of arx after SIGQUIT */
-  sigset_t others;
-  sigfillset(&others);
-  sigdelset(&others, number);
-  sigprocmask(SIG_SETMASK, &others, NULL);
-  raise(number);
-  return JOB_SIGNAL_STATUS + number;
-}
-
 pid_t job_fork(int death_signal) {
   const pid_t parent = getpid();
   prctl(PR_SET_CHILD_SUBREAPER, 1);

@@ -142,7 +142,7 @@ static void read_words(job_command *c) {
 }
 
 arx_status job_command_parse(job_command *c, char **words, arx_error *error) {
-  while (words[c->count]) c->count++;
+  for (c->count = 1; words[c->count];) c->count++;
   c->words = (char **)calloc(c->count + 2 * JOB_FLAGS + 1, sizeof *words); /* with room for added flags */
   for (int i = 0; i < c->count; i++) {
     if (!c->words || !(c->words[i] = strdup(words[i])))

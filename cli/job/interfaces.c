@@ -47,11 +47,11 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
   struct ifaddrs *all;
   arx_name_list allowed;
   arx_ports rdma = {0};
-  *interfaces = (job_interfaces){.named_by = read_allowed(&allowed)};
+  const char *named_by = read_allowed(&allowed);
+  *interfaces = (job_interfaces){.named_by = named_by};
   if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
   arx_ports_list_rdma(&rdma);
   /* NCCL bootstraps over the first interface that the variable allows, so then only that one is listed. */
-  const char *named_by = interfaces->named_by;
   for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
       if (interfaces->count < (named_by ? 1 : limits[medium]) && is_usable(entry) &&

@@ -4,11 +4,23 @@
 #include <arpa/inet.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/log.h"
 #include "cli/environment.h"
+
+/* A container's first process cannot die of its own signal. There it returns a shell's status for that. */
+static int die_of(int number) {
+  prctl(PR_SET_DUMPABLE, 0); /* no core file of arx after SIGQUIT */
+  sigset_t others;
+  sigfillset(&others);
+  sigdelset(&others, number);
+  sigprocmask(SIG_SETMASK, &others, NULL);
+  raise(number);
+  return JOB_SIGNAL_STATUS + number;
+}
 
 /* Sends or receives the plan over a Unix socket, together with the sockets of its star. */
 static bool transfer_plan(int channel, job_plan *plan, bool receives) {
@@ -47,9 +59,9 @@ static int meet(const job_options *options, job_plan *plan) {
     if (!job_signal_ends(received.si_signo)) continue;
     kill(child, SIGKILL);
     waitpid(child, NULL, 0);
-    return job_die_of(received.si_signo);
+    return die_of(received.si_signo);
   }
-  if (status) return WIFSIGNALED(status) ? job_die_of(WTERMSIG(status)) : WEXITSTATUS(status);
+  if (status) return WIFSIGNALED(status) ? die_of(WTERMSIG(status)) : WEXITSTATUS(status);
   if (transfer_plan(ends[1], plan, true)) return 0;
   return arx_say(ARX_EXIT_FAILURE, "cannot take over what the boxes agreed; raise `ulimit -n`");
 }
@@ -69,11 +81,11 @@ static int supervise(const job_options *options, job_plan *plan) {
   if (WIFSIGNALED(status)) {
     JOB_SAY("stopping the command, because the process of arx that watched it was killed");
     job_end_children(options->grace_s);
-    return job_die_of(WTERMSIG(status));
+    return die_of(WTERMSIG(status));
   }
   /* systemd takes death by SIGTERM for success, so only a launcher that was itself told to stop dies so. */
   const bool obeyed = stop_signal && WEXITSTATUS(status) == JOB_SIGNAL_STATUS + stop_signal;
-  return obeyed ? job_die_of(stop_signal) : WEXITSTATUS(status);
+  return obeyed ? die_of(stop_signal) : WEXITSTATUS(status);
 }
 
 /* Sets the command's variables, where the user has not, and its flags. Of what the other boxes sent, only

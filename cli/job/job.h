@@ -129,7 +129,4 @@ bool job_await_child(pid_t child, int *status, siginfo_t *received);
 /* Ends all descendants: with SIGTERM, and after so many seconds with SIGKILL. */
 void job_end_children(int grace_s);
 
-/* Returns only in a container's first process, which cannot die so; and then a shell's status for it. */
-int job_die_of(int number);
-
 #endif

@@ -70,6 +70,12 @@ static job_member *find_heard(meeting *m, uint64_t node) {
   return NULL;
 }
 
+static job_member member_at(const arx_node *node, const job_state *state) {
+  job_member member = {node->id, {node->box}, *state};
+  arx_clean_name(memcpy(member.box.name, node->name, sizeof node->name), sizeof node->name);
+  return member;
+}
+
 static void receive_states(meeting *m) {
   job_state state;
   cluster_refresh(&m->view);
@@ -77,11 +83,10 @@ static void receive_states(meeting *m) {
     if (arx_map_find(&m->view.map, m->heard[i].node) == ARX_NO_NODE) m->heard[i] = m->heard[--m->heard_count];
   for (int node; (node = cluster_receive(&m->view, &state, sizeof state)) != ARX_NO_NODE;) {
     const arx_node *sender = &m->view.map.nodes[node];
-    const int box = arx_box_find(&m->cabling, sender->box);
-    if (box == ARX_NO_BOX || !job_state_parse(&state)) continue;
+    if (arx_box_find(&m->cabling, sender->box) == ARX_NO_BOX || !job_state_parse(&state)) continue;
     job_member *member = find_heard(m, sender->id);
     if (!member && !m->ignores_newcomers) member = &m->heard[m->heard_count++];
-    if (member) *member = (job_member){sender->id, &m->cabling.boxes[box], state};
+    if (member) *member = member_at(sender, &state);
   }
 }
 
@@ -115,17 +120,16 @@ static void update_interfaces(meeting *m, uint64_t now) {
 
 static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) {
   job_membership *group = &m->start.group;
-  const arx_event *warning;
-  for (size_t i = 0; (warning = arx_warning(i)); i++)
-    if (arx_event_is(warning, ARX_EVENT_PEER_HAS_OTHER_VERSION) ||
-        arx_event_is(warning, ARX_EVENT_PEER_HAS_OTHER_RELEASE))
-      return arx_fail(error, ARX_ERROR_SYSTEM, "%s", warning->text);
-  group->members[0] = (job_member){m->view.map.nodes[0].id, &m->cabling.boxes[0], m->start.own};
+  for (size_t i = 0; arx_warning(i); i++)
+    if (arx_event_is(arx_warning(i), ARX_EVENT_PEER_HAS_OTHER_VERSION) ||
+        arx_event_is(arx_warning(i), ARX_EVENT_PEER_HAS_OTHER_RELEASE))
+      return arx_fail(error, ARX_ERROR_SYSTEM, "%s", arx_warning(i)->text);
+  group->members[0] = member_at(&m->view.map.nodes[0], &m->start.own);
   group->count = 1;
   for (const job_member *other = m->heard; other < m->heard + m->heard_count; other++) {
     if (other->state.stage == JOB_GAVE_UP) {
       m->start.own.stage = JOB_OTHER_GAVE_UP;
-      return arx_fail(error, ARX_ERROR_SYSTEM, "%s gave up: %s", other->box->name, other->state.why);
+      return arx_fail(error, ARX_ERROR_SYSTEM, "%s gave up: %s", other->box.name, other->state.why);
     }
     if (still_waits(m, other)) group->members[group->count++] = *other;
   }
@@ -145,7 +149,7 @@ static arx_line count_boxes(const meeting *m) {
   arx_line line = arx_format("%d of %d boxes are here: %s", group->count, m->options->boxes, group->names);
   for (const arx_box *box = m->cabling.boxes; box < m->cabling.boxes + m->cabling.box_count; box++) {
     bool left = box->flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS);
-    for (int i = 0; i < group->count; i++) left &= group->members[i].box != box;
+    for (int i = 0; i < group->count; i++) left &= group->members[i].box.id != box->id;
     if (left) ARX_APPEND(line.text, "; %s came, and no longer answers", box->name);
   }
   return line;

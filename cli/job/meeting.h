@@ -35,7 +35,7 @@ static_assert(sizeof(job_state) == 680 && sizeof(job_state) <= CLUSTER_MESSAGE_B
 
 typedef struct job_member {
   uint64_t node;
-  const arx_box *box; /* in the cabling */
+  arx_box box; /* its id, and the name that this launcher gives it */
   job_state state;
 } job_member;
 
@@ -54,7 +54,8 @@ bool job_state_parse(job_state *state);
 /* Sorts the members by name, and fills in the rest. Fails if they cannot be one job. */
 arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error);
 
-/* The rank of each member: the user's, or else the next free one along the cables from the head. */
+/* The rank of each member: the user's, or else the next free one along the cables from the head.
+ * `cabling` must have every member's box. */
 void job_membership_rank(const job_membership *group, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]);
 
 /* ---- From a complete membership to the start (start.c) ---- */
@@ -66,7 +67,7 @@ typedef struct job_start {
   cluster_listener listener;
   /* The rest holds for one membership. */
   cluster_probe probes[JOB_MAX_BOXES][JOB_MAX_INTERFACES];
-  uint64_t probe_again_at, choose_at;
+  uint64_t choose_at;                      /* when to stop waiting for a better interface */
   unsigned reached_by[JOB_MAX_INTERFACES]; /* a bit for each member */
   cluster_star star;
 } job_start;

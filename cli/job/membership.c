@@ -17,13 +17,13 @@ bool job_state_parse(job_state *state) {
 }
 
 static int by_name(const void *left, const void *right) {
-  return arx_box_compare(((const job_member *)left)->box, ((const job_member *)right)->box);
+  return arx_box_compare(&((const job_member *)left)->box, &((const job_member *)right)->box);
 }
 
 static arx_status check_pair(const job_member *one, const job_member *other, arx_error *error) {
   const job_request *a = &one->state.request, *b = &other->state.request;
-  const char *a_name = one->box->name, *b_name = other->box->name;
-  if (one->box == other->box)
+  const char *a_name = one->box.name, *b_name = other->box.name;
+  if (one->box.id == other->box.id)
     return arx_fail(error, ARX_ERROR_SYSTEM, "two jobs are starting at once on %s; " NAME_THE_JOBS, a_name);
   if (a->boxes != b->boxes)
     return arx_fail(error, ARX_ERROR_SYSTEM,
@@ -60,10 +60,10 @@ static arx_status choose_head(job_membership *group, int member, const char *set
   if (group->head_chosen_by && group->head != member)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s makes %s the head, but %s makes it %s; correct one, or leave it out",
-                    group->head_chosen_by, group->members[group->head].box->name, setting, chosen->box->name);
+                    group->head_chosen_by, group->members[group->head].box.name, setting, chosen->box.name);
   if (chosen->state.request.rank > 0)
     return arx_fail(error, ARX_ERROR_SYSTEM, "%s makes %s the head, but it is given rank %d; the head's is 0",
-                    setting, chosen->box->name, chosen->state.request.rank);
+                    setting, chosen->box.name, chosen->state.request.rank);
   group->head = member;
   group->head_chosen_by = setting;
   return ARX_OK;
@@ -76,7 +76,7 @@ static arx_status find_head(job_membership *group, arx_error *error) {
     const job_request *request = &group->members[i].state.request;
     int named = 0, namesakes = 0;
     for (int j = 0; j < group->count; j++)
-      if (!strcasecmp(group->members[j].box->name, request->head)) named = j, namesakes++;
+      if (!strcasecmp(group->members[j].box.name, request->head)) named = j, namesakes++;
     if (request->head[0] && namesakes != 1)
       return arx_fail(error, ARX_ERROR_SYSTEM, "--head is \"%s\"; give a name that just one box has: %s",
                       request->head, group->names);
@@ -104,7 +104,7 @@ arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_er
   group->names[0] = '\0';
   qsort(group->members, group->count, sizeof *group->members, by_name);
   for (int i = 0; i < group->count; i++) {
-    arx_append(group->names, sizeof group->names, "%s%s", i ? ", " : "", group->members[i].box->name);
+    arx_append(group->names, sizeof group->names, "%s%s", i ? ", " : "", group->members[i].box.name);
     for (int j = i + 1; j < group->count; j++)
       if (check_pair(&group->members[i], &group->members[j], error)) return error->status;
   }
@@ -130,7 +130,7 @@ void job_membership_rank(const job_membership *group, const arx_cabling *cabling
   bool taken[JOB_MAX_BOXES + 1] = {false};
   for (int place = 0, placed = 0; place < cabling->box_count; place++)
     for (int i = 0; i < count; i++)
-      if (&cabling->boxes[shape.order[place]] == group->members[i].box) order[placed++] = i;
+      if (cabling->boxes[shape.order[place]].id == group->members[i].box.id) order[placed++] = i;
   while (order[at] != group->head) at++;
   /* Towards the neighbour whose name comes first, so that a ring gets the same ranks at every start. */
   const int step = order[(at + 1) % count] <= order[(at + count - 1) % count] ? 1 : count - 1;

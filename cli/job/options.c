@@ -51,7 +51,7 @@ static arx_status read_address_and_port(job_options *options, arx_error *error) 
     arx_setting_trim(colon + 1, port);
   }
   request->names_address = options->address[0] != '\0';
-  request->has_address = options->address[0] && is_this_box(options->address);
+  request->has_address = request->names_address && is_this_box(options->address);
 
   uint64_t number = 0;
   if (port[0] && (!arx_parse_whole(port, &number) || !number || number > UINT16_MAX))

@@ -26,14 +26,15 @@ static arx_endpoint endpoint_of(const job_state *state, int address) {
 }
 
 /* The greeting tells the far box that this one reaches it at that address. */
-static void probe(job_start *start, int box, bool again) {
+static void probe(job_start *start, int box, uint64_t now) {
   const job_state *state = &start->group.members[box].state;
   if (box == start->star.self || state->membership != start->star.key || state->chosen != JOB_NONE) return;
   const cluster_greeting greeting = cluster_star_greeting(&start->star, box, false);
   for (int i = 0; i < state->address_count; i++) {
     const arx_endpoint far = endpoint_of(state, i);
-    if (again && start->probes[box][i].reach.tried) cluster_probe_reset(&start->probes[box][i]);
-    cluster_probe_advance(&start->probes[box][i], &far, &greeting, sizeof greeting);
+    cluster_probe *one = &start->probes[box][i];
+    if (one->reach.tried && now >= one->began + PROBE_EVERY) cluster_probe_reset(one);
+    cluster_probe_advance(one, &far, &greeting, sizeof greeting);
   }
 }
 
@@ -85,8 +86,7 @@ static bool welcome_all(job_start *start, const arx_cabling *cabling, int ranks[
 bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *plan) {
   const job_membership *group = &start->group;
   const uint64_t now = arx_now();
-  for (int box = 0; box < group->count; box++) probe(start, box, now >= start->probe_again_at);
-  if (now >= start->probe_again_at) start->probe_again_at = now + PROBE_EVERY;
+  for (int box = 0; box < group->count; box++) probe(start, box, now);
   accept_callers(start);
   choose_interface(start, now);
   if (start->own.chosen == JOB_NONE || first_undecided(group) != JOB_NONE) return false;
@@ -99,7 +99,7 @@ bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *p
   *plan = (job_plan){start->star, ranks[group->self], group->port, at.v4.sin_addr,
                      start->interfaces.list[start->own.chosen]};
   for (int box = 0; box < group->count; box++)
-    memcpy(plan->names[box], group->members[box].box->name, ARX_BOX_BYTES);
+    memcpy(plan->names[box], group->members[box].box.name, ARX_BOX_BYTES);
   return plan->rank >= 0 && plan->rank < group->count && !plan->rank == (group->self == group->head);
 }
 
@@ -110,13 +110,13 @@ arx_status job_start_explain(const job_start *start, arx_error *error) {
     int late = first_undecided(group);
     if (late == JOB_NONE && group->self == group->head) late = cluster_star_missing(&start->star);
     return arx_fail(error, ARX_ERROR_SYSTEM, "all boxes came, but %s did not get ready; see its log",
-                    group->members[late < 0 ? group->head : late].box->name);
+                    group->members[late < 0 ? group->head : late].box.name);
   }
   arx_fail(error, ARX_ERROR_SYSTEM,
            "%s has no interface on which all boxes reach it over IPv4. Give all boxes IPv4 addresses on one "
            "LAN or run `arx setup --apply --routes`%s%s, and let TCP through the firewall there; arx tried "
            "port %d",
-           group->members[group->self].box->name, variable ? ", correct or unset " : "",
+           group->members[group->self].box.name, variable ? ", correct or unset " : "",
            variable ? variable : "", start->own.port);
   for (int i = 0; i < start->interfaces.count; i++) {
     const job_interface *interface = &start->interfaces.list[i];
@@ -125,7 +125,7 @@ arx_status job_start_explain(const job_start *start, arx_error *error) {
     for (int box = 0, count = 0; box < group->count; box++)
       if (box != group->self && !(start->reached_by[i] >> box & 1))
         arx_append(error->text, sizeof error->text, "%s %s", count++ ? "," : "",
-                   group->members[box].box->name);
+                   group->members[box].box.name);
   }
   return error->status;
 }

@@ -91,7 +91,7 @@ void GatherStates(int boxes, int count) {
     }
     RequirePlain(state.why);
     cabling.boxes[i] = {static_cast<uint64_t>(i), {'b', static_cast<char>('0' + i)}};
-    group.members[group.count++] = {static_cast<uint64_t>(i), &cabling.boxes[i], state};
+    group.members[group.count++] = {static_cast<uint64_t>(i), cabling.boxes[i], state};
   }
 }
 

@@ -92,6 +92,14 @@ def test_two_jobs_with_names_run_side_by_side():
     assert values(jobs[0], "ARX_JOB") == ["a"] * 2
 
 
+@pytest.mark.boxes("chain 2")
+def test_a_box_has_its_launchers_name_whatever_else_runs_there():
+    subprocess.Popen(on(1, ARX, "relay"), env=environment(1, NCCL_HOSTID="aaa"))
+    first = Launcher(0, "report", options=["--head", "box1"])
+    until(lambda: "waiting" in first.log)
+    assert values(succeed([first, Launcher(1, "report")]), "RANK") == ["1", "0"]
+
+
 @pytest.mark.boxes("chain 3")
 def test_one_relay_serves_the_launchers_and_then_their_job():
     for port in 0, 1:
