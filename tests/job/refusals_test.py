@@ -1,6 +1,7 @@
 """Mistakes for which `arx run --boxes` starts nothing."""
 
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -22,11 +23,16 @@ def test_two_commands_do_not_make_one_job():
         launcher.refuses("box0 and box1 have different commands", "ARX_JOB")
 
 
+def as_release(program, version, other):
+    """The program with another version, but for its symbols', so that it still loads this build's library."""
+    return re.sub(rb"(?<!PRIVATE_)" + re.escape(version) + b"\0", other + b"\0", program.read_bytes())
+
+
 @pytest.mark.boxes("chain 2")
 def test_another_release_is_refused():
     version = subprocess.check_output([ARX, "--version"]).split()[1]
     other = version[:-1] + b"x"
-    install("arx", ARX.read_bytes().replace(version + b"\0", other + b"\0"))
+    install("arx", as_release(ARX, version, other))
     Path("lib").symlink_to(BUILD / "lib")
     names = f"box0 runs arx {version.decode()}", f"box1 runs arx {other.decode()}"
     for launcher in Launcher(0, "report"), Launcher(1, "report", arx=Path("bin/arx").resolve()):
@@ -40,7 +46,7 @@ def test_the_benchmark_refuses_another_release_too():
     version = subprocess.check_output([ARX, "--version"], text=True).split()[1]
     other = version[:-1] + "x"
     bench = Path(os.environ["MOCKS"], "peers/bin/bench_on_mocks")
-    install("bench", bench.read_bytes().replace(f"{version}\0".encode(), f"{other}\0".encode()))
+    install("bench", as_release(bench, version.encode(), other.encode()))
     ranks = [
         subprocess.Popen(
             on(box, program, "--master", "10.200.0.1"),
