@@ -1,9 +1,9 @@
-/* Datagrams: short messages to any node on the map, for programs that have no bootstrap to find each other
- * by.
+/* Datagrams: short messages to any known node, for programs that have no other way to find each other.
  *
  * The transport does not read a payload. A datagram goes to a service, which is a small number that its users
- * agree on, as with a UDP port. It can be lost, as when there is no route yet, a node on the way is frozen,
- * or 256 wait unread: repeat it until it is answered. Any thread may call these, and none blocks. */
+ * agree on, as with a UDP port. A datagram can be lost, as when there is no route yet, a node on the way is
+ * frozen, or 256 wait unread: repeat it until it is answered. Any thread may call these functions, and none
+ * blocks. */
 #ifndef ARX_TRANSPORT_DATAGRAM_H
 #define ARX_TRANSPORT_DATAGRAM_H
 
@@ -17,8 +17,8 @@ extern "C" {
 /* Callers have the services from 1 to ARX_SERVICES - 1. Service 0 is the transport's, for status requests. */
 enum { ARX_SERVICES = 8, ARX_DATAGRAM_BYTES = 1024 };
 
-/* From now on this node queues the service's datagrams, and has ARX_NODE_SERVES(service) in its flags on the
- * map. Repeatable. */
+/* Makes this node queue the service's datagrams, and set ARX_NODE_SERVES(service) in the flags of its
+ * link-state record (topology/map.h). A second call is harmless. */
 arx_status arx_service_open(unsigned service, arx_error *error);
 
 /* A datagram over ARX_DATAGRAM_BYTES is dropped. `to` may be this node. */

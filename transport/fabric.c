@@ -59,7 +59,7 @@ arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bo
   *flow = NULL;
   *lost = false;
   if (read_handle(handle, &far, error)) return error->status;
-  if (far.failed) { /* that has closed the listener too */
+  if (far.failed) { /* an earlier attempt failed, which has closed the listener too */
     *lost = far.lost;
     return arx_fail(
         error,
@@ -171,11 +171,11 @@ void arx_await(arx_request *request) {
 
 arx_status arx_test(arx_request *request, size_t *bytes) {
   arx_flow *flow = request->flow;
-  /* In this order: `completed` is final once `status` is set. */
+  /* Load `status` first: `completed` is final once `status` is set. */
   arx_status status = atomic_load_explicit(&flow->status, memory_order_acquire);
   if (request->sequence >= atomic_load_explicit(&flow->completed, memory_order_acquire))
     return status ? status : ARX_AGAIN;
-  if (bytes) *bytes = flow->sends ? request->bytes : request->moved;
+  if (bytes) *bytes = flow->is_sender ? request->bytes : request->moved;
   atomic_store_explicit(&request->in_use, false, memory_order_release); /* pairs with arx_flow_post */
   return ARX_OK;
 }

@@ -1,11 +1,11 @@
 /* The fabric: reliable, ordered, one-way flows of messages between any two arx processes.
  *
- * A process has one fabric, whichever arx libraries it loads. It finds its neighbours, relays for
+ * A process has one fabric, whichever arx libraries it loads. The fabric finds its neighbours, relays for
  * others, and moves a flow to another route when a lane is lost; callers see none of that. It runs from
- * arx_fabric_start until the process exits. docs/internals.md explains how it works.
+ * arx_fabric_start until the process exits. docs/internals.md explains how it works, and defines its words.
  *
- * Any thread may call these functions, and none blocks unless it says so. The calls on one flow's
- * messages (arx_send, arx_recv, arx_test) come from one thread at a time. This header is private to arx. */
+ * Any thread may call these functions, and none blocks unless it says so. The calls on one flow's messages
+ * (arx_send, arx_recv, arx_test) come from one thread at a time. This header is private to arx. */
 #ifndef ARX_TRANSPORT_FABRIC_H
 #define ARX_TRANSPORT_FABRIC_H
 
@@ -17,22 +17,22 @@ extern "C" {
 
 /* ---- The process ---- */
 
-/* May be called again, which reads the devices again. */
+/* Starts the fabric. A later call only reads the devices again. */
 arx_status arx_fabric_start(arx_error *error);
 
 /* Call with +1 for each new communicator, and -1 when it ends. While a process has a communicator or a flow,
  * an exiting neighbour that is its only route stays on as a relay. */
 void arx_fabric_add_users(int change);
 
-/* For exit handlers. True if a signal handler called exit on a thread that held one of the fabric's locks, in
- * which case no other call is safe. It then blocks for two seconds. */
+/* For exit handlers. True if a signal handler called exit on a thread that held one of the fabric's locks; no
+ * other call is then safe. Finding that out blocks for two seconds. */
 bool arx_fabric_is_interrupted(void);
 
 /* This process's node id, which is random, and where it listens. */
 arx_node_address arx_fabric_address(void);
 
-/* Blocks until the lanes to this box's neighbours are up and all those processes can be reached, for at most
- * ARX_TIMEOUT_S; or ARX_ACCEPT_TIMEOUT_S while one is frozen. */
+/* Blocks until the lanes to this box's neighbours are up and all of `peers` can be reached. The limit is
+ * ARX_TIMEOUT_S, or ARX_ACCEPT_TIMEOUT_S while a peer is frozen (stopped, but its kernel answers). */
 arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count, arx_error *error);
 
 typedef struct arx_reach {
@@ -43,7 +43,7 @@ typedef struct arx_reach {
 
 arx_reach arx_fabric_reach(uint64_t node);
 
-/* Copies the map; node 0 is this process. It may hold nodes that are out of reach. */
+/* Copies the map (topology/map.h), in which node 0 is this process. Some nodes may be out of reach. */
 void arx_fabric_map(arx_map *map);
 
 /* For a caller that waits for other nodes without blocking. Times are in nanoseconds. */
@@ -54,12 +54,15 @@ typedef struct arx_wait_state {
 
 arx_wait_state arx_fabric_wait_state(void);
 
-/* ARX_AGAIN while a wait of that length for the node is within its limit: ARX_TIMEOUT_S if it is out of
- * reach, and otherwise ARX_ACCEPT_TIMEOUT_S. The error reads "BOX has waited 30 s for OTHER_BOX `purpose`".
- */
+/* Checks a wait for `node` that has lasted `waited` nanoseconds. Returns ARX_AGAIN while it is within its
+ * limit: ARX_TIMEOUT_S if the node is out of reach, and otherwise ARX_ACCEPT_TIMEOUT_S. After that, the error
+ * reads "BOX has waited 30 s (ARX_TIMEOUT_S) for OTHER_BOX `purpose`". */
 arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *purpose, arx_error *error);
 
-/* ---- Flows. The receiver listens and gets the handle to the sender by other means. ---- */
+/* ---- Flows ----
+ *
+ * arx_listen makes the receiving end, and fills in a *handle*: ARX_HANDLE_BYTES that say how to reach that
+ * end. The caller gets the handle to the sender by other means, such as NCCL's bootstrap. */
 
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error);
 arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error);
@@ -74,24 +77,25 @@ arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_e
 arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error);
 void arx_connect_abandon(const void *owner, const arx_error *reason);
 
-/* ARX_AGAIN until the two ends are connected. The other end need not make any call for that. The wait has a
- * time limit. */
+/* Returns ARX_AGAIN until the two ends are connected, or the time limit passes. The other end need not make
+ * any call for that. */
 arx_status arx_flow_ready(arx_flow *flow);
 
 /* Why a call on this flow failed. The fabric does not log it: that is the caller's to do, once. */
 const arx_error *arx_flow_error(const arx_flow *flow);
 
-/* Whether it failed because some process has ended or is out of reach, and not because it was closed. */
+/* Whether the flow failed because some process has ended or is out of reach, and not because it was
+ * closed. */
 bool arx_flow_is_lost(const arx_flow *flow);
 
-/* Only for a flow that has failed. */
+/* Says who ended the flow. Call it only on a flow that has failed. */
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow);
 
 /* From any thread: fails the flow at both ends, and sets arx_flow_is_lost to `lost` at both. The flow must
  * still be closed. */
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 
-/* The same for every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */
+/* Aborts every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost);
 
 /* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive;
@@ -107,19 +111,21 @@ void arx_flow_set_lane_offset(arx_flow *flow, unsigned lane_offset);
  * if `flow` receives. Flows that register the same range share the work. */
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
 
-/* Closing the flow does this too. Once it returns, the flow never touches the memory again: with
- * requests pending in the region, the flow fails. */
+/* Deregisters the region, as closing the flow also does. Afterwards the flow never touches that memory again:
+ * if requests are pending in the region, the flow fails. */
 void arx_deregister(arx_flow *flow, arx_region *region);
 
 /* ---- Messages. First in, first out; a message may be shorter than its receive, or empty. ---- */
 
-/* ARX_AGAIN when ARX_FLOW_DEPTH requests are out. A send leaves at once if its receive is known. */
+/* Both return ARX_AGAIN while ARX_FLOW_DEPTH requests are pending. A send leaves at once if the receiver has
+ * announced its buffer. */
 arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
                     arx_request **request);
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request);
 
-/* ARX_AGAIN while pending. ARX_OK ends the request: the message has arrived, and its buffer is the
- * caller's again. It only looks (two atomic loads); arx_progress and the progress thread do the work. */
+/* Returns ARX_AGAIN while the request is pending. ARX_OK ends the request: the message has arrived, and its
+ * buffer is the caller's again. This call only looks (two atomic loads); arx_progress and the progress thread
+ * do the work. */
 arx_status arx_test(arx_request *request, size_t *bytes);
 arx_flow *arx_request_flow(const arx_request *request);
 
@@ -131,17 +137,17 @@ void arx_progress(void);
 
 /* ---- Work for the progress thread ---- */
 
-/* Called in a loop on the progress thread, without the fabric's lock. It must not block. It returns true if
- * it did work or expects some: the thread then spins for ARX_IDLE_SPIN_MS more, and after that polls every
- * ARX_IDLE_NAP_US. */
+/* A poller is a function that the progress thread calls in a loop, without the fabric's lock. It must not
+ * block. It returns true if it did work or expects some: the thread then spins for ARX_IDLE_SPIN_MS more, and
+ * after that polls every ARX_IDLE_NAP_US. */
 typedef struct arx_poller {
   bool (*poll)(struct arx_poller *self, uint64_t now);
-  struct arx_poller *next; /* the fabric's */
+  struct arx_poller *next; /* set by the fabric */
 } arx_poller;
 
 void arx_poller_add(arx_poller *poller);
 
-/* Once it returns, the poller is not running and never will. Not to be called from a poller. */
+/* After this call the poller is not running, and never runs again. Do not call it from a poller. */
 void arx_poller_remove(arx_poller *poller);
 
 /* Wakes the progress thread, because work is coming. It costs one atomic load if the thread is spinning
@@ -150,23 +156,23 @@ void arx_fabric_wake(void);
 
 /* ---- For `arx status` ---- */
 
-/* Adds a record, which the transport does not read, to each status reply. `fill` gets it all zero. It runs on
- * the progress thread, so it may read what pollers keep. The fabric's lock is held: it must not block, or
- * call the fabric. */
+/* A status callback adds one record, which the transport does not read, to each status reply. `fill` gets the
+ * record zeroed. It runs on the progress thread, so it may read what pollers keep. The fabric's lock is held,
+ * so `fill` must neither block nor call the fabric. */
 typedef struct arx_status_callback {
   void (*fill)(struct arx_status_callback *self, uint64_t now, void *record);
   size_t record_bytes;              /* a multiple of 8 */
-  struct arx_status_callback *next; /* the fabric's */
+  struct arx_status_callback *next; /* set by the fabric */
 } arx_status_callback;
 
 void arx_status_callback_add(arx_status_callback *callback);
 
-/* Once it returns, the callback is not running and never will. */
+/* After this call the callback is not running, and never runs again. */
 void arx_status_callback_remove(arx_status_callback *callback);
 
 /* ---- Counters ---- */
 
-/* The lanes that are up. Returns how many it wrote. */
+/* Lists the lanes that are up, and returns how many it wrote. */
 size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity);
 
 typedef struct arx_fabric_report {

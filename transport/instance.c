@@ -132,8 +132,8 @@ arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *e
   return ARX_OK;
 }
 
-/* A process on TCP changes to RDMA if that becomes usable while nothing depends on its lanes, as when it
- * started before its cables had a carrier. */
+/* Which kind of port a scan looks for. A process on TCP changes to RDMA if a device becomes usable while
+ * nothing depends on its lanes, as when the process started before its cables had a carrier. */
 static arx_link_choice link_to_look_for(const arx_fabric *f) {
   if (f->wireup.ports.rdma) return ARX_LINK_RDMA;
   uint64_t relayed_at = f->forward.relayed_at;
@@ -160,7 +160,8 @@ arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
 
 /* ---- Running ---- */
 
-/* One pass over the data path. It may release the lock for a while. */
+/* One pass over the data path: polls the lanes, sends, relays and delivers. It may release the lock
+ * meanwhile. */
 static bool work(arx_fabric *f) {
   bool any = arx_links_poll(&f->links);
   bool own_first = f->turn++ & 1; /* own and relayed frames take turns at a busy lane */
@@ -217,8 +218,8 @@ void arx_fabric_leave(arx_fabric *f, bool failed) {
   arx_wireup_self_changed(&f->wireup);
 }
 
-/* Other nodes move their flows away as soon as they hear that this one is leaving. It stays only for those
- * that have no other route, and only while they send through it. */
+/* Other nodes move their flows away as soon as they hear that this node is leaving. It stays on only for
+ * nodes that have no other route, and only while they send through it. */
 uint64_t arx_fabric_linger(arx_fabric *f) {
   ARX_LOCK_SCOPE(&f->context);
   const arx_context *c = &f->context;

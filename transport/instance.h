@@ -1,6 +1,6 @@
-/* Runs one fabric. The callers are process.c and threads.c on a real host, or the simulation.
+/* Runs one fabric. The callers are process.c and threads.c on a real system, or the simulation.
  *
- * These take the lock themselves. None blocks, except to scan the ports. */
+ * These functions take the fabric's lock themselves. None blocks, except to scan the ports. */
 #ifndef ARX_TRANSPORT_INSTANCE_H
 #define ARX_TRANSPORT_INSTANCE_H
 
@@ -15,11 +15,11 @@ extern "C" {
 typedef struct arx_fabric arx_fabric;
 
 /* The fabric that fabric.h, datagram.h and attributes.h work on, and whether it runs. process.c defines these
- * two, and so does the simulation. */
+ * two functions, and the simulation has its own versions. */
 arx_fabric *arx_the_fabric(void);
 arx_status arx_fabric_running(arx_error *error);
 
-/* Joins the layers of a fabric that is all zero. */
+/* Connects the layers of a zeroed fabric to each other. */
 void arx_fabric_init(arx_fabric *f, const arx_host *host);
 
 /* Reads the ports, and starts to look for neighbours. */
@@ -30,7 +30,7 @@ arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error);
  * path did any work. */
 bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count);
 
-/* The data path alone, if the lock is free and nobody waits for it. */
+/* Runs the data path once, if the lock is free and nobody waits for it. Returns whether there was work. */
 bool arx_fabric_try_work(arx_fabric *f, uint64_t now);
 
 /* The three steps of an exit. arx_fabric_linger returns how long to wait before calling it again, or 0 when

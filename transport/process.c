@@ -1,4 +1,4 @@
-/* The process's one fabric, on the real host: it starts at first use, and ends when the process exits. */
+/* The process's one fabric, on the real system. It starts at first use, and ends when the process exits. */
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -55,7 +55,7 @@ static arx_status start(arx_fabric *f, arx_error *error) {
   if (!arx_config_read(&config, error) && !arx_linux_open(error) && !arx_fabric_open(f, &config, error)) {
     if (!arx_threads_start(f, error)) {
       owner = getpid();
-      on_exit(at_exit, f); /* it runs before any library's destructors, and the library is never unloaded */
+      on_exit(at_exit, f); /* at_exit runs before any destructor, and this library is never unloaded */
       return ARX_OK;
     }
     arx_fabric_close(f);

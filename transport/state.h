@@ -21,7 +21,7 @@ struct arx_datagram_queue {
 struct arx_fabric {
   arx_context context;      /* first, so that a callback finds the fabric from it */
   atomic_uint caller_polls; /* counts arx_progress calls; the progress thread yields to them */
-  unsigned turn;
+  unsigned turn;            /* counts passes over the data path */
   uint64_t ticked_at;
   arx_forward forward;
   arx_links links;
@@ -29,9 +29,9 @@ struct arx_fabric {
   arx_flows flows;
 
   uint64_t scans_begun, scan_taken;
-  int users;
+  int users; /* see arx_fabric_add_users */
   arx_attribute attributes[ARX_MAX_ATTRIBUTES];
-  atomic_bool announced;
+  atomic_bool announced;                           /* the log has said that arx is active */
   struct arx_datagram_queue *queues[ARX_SERVICES]; /* NULL unless the service is open */
   uint64_t left_at;
   bool lingers, reported_lingering;
@@ -52,16 +52,17 @@ struct arx_fabric {
   arx_fabric *f = arx_the_fabric(); /* NOLINT(bugprone-macro-parentheses) */ \
   ARX_LOCK_SCOPE(&(f)->context)
 
-/* With the lock held. It drops the datagram if its queue is full. */
+/* Queues a datagram for its service, or drops it if the queue is full. Call with the lock held. */
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);
 
-/* With the lock held (status.c). Only the progress thread replies, since the callbacks read its state. */
+/* status.c; call with the lock held. Only the progress thread replies, since status callbacks read its
+ * state. */
 void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request);
 void arx_status_send_replies(arx_fabric *f);
 size_t arx_status_list_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity);
 void arx_status_record_loss(arx_fabric *f, const arx_lane *lane);
 
-/* Without the lock (threads.c). Starting does not change the caller's own cores. */
+/* threads.c; call without the lock. Starting the threads does not change the caller's CPU affinity. */
 arx_status arx_threads_start(arx_fabric *f, arx_error *error);
 void arx_threads_stop(arx_fabric *f);
 

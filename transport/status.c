@@ -16,7 +16,7 @@ void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request)
 
 /* ---- Lanes, and those that have ended ---- */
 
-static bool is_of(const arx_loss_record *loss, const arx_lane *lane) {
+static bool record_covers(const arx_loss_record *loss, const arx_lane *lane) {
   return loss->peer_box_id == lane->peer.box && !strcmp(loss->device, lane->port.device);
 }
 
@@ -24,7 +24,7 @@ void arx_status_record_loss(arx_fabric *f, const arx_lane *lane) {
   /* A fallback lane is replaced only if no other route is left, so its end is not reported as a loss. */
   if (!lane->was_up || arx_lane_is_fallback(lane)) return;
   arx_loss_record *loss = f->losses, *oldest = loss, *end = loss + f->loss_count;
-  for (; loss < end && !is_of(loss, lane); loss++)
+  for (; loss < end && !record_covers(loss, lane); loss++)
     if (loss->at < oldest->at) oldest = loss;
   if (loss == end) {
     loss = f->loss_count < ARX_MAX_LOSSES ? &f->losses[f->loss_count++] : oldest;
@@ -39,7 +39,7 @@ void arx_status_record_loss(arx_fabric *f, const arx_lane *lane) {
   COPY(loss->why, lane->why);
 }
 
-/* It also brings each loss record's `replaced` up to date. */
+/* Lists the lanes that are in use, and brings each loss record's `replaced` up to date. */
 size_t arx_status_list_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity) {
   size_t count = 0;
   arx_loss_record *losses = f->losses, *end = losses + f->loss_count;
@@ -62,7 +62,7 @@ size_t arx_status_list_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capac
     COPY(report->peer_device, lane->peer_port.device);
     COPY(report->peer_box, lane->peer.name);
     for (arx_loss_record *loss = losses; loss < end; loss++)
-      if (is_of(loss, lane)) loss->replaced = true, report->faults = loss->faults;
+      if (record_covers(loss, lane)) loss->replaced = true, report->faults = loss->faults;
   }
   return count;
 }
@@ -100,7 +100,8 @@ static void *run_callbacks(const arx_fabric *f, arx_status_reply *reply, char *n
   return next;
 }
 
-/* Only the first word of argv[0]: setproctitle can put a whole command line there, with its keys. */
+/* Names the program by the first word of argv[0] alone: setproctitle can put a whole command line there,
+ * secrets included. */
 static void name_program(arx_status_reply *reply) {
   const char *path = program_invocation_name, *end = strchrnul(path, ' ');
   const char *slash = memrchr(path, '/', (size_t)(end - path)), *name = slash ? slash + 1 : path;

@@ -1,4 +1,4 @@
-/* The fabric's two threads. */
+/* The fabric's two threads: the progress thread, and the scanner, which reads the ports. */
 #include <errno.h>
 #include <sched.h>
 #include <semaphore.h>
@@ -114,7 +114,7 @@ static void wake_scanner(void) { sem_post(&scan_wanted); }
 
 static arx_status create(pthread_t *thread, const char *name, void *(*run)(void *), void *argument,
                          arx_error *error) {
-  sigset_t all, before; /* the host's signals are for the host's threads */
+  sigset_t all, before; /* the program's signals must go to its own threads */
   sigfillset(&all);
   pthread_sigmask(SIG_SETMASK, &all, &before);
   errno = pthread_create(thread, NULL, run, argument);
@@ -125,7 +125,7 @@ static arx_status create(pthread_t *thread, const char *name, void *(*run)(void 
   return status;
 }
 
-/* Finds the process's cpuset: the kernel trims a thread's affinity to it. */
+/* Finds the process's cpuset, by allowing the thread on every core: the kernel trims that to the cpuset. */
 static bool allow_everywhere(pthread_t thread, cpu_set_t *allowed) {
   memset(allowed, 0xff, sizeof *allowed);
   return !pthread_setaffinity_np(thread, sizeof *allowed, allowed) &&
@@ -149,11 +149,11 @@ static void choose_cores(const arx_config *config) {
   list[0] = '\0';
   arx_cores_describe(&cores, list, sizeof list);
   arx_emit(ARX_EVENT(THREAD_PLACED, .cores = list));
-  CPU_OR(&cores, &cores, &own); /* the scanner then finds a core on which nothing spins */
+  CPU_OR(&cores, &cores, &own); /* so that the scanner can find a core on which nothing spins */
   pthread_setaffinity_np(scanner, sizeof cores, &cores);
 }
 
-/* Waits for a scan that has begun. */
+/* Stops the scanner, after any scan that has begun. */
 static void stop_scanner(void) {
   atomic_store(&stopping, true);
   wake_scanner();

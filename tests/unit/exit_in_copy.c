@@ -27,7 +27,7 @@ int main(void) {
   }
   arx_poller_add(&poller);
   arx_lock(flow->context);
-  flow->is_copied_to = true;
+  flow->copy_in_progress = true;
   pthread_mutex_lock(&flow->flows->copy_lock);
   arx_unlock(flow->context);
   return 0;

@@ -9,8 +9,8 @@
 extern "C" {
 #endif
 
-/* A process listens on the first free one of ARX_FABRIC_PORTS TCP ports from ARX_PORT up. The rest of
- * ARX_ALL_PORTS are for `arx run`. */
+/* arx uses ARX_ALL_PORTS port numbers from ARX_PORT up. A process listens on the first free TCP port among
+ * the first ARX_FABRIC_PORTS of them, and the rest are for `arx run`. */
 enum { ARX_FABRIC_PORTS = 90, ARX_ALL_PORTS = 100 };
 
 typedef struct arx_config {
@@ -22,7 +22,7 @@ typedef struct arx_config {
   arx_port_settings ports;
   uint32_t incast_bytes;
   bool inherits_cores; /* the progress thread keeps the caller's affinity */
-  cpu_set_t cores;     /* for that thread; none: arx chooses */
+  cpu_set_t cores;     /* the progress thread's cores; if empty, arx chooses */
 } arx_config;
 
 arx_status arx_config_read(arx_config *config, arx_error *error);

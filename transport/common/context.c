@@ -4,7 +4,8 @@
 
 enum { LOCK_SPINS = 2000 };
 
-/* The lock is mostly held for under a microsecond, far less than it takes to sleep and be woken. */
+/* Spins before it blocks: the lock is mostly held for under a microsecond, far less than a sleep and a
+ * wake-up. */
 void arx_lock(arx_context *c) {
   if (pthread_mutex_trylock(&c->lock)) {
     atomic_fetch_add_explicit(&c->waiters, 1, memory_order_relaxed);
@@ -16,9 +17,9 @@ void arx_lock(arx_context *c) {
   c->now = c->host.now();
 }
 
-/* Each function below stores a time and then loads thread_state. The progress thread stores thread_state and
- * then loads the times (wait_for_work in transport/threads.c). All are sequentially consistent, so one side
- * sees the other. */
+/* arx_tick_by, arx_keep_polling and arx_keep_spinning each store a time and then load thread_state. The
+ * progress thread stores thread_state and then loads the times (wait_for_work in transport/threads.c). All
+ * these accesses are sequentially consistent, so one side sees the other, and no wake-up is lost. */
 
 void arx_tick_by(arx_context *c, uint64_t when) {
   if (when >= atomic_load(&c->due)) return;

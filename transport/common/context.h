@@ -1,7 +1,9 @@
-/* What the layers of one fabric share: its host, its settings, its lock and its timer.
+/* What the layers of one fabric share: the system interface (host.h), the settings, the lock and the timer.
  *
- * The lock guards the state of every layer, except for atomic members. Every function in a layer's header is
- * called with it held, and only arx_flows_deliver releases it. */
+ * The lock guards the state of every layer, except for atomic fields. Every function in a layer's header is
+ * called with it held, and only arx_flows_deliver releases it. A *pass* is one hold of the lock in which a
+ * thread serves the fabric. A *tick* is a pass that also runs every layer's timers, at least every
+ * ARX_TICK. */
 #ifndef ARX_TRANSPORT_COMMON_CONTEXT_H
 #define ARX_TRANSPORT_COMMON_CONTEXT_H
 
@@ -53,9 +55,8 @@ static inline void arx_unlock_scope(arx_context **c) { arx_unlock(*c); }
 /* Has the progress thread run its timers at `when`, or earlier. */
 void arx_tick_by(arx_context *c, uint64_t when);
 
-/* Making a lane pins memory and calls the firmware, which can be slow. True when the lock has been held for
- * so long that further lanes must wait for the next pass, or the existing ones would miss their
- * heartbeats. */
+/* True once this pass has taken so long that new lanes must wait for the next, or the existing lanes would
+ * miss their heartbeats. Making a lane pins memory and calls the firmware, which can be slow. */
 bool arx_pass_is_long(const arx_context *c);
 
 /* Moves a timestamp forward by the time for which this process was stopped: silence during that time says
@@ -64,10 +65,10 @@ static inline void arx_skip_pause(const arx_context *c, uint64_t *time) {
   if (*time) *time = *time + c->paused_for < c->now ? *time + c->paused_for : c->now;
 }
 
-/* There is traffic: the progress thread must not sleep. */
+/* Keeps the progress thread polling for ARX_POLL_TIME, because there is traffic. */
 void arx_keep_polling(arx_context *c);
 
-/* There is traffic that only the progress thread serves: it should spin. It needs no lock. */
+/* Keeps the progress thread spinning, for traffic that no other thread serves. The lock need not be held. */
 void arx_keep_spinning(arx_context *c, uint64_t now);
 
 /* Emits the event unless one with the same text has been emitted before. */

@@ -1,6 +1,6 @@
-/* The system as a fabric sees it: the clock, randomness, devices and sockets.
+/* arx_host is the operating system as a fabric sees it: the clock, randomness, devices and sockets.
  *
- * No layer reaches any of these in another way. linux.c is the real host, and tests/transport/sim has one in
+ * No layer reaches any of these in another way. linux.c implements it for real, and tests/transport/sim in
  * memory, on a virtual clock. Only `sleep` and `scan` block. Failure is -1, NULL or false, with errno set. */
 #ifndef ARX_TRANSPORT_COMMON_HOST_H
 #define ARX_TRANSPORT_COMMON_HOST_H
@@ -16,12 +16,12 @@ typedef enum arx_source { ARX_ON_PORT_CHANGE, ARX_ON_HELLO, ARX_ON_ACCEPT, ARX_O
 
 typedef struct arx_watch {
   arx_source source;
-  uint32_t index; /* of a port's sockets, or a lane's id */
+  uint32_t index; /* a lane's id, or an index into arx_wireup's `all_sockets` */
 } arx_watch;
 
 /* What a lane's socket is bound to before it connects. */
 typedef enum arx_binding {
-  ARX_BIND_NONE,      /* nothing; it dials the peer's hint, probably over the LAN */
+  ARX_BIND_NONE,      /* nothing; the socket goes to the peer's arx_hint, probably over the LAN */
   ARX_BIND_ADDRESS,   /* the lane's address; the kernel picks the interface */
   ARX_BIND_INTERFACE, /* the lane's address and interface */
 } arx_binding;
@@ -54,10 +54,10 @@ typedef struct arx_host {
   arx_next_hop (*next_hop)(const arx_port *port, const arx_address *from, const arx_address *to,
                            uint16_t udp_port);
 
-  /* These return a socket. */
+  /* The six functions up to `accept` return a socket. */
   int (*open_port_changes)(void); /* readable after each change of a link or an address */
   int (*open_hellos)(const arx_port *port, int family, uint16_t udp_port);
-  /* For one address on any interface, or with NULL for any address on the port's interface. */
+  /* Listens at `address` on any interface or, if it is NULL, at any address on the port's interface. */
   int (*listen)(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port);
   int (*listen_on_box)(uint64_t node);
   int (*dial)(const arx_dial *dial);
@@ -69,11 +69,11 @@ typedef struct arx_host {
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
   ssize_t (*receive)(int fd, void *data, size_t capacity);
   bool (*hung_up)(int fd); /* whether the peer has closed, even if its last bytes are unread */
-  /* Whether the peer's kernel has acknowledged all that was sent, or something within that time. */
+  /* Whether the peer's kernel has acknowledged all that was sent, or anything in the last `nanoseconds`. */
   bool (*acknowledges)(int fd, uint64_t nanoseconds);
   /* Reports the socket to arx_fabric_serve when it is readable and, with `output`, when it is writable. */
   bool (*watch)(int fd, arx_watch watch, bool output);
-  void (*close)(int fd); /* it keeps errno, and ignores -1 */
+  void (*close)(int fd); /* preserves errno, and ignores -1 */
 } arx_host;
 
 #endif

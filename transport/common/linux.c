@@ -20,14 +20,14 @@
 #include "base/log.h"
 #include "transport/common/config.h"
 
-/* An RDMA lane's socket must work even where a switch drops the jumbo frames that both ends allow. */
+/* The TCP segment size of an RDMA lane's socket, which must work even where a switch drops jumbo frames. */
 enum { SAFE_SEGMENT = 1200 };
 enum {
   MAX_SOCKETS = 1024 /* more than all lanes and ports need */,
   SOCKET_FLAGS = SOCK_NONBLOCK | SOCK_CLOEXEC
 };
-/* The epoll data of the wake-up. A socket's has the arx_watch's source in the high half, and its index in the
- * low. */
+/* The epoll data of wake_fd. A socket's data has its arx_watch: the source in the high half, and the index in
+ * the low half. */
 #define WAKE_EVENT UINT64_MAX
 
 static int epoll_fd = -1, wake_fd = -1;
@@ -42,7 +42,8 @@ static int sockets[MAX_SOCKETS], socket_count;
 static void block_forks(void) { pthread_mutex_lock(&fork_lock); }
 static void allow_forks(void) { pthread_mutex_unlock(&fork_lock); }
 
-/* The descriptor numbers must stay taken, since the child's copy of the fabric still has them. */
+/* Puts a dummy in each socket's place. The numbers must stay taken: the child's copy of the fabric has
+ * them. */
 static void replace_sockets_in_child(void) {
   if (socket_count) close(sockets[0]); /* makes room for the dummy */
   int dummy = socket_count ? eventfd(0, EFD_CLOEXEC) : -1, kept = 0;
@@ -112,7 +113,7 @@ size_t arx_linux_ready(arx_watch ready[ARX_READY_AT_ONCE]) {
   return count;
 }
 
-/* ---- The members of arx_host ---- */
+/* ---- The functions of arx_host ---- */
 
 static void wake(void) { eventfd_write(wake_fd, 1); }
 
@@ -124,7 +125,8 @@ static bool watch_socket(int fd, arx_watch watch, bool output) {
   return !epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) || !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* A child that is about to exec may hold the descriptor too, so close alone would leave the socket open. */
+/* Also shuts the socket down: a child that is about to exec may hold the descriptor, and would keep it
+ * open. */
 static void close_socket(int fd) {
   int number = errno;
   if (fd < 0) return;
@@ -184,7 +186,7 @@ static bool bind_to_address(int fd, const arx_port *port, const arx_address *add
   return !bind(fd, &end.any, arx_address_to(address, number, port->ifindex, &end));
 }
 
-/* For any address of the port's interface. */
+/* Binds to any address of the port's interface. */
 static bool bind_to_port(int fd, const arx_port *port, int family, uint16_t number) {
   static const arx_address any_v4 = {{[10] = 0xff, 0xff}}, any_v6;
   return (family == AF_INET || set_option(fd, IPPROTO_IPV6, IPV6_V6ONLY, 1)) && bind_to_interface(fd, port) &&
@@ -200,8 +202,8 @@ static int open_hellos(const arx_port *port, int family, uint16_t udp_port) {
                       fd);
 }
 
-/* SO_REUSEADDR only allows for an earlier process's closed connections: no two sockets can listen on one
- * port. */
+/* SO_REUSEADDR only gets past an earlier process's closed connections. Two sockets still cannot listen on one
+ * TCP port. */
 static int listen_on_port(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port) {
   int fd = new_socket(family, SOCK_STREAM);
   return close_unless(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&
@@ -265,7 +267,8 @@ static ssize_t receive(int fd, void *data, size_t capacity) { return recv(fd, da
 
 static bool hung_up(int fd) { return poll(&(struct pollfd){.fd = fd, .events = POLLRDHUP}, 1, 0) > 0; }
 
-/* Once the peer's buffer is full nothing is in flight, so this goes by unanswered zero-window probes. */
+/* Once the peer's buffer is full, nothing is in flight to acknowledge. Unanswered zero-window probes then
+ * show that the peer is gone. */
 static bool acknowledges(int fd, uint64_t nanoseconds) {
   struct tcp_info info = {0};
   if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &info, &(socklen_t){sizeof info}))

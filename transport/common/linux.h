@@ -1,4 +1,4 @@
-/* The real host, and how its progress thread waits. */
+/* The arx_host (host.h) for Linux, and how the progress thread waits there. */
 #ifndef ARX_TRANSPORT_COMMON_LINUX_H
 #define ARX_TRANSPORT_COMMON_LINUX_H
 
@@ -11,7 +11,7 @@ extern const arx_host arx_linux_host; /* without `ask_for_scan`, which threads.c
 arx_status arx_linux_open(arx_error *error);
 void arx_linux_close(void);
 
-/* Returns early when a watched socket is ready, or the host's `wake` is called. */
+/* Sleeps, but returns early when a watched socket is ready or arx_linux_host.wake is called. */
 void arx_linux_wait(uint64_t nanoseconds);
 
 /* Lists the sockets that are ready, and returns how many. */

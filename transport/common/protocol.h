@@ -10,23 +10,23 @@ static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the wire is little-end
 
 enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 6 };
 
-/* The start of a hello and a join. It is laid out the same in every version, and a handle starts the same
- * way, so that another version can be refused by name. */
+/* The start of a hello and a join. Its layout is the same in every version, and arx_handle starts the same
+ * way, so that a peer of another version can be named when it is refused. */
 typedef struct arx_identity {
   uint32_t magic, version;
   uint64_t job, node, box;
   char name[ARX_BOX_BYTES];
 } arx_identity;
 
-/* Broadcast on every port. */
+/* A hello, which a node broadcasts on every port so that its neighbours find it. */
 typedef struct arx_hello {
   arx_identity from;
   arx_port port;
-  uint16_t tcp_port; /* 0: it cannot be dialled */
+  uint16_t tcp_port; /* 0 if the sender cannot be dialled */
   arx_hint hint;
 } arx_hello;
 
-/* What a listener gives its sender. */
+/* A flow's handle: what arx_listen gives out, and arx_connect takes. */
 typedef struct arx_handle {
   uint32_t magic, version;
   uint64_t job, node, box;
@@ -36,7 +36,7 @@ typedef struct arx_handle {
   uint64_t token[2];
   arx_hint hints[ARX_HINTS];
   /* arx_connect_poll keeps its state here */
-  uint16_t attempt;     /* 1 + the index of its flow */
+  uint16_t attempt;     /* 1 + the index of the connecting flow */
   uint8_t failed, lost; /* the status with which that flow ended, and arx_flow_is_lost */
 } arx_handle;
 
@@ -49,17 +49,18 @@ typedef enum arx_message_type {
   ARX_MESSAGE_BYE,
   ARX_MESSAGE_NODE,
   ARX_MESSAGE_WANT_BULK,
-  ARX_MESSAGE_SMALL, /* these two carry a stream lane's frames */
+  ARX_MESSAGE_SMALL, /* SMALL and BULK carry frames, on a lane that sends those by socket */
   ARX_MESSAGE_BULK,
   ARX_MESSAGE_DATAGRAM, /* a status client sends these in place of a JOIN */
 } arx_message_type;
 
 typedef struct arx_envelope {
-  uint32_t bytes; /* that follow */
+  uint32_t bytes; /* of the message that follows */
   uint16_t type, credits;
 } arx_envelope;
 
-/* A lane's three queues. The first two carry frames into the far end's slots, against credits. */
+/* A lane's three queues. The first two carry frames into buffers ("slots") at the far end, one for each
+ * credit. */
 typedef enum arx_queue { ARX_SMALL, ARX_BULK, ARX_WRITES, ARX_QUEUES } arx_queue;
 enum { ARX_FRAME_QUEUES = 2 };
 
@@ -70,7 +71,7 @@ typedef struct arx_verbs_end {
   uint32_t mtu;
 } arx_verbs_end;
 
-/* The dialling end sends one, and the other end answers with its own. */
+/* A JOIN starts a lane. The dialling end sends one, and the other end answers with its own. */
 typedef struct arx_join {
   arx_identity from;
   uint64_t to;
@@ -79,8 +80,8 @@ typedef struct arx_join {
   char to_device[ARX_NAME_BYTES];
   arx_address address, to_address;
   uint16_t lane_id, kind;
-  uint8_t trial;                  /* it tries to improve on a lane, which stays until this one is up */
-  uint8_t out_of_band;            /* an RDMA lane's socket goes to a hint, probably over the LAN */
+  uint8_t trial;                  /* the lane is to replace a worse one, which stays until this one is up */
+  uint8_t out_of_band;            /* an RDMA lane whose socket goes to an arx_hint, probably on the LAN */
   uint8_t bulk_by_socket, unused; /* one end cannot pin slots for bulk frames */
   uint32_t pid;
   uint64_t lane_timeout; /* nanoseconds */
@@ -94,10 +95,10 @@ typedef enum arx_control_type {
   ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is in flight */
 } arx_control_type;
 
-/* Before it starts a new epoch, the receiver must have seen this many writes on that lane, or have closed
- * it. */
+/* A fence on one lane of a flow's old route. The receiver starts the new epoch (flow/flow.h) only once it has
+ * seen this many writes on that lane, or has closed the lane. */
 typedef struct arx_fence {
-  uint64_t writes; /* or one of the two below, when the sender has closed its end */
+  uint64_t writes; /* or ARX_LANE_LOST or ARX_LANE_DROPPED, if the sender has closed the lane */
   uint64_t lane_id;
 } arx_fence;
 #define ARX_LANE_LOST UINT64_MAX
@@ -109,7 +110,7 @@ typedef struct arx_control {
   uint64_t token[2];
   uint64_t completed; /* CLOSE: messages that the closing end had completed */
   arx_fence fences[ARX_MAX_PATHS];
-  arx_path back;
+  arx_path back; /* SYNC: the path for the receiver's CTS frames */
   uint16_t direct_lane_ids[ARX_MAX_PATHS];
   uint32_t epoch;
   uint16_t to_flow, from_flow;
@@ -128,8 +129,8 @@ typedef struct arx_datagram_header {
   uint64_t to, from;               /* nodes; a client's `from` is the node that it is connected to */
   uint32_t to_client, from_client; /* 1 + the id of the client's lane at that node, or 0 for the node */
   uint16_t service, hops_left;
-  uint16_t urgent;   /* it may use a socket's reserved room, and go to a frozen node */
-  uint16_t any_lane; /* with no route, it takes any lane that leads towards the node */
+  uint16_t urgent;   /* the datagram may use a socket's reserved room, and go to a frozen node */
+  uint16_t any_lane; /* with no route, the datagram takes any lane that leads towards the node */
 } arx_datagram_header;
 
 enum { ARX_SERVICE_STATUS = 0, ARX_SERVICE_FLOWS = 255 }; /* the transport's own */
@@ -169,13 +170,13 @@ enum {
   ARX_CTS_PER_FRAME = (ARX_SMALL_BYTES - sizeof(arx_frame)) / sizeof(arx_cts),
 };
 
-/* The immediate data of a write into a posted buffer. A message is sent as one slice or several. The writes
- * of all slices but the last have ARX_MORE_SLICES. The last slice has a write on every lane that the others
- * used, so it arrives behind them. */
+/* The immediate data of a write into a posted buffer. A message is sent as one slice or several
+ * (flow/incast.c), and a slice as one write on each of some lanes. The last slice has a write on every lane
+ * that the others used, so it arrives behind them. */
 typedef struct arx_write_tag {
   uint32_t flow, slot;
-  uint32_t part; /* the number of writes in the last slice, or ARX_MORE_SLICES */
-  uint32_t check;
+  uint32_t part;  /* in the last slice, the number of its writes; otherwise ARX_MORE_SLICES */
+  uint32_t check; /* ten bits of the flow's token */
 } arx_write_tag;
 
 enum { ARX_MORE_SLICES = 0 };

@@ -1,8 +1,8 @@
-/* A node's reply to a status request. It crosses the wire, and holds no token, key or message data.
+/* A node's reply to a status request. It crosses the wire, and holds no token, rkey or message data.
  *
- * A status client connects to one node's listening socket and sends no JOIN, so it is on no map. Its request
- * is an empty datagram for ARX_SERVICE_STATUS, which that node answers (if `to` is 0 or its id) or routes on.
- */
+ * A status client connects to one node's listening socket and sends no JOIN, so it never becomes a node. Its
+ * request is an empty datagram for ARX_SERVICE_STATUS, which that node answers (if `to` is 0 or its id) or
+ * routes on. */
 #ifndef ARX_TRANSPORT_COMMON_STATUS_REPLY_H
 #define ARX_TRANSPORT_COMMON_STATUS_REPLY_H
 
@@ -26,11 +26,11 @@ typedef struct arx_loss_record {
   uint64_t peer_box_id, peer, at; /* `peer`, `at`, `by_fault` and `why` describe the last of them */
   char device[ARX_NAME_BYTES], peer_box[ARX_BOX_BYTES], why[128];
   uint32_t faults;
-  uint16_t by_fault, replaced;
+  uint16_t by_fault, replaced; /* `replaced`: the device has a lane to that box again */
 } arx_loss_record;
 
-/* The records follow in the order of their counts. Only the node that the client is connected to lists its
- * map. The last records are those of the status callbacks, which the transport does not read. */
+/* The start of a reply. The records follow it, in the order of the counts below. Only the node that the
+ * client is connected to lists the nodes. The last records come from the status callbacks (fabric.h). */
 typedef struct arx_status_reply {
   arx_datagram_header head;
   uint64_t box, clock;

@@ -28,9 +28,9 @@ typedef struct arx_lane_report {
   int32_t rdma;
   int32_t root;                        /* which of this box's PCIe roots the device is on, from 0 */
   int32_t gid_index, mtu;              /* on an RDMA lane */
-  uint64_t sent_bytes, received_bytes; /* of messages, relayed ones included */
+  uint64_t sent_bytes, received_bytes; /* message bytes, relayed ones included */
   uint32_t peer_pid, megabits;
-  uint32_t faults; /* that ended earlier lanes from this device to that box */
+  uint32_t faults; /* how many earlier lanes from this device to that box ended in a fault */
   uint16_t lane_id, kind;
 } arx_lane_report;
 

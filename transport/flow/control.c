@@ -14,8 +14,8 @@ static void reply(arx_flows *flows, uint64_t from, const arx_control *control, a
   arx_control_send(flows, from, &answer, reason);
 }
 
-/* The flow that the control message is for. The first SYNC with a listener's token makes its sender the peer,
- * even if the listener has failed: the sender is then told why. */
+/* Finds the flow that the control message is for. The first SYNC with a listener's token makes its sender the
+ * peer, even if the listener has failed: the sender is then told why. */
 static arx_flow *addressee(arx_flows *flows, uint64_t from, const arx_control *control) {
   arx_flow *flow = flows->at[control->to_flow % ARX_MAX_FLOWS];
   if (!flow || (flow->token[0] ^ control->token[0]) | (flow->token[1] ^ control->token[1])) return NULL;
@@ -37,7 +37,7 @@ static void peer_closed(arx_flow *flow, const arx_control *control) {
   flow->lost = control->lost;
   if (control->ending <= ARX_ENDED_WITH_REASON) flow->ending = (arx_flow_ending)control->ending;
   flow->peer_final = control->completed < flow->posted ? control->completed : flow->posted;
-  if (flow->sends)
+  if (flow->is_sender)
     arx_sender_acked(flow, flow->peer_final);
   else
     arx_flow_advance(flow, arx_flow_completed(flow));
@@ -46,10 +46,10 @@ static void peer_closed(arx_flow *flow, const arx_control *control) {
 static void handle(arx_flows *flows, uint64_t from, const arx_control *control) {
   arx_context *c = flows->context;
   arx_flow *flow = addressee(flows, from, control);
-  bool asks = control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_PROBE;
+  bool wants_answer = control->type == ARX_CONTROL_SYNC || control->type == ARX_CONTROL_PROBE;
   if (control->type == ARX_CONTROL_CLOSE && !(flow && arx_flow_in_flight(flow)))
     reply(flows, from, control, ARX_CONTROL_CLOSED, NULL);
-  if (!flow && asks) {
+  if (!flow && wants_answer) {
     arx_error unknown;
     arx_fail(&unknown, ARX_ERROR_REMOTE,
              "%s has no such connection: it was closed, or its handle is wrong or was used before",
@@ -63,14 +63,15 @@ static void handle(arx_flows *flows, uint64_t from, const arx_control *control) 
   }
   if (control->type == ARX_CONTROL_CLOSE) peer_closed(flow, control);
   if (arx_flow_failed(flow)) {
-    if (asks && flow->close_reason.status) arx_flow_send_close(flow);
-    if (flow->state == ARX_FLOW_RELEASED) arx_tick_by(c, c->now + ARX_MS); /* it can be freed now */
+    if (wants_answer && flow->close_reason.status) arx_flow_send_close(flow);
+    /* A released flow can now be freed, by the next tick. */
+    if (flow->state == ARX_FLOW_RELEASED) arx_tick_by(c, c->now + ARX_MS);
     return;
   }
   if (flow->state == ARX_FLOW_DRAINING) return; /* the remaining messages must arrive within the time limit */
-  if (flow->state != ARX_FLOW_SYNCING || !flow->sends) flow->heard_at = c->now;
+  if (flow->state != ARX_FLOW_SYNCING || !flow->is_sender) flow->heard_at = c->now;
   if (control->type == ARX_CONTROL_PROBE) reply(flows, from, control, ARX_CONTROL_ALIVE, NULL);
-  if (control->type == ARX_CONTROL_SYNC && !flow->sends) {
+  if (control->type == ARX_CONTROL_SYNC && !flow->is_sender) {
     arx_receiver_sync(flow, control);
     atomic_store_explicit(&flow->connected, true, memory_order_release);
   }

@@ -4,10 +4,11 @@
 #include <stdint.h>
 #include <string.h>
 
-enum { WORD = 8, LINE = 128, BLOCK = 8192 /* stays in the first-level cache between the two passes */ };
+/* BLOCK bytes fit the L1 cache, so that the two passes of copy_lines read them from memory only once. */
+enum { WORD = 8, LINE = 128, BLOCK = 8192 };
 
-/* Pairs with the GPU's load of a line's last word, after which the GPU assumes that the whole line is
- * there. */
+/* A store barrier. It pairs with the GPU's load of a line's last word, after which the GPU assumes that the
+ * whole line is there. */
 static void order_stores_for_gpu(void) {
 #ifdef __aarch64__
   __asm__ volatile("dmb oshst" ::: "memory"); /* C11's fence covers the inner shareable domain alone */
@@ -30,8 +31,9 @@ static void copy_word(char *to, const char *from) {
   atomic_store_explicit((_Atomic uint64_t *)to, word, memory_order_relaxed);
 }
 
-/* One vector store, which is volatile so that it stays one. Each of its two aligned words is stored whole, on
- * aarch64 (Arm ARM, B2.2.1) as on x86-64. ThreadSanitizer knows only atomics. */
+/* Copies two words with one vector store, which is volatile so that the compiler does not split it. Each
+ * aligned word is stored whole, on aarch64 (Arm ARM, B2.2.1) as on x86-64. ThreadSanitizer knows only
+ * atomics. */
 static void copy_pair(char *to, const char *from) {
 #ifdef __SANITIZE_THREAD__
   copy_word(to, from);

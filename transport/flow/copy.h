@@ -8,13 +8,13 @@
 extern "C" {
 #endif
 
-/* NCCL's LL protocol needs each aligned 8 bytes to appear together, and LL128 needs the last 8 bytes of
- * each 128-byte line to appear no earlier than the rest. memcpy promises neither; this does. */
+/* A memcpy with the store order that NCCL needs. LL needs each aligned 8 bytes to appear together, and LL128
+ * needs the last 8 bytes of each 128-byte line to appear no earlier than the rest. */
 void arx_copy_for_gpu(void *to, const void *from, size_t bytes);
 
-/* Call after loading the GPU's flag; it pairs with the GPU's fence before it stored that flag. It is needed
- * because the CPU itself reads a message that is sent inline or over a socket, and NCCL loads its flags with
- * no barrier. */
+/* A load barrier, for use after loading the GPU's flag. It pairs with the GPU's fence before it stored that
+ * flag. The CPU itself reads a message that is sent inline or over a socket, and NCCL loads its flags with no
+ * barrier. */
 void arx_order_loads_from_gpu(void);
 
 #ifdef __cplusplus

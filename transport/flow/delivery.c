@@ -8,9 +8,10 @@
 #include "transport/flow/copy.h"
 #include "transport/flow/internal.h"
 
-enum { AT_ONCE = 8 /* after which their credits go back, and the relay has a turn */ };
+/* Frames copied in one release of the lock. Between batches, credits go back and the relay runs. */
+enum { FRAMES_PER_COPY = 8 };
 
-/* The frame's flow, whose `heard_at` it updates; or NULL if the frame is to be dropped. */
+/* Finds the frame's flow, and updates its `heard_at`. Returns NULL if the frame is to be dropped. */
 static arx_flow *flow_of(arx_flows *flows, const arx_frame *frame) {
   arx_flow *flow = flows->at[frame->flow % ARX_MAX_FLOWS];
   if (!flow || flow->token[0] != frame->key || !flow->epoch || flow->epoch != frame->epoch ||
@@ -23,8 +24,8 @@ static arx_flow *flow_of(arx_flows *flows, const arx_frame *frame) {
 void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes) {
   arx_flow *flow = flow_of(flows, frame);
   if (!flow) return;
-  if (flow->sends && frame->type == ARX_FRAME_CTS) arx_sender_cts(flow, frame, body, bytes);
-  if (flow->sends || frame->type != ARX_FRAME_DATA || !arx_receiver_accepts(flow, frame, bytes)) return;
+  if (flow->is_sender && frame->type == ARX_FRAME_CTS) arx_sender_cts(flow, frame, body, bytes);
+  if (flow->is_sender || frame->type != ARX_FRAME_DATA || !arx_receiver_accepts(flow, frame, bytes)) return;
   if (bytes)
     arx_copy_for_gpu(arx_flow_request(flow, frame->sequence)->data + frame->data.offset, body, bytes);
   arx_receiver_copied(flow, frame, bytes);
@@ -42,26 +43,26 @@ static pending_copy take(arx_flows *flows) {
   memcpy(&p.frame, p.slot->data, sizeof p.frame);
   p.bytes = p.slot->bytes - (uint32_t)sizeof p.frame;
   arx_flow *flow = flow_of(flows, &p.frame);
-  if (flow && !flow->sends && p.frame.type == ARX_FRAME_DATA &&
+  if (flow && !flow->is_sender && p.frame.type == ARX_FRAME_DATA &&
       arx_receiver_accepts(flow, &p.frame, p.bytes)) {
     p.to = arx_flow_request(flow, p.frame.sequence)->data + p.frame.data.offset;
-    flow->is_copied_to = true;
+    flow->copy_in_progress = true;
   }
   return p;
 }
 
 static void finish(arx_flows *flows, const pending_copy *p) {
   arx_flow *flow = p->to ? flows->at[p->frame.flow % ARX_MAX_FLOWS] : NULL;
-  if (flow) flow->is_copied_to = false;
+  if (flow) flow->copy_in_progress = false;
   if (flow && flow_of(flows, &p->frame) && arx_receiver_accepts(flow, &p->frame, p->bytes))
     arx_receiver_copied(flow, &p->frame, p->bytes);
   arx_forward_release(p->slot);
 }
 
 void arx_flows_deliver(arx_flows *flows) {
-  pending_copy copies[AT_ONCE];
+  pending_copy copies[FRAMES_PER_COPY];
   size_t count = 0;
-  while (count < AT_ONCE && flows->forward->first_arrived) copies[count++] = take(flows);
+  while (count < FRAMES_PER_COPY && flows->forward->first_arrived) copies[count++] = take(flows);
   flows->delivering = true;
   pthread_mutex_lock(&flows->copy_lock);
   arx_unlock(flows->context);

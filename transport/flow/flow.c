@@ -51,7 +51,7 @@ arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane
   if (new_flow(flows, handle->token, made, error) || !*made) return error->status;
   arx_flow *flow = *made;
   flow->state = ARX_FLOW_CONNECTING;
-  flow->sends = true;
+  flow->is_sender = true;
   flow->only_lane = lane;
   flow->peer = handle->node;
   flow->peer_index = handle->flow;
@@ -59,7 +59,8 @@ arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane
   flow->peer_address =
       (arx_node_address){handle->node, "", handle->box, {handle->hints[0], handle->hints[1]}, handle->rdma};
   memcpy(flow->peer_address.box, handle->name, sizeof handle->name);
-  arx_wireup_address_of(flows->wireup, flow->peer, &flow->peer_address); /* the map has the whole name */
+  /* The handle may hold a shortened name, so the peer's link-state record is preferred. */
+  arx_wireup_address_of(flows->wireup, flow->peer, &flow->peer_address);
   arx_tick_by(flows->context, 0);
   return ARX_OK;
 }
@@ -94,11 +95,11 @@ static bool covers(const arx_region *region, const char *data, size_t bytes) {
   return !bytes || (region && offset <= region->memory->bytes && bytes <= region->memory->bytes - offset);
 }
 
-arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
+arx_status arx_flow_post(arx_flow *flow, bool is_send, void *data, size_t bytes, arx_region *region,
                          arx_request **request) {
   arx_request *next = arx_flow_request(flow, flow->posted);
   *request = NULL;
-  if (flow->sends != sends)
+  if (flow->is_sender != is_send)
     arx_flow_fail(flow, ARX_ERROR_ARGUMENT, "a connection was used in the wrong direction");
   else if (bytes > ARX_MAX_MESSAGE)
     arx_flow_fail(flow, ARX_ERROR_ARGUMENT, "a message of %zu bytes is over the limit of %d; split it", bytes,
@@ -120,7 +121,7 @@ arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, a
   *request = next;
   arx_keep_polling(flow->context);
   /* A receive's CTS waits for the next poll, so that those posted together share a frame. */
-  if (!flow->sends || flow->active || arx_sender_pump(flow).more) arx_flow_activate(flow);
+  if (!flow->is_sender || flow->active || arx_sender_pump(flow).more) arx_flow_activate(flow);
   return ARX_OK;
 }
 
@@ -130,9 +131,9 @@ bool arx_flows_pump(arx_flows *flows) {
   bool any = false;
   while (flow) {
     arx_flow *next = flow->next_active;
-    arx_pumped pumped = flow->sends ? arx_sender_pump(flow) : arx_receiver_pump(flow);
+    arx_pumped pumped = flow->is_sender ? arx_sender_pump(flow) : arx_receiver_pump(flow);
     any |= pumped.sent;
-    if (pumped.more && pumped.sent) { /* it goes behind those that got no turn */
+    if (pumped.more && pumped.sent) { /* this flow goes behind those that sent nothing */
       flow->next_active = served;
       served = flow;
     } else {
@@ -171,7 +172,7 @@ void arx_flows_leave(arx_flows *flows) {
  * route. */
 bool arx_flows_owe_close(const arx_flows *flows) {
   ARX_EACH_FLOW (flows, flow) {
-    bool confirms = !flow->sends && arx_flow_completed(flow);
+    bool confirms = !flow->is_sender && arx_flow_completed(flow);
     if (flow->owes_close && (confirms || arx_route_to(flows->wireup, flow->peer)->path_count)) return true;
   }
   return false;

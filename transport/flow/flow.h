@@ -1,9 +1,9 @@
 /* The flow layer: ordered messages between two nodes, whatever happens to the lanes between them.
  *
- * The receiver sends a clear-to-send (CTS) for each posted buffer, and the sender sends only against one, so
- * data never waits at the receiver or in a relay. A flow keeps its route for one epoch. To change it, the
- * sender starts a new epoch with a SYNC, and the receiver's first CTS frame in it says which message to
- * resume from. */
+ * The receiver sends a clear-to-send (CTS) for each posted buffer, and the sender sends a message only once
+ * it has the CTS, so data never waits at the receiver or in a relay. An *epoch* is the time for which a flow
+ * keeps one route. To change route, the sender starts a new epoch with a SYNC, and the receiver's first CTS
+ * frame in that epoch says which message to resume from. docs/internals.md defines the other words. */
 #ifndef ARX_TRANSPORT_FLOW_FLOW_H
 #define ARX_TRANSPORT_FLOW_FLOW_H
 
@@ -14,8 +14,8 @@ typedef struct arx_flows {
   arx_links *links;
   arx_wireup *wireup;
   arx_forward *forward;
-  arx_flow *first_active, *last_active; /* those with something to send */
-  LIST_HEAD(, arx_flow) withdrawing;    /* those with a withdrawn_end */
+  arx_flow *first_active, *last_active; /* the flows that have something to send */
+  LIST_HEAD(, arx_flow) withdrawing;    /* the flows with withdrawn receives (region.c) */
   bool delivering;                      /* a thread is in arx_flows_deliver */
   pthread_mutex_t copy_lock;            /* held by that thread while it copies */
   uint16_t last_index;
@@ -26,12 +26,12 @@ typedef struct arx_flows {
 /* A flow's state only moves down this list, except from OPEN back to SYNCING. */
 typedef enum arx_flow_state {
   ARX_FLOW_LISTENING,  /* a receiver that does not know its sender */
-  ARX_FLOW_CONNECTING, /* it knows its peer, and has had no epoch */
+  ARX_FLOW_CONNECTING, /* the peer is known, but no epoch has begun */
   ARX_FLOW_SYNCING,    /* an epoch has begun, and its first CTS frame is yet to come, or to be sent */
   ARX_FLOW_OPEN,
   ARX_FLOW_DRAINING, /* the peer has closed; `error` takes effect at message `peer_final` */
   ARX_FLOW_FAILED,
-  ARX_FLOW_RELEASED, /* its owner has closed it; it is freed once the peer knows */
+  ARX_FLOW_RELEASED, /* closed by its owner, and freed once the peer knows */
 } arx_flow_state;
 
 struct arx_request {
@@ -43,14 +43,13 @@ struct arx_request {
   uint32_t moved;     /* bytes sent, or received, in this epoch */
   uint32_t in_flight; /* packets whose bodies a link may still read */
   uint32_t pieces;    /* direct writes: awaited by the sender, or seen by the receiver */
-  bool landed;        /* all of it is in the receiver's buffer */
+  bool landed;        /* the whole message is in the receiver's buffer */
   atomic_bool in_use;
 };
 
 struct arx_flow {
-  /* What threads without the lock see of the state. They load these with acquire. The release store of
-   * `completed` publishes the messages before it, and that of `status` publishes `error`, `ending` and
-   * `lost`. */
+  /* The fields that threads read without the lock, with acquire loads. The release store of `completed`
+   * publishes the messages before it, and that of `status` publishes `error`, `ending` and `lost`. */
   _Atomic uint64_t completed;
   _Atomic(arx_status) status;
   atomic_bool connected;
@@ -59,25 +58,25 @@ struct arx_flow {
   arx_context *context;
   arx_flows *flows;
   arx_flow_state state;
-  bool sends, batches_cts, preposted;
-  bool active;       /* it is in the list that starts at first_active */
-  bool is_copied_to; /* by a thread in arx_flows_deliver */
+  bool is_sender, batches_cts, preposted;
+  bool active;           /* the flow is in the list that starts at first_active */
+  bool copy_in_progress; /* a thread in arx_flows_deliver is copying into one of its receives */
   uint16_t index, peer_index;
   uint32_t epoch;
-  uint64_t token[2];
-  uint64_t posted;     /* this and the next three count messages */
+  uint64_t token[2];   /* a random secret from the handle, which authenticates the other end */
+  uint64_t posted;     /* messages posted so far */
   uint64_t cleared;    /* receives for which a CTS has been sent */
-  uint64_t issued;     /* at the sender: sent whole in this epoch */
-  uint64_t acked;      /* reported to the sender as arrived */
+  uint64_t issued;     /* at the sender: messages sent whole in this epoch */
+  uint64_t acked;      /* messages reported to the sender as arrived */
   uint32_t last_bytes; /* of the message that arrived last */
   unsigned next_path;
   bool has_lane_offset; /* see arx_flow_set_lane_offset */
   unsigned lane_offset;
   arx_flow *next_active;
   LIST_ENTRY(arx_flow) in_all, in_withdrawing;
-  arx_route route; /* at the receiver, only `direct`, the direct lanes and `back` */
+  arx_route route; /* the receiver fills in only `direct`, the direct lanes and `back` */
   arx_request requests[ARX_FLOW_DEPTH];
-  arx_cts cts[ARX_FLOW_DEPTH]; /* the sender's */
+  arx_cts cts[ARX_FLOW_DEPTH]; /* at the sender: the CTS for each message */
   LIST_HEAD(, arx_region) regions;
 
   /* The direct lanes of the last epoch that carried data: by the receiver's ids in `fences`, and by the
@@ -88,22 +87,22 @@ struct arx_flow {
 
   arx_node_address peer_address; /* kept, since the peer may drop off the map */
   uint64_t peer;
-  const void *owner;  /* of an attempt of arx_connect_poll's */
-  bool owned;         /* it began as such an attempt, whose owner may be NULL */
-  uint64_t polled_at; /* 0 unless the flow is such an attempt */
+  const void *owner;  /* as given to arx_connect_poll */
+  bool owned;         /* arx_connect_poll began the flow (`owner` may still be NULL) */
+  uint64_t polled_at; /* the last arx_connect_poll, while that attempt is pending; or 0 */
   int only_lane;      /* the id of the only lane that it may use, or -1 */
   uint64_t made_at, heard_at;
   uint64_t waiting_since;       /* when its owner began to wait for the other end, or 0 */
   uint64_t retry_at, retry_gap; /* of the control message that is being repeated */
 
-  /* How it ended */
+  /* How the flow ended */
   bool owes_close; /* the peer must be told; the CLOSE is repeated until it is answered */
-  bool close_sent; /* at least once, so its reason can no longer change */
+  bool close_sent; /* a CLOSE has gone out, so its reason can no longer change */
   arx_flow_ending ending,
-      peer_ending;    /* arx_flow_how_ended at this end, and what the CLOSE tells the other */
-  bool lost;          /* the cause is a process that has ended or is out of reach */
-  bool peer_quiesced; /* the peer has closed, and none of its writes is in flight */
-  uint64_t peer_final;
+      peer_ending;     /* arx_flow_how_ended at this end, and what the CLOSE tells the other */
+  bool lost;           /* the cause is a process that has ended or is out of reach */
+  bool peer_quiesced;  /* the peer has closed, and none of its writes is in flight */
+  uint64_t peer_final; /* the messages that the peer had completed when it closed */
   uintptr_t withdrawn_start, withdrawn_end; /* spans the receives that were withdrawn; see region.c */
   arx_error error, close_reason;
 };
@@ -120,26 +119,26 @@ arx_status arx_flow_listen(arx_flows *flows, unsigned flags, void *handle, arx_f
 arx_status arx_flow_connect(arx_flows *flows, const arx_handle *handle, int lane, arx_flow **flow,
                             arx_error *error);
 
-arx_status arx_flow_post(arx_flow *flow, bool sends, void *data, size_t bytes, arx_region *region,
+arx_status arx_flow_post(arx_flow *flow, bool is_send, void *data, size_t bytes, arx_region *region,
                          arx_request **request);
 
-/* Fails the flow, with the same error at both ends. It does nothing to one that has failed. */
+/* Fails the flow, with the same error at both ends. Does nothing if the flow has failed already. */
 void arx_flow_end(arx_flow *flow, const arx_error *error, bool lost);
 
-/* The owner has closed the flow. It is freed once the peer knows. */
+/* Closes the flow for its owner. The flow is freed once the peer knows. */
 void arx_flow_release(arx_flow *flow, const arx_error *reason);
 
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
 void arx_region_remove(arx_flow *flow, arx_region *region);
 
-/* Call after removing regions. A receive that was pending in a removed region is *withdrawn*. Deregistering
- * stops a late write into it; where another flow keeps the memory registered, this closes the lanes
- * instead. */
+/* Stops late writes into *withdrawn* receives: those that were pending when their region was removed.
+ * Deregistering normally stops such writes. Where another flow keeps the memory registered, this closes the
+ * lanes instead. Call it after removing regions. */
 void arx_regions_fence(arx_flows *flows);
 
 /* ---- All flows ---- */
 
-/* Lets the active ones send. Returns whether any did. */
+/* Lets the active flows send. Returns whether any did. */
 bool arx_flows_pump(arx_flows *flows);
 
 /* Whether long frames wait for arx_flows_deliver, and no thread is in it. */
@@ -154,8 +153,8 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed);
 /* Adds the flows' part to this node's link-state record: whether it is busy, and which relays it uses. */
 void arx_flows_describe(const arx_flows *flows, arx_node *node);
 
-/* Fails all flows, because the process exits. The exit should wait a little while a flow still owes a
- * CLOSE. */
+/* arx_flows_leave fails all flows, because the process exits. The exit should then wait a little while
+ * arx_flows_owe_close says that a peer has yet to be told. */
 void arx_flows_leave(arx_flows *flows);
 bool arx_flows_owe_close(const arx_flows *flows);
 
@@ -163,7 +162,7 @@ bool arx_flows_owe_close(const arx_flows *flows);
 
 void arx_flows_frame(arx_flows *flows, const arx_frame *frame, const char *body, uint32_t bytes);
 void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint32_t bytes);
-/* False if the message is malformed. */
+/* Acts on a control message. False if the message is malformed. */
 bool arx_flows_control(arx_flows *flows, uint64_t from, const void *data, size_t bytes);
 
 /* A link has finished with a piece of a send. */

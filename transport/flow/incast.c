@@ -1,7 +1,8 @@
-/* Bounds the bytes in flight to one receiver, where several boxes share its switch port.
+/* Bounds incast: the bytes in flight to one receiver, where several boxes send to its switch port.
  *
- * Each sender keeps to a fixed share. It waits only for the NIC to acknowledge its own writes, which go into
- * posted buffers, and never for a caller at either end. So the bound cannot deadlock. */
+ * Each sender keeps to a fixed share of the bound, and writes a long message in parts ("slices") that fit. It
+ * waits only for the NIC to acknowledge its own writes, which go into posted buffers, and never for a caller
+ * at either end. So the bound cannot deadlock. */
 #include <string.h>
 
 #include "transport/flow/internal.h"
@@ -41,11 +42,13 @@ uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left)
     in_flight += lanes[i]->long_in_flight;
   }
   if (!share) return left;
-  /* A share holds four slices, or at least two, so that the wire is busy while one is acknowledged. */
+  /* A slice is a quarter of the share, so that the wire stays busy while one is acknowledged. But `max` never
+   * falls below two minimal stripes a lane, and two slices may always be in flight. */
   uint32_t min = 2 * count * ARX_MIN_STRIPE, max = share / 4 > min ? share / 4 : min;
   /* Every slice waits for the same room, or short ones could keep a long one out for ever. */
   if (in_flight > max && in_flight + max > share) return 0;
   arx_keep_polling(lanes[0]->context); /* the message may have been posted long ago */
-  /* Equal slices are each over half of `min`, so the last one has a stripe on every lane. */
+  /* Cuts what is left into equal slices. Each is over half of `min`, so the last has a stripe on every
+   * lane. */
   return left <= max ? left : left / ((left + max - 1) / max) / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT;
 }

@@ -33,7 +33,7 @@ void arx_flow_activate(arx_flow *flow);
 /* Whether a link may still read one of the flow's messages. */
 bool arx_flow_in_flight(const arx_flow *flow);
 
-/* `reason` may be NULL. */
+/* Sends a control message to node `to`. `reason` may be NULL. */
 void arx_control_send(arx_flows *flows, uint64_t to, arx_control *control, const arx_error *reason);
 
 /* Addresses a control message to the flow's other end, and sends it. */
@@ -50,7 +50,8 @@ bool arx_request_attach(const arx_request *request, const arx_lane *lane);
 
 /* ---- stripes.c ---- */
 
-/* A stripe is long enough to be worth a request of its own, and never splits a 128-byte line of LL128. */
+/* A stripe is the part of a long message that goes on one lane. It is long enough to be worth a request of
+ * its own, and never splits a 128-byte line of LL128. */
 enum { ARX_MIN_STRIPE = 32 << 10, ARX_STRIPE_UNIT = 128 };
 
 /* The sizes of a message's stripes. They go on consecutive lanes from `first`, wrapping round. */
@@ -77,14 +78,14 @@ uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left)
 /* ---- The sending end (sender.c) ---- */
 
 typedef struct arx_pumped {
-  bool sent, more; /* `more`: it stopped for lack of room or credits */
+  bool sent, more; /* `more`: the flow has more to send, but no room or no credits */
 } arx_pumped;
 
 arx_pumped arx_sender_pump(arx_flow *flow);
 void arx_sender_cts(arx_flow *flow, const arx_frame *frame, const char *body, uint32_t bytes);
 void arx_sender_acked(arx_flow *flow, uint64_t completed);
 
-/* Starts a new epoch if the route is not the flow's. */
+/* Moves the flow to `route` and starts a new epoch, unless the flow is on that route already. */
 void arx_sender_set_route(arx_flow *flow, const arx_route *route);
 void arx_sender_sync(arx_flow *flow);
 

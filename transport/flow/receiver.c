@@ -3,13 +3,13 @@
 
 #include "transport/flow/internal.h"
 
-/* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender has over BATCH_RATIO times as many
- * unused. */
+/* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender's unused entries outnumber them by
+ * more than BATCH_RATIO to 1. */
 enum { BATCH_RATIO = 3 };
-/* Without that flag the ratio is 1, and after a message longer than this they are not held back at all. */
+/* Without that flag the ratio is 1, and no entry is held back after a message longer than SMALL_MESSAGE. */
 enum { SMALL_MESSAGE = 64 << 10 };
 
-static void landed(arx_request *request) {
+static void mark_landed(arx_request *request) {
   arx_flow *flow = request->flow;
   uint64_t sequence = arx_flow_completed(flow);
   request->landed = true;
@@ -19,7 +19,7 @@ static void landed(arx_request *request) {
   if (!flow->route.direct || flow->cleared < flow->posted) arx_flow_activate(flow);
 }
 
-static bool expects(arx_flow *flow, uint64_t sequence) {
+static bool awaits_data(arx_flow *flow, uint64_t sequence) {
   return sequence >= arx_flow_completed(flow) && sequence < flow->cleared &&
          !arx_flow_request(flow, sequence)->landed;
 }
@@ -32,25 +32,25 @@ void arx_flows_write(arx_flows *flows, arx_lane *lane, uint32_t immediate, uint3
   arx_write_tag tag = arx_write_tag_unpack(immediate);
   arx_flow *flow = flows->at[tag.flow];
   arx_keep_polling(flows->context);
-  if (!flow || flow->sends || flow->peer != lane->peer.node || tag.check != arx_write_check(flow->token) ||
-      arx_flow_failed(flow))
+  if (!flow || flow->is_sender || flow->peer != lane->peer.node ||
+      tag.check != arx_write_check(flow->token) || arx_flow_failed(flow))
     return;
   arx_request *request = &flow->requests[tag.slot];
   flow->heard_at = flows->context->now;
-  if (!request->flow || !expects(flow, request->sequence) || tag.part > ARX_MAX_PATHS ||
+  if (!request->flow || !awaits_data(flow, request->sequence) || tag.part > ARX_MAX_PATHS ||
       bytes > request->bytes - request->moved) {
     refuse(flow);
     return;
   }
   request->moved += bytes;
   lane->received_bytes += bytes;
-  if (tag.part != ARX_MORE_SLICES && ++request->pieces == tag.part) landed(request);
+  if (tag.part != ARX_MORE_SLICES && ++request->pieces == tag.part) mark_landed(request);
 }
 
 bool arx_receiver_accepts(arx_flow *flow, const arx_frame *frame, uint32_t bytes) {
   const arx_request *request = arx_flow_request(flow, frame->sequence);
   uint32_t offset = frame->data.offset, total = frame->data.total;
-  if (flow->state == ARX_FLOW_SYNCING || !expects(flow, frame->sequence) || total > request->bytes ||
+  if (flow->state == ARX_FLOW_SYNCING || !awaits_data(flow, frame->sequence) || total > request->bytes ||
       (uint64_t)offset + bytes > total || (uint64_t)request->moved + bytes > total) {
     refuse(flow);
     return false;
@@ -62,7 +62,7 @@ void arx_receiver_copied(arx_flow *flow, const arx_frame *frame, uint32_t bytes)
   arx_request *request = arx_flow_request(flow, frame->sequence);
   flow->context->counters.copied_bytes += bytes;
   request->moved += bytes;
-  if (request->moved == frame->data.total) landed(request);
+  if (request->moved == frame->data.total) mark_landed(request);
 }
 
 void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
@@ -88,11 +88,11 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
   arx_flow_activate(flow);
 }
 
-/* Unlike frames, RDMA writes cannot be dropped on arrival. So a new epoch starts only when no write of the
- * old one can still land: each old lane has delivered them all, or its queue pairs are gone. It also waits
- * for a frame that another thread is copying. */
+/* Starts the new epoch, or returns false if it must wait. Unlike frames, RDMA writes cannot be dropped on
+ * arrival. So each old lane must have delivered all its writes, or lost its queue pairs. No other thread may
+ * be copying a frame into the flow either. */
 static bool start_epoch(arx_flow *flow) {
-  if (flow->is_copied_to) return false;
+  if (flow->copy_in_progress) return false;
   for (size_t i = 0; i < flow->fence_count; i++) {
     const arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].lane_id);
     if (lane && lane->writes_seen < flow->fences[i].writes) return false;

@@ -3,15 +3,16 @@
 
 #include "transport/flow/internal.h"
 
-/* A posted request cannot be cancelled, so its lane is closed. Other flows lose milliseconds, and no data. */
+/* Closes the lane, which is the only way to cancel a posted request. Other flows lose milliseconds, and no
+ * data. */
 static void replace_lane(arx_lane *lane) {
   arx_lane_fail(lane, ARX_LOSS_INTENDED, "a connection was aborted with requests on it");
 }
 
-/* Deregistering stops a late write only until the same address is registered again: mlx5 gives the next
- * registration the very key that was just freed. So a flow remembers the range of its withdrawn receives
- * until its sender has quiesced. If that memory is registered again before then, or the flow is freed, the
- * lanes are replaced. */
+/* Records that the flow's pending receives in `memory` are withdrawn. Deregistering stops a late write only
+ * until the same address is registered again: mlx5 gives the next registration the very rkey that was just
+ * freed. So a flow remembers the range until its sender has no write in flight. If that memory is registered
+ * again before then, or the flow is freed, the lanes are replaced. */
 static void withdraw(arx_flow *flow, arx_memory *memory) {
   uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
   arx_memory_set_exposed(memory, true);
@@ -35,7 +36,7 @@ void arx_regions_end_withdrawal(arx_flow *flow) {
   }
 }
 
-/* ARX_AGAIN when the lane has to be replaced first. */
+/* Registers the memory with the lane. Returns ARX_AGAIN if the lane has to be replaced first. */
 static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_lane *lane, arx_error *error) {
   uintptr_t start = (uintptr_t)memory->start;
   if (!lane->pd || arx_memory_on(memory, lane)) return ARX_OK;
@@ -50,7 +51,7 @@ static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_l
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
   arx_flows *flows = flow->flows;
   /* A listener does not know its sender yet, so its memory is shared with no other flow. */
-  uint64_t writer = flow->sends ? 0 : flow->peer ? flow->peer : flow->token[1] | 1;
+  uint64_t writer = flow->is_sender ? 0 : flow->peer ? flow->peer : flow->token[1] | 1;
   arx_region *made = calloc(1, sizeof *made);
   arx_memory *memory = made ? arx_memory_share(flows->links, start, bytes, writer) : NULL;
   if (!memory) {
@@ -99,30 +100,30 @@ static void stop_sends(const arx_flow *flow) {
   arx_links_reap(flow->flows->links);
 }
 
-/* A copy needs the fabric's lock to begin but not to end, so it is safe to wait for one with that lock
- * held. */
+/* Waits for a copy in arx_flows_deliver to end. That is safe with the fabric's lock held: a copy needs the
+ * lock only to begin. */
 static void await_copy(arx_flows *flows) {
   pthread_mutex_lock(&flows->copy_lock);
   pthread_mutex_unlock(&flows->copy_lock);
 }
 
 void arx_region_remove(arx_flow *flow, arx_region *region) {
-  if (flow->is_copied_to) await_copy(flow->flows);
+  if (flow->copy_in_progress) await_copy(flow->flows);
   bool pending = false, exposed = false;
   for (uint64_t sequence = arx_flow_completed(flow); sequence < flow->posted; sequence++) {
     arx_request *request = arx_flow_request(flow, sequence);
     if (request->region != region) continue;
     pending = true;
     /* A sender that has closed the flow with nothing in flight writes no more. */
-    exposed |= flow->sends ? request->in_flight > 0 : !flow->peer_quiesced;
+    exposed |= flow->is_sender ? request->in_flight > 0 : !flow->peer_quiesced;
     request->region = NULL;
   }
   if (pending && !arx_flow_failed(flow)) {
     arx_flow_fail(flow, ARX_ERROR_ABORTED, "the connection was aborted with requests pending");
     flow->retry_at += ARX_TICK; /* arx_flow_close may yet give a better reason */
   }
-  if (exposed && flow->sends) stop_sends(flow);
-  if (exposed && !flow->sends) withdraw(flow, region->memory);
+  if (exposed && flow->is_sender) stop_sends(flow);
+  if (exposed && !flow->is_sender) withdraw(flow, region->memory);
   LIST_REMOVE(region, in_flow);
   arx_memory_release(region->memory);
   free(region);

@@ -50,7 +50,7 @@ static inline arx_packet write_of(arx_request *request, const arx_cts *cts, unsi
   return packet;
 }
 
-/* As much of a long message as may go now, over as many lanes as that is worth. */
+/* Writes as much of a long message as may go now, striped over the lanes if it is long enough. */
 static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *const *lanes, unsigned count) {
   uint32_t left = request->bytes - request->moved;
   bool tests_one_lane = request->flow->only_lane >= 0;
@@ -69,7 +69,7 @@ static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *cons
   return true;
 }
 
-/* Straight into the receiver's buffer. */
+/* Writes to a neighbour by RDMA, straight into the receiver's buffer. False if nothing could go yet. */
 static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *cts) {
   arx_lane *lanes[ARX_MAX_PATHS];
   unsigned count = flow->route.path_count;
@@ -87,7 +87,7 @@ static bool write_message(arx_flow *flow, arx_request *request, const arx_cts *c
   return true;
 }
 
-/* One chunk, on the next path that takes it. */
+/* Sends the next part of a message as one frame, on the next path that has room and a credit. */
 static bool send_chunk(arx_flow *flow, arx_request *request) {
   for (unsigned tried = 0; tried < flow->route.path_count; tried++) {
     unsigned index = (flow->next_path + tried) % flow->route.path_count;

@@ -3,9 +3,9 @@
 
 enum { FULL_WEIGHT = 128 };
 
-/* Weights the lanes by speed. False if they are about equally fast, so that measuring noise does not
- * unbalance them. */
-static inline bool weigh(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
+/* Weights the lanes by speed. Returns false if the slowest takes at most 1.5 times as long as the fastest, so
+ * that noise in the measurements does not unbalance them. */
+static inline bool weigh_if_unequal(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
   uint64_t times[ARX_MAX_PATHS], min = UINT64_MAX, max = 0;
   bool measured = true;
   for (unsigned i = 0; i < count; i++) measured &= lanes[i]->ns_per_mib != 0;
@@ -23,8 +23,9 @@ static uint64_t turn_order(const arx_lane *lane, unsigned last_root) {
   return lane->turn | (uint64_t)(lane->port.root == last_root) << 63;
 }
 
-/* PCIe roots take turns, whichever peers their lanes lead to, and so do the lanes of one root. An empty
- * message takes no turn. A lane is skipped only if it has clearly more in flight than another. */
+/* Chooses among equally fast lanes. PCIe roots take turns, whichever peers their lanes lead to, and so do the
+ * lanes of one root. An empty message takes no turn. A lane is skipped only if it has clearly more in flight
+ * than another. */
 static inline unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes,
                                        unsigned last_root) {
   unsigned first = 0;
@@ -47,8 +48,8 @@ static unsigned first_to_finish(arx_lane *const *lanes, unsigned count, uint64_t
 
 static inline unsigned first_lane(arx_lane *const *lanes, unsigned count, uint32_t bytes, unsigned last_root,
                                   uint64_t *weights) {
-  return weigh(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
-                                      : first_of_equals(lanes, count, bytes, last_root);
+  return weigh_if_unequal(lanes, count, weights) ? first_to_finish(lanes, count, bytes, weights)
+                                                 : first_of_equals(lanes, count, bytes, last_root);
 }
 
 unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_request *request) {
@@ -75,7 +76,7 @@ arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t by
         (uint32_t)(bytes * weights[(plan.first + piece) % count] / total / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT);
     plan.bytes[0] -= plan.bytes[piece];
   }
-  /* The odd bytes go last. */
+  /* The bytes beyond a multiple of ARX_STRIPE_UNIT go in the last stripe. */
   plan.bytes[plan.count - 1] += plan.bytes[0] % ARX_STRIPE_UNIT;
   plan.bytes[0] -= plan.bytes[0] % ARX_STRIPE_UNIT;
   return plan;

@@ -1,4 +1,4 @@
-/* A flow's timers: following the map, repeating control messages, and giving up. */
+/* A flow's timers: following changes of route, repeating control messages, and giving up. */
 #include <inttypes.h>
 
 #include "transport/flow/internal.h"
@@ -42,7 +42,8 @@ static void time_out(arx_flow *flow) {
   arx_flow_fail(flow, ARX_ERROR_REMOTE, "%s", why);
 }
 
-/* A healthy sender can be minutes late: NCCL connects at first use, and may wait for a third rank. */
+/* Applies a listener's time limits. A healthy sender can be minutes late: NCCL connects at first use, and may
+ * wait for a third rank. */
 static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
@@ -58,7 +59,7 @@ static void await_sender(arx_flow *flow) {
                   c->config.accept_timeout / ARX_SECOND);
 }
 
-/* Keeps a sender on the map's best route. `settled` is as arx_wireup_settled. */
+/* Keeps a sender on the best route. `settled` is the result of arx_wireup_settled. */
 static void follow_map(arx_flow *flow, bool settled) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
@@ -77,7 +78,8 @@ static void follow_map(arx_flow *flow, bool settled) {
   if (!flow->epoch) arx_tick_by(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
 }
 
-/* A frozen peer gets the same time limit as a late one. */
+/* Whether to go on waiting because the peer is frozen. A connected flow waits without limit, and a new one
+ * for ARX_ACCEPT_TIMEOUT_S, as for a late peer. */
 static bool waits_for_frozen_peer(arx_flow *flow, bool connected) {
   arx_context *c = flow->context;
   return arx_wireup_frozen(flow->flows->wireup, flow->peer, &flow->peer_address) &&
@@ -89,8 +91,9 @@ static bool is_idle_preposted(const arx_flow *flow) {
          atomic_load_explicit(&flow->awaited, memory_order_relaxed) <= arx_flow_completed(flow);
 }
 
-/* A peer that is slow to post is not dead: its progress thread still answers probes. No probe is sent before
- * the first epoch, because a listener learns its sender from the SYNC, and refuses an unknown one. */
+/* Probes a silent peer, and fails the flow at the time limit. A peer that is only slow to post still answers,
+ * from its progress thread. No probe is sent before the first epoch, because a listener learns its sender
+ * from the SYNC, and refuses an unknown one. */
 static void check_silence(arx_flow *flow) {
   arx_context *c = flow->context;
   bool connected = atomic_load_explicit(&flow->connected, memory_order_relaxed);
@@ -102,7 +105,7 @@ static void check_silence(arx_flow *flow) {
   }
   if (silence > c->config.timeout) {
     time_out(flow);
-  } else if (flow->sends && flow->state == ARX_FLOW_SYNCING) {
+  } else if (flow->is_sender && flow->state == ARX_FLOW_SYNCING) {
     if (flow->route.path_count && time_to_retry(flow)) arx_sender_sync(flow);
   } else if (flow->epoch && silence > c->config.timeout / 8 && time_to_retry(flow)) {
     arx_flow_send_control(flow, &(arx_control){.type = ARX_CONTROL_PROBE});
@@ -126,7 +129,7 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
     } else if (flow->state == ARX_FLOW_LISTENING) {
       await_sender(flow);
     } else {
-      if (flow->sends && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
+      if (flow->is_sender && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
         follow_map(flow, settled);
       check_silence(flow);
     }

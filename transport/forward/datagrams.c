@@ -13,7 +13,7 @@ static arx_lane *next_lane(arx_forward *forward, const arx_datagram_header *head
   if (!route->path_count) return header->any_lane ? arx_wireup_any_lane_to(w, header->to) : NULL;
   arx_lane *lane = arx_lane_up(forward->links, route->paths[0].lane_ids[0]);
   if (!lane || header->urgent) return lane;
-  /* The rest go neither to a frozen node nor through one, or its socket's buffer would fill. */
+  /* A datagram that is not urgent goes neither to a frozen node nor through one: its socket would fill up. */
   return !lane->stalled && arx_map_liveness(&w->map, header->to) == ARX_LIVE ? lane : NULL;
 }
 
@@ -42,8 +42,8 @@ bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const ch
       !header.from)
     return false;
   if (lane->state == ARX_JOINING) {
-    /* A socket that has not joined may only ask for status. Like a JOIN, its request must have this node's
-     * id, since the reply lists the ids of all nodes. */
+    /* A socket that has sent no JOIN may only ask for status. Like a JOIN, its request must show that it
+     * knows this node's id, since the reply lists the ids of all nodes. */
     if (bytes != sizeof header || header.service != ARX_SERVICE_STATUS || header.to_client || header.urgent ||
         header.any_lane || header.from != self->node)
       return false;

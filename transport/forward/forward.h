@@ -1,5 +1,7 @@
-/* The forwarding layer: sends frames and datagrams to a node any number of hops away, and
- * relays those of others. Either can be lost when a lane fails. */
+/* The forwarding layer: sends frames and datagrams to a node any number of hops away, and relays those of
+ * others. A *frame* is a CTS or a piece of a message (arx_frame). It arrives in a receive buffer, a *slot*,
+ * and a lane's sender holds one *credit* for each free slot. Frames and datagrams can be lost when a lane
+ * fails. */
 #ifndef ARX_TRANSPORT_FORWARD_FORWARD_H
 #define ARX_TRANSPORT_FORWARD_FORWARD_H
 
@@ -16,7 +18,7 @@ typedef struct arx_forward {
                            size_t bytes);
   arx_rx_slot *first_arrived, *last_arrived;
   size_t waiting;      /* frames in the relay's queues */
-  uint64_t relayed_at; /* when the last one came */
+  uint64_t relayed_at; /* when the last frame to relay came */
 } arx_forward;
 
 /* ---- Frames, which enter a lane against its credits ---- */
@@ -27,8 +29,8 @@ arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, ar
 /* Sends a packet whose head starts with an arx_frame, over the lane that arx_forward_admit gave. */
 void arx_forward_send(arx_lane *lane, const arx_path *path, arx_queue queue, arx_packet *packet);
 
-/* Removes the first slot from that list, which must not be empty. Pass it to arx_forward_release
- * afterwards. */
+/* Removes the first slot from the list at first_arrived, which must not be empty. Pass the slot to
+ * arx_forward_release afterwards. */
 arx_rx_slot *arx_forward_take_arrived(arx_forward *forward);
 
 /* Each returns whether it sent anything. */
@@ -37,13 +39,12 @@ bool arx_forward_return_credits(arx_forward *forward);
 
 /* ---- Datagrams, which go from socket to socket on any route ---- */
 
-/* The caller sets the header's destination, service, `urgent` and `any_lane`. It is dropped if there is no
- * route or no room.
- */
+/* Sends a datagram, or drops it if there is no route or no room. The caller sets the header's destination,
+ * service, `urgent` and `any_lane`. */
 void arx_forward_datagram(arx_forward *forward, arx_datagram_header header, const void *payload,
                           size_t bytes);
 
-/* Delivers a datagram or passes it on. False if it is malformed, as from `deliver_datagram`. */
+/* Delivers a datagram or passes it on. False if this layer, or `deliver_datagram`, finds it malformed. */
 bool arx_forward_datagram_arrived(arx_forward *forward, arx_lane *lane, const char *data, size_t bytes);
 
 /* ---- Callbacks from the link layer, as in arx_link_callbacks ---- */

@@ -4,12 +4,12 @@
 
 #include "transport/forward/forward.h"
 
-/* A message that only returns credits needs no credit, but on RDMA it uses a slot until it is polled.
- * Should the spare ones run out, the hardware retries. */
+/* Extra slots for messages that only return credits. Such a message needs no credit, but on RDMA it uses a
+ * slot until it is polled. Should the spare slots run out, the hardware retries. */
 enum { SPARE_SLOTS = 16 };
-enum { KEPT_FOR_NEW_LANES = 2 << 20 /* of the pinned memory */ };
-enum { LONG_FRAME = 16 << 10 /* and longer frames are copied without the lock */ };
-static const uint32_t batch_of[ARX_FRAME_QUEUES] = {16, 4};
+enum { KEPT_FOR_NEW_LANES = 2 << 20 /* bytes of ARX_PINNED_LIMIT that bulk slots must leave free */ };
+enum { LONG_FRAME = 16 << 10 /* a frame of this size or more is copied without the lock */ };
+static const uint32_t credits_per_batch[ARX_FRAME_QUEUES] = {16, 4};
 static_assert(ARX_SMALL_CREDITS >= (int)ARX_MAX_HOPS && ARX_BULK_CREDITS >= (int)ARX_MAX_HOPS,
               "the longest path must fit");
 
@@ -17,8 +17,8 @@ static_assert(ARX_SMALL_CREDITS >= (int)ARX_MAX_HOPS && ARX_BULK_CREDITS >= (int
 typedef struct window {
   uint32_t credits; /* free slots at the far end */
   uint32_t granted; /* slots at this end */
-  uint32_t held;    /* of those, waiting to be passed on or copied */
-  uint32_t owed;    /* of those, free again but not yet returned as credits */
+  uint32_t held;    /* granted slots whose frames wait to be passed on or copied */
+  uint32_t owed;    /* granted slots that are free again, but not yet returned as credits */
   /* Frames from other lanes that wait to go out on this one, in one list for each number of hops left. */
   uint32_t waiting, served; /* a bit for each non-empty list; the list served last */
   arx_rx_slot *first[ARX_MAX_HOPS], *last[ARX_MAX_HOPS];
@@ -79,7 +79,8 @@ void arx_forward_grant_bulk(arx_lane *lane) {
   relay_of(lane)->bulk_at = relay_of(lane)->granted_at = c->now;
 }
 
-/* The rule that prevents deadlock: a frame leaves one credit for each hop that it has yet to make. */
+/* Whether a frame may enter the lane now. The credit rule prevents deadlock: a frame must leave one credit
+ * unused for each hop that it has to make after this one. */
 static bool admits(arx_lane *lane, arx_queue queue, uint32_t hops_after) {
   if (window_of(lane, queue)->credits > hops_after) return lane->ops->has_room(lane, queue);
   if (queue == ARX_BULK && lane->context->now >= relay_of(lane)->ask_bulk_at) {
@@ -133,7 +134,7 @@ static void queue_for_next_lane(arx_rx_slot *slot) {
   window_of(slot->lane, slot->queue)->held++;
   forward->relayed_at = c->now;
   arx_keep_spinning(c, c->now);
-  if (!next) { /* the sender will see that on the map, and resend on another route */
+  if (!next) { /* the lane is gone; the sender will learn that by gossip, and resend on another route */
     arx_forward_release(slot);
     return;
   }
@@ -226,7 +227,8 @@ static void pass_on(arx_lane *lane, arx_rx_slot *slot) {
   transmit(lane, ARX_BULK, &(arx_packet){.body = whole, .memory = memory, .cookie.slot = slot});
 }
 
-/* The lists take turns, and one that cannot send holds up no other. */
+/* Sends the frames that wait for this lane. The lists take turns, and one that cannot send holds up no
+ * other. */
 static void serve(arx_forward *forward, arx_lane *lane, arx_queue queue) {
   window *w = window_of(lane, queue);
   for (uint32_t hops = w->served, refused = 0;
@@ -254,7 +256,7 @@ bool arx_forward_relay(arx_forward *forward) {
 /* Credits go back in batches, but at once if the far end may be short of them for some frame. */
 static bool credits_are_due(const arx_lane *lane, arx_queue which) {
   const window *w = window_of(lane, which);
-  return w->owed >= batch_of[which] || (w->owed && w->granted - w->held - w->owed < ARX_MAX_HOPS);
+  return w->owed >= credits_per_batch[which] || (w->owed && w->granted - w->held - w->owed < ARX_MAX_HOPS);
 }
 
 bool arx_forward_return_credits(arx_forward *forward) {

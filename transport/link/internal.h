@@ -33,11 +33,11 @@ void arx_socket_send(arx_socket *socket, arx_message_type type, uint16_t credits
                      struct iovec body);
 void arx_socket_flush(arx_socket *socket);
 
-/* Reads what is there. Returns whether anything was. */
+/* Reads what has arrived into the socket's buffer. Returns whether there was anything. */
 bool arx_socket_fill(arx_socket *socket);
 
-/* The next whole message's bytes, not aligned and valid until the next fill, or NULL. A message longer
- * than `limit` fails the socket. */
+/* Returns the next whole message, or NULL. Its bytes are unaligned, and valid until the next arx_socket_fill.
+ * A message longer than `limit` fails the socket. */
 const char *arx_socket_next(arx_socket *socket, size_t limit, arx_envelope *envelope);
 
 /* ---- lane.c ---- */
@@ -46,8 +46,8 @@ static inline uint32_t arx_slot_bytes(arx_queue queue) {
   return queue == ARX_BULK ? ARX_BULK_BYTES : ARX_SMALL_BYTES;
 }
 
-/* Call after any use of the socket. It watches for room if there is a backlog, and fails the lane on an
- * error. */
+/* Fails the lane if its socket has failed, and watches for room if there is a backlog. Call it after any use
+ * of the socket. */
 void arx_lane_check_socket(arx_lane *lane);
 
 void arx_lane_passed_test(arx_lane *lane);
@@ -81,14 +81,14 @@ typedef struct arx_queue_pairs {
   char *test_source, *test_target;
   struct ibv_mr *test_mr;
   bool test_sent, test_seen, flushed;
-  bool hit_withdrawn;                 /* it broke on a write into withdrawn memory */
+  bool hit_withdrawn;                 /* a write into a withdrawn receive broke the queue pair */
   uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
   struct {
     uint64_t count, bytes, time;
   } stripes; /* decaying sums */
   uint32_t psn;
   arx_verbs_end far;
-  struct ibv_pd *retired_pd; /* these three: once the lane has closed */
+  struct ibv_pd *retired_pd; /* this field and the next two are set once the lane has closed */
   uint64_t destroy_at;
   struct arx_queue_pairs *next_retired;
 } arx_queue_pairs;
@@ -98,13 +98,13 @@ typedef struct arx_queue_pairs {
 /* Makes the queue pairs on lane->port. */
 arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error);
 
-/* Connects them from lane->address to lane->peer_address, with lane->mtu. */
+/* Connects the queue pairs from lane->address to lane->peer_address, with lane->mtu. */
 arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error *error);
 
 /* Stops all access to memory, and puts the queue pairs on the list of retired ones. */
 void arx_verbs_retire(arx_lane *lane);
 
-/* Destroys those that are due by `now`. */
+/* Destroys the retired queue pairs that are due by `now`. */
 void arx_verbs_destroy_retired(arx_links *links, uint64_t now);
 
 /* ---- Traffic (verbs.c) ---- */
@@ -112,7 +112,8 @@ void arx_verbs_destroy_retired(arx_links *links, uint64_t now);
 /* Posts the receives that writes with immediate data consume. */
 void arx_verbs_expect_writes(arx_lane *lane);
 
-/* Writes one packet of the full MTU to the far end. The lane is up when both ends' have arrived. */
+/* Writes ARX_TEST_BYTES, so at least one packet of the full MTU, to the far end. The lane is up once the test
+ * writes of both ends have arrived. */
 void arx_verbs_send_test(arx_lane *lane);
 
 /* Fails a lane whose requests neither complete nor fail. A device or a completion queue that has died says

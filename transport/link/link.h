@@ -1,8 +1,8 @@
 /* The link layer: bytes on one lane, which is one connection to a neighbouring process.
  *
- * Every lane has a socket, for setting up, for gossip and for control messages. Its link carries the frames:
- * over RDMA queue pairs, or over that same socket. A lane is never repaired: it fails, and another is made.
- */
+ * Every lane has a socket, for setting up, for gossip and for control messages. The lane's *link*
+ * (arx_link_ops) carries the frames: over RDMA queue pairs, or over that same socket. A lane is never
+ * repaired: it fails, and another is made. docs/internals.md defines the other words. */
 #ifndef ARX_TRANSPORT_LINK_LINK_H
 #define ARX_TRANSPORT_LINK_LINK_H
 
@@ -27,19 +27,19 @@ typedef struct arx_memory {
   size_t bytes;
   uint64_t writer; /* the node that may write to it, or 0 */
   unsigned users;
-  bool own, counted; /* it is the fabric's own buffer; it is counted in pinned_bytes */
-  bool exposed;      /* its writer holds the rkey for a receive that has been withdrawn */
+  bool own, counted; /* `own`: the fabric allocated it; `counted`: it is in pinned_bytes */
+  bool exposed;      /* `writer` still holds the rkey of a withdrawn receive (flow/region.c) */
   struct ibv_mr *on_lane[ARX_MAX_LANES];
 } arx_memory;
 
 typedef LIST_HEAD(, arx_memory) arx_memory_list;
 
-/* A caller's memory. The same range for the same writer gives the same object. NULL: out of memory. */
+/* Wraps a caller's memory. The same range for the same writer gives the same object. NULL: out of memory. */
 arx_memory *arx_memory_share(arx_links *links, void *start, size_t bytes, uint64_t writer);
 void arx_memory_release(arx_memory *memory);
 void arx_memory_set_exposed(arx_memory *memory, bool exposed);
 
-/* Registers the memory with the lane, unless it is already or the lane is not RDMA. */
+/* Registers the memory with the lane. Does nothing if it is registered already, or the lane is not RDMA. */
 arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error *error);
 
 /* ---- Packets ---- */
@@ -66,10 +66,10 @@ typedef struct arx_packet {
   struct iovec body;  /* read until the cookie is returned */
   arx_memory *memory; /* holds the body, and is attached to the lane */
   uint32_t immediate; /* credits on a frame, an arx_write_tag on a write */
-  uint32_t rkey;      /* this and remote_address: only on a write */
+  uint32_t rkey;      /* only a write has rkey and remote_address */
   uint64_t remote_address;
   bool is_stripe; /* one of a striped message's writes; these measure the lane's speed */
-  bool is_long;   /* it counts towards long_in_flight */
+  bool is_long;   /* part of a long message, which counts towards long_in_flight */
   arx_cookie cookie;
 } arx_packet;
 
@@ -86,8 +86,8 @@ typedef struct arx_link_ops {
 /* ---- Callbacks to the layers above ---- */
 
 typedef struct arx_link_callbacks {
-  /* Returned credits, and a frame unless `bytes` is 0. `slot` holds the frame, or is NULL if the frame is in
-   * the link's own buffer. */
+  /* Brings returned credits and, unless `bytes` is 0, a frame. `slot` holds the frame, or is NULL if the
+   * frame is in the link's own buffer. */
   void (*frame)(arx_lane *lane, arx_queue queue, uint32_t credits, const char *data, uint32_t bytes,
                 arx_rx_slot *slot);
   void (*write)(arx_lane *lane, uint32_t immediate, uint32_t bytes);
@@ -99,12 +99,12 @@ typedef struct arx_link_callbacks {
   void (*up)(arx_lane *lane);
   void (*stalled)(arx_lane *lane); /* lane->stalled has changed */
   void (*closed)(arx_lane *lane);
-  bool (*forget)(arx_lane *lane); /* false: do not free it, since its slots are in use */
+  bool (*forget)(arx_lane *lane); /* asked before a closed lane is freed; false while its slots are in use */
 } arx_link_callbacks;
 
 /* ---- Lanes ---- */
 
-enum { ARX_HEARTBEATS = 8 /* per ARX_LANE_TIMEOUT_MS, the shorter of the two ends' */ };
+enum { ARX_HEARTBEATS = 8 /* in each ARX_LANE_TIMEOUT_MS, going by the end with the shorter one */ };
 
 typedef enum arx_lane_state { ARX_JOINING, ARX_TESTING, ARX_UP, ARX_FAILED, ARX_CLOSED } arx_lane_state;
 
@@ -125,18 +125,18 @@ struct arx_lane {
   arx_lane *next;
   const arx_link_ops *ops;
   void *upper;                 /* the state of the layer that handles `opened` and `forget` */
-  struct arx_queue_pairs *qps; /* this and pd: only on an open RDMA lane */
+  struct arx_queue_pairs *qps; /* only an open RDMA lane has qps and pd */
   struct ibv_pd *pd;
   arx_lane_state state;
   uint16_t id;
   uint64_t writes_posted, writes_seen, bytes_in_flight;
-  uint64_t turn;           /* when it last wrote, counted over the writes of all lanes */
+  uint64_t turn;           /* links->last_turn as of this lane's last write */
   uint64_t long_in_flight; /* the bytes of writes that are parts of long messages */
-  uint32_t share;          /* the bound on those to this peer (flow/incast.c), or 0 for none */
+  uint32_t share;          /* the bound on such bytes to this peer (flow/incast.c), or 0 for none */
   uint64_t sent_bytes, received_bytes;
   uint64_t posted_at, frame_at;
   uint64_t ns_per_mib;         /* measured on recent stripes; 0 until there are enough */
-  uint64_t nominal_ns_per_mib; /* by the lower of the two ports' rates */
+  uint64_t nominal_ns_per_mib; /* worked out from the lower of the two ports' rates */
   struct {
     arx_memory *memory;
     arx_rx_slot *slots, *spare; /* `spare` is a stream link's free list */
@@ -145,8 +145,8 @@ struct arx_lane {
   /* The two ends, which the wire-up layer fills in */
   arx_lane_kind kind;
   bool dialled;
-  bool status_client; /* it only sends status requests, and stays in ARX_JOINING until it closes */
-  bool on_demand;     /* dialled by arx_wireup_dial_node; it waits even for a frozen peer */
+  bool status_client; /* the far end only asks for status, and the lane stays in ARX_JOINING */
+  bool on_demand;     /* dialled by arx_wireup_dial_node; such a lane waits even for a frozen peer */
   bool trial, out_of_band, bulk_by_socket; /* as in arx_join */
   uint64_t connect_by;                     /* when a socket that has not connected is given up */
   uint16_t peer_lane_id;
@@ -160,7 +160,7 @@ struct arx_lane {
   arx_socket socket;
   bool stalled; /* the peer is frozen: its kernel acknowledges, but it sends nothing */
   bool watching_output;
-  bool was_connected, was_up; /* it has reached ARX_TESTING; and ARX_UP */
+  bool was_connected, was_up; /* the lane has reached ARX_TESTING, and ARX_UP, respectively */
   uint64_t made_at, heard_at, heartbeat_at;
   uint64_t may_refuse_until; /* until then, the peer may write to a withdrawn receive */
   arx_loss loss;
@@ -174,12 +174,12 @@ struct arx_links {
   uint16_t dropped[ARX_MAX_LANES]; /* by index: the id of the last lane closed on purpose */
   arx_memory_list exposed;
   uint64_t last_turn;
-  uint8_t last_root; /* of the lane that wrote last */
+  uint8_t last_root; /* the PCIe root of the lane that wrote last */
   uint16_t last_lane_id;
   bool hit_pin_limit;              /* the last failed registration hit a limit on pinned memory */
-  bool bulk_by_socket;             /* on every new lane, because of that limit */
+  bool bulk_by_socket;             /* because of that limit, every new lane sends bulk frames by socket */
   bool missed_flush;               /* no flush completion came when the last RDMA lane closed */
-  struct arx_queue_pairs *retired; /* of closed lanes, newest first; see arx_verbs_retire */
+  struct arx_queue_pairs *retired; /* closed lanes' queue pairs, newest first; see arx_verbs_retire */
   arx_memory_list memories[ARX_MEMORY_BUCKETS]; /* by a hash of the range and the writer */
 };
 
@@ -234,7 +234,7 @@ void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error);
  * reposted. */
 arx_rx_slot *arx_lane_copy_to_slot(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);
 
-/* An RDMA write, on a lane that has room for it. */
+/* Posts an RDMA write. The lane must have room for it. */
 static inline void arx_lane_write(arx_lane *lane, const arx_packet *packet) {
   lane->writes_posted++;
   lane->sent_bytes += packet->body.iov_len;
@@ -252,7 +252,8 @@ bool arx_lane_is_sending(const arx_lane *lane, const void *first, const void *en
 /* Sends a message on the socket. It is dropped if the socket's buffer is full. */
 void arx_lane_send_message(arx_lane *lane, arx_message_type type, const void *body, size_t bytes);
 
-/* The same for a datagram. Unless it is urgent, it is dropped while the socket still has room for others. */
+/* Sends a datagram on the socket. One that is not urgent is dropped sooner, to leave room for control
+ * messages. */
 void arx_lane_send_datagram(arx_lane *lane, const arx_datagram_header *header, const void *payload,
                             size_t bytes);
 
@@ -264,7 +265,7 @@ void arx_lane_fail(arx_lane *lane, arx_loss loss, const char *format, ...) ARX_P
 
 /* ---- All lanes ---- */
 
-/* Returns whether anything had arrived or finished. */
+/* Polls every lane. Returns whether anything had arrived or finished. */
 static inline bool arx_links_poll(arx_links *links) {
   bool any = false;
   ARX_EACH_LANE (links, lane) {
@@ -273,10 +274,10 @@ static inline bool arx_links_poll(arx_links *links) {
   return any;
 }
 
-/* The socket of the lane with this id is ready. */
+/* Flushes and reads the socket of the lane with this id, which has become ready. */
 void arx_links_ready(arx_links *links, uint32_t lane_id);
 
-/* Heartbeats and time limits. */
+/* Sends heartbeats, and applies the lanes' time limits. */
 void arx_links_tick(arx_links *links);
 
 /* Close the failed lanes, or all lanes. Not to be called from a callback. */

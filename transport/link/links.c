@@ -70,14 +70,14 @@ static bool must_wait(const arx_lane *lane) {
 
 void arx_links_ready(arx_links *links, uint32_t lane_id) {
   arx_lane *lane = arx_lane_any(links, lane_id);
-  if (!lane || must_wait(lane)) return; /* the host reports it again */
+  if (!lane || must_wait(lane)) return; /* the socket stays ready, and is reported again */
   arx_socket_flush(&lane->socket);
   arx_lane_read(lane);
 }
 
-/* A peer is frozen if its kernel still acknowledges this end's heartbeats. A cable that has just been cut can
- * have carried an acknowledgement shortly after the last message, so the first check asks for a recent
- * one. */
+/* A silent peer is frozen, and not gone, if its kernel still acknowledges this end's heartbeats. A cable that
+ * has just been cut can have carried an acknowledgement shortly after the last message, so the first check
+ * asks for a more recent one. */
 static bool peer_is_frozen(const arx_lane *lane) {
   const arx_context *c = lane->context;
   return (lane->state == ARX_UP || (lane->on_demand && !arx_lane_unanswered(lane))) &&

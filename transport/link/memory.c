@@ -5,7 +5,7 @@
 #include "topology/pinning.h"
 #include "transport/link/internal.h"
 
-enum { PAGE = 64 << 10 /* the largest in use */ };
+enum { PAGE = 64 << 10 /* the largest page size that kernels use */ };
 
 static arx_memory_list *bucket(arx_links *links, const void *start, size_t bytes, uint64_t writer) {
   const uint64_t key[] = {(uintptr_t)start, bytes, writer};

@@ -1,4 +1,6 @@
-/* The link of an RDMA lane whose bulk frames use its socket. Frames need no order between queues. */
+/* The link of an RDMA lane that cannot pin slots for bulk frames (see arx_lane_fail_to_pin). Bulk frames go
+ * over the lane's socket, and all else over RDMA. That is safe because nothing depends on order between
+ * queues. */
 #include "transport/link/internal.h"
 
 static const arx_link_ops *link_of(arx_queue queue) {
@@ -15,8 +17,8 @@ static void repost(arx_rx_slot *slot) { link_of(slot->queue)->repost(slot); }
 
 static bool poll_both(arx_lane *lane) {
   bool any = arx_verbs_ops.poll(lane);
-  bool carries = arx_socket_backlog(&lane->socket) || lane->context->now < lane->frame_at + ARX_TICK;
-  return (carries && arx_stream_ops.poll(lane)) || any;
+  bool socket_is_busy = arx_socket_backlog(&lane->socket) || lane->context->now < lane->frame_at + ARX_TICK;
+  return (socket_is_busy && arx_stream_ops.poll(lane)) || any;
 }
 
 static void close_both(arx_lane *lane) {

@@ -19,7 +19,8 @@ static void repost(arx_rx_slot *slot) {
   slot->lane->pools[slot->queue].spare = slot;
 }
 
-/* Polling a socket is a system call, so a lane without recent traffic is left to epoll. */
+/* Polls the socket, but only after recent traffic: each poll is a system call, and epoll covers an idle
+ * lane. */
 static bool poll_socket(arx_lane *lane) {
   uint64_t now = lane->context->now;
   if (now > lane->frame_at + ARX_TICK && now > lane->posted_at + ARX_TICK) return false;

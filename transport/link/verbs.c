@@ -14,7 +14,7 @@ enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
 #define FLUSH_LIMIT (100 * ARX_MS)
 /* The limit when the previous lane's flush never came: the device is dead, or does not flush. */
 #define FLUSH_LIMIT_AGAIN (2 * ARX_MS)
-enum { STRIPES_TIMED = 32 /* between updates of ns_per_mib */, OUTLIER = 16 };
+enum { STRIPES_TIMED = 32 /* stripes between updates of ns_per_mib */, OUTLIER = 16 };
 enum { SLOWEST_NS_PER_BYTE = 80 }; /* 100 Mb/s */
 
 static void check_post(arx_lane *lane, int failure) {
@@ -91,7 +91,8 @@ void arx_verbs_send_test(arx_lane *lane) {
                      .remote_address = qps->far.test_address});
 }
 
-/* The dialling end writes first, since only then are both ends' queue pairs known to be connected. */
+/* Checks the far end's test write, and answers it on the accepting end. The dialling end writes first, since
+ * only it knows when both ends' queue pairs are connected. */
 static void test_arrived(arx_lane *lane) {
   arx_queue_pairs *qps = lane->qps;
   qps->test_seen = true;
@@ -103,7 +104,8 @@ static void test_arrived(arx_lane *lane) {
     arx_verbs_send_test(lane);
 }
 
-/* One stripe's time is capped, since it may be this thread that was delayed. */
+/* Adds a stripe to the lane's measured speed. Its time is capped at OUTLIER times the expected one, since it
+ * may be this thread that was delayed. */
 static void time_stripe(arx_lane *lane, uint64_t bytes, uint64_t time) {
   arx_queue_pairs *qps = lane->qps;
   uint64_t max = OUTLIER * (lane->ns_per_mib * bytes >> 20);
@@ -179,9 +181,10 @@ static bool poll_completions(arx_lane *lane) {
   return count > 0;
 }
 
-/* A sender counts a write as delivered once the hardware acknowledges it, so this end must see the
- * completion of every such write. Destroying a queue pair discards its completions; but they all come
- * before the first one that a move to the error state flushes. */
+/* Takes a closing lane's last completions. A sender counts a write as delivered once the hardware
+ * acknowledges it, so this end must see the completion of every such write, and destroying a queue pair would
+ * discard them. So the queue pairs move to the error state, and are polled up to the first flushed receive,
+ * which comes after them all. */
 static void drain(arx_lane *lane) {
   struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
   for (int which = 0; which < ARX_QUEUES; which++)

@@ -86,7 +86,7 @@ arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error) {
   if (!qps->cq) return verbs_error(lane, "make a completion queue", errno, error);
   for (arx_queue which = 0; which < ARX_QUEUES; which++)
     if (make_queue(lane, which, error)) return error->status;
-  /* Queue pair numbers are reused, so this is what sets a packet of an earlier lane apart. */
+  /* Queue pair numbers are reused, so only a random first PSN tells an earlier lane's packets apart. */
   lane->context->host.random(&qps->psn, sizeof qps->psn);
   qps->psn %= PSNS;
   return make_scratch(lane, error);
@@ -100,8 +100,8 @@ arx_verbs_end arx_lane_verbs_end(const arx_lane *lane) {
   return end;
 }
 
-/* The queue pair's `timeout`: a try lasts 4.096 us times two to this power. All tries together take about
- * half of ARX_LANE_TIMEOUT_MS. */
+/* The queue pair's `timeout`: a try lasts 4.096 us times two to this power. All tries together take from a
+ * third to two thirds of ARX_LANE_TIMEOUT_MS, within the power's limits. */
 static uint8_t ack_timeout(uint64_t lane_timeout) {
   uint8_t power = MIN_ACK_TIMEOUT;
   while (power < MAX_ACK_TIMEOUT && (RETRIES + 1) * (UINT64_C(4096) << power) < lane_timeout / 3) power++;
@@ -150,9 +150,9 @@ static void destroy_queue_pairs(const arx_verbs *verbs, arx_queue_pairs *qps) {
   }
 }
 
-/* Destroying a queue pair waits for its packets, and on a dead link Soft-RoCE's sit in the kernel's neighbour
- * queue for three seconds. So a failed lane's are destroyed later. They can do no harm meanwhile: they are
- * flushed, and their protection domain has no memory. */
+/* Destroying a queue pair waits for its packets, and on a dead link Soft-RoCE's packets sit in the kernel's
+ * neighbour queue for three seconds. So a failed lane's queue pairs are destroyed later. They can do no harm
+ * meanwhile: they are flushed, and their protection domain has no memory. */
 void arx_verbs_retire(arx_lane *lane) {
   const arx_verbs *verbs = lane->context->host.verbs();
   arx_queue_pairs *qps = lane->qps;

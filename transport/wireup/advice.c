@@ -104,7 +104,7 @@ static bool is_first_to_its_box(const arx_lane *lane) {
   return false;
 }
 
-/* As in "box1 (rocep1s0f1, roceP2p1s0f1), box3 (rocep1s0f0)". */
+/* Appends the lanes that are in use, as in "box1 (rocep1s0f1, roceP2p1s0f1), box3 (rocep1s0f0)". */
 static void list_lanes(const arx_wireup *w, char *text, size_t capacity) {
   const char *comma = "";
   ARX_EACH_LANE (w->links, lane) {
@@ -152,7 +152,8 @@ static void name_ports(const arx_wireup *w, char *text, size_t capacity) {
   arx_append(text, capacity, "TCP and UDP ports %u to %u", first, first + ARX_ALL_PORTS - 1);
 }
 
-/* Linux answers ARP for any of its addresses on both functions of a port, unless it is told not to. */
+/* Whether ARP gives a MAC other than the far port's. Unless it is told not to, Linux answers ARP for any of
+ * its addresses on both PCIe functions of a physical port. */
 static bool arp_gives_wrong_mac(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   arx_next_hop hop = c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port);
@@ -204,9 +205,10 @@ static bool explain_limit(arx_wireup *w, uint64_t node, char *text, size_t capac
   bool too_far = index > 0 && w->map.liveness[index] > ARX_GONE && !arx_route_to(w, node)->path_count;
   bool out_of_lanes = w->context->now < w->out_of_lanes_until, overfull = arx_map_overfull(w);
   if (too_far)
-    arx_append(text, capacity,
-               " It is too far: a route has at most %d hops. Close the chain into a ring, or use a switch",
-               ARX_MAX_HOPS);
+    arx_append(
+        text, capacity,
+        " The peer is too far: a route has at most %d hops. Close the chain into a ring, or use a switch",
+        ARX_MAX_HOPS);
   else if (overfull)
     arx_append(text, capacity, " The fabric has more than %d processes; separate the jobs with ARX_JOB",
                ARX_MAX_NODES);

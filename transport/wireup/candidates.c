@@ -1,4 +1,5 @@
-/* Pairs of ports that know of each other, and which of them become lanes. */
+/* Candidates are pairs of ports, one here and one on a neighbour, that a lane might join. This file chooses
+ * among them, dials them, and retries. */
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -14,10 +15,10 @@
 enum {
   MAX_DOUBLINGS = 8,
   MAX_TRIAL_DOUBLINGS = 11,
-  TOLERATED_FAILURES = 2, /* then other addresses, and worse candidates, are tried */
+  TOLERATED_FAILURES = 2, /* after this many, other addresses and worse candidates are tried */
   SMALL_MTU = 1024,
   CLAIM_LISTS = 128,
-  OUT_OF_BAND_INDEX = 2, /* a dial's third binding, after the two on the cable */
+  OUT_OF_BAND_INDEX = 2, /* the binding_index of a dial over the LAN; 0 and 1 go over the cable */
 };
 
 static uint64_t doubled(uint64_t time, unsigned times, unsigned max) {
@@ -28,8 +29,8 @@ static bool is_rdma(const arx_candidate *candidate) {
   return candidate->sockets && candidate->sockets->port.rdma && candidate->hello.port.rdma;
 }
 
-/* How many arx_binding values a dial tries in binding_index. An RDMA lane's data does not use its socket, so
- * that socket may go over the LAN. */
+/* How many arx_binding values the candidate's dials try in turn. An RDMA lane has a third, since its data
+ * does not use its socket, which may therefore go over the LAN. */
 static unsigned binding_count(const arx_candidate *candidate) {
   return is_rdma(candidate) ? 3 : candidate->sockets ? 2 : 1;
 }
@@ -39,8 +40,8 @@ static unsigned failed_attempts(const arx_candidate *candidate) {
   return candidate->failures + candidate->unanswered / binding_count(candidate);
 }
 
-/* The lower node id dials first. The other waits longer, and so dials only if that has failed, as when its
- * own firewall takes no connections. */
+/* Schedules the next dial. The node with the lower id dials first. The other waits longer, and so dials only
+ * if that has failed, as when its own firewall takes no connections. */
 static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   const arx_context *c = w->context;
   candidate->retry_at = c->now + wait + (c->self.node > candidate->hello.from.node ? ARX_CONNECT_TIMEOUT : 0);
@@ -70,7 +71,8 @@ bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const 
   arx_candidate *candidate = w->candidates, *end = candidate + w->candidate_count;
   while (candidate < end && !same_pair(candidate, sockets, hello)) candidate++;
   if (score < 0) return false;
-  if (candidate == w->candidates + ARX_MAX_CANDIDATES) { /* most are of processes that have ended */
+  /* A full table drops its stalest candidate, whose process has probably ended. */
+  if (candidate == w->candidates + ARX_MAX_CANDIDATES) {
     arx_candidate *oldest = w->candidates;
     ARX_EACH_CANDIDATE (w, other) oldest = other->heard_at < oldest->heard_at ? other : oldest;
     *oldest = w->candidates[--w->candidate_count];
@@ -158,10 +160,10 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   if (!candidate->sockets) return;
   arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
-  bool answers = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&
-                 failed_attempts(candidate) >= TOLERATED_FAILURES;
-  bool warns =
-      answers && (candidate->score >= ARX_SHARED_SUBNET || candidate->from_map) && !candidate->warned;
+  bool live_peer_keeps_failing = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&
+                                 failed_attempts(candidate) >= TOLERATED_FAILURES;
+  bool warns = live_peer_keeps_failing && (candidate->score >= ARX_SHARED_SUBNET || candidate->from_map) &&
+               !candidate->warned;
   const arx_event *event = ARX_EVENT(
       DIAL_FAILED, .device = candidate->sockets->port.device, .peer_device = candidate->hello.port.device,
       .peer_box = candidate->hello.from.name, .why = candidate->why, .warns = warns);
@@ -173,9 +175,9 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   candidate->failed_at = c->now;
 }
 
-/* Connecting a queue pair blocks for a second where ARP gets no answer, and a socket over the LAN does not
- * show that. */
-static bool wire_answers(const arx_wireup *w, const arx_dial *dial) {
+/* Whether ARP gets an answer on the cable. Without one, connecting a queue pair blocks for a second, and a
+ * socket that goes over the LAN would give no sign of that. */
+static bool arp_is_answered(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).answers;
 }
@@ -184,7 +186,7 @@ static void dial(arx_wireup *w, arx_candidate *candidate, arx_dial attempt) {
   char cause[ARX_ERROR_BYTES / 8] = "no answer";
   candidate->lane = NULL;
   if (!attempt.port ||
-      (attempt.to.tcp_port && (attempt.binding != ARX_BIND_NONE || wire_answers(w, &attempt)))) {
+      (attempt.to.tcp_port && (attempt.binding != ARX_BIND_NONE || arp_is_answered(w, &attempt)))) {
     candidate->lane = arx_handshake_dial(w, &attempt);
     if (!candidate->lane) snprintf(cause, sizeof cause, "%m");
   }
@@ -193,15 +195,15 @@ static void dial(arx_wireup *w, arx_candidate *candidate, arx_dial attempt) {
 
 /* ---- Lanes that end ---- */
 
-static bool is_for(const arx_candidate *candidate, const arx_lane *lane) {
+static bool lane_joins_pair(const arx_candidate *candidate, const arx_lane *lane) {
   return candidate->hello.from.node == lane->peer.node && candidate->sockets && !arx_lane_is_fallback(lane) &&
          candidate->sockets->family == arx_address_family(&lane->address) &&
          !strcmp(candidate->sockets->port.device, lane->port.device) &&
          !strcmp(candidate->hello.port.device, lane->peer_port.device);
 }
 
-/* Whether this was the last lane to a process that seems to have ended. If it has not, its hellos come
- * again. */
+/* Whether this was the last lane to a process that seems to have ended. If the process still runs, its hellos
+ * make new candidates. */
 static bool peer_has_ended(const arx_wireup *w, const arx_lane *lane) {
   if (!lane->was_up || !(lane->loss == ARX_LOSS_PEER_GONE || arx_gossip_is_leaving(w, lane->peer.node)))
     return false;
@@ -217,7 +219,7 @@ void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane) {
     if (w->candidates[i].hello.from.node == lane->peer.node)
       w->candidates[i] = w->candidates[--w->candidate_count];
   ARX_EACH_CANDIDATE (w, candidate) {
-    if (candidate->lane != lane && !is_for(candidate, lane)) continue;
+    if (candidate->lane != lane && !lane_joins_pair(candidate, lane)) continue;
     if (candidate->lane == lane) candidate->lane = NULL;
     if (lane->was_up && (lane->loss == ARX_LOSS_INTENDED || w->context->now > lane->made_at + ARX_SECOND)) {
       reset_attempts(w, candidate, GATHER_TIME);
@@ -256,7 +258,8 @@ static const arx_port *own_port(const arx_candidate *candidate) {
   return candidate->sockets ? &candidate->sockets->port : NULL;
 }
 
-/* Whether neither device has a lane to this peer, or is claimed for one by a better candidate. */
+/* True unless one of the two devices has a lane to this peer, or a better candidate has claimed it for
+ * one. */
 static bool is_free(const arx_wireup *w, const arx_candidate *claims, const arx_candidate *candidate) {
   uint64_t peer = candidate->hello.from.node;
   for (const arx_candidate *other = claims; other; other = other->next_claim) {
@@ -271,7 +274,8 @@ static bool has_reduced_mtu(const arx_lane *lane) {
   return lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu;
 }
 
-/* A trial improves either the MTU or the socket's path, since the other may be impossible. */
+/* Plans a trial (see try_better_lane). Each tries to improve only the MTU or only the socket's path, since
+ * one of the two may be impossible. */
 static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, const arx_lane *lane) {
   bool raises_mtu =
       has_reduced_mtu(lane) && (!lane->out_of_band || candidate->trials % 3 == OUT_OF_BAND_INDEX);
@@ -284,14 +288,15 @@ static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, 
   return trial;
 }
 
-/* The fault that stopped large packets, or TCP on the cable, may have passed. So a trial lane tries them
- * again beside the working lane, at growing intervals. */
+/* Dials a *trial*: a second lane beside one that has a reduced MTU or a socket over the LAN. The fault that
+ * caused that may have passed. Trials come at growing intervals, and one that comes up replaces the old
+ * lane. */
 static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
   arx_context *c = w->context;
   const arx_lane *worse = NULL;
   if (!is_rdma(candidate)) return;
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state == ARX_CLOSED || !is_for(candidate, lane)) continue;
+    if (lane->state == ARX_CLOSED || !lane_joins_pair(candidate, lane)) continue;
     if (lane->state != ARX_UP || lane->stalled) return;
     if (lane->dialled && (has_reduced_mtu(lane) || lane->out_of_band)) worse = lane;
   }

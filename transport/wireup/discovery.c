@@ -1,10 +1,10 @@
-/* Finds the neighbours, and follows this box's ports as they change. */
+/* Finds the neighbours by broadcasting hellos (arx_hello), and follows this box's ports as they change. */
 #include <string.h>
 
 #include "transport/wireup/internal.h"
 
 enum { BOX_SOCKET = ARX_PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
-#define HELLO_GAP (10 * ARX_MS) /* at first; it doubles after each hello, up to a second */
+#define HELLO_GAP (10 * ARX_MS) /* the first gap between hellos; it doubles each time, up to a second */
 #define QUIET (30 * ARX_MS)     /* with no new candidate or lane for this long, discovery has settled */
 /* The kernel updates GID tables and port states up to a second after it reports a change. */
 #define SCAN_SOON (20 * ARX_MS)
@@ -22,7 +22,7 @@ static void scan_soon(arx_wireup *w) {
   arx_tick_by(c, w->scan_at);
 }
 
-/* A scan takes milliseconds, so another thread does it. */
+/* Asks for a scan of the ports. That takes milliseconds, so another thread does it. */
 static void scan_if_due(arx_wireup *w) {
   uint64_t *when = w->scan_at ? &w->scan_at : &w->rescan_at;
   if (*when && w->context->now >= *when) {
@@ -53,7 +53,7 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
     w->rescan_at = w->context->now + SCAN_LATER;
     return;
   }
-  if (w->ports.rdma && !ports->rdma) return; /* read before another thread changed to RDMA */
+  if (w->ports.rdma && !ports->rdma) return; /* a stale scan, from before the change to RDMA */
   if (ports->rdma && !w->ports.rdma && w->ports.count) {
     if (!arx_ports_any_usable(ports)) return; /* the settings name none of the new devices */
     arx_emit(ARX_EVENT(RDMA_REPLACES_TCP, .ports = ports->count));
@@ -187,8 +187,8 @@ bool arx_wireup_settled(const arx_wireup *w) {
   return true;
 }
 
-/* Where broadcasts do not get through, there is no lane until a sender has the handle. Having none is then a
- * bad sign only if one was lost after `since`. */
+/* Where broadcasts do not get through, a node has no lane until a sender gets its handle and dials. Having no
+ * lane is then a bad sign only if one was lost after `since`. */
 bool arx_wireup_is_isolated(const arx_wireup *w, uint64_t since) {
   return arx_map_overfull(w) || (!w->map.nodes[0].edge_count &&
                                  (w->heard_a_box || w->lost_at > since || !arx_ports_any_usable(&w->ports)));

@@ -1,4 +1,5 @@
-/* Fallback lanes: sockets to nodes that have no route, dialled at their hints. */
+/* Fallback lanes: sockets to nodes that have no route, dialled at the addresses that they publish
+ * (arx_hint). */
 #include <string.h>
 
 #include "transport/wireup/internal.h"

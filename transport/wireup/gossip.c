@@ -1,4 +1,5 @@
-/* Keeps the map. Each node floods its link-state record, which lists its lanes, whenever that changes. */
+/* Keeps the map (topology/map.h). Each node floods its link-state record, which lists its lanes, whenever the
+ * record changes. */
 #include <stdio.h>
 #include <string.h>
 
@@ -66,8 +67,9 @@ static bool lists_peer(const arx_node *node, uint64_t peer) {
   return false;
 }
 
-/* This node's own record goes on every lane, since any of them may be about to fail. Another node's goes only
- * to peers that are not its neighbours. A frozen peer gets none, or its socket's buffer would fill. */
+/* Sends a record on to the neighbours. This node's own record goes on every lane, since any of them may be
+ * about to fail. Another node's record skips that node's own neighbours, who have it already. A frozen peer
+ * gets no records, or its socket's buffer would fill. */
 static void flood(arx_wireup *w, const arx_node *node, uint64_t heard_from) {
   ARX_EACH_LANE (w->links, lane) {
     uint64_t peer = lane->peer.node;
@@ -96,7 +98,7 @@ static bool same_ports(const arx_node *a, const arx_node *b) {
 static void store(arx_wireup *w, int index, const arx_node *node) {
   arx_node *known = &w->map.nodes[index];
   bool is_new = known->id != node->id, same = !is_new && arx_node_same(known, node);
-  bool moved =
+  bool must_match_ports =
       is_new || !same_ports(known, node) || w->context->now > w->map.heard_at[index] + 2 * REPEAT_EVERY;
   if (is_new) {
     w->map.liveness[index] = ARX_UNREACHED;
@@ -106,7 +108,7 @@ static void store(arx_wireup *w, int index, const arx_node *node) {
   }
   memcpy(known, node, arx_node_bytes(node));
   w->map.heard_at[index] = w->context->now;
-  if (moved) arx_match_ports_soon(w, node->id);
+  if (must_match_ports) arx_match_ports_soon(w, node->id);
   if (!same) map_changed(w);
 }
 

@@ -88,7 +88,8 @@ void arx_handshake_accept(arx_wireup *w, int listen_fd) {
   }
 }
 
-/* The port that the dialling end named, and the GID of the address that it named. */
+/* Sets this end's port and address, with its GID, to those that the JOIN names. False if there are none
+ * such. */
 static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
   const arx_ports *ports = &w->ports;
   lane->port = *placeholder_port(lane->kind);
@@ -193,7 +194,7 @@ void arx_wireup_lane_up(arx_wireup *w, arx_lane *lane) {
 void arx_wireup_lane_stalled(arx_wireup *w, arx_lane *lane) {
   if (!lane->stalled && lane->state == ARX_UP) arx_gossip_send_map(w, lane);
   if (arx_lane_in_use(lane))
-    arx_wireup_self_changed(w); /* every node then reports it from the map */
+    arx_wireup_self_changed(w); /* each node logs the freeze when it gets the new record */
   else if (lane->stalled)
     arx_emit_once(w->context, ARX_EVENT(PEER_FROZEN, .peer_box = lane->peer.name));
 }

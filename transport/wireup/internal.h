@@ -22,7 +22,7 @@ void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane);
 void arx_gossip_tick(arx_wireup *w);
 bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node);
 
-/* Has map_pairs.c match the node's ports with this node's soon; with 0, every node's. */
+/* Schedules map_pairs.c to match that node's ports with this node's. A `node` of 0 means every node. */
 void arx_match_ports_soon(arx_wireup *w, uint64_t node);
 
 bool arx_map_overfull(const arx_wireup *w);
@@ -40,7 +40,7 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
 
 /* ---- handshake.c ---- */
 
-/* NULL, with errno set, if no lane could be begun. */
+/* Dials, and begins a lane. Returns NULL, with errno set, if that fails at once. */
 arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial);
 void arx_handshake_accept(arx_wireup *w, int listen_fd);
 
@@ -50,7 +50,8 @@ void arx_fallbacks_retire(arx_wireup *w);
 
 /* ---- candidates.c ---- */
 
-/* Returns whether the pair is new, or back after a silence. */
+/* Adds or refreshes the candidate for a hello. Returns whether the pair is new, changed, or back after a
+ * silence. */
 bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const arx_hello *hello,
                           bool from_map);
 void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets);
@@ -68,11 +69,11 @@ void arx_map_pairs_tick(arx_wireup *w);
 
 /* ---- listening.c ---- */
 
-/* Makes the sockets, and the hints, follow w->ports. Returns whether a port has changed. */
+/* Brings the sockets and w->hints into line with w->ports. Returns whether a port has changed. */
 bool arx_listening_update(arx_wireup *w);
 void arx_listening_stop(arx_wireup *w);
 
-/* The latest reading of the port, if it is still selected. */
+/* The port as of the latest scan, or NULL if it is no longer selected. */
 const arx_port *arx_port_now(const arx_wireup *w, const arx_port *port);
 
 #endif

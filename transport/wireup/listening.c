@@ -46,7 +46,8 @@ static bool listen_at(arx_wireup *w, arx_port_sockets *sockets, unsigned tcp_por
   return true;
 }
 
-/* All listen on the same TCP port if they can, since ARP may lead a connection to another interface. */
+/* Listens on the same TCP port as the other interfaces if it can, since ARP may lead a connection to one of
+ * them. */
 static bool start_listening(arx_wireup *w, arx_port_sockets *sockets) {
   unsigned first = w->context->config.udp_port;
   if (w->tcp_port && listen_at(w, sockets, w->tcp_port)) return true;
@@ -58,8 +59,8 @@ static bool start_listening(arx_wireup *w, arx_port_sockets *sockets) {
 }
 
 /* Whether to listen per interface, and not per address. A socket that is bound to an interface misses
- * connections that ARP sent to the port's other function. An unbound one may answer on the wrong cable, if a
- * subnet is on several. The two kinds cannot share a TCP port. */
+ * connections that ARP sent to the physical port's other PCIe function. An unbound socket may answer on the
+ * wrong cable, if one subnet is on several cables. The two kinds cannot share a TCP port. */
 static bool by_interface(const arx_wireup *w, int family) {
   bool any = family == AF_INET6;
   for (size_t i = 0; i < w->ports.count; i++)
@@ -82,7 +83,7 @@ static bool open_sockets(arx_wireup *w, const arx_port *port, int family) {
   if (!spare || !arx_port_address(port, family)) return false;
   *spare = (arx_port_sockets){true, *port, family, by_interface(w, family), .hello_fd = -1};
   for (size_t i = 0; i < ARX_PORT_ADDRESSES; i++) spare->listen_fds[i] = -1;
-  if (!start_listening(w, spare)) warn_cannot_listen(w, port); /* it can still dial */
+  if (!start_listening(w, spare)) warn_cannot_listen(w, port); /* this node can still dial out */
   if (port == &w->ports.lan) return true;
   spare->hello_fd = host->open_hellos(port, family, w->context->config.udp_port);
   if (spare->hello_fd >= 0 &&
@@ -93,7 +94,8 @@ static bool open_sockets(arx_wireup *w, const arx_port *port, int family) {
   return false;
 }
 
-/* The LAN comes first, since NCCL's bootstrap cannot do without it. */
+/* Chooses the addresses at which others can dial this node. The LAN's comes first: NCCL's bootstrap needs the
+ * LAN, so it is the likeliest to work. */
 static void choose_hints(arx_wireup *w) {
   size_t count = 0;
   memset(w->hints, 0, sizeof w->hints);

@@ -26,7 +26,8 @@ static void match_port(arx_wireup *w, const arx_port_sockets *sockets, const arx
   arx_context *c = w->context;
   arx_hello hello = {{.node = node->id, .box = node->box}, *far, node->tcp_port, node->hints[0]};
   memcpy(hello.from.name, node->name, sizeof hello.from.name);
-  /* Any two ports have a link-local subnet in common, which says nothing. Those addresses come last. */
+  /* Drops the link-local addresses, which are last in the list. Any two ports share that subnet, so it is no
+   * evidence of a path. */
   while (is_routable(&sockets->port) && is_routable(far) &&
          arx_address_is_link_local(&hello.port.addresses[hello.port.address_count - 1]))
     hello.port.address_count--;

@@ -1,4 +1,8 @@
-/* The wire-up layer: finds the neighbours, makes lanes to them, and keeps the map and its routes. */
+/* The wire-up layer: finds the neighbours, makes lanes to them, and keeps the map (topology/map.h) and its
+ * routes.
+ *
+ * A *hello* is the broadcast by which a port announces itself. A *hint* is an address and a TCP port at which
+ * a node can be dialled where its hellos do not arrive. docs/internals.md defines the other words. */
 #ifndef ARX_TRANSPORT_WIREUP_WIREUP_H
 #define ARX_TRANSPORT_WIREUP_WIREUP_H
 
@@ -11,7 +15,7 @@ typedef struct arx_port_sockets {
   bool open;
   arx_port port;
   int family;
-  bool by_interface; /* it has one listener for its interface, and not one for each address */
+  bool by_interface; /* one listener serves the interface, in place of one for each address */
   int hello_fd;      /* -1 on the LAN */
   int listen_fds[ARX_PORT_ADDRESSES];
   uint16_t tcp_port;
@@ -19,14 +23,14 @@ typedef struct arx_port_sockets {
 
 /* A pair of ports that a lane might join. */
 typedef struct arx_candidate {
-  const arx_lane *lane;            /* that this end has dialled for it */
+  const arx_lane *lane;            /* the lane that this end has dialled for the pair, or NULL */
   const arx_port_sockets *sockets; /* NULL for a process on this box */
   arx_hello hello;
-  int score;
+  int score;                     /* from arx_pair_ports; higher is better */
   unsigned unanswered, failures; /* dials that did not connect; lanes that failed later */
   unsigned failed_tests, trials;
   uint64_t first_heard_at, heard_at, failed_at, retry_at, trial_at;
-  bool from_map; /* and not from a hello */
+  bool from_map; /* the pair was found in the peer's link-state record, and not by a hello */
   bool warned;
   const struct arx_candidate *next_claim; /* during a tick */
   char why[ARX_ERROR_BYTES / 2];          /* why the last dial failed */
@@ -45,7 +49,7 @@ typedef struct arx_wireup {
    * relays. */
   void (*describe)(const arx_context *context, arx_node *node);
 
-  /* The layers above may use these six. */
+  /* The layers above may use the next six fields. */
   arx_ports ports;
   arx_map map;
   arx_hint hints[ARX_HINTS];
@@ -56,7 +60,7 @@ typedef struct arx_wireup {
   arx_route routes[ARX_MAX_NODES]; /* computed on demand */
   bool route_known[ARX_MAX_NODES], routes_changed;
   struct {
-    uint64_t match_at, match_gap; /* when its ports are next matched with this node's */
+    uint64_t match_at, match_gap; /* when that node's ports are next matched with this node's */
     bool reported_frozen;
   } per_node[ARX_MAX_NODES]; /* for each node of the map */
 
@@ -80,14 +84,14 @@ typedef struct arx_wireup {
   char last_loss[2 * ARX_BOX_BYTES + ARX_NAME_BYTES + 32]; /* names the last lane lost */
 } arx_wireup;
 
-/* Whether it is a fallback lane: one that was dialled at a node's hint, because no pair of ports led
+/* Whether the lane is a fallback lane: one that was dialled at a node's hint, because no pair of ports led
  * there. */
 static inline bool arx_lane_is_fallback(const arx_lane *lane) {
   return lane->kind == ARX_LANE_GOSSIP_ONLY ||
          (lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex));
 }
 
-/* Whether it is up, and on the map. */
+/* Whether the lane is up, and listed on the map. */
 static inline bool arx_lane_in_use(const arx_lane *lane) {
   return lane->state == ARX_UP && lane->kind < ARX_LANE_KINDS;
 }
@@ -95,7 +99,7 @@ static inline bool arx_lane_in_use(const arx_lane *lane) {
 arx_status arx_wireup_start(arx_wireup *w, arx_error *error);
 void arx_wireup_stop(arx_wireup *w);
 
-/* Returns whether routes may have changed since the last tick. */
+/* Runs this layer's timers. Returns whether routes may have changed since the last tick. */
 bool arx_wireup_tick(arx_wireup *w);
 
 /* Takes the result of a new scan of the ports. Lanes on a port that went down or changed are failed. */
@@ -112,7 +116,7 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane);
 
 /* ---- Routes ---- */
 
-/* Never NULL: the route to an unreachable node has no paths. Valid until the map changes. */
+/* The best route to the node, valid until the map changes. Never NULL: an unreachable node's has no paths. */
 const arx_route *arx_route_to(arx_wireup *w, uint64_t node);
 
 /* Call when this node's lanes, or what `describe` reports, may have changed. */
@@ -129,18 +133,19 @@ bool arx_wireup_is_isolated(const arx_wireup *w, uint64_t since);
 
 /* ---- Nodes with no route ---- */
 
-/* False if the node is not on the map. */
+/* Looks up the node's name and hints. False if the node is not on the map. */
 bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address);
 
-#define ARX_BROADCAST_GRACE (200 * ARX_MS) /* before a node is dialled at its hints */
+#define ARX_BROADCAST_GRACE (200 * ARX_MS) /* the wait for hellos, before a node is dialled at its hints */
 
 /* Dials a fallback lane to the node, at its hints on the map or else at `peer_address`, which may be NULL.
- * Between RDMA nodes that lane carries only gossip, and otherwise data too. Repeated calls are
- * rate-limited. */
+ * Between two RDMA nodes that lane carries only gossip; if either uses TCP, it carries data too. Repeated
+ * calls are rate-limited. */
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
 
-/* Whether the node is frozen, or every route to it goes through a frozen node. Side effect: where the map
- * cannot tell, it dials the node, so that a later call can. */
+/* Whether the node is frozen (its kernel answers, but the process does not), or every route to it goes
+ * through a frozen node. Where the map cannot tell, this also dials the node, so that a later call can
+ * tell. */
 bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
 
 /* For a node with no route: a lane over which a CLOSE can still reach it, or NULL. */
@@ -155,8 +160,8 @@ void arx_announce(const arx_wireup *w);
  * node. */
 void arx_explain_no_route(arx_wireup *w, uint64_t node, char *text, size_t capacity);
 
-/* Warns of ports on which nobody answers. For a listener that has waited long: it cannot tell a late peer
- * from one that has no route to it. */
+/* Warns of ports on which nobody answers. A listener calls this after a long wait, since it cannot tell a
+ * late peer from one that has no route to it. */
 void arx_advise_on_silent_ports(const arx_wireup *w);
 
 #endif
