@@ -1,4 +1,4 @@
-# All but the GPU layer, so that the tests can run it on one of their own.
+# The whole program but gpu.cu, so that the tests can link it with a mock GPU.
 add_library(arx_bench_core OBJECT EXCLUDE_FROM_ALL
   calls.c csv.c determinism.c environment.c fatal.c results.c launch.c main.c manifest.c measure.c
   options.c plan.c plot.c print.c report.c report_ring.c report_times.c ring.c

@@ -26,8 +26,9 @@ nccl_result ncclGetUniqueId(nccl_id *id);
 static const int nccl_types[] = {
     [ARX_BF16] = NCCL_TYPE_BF16, [ARX_FP16] = NCCL_TYPE_F16, [ARX_FP32] = NCCL_TYPE_F32};
 
-/* The default communicator has NCCL's own number of channels. The fixed one serves every choice that names a
- * count, and has the largest such count, since that decides which of NCCL's two trees a channel uses. */
+/* DEFAULT_COMM has NCCL's own number of channels. FIXED_COMM serves every choice that names a channel count,
+ * and is created with the largest such count. A table is used with that count too, and the communicator's
+ * count decides which of NCCL's two trees a channel uses. */
 enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
 static struct { NCCL_FUNCTIONS(POINTER_TO) } nccl;
@@ -35,7 +36,8 @@ static struct { KERNEL_FUNCTIONS(POINTER_TO) } kernels;
 static nccl_setup setups[NCCL_COMMS];
 static nccl_comm current;
 
-/* Atomic, since the watchdog's thread reads them. A store also publishes `nccl` or `kernels` to it. */
+/* The communicators are atomic because the watchdog's thread reads them. Storing one also publishes the
+ * function pointers in `nccl` or `kernels` to that thread. */
 static _Atomic(nccl_comm) nccl_comms[NCCL_COMMS];
 static _Atomic(arx_comm *) kernel_comm;
 
@@ -61,7 +63,7 @@ static void open_nccl_comm(int which, int channels) {
   nccl_id id = {0}, ids[ARX_MAX_RANKS];
   if (ranks->rank == 0) NCCL(ncclGetUniqueId, &id);
   team_gather(ranks, &id, ids, sizeof id);
-  struct { /* the start of NCCL's configuration since 2.17; it gives the rest their defaults */
+  struct { /* the first fields of ncclConfig_t, as of NCCL 2.17; NCCL gives later ones their defaults */
     size_t bytes;
     unsigned magic, version;
     int blocking, cluster_size, min_channels, max_channels;
@@ -143,7 +145,7 @@ void calls_check_health(void) {
 void calls_abort(void) {
   if (kernel_comm) {
     kernels.arx_comm_abort(kernel_comm);
-    arx_sleep(200 * ARX_MS); /* it does not wait for the kernels to leave */
+    arx_sleep(200 * ARX_MS); /* arx_comm_abort does not wait for the kernels to end */
   }
   for (int i = NCCL_COMMS - 1; i >= 0; i--)
     if (nccl_comms[i]) nccl.ncclCommAbort(nccl_comms[i]);
@@ -184,7 +186,7 @@ static void call_arx(const workload *load, arx_comm *comm, arx_stream stream) {
   }
 }
 
-void calls_make(const workload *load) {
+void calls_enqueue(const workload *load) {
   if (!load->takes_part) return;
   if (current)
     call_nccl(load, gpu_stream());

@@ -1,4 +1,4 @@
-/* The results as CSV. */
+/* Writes results.csv, and reads it back for --from. */
 #include <inttypes.h>
 
 #include "base/text/csv.h"
@@ -6,8 +6,8 @@
 
 enum { CSV_VERSION = 1 };
 
-/* A CELL_NAME may be "auto" if its `min` is ARX_AUTO. A CELL_REAL must be above 0 if it has a `min`; an empty
- * one is 0. An empty CELL_COUNT is UNCHECKED. */
+/* A CELL_NAME may be "auto" if its column's `min` is ARX_AUTO. A CELL_REAL must be above 0 if its column's
+ * `min` is set. An empty CELL_REAL reads as 0, and an empty CELL_COUNT as UNCHECKED. */
 typedef enum cell_kind { CELL_NAME, CELL_INT, CELL_UINT64, CELL_REAL, CELL_COUNT } cell_kind;
 
 static const struct column {
@@ -45,7 +45,7 @@ static const struct column {
     {"input_data", offsetof(result, data), CELL_NAME, 0, 0, data_names},
     {"sent_by_a_box", offsetof(result, sent), CELL_COUNT},
 };
-enum { COLUMNS = sizeof columns / sizeof *columns, OPTIONAL_COLUMNS = 2 /* which older files lack */ };
+enum { COLUMNS = sizeof columns / sizeof *columns, OPTIONAL_COLUMNS = 2 /* older files lack the last two */ };
 
 static void write_cell(FILE *file, const struct column *column, const void *field) {
   switch (column->kind) {
@@ -96,7 +96,8 @@ static bool read_cell(const char *cell, const struct column *column, void *field
   }
 }
 
-/* `context` gets the error for the first number with an ambiguous comma, in case no other cell settles it. */
+/* Adds one line to the results. `context` is an arx_error that receives the error for the first number like
+ * "1,234". That error is reported only if no other cell shows that commas are decimal marks. */
 static arx_status take_row(void *context, const arx_csv_row *line, arx_error *error) {
   const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
   arx_error *ambiguity = context;

@@ -1,10 +1,10 @@
-/* Whether a back end's all-reduce gives the same bits in every run and at every batch size, and
- * follows arx's sum rule. */
+/* Checks whether a back end's all-reduce gives the same bits in every run and at every batch size, and
+ * whether it follows the sum rule (docs/bits.md). */
 #include "bench/worker.h"
 
 enum { RUNS = 10, SMALL_BATCHES = 50, LARGE_BATCH = 512 };
 
-/* The same buffers and data, cut short. */
+/* A workload of the first `rows` rows of `whole`, on the same buffers and data. */
 static workload first_rows(const workload *whole, int rows) {
   workload part = *whole;
   part.count = part.in_count = part.out_count = whole->count / LARGE_BATCH * (uint64_t)rows;
@@ -13,7 +13,7 @@ static workload first_rows(const workload *whole, int rows) {
 
 static check_result run_once(const workload *load) {
   gpu_poison(load->out, load->count * dtype_bytes(load->dtype));
-  calls_make(load);
+  calls_enqueue(load);
   check_result outcome = workload_check(load);
   watchdog_heartbeat();
   worker.run->wrong += team_sum(&worker.team, outcome.wrong);

@@ -22,7 +22,7 @@ static void fix_channels(int count) {
   setenv("NCCL_MAX_NCHANNELS", arx_format("%d", count).text, 1);
 }
 
-/* What VLLM_BATCH_INVARIANT=1 sets. */
+/* Sets the NCCL variables that vLLM sets under VLLM_BATCH_INVARIANT=1. */
 static void use_vllm_settings(void) {
   static char *const settings[] = {"NCCL_ALGO=ring,tree;allreduce:tree",
                                    "NCCL_PROTO=Simple",
@@ -36,8 +36,8 @@ static void use_vllm_settings(void) {
   fix_channels(1);
 }
 
-/* Unsets the user's variables that would select a back end. An outer `arx run` also limits the channels,
- * which would hold back NCCL's own transport and every sweep. */
+/* Unsets the user's variables that would select a back end. Under an enclosing `arx run`, also unsets the
+ * channel limits, which would hold back NCCL's own transport and every sweep. */
 static void clear_selection(void) {
   const char *net = getenv("NCCL_NET");
   if (net && !strcasecmp(net, "arx")) {
@@ -50,7 +50,8 @@ static void clear_selection(void) {
   unsetenv("ARX_STRICT");
 }
 
-/* It is too late to change LD_LIBRARY_PATH. But once a plugin is loaded, NCCL's dlopen finds it by name. */
+/* Loads a plugin that is named without a path, so that NCCL's dlopen finds it by that name. Changing
+ * LD_LIBRARY_PATH would not help, since the loader reads it only when the process starts. */
 static void load_plugin(const char *file) {
   if (file && !strchr(file, '/')) open_arx_library(file);
 }
@@ -72,7 +73,7 @@ static void use_arx_run(void) {
 
 void environment_prepare(void) {
   if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
-  setenv("ARX_LINGER_S", "0", 1); /* workers end together */
+  setenv("ARX_LINGER_S", "0", 1); /* workers end together, so none need stay as a relay */
   if (worker.backend == BACKEND_WIRE || worker.backend == BACKEND_ARX) return;
   clear_selection();
   nccl_log_redirect(worker.log_path);
@@ -80,6 +81,6 @@ void environment_prepare(void) {
     use_arx_run();
   else
     setenv("NCCL_NET_PLUGIN", "none", 1);
-  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* this program's own: see sweep_tuner.c */
+  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* the tuner in sweep_tuner.c */
   if (worker.backend == BACKEND_NCCL_INVARIANT) use_vllm_settings();
 }

@@ -1,4 +1,4 @@
-/* Fatal errors. Each back end runs in a process of its own, so an error ends only that. */
+/* Fatal errors. Each back end runs in a process of its own, so an error ends only that back end. */
 #ifndef ARX_BENCH_FATAL_H
 #define ARX_BENCH_FATAL_H
 
@@ -7,7 +7,8 @@
 
 #include "cli/commands.h"
 
-/* Prints the message and exits, or hands it to the handler, which must not return. */
+/* die prints the message and exits. After die_through, it calls that handler instead, which must not
+ * return. */
 __attribute__((noreturn)) void die(const char *format, ...) ARX_PRINTF(1);
 #define die_of_usage(...) exit(arx_say(ARX_EXIT_USAGE, __VA_ARGS__))
 void die_through(void (*handler)(const char *message));

@@ -118,7 +118,7 @@ double gpu_elapsed_us(int event) {
   return 1e3 * ms;
 }
 
-/* Thread-local, since NCCL's own threads make CUDA calls meanwhile. */
+/* The capture mode is thread-local, since NCCL's own threads make CUDA calls during a capture. */
 void gpu_begin_capture(void) { CUDA(cudaStreamBeginCapture(stream, cudaStreamCaptureModeThreadLocal)); }
 
 struct gpu_graph {

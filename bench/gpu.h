@@ -21,12 +21,13 @@ void *gpu_allocate(size_t bytes);
 void gpu_free(void *data);
 void gpu_copy(void *to, const void *from, size_t bytes);
 void gpu_upload(void *to, const void *from, size_t bytes);
-void gpu_poison(void *data, size_t bytes); /* fills it with NaN */
+void gpu_poison(void *data, size_t bytes); /* fills `data` with NaN */
 
 void gpu_fill(void *data, uint64_t count, const pattern *with);
-check_result gpu_check(const void *data, uint64_t count, const pattern *against); /* waits */
+check_result gpu_check(const void *data, uint64_t count, const pattern *against); /* waits for the stream */
 
-/* Events are numbered from 0 to MAX_REPEATS. The time is from `event` to the next; call gpu_wait first. */
+/* Events are numbered from 0 to MAX_REPEATS. gpu_elapsed_us is the time from `event` to `event` + 1; call
+ * gpu_wait before it. */
 void gpu_record_event(int event);
 double gpu_elapsed_us(int event);
 

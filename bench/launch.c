@@ -44,7 +44,7 @@ pid_t fork_child(void) {
   return pid;
 }
 
-/* NCCL takes the network only between ranks that it thinks are on different hosts. */
+/* Makes NCCL see each rank as a host of its own. Within one host it would not use the network. */
 static void set_unique_host_id(int rank) {
   char name[ARX_SETTING_BYTES] = "";
   if (!arx_setting_text(ARX_SET_NCCL_HOSTID, name)) gethostname(name, sizeof name - 1);
@@ -80,7 +80,7 @@ static void follow_launcher(void) {
   if (!master && arx_variable("MASTER_ADDR", text)) master = text;
   if (!master && local_world == supervisors.world) master = "127.0.0.1";
   if (!master) die_of_usage("set MASTER_ADDR, or give --master, to say where rank 0 is");
-  /* torchrun keeps MASTER_PORT for itself. */
+  /* torchrun itself listens on MASTER_PORT, so rank 0 takes the next port. */
   const int port = given.port ? given.port : number_in("MASTER_PORT", 1, MAX_PORT - 1, USUAL_MASTER_PORT) + 1;
   team_locate_rank_0(master, port, supervisors.rank == 0);
 }

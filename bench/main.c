@@ -24,7 +24,7 @@ static void make_out_folder(void) {
   }
 }
 
-/* Leaves a file that is there as it is. */
+/* Exits unless `path` can be written. An existing file is not changed. */
 static void check_writable(const char *path) {
   const bool existed = !access(path, F_OK);
   FILE *file = fopen(path, "ae");
@@ -33,7 +33,7 @@ static void check_writable(const char *path) {
   if (!existed) unlink(path);
 }
 
-/* Before the run, which may be long. */
+/* Checks the output paths now, so that a mistake does not waste a long run. */
 static void prepare_outputs(void) {
   if (given.out) make_out_folder();
   if (given.out) check_writable(IN_OUT_FOLDER("report.html").text);
@@ -45,7 +45,8 @@ static bool write_table(void) {
   const tuning made = tune_write(0, given.tune);
   char path[PATH_MAX];
   if (!made.rules)
-    return arx_say(false, "no table: it needs a collective measured on the back end plugin or nccl");
+    return arx_say(false,
+                   "no table was written: --tune needs a collective measured on the back end plugin or nccl");
   if (given.quiet) return true;
   printf(
       "#\n# Copy %s (%d rules) to every box, and set\n#   NCCL_TUNER_PLUGIN=arx "
@@ -81,7 +82,7 @@ static int report_on_earlier_run(void) {
   return arx_finish_output(written && !wrong ? EXIT_SUCCESS : EXIT_FAILURE);
 }
 
-/* Jansson would report a failed allocation as a syntax error, or leave a member out. */
+/* An allocator that dies on failure. Jansson would report a syntax error instead, or leave a field out. */
 static void *allocate_json(size_t bytes) { return allocate(bytes, 1); }
 
 int main(int argc, char **argv) {
@@ -92,14 +93,14 @@ int main(int argc, char **argv) {
   arx_error error;
   if (arx_settings_check(&error)) die_of_usage("%s", error.text);
   launch_ranks();
-  results_create(); /* after the ranks are forked: each has its own */
+  results_create(); /* after the fork of --ranks, so that ranks do not share results */
   const bool is_rank_0 = supervisors.rank == 0;
   given.quiet |= !is_rank_0;
   if (is_rank_0) prepare_outputs();
-  bool good = supervise();
+  bool succeeded = supervise();
   manifest_gather();
-  if (is_rank_0) good &= write_outputs();
-  const int status = arx_finish_output(good ? EXIT_SUCCESS : EXIT_FAILURE);
+  if (is_rank_0) succeeded &= write_outputs();
+  const int status = arx_finish_output(succeeded ? EXIT_SUCCESS : EXIT_FAILURE);
   team_barrier(&supervisors); /* a launcher may end all ranks as soon as one exits with a failure */
   for (int rank = 1; is_rank_0 && rank < given.local_ranks; rank++) wait(NULL);
   return status;

@@ -1,4 +1,4 @@
-/* The hardware, versions and settings that a run's figures belong to. */
+/* Writes manifest.json: the hardware, versions and settings that the figures were measured with. */
 #include <fnmatch.h>
 #include <sys/utsname.h>
 #include <time.h>
@@ -10,7 +10,7 @@
 
 enum { MANIFEST_VERSION = 1, DIGITS = 15 };
 
-/* Arm has no model name, only a part number. */
+/* Reads the CPU's model name. On Arm, /proc/cpuinfo has only a part number. */
 static void read_cpu(char *name, size_t capacity) {
   FILE *file = fopen("/proc/cpuinfo", "re");
   if (!file) return;
@@ -35,7 +35,8 @@ void manifest_gather(void) {
   team_gather(&supervisors, &mine, results->boxes, sizeof mine);
 }
 
-/* The variables that bear on the figures. People pass results on, so this also hides the job's name. */
+/* The environment variables that bear on the figures. People share results, so secrets and ARX_JOB's value
+ * are hidden. */
 static json_t *settings(void) {
   json_t *all = json_object();
   char name[256];
@@ -65,8 +66,8 @@ static json_t *box_of(const box_report *box, int rank) {
                    box->gpu.runtime_version);
 }
 
-/* Adds `hops` and `lanes` to `object`. With `predicted`, a lane has its bytes in place of its kind and MTU.
- */
+/* Adds `hops` and `lanes` to `object`. If `predicted` is given, each lane gets its predicted and counted
+ * bytes. Otherwise it gets `rdma` and `mtu`. */
 static json_t *with_links(json_t *object, const layout *links, const double (*predicted)[MAX_LANES]) {
   json_t *hops = json_array(), *lanes = json_array();
   for (int rank = 0; rank < links->world; rank++) {
@@ -104,19 +105,19 @@ static json_t *run_of(const run *outcome) {
                    decimals(outcome->seconds, 1e2), "determinism", checked);
 }
 
-static json_t *world_of(const world_results *of_world, int world) {
-  const ring_trace *trace = &of_world->ring;
+static json_t *world_of(const world_results *this_world, int world) {
+  const ring_trace *trace = &this_world->ring;
   json_t *wire = NULL, *ring = NULL, *runs = json_object();
-  if (of_world->links.world)
-    wire = with_links(json_pack("{so}", "measured_gbps", decimals(of_world->measured_gbps, 1e3)),
-                      &of_world->links, NULL);
+  if (this_world->links.world)
+    wire = with_links(json_pack("{so}", "measured_gbps", decimals(this_world->measured_gbps, 1e3)),
+                      &this_world->links, NULL);
   if (trace->bytes)
     ring = with_links(json_pack("{sI si so}", "bytes", (json_int_t)trace->bytes, "steps", 2 * (world - 1),
                                 "order", integers(trace->order, world)),
                       &trace->links, trace->predicted);
   for (int backend = 0; backend < BACKEND_COUNT; backend++)
-    if (of_world->runs[backend].state != RUN_NONE)
-      arx_json_set(runs, backend_names[backend], run_of(&of_world->runs[backend]));
+    if (this_world->runs[backend].state != RUN_NONE)
+      arx_json_set(runs, backend_names[backend], run_of(&this_world->runs[backend]));
   return json_pack("{si so* so* so}", "ranks", world, "wire", wire, "ring", ring, "backends", runs);
 }
 

@@ -2,7 +2,8 @@
 #include "bench/statistics.h"
 #include "bench/worker.h"
 
-/* A call this long needs no warm-up call to line the ranks up after a barrier. */
+/* Ranks leave a barrier at slightly different times. Calls shorter than this get at least one warm-up call to
+ * bring the ranks into step. */
 static const double long_call_us = 5000;
 
 /* Calls to make in one go: eagerly, or as launches of a graph. */
@@ -12,18 +13,18 @@ typedef struct batch {
   gpu_graph *graph;
 } batch;
 
-static void make_calls(const workload *load, int calls) {
+static void enqueue_calls(const workload *load, int calls) {
   for (int i = 0; i < calls; i++) {
-    calls_make(load);
+    calls_enqueue(load);
     watchdog_heartbeat();
   }
 }
 
-static batch batch_make(const workload *load, int calls, int graph_launches) {
+static batch batch_create(const workload *load, int calls, int graph_launches) {
   batch made = {load, calls, graph_launches ? graph_launches : 1, NULL};
   if (!graph_launches || !load->takes_part) return made;
   gpu_begin_capture();
-  make_calls(load, calls);
+  enqueue_calls(load, calls);
   made.graph = gpu_end_capture();
   return made;
 }
@@ -33,14 +34,14 @@ static void batch_run(const batch *calls) {
     if (calls->graph)
       gpu_replay(calls->graph);
     else
-      make_calls(calls->load, calls->calls);
+      enqueue_calls(calls->load, calls->calls);
     watchdog_heartbeat();
   }
 }
 
 static void drain(void) {
   gpu_wait();
-  watchdog_allow(0);
+  watchdog_keep_alive(0);
   watchdog_heartbeat();
   calls_check_health();
 }
@@ -50,12 +51,12 @@ static void batch_free(const batch *calls) {
   if (calls->graph) gpu_free_graph(calls->graph);
 }
 
-/* Makes two calls, of which the first connects. Returns the slowest rank's microseconds for the second, or 0
- * if NCCL has ruled the choice out. */
+/* Makes two calls, since the first has to set up connections. Returns the second call's microseconds on the
+ * slowest rank, or 0 if NCCL has ruled the choice out. */
 static double time_one_call(const workload *load, result *row) {
-  make_calls(load, 1);
+  enqueue_calls(load, 1);
   gpu_record_event(0);
-  make_calls(load, 1);
+  enqueue_calls(load, 1);
   gpu_record_event(1);
   drain();
   if (!last_tuning.consulted && !arx_same_choice(row->requested, plan.choices[0]))
@@ -71,7 +72,7 @@ static double time_one_call(const workload *load, result *row) {
   return highest;
 }
 
-/* One time from the ranks' times, as -a asks. */
+/* Combines the ranks' times into one, as the option -a asks. */
 static double over_ranks(const double *times, size_t stride, int world) {
   double lowest = times[0], highest = times[0], sum = 0;
   for (size_t rank = 0; rank < (size_t)world; rank++) {
@@ -94,17 +95,18 @@ static statistics combine(const workload *load, double *samples) {
   return statistics_of(samples, (int)repeats);
 }
 
-/* What all boxes have sent so far, relayed bytes included. */
+/* Collective: the bytes that all boxes have sent so far, relayed bytes included. */
 static uint64_t sent_bytes(void) {
   arx_lane_report lanes[MAX_LANES];
   uint64_t bytes = 0;
   if (!backend_uses_fabric(worker.backend)) return 0;
-  team_barrier(&worker.team); /* until all have finished, a box may still relay */
+  team_barrier(&worker.team); /* a box may still be relaying until all ranks have finished */
   for (size_t count = arx_fabric_lanes(lanes, MAX_LANES); count--;) bytes += lanes[count].sent_bytes;
   return team_sum(&worker.team, bytes);
 }
 
-/* The batches follow each other with no gap, behind warm-up calls that bring the ranks into step. */
+/* Times plan.repeats batches. They run back to back, after warm-up calls that bring the ranks into step. The
+ * two calls of time_one_call count as warm-up calls too. */
 static void time_batches(workload *load, double call_us, result *row) {
   const int launches = row->graph ? plan.graph_launches : 0;
   int warm_ups = plan.warm_ups > 2 ? plan.warm_ups - 2 : call_us < long_call_us;
@@ -115,16 +117,16 @@ static void time_batches(workload *load, double call_us, result *row) {
     row->iterations = (int)fmax(1, fmin(row->iterations, affordable / (launches ? launches : 1)));
     warm_ups = (int)fmin(warm_ups, fmax(affordable, call_us < long_call_us));
   }
-  const batch calls = batch_make(load, row->iterations, launches);
+  const batch calls = batch_create(load, row->iterations, launches);
   const double count = (double)calls.calls * calls.launches;
   double device_us[MAX_REPEATS], host_us[MAX_REPEATS];
   workload_fill(load);
   drain();
   const uint64_t sent_before = sent_bytes();
   team_barrier(&worker.team);
-  watchdog_allow(call_us * (warm_ups + count * (plan.repeats + 1)));
-  make_calls(load, warm_ups);
-  if (calls.graph) gpu_replay(calls.graph); /* the first launch uploads it */
+  watchdog_keep_alive(call_us * (warm_ups + count * (plan.repeats + 1)));
+  enqueue_calls(load, warm_ups);
+  if (calls.graph) gpu_replay(calls.graph); /* untimed, since the first launch uploads the graph */
   gpu_record_event(0);
   for (int i = 0; i < plan.repeats; i++) {
     uint64_t start = arx_now();
@@ -133,7 +135,7 @@ static void time_batches(workload *load, double call_us, result *row) {
     gpu_record_event(i + 1);
   }
   batch_free(&calls);
-  const uint64_t sent_after = sent_bytes(); /* less than before, if a lane was lost */
+  const uint64_t sent_after = sent_bytes(); /* a lost lane can make this less than sent_before */
   const double all_calls = warm_ups + (row->graph ? calls.calls : 0) + count * plan.repeats;
   row->sent = sent_after > sent_before
                   ? (int64_t)((double)(sent_after - sent_before) / all_calls / worker.team.world)
@@ -144,12 +146,12 @@ static void time_batches(workload *load, double call_us, result *row) {
   row->host_us = combine(load, host_us).median;
 }
 
-/* Checks the timed calls' output (unless in place, where each call changes the next one's input), and then
- * single calls on fresh data. */
+/* Returns the number of wrong elements on all ranks: in the timed calls' output, and in single calls on fresh
+ * data. Timed in-place calls are not checked, since each changes the next one's input. */
 static int64_t count_wrong(workload *load, bool as_graph) {
   if (!plan.checks) return UNCHECKED;
   uint64_t wrong = load->in_place ? 0 : workload_check(load).wrong;
-  const batch call = batch_make(load, 1, as_graph);
+  const batch call = batch_create(load, 1, as_graph);
   for (int i = 0; i < plan.checks; i++) {
     workload_fill(load);
     batch_run(&call);
@@ -162,8 +164,8 @@ static int64_t count_wrong(workload *load, bool as_graph) {
 
 /* ---- Rates ---- */
 
-/* The bytes that cross a box's ports for each byte of the buffer, when a shard for another rank is sent
- * `hops` times on average. With 1 it is nccl-tests' factor for the bus bandwidth. */
+/* The bytes that a box sends for each byte of the buffer, if data for another rank crosses `hops` cables on
+ * average. With `hops` = 1, this is nccl-tests' factor for the bus bandwidth. */
 static double wire_factor(op_id op, int world, double hops) {
   const double others = (double)(world - 1) / world;
   switch (op) {
@@ -177,9 +179,10 @@ static double wire_factor(op_id op, int world, double hops) {
   }
 }
 
-/* NCCL reduces at every hop. Only arx's exact sums and sendrecv have their bytes relayed by other boxes. */
+/* The mean number of cables that the row's data crosses to reach its rank. NCCL's collectives count as 1,
+ * since they reduce at every hop. Only arx's kernels and sends have their bytes relayed by other boxes. */
 static double mean_hops(const result *row) {
-  const layout *links = &worker.of_world->links;
+  const layout *links = &worker.this_world->links;
   if (!links->world || !(row->distance || backend_is_exact(worker.backend))) return 1;
   double hops = 0, pairs = 0;
   for (int from = 0; from < row->world; from++)
@@ -192,7 +195,7 @@ static double mean_hops(const result *row) {
 static void compute_rates(const workload *load, result *row) {
   row->algbw = (double)row->bytes / row->median_us / 1e3;
   if (!op_is_single_gpu(load->op)) {
-    const double gbps = worker.of_world->limit_gbps;
+    const double gbps = worker.this_world->limit_gbps;
     row->busbw = row->algbw * wire_factor(load->op, row->world, 1);
     if (gbps > 0) row->share = row->algbw * wire_factor(load->op, row->world, mean_hops(row)) / (gbps / 8);
     return;

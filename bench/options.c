@@ -16,7 +16,7 @@ struct plan plan = {.choice_count = 1,
                     .repeats = 7,
                     .topk = 8};
 
-/* What only the parser needs. In `algorithms`, `protocols` and `channels`, 0 stands for auto. */
+/* Option values that only this file needs. In `algorithms`, `protocols` and `channels`, 0 stands for auto. */
 static uint64_t first, last, step;
 static int factor;
 static list sizes, algorithms, protocols, channels;
@@ -62,7 +62,7 @@ static void read_size(const arx_option *option, const char *text) {
   *(uint64_t *)option->into = bytes ? bytes : 1;
 }
 
-/* The first two are positions in algorithm_names and protocol_names. */
+/* `algorithm` and `protocol` are positions in algorithm_names and protocol_names; `count` is of channels. */
 static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
   const arx_choice choice = {(const int[]){ARX_AUTO, ARX_TREE, ARX_RING, ARX_PAT}[algorithm],
                              (int)protocol - 1, (int)count};
@@ -85,7 +85,7 @@ static void read_choices(const arx_option *option, const char *text) {
   }
 }
 
-/* A list of operations, which "=SIZES" may follow. A finalize brings the copy that it is compared with. */
+/* Reads --op: a list of operations, and optionally "=SIZES". `finalize` also adds `copy`, its baseline. */
 static void read_ops(const arx_option *option, const char *text) {
   char *own_sizes = strdupa(text), *names = strsep(&own_sizes, "=");
   list ops = {0};
@@ -130,13 +130,13 @@ static const arx_option option_table[] = {
     {"", NULL, "As in nccl-tests:"},
     {"b,minbytes", "SIZE", "first size (8K)", read_size, &first},
     {"e,maxbytes", "SIZE", "last size (64M)", read_size, &last},
-    {"i,stepbytes", "SIZE", "step by adding", read_size, &step},
-    WHOLE("f,stepfactor", factor, 1, MAX_COUNT, "step by multiplying (2)"),
+    {"i,stepbytes", "SIZE", "add this to get the next size", read_size, &step},
+    WHOLE("f,stepfactor", factor, 1, MAX_COUNT, "multiply by N to get the next size (2)"),
     WHOLE("n,iters", plan.iterations, 1, MAX_COUNT, "calls in a batch (20)"),
-    WHOLE("w,warmup_iters", plan.warm_ups, 0, MAX_COUNT, "calls before the batches (5; at least two)"),
+    WHOLE("w,warmup_iters", plan.warm_ups, 0, MAX_COUNT, "calls before the batches (5); at least 2 are made"),
     WHOLE("c,check", plan.checks, 0, MAX_COUNT, "calls on fresh data to check (1); 0 checks nothing"),
     WHOLE("G,cudagraph", plan.graph_launches, 0, 1000, "launch a batch N times, as a CUDA graph"),
-    WHOLE("a,average", plan.average, 0, 3, "whose time: 0 rank 0, 1 mean (default), 2 min, 3 max"),
+    WHOLE("a,average", plan.average, 0, 3, "time over the ranks: 0 rank 0's, 1 mean (default), 2 min, 3 max"),
     {"d,datatype", "TYPE", "bfloat16 (default), half or float", read_dtype, .names = dtype_names},
     {"g,ngpus", "1", NULL, require_one},
     {"t,nthreads", "1", NULL, require_one},
@@ -149,28 +149,28 @@ static const arx_option option_table[] = {
      "nccl, plugin, arx (these by default), nccl-invariant, tuner, tuner-invariant,\n"
      "table, interposer, or all",
      read_backends, &plan.backends, .names = backend_names},
-    {"sizes", "LIST", "in place of -b, -e, -i and -f", read_list, &sizes},
+    {"sizes", "LIST", "the sizes to measure, instead of -b, -e, -i and -f", read_list, &sizes},
     {"data", "KIND | FILE",
      "cancelling (default), normal, noise (incompressible),\n"
      "or a .safetensors or .npy file",
      arx_read_text, &data},
     {"launch", "LIST", "eager (default), graph", read_list, &plan.launches, .names = launch_names},
-    {"placement", "LIST", "out-of-place, in-place (both, with cancelling data)", read_list, &plan.placements,
-     .names = placement_names},
+    {"placement", "LIST", "out-of-place, in-place (both for cancelling data, else out-of-place)", read_list,
+     &plan.placements, .names = placement_names},
     {"distance", "LIST", "how many ranks away a send goes (1)", read_list, &plan.distances, 1,
      ARX_MAX_RANKS - 1},
     WHOLE("hidden", plan.hidden, 1, MAX_COUNT, "row length of the fused kernels (4096)"),
-    WHOLE("topk", plan.topk, 1, ARX_MAX_TOPK, "experts for a token (8)"),
+    WHOLE("topk", plan.topk, 1, ARX_MAX_TOPK, "experts per token (8)"),
     {"fp8", NULL, "FP8 expert rows", arx_read_switch, &plan.fp8},
     WHOLE("repeats", plan.repeats, 1, MAX_REPEATS, "batches, for the median, P95 and CV (7)"),
-    WHOLE("batch-ms", plan.batch_ms, 1, MAX_COUNT, "make fewer calls where a batch would take longer"),
+    WHOLE("batch-ms", plan.batch_ms, 1, MAX_COUNT, "make fewer calls if a batch would take over N ms"),
     {"wire-gbps", "RATE", "a box's send rate in Gb/s, instead of measuring it", arx_read_real,
      &plan.wire_gbps, 1e-6, MAX_COUNT},
     {"no-wire", NULL, "do not probe the links", arx_read_switch, &plan.skips_wire},
     {"", NULL, "Sweeps:"},
-    {"sweep", NULL, "all of the following, with a report in arx-bench-results", arx_read_switch,
+    {"sweep", NULL, "all of the following but --prune, with a report in arx-bench-results", arx_read_switch,
      &given.sweeps},
-    {"worlds", "LIST", "world sizes to run, each on the first ranks", read_list, &plan.worlds, 2,
+    {"worlds", "LIST", "world sizes to run; a size N uses ranks 0 to N-1", read_list, &plan.worlds, 2,
      ARX_MAX_RANKS},
     {"algorithms", "LIST", "NCCL's ring, tree, pat, auto", read_list, &algorithms, .names = algorithm_names},
     {"protocols", "LIST", "NCCL's simple, ll, ll128, auto", read_list, &protocols, .names = protocol_names},
@@ -179,22 +179,24 @@ static const arx_option option_table[] = {
      ARX_MAX_CHANNELS},
     {"ring", NULL, "NCCL's ring, with the bytes predicted and counted on each lane", arx_read_switch,
      &plan.traces_ring},
-    {"determinism", NULL, "whether sums match across runs and batch sizes, and follow arx's rule",
+    {"determinism", NULL, "whether sums match across runs and batch sizes, and follow arx's sum rule",
      arx_read_switch, &plan.checks_determinism},
-    {"prune", NULL, "from 1 MiB on, drop a choice that takes 1.5 times the best time", arx_read_switch,
+    {"prune", NULL, "from 1 MiB on, drop a choice that takes over 1.5 times the best time", arx_read_switch,
      &plan.prunes},
     {"", NULL, "Output, on rank 0:"},
     {"out", "FOLDER", "results.csv, manifest.json and report.html", arx_read_text, &given.out},
-    {"csv", "FILE", "the results alone", arx_read_text, &given.csv},
+    {"csv", "FILE", "only the CSV of results", arx_read_text, &given.csv},
     {"tune", "FILE", "a table for ARX_TUNER_TABLE; sweeps NCCL's choices if none are named", arx_read_text,
      &given.tune},
-    {"from", "FILE", "measure nothing; take an earlier run's CSV", arx_read_text, &given.from},
+    {"from", "FILE", "measure nothing; read the results from an earlier run's CSV", arx_read_text,
+     &given.from},
     {"q,quiet", NULL, "print only failures", arx_read_switch, &given.quiet},
     {"", NULL, "Starting:"},
     WHOLE("ranks", given.local_ranks, 2, ARX_MAX_RANKS, "start N ranks on this machine"),
     {"master", "HOST", "where rank 0 listens (MASTER_ADDR)", arx_read_text, &given.master},
-    WHOLE("port", given.port, 1, 65535, "its port (MASTER_PORT + 1, or 29501)"),
-    WHOLE("timeout", given.timeout_s, 1, MAX_COUNT, "seconds for ranks to meet, and to make progress (120)"),
+    WHOLE("port", given.port, 1, 65535, "rank 0's port (MASTER_PORT + 1, or 29501)"),
+    WHOLE("timeout", given.timeout_s, 1, MAX_COUNT,
+          "seconds to wait for other ranks, or with no progress (120)"),
     {"version", NULL, NULL, show_version},
     {0}};
 
@@ -222,10 +224,10 @@ static void resolve_sizes(void) {
 
 static void resolve_choices(void) {
   bool has_grid = algorithms.count || protocols.count || channels.count;
-  bool full = (given.sweeps || given.tune) && (has_grid || plan.choice_count == 1);
-  default_list(&algorithms, algorithm_names, full ? "ring,tree,pat" : "auto");
-  default_list(&protocols, protocol_names, full ? "simple,ll,ll128" : "auto");
-  default_list(&channels, NULL, full ? "1,2,4,8,12" : "0");
+  bool sweeps_all = (given.sweeps || given.tune) && (has_grid || plan.choice_count == 1);
+  default_list(&algorithms, algorithm_names, sweeps_all ? "ring,tree,pat" : "auto");
+  default_list(&protocols, protocol_names, sweeps_all ? "simple,ll,ll128" : "auto");
+  default_list(&channels, NULL, sweeps_all ? "1,2,4,8,12" : "0");
   for (int a = 0; a < algorithms.count; a++)
     for (int p = 0; p < protocols.count; p++)
       for (int c = 0; c < channels.count; c++) add_choice(algorithms.at[a], protocols.at[p], channels.at[c]);

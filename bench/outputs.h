@@ -1,5 +1,5 @@
-/* What rank 0 makes of the results. Within a file's version, fields may be added, but none is removed or
- * changes its meaning. */
+/* The files and tables that rank 0 makes from the results. Within one version of a file's format, fields may
+ * be added, but none is removed or changes its meaning. */
 #ifndef ARX_BENCH_OUTPUTS_H
 #define ARX_BENCH_OUTPUTS_H
 
@@ -10,7 +10,7 @@
 #define SIZE_TEXT(bytes) arx_size_text(bytes, (char[ARX_SIZE_BYTES]){0})
 #define CHOICE_TEXT(choice) arx_choice_text(choice, (char[ARX_CHOICE_BYTES]){0})
 
-/* Such as "all-reduce, 4 ranks, eager, normal data". */
+/* The title of a series (results.h), such as "all-reduce, 4 ranks, eager, normal data". */
 arx_line series_title(const result *like);
 
 /* ---- results.csv and manifest.json ---- */
@@ -18,37 +18,38 @@ arx_line series_title(const result *like);
 void results_write(const char *path);
 void results_read(const char *path);
 
-/* Collective: notes each rank's box in the results. */
+/* Collective: stores each rank's host name, CPU, GPU and system in results->boxes. */
 void manifest_gather(void);
 
-/* Returns what it has written. */
+/* Writes manifest.json, and returns its contents, which the caller releases. */
 json_t *manifest_write(const char *path);
 
 /* ---- Standard output ---- */
 
-/* These three print nothing with --quiet. A note is a comment line. The other two are in nccl-tests' layout,
- * and a placement that was not measured is NULL. */
+/* These three print nothing with --quiet. print_note prints a comment line. The other two follow nccl-tests'
+ * layout; pass NULL for a placement that was not measured. */
 #define print_note(...) (given.quiet ? 0 : printf("#\n# %s\n", arx_format(__VA_ARGS__).text))
 void print_heading(const result *like, const char *network);
 void print_line(const result *out_of_place, const result *in_place);
 
-/* At the end: the back ends side by side, the ring and the determinism check. */
+/* Prints the closing summary: the back ends side by side, the ring and the determinism check. */
 void print_summary(void);
 
-/* Its tables, which the report has too. */
+/* The summary's tables, which report.html has too. */
 void write_side_by_side(const result *like, arx_table_style style, FILE *file);
 void write_ring_lanes(const ring_trace *trace, arx_table_style style, FILE *file);
 void write_determinism(int world, arx_table_style style, FILE *file);
 
-/* Whether `row` starts a series that a summary shows: in place only where out of place was not measured. */
+/* Whether `row` is the first of a series that the summary shows. An in-place series is shown only if it was
+ * not also measured out of place. */
 bool starts_summary(const result *row);
 
 /* ---- report.html, which needs no other file ---- */
 
-/* With --from there is no manifest, and it is NULL. */
+/* `manifest` is NULL with --from. */
 void report_write(const json_t *manifest, const char *path);
 
-/* Its sections. */
+/* The report's sections. */
 void report_times(FILE *file);
 void report_ring(const ring_trace *trace, FILE *file);
 
@@ -63,11 +64,11 @@ void plot_end(int min_curves, FILE *file);
 
 typedef struct tuning {
   int rules;
-  int channels; /* that NCCL must have for the table to give the measured times, or 0 for its own number */
+  int channels; /* the channel count that the rules were measured with, or 0 for NCCL's default */
   uint32_t fingerprint;
 } tuning;
 
-/* For one world size, or for all with 0. Writes nothing when there are no rules. */
+/* Writes a table of the fastest choices at `world` ranks (0: all sizes). With no rules, writes no file. */
 tuning tune_write(int world, const char *path);
 
 #endif

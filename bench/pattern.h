@@ -1,5 +1,6 @@
-/* Test data as a function of its position, and the result that it must give. It compiles for the GPU
- * and for the CPU, and needs no communication: every rank can work out every other rank's input. */
+/* Test data, computed from each element's position, and the results that the data must give. This file
+ * compiles for the GPU and for the CPU. Checks need no communication, since a rank can compute any rank's
+ * input. */
 #ifndef ARX_BENCH_PATTERN_H
 #define ARX_BENCH_PATTERN_H
 
@@ -21,17 +22,17 @@
 typedef enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32, ELEMENT_FP8, ELEMENT_INT32 } element;
 
 typedef enum pattern_kind {
-  PATTERN_INPUT,    /* of `rank` */
-  PATTERN_SUM,      /* of all inputs, by arx's sum rule (docs/bits.md) */
-  PATTERN_GATHERED, /* all inputs, `shard` elements of each */
-  PATTERN_EXPERTS,
+  PATTERN_INPUT,    /* the input of `rank` */
+  PATTERN_SUM,      /* the sum of all ranks' inputs, by the sum rule (docs/bits.md) */
+  PATTERN_GATHERED, /* all ranks' inputs in rank order, `shard` elements of each */
+  PATTERN_EXPERTS,  /* this and the next four are the inputs of the MoE finalize (arx_moe) */
   PATTERN_SCALES,
   PATTERN_POSITIONS,
   PATTERN_WEIGHTS,
   PATTERN_SHARED,
-  PATTERN_FINALIZED, /* the rows of `rank` */
-  PATTERN_FINALIZED_SUM,
-  PATTERN_RESIDUAL,
+  PATTERN_FINALIZED,     /* the output of the MoE finalize on `rank` */
+  PATTERN_FINALIZED_SUM, /* the sum of PATTERN_FINALIZED over all ranks */
+  PATTERN_RESIDUAL,      /* this and the rest are the inputs and outputs of the fused norm (arx_norm) */
   PATTERN_GAIN,
   PATTERN_RESIDUAL_SUM,
   PATTERN_ROW_SCALES, /* 1 / RMS of each row of `rows` */
@@ -53,13 +54,13 @@ typedef struct pattern {
   const void *rows;
   const float *row_scales;
   data_kind data;
-  const void *file; /* its values, of `type` */
+  const void *file; /* the --data file's values, of type `type` */
   uint64_t file_count;
 } pattern;
 
 typedef struct check_result {
   unsigned long long wrong, inexact; /* elements beyond the tolerance; elements that differ at all */
-  unsigned long long digest;
+  unsigned long long digest;         /* a hash of the checked output, for comparing runs */
 } check_result;
 
 /* ---- Number formats ---- */
@@ -134,7 +135,8 @@ HOST_DEVICE uint64_t random_bits(const pattern *p, pattern_kind kind, int rank, 
   return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
 }
 
-/* A value of either sign. Its exponent is one of `exponents` (a power of two), from `lowest` up. */
+/* A random value of either sign, with an exponent from `lowest` to `lowest` + `exponents` - 1. `exponents`
+ * must be a power of two. */
 HOST_DEVICE float random_float(uint64_t random, element type, int lowest, uint32_t exponents) {
   uint32_t exponent = (uint32_t)(127 + lowest) + ((uint32_t)(random >> 32) & (exponents - 1));
   return rounded(type, float_of(((uint32_t)random & 0x807fffff) | exponent << 23));
@@ -144,14 +146,15 @@ HOST_DEVICE float moderate_value(const pattern *p, pattern_kind kind, element ty
   return random_float(random_bits(p, kind, rank, i), type, -2, 4);
 }
 
-/* The sum of twelve uniform values. It is all integers, so the GPU and the CPU get the same bits. */
+/* A nearly normal value: the sum of twelve uniform ones. Integer sums give the GPU and CPU the same bits. */
 HOST_DEVICE float normal(uint64_t random) {
   int sum = -6 * 0xffff;
   for (int i = 0; i < 12; i++) sum += (int)(scramble(random + (uint64_t)(i / 4)) >> i % 4 * 16 & 0xffff);
   return (float)sum * 0x1p-16F;
 }
 
-/* In a quarter of the elements two ranks hold large values that cancel, which shows the order of a sum. */
+/* The default input. In a quarter of the elements, two ranks hold large values that cancel, so that the
+ * result depends on the order of the sum. */
 HOST_DEVICE float cancelling(const pattern *p, int rank, uint64_t i) {
   uint32_t common = (uint32_t)random_bits(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
   if (world > 2 && common % 4 == 0) {
@@ -167,7 +170,8 @@ HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   const uint64_t random = random_bits(p, PATTERN_INPUT, rank, i);
   if (p->data == DATA_NORMAL) return rounded(p->type, normal(random));
   if (p->data == DATA_NOISE) {
-    /* Ranks share the exponent. Otherwise a sum would take the largest of theirs, and so be compressible. */
+    /* All ranks use the same exponent. Otherwise a sum would have the largest of the ranks' exponents, which
+     * is more predictable and so compresses. */
     const uint64_t shared = random_bits(p, PATTERN_SUM, 0, i) << 32 | (uint32_t)random;
     return p->type == ELEMENT_FP16 ? random_float(shared, p->type, -12, 16)
                                    : random_float(shared, p->type, -60, 64);
@@ -177,13 +181,13 @@ HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   return decode(p->type, load_element(p->type, p->file, at % p->file_count));
 }
 
-/* The expert row that a token's slot reads. The factor is a prime above any row count, so no two share one.
- */
+/* The expert row that a token's top-k slot reads. The factor is a prime above any row count, so no two slots
+ * read the same row. */
 HOST_DEVICE uint64_t position(const pattern *p, int rank, uint64_t slot) {
   return (slot * 2654435761ULL + (uint64_t)rank) % p->expert_rows;
 }
 
-/* FP8 values stay below 2, and so are never NaN. */
+/* The bits of element `i` of the expert rows. The mask keeps FP8 values below 2, so they are never NaN. */
 HOST_DEVICE uint32_t expert_bits(const pattern *p, int rank, uint64_t i) {
   return p->fp8 ? (uint32_t)random_bits(p, PATTERN_EXPERTS, rank, i) & 0xbf
                 : encode(ELEMENT_BF16, moderate_value(p, PATTERN_EXPERTS, ELEMENT_BF16, rank, i));
@@ -211,7 +215,8 @@ HOST_DEVICE float sum_by_rule(const pattern *p, uint64_t i, float *tolerance) {
     magnitude += fabsf(part);
   }
   if (p->any_order) {
-    *tolerance = 2 * (float)p->world * roundoff(p->type) * magnitude + 0x1p-126F; /* a zero has either sign */
+    /* The last term keeps the tolerance above 0, so that a zero of either sign passes. */
+    *tolerance = 2 * (float)p->world * roundoff(p->type) * magnitude + 0x1p-126F;
     if (rounded(p->type, magnitude + *tolerance) == INFINITY)
       *tolerance = INFINITY; /* a partial sum may overflow */
   }
@@ -227,7 +232,8 @@ HOST_DEVICE float row_scale(const pattern *p, uint64_t row) {
   return (float)(1 / sqrt(squares / (double)p->hidden + NORM_EPSILON));
 }
 
-/* The kernel may add the squares in any order, so the last bit may differ. */
+/* Element `i` of the norm's output. The kernel may add the squares in any order, so the last bit may
+ * differ. */
 HOST_DEVICE float normed(const pattern *p, uint64_t i, float *tolerance) {
   float value = decode(p->type, load_element(p->type, p->rows, i)) * p->row_scales[i / p->hidden] *
                 moderate_value(p, PATTERN_GAIN, p->type, 0, i % p->hidden);
@@ -235,7 +241,7 @@ HOST_DEVICE float normed(const pattern *p, uint64_t i, float *tolerance) {
   return value;
 }
 
-/* The bits at position `i`, and in `tolerance` how far from them a result may be. */
+/* Returns the bits that belong at position `i`. Sets `tolerance` where a result may differ from them. */
 HOST_DEVICE uint32_t pattern_bits(const pattern *p, uint64_t i, float *tolerance) {
   switch (p->kind) {
     case PATTERN_INPUT: return encode(p->type, input(p, p->rank, i));

@@ -1,4 +1,5 @@
-/* What to measure: the operations, the back ends, and what the command line asks of them. */
+/* What to measure: the operations, the back ends, and what the command line asks of them. A back end is one
+ * way to run an operation, such as plain NCCL or arx's kernels. docs/bench.md lists them. */
 #ifndef ARX_BENCH_PLAN_H
 #define ARX_BENCH_PLAN_H
 
@@ -10,9 +11,9 @@ typedef enum op_id {
   OP_ALL_REDUCE,
   OP_ALL_GATHER,
   OP_REDUCE_SCATTER,
-  OP_SENDRECV, /* every rank to the one at a distance */
-  OP_SEND,     /* rank 0 alone to the one at a distance */
-  OP_COPY,     /* a copy on one GPU, of as many bytes as OP_FINALIZE moves */
+  OP_SENDRECV, /* every rank sends to the rank --distance after it */
+  OP_SEND,     /* only rank 0 sends, to rank --distance */
+  OP_COPY,     /* OP_FINALIZE's baseline: a copy on one GPU, of as many bytes as that moves */
   OP_FINALIZE,
   OP_FINALIZE_REDUCE_SCATTER,
   OP_NORM,
@@ -35,7 +36,7 @@ typedef enum backend_id {
 /* In the order of -a's values. */
 enum { AVERAGE_RANK_0, AVERAGE_MEAN, AVERAGE_MIN, AVERAGE_MAX };
 
-/* Indexed by op_id, backend_id, arx_dtype and a bool. Each ends with NULL. */
+/* Names, indexed by op_id, backend_id, arx_dtype, `graph` and `in_place`. Each list ends with NULL. */
 extern const char *const op_names[], *const backend_names[], *const dtype_names[];
 extern const char *const launch_names[], *const placement_names[];
 extern const char *const data_names[]; /* by data_kind */
@@ -47,25 +48,25 @@ typedef struct list {
   uint64_t at[MAX_ITEMS];
 } list;
 
-/* The options that must be equal on all ranks, which compare a hash of its bytes. */
+/* The options that must be equal on all ranks. The ranks compare a hash of this struct's bytes. */
 extern struct plan {
   list backends, ops, worlds, distances;
   list sizes[OP_COUNT];
-  list launches;                   /* whether as a CUDA graph */
-  list placements;                 /* whether in place */
-  int choice_count, max_channels;  /* the largest count that a choice names, or 0 */
+  list launches;                   /* 0 for eager calls, 1 for a CUDA graph */
+  list placements;                 /* 0 for out of place, 1 for in place */
+  int choice_count, max_channels;  /* max_channels is the largest in any choice, or 0 */
   arx_choice choices[MAX_CHOICES]; /* the first is NCCL's own choice */
   arx_dtype dtype;
-  int data;
-  uint64_t data_digest; /* of a file's values */
+  int data;             /* a data_kind */
+  uint64_t data_digest; /* a hash of the values in the --data file */
   int average;
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
   int hidden, determinism_hidden, topk;
   bool fp8, prunes, skips_wire, traces_ring, checks_determinism, tunes, backends_are_named;
-  double wire_gbps; /* 0 to measure it */
+  double wire_gbps; /* --wire-gbps, or 0 to measure a box's send rate */
 } plan;
 
-/* The other options. */
+/* The options that may differ between ranks. */
 extern struct options {
   const char *master, *csv, *out, *tune, *from; /* or NULL */
   int local_ranks, port, timeout_s;
@@ -78,13 +79,13 @@ extern struct options {
 /* Fills `plan` and `given`. Exits after --help, and on a mistake. */
 void options_parse(int argc, char **argv);
 
-/* Fills in and checks what depends on the number of ranks. */
+/* Sets the default of --worlds, and checks --worlds and --distance, for `world` started ranks. */
 void options_fit_world(int world);
 
-/* Puts a file's first 256 MiB of the plan's type into `given`. A file that has none ends the program. */
+/* Reads a file's first 256 MiB of values of plan.dtype into given.file_values. Exits if there are none. */
 void tensors_read(const char *path);
 
-void list_add(list *items, uint64_t value); /* unless it is there */
+void list_add(list *items, uint64_t value); /* does nothing if `value` is in the list already */
 bool list_has(const list *items, uint64_t value);
 
 /* NCCL's number for the collective, or -1 for an operation that NCCL's tuner is not asked about. */
@@ -94,7 +95,7 @@ bool op_is_single_gpu(op_id op); /* on rank 0's GPU alone */
 bool op_works_in_place(op_id op);
 
 bool backend_serves(backend_id backend, op_id op);
-bool backend_is_exact(backend_id backend);       /* sums by arx's rule */
+bool backend_is_exact(backend_id backend);       /* follows the sum rule (docs/bits.md) */
 bool backend_sweeps_choices(backend_id backend); /* runs each of the plan's choices */
 bool backend_uses_fabric(backend_id backend);
 

@@ -47,14 +47,14 @@ void plot_point(uint64_t bytes, double value) {
   if (line->count == MAX_ITEMS || !(value > 0)) return;
   line->bytes[line->count] = (double)bytes;
   line->values[line->count++] = value;
-  /* A size that was rounded down to whole shards is a little under a power of two. */
+  /* The 0.1 allows for a size just under a power of two, after it was rounded down to divide among ranks. */
   chart.left = fmin(chart.left, floor(log2((double)bytes) + 0.1));
   chart.right = fmax(chart.right, ceil(log2((double)bytes)));
   chart.bottom = fmin(chart.bottom, value);
   chart.top = fmax(chart.top, value);
 }
 
-/* 1, 2 or 5 times a power of ten. */
+/* The smallest step of at least `min` that is 1, 2 or 5 times a power of ten. */
 static double round_step(double min) {
   const double power = pow(10, floor(log10(min)));
   return power * (min <= power ? 1 : min <= 2 * power ? 2 : min <= 5 * power ? 5 : 10);

@@ -94,7 +94,8 @@ static void print_ring(const ring_trace *trace, int world) {
     printf(" %s-> %d", hops > 1 ? arx_format("-(relayed, %d hops)", hops).text : "", to);
   }
   printf(
-      "\n# An all-reduce of %s takes %d steps (%d that sum, %d that gather), and each sends %s over every "
+      "\n# An all-reduce of %s takes %d steps (%d that sum, %d that gather), and each step sends %s over "
+      "every "
       "hop.\n",
       SIZE_TEXT(trace->bytes), 2 * (world - 1), world - 1, world - 1,
       SIZE_TEXT(trace->bytes / (uint64_t)world));
@@ -103,7 +104,7 @@ static void print_ring(const ring_trace *trace, int world) {
 
 void write_determinism(int world, arx_table_style style, FILE *file) {
   arx_text_table table =
-      arx_table_begin("back end|same run to run|same at every batch size|follows the rule");
+      arx_table_begin("back end|same run to run|same at every batch size|follows the sum rule");
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
     const determinism *bits = &results->worlds[world].runs[backend].bits;
     if (!bits->runs) continue;

@@ -1,4 +1,4 @@
-/* The report's frame, the boxes, and how each back end ended. */
+/* report.html: the page around the sections, the table of boxes, and how each back end ended. */
 #include "bench/outputs.h"
 
 static const char head[] =
@@ -33,11 +33,11 @@ static void write_setup(const json_t *manifest, FILE *file) {
   arx_table_end(&table, ARX_TABLE_HTML, file);
 }
 
-static void write_world(const world_results *of_world, int world, FILE *file) {
+static void write_world(const world_results *this_world, int world, FILE *file) {
   arx_text_table table = arx_table_begin("back end|NCCL|network|outcome");
   bool is_bad = false;
   for (int backend = 0; backend < BACKEND_COUNT; backend++) {
-    const run *outcome = &of_world->runs[backend];
+    const run *outcome = &this_world->runs[backend];
     const int version = outcome->nccl_version;
     if (outcome->state == RUN_NONE) continue;
     is_bad |= outcome->state == RUN_FAILED || outcome->wrong;
@@ -53,9 +53,9 @@ static void write_world(const world_results *of_world, int world, FILE *file) {
   }
   if (arx_table_has_rows(&table)) fprintf(file, "<h2>Back ends on %d ranks</h2>\n", world);
   if (is_bad) fputs("<p class='bad'>A back end failed, or gave wrong values.</p>\n", file);
-  if (of_world->measured_gbps > 0)
+  if (this_world->measured_gbps > 0)
     fprintf(file, "<p>A box sends %.1f Gb/s. Hops between the farthest ranks: %d.</p>\n",
-            of_world->measured_gbps, of_world->links.max_hops);
+            this_world->measured_gbps, this_world->links.max_hops);
   arx_table_end(&table, ARX_TABLE_HTML, file);
   write_determinism(world, ARX_TABLE_HTML, file);
 }

@@ -9,7 +9,7 @@ typedef struct point {
   double x, y;
 } point;
 
-/* Places the ranks round a circle, each beside its nearest, so that a ring's cables do not cross. */
+/* Places the ranks round a circle, each after the rank fewest hops away, so that cables do not cross. */
 static void place_ranks(const layout *links, point places[ARX_MAX_RANKS]) {
   bool placed[ARX_MAX_RANKS] = {false};
   for (int i = 0, at = 0; i < links->world; i++) {
@@ -63,7 +63,8 @@ static void draw_ring(const ring_trace *trace, int world, FILE *file) {
       file);
 }
 
-/* At step s the rank at place p sends chunk p - s: first as a partial sum, then as the result. */
+/* Writes the table of steps. At step s, the rank at place p in the ring sends chunk p - s: as a partial sum
+ * in the first half of the steps, and as the result in the second. */
 static void write_steps(const ring_trace *trace, int world, FILE *file) {
   char headings[ARX_ERROR_BYTES] = "step";
   for (int i = 0; i < world; i++) {

@@ -26,7 +26,7 @@ static void plot_backends(const result *like, bool times, FILE *file) {
   plot_end(1, file);
 }
 
-/* White for the best, and darkest from four times as long. */
+/* One cell of the heat map: white for the best time, and darkest at four times that or more. */
 static void write_choice_cell(const result *row, const result *best, FILE *file) {
   if (!row || !best) {
     fputs("<td></td>", file);
@@ -40,7 +40,7 @@ static void write_choice_cell(const result *row, const result *best, FILE *file)
 
 /* A heat map of NCCL's choices against sizes, for the series and the back end of `like`. */
 static void write_choices(const result *like, FILE *file) {
-  int colour = 2; /* past the grey and the black */
+  int colour = 2; /* colours 0 and 1 are grey and black */
   plot_begin("Bus bandwidth of Ring/Simple by channel count, GB/s", false, 0);
   fprintf(file,
           "<h3>NCCL's choices on the back end %s</h3>\n<p>Median &#181;s by algorithm/protocol/channels. The "
@@ -82,7 +82,7 @@ static void write_series(const result *like, FILE *file) {
   }
 }
 
-/* Once for a series, from its largest world size. */
+/* Plots a series' bandwidth at each world size. Does nothing unless `like` has the largest of them. */
 static void write_worlds(const result *like, FILE *file) {
   int worlds = 0;
   result other = *like;

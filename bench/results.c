@@ -14,14 +14,14 @@ void results_create(void) {
 const result *results_add(const result *row) {
   if (results->row_count == MAX_RESULTS) die("more than %d results; split the sweep", MAX_RESULTS);
   results->rows[results->row_count] = *row;
-  return &results->rows[results->row_count++]; /* counted last: the worker may be killed at any moment */
+  return &results->rows[results->row_count++]; /* counted only once whole: the worker may be killed */
 }
 
 #define COMPARE(x, y) \
   if ((x) != (y)) return (x) < (y) ? -1 : 1
 
 static int compare_series(const result *a, const result *b) {
-  return memcmp(a, b, offsetof(result, backend)); /* any order will do */
+  return memcmp(a, b, offsetof(result, backend)); /* the order only has to be consistent */
 }
 
 static int compare_sizes(const result *a, const result *b) {
@@ -47,7 +47,7 @@ static int by_size_then_time(const void *left, const void *right) {
 /* The rows in two orders, so that no query reads every row. Each list ends with NULL. */
 static const result *by_series[MAX_RESULTS + 1], *by_size[MAX_RESULTS + 1];
 
-/* The first entry of `order` that is not below `key`. */
+/* The first entry of `order` that is not below `key`. Sorts both lists again if rows have been added. */
 static const result *const *search(const result **order, const result *key,
                                    int (*compare)(const result *, const result *)) {
   static size_t count;

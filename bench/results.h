@@ -1,4 +1,5 @@
-/* All results so far. They are in shared memory, so they outlast the worker process that wrote them. */
+/* All results so far, in shared memory, so that they outlast the worker (worker.h) that wrote them.
+ * docs/fabric.md defines box, node and lane. */
 #ifndef ARX_BENCH_RESULTS_H
 #define ARX_BENCH_RESULTS_H
 
@@ -10,18 +11,19 @@
 
 enum { MAX_RESULTS = 1 << 19, MAX_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
-/* One row of the CSV. Rates are in GB/s. `share` is of the wire's limit, or 0 when that is unknown. */
+/* One row of results.csv. Rates are in GB/s. `share` is the fraction of limit_gbps that the call used (for a
+ * single-GPU operation, of a plain copy's rate), or 0 when unknown. */
 typedef struct result {
   int world, op, distance, dtype, graph, in_place, data; /* rows that agree in these form a series */
   int backend;
   arx_choice requested;
   int used_algorithm, used_protocol; /* or ARX_AUTO when unknown */
-  int comm_channels;                 /* that the communicator had, or 0 */
+  int comm_channels;                 /* the communicator's channel count, or 0 */
   int iterations, repeats;
   uint64_t bytes, count;
   double median_us, p95_us, cv, host_us, algbw, busbw, share;
   int64_t wrong;
-  int64_t sent; /* by a box for each call, as the fabric counted; or UNCHECKED */
+  int64_t sent; /* bytes that an average box sent for one call, as the fabric counted; or UNCHECKED */
 } result;
 
 typedef struct box_lanes {
@@ -31,21 +33,22 @@ typedef struct box_lanes {
 
 /* The ranks' lanes, and the hops between the ranks. */
 typedef struct layout {
-  int world, max_hops; /* 0 until they are gathered */
+  int world, max_hops; /* 0 until gather_links has run */
   uint64_t nodes[ARX_MAX_RANKS];
   int hops[ARX_MAX_RANKS][ARX_MAX_RANKS];
   box_lanes lanes[ARX_MAX_RANKS];
 } layout;
 
-/* One Ring all-reduce of `bytes`. In `links`, a lane's sent_bytes are that call's. */
+/* The trace of one Ring all-reduce of `bytes`. In `links`, a lane's sent_bytes count only that call. */
 typedef struct ring_trace {
   uint64_t bytes;
   int order[ARX_MAX_RANKS];
   layout links;
-  double predicted[ARX_MAX_RANKS][MAX_LANES];
+  double predicted[ARX_MAX_RANKS][MAX_LANES]; /* bytes expected on each lane of each rank */
 } ring_trace;
 
-/* A batch here is a model's: a number of rows. "Off rule" is unequal to the sum by arx's rule. */
+/* What --determinism found. `batches` counts the batch sizes tried, in rows of a model's activations.
+ * `elements_off_rule` counts the elements that differ from what the sum rule (docs/bits.md) gives. */
 typedef struct determinism {
   int runs, runs_that_differ, batches, batches_that_differ;
   uint64_t elements, elements_off_rule;
@@ -61,17 +64,17 @@ typedef struct run {
   uint64_t pinned_bytes, wrong;
   double seconds;
   determinism bits;
-  /* While it runs, the worker writes its heartbeat and progress here, and the supervisor sets `stop`. */
+  /* During the run, the worker writes its heartbeats and progress here, and the supervisor sets `stop`. */
   atomic_uint heartbeats, sizes_done, sizes;
   atomic_bool stop;
-  atomic_bool lost_rank;      /* the worker failed only because another rank's had */
-  _Atomic uint64_t failed_at; /* when the worker failed by itself, not on `stop`; or 0 */
+  atomic_bool lost_rank;      /* the worker failed only because it lost another rank */
+  _Atomic uint64_t failed_at; /* when the worker failed; 0 if it has not, or was only told to stop */
 } run;
 
 typedef struct world_results {
   run runs[BACKEND_WIRE + 1];
   layout links;
-  double measured_gbps, limit_gbps; /* a box's send rate, and the rate that `share` refers to; or 0 */
+  double measured_gbps, limit_gbps; /* a box's send rate; limit_gbps is --wire-gbps if given; 0 if unknown */
   ring_trace ring;
 } world_results;
 
@@ -94,10 +97,11 @@ const result *results_add(const result *row);
 
 bool same_series(const result *a, const result *b); /* false if `a` is NULL */
 
-/* The fastest right result of `backend` in the series of `like`, or NULL. */
+/* The fastest row with no wrong values for `backend` and `bytes`, in the series of `like`; or NULL. */
 const result *fastest(const result *like, int backend, uint64_t bytes);
 
-/* The same among the rows that `accepts` takes, but a wrong result counts if there is no right one. */
+/* Like fastest(), among the rows that `accepts` takes. If all of them have wrong values, returns one of
+ * them. */
 const result *fastest_where(const result *like, int backend, uint64_t bytes,
                             bool (*accepts)(const result *row, const result *like));
 
@@ -110,7 +114,7 @@ list series_backends(const result *like);
 /* What NCCL ran, as far as it is known. */
 arx_choice used_choice(const result *row);
 
-/* The rank whose process `node` is, or -1. */
+/* The rank whose process has the fabric's id `node`, or -1. */
 int layout_rank(const layout *links, uint64_t node);
 
 #define EACH_RESULT(row) \

@@ -1,11 +1,11 @@
-/* Follows one Ring all-reduce over the cables: the bytes that its steps predict, and those counted. */
+/* --ring: for one Ring all-reduce, compares the bytes expected on each lane with the bytes counted. */
 #include "bench/worker.h"
 
-/* Large enough that its messages are striped over the lanes. */
+/* Each rank's chunk of the all-reduce, large enough that messages are striped over the lanes. */
 enum { BYTES_FOR_A_RANK = 2 << 20 };
 
-/* Spreads `bytes` over the shortest routes: each box splits them evenly among the neighbours that are one hop
- * nearer to `to`, and then among its lanes to each. */
+/* Adds `bytes` to the prediction, along the shortest routes from `from` to `to`. Each box splits its bytes
+ * evenly among the neighbours that are one hop nearer to `to`, and then among its lanes to each neighbour. */
 static void predict_hop(ring_trace *trace, int from, int to, double bytes) {
   const layout *links = &trace->links;
   double passing[ARX_MAX_RANKS] = {0};
@@ -28,7 +28,7 @@ static void predict_hop(ring_trace *trace, int from, int to, double bytes) {
     }
 }
 
-static void subtract(box_lanes *after, const box_lanes *before) {
+static void subtract_earlier_bytes(box_lanes *after, const box_lanes *before) {
   for (arx_lane_report *lane = after->at; lane < after->at + after->count; lane++)
     for (const arx_lane_report *old = before->at; old < before->at + before->count; old++)
       if (old->peer == lane->peer && !strcmp(old->device, lane->device) &&
@@ -37,28 +37,28 @@ static void subtract(box_lanes *after, const box_lanes *before) {
 }
 
 static void call_and_count(const workload *load, layout *links) {
-  calls_make(load);
+  calls_enqueue(load);
   gpu_wait();
   gather_links(links);
 }
 
 void trace_ring(void) {
   const int world = worker.team.world;
-  ring_trace *trace = &worker.of_world->ring;
+  ring_trace *trace = &worker.this_world->ring;
   const nccl_setup *setup = calls_choose((arx_choice){ARX_RING, ARX_SIMPLE, 1});
   if (!setup->channels) die("NCCL's log does not give the order of its ring");
   workload load;
   workload_shape(OP_ALL_REDUCE, (uint64_t)BYTES_FOR_A_RANK * (uint64_t)world, 0, &load);
   workload_prepare(&load, false);
   static layout before;
-  call_and_count(&load, &before); /* the first call connects */
+  call_and_count(&load, &before); /* the first call also sets up connections, so it is not counted */
   if (last_tuning.algorithm != ARX_RING)
     die("--ring needs Ring/Simple, which NCCL_ALGO or NCCL_PROTO rules out");
   call_and_count(&load, &trace->links);
   worker.run->wrong += team_sum(&worker.team, workload_check(&load).wrong);
   for (int i = 0; i < world; i++) {
     trace->order[i] = setup->order[i];
-    subtract(&trace->links.lanes[i], &before.lanes[i]);
+    subtract_earlier_bytes(&trace->links.lanes[i], &before.lanes[i]);
     predict_hop(trace, setup->order[i], setup->order[(i + 1) % world], 2.0 * (world - 1) * BYTES_FOR_A_RANK);
   }
   trace->bytes = load.bytes;

@@ -1,4 +1,4 @@
-/* What is reported of repeated timings. */
+/* The statistics that are reported of repeated timings. */
 #ifndef ARX_BENCH_STATISTICS_H
 #define ARX_BENCH_STATISTICS_H
 

@@ -1,4 +1,4 @@
-/* Runs the plan's back ends one after another, each in a worker that may fail without harm to the next. */
+/* Runs the plan's back ends one after another, each in a worker (worker.h) whose failure spares the rest. */
 #include <errno.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -50,7 +50,7 @@ static void show_progress(void) {
           (int)((now - started) / ARX_SECOND));
 }
 
-/* Records why the worker died, if it has not said so itself, unless it was told to stop. */
+/* Collects the worker if it has ended. If it died with no message and was not told to stop, records how. */
 static void reap(pid_t *pid, worker_state *mine) {
   int status;
   if (*pid == NO_WORKER || waitpid(*pid, &status, WNOHANG) != *pid) return;
@@ -60,11 +60,12 @@ static void reap(pid_t *pid, worker_state *mine) {
   if (atomic_load(&worker.run->stop) && (WIFEXITED(status) || WTERMSIG(status) == SIGKILL)) return;
   SET_MESSAGE("the process ended: %s",
               WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a library called exit");
-  /* Backdated, since its peers may have noticed before this supervisor did. */
+  /* The time is set a second back, since other ranks may have noticed the death before this supervisor. */
   atomic_store(&worker.run->failed_at, arx_now() - ARX_SECOND);
 }
 
-/* All supervisors poll in step, so that when one worker fails all stop. Returns whether all succeeded. */
+/* Waits for the run's workers, and returns whether all succeeded. The supervisors poll in step, so that when
+ * one worker fails or stalls, they all stop their workers. */
 static bool watch(pid_t pid) {
   uint64_t changed = arx_now(), stopped = 0;
   worker_state mine = {0}, all[ARX_MAX_RANKS];
@@ -86,18 +87,18 @@ static bool watch(pid_t pid) {
     if (any.failed && !stopped) stopped = arx_now();
     atomic_store(&worker.run->stop, any.failed);
     if (stopped && pid != NO_WORKER && arx_now() - stopped > GRACE_S * ARX_SECOND) kill(pid, SIGKILL);
-    /* A process that is stuck in a driver does not die; leave it. */
+    /* SIGKILL does not end a process that is stuck in a driver, so stop waiting for it. */
     if (stopped && arx_now() - stopped > 10 * ARX_SECOND * GRACE_S) pid = NO_WORKER;
     show_progress();
   }
 }
 
-/* Gives all ranks the same message. Returns the rank that it came from. */
+/* Collective: sets the run's message to the earliest failure's. Returns the rank that failed first. */
 static int agree_on_cause(void) {
   const uint64_t failed_at = atomic_load(&worker.run->failed_at);
   failure mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
   memcpy(mine.text, worker.run->message, sizeof mine.text);
-  if (atomic_load(&worker.run->lost_rank)) mine.age = 0; /* never the cause */
+  if (atomic_load(&worker.run->lost_rank)) mine.age = 0; /* losing a rank only follows from another failure */
   team_gather(&supervisors, &mine, all, sizeof mine);
   int first = 0;
   for (int rank = 1; rank < supervisors.world; rank++)
@@ -110,7 +111,8 @@ static int agree_on_cause(void) {
   return first;
 }
 
-/* A rank beyond the run's world size has no worker, but its supervisor still polls with the others. */
+/* Forks this rank's worker and waits for the run to end. A rank beyond the run's world size gets no worker,
+ * but its supervisor still polls with the others. */
 static void run_worker(void) {
   const uint64_t start = arx_now();
   pid_t pid = NO_WORKER;
@@ -127,13 +129,13 @@ static void run_worker(void) {
   unlink(worker.log_path);
 }
 
-/* Ranks whose tuners choose differently would hang, so they are compared first. */
+/* Collective: whether all ranks have the same tuner settings and table. Ranks that differ would hang. */
 static bool tuners_agree(void) {
   static arx_policy policy;
   arx_error mine = {0}, all[ARX_MAX_RANKS];
   if (worker.team.rank < worker.team.world && !arx_policy_read_settings(&policy, &mine) &&
       !(worker.table_path[0] && arx_table_read(worker.table_path, &policy.table, &mine))) {
-    policy.mode = ARX_TUNER_REPEATABLE; /* the back end sets the mode */
+    policy.mode = ARX_TUNER_REPEATABLE; /* the back end overrides the mode, so ignore the user's */
     arx_policy_text(&policy, mine.text);
   }
   team_gather(&supervisors, &mine, all, sizeof mine);
@@ -165,18 +167,19 @@ static void run_with_tuner(void) {
   if (makes_table) unlink(worker.table_path);
 }
 
-/* Why a back end is not run, or NULL. Equal on all ranks. */
+/* Why the current back end is skipped, or NULL to run it. All ranks get the same answer. */
 static const char *reason_to_skip(void) {
   if (worker.backend == BACKEND_WIRE) return NULL;
   bool has_work = plan.checks_determinism || (plan.traces_ring && worker.backend == BACKEND_PLUGIN);
   for (int i = 0; i < plan.ops.count; i++) has_work |= backend_serves(worker.backend, (op_id)plan.ops.at[i]);
-  if (!has_work) return "it has none of these operations";
+  if (!has_work) return "it runs none of the operations in --op";
   if (worker.backend == BACKEND_TABLE && !plan.tunes &&
       !team_sum(&supervisors, arx_setting_is_set(ARX_SET_TUNER_TABLE)))
     return "it needs --tune or ARX_TUNER_TABLE";
   if (!backend_uses_fabric(worker.backend) && !plan.backends_are_named &&
-      team_sum(&supervisors, worker.of_world->links.max_hops > 1))
-    return "some boxes share no cable, which NCCL's own transport needs; name it in --backends to try";
+      team_sum(&supervisors, worker.this_world->links.max_hops > 1))
+    return "some boxes share no cable, and NCCL's own transport cannot relay; to try anyway, name this back "
+           "end in --backends";
   return NULL;
 }
 
@@ -204,20 +207,20 @@ static bool run_backend(int world, backend_id backend) {
   return outcome->state != RUN_FAILED && !outcome->wrong;
 }
 
-/* If this fails, the other runs only lack their share of the wire's limit. */
+/* Measures a box's send rate. If that fails, the other runs go on, with no figure in the `wire` column. */
 static void run_wire(int world) {
-  const world_results *of_world = &results->worlds[world];
-  const layout *links = &of_world->links;
+  const world_results *this_world = &results->worlds[world];
+  const layout *links = &this_world->links;
   if (run_backend(world, BACKEND_WIRE))
     print_note("wire, %d ranks: a box sends %.1f Gb/s over %s; the farthest ranks are %d hop%s apart", world,
-               of_world->measured_gbps, links->lanes[0].at[0].rdma ? "RDMA" : "TCP", links->max_hops,
+               this_world->measured_gbps, links->lanes[0].at[0].rdma ? "RDMA" : "TCP", links->max_hops,
                links->max_hops == 1 ? "" : "s");
 }
 
 bool supervise(void) {
   /* With --tune, the table is made from the other back ends' results, so it runs last. */
   const bool table_is_last = plan.tunes && list_has(&plan.backends, BACKEND_TABLE);
-  bool good = true;
+  bool all_succeeded = true;
   started = progress_shown = arx_now();
   for (int w = 0; w < plan.worlds.count; w++) {
     const int world = (int)plan.worlds.at[w];
@@ -226,8 +229,8 @@ bool supervise(void) {
         plan.wire_gbps > 0 ? plan.wire_gbps : results->worlds[world].measured_gbps;
     for (int b = 0; b < plan.backends.count; b++)
       if (!table_is_last || plan.backends.at[b] != BACKEND_TABLE)
-        good &= run_backend(world, (backend_id)plan.backends.at[b]);
-    if (table_is_last) good &= run_backend(world, BACKEND_TABLE);
+        all_succeeded &= run_backend(world, (backend_id)plan.backends.at[b]);
+    if (table_is_last) all_succeeded &= run_backend(world, BACKEND_TABLE);
   }
-  return !team_sum(&supervisors, !good);
+  return !team_sum(&supervisors, !all_succeeded);
 }

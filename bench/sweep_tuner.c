@@ -1,10 +1,11 @@
-/* A tuner inside this program. It lets one communicator run any of NCCL's choices in turn, exactly as a
- * tuner table would ask for them, and it sees what NCCL picks when left alone. */
+/* An NCCL tuner built into this program. It lets one communicator run any algorithm, protocol and channel
+ * count in turn, exactly as a tuner table would ask for them. It also records what NCCL picks when left
+ * alone. */
 #include <dlfcn.h>
 
 #include "bench/worker.h"
 
-/* A blocking communicator asks its tuner on the caller's thread. */
+/* These need no lock, since a blocking communicator asks its tuner on the caller's thread. */
 static arx_choice forced = {ARX_AUTO, ARX_AUTO, 0};
 struct last_tuning last_tuning = {false, false, ARX_AUTO, ARX_AUTO};
 
@@ -37,7 +38,8 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   return NCCL_SUCCESS;
 }
 
-/* Without this tuner NCCL would use the one in arx's net plugin, so this one passes each call to it first. */
+/* The tuner in arx's net plugin, if that is loaded. NCCL would use it if this program had none, so each call
+ * goes to it first. */
 static const nccl_tuner_v5 *net;
 
 static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,

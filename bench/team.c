@@ -10,7 +10,7 @@
 static_assert(ARX_MAX_RANKS <= CLUSTER_MAX_MEMBERS, "a star holds all ranks");
 
 atomic_bool team_lost_rank;
-static cluster_listener rank_0; /* the other ranks use only its address */
+static cluster_listener rank_0; /* rank 0's listener; the other ranks use only its address */
 
 static const char *address_text(void) {
   static char text[sizeof(arx_address_text) + 16];
@@ -29,8 +29,8 @@ void team_locate_rank_0(const char *host, int port, bool listens) {
   while (best->ai_family != AF_INET && best->ai_next) best = best->ai_next;
   struct sockaddr_in *v4 = memcpy(&rank_0.at, best->ai_addr, best->ai_addrlen);
   freeaddrinfo(found);
-  v4->sin_port = htons((uint16_t)port); /* IPv6 has it in the same place */
-  /* Debian and Ubuntu resolve a box's own name to 127.0.1.1, where no other box could reach it. */
+  v4->sin_port = htons((uint16_t)port); /* sin6_port is at the same offset */
+  /* Debian and Ubuntu resolve a box's own name to 127.0.1.1, which no other box can reach. */
   if (listens && v4->sin_family == AF_INET && v4->sin_addr.s_addr == htonl(0x7f000101))
     v4->sin_addr.s_addr = INADDR_ANY;
   if (!listens || (rank_0.fd = cluster_listen(&rank_0.at)) >= 0) return;
@@ -51,7 +51,8 @@ static arx_status check_greeting(const cluster_star *star, cluster_greeting *got
                   got->from);
 }
 
-/* Waits for all ranks even after a mistake, so that all can name it. */
+/* On rank 0: accepts the other ranks, and answers them with the text of `refusal`, which is empty if all is
+ * well. Waits for all ranks even after a mistake, so that every rank can report the mistake. */
 static void admit(team *ranks, uint64_t deadline, arx_error *refusal) {
   static bool has_met_before;
   cluster_star arrived = ranks->star; /* in the order of arrival, whatever ranks they claim */
@@ -62,7 +63,7 @@ static void admit(team *ranks, uint64_t deadline, arx_error *refusal) {
     if (fd < 0)
       arx_sleep(POLL_EVERY);
     else if (has_met_before &&
-             got.key != ranks->star.key) /* a rank of another benchmark must not end this one */
+             got.key != ranks->star.key) /* a rank of another benchmark is dropped, and is no error */
       cluster_close(&arrived.sockets[free_slot]);
     else if (!check_greeting(&ranks->star, &got, refusal))
       ranks->star.sockets[got.from] = fd;
@@ -102,7 +103,8 @@ void team_join(team *ranks, uint64_t key) {
 }
 
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes) {
-  /* Longer than a stalled back end may take, so that the stall is what gets reported. */
+  /* The deadline is later than --timeout, so that a stalled back end is reported as that, not as a lost
+   * rank. */
   const uint64_t deadline = arx_now() + (uint64_t)(ranks->timeout_s + 30) * ARX_SECOND;
   memmove((char *)all + bytes * (size_t)ranks->rank, mine, bytes);
   const int lost = cluster_star_gather(&ranks->star, all, bytes, deadline);

@@ -1,4 +1,4 @@
-/* A group of ranks that exchange a few bytes over TCP, through rank 0. A timeout or failure is fatal. */
+/* A team is a group of ranks that exchange a few bytes over TCP, through rank 0. Any failure is fatal. */
 #ifndef ARX_BENCH_TEAM_H
 #define ARX_BENCH_TEAM_H
 
@@ -13,14 +13,14 @@ typedef struct team {
   cluster_star star;
 } team;
 
-/* Says where rank 0 is, and on rank 0 listens there. Port 0 takes a free one. */
+/* Stores rank 0's address for later teams, and listens on it if `listens`. Port 0 takes a free port. */
 void team_locate_rank_0(const char *host, int port, bool listens);
 
-/* Takes `rank`, `world` and `timeout_s` from `ranks`. A rank with another `key` is refused. The same
- * processes can form one team after another. */
+/* Connects the team. The caller has set its `rank`, `world` and `timeout_s`. A rank whose `key` differs from
+ * rank 0's is refused. The same processes can form one team after another. */
 void team_join(team *ranks, uint64_t key);
 
-extern atomic_bool team_lost_rank; /* set before this process dies because another has */
+extern atomic_bool team_lost_rank; /* set just before this process dies of having lost another rank */
 
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes);
 void team_barrier(const team *ranks);
@@ -31,7 +31,8 @@ uint64_t team_sum(const team *ranks, uint64_t mine);
 extern team supervisors; /* every rank's first process, which starts that rank's workers */
 extern int local_rank;
 
-/* Fills in both, from a launcher's variables. With --ranks N it forks instead, and returns in N processes. */
+/* Sets `supervisors` and `local_rank` from a launcher's variables, and connects the supervisors. With --ranks
+ * N it forks instead of reading variables, and returns in N processes. */
 void launch_ranks(void);
 
 /* fork, with a child that does not outlive its parent. */

@@ -1,4 +1,4 @@
-/* The user's own values, from a .safetensors or .npy file. */
+/* Reads the values for --data from a .safetensors or .npy file. */
 #include <ctype.h>
 #include <errno.h>
 #include <fcntl.h>
@@ -14,7 +14,7 @@ typedef struct source {
   const char *path;
   FILE *file;
   uint64_t size;
-  char other_type[16]; /* a type that the file has in place of the plan's, for the message */
+  char other_type[16]; /* a type in the file other than plan.dtype, for the error message */
 } source;
 
 static _Noreturn void die_of_damage(const source *s) {
@@ -26,6 +26,7 @@ static void read_at(const source *s, uint64_t at, void *into, uint64_t bytes) {
   if (fseeko(s->file, (off_t)at, SEEK_SET) || fread(into, 1, bytes, s->file) != bytes) die_of_damage(s);
 }
 
+/* Appends the file's `bytes` at offset `at` to given.file_values, as far as there is room. */
 static void take(const source *s, uint64_t at, uint64_t bytes) {
   const uint64_t room = (s->size < MAX_DATA_BYTES ? s->size : MAX_DATA_BYTES) - given.file_bytes;
   if (at > s->size || bytes > s->size - at || bytes % dtype_bytes(plan.dtype)) die_of_damage(s);
@@ -52,7 +53,7 @@ static uint64_t count_of_shape(const char *header) {
   return count;
 }
 
-/* NumPy has no bfloat16, so people save its bits as 16-bit integers, or through ml_dtypes as two bytes. */
+/* NumPy has no bfloat16, so people save it as 16-bit integers, or through ml_dtypes as the raw type V2. */
 static void take_npy(source *s, int version) {
   static const char *const types[] = {[ARX_BF16] = "<u2 <i2 <V2 |V2", [ARX_FP16] = "<f2", [ARX_FP32] = "<f4"};
   const uint64_t width = version == 1 ? 2 : 4;

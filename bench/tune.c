@@ -2,7 +2,8 @@
 #include "bench/outputs.h"
 #include "tuner_plugin/table.h"
 
-/* The previous size's winner is kept while it is this close to the best, so that noise adds no rules. */
+/* The previous size's winner is kept while its time is within this factor of the best, so that noise adds no
+ * rules. */
 static const double close_enough = 1.01;
 
 static arx_table table;
@@ -13,7 +14,8 @@ static bool is_usable(const result *row) {
          row->used_protocol != ARX_AUTO && arx_algorithm_serves(row->used_algorithm, collective);
 }
 
-/* Rows that can be compared. Named channel counts were measured on a communicator of their own. */
+/* Whether `row` can be compared with `like`. Choices that name a channel count ran on another communicator
+ * than those that do not (calls.c), so the two kinds never compete. */
 static bool competes(const result *row, const result *like) {
   return is_usable(row) && !row->requested.channels == !like->requested.channels;
 }
@@ -22,7 +24,8 @@ static bool ran_the_same(const result *row, const result *like) {
   return is_usable(row) && arx_same_choice(used_choice(row), used_choice(like));
 }
 
-/* The series to make rules from. It prefers the plugin to NCCL's own transport, then named channel counts. */
+/* Returns a row of the series to make rules from, or NULL. Prefers the back end `plugin` to `nccl`, and after
+ * that prefers choices that name a channel count. */
 static const result *pick_series(int world, int op) {
   const result *pick = NULL;
   int best = -1;
@@ -40,7 +43,8 @@ static const result *winner_at(const result *like, uint64_t bytes, const result 
   return best && kept && kept->median_us <= close_enough * best->median_us ? kept : best;
 }
 
-/* The geometric mean, in whole KiB where that keeps it between the two. */
+/* The max_bytes between two measured sizes: their geometric mean, in whole KiB if that is not under
+ * `below`. */
 static uint64_t boundary(uint64_t below, uint64_t above) {
   uint64_t middle = (uint64_t)sqrt((double)below * (double)above), in_kib = middle / 1024 * 1024;
   return in_kib >= below ? in_kib : middle;

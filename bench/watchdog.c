@@ -1,4 +1,4 @@
-/* Looks for errors while the worker waits for the GPU. */
+/* The watchdog: a thread that checks the communicators for errors while the worker waits for the GPU. */
 #include <pthread.h>
 #include <unistd.h>
 
@@ -8,7 +8,7 @@ static pthread_t thread;
 static atomic_bool exiting, stopping;
 static _Atomic uint64_t allowed_until;
 
-/* Once one thread has begun to end the process, the other must make no more calls. */
+/* Blocks for good. Once one thread has begun to end the process, the other must make no more calls. */
 static _Noreturn void wait_for_exit(void) {
   for (;;) pause();
 }
@@ -42,7 +42,7 @@ void watchdog_heartbeat(void) {
   atomic_fetch_add_explicit(&worker.run->heartbeats, 1, memory_order_relaxed);
 }
 
-void watchdog_allow(double microseconds) {
+void watchdog_keep_alive(double microseconds) {
   atomic_store(&allowed_until, arx_now() + (uint64_t)(microseconds * ARX_US));
 }
 

@@ -1,4 +1,4 @@
-/* Measures the links through the fabric, from host memory to host memory. */
+/* Measures the links between boxes through arx's fabric, from CPU memory to CPU memory. */
 #include <sys/param.h>
 
 #include "bench/worker.h"
@@ -30,7 +30,7 @@ static const char *keep_watchdog_quiet(void *unused) {
   return unused;
 }
 
-/* Between rank 0 and its nearest rank: what one box sends while it also receives. */
+/* The rate at which a box sends while it also receives, measured between rank 0 and its nearest rank. */
 static double measure_gbps(const team *ranks, const layout *links) {
   int nearest = 1;
   for (int rank = 2; rank < ranks->world; rank++)
@@ -54,6 +54,6 @@ static double measure_gbps(const team *ranks, const layout *links) {
 void measure_wire(void) {
   arx_error error;
   if (arx_fabric_start(&error)) die("%s", error.text);
-  gather_links(&worker.of_world->links);
-  worker.of_world->measured_gbps = measure_gbps(&worker.team, &worker.of_world->links);
+  gather_links(&worker.this_world->links);
+  worker.this_world->measured_gbps = measure_gbps(&worker.team, &worker.this_world->links);
 }

@@ -12,7 +12,8 @@ static bool is_pruned(const result *row) {
   return best && row->median_us > pruned_above * best->median_us;
 }
 
-/* One line of the table. Returns whether larger sizes are worth measuring. */
+/* Measures one size in each placement, and prints its line. Returns whether larger sizes are worth
+ * measuring. */
 static bool measure_size(workload *load, result like, bool is_first) {
   const result *placed[2] = {NULL, NULL};
   for (int in_place = 0; in_place <= (int)op_works_in_place(load->op); in_place++) {
@@ -34,16 +35,16 @@ static bool measure_size(workload *load, result like, bool is_first) {
 
 static void measure_series(result like) {
   const list *sizes = &plan.sizes[like.op];
-  bool goes_on = true;
+  bool tries_larger_sizes = true;
   for (int i = 0; i < sizes->count; i++, atomic_fetch_add(&worker.run->sizes_done, 1)) {
     workload load;
     const uint64_t previous = like.bytes;
     const bool fits = workload_shape((op_id)like.op, sizes->at[i], like.distance, &load);
     like.data = (int)load.data.data;
-    if (!goes_on || !fits || load.bytes == previous) continue;
+    if (!tries_larger_sizes || !fits || load.bytes == previous) continue;
     like.bytes = load.bytes, like.count = load.count, like.dtype = (int)load.dtype;
     like.comm_channels = calls_choose(like.requested)->channels;
-    goes_on = measure_size(&load, like, !previous);
+    tries_larger_sizes = measure_size(&load, like, !previous);
   }
   if (!like.bytes)
     print_note("%s: %s is left out: no size is large enough for it", backend_names[like.backend],
@@ -103,6 +104,6 @@ void worker_main(void) {
   watchdog_stop();
   team_barrier(&worker.team);
   if (worker.backend != BACKEND_WIRE) calls_close();
-  team_barrier(&worker.team); /* until all have closed, a box may still be needed as a relay */
+  team_barrier(&worker.team); /* a box may be needed as a relay until all ranks have closed */
   exit(EXIT_SUCCESS);
 }

@@ -1,5 +1,6 @@
-/* A worker: the process that runs one back end at one world size. NCCL reads most settings once in a process,
- * and an idle transport would spin against the measured one, so each run gets a new process.
+/* A worker is the process that does one run: one back end at one world size. Each rank's first process, its
+ * supervisor, forks a new worker for each run. That is because NCCL reads most settings only once in a
+ * process, and because an idle transport would spin against the measured one.
  *
  * On a failure these functions call die(). All ranks must call those marked "collective". */
 #ifndef ARX_BENCH_WORKER_H
@@ -13,15 +14,15 @@
 /* The current run. The supervisor fills this in, and then forks the worker. */
 extern struct worker {
   backend_id backend;
-  team team; /* the run's workers, one for each of the first ranks */
-  world_results *of_world;
+  team team; /* the run's workers: ranks 0 to team.world - 1 have one each */
+  world_results *this_world;
   run *run;
   char log_path[PATH_MAX];   /* where NCCL is to log */
   char table_path[PATH_MAX]; /* the tuner table for BACKEND_TABLE, or "" */
   int table_channels;        /* the channel count that the table was measured with, or 0 */
 } worker;
 
-/* supervisor.c, collective: does each run of the plan. Returns whether all ran and gave right results. */
+/* supervisor.c, collective: does each run of the plan. Returns whether no run failed or gave wrong values. */
 bool supervise(void);
 
 /* worker.c: does the run and exits. */
@@ -40,15 +41,15 @@ void *open_arx_library(const char *name);
 void watchdog_start(void);
 void watchdog_stop(void); /* before the communicators are destroyed */
 
-/* The worker's handler for die(). It records the message, and aborts the communicators before it exits: a
- * process that is killed with kernels still waiting can take others on the same GPU with it. */
+/* The worker's handler for die(). Records the message, aborts the communicators, and exits. The abort matters
+ * because killing a process whose kernels are still waiting can end others on the same GPU. */
 _Noreturn void watchdog_fail(const char *message);
 
 /* Tells the supervisor that the worker is not stuck. */
 void watchdog_heartbeat(void);
 
-/* Keeps the heartbeat going for this long, while the GPU runs queued work. 0 cancels that. */
-void watchdog_allow(double microseconds);
+/* Has the watchdog send heartbeats for this long, while the GPU runs queued work. 0 stops them. */
+void watchdog_keep_alive(double microseconds);
 
 /* ---- workload.c: one operation at one size, with its buffers, its data and its check ---- */
 
@@ -60,8 +61,8 @@ typedef struct workload {
   bool in_place;
   bool takes_part;       /* whether this rank makes calls */
   int timed_rank;        /* the one rank whose time counts, or ALL_RANKS */
-  int to, from;          /* peers, or -1 */
-  uint64_t bytes, count; /* as nccl-tests gives them: the whole buffer, and the elements of one part */
+  int to, from;          /* the ranks that this one sends to and receives from, or -1 */
+  uint64_t bytes, count; /* as in nccl-tests: the whole buffer's bytes, and one rank's part in elements */
   uint64_t traffic;      /* bytes that a single-GPU operation reads and writes */
   uint64_t in_count, out_count;
   pattern data;
@@ -70,30 +71,32 @@ typedef struct workload {
   arx_norm norm;
 } workload;
 
-/* Rounds `bytes` down to what the operation can take. Returns false when that is nothing. */
+/* Fills in `load`, but for its buffers, with `bytes` rounded down to a size that `op` accepts. Returns false
+ * if that size is 0. A send goes from rank r to rank r + `distance`; other operations ignore `distance`. */
 bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load);
 
-/* Gives it buffers, which it shares with all other workloads, and calls workload_fill. */
+/* Points `load` at the GPU buffers, which all workloads share, and calls workload_fill. */
 void workload_prepare(workload *load, bool in_place);
 
-/* Writes new inputs and poisons the outputs. All ranks call it equally often. */
+/* Writes new inputs, and fills the outputs with NaN. All ranks must call this equally often. */
 void workload_fill(workload *load);
 
-/* Checks this rank's output of one call since workload_fill, or of several if they were out of place. */
+/* Checks this rank's output. Since workload_fill, one call must have run, or any number out of place. */
 check_result workload_check(const workload *load);
 
 /* ---- calls.c: the worker's communicator, whether NCCL's or arx's ---- */
 
-/* Collective. */
+/* Collective: these create and destroy the communicators. */
 void calls_open(void);
 void calls_close(void);
 
-/* Collective: later calls use `choice`. Returns their communicator's set-up, from NCCL's log. */
+/* Collective: makes later NCCL calls use `choice`. Returns what NCCL logged of the communicator they use. */
 const nccl_setup *calls_choose(arx_choice choice);
 
-void calls_make(const workload *load);
+/* Queues one call of the workload's operation on the GPU's stream. */
+void calls_enqueue(const workload *load);
 
-/* From any thread. */
+/* Any thread may call these two. The first dies if a communicator has an error. */
 void calls_check_health(void);
 void calls_abort(void);
 
@@ -101,19 +104,20 @@ void calls_abort(void);
 
 void force_choice(arx_choice wanted);
 
-/* What the tuner did with the last call since force_choice(). */
+/* What this program's tuner did with the latest call since force_choice(). */
 extern struct last_tuning {
-  bool consulted, ruled_out;
-  int algorithm, protocol; /* that ran, or ARX_AUTO when unknown */
+  bool consulted, ruled_out; /* NCCL asked the tuner; NCCL does not allow the forced choice */
+  int algorithm, protocol;   /* what the call ran with, or ARX_AUTO when unknown */
 } last_tuning;
 
 /* ---- The measurements. All are collective. ---- */
 
-/* measure.c: times and checks a workload. The caller sets the columns that identify `row`; this adds the
- * figures, equal on all ranks. Returns false if NCCL has ruled the row's choice out. */
+/* measure.c: times and checks a workload. The caller sets the fields that identify `row`, and this adds the
+ * figures, which are equal on all ranks. Returns false if NCCL has ruled the row's choice out. */
 bool measure(workload *load, result *row);
 
-/* wire.c: the hops and lanes of the running fabric; and a box's send rate, which needs no GPU. */
+/* wire.c: gather_links collects the running fabric's lanes and hop counts. measure_wire starts the fabric,
+ * does the same, and measures a box's send rate. Neither needs a GPU. */
 void gather_links(layout *links);
 void measure_wire(void);
 

@@ -6,7 +6,7 @@ enum { FP8_BLOCK = 128, PART_ALIGNMENT = 16 };
 
 static char *buffers[BUFFERS];
 
-/* Grows only between measurements, when the GPU is idle. */
+/* Returns buffer `which`, grown to at least `bytes`. Call only between measurements, when the GPU is idle. */
 static void *reserve(int which, uint64_t bytes) {
   static uint64_t capacities[BUFFERS];
   if (bytes > capacities[which]) {

@@ -1,5 +1,5 @@
 # What the commands share with the benchmark, such as the environment of `arx run`.
-arx_static_library(jansson libjansson-dev) # Debian's is fit for programs only, not for shared objects
+arx_static_library(jansson libjansson-dev) # Debian's archive can be linked into programs, but not into shared objects
 add_library(arx_launch STATIC commands.c environment.c options.c ../nccl/conf.c)
 target_sources(arx_launch PRIVATE report/findings.c report/json.c report/table.c report/text.c)
 target_compile_definitions(arx_launch PUBLIC ARX_BIN_TO_LIB="${ARX_BIN_TO_LIB}")

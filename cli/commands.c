@@ -27,7 +27,7 @@ int arx_say_error(const arx_error *error) {
 }
 
 int arx_finish_output(int status) {
-  if (ferror(stdout)) errno = EIO, putchar('\n'); /* errno is stale: fail once more, to learn the cause */
+  if (ferror(stdout)) errno = EIO, putchar('\n'); /* write again, to get a fresh errno */
   return fflush(stdout) || ferror(stdout) ? arx_say(ARX_EXIT_FAILURE, "cannot write the output: %m") : status;
 }
 
@@ -54,7 +54,7 @@ void *arx_open_nccl(int flags) {
 
 int arx_exec(char **argv) {
   execvp(argv[0], argv);
-  const int shown = (int)strcspn(argv[0], "= \t\n"); /* a key may follow, as in TOKEN=... or a quoted line */
+  const int shown = (int)strcspn(argv[0], "= \t\n"); /* a secret may follow, as in TOKEN=... */
   return arx_say(errno == ENOENT ? ARX_EXIT_NOT_FOUND : ARX_EXIT_CANNOT_RUN, "cannot run %.*s%s: %m%s", shown,
                  argv[0], argv[0][shown] ? "..." : "",
                  argv[0][shown] && errno == ENOENT

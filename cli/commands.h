@@ -22,19 +22,21 @@ extern const char *arx_program_name; /* the prefix of messages: "arx", unless th
 /* Prints the program's name and the message on standard error, and returns `status`. */
 int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
 
-/* The same for an error, and returns ARX_EXIT_USAGE or ARX_EXIT_FAILURE to match it. */
+/* Prints an error in the same way. Returns ARX_EXIT_USAGE or ARX_EXIT_FAILURE, to match its status. */
 int arx_say_error(const arx_error *error);
 
 /* Flushes standard output. Returns `status`, or says why the output was lost and returns a failure. */
 int arx_finish_output(int status);
 
-/* The absolute path of `relative`, taken from this program's folder. */
+/* Sets `path` to the absolute path of `relative`, taken from this program's folder. Fails if it is
+ * missing. */
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);
 
-/* dlopens NCCL in the interposer's order: ARX_NCCL_LIBRARY, pip's, the loader's. On NULL, see dlerror. */
+/* dlopens the NCCL that the interposer would pick: ARX_NCCL_LIBRARY, else the one that pip installed beside
+ * arx, else libnccl.so.2 by name. On NULL, see dlerror. */
 void *arx_open_nccl(int flags);
 
-/* execvp. On failure it prints why, and returns the status that a shell would. */
+/* Calls execvp. On failure, prints why and returns the status that a shell would give. */
 int arx_exec(char **argv);
 
 #endif

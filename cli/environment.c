@@ -22,16 +22,18 @@ enum { PATH_BYTES = PATH_MAX + 32, LONGEST_FOLDER = 200 /* NCCL cuts a plugin's 
 
 typedef struct builder {
   char folder[PATH_MAX], path[PATH_BYTES];
-  /* The folder's path cannot be used in a list of libraries, so the folder goes on LD_LIBRARY_PATH. */
+  /* Whether libraries are named without their folder, which then goes on LD_LIBRARY_PATH. That is needed when
+   * the folder's path is too long, or has a space or a comma. */
   bool by_name;
   bool nccl_sums; /* there is no interposer, so NCCL does the sums */
   arx_variables *variables;
   arx_error *error;
 } builder;
 
-/* vLLM's and SGLang's own bindings open NCCL by these paths, which a preloaded library does not affect. */
+/* vLLM's and SGLang's own bindings open NCCL at the path in these variables, so LD_PRELOAD misses them. */
 static const char *const binding_variables[] = {"VLLM_NCCL_SO_PATH", "SGLANG_NCCL_SO_PATH"};
 
+/* Sets a variable, or unsets it if `value` is NULL, and adds its name to self->variables. */
 static void put(builder *self, const char *name, const char *value) {
   if (value ? setenv(name, value, 1) : unsetenv(name))
     arx_fail(self->error, ARX_ERROR_SYSTEM, "cannot set %s: %s", name, strerror(errno));
@@ -49,7 +51,7 @@ bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]) {
 
 static bool names_file(const char *path, const char *file) { return !strcmp(basename(path), file); }
 
-/* The result lasts until the next call. */
+/* The path of `file` in arx's library folder, or `file` itself if `by_name`. Valid until the next call. */
 static const char *path_of(builder *self, const char *file, bool by_name) {
   snprintf(self->path, sizeof self->path, "%s/%s", self->folder, file);
   return by_name ? file : self->path;
@@ -64,6 +66,7 @@ static bool means_arx(const char *value, const char *file) {
   return !strcasecmp(value, "arx") || names_file(value, file);
 }
 
+/* Sets a variable whatever the user had, with a notice if the user's value did not mean arx. */
 static void override(builder *self, const char *name, const char *value) {
   char theirs[ARX_SETTING_BYTES];
   if (arx_variable(name, theirs) && !means_arx(theirs, basename(value)))
@@ -78,8 +81,9 @@ bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]) {
 
 static void set_net_plugin(builder *self) {
   override(self, "NCCL_NET_PLUGIN", path_of(self, NET_PLUGIN, self->by_name));
-  override(self, "NCCL_NET", "arx");                /* or a rank whose plugin fails falls back silently */
-  override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1"); /* or NCCL forgets the plugin with a communicator */
+  override(self, "NCCL_NET", "arx"); /* else a rank whose plugin fails falls back silently */
+  /* Else NCCL drops the plugin with its last communicator. */
+  override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1");
 }
 
 static void set_tuner_plugin(builder *self) {
@@ -92,8 +96,8 @@ static void set_tuner_plugin(builder *self) {
   }
 }
 
-/* Sets a default, and returns the number that is then in force. As in NCCL, a value that is not a number is
- * ignored. */
+/* Sets `name` to `number` unless the user has set it, and returns the number then in force. NCCL ignores a
+ * value that is not a number, so such a value gives ARX_MAX_CHANNELS, which is no limit. */
 static long put_default_number(builder *self, const char *name, long number) {
   char text[32], *end;
   snprintf(text, sizeof text, "%ld", number);
@@ -104,8 +108,8 @@ static long put_default_number(builder *self, const char *name, long number) {
   return end == value ? ARX_MAX_CHANNELS : number;
 }
 
-/* NCCL pins 9 MiB for each channel, peer and direction, and arx stripes one channel over every lane. So a
- * communicator gets the channels that the tuner asks for, and no more. */
+/* Limits a communicator to the channels that the tuner asks for. More would only waste memory: NCCL pins 9
+ * MiB for each channel, peer and direction, and arx already stripes a single channel over every lane. */
 static void fit_channels(builder *self, const arx_policy *policy) {
   const bool invariant = policy->mode == ARX_TUNER_INVARIANT;
   const int table = arx_table_most_channels(&policy->table);
@@ -122,15 +126,15 @@ static void fit_channels(builder *self, const arx_policy *policy) {
   if (invariant && min && strtol(min, NULL, 0) > 1)
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", min);
-  /* NCCL may choose fewer channels by itself, so set a minimum too. NCCL lets the minimum overrule the
-   * maximum. */
+  /* NCCL may choose fewer channels by itself, so set a minimum too. Keep it within the maximum, since NCCL
+   * lets the minimum overrule the maximum. */
   int needed = table;
   if (!table && self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE) needed = policy->channels;
   if (needed && !invariant) put_default_number(self, "NCCL_MIN_NCHANNELS", max < needed ? max : needed);
 }
 
 /* Makes ARX_TUNER_TABLE absolute, since workers may start in another folder. */
-static void anchor_table(builder *self) {
+static void make_table_path_absolute(builder *self) {
   char where[ARX_SETTING_BYTES], folder[PATH_MAX], whole[ARX_SETTING_BYTES];
   if (!arx_setting_text(ARX_SET_TUNER_TABLE, where) || where[0] == '/') return;
   if (getcwd(folder, sizeof folder) &&
@@ -141,7 +145,8 @@ static void anchor_table(builder *self) {
             ARX_SETTING_BYTES);
 }
 
-/* The table may exist only where the workers run, so failing to read it here is only a warning. */
+/* Sets the channel limits that the tuner's settings and table need. The table may exist only where the
+ * workers run, so failing to read it here is only a warning. */
 static void follow_tuner(builder *self) {
   static arx_policy policy; /* too large for the stack */
   char other[ARX_SETTING_BYTES];
@@ -152,16 +157,17 @@ static void follow_tuner(builder *self) {
     policy.table.count = 0;
     arx_log(
         ARX_LOG_WARN,
-        "%s. NCCL will not start unless its process can read the table, and then needs NCCL_MAX_NCHANNELS "
-        "for its channels",
+        "%s. NCCL will not start unless its process can read the table, and you must set NCCL_MAX_NCHANNELS "
+        "to the table's largest channel count",
         cause.text);
   } else if (reads_table) {
-    anchor_table(self);
+    make_table_path_absolute(self);
   }
   fit_channels(self, &policy);
 }
 
-/* Lists have semicolons between them. One that starts with ^ enables every protocol that it does not name. */
+/* Whether a value of NCCL_PROTO enables LL128. The value has lists with semicolons between them. A list that
+ * starts with ^ enables every protocol that it does not name. */
 static bool enables_ll128(const char *protocols) {
   char lists[ARX_SETTING_BYTES], *rest = NULL;
   snprintf(lists, sizeof lists, "%s", protocols);
@@ -183,9 +189,9 @@ static void rule_out_ll128(builder *self) {
             theirs);
 }
 
-/* `arx env` prints variables for workers. Those must also get the settings from which the variables were
- * derived. */
-static void repeat_settings(builder *self) {
+/* Adds the user's own arx settings to the variables that `arx env` prints. Workers must get those too, since
+ * the other variables were derived from them. */
+static void pass_on_settings(builder *self) {
   static const char *const names[] = {"ARX_STRICT", "ARX_TUNER_MODE", "ARX_TUNER_CHANNELS",
                                       "ARX_TUNER_TABLE"};
   char theirs[ARX_SETTING_BYTES];
@@ -193,15 +199,15 @@ static void repeat_settings(builder *self) {
     if (arx_variable(names[i], theirs)) put(self, names[i], theirs);
 }
 
-/* Puts `ours` into the list `name`, or takes it out if it is NULL. In LD_LIBRARY_PATH it goes first. In
- * LD_PRELOAD it replaces any other interposer, and goes before NCCL; the user's own preloads stay in front,
- * where sanitizers and profilers need to be. */
+/* Puts `ours` into the list in the variable `name`. In LD_LIBRARY_PATH it goes first. In LD_PRELOAD it
+ * replaces any other copy of arx's interposer, and goes just before NCCL or else last, so that sanitizers and
+ * profilers stay in front. With `ours` NULL, only removes the interposer from LD_PRELOAD. */
 static void edit_list(builder *self, const char *name, const char *ours) {
   const bool preloads = !strcmp(name, "LD_PRELOAD");
   const char *old = getenv(name);
   if (!old) old = "";
   size_t capacity = strlen(old) + PATH_BYTES + 2;
-  char *rest = strdupa(old), list[capacity]; /* the kernel limits a variable to 32 pages */
+  char *rest = strdupa(old), list[capacity]; /* fits the stack: a variable is at most 32 pages */
   bool placed = !ours;
   list[0] = '\0';
   for (const char *entry; (entry = strsep(&rest, preloads ? ": " : ":"));) {
@@ -218,7 +224,8 @@ static void edit_list(builder *self, const char *name, const char *ours) {
 
 static void add_interposer(builder *self) {
   char theirs[ARX_SETTING_BYTES];
-  /* NCCL itself waits for ever, and programs put a barrier behind a checkpoint or a download. */
+  /* The default is long because NCCL itself never times out, and programs may wait in a barrier while one
+   * rank saves a checkpoint or downloads. */
   put_default(self, "ARX_SPIN_TIMEOUT_S", "1800");
   edit_list(self, "LD_PRELOAD", path_of(self, INTERPOSER, self->by_name));
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++) {
@@ -232,14 +239,14 @@ static void add_interposer(builder *self) {
   }
 }
 
-/* Undoes an outer `arx run`. */
+/* For --plugins-only: takes out the interposer that an enclosing `arx run` has put in. */
 static void remove_interposer(builder *self) {
   char theirs[ARX_SETTING_BYTES], nccl[ARX_SETTING_BYTES];
   const char *preloads = getenv("LD_PRELOAD");
   long strict = 0;
   if (!arx_setting_number(ARX_SET_STRICT, &strict, self->error) && strict)
     arx_log(ARX_LOG_WARN,
-            "ARX_STRICT is set, but under --plugins-only NCCL does every sum, and none follows the rule");
+            "ARX_STRICT is set, but under --plugins-only NCCL does every sum, and none follows the sum rule");
   if (preloads && strstr(preloads, INTERPOSER)) edit_list(self, "LD_PRELOAD", NULL);
   bool has_nccl = arx_setting_text(ARX_SET_NCCL_LIBRARY, nccl);
   for (size_t i = 0; i < sizeof binding_variables / sizeof *binding_variables; i++)
@@ -262,7 +269,7 @@ static arx_status require(builder *self, const char *file) {
                   strerror(errno));
 }
 
-static arx_status locate(builder *self, const arx_launch_options *options) {
+static arx_status find_libraries(builder *self, const arx_launch_options *options) {
   if (options->library_folder) {
     if (options->library_folder[0] != '/' || strlen(options->library_folder) >= sizeof self->folder)
       return arx_fail(self->error, ARX_ERROR_USAGE, "--lib-dir must be an absolute path");
@@ -279,19 +286,20 @@ static arx_status locate(builder *self, const arx_launch_options *options) {
   return ARX_OK;
 }
 
-/* Takes the user's values from nccl.conf too. Otherwise the variables that arx sets would silently overrule
- * that file. */
+/* Copies one value from nccl.conf into the environment, if arx depends on it and it is not set there.
+ * Otherwise the variables that arx sets would silently overrule that file. */
 static void take_from_file(void *options, const char *name, const char *value, const char *path) {
-  static const char *const decided[] = {
+  static const char *const decided_by_arx[] = {
       "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",
       "NCCL_TUNER_PLUGIN", "NCCL_MAX_NCHANNELS", "NCCL_MIN_NCHANNELS",
       "NCCL_PROTO",        ARX_LL128_VARIABLE};
   (void)path;
-  bool matters = !strncmp(name, "ARX_", strlen("ARX_"));
-  for (size_t i = 0; i < sizeof decided / sizeof *decided; i++) matters |= !strcmp(name, decided[i]);
+  bool is_needed = !strncmp(name, "ARX_", strlen("ARX_"));
+  for (size_t i = 0; i < sizeof decided_by_arx / sizeof *decided_by_arx; i++)
+    is_needed |= !strcmp(name, decided_by_arx[i]);
   if (((const arx_launch_options *)options)->finds_boxes)
-    for (int id = 0; id < ARX_SETTING_COUNT; id++) matters |= !strcmp(name, arx_setting_describe(id)->name);
-  if (matters) setenv(name, value, 0);
+    for (int id = 0; id < ARX_SETTING_COUNT; id++) is_needed |= !strcmp(name, arx_setting_describe(id)->name);
+  if (is_needed) setenv(name, value, 0);
 }
 
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables,
@@ -303,9 +311,9 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   arx_read_nccl_conf(user_file, take_from_file, (void *)options);
   if (options->strict) put(&self, "ARX_STRICT", "1");
   if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
-  if (arx_settings_check(error) || locate(&self, options)) return error->status;
+  if (arx_settings_check(error) || find_libraries(&self, options)) return error->status;
   if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", self.folder);
-  repeat_settings(&self);
+  pass_on_settings(&self);
   set_net_plugin(&self);
   if (!options->own_tuner) {
     set_tuner_plugin(&self);

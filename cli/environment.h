@@ -1,4 +1,4 @@
-/* The environment that puts a program's NCCL on arx. */
+/* The environment variables that make a program's NCCL use arx, as `arx run` sets them (docs/run.md). */
 #ifndef ARX_CLI_ENVIRONMENT_H
 #define ARX_CLI_ENVIRONMENT_H
 
@@ -8,10 +8,10 @@
 
 typedef struct arx_launch_options {
   bool plugins_only, strict;
-  bool own_tuner;             /* the program has a tuner built in, so NCCL keeps its own number of channels */
-  bool finds_boxes;           /* the program goes on to use the fabric, and to pick an interface */
+  bool own_tuner;             /* the program has its own tuner: set no tuner and no channel limits */
+  bool finds_boxes;           /* `arx run --boxes`: read all of arx's settings from nccl.conf too */
   const char *tuner_mode;     /* NULL leaves ARX_TUNER_MODE as it is */
-  const char *library_folder; /* NULL for this program's own */
+  const char *library_folder; /* where arx's libraries are; NULL for those beside this program */
 } arx_launch_options;
 
 enum { ARX_MAX_VARIABLES = 24 };
@@ -31,7 +31,8 @@ arx_status arx_stop_preloading(arx_error *error);
 /* Reads a variable, with spaces and quotes dropped as for a setting. Returns whether it has a value. */
 bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]);
 
-/* Whether NCCL_TUNER_PLUGIN names another tuner, which arx then leaves in place. */
+/* Whether NCCL_TUNER_PLUGIN names a tuner other than arx's. If so, `name` gets the value, and arx keeps
+ * it. */
 bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]);
 
 #endif

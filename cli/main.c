@@ -7,14 +7,14 @@
 #include "cli/commands.h"
 #include "cli/environment.h"
 
-/* A program of its own, since it needs CUDA. */
+/* Runs arx-bench, which is a separate program because it needs CUDA. */
 static int run_bench(int argc, char **argv) {
   (void)argc;
   char path[PATH_MAX];
   arx_error error;
   if (arx_beside_program("arx-bench", path, &error))
     return arx_say(ARX_EXIT_NOT_FOUND, "%s; install a build with CUDA", error.text);
-  /* Only the back end `interposer` may run with the interposer, and it loads the library itself. */
+  /* Only the benchmark's back end `interposer` may use the interposer, and that one loads it itself. */
   if (arx_stop_preloading(&error)) return arx_say_error(&error);
   argv[0] = path;
   return arx_exec(argv);
@@ -30,7 +30,7 @@ static const struct {
     {"status", arx_command_status, "Show the running job: its lanes, its calls, and who waits for whom"},
     {"env", arx_command_env, "Print what `arx run` would set, for a shell or for Docker"},
     {"doctor", arx_command_doctor, "Check this box, the cabling and every lane before a job"},
-    {"relay", arx_command_relay, "Pass traffic on, on a box that runs no rank"},
+    {"relay", arx_command_relay, "Forward other boxes' traffic through a box that runs no rank"},
     {"settings", arx_command_settings, "List the settings and their values"},
     {"bench", run_bench, "Measure the collectives"},
 };
@@ -55,7 +55,7 @@ static int dispatch(int argc, char **argv) {
 static void exit_on_signal(int number) { _exit(128 + number); }
 
 int main(int argc, char **argv) {
-  /* The first process of a container gets no signal for which it has no handler. */
+  /* Linux drops a signal to process 1, such as a container's first, unless the process has a handler. */
   if (getpid() == 1) signal(SIGINT, exit_on_signal), signal(SIGTERM, exit_on_signal);
   return arx_finish_output(dispatch(argc, argv));
 }

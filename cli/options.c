@@ -82,14 +82,15 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
       arx_append(letters, sizeof letters, "%c%s", short_name(option), option->value ? ":" : "");
   }
   for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
-    /* A message shows nothing after "=", which may be a secret that was meant for COMMAND. */
+    /* Messages leave out what follows "=", since that may be a secret meant for the user's own command. */
     const int length = (int)strcspn(argv[at], "=");
-    /* getopt_long also takes the start of a name, which a later release's options could make ambiguous. */
-    bool is_whole = argv[at][1] != '-';
+    /* getopt_long accepts abbreviations. Refuse them, since a later release's options could make one
+     * ambiguous. */
+    bool is_full_name = argv[at][1] != '-';
     for (const struct option *one = known; one->name; one++)
-      is_whole |=
+      is_full_name |=
           (int)strlen(one->name) == length - 2 && !strncmp(one->name, argv[at] + 2, (size_t)length - 2);
-    if (id == '?' || !is_whole)
+    if (id == '?' || !is_full_name)
       exit(arx_say(ARX_EXIT_USAGE, "`arx %s` does not take \"%.*s%s\"; see `arx %s --help`", command, length,
                    argv[at], argv[at][length] ? "=..." : "", command));
     if (id == 'h') show_help(usage, options);

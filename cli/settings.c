@@ -1,4 +1,4 @@
-/* `arx settings`: the table of settings, for a terminal or as the manual's page. */
+/* `arx settings`: the table of settings, for a terminal or as docs/settings.md. */
 #include "base/settings.h"
 
 #include <stdio.h>
@@ -17,8 +17,10 @@ static const char page_head[] =
     "Settings are environment variables, and none is required. `arx settings` shows the values in force.\n"
     "Spaces and quotes around a value are dropped, letter case does not matter in a choice, and an empty "
     "value\n"
-    "counts as unset. An invalid value is an error, and an unknown `ARX_` name gets a warning. In one of\n"
-    "NCCL's own settings it gets a notice, and counts as the number that it starts with, or else as unset.\n"
+    "counts as unset. An invalid value is an error, and an unknown `ARX_` name gets a warning. An invalid "
+    "value\n"
+    "of one of NCCL's own settings gets only a notice: it counts as the number that it starts with, or else "
+    "as unset.\n"
     "[run.md](run.md) lists the variables that `arx run` sets.\n\n";
 
 static arx_line allowed_values(const arx_setting_row *row) {

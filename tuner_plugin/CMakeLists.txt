@@ -1,4 +1,4 @@
-# What the settings and the table ask for. Programs that compare ranks or write tables link it too.
+# The tuner's settings and table. The commands that compare ranks or write tables link this too.
 add_library(arx_tuner_policy STATIC choice.c example.c policy.c table.c)
 target_link_libraries(arx_tuner_policy PUBLIC arx_text)
 

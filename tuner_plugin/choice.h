@@ -1,4 +1,5 @@
-/* What a tuner chooses between, by NCCL's numbers and by name. */
+/* A choice is what a tuner picks for a call: an algorithm, a protocol and a channel count. The numbers here
+ * are NCCL's. */
 #ifndef ARX_TUNER_PLUGIN_CHOICE_H
 #define ARX_TUNER_PLUGIN_CHOICE_H
 
@@ -16,7 +17,7 @@ enum { ARX_LL, ARX_LL128, ARX_SIMPLE };
 
 typedef struct arx_choice {
   int algorithm, protocol; /* or ARX_AUTO */
-  int channels;            /* 0 leaves them to NCCL */
+  int channels;            /* 0 leaves the count to NCCL */
 } arx_choice;
 
 /* Names, indexed by number. Each list ends with NULL. */
@@ -24,15 +25,16 @@ extern const char *const arx_collective_names[];
 extern const char *const arx_algorithm_names[];
 extern const char *const arx_protocol_names[];
 
-/* "auto" for ARX_AUTO, and "unknown" past the end of the list. */
+/* Returns names[number]: "auto" for ARX_AUTO, and "unknown" past the end of the list. */
 const char *arx_name_of(const char *const *names, int number);
 
-/* Whether a tuner may pick this algorithm for this collective. The others need NVLink or CollNet. */
+/* Whether a tuner may pick this algorithm for this collective. Only Ring, Tree and PAT ever qualify, since
+ * NCCL's other algorithms need NVLink or CollNet. */
 bool arx_algorithm_serves(int algorithm, int collective);
 
 bool arx_same_choice(arx_choice a, arx_choice b);
 
-/* Such as "ring/simple/2", "ring" or "auto". Returns `text`. */
+/* Writes a choice as "ring/simple/2", "ring" or "auto", for example. Returns `text`. */
 const char *arx_choice_text(arx_choice choice, char text[ARX_CHOICE_BYTES]);
 
 #ifdef __cplusplus

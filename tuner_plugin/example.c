@@ -11,8 +11,8 @@ static const char *const columns[] = {"collective_type", "min_bytes", "max_bytes
                                       "protocol",        "channels",  "nNodes",    "nRanks",
                                       "numPipeOps",      "regBuff",   NULL};
 
-/* Three plausible cells of five are enough, so that a first row with a mistake is refused and not skipped as
- * a title. */
+/* Whether a line is a row of this format, and not a title. Three plausible cells of the first five are
+ * enough, so that a first row with a mistake is refused instead of skipped. */
 static bool is_row(const char *const *cells, int count) {
   if (count <= ALGORITHM) return false;
   const int plausible = (arx_find_name(arx_collective_names, cells[COLLECTIVE]) >= 0) +
@@ -28,7 +28,8 @@ static bool is_minus_one(const char *text) {
   return text[0] == '-' && arx_cell_whole(text + 1, &value) && value == 1;
 }
 
-/* The example reads -1, and any number beyond 64 bits, as the largest size. It ignores a unit. */
+/* Parses a size. Like the example tuner, reads -1 and any number beyond 64 bits as the largest size. A unit
+ * is refused, since the example tuner would silently ignore it. */
 static bool parse_bytes(const char *text, uint64_t *bytes) {
   *bytes = is_minus_one(text) ? UINT64_MAX : strtoull(text, NULL, 10);
   return is_minus_one(text) || (text[0] && !text[strspn(text, "0123456789")]) || arx_cell_whole(text, bytes);
@@ -72,7 +73,7 @@ static arx_status parse_numbers(const arx_csv_row *row, arx_rule *rule, arx_erro
     if (!parse_count(row->cells[i], counts[i]) && !left_out)
       return arx_csv_reject(row, i, "write a whole number, or -1 for any", error);
   }
-  if (rule->ranks == 0) rule->ranks = INT_MAX; /* the example's 0 matches no call */
+  if (rule->ranks == 0) rule->ranks = INT_MAX; /* in the example tuner, nRanks 0 matches no call */
   if (rule->ranks == ARX_AUTO) rule->ranks = 0;
   if (rule->choice.channels == ARX_AUTO) rule->choice.channels = 0;
   if (rule->choice.channels > ARX_MAX_CHANNELS)

@@ -34,12 +34,13 @@ arx_status arx_table_add(arx_table *table, arx_rule rule, const char *path, arx_
   return ARX_OK;
 }
 
-/* A number from 1 to `max`, or 0 for the word `other`. */
+/* Parses a number from 1 to `max`, or the word `other`, which gives 0. */
 static bool parse_count(const char *text, const char *other, int max, int *count) {
   uint64_t value = 0;
-  bool good = arx_same_name(text, other) || (arx_cell_whole(text, &value) && value && value <= (uint64_t)max);
+  bool is_valid =
+      arx_same_name(text, other) || (arx_cell_whole(text, &value) && value && value <= (uint64_t)max);
   *count = (int)value;
-  return good;
+  return is_valid;
 }
 
 static arx_status parse_choice(const arx_csv_row *row, arx_rule *rule, arx_error *error) {
@@ -79,16 +80,17 @@ static arx_status take_row(void *table, const arx_csv_row *row, arx_error *error
 
 arx_status arx_table_read(const char *where, arx_table *table, arx_error *error) {
   const char *at_sign = strrchr(where, '@');
-  bool pinned = at_sign && strlen(at_sign + 1) == FINGERPRINT_DIGITS &&
-                strspn(at_sign + 1, "0123456789abcdefABCDEF") == FINGERPRINT_DIGITS;
+  bool has_fingerprint = at_sign && strlen(at_sign + 1) == FINGERPRINT_DIGITS &&
+                         strspn(at_sign + 1, "0123456789abcdefABCDEF") == FINGERPRINT_DIGITS;
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%.*s", (int)(pinned ? (size_t)(at_sign - where) : strlen(where)), where);
+  snprintf(path, sizeof path, "%.*s", (int)(has_fingerprint ? (size_t)(at_sign - where) : strlen(where)),
+           where);
   table->count = 0;
   table->is_example = false;
   if (arx_csv_read(path, &(arx_csv_kind){columns, take_row}, &arx_example_csv, table, error))
     return error->status;
   if (!table->count) return arx_fail(error, ARX_ERROR_USAGE, "%s has a header but no rules", path);
-  if (pinned && strtoul(at_sign + 1, NULL, 16) != arx_table_fingerprint(table))
+  if (has_fingerprint && strtoul(at_sign + 1, NULL, 16) != arx_table_fingerprint(table))
     return arx_fail(error, ARX_ERROR_USAGE,
                     "%s has fingerprint %08" PRIx32 ", not %s; copy the same table to every box", path,
                     arx_table_fingerprint(table), at_sign + 1);
@@ -113,7 +115,7 @@ static bool is_for(const arx_rule *rule, int collective, size_t ranks) {
 
 static bool count_fits(int wanted, size_t count) { return wanted == ARX_AUTO || (size_t)wanted == count; }
 
-/* The example tuner also skips a rule whose choice NCCL has ruled out. */
+/* Whether a call meets a rule's extra conditions. As in NCCL's example tuner, NCCL must allow its choice. */
 static bool example_fits(const arx_rule *rule, const arx_tuner_call *call) {
   const arx_conditions *asks = &rule->example;
   return asks->min_bytes <= call->bytes && count_fits(asks->nodes, call->nodes) &&
@@ -142,7 +144,7 @@ static uint32_t mix(uint32_t hash, const uint64_t *fields, size_t bytes) { /* FN
   return hash;
 }
 
-/* Users write fingerprints into their launch scripts, so the function must never change. */
+/* Users write fingerprints into their launch scripts, so this hash must never change. */
 uint32_t arx_table_fingerprint(const arx_table *table) {
   uint32_t hash = 2166136261U;
   for (const arx_rule *rule = table->rules; rule < table->rules + table->count; rule++) {

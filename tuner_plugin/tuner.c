@@ -1,8 +1,8 @@
-/* NCCL's tuner tables over the policy.
+/* The tuner plugin's entry points. They give NCCL the choices that the policy (policy.h) makes.
  *
- * NCCL closes the library with its last communicator and opens it again for the next. Settings are read
- * for each communicator; the library is never unloaded, so a message that is logged once per process is not
- * repeated. */
+ * NCCL calls dlclose after its last communicator, and dlopen again for the next. This library stays loaded
+ * all the same, so a message that is logged once per process is not repeated. Settings are read again for
+ * each communicator. */
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
@@ -18,8 +18,8 @@ typedef struct tuner {
   arx_policy policy;
 } tuner;
 
-/* The nearest algorithm and protocol that NCCL allows. The order is fixed, since NCCL's costs may differ
- * between ranks. */
+/* Changes `choice` to the nearest algorithm and protocol that NCCL allows, or returns false if there is none.
+ * The candidates are tried in a fixed order, since NCCL's costs may differ between ranks. */
 static bool nearest_allowed(const arx_tuner_call *call, arx_choice *choice) {
   const int algorithms[] = {choice->algorithm, ARX_RING, ARX_TREE, ARX_PAT};
   const int protocols[] = {choice->protocol, ARX_SIMPLE, ARX_LL128, ARX_LL};
@@ -33,7 +33,7 @@ static bool nearest_allowed(const arx_tuner_call *call, arx_choice *choice) {
   return false;
 }
 
-/* NCCL takes the first of the lowest costs, so no other may be 0. */
+/* Makes `choice` the only entry with a cost of 0, since NCCL takes the first of several equal costs. */
 static void make_cheapest(const arx_tuner_call *call, arx_choice choice) {
   for (int i = 0; i < call->algorithms * call->protocols; i++)
     if (call->costs[i] == 0) call->costs[i] = 1;
@@ -72,8 +72,8 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
       self->policy.mode == ARX_TUNER_INVARIANT && collective == ARX_ALL_REDUCE && self->ranks > 2;
   if (!arx_same_choice(wanted, used))
     warn_of_substitute(collective, wanted, used, order_matters && used.algorithm != ARX_TREE);
-  /* NCCL adds up the channels of a group's calls, and the second half of the channels sums in another order.
-   */
+  /* NCCL gives each call of a group its own channels, and the second half of the channels uses its other
+   * tree, which sums in another order. */
   static atomic_flag warned = ATOMIC_FLAG_INIT;
   if (order_matters && pipelined > 1 && !self->has_one_channel && !atomic_flag_test_and_set(&warned))
     arx_emit(ARX_EVENT(TUNER_GROUP_NOT_INVARIANT, .calls = pipelined));
@@ -100,7 +100,7 @@ static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **c
   *context = NULL;
   arx_log_to_nccl(logger);
   arx_error error;
-  /* Only for its warnings: the fabric refuses a bad value of its own settings. */
+  /* This check runs only for its warnings. A bad value of a fabric's setting is for the fabric to refuse. */
   (void)arx_settings_check(&error);
   tuner *self = malloc(sizeof *self);
   if (!self) arx_fail(&error, ARX_ERROR_SYSTEM, "out of memory for the tuner");

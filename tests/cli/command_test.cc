@@ -95,7 +95,7 @@ TEST_F(Command, RunNestsAndPluginsOnlyUndoesTheInterposer) {
 }
 
 TEST_F(Command, PluginsOnlyDoesNotLetStrictPassInSilence) {
-  expect_failure("ARX_STRICT=1 arx run --plugins-only true", 0, "none follows the rule");
+  expect_failure("ARX_STRICT=1 arx run --plugins-only true", 0, "none follows the sum rule");
 }
 
 TEST_F(Command, OnlyAFolderThatNcclCannotTakeGoesOnTheLibraryPath) {
