@@ -1,5 +1,5 @@
-/* What a communicator's status callback reports to `arx status`. The transport carries it unread. It crosses
- * the wire, so any change needs a new ARX_WIRE_VERSION. */
+/* The record that a communicator's status callback sends to `arx status`. The transport carries it unread.
+ * The record crosses the wire, so any change needs a new ARX_WIRE_VERSION. */
 #ifndef ARX_FUSED_KERNELS_RANK_RECORD_H
 #define ARX_FUSED_KERNELS_RANK_RECORD_H
 
@@ -19,17 +19,17 @@ typedef enum arx_call_path {
 
 /* One rank of a communicator. */
 typedef struct arx_rank_record {
-  uint64_t communicator; /* the same on all ranks */
+  uint64_t communicator; /* the communicator's id, the same on all ranks */
   uint32_t rank, world;
   uint64_t members[ARX_MAX_RANKS];
-  char boxes[ARX_MAX_RANKS][32]; /* shortened */
+  char boxes[ARX_MAX_RANKS][32]; /* each rank's box name, shortened to fit */
   uint64_t one_shot_bytes, chunk_bytes, slot_bytes;
   uint64_t coded_shard_bytes, coded_bytes, decoded_bytes;
   uint64_t calls[ARX_CALL_PATHS];
-  uint64_t waited; /* nanoseconds */
-  uint32_t awaits; /* a bit for each rank */
+  uint64_t waited; /* for how long `call` has waited, in nanoseconds */
+  uint32_t awaits; /* a bit for each rank that `call` waits for */
   uint16_t failed, aborted;
-  char call[96]; /* in which it waits, or empty */
+  char call[96]; /* the call in which this rank waits, or empty */
   char failure[512];
 } arx_rank_record;
 

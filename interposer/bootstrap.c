@@ -1,4 +1,4 @@
-/* Makes arx's communicator beside one of NCCL's. */
+/* Makes arx's communicator beside an NCCL communicator, and stores it in the shadow (shadow.h). */
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
@@ -13,7 +13,7 @@
 
 enum { PIECE_BYTES = 4096 };
 
-/* What the ranks tell each other first. Its size and its first member are the same in every version. */
+/* What the ranks tell each other first. Its size and its first field are the same in every version. */
 typedef struct hello {
   char version[24];
   uint64_t launch_order;
@@ -61,7 +61,7 @@ static arx_status await_all_gather(exchange *self) {
   }
 }
 
-/* Rank r's piece lands at `all` + r x `stride`. */
+/* All-gathers up to PIECE_BYTES through NCCL. Rank r's piece lands at `all` + r x `stride`. */
 static arx_status gather_piece(exchange *self, const char *mine, char *all, size_t bytes, size_t stride) {
   arx_shadow *shadow = self->shadow;
   arx_stream stream = shadow->bootstrap_stream;
@@ -93,7 +93,8 @@ static int gather(void *context, const void *mine, void *all, size_t bytes) {
   return (int)self->error.status;
 }
 
-/* The memory is kept as long as the communicator, because freeing it waits for the whole GPU. */
+/* Reads the settings, and makes the event, stream and device memory that the set-up needs. The memory is kept
+ * as long as the communicator, because freeing it waits for the whole GPU. */
 static arx_status prepare(exchange *self) {
   arx_shadow *shadow = self->shadow;
   long mixes_graphs;
@@ -152,7 +153,7 @@ static void create_on_device(exchange *self) {
       arx_driver_check(arx_driver.cuDevicePrimaryCtxRetain(&shadow->context, shadow->device), "use the GPU",
                        &self->error))
     return;
-  int mode = CUDA_CAPTURE_RELAXED; /* or allocating here would break a capture on another thread */
+  int mode = CUDA_CAPTURE_RELAXED; /* otherwise allocating here would break another thread's capture */
   cuda_context previous = arx_shadow_enter(shadow);
   arx_driver.cuThreadExchangeStreamCaptureMode(&mode);
   create(self);

@@ -11,8 +11,9 @@
 #include "interposer/setup.h"
 #include "nccl/release.h"
 
-#define STILL_GETS \
-  "It still gets arx's net plugin and tuner, but not arx's kernels, so its sums do not follow the rule"
+#define STILL_GETS                                                                                           \
+  "The program still gets arx's net plugin and tuner, but not arx's kernels, so its sums do not follow the " \
+  "sum rule"
 
 static bool is_in_real_nccl(const Dl_info *file) {
   const arx_real_nccl *real = arx_real_if_found();
@@ -64,8 +65,8 @@ static bool is_wrapped(const char *name) {
 
 static arx_error unwrapped;
 
-/* Looks for reducing functions that arx does not wrap. The linker may store ncclFoo only as the tail of
- * pncclFoo, so a leading p is skipped. */
+/* Warns of this NCCL's known bugs, of a release newer than arx knows, and of reducing functions that arx does
+ * not wrap. The linker may store ncclFoo only as the tail of pncclFoo, so a leading p is skipped. */
 static void inspect_release(void) {
   const arx_real_nccl *real = arx_real_if_found();
   char found[ARX_ERROR_BYTES / 2] = "";
@@ -84,7 +85,7 @@ static void inspect_release(void) {
   if (!found[0]) return;
   arx_fail(
       &unwrapped, ARX_ERROR_USAGE,
-      "sums through this NCCL's %s would not follow arx's rule, since arx does not know those functions; "
+      "sums through this NCCL's %s would not follow arx's sum rule, since arx does not know those functions; "
       "use a newer arx or an older NCCL",
       found);
   if (!arx_strict()) arx_emit(ARX_EVENT(FAILED, .error = &unwrapped));
@@ -92,7 +93,7 @@ static void inspect_release(void) {
 
 arx_status arx_check_release(arx_error *error) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
-  if (!arx_real()) return ARX_OK; /* the creating call will report that */
+  if (!arx_real()) return ARX_OK; /* the call that creates the communicator reports a missing NCCL */
   pthread_once(&once, inspect_release);
   if (!unwrapped.status || !arx_strict()) return ARX_OK;
   return arx_fail(error, unwrapped.status, "--strict is in force, and %s", unwrapped.text);

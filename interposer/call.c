@@ -9,7 +9,7 @@ static const unsigned char type_bytes[NCCL_TYPE_COUNT] = {1, 1, 4, 4, 8, 8, 2, 4
 
 static atomic_ulong calls_by_arx[ARX_CALL_REDUCE + 1], calls_by_nccl, sums_by_nccl;
 
-/* A forked child inherits the counts, and must not report them. */
+/* Logs at exit how many calls took each path. A forked child inherits the counts, and must not log them. */
 __attribute__((destructor)) static void report_counts(void) {
   if (!arx_has_made_shadows()) return;
   arx_emit(ARX_EVENT(CALLS_COUNTED, .all_reduce = calls_by_arx[ARX_CALL_ALL_REDUCE],
@@ -26,7 +26,7 @@ static bool is_float_sum(const arx_call *call) {
 
 typedef enum obstacle { NONE, UNKNOWN_COMM, NO_KERNELS, PREMULTIPLIED, FP64, FP8, OBSTACLES } obstacle;
 
-/* What keeps a float sum off arx's kernels. */
+/* Returns what keeps a float sum off arx's kernels, or NONE. */
 static obstacle obstacle_to(const arx_call *call, const arx_shadow *shadow) {
   if (!shadow) return UNKNOWN_COMM;
   if (!atomic_load(&shadow->arx)) return NO_KERNELS;
@@ -35,7 +35,7 @@ static obstacle obstacle_to(const arx_call *call, const arx_shadow *shadow) {
   return call->type >= NCCL_TYPE_E4M3 ? FP8 : NONE;
 }
 
-/* An obstacle is an error under --strict. Otherwise each kind gets one warning. */
+/* Sets `*by_arx` for a float sum. An obstacle is an error under --strict; otherwise each kind warns once. */
 static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, bool *by_arx) {
   static const char *const reasons[OBSTACLES] = {
       [UNKNOWN_COMM] = "its communicator was not made through the interposer",
@@ -49,14 +49,14 @@ static nccl_result route_sum(const arx_call *call, const arx_shadow *shadow, boo
   const char *why = kind == NO_KERNELS ? shadow->no_kernels.text : reasons[kind];
   if (shadow ? shadow->strict : arx_strict())
     return arx_report(NCCL_INVALID_USAGE,
-                      "a float sum cannot follow arx's rule, and --strict is in force: %s", why);
+                      "a float sum cannot follow arx's sum rule, and --strict is in force: %s", why);
   atomic_fetch_add_explicit(&sums_by_nccl, 1, memory_order_relaxed);
   if (!atomic_exchange(&warned[kind], true)) arx_emit(ARX_EVENT(SUM_OFF_RULE, .why = why));
   return NCCL_SUCCESS;
 }
 
-/* Takes from a per-call config what applies to arx's kernels. Its choice of algorithm is for NCCL's kernels
- * only, as NCCL_ALGO is. */
+/* Copies what applies to arx's kernels from a per-call config into call->options. The config's choice of
+ * algorithm, like NCCL_ALGO, applies only to NCCL's kernels. */
 static nccl_result read_config(arx_call *call) {
   const nccl_call_config *config = call->config;
   if (!call->configured) return NCCL_SUCCESS;

@@ -1,4 +1,4 @@
-/* NCCL's functions that queue work on a stream. */
+/* NCCL's functions that queue work on a stream. shadow.h defines a communicator's shadow. */
 #include "interposer/call.h"
 #include "interposer/group.h"
 #include "interposer/libraries.h"
@@ -6,7 +6,8 @@
 #include "interposer/report.h"
 #include "interposer/watcher.h"
 
-/* NCCL would wait for a peer that arx knows to have failed. If NCCL knows too, it gives the error. */
+/* Refuses a call for NCCL if arx's communicator has failed, since NCCL would wait for the failed peer. If
+ * NCCL has seen the failure too, the call goes on, and NCCL returns its own error. */
 static nccl_result refuse_if_broken(arx_shadow *shadow, arx_comm *arx) {
   if (arx_has_given_up_peers(atomic_load(&shadow->phase)) || !arx_kernels.arx_comm_is_broken(arx) ||
       arx_nccl_failed(arx_shadow_poll(shadow)))
@@ -53,8 +54,8 @@ static nccl_result submit(arx_call *call) {
   return arx_group_note(result);
 }
 
-/* Defines a collective and its nccl*Config variant. The arguments after `members` are its parameters after
- * NCCL_DATA. */
+/* COLLECTIVE defines a collective and its nccl*Config variant. `members` has the arx_call's function and its
+ * fields from `op` on. The remaining arguments are the collective's parameters after NCCL_DATA. */
 #define MEMBERS(function, ...) function, comm, stream, in, out, count, type, __VA_ARGS__
 #define COLLECTIVE(name, members, ...)                                                      \
   nccl_result name(NCCL_DATA, __VA_ARGS__) { return submit(&(arx_call){MEMBERS members}); } \

@@ -1,4 +1,4 @@
-/* NCCL's functions that make communicators. */
+/* NCCL's functions that make communicators. Each communicator gets a shadow (shadow.h). */
 #include "base/settings.h"
 #include "interposer/group.h"
 #include "interposer/libraries.h"
@@ -27,12 +27,12 @@ static uint64_t hash_of(const nccl_id *id) {
 
 static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
   shadow->device = device;
-  if (!arx_in_group()) shadow->destination = made; /* by the group's end, the handle may have been moved */
+  if (!arx_in_group()) shadow->destination = made; /* by a group's end, the program may have moved `*made` */
   atomic_store(&shadow->real, *made);
   arx_shadow_list(shadow);
 }
 
-/* Continues a creation that returns its handle at once, for the current GPU. */
+/* Starts arx's set-up on the current GPU, after a call of NCCL's that has written `*made` at once. */
 static nccl_result proceed(arx_shadow *shadow, nccl_comm *made, nccl_result result) {
   int device = 0;
   arx_error reported_by_set_up;
@@ -83,9 +83,9 @@ nccl_result ncclCommInitAll(nccl_comm *made, int count, const int *devices) {
   return arx_group_set_up(batch, result);
 }
 
-/* Makes the shadow for a split or a shrink. NCCL may write the child's handle later, from another thread, so
- * it writes it into the shadow, and the program gets it when arx is ready too. Takes over the caller's
- * reference to `parent`. */
+/* Makes the shadow for a split or a shrink. NCCL may write the child's ncclComm_t later, from another thread.
+ * So NCCL is given the shadow's `real` to write to, and the program gets the value when arx is ready too.
+ * Takes over the caller's reference to `parent`. */
 static arx_shadow *begin_child(arx_shadow *parent, nccl_comm *made, nccl_result *refusal) {
   *refusal = arx_group_note(arx_shadow_check_ready(parent));
   arx_shadow *child = *refusal ? NULL : begin(parent->launch_order, refusal);

@@ -1,4 +1,4 @@
-/* NCCL's functions that poll, stop and free communicators. */
+/* NCCL's functions that poll, stop and free communicators. shadow.h defines a communicator's shadow. */
 #include <unistd.h>
 
 #include "base/clock.h"
@@ -30,7 +30,7 @@ nccl_result ncclCommGetAsyncError(nccl_comm comm, nccl_result *state) {
   return NCCL_SUCCESS;
 }
 
-/* Ends a finalize or a revoke, for which NCCL returned `result`: arx's queued calls must finish too. */
+/* Completes a finalize or a revoke, for which NCCL returned `result`, by waiting for arx's queued calls. */
 static nccl_result drain(arx_shadow *shadow, nccl_result result) {
   if (shadow && !arx_nccl_failed(result) && !atomic_load(&shadow->state) && atomic_load(&shadow->arx)) {
     arx_shadow_advance(shadow, ARX_ENDS_CALLS);
@@ -44,7 +44,7 @@ static nccl_result drain(arx_shadow *shadow, nccl_result result) {
   return result;
 }
 
-/* NCCL's own communicator is gone already when the set-up failed. */
+/* Whether NCCL's own communicator has been freed already, as it is after a failed set-up. */
 static bool is_gone(const arx_shadow *shadow) { return shadow && arx_shadow_is_closed(shadow); }
 
 nccl_result ncclCommFinalize(nccl_comm comm) {
@@ -79,7 +79,8 @@ nccl_result ncclCommDestroy(nccl_comm comm) {
     return arx_report(NCCL_INVALID_ARGUMENT, "the communicator is busy; wait for it, or use ncclCommAbort");
   }
   arx_shadow_notify(shadow, ARX_TEARDOWN_BEGINS);
-  /* NCCL waits for its calls too, but then the watcher could no longer learn whether they will ever end. */
+  /* Wait for the queued calls here. NCCL's destroy would wait too, but by then the shadow is closed, and the
+   * watcher (watcher.h) could no longer end a call that hangs. */
   while (shadow->watcher_pid == getpid() && !arx_in_group() && arx_order_busy(&shadow->order)) {
     arx_shadow_poll(shadow);
     arx_sleep(100 * ARX_US);

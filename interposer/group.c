@@ -6,12 +6,13 @@
 #include "interposer/report.h"
 #include "interposer/setup.h"
 
+/* An entry is a call for arx's kernels or for NCCL, or a shadow (shadow.h) to release when the group ends. */
 typedef enum entry_kind { BY_ARX, MERGED /* into an earlier reduce */, BY_NCCL, RELEASED } entry_kind;
 
 typedef struct entry {
   entry_kind kind;
   size_t position;
-  arx_shadow *shadow; /* with a reference */
+  arx_shadow *shadow; /* the entry holds a reference to it */
   arx_call call;
   arx_stream_info stream_info;
 } entry;
@@ -90,7 +91,8 @@ void arx_group_discard(arx_shadow *shadow) {
   arx_shadow_release(shadow);
 }
 
-/* Ranks may list a group's communicators in different orders, but must all launch them in the same one. */
+/* Sorts entries into launch order. Ranks may list a group's communicators in different orders, but must all
+ * launch them in the same order. */
 static int by_launch_order(const void *left, const void *right) {
   const entry *a = left, *b = right;
   if ((a->kind == RELEASED) != (b->kind == RELEASED)) return a->kind == RELEASED ? 1 : -1;
@@ -99,8 +101,8 @@ static int by_launch_order(const void *left, const void *right) {
   return a->position < b->position ? -1 : 1;
 }
 
-/* As in NCCL, a communicator's calls in a group wait for all of their streams, and all of those streams wait
- * for the calls. */
+/* Joins the streams that a communicator uses in a group, `before` or after the launches. As in NCCL, the
+ * calls wait for all of those streams, and all of those streams wait for the calls. */
 static void join_streams(group *self, bool before) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++) {
     if (item->kind == RELEASED || !item->shadow->spans_streams || arx_shadow_is_closed(item->shadow))
@@ -111,8 +113,9 @@ static void join_streams(group *self, bool before) {
   }
 }
 
-/* An uneven reduce-scatter arrives as one reduce for each root. This launches them together, so that they
- * cost as much as one call. Their streams do not matter, since join_streams has joined them. */
+/* Launches `first` together with the later reduces of its communicator, type and operator, at the cost of one
+ * call. Frameworks issue an uneven reduce-scatter like this, as one reduce for each root. The reduces'
+ * streams do not matter, since join_streams has joined them. */
 static nccl_result launch_reduces(group *self, entry *first) {
   entry *end = self->entries + self->count;
   arx_reduction *list = malloc((size_t)(end - first) * sizeof *list);
@@ -141,8 +144,8 @@ static void count_launching(const group *self, int change) {
     if (item->kind == BY_ARX || item->kind == MERGED) atomic_fetch_add(&item->shadow->launching, change);
 }
 
-/* arx's calls go first on every rank, as collectives go before sends and receives in NCCL. They are then on
- * the GPU before NCCL blocks this thread to make connections. */
+/* Launches the group's calls for arx's kernels. They go first on every rank, as collectives go before sends
+ * and receives in NCCL, and so are on the GPU before NCCL blocks this thread to make connections. */
 static void launch_arx_calls(group *self) {
   qsort(self->entries, self->count, sizeof *self->entries, by_launch_order);
   count_launching(self, 1);
@@ -165,7 +168,7 @@ static void record_nccl_calls(group *self, nccl_result result) {
   join_streams(self, false);
 }
 
-/* `result` is what NCCL's ncclGroupEnd returned. */
+/* Frees an ended group, and sets up its new communicators. `result` is what NCCL's ncclGroupEnd returned. */
 static nccl_result finish_group(group *self, nccl_result result) {
   for (entry *item = self->entries; item < self->entries + self->count; item++) {
     if (item->kind != RELEASED) item->shadow->in_group = false;
@@ -176,7 +179,7 @@ static nccl_result finish_group(group *self, nccl_result result) {
   return self->result ? self->result : result;
 }
 
-/* Leaves one level. At the outermost, it moves the thread's group into `ended`. */
+/* Leaves one level of nesting. At the outermost, moves the thread's group into `ended` and returns true. */
 static bool leave(group *ended) {
   if (arx_real_depth || !current.depth || --current.depth) return false;
   *ended = current;

@@ -13,10 +13,10 @@ nccl_result arx_group_note(nccl_result result);
  * give to NCCL. */
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool by_arx);
 
-/* Sets up shadows as arx_set_up does, at the end of the group or, outside one, now. */
+/* Sets up shadows (shadow.h) with arx_set_up: at the end of the open group, or at once if there is none. */
 nccl_result arx_group_set_up(arx_shadow *batch, nccl_result result);
 
-/* Unlists a shadow, and releases it at the end of the group or, outside one, now. */
+/* Unlists a shadow now, and releases it at the end of the open group, or at once if there is none. */
 void arx_group_discard(arx_shadow *shadow);
 
 #endif

@@ -19,7 +19,7 @@ void *arx_open_beside_interposer(const char *name) {
   return dlopen(path, RTLD_LAZY);
 }
 
-/* dlsym, but it does nothing after the first failure, so that dlerror keeps that cause. */
+/* Like dlsym, but does nothing after the first failure, so that dlerror keeps that cause. */
 static void *resolve(void **library, const char *name) {
   void *function = *library ? dlsym(*library, name) : NULL;
   if (!function) *library = NULL;

@@ -30,17 +30,17 @@ typedef struct arx_kernel_table {
 } arx_kernel_table;
 #undef MEMBER
 
-/* Each is filled once its function below has succeeded. */
+/* arx_load_driver fills arx_driver, and arx_load_kernels fills arx_kernels. Use each only after success. */
 extern arx_driver_table arx_driver;
 extern arx_kernel_table arx_kernels;
 
 arx_status arx_load_driver(arx_error *error);
 arx_status arx_load_kernels(arx_error *error);
 
-/* ARX_OK for a driver call's `result` of 0. Otherwise it fills `error`; `what` completes "cannot ...". */
+/* Returns ARX_OK if a driver call's `result` is 0. Otherwise fills `error`; `what` completes "cannot ...". */
 arx_status arx_driver_check(cuda_result result, const char *what, arx_error *error);
 
-/* dlopen of a path relative to the interposer's folder. */
+/* Calls dlopen on a path relative to the interposer's folder. */
 void *arx_open_beside_interposer(const char *name);
 
 #endif

@@ -14,7 +14,7 @@ static cuda_result wait_eagerly(arx_order *order, arx_stream_info *stream_info) 
   return result || !elsewhere ? result : arx_driver.cuStreamWaitEvent(stream_info->stream, order->event, 0);
 }
 
-/* The entry of the capture `id`, or else the one that has been idle longest. */
+/* Returns the entry of the capture `id`, or else the entry that has been idle longest. */
 static arx_capture *entry_for(arx_order *order, cuda_id id) {
   arx_capture *oldest = order->captures;
   for (arx_capture *capture = order->captures; capture < order->captures + ARX_CAPTURES; capture++) {
@@ -68,8 +68,8 @@ static cuda_result add_record_node(arx_order *order, arx_capture *capture) {
   size_t count = 0;
   cuda_result result =
       arx_driver.cuStreamGetCaptureInfo_v2(capture->stream, &status, NULL, &graph, &tips, &count);
-  /* A call's work ends in one node. With more, this record only joins streams, and a call's own record will
-   * follow. */
+  /* A call's work ends in one node. If there are several, this record only joins streams, and the record of a
+   * call will follow. */
   if (result || count != 1) return result;
   cuda_node tip = tips[0];
   if (capture->record) return move_record(capture, graph, tip);

@@ -30,21 +30,21 @@ typedef struct arx_stream_info {
   arx_capture *capture; /* NULL for a stream that is not being captured */
 } arx_stream_info;
 
-/* A new one is zero but for `event` and `mixes_graphs`. */
+/* One communicator's ordering state. It starts as zeros, except for `event` and `mixes_graphs`. */
 typedef struct arx_order {
   cuda_event event;
-  cuda_id stream;    /* where `event` was last recorded; unlike a handle, an id is never reused */
-  bool recorded;     /* `event` has been recorded */
-  bool mixes_graphs; /* NCCL_GRAPH_MIXING_SUPPORT */
-  bool in_a_graph;   /* a graph records `event`, so any replay may do that without arx seeing it */
+  cuda_id stream;                  /* the stream on which `event` was last recorded; ids are never reused */
+  bool recorded;                   /* `event` has been recorded */
+  bool mixes_graphs;               /* NCCL_GRAPH_MIXING_SUPPORT */
+  bool in_a_graph;                 /* a graph records `event`, so any replay may record it unseen by arx */
   atomic_bool has_untracked_graph; /* a graph has calls but does not record `event` */
-  atomic_bool has_deferred;        /* NCCL is launching a call on `deferred`; record it afterwards */
+  atomic_bool has_deferred;        /* NCCL is still launching on `deferred`; record `event` afterwards */
   arx_stream_info deferred;
   unsigned long uses;
   arx_capture captures[ARX_CAPTURES];
 } arx_order;
 
-/* The communicator's context must be current in all of these. */
+/* The functions below need the communicator's CUDA context to be current. */
 void arx_order_destroy(arx_order *order);
 
 /* Makes `stream` wait for the last recorded call. */

@@ -1,11 +1,12 @@
-/* Defines the NCCL functions that the interposer has no interest in. A program that opens it by path looks
- * every name up in it, and linking it to NCCL would load the system's copy ahead of the program's own.
+/* Defines the NCCL functions that the interposer passes on unchanged. They must be defined here, because a
+ * program that opens the interposer by path looks every name up in it. Linking the interposer to NCCL instead
+ * would load the system's NCCL ahead of the program's own.
  *
- * Each is a jump that leaves the arguments as they are, so no signature needs to be known. None of these
- * functions takes a floating-point argument, so only the integer registers are kept.
+ * Each function is a jump that leaves the arguments as they are, so no signature needs to be known. None of
+ * these functions takes a floating-point argument, so only the integer registers are saved.
  *
- * NCCL has every function under a second name with a p in front, for profilers to call. So has the
- * interposer. */
+ * NCCL exports every function a second time with a p in front, for profilers. The interposer does the
+ * same. */
 #include <dlfcn.h>
 #include <stdatomic.h>
 

@@ -1,5 +1,5 @@
-/* The life of a communicator once it is set up, as a state machine. How its failed calls are handled is the
- * other half, and is the same for every entry point: see fused_kernels/api/hold.h. */
+/* The life of a communicator once it is set up, as a state machine. A second state machine, in
+ * fused_kernels/api/hold.h, handles its failed calls, for the C API and Python as well. */
 #ifndef ARX_INTERPOSER_PHASE_H
 #define ARX_INTERPOSER_PHASE_H
 
@@ -8,8 +8,8 @@
 typedef enum arx_phase {
   ARX_PHASE_OPEN,
   ARX_PHASE_SHRUNK,    /* the program has given some peers up, so their loss is no error */
-  ARX_PHASE_FINALIZED, /* it takes no more calls, and is in progress until the GPU has finished */
-  ARX_PHASE_REVOKED,   /* both of those */
+  ARX_PHASE_FINALIZED, /* no more calls; ncclInProgress until the GPU has finished */
+  ARX_PHASE_REVOKED,   /* both SHRUNK and FINALIZED */
   ARX_PHASE_CLOSED,    /* NCCL's communicator is, or is about to be, freed */
   ARX_PHASES
 } arx_phase;

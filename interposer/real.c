@@ -19,8 +19,8 @@
 _Thread_local int arx_real_depth;
 static _Atomic(arx_real_nccl *) found;
 
-/* Consumes a library's handle, and returns that of the NCCL which the library is or links to. An interposer
- * does not count as NCCL. */
+/* Closes the dlopen handle `library`, and returns a handle of the NCCL that the library is or links to, or
+ * NULL. An interposer does not count as NCCL. */
 static void *nccl_behind(void *library) {
   if (!library) return NULL;
   Dl_info owner;
@@ -59,7 +59,7 @@ static void *already_loaded(void) {
   return nccl;
 }
 
-/* When pip installed arx, the NCCL that pip installed with it is the one that PyTorch will want. */
+/* Opens the NCCL that pip installed beside arx, if there is one. That is the NCCL that PyTorch will want. */
 static void *from_pip(void) {
   static const char *const places[] = {"../nvidia/nccl/lib/" SONAME, "../../nvidia/nccl/lib/" SONAME};
   void *nccl = NULL;
@@ -87,8 +87,8 @@ static void *search(void) {
 
 const arx_real_nccl *arx_real_if_found(void) { return atomic_load(&found); }
 
-/* It takes no lock. dlopen takes the loader's lock, under which a library's constructor may call NCCL, and
- * that could deadlock. */
+/* arx_real takes no lock. A library's constructor may call NCCL under the loader's lock, and dlopen takes
+ * that lock too, so a second lock could deadlock. */
 const arx_real_nccl *arx_real(void) {
   arx_real_nccl *first = atomic_load(&found);
   if (first) return first;

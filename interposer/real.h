@@ -1,4 +1,4 @@
-/* The real NCCL. It is looked for at the first call, by when the program has loaded the one it wants. */
+/* The real NCCL. arx looks for it at the first call, when the program has loaded the NCCL that it wants. */
 #ifndef ARX_INTERPOSER_REAL_H
 #define ARX_INTERPOSER_REAL_H
 
@@ -13,10 +13,10 @@ typedef struct arx_real_nccl {
 #undef MEMBER
 } arx_real_nccl;
 
-/* NULL, with the cause reported, when there is none. Members that this release lacks are NULL. */
+/* Returns the real NCCL, or reports why not and returns NULL. Functions that its release lacks are NULL. */
 const arx_real_nccl *arx_real(void);
 
-/* The same, but it neither searches nor reports. */
+/* Returns the real NCCL if arx_real has found it already, and otherwise NULL, without a report. */
 const arx_real_nccl *arx_real_if_found(void);
 
 /* Reports why the function `name` cannot be called. */

@@ -14,14 +14,15 @@ enum { TEXT_BYTES = 1024 };
 
 static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_error[TEXT_BYTES];
-static char nccl_error_then[TEXT_BYTES]; /* NCCL's last error when ours was kept, to tell which is newer */
+/* NCCL's last error when `last_error` was set; shows which is newer. */
+static char nccl_error_then[TEXT_BYTES];
 
 static const char *nccl_last_error(void) {
   const arx_real_nccl *real = arx_real_if_found();
   return real && real->ncclGetLastError ? real->ncclGetLastError(NULL) : "";
 }
 
-/* Keeps `text` for ncclGetLastError. Returns whether it differs from the error before. */
+/* Keeps `text` for ncclGetLastError. Returns whether it differs from the previous error. */
 static bool keep(const char *text) {
   pthread_mutex_lock(&error_lock);
   bool is_new = strcmp(text, last_error) != 0;
@@ -48,7 +49,7 @@ nccl_result arx_report_error(const arx_error *error) {
 nccl_result arx_report_kernels(arx_status status) {
   if (status == ARX_ERROR_ARGUMENT)
     return arx_report(NCCL_INVALID_ARGUMENT, "%s", arx_kernels.arx_last_error());
-  if (status) keep(arx_kernels.arx_last_error()); /* the library logs a communicator's failure itself */
+  if (status) keep(arx_kernels.arx_last_error()); /* libarx.so has logged the failure already */
   return arx_to_nccl_result(status);
 }
 

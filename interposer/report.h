@@ -11,7 +11,7 @@
 nccl_result arx_report(nccl_result result, const char *format, ...) ARX_PRINTF(2);
 nccl_result arx_report_error(const arx_error *error);
 
-/* The same for a call of the kernel library that has just returned `status` on this thread. */
+/* Like arx_report, for a function of libarx.so that has just returned `status` on this thread. */
 nccl_result arx_report_kernels(arx_status status);
 
 /* Whether ARX_STRICT is set in this process. A value that cannot be read counts as set. */

@@ -6,7 +6,8 @@
 #include "base/clock.h"
 #include "interposer/report.h"
 
-/* NCCL writes a child's handle when the child is made, and reports a failure through the parent. */
+/* Waits until NCCL has made its communicator. For the child of a split or a shrink, NCCL writes shadow->real
+ * when it succeeds, and reports a failure through the parent. */
 static nccl_result await_nccl(arx_shadow *shadow) {
   while (shadow->parent) {
     nccl_result state = shadow->non_blocking ? arx_shadow_await(shadow->parent) : NCCL_SUCCESS;
@@ -23,7 +24,7 @@ static void finish(arx_shadow *shadow, nccl_result state) {
   nccl_comm real = atomic_load(&shadow->real);
   atomic_store(&shadow->state, state);
   if (!shadow->non_blocking && shadow->destination && arx_shadow_is_closed(shadow)) {
-    arx_shadow_unlist(shadow); /* as in NCCL, a blocking call that fails leaves no handle */
+    arx_shadow_unlist(shadow); /* as in NCCL, a failed blocking call leaves no communicator */
     *shadow->destination = NULL;
     /* If the parent is closed, the destination may be gone too. */
   } else if (parent && real && !arx_shadow_is_closed(parent)) {
@@ -35,7 +36,7 @@ static void finish(arx_shadow *shadow, nccl_result state) {
   arx_shadow_release(shadow);
 }
 
-/* Sets up a list one by one, or fails it with `result`. Returns the first error. */
+/* Sets up the shadows of `list` in turn, or fails them if `result` is an error. Returns the first error. */
 static nccl_result set_up_each(arx_shadow *list, nccl_result result) {
   nccl_result first = result;
   while (list) {
@@ -81,7 +82,7 @@ nccl_result arx_start_thread(pthread_t *thread, void *(*run)(void *), void *argu
                  : NCCL_SUCCESS;
 }
 
-/* If the thread cannot be started, the list fails. */
+/* Sets up `list` on a new thread. If the thread cannot be started, every shadow on the list fails. */
 static nccl_result start_worker(arx_shadow *list, pthread_t *thread) {
   nccl_result result = arx_start_thread(thread, worker, list);
   return result ? set_up_each(list, result) : NCCL_SUCCESS;
@@ -117,7 +118,8 @@ static nccl_result in_foreground(arx_shadow *batch) {
   return result ? result : (nccl_result)(intptr_t)theirs;
 }
 
-/* A non-blocking split returns success at once, and its progress shows only in the parent's state. */
+/* Whether NCCL is still making any communicator of `batch`. A non-blocking split returns success at once, and
+ * its progress shows only in the parent's state. */
 static bool still_being_made(arx_shadow *batch) {
   for (arx_shadow *shadow = batch; shadow; shadow = shadow->next_to_set_up)
     if (!atomic_load(&shadow->real) ||

@@ -59,7 +59,7 @@ static arx_shadow *look_up(nccl_comm comm) {
 arx_shadow *arx_shadow_find(nccl_comm comm) {
   arx_shadow *shadow = comm && !arx_real_depth ? look_up(comm) : NULL;
   if (!shadow || !atomic_load(&shadow->non_blocking)) return shadow;
-  /* Waits out a background poll that began before this thread had its reference. */
+  /* Wait for any poll by the watcher (watcher.h) that began before this thread had its reference. */
   pthread_mutex_lock(&shadow->background_poll_lock);
   pthread_mutex_unlock(&shadow->background_poll_lock);
   return shadow;
@@ -72,7 +72,7 @@ arx_shadow *arx_shadow_retain(arx_shadow *shadow) {
 
 void arx_shadow_list(arx_shadow *shadow) {
   nccl_comm comm = atomic_load(&shadow->real);
-  /* Left by an earlier communicator at this address, which was freed behind arx's back. */
+  /* An earlier communicator at this address leaves a stale shadow if it was freed without the interposer. */
   arx_shadow *stale = look_up(comm);
   if (stale) arx_shadow_unlist(stale);
   arx_shadow_release(stale);
@@ -205,8 +205,8 @@ nccl_result arx_shadow_await(arx_shadow *shadow) {
 
 arx_phase arx_shadow_close(arx_shadow *shadow) {
   arx_phase before = arx_shadow_advance(shadow, ARX_CLOSES);
-  /* Wait for threads that are inside NCCL, but not for ever: one that stays is in a blocking call, which only
-   * NCCL's abort will end. */
+  /* Wait for threads that are inside NCCL, but not for ever: a thread that stays there is in a blocking call,
+   * which only NCCL's abort will end. */
   uint64_t deadline = arx_now() + 2 * ARX_SECOND;
   while (pthread_mutex_trylock(&shadow->lock)) {
     if (arx_now() > deadline) return before;

@@ -9,15 +9,16 @@
 
 #define CHECK_PERIOD (250 * ARX_MS)
 
-enum { CHECKS_UNTIL_HUNG = 2 }; /* one check could catch a call that is just ending */
+enum { CHECKS_UNTIL_HUNG = 2 }; /* a single check could catch a call that is just ending */
 
-/* A poll of a non-blocking communicator frees the job of its last call, so it must not overlap the program's
- * next call to NCCL. Every call holds a reference until it, or its group, has ended; the table holds the only
- * other one. A launch of arx's does not count: behind a hung kernel it blocks once the stream is full. */
+/* Polls NCCL's communicator if that is safe now, and returns its latest known state. A poll of a non-blocking
+ * communicator frees NCCL's job for the last call, so it must not overlap the program's next call to NCCL.
+ * Every call holds a reference until it, or its group, has ended, and the look-up table holds the only other
+ * one. Launches of arx's kernels do not prevent a poll, because they can block behind a hung kernel. */
 static nccl_result poll_in_background(arx_shadow *shadow) {
   if (!shadow->non_blocking) return arx_shadow_poll(shadow);
   pthread_mutex_lock(&shadow->background_poll_lock);
-  int references = atomic_load(&shadow->references); /* first: `launching` falls before a release */
+  int references = atomic_load(&shadow->references); /* read first: `launching` falls before a release */
   if (references - atomic_load(&shadow->launching) == 1) arx_shadow_poll(shadow);
   pthread_mutex_unlock(&shadow->background_poll_lock);
   return (nccl_result)atomic_load(&shadow->last_polled);
@@ -33,13 +34,14 @@ static bool looks_hung(arx_shadow *shadow) {
           arx_kernels.arx_comm_is_broken(atomic_load(&shadow->arx)));
 }
 
-/* The unfinished call may be a failed one of arx's, which a teardown is allowed to release. So the first
- * failure that this thread queues can be released too. If the call outlasts it, it is NCCL's, and the next
- * hold is enforced. */
+/* The watcher's thread. When a call looks hung, it queues a failed kernel, which ends the CUDA context unless
+ * the program reacts (fused_kernels/api/hold.h). The hung call may be a failed call of arx's, which a
+ * teardown may release, so a teardown may release the first queued kernel too. If the call is still hung
+ * after that, it is NCCL's, and no teardown can release the next queued kernel. */
 static void *watch(void *argument) {
   arx_shadow *shadow = argument;
   arx_comm *arx = atomic_load(&shadow->arx);
-  int mode = CUDA_CAPTURE_RELAXED; /* or a query here would break a capture on another thread */
+  int mode = CUDA_CAPTURE_RELAXED; /* otherwise a query here would break another thread's capture */
   arx_shadow_enter(shadow);
   arx_driver.cuThreadExchangeStreamCaptureMode(&mode);
   bool queued_failure = false;

@@ -1,5 +1,5 @@
-/* The part of NCCL's public interface that the interposer looks into. It is the same from 2.22 to 2.32,
- * where a release has it at all. */
+/* The part of NCCL's public interface that the interposer uses. Older releases lack some of it, but each
+ * declaration is the same in all releases from 2.22 to 2.32 that have it. */
 #ifndef ARX_NCCL_API_H
 #define ARX_NCCL_API_H
 
@@ -39,9 +39,10 @@ enum { NCCL_OP_SUM, NCCL_OP_PRODUCT, NCCL_OP_MAX, NCCL_OP_MIN, NCCL_OP_AVG, NCCL
 
 enum { NCCL_NO_COLOR = -1, NCCL_SHRINK_ABORTS = 1 };
 
-enum { NCCL_NEWEST_KNOWN = 23200 }; /* without the patch number, which adds no function */
+enum { NCCL_NEWEST_KNOWN = 23200 }; /* 2.32; the patch number is left out, since patches add no functions */
 
-/* What a nccl*Config call asks for. `size` says how many members the caller's has. */
+/* What a nccl*Config call asks for. `size` is the size of the caller's struct, which may lack later
+ * fields. */
 typedef struct nccl_call_config {
   size_t size;
   unsigned magic, version;
@@ -58,7 +59,7 @@ NCCL_PIN(nccl_call_config, launched, 64);
 #define NCCL_CONFIG_MAGIC 0xcafebeefU
 #define NCCL_UNSET INT_MIN
 
-/* Declares a collective and its nccl*Config variant. */
+/* NCCL_CONFIGURED declares a collective and its nccl*Config variant. */
 #define NCCL_DATA const void *in, void *out, size_t count, int type
 #define NCCL_WHERE nccl_comm comm, arx_stream stream
 #define NCCL_CONFIGURED(X, name, ...)            \
@@ -99,7 +100,7 @@ NCCL_PIN(nccl_call_config, launched, 64);
   X(const char *, ncclGetErrorString, (nccl_result result))                                                 \
   X(const char *, ncclGetLastError, (nccl_comm comm))
 
-/* The same for those that it only calls. */
+/* X(result, name, parameters) for each function of NCCL's that the interposer calls but does not wrap. */
 #define NCCL_CALLED(X)                                            \
   X(nccl_result, ncclCommCount, (nccl_comm comm, int *world))     \
   X(nccl_result, ncclCommCuDevice, (nccl_comm comm, int *device)) \

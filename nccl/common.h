@@ -1,4 +1,5 @@
-/* What the plugins and the interposer share: NCCL's results, its logger, and the check of who calls it. */
+/* What the plugins and the interposer share: NCCL's results, its logger, and the check for a bypassing
+ * NCCL. */
 #ifndef ARX_NCCL_COMMON_H
 #define ARX_NCCL_COMMON_H
 
@@ -33,17 +34,16 @@ typedef void (*nccl_logger)(int level, unsigned long subsystems, const char *fil
 /* The most detailed of arx's levels that NCCL_DEBUG makes NCCL show. */
 arx_log_level arx_nccl_debug_level(void);
 
-/* Sends arx_log's lines to NCCL's logger, where NCCL_DEBUG makes it show them. NULL undoes it. */
+/* Sends arx's log lines to NCCL's logger, which shows those that NCCL_DEBUG asks for. NULL stops that. */
 void arx_log_to_nccl(nccl_logger logger);
 
 nccl_result arx_to_nccl_result(arx_status status);
 
 #define ARX_INTERPOSER_SONAME "libarx-nccl.so"
 
-/* The interposer defines it, and the net plugin calls it while NCCL makes a communicator, with an address in
- * that NCCL's code. It sets `*interposed` if the interposer is making that communicator. If not, it tells the
- * user, and under --strict that is an error. It also warns of that NCCL's known bugs, so the plugin does not.
- */
+/* Sets `*interposed` if the interposer is making the communicator that NCCL is now creating. If not, tells
+ * the user, and under --strict returns an error. Also warns of that NCCL's known bugs, in the plugin's place.
+ * The interposer defines this function, and the net plugin calls it with an address in that NCCL's code. */
 arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed);
 
 #ifdef __cplusplus

@@ -8,7 +8,8 @@
 
 #include "base/settings.h"
 
-/* NCCL takes NAME=VALUE to the letter, with any name. From 2.30 on, it drops a carriage return at the end. */
+/* Visits each NAME=VALUE line of a file. Like NCCL, it accepts any name and keeps spaces and quotes. Like
+ * NCCL from 2.30 on, it drops a carriage return at the end of a line. */
 static void read_file(const char *path, arx_conf_visitor visit, void *context) {
   FILE *file = fopen(path, "re");
   if (!file) return;
@@ -27,8 +28,8 @@ static void read_file(const char *path, arx_conf_visitor visit, void *context) {
   fclose(file);
 }
 
-/* NCCL 2.30 looks in HOME, and earlier releases in the account's folder. Which of them will run is not known
- * yet, so a file in either counts. */
+/* Finds the user's .nccl.conf. NCCL 2.30 looks in $HOME, and earlier releases in the home folder from the
+ * password database. Which release will run is not known yet, so a file in either place counts. */
 static void find_user_file(char path[PATH_MAX]) {
   const char *home = getenv("HOME");
   if (home) snprintf(path, PATH_MAX, "%s/.nccl.conf", home);

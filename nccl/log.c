@@ -27,7 +27,8 @@ static const char *after(const char *line, const char *words) {
   return found ? found + strlen(words) : NULL;
 }
 
-/* "Channel 00/04 : 0 1 2 3", which must not be taken for "Channel 00/0 : 0[0] -> 1[0] [send] via NET". */
+/* Reads channel 0's ring from the end of a line like "Channel 00/04 : 0 1 2 3". Ignores the similar lines
+ * like "Channel 00/0 : 0[0] -> 1[0] [send] via NET". */
 static void read_ring(const char *text, int world, nccl_setup *setup) {
   char *end;
   nccl_setup seen = *setup;

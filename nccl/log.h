@@ -7,17 +7,18 @@
 
 typedef struct nccl_setup {
   char network[32];
-  int channels;             /* or 0 when the log does not say */
-  int order[ARX_MAX_RANKS]; /* of channel 0's ring */
+  int channels;             /* the number of channels, or 0 when the log does not say */
+  int order[ARX_MAX_RANKS]; /* the ranks in the order of channel 0's ring */
 } nccl_setup;
 
-/* Makes this process's NCCL write to `path`. */
+/* Makes this process's NCCL write its log to `path`. */
 void nccl_log_redirect(const char *path);
 
-/* What rank 0's log says of its latest communicator. */
+/* Returns what rank 0's log, at `path`, says of the latest communicator. */
 nccl_setup nccl_log_read(const char *path, int world);
 
-/* Copies the log to standard error: all of it if the user's NCCL_DEBUG asks, and else its first warnings. */
+/* Copies the log to standard error: all of it if the user's NCCL_DEBUG is INFO or TRACE, and otherwise only
+ * its first few warnings, if `with_warnings`. */
 void nccl_log_show(const char *path, bool with_warnings);
 
 #endif

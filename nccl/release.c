@@ -38,8 +38,9 @@ bool arx_nccl_can_deadlock(int version, nccl_fault *fault) {
   return true;
 }
 
-/* The version of the NCCL that contains this address, or 0 if that file does not export ncclGetVersion. dlsym
- * may find another file's function, such as the interposer's, which is ignored. */
+/* Returns the version of the NCCL that contains this address, or 0 if that file does not export
+ * ncclGetVersion. If dlsym finds the function in another file, such as the interposer, the result is 0
+ * too. */
 static int version_at(const void *nccl_code) {
   Dl_info file, owner;
   struct link_map *map;

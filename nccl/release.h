@@ -16,7 +16,7 @@ typedef struct nccl_fault {
   char problem[256], fix[128];
 } nccl_fault;
 
-/* Whether this release can deadlock on this machine. If so, it fills `fault`. */
+/* Whether NCCL `version` can deadlock on this machine. If so, fills `fault` with the problem and its fix. */
 bool arx_nccl_can_deadlock(int version, nccl_fault *fault);
 
 /* Warns if the NCCL that contains this address can deadlock. Each library that links this function warns at
@@ -25,12 +25,13 @@ void arx_warn_of_nccl(const void *nccl_code);
 
 #define ARX_LL128_VARIABLE "NCCL_LL128_C2C"
 
-/* NCCL's LL128 protocol takes the last word of a 128-byte line as proof that the rest has landed. rdma-core
- * promises that order on x86 alone, yet NCCL turns LL128 on for a Spark, whose GPU reaches the NIC over C2C.
+/* Turns LL128 off by setting ARX_LL128_VARIABLE to 0, unless the user has given that variable a number.
  *
- * This sets the variable to 0, unless the user has given it a number. NCCL reads it once, when it tunes its
- * first communicator, which is after it has initialised the net plugin. NCCL_PROTO=^LL128 would not do:
- * from 2.31 on, NCCL fails if that is set beside NCCL_ALGO=allreduce:tree. */
+ * NCCL's LL128 protocol takes the last word of a 128-byte line as proof that the rest has landed. rdma-core
+ * promises that order on x86 alone, yet NCCL turns LL128 on for a Spark, whose GPU reaches the NIC over C2C.
+ * NCCL reads the variable once, when it tunes its first communicator, after it has initialised the net
+ * plugin. NCCL_PROTO=^LL128 is no alternative: from 2.31 on, NCCL fails if it is set beside
+ * NCCL_ALGO=allreduce:tree. */
 arx_status arx_rule_out_ll128(arx_error *error);
 
 #endif

@@ -6,8 +6,8 @@
 #include "fused_kernels/schedule/geometry.h"
 
 enum {
-  BUDGET = 96 << 20,  /* with the fabric's 32 MiB, a process pins 128 */
-  RESERVE = 32 << 20, /* left for communicators of the smallest size, so that dozens fit */
+  BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
+  RESERVE = 32 << 20, /* never part of a share, so that dozens of the smallest communicators fit */
   SMALLEST_SLOT = 4 << 10,
 };
 

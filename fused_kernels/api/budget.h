@@ -11,17 +11,16 @@
 extern "C" {
 #endif
 
-/* Reserves and returns a new communicator's share of the budget. Later ones get less, and may get 0. */
+/* Reserves and returns a new communicator's share of the budget, in bytes. Later shares shrink, down to 0. */
 uint64_t arx_budget_reserve_share(void);
 
-/* Changes the reservation `*held` to `bytes`. It fails only if that would exceed the budget. */
+/* Changes the reservation `*held` to `bytes`. Fails only if that would exceed the budget. */
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
 
-/* The largest slot size at which `fifos` FIFOs fit into `budget_share`, but at least the smallest useful
- * one. */
+/* Returns the largest slot size at which `fifos` FIFOs fit into `budget_share`, but at least 4 KiB. */
 uint64_t arx_slot_capacity(uint64_t budget_share, int fifos);
 
-/* What a communicator pins for its signals and `fifos` FIFOs with slots of `capacity` bytes. */
+/* The bytes that a communicator pins for arx_signals and `fifos` FIFOs with slots of `capacity` bytes. */
 uint64_t arx_pinned_bytes(uint64_t capacity, int fifos);
 
 #ifdef __cplusplus

@@ -4,7 +4,7 @@
 
 #include "fused_kernels/api/comm.h"
 
-/* Settings that shape the rounds, and so must be the same on all ranks. */
+/* Settings that decide how a call is cut up, and so must be the same on all ranks. */
 enum { ONE_SHOT_KB, CHUNK_KB, CODING, AGREED_SETTINGS };
 enum { CODING_OFF, CODING_AUTO, CODING_ALWAYS };
 
@@ -37,10 +37,10 @@ typedef struct builder {
   rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule;              /* scratch */
-  int receives[ARX_EXCHANGES], fifos; /* the maximum over all ranks */
+  int receives[ARX_EXCHANGES], fifos; /* each is the maximum over all ranks */
   arx_network network;
-  bool measures; /* some threshold depends on the links' speed */
-  char *handles; /* every rank's, and then a place where this rank's are made */
+  bool measures; /* whether to measure the links' speed, because a threshold depends on it */
+  char *handles; /* all ranks' arx_listen handles, followed by room to build this rank's */
 } builder;
 
 static inline arx_status gather(builder *b, const void *mine, void *all, size_t bytes, arx_error *error) {
@@ -53,9 +53,9 @@ static inline arx_status out_of_memory(arx_error *error) {
   return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
 }
 
-/* ---- flows.c: connects the proxy to its peers. Call these in order. ---- */
+/* ---- flows.c: connects arx's proxy (proxy/proxy.h) to its peers. Call these in order. ---- */
 
-/* `first` is the exchange's first round. */
+/* Builds this rank's transfers for one exchange, whose rounds are numbered from `first`. */
 arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error);

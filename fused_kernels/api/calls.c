@@ -1,9 +1,9 @@
-/* The collectives: each checks its arguments, plans its rounds and queues a kernel. */
+/* The collectives: each checks its arguments, plans its rounds (schedule/geometry.h) and queues a kernel. */
 #include <math.h>
 
 #include "fused_kernels/api/comm.h"
 
-/* For a kernel that does not communicate; its blocks loop over any more work. */
+/* The most CUDA blocks for a kernel that does not communicate. The blocks loop over any further work. */
 enum { MAX_LOCAL_BLOCKS = 1 << 20 };
 
 #define REFUSE(...) arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, __VA_ARGS__)
@@ -43,7 +43,7 @@ static bool overlap(const void *a, uint64_t a_bytes, const void *b, uint64_t b_b
   return (uintptr_t)a < (uintptr_t)b + b_bytes && (uintptr_t)b < (uintptr_t)a + a_bytes;
 }
 
-/* In place, the smaller buffer must be this rank's part of the larger. */
+/* Checks a call's two buffers. If they overlap, the smaller must be this rank's part of the larger. */
 static arx_status check_in_out(const arx_comm *comm, const void *in, uint64_t in_bytes, const void *out,
                                uint64_t out_bytes, unsigned element) {
   if (check_buffer("in", in, element) || check_buffer("out", out, element)) return ARX_ERROR_ARGUMENT;
@@ -56,7 +56,8 @@ static arx_status check_in_out(const arx_comm *comm, const void *in, uint64_t in
                                                   : "the smaller is not this rank's part of the larger");
 }
 
-/* `out` holds one of `parts` equal parts of the result. */
+/* Checks an MoE finalize, and sets `*bytes` to the size of its whole result. `out` holds 1 / `parts` of
+ * that. */
 static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t parts, uint64_t *bytes) {
   if (!moe) return REFUSE("moe is NULL");
   unsigned step = moe->scales ? 128 : 8;
@@ -217,7 +218,7 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
   return queue(comm, &launch, stream);
 }
 
-/* Queues at most one reduce for each root. `out` is for the one whose root is this rank. */
+/* Queues at most one reduce for each root. `out` is the output of the reduce whose root is this rank. */
 static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx_dtype dtype, arx_op op,
                                arx_stream stream) {
   int rank = comm->info.rank, world = comm->info.world;
@@ -239,7 +240,7 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
   return queue(comm, &launch, stream);
 }
 
-/* Each launch takes the next sum of every root. */
+/* Each turn of the loop queues the next reduce of every root. */
 arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t length, arx_dtype dtype,
                            arx_op op, arx_stream stream) {
   unsigned element = arx_element_bytes(dtype);
@@ -326,7 +327,7 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
                            launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
     launch.stamps = false;
     launch.blocks = (unsigned)arx_min(launch.plan.rounds + batches, ARX_MAX_BLOCKS);
-    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* a single block takes no tickets */
+    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* one block needs no work counter */
     return queue(comm, &launch, stream);
   }
   arx_status status = queue(comm, &launch, stream);

@@ -6,6 +6,7 @@
 #include "base/clock.h"
 #include "fused_kernels/api/budget.h"
 
+/* How long a process that exits with a nonzero status still forwards its peers' data. */
 #define FAILED_EXIT_DRAIN (2 * ARX_SECOND)
 
 static pthread_mutex_t live_comms_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -37,7 +38,8 @@ arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream st
 
 void arx_comm_set_call_options(arx_comm *comm, arx_call_options options) { comm->options = options; }
 
-/* The status callback reads the proxy on the progress thread, so it must go first. Repeatable. */
+/* Stops the proxy (proxy/proxy.h). May be called twice. The status callback is removed first, because it
+ * reads the proxy on the progress thread. */
 static arx_status stop_proxy(arx_comm *comm, uint64_t drain_ns) {
   if (comm->status_callback.fill) arx_status_callback_remove(&comm->status_callback);
   comm->status_callback.fill = NULL;
@@ -59,9 +61,9 @@ static void stop_at_exit(int status, void *unused) {
     stop_proxy(comm, arx_max(deadline, now + 20 * ARX_MS) - now);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
-  /* This comes last, so that nothing runs behind a failed call while other communicators drain. A failure
-   * that the program has not seen stays held: other threads and later exit handlers can still read its
-   * output. */
+  /* Release the failed kernels last, so that nothing runs behind them while other communicators drain. A
+   * failure that the program has not seen keeps its stream blocked, because other threads and later exit
+   * handlers could still read its output. */
   for (arx_comm *comm = live_comms; comm; comm = comm->next)
     arx_hold_notify(&comm->hold, ARX_TEARDOWN_BEGINS);
   live_comms = NULL;

@@ -16,20 +16,21 @@ struct arx_comm {
   arx_call_options options;
   arx_comm_info info;
   uint64_t budgeted_bytes;
-  uint64_t drain_ns;
+  uint64_t drain_ns; /* ARX_TIMEOUT_S: how long a destroy waits for the remaining transfers */
   arx_hold hold;
   uint64_t id; /* the same on all ranks */
   _Atomic uint64_t nccl_calls;
   arx_status_callback status_callback;
   pid_t owner;
-  arx_comm *next; /* in the list of those to stop when the process exits */
+  arx_comm *next; /* in the list of communicators to stop when the process exits */
 };
 
 /* What arx_last_error returns on this thread. */
 arx_error *arx_thread_error(void);
 
-/* Makes a finished communicator live: it shows in `arx status`, holds its failed calls, and stops at exit.
- * Call it after CUDA and the fabric have started, so that its exit handler runs before theirs. */
+/* Makes a fully built communicator live: it shows in `arx status`, its failed calls block their stream
+ * (hold.h), and it stops at exit. Call this after CUDA and the fabric have started, so that the
+ * communicators' exit handler runs before those of CUDA and the fabric. */
 void arx_comm_register(arx_comm *comm);
 
 /* The status callback: fills an arx_rank_record for `arx status`. */

@@ -15,12 +15,13 @@
 
 enum {
   PROTOCOL = 0x61727805, /* "arx", and the version of rank_info, the schedules and the geometry */
-  TCP_COST = 64,         /* more than any route over RDMA */
+  TCP_COST = 64,         /* added to the hops of a route over TCP, to exceed any RDMA route's cost */
 };
 
+/* The kernel's timeout is this much longer than the proxy's, whose error can name the late rank. */
 #define KERNEL_TIMEOUT_MARGIN (10 * ARX_SECOND)
-/* Each rank's hold is this much longer than the last rank's. If ranks that share a GPU trap at the same
- * instant, driver 580 can lose one rank's error, and that rank hangs. */
+/* A failed kernel blocks its stream (hold.h) this much longer on rank r + 1 than on rank r. If ranks that
+ * share a GPU trap at the same instant, driver 580 can lose one rank's error, and that rank hangs. */
 #define HOLD_STAGGER (500 * ARX_MS)
 
 static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_CODING};
@@ -95,7 +96,7 @@ static arx_status start_locally(builder *b, arx_error *error) {
   if (arx_fabric_start(error)) return error->status;
   b->mine.member = arx_fabric_address();
   static _Atomic uint64_t made;
-  /* The multiplier makes the short ids of `arx status` differ too. */
+  /* `arx status` prints only a part of the id. The multiplier makes that part differ too. */
   b->mine.id = b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15);
   b->mine.budget_share = comm->budgeted_bytes = arx_budget_reserve_share();
   return ARX_OK;
@@ -112,8 +113,8 @@ static arx_status check_peer(const builder *b, int rank, arx_error *error) {
       return arx_fail(error, ARX_ERROR_USAGE, "%s differs on rank %d. Give all ranks the same value",
                       row->name, rank);
     return arx_fail(error, ARX_ERROR_USAGE,
-                    "%s is %" PRId64 " there and %" PRId64 " on rank %d. Give all ranks the same value",
-                    row->name, b->mine.settings[i], b->all[rank].settings[i], rank);
+                    "%s is %" PRId64 " on rank %d and %" PRId64 " on rank %d. Give all ranks the same value",
+                    row->name, b->mine.settings[i], b->rank, b->all[rank].settings[i], rank);
   }
   return ARX_OK;
 }
@@ -194,7 +195,7 @@ static arx_status allocate(builder *b, arx_error *error) {
     counters.next[exchange] = arx_probe_rounds((arx_exchange)exchange, b->measures);
     if (arx_init_exchange(b, (arx_exchange)exchange, 0, error)) return error->status;
   }
-  /* The scratch schedule is now this rank's for SCATTER. GATHER has a FIFO for each rank. */
+  /* The loop has left this rank's SCATTER schedule in b->schedule. GATHER has a FIFO for each rank. */
   size_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.fifos);
   if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
       arx_device_allocate(&comm->device, bytes, &counters, error)) {

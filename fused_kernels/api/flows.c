@@ -1,4 +1,4 @@
-/* Makes a proxy's flows: one for each transfer of its schedules. */
+/* Makes the flows (transport/fabric.h) of a communicator: one for each transfer (schedule/schedule.h). */
 #include <stdlib.h>
 
 #include "base/clock.h"
@@ -18,7 +18,8 @@ arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, 
   return ARX_OK;
 }
 
-/* A rank's handles are those of its GATHER receives in order, and then those of SCATTER. */
+/* Returns the offset in b->handles of the arx_listen handle for a receive of `rank`. Each rank has the
+ * handles of its GATHER receives in order, and then those of its SCATTER receives. */
 static size_t handle_offset(const builder *b, int rank, int exchange, int position) {
   int index = rank * (b->receives[ARX_GATHER] + b->receives[ARX_SCATTER]) + position;
   return (size_t)(index + (exchange == ARX_SCATTER ? b->receives[ARX_GATHER] : 0)) * ARX_HANDLE_BYTES;
@@ -71,8 +72,8 @@ static arx_status await_flow(const builder *b, const arx_live_transfer *live, ui
                   status == ARX_AGAIN ? "no answer within ARX_TIMEOUT_S" : arx_flow_error(live->flow)->text);
 }
 
-/* A receive registers only its own FIFO. So its sender can write nowhere else, and the fabric can revoke that
- * access without disturbing a lane. The sends share one registration. */
+/* Registers a transfer's memory. A receive registers only its own FIFO, so its sender can write nowhere else,
+ * and the fabric can revoke that access without disturbing a lane. The sends share one registration. */
 static arx_status register_transfer(const builder *b, arx_exchange exchange, arx_live_transfer *live,
                                     arx_error *error) {
   const arx_device_comm *dev_comm = &b->comm->proxy.dev_comm;

@@ -1,4 +1,4 @@
-/* What the interposer and the Python package need of libarx.so beyond <arx/arx.h>. It is private to arx. */
+/* What the interposer and the Python package need of libarx.so beyond <arx/arx.h>. This is not public API. */
 #ifndef ARX_FUSED_KERNELS_API_FRAMEWORK_H
 #define ARX_FUSED_KERNELS_API_FRAMEWORK_H
 
@@ -11,8 +11,8 @@
 extern "C" {
 #endif
 
-/* `count` elements from every rank, summed by the rule into `out` on `root`. Only the root looks at `out`,
- * which may be its `in` but overlaps no other input. */
+/* One reduce: `count` elements from every rank, summed by the sum rule (docs/bits.md) into `out` on `root`.
+ * Only the root uses `out`, which may be its `in` but must overlap no other input. */
 typedef struct arx_reduction {
   const void *in;
   void *out;
@@ -20,37 +20,37 @@ typedef struct arx_reduction {
   int root;
 } arx_reduction;
 
-/* Queues `length` reduces. Those with different roots share a launch. All ranks must list the same counts and
- * roots, in the same order. */
+/* Queues `length` reduces. Reduces with different roots share a launch. All ranks must list the same counts
+ * and roots, in the same order. */
 arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t length, arx_dtype dtype,
                            arx_op op, arx_stream stream);
 
 typedef struct arx_call_options {
   unsigned max_blocks; /* CUDA blocks in a launch; 0 for no limit */
   void *launched;      /* a CUDA event to record once all blocks have started, or NULL */
-  bool skip_coding; /* an all-gather's data is not bf16, and would not compress; must be equal on all ranks */
+  bool skip_coding;    /* do not compress an all-gather, because its data is not bf16; equal on all ranks */
 } arx_call_options;
 
 /* The options apply to all later calls, until they are set again. */
 void arx_comm_set_call_options(arx_comm *comm, arx_call_options options);
 
-/* Counts a call that the interposer has given to NCCL, for `arx status` and for the hold. */
+/* Counts a call that the interposer has given to NCCL, for `arx status` and as ARX_CALL_QUEUED (hold.h). */
 void arx_comm_count_nccl_call(arx_comm *comm);
 
 /* ---- Failures. Any thread may call these. ---- */
 
-/* arx_comm_status for arx's own use: it does not count as the program's check for errors. */
+/* Like arx_comm_status, but for arx's own use: it does not count as the program's check for errors. */
 arx_status arx_comm_peek_status(const arx_comm *comm);
 
-/* Whether it has failed, other than by a rank's abort. arx_last_error then says why. */
+/* Whether the communicator has failed, other than by a rank's abort. arx_last_error then says why. */
 bool arx_comm_is_broken(const arx_comm *comm);
 
-/* arx_hold_notify and arx_hold_enforce, for the communicator's hold. */
+/* These call arx_hold_notify and arx_hold_enforce (hold.h) on the communicator's arx_hold. */
 arx_hold_state arx_comm_notify(arx_comm *comm, arx_hold_event event);
 void arx_comm_enforce_hold(arx_comm *comm, bool enforced);
 
-/* For when NCCL's kernel will never end. Fails the communicator because of `why`, and queues a failed call on
- * `stream`, which must be free to run. */
+/* Fails the communicator because of `why`, and queues a kernel on `stream` that behaves like a failed call.
+ * This is how a hung NCCL kernel is ended. Nothing may be blocking `stream`. */
 arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream stream);
 
 #ifdef __cplusplus

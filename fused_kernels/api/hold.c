@@ -11,7 +11,7 @@
 
 // clang-format off
 static const arx_hold_state transitions[ARX_HOLD_STATES][ARX_HOLD_EVENTS] = {
-    /*                             call queued   call refused  check passed  check failed  teardown      its end */
+    /*                             call queued   call refused  check passed  check failed  teardown      teardown ends */
     [ARX_HOLD_UNUSED]       = ROW(UNCHECKED,    REFUSED,      CHECKED,      REPORTED,     UNUSED,       UNUSED),
     [ARX_HOLD_UNCHECKED]    = ROW(UNCHECKED,    REFUSED,      CHECKED,      REPORTED,     UNCHECKED,    UNCHECKED),
     [ARX_HOLD_CHECKED]      = ROW(CHECKED,      REPORTED,     CHECKED,      REPORTED,     CHECKED,      CHECKED),
@@ -25,7 +25,7 @@ static const arx_hold_state transitions[ARX_HOLD_STATES][ARX_HOLD_EVENTS] = {
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static arx_hold *holds;
 
-/* A forked child has no kernels, and cannot trust the lock. */
+/* Takes the lock. Returns false in a forked child, which has no kernels and cannot trust the lock. */
 static bool begin_change(const arx_hold *hold) {
   return hold->owner == getpid() && pthread_mutex_lock(&lock) == 0;
 }
@@ -40,7 +40,7 @@ static void end_change(void) {
   for (const arx_hold *hold = holds; hold; hold = hold->next) {
     uint64_t ns = may_recover ? hold->long_ns : hold->short_ns;
     if (!hold->enforced && (recovering || hold->state >= ARX_HOLD_TEARING_DOWN)) ns = 0;
-    __atomic_store_n(hold->limit_ns, ns, __ATOMIC_RELAXED); /* to hold() in device/round.cuh */
+    __atomic_store_n(hold->limit_ns, ns, __ATOMIC_RELAXED); /* read by hold() in device/round.cuh */
   }
   pthread_mutex_unlock(&lock);
 }

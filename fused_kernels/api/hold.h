@@ -1,9 +1,8 @@
-/* Decides how long a failed call blocks ("holds") its stream. The C API, Python and the interposer all use
- * it.
+/* Decides how long a failed call blocks ("holds") its stream, for the C API, Python and the interposer.
  *
- * A failed kernel does not return, so nothing behind it can take its output for a result. It polls a limit in
- * pinned memory: at 0 it returns, and once the limit has run out it ends the CUDA context. The limit depends
- * on how the program treats errors, which one state machine for each communicator follows:
+ * A failed kernel does not return, so nothing behind it can take its output for a result. It polls a time
+ * limit in pinned memory: at 0 it returns, and once the limit has run out it ends the CUDA context. The limit
+ * depends on how the program treats errors. Each communicator tracks that in a state machine:
  *
  *   UNUSED --call--> UNCHECKED --call refused--> REFUSED ------teardown-----+
  *      |                 |                          |                       v
@@ -32,9 +31,9 @@ extern "C" {
 typedef enum arx_hold_state {
   ARX_HOLD_UNUSED,
   ARX_HOLD_UNCHECKED, /* the program makes calls, and has never asked for errors */
-  ARX_HOLD_CHECKED,   /* it asks for errors, and has seen none */
-  ARX_HOLD_REFUSED,   /* a call has returned the failure, but it has never asked */
-  ARX_HOLD_REPORTED,  /* it asks for errors, and has been given the failure */
+  ARX_HOLD_CHECKED,   /* the program asks for errors, and has seen none */
+  ARX_HOLD_REFUSED,   /* a call has returned the failure, but the program has never asked for errors */
+  ARX_HOLD_REPORTED,  /* the program asks for errors, and has been given the failure */
   ARX_HOLD_TEARING_DOWN,
   ARX_HOLD_TORN_DOWN,
   ARX_HOLD_STATES
@@ -42,7 +41,7 @@ typedef enum arx_hold_state {
 
 typedef enum arx_hold_event {
   ARX_CALL_QUEUED,
-  ARX_CALL_REFUSED, /* because the communicator has failed */
+  ARX_CALL_REFUSED, /* a call returned an error, because the communicator has failed */
   ARX_CHECK_PASSED,
   ARX_CHECK_FAILED,
   ARX_TEARDOWN_BEGINS, /* a destroy, finalize, shrink, exit or NCCL's abort: each waits for the GPU */
@@ -51,8 +50,8 @@ typedef enum arx_hold_event {
 } arx_hold_event;
 
 typedef struct arx_hold {
-  uint64_t short_ns, long_ns; /* set these before arx_hold_start */
-  /* The rest is hold.c's. */
+  uint64_t short_ns, long_ns; /* from ARX_HOLD_S and ARX_HOLD_ASKED_S; set before arx_hold_start */
+  /* Only hold.c uses the remaining fields. */
   uint64_t *limit_ns;
   arx_hold_state state;
   bool enforced;
@@ -64,14 +63,14 @@ typedef struct arx_hold {
 void arx_hold_start(arx_hold *hold, uint64_t *limit_ns);
 void arx_hold_stop(arx_hold *hold);
 
-/* Returns the new state. An event that changes nothing costs one atomic load. */
+/* Applies `event`, and returns the new state. An event that changes nothing costs one atomic load. */
 arx_hold_state arx_hold_notify(arx_hold *hold, arx_hold_event event);
 
-/* While it is enforced, no teardown sets this limit to 0. A hung NCCL kernel ends only with the CUDA context,
- * so the teardown would otherwise wait for ever. */
+/* While `enforced` is true, no teardown sets this communicator's limit to 0. A hung NCCL kernel ends only
+ * with the CUDA context, so the teardown would otherwise wait for ever. */
 void arx_hold_enforce(arx_hold *hold, bool enforced);
 
-/* For an abort: the limit is 0 for good. */
+/* Sets the limit to 0 for good, so that failed kernels return at once. An abort calls this. */
 void arx_hold_release(arx_hold *hold);
 
 #ifdef __cplusplus

@@ -11,7 +11,8 @@ static void count_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
   calls[ARX_BY_NCCL] = atomic_load_explicit(&comm->nccl_calls, memory_order_relaxed);
 }
 
-/* Look at SCATTER first: a rank that is late there also delays every rank's GATHER. */
+/* Records which call is waiting, for how long and for which ranks. SCATTER is examined first, because a rank
+ * that is late there also delays every rank's GATHER. */
 static void describe_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record *record) {
   const arx_exchange_state *state = &proxy->exchanges[ARX_SCATTER];
   if (state->arrived == state->rung) state = &proxy->exchanges[ARX_GATHER];

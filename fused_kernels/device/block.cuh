@@ -1,5 +1,5 @@
-// What all threads of a CUDA block do together. Like the other kernel headers, it follows gpu.cuh or its CPU
-// counterpart.
+// What all threads of a CUDA block do together. Like the other kernel headers, this one must be included
+// after gpu.cuh or its CPU counterpart.
 #ifndef ARX_FUSED_KERNELS_DEVICE_BLOCK_CUH
 #define ARX_FUSED_KERNELS_DEVICE_BLOCK_CUH
 
@@ -7,7 +7,7 @@
 
 namespace arx {
 
-// Thread 0's value. The block must pass another barrier before it calls this again.
+// Returns thread 0's `value` to all threads. The block must pass another barrier before it calls this again.
 ARX_DEVICE uint64_t block_broadcast(uint64_t value) {
   ARX_BLOCK_SHARED uint64_t shared;
   if (thread_index() == 0) shared = value;
@@ -15,8 +15,9 @@ ARX_DEVICE uint64_t block_broadcast(uint64_t value) {
   return shared;
 }
 
-// Splits ARX_THREADS threads into teams of `size`. Sums term(team, member, kept) over each team, by a
-// butterfly within each warp and then over the warps in order, and calls use(team, member, kept, sum).
+// Splits ARX_THREADS threads into groups ("teams") of `size`. Sums term(team, member, kept) over each team,
+// by a butterfly within each warp and then over the warps in order, and calls use(team, member, kept, sum).
+// `member` is a thread's index in its team, and `kept` is the thread's own state between the two calls.
 template <typename Kept, typename Term, typename Use>
 ARX_DEVICE void team_sums(unsigned size, Term term, Use use) {
   constexpr int kTurns = ARX_THREADS / kLanes / kWarps;  // 1 on a GPU; the CPU has fewer warps

@@ -1,5 +1,5 @@
-// A round whose chunks are coded. It codes as it stages and decodes as it sums, so it passes over memory as
-// often as a raw round does.
+// A round (round.cuh) whose chunks are coded, that is, losslessly compressed (schedule/coding.h). It codes as
+// it stages and decodes as it sums, so it makes no more passes over memory than an uncoded round.
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODED_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODED_CUH
 
@@ -8,8 +8,8 @@
 
 namespace arx {
 
-// Clears the lengths of the chunks' lists. Only thread 0 clears and reads them: the warps add to them between
-// this barrier and the caller's.
+// Clears and returns the lengths of the chunks' escape lists. Only thread 0 clears and reads the lengths. The
+// warps add to them between this function's barrier and the caller's next barrier.
 ARX_DEVICE uint32_t *begin_coding() {
   uint32_t *listed_words = coder_memory().listed_words;
   for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_words[i] = 0;
@@ -100,8 +100,8 @@ ARX_DEVICE void store_tile(Span to, int tile, Lanes<Share> &values) {
   });
 }
 
-// The sum rule. Calls put(tile, values) with the sum of `own` and the peers' chunks, and ends with a barrier.
-// Returns whether they were intact.
+// Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums.
+// Ends with a barrier, and returns whether the peers' chunks were intact.
 template <typename Put>
 ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, Put put) {
   struct Sums {

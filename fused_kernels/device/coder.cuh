@@ -1,5 +1,5 @@
-// Codes and decodes a tile (schedule/coding.h). A warp has one tile, and each lane sixteen of its values.
-// Every function here is called by whole warps.
+// Compresses ("codes") and decodes a 1 KiB tile of bf16 values; schedule/coding.h has the format. A warp has
+// one tile, and each of its lanes sixteen of the values. Every function here is called by whole warps.
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 
@@ -8,7 +8,7 @@
 
 namespace arx {
 
-// A lane's values: a pack from each half of the tile.
+// A lane's values: one pack (16 bytes) from each half of the tile.
 struct Share {
   Pack packs[2];
 
@@ -16,7 +16,7 @@ struct Share {
     return tile * ARX_TILE + (i * kLanes + lane) * ARX_PACK;
   }
 
-  // The multipliers are odd, so a change in any one word shows.
+  // This lane's term of the tile's checksum. The multipliers are odd, so a change in any one word shows.
   ARX_DEVICE uint32_t checksum(int lane) const {
     uint32_t sum = 0;
     ARX_UNROLL
@@ -44,7 +44,7 @@ struct TileEntry {
 
   ARX_DEVICE uint32_t lowest() const { return word & 0xff; }  // the window's first exponent
   ARX_DEVICE uint32_t listed() const { return word >> 8 & 0x1ff; }
-  ARX_DEVICE uint32_t start() const { return word >> 17; }  // of its list, in words
+  ARX_DEVICE uint32_t start() const { return word >> 17; }  // where the tile's list begins, in words
   ARX_DEVICE uint32_t words() const { return (listed() + 3) / 4; }
   ARX_DEVICE bool raw() const { return listed() == ARX_TILE_LIST; }
 };
@@ -82,7 +82,7 @@ ARX_DEVICE uint32_t add_bytes(uint32_t a, uint32_t b) {
   return ((a & ~kTops) + (b & ~kTops)) ^ ((a ^ b) & kTops);
 }
 
-// 1 in each byte that is kEscape or more.
+// Returns a word with 1 in each byte in which `positions` is kEscape or more.
 ARX_DEVICE uint32_t escapes_of(uint32_t positions) {
   return (((positions & ~kTops) + (0x80 - kEscape) * kOnes) | positions) >> 7 & kOnes;
 }
@@ -97,7 +97,7 @@ struct Exponents {
     return (escapes[0] + escapes[1] + escapes[2] + escapes[3]) * kOnes >> 24;
   }
 
-  // Calls visit(word, shift) for the escaped ones, in order.
+  // Calls visit(word, shift) for each escaped exponent, in order.
   template <typename Visit>
   ARX_DEVICE void each_escape(Visit visit) {
     ARX_UNROLL
@@ -110,9 +110,9 @@ struct Exponents {
 // ---- What a CUDA block's threads share ----
 
 struct CoderMemory {
-  // Room for a whole tile, since a damaged one may escape every value.
+  // Each warp's escape list has room for a whole tile, since a damaged tile may escape every value.
   uint32_t lists[kWarps][kLanes * kQuads];
-  uint32_t listed_words[ARX_MAX_RANKS];  // of each chunk that is being coded
+  uint32_t listed_words[ARX_MAX_RANKS];  // the total length of the lists of each chunk being coded
 };
 
 ARX_DEVICE CoderMemory &coder_memory() {
@@ -122,7 +122,7 @@ ARX_DEVICE CoderMemory &coder_memory() {
 
 // ---- Coding ----
 
-// `listed_words` counts for the whole chunk, from 0.
+// Codes one tile into `chunk`, and adds the length of its list to `*listed_words`, the chunk's total so far.
 ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint32_t *listed_words) {
   // Place the window by the mean of the lanes' largest exponents, which outliers and zeros hardly move.
   const uint32_t tops = warp_sum([&](int lane) { return values[lane].largest_exponent(); });
@@ -178,7 +178,7 @@ ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint
   warp_barrier();
 }
 
-// Codes this warp's tiles of a chunk, whose packs source(offset) gives.
+// Codes this warp's tiles of a chunk into `slot`. source(offset) returns the chunk's pack at that offset.
 template <typename Source>
 ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_words, Source source) {
   const CodedChunk chunk(slot, length);
@@ -200,7 +200,7 @@ ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_words, Sourc
 struct CodedShare {
   Pack mantissas;
   uint32_t codes, more_codes, checksum, list_word;
-  TileEntry entry;  // the same in every lane, as the checksum is
+  TileEntry entry;  // `entry` and `checksum` are the same in every lane
 };
 
 ARX_DEVICE void fetch_tile(Lanes<CodedShare> &coded, CodedChunk chunk, int tile) {
@@ -222,7 +222,7 @@ ARX_DEVICE void fetch_list(Lanes<CodedShare> &coded, CodedChunk chunk) {
   });
 }
 
-// Returns whether the tile is intact. If not, `values` is garbage.
+// Decodes a fetched tile into `values`, and returns whether it is intact. If not, `values` is garbage.
 ARX_DEVICE bool decode_tile(Lanes<CodedShare> &coded, CodedChunk chunk, Lanes<Share> &values) {
   const TileEntry entry = coded[0].entry;
   uint32_t *list = coder_memory().lists[warp_index()];

@@ -1,6 +1,6 @@
 // The collectives. A CUDA block takes a ticket from an atomic counter, and does the whole round with that
-// number. It waits only for the host, or for rounds with earlier tickets. So one resident block is enough,
-// whatever else the GPU is running.
+// number (schedule/geometry.h defines rounds). A block waits only for the CPU, or for rounds with earlier
+// tickets. So one resident block is enough, whatever else the GPU is running.
 #ifndef ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 #define ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 
@@ -172,14 +172,14 @@ ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_g
 
 // ---- A launch ----
 
-// If all blocks staged at once, the wire would stand idle until all were done. So they start a few at a
-// time. This is only pacing: it orders no memory.
+// Makes the blocks start a few at a time. If all staged at once, the wire would stand idle until all were
+// done. This is only pacing: it orders no memory.
 ARX_DEVICE void stagger_start(arx_counters *counters, uint64_t index) {
   if (index < 2 || index >= ARX_MAX_BLOCKS || thread_index() != 0) return;
   while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
 }
 
-// Returns whether it failed.
+// Does one round, and returns whether it failed. A failed round fills its output with NaN.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   const arx_launch &launch = round.launch();
@@ -197,7 +197,7 @@ ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
 }
 
 // Returns this block's next ticket. The counter is acquire-release, so a block sees every failure and every
-// arrival that the takers of earlier tickets had seen by then. That makes it safe to fill the new round's
+// arrival that the takers of earlier tickets had seen by then. So the block may safely fill the new round's
 // slot.
 ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
   if (taken || launch.blocks > 1) block_barrier();
@@ -205,8 +205,9 @@ ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
   return block_broadcast(thread_index() == 0 ? add_in_order(&launch.dev_comm.counters->tickets, 1) : 0);
 }
 
-// The norm's batches have the tickets after the rounds', and wait until all rounds have finished. The low
-// half of `finished` counts those rounds and the high half their failures, so one load tells both.
+// The norm's batches of rows take the tickets that follow those of the rounds, and wait until all rounds have
+// finished. The low half of `finished` counts finished rounds and the high half failed ones, so one load
+// tells both.
 constexpr uint64_t kRoundFailed = uint64_t{1} << 32;
 
 ARX_DEVICE void count_finished_round(const arx_launch &launch, bool failed) {

@@ -10,21 +10,22 @@ static arx_status check(cudaError_t result, const char *doing, arx_error *error)
                   cudaGetErrorName(result));
 }
 
-/* Returns the device to go back to. */
+/* Makes GPU `ordinal` current, and returns the GPU that was current before. */
 static int switch_to(int ordinal) {
   int before = ordinal;
   if (cudaGetDevice(&before) == cudaSuccess && before != ordinal) cudaSetDevice(ordinal);
   return before;
 }
 
-/* While one thread captures a graph, CUDA refuses the others' allocations unless they are in this mode. */
+/* Sets this thread's capture mode, and returns the old one. While one thread captures a graph, CUDA refuses
+ * allocations by other threads unless they are in the relaxed mode. */
 static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode mode) {
   cudaThreadExchangeStreamCaptureMode(&mode);
   return mode;
 }
 
-/* CUDA loads a kernel on first use, and may wait for running kernels to do so. If one of those waits for a
- * peer that in turn waits for the new kernel, neither ends. */
+/* Loads every kernel now. CUDA would load each on first use, and may wait for running kernels to do so. If a
+ * running kernel waits for a peer that in turn waits for the new kernel, neither ends. */
 static cudaError_t load_kernels(arx_device *device) {
   cudaError_t result = cudaSuccess;
   for (int kernel = 0; kernel < ARX_KERNELS; kernel++) {
@@ -48,7 +49,8 @@ arx_status arx_device_open(arx_device *device, arx_error *error) {
   return status;
 }
 
-/* On a stream of its own, since the default stream would wait for others, or break their capture. */
+/* Allocates the counters in device memory, and copies `counters` there. The copy has a stream of its own,
+ * since the default stream would wait for other streams, or break their capture. */
 static cudaError_t create_counters(arx_device *device, const arx_counters *counters) {
   cudaStream_t stream = NULL;
   cudaError_t result = cudaMalloc((void **)&device->counters, sizeof *counters);

@@ -1,4 +1,4 @@
-/* All that the host code asks of CUDA. The tests link a second implementation, which runs the same kernel
+/* All that arx's CPU code asks of CUDA. The tests link a second implementation, which runs the same kernel
  * code on the CPU. */
 #ifndef ARX_FUSED_KERNELS_DEVICE_DEVICE_H
 #define ARX_FUSED_KERNELS_DEVICE_DEVICE_H
@@ -13,17 +13,17 @@ extern "C" {
 typedef struct arx_device {
   int ordinal;
   bool overlaps; /* a collective's launch may overlap the end of the kernel before it */
-  void *pinned;  /* at the same address for the host and the GPU */
+  void *pinned;  /* pinned memory, at the same address for the CPU and the GPU */
   arx_counters *counters;
 } arx_device;
 
-/* Takes the current device and loads every kernel. */
+/* Records the current GPU in `device`, and loads every kernel. */
 arx_status arx_device_open(arx_device *device, arx_error *error);
 
 arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
                                arx_error *error);
 
-/* `launched` is NULL, or a CUDA event to record once all the kernel's blocks have started. */
+/* Queues a kernel. `launched` is NULL, or a CUDA event to record once all its blocks have started. */
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error);
 
@@ -41,7 +41,7 @@ typedef struct arx_entry {
   unsigned threads;
 } arx_entry;
 
-/* `fp8` is the type of the MoE kernels' experts. A kernel ignores what does not concern it. */
+/* Selects a kernel's instantiation, ignoring arguments that do not apply. `fp8`: the MoE experts are FP8. */
 arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded);
 
 #ifdef __cplusplus

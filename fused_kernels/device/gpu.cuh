@@ -28,8 +28,8 @@ ARX_DEVICE void block_barrier() { __syncthreads(); }
 // A block barrier that returns whether any thread passed true.
 ARX_DEVICE bool block_any(bool mine) { return __syncthreads_or(mine) != 0; }
 
-// With programmatic dependent launch (device.c), a kernel can start before the previous one has ended. This
-// waits for that one.
+// Waits until the previous kernel has ended. With programmatic dependent launch (device.c), a kernel can
+// start before that.
 ARX_DEVICE void await_previous_kernel() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");
@@ -58,7 +58,7 @@ struct Lanes {
 ARX_DEVICE int warp_index() { return static_cast<int>(threadIdx.x / kLanes); }
 ARX_DEVICE int lane_index() { return static_cast<int>(threadIdx.x % kLanes); }
 
-// The only warp function here that orders memory.
+// Synchronises the warp. No other warp function here orders memory.
 ARX_DEVICE void warp_barrier() { __syncwarp(); }
 
 template <typename Work>
@@ -106,7 +106,7 @@ ARX_DEVICE void pause(unsigned ns) {
   if (ns) __nanosleep(ns);
 }
 
-// ---- Words shared with the host ----
+// ---- Words shared with the CPU ----
 
 ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
   uint64_t value;
@@ -114,12 +114,12 @@ ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
   return value;
 }
 
-// After a block barrier, it releases the whole block's accesses.
+// A release store that the CPU sees. After a block barrier, it releases the whole block's accesses.
 ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value) {
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
-// Ends the CUDA context, once the host can see what this thread has written. Nothing that is queued runs.
+// Ends the CUDA context, once the CPU can see what this thread has written. Nothing that is queued runs.
 ARX_DEVICE void end_context() {
   __threadfence_system();
   __trap();
@@ -143,7 +143,7 @@ ARX_DEVICE void release_if_more(uint64_t *word, uint64_t value) {
   asm volatile("red.release.gpu.global.max.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
-// Both return the old value.
+// increment and add_in_order both return the word's old value.
 ARX_DEVICE uint64_t increment(uint64_t *word) {
   uint64_t value;
   asm volatile("atom.relaxed.gpu.global.add.u64 %0, [%1], 1;" : "=l"(value) : "l"(word) : "memory");
@@ -174,8 +174,8 @@ ARX_DEVICE void store_aligned(char *to, Pack pack) {
   *reinterpret_cast<uint4 *>(to) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
 }
 
-// Weak loads, which must follow an acquire of the chunk's arrival. At system scope they would take twice as
-// long over PCIe, since loads from one cache line would wait for each other.
+// The load_slot functions are weak loads, and must follow an acquire of the chunk's arrival. At system scope
+// they would take twice as long over PCIe, since loads from one cache line would wait for each other.
 ARX_DEVICE Pack load_slot(const char *from) {
   Pack pack;
   asm volatile("ld.global.ca.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -209,7 +209,7 @@ ARX_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
 
 ARX_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 
-// The whole block pulls whole packs into L2, without waiting for them.
+// Prefetches a range of whole packs into L2, without waiting. All threads of the block call this.
 ARX_DEVICE void block_prefetch(const char *start, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
   constexpr unsigned kPiece = 16 << 10;
@@ -237,14 +237,14 @@ ARX_DEVICE float float_of(uint32_t bits) { return __uint_as_float(bits); }
 ARX_DEVICE uint32_t bits_of(float value) { return __float_as_uint(value); }
 ARX_DEVICE float from_fp16(uint16_t bits) { return __half2float(__ushort_as_half(bits)); }
 
-// Two e4m3 bytes.
+// Converts two e4m3 bytes to two floats.
 ARX_DEVICE void from_fp8(uint16_t bits, float *values) {
   const __half2_raw halves = __nv_cvt_fp8x2_to_halfraw2(bits, __NV_E4M3);
   values[0] = from_fp16(halves.x);
   values[1] = from_fp16(halves.y);
 }
 
-// Both turn every NaN into 0x7fff.
+// to_bf16_pair and to_fp16_pair turn every NaN into 0x7fff.
 ARX_DEVICE uint32_t to_bf16_pair(float low, float high) {
   const __nv_bfloat162_raw pair = __floats2bfloat162_rn(low, high);
   return pair.x | uint32_t{pair.y} << 16;

@@ -8,7 +8,7 @@ namespace arx {
 
 using Row = Floats<ARX_BF16>;
 
-// Eight columns of an expert's row, as they lie in memory.
+// Loads eight columns of an expert's row, unconverted, as one pack (pack.cuh).
 template <bool kFp8, bool kAligned>
 ARX_DEVICE Pack load_expert(const arx_moe &moe, uint64_t element) {
   const char *from = static_cast<const char *>(moe.experts) + element * (kFp8 ? 1 : 2);
@@ -117,7 +117,7 @@ ARX_DEVICE auto finalized_from(const arx_launch &launch, uint64_t offset, bool &
   };
 }
 
-// Writes those packs to `to`. Returns whether this thread met only good positions.
+// Writes the finalized rows from `offset` on to `to`. Returns whether this thread met only good positions.
 template <bool kFp8>
 ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to) {
   bool good = true;

@@ -7,14 +7,15 @@
 
 namespace arx {
 
-// A thread's first pack stays in registers between the two passes. In most rows it is the only one.
+// A thread's first pack (16 bytes) of a row stays in registers between the norm's two passes. In most rows
+// the thread has no other pack.
 struct FirstPack {
   Pack added, weight;
 };
 
-// Normalises a batch: the rows that a CUDA block takes at once, one for each team of threads. Member m of a
-// team has the packs m, m + team_size, ... of its row, in both passes. reduced(offset, bytes) returns a pack
-// of the all-reduce's result.
+// Normalises a batch: the rows that a CUDA block takes at once, one for each team of threads (block.cuh).
+// Thread m of a team has the packs m, m + team_size, ... of its row, in both passes. reduced(offset, bytes)
+// returns a pack of the all-reduce's result.
 template <arx_dtype kType, typename Reduced>
 ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool failed, Reduced reduced) {
   using Values = Floats<kType>;

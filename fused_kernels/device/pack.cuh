@@ -1,5 +1,5 @@
-// Sixteen bytes at a time: moving them at any alignment, and turning them into floats and back.
-// Like the other kernel headers, it follows gpu.cuh or its CPU counterpart.
+// A pack is the sixteen bytes that a thread moves at a time. This file moves packs at any alignment, and
+// turns them into floats and back. Include it after gpu.cuh or its CPU counterpart.
 #ifndef ARX_FUSED_KERNELS_DEVICE_PACK_CUH
 #define ARX_FUSED_KERNELS_DEVICE_PACK_CUH
 
@@ -7,7 +7,7 @@
 
 namespace arx {
 
-constexpr int kSweep = kThreads * ARX_PACK;  // bytes that a block moves with one pack a thread
+constexpr int kSweep = kThreads * ARX_PACK;  // bytes that a block moves when each thread moves one pack
 
 ARX_DEVICE int first_offset() { return static_cast<int>(thread_index()) * ARX_PACK; }
 ARX_DEVICE bool aligned(const void *pointer) { return reinterpret_cast<uintptr_t>(pointer) % ARX_PACK == 0; }

@@ -1,4 +1,5 @@
-// One round, as seen by the CUDA block that does it: the kernel's half of the protocol.
+// One round, as seen by the CUDA block that does it: the kernel's half of the protocol. schedule/geometry.h
+// defines round, shard, chunk, slot and doorbell. "The host" is the CPU's half, proxy/proxy.c.
 #ifndef ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
 #define ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
 
@@ -18,9 +19,9 @@ ARX_RARE void raise_fault(const arx_device_comm &dev_comm, arx_fault_kind kind, 
   release_to_host(&dev_comm.signals->fault.kind, kind);  // pairs with take_fault
 }
 
-// One thread of a failed block calls this last. It keeps the kernel running, so that nothing behind it takes
-// the output for a result. It returns when the host sets the limit to 0, and ends the CUDA context if the
-// limit runs out.
+// Keeps a failed kernel running, so that nothing behind it takes the output for a result (api/hold.h).
+// Returns when the host sets the time limit to 0, and ends the CUDA context if the limit runs out. One thread
+// of a failed block calls this last.
 ARX_RARE void hold(const arx_device_comm &dev_comm) {
   arx_signals *signals = dev_comm.signals;
   release_to_host(&signals->fault.kernel_failed, 1);  // for arx_log_failed_kernels
@@ -36,7 +37,8 @@ ARX_RARE void hold(const arx_device_comm &dev_comm) {
   }
 }
 
-// One thread's wait for the host. Returns the first round that has not arrived, or 0 if `round` never will.
+// Waits until the host reports that `round` has arrived. Returns the first round that has not arrived, or 0
+// if `round` never will. One thread of the block calls this.
 ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exchange, uint64_t round) {
   constexpr unsigned kPollsPerClockRead = 1024;
   uint64_t seen = 0;
@@ -93,8 +95,8 @@ class Round {
     return launch_.out ? part(launch_.out, shard) : Span{nullptr, 0};
   }
 
-  // In a reduce: this round's part of the input for `root`. With kAnnounces, its length goes into the
-  // doorbell.
+  // Returns this round's part of a reduce's input for `root`. With kAnnounces, it also writes that part's
+  // length into the doorbell.
   template <bool kAnnounces = false>
   ARX_DEVICE Span rooted_part(int root) const {
     const int bytes = chunk_of(launch_.rooted.bytes[root]);
@@ -152,13 +154,14 @@ class Round {
     return !block_any(lost);
   }
 
-  // Call it only after the last wait for a peer. Before that, a kernel that starts early could fill the GPU
-  // and keep out another kernel that the peer is waiting for.
+  // Lets the stream's next kernel start early, if this launch has one round. Call this only after the last
+  // wait for a peer: until then, an early kernel could fill the GPU and keep out one that the peer waits for.
   ARX_DEVICE void allow_next_kernel() const {
     if (launch_.plan.rounds == 1) launch_dependents();
   }
 
-  // Prefetches the caller's ranges for as long as the round has not arrived, and so never delays it much.
+  // Prefetches the caller's ranges, and stops once the round has arrived, so that the round is hardly
+  // delayed.
   ARX_DEVICE void prefetch(arx_exchange exchange) const {
     constexpr uint64_t kStep = 256 << 10;
     if (index_ != 0 || world() == 1) return;
@@ -174,7 +177,7 @@ class Round {
     }
   }
 
-  // Lets the host receive into the slot again. A short call is spared the fence: see ARX_LAZY_ROUNDS.
+  // Lets the host receive into the slot again. A launch's last ARX_LAZY_ROUNDS skip this, to save a fence.
   ARX_DEVICE void release_slot(arx_exchange exchange) const {
     if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
     block_barrier();
@@ -190,8 +193,8 @@ class Round {
 
   ARX_DEVICE arx_call_tag tag() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
 
-  // Polling host memory slows every other access to it. So only the CUDA block with the oldest round polls
-  // the host, and it passes what it sees to the others through device memory.
+  // Waits for this round, and returns false on failure. Polling host memory slows every other access to it,
+  // so only the block with the oldest round does so, and tells the other blocks through device memory.
   ARX_DEVICE bool poll(arx_exchange exchange) const {
     const uint64_t round = first(exchange) + index_;
     arx_counters *counters = launch_.dev_comm.counters;
@@ -264,7 +267,7 @@ ARX_RARE Pack average(Floats<kType> sum, int world) {
   return sum.rounded();
 }
 
-// The sum rule. Calls put(offset, pack) with the sum of `own` and the peers' chunks.
+// Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(offset, pack) with the sums.
 template <arx_dtype kType, typename Put>
 ARX_DEVICE void sum_chunks(const Round &round, arx_exchange exchange, Span own, Put put) {
   for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
@@ -285,7 +288,7 @@ ARX_DEVICE void sum_chunks(const Round &round, arx_exchange exchange, Span own, 
   }
 }
 
-// The same for the one pack at `at`.
+// Like sum_chunks, but returns only the sum of the pack at `at`.
 template <arx_dtype kType>
 ARX_DEVICE Pack sum_pack(const Round &round, arx_exchange exchange, Span own, int at) {
   Floats<kType> sum = {};

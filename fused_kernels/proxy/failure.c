@@ -44,7 +44,7 @@ void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...
   arx_error failure;
   int rank = proxy->dev_comm.rank;
   bool aborted = status == ARX_ERROR_ABORTED;
-  /* Peers get this text unchanged, so it names the rank. */
+  /* Peers get this text unchanged, so it must name this rank. */
   arx_fail(&failure, status, "the communicator %s on rank %d (%s): %s", aborted ? "ended" : "failed", rank,
            proxy->members[rank].box, cause);
   record(proxy, &failure, aborted);
@@ -56,14 +56,15 @@ void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round) {
   EACH_TRANSFER(live, state) {
     const arx_transfer *transfer = &live->transfer;
     if (transfer->delivers && transfer->origin == origin && transfer->peer != origin)
-      arx_append(via, sizeof via, " by way of rank %d (%s)", transfer->peer,
+      arx_append(via, sizeof via, " through rank %d (%s)", transfer->peer,
                  proxy->members[transfer->peer].box);
   }
-  arx_proxy_fail(proxy, ARX_ERROR_REMOTE,
-                 "the coded chunk of round %" PRIu64
-                 " from rank %d (%s)%s is damaged. Check the boxes' memory and cables; ARX_CODING=off rules "
-                 "out the coder",
-                 round, origin, proxy->members[origin].box, via);
+  arx_proxy_fail(
+      proxy, ARX_ERROR_REMOTE,
+      "the coded chunk of round %" PRIu64
+      " from rank %d (%s)%s is damaged. Check the boxes' memory and cables; to rule out arx's compression, "
+      "set ARX_CODING=off",
+      round, origin, proxy->members[origin].box, via);
 }
 
 static void take_fault(arx_proxy *proxy) {
@@ -146,11 +147,12 @@ void arx_fail_mismatched(arx_proxy *proxy, int peer, arx_call_tag mine, arx_call
   arx_describe_signature(mine.signature, my_call, sizeof my_call);
   arx_describe_signature(theirs.signature, their_call, sizeof their_call);
   const char *difference = strcmp(my_call, their_call) ? "" : ", with other roots or shapes";
-  arx_proxy_fail(proxy, ARX_ERROR_USAGE,
-                 "it called %s where rank %d (%s) called %s%s. All ranks must make the same calls in the "
-                 "same order",
-                 my_call, peer, proxy->members[peer].box, their_call,
-                 mine.call == theirs.call ? difference : ", after different calls");
+  arx_proxy_fail(
+      proxy, ARX_ERROR_USAGE,
+      "that rank called %s where rank %d (%s) called %s%s. All ranks must make the same calls in the "
+      "same order",
+      my_call, peer, proxy->members[peer].box, their_call,
+      mine.call == theirs.call ? difference : ", after different calls");
 }
 
 static void name_devices(const arx_proxy *proxy, int peer, char *text, size_t capacity) {
@@ -173,13 +175,13 @@ void arx_fail_timed_out(arx_proxy *proxy, const arx_exchange_state *state) {
     if (rank < 0) continue;
     arx_append(missing, sizeof missing, "%srank %d (%s) %s nothing", *missing ? "; " : "", rank,
                proxy->members[rank].box, transfer->sends ? "took" : "sent");
-    if (rank != transfer->peer) arx_append(missing, sizeof missing, " by way of rank %d", transfer->peer);
+    if (rank != transfer->peer) arx_append(missing, sizeof missing, " through rank %d", transfer->peer);
     name_devices(proxy, transfer->peer, missing, sizeof missing);
   }
   char round[160];
   name_round(state, state->arrived, round, sizeof round);
   bool creating = state->rounds[state->arrived % ARX_SLOTS].tag.signature == ARX_CREATION_SIGNATURE;
-  arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT, "it waited %" PRIu64 " s (%s) for %s: %s",
+  arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT, "that rank waited %" PRIu64 " s (%s) for %s: %s",
                  atomic_load(&proxy->timeout_ns) / ARX_SECOND,
                  creating ? "ARX_TIMEOUT_S" : "ARX_SPIN_TIMEOUT_S", round, missing);
 }

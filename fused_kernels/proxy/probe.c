@@ -1,9 +1,10 @@
-/* The probe at creation. The progress thread rings the doorbells itself, in a kernel's place. */
+/* Tests and times a new communicator's flows. The progress thread rings the doorbells, in a kernel's
+ * place. */
 #include "base/clock.h"
 #include "fused_kernels/proxy/failure.h"
 
 enum {
-  BURSTS = 4, /* of ARX_MAX_BLOCKS gather rounds each */
+  BURSTS = 4, /* a burst is ARX_MAX_BLOCKS gather rounds, rung at once */
   SMALL_CHUNK = 1 << 10,
   BURST_CHUNK = 64 << 10,
   SENDS_PER_INTERVAL = 4,
@@ -14,10 +15,10 @@ enum {
 #define STALL (50 * ARX_US)
 #define LONGEST_SPIN (3 * ARX_MS)
 
-/* On a busy host a whole burst takes many time slices. So the probe also times short intervals, each from
- * one send's completion to a later one's, and keeps only those during which this thread kept its core. */
+/* The probe's state. On a busy machine a whole burst takes many time slices. So the probe also times short
+ * intervals between send completions, and keeps only those during which this thread kept its core. */
 typedef struct probe {
-  arx_poller poller; /* first, so that the two share an address */
+  arx_poller poller; /* first, so that poll_probe can cast it to the probe */
   arx_proxy *proxy;
   int bursts_left;
   uint64_t chunk; /* bytes in each chunk of a burst */
@@ -35,7 +36,7 @@ uint64_t arx_probe_rounds(arx_exchange exchange, bool measure) {
   return 1 + (measure && exchange == ARX_GATHER ? BURSTS * ARX_MAX_BLOCKS : 0);
 }
 
-/* All earlier rounds must have arrived. */
+/* Starts `rounds` rounds with chunks of `length` bytes. All earlier rounds must have arrived. */
 static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length) {
   uint64_t first = proxy->exchanges[exchange].rung;
   for (uint64_t round = first; round < first + rounds; round++) {
@@ -48,7 +49,7 @@ static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rou
   arx_proxy_poll(proxy, arx_now());
 }
 
-/* Returns whether sends are still in flight. */
+/* Times the sends that have completed since the last poll, and returns whether any are still in flight. */
 static bool time_sends(probe *self) {
   const arx_exchange_state *state = &self->proxy->exchanges[ARX_GATHER];
   uint64_t now = arx_now(), completed = 0, in_flight = 0;
@@ -65,11 +66,12 @@ static bool time_sends(probe *self) {
     self->interval_began_at = now;
     self->sends_before_interval = completed;
   }
-  self->polled_at = in_flight ? now : 0; /* an idle wire ends the interval, as a stall does */
+  self->polled_at = in_flight ? now : 0; /* an idle wire ends the interval, like a STALL */
   return in_flight;
 }
 
-/* Between polls the progress thread yields its core, and on a busy host it would miss the completions. */
+/* Polls without yielding until the sends complete, for up to LONGEST_SPIN. The progress thread normally
+ * yields its core between polls, and on a busy machine it would see the completions late. */
 static void spin_on_sends(probe *self) {
   uint64_t until = arx_now() + LONGEST_SPIN;
   while (time_sends(self) && self->polled_at < until && !self->proxy->closed) {
@@ -105,7 +107,8 @@ static bool poll_probe(arx_poller *poller, uint64_t now) {
   return true;
 }
 
-/* The proxy's own timeout ends the wait. The first kernel's doorbells will free the probe's last slots. */
+/* The wait below ends at the proxy's timeout at the latest. The probe never marks its last slots as consumed:
+ * the first kernel's doorbells do that. */
 arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample) {
   probe self = {.poller.poll = poll_probe,
                 .proxy = proxy,

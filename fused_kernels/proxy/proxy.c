@@ -125,8 +125,8 @@ static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_t
   return round;
 }
 
-/* Posts receives for the free slots. Each one sends a clear-to-send, which would delay the chunks of a small
- * call that is waiting. So during such a call they are put off, unless the sender is running out of them. */
+/* Posts receives for the free slots. Each receive sends a clear-to-send, which would delay the chunks of a
+ * waiting small call. So during such a call the receives are put off, while over half are still posted. */
 static void post_receives(arx_proxy *proxy, arx_exchange_state *state) {
   bool call_is_waiting = state->rung == state->arrived + 1;
   state->has_receives_to_post = false;
@@ -202,7 +202,7 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
   if (proxy->stages && state->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, state->arrived);
 }
 
-/* ---- The poller ---- */
+/* ---- What the progress thread calls ---- */
 
 static bool serve(arx_proxy *proxy, arx_exchange_state *state, bool rang, uint64_t now) {
   bool moved = rang;
@@ -232,11 +232,11 @@ static void compare_across(arx_proxy *proxy, const arx_exchange_state *waiting,
   }
 }
 
-/* Timeouts and other checks that are off the fast path. SCATTER is first: a rank that is late there also
- * delays every rank's GATHER. */
+/* Runs the timeouts and other checks that are off the fast path. SCATTER is checked first, because a rank
+ * that is late there also delays every rank's GATHER. */
 static void periodic_checks(arx_proxy *proxy, uint64_t now) {
   uint64_t limit = atomic_load_explicit(&proxy->timeout_ns, memory_order_relaxed);
-  /* Pairs with arx_proxy_stop: the doorbells read below are then the last. */
+  /* Pairs with the store in drain(). Once `leaving` is set, no doorbell rings after those read below. */
   bool drained = atomic_load_explicit(&proxy->leaving, memory_order_acquire);
   for (int exchange = ARX_SCATTER; exchange >= ARX_GATHER; exchange--) {
     arx_exchange_state *state = &proxy->exchanges[exchange];
@@ -326,7 +326,7 @@ static arx_status drain(arx_proxy *proxy, uint64_t limit_ns) {
   atomic_store(&proxy->leaving, true);
   while (!atomic_load(&proxy->drained) && arx_proxy_status(proxy) == ARX_OK) {
     if (arx_now() > deadline) {
-      arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT, "it had to leave before its last rounds were finished");
+      arx_proxy_fail(proxy, ARX_ERROR_TIMEOUT, "that rank had to leave before its last calls had finished");
       return ARX_ERROR_TIMEOUT;
     }
     arx_sleep(100 * ARX_US);

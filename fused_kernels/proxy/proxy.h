@@ -1,5 +1,6 @@
-/* The host's half of a communicator: on the fabric's progress thread, it sends what the kernel has staged,
- * passes on the chunks of others, and tells the kernel what has arrived. */
+/* arx's proxy, not NCCL's: the CPU's half of a communicator. On the fabric's progress thread, it sends what
+ * the kernel has staged, forwards other ranks' chunks, and tells the kernel what has arrived.
+ * schedule/geometry.h defines exchange, round, chunk, slot and doorbell. */
 #ifndef ARX_FUSED_KERNELS_PROXY_PROXY_H
 #define ARX_FUSED_KERNELS_PROXY_PROXY_H
 
@@ -18,13 +19,13 @@ typedef struct arx_live_transfer {
   arx_flow *flow;
   arx_region *region;
   uint64_t posted, done;
-  bool gone; /* its peer has left */
+  bool gone; /* the flow has ended: the peer left, or the flow failed */
   arx_request *requests[ARX_SLOTS];
-  size_t received[ARX_SLOTS]; /* bytes, with the tag */
+  size_t received[ARX_SLOTS]; /* bytes received in each slot, arx_call_tag included */
 } arx_live_transfer;
 
-/* The state of one exchange. `rung`, `arrived` and `consumed` are each the first round that the kernel has
- * not yet rung, that has not yet arrived, and that the kernel has not yet read. */
+/* The state of one exchange. `rung` is the first round whose doorbell the kernel has not rung, `arrived` the
+ * first that has not arrived, and `consumed` the first that the kernel has not read. */
 typedef struct arx_exchange_state {
   arx_exchange exchange;
   int transfer_count;
@@ -34,7 +35,7 @@ typedef struct arx_exchange_state {
   bool has_receives_to_post;
   struct {
     arx_call_tag tag;
-    uint64_t length; /* of the incoming chunks */
+    uint64_t length; /* bytes in each incoming chunk */
     bool uneven;
     uint16_t packs[ARX_MAX_RANKS];
   } rounds[ARX_SLOTS];
@@ -47,7 +48,7 @@ typedef struct arx_exchange_state {
        live++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
-/* Returns the rank for which round `arrived` is waiting on this transfer, or -1. */
+/* Returns the rank that keeps round `state->arrived` waiting on this transfer, or -1 if there is none. */
 static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live_transfer *live) {
   const arx_transfer *transfer = &live->transfer;
   if (transfer->sends && transfer->after == ARX_DOORBELL && live->done + ARX_SEND_LAG <= state->arrived)
@@ -56,11 +57,11 @@ static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live
 }
 
 typedef struct arx_proxy {
-  arx_poller poller; /* first, so that the two share an address */
+  arx_poller poller; /* the progress thread's callback; first, so that it can be cast to the proxy */
   arx_device_comm dev_comm;
   arx_exchange_state exchanges[ARX_EXCHANGES];
   uint64_t active_at, polled_at, checked_at;
-  uint64_t coded_bytes, decoded_bytes; /* of the coded chunks that have come for this rank */
+  uint64_t coded_bytes, decoded_bytes; /* compressed chunks received: their size on the wire, and decoded */
   bool polling, closed;
   bool logged_hold, logged_context_end;
   unsigned ended_contexts; /* arx_ended_contexts() when the proxy started */
@@ -68,10 +69,10 @@ typedef struct arx_proxy {
   arx_node_address members[ARX_MAX_RANKS];
 
   /* Shared with other threads. */
-  _Atomic uint64_t timeout_ns; /* of a wait; 0 for none */
-  atomic_bool leaving, drained;
-  atomic_bool failed; /* released once `failure` is written */
-  atomic_bool warned; /* `failure` has been logged as a warning, or needs none */
+  _Atomic uint64_t timeout_ns;  /* how long a round may take to arrive; 0 for no limit */
+  atomic_bool leaving, drained; /* arx_proxy_stop has been called; all transfers have ended since */
+  atomic_bool failed;           /* stored with release order, after `failure` is written */
+  atomic_bool warned;           /* `failure` has been logged as a warning, or needs no warning */
   pthread_mutex_t failure_lock;
   arx_error failure;
   bool aborted; /* `failure` is an abort, on this rank or another */
@@ -80,15 +81,15 @@ typedef struct arx_proxy {
 /* Posts the receives and hands the proxy to the progress thread. The flows must be ready and registered. */
 void arx_proxy_start(arx_proxy *proxy);
 
-/* Waits up to `limit_ns` for what this rank still has to pass on, and closes the flows. Repeatable. */
+/* Waits up to `limit_ns` for this rank's remaining transfers, and closes the flows. May be called twice. */
 arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
 
-/* Polls the proxy once. For the probe, which cannot wait for the proxy's own turn. */
+/* Polls the proxy once, and returns whether it is busy. The probe calls this between the regular polls. */
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);
 
 /* ---- probe.c: exercises a new communicator's flows, and measures their bandwidth ---- */
 
-/* How many rounds arx_probe_links uses up. The first kernel starts with the next. */
+/* How many rounds arx_probe_links uses up. The first kernel starts with the round after them. */
 uint64_t arx_probe_rounds(arx_exchange exchange, bool measure);
 
 /* Collective and blocking. Sends a chunk over every flow. Unless `sample` is NULL, it then sends a few

@@ -1,9 +1,9 @@
-/* The sizes of a coded chunk. tests/collectives/coder_reference.cpp is the specification of its bytes.
+/* The sizes of a coded (losslessly compressed) chunk. tests/collectives/coder_reference.cpp specifies it.
  *
- * A chunk of bf16 values is cut into tiles, and the last is filled with zeros. A value's sign and mantissa
- * stay a byte. Its exponent becomes three bits: a place in the tile's window of seven, or an escape to the
- * tile's list. A tile that would not shrink is raw: it keeps its exponents whole, where the codes would be
- * and in its list.
+ * A chunk of bf16 values is cut into 1 KiB tiles, and the last is padded with zeros. A value's sign and
+ * mantissa take one byte. Its exponent becomes a three-bit code: either a place in the tile's window of seven
+ * consecutive exponents, or an escape, which means that the exponent is in the tile's list. A tile that would
+ * not shrink is raw: its exponents are stored whole, partly in place of the codes and partly in its list.
  *
  *     the fixed part of each tile | an entry and a checksum for each | the lists, in any order */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_CODING_H
@@ -24,7 +24,7 @@ enum {
 
 ARX_SHARED bool arx_is_coded(uint64_t signature) { return (signature & ARX_CODED) != 0; }
 
-/* The size of a chunk of `length` bytes once it is coded, if its lists take `listed` bytes. */
+/* The size of a chunk of `length` bytes once it is coded, if its escape lists take `listed` bytes. */
 ARX_SHARED uint64_t arx_coded_bytes(uint64_t length, uint64_t listed) {
   return arx_round_up(arx_divide_up(length, ARX_TILE) * (ARX_TILE_FIXED + ARX_TILE_ENTRY) + listed, ARX_PACK);
 }

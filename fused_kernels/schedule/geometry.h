@@ -1,8 +1,11 @@
-/* What the host and the kernels share: the layout of the pinned memory, and how a call is cut into rounds.
+/* What the kernels share with the CPU's half of a communicator ("the host", proxy/proxy.h): the layout of the
+ * pinned memory, and how a call is cut into rounds.
  *
  * A communicator has two exchanges, each a numbered sequence of rounds. In a round of GATHER, every rank
- * sends one chunk to all others. In a round of SCATTER, it sends a different chunk to each. Chunks pass
- * through FIFOs of ARX_SLOTS slots in pinned memory, and round m uses slot m % ARX_SLOTS of every FIFO.
+ * sends one chunk to all others. In a round of SCATTER, it sends a different chunk to each. A shard is one
+ * rank's part of a call's data, and a chunk is the piece of a shard that one round moves. Chunks pass through
+ * FIFOs of ARX_SLOTS slots in pinned memory, and round m uses slot m % ARX_SLOTS of every FIFO. The kernel
+ * copies ("stages") its chunks into slots, and then rings the round's doorbell for the host.
  * docs/internals.md has the protocol. */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
 #define ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
@@ -24,10 +27,10 @@ enum {
    * completed. At most ARX_MAX_BLOCKS rounds are in flight, so a kernel can refill an outgoing slot with no
    * further check. */
   ARX_SEND_LAG = ARX_SLOTS - ARX_MAX_BLOCKS,
-  /* A launch does not release the slots of its last rounds: the next launch's doorbell does, which saves a
-   * fence. */
+  /* How many of a launch's last rounds do not release their slots. The next launch's doorbell releases those
+   * slots, which saves a fence. */
   ARX_LAZY_ROUNDS = 4,
-  ARX_PACK = 16, /* bytes that a thread moves at a time; chunks are padded to it */
+  ARX_PACK = 16, /* a pack: the bytes that a thread moves at a time; chunks are whole packs */
   ARX_LINE = 128,
   ARX_MAX_CHUNK = 256 << 10,
   ARX_THREADS = 512,
@@ -37,7 +40,7 @@ typedef enum arx_exchange { ARX_GATHER, ARX_SCATTER, ARX_EXCHANGES } arx_exchang
 
 /* ---- Pinned memory. Each word has one writer. ---- */
 
-/* Follows every chunk on the wire, so that calls that differ between ranks are detected. */
+/* The tag that follows every chunk on the wire, so that calls that differ between ranks are detected. */
 typedef struct arx_call_tag {
   uint64_t call;      /* identifies the call: the number of rounds, in both exchanges, before it */
   uint64_t signature; /* the kind of call, its type and its size */
@@ -50,15 +53,15 @@ typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUM
  * `length` is only that of the incoming chunks. */
 #define ARX_UNEVEN (UINT64_C(1) << 63)
 
-/* Written by the kernel. */
+/* Written by the kernel, to say that a round's chunks can be sent, and later that it has read the peers'. */
 typedef struct arx_doorbell {
   arx_call_tag tag;
   uint64_t first;    /* the launch's first round: all earlier ones are consumed */
-  uint64_t length;   /* of each chunk */
+  uint64_t length;   /* bytes in each chunk */
   uint64_t ready;    /* round + 1, once the chunks and the fields above are written */
   uint64_t consumed; /* round + 1, once the peers' chunks have been read */
   uint64_t stamps[ARX_STAMPS];
-  uint16_t packs[ARX_MAX_RANKS]; /* the length of the chunk for each rank; a gather uses [0] */
+  uint16_t packs[ARX_MAX_RANKS]; /* each rank's chunk length, in packs; a gather uses [0] */
   uint64_t padding[6 - ARX_STAMPS];
 } arx_doorbell;
 
@@ -74,21 +77,21 @@ typedef enum arx_fault_kind {
   ARX_FAULT_NONE,
   ARX_FAULT_POS,     /* pos[where] is `what` */
   ARX_FAULT_TIMEOUT, /* round `where` of exchange `what` did not arrive in time */
-  ARX_FAULT_DAMAGED  /* the coded chunk of round `where` from rank `what` is damaged */
+  ARX_FAULT_DAMAGED  /* the compressed chunk of round `where` from rank `what` is damaged */
 } arx_fault_kind;
 
 /* Written by a kernel that fails. */
 typedef struct arx_fault {
   uint64_t kind, where; /* written by the first thread to fail, `kind` last */
   int64_t what;
-  uint64_t kernel_failed; /* 1 once a kernel has failed, whether it or the host found the cause */
-  uint64_t ended_context; /* 1 just before a hold that has run out ends the CUDA context */
+  uint64_t kernel_failed; /* 1 once a kernel has failed, even if the host found the cause */
+  uint64_t ended_context; /* 1 just before a failed kernel ends the CUDA context (api/hold.h) */
   uint64_t padding[11];
 } arx_fault;
 
 typedef struct arx_signals {
   arx_doorbell doorbells[ARX_EXCHANGES][ARX_SLOTS];
-  arx_host_word arrived[ARX_EXCHANGES]; /* rounds below it have arrived; with ARX_FAILED, no more will */
+  arx_host_word arrived[ARX_EXCHANGES]; /* the first round not arrived; with ARX_FAILED, no more will */
   arx_fault fault;
   arx_host_word hold_ns; /* for how long a failed kernel holds its stream: see api/hold.h */
 } arx_signals;
@@ -106,7 +109,7 @@ typedef struct arx_counters {
   uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
   uint64_t seen[ARX_EXCHANGES]; /* rounds below these are known to have arrived */
   uint64_t failed;
-  uint64_t tickets, staged, finished; /* of the running launch; 0 between launches */
+  uint64_t tickets, staged, finished; /* the running launch's progress; 0 between launches */
 } arx_counters;
 
 /* The part of a communicator that the kernels get, like NCCL's ncclDevComm. */
@@ -114,7 +117,7 @@ typedef struct arx_device_comm {
   arx_signals *signals;
   arx_counters *counters;
   char *fifos[ARX_EXCHANGES];
-  uint64_t stride; /* bytes from slot to slot: the largest chunk, and a line for its tag */
+  uint64_t stride; /* bytes from slot to slot: the largest chunk, and a cache line for its tag */
   uint64_t timeout_ns;
   int rank, world;
 } arx_device_comm;

@@ -18,7 +18,7 @@ static const struct {
 #undef KERNEL
 };
 
-enum { TYPE_AT = 1, SIZE_AT = 8, DIGEST_AT = 48 }; /* in a signature */
+enum { TYPE_AT = 1, SIZE_AT = 8, DIGEST_AT = 48 }; /* the bit at which each field of a signature starts */
 
 static_assert(ARX_KERNELS < ARX_KERNEL_CODES - 1, "ARX_CREATION_SIGNATURE has the last code");
 
@@ -44,8 +44,9 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
            signature >> SIZE_AT);
 }
 
-/* Filling and draining the pipeline costs one chunk's time, and every chunk costs a message's overhead. The
- * total is smallest when the chunk is the geometric mean of the shard and that overhead. */
+/* Chooses the largest chunk size for a shard. Filling and draining the pipeline costs one chunk's time, and
+ * every chunk costs MESSAGE_COST. The total is smallest at the geometric mean of the shard and
+ * MESSAGE_COST. */
 static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
   uint64_t chunk = SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
   while (chunk < limit && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
@@ -92,9 +93,9 @@ static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {
   return largest;
 }
 
-/* Chooses the roots whose sums are spread, largest first, for the lowest cost. The cost is in bytes that one
- * rank receives, over N - 1. Sums that are scattered together cost the size of the largest. One that is
- * spread costs 2 / N of its size, plus the latency of two more exchanges. */
+/* Chooses the roots whose sums are spread (plan.h), largest first, for the lowest cost. The cost is the bytes
+ * that one rank receives, divided by N - 1. Sums that are scattered together cost the size of the largest. A
+ * spread sum costs 2 / N of its size, plus the latency of two more exchanges. */
 static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint64_t *bytes) {
   uint32_t spread = 0, best = 0;
   uint64_t spent = 0, min_cost = UINT64_MAX;

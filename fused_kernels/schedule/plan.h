@@ -1,4 +1,5 @@
-/* Cuts a call into rounds. The choice changes the time that a call takes, and never its bits. */
+/* Cuts a call into shards, chunks and rounds (geometry.h). The plan changes a call's time, never its
+ * result. */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_PLAN_H
 #define ARX_FUSED_KERNELS_SCHEDULE_PLAN_H
 
@@ -9,15 +10,15 @@ extern "C" {
 #endif
 
 #define ARX_MAX_CALL_BYTES (UINT64_C(1) << 55)
-#define ARX_CREATION_SIGNATURE UINT64_C(0xf7) /* of the rounds that measure the links */
+#define ARX_CREATION_SIGNATURE UINT64_C(0xf7) /* marks the rounds of proxy/probe.c */
 
 /* The thresholds of a communicator, in bytes. They are the same on all ranks. */
 typedef struct arx_tuning {
-  uint64_t capacity; /* of a slot */
+  uint64_t capacity; /* the size of a slot */
   uint64_t chunk;    /* ARX_CHUNK_KB in bytes, or 0 */
   uint64_t one_shot_bytes;
   uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
-  uint64_t min_coded_shard;  /* shards are coded from this size on; 0 for never */
+  uint64_t min_coded_shard;  /* shards are compressed from this size on; 0 for never */
 } arx_tuning;
 
 static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
@@ -25,7 +26,7 @@ static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
   return chunk ? arx_min(chunk, tuning->capacity) : tuning->capacity;
 }
 
-/* `total` is the larger of the call's input and output, in bytes, and not 0. */
+/* Plans one launch. `total` is the larger of the call's input and output, in bytes, and must not be 0. */
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total);
 
@@ -37,7 +38,8 @@ static inline uint64_t arx_signature_kernel(uint64_t signature) {
   return (signature >> ARX_KERNEL_AT) % ARX_KERNEL_CODES;
 }
 
-/* The signature for one launch of a call that takes several: the call's, with this launch's ARX_CODED. */
+/* Returns the signature for one of a call's several launches: `signature`, with the ARX_CODED bit of
+ * `part`. */
 static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *part) {
   return (signature & ~ARX_CODED) | (part->signature & ARX_CODED);
 }
@@ -47,15 +49,15 @@ static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *pa
  * rest is "spread": it runs as a two-shot all-reduce, of which only the root keeps the result. */
 typedef struct arx_reduce_plan {
   uint32_t spread; /* a bit for each root whose sum is spread */
-  /* For the other sums, with no rounds if there are none. Its signature is the whole call's. */
+  /* The plan of the unspread sums, with 0 rounds if there are none. Its signature is the whole call's. */
   arx_plan together;
 } arx_reduce_plan;
 
-/* `bytes` has the size of each root's sum, or 0. */
+/* Plans a group of reduces. `bytes` has the size of each root's sum, or 0 for a rank that is not a root. */
 arx_reduce_plan arx_plan_reduce(const arx_tuning *tuning, int world, int rank, arx_dtype dtype, arx_op op,
                                 const uint64_t *bytes);
 
-/* The call in words, such as "an all-reduce (bf16 sum) of 8192 bytes". */
+/* Writes the call in words, such as "an all-reduce (bf16 sum) of 8192 bytes". */
 void arx_describe_signature(uint64_t signature, char *text, size_t capacity);
 
 #ifdef __cplusplus

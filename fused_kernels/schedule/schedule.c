@@ -37,7 +37,8 @@ static void choose_edges(const arx_distances *distances, rank_set *edges) {
   }
 }
 
-/* If the ranks form a ring, sets `behind` to each rank's predecessor on it. Otherwise it stays empty. */
+/* If the ranks form a ring, sets `behind` to each rank's predecessor on it. Otherwise `behind` stays
+ * empty. */
 static void orient_ring(const rank_set *edges, int world, rank_set *behind) {
   for (int rank = 0; rank < world; rank++) {
     if (__builtin_popcount(edges[rank]) != 2) return;
@@ -57,7 +58,8 @@ static int least_loaded(rank_set candidates, const int *load) {
   return best;
 }
 
-/* Breadth first. Ties on a ring all go the same way round, which loads every box alike. */
+/* Builds the tree of `origin`, breadth first. Ties on a ring all go one way round, to load every box
+ * alike. */
 static void grow_tree(const rank_set *edges, const rank_set *behind, int origin, int *load, int *parent) {
   parent[origin] = origin;
   for (rank_set seen = only(origin), level = seen; level;) {
@@ -102,7 +104,7 @@ static void add_send(arx_schedule *schedule, arx_transfer chunk, int peer) {
   schedule->sends++;
 }
 
-/* Returns the template for the sends that forward the chunk. */
+/* Adds a receive, and returns the template for the sends that forward its chunk. */
 static arx_transfer add_receive(arx_schedule *schedule, arx_transfer chunk, int peer) {
   chunk.peer = peer;
   schedule->transfer[schedule->transfers] = chunk;
@@ -110,7 +112,8 @@ static arx_transfer add_receive(arx_schedule *schedule, arx_transfer chunk, int 
   return chunk;
 }
 
-/* Peers are taken in order from `rank` on, so that the ranks do not all send to the same one first. */
+/* Adds the transfers with which `rank` receives and sends the gathered chunk of `origin`. Peers are taken in
+ * order from `rank` on, so that the ranks do not all send to the same peer first. */
 static void add_gathered(const arx_trees *trees, int rank, int origin, arx_schedule *schedule) {
   const int *parent = trees->parent[origin];
   arx_transfer chunk = {

@@ -1,4 +1,5 @@
-/* Which rank sends which chunk to whom. A schedule is the same for every round of an exchange. */
+/* Which rank sends which chunk to whom. A schedule is the same for every round of an exchange
+ * (geometry.h). */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_SCHEDULE_H
 #define ARX_FUSED_KERNELS_SCHEDULE_SCHEDULE_H
 
@@ -30,25 +31,26 @@ typedef struct arx_trees {
 typedef struct arx_transfer {
   bool sends;
   bool delivers; /* a receive of a chunk that this rank's kernel reads */
-  int peer;      /* at the flow's other end */
+  int peer;      /* the rank at the flow's other end */
   int origin, destination;
   int fifo;
   int after; /* for a send: the index of the receive whose chunk it forwards, or ARX_DOORBELL */
 } arx_transfer;
 
-/* One rank's transfers. Its own sends come first, and each receive is followed by the sends that forward
- * it. */
+/* One rank's transfers. The sends of its own chunks come first, and each receive is followed by the sends
+ * that forward the received chunk. */
 typedef struct arx_schedule {
   int transfers, sends, fifos;
   arx_transfer transfer[ARX_MAX_TRANSFERS];
 } arx_schedule;
 
-/* Shortest paths over the cheapest flows that join all ranks, with the forwarding spread evenly. */
+/* Builds trees of shortest paths over the cheapest flows that join all ranks, spreading the forwarding. */
 void arx_grow_trees(const arx_distances *distances, arx_trees *trees);
 
 void arx_make_schedule(const arx_trees *trees, arx_exchange exchange, int rank, arx_schedule *schedule);
 
-/* The position, among the receives of `theirs`, of the one that `send` feeds; -1 if there is none. */
+/* Returns which of the receives in the peer's schedule `theirs` takes what `send` sends, or -1 if none
+ * does. */
 int arx_matching_receive(const arx_schedule *theirs, const arx_transfer *send);
 
 #ifdef __cplusplus

@@ -10,8 +10,8 @@
 enum {
   /* The kernel's share of an exchange's latency: a fence, a flag and a read of the slot. */
   KERNEL_TURN_NS = 4000,
-  /* What coding adds to an exchange for each peer, since a warp decodes their tiles in turn. Measured on an
-   * H200. */
+  /* The time that compression adds to an exchange for each peer, since a warp decodes the peers' tiles in
+   * turn. Measured on an H200. */
   CODING_NS = 3000,
   CODING_SAVES_PERCENT = 28,
   MIN_CODED_SHARD = 8 * ARX_TILE, /* below this, padding the last tile can cost half of the saving */
@@ -33,7 +33,7 @@ uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count) {
   return 2 * close > count ? median : 0;
 }
 
-/* The median of one member, over the ranks that have it; 0 if none has. */
+/* The median of the arx_sample field at offset `member`, over the ranks where it is not 0; otherwise 0. */
 static uint64_t median_over_ranks(const arx_sample *samples, int world, size_t member) {
   uint64_t values[ARX_MAX_RANKS];
   size_t count = 0;
@@ -50,16 +50,16 @@ arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *sampl
   uint64_t at_port_rate = sends * MEDIAN(port_ns), at_pace = sends * MEDIAN(send_ns),
            burst = MEDIAN(burst_ns);
 #undef MEDIAN
-  /* A TCP link reports no rate, and its sends complete in batches, which show no pace. */
+  /* A TCP link reports no rate, and its sends complete in batches, so only the bursts' times are usable. */
   if (network->tcp) return (arx_speed){hops * TCP_HOP_NS, burst, true};
   /* The result is no faster than the ports' rate, and no slower than the fastest whole burst. */
   uint64_t measured = arx_min(at_pace, burst);
   return (arx_speed){hops * RDMA_HOP_NS, arx_max(measured, at_port_rate), measured > at_port_rate};
 }
 
-/* The size at which one exchange and two take the same time. Say a rank makes g sends in a gather and s in a
- * scatter. For S bytes, one shot then sends g S. Two shots send only (g + s) S / N, but wait for a second
- * exchange. */
+/* The size at which one exchange and two take the same time. Say each of N ranks makes g sends in a gather
+ * and s in a scatter. For S bytes, one shot then sends g x S. Two shots send only (g + s) x S / N, but wait
+ * for a second exchange. */
 static uint64_t one_shot_limit(const arx_network *network, const arx_speed *speed) {
   const int *sends = network->sends;
   double saved_share =

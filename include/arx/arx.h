@@ -6,7 +6,7 @@
  * Every collective is queued on its stream and returns at once; all can be captured in CUDA graphs.
  * All ranks make the same calls in the same order. Calls on one communicator come from one thread at
  * a time and must not overlap on the GPU: use one stream, or order the streams with events. Buffers
- * are device memory, aligned to their element and no more.
+ * are device memory, and need only be aligned to their element.
  *
  * A collective that fails on the GPU blocks its stream, so that nothing takes its output for a result. The
  * communicator stays failed: arx_comm_status and every later call return the cause. After ARX_HOLD_S (5 s)
@@ -33,10 +33,10 @@ typedef struct CUstream_st *arx_stream; /* a cudaStream_t */
 
 typedef enum arx_dtype { ARX_BF16 = 0, ARX_FP16 = 1, ARX_FP32 = 2 } arx_dtype;
 
-/* ARX_AVG divides the rule's fp32 sum by N in fp32, and then rounds once. */
+/* ARX_AVG divides the sum rule's fp32 sum by N in fp32, and then rounds once. */
 typedef enum arx_op { ARX_SUM = 0, ARX_AVG = 1 } arx_op;
 
-/* Gathers `bytes` from every rank into `all`, in rank order, in host memory. Blocks; 0 is success. */
+/* Gathers `bytes` from every rank into `all`, in rank order, in host memory. Blocks; returns 0 on success. */
 typedef int (*arx_bootstrap_fn)(void *context, const void *mine, void *all, size_t bytes);
 
 const char *arx_version(void);
@@ -44,27 +44,28 @@ const char *arx_version(void);
 /* The cause of the last error that a call returned on this thread. */
 const char *arx_last_error(void);
 
-/* Collective, on the current CUDA device. All ranks succeed or all fail. `bootstrap` is used only
- * during this call. */
+/* Creates a communicator on the current CUDA device. All ranks must call this, and all succeed or all fail.
+ * `bootstrap` is used only during this call. */
 arx_status arx_comm_create(int rank, int world, arx_bootstrap_fn bootstrap, void *context, arx_comm **comm);
 
-/* Waits for this rank's queued calls and for what it still has to pass on, then frees everything.
- * Not collective. NULL is allowed. */
+/* Waits for this rank's queued calls and for the data that it must still forward for its peers, then frees
+ * everything. Not collective. NULL is allowed. */
 arx_status arx_comm_destroy(arx_comm *comm);
 
-/* From any thread: fails the communicator, releases its waiting kernels and tells the peers. It does
- * not block. arx_comm_destroy is still needed. */
+/* Fails the communicator, releases its waiting kernels and tells the peers. Never blocks, and any thread may
+ * call it. arx_comm_destroy is still needed. */
 void arx_comm_abort(arx_comm *comm);
 
-/* From any thread: ARX_OK, or why the communicator failed. Does not synchronise. A program that checks
- * every communicator that it uses has ARX_HOLD_ASKED_S (120 s) to abort once this has returned an error. */
+/* Returns ARX_OK, or why the communicator failed. Does not synchronise, and any thread may call it. Once this
+ * has returned an error, a program that checks all its communicators has ARX_HOLD_ASKED_S (120 s) to
+ * abort. */
 arx_status arx_comm_status(const arx_comm *comm);
 
 typedef struct arx_comm_info {
   int rank, world;
   int max_hops;          /* cables between the farthest two ranks: 1 on a switch */
   int uses_tcp;          /* whether some ranks are joined by TCP and not by RDMA */
-  size_t pinned_bytes;   /* this communicator's share of the pool */
+  size_t pinned_bytes;   /* this communicator's share of the process's pinned memory */
   size_t one_shot_bytes; /* all-reduces up to this size take one exchange, larger ones two */
 } arx_comm_info;
 
@@ -79,7 +80,7 @@ typedef struct arx_range {
   size_t bytes;
 } arx_range;
 
-/* The same, and pulls the first ARX_MAX_PREFETCH `ranges` of device memory into L2 while it waits. */
+/* Like arx_all_reduce, but pulls the first ARX_MAX_PREFETCH device `ranges` into L2 while it waits. */
 arx_status arx_all_reduce_prefetch(arx_comm *comm, const void *in, void *out, size_t count, arx_dtype dtype,
                                    arx_op op, const arx_range *ranges, size_t range_count, arx_stream stream);
 
@@ -103,14 +104,14 @@ typedef struct arx_moe {
   size_t expert_rows, tokens, padded_tokens, hidden, topk;
 } arx_moe;
 
-/* This rank's rows alone, with no communication: `out` is bf16 [padded_tokens][hidden]. */
+/* Computes this rank's rows alone, with no communication: `out` is bf16 [padded_tokens][hidden]. */
 arx_status arx_moe_finalize(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream);
 
-/* The rows summed over ranks by the rule: `out` is this rank's bf16 [padded_tokens / N][hidden]. */
+/* Sums all ranks' rows by the sum rule: `out` is this rank's part, bf16 [padded_tokens / N][hidden]. */
 arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, void *out, arx_stream stream);
 
 /* All-reduce, residual add and RMSNorm over [rows][hidden]; every array has the type `dtype`.
- *   x            = the rule's sum of `in`, rounded to dtype
+ *   x            = `in` summed by the sum rule, rounded to dtype
  *   residual_out = x + residual, added in fp32 and rounded to dtype
  *   out          = residual_out / sqrt(mean(residual_out^2) + epsilon) x weight, rounded to dtype
  * The order of the mean's sum depends on `hidden` alone, so a row's bits do not depend on `rows`.

@@ -1,7 +1,8 @@
 """Bit-exact collectives for DGX Sparks, on PyTorch tensors.
 
 `Communicator` is the interface for new code. `ArxCommunicator`, `ArxBig` and the functions around them
-take the place of the upstream arx module. Importing this package needs no GPU and no PyTorch.
+replace experimental/arx/arx.py in the vLLM of kindlingai/glm-5.3-flash-gx10.
+Importing this package needs no GPU and no PyTorch.
 """
 
 from . import _native

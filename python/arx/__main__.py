@@ -1,4 +1,4 @@
-"""The `arx` command of a wheel: becomes the program that the package carries."""
+"""The `arx` command of a wheel: replaces this process with the compiled `arx` inside the package."""
 
 import os
 import signal
@@ -9,7 +9,7 @@ from ._files import program
 
 
 def main() -> NoReturn:
-    # Python ignores these two, and the command that `arx run` starts would inherit that.
+    # Python ignores these two signals, and the command that `arx run` starts would inherit that.
     for number in signal.SIGPIPE, signal.SIGXFSZ:
         signal.signal(number, signal.SIG_DFL)
     path = program()

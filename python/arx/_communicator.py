@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 AllGather = Callable[[bytes], Sequence[bytes]]
 Op = Literal["sum", "avg"]
 
-_open: dict[Communicator, None] = {}  # in the order of their creation
+_open: dict[Communicator, None] = {}  # the open communicators, in the order of their creation
 os.register_at_fork(after_in_child=_open.clear)  # a child must leave its parent's communicators alone
 
 
 class Info(NamedTuple):
-    """How a communicator's ranks are joined, and what it costs."""
+    """How a communicator's ranks are connected, and how much memory it pins."""
 
     max_hops: int  # cables between the farthest two ranks: 1 on a switch
     uses_tcp: bool
@@ -52,7 +52,7 @@ class Communicator:
     device: torch.device
 
     def __init__(self, group: ProcessGroup | None = None, device: Device = None) -> None:
-        """Collective over `group`, of any backend, which is used only during this call."""
+        """All ranks of `group` call this. The group may have any backend, and is used only here."""
         members = _torch.Group(group)
         self._create(members.rank, members.world, members.gather, device)
 
@@ -60,7 +60,7 @@ class Communicator:
     def from_bootstrap(
         cls, rank: int, world: int, all_gather: AllGather, device: Device = None
     ) -> Communicator:
-        """Without torch.distributed: `all_gather` returns every rank's bytes, as mpi4py's does."""
+        """Creates one without torch.distributed. `all_gather` lists every rank's bytes, as in mpi4py."""
         self = cls.__new__(cls)
         self._create(rank, world, all_gather, device)
         return self
@@ -69,7 +69,7 @@ class Communicator:
         if not 0 <= rank < world <= _native.MAX_RANKS:
             raise Error(f"rank {rank} of {world}: need 0 <= rank < world <= {_native.MAX_RANKS}")
         pytorch = _torch.load()
-        # A rank that left now would leave the others waiting, so all hear of its error first.
+        # If this rank raised now, the others would wait for it. So all ranks exchange their errors first.
         failure = None
         try:
             library, self.device = _files.kernels(), _torch.cuda_device(device)
@@ -209,10 +209,10 @@ class Communicator:
         self._handle.abort()
 
     def close(self) -> None:
-        """Waits for this rank's queued calls, and frees everything. Not collective; repeatable."""
+        """Waits for this rank's queued calls, and frees everything. Not collective; may be called twice."""
         if self in _open:
             self._handle.begin_teardown()
-            # The wait comes first, so that another thread can still abort. The close reports a CUDA error.
+            # Wait before closing, so that another thread can still abort. Any CUDA error is raised by close.
             with contextlib.suppress(RuntimeError):
                 _torch.load().cuda.synchronize(self.device)
         self._handle.close()
@@ -230,7 +230,7 @@ class Communicator:
 
 @atexit.register
 def _close_all() -> None:
-    """Peers may still need what this rank has queued."""
+    """Closes the open communicators at exit, because peers may still need what this rank has queued."""
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for communicator in _open.copy():
         if crashed:

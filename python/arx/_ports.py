@@ -1,4 +1,4 @@
-"""Upstream's two questions about this box's RDMA devices. arx itself finds its devices in C."""
+"""`roce_v2_gid` and `fabric`, for programs of the module that _upstream.py replaces. arx uses neither."""
 
 import logging
 import os
@@ -12,7 +12,7 @@ log = logging.getLogger("arx")
 
 class Port(NamedTuple):
     device: str
-    gid_index: int  # of its best address; -1 without one
+    gid_index: int  # the GID index of the port's best address; -1 if it has no address
     ipv4: bool
     usable: bool
     faces_prev: bool
@@ -44,8 +44,8 @@ def roce_v2_gid(dev: str) -> int:
 def fabric(world: int, who: str) -> tuple[list[str], list[int], bool] | None:
     """The RDMA devices that arx would use, their GID indexes, and whether VLLM_ARX_RING is 1.
 
-    On a ring, the devices that face the previous box come first. With no usable device it warns in the
-    name of `who` and returns None.
+    On a ring, the devices that face the previous box come first. With no usable device it logs a warning
+    that names the caller, `who`, and returns None.
     """
     check_world(world, who)
     try:

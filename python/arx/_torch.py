@@ -38,7 +38,7 @@ def cuda_device(wanted: device | int | str | None) -> device:
 
 
 def stream_reader(index: int) -> Callable[[], int]:
-    """A function that returns the current stream. The public way takes microseconds."""
+    """Makes a function that returns the current stream. It avoids PyTorch's public API, which is slow."""
     torch = load()
     if fast := getattr(torch._C, "_cuda_getCurrentRawStream", None):
         return functools.partial(fast, index)
@@ -46,7 +46,7 @@ def stream_reader(index: int) -> Callable[[], int]:
 
 
 class Group:
-    """A process group, as far as arx needs one."""
+    """What arx needs of a torch.distributed process group: rank, size and an all-gather."""
 
     def __init__(self, group: ProcessGroup | None) -> None:
         self._distributed, self._group = load().distributed, group

@@ -1,7 +1,7 @@
-"""The interface of the upstream arx module, on top of Communicator.
+"""Stands in for "upstream": experimental/arx/arx.py in the vLLM of kindlingai/glm-5.3-flash-gx10.
 
-The two classes have a communicator each, so that they may run on different streams, as upstream's may.
-Upstream's limits on sizes decide what `should_use` and `should_gather` say; the calls take any size.
+ArxCommunicator and ArxBig each have their own Communicator, so that they can run on different streams.
+Upstream's size limits decide only what `should_use` and `should_gather` return; the calls take any size.
 """
 
 from __future__ import annotations
@@ -24,7 +24,8 @@ ONE_SHOT_BYTES = 512 * KIB
 NO_PREFETCH: tuple[Sequence[int], Sequence[int]] = ((), ())
 
 _prefetch = NO_PREFETCH
-_only: Communicator | None = None  # of this process's ArxCommunicator; one that has failed may be replaced
+# The communicator of this process's one ArxCommunicator. A second is allowed only once the first has failed.
+_current: Communicator | None = None
 
 
 def set_prefetch(tensors: Iterable[Tensor | None]) -> None:
@@ -36,7 +37,10 @@ def set_prefetch(tensors: Iterable[Tensor | None]) -> None:
 def _join(
     who: str, members: _torch.Group, device: torch.device, defaults: dict[str, int], obstacle: str = ""
 ) -> tuple[Communicator | None, list[int]]:
-    """A communicator, or None on all ranks if one has an obstacle; and the values of the settings."""
+    """Returns a new communicator, and the values of the environment variables that `defaults` names.
+
+    The communicator is None on all ranks if any rank has an `obstacle`, a reason why it cannot take part.
+    """
     check_world(members.world, who)
     try:
         _native.rdma_ports(True)  # raises if a setting names a device that is missing
@@ -46,7 +50,7 @@ def _join(
     everyone = members.gather((obstacle, mine))
     for name in defaults:
         values = [theirs[name] for _, theirs in everyone]
-        if len(set(values)) > 1:  # the ranks would send one call different ways
+        if len(set(values)) > 1:  # the ranks would choose different paths for the same call
             raise Error(f"{name} must be the same on all ranks, but is {values}", Status.USAGE)
         if not values[0].isdecimal():
             raise Error(f"{name} is {values[0]!r}, but must be a whole number, 0 or more", Status.USAGE)
@@ -59,7 +63,7 @@ def _join(
 
 
 class _Ext:
-    """What the low-level objects share."""
+    """The base of the `ext` objects, which stand in for upstream's compiled extension modules."""
 
     def __init__(self, communicator: Communicator) -> None:
         self.communicator = communicator
@@ -70,7 +74,7 @@ class _Ext:
             raise Error(f"input has dtype {found}, but must be bfloat16; arx.Communicator takes others")
 
     def failed(self) -> bool:
-        """Once this has said so, a failed call waits longer for `communicator.abort()`."""
+        """Whether the communicator has failed. Like Communicator.check, this counts as a check for errors."""
         return self.communicator.status != Status.OK
 
 
@@ -94,29 +98,30 @@ class SmallExt(_Ext):
 class ArxCommunicator:
     """The small all-reduce. Collective over `group`, a gloo process group."""
 
-    # Upstream's optional site path is always off, as it is there by default.
+    # The site_* members belong to an optional all-reduce path of upstream's, which is off by default there.
+    # Here it is always off: site_ok is False, and all_reduce_site is the ordinary all_reduce.
     site_max = 0
     producer1 = False
     sites = 128
 
     def __init__(self, group: ProcessGroup, device: torch.device) -> None:
-        global _only
-        if _only is not None and _only._handle.abandon_if_failed():
-            _only = None
+        global _current
+        if _current is not None and _current._handle.abandon_if_failed():
+            _current = None
         members = _torch.Group(group)
         communicator, (one_shot, two_shot_kb) = _join(
             "ArxCommunicator",
             members,
             device,
             {"VLLM_ARX_MAX_BYTES": 256 * KIB, "VLLM_ARX_TWO_SHOT_MAX_KB": 0},
-            "the process has one already; arx.Communicator has no such limit" if _only else "",
+            "the process has one already; arx.Communicator has no such limit" if _current else "",
         )
         self.world = members.world
         self.disabled = communicator is None
         self.ext = SmallExt(communicator) if communicator else None
         self.max_bytes = min(one_shot, self.ext.max_bytes()) if self.ext else 0
         self.two_shot_max = min(two_shot_kb * KIB, self.ext.max_bytes2()) if self.ext else 0
-        _only = communicator or _only
+        _current = communicator or _current
 
     def should_use(self, t: Tensor, two_shot: bool = False) -> bool:
         if not (self.ext and t.dtype is self.ext._bf16 and t.is_cuda and t.is_contiguous()):
@@ -174,14 +179,14 @@ class BigExt(_Ext):
         return self.communicator.reduce_scatter(t)
 
     def rs_input(self, shape: Sequence[int]) -> Tensor:
-        """An ordinary tensor: the reduce-scatter reads its input where it lies."""
+        """Returns a new, ordinary tensor: reduce_scatter needs no special input buffer."""
         buffer: Tensor = _torch.load().empty(shape, dtype=self._bf16, device=self.communicator.device)
         return buffer
 
     def moe_finalize_rs(
         self, y: Tensor, pos: Tensor, w: Tensor, shared: Tensor, T: int, Tpad: int, y8s: Tensor | None = None
     ) -> int:
-        """Queues the finalize and its reduce-scatter. `rs_finish` hands the result over."""
+        """Queues the finalize and its reduce-scatter. Give the returned number to `rs_finish`."""
         self._pending = None
         if _torch.shape_of(shared, "shared")[0] != T:
             raise Error(f"shared has shape {shared.shape}, but must have T = {T} rows")

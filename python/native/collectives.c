@@ -8,8 +8,8 @@ static bool takes(Py_ssize_t given, Py_ssize_t wanted) {
   return given == wanted;
 }
 
-/* A launch blocks while the stream's queue is full, so it runs without the GIL: another thread must be
- * able to abort. */
+/* Begins a call: reads the current stream, marks the handle busy and releases the GIL. A launch blocks while
+ * the stream's queue is full, and another thread must be able to abort meanwhile. */
 static bool begin(handle *self) {
   PyObject *number = PyObject_CallNoArgs(self->current_stream);
   if (!number) return false;
@@ -66,7 +66,7 @@ static bool read_ranges(PyObject *starts, PyObject *sizes, arx_range *ranges, si
   return true;
 }
 
-/* The arguments that both sums begin with. */
+/* The arguments with which all_reduce and reduce_scatter both begin. */
 typedef struct sum {
   tensor in, out;
   arx_op op;

@@ -1,15 +1,17 @@
-/* Makes, watches and destroys a communicator. */
+/* arx._native.Handle, the Python object that makes, polls and destroys one arx_comm. */
 #include "python/native/native.h"
 // Python.h comes first.
 #include <dlfcn.h>
 
-/* A build without CUDA lacks libarx.so, so it is opened only when a communicator is made. */
+/* Opens libarx.so and fills `api`. A build without CUDA lacks that library, so this waits for a
+ * communicator. */
 static bool library_open(const char *path, library *api) {
   void *opened = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!opened) return raise_error(ARX_ERROR_SYSTEM, "%s; reinstall arx", dlerror());
-#define RESOLVE(name)                             \
-  if (!(api->name = dlsym(opened, "arx_" #name))) \
-    return raise_error(ARX_ERROR_SYSTEM, "%s has no arx_" #name ", so it is of another arx version", path);
+#define RESOLVE(name)                                                                                     \
+  if (!(api->name = dlsym(opened, "arx_" #name)))                                                         \
+    return raise_error(ARX_ERROR_SYSTEM, "%s has no arx_" #name ", so it belongs to another arx version", \
+                       path);
   LIBRARY_FUNCTIONS(RESOLVE)
 #undef RESOLVE
   return true;
@@ -26,7 +28,8 @@ typedef struct bootstrap {
   size_t world;
 } bootstrap;
 
-/* Runs on the creating thread, which keeps an exception until arx_comm_create has returned. */
+/* The arx_bootstrap_fn, which calls the Python `gather`. It runs on the creating thread, where an exception
+ * stays pending until arx_comm_create has returned. */
 static int gather_in_python(void *context, const void *mine, void *all, size_t bytes) {
   const bootstrap *self = context;
   PyGILState_STATE state = PyGILState_Ensure();
@@ -70,7 +73,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
   return (PyObject *)self;
 }
 
-/* It leaves an open communicator alone: a CUDA graph may still use it. */
+/* Frees the Python object, but not an open communicator: a CUDA graph may still use that. */
 static void deallocate(handle *self) {
   PyTypeObject *type = Py_TYPE((PyObject *)self);
   Py_DECREF(self->dtypes);
@@ -100,20 +103,22 @@ static PyObject *close_handle(handle *self, PyObject *Py_UNUSED(unused)) {
   return handle_result(self, status);
 }
 
-/* The next five never block. They keep the GIL, so that no other thread can close meanwhile. */
+/* The next five functions never block. They keep the GIL, so no other thread can close the handle
+ * meanwhile. */
 static PyObject *abort_handle(handle *self, PyObject *Py_UNUSED(unused)) {
   if (self->comm) self->api.comm_abort(self->comm);
   Py_RETURN_NONE;
 }
 
-/* If the program knows that the communicator has failed, its failed call no longer blocks the stream. */
+/* Prepares for a close: if the program has seen a failure, the failed call stops blocking its stream. */
 static PyObject *begin_teardown(handle *self, PyObject *Py_UNUSED(unused)) {
   if (self->comm) self->api.comm_notify(self->comm, ARX_TEARDOWN_BEGINS);
   Py_RETURN_NONE;
 }
 
-/* For a communicator that is to be replaced, but that a graph may still use. Returns whether it is closed or
- * has failed. This is not the program's check for errors: a failure that it has not seen stays held. */
+/* Gives up a failed communicator without freeing it, since a graph may still use it. Returns whether it is
+ * closed or has failed. This does not count as the program's check for errors, so a failure that the program
+ * has not seen keeps its stream blocked. */
 static PyObject *abandon_if_failed(handle *self, PyObject *Py_UNUSED(unused)) {
   if (!self->comm) Py_RETURN_TRUE;
   if (!self->api.comm_peek_status(self->comm)) Py_RETURN_FALSE;

@@ -1,4 +1,4 @@
-/* The module's table, and its questions about this box. None of them starts the fabric. */
+/* The definition of arx._native, and its functions that describe this box. None of them starts the fabric. */
 #include "python/native/native.h"
 // Python.h comes first.
 #include <dlfcn.h>
@@ -13,7 +13,8 @@ static PyObject *describe(const arx_port *port) {
                        PyBool_FromLong(port->faces & ARX_FACES_NEXT));
 }
 
-/* Lists every RDMA port or, with `select`, those that arx would choose, and why it would use TCP if so. */
+/* Returns (ports, why_tcp). `ports` lists every RDMA port or, with `select`, those that arx would choose.
+ * With `select`, `why_tcp` says why arx would use TCP, or is None if arx would use RDMA. */
 static PyObject *rdma_ports(PyObject *Py_UNUSED(module), PyObject *select) {
   arx_ports ports = {0};
   arx_error error = {0};

@@ -10,10 +10,10 @@
 
 #include "fused_kernels/api/framework.h"
 
-/* error.c. Raises arx.Error, and returns false. The format is PyUnicode_FromFormat's. */
+/* In error.c. Raises arx.Error, and returns false. `format` is as for PyUnicode_FromFormat. */
 bool raise_error(arx_status status, const char *format, ...);
 
-/* ---- handle.c: a communicator's life ---- */
+/* ---- handle.c: a handle is the Python object that owns one arx_comm ---- */
 
 // clang-format off
 #define LIBRARY_FUNCTIONS(X)                                                                          \
@@ -32,18 +32,18 @@ typedef struct handle {
   PyObject base;
   library api;
   arx_comm *comm;           /* NULL once closed */
-  bool busy;                /* a thread is in the library, without the GIL */
-  PyThreadState *thread;    /* that thread */
-  arx_stream stream;        /* of its call */
-  size_t world;             /* ranks */
-  long device;              /* CUDA's index */
-  PyObject *dtypes;         /* a tuple of PyTorch's, in the order of tensor_kind */
+  bool busy;                /* a thread is in libarx.so, without the GIL */
+  PyThreadState *thread;    /* the busy thread's saved state */
+  arx_stream stream;        /* the stream of the busy thread's call */
+  size_t world;             /* the number of ranks */
+  long device;              /* the GPU's CUDA ordinal */
+  PyObject *dtypes;         /* a tuple of torch dtypes, in the order of tensor_kind */
   PyObject *current_stream; /* a function of no arguments that returns a cudaStream_t */
 } handle;
 
 PyObject *handle_type(void);
 
-/* None for ARX_OK. Otherwise it raises the library's last error. */
+/* Returns Python's None for ARX_OK. Otherwise raises arx_last_error() as an arx.Error, and returns NULL. */
 PyObject *handle_result(const handle *self, arx_status status);
 
 /* Raises unless the communicator is open and no other thread is calling it. */
@@ -61,13 +61,13 @@ typedef enum tensor_kind {
   KIND_OTHER,
 } tensor_kind;
 
-/* Sets of kinds. */
+/* A set of tensor kinds is a bit mask. */
 #define ONLY(kind) (1U << (kind))
 enum { ANY_FLOAT = ONLY(KIND_BF16) | ONLY(KIND_FP16) | ONLY(KIND_FP32), ANY_KIND = ONLY(KIND_OTHER + 1) - 1 };
 
 typedef struct tensor {
   PyObject *object; /* borrowed */
-  const char *name; /* the parameter's, for messages */
+  const char *name; /* the parameter's name, for messages */
   void *data;
   tensor_kind kind;
   size_t dimensions, count, columns; /* `columns` is the last dimension, or 1 */
@@ -75,15 +75,16 @@ typedef struct tensor {
 
 bool tensor_setup(void);
 
-/* Accepts a contiguous tensor of one of the `kinds`, on the communicator's device. */
+/* Reads `object` into `out`. Raises unless it is contiguous, of one of the `kinds`, and on the handle's
+ * GPU. */
 bool tensor_read(const handle *self, PyObject *object, const char *name, unsigned kinds, tensor *out);
 
-/* These raise an error that gives the shape found and the shape wanted. */
+/* These three check a shape. On a mismatch, they raise an error with the shape found and the shape wanted. */
 bool tensor_has_count(const tensor *self, size_t count);
 bool tensor_has_rows(const tensor *self, size_t rows, size_t columns);
 bool tensor_is_matrix(const tensor *self, size_t *rows);
 
-/* Accepts two tensors whose bytes mean the same, of any dtype. */
+/* Raises unless `a` and `b` have the same dtype, and neither is a conjugate view. Sets `*element_bytes`. */
 bool tensor_share_dtype(const tensor *a, const tensor *b, size_t *element_bytes);
 
 /* ---- collectives.c: methods of the handle ---- */

@@ -1,4 +1,4 @@
-/* Reads and checks tensors. Each attribute costs about 0.1 us, so a good tensor is asked for five. */
+/* Reads and checks tensors. Each attribute costs about 0.1 us, so only five are read from a valid tensor. */
 #include "python/native/native.h"
 
 static PyObject *get_device, *is_contiguous, *data_ptr, *dtype, *shape, *element_size, *is_conj;
@@ -94,12 +94,13 @@ bool tensor_has_rows(const tensor *self, size_t rows, size_t columns) {
 
 bool tensor_is_matrix(const tensor *self, size_t *rows) {
   if (self->dimensions != 2 || !self->columns)
-    return refuse(self, "shape", "must have two dimensions, and columns");
+    return refuse(self, "shape", "must have two dimensions, and at least one column");
   *rows = self->count / self->columns;
   return true;
 }
 
-/* PyTorch conjugates a complex tensor by setting a flag, and leaves its bytes as they are. */
+/* Raises for a conjugate view: PyTorch conjugates a complex tensor by setting a flag, not by changing
+ * bytes. */
 static bool is_plain(const tensor *self) {
   long lazy = 0;
   if (self->kind == KIND_OTHER && !ask(self->object, is_conj, &lazy)) return false;

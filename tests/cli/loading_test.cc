@@ -94,11 +94,11 @@ TEST_F(Loading, AnNcclThatIsReachedAnotherWayGetsAWarningOrAnError) {
     EXPECT_SAYS(lax.out, "nccl AllReduce 1 7 0");
     EXPECT_OMITS(strict.out, "AllReduce");
     for (const Outcome &outcome : {lax, strict}) EXPECT_SAYS(outcome.err, "warning: " + words);
-    EXPECT_OMITS(run("--plugins-only", program).err, "do not follow the rule");
+    EXPECT_OMITS(run("--plugins-only", program).err, "do not follow the sum rule");
   }
   const Outcome usual = run("--strict", framework + "call bind VLLM_NCCL_SO_PATH");
   EXPECT_EQ(usual.out, on_arx(23291) + on_arx(23291));
-  EXPECT_OMITS(usual.err, "do not follow the rule");
+  EXPECT_OMITS(usual.err, "do not follow the sum rule");
 }
 
 TEST_F(Loading, ThePluginAloneRulesOutLl128UnlessTheUserAsksForIt) {
