@@ -34,7 +34,7 @@ def library(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", fake_torch)
     monkeypatch.setenv("NCCL_IB_DISABLE", "1")
     monkeypatch.setattr(_files, "kernels", lambda: mock_libarx.PATH)
-    monkeypatch.setattr(_upstream, "_only", None)
+    monkeypatch.setattr(_upstream, "_current", None)
     _upstream.set_prefetch([])
     mock = mock_libarx.Controls.load()
     ctypes.memset(ctypes.addressof(mock), 0, ctypes.sizeof(mock))
