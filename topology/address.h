@@ -13,8 +13,8 @@ extern "C" {
 
 typedef struct arx_address {
   uint8_t bytes[16];
-  uint16_t prefix;    /* bits of the 128 that name the subnet */
-  uint16_t gid_index; /* on an RDMA port */
+  uint16_t prefix;    /* the subnet's prefix length, out of 128 bits: an IPv4 /24 has 120 */
+  uint16_t gid_index; /* the address's index in the GID table, on an RDMA port */
 } arx_address;
 
 typedef union arx_endpoint {
@@ -27,7 +27,7 @@ typedef struct arx_address_text {
   char text[INET6_ADDRSTRLEN + 8];
 } arx_address_text;
 
-/* False for families other than IPv4 and IPv6. `mask` may be NULL. */
+/* Converts a socket address. False for a family other than IPv4 and IPv6. `mask` may be NULL. */
 bool arx_address_from(const struct sockaddr *address, const struct sockaddr *mask, arx_address *out);
 socklen_t arx_address_to(const arx_address *address, uint16_t port, unsigned ifindex, arx_endpoint *out);
 
@@ -36,10 +36,10 @@ bool arx_address_is_link_local(const arx_address *address);
 bool arx_address_equal(const arx_address *a, const arx_address *b);
 bool arx_address_same_subnet(const arx_address *a, const arx_address *b);
 
-/* As in 10.0.0.1/24. */
+/* Formats the address with its prefix, as in 10.0.0.1/24. */
 arx_address_text arx_address_show(const arx_address *address);
 
-/* As in 10.0.0.1. */
+/* Formats the address alone, as in 10.0.0.1. */
 arx_address_text arx_address_show_host(const arx_address *address);
 
 #ifdef __cplusplus

@@ -119,20 +119,20 @@ static void set_route(arx_cabling *cabling, const arx_map *map, int node, const 
 
 void arx_cabling_update(arx_cabling *cabling, const arx_map *map) {
   int box_of[ARX_MAX_NODES] = {0}, edges = 0;
-  bool leaving = false;
+  bool any_leaving = false;
   if (!map->nodes[0].version) return; /* this node has not described itself yet */
   for (int node = 0; node < map->count; node++) {
     box_of[node] = arx_node_in_reach(map, node) ? add_box(cabling, &map->nodes[node]) : ARX_NO_BOX;
-    leaving |= box_of[node] != ARX_NO_BOX && (map->nodes[node].flags & ARX_NODE_LEAVING);
+    any_leaving |= box_of[node] != ARX_NO_BOX && (map->nodes[node].flags & ARX_NODE_LEAVING);
   }
   memset((void *)cabling->lane_of, 0, map->count * sizeof *cabling->lane_of);
   for (int node = 0; node < map->count; node++)
     if (box_of[node] != ARX_NO_BOX) edges += add_lanes_of(cabling, map, node, box_of);
 
   /* Keep the routes of the map with the most lanes: once nodes begin to leave, routes become detours. */
-  bool fullest = edges >= cabling->max_edges && !leaving;
-  if (fullest) cabling->max_edges = edges;
+  bool is_fullest_map = edges >= cabling->max_edges && !any_leaving;
+  if (is_fullest_map) cabling->max_edges = edges;
   for (int node = 1; node < map->count; node++)
-    if (box_of[node] > 0 && (fullest || !cabling->boxes[box_of[node]].route_count))
+    if (box_of[node] > 0 && (is_fullest_map || !cabling->boxes[box_of[node]].route_count))
       set_route(cabling, map, node, box_of);
 }

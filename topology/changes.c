@@ -17,7 +17,7 @@ static bool is_in_use(const arx_ports *ports, uint32_t ifindex) {
   return ports->lan.ifindex == ifindex;
 }
 
-/* With no setting, a virtual interface is chosen only if there is no other. */
+/* Whether the settings could select this virtual interface. By default, only if no other is usable. */
 static bool may_be_chosen(const arx_port_settings *settings, const arx_ports *ports, const char *name) {
   arx_name_list list;
   arx_name_list_parse(settings->interfaces, &list);
@@ -38,7 +38,7 @@ typedef struct filter {
 static bool can_change_ports(const filter *f, uint32_t ifindex) {
   struct ifreq interface = {.ifr_ifindex = (int)ifindex};
   if (is_in_use(f->ports, ifindex)) return true;
-  if (ioctl(f->fd, SIOCGIFNAME, &interface)) return errno != ENODEV; /* a deleted one is no new port */
+  if (ioctl(f->fd, SIOCGIFNAME, &interface)) return errno != ENODEV; /* ENODEV: it has been deleted */
   return !arx_interface_is_virtual(interface.ifr_name) ||
          may_be_chosen(f->settings, f->ports, interface.ifr_name);
 }

@@ -51,7 +51,7 @@ static bool is_running(const struct ifaddrs *entry) {
   return (entry->ifa_flags & IFF_UP) && (entry->ifa_flags & IFF_RUNNING);
 }
 
-/* The entry for `netdev` among those from `first` on, made from `prototype` if it is new. */
+/* Finds the port on `netdev`, from index `first` on, or adds it as a copy of `prototype`. NULL if full. */
 static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *prototype, const char *netdev) {
   for (size_t i = first; i < ports->count; i++)
     if (!strcmp(ports->ports[i].netdev, netdev)) return &ports->ports[i];
@@ -64,7 +64,7 @@ static arx_port *port_on(arx_ports *ports, size_t first, const arx_port *prototy
   return port;
 }
 
-/* NULL on failure, which freeifaddrs takes too. */
+/* Returns the list from getifaddrs, or NULL on failure. freeifaddrs accepts either. */
 static struct ifaddrs *read_interfaces(arx_ports *ports) {
   struct ifaddrs *all = NULL;
   if (getifaddrs(&all)) note_shortage(ports, errno);
@@ -75,8 +75,8 @@ void arx_ports_list_interfaces(arx_ports *ports) {
   ports->rdma = false;
   ports->count = 0;
   struct ifaddrs *all = read_interfaces(ports);
-  /* IPv4 comes first in the list, so a host with many container interfaces fills the table with the
-   * ones that matter. */
+  /* getifaddrs lists IPv4 addresses first. So if the table fills up, the interfaces that are left out are
+   * those with only IPv6, such as containers' veths. */
   for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next) {
     arx_address address;
     arx_port prototype = {.megabits = TCP_MEGABITS, .up = is_running(entry)};
@@ -111,7 +111,7 @@ static bool read_gid(const arx_verbs *verbs, struct ibv_context *context, uint8_
   return true;
 }
 
-/* Completes a GID with its prefix. A GID that is not an address of its interface is stale. */
+/* Finds the address of `netdev` that equals the GID, and copies its prefix. NULL means a stale GID. */
 static const struct ifaddrs *find_address(const struct ifaddrs *all, const char *netdev, arx_address *gid) {
   for (; all; all = all->ifa_next) {
     arx_address address;
@@ -167,8 +167,8 @@ static void list_port(const arx_verbs *verbs, struct ibv_context *context, const
   if (ports->count == first) port_on(ports, first, &prototype, "");
 }
 
-/* The PCI domain and bus, which the functions on one root share. Without sysfs the name tells the
- * domain: roceP2p1s0f0 is in domain 2. */
+/* The device's PCI domain and bus, which all functions on one PCIe root share. Without sysfs, the name gives
+ * the domain: roceP2p1s0f0 is in domain 2. */
 static unsigned long pci_bus_of(const char *device) {
   char path[PATH_MAX], resolved[PATH_MAX], *end;
   snprintf(path, sizeof path, "/sys/class/infiniband/%s/device", device);

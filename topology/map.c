@@ -65,8 +65,8 @@ void arx_map_remove(arx_map *map, int index) {
   map->liveness[index] = map->liveness[map->count];
 }
 
-/* A search outward from this process. A frozen node's record is stale, so only a live node's can say who is
- * frozen. */
+/* Sets each node's liveness, by a search outward from this process. A frozen node's record is stale, so only
+ * the record of a live node can say which nodes are frozen. */
 static void find_liveness(arx_map *map) {
   arx_liveness *liveness = map->liveness;
   for (int i = 1; i < map->count; i++)

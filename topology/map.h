@@ -1,6 +1,6 @@
-/* What this process knows of the fabric: every node's link-state record, which lists that node's lanes.
+/* The map is what this process knows of the fabric: every node's link-state record, which lists its lanes.
  *
- * A node is a process. A lane counts only when both of its ends list it. */
+ * A node is a process. A lane connects two nodes, and counts only when both of them list it. */
 #ifndef ARX_TOPOLOGY_MAP_H
 #define ARX_TOPOLOGY_MAP_H
 
@@ -21,30 +21,30 @@ typedef enum arx_lane_kind {
 } arx_lane_kind;
 
 enum {
-  ARX_NODE_BUSY = 1,    /* it has communicators, so it may need others to relay */
-  ARX_NODE_LEAVING = 2, /* it is exiting: route round it where there is a way */
+  ARX_NODE_BUSY = 1,    /* the node has communicators, so it may need others to relay */
+  ARX_NODE_LEAVING = 2, /* the node is exiting: route round it where possible */
   ARX_NODE_RDMA = 8,
-  ARX_NODE_OVERFULL = 16, /* it has heard of more nodes than a map holds */
+  ARX_NODE_OVERFULL = 16, /* the node has heard of more nodes than a map holds */
 };
-#define ARX_NODE_SERVES(service) (256U << (service)) /* it receives that service's datagrams */
+#define ARX_NODE_SERVES(service) (256U << (service)) /* the node takes that service's datagrams */
 
 /* A hint: an IP address and TCP port at which a node listens, for peers that its broadcasts do not reach. */
 typedef struct arx_hint {
   uint8_t address[16];
-  uint16_t tcp_port; /* 0: none */
+  uint16_t tcp_port; /* 0 if the hint is unused */
 } arx_hint;
 
-/* One end of a lane. Each node numbers its own lanes, and does not use an id again for a long time. */
+/* One end of a lane. Each node numbers its own lanes, and does not reuse an id for a long time. */
 typedef struct arx_edge {
   uint64_t peer;
   uint16_t lane_id, peer_lane_id;
   uint8_t kind, root;
   uint16_t mtu;
   char device[ARX_NAME_BYTES];
-  uint8_t stalled, unused[7]; /* stalled: the peer is frozen */
+  uint8_t stalled, unused[7]; /* stalled: the peer is frozen (see ARX_FROZEN) */
 } arx_edge;
 
-/* A value that a node publishes with its record (transport/attributes.h). The id of an unused one is 0. */
+/* A value that a node publishes with its record (transport/attributes.h). An unused attribute has id 0. */
 typedef struct arx_attribute {
   uint64_t id, kind, key, value;
 } arx_attribute;
@@ -67,11 +67,11 @@ static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 4528, "arx_
 
 /* Whether a node is reachable and running, from worst to best. */
 typedef enum arx_liveness {
-  ARX_UNREACHED, /* no lanes have led to it yet */
-  ARX_GONE,      /* it was reachable, and no longer is */
-  ARX_DOUBTFUL,  /* ARX_BEHIND_FROZEN, but a live node has lost its lanes to it, so it may have died */
-  ARX_BEHIND_FROZEN,
-  ARX_FROZEN,
+  ARX_UNREACHED,     /* no lanes have led to it yet */
+  ARX_GONE,          /* it was reachable, and no longer is */
+  ARX_DOUBTFUL,      /* ARX_BEHIND_FROZEN, but a live node has lost its lanes to it, so it may have died */
+  ARX_BEHIND_FROZEN, /* every path to it crosses a frozen node */
+  ARX_FROZEN,        /* its lanes are connected, but it is not running, as under SIGSTOP */
   ARX_LIVE,
 } arx_liveness;
 
@@ -79,7 +79,7 @@ typedef struct arx_map {
   int count; /* node 0 is this process */
   arx_node nodes[ARX_MAX_NODES];
   uint64_t heard_at[ARX_MAX_NODES];
-  int8_t far_end[ARX_MAX_NODES][ARX_MAX_LANES]; /* each edge's peer, or ARX_NO_NODE; see arx_map_link */
+  int8_t far_end[ARX_MAX_NODES][ARX_MAX_LANES]; /* each edge's peer in `nodes`, or ARX_NO_NODE */
   arx_liveness liveness[ARX_MAX_NODES];
 } arx_map;
 
@@ -94,7 +94,7 @@ static inline bool arx_is_mtu(uint32_t bytes) {
   return bytes >= 256 && bytes <= 4096 && !(bytes & (bytes - 1));
 }
 
-/* Checks a record from the wire and copies it. */
+/* Copies a record from the wire into `node`. False if it is malformed. */
 bool arx_node_parse(const void *data, size_t bytes, arx_node *node);
 
 /* Whether two records are the same as far as routes are concerned, whatever their versions. */
@@ -110,7 +110,7 @@ const arx_node *arx_map_node(const arx_map *map, uint64_t id);
 arx_liveness arx_map_liveness(const arx_map *map, uint64_t id);
 void arx_map_remove(arx_map *map, int index);
 
-/* Brings far_end and liveness up to date. Call it after a change, before asking for routes. */
+/* Brings far_end and liveness up to date. Call it after changing a record, before asking for routes. */
 void arx_map_link(arx_map *map);
 
 #ifdef __cplusplus

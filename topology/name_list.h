@@ -1,5 +1,5 @@
-/* NCCL's syntax for choosing devices and interfaces: [^][=]name[:port],...
- * A name is a prefix, or with = a whole name; ^ excludes what the list matches. */
+/* NCCL's syntax for choosing devices and interfaces: [^][=]name[:port],... Each name is a prefix, or after
+ * "=" a whole name. After "^", the list excludes what it matches. */
 #ifndef ARX_TOPOLOGY_NAME_LIST_H
 #define ARX_TOPOLOGY_NAME_LIST_H
 

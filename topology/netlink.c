@@ -7,7 +7,8 @@
 
 enum { DATAGRAM_BYTES = 8192 }; /* the kernel fills no more than this, unless a reader has offered more */
 
-/* Where the attributes start, or 0 for a type that arx does not read. NEW, DEL, GET and SET are in a row. */
+/* The offset of a message's attributes, or 0 for a type that arx does not read. An object's RTM_NEW, DEL, GET
+ * and SET types differ only in the two low bits. */
 static size_t attributes_at(const struct nlmsghdr *message) {
   switch (message->nlmsg_type & ~3) {
     case RTM_NEWLINK: return NLMSG_SPACE(sizeof(struct ifinfomsg));
@@ -39,7 +40,7 @@ int arx_netlink_read(int fd, arx_netlink_reader *reader, void *context) {
   return 1;
 }
 
-/* The kernel queues each datagram of its answer within the `send`, or within the `recv` of the one before. */
+/* No wait is needed: the kernel queues each datagram of its reply during the `send` or the last `recv`. */
 bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, void *context) {
   if (!request->head.nlmsg_len) request->head.nlmsg_len = (unsigned)attributes_at(&request->head);
   request->head.nlmsg_flags |= NLM_F_REQUEST | NLM_F_ACK;
@@ -47,7 +48,7 @@ bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, v
   if (fd < 0) return false;
   int more = send(fd, request, request->head.nlmsg_len, 0) < 0 ? -1 : 1;
   while (more > 0) more = arx_netlink_read(fd, reader, context);
-  close(fd); /* which succeeds, and so keeps errno */
+  close(fd); /* a successful close keeps errno */
   return !more;
 }
 

@@ -7,7 +7,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-/* Set the type, the flags and the header that belongs to the type. The length is filled in. */
+/* The caller sets the type, the flags and the type's member of the union. These functions set the length. */
 typedef struct arx_netlink_request {
   struct nlmsghdr head;
   union {
@@ -19,25 +19,26 @@ typedef struct arx_netlink_request {
   char attribute_room[64];
 } arx_netlink_request;
 
-/* Is called only for messages about links, addresses, routes and neighbours, each with its whole header. */
+/* A callback for each message. It gets only those about links, addresses, routes and neighbours, and only if
+ * the header of that type is complete. */
 typedef void arx_netlink_reader(void *context, const struct nlmsghdr *message);
 
 void arx_netlink_add(arx_netlink_request *request, unsigned short type, const void *value, size_t bytes);
 
-/* Passes each message of the answer to `reader`, which may be NULL. Returns false with errno set. */
+/* Sends the request, and passes each message of the reply to `reader`, if any. False sets errno. */
 bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, void *context);
 
 /* Reads one datagram. Returns 1 if more may follow, 0 at the end of an answer, and -1 with errno set:
  * EAGAIN if none was waiting, and ENOBUFS or EMSGSIZE if messages were lost. */
 int arx_netlink_read(int fd, arx_netlink_reader *reader, void *context);
 
-/* Copies an attribute's value, if the message has it in exactly that size. */
+/* Copies an attribute's value. False if the message lacks the attribute, or its size is not `bytes`. */
 bool arx_netlink_get(const struct nlmsghdr *message, unsigned short type, void *value, size_t bytes);
 
 /* A 32-bit attribute, or 0 if the message lacks it. */
 uint32_t arx_netlink_number(const struct nlmsghdr *message, unsigned short type);
 
-/* Such as "vlan" or "bond", or NULL for hardware. */
+/* The kind of a link, such as "vlan" or "bond", or NULL for hardware. */
 const char *arx_netlink_link_kind(const struct nlmsghdr *link);
 
 #endif

@@ -25,8 +25,9 @@ static void take_gateway(void *context, const struct nlmsghdr *route) {
   arx_netlink_get(route, RTA_GATEWAY, hop->bytes + sizeof hop->bytes - length_of(hop), length_of(hop));
 }
 
-/* Given an interface, IPv4 takes an address with no route to be on the link. So this first asks for the entry
- * in the table, and then for the gateway that is chosen among that entry's. */
+/* Whether a usable route leads to `hop`, which is then replaced by the gateway, if any. Given an interface,
+ * an IPv4 lookup treats an address with no route as on the link. So the first request asks for the matching
+ * entry of the routing table, and only the second for the gateway. */
 static bool find_route(const arx_port *port, const arx_address *from, arx_address *hop) {
   const uint8_t bits = (uint8_t)(8 * length_of(hop));
   arx_netlink_request request = {
@@ -43,7 +44,7 @@ static bool find_route(const arx_port *port, const arx_address *from, arx_addres
 
 static void take_mac(void *context, const struct nlmsghdr *neighbour) {
   arx_next_hop *hop = context;
-  hop->answers = arx_netlink_get(neighbour, NDA_LLADDR, hop->mac, sizeof hop->mac);
+  hop->resolved = arx_netlink_get(neighbour, NDA_LLADDR, hop->mac, sizeof hop->mac);
 }
 
 static bool find_mac(const arx_port *port, arx_next_hop *hop) {
@@ -52,7 +53,7 @@ static bool find_mac(const arx_port *port, arx_next_hop *hop) {
       .neighbour = {(uint8_t)arx_address_family(&hop->address), .ndm_ifindex = (int)port->ifindex}};
   add_address(&request, NDA_DST, &hop->address);
   arx_netlink_ask(&request, take_mac, hop);
-  return hop->answers;
+  return hop->resolved;
 }
 
 static void trigger_arp(const arx_port *port, const arx_address *from, const arx_address *to,

@@ -3,7 +3,7 @@
 #include <string.h>
 
 static int score_of(const arx_address *local, const arx_address *remote) {
-  if (!arx_address_same_subnet(local, remote)) return 0; /* it takes a route that someone added */
+  if (!arx_address_same_subnet(local, remote)) return 0; /* usable only with a route added by hand */
   if (arx_address_is_link_local(local)) return ARX_SHARED_SUBNET;
   return arx_address_family(local) == AF_INET ? 6 : 4;
 }
@@ -28,7 +28,7 @@ arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int fa
   return chosen;
 }
 
-/* Whether they are the two functions of one physical port, such as rocep1s0f0 and roceP2p1s0f0. */
+/* Whether `a` and `b` are the two PCI functions of one physical port, such as rocep1s0f0 and roceP2p1s0f0. */
 static bool share_a_port(const arx_port *a, const arx_port *b) {
   const char *function = strrchr(a->device, 'f'), *other = strrchr(b->device, 'f');
   return a->root != b->root && function && other && !strcmp(function, other);

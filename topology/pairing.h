@@ -1,4 +1,4 @@
-/* How well two ports that hear each other suit a lane, and by which addresses. */
+/* Scores how well two ports that hear each other would serve as a lane, and picks the lane's addresses. */
 #ifndef ARX_TOPOLOGY_PAIRING_H
 #define ARX_TOPOLOGY_PAIRING_H
 
@@ -15,13 +15,14 @@ typedef struct arx_pairing {
   arx_address local, remote;
 } arx_pairing;
 
-/* The two functions of a Spark's port share one wire, so each hears both of the far side's. A shared
- * subnet counts most, and the same PCIe root breaks ties. `attempt` 0 gives the best pair of addresses;
- * later ones go through the other pairs in a shared subnet. The score is always the best pair's. */
+/* The two PCI functions of a Spark's physical port share one wire, so each hears both functions at the far
+ * end. A shared subnet scores most, and the same PCIe root breaks ties. `attempt` 0 gives the best pair of
+ * addresses, and later attempts cycle through the pairs that share a subnet. The score is always that of the
+ * best pair. */
 arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int family, unsigned attempt);
 
-/* Whether it is selected, and has a subnet in common with the LAN, or with any port but the other function of
- * its own. Those may be on other wires, and the kernel may choose the wrong one. */
+/* Whether a selected port shares a subnet with the LAN or with another physical port. Those may be on
+ * different wires, and the kernel may then send on the wrong one. */
 bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int family);
 
 #ifdef __cplusplus

@@ -31,7 +31,8 @@ const char *arx_pinning_cause(const arx_pinning *limits, char *text, size_t capa
     return "boot with kho=off";
   }
   if (limits->memlock_bytes == UINT64_MAX) return NULL;
-  arx_append(text, capacity, "the memlock limit is %" PRIu64 " KiB, and each lane counts a buffer again",
+  arx_append(text, capacity,
+             "the memlock limit is %" PRIu64 " KiB, and a buffer counts against it once for each lane",
              limits->memlock_bytes >> 10);
   return "lift it with `ulimit -l unlimited`, or in Docker --ulimit memlock=-1";
 }
@@ -46,7 +47,7 @@ arx_status arx_pinning_failed(int number, size_t bytes, const char *device, arx_
   if (number == ENOMEM || number == EPERM) {
     arx_pinning limits = arx_pinning_read("/proc/meminfo");
     arx_pinning_explain(&limits, cause, sizeof cause);
-    if (!cause[0]) arx_append(cause, sizeof cause, "no limit is in the way, so free some memory");
+    if (!cause[0]) arx_append(cause, sizeof cause, "no limit explains it, so free some memory");
   } else if (number == EFAULT) {
     arx_append(cause, sizeof cause, "it must be mapped host memory");
   }

@@ -1,4 +1,4 @@
-/* Why memory cannot be pinned on this box. */
+/* Explains why memory could not be pinned (registered for RDMA) on this box. */
 #ifndef ARX_TOPOLOGY_PINNING_H
 #define ARX_TOPOLOGY_PINNING_H
 
@@ -15,16 +15,16 @@ typedef struct arx_pinning {
   uint64_t cma_total_kb, cma_free_kb; /* more free than total means a boot by kexec handover */
 } arx_pinning;
 
-/* `meminfo` is the path of /proc/meminfo. */
+/* Reads the limits on pinning. `meminfo` is "/proc/meminfo", except in tests. */
 arx_pinning arx_pinning_read(const char *meminfo);
 
-/* Appends the likely cause of a failure and returns its fix, or NULL when the limits show none. */
+/* Appends the likely cause of a failure to `text`, and returns its fix. NULL if the limits show no cause. */
 const char *arx_pinning_cause(const arx_pinning *limits, char *text, size_t capacity);
 
-/* Appends the cause and its fix. */
+/* Appends both the likely cause and its fix to `text`, if the limits show a cause. */
 void arx_pinning_explain(const arx_pinning *limits, char *text, size_t capacity);
 
-/* The error for a registration that failed with this errno. */
+/* Sets the error for a memory registration that failed with errno `number`. */
 arx_status arx_pinning_failed(int number, size_t bytes, const char *device, arx_error *error);
 
 #ifdef __cplusplus

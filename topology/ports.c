@@ -1,4 +1,4 @@
-/* Applies the settings to the inventory. */
+/* Applies the settings to the ports that inventory.c lists. */
 #include "topology/ports.h"
 
 #include <arpa/inet.h>
@@ -12,7 +12,7 @@
 bool arx_interface_is_virtual(const char *name) {
   static const char *const prefixes[] = {"docker", "podman", "veth",    "virbr", "lxcbr",
                                          "lxdbr",  "cni",    "flannel", "cali",  "kube-"};
-  enum { DOCKER_ID_DIGITS = 12 }; /* a bridge such as br-lan may well be the LAN */
+  enum { DOCKER_ID_DIGITS = 12 }; /* match only Docker's br-<id>: br-lan may well be the LAN */
   for (size_t i = 0; i < sizeof prefixes / sizeof *prefixes; i++)
     if (!strncmp(name, prefixes[i], strlen(prefixes[i]))) return true;
   return !strncmp(name, "br-", 3) && strspn(name + 3, "0123456789abcdef") == DOCKER_ID_DIGITS;
@@ -51,7 +51,8 @@ static bool is_present(const arx_name_list *list, size_t entry, const arx_ports 
   return false;
 }
 
-/* These two variables say where each cable is, so every name in them must exist. */
+/* Selects the ports that ARX_RING_PREV_HCAS or ARX_RING_NEXT_HCAS names, and marks them as facing `side`.
+ * These variables say where each cable is, so every name in them must exist. */
 static arx_status mark_side(arx_setting id, const char *text, uint8_t side, arx_ports *ports, bool *is_set,
                             arx_error *error) {
   arx_name_list list;
@@ -95,17 +96,17 @@ bool arx_ports_any_usable(const arx_ports *ports) {
 }
 
 arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports, arx_error *error) {
-  bool ring = false;
+  bool sides_named = false;
   if (ports->rdma &&
-      (mark_side(ARX_SET_RING_PREV_HCAS, settings->prev, ARX_FACES_PREV, ports, &ring, error) ||
-       mark_side(ARX_SET_RING_NEXT_HCAS, settings->next, ARX_FACES_NEXT, ports, &ring, error)))
+      (mark_side(ARX_SET_RING_PREV_HCAS, settings->prev, ARX_FACES_PREV, ports, &sides_named, error) ||
+       mark_side(ARX_SET_RING_NEXT_HCAS, settings->next, ARX_FACES_NEXT, ports, &sides_named, error)))
     return error->status;
-  if (ring) return ARX_OK;
+  if (sides_named) return ARX_OK;
 
   arx_setting id = ports->rdma ? ARX_SET_NCCL_IB_HCA : ARX_SET_NCCL_SOCKET_IFNAME;
   const char *text = ports->rdma ? settings->devices : settings->interfaces;
   arx_name_list list;
-  arx_name_list_parse(text, &list); /* NCCL too takes the start of a list that is too long */
+  arx_name_list_parse(text, &list); /* like NCCL, use the start of a list that is too long */
   if (ports->rdma || list.count)
     return select_by(text, ports) ? ARX_OK : refuse(id, text, NULL, ports, error);
   select_by("^lo", ports);
@@ -140,27 +141,27 @@ static bool read_range(int family, arx_address *range) {
   return true;
 }
 
-/* As in NCCL, a range is of IPv4 unless the family says otherwise. */
+/* As in NCCL, NCCL_IB_ADDR_RANGE is an IPv4 range unless NCCL_IB_ADDR_FAMILY says otherwise. */
 static arx_address_filter read_rdma_filter(void) {
   arx_address_filter filter = {family_in(ARX_SET_NCCL_IB_ADDR_FAMILY)};
   filter.has_range = read_range(filter.family ? filter.family : AF_INET, &filter.range);
   return filter;
 }
 
-static bool fits(const arx_address_filter *filter, arx_address address) {
-  address.prefix = 0; /* so that the range's prefix decides */
+static bool matches_filter(const arx_address_filter *filter, arx_address address) {
+  address.prefix = 0; /* only the range's prefix length counts */
   return (!filter->family || arx_address_family(&address) == filter->family) &&
          (!filter->has_range || arx_address_same_subnet(&address, &filter->range));
 }
 
 static bool has_match(const arx_address_filter *filter, const arx_port *port) {
   for (size_t i = 0; i < port->address_count; i++)
-    if (fits(filter, port->addresses[i])) return true;
+    if (matches_filter(filter, port->addresses[i])) return true;
   return false;
 }
 
-/* Whether another port could do its job, with an address that fits: a VLAN of its device, or any interface.
- */
+/* Whether a usable port with a matching address can stand in for `port`. For RDMA that must be on the same
+ * verbs port, such as a VLAN; for TCP any interface will do. */
 static bool has_substitute(const arx_address_filter *filter, const arx_ports *ports, const arx_port *port) {
   for (const arx_port *other = ports->ports; other < ports->ports + ports->count; other++)
     if (arx_port_usable(other) && has_match(filter, other) &&
@@ -169,13 +170,14 @@ static bool has_substitute(const arx_address_filter *filter, const arx_ports *po
   return false;
 }
 
-/* A port with no matching address keeps all of its own, unless another port can take its place. */
+/* Drops the addresses that do not match the filter. A port with no matching address is deselected if another
+ * port can stand in for it, and otherwise keeps all of its addresses. */
 static void choose_addresses(const arx_address_filter *filter, arx_ports *ports) {
   for (arx_port *port = ports->ports; port < ports->ports + ports->count; port++) {
     if (has_match(filter, port)) {
       uint32_t kept = 0;
       for (size_t i = 0; i < port->address_count; i++)
-        if (fits(filter, port->addresses[i])) port->addresses[kept++] = port->addresses[i];
+        if (matches_filter(filter, port->addresses[i])) port->addresses[kept++] = port->addresses[i];
       memset(port->addresses + kept, 0, (ARX_PORT_ADDRESSES - kept) * sizeof *port->addresses);
       port->address_count = kept;
     } else if (port->address_count && has_substitute(filter, ports, port)) {
@@ -206,7 +208,7 @@ static void warn_of_addresses(const arx_port_settings *settings, const arx_ports
     if (arx_port_usable(port) && port->address_count && !has_match(filter, port))
       arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = arx_setting_describe(id)->name, .device = port->device,
                          .address = arx_address_show(&port->addresses[0]).text));
-  if (ports->lan.ifindex && !fits(&settings->for_tcp, ports->lan.addresses[0]))
+  if (ports->lan.ifindex && !matches_filter(&settings->for_tcp, ports->lan.addresses[0]))
     arx_emit(ARX_EVENT(NO_SUCH_ADDRESS, .settings = "NCCL_SOCKET_FAMILY", .device = ports->lan.device,
                        .address = arx_address_show(&ports->lan.addresses[0]).text));
 }

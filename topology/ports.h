@@ -1,4 +1,5 @@
-/* This box's ports, and which of them the settings let arx use. */
+/* This box's ports, and which of them the settings let arx use. A port here is what arx_port describes: each
+ * physical port of a Spark gives two, one on each PCIe root. */
 #ifndef ARX_TOPOLOGY_PORTS_H
 #define ARX_TOPOLOGY_PORTS_H
 
@@ -26,41 +27,42 @@ typedef struct arx_port {
   uint8_t number;   /* the verbs port */
   uint8_t root;     /* PCIe root, counted from 0 in the order of PCI addresses */
   uint8_t faces;    /* ARX_FACES_* bits, from ARX_RING_*_HCAS */
-  uint8_t up;       /* it has a carrier and an address */
-  uint8_t selected; /* the settings allow it */
+  uint8_t up;       /* the port has a carrier and an address */
+  uint8_t selected; /* the settings allow arx to use the port */
   uint32_t address_count;
   arx_address addresses[ARX_PORT_ADDRESSES]; /* routable before link-local, then IPv4 before IPv6 */
-  uint8_t mac[ARX_MAC_BYTES], unused[2];     /* on an RDMA port */
+  uint8_t mac[ARX_MAC_BYTES], unused[2];     /* `mac` is set only on an RDMA port */
 } arx_port;
 static_assert(sizeof(arx_port) == 196, "arx_port crosses the wire");
 
 typedef struct arx_ports {
   bool rdma;
-  char why_tcp[ARX_ERROR_BYTES / 2]; /* when !rdma */
+  char why_tcp[ARX_ERROR_BYTES / 2]; /* why RDMA is not used, when !rdma */
   size_t count;
-  arx_port ports[ARX_MAX_PORTS]; /* by root, then by name; those not selected or not up too */
-  arx_port lan;                  /* beside RDMA ports, the interface of NCCL's bootstrap, if there is one */
+  arx_port ports[ARX_MAX_PORTS]; /* by root, then by name; includes unselected and down ports */
+  arx_port lan;                  /* when `rdma`, the interface of NCCL's bootstrap, if there is one */
   bool partial;                  /* the process ran short of descriptors or memory, so ports may be missing */
 } arx_ports;
 
 typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_link_choice;
 
-/* Reads the ports as they are now, and sends nothing. ARX_LINK_BEST gives the RDMA ports if one is
- * usable, and otherwise the interfaces with the reason. A setting that names nothing present is an
+/* Reads the ports as they are now, and sends nothing. ARX_LINK_BEST gives the RDMA ports if one is usable,
+ * and otherwise the TCP interfaces, with the reason in why_tcp. A setting that names nothing present is an
  * error; `ports` then still lists what is there. */
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error);
 
-/* Whether this box has RoCE ports that the user has not turned off, and none is usable yet, as while its
- * neighbour is off. The fabric would then fall back to the LAN, where other clusters' boxes may be. */
+/* Whether to wait for RoCE: this box has RoCE ports that the user has not turned off, but none is usable yet,
+ * as while its neighbour is off. Without waiting, the fabric would fall back to the LAN, where it might meet
+ * another cluster's boxes. `why` gets the message for the user. */
 bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]);
 
-/* Whether it is one of the interfaces that Docker, Podman, libvirt, LXC and Kubernetes make for their guests.
- * Such an interface leads to no other box, and often has the same address on all. */
+/* Whether `name` is an interface that Docker, Podman, libvirt, LXC or Kubernetes makes for its guests. Such
+ * an interface leads to no other box, and often has the same address on every box. */
 bool arx_interface_is_virtual(const char *name);
 
 static inline bool arx_port_usable(const arx_port *port) { return port->selected && port->up; }
 
-/* Its best address in the family, or NULL. */
+/* The port's best address in the family, or NULL. */
 const arx_address *arx_port_address(const arx_port *port, int family);
 
 bool arx_ports_any_usable(const arx_ports *ports);
@@ -70,14 +72,14 @@ void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity);
 
 /* ---- The steps of arx_ports_scan ---- */
 
-/* The addresses that NCCL's settings ask for. All zero asks for any. */
+/* The addresses that NCCL's settings allow. A zeroed filter allows any address. */
 typedef struct arx_address_filter {
   int family;
   bool has_range;
   arx_address range;
 } arx_address_filter;
 
-/* A copy of the settings, for threads that must not read the environment while the host may change it. */
+/* A copy of the settings for arx's threads, where getenv is unsafe: the application may call setenv. */
 typedef struct arx_port_settings {
   char prev[ARX_SETTING_BYTES], next[ARX_SETTING_BYTES], devices[ARX_SETTING_BYTES],
       interfaces[ARX_SETTING_BYTES];
@@ -89,16 +91,17 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error);
 
-/* Reads a few of the notifications on a netlink socket. True if one may have changed `ports`, or was lost. */
+/* Reads a few notifications from a netlink socket. True if one was lost, or may have changed `ports`. */
 bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports);
 
 /* Warns of valid settings that cannot be followed, or that leave out a device by mistake. */
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
 
-/* Even one that this process cannot open, whose driver is still loading, or that hot-plug has turned off. */
+/* Whether the box has an RDMA adapter, even one that this process cannot open, whose driver is still loading,
+ * or that hot-plug has turned off. */
 bool arx_box_has_rdma_adapter(void);
 
-/* Lists every RDMA port. With none, why_tcp says why. */
+/* These two list every RDMA port, and every IP interface. If there is no RDMA port, why_tcp says why. */
 void arx_ports_list_rdma(arx_ports *ports);
 void arx_ports_list_interfaces(arx_ports *ports);
 

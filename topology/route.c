@@ -2,29 +2,31 @@
 
 #include <string.h>
 
-enum { LEAVING_COST = 1024, FROZEN_COST = 1 << 18, FAR = 1 << 30 };
+/* The extra cost of relaying through a leaving or a frozen node. Each exceeds the cost of any route that
+ * avoids such nodes. */
+enum { LEAVING_COST = 1024, FROZEN_COST = 1 << 18, UNREACHABLE = 1 << 30 };
 
 static int edge_cost(const arx_edge *edge) { return edge->kind == ARX_LANE_RDMA ? 1 : ARX_MAX_HOPS + 1; }
-static bool leaving(const arx_map *map, int node) { return map->nodes[node].flags & ARX_NODE_LEAVING; }
+static bool is_leaving(const arx_map *map, int node) { return map->nodes[node].flags & ARX_NODE_LEAVING; }
 
-static int entry_cost(const arx_map *map, int node, int target) {
+static int relay_cost(const arx_map *map, int node, int target) {
   if (node == target) return 0;
-  return map->liveness[node] != ARX_LIVE ? FROZEN_COST : leaving(map, node) ? LEAVING_COST : 0;
+  return map->liveness[node] != ARX_LIVE ? FROZEN_COST : is_leaving(map, node) ? LEAVING_COST : 0;
 }
 
-/* Dijkstra, outward from the target. */
-static void measure(const arx_map *map, int target, int cost[ARX_MAX_NODES]) {
+/* Sets the cost of the cheapest path from each node to the target, by Dijkstra's algorithm. */
+static void find_costs(const arx_map *map, int target, int cost[ARX_MAX_NODES]) {
   bool done[ARX_MAX_NODES] = {false};
-  for (int i = 0; i < ARX_MAX_NODES; i++) cost[i] = i == target ? 0 : FAR;
+  for (int i = 0; i < ARX_MAX_NODES; i++) cost[i] = i == target ? 0 : UNREACHABLE;
   for (;;) {
     int near = ARX_NO_NODE;
     for (int i = 0; i < map->count; i++)
-      if (!done[i] && cost[i] < FAR && (near == ARX_NO_NODE || cost[i] < cost[near])) near = i;
+      if (!done[i] && cost[i] < UNREACHABLE && (near == ARX_NO_NODE || cost[i] < cost[near])) near = i;
     if (near == ARX_NO_NODE) return;
     done[near] = true;
     for (size_t e = 0; e < map->nodes[near].edge_count; e++) {
       int far = (int)map->far_end[near][e];
-      int through = cost[near] + entry_cost(map, near, target) + edge_cost(&map->nodes[near].edges[e]);
+      int through = cost[near] + relay_cost(map, near, target) + edge_cost(&map->nodes[near].edges[e]);
       if (far != ARX_NO_NODE && through < cost[far]) cost[far] = through;
     }
   }
@@ -37,7 +39,7 @@ static int next_node(const arx_map *map, const int *cost, int from, int target, 
     int far = (int)map->far_end[from][e];
     if (far == ARX_NO_NODE || (avoid != ARX_NO_NODE && map->nodes[far].box == map->nodes[avoid].box))
       continue;
-    if (cost[far] + entry_cost(map, far, target) + edge_cost(&map->nodes[from].edges[e]) != cost[from])
+    if (cost[far] + relay_cost(map, far, target) + edge_cost(&map->nodes[from].edges[e]) != cost[from])
       continue;
     if (best == ARX_NO_NODE || map->nodes[far].id < map->nodes[best].id) best = far;
   }
@@ -49,7 +51,7 @@ typedef struct hop {
   const arx_edge *lanes[ARX_MAX_PATHS];
 } hop;
 
-/* The lanes of the best kind between two nodes. The first two are on different roots if they can be. */
+/* The lanes of the best kind between two nodes. The first two are on different PCIe roots if possible. */
 static hop lanes_between(const arx_map *map, int from, int to) {
   hop found = {0};
   const arx_node *node = &map->nodes[from];
@@ -108,8 +110,8 @@ void arx_route_find(const arx_map *map, int target, arx_route *route) {
     return;
   }
   int cost[ARX_MAX_NODES];
-  measure(map, target, cost);
-  if (cost[0] == FAR) return;
+  find_costs(map, target, cost);
+  if (cost[0] == UNREACHABLE) return;
   int first = next_node(map, cost, 0, target, ARX_NO_NODE);
   add_route_via(map, cost, first, target, route);
   int second = first == target ? ARX_NO_NODE : next_node(map, cost, 0, target, first);
@@ -118,8 +120,9 @@ void arx_route_find(const arx_map *map, int target, arx_route *route) {
 
 const arx_edge *arx_route_first_lane(const arx_map *map, int target) {
   int cost[ARX_MAX_NODES];
-  measure(map, target, cost);
-  int first = target == 0 || cost[0] == FAR ? ARX_NO_NODE : next_node(map, cost, 0, target, ARX_NO_NODE);
+  find_costs(map, target, cost);
+  int first =
+      target == 0 || cost[0] == UNREACHABLE ? ARX_NO_NODE : next_node(map, cost, 0, target, ARX_NO_NODE);
   return first == ARX_NO_NODE ? NULL : lanes_between(map, 0, first).lanes[0];
 }
 
@@ -134,15 +137,16 @@ bool arx_route_equal(const arx_route *a, const arx_route *b) { return !memcmp(a,
 
 bool arx_relay_needed(const arx_map *map) {
   int reached[ARX_MAX_NODES], cost[ARX_MAX_NODES], first_busy = ARX_NO_NODE;
-  measure(map, 0, reached);
+  find_costs(map, 0, reached);
   for (int i = 1; i < map->count; i++) {
-    if (reached[i] == FAR || leaving(map, i)) continue;
+    if (reached[i] == UNREACHABLE || is_leaving(map, i)) continue;
     if (arx_node_relays_through(&map->nodes[i], map->nodes[0].id)) return true;
     if (!(map->nodes[i].flags & ARX_NODE_BUSY)) continue;
     if (first_busy == ARX_NO_NODE) {
       first_busy = i;
-      measure(map, i, cost);
+      find_costs(map, i, cost);
     }
+    /* Such a cost means that every path between the two busy nodes crosses a leaving or frozen one. */
     if (cost[i] >= LEAVING_COST) return true;
   }
   return false;

@@ -1,4 +1,4 @@
-/* Routes from this process (node 0 of the map) to the others. */
+/* Routes from this process (node 0 of the map) to the other nodes. A route is one or more parallel paths. */
 #ifndef ARX_TOPOLOGY_ROUTE_H
 #define ARX_TOPOLOGY_ROUTE_H
 
@@ -10,30 +10,30 @@ extern "C" {
 
 enum { ARX_MAX_HOPS = 15, ARX_MAX_PATHS = 4 };
 
-/* The lane to take at each node on the way, by that node's id for it. */
+/* A path: the lane to take at each hop, given by the id that the hop's sending node has for it. */
 typedef struct arx_path {
   uint16_t hops;
   uint16_t lane_ids[ARX_MAX_HOPS];
 } arx_path;
 
-/* Unused members are zero, so two routes compare with arx_route_equal. */
+/* Unused fields are zero, so that arx_route_equal can compare two routes byte by byte. */
 typedef struct arx_route {
   uint16_t path_count; /* 0: the node is unreachable */
   uint16_t direct;     /* every path is one RDMA lane */
   uint16_t tcp;        /* some hop is not RDMA */
   uint16_t relay_count;
   arx_path paths[ARX_MAX_PATHS];
-  arx_path back;                        /* the first path, from its far end */
-  uint16_t far_lane_ids[ARX_MAX_PATHS]; /* of a direct route's lanes */
+  arx_path back;                        /* the first path, reversed */
+  uint16_t far_lane_ids[ARX_MAX_PATHS]; /* on a direct route, the peer's ids for the lanes */
   uint64_t relays[2 * ARX_MAX_HOPS];
 } arx_route;
 
-/* The cheapest way, over up to two lanes a hop, and both ways round a ring where they tie. RDMA is
- * cheaper than TCP at any length, and a node that is leaving or frozen is the last resort. The result depends
- * on what the map says, not on the order in which it was learnt. */
+/* Finds the cheapest route: up to four lanes to a neighbour, and otherwise up to two lanes a hop, going both
+ * ways round a ring if they tie. RDMA is cheaper than TCP at any length, and a relay that is leaving or
+ * frozen is the last resort. The result does not depend on the order in which the map was filled. */
 void arx_route_find(const arx_map *map, int target, arx_route *route);
 
-/* Where the cheapest way starts, even if it has too many hops for a route. NULL if there is none. */
+/* The first lane of the cheapest path, even if that has too many hops for a route. NULL with no path. */
 const arx_edge *arx_route_first_lane(const arx_map *map, int target);
 
 /* The route over this node's lane `lane_id` alone. */

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEARCH_STEPS = 200000 }; /* more than there are orders of eight boxes */
+enum { SEARCH_STEPS = 200000 }; /* the search's limit: enough to try every order of eight boxes */
 
 typedef struct graph {
   int count, steps_left;
@@ -20,7 +20,7 @@ static int by_name(const void *a, const void *b, void *boxes) {
   return arx_box_compare((arx_box *)boxes + *(const int *)a, (arx_box *)boxes + *(const int *)b);
 }
 
-/* Extends the order so that each box is cabled to the one before; if `closed`, the last also to the first. */
+/* Extends the order so that each box is cabled to the one before, and if `closed` the last to the first. */
 static bool extend(graph *g, int *order, int length, bool closed) {
   if (!length) g->steps_left = SEARCH_STEPS;
   if (length == g->count) return !closed || g->joined[order[length - 1]][order[0]];
@@ -36,8 +36,8 @@ static bool extend(graph *g, int *order, int length, bool closed) {
   return false;
 }
 
-/* Where no such order exists: appends the unplaced neighbours of `box` (all boxes, for ARX_NO_BOX) depth
- * first, which keeps each branch together. Returns the new length. */
+/* The fallback if `extend` finds no order. Appends the unplaced neighbours of `box` (all boxes, for
+ * ARX_NO_BOX) depth first, which keeps each branch together. Returns the new length. */
 static int walk(graph *g, int box, int *order, int length) {
   for (int i = 0; i < g->count; i++) {
     const int next = g->by_name[i];
@@ -49,7 +49,7 @@ static int walk(graph *g, int box, int *order, int length) {
   return length;
 }
 
-/* This tells a switch of three boxes from a ring of three. */
+/* True only on a switch. It tells a switch from a ring of three boxes, where all are neighbours too. */
 static bool a_device_reaches_two_boxes(const arx_cabling *cabling) {
   for (int i = 0; i < 2 * cabling->lane_count; i++) {
     const arx_lane_end *ends = cabling->lanes[i / 2].ends, *near = &ends[i % 2];

@@ -25,11 +25,11 @@ typedef struct arx_verbs {
   int (*modify_qp)(struct ibv_qp *, struct ibv_qp_attr *, int);
   int (*destroy_qp)(struct ibv_qp *);
   const char *(*wc_status_str)(enum ibv_wc_status);
-  /* NULL before rdma-core 32 */
+  /* query_gid_ex is NULL before rdma-core 32. */
   int (*query_gid_ex)(struct ibv_context *, uint32_t, uint32_t, struct ibv_gid_entry *, uint32_t, size_t);
 } arx_verbs;
 
-/* NULL when the library is missing. */
+/* Loads libibverbs on the first call. NULL if the library is missing. */
 const arx_verbs *arx_verbs_load(void);
 
 /* The process's one context for a device, which stays open. NULL, with errno set, on failure. */

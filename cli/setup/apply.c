@@ -1,6 +1,6 @@
-/* Before each change, a new numbered folder gets a backup: the two files that it replaces, where they exist,
- * and the kernel's settings in the forms that `sysctl -p` and `ip -batch` read. Every later version must be
- * able to undo such a folder. */
+/* Before each change, a new numbered folder gets a backup: arx's netplan and sysctl files, if they exist, and
+ * the kernel's settings in the formats that `sysctl -p` and `ip -batch` read. Every later version of arx must
+ * be able to restore such a folder. */
 #include "cli/setup/apply.h"
 
 #include <dirent.h>
@@ -20,15 +20,15 @@
 #define OLD_LINKS "ip-commands"
 enum { NETPLAN_FILE, SYSCTLS_FILE, FILES };
 
-static const char *const targets[FILES] = {SETUP_NETPLAN, SETUP_SYSCTLS};
+static const char *const file_paths[FILES] = {SETUP_NETPLAN, SETUP_SYSCTLS};
 
 typedef struct change {
   setup_box *box;
   const setup_plan *plan;
   const char *root;
   setup_file files[FILES], replaced[FILES];
-  setup_file sysctls; /* the plan's, and the original values of those that only the replaced plan set */
-  setup_path backup;  /* empty until there is one */
+  setup_file sysctls; /* the sysctls to set: the plan's, and the original values of those that it drops */
+  setup_path backup;  /* the backup folder; empty until it is made */
   bool reloaded;
 } change;
 
@@ -47,7 +47,7 @@ static int last_number(const char *root, const char *folder) {
   return (int)last;
 }
 
-/* The nearest folder that exists must be writable. */
+/* Checks that `path` can be created: the nearest folder above it that exists must be writable. */
 static arx_status check_writable(setup_path path, arx_error *error) {
   while (access(dirname(path.text), W_OK))
     if (errno != ENOENT) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot write in %s: %m", path.text);
@@ -57,7 +57,7 @@ static arx_status check_writable(setup_path path, arx_error *error) {
 arx_status setup_check_apply(const char *root, arx_error *error) {
   if (check_writable(under(root, BACKUPS "/1"), error)) return error->status;
   for (int i = 0; i < FILES; i++) {
-    const setup_path path = under(root, targets[i]);
+    const setup_path path = under(root, file_paths[i]);
     if (setup_load(path.text, &(setup_file){0}, error) || check_writable(path, error)) return error->status;
   }
   return *root ? ARX_OK : SETUP_RUN(error, "netplan", "get");
@@ -70,8 +70,8 @@ static void print_kernel_value(const setup_sysctl *sysctl, const char *port, set
   SETUP_APPEND(to, "%s = %s", sysctl->key, value.length ? value.text : "0\n");
 }
 
-/* Appends the sysctl with the value that it had before a plan set it. That is in the newest backup whose own
- * plan did not set it. Without such a backup, it is the kernel's default. */
+/* Appends the sysctl with the value that it had before any plan set it. That value is in the newest backup
+ * made while arx's sysctl file did not have the key. Without such a backup, the kernel's default is used. */
 static void print_original_value(const char *root, const setup_sysctl *sysctl, setup_file *to) {
   for (int number = last_number(root, BACKUPS); number; number--) {
     setup_file planned, values;
@@ -86,12 +86,12 @@ static void print_original_value(const char *root, const setup_sysctl *sysctl, s
   print_kernel_value(sysctl, "default", to);
 }
 
-/* Where `from` lacks one of the two files, it is removed from `to`. */
-static arx_status copy_targets(const char *from, const char *to, arx_error *error) {
+/* Copies arx's two files from under one folder to another. A file that `from` lacks is removed from `to`. */
+static arx_status copy_files(const char *from, const char *to, arx_error *error) {
   setup_file file;
   for (int i = 0; i < FILES; i++)
-    if (setup_load(under(from, targets[i]).text, &file, error) ||
-        setup_store(under(to, targets[i]).text, &file, error))
+    if (setup_load(under(from, file_paths[i]).text, &file, error) ||
+        setup_store(under(to, file_paths[i]).text, &file, error))
       return error->status;
   return ARX_OK;
 }
@@ -100,17 +100,19 @@ static arx_status back_up(change *c, arx_error *error) {
   setup_file sysctls = {.mode = 0644}, links = {.mode = 0644};
   const char *text = c->sysctls.text;
   for (setup_sysctl s; setup_next_sysctl(&text, &s);) print_kernel_value(&s, s.port, &sysctls);
-  /* When its file is removed, a renderer may leave a port as it is. These commands reset the port. */
+  /* A renderer may leave a port as it is when its netplan file goes, so these `ip` commands reset the
+   * port. */
   for (const setup_assignment *own = c->plan->own; own < c->plan->own + c->plan->own_count; own++) {
     const setup_link *link = &c->box->found[own->port];
     if (own->is_new)
       SETUP_APPEND(&links, "address flush dev %s to %s/32\n", own->name, setup_show(own->address).text);
     SETUP_APPEND(&links, "link set dev %s mtu %u%s\n", own->name, link->mtu, link->up ? "" : " down");
   }
-  /* The folder gets its number only once it is whole, since a missing copy means that there was no file. */
+  /* The folder gets its number only when complete: --undo reads a missing copy as "there was no such
+   * file". */
   const setup_path draft = under(c->root, BACKUPS "/new");
   const setup_path folder = setup_format("%s/" BACKUPS "/%d", c->root, last_number(c->root, BACKUPS) + 1);
-  if (copy_targets(c->root, draft.text, error) ||
+  if (copy_files(c->root, draft.text, error) ||
       setup_store(under(draft.text, OLD_SYSCTLS).text, &sysctls, error) ||
       setup_store(under(draft.text, OLD_LINKS).text, &links, error))
     return error->status;
@@ -120,7 +122,7 @@ static arx_status back_up(change *c, arx_error *error) {
   return ARX_OK;
 }
 
-/* Backs the files up and replaces them, unless they have this plan already. */
+/* Backs up and replaces the netplan and sysctl files, unless they hold this plan already. */
 static arx_status write_files(change *c, arx_error *error) {
   setup_file *files = c->files;
   files[NETPLAN_FILE] = (setup_file){.mode = 0600}; /* netplan warns of a file that others can read */
@@ -129,7 +131,7 @@ static arx_status write_files(change *c, arx_error *error) {
   setup_print_sysctls(c->plan, "", &files[SYSCTLS_FILE]);
   bool same = true;
   for (int i = 0; i < FILES; i++) {
-    const setup_path path = under(c->root, targets[i]);
+    const setup_path path = under(c->root, file_paths[i]);
     if (setup_load(path.text, &c->replaced[i], error) ||
         setup_find_edit(path.text, c->replaced[i].text, error))
       return error->status;
@@ -142,7 +144,7 @@ static arx_status write_files(change *c, arx_error *error) {
   if (same) return arx_say(ARX_OK, "%s/" SETUP_NETPLAN " has this plan already", c->root);
   if (back_up(c, error)) return error->status;
   for (int i = 0; i < FILES; i++)
-    if (setup_store(under(c->root, targets[i]).text, &files[i], error)) return error->status;
+    if (setup_store(under(c->root, file_paths[i]).text, &files[i], error)) return error->status;
   return ARX_OK;
 }
 
@@ -152,21 +154,21 @@ static arx_status restore_ports(const char *backup, arx_error *error) {
       setup_load(under(backup, OLD_SYSCTLS).text, &values, error))
     return error->status;
   SETUP_APPEND(&sysctls, "\n%s", values.text);
-  /* This fails on an interface that is gone, which must not block the way back. */
+  /* `ip` fails on an interface that is gone. Report that, but go on restoring the rest. */
   if (SETUP_RUN(error, "ip", "-force", "-batch", under(backup, OLD_LINKS).text)) arx_say_error(error);
   return setup_write_sysctls(sysctls.text, error) ? error->status : setup_reload(sysctls.text, "", error);
 }
 
-/* The backup is removed last, so that a failed attempt can be repeated. */
+/* Restores a backup, and removes it only at the end, so that a failed attempt can be repeated. */
 static arx_status restore(const char *root, const char *backup, bool ports_too, arx_error *error) {
-  if (copy_targets(backup, root, error)) return error->status;
+  if (copy_files(backup, root, error)) return error->status;
   if (!ports_too || !restore_ports(backup, error)) return SETUP_RUN(error, "rm", "-rf", "--", backup);
   SETUP_APPEND(error, " with the old files back in place; fix that, and run `arx setup --undo`");
   return error->status;
 }
 
-/* No box touches its ports until all have found no conflict, and none checks the cables until all have their
- * addresses. The sysctls come before the addresses, so that no ARP answer for a new address is wrong. */
+/* The steps of --apply. No box touches its ports until all have found no conflict, and none pings until all
+ * have their addresses. The sysctls are set first, so that only the right port answers ARP for an address. */
 static bool take_steps(setup_meeting *meeting, change *c) {
   arx_error error;
   if (write_files(c, &error)) return setup_abort(meeting, &error);
@@ -209,9 +211,9 @@ arx_status setup_undo(const char *root, arx_error *error) {
     return arx_fail(error, ARX_ERROR_SYSTEM, "there is nothing to undo: %s/" BACKUPS " has no backup", root);
   /* The user may have edited the files since, so each attempt keeps them in a folder of its own. */
   const setup_path undone = setup_format("%s/" UNDONE "/%d", root, last_number(root, UNDONE) + 1);
-  if (copy_targets(root, undone.text, error) ||
+  if (copy_files(root, undone.text, error) ||
       restore(root, setup_format("%s/" BACKUPS "/%d", root, last).text, !*root, error))
     return error->status;
-  arx_say(0, "this box is as before the last --apply, whose files are now in %s", undone.text);
+  arx_say(0, "the last --apply is undone on this box; its files were moved to %s", undone.text);
   return ARX_OK;
 }

@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 #include "topology/netlink.h"
 
-/* A route with a shorter prefix rules out no subnet: a VPN replaces the default route with such routes. */
+/* Routes with a shorter prefix do not rule out subnets: a VPN replaces the default route with such routes. */
 enum { SHORTEST_PREFIX = 8 };
 
 static void take_link(void *context, const struct nlmsghdr *message) {
@@ -20,7 +20,7 @@ static void take_link(void *context, const struct nlmsghdr *message) {
   link->mtu = arx_netlink_number(message, IFLA_MTU);
   link->up = head->ifi_flags & IFF_UP;
   link->carrier = head->ifi_flags & IFF_LOWER_UP;
-  /* Hardware has no kind, and a veth pair is a cable to Soft-RoCE. */
+  /* Hardware has no link kind. A veth counts as hardware too, since Soft-RoCE uses a pair as a cable. */
   link->stacked = arx_netlink_number(message, IFLA_MASTER) || (kind && strcmp(kind, "veth"));
   arx_netlink_get(message, IFLA_ADDRESS, link->mac, sizeof link->mac);
 }
@@ -102,7 +102,7 @@ static int port_with_index(const setup_box *box, unsigned index) {
   return SETUP_NONE;
 }
 
-/* Whether a default route goes through the port, and none through other than RoCE ports. */
+/* Whether the port is the box's LAN: it has a default route, and all default routes are on RoCE ports. */
 static bool serves_as_lan(const setup_box *box, const arx_ports *ports, const arx_port *port) {
   bool through_port = false;
   for (const setup_entry *e = box->entries; e < box->entries + box->entry_count; e++) {
@@ -121,13 +121,13 @@ static const char *why_left_out(const setup_box *box, const arx_ports *ports, co
   arx_setting_text(ARX_SET_NCCL_IB_HCA, chosen);
   if (!port->selected) return "NCCL_IB_HCA or ARX_RING_*_HCAS does not select it";
   if (link->stacked) return "it is a bond or a VLAN, or part of a bond or a bridge";
-  /* netplan, sysctl and ip each give other characters a meaning. */
+  /* Any other character has a special meaning to netplan, sysctl or ip. */
   if (!fnmatch("*[![:alnum:]_.-]*", port->netdev, 0))
-    return "its name has other characters than letters, digits and -_.; rename it";
+    return "its name has characters other than letters, digits, '-', '_' and '.'; rename it";
   if (!chosen[0] && serves_as_lan(box, ports, port))
-    return "the box's only way to a gateway is through RoCE ports; set NCCL_IB_HCA to take it anyway";
+    return "the box's only way to a gateway is through RoCE ports; set NCCL_IB_HCA to use it anyway";
   if (!link->up && box->record.mode != SETUP_APPLY)
-    return "it is down, which hides its cable; set it up with `ip link`, as --apply does";
+    return "it is down, so its cable cannot be detected; set it up with `ip link`, as --apply does";
   return NULL;
 }
 
@@ -161,7 +161,8 @@ static bool add_address(setup_port *port, uint32_t address) {
   return false;
 }
 
-/* Marks the subnets that an address or a route rules out. What an earlier plan could have made is spared. */
+/* Marks the pool's subnets that an address or route overlaps as used. One that looks like an earlier plan's
+ * does not count; such an address is listed with its port instead, so that the new plan can keep it. */
 static void note_entry(setup_box *box, const setup_entry *entry) {
   setup_record *record = &box->record;
   const int port = port_with_index(box, entry->index);

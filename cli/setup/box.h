@@ -11,13 +11,13 @@ typedef struct setup_link {
   bool stacked; /* it is a bond, a VLAN or the like, or belongs to a bond or a bridge */
 } setup_link;
 
-/* An address, or the destination of a route in any table. */
+/* One of this box's IP addresses, or the destination of one of its routes, in any routing table. */
 typedef struct setup_entry {
-  arx_address_text host;
-  setup_range range; /* of IPv6, only the prefix */
-  unsigned index, metric;
+  arx_address_text host;  /* the address as text, without a prefix */
+  setup_range range;      /* for IPv6, only the prefix length is filled in */
+  unsigned index, metric; /* the interface's index; a route's metric */
   bool ipv6, route, link_local;
-  bool automatic; /* the kernel or an IPv6 router made it; conflicts.c adds those of netplan */
+  bool automatic; /* made by the kernel, an IPv6 router or netplan, so it is back after a reload */
 } setup_entry;
 
 typedef struct setup_box {
@@ -26,23 +26,23 @@ typedef struct setup_box {
   uint16_t ip_port;                  /* ARX_PORT */
   setup_entry *entries;
   size_t entry_count;
-  bool out_of_memory; /* so some entries are missing */
+  bool out_of_memory; /* an allocation failed, so some entries are missing */
 } setup_box;
 
-/* Completes a record that has its options. It changes nothing, and says which ports it leaves out. */
+/* Fills in `box`, whose record must already hold the options. Prints which ports are left out, and why. */
 arx_status setup_examine(setup_box *box, arx_error *error);
 
 /* Brings `entries` up to date. */
 arx_status setup_read_entries(setup_box *box, arx_error *error);
 
-/* Takes the ports that were found down, and sets them up, or down again. */
+/* Sets the ports that were down at the start up, or down again if `up` is false. */
 arx_status setup_set_down_ports(const setup_box *box, bool up, arx_error *error);
 
-/* These return false with errno set. */
+/* Both functions take an interface index, and on failure return false with errno set. */
 bool setup_read_link(unsigned index, setup_link *link);
 bool setup_set_mtu(unsigned index, uint32_t mtu);
 
-/* Terminates the text, and leaves only printable ASCII: to YAML, some other characters end a comment. */
+/* Terminates the text, and replaces all but printable ASCII with '?': other bytes can end a YAML comment. */
 void setup_clean(char *text, size_t capacity);
 
 #endif

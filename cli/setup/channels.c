@@ -1,7 +1,7 @@
 /* Broadcasts on ports that have no IP address.
  *
  * Ethernet frames need root, and pass any firewall. IPv6 link-local multicast needs no privilege, but
- * NetworkManager and many netplans turn it off. So each port uses both ways, where it can. */
+ * NetworkManager and many netplans turn it off. So each port uses both methods, where it can. */
 #include <linux/if_ether.h>
 #include <netpacket/packet.h>
 #include <poll.h>
@@ -10,7 +10,7 @@
 
 #include "cli/setup/meeting.h"
 
-enum { FRAMES, MULTICAST, WAYS };
+enum { FRAMES, MULTICAST, METHODS };
 enum { QUEUE_BYTES = 1 << 20 };
 
 typedef union endpoint {
@@ -19,12 +19,12 @@ typedef union endpoint {
   struct sockaddr_in6 ipv6;
 } endpoint;
 
-static struct pollfd sockets[SETUP_MAX_PORTS][WAYS]; /* -1 where a way is closed to this process */
+static struct pollfd sockets[SETUP_MAX_PORTS][METHODS]; /* -1 where this process cannot use the method */
 
-/* All boxes on the port's segment. ETH_P_802_EX1 is the type that IEEE 802 leaves for local use. */
-static endpoint everyone(const setup_box *box, unsigned port, int way) {
+/* The broadcast address of the port's segment. ETH_P_802_EX1 is IEEE 802's EtherType for local use. */
+static endpoint broadcast_address(const setup_box *box, unsigned port, int method) {
   const unsigned index = box->found[port].index;
-  if (way == MULTICAST)
+  if (method == MULTICAST)
     return (endpoint){.ipv6 = {.sin6_family = AF_INET6,
                                .sin6_port = htons(box->ip_port),
                                .sin6_addr.s6_addr = {0xff, 0x02, [15] = 1},
@@ -36,26 +36,27 @@ static endpoint everyone(const setup_box *box, unsigned port, int way) {
                              .sll_addr = {0xff, 0xff, 0xff, 0xff, 0xff, 0xff}}};
 }
 
-static int open_way(const setup_box *box, unsigned port, int way) {
-  const endpoint address = everyone(box, port, way);
+static int open_socket(const setup_box *box, unsigned port, int method) {
+  const endpoint address = broadcast_address(box, port, method);
   const int fd = socket(address.any.sa_family, SOCK_DGRAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
   if (fd < 0) return -1;
   setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &(int){1}, sizeof(int)); /* a job may have the UDP port too */
   setsockopt(fd, SOL_SOCKET, SO_RCVBUF, &(int){QUEUE_BYTES}, sizeof(int));
-  setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){QUEUE_BYTES}, sizeof(int)); /* root may pass the limit */
-  if (way == MULTICAST) setsockopt(fd, IPPROTO_IPV6, IPV6_DONTFRAG, &(int){1}, sizeof(int));
-  if (!bind(fd, &address.any, way == MULTICAST ? sizeof address.ipv6 : sizeof address.link)) return fd;
+  setsockopt(fd, SOL_SOCKET, SO_RCVBUFFORCE, &(int){QUEUE_BYTES}, sizeof(int)); /* root may exceed rmem_max */
+  if (method == MULTICAST) setsockopt(fd, IPPROTO_IPV6, IPV6_DONTFRAG, &(int){1}, sizeof(int));
+  if (!bind(fd, &address.any, method == MULTICAST ? sizeof address.ipv6 : sizeof address.link)) return fd;
   close(fd);
   return -1;
 }
 
 arx_status setup_open_channels(const setup_box *box, arx_error *error) {
   for (unsigned port = 0; port < box->record.port_count; port++) {
-    struct pollfd *ways = sockets[port];
+    struct pollfd *methods = sockets[port];
     const char *name = box->record.ports[port].name;
-    for (int way = 0; way < WAYS; way++) ways[way] = (struct pollfd){open_way(box, port, way), POLLIN};
-    if (ways[FRAMES].fd >= 0 || !box->found[port].carrier) continue;
-    if (ways[MULTICAST].fd < 0)
+    for (int method = 0; method < METHODS; method++)
+      methods[method] = (struct pollfd){open_socket(box, port, method), POLLIN};
+    if (methods[FRAMES].fd >= 0 || !box->found[port].carrier) continue;
+    if (methods[MULTICAST].fd < 0)
       return arx_fail(error, ARX_ERROR_SYSTEM, "cannot listen on UDP port %u of %s (%m); run this with sudo",
                       box->ip_port, name);
     bool has_link_local = false;
@@ -72,21 +73,21 @@ arx_status setup_open_channels(const setup_box *box, arx_error *error) {
 void setup_broadcast(const setup_box *box, unsigned port, const void *bytes, size_t length, size_t mtu) {
   char padded[SETUP_MAX_MTU] = {0};
   memcpy(padded, bytes, length);
-  for (int way = 0; way < WAYS; way++) {
-    const endpoint to = everyone(box, port, way);
-    const int fd = sockets[port][way].fd;
-    const size_t headers = way == MULTICAST ? SETUP_UDP_HEADERS : 0;
+  for (int method = 0; method < METHODS; method++) {
+    const endpoint to = broadcast_address(box, port, method);
+    const int fd = sockets[port][method].fd;
+    const size_t headers = method == MULTICAST ? SETUP_UDP_HEADERS : 0;
     if (fd >= 0) sendto(fd, padded, mtu > length + headers ? mtu - headers : length, 0, &to.any, sizeof to);
   }
 }
 
 long setup_receive(unsigned port, void *bytes, size_t capacity) {
   long length = -1;
-  for (int way = 0; way < WAYS && length < 0; way++)
-    if (sockets[port][way].fd >= 0) length = recv(sockets[port][way].fd, bytes, capacity, MSG_TRUNC);
+  for (int method = 0; method < METHODS && length < 0; method++)
+    if (sockets[port][method].fd >= 0) length = recv(sockets[port][method].fd, bytes, capacity, MSG_TRUNC);
   return length;
 }
 
 void setup_await_message(const setup_box *box, int milliseconds) {
-  poll(sockets[0], WAYS * box->record.port_count, milliseconds);
+  poll(sockets[0], METHODS * box->record.port_count, milliseconds);
 }

@@ -9,7 +9,7 @@
 #include "cli/setup/box.h"
 
 #define NETWORKD "/run/systemd/network/"
-#define MANAGER "/run/NetworkManager/system-connections/"
+#define NM_PROFILES "/run/NetworkManager/system-connections/"
 
 static void print_lanes(const setup_plan *plan, setup_file *to) {
   for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {
@@ -53,8 +53,8 @@ void setup_print_netplan(const setup_plan *plan, setup_file *to) {
   setup_print_sysctls(plan, "#   ", to);
 }
 
-/* A port's two interfaces share a cable, on which each would answer ARP for the other, and ask in its name.
- * On a ring, an answer may come back the other way round, which a strict rp_filter drops. */
+/* The ARP sysctls: a physical port's two interfaces share a cable, and by default each answers and sends ARP
+ * for the other's address. rp_filter: on a ring a reply may come the other way round, which 1 would drop. */
 void setup_print_sysctls(const setup_plan *plan, const char *indent, setup_file *to) {
   static const char *const lines[] = {"arp_ignore = 1", "arp_announce = 2", "forwarding = 1",
                                       "rp_filter = 2"};
@@ -84,8 +84,9 @@ arx_status setup_write_sysctls(const char *text, arx_error *error) {
   return ARX_OK;
 }
 
-/* `netplan generate` writes every file anew, and networkd then resets each interface whose file has a new
- * inode or time. So the old files are kept as hidden links, and those that have not changed are put back. */
+/* Runs `netplan generate`. That rewrites every file, and networkd then resets each interface whose file has a
+ * new inode or time. So the old files are kept as hidden hard links, and put back where the text is the
+ * same. */
 static arx_status generate(arx_error *error) {
   glob_t old = {0};
   glob(NETWORKD "10-netplan-*.network", 0, NULL, &old);
@@ -111,9 +112,9 @@ arx_status setup_reload(const char *sysctls, const char *awaited, arx_error *err
   const bool manager_runs = !SETUP_RUN(NULL, "nmcli", "connection", "reload");
   for (setup_sysctl s; setup_next_sysctl(&sysctls, &s);) {
     setup_link link;
-    if (strcmp(s.name, "arp_ignore")) continue;                    /* which the text has once for each port */
-    if (!setup_read_link(if_nametoindex(s.port), &link)) continue; /* it is configured when it is back */
-    const setup_path profile = setup_format(MANAGER "netplan-%s.nmconnection", s.port);
+    if (strcmp(s.name, "arp_ignore")) continue;                    /* once for each port */
+    if (!setup_read_link(if_nametoindex(s.port), &link)) continue; /* the port is gone for now */
+    const setup_path profile = setup_format(NM_PROFILES "netplan-%s.nmconnection", s.port);
     const bool by_manager = !access(profile.text, F_OK);
     const bool by_networkd = !access(setup_format(NETWORKD "10-netplan-%s.network", s.port).text, F_OK);
     if ((by_networkd && !networkd_runs) || (by_manager && !manager_runs))

@@ -13,20 +13,19 @@ typedef struct setup_sysctl {
   char port[IF_NAMESIZE], name[16], value[16], key[64];
 } setup_sysctl;
 
-/* These append the files' texts. The netplan's comments list the whole cluster's lanes, and the sysctls. */
+/* Each appends one file's text to `to`. The netplan's comments list all boxes' lanes, and the sysctls. */
 void setup_print_netplan(const setup_plan *plan, setup_file *to);
 void setup_print_sysctls(const setup_plan *plan, const char *indent, setup_file *to);
 
-/* Reads on to the next sysctl of a port, in the text of a sysctl file. Of two with one key, the later counts.
- */
+/* Parses the next per-port sysctl in a sysctl file's text, and advances `text`. False at the end. If a key
+ * appears twice, only its last line is returned. */
 bool setup_next_sysctl(const char **text, setup_sysctl *sysctl);
 
-/* Sets those of such a text. It skips ports that no longer exist. */
+/* Sets every per-port sysctl in a sysctl file's text, but skips ports that no longer exist. */
 arx_status setup_write_sysctls(const char *text, arx_error *error);
 
-/* Has the renderers take up the netplan files, for each port that the `sysctls` text names. It waits for
- * NetworkManager only on the ports that the `awaited` text names too, since others may be waiting for DHCP.
- */
+/* Makes netplan's renderers (NetworkManager or networkd) reload each port that the `sysctls` text names.
+ * Waits for NetworkManager only on ports that the `awaited` text names too: others may wait for DHCP. */
 arx_status setup_reload(const char *sysctls, const char *awaited, arx_error *error);
 
 #endif

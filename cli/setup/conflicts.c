@@ -1,9 +1,8 @@
-/* netplan merges the definitions of an ID from all files: lists add up, and of other values the last file's
- * wins. But where two IDs match one interface, the renderer takes one and drops the other.
+/* netplan merges the definitions of an ID from all files: lists are joined, and for any other value the last
+ * file wins. But where two IDs match one interface, the renderer uses one and drops the other.
  *
- * This reads the merged definitions from `netplan get ethernets`, which prints them in one form however they
- * were written: each ID starts a line, levels are indented by two spaces, and strings are in double quotes.
- */
+ * This file parses the output of `netplan get ethernets`, which has one form however the files were written:
+ * each ID starts a line, levels are indented by two spaces, and strings are in double quotes. */
 #include <fnmatch.h>
 #include <glob.h>
 #include <netinet/if_ether.h>
@@ -19,7 +18,7 @@
 
 enum { ARP_PROBES = 3, ARP_WAIT_MS = 30 };
 
-/* Whether a version of arx writes such a line, less its indent, into one of its two files. */
+/* Whether any version of arx writes this line, without its indent, into its netplan or sysctl file. */
 static bool is_own_line(const char *line) {
   static const char *const patterns[] = {
       "#*",
@@ -50,7 +49,7 @@ arx_status setup_find_edit(const char *path, const char *text, arx_error *error)
     int length = (int)strcspn(at, "\r\n");
     while (strchr(blanks, at[length - 1])) length--;
     snprintf(line, sizeof line, "%.*s", length, at);
-    /* An ID is arx's if the comments list the port's sysctls. */
+    /* A line with a netplan ID is arx's own if the file's comments list that port's sysctls. */
     if (is_own_line(line) || (sscanf(line, "\"%15[^\"]", id) == 1 && names_port(text, id))) continue;
     setup_clean(line, sizeof line);
     return arx_fail(error, ARX_ERROR_SYSTEM,
@@ -68,18 +67,19 @@ static setup_path files_with(const char *id) {
   glob("/{lib,etc,run}/netplan/*.yaml", GLOB_BRACE, NULL, &found);
   for (char **path = found.gl_pathv; path && *path; path++) {
     setup_file file;
-    bool has = false;
+    bool has_key = false;
     if (!strcmp(*path, "/" SETUP_NETPLAN) || !realpath(*path, target.text)) continue;
     setup_load(target.text, &file, &(arx_error){0});
-    for (const char *at = file.text; !has && (at = strstr(at, id)); at++)
-      has = at[strlen(id) + strspn(at + strlen(id), "\"' ")] == ':';
-    if (has) SETUP_APPEND(&names, "%s%s", names.text[0] ? " and " : "", *path);
+    for (const char *at = file.text; !has_key && (at = strstr(at, id)); at++)
+      has_key = at[strlen(id) + strspn(at + strlen(id), "\"' ")] == ':';
+    if (has_key) SETUP_APPEND(&names, "%s%s", names.text[0] ? " and " : "", *path);
   }
   globfree(&found);
   return names.text[0] ? names : (setup_path){"/etc/netplan"};
 }
 
-/* Whether a quoted pattern after the key, alone or in a list, matches `value`. */
+/* Whether a quoted pattern after `key`, alone or in a list, matches `value`; `without_key` if there is no
+ * key. */
 static bool value_matches(const char *at, const char *key, const char *value, bool without_key) {
   if (!(at = strstr(at, key))) return without_key;
   at += strlen(key);
@@ -110,16 +110,16 @@ static bool is_manual(const char *definition) {
   return strstr(definition, "\n  activation-mode:") || strstr(definition, "connection.autoconnect: \"false");
 }
 
-/* NetworkManager's "Wired connection 1" has a negative priority and no address, so nothing is lost when it
- * yields to the plan. Nor does it start a manual profile. */
-static bool yields(const char *definition) {
+/* Whether a NetworkManager profile gives way to the plan with nothing lost: it starts only by hand, or it has
+ * a negative priority and no address or route, like the automatic "Wired connection 1". */
+static bool yields_to_plan(const char *definition) {
   if (!strstr(definition, "\n  networkmanager:")) return false;
   return is_manual(definition) ||
          (strstr(definition, "autoconnect-priority: \"-") && !strstr(definition, "\n  addresses:") &&
           !strstr(definition, "\n  routes:"));
 }
 
-/* The setting by which another file's part of the port's own definition overrides the plan, or NULL. */
+/* The setting in the port's merged definition by which another file overrides the plan, or NULL. */
 static const char *overriding_setting(const char *definition, uint32_t planned_mtu) {
   const char *mtu = strstr(definition, "\n  mtu:");
   if (is_manual(definition)) return "manual activation";
@@ -135,7 +135,7 @@ static arx_status check_definition(const char *id, const char *definition, const
   if (setting)
     return arx_fail(error, ARX_ERROR_SYSTEM, "the %s of %s in %s overrides the plan; remove it there",
                     setting, id, files_with(id).text);
-  if (is_own || !matches_port(definition, own->name, link->mac) || yields(definition)) return ARX_OK;
+  if (is_own || !matches_port(definition, own->name, link->mac) || yields_to_plan(definition)) return ARX_OK;
   return arx_fail(
       error, ARX_ERROR_SYSTEM,
       "\"%s\" in %s also configures %s, and only one definition can be in force; move its settings under "
@@ -143,7 +143,7 @@ static arx_status check_definition(const char *id, const char *definition, const
       id, files_with(id).text, own->name, own->name);
 }
 
-static bool defines(const char *definition, const setup_entry *entry) {
+static bool definition_gives(const char *definition, const setup_entry *entry) {
   const char *host = entry->host.text;
   const bool is_default = entry->route && !entry->range.prefix;
   return strcasestr(definition, setup_format("\"%s/%u\"", host, entry->range.prefix).text) ||
@@ -151,9 +151,9 @@ static bool defines(const char *definition, const setup_entry *entry) {
          (is_default && strstr(definition, entry->ipv6 ? "gateway6:" : "gateway4:"));
 }
 
-/* A renderer that reloads a port drops its addresses and routes. That is no loss if they come back, or if
- * they are the replaced plan's. An address that the user has changed there is outside the subnets of its
- * comments. */
+/* Whether a reload of its port would lose this address or route for good. Those that come back by themselves,
+ * and those of the replaced plan, are no loss. An address that the user has edited in arx's file is a loss:
+ * it is recognized by lying outside the subnets that the file's comments list. */
 static bool would_be_lost(const setup_entry *entry, const char *replaced) {
   const uint32_t address = entry->range.address;
   if (entry->automatic || entry->link_local || entry->metric == ARX_RING_ROUTE_METRIC ||
@@ -188,7 +188,7 @@ static arx_status check_address_is_free(const setup_assignment *own, const setup
   return status;
 }
 
-/* Cuts the next ID and its definition off the text. A newline comes before each line of the definition. */
+/* Cuts the next ID and its definition off the text. Every line of the definition starts with a newline. */
 static bool next_definition(char **text, const char **id, const char **definition) {
   char *end = memrchr(*text, ':', strcspn(*text, "\n"));
   if (!end) return false;
@@ -213,7 +213,7 @@ static arx_status check_definitions(setup_box *box, const setup_plan *plan, arx_
     }
     const unsigned index = if_nametoindex(id);
     for (setup_entry *e = box->entries; e < box->entries + box->entry_count; e++)
-      e->automatic |= e->index == index && defines(definition, e);
+      e->automatic |= e->index == index && definition_gives(definition, e);
   }
   if (!undefined_ports) return ARX_OK;
   return arx_fail(error, ARX_ERROR_SYSTEM, "netplan does not see the plan; remove /run/netplan/60-arx.yaml");

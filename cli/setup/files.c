@@ -43,7 +43,7 @@ arx_status setup_load(const char *path, setup_file *file, arx_error *error) {
   *file = (setup_file){0};
   if (lstat(path, &about)) return errno == ENOENT ? ARX_OK : cannot("read", path, error);
   if (!S_ISREG(about.st_mode))
-    return arx_fail(error, ARX_ERROR_SYSTEM, "%s is a link or no plain file; move it away", path);
+    return arx_fail(error, ARX_ERROR_SYSTEM, "%s is a link, or not a regular file; move it away", path);
   file->mode = about.st_mode;
   const int fd = open(path, O_RDONLY | O_CLOEXEC);
   const arx_status status = fd >= 0 && read_whole(fd, file) ? ARX_OK : cannot("read", path, error);
@@ -59,7 +59,7 @@ arx_status setup_store(const char *path, const setup_file *file, arx_error *erro
   const int fd = mkostemp(draft.text, O_CLOEXEC);
   if (fd < 0) return cannot("write", path, error);
   const size_t length = file->length ? file->length : strlen(file->text);
-  errno = ENOSPC; /* what a short write means */
+  errno = ENOSPC; /* a short write sets no errno, and means that the disk is full */
   const bool stored = write(fd, file->text, length) == (ssize_t)length &&
                       !fchmod(fd, file->mode & ALLPERMS) && !fsync(fd) && !rename(draft.text, path);
   const arx_status status = stored ? ARX_OK : cannot("write", path, error);
@@ -68,8 +68,8 @@ arx_status setup_store(const char *path, const setup_file *file, arx_error *erro
   return status;
 }
 
-/* Returns the wait status, or -1. The program gets a session of its own and no descriptor of the terminal, so
- * that a hang-up can neither signal it nor fail its writes. */
+/* Runs a program, and returns its wait status or -1. The program gets its own session and none of the
+ * terminal's descriptors, so that a hang-up can neither signal it nor fail its writes. */
 static int run_detached(const char *const *argv, int out, int err) {
   const pid_t child = out < 0 || err < 0 ? -1 : fork();
   if (!child) {

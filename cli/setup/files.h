@@ -14,21 +14,21 @@ typedef struct setup_path {
 
 typedef struct setup_file {
   mode_t mode;        /* 0 for a file that does not exist */
-  size_t length;      /* of a loaded file, which may contain zero bytes; 0 if the text is a string */
+  size_t length;      /* set by setup_load, since a file may hold zero bytes; 0 means use strlen */
   char text[1 << 18]; /* over four times the largest plan */
 } setup_file;
 
 setup_path setup_format(const char *format, ...) ARX_PRINTF(1);
 #define SETUP_APPEND(to, ...) arx_append((to)->text, sizeof((to)->text), __VA_ARGS__)
 
-/* A missing file is no error. The text is empty then, and after an error. */
+/* Reads a whole file. A missing file is not an error, and gives mode 0. On an error the text is empty. */
 arx_status setup_load(const char *path, setup_file *file, arx_error *error);
 
-/* Writes the file and the folders above it, or removes it if its mode is 0. */
+/* Replaces the file atomically, creating the folders above it. A `file` with mode 0 removes it instead. */
 arx_status setup_store(const char *path, const setup_file *file, arx_error *error);
 
-/* Runs a command, which ends with a NULL. `output`, unless NULL, gets its standard output. If it fails, its
- * standard error is printed, unless `error` is NULL. */
+/* Runs the NULL-terminated `command`. `output`, unless NULL, gets its standard output. If the command fails,
+ * its standard error is printed, unless `error` is NULL. */
 arx_status setup_run(const char *const *command, setup_file *output, arx_error *error);
 #define SETUP_RUN(error, ...) setup_run((const char *[]){__VA_ARGS__, NULL}, NULL, error)
 

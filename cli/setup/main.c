@@ -18,8 +18,8 @@ static const char help[] =
     "Usage: arx setup --boxes N [OPTION...]\n"
     "       arx setup --undo [--root DIR]\n\n"
     "Finds the cabling of the RoCE ports, which need no addresses, and prints this box's netplan: a subnet\n"
-    "for each lane, with an MTU of up to 9000. Start the same line on every box. Only --apply keeps a "
-    "change.\n\n";
+    "for each lane, with an MTU of up to 9000. Run it with the same options on every box. Without\n"
+    "--apply, it leaves the box as it was.\n\n";
 
 typedef struct options {
   int boxes;
@@ -57,15 +57,16 @@ static options parse(int argc, char **argv) {
   options given = {.wait_s = DEFAULT_WAIT_S, .root = ""};
   const arx_option known[] = {
       {"boxes", "N", "Wait for N boxes, this one included", arx_read_whole, &given.boxes, 2, SETUP_MAX_BOXES},
-      {"wait", "S", "Wait S seconds for them, and for each check of --apply (60)", arx_read_real,
+      {"wait", "S", "Wait S seconds for the boxes, and for each check of --apply (60)", arx_read_real,
        &given.wait_s, 0, LONGEST_WAIT_S},
       {"routes", NULL, "Add IP routes and forwarding, so that all boxes reach each other with no LAN",
        arx_read_switch, &given.routes},
-      {"subnets", "RANGE", "Take the subnets from this range (first 10.77.0.0/16)", read_pool, &given.pool},
+      {"subnets", "RANGE", "Take the subnets from this range (by default 10.77.0.0/16 first)", read_pool,
+       &given.pool},
       {"apply", NULL, "Write the netplan and its sysctls, and put them in force; needs root", arx_read_switch,
        &given.apply},
       {"undo", NULL, "Take back the last --apply on this box; needs root", arx_read_switch, &given.undo},
-      {"root", "DIR", "With --apply or --undo: change only files, and those under DIR", read_root,
+      {"root", "DIR", "With --apply or --undo: change only the files under DIR, and no port", read_root,
        &given.root},
       {0}};
   arx_parse_options("setup", argc, argv, help, known, "it finds the boxes by itself");
@@ -80,7 +81,7 @@ static options parse(int argc, char **argv) {
   return given;
 }
 
-/* Locks the network namespace, to which the ports belong, until the process ends. */
+/* Keeps out a second `arx setup`, by locking the network namespace until this process ends. */
 static arx_status lock_box(arx_error *error) {
   const int fd = open("/proc/self/ns/net", O_RDONLY | O_CLOEXEC);
   if (fd >= 0 && !flock(fd, LOCK_EX | LOCK_NB)) return ARX_OK;
@@ -98,12 +99,12 @@ static void report_limits(const setup_box *box, const setup_assignment *own) {
   for (const setup_entry *e = box->entries; e < box->entries + box->entry_count; e++)
     if (e->index == box->found[own->port].index && !e->ipv6 && !e->route && e->range.address != own->address)
       arx_say(0,
-              "%s also has %s/%u, which NCCL may take in place of the plan's; if another file in "
-              "/etc/netplan gives it, remove it there",
+              "%s also has %s/%u, which NCCL may use instead of the plan's address; if another file in "
+              "/etc/netplan sets it, remove it there",
               own->name, e->host.text, e->range.prefix);
 }
 
-/* Says what the plan limits or leaves out. */
+/* Warns of each port that gets a small MTU, has other addresses too, or is left out of the plan. */
 static void report_ports(const setup_box *box, const setup_plan *plan) {
   const setup_assignment *own = plan->own;
   for (int i = 0; i < (int)box->record.port_count; i++) {
@@ -123,13 +124,13 @@ static void report_ports(const setup_box *box, const setup_plan *plan) {
   }
 }
 
-/* The change may end the SSH session that started it, which must not leave the work half done. */
+/* Reloading a port may end the SSH session that started `arx setup`. The work must not stop half done. */
 static void ignore_hangup(void) {
   signal(SIGHUP, SIG_IGN);
   signal(SIGPIPE, SIG_IGN);
 }
 
-static int unchanged(const arx_error *error) {
+static int fail_unchanged(const arx_error *error) {
   const int status = error ? arx_say_error(error) : ARX_EXIT_FAILURE;
   return arx_say(status, "nothing was changed");
 }
@@ -138,21 +139,21 @@ static arx_status print_plan(const setup_plan *plan, arx_error *error) {
   setup_file file = {0};
   setup_print_netplan(plan, &file);
   if (fputs(file.text, stdout) >= 0 && !fflush(stdout)) return ARX_OK;
-  clearerr(stdout); /* or `arx` would report it again when it ends */
+  clearerr(stdout); /* otherwise `arx` would report the error again at exit */
   return arx_fail(error, ARX_ERROR_SYSTEM, "cannot write the output: %m");
 }
 
 static int plan_and_apply(const options *given, setup_box *box, setup_plan *plan) {
   arx_error error;
-  if (setup_set_down_ports(box, true, &error)) return unchanged(&error);
+  if (setup_set_down_ports(box, true, &error)) return fail_unchanged(&error);
   setup_meeting *meeting = setup_meet(box, given->wait_s, &stop, plan->boxes);
-  if (!meeting) return unchanged(NULL);
+  if (!meeting) return fail_unchanged(NULL);
   if (!given->apply) setup_leave(meeting);
   if (setup_make_plan(plan, &box->record, &error) || print_plan(plan, &error)) {
-    if (!given->apply) return unchanged(&error);
+    if (!given->apply) return fail_unchanged(&error);
     setup_abort(meeting, &error);
     setup_leave(meeting);
-    return unchanged(NULL);
+    return fail_unchanged(NULL);
   }
   report_ports(box, plan);
   if (!given->apply) return 0;
@@ -160,10 +161,10 @@ static int plan_and_apply(const options *given, setup_box *box, setup_plan *plan
   if (!setup_apply(meeting, box, plan, given->root)) return ARX_EXIT_FAILURE;
   if (*given->root) return 0;
   for (int i = 0; i < plan->own_count; i++)
-    box->found[plan->own[i].port].up = true; /* so that they stay up */
+    box->found[plan->own[i].port].up = true; /* planned ports are not set down again */
   return arx_say(0,
                  "the plan is in force, and every box reaches its peers; now run "
-                 "`arx run --boxes %d -- arx doctor` on all",
+                 "`arx run --boxes %d -- arx doctor` on every box",
                  given->boxes);
 }
 
@@ -172,11 +173,11 @@ int arx_command_setup(int argc, char **argv) {
   static setup_plan plan;
   const options given = parse(argc, argv);
   arx_error error;
-  signal(SIGCHLD, SIG_DFL); /* if it were ignored, waitpid would not get the programs' statuses */
+  signal(SIGCHLD, SIG_DFL); /* with SIGCHLD ignored, waitpid could not get exit statuses */
   if ((given.apply || given.undo) && !*given.root && geteuid())
     return arx_say(ARX_EXIT_FAILURE, "%s needs root; run it with sudo; nothing was changed",
                    given.undo ? "--undo" : "--apply");
-  if (lock_box(&error)) return unchanged(&error);
+  if (lock_box(&error)) return fail_unchanged(&error);
   if (given.undo) {
     ignore_hangup();
     return setup_undo(given.root, &error) ? arx_say_error(&error) : 0;
@@ -184,9 +185,10 @@ int arx_command_setup(int argc, char **argv) {
   const setup_mode mode = *given.root ? SETUP_WRITE_FILES : given.apply ? SETUP_APPLY : SETUP_PRINT;
   box.record = (setup_record){.pool = given.pool, .boxes = given.boxes, .routes = given.routes, .mode = mode};
   if ((given.apply && setup_check_apply(given.root, &error)) || setup_examine(&box, &error))
-    return unchanged(&error);
+    return fail_unchanged(&error);
 
-  /* From here on, the other boxes must hear of a signal, and the ports must go back down. */
+  /* From here on, a signal must not kill the process: it has to tell the other boxes and restore the
+   * ports. */
   const int caught[] = {SIGINT, SIGTERM, SIGHUP, SIGPIPE};
   for (size_t i = 0; i < sizeof caught / sizeof *caught; i++)
     if (signal(caught[i], on_signal) == SIG_IGN) signal(caught[i], SIG_IGN);

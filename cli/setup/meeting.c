@@ -1,5 +1,5 @@
-/* Each box floods an announcement with its record and its phase. It enters a phase only when all boxes have
- * reached the one before. */
+/* Each box floods an announcement with its record and its phase. A box enters a phase only when all boxes
+ * have reached the one before. */
 #include "cli/setup/meeting.h"
 
 #include <stdlib.h>
@@ -11,20 +11,21 @@
 #include "cli/setup/files.h"
 
 enum { REPEAT_MS = 200, POLL_MS = 50, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 };
-enum { PROBE_ROUNDS = 6 };                /* after which a size that never came in is taken not to pass */
-#define SILENCE_TIMEOUT (3 * ARX_SECOND)  /* after which a cable is taken to lead to no box */
-#define CARRIER_TIMEOUT (15 * ARX_SECOND) /* after which a port that arx set up is taken to have no cable */
+/* An MTU whose probe has not arrived after this many rounds does not pass. */
+enum { PROBE_ROUNDS = 6 };
+#define SILENCE_TIMEOUT (3 * ARX_SECOND)  /* a cable that is silent this long leads to no box */
+#define CARRIER_TIMEOUT (15 * ARX_SECOND) /* a port that arx set up has this long to get a carrier */
 #define AGREEMENT_TIMEOUT (60 * ARX_SECOND)
-#define BARRIER_TIMEOUT (180 * ARX_SECOND) /* beyond --wait: another box may still be running netplan */
+#define BARRIER_TIMEOUT (180 * ARX_SECOND) /* added to --wait: another box may still be running netplan */
 #define LINGER_TIMEOUT (5 * ARX_SECOND)
-#define SLOW_CHECK (5 * ARX_SECOND) /* after which the user is told what a check is waiting for */
+#define SLOW_CHECK (5 * ARX_SECOND) /* after this long, tell the user what a check is waiting for */
 
 typedef enum phase {
-  LOOKING, /* for the other boxes */
+  LOOKING, /* the box is looking for the other boxes */
   COUNTED, /* it has heard of all boxes */
   CABLED,  /* it has stopped waiting for silent cables, and for carriers */
   PROBING, /* its ports can take the largest frames, and it notes which sizes come in */
-  FINAL,   /* its record will not change; each barrier adds one */
+  FINAL,   /* its record is final; each barrier that it then reaches adds one to its phase */
   LAST_BARRIER = FINAL + 3,
   DONE,    /* it stays only to pass announcements on */
   REFUSED, /* the boxes do not match; it stays until its neighbours have heard that */
@@ -32,31 +33,31 @@ typedef enum phase {
 } phase;
 
 typedef struct announcement {
-  uint64_t run;   /* random, for each process */
-  uint64_t group; /* the sum of all boxes' `run`, from COUNTED on */
+  uint64_t process_id; /* random, to tell a restarted `arx setup` from the earlier one */
+  uint64_t meeting_id; /* the sum of all boxes' process_id, from COUNTED on */
   uint32_t sequence, phase;
-  char why[WHY_BYTES]; /* from REFUSED on */
+  char why[WHY_BYTES]; /* the error message, if the phase is REFUSED or FAILED */
   setup_record record;
 } announcement;
 
-/* Every version of arx must begin its messages with this, so that other versions can name it. */
+/* Every version of arx must start its messages with this, so that any version can report a mismatch. */
 typedef struct greeting {
   char magic[8], version[24], name[SETUP_NAME_BYTES];
 } greeting;
 
 typedef struct message {
   greeting from;
-  uint64_t run, group, segment; /* the sender's */
-  uint32_t agreed;              /* the sender has every box's final record */
-  uint32_t probe_mtu;           /* if not 0, the message is padded to fill that MTU */
-  announcement announcement;    /* the sender's own, or one that it passes on */
+  uint64_t process_id, meeting_id, segment; /* the sender's ids, and its port's segment */
+  uint32_t agreed;                          /* the sender has every box's final record */
+  uint32_t probe_mtu;                       /* if not 0, the message is padded to fill that MTU */
+  announcement announcement;                /* the sender's own, or one that it passes on */
 } message;
 static_assert(sizeof(message) + SETUP_UDP_HEADERS == SETUP_MIN_MTU, "a message crosses the wire");
 static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "messages are little-endian");
 
 /* What one port has heard from one box, directly. */
 typedef struct neighbour {
-  bool present;
+  bool heard;
   uint32_t largest_probe, probe_rounds;
 } neighbour;
 
@@ -66,11 +67,11 @@ struct setup_meeting {
   const volatile sig_atomic_t *stop;
   greeting greeting;
   union {
-    announcement own, boxes[SETUP_MAX_BOXES]; /* this box's own is the first */
+    announcement own, boxes[SETUP_MAX_BOXES]; /* `own` is another name for boxes[0] */
   };
   unsigned count;
-  bool agreed;     /* it has every box's final record */
-  uint64_t unsent; /* a bit for each announcement */
+  bool agreed;     /* this box has every box's final record */
+  uint64_t unsent; /* bit i: boxes[i] is due to be broadcast */
   neighbour neighbours[SETUP_MAX_PORTS][SETUP_MAX_BOXES];
   unsigned raised; /* a bit for each port whose MTU was raised for the probes */
   uint64_t started, deadline, quiet_since, repeat_at;
@@ -94,7 +95,7 @@ static void list_boxes(const setup_meeting *m) {
   for (const announcement *a = m->boxes; a < m->boxes + m->count; a++)
     for (const setup_port *port = a->record.ports; port < a->record.ports + a->record.port_count; port++)
       if (!port->heard)
-        arx_say(0, "%s of %s has %s", port->name, a->record.name,
+        arx_say(0, "%s (on %s) has %s", port->name, a->record.name,
                 port->carrier ? "a cable, but no box answers on it" : "no cable");
 }
 
@@ -121,12 +122,12 @@ static bool is_on_segment(const setup_record *record, uint64_t segment) {
 }
 
 static void broadcast(setup_meeting *m, unsigned port, unsigned box, uint32_t probe_mtu) {
-  const message out = {m->greeting, m->own.run, m->own.group, m->own.record.ports[port].segment,
-                       m->agreed,   probe_mtu,  m->boxes[box]};
+  const message out = {m->greeting, m->own.process_id, m->own.meeting_id, m->own.record.ports[port].segment,
+                       m->agreed,   probe_mtu,         m->boxes[box]};
   setup_broadcast(m->box, port, &out, sizeof out, probe_mtu);
 }
 
-/* Another box's announcement is not repeated on a segment to which that box sends it itself. */
+/* Broadcasts the unsent announcements. Another box's is not repeated on a segment that box is on. */
 static void send_announcements(setup_meeting *m) {
   const setup_record *own = &m->own.record;
   for (unsigned port = 0; port < own->port_count; port++)
@@ -136,7 +137,8 @@ static void send_announcements(setup_meeting *m) {
   m->unsent = 0;
 }
 
-/* 4200 and 2200 hold RoCE's packets of 4096 and 2048 bytes. The smallest probe ends a round. */
+/* Sends one round of MTU probes on each port. 4200 and 2200 fit RoCE's packets of 4096 and 2048 bytes. The
+ * smallest probe goes last and always passes, so the receiver counts rounds by it. */
 static void send_probes(setup_meeting *m) {
   for (unsigned port = 0; port < m->box->record.port_count; port++) {
     const uint32_t mtus[] = {SETUP_MAX_MTU, 8000, 4200, 2200, 1500, m->box->found[port].mtu, SETUP_MIN_MTU};
@@ -154,7 +156,7 @@ static const char *option_that_differs(const setup_record *a, const setup_record
 
 static void refuse_extra_box(setup_meeting *m, const char *name) {
   FAIL(m, REFUSED,
-       "more than %u boxes run `arx setup` on these cables, %s among them; give --boxes the number of all, "
+       "more than %u boxes run `arx setup` on these cables, %s among them; set --boxes to their total, "
        "or set up one group at a time",
        m->own.record.boxes, name);
 }
@@ -165,11 +167,12 @@ static void take_announcement(setup_meeting *m, const announcement *news) {
   while (at < m->count && m->boxes[at].record.id != news->record.id) at++;
   if (news->phase >= REFUSED) fail(m, news->phase, news->why);
   if (option) {
-    FAIL(m, REFUSED, "%s and %s differ in %s; give every box the same line, and run one setup at a time",
+    FAIL(m, REFUSED, "%s and %s differ in %s; give every box the same options, and run one setup at a time",
          m->own.record.name, name, option);
-  } else if (at < m->count && m->boxes[at].run != news->run) {
+  } else if (at < m->count && m->boxes[at].process_id != news->process_id) {
     FAIL(m, REFUSED,
-         "`arx setup` was started twice on %s, or two boxes share a MAC address; start it anew on all", name);
+         "`arx setup` was started twice on %s, or two boxes share a MAC address; start it again on every box",
+         name);
   } else if (at == m->own.record.boxes) {
     refuse_extra_box(m, name);
   } else if (at == m->count || (at && news->sequence > m->boxes[at].sequence)) {
@@ -190,8 +193,8 @@ static bool sanitize(announcement *news) {
 static void note_sender(setup_meeting *m, unsigned port, const message *in) {
   for (unsigned i = 1; i < m->count; i++) {
     neighbour *sender = &m->neighbours[port][i];
-    if (m->boxes[i].run != in->run) continue;
-    sender->present = true;
+    if (m->boxes[i].process_id != in->process_id) continue;
+    sender->heard = true;
     sender->probe_rounds += in->probe_mtu == SETUP_MIN_MTU;
     if (in->probe_mtu > sender->largest_probe) sender->largest_probe = in->probe_mtu;
   }
@@ -212,15 +215,16 @@ static void take_message(setup_meeting *m, unsigned port_number, message *in, si
   if (length < sizeof *in || length + SETUP_UDP_HEADERS < in->probe_mtu || !sanitize(&in->announcement))
     return;
   /* The end of one setup may overlap the start of the next. */
-  if ((in->agreed || m->agreed) && in->group != m->own.group) return;
-  const bool foreign = in->run != m->own.run; /* a port's two interfaces hear each other */
-  const bool is_news = in->segment < port->segment || (foreign && !port->heard);
+  if ((in->agreed || m->agreed) && in->meeting_id != m->own.meeting_id) return;
+  /* A physical port's two interfaces hear each other, so a message may be this box's own. */
+  const bool from_other_box = in->process_id != m->own.process_id;
+  const bool is_news = in->segment < port->segment || (from_other_box && !port->heard);
   if (is_news && (m->own.phase < FINAL || m->own.phase == REFUSED)) {
-    if (in->segment < port->segment) port->segment = in->segment; /* all on a segment take its lowest ID */
-    port->heard |= foreign;
+    if (in->segment < port->segment) port->segment = in->segment; /* a segment's lowest id wins */
+    port->heard |= from_other_box;
     announce(m);
   }
-  if (foreign) take_announcement(m, &in->announcement);
+  if (from_other_box) take_announcement(m, &in->announcement);
   note_sender(m, port_number, in);
 }
 
@@ -236,7 +240,7 @@ static void follow_carriers(setup_meeting *m, uint64_t now) {
   }
 }
 
-/* Sends what is due, waits a moment for messages unless it had news of its own, and takes them. */
+/* Sends what is due, then handles incoming messages. Unless this box had news, it first waits briefly. */
 static void exchange(setup_meeting *m) {
   const uint64_t now = arx_now();
   const bool had_news = m->unsent & 1;
@@ -263,9 +267,9 @@ static void fail_if_stopped_or_late(setup_meeting *m) {
   if (arx_now() < m->deadline) return;
   if (m->own.phase == LOOKING)
     FAIL(m, FAILED,
-         "only %u of %u boxes answered %s in %g s; check the cables, and start `arx setup` on every box in "
+         "%s found only %u of %u boxes in %g s; check the cables, and start `arx setup` on every box in "
          "that time (--wait allows longer), with sudo if a firewall guards the ports",
-         m->count, m->own.record.boxes, m->own.record.name, m->wait_s);
+         m->own.record.name, m->count, m->own.record.boxes, m->wait_s);
   else
     FAIL(m, FAILED, "%s stopped answering; start `arx setup` again on every box", slowest(m)->record.name);
 }
@@ -283,7 +287,8 @@ static bool awaits_cable(const setup_meeting *m, uint64_t now) {
   return has_silent_cable(own) && now < m->quiet_since + SILENCE_TIMEOUT;
 }
 
-/* Only on ports that face a box. Without root this fails, and the probes stop at the present MTU. */
+/* Raises the MTU for the probes, on each port that has heard another box. Without root this fails, and probes
+ * larger than the present MTU are not sent. */
 static void raise_mtus(setup_meeting *m) {
   for (unsigned i = 0; i < m->box->record.port_count; i++) {
     const setup_link *link = &m->box->found[i];
@@ -292,14 +297,14 @@ static void raise_mtus(setup_meeting *m) {
   }
 }
 
-/* Gives each port the largest MTU that came in from all of its neighbours. False while probes are due. */
+/* Gives each port the largest MTU that arrived from all of its neighbours. False if it needs more probes. */
 static bool settle_mtus(setup_meeting *m) {
   setup_record *own = &m->own.record;
   for (unsigned port = 0; port < own->port_count; port++) {
     uint32_t mtu = m->box->found[port].mtu;
     if (m->raised >> port & 1 || mtu > SETUP_MAX_MTU) mtu = SETUP_MAX_MTU;
     for (const neighbour *n = m->neighbours[port]; n < m->neighbours[port] + m->count; n++) {
-      if (!n->present || n->largest_probe >= mtu) continue;
+      if (!n->heard || n->largest_probe >= mtu) continue;
       if (n->probe_rounds < PROBE_ROUNDS) return false;
       mtu = n->largest_probe;
     }
@@ -308,18 +313,18 @@ static bool settle_mtus(setup_meeting *m) {
   return true;
 }
 
-/* Advances by one phase at most, so that a broadcast follows each. By CABLED, a box has thus sent on every
- * port while all boxes were listening. */
+/* Enters the next phase if all boxes are ready. It moves one phase at a time, so that a broadcast follows
+ * each. A box that reaches CABLED has therefore sent on every port while all boxes were listening. */
 static void advance(setup_meeting *m) {
   const uint64_t now = arx_now();
   if (m->own.phase >= FINAL || m->count < m->own.record.boxes || slowest(m)->phase < m->own.phase) return;
   if (m->own.phase == LOOKING) {
-    for (unsigned i = 0; i < m->count; i++) m->own.group += m->boxes[i].run;
+    for (unsigned i = 0; i < m->count; i++) m->own.meeting_id += m->boxes[i].process_id;
     m->quiet_since = now;
     m->deadline = now + AGREEMENT_TIMEOUT;
   }
   for (const announcement *a = m->boxes; a < m->boxes + m->count; a++)
-    if (a->group && a->group != m->own.group) refuse_extra_box(m, a->record.name);
+    if (a->meeting_id && a->meeting_id != m->own.meeting_id) refuse_extra_box(m, a->record.name);
   if (m->own.phase == CABLED) raise_mtus(m);
   if (m->own.phase == REFUSED || (m->own.phase == COUNTED && awaits_cable(m, now)) ||
       (m->own.phase == PROBING && !settle_mtus(m)))
@@ -342,7 +347,7 @@ setup_meeting *setup_meet(setup_box *box, double wait_s, const volatile sig_atom
   memcpy(m->greeting.name, box->record.name, sizeof m->greeting.name);
   m->deadline = m->started + (uint64_t)(wait_s * ARX_SECOND);
   arx_error error;
-  if (getrandom(&m->own.run, sizeof m->own.run, 0) < 0)
+  if (getrandom(&m->own.process_id, sizeof m->own.process_id, 0) < 0)
     return arx_say(0, "cannot get a random number: %m"), NULL;
   if (setup_open_channels(box, &error)) return arx_say_error(&error), NULL;
   arx_say(0, "waiting up to %g s for %u boxes", wait_s, m->own.record.boxes);
@@ -370,7 +375,7 @@ bool setup_barrier(setup_meeting *m, setup_check *check, const setup_plan *plan)
   const uint32_t goal = m->own.phase + 1;
   const uint64_t started = arx_now(), check_until = started + (uint64_t)(m->wait_s * ARX_SECOND);
   m->deadline = check_until + BARRIER_TIMEOUT;
-  arx_error error, told = {0};
+  arx_error error, reported = {0};
   for (uint64_t check_at = 0; m->own.phase < DONE && slowest(m)->phase < goal;) {
     const uint64_t now = arx_now();
     if (m->own.phase < goal && now >= check_at) {
@@ -379,15 +384,15 @@ bool setup_barrier(setup_meeting *m, setup_check *check, const setup_plan *plan)
         enter(m, goal);
       } else if (now >= check_until) {
         setup_abort(m, &error);
-      } else if (now >= started + SLOW_CHECK && strcmp(error.text, told.text)) {
-        told = error;
-        arx_say(0, "still waiting: %s", told.text);
+      } else if (now >= started + SLOW_CHECK && strcmp(error.text, reported.text)) {
+        reported = error;
+        arx_say(0, "still waiting: %s", reported.text);
       }
     }
     exchange(m);
     fail_if_stopped_or_late(m);
   }
-  send_announcements(m); /* since the caller may now be busy for a while */
+  send_announcements(m); /* send now, since the caller may be busy for a while */
   return m->own.phase == goal;
 }
 

@@ -1,5 +1,5 @@
-/* The boxes find each other over their cables, exchange their records, and then pass barriers together.
- * A failure on any box ends the meeting on all. Each function prints why it failed. */
+/* The meeting: the boxes find each other over their cables, exchange their records (plan.h), and then pass
+ * barriers together. A failure on any box ends the meeting on all. Each function prints why it failed. */
 #ifndef ARX_CLI_SETUP_MEETING_H
 #define ARX_CLI_SETUP_MEETING_H
 
@@ -10,8 +10,8 @@
 typedef struct setup_meeting setup_meeting;
 typedef arx_status setup_check(setup_box *box, const setup_plan *plan, arx_error *error);
 
-/* Fills `records` with those of all boxes, in the order of their ids. Returns the process's one meeting, or
- * NULL if it failed. Setting `stop` makes it fail. */
+/* Waits for all boxes, and fills `records` with their records, sorted by id. Returns the process's one
+ * meeting, or NULL on failure. A signal handler can end the meeting by setting `*stop`. */
 setup_meeting *setup_meet(setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
                           setup_record records[SETUP_MAX_BOXES]);
 
@@ -29,16 +29,16 @@ void setup_leave(setup_meeting *meeting);
 
 enum { SETUP_UDP_HEADERS = 48 /* IPv6's and UDP's, in bytes */ };
 
-/* The sockets stay open until the process ends. */
+/* Opens the broadcast sockets of every port. They stay open until the process ends. */
 arx_status setup_open_channels(const setup_box *box, arx_error *error);
 
-/* Pads the message to fill `mtu`, unless that is 0. It may be lost. */
+/* Sends a message to all boxes on the port's segment, unreliably. A nonzero `mtu` pads it to that size. */
 void setup_broadcast(const setup_box *box, unsigned port, const void *bytes, size_t length, size_t mtu);
 
-/* The full length of the next message that has come to the port, or -1 if there is none. */
+/* Reads the port's next message without blocking. Returns its untruncated length, or -1 if there is none. */
 long setup_receive(unsigned port, void *bytes, size_t capacity);
 
-/* Returns once a message or a signal has come, or after the time. */
+/* Waits until a message arrives on any port, a signal comes, or the time is up. */
 void setup_await_message(const setup_box *box, int milliseconds);
 
 #endif

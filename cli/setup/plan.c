@@ -30,9 +30,9 @@ static int index_on_root(const setup_record *box, int port) {
   return earlier;
 }
 
-/* Numbers a box's interfaces on one segment. All of them hear each other, so those with equal numbers are
- * made a lane. The numbers alternate between the PCIe roots, so that a box with two cables to a switch and a
- * box with one get a lane on each root. */
+/* Numbers a box's interfaces on one segment. All interfaces on a segment hear each other, so a lane is formed
+ * from those that have the same number on each box. The numbers alternate between the PCIe roots, so that a
+ * box with two cables to a switch and a box with only one share a lane on each root. */
 static int index_on_segment(const setup_record *box, int port) {
   int index = 0;
   const int earlier = index_on_root(box, port);
@@ -63,13 +63,14 @@ static void find_lanes(setup_plan *plan) {
         const uint32_t mtu = plan->boxes[other].ports[lane.port_of[other]].mtu;
         if (mtu < lane.mtu) lane.mtu = mtu;
       }
-      /* The first box on a lane adds it. */
+      /* Add each lane once, at the first of its boxes. */
       if (after && !before && lane.mtu >= SETUP_MIN_MTU) plan->lanes[plan->lane_count++] = lane;
     }
   }
 }
 
-/* Visits the boxes breadth first. A route leads to the lane's nearest box, so no packet goes in a circle. */
+/* Finds this box's routes by a breadth-first search, and fails if a box is out of reach. Each route leads to
+ * the lane's nearest box, so no packet goes in a circle. */
 static arx_status find_routes(setup_plan *plan, arx_error *error) {
   struct visit {
     int box, via_port, via_box;
@@ -99,7 +100,8 @@ static arx_status find_routes(setup_plan *plan, arx_error *error) {
 
 typedef enum subnet_state { TAKEN, FREE, OWN } subnet_state;
 
-/* A subnet is the lane's own if its only addresses are those that the lane would get. */
+/* Whether the lane may take the subnet. It is OWN if it has addresses, and the lane would get those very
+ * ones. */
 static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int number, uint32_t subnet) {
   subnet_state found = FREE;
   for (int l = 0; l < plan->lane_count; l++)
@@ -119,7 +121,7 @@ static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int
   return found;
 }
 
-/* Returns how many lanes still have no subnet. */
+/* Gives each lane without a subnet the first one in state `wanted`. Returns how many lanes still lack one. */
 static int give_subnets(setup_plan *plan, subnet_state wanted) {
   int lacking = 0;
   for (setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++) {

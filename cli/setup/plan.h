@@ -1,5 +1,8 @@
-/* The record that each box sends to the others, and the plan that follows from the records alone: the lanes,
- * their /24 subnets, and the routes between them. IPv4 addresses are in host byte order. */
+/* The record that each box sends to the others, and the plan that every box computes from the records alone:
+ * the lanes, their /24 subnets, and the routes between them. IPv4 addresses are in host byte order.
+ *
+ * Throughout cli/setup, a "port" is one network interface: a Spark's physical port has two, one on each PCIe
+ * root. The "pool" is the range of addresses from which subnets are taken. */
 #ifndef ARX_CLI_SETUP_PLAN_H
 #define ARX_CLI_SETUP_PLAN_H
 
@@ -9,7 +12,7 @@
 
 enum { SETUP_MAX_BOXES = 32, SETUP_MAX_PORTS = 16, SETUP_MAX_ADDRESSES = 3, SETUP_NAME_BYTES = 48 };
 enum { SETUP_MAX_LANES = SETUP_MAX_BOXES * SETUP_MAX_PORTS / 2, SETUP_NONE = -1 };
-enum { SETUP_MIN_MTU = 1368 /* which a message between the boxes needs */, SETUP_MAX_MTU = 9000 };
+enum { SETUP_MIN_MTU = 1368 /* the size of a meeting's message */, SETUP_MAX_MTU = 9000 };
 enum { SETUP_MAX_SUBNETS = 640, SETUP_PREFIX = 24, SETUP_WIDEST_POOL = 16 };
 
 typedef enum setup_mode { SETUP_PRINT, SETUP_WRITE_FILES /* --apply with --root */, SETUP_APPLY } setup_mode;
@@ -18,31 +21,31 @@ typedef struct setup_range {
   uint32_t address, prefix;
 } setup_range;
 
-/* One interface of a RoCE port. */
+/* One network interface of a physical RoCE port. */
 typedef struct setup_port {
   char name[IF_NAMESIZE];
   uint64_t segment;                        /* identifies its Ethernet segment: a cable, or a switch */
-  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* those that an earlier plan could have given it, then zeros */
+  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* its addresses that look like an earlier plan's, then zeros */
   uint8_t root;                            /* its PCIe root */
   uint8_t carrier : 1, heard : 1;          /* `heard`: a message from another box has come in on it */
-  uint16_t mtu;                            /* the largest that came in from every box on the segment */
+  uint16_t mtu;                            /* the largest probe received from every box on the segment */
 } setup_port;
 
 typedef struct setup_record {
-  uint64_t id; /* the lowest MAC address of its RoCE ports, which outlasts names and IP addresses */
+  uint64_t id; /* the lowest MAC address of the box's RoCE ports: unlike a name, it does not change */
   char name[SETUP_NAME_BYTES];
   setup_range pool;             /* --subnets, or zeros for the default ranges */
-  uint32_t boxes, routes, mode; /* the other options */
+  uint32_t boxes, routes, mode; /* --boxes, --routes and a setup_mode */
   uint32_t port_count;
-  uint8_t used[SETUP_MAX_SUBNETS / 8]; /* a bit for each subnet in use by other than the ports' `addresses` */
-  setup_port ports[SETUP_MAX_PORTS];   /* by root, then by device */
+  uint8_t used[SETUP_MAX_SUBNETS / 8]; /* bit n: the pool's subnet n is in use, not counting `addresses` */
+  setup_port ports[SETUP_MAX_PORTS];   /* sorted by PCIe root, then by device name */
 } setup_record;
 static_assert(sizeof(setup_record) == 800, "setup_record crosses the wire");
 
-/* Two interfaces that face each other, or those of one root on a switch. */
+/* The ports that share a subnet: one at each end of a cable, or on a switch one of each box. */
 typedef struct setup_lane {
   uint32_t subnet, mtu;
-  int port_of[SETUP_MAX_BOXES]; /* or SETUP_NONE */
+  int port_of[SETUP_MAX_BOXES]; /* each box's port on this lane, or SETUP_NONE */
   int via_port, via_box; /* the first hop of this box's route to the lane; SETUP_NONE without a route */
 } setup_lane;
 
@@ -62,10 +65,10 @@ typedef struct setup_plan {
   setup_assignment own[SETUP_MAX_PORTS];
 } setup_plan;
 
-/* Completes a plan that has its `boxes`. */
+/* Computes the rest of a plan whose `boxes` are filled in. `self` is this box's record. */
 arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error *error);
 
-/* The pool's subnet of that number, or 0 past the last. */
+/* The address of the pool's /24 with this number, counted from 0. Returns 0 if the pool has too few. */
 uint32_t setup_subnet(setup_range pool, int number);
 
 /* A box has the same last number in every subnet. */

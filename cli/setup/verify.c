@@ -5,7 +5,7 @@
 
 #include "cli/setup/apply.h"
 
-/* Another box's address on a lane. */
+/* The state of the checks on one address of another box. */
 typedef struct target {
   bool answered, connected;
   int tcp; /* a socket, or 0 until it is needed */
@@ -14,31 +14,32 @@ typedef struct target {
 /* A ping's sequence number is its target's index: lane * SETUP_MAX_BOXES + box. */
 static target targets[SETUP_MAX_LANES * SETUP_MAX_BOXES];
 
-static arx_status expect(const setup_box *box, const setup_assignment *own, bool route, uint32_t address,
-                         arx_error *error) {
-  const unsigned index = box->found[own->port].index, metric = route ? ARX_RING_ROUTE_METRIC : 0;
+static arx_status check_port_has(const setup_box *box, const setup_assignment *own, bool is_route,
+                                 uint32_t address, arx_error *error) {
+  const unsigned index = box->found[own->port].index, metric = is_route ? ARX_RING_ROUTE_METRIC : 0;
   setup_link link;
   setup_read_link(index, &link);
   for (const setup_entry *e = box->entries; link.mtu == own->mtu && e < box->entries + box->entry_count; e++)
-    if (e->index == index && e->route == route && e->range.address == address && e->metric == metric)
+    if (e->index == index && e->route == is_route && e->range.address == address && e->metric == metric)
       return ARX_OK;
   return arx_fail(error, ARX_ERROR_SYSTEM,
-                  "netplan took the plan, but %s does not have %s%s with an MTU of %u; look for a "
+                  "netplan accepted the new file, but %s does not have %s%s with an MTU of %u; look for a "
                   "NetworkManager profile or a file in /etc/systemd/network that claims the port",
-                  own->name, route ? "a route to " : "", setup_show(address).text, own->mtu);
+                  own->name, is_route ? "a route to " : "", setup_show(address).text, own->mtu);
 }
 
 arx_status setup_verify_ports(setup_box *box, const setup_plan *plan, arx_error *error) {
   if (setup_read_entries(box, error)) return error->status;
   for (const setup_assignment *own = plan->own; own < plan->own + plan->own_count; own++) {
-    if (expect(box, own, false, own->address, error)) return error->status;
+    if (check_port_has(box, own, false, own->address, error)) return error->status;
     for (const setup_lane *lane = plan->lanes; lane < plan->lanes + plan->lane_count; lane++)
-      if (lane->via_port == own->port && expect(box, own, true, lane->subnet, error)) return error->status;
+      if (lane->via_port == own->port && check_port_has(box, own, true, lane->subnet, error))
+        return error->status;
   }
   return ARX_OK;
 }
 
-/* The payload is zeros, which add nothing to the checksum. */
+/* Sends an ICMP echo request that fills `mtu`. The payload is zeros, which add nothing to the checksum. */
 static void send_ping(int fd, const struct sockaddr_in *to, uint16_t sequence, unsigned mtu) {
   union {
     struct icmphdr head;
@@ -65,7 +66,7 @@ static void receive_pings(int fd) {
   }
 }
 
-/* Some firewalls forward pings and nothing else. A refused connection, too, shows that TCP gets there. */
+/* Whether TCP reaches the target yet: some firewalls forward only pings. A refused connection counts too. */
 static bool try_tcp(target *t, const struct sockaddr_in *to) {
   if (t->connected) return true;
   if (t->tcp <= 0) t->tcp = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
@@ -83,7 +84,7 @@ arx_status setup_verify_peers(setup_box *box, const setup_plan *plan, arx_error 
   unsigned routed_mtu = SETUP_MAX_MTU;
   for (int l = 0; l < plan->lane_count; l++)
     if (plan->lanes[l].mtu < routed_mtu) routed_mtu = plan->lanes[l].mtu;
-  bool lane_is_dead = false; /* which explains a dead route, and so is the one to name */
+  bool lane_is_dead = false; /* a dead lane also breaks routes over it, so report the lane */
   error->status = ARX_OK;
   for (int i = 0; i < plan->lane_count * SETUP_MAX_BOXES; i++) {
     const setup_lane *lane = &plan->lanes[i / SETUP_MAX_BOXES];
@@ -97,18 +98,18 @@ arx_status setup_verify_peers(setup_box *box, const setup_plan *plan, arx_error 
     if ((targets[i].answered && (!routed || try_tcp(&targets[i], &to))) || lane_is_dead) continue;
     lane_is_dead = !routed;
     if (routed)
+      arx_fail(error, ARX_ERROR_SYSTEM,
+               "the route to %s (on %s) through %s does not carry %s; a firewall must let the boxes forward "
+               "it, after a reboot too. With Docker, put \"ip-forward-no-drop\": true in "
+               "/etc/docker/daemon.json on every box, and reboot",
+               setup_show(address).text, plan->boxes[peer].name, plan->boxes[lane->via_box].name,
+               targets[i].answered ? "TCP" : "pings");
+    else
       arx_fail(
           error, ARX_ERROR_SYSTEM,
-          "the route to %s of %s, by way of %s, does not carry %s; a firewall must let the boxes forward "
-          "it, after a reboot too. With Docker, put \"ip-forward-no-drop\": true in "
-          "/etc/docker/daemon.json on every box, and reboot",
-          setup_show(address).text, plan->boxes[peer].name, plan->boxes[lane->via_box].name,
-          targets[i].answered ? "TCP" : "pings");
-    else
-      arx_fail(error, ARX_ERROR_SYSTEM,
-               "%s of %s does not answer pings of %u bytes from %s; let the firewalls pass ICMP echo on the "
-               "ports, and check the cable and the switch",
-               setup_show(address).text, plan->boxes[peer].name, lane->mtu, box->record.ports[port].name);
+          "%s (on %s) does not answer pings of %u bytes from %s; let the firewalls pass ICMP echo on the "
+          "ports, and check the cable and the switch",
+          setup_show(address).text, plan->boxes[peer].name, lane->mtu, box->record.ports[port].name);
   }
   return error->status;
 }

@@ -466,7 +466,7 @@ def test_boxes_that_cannot_exchange_full_frames_go_back(cluster):
     started = start_with_jumping_clock(cluster)
     with pipe.open("w"):
         limit_switch(cluster, 8990)
-    time_out(started, "of box1 does not answer pings of 9000 bytes")
+    time_out(started, "(on box1) does not answer pings of 9000 bytes")
     eventually(cluster.states, before)
 
 
@@ -482,7 +482,7 @@ def test_routes_that_a_firewall_blocks_fail(cluster, rule, what):
     ).ok()
     before = cluster.states()
     started = start_with_jumping_clock(cluster, "--routes")
-    time_out(started, f"by way of box1, does not carry {what}", "ip-forward-no-drop")
+    time_out(started, f"through box1 does not carry {what}", "ip-forward-no-drop")
     eventually(cluster.states, before)
 
 

@@ -208,8 +208,8 @@ def test_a_box_is_missing(cluster):
     before = cluster.states()
     patient = cluster.start(1, *cluster.line("--apply")).waiting()
     hasty = cluster.run(0, *cluster.line("--apply", "--wait", 0))
-    hasty.refused("of 3 boxes answered box0 in 0 s", "--wait", UNCHANGED)
-    hasty.refused("enp1s0f0np0 of box0 has a cable, but no box answers")
+    hasty.refused("box0 found only", "of 3 boxes in 0 s", "--wait", UNCHANGED)
+    hasty.refused("enp1s0f0np0 (on box0) has a cable, but no box answers")
     patient.end().refused("found so far: box1", "enp1s0f1np1 of box1 has a cable", "of 3 boxes", UNCHANGED)
 
     stopped, other = (cluster.start(box, *cluster.line("--apply")).waiting() for box in (0, 1))

@@ -157,7 +157,7 @@ static void name_ports(const arx_wireup *w, char *text, size_t capacity) {
 static bool arp_gives_wrong_mac(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   arx_next_hop hop = c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port);
-  return hop.answers && arx_address_equal(&hop.address, &dial->peer_address) &&
+  return hop.resolved && arx_address_equal(&hop.address, &dial->peer_address) &&
          memcmp(hop.mac, dial->peer_port->mac, sizeof hop.mac) != 0;
 }
 

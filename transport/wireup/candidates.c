@@ -179,7 +179,7 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
  * socket that goes over the LAN would give no sign of that. */
 static bool arp_is_answered(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
-  return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).answers;
+  return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).resolved;
 }
 
 static void dial(arx_wireup *w, arx_candidate *candidate, arx_dial attempt) {

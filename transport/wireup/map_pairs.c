@@ -34,7 +34,7 @@ static void match_port(arx_wireup *w, const arx_port_sockets *sockets, const arx
   arx_pairing pair = arx_pair_ports(&sockets->port, &hello.port, sockets->family, 0);
   if (pair.score < 0) return;
   arx_next_hop hop = c->host.next_hop(&sockets->port, &pair.local, &pair.remote, c->config.udp_port);
-  if (hop.answers &&
+  if (hop.resolved &&
       (arx_address_equal(&hop.address, &pair.remote) || !is_address_of_a_node(&w->map, &hop.address)))
     arx_candidates_heard(w, sockets, &hello, true);
 }

@@ -42,7 +42,7 @@ arx_status Scan(const arx_port_settings *settings, arx_link_choice choice, arx_p
 arx_next_hop NextHop(const arx_port *port, const arx_address *, const arx_address *to, uint16_t) {
   const Nic *own = &world->nics[4 * Self().box + port->ifindex - 1], *far = world->Owner(to->bytes);
   arx_next_hop hop = {far && Passes(own, far) && Passes(far, own), *to};
-  if (hop.answers && own->wire != far->wire)
+  if (hop.resolved && own->wire != far->wire)
     memcpy(hop.address.bytes, own->gateway, sizeof hop.address.bytes);
   return hop;
 }
