@@ -1,4 +1,4 @@
-/* `arx run` and `arx env`: one environment, given to a program or printed. */
+/* `arx run` and `arx env`. Both build the same environment: one runs a program in it, the other prints it. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +11,7 @@ static const char run_help[] =
     "Usage: arx run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
     "Becomes COMMAND, with NCCL on arx's plugins, and all-reduce, reduce-scatter and all-gather on arx's\n"
     "kernels. Start every rank of a job with the same options.\n\n"
-    "With --boxes, run the same line on every box. arx finds the others, sets RANK, MASTER_ADDR and the\n"
+    "With --boxes, run the same command on each box. arx finds the rest, sets RANK, MASTER_ADDR and the\n"
     "like, adds the multi-node flags of vLLM, SGLang and torchrun, and stops all boxes when one fails.\n\n";
 
 static const char env_help[] =
@@ -34,7 +34,7 @@ static void read_job_option(const arx_option *option, const char *text) {
 #define SHARED_OPTIONS \
     {"plugins-only", NULL, "Leave the interposer out: NCCL does every sum, over arx's net plugin", \
      arx_read_switch, &wanted.plugins_only}, \
-    {"strict", NULL, "Make a float sum that cannot follow arx's rule an error", arx_read_switch, \
+    {"strict", NULL, "Make a float sum that cannot follow arx's sum rule an error", arx_read_switch, \
      &wanted.strict}, \
     {"tuner", "MODE", "What the tuner pins for NCCL's own calls: repeatable, invariant or off", \
      arx_read_text, &wanted.tuner_mode}
@@ -48,7 +48,7 @@ static const arx_option run_options[] = {
     {"wait", "S", "Seconds to wait for all boxes to come (300)", read_job_option, &job.wait_s, 1, LONGEST_S},
     {"silence", "S", "Seconds after which a box that no longer answers ends the job (120)", read_job_option,
      &job.silence_s, 2, LONGEST_S},
-    {"grace", "S", "Seconds that COMMAND has to end after the head's, and after SIGTERM (10)",
+    {"grace", "S", "Seconds from the end of the head's COMMAND to SIGTERM, and again to SIGKILL (10)",
      read_job_option, &job.grace_s, 0, LONGEST_S},
     {0}};
 
@@ -101,7 +101,7 @@ int arx_command_env(int argc, char **argv) {
     if (!docker)
       print_for_shell(name, value);
     else if (value && strchr(value, '\n'))
-      status = arx_say(ARX_EXIT_USAGE, "%s holds a line break, which an env file cannot", name);
+      status = arx_say(ARX_EXIT_USAGE, "%s holds a line break, which an env file cannot contain", name);
     else
       printf("%s=%s\n", name, value ? value : ""); /* Docker takes quotes as part of the value */
   }

@@ -1,4 +1,4 @@
-/* `arx relay`: the fabric with no rank on it. */
+/* `arx relay`: a process that joins the fabric only to forward other boxes' traffic. */
 #include <signal.h>
 
 #include "base/clock.h"
@@ -24,8 +24,8 @@ int arx_command_relay(int argc, char **argv) {
 
   char why[ARX_ERROR_BYTES];
   const struct timespec pause = arx_timespec(250 * ARX_MS);
-  for (bool told = false; arx_ports_await_roce(why); told = true) {
-    if (!told) arx_log(ARX_LOG_NOTICE, "waiting: %s", why);
+  for (bool reported = false; arx_ports_await_roce(why); reported = true) {
+    if (!reported) arx_log(ARX_LOG_NOTICE, "waiting: %s", why);
     if (sigtimedwait(&stop, NULL, &pause) > 0) return 0;
   }
   arx_error error;
@@ -36,7 +36,7 @@ int arx_command_relay(int argc, char **argv) {
   arx_log(ARX_LOG_NOTICE, "stopping after %llu bytes relayed",
           (unsigned long long)arx_fabric_counters().relayed_bytes);
 
-  signal(SIGINT, SIG_DFL); /* a shell has its background jobs ignore it */
+  signal(SIGINT, SIG_DFL); /* a shell starts its background jobs with SIGINT ignored */
   pthread_sigmask(SIG_UNBLOCK, &stop, NULL);
-  return 0; /* the fabric hands over as the process exits */
+  return 0; /* at exit, the fabric goes on relaying while others need it */
 }

@@ -1,12 +1,12 @@
-/* The leader does all the timing, from before it asks for anything until everything has arrived, so a delay
- * can never flatter a figure. */
+/* One end, the leader, does all the timing: from before its request until all data has arrived. So a delay
+ * can only lower a measured rate, never raise it. */
 #include "base/median.h"
 #include "cluster/cluster.h"
 
 /* All receives share one buffer, so a message's length says what it is. */
 enum { END_OF_BURST = 1, BURST_REQUEST = 2, GOODBYE = 3, PING = 8, PIECE = 256 << 10 };
 enum { RECEIVES = 24, PIECES_IN_FLIGHT = 16, MAX_PINGS = 501, MIN_PINGS = 5 };
-#define SPIN_FOR (100 * ARX_US) /* after the last completion; longer than a fast lane is ever quiet */
+#define SPIN_FOR (100 * ARX_US) /* after the last completion; a fast lane is never quiet this long */
 #define NAP (20 * ARX_US)
 
 typedef struct direction {
@@ -19,10 +19,10 @@ typedef struct direction {
 
 typedef struct tester {
   const cluster_test *test;
-  arx_error *error; /* once it is set, every step does nothing */
+  arx_error *error; /* once an error is set, every step does nothing */
   direction in, out;
   uint64_t now, polled_at, moved_at;
-  uint64_t pieces, pings, ends, requests, goodbyes; /* received */
+  uint64_t pieces, pings, ends, requests, goodbyes; /* counts of the messages received, by kind */
 } tester;
 
 static bool ok(const tester *t) { return t->error->status == ARX_OK; }
@@ -86,7 +86,8 @@ static void drain(tester *t) {
   while (ok(t) && t->out.completed < t->out.posted) step(t);
 }
 
-/* Returns the pieces sent. The number in flight grows from two, so that a slow lane gets no long queue. */
+/* Sends for one window, and returns the number of pieces sent. The number in flight starts at two and grows,
+ * so that a slow lane gets no long queue. */
 static uint64_t burst(tester *t) {
   uint64_t until = arx_now() + t->test->window, posted = t->out.posted, completed = t->out.completed;
   do {
@@ -108,7 +109,7 @@ static void measure_rate(tester *t, bool outward, bool inward, float *best_gbps)
   if (gbps > *best_gbps) *best_gbps = gbps;
 }
 
-/* Half the median round trip. */
+/* Returns half the median round trip, in microseconds. */
 static float measure_latency(tester *t) {
   uint64_t trips[MAX_PINGS], until = arx_now() + t->test->window;
   size_t count = 0;
@@ -155,9 +156,9 @@ arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const 
   open_direction(&t, &t.in);
   figures ? lead(&t, figures) : follow(&t);
   const bool measured = ok(&t);
-  /* Closing a flow whose sender may still write makes the fabric reconnect its lanes, during the next test.
-   * So each end closes its sending flow first, and waits until the other's close fails a receive. */
-  t.goodbyes = 1; /* the leader gets none, but must stop receiving too */
+  /* Closing a flow whose sender may still write would make the fabric reconnect its lanes during the next
+   * test. So each end closes its sending flow first, then waits until the other's close fails a receive. */
+  t.goodbyes = 1; /* the leader gets no GOODBYE, but must stop receiving too */
   drain(&t);
   arx_flow_close(t.out.flow, measured ? NULL : error);
   post(&t, &t.in, PIECE);

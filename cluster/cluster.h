@@ -1,5 +1,5 @@
-/* How the processes of one command, on several boxes, find each other and talk. The doctor, the launcher and
- * the benchmark share it. */
+/* How the processes of one command, on several boxes, find each other and talk. Those processes are the
+ * command's "members". The doctor, the launcher (`arx run --boxes`) and the benchmark use this code. */
 #ifndef ARX_CLUSTER_CLUSTER_H
 #define ARX_CLUSTER_CLUSTER_H
 
@@ -16,7 +16,8 @@ typedef enum cluster_service { CLUSTER_DOCTORS = 1, CLUSTER_LAUNCHERS } cluster_
 #define CLUSTER_REFRESH_EVERY (20 * ARX_MS)
 #define CLUSTER_REPEAT_EVERY (250 * ARX_MS) /* messages can be lost, so members repeat their state */
 
-/* In every release, each message and each TCP greeting begins with this. */
+/* In every release of arx, each message and each TCP greeting starts with this, so a mismatch can be
+ * named. */
 typedef struct cluster_sender {
   char version[32], name[64];
 } cluster_sender;
@@ -25,10 +26,10 @@ enum { CLUSTER_MESSAGE_BYTES = ARX_DATAGRAM_BYTES - sizeof(cluster_sender) };
 
 cluster_sender cluster_this_sender(void);
 
-/* Fails for any other version of arx, and names both boxes and both versions. */
+/* Fails if the sender runs another version of arx. The error names both boxes and both versions. */
 arx_status cluster_check_version(cluster_sender *sender, arx_error *error);
 
-/* A named lock among this box's processes, held until the returned socket is closed. -1 if it is taken. */
+/* Takes a lock by name, among this box's processes. Returns a socket whose closing frees it; -1 if taken. */
 int cluster_claim(const char *name);
 
 typedef struct cluster_view {
@@ -39,10 +40,11 @@ typedef struct cluster_view {
   arx_map map;
 } cluster_view;
 
-/* Starts the fabric, which will not stay as a relay at exit. `view` and `cabling` begin all zero. */
+/* Starts the fabric and joins the service. The process will not linger as a relay when it exits. Pass a
+ * zeroed `view` and `cabling`. */
 arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling *cabling, arx_error *error);
 
-/* Reads the map again, and adds it to the cabling. */
+/* Reads the fabric's map (topology/map.h) again, and adds it to the cabling. */
 void cluster_refresh(cluster_view *view);
 
 /* Whether no lane has come up lately, so that the cabling is probably complete. */
@@ -53,43 +55,46 @@ bool cluster_is_member(const cluster_view *view, int node);
 
 void cluster_send(const cluster_view *view, uint64_t to, const void *message, size_t bytes);
 
-/* Takes the next message of exactly `bytes`, and returns its sender's node in the map; or ARX_NO_NODE.
+/* Takes the next message of exactly `bytes`, and returns its sender's index in the map, or ARX_NO_NODE.
  * Messages of another version are dropped, and the first of them emits ARX_EVENT_PEER_HAS_OTHER_RELEASE. */
 int cluster_receive(cluster_view *view, void *message, size_t bytes);
 
-/* ---- Non-blocking TCP, and the probe of whether one box reaches another by it (tcp.c) ---- */
+/* ---- Non-blocking TCP, and probes of whether one box reaches another over TCP (tcp.c) ---- */
 
 typedef enum cluster_outcome { CLUSTER_PENDING, CLUSTER_DONE, CLUSTER_BROKEN } cluster_outcome;
 
-/* These return a socket, or -1 with errno. A port of 0 in `at` becomes the one that the kernel picks. */
+/* Both return a socket, or -1 with errno set. A port of 0 in `at` is replaced by the kernel's choice. */
 int cluster_listen(arx_endpoint *at);
 int cluster_dial(const arx_endpoint *to);
 
 /* Closes the socket unless it is -1, sets it to -1, and keeps errno. */
 void cluster_close(int *fd);
 
-/* For a message that fits one TCP segment, and so comes whole or not at all. After CLUSTER_BROKEN, errno says
- * why, and is ECONNRESET if the far end has closed. */
+/* Write or read a message that fits one TCP segment, and so arrives whole or not at all. After
+ * CLUSTER_BROKEN, errno gives the cause, which is ECONNRESET if the far end has closed. */
 cluster_outcome cluster_write(int fd, const void *message, size_t bytes);
 cluster_outcome cluster_read(int fd, void *message, size_t bytes);
 
-/* Breaks the connection once the far box has been silent so long. Its kernel answers for a frozen process. */
+/* Makes the connection fail once the far box is silent for `seconds`. A frozen process is not silent, since
+ * its kernel still answers. */
 void cluster_limit_silence(int fd, int seconds);
 
-/* The result of a probe: whether there is one yet, and its errno. It crosses the wire. */
+/* A probe's result: `tried` is set once it has finished, and `error` is 0 or an errno. It crosses the
+ * wire. */
 typedef struct cluster_reach {
   uint16_t tried, error;
 } cluster_reach;
 
-/* One attempt to connect. It begins all zero. */
+/* One attempt to connect. Start with a zeroed one. */
 typedef struct cluster_probe {
   uint64_t began;
   int socket;
   cluster_reach reach;
 } cluster_probe;
 
-/* Call it until `reach.tried` is set. Once connected it sends `greeting`, which tells the far end who has
- * reached it. With no greeting the far end need not accept, and an address that is also this box's fails. */
+/* Advances the probe without blocking; call it until `reach.tried` is set. Once connected, the probe sends
+ * `greeting`, which tells the far end who has reached it. Without a greeting the far end need not call
+ * accept, and the probe fails if this box has the address `far` too. */
 void cluster_probe_advance(cluster_probe *probe, const arx_endpoint *far, const void *greeting, size_t bytes);
 void cluster_probe_reset(cluster_probe *probe);
 
@@ -105,25 +110,25 @@ enum { CLUSTER_MAX_MEMBERS = 16, CLUSTER_MAX_CALLERS = 256, CLUSTER_NOBODY = -1 
 typedef struct cluster_greeting {
   cluster_sender sender;
   uint64_t magic, key;
-  uint16_t from, to, size; /* two members' indexes, and the number of members */
-  uint16_t joins;          /* 0 if the sender only probes the address that it has dialled */
+  uint16_t from, to, size; /* the sender's and receiver's indexes, and the number of members */
+  uint16_t joins;          /* 1 to join the star; 0 if the sender only probes the dialled address */
 } cluster_greeting;
 
 typedef struct cluster_listener {
   arx_endpoint at;
   int fd;
   size_t accepted;                  /* connections so far */
-  int callers[CLUSTER_MAX_CALLERS]; /* a ring of the latest, or -1 for one that has greeted or left */
+  int callers[CLUSTER_MAX_CALLERS]; /* a ring of the latest connections; -1 once one has greeted or left */
 } cluster_listener;
 
-/* Returns a connection whose greeting has come, or -1. The caller owns it. */
+/* Returns a connection whose greeting has arrived, which the caller must close; or -1 if there is none. */
 int cluster_accept(cluster_listener *listener, cluster_greeting *greeting);
 
 typedef struct cluster_star {
   int size, self, head;
-  uint64_t key;                     /* equal on all members */
+  uint64_t key;                     /* the same on all members; it identifies the star */
   bool joined;                      /* this member has greeted the head, which may welcome it at any time */
-  int sockets[CLUSTER_MAX_MEMBERS]; /* on the head, to each other member; on those, to the head; or -1 */
+  int sockets[CLUSTER_MAX_MEMBERS]; /* by peer: the head has one to each other member, who has only that */
 } cluster_star;
 
 cluster_star cluster_star_new(int size, int self, int head, uint64_t key);
@@ -133,15 +138,15 @@ cluster_greeting cluster_star_greeting(const cluster_star *star, int to, bool jo
 /* On the head: the first member that has no connection, or CLUSTER_NOBODY. */
 int cluster_star_missing(const cluster_star *star);
 
-/* On the others: takes the next step without blocking, and is done once the welcome has come. After
- * CLUSTER_BROKEN, the next call dials again. */
+/* On a member other than the head: takes the next step of joining, without blocking. Returns CLUSTER_DONE
+ * once the welcome has come. After CLUSTER_BROKEN, the next call dials again. */
 cluster_outcome cluster_star_join(cluster_star *star, const arx_endpoint *head, void *welcome, size_t bytes);
 
-/* A short message from the head to all others, or from another member to the head. */
+/* Sends a short message from the head to all other members, or from another member to the head. */
 void cluster_star_send(const cluster_star *star, const void *message, size_t bytes);
 
-/* An all-gather of `bytes` from each member, whose own part is in place. It blocks until `deadline` at most.
- * Returns the member that was lost, with errno; or CLUSTER_NOBODY. */
+/* An in-place all-gather of `bytes` from each member. Blocks until `deadline` at most. Returns CLUSTER_NOBODY
+ * on success, and otherwise the member that was lost, with errno set. */
 int cluster_star_gather(const cluster_star *star, void *all, size_t bytes, uint64_t deadline);
 
 /* ---- The bandwidth test between two processes, from host memory to host memory (bandwidth.c) ---- */
@@ -150,15 +155,16 @@ int cluster_star_gather(const cluster_star *star, void *all, size_t bytes, uint6
 enum { CLUSTER_ALL_LANES = -1, CLUSTER_TEST_ROUNDS = 2, CLUSTER_TEST_WINDOWS = 1 + 3 * CLUSTER_TEST_ROUNDS };
 
 typedef struct cluster_test {
-  int lane_id;     /* at this node; or CLUSTER_ALL_LANES */
+  int lane_id;     /* this node's id for the lane, or CLUSTER_ALL_LANES */
   uint64_t window; /* how long each burst lasts */
   uint64_t deadline;
   const char *(*poll)(void *context); /* called about every millisecond; returns NULL, or a reason to abort */
   void *context;
 } cluster_test;
 
-/* Both ends call it, each with its own flow from arx_listen (ARX_FLOW_BATCH_CTS), which it closes, and the
- * other's handle. The end that passes `figures` leads, and sends for one_way_gbps[0]. Not reentrant. */
+/* Runs the test. Each end passes its own flow from arx_listen with ARX_FLOW_BATCH_CTS, which this call
+ * closes, and the handle that arx_listen gave the other end. One end passes `figures`: it leads the test, and
+ * one_way_gbps[0] is the rate at which it sends. Not reentrant. */
 arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const void *peer_handle,
                             arx_lane_figures *figures, arx_error *error);
 

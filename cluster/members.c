@@ -24,12 +24,13 @@ arx_status cluster_check_version(cluster_sender *sender, arx_error *error) {
   arx_clean_name(sender->version, sizeof sender->version);
   arx_clean_name(sender->name, sizeof sender->name);
   if (!strcmp(sender->version, ARX_VERSION)) return ARX_OK;
-  return arx_fail(error, ARX_ERROR_SYSTEM, "%s runs arx %s and %s runs arx %s; install the same on every box",
+  return arx_fail(error, ARX_ERROR_SYSTEM,
+                  "%s runs arx %s and %s runs arx %s; install the same version on every box",
                   cluster_this_sender().name, ARX_VERSION, sender->name, sender->version);
 }
 
 int cluster_claim(const char *name) {
-  struct sockaddr_un address = {AF_UNIX}; /* an abstract one, which is private to the network namespace */
+  struct sockaddr_un address = {AF_UNIX}; /* an abstract address, private to the network namespace */
   arx_append(address.sun_path + 1, sizeof address.sun_path - 1, "%s", name);
   int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0);
   if (fd >= 0 && bind(fd, (const struct sockaddr *)&address, sizeof address)) cluster_close(&fd);
@@ -45,7 +46,7 @@ arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling
 }
 
 /* Any process that uses TCP may have lanes over the LAN to another cluster's boxes. So a launcher on RDMA
- * follows a TCP lane only between two launchers, whose user has chosen TCP for this job. */
+ * hides every TCP lane but those between two launchers, where the user has chosen TCP for this job. */
 static void hide_foreign_tcp_lanes(arx_map *map) {
   for (int node = 0; node < map->count; node++)
     for (int e = 0; e < map->nodes[node].edge_count; e++) {

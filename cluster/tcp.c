@@ -14,7 +14,7 @@ static void set_option(int fd, int level, int option, int value) {
 
 static int new_socket(const arx_endpoint *endpoint) {
   const int fd = socket(endpoint->any.sa_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
-  if (fd >= 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* a listener passes it on */
+  if (fd >= 0) set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1); /* accepted sockets inherit it */
   return fd;
 }
 
@@ -68,7 +68,7 @@ void cluster_probe_reset(cluster_probe *probe) {
   *probe = (cluster_probe){0};
 }
 
-/* As with docker0, which has the same address on every box. */
+/* Whether the connection leads back to this box, as with docker0, which has the same address on every box. */
 static bool leads_back(int fd, const arx_endpoint *far) {
   arx_endpoint near;
   arx_address a, b;

@@ -14,7 +14,7 @@ static sigset_t watched, original_mask;
 
 void job_block_signals(void) {
   static const int numbers[] = {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGCHLD};
-  signal(SIGCHLD, SIG_DFL); /* if it is ignored, children leave no status */
+  signal(SIGCHLD, SIG_DFL); /* with SIGCHLD ignored, children leave no exit status */
   for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++) sigaddset(&watched, numbers[i]);
   sigset_t blocked = watched;
   sigaddset(&blocked, JOB_FORWARDED);
@@ -50,9 +50,9 @@ bool job_await_child(pid_t child, int *status, siginfo_t *received) {
   }
 }
 
-/* A child keeps its pid until it is reaped, so no unrelated process can get the signal. */
+/* Signals every child. A child keeps its pid until it is reaped, so no unrelated process can be hit. */
 static void signal_children(int number) {
-  static bool has_had_sigterm[MAX_PIDS]; /* many programs skip their clean-up on a second one */
+  static bool has_had_sigterm[MAX_PIDS]; /* many programs skip their clean-up on a second SIGTERM */
   DIR *processes = opendir("/proc");
   if (!processes) return;
   for (const struct dirent *entry; (entry = readdir(processes));) {

@@ -11,13 +11,15 @@
 
 typedef struct flag {
   const char *name, *alias;
-  const char *variable;      /* which the framework reads in the flag's place */
-  const char *const *unless; /* do not add it beside any of these, each a FLAG or a FLAG=VALUE */
+  const char *variable;      /* a variable that the framework reads instead of the flag */
+  const char *const *unless; /* never add the flag if the command has one of these: FLAG or FLAG=VALUE */
 } flag;
 
 typedef struct framework {
   const char *program, *verb, *module; /* `PROGRAM [VERB]`, or `python -m MODULE` */
-  const char *const *switches; /* its flags that take no value; set only if a script's name ends its flags */
+  /* Set only for torchrun, whose flags end at the script's name. It lists the flags that take no value, which
+   * is needed to tell that name from a flag's value. */
+  const char *const *switches;
   flag flags[JOB_FLAGS];
 } framework;
 
@@ -49,7 +51,7 @@ static const framework frameworks[] = {
 };
 
 /* argparse accepts an abbreviated long flag, and the frameworks accept _ for -. */
-static bool matches(const char *word, const char *name) {
+static bool is_flag(const char *word, const char *name) {
   const size_t length = strcspn(word, "="), whole = strcspn(name, "=");
   if (length > whole || (length < whole && length < strlen("--abc"))) return false;
   for (size_t i = 0; i < length; i++)
@@ -59,12 +61,12 @@ static bool matches(const char *word, const char *name) {
 
 static bool takes_next_word(const framework *known, const char *word) {
   for (const char *const *name = known->switches; *name; name++)
-    if (matches(word, *name)) return false;
+    if (is_flag(word, *name)) return false;
   return word[1] == '-' ? !strchr(word, '=') : strlen(word) == 2;
 }
 
-/* The position after the words that name the framework, or 0. */
-static int after_name(char **words, const framework *known) {
+/* If `words` starts with the framework's name, as in `vllm serve`, the number of words in it; otherwise 0. */
+static int name_length(char **words, const framework *known) {
   const char *program = basename(words[0]);
   if (!strcmp(program, known->program)) {
     if (!known->verb) return 1;
@@ -76,19 +78,20 @@ static int after_name(char **words, const framework *known) {
   return 0;
 }
 
-/* A framework may follow only these: another program may have "vllm serve" as arguments for any reason. */
+/* Whether the program just runs the command that follows it. arx looks for a framework only behind these,
+ * since any other program may have "vllm serve" among its arguments for its own reasons. */
 static bool is_wrapper(const char *word) {
   for (const char *const *name = LIST("env", "nice", "nsys", "numactl", "taskset", "uv"); *name; name++)
     if (!strcmp(basename(word), *name)) return true;
   return false;
 }
 
-/* Returns the command's framework, and sets `first` and `end`. For other programs it is one with no flags. */
+/* Returns the command's framework, and sets `first` and `end`. Any other program gets an empty framework. */
 static const framework *find_framework(job_command *c) {
   static const framework none;
   for (int at = 0; at < (is_wrapper(c->words[0]) ? c->count : 1); at++)
     for (const framework *known = frameworks; known < frameworks + sizeof frameworks / sizeof none; known++) {
-      const int length = after_name(c->words + at, known);
+      const int length = name_length(c->words + at, known);
       if (!length) continue;
       for (c->end = c->first = at + length; c->end < c->count && strcmp(c->words[c->end], "--") != 0;
            c->end++) {
@@ -105,12 +108,12 @@ static const char *value_at(const job_command *c, int at, const char *name) {
   const char *word = c->words[at], *equals = strchr(word, '=');
   if (!name || at < c->first || at >= c->end) return NULL;
   if (strlen(name) == 2 && !strncmp(word, name, 2) && isdigit((unsigned char)word[2])) return word + 2;
-  if (!matches(word, name)) return NULL;
+  if (!is_flag(word, name)) return NULL;
   if (equals) return equals + 1;
   return at + 1 < c->end && strncmp(c->words[at + 1], "--", 2) != 0 ? c->words[at + 1] : "";
 }
 
-/* Each of `flags` is a FLAG or a FLAG=VALUE. */
+/* Whether the command has any of `flags`, each of which is a FLAG or a FLAG=VALUE. */
 static bool has_any(const job_command *c, const char *const *flags) {
   for (; flags && *flags; flags++)
     for (int at = c->first; at < c->end; at++) {
@@ -120,12 +123,12 @@ static bool has_any(const job_command *c, const char *const *flags) {
   return false;
 }
 
-/* Fills in `given`, where the last of a repeated flag counts, and the digest. The digest goes to other boxes,
- * and the command may hold a key: 16 bits tell two jobs apart, and are too few to recover a key from. */
+/* Fills in `given` (the last of a repeated flag counts) and the digest. The digest goes to other boxes, and
+ * the command may hold a secret: 16 bits tell two jobs apart, but are too few to reveal a secret. */
 static void read_words(job_command *c) {
-  uint64_t hashes[2] = {0}; /* of all words so far, and of the next */
+  uint64_t hashes[2] = {0}; /* the running hash, and the hash of the current word */
   for (int at = 0; at < c->count; at++) {
-    const char *word = at ? c->words[at] : basename(c->words[at]); /* its folder may differ between boxes */
+    const char *word = at ? c->words[at] : basename(c->words[at]); /* the folder may differ between boxes */
     bool is_per_box = word == c->given[JOB_RANK];
     for (job_flag which = 0; which < JOB_FLAGS; which++) {
       const flag *known = &c->framework->flags[which];
@@ -149,7 +152,7 @@ arx_status job_command_parse(job_command *c, char **words, arx_error *error) {
       return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
     memset(words[i], 0, strlen(words[i]));
   }
-  c->is_doctor = after_name(c->words, &(framework){"arx", "doctor"});
+  c->is_doctor = name_length(c->words, &(framework){"arx", "doctor"});
   c->framework = find_framework(c);
   read_words(c);
   if (!has_any(c, LIST("--rdzv-backend")) || has_any(c, LIST(OWN_RENDEZVOUS, "--rdzv-backend=static")) ||
@@ -171,7 +174,8 @@ arx_line job_command_add_flags(job_command *c, arx_line values[JOB_FLAGS], bool 
     flags[count++] = (char *)wanted->name;
     if (which != JOB_HEADLESS) flags[count++] = values[which].text;
   }
-  /* A server wants its model before its flags, and torchrun gives the script all that follows its name. */
+  /* vLLM and SGLang need the model before any flag, so add at the end. torchrun passes everything after the
+   * script's name to the script, so add at the start. */
   const int place = c->framework->switches ? c->first : c->end;
   for (int i = c->count - 1; i >= place; i--) c->words[i + count] = c->words[i];
   for (int i = 0; i < count; i++) ARX_APPEND(added.text, " %s", c->words[place + i] = flags[i]);

@@ -42,7 +42,7 @@ static const char *read_allowed(arx_name_list *allowed) {
 }
 
 arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
-  /* Each medium leaves room for those after it, so that many bridges cannot crowd out the RoCE ports. */
+  /* Each kind of interface leaves room for the later kinds, so many bridges cannot crowd out RoCE ports. */
   static const int limits[JOB_MEDIA] = {JOB_MAX_INTERFACES - 6, JOB_MAX_INTERFACES - 2, JOB_MAX_INTERFACES};
   struct ifaddrs *all;
   arx_name_list allowed;
@@ -51,7 +51,7 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
   *interfaces = (job_interfaces){.named_by = named_by};
   if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
   arx_ports_list_rdma(&rdma);
-  /* NCCL bootstraps over the first interface that the variable allows, so then only that one is listed. */
+  /* If the user set a variable, list only the first interface that it allows: NCCL bootstraps over that. */
   for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
       if (interfaces->count < (named_by ? 1 : limits[medium]) && is_usable(entry) &&
@@ -61,7 +61,8 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
   freeifaddrs(all);
   if (interfaces->count) return ARX_OK;
   if (!named_by)
-    return arx_fail(error, ARX_ERROR_SYSTEM, "no interface is up with an IPv4 address; give the LAN one");
+    return arx_fail(error, ARX_ERROR_SYSTEM,
+                    "no interface is up with an IPv4 address; give the LAN interface an address");
   return arx_fail(error, ARX_ERROR_SYSTEM,
                   "%s names no interface that is up with an IPv4 address; correct it or unset it", named_by);
 }

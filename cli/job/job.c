@@ -1,4 +1,4 @@
-/* The launcher. */
+/* The launcher: the process of `arx run --boxes` that the user started. job.h describes its children. */
 #include "cli/job/job.h"
 
 #include <arpa/inet.h>
@@ -11,7 +11,8 @@
 #include "base/log.h"
 #include "cli/environment.h"
 
-/* A container's first process cannot die of its own signal. There it returns a shell's status for that. */
+/* Kills this process with the signal. A container's first process cannot be killed that way, so there this
+ * returns the exit status that a shell gives for the signal. */
 static int die_of(int number) {
   prctl(PR_SET_DUMPABLE, 0); /* no core file of arx after SIGQUIT */
   sigset_t others;
@@ -23,7 +24,7 @@ static int die_of(int number) {
 }
 
 /* Sends or receives the plan over a Unix socket, together with the sockets of its star. */
-static bool transfer_plan(int channel, job_plan *plan, bool receives) {
+static bool transfer_plan(int channel, job_plan *plan, bool is_receiver) {
   int count = 0;
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof plan->star.sockets)] = {0};
   struct msghdr message = {.msg_iov = &(struct iovec){plan, sizeof *plan},
@@ -31,16 +32,16 @@ static bool transfer_plan(int channel, job_plan *plan, bool receives) {
                            .msg_control = control,
                            .msg_controllen = sizeof control};
   struct cmsghdr *rights = CMSG_FIRSTHDR(&message);
-  if (receives &&
+  if (is_receiver &&
       (recvmsg(channel, &message, MSG_CMSG_CLOEXEC | MSG_DONTWAIT) <= 0 || message.msg_flags & MSG_CTRUNC))
     return false;
   for (int *fd = plan->star.sockets; fd < plan->star.sockets + JOB_MAX_BOXES; fd++) {
     if (*fd < 0) continue;
     void *passed = CMSG_DATA(rights) + count++ * sizeof *fd;
-    memcpy(receives ? fd : passed, receives ? passed : fd, sizeof *fd);
+    memcpy(is_receiver ? fd : passed, is_receiver ? passed : fd, sizeof *fd);
   }
   *rights = (struct cmsghdr){message.msg_controllen = CMSG_LEN(count * sizeof(int)), SOL_SOCKET, SCM_RIGHTS};
-  return receives || sendmsg(channel, &message, MSG_NOSIGNAL) > 0;
+  return is_receiver || sendmsg(channel, &message, MSG_NOSIGNAL) > 0;
 }
 
 /* Runs job_meet in a child. */
@@ -74,22 +75,22 @@ static int supervise(const job_options *options, job_plan *plan) {
   cluster_star_close(&plan->star);
   for (siginfo_t received; !job_await_child(child, &status, &received);) {
     const int number = received.si_signo;
-    const bool typed = received.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
-    sigqueue(child, JOB_FORWARDED, (union sigval){typed ? number + JOB_FROM_TERMINAL : number});
+    const bool from_terminal = received.si_code == SI_KERNEL && (number == SIGINT || number == SIGQUIT);
+    sigqueue(child, JOB_FORWARDED, (union sigval){from_terminal ? number + JOB_FROM_TERMINAL : number});
     if (job_signal_ends(number)) stop_signal = number;
   }
   if (WIFSIGNALED(status)) {
-    JOB_SAY("stopping the command, because the process of arx that watched it was killed");
+    JOB_SAY("stopping the command, because arx's supervisor process was killed");
     job_end_children(options->grace_s);
     return die_of(WTERMSIG(status));
   }
-  /* systemd takes death by SIGTERM for success, so only a launcher that was itself told to stop dies so. */
-  const bool obeyed = stop_signal && WEXITSTATUS(status) == JOB_SIGNAL_STATUS + stop_signal;
-  return obeyed ? die_of(stop_signal) : WEXITSTATUS(status);
+  /* systemd counts death by SIGTERM as success, so die of the signal only if the launcher itself got it. */
+  const bool died_as_asked = stop_signal && WEXITSTATUS(status) == JOB_SIGNAL_STATUS + stop_signal;
+  return died_as_asked ? die_of(stop_signal) : WEXITSTATUS(status);
 }
 
-/* Sets the command's variables, where the user has not, and its flags. Of what the other boxes sent, only
- * numbers reach either. */
+/* Sets the variables that the user has not set, adds the flags, and runs the command. Of the data from other
+ * boxes, only numbers get into a variable or a flag, never text. */
 static int run(job_options *options, job_plan *plan) {
   const job_interface *interface = &plan->interface;
   const arx_line head =
@@ -108,12 +109,12 @@ static int run(job_options *options, job_plan *plan) {
       {"MASTER_PORT", values[JOB_PORT].text},  {"NCCL_SOCKET_IFNAME", for_nccl.text},
       {"GLOO_SOCKET_IFNAME", interface->name}, {"VLLM_HOST_IP", own_address},
       {"SGLANG_HOST_IP", own_address}};
-  char theirs[ARX_SETTING_BYTES];
+  char users_value[ARX_SETTING_BYTES];
   for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
-    if (!arx_variable(variables[i][0], theirs) && setenv(variables[i][0], variables[i][1], 1))
+    if (!arx_variable(variables[i][0], users_value) && setenv(variables[i][0], variables[i][1], 1))
       return arx_say(ARX_EXIT_FAILURE, "out of memory");
 
-  /* Any word of the user's may be a secret, so the log shows only what arx has added. */
+  /* Any word of the user's command may be a secret, so the log shows only what arx has added. */
   const arx_line added = job_command_add_flags(&options->command, values, plan->rank == 0);
   JOB_SAY("rank %d of %d, on %s (%s); the head is %s; flags added:%s", plan->rank, plan->star.size,
           interface->name, own_address, plan->names[plan->star.head], added.text[0] ? added.text : " none");

@@ -1,16 +1,16 @@
-/* Launchers send each other their states, and each works out the membership from the same states by the same
- * rules. Until the start, they may come and go. */
+/* Launchers send each other their states, and each computes the same membership from those states. Until the
+ * job starts, launchers may come and go. */
 #include <string.h>
 
 #include "cli/job/meeting.h"
 #include "cluster/events.def"
 #include "transport/common/events.def"
 
-enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on one of these, counted from ARX_PORT */
+enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on a TCP port from ARX_PORT + 90 to + 99 */
 
 #define FIRST_NOTICE (3 * ARX_SECOND)
-/* A launcher that gives up tells newcomers why for TELL_NEWCOMERS. It exits only after SHORTEST_STAY, so that
- * when a supervisor such as systemd restarts the boxes, none hears the old reason. */
+/* A launcher that gives up tells newcomers the reason during TELL_NEWCOMERS. It exits only after the longer
+ * SHORTEST_STAY, so that launchers which systemd or the like restarts never hear the old reason. */
 #define TELL_NEWCOMERS (2 * ARX_SECOND)
 #define SHORTEST_STAY (2500 * ARX_MS)
 #define LONGEST_STAY (10 * ARX_SECOND)
@@ -18,26 +18,26 @@ enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on one of these, cou
 typedef struct meeting {
   const job_options *options;
   uint64_t wait_until, sent_at, listed_at, complete_at;
-  bool ignores_newcomers; /* which may be the next job, on a box that is already done with this one */
+  bool ignores_newcomers; /* a newcomer may be the next job, on a box that has finished this one */
   job_state sent;
   int heard_count;
   job_member heard[ARX_MAX_NODES]; /* the last state of each other launcher on the map */
-  job_start start;                 /* its group is this launcher, and those of `heard` that still wait */
+  job_start start;                 /* its group: this launcher, and those in `heard` that still wait */
   cluster_view view;
   arx_cabling cabling;
 } meeting;
 
-/* The ranks will report what is wrong with the fabric, so its warnings are shown only if --wait runs out. */
+/* The fabric's warnings are held back unless --wait runs out, since the ranks will report the same faults. */
 static void log_quietly(const arx_event *event) { arx_log(ARX_LOG_INFO, "%s", event->text); }
 
-/* At boot, carriers and addresses come in any order. */
+/* Waits for a usable RoCE port and an IPv4 interface, which at boot come in any order. Starts the fabric. */
 static arx_status await_network(meeting *m, arx_error *error) {
-  arx_error why, told = {0};
+  arx_error why, reported = {0};
   while (arx_ports_await_roce(why.text) || job_interfaces_list(&m->start.interfaces, &why)) {
     if (arx_now() >= m->wait_until)
       return arx_fail(error, ARX_ERROR_SYSTEM, "after %d s (--wait), %s", m->options->wait_s, why.text);
-    if (strcmp(why.text, told.text) != 0) arx_log(ARX_LOG_NOTICE, "waiting: %s", why.text);
-    told = why;
+    if (strcmp(why.text, reported.text) != 0) arx_log(ARX_LOG_NOTICE, "waiting: %s", why.text);
+    reported = why;
     arx_sleep(CLUSTER_REPEAT_EVERY);
   }
   arx_event_set_handler(log_quietly);
@@ -144,13 +144,13 @@ static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) 
 
 /* ---- The loop ---- */
 
-static arx_line count_boxes(const meeting *m) {
+static arx_line describe_attendance(const meeting *m) {
   const job_membership *group = &m->start.group;
   arx_line line = arx_format("%d of %d boxes are here: %s", group->count, m->options->boxes, group->names);
   for (const arx_box *box = m->cabling.boxes; box < m->cabling.boxes + m->cabling.box_count; box++) {
-    bool left = box->flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS);
-    for (int i = 0; i < group->count; i++) left &= group->members[i].box.id != box->id;
-    if (left) ARX_APPEND(line.text, "; %s came, and no longer answers", box->name);
+    bool has_left = box->flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS);
+    for (int i = 0; i < group->count; i++) has_left &= group->members[i].box.id != box->id;
+    if (has_left) ARX_APPEND(line.text, "; %s came, and no longer answers", box->name);
   }
   return line;
 }
@@ -159,37 +159,38 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
   job_start *start = &m->start;
   long timeout_s;
   if (arx_setting_number(ARX_SET_TIMEOUT_S, &timeout_s, error)) return error->status;
-  int noticed = 0;
+  int reported_count = 0;
   for (uint64_t began = arx_now(), now = began;; arx_sleep(CLUSTER_REFRESH_EVERY), now = arx_now()) {
     receive_states(m);
     if (!m->cabling.box_count) continue; /* the map does not have this node yet */
     update_interfaces(m, now);
-    /* The head may start a box that has joined it at any time, so that box's membership must not change. */
+    /* Once this box has joined the head, the job may start at any time, so keep the membership fixed. */
     if (!start->star.joined && update_membership(m, now, error)) return error->status;
     if (start->group.id) {
       if (job_start_advance(start, cluster_is_settled(&m->view) ? &m->cabling : NULL, plan)) return ARX_OK;
-      /* A box that all reach waits longer, to hear the reason from the one that is not reached. */
+      /* A box that all others reach waits longer, to hear the reason from the box that they do not reach. */
       if (now >= m->complete_at + timeout_s * ARX_SECOND + (start->own.chosen == JOB_NONE ? 0 : LONGEST_STAY))
         return job_start_explain(start, error);
     } else if (now >= m->wait_until) {
       for (size_t i = 0; arx_warning(i); i++) arx_log(ARX_LOG_WARN, "%s", arx_warning(i)->text);
-      return arx_fail(
-          error, ARX_ERROR_SYSTEM,
-          "after %d s (--wait), %s. Run the same line on the others, with the same ARX_JOB and version "
-          "of arx; if it runs there, `arx run -- arx doctor` finds what is wrong with the cables. A box "
-          "between them that is not in the job must run `arx relay`",
-          m->options->wait_s, count_boxes(m).text);
-    } else if (now >= began + FIRST_NOTICE && start->group.count != noticed) {
-      arx_log(ARX_LOG_NOTICE, "waiting: %s", count_boxes(m).text);
-      noticed = start->group.count;
+      return arx_fail(error, ARX_ERROR_SYSTEM,
+                      "after %d s (--wait), %s. Run the same command on the other boxes, with the same "
+                      "ARX_JOB and version "
+                      "of arx; if it is already running there, `arx run -- arx doctor` finds what is wrong "
+                      "with the cables. A box "
+                      "between them that is not in the job must run `arx relay`",
+                      m->options->wait_s, describe_attendance(m).text);
+    } else if (now >= began + FIRST_NOTICE && start->group.count != reported_count) {
+      arx_log(ARX_LOG_NOTICE, "waiting: %s", describe_attendance(m).text);
+      reported_count = start->group.count;
     }
     m->ignores_newcomers = start->star.joined;
     send_state(m, now);
   }
 }
 
-/* Stays, as a relay too, until the others have given up as well. Only the launcher that found the reason
- * sends it: if others repeated it, launchers that keep restarting would hear it for ever. */
+/* Stays, and keeps relaying, until the other launchers have given up too. Only the launcher that found the
+ * reason announces it: if the others repeated it, launchers that keep restarting would hear it for ever. */
 static void give_up(meeting *m, const arx_error *error) {
   cluster_star_close(&m->start.star);
   if (m->start.own.stage == JOB_WAITING) m->start.own.stage = JOB_GAVE_UP;

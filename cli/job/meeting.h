@@ -11,10 +11,10 @@ enum { JOB_MAX_INTERFACES = 16 };
 typedef struct job_interfaces {
   int count;
   job_interface list[JOB_MAX_INTERFACES]; /* the best first */
-  const char *named_by;                   /* the user's variable that allows only this one, or NULL */
+  const char *named_by;                   /* the variable by which the user chose the interface, or NULL */
 } job_interfaces;
 
-/* Fails if there is none. */
+/* Lists the interfaces that are up with an IPv4 address. Fails if there is none. */
 arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error);
 
 /* ---- Whether the launchers that have found each other make one job, and their ranks (membership.c) ---- */
@@ -26,16 +26,16 @@ typedef struct job_state {
   job_request request;
   uint64_t membership; /* the `id` of its job_membership */
   struct in_addr addresses[JOB_MAX_INTERFACES];
-  uint16_t port; /* on which it listens */
+  uint16_t port; /* the TCP port on which the launcher listens */
   uint8_t address_count, stage;
-  int32_t chosen; /* the index of the address at which all members reach it, or JOB_NONE */
-  char why[512];  /* why it gave up */
+  int32_t chosen; /* index of the address at which all members reach this launcher, or JOB_NONE */
+  char why[512];  /* why the launcher gave up */
 } job_state;
 static_assert(sizeof(job_state) == 680 && sizeof(job_state) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
 
 typedef struct job_member {
   uint64_t node;
-  arx_box box; /* its id, and the name that this launcher gives it */
+  arx_box box; /* only the id and the name are set */
   job_state state;
 } job_member;
 
@@ -44,8 +44,8 @@ typedef struct job_membership {
   job_member members[ARX_MAX_NODES];
   char names[ARX_ERROR_BYTES / 2]; /* as in "box0, box1" */
   uint64_t id;                     /* a hash of the members; 0 until all have come */
-  int self, head, port;            /* once there is an `id`: two indexes of `members`, and MASTER_PORT */
-  const char *head_chosen_by;      /* the user's setting, or NULL */
+  int self, head, port;            /* valid with an `id`: two indexes into `members`, and MASTER_PORT */
+  const char *head_chosen_by;      /* the name of the setting that chose the head, or NULL */
 } job_membership;
 
 /* Checks a state from the wire, and makes its text safe to print. */
@@ -54,8 +54,8 @@ bool job_state_parse(job_state *state);
 /* Sorts the members by name, and fills in the rest. Fails if they cannot be one job. */
 arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error);
 
-/* The rank of each member: the user's, or else the next free one along the cables from the head.
- * `cabling` must have every member's box. */
+/* Gives each member its rank: the one that the user gave, or else the next free one along the cables from the
+ * head. `cabling` must contain every member's box. */
 void job_membership_rank(const job_membership *group, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]);
 
 /* ---- From a complete membership to the start (start.c) ---- */
@@ -65,20 +65,21 @@ typedef struct job_start {
   job_membership group;
   job_interfaces interfaces;
   cluster_listener listener;
-  /* The rest holds for one membership. */
+  /* The fields below are reset whenever the membership changes. */
   cluster_probe probes[JOB_MAX_BOXES][JOB_MAX_INTERFACES];
   uint64_t choose_at;                      /* when to stop waiting for a better interface */
-  unsigned reached_by[JOB_MAX_INTERFACES]; /* a bit for each member */
+  unsigned reached_by[JOB_MAX_INTERFACES]; /* for each interface, a bit for each member that has reached it */
   cluster_star star;
 } job_start;
 
-/* Begins again, with the membership as it is now. */
+/* Forgets all probes and connections, and starts over with the current membership. */
 void job_start_reset(job_start *start);
 
-/* Never blocks. Returns true with a plan once the job starts. The head waits while `cabling` is NULL. */
+/* Takes the next steps without blocking. Returns true with a plan once the job starts. Pass a NULL `cabling`
+ * until the cabling has settled: the head then does not start the job. */
 bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *plan);
 
-/* Says what keeps the job from starting. */
+/* Sets an error that says what keeps the job from starting. */
 arx_status job_start_explain(const job_start *start, arx_error *error);
 
 #endif

@@ -35,18 +35,20 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
                     ". If this is one job, give it the same ARX_JOB on every box",
                     a_name, b_name);
   if (a->plugins_only != b->plugins_only || a->tuner_mode != b->tuner_mode)
-    return arx_fail(error, ARX_ERROR_SYSTEM, "%s and %s differ in %s; give every box the same", a_name,
-                    b_name, a->tuner_mode == b->tuner_mode ? "--plugins-only" : "--tuner or ARX_TUNER_MODE");
+    return arx_fail(error, ARX_ERROR_SYSTEM, "%s and %s differ in %s; give every box the same options",
+                    a_name, b_name,
+                    a->tuner_mode == b->tuner_mode ? "--plugins-only" : "--tuner or ARX_TUNER_MODE");
   if (a->port && b->port && a->port != b->port)
     return arx_fail(
         error, ARX_ERROR_SYSTEM,
         "MASTER_PORT, or the command's flag for it, is %d on %s but %d on %s; correct one, or leave it out",
         a->port, a_name, b->port, b_name);
-  if (a->has_address && b->has_address)
-    return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "MASTER_ADDR, or the command's flag for it, leads %s and %s each to itself, as localhost "
-                    "does; give all the head's address, or leave it out",
-                    a_name, b_name);
+  if (a->address_is_local && b->address_is_local)
+    return arx_fail(
+        error, ARX_ERROR_SYSTEM,
+        "MASTER_ADDR, or the command's flag for it, points at the box itself on both %s and %s, as "
+        "localhost does; give every box the head's address, or leave it out",
+        a_name, b_name);
   if (a->rank != JOB_NONE && a->rank == b->rank)
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s and %s are both given rank %d; correct RANK or --node-rank, or leave them out",
@@ -62,15 +64,16 @@ static arx_status choose_head(job_membership *group, int member, const char *set
                     "%s makes %s the head, but %s makes it %s; correct one, or leave it out",
                     group->head_chosen_by, group->members[group->head].box.name, setting, chosen->box.name);
   if (chosen->state.request.rank > 0)
-    return arx_fail(error, ARX_ERROR_SYSTEM, "%s makes %s the head, but it is given rank %d; the head's is 0",
-                    setting, chosen->box.name, chosen->state.request.rank);
+    return arx_fail(error, ARX_ERROR_SYSTEM,
+                    "%s makes %s the head, but it is given rank %d; the head must have rank 0", setting,
+                    chosen->box.name, chosen->state.request.rank);
   group->head = member;
   group->head_chosen_by = setting;
   return ARX_OK;
 }
 
 static arx_status find_head(job_membership *group, arx_error *error) {
-  bool names_address = false;
+  bool address_given = false;
   group->head_chosen_by = NULL;
   for (int i = 0; i < group->count; i++) {
     const job_request *request = &group->members[i].state.request;
@@ -82,16 +85,16 @@ static arx_status find_head(job_membership *group, arx_error *error) {
                       request->head, group->names);
     if ((request->head[0] && choose_head(group, named, "--head", error)) ||
         (request->rank == 0 && choose_head(group, i, "rank 0", error)) ||
-        (request->has_address && choose_head(group, i, "MASTER_ADDR or its flag", error)))
+        (request->address_is_local && choose_head(group, i, "MASTER_ADDR or its flag", error)))
       return error->status;
-    names_address |= request->names_address;
+    address_given |= request->address_given;
   }
   if (group->head_chosen_by) return ARX_OK;
-  if (names_address)
+  if (address_given)
     return arx_fail(
         error, ARX_ERROR_SYSTEM,
-        "MASTER_ADDR, or the command's flag for it, is no address of a box that was given it; correct "
-        "it, leave it out, or name its box with --head");
+        "MASTER_ADDR, or the command's flag for it, is not a local address on any box where it is set; "
+        "correct it, leave it out, or name the box that has the address with --head");
   /* The first box without a rank. There is one, since the given ranks differ and none is 0. */
   for (group->head = 0; group->members[group->head].state.request.rank != JOB_NONE;) group->head++;
   return ARX_OK;
@@ -111,8 +114,8 @@ arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_er
   if (group->count < boxes) return ARX_OK;
   if (group->count > boxes)
     return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "--boxes is %d, but %d are starting (%s); if these are two jobs, " NAME_THE_JOBS, boxes,
-                    group->count, group->names);
+                    "--boxes is %d, but %d boxes are starting (%s); if these are two jobs, " NAME_THE_JOBS,
+                    boxes, group->count, group->names);
   if (find_head(group, error)) return error->status;
   group->port = group->members[group->head].state.request.free_port;
   for (int i = 0; i < boxes; i++) {
@@ -132,7 +135,7 @@ void job_membership_rank(const job_membership *group, const arx_cabling *cabling
     for (int i = 0; i < count; i++)
       if (cabling->boxes[shape.order[place]].id == group->members[i].box.id) order[placed++] = i;
   while (order[at] != group->head) at++;
-  /* Towards the neighbour whose name comes first, so that a ring gets the same ranks at every start. */
+  /* Go round towards the neighbour whose name sorts first, so a ring gets the same ranks at every start. */
   const int step = order[(at + 1) % count] <= order[(at + count - 1) % count] ? 1 : count - 1;
   for (int i = 0; i < count; i++)
     if ((ranks[i] = group->members[i].state.request.rank) != JOB_NONE) taken[ranks[i]] = true;

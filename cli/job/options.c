@@ -1,5 +1,5 @@
-/* What the user has already said of this box's place in the job, by flag or by variable. Errors do not repeat
- * a value, which may be a secret that has slipped into a flag's place. */
+/* Reads the rank, address and port that the user has already given, by flag or by variable. Errors never
+ * repeat a value, since a secret may have slipped into a flag's place. */
 #include <netdb.h>
 #include <stdio.h>
 #include <string.h>
@@ -9,7 +9,7 @@
 #include "cli/environment.h"
 #include "cli/job/job.h"
 
-/* PyTorch's usual port. SGLang also takes some that follow the one it is given. */
+/* 29500 is PyTorch's usual port. The step leaves room for SGLang, which also uses the next few ports. */
 enum { FIRST_PORT = 29500, PORT_STEP = 20, PORT_TRIES = 100 };
 
 /* Reads the value of the framework's flag, or else the variable. Returns whether there is one. */
@@ -30,8 +30,8 @@ static bool is_this_box(const char *host) {
   return fd >= 0 && !close(fd);
 }
 
-/* A framework opens its port long after it starts, so launchers also claim it among themselves. The claim
- * lasts until this process and its children have exited. */
+/* Claims the port if it is free. A framework opens its port long after it starts, so a lock keeps other
+ * launchers off the port until this process and its children have exited. */
 static bool claim_port(uint16_t port) {
   const int trial = cluster_listen(&(arx_endpoint){.v4 = {AF_INET, htons(port)}});
   return trial >= 0 && !close(trial) && cluster_claim(arx_format("arx-run-port-%d", port).text) >= 0;
@@ -50,8 +50,8 @@ static arx_status read_address_and_port(job_options *options, arx_error *error) 
              endpoint + brackets);
     arx_setting_trim(colon + 1, port);
   }
-  request->names_address = options->address[0] != '\0';
-  request->has_address = request->names_address && is_this_box(options->address);
+  request->address_given = options->address[0] != '\0';
+  request->address_is_local = request->address_given && is_this_box(options->address);
 
   uint64_t number = 0;
   if (port[0] && (!arx_parse_whole(port, &number) || !number || number > UINT16_MAX))
@@ -74,7 +74,7 @@ arx_status job_options_complete(job_options *options, arx_error *error) {
   long tuner_mode;
   if (nodes && arx_parse_whole(nodes, &number) && number != (uint64_t)options->boxes)
     return arx_fail(error, ARX_ERROR_USAGE,
-                    "--boxes is %d, but the command's --nnodes is not; correct one, or leave --nnodes out",
+                    "--boxes is %d, but the command's --nnodes differs; correct one, or leave --nnodes out",
                     options->boxes);
   if (arx_setting_number(ARX_SET_TUNER_MODE, &tuner_mode, error)) return error->status;
   const bool has_rank = read_given(options->command.given[JOB_RANK], "RANK", text);

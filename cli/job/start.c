@@ -1,5 +1,6 @@
-/* From a complete membership to the start. Every box probes every address of every other, and chooses the
- * best of its own that all have reached. Then all connect to the head, which starts all of them or none. */
+/* The steps from a complete membership to the job's start. Every box probes every address of every other box,
+ * and chooses the best of its own addresses that all have reached. Then all boxes connect to the head, which
+ * starts the job on all of them or on none. */
 #include <arpa/inet.h>
 #include <string.h>
 
@@ -25,7 +26,7 @@ static arx_endpoint endpoint_of(const job_state *state, int address) {
   return (arx_endpoint){.v4 = {AF_INET, htons(state->port), state->addresses[address]}};
 }
 
-/* The greeting tells the far box that this one reaches it at that address. */
+/* Probes each address of the box. The probe's greeting tells that box that this one reaches it there. */
 static void probe(job_start *start, int box, uint64_t now) {
   const job_state *state = &start->group.members[box].state;
   if (box == start->star.self || state->membership != start->star.key || state->chosen != JOB_NONE) return;
@@ -38,7 +39,8 @@ static void probe(job_start *start, int box, uint64_t now) {
   }
 }
 
-/* The key is known only on the fabric, so it keeps the LAN's strangers out. */
+/* Accepts probes and joins. The star's key is known only on the fabric, so it keeps out strangers on the
+ * LAN. */
 static void accept_callers(job_start *start) {
   cluster_star *star = &start->star;
   cluster_greeting got;
@@ -72,7 +74,7 @@ static int first_undecided(const job_membership *group) {
   return JOB_NONE;
 }
 
-/* On the head: sends every box the ranks, which starts the job. False while one has yet to connect. */
+/* On the head: sends every box the ranks, which starts the job. False while a box has yet to connect. */
 static bool welcome_all(job_start *start, const arx_cabling *cabling, int ranks[JOB_MAX_BOXES]) {
   cluster_star *star = &start->star;
   for (int *fd = star->sockets; fd < star->sockets + star->size; fd++)

@@ -14,8 +14,8 @@ enum { TICK_MS = 50 };
 
 typedef enum note_kind {
   EXITED,    /* the box's command has exited with status `number` */
-  DIED,      /* it has died of signal `number` */
-  CUT_SHORT, /* it has failed after arx sent it SIGTERM */
+  DIED,      /* the command has died of signal `number` */
+  CUT_SHORT, /* the command has failed after arx sent it SIGTERM */
   VANISHED,  /* the box's launcher was killed */
   SILENT,    /* the box has not answered for `number` seconds */
   ALL_SUCCEEDED
@@ -24,11 +24,11 @@ typedef enum note_kind {
 /* What has happened to one box. It crosses the wire. */
 typedef struct job_note {
   uint8_t kind, box;
-  uint8_t stop_signal, stopped_box; /* if the user had signalled that box's launcher before; or 0 */
+  uint8_t stop_signal, stopped_box; /* the signal that the user sent to stopped_box's launcher, or 0 */
   int32_t number;
 } job_note;
 
-/* Of the command. FINISHING (the head's has succeeded) and TERMINATED each last for --grace. */
+/* The command's phase. FINISHING (the head's command has succeeded) and TERMINATED each last for --grace. */
 typedef enum phase { RUNNING, FINISHING, TERMINATED, KILLED, ENDED } phase;
 
 typedef struct supervisor {
@@ -36,13 +36,13 @@ typedef struct supervisor {
   const job_plan *plan;
   cluster_star *star;
   pid_t command;
-  int status;      /* the command's, as a shell would give it */
+  int status;      /* the command's exit status, as a shell would give it */
   int stop_signal; /* the last signal that asked this box's launcher to stop, or 0 */
   phase phase;
   uint64_t phase_ends;
   unsigned succeeded; /* a bit for each box whose command has succeeded */
   bool decided;       /* `cause` is the job's outcome */
-  job_note cause;     /* until then, why the command is being stopped */
+  job_note cause;     /* before it is `decided`, why the command is being stopped */
 } supervisor;
 
 static arx_line describe(const supervisor *s, job_note note) {
@@ -54,8 +54,8 @@ static arx_line describe(const supervisor *s, job_note note) {
                       strsignal(note.number));
   if (note.kind == CUT_SHORT)
     return arx_format(
-        "the command on %s was stopped when the head's had ended; raise --grace if it needs longer, or have "
-        "it exit with 0 on SIGTERM",
+        "the command on %s was stopped after the head's command ended; raise --grace if it needs longer, "
+        "or have it exit with 0 on SIGTERM",
         box.text);
   if (note.kind == VANISHED)
     return arx_format("`arx run` on %s was killed, or its box has restarted", box.text);
@@ -75,7 +75,7 @@ static void enter(supervisor *s, phase next) {
   s->phase_ends = arx_now() + (next == KILLED ? JOB_KILL_TIMEOUT_S : s->options->grace_s) * ARX_SECOND;
   if (next == TERMINATED) {
     say_cause(s, "stopping the command");
-    if (s->stop_signal != SIGTERM) kill(s->command, SIGTERM); /* a second one would cut its exit short */
+    if (s->stop_signal != SIGTERM) kill(s->command, SIGTERM); /* a second would cut its clean-up short */
     kill(s->command, SIGCONT);
   } else if (next == KILLED) {
     JOB_SAY("killing the command, which still runs %d s (--grace) after SIGTERM", s->options->grace_s);
@@ -83,7 +83,8 @@ static void enter(supervisor *s, phase next) {
   }
 }
 
-/* Takes a note from this box or another. All but one command's success decide the job's outcome. */
+/* Takes a note from this box or another. Any note but the success of one command decides the job's
+ * outcome. */
 static void take_note(supervisor *s, job_note note) {
   cluster_star *star = s->star;
   if (s->decided) return;
@@ -91,7 +92,7 @@ static void take_note(supervisor *s, job_note note) {
     note.stop_signal = (uint8_t)s->stop_signal;
     note.stopped_box = (uint8_t)star->self;
   }
-  /* A doctor's status is a verdict on its own box, and fails no other. */
+  /* The status of `arx doctor` is a verdict on its own box, and does not fail the other boxes. */
   if (note.kind == EXITED && !note.stop_signal && (!note.number || s->options->command.is_doctor)) {
     s->succeeded |= 1U << note.box;
     if (note.box == star->self) cluster_star_send(star, &note, sizeof note);
@@ -121,12 +122,13 @@ static void read_box(supervisor *s, int box) {
   take_note(s, note);
 }
 
-/* `value` is that of a JOB_FORWARDED signal. */
+/* Handles a JOB_FORWARDED signal with this value, and passes the original signal to the command. */
 static void take_signal(supervisor *s, int value) {
   const int number = value & ~JOB_FROM_TERMINAL;
-  const bool has_had_it = value != number || (number == SIGTERM && s->phase >= TERMINATED && !s->stop_signal);
+  const bool already_delivered =
+      value != number || (number == SIGTERM && s->phase >= TERMINATED && !s->stop_signal);
   if (!number) take_note(s, (job_note){VANISHED, (uint8_t)s->star->self});
-  if (number && s->phase != ENDED && !has_had_it) kill(s->command, number);
+  if (number && s->phase != ENDED && !already_delivered) kill(s->command, number);
   if (!job_signal_ends(number)) return;
   s->stop_signal = number;
   if (s->phase != ENDED) return;
@@ -134,7 +136,7 @@ static void take_signal(supervisor *s, int value) {
   s->status = JOB_SIGNAL_STATUS + number;
 }
 
-/* `status` is as from waitpid. */
+/* Records that the command has ended, and ends its leftover processes. `status` is as from waitpid. */
 static void end_command(supervisor *s, int status) {
   const int died_of = WIFSIGNALED(status) ? WTERMSIG(status) : 0;
   const phase last = s->phase;
@@ -178,9 +180,9 @@ int job_supervise(const job_options *options, job_plan *plan) {
   for (int box = 0; box < s.star->size; box++)
     if (s.star->sockets[box] >= 0) cluster_limit_silence(s.star->sockets[box], options->silence_s);
   if (!(s.command = job_fork(SIGTERM))) job_exec(options->command.words);
-  /* The command stays in the launcher's process group, with the terminal. This process leaves it, to outlive
-   * a SIGKILL for the whole group. It leaves the session too, or its exit could orphan that group, for which
-   * the kernel sends the group's stopped processes SIGHUP. */
+  /* The command stays in the launcher's process group, with the terminal. The supervisor leaves that group,
+   * to survive a SIGKILL sent to all of it. It leaves the session too: otherwise its exit could orphan the
+   * group, and the kernel would send SIGHUP to the group's stopped processes. */
   setsid();
   while (s.phase != ENDED || !s.decided) handle_events(&s, signals);
   /* If a signal alone has ended the job, each box that was signalled keeps its command's status. */

@@ -89,7 +89,7 @@ def test_the_heads_success_stops_the_others_after_the_grace():
     end(1, "exit 0")
     end(0, "exit 0")
     job[2].ends(1, "box0 (the head) ended with status 0", "killing the command")
-    job[0].ends(1, "was stopped when the head's had ended", "raise --grace")
+    job[0].ends(1, "was stopped after the head's command ended", "raise --grace")
     until(nothing_is_left)
 
 

@@ -100,7 +100,7 @@ def test_there_is_one_head():
 
 @pytest.mark.boxes("chain 2")
 def test_localhost_is_no_heads_address():
-    expect_refusal("leads box0 and box1 each to itself", *[{"MASTER_ADDR": "127.0.0.1"}] * 2)
+    expect_refusal("at the box itself on both box0 and box1", *[{"MASTER_ADDR": "127.0.0.1"}] * 2)
 
 
 @pytest.mark.boxes("chain 2")
@@ -128,7 +128,7 @@ def test_bad_options_end_at_once():
     Launcher(0, "report").ends(2, '--boxes is "1"; give a whole number from 2 to 16')
     Launcher(0, "report", boxes=2, RANK="2").ends(2, "give 0 to 1")
     Launcher(0, "torchrun", "--master-port=x", "t.py", boxes=2).ends(2, "give 1 to 65535")
-    Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes is not")
+    Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes differs")
     Launcher(0, "torchrun", "--rdzv_backend", "c10d", "t.py", boxes=2).ends(2, "no --rdzv-endpoint")
     alone = subprocess.run(
         [ARX, "run", "--head", "a", "true"], stderr=subprocess.PIPE, text=True, check=False
