@@ -210,7 +210,7 @@ def test_a_box_is_missing(cluster):
     hasty = cluster.run(0, *cluster.line("--apply", "--wait", 0))
     hasty.refused("box0 found only", "of 3 boxes in 0 s", "--wait", UNCHANGED)
     hasty.refused("enp1s0f0np0 (on box0) has a cable, but no box answers")
-    patient.end().refused("found so far: box1", "enp1s0f1np1 of box1 has a cable", "of 3 boxes", UNCHANGED)
+    patient.end().refused("found so far: box1", "enp1s0f1np1 (on box1) has a cable", "of 3 boxes", UNCHANGED)
 
     stopped, other = (cluster.start(box, *cluster.line("--apply")).waiting() for box in (0, 1))
     stopped.send_signal(signal.SIGTERM)
