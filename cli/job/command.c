@@ -67,6 +67,7 @@ static bool takes_next_word(const framework *known, const char *word) {
 
 /* If `words` starts with the framework's name, as in `vllm serve`, the number of words in it; otherwise 0. */
 static int name_length(char **words, const framework *known) {
+  if (!words[0]) return 0;
   const char *program = basename(words[0]);
   if (!strcmp(program, known->program)) {
     if (!known->verb) return 1;
