@@ -1,4 +1,4 @@
-/* Time for deadlines. */
+/* The monotonic clock, for deadlines. All times are in nanoseconds. */
 #ifndef ARX_BASE_CLOCK_H
 #define ARX_BASE_CLOCK_H
 

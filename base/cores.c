@@ -65,19 +65,19 @@ static bool read_line(const char *path, char line[LINE_BYTES]) {
   return ok;
 }
 
-static cpu_set_t both(const cpu_set_t *a, const cpu_set_t *b) {
+static cpu_set_t intersect(const cpu_set_t *a, const cpu_set_t *b) {
   cpu_set_t cores;
   CPU_AND(&cores, a, b);
   return cores;
 }
 
 static cpu_set_t without(const cpu_set_t *a, const cpu_set_t *b) {
-  cpu_set_t cores = both(a, b);
+  cpu_set_t cores = intersect(a, b);
   CPU_XOR(&cores, a, &cores);
   return cores;
 }
 
-/* A cpuset includes isolated cores (isolcpus). Leaves those out, unless the process was put on them. */
+/* Returns `allowed` without the isolated cores (isolcpus), which a cpuset includes. Those in `own` stay. */
 static cpu_set_t without_isolated(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own) {
   char path[PATH_MAX], line[LINE_BYTES];
   cpu_set_t isolated;
@@ -106,9 +106,9 @@ static bool keep_fastest(const char *folder, const char *file, cpu_set_t *cores)
 cpu_set_t arx_cores_choose(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own) {
   cpu_set_t open = without_isolated(folder, allowed, own), fast = open;
   if (!keep_fastest(folder, "cpu_capacity", &fast)) keep_fastest(folder, "cpufreq/cpuinfo_max_freq", &fast);
-  cpu_set_t shared = both(&fast, own), fast_others = without(&fast, own), others = without(&open, own);
-  if (CPU_COUNT(&shared) > 1) return shared; /* room for both, where the process was put */
+  cpu_set_t shared = intersect(&fast, own), fast_others = without(&fast, own), others = without(&open, own);
+  if (CPU_COUNT(&shared) > 1) return shared; /* both threads fit on the fast cores of `own` */
   if (CPU_COUNT(&fast_others)) return fast_others;
-  if (CPU_COUNT(&shared) && CPU_COUNT(own) > 1) return shared; /* the other thread can make way */
+  if (CPU_COUNT(&shared) && CPU_COUNT(own) > 1) return shared; /* the other thread can move aside */
   return CPU_COUNT(&others) ? others : *own;
 }

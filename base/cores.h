@@ -1,4 +1,4 @@
-/* Sets of cores: the kernel's way to write one, and which cores suit a thread that spins. */
+/* Sets of CPU cores: reads and writes the kernel's list format, and chooses cores for a spinning thread. */
 #ifndef ARX_BASE_CORES_H
 #define ARX_BASE_CORES_H
 
@@ -11,17 +11,17 @@
 extern "C" {
 #endif
 
-/* Reads a list such as "5-9,15". False if it is none. */
+/* Reads a list such as "5-9,15". Returns false if `text` is not such a list. */
 bool arx_cores_parse(const char *text, cpu_set_t *cores);
 
-/* Appends such a list. */
+/* Appends `cores` to `text`, in that format. */
 void arx_cores_describe(const cpu_set_t *cores, char *text, size_t capacity);
 
-/* ARX_PROGRESS_CORES. `cores` is empty unless that is a list. */
+/* Reads ARX_PROGRESS_CORES. `cores` is empty unless it is a list; `inherits` is true if it is "inherit". */
 arx_status arx_setting_cores(cpu_set_t *cores, bool *inherits, arx_error *error);
 
-/* Chooses among the `allowed` cores, for a thread beside one that may run on `own`. It is never empty.
- * `folder` is /sys/devices/system/cpu. */
+/* Chooses cores among `allowed` for a spinning thread: fast ones, which the rank's thread, confined to `own`,
+ * does not need. The result is never empty. `folder` is /sys/devices/system/cpu. */
 cpu_set_t arx_cores_choose(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own);
 
 #ifdef __cplusplus

@@ -1,4 +1,4 @@
-/* An error's status and cause, written where it is understood and reported by whoever ends up with it. */
+/* An error's status and message. The code that knows the cause fills it in, and a caller reports it. */
 #ifndef ARX_BASE_ERROR_H
 #define ARX_BASE_ERROR_H
 
@@ -24,11 +24,10 @@ arx_status arx_fail(arx_error *error, arx_status status, const char *format, ...
 /* Adds to the string in `text`, cutting it short where `capacity` ends. */
 void arx_append(char *text, size_t capacity, const char *format, ...) ARX_PRINTF(3);
 
-/* Copies a name. One that does not fit loses its middle, since boxes' names tend to differ at an end. */
+/* Copies a name. If it is too long, "..." replaces its middle: boxes' names tend to differ at one end. */
 void arx_shorten(char *copy, size_t capacity, const char *name);
 
-/* Makes text from the wire safe to print: ends it within its array, and replaces what a terminal would obey.
- */
+/* Makes text from a peer safe to print: terminates it, and replaces control characters with '?'. */
 void arx_clean_name(char *name, size_t capacity);
 
 #ifdef __cplusplus

@@ -5,7 +5,7 @@
 
 enum { WARNINGS_KEPT = 64 };
 
-static void (*_Atomic host_handler)(const arx_event *);
+static void (*_Atomic event_handler)(const arx_event *);
 
 /* Only writers take the lock: an entry never changes once `warning_count` covers it. */
 static pthread_mutex_t warning_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -25,10 +25,10 @@ static void keep(const arx_event *warning) {
 
 const arx_event *arx_warning(size_t index) { return index < warning_count ? &warnings[index] : NULL; }
 
-void arx_event_set_handler(void (*handler)(const arx_event *event)) { host_handler = handler; }
+void arx_event_set_handler(void (*handler)(const arx_event *event)) { event_handler = handler; }
 
 void arx_emit(const arx_event *event) {
-  void (*handler)(const arx_event *) = host_handler;
+  void (*handler)(const arx_event *) = event_handler;
   if (event->level == ARX_LOG_WARN) keep(event);
   if (handler)
     handler(event);

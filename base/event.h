@@ -1,7 +1,7 @@
 /* Typed events: what arx tells the user while it runs. The log shows an event's text; programs and tests
- * recognize it by its name.
+ * recognize the event by its name.
  *
- * Each layer declares its own in a file events.def, which its code includes like a header. */
+ * Each layer declares its events in its own events.def, which its code includes like a header. */
 #ifndef ARX_BASE_EVENT_H
 #define ARX_BASE_EVENT_H
 
@@ -21,7 +21,7 @@ typedef struct arx_event {
 } arx_event;
 
 /* A row of an events.def: ARX_DECLARE_EVENT(ID, level, (fields), format, argument...). The level and the
- * arguments read the fields from `e`. It also declares the event's name, ARX_EVENT_ID. */
+ * arguments read the fields from `e`. The macro also declares the event's name, ARX_EVENT_ID. */
 #define ARX_UNWRAP(...) __VA_ARGS__
 #define ARX_DECLARE_EVENT(id, its_level, fields, ...)                                  \
   static const char ARX_EVENT_##id[] = #id;                                            \
@@ -36,20 +36,21 @@ typedef struct arx_event {
     return event;                                                                      \
   }
 
-/* As in arx_emit(ARX_EVENT(PORT_SILENT, .device = name)). */
+/* Builds an event, as in arx_emit(ARX_EVENT(PORT_SILENT, .device = name)). */
 #define ARX_EVENT(id, ...) arx_make_##id(&(arx_event){0}, (struct arx_fields_##id){__VA_ARGS__})
 
-/* As in arx_event_is(event, ARX_EVENT_PORT_SILENT). */
+/* Tests an event's name, as in arx_event_is(event, ARX_EVENT_PORT_SILENT). */
 static inline bool arx_event_is(const arx_event *event, const char *name) {
   return !strcmp(event->name, name);
 }
 
 void arx_emit(const arx_event *event);
 
-/* Events go to the handler in place of the log. It runs on any thread, maybe under the fabric's lock. */
+/* Sends later events to `handler` instead of the log. Any thread may call it, even under the fabric's
+ * lock. */
 void arx_event_set_handler(void (*handler)(const arx_event *event));
 
-/* This process's first 64 different warnings, oldest first. NULL past the last. */
+/* Returns one of this process's first 64 different warnings, oldest first, or NULL past the last. */
 const arx_event *arx_warning(size_t index);
 
 #ifdef __cplusplus

@@ -9,8 +9,8 @@
 
 #include "base/settings.h"
 
-static _Atomic(arx_log_sink) host_sink;
-static arx_log_level shown = ARX_LOG_NOTICE;
+static _Atomic(arx_log_sink) current_sink;
+static arx_log_level most_verbose_shown = ARX_LOG_NOTICE;
 static char box_name[ARX_BOX_BYTES];
 
 static void read_level(void) {
@@ -19,9 +19,9 @@ static void read_level(void) {
   arx_error reported_by_check;
   if (arx_setting_text(ARX_SET_NCCL_DEBUG, debug) &&
       (!strcasecmp(debug, "info") || !strcasecmp(debug, "trace")))
-    shown = ARX_LOG_INFO;
+    most_verbose_shown = ARX_LOG_INFO;
   if (arx_setting_is_set(ARX_SET_LOG) && !arx_setting_number(ARX_SET_LOG, &level, &reported_by_check))
-    shown = (arx_log_level)level;
+    most_verbose_shown = (arx_log_level)level;
 }
 
 static void read_box_name(void) {
@@ -36,7 +36,7 @@ const char *arx_box_name(void) {
   return box_name;
 }
 
-void arx_log_set_sink(arx_log_sink sink) { atomic_store(&host_sink, sink); }
+void arx_log_set_sink(arx_log_sink sink) { atomic_store(&current_sink, sink); }
 
 void arx_log(arx_log_level level, const char *format, ...) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
@@ -47,7 +47,7 @@ void arx_log(arx_log_level level, const char *format, ...) {
   va_start(arguments, format);
   vsnprintf(line, sizeof line, format, arguments);
   va_end(arguments);
-  arx_log_sink sink = atomic_load(&host_sink);
-  if ((sink && sink(level, line)) || level > shown) return;
+  arx_log_sink sink = atomic_load(&current_sink);
+  if ((sink && sink(level, line)) || level > most_verbose_shown) return;
   fprintf(stderr, "arx %s:%d %s%s\n", box, (int)getpid(), level == ARX_LOG_WARN ? "warning: " : "", line);
 }

@@ -1,4 +1,5 @@
-/* Log lines: to standard error as ARX_LOG says, or to the host's logger where it would show them. */
+/* Log lines go to standard error, as ARX_LOG allows. A plugin sets a sink, which offers each line to NCCL's
+ * logger first. */
 #ifndef ARX_BASE_LOG_H
 #define ARX_BASE_LOG_H
 
@@ -13,7 +14,7 @@ extern "C" {
 /* In the order of ARX_LOG's choices. */
 typedef enum arx_log_level { ARX_LOG_OFF, ARX_LOG_WARN, ARX_LOG_NOTICE, ARX_LOG_INFO } arx_log_level;
 
-/* Returns whether it showed the line; if not, the line goes to standard error. */
+/* A sink returns whether it showed the line. If it did not, the line goes to standard error. */
 typedef bool (*arx_log_sink)(arx_log_level level, const char *line);
 
 void arx_log_set_sink(arx_log_sink sink);

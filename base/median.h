@@ -10,7 +10,7 @@ static inline int arx_ascending(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-/* Sorts `values`. Of an even number, it gives the upper of the middle two. */
+/* Sorts `values` and returns the median. For an even count, that is the larger of the middle two. */
 static inline uint64_t arx_median(uint64_t *values, size_t count) {
   qsort(values, count, sizeof *values, arx_ascending);
   return values[count / 2];

@@ -81,7 +81,7 @@ bool arx_setting_is_valid(arx_setting id) {
   return !parse(&table[id], text, &value, &error);
 }
 
-/* NCCL reads the number at the start of a value, and never refuses a value. */
+/* Reads a setting as NCCL does: takes the number at the start of the value, and never fails. */
 static long as_nccl_reads(arx_setting id) {
   const arx_setting_row *row = &table[id];
   char text[ARX_SETTING_BYTES], *end;
@@ -92,24 +92,24 @@ static long as_nccl_reads(arx_setting id) {
   return is_usable ? number : strtol(row->default_value, NULL, 10);
 }
 
-/* By InfiniBand's rule, a timeout of N is 4.096 us x 2^N, and 0 is no timeout. */
+/* How long NCCL waits for a packet, with retries. A verbs timeout of N is 4.096 us x 2^N; 0 is for ever. */
 static double packet_wait_s(void) {
   const long power = as_nccl_reads(ARX_SET_NCCL_IB_TIMEOUT);
   if (power == 0 || power > 31) return INFINITY;
   return (double)as_nccl_reads(ARX_SET_NCCL_IB_RETRY_CNT) * 4.096e-6 * (double)(1L << power);
 }
 
-/* NCCL sleeps one interval longer before each retry. */
+/* How long NCCL tries to connect a socket. Before its Nth retry, it sleeps N intervals. */
 static double connection_wait_s(void) {
   double tries = (double)as_nccl_reads(ARX_SET_NCCL_SOCKET_RETRY_CNT);
   return tries * (tries + 1) / 2 * (double)as_nccl_reads(ARX_SET_NCCL_SOCKET_RETRY_SLEEP) / 1000;
 }
 
 long arx_nccl_wait_s(arx_setting id) {
-  bool of_packet = id == ARX_SET_NCCL_IB_TIMEOUT || id == ARX_SET_NCCL_IB_RETRY_CNT;
-  bool of_connection = id == ARX_SET_NCCL_SOCKET_RETRY_CNT || id == ARX_SET_NCCL_SOCKET_RETRY_SLEEP;
-  if (!(of_packet || of_connection) || !arx_setting_is_set(id)) return -1;
-  double seconds = of_packet ? packet_wait_s() : connection_wait_s();
+  bool is_packet_limit = id == ARX_SET_NCCL_IB_TIMEOUT || id == ARX_SET_NCCL_IB_RETRY_CNT;
+  bool is_connection_limit = id == ARX_SET_NCCL_SOCKET_RETRY_CNT || id == ARX_SET_NCCL_SOCKET_RETRY_SLEEP;
+  if (!(is_packet_limit || is_connection_limit) || !arx_setting_is_set(id)) return -1;
+  double seconds = is_packet_limit ? packet_wait_s() : connection_wait_s();
   long max = table[ARX_SET_TIMEOUT_S].max;
   return seconds < (double)max ? (long)seconds + ((double)(long)seconds < seconds) : max;
 }

@@ -38,7 +38,7 @@ typedef enum arx_setting_kind {
 typedef struct arx_setting_row {
   const char *name, *default_value, *help;
   arx_setting_kind kind;
-  long min, max;       /* of a number */
+  long min, max;       /* the range of a number */
   const char *choices; /* "a|b|c" */
 } arx_setting_row;
 
@@ -46,21 +46,21 @@ const arx_setting_row *arx_setting_describe(arx_setting id);
 bool arx_setting_is_of_nccl(arx_setting id);
 bool arx_setting_is_set(arx_setting id);
 
-/* The value in force, or the default. Returns whether the user set it. */
+/* Copies the user's value, or else the default. Returns whether the user set a value. */
 bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]);
 
 /* Whether a number, flag or choice has a value that its row allows. */
 bool arx_setting_is_valid(arx_setting id);
 
-/* A number, 0 or 1 for a flag, or the position of a choice. It never fails for one of NCCL's settings. */
+/* Reads a number, a flag (0 or 1) or a choice (its position). Never fails for one of NCCL's settings. */
 arx_status arx_setting_number(arx_setting id, long *value, arx_error *error);
 
-/* Fails on the first bad value. Warns, once in a process, of each ARX_ name that is not a setting, and
- * logs each invalid value of an NCCL setting. */
+/* Checks all settings, and fails on the first invalid ARX_ value. Once in a process, it also warns of each
+ * ARX_ name that is not a setting, and logs each invalid value of an NCCL setting. */
 arx_status arx_settings_check(arx_error *error);
 
-/* The seconds that NCCL would wait, where `id` is one of its time limits and the user has set it. Otherwise
- * -1. It is never more than ARX_TIMEOUT_S can be. */
+/* If `id` is one of NCCL's time limits and the user has set it, returns the seconds that NCCL would wait,
+ * capped at the maximum of ARX_TIMEOUT_S. Otherwise returns -1. */
 long arx_nccl_wait_s(arx_setting id);
 
 /* Logs each of NCCL's network settings that is set and that arx does not follow exactly. */

@@ -1,9 +1,9 @@
-/* NCCL 2.28 and 2.29 forget the plugin's name when their last communicator is destroyed. The next one
- * opens libnccl-net.so instead, and silently runs on another transport if that is not arx.
+/* NCCL 2.28 and 2.29 forget the plugin's name when their last communicator is destroyed. For the next
+ * communicator they open libnccl-net.so instead, and silently use another transport if that is not arx.
  *
- * The loader answers a name with a library of that soname if one is loaded already. So the plugin loads
- * arx/libnccl-net.so, an empty library that depends on the plugin. It lies in a folder of its own so
- * that it is never found by a program that has not asked for arx. */
+ * dlopen returns an already loaded library if its soname matches. So the plugin loads the alias:
+ * arx/libnccl-net.so, an empty library that depends on the plugin. The alias has a folder of its own, so that
+ * a program that has not asked for arx never finds it. */
 #include <dlfcn.h>
 #include <limits.h>
 #include <pthread.h>

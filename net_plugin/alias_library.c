@@ -1,2 +1,2 @@
-/* The body of arx/libnccl-net.so, which needs none: see alias.c. */
+/* The source of arx/libnccl-net.so. That library needs no code, only its soname: see alias.c. */
 typedef int a_translation_unit_may_not_be_empty;

@@ -8,18 +8,20 @@
 #include "topology/map.h"
 #include "transport/attributes.h"
 
-/* The stamp fills the bytes of NCCL's handle that follow the fabric's part. */
+/* The stamp says whether the listening rank runs under the interposer. It follows the fabric's part of NCCL's
+ * connection handle. */
 enum { STAMP_BYTES = 8 };
 static const char stamps[2][STAMP_BYTES] = {"plugins", "kernels"};
 static_assert(ARX_HANDLE_BYTES + STAMP_BYTES <= NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
 
-/* A mismatch stops the ranks at the communicator that has it, so only the newest few need an attribute. */
+/* Each communicator publishes an attribute (transport/attributes.h). The ranks stop at the first communicator
+ * with a mismatch, so only the NEWEST ones keep their attributes. */
 enum { INTERPOSED_KIND = 2, NEWEST = 4 };
 
 typedef struct publication {
   const void *context;
   uint64_t comm_id, attribute;
-  bool interposed, waited;
+  bool interposed, has_waited_for_lanes;
 } publication;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -59,11 +61,11 @@ arx_status arx_interposed_check_published(const void *context, arx_error *error)
   for (publication *one = newest; context && one < newest + NEWEST; one++) {
     if (one->context != context) continue;
     mine = *one;
-    one->waited = true;
+    one->has_waited_for_lanes = true;
   }
   pthread_mutex_unlock(&lock);
   if (!mine.context) return ARX_OK;
-  for (int ms = 0; ms < 1000 && !mine.waited && !arx_fabric_wait_state().settled; ms++) arx_sleep(ARX_MS);
+  for (int ms = 0; ms < 1000 && !mine.has_waited_for_lanes && !arx_fabric_wait_state().settled; ms++) arx_sleep(ARX_MS);
   arx_found_attribute ranks[ARX_MAX_NODES];
   size_t count = arx_attribute_find(INTERPOSED_KIND, mine.comm_id, ranks, ARX_MAX_NODES);
   for (const arx_found_attribute *rank = ranks; rank < ranks + count; rank++) {

@@ -1,7 +1,8 @@
-/* Makes sure that all ranks of a communicator run under the interposer, or none.
+/* Makes sure that either all ranks of a communicator run under the interposer, or none does.
  *
- * The interposer sets a communicator up over NCCL's all-gather. A rank without it would mistake that for its
- * own first collective, and get a wrong result with no error. So such ranks are never connected. */
+ * The interposer uses NCCL's all-gather to set a communicator up. A rank without the interposer would match
+ * that with its own first collective, and get a wrong result with no error. So the plugin refuses to connect
+ * the two kinds of rank. It has two checks. */
 #ifndef ARX_NET_PLUGIN_INTERPOSED_H
 #define ARX_NET_PLUGIN_INTERPOSED_H
 
@@ -10,15 +11,18 @@
 
 #include "base/error.h"
 
-/* Tells the other ranks whether the interposer is making this communicator. `context` is the plugin's. */
+/* Tells the other ranks whether the interposer is making this communicator, until the call that withdraws it.
+ * `context` is the one that the plugin gave NCCL for the communicator. */
 void arx_interposed_publish(const void *context, uint64_t comm_id, bool interposed);
 void arx_interposed_withdraw(const void *context);
 
-/* Fails if another rank has published the opposite. Ranks whose first calls need different connections never
- * see each other's handles: NCCL would wait for those for ever. It can take a second, while lanes come up. */
+/* The first check fails if another rank has published the opposite. It catches ranks whose first calls need
+ * different connections: they never get each other's handles, and NCCL would wait for ever. The call can
+ * block for a second while lanes come up. */
 arx_status arx_interposed_check_published(const void *context, arx_error *error);
 
-/* The check that cannot miss, since every connection begins with a handle. */
+/* The second check: the listener stamps its connection handle, and the connecting rank compares the stamp.
+ * Every connection begins with a handle, so none escapes this check. */
 void arx_interposed_stamp_handle(void *handle, bool interposed);
 arx_status arx_interposed_check_handle(const void *handle, bool interposed, arx_error *error);
 

@@ -13,9 +13,9 @@
 #include "net_plugin/interposed.h"
 #include "transport/fabric.h"
 
-/* NCCL's send and receive comms, and its listeners. */
+/* What NCCL gets as a send comm, a receive comm or a listen comm. */
 typedef struct connection {
-  arx_flow *flow; /* NULL in a listener that has been accepted */
+  arx_flow *flow; /* NULL in a listener that has accepted its connection */
   void *context;
   bool established, reported;
   LIST_ENTRY(connection) in_list;
@@ -25,7 +25,8 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, connection) connections;
 static atomic_int contexts;
 
-/* A context is a number that is never used again. It is odd if the interposer has made its communicator. */
+/* A context stands for a communicator. It is a number that is never used again, and is odd if the interposer
+ * made the communicator. */
 static uintptr_t last_context;
 static atomic_bool first_was_interposed; /* for table v8, which is initialised once and has no contexts */
 
@@ -38,13 +39,14 @@ static nccl_result report(const arx_error *error) {
   return arx_to_nccl_result(error->status);
 }
 
-/* NCCL stops serving a communicator after an error, and does not notify its peers. So this fails the
- * communicator's other connections, which spreads the error to every rank. Table v8 does not say which
- * communicator a connection is for: there only the loss of a process is spread, to all connections. */
-static nccl_result report_in(const void *context, const arx_error *error, bool lost) {
+/* Reports an error, and fails all connections of its communicator. That spreads the error to every rank,
+ * which NCCL would not do: it just stops serving the communicator. `lost` means that the cause is the loss of
+ * a process. Table v8 does not say which communicator a connection is for, so with v8 only such a loss is
+ * spread, and to all connections. */
+static nccl_result fail_communicator(const void *context, const arx_error *error, bool lost) {
   if (!context && !lost) return report(error);
   arx_error passed_on;
-  arx_fail(&passed_on, ARX_ERROR_REMOTE, "by way of %.71s: %.680s", arx_box_name(), error->text);
+  arx_fail(&passed_on, ARX_ERROR_REMOTE, "passed on by %.71s: %.680s", arx_box_name(), error->text);
   pthread_mutex_lock(&lock);
   for (connection *c = LIST_FIRST(&connections); c; c = LIST_NEXT(c, in_list)) {
     if (c->context != context) continue;
@@ -65,15 +67,15 @@ static nccl_result report_failed(const arx_flow *flow) {
   if (c) c->reported = true;
   pthread_mutex_unlock(&lock);
   const arx_error *error = arx_flow_error(flow);
-  return first ? report_in(context, error, arx_flow_is_lost(flow)) : arx_to_nccl_result(error->status);
+  return first ? fail_communicator(context, error, arx_flow_is_lost(flow)) : arx_to_nccl_result(error->status);
 }
 
 static nccl_result result_of(const arx_flow *flow, arx_status status) {
   return status == ARX_OK || status == ARX_AGAIN ? NCCL_SUCCESS : report_failed(flow);
 }
 
-/* Takes over the flow, also when it fails. */
-static nccl_result wrap(arx_flow *flow, void *context, bool established, void **comm) {
+/* Makes a connection of `flow`, and returns it in `comm`. Closes the flow on failure. */
+static nccl_result new_connection(arx_flow *flow, void *context, bool established, void **comm) {
   connection *made = *comm = calloc(1, sizeof *made);
   if (!made) {
     arx_flow_close(flow, NULL);
@@ -110,7 +112,7 @@ static arx_status check_caller(nccl_logger logger, bool *interposed) {
   return status;
 }
 
-/* `context` groups a communicator's connections. It is NULL with table v8, which has none. */
+/* `context` groups a communicator's connections. It is NULL with table v8, which has no contexts. */
 static nccl_result plugin_init(void **context, uint64_t comm_id, void *config, nccl_logger logger,
                                void *profiler) {
   (void)config, (void)profiler;
@@ -159,7 +161,7 @@ static nccl_result plugin_finalize(void *context) {
 
 bool plugin_in_use(void) { return contexts > 0; }
 
-/* One device, because NCCL assigns devices to channels without regard to the peer. */
+/* NCCL sees a single device, because it would assign several to channels without regard to the peer. */
 static nccl_result plugin_devices(int *count) {
   *count = 1;
   return NCCL_SUCCESS;
@@ -173,7 +175,7 @@ static nccl_result check_device(int device) {
 }
 
 static nccl_result plugin_properties(int device, nccl_properties_v11 *properties) {
-  /* With no PCI path, NCCL does not cap the device at the rate of one root. */
+  /* With no PCI path, NCCL does not cap the device at the rate of one PCIe root. */
   *properties = (nccl_properties_v11){.name = "arx",
                                       .guid = 1,
                                       .memory_kinds = NCCL_HOST_MEMORY,
@@ -193,10 +195,10 @@ static nccl_result plugin_listen(void *context, int device, void *handle, void *
   arx_flow *flow;
   *listener = NULL;
   if (check_device(device)) return NCCL_INVALID_ARGUMENT;
-  if (arx_interposed_check_published(context, &error)) return report_in(context, &error, false);
+  if (arx_interposed_check_published(context, &error)) return fail_communicator(context, &error, false);
   if (arx_listen(0, handle, &flow, &error)) return report(&error);
   arx_interposed_stamp_handle(handle, is_interposed(context));
-  return wrap(flow, context, false, listener);
+  return new_connection(flow, context, false, listener);
 }
 
 static nccl_result plugin_connect(void *context, int device, void *handle, void **sender,
@@ -207,11 +209,11 @@ static nccl_result plugin_connect(void *context, int device, void *handle, void 
   *sender = NULL;
   if (check_device(device)) return NCCL_INVALID_ARGUMENT;
   if (arx_interposed_check_handle(handle, is_interposed(context), &error))
-    return report_in(context, &error, false);
+    return fail_communicator(context, &error, false);
   bool lost;
   arx_status status = arx_connect_poll(handle, context, &flow, &lost, &error);
   if (status == ARX_AGAIN) return NCCL_SUCCESS;
-  return status ? report_in(context, &error, lost) : wrap(flow, context, true, sender);
+  return status ? fail_communicator(context, &error, lost) : new_connection(flow, context, true, sender);
 }
 
 static nccl_result plugin_accept(void *listener, void **receiver, void **device_handle) {
@@ -225,7 +227,7 @@ static nccl_result plugin_accept(void *listener, void **receiver, void **device_
   pthread_mutex_lock(&lock);
   c->flow = NULL;
   pthread_mutex_unlock(&lock);
-  return wrap(flow, c->context, true, receiver);
+  return new_connection(flow, c->context, true, receiver);
 }
 
 static nccl_result plugin_register(void *comm, void *data, size_t bytes, int memory_kind, void **mr) {
@@ -236,7 +238,7 @@ static nccl_result plugin_register(void *comm, void *data, size_t bytes, int mem
   if (memory_kind != NCCL_HOST_MEMORY)
     return report(
         &(arx_error){ARX_ERROR_ARGUMENT, "arx registers host memory only: a GB10 has no GPUDirect RDMA"});
-  if (arx_register(c->flow, data, bytes, &region, &error)) return report_in(c->context, &error, false);
+  if (arx_register(c->flow, data, bytes, &region, &error)) return fail_communicator(c->context, &error, false);
   *mr = region;
   return NCCL_SUCCESS;
 }
@@ -263,7 +265,7 @@ static nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes
   arx_request *posted;
   *request = NULL;
   if (count != 1)
-    return report(&(arx_error){ARX_ERROR_ARGUMENT, "arx takes one buffer a receive, as maxRecvs says"});
+    return report(&(arx_error){ARX_ERROR_ARGUMENT, "arx takes one buffer per receive, as maxRecvs says"});
   arx_status status = arx_recv(flow, data[0], sizes[0], mrs[0], &posted);
   *request = posted;
   return result_of(flow, status);
@@ -271,7 +273,7 @@ static nccl_result plugin_recv(void *comm, int count, void **data, size_t *sizes
 
 static nccl_result plugin_flush(void *comm, int count, void **data, int *sizes, void **mrs, void **request) {
   (void)comm, (void)count, (void)data, (void)sizes, (void)mrs;
-  *request = NULL; /* host memory needs none */
+  *request = NULL; /* host memory needs no flush */
   return NCCL_SUCCESS;
 }
 
@@ -314,7 +316,7 @@ static nccl_result connect_v8(int device, void *handle, void **sender, void **de
   return plugin_connect(NULL, device, handle, sender, device_handle);
 }
 
-/* A negative size widens to one over the limit, which is refused. */
+/* A negative size becomes a size_t above ARX_MAX_MESSAGE, which is refused. */
 static nccl_result send_v8(void *comm, void *data, int bytes, int tag, void *mr, void **request) {
   return plugin_send(comm, data, (size_t)bytes, tag, mr, NULL, request);
 }

@@ -4,10 +4,10 @@
 
 #include <stdbool.h>
 
-/* Whether some communicator has a context. NCCL also loads a plugin that it does not use. */
+/* Whether any communicator uses this plugin through table v11. NCCL may load a plugin and not use it. */
 bool plugin_in_use(void);
 
-/* Makes NCCL find this plugin again after it has forgotten its name (alias.c). */
+/* Lets NCCL find this plugin again after NCCL has forgotten the plugin's name (alias.c). */
 void plugin_load_alias(void);
 
 #endif

@@ -2,10 +2,10 @@
 
 #include "base/clock.h"
 
-/* A ballot's value. Any other is a yes: the sum of the ids of the ballots that its voter found, made odd. Ids
- * are random, so a yes from an earlier group with the same number never matches. */
+/* A ballot's value is UNDECIDED, NO, or a yes. A yes is the sum of the ids of all ballots that the voter
+ * found, made odd. Ids are random, so a yes from an earlier vote with the same `group` never matches. */
 enum { UNDECIDED = 0, NO = 2 };
-enum { BALLOT_KIND = 1, MAX_BALLOTS = 256 /* with one group's number, those of ended processes included */ };
+enum { BALLOT_KIND = 1, MAX_BALLOTS = 256 /* for one `group`, counting those of ended processes */ };
 
 void arx_vote_open(arx_vote *vote, uint64_t group, size_t size) {
   uint64_t ballot = arx_attribute_publish(BALLOT_KIND, group, UNDECIDED);
@@ -17,7 +17,7 @@ void arx_vote_close(arx_vote *vote) {
   *vote = (arx_vote){.choice = NO};
 }
 
-/* A long gap between two calls does not count, since nobody was waiting then. */
+/* Adds the time since the last call to `waited`. A gap of a second or more is not waiting, and is skipped. */
 static arx_wait_state count_waiting_time(arx_vote *vote) {
   arx_wait_state state = arx_fabric_wait_state();
   if (state.now < vote->checked_at + ARX_SECOND) vote->waited += state.now - vote->checked_at;
@@ -25,7 +25,7 @@ static arx_wait_state count_waiting_time(arx_vote *vote) {
   return state;
 }
 
-/* In a ring, each rank has exactly two of the others as neighbours. */
+/* Returns this rank's vote, or UNDECIDED. In a ring, exactly two of the other ranks are its neighbours. */
 static uint64_t decide(arx_vote *vote) {
   arx_wait_state state = count_waiting_time(vote);
   arx_found_attribute ballots[MAX_BALLOTS];
@@ -56,8 +56,8 @@ bool arx_vote_cast(arx_vote *vote) {
   return true;
 }
 
-/* A withdrawn ballot is a no. But a node that was forgotten can come back with a record that is older than
- * its ballot, and that says nothing. */
+/* Reads a voter's current choice. A withdrawn ballot is a no. But a node can drop off the map and come back
+ * with a link-state record from before its ballot; that counts as undecided. */
 static uint64_t choice_of(const arx_found_attribute *voter) {
   uint64_t choice = NO;
   return arx_attribute_read(voter->node, voter->id, &choice) < voter->version ? UNDECIDED : choice;

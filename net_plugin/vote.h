@@ -1,10 +1,11 @@
 /* The ranks of a communicator agree whether they are cabled as a ring, knowing only its id and its size.
  *
- * Their maps can differ, so each publishes a ballot as an attribute, and casts it once. The result is yes
- * only if all have voted yes on the same set of ballots. So a rank that votes no waits for nobody, and one
- * that votes yes has seen that all the others will vote. No two ranks get different results, whatever fails.
+ * Their views of the cabling can differ. So each rank publishes a ballot as an attribute
+ * (transport/attributes.h), and later sets it to yes or no, once. The result is yes only if all ranks have
+ * voted yes on the same set of ballots. A rank that votes no therefore waits for nobody, and a rank that
+ * votes yes has seen every other rank's ballot. No two ranks get different results, whatever fails.
  *
- * None of these calls blocks. Those on one vote come from one thread at a time. */
+ * None of these calls blocks. Only one thread at a time may use a vote. */
 #ifndef ARX_NET_PLUGIN_VOTE_H
 #define ARX_NET_PLUGIN_VOTE_H
 
@@ -16,7 +17,7 @@ extern "C" {
 
 enum { ARX_MAX_VOTERS = 8 };
 
-/* The caller keeps it, and only these calls look inside. */
+/* One rank's state in a vote. The caller provides the memory, and must not touch the contents. */
 typedef struct arx_vote {
   uint64_t group, ballot, choice; /* `ballot` is the id of this rank's attribute, and `choice` its value */
   size_t size;
@@ -24,15 +25,16 @@ typedef struct arx_vote {
   arx_found_attribute voters[ARX_MAX_VOTERS];
 } arx_vote;
 
-/* Publishes a ballot; with no room for one, this rank votes no. `size` is at most ARX_MAX_VOTERS. A group's
- * number may be used again. */
+/* Publishes an undecided ballot. If the node has no room for another attribute, this rank votes no. `group`
+ * is the communicator's id, and may be used again. `size` counts its ranks, at most ARX_MAX_VOTERS. */
 void arx_vote_open(arx_vote *vote, uint64_t group, size_t size);
 
-/* Returns whether this rank has voted. Call it until it has, which takes at most ARX_LANE_TIMEOUT_MS. */
+/* Tries to vote, and returns whether this rank has. Repeat until true: at most ARX_LANE_TIMEOUT_MS. */
 bool arx_vote_cast(arx_vote *vote);
 
-/* After that: ARX_AGAIN while the result is open. It fails once the calls have waited ARX_TIMEOUT_S for a
- * rank that is out of reach, or ARX_ACCEPT_TIMEOUT_S for a frozen one, and can then be called again. */
+/* Once this rank has voted, gives the result in `ring`, or ARX_AGAIN while votes are missing. Fails once
+ * repeated calls have waited ARX_TIMEOUT_S for an unreachable rank, or ARX_ACCEPT_TIMEOUT_S for a frozen one.
+ * It may be called again after a failure. */
 arx_status arx_vote_count(arx_vote *vote, bool *ring, arx_error *error);
 
 /* Withdraws the ballot: a rank that has no result yet may now get a no. */

@@ -7,7 +7,7 @@
 
 enum { MAX_NUMBER_BYTES = 64 };
 
-/* 6.5536E+04 has all its digits. 1.07E+09 has lost some, and is refused. */
+/* Writes a number such as 6.5536E+04 in plain digits. Refuses one such as 1.07E+09, which has lost digits. */
 static bool expand_exponent(const char *cell, const char *exponent, char plain[MAX_NUMBER_BYTES]) {
   char *end;
   const size_t decimals = exponent - cell > 2 ? (size_t)(exponent - cell) - 2 : 0;

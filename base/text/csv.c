@@ -36,7 +36,7 @@ static char *decode(const char *bytes, size_t *length) {
   return arx_to_utf8(little ? "UCS-2LE" : big ? "UCS-2BE" : "UTF-8", little || big ? 2 : 1, bytes, length);
 }
 
-/* Leaves a string to free in `text`, on failure too. */
+/* Reads a file as UTF-8 into `text`, which the caller must free even after a failure. */
 static arx_status load(const char *path, char **text, arx_error *error) {
   const int file = open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK); /* a FIFO must not block the caller */
   if (file < 0)
@@ -67,7 +67,7 @@ static arx_status load(const char *path, char **text, arx_error *error) {
 typedef struct cursor {
   const char *path, *rest;
   int line;       /* the number of the last line read */
-  char separator; /* or 0 to take each line's most frequent one */
+  char separator; /* 0: use the most frequent separator of each line */
 } cursor;
 
 typedef struct cells {
@@ -78,7 +78,7 @@ typedef struct cells {
 } cells;
 
 static char most_frequent_separator(const char *line) {
-  static const char separators[] = " ,;\t|"; /* a space only where there is none of the others */
+  static const char separators[] = " ,;\t|"; /* a space counts only if none of the others occurs */
   int counts[sizeof separators] = {0}, best = 0;
   for (; (line = strpbrk(line, separators + 1)); line++) counts[strchr(separators, *line) - separators]++;
   for (int i = 1; separators[i]; i++)
@@ -107,8 +107,8 @@ static void split(cells *row) {
   while (row->count && !row->at[row->count - 1][0]) row->count--;
 }
 
-/* The next line that is neither empty nor a comment; ARX_AGAIN after the last. A row never spans lines, so a
- * stray quote in a title cannot swallow the rows below it. */
+/* Reads the next line that is neither empty nor a comment. Returns ARX_AGAIN after the last. A row never
+ * spans lines, so a stray quote in a title cannot swallow the rows below it. */
 static arx_status next_row(cursor *in, bool cut_at_hash, cells *row, arx_error *error) {
   while (*in->rest) {
     const char *start = in->rest, *end = start + strcspn(start, "\r\n");
@@ -131,7 +131,7 @@ static arx_status next_row(cursor *in, bool cut_at_hash, cells *row, arx_error *
 typedef struct header {
   int found, required; /* how many of the required names the line has, and how many there are */
   int width, line;
-  int position[ARX_CSV_COLUMNS]; /* of each name among the cells, or -1 */
+  int position[ARX_CSV_COLUMNS]; /* the cell that holds each name, or -1 */
   const char *repeated;
 } header;
 
@@ -155,7 +155,7 @@ static arx_status read_rows(cursor in, header columns, const arx_csv_kind *kind,
   arx_status status;
   while (!(status = next_row(&in, kind->is_row, &row, error))) {
     const header again = match_header(&row, in.line, kind);
-    if (again.found >= columns.found) { /* files have been joined */
+    if (again.found >= columns.found) { /* another header: files have been joined */
       if (!kind->is_row && !again.repeated) columns = again;
       continue;
     }
@@ -173,7 +173,8 @@ static arx_status read_rows(cursor in, header columns, const arx_csv_kind *kind,
   return status == ARX_AGAIN ? ARX_OK : status;
 }
 
-/* `seen` is the line that comes closest to a header of `kind`, and must not contradict its order. */
+/* Reads rows whose columns are in the order of `kind->names`. `seen` is the line that looks most like a
+ * header; if it puts a column elsewhere, the file is refused. */
 static arx_status read_headerless(cursor in, const header *seen, const arx_csv_kind *kind, void *context,
                                   arx_error *error) {
   header columns = {.found = MIN_HEADER_NAMES, .width = MAX_CELLS};
@@ -195,7 +196,7 @@ static arx_status refuse_header(const char *path, const header *best, const arx_
     if (none || best->position[i] < 0)
       arx_append(error->text, sizeof error->text, "%s%s", listed++ ? "," : " ", named->names[i]);
   for (int i = 0; headerless && headerless->names[i]; i++)
-    arx_append(error->text, sizeof error->text, "%s%s", i ? "," : ". Nor has it rows of the form ",
+    arx_append(error->text, sizeof error->text, "%s%s", i ? "," : ". The file also has no rows of the form ",
                headerless->names[i]);
   return error->status;
 }

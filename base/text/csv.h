@@ -19,33 +19,34 @@ typedef struct arx_csv_row {
 } arx_csv_row;
 
 typedef struct arx_csv_kind {
-  const char *const *names; /* up to a NULL */
+  const char *const *names; /* the columns' names, ending with NULL */
   arx_status (*visit)(void *context, const arx_csv_row *row, arx_error *error);
-  bool (*is_row)(const char *const *cells, int count); /* only for a kind that needs no header */
-  int optional; /* the last so many columns may be missing, and their cells are then empty */
+  bool (*is_row)(const char *const *cells, int count); /* NULL if the kind needs a header */
+  int optional; /* this many columns at the end may be missing; their cells are then empty */
 } arx_csv_kind;
 
-/* Visits each row of a file that has the header of `named`. Any other file is read as `headerless`, unless
- * that is NULL: its columns are in the order of its names, its rows begin at its own header or at the first
- * line that is_row accepts, and a # anywhere starts a comment. */
+/* Calls `visit` for each row of a file. A file with the header of `named` is read as that kind. Any other
+ * file is read as `headerless`, or refused if that is NULL. In a headerless file, the columns are in the
+ * order of the kind's names, the rows begin after an optional header or at the first line that is_row
+ * accepts, and a # anywhere starts a comment. */
 arx_status arx_csv_read(const char *path, const arx_csv_kind *named, const arx_csv_kind *headerless,
                         void *context, arx_error *error);
 
-/* Fails with the line, the column and its value, and then `advice`. */
+/* Fills `error` with a bad cell's file, line, column and value, followed by `advice`. */
 arx_status arx_csv_reject(const arx_csv_row *row, int column, const char *advice, arx_error *error);
 
 /* ---- cell.c: numbers as spreadsheets save them. Options and variables take the forms of words.h. ---- */
 
-/* Such as 4096, 4096.0, 1,048,576 or 6.5536E+04. They refuse 4.096, which could be meant two ways. */
+/* Both read forms such as 4096, 4096.0, 1,048,576 and 6.5536E+04. Both refuse 4.096, which is ambiguous. */
 bool arx_cell_whole(const char *cell, uint64_t *value);
-bool arx_cell_size(const char *cell, uint64_t *bytes); /* which may also have a unit */
+bool arx_cell_size(const char *cell, uint64_t *bytes); /* also accepts a unit, as in 64KiB */
 
-/* The kinds of comma in a file so far. "1,234" is ambiguous, unless the file also has one like "1,5". */
+/* The kinds of comma seen in a file so far. "1,234" is ambiguous, unless another cell is like "1,5". */
 typedef struct arx_commas {
   bool ambiguous, decimal;
 } arx_commas;
 
-/* A number from 0 up, with a decimal point or a decimal comma. An empty cell is 0. */
+/* Reads a number that is not negative, with a decimal point or a decimal comma. An empty cell is 0. */
 bool arx_cell_decimal(const char *cell, double *value, arx_commas *seen);
 
 #endif

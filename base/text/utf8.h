@@ -4,8 +4,8 @@
 
 #include <stddef.h>
 
-/* `encoding` is iconv's name, and `unit` the size of its code units. A unit that is no part of a character
- * becomes U+FFFD. Updates `length`, and returns a string to free, or NULL when memory runs out. */
+/* `encoding` is a name that iconv knows, and `unit` is the size of its code units. Each invalid unit becomes
+ * U+FFFD. Updates `length`, and returns a string to free, or NULL when memory runs out. */
 char *arx_to_utf8(const char *encoding, size_t unit, const char *bytes, size_t *length);
 
 #endif

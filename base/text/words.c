@@ -29,7 +29,8 @@ bool arx_parse_size(const char *text, uint64_t *bytes) {
   static const char *const units[] = {"",   "B",   "bytes", "K",  "KB",  "KiB", "M",
                                       "MB", "MiB", "G",     "GB", "GiB", NULL};
   char *rest;
-  *bytes = strtoull(text, &rest, 10); /* which would take a sign, and gives UINT64_MAX on overflow */
+  /* Strtoull accepts a sign, and gives UINT64_MAX on overflow: both are refused below. */
+  *bytes = strtoull(text, &rest, 10);
   const int unit = arx_find_name(units, rest), shift = 10 * (unit / 3);
   if (!isdigit((unsigned char)*text) || unit < 0 || *bytes > (uint64_t)INT64_MAX >> shift) return false;
   *bytes <<= shift;

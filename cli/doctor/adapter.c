@@ -6,7 +6,8 @@
 
 #include "cli/doctor/doctor.h"
 
-/* Those in hw_counters are mlx5's. Counts of failed completions are left out: closing a lane adds to them. */
+/* The counters in hw_counters are mlx5's. Failed completions are left out, since closing a lane causes
+ * some. */
 static const struct {
   const char *file, *kind;
 } counters[] = {{"counters/symbol_error", "error"},
@@ -35,7 +36,7 @@ static arx_line folder_of(const arx_port *port) {
   return arx_format("/sys/class/infiniband/%s", port->device);
 }
 
-/* The first line of a file; empty if there is none. */
+/* The first line of a file; empty if the file cannot be read. */
 static arx_line read_text(const char *folder, const char *name) {
   arx_line line;
   FILE *file = fopen(arx_format("%s/%s", folder, name).text, "re");
@@ -51,7 +52,7 @@ double doctor_read_number(const char *folder, const char *name) {
   return isdigit((unsigned char)line.text[0]) ? strtod(line.text, NULL) : -1;
 }
 
-/* The name of what a symbolic link leads to; empty if there is none. */
+/* The last component of a symbolic link's target; empty if the link is missing. */
 static arx_line read_link(const char *folder, const char *link) {
   char target[PATH_MAX];
   return arx_format("%s", realpath(arx_format("%s/%s", folder, link).text, target) ? basename(target) : "");
@@ -70,8 +71,8 @@ static doctor_versions read_versions(const char *folder) {
   return v;
 }
 
-/* The last digit of a PCI address such as 0002:01:00.1; without sysfs, of a device's name such as
- * roceP2p1s0f1. */
+/* The PCI function: the last digit of a PCI address such as 0002:01:00.1 or, without sysfs, of a device's
+ * name such as roceP2p1s0f1. */
 static char read_pci_function(const char *folder, const char *device) {
   const arx_line address = read_link(folder, "device");
   const char *separator = strchr(address.text, ':') ? strrchr(address.text, '.') : strrchr(device, 'f');
@@ -87,7 +88,7 @@ static json_t *read_pcie_link(const char *folder, const char *which) {
   return json_pack("{sf si}", "gts", speed, "width", (int)width);
 }
 
-/* doctor_read_counters adds the counters' values. */
+/* Describes an RDMA port for the report. doctor_read_counters later adds the counters' values. */
 static json_t *read_device(const arx_port *port, const char *folder) {
   json_t *gids = json_array(), *by_name = json_object();
   for (size_t i = 0; i < port->address_count; i++)
@@ -104,7 +105,7 @@ static json_t *read_device(const arx_port *port, const char *folder) {
 }
 
 void doctor_read_adapters(doctor_facts *facts) {
-  doctor_box_info *info = &facts->peers[0].info;
+  doctor_box_info *info = &facts->peers[THIS_BOX].info;
   facts->devices = json_array();
   for (size_t i = 0; i < facts->rdma_ports.count; i++) {
     const arx_port *port = &facts->rdma_ports.ports[i];
@@ -118,7 +119,7 @@ void doctor_read_adapters(doctor_facts *facts) {
   }
 }
 
-/* A counter that cannot be read, at either time, is left out of the report. */
+/* A counter is left out of the report if either of its two readings fails. */
 void doctor_read_counters(doctor_facts *facts, const char *when) {
   ARX_EACH(device, facts->devices, "") {
     const arx_port *port = &facts->rdma_ports.ports[device_index];

@@ -3,7 +3,7 @@
 
 #include "cli/doctor/doctor.h"
 
-/* PCIe 1 and 2 use 8b/10b coding, and later generations 128b/130b. */
+/* A PCIe link's data rate. PCIe 1 and 2 use 8b/10b coding, and later generations 128b/130b. */
 static double gbps_of(const json_t *link) {
   const double gts = arx_member_number(link, "gts");
   return gts * arx_member_number(link, "width") * (gts < 8 ? 0.8 : 0.98);
@@ -14,9 +14,9 @@ static void check_pcie(const json_t *device, arx_findings *found) {
   if (!gbps || gbps >= gbps_of(arx_member(device, "best_pcie"))) return;
   const arx_line link = arx_fill(device,
                                  "the PCIe link of {device} runs at {pcie.gts} GT/s x{pcie.width}, "
-                                 "of its possible {best_pcie.gts} GT/s x{best_pcie.width}");
+                                 "but could run at {best_pcie.gts} GT/s x{best_pcie.width}");
   arx_find(found, gbps < port_gbps ? ARX_DEGRADED : ARX_NOTE, "pcie-link",
-           "%s: about %.0f Gb/s, where the port reports %g", link.text, gbps, port_gbps);
+           "%s: it carries about %.0f Gb/s, and the port reports %g", link.text, gbps, port_gbps);
   arx_fix(found, "power-cycle the box, and update its firmware; a card may need a faster or wider slot");
 }
 
@@ -50,7 +50,7 @@ static void check_counters(const json_t *device, arx_findings *found) {
 }
 
 void doctor_check_adapters(const doctor_facts *facts, arx_findings *found) {
-  int last_root = -1; /* the devices on a root share its link */
+  int last_root = -1; /* the devices on a PCIe root share one link, which is checked once */
   ARX_EACH(device, facts->devices, "") {
     const arx_port *port = &facts->rdma_ports.ports[device_index];
     if (!facts->ports.rdma || !arx_port_usable(port)) continue;

@@ -4,8 +4,9 @@
 
 #include "cli/doctor/doctor.h"
 
-static void name_source(const doctor_facts *facts, arx_findings *found) {
-  if (getenv(IFNAME)) arx_also(found, " (" IFNAME ": %s)", doctor_source_of(facts, IFNAME));
+/* Tells the latest finding where NCCL_SOCKET_IFNAME was set, if it was. */
+static void add_ifname_source(const doctor_facts *facts, arx_findings *found) {
+  if (getenv(IFNAME_VARIABLE)) arx_explain(found, " (" IFNAME_VARIABLE ": %s)", doctor_source_of(facts, IFNAME_VARIABLE));
 }
 
 static const char *current_interface(const doctor_facts *facts) {
@@ -25,7 +26,7 @@ static bool all_reach_this_box(const doctor_facts *facts) {
 }
 
 static void check_interface(const doctor_facts *facts, arx_findings *found) {
-  const doctor_bootstrap *own = &facts->peers[0].info.bootstrap;
+  const doctor_bootstrap *own = &facts->peers[THIS_BOX].info.bootstrap;
   const char *interface = current_interface(facts), *better = better_interface(facts);
   bool lone = facts->shape.kind == ARX_SHAPE_ALONE && facts->options.boxes == 1;
   if (facts->bootstrap_fails && !(lone && *interface)) { /* loopback will do for one box */
@@ -35,46 +36,47 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
              arx_address_show_host(&own->address).text, own->interface, strerror(own->error));
   } else if (!facts->shape.all_neighbours && !all_reach_this_box(facts) && *interface &&
              doctor_is_rdma_interface(facts, interface)) {
-    arx_find(found, getenv(IFNAME) ? ARX_NOTE : ARX_DEGRADED, "bootstrap-on-cable",
-             "NCCL's bootstrap listens on %s, which boxes that are not on its cable reach only if IP "
+    arx_find(found, getenv(IFNAME_VARIABLE) ? ARX_NOTE : ARX_DEGRADED, "bootstrap-on-cable",
+             "NCCL's bootstrap listens on %s; boxes that are not on that cable can reach it only if IP "
              "routes were set up",
              interface);
   } else {
     return;
   }
-  name_source(facts, found);
+  add_ifname_source(facts, found);
   if (better)
-    arx_fix(found, "set " IFNAME "=%s", better);
+    arx_fix(found, "set " IFNAME_VARIABLE "=%s", better);
   else
-    arx_fix(found, "connect every box to one LAN and name its interface in " IFNAME
+    arx_fix(found, "connect every box to one LAN and name its interface in " IFNAME_VARIABLE
                    "; a container needs --network host");
 }
 
+/* Reports failed connections to the other boxes' bootstraps or, if `inward`, to this box's. */
 static void check_reach(const doctor_facts *facts, arx_findings *found, bool inward) {
   const arx_box *boxes = facts->cabling.boxes;
   const char *better = better_interface(facts);
   int failures = 0;
   for (int other = 1; other < facts->cabling.box_count; other++) {
     const cluster_reach reach = inward ? facts->peers[other].inward : facts->peers[other].outward;
-    const int from = inward ? other : 0, to = inward ? 0 : other;
+    const int from = inward ? other : THIS_BOX, to = inward ? THIS_BOX : other;
     const doctor_bootstrap *target = &facts->peers[to].info.bootstrap;
     if (!reach.error) continue;
     if (failures++)
-      arx_also(found, ";");
+      arx_explain(found, ";");
     else
       arx_find(found, ARX_UNUSABLE, "bootstrap-unreachable",
                "NCCL's bootstrap would hang or fail before a job's first message:");
-    arx_also(found, " %s cannot connect to %s at %s on %s (%s)", boxes[from].name, boxes[to].name,
+    arx_explain(found, " %s cannot connect to %s at %s on %s (%s)", boxes[from].name, boxes[to].name,
              arx_address_show_host(&target->address).text, target->interface, cluster_why_unreached(reach));
   }
   if (!failures) return;
-  if (inward) name_source(facts, found);
-  if (better) arx_fix(found, "set " IFNAME "=%s here; ", better);
+  if (inward) add_ifname_source(facts, found);
+  if (better) arx_fix(found, "set " IFNAME_VARIABLE "=%s here; ", better);
   arx_fix(found,
-          "on every box, " IFNAME
+          "on every box, " IFNAME_VARIABLE
           " must name an interface that all the others reach, on any TCP port: a cable's address needs "
           "IP routes, and a firewall or a guest Wi-Fi can keep boxes apart");
-  if (better && !getenv(IFNAME))
+  if (better && !getenv(IFNAME_VARIABLE))
     arx_fix(found, ". `arx run --boxes N` sets it, for a job and for the doctor");
 }
 

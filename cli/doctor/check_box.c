@@ -10,7 +10,7 @@
 enum { OLDEST_NCCL = 22200 };
 
 static void check_software(const doctor_facts *facts, arx_findings *found) {
-  const int nccl_version = facts->peers[0].info.nccl_version;
+  const int nccl_version = facts->peers[THIS_BOX].info.nccl_version;
   if (json_is_string(facts->gpu)) {
     arx_find(found, ARX_DEGRADED, "no-gpu", "no GPU answers, so this box can only relay: %s",
              json_string_value(facts->gpu));
@@ -51,7 +51,7 @@ static void check_pinning(const doctor_facts *facts, arx_findings *found) {
   }
 }
 
-/* The first plugin that loads, or the first that is arx's. */
+/* The first plugin that loads or, with `arx_only`, the first that is arx's. NULL if there is none. */
 static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
   ARX_EACH(plugin, facts->plugins, "") {
     const char *name = arx_member_text(plugin, "name");
@@ -61,20 +61,20 @@ static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
 }
 
 static bool gets_ib_but_needs_relay(const doctor_facts *facts) {
-  return facts->peers[0].info.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
+  return facts->peers[THIS_BOX].info.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
 }
 
-/* A finding that the variable `name` has this effect, and what transport a job gets as a result. */
-static void blame(const doctor_facts *facts, arx_findings *found, const char *code, const char *name,
+/* Adds a finding that the variable `name` has this effect, and says what transport a job gets as a result. */
+static void blame_variable(const doctor_facts *facts, arx_findings *found, const char *code, const char *name,
                   const char *effect) {
-  const doctor_transport transport = facts->peers[0].info.transport;
+  const doctor_transport transport = facts->peers[THIS_BOX].info.transport;
   bool fails = !transport && !facts->bootstrap_fails;
   bool needs_relay = gets_ib_but_needs_relay(facts);
   arx_find(found, fails || needs_relay ? ARX_UNUSABLE : ARX_DEGRADED, code, "%s=%s (%s) %s", name,
            getenv(name), doctor_source_of(facts, name), effect);
-  if (transport) arx_also(found, ", so a job silently gets %s", doctor_transport_name(transport));
-  if (needs_relay) arx_also(found, ", which fails between boxes that share no cable");
-  if (fails) arx_also(found, ", and a job gets no transport");
+  if (transport) arx_explain(found, ", so a job silently gets %s", doctor_transport_name(transport));
+  if (needs_relay) arx_explain(found, ", which fails between boxes that share no cable");
+  if (fails) arx_explain(found, ", and a job gets no transport");
 }
 
 static void check_plugin_choice(const doctor_facts *facts, arx_findings *found) {
@@ -82,31 +82,31 @@ static void check_plugin_choice(const doctor_facts *facts, arx_findings *found) 
   bool requires_arx = net && !strcasecmp(net, "arx");
   const json_t *arx = first_plugin(facts, true);
   if (net && !requires_arx) {
-    blame(facts, found, "net-overridden", "NCCL_NET", "keeps NCCL off arx");
+    blame_variable(facts, found, "net-overridden", "NCCL_NET", "keeps NCCL off arx");
     arx_fix(found, "set NCCL_NET=arx, or start the job with `arx run`, which replaces it");
   }
   if (arx && (requires_arx || arx == first_plugin(facts, false))) return;
   if (list && !arx && strcasestr(list, "arx")) {
-    blame(facts, found, "plugin-not-found", "NCCL_NET_PLUGIN", "does not load");
+    blame_variable(facts, found, "plugin-not-found", "NCCL_NET_PLUGIN", "does not load");
     ARX_EACH(plugin, facts->plugins, "") {
       if (strcasestr(arx_member_text(plugin, "asked"), "arx"))
-        arx_also(found, "; %s", arx_member_text(plugin, "why_not"));
+        arx_explain(found, "; %s", arx_member_text(plugin, "why_not"));
     }
   } else if (list) {
-    blame(facts, found, "plugin-overridden", "NCCL_NET_PLUGIN", "keeps NCCL off arx");
+    blame_variable(facts, found, "plugin-overridden", "NCCL_NET_PLUGIN", "keeps NCCL off arx");
   } else if (requires_arx) {
-    blame(facts, found, "plugin-unset", "NCCL_NET", "asks for a plugin that NCCL_NET_PLUGIN does not name");
+    blame_variable(facts, found, "plugin-unset", "NCCL_NET", "asks for a plugin that NCCL_NET_PLUGIN does not name");
   } else {
     bool needs_relay = gets_ib_but_needs_relay(facts);
     arx_find(found, needs_relay ? ARX_UNUSABLE : ARX_NOTE, "plugin-unset",
              "NCCL_NET_PLUGIN is unset, so only a job under `arx run` uses arx");
-    if (needs_relay) arx_also(found, "; NCCL's own transport fails between boxes that share no cable");
+    if (needs_relay) arx_explain(found, "; NCCL's own transport fails between boxes that share no cable");
   }
   arx_fix(found, "start the job with `arx run`, or set NCCL_NET_PLUGIN=arx and put %s on LD_LIBRARY_PATH",
           facts->library_folder);
 }
 
-/* The warnings that a job would log, as findings. The last row is for every other kind. */
+/* How each warning that a job would log becomes a finding. The last row is for all other warnings. */
 static const struct {
   const char *event;
   arx_severity severity;
@@ -124,7 +124,7 @@ static const struct {
     {ARX_EVENT_DEVICE_MISSING, ARX_DEGRADED, "fabric-warning", "correct NCCL_IB_HCA, or unset it"},
     {.severity = ARX_DEGRADED,
      "fabric-warning",
-     "follow its advice, or else check the cable, the firewall, and the addresses and MTUs at both ends"}};
+     "follow the warning's advice, or else check the cable, the firewall, and the addresses and MTUs at both ends"}};
 
 static void report_warning(arx_findings *found, const arx_event *warning) {
   if (arx_event_is(warning, ARX_EVENT_USING_TCP)) return; /* the finding "tcp" covers it */

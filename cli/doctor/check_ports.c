@@ -7,17 +7,18 @@ static int read_sysctl(const char *interface, const char *name) {
   return (int)doctor_read_number(arx_format("/proc/sys/net/ipv4/conf/%s", interface).text, name);
 }
 
-/* `arx setup` sets these two on the interfaces that it configures, and only there. Unlike its files, they
- * can be seen from a container; unlike its addresses, they outlast the carrier. */
+/* Whether an interface has the two ARP sysctls that `arx setup` sets on the interfaces that it configures,
+ * and only on those. They are the best sign that it ran: a container cannot see its files, and its addresses
+ * go when the carrier is lost. */
 static bool has_arp_of_arx_setup(const char *interface) {
   return read_sysctl(interface, "arp_ignore") == 1 && read_sysctl(interface, "arp_announce") == 2;
 }
 
 /* If a ring has lost one cable, this box is at one end of the chain, and the cable led to the other. */
-static void name_far_end(const doctor_facts *facts, arx_findings *found) {
+static void add_far_box(const doctor_facts *facts, arx_findings *found) {
   const int first = facts->shape.order[0], last = facts->shape.order[facts->cabling.box_count - 1];
-  if (facts->shape.kind == ARX_SHAPE_CHAIN && (!first || !last))
-    arx_also(found, "; in a ring, its cable leads to %s", facts->cabling.boxes[first ? first : last].name);
+  if (facts->shape.kind == ARX_SHAPE_CHAIN && (first == THIS_BOX || last == THIS_BOX))
+    arx_explain(found, "; in a ring, its cable leads to %s", facts->cabling.boxes[first == THIS_BOX ? last : first].name);
 }
 
 static void check_idle_port(const doctor_facts *facts, arx_findings *found, size_t index) {
@@ -31,10 +32,10 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
              port->device, far->name);
     arx_fix(found, "nothing, unless %s is a Spark: then half of its adapter is missing, so power-cycle it",
             far->name);
-  } else if (port->up && (facts->cabling.box_count > 1 || (failure && doctor_misses_boxes(facts)))) {
+  } else if (port->up && (facts->cabling.box_count > 1 || (failure && doctor_boxes_are_missing(facts)))) {
     arx_find(found, ARX_DEGRADED, "silent-port", "%s (%s) has a cable, but no lane", port->device,
              address.text);
-    if (failure) arx_also(found, ". %s", failure);
+    if (failure) arx_explain(found, ". %s", failure);
     arx_fix(found,
             "at the far end, run the doctor, give the interface an address in this subnet, and let the "
             "settings select it and the firewall pass it; if the cable leads elsewhere, leave %s out of "
@@ -44,7 +45,7 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
     /* NetworkManager and networkd remove a port's address when it loses its carrier. */
     arx_find(found, ARX_DEGRADED, "cable-out", "%s (%s) had a cable when `arx setup` ran, but is down",
              port->device, port->netdev);
-    name_far_end(facts, found);
+    add_far_box(facts, found);
     arx_fix(found,
             "reseat the cable; if the port stays down, as it can after the far box reboots, reboot both. "
             "If it is spare now, leave it out of NCCL_IB_HCA");
@@ -54,11 +55,12 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
     arx_fix(found, "plug its cable in, or leave it out of NCCL_IB_HCA if it is spare");
   } else if (!port->up && facts->shape.kind == ARX_SHAPE_CHAIN) {
     arx_find(found, ARX_NOTE, "cable-out", "%s is down, and the boxes form a chain", port->device);
-    arx_fix(found, "for a ring, which outlasts a pulled cable, plug one in here and run `arx setup` again");
+    arx_fix(found, "a ring survives a pulled cable: to make one, plug a cable in here and run `arx setup` again");
   }
 }
 
-/* Applies the device lists itself, since facts->ports has TCP interfaces if they leave no usable device. */
+/* Reports cabled devices that the settings exclude. It applies the device lists itself, since facts->ports
+ * holds TCP interfaces if the lists leave no usable device. */
 static void check_left_out(const doctor_facts *facts, arx_findings *found) {
   arx_ports ports = facts->rdma_ports;
   arx_port_settings settings;
@@ -75,8 +77,8 @@ static void check_left_out(const doctor_facts *facts, arx_findings *found) {
   if (!*devices) return;
   const char *name = "NCCL_IB_HCA";
   if (by_ring_lists) name = getenv("ARX_RING_PREV_HCAS") ? "ARX_RING_PREV_HCAS" : "ARX_RING_NEXT_HCAS";
-  /* Those cables may lead to other machines, so this is a fault only where something is missing. */
-  arx_find(found, !facts->ports.rdma || doctor_misses_boxes(facts) ? ARX_DEGRADED : ARX_NOTE, "left-out",
+  /* Those cables may lead to other machines, so this is a fault only if RDMA or a box is missing. */
+  arx_find(found, !facts->ports.rdma || doctor_boxes_are_missing(facts) ? ARX_DEGRADED : ARX_NOTE, "left-out",
            "%s (%s) leaves out devices that have a cable: %s", by_ring_lists ? "ARX_RING_*_HCAS" : name,
            doctor_source_of(facts, name), devices);
   arx_fix(found, "unless those cables lead elsewhere, unset %s on every box: arx finds the devices by itself",
@@ -90,14 +92,16 @@ static const arx_address *common_subnet(const arx_port *a, const arx_port *b) {
   return NULL;
 }
 
-/* The kernel takes the larger of the interface's value and that for all. -1 when unknown. */
+/* An ARP sysctl as the kernel applies it: the larger of the interface's value and conf/all's. -1 if
+ * unknown. */
 static int arp_setting(const arx_port *port, const char *name) {
   const int own = read_sysctl(port->netdev, name), all = read_sysctl("all", name);
   return own > all ? own : all;
 }
 
-/* arp_ignore stops an interface from answering for another interface's address, and arp_announce from using
- * that address in its requests. A neighbour's ARP table learns from both. */
+/* Whether ARP keeps this interface apart from the others. arp_ignore stops it from answering for another
+ * interface's address, and arp_announce from using that address in its requests. Both are needed, since a
+ * neighbour learns from answers and from requests. */
 static bool has_strict_arp(const arx_port *port) {
   const int ignore = arp_setting(port, "arp_ignore");
   return ignore < 0 || ((ignore == 1 || ignore == 2) && arp_setting(port, "arp_announce") == 2);

@@ -1,5 +1,6 @@
-/* `arx doctor` gathers facts (examine.c), checks them (check_*.c), puts both in a report (report.c), and
- * prints that as JSON or as text (text.c). */
+/* `arx doctor` gathers facts (examine.c), checks them (check_*.c), puts facts and findings in a report
+ * (report.c), and prints the report as JSON or as text (text.c). A "doctor" is one process that runs this
+ * command. docs/fabric.md defines box, lane and relay. */
 #ifndef ARX_CLI_DOCTOR_DOCTOR_H
 #define ARX_CLI_DOCTOR_DOCTOR_H
 
@@ -10,9 +11,10 @@
 #include "nccl/release.h"
 #include "topology/pinning.h"
 
-#define IFNAME "NCCL_SOCKET_IFNAME"
+#define IFNAME_VARIABLE "NCCL_SOCKET_IFNAME"
+enum { THIS_BOX = 0 }; /* the index of this box in an arx_cabling, and in doctor_facts.peers */
 
-/* ---- What doctors tell each other. It crosses the wire. ---- */
+/* ---- What doctors tell each other. These structures cross the wire. ---- */
 
 typedef enum doctor_transport {
   DOCTOR_NO_TRANSPORT,
@@ -27,7 +29,7 @@ typedef enum doctor_transport {
 typedef struct doctor_versions {
   char model[8]; /* the PCI device id */
   char firmware[32];
-  char driver[16], driver_version[40]; /* the kernel's release, for a driver that is part of it */
+  char driver[16], driver_version[40]; /* an in-tree driver has the kernel's version */
   char gpu_driver[24];
 } doctor_versions;
 
@@ -35,17 +37,17 @@ typedef struct doctor_versions {
 typedef struct doctor_bootstrap {
   char interface[IF_NAMESIZE];
   arx_address address;
-  uint32_t scope; /* of a link-local address. NCCL passes it on as it is, right or wrong for the other box */
-  uint16_t port;  /* 0: it does not listen */
-  uint16_t error; /* why not, if it has tried */
+  uint32_t scope; /* of a link-local address. NCCL sends it unchanged, even if it is wrong on the other box */
+  uint16_t port;  /* the TCP port; 0 if the doctor does not listen */
+  uint16_t error; /* the errno, if listening failed */
 } doctor_bootstrap;
 
 typedef struct doctor_box_info {
   int32_t nccl_version;     /* as in 22809; 0 when there is no NCCL */
   uint16_t transport;       /* the doctor_transport of a job that is started without `arx run` */
   uint16_t roots;           /* how many PCIe roots have an RDMA device */
-  uint32_t megabits;        /* of its fastest usable RDMA port */
-  doctor_versions versions; /* of that port */
+  uint32_t megabits;        /* the rate of the box's fastest usable RDMA port */
+  doctor_versions versions; /* those of that port's adapter */
   doctor_bootstrap bootstrap;
   char tuner[64]; /* describes the tuner's policy; empty when unknown */
 } doctor_box_info;
@@ -61,7 +63,7 @@ typedef struct doctor_options {
 typedef struct doctor_peer {
   bool has_info;
   doctor_box_info info;
-  cluster_reach outward, inward; /* from this box to its bootstrap, and from it to this box's */
+  cluster_reach outward, inward; /* this box's connection to the peer's bootstrap, and the reverse */
 } doctor_peer;
 
 /* What each lane is compared with: the best figures of any lane, and --min-gbps. */
@@ -71,30 +73,30 @@ typedef struct doctor_baseline {
 
 typedef struct doctor_facts {
   doctor_options options;
-  uint64_t wait_until, deadline; /* for other doctors to appear; for everything */
+  uint64_t wait_until, deadline; /* the end of the wait for other doctors, and of the whole run */
 
-  /* The report's members of the same names, which docs/doctor.md describes. */
+  /* These become the report's fields of the same names, which docs/doctor.md describes. */
   json_t *settings, *plugins, *devices, *transports;
-  json_t *gpu, *nccl; /* if there is none, a string that says why */
+  json_t *gpu, *nccl; /* objects; for a missing GPU or NCCL, a string that says why */
 
-  json_t *own_plugin;    /* the one that `arx run` names, in the form of an element of `plugins` */
+  json_t *own_plugin;    /* the net plugin that `arx run` names, described like those in `plugins` */
   json_t *nccl_notices;  /* what a job would log about NCCL settings that arx ignores or reads differently */
   json_t *dial_failures; /* by RDMA device: why its first try at a lane failed */
   char library_folder[PATH_MAX];
   char lan[IF_NAMESIZE + 1]; /* the best value for NCCL_SOCKET_IFNAME */
   bool bootstrap_fails;      /* with the current settings */
-  arx_ports ports;           /* those that arx chooses among: RDMA ports, or else interfaces for TCP */
-  arx_ports rdma_ports;      /* whether or not arx uses them. In the same order as `devices` */
-  char pci_functions[ARX_MAX_PORTS]; /* a digit for each RDMA port; 0 when unknown */
+  arx_ports ports;           /* the ports that arx chooses among: RDMA ports, or else interfaces for TCP */
+  arx_ports rdma_ports;      /* all RDMA ports, used or not, in the same order as `devices` */
+  char pci_functions[ARX_MAX_PORTS]; /* each RDMA port's PCI function, as a digit; '\0' if unknown */
   arx_pinning pinning;
   arx_error pinning_error, fabric_error, table_error;
   arx_cabling cabling;
-  doctor_peer peers[ARX_MAX_BOXES]; /* one for each box of the cabling, so the first is this box */
+  doctor_peer peers[ARX_MAX_BOXES]; /* indexed like cabling.boxes */
   arx_shape shape;
   doctor_baseline baseline;
 } doctor_facts;
 
-/* ---- Gathering them. `facts` starts zeroed but for its options. ---- */
+/* ---- Gathering the facts. `facts` starts zeroed, except for its options. ---- */
 
 /* Runs the steps below. Call it once, before the process has a second thread: the steps fork, and change the
  * environment. */
@@ -125,7 +127,7 @@ void doctor_read_counters(doctor_facts *facts, const char *when);
 /* The number that a file begins with, as in "32.0 GT/s PCIe". -1 for a word or a missing file. */
 double doctor_read_number(const char *folder, const char *name);
 
-/* Whether two RDMA ports are the same network socket on two PCIe roots, and so share its cable. */
+/* Whether two RDMA ports are twins: the same physical port, seen from two PCIe roots. Twins share a cable. */
 bool doctor_are_twins(const doctor_facts *facts, size_t a, size_t b);
 
 /* predict.c: the transport that a job across boxes would get, with the current settings and with others. */
@@ -137,15 +139,16 @@ bool doctor_is_rdma_interface(const doctor_facts *facts, const char *netdev);
  * may take `test_timeout`. */
 arx_status doctor_survey(doctor_facts *facts, uint64_t test_timeout, arx_error *error);
 
-/* A port needs no lane if its twin's cable leads to a box with one PCIe root. Returns that box, or NULL. */
+/* If the cable of this RDMA port's twin leads to a box with a single PCIe root, returns that box: the port
+ * then needs no lane of its own. Otherwise NULL. */
 const arx_box *doctor_single_root_neighbour(const doctor_facts *facts, size_t port);
 
-/* ---- stock.c: how NCCL itself chooses. Unlike arx, it takes a space or a quote as part of a name. ---- */
+/* ---- stock.c: how stock NCCL chooses. Unlike arx, NCCL keeps spaces and quotes as part of a name. ---- */
 
 /* Whether a list in NCCL's syntax selects this device or interface. `port` is -1 for an interface. */
 bool doctor_stock_selects(const char *list, const char *name, int port);
 
-/* The interface and the address on which NCCL's bootstrap listens. False when there is none. */
+/* Finds the interface and the address on which NCCL's bootstrap would listen. False if there is none. */
 bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address);
 
 /* NULL when NCCL's IB transport starts, and otherwise why it does not. */
@@ -154,9 +157,9 @@ const char *doctor_stock_why_no_ib(void);
 /* ---- speed.c: which lanes are slow ---- */
 
 enum {
-  DOCTOR_SLOW_ONE_WAY = 1,   /* against the fastest lane, or --min-gbps */
-  DOCTOR_SLOW_BOTH_WAYS = 2, /* against its own two one-way rates */
-  DOCTOR_SLOW_LATENCY = 4,   /* against the best lane */
+  DOCTOR_SLOW_ONE_WAY = 1,   /* compared with the fastest lane, or --min-gbps */
+  DOCTOR_SLOW_BOTH_WAYS = 2, /* compared with the sum of the lane's one-way rates */
+  DOCTOR_SLOW_LATENCY = 4,   /* compared with the lowest latency of any lane */
 };
 
 doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float min_gbps);
@@ -164,8 +167,8 @@ doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float min_gbps);
 /* DOCTOR_SLOW_* bits; 0 for a lane that was not measured. */
 unsigned doctor_slowness(const doctor_baseline *baseline, const arx_lane_figures *figures);
 
-/* Other load can only make a lane look worse. So one that looks slow is measured again, and keeps its
- * best figures. */
+/* Whether a lane needs a first or another test, and how to merge the results. Other load can only make a lane
+ * look worse, so a lane that looks slow is measured again and keeps its best figures. */
 bool doctor_wants_attempt(const doctor_baseline *baseline, const arx_lane_figures *figures);
 void doctor_keep_best(arx_lane_figures *figures, const arx_lane_figures *more);
 
@@ -177,8 +180,8 @@ void doctor_check_box(const doctor_facts *facts, arx_findings *found);
 void doctor_check_fabric(const doctor_facts *facts, arx_findings *found);
 void doctor_check_ports(const doctor_facts *facts, arx_findings *found);
 
-/* Whether fewer boxes answer than --boxes says; without that option, whether no other does. */
-bool doctor_misses_boxes(const doctor_facts *facts);
+/* Whether fewer boxes answer than --boxes says. Without that option, whether this box is alone. */
+bool doctor_boxes_are_missing(const doctor_facts *facts);
 
 /* ---- The report ---- */
 

@@ -1,4 +1,5 @@
-/* Gathers the facts. Errors named `ignored` are in the settings: the fabric reports them when it starts. */
+/* Gathers the facts. An error named `ignored` is an invalid setting, which the fabric reports as it
+ * starts. */
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -12,7 +13,8 @@
 #include "transport/common/events.def"
 #include "tuner_plugin/policy.h"
 
-/* With the default wait of 5 s, and a second for the fabric to stop, the doctor ends within 10 s. */
+/* The time for the lane tests after --wait has passed. With the default wait of 5 s, and 1 s for the fabric
+ * to stop, the doctor ends within 10 s. */
 #define AFTER_THE_WAIT (3500 * ARX_MS)
 enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
 
@@ -57,8 +59,8 @@ static void list_ports(doctor_facts *facts) {
   if (facts->ports.rdma) facts->rdma_ports = facts->ports;
 }
 
-/* Registers memory for real, since the memlock limit alone does not tell: CAP_IPC_LOCK lifts it, and a kernel
- * can refuse well below it. */
+/* Tests pinning by registering memory. The memlock limit alone does not say whether that works: CAP_IPC_LOCK
+ * lifts the limit, and a kernel can refuse well below it. */
 static void try_pinning(const arx_ports *ports, arx_error *error) {
   const arx_port *port = ports->ports, *end = port + ports->count;
   while (port < end && !arx_port_usable(port)) port++;
@@ -75,7 +77,7 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
   if (memory != MAP_FAILED) munmap(memory, TRIAL_BYTES);
 }
 
-/* Leaves the description empty if a setting is invalid. */
+/* Describes the tuner's policy in info->tuner, which stays empty if a setting is invalid. */
 static void describe_tuner(doctor_box_info *info, arx_error *table_error) {
   static_assert(sizeof info->tuner >= ARX_POLICY_BYTES, "a policy's description must fit");
   static arx_policy policy;
@@ -92,7 +94,8 @@ static void describe_tuner(doctor_box_info *info, arx_error *table_error) {
   }
 }
 
-/* Listens until the process ends. The kernel takes the connections, so a busy doctor still answers. */
+/* Listens where NCCL's bootstrap would, until the process ends. The kernel completes the connections, so they
+ * succeed even while the doctor is busy. */
 static void listen_like_nccl(doctor_bootstrap *own) {
   arx_endpoint at;
   if (!doctor_stock_address(own->interface, &at)) return;
@@ -104,7 +107,7 @@ static void listen_like_nccl(doctor_bootstrap *own) {
     own->port = ntohs(at.v4.sin_port);
 }
 
-/* 1.5 lane timeouts, so that a dead lane is reported as lost before its test times out. */
+/* A test may take 1.5 x ARX_LANE_TIMEOUT_MS, so that a dead lane is reported as lost first. */
 static uint64_t lane_test_timeout(void) {
   long milliseconds = 0;
   arx_error ignored;
@@ -113,8 +116,8 @@ static uint64_t lane_test_timeout(void) {
 }
 
 void doctor_examine(doctor_facts *facts) {
-  doctor_box_info *info = &facts->peers[0].info;
-  facts->peers[0].has_info = true;
+  doctor_box_info *info = &facts->peers[THIS_BOX].info;
+  facts->peers[THIS_BOX].has_info = true;
   facts->wait_until = arx_now() + (uint64_t)(facts->options.wait_s * ARX_SECOND);
   facts->deadline = facts->wait_until + AFTER_THE_WAIT;
   facts->settings = doctor_load_settings();
@@ -139,8 +142,8 @@ void doctor_examine(doctor_facts *facts) {
   doctor_read_counters(facts, "after");
   if (!facts->cabling.box_count) { /* the fabric did not start */
     facts->cabling.box_count = 1;
-    ARX_APPEND(facts->cabling.boxes[0].name, "%s", arx_box_name());
+    ARX_APPEND(facts->cabling.boxes[THIS_BOX].name, "%s", arx_box_name());
   }
-  facts->cabling.boxes[0].flags |= ARX_NODE_SERVES(CLUSTER_DOCTORS);
+  facts->cabling.boxes[THIS_BOX].flags |= ARX_NODE_SERVES(CLUSTER_DOCTORS);
   facts->gpu = doctor_gpu_answer(gpu, facts->deadline);
 }

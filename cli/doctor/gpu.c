@@ -46,7 +46,8 @@ doctor_gpu_query doctor_gpu_ask(void) {
   if (child == 0) {
     char text[PIPE_BUF] = ""; /* a pipe delivers this much in one piece */
     prctl(PR_SET_PDEATHSIG, SIGKILL);
-    close(STDOUT_FILENO); /* whoever reads the report must not wait for a child that cannot be killed */
+    /* A child that hangs in the driver cannot be killed, and must not keep the report's pipe open. */
+    close(STDOUT_FILENO);
     close(STDERR_FILENO);
     json_dumpb(describe_first_gpu(), text, sizeof text - 1, JSON_ENCODE_ANY);
     _exit(write(ends[1], text, sizeof text) < 0);

@@ -8,7 +8,7 @@
 #include "cli/commands.h"
 #include "cli/doctor/doctor.h"
 
-enum { NEWEST_TABLE = 12, OLDEST_TABLE = 6, FIRST_WITH_PLUGIN_LISTS = 22700, MAX_PLUGINS = 14 };
+enum { NEWEST_NET_ABI = 12, OLDEST_NET_ABI = 6, FIRST_WITH_PLUGIN_LISTS = 22700, MAX_PLUGINS = 14 };
 
 static void *open_nccl(doctor_facts *facts) {
   Dl_info file;
@@ -18,7 +18,7 @@ static void *open_nccl(doctor_facts *facts) {
     facts->nccl = arx_json_text(nccl ? "the library is not NCCL" : dlerror());
     return NULL;
   }
-  facts->peers[0].info.nccl_version = version;
+  facts->peers[THIS_BOX].info.nccl_version = version;
   facts->nccl = json_pack("{ss so}", "version", arx_nccl_version_show(version).text, "path",
                           arx_json_text(file.dli_fname));
   return nccl;
@@ -37,7 +37,7 @@ static bool search_folders(void *caller, const char *name, char path[PATH_MAX]) 
   return found;
 }
 
-/* Every format of ldconfig's cache ends with the libraries' paths, as C strings. */
+/* Looks for a library in ldconfig's cache. Every format of the cache ends with the paths, as C strings. */
 static bool search_cache(const char *name, char path[PATH_MAX]) {
   FILE *cache = fopen("/etc/ld.so.cache", "re");
   if (!cache) return false;
@@ -52,8 +52,8 @@ static bool search_cache(const char *name, char path[PATH_MAX]) {
   return found;
 }
 
-/* Opens the file that `caller` would get from dlopen, whose search from here would include arx's own folder.
- * Leaves `path` empty if there is none. */
+/* Opens the file that the library `caller` would get from dlopen(name). A plain dlopen from this program
+ * would also search arx's own folder. Leaves `path` empty if no file is found. */
 static void *open_as(void *caller, const char *name, char path[PATH_MAX], arx_line *why_not) {
   snprintf(path, PATH_MAX, "%s", name);
   if (strchr(name, '/') ? access(name, R_OK)
@@ -72,7 +72,8 @@ static bool is_file_name(const char *asked) {
   return strchr(asked, '/') || (!strncmp(asked, "lib", 3) && dot && !strcmp(dot, ".so"));
 }
 
-/* NCCL tries libnccl-net-NAME.so after any failure to load NAME, such as that "arx" is a folder in lib/. */
+/* Loads a plugin as NCCL would, and describes it. After any failure to load NAME, NCCL tries
+ * libnccl-net-NAME.so. One such failure: "arx" is also the name of a folder in lib/. */
 static json_t *load_plugin(void *caller, const char *asked) {
   char path[PATH_MAX];
   arx_line why_not;
@@ -80,7 +81,7 @@ static json_t *load_plugin(void *caller, const char *asked) {
   if (!library && !is_file_name(asked))
     library = open_as(caller, arx_format("libnccl-net-%s.so", asked).text, path, &why_not);
   const char *const *table = NULL; /* every version of ncclNet_t begins with the plugin's name */
-  for (int version = NEWEST_TABLE; library && !table && version >= OLDEST_TABLE; version--)
+  for (int version = NEWEST_NET_ABI; library && !table && version >= OLDEST_NET_ABI; version--)
     table = dlsym(library, arx_format("ncclNetPlugin_v%d", version).text);
   if (library && !table) why_not = arx_format("%s is not a net plugin", path);
   const char *name = !table ? NULL : *table && **table ? *table : "unnamed";
@@ -93,8 +94,8 @@ void doctor_find_libraries(doctor_facts *facts) {
   if (arx_beside_program(ARX_BIN_TO_LIB, facts->library_folder, &reported_as_missing_plugin))
     facts->library_folder[0] = '\0';
   void *caller = open_nccl(facts);
-  const char *separator = !caller || facts->peers[0].info.nccl_version >= FIRST_WITH_PLUGIN_LISTS ? "," : "";
-  if (!caller) caller = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD); /* it has no search path of its own */
+  const char *separator = !caller || facts->peers[THIS_BOX].info.nccl_version >= FIRST_WITH_PLUGIN_LISTS ? "," : "";
+  if (!caller) caller = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD); /* libc has no search path of its own */
 
   const char *value = getenv("NCCL_NET_PLUGIN");
   arx_line list = arx_format("%s", !value ? "libnccl-net.so" : strcasecmp(value, "none") ? value : "");

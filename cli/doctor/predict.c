@@ -1,5 +1,6 @@
-/* NCCL first starts its bootstrap. Then it takes the first of the plugins, IB and Socket that NCCL_NET
- * allows and whose init succeeds, and logs nothing about those that it skipped. */
+/* Predicts which transport a job would get. NCCL first starts its bootstrap. Then it tries the plugins, IB
+ * and Socket in that order, and takes the first that NCCL_NET allows and whose init succeeds. It logs nothing
+ * about those that it skipped. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -24,7 +25,7 @@ bool doctor_is_rdma_interface(const doctor_facts *facts, const char *netdev) {
   return false;
 }
 
-/* The two steps of arx_fabric_start that depend on the settings. */
+/* What arx's plugin would do. Runs the two steps of arx_fabric_start that depend on the settings. */
 static doctor_outcome start_arx(void) {
   doctor_outcome outcome = {DOCTOR_NO_TRANSPORT};
   arx_ports ports;
@@ -48,7 +49,7 @@ static doctor_outcome start_arx(void) {
 
 static bool allows(const char *net, const char *name) { return !net || !strcasecmp(net, name); }
 
-/* For a job that is started without `arx run`. `arx` is what arx's plugin would do. */
+/* Chooses as NCCL would for a job without `arx run`. `net` is NCCL_NET, and `arx` is from start_arx. */
 static void choose(const json_t *plugins, const char *net, const doctor_outcome *arx,
                    doctor_outcome *outcome) {
   const char *list = getenv("NCCL_NET_PLUGIN");
@@ -90,12 +91,13 @@ static void choose(const json_t *plugins, const char *net, const doctor_outcome 
   }
 }
 
-/* Leaves `interface` empty if there is none, or if NCCL_COMM_ID decides. */
+/* Returns whether NCCL's bootstrap would work between boxes. Leaves `interface` empty if the bootstrap finds
+ * none, or if NCCL_COMM_ID decides. */
 static bool start_bootstrap(char interface[IF_NAMESIZE], doctor_outcome *outcome) {
   if (getenv("NCCL_COMM_ID")) return true;
   if (!doctor_stock_address(interface, &(arx_endpoint){0})) {
     BECAUSE(outcome, "NCCL's bootstrap finds no running interface with an address");
-    if (getenv(IFNAME)) BECAUSE(outcome, " for " IFNAME "=%s", getenv(IFNAME));
+    if (getenv(IFNAME_VARIABLE)) BECAUSE(outcome, " for " IFNAME_VARIABLE "=%s", getenv(IFNAME_VARIABLE));
   } else if (!strcmp(interface, "lo")) {
     BECAUSE(outcome, "NCCL's bootstrap listens on lo, which no other box can reach");
   }
@@ -121,7 +123,7 @@ static json_t *json_of(const doctor_outcome *outcome) {
                    arx_json_text(outcome->why));
 }
 
-/* Adds the member `name` to facts->transports, with the outcomes after these changes to the environment. */
+/* Adds the field `name` to facts->transports, with the outcomes after these changes to the environment. */
 static void predict(doctor_facts *facts, const char *name, json_t *changes) {
   json_t *undo = change_environment(changes);
   char interface[IF_NAMESIZE] = "";
@@ -142,7 +144,7 @@ static void predict(doctor_facts *facts, const char *name, json_t *changes) {
   json_decref(undo);
   if (!strcmp(name, "current")) {
     facts->bootstrap_fails = !has_bootstrap;
-    facts->peers[0].info.transport = as_is.transport;
+    facts->peers[THIS_BOX].info.transport = as_is.transport;
   }
   arx_json_set(
       facts->transports, name,
@@ -150,7 +152,7 @@ static void predict(doctor_facts *facts, const char *name, json_t *changes) {
                 "as_is", json_of(&as_is), "under_arx_run", json_of(&under_run)));
 }
 
-/* Prefers the LAN to a cable for NCCL's bootstrap: every box is on the LAN, and only two on a cable. */
+/* Finds the best interface for NCCL's bootstrap. The LAN is preferred, since a cable joins only two boxes. */
 static void find_lan(doctor_facts *facts) {
   arx_ports interfaces;
   char chosen[IF_NAMESIZE];
@@ -176,12 +178,12 @@ void doctor_predict(doctor_facts *facts) {
   facts->transports = json_object();
   predict(facts, "current", json_object());
   predict(facts, "defaults",
-          json_pack("{sn sn sn sn sn sn}", "NCCL_NET", "NCCL_IB_DISABLE", hca, IFNAME, prev, next));
+          json_pack("{sn sn sn sn sn sn}", "NCCL_NET", "NCCL_IB_DISABLE", hca, IFNAME_VARIABLE, prev, next));
   predict(facts, "ib-disabled", json_pack("{ss}", "NCCL_IB_DISABLE", "1"));
   predict(facts, "net-socket", json_pack("{ss}", "NCCL_NET", "Socket"));
   predict(facts, "absent-device", json_pack("{ss sn sn}", hca, "nosuchdevice", prev, next));
-  predict(facts, "right-interface", json_pack("{so}", IFNAME, arx_json_text(facts->lan)));
-  predict(facts, "loopback-interface", json_pack("{ss}", IFNAME, "lo"));
-  predict(facts, "absent-interface", json_pack("{ss}", IFNAME, "nosuchif"));
-  predict(facts, "unset-interface", json_pack("{sn}", IFNAME));
+  predict(facts, "right-interface", json_pack("{so}", IFNAME_VARIABLE, arx_json_text(facts->lan)));
+  predict(facts, "loopback-interface", json_pack("{ss}", IFNAME_VARIABLE, "lo"));
+  predict(facts, "absent-interface", json_pack("{ss}", IFNAME_VARIABLE, "nosuchif"));
+  predict(facts, "unset-interface", json_pack("{sn}", IFNAME_VARIABLE));
 }

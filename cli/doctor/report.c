@@ -1,4 +1,4 @@
-/* Turns the facts into the report. docs/doctor.md describes its members. */
+/* Turns the facts into the report. docs/doctor.md describes its fields. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -94,7 +94,7 @@ static int by_ranks(const void *left, const void *right, void *context) {
   return a->root != b->root ? a->root - b->root : strcmp(a->device, b->device);
 }
 
-/* Renames the boxes that share a name, so it comes before any finding that names a box. */
+/* Adds an id to the names of boxes that share a name. It must run before any finding names a box. */
 static void tell_boxes_apart(arx_cabling *cabling, arx_findings *found) {
   for (arx_box *box = cabling->boxes, *end = box + cabling->box_count; box < end; box++) {
     int count = 1;
@@ -142,7 +142,7 @@ json_t *doctor_report(doctor_facts *facts) {
     json_array_append_new(lanes, lane_of(facts, &cabling->lanes[i]));
   json_t *body =
       json_pack("{so sO? sO? sO? so sO? sO? sO? ss sb so so so so so}", "box",
-                arx_json_text(cabling->boxes[0].name), "gpu", json_is_object(facts->gpu) ? facts->gpu : NULL,
+                arx_json_text(cabling->boxes[THIS_BOX].name), "gpu", json_is_object(facts->gpu) ? facts->gpu : NULL,
                 "nccl", json_is_object(facts->nccl) ? facts->nccl : NULL, "plugins", facts->plugins,
                 "memlock_bytes", memlock > INT64_MAX ? json_null() : json_integer((json_int_t)memlock),
                 "devices", facts->devices, "settings", facts->settings, "transports", facts->transports,

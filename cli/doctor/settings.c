@@ -6,7 +6,7 @@
 #include "cli/doctor/doctor.h"
 #include "nccl/conf.h"
 
-/* The first value of a name wins. */
+/* Records a setting, if it concerns arx or NCCL. The first value given for a name wins. */
 static void add(json_t *settings, const char *name, const char *value, const char *origin, const char *file) {
   bool matters = !strncmp(name, "ARX_", 4) || !strncmp(name, "NCCL_", 5) || !strcmp(name, "LD_PRELOAD") ||
                  !strcmp(name, "LD_LIBRARY_PATH");

@@ -1,7 +1,7 @@
 #include "cli/doctor/doctor.h"
 
-/* A lane that is stuck after a hot-plug keeps at most 56% of its two-way rate, and one on a half-width
- * PCIe link keeps half. A healthy one keeps 98%. */
+/* A lane is slow under this share of the rate that it is compared with. A healthy lane reaches 98%, one that
+ * is stuck after a hot-plug at most 56% of its two-way rate, and one on a half-width PCIe link 50%. */
 #define SLOW_SHARE 0.7F
 enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MAX_ATTEMPTS = 3 };
 

@@ -45,14 +45,14 @@ static bool first_selected(const char *list, char name[IF_NAMESIZE], arx_endpoin
 
 bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address) {
   static const char *const defaults[] = {"ib", "^docker,lo,virbr", "docker", "lo", "virbr"};
-  const char *list = getenv(IFNAME);
+  const char *list = getenv(IFNAME_VARIABLE);
   if (list && strlen(list) > 1) return first_selected(list, name, address);
   for (size_t i = 0; i < sizeof defaults / sizeof *defaults; i++)
     if (first_selected(defaults[i], name, address)) return true;
   return false;
 }
 
-/* NCCL asks for an active port and no more, so native InfiniBand and ports with no address count. */
+/* NCCL requires only an active port, so native InfiniBand ports and ports with no address qualify too. */
 static bool has_active_port(const arx_verbs *verbs, struct ibv_device *device, const char *list) {
   struct ibv_device_attr attributes;
   struct ibv_context *context = arx_verbs_open(device);

@@ -2,7 +2,11 @@
  *
  * Of the two doctors on a lane, the one with the lower node id leads: it invites the other to a test. A box
  * tests one lane at a time, so no PCIe root ever carries two tests. While a doctor waits for an answer, it
- * leaves an incoming invitation unanswered. That cannot deadlock, since each waits for a higher id. */
+ * leaves an incoming invitation unanswered. That cannot deadlock, since each waits for a higher id.
+ *
+ * Each doctor also repeats a STATE message to all others, with its box's facts and its lanes' figures. "The
+ * map" is the fabric's view of all nodes (topology/map.h), where node 0 is this process. An "edge" is a lane
+ * as one node lists it, and a "window" is the length of one phase of a test. */
 #include <stdlib.h>
 #include <string.h>
 
@@ -11,8 +15,8 @@
 
 #define INVITE_EVERY (25 * ARX_MS)
 #define ANSWER_TIMEOUT (500 * ARX_MS)
-#define FAIR_TEST (3 * ARX_SECOND)    /* a test that the deadline cuts shorter than this is not a failure */
-#define LANE_TIMEOUT (3 * ARX_SECOND) /* how long after the last new lane a cabled port may still get one */
+#define FAIR_TEST (3 * ARX_SECOND)    /* if the deadline leaves a test less time, it has not failed */
+#define NEW_LANE_WAIT (3 * ARX_SECOND) /* how long after the last new lane a cabled port may still get one */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 
@@ -21,17 +25,17 @@ typedef enum message_type { STATE, INVITE, ACCEPT, REFUSE } message_type;
 
 typedef struct result {
   uint64_t boxes[2];
-  char device[ARX_NAME_BYTES]; /* at end 0 */
+  char device[ARX_NAME_BYTES]; /* the device at the lane's end 0 */
   arx_lane_figures figures;
   uint32_t unused;
 } result;
 
 typedef struct message {
-  uint16_t type, lane_id;      /* INVITE: the lane, at the invited end */
-  uint32_t attempt, window_us; /* of a test */
-  uint8_t done, measures;      /* STATE: it has all the figures that it expects; it takes part in tests */
-  uint16_t lanes;              /* STATE: how many it has seen */
-  cluster_reach reach;         /* STATE: from the sender to the receiver's bootstrap */
+  uint16_t type, lane_id;      /* INVITE: the lane's id at the invited end */
+  uint32_t attempt, window_us; /* the invitation's number, and the test's window */
+  uint8_t done, measures;      /* STATE: the sender has all figures that it expects; it takes part in tests */
+  uint16_t lanes;              /* STATE: how many lanes the sender has seen */
+  cluster_reach reach;         /* STATE: whether the sender can connect to the receiver's bootstrap */
   float min_gbps;
   union {
     char handle[ARX_HANDLE_BYTES]; /* INVITE, ACCEPT */
@@ -43,7 +47,7 @@ static_assert(sizeof(message) == 840 && sizeof(message) <= CLUSTER_MESSAGE_BYTES
 
 /* An invitation, as either end keeps it. */
 typedef struct invitation {
-  uint64_t peer; /* 0: none */
+  uint64_t peer; /* the other doctor's node id; 0 if there is no invitation */
   message last;  /* the INVITE, then the answer to it */
 } invitation;
 
@@ -51,7 +55,7 @@ typedef struct invitation {
 typedef struct member {
   uint64_t node, invite_at;
   int lanes;
-  bool done, declines; /* it declines tests under --no-measure */
+  bool done, declines; /* `declines`: it runs with --no-measure */
   doctor_bootstrap bootstrap;
   cluster_probe probe;
   cluster_reach outward, inward;
@@ -59,13 +63,13 @@ typedef struct member {
 
 typedef struct survey {
   doctor_facts *facts;
-  arx_cabling *cabling; /* that of `facts` */
+  arx_cabling *cabling; /* points into `facts` */
   uint64_t test_timeout, sent_at;
   uint32_t attempts; /* numbers this doctor's invitations */
   float min_gbps;    /* the highest of any doctor, so that both ends of a lane want the same tests */
-  uint16_t lane_id;  /* under test */
+  uint16_t lane_id;  /* the lane under test */
   bool done, measuring;
-  invitation current, waiting; /* the one being acted on; an incoming one that is not answered yet */
+  invitation current, waiting; /* the invitation being acted on, and an incoming one not yet answered */
   size_t member_count;
   member members[4 * ARX_MAX_NODES];
   cluster_view view;
@@ -77,7 +81,7 @@ const arx_box *doctor_single_root_neighbour(const doctor_facts *facts, size_t po
   for (size_t twin = 0; twin < facts->ports.count; twin++) {
     if (!doctor_are_twins(facts, port, twin)) continue;
     for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
-      const int end = arx_lane_end_on(lane, 0);
+      const int end = arx_lane_end_on(lane, THIS_BOX);
       if (end < 0 || strcmp(lane->ends[end].device, facts->ports.ports[twin].device) != 0) continue;
       if (facts->peers[lane->ends[!end].box].info.roots != 1) return NULL;
       far = &cabling->boxes[lane->ends[!end].box];
@@ -114,7 +118,8 @@ static void send_to_all(survey *s, message *state) {
   }
 }
 
-/* Both ends of a lane send its figures, so a lost message or a doctor that has left costs none. */
+/* Sends this doctor's STATE to all. Both ends of a lane send its figures, so the figures survive a lost
+ * message or a doctor that has left. */
 static void send_state(survey *s) {
   const arx_cabling *cabling = s->cabling;
   message state = {STATE,
@@ -122,10 +127,10 @@ static void send_state(survey *s) {
                    .measures = !s->facts->options.no_measure,
                    .lanes = (uint16_t)cabling->lane_count,
                    .min_gbps = (float)s->facts->options.min_gbps,
-                   .info = s->facts->peers[0].info};
+                   .info = s->facts->peers[THIS_BOX].info};
   int count = 0;
   for (const arx_box_lane *lane = cabling->lanes; lane < cabling->lanes + cabling->lane_count; lane++) {
-    if (!lane->figures.attempts || arx_lane_end_on(lane, 0) < 0) continue;
+    if (!lane->figures.attempts || arx_lane_end_on(lane, THIS_BOX) < 0) continue;
     if (count && count % RESULTS_PER_MESSAGE == 0) send_to_all(s, &state);
     result *sent = &state.results[count++ % RESULTS_PER_MESSAGE];
     for (int end = 0; end < 2; end++) sent->boxes[end] = cabling->boxes[lane->ends[end].box].id;
@@ -150,7 +155,7 @@ static void take_result(arx_cabling *cabling, const result *got) {
       doctor_keep_best(&lane->figures, figures);
 }
 
-/* Records how the probe of that doctor's bootstrap went, and sends it soon. */
+/* Records whether that doctor's bootstrap could be reached, and makes the next STATE go out at once. */
 static void record_probe(survey *s, member *other, int box) {
   if (other->outward.tried || box == ARX_NO_BOX) return;
   s->facts->peers[box].outward = other->outward = other->probe.reach;
@@ -166,7 +171,7 @@ static void take_state(survey *s, int node, const message *state) {
   sender->done = state->done;
   sender->declines = !state->measures;
   for (int i = 0; i < RESULTS_PER_MESSAGE; i++) take_result(s->cabling, &state->results[i]);
-  if (box == 0) return;
+  if (box == THIS_BOX) return;
   doctor_peer *peer = &s->facts->peers[box];
   doctor_versions *versions = &peer->info.versions;
   peer->info = state->info;
@@ -176,7 +181,7 @@ static void take_state(survey *s, int node, const message *state) {
   ARX_CLEAN(versions->gpu_driver), ARX_CLEAN(peer->info.bootstrap.interface), ARX_CLEAN(peer->info.tuner);
   sender->bootstrap = state->info.bootstrap;
   if (state->reach.tried) peer->inward = sender->inward = state->reach;
-  /* A failed probe counts only now: the sender is still there, so its exit was not the cause. */
+  /* A failed probe counts only once its target is heard from again, which shows that it had not exited. */
   if (sender->probe.reach.error) record_probe(s, sender, box);
 }
 
@@ -203,8 +208,8 @@ static void receive_messages(survey *s) {
   }
 }
 
-/* Returns why the test must stop, or NULL. Reading the map would disturb the figures, so it is read only in a
- * test that takes unusually long. */
+/* Returns why the test must stop, or NULL. Reading the map would disturb the figures, so the map is read only
+ * if the test takes unusually long. */
 static const char *poll_during_test(void *context) {
   survey *s = context;
   receive_messages(s);
@@ -213,18 +218,18 @@ static const char *poll_during_test(void *context) {
   return arx_node_edge(&s->view.map.nodes[0], s->lane_id) ? NULL : "the lane was lost";
 }
 
-/* How long each phase of a test runs. The untested lanes share a third of the time that is left; the rest is
- * for waiting until the other doctor is free. */
+/* The window for the next test. This box's untested lanes share a third of the time until the deadline; the
+ * rest is for waiting until the other doctors are free. */
 static uint32_t window_us(const survey *s) {
   uint64_t lanes = 1, now = arx_now(), left = s->facts->deadline > now ? s->facts->deadline - now : 0;
   for (const arx_box_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count;
        lane++)
-    lanes += lane->rdma && arx_lane_end_on(lane, 0) >= 0 && !lane->figures.attempts;
+    lanes += lane->rdma && arx_lane_end_on(lane, THIS_BOX) >= 0 && !lane->figures.attempts;
   const uint64_t window = earlier(left / (3 * lanes * CLUSTER_TEST_WINDOWS), LONGEST_WINDOW);
   return (uint32_t)((window < SHORTEST_WINDOW ? SHORTEST_WINDOW : window) / ARX_US);
 }
 
-/* Runs the test that `current` has agreed on, and closes `listener`. Only the leader gets `figures`. */
+/* Runs the test agreed in s->current, and closes `listener`. Only the leader gets `figures`. */
 static bool test_lane(survey *s, int edge, arx_flow *listener, const void *handle,
                       arx_lane_figures *figures) {
   arx_box_lane *lane = s->cabling->lane_of[0][edge];
@@ -241,14 +246,15 @@ static bool test_lane(survey *s, int edge, arx_flow *listener, const void *handl
   return !failed;
 }
 
-/* A second doctor on this box must not measure meanwhile. Returns the claim, or -1 with nothing open. */
+/* Takes the box-wide lock that keeps a second doctor on this box from measuring, and listens for the test's
+ * flow. Returns the lock's descriptor, or -1 with nothing left open. */
 static int prepare_test(char handle[ARX_HANDLE_BYTES], arx_flow **listener) {
   int claim = cluster_claim("arx-doctor");
   if (claim >= 0 && arx_listen(ARX_FLOW_BATCH_CTS, handle, listener, &(arx_error){0})) cluster_close(&claim);
   return claim;
 }
 
-static void follow(survey *s) {
+static void answer_invitation(survey *s) {
   const invitation invited = s->current = s->waiting;
   const arx_node *self = &s->view.map.nodes[0];
   const arx_edge *edge = arx_node_edge(self, invited.last.lane_id);
@@ -263,14 +269,14 @@ static void follow(survey *s) {
   cluster_close(&claim);
 }
 
-static void measure(survey *s, int edge, arx_flow *listener) {
+static void test_as_leader(survey *s, int edge, arx_flow *listener) {
   arx_box_lane *lane = s->cabling->lane_of[0][edge];
   arx_lane_figures figures = {0};
   const uint64_t began = arx_now();
   arx_log(ARX_LOG_INFO, "testing the lane %s", arx_box_lane_show(s->cabling, lane).text);
   const bool passed = test_lane(s, edge, listener, s->current.last.handle, &figures);
   if (!passed && arx_now() >= s->facts->deadline && began + FAIR_TEST > s->facts->deadline) return;
-  const int near = arx_lane_end_on(lane, 0);
+  const int near = arx_lane_end_on(lane, THIS_BOX);
   const arx_lane_figures found = {figures.latency_us,
                                   {figures.one_way_gbps[near], figures.one_way_gbps[!near]},
                                   figures.both_ways_gbps,
@@ -280,7 +286,7 @@ static void measure(survey *s, int edge, arx_flow *listener) {
   send_state(s);
 }
 
-static void lead(survey *s, int edge) {
+static void invite_and_test(survey *s, int edge) {
   member *other = member_of(s, s->view.map.far_end[0][edge]);
   message invite = {INVITE, s->view.map.nodes[0].edges[edge].peer_lane_id, ++s->attempts, window_us(s)};
   arx_flow *listener;
@@ -295,7 +301,7 @@ static void lead(survey *s, int edge) {
     receive_messages(s);
   }
   if (s->current.last.type == ACCEPT) {
-    measure(s, edge, listener);
+    test_as_leader(s, edge, listener);
   } else {
     arx_flow_close(listener, NULL);
     other->invite_at = arx_now() + (s->current.last.type == INVITE ? ARX_SECOND : INVITE_EVERY);
@@ -336,10 +342,11 @@ static bool find_work(survey *s, uint64_t now, int *next) {
   return any;
 }
 
+/* Whether a usable port has no lane yet, and it is too early to give up on it. */
 static bool expects_a_lane(const survey *s, uint64_t now) {
   const arx_ports *ports = &s->facts->ports;
   if (!ports->rdma || s->cabling->box_count < 2 ||
-      now >= earlier(s->view.new_lane_at + LANE_TIMEOUT, s->facts->wait_until))
+      now >= earlier(s->view.new_lane_at + NEW_LANE_WAIT, s->facts->wait_until))
     return false;
   for (size_t i = 0; i < ports->count; i++)
     if (arx_port_usable(&ports->ports[i]) && !arx_port_has_lane(s->cabling, &ports->ports[i]) &&
@@ -352,14 +359,14 @@ static bool expects_a_lane(const survey *s, uint64_t now) {
 static bool probe_bootstraps(survey *s) {
   bool pending = false;
   for (int node = 1; node < s->view.map.count; node++) {
-    if (box_of(s, node) == 0 || !cluster_is_member(&s->view, node)) continue;
+    if (box_of(s, node) == THIS_BOX || !cluster_is_member(&s->view, node)) continue;
     member *other = member_of(s, node);
     arx_endpoint far;
     arx_address_to(&other->bootstrap.address, other->bootstrap.port, other->bootstrap.scope, &far);
     if (other->bootstrap.port) cluster_probe_advance(&other->probe, &far, NULL, 0);
     if (cluster_is_reached(other->probe.reach)) record_probe(s, other, box_of(s, node));
     pending |= (other->bootstrap.port && !other->outward.tried) ||
-               (s->facts->peers[0].info.bootstrap.port && !other->inward.tried);
+               (s->facts->peers[THIS_BOX].info.bootstrap.port && !other->inward.tried);
   }
   return pending;
 }
@@ -379,8 +386,8 @@ static bool may_leave(survey *s, uint64_t now) {
 static void run(survey *s) {
   for (uint64_t now; (now = arx_now()) < s->facts->deadline;) {
     receive_messages(s);
-    /* An invitation can come before its lane has been seen, and a doctor can be done before the map has
-     * grown. */
+    /* Reads the map early in two cases: an invitation may name a lane that this doctor has not seen yet, and
+     * a doctor that is about to leave may have missed new nodes. */
     if (s->waiting.peer || now >= s->view.refreshed_at + CLUSTER_REFRESH_EVERY || may_leave(s, now))
       cluster_refresh(&s->view);
     int next;
@@ -388,9 +395,9 @@ static void run(survey *s) {
     s->done = !find_work(s, now, &next) && !expects_a_lane(s, now) && !probing;
     if (s->done != was_done || now >= s->sent_at + CLUSTER_REPEAT_EVERY) send_state(s);
     if (s->waiting.peer)
-      follow(s);
+      answer_invitation(s);
     else if (next >= 0)
-      lead(s, next);
+      invite_and_test(s, next);
     else if (s->view.refreshed_at >= now && may_leave(s, now))
       return;
     else

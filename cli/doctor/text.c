@@ -4,9 +4,9 @@
 
 #include "cli/doctor/doctor.h"
 
-/* Prints `pattern` if the object has the member, and else `otherwise`. */
-static void print_if(const json_t *object, const char *member, const char *pattern, const char *otherwise) {
-  arx_print(object, arx_member(object, member) ? pattern : otherwise);
+/* Prints `pattern` if the object has the field, and `otherwise` if it does not. */
+static void print_if(const json_t *object, const char *field, const char *pattern, const char *otherwise) {
+  arx_print(object, arx_member(object, field) ? pattern : otherwise);
 }
 
 static void print_software(const json_t *report) {
@@ -74,7 +74,7 @@ static void print_settings(json_t *settings) {
   }
 }
 
-/* A configuration is named for its first change, unless it unsets several variables. */
+/* Labels a set of changed settings by its first change, or as the defaults if it unsets several variables. */
 static arx_line label_of(const json_t *configuration) {
   json_t *changes = arx_member(configuration, "changes");
   const char *name = json_object_iter_key(json_object_iter(changes));
@@ -83,7 +83,7 @@ static arx_line label_of(const json_t *configuration) {
   return json_object_size(changes) == 1 ? arx_format("%s unset", name) : arx_format("default settings");
 }
 
-/* The table, and then the reasons that differ from those for the current settings. */
+/* Prints the table of transports, and then each reason that differs from that for the current settings. */
 static void print_transports(json_t *transports) {
   json_t *each;
   const char *name;
@@ -106,7 +106,7 @@ static void print_transports(json_t *transports) {
   }
 }
 
-/* A route lists the boxes after this one, the far one included. */
+/* Prints the routes to `box`. A route lists the relays in order, and then `box` itself. */
 static void print_routes(const json_t *box) {
   print_if(box, "routes.0.1", "  to {name}: ", "  to {name}: direct, ");
   ARX_EACH(route, box, "routes") {

@@ -15,9 +15,9 @@ void arx_add_finding(arx_findings *findings, arx_severity severity, const char *
   if (json_array_append_new(*list, findings->latest)) findings->latest = NULL;
 }
 
-void arx_append_to_finding(arx_findings *findings, const char *member, const char *text) {
-  const arx_line longer = arx_format("%s%s", arx_member_text(findings->latest, member), text);
-  arx_json_set(findings->latest, member, arx_json_text(longer.text));
+void arx_append_to_finding(arx_findings *findings, const char *field, const char *text) {
+  const arx_line longer = arx_format("%s%s", arx_member_text(findings->latest, field), text);
+  arx_json_set(findings->latest, field, arx_json_text(longer.text));
 }
 
 json_t *arx_report_new(int format_version, arx_findings *findings, json_t *body) {

@@ -9,7 +9,8 @@ json_t *arx_json_text_within(const char *text, size_t capacity) {
   char *valid = arx_to_utf8("UTF-8", 1, text, &length);
   json_t *value = json_string(valid);
   free(valid);
-  return value ? value : json_string("\xef\xbf\xbd"); /* iconv accepts code points over U+10FFFF */
+  /* Iconv lets code points over U+10FFFF through, and Jansson refuses them. The whole text is then U+FFFD. */
+  return value ? value : json_string("\xef\xbf\xbd");
 }
 
 json_t *arx_json_text(const char *text) {

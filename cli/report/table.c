@@ -34,7 +34,7 @@ static const char *cell_at(const arx_text_table *table, size_t row, size_t colum
   return text ? text : "";
 }
 
-/* In characters: UTF-8's continuation bytes do not count. */
+/* The width in characters: UTF-8's continuation bytes do not count. */
 static int width_of(const char *text) {
   int characters = 0;
   for (; *text; text++) characters += (*text & 0xc0) != 0x80;

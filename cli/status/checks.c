@@ -4,8 +4,9 @@
 
 #include "cli/status/status.h"
 
-/* Says what the latest finding is about: a box, and a rank of a communicator unless that is NULL. */
-static void about(arx_findings *found, const char *box, const arx_rank_record *communicator, uint32_t rank) {
+/* Sets the latest finding's `box`, `communicator` and `rank`. The last two are null without a
+ * communicator. */
+static void set_subject(arx_findings *found, const char *box, const arx_rank_record *communicator, uint32_t rank) {
   arx_json_set(found->latest, "box", arx_json_text(box));
   arx_json_set(found->latest, "communicator",
                communicator ? json_sprintf("%016" PRIx64, communicator->communicator) : json_null());
@@ -26,7 +27,7 @@ bool status_is_missing(const status_snapshot *snapshot, const status_reply *repl
          (status_dead_port(reply, loss) || (loss->by_fault && status_find(snapshot, loss->peer)));
 }
 
-/* Makes one finding for all processes of a box, so it does nothing unless `first` is the box's first. */
+/* Reports a box's pulled cables in one finding. Does nothing unless `first` is that box's first process. */
 static void check_cables(const status_snapshot *snapshot, const status_process *first, arx_findings *found) {
   for (const status_process *before = snapshot->processes; before < first; before++)
     if (before->node.box == first->node.box) return;
@@ -44,7 +45,7 @@ static void check_cables(const status_snapshot *snapshot, const status_process *
     arx_find(found, ARX_DEGRADED, "cable-out", "The cable from %s to %s is out: there is no carrier on %s.",
              first->node.name, arx_fill(peers, "{}").text, arx_fill(interfaces, "{}").text);
     arx_fix(found, "Plug the cable in, or bring the interface up. The job uses it again by itself.");
-    about(found, first->node.name, NULL, 0);
+    set_subject(found, first->node.name, NULL, 0);
   }
   json_decref(peers);
   json_decref(interfaces);
@@ -57,7 +58,7 @@ static void check_lanes(const status_snapshot *snapshot, const status_process *p
     arx_find(found, ARX_DEGRADED, "lane-lost", "Process %" PRIu32 " on %s has lost its lane on %s to %s: %s.",
              reply->header.pid, process->node.name, loss->device, loss->peer_box, loss->why);
     arx_fix(found, "Check the cable's far end, the switch and the firewall. The job keeps trying.");
-    about(found, process->node.name, NULL, 0);
+    set_subject(found, process->node.name, NULL, 0);
   }
 }
 
@@ -88,7 +89,7 @@ static void check_silent(const status_snapshot *snapshot, const status_process *
     arx_fix(found,
             "Ask again: it counts as frozen only after ARX_LANE_TIMEOUT_MS. On a busy box, raise --wait.");
   }
-  about(found, process->node.name, communicator, own_rank);
+  set_subject(found, process->node.name, communicator, own_rank);
 }
 
 /* ---- Communicators ---- */
@@ -99,19 +100,20 @@ uint64_t status_calls_made(const arx_rank_record *record) {
   return calls;
 }
 
-/* Adds why the awaited rank is late. `late` is its record and `process` its process; either may be NULL. */
+/* Tells the latest finding why the awaited rank is late. Its record, `late`, and `process` may each be
+ * NULL. */
 static void explain_lateness(const arx_rank_record *late, const status_process *process,
                              arx_findings *found) {
   if (late && *late->call) {
-    arx_also(found, " That rank waits too, so the data is not getting through.");
+    arx_explain(found, " That rank waits too, so the data is not getting through.");
     arx_fix(found, "Look at the lanes between them, and check that all ranks make the same calls.");
   } else if (late) {
-    arx_also(found, " That rank has made only %" PRIu64 " calls: it has skipped a collective, or is busy.",
+    arx_explain(found, " That rank has made only %" PRIu64 " calls: it has skipped a collective, or is busy.",
              status_calls_made(late));
     arx_fix(found,
             "See what that rank's program is doing. All ranks must make the same calls in the same order.");
   } else {
-    arx_also(found, " That rank %s.",
+    arx_explain(found, " That rank %s.",
              !process                               ? "has ended, or is unreachable"
              : process->node.liveness == ARX_FROZEN ? "is frozen"
              : process->reply                       ? "does not have the communicator"
@@ -120,7 +122,7 @@ static void explain_lateness(const arx_rank_record *late, const status_process *
   }
 }
 
-/* Returns whether any rank has waited too long for rank `late`. */
+/* Adds a finding, and returns true, if any rank has waited too long for rank `late`. */
 static bool check_late_rank(const status_snapshot *snapshot, const status_communicator *communicator,
                             uint32_t late, uint64_t stuck_after, arx_findings *found) {
   const arx_rank_record *any = communicator->any, *longest = NULL;
@@ -134,13 +136,13 @@ static bool check_late_rank(const status_snapshot *snapshot, const status_commun
   }
   if (!longest || longest->waited < stuck_after) return false;
   arx_find(found, ARX_UNUSABLE, "stuck", count > 1 ? "Ranks %s wait" : "Rank %s waits", waiters);
-  arx_also(found,
+  arx_explain(found,
            " for rank %" PRIu32 " (%s) in call %" PRIu64 " of communicator %08" PRIx64 ", %s, for %" PRIu64
            " s so far.",
            late, any->boxes[late], status_calls_made(longest), any->communicator >> 32, longest->call,
            longest->waited / ARX_SECOND);
   explain_lateness(communicator->ranks[late], status_find(snapshot, any->members[late]), found);
-  about(found, any->boxes[late], any, late);
+  set_subject(found, any->boxes[late], any, late);
   return true;
 }
 
@@ -153,8 +155,8 @@ static void check_communicator(const status_snapshot *snapshot, const status_com
     if (record->aborted) return; /* aborting is a normal way for a program to end */
     arx_find(found, ARX_UNUSABLE, "failed", "Communicator %08" PRIx64 ": %s.", any->communicator >> 32,
              record->failure);
-    arx_fix(found, "It takes no more calls. Remove the cause, and start the job again.");
-    about(found, any->boxes[rank], any, rank);
+    arx_fix(found, "The communicator takes no more calls. Remove the cause, and start the job again.");
+    set_subject(found, any->boxes[rank], any, rank);
     return;
   }
   for (uint32_t rank = 0; rank < any->world; rank++) {
@@ -163,9 +165,9 @@ static void check_communicator(const status_snapshot *snapshot, const status_com
              "Rank %" PRIu32 " (%s) of communicator %08" PRIx64 " has ended, or is unreachable.", rank,
              any->boxes[rank], any->communicator >> 32);
     arx_fix(found, "Look at that box's cables, and at the process's log.");
-    about(found, any->boxes[rank], any, rank);
+    set_subject(found, any->boxes[rank], any, rank);
   }
-  /* Blame the ranks that are not waiting themselves. Only if there is none, blame one that is. */
+  /* Blame the late ranks that are not waiting themselves. If there is none, blame one that is waiting. */
   bool explained = false;
   for (uint32_t rank = 0; rank < any->world; rank++)
     if (!communicator->ranks[rank] || !*communicator->ranks[rank]->call)

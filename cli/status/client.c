@@ -10,9 +10,11 @@
 
 enum { MAX_SOCKETS = 256, NODE_DIGITS = 16 };
 
+/* The transport's own socket calls. */
 static const arx_host *const host = &arx_linux_host;
 
-/* The sockets that listen for hellos come first, and the connections after them. */
+/* The search for a process to ask. A "hello" is the broadcast by which a process announces itself. The first
+ * `listeners` sockets receive hellos, and the rest are connections. */
 typedef struct search {
   status_client *client;
   arx_ports ports;
@@ -48,7 +50,8 @@ static void add(search *s, int fd, short events, const arx_port *port, int famil
   s->sockets[s->count++].node = node;
 }
 
-/* A process broadcasts its hello only once a second, but the kernel lists this box's sockets at once. */
+/* Dials this box's processes, whose Unix sockets /proc lists. Waiting for their hellos could take a
+ * second. */
 static void dial_local_processes(search *s) {
   FILE *list = fopen("/proc/net/unix", "re");
   char line[512], digits[NODE_DIGITS + 2];
@@ -64,7 +67,8 @@ static void dial_local_processes(search *s) {
   if (list) fclose(list);
 }
 
-/* Dials at once every way that a process of the job would try in turn. */
+/* Dials the sender of a hello. A job's process tries the ways to bind a socket in turn; this tries all at
+ * once. */
 static void dial_neighbour(search *s, const arx_port *port, int family, const arx_hello *hello) {
   for (size_t i = s->listeners; i < s->count; i++)
     if (s->sockets[i].node == hello->from.node &&

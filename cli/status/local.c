@@ -8,13 +8,14 @@
 
 #include "cli/status/status.h"
 
-/* Each network namespace has its own inodes in /proc/PID/net, which any user may look at. */
+/* Identifies a process's network namespace, by an inode in /proc/PID/net, which any user may look at. */
 static ino_t network_of(const char *folder) {
   struct stat file;
   return stat(arx_format("%s/net/unix", folder).text, &file) ? 0 : file.st_ino;
 }
 
-/* Only the first two words are looked at: the rest may hold secrets. */
+/* Whether the process is `arx run`. Only two words of its command line are used: the rest may hold
+ * secrets. */
 static bool is_launcher(const char *folder) {
   char words[512] = "";
   FILE *file = fopen(arx_format("%s/cmdline", folder).text, "re");

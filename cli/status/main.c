@@ -51,7 +51,7 @@ static int explain_no_answer(status_clues *clues) {
   if (*clues->unanswered)
     ARX_APPEND(text, " %s broadcasts, but did not answer: check its firewall.", clues->unanswered);
   if (*clues->other_version)
-    ARX_APPEND(text, " %s runs another version of arx: use that one's `arx`.", clues->other_version);
+    ARX_APPEND(text, " %s runs another version of arx: use that version's `arx status`.", clues->other_version);
   if (*clues->other_job)
     ARX_APPEND(text, " %s runs a job with another ARX_JOB: set the same here.", clues->other_job);
   if (!*text && clues->refusals)
@@ -66,14 +66,15 @@ static int explain_no_answer(status_clues *clues) {
   if (!*text)
     ARX_APPEND(text,
                " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
-               "connect. If it runs in a container, use the host's network, or run this there.");
+               "connect. If it runs in a container, give that the host's network, or run `arx status` in it.");
   json_t *valid = arx_json_text(text);
   arx_say(ARX_EXIT_FAILURE, "no arx process answered.%s", json_string_value(valid));
   json_decref(valid);
   return ARX_EXIT_FAILURE;
 }
 
-/* A box whose `arx run --boxes` has yet to start the job, unless a rank may be running. Otherwise NULL. */
+/* Names a box on which `arx run --boxes` has not started the job yet. NULL if there is none, or if any
+ * process may be a running rank. */
 static const char *waiting_launcher(const status_snapshot *snapshot) {
   const char *box = NULL;
   for (int i = snapshot->count - 1; i >= 0; i--) {
@@ -95,7 +96,7 @@ static int report_once(status_snapshot *snapshot, const arx_config *config, cons
     return arx_say(
         ARX_EXIT_FAILURE,
         "no rank runs yet: `arx run --boxes` on %s still waits for other boxes, and its log says which "
-        "have come",
+        "have joined",
         box);
   json_t *report = status_report(snapshot, nanoseconds(given->stuck_s));
   if (!report) return arx_say(ARX_EXIT_FAILURE, "out of memory");
@@ -109,7 +110,7 @@ static int report_once(status_snapshot *snapshot, const arx_config *config, cons
   return status;
 }
 
-/* Like the job, take these two settings from NCCL's configuration files if the environment lacks them. */
+/* Takes ARX_JOB and ARX_PORT from NCCL's configuration files if the environment lacks them, as a job does. */
 static void take_from_file(void *context, const char *name, const char *value, const char *path) {
   (void)context, (void)path;
   if (!strcmp(name, "ARX_JOB") || !strcmp(name, "ARX_PORT")) setenv(name, value, 0);

@@ -3,8 +3,8 @@
 
 #include "cli/status/status.h"
 
-/* Where in the report a metric's samples are: one for each element of `array`, or of `inner_array` within
- * it. The labels are patterns for arx_fill. */
+/* Where in the report a metric's samples are: one for each element of `array`, or of the `inner_array` of
+ * each element. The labels are patterns for arx_fill. */
 typedef struct source {
   const char *array, *labels, *inner_array, *inner_labels;
 } source;
@@ -20,11 +20,11 @@ static const source lanes = {PROCESSES, "lanes",
 static const source ranks = {COMMUNICATORS, "ranks", ",rank={rank:quoted},box={box:quoted}"};
 
 typedef struct metric {
-  const char *name; /* one that ends in _total is a counter, and any other a gauge */
+  const char *name; /* a name that ends in _total is a counter, and any other a gauge */
   const source *source;
-  const char *member; /* that has the value. An object gives a sample for each key, with the label `path` */
+  const char *field; /* holds the value. An object gives a sample for each key, with the label `path` */
   const char *help;
-  const char *if_null; /* the value if the member is missing or null; NULL for no sample */
+  const char *if_null; /* the value if the field is missing or null; NULL for no sample */
 } metric;
 
 static const metric metrics[] = {
@@ -40,9 +40,9 @@ static const metric metrics[] = {
     {"lane_received_bytes_total", &lanes, "received_bytes", "Received on the lane."},
     {"lane_faults_total", &lanes, "faults", "Earlier lanes from this device to that box that failed."},
     {"one_shot_bytes", &communicators, "one_shot_bytes", "The largest one-shot all-reduce.", "+Inf"},
-    {"chunk_bytes", &communicators, "chunk_bytes", "The largest piece that a round moves."},
-    {"coded_bytes_total", &ranks, "coded_bytes", "The coded blocks that the rank has received."},
-    {"decoded_bytes_total", &ranks, "decoded_bytes", "What those blocks would have taken uncoded."},
+    {"chunk_bytes", &communicators, "chunk_bytes", "The most that a collective sends at a time."},
+    {"coded_bytes_total", &ranks, "coded_bytes", "Compressed bytes that the rank has received."},
+    {"decoded_bytes_total", &ranks, "decoded_bytes", "The size of those bytes once decompressed."},
     {"calls_total", &ranks, "calls", "The rank's calls, by the path that they took."},
     {"wait_seconds", &ranks, "waiting.seconds", "How long the rank has waited in its call.", "0"}};
 
@@ -52,13 +52,13 @@ static void declare(const char *name, const char *help) {
 }
 
 static void print_samples(const metric *m, const json_t *object, const char *labels, const char *more) {
-  json_t *value = arx_member(object, m->member), *count;
+  json_t *value = arx_member(object, m->field), *count;
   const char *key;
-  if (m->source == &ranks && !json_object_size(arx_member(object, "calls"))) return; /* it did not answer */
+  if (m->source == &ranks && !json_object_size(arx_member(object, "calls"))) return; /* no reply from it */
   json_object_foreach(value, key, count)
       printf("arx_%s{%s%s,path=\"%s\"} %.17g\n", m->name, labels, more, key, json_number_value(count));
   if (value && !json_is_object(value))
-    printf("arx_%s{%s%s} %.17g\n", m->name, labels, more, arx_member_number(object, m->member));
+    printf("arx_%s{%s%s} %.17g\n", m->name, labels, more, arx_member_number(object, m->field));
   if (!value && m->if_null) printf("arx_%s{%s%s} %s\n", m->name, labels, more, m->if_null);
 }
 

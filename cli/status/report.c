@@ -19,7 +19,7 @@ static const char *state_of(const status_process *process) {
   return process->node.liveness == ARX_FROZEN ? "frozen" : "behind-frozen";
 }
 
-/* In Gb/s, between the process's two replies. */
+/* A lane's rate in one direction, in Gb/s, between the process's first and latest replies. */
 static json_t *rate_of(const status_process *process, const arx_lane_report *lane, bool sent) {
   const status_reply *earlier = process->earlier;
   for (int i = 0; earlier && i < earlier->header.lanes; i++) {
@@ -62,7 +62,6 @@ static json_t *process_of(const status_snapshot *snapshot, const status_process 
       if (status_is_missing(snapshot, reply, loss)) json_array_append_new(lost, loss_of(reply, loss));
 #define COUNTER(name, help) arx_json_set(counters, #name, count_of(reply->header.counters.name));
 #include "base/counters.def"
-#include "cli/status/status.h"
 #undef COUNTER
   }
   uint32_t pid = status_pid(snapshot, process);

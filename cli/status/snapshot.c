@@ -28,7 +28,7 @@ static void drop_replies(status_process *process) {
   process->reply = process->earlier = NULL;
 }
 
-/* The process that the client is connected to lists all processes. Its latest list replaces earlier ones. */
+/* Replaces the list of processes. Only the process that the client is connected to sends such a list. */
 static void update_processes(status_snapshot *snapshot, const status_reply *reply) {
   for (int i = 0; i < snapshot->count; i++) snapshot->processes[i].node.liveness = ARX_GONE;
   for (const arx_node_record *node = reply->nodes; node < reply->nodes + reply->header.nodes; node++) {
@@ -59,7 +59,7 @@ static void record_reply(status_snapshot *snapshot, status_reply *reply) {
   process->ask_at = arx_now() + ASK_EVERY;
 }
 
-/* Returns when to ask again, or 0 once nobody is left to ask. */
+/* Asks each process whose request is due. Returns when to ask again, or 0 once nobody is left to ask. */
 static uint64_t ask_those_due(status_snapshot *snapshot, bool rates) {
   uint64_t now = arx_now(), next = snapshot->count ? 0 : UINT64_MAX;
   for (status_process *process = snapshot->processes; process < snapshot->processes + snapshot->count;

@@ -13,9 +13,11 @@
 
 /* What the search saw, to explain why nobody answered. */
 typedef struct status_clues {
-  int silent_pid; /* of a process on this box that accepted and did not answer; -1 if unknown */
-  int refusals;   /* by processes on this box */
-  char unanswered[ARX_BOX_BYTES]; /* a box whose hello arrived, and which was dialled */
+  /* A process on this box that accepted but did not answer; 0 if none, -1 if its pid is unknown. */
+  int silent_pid;
+  int refusals;   /* how many processes on this box closed the connection */
+  char unanswered[ARX_BOX_BYTES]; /* a box whose broadcast arrived, and which was dialled */
+  /* A box that broadcasts another ARX_JOB, and one that broadcasts another wire version. */
   char other_job[ARX_BOX_BYTES], other_version[ARX_BOX_BYTES];
 } status_clues;
 
@@ -23,7 +25,7 @@ typedef struct status_client {
   const arx_config *config;
   status_clues clues;
   int fd;          /* -1 while disconnected */
-  uint64_t node;   /* the process that it is connected to */
+  uint64_t node;   /* the node id of the process at the other end */
   size_t received; /* bytes in `buffer` */
   char buffer[sizeof(arx_envelope) + ARX_STATUS_REPLY_BYTES];
 } status_client;
@@ -40,7 +42,7 @@ const char *status_receive(status_client *client, uint64_t deadline, size_t *byt
 
 /* ---- local.c: a job that has started on this box, but is not on the fabric yet ---- */
 
-/* The lowest pid of an `arx run`, or of a process that has the interposer loaded. 0 if none. */
+/* The lowest pid of an `arx run`, or of a process that has loaded the interposer. 0 if there is none. */
 int status_find_starting_job(void);
 
 /* ---- reply.c: one process's reply, validated, with its text safe to print ---- */
@@ -54,7 +56,7 @@ typedef struct status_reply {
   arx_status_reply header; /* last, since the records follow it */
 } status_reply;
 
-/* NULL if the bytes are malformed. The caller frees the result. */
+/* Parses a reply. NULL if the bytes are malformed. The caller frees the result. */
 status_reply *status_read_reply(const char *data, size_t bytes);
 
 /* ---- snapshot.c: all processes, and each one's reply ---- */
@@ -63,11 +65,11 @@ typedef struct status_process {
   arx_node_record node;
   status_reply *reply, *earlier; /* its latest reply and, for rates, its first. Either may be NULL */
   uint64_t ask_at;
-  bool name_is_shared; /* with another box */
+  bool name_is_shared; /* another box has the same name as this process's box */
 } status_process;
 
 typedef struct status_communicator {
-  const arx_rank_record *any;                  /* the first record seen, for what all ranks have in common */
+  const arx_rank_record *any;                  /* any rank's record, for what all ranks have in common */
   const arx_rank_record *ranks[ARX_MAX_RANKS]; /* NULL for a rank that has not replied */
 } status_communicator;
 
@@ -80,16 +82,16 @@ typedef struct status_snapshot {
   status_communicator communicators[STATUS_MAX_COMMUNICATORS];
 } status_snapshot;
 
-/* Replaces the last snapshot, and returns whether any process replied. For `rates`, each is asked twice. */
+/* Replaces the last snapshot, and returns whether any process replied. With `rates`, asks each one twice. */
 bool status_take_snapshot(status_snapshot *snapshot, const arx_config *config, bool rates, uint64_t deadline);
 
-/* NULL for a process that has ended, or is unreachable. */
+/* Finds a process by its node id. NULL if it has ended, or is unreachable. */
 const status_process *status_find(const status_snapshot *snapshot, uint64_t node);
 
-/* From its own reply or a neighbour's; 0 if unknown. */
+/* A process's pid, from its own reply or a neighbour's; 0 if unknown. */
 uint32_t status_pid(const status_snapshot *snapshot, const status_process *process);
 
-/* ---- The report. docs/status.md describes its members. ---- */
+/* ---- The report. docs/status.md describes its fields. ---- */
 
 /* A call counts as stuck once it has waited `stuck_after` nanoseconds. NULL if memory has run out. */
 json_t *status_report(const status_snapshot *snapshot, uint64_t stuck_after);
@@ -104,10 +106,11 @@ arx_findings status_check(const status_snapshot *snapshot, uint64_t stuck_after)
 /* How many calls this rank has begun on arx's own kernels. All ranks make the same calls. */
 uint64_t status_calls_made(const arx_rank_record *record);
 
-/* The lost lane's port, if that has no carrier now. Otherwise NULL. */
+/* The RDMA port of a lost lane, if that port has no carrier now. Otherwise NULL. */
 const arx_port_record *status_dead_port(const status_reply *reply, const arx_loss_record *loss);
 
-/* Whether a lost lane is a problem: none has replaced it, and it did not just close as its peer ended. */
+/* Whether a lost lane is a problem: no lane has replaced it, and it did not close just because its peer
+ * ended. */
 bool status_is_missing(const status_snapshot *snapshot, const status_reply *reply,
                        const arx_loss_record *loss);
 

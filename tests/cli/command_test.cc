@@ -150,7 +150,7 @@ TEST_F(Command, EnvPassesOnTheSettingsThatItFollowed) {
 TEST_F(Command, RunTakesAValueThatNcclWould) {
   const Outcome outcome = shell("NCCL_IB_GID_INDEX=auto arx run $host show NCCL_IB_GID_INDEX");
   EXPECT_EQ(outcome.out, "auto\n");
-  EXPECT_SAYS(outcome.err, "NCCL_IB_GID_INDEX is \"auto\", which arx takes for -1");
+  EXPECT_SAYS(outcome.err, "NCCL_IB_GID_INDEX is \"auto\", which arx reads as -1");
   EXPECT_OMITS(outcome.err, "warning");
 }
 

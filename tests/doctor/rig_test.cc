@@ -318,7 +318,7 @@ TEST_F(Doctor, ReportsWhatItCanOnALoneBox) {
   const Report odd = report("odd", HEALTHY);
   EXPECT_EQ(odd["settings.NCCL_TOPO_FILE.value"], "\"\\\\n\ufffd\u00e9");
   EXPECT_SAYS(odd.findings("unknown-setting"), "did you mean ARX_TIMEOUT_S?");
-  for (const char *words : {"NCCL_IB_QPS_PER_CONNECTION=4 has no effect", "which arx takes for 7",
+  for (const char *words : {"NCCL_IB_QPS_PER_CONNECTION=4 has no effect", "which arx reads as 7",
                             "no address that fits NCCL_IB_ADDR_RANGE"})
     EXPECT_SAYS(odd.findings("nccl-setting"), words);
 }

@@ -88,7 +88,7 @@ TEST_F(Healing, AListenerThatHasFailedTellsALateSenderWhy) {
   EXPECT_EQ(late.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
   late.Connect();
   EXPECT_EQ(waits.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
-  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"by way of box1", "box3"}));
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"passed on by box1", "box3"}));
 }
 
 // The stopped listener keeps the attempt pending. It would otherwise wait for a rank that NCCL has given up.
@@ -107,7 +107,7 @@ TEST_F(Healing, AnErrorReachesAConnectionThatIsStillBeingMade) {
   at(0).Signal(SIGCONT);
   pending.receiver.Stream(Mixed(1));
   EXPECT_EQ(pending.receiver.AwaitFailure(), NCCL_REMOTE_ERROR);
-  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"by way of box1", "is not arx's"}));
+  EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"passed on by box1", "is not arx's"}));
 }
 
 TEST_F(Healing, ARelayThatStartedBeforeItsCablesChangesToRdma) {
