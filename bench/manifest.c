@@ -59,9 +59,9 @@ static json_t *integers(const int *values, int count) {
 }
 
 static json_t *box_of(const box_report *box, int rank) {
-  return json_pack("{si so so so so si si si si}", "rank", rank, "host", ARX_JSON_FIELD(box->host), "system",
-                   ARX_JSON_FIELD(box->system), "cpu", ARX_JSON_FIELD(box->cpu), "gpu",
-                   ARX_JSON_FIELD(box->gpu.name), "cores", box->cores, "multiprocessors",
+  return json_pack("{si so so so so si si si si}", "rank", rank, "host", ARX_JSON_CHARS(box->host), "system",
+                   ARX_JSON_CHARS(box->system), "cpu", ARX_JSON_CHARS(box->cpu), "gpu",
+                   ARX_JSON_CHARS(box->gpu.name), "cores", box->cores, "multiprocessors",
                    box->gpu.multiprocessors, "cuda_driver", box->gpu.driver_version, "cuda_runtime",
                    box->gpu.runtime_version);
 }
@@ -76,7 +76,7 @@ static json_t *with_links(json_t *object, const layout *links, const double (*pr
       const arx_lane_report *lane = &links->lanes[rank].at[i];
       json_t *one =
           json_pack("{si si so so}", "rank", rank, "peer_rank", layout_rank(links, lane->peer), "device",
-                    ARX_JSON_FIELD(lane->device), "peer_device", ARX_JSON_FIELD(lane->peer_device));
+                    ARX_JSON_CHARS(lane->device), "peer_device", ARX_JSON_CHARS(lane->peer_device));
       json_object_update_new(one, predicted
                                       ? json_pack("{sI sI}", "predicted_bytes", llrint(predicted[rank][i]),
                                                   "counted_bytes", (json_int_t)lane->sent_bytes)
@@ -99,7 +99,7 @@ static json_t *run_of(const run *outcome) {
                               bits->batches_that_differ, "elements", (json_int_t)bits->elements,
                               "elements_off_rule", (json_int_t)bits->elements_off_rule);
   return json_pack("{ss so so si si sI sI so so*}", "state", states[outcome->state], "message",
-                   ARX_JSON_FIELD(outcome->message), "network", ARX_JSON_FIELD(outcome->network),
+                   ARX_JSON_CHARS(outcome->message), "network", ARX_JSON_CHARS(outcome->network),
                    "nccl_version", outcome->nccl_version, "channels", outcome->channels, "pinned_bytes",
                    (json_int_t)outcome->pinned_bytes, "wrong", (json_int_t)outcome->wrong, "seconds",
                    decimals(outcome->seconds, 1e2), "determinism", checked);

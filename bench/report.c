@@ -44,7 +44,7 @@ static void write_world(const world_results *this_world, int world, FILE *file) 
     arx_table_cell(&table, "%s", backend_names[backend]);
     arx_table_cell(&table, version ? "%d.%d.%d, %d channels" : "-", version / 10000, version / 100 % 100,
                    version % 100, outcome->channels);
-    ARX_TABLE_FIELD(&table, outcome->network);
+    ARX_TABLE_CHARS(&table, outcome->network);
     if (outcome->state == RUN_DONE)
       arx_table_cell(&table, "%llu wrong values", (unsigned long long)outcome->wrong);
     else

@@ -90,8 +90,8 @@ void write_ring_lanes(const ring_trace *trace, arx_table_style style, FILE *file
       const double predicted = trace->predicted[rank][i];
       if (predicted <= 0 && !lane->sent_bytes) continue;
       arx_table_cell(&table, "%d", rank);
-      ARX_TABLE_FIELD(&table, lane->device);
-      ARX_TABLE_FIELD(&table, lane->peer_box);
+      ARX_TABLE_CHARS(&table, lane->device);
+      ARX_TABLE_CHARS(&table, lane->peer_box);
       arx_table_cell(&table, "%.0f", predicted);
       arx_table_cell(&table, "%" PRIu64, lane->sent_bytes);
       arx_table_cell(&table, predicted > 0 ? "%.2f" : "-", (double)lane->sent_bytes / predicted);

@@ -65,7 +65,8 @@ arx_status arx_interposed_check_published(const void *context, arx_error *error)
   }
   pthread_mutex_unlock(&lock);
   if (!mine.context) return ARX_OK;
-  for (int ms = 0; ms < 1000 && !mine.has_waited_for_lanes && !arx_fabric_wait_state().settled; ms++) arx_sleep(ARX_MS);
+  for (int ms = 0; ms < 1000 && !mine.has_waited_for_lanes && !arx_fabric_wait_state().settled; ms++)
+    arx_sleep(ARX_MS);
   arx_found_attribute ranks[ARX_MAX_NODES];
   size_t count = arx_attribute_find(INTERPOSED_KIND, mine.comm_id, ranks, ARX_MAX_NODES);
   for (const arx_found_attribute *rank = ranks; rank < ranks + count; rank++) {

@@ -67,7 +67,8 @@ static nccl_result report_failed(const arx_flow *flow) {
   if (c) c->reported = true;
   pthread_mutex_unlock(&lock);
   const arx_error *error = arx_flow_error(flow);
-  return first ? fail_communicator(context, error, arx_flow_is_lost(flow)) : arx_to_nccl_result(error->status);
+  return first ? fail_communicator(context, error, arx_flow_is_lost(flow))
+               : arx_to_nccl_result(error->status);
 }
 
 static nccl_result result_of(const arx_flow *flow, arx_status status) {
@@ -238,7 +239,8 @@ static nccl_result plugin_register(void *comm, void *data, size_t bytes, int mem
   if (memory_kind != NCCL_HOST_MEMORY)
     return report(
         &(arx_error){ARX_ERROR_ARGUMENT, "arx registers host memory only: a GB10 has no GPUDirect RDMA"});
-  if (arx_register(c->flow, data, bytes, &region, &error)) return fail_communicator(c->context, &error, false);
+  if (arx_register(c->flow, data, bytes, &region, &error))
+    return fail_communicator(c->context, &error, false);
   *mr = region;
   return NCCL_SUCCESS;
 }

@@ -124,13 +124,13 @@ void doctor_read_counters(doctor_facts *facts, const char *when) {
   ARX_EACH(device, facts->devices, "") {
     const arx_port *port = &facts->rdma_ports.ports[device_index];
     const arx_line folder = arx_format("%s/ports/%d", folder_of(port).text, port->number);
-    json_t *by_name = arx_member(device, "counters");
+    json_t *by_name = arx_field(device, "counters");
     for (size_t c = 0; c < COUNTERS; c++) {
       const char *name = basename(counters[c].file);
       const arx_line line = read_text(folder.text, counters[c].file);
       const uint64_t value = strtoull(line.text, NULL, 10);
       if (isdigit((unsigned char)line.text[0]) && value <= INT64_MAX)
-        arx_json_set(arx_member(by_name, name), when, json_integer((json_int_t)value));
+        arx_json_set(arx_field(by_name, name), when, json_integer((json_int_t)value));
       else
         json_object_del(by_name, name);
     }

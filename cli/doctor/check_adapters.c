@@ -5,13 +5,13 @@
 
 /* A PCIe link's data rate. PCIe 1 and 2 use 8b/10b coding, and later generations 128b/130b. */
 static double gbps_of(const json_t *link) {
-  const double gts = arx_member_number(link, "gts");
-  return gts * arx_member_number(link, "width") * (gts < 8 ? 0.8 : 0.98);
+  const double gts = arx_field_number(link, "gts");
+  return gts * arx_field_number(link, "width") * (gts < 8 ? 0.8 : 0.98);
 }
 
 static void check_pcie(const json_t *device, arx_findings *found) {
-  const double gbps = gbps_of(arx_member(device, "pcie")), port_gbps = arx_member_number(device, "gbps");
-  if (!gbps || gbps >= gbps_of(arx_member(device, "best_pcie"))) return;
+  const double gbps = gbps_of(arx_field(device, "pcie")), port_gbps = arx_field_number(device, "gbps");
+  if (!gbps || gbps >= gbps_of(arx_field(device, "best_pcie"))) return;
   const arx_line link = arx_fill(device,
                                  "the PCIe link of {device} runs at {pcie.gts} GT/s x{pcie.width}, "
                                  "but could run at {best_pcie.gts} GT/s x{best_pcie.width}");
@@ -25,9 +25,9 @@ static arx_line changes_of(const json_t *device, const char *kind) {
   arx_line list = {""};
   const char *name;
   json_t *counter;
-  json_object_foreach(arx_member(device, "counters"), name, counter) {
-    if (!strcmp(arx_member_text(counter, "kind"), kind) &&
-        !json_equal(arx_member(counter, "before"), arx_member(counter, "after")))
+  json_object_foreach(arx_field(device, "counters"), name, counter) {
+    if (!strcmp(arx_field_text(counter, "kind"), kind) &&
+        !json_equal(arx_field(counter, "before"), arx_field(counter, "after")))
       ARX_APPEND(list.text, "%s%s %s", *list.text ? ", " : "", name,
                  arx_fill(counter, "went from {before} to {after}").text);
   }
@@ -35,7 +35,7 @@ static arx_line changes_of(const json_t *device, const char *kind) {
 }
 
 static void check_counters(const json_t *device, arx_findings *found) {
-  const char *name = arx_member_text(device, "device");
+  const char *name = arx_field_text(device, "device");
   const arx_line errors = changes_of(device, "error"), congestion = changes_of(device, "congestion");
   if (*errors.text) {
     arx_find(found, ARX_DEGRADED, "roce-errors",

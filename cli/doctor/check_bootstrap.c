@@ -6,11 +6,12 @@
 
 /* Tells the latest finding where NCCL_SOCKET_IFNAME was set, if it was. */
 static void add_ifname_source(const doctor_facts *facts, arx_findings *found) {
-  if (getenv(IFNAME_VARIABLE)) arx_explain(found, " (" IFNAME_VARIABLE ": %s)", doctor_source_of(facts, IFNAME_VARIABLE));
+  if (getenv(IFNAME_VARIABLE))
+    arx_explain(found, " (" IFNAME_VARIABLE ": %s)", doctor_source_of(facts, IFNAME_VARIABLE));
 }
 
 static const char *current_interface(const doctor_facts *facts) {
-  return arx_member_text(facts->transports, "current.bootstrap_interface");
+  return arx_field_text(facts->transports, "current.bootstrap_interface");
 }
 
 /* A better value for NCCL_SOCKET_IFNAME than the one in force, or NULL. */
@@ -30,7 +31,7 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
   const char *interface = current_interface(facts), *better = better_interface(facts);
   bool lone = facts->shape.kind == ARX_SHAPE_ALONE && facts->options.boxes == 1;
   if (facts->bootstrap_fails && !(lone && *interface)) { /* loopback will do for one box */
-    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", arx_member_text(facts->transports, "current.as_is.why"));
+    arx_find(found, ARX_UNUSABLE, "bootstrap", "%s", arx_field_text(facts->transports, "current.as_is.why"));
   } else if (own->error) {
     arx_find(found, ARX_UNUSABLE, "bootstrap", "NCCL's bootstrap cannot listen at %s on %s: %s",
              arx_address_show_host(&own->address).text, own->interface, strerror(own->error));
@@ -67,7 +68,8 @@ static void check_reach(const doctor_facts *facts, arx_findings *found, bool inw
       arx_find(found, ARX_UNUSABLE, "bootstrap-unreachable",
                "NCCL's bootstrap would hang or fail before a job's first message:");
     arx_explain(found, " %s cannot connect to %s at %s on %s (%s)", boxes[from].name, boxes[to].name,
-             arx_address_show_host(&target->address).text, target->interface, cluster_why_unreached(reach));
+                arx_address_show_host(&target->address).text, target->interface,
+                cluster_why_unreached(reach));
   }
   if (!failures) return;
   if (inward) add_ifname_source(facts, found);

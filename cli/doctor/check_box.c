@@ -18,7 +18,7 @@ static void check_software(const doctor_facts *facts, arx_findings *found) {
   }
   if (!nccl_version) {
     arx_find(found, arx_setting_is_set(ARX_SET_NCCL_LIBRARY) ? ARX_DEGRADED : ARX_NOTE, "no-nccl",
-             "NCCL was not found: %s", arx_member_text(facts->nccl, ""));
+             "NCCL was not found: %s", arx_field_text(facts->nccl, ""));
     arx_fix(found, "set ARX_NCCL_LIBRARY to the job's libnccl.so.2, or run the doctor where the job runs");
   } else if (nccl_version < OLDEST_NCCL) {
     arx_find(found, ARX_DEGRADED, "old-nccl", "NCCL %s is older than arx supports",
@@ -30,9 +30,9 @@ static void check_software(const doctor_facts *facts, arx_findings *found) {
     arx_find(found, ARX_DEGRADED, "nccl-deadlock", "%s", fault.problem);
     arx_fix(found, "%s", fault.fix);
   }
-  if (arx_member(facts->own_plugin, "why_not")) {
+  if (arx_field(facts->own_plugin, "why_not")) {
     arx_find(found, ARX_UNUSABLE, "plugin-not-installed", "arx's net plugin does not load: %s",
-             arx_member_text(facts->own_plugin, "why_not"));
+             arx_field_text(facts->own_plugin, "why_not"));
     arx_fix(found, "install arx again");
   }
 }
@@ -54,7 +54,7 @@ static void check_pinning(const doctor_facts *facts, arx_findings *found) {
 /* The first plugin that loads or, with `arx_only`, the first that is arx's. NULL if there is none. */
 static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
   ARX_EACH(plugin, facts->plugins, "") {
-    const char *name = arx_member_text(plugin, "name");
+    const char *name = arx_field_text(plugin, "name");
     if (arx_only ? !strcmp(name, "arx") : *name) return plugin;
   }
   return NULL;
@@ -66,7 +66,7 @@ static bool gets_ib_but_needs_relay(const doctor_facts *facts) {
 
 /* Adds a finding that the variable `name` has this effect, and says what transport a job gets as a result. */
 static void blame_variable(const doctor_facts *facts, arx_findings *found, const char *code, const char *name,
-                  const char *effect) {
+                           const char *effect) {
   const doctor_transport transport = facts->peers[THIS_BOX].info.transport;
   bool fails = !transport && !facts->bootstrap_fails;
   bool needs_relay = gets_ib_but_needs_relay(facts);
@@ -89,13 +89,14 @@ static void check_plugin_choice(const doctor_facts *facts, arx_findings *found) 
   if (list && !arx && strcasestr(list, "arx")) {
     blame_variable(facts, found, "plugin-not-found", "NCCL_NET_PLUGIN", "does not load");
     ARX_EACH(plugin, facts->plugins, "") {
-      if (strcasestr(arx_member_text(plugin, "asked"), "arx"))
-        arx_explain(found, "; %s", arx_member_text(plugin, "why_not"));
+      if (strcasestr(arx_field_text(plugin, "asked"), "arx"))
+        arx_explain(found, "; %s", arx_field_text(plugin, "why_not"));
     }
   } else if (list) {
     blame_variable(facts, found, "plugin-overridden", "NCCL_NET_PLUGIN", "keeps NCCL off arx");
   } else if (requires_arx) {
-    blame_variable(facts, found, "plugin-unset", "NCCL_NET", "asks for a plugin that NCCL_NET_PLUGIN does not name");
+    blame_variable(facts, found, "plugin-unset", "NCCL_NET",
+                   "asks for a plugin that NCCL_NET_PLUGIN does not name");
   } else {
     bool needs_relay = gets_ib_but_needs_relay(facts);
     arx_find(found, needs_relay ? ARX_UNUSABLE : ARX_NOTE, "plugin-unset",
@@ -124,7 +125,8 @@ static const struct {
     {ARX_EVENT_DEVICE_MISSING, ARX_DEGRADED, "fabric-warning", "correct NCCL_IB_HCA, or unset it"},
     {.severity = ARX_DEGRADED,
      "fabric-warning",
-     "follow the warning's advice, or else check the cable, the firewall, and the addresses and MTUs at both ends"}};
+     "follow the warning's advice, or else check the cable, the firewall, and the addresses and MTUs at both "
+     "ends"}};
 
 static void report_warning(arx_findings *found, const arx_event *warning) {
   if (arx_event_is(warning, ARX_EVENT_USING_TCP)) return; /* the finding "tcp" covers it */

@@ -58,8 +58,8 @@ static void check_half_cable(const doctor_facts *facts, arx_findings *found, int
   /* A box with only one PCIe root is not at fault. If `b` runs no doctor, it is assumed to be like `a`. */
   if (facts->peers[a].info.roots < 2 || (facts->peers[b].has_info && facts->peers[b].info.roots < 2)) return;
   arx_find(found, ARX_DEGRADED, "half-cable",
-           "%s and %s are joined over one PCIe root of two, so they get only half of the cable's rate", boxes[a].name,
-           boxes[b].name);
+           "%s and %s are joined over one PCIe root of two, so they get only half of the cable's rate",
+           boxes[a].name, boxes[b].name);
   if (a == THIS_BOX) list_idle_devices(facts, found);
   arx_fix(found,
           "at both ends, bring both interfaces of the port up with an address, and let NCCL_IB_HCA or "
@@ -86,8 +86,9 @@ static void check_speed(const doctor_facts *facts, arx_findings *found, const ar
     arx_fix(found, "this can follow hot-plugging a cable: reboot both ends; if that fails, power-cycle them");
   }
   if (slow & DOCTOR_SLOW_LATENCY) { /* only a note, since a busy CPU is enough to cause it */
-    arx_find(found, ARX_NOTE, "slow-latency", "the lane %s has a latency of %.1f us, but the best lane has %.1f",
-             name.text, figures->latency_us, facts->baseline.best_latency_us);
+    arx_find(found, ARX_NOTE, "slow-latency",
+             "the lane %s has a latency of %.1f us, but the best lane has %.1f", name.text,
+             figures->latency_us, facts->baseline.best_latency_us);
     arx_fix(found, "stop other work on the two boxes, and run the doctor again");
   }
 }
@@ -156,7 +157,8 @@ static void compare_version(const doctor_facts *facts, arx_findings *found, int 
 
 /* Versions are comparable only for the same model of adapter, or the same driver. */
 static void compare_drivers(const doctor_facts *facts, arx_findings *found, int other) {
-  const doctor_versions *own = &facts->peers[THIS_BOX].info.versions, *far = &facts->peers[other].info.versions;
+  const doctor_versions *own = &facts->peers[THIS_BOX].info.versions,
+                        *far = &facts->peers[other].info.versions;
   if (!strcmp(own->model, far->model))
     compare_version(facts, found, other, "firmware-differs", "the adapter's firmware", own->firmware,
                     far->firmware);

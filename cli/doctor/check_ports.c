@@ -18,7 +18,8 @@ static bool has_arp_of_arx_setup(const char *interface) {
 static void add_far_box(const doctor_facts *facts, arx_findings *found) {
   const int first = facts->shape.order[0], last = facts->shape.order[facts->cabling.box_count - 1];
   if (facts->shape.kind == ARX_SHAPE_CHAIN && (first == THIS_BOX || last == THIS_BOX))
-    arx_explain(found, "; in a ring, its cable leads to %s", facts->cabling.boxes[first == THIS_BOX ? last : first].name);
+    arx_explain(found, "; in a ring, its cable leads to %s",
+                facts->cabling.boxes[first == THIS_BOX ? last : first].name);
 }
 
 static void check_idle_port(const doctor_facts *facts, arx_findings *found, size_t index) {
@@ -55,7 +56,8 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
     arx_fix(found, "plug its cable in, or leave it out of NCCL_IB_HCA if it is spare");
   } else if (!port->up && facts->shape.kind == ARX_SHAPE_CHAIN) {
     arx_find(found, ARX_NOTE, "cable-out", "%s is down, and the boxes form a chain", port->device);
-    arx_fix(found, "a ring survives a pulled cable: to make one, plug a cable in here and run `arx setup` again");
+    arx_fix(found,
+            "a ring survives a pulled cable: to make one, plug a cable in here and run `arx setup` again");
   }
 }
 

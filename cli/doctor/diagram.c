@@ -7,23 +7,23 @@
 /* The lane's end on this box, or NULL. */
 static const json_t *end_on(const json_t *lane, const json_t *box) {
   ARX_EACH(end, lane, "ends") {
-    if (json_equal(arx_member(end, "box"), arx_member(box, "name"))) return end;
+    if (json_equal(arx_field(end, "box"), arx_field(box, "name"))) return end;
   }
   return NULL;
 }
 
 static void draw_box(const json_t *box, const char *margin) {
   printf("  %s%s", margin, arx_fill(box, "[{name}]").text);
-  if (arx_member_number(box, "this_box")) fputs(" this box", stdout);
-  if (strcmp(arx_member_text(box, "runs"), "doctor") != 0) arx_print(box, " runs a {runs}");
+  if (arx_field_number(box, "this_box")) fputs(" this box", stdout);
+  if (strcmp(arx_field_text(box, "runs"), "doctor") != 0) arx_print(box, " runs a {runs}");
 }
 
 static void draw_lanes(const json_t *report, const char *margin, const json_t *box, const json_t *other) {
   ARX_EACH(lane, report, "lanes") {
     if (box == other || !end_on(lane, box) || !end_on(lane, other)) continue;
     printf("  %s %s to %s%s%s\n", margin, arx_fill(end_on(lane, box), "{device}").text,
-           arx_fill(end_on(lane, other), "{device}").text, arx_member_number(lane, "rdma") ? "" : "  (TCP)",
-           arx_member(lane, "slow.0") ? "  SLOW" : "");
+           arx_fill(end_on(lane, other), "{device}").text, arx_field_number(lane, "rdma") ? "" : "  (TCP)",
+           arx_field(lane, "slow.0") ? "  SLOW" : "");
   }
 }
 
@@ -32,8 +32,8 @@ static void draw_on_switch(const json_t *report, const json_t *box) {
   bool slow = false;
   ARX_EACH(lane, report, "lanes") {
     if (!end_on(lane, box)) continue;
-    slow |= arx_member(lane, "slow.0") != NULL;
-    arx_json_add_once(devices, arx_member_text(end_on(lane, box), "device"));
+    slow |= arx_field(lane, "slow.0") != NULL;
+    arx_json_add_once(devices, arx_field_text(end_on(lane, box), "device"));
   }
   draw_box(box, "  +--");
   printf(" on %s%s\n", arx_fill(devices, "{}").text, slow ? "  (has a SLOW lane)" : "");
@@ -41,7 +41,7 @@ static void draw_on_switch(const json_t *report, const json_t *box) {
 }
 
 void doctor_print_diagram(const json_t *report) {
-  const char *shape = arx_member_text(report, "shape");
+  const char *shape = arx_field_text(report, "shape");
   const bool ring = !strcmp(shape, "ring"), switched = !strcmp(shape, "switch");
   if (switched) puts("  (switch)");
   ARX_EACH(box, report, "boxes") {
@@ -51,11 +51,11 @@ void doctor_print_diagram(const json_t *report) {
     }
     draw_box(box, !ring ? "" : box_index ? "|  " : "+--");
     putchar('\n');
-    const json_t *next = json_array_get(arx_member(report, "boxes"), box_index + 1);
+    const json_t *next = json_array_get(arx_field(report, "boxes"), box_index + 1);
     if (!strcmp(shape, "other")) {
       ARX_EACH(other, report, "boxes") draw_lanes(report, arx_fill(other, "  +--[{name}]").text, box, other);
     } else if (next || ring) {
-      draw_lanes(report, ring ? "|    |" : "  |", box, next ? next : arx_member(report, "boxes.0"));
+      draw_lanes(report, ring ? "|    |" : "  |", box, next ? next : arx_field(report, "boxes.0"));
     }
   }
   if (ring) puts("  +----+");

@@ -94,7 +94,8 @@ void doctor_find_libraries(doctor_facts *facts) {
   if (arx_beside_program(ARX_BIN_TO_LIB, facts->library_folder, &reported_as_missing_plugin))
     facts->library_folder[0] = '\0';
   void *caller = open_nccl(facts);
-  const char *separator = !caller || facts->peers[THIS_BOX].info.nccl_version >= FIRST_WITH_PLUGIN_LISTS ? "," : "";
+  const char *separator =
+      !caller || facts->peers[THIS_BOX].info.nccl_version >= FIRST_WITH_PLUGIN_LISTS ? "," : "";
   if (!caller) caller = dlopen(LIBC_SO, RTLD_LAZY | RTLD_NOLOAD); /* libc has no search path of its own */
 
   const char *value = getenv("NCCL_NET_PLUGIN");

@@ -55,9 +55,9 @@ static void choose(const json_t *plugins, const char *net, const doctor_outcome 
   const char *list = getenv("NCCL_NET_PLUGIN");
   bool named_net = false; /* whether the explanation has mentioned NCCL_NET */
   ARX_EACH(plugin, plugins, "") {
-    const char *name = arx_member_text(plugin, "name");
+    const char *name = arx_field_text(plugin, "name");
     if (!*name) {
-      BECAUSE(outcome, "%s", list ? arx_member_text(plugin, "why_not") : "NCCL_NET_PLUGIN is unset");
+      BECAUSE(outcome, "%s", list ? arx_field_text(plugin, "why_not") : "NCCL_NET_PLUGIN is unset");
     } else if (!allows(net, name)) {
       BECAUSE(outcome, "NCCL_NET=%s skips the plugin %s", net, name);
       named_net = true;
@@ -66,7 +66,7 @@ static void choose(const json_t *plugins, const char *net, const doctor_outcome 
       outcome->transport = arx->transport;
     } else {
       BECAUSE(outcome, "NCCL takes the plugin %s from %s, if it starts", name,
-              arx_member_text(plugin, "path"));
+              arx_field_text(plugin, "path"));
       outcome->transport = DOCTOR_OTHER_PLUGIN;
     }
     if (outcome->transport) return;
@@ -133,7 +133,7 @@ static void predict(doctor_facts *facts, const char *name, json_t *changes) {
   if (has_bootstrap) {
     const doctor_outcome arx = start_arx();
     const char *net = getenv("NCCL_NET"),
-               *why_not = json_string_value(arx_member(facts->own_plugin, "why_not"));
+               *why_not = json_string_value(arx_field(facts->own_plugin, "why_not"));
     choose(facts->plugins, net, &arx, &as_is);
     /* `arx run` sets NCCL_NET=arx, so nothing falls back. */
     if (!allows(net, "arx")) BECAUSE(&under_run, "NCCL_NET=%s is replaced; ", net);

@@ -140,14 +140,14 @@ json_t *doctor_report(doctor_facts *facts) {
   }
   for (int i = 0; i < cabling->lane_count; i++)
     json_array_append_new(lanes, lane_of(facts, &cabling->lanes[i]));
-  json_t *body =
-      json_pack("{so sO? sO? sO? so sO? sO? sO? ss sb so so so so so}", "box",
-                arx_json_text(cabling->boxes[THIS_BOX].name), "gpu", json_is_object(facts->gpu) ? facts->gpu : NULL,
-                "nccl", json_is_object(facts->nccl) ? facts->nccl : NULL, "plugins", facts->plugins,
-                "memlock_bytes", memlock > INT64_MAX ? json_null() : json_integer((json_int_t)memlock),
-                "devices", facts->devices, "settings", facts->settings, "transports", facts->transports,
-                "shape", arx_shape_name(facts->shape.kind), "order_follows_cables",
-                facts->shape.follows_cables, "boxes", boxes, "why_no_rdma", arx_json_text(why_no_rdma),
-                "lanes", lanes, "bootstrap", bootstraps, "versions", versions);
+  json_t *body = json_pack(
+      "{so sO? sO? sO? so sO? sO? sO? ss sb so so so so so}", "box",
+      arx_json_text(cabling->boxes[THIS_BOX].name), "gpu", json_is_object(facts->gpu) ? facts->gpu : NULL,
+      "nccl", json_is_object(facts->nccl) ? facts->nccl : NULL, "plugins", facts->plugins, "memlock_bytes",
+      memlock > INT64_MAX ? json_null() : json_integer((json_int_t)memlock), "devices", facts->devices,
+      "settings", facts->settings, "transports", facts->transports, "shape",
+      arx_shape_name(facts->shape.kind), "order_follows_cables", facts->shape.follows_cables, "boxes", boxes,
+      "why_no_rdma", arx_json_text(why_no_rdma), "lanes", lanes, "bootstrap", bootstraps, "versions",
+      versions);
   return arx_report_new(FORMAT_VERSION, &findings, body);
 }

@@ -40,5 +40,5 @@ json_t *doctor_load_settings(void) {
 
 const char *doctor_source_of(const doctor_facts *facts, const char *name) {
   const json_t *setting = json_object_get(facts->settings, name);
-  return setting ? arx_member_text(setting, arx_member(setting, "file") ? "file" : "origin") : "default";
+  return setting ? arx_field_text(setting, arx_field(setting, "file") ? "file" : "origin") : "default";
 }

@@ -15,8 +15,8 @@
 
 #define INVITE_EVERY (25 * ARX_MS)
 #define ANSWER_TIMEOUT (500 * ARX_MS)
-#define FAIR_TEST (3 * ARX_SECOND)    /* if the deadline leaves a test less time, it has not failed */
-#define NEW_LANE_WAIT (3 * ARX_SECOND) /* how long after the last new lane a cabled port may still get one */
+#define FAIR_TEST (3 * ARX_SECOND)     /* if the deadline leaves a test less time, it has not failed */
+#define NEW_LANE_WAIT (3 * ARX_SECOND) /* after the last new lane, a cabled port may get one this late */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 

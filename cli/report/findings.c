@@ -16,7 +16,7 @@ void arx_add_finding(arx_findings *findings, arx_severity severity, const char *
 }
 
 void arx_append_to_finding(arx_findings *findings, const char *field, const char *text) {
-  const arx_line longer = arx_format("%s%s", arx_member_text(findings->latest, field), text);
+  const arx_line longer = arx_format("%s%s", arx_field_text(findings->latest, field), text);
   arx_json_set(findings->latest, field, arx_json_text(longer.text));
 }
 
@@ -37,7 +37,7 @@ json_t *arx_report_new(int format_version, arx_findings *findings, json_t *body)
 }
 
 void arx_print_findings(const json_t *report) {
-  if (arx_member(report, "findings.0")) puts("\nFindings");
+  if (arx_field(report, "findings.0")) puts("\nFindings");
   ARX_EACH(finding, report, "findings") {
     arx_print_paragraph(INDENT, arx_fill(finding, "  {severity}").text,
                         arx_fill(finding, "{problem} [{code}]").text);
@@ -47,7 +47,7 @@ void arx_print_findings(const json_t *report) {
 }
 
 int arx_report_status(const json_t *report) {
-  const char *verdict = arx_member_text(report, "verdict");
+  const char *verdict = arx_field_text(report, "verdict");
   if (!strcmp(verdict, arx_verdict_names[ARX_NOTE])) return 0;
   return strcmp(verdict, arx_verdict_names[ARX_DEGRADED]) ? EXIT_UNUSABLE : EXIT_DEGRADED;
 }

@@ -38,7 +38,7 @@ int arx_json_write(json_t *value, int digits, FILE *file) {
   return failed;
 }
 
-json_t *arx_member(const json_t *object, const char *path) {
+json_t *arx_field(const json_t *object, const char *path) {
   while (*path) {
     size_t length = strcspn(path, ".");
     object = isdigit((unsigned char)*path) ? json_array_get(object, strtoul(path, NULL, 10))
@@ -48,12 +48,12 @@ json_t *arx_member(const json_t *object, const char *path) {
   return json_is_null(object) ? NULL : (json_t *)object;
 }
 
-const char *arx_member_text(const json_t *object, const char *path) {
-  const char *text = json_string_value(arx_member(object, path));
+const char *arx_field_text(const json_t *object, const char *path) {
+  const char *text = json_string_value(arx_field(object, path));
   return text ? text : "";
 }
 
-double arx_member_number(const json_t *object, const char *path) {
-  const json_t *value = arx_member(object, path);
+double arx_field_number(const json_t *object, const char *path) {
+  const json_t *value = arx_field(object, path);
   return json_is_true(value) ? 1 : json_number_value(value);
 }

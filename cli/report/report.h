@@ -23,7 +23,7 @@ static inline json_t *arx_json_text_or_null(const char *text) { return arx_json_
 
 /* The same for a character array that a peer filled, which may lack its terminator. */
 json_t *arx_json_text_within(const char *text, size_t capacity);
-#define ARX_JSON_FIELD(array) arx_json_text_within(array, sizeof(array))
+#define ARX_JSON_CHARS(array) arx_json_text_within(array, sizeof(array))
 
 /* Sets a field of `object`, and takes ownership of `value`. */
 void arx_json_set(json_t *object, const char *name, json_t *value);
@@ -35,18 +35,18 @@ void arx_json_add_once(json_t *array, const char *text);
 int arx_json_write(json_t *value, int digits, FILE *file);
 
 /* The field at a path such as "ends.0.box". NULL if it is missing or null. */
-json_t *arx_member(const json_t *object, const char *path);
+json_t *arx_field(const json_t *object, const char *path);
 
 /* That field's value, or "" or 0 if it is missing or null. True counts as 1. */
-const char *arx_member_text(const json_t *object, const char *path);
-double arx_member_number(const json_t *object, const char *path);
+const char *arx_field_text(const json_t *object, const char *path);
+double arx_field_number(const json_t *object, const char *path);
 
 /* Loops over the array at `path`, where "" is `object` itself. Declares `item` and `item_index`. `break` does
  * not end the loop. */
 /* NOLINTBEGIN(bugprone-macro-parentheses): `item` is a name that it declares */
-#define ARX_EACH(item, object, path)                                                                      \
-  for (size_t item##_index = 0; item##_index < json_array_size(arx_member(object, path)); item##_index++) \
-    for (json_t *item = json_array_get(arx_member(object, path), item##_index); item; item = NULL)
+#define ARX_EACH(item, object, path)                                                                     \
+  for (size_t item##_index = 0; item##_index < json_array_size(arx_field(object, path)); item##_index++) \
+    for (json_t *item = json_array_get(arx_field(object, path), item##_index); item; item = NULL)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
 /* ---- text.c: text for people. Control characters in values are shown as question marks. ---- */
@@ -106,7 +106,7 @@ void arx_table_add_line(arx_text_table *table, arx_line cell);
 void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns);
 
 /* Adds a cell from a character array that a peer filled, which may lack its terminator. */
-#define ARX_TABLE_FIELD(table, array) arx_table_cell(table, "%.*s", (int)sizeof(array), array)
+#define ARX_TABLE_CHARS(table, array) arx_table_cell(table, "%.*s", (int)sizeof(array), array)
 
 static inline bool arx_table_has_rows(const arx_text_table *table) {
   return json_array_size(table->cells) > table->columns;

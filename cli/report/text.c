@@ -52,7 +52,7 @@ arx_line arx_fill(const json_t *object, const char *pattern) {
     char path[64] = "", form[8] = "";
     sscanf(brace, "{%63[^:}]:%7[^}]", path, form);
     ARX_APPEND(line.text, "%.*s", (int)(brace - pattern), pattern);
-    const json_t *value = arx_member(object, path);
+    const json_t *value = arx_field(object, path);
     if (!json_is_array(value)) add_value(&line, value, form);
     ARX_EACH(element, value, "") {
       if (element_index) ARX_APPEND(line.text, ", ");

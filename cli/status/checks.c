@@ -6,7 +6,8 @@
 
 /* Sets the latest finding's `box`, `communicator` and `rank`. The last two are null without a
  * communicator. */
-static void set_subject(arx_findings *found, const char *box, const arx_rank_record *communicator, uint32_t rank) {
+static void set_subject(arx_findings *found, const char *box, const arx_rank_record *communicator,
+                        uint32_t rank) {
   arx_json_set(found->latest, "box", arx_json_text(box));
   arx_json_set(found->latest, "communicator",
                communicator ? json_sprintf("%016" PRIx64, communicator->communicator) : json_null());
@@ -109,15 +110,15 @@ static void explain_lateness(const arx_rank_record *late, const status_process *
     arx_fix(found, "Look at the lanes between them, and check that all ranks make the same calls.");
   } else if (late) {
     arx_explain(found, " That rank has made only %" PRIu64 " calls: it has skipped a collective, or is busy.",
-             status_calls_made(late));
+                status_calls_made(late));
     arx_fix(found,
             "See what that rank's program is doing. All ranks must make the same calls in the same order.");
   } else {
     arx_explain(found, " That rank %s.",
-             !process                               ? "has ended, or is unreachable"
-             : process->node.liveness == ARX_FROZEN ? "is frozen"
-             : process->reply                       ? "does not have the communicator"
-                                                    : "does not answer");
+                !process                               ? "has ended, or is unreachable"
+                : process->node.liveness == ARX_FROZEN ? "is frozen"
+                : process->reply                       ? "does not have the communicator"
+                                                       : "does not answer");
     arx_fix(found, "Check that rank's process.");
   }
 }
@@ -137,10 +138,10 @@ static bool check_late_rank(const status_snapshot *snapshot, const status_commun
   if (!longest || longest->waited < stuck_after) return false;
   arx_find(found, ARX_UNUSABLE, "stuck", count > 1 ? "Ranks %s wait" : "Rank %s waits", waiters);
   arx_explain(found,
-           " for rank %" PRIu32 " (%s) in call %" PRIu64 " of communicator %08" PRIx64 ", %s, for %" PRIu64
-           " s so far.",
-           late, any->boxes[late], status_calls_made(longest), any->communicator >> 32, longest->call,
-           longest->waited / ARX_SECOND);
+              " for rank %" PRIu32 " (%s) in call %" PRIu64 " of communicator %08" PRIx64 ", %s, for %" PRIu64
+              " s so far.",
+              late, any->boxes[late], status_calls_made(longest), any->communicator >> 32, longest->call,
+              longest->waited / ARX_SECOND);
   explain_lateness(communicator->ranks[late], status_find(snapshot, any->members[late]), found);
   set_subject(found, any->boxes[late], any, late);
   return true;

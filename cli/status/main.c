@@ -51,7 +51,8 @@ static int explain_no_answer(status_clues *clues) {
   if (*clues->unanswered)
     ARX_APPEND(text, " %s broadcasts, but did not answer: check its firewall.", clues->unanswered);
   if (*clues->other_version)
-    ARX_APPEND(text, " %s runs another version of arx: use that version's `arx status`.", clues->other_version);
+    ARX_APPEND(text, " %s runs another version of arx: use that version's `arx status`.",
+               clues->other_version);
   if (*clues->other_job)
     ARX_APPEND(text, " %s runs a job with another ARX_JOB: set the same here.", clues->other_job);
   if (!*text && clues->refusals)
@@ -64,9 +65,10 @@ static int explain_no_answer(status_clues *clues) {
         "still loading, or hangs before its first NCCL call.",
         starting);
   if (!*text)
-    ARX_APPEND(text,
-               " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
-               "connect. If it runs in a container, give that the host's network, or run `arx status` in it.");
+    ARX_APPEND(
+        text,
+        " None runs on this box, and none broadcasts on its cables. A job shows once it has begun to "
+        "connect. If it runs in a container, give that the host's network, or run `arx status` in it.");
   json_t *valid = arx_json_text(text);
   arx_say(ARX_EXIT_FAILURE, "no arx process answered.%s", json_string_value(valid));
   json_decref(valid);

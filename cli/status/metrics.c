@@ -52,13 +52,13 @@ static void declare(const char *name, const char *help) {
 }
 
 static void print_samples(const metric *m, const json_t *object, const char *labels, const char *more) {
-  json_t *value = arx_member(object, m->field), *count;
+  json_t *value = arx_field(object, m->field), *count;
   const char *key;
-  if (m->source == &ranks && !json_object_size(arx_member(object, "calls"))) return; /* no reply from it */
+  if (m->source == &ranks && !json_object_size(arx_field(object, "calls"))) return; /* no reply from it */
   json_object_foreach(value, key, count)
       printf("arx_%s{%s%s,path=\"%s\"} %.17g\n", m->name, labels, more, key, json_number_value(count));
   if (value && !json_is_object(value))
-    printf("arx_%s{%s%s} %.17g\n", m->name, labels, more, arx_member_number(object, m->field));
+    printf("arx_%s{%s%s} %.17g\n", m->name, labels, more, arx_field_number(object, m->field));
   if (!value && m->if_null) printf("arx_%s{%s%s} %s\n", m->name, labels, more, m->if_null);
 }
 
@@ -66,8 +66,8 @@ static void print_findings(const json_t *report) {
   json_t *counts = json_object(), *count;
   const char *code;
   ARX_EACH(finding, report, "findings") {
-    code = arx_member_text(finding, "code");
-    arx_json_set(counts, code, json_real(arx_member_number(counts, code) + 1));
+    code = arx_field_text(finding, "code");
+    arx_json_set(counts, code, json_real(arx_field_number(counts, code) + 1));
   }
   declare("findings", "Things that are wrong, by their code.");
   json_object_foreach(counts, code, count)
@@ -76,7 +76,7 @@ static void print_findings(const json_t *report) {
   declare("verdict", "1 for the current verdict, and 0 for the others.");
   for (int verdict = ARX_NOTE; verdict <= ARX_UNUSABLE; verdict++)
     printf("arx_verdict{verdict=\"%s\"} %d\n", arx_verdict_names[verdict],
-           !strcmp(arx_verdict_names[verdict], arx_member_text(report, "verdict")));
+           !strcmp(arx_verdict_names[verdict], arx_field_text(report, "verdict")));
 }
 
 void status_print_metrics(const json_t *report) {

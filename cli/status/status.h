@@ -15,7 +15,7 @@
 typedef struct status_clues {
   /* A process on this box that accepted but did not answer; 0 if none, -1 if its pid is unknown. */
   int silent_pid;
-  int refusals;   /* how many processes on this box closed the connection */
+  int refusals;                   /* how many processes on this box closed the connection */
   char unanswered[ARX_BOX_BYTES]; /* a box whose broadcast arrived, and which was dialled */
   /* A box that broadcasts another ARX_JOB, and one that broadcasts another wire version. */
   char other_job[ARX_BOX_BYTES], other_version[ARX_BOX_BYTES];

@@ -26,7 +26,7 @@ static void print_lanes(const json_t *report) {
   ARX_EACH(process, report, "processes") {
     ARX_EACH(lane, process, "lanes") add_lane(&table, process, lane, "up");
     ARX_EACH(lane, process, "lost_lanes") {
-      add_lane(&table, process, lane, arx_member_number(lane, "cable_out") ? "cable out" : "lost");
+      add_lane(&table, process, lane, arx_field_number(lane, "cable_out") ? "cable out" : "lost");
     }
   }
   puts(arx_table_has_rows(&table) ? "\nLanes" : "\nNo lanes");
@@ -34,26 +34,26 @@ static void print_lanes(const json_t *report) {
 }
 
 static const char *state_pattern(const json_t *rank) {
-  if (!arx_member(rank, "waiting")) return "{state}";
-  if (!arx_member(rank, "waiting.for.0")) return "waits in call {waiting.number} ({waiting.seconds:1} s)";
+  if (!arx_field(rank, "waiting")) return "{state}";
+  if (!arx_field(rank, "waiting.for.0")) return "waits in call {waiting.number} ({waiting.seconds:1} s)";
   return "waits for {waiting.for} in call {waiting.number} ({waiting.seconds:1} s)";
 }
 
 static void print_communicator(const json_t *communicator) {
-  printf("\nCommunicator %.8s: one shot ", arx_member_text(communicator, "id"));
+  printf("\nCommunicator %.8s: one shot ", arx_field_text(communicator, "id"));
   arx_print(communicator,
-            arx_member(communicator, "one_shot_bytes") ? "up to {one_shot_bytes:size}" : "at any size");
+            arx_field(communicator, "one_shot_bytes") ? "up to {one_shot_bytes:size}" : "at any size");
   arx_print(communicator, ", chunks up to {chunk_bytes:size}\n");
   arx_text_table table =
       arx_table_begin(">rank|box|>one-shot|>two-shot|>scatter|>gather|>MoE|>reduce|>NCCL|state");
   double coded = 0, decoded = 0;
   ARX_EACH(rank, communicator, "ranks") {
     arx_table_fill(&table, rank, "{rank}|{box}");
-    arx_table_fill(&table, arx_member(rank, "calls"),
+    arx_table_fill(&table, arx_field(rank, "calls"),
                    "{one_shot}|{two_shot}|{reduce_scatter}|{all_gather}|{moe_finalize}|{reduce}|{nccl}");
     arx_table_fill(&table, rank, state_pattern(rank));
-    coded += arx_member_number(rank, "coded_bytes");
-    decoded += arx_member_number(rank, "decoded_bytes");
+    coded += arx_field_number(rank, "coded_bytes");
+    decoded += arx_field_number(rank, "decoded_bytes");
   }
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
   if (decoded > 0)
@@ -65,7 +65,7 @@ void status_print_text(const json_t *report) {
   print_lanes(report);
   ARX_EACH(communicator, report, "communicators") print_communicator(communicator);
   ARX_EACH(process, report, "processes") {
-    if (arx_member_number(process, "communicators_left_out") > 0)
+    if (arx_field_number(process, "communicators_left_out") > 0)
       arx_print(process,
                 "\nProcess {pid} on {box} has {communicators_left_out} more communicators, not shown.\n");
   }

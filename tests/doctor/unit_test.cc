@@ -91,7 +91,7 @@ std::string diagnose(const arx_lane_figures &first, uint32_t far_megabits) {
   json_t *report = doctor_report(facts.get());
   std::string found;
   ARX_EACH(finding, report, "findings") {
-    const std::string code = arx_member_text(finding, "code");
+    const std::string code = arx_field_text(finding, "code");
     if (code == "slow-latency" || code == "below-port-rate")
       found += arx_fill(finding, "{severity} {code}").text;
   }
