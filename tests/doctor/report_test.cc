@@ -45,7 +45,7 @@ TEST(Findings, ComeWorstFirstAndGiveTheVerdict) {
   arx_find(&found, ARX_NOTE, "first", "a");
   arx_find(&found, ARX_DEGRADED, "second", "b");
   arx_find(&found, ARX_NOTE, "third", "c");
-  arx_also(&found, "%d", 3);
+  arx_explain(&found, "%d", 3);
   arx_fix(&found, "d");
   json_t *report = arx_report_new(1, &found, json_object());
   EXPECT_STREQ(
