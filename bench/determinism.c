@@ -33,6 +33,8 @@ void check_determinism(void) {
   workload_prepare(&whole, false);
   uint64_t not_by_rule = run_once(&whole).inexact;
   outcome.elements = whole.count;
+  /* in_whole[i] checks the first i + 1 rows of the large batch's output. A batch of only those rows must
+   * give the same digest. */
   check_result in_whole[SMALL_BATCHES], last = {0};
   workload part = whole;
   for (int i = 0; i < SMALL_BATCHES; i++) {

@@ -35,8 +35,8 @@ void manifest_gather(void) {
   team_gather(&supervisors, &mine, results->boxes, sizeof mine);
 }
 
-/* The environment variables that bear on the figures. People share results, so secrets and ARX_JOB's value
- * are hidden. */
+/* The environment variables that bear on the figures; WIRE_* configure the tests' emulated wire. People
+ * share results, so secrets and ARX_JOB's value are hidden. */
 static json_t *settings(void) {
   json_t *all = json_object();
   char name[256];

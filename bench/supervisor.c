@@ -1,4 +1,5 @@
-/* Runs the plan's back ends one after another, each in a worker (worker.h) whose failure spares the rest. */
+/* Runs the plan's back ends one after another, each in its own worker process (worker.h), so that the
+ * others still run if one fails. */
 #include <errno.h>
 #include <signal.h>
 #include <sys/wait.h>
@@ -60,7 +61,8 @@ static void reap(pid_t *pid, worker_state *mine) {
   if (atomic_load(&worker.run->stop) && (WIFEXITED(status) || WTERMSIG(status) == SIGKILL)) return;
   SET_MESSAGE("the process ended: %s",
               WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a library called exit");
-  /* The time is set a second back, since other ranks may have noticed the death before this supervisor. */
+  /* Dates the failure a second earlier, so that agree_on_cause picks it: other ranks may have failed of this
+   * death before this supervisor noticed it. */
   atomic_store(&worker.run->failed_at, arx_now() - ARX_SECOND);
 }
 
@@ -195,6 +197,7 @@ static bool run_backend(int world, backend_id backend) {
     SET_MESSAGE("%s", skipped);
     print_note("%s on %d ranks is left out: %s", name_of(backend), world, skipped);
   } else if (backend > BACKEND_PLUGIN && backend != BACKEND_ARX && backend != BACKEND_WIRE) {
+    /* That is BACKEND_TUNER, BACKEND_TUNER_INVARIANT, BACKEND_TABLE and BACKEND_INTERPOSER. */
     run_with_tuner();
   } else {
     run_worker();

@@ -92,7 +92,7 @@ void tensors_read(const char *path) {
   source s = {path, fd < 0 ? NULL : fdopen(fd, "rb")};
   struct stat about;
   if (!s.file || fstat(fileno(s.file), &about))
-    die_of_usage("--data is not cancelling, normal or noise, and %s cannot be opened: %s", path,
+    die_of_usage("--data takes `cancelling`, `normal`, `noise` or a file, and %s cannot be opened: %s", path,
                  strerror(errno));
   s.size = (uint64_t)about.st_size;
   given.file_values = allocate(s.size < MAX_DATA_BYTES ? s.size : MAX_DATA_BYTES, 1);

@@ -24,8 +24,9 @@ static bool ran_the_same(const result *row, const result *like) {
   return is_usable(row) && arx_same_choice(used_choice(row), used_choice(like));
 }
 
-/* Returns a row of the series to make rules from, or NULL. Prefers the back end `plugin` to `nccl`, and after
- * that prefers choices that name a channel count. */
+/* Chooses the results to make rules from, for one world size and operation, and returns any one of their
+ * rows, or NULL. Prefers the back end `plugin` to `nccl`, and after that prefers choices that name a channel
+ * count. */
 static const result *pick_series(int world, int op) {
   const result *pick = NULL;
   int best = -1;
@@ -43,8 +44,8 @@ static const result *winner_at(const result *like, uint64_t bytes, const result 
   return best && kept && kept->median_us <= close_enough * best->median_us ? kept : best;
 }
 
-/* The max_bytes between two measured sizes: their geometric mean, in whole KiB if that is not under
- * `below`. */
+/* Returns a rule's max_bytes between two measured sizes: their geometric mean, rounded down to whole KiB
+ * unless that would put it under `below`. */
 static uint64_t boundary(uint64_t below, uint64_t above) {
   uint64_t middle = (uint64_t)sqrt((double)below * (double)above), in_kib = middle / 1024 * 1024;
   return in_kib >= below ? in_kib : middle;

@@ -6,8 +6,8 @@
 
 #define MAGIC UINT64_C(0x726174732d787261) /* "arx-star" */
 
-/* When the table is full, a new connection replaces the oldest, so silent strangers cannot lock members
- * out. */
+/* When listener->callers is full, a new connection replaces the oldest, so connections that never send a
+ * greeting cannot lock members out. */
 int cluster_accept(cluster_listener *listener, cluster_greeting *greeting) {
   for (int i = 0, fd; i < CLUSTER_MAX_CALLERS / 2; i++) {
     if ((fd = accept4(listener->fd, NULL, NULL, SOCK_NONBLOCK | SOCK_CLOEXEC)) < 0) break;

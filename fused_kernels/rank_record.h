@@ -21,10 +21,11 @@ typedef enum arx_call_path {
 typedef struct arx_rank_record {
   uint64_t communicator; /* the communicator's id, the same on all ranks */
   uint32_t rank, world;
-  uint64_t members[ARX_MAX_RANKS];
-  char boxes[ARX_MAX_RANKS][32]; /* each rank's box name, shortened to fit */
+  uint64_t members[ARX_MAX_RANKS]; /* each rank's node id */
+  char boxes[ARX_MAX_RANKS][32];   /* each rank's box name, shortened to fit */
   uint64_t one_shot_bytes, chunk_bytes, slot_bytes;
-  uint64_t coded_shard_bytes, coded_bytes, decoded_bytes;
+  uint64_t coded_shard_bytes;          /* a threshold: the smallest shard that is compressed */
+  uint64_t coded_bytes, decoded_bytes; /* totals of the compressed chunks received: as sent, and decoded */
   uint64_t calls[ARX_CALL_PATHS];
   uint64_t waited; /* for how long `call` has waited, in nanoseconds */
   uint32_t awaits; /* a bit for each rank that `call` waits for */

@@ -7,7 +7,12 @@
 #include "interposer/setup.h"
 
 /* An entry is a call for arx's kernels or for NCCL, or a shadow (shadow.h) to release when the group ends. */
-typedef enum entry_kind { BY_ARX, MERGED /* into an earlier reduce */, BY_NCCL, RELEASED } entry_kind;
+typedef enum entry_kind {
+  BY_ARX,
+  MERGED, /* a call for arx's kernels that was merged into an earlier reduce */
+  BY_NCCL,
+  RELEASED /* not a call: the entry keeps a discarded shadow alive until the group ends */
+} entry_kind;
 
 typedef struct entry {
   entry_kind kind;
@@ -59,7 +64,7 @@ static bool has_nccl_call_on(const arx_shadow *shadow, arx_stream stream) {
   return false;
 }
 
-static bool has_event(const arx_shadow *shadow) {
+static bool has_launch_completion_event(const arx_shadow *shadow) {
   for (size_t i = 0; i < current.count; i++)
     if (current.entries[i].shadow == shadow && current.entries[i].call.options.launched) return true;
   return false;
@@ -67,7 +72,7 @@ static bool has_event(const arx_shadow *shadow) {
 
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool by_arx) {
   if (!by_arx && has_nccl_call_on(shadow, call->stream)) return NCCL_SUCCESS;
-  if (call->options.launched && has_event(shadow))
+  if (call->options.launched && has_launch_completion_event(shadow))
     return arx_report(NCCL_INVALID_USAGE, "a group may have one launchCompletionEvent for each communicator");
   if (!append(by_arx ? BY_ARX : BY_NCCL, shadow, call))
     return arx_report(NCCL_SYSTEM_ERROR, "out of memory for a group of %zu calls", current.count);
@@ -139,13 +144,16 @@ static nccl_result launch_reduces(group *self, entry *first) {
   return result;
 }
 
+/* Tells each shadow's watcher (watcher.c) how many references are held only to launch arx's kernels. Those
+ * do not keep it from polling NCCL. */
 static void count_launching(const group *self, int change) {
   for (const entry *item = self->entries; item < self->entries + self->count; item++)
     if (item->kind == BY_ARX || item->kind == MERGED) atomic_fetch_add(&item->shadow->launching, change);
 }
 
-/* Launches the group's calls for arx's kernels. They go first on every rank, as collectives go before sends
- * and receives in NCCL, and so are on the GPU before NCCL blocks this thread to make connections. */
+/* Launches the group's calls for arx's kernels, and then makes the streams of its NCCL calls wait for them.
+ * arx's calls go first on every rank, as collectives go before sends and receives in NCCL, and so are on the
+ * GPU before NCCL blocks this thread to make connections. */
 static void launch_arx_calls(group *self) {
   qsort(self->entries, self->count, sizeof *self->entries, by_launch_order);
   count_launching(self, 1);
@@ -161,6 +169,7 @@ static void launch_arx_calls(group *self) {
       note(self, arx_begin_ordered_call(item->shadow, item->call.stream, &item->stream_info));
 }
 
+/* After NCCL's ncclGroupEnd: makes each communicator's next call wait for the calls that went to NCCL. */
 static void record_nccl_calls(group *self, nccl_result result) {
   for (entry *item = self->entries; item < self->entries + self->count && !self->result; item++)
     if (item->kind == BY_NCCL && !arx_shadow_is_closed(item->shadow))

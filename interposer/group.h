@@ -13,10 +13,12 @@ nccl_result arx_group_note(nccl_result result);
  * give to NCCL. */
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool by_arx);
 
-/* Sets up shadows (shadow.h) with arx_set_up: at the end of the open group, or at once if there is none. */
+/* Sets up the list of shadows (shadow.h) `batch`, for whose creation NCCL returned `result`. That happens at
+ * the end of the open group, or at once if there is no group or `result` is an error. */
 nccl_result arx_group_set_up(arx_shadow *batch, nccl_result result);
 
-/* Unlists a shadow now, and releases it at the end of the open group, or at once if there is none. */
+/* Takes a shadow out of the look-up table now. Drops the reference to it at the end of the open group, or at
+ * once if there is none. */
 void arx_group_discard(arx_shadow *shadow);
 
 #endif

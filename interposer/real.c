@@ -87,8 +87,8 @@ static void *search(void) {
 
 const arx_real_nccl *arx_real_if_found(void) { return atomic_load(&found); }
 
-/* arx_real takes no lock. A library's constructor may call NCCL under the loader's lock, and dlopen takes
- * that lock too, so a second lock could deadlock. */
+/* arx_real takes no lock of its own, which could deadlock: its holder would wait in dlopen for the loader's
+ * lock, while a library's constructor, which runs under the loader's lock, called NCCL and waited here. */
 const arx_real_nccl *arx_real(void) {
   arx_real_nccl *first = atomic_load(&found);
   if (first) return first;

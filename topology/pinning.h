@@ -11,8 +11,10 @@ extern "C" {
 #endif
 
 typedef struct arx_pinning {
-  uint64_t memlock_bytes;             /* UINT64_MAX: unlimited */
-  uint64_t cma_total_kb, cma_free_kb; /* more free than total means a boot by kexec handover */
+  uint64_t memlock_bytes; /* UINT64_MAX: unlimited */
+  /* CmaTotal and CmaFree in /proc/meminfo. More free than total is a sign of the kernel's kexec handover
+   * (KHO), after which pinning fails at random. */
+  uint64_t cma_total_kb, cma_free_kb;
 } arx_pinning;
 
 /* Reads the limits on pinning. `meminfo` is "/proc/meminfo", except in tests. */

@@ -31,7 +31,7 @@ arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count
     for (size_t i = count; i-- > 0;) {
       if (peers[i].node == c->self.node || arx_route_to(&f->wireup, peers[i].node)->path_count) continue;
       missing = i;
-      /* arx_wireup_frozen also dials the peer. */
+      /* arx_wireup_frozen also dials the peer, so first give its hellos time to arrive. */
       if (c->now > began + ARX_BROADCAST_GRACE)
         frozen |= arx_wireup_frozen(&f->wireup, peers[i].node, &peers[i]);
     }
@@ -110,7 +110,8 @@ arx_fabric_report arx_fabric_counters(void) {
   arx_fabric_report report = {f->wireup.ports.rdma};
 #define COUNTER(name, help) report.name = f->context.counters.name;
 #include "base/counters.def"
-  /* The PCIe functions of one physical port each report its whole rate, and a flow leaves by one port. */
+  /* Takes the fastest port's rate, not the sum: the PCIe functions of one physical port each report its
+   * whole rate, and a flow leaves by one physical port. */
   for (size_t i = 0; i < f->wireup.ports.count; i++) {
     const arx_port *port = &f->wireup.ports.ports[i];
     if (arx_port_usable(port) && (int)port->megabits > report.megabits) report.megabits = (int)port->megabits;

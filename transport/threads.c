@@ -22,6 +22,8 @@ static pthread_mutex_t poller_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int poller_waiters;
 static _Atomic(arx_poller *) pollers;
 
+/* Counts itself in poller_waiters, which makes run_pollers leave the lock alone. The spinning progress
+ * thread could otherwise keep this caller out. */
 static void lock_pollers(void) {
   atomic_fetch_add(&poller_waiters, 1);
   pthread_mutex_lock(&poller_lock);
@@ -103,8 +105,8 @@ static void *run_scanner(void *fabric) {
     if (sem_wait(&scan_wanted)) continue;
     while (!sem_trywait(&scan_wanted)) continue; /* one scan serves all requests so far */
     if (atomic_load(&stopping)) return NULL;
-    arx_error exiting;
-    arx_fabric_rescan(fabric, &exiting);
+    arx_error ignored; /* a rescan fails only when the process is exiting */
+    arx_fabric_rescan(fabric, &ignored);
   }
 }
 

@@ -77,6 +77,7 @@ static arx_status await_flow(const builder *b, const arx_live_transfer *live, ui
 static arx_status register_transfer(const builder *b, arx_exchange exchange, arx_live_transfer *live,
                                     arx_error *error) {
   const arx_device_comm *dev_comm = &b->comm->proxy.dev_comm;
+  /* A send registers the FIFOs of both exchanges, of which GATHER's come first. */
   char *start = live->transfer.sends ? dev_comm->fifos[ARX_GATHER]
                                      : arx_slot(dev_comm, exchange, live->transfer.fifo, 0);
   size_t bytes =
@@ -86,7 +87,7 @@ static arx_status register_transfer(const builder *b, arx_exchange exchange, arx
 
 arx_status arx_register_slots(builder *b, arx_error *error) {
   arx_proxy *proxy = &b->comm->proxy;
-  uint64_t deadline = arx_now() + b->comm->drain_ns;
+  uint64_t deadline = arx_now() + b->comm->drain_ns; /* drain_ns is ARX_TIMEOUT_S; nothing drains here */
   for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
     EACH_TRANSFER(live, state) {
       if (await_flow(b, live, deadline, error) || register_transfer(b, state->exchange, live, error)) {

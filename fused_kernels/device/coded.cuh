@@ -8,8 +8,9 @@
 
 namespace arx {
 
-// Clears and returns the lengths of the chunks' escape lists. Only thread 0 clears and reads the lengths. The
-// warps add to them between this function's barrier and the caller's next barrier.
+// Clears and returns the lengths, in 4-byte words, of the chunks' escape lists, which hold the exponents
+// that have no short code. Only thread 0 clears and reads the lengths. The warps add to them between this
+// function's barrier and the caller's next barrier.
 ARX_DEVICE uint32_t *begin_coding() {
   uint32_t *listed_words = coder_memory().listed_words;
   for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_words[i] = 0;
@@ -17,7 +18,8 @@ ARX_DEVICE uint32_t *begin_coding() {
   return listed_words;
 }
 
-// Writes a coded chunk's length into the doorbell. A gather uses destination 0.
+// Writes into the doorbell the coded size of a chunk that had `length` bytes before coding. A gather uses
+// destination 0.
 ARX_DEVICE void announce_coded_length(const Round &round, arx_exchange exchange, int destination,
                                       int length) {
   if (thread_index() != 0) return;
@@ -70,18 +72,18 @@ ARX_DEVICE bool read_tiles(const Round &round, arx_exchange exchange, int tile, 
   const auto chunk = [&](int peer) { return CodedChunk(round.incoming(exchange, peer), round.length()); };
   bool intact = true;
   ARX_NO_UNROLL
-  for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
-    Lanes<CodedShare> coded[kRanks] = {};
+  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
+    Lanes<CodedShare> coded[kRanksAtOnce] = {};
     ARX_UNROLL
-    for (int r = 0; r < kRanks; r++) {
+    for (int r = 0; r < kRanksAtOnce; r++) {
       if (is_peer(lowest + r)) fetch_tile(coded[r], chunk(lowest + r), tile);
     }
     ARX_UNROLL
-    for (int r = 0; r < kRanks; r++) {
+    for (int r = 0; r < kRanksAtOnce; r++) {
       if (is_peer(lowest + r)) fetch_list(coded[r], chunk(lowest + r));
     }
     ARX_UNROLL
-    for (int r = 0; r < kRanks; r++) {
+    for (int r = 0; r < kRanksAtOnce; r++) {
       Lanes<Share> values = {};
       if (is_peer(lowest + r) && !decode_tile(coded[r], chunk(lowest + r), values)) {
         round.report_damage(exchange, lowest + r);

@@ -44,8 +44,9 @@ ARX_RARE void report_pos(const arx_launch &launch, uint64_t first) {
   raise_fault(launch.dev_comm, ARX_FAULT_POS, first, launch.moe.pos[first]);
 }
 
-// Sums eight columns of a token's experts. It loads kDepth positions, then their rows, and only then adds, so
-// that the loads overlap. For a bad position it returns nan_pack(), which no real result equals.
+// Sums eight columns of a token's experts. It loads kDepth positions (row numbers, from moe.pos), then their
+// rows, and only then adds, so that the loads overlap. For a position outside moe.expert_rows it returns
+// nan_pack(), whose elements are 0xffff. No real result equals that, since a computed NaN is 0x7fff.
 template <bool kFp8, bool kAligned>
 ARX_DEVICE Pack weigh_experts(const arx_launch &launch, uint64_t token, uint32_t column) {
   constexpr int kDepth = kAligned ? 8 : 1;
@@ -126,6 +127,7 @@ ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to
   return good;
 }
 
+// The finalize on its own (ARX_KERNEL_MOE_ALONE): writes all rows to `out`, with no exchange between ranks.
 template <bool kFp8>
 ARX_DEVICE void finalize_alone(const arx_launch &launch) {
   const auto hidden = static_cast<uint32_t>(launch.moe.hidden);

@@ -229,19 +229,19 @@ class Round {
   int bytes_;
 };
 
-// Reads of host memory are slow, so a thread keeps kPacks loads from each of kRanks peers in flight.
+// Reads of host memory are slow, so a thread keeps kPacks loads from each of kRanksAtOnce peers in flight.
 constexpr int kPacks = 2;
-constexpr int kRanks = 4;
+constexpr int kRanksAtOnce = 4;
 
 // Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For this rank, and
 // past the chunk's end, the pack is zeros.
 template <int kCount = kPacks, typename Use>
 ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
   ARX_NO_UNROLL
-  for (int lowest = 0; lowest < round.world(); lowest += kRanks) {
-    Pack packs[kRanks][kCount] = {};
+  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
+    Pack packs[kRanksAtOnce][kCount] = {};
     ARX_UNROLL
-    for (int r = 0; r < kRanks; r++) {
+    for (int r = 0; r < kRanksAtOnce; r++) {
       const int peer = lowest + r;
       ARX_UNROLL
       for (int i = 0; i < kCount; i++) {
@@ -251,7 +251,7 @@ ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, 
       }
     }
     ARX_UNROLL
-    for (int r = 0; r < kRanks; r++) {
+    for (int r = 0; r < kRanksAtOnce; r++) {
       ARX_UNROLL
       for (int i = 0; i < kCount; i++) {
         if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);

@@ -1,4 +1,5 @@
-/* ARX_STAGES: where the time of a small all-reduce goes. Only all-reduces of a single round are timed.
+/* With the setting ARX_STAGES, measures where the time of a small all-reduce goes. Only all-reduces of a
+ * single round are timed.
  *
  * The kernel and the CPU each read their own clock, and only differences on one clock are used. */
 #ifndef ARX_FUSED_KERNELS_PROXY_STAGES_H

@@ -154,7 +154,7 @@ TEST_F(Program, ChecksEveryKindOfData) {
     EXPECT_SAYS(output, name + " data");
   }
   EXPECT_EQ(Local(run + "x.npy", "MOCK_FAULT=sloppy"), 1);
-  for (const auto &[data, message] : Row{{"half", "is not cancelling, normal or noise"},
+  for (const auto &[data, message] : Row{{"half", "takes `cancelling`, `normal`, `noise` or a file"},
                                          {"cut.safetensors", "cut short"},
                                          {"x.npy -d float", "has no float values"},
                                          {"inf.npy", "not finite"},
