@@ -27,8 +27,8 @@ static const int nccl_types[] = {
     [ARX_BF16] = NCCL_TYPE_BF16, [ARX_FP16] = NCCL_TYPE_F16, [ARX_FP32] = NCCL_TYPE_F32};
 
 /* DEFAULT_COMM has NCCL's own number of channels. FIXED_COMM serves every choice that names a channel count,
- * and is created with the largest such count. A table is used with that count too, and the communicator's
- * count decides which of NCCL's two trees a channel uses. */
+ * and is created with the largest such count. The communicator's count decides which of NCCL's two trees a
+ * channel uses, so a table made from these choices is used with that same count. */
 enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
 static struct { NCCL_FUNCTIONS(POINTER_TO) } nccl;
@@ -76,7 +76,7 @@ static void open_nccl_comm(int which, int channels) {
   atomic_store(&nccl_comms[which], comm);
   nccl_setup setup = nccl_log_read(worker.log_path, ranks->world), all[ARX_MAX_RANKS];
   team_gather(ranks, &setup, all, sizeof setup);
-  setups[which] = all[0];
+  setups[which] = all[0]; /* all ranks use what rank 0's log says */
   if (setups[which].channels && setups[which].channels < channels)
     die("NCCL made %d channels, not %d; unset NCCL_MAX_NCHANNELS and NCCL_MAX_CTAS", setups[which].channels,
         channels);
@@ -188,7 +188,7 @@ static void call_arx(const workload *load, arx_comm *comm, arx_stream stream) {
 
 void calls_enqueue(const workload *load) {
   if (!load->takes_part) return;
-  if (current)
+  if (current) /* NULL for BACKEND_ARX, which has no NCCL communicator */
     call_nccl(load, gpu_stream());
   else
     call_arx(load, kernel_comm, gpu_stream());

@@ -7,7 +7,8 @@
 enum { CSV_VERSION = 1 };
 
 /* A CELL_NAME may be "auto" if its column's `min` is ARX_AUTO. A CELL_REAL must be above 0 if its column's
- * `min` is set. An empty CELL_REAL reads as 0, and an empty CELL_COUNT as UNCHECKED. */
+ * `min` is set. An empty CELL_REAL reads as 0, and an empty CELL_COUNT as UNCHECKED. An unknown `share` (0)
+ * is written as an empty cell. */
 typedef enum cell_kind { CELL_NAME, CELL_INT, CELL_UINT64, CELL_REAL, CELL_COUNT } cell_kind;
 
 static const struct column {
@@ -84,7 +85,7 @@ static bool read_cell(const char *cell, const struct column *column, void *field
   const bool is_whole = arx_cell_whole(cell, &whole);
   switch (column->kind) {
     case CELL_NAME:
-      if (column->names == data_names && !cell[0]) return true;
+      if (column->names == data_names && !cell[0]) return true; /* an older file: DATA_CANCELLING */
       *(int *)field = arx_find_name(column->names, cell);
       return *(int *)field >= 0 || (column->min == ARX_AUTO && arx_same_name(cell, "auto"));
     case CELL_INT:

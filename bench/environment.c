@@ -36,8 +36,8 @@ static void use_vllm_settings(void) {
   fix_channels(1);
 }
 
-/* Unsets the user's variables that would select a back end. Under an enclosing `arx run`, also unsets the
- * channel limits, which would hold back NCCL's own transport and every sweep. */
+/* Unsets the user's variables that would select a back end. Under an enclosing `arx run`, which NCCL_NET=arx
+ * reveals, also unsets the channel limits, which would hold back NCCL's own transport and every sweep. */
 static void clear_selection(void) {
   const char *net = getenv("NCCL_NET");
   if (net && !strcasecmp(net, "arx")) {
@@ -72,6 +72,7 @@ static void use_arx_run(void) {
 }
 
 void environment_prepare(void) {
+  /* Log only warnings by default, unless that would hide the timings that ARX_STAGES asks for. */
   if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
   setenv("ARX_LINGER_S", "0", 1); /* workers end together, so none need stay as a relay */
   if (worker.backend == BACKEND_WIRE || worker.backend == BACKEND_ARX) return;
@@ -81,6 +82,6 @@ void environment_prepare(void) {
     use_arx_run();
   else
     setenv("NCCL_NET_PLUGIN", "none", 1);
-  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* the tuner in sweep_tuner.c */
+  setenv("NCCL_TUNER_PLUGIN", "STATIC_PLUGIN", 0); /* unless set above: the tuner in sweep_tuner.c */
   if (worker.backend == BACKEND_NCCL_INVARIANT) use_vllm_settings();
 }

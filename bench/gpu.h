@@ -14,7 +14,7 @@ typedef struct gpu_graph gpu_graph;
 gpu_report gpu_open(int local_rank);
 arx_stream gpu_stream(void);
 
-/* Sleeps until the stream is empty, which leaves the core to the threads that move the data. */
+/* Sleeps until the stream is empty, so that the CPU core is free for the threads that move the data. */
 void gpu_wait(void);
 
 void *gpu_allocate(size_t bytes);

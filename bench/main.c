@@ -101,7 +101,7 @@ int main(int argc, char **argv) {
   manifest_gather();
   if (is_rank_0) succeeded &= write_outputs();
   const int status = arx_finish_output(succeeded ? EXIT_SUCCESS : EXIT_FAILURE);
-  team_barrier(&supervisors); /* a launcher may end all ranks as soon as one exits with a failure */
+  team_barrier(&supervisors); /* wait for the outputs: a launcher may end all ranks once one fails */
   for (int rank = 1; is_rank_0 && rank < given.local_ranks; rank++) wait(NULL);
   return status;
 }

@@ -3,7 +3,7 @@
 #include "bench/worker.h"
 
 /* Ranks leave a barrier at slightly different times. Calls shorter than this get at least one warm-up call to
- * bring the ranks into step. */
+ * bring the ranks into step. For longer calls the difference is too small to matter. */
 static const double long_call_us = 5000;
 
 /* Calls to make in one go: eagerly, or as launches of a graph. */
@@ -39,6 +39,7 @@ static void batch_run(const batch *calls) {
   }
 }
 
+/* Waits for the GPU, and dies if a communicator has failed meanwhile. */
 static void drain(void) {
   gpu_wait();
   watchdog_keep_alive(0);
@@ -165,7 +166,8 @@ static int64_t count_wrong(workload *load, bool as_graph) {
 /* ---- Rates ---- */
 
 /* The bytes that a box sends for each byte of the buffer, if data for another rank crosses `hops` cables on
- * average. With `hops` = 1, this is nccl-tests' factor for the bus bandwidth. */
+ * average. An all-gather counts one cable, since every box on the way needs the data too. With `hops` = 1,
+ * this is nccl-tests' factor for the bus bandwidth. */
 static double wire_factor(op_id op, int world, double hops) {
   const double others = (double)(world - 1) / world;
   switch (op) {

@@ -59,10 +59,11 @@ static void default_list(list *items, const char *const *names, const char *text
 static void read_size(const arx_option *option, const char *text) {
   const uint64_t bytes = parse_item(option, text);
   if (!bytes && option->into == &step) arx_refuse_value(option, text, "a size above 0");
-  *(uint64_t *)option->into = bytes ? bytes : 1;
+  *(uint64_t *)option->into = bytes ? bytes : 1; /* a stored 0 would mean "not given" */
 }
 
-/* `algorithm` and `protocol` are positions in algorithm_names and protocol_names; `count` is of channels. */
+/* `algorithm` and `protocol` are positions in algorithm_names and protocol_names; `count` is the channel
+ * count. */
 static void add_choice(uint64_t algorithm, uint64_t protocol, uint64_t count) {
   const arx_choice choice = {(const int[]){ARX_AUTO, ARX_TREE, ARX_RING, ARX_PAT}[algorithm],
                              (int)protocol - 1, (int)count};
@@ -283,6 +284,7 @@ void options_parse(int argc, char **argv) {
   default_list(&plan.placements, placement_names,
                plan.data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
   default_list(&plan.distances, NULL, "1");
+  /* For `--launch graph` without -G. */
   if (!plan.graph_launches) plan.graph_launches = 1;
   if (plan.fp8 && plan.hidden % 128) die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
   if ((given.sweeps || given.tune) && !plan.batch_ms) plan.batch_ms = 20;

@@ -26,8 +26,8 @@ json_t *manifest_write(const char *path);
 
 /* ---- Standard output ---- */
 
-/* These three print nothing with --quiet. print_note prints a comment line. The other two follow nccl-tests'
- * layout; pass NULL for a placement that was not measured. */
+/* These three print nothing with --quiet. print_note prints a comment line. print_heading and print_line
+ * follow nccl-tests' layout; pass NULL for a placement that was not measured. */
 #define print_note(...) (given.quiet ? 0 : printf("#\n# %s\n", arx_format(__VA_ARGS__).text))
 void print_heading(const result *like, const char *network);
 void print_line(const result *out_of_place, const result *in_place);
@@ -68,7 +68,8 @@ typedef struct tuning {
   uint32_t fingerprint;
 } tuning;
 
-/* Writes a table of the fastest choices at `world` ranks (0: all sizes). With no rules, writes no file. */
+/* Writes a table of the fastest choices at `world` ranks, or at every world size if `world` is 0. Writes no
+ * file if there are no rules. */
 tuning tune_write(int world, const char *path);
 
 #endif

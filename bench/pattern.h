@@ -33,10 +33,10 @@ typedef enum pattern_kind {
   PATTERN_FINALIZED,     /* the output of the MoE finalize on `rank` */
   PATTERN_FINALIZED_SUM, /* the sum of PATTERN_FINALIZED over all ranks */
   PATTERN_RESIDUAL,      /* this and the rest are the inputs and outputs of the fused norm (arx_norm) */
-  PATTERN_GAIN,
-  PATTERN_RESIDUAL_SUM,
-  PATTERN_ROW_SCALES, /* 1 / RMS of each row of `rows` */
-  PATTERN_NORMED,     /* `rows` x `row_scales` x the gain */
+  PATTERN_GAIN,          /* the norm's weight */
+  PATTERN_RESIDUAL_SUM,  /* PATTERN_SUM plus PATTERN_RESIDUAL */
+  PATTERN_ROW_SCALES,    /* 1 / RMS of each row of `rows` */
+  PATTERN_NORMED,        /* `rows` x `row_scales` x the gain */
 } pattern_kind;
 
 /* The values of --data. DATA_OWN is for the MoE finalize and its baseline copy, which ignore --data. */
@@ -44,14 +44,14 @@ typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE, DA
 
 typedef struct pattern {
   pattern_kind kind;
-  element type, row_type;
+  element type, row_type; /* the types of the buffer's elements, and of those in `rows` */
   int rank, world;
   uint64_t seed;
   uint64_t first; /* the position of the buffer's first element */
   uint64_t shard, hidden, topk, expert_rows;
   bool fp8;
-  bool any_order; /* a sum may be rounded at each addition, in any order */
-  const void *rows;
+  bool any_order;   /* a sum may be rounded at each addition, in any order */
+  const void *rows; /* the norm's residual_out, from which its output is checked */
   const float *row_scales;
   data_kind data;
   const void *file; /* the --data file's values, of type `type` */
@@ -131,6 +131,8 @@ HOST_DEVICE uint64_t scramble(uint64_t x) {
   return x ^ x >> 31;
 }
 
+/* Each `kind` and `rank` has its own sequence. PATTERN_SUM with rank 0 serves as the one that all ranks
+ * share. */
 HOST_DEVICE uint64_t random_bits(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
   return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
 }
@@ -142,6 +144,7 @@ HOST_DEVICE float random_float(uint64_t random, element type, int lowest, uint32
   return rounded(type, float_of(((uint32_t)random & 0x807fffff) | exponent << 23));
 }
 
+/* A random value with a magnitude from 1/4 to 4, so that products neither overflow nor vanish. */
 HOST_DEVICE float moderate_value(const pattern *p, pattern_kind kind, element type, int rank, uint64_t i) {
   return random_float(random_bits(p, kind, rank, i), type, -2, 4);
 }
@@ -153,8 +156,8 @@ HOST_DEVICE float normal(uint64_t random) {
   return (float)sum * 0x1p-16F;
 }
 
-/* The default input. In a quarter of the elements, two ranks hold large values that cancel, so that the
- * result depends on the order of the sum. */
+/* The default input. With three or more ranks, in a quarter of the elements two ranks hold large values that
+ * cancel, so that the result depends on the order of the sum. */
 HOST_DEVICE float cancelling(const pattern *p, int rank, uint64_t i) {
   uint32_t common = (uint32_t)random_bits(p, PATTERN_SUM, 0, i), world = (uint32_t)p->world;
   if (world > 2 && common % 4 == 0) {

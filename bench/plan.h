@@ -13,17 +13,17 @@ typedef enum op_id {
   OP_REDUCE_SCATTER,
   OP_SENDRECV, /* every rank sends to the rank --distance after it */
   OP_SEND,     /* only rank 0 sends, to rank --distance */
-  OP_COPY,     /* OP_FINALIZE's baseline: a copy on one GPU, of as many bytes as that moves */
-  OP_FINALIZE,
+  OP_COPY,     /* OP_FINALIZE's baseline: a one-GPU copy with the same memory traffic */
+  OP_FINALIZE, /* arx_moe_finalize. This and the later operations work on rows of --hidden elements */
   OP_FINALIZE_REDUCE_SCATTER,
-  OP_NORM,
+  OP_NORM, /* arx_all_reduce_rms_norm */
   OP_COUNT
 } op_id;
 
 typedef enum backend_id {
   BACKEND_NCCL,
   BACKEND_NCCL_INVARIANT,
-  BACKEND_PLUGIN,
+  BACKEND_PLUGIN, /* this and all later ones run on arx's fabric */
   BACKEND_TUNER,
   BACKEND_TUNER_INVARIANT,
   BACKEND_TABLE,
@@ -55,13 +55,13 @@ extern struct plan {
   list launches;                   /* 0 for eager calls, 1 for a CUDA graph */
   list placements;                 /* 0 for out of place, 1 for in place */
   int choice_count, max_channels;  /* max_channels is the largest in any choice, or 0 */
-  arx_choice choices[MAX_CHOICES]; /* the first is NCCL's own choice */
+  arx_choice choices[MAX_CHOICES]; /* the first is all auto, so that NCCL chooses */
   arx_dtype dtype;
   int data;             /* a data_kind */
   uint64_t data_digest; /* a hash of the values in the --data file */
-  int average;
+  int average;          /* an AVERAGE_* value */
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
-  int hidden, determinism_hidden, topk;
+  int hidden, determinism_hidden, topk; /* determinism_hidden is the row length for --determinism */
   bool fp8, prunes, skips_wire, traces_ring, checks_determinism, tunes, backends_are_named;
   double wire_gbps; /* --wire-gbps, or 0 to measure a box's send rate */
 } plan;
@@ -73,7 +73,7 @@ extern struct options {
   bool sweeps, quiet;
   char *file_values; /* from the file that --data names */
   size_t file_bytes;
-  char **command;
+  char **command; /* the program's argv */
 } given;
 
 /* Fills `plan` and `given`. Exits after --help, and on a mistake. */

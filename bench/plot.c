@@ -35,7 +35,7 @@ static void drop_empty_curve(void) {
 
 void plot_curve(const char *name, int colour) {
   drop_empty_curve();
-  if (chart.count == MAX_CURVES) chart.count--;
+  if (chart.count == MAX_CURVES) chart.count--; /* when full, replace the last curve */
   curve *line = &curves[chart.count++];
   snprintf(line->name, sizeof line->name, "%s", name);
   line->colour = colour;

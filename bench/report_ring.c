@@ -9,7 +9,8 @@ typedef struct point {
   double x, y;
 } point;
 
-/* Places the ranks round a circle, each after the rank fewest hops away, so that cables do not cross. */
+/* Places the ranks round a circle, each followed by the nearest rank not yet placed, so that cables do not
+ * cross. */
 static void place_ranks(const layout *links, point places[ARX_MAX_RANKS]) {
   bool placed[ARX_MAX_RANKS] = {false};
   for (int i = 0, at = 0; i < links->world; i++) {

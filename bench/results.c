@@ -14,14 +14,15 @@ void results_create(void) {
 const result *results_add(const result *row) {
   if (results->row_count == MAX_RESULTS) die("more than %d results; split the sweep", MAX_RESULTS);
   results->rows[results->row_count] = *row;
-  return &results->rows[results->row_count++]; /* counted only once whole: the worker may be killed */
+  return &results->rows[results->row_count++]; /* counted last, in case the worker is killed mid-copy */
 }
 
 #define COMPARE(x, y) \
   if ((x) != (y)) return (x) < (y) ? -1 : 1
 
+/* Compares the fields before `backend`, which together name a series (results.h). */
 static int compare_series(const result *a, const result *b) {
-  return memcmp(a, b, offsetof(result, backend)); /* the order only has to be consistent */
+  return memcmp(a, b, offsetof(result, backend)); /* any consistent order will do */
 }
 
 static int compare_sizes(const result *a, const result *b) {
@@ -44,7 +45,8 @@ static int by_size_then_time(const void *left, const void *right) {
   return (a > b) - (a < b);
 }
 
-/* The rows in two orders, so that no query reads every row. Each list ends with NULL. */
+/* The rows in two orders, so that no query reads every row. Each list ends with NULL. Among rows of one size
+ * and back end, by_size has those with no wrong values first, and then the fastest. */
 static const result *by_series[MAX_RESULTS + 1], *by_size[MAX_RESULTS + 1];
 
 /* The first entry of `order` that is not below `key`. Sorts both lists again if rows have been added. */

@@ -11,8 +11,8 @@
 
 enum { MAX_RESULTS = 1 << 19, MAX_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
-/* One row of results.csv. Rates are in GB/s. `share` is the fraction of limit_gbps that the call used (for a
- * single-GPU operation, of a plain copy's rate), or 0 when unknown. */
+/* One row of results.csv. Rates are in GB/s. `share` is the fraction of world_results.limit_gbps that the
+ * call used (for a single-GPU operation, of a plain copy's rate), or 0 when unknown. */
 typedef struct result {
   int world, op, distance, dtype, graph, in_place, data; /* rows that agree in these form a series */
   int backend;
@@ -22,8 +22,8 @@ typedef struct result {
   int iterations, repeats;
   uint64_t bytes, count;
   double median_us, p95_us, cv, host_us, algbw, busbw, share;
-  int64_t wrong;
-  int64_t sent; /* bytes that an average box sent for one call, as the fabric counted; or UNCHECKED */
+  int64_t wrong; /* wrong elements on all ranks; or UNCHECKED */
+  int64_t sent;  /* bytes that an average box sent for one call, as the fabric counted; or UNCHECKED */
 } result;
 
 typedef struct box_lanes {
@@ -33,8 +33,8 @@ typedef struct box_lanes {
 
 /* The ranks' lanes, and the hops between the ranks. */
 typedef struct layout {
-  int world, max_hops; /* 0 until gather_links has run */
-  uint64_t nodes[ARX_MAX_RANKS];
+  int world, max_hops;           /* 0 until gather_links has run */
+  uint64_t nodes[ARX_MAX_RANKS]; /* each rank's id in the fabric */
   int hops[ARX_MAX_RANKS][ARX_MAX_RANKS];
   box_lanes lanes[ARX_MAX_RANKS];
 } layout;
@@ -42,7 +42,7 @@ typedef struct layout {
 /* The trace of one Ring all-reduce of `bytes`. In `links`, a lane's sent_bytes count only that call. */
 typedef struct ring_trace {
   uint64_t bytes;
-  int order[ARX_MAX_RANKS];
+  int order[ARX_MAX_RANKS]; /* the ranks, in the order of NCCL's ring */
   layout links;
   double predicted[ARX_MAX_RANKS][MAX_LANES]; /* bytes expected on each lane of each rank */
 } ring_trace;

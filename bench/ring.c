@@ -51,7 +51,7 @@ void trace_ring(void) {
   workload_shape(OP_ALL_REDUCE, (uint64_t)BYTES_FOR_A_RANK * (uint64_t)world, 0, &load);
   workload_prepare(&load, false);
   static layout before;
-  call_and_count(&load, &before); /* the first call also sets up connections, so it is not counted */
+  call_and_count(&load, &before); /* not counted: the first call also sets up connections */
   if (last_tuning.algorithm != ARX_RING)
     die("--ring needs Ring/Simple, which NCCL_ALGO or NCCL_PROTO rules out");
   call_and_count(&load, &trace->links);

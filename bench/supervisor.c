@@ -23,7 +23,8 @@ typedef struct worker_state {
   unsigned heartbeats;
 } worker_state;
 
-/* How a rank's worker failed, and how long ago: the first failure is the cause of the others. */
+/* How a rank's worker failed, and how long ago (an age, since the boxes' clocks differ). The oldest failure
+ * is taken as the cause of the others. */
 typedef struct failure {
   uint64_t age;
   char text[ARX_ERROR_BYTES];
@@ -221,7 +222,7 @@ static void run_wire(int world) {
 }
 
 bool supervise(void) {
-  /* With --tune, the table is made from the other back ends' results, so it runs last. */
+  /* With --tune, BACKEND_TABLE runs last, since its table is made from the other back ends' results. */
   const bool table_is_last = plan.tunes && list_has(&plan.backends, BACKEND_TABLE);
   bool all_succeeded = true;
   started = progress_shown = arx_now();

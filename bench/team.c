@@ -85,6 +85,7 @@ static void join_rank_0(team *ranks, uint64_t deadline, arx_error *refusal) {
     const cluster_outcome outcome = cluster_star_join(star, &rank_0.at, refusal->text, sizeof refusal->text);
     if (outcome == CLUSTER_DONE) break;
     if (outcome == CLUSTER_BROKEN) cause = errno;
+    /* Once connected, wait longer than rank 0 does, so that its list of missing ranks arrives. */
     if (star->joined && !had_joined) deadline = arx_now() + (uint64_t)(ranks->timeout_s + 1) * ARX_SECOND;
     if (had_joined && (!star->joined || arx_now() >= deadline))
       die("rank %d reached %s, but the other ranks did not all come", ranks->rank, address_text());
@@ -103,7 +104,7 @@ void team_join(team *ranks, uint64_t key) {
 }
 
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes) {
-  /* The deadline is later than --timeout, so that a stalled back end is reported as that, not as a lost
+  /* The deadline is later than --timeout, so that a stalled back end is reported as a stall, not as a lost
    * rank. */
   const uint64_t deadline = arx_now() + (uint64_t)(ranks->timeout_s + 30) * ARX_SECOND;
   memmove((char *)all + bytes * (size_t)ranks->rank, mine, bytes);

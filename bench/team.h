@@ -20,7 +20,7 @@ void team_locate_rank_0(const char *host, int port, bool listens);
  * rank 0's is refused. The same processes can form one team after another. */
 void team_join(team *ranks, uint64_t key);
 
-extern atomic_bool team_lost_rank; /* set just before this process dies of having lost another rank */
+extern atomic_bool team_lost_rank; /* set just before this process fails because it lost another rank */
 
 void team_gather(const team *ranks, const void *mine, void *all, size_t bytes);
 void team_barrier(const team *ranks);

@@ -2,8 +2,8 @@
 #include "bench/outputs.h"
 #include "tuner_plugin/table.h"
 
-/* The previous size's winner is kept while its time is within this factor of the best, so that noise adds no
- * rules. */
+/* The choice that won at the previous size is kept while its time is within this factor of the best, so that
+ * noise adds no rules. */
 static const double close_enough = 1.01;
 
 static arx_table table;

@@ -6,9 +6,10 @@
 
 static pthread_t thread;
 static atomic_bool exiting, stopping;
-static _Atomic uint64_t allowed_until;
+static _Atomic uint64_t allowed_until; /* until then, the watchdog sends heartbeats for the worker */
 
-/* Blocks for good. Once one thread has begun to end the process, the other must make no more calls. */
+/* Blocks for good. Once the main thread or the watchdog has begun to end the process, the other must make no
+ * more calls. */
 static _Noreturn void wait_for_exit(void) {
   for (;;) pause();
 }
@@ -25,7 +26,7 @@ void watchdog_fail(const char *message) {
 
 static void *watch(void *unused) {
   while (!atomic_load(&stopping)) {
-    if (atomic_load(&worker.run->stop)) watchdog_fail("");
+    if (atomic_load(&worker.run->stop)) watchdog_fail(""); /* no message: the supervisor finds the cause */
     if (arx_now() < atomic_load(&allowed_until)) watchdog_heartbeat();
     calls_check_health();
     arx_sleep(50 * ARX_MS);

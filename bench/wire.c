@@ -48,7 +48,7 @@ static double measure_gbps(const team *ranks, const layout *links) {
                                    ranks->rank ? NULL : figures, &error))
     die("%s", error.text);
   team_gather(ranks, figures, figures, sizeof *figures);
-  return figures[0].both_ways_gbps / 2;
+  return figures[0].both_ways_gbps / 2; /* both_ways_gbps adds up the two directions */
 }
 
 void measure_wire(void) {

@@ -5,6 +5,7 @@
 enum { PRUNED_FROM_BYTES = 1 << 20 };
 static const double pruned_above = 1.5;
 
+/* --prune: whether the row's choice is so much slower than the best that its larger sizes are skipped. */
 static bool is_pruned(const result *row) {
   if (!plan.prunes || row->bytes < PRUNED_FROM_BYTES || arx_same_choice(row->requested, plan.choices[0]))
     return false;
@@ -33,6 +34,8 @@ static bool measure_size(workload *load, result like, bool is_first) {
   return !is_pruned(placed[0] ? placed[0] : placed[1]);
 }
 
+/* Measures every size of one series (results.h). like.bytes is the last size measured, so that two sizes that
+ * round down to the same one are measured once. */
 static void measure_series(result like) {
   const list *sizes = &plan.sizes[like.op];
   bool tries_larger_sizes = true;
@@ -51,6 +54,7 @@ static void measure_series(result like) {
                series_title(&like).text);
 }
 
+/* Adds to the total that the supervisor shows in its progress line. */
 static void count_series(result like) {
   atomic_fetch_add(&worker.run->sizes, (unsigned)plan.sizes[like.op].count);
 }

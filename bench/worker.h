@@ -1,6 +1,7 @@
 /* A worker is the process that does one run: one back end at one world size. Each rank's first process, its
  * supervisor, forks a new worker for each run. That is because NCCL reads most settings only once in a
- * process, and because an idle transport would spin against the measured one.
+ * process, and because an earlier back end's idle threads would spin, and take CPU time from the one being
+ * measured.
  *
  * On a failure these functions call die(). All ranks must call those marked "collective". */
 #ifndef ARX_BENCH_WORKER_H
@@ -71,8 +72,9 @@ typedef struct workload {
   arx_norm norm;
 } workload;
 
-/* Fills in `load`, but for its buffers, with `bytes` rounded down to a size that `op` accepts. Returns false
- * if that size is 0. A send goes from rank r to rank r + `distance`; other operations ignore `distance`. */
+/* Fills in `load`, except for its buffers, with `bytes` rounded down to a size that `op` accepts. Returns
+ * false if that size is 0. A send goes from rank r to rank r + `distance`; other operations ignore
+ * `distance`. */
 bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load);
 
 /* Points `load` at the GPU buffers, which all workloads share, and calls workload_fill. */
@@ -81,7 +83,8 @@ void workload_prepare(workload *load, bool in_place);
 /* Writes new inputs, and fills the outputs with NaN. All ranks must call this equally often. */
 void workload_fill(workload *load);
 
-/* Checks this rank's output. Since workload_fill, one call must have run, or any number out of place. */
+/* Checks this rank's output. Since workload_fill, exactly one in-place call must have run, or one or more
+ * out-of-place calls. */
 check_result workload_check(const workload *load);
 
 /* ---- calls.c: the worker's communicator, whether NCCL's or arx's ---- */
@@ -96,7 +99,7 @@ const nccl_setup *calls_choose(arx_choice choice);
 /* Queues one call of the workload's operation on the GPU's stream. */
 void calls_enqueue(const workload *load);
 
-/* Any thread may call these two. The first dies if a communicator has an error. */
+/* Any thread may call these two. calls_check_health dies if a communicator has an error. */
 void calls_check_health(void);
 void calls_abort(void);
 
@@ -117,7 +120,7 @@ extern struct last_tuning {
 bool measure(workload *load, result *row);
 
 /* wire.c: gather_links collects the running fabric's lanes and hop counts. measure_wire starts the fabric,
- * does the same, and measures a box's send rate. Neither needs a GPU. */
+ * calls gather_links, and measures a box's send rate. Neither needs a GPU. */
 void gather_links(layout *links);
 void measure_wire(void);
 

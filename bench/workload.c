@@ -40,6 +40,7 @@ bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load) {
   const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : plan.dtype;
   const uint64_t width = dtype_bytes(dtype);
   const uint64_t parts = op == OP_ALL_GATHER || is_scatter(op) ? (uint64_t)world : 1;
+  /* A rank's part is a multiple of `unit` elements. OP_COPY and the later operations work on whole rows. */
   uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
   if (op >= OP_COPY) unit = (uint64_t)plan.hidden;
   const uint64_t count = bytes / width / parts / unit * unit, total = count * parts;
@@ -64,6 +65,7 @@ bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load) {
                               .data = is_moe(op) || op == OP_COPY ? DATA_OWN : (data_kind)plan.data}};
   if (op_has_peer(op)) choose_peers(load, rank, world, distance);
   if (op_is_single_gpu(op)) load->traffic = finalize_traffic(&load->data, total);
+  /* A copy reads half of its traffic, and writes the other half. */
   if (op == OP_COPY) load->in_count = load->out_count = load->traffic / 2 / width;
   return count > 0;
 }

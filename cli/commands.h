@@ -28,8 +28,8 @@ int arx_say_error(const arx_error *error);
 /* Flushes standard output. Returns `status`, or says why the output was lost and returns a failure. */
 int arx_finish_output(int status);
 
-/* Sets `path` to the absolute path of `relative`, taken from this program's folder. Fails if it is
- * missing. */
+/* Sets `path` to the absolute path of `relative`, taken from this program's folder. Fails if no such file
+ * exists. */
 arx_status arx_beside_program(const char *relative, char path[PATH_MAX], arx_error *error);
 
 /* dlopens the NCCL that the interposer would pick: ARX_NCCL_LIBRARY, else the one that pip installed beside

@@ -57,6 +57,8 @@ static const char *path_of(builder *self, const char *file, bool by_name) {
   return by_name ? file : self->path;
 }
 
+/* Sets a variable unless the user has. Either way, its name joins self->variables, so that `arx env` prints
+ * it. */
 static void put_default(builder *self, const char *name, const char *value) {
   char theirs[ARX_SETTING_BYTES];
   put(self, name, arx_variable(name, theirs) ? theirs : value);
@@ -81,8 +83,8 @@ bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]) {
 
 static void set_net_plugin(builder *self) {
   override(self, "NCCL_NET_PLUGIN", path_of(self, NET_PLUGIN, self->by_name));
-  override(self, "NCCL_NET", "arx"); /* else a rank whose plugin fails falls back silently */
-  /* Else NCCL drops the plugin with its last communicator. */
+  override(self, "NCCL_NET", "arx"); /* else NCCL silently uses another network if the plugin fails */
+  /* Without this, NCCL unloads the plugin when its last communicator is destroyed. */
   override(self, "NCCL_NET_PLUGIN_REF_COUNT", "1");
 }
 
@@ -189,8 +191,8 @@ static void rule_out_ll128(builder *self) {
             theirs);
 }
 
-/* Adds the user's own arx settings to the variables that `arx env` prints. Workers must get those too, since
- * the other variables were derived from them. */
+/* Adds the user's own arx settings to the variables that `arx env` prints. The processes started with that
+ * output need the settings too, since the other variables were derived from them. */
 static void pass_on_settings(builder *self) {
   static const char *const names[] = {"ARX_STRICT", "ARX_TUNER_MODE", "ARX_TUNER_CHANNELS",
                                       "ARX_TUNER_TABLE"};
@@ -287,7 +289,8 @@ static arx_status find_libraries(builder *self, const arx_launch_options *option
 }
 
 /* Copies one value from nccl.conf into the environment, if arx depends on it and it is not set there.
- * Otherwise the variables that arx sets would silently overrule that file. */
+ * NCCL prefers the environment to that file, so without this copy arx's defaults would silently overrule the
+ * user's values. */
 static void take_from_file(void *options, const char *name, const char *value, const char *path) {
   static const char *const decided_by_arx[] = {
       "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",

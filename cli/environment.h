@@ -31,8 +31,8 @@ arx_status arx_stop_preloading(arx_error *error);
 /* Reads a variable, with spaces and quotes dropped as for a setting. Returns whether it has a value. */
 bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]);
 
-/* Whether NCCL_TUNER_PLUGIN names a tuner other than arx's. If so, `name` gets the value, and arx keeps
- * it. */
+/* Whether NCCL_TUNER_PLUGIN names a tuner other than arx's ("none" does not). If so, `name` gets the
+ * variable's value, which arx does not replace. */
 bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]);
 
 #endif

@@ -11,7 +11,7 @@ typedef struct arx_option {
   void (*read)(const struct arx_option *option, const char *text);
   void *into; /* where `read` stores the value */
   double min, max;
-  const char *const *names;
+  const char *const *names; /* the allowed words, ending with NULL */
 } arx_option;
 
 /* Functions for `read`. In order, they store at `into`: a bool, a const char *, an int from `min` to `max`,
@@ -27,7 +27,8 @@ _Noreturn void arx_refuse_value(const arx_option *option, const char *text, cons
     ARX_PRINTF(3);
 
 /* Parses the options, and returns the position of the first operand. Exits on a mistake, and after --help,
- * whose text begins with `usage`. If `instead` is not NULL, operands are refused with that advice. */
+ * whose text begins with `usage`. If `instead` is not NULL, operands are refused, and the message ends with
+ * `instead` as advice. */
 int arx_parse_options(const char *command, int argc, char **argv, const char *usage,
                       const arx_option *options, const char *instead);
 

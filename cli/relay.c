@@ -24,6 +24,7 @@ int arx_command_relay(int argc, char **argv) {
 
   char why[ARX_ERROR_BYTES];
   const struct timespec pause = arx_timespec(250 * ARX_MS);
+  /* Wait while this box has RoCE ports but none is usable, since the fabric would fall back to the LAN. */
   for (bool reported = false; arx_ports_await_roce(why); reported = true) {
     if (!reported) arx_log(ARX_LOG_NOTICE, "waiting: %s", why);
     if (sigtimedwait(&stop, NULL, &pause) > 0) return 0;

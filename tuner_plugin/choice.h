@@ -28,8 +28,8 @@ extern const char *const arx_protocol_names[];
 /* Returns names[number]: "auto" for ARX_AUTO, and "unknown" past the end of the list. */
 const char *arx_name_of(const char *const *names, int number);
 
-/* Whether a tuner may pick this algorithm for this collective. Only Ring, Tree and PAT ever qualify, since
- * NCCL's other algorithms need NVLink or CollNet. */
+/* Whether arx's own table format and `arx bench` may pick this algorithm for this collective. Only Ring, Tree
+ * and PAT ever qualify, since NCCL's other algorithms need NVLink or CollNet. */
 bool arx_algorithm_serves(int algorithm, int collective);
 
 bool arx_same_choice(arx_choice a, arx_choice b);

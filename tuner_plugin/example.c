@@ -73,7 +73,7 @@ static arx_status parse_numbers(const arx_csv_row *row, arx_rule *rule, arx_erro
     if (!parse_count(row->cells[i], counts[i]) && !left_out)
       return arx_csv_reject(row, i, "write a whole number, or -1 for any", error);
   }
-  if (rule->ranks == 0) rule->ranks = INT_MAX; /* in the example tuner, nRanks 0 matches no call */
+  if (rule->ranks == 0) rule->ranks = INT_MAX; /* nRanks 0 matches no call, but in a rule 0 means any */
   if (rule->ranks == ARX_AUTO) rule->ranks = 0;
   if (rule->choice.channels == ARX_AUTO) rule->choice.channels = 0;
   if (rule->choice.channels > ARX_MAX_CHANNELS)

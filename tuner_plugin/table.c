@@ -11,6 +11,7 @@ enum { FINGERPRINT_DIGITS = 8 };
 static const char *const columns[] = {"version",   "collective", "ranks",    "max_bytes",
                                       "algorithm", "protocol",   "channels", NULL};
 
+/* The order that arx_table_find relies on. `ranks` descends, so that 0 (any) comes after the exact counts. */
 static int compare(const arx_rule *a, const arx_rule *b) {
   if (a->collective != b->collective) return a->collective - b->collective;
   if (a->ranks != b->ranks) return b->ranks - a->ranks;
@@ -18,7 +19,7 @@ static int compare(const arx_rule *a, const arx_rule *b) {
 }
 
 arx_status arx_table_add(arx_table *table, arx_rule rule, const char *path, arx_error *error) {
-  size_t at = table->is_example ? table->count : 0;
+  size_t at = table->is_example ? table->count : 0; /* the example tuner's format keeps the file's order */
   while (at < table->count && compare(&table->rules[at], &rule) < 0) at++;
   if (at < table->count && !compare(&table->rules[at], &rule)) {
     if (arx_same_choice(table->rules[at].choice, rule.choice)) return ARX_OK;
@@ -115,7 +116,8 @@ static bool is_for(const arx_rule *rule, int collective, size_t ranks) {
 
 static bool count_fits(int wanted, size_t count) { return wanted == ARX_AUTO || (size_t)wanted == count; }
 
-/* Whether a call meets a rule's extra conditions. As in NCCL's example tuner, NCCL must allow its choice. */
+/* Whether a call meets a rule's extra conditions. As in NCCL's example tuner, NCCL must also allow the rule's
+ * choice. */
 static bool example_fits(const arx_rule *rule, const arx_tuner_call *call) {
   const arx_conditions *asks = &rule->example;
   return asks->min_bytes <= call->bytes && count_fits(asks->nodes, call->nodes) &&

@@ -14,7 +14,7 @@ extern "C" {
 
 enum { ARX_TABLE_VERSION = 1, ARX_TABLE_RULES = 2048 };
 
-/* The extra conditions of a row for NCCL's example tuner. Each count may be ARX_AUTO, for any. */
+/* The extra conditions in the format of NCCL's example tuner. Each count may be ARX_AUTO, for any. */
 typedef struct arx_conditions {
   uint64_t min_bytes;
   int nodes, pipelined, registered; /* the columns nNodes, numPipeOps and regBuff */
@@ -39,9 +39,9 @@ typedef struct arx_table {
 /* A collective call, as NCCL describes it to a tuner. */
 typedef struct arx_tuner_call {
   int collective;
-  size_t ranks, nodes;
+  size_t ranks, nodes; /* `nodes` counts hosts, as in NCCL */
   uint64_t bytes;
-  int pipelined, registered;
+  int pipelined, registered; /* NCCL's numPipeOps (the calls in this call's group) and regBuff */
   float *costs; /* NCCL's matrix of `algorithms` x `protocols`; a negative cost rules a pair out */
   int algorithms, protocols;
 } arx_tuner_call;

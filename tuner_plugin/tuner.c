@@ -67,13 +67,14 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   } else {
     used = (arx_choice){ARX_AUTO, ARX_AUTO, 0};
   }
-  /* Two ranks make a single addition, which has no order. */
+  /* With two ranks there is a single addition, so every algorithm gives the same bits. */
   bool order_matters =
       self->policy.mode == ARX_TUNER_INVARIANT && collective == ARX_ALL_REDUCE && self->ranks > 2;
   if (!arx_same_choice(wanted, used))
     warn_of_substitute(collective, wanted, used, order_matters && used.algorithm != ARX_TREE);
-  /* NCCL gives each call of a group its own channels, and the second half of the channels uses its other
-   * tree, which sums in another order. */
+  /* NCCL gives each call of a group its own channels, and the second half of the channels uses NCCL's other
+   * tree, which sums in another order. So with more than one channel, a result depends on the call's place in
+   * its group. */
   static atomic_flag warned = ATOMIC_FLAG_INIT;
   if (order_matters && pipelined > 1 && !self->has_one_channel && !atomic_flag_test_and_set(&warned))
     arx_emit(ARX_EVENT(TUNER_GROUP_NOT_INVARIANT, .calls = pipelined));

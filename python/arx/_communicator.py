@@ -60,7 +60,7 @@ class Communicator:
     def from_bootstrap(
         cls, rank: int, world: int, all_gather: AllGather, device: Device = None
     ) -> Communicator:
-        """Creates one without torch.distributed. `all_gather` lists every rank's bytes, as in mpi4py."""
+        """Needs no torch.distributed. `all_gather` returns a list of every rank's bytes, as in mpi4py."""
         self = cls.__new__(cls)
         self._create(rank, world, all_gather, device)
         return self
@@ -172,9 +172,9 @@ class Communicator:
     ) -> Tensor:
         """Row t is shared[t] plus weights[t, k] * experts[pos[t, k]] for each k, rounded to bfloat16.
 
-        With `scales`, `experts` holds FP8 e4m3 with one float32 scale for every 128 columns. Rows up to
-        `padded_tokens` are zero. With `reduce_scatter`, the result is this rank's part of the sum of all
-        ranks' rows, and by default the rows are padded to a multiple of `world`.
+        With `scales`, `experts` holds FP8 e4m3 with one float32 scale for every 128 columns. Rows of zeros
+        pad the result to `padded_tokens` rows. With `reduce_scatter`, the result is this rank's part of the
+        sum of all ranks' rows, and by default the rows are padded to a multiple of `world`.
         """
         parts = self.world if reduce_scatter else 1
         if padded_tokens is None:
@@ -212,7 +212,8 @@ class Communicator:
         """Waits for this rank's queued calls, and frees everything. Not collective; may be called twice."""
         if self in _open:
             self._handle.begin_teardown()
-            # Wait before closing, so that another thread can still abort. Any CUDA error is raised by close.
+            # Wait here, while the handle is open, so that another thread can still abort. A CUDA error is
+            # suppressed because _handle.close raises it again.
             with contextlib.suppress(RuntimeError):
                 _torch.load().cuda.synchronize(self.device)
         self._handle.close()
@@ -231,11 +232,12 @@ class Communicator:
 @atexit.register
 def _close_all() -> None:
     """Closes the open communicators at exit, because peers may still need what this rank has queued."""
+    # Python sets last_value after an uncaught exception, and ps1 in an interactive session.
     crashed = hasattr(sys, "last_value") and not hasattr(sys, "ps1")
     for communicator in _open.copy():
         if crashed:
             communicator.abort()
-        else:  # each close waits for the whole GPU, so first release the failures that the program has seen
+        else:  # each close waits for the whole GPU, so first unblock streams whose failure the program saw
             communicator._handle.begin_teardown()
     for communicator in _open.copy():
         try:

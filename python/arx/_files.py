@@ -24,5 +24,5 @@ def kernels() -> Path:
 
 def program() -> Path:
     package = Path(_native.__file__).resolve().parent
-    prefix = package if (package / "bin").is_dir() else package.parents[1]
+    prefix = package if (package / "bin").is_dir() else package.parents[1]  # a wheel, else a build tree
     return prefix / "bin" / "arx"

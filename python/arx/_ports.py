@@ -1,4 +1,4 @@
-"""`roce_v2_gid` and `fabric`, for programs of the module that _upstream.py replaces. arx uses neither."""
+"""`roce_v2_gid` and `fabric`, for users of the module that _upstream.py replaces. arx calls neither."""
 
 import logging
 import os
@@ -15,8 +15,8 @@ class Port(NamedTuple):
     gid_index: int  # the GID index of the port's best address; -1 if it has no address
     ipv4: bool
     usable: bool
-    faces_prev: bool
-    faces_next: bool
+    faces_prev: bool  # named by ARX_RING_PREV_HCAS: cabled to the previous box of a ring
+    faces_next: bool  # named by ARX_RING_NEXT_HCAS
 
 
 def setting(name: str) -> str:
@@ -44,8 +44,8 @@ def roce_v2_gid(dev: str) -> int:
 def fabric(world: int, who: str) -> tuple[list[str], list[int], bool] | None:
     """The RDMA devices that arx would use, their GID indexes, and whether VLLM_ARX_RING is 1.
 
-    On a ring, the devices that face the previous box come first. With no usable device it logs a warning
-    that names the caller, `who`, and returns None.
+    With VLLM_ARX_RING=1 and ARX_RING_*_HCAS set, it lists the devices that face the previous box, and then
+    those that face the next. With no usable device it logs a warning that names `who`, and returns None.
     """
     check_world(world, who)
     try:

@@ -83,7 +83,7 @@ def prefetch_ranges(tensors: Iterable[Tensor | None]) -> tuple[list[int], list[i
             found = getattr(tensor, "device", type(tensor))
             raise Error(f"a tensor to prefetch must be on a CUDA device, not {found}")
         address, size = tensor.data_ptr(), tensor.nbytes
-        if not tensor.is_contiguous():  # an expanded view counts more bytes than it has
+        if not tensor.is_contiguous():  # an expanded view's nbytes can exceed its storage
             storage = tensor.untyped_storage()
             size = min(size, storage.data_ptr() + storage.nbytes() - address)
         addresses.append(address)

@@ -74,7 +74,7 @@ class _Ext:
             raise Error(f"input has dtype {found}, but must be bfloat16; arx.Communicator takes others")
 
     def failed(self) -> bool:
-        """Whether the communicator has failed. Like Communicator.check, this counts as a check for errors."""
+        """Whether the communicator has failed. It polls Communicator.check, with the same effects."""
         return self.communicator.status != Status.OK
 
 
@@ -86,6 +86,7 @@ class SmallExt(_Ext):
         self.communicator._handle.all_reduce(input, out, "sum", pf_ptrs, pf_bytes)
 
     def allreduce2(self, input: Tensor, out: Tensor) -> None:
+        """Upstream's two-shot all-reduce, whose limit is max_bytes2. Here arx chooses by size."""
         self.allreduce(input, out, (), ())
 
     def max_bytes(self) -> int:
@@ -157,6 +158,7 @@ class ArxCommunicator:
         return None
 
 
+# A result of moe_finalize_rs that rs_finish has yet to collect. Any other collective discards it.
 class _Ticket(NamedTuple):
     number: int
     stream: int

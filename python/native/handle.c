@@ -3,8 +3,8 @@
 // Python.h comes first.
 #include <dlfcn.h>
 
-/* Opens libarx.so and fills `api`. A build without CUDA lacks that library, so this waits for a
- * communicator. */
+/* Opens libarx.so and fills `api`. A build without CUDA lacks that library, so it is opened only when a
+ * communicator is made, not at import. */
 static bool library_open(const char *path, library *api) {
   void *opened = dlopen(path, RTLD_NOW | RTLD_LOCAL);
   if (!opened) return raise_error(ARX_ERROR_SYSTEM, "%s; reinstall arx", dlerror());
@@ -28,8 +28,8 @@ typedef struct bootstrap {
   size_t world;
 } bootstrap;
 
-/* The arx_bootstrap_fn, which calls the Python `gather`. It runs on the creating thread, where an exception
- * stays pending until arx_comm_create has returned. */
+/* The arx_bootstrap_fn, which calls the Python `gather`. It runs on the thread that called arx_comm_create,
+ * so a Python exception can stay set until that call has returned. */
 static int gather_in_python(void *context, const void *mine, void *all, size_t bytes) {
   const bootstrap *self = context;
   PyGILState_STATE state = PyGILState_Ensure();

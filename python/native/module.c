@@ -5,6 +5,7 @@
 
 #include "topology/ports.h"
 
+/* A port as a tuple, with the fields of Port in arx/_ports.py. */
 static PyObject *describe(const arx_port *port) {
   const arx_address *best = port->address_count ? &port->addresses[0] : NULL;
   return Py_BuildValue("siNNNN", port->device, best ? best->gid_index : -1,
@@ -32,6 +33,7 @@ static PyObject *rdma_ports(PyObject *Py_UNUSED(module), PyObject *select) {
   return list ? Py_BuildValue("Nz", list, ports.rdma ? NULL : ports.why_tcp) : NULL;
 }
 
+/* The path of the loaded libarx-fabric.so. arx's other libraries are in the same folder. */
 static PyObject *fabric_path(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(unused)) {
   Dl_info found;
   if (dladdr((void *)arx_ports_scan, &found)) return PyUnicode_DecodeFSDefault(found.dli_fname);

@@ -61,7 +61,7 @@ typedef enum tensor_kind {
   KIND_OTHER,
 } tensor_kind;
 
-/* A set of tensor kinds is a bit mask. */
+/* A set of tensor kinds is a bit mask. KIND_OTHER is any dtype that is not listed above. */
 #define ONLY(kind) (1U << (kind))
 enum { ANY_FLOAT = ONLY(KIND_BF16) | ONLY(KIND_FP16) | ONLY(KIND_FP32), ANY_KIND = ONLY(KIND_OTHER + 1) - 1 };
 

@@ -19,7 +19,7 @@ static bool ask(PyObject *object, PyObject *method, long *answer) {
   return *answer != -1 || !PyErr_Occurred();
 }
 
-/* Raises "NAME has ATTRIBUTE VALUE, but REST". */
+/* Raises "NAME has ATTRIBUTE VALUE, but REST", where `format` makes REST. */
 static bool refuse(const tensor *self, const char *attribute, const char *format, ...) {
   va_list arguments;
   va_start(arguments, format);
