@@ -6,7 +6,7 @@
 /* All receives share one buffer, so a message's length says what it is. */
 enum { END_OF_BURST = 1, BURST_REQUEST = 2, GOODBYE = 3, PING = 8, PIECE = 256 << 10 };
 enum { RECEIVES = 24, PIECES_IN_FLIGHT = 16, MAX_PINGS = 501, MIN_PINGS = 5 };
-#define SPIN_FOR (100 * ARX_US) /* after the last completion; a fast lane is never quiet this long */
+#define SPIN_FOR (100 * ARX_US) /* spin this long after a completion, then nap; a fast lane never naps */
 #define NAP (20 * ARX_US)
 
 typedef struct direction {
@@ -99,6 +99,7 @@ static uint64_t burst(tester *t) {
   return t->out.posted - posted;
 }
 
+/* On the leader: times one burst from this end (`outward`), from the far end (`inward`), or from both. */
 static void measure_rate(tester *t, bool outward, bool inward, float *best_gbps) {
   uint64_t began = arx_now(), received = t->pieces, ends = t->ends + inward;
   if (inward) post(t, &t->out, BURST_REQUEST);
@@ -158,7 +159,7 @@ arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const 
   const bool measured = ok(&t);
   /* Closing a flow whose sender may still write would make the fabric reconnect its lanes during the next
    * test. So each end closes its sending flow first, then waits until the other's close fails a receive. */
-  t.goodbyes = 1; /* the leader gets no GOODBYE, but must stop receiving too */
+  t.goodbyes = 1; /* stops `step` from receiving; the leader needs this, since it gets no GOODBYE */
   drain(&t);
   arx_flow_close(t.out.flow, measured ? NULL : error);
   post(&t, &t.in, PIECE);

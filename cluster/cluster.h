@@ -16,8 +16,8 @@ typedef enum cluster_service { CLUSTER_DOCTORS = 1, CLUSTER_LAUNCHERS } cluster_
 #define CLUSTER_REFRESH_EVERY (20 * ARX_MS)
 #define CLUSTER_REPEAT_EVERY (250 * ARX_MS) /* messages can be lost, so members repeat their state */
 
-/* In every release of arx, each message and each TCP greeting starts with this, so a mismatch can be
- * named. */
+/* In every release of arx, each message and each TCP greeting starts with this struct, so that any
+ * two releases can report that they differ. */
 typedef struct cluster_sender {
   char version[32], name[64];
 } cluster_sender;
@@ -29,19 +29,20 @@ cluster_sender cluster_this_sender(void);
 /* Fails if the sender runs another version of arx. The error names both boxes and both versions. */
 arx_status cluster_check_version(cluster_sender *sender, arx_error *error);
 
-/* Takes a lock by name, among this box's processes. Returns a socket whose closing frees it; -1 if taken. */
+/* Takes a box-wide lock by name. Returns a socket whose closing frees the lock, or -1 if the lock is held. */
 int cluster_claim(const char *name);
 
+/* What this member knows of the fabric. `new_lane_at` is when a lane was last added to `cabling`. */
 typedef struct cluster_view {
   cluster_service service;
   arx_cabling *cabling;
   uint64_t refreshed_at, new_lane_at;
-  bool met_other_version;
+  bool met_other_version; /* ARX_EVENT_PEER_HAS_OTHER_RELEASE has been emitted */
   arx_map map;
 } cluster_view;
 
-/* Starts the fabric and joins the service. The process will not linger as a relay when it exits. Pass a
- * zeroed `view` and `cabling`. */
+/* Starts the fabric and joins the service, whose datagrams only this command's members get. Sets ARX_LINGER_S
+ * to 0, so the process does not delay its exit to relay for others. Pass a zeroed `view` and `cabling`. */
 arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling *cabling, arx_error *error);
 
 /* Reads the fabric's map (topology/map.h) again, and adds it to the cabling. */
@@ -102,14 +103,15 @@ static inline bool cluster_is_reached(cluster_reach reach) { return reach.tried 
 const char *cluster_why_unreached(cluster_reach reach);
 
 /* ---- The star: a TCP connection from each member to the head, which needs no fabric (star.c) ----
- * Each member dials the head and sends a greeting. Once all have, the head sends them one welcome. */
+ * One member is the head. Each other member dials it and sends a greeting. Once all have, the head sends each
+ * a "welcome": one message, whose contents the caller defines. */
 
 enum { CLUSTER_MAX_MEMBERS = 16, CLUSTER_MAX_CALLERS = 256, CLUSTER_NOBODY = -1 };
 
 /* The first bytes on a connection. It crosses the wire. */
 typedef struct cluster_greeting {
   cluster_sender sender;
-  uint64_t magic, key;
+  uint64_t magic, key;     /* a constant that marks a greeting, and the `key` of the sender's star */
   uint16_t from, to, size; /* the sender's and receiver's indexes, and the number of members */
   uint16_t joins;          /* 1 to join the star; 0 if the sender only probes the dialled address */
 } cluster_greeting;
@@ -128,7 +130,7 @@ typedef struct cluster_star {
   int size, self, head;
   uint64_t key;                     /* the same on all members; it identifies the star */
   bool joined;                      /* this member has greeted the head, which may welcome it at any time */
-  int sockets[CLUSTER_MAX_MEMBERS]; /* by peer: the head has one to each other member, who has only that */
+  int sockets[CLUSTER_MAX_MEMBERS]; /* by peer: on the head, one to each member; elsewhere, one to the head */
 } cluster_star;
 
 cluster_star cluster_star_new(int size, int self, int head, uint64_t key);
@@ -151,7 +153,7 @@ int cluster_star_gather(const cluster_star *star, void *all, size_t bytes, uint6
 
 /* ---- The bandwidth test between two processes, from host memory to host memory (bandwidth.c) ---- */
 
-/* A test of a fast lane takes CLUSTER_TEST_WINDOWS times its `window`. */
+/* A fast lane's test takes CLUSTER_TEST_WINDOWS times `window`: one for latency, and three bursts a round. */
 enum { CLUSTER_ALL_LANES = -1, CLUSTER_TEST_ROUNDS = 2, CLUSTER_TEST_WINDOWS = 1 + 3 * CLUSTER_TEST_ROUNDS };
 
 typedef struct cluster_test {
@@ -163,8 +165,8 @@ typedef struct cluster_test {
 } cluster_test;
 
 /* Runs the test. Each end passes its own flow from arx_listen with ARX_FLOW_BATCH_CTS, which this call
- * closes, and the handle that arx_listen gave the other end. One end passes `figures`: it leads the test, and
- * one_way_gbps[0] is the rate at which it sends. Not reentrant. */
+ * closes, and the handle that arx_listen gave the other end. The end that leads the test passes `figures`,
+ * and the other passes NULL. one_way_gbps[0] is the rate at which the leader sends. Not reentrant. */
 arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const void *peer_handle,
                             arx_lane_figures *figures, arx_error *error);
 

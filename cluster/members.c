@@ -89,7 +89,7 @@ int cluster_receive(cluster_view *view, void *message, size_t bytes) {
   size_t length;
   for (uint64_t from; arx_datagram_receive(view->service, &from, (char *)&got, &length);) {
     const int node = arx_map_find(&view->map, from);
-    if (node <= 0 || length < sizeof got.sender) continue;
+    if (node <= 0 || length < sizeof got.sender) continue; /* 0 is this process; below 0, not on the map */
     if (cluster_check_version(&got.sender, &error)) {
       if (!view->met_other_version) arx_emit(ARX_EVENT(PEER_HAS_OTHER_RELEASE, .refusal = &error));
       view->met_other_version = true;

@@ -73,7 +73,7 @@ static arx_box_lane *add_lane(arx_cabling *cabling, const int boxes[2], const ar
   return lane;
 }
 
-/* Adds the lanes that have their end 0 at this node. Returns how many. */
+/* Adds node `near`'s lanes to boxes that sort after its own, so no lane is added twice. Returns how many. */
 static int add_lanes_of(arx_cabling *cabling, const arx_map *map, int near, const int *box_of) {
   int count = 0;
   for (size_t e = 0; e < map->nodes[near].edge_count; e++) {
@@ -103,6 +103,7 @@ static arx_box_route boxes_along(const arx_map *map, const arx_path *path, const
   return route;
 }
 
+/* Sets the routes to the node's box. On a tie round a ring, the first and last paths go opposite ways. */
 static void set_route(arx_cabling *cabling, const arx_map *map, int node, const int *box_of) {
   arx_box *box = &cabling->boxes[box_of[node]];
   arx_route route;

@@ -30,13 +30,13 @@ typedef struct arx_box {
 /* What bandwidth tests have measured. It crosses the wire. */
 typedef struct arx_lane_figures {
   float latency_us;
-  float one_way_gbps[2]; /* indexed by the sending end */
-  float both_ways_gbps;  /* the sum of the two directions */
-  uint16_t attempts, successes;
+  float one_way_gbps[2];        /* indexed by the sending end */
+  float both_ways_gbps;         /* the sum of the two directions */
+  uint16_t attempts, successes; /* how many tests were run, and how many of them passed */
 } arx_lane_figures;
 
 typedef struct arx_lane_end {
-  int box, root;
+  int box, root; /* an index into the cabling's `boxes`, and the device's PCIe root */
   char device[ARX_NAME_BYTES];
 } arx_lane_end;
 
@@ -94,7 +94,7 @@ typedef enum arx_shape_kind {
 typedef struct arx_shape {
   arx_shape_kind kind;
   bool all_neighbours;      /* every two boxes share a lane */
-  bool follows_cables;      /* each rank is a neighbour of the one before */
+  bool follows_cables;      /* each box in `order` is a neighbour of the one before */
   int order[ARX_MAX_BOXES]; /* the box of each rank; every box computes the same order */
 } arx_shape;
 

@@ -17,7 +17,8 @@ static bool is_in_use(const arx_ports *ports, uint32_t ifindex) {
   return ports->lan.ifindex == ifindex;
 }
 
-/* Whether the settings could select this virtual interface. By default, only if no other is usable. */
+/* Whether this virtual interface could be selected: by NCCL_SOCKET_IFNAME or, if that is unset, because no
+ * real interface is usable. */
 static bool may_be_chosen(const arx_port_settings *settings, const arx_ports *ports, const char *name) {
   arx_name_list list;
   arx_name_list_parse(settings->interfaces, &list);
@@ -46,6 +47,7 @@ static bool can_change_ports(const filter *f, uint32_t ifindex) {
 static void take_notification(void *context, const struct nlmsghdr *message) {
   filter *f = context;
   const struct ifaddrmsg *head = NLMSG_DATA(message); /* a link's header has the index at the same place */
+  /* Types above RTM_DELADDR are not about a link or an address, so they have no index to filter by. */
   f->relevant = f->relevant || message->nlmsg_type > RTM_DELADDR || can_change_ports(f, head->ifa_index);
 }
 

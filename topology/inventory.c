@@ -13,7 +13,7 @@
 #include "topology/ports.h"
 #include "topology/verbs.h"
 
-enum { GIDS_READ = 256, TCP_MEGABITS = 10000 };
+enum { GIDS_READ = 256, TCP_MEGABITS = 10000 /* the rate assumed for TCP, and when a rate is unknown */ };
 
 /* Marks the list as partial if a call failed for lack of descriptors or memory. */
 static void note_shortage(arx_ports *ports, int number) {
@@ -140,6 +140,7 @@ static uint32_t megabits_of(const struct ibv_port_attr *attributes) {
   return speed && width && width <= 5 ? per_wire[speed - 1] * wires[width - 1] : TCP_MEGABITS;
 }
 
+/* Adds an arx_port for each interface with a GID on this verbs port, or else one with no interface. */
 static void list_port(const arx_verbs *verbs, struct ibv_context *context, const struct ifaddrs *interfaces,
                       arx_port prototype, arx_ports *ports) {
   struct ibv_port_attr attributes = {0};

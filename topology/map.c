@@ -70,7 +70,7 @@ void arx_map_remove(arx_map *map, int index) {
 static void find_liveness(arx_map *map) {
   arx_liveness *liveness = map->liveness;
   for (int i = 1; i < map->count; i++)
-    if (liveness[i] > ARX_GONE) liveness[i] = ARX_GONE;
+    if (liveness[i] > ARX_GONE) liveness[i] = ARX_GONE; /* once reached, GONE unless the search finds it */
   liveness[0] = ARX_LIVE;
   int queue[3 * ARX_MAX_NODES] = {0}; /* a node is queued each time its liveness improves */
   for (int next = 0, count = 1; next < count; next++) {
@@ -80,7 +80,7 @@ static void find_liveness(arx_map *map) {
       arx_liveness seen = liveness[near] != ARX_LIVE          ? ARX_BEHIND_FROZEN
                           : map->nodes[near].edges[e].stalled ? ARX_FROZEN
                                                               : ARX_LIVE;
-      if (far == ARX_NO_NODE || liveness[far] >= seen) continue;
+      if (far == ARX_NO_NODE || liveness[far] >= seen) continue; /* a higher liveness is a better one */
       liveness[far] = seen;
       queue[count++] = far;
     }

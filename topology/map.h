@@ -17,13 +17,13 @@ typedef enum arx_lane_kind {
   ARX_LANE_TCP,
   ARX_LANE_SAME_BOX,
   ARX_LANE_KINDS,                        /* the kinds above are on the map, and carry data */
-  ARX_LANE_GOSSIP_ONLY = ARX_LANE_KINDS, /* a socket between two RDMA nodes that have no route */
+  ARX_LANE_GOSSIP_ONLY = ARX_LANE_KINDS, /* only swaps records, for two RDMA nodes with no route */
 } arx_lane_kind;
 
 enum {
-  ARX_NODE_BUSY = 1,    /* the node has communicators, so it may need others to relay */
-  ARX_NODE_LEAVING = 2, /* the node is exiting: route round it where possible */
-  ARX_NODE_RDMA = 8,
+  ARX_NODE_BUSY = 1,      /* the node has communicators, so it may need others to relay */
+  ARX_NODE_LEAVING = 2,   /* the node is exiting: route round it where possible */
+  ARX_NODE_RDMA = 8,      /* the node uses RDMA ports, not TCP interfaces */
   ARX_NODE_OVERFULL = 16, /* the node has heard of more nodes than a map holds */
 };
 #define ARX_NODE_SERVES(service) (256U << (service)) /* the node takes that service's datagrams */
@@ -38,7 +38,7 @@ typedef struct arx_hint {
 typedef struct arx_edge {
   uint64_t peer;
   uint16_t lane_id, peer_lane_id;
-  uint8_t kind, root;
+  uint8_t kind, root; /* an arx_lane_kind, and the PCIe root of this end's port */
   uint16_t mtu;
   char device[ARX_NAME_BYTES];
   uint8_t stalled, unused[7]; /* stalled: the peer is frozen (see ARX_FROZEN) */
@@ -52,12 +52,12 @@ enum { ARX_MAX_ATTRIBUTES = 64 };
 
 /* A node's link-state record. It crosses the wire, cut off after its last edge. */
 typedef struct arx_node {
-  uint64_t id, box, version;
+  uint64_t id, box, version; /* the ids of the node and its box; `version` rises with each new record */
   char name[ARX_BOX_BYTES];
   uint32_t flags;
   uint16_t relay_count, edge_count;
   arx_hint hints[ARX_HINTS];
-  uint16_t tcp_port, port_count;
+  uint16_t tcp_port, port_count;    /* tcp_port: where the node accepts TCP connections on `ports` */
   arx_port ports[ARX_LISTED_PORTS]; /* its usable RDMA ports */
   uint64_t relays[ARX_MAX_NODES];   /* the nodes that its flows pass through */
   arx_attribute attributes[ARX_MAX_ATTRIBUTES];
@@ -67,7 +67,7 @@ static_assert(sizeof(arx_edge) == 56 && offsetof(arx_node, edges) == 4528, "arx_
 
 /* Whether a node is reachable and running, from worst to best. */
 typedef enum arx_liveness {
-  ARX_UNREACHED,     /* no lanes have led to it yet */
+  ARX_UNREACHED,     /* no chain of lanes from this process has reached it yet */
   ARX_GONE,          /* it was reachable, and no longer is */
   ARX_DOUBTFUL,      /* ARX_BEHIND_FROZEN, but a live node has lost its lanes to it, so it may have died */
   ARX_BEHIND_FROZEN, /* every path to it crosses a frozen node */
@@ -78,7 +78,7 @@ typedef enum arx_liveness {
 typedef struct arx_map {
   int count; /* node 0 is this process */
   arx_node nodes[ARX_MAX_NODES];
-  uint64_t heard_at[ARX_MAX_NODES];
+  uint64_t heard_at[ARX_MAX_NODES];             /* when each node's record was last stored */
   int8_t far_end[ARX_MAX_NODES][ARX_MAX_LANES]; /* each edge's peer in `nodes`, or ARX_NO_NODE */
   arx_liveness liveness[ARX_MAX_NODES];
 } arx_map;

@@ -5,7 +5,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-enum { DATAGRAM_BYTES = 8192 }; /* the kernel fills no more than this, unless a reader has offered more */
+enum { DATAGRAM_BYTES = 8192 }; /* the kernel sends no more at once, unless recv had a larger buffer */
 
 /* The offset of a message's attributes, or 0 for a type that arx does not read. An object's RTM_NEW, DEL, GET
  * and SET types differ only in the two low bits. */

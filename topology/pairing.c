@@ -2,6 +2,7 @@
 
 #include <string.h>
 
+/* Scores are even, so that the 1 that arx_pair_ports adds for the same PCIe root only breaks ties. */
 static int score_of(const arx_address *local, const arx_address *remote) {
   if (!arx_address_same_subnet(local, remote)) return 0; /* usable only with a route added by hand */
   if (arx_address_is_link_local(local)) return ARX_SHARED_SUBNET;

@@ -21,8 +21,8 @@ typedef struct arx_pairing {
  * best pair. */
 arx_pairing arx_pair_ports(const arx_port *local, const arx_port *remote, int family, unsigned attempt);
 
-/* Whether a selected port shares a subnet with the LAN or with another physical port. Those may be on
- * different wires, and the kernel may then send on the wrong one. */
+/* Whether a selected port shares a subnet with the LAN or with another physical port. The two interfaces may
+ * be on different wires, and the kernel may then send on the wrong one. */
 bool arx_port_shares_subnet(const arx_ports *ports, const arx_port *port, int family);
 
 #ifdef __cplusplus

@@ -252,11 +252,13 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
   arx_setting_text(ARX_SET_NCCL_SOCKET_IFNAME, settings->interfaces);
   long gid_index;
   if (arx_setting_number(ARX_SET_NCCL_IB_GID_INDEX, &gid_index, error)) return error->status;
-  settings->for_rdma = gid_index < 0 ? read_rdma_filter() : (arx_address_filter){0}; /* as in NCCL */
+  /* As in NCCL, setting NCCL_IB_GID_INDEX turns off NCCL_IB_ADDR_FAMILY and NCCL_IB_ADDR_RANGE. */
+  settings->for_rdma = gid_index < 0 ? read_rdma_filter() : (arx_address_filter){0};
   settings->for_tcp = (arx_address_filter){family_in(ARX_SET_NCCL_SOCKET_FAMILY)};
   return arx_setting_number(ARX_SET_NCCL_IB_DISABLE, &settings->rdma_disabled, error);
 }
 
+/* Sets ports->lan, if still unset, to the first routable interface that is not a selected RDMA port's. */
 static void take_lan(const arx_ports *interfaces, arx_ports *ports) {
   for (size_t i = 0; i < interfaces->count && !ports->lan.ifindex; i++) {
     const arx_port *interface = &interfaces->ports[i];
@@ -277,7 +279,7 @@ static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
   arx_ports filtered = interfaces;
   choose_addresses(&settings->for_tcp, &filtered);
   take_lan(&filtered, ports);
-  take_lan(&interfaces, ports);
+  take_lan(&interfaces, ports); /* only takes effect if no interface in NCCL_SOCKET_FAMILY suited */
 }
 
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,

@@ -26,7 +26,7 @@ typedef struct arx_port {
   uint8_t rdma;     /* whether this is an RDMA device */
   uint8_t number;   /* the verbs port */
   uint8_t root;     /* PCIe root, counted from 0 in the order of PCI addresses */
-  uint8_t faces;    /* ARX_FACES_* bits, from ARX_RING_*_HCAS */
+  uint8_t faces;    /* ARX_FACES_* bits: the ring neighbours that ARX_RING_*_HCAS says it leads to */
   uint8_t up;       /* the port has a carrier and an address */
   uint8_t selected; /* the settings allow arx to use the port */
   uint32_t address_count;
@@ -47,7 +47,7 @@ typedef struct arx_ports {
 typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_link_choice;
 
 /* Reads the ports as they are now, and sends nothing. ARX_LINK_BEST gives the RDMA ports if one is usable,
- * and otherwise the TCP interfaces, with the reason in why_tcp. A setting that names nothing present is an
+ * and otherwise the TCP interfaces, with the reason in why_tcp. A setting that selects no port is an
  * error; `ports` then still lists what is there. */
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error);
 
@@ -81,9 +81,10 @@ typedef struct arx_address_filter {
 
 /* A copy of the settings for arx's threads, where getenv is unsafe: the application may call setenv. */
 typedef struct arx_port_settings {
+  /* ARX_RING_PREV_HCAS, ARX_RING_NEXT_HCAS, NCCL_IB_HCA and NCCL_SOCKET_IFNAME */
   char prev[ARX_SETTING_BYTES], next[ARX_SETTING_BYTES], devices[ARX_SETTING_BYTES],
       interfaces[ARX_SETTING_BYTES];
-  long rdma_disabled;
+  long rdma_disabled; /* NCCL_IB_DISABLE */
   arx_address_filter for_rdma, for_tcp;
 } arx_port_settings;
 

@@ -70,6 +70,7 @@ static hop lanes_between(const arx_map *map, int from, int to) {
   return found;
 }
 
+/* Adds `width` parallel paths along the hops. Paths share a lane on a hop that has fewer than `width`. */
 static void add_paths(arx_route *route, const hop *hops, int hop_count, int width) {
   for (int lane = 0; lane < width; lane++) {
     arx_path *path = &route->paths[route->path_count];

@@ -25,7 +25,7 @@ typedef struct arx_route {
   arx_path paths[ARX_MAX_PATHS];
   arx_path back;                        /* the first path, reversed */
   uint16_t far_lane_ids[ARX_MAX_PATHS]; /* on a direct route, the peer's ids for the lanes */
-  uint64_t relays[2 * ARX_MAX_HOPS];
+  uint64_t relays[2 * ARX_MAX_HOPS];    /* the ids of the nodes between the ends, both ways round a ring */
 } arx_route;
 
 /* Finds the cheapest route: up to four lanes to a neighbour, and otherwise up to two lanes a hop, going both
@@ -41,8 +41,8 @@ void arx_route_over_lane(const arx_map *map, uint16_t lane_id, arx_route *route)
 
 bool arx_route_equal(const arx_route *a, const arx_route *b);
 
-/* Whether this node must stay on as a relay: a node that is not leaving routes through it, or two busy nodes
- * can reach each other only through leaving ones. */
+/* Whether this node must stay on as a relay: a node that is not leaving routes through it, or two nodes with
+ * ARX_NODE_BUSY can reach each other only through leaving or frozen nodes. */
 bool arx_relay_needed(const arx_map *map);
 
 #ifdef __cplusplus

@@ -49,7 +49,7 @@ static int walk(graph *g, int box, int *order, int length) {
   return length;
 }
 
-/* True only on a switch. It tells a switch from a ring of three boxes, where all are neighbours too. */
+/* True only on a switch. It tells a switch from a ring of three, whose boxes are all neighbours too. */
 static bool a_device_reaches_two_boxes(const arx_cabling *cabling) {
   for (int i = 0; i < 2 * cabling->lane_count; i++) {
     const arx_lane_end *ends = cabling->lanes[i / 2].ends, *near = &ends[i % 2];

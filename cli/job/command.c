@@ -130,7 +130,7 @@ static void read_words(job_command *c) {
   uint64_t hashes[2] = {0}; /* the running hash, and the hash of the current word */
   for (int at = 0; at < c->count; at++) {
     const char *word = at ? c->words[at] : basename(c->words[at]); /* the folder may differ between boxes */
-    bool is_per_box = word == c->given[JOB_RANK];
+    bool is_per_box = word == c->given[JOB_RANK]; /* the value of --node-rank; the digest skips such words */
     for (job_flag which = 0; which < JOB_FLAGS; which++) {
       const flag *known = &c->framework->flags[which];
       const char *value = value_at(c, at, known->name);

@@ -37,7 +37,7 @@ static const char *read_allowed(arx_name_list *allowed) {
   const bool from_nccl = arx_variable("NCCL_SOCKET_IFNAME", text);
   if (!from_nccl && !arx_variable("GLOO_SOCKET_IFNAME", text)) return NULL;
   arx_name_list_parse(text, allowed);
-  allowed->exact |= !from_nccl;
+  allowed->exact |= !from_nccl; /* Gloo takes whole names, where NCCL takes prefixes */
   return from_nccl ? "NCCL_SOCKET_IFNAME" : "GLOO_SOCKET_IFNAME";
 }
 
@@ -51,7 +51,7 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
   *interfaces = (job_interfaces){.named_by = named_by};
   if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
   arx_ports_list_rdma(&rdma);
-  /* If the user set a variable, list only the first interface that it allows: NCCL bootstraps over that. */
+  /* If the user has named interfaces (`named_by`), list only the first match: NCCL bootstraps over that. */
   for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
       if (interfaces->count < (named_by ? 1 : limits[medium]) && is_usable(entry) &&

@@ -84,7 +84,8 @@ static int supervise(const job_options *options, job_plan *plan) {
     job_end_children(options->grace_s);
     return die_of(WTERMSIG(status));
   }
-  /* systemd counts death by SIGTERM as success, so die of the signal only if the launcher itself got it. */
+  /* Die of the signal that killed the command only if the launcher itself got that signal. systemd counts
+   * death by SIGTERM as success, and would otherwise miss that something else killed the command. */
   const bool died_as_asked = stop_signal && WEXITSTATUS(status) == JOB_SIGNAL_STATUS + stop_signal;
   return died_as_asked ? die_of(stop_signal) : WEXITSTATUS(status);
 }

@@ -57,7 +57,7 @@ typedef struct job_request {
   int16_t boxes, rank;      /* --boxes, and the rank that the user gave or JOB_NONE */
   uint8_t address_given;    /* the user has given the head's address */
   uint8_t address_is_local; /* that address is one of this box's */
-  uint8_t plugins_only, tuner_mode, unused[2];
+  uint8_t plugins_only, tuner_mode, unused[2]; /* --plugins-only, and ARX_TUNER_MODE as a number */
 } job_request;
 
 typedef struct job_options {
@@ -80,7 +80,7 @@ typedef struct job_interface {
   char name[IF_NAMESIZE];
   struct in_addr address; /* the interface's first address, which NCCL and Gloo use */
   job_medium medium;
-  bool is_prefix; /* another interface's name starts with this one's */
+  bool is_prefix; /* another interface's name starts with this one's, so NCCL must be given "=name" */
 } job_interface;
 
 /* What the boxes have agreed on. `star` and `names` number the boxes in the order of their names. */
@@ -99,7 +99,7 @@ int job_meet(const job_options *options, job_plan *plan);
  * left. */
 int job_supervise(const job_options *options, job_plan *plan);
 
-/* Runs the whole job. Returns 0 only if the command has succeeded on every box, or was told to stop. */
+/* Runs the whole job, and returns this box's exit status. supervisor.c says when that is 0. */
 int job_run(job_options *options, char **words);
 
 /* ---- The signals and child processes of the launcher and the supervisor (children.c) ---- */
@@ -109,12 +109,12 @@ enum { JOB_SIGNAL_STATUS = 128 /* plus a signal's number, as in a shell */, JOB_
 /* The launcher forwards each signal's number to the supervisor as the value of this real-time signal, which
  * keeps signals in order. With the value 0, it is the kernel's notice that the launcher has died. */
 #define JOB_FORWARDED SIGRTMIN
-enum { JOB_FROM_TERMINAL = 0x100 }; /* added if the terminal sent the signal to the command too */
+enum { JOB_FROM_TERMINAL = 0x100 }; /* added to that value if the terminal signalled the command too */
 
 /* arx_say, but the line is dropped if standard error is a full pipe: a job must start and stop regardless. */
 #define JOB_SAY(...) (void)(poll(&(struct pollfd){2, POLLOUT}, 1, 0) > 0 && arx_say(0, __VA_ARGS__))
 
-/* Blocks SIGCHLD and the signals that are forwarded. job_exec unblocks them again, and does not return. */
+/* Blocks SIGCHLD, SIGPIPE and the forwarded signals. job_exec unblocks them, and becomes the command. */
 void job_block_signals(void);
 void job_exec(char **command);
 

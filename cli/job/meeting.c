@@ -17,8 +17,8 @@ enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on a TCP port from A
 
 typedef struct meeting {
   const job_options *options;
-  uint64_t wait_until, sent_at, listed_at, complete_at;
-  bool ignores_newcomers; /* a newcomer may be the next job, on a box that has finished this one */
+  uint64_t wait_until, sent_at, listed_at, complete_at; /* complete_at: when the group's `id` last changed */
+  bool ignores_newcomers; /* set near the end, when a new launcher may belong to the next job */
   job_state sent;
   int heard_count;
   job_member heard[ARX_MAX_NODES]; /* the last state of each other launcher on the map */
@@ -168,7 +168,8 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
     if (!start->star.joined && update_membership(m, now, error)) return error->status;
     if (start->group.id) {
       if (job_start_advance(start, cluster_is_settled(&m->view) ? &m->cabling : NULL, plan)) return ARX_OK;
-      /* A box that all others reach waits longer, to hear the reason from the box that they do not reach. */
+      /* Give up after ARX_TIMEOUT_S. A box that all others reach waits longer, so that it hears the reason
+       * from a box that they do not reach. */
       if (now >= m->complete_at + timeout_s * ARX_SECOND + (start->own.chosen == JOB_NONE ? 0 : LONGEST_STAY))
         return job_start_explain(start, error);
     } else if (now >= m->wait_until) {
@@ -189,8 +190,9 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
   }
 }
 
-/* Stays, and keeps relaying, until the other launchers have given up too. Only the launcher that found the
- * reason announces it: if the others repeated it, launchers that keep restarting would hear it for ever. */
+/* Stays, and keeps relaying, until the other launchers have given up too, or for LONGEST_STAY. Only the
+ * launcher that found the reason announces it: if the others repeated it, launchers that keep restarting
+ * would hear it for ever. */
 static void give_up(meeting *m, const arx_error *error) {
   cluster_star_close(&m->start.star);
   if (m->start.own.stage == JOB_WAITING) m->start.own.stage = JOB_GAVE_UP;

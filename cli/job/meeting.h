@@ -19,23 +19,24 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error);
 
 /* ---- Whether the launchers that have found each other make one job, and their ranks (membership.c) ---- */
 
+/* JOB_GAVE_UP: this launcher found a reason to give up. JOB_OTHER_GAVE_UP: it heard another launcher's. */
 typedef enum job_stage { JOB_WAITING, JOB_GAVE_UP, JOB_OTHER_GAVE_UP } job_stage;
 
 /* What a launcher keeps telling the others. */
 typedef struct job_state {
   job_request request;
-  uint64_t membership; /* the `id` of its job_membership */
-  struct in_addr addresses[JOB_MAX_INTERFACES];
-  uint16_t port; /* the TCP port on which the launcher listens */
-  uint8_t address_count, stage;
+  uint64_t membership;                          /* the `id` of its job_membership */
+  struct in_addr addresses[JOB_MAX_INTERFACES]; /* those of its job_interfaces, in the same order */
+  uint16_t port;                                /* the TCP port on which the launcher listens */
+  uint8_t address_count, stage;                 /* `stage` is a job_stage */
   int32_t chosen; /* index of the address at which all members reach this launcher, or JOB_NONE */
   char why[512];  /* why the launcher gave up */
 } job_state;
 static_assert(sizeof(job_state) == 680 && sizeof(job_state) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
 
 typedef struct job_member {
-  uint64_t node;
-  arx_box box; /* only the id and the name are set */
+  uint64_t node; /* the launcher's id on the fabric's map (topology/map.h) */
+  arx_box box;   /* only the id and the name are set */
   job_state state;
 } job_member;
 
@@ -76,7 +77,7 @@ typedef struct job_start {
 void job_start_reset(job_start *start);
 
 /* Takes the next steps without blocking. Returns true with a plan once the job starts. Pass a NULL `cabling`
- * until the cabling has settled: the head then does not start the job. */
+ * until cluster_is_settled: the head numbers the ranks along the cables, so it starts no job without one. */
 bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *plan);
 
 /* Sets an error that says what keeps the job from starting. */

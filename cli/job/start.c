@@ -7,7 +7,7 @@
 #include "cli/job/meeting.h"
 
 #define PROBE_EVERY (100 * ARX_MS)
-/* How long to wait for a better interface than one that works. TCP sends a lost SYN again after 1 s. */
+/* How long to wait for a better interface than one that works: enough for TCP to resend a SYN, after 1 s. */
 #define CHOICE_TIMEOUT (2 * ARX_SECOND)
 
 void job_start_reset(job_start *start) {
@@ -39,8 +39,8 @@ static void probe(job_start *start, int box, uint64_t now) {
   }
 }
 
-/* Accepts probes and joins. The star's key is known only on the fabric, so it keeps out strangers on the
- * LAN. */
+/* Accepts the connections of boxes that probe this one or join its star (cluster/cluster.h). A greeting must
+ * have the star's key, which only processes on the fabric know, so strangers on the LAN are kept out. */
 static void accept_callers(job_start *start) {
   cluster_star *star = &start->star;
   cluster_greeting got;

@@ -1,7 +1,8 @@
 /* Runs this box's command, and stops it when the job fails.
  *
  * Each box tells the head how its command has ended. The head passes on the first failure, or that all have
- * succeeded. No box exits before it knows which, so that status 0 on one box means success on all. */
+ * succeeded. No box exits before it knows which, so that status 0 on one box means success on all. There are
+ * two exceptions: `arx doctor`, and a command that the user stops with a signal, keep their own status. */
 #include <errno.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -28,7 +29,9 @@ typedef struct job_note {
   int32_t number;
 } job_note;
 
-/* The command's phase. FINISHING (the head's command has succeeded) and TERMINATED each last for --grace. */
+/* The command's phases, in order. FINISHING (the head's command has succeeded) and TERMINATED (SIGTERM was
+ * sent) each last for --grace at most. KILLED means that SIGKILL was sent, and ENDED that the command is
+ * gone. */
 typedef enum phase { RUNNING, FINISHING, TERMINATED, KILLED, ENDED } phase;
 
 typedef struct supervisor {
@@ -75,7 +78,7 @@ static void enter(supervisor *s, phase next) {
   s->phase_ends = arx_now() + (next == KILLED ? JOB_KILL_TIMEOUT_S : s->options->grace_s) * ARX_SECOND;
   if (next == TERMINATED) {
     say_cause(s, "stopping the command");
-    if (s->stop_signal != SIGTERM) kill(s->command, SIGTERM); /* a second would cut its clean-up short */
+    if (s->stop_signal != SIGTERM) kill(s->command, SIGTERM); /* a second SIGTERM cuts clean-up short */
     kill(s->command, SIGCONT);
   } else if (next == KILLED) {
     JOB_SAY("killing the command, which still runs %d s (--grace) after SIGTERM", s->options->grace_s);
@@ -83,11 +86,12 @@ static void enter(supervisor *s, phase next) {
   }
 }
 
-/* Takes a note from this box or another. Any note but the success of one command decides the job's
- * outcome. */
+/* Takes a note from this box or another. A failure decides the job's outcome at once. A command's success
+ * decides it only on the head, when it is the last to succeed. */
 static void take_note(supervisor *s, job_note note) {
   cluster_star *star = s->star;
   if (s->decided) return;
+  /* If the user has signalled this launcher, record that in this box's notes and in others' failures. */
   if (s->stop_signal && (note.box == star->self || (!note.stop_signal && note.number))) {
     note.stop_signal = (uint8_t)s->stop_signal;
     note.stopped_box = (uint8_t)star->self;
@@ -125,9 +129,10 @@ static void read_box(supervisor *s, int box) {
 /* Handles a JOB_FORWARDED signal with this value, and passes the original signal to the command. */
 static void take_signal(supervisor *s, int value) {
   const int number = value & ~JOB_FROM_TERMINAL;
+  /* The command has had the signal if the terminal sent it, or if it is a SIGTERM and `enter` sent one. */
   const bool already_delivered =
       value != number || (number == SIGTERM && s->phase >= TERMINATED && !s->stop_signal);
-  if (!number) take_note(s, (job_note){VANISHED, (uint8_t)s->star->self});
+  if (!number) take_note(s, (job_note){VANISHED, (uint8_t)s->star->self}); /* the launcher has died */
   if (number && s->phase != ENDED && !already_delivered) kill(s->command, number);
   if (!job_signal_ends(number)) return;
   s->stop_signal = number;

@@ -26,10 +26,10 @@ typedef struct change {
   setup_box *box;
   const setup_plan *plan;
   const char *root;
-  setup_file files[FILES], replaced[FILES];
+  setup_file files[FILES], replaced[FILES]; /* arx's two files: their new and their previous contents */
   setup_file sysctls; /* the sysctls to set: the plan's, and the original values of those that it drops */
   setup_path backup;  /* the backup folder; empty until it is made */
-  bool reloaded;
+  bool reloaded;      /* the ports' reload has begun, so a failure must restore the ports too */
 } change;
 
 static setup_path under(const char *folder, const char *name) { return setup_format("%s/%s", folder, name); }
@@ -71,7 +71,8 @@ static void print_kernel_value(const setup_sysctl *sysctl, const char *port, set
 }
 
 /* Appends the sysctl with the value that it had before any plan set it. That value is in the newest backup
- * made while arx's sysctl file did not have the key. Without such a backup, the kernel's default is used. */
+ * made while arx's sysctl file did not have the key. Without such a backup, the value in
+ * net/ipv4/conf/default is used. */
 static void print_original_value(const char *root, const setup_sysctl *sysctl, setup_file *to) {
   for (int number = last_number(root, BACKUPS); number; number--) {
     setup_file planned, values;
@@ -100,8 +101,8 @@ static arx_status back_up(change *c, arx_error *error) {
   setup_file sysctls = {.mode = 0644}, links = {.mode = 0644};
   const char *text = c->sysctls.text;
   for (setup_sysctl s; setup_next_sysctl(&text, &s);) print_kernel_value(&s, s.port, &sysctls);
-  /* A renderer may leave a port as it is when its netplan file goes, so these `ip` commands reset the
-   * port. */
+  /* NetworkManager or networkd may leave a port as it is when the port's netplan file is removed. So the
+   * backup also has `ip` commands that reset the port. */
   for (const setup_assignment *own = c->plan->own; own < c->plan->own + c->plan->own_count; own++) {
     const setup_link *link = &c->box->found[own->port];
     if (own->is_new)
@@ -168,11 +169,12 @@ static arx_status restore(const char *root, const char *backup, bool ports_too, 
 }
 
 /* The steps of --apply. No box touches its ports until all have found no conflict, and none pings until all
- * have their addresses. The sysctls are set first, so that only the right port answers ARP for an address. */
+ * have their addresses. The sysctls are set before the addresses, so only the right port answers ARP. */
 static bool take_steps(setup_meeting *meeting, change *c) {
   arx_error error;
   if (write_files(c, &error)) return setup_abort(meeting, &error);
   if (*c->root) return setup_barrier(meeting, NULL, NULL);
+  /* Reload if the files have changed (only then is there a backup), or if the ports do not match them. */
   const bool reload = c->backup.text[0] || setup_verify_ports(c->box, c->plan, &error);
   if (setup_find_conflict(c->box, c->plan, c->replaced[NETPLAN_FILE].text, reload ? c->sysctls.text : "",
                           &error))

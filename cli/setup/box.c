@@ -161,8 +161,8 @@ static bool add_address(setup_port *port, uint32_t address) {
   return false;
 }
 
-/* Marks the pool's subnets that an address or route overlaps as used. One that looks like an earlier plan's
- * does not count; such an address is listed with its port instead, so that the new plan can keep it. */
+/* Marks the pool's subnets that an address or route overlaps as used. An earlier plan's routes do not count.
+ * Nor does a /24 address on a RoCE port: it is listed with its port instead, so the new plan can keep it. */
 static void note_entry(setup_box *box, const setup_entry *entry) {
   setup_record *record = &box->record;
   const int port = port_with_index(box, entry->index);
@@ -196,6 +196,7 @@ arx_status setup_examine(setup_box *box, arx_error *error) {
   for (size_t i = 0; i < ports.count; i++)
     if (take_port(box, &ports, &ports.ports[i], error)) return error->status;
   if (!record->port_count) return arx_fail(error, ARX_ERROR_SYSTEM, "no RoCE port is left to set up");
+  /* Each port starts with a segment id of its own. Ports that hear each other then adopt the lowest. */
   for (unsigned i = 0; i < record->port_count; i++) record->ports[i].segment = record->id << 8 | i;
   for (size_t i = 0; i < box->entry_count; i++) note_entry(box, &box->entries[i]);
   return ARX_OK;

@@ -35,7 +35,7 @@ arx_status setup_examine(setup_box *box, arx_error *error);
 /* Brings `entries` up to date. */
 arx_status setup_read_entries(setup_box *box, arx_error *error);
 
-/* Sets the ports that were down at the start up, or down again if `up` is false. */
+/* Brings up the ports that were down at the start; or, if `up` is false, takes those ports down again. */
 arx_status setup_set_down_ports(const setup_box *box, bool up, arx_error *error);
 
 /* Both functions take an interface index, and on failure return false with errno set. */

@@ -54,7 +54,8 @@ void setup_print_netplan(const setup_plan *plan, setup_file *to) {
 }
 
 /* The ARP sysctls: a physical port's two interfaces share a cable, and by default each answers and sends ARP
- * for the other's address. rp_filter: on a ring a reply may come the other way round, which 1 would drop. */
+ * for the other's address. The last two sysctls are set only with --routes. On a ring a reply may come the
+ * other way round, which strict reverse-path filtering (rp_filter = 1) would drop. */
 void setup_print_sysctls(const setup_plan *plan, const char *indent, setup_file *to) {
   static const char *const lines[] = {"arp_ignore = 1", "arp_announce = 2", "forwarding = 1",
                                       "rp_filter = 2"};

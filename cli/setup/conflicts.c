@@ -1,5 +1,5 @@
 /* netplan merges the definitions of an ID from all files: lists are joined, and for any other value the last
- * file wins. But where two IDs match one interface, the renderer uses one and drops the other.
+ * file wins. But where two IDs match one interface, NetworkManager or networkd ignores one of them.
  *
  * This file parses the output of `netplan get ethernets`, which has one form however the files were written:
  * each ID starts a line, levels are indented by two spaces, and strings are in double quotes. */
@@ -60,7 +60,7 @@ arx_status setup_find_edit(const char *path, const char *text, arx_error *error)
   return ARX_OK;
 }
 
-/* The netplan files, other than the plan's, in which the ID is a key. */
+/* For a message: the netplan files, other than arx's, in which the ID is a key; "/etc/netplan" if none. */
 static setup_path files_with(const char *id) {
   setup_path names = {""}, target;
   glob_t found = {0};
@@ -78,8 +78,8 @@ static setup_path files_with(const char *id) {
   return names.text[0] ? names : (setup_path){"/etc/netplan"};
 }
 
-/* Whether a quoted pattern after `key`, alone or in a list, matches `value`; `without_key` if there is no
- * key. */
+/* Whether a quoted pattern after `key` in the text `at`, alone or in a list, matches `value`. Returns
+ * `without_key` if the text does not have the key. */
 static bool value_matches(const char *at, const char *key, const char *value, bool without_key) {
   if (!(at = strstr(at, key))) return without_key;
   at += strlen(key);
@@ -200,7 +200,7 @@ static bool next_definition(char **text, const char **id, const char **definitio
   return true;
 }
 
-/* Checks each definition against each planned port, and marks the addresses and routes that netplan gives. */
+/* Checks each definition against each planned port, and marks netplan's addresses and routes `automatic`. */
 static arx_status check_definitions(setup_box *box, const setup_plan *plan, arx_error *error) {
   setup_file merged;
   if (setup_run((const char *[]){"netplan", "get", "ethernets", NULL}, &merged, error)) return error->status;

@@ -161,7 +161,7 @@ static int plan_and_apply(const options *given, setup_box *box, setup_plan *plan
   if (!setup_apply(meeting, box, plan, given->root)) return ARX_EXIT_FAILURE;
   if (*given->root) return 0;
   for (int i = 0; i < plan->own_count; i++)
-    box->found[plan->own[i].port].up = true; /* planned ports are not set down again */
+    box->found[plan->own[i].port].up = true; /* so setup_set_down_ports leaves this port up */
   return arx_say(0,
                  "the plan is in force, and every box reaches its peers; now run "
                  "`arx run --boxes %d -- arx doctor` on every box",

@@ -11,7 +11,8 @@
 #include "cli/setup/files.h"
 
 enum { REPEAT_MS = 200, POLL_MS = 50, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 };
-/* An MTU whose probe has not arrived after this many rounds does not pass. */
+/* A probe is a message padded to fill an MTU. An MTU is too big if its probe has not come in this
+ * many rounds. */
 enum { PROBE_ROUNDS = 6 };
 #define SILENCE_TIMEOUT (3 * ARX_SECOND)  /* a cable that is silent this long leads to no box */
 #define CARRIER_TIMEOUT (15 * ARX_SECOND) /* a port that arx set up has this long to get a carrier */
@@ -20,6 +21,7 @@ enum { PROBE_ROUNDS = 6 };
 #define LINGER_TIMEOUT (5 * ARX_SECOND)
 #define SLOW_CHECK (5 * ARX_SECOND) /* after this long, tell the user what a check is waiting for */
 
+/* In the order in which a box passes them. So `>= DONE` means ended, and `>= REFUSED` ended with an error. */
 typedef enum phase {
   LOOKING, /* the box is looking for the other boxes */
   COUNTED, /* it has heard of all boxes */
@@ -33,10 +35,10 @@ typedef enum phase {
 } phase;
 
 typedef struct announcement {
-  uint64_t process_id; /* random, to tell a restarted `arx setup` from the earlier one */
-  uint64_t meeting_id; /* the sum of all boxes' process_id, from COUNTED on */
-  uint32_t sequence, phase;
-  char why[WHY_BYTES]; /* the error message, if the phase is REFUSED or FAILED */
+  uint64_t process_id;      /* random, to tell a restarted `arx setup` from the earlier one */
+  uint64_t meeting_id;      /* the sum of all boxes' process_id, from COUNTED on */
+  uint32_t sequence, phase; /* `sequence` rises with each change, so that older copies are ignored */
+  char why[WHY_BYTES];      /* the error message, if the phase is REFUSED or FAILED */
   setup_record record;
 } announcement;
 
@@ -127,7 +129,7 @@ static void broadcast(setup_meeting *m, unsigned port, unsigned box, uint32_t pr
   setup_broadcast(m->box, port, &out, sizeof out, probe_mtu);
 }
 
-/* Broadcasts the unsent announcements. Another box's is not repeated on a segment that box is on. */
+/* Broadcasts the unsent announcements, but not another box's on a segment where that box sends it itself. */
 static void send_announcements(setup_meeting *m) {
   const setup_record *own = &m->own.record;
   for (unsigned port = 0; port < own->port_count; port++)
@@ -150,7 +152,7 @@ static void send_probes(setup_meeting *m) {
 static const char *option_that_differs(const setup_record *a, const setup_record *b) {
   if (a->boxes != b->boxes) return "--boxes";
   if (a->routes != b->routes) return "--routes";
-  if (a->mode != b->mode) return a->mode && b->mode ? "--root" : "--apply";
+  if (a->mode != b->mode) return a->mode && b->mode ? "--root" : "--apply"; /* mode 0 is SETUP_PRINT */
   return a->pool.address != b->pool.address || a->pool.prefix != b->pool.prefix ? "--subnets" : NULL;
 }
 
@@ -209,12 +211,12 @@ static void take_message(setup_meeting *m, unsigned port_number, message *in, si
     if (m->agreed) return;
     FAIL(m, REFUSED, "%s has arx %s, but %s has arx %s; install the same version on every box", in->from.name,
          in->from.version, m->greeting.name, m->greeting.version);
-    port->heard |= m->own.phase == REFUSED;
+    port->heard |= m->own.phase == REFUSED; /* so that setup_leave does not wait for this neighbour */
     return;
   }
   if (length < sizeof *in || length + SETUP_UDP_HEADERS < in->probe_mtu || !sanitize(&in->announcement))
     return;
-  /* The end of one setup may overlap the start of the next. */
+  /* Ignore another meeting's messages, since the end of one setup may overlap the start of the next. */
   if ((in->agreed || m->agreed) && in->meeting_id != m->own.meeting_id) return;
   /* A physical port's two interfaces hear each other, so a message may be this box's own. */
   const bool from_other_box = in->process_id != m->own.process_id;
@@ -240,7 +242,8 @@ static void follow_carriers(setup_meeting *m, uint64_t now) {
   }
 }
 
-/* Sends what is due, then handles incoming messages. Unless this box had news, it first waits briefly. */
+/* Sends what is due, then handles incoming messages. Waits briefly for them, unless this box's own
+ * announcement was due, since the box may then be ready for its next phase. */
 static void exchange(setup_meeting *m) {
   const uint64_t now = arx_now();
   const bool had_news = m->unsent & 1;
@@ -396,6 +399,7 @@ bool setup_barrier(setup_meeting *m, setup_check *check, const setup_plan *plan)
   return m->own.phase == goal;
 }
 
+/* Whether another box still needs this one: to pass announcements on, or to hear that the boxes differ. */
 static bool is_still_needed(const setup_meeting *m) {
   if (m->agreed) return slowest(m)->phase < DONE;
   return m->own.phase == REFUSED && has_silent_cable(&m->own.record) && !*m->stop;

@@ -1,5 +1,6 @@
 /* The meeting: the boxes find each other over their cables, exchange their records (plan.h), and then pass
- * barriers together. A failure on any box ends the meeting on all. Each function prints why it failed. */
+ * barriers together: points that no box passes until all have reached them. A failure on any box ends the
+ * meeting on all. Each function prints why it failed. */
 #ifndef ARX_CLI_SETUP_MEETING_H
 #define ARX_CLI_SETUP_MEETING_H
 
@@ -15,8 +16,9 @@ typedef arx_status setup_check(setup_box *box, const setup_plan *plan, arx_error
 setup_meeting *setup_meet(setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
                           setup_record records[SETUP_MAX_BOXES]);
 
-/* Repeats `check`, unless it is NULL, until it passes or `wait_s` is over. Then waits for the other boxes.
- * A meeting has up to three barriers. */
+/* Repeats `check`, unless it is NULL, until it passes, and then waits for the other boxes. The meeting fails
+ * if `check` still fails after setup_meet's `wait_s`. Returns false on failure. A meeting has up to three
+ * barriers. */
 bool setup_barrier(setup_meeting *meeting, setup_check *check, const setup_plan *plan);
 
 /* Tells the other boxes that this one has failed. Returns false. */

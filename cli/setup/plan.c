@@ -2,7 +2,7 @@
 
 #include <arpa/inet.h>
 
-/* The default pool has a range in each private block, since a VPN may route the whole of a block. */
+/* The default pool has a range in each private block, since a VPN's route may take up a whole block. */
 static const setup_range defaults[] = {{0x0a4d0000, 16}, {0xac1b0000, 16}, {0xc0a88000, 17}, {0}};
 
 uint32_t setup_subnet(setup_range pool, int number) {
@@ -69,8 +69,8 @@ static void find_lanes(setup_plan *plan) {
   }
 }
 
-/* Finds this box's routes by a breadth-first search, and fails if a box is out of reach. Each route leads to
- * the lane's nearest box, so no packet goes in a circle. */
+/* Searches breadth first from this box, and fails if a box is out of reach. With --routes, it also finds a
+ * route to each remote lane. The route leads to that lane's nearest box, so no packet goes in a circle. */
 static arx_status find_routes(setup_plan *plan, arx_error *error) {
   struct visit {
     int box, via_port, via_box;
@@ -100,8 +100,8 @@ static arx_status find_routes(setup_plan *plan, arx_error *error) {
 
 typedef enum subnet_state { TAKEN, FREE, OWN } subnet_state;
 
-/* Whether the lane may take the subnet. It is OWN if it has addresses, and the lane would get those very
- * ones. */
+/* Whether the lane may take `subnet`, the pool's subnet with this `number`. The subnet is OWN if some ports
+ * have addresses in it already, and those are exactly what the plan would give these ports on this lane. */
 static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int number, uint32_t subnet) {
   subnet_state found = FREE;
   for (int l = 0; l < plan->lane_count; l++)

@@ -12,7 +12,7 @@
 
 enum { SETUP_MAX_BOXES = 32, SETUP_MAX_PORTS = 16, SETUP_MAX_ADDRESSES = 3, SETUP_NAME_BYTES = 48 };
 enum { SETUP_MAX_LANES = SETUP_MAX_BOXES * SETUP_MAX_PORTS / 2, SETUP_NONE = -1 };
-enum { SETUP_MIN_MTU = 1368 /* the size of a meeting's message */, SETUP_MAX_MTU = 9000 };
+enum { SETUP_MIN_MTU = 1368 /* fits one message of meeting.c */, SETUP_MAX_MTU = 9000 };
 enum { SETUP_MAX_SUBNETS = 640, SETUP_PREFIX = 24, SETUP_WIDEST_POOL = 16 };
 
 typedef enum setup_mode { SETUP_PRINT, SETUP_WRITE_FILES /* --apply with --root */, SETUP_APPLY } setup_mode;
@@ -25,10 +25,10 @@ typedef struct setup_range {
 typedef struct setup_port {
   char name[IF_NAMESIZE];
   uint64_t segment;                        /* identifies its Ethernet segment: a cable, or a switch */
-  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* its addresses that look like an earlier plan's, then zeros */
+  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* its /24 addresses in the pool, which a plan may keep; then 0 */
   uint8_t root;                            /* its PCIe root */
   uint8_t carrier : 1, heard : 1;          /* `heard`: a message from another box has come in on it */
-  uint16_t mtu;                            /* the largest probe received from every box on the segment */
+  uint16_t mtu; /* the largest test frame that came from all boxes on the segment */
 } setup_port;
 
 typedef struct setup_record {
@@ -37,7 +37,7 @@ typedef struct setup_record {
   setup_range pool;             /* --subnets, or zeros for the default ranges */
   uint32_t boxes, routes, mode; /* --boxes, --routes and a setup_mode */
   uint32_t port_count;
-  uint8_t used[SETUP_MAX_SUBNETS / 8]; /* bit n: the pool's subnet n is in use, not counting `addresses` */
+  uint8_t used[SETUP_MAX_SUBNETS / 8]; /* bit n: subnet n is in use, other than by ports[].addresses */
   setup_port ports[SETUP_MAX_PORTS];   /* sorted by PCIe root, then by device name */
 } setup_record;
 static_assert(sizeof(setup_record) == 800, "setup_record crosses the wire");
@@ -71,7 +71,7 @@ arx_status setup_make_plan(setup_plan *plan, const setup_record *self, arx_error
 /* The address of the pool's /24 with this number, counted from 0. Returns 0 if the pool has too few. */
 uint32_t setup_subnet(setup_range pool, int number);
 
-/* A box has the same last number in every subnet. */
+/* A box's address in a subnet. Its last byte is the same in every subnet: the box's index plus one. */
 static inline uint32_t setup_address(uint32_t subnet, int box) { return subnet + (uint32_t)box + 1; }
 static inline uint32_t setup_subnet_of(uint32_t address) { return address & ~0xffU; }
 

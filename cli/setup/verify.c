@@ -66,7 +66,8 @@ static void receive_pings(int fd) {
   }
 }
 
-/* Whether TCP reaches the target yet: some firewalls forward only pings. A refused connection counts too. */
+/* Whether TCP reaches the target yet, which pings do not prove: some firewalls forward only pings. A refused
+ * connection counts as success, since the refusal came from the target. */
 static bool try_tcp(target *t, const struct sockaddr_in *to) {
   if (t->connected) return true;
   if (t->tcp <= 0) t->tcp = socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0);
