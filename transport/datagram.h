@@ -2,8 +2,8 @@
  *
  * The transport does not read a payload. A datagram goes to a service, which is a small number that its users
  * agree on, as with a UDP port. A datagram can be lost, as when there is no route yet, a node on the way is
- * frozen, or 256 wait unread: repeat it until it is answered. Any thread may call these functions, and none
- * blocks. */
+ * frozen, or 256 datagrams wait unread at the receiver: repeat it until it is answered. Any thread may call
+ * these functions, and none blocks. */
 #ifndef ARX_TRANSPORT_DATAGRAM_H
 #define ARX_TRANSPORT_DATAGRAM_H
 

@@ -45,7 +45,8 @@ arx_status arx_connect(const void *handle, arx_flow **flow, arx_error *error) {
   return arx_connect_over(handle, -1, flow, error);
 }
 
-/* Finds the flow that an earlier poll began. Clearing `polled_at` keeps other threads from closing it. */
+/* Finds the flow that an earlier poll began. Clearing `polled_at` keeps arx_connect_abandon and the timers
+ * from closing it. */
 static arx_flow *take_attempt(const arx_handle *handle) {
   ARX_LOCK_FABRIC(f);
   arx_flow *flow = handle->attempt ? f->flows.at[(handle->attempt - 1) % ARX_MAX_FLOWS] : NULL;

@@ -55,8 +55,8 @@ typedef struct arx_wait_state {
 arx_wait_state arx_fabric_wait_state(void);
 
 /* Checks a wait for `node` that has lasted `waited` nanoseconds. Returns ARX_AGAIN while it is within its
- * limit: ARX_TIMEOUT_S if the node is out of reach, and otherwise ARX_ACCEPT_TIMEOUT_S. After that, the error
- * reads "BOX has waited 30 s (ARX_TIMEOUT_S) for OTHER_BOX `purpose`". */
+ * limit: ARX_ACCEPT_TIMEOUT_S if the node is reachable or frozen, and otherwise ARX_TIMEOUT_S. Past the
+ * limit, the error reads "BOX has waited 30 s (ARX_TIMEOUT_S) for OTHER_BOX `purpose`". */
 arx_status arx_fabric_check_wait(uint64_t node, uint64_t waited, const char *purpose, arx_error *error);
 
 /* ---- Flows ----
@@ -98,8 +98,8 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 /* Aborts every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost);
 
-/* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive;
- * whatever else the peer posts fails, with `reason` (which may be NULL) as its status and text. */
+/* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive. The
+ * peer's other requests fail, with `reason` (which may be NULL) as its status and text. */
 void arx_flow_close(arx_flow *flow, const arx_error *reason);
 
 /* By default a process alternates all its short messages between its PCIe roots. After this call, message n
@@ -150,8 +150,8 @@ void arx_poller_add(arx_poller *poller);
 /* After this call the poller is not running, and never runs again. Do not call it from a poller. */
 void arx_poller_remove(arx_poller *poller);
 
-/* Wakes the progress thread, because work is coming. It costs one atomic load if the thread is spinning
- * already. */
+/* Wakes the progress thread, because work is coming. It costs one atomic load if the thread is already
+ * awake. */
 void arx_fabric_wake(void);
 
 /* ---- For `arx status` ---- */
@@ -177,7 +177,7 @@ size_t arx_fabric_lanes(arx_lane_report *lanes, size_t capacity);
 
 typedef struct arx_fabric_report {
   bool rdma;    /* false when this process fell back to TCP */
-  int megabits; /* what this box can send, as its ports report it */
+  int megabits; /* the rate of this box's fastest usable port */
 #define COUNTER(name, help) uint64_t name;
 #include "base/counters.def"
 #undef COUNTER

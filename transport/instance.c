@@ -123,8 +123,8 @@ arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *e
   if (f->context.host.scan(&config->ports, ARX_LINK_BEST, &ports, error) || start(f, config, &ports, error))
     return error->status;
   arx_ports_warn(&config->ports, &ports);
-  /* It takes up to twice the lane's limit to notice a device that has hung, and a cable's two devices can be
-   * noticed one after the other. */
+  /* It can take twice ARX_LANE_TIMEOUT_MS to notice a device that has hung, and a cable's two devices can be
+   * noticed one after the other. So a failover can take four times that setting. */
   if (config->timeout <= 4 * config->lane_timeout)
     arx_emit(ARX_EVENT(SHORT_TIMEOUT, .timeout_s = config->timeout / ARX_SECOND,
                        .lane_timeout_ms = config->lane_timeout / ARX_MS));
@@ -144,7 +144,7 @@ static arx_link_choice link_to_look_for(const arx_fabric *f) {
 /* The scan runs without the lock, so a later scan can finish first. The older result is then dropped. */
 arx_status arx_fabric_rescan(arx_fabric *f, arx_error *error) {
   arx_ports ports;
-  arx_error device_is_gone;
+  arx_error device_is_gone; /* ignored: the ports that the scan did find are used */
   arx_lock(&f->context);
   arx_link_choice link = link_to_look_for(f);
   uint64_t scan = ++f->scans_begun;

@@ -33,8 +33,9 @@ bool arx_fabric_serve(arx_fabric *f, const arx_watch *ready, size_t count);
 /* Runs the data path once, if the lock is free and nobody waits for it. Returns whether there was work. */
 bool arx_fabric_try_work(arx_fabric *f, uint64_t now);
 
-/* The three steps of an exit. arx_fabric_linger returns how long to wait before calling it again, or 0 when
- * it is done; the fabric must be served meanwhile. */
+/* The three steps of an exit. If the process has `failed`, it does not stay on as a relay. arx_fabric_linger
+ * returns how long to wait before calling it again, or 0 when it is done; the fabric must be served
+ * meanwhile. */
 void arx_fabric_leave(arx_fabric *f, bool failed);
 uint64_t arx_fabric_linger(arx_fabric *f);
 void arx_fabric_close(arx_fabric *f);

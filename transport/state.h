@@ -10,7 +10,7 @@
 enum { ARX_QUEUED_DATAGRAMS = 256, ARX_PENDING_REQUESTS = 16 };
 
 struct arx_datagram_queue {
-  uint64_t taken, put;
+  uint64_t taken, put; /* datagrams read, and queued, so far */
   struct arx_datagram {
     uint64_t from;
     size_t bytes;
@@ -28,13 +28,13 @@ struct arx_fabric {
   arx_wireup wireup;
   arx_flows flows;
 
-  uint64_t scans_begun, scan_taken;
-  int users; /* see arx_fabric_add_users */
+  uint64_t scans_begun, scan_taken; /* port scans are numbered; see arx_fabric_rescan */
+  int users;                        /* see arx_fabric_add_users */
   arx_attribute attributes[ARX_MAX_ATTRIBUTES];
   atomic_bool announced;                           /* the log has said that arx is active */
   struct arx_datagram_queue *queues[ARX_SERVICES]; /* NULL unless the service is open */
-  uint64_t left_at;
-  bool lingers, reported_lingering;
+  uint64_t left_at;                                /* when the process began to exit */
+  bool lingers, reported_lingering;                /* `lingers`: the exit may wait, to relay for others */
 
   /* For status replies */
   arx_status_callback *status_callbacks;

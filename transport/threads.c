@@ -85,6 +85,7 @@ static void *run_progress(void *fabric) {
       check_sockets_at = now + SOCKET_CHECK_GAP;
     }
     unsigned polls = atomic_load_explicit(&f->caller_polls, memory_order_relaxed);
+    /* While a caller runs the data path in arx_progress, this thread does not compete for the lock. */
     bool caller_is_polling = polls != caller_polls;
     caller_polls = polls;
     if (count > 0 || now >= atomic_load_explicit(&c->due, memory_order_relaxed))

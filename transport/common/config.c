@@ -12,7 +12,7 @@ uint64_t arx_hash(const void *bytes, size_t count) { /* FNV-1a */
 
 static uint64_t number(arx_setting id) {
   long value = 0;
-  arx_error checked_before;
+  arx_error checked_before; /* ignored: arx_settings_check has already refused bad values */
   arx_setting_number(id, &value, &checked_before);
   return value < 0 ? 0 : (uint64_t)value;
 }

@@ -16,9 +16,9 @@ enum { ARX_FABRIC_PORTS = 90, ARX_ALL_PORTS = 100 };
 typedef struct arx_config {
   uint64_t timeout, accept_timeout, lane_timeout, linger, spin, nap; /* nanoseconds */
   uint64_t job;                                                      /* the hash of ARX_JOB */
-  uint16_t udp_port;
+  uint16_t udp_port; /* ARX_PORT, which is also the first TCP port */
   uint8_t traffic_class, service_level;
-  long gid_index;
+  long gid_index; /* NCCL_IB_GID_INDEX, or negative; only used for a warning */
   arx_port_settings ports;
   uint32_t incast_bytes;
   bool inherits_cores; /* the progress thread keeps the caller's affinity */

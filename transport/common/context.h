@@ -16,7 +16,8 @@
 #include "transport/common/host.h"
 
 /* After traffic the progress thread polls for ARX_POLL_TIME, and then sleeps. A sender that has been idle for
- * ARX_WAKE_AFTER sends ARX_MESSAGE_WAKE on the socket, so no completion channel is needed. */
+ * ARX_WAKE_AFTER sends ARX_MESSAGE_WAKE on the socket, which wakes the receiver without a completion
+ * channel. */
 #define ARX_POLL_TIME (500 * ARX_MS)
 #define ARX_WAKE_AFTER (200 * ARX_MS)
 #define ARX_TICK (100 * ARX_MS)
@@ -40,7 +41,7 @@ typedef struct arx_context {
   _Atomic(arx_thread_state) thread_state;
 
   size_t emitted_count;
-  uint64_t emitted[ARX_MAX_ONCE_EVENTS];
+  uint64_t emitted[ARX_MAX_ONCE_EVENTS]; /* hashes of the texts that arx_emit_once has emitted */
 } arx_context;
 
 void arx_lock(arx_context *c);
@@ -71,7 +72,7 @@ void arx_keep_polling(arx_context *c);
 /* Keeps the progress thread spinning, for traffic that no other thread serves. The lock need not be held. */
 void arx_keep_spinning(arx_context *c, uint64_t now);
 
-/* Emits the event unless one with the same text has been emitted before. */
+/* Emits the event, unless this function has emitted the same text, or ARX_MAX_ONCE_EVENTS texts, before. */
 void arx_emit_once(arx_context *c, const arx_event *event);
 
 #endif

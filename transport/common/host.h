@@ -26,13 +26,14 @@ typedef enum arx_binding {
   ARX_BIND_INTERFACE, /* the lane's address and interface */
 } arx_binding;
 
+/* One attempt to connect a lane's socket. `mtu` is the RoCE MTU to try, and `trial` is as in arx_join. */
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
   const arx_port *port, *peer_port; /* NULL within a box, and for a fallback lane */
   arx_address address, peer_address;
   arx_binding binding;
-  arx_hint to;
+  arx_hint to;              /* where the socket connects to */
   uint64_t connect_timeout; /* nanoseconds */
   uint32_t mtu;
   bool trial;

@@ -42,8 +42,8 @@ static int sockets[MAX_SOCKETS], socket_count;
 static void block_forks(void) { pthread_mutex_lock(&fork_lock); }
 static void allow_forks(void) { pthread_mutex_unlock(&fork_lock); }
 
-/* Puts a dummy in each socket's place. The numbers must stay taken: the child's copy of the fabric has
- * them. */
+/* Puts a dummy in each socket's place. The descriptor numbers must stay taken, or the child's copy of the
+ * fabric could use one that the child has reused for another file. */
 static void replace_sockets_in_child(void) {
   if (socket_count) close(sockets[0]); /* makes room for the dummy */
   int dummy = socket_count ? eventfd(0, EFD_CLOEXEC) : -1, kept = 0;
@@ -202,8 +202,8 @@ static int open_hellos(const arx_port *port, int family, uint16_t udp_port) {
                       fd);
 }
 
-/* SO_REUSEADDR only gets past an earlier process's closed connections. Two sockets still cannot listen on one
- * TCP port. */
+/* SO_REUSEADDR only lets the bind ignore an earlier process's connections in TIME_WAIT. Two sockets still
+ * cannot listen on one TCP port. */
 static int listen_on_port(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port) {
   int fd = new_socket(family, SOCK_STREAM);
   return close_unless(fd >= 0 && set_option(fd, SOL_SOCKET, SO_REUSEADDR, 1) &&

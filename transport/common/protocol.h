@@ -15,7 +15,7 @@ enum { ARX_MAGIC = 0x21787261, ARX_WIRE_VERSION = 6 };
 typedef struct arx_identity {
   uint32_t magic, version;
   uint64_t job, node, box;
-  char name[ARX_BOX_BYTES];
+  char name[ARX_BOX_BYTES]; /* the box's */
 } arx_identity;
 
 /* A hello, which a node broadcasts on every port so that its neighbours find it. */
@@ -23,16 +23,16 @@ typedef struct arx_hello {
   arx_identity from;
   arx_port port;
   uint16_t tcp_port; /* 0 if the sender cannot be dialled */
-  arx_hint hint;
+  arx_hint hint;     /* another address of the sender's, on the LAN if it has one */
 } arx_hello;
 
 /* A flow's handle: what arx_listen gives out, and arx_connect takes. */
 typedef struct arx_handle {
   uint32_t magic, version;
   uint64_t job, node, box;
-  char name[28]; /* shortened */
+  char name[28]; /* the box's, shortened */
   uint16_t flow;
-  uint8_t rdma, unused;
+  uint8_t rdma, unused; /* `rdma`: 0 if the listener uses TCP */
   uint64_t token[2];
   arx_hint hints[ARX_HINTS];
   /* arx_connect_poll keeps its state here */
@@ -45,25 +45,26 @@ typedef struct arx_handle {
 typedef enum arx_message_type {
   ARX_MESSAGE_JOIN,
   ARX_MESSAGE_HEARTBEAT,
-  ARX_MESSAGE_WAKE, /* RDMA traffic follows after a pause */
-  ARX_MESSAGE_BYE,
-  ARX_MESSAGE_NODE,
-  ARX_MESSAGE_WANT_BULK,
-  ARX_MESSAGE_SMALL, /* SMALL and BULK carry frames, on a lane that sends those by socket */
+  ARX_MESSAGE_WAKE,      /* RDMA traffic follows after a pause */
+  ARX_MESSAGE_BYE,       /* the lane is being closed on purpose */
+  ARX_MESSAGE_NODE,      /* a link-state record (arx_node) */
+  ARX_MESSAGE_WANT_BULK, /* asks the far end to set up slots for bulk frames */
+  ARX_MESSAGE_SMALL,     /* SMALL and BULK carry frames, on a lane that sends those by socket */
   ARX_MESSAGE_BULK,
   ARX_MESSAGE_DATAGRAM, /* a status client sends these in place of a JOIN */
 } arx_message_type;
 
 typedef struct arx_envelope {
-  uint32_t bytes; /* of the message that follows */
-  uint16_t type, credits;
+  uint32_t bytes;         /* of the message that follows */
+  uint16_t type, credits; /* `credits`: returned with SMALL and BULK; see take_owed in forward/relay.c */
 } arx_envelope;
 
-/* A lane's three queues. The first two carry frames into buffers ("slots") at the far end, one for each
- * credit. */
+/* A lane's three queues: for CTS frames, for data ("bulk") frames, and for RDMA writes. Frames go into
+ * buffers ("slots") at the far end, and the sender holds a credit for each free slot. */
 typedef enum arx_queue { ARX_SMALL, ARX_BULK, ARX_WRITES, ARX_QUEUES } arx_queue;
 enum { ARX_FRAME_QUEUES = 2 };
 
+/* What the far end needs to connect its queue pairs, and to send the write that tests the lane. */
 typedef struct arx_verbs_end {
   uint64_t test_address;
   uint32_t test_rkey, psn;
@@ -74,7 +75,7 @@ typedef struct arx_verbs_end {
 /* A JOIN starts a lane. The dialling end sends one, and the other end answers with its own. */
 typedef struct arx_join {
   arx_identity from;
-  uint64_t to;
+  uint64_t to; /* the receiver's node id */
   arx_verbs_end verbs;
   arx_port port;
   char to_device[ARX_NAME_BYTES];
@@ -88,11 +89,11 @@ typedef struct arx_join {
 } arx_join;
 
 typedef enum arx_control_type {
-  ARX_CONTROL_SYNC, /* opens a flow, or moves it to a new route */
-  ARX_CONTROL_PROBE,
+  ARX_CONTROL_SYNC,  /* opens a flow, or moves it to a new route */
+  ARX_CONTROL_PROBE, /* asks a silent peer to answer with ALIVE */
   ARX_CONTROL_ALIVE,
   ARX_CONTROL_CLOSE,
-  ARX_CONTROL_CLOSED, /* the answer, once none of the flow's writes is in flight */
+  ARX_CONTROL_CLOSED, /* the answer to CLOSE, once none of the flow's writes is in flight */
 } arx_control_type;
 
 /* A fence on one lane of a flow's old route. The receiver starts the new epoch (flow/flow.h) only once it has
@@ -104,14 +105,14 @@ typedef struct arx_fence {
 #define ARX_LANE_LOST UINT64_MAX
 #define ARX_LANE_DROPPED (UINT64_MAX - 1) /* closed on purpose */
 
-/* A message from one end of a flow to the other: the payload of a datagram for ARX_SERVICE_FLOWS. It is
- * repeated until answered. Only the used part of `text` is sent. */
+/* A message from one end of a flow to the other: the payload of a datagram for ARX_SERVICE_FLOWS. A SYNC,
+ * PROBE or CLOSE is repeated until answered. Only the used part of `text` is sent. */
 typedef struct arx_control {
   uint64_t token[2];
   uint64_t completed; /* CLOSE: messages that the closing end had completed */
   arx_fence fences[ARX_MAX_PATHS];
-  arx_path back; /* SYNC: the path for the receiver's CTS frames */
-  uint16_t direct_lane_ids[ARX_MAX_PATHS];
+  arx_path back;                           /* SYNC: the path for the receiver's CTS frames */
+  uint16_t direct_lane_ids[ARX_MAX_PATHS]; /* SYNC: the receiver's ids of a direct route's lanes */
   uint32_t epoch;
   uint16_t to_flow, from_flow;
   uint8_t type, fence_count, direct_count, unused;
@@ -139,12 +140,13 @@ enum { ARX_SERVICE_STATUS = 0, ARX_SERVICE_FLOWS = 255 }; /* the transport's own
 
 typedef enum arx_frame_type { ARX_FRAME_DATA, ARX_FRAME_CTS } arx_frame_type;
 
+/* The header of a frame. A piece of a message follows it, or some arx_cts entries. */
 typedef struct arx_frame {
-  uint64_t key; /* the first half of the flow's token */
-  uint64_t sequence;
+  uint64_t key;      /* the first half of the flow's token */
+  uint64_t sequence; /* the number of the message, or of the first CTS entry's message */
   union {
     struct {
-      uint32_t offset, total;
+      uint32_t offset, total; /* of this piece in the message, and the message's size */
     } data;
     uint64_t completed; /* CTS: messages that have arrived whole */
   };
@@ -154,7 +156,8 @@ typedef struct arx_frame {
   uint16_t lane_ids[ARX_MAX_HOPS - 1]; /* the next lane is lane_ids[hops_left - 1] */
 } arx_frame;
 
-/* Clear-to-send: one posted receive. Address and rkeys are zero unless the route is direct. */
+/* Clear-to-send: one posted receive. Address and rkeys are zero unless the route is *direct*: one RDMA hop.
+ * `rkeys` then has a key for each of the route's lanes. */
 typedef struct arx_cts {
   uint64_t address;
   uint32_t capacity, unused;
@@ -172,11 +175,11 @@ enum {
 
 /* The immediate data of a write into a posted buffer. A message is sent as one slice or several
  * (flow/incast.c), and a slice as one write on each of some lanes. The last slice has a write on every lane
- * that the others used, so it arrives behind them. */
+ * that the earlier slices used, so once it has arrived, so have they. */
 typedef struct arx_write_tag {
-  uint32_t flow, slot;
-  uint32_t part;  /* in the last slice, the number of its writes; otherwise ARX_MORE_SLICES */
-  uint32_t check; /* ten bits of the flow's token */
+  uint32_t flow, slot; /* the receiving flow's index, and the message's number modulo ARX_FLOW_DEPTH */
+  uint32_t part;       /* in the last slice, the number of its writes; otherwise ARX_MORE_SLICES */
+  uint32_t check;      /* ten bits of the flow's token */
 } arx_write_tag;
 
 enum { ARX_MORE_SLICES = 0 };

@@ -12,7 +12,7 @@
 typedef struct arx_node_record {
   uint64_t id, box;
   char name[ARX_BOX_BYTES];
-  uint32_t liveness, unused;
+  uint32_t liveness, unused; /* an arx_liveness */
 } arx_node_record;
 
 /* A port that the settings allow. */
@@ -33,9 +33,9 @@ typedef struct arx_loss_record {
  * client is connected to lists the nodes. The last records come from the status callbacks (fabric.h). */
 typedef struct arx_status_reply {
   arx_datagram_header head;
-  uint64_t box, clock;
+  uint64_t box, clock; /* `clock`: the node's time in nanoseconds, as in arx_loss_record's `at` */
   char name[ARX_BOX_BYTES], program[32];
-  uint32_t pid, flags; /* as in arx_node */
+  uint32_t pid, flags; /* `flags` is as in arx_node */
   arx_counter_set counters;
   uint16_t nodes, ports, lanes, losses, records;
   uint16_t records_left_out, unused[2];

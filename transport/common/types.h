@@ -6,7 +6,7 @@
 
 enum {
   ARX_HANDLE_BYTES = 120, /* NCCL's handle has 128, and the net plugin uses the rest */
-  ARX_FLOW_DEPTH = 32,    /* messages in a flow, from arx_send or arx_recv until arx_test reports them */
+  ARX_FLOW_DEPTH = 32,    /* the most messages of a flow that are posted and not yet reported by arx_test */
   ARX_MAX_FLOWS = 16384,
   ARX_MAX_MESSAGE = 1 << 30,
 };
@@ -17,7 +17,7 @@ typedef struct arx_node_address {
   char box[ARX_BOX_BYTES];
   uint64_t box_id;
   arx_hint hints[ARX_HINTS];
-  uint32_t rdma;
+  uint32_t rdma; /* 0 if the node uses TCP */
 } arx_node_address;
 
 /* A lane that is up. It also crosses the wire, in a status reply. */
@@ -30,8 +30,8 @@ typedef struct arx_lane_report {
   int32_t gid_index, mtu;              /* on an RDMA lane */
   uint64_t sent_bytes, received_bytes; /* message bytes, relayed ones included */
   uint32_t peer_pid, megabits;
-  uint32_t faults; /* how many earlier lanes from this device to that box ended in a fault */
-  uint16_t lane_id, kind;
+  uint32_t faults;        /* how many earlier lanes from this device to that box ended in a fault */
+  uint16_t lane_id, kind; /* `kind` is an arx_lane_kind */
 } arx_lane_report;
 
 typedef struct arx_counter_set {

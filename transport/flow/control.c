@@ -14,8 +14,8 @@ static void reply(arx_flows *flows, uint64_t from, const arx_control *control, a
   arx_control_send(flows, from, &answer, reason);
 }
 
-/* Finds the flow that the control message is for. The first SYNC with a listener's token makes its sender the
- * peer, even if the listener has failed: the sender is then told why. */
+/* Finds the flow that the control message is for. The first SYNC or CLOSE with a listener's token makes its
+ * sender the peer, even if the listener has failed: the sender is then told why. */
 static arx_flow *addressee(arx_flows *flows, uint64_t from, const arx_control *control) {
   arx_flow *flow = flows->at[control->to_flow % ARX_MAX_FLOWS];
   if (!flow || (flow->token[0] ^ control->token[0]) | (flow->token[1] ^ control->token[1])) return NULL;
@@ -30,7 +30,7 @@ static arx_flow *addressee(arx_flows *flows, uint64_t from, const arx_control *c
 }
 
 static void peer_closed(arx_flow *flow, const arx_control *control) {
-  if (flow->state >= ARX_FLOW_DRAINING) return;
+  if (flow->state >= ARX_FLOW_DRAINING) return; /* already draining, failed or released */
   bool known = control->status > ARX_AGAIN && control->status <= ARX_ERROR_ABORTED;
   arx_fail(&flow->error, known ? (arx_status)control->status : ARX_ERROR_REMOTE, "%s", control->text);
   flow->state = ARX_FLOW_DRAINING;

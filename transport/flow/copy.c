@@ -32,8 +32,8 @@ static void copy_word(char *to, const char *from) {
 }
 
 /* Copies two words with one vector store, which is volatile so that the compiler does not split it. Each
- * aligned word is stored whole, on aarch64 (Arm ARM, B2.2.1) as on x86-64. ThreadSanitizer knows only
- * atomics. */
+ * aligned word is stored whole, on aarch64 (Arm ARM, B2.2.1) as on x86-64. ThreadSanitizer would report that
+ * store as a race, so its build uses two atomic stores. */
 static void copy_pair(char *to, const char *from) {
 #ifdef __SANITIZE_THREAD__
   copy_word(to, from);

@@ -13,8 +13,8 @@ extern "C" {
 void arx_copy_for_gpu(void *to, const void *from, size_t bytes);
 
 /* A load barrier, for use after loading the GPU's flag. It pairs with the GPU's fence before it stored that
- * flag. The CPU itself reads a message that is sent inline or over a socket, and NCCL loads its flags with no
- * barrier. */
+ * flag. It is needed because NCCL loads its flags with no barrier, and the CPU itself then reads any message
+ * that is sent inline or over a socket. */
 void arx_order_loads_from_gpu(void);
 
 #ifdef __cplusplus

@@ -168,8 +168,8 @@ void arx_flows_leave(arx_flows *flows) {
   }
 }
 
-/* A receiver's CLOSE may be the sender's only proof that a message arrived, so it is worth waiting for a
- * route. */
+/* A receiver's CLOSE may be the sender's only proof that a message arrived, so it counts even while there is
+ * no route to the sender. Any other CLOSE counts only if there is a route. */
 bool arx_flows_owe_close(const arx_flows *flows) {
   ARX_EACH_FLOW (flows, flow) {
     bool confirms = !flow->is_sender && arx_flow_completed(flow);

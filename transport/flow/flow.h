@@ -42,15 +42,15 @@ struct arx_request {
   uint32_t bytes;     /* a send's size, or a receive's capacity */
   uint32_t moved;     /* bytes sent, or received, in this epoch */
   uint32_t in_flight; /* packets whose bodies a link may still read */
-  uint32_t pieces;    /* direct writes: awaited by the sender, or seen by the receiver */
+  uint32_t pieces;    /* RDMA writes: unfinished (sender), or seen of the last slice (receiver) */
   bool landed;        /* the whole message is in the receiver's buffer */
-  atomic_bool in_use;
+  atomic_bool in_use; /* from posting until arx_test reports it */
 };
 
 struct arx_flow {
   /* The fields that threads read without the lock, with acquire loads. The release store of `completed`
    * publishes the messages before it, and that of `status` publishes `error`, `ending` and `lost`. */
-  _Atomic uint64_t completed;
+  _Atomic uint64_t completed; /* messages done so far */
   _Atomic(arx_status) status;
   atomic_bool connected;
   _Atomic uint64_t awaited; /* 1 + the sequence number last passed to arx_await */
@@ -63,24 +63,24 @@ struct arx_flow {
   bool copy_in_progress; /* a thread in arx_flows_deliver is copying into one of its receives */
   uint16_t index, peer_index;
   uint32_t epoch;
-  uint64_t token[2];   /* a random secret from the handle, which authenticates the other end */
-  uint64_t posted;     /* messages posted so far */
-  uint64_t cleared;    /* receives for which a CTS has been sent */
-  uint64_t issued;     /* at the sender: messages sent whole in this epoch */
-  uint64_t acked;      /* messages reported to the sender as arrived */
-  uint32_t last_bytes; /* of the message that arrived last */
-  unsigned next_path;
+  uint64_t token[2];    /* a random secret from the handle, which authenticates the other end */
+  uint64_t posted;      /* messages posted so far */
+  uint64_t cleared;     /* receives for which a CTS has been sent */
+  uint64_t issued;      /* at the sender: messages sent whole in this epoch */
+  uint64_t acked;       /* messages reported to the sender as arrived */
+  uint32_t last_bytes;  /* of the message that arrived last */
+  unsigned next_path;   /* the path of `route` to try first for the next data frame */
   bool has_lane_offset; /* see arx_flow_set_lane_offset */
   unsigned lane_offset;
   arx_flow *next_active;
   LIST_ENTRY(arx_flow) in_all, in_withdrawing;
-  arx_route route; /* the receiver fills in only `direct`, the direct lanes and `back` */
+  arx_route route; /* the receiver has only `back`, `direct` and a direct route's paths */
   arx_request requests[ARX_FLOW_DEPTH];
   arx_cts cts[ARX_FLOW_DEPTH]; /* at the sender: the CTS for each message */
   LIST_HEAD(, arx_region) regions;
 
-  /* The direct lanes of the last epoch that carried data: by the receiver's ids in `fences`, and by the
-   * sender's in `fence_lanes`. */
+  /* The lanes on which the last open epoch sent RDMA writes, which the next epoch must wait for (arx_fence).
+   * `fences` has the receiver's ids for them, and `fence_lanes` the sender's. */
   size_t fence_count;
   arx_fence fences[ARX_MAX_PATHS];
   uint16_t fence_lanes[ARX_MAX_PATHS];
@@ -153,8 +153,8 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed);
 /* Adds the flows' part to this node's link-state record: whether it is busy, and which relays it uses. */
 void arx_flows_describe(const arx_flows *flows, arx_node *node);
 
-/* arx_flows_leave fails all flows, because the process exits. The exit should then wait a little while
- * arx_flows_owe_close says that a peer has yet to be told. */
+/* arx_flows_leave fails all flows, because the process exits. arx_flows_owe_close says whether a peer has yet
+ * to be told of that, in which case the exit should wait briefly. */
 void arx_flows_leave(arx_flows *flows);
 bool arx_flows_owe_close(const arx_flows *flows);
 

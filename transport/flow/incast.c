@@ -45,9 +45,9 @@ uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left)
   /* A slice is a quarter of the share, so that the wire stays busy while one is acknowledged. But `max` never
    * falls below two minimal stripes a lane, and two slices may always be in flight. */
   uint32_t min = 2 * count * ARX_MIN_STRIPE, max = share / 4 > min ? share / 4 : min;
-  /* Every slice waits for the same room, or short ones could keep a long one out for ever. */
+  /* Even a short slice waits for room for `max` bytes, or short ones could keep a long one out for ever. */
   if (in_flight > max && in_flight + max > share) return 0;
-  arx_keep_polling(lanes[0]->context); /* the message may have been posted long ago */
+  arx_keep_polling(lanes[0]->context); /* the polling that arx_send began may be about to end */
   /* Cuts what is left into equal slices. Each is over half of `min`, so the last has a stripe on every
    * lane. */
   return left <= max ? left : left / ((left + max - 1) / max) / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT;

@@ -42,7 +42,7 @@ void arx_flow_send_close(arx_flow *flow);
 
 /* ---- Memory (region.c) ---- */
 
-/* Closes the lanes on which a write into one of the flow's withdrawn receives could still arrive. */
+/* Forgets the flow's withdrawn receives (flow.h), and fails the lanes that could still write to them. */
 void arx_regions_end_withdrawal(arx_flow *flow);
 
 /* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
@@ -72,7 +72,7 @@ unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_re
 /* Sets each lane's `share` from the map. */
 void arx_incast_set_shares(arx_flows *flows);
 
-/* How much of what is `left` of a long message may be written to a neighbour now, as one slice. */
+/* How many of a long message's `left` unsent bytes may be written now, as one slice. 0 means wait. */
 uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left);
 
 /* ---- The sending end (sender.c) ---- */

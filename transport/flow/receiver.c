@@ -6,7 +6,8 @@
 /* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender's unused entries outnumber them by
  * more than BATCH_RATIO to 1. */
 enum { BATCH_RATIO = 3 };
-/* Without that flag the ratio is 1, and no entry is held back after a message longer than SMALL_MESSAGE. */
+/* Without ARX_FLOW_BATCH_CTS the ratio is 1, and no entry is held back after a message longer than
+ * SMALL_MESSAGE. */
 enum { SMALL_MESSAGE = 64 << 10 };
 
 static void mark_landed(arx_request *request) {
@@ -80,7 +81,7 @@ void arx_receiver_sync(arx_flow *flow, const arx_control *control) {
   for (size_t i = 0; i < flow->fence_count; i++) {
     arx_lane *lane = arx_lane_any(flow->flows->links, flow->fences[i].lane_id);
     uint64_t writes = flow->fences[i].writes;
-    if (lane && lane->peer.node == flow->peer && writes >= ARX_LANE_DROPPED)
+    if (lane && lane->peer.node == flow->peer && writes >= ARX_LANE_DROPPED) /* or ARX_LANE_LOST */
       arx_lane_fail(lane, writes == ARX_LANE_LOST ? ARX_LOSS_FAULT : ARX_LOSS_INTENDED,
                     "the far end has closed it");
   }
@@ -119,6 +120,7 @@ static bool make_cts(const arx_flow *flow, const arx_request *request, arx_cts *
   return true;
 }
 
+/* On a route that is not direct, a CTS frame also acknowledges messages, so it is due after each one. */
 static bool cts_is_due(const arx_flow *flow) {
   uint64_t completed = arx_flow_completed(flow), fresh = flow->posted - flow->cleared;
   if (flow->state == ARX_FLOW_SYNCING || (!flow->route.direct && flow->acked != completed)) return true;

@@ -9,10 +9,10 @@ static void replace_lane(arx_lane *lane) {
   arx_lane_fail(lane, ARX_LOSS_INTENDED, "a connection was aborted with requests on it");
 }
 
-/* Records that the flow's pending receives in `memory` are withdrawn. Deregistering stops a late write only
- * until the same address is registered again: mlx5 gives the next registration the very rkey that was just
- * freed. So a flow remembers the range until its sender has no write in flight. If that memory is registered
- * again before then, or the flow is freed, the lanes are replaced. */
+/* Records that the flow's pending receives in `memory` are withdrawn (arx_regions_fence in flow.h).
+ * Deregistering stops a late write only until the same address is registered again: mlx5 gives the next
+ * registration the very rkey that was just freed. So a flow remembers the range until its sender has no write
+ * in flight. If that memory is registered again before then, or the flow is freed, the lanes are replaced. */
 static void withdraw(arx_flow *flow, arx_memory *memory) {
   uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
   arx_memory_set_exposed(memory, true);
@@ -50,7 +50,8 @@ static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_l
 
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
   arx_flows *flows = flow->flows;
-  /* A listener does not know its sender yet, so its memory is shared with no other flow. */
+  /* A listener does not know its sender yet, so a random `writer` keeps other flows from sharing its
+   * memory. */
   uint64_t writer = flow->is_sender ? 0 : flow->peer ? flow->peer : flow->token[1] | 1;
   arx_region *made = calloc(1, sizeof *made);
   arx_memory *memory = made ? arx_memory_share(flows->links, start, bytes, writer) : NULL;

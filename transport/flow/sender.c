@@ -4,6 +4,7 @@
 
 #include "transport/flow/internal.h"
 
+/* Completes the oldest sends that have arrived, and whose buffers no link still reads. */
 static void advance(arx_flow *flow) {
   uint64_t sequence = arx_flow_completed(flow);
   for (; sequence < flow->posted; sequence++) {
@@ -53,7 +54,7 @@ static inline arx_packet write_of(arx_request *request, const arx_cts *cts, unsi
 /* Writes as much of a long message as may go now, striped over the lanes if it is long enough. */
 static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *const *lanes, unsigned count) {
   uint32_t left = request->bytes - request->moved;
-  bool tests_one_lane = request->flow->only_lane >= 0;
+  bool tests_one_lane = request->flow->only_lane >= 0; /* a bandwidth test, which ignores the incast bound */
   uint32_t bytes = tests_one_lane ? left : arx_incast_admit(lanes, count, left);
   if (!bytes) return false;
   arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
@@ -196,7 +197,7 @@ void arx_sender_set_route(arx_flow *flow, const arx_route *route) {
   flow->state = ARX_FLOW_SYNCING;
   flow->next_path = 0;
   flow->retry_at = flow->retry_gap = 0;
-  /* Messages that landed after a lost one are sent again too, so their buffers must stay valid. */
+  /* Messages that landed after a lost one are sent again too, so they must not complete yet. */
   for (uint64_t sequence = arx_flow_completed(flow); sequence < flow->posted; sequence++)
     arx_flow_request(flow, sequence)->landed = false;
 }

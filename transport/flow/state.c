@@ -59,7 +59,7 @@ void arx_control_send(arx_flows *flows, uint64_t to, arx_control *control, const
     control->status = (uint8_t)reason->status;
     memcpy(control->text, reason->text, text_bytes);
   }
-  /* If a PROBE could go without a route, a flow with no route would never time out. */
+  /* Only CLOSE and CLOSED may go without a route. If a PROBE could, the flow would never time out. */
   bool closes = control->type == ARX_CONTROL_CLOSE || control->type == ARX_CONTROL_CLOSED;
   arx_datagram_header header = {.to = to, .service = ARX_SERVICE_FLOWS, .urgent = true, .any_lane = closes};
   arx_forward_datagram(flows->forward, header, control, offsetof(arx_control, text) + text_bytes);

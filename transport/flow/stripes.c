@@ -3,8 +3,8 @@
 
 enum { FULL_WEIGHT = 128 };
 
-/* Weights the lanes by speed. Returns false if the slowest takes at most 1.5 times as long as the fastest, so
- * that noise in the measurements does not unbalance them. */
+/* Weights the lanes by speed. If the slowest takes at most 1.5 times as long as the fastest, the difference
+ * may be noise, so it leaves `weights` alone and returns false. */
 static inline bool weigh_if_unequal(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
   uint64_t times[ARX_MAX_PATHS], min = UINT64_MAX, max = 0;
   bool measured = true;
@@ -19,6 +19,7 @@ static inline bool weigh_if_unequal(arx_lane *const *lanes, unsigned count, uint
   return true;
 }
 
+/* Lowest first: lanes on a root other than `last_root`, and among those the one that wrote longest ago. */
 static uint64_t turn_order(const arx_lane *lane, unsigned last_root) {
   return lane->turn | (uint64_t)(lane->port.root == last_root) << 63;
 }

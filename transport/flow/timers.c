@@ -48,6 +48,7 @@ static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
   if (!flow->waiting_since) return;
+  /* A listener has no peer to hear from. Its `heard_at` is when a peer could last have reached it. */
   if (!arx_wireup_is_isolated(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
     flow->heard_at = c->now;
   if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
@@ -86,6 +87,7 @@ static bool waits_for_frozen_peer(arx_flow *flow, bool connected) {
          (connected || c->now < flow->waiting_since + c->config.accept_timeout);
 }
 
+/* Whether the flow has ARX_FLOW_PREPOSTED, its peer has not closed it, and no caller waits (arx_await). */
 static bool is_idle_preposted(const arx_flow *flow) {
   return flow->preposted && flow->state != ARX_FLOW_DRAINING &&
          atomic_load_explicit(&flow->awaited, memory_order_relaxed) <= arx_flow_completed(flow);

@@ -11,8 +11,8 @@ typedef struct arx_forward {
   arx_context *context;
   arx_links *links;
   arx_wireup *wireup;
-  /* Callbacks for what is addressed to this node. A long frame in a slot joins the list at first_arrived
-   * instead. */
+  /* Callbacks for what is addressed to this node. A long frame in a slot is not passed to `deliver`: it joins
+   * the list at first_arrived, to be copied without the lock. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
   bool (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
                            size_t bytes);
@@ -23,7 +23,7 @@ typedef struct arx_forward {
 
 /* ---- Frames, which enter a lane against its credits ---- */
 
-/* The path's first lane, if a frame may enter it now. */
+/* The first lane of the path (topology/route.h) if a frame may enter it now, or else NULL. */
 arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, arx_queue queue);
 
 /* Sends a packet whose head starts with an arx_frame, over the lane that arx_forward_admit gave. */

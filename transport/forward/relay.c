@@ -28,6 +28,7 @@ typedef struct window {
 typedef struct relay {
   window windows[ARX_FRAME_QUEUES];
   arx_forward *forward;
+  /* When this end may next ask for bulk slots, when it granted its own, and when those were last used. */
   uint64_t ask_bulk_at, granted_at, bulk_at;
 } relay;
 
@@ -90,6 +91,7 @@ static bool admits(arx_lane *lane, arx_queue queue, uint32_t hops_after) {
   return false;
 }
 
+/* Packs the credits to return: those for small frames in bits 0-7, and for bulk frames in bits 8-15. */
 static uint32_t take_owed(arx_lane *lane) {
   uint32_t both = window_of(lane, ARX_SMALL)->owed | window_of(lane, ARX_BULK)->owed << 8;
   window_of(lane, ARX_SMALL)->owed = window_of(lane, ARX_BULK)->owed = 0;
@@ -100,7 +102,7 @@ static void transmit(arx_lane *lane, arx_queue queue, arx_packet *packet) {
   window_of(lane, queue)->credits--;
   if (queue == ARX_BULK) {
     lane->sent_bytes += packet->head.iov_len + packet->body.iov_len - sizeof(arx_frame);
-    relay_of(lane)->ask_bulk_at = UINT64_MAX;
+    relay_of(lane)->ask_bulk_at = UINT64_MAX; /* the far end has bulk slots, so never ask again */
   }
   packet->immediate = take_owed(lane);
   lane->ops->send(lane, queue, packet);
@@ -253,7 +255,7 @@ bool arx_forward_relay(arx_forward *forward) {
   return forward->waiting != before;
 }
 
-/* Credits go back in batches, but at once if the far end may be short of them for some frame. */
+/* Credits go back in batches, but at once if the far end has too few left for a frame on the longest path. */
 static bool credits_are_due(const arx_lane *lane, arx_queue which) {
   const window *w = window_of(lane, which);
   return w->owed >= credits_per_batch[which] || (w->owed && w->granted - w->held - w->owed < ARX_MAX_HOPS);

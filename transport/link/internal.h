@@ -18,7 +18,7 @@ void arx_memory_detach_all(const arx_lane *lane);
  * this much free, and bulk frames twice as much. */
 enum { ARX_CONTROL_ROOM = 64 << 10 };
 
-/* Takes over `fd`, unless it fails. */
+/* Takes over `fd`. On failure the caller must still close it. */
 bool arx_socket_open(arx_socket *socket, const arx_host *host, int fd);
 void arx_socket_close(arx_socket *socket);
 
@@ -80,12 +80,12 @@ typedef struct arx_queue_pairs {
   arx_memory *scratch; /* the heads, and the two ends of the test write */
   char *test_source, *test_target;
   struct ibv_mr *test_mr;
-  bool test_sent, test_seen, flushed;
-  bool hit_withdrawn;                 /* a write into a withdrawn receive broke the queue pair */
-  uint64_t finished_before, moved_at; /* as of the last arx_verbs_watch */
+  bool test_sent, test_seen, flushed; /* `flushed`: see drain in verbs.c */
+  bool hit_withdrawn;                 /* a write into deregistered memory broke the queue pair */
+  uint64_t finished_before, moved_at; /* arx_verbs_watch's last count, and when it last saw progress */
   struct {
     uint64_t count, bytes, time;
-  } stripes; /* decaying sums */
+  } stripes; /* decaying sums, from which the lane's ns_per_mib is worked out */
   uint32_t psn;
   arx_verbs_end far;
   struct ibv_pd *retired_pd; /* this field and the next two are set once the lane has closed */

@@ -110,6 +110,7 @@ static bool take_frame(arx_lane *lane, arx_queue queue, const arx_envelope *enve
   return true;
 }
 
+/* A lane starts with one JOIN. The only exception is a status client, which sends only datagrams. */
 static bool is_allowed_now(const arx_lane *lane, uint16_t type) {
   if (lane->state != ARX_JOINING) return type != ARX_MESSAGE_JOIN;
   return type == ARX_MESSAGE_DATAGRAM ? !lane->dialled : type == ARX_MESSAGE_JOIN && !lane->status_client;
@@ -122,7 +123,7 @@ static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *b
     case ARX_MESSAGE_WAKE: arx_keep_polling(lane->context); return true;
     case ARX_MESSAGE_BYE:
       arx_lane_fail(lane, ARX_LOSS_INTENDED, "the process there closed it");
-      lane->loss = ARX_LOSS_INTENDED;
+      lane->loss = ARX_LOSS_INTENDED; /* even if the lane had already failed for another reason */
       return true;
     case ARX_MESSAGE_SMALL: return take_frame(lane, ARX_SMALL, envelope, body);
     case ARX_MESSAGE_BULK: return take_frame(lane, ARX_BULK, envelope, body);

@@ -28,8 +28,8 @@ typedef struct arx_memory {
   uint64_t writer; /* the node that may write to it, or 0 */
   unsigned users;
   bool own, counted; /* `own`: the fabric allocated it; `counted`: it is in pinned_bytes */
-  bool exposed;      /* `writer` still holds the rkey of a withdrawn receive (flow/region.c) */
-  struct ibv_mr *on_lane[ARX_MAX_LANES];
+  bool exposed;      /* `writer` has the rkey of a receive that was deregistered while pending */
+  struct ibv_mr *on_lane[ARX_MAX_LANES]; /* by lane id modulo ARX_MAX_LANES */
 } arx_memory;
 
 typedef LIST_HEAD(, arx_memory) arx_memory_list;
@@ -53,12 +53,12 @@ typedef struct arx_rx_slot {
   struct arx_rx_slot *next; /* for whoever has the slot */
 } arx_rx_slot;
 
-/* Passed to the `finished` callback when the link no longer reads a packet's body. The body belongs to either
- * `request` or `slot`. */
+/* Passed to the `finished` callback when the link no longer reads a packet's body. The body belongs to
+ * `request` (this node's own send) or to `slot` (a relayed frame). */
 typedef struct arx_cookie {
   arx_request *request;
   arx_rx_slot *slot;
-  uint32_t epoch;
+  uint32_t epoch; /* the flow's epoch (flow/flow.h) when the packet was sent */
 } arx_cookie;
 
 typedef struct arx_packet {
@@ -92,7 +92,7 @@ typedef struct arx_link_callbacks {
                 arx_rx_slot *slot);
   void (*write)(arx_lane *lane, uint32_t immediate, uint32_t bytes);
   void (*finished)(const arx_cookie *cookie, bool sent);
-  /* Any other message on the socket. False if it is malformed. */
+  /* A message on the socket that the link layer does not handle itself. False if it is malformed. */
   bool (*message)(arx_lane *lane, arx_message_type type, const char *body, size_t bytes);
 
   arx_status (*opened)(arx_lane *lane, arx_error *error);
@@ -106,6 +106,8 @@ typedef struct arx_link_callbacks {
 
 enum { ARX_HEARTBEATS = 8 /* in each ARX_LANE_TIMEOUT_MS, going by the end with the shorter one */ };
 
+/* A lane only moves forward through these, so `state < ARX_FAILED` means that it is up or coming up. JOINING
+ * waits for the far end's JOIN, and TESTING for the test writes. FAILED is out of use, but not yet closed. */
 typedef enum arx_lane_state { ARX_JOINING, ARX_TESTING, ARX_UP, ARX_FAILED, ARX_CLOSED } arx_lane_state;
 
 /* Why a lane closed. It sets the log level. */
@@ -129,14 +131,14 @@ struct arx_lane {
   struct ibv_pd *pd;
   arx_lane_state state;
   uint16_t id;
-  uint64_t writes_posted, writes_seen, bytes_in_flight;
-  uint64_t turn;           /* links->last_turn as of this lane's last write */
+  uint64_t writes_posted, writes_seen, bytes_in_flight; /* `writes_seen`: the far end's writes that arrived */
+  uint64_t turn;                                        /* links->last_turn as of this lane's last write */
   uint64_t long_in_flight; /* the bytes of writes that are parts of long messages */
   uint32_t share;          /* the bound on such bytes to this peer (flow/incast.c), or 0 for none */
   uint64_t sent_bytes, received_bytes;
-  uint64_t posted_at, frame_at;
-  uint64_t ns_per_mib;         /* measured on recent stripes; 0 until there are enough */
-  uint64_t nominal_ns_per_mib; /* worked out from the lower of the two ports' rates */
+  uint64_t posted_at, frame_at; /* when a packet was last sent, and a frame last came by socket */
+  uint64_t ns_per_mib;          /* measured on recent stripes; 0 until there are enough */
+  uint64_t nominal_ns_per_mib;  /* worked out from the lower of the two ports' rates */
   struct {
     arx_memory *memory;
     arx_rx_slot *slots, *spare; /* `spare` is a stream link's free list */
@@ -144,7 +146,7 @@ struct arx_lane {
 
   /* The two ends, which the wire-up layer fills in */
   arx_lane_kind kind;
-  bool dialled;
+  bool dialled;       /* this end made the connection */
   bool status_client; /* the far end only asks for status, and the lane stays in ARX_JOINING */
   bool on_demand;     /* dialled by arx_wireup_dial_node; such a lane waits even for a frozen peer */
   bool trial, out_of_band, bulk_by_socket; /* as in arx_join */
@@ -162,7 +164,7 @@ struct arx_lane {
   bool watching_output;
   bool was_connected, was_up; /* the lane has reached ARX_TESTING, and ARX_UP, respectively */
   uint64_t made_at, heard_at, heartbeat_at;
-  uint64_t may_refuse_until; /* until then, the peer may write to a withdrawn receive */
+  uint64_t may_refuse_until; /* until then, a flush is blamed on a late write to deregistered memory */
   arx_loss loss;
   char why[ARX_ERROR_BYTES / 2];
 };
@@ -171,10 +173,10 @@ struct arx_links {
   arx_context *context;
   arx_link_callbacks callbacks;
   arx_lane *lanes, *lane_at[ARX_MAX_LANES];
-  uint16_t dropped[ARX_MAX_LANES]; /* by index: the id of the last lane closed on purpose */
+  uint16_t dropped[ARX_MAX_LANES]; /* for each entry of lane_at, the id last closed on purpose */
   arx_memory_list exposed;
-  uint64_t last_turn;
-  uint8_t last_root; /* the PCIe root of the lane that wrote last */
+  uint64_t last_turn; /* counts the non-empty writes on all lanes; see flow/stripes.c */
+  uint8_t last_root;  /* the PCIe root of the lane that wrote last */
   uint16_t last_lane_id;
   bool hit_pin_limit;              /* the last failed registration hit a limit on pinned memory */
   bool bulk_by_socket;             /* because of that limit, every new lane sends bulk frames by socket */
@@ -186,7 +188,7 @@ struct arx_links {
 #define ARX_EACH_LANE(links, lane) \
   for (arx_lane *lane = (links)->lanes; lane; lane = (lane)->next) /* NOLINT */
 
-/* The lane with this id, in any state before ARX_CLOSED. */
+/* The lane with this id, in any state before ARX_CLOSED; or NULL. */
 static inline arx_lane *arx_lane_any(const arx_links *links, uint64_t lane_id) {
   arx_lane *lane = links->lane_at[lane_id % ARX_MAX_LANES];
   return lane && lane->id == lane_id ? lane : NULL;
@@ -207,7 +209,8 @@ static inline uint32_t arx_lane_megabits(const arx_lane *lane) {
 }
 
 /* The steps of making a lane, in order. arx_lane_new takes over `fd`, even when it returns NULL. The others
- * fail the lane on an error. The `up` callback runs once a write of the full MTU has crossed both ways. */
+ * fail the lane on an error. The `up` callback runs once a write of the full MTU has crossed both ways or, on
+ * a lane without RDMA, in arx_lane_test. */
 arx_lane *arx_lane_new(arx_links *links, int fd);
 bool arx_lane_open(arx_lane *lane);
 arx_verbs_end arx_lane_verbs_end(const arx_lane *lane);
@@ -222,6 +225,7 @@ static inline bool arx_lane_unanswered(const arx_lane *lane) {
 /* Gives the lane `count` slots for the frames of one queue. */
 arx_status arx_lane_add_slots(arx_lane *lane, arx_queue queue, uint32_t count, arx_error *error);
 
+/* Whether the queue's frames go by RDMA, so that its slots must be registered. */
 static inline bool arx_lane_pins(const arx_lane *lane, arx_queue queue) {
   return lane->pd && !(queue == ARX_BULK && lane->bulk_by_socket);
 }

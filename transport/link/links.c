@@ -75,9 +75,9 @@ void arx_links_ready(arx_links *links, uint32_t lane_id) {
   arx_lane_read(lane);
 }
 
-/* A silent peer is frozen, and not gone, if its kernel still acknowledges this end's heartbeats. A cable that
- * has just been cut can have carried an acknowledgement shortly after the last message, so the first check
- * asks for a more recent one. */
+/* A silent peer is frozen, and not gone, if its kernel still acknowledges this end's heartbeats. Until the
+ * lane is stalled, the acknowledgement must be from the last half of the time limit: an older one may have
+ * come just before the cable was cut. */
 static bool peer_is_frozen(const arx_lane *lane) {
   const arx_context *c = lane->context;
   return (lane->state == ARX_UP || (lane->on_demand && !arx_lane_unanswered(lane))) &&

@@ -78,7 +78,7 @@ arx_status arx_memory_attach(arx_memory *memory, const arx_lane *lane, arx_error
   const arx_verbs *verbs = memory->links->context->host.verbs();
   int access = IBV_ACCESS_LOCAL_WRITE | (memory->writer ? IBV_ACCESS_REMOTE_WRITE : 0);
   struct ibv_mr *mr = verbs->reg_mr(lane->pd, memory->start, memory->bytes, access);
-  if (!mr && errno == EFAULT && !memory->writer)
+  if (!mr && errno == EFAULT && !memory->writer) /* a send buffer may be read-only */
     mr = verbs->reg_mr(lane->pd, memory->start, memory->bytes, 0);
   if (!mr) memory->links->hit_pin_limit = errno == ENOMEM || errno == EPERM;
   if (!mr) return arx_pinning_failed(errno, memory->bytes, lane->port.device, error);

@@ -104,8 +104,8 @@ static void test_arrived(arx_lane *lane) {
     arx_verbs_send_test(lane);
 }
 
-/* Adds a stripe to the lane's measured speed. Its time is capped at OUTLIER times the expected one, since it
- * may be this thread that was delayed. */
+/* Adds a stripe to the lane's measured speed. Its time is capped at OUTLIER times the expected one, since a
+ * longer time may only mean that this thread polled late. */
 static void time_stripe(arx_lane *lane, uint64_t bytes, uint64_t time) {
   arx_queue_pairs *qps = lane->qps;
   uint64_t max = OUTLIER * (lane->ns_per_mib * bytes >> 20);
@@ -145,8 +145,8 @@ static void received(arx_lane *lane, arx_queue which, const struct ibv_wc *compl
   if (lane->state < ARX_FAILED) post_receive(lane, ARX_WRITES, 0, NULL);
 }
 
-/* A write into memory that its receiver has withdrawn breaks the queue pair at both ends. The writer is told
- * why, and the receiver sees only a flush. */
+/* A write into memory that its receiver has deregistered breaks the queue pair at both ends. The writer gets
+ * an access error. The receiver sees only a flush, so it goes by may_refuse_until. */
 static bool hit_withdrawn_memory(const arx_lane *lane, enum ibv_wc_status status) {
   return status == IBV_WC_REM_ACCESS_ERR || (status == IBV_WC_WR_FLUSH_ERR && lane->state == ARX_UP &&
                                              lane->context->now < lane->may_refuse_until);

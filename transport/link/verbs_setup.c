@@ -101,7 +101,7 @@ arx_verbs_end arx_lane_verbs_end(const arx_lane *lane) {
 }
 
 /* The queue pair's `timeout`: a try lasts 4.096 us times two to this power. All tries together take from a
- * third to two thirds of ARX_LANE_TIMEOUT_MS, within the power's limits. */
+ * third to two thirds of ARX_LANE_TIMEOUT_MS, unless the power reaches MIN_ACK_TIMEOUT or MAX_ACK_TIMEOUT. */
 static uint8_t ack_timeout(uint64_t lane_timeout) {
   uint8_t power = MIN_ACK_TIMEOUT;
   while (power < MAX_ACK_TIMEOUT && (RETRIES + 1) * (UINT64_C(4096) << power) < lane_timeout / 3) power++;
@@ -113,7 +113,7 @@ arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error
   const arx_config *config = &lane->context->config;
   lane->qps->far = *far;
   struct ibv_qp_attr receive = {.qp_state = IBV_QPS_RTR,
-                                .path_mtu = (enum ibv_mtu)(__builtin_ctz(lane->mtu) - 7),
+                                .path_mtu = (enum ibv_mtu)(__builtin_ctz(lane->mtu) - 7), /* 256 bytes is 1 */
                                 .rq_psn = far->psn % PSNS,
                                 .min_rnr_timer = NOT_READY_TIMER,
                                 .ah_attr = {.grh = {.sgid_index = (uint8_t)lane->address.gid_index,

@@ -69,8 +69,8 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
   }
 }
 
-/* A peer that exits deserves no warning, unless it was a relay for this node. Flows may have moved off it
- * just before, if its other neighbours reported the exit first. */
+/* A peer that exits deserves no warning, unless it was a relay for this node. That includes a relay that
+ * flows have only just left (bypassed_at), because its other neighbours reported the exit first. */
 static bool deserves_warning(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
   if (lane->peer.node == w->warned_peer && c->now < w->warned_at + ONE_WARNING_IN) return false;
@@ -202,6 +202,7 @@ static const arx_candidate *best_failure(arx_wireup *w, uint64_t node) {
 
 static bool explain_limit(arx_wireup *w, uint64_t node, char *text, size_t capacity) {
   int index = arx_map_find(&w->map, node);
+  /* Above ARX_GONE, lanes lead to the node, so only the limit on hops can leave it without a route. */
   bool too_far = index > 0 && w->map.liveness[index] > ARX_GONE && !arx_route_to(w, node)->path_count;
   bool out_of_lanes = w->context->now < w->out_of_lanes_until, overfull = arx_map_overfull(w);
   if (too_far)

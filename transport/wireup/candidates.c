@@ -29,8 +29,8 @@ static bool is_rdma(const arx_candidate *candidate) {
   return candidate->sockets && candidate->sockets->port.rdma && candidate->hello.port.rdma;
 }
 
-/* How many arx_binding values the candidate's dials try in turn. An RDMA lane has a third, since its data
- * does not use its socket, which may therefore go over the LAN. */
+/* How many arx_binding values the candidate's dials try in turn. Only an RDMA lane also tries ARX_BIND_NONE:
+ * its data does not use its socket, so the socket may go over the LAN. */
 static unsigned binding_count(const arx_candidate *candidate) {
   return is_rdma(candidate) ? 3 : candidate->sockets ? 2 : 1;
 }
@@ -40,8 +40,8 @@ static unsigned failed_attempts(const arx_candidate *candidate) {
   return candidate->failures + candidate->unanswered / binding_count(candidate);
 }
 
-/* Schedules the next dial. The node with the lower id dials first. The other waits longer, and so dials only
- * if that has failed, as when its own firewall takes no connections. */
+/* Schedules the next dial. The node with the lower id dials first. The node with the higher id waits longer,
+ * and so dials only if the first dial has failed, as when its own firewall takes no connections. */
 static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   const arx_context *c = w->context;
   candidate->retry_at = c->now + wait + (c->self.node > candidate->hello.from.node ? ARX_CONNECT_TIMEOUT : 0);
@@ -50,7 +50,7 @@ static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t 
 static void reset_attempts(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   candidate->failures = candidate->failed_tests = 0;
   candidate->unanswered = candidate->unanswered % binding_count(candidate) %
-                          OUT_OF_BAND_INDEX; /* keeps the binding that worked */
+                          OUT_OF_BAND_INDEX; /* keeps the binding that worked, unless it is the LAN */
   candidate->why[0] = '\0';
   retry_after(w, candidate, wait);
 }
@@ -145,8 +145,8 @@ static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
               unanswered && candidate->unanswered % binding_count(candidate) ? GATHER_TIME : wait);
 }
 
-/* Whether the peer has been heard since `time`. A candidate from the map does not show that by itself, since
- * a record outlasts its process. */
+/* Whether the peer has been heard since `time`. For a candidate from the map, only a newer link-state record
+ * counts, since a record stays on the map after its process has ended. */
 static bool lives_since(const arx_wireup *w, const arx_candidate *candidate, uint64_t time) {
   if (!candidate->from_map) return candidate->heard_at > time;
   int index = arx_map_find(&w->map, candidate->hello.from.node);
@@ -175,8 +175,8 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   candidate->failed_at = c->now;
 }
 
-/* Whether ARP gets an answer on the cable. Without one, connecting a queue pair blocks for a second, and a
- * socket that goes over the LAN would give no sign of that. */
+/* Whether ARP gets an answer on the cable. Without one, connecting a queue pair blocks for a second. A socket
+ * over the LAN connects even then, so such a dial checks first. */
 static bool arp_is_answered(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).resolved;
@@ -258,8 +258,8 @@ static const arx_port *own_port(const arx_candidate *candidate) {
   return candidate->sockets ? &candidate->sockets->port : NULL;
 }
 
-/* True unless one of the two devices has a lane to this peer, or a better candidate has claimed it for
- * one. */
+/* True unless one of the candidate's two devices has a lane between these nodes, or is in `claims`: the
+ * better candidates that are still being dialled. */
 static bool is_free(const arx_wireup *w, const arx_candidate *claims, const arx_candidate *candidate) {
   uint64_t peer = candidate->hello.from.node;
   for (const arx_candidate *other = claims; other; other = other->next_claim) {
@@ -274,8 +274,8 @@ static bool has_reduced_mtu(const arx_lane *lane) {
   return lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu;
 }
 
-/* Plans a trial (see try_better_lane). Each tries to improve only the MTU or only the socket's path, since
- * one of the two may be impossible. */
+/* Plans a trial (see try_better_lane). A trial improves only the MTU or only the socket's path, so that one
+ * can succeed where the other is impossible. */
 static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, const arx_lane *lane) {
   bool raises_mtu =
       has_reduced_mtu(lane) && (!lane->out_of_band || candidate->trials % 3 == OUT_OF_BAND_INDEX);
@@ -289,8 +289,8 @@ static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, 
 }
 
 /* Dials a *trial*: a second lane beside one that has a reduced MTU or a socket over the LAN. The fault that
- * caused that may have passed. Trials come at growing intervals, and one that comes up replaces the old
- * lane. */
+ * forced the worse lane may have passed. Trials come at growing intervals, and one that comes up replaces the
+ * old lane. */
 static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
   arx_context *c = w->context;
   const arx_lane *worse = NULL;
@@ -343,6 +343,7 @@ void arx_candidates_tick(arx_wireup *w) {
         candidate->next_claim = *claims;
         *claims = candidate;
       }
+      /* Within a box, only the node with the lower id dials. */
       if (!candidate->sockets && c->self.node > candidate->hello.from.node) continue;
       if (c->now >= candidate->retry_at && !arx_pass_is_long(c)) dial(w, candidate, next_dial(w, candidate));
       if (!candidate->lane) arx_tick_by(c, candidate->retry_at);

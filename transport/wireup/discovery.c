@@ -6,7 +6,7 @@
 enum { BOX_SOCKET = ARX_PORT_SOCKETS, HELLOS_AT_ONCE = 64 };
 #define HELLO_GAP (10 * ARX_MS) /* the first gap between hellos; it doubles each time, up to a second */
 #define QUIET (30 * ARX_MS)     /* with no new candidate or lane for this long, discovery has settled */
-/* The kernel updates GID tables and port states up to a second after it reports a change. */
+/* A change gets two scans: the kernel may update GID tables and port states a second after reporting it. */
 #define SCAN_SOON (20 * ARX_MS)
 #define SCAN_LATER (1200 * ARX_MS)
 

@@ -8,7 +8,7 @@
 enum { MAX_DOUBLINGS = 3 };
 
 static arx_fallback_attempts *attempts_for(arx_wireup *w, uint64_t node) {
-  return &w->fallbacks[node / 2 % ARX_FALLBACK_NODES];
+  return &w->fallbacks[node / 2 % ARX_FALLBACK_NODES]; /* node ids are odd */
 }
 
 static void dial_fallback(arx_wireup *w, arx_fallback_attempts *attempts,

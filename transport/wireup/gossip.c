@@ -40,6 +40,7 @@ static void report_freezes(arx_wireup *w) {
       arx_emit(ARX_EVENT(PEER_FROZEN, .peer_box = name));
     if (liveness == ARX_LIVE && w->per_node[i].reported_frozen)
       arx_emit(ARX_EVENT(PEER_RESUMED, .peer_box = name));
+    /* Only ARX_FROZEN and ARX_LIVE say whether the node runs. The lower values leave the flag as it is. */
     if (liveness >= ARX_FROZEN) w->per_node[i].reported_frozen = liveness == ARX_FROZEN;
   }
 }
@@ -113,8 +114,8 @@ static void store(arx_wireup *w, int index, const arx_node *node) {
 }
 
 /* Returns a free entry of the map, or that of an unreachable node. A node that was never reachable keeps its
- * entry for a while: if it were evicted at once, its record would look new each time, and circulate for
- * ever. */
+ * entry for a while: if it were evicted at once, its record would look new each time it arrived, and
+ * circulate for ever. */
 static int make_room(arx_wireup *w) {
   arx_context *c = w->context;
   if (w->map.count < ARX_MAX_NODES) {
@@ -146,6 +147,8 @@ void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane) {
   for (int i = 1; i < w->map.count; i++) {
     const arx_node *node = &w->map.nodes[i];
     bool is_fresh = w->context->now < w->map.heard_at[i] + REPEAT_EVERY;
+    /* Above ARX_GONE, lanes lead to the node. An unreached node is sent if its record is fresh, since the
+     * records of the lanes to it may still be on their way. */
     if (w->map.liveness[i] > ARX_GONE || (w->map.liveness[i] == ARX_UNREACHED && is_fresh))
       arx_lane_send_message(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }
@@ -188,6 +191,7 @@ void arx_gossip_tick(arx_wireup *w) {
   bool repeat = w->context->now >= w->map.heard_at[0] + REPEAT_EVERY;
   if (w->self_changed || repeat) publish(w, repeat);
   for (int i = w->map.count - 1; repeat && i > 0; i--) {
+    /* A node to which lanes still lead (above ARX_GONE) is kept, even if it is frozen and silent. */
     if (w->context->now < w->map.heard_at[i] + FORGET_AFTER || w->map.liveness[i] > ARX_GONE) continue;
     arx_map_remove(&w->map, i);
     w->per_node[i] = w->per_node[w->map.count];

@@ -61,7 +61,7 @@ arx_lane *arx_handshake_dial(arx_wireup *w, const arx_dial *dial) {
   return lane;
 }
 
-/* Bounds the lanes that silent connections can take: a new one evicts the oldest. */
+/* Bounds the accepted sockets that have sent no JOIN: beyond MAX_UNIDENTIFIED, the oldest is closed. */
 static void limit_unidentified(arx_wireup *w) {
   arx_lane *oldest = NULL;
   int count = 0;
@@ -116,7 +116,7 @@ static bool compete(const arx_lane *a, const arx_lane *b) {
          (!strcmp(a->port.device, b->port.device) || !strcmp(a->peer_port.device, b->peer_port.device));
 }
 
-/* When both ends have dialled and both connections are up, the lane of the lower node id wins. */
+/* When both ends have dialled and both connections are up, the lane that the lower node id dialled wins. */
 static bool loses_tie(const arx_wireup *w, const arx_lane *lane) {
   ARX_EACH_LANE (w->links, own) {
     if (compete(own, lane) && own->state == ARX_JOINING && own->dialled && !arx_lane_unanswered(own) &&

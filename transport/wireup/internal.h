@@ -4,8 +4,8 @@
 
 #include "transport/wireup/wireup.h"
 
-/* The first time limit for a TCP connect. Only the kernels take part in that, so it is quick even on a busy
- * box. */
+/* The first time limit for a TCP connect. Only the two operating systems take part in a connect, so it is
+ * quick even on a busy box. */
 #define ARX_CONNECT_TIMEOUT (250 * ARX_MS)
 
 /* NOLINTBEGIN(bugprone-macro-parentheses) */
@@ -25,6 +25,7 @@ bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node);
 /* Schedules map_pairs.c to match that node's ports with this node's. A `node` of 0 means every node. */
 void arx_match_ports_soon(arx_wireup *w, uint64_t node);
 
+/* Whether some live node has heard of more nodes than a map holds. */
 bool arx_map_overfull(const arx_wireup *w);
 
 /* ---- advice.c ---- */
@@ -46,6 +47,7 @@ void arx_handshake_accept(arx_wireup *w, int listen_fd);
 
 /* ---- fallback.c ---- */
 
+/* Closes the fallback lanes that a route or a lane between two ports has made needless. */
 void arx_fallbacks_retire(arx_wireup *w);
 
 /* ---- candidates.c ---- */
@@ -57,7 +59,7 @@ bool arx_candidates_heard(arx_wireup *w, const arx_port_sockets *sockets, const 
 void arx_candidates_forget_sockets(arx_wireup *w, const arx_port_sockets *sockets);
 void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane);
 
-/* Whether one of the two devices has a lane between these nodes, or is making one. */
+/* Whether `own` or `far` already has a lane between this node and `peer`, even one that is not up. */
 bool arx_pair_is_taken(const arx_wireup *w, const arx_port *own, uint64_t peer, const arx_port *far);
 
 /* Gives each device at most one lane to each neighbour. */

@@ -46,8 +46,8 @@ static bool listen_at(arx_wireup *w, arx_port_sockets *sockets, unsigned tcp_por
   return true;
 }
 
-/* Listens on the same TCP port as the other interfaces if it can, since ARP may lead a connection to one of
- * them. */
+/* Listens on the same TCP port as the other interfaces if it can, since ARP may send a connection that is
+ * meant for this interface to another. */
 static bool start_listening(arx_wireup *w, arx_port_sockets *sockets) {
   unsigned first = w->context->config.udp_port;
   if (w->tcp_port && listen_at(w, sockets, w->tcp_port)) return true;

@@ -12,7 +12,7 @@ static bool is_routable(const arx_port *port) {
   return port->address_count && !arx_address_is_link_local(&port->addresses[0]);
 }
 
-/* A box that forwards IP round a ring cannot route RoCE, so it does not count as a gateway. */
+/* A box that forwards IP round a ring cannot route RoCE, so a node's address does not count as a gateway. */
 static bool is_address_of_a_node(const arx_map *map, const arx_address *gateway) {
   for (int i = 1; i < map->count; i++)
     for (size_t p = 0; p < map->nodes[i].port_count; p++)

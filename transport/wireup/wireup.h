@@ -28,11 +28,11 @@ typedef struct arx_candidate {
   arx_hello hello;
   int score;                     /* from arx_pair_ports; higher is better */
   unsigned unanswered, failures; /* dials that did not connect; lanes that failed later */
-  unsigned failed_tests, trials;
+  unsigned failed_tests, trials; /* test writes that failed; see try_better_lane for trials */
   uint64_t first_heard_at, heard_at, failed_at, retry_at, trial_at;
   bool from_map; /* the pair was found in the peer's link-state record, and not by a hello */
   bool warned;
-  const struct arx_candidate *next_claim; /* during a tick */
+  const struct arx_candidate *next_claim; /* see arx_candidates_tick */
   char why[ARX_ERROR_BYTES / 2];          /* why the last dial failed */
 } arx_candidate;
 
@@ -57,8 +57,8 @@ typedef struct arx_wireup {
   bool self_changed; /* this node's record has yet to be flooded */
   bool leaving;      /* set by the exit; the record then tells the others to route round this node */
 
-  arx_route routes[ARX_MAX_NODES]; /* computed on demand */
-  bool route_known[ARX_MAX_NODES], routes_changed;
+  arx_route routes[ARX_MAX_NODES];                 /* computed on demand */
+  bool route_known[ARX_MAX_NODES], routes_changed; /* `routes_changed`: since the last tick */
   struct {
     uint64_t match_at, match_gap; /* when that node's ports are next matched with this node's */
     bool reported_frozen;
@@ -66,19 +66,19 @@ typedef struct arx_wireup {
 
   /* Discovery */
   arx_port_sockets all_sockets[ARX_PORT_SOCKETS];
-  int changes_fd, box_fd;
+  int changes_fd, box_fd; /* for changes of the ports, and for dials from this box */
   uint16_t tcp_port;
   uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, last_change_at;
-  arx_fallback_attempts fallbacks[ARX_FALLBACK_NODES]; /* by node id; nodes that share an entry take turns */
+  arx_fallback_attempts fallbacks[ARX_FALLBACK_NODES]; /* by a hash of the node id; nodes may share one */
   bool first_dial_pending; /* some candidate's first attempt is yet to be made, by either end */
   size_t candidate_count;
   arx_candidate candidates[ARX_MAX_CANDIDATES];
 
   /* For messages to the user */
-  uint64_t warned_peer, warned_at;
+  uint64_t warned_peer, warned_at;     /* of the last warning of a lost lane */
   uint64_t bypassed_at[ARX_MAX_LANES]; /* when a flow last moved away from the lane's peer as a relay */
-  uint64_t overfull_until, out_of_lanes_until;
-  uint64_t lost_at;   /* when a lane last closed that neither end meant to close */
+  uint64_t overfull_until, out_of_lanes_until; /* until when to blame the limit on nodes, or on lanes */
+  uint64_t lost_at;                            /* when a lane last closed that neither end meant to close */
   uint64_t closed_by; /* the node whose socket ended last, until it has a lane again */
   bool heard_a_box;   /* a hello came from another box, so broadcasts get through */
   char last_loss[2 * ARX_BOX_BYTES + ARX_NAME_BYTES + 32]; /* names the last lane lost */
@@ -91,7 +91,7 @@ static inline bool arx_lane_is_fallback(const arx_lane *lane) {
          (lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex));
 }
 
-/* Whether the lane is up, and listed on the map. */
+/* Whether the lane is up and listed on the map, as every kind but ARX_LANE_GOSSIP_ONLY is. */
 static inline bool arx_lane_in_use(const arx_lane *lane) {
   return lane->state == ARX_UP && lane->kind < ARX_LANE_KINDS;
 }
@@ -139,8 +139,8 @@ bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address 
 #define ARX_BROADCAST_GRACE (200 * ARX_MS) /* the wait for hellos, before a node is dialled at its hints */
 
 /* Dials a fallback lane to the node, at its hints on the map or else at `peer_address`, which may be NULL.
- * Between two RDMA nodes that lane carries only gossip; if either uses TCP, it carries data too. Repeated
- * calls are rate-limited. */
+ * Between RDMA nodes on different boxes that lane carries only gossip and CLOSEs; if either uses TCP, it
+ * carries data too. Repeated calls are rate-limited. */
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
 
 /* Whether the node is frozen (its kernel answers, but the process does not), or every route to it goes
