@@ -77,7 +77,7 @@ static cpu_set_t without(const cpu_set_t *a, const cpu_set_t *b) {
   return cores;
 }
 
-/* Returns `allowed` without the isolated cores (isolcpus), which a cpuset includes. Those in `own` stay. */
+/* Returns `allowed` without its isolated cores (isolcpus), except for isolated cores that are in `own`. */
 static cpu_set_t without_isolated(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own) {
   char path[PATH_MAX], line[LINE_BYTES];
   cpu_set_t isolated;
@@ -109,6 +109,6 @@ cpu_set_t arx_cores_choose(const char *folder, const cpu_set_t *allowed, const c
   cpu_set_t shared = intersect(&fast, own), fast_others = without(&fast, own), others = without(&open, own);
   if (CPU_COUNT(&shared) > 1) return shared; /* both threads fit on the fast cores of `own` */
   if (CPU_COUNT(&fast_others)) return fast_others;
-  if (CPU_COUNT(&shared) && CPU_COUNT(own) > 1) return shared; /* the other thread can move aside */
+  if (CPU_COUNT(&shared) && CPU_COUNT(own) > 1) return shared; /* the rank can use a slow core */
   return CPU_COUNT(&others) ? others : *own;
 }

@@ -14,14 +14,15 @@ extern "C" {
 /* Reads a list such as "5-9,15". Returns false if `text` is not such a list. */
 bool arx_cores_parse(const char *text, cpu_set_t *cores);
 
-/* Appends `cores` to `text`, in that format. */
+/* Appends `cores` to `text`, as a list that arx_cores_parse reads. */
 void arx_cores_describe(const cpu_set_t *cores, char *text, size_t capacity);
 
 /* Reads ARX_PROGRESS_CORES. `cores` is empty unless it is a list; `inherits` is true if it is "inherit". */
 arx_status arx_setting_cores(cpu_set_t *cores, bool *inherits, arx_error *error);
 
-/* Chooses cores among `allowed` for a spinning thread: fast ones, which the rank's thread, confined to `own`,
- * does not need. The result is never empty. `folder` is /sys/devices/system/cpu. */
+/* Chooses cores among `allowed` for a spinning thread. It prefers fast cores, and leaves a core to the rank's
+ * thread, which is confined to `own`. If there is no other core, returns `own`. `folder` is
+ * /sys/devices/system/cpu. */
 cpu_set_t arx_cores_choose(const char *folder, const cpu_set_t *allowed, const cpu_set_t *own);
 
 #ifdef __cplusplus

@@ -46,8 +46,8 @@ static inline bool arx_event_is(const arx_event *event, const char *name) {
 
 void arx_emit(const arx_event *event);
 
-/* Sends later events to `handler` instead of the log. Any thread may call it, even under the fabric's
- * lock. */
+/* Sends later events to `handler` instead of the log. The handler runs on the thread that emits the event,
+ * which may hold the fabric's lock. */
 void arx_event_set_handler(void (*handler)(const arx_event *event));
 
 /* Returns one of this process's first 64 different warnings, oldest first, or NULL past the last. */

@@ -16,7 +16,7 @@ static char box_name[ARX_BOX_BYTES];
 static void read_level(void) {
   char debug[ARX_SETTING_BYTES];
   long level;
-  arx_error reported_by_check;
+  arx_error reported_by_check; /* ignored: arx_settings_check reports an invalid ARX_LOG */
   if (arx_setting_text(ARX_SET_NCCL_DEBUG, debug) &&
       (!strcasecmp(debug, "info") || !strcasecmp(debug, "trace")))
     most_verbose_shown = ARX_LOG_INFO;

@@ -11,7 +11,7 @@
 extern "C" {
 #endif
 
-/* In the order of ARX_LOG's choices. */
+/* In the order of ARX_LOG's choices: a higher level is more verbose. */
 typedef enum arx_log_level { ARX_LOG_OFF, ARX_LOG_WARN, ARX_LOG_NOTICE, ARX_LOG_INFO } arx_log_level;
 
 /* A sink returns whether it showed the line. If it did not, the line goes to standard error. */

@@ -60,7 +60,7 @@ static arx_status parse(const arx_setting_row *row, const char *text, long *valu
     if (position < 0)
       return arx_fail(error, ARX_ERROR_USAGE, "%s is \"%s\"; set it to one of %s", row->name, text,
                       row->choices);
-    *value = row->kind == ARX_KIND_FLAG ? position % 2 : position;
+    *value = row->kind == ARX_KIND_FLAG ? position % 2 : position; /* a flag's choices alternate: off, on */
     return ARX_OK;
   }
   char *end;
@@ -111,10 +111,10 @@ long arx_nccl_wait_s(arx_setting id) {
   if (!(is_packet_limit || is_connection_limit) || !arx_setting_is_set(id)) return -1;
   double seconds = is_packet_limit ? packet_wait_s() : connection_wait_s();
   long max = table[ARX_SET_TIMEOUT_S].max;
-  return seconds < (double)max ? (long)seconds + ((double)(long)seconds < seconds) : max;
+  return seconds < (double)max ? (long)seconds + ((double)(long)seconds < seconds) : max; /* rounds up */
 }
 
-/* Unless it is set, ARX_TIMEOUT_S grows to the longest time limit that the user has given NCCL. */
+/* If the user has not set ARX_TIMEOUT_S, its default grows to the longest time limit given to NCCL. */
 bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]) {
   if (read_text(id, value)) return true;
   for (arx_setting other = 0; id == ARX_SET_TIMEOUT_S && other < ARX_SETTING_COUNT; other++) {

@@ -52,7 +52,7 @@ bool arx_setting_text(arx_setting id, char value[ARX_SETTING_BYTES]);
 /* Whether a number, flag or choice has a value that its row allows. */
 bool arx_setting_is_valid(arx_setting id);
 
-/* Reads a number, a flag (0 or 1) or a choice (its position). Never fails for one of NCCL's settings. */
+/* Reads a number, a flag (0 or 1) or a choice (its index in `choices`). Never fails for an NCCL_ name. */
 arx_status arx_setting_number(arx_setting id, long *value, arx_error *error);
 
 /* Checks all settings, and fails on the first invalid ARX_ value. Once in a process, it also warns of each

@@ -72,8 +72,8 @@ arx_status arx_settings_check(arx_error *error) {
 static void report_if_refused(const char *entry) {
   static const struct refusal {
     const char *name;
-    long harmless;
-    const char *instead;
+    long harmless;       /* the value that gets no notice */
+    const char *instead; /* what arx does instead, for the notice */
   } refusals[] = {
 #define HONOURED(name)
 #define NEEDLESS(name)
@@ -97,7 +97,7 @@ static void report_if_refused(const char *entry) {
 void arx_report_nccl_settings(void) {
   for (char **entry = environ; entry && *entry; entry++) report_if_refused(*entry);
   long timeout_s;
-  arx_error reported_by_check;
+  arx_error reported_by_check; /* ignored: arx_settings_check reports an invalid ARX_TIMEOUT_S */
   if (arx_setting_number(ARX_SET_TIMEOUT_S, &timeout_s, &reported_by_check)) return;
   for (arx_setting id = 0; id < ARX_SETTING_COUNT; id++) {
     long asked_s = arx_nccl_wait_s(id);

@@ -12,7 +12,8 @@
 #include "net_plugin/plugin.h"
 #include "net_plugin/vote.h"
 
-/* In a ring of three, no tree needs a relay. Past eight ranks, NCCL keeps fp8 on trees for precision. */
+/* NCCL's costs are left alone outside this range. In a ring of three, no tree needs a relay. Past eight
+ * ranks, NCCL keeps fp8 on trees for precision. */
 enum { MIN_RANKS = 4, MAX_RANKS = 8 };
 static_assert((int)MAX_RANKS <= (int)ARX_MAX_VOTERS, "every rank votes");
 
@@ -43,14 +44,14 @@ static nccl_result init(void **context, uint64_t comm_id, size_t ranks, size_t n
   while (!arx_vote_cast(&self->vote)) arx_sleep(ARX_MS);
   /* Counts the votes now, while all ranks are alive. The wait is short, since a rank that makes no collective
    * call may exit before its vote has arrived. */
-  arx_error ignored;
+  arx_error ignored; /* if there is no result yet, choose counts again */
   count_votes(self, arx_now() + VOTE_WAIT_AT_INIT, &ignored);
   return NCCL_SUCCESS;
 }
 
-/* Adds Ring's cost to Tree's. On a ring of cables, a tree with its relays crosses as many cables in sequence
- * as Ring does, and sends the whole message over each. A cost below 0 marks a choice that the user or NCCL
- * has ruled out. */
+/* If the boxes form a ring, adds Ring's cost to Tree's, so that Tree never wins: with its relays, a tree
+ * crosses as many cables in sequence as Ring does, and sends the whole message over each. A cost below 0
+ * marks a choice that the user or NCCL has ruled out. */
 static nccl_result choose(void *context, int collective, size_t bytes, int pipelined, float *costs,
                           int algorithms, int protocols, int registered, int *channels) {
   (void)collective, (void)bytes, (void)pipelined, (void)algorithms, (void)registered, (void)channels;

@@ -16,9 +16,9 @@
 void arx_interposed_publish(const void *context, uint64_t comm_id, bool interposed);
 void arx_interposed_withdraw(const void *context);
 
-/* The first check fails if another rank has published the opposite. It catches ranks whose first calls need
- * different connections: they never get each other's handles, and NCCL would wait for ever. The call can
- * block for a second while lanes come up. */
+/* The first check fails if another rank has published the opposite `interposed`. It catches ranks whose first
+ * calls need different connections: they never get each other's handles, so the second check never runs, and
+ * NCCL would wait for ever. The call can block for a second while lanes come up. */
 arx_status arx_interposed_check_published(const void *context, arx_error *error);
 
 /* The second check: the listener stamps its connection handle, and the connecting rank compares the stamp.

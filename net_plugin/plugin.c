@@ -15,15 +15,15 @@
 
 /* What NCCL gets as a send comm, a receive comm or a listen comm. */
 typedef struct connection {
-  arx_flow *flow; /* NULL in a listener that has accepted its connection */
-  void *context;
-  bool established, reported;
+  arx_flow *flow;             /* NULL in a listener that has accepted its connection */
+  void *context;              /* its communicator: see last_context */
+  bool established, reported; /* it is not a listener; its communicator's failure has been reported */
   LIST_ENTRY(connection) in_list;
 } connection;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static LIST_HEAD(, connection) connections;
-static atomic_int contexts;
+static atomic_int contexts; /* how many communicators use the plugin now */
 
 /* A context stands for a communicator. It is a number that is never used again, and is odd if the interposer
  * made the communicator. */
@@ -100,7 +100,8 @@ static nccl_result plugin_close(void *comm) {
   return NCCL_SUCCESS;
 }
 
-/* Checks the NCCL library that is calling, which the address of its logger identifies. */
+/* Checks the calling NCCL library, which the address of its logger identifies. If the interposer is loaded,
+ * it does the check (nccl/common.h). Otherwise this only warns of an NCCL release that can deadlock. */
 static arx_status check_caller(nccl_logger logger, bool *interposed) {
   void *interposer = logger ? dlopen(ARX_INTERPOSER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   if (!interposer) {
@@ -152,7 +153,7 @@ static nccl_result plugin_finalize(void *context) {
     arx_flow_close(c->flow, &gone); /* NCCL's abort leaves its listeners open */
     c->flow = NULL;
   }
-  if (!--contexts) arx_log_to_nccl(NULL); /* NCCL may now be unloaded */
+  if (!--contexts) arx_log_to_nccl(NULL); /* NCCL, and so its logger, may now be unloaded */
   pthread_mutex_unlock(&lock);
   arx_interposed_withdraw(context);
   arx_connect_abandon(context, &gone);
@@ -162,7 +163,8 @@ static nccl_result plugin_finalize(void *context) {
 
 bool plugin_in_use(void) { return contexts > 0; }
 
-/* NCCL sees a single device, because it would assign several to channels without regard to the peer. */
+/* NCCL sees a single device. Given several, it would assign them to channels regardless of which one reaches
+ * the peer. */
 static nccl_result plugin_devices(int *count) {
   *count = 1;
   return NCCL_SUCCESS;

@@ -3,7 +3,8 @@
 #include "base/clock.h"
 
 /* A ballot's value is UNDECIDED, NO, or a yes. A yes is the sum of the ids of all ballots that the voter
- * found, made odd. Ids are random, so a yes from an earlier vote with the same `group` never matches. */
+ * found, made odd to differ from UNDECIDED and NO. Ids are random, so two yeses are equal only if both voters
+ * found the same ballots, even if an earlier vote had the same `group`. */
 enum { UNDECIDED = 0, NO = 2 };
 enum { BALLOT_KIND = 1, MAX_BALLOTS = 256 /* for one `group`, counting those of ended processes */ };
 
@@ -17,7 +18,8 @@ void arx_vote_close(arx_vote *vote) {
   *vote = (arx_vote){.choice = NO};
 }
 
-/* Adds the time since the last call to `waited`. A gap of a second or more is not waiting, and is skipped. */
+/* Adds the time since the last call to `waited`. A gap of a second or more is not added, since the caller was
+ * not polling then. */
 static arx_wait_state count_waiting_time(arx_vote *vote) {
   arx_wait_state state = arx_fabric_wait_state();
   if (state.now < vote->checked_at + ARX_SECOND) vote->waited += state.now - vote->checked_at;
@@ -56,8 +58,8 @@ bool arx_vote_cast(arx_vote *vote) {
   return true;
 }
 
-/* Reads a voter's current choice. A withdrawn ballot is a no. But a node can drop off the map and come back
- * with a link-state record from before its ballot; that counts as undecided. */
+/* Reads a voter's current choice. A withdrawn ballot is a no. A voter counts as undecided while it is off the
+ * fabric's map, or back on it with a link-state record older than its ballot. */
 static uint64_t choice_of(const arx_found_attribute *voter) {
   uint64_t choice = NO;
   return arx_attribute_read(voter->node, voter->id, &choice) < voter->version ? UNDECIDED : choice;

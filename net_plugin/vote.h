@@ -21,7 +21,8 @@ enum { ARX_MAX_VOTERS = 8 };
 typedef struct arx_vote {
   uint64_t group, ballot, choice; /* `ballot` is the id of this rank's attribute, and `choice` its value */
   size_t size;
-  uint64_t waited, checked_at;
+  uint64_t waited,
+      checked_at; /* nanoseconds spent waiting for other ranks, and when they were last counted */
   arx_found_attribute voters[ARX_MAX_VOTERS];
 } arx_vote;
 
@@ -29,12 +30,13 @@ typedef struct arx_vote {
  * is the communicator's id, and may be used again. `size` counts its ranks, at most ARX_MAX_VOTERS. */
 void arx_vote_open(arx_vote *vote, uint64_t group, size_t size);
 
-/* Tries to vote, and returns whether this rank has. Repeat until true: at most ARX_LANE_TIMEOUT_MS. */
+/* Tries to vote, and returns whether this rank has voted. Call it until it returns true, which takes at most
+ * ARX_LANE_TIMEOUT_MS. */
 bool arx_vote_cast(arx_vote *vote);
 
 /* Once this rank has voted, gives the result in `ring`, or ARX_AGAIN while votes are missing. Fails once
- * repeated calls have waited ARX_TIMEOUT_S for an unreachable rank, or ARX_ACCEPT_TIMEOUT_S for a frozen one.
- * It may be called again after a failure. */
+ * repeated calls have waited ARX_TIMEOUT_S for an unreachable rank, or ARX_ACCEPT_TIMEOUT_S for one that is
+ * running or frozen. It may be called again after a failure. */
 arx_status arx_vote_count(arx_vote *vote, bool *ring, arx_error *error);
 
 /* Withdraws the ballot: a rank that has no result yet may now get a no. */

@@ -18,7 +18,8 @@ static bool expand_exponent(const char *cell, const char *exponent, char plain[M
   return strspn(cell + 2 + power, "0") >= decimals - power;
 }
 
-/* Copies a number without its thousands separators, its fraction of zeros, or its exponent. */
+/* Copies a number without its thousands separators, its fraction of zeros, or its exponent. False if the
+ * fraction is not zero, or if a lone `.` or `,` could mark either thousands or decimals. */
 static bool make_plain(const char *cell, char plain[MAX_NUMBER_BYTES]) {
   if (strlen(cell) >= MAX_NUMBER_BYTES) return false;
   const char *exponent = cell + strspn(cell, "0123456789.,");

@@ -30,7 +30,7 @@ static void drop_invisible(char *to) {
   }
 }
 
-/* UCS-2 stands for UTF-16 here: it covers every name and number, and iconv needs no module for it. */
+/* UTF-16 is decoded as UCS-2, which covers every name and number, and for which iconv needs no module. */
 static char *decode(const char *bytes, size_t *length) {
   const bool little = !memcmp(bytes, "\xff\xfe", 2), big = !memcmp(bytes, "\xfe\xff", 2);
   return arx_to_utf8(little ? "UCS-2LE" : big ? "UCS-2BE" : "UTF-8", little || big ? 2 : 1, bytes, length);
@@ -129,10 +129,10 @@ static arx_status next_row(cursor *in, bool cut_at_hash, cells *row, arx_error *
 /* ---- From cells to rows ---- */
 
 typedef struct header {
-  int found, required; /* how many of the required names the line has, and how many there are */
-  int width, line;
+  int found, required;           /* how many of the required names the line has, and how many there are */
+  int width, line;               /* how many cells the line has, and its number in the file */
   int position[ARX_CSV_COLUMNS]; /* the cell that holds each name, or -1 */
-  const char *repeated;
+  const char *repeated;          /* a name that the line has twice, or NULL */
 } header;
 
 static header match_header(const cells *row, int line, const arx_csv_kind *kind) {
@@ -201,6 +201,8 @@ static arx_status refuse_header(const char *path, const header *best, const arx_
   return error->status;
 }
 
+/* Looks for the header of `named`, or else for the first row of `headerless`, and reads the rows from
+ * there. */
 static arx_status read_text(cursor in, const arx_csv_kind *named, const arx_csv_kind *headerless,
                             void *context, arx_error *error) {
   cells row = {.count = 0};

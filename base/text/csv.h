@@ -14,7 +14,7 @@ enum { ARX_CSV_COLUMNS = 48 };
 typedef struct arx_csv_row {
   const char *path;
   int line;
-  const char *const *names;
+  const char *const *names;           /* the columns' names, as in arx_csv_kind */
   const char *cells[ARX_CSV_COLUMNS]; /* in the order of `names` */
 } arx_csv_row;
 
@@ -41,7 +41,8 @@ arx_status arx_csv_reject(const arx_csv_row *row, int column, const char *advice
 bool arx_cell_whole(const char *cell, uint64_t *value);
 bool arx_cell_size(const char *cell, uint64_t *bytes); /* also accepts a unit, as in 64KiB */
 
-/* The kinds of comma seen in a file so far. "1,234" is ambiguous, unless another cell is like "1,5". */
+/* The commas seen in a file so far. `ambiguous`: a cell like "1,234", whose comma could mark thousands.
+ * `decimal`: a cell like "1,5", which shows that the file's commas are decimal. */
 typedef struct arx_commas {
   bool ambiguous, decimal;
 } arx_commas;

@@ -29,9 +29,9 @@ bool arx_parse_size(const char *text, uint64_t *bytes) {
   static const char *const units[] = {"",   "B",   "bytes", "K",  "KB",  "KiB", "M",
                                       "MB", "MiB", "G",     "GB", "GiB", NULL};
   char *rest;
-  /* Strtoull accepts a sign, and gives UINT64_MAX on overflow: both are refused below. */
+  /* strtoull accepts a sign, and gives UINT64_MAX on overflow: both are refused below. */
   *bytes = strtoull(text, &rest, 10);
-  const int unit = arx_find_name(units, rest), shift = 10 * (unit / 3);
+  const int unit = arx_find_name(units, rest), shift = 10 * (unit / 3); /* a unit has three spellings */
   if (!isdigit((unsigned char)*text) || unit < 0 || *bytes > (uint64_t)INT64_MAX >> shift) return false;
   *bytes <<= shift;
   return true;

@@ -6,8 +6,8 @@
 
 #include "cli/doctor/doctor.h"
 
-/* The counters in hw_counters are mlx5's. Failed completions are left out, since closing a lane causes
- * some. */
+/* The counters in hw_counters are mlx5's. Those that count failed completions are not listed, since the
+ * normal closing of a lane raises them. */
 static const struct {
   const char *file, *kind;
 } counters[] = {{"counters/symbol_error", "error"},

@@ -4,7 +4,7 @@
 
 #include "cli/doctor/doctor.h"
 
-/* Tells the latest finding where NCCL_SOCKET_IFNAME was set, if it was. */
+/* If NCCL_SOCKET_IFNAME is set, adds to the latest finding where it was set. */
 static void add_ifname_source(const doctor_facts *facts, arx_findings *found) {
   if (getenv(IFNAME_VARIABLE))
     arx_explain(found, " (" IFNAME_VARIABLE ": %s)", doctor_source_of(facts, IFNAME_VARIABLE));

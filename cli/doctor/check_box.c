@@ -45,7 +45,7 @@ static void check_pinning(const doctor_facts *facts, arx_findings *found) {
     arx_find(found, ARX_UNUSABLE, "cannot-pin", "%s", facts->pinning_error.text);
     arx_fix(found, "%s", fix ? fix : "free some memory, and look for the driver's reason in dmesg");
   } else if (facts->ports.rdma && fix) {
-    bool handover = limits->cma_free_kb > limits->cma_total_kb; /* the sign of a kexec handover */
+    bool handover = limits->cma_free_kb > limits->cma_total_kb; /* kexec handover: see pinning.h */
     arx_find(found, handover ? ARX_DEGRADED : ARX_NOTE, handover ? "kexec-handover" : "memlock", "%s", cause);
     arx_fix(found, "%s", fix);
   }
@@ -60,6 +60,7 @@ static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
   return NULL;
 }
 
+/* NCCL's IB transport cannot relay, so a job that gets it fails unless every two boxes share a lane. */
 static bool gets_ib_but_needs_relay(const doctor_facts *facts) {
   return facts->peers[THIS_BOX].info.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
 }

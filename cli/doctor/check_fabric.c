@@ -6,8 +6,8 @@
 enum { MAX_ROCE_MTU = 4096 };
 /* The fastest lane gets a note under this share of its port's rate. A healthy lane on a Spark reaches 55%. */
 #define PORT_SHARE 0.4F
-/* Under this share, the verdict is degraded. An adapter that was cabled while running can get stuck at about
- * 13 Gb/s, of its port's 200. */
+/* Under this share of the port's rate, the note becomes "degraded". An adapter that was cabled while running
+ * can get stuck at about 13 Gb/s, which is under 7% of its port's 200. */
 #define STUCK_SHARE 0.25F
 #define REPLUG "reseat or swap the cable, then reboot both ends; if that fails, power-cycle them"
 
@@ -181,7 +181,8 @@ static void compare_nccl(const doctor_facts *facts, arx_findings *found, int oth
     arx_fix(found, "give every box the same table, and the same NCCL_TUNER_PLUGIN and ARX_TUNER_ settings");
   }
   if (own->transport != far->transport && !(is_arx(own->transport) && is_arx(far->transport))) {
-    /* If neither box gets arx, the job is probably meant to start under `arx run`. */
+    /* If neither box gets arx, the job is probably meant for `arx run`, which would give both arx. The
+     * difference is then only "degraded". */
     bool arx_run_is_meant =
         own->transport && far->transport && !is_arx(own->transport) && !is_arx(far->transport);
     arx_find(found, arx_run_is_meant ? ARX_DEGRADED : ARX_UNUSABLE, "transport-differs",
@@ -207,6 +208,7 @@ void doctor_check_fabric(const doctor_facts *facts, arx_findings *found) {
       compare_drivers(facts, found, a);
     }
     for (int b = 0; b < cabling->box_count; b++)
+      /* Checks each pair once. If only one of the boxes runs a doctor, the check needs that box as `a`. */
       if (a < b || !facts->peers[b].has_info) check_half_cable(facts, found, a, b);
   }
   check_lanes(facts, found);

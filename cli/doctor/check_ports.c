@@ -8,13 +8,13 @@ static int read_sysctl(const char *interface, const char *name) {
 }
 
 /* Whether an interface has the two ARP sysctls that `arx setup` sets on the interfaces that it configures,
- * and only on those. They are the best sign that it ran: a container cannot see its files, and its addresses
- * go when the carrier is lost. */
+ * and only on those. They are the best sign that `arx setup` ran: a container cannot see the files that it
+ * wrote, and the addresses that it gave vanish when the carrier is lost. */
 static bool has_arp_of_arx_setup(const char *interface) {
   return read_sysctl(interface, "arp_ignore") == 1 && read_sysctl(interface, "arp_announce") == 2;
 }
 
-/* If a ring has lost one cable, this box is at one end of the chain, and the cable led to the other. */
+/* A ring that has lost a cable is a chain. If this box is at one end, names the box at the other end. */
 static void add_far_box(const doctor_facts *facts, arx_findings *found) {
   const int first = facts->shape.order[0], last = facts->shape.order[facts->cabling.box_count - 1];
   if (facts->shape.kind == ARX_SHAPE_CHAIN && (first == THIS_BOX || last == THIS_BOX))
@@ -43,7 +43,8 @@ static void check_idle_port(const doctor_facts *facts, arx_findings *found, size
             "NCCL_IB_HCA",
             port->device);
   } else if (!port->up && has_arp_of_arx_setup(port->netdev) && !has_arp_of_arx_setup("default")) {
-    /* NetworkManager and networkd remove a port's address when it loses its carrier. */
+    /* If conf/default had the sysctls too, every interface would inherit them, and they would prove
+     * nothing. */
     arx_find(found, ARX_DEGRADED, "cable-out", "%s (%s) had a cable when `arx setup` ran, but is down",
              port->device, port->netdev);
     add_far_box(facts, found);
@@ -73,7 +74,7 @@ static void check_left_out(const doctor_facts *facts, arx_findings *found) {
   char devices[ARX_ERROR_BYTES] = "";
   bool by_ring_lists = false;
   for (const arx_port *port = ports.ports; port < ports.ports + ports.count; port++) {
-    by_ring_lists |= port->faces;
+    by_ring_lists |= port->faces; /* nonzero if ARX_RING_*_HCAS names the port */
     if (port->up && !port->selected) ARX_APPEND(devices, "%s%s", *devices ? ", " : "", port->device);
   }
   if (!*devices) return;
@@ -109,6 +110,8 @@ static bool has_strict_arp(const arx_port *port) {
   return ignore < 0 || ((ignore == 1 || ignore == 2) && arp_setting(port, "arp_announce") == 2);
 }
 
+/* Reports ports `a` and `b`, and returns true, if they share a subnet and a wire without strict ARP. In a
+ * ring or a chain, only twins share a wire. */
 static bool check_arp(const doctor_facts *facts, arx_findings *found, size_t a, size_t b) {
   const arx_port *ports = facts->rdma_ports.ports;
   const arx_address *address = common_subnet(&ports[a], &ports[b]);

@@ -47,7 +47,7 @@ typedef struct doctor_box_info {
   uint16_t transport;       /* the doctor_transport of a job that is started without `arx run` */
   uint16_t roots;           /* how many PCIe roots have an RDMA device */
   uint32_t megabits;        /* the rate of the box's fastest usable RDMA port */
-  doctor_versions versions; /* those of that port's adapter */
+  doctor_versions versions; /* of the adapter that has that fastest port */
   doctor_bootstrap bootstrap;
   char tuner[64]; /* describes the tuner's policy; empty when unknown */
 } doctor_box_info;
@@ -56,12 +56,12 @@ typedef struct doctor_box_info {
 
 typedef struct doctor_options {
   bool json, no_measure;
-  int boxes; /* 0: unknown */
+  int boxes; /* --boxes, or 0 if it was not given */
   double wait_s, min_gbps;
 } doctor_options;
 
 typedef struct doctor_peer {
-  bool has_info;
+  bool has_info; /* a doctor on that box has sent `info`; always true for this box */
   doctor_box_info info;
   cluster_reach outward, inward; /* this box's connection to the peer's bootstrap, and the reverse */
 } doctor_peer;
@@ -83,13 +83,13 @@ typedef struct doctor_facts {
   json_t *nccl_notices;  /* what a job would log about NCCL settings that arx ignores or reads differently */
   json_t *dial_failures; /* by RDMA device: why its first try at a lane failed */
   char library_folder[PATH_MAX];
-  char lan[IF_NAMESIZE + 1]; /* the best value for NCCL_SOCKET_IFNAME */
-  bool bootstrap_fails;      /* with the current settings */
+  char lan[IF_NAMESIZE + 1]; /* the best value for NCCL_SOCKET_IFNAME; may begin with "=" */
+  bool bootstrap_fails;      /* NCCL's bootstrap would get no interface, or only lo */
   arx_ports ports;           /* the ports that arx chooses among: RDMA ports, or else interfaces for TCP */
   arx_ports rdma_ports;      /* all RDMA ports, used or not, in the same order as `devices` */
   char pci_functions[ARX_MAX_PORTS]; /* each RDMA port's PCI function, as a digit; '\0' if unknown */
   arx_pinning pinning;
-  arx_error pinning_error, fabric_error, table_error;
+  arx_error pinning_error, fabric_error, table_error; /* the last is from reading ARX_TUNER_TABLE */
   arx_cabling cabling;
   doctor_peer peers[ARX_MAX_BOXES]; /* indexed like cabling.boxes */
   arx_shape shape;
@@ -167,8 +167,8 @@ doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float min_gbps);
 /* DOCTOR_SLOW_* bits; 0 for a lane that was not measured. */
 unsigned doctor_slowness(const doctor_baseline *baseline, const arx_lane_figures *figures);
 
-/* Whether a lane needs a first or another test, and how to merge the results. Other load can only make a lane
- * look worse, so a lane that looks slow is measured again and keeps its best figures. */
+/* Whether a lane needs a test, or another one. doctor_keep_best merges the result `more` into `figures`.
+ * Other load can only make a lane look worse, so a slow lane is measured again and keeps its best figures. */
 bool doctor_wants_attempt(const doctor_baseline *baseline, const arx_lane_figures *figures);
 void doctor_keep_best(arx_lane_figures *figures, const arx_lane_figures *more);
 

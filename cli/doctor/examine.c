@@ -18,7 +18,7 @@
 #define AFTER_THE_WAIT (3500 * ARX_MS)
 enum { TRIAL_BYTES = 128 << 20 }; /* about what NCCL pins for two channels on a ring of four */
 
-/* The fabric's thread emits events too, and may outlast doctor_examine. */
+/* Guards events_go_to, since the fabric's thread emits events too, and may outlast doctor_examine. */
 static pthread_mutex_t events_lock = PTHREAD_MUTEX_INITIALIZER;
 static doctor_facts *events_go_to;
 
@@ -28,7 +28,8 @@ static bool is_about_nccl_setting(const arx_event *event) {
          arx_event_is(event, ARX_EVENT_NCCL_TIME_LIMIT) || arx_event_is(event, ARX_EVENT_NO_SUCH_ADDRESS);
 }
 
-/* Warnings and notices become findings, so only the other events are logged. */
+/* Keeps the events that findings need, except warnings, which arx_warning keeps. Logs no warning or notice,
+ * since the report has the findings. */
 static void record_event(const arx_event *event) {
   if (event->level != ARX_LOG_WARN && event->level != ARX_LOG_NOTICE)
     arx_log(event->level, "%s", event->text);
@@ -104,10 +105,10 @@ static void listen_like_nccl(doctor_bootstrap *own) {
   if (cluster_listen(&at) < 0)
     own->error = (uint16_t)errno;
   else
-    own->port = ntohs(at.v4.sin_port);
+    own->port = ntohs(at.v4.sin_port); /* an IPv6 address has its port in the same place */
 }
 
-/* A test may take 1.5 x ARX_LANE_TIMEOUT_MS, so that a dead lane is reported as lost first. */
+/* A test may take 1.5 x ARX_LANE_TIMEOUT_MS, so that the fabric reports a dead lane before its test ends. */
 static uint64_t lane_test_timeout(void) {
   long milliseconds = 0;
   arx_error ignored;

@@ -72,8 +72,8 @@ static bool is_file_name(const char *asked) {
   return strchr(asked, '/') || (!strncmp(asked, "lib", 3) && dot && !strcmp(dot, ".so"));
 }
 
-/* Loads a plugin as NCCL would, and describes it. After any failure to load NAME, NCCL tries
- * libnccl-net-NAME.so. One such failure: "arx" is also the name of a folder in lib/. */
+/* Loads a plugin as NCCL would, and describes it. If NAME fails to load for any reason, NCCL tries
+ * libnccl-net-NAME.so. For "arx", the first try can find the folder lib/arx, which is no library. */
 static json_t *load_plugin(void *caller, const char *asked) {
   char path[PATH_MAX];
   arx_line why_not;

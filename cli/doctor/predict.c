@@ -92,7 +92,7 @@ static void choose(const json_t *plugins, const char *net, const doctor_outcome 
 }
 
 /* Returns whether NCCL's bootstrap would work between boxes. Leaves `interface` empty if the bootstrap finds
- * none, or if NCCL_COMM_ID decides. */
+ * none, or if NCCL_COMM_ID is set, since NCCL then chooses the interface by that address. */
 static bool start_bootstrap(char interface[IF_NAMESIZE], doctor_outcome *outcome) {
   if (getenv("NCCL_COMM_ID")) return true;
   if (!doctor_stock_address(interface, &(arx_endpoint){0})) {
@@ -135,7 +135,7 @@ static void predict(doctor_facts *facts, const char *name, json_t *changes) {
     const char *net = getenv("NCCL_NET"),
                *why_not = json_string_value(arx_field(facts->own_plugin, "why_not"));
     choose(facts->plugins, net, &arx, &as_is);
-    /* `arx run` sets NCCL_NET=arx, so nothing falls back. */
+    /* `arx run` sets NCCL_NET=arx, so NCCL tries no other transport if arx fails. */
     if (!allows(net, "arx")) BECAUSE(&under_run, "NCCL_NET=%s is replaced; ", net);
     BECAUSE(&under_run, "%s", why_not ? why_not : arx.why);
     if (!why_not) under_run.transport = arx.transport;
@@ -152,7 +152,8 @@ static void predict(doctor_facts *facts, const char *name, json_t *changes) {
                 "as_is", json_of(&as_is), "under_arx_run", json_of(&under_run)));
 }
 
-/* Finds the best interface for NCCL's bootstrap. The LAN is preferred, since a cable joins only two boxes. */
+/* Finds the best interface for NCCL's bootstrap. It prefers, in this order: the LAN, since a cable joins only
+ * two boxes; an address that is not link-local; and the interface that NCCL would choose now. */
 static void find_lan(doctor_facts *facts) {
   arx_ports interfaces;
   char chosen[IF_NAMESIZE];

@@ -1,7 +1,8 @@
 #include "cli/doctor/doctor.h"
 
-/* A lane is slow under this share of the rate that it is compared with. A healthy lane reaches 98%, one that
- * is stuck after a hot-plug at most 56% of its two-way rate, and one on a half-width PCIe link 50%. */
+/* A lane is slow under this share of the rate that it is compared with. A healthy lane reaches 98%. One that
+ * is stuck after a hot-plug carries, both ways at once, at most 56% of the sum of its one-way rates. One on a
+ * half-width PCIe link carries 50% of the fastest lane's rate. */
 #define SLOW_SHARE 0.7F
 enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MAX_ATTEMPTS = 3 };
 

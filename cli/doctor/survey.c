@@ -15,8 +15,8 @@
 
 #define INVITE_EVERY (25 * ARX_MS)
 #define ANSWER_TIMEOUT (500 * ARX_MS)
-#define FAIR_TEST (3 * ARX_SECOND)     /* if the deadline leaves a test less time, it has not failed */
-#define NEW_LANE_WAIT (3 * ARX_SECOND) /* after the last new lane, a cabled port may get one this late */
+#define FAIR_TEST (3 * ARX_SECOND)     /* a test that the deadline cuts shorter does not count as failed */
+#define NEW_LANE_WAIT (3 * ARX_SECOND) /* how long after the last new lane to wait for another */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
 
@@ -24,7 +24,7 @@ enum { RESULTS_PER_MESSAGE = 8 };
 typedef enum message_type { STATE, INVITE, ACCEPT, REFUSE } message_type;
 
 typedef struct result {
-  uint64_t boxes[2];
+  uint64_t boxes[2];           /* the ids of the boxes at the lane's ends 0 and 1 */
   char device[ARX_NAME_BYTES]; /* the device at the lane's end 0 */
   arx_lane_figures figures;
   uint32_t unused;
@@ -36,9 +36,9 @@ typedef struct message {
   uint8_t done, measures;      /* STATE: the sender has all figures that it expects; it takes part in tests */
   uint16_t lanes;              /* STATE: how many lanes the sender has seen */
   cluster_reach reach;         /* STATE: whether the sender can connect to the receiver's bootstrap */
-  float min_gbps;
+  float min_gbps;              /* STATE: the sender's --min-gbps */
   union {
-    char handle[ARX_HANDLE_BYTES]; /* INVITE, ACCEPT */
+    char handle[ARX_HANDLE_BYTES]; /* INVITE, ACCEPT: the sender's listener for the test's flow */
     doctor_box_info info;          /* STATE */
   };
   result results[RESULTS_PER_MESSAGE]; /* STATE; unused ones are zero */
@@ -53,21 +53,21 @@ typedef struct invitation {
 
 /* Another doctor. A box may run several, one after another or at once. */
 typedef struct member {
-  uint64_t node, invite_at;
-  int lanes;
-  bool done, declines; /* `declines`: it runs with --no-measure */
+  uint64_t node, invite_at; /* its node id, and the earliest time to invite it again */
+  int lanes;                /* how many lanes it has seen */
+  bool done, declines;      /* it has all its figures; it runs with --no-measure */
   doctor_bootstrap bootstrap;
   cluster_probe probe;
-  cluster_reach outward, inward;
+  cluster_reach outward, inward; /* as in doctor_peer */
 } member;
 
 typedef struct survey {
   doctor_facts *facts;
-  arx_cabling *cabling; /* points into `facts` */
-  uint64_t test_timeout, sent_at;
-  uint32_t attempts; /* numbers this doctor's invitations */
-  float min_gbps;    /* the highest of any doctor, so that both ends of a lane want the same tests */
-  uint16_t lane_id;  /* the lane under test */
+  arx_cabling *cabling;           /* points into `facts` */
+  uint64_t test_timeout, sent_at; /* `sent_at`: when the last STATE went out */
+  uint32_t attempts;              /* numbers this doctor's invitations */
+  float min_gbps;   /* the highest of any doctor, so that both ends of a lane want the same tests */
+  uint16_t lane_id; /* the lane under test */
   bool done, measuring;
   invitation current, waiting; /* the invitation being acted on, and an incoming one not yet answered */
   size_t member_count;
@@ -198,7 +198,7 @@ static void receive_messages(survey *s) {
     if (got.type == STATE)
       take_state(s, node, &got);
     else if (current && got.type == INVITE && current->type == ACCEPT)
-      send_to(s, from, current);
+      send_to(s, from, current); /* a repeated INVITE: the ACCEPT may have been lost */
     else if (current && (got.type == REFUSE || (got.type == ACCEPT && current->type == INVITE)))
       *current = got;
     else if (!current && got.type == INVITE && is_free)
@@ -276,6 +276,7 @@ static void test_as_leader(survey *s, int edge, arx_flow *listener) {
   arx_log(ARX_LOG_INFO, "testing the lane %s", arx_box_lane_show(s->cabling, lane).text);
   const bool passed = test_lane(s, edge, listener, s->current.last.handle, &figures);
   if (!passed && arx_now() >= s->facts->deadline && began + FAIR_TEST > s->facts->deadline) return;
+  /* The test puts this box's sending rate first; the lane's figures are indexed by the lane's ends. */
   const int near = arx_lane_end_on(lane, THIS_BOX);
   const arx_lane_figures found = {figures.latency_us,
                                   {figures.one_way_gbps[near], figures.one_way_gbps[!near]},
@@ -338,7 +339,7 @@ static bool find_work(survey *s, uint64_t now, int *next) {
           lane->figures.attempts < fewest_attempts)
         *next = e, fewest_attempts = lane->figures.attempts;
     }
-  if (fewest_attempts && untested) *next = -1;
+  if (fewest_attempts && untested) *next = -1; /* no second test while a lane here awaits its first */
   return any;
 }
 
@@ -375,7 +376,8 @@ static bool may_leave(survey *s, uint64_t now) {
   const int boxes = s->facts->options.boxes;
   const bool waited = now >= s->facts->wait_until || (boxes && s->cabling->box_count >= boxes);
   if (!s->done || !waited || !cluster_is_settled(&s->view)) return false;
-  /* A doctor that has seen fewer lanes than this one said too early that it is done. */
+  /* Waits until all are done. One that has seen fewer lanes has more to do, even if it says that it is
+   * done. */
   for (int node = 1; node < s->view.map.count; node++)
     if (cluster_is_member(&s->view, node) &&
         (!member_of(s, node)->done || member_of(s, node)->lanes < s->cabling->lane_count))

@@ -21,7 +21,7 @@ extern "C" {
 json_t *arx_json_text(const char *text);
 static inline json_t *arx_json_text_or_null(const char *text) { return arx_json_text(*text ? text : NULL); }
 
-/* The same for a character array that a peer filled, which may lack its terminator. */
+/* Like arx_json_text, for a character array that a peer filled, which may lack its terminator. */
 json_t *arx_json_text_within(const char *text, size_t capacity);
 #define ARX_JSON_CHARS(array) arx_json_text_within(array, sizeof(array))
 
@@ -37,7 +37,7 @@ int arx_json_write(json_t *value, int digits, FILE *file);
 /* The field at a path such as "ends.0.box". NULL if it is missing or null. */
 json_t *arx_field(const json_t *object, const char *path);
 
-/* That field's value, or "" or 0 if it is missing or null. True counts as 1. */
+/* The value of the field at `path`, or "" or 0 if it is missing or null. True counts as 1. */
 const char *arx_field_text(const json_t *object, const char *path);
 double arx_field_number(const json_t *object, const char *path);
 
@@ -64,7 +64,7 @@ arx_line arx_format(const char *format, ...) ARX_PRINTF(1);
 
 /* Replaces each {PATH} in `pattern` by that field of `object`, or by "-" if it is missing. {PATH:2} gives a
  * number two decimals, {PATH:size} shows bytes as in "1.5 MiB", and {PATH:quoted} puts the value in double
- * quotes, with backslash escapes. An array becomes a list with commas. */
+ * quotes, with backslash escapes. An array becomes a list with commas. {} is `object` itself. */
 arx_line arx_fill(const json_t *object, const char *pattern);
 
 /* Prints the result of arx_fill on standard output. */
@@ -99,8 +99,8 @@ typedef enum arx_table_style {
 /* `headings` is as in "box|>pid|state", where ">" aligns a column to the right. At most 64 columns. */
 arx_text_table arx_table_begin(const char *headings);
 
-/* Cells are added row by row. The first two add one cell. arx_table_fill adds a cell for each arx_fill
- * pattern in a list such as "{box}|{pid}". */
+/* Cells are added row by row. arx_table_add_line and arx_table_cell add one cell. arx_table_fill adds a cell
+ * for each arx_fill pattern in a list such as "{box}|{pid}". */
 void arx_table_add_line(arx_text_table *table, arx_line cell);
 #define arx_table_cell(table, ...) arx_table_add_line(table, arx_format(__VA_ARGS__))
 void arx_table_fill(arx_text_table *table, const json_t *object, const char *patterns);

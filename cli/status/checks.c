@@ -28,7 +28,8 @@ bool status_is_missing(const status_snapshot *snapshot, const status_reply *repl
          (status_dead_port(reply, loss) || (loss->by_fault && status_find(snapshot, loss->peer)));
 }
 
-/* Reports a box's pulled cables in one finding. Does nothing unless `first` is that box's first process. */
+/* Reports a box's pulled cables in one finding. To report each box once, it does nothing unless `first` is
+ * that box's first process. */
 static void check_cables(const status_snapshot *snapshot, const status_process *first, arx_findings *found) {
   for (const status_process *before = snapshot->processes; before < first; before++)
     if (before->node.box == first->node.box) return;
@@ -101,8 +102,8 @@ uint64_t status_calls_made(const arx_rank_record *record) {
   return calls;
 }
 
-/* Tells the latest finding why the awaited rank is late. Its record, `late`, and `process` may each be
- * NULL. */
+/* Adds to the latest finding why the awaited rank is late. `late` is that rank's record and `process` its
+ * process; each may be NULL. */
 static void explain_lateness(const arx_rank_record *late, const status_process *process,
                              arx_findings *found) {
   if (late && *late->call) {

@@ -21,12 +21,13 @@ typedef struct search {
   size_t listeners, count;
   struct pollfd polls[MAX_SOCKETS];
   struct {
-    const arx_port *port;
+    const arx_port *port; /* NULL for a connection to a process on this box */
     int family;
-    uint64_t node;
+    uint64_t node; /* the process that was dialled */
   } sockets[MAX_SOCKETS];
 } search;
 
+/* Asks the process `node` for its status, through the process `via` at the far end of `fd`. 0 asks `via`. */
 static void ask(int fd, uint64_t job, uint64_t via, uint64_t node) {
   arx_envelope envelope = {sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM};
   arx_datagram_header request = {ARX_MAGIC, ARX_WIRE_VERSION, job, node, via};
@@ -50,8 +51,8 @@ static void add(search *s, int fd, short events, const arx_port *port, int famil
   s->sockets[s->count++].node = node;
 }
 
-/* Dials this box's processes, whose Unix sockets /proc lists. Waiting for their hellos could take a
- * second. */
+/* Dials this box's processes at their Unix sockets, which is quicker than waiting up to a second for their
+ * hellos. In /proc/net/unix, the flags 00010000 mark a listening socket. */
 static void dial_local_processes(search *s) {
   FILE *list = fopen("/proc/net/unix", "re");
   char line[512], digits[NODE_DIGITS + 2];
@@ -67,8 +68,8 @@ static void dial_local_processes(search *s) {
   if (list) fclose(list);
 }
 
-/* Dials the sender of a hello. A job's process tries the ways to bind a socket in turn; this tries all at
- * once. */
+/* Dials the sender of a hello, unless it has been dialled on this port or on this box. A job's process tries
+ * each arx_binding (transport/common/host.h) in turn, but this client tries them all at once. */
 static void dial_neighbour(search *s, const arx_port *port, int family, const arx_hello *hello) {
   for (size_t i = s->listeners; i < s->count; i++)
     if (s->sockets[i].node == hello->from.node &&

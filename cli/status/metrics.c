@@ -27,6 +27,7 @@ typedef struct metric {
   const char *if_null; /* the value if the field is missing or null; NULL for no sample */
 } metric;
 
+/* No process has a field `info`, so process_info always gets its `if_null` value, 1. */
 static const metric metrics[] = {
     {"process_info", &states, "info", "A process on the fabric, and its state.", "1"},
     {"pinned_bytes", &processes, "counters.pinned_bytes", "Pinned memory in the fabric's own buffers."},

@@ -10,7 +10,7 @@ static bool clean_and_check(status_reply *reply) {
   ARX_CLEAN(header->program);
   for (arx_node_record *node = reply->nodes; node < reply->nodes + header->nodes; node++) {
     ARX_CLEAN(node->name);
-    good &= node->id && node->liveness <= ARX_LIVE;
+    good &= node->id && node->liveness <= ARX_LIVE; /* ARX_LIVE is the last valid value */
   }
   for (arx_port_record *port = reply->ports; port < reply->ports + header->ports; port++) {
     ARX_CLEAN(port->device);

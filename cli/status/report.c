@@ -4,6 +4,7 @@
 
 enum { FORMAT_VERSION = 1 };
 
+/* Indexed by arx_call_path. A "path" here is the way in which a call runs, not a path over the fabric. */
 static const char *const path_names[ARX_CALL_PATHS] = {
     "one_shot", "two_shot", "reduce_scatter", "all_gather", "moe_finalize", "reduce", "nccl"};
 static_assert(ARX_CALL_PATHS == 7, "each path has a name");

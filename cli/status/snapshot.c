@@ -37,6 +37,7 @@ static void update_processes(status_snapshot *snapshot, const status_reply *repl
       *(process = &snapshot->processes[snapshot->count++]) = (status_process){0};
     if (process) process->node = *node;
   }
+  /* Removes the processes that are ARX_UNREACHED or ARX_GONE. Any that the reply omits is still ARX_GONE. */
   for (int i = snapshot->count; i-- > 0;) {
     status_process *process = &snapshot->processes[i];
     if (process->node.liveness != ARX_LIVE) drop_replies(process);
@@ -59,7 +60,8 @@ static void record_reply(status_snapshot *snapshot, status_reply *reply) {
   process->ask_at = arx_now() + ASK_EVERY;
 }
 
-/* Asks each process whose request is due. Returns when to ask again, or 0 once nobody is left to ask. */
+/* Asks each process whose request is due. Returns when to ask again: UINT64_MAX while the list of processes
+ * has not arrived, and 0 once nobody is left to ask. */
 static uint64_t ask_those_due(status_snapshot *snapshot, bool rates) {
   uint64_t now = arx_now(), next = snapshot->count ? 0 : UINT64_MAX;
   for (status_process *process = snapshot->processes; process < snapshot->processes + snapshot->count;
@@ -75,7 +77,7 @@ static uint64_t ask_those_due(status_snapshot *snapshot, bool rates) {
 }
 
 static int by_name(const void *one, const void *other) {
-  const arx_node_record *a = one, *b = other;
+  const arx_node_record *a = one, *b = other; /* a status_process begins with its node */
   int order = strverscmp(a->name, b->name);
   return order ? order : (a->id > b->id) - (a->id < b->id);
 }
@@ -98,7 +100,7 @@ static void tell_boxes_apart(status_snapshot *snapshot) {
   for (status_process *process = snapshot->processes; process < end; process++) {
     process->name_is_shared = is_ambiguous(snapshot, process->node.name, process->node.box);
     for (int i = 0; process->reply && i < process->reply->header.losses; i++) {
-      arx_loss_record *loss = &process->reply->losses[i]; /* its peer may be gone */
+      arx_loss_record *loss = &process->reply->losses[i]; /* looked up by box: its peer may have ended */
       if (is_ambiguous(snapshot, loss->peer_box, loss->peer_box_id))
         arx_add_box_id(loss->peer_box, sizeof loss->peer_box, loss->peer_box_id);
     }

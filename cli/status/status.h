@@ -11,7 +11,7 @@
 
 /* ---- client.c: a socket to one process of the job, which forwards requests to the others ---- */
 
-/* What the search saw, to explain why nobody answered. */
+/* What status_connect saw, to explain why nobody answered. */
 typedef struct status_clues {
   /* A process on this box that accepted but did not answer; 0 if none, -1 if its pid is unknown. */
   int silent_pid;
@@ -64,13 +64,13 @@ status_reply *status_read_reply(const char *data, size_t bytes);
 typedef struct status_process {
   arx_node_record node;
   status_reply *reply, *earlier; /* its latest reply and, for rates, its first. Either may be NULL */
-  uint64_t ask_at;
-  bool name_is_shared; /* another box has the same name as this process's box */
+  uint64_t ask_at;               /* when its next request is due */
+  bool name_is_shared;           /* another box has the same name as this process's box */
 } status_process;
 
 typedef struct status_communicator {
   const arx_rank_record *any;                  /* any rank's record, for what all ranks have in common */
-  const arx_rank_record *ranks[ARX_MAX_RANKS]; /* NULL for a rank that has not replied */
+  const arx_rank_record *ranks[ARX_MAX_RANKS]; /* NULL if no reply has that rank's record */
 } status_communicator;
 
 enum { STATUS_MAX_COMMUNICATORS = 1024 };
@@ -103,14 +103,15 @@ void status_print_metrics(const json_t *report); /* in Prometheus's text format 
 
 arx_findings status_check(const status_snapshot *snapshot, uint64_t stuck_after);
 
-/* How many calls this rank has begun on arx's own kernels. All ranks make the same calls. */
+/* How many calls this rank has begun on arx's own kernels. The count also numbers its latest call, and all
+ * ranks give a call the same number. */
 uint64_t status_calls_made(const arx_rank_record *record);
 
 /* The RDMA port of a lost lane, if that port has no carrier now. Otherwise NULL. */
 const arx_port_record *status_dead_port(const status_reply *reply, const arx_loss_record *loss);
 
-/* Whether a lost lane is a problem: no lane has replaced it, and it did not close just because its peer
- * ended. */
+/* Whether a lost lane is a problem: no lane has replaced it, and either its port is down, or it failed and
+ * its peer is still reachable. */
 bool status_is_missing(const status_snapshot *snapshot, const status_reply *reply,
                        const arx_loss_record *loss);
 
