@@ -21,8 +21,7 @@ enum { ARX_MAX_VOTERS = 8 };
 typedef struct arx_vote {
   uint64_t group, ballot, choice; /* `ballot` is the id of this rank's attribute, and `choice` its value */
   size_t size;
-  uint64_t waited,
-      checked_at; /* nanoseconds spent waiting for other ranks, and when they were last counted */
+  uint64_t waited, checked_at; /* nanoseconds spent waiting for other ranks, and when that was updated */
   arx_found_attribute voters[ARX_MAX_VOTERS];
 } arx_vote;
 
