@@ -6,6 +6,7 @@
 #include <arx/arx.h>
 #include <assert.h>
 
+/* What carried out a call: one of arx's kernels, or NCCL. */
 typedef enum arx_call_path {
   ARX_BY_ONE_SHOT,
   ARX_BY_TWO_SHOTS,
@@ -21,16 +22,16 @@ typedef enum arx_call_path {
 typedef struct arx_rank_record {
   uint64_t communicator; /* the communicator's id, the same on all ranks */
   uint32_t rank, world;
-  uint64_t members[ARX_MAX_RANKS]; /* each rank's node id */
-  char boxes[ARX_MAX_RANKS][32];   /* each rank's box name, shortened to fit */
-  uint64_t one_shot_bytes, chunk_bytes, slot_bytes;
-  uint64_t coded_shard_bytes;          /* a threshold: the smallest shard that is compressed */
+  uint64_t members[ARX_MAX_RANKS];                  /* each rank's node id */
+  char boxes[ARX_MAX_RANKS][32];                    /* each rank's box name, shortened to fit */
+  uint64_t one_shot_bytes, chunk_bytes, slot_bytes; /* the largest one-exchange all-reduce, chunk, slot */
+  uint64_t coded_shard_bytes;          /* a rank's part of a call is compressed from this size; 0: never */
   uint64_t coded_bytes, decoded_bytes; /* totals of the compressed chunks received: as sent, and decoded */
   uint64_t calls[ARX_CALL_PATHS];
-  uint64_t waited; /* for how long `call` has waited, in nanoseconds */
-  uint32_t awaits; /* a bit for each rank that `call` waits for */
-  uint16_t failed, aborted;
-  char call[96]; /* the call in which this rank waits, or empty */
+  uint64_t waited;          /* for how long `call` has waited, in nanoseconds */
+  uint32_t awaits;          /* a bit for each rank that `call` waits for */
+  uint16_t failed, aborted; /* 0 or 1; `aborted`: the failure is some rank's abort */
+  char call[96];            /* the call in which this rank waits, or empty */
   char failure[512];
 } arx_rank_record;
 

@@ -16,9 +16,9 @@ enum { PIECE_BYTES = 4096 };
 /* What the ranks tell each other first. Its size and its first field are the same in every version. */
 typedef struct hello {
   char version[24];
-  uint64_t launch_order;
+  uint64_t launch_order; /* arbitrary; all ranks take rank 0's value for arx_shadow.launch_order */
   uint32_t strict, has_kernels;
-  char no_kernels[472];
+  char no_kernels[472]; /* why the kernels cannot be loaded, if `has_kernels` is 0 */
 } hello;
 NCCL_PIN_SIZE(hello, 512);
 

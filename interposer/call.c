@@ -18,6 +18,7 @@ __attribute__((destructor)) static void report_counts(void) {
                      .by_nccl = calls_by_nccl, .off_rule = sums_by_nccl));
 }
 
+/* In nccl/api.h, the types from F16 on are the floats, and the operators after AVG are PreMulSums. */
 static bool is_float_sum(const arx_call *call) {
   bool reduces = call->function == ARX_CALL_ALL_REDUCE || call->function == ARX_CALL_REDUCE_SCATTER ||
                  call->function == ARX_CALL_REDUCE;
@@ -32,7 +33,7 @@ static obstacle obstacle_to(const arx_call *call, const arx_shadow *shadow) {
   if (!atomic_load(&shadow->arx)) return NO_KERNELS;
   if (call->op >= NCCL_OP_USER) return PREMULTIPLIED;
   if (call->type == NCCL_TYPE_F64) return FP64;
-  return call->type >= NCCL_TYPE_E4M3 ? FP8 : NONE;
+  return call->type >= NCCL_TYPE_E4M3 ? FP8 : NONE; /* E4M3 or E5M2 */
 }
 
 /* Sets `*by_arx` for a float sum. An obstacle is an error under --strict; otherwise each kind warns once. */

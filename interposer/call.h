@@ -25,8 +25,8 @@ typedef struct arx_call {
   const void *in;
   void *out;
   size_t count;
-  int type, op, peer;
-  bool configured;                /* the call came through a nccl*Config function */
+  int type, op, peer; /* NCCL's type and operator; `peer` is also the root of a rooted collective */
+  bool configured;    /* the call came through a nccl*Config function */
   const nccl_call_config *config; /* owned by the program; valid only until that function returns */
   arx_call_options options;       /* the part of the config that applies to arx's kernels */
 } arx_call;

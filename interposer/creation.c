@@ -25,6 +25,7 @@ static uint64_t hash_of(const nccl_id *id) {
   return hash;
 }
 
+/* Ties a shadow to the communicator that NCCL wrote to `*made`, and adds it to the look-up table. */
 static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
   shadow->device = device;
   if (!arx_in_group()) shadow->destination = made; /* by a group's end, the program may have moved `*made` */
@@ -32,10 +33,10 @@ static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
   arx_shadow_list(shadow);
 }
 
-/* Starts arx's set-up on the current GPU, after a call of NCCL's that has written `*made` at once. */
+/* Starts arx's set-up on the current GPU, after a call of NCCL's that writes `*made` before it returns. */
 static nccl_result proceed(arx_shadow *shadow, nccl_comm *made, nccl_result result) {
   int device = 0;
-  arx_error reported_by_set_up;
+  arx_error reported_by_set_up; /* ignored here: arx_bootstrap gets the same error, and reports it */
   if (!arx_nccl_failed(result)) {
     if (!arx_load_driver(&reported_by_set_up)) arx_driver.cuCtxGetDevice(&device);
     adopt(shadow, made, device);

@@ -7,6 +7,7 @@
 #include "interposer/real.h"
 #include "interposer/report.h"
 
+/* Returns what ncclCommGetAsyncError reports: the set-up's state, then NCCL's errors, then arx's. */
 static nccl_result state_of(arx_shadow *shadow) {
   nccl_result state = (nccl_result)atomic_load(&shadow->state);
   if (state) return state;

@@ -48,8 +48,8 @@ cuda_result arx_order_wait(arx_order *order, arx_stream stream, arx_stream_info 
                                       : wait_in_capture(order, stream_info);
 }
 
-/* Moves the graph's event-record node behind `tip`. That node is a side branch, so nothing in the graph waits
- * for it. */
+/* Moves the graph's event-record node behind `tip`, the capture's latest node. The event-record node is a
+ * side branch, so nothing in the graph waits for it. */
 static cuda_result move_record(arx_capture *capture, cuda_graph graph, cuda_node tip) {
   if (tip == capture->record_after) return 0;
   cuda_result result = arx_driver.cuGraphAddDependencies(graph, &tip, &capture->record, 1);

@@ -2,8 +2,8 @@
  *
  * An event is recorded after each call, and the next call waits for it if it is on another stream. Recording
  * cannot be put off until that next call: the first stream may be gone by then, or hold later work that
- * depends on that call. A graph waits for the same event before its first call, and records it after its
- * last. */
+ * depends on the next call, which would deadlock. Unless NCCL_GRAPH_MIXING_SUPPORT is 0, a graph waits for
+ * the same event before its first call, and records it after its last. */
 #ifndef ARX_INTERPOSER_ORDER_H
 #define ARX_INTERPOSER_ORDER_H
 
@@ -40,7 +40,7 @@ typedef struct arx_order {
   atomic_bool has_untracked_graph; /* a graph has calls but does not record `event` */
   atomic_bool has_deferred;        /* NCCL is still launching on `deferred`; record `event` afterwards */
   arx_stream_info deferred;
-  unsigned long uses;
+  unsigned long uses; /* counts captured calls; the clock of arx_capture.last_use */
   arx_capture captures[ARX_CAPTURES];
 } arx_order;
 

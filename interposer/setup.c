@@ -26,8 +26,8 @@ static void finish(arx_shadow *shadow, nccl_result state) {
   if (!shadow->non_blocking && shadow->destination && arx_shadow_is_closed(shadow)) {
     arx_shadow_unlist(shadow); /* as in NCCL, a failed blocking call leaves no communicator */
     *shadow->destination = NULL;
-    /* If the parent is closed, the destination may be gone too. */
   } else if (parent && real && !arx_shadow_is_closed(parent)) {
+    /* The parent must be open: after closing the parent, the program may have freed `destination`. */
     arx_shadow_list(shadow);
     __atomic_store_n(shadow->destination, real, __ATOMIC_RELEASE); /* pairs with a program that polls it */
   }
@@ -53,8 +53,8 @@ static nccl_result set_up_each(arx_shadow *list, nccl_result result) {
 static void *worker(void *list) { return (void *)(intptr_t)set_up_each(list, NCCL_SUCCESS); }
 
 /* Removes and returns the shadows that are on the same GPU as the first. They are set up one by one, because
- * a kernel that waits in one set-up can block an allocation in another. So they are sorted into an order that
- * is the same on every rank. */
+ * a kernel that waits in one set-up can block an allocation in another. All ranks must therefore take them in
+ * the same order, so they are sorted by launch_order. */
 static arx_shadow *take_one_gpu(arx_shadow **batch) {
   arx_shadow *sorted = NULL;
   int device = (*batch)->device;

@@ -43,6 +43,7 @@ bool arx_is_creating(void) {
   return shadow;
 }
 
+/* Returns a new reference. The handle is checked twice, since the shadow may be reused in between. */
 static arx_shadow *look_up(nccl_comm comm) {
   for (arx_shadow *shadow = atomic_load(&table); shadow; shadow = shadow->next) {
     if (atomic_load(&shadow->handle) != comm) continue;

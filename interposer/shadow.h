@@ -19,7 +19,7 @@
 typedef struct arx_shadow {
   /* The look-up table's fields. Shadows are reused but never freed, so a look-up takes no lock. */
   struct arx_shadow *next;
-  atomic_bool taken;
+  atomic_bool taken; /* in use; arx_shadow_new reuses a shadow that is not */
   atomic_int references;
   _Atomic(nccl_comm) handle; /* the key of the look-up; NULL while the shadow is not in the table */
   pthread_mutex_t lock;      /* guards order.deferred, and polls of `real`, for which NCCL has no lock */
@@ -28,7 +28,7 @@ typedef struct arx_shadow {
   atomic_int state;
 
   /* The fields from here on are zero in a new shadow. */
-  _Atomic(nccl_comm) real;
+  _Atomic(nccl_comm) real; /* NCCL's communicator; set before the shadow is in the table */
   _Atomic(arx_phase) phase;
   atomic_int last_polled; /* an nccl_result: the state that NCCL reported last */
   atomic_int launching;   /* references whose holders are launching arx's kernels, outside NCCL */
@@ -37,12 +37,12 @@ typedef struct arx_shadow {
   int rank, world, device;
   cuda_context context;
   uint64_t launch_order; /* orders a group's communicators; equal on all ranks */
-  bool strict;
+  bool strict;           /* ARX_STRICT is set on some rank */
   atomic_bool non_blocking;
   _Atomic(arx_comm *) arx; /* arx's communicator; if NULL, NCCL gets every call, and `no_kernels` says why */
   arx_error no_kernels;
   arx_order order;
-  arx_stream bootstrap_stream;
+  arx_stream bootstrap_stream; /* for the set-up's all-gathers; later for the watcher's failed kernel */
   void *bootstrap_memory;
 
   pid_t watcher_pid; /* the process that started the watcher (watcher.h), or 0 */
@@ -51,7 +51,7 @@ typedef struct arx_shadow {
 
   /* The communicator's part in the open NCCL group. */
   arx_stream group_stream;
-  bool in_group, spans_streams;
+  bool in_group, spans_streams; /* `spans_streams`: its calls in the group are on several streams */
 
   /* These fields are used until the set-up ends. */
   struct arx_shadow *parent, *next_to_set_up;

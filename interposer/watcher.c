@@ -13,8 +13,9 @@ enum { CHECKS_UNTIL_HUNG = 2 }; /* a single check could catch a call that is jus
 
 /* Polls NCCL's communicator if that is safe now, and returns its latest known state. A poll of a non-blocking
  * communicator frees NCCL's job for the last call, so it must not overlap the program's next call to NCCL.
- * Every call holds a reference until it, or its group, has ended, and the look-up table holds the only other
- * one. Launches of arx's kernels do not prevent a poll, because they can block behind a hung kernel. */
+ * Every call holds a reference until it, or its group, has ended. So a poll is safe when the look-up table's
+ * reference is the only one. References that only launch arx's kernels are not counted, because such a launch
+ * can block behind the hung kernel. */
 static nccl_result poll_in_background(arx_shadow *shadow) {
   if (!shadow->non_blocking) return arx_shadow_poll(shadow);
   pthread_mutex_lock(&shadow->background_poll_lock);
@@ -35,9 +36,9 @@ static bool looks_hung(arx_shadow *shadow) {
 }
 
 /* The watcher's thread. When a call looks hung, it queues a failed kernel, which ends the CUDA context unless
- * the program reacts (fused_kernels/api/hold.h). The hung call may be a failed call of arx's, which a
- * teardown may release, so a teardown may release the first queued kernel too. If the call is still hung
- * after that, it is NCCL's, and no teardown can release the next queued kernel. */
+ * the program reacts (fused_kernels/api/hold.h). The hung call may be just a failed call of arx's, from
+ * which a teardown recovers, so a teardown lets the first queued kernel return too. A call that is still hung
+ * after that is NCCL's, and ends only with the context. So the second queued kernel ignores teardowns. */
 static void *watch(void *argument) {
   arx_shadow *shadow = argument;
   arx_comm *arx = atomic_load(&shadow->arx);

@@ -16,7 +16,7 @@ static bool to_nccl(arx_log_level level, const char *line) {
   /* Call the logger even if NCCL will not show the line: NCCL keeps the last warning for ncclGetLastError. */
   logger(level == ARX_LOG_WARN ? NCCL_LEVEL_WARN : NCCL_LEVEL_INFO, NCCL_SUBSYSTEM_INIT | NCCL_SUBSYSTEM_NET,
          "arx", 0, "arx: %s", line);
-  return (int)level <= atomic_load(&host_shows);
+  return (int)level <= atomic_load(&host_shows); /* whether NCCL showed it; lower is more severe */
 }
 
 arx_log_level arx_nccl_debug_level(void) {

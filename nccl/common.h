@@ -1,5 +1,5 @@
-/* What the plugins and the interposer share: NCCL's results, its logger, and the check for a bypassing
- * NCCL. */
+/* What the plugins and the interposer share: NCCL's results, its logger, and the check for an NCCL that the
+ * program calls without going through the interposer. */
 #ifndef ARX_NCCL_COMMON_H
 #define ARX_NCCL_COMMON_H
 
@@ -13,6 +13,7 @@
 extern "C" {
 #endif
 
+/* Compile-time checks that a struct keeps the layout that its binary interface requires. */
 #define NCCL_PIN(type, member, offset) static_assert(offsetof(type, member) == (offset), #type "." #member)
 #define NCCL_PIN_SIZE(type, bytes) static_assert(sizeof(type) == (bytes), #type)
 
@@ -42,8 +43,8 @@ nccl_result arx_to_nccl_result(arx_status status);
 #define ARX_INTERPOSER_SONAME "libarx-nccl.so"
 
 /* Sets `*interposed` if the interposer is making the communicator that NCCL is now creating. If not, tells
- * the user, and under --strict returns an error. Also warns of that NCCL's known bugs, in the plugin's place.
- * The interposer defines this function, and the net plugin calls it with an address in that NCCL's code. */
+ * the user, and under --strict returns an error. Also warns of that NCCL's known bugs, so the plugin need
+ * not. The interposer defines this function; the net plugin calls it with an address in that NCCL's code. */
 arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed);
 
 #ifdef __cplusplus

@@ -14,6 +14,7 @@ static bool user_wants_all(void) { return arx_nccl_debug_level() == ARX_LOG_INFO
 void nccl_log_redirect(const char *path) {
   const char *asked = user_wants_all() ? getenv("NCCL_DEBUG_SUBSYS") : "INIT";
   char subsystems[ARX_SETTING_BYTES];
+  /* nccl_log_read needs the INIT lines. A list that starts with ^ names what to leave out, and is kept. */
   if (asked && asked[0] != '^') {
     snprintf(subsystems, sizeof subsystems, "INIT,%s", asked);
     setenv("NCCL_DEBUG_SUBSYS", subsystems, 1);

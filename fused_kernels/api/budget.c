@@ -7,7 +7,7 @@
 
 enum {
   BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
-  RESERVE = 32 << 20, /* never part of a share, so that dozens of the smallest communicators fit */
+  RESERVE = 32 << 20, /* kept back for late communicators, which get only SMALLEST_SLOT */
   SMALLEST_SLOT = 4 << 10,
 };
 

@@ -1,4 +1,4 @@
-/* The pinned memory that all communicators of a process share. */
+/* The pinned memory that a process's communicators share. schedule/geometry.h defines FIFO and slot. */
 #ifndef ARX_FUSED_KERNELS_API_BUDGET_H
 #define ARX_FUSED_KERNELS_API_BUDGET_H
 

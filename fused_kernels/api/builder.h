@@ -6,7 +6,7 @@
 
 /* Settings that decide how a call is cut up, and so must be the same on all ranks. */
 enum { ONE_SHOT_KB, CHUNK_KB, CODING, AGREED_SETTINGS };
-enum { CODING_OFF, CODING_AUTO, CODING_ALWAYS };
+enum { CODING_OFF, CODING_AUTO, CODING_ALWAYS }; /* ARX_CODING's choices, in base/settings.def's order */
 
 /* What each rank sends to all others after a step of the creation. Its size and its first field are the same
  * in every version, so that a mismatch can be reported. */
@@ -18,8 +18,8 @@ typedef union rank_info {
     arx_node_address member;
     int64_t settings[AGREED_SETTINGS];
     uint64_t budget_share;
-    uint8_t hops[ARX_MAX_RANKS];
-    uint32_t tcp; /* a bit for each rank that is reached over TCP */
+    uint8_t hops[ARX_MAX_RANKS]; /* from this rank to each rank */
+    uint32_t tcp;                /* a bit for each rank that is reached over TCP */
     arx_sample sample;
     uint64_t id; /* rank 0's value becomes the communicator's id */
   };
@@ -37,7 +37,7 @@ typedef struct builder {
   rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule;              /* scratch */
-  int receives[ARX_EXCHANGES], fifos; /* each is the maximum over all ranks */
+  int receives[ARX_EXCHANGES], fifos; /* the most receives in a round, and FIFOs, that any rank has */
   arx_network network;
   bool measures; /* whether to measure the links' speed, because a threshold depends on it */
   char *handles; /* all ranks' arx_listen handles, followed by room to build this rank's */
@@ -55,7 +55,7 @@ static inline arx_status out_of_memory(arx_error *error) {
 
 /* ---- flows.c: connects arx's proxy (proxy/proxy.h) to its peers. Call these in order. ---- */
 
-/* Builds this rank's transfers for one exchange, whose rounds are numbered from `first`. */
+/* Builds this rank's transfers for one exchange. Its rounds start at `first`, which is 0 except in tests. */
 arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, arx_error *error);
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error);

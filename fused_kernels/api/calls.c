@@ -10,6 +10,7 @@ enum { MAX_LOCAL_BLOCKS = 1 << 20 };
 
 /* ---- Arguments ---- */
 
+/* Refuses a call on a NULL or failed communicator, and tells hold.h's state machine of the failure. */
 static arx_status check_comm(arx_comm *comm) {
   arx_status status = arx_comm_peek_status(comm);
   if (!status || !comm) return status;
@@ -57,7 +58,7 @@ static arx_status check_in_out(const arx_comm *comm, const void *in, uint64_t in
 }
 
 /* Checks an MoE finalize, and sets `*bytes` to the size of its whole result. `out` holds 1 / `parts` of
- * that. */
+ * that result. */
 static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t parts, uint64_t *bytes) {
   if (!moe) return REFUSE("moe is NULL");
   unsigned step = moe->scales ? 128 : 8;
@@ -80,7 +81,7 @@ static arx_status check_moe(const arx_moe *moe, const void *out, uint64_t parts,
                     check_buffer("pos", moe->pos, 4) || check_buffer("weights", moe->weights, 4))) {
     return ARX_ERROR_ARGUMENT;
   }
-  uint64_t choices = moe->tokens * moe->topk * 4;
+  uint64_t choices = moe->tokens * moe->topk * 4; /* bytes in `pos`, and in `weights` */
   const arx_range inputs[] = {{moe->shared, moe->tokens * moe->hidden * 2},
                               {moe->experts, moe->scales ? expert_bytes / 2 : expert_bytes},
                               {moe->scales, moe->scales ? expert_bytes / 64 : 0},
@@ -320,6 +321,7 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_team_size(row_bytes));
   arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
   launch.norm = *norm;
+  /* A batch is the rows that one CUDA block normalises at a time. */
   if (batches <= UINT64_C(2) * ARX_MAX_BLOCKS) {
     add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
     launch.norm_batches = batches;

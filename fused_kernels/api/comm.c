@@ -61,7 +61,7 @@ static void stop_at_exit(int status, void *unused) {
     stop_proxy(comm, arx_max(deadline, now + 20 * ARX_MS) - now);
     arx_proxy_fail(&comm->proxy, ARX_ERROR_ABORTED, "the process is exiting");
   }
-  /* Release the failed kernels last, so that nothing runs behind them while other communicators drain. A
+  /* Let failed kernels return only now, so that no work queued behind them runs during the drains above. A
    * failure that the program has not seen keeps its stream blocked, because other threads and later exit
    * handlers could still read its output. */
   for (arx_comm *comm = live_comms; comm; comm = comm->next)

@@ -18,10 +18,10 @@ struct arx_comm {
   uint64_t budgeted_bytes;
   uint64_t drain_ns; /* ARX_TIMEOUT_S: how long a destroy waits for the remaining transfers */
   arx_hold hold;
-  uint64_t id; /* the same on all ranks */
-  _Atomic uint64_t nccl_calls;
+  uint64_t id;                 /* the same on all ranks */
+  _Atomic uint64_t nccl_calls; /* calls that the interposer gave to NCCL; read by the progress thread */
   arx_status_callback status_callback;
-  pid_t owner;
+  pid_t owner;    /* the process that made it; a forked child leaves it alone */
   arx_comm *next; /* in the list of communicators to stop when the process exits */
 };
 

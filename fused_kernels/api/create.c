@@ -26,6 +26,7 @@ enum {
 
 static const arx_setting agreed_settings[] = {ARX_SET_ONE_SHOT_KB, ARX_SET_CHUNK_KB, ARX_SET_CODING};
 
+/* All-gathers rank_info. If any rank's step has failed, every rank returns the same error. */
 static arx_status exchange_info(builder *b) {
   arx_error *error = arx_thread_error();
   if (b->world == 1) {
@@ -96,7 +97,8 @@ static arx_status start_locally(builder *b, arx_error *error) {
   if (arx_fabric_start(error)) return error->status;
   b->mine.member = arx_fabric_address();
   static _Atomic uint64_t made;
-  /* `arx status` prints only a part of the id. The multiplier makes that part differ too. */
+  /* `arx status` prints only a part of the id. The multiplier makes even that part differ between the ids of
+   * one process. */
   b->mine.id = b->mine.member.node + ++made * UINT64_C(0x9e3779b97f4a7c15);
   b->mine.budget_share = comm->budgeted_bytes = arx_budget_reserve_share();
   return ARX_OK;
@@ -180,6 +182,7 @@ static void choose_geometry(builder *b) {
   b->network.tcp = b->comm->info.uses_tcp;
   b->network.chooses_one_shot = b->world > 2 && settings[ONE_SHOT_KB] < 0;
   b->network.chooses_coding = settings[CODING] == CODING_AUTO;
+  /* 1 byte codes every shard and 0 codes none. For CODING_AUTO, arx_fit_tuning sets the size later. */
   tuning->min_coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS;
   b->measures =
       b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB] || b->network.chooses_coding);
@@ -205,7 +208,7 @@ static arx_status allocate(builder *b, arx_error *error) {
   dev_comm->signals = memset(comm->device.pinned, 0, bytes);
   dev_comm->stride = b->world == 1 ? 0 : comm->tuning.capacity + ARX_LINE;
   dev_comm->fifos[ARX_GATHER] = (char *)(dev_comm->signals + 1);
-  dev_comm->fifos[ARX_SCATTER] = arx_slot(dev_comm, ARX_GATHER, b->world, 0);
+  dev_comm->fifos[ARX_SCATTER] = arx_slot(dev_comm, ARX_GATHER, b->world, 0); /* just past GATHER's */
   dev_comm->counters = comm->device.counters;
   dev_comm->timeout_ns =
       b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + KERNEL_TIMEOUT_MARGIN : 0;
@@ -214,7 +217,7 @@ static arx_status allocate(builder *b, arx_error *error) {
 
 static arx_status start_proxy(builder *b, arx_error *error) {
   arx_proxy *proxy = &b->comm->proxy;
-  atomic_store(&proxy->timeout_ns, b->comm->drain_ns);
+  atomic_store(&proxy->timeout_ns, b->comm->drain_ns); /* ARX_TIMEOUT_S, until finish() replaces it */
   arx_proxy_start(proxy);
   if (arx_probe_links(proxy, b->measures ? &b->mine.sample : NULL)) *error = proxy->failure;
   return error->status;

@@ -19,7 +19,8 @@ arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, 
 }
 
 /* Returns the offset in b->handles of the arx_listen handle for a receive of `rank`. Each rank has the
- * handles of its GATHER receives in order, and then those of its SCATTER receives. */
+ * handles of its GATHER receives in order, and then those of its SCATTER receives. A `rank` of
+ * b->world stands for the room in which this rank builds its own handles. */
 static size_t handle_offset(const builder *b, int rank, int exchange, int position) {
   int index = rank * (b->receives[ARX_GATHER] + b->receives[ARX_SCATTER]) + position;
   return (size_t)(index + (exchange == ARX_SCATTER ? b->receives[ARX_GATHER] : 0)) * ARX_HANDLE_BYTES;

@@ -37,6 +37,7 @@ static void end_change(void) {
   bool checks_all = !some[ARX_HOLD_UNCHECKED] && !some[ARX_HOLD_REFUSED];
   bool recovering = checks_all && some[ARX_HOLD_TEARING_DOWN];
   bool may_recover = recovering || (checks_all && (some[ARX_HOLD_REPORTED] || some[ARX_HOLD_TORN_DOWN]));
+  /* Below, `>=` selects TEARING_DOWN and TORN_DOWN. */
   for (const arx_hold *hold = holds; hold; hold = hold->next) {
     uint64_t ns = may_recover ? hold->long_ns : hold->short_ns;
     if (!hold->enforced && (recovering || hold->state >= ARX_HOLD_TEARING_DOWN)) ns = 0;

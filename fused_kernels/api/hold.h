@@ -11,12 +11,13 @@
  * A teardown waits for the whole GPU, so the limit takes all of the process's communicators into account:
  *
  *   if some communicator is       the limit is       because the program
- *   UNCHECKED or REFUSED          ARX_HOLD_S         would not notice that one's failure
+ *   UNCHECKED or REFUSED          ARX_HOLD_S         would not notice that communicator's failure
  *   otherwise, TEARING_DOWN       0                  is recovering, and waits for the GPU
  *   otherwise, REPORTED or later  ARX_HOLD_ASKED_S   may be about to recover
  *   otherwise                     ARX_HOLD_S
  *
- * A communicator's own limit is 0 from its teardown on. Any thread may call these functions. */
+ * A teardown counts only once the program has been given the failure. From then on, that communicator's own
+ * limit is 0, except under arx_hold_enforce. Any thread may call these functions. */
 #ifndef ARX_FUSED_KERNELS_API_HOLD_H
 #define ARX_FUSED_KERNELS_API_HOLD_H
 
@@ -41,9 +42,9 @@ typedef enum arx_hold_state {
 
 typedef enum arx_hold_event {
   ARX_CALL_QUEUED,
-  ARX_CALL_REFUSED, /* a call returned an error, because the communicator has failed */
-  ARX_CHECK_PASSED,
-  ARX_CHECK_FAILED,
+  ARX_CALL_REFUSED,    /* a call returned an error, because the communicator has failed */
+  ARX_CHECK_PASSED,    /* the program asked for errors, and got none */
+  ARX_CHECK_FAILED,    /* the program asked for errors, and got the failure */
   ARX_TEARDOWN_BEGINS, /* a destroy, finalize, shrink, exit or NCCL's abort: each waits for the GPU */
   ARX_TEARDOWN_ENDS,
   ARX_HOLD_EVENTS

@@ -3,6 +3,7 @@
 
 #include "fused_kernels/api/comm.h"
 
+/* Counts each launch in one exchange only, since a two-shot all-reduce rings doorbells in both. */
 static void count_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
 #define KERNEL(id, name, uses, cut, variants, path) \
   calls[path] += comm->proxy.exchanges[arx_uses(id, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER].launches[id];

@@ -18,8 +18,8 @@ ARX_DEVICE uint32_t *begin_coding() {
   return listed_words;
 }
 
-// Writes into the doorbell the coded size of a chunk that had `length` bytes before coding. A gather uses
-// destination 0.
+// Writes into the doorbell the coded size of a chunk that had `length` bytes before coding. A gather has one
+// chunk for all ranks, and passes 0 as `destination`.
 ARX_DEVICE void announce_coded_length(const Round &round, arx_exchange exchange, int destination,
                                       int length) {
   if (thread_index() != 0) return;
@@ -27,6 +27,7 @@ ARX_DEVICE void announce_coded_length(const Round &round, arx_exchange exchange,
                  static_cast<int>(arx_coded_bytes(length, coder_memory().listed_words[destination] * 4)));
 }
 
+// Codes this rank's outgoing chunks into their slots. Returns false if an MoE `pos` is out of range.
 template <arx_kernel kKernel, bool kFp8>
 ARX_DEVICE bool stage_coded(const Round &round) {
   const arx_launch &launch = round.launch();

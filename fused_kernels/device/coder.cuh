@@ -1,5 +1,5 @@
 // Compresses ("codes") and decodes a 1 KiB tile of bf16 values; schedule/coding.h has the format. A warp has
-// one tile, and each of its lanes sixteen of the values. Every function here is called by whole warps.
+// one tile, and each lane has sixteen of its values. Every function here is called by whole warps.
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 
@@ -42,9 +42,9 @@ struct TileEntry {
     return {lowest | listed << 8 | start << 17};
   }
 
-  ARX_DEVICE uint32_t lowest() const { return word & 0xff; }  // the window's first exponent
-  ARX_DEVICE uint32_t listed() const { return word >> 8 & 0x1ff; }
-  ARX_DEVICE uint32_t start() const { return word >> 17; }  // where the tile's list begins, in words
+  ARX_DEVICE uint32_t lowest() const { return word & 0xff; }        // the window's first exponent
+  ARX_DEVICE uint32_t listed() const { return word >> 8 & 0x1ff; }  // exponents in the tile's list
+  ARX_DEVICE uint32_t start() const { return word >> 17; }          // where the tile's list begins, in words
   ARX_DEVICE uint32_t words() const { return (listed() + 3) / 4; }
   ARX_DEVICE bool raw() const { return listed() == ARX_TILE_LIST; }
 };
@@ -75,14 +75,14 @@ struct CodedChunk {
 
 constexpr uint32_t kOnes = 0x01010101;
 constexpr uint32_t kTops = 0x80 * kOnes;
-constexpr uint32_t kEscape = 7;
-constexpr int kQuads = 4;
+constexpr uint32_t kEscape = 7;  // the code of an exponent that is outside the window, and so in the list
+constexpr int kQuads = 4;        // a quad is four values; a lane has four quads
 
 ARX_DEVICE uint32_t add_bytes(uint32_t a, uint32_t b) {
   return ((a & ~kTops) + (b & ~kTops)) ^ ((a ^ b) & kTops);
 }
 
-// Returns a word with 1 in each byte in which `positions` is kEscape or more.
+// Each byte of `positions` is an exponent's place in the window. Returns 1 in each byte that is outside it.
 ARX_DEVICE uint32_t escapes_of(uint32_t positions) {
   return (((positions & ~kTops) + (0x80 - kEscape) * kOnes) | positions) >> 7 & kOnes;
 }
@@ -91,7 +91,7 @@ ARX_DEVICE uint32_t escapes_of(uint32_t positions) {
 ARX_DEVICE uint32_t raw_escapes(int quad) { return quad == 0 ? 0 : quad == 1 ? kOnes << 16 : kOnes; }
 
 struct Exponents {
-  uint32_t bytes[kQuads], escapes[kQuads];
+  uint32_t bytes[kQuads], escapes[kQuads];  // a lane's exponents, and a 1 for each that is in the list
 
   ARX_DEVICE uint32_t count() const {
     return (escapes[0] + escapes[1] + escapes[2] + escapes[3]) * kOnes >> 24;
@@ -125,6 +125,7 @@ ARX_DEVICE CoderMemory &coder_memory() {
 // Codes one tile into `chunk`, and adds the length of its list to `*listed_words`, the chunk's total so far.
 ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint32_t *listed_words) {
   // Place the window by the mean of the lanes' largest exponents, which outliers and zeros hardly move.
+  // The window's last exponent is that mean plus 3/4, rounded down.
   const uint32_t tops = warp_sum([&](int lane) { return values[lane].largest_exponent(); });
   const uint32_t lowest = ((tops + 24) / kLanes - (kEscape - 1)) & 0xff;
   Lanes<Exponents> exponents;
@@ -148,6 +149,7 @@ ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint
   const bool raw = escaped >= ARX_TILE_LIST;
   each_lane([&](int lane) {
     const uint32_t *quads = codes[lane].word;
+    // Sixteen 3-bit codes fill `word` and 16 bits of `more`. Quad 3's codes are split over the spare bits.
     const uint32_t nibbles = quads[2] | (quads[3] & 4 * kOnes) << 1;
     uint32_t word = quads[0] | quads[1] << 3 | (quads[3] & 3 * kOnes) << 6, more = nibbles | nibbles >> 12;
     if (raw) {

@@ -49,6 +49,7 @@ ARX_DEVICE bool stage(const Round &round) {
 
 // ---- The rest of a round, once its first doorbell has rung. Each returns whether it finished. ----
 
+// Waits for the peers' GATHER chunks, and copies them to the output.
 template <bool kCoded>
 ARX_DEVICE bool collect(const Round &round) {
   if (!round.await(ARX_GATHER)) return false;
@@ -98,7 +99,7 @@ ARX_DEVICE bool finish_sum(const Round &round, arx_exchange exchange, Span own) 
 
 template <arx_dtype kType>
 ARX_DEVICE bool finish_two_shot(const Round &round) {
-  const bool collects = !round.launch().norm_collects;
+  const bool collects = !round.launch().norm_collects;  // otherwise the norm reads the sum from the slots
   const Span out = round.output(round.rank());
   char *slot = round.slot(ARX_GATHER, round.rank());
   round.prefetch(ARX_SCATTER);
@@ -196,9 +197,9 @@ ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
   return true;
 }
 
-// Returns this block's next ticket. The counter is acquire-release, so a block sees every failure and every
-// arrival that the takers of earlier tickets had seen by then. So the block may safely fill the new round's
-// slot.
+// Returns this block's next ticket; `taken` is how many it has had. The counter is acquire-release, so the
+// block sees every failure and arrival that the takers of earlier tickets had seen. Those arrivals show that
+// the new round's slot has been sent (ARX_SEND_LAG), and may be filled again.
 ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
   if (taken || launch.blocks > 1) block_barrier();
   if (launch.blocks == 1) return taken;
@@ -207,7 +208,7 @@ ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
 
 // The norm's batches of rows take the tickets that follow those of the rounds, and wait until all rounds have
 // finished. The low half of `finished` counts finished rounds and the high half failed ones, so one load
-// tells both.
+// tells both. await_rounds returns whether any round failed.
 constexpr uint64_t kRoundFailed = uint64_t{1} << 32;
 
 ARX_DEVICE void count_finished_round(const arx_launch &launch, bool failed) {

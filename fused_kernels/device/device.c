@@ -24,14 +24,15 @@ static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode m
   return mode;
 }
 
-/* Loads every kernel now. CUDA would load each on first use, and may wait for running kernels to do so. If a
- * running kernel waits for a peer that in turn waits for the new kernel, neither ends. */
+/* Loads every kernel now. CUDA would load each on first use, and such a load may wait for running kernels to
+ * end. That deadlocks if a running kernel waits for a peer that in turn waits for the new kernel. */
 static cudaError_t load_kernels(arx_device *device) {
   cudaError_t result = cudaSuccess;
   for (int kernel = 0; kernel < ARX_KERNELS; kernel++) {
     for (int variant = 0; variant < 2 * (ARX_FP32 + 1) && result == cudaSuccess; variant++) {
       struct cudaFuncAttributes attributes = {0};
       arx_dtype dtype = (arx_dtype)(variant / 2);
+      /* MoE kernels ignore the type, so the types other than bf16 serve to select their FP8 variants. */
       arx_entry entry = arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, variant % 2);
       result = cudaFuncGetAttributes(&attributes, entry.function);
       device->overlaps = attributes.ptxVersion >= 90; /* PTX for older GPUs has no await_previous_kernel */
@@ -78,7 +79,7 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
                                      arx_is_coded(launch->plan.signature));
   void *arguments[] = {(void *)launch};
   /* Programmatic dependent launch is left off if there is an event: a kernel that starts early would record
-   * it before the stream's earlier work has ended. */
+   * the event before the stream's earlier work has ended. */
   cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                    .val.programmaticStreamSerializationAllowed = 1};
   if (launched) {

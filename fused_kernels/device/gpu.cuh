@@ -48,7 +48,7 @@ ARX_DEVICE void launch_dependents() {
 constexpr int kLanes = 32;
 constexpr int kWarps = kThreads / kLanes;
 
-// A value for each lane, of which a thread has only its own.
+// A value for each lane. A GPU thread holds only its own lane's value; the CPU build holds all of them.
 template <typename T>
 struct Lanes {
   T mine;

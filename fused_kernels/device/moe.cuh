@@ -39,6 +39,7 @@ ARX_DEVICE bool is_row(const arx_moe &moe, int32_t pos) {
   return static_cast<uint64_t>(int64_t{pos}) < moe.expert_rows;
 }
 
+// Fails the launch, and names the first out-of-range element of moe.pos from index `first` on.
 ARX_RARE void report_pos(const arx_launch &launch, uint64_t first) {
   while (is_row(launch.moe, launch.moe.pos[first])) first++;
   raise_fault(launch.dev_comm, ARX_FAULT_POS, first, launch.moe.pos[first]);
@@ -104,7 +105,7 @@ ARX_DEVICE Pack finalize_pack(const arx_launch &launch, uint64_t token, uint32_t
 }
 
 // Returns a function that computes the pack at a given distance from `offset` in the finalized rows. That
-// function clears `good` if it meets a bad position.
+// function clears `good` if an element of moe.pos is out of range.
 template <bool kFp8>
 ARX_DEVICE auto finalized_from(const arx_launch &launch, uint64_t offset, bool &good) {
   const auto hidden = static_cast<uint32_t>(launch.moe.hidden);
@@ -118,7 +119,7 @@ ARX_DEVICE auto finalized_from(const arx_launch &launch, uint64_t offset, bool &
   };
 }
 
-// Writes the finalized rows from `offset` on to `to`. Returns whether this thread met only good positions.
+// Fills `to` from byte `offset` of the finalized rows. Returns false if this thread met a bad moe.pos.
 template <bool kFp8>
 ARX_DEVICE bool finalize_span(const arx_launch &launch, uint64_t offset, Span to) {
   bool good = true;

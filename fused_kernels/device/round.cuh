@@ -51,7 +51,7 @@ ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exch
       raise_fault(dev_comm, ARX_FAULT_NONE, 0, 0);
       return 0;
     }
-    pause(since ? 1000 : 0);
+    pause(since ? 1000 : 0);  // spin at full speed until the first clock read
     if (polls % kPollsPerClockRead) continue;
     const uint64_t now = clock_ns();
     if (!since || arrived != seen || now < since) since = now;
@@ -155,13 +155,14 @@ class Round {
   }
 
   // Lets the stream's next kernel start early, if this launch has one round. Call this only after the last
-  // wait for a peer: until then, an early kernel could fill the GPU and keep out one that the peer waits for.
+  // wait for a peer: before that, the next kernel could fill the GPU and keep out another kernel, for which
+  // that peer is waiting.
   ARX_DEVICE void allow_next_kernel() const {
     if (launch_.plan.rounds == 1) launch_dependents();
   }
 
-  // Prefetches the caller's ranges, and stops once the round has arrived, so that the round is hardly
-  // delayed.
+  // In a launch's first round, prefetches the caller's ranges. Stops once the peers' chunks have arrived, so
+  // that the sum is hardly delayed.
   ARX_DEVICE void prefetch(arx_exchange exchange) const {
     constexpr uint64_t kStep = 256 << 10;
     if (index_ != 0 || world() == 1) return;

@@ -67,6 +67,7 @@ void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round) {
       round, origin, proxy->members[origin].box, via);
 }
 
+/* If a kernel has raised a fault in pinned memory, makes it the proxy's failure. */
 static void take_fault(arx_proxy *proxy) {
   const arx_fault *fault = &proxy->dev_comm.signals->fault;
   uint64_t kind = __atomic_load_n(&fault->kind, __ATOMIC_ACQUIRE); /* pairs with raise_fault */
@@ -133,6 +134,7 @@ static void name_round(const arx_exchange_state *state, uint64_t round, char *te
 
 void arx_fail_peer_gone(arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live) {
   char round[160];
+  /* Name the round that lacks the peer's chunk; if no round is waiting, the last one that was rung. */
   name_round(state, arx_max(live->done, state->arrived - (state->arrived == state->rung)), round,
              sizeof round);
   bool left = arx_flow_how_ended(live->flow) == ARX_ENDED_BY_PEER;

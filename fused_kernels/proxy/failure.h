@@ -24,8 +24,8 @@ unsigned arx_ended_contexts(void);
 /* Logs when a failed kernel starts to block its stream (api/hold.h), and when it ends the CUDA context. */
 void arx_log_failed_kernels(arx_proxy *proxy);
 
-/* Fails the proxy because a flow has ended, unless the peer has only left or become unreachable. A missing
- * peer is no error until a call needs it. */
+/* Fails the proxy because a flow has ended, unless the peer has merely left or become unreachable.
+ * Such a peer is no error until a call needs it. */
 void arx_handle_ended_flow(arx_proxy *proxy, const arx_live_transfer *live);
 
 /* Each of these fails the proxy for one cause. In order: a kernel needs a peer that has left; the ranks made

@@ -15,8 +15,8 @@ enum {
 #define STALL (50 * ARX_US)
 #define LONGEST_SPIN (3 * ARX_MS)
 
-/* The probe's state. On a busy machine a whole burst takes many time slices. So the probe also times short
- * intervals between send completions, and keeps only those during which this thread kept its core. */
+/* The probe's state. On a busy machine a whole burst spans many time slices, and looks too slow. So the probe
+ * also times short intervals between send completions, and keeps those in which this thread kept its core. */
 typedef struct probe {
   arx_poller poller; /* first, so that poll_probe can cast it to the probe */
   arx_proxy *proxy;
@@ -29,7 +29,7 @@ typedef struct probe {
   uint64_t sends_before_interval;
   uint64_t ns_per_mib[MAX_INTERVALS];
   size_t intervals;
-  atomic_bool done;
+  atomic_bool done; /* set by the progress thread, for the thread that waits in arx_probe_links */
 } probe;
 
 uint64_t arx_probe_rounds(arx_exchange exchange, bool measure) {

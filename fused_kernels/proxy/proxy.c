@@ -9,7 +9,7 @@
  * only every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
 #define QUIET_AFTER (100 * ARX_MS)
 #define QUIET_PERIOD (50 * ARX_US)
-#define STOPPED_AFTER (5 * ARX_SECOND)
+#define STOPPED_AFTER (5 * ARX_SECOND) /* a longer gap between checks means that this process was stopped */
 #define CHECK_PERIOD ARX_MS
 
 static char *slot_of(const arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live,
@@ -88,8 +88,8 @@ static arx_status send_next(const arx_proxy *proxy, const arx_exchange_state *st
     const arx_call_tag own = state->rounds[slot].tag;
     char *tag = chunk + length;
     bytes = length + sizeof(arx_call_tag);
-    /* In a gather, several sends share the slot. Only the first changes the tag, before any NIC is reading
-     * it. */
+    /* In a gather, several sends share the slot. Only the first finds the tag different and writes it, so
+     * nothing is written while a NIC reads the slot. */
     if (state->exchange == ARX_SCATTER || memcmp(tag, &own, sizeof own) != 0) memcpy(tag, &own, sizeof own);
   }
   return arx_send(live->flow, chunk, bytes, live->region, &live->requests[slot]);
@@ -126,7 +126,8 @@ static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_t
 }
 
 /* Posts receives for the free slots. Each receive sends a clear-to-send, which would delay the chunks of a
- * waiting small call. So during such a call the receives are put off, while over half are still posted. */
+ * waiting small call. So while just one round waits, a flow gets no new receives as long as more than half of
+ * its slots still have one posted. */
 static void post_receives(arx_proxy *proxy, arx_exchange_state *state) {
   bool call_is_waiting = state->rung == state->arrived + 1;
   state->has_receives_to_post = false;
@@ -160,6 +161,7 @@ static arx_call_tag received_tag(const arx_proxy *proxy, const arx_exchange_stat
   return tag;
 }
 
+/* Checks the tag and size of each peer's chunk of `round`. Fails the proxy if one is wrong. */
 static bool chunks_match(arx_proxy *proxy, const arx_exchange_state *state, uint64_t round) {
   arx_call_tag mine = state->rounds[round % ARX_SLOTS].tag;
   uint64_t length = state->rounds[round % ARX_SLOTS].length;
@@ -183,6 +185,8 @@ static bool chunks_match(arx_proxy *proxy, const arx_exchange_state *state, uint
   return true;
 }
 
+/* Tells the kernel which rounds have arrived. A round has arrived once the peers' chunks have landed, and
+ * this rank's own sends are at most ARX_SEND_LAG rounds behind. */
 static void publish(arx_proxy *proxy, arx_exchange_state *state) {
   uint64_t allowed = state->rung, landed = state->rung;
   EACH_TRANSFER(live, state) {
@@ -245,10 +249,10 @@ static void periodic_checks(arx_proxy *proxy, uint64_t now) {
     EACH_TRANSFER(live, state) {
       drained &= live->done >= state->rung;
       if (!live->transfer.sends && !live->gone && live->done < arx_min(state->rung, live->posted))
-        arx_await(live->requests[live->done % ARX_SLOTS]);
+        arx_await(live->requests[live->done % ARX_SLOTS]); /* does not block: starts the time limit */
     }
     if (state->arrived == state->rung) continue;
-    compare_across(proxy, state, &proxy->exchanges[ARX_SCATTER - exchange]);
+    compare_across(proxy, state, &proxy->exchanges[ARX_SCATTER - exchange]); /* the other exchange */
     /* If this process was itself stopped for a while, restart the wait instead of blaming the peers. */
     if (!state->waiting_since || now > proxy->checked_at + STOPPED_AFTER) state->waiting_since = now;
     if (limit && now > state->waiting_since + limit) arx_fail_timed_out(proxy, state);

@@ -37,7 +37,7 @@ typedef struct arx_exchange_state {
     arx_call_tag tag;
     uint64_t length; /* bytes in each incoming chunk */
     bool uneven;
-    uint16_t packs[ARX_MAX_RANKS];
+    uint16_t packs[ARX_MAX_RANKS]; /* if `uneven`, the outgoing chunks' lengths: see ARX_UNEVEN */
   } rounds[ARX_SLOTS];
   uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays count too */
 } arx_exchange_state;
@@ -60,9 +60,9 @@ typedef struct arx_proxy {
   arx_poller poller; /* the progress thread's callback; first, so that it can be cast to the proxy */
   arx_device_comm dev_comm;
   arx_exchange_state exchanges[ARX_EXCHANGES];
-  uint64_t active_at, polled_at, checked_at;
+  uint64_t active_at, polled_at, checked_at; /* when it was last busy, polled, and in periodic_checks */
   uint64_t coded_bytes, decoded_bytes; /* compressed chunks received: their size on the wire, and decoded */
-  bool polling, closed;
+  bool polling, closed;                /* the progress thread polls it; its flows have been closed */
   bool logged_hold, logged_context_end;
   unsigned ended_contexts; /* arx_ended_contexts() when the proxy started */
   arx_stages *stages;      /* NULL without ARX_STAGES */

@@ -6,7 +6,7 @@
 #include "base/median.h"
 #include "fused_kernels/proxy/events.def"
 
-enum { LAUNCH, STAGING, DOORBELL, POST, WIRE, FLAG, SUM, STAGES };
+enum { LAUNCH, STAGING, DOORBELL, POST, WIRE, FLAG, SUM, STAGES }; /* docs/figures.md defines each stage */
 enum { KEPT = 1024 };
 
 struct arx_stages {

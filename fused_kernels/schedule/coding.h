@@ -13,8 +13,8 @@
 
 enum {
   ARX_TILE = 1024,
-  ARX_TILE_FIXED = 704,
-  ARX_TILE_ENTRY = 8,
+  ARX_TILE_FIXED = 704, /* bytes: 512 of signs and mantissas, and 192 of codes */
+  ARX_TILE_ENTRY = 8,   /* bytes: a word that locates the tile's window and list, and the checksum */
   /* Bytes in the list of a raw tile; a coded tile's list is shorter. */
   ARX_TILE_LIST = ARX_TILE - ARX_TILE_FIXED,
 };

@@ -30,10 +30,10 @@ enum {
   /* How many of a launch's last rounds do not release their slots. The next launch's doorbell releases those
    * slots, which saves a fence. */
   ARX_LAZY_ROUNDS = 4,
-  ARX_PACK = 16, /* a pack: the bytes that a thread moves at a time; chunks are whole packs */
-  ARX_LINE = 128,
+  ARX_PACK = 16,  /* a pack: the bytes that a thread moves at a time; chunks are whole packs */
+  ARX_LINE = 128, /* bytes in a GPU cache line */
   ARX_MAX_CHUNK = 256 << 10,
-  ARX_THREADS = 512,
+  ARX_THREADS = 512, /* in a CUDA block */
 };
 
 typedef enum arx_exchange { ARX_GATHER, ARX_SCATTER, ARX_EXCHANGES } arx_exchange;
@@ -65,7 +65,7 @@ typedef struct arx_doorbell {
   uint64_t padding[6 - ARX_STAMPS];
 } arx_doorbell;
 
-#define ARX_FAILED (UINT64_C(1) << 63)
+#define ARX_FAILED (UINT64_C(1) << 63) /* set in arx_signals.arrived once the communicator has failed */
 
 /* A word that the host writes, on a cache line of its own. */
 typedef struct arx_host_word {
@@ -106,9 +106,9 @@ static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a chunk
 
 /* The round numbers live here and not in a launch's arguments, so that graphs can be replayed. */
 typedef struct arx_counters {
-  uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
-  uint64_t seen[ARX_EXCHANGES]; /* rounds below these are known to have arrived */
-  uint64_t failed;
+  uint64_t next[ARX_EXCHANGES];       /* the next launch's first rounds */
+  uint64_t seen[ARX_EXCHANGES];       /* rounds below these are known to have arrived */
+  uint64_t failed;                    /* not 0 once any kernel has failed; never cleared */
   uint64_t tickets, staged, finished; /* the running launch's progress; 0 between launches */
 } arx_counters;
 
@@ -117,8 +117,8 @@ typedef struct arx_device_comm {
   arx_signals *signals;
   arx_counters *counters;
   char *fifos[ARX_EXCHANGES];
-  uint64_t stride; /* bytes from slot to slot: the largest chunk, and a cache line for its tag */
-  uint64_t timeout_ns;
+  uint64_t stride;     /* bytes from slot to slot: the largest chunk, and a cache line for its tag */
+  uint64_t timeout_ns; /* how long a kernel waits while no round arrives; 0 for no limit */
   int rank, world;
 } arx_device_comm;
 
@@ -143,7 +143,9 @@ typedef enum arx_kernel {
   ARX_KERNELS
 } arx_kernel;
 
-/* The columns of kernels.def. */
+/* The columns of kernels.def. A call's bytes are one shard (WHOLE), a shard for each rank (SHARDS), or such
+ * shards rounded up to whole packs (PADDED_SHARDS). A kernel is compiled for bf16 alone (SINGLE), for each
+ * arx_dtype (BY_TYPE), or for bf16 and FP8 experts (BY_EXPERTS). */
 enum { ARX_GATHERS = 1 << ARX_GATHER, ARX_SCATTERS = 1 << ARX_SCATTER };
 typedef enum arx_cut { ARX_WHOLE, ARX_SHARDS, ARX_PADDED_SHARDS } arx_cut;
 typedef enum arx_variants { ARX_SINGLE, ARX_BY_TYPE, ARX_BY_EXPERTS } arx_variants;
@@ -169,7 +171,7 @@ typedef struct arx_launch {
   arx_dtype dtype;
   arx_op op;
   unsigned blocks;
-  bool stamps;
+  bool stamps; /* take the arx_stamp timestamps */
   const char *in;
   char *out;                            /* NULL if a two-shot sum is for another rank only */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */

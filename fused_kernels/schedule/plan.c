@@ -45,8 +45,8 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
 }
 
 /* Chooses the largest chunk size for a shard. Filling and draining the pipeline costs one chunk's time, and
- * every chunk costs MESSAGE_COST. The total is smallest at the geometric mean of the shard and
- * MESSAGE_COST. */
+ * every chunk costs MESSAGE_COST. Those two costs add up to least when the chunk's size is the geometric mean
+ * of the shard's size and MESSAGE_COST. */
 static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
   uint64_t chunk = SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
   while (chunk < limit && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
@@ -95,7 +95,8 @@ static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {
 
 /* Chooses the roots whose sums are spread (plan.h), largest first, for the lowest cost. The cost is the bytes
  * that one rank receives, divided by N - 1. Sums that are scattered together cost the size of the largest. A
- * spread sum costs 2 / N of its size, plus the latency of two more exchanges. */
+ * spread sum costs 2 / N of its size, plus the latency of two more exchanges, which is counted as the bytes
+ * of one max_useful_chunk. */
 static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint64_t *bytes) {
   uint32_t spread = 0, best = 0;
   uint64_t spent = 0, min_cost = UINT64_MAX;

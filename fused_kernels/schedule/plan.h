@@ -14,9 +14,9 @@ extern "C" {
 
 /* The thresholds of a communicator, in bytes. They are the same on all ranks. */
 typedef struct arx_tuning {
-  uint64_t capacity; /* the size of a slot */
-  uint64_t chunk;    /* ARX_CHUNK_KB in bytes, or 0 */
-  uint64_t one_shot_bytes;
+  uint64_t capacity;         /* the size of a slot */
+  uint64_t chunk;            /* ARX_CHUNK_KB in bytes, or 0 */
+  uint64_t one_shot_bytes;   /* the largest all-reduce that takes one exchange */
   uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
   uint64_t min_coded_shard;  /* shards are compressed from this size on; 0 for never */
 } arx_tuning;
@@ -45,7 +45,7 @@ static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *pa
 }
 
 /* The plan for a group of reduces. Normally their chunks are scattered to the roots together, like the shards
- * of a reduce-scatter. But a root then receives N - 1 times its sum. So a sum that is far larger than the
+ * of a reduce-scatter. But a root then receives N - 1 times its sum's size. So a sum far larger than the
  * rest is "spread": it runs as a two-shot all-reduce, of which only the root keeps the result. */
 typedef struct arx_reduce_plan {
   uint32_t spread; /* a bit for each root whose sum is spread */

@@ -30,9 +30,9 @@ typedef struct arx_trees {
 /* One send or receive of a chunk, on a flow of its own. */
 typedef struct arx_transfer {
   bool sends;
-  bool delivers; /* a receive of a chunk that this rank's kernel reads */
-  int peer;      /* the rank at the flow's other end */
-  int origin, destination;
+  bool delivers;           /* a receive of a chunk that this rank's kernel reads */
+  int peer;                /* the rank at the flow's other end */
+  int origin, destination; /* the ranks where the chunk starts and ends */
   int fifo;
   int after; /* for a send: the index of the receive whose chunk it forwards, or ARX_DOORBELL */
 } arx_transfer;
@@ -40,7 +40,7 @@ typedef struct arx_transfer {
 /* One rank's transfers. The sends of its own chunks come first, and each receive is followed by the sends
  * that forward the received chunk. */
 typedef struct arx_schedule {
-  int transfers, sends, fifos;
+  int transfers, sends, fifos; /* counts; `transfers` includes the sends */
   arx_transfer transfer[ARX_MAX_TRANSFERS];
 } arx_schedule;
 

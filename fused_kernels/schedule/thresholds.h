@@ -27,9 +27,9 @@ uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count);
 typedef struct arx_network {
   int world, hops;
   bool tcp;
-  bool chooses_one_shot;    /* false if ARX_ONE_SHOT_KB is set, or there are only two ranks */
+  bool chooses_one_shot;    /* false if ARX_ONE_SHOT_KB is set, or with fewer than three ranks */
   int sends[ARX_EXCHANGES]; /* how many sends the busiest rank makes in a round */
-  bool chooses_coding;
+  bool chooses_coding;      /* ARX_CODING is auto */
 } arx_network;
 
 typedef struct arx_speed {

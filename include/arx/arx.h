@@ -57,8 +57,8 @@ arx_status arx_comm_destroy(arx_comm *comm);
 void arx_comm_abort(arx_comm *comm);
 
 /* Returns ARX_OK, or why the communicator failed. Does not synchronise, and any thread may call it. Once this
- * has returned an error, a program that checks all its communicators has ARX_HOLD_ASKED_S (120 s) to
- * abort. */
+ * has returned an error, a program that polls all its communicators has the time in the environment variable
+ * ARX_HOLD_ASKED_S (120 s), in place of ARX_HOLD_S, to abort before the CUDA context ends. */
 arx_status arx_comm_status(const arx_comm *comm);
 
 typedef struct arx_comm_info {
@@ -80,7 +80,8 @@ typedef struct arx_range {
   size_t bytes;
 } arx_range;
 
-/* Like arx_all_reduce, but pulls the first ARX_MAX_PREFETCH device `ranges` into L2 while it waits. */
+/* Like arx_all_reduce, but pulls the first ARX_MAX_PREFETCH device `ranges` into L2 while it waits
+ * for its peers. */
 arx_status arx_all_reduce_prefetch(arx_comm *comm, const void *in, void *out, size_t count, arx_dtype dtype,
                                    arx_op op, const arx_range *ranges, size_t range_count, arx_stream stream);
 
