@@ -82,7 +82,8 @@ int arx_parse_options(const char *command, int argc, char **argv, const char *us
       arx_append(letters, sizeof letters, "%c%s", short_name(option), option->value ? ":" : "");
   }
   for (int id, at = optind; (id = getopt_long(argc, argv, letters, known, NULL)) != -1; at = optind) {
-    /* Messages leave out what follows "=", since that may be a secret meant for the user's own command. */
+    /* The message for an unknown option leaves out what follows "=", since that may be a secret meant for
+     * the user's own command. */
     const int length = (int)strcspn(argv[at], "=");
     /* getopt_long accepts abbreviations. Refuse them, since a later release's options could make one
      * ambiguous. */

@@ -14,7 +14,7 @@
 ARX_DECLARE_EVENT(NCCL_CAN_DEADLOCK, ARX_LOG_WARN, (const nccl_fault *fault;), "%s; %s", e.fault->problem,
                   e.fault->fix)
 
-/* Before this release, NCCL's proxy relies on x86's memory order for its list of free operations. */
+/* Before this release, NCCL's proxy thread relies on x86's memory order for its free list of operations. */
 enum { FIRST_SAFE_ON_ARM = 22903 };
 
 nccl_version_text arx_nccl_version_show(int version) {

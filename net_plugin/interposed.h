@@ -11,14 +11,16 @@
 
 #include "base/error.h"
 
-/* Tells the other ranks whether the interposer is making this communicator, until the call that withdraws it.
+/* Tells the other ranks whether this rank creates the communicator under the interposer. They can read that
+ * until arx_interposed_withdraw, or until four newer communicators have been published.
  * `context` is the one that the plugin gave NCCL for the communicator. */
 void arx_interposed_publish(const void *context, uint64_t comm_id, bool interposed);
 void arx_interposed_withdraw(const void *context);
 
-/* The first check fails if another rank has published the opposite `interposed`. It catches ranks whose first
- * calls need different connections: they never get each other's handles, so the second check never runs, and
- * NCCL would wait for ever. The call can block for a second while lanes come up. */
+/* The first check fails if another rank has published the opposite `interposed`. It is needed because the
+ * interposer's all-gather and the other rank's first collective may use different connections. The two then
+ * never get each other's handles, so the second check never runs, and NCCL would wait for ever. The call can
+ * block for a second while lanes come up. */
 arx_status arx_interposed_check_published(const void *context, arx_error *error);
 
 /* The second check: the listener stamps its connection handle, and the connecting rank compares the stamp.

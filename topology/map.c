@@ -69,8 +69,9 @@ void arx_map_remove(arx_map *map, int index) {
  * the record of a live node can say which nodes are frozen. */
 static void find_liveness(arx_map *map) {
   arx_liveness *liveness = map->liveness;
+  /* A node that was reachable before counts as gone, unless the search below reaches it again. */
   for (int i = 1; i < map->count; i++)
-    if (liveness[i] > ARX_GONE) liveness[i] = ARX_GONE; /* once reached, GONE unless the search finds it */
+    if (liveness[i] > ARX_GONE) liveness[i] = ARX_GONE;
   liveness[0] = ARX_LIVE;
   int queue[3 * ARX_MAX_NODES] = {0}; /* a node is queued each time its liveness improves */
   for (int next = 0, count = 1; next < count; next++) {

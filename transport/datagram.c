@@ -6,7 +6,7 @@
 #include "transport/state.h"
 
 arx_status arx_service_open(unsigned service, arx_error *error) {
-  if (arx_fabric_running(error)) return error->status;
+  if (arx_fabric_check_running(error)) return error->status;
   if (!service || service >= ARX_SERVICES)
     return arx_fail(error, ARX_ERROR_ARGUMENT, "service %u is not from 1 to %d", service, ARX_SERVICES - 1);
   ARX_LOCK_FABRIC(f);

@@ -8,7 +8,7 @@
 
 arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *error) {
   *flow = NULL;
-  if (arx_fabric_running(error)) return error->status;
+  if (arx_fabric_check_running(error)) return error->status;
   ARX_LOCK_FABRIC(f);
   return arx_flow_listen(&f->flows, flags, handle, flow, error);
 }
@@ -16,7 +16,7 @@ arx_status arx_listen(unsigned flags, void *handle, arx_flow **flow, arx_error *
 static arx_status read_handle(const void *bytes, arx_handle *handle, arx_error *error) {
   memcpy(handle, bytes, sizeof *handle);
   arx_clean_name(handle->name, sizeof handle->name);
-  if (arx_fabric_running(error)) return error->status;
+  if (arx_fabric_check_running(error)) return error->status;
   if (handle->magic != ARX_MAGIC || !handle->node)
     return arx_fail(
         error, ARX_ERROR_USAGE,

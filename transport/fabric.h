@@ -20,12 +20,12 @@ extern "C" {
 /* Starts the fabric. A later call only reads the devices again. */
 arx_status arx_fabric_start(arx_error *error);
 
-/* Call with +1 for each new communicator, and -1 when it ends. While a process has a communicator or a flow,
- * an exiting neighbour that is its only route stays on as a relay. */
+/* Call with +1 for each new communicator, and -1 when it ends. While this process has a communicator or a
+ * flow, a neighbour delays its own exit if this process has no other route than through that neighbour. */
 void arx_fabric_add_users(int change);
 
 /* For exit handlers. True if a signal handler called exit on a thread that held one of the fabric's locks; no
- * other call is then safe. Finding that out blocks for two seconds. */
+ * other call is then safe. The check tries the locks, and blocks for two seconds if one stays held. */
 bool arx_fabric_is_interrupted(void);
 
 /* This process's node id, which is random, and where it listens. */
@@ -98,17 +98,18 @@ void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 /* Aborts every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */
 void arx_connect_abort(const void *owner, const arx_error *reason, bool lost);
 
-/* Drops pending requests, and frees the flow. Messages that arx_test reported as sent still arrive. The
- * peer's other requests fail, with `reason` (which may be NULL) as its status and text. */
+/* Drops pending requests, and frees the flow. The receiver still gets every message that arx_test reported
+ * as sent. The peer's other requests fail, with the status and text of `reason`, which may be NULL. */
 void arx_flow_close(arx_flow *flow, const arx_error *reason);
 
-/* By default a process alternates all its short messages between its PCIe roots. After this call, message n
- * of this flow uses a root chosen by n + `lane_offset` alone. Flows that send in lockstep then stay spread
- * over the roots at both ends, if half of them have odd offsets. */
+/* By default, short messages alternate between the PCIe roots in one sequence for the whole process. After
+ * this call, the flow alternates on its own: the parity of n + `lane_offset` picks the root for message n.
+ * Flows that send in lockstep then stay spread over the roots at both ends, if half of them have odd
+ * offsets. The offset is overruled if the lanes differ in speed, or one has clearly more in flight. */
 void arx_flow_set_lane_offset(arx_flow *flow, unsigned lane_offset);
 
-/* Makes host memory usable for this flow's messages. Only this flow's sender can write to it, and only
- * if `flow` receives. Flows that register the same range share the work. */
+/* Makes host memory usable for this flow's messages. If `flow` is a receiving end, its sender can write to
+ * the memory; no other peer can. Flows that register the same range share the cost of registering it. */
 arx_status arx_register(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error);
 
 /* Deregisters the region, as closing the flow also does. Afterwards the flow never touches that memory again:

@@ -17,7 +17,7 @@ typedef struct arx_fabric arx_fabric;
 /* The fabric that fabric.h, datagram.h and attributes.h work on, and whether it runs. process.c defines these
  * two functions, and the simulation has its own versions. */
 arx_fabric *arx_the_fabric(void);
-arx_status arx_fabric_running(arx_error *error);
+arx_status arx_fabric_check_running(arx_error *error);
 
 /* Connects the layers of a zeroed fabric to each other. */
 void arx_fabric_init(arx_fabric *f, const arx_host *host);

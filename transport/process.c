@@ -17,7 +17,7 @@ arx_fabric *arx_the_fabric(void) {
   return &fabric;
 }
 
-arx_status arx_fabric_running(arx_error *error) {
+arx_status arx_fabric_check_running(arx_error *error) {
   if (!owner) return arx_fail(error, ARX_ERROR_USAGE, "the fabric has not been started");
   if (owner == getpid()) return ARX_OK;
   return arx_fail(
@@ -66,9 +66,9 @@ static arx_status start(arx_fabric *f, arx_error *error) {
 
 arx_status arx_fabric_start(arx_error *error) {
   pthread_mutex_lock(&start_lock);
-  arx_status status = !owner                      ? start(arx_the_fabric(), error)
-                      : arx_fabric_running(error) ? error->status
-                                                  : arx_fabric_rescan(&fabric, error);
+  arx_status status = !owner                            ? start(arx_the_fabric(), error)
+                      : arx_fabric_check_running(error) ? error->status
+                                                        : arx_fabric_rescan(&fabric, error);
   pthread_mutex_unlock(&start_lock);
   return status;
 }

@@ -21,7 +21,7 @@ arx_node_address arx_fabric_address(void) {
 }
 
 arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count, arx_error *error) {
-  if (arx_fabric_running(error)) return error->status;
+  if (arx_fabric_check_running(error)) return error->status;
   ARX_LOCK_FABRIC(f);
   arx_context *c = &f->context;
   size_t missing; /* the first peer with no route, or `count` */

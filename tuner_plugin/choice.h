@@ -1,5 +1,5 @@
-/* A choice is what a tuner picks for a call: an algorithm, a protocol and a channel count. The numbers here
- * are NCCL's. */
+/* A choice is what a tuner picks for a call: an algorithm, a protocol and a channel count. Collectives,
+ * algorithms and protocols are numbered as in NCCL. */
 #ifndef ARX_TUNER_PLUGIN_CHOICE_H
 #define ARX_TUNER_PLUGIN_CHOICE_H
 

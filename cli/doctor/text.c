@@ -74,7 +74,8 @@ static void print_settings(json_t *settings) {
   }
 }
 
-/* Labels a set of changed settings by its first change, or as the defaults if it unsets several variables. */
+/* Labels a row of the table of transports. A row predicts the transport after some changes to the settings.
+ * The label is the first change, or "default settings" if that is an unset and more changes follow. */
 static arx_line label_of(const json_t *configuration) {
   json_t *changes = arx_field(configuration, "changes");
   const char *name = json_object_iter_key(json_object_iter(changes));
@@ -83,7 +84,8 @@ static arx_line label_of(const json_t *configuration) {
   return json_object_size(changes) == 1 ? arx_format("%s unset", name) : arx_format("default settings");
 }
 
-/* Prints the table of transports, and then each reason that differs from that for the current settings. */
+/* Prints the table of transports, and then why the current settings get their transport. Another row's
+ * reason is printed only if it is different. */
 static void print_transports(json_t *transports) {
   json_t *each;
   const char *name;

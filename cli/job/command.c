@@ -155,6 +155,8 @@ arx_status job_command_parse(job_command *c, char **words, arx_error *error) {
   }
   c->is_doctor = name_length(c->words, &(framework){"arx", "doctor"});
   c->framework = find_framework(c);
+  c->is_server = (c->framework->verb && !strcmp(c->framework->verb, "serve")) ||
+                 name_length(c->words, &(framework){"ray", "start"});
   read_words(c);
   if (!has_any(c, LIST("--rdzv-backend")) || has_any(c, LIST(OWN_RENDEZVOUS, "--rdzv-backend=static")) ||
       getenv("PET_RDZV_ENDPOINT"))

@@ -16,7 +16,7 @@ enum { TICK_MS = 50 };
 typedef enum note_kind {
   EXITED,    /* the box's command has exited with status `number` */
   DIED,      /* the command has died of signal `number` */
-  CUT_SHORT, /* the command has failed after arx sent it SIGTERM */
+  CUT_SHORT, /* arx had to stop the command, so its work may be unfinished */
   VANISHED,  /* the box's launcher was killed */
   SILENT,    /* the box has not answered for `number` seconds */
   ALL_SUCCEEDED
@@ -57,8 +57,7 @@ static arx_line describe(const supervisor *s, job_note note) {
                       strsignal(note.number));
   if (note.kind == CUT_SHORT)
     return arx_format(
-        "the command on %s was stopped after the head's command ended; raise --grace if it needs longer, "
-        "or have it exit with 0 on SIGTERM",
+        "the command on %s was stopped after the head's command ended; raise --grace if it needs longer",
         box.text);
   if (note.kind == VANISHED)
     return arx_format("`arx run` on %s was killed, or its box has restarted", box.text);
@@ -148,9 +147,15 @@ static void end_command(supervisor *s, int status) {
   s->phase = ENDED;
   s->status = died_of ? JOB_SIGNAL_STATUS + died_of : WEXITSTATUS(status);
   job_note note = {died_of ? DIED : EXITED, (uint8_t)s->star->self, .number = died_of ? died_of : s->status};
-  if (status && last >= TERMINATED && !(died_of && died_of == s->stop_signal)) {
+  /* Whether arx stopped the command only because the head's had succeeded. That is how a server ends. Any
+   * other command was interrupted, even if it answers SIGTERM with status 0, as Lightning does. */
+  const bool outlived_head = last >= TERMINATED && !s->decided && !s->stop_signal;
+  if (outlived_head && s->options->command.is_server) {
+    note = (job_note){EXITED, note.box};
+    s->status = 0;
+  } else if (outlived_head || (status && last >= TERMINATED && !(died_of && died_of == s->stop_signal))) {
     note.kind = CUT_SHORT;
-    if (died_of) s->status = ARX_EXIT_FAILURE;
+    if (died_of || !status) s->status = ARX_EXIT_FAILURE;
   }
   take_note(s, note);
   job_end_children(last == KILLED ? 0 : s->options->grace_s);

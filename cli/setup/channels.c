@@ -1,7 +1,8 @@
 /* Broadcasts on ports that have no IP address.
  *
  * Ethernet frames need root, and pass any firewall. IPv6 link-local multicast needs no privilege, but
- * NetworkManager and many netplans turn it off. So each port uses both methods, where it can. */
+ * NetworkManager and many netplan files turn link-local addresses off.
+ * So each port uses both methods, where it can. */
 #include <linux/if_ether.h>
 #include <netpacket/packet.h>
 #include <poll.h>

@@ -11,7 +11,8 @@ typedef struct target {
   int tcp; /* a socket, or 0 until it is needed */
 } target;
 
-/* A ping's sequence number is its target's index: lane * SETUP_MAX_BOXES + box. */
+/* A ping's sequence number is its target's index: lane * SETUP_MAX_BOXES + box. A lane here is a setup_lane
+ * (plan.h): one subnet of the plan, with the ports that are on it. */
 static target targets[SETUP_MAX_LANES * SETUP_MAX_BOXES];
 
 static arx_status check_port_has(const setup_box *box, const setup_assignment *own, bool is_route,

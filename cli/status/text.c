@@ -57,7 +57,7 @@ static void print_communicator(const json_t *communicator) {
   }
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
   if (decoded > 0)
-    printf("  Coded blocks took %.3f of their %.1f MiB.\n", coded / decoded, decoded / (1 << 20));
+    printf("  Compression shrank %.1f MiB to %.3f of that size.\n", decoded / (1 << 20), coded / decoded);
 }
 
 void status_print_text(const json_t *report) {

@@ -38,6 +38,7 @@ static bool read_doorbells(arx_proxy *proxy, arx_exchange_state *state) {
     state->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
     if (state->rounds[slot].uneven)
       memcpy(state->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
+    /* `first` is the first round of the kernel's launch. All rounds before it have been consumed. */
     state->consumed = arx_max(state->consumed, doorbell->first);
     state->launches[arx_signature_kernel(doorbell->tag.signature)] += doorbell->first == state->rung;
   }
@@ -125,9 +126,9 @@ static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_t
   return round;
 }
 
-/* Posts receives for the free slots. Each receive sends a clear-to-send, which would delay the chunks of a
- * waiting small call. So while just one round waits, a flow gets no new receives as long as more than half of
- * its slots still have one posted. */
+/* Posts receives for the free slots. Each receive sends a clear-to-send, which would delay a small call's
+ * chunks. So while exactly one round is outstanding, as in a small call, a flow is skipped if more than half
+ * of its slots still have a receive posted. */
 static void post_receives(arx_proxy *proxy, arx_exchange_state *state) {
   bool call_is_waiting = state->rung == state->arrived + 1;
   state->has_receives_to_post = false;
@@ -259,7 +260,7 @@ static void periodic_checks(arx_proxy *proxy, uint64_t now) {
   }
   if (drained) atomic_store(&proxy->drained, true);
   if (arx_ended_contexts() != proxy->ended_contexts) {
-    arx_proxy_fail(proxy, ARX_ERROR_CUDA, "a failed call on another communicator has ended its CUDA context");
+    arx_proxy_fail(proxy, ARX_ERROR_CUDA, "a failed call on another communicator ended the CUDA context");
   }
   arx_proxy_status(proxy); /* picks up a fault that the kernel has raised */
   proxy->checked_at = now;

@@ -95,7 +95,8 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
 /* The last step of a mixture-of-experts layer. Row t starts as fp32 shared[t], takes one fused
  * multiply-add of weights[t][k] and experts[pos[t][k]] for each k in order, and is rounded to bf16.
  * With `scales`, the multiplier is the fp32 product weights[t][k] x scales[row][column / 128].
- * Rows from `tokens` to `padded_tokens` are +0. A `pos` outside `expert_rows` fails the communicator. */
+ * Rows from `tokens` to `padded_tokens` are +0. A `pos` outside `expert_rows` fails the communicator.
+ * `hidden` is a multiple of 8, or of 128 with `scales`. To scatter, `padded_tokens` is a multiple of N. */
 typedef struct arx_moe {
   const void *experts;  /* [expert_rows][hidden]: bf16, or FP8 e4m3 when `scales` is given */
   const float *scales;  /* [expert_rows][hidden / 128], or NULL */

@@ -94,6 +94,17 @@ def test_the_heads_success_stops_the_others_after_the_grace():
 
 
 @pytest.mark.boxes("chain 2")
+def test_a_stopped_worker_is_no_success_unless_it_is_a_server():
+    job = serve("trap 'exit 0' TERM", options=["--grace", 0])
+    end(0, "exit 0")
+    for launcher in job:
+        launcher.ends(1, "box1 was stopped after the head's command ended")
+    for server in ("ray", "start"), ("vllm", "serve"):
+        install(server[0], b'#!/bin/sh\n[ "$NCCL_HOSTID" = box0 ] || exec sleep 1000')
+        succeed(everywhere(*server, options=["--grace", 0]))
+
+
+@pytest.mark.boxes("chain 2")
 def test_a_full_log_holds_up_no_stop():
     os.mkfifo("pipe")
     pipe = os.open("pipe", os.O_RDWR | os.O_NONBLOCK)

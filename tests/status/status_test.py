@@ -107,7 +107,7 @@ def test_it_shows_what_coding_saves():
     assert [(rank["coded_bytes"], rank["decoded_bytes"]) for rank in ranks(after)] == [
         (712 << 11, 2 << 20)
     ] * 3
-    assert "Coded blocks took 0.695 of their 6.0 MiB." in status(0).stdout
+    assert "Compression shrank 6.0 MiB to 0.695 of that size." in status(0).stdout
     assert f'rank="2",box="box2"}} {712 << 11}\n' in status(0, "--prometheus").stdout
 
 

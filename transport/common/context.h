@@ -15,9 +15,10 @@
 #include "transport/common/events.def"
 #include "transport/common/host.h"
 
-/* After traffic the progress thread polls for ARX_POLL_TIME, and then sleeps. A sender that has been idle for
- * ARX_WAKE_AFTER sends ARX_MESSAGE_WAKE on the socket, which wakes the receiver without a completion
- * channel. */
+/* The progress thread *spins* (never sleeps), *polls* (naps briefly between passes: ARX_NAPPING), or sleeps
+ * until a socket or timer wakes it. After traffic it polls for ARX_POLL_TIME, and then sleeps. A sender that
+ * has been idle for ARX_WAKE_AFTER sends ARX_MESSAGE_WAKE on the socket, which wakes the receiver without a
+ * completion channel. */
 #define ARX_POLL_TIME (500 * ARX_MS)
 #define ARX_WAKE_AFTER (200 * ARX_MS)
 #define ARX_TICK (100 * ARX_MS)
@@ -72,7 +73,8 @@ void arx_keep_polling(arx_context *c);
 /* Keeps the progress thread spinning, for traffic that no other thread serves. The lock need not be held. */
 void arx_keep_spinning(arx_context *c, uint64_t now);
 
-/* Emits the event, unless this function has emitted the same text, or ARX_MAX_ONCE_EVENTS texts, before. */
+/* Emits the event, unless this function has emitted the same text before. After ARX_MAX_ONCE_EVENTS
+ * different texts, it emits nothing more. */
 void arx_emit_once(arx_context *c, const arx_event *event);
 
 #endif

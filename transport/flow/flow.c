@@ -168,8 +168,9 @@ void arx_flows_leave(arx_flows *flows) {
   }
 }
 
-/* A receiver's CLOSE may be the sender's only proof that a message arrived, so it counts even while there is
- * no route to the sender. Any other CLOSE counts only if there is a route. */
+/* An exiting process waits while this is true. A receiver's CLOSE may be the sender's only proof that a
+ * message arrived, so it is worth waiting for even while there is no route to the sender. Any other CLOSE is
+ * worth waiting for only if there is a route. */
 bool arx_flows_owe_close(const arx_flows *flows) {
   ARX_EACH_FLOW (flows, flow) {
     bool confirms = !flow->is_sender && arx_flow_completed(flow);

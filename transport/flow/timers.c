@@ -47,7 +47,7 @@ static void time_out(arx_flow *flow) {
 static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
-  if (!flow->waiting_since) return;
+  if (!flow->waiting_since) return; /* the limits start at the owner's first arx_flow_ready */
   /* A listener has no peer to hear from. Its `heard_at` is when a peer could last have reached it. */
   if (!arx_wireup_is_isolated(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
     flow->heard_at = c->now;
@@ -94,8 +94,8 @@ static bool is_idle_preposted(const arx_flow *flow) {
 }
 
 /* Probes a silent peer, and fails the flow at the time limit. A peer that is only slow to post still answers,
- * from its progress thread. No probe is sent before the first epoch, because a listener learns its sender
- * from the SYNC, and refuses an unknown one. */
+ * from its progress thread. No probe is sent before the flow has had a route (epoch 0): a listener learns
+ * who its sender is from the sender's first control message, SYNC, and refuses a probe from anyone else. */
 static void check_silence(arx_flow *flow) {
   arx_context *c = flow->context;
   bool connected = atomic_load_explicit(&flow->connected, memory_order_relaxed);
@@ -125,6 +125,7 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
       arx_skip_pause(c, &flow->waiting_since);
       arx_skip_pause(c, &flow->polled_at);
     }
+    /* Closes an attempt to connect whose caller has stopped calling arx_connect_poll. */
     if (flow->polled_at && c->now > flow->polled_at + c->config.accept_timeout) arx_flow_release(flow, NULL);
     if (arx_flow_failed(flow)) {
       finish_closing(flow);

@@ -9,7 +9,7 @@
 #include "tests/transport/sim/stream.h"
 
 arx_fabric *arx_the_fabric() { return sim::Process::current->fabric; }
-arx_status arx_fabric_running(arx_error *) { return ARX_OK; }
+arx_status arx_fabric_check_running(arx_error *) { return ARX_OK; }
 
 namespace sim {
 
