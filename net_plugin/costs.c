@@ -12,8 +12,8 @@
 #include "net_plugin/plugin.h"
 #include "net_plugin/vote.h"
 
-/* NCCL's costs are left alone outside this range. In a ring of three, no tree needs a relay. Past eight
- * ranks, NCCL keeps fp8 on trees for precision. */
+/* NCCL's costs are left alone outside this range. In a ring of three, no tree needs a relay. With more than
+ * eight ranks, NCCL prefers Tree for fp8, because it is more precise. */
 enum { MIN_RANKS = 4, MAX_RANKS = 8 };
 static_assert((int)MAX_RANKS <= (int)ARX_MAX_VOTERS, "every rank votes");
 
@@ -44,7 +44,7 @@ static nccl_result init(void **context, uint64_t comm_id, size_t ranks, size_t n
   while (!arx_vote_cast(&self->vote)) arx_sleep(ARX_MS);
   /* Counts the votes now, while all ranks are alive. The wait is short, since a rank that makes no collective
    * call may exit before its vote has arrived. */
-  arx_error ignored; /* if there is no result yet, choose counts again */
+  arx_error ignored; /* if there is no result yet, `choose` counts the votes again */
   count_votes(self, arx_now() + VOTE_WAIT_AT_INIT, &ignored);
   return NCCL_SUCCESS;
 }

@@ -14,8 +14,9 @@ enum { STAMP_BYTES = 8 };
 static const char stamps[2][STAMP_BYTES] = {"plugins", "kernels"};
 static_assert(ARX_HANDLE_BYTES + STAMP_BYTES <= NCCL_HANDLE_BYTES, "a handle must fit NCCL's");
 
-/* Each communicator publishes an attribute (transport/attributes.h). A mismatch stops the ranks at the first
- * communicator that has it, so only the last NEWEST communicators need to keep their attributes. */
+/* Each communicator publishes an attribute (transport/attributes.h). Ranks that differ in using the
+ * interposer fail at the first communicator that they share, so only the last NEWEST communicators need to
+ * keep their attributes. */
 enum { INTERPOSED_KIND = 2, NEWEST = 4 };
 
 typedef struct publication {
@@ -65,7 +66,7 @@ arx_status arx_interposed_check_published(const void *context, arx_error *error)
   }
   pthread_mutex_unlock(&lock);
   if (!mine.context) return ARX_OK;
-  /* The other ranks' attributes come over lanes, so a communicator's first check waits for those to come
+  /* The other ranks' attributes come over lanes, so a communicator's first check waits for the lanes to come
    * up. */
   for (int ms = 0; ms < 1000 && !mine.has_waited_for_lanes && !arx_fabric_wait_state().settled; ms++)
     arx_sleep(ARX_MS);

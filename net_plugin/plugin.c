@@ -17,7 +17,7 @@
 typedef struct connection {
   arx_flow *flow;             /* NULL in a listener that has accepted its connection */
   void *context;              /* its communicator: see last_context */
-  bool established, reported; /* it is not a listener; its communicator's failure has been reported */
+  bool established, reported; /* `established`: not a listener; `reported`: its failure has been logged */
   LIST_ENTRY(connection) in_list;
 } connection;
 
@@ -39,10 +39,10 @@ static nccl_result report(const arx_error *error) {
   return arx_to_nccl_result(error->status);
 }
 
-/* Reports an error, and fails all connections of its communicator. That spreads the error to every rank,
- * which NCCL would not do: it just stops serving the communicator. `lost` means that the cause is the loss of
- * a process. Table v8 does not say which communicator a connection is for, so with v8 only such a loss is
- * spread, and to all connections. */
+/* Reports an error, and fails all connections of its communicator. That spreads the error to every rank; NCCL
+ * alone would just stop serving the communicator. `lost` means that the cause is the loss of a process. Table
+ * v8 does not say which communicator a connection is for, so v8 spreads an error only if `lost` is set, and
+ * then fails every connection. */
 static nccl_result fail_communicator(const void *context, const arx_error *error, bool lost) {
   if (!context && !lost) return report(error);
   arx_error passed_on;
@@ -100,8 +100,8 @@ static nccl_result plugin_close(void *comm) {
   return NCCL_SUCCESS;
 }
 
-/* Checks the calling NCCL library, which the address of its logger identifies. If the interposer is loaded,
- * it does the check (nccl/common.h). Otherwise this only warns of an NCCL release that can deadlock. */
+/* Checks the calling NCCL library, which the address of its logger identifies. A loaded interposer does the
+ * check (nccl/common.h). Without one, this function only warns of an NCCL release that can deadlock. */
 static arx_status check_caller(nccl_logger logger, bool *interposed) {
   void *interposer = logger ? dlopen(ARX_INTERPOSER_SONAME, RTLD_LAZY | RTLD_NOLOAD) : NULL;
   if (!interposer) {

@@ -59,7 +59,8 @@ bool arx_vote_cast(arx_vote *vote) {
 }
 
 /* Reads a voter's current choice. A withdrawn ballot is a no. A voter counts as undecided while it is off the
- * fabric's map, or back on it with a link-state record older than its ballot. */
+ * fabric's map. It also does while the map has an older link-state record of it than the one in which its
+ * ballot was found. */
 static uint64_t choice_of(const arx_found_attribute *voter) {
   uint64_t choice = NO;
   return arx_attribute_read(voter->node, voter->id, &choice) < voter->version ? UNDECIDED : choice;

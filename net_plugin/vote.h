@@ -34,8 +34,8 @@ void arx_vote_open(arx_vote *vote, uint64_t group, size_t size);
 bool arx_vote_cast(arx_vote *vote);
 
 /* Once this rank has voted, gives the result in `ring`, or ARX_AGAIN while votes are missing. Fails once
- * repeated calls have waited ARX_TIMEOUT_S for an unreachable rank, or ARX_ACCEPT_TIMEOUT_S for one that is
- * running or frozen. It may be called again after a failure. */
+ * repeated calls have waited ARX_TIMEOUT_S for an unreachable rank. For a rank that is running or frozen, the
+ * limit is ARX_ACCEPT_TIMEOUT_S. It may be called again after a failure. */
 arx_status arx_vote_count(arx_vote *vote, bool *ring, arx_error *error);
 
 /* Withdraws the ballot: a rank that has no result yet may now get a no. */

@@ -103,7 +103,8 @@ static arx_box_route boxes_along(const arx_map *map, const arx_path *path, const
   return route;
 }
 
-/* Sets the routes to the node's box. On a tie round a ring, the first and last paths go opposite ways. */
+/* Sets the routes to the node's box. If both ways round a ring are equally short, the route's first path goes
+ * one way and its last path the other. */
 static void set_route(arx_cabling *cabling, const arx_map *map, int node, const int *box_of) {
   arx_box *box = &cabling->boxes[box_of[node]];
   arx_route route;

@@ -80,7 +80,7 @@ typedef struct arx_box_lane_text {
 /* Formats a lane, as in "box0 rocep1s0f1 - box1 rocep1s0f0". */
 arx_box_lane_text arx_box_lane_show(const arx_cabling *cabling, const arx_box_lane *lane);
 
-/* ---- The kind of cabling, and the order of ranks that follows it (shape.c) ---- */
+/* ---- The kind of cabling, and an order of ranks along the cables (shape.c) ---- */
 
 typedef enum arx_shape_kind {
   ARX_SHAPE_ALONE,

@@ -17,8 +17,8 @@ static bool is_in_use(const arx_ports *ports, uint32_t ifindex) {
   return ports->lan.ifindex == ifindex;
 }
 
-/* Whether this virtual interface could be selected: by NCCL_SOCKET_IFNAME or, if that is unset, because no
- * real interface is usable. */
+/* Whether this virtual interface could be selected. If NCCL_SOCKET_IFNAME is set, that list decides.
+ * Otherwise a virtual interface is selected only when no real one is usable. */
 static bool may_be_chosen(const arx_port_settings *settings, const arx_ports *ports, const char *name) {
   arx_name_list list;
   arx_name_list_parse(settings->interfaces, &list);

@@ -140,7 +140,8 @@ static uint32_t megabits_of(const struct ibv_port_attr *attributes) {
   return speed && width && width <= 5 ? per_wire[speed - 1] * wires[width - 1] : TCP_MEGABITS;
 }
 
-/* Adds an arx_port for each interface with a GID on this verbs port, or else one with no interface. */
+/* Adds an arx_port for each interface that has a GID on this verbs port. If no interface has one, adds a
+ * single arx_port with no interface. */
 static void list_port(const arx_verbs *verbs, struct ibv_context *context, const struct ifaddrs *interfaces,
                       arx_port prototype, arx_ports *ports) {
   struct ibv_port_attr attributes = {0};

@@ -1,6 +1,7 @@
 /* The map is what this process knows of the fabric: every node's link-state record, which lists its lanes.
  *
- * A node is a process. A lane connects two nodes, and counts only when both of them list it. */
+ * A node is a process. A lane connects two nodes, and routes use it only when both of their records list
+ * it. */
 #ifndef ARX_TOPOLOGY_MAP_H
 #define ARX_TOPOLOGY_MAP_H
 

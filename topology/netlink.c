@@ -40,7 +40,7 @@ int arx_netlink_read(int fd, arx_netlink_reader *reader, void *context) {
   return 1;
 }
 
-/* No wait is needed: the kernel queues each datagram of its reply during the `send` or the last `recv`. */
+/* No wait is needed: the kernel queues each datagram of its reply during `send` or the previous `recv`. */
 bool arx_netlink_ask(arx_netlink_request *request, arx_netlink_reader *reader, void *context) {
   if (!request->head.nlmsg_len) request->head.nlmsg_len = (unsigned)attributes_at(&request->head);
   request->head.nlmsg_flags |= NLM_F_REQUEST | NLM_F_ACK;

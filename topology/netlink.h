@@ -19,8 +19,8 @@ typedef struct arx_netlink_request {
   char attribute_room[64];
 } arx_netlink_request;
 
-/* A callback for each message. It gets only those about links, addresses, routes and neighbours, and only if
- * the header of that type is complete. */
+/* A callback for each message. It gets only messages about links, addresses, routes and neighbours. A message
+ * too short for its type's header is skipped. */
 typedef void arx_netlink_reader(void *context, const struct nlmsghdr *message);
 
 void arx_netlink_add(arx_netlink_request *request, unsigned short type, const void *value, size_t bytes);

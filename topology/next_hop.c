@@ -25,9 +25,9 @@ static void take_gateway(void *context, const struct nlmsghdr *route) {
   arx_netlink_get(route, RTA_GATEWAY, hop->bytes + sizeof hop->bytes - length_of(hop), length_of(hop));
 }
 
-/* Whether a usable route leads to `hop`, which is then replaced by the gateway, if any. Given an interface,
- * an IPv4 lookup treats an address with no route as on the link. So the first request asks for the matching
- * entry of the routing table, and only the second for the gateway. */
+/* Whether a usable route leads to `hop`. If the route has a gateway, `hop` is set to that gateway. Given an
+ * interface, an IPv4 lookup treats an address with no route as on the link. So the first request asks for the
+ * matching entry of the routing table, and only the second for the gateway. */
 static bool find_route(const arx_port *port, const arx_address *from, arx_address *hop) {
   const uint8_t bits = (uint8_t)(8 * length_of(hop));
   arx_netlink_request request = {

@@ -160,8 +160,8 @@ static bool has_match(const arx_address_filter *filter, const arx_port *port) {
   return false;
 }
 
-/* Whether a usable port with a matching address can stand in for `port`. For RDMA that must be on the same
- * verbs port, such as a VLAN; for TCP any interface will do. */
+/* Whether a usable port with a matching address can stand in for `port`. For RDMA the substitute must be on
+ * the same verbs port, as a VLAN is; for TCP any interface will do. */
 static bool has_substitute(const arx_address_filter *filter, const arx_ports *ports, const arx_port *port) {
   for (const arx_port *other = ports->ports; other < ports->ports + ports->count; other++)
     if (arx_port_usable(other) && has_match(filter, other) &&

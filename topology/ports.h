@@ -92,17 +92,18 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error);
 
-/* Reads a few notifications from a netlink socket. True if one was lost, or may have changed `ports`. */
+/* Reads a few notifications from a netlink socket. True if `ports` may now be out of date. */
 bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports);
 
-/* Warns of valid settings that cannot be followed, or that leave out a device by mistake. */
+/* Warns of settings that arx ignores in whole or in part, and of those that seem to leave out a device. */
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
 
-/* Whether the box has an RDMA adapter, even one that this process cannot open, whose driver is still loading,
- * or that hot-plug has turned off. */
+/* Whether the box has an RDMA adapter. An adapter counts even if this process cannot open it, if its driver
+ * is still loading, or if hot-plug has turned it off. */
 bool arx_box_has_rdma_adapter(void);
 
-/* These two list every RDMA port, and every IP interface. If there is no RDMA port, why_tcp says why. */
+/* The first lists every RDMA port, the second every IP interface. If there is no RDMA port, why_tcp says
+ * why. */
 void arx_ports_list_rdma(arx_ports *ports);
 void arx_ports_list_interfaces(arx_ports *ports);
 

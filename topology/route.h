@@ -28,9 +28,10 @@ typedef struct arx_route {
   uint64_t relays[2 * ARX_MAX_HOPS];    /* the ids of the nodes between the ends, both ways round a ring */
 } arx_route;
 
-/* Finds the cheapest route: up to four lanes to a neighbour, and otherwise up to two lanes a hop, going both
- * ways round a ring if they tie. RDMA is cheaper than TCP at any length, and a relay that is leaving or
- * frozen is the last resort. The result does not depend on the order in which the map was filled. */
+/* Finds the cheapest route. A route to a neighbour uses up to four lanes. A longer route uses up to two lanes
+ * on each hop, and goes both ways round a ring if they cost the same. Any all-RDMA route is cheaper than one
+ * with a TCP hop, and a relay that is leaving or frozen is the last resort. The result does not depend on the
+ * order in which the map was filled. */
 void arx_route_find(const arx_map *map, int target, arx_route *route);
 
 /* The first lane of the cheapest path, even if that has too many hops for a route. NULL with no path. */

@@ -20,7 +20,8 @@ static int by_name(const void *a, const void *b, void *boxes) {
   return arx_box_compare((arx_box *)boxes + *(const int *)a, (arx_box *)boxes + *(const int *)b);
 }
 
-/* Extends the order so that each box is cabled to the one before, and if `closed` the last to the first. */
+/* Extends the order so that each box is cabled to the one before. With `closed`, the last box must also be
+ * cabled to the first. */
 static bool extend(graph *g, int *order, int length, bool closed) {
   if (!length) g->steps_left = SEARCH_STEPS;
   if (length == g->count) return !closed || g->joined[order[length - 1]][order[0]];

@@ -47,7 +47,7 @@ struct ibv_context *arx_verbs_context(const char *name) {
 }
 
 struct ibv_context *arx_verbs_open(struct ibv_device *device) {
-  /* A device that was removed and came back no longer answers on its old context. That one stays open,
+  /* A device that was removed and came back no longer answers on its old context. The old context stays open,
    * since lanes may still hold resources on it. */
   struct ibv_context *context = arx_verbs_context(device->name);
   struct ibv_port_attr port = {0};

@@ -32,7 +32,8 @@ typedef struct arx_verbs {
 /* Loads libibverbs on the first call. NULL if the library is missing. */
 const arx_verbs *arx_verbs_load(void);
 
-/* The process's one context for a device, which stays open. NULL, with errno set, on failure. */
+/* The process's context for a device. It is never closed, but a device that was removed and came back gets a
+ * new one. NULL, with errno set, on failure. */
 struct ibv_context *arx_verbs_open(struct ibv_device *device);
 
 /* The context that arx_verbs_open last gave for this name, or NULL. */

@@ -22,7 +22,7 @@ void arx_attribute_withdraw(uint64_t id);
 typedef struct arx_found_attribute {
   uint64_t id, value;
   uint64_t node, version; /* its publisher, and the version of that node's record in which it was found */
-  int hops;               /* to the publisher; 0 if the publisher is this node, or has no route */
+  int hops;               /* to the publisher; 0 if that is this node, or if no route leads there */
   bool gone;              /* the publisher is cut off, and may have ended; it is forgotten after 10 s */
 } arx_found_attribute;
 

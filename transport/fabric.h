@@ -31,8 +31,9 @@ bool arx_fabric_is_interrupted(void);
 /* This process's node id, which is random, and where it listens. */
 arx_node_address arx_fabric_address(void);
 
-/* Blocks until the lanes to this box's neighbours are up and all of `peers` can be reached. The limit is
- * ARX_TIMEOUT_S, or ARX_ACCEPT_TIMEOUT_S while a peer is frozen (stopped, but its kernel answers). */
+/* Blocks until all of `peers` can be reached, and the first attempt at a lane to each neighbour has ended.
+ * The limit is ARX_TIMEOUT_S, or ARX_ACCEPT_TIMEOUT_S while a peer is frozen (stopped, but its kernel
+ * answers). */
 arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count, arx_error *error);
 
 typedef struct arx_reach {
@@ -77,8 +78,8 @@ arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_e
 arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error);
 void arx_connect_abandon(const void *owner, const arx_error *reason);
 
-/* Returns ARX_AGAIN until the two ends are connected, or the time limit passes. The other end need not make
- * any call for that. */
+/* Returns ARX_AGAIN until the two ends are connected, or the time limit passes. The ends connect even if the
+ * other end's owner makes no call. */
 arx_status arx_flow_ready(arx_flow *flow);
 
 /* Why a call on this flow failed. The fabric does not log it: that is the caller's to do, once. */
@@ -91,8 +92,8 @@ bool arx_flow_is_lost(const arx_flow *flow);
 /* Says who ended the flow. Call it only on a flow that has failed. */
 arx_flow_ending arx_flow_how_ended(const arx_flow *flow);
 
-/* From any thread: fails the flow at both ends, and sets arx_flow_is_lost to `lost` at both. The flow must
- * still be closed. */
+/* From any thread: fails the flow at both ends, and sets arx_flow_is_lost to `lost` at both. The owner must
+ * close the flow afterwards. */
 void arx_flow_abort(arx_flow *flow, const arx_error *reason, bool lost);
 
 /* Aborts every flow that arx_connect_poll has begun for `owner`. Polling one then gives `reason`. */
@@ -118,8 +119,8 @@ void arx_deregister(arx_flow *flow, arx_region *region);
 
 /* ---- Messages. First in, first out; a message may be shorter than its receive, or empty. ---- */
 
-/* Both return ARX_AGAIN while ARX_FLOW_DEPTH requests are pending. A send leaves at once if the receiver has
- * announced its buffer. */
+/* Both return ARX_AGAIN while ARX_FLOW_DEPTH requests are pending. A send normally leaves within the call, if
+ * the receiver has announced its buffer. */
 arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
                     arx_request **request);
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request);
@@ -152,7 +153,7 @@ void arx_poller_add(arx_poller *poller);
 void arx_poller_remove(arx_poller *poller);
 
 /* Wakes the progress thread, because work is coming. It costs one atomic load if the thread is already
- * awake. */
+ * spinning. */
 void arx_fabric_wake(void);
 
 /* ---- For `arx status` ---- */

@@ -132,8 +132,8 @@ arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *e
   return ARX_OK;
 }
 
-/* Which kind of port a scan looks for. A process on TCP changes to RDMA if a device becomes usable while
- * nothing depends on its lanes, as when the process started before its cables had a carrier. */
+/* Which kind of port a scan looks for. A process that started before its cables had a carrier is on TCP. It
+ * changes to RDMA once a device is usable, but not while it has flows or has lately relayed. */
 static arx_link_choice link_to_look_for(const arx_fabric *f) {
   if (f->wireup.ports.rdma) return ARX_LINK_RDMA;
   uint64_t relayed_at = f->forward.relayed_at;
@@ -218,8 +218,8 @@ void arx_fabric_leave(arx_fabric *f, bool failed) {
   arx_wireup_self_changed(&f->wireup);
 }
 
-/* Other nodes move their flows away as soon as they hear that this node is leaving. It stays on only for
- * nodes that have no other route, and only while they send through it. */
+/* Other nodes move their flows away as soon as they hear that this node is leaving. This node stays on for
+ * the nodes that have no other route, until it has relayed nothing for ARX_LINGER_S. */
 uint64_t arx_fabric_linger(arx_fabric *f) {
   ARX_LOCK_SCOPE(&f->context);
   const arx_context *c = &f->context;

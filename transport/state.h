@@ -55,8 +55,8 @@ struct arx_fabric {
 /* Queues a datagram for its service, or drops it if the queue is full. Call with the lock held. */
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);
 
-/* status.c; call with the lock held. Only the progress thread replies, since status callbacks read its
- * state. */
+/* status.c; call with the lock held. Only the progress thread replies, since status callbacks read that
+ * thread's state. */
 void arx_status_queue_request(arx_fabric *f, const arx_datagram_header *request);
 void arx_status_send_replies(arx_fabric *f);
 size_t arx_status_list_lanes(arx_fabric *f, arx_lane_report *lanes, size_t capacity);

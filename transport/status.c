@@ -21,8 +21,8 @@ static bool record_covers(const arx_loss_record *loss, const arx_lane *lane) {
 }
 
 void arx_status_record_loss(arx_fabric *f, const arx_lane *lane) {
-  /* A fallback lane is dialled again only if there is no other route, so its record would show a loss that is
-   * never repaired. */
+  /* A fallback lane gets no loss record. It is not dialled again once there is another route, so the record
+   * would show a loss that is never repaired. */
   if (!lane->was_up || arx_lane_is_fallback(lane)) return;
   arx_loss_record *loss = f->losses, *oldest = loss, *end = loss + f->loss_count;
   for (; loss < end && !record_covers(loss, lane); loss++)

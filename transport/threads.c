@@ -22,8 +22,8 @@ static pthread_mutex_t poller_lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int poller_waiters;
 static _Atomic(arx_poller *) pollers;
 
-/* Counts itself in poller_waiters, which makes run_pollers leave the lock alone. The spinning progress
- * thread could otherwise keep this caller out. */
+/* Takes poller_lock. While it waits, poller_waiters makes run_pollers leave the lock alone. The spinning
+ * progress thread could otherwise keep this caller out. */
 static void lock_pollers(void) {
   atomic_fetch_add(&poller_waiters, 1);
   pthread_mutex_lock(&poller_lock);
@@ -73,6 +73,7 @@ static void *run_progress(void *fabric) {
   unsigned caller_polls = 0, idle_spins = 0;
   for (bool busy = false; !atomic_load_explicit(&stopping, memory_order_relaxed);) {
     uint64_t now = arx_now();
+    /* ARX_IDLE_NAP_US=0 means always spin. */
     bool spinning = !c->config.nap || now < atomic_load_explicit(&c->spin_until, memory_order_relaxed);
     if (!busy && !spinning) {
       wait_for_work(c, now);

@@ -62,7 +62,7 @@ void arx_tick_by(arx_context *c, uint64_t when);
 bool arx_pass_is_long(const arx_context *c);
 
 /* Moves a timestamp forward by the time for which this process was stopped: silence during that time says
- * nothing about its peers. */
+ * nothing about its peers. A timestamp of 0 means unset, and stays 0. */
 static inline void arx_skip_pause(const arx_context *c, uint64_t *time) {
   if (*time) *time = *time + c->paused_for < c->now ? *time + c->paused_for : c->now;
 }

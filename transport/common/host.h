@@ -58,7 +58,7 @@ typedef struct arx_host {
   /* The six functions up to `accept` return a socket. */
   int (*open_port_changes)(void); /* readable after each change of a link or an address */
   int (*open_hellos)(const arx_port *port, int family, uint16_t udp_port);
-  /* Listens at `address` on any interface or, if it is NULL, at any address on the port's interface. */
+  /* Listens at `address` on any interface. With a NULL `address`, listens on the port's interface alone. */
   int (*listen)(const arx_port *port, int family, const arx_address *address, uint16_t tcp_port);
   int (*listen_on_box)(uint64_t node);
   int (*dial)(const arx_dial *dial);
@@ -70,7 +70,8 @@ typedef struct arx_host {
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
   ssize_t (*receive)(int fd, void *data, size_t capacity);
   bool (*hung_up)(int fd); /* whether the peer has closed, even if its last bytes are unread */
-  /* Whether the peer's kernel has acknowledged all that was sent, or anything in the last `nanoseconds`. */
+  /* Whether the peer's kernel answers: either nothing is unacknowledged, or an ACK came within the last
+   * `nanoseconds`. */
   bool (*acknowledges)(int fd, uint64_t nanoseconds);
   /* Reports the socket to arx_fabric_serve when it is readable and, with `output`, when it is writable. */
   bool (*watch)(int fd, arx_watch watch, bool output);

@@ -125,8 +125,8 @@ static bool watch_socket(int fd, arx_watch watch, bool output) {
   return !epoll_ctl(epoll_fd, EPOLL_CTL_MOD, fd, &event) || !epoll_ctl(epoll_fd, EPOLL_CTL_ADD, fd, &event);
 }
 
-/* Also shuts the socket down: a child that is about to exec may hold the descriptor, and would keep it
- * open. */
+/* Also shuts the socket down: a child that is about to exec may hold the descriptor, and would keep the
+ * connection open. */
 static void close_socket(int fd) {
   int number = errno;
   if (fd < 0) return;

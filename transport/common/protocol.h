@@ -96,8 +96,8 @@ typedef enum arx_control_type {
   ARX_CONTROL_CLOSED, /* the answer to CLOSE, once none of the flow's writes is in flight */
 } arx_control_type;
 
-/* A fence on one lane of a flow's old route. The receiver starts the new epoch (flow/flow.h) only once it has
- * seen this many writes on that lane, or has closed the lane. */
+/* A fence on one lane of a flow's old route. Before the receiver starts the new epoch (flow/flow.h), it must
+ * either have seen `writes` writes on that lane, or have closed the lane. */
 typedef struct arx_fence {
   uint64_t writes; /* or ARX_LANE_LOST or ARX_LANE_DROPPED, if the sender has closed the lane */
   uint64_t lane_id;
@@ -175,7 +175,8 @@ enum {
 
 /* The immediate data of a write into a posted buffer. A message is sent as one slice or several
  * (flow/incast.c), and a slice as one write on each of some lanes. The last slice has a write on every lane
- * that the earlier slices used, so once it has arrived, so have they. */
+ * that the earlier slices used, and a lane keeps order. So once the last slice has arrived, all slices
+ * have. */
 typedef struct arx_write_tag {
   uint32_t flow, slot; /* the receiving flow's index, and the message's number modulo ARX_FLOW_DEPTH */
   uint32_t part;       /* in the last slice, the number of its writes; otherwise ARX_MORE_SLICES */

@@ -1,8 +1,8 @@
 /* A node's reply to a status request. It crosses the wire, and holds no token, rkey or message data.
  *
  * A status client connects to one node's listening socket and sends no JOIN, so it never becomes a node. Its
- * request is an empty datagram for ARX_SERVICE_STATUS, which that node answers (if `to` is 0 or its id) or
- * routes on. */
+ * request is an empty datagram for ARX_SERVICE_STATUS, which that node answers if `to` is 0 or its own id.
+ * Otherwise the node forwards the request to `to`. */
 #ifndef ARX_TRANSPORT_COMMON_STATUS_REPLY_H
 #define ARX_TRANSPORT_COMMON_STATUS_REPLY_H
 

@@ -48,7 +48,7 @@ typedef struct arx_request arx_request;
 enum {
   /* Tell the sender of posted receives in batches. For a receiver that always keeps many posted. */
   ARX_FLOW_BATCH_CTS = 1,
-  /* A posted receive has no time limit until arx_await, so the flow outlasts any outage while it is idle. */
+  /* A posted receive has no time limit until arx_await, so an idle flow survives any outage. */
   ARX_FLOW_PREPOSTED = 2,
 };
 

@@ -14,8 +14,8 @@ static void reply(arx_flows *flows, uint64_t from, const arx_control *control, a
   arx_control_send(flows, from, &answer, reason);
 }
 
-/* Finds the flow that the control message is for. The first SYNC or CLOSE with a listener's token makes its
- * sender the peer, even if the listener has failed: the sender is then told why. */
+/* Finds the flow that the control message is for. A listener takes as its peer the first node that sends a
+ * SYNC or CLOSE with its token. Even a failed listener does, so that it can tell that node why it failed. */
 static arx_flow *addressee(arx_flows *flows, uint64_t from, const arx_control *control) {
   arx_flow *flow = flows->at[control->to_flow % ARX_MAX_FLOWS];
   if (!flow || (flow->token[0] ^ control->token[0]) | (flow->token[1] ^ control->token[1])) return NULL;
@@ -68,7 +68,7 @@ static void handle(arx_flows *flows, uint64_t from, const arx_control *control) 
     if (flow->state == ARX_FLOW_RELEASED) arx_tick_by(c, c->now + ARX_MS);
     return;
   }
-  if (flow->state == ARX_FLOW_DRAINING) return; /* the remaining messages must arrive within the time limit */
+  if (flow->state == ARX_FLOW_DRAINING) return; /* `heard_at` stays, so that draining has a time limit */
   if (flow->state != ARX_FLOW_SYNCING || !flow->is_sender) flow->heard_at = c->now;
   if (control->type == ARX_CONTROL_PROBE) reply(flows, from, control, ARX_CONTROL_ALIVE, NULL);
   if (control->type == ARX_CONTROL_SYNC && !flow->is_sender) {

@@ -1,4 +1,5 @@
-/* Hands arrived frames to their flows. Long ones are copied into their receives without the fabric's lock.
+/* Hands arrived frames to their flows. Long ones (LONG_FRAME in forward/relay.c) are copied into their
+ * receives without the fabric's lock.
  *
  * During such a copy a frame keeps its slot. Other threads may do anything except deregister the memory
  * (await_copy in region.c) or start a new epoch (start_epoch in receiver.c). So each frame is checked before

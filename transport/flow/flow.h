@@ -62,10 +62,10 @@ struct arx_flow {
   bool active;           /* the flow is in the list that starts at first_active */
   bool copy_in_progress; /* a thread in arx_flows_deliver is copying into one of its receives */
   uint16_t index, peer_index;
-  uint32_t epoch;
+  uint32_t epoch;       /* 0 until the first epoch begins */
   uint64_t token[2];    /* a random secret from the handle, which authenticates the other end */
   uint64_t posted;      /* messages posted so far */
-  uint64_t cleared;     /* receives for which a CTS has been sent */
+  uint64_t cleared;     /* messages whose CTS the receiver has sent, or the sender has got */
   uint64_t issued;      /* at the sender: messages sent whole in this epoch */
   uint64_t acked;       /* messages reported to the sender as arrived */
   uint32_t last_bytes;  /* of the message that arrived last */
@@ -87,11 +87,11 @@ struct arx_flow {
 
   arx_node_address peer_address; /* kept, since the peer may drop off the map */
   uint64_t peer;
-  const void *owner;  /* as given to arx_connect_poll */
-  bool owned;         /* arx_connect_poll began the flow (`owner` may still be NULL) */
-  uint64_t polled_at; /* the last arx_connect_poll, while that attempt is pending; or 0 */
-  int only_lane;      /* the id of the only lane that it may use, or -1 */
-  uint64_t made_at, heard_at;
+  const void *owner;            /* as given to arx_connect_poll */
+  bool owned;                   /* arx_connect_poll began the flow (`owner` may still be NULL) */
+  uint64_t polled_at;           /* the last arx_connect_poll, while that attempt is pending; or 0 */
+  int only_lane;                /* the id of the only lane that it may use, or -1 */
+  uint64_t made_at, heard_at;   /* the time limit on the peer's silence runs from `heard_at` */
   uint64_t waiting_since;       /* when its owner began to wait for the other end, or 0 */
   uint64_t retry_at, retry_gap; /* of the control message that is being repeated */
 
@@ -132,8 +132,8 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
 void arx_region_remove(arx_flow *flow, arx_region *region);
 
 /* Stops late writes into *withdrawn* receives: those that were pending when their region was removed.
- * Deregistering normally stops such writes. Where another flow keeps the memory registered, this closes the
- * lanes instead. Call it after removing regions. */
+ * Deregistering normally stops such writes. If another flow keeps the memory registered, this call closes the
+ * lanes that it is registered with. Call it after removing regions. */
 void arx_regions_fence(arx_flows *flows);
 
 /* ---- All flows ---- */

@@ -42,13 +42,14 @@ uint32_t arx_incast_admit(arx_lane *const *lanes, unsigned count, uint32_t left)
     in_flight += lanes[i]->long_in_flight;
   }
   if (!share) return left;
-  /* A slice is a quarter of the share, so that the wire stays busy while one is acknowledged. But `max` never
-   * falls below two minimal stripes a lane, and two slices may always be in flight. */
+  /* A slice is a quarter of the share, so that the wire stays busy while one is acknowledged. But the limit
+   * on a slice, `max`, is at least 2 * ARX_MIN_STRIPE for each lane. Two slices may be in flight even if they
+   * exceed the share. */
   uint32_t min = 2 * count * ARX_MIN_STRIPE, max = share / 4 > min ? share / 4 : min;
   /* Even a short slice waits for room for `max` bytes, or short ones could keep a long one out for ever. */
   if (in_flight > max && in_flight + max > share) return 0;
   arx_keep_polling(lanes[0]->context); /* the polling that arx_send began may be about to end */
-  /* Cuts what is left into equal slices. Each is over half of `min`, so the last has a stripe on every
-   * lane. */
+  /* Cuts what is left into equal slices. Each is over half of `min`, so the last slice has a stripe on every
+   * lane, as arx_write_tag requires. */
   return left <= max ? left : left / ((left + max - 1) / max) / ARX_STRIPE_UNIT * ARX_STRIPE_UNIT;
 }

@@ -3,8 +3,8 @@
 
 #include "transport/flow/internal.h"
 
-/* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender's unused entries outnumber them by
- * more than BATCH_RATIO to 1. */
+/* With ARX_FLOW_BATCH_CTS, new CTS entries are held back while the sender has more than BATCH_RATIO unused
+ * entries for each new one. */
 enum { BATCH_RATIO = 3 };
 /* Without ARX_FLOW_BATCH_CTS the ratio is 1, and no entry is held back after a message longer than
  * SMALL_MESSAGE. */
@@ -120,7 +120,8 @@ static bool make_cts(const arx_flow *flow, const arx_request *request, arx_cts *
   return true;
 }
 
-/* On a route that is not direct, a CTS frame also acknowledges messages, so it is due after each one. */
+/* On a route that is not direct, a CTS frame also acknowledges messages, so a frame is due after each
+ * message. */
 static bool cts_is_due(const arx_flow *flow) {
   uint64_t completed = arx_flow_completed(flow), fresh = flow->posted - flow->cleared;
   if (flow->state == ARX_FLOW_SYNCING || (!flow->route.direct && flow->acked != completed)) return true;

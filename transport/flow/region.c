@@ -12,11 +12,12 @@ static void replace_lane(arx_lane *lane) {
 /* Records that the flow's pending receives in `memory` are withdrawn (arx_regions_fence in flow.h).
  * Deregistering stops a late write only until the same address is registered again: mlx5 gives the next
  * registration the very rkey that was just freed. So a flow remembers the range until its sender has no write
- * in flight. If that memory is registered again before then, or the flow is freed, the lanes are replaced. */
+ * in flight. If before then the memory is registered again or the flow is freed, the lanes to the sender are
+ * replaced. */
 static void withdraw(arx_flow *flow, arx_memory *memory) {
   uintptr_t start = (uintptr_t)memory->start, end = start + memory->bytes;
   arx_memory_set_exposed(memory, true);
-  if (!flow->epoch) return;
+  if (!flow->epoch) return; /* no CTS has gone out, so the sender has no rkey */
   ARX_EACH_LANE (flow->flows->links, lane) {
     if (lane->peer.node == flow->peer)
       lane->may_refuse_until = flow->context->now + flow->context->config.lane_timeout;

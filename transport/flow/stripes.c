@@ -3,8 +3,8 @@
 
 enum { FULL_WEIGHT = 128 };
 
-/* Weights the lanes by speed. If the slowest takes at most 1.5 times as long as the fastest, the difference
- * may be noise, so it leaves `weights` alone and returns false. */
+/* Weights the lanes by speed. Returns false, and leaves `weights` alone, if the slowest lane takes at most
+ * 1.5 times as long as the fastest: such a difference may be noise. */
 static inline bool weigh_if_unequal(arx_lane *const *lanes, unsigned count, uint64_t weights[ARX_MAX_PATHS]) {
   uint64_t times[ARX_MAX_PATHS], min = UINT64_MAX, max = 0;
   bool measured = true;
@@ -25,8 +25,8 @@ static uint64_t turn_order(const arx_lane *lane, unsigned last_root) {
 }
 
 /* Chooses among equally fast lanes. PCIe roots take turns, whichever peers their lanes lead to, and so do the
- * lanes of one root. An empty message takes no turn. A lane is skipped only if it has clearly more in flight
- * than another. */
+ * lanes of one root. An empty message does not use up a turn. A lane loses its turn if its bytes in
+ * flight exceed another's by more than twice `bytes`. */
 static inline unsigned first_of_equals(arx_lane *const *lanes, unsigned count, uint64_t bytes,
                                        unsigned last_root) {
   unsigned first = 0;

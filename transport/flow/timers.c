@@ -48,7 +48,7 @@ static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
   if (!flow->waiting_since) return; /* the limits start at the owner's first arx_flow_ready */
-  /* A listener has no peer to hear from. Its `heard_at` is when a peer could last have reached it. */
+  /* A listener has no peer to hear from. So `heard_at` is when the listener last seemed reachable. */
   if (!arx_wireup_is_isolated(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
     flow->heard_at = c->now;
   if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
@@ -79,8 +79,8 @@ static void follow_map(arx_flow *flow, bool settled) {
   if (!flow->epoch) arx_tick_by(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
 }
 
-/* Whether to go on waiting because the peer is frozen. A connected flow waits without limit, and a new one
- * for ARX_ACCEPT_TIMEOUT_S, as for a late peer. */
+/* Whether to go on waiting because the peer is frozen. A connected flow waits without limit. A flow that is
+ * still connecting waits for ARX_ACCEPT_TIMEOUT_S, as it would for a late peer. */
 static bool waits_for_frozen_peer(arx_flow *flow, bool connected) {
   arx_context *c = flow->context;
   return arx_wireup_frozen(flow->flows->wireup, flow->peer, &flow->peer_address) &&

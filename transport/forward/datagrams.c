@@ -13,7 +13,7 @@ static arx_lane *next_lane(arx_forward *forward, const arx_datagram_header *head
   if (!route->path_count) return header->any_lane ? arx_wireup_any_lane_to(w, header->to) : NULL;
   arx_lane *lane = arx_lane_up(forward->links, route->paths[0].lane_ids[0]);
   if (!lane || header->urgent) return lane;
-  /* A datagram that is not urgent goes neither to a frozen node nor through one: its socket would fill up. */
+  /* A datagram that is not urgent goes neither to a frozen node nor through one: the socket would fill. */
   return !lane->stalled && arx_map_liveness(&w->map, header->to) == ARX_LIVE ? lane : NULL;
 }
 

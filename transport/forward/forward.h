@@ -11,17 +11,17 @@ typedef struct arx_forward {
   arx_context *context;
   arx_links *links;
   arx_wireup *wireup;
-  /* Callbacks for what is addressed to this node. A long frame in a slot is not passed to `deliver`: it joins
-   * the list at first_arrived, to be copied without the lock. */
+  /* Callbacks for what is addressed to this node. A frame of LONG_FRAME bytes or more (relay.c) that is in a
+   * slot is not passed to `deliver`: it joins the list at first_arrived, to be copied without the lock. */
   void (*deliver)(arx_context *context, const arx_frame *frame, const char *body, uint32_t bytes);
   bool (*deliver_datagram)(arx_context *context, const arx_datagram_header *header, const void *payload,
                            size_t bytes);
   arx_rx_slot *first_arrived, *last_arrived;
   size_t waiting;      /* frames in the relay's queues */
-  uint64_t relayed_at; /* when the last frame to relay came */
+  uint64_t relayed_at; /* when the last frame to relay came, or 0 if none has */
 } arx_forward;
 
-/* ---- Frames, which enter a lane against its credits ---- */
+/* ---- Frames, each of which spends one of its lane's credits ---- */
 
 /* The first lane of the path (topology/route.h) if a frame may enter it now, or else NULL. */
 arx_lane *arx_forward_admit(const arx_forward *forward, const arx_path *path, arx_queue queue);

@@ -28,7 +28,8 @@ typedef struct window {
 typedef struct relay {
   window windows[ARX_FRAME_QUEUES];
   arx_forward *forward;
-  /* When this end may next ask for bulk slots, when it granted its own, and when those were last used. */
+  /* `ask_bulk_at`: when this end may next ask the far end for bulk slots. The other two are about the bulk
+   * slots at this end: when they were granted, and when they were last used. */
   uint64_t ask_bulk_at, granted_at, bulk_at;
 } relay;
 
@@ -44,7 +45,7 @@ arx_status arx_forward_opened(arx_forward *forward, arx_lane *lane, arx_error *e
 }
 
 /* Frees pinned memory. Slots cannot be taken back from a lane, so the lane is closed and made again without
- * them. An idle lane is chosen first, and otherwise the one that has had its slots longest. */
+ * them. It closes an idle lane if there is one, and otherwise the lane that has had its slots longest. */
 static void reclaim_bulk(arx_links *links) {
   arx_context *c = links->context;
   arx_lane *idle = NULL, *oldest = NULL;
@@ -229,8 +230,8 @@ static void pass_on(arx_lane *lane, arx_rx_slot *slot) {
   transmit(lane, ARX_BULK, &(arx_packet){.body = whole, .memory = memory, .cookie.slot = slot});
 }
 
-/* Sends the frames that wait for this lane. The lists take turns, and one that cannot send holds up no
- * other. */
+/* Sends the frames that wait for this lane. The lists, one for each number of hops left, take turns. A list
+ * that cannot send holds up no other. */
 static void serve(arx_forward *forward, arx_lane *lane, arx_queue queue) {
   window *w = window_of(lane, queue);
   for (uint32_t hops = w->served, refused = 0;

@@ -82,7 +82,7 @@ typedef struct arx_queue_pairs {
   struct ibv_mr *test_mr;
   bool test_sent, test_seen, flushed; /* `flushed`: see drain in verbs.c */
   bool hit_withdrawn;                 /* a write into deregistered memory broke the queue pair */
-  uint64_t finished_before, moved_at; /* arx_verbs_watch's last count, and when it last saw progress */
+  uint64_t finished_before, moved_at; /* for arx_verbs_watch: requests finished, and when that last rose */
   struct {
     uint64_t count, bytes, time;
   } stripes; /* decaying sums, from which the lane's ns_per_mib is worked out */

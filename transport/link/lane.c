@@ -135,7 +135,7 @@ static bool dispatch(arx_lane *lane, const arx_envelope *envelope, const char *b
 bool arx_lane_read(arx_lane *lane) {
   if (lane->state >= ARX_FAILED && !lane->was_up) return false;
   bool any = false;
-  /* A failed lane is read to its end, so that a BYE is not missed and the close mistaken for a fault. */
+  /* A failed lane is read to its end, since a missed BYE would make an intended close look like a fault. */
   for (int rounds = lane->state == ARX_FAILED ? 64 : 1; rounds && arx_socket_fill(&lane->socket); rounds--) {
     arx_envelope envelope;
     const char *body;

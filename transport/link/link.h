@@ -104,7 +104,7 @@ typedef struct arx_link_callbacks {
 
 /* ---- Lanes ---- */
 
-enum { ARX_HEARTBEATS = 8 /* in each ARX_LANE_TIMEOUT_MS, going by the end with the shorter one */ };
+enum { ARX_HEARTBEATS = 8 /* in each ARX_LANE_TIMEOUT_MS, using the lower of the two ends' values */ };
 
 /* A lane only moves forward through these, so `state < ARX_FAILED` means that it is up or coming up. JOINING
  * waits for the far end's JOIN, and TESTING for the test writes. FAILED is out of use, but not yet closed. */
@@ -148,7 +148,7 @@ struct arx_lane {
   arx_lane_kind kind;
   bool dialled;       /* this end made the connection */
   bool status_client; /* the far end only asks for status, and the lane stays in ARX_JOINING */
-  bool on_demand;     /* dialled by arx_wireup_dial_node; such a lane waits even for a frozen peer */
+  bool on_demand;     /* dialled by arx_wireup_dial_node, and not yet up; it waits for a frozen peer */
   bool trial, out_of_band, bulk_by_socket; /* as in arx_join */
   uint64_t connect_by;                     /* when a socket that has not connected is given up */
   uint16_t peer_lane_id;
@@ -164,7 +164,7 @@ struct arx_lane {
   bool watching_output;
   bool was_connected, was_up; /* the lane has reached ARX_TESTING, and ARX_UP, respectively */
   uint64_t made_at, heard_at, heartbeat_at;
-  uint64_t may_refuse_until; /* until then, a flush is blamed on a late write to deregistered memory */
+  uint64_t may_refuse_until; /* until then, a flush error is put down to a write to deregistered memory */
   arx_loss loss;
   char why[ARX_ERROR_BYTES / 2];
 };
@@ -209,8 +209,8 @@ static inline uint32_t arx_lane_megabits(const arx_lane *lane) {
 }
 
 /* The steps of making a lane, in order. arx_lane_new takes over `fd`, even when it returns NULL. The others
- * fail the lane on an error. The `up` callback runs once a write of the full MTU has crossed both ways or, on
- * a lane without RDMA, in arx_lane_test. */
+ * fail the lane on an error. On an RDMA lane, the `up` callback runs once a write of the full MTU has crossed
+ * both ways. On any other lane it runs in arx_lane_test. */
 arx_lane *arx_lane_new(arx_links *links, int fd);
 bool arx_lane_open(arx_lane *lane);
 arx_verbs_end arx_lane_verbs_end(const arx_lane *lane);
@@ -234,8 +234,8 @@ static inline bool arx_lane_pins(const arx_lane *lane, arx_queue queue) {
  * all lanes with such slots, and their replacements send bulk frames by socket. */
 void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error);
 
-/* Copies a frame from the socket's buffer into a free slot. NULL on a failed lane, whose slots are not
- * reposted. */
+/* Copies a frame from the socket's buffer into a free slot. NULL if no slot is free, as can happen on a
+ * failed lane, whose slots are not reposted. */
 arx_rx_slot *arx_lane_copy_to_slot(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);
 
 /* Posts an RDMA write. The lane must have room for it. */

@@ -63,7 +63,8 @@ void arx_lane_test(arx_lane *lane) {
     arx_verbs_send_test(lane);
 }
 
-/* Whether reading the socket could start to make a lane, in a pass that has no time left for that. */
+/* Whether to leave an accepted socket unread for now: its JOIN would start to make a lane, and this pass has
+ * no time left for that. */
 static bool must_wait(const arx_lane *lane) {
   return lane->state == ARX_JOINING && !lane->dialled && arx_pass_is_long(lane->context);
 }
@@ -75,9 +76,9 @@ void arx_links_ready(arx_links *links, uint32_t lane_id) {
   arx_lane_read(lane);
 }
 
-/* A silent peer is frozen, and not gone, if its kernel still acknowledges this end's heartbeats. Until the
- * lane is stalled, the acknowledgement must be from the last half of the time limit: an older one may have
- * come just before the cable was cut. */
+/* A silent peer is frozen, and not gone, if its kernel still acknowledges this end's heartbeats. To mark a
+ * lane as stalled, the acknowledgement must be less than half of ARX_LANE_TIMEOUT_MS old: an older one may
+ * have come just before the cable was cut. */
 static bool peer_is_frozen(const arx_lane *lane) {
   const arx_context *c = lane->context;
   return (lane->state == ARX_UP || (lane->on_demand && !arx_lane_unanswered(lane))) &&

@@ -92,7 +92,7 @@ void arx_verbs_send_test(arx_lane *lane) {
 }
 
 /* Checks the far end's test write, and answers it on the accepting end. The dialling end writes first, since
- * only it knows when both ends' queue pairs are connected. */
+ * it is the first to know that both ends' queue pairs are connected. */
 static void test_arrived(arx_lane *lane) {
   arx_queue_pairs *qps = lane->qps;
   qps->test_seen = true;
@@ -146,7 +146,8 @@ static void received(arx_lane *lane, arx_queue which, const struct ibv_wc *compl
 }
 
 /* A write into memory that its receiver has deregistered breaks the queue pair at both ends. The writer gets
- * an access error. The receiver sees only a flush, so it goes by may_refuse_until. */
+ * an access error. The receiver sees only a flush, and assumes this cause if the flush comes before
+ * may_refuse_until. */
 static bool hit_withdrawn_memory(const arx_lane *lane, enum ibv_wc_status status) {
   return status == IBV_WC_REM_ACCESS_ERR || (status == IBV_WC_WR_FLUSH_ERR && lane->state == ARX_UP &&
                                              lane->context->now < lane->may_refuse_until);
@@ -183,8 +184,8 @@ static bool poll_completions(arx_lane *lane) {
 
 /* Takes a closing lane's last completions. A sender counts a write as delivered once the hardware
  * acknowledges it, so this end must see the completion of every such write, and destroying a queue pair would
- * discard them. So the queue pairs move to the error state, and are polled up to the first flushed receive,
- * which comes after them all. */
+ * discard those completions. So the queue pairs move to the error state, and are polled up to the first
+ * flushed receive, which comes after all of those completions. */
 static void drain(arx_lane *lane) {
   struct ibv_qp_attr stop = {.qp_state = IBV_QPS_ERR};
   for (int which = 0; which < ARX_QUEUES; which++)

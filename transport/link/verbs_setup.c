@@ -151,8 +151,8 @@ static void destroy_queue_pairs(const arx_verbs *verbs, arx_queue_pairs *qps) {
 }
 
 /* Destroying a queue pair waits for its packets, and on a dead link Soft-RoCE's packets sit in the kernel's
- * neighbour queue for three seconds. So a failed lane's queue pairs are destroyed later. They can do no harm
- * meanwhile: they are flushed, and their protection domain has no memory. */
+ * neighbour queue for three seconds. So after an unintended loss, flushed queue pairs are destroyed later.
+ * They can do no harm meanwhile: their protection domain has no memory. */
 void arx_verbs_retire(arx_lane *lane) {
   const arx_verbs *verbs = lane->context->host.verbs();
   arx_queue_pairs *qps = lane->qps;

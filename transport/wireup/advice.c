@@ -69,8 +69,9 @@ void arx_wireup_route_left(arx_wireup *w, const arx_route *route) {
   }
 }
 
-/* A peer that exits deserves no warning, unless it was a relay for this node. That includes a relay that
- * flows have only just left (bypassed_at), because its other neighbours reported the exit first. */
+/* A peer that exits deserves no warning, unless it was a relay for this node. A peer also counts as a relay
+ * if flows have only just left it (bypassed_at). That happens when its other neighbours report its exit
+ * first. */
 static bool deserves_warning(const arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
   if (lane->peer.node == w->warned_peer && c->now < w->warned_at + ONE_WARNING_IN) return false;
@@ -152,8 +153,8 @@ static void name_ports(const arx_wireup *w, char *text, size_t capacity) {
   arx_append(text, capacity, "TCP and UDP ports %u to %u", first, first + ARX_ALL_PORTS - 1);
 }
 
-/* Whether ARP gives a MAC other than the far port's. Unless it is told not to, Linux answers ARP for any of
- * its addresses on both PCIe functions of a physical port. */
+/* Whether ARP gives a MAC other than the far port's. By default, Linux answers ARP for any of its addresses
+ * on both PCIe functions of a physical port. */
 static bool arp_gives_wrong_mac(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   arx_next_hop hop = c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port);
@@ -186,8 +187,8 @@ void arx_explain_dial(const arx_wireup *w, const arx_dial *dial, const char *cau
                "arp_announce=2 on both boxes");
 }
 
-/* The best candidate whose dial has failed, from a port with no lane. One that leads to `node` is
- * preferred. */
+/* The best candidate whose dial has failed and whose local port has no lane. A candidate that leads to `node`
+ * is preferred. */
 static const arx_candidate *best_failure(arx_wireup *w, uint64_t node) {
   const arx_candidate *best = NULL;
   int best_rank = -1;

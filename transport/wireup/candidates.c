@@ -35,13 +35,14 @@ static unsigned binding_count(const arx_candidate *candidate) {
   return is_rdma(candidate) ? 3 : candidate->sockets ? 2 : 1;
 }
 
-/* Unanswered dials count as one failure once every binding has been tried. */
+/* Each full round of unanswered dials, one with each binding, counts as one failure. */
 static unsigned failed_attempts(const arx_candidate *candidate) {
   return candidate->failures + candidate->unanswered / binding_count(candidate);
 }
 
 /* Schedules the next dial. The node with the lower id dials first. The node with the higher id waits longer,
- * and so dials only if the first dial has failed, as when its own firewall takes no connections. */
+ * and so dials only if the first dial has failed, as when the higher node's firewall refuses incoming
+ * connections. */
 static void retry_after(const arx_wireup *w, arx_candidate *candidate, uint64_t wait) {
   const arx_context *c = w->context;
   candidate->retry_at = c->now + wait + (c->self.node > candidate->hello.from.node ? ARX_CONNECT_TIMEOUT : 0);
@@ -145,8 +146,8 @@ static void back_off(arx_wireup *w, arx_candidate *candidate, bool unanswered) {
               unanswered && candidate->unanswered % binding_count(candidate) ? GATHER_TIME : wait);
 }
 
-/* Whether the peer has been heard since `time`. For a candidate from the map, only a newer link-state record
- * counts, since a record stays on the map after its process has ended. */
+/* Whether the peer has been heard since `time`. For a candidate from the map, that takes a link-state record
+ * received after `time`, since a record stays on the map after its process has ended. */
 static bool lives_since(const arx_wireup *w, const arx_candidate *candidate, uint64_t time) {
   if (!candidate->from_map) return candidate->heard_at > time;
   int index = arx_map_find(&w->map, candidate->hello.from.node);
@@ -176,7 +177,7 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
 }
 
 /* Whether ARP gets an answer on the cable. Without one, connecting a queue pair blocks for a second. A socket
- * over the LAN connects even then, so such a dial checks first. */
+ * over the LAN connects even if the cable is dead, so a dial over the LAN checks ARP first. */
 static bool arp_is_answered(const arx_wireup *w, const arx_dial *dial) {
   const arx_context *c = w->context;
   return c->host.next_hop(dial->port, &dial->address, &dial->peer_address, c->config.udp_port).resolved;
@@ -213,7 +214,7 @@ static bool peer_has_ended(const arx_wireup *w, const arx_lane *lane) {
   return true;
 }
 
-/* Both ends count a lane's failure, whichever has dialled, so that they back off in step. */
+/* Both ends count a lane's failure, whichever has dialled, so that they back off at the same rate. */
 void arx_candidates_lane_closed(arx_wireup *w, const arx_lane *lane) {
   for (size_t i = peer_has_ended(w, lane) ? w->candidate_count : 0; i-- > 0;)
     if (w->candidates[i].hello.from.node == lane->peer.node)
@@ -258,8 +259,9 @@ static const arx_port *own_port(const arx_candidate *candidate) {
   return candidate->sockets ? &candidate->sockets->port : NULL;
 }
 
-/* True unless one of the candidate's two devices has a lane between these nodes, or is in `claims`: the
- * better candidates that are still being dialled. */
+/* Whether both of the candidate's devices are free. A device is taken if it has a lane between these two
+ * nodes. It is also taken if a candidate in `claims` for the same peer uses it. `claims` lists the candidates
+ * that come first and are still being dialled. */
 static bool is_free(const arx_wireup *w, const arx_candidate *claims, const arx_candidate *candidate) {
   uint64_t peer = candidate->hello.from.node;
   for (const arx_candidate *other = claims; other; other = other->next_claim) {
@@ -274,8 +276,8 @@ static bool has_reduced_mtu(const arx_lane *lane) {
   return lane->mtu < lane->port.mtu && lane->mtu < lane->peer_port.mtu;
 }
 
-/* Plans a trial (see try_better_lane). A trial improves only the MTU or only the socket's path, so that one
- * can succeed where the other is impossible. */
+/* Plans a trial (see try_better_lane). Each trial either raises the MTU or moves the socket to the cable, not
+ * both: one of the two may be possible without the other. */
 static arx_dial plan_trial(const arx_wireup *w, const arx_candidate *candidate, const arx_lane *lane) {
   bool raises_mtu =
       has_reduced_mtu(lane) && (!lane->out_of_band || candidate->trials % 3 == OUT_OF_BAND_INDEX);
@@ -301,11 +303,12 @@ static void try_better_lane(arx_wireup *w, arx_candidate *candidate) {
     if (lane->dialled && (has_reduced_mtu(lane) || lane->out_of_band)) worse = lane;
   }
   if (!worse || c->now < candidate->trial_at) return;
+  /* `trial_at` is 0 on the first call, which only schedules the first trial. */
   if (candidate->trial_at) dial(w, candidate, plan_trial(w, candidate, worse));
   candidate->trial_at = c->now + doubled(FIRST_TRIAL, 2 * candidate->trials++, MAX_TRIAL_DOUBLINGS);
 }
 
-/* A candidate from the map stays alive for as long as its node's record lists that port. */
+/* A candidate from the map counts as heard whenever a record of its node arrives that lists its port. */
 static void refresh_from_map(const arx_wireup *w, arx_candidate *candidate) {
   int index = arx_map_find(&w->map, candidate->hello.from.node);
   for (size_t p = 0; index != ARX_NO_NODE && p < w->map.nodes[index].port_count; p++) {

@@ -187,8 +187,9 @@ bool arx_wireup_settled(const arx_wireup *w) {
   return true;
 }
 
-/* Where broadcasts do not get through, a node has no lane until a sender gets its handle and dials. Having no
- * lane is then a bad sign only if one was lost after `since`. */
+/* Where broadcasts do not get through, a node has no lane until a sender gets its handle and dials. So a node
+ * with no lane is isolated only if it has heard another box's hello, has lost a lane after `since`, or has no
+ * usable port. An overfull map always counts as isolation. */
 bool arx_wireup_is_isolated(const arx_wireup *w, uint64_t since) {
   return arx_map_overfull(w) || (!w->map.nodes[0].edge_count &&
                                  (w->heard_a_box || w->lost_at > since || !arx_ports_any_usable(&w->ports)));

@@ -5,8 +5,8 @@
 
 #include "transport/wireup/internal.h"
 
-/* Records are repeated, to make up for one that a full socket dropped, and so that those of ended nodes
- * expire. */
+/* Each node repeats its record, in case a full socket dropped it. A record that is no longer repeated
+ * expires, once no lane leads to its node. */
 #define REPEAT_EVERY (2 * ARX_SECOND)
 #define FORGET_AFTER (10 * ARX_SECOND)
 
@@ -148,7 +148,7 @@ void arx_gossip_send_map(const arx_wireup *w, arx_lane *lane) {
     const arx_node *node = &w->map.nodes[i];
     bool is_fresh = w->context->now < w->map.heard_at[i] + REPEAT_EVERY;
     /* Above ARX_GONE, lanes lead to the node. An unreached node is sent if its record is fresh, since the
-     * records of the lanes to it may still be on their way. */
+     * records that list the lanes to it may not have arrived yet. */
     if (w->map.liveness[i] > ARX_GONE || (w->map.liveness[i] == ARX_UNREACHED && is_fresh))
       arx_lane_send_message(lane, ARX_MESSAGE_NODE, node, arx_node_bytes(node));
   }

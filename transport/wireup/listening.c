@@ -59,8 +59,9 @@ static bool start_listening(arx_wireup *w, arx_port_sockets *sockets) {
 }
 
 /* Whether to listen per interface, and not per address. A socket that is bound to an interface misses
- * connections that ARP sent to the physical port's other PCIe function. An unbound socket may answer on the
- * wrong cable, if one subnet is on several cables. The two kinds cannot share a TCP port. */
+ * connections that ARP sent to the physical port's other PCIe function. A socket that is bound only to an
+ * address may answer on the wrong cable, if one subnet is on several cables. The two kinds cannot share a TCP
+ * port. */
 static bool by_interface(const arx_wireup *w, int family) {
   bool any = family == AF_INET6;
   for (size_t i = 0; i < w->ports.count; i++)

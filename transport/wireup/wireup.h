@@ -68,7 +68,7 @@ typedef struct arx_wireup {
   arx_port_sockets all_sockets[ARX_PORT_SOCKETS];
   int changes_fd, box_fd; /* for changes of the ports, and for dials from this box */
   uint16_t tcp_port;
-  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, last_change_at;
+  uint64_t hello_at, hello_gap, last_hello_at, scan_at, rescan_at, last_change_at; /* scans: 0 if not due */
   arx_fallback_attempts fallbacks[ARX_FALLBACK_NODES]; /* by a hash of the node id; nodes may share one */
   bool first_dial_pending; /* some candidate's first attempt is yet to be made, by either end */
   size_t candidate_count;
@@ -116,7 +116,7 @@ void arx_wireup_lane_closed(arx_wireup *w, const arx_lane *lane);
 
 /* ---- Routes ---- */
 
-/* The best route to the node, valid until the map changes. Never NULL: an unreachable node's has no paths. */
+/* The best route to the node, valid until the map changes. Never NULL: with no way there, it has no paths. */
 const arx_route *arx_route_to(arx_wireup *w, uint64_t node);
 
 /* Call when this node's lanes, or what `describe` reports, may have changed. */
@@ -138,9 +138,9 @@ bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address 
 
 #define ARX_BROADCAST_GRACE (200 * ARX_MS) /* the wait for hellos, before a node is dialled at its hints */
 
-/* Dials a fallback lane to the node, at its hints on the map or else at `peer_address`, which may be NULL.
- * Between RDMA nodes on different boxes that lane carries only gossip and CLOSEs; if either uses TCP, it
- * carries data too. Repeated calls are rate-limited. */
+/* Dials a fallback lane to the node, at the hints in its record. If the node is not on the map,
+ * `peer_address` gives the hints, and may be NULL. Between RDMA nodes on different boxes that lane carries
+ * only gossip and CLOSEs. Any other fallback lane carries data too. Repeated calls are rate-limited. */
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
 
 /* Whether the node is frozen (its kernel answers, but the process does not), or every route to it goes
