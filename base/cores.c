@@ -107,7 +107,7 @@ cpu_set_t arx_cores_choose(const char *folder, const cpu_set_t *allowed, const c
   cpu_set_t open = without_isolated(folder, allowed, own), fast = open;
   if (!keep_fastest(folder, "cpu_capacity", &fast)) keep_fastest(folder, "cpufreq/cpuinfo_max_freq", &fast);
   cpu_set_t shared = intersect(&fast, own), fast_others = without(&fast, own), others = without(&open, own);
-  if (CPU_COUNT(&shared) > 1) return shared; /* both threads fit on the fast cores of `own` */
+  if (CPU_COUNT(&shared) > 1) return shared; /* one fast core each for this thread and the rank's */
   if (CPU_COUNT(&fast_others)) return fast_others;
   if (CPU_COUNT(&shared) && CPU_COUNT(own) > 1) return shared; /* the rank can use a slow core */
   return CPU_COUNT(&others) ? others : *own;

@@ -17,7 +17,7 @@ bool arx_cores_parse(const char *text, cpu_set_t *cores);
 /* Appends `cores` to `text`, as a list that arx_cores_parse reads. */
 void arx_cores_describe(const cpu_set_t *cores, char *text, size_t capacity);
 
-/* Reads ARX_PROGRESS_CORES. `cores` is empty unless it is a list; `inherits` is true if it is "inherit". */
+/* Reads ARX_PROGRESS_CORES. A list fills `cores`, which is otherwise empty; "inherit" sets `inherits`. */
 arx_status arx_setting_cores(cpu_set_t *cores, bool *inherits, arx_error *error);
 
 /* Chooses cores among `allowed` for a spinning thread. It prefers fast cores, and leaves a core to the rank's

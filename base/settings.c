@@ -99,7 +99,7 @@ static double packet_wait_s(void) {
   return (double)as_nccl_reads(ARX_SET_NCCL_IB_RETRY_CNT) * 4.096e-6 * (double)(1L << power);
 }
 
-/* How long NCCL tries to connect a socket. Before its Nth retry, it sleeps N intervals. */
+/* How long NCCL tries to connect a socket. Its Nth retry follows a sleep of N x RETRY_SLEEP_MSEC. */
 static double connection_wait_s(void) {
   double tries = (double)as_nccl_reads(ARX_SET_NCCL_SOCKET_RETRY_CNT);
   return tries * (tries + 1) / 2 * (double)as_nccl_reads(ARX_SET_NCCL_SOCKET_RETRY_SLEEP) / 1000;

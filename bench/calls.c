@@ -3,7 +3,7 @@
 
 #include "bench/worker.h"
 
-/* NCCL and the kernels are opened at run time, so that only the worker that needs one loads it. */
+/* NCCL and libarx.so (arx's kernels) are opened at run time, so that a worker loads only what it needs. */
 nccl_result ncclGetUniqueId(nccl_id *id);
 
 /* clang-format off */
@@ -27,8 +27,9 @@ static const int nccl_types[] = {
     [ARX_BF16] = NCCL_TYPE_BF16, [ARX_FP16] = NCCL_TYPE_F16, [ARX_FP32] = NCCL_TYPE_F32};
 
 /* DEFAULT_COMM has NCCL's own number of channels. FIXED_COMM serves every choice that names a channel count,
- * and is created with the largest such count. The communicator's count decides which of NCCL's two trees a
- * channel uses, so a table made from these choices is used with that same count. */
+ * and is created with the largest such count. Which of NCCL's two trees a channel uses depends on the
+ * communicator's channel count. So a job that uses a tuner table made from these choices should give its
+ * communicators as many channels as FIXED_COMM had. */
 enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
 static struct { NCCL_FUNCTIONS(POINTER_TO) } nccl;

@@ -97,8 +97,8 @@ static bool read_cell(const char *cell, const struct column *column, void *field
   }
 }
 
-/* Adds one line to the results. `context` is an arx_error that receives the error for the first number like
- * "1,234". That error is reported only if no other cell shows that commas are decimal marks. */
+/* Adds one line to the results. The comma in a number like "1,234" is ambiguous. The first such number
+ * fills the arx_error in `context`, which results_read reports unless another cell has a decimal comma. */
 static arx_status take_row(void *context, const arx_csv_row *line, arx_error *error) {
   const char *advice = "write it as arx bench does, and numbers in full with no thousands separator";
   arx_error *ambiguity = context;

@@ -36,8 +36,9 @@ static void use_vllm_settings(void) {
   fix_channels(1);
 }
 
-/* Unsets the user's variables that would select a back end. Under an enclosing `arx run`, which NCCL_NET=arx
- * reveals, also unsets the channel limits, which would hold back NCCL's own transport and every sweep. */
+/* Unsets the user's variables that would select a back end. NCCL_NET=arx means that the benchmark was
+ * started under `arx run`. Then the channel limits are unset too, or they would slow the back end `nccl` and
+ * restrict every sweep. */
 static void clear_selection(void) {
   const char *net = getenv("NCCL_NET");
   if (net && !strcasecmp(net, "arx")) {
@@ -50,7 +51,7 @@ static void clear_selection(void) {
   unsetenv("ARX_STRICT");
 }
 
-/* Loads a plugin that is named without a path, so that NCCL's dlopen finds it by that name. Changing
+/* If `file` has no path, loads it now, so that NCCL's dlopen later finds the plugin by name. Changing
  * LD_LIBRARY_PATH would not help, since the loader reads it only when the process starts. */
 static void load_plugin(const char *file) {
   if (file && !strchr(file, '/')) open_arx_library(file);

@@ -166,7 +166,7 @@ static int64_t count_wrong(workload *load, bool as_graph) {
 /* ---- Rates ---- */
 
 /* The bytes that a box sends for each byte of the buffer, if data for another rank crosses `hops` cables on
- * average. An all-gather counts one cable, since every box on the way needs the data too. With `hops` = 1,
+ * average. `hops` does not affect gathering, since every box on the way needs the data too. With `hops` = 1,
  * this is nccl-tests' factor for the bus bandwidth. */
 static double wire_factor(op_id op, int world, double hops) {
   const double others = (double)(world - 1) / world;
@@ -181,8 +181,8 @@ static double wire_factor(op_id op, int world, double hops) {
   }
 }
 
-/* The mean number of cables that the row's data crosses to reach its rank. NCCL's collectives count as 1,
- * since they reduce at every hop. Only arx's kernels and sends have their bytes relayed by other boxes. */
+/* The mean number of cables that data crosses between two ranks, for a send or one of arx's kernels. For
+ * NCCL's collectives it is taken as 1, since they can sum at every box and so need no relay. */
 static double mean_hops(const result *row) {
   const layout *links = &worker.this_world->links;
   if (!links->world || !(row->distance || backend_is_exact(worker.backend))) return 1;

@@ -284,7 +284,7 @@ void options_parse(int argc, char **argv) {
   default_list(&plan.placements, placement_names,
                plan.data == DATA_CANCELLING ? "out-of-place,in-place" : "out-of-place");
   default_list(&plan.distances, NULL, "1");
-  /* For `--launch graph` without -G. */
+  /* `--launch graph` without -G launches each graph once. */
   if (!plan.graph_launches) plan.graph_launches = 1;
   if (plan.fp8 && plan.hidden % 128) die_of_usage("--fp8 needs a --hidden that is a multiple of 128");
   if ((given.sweeps || given.tune) && !plan.batch_ms) plan.batch_ms = 20;

@@ -40,8 +40,8 @@ void write_side_by_side(const result *like, arx_table_style style, FILE *file);
 void write_ring_lanes(const ring_trace *trace, arx_table_style style, FILE *file);
 void write_determinism(int world, arx_table_style style, FILE *file);
 
-/* Whether `row` is the first of a series that the summary shows. An in-place series is shown only if it was
- * not also measured out of place. */
+/* Whether `row` is the first of a series that the summary shows. The summary leaves out an in-place series
+ * if the same operation was also measured out of place. */
 bool starts_summary(const result *row);
 
 /* ---- report.html, which needs no other file ---- */

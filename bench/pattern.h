@@ -39,7 +39,7 @@ typedef enum pattern_kind {
   PATTERN_NORMED,        /* `rows` x `row_scales` x the gain */
 } pattern_kind;
 
-/* The values of --data. DATA_OWN is for the MoE finalize and its baseline copy, which ignore --data. */
+/* The values of --data. The MoE finalize and its baseline copy ignore --data, and report DATA_OWN. */
 typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE, DATA_OWN } data_kind;
 
 typedef struct pattern {
@@ -47,11 +47,11 @@ typedef struct pattern {
   element type, row_type; /* the types of the buffer's elements, and of those in `rows` */
   int rank, world;
   uint64_t seed;
-  uint64_t first; /* the position of the buffer's first element */
-  uint64_t shard, hidden, topk, expert_rows;
-  bool fp8;
-  bool any_order;   /* a sum may be rounded at each addition, in any order */
-  const void *rows; /* the norm's residual_out, from which its output is checked */
+  uint64_t first;                            /* the position of the buffer's first element */
+  uint64_t shard, hidden, topk, expert_rows; /* shard: elements in a rank's part; the rest as in arx_moe */
+  bool fp8;                                  /* the expert rows are FP8 */
+  bool any_order;                            /* a sum may be rounded at each addition, in any order */
+  const void *rows;                          /* the norm's residual_out, from which its output is checked */
   const float *row_scales;
   data_kind data;
   const void *file; /* the --data file's values, of type `type` */
@@ -131,8 +131,8 @@ HOST_DEVICE uint64_t scramble(uint64_t x) {
   return x ^ x >> 31;
 }
 
-/* Each `kind` and `rank` has its own sequence. PATTERN_SUM with rank 0 serves as the one that all ranks
- * share. */
+/* Each `kind` and `rank` has its own random sequence. Where all ranks need the same numbers, they pass
+ * PATTERN_SUM and rank 0. */
 HOST_DEVICE uint64_t random_bits(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
   return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
 }
@@ -184,8 +184,8 @@ HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   return decode(p->type, load_element(p->type, p->file, at % p->file_count));
 }
 
-/* The expert row that a token's top-k slot reads. The factor is a prime above any row count, so no two slots
- * read the same row. */
+/* The expert row for entry `slot` of arx_moe.pos, where `slot` is token * topk + k. The factor is a prime
+ * above any row count, so no two entries name the same row. */
 HOST_DEVICE uint64_t position(const pattern *p, int rank, uint64_t slot) {
   return (slot * 2654435761ULL + (uint64_t)rank) % p->expert_rows;
 }

@@ -30,7 +30,7 @@ typedef enum backend_id {
   BACKEND_ARX,
   BACKEND_INTERPOSER,
   BACKEND_COUNT,
-  BACKEND_WIRE = BACKEND_COUNT /* the bandwidth test, which is run like a back end */
+  BACKEND_WIRE = BACKEND_COUNT /* measures a box's send rate (wire.c), and is run like a back end */
 } backend_id;
 
 /* In the order of -a's values. */
@@ -54,16 +54,17 @@ extern struct plan {
   list sizes[OP_COUNT];
   list launches;                   /* 0 for eager calls, 1 for a CUDA graph */
   list placements;                 /* 0 for out of place, 1 for in place */
-  int choice_count, max_channels;  /* max_channels is the largest in any choice, or 0 */
-  arx_choice choices[MAX_CHOICES]; /* the first is all auto, so that NCCL chooses */
+  int choice_count, max_channels;  /* max_channels is the largest channel count in `choices`, or 0 */
+  arx_choice choices[MAX_CHOICES]; /* algorithm, protocol and channels; choices[0] leaves all to NCCL */
   arx_dtype dtype;
   int data;             /* a data_kind */
   uint64_t data_digest; /* a hash of the values in the --data file */
   int average;          /* an AVERAGE_* value */
   int iterations, warm_ups, checks, graph_launches, repeats, batch_ms;
   int hidden, determinism_hidden, topk; /* determinism_hidden is the row length for --determinism */
-  bool fp8, prunes, skips_wire, traces_ring, checks_determinism, tunes, backends_are_named;
-  double wire_gbps; /* --wire-gbps, or 0 to measure a box's send rate */
+  bool fp8, prunes, skips_wire, traces_ring, checks_determinism, tunes,
+      backends_are_named; /* the user listed them in --backends, other than as "all" */
+  double wire_gbps;       /* --wire-gbps, or 0 to measure a box's send rate */
 } plan;
 
 /* The options that may differ between ranks. */
@@ -82,7 +83,7 @@ void options_parse(int argc, char **argv);
 /* Sets the default of --worlds, and checks --worlds and --distance, for `world` started ranks. */
 void options_fit_world(int world);
 
-/* Reads a file's first 256 MiB of values of plan.dtype into given.file_values. Exits if there are none. */
+/* Reads a file's first 256 MiB of values of plan.dtype into given.file_values. Exits if it has none. */
 void tensors_read(const char *path);
 
 void list_add(list *items, uint64_t value); /* does nothing if `value` is in the list already */

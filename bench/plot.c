@@ -47,7 +47,7 @@ void plot_point(uint64_t bytes, double value) {
   if (line->count == MAX_ITEMS || !(value > 0)) return;
   line->bytes[line->count] = (double)bytes;
   line->values[line->count++] = value;
-  /* The 0.1 allows for a size just under a power of two, after it was rounded down to divide among ranks. */
+  /* Rounding a size to divide among the ranks can put it just under a power of two. The 0.1 ignores that. */
   chart.left = fmin(chart.left, floor(log2((double)bytes) + 0.1));
   chart.right = fmax(chart.right, ceil(log2((double)bytes)));
   chart.bottom = fmin(chart.bottom, value);

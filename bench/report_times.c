@@ -82,7 +82,7 @@ static void write_series(const result *like, FILE *file) {
   }
 }
 
-/* Plots a series' bandwidth at each world size. Does nothing unless `like` has the largest of them. */
+/* Plots a series' bandwidth at each world size. Acts only for the largest size, so as to plot once. */
 static void write_worlds(const result *like, FILE *file) {
   int worlds = 0;
   result other = *like;

@@ -12,7 +12,7 @@
 enum { MAX_RESULTS = 1 << 19, MAX_LANES = 4 * ARX_MAX_RANKS, UNCHECKED = -1 };
 
 /* One row of results.csv. Rates are in GB/s. `share` is the fraction of world_results.limit_gbps that the
- * call used (for a single-GPU operation, of a plain copy's rate), or 0 when unknown. */
+ * call used, or 0 when unknown. For a single-GPU operation it is the fraction of a plain copy's rate. */
 typedef struct result {
   int world, op, distance, dtype, graph, in_place, data; /* rows that agree in these form a series */
   int backend;
@@ -68,13 +68,14 @@ typedef struct run {
   atomic_uint heartbeats, sizes_done, sizes;
   atomic_bool stop;
   atomic_bool lost_rank;      /* the worker failed only because it lost another rank */
-  _Atomic uint64_t failed_at; /* when the worker failed; 0 if it has not, or was only told to stop */
+  _Atomic uint64_t failed_at; /* when the worker failed, or 0; obeying `stop` is not a failure */
 } run;
 
 typedef struct world_results {
   run runs[BACKEND_WIRE + 1];
   layout links;
-  double measured_gbps, limit_gbps; /* a box's send rate; limit_gbps is --wire-gbps if given; 0 if unknown */
+  /* A box's send rate, or 0 if unknown. limit_gbps is --wire-gbps if that was given, else measured_gbps. */
+  double measured_gbps, limit_gbps;
   ring_trace ring;
 } world_results;
 
@@ -100,8 +101,8 @@ bool same_series(const result *a, const result *b); /* false if `a` is NULL */
 /* The fastest row with no wrong values for `backend` and `bytes`, in the series of `like`; or NULL. */
 const result *fastest(const result *like, int backend, uint64_t bytes);
 
-/* Like fastest(), among the rows that `accepts` takes. If all of them have wrong values, returns one of
- * them. */
+/* Like fastest(), among the rows that `accepts` takes. Unlike fastest(), it returns a row with wrong
+ * values if there is no other. */
 const result *fastest_where(const result *like, int backend, uint64_t bytes,
                             bool (*accepts)(const result *row, const result *like));
 

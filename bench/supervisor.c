@@ -24,7 +24,7 @@ typedef struct worker_state {
 } worker_state;
 
 /* How a rank's worker failed, and how long ago (an age, since the boxes' clocks differ). The oldest failure
- * is taken as the cause of the others. */
+ * is taken as the cause of the others. An age of 0 means that this rank is not the cause. */
 typedef struct failure {
   uint64_t age;
   char text[ARX_ERROR_BYTES];
@@ -52,7 +52,7 @@ static void show_progress(void) {
           (int)((now - started) / ARX_SECOND));
 }
 
-/* Collects the worker if it has ended. If it died with no message and was not told to stop, records how. */
+/* Collects the worker if it has ended. If it died unasked and left no message, writes a message for it. */
 static void reap(pid_t *pid, worker_state *mine) {
   int status;
   if (*pid == NO_WORKER || waitpid(*pid, &status, WNOHANG) != *pid) return;
@@ -62,14 +62,15 @@ static void reap(pid_t *pid, worker_state *mine) {
   if (atomic_load(&worker.run->stop) && (WIFEXITED(status) || WTERMSIG(status) == SIGKILL)) return;
   SET_MESSAGE("the process ended: %s",
               WIFSIGNALED(status) ? strsignal(WTERMSIG(status)) : "a library called exit");
-  /* Dates the failure a second earlier, so that agree_on_cause picks it: other ranks may have failed of this
-   * death before this supervisor noticed it. */
+  /* Dates the failure a second earlier, so that agree_on_cause picks it: the death may have made other
+   * ranks fail before this supervisor noticed it. */
   atomic_store(&worker.run->failed_at, arx_now() - ARX_SECOND);
 }
 
 /* Waits for the run's workers, and returns whether all succeeded. The supervisors poll in step, so that when
  * one worker fails or stalls, they all stop their workers. */
 static bool watch(pid_t pid) {
+  /* When any worker's heartbeat was last seen, and when the workers were told to stop (0: not yet). */
   uint64_t changed = arx_now(), stopped = 0;
   worker_state mine = {0}, all[ARX_MAX_RANKS];
   for (unsigned last_beats = 0;; arx_sleep(25 * ARX_MS)) {
@@ -101,7 +102,7 @@ static int agree_on_cause(void) {
   const uint64_t failed_at = atomic_load(&worker.run->failed_at);
   failure mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
   memcpy(mine.text, worker.run->message, sizeof mine.text);
-  if (atomic_load(&worker.run->lost_rank)) mine.age = 0; /* losing a rank only follows from another failure */
+  if (atomic_load(&worker.run->lost_rank)) mine.age = 0; /* an effect of another rank's failure */
   team_gather(&supervisors, &mine, all, sizeof mine);
   int first = 0;
   for (int rank = 1; rank < supervisors.world; rank++)

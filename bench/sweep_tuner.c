@@ -38,8 +38,8 @@ static nccl_result choose(void *context, int collective, size_t bytes, int pipel
   return NCCL_SUCCESS;
 }
 
-/* The tuner in arx's net plugin, if that is loaded. NCCL would use it if this program had no tuner. So each
- * call goes to it first, and NCCL's own choice is then the one that a real job would get. */
+/* The tuner in arx's net plugin, if that is loaded. In a real job it adjusts NCCL's costs, but this
+ * program's tuner displaces it. So choose_v5 calls it first, and "auto" then picks what a job would get. */
 static const nccl_tuner_v5 *net;
 
 static nccl_result init_v5(void **context, uint64_t comm_id, size_t ranks, size_t nodes, nccl_logger logger,

@@ -54,7 +54,7 @@ static arx_status check_greeting(const cluster_star *star, cluster_greeting *got
 /* On rank 0: accepts the other ranks, and answers them with the text of `refusal`, which is empty if all is
  * well. Waits for all ranks even after a mistake, so that every rank can report the mistake. */
 static void admit(team *ranks, uint64_t deadline, arx_error *refusal) {
-  static bool has_met_before;
+  static bool has_met_before;         /* true after the first team, the supervisors', has formed */
   cluster_star arrived = ranks->star; /* in the order of arrival, whatever ranks they claim */
   cluster_greeting got;
   for (int free_slot;

@@ -10,10 +10,10 @@
 
 typedef struct team {
   int rank, world, timeout_s;
-  cluster_star star;
+  cluster_star star; /* the connections between rank 0 and each other rank */
 } team;
 
-/* Stores rank 0's address for later teams, and listens on it if `listens`. Port 0 takes a free port. */
+/* Stores rank 0's address for later teams, and listens there if `listens`. Port 0 takes a free port. */
 void team_locate_rank_0(const char *host, int port, bool listens);
 
 /* Connects the team. The caller has set its `rank`, `world` and `timeout_s`. A rank whose `key` differs from

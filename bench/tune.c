@@ -44,8 +44,8 @@ static const result *winner_at(const result *like, uint64_t bytes, const result 
   return best && kept && kept->median_us <= close_enough * best->median_us ? kept : best;
 }
 
-/* Returns a rule's max_bytes between two measured sizes: their geometric mean, rounded down to whole KiB
- * unless that would put it under `below`. */
+/* Returns a rule's max_bytes between two measured sizes: their geometric mean. It is rounded down to whole
+ * KiB, unless the result would be less than `below`. */
 static uint64_t boundary(uint64_t below, uint64_t above) {
   uint64_t middle = (uint64_t)sqrt((double)below * (double)above), in_kib = middle / 1024 * 1024;
   return in_kib >= below ? in_kib : middle;

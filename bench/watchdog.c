@@ -5,7 +5,7 @@
 #include "bench/worker.h"
 
 static pthread_t thread;
-static atomic_bool exiting, stopping;
+static atomic_bool exiting, stopping;  /* set by watchdog_fail and by watchdog_stop */
 static _Atomic uint64_t allowed_until; /* until then, the watchdog sends heartbeats for the worker */
 
 /* Blocks for good. Once the main thread or the watchdog has begun to end the process, the other must make no

@@ -5,7 +5,7 @@
 enum { PRUNED_FROM_BYTES = 1 << 20 };
 static const double pruned_above = 1.5;
 
-/* --prune: whether the row's choice is so much slower than the best that its larger sizes are skipped. */
+/* --prune: whether the row's choice is so slow, next to the best, that it is not tried at larger sizes. */
 static bool is_pruned(const result *row) {
   if (!plan.prunes || row->bytes < PRUNED_FROM_BYTES || arx_same_choice(row->requested, plan.choices[0]))
     return false;

@@ -83,8 +83,8 @@ void workload_prepare(workload *load, bool in_place);
 /* Writes new inputs, and fills the outputs with NaN. All ranks must call this equally often. */
 void workload_fill(workload *load);
 
-/* Checks this rank's output. Since workload_fill, exactly one in-place call must have run, or one or more
- * out-of-place calls. */
+/* Checks this rank's output. At least one call must have run since workload_fill. In place, it must be
+ * exactly one, since each call changes the next one's input. */
 check_result workload_check(const workload *load);
 
 /* ---- calls.c: the worker's communicator, whether NCCL's or arx's ---- */
@@ -93,7 +93,7 @@ check_result workload_check(const workload *load);
 void calls_open(void);
 void calls_close(void);
 
-/* Collective: makes later NCCL calls use `choice`. Returns what NCCL logged of the communicator they use. */
+/* Collective: makes later NCCL calls use `choice`. Returns their communicator's details, from NCCL's log. */
 const nccl_setup *calls_choose(arx_choice choice);
 
 /* Queues one call of the workload's operation on the GPU's stream. */

@@ -7,7 +7,8 @@
 
 enum { MAX_NUMBER_BYTES = 64 };
 
-/* Writes a number such as 6.5536E+04 in plain digits. Refuses one such as 1.07E+09, which has lost digits. */
+/* Writes a number such as 6.5536E+04 in plain digits. Refuses 1.07E+09, which has lost digits, and any number
+ * that is not whole. `exponent` points at the E in `cell`. */
 static bool expand_exponent(const char *cell, const char *exponent, char plain[MAX_NUMBER_BYTES]) {
   char *end;
   const size_t decimals = exponent - cell > 2 ? (size_t)(exponent - cell) - 2 : 0;

@@ -30,7 +30,7 @@ static void drop_invisible(char *to) {
   }
 }
 
-/* UTF-16 is decoded as UCS-2, which covers every name and number, and for which iconv needs no module. */
+/* UTF-16 is decoded as UCS-2, for which iconv needs no module. UCS-2 is enough for names and numbers. */
 static char *decode(const char *bytes, size_t *length) {
   const bool little = !memcmp(bytes, "\xff\xfe", 2), big = !memcmp(bytes, "\xfe\xff", 2);
   return arx_to_utf8(little ? "UCS-2LE" : big ? "UCS-2BE" : "UTF-8", little || big ? 2 : 1, bytes, length);
@@ -174,7 +174,7 @@ static arx_status read_rows(cursor in, header columns, const arx_csv_kind *kind,
 }
 
 /* Reads rows whose columns are in the order of `kind->names`. `seen` is the line that looks most like a
- * header; if it puts a column elsewhere, the file is refused. */
+ * header. If that line lists the columns in another order, the file is refused. */
 static arx_status read_headerless(cursor in, const header *seen, const arx_csv_kind *kind, void *context,
                                   arx_error *error) {
   header columns = {.found = MIN_HEADER_NAMES, .width = MAX_CELLS};
@@ -206,8 +206,8 @@ static arx_status refuse_header(const char *path, const header *best, const arx_
 static arx_status read_text(cursor in, const arx_csv_kind *named, const arx_csv_kind *headerless,
                             void *context, arx_error *error) {
   cells row = {.count = 0};
-  header best = match_header(&row, 0, named), best_other = {0};
-  cursor first_row = {NULL}; /* where the rows of `headerless` begin */
+  header best = match_header(&row, 0, named), best_other = {0}; /* nearest to each kind's header */
+  cursor first_row = {NULL};                                    /* where the rows of `headerless` begin */
   arx_status status;
   for (cursor before = in; !(status = next_row(&in, false, &row, error)); before = in) {
     const header match = match_header(&row, in.line, named);

@@ -18,10 +18,11 @@ typedef struct arx_csv_row {
   const char *cells[ARX_CSV_COLUMNS]; /* in the order of `names` */
 } arx_csv_row;
 
+/* A kind of file: its columns, and what to do with each row. */
 typedef struct arx_csv_kind {
   const char *const *names; /* the columns' names, ending with NULL */
   arx_status (*visit)(void *context, const arx_csv_row *row, arx_error *error);
-  bool (*is_row)(const char *const *cells, int count); /* NULL if the kind needs a header */
+  bool (*is_row)(const char *const *cells, int count); /* recognizes data; NULL if a header is required */
   int optional; /* this many columns at the end may be missing; their cells are then empty */
 } arx_csv_kind;
 
@@ -35,7 +36,7 @@ arx_status arx_csv_read(const char *path, const arx_csv_kind *named, const arx_c
 /* Fills `error` with a bad cell's file, line, column and value, followed by `advice`. */
 arx_status arx_csv_reject(const arx_csv_row *row, int column, const char *advice, arx_error *error);
 
-/* ---- cell.c: numbers as spreadsheets save them. Options and variables take the forms of words.h. ---- */
+/* ---- cell.c: numbers as spreadsheets save them. Options and settings use words.h instead. ---- */
 
 /* Both read forms such as 4096, 4096.0, 1,048,576 and 6.5536E+04. Both refuse 4.096, which is ambiguous. */
 bool arx_cell_whole(const char *cell, uint64_t *value);
