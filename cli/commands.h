@@ -22,7 +22,7 @@ extern const char *arx_program_name; /* the prefix of messages: "arx", unless th
 /* Prints the program's name and the message on standard error, and returns `status`. */
 int arx_say(int status, const char *format, ...) ARX_PRINTF(2);
 
-/* Prints an error in the same way. Returns ARX_EXIT_USAGE or ARX_EXIT_FAILURE, to match its status. */
+/* Prints an error in the same way. Returns ARX_EXIT_USAGE or ARX_EXIT_FAILURE, depending on error->status. */
 int arx_say_error(const arx_error *error);
 
 /* Flushes standard output. Returns `status`, or says why the output was lost and returns a failure. */

@@ -57,8 +57,8 @@ static const char *path_of(builder *self, const char *file, bool by_name) {
   return by_name ? file : self->path;
 }
 
-/* Sets a variable unless the user has. Either way, its name joins self->variables, so that `arx env` prints
- * it. */
+/* Sets a variable, unless the user has set it. Either way, its name joins self->variables, so that `arx env`
+ * prints it. */
 static void put_default(builder *self, const char *name, const char *value) {
   char theirs[ARX_SETTING_BYTES];
   put(self, name, arx_variable(name, theirs) ? theirs : value);
@@ -68,7 +68,7 @@ static bool means_arx(const char *value, const char *file) {
   return !strcasecmp(value, "arx") || names_file(value, file);
 }
 
-/* Sets a variable whatever the user had, with a notice if the user's value did not mean arx. */
+/* Sets a variable, replacing the user's value. Logs a notice if that value did not mean arx. */
 static void override(builder *self, const char *name, const char *value) {
   char theirs[ARX_SETTING_BYTES];
   if (arx_variable(name, theirs) && !means_arx(theirs, basename(value)))
@@ -99,7 +99,7 @@ static void set_tuner_plugin(builder *self) {
 }
 
 /* Sets `name` to `number` unless the user has set it, and returns the number then in force. NCCL ignores a
- * value that is not a number, so such a value gives ARX_MAX_CHANNELS, which is no limit. */
+ * value that is not a number, so for such a value this returns ARX_MAX_CHANNELS, meaning no limit. */
 static long put_default_number(builder *self, const char *name, long number) {
   char text[32], *end;
   snprintf(text, sizeof text, "%ld", number);
@@ -128,7 +128,7 @@ static void fit_channels(builder *self, const arx_policy *policy) {
   if (invariant && min && strtol(min, NULL, 0) > 1)
     arx_log(ARX_LOG_NOTICE,
             "NCCL_MIN_NCHANNELS=%s is kept, so NCCL's grouped sums may depend on the batch; unset it", min);
-  /* NCCL may choose fewer channels by itself, so set a minimum too. Keep it within the maximum, since NCCL
+  /* NCCL may choose fewer channels by itself, so set a minimum too. Do not exceed the maximum, since NCCL
    * lets the minimum overrule the maximum. */
   int needed = table;
   if (!table && self->nccl_sums && policy->mode == ARX_TUNER_REPEATABLE) needed = policy->channels;
@@ -202,8 +202,9 @@ static void pass_on_settings(builder *self) {
 }
 
 /* Puts `ours` into the list in the variable `name`. In LD_LIBRARY_PATH it goes first. In LD_PRELOAD it
- * replaces any other copy of arx's interposer, and goes just before NCCL or else last, so that sanitizers and
- * profilers stay in front. With `ours` NULL, only removes the interposer from LD_PRELOAD. */
+ * replaces any other copy of arx's interposer. There it goes just before NCCL, or last if NCCL is not listed,
+ * so that sanitizers and profilers stay in front. With `ours` NULL, only removes the interposer from
+ * LD_PRELOAD. */
 static void edit_list(builder *self, const char *name, const char *ours) {
   const bool preloads = !strcmp(name, "LD_PRELOAD");
   const char *old = getenv(name);
@@ -288,9 +289,9 @@ static arx_status find_libraries(builder *self, const arx_launch_options *option
   return ARX_OK;
 }
 
-/* Copies one value from nccl.conf into the environment, if arx depends on it and it is not set there.
- * NCCL prefers the environment to that file, so without this copy arx's defaults would silently overrule the
- * user's values. */
+/* Copies one variable from nccl.conf into the environment, if arx depends on it. A value in the environment
+ * is kept. NCCL prefers the environment to that file, so without this copy arx's defaults would silently
+ * overrule the user's values. */
 static void take_from_file(void *options, const char *name, const char *value, const char *path) {
   static const char *const decided_by_arx[] = {
       "NCCL_NET",          "NCCL_NET_PLUGIN",    "NCCL_NET_PLUGIN_REF_COUNT",

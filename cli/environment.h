@@ -22,7 +22,7 @@ typedef struct arx_variables {
   int count;
 } arx_variables;
 
-/* Changes this process's environment, and logs each value of the user's that it overrides. */
+/* Changes this process's environment, with a notice if it replaces a value that kept NCCL off arx. */
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables, arx_error *error);
 
 /* Takes the interposer out of LD_PRELOAD. */
@@ -31,7 +31,7 @@ arx_status arx_stop_preloading(arx_error *error);
 /* Reads a variable, with spaces and quotes dropped as for a setting. Returns whether it has a value. */
 bool arx_variable(const char *name, char value[ARX_SETTING_BYTES]);
 
-/* Whether NCCL_TUNER_PLUGIN names a tuner other than arx's ("none" does not). If so, `name` gets the
+/* Whether NCCL_TUNER_PLUGIN names a tuner other than arx's; "none" names no tuner. If so, `name` gets the
  * variable's value, which arx does not replace. */
 bool arx_names_other_tuner(char name[ARX_SETTING_BYTES]);
 

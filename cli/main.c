@@ -14,7 +14,7 @@ static int run_bench(int argc, char **argv) {
   arx_error error;
   if (arx_beside_program("arx-bench", path, &error))
     return arx_say(ARX_EXIT_NOT_FOUND, "%s; install a build with CUDA", error.text);
-  /* Only the benchmark's back end `interposer` may use the interposer, and that one loads it itself. */
+  /* Only the benchmark's back end `interposer` may use the interposer, and that back end loads its own. */
   if (arx_stop_preloading(&error)) return arx_say_error(&error);
   argv[0] = path;
   return arx_exec(argv);

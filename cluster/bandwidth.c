@@ -86,8 +86,8 @@ static void drain(tester *t) {
   while (ok(t) && t->out.completed < t->out.posted) step(t);
 }
 
-/* Sends for one window, and returns the number of pieces sent. The number in flight starts at two and grows,
- * so that a slow lane gets no long queue. */
+/* Sends PIECE-byte messages for test->window, and returns how many it sent. The number in flight starts at
+ * two and grows, so that a slow lane gets no long queue. */
 static uint64_t burst(tester *t) {
   uint64_t until = arx_now() + t->test->window, posted = t->out.posted, completed = t->out.completed;
   do {
@@ -158,7 +158,8 @@ arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const 
   figures ? lead(&t, figures) : follow(&t);
   const bool measured = ok(&t);
   /* Closing a flow whose sender may still write would make the fabric reconnect its lanes during the next
-   * test. So each end closes its sending flow first, then waits until the other's close fails a receive. */
+   * test. So each end closes its sending flow first, then waits for a receive to fail, which shows that the
+   * other end has closed its own. */
   t.goodbyes = 1; /* stops `step` from receiving; the leader needs this, since it gets no GOODBYE */
   drain(&t);
   arx_flow_close(t.out.flow, measured ? NULL : error);

@@ -8,8 +8,8 @@
 #include "transport/datagram.h"
 
 /* ---- Membership (members.c) ----
- * The processes that run the same command, such as all doctors, share the job's fabric, so ranks and
- * `arx relay` pass their messages on. There is no coordinator, and members may come and go. */
+ * The processes that run the same command, such as all doctors, share the job's fabric, so ranks and relays
+ * forward the members' messages. There is no coordinator, and members may come and go. */
 
 typedef enum cluster_service { CLUSTER_DOCTORS = 1, CLUSTER_LAUNCHERS } cluster_service;
 
@@ -32,7 +32,7 @@ arx_status cluster_check_version(cluster_sender *sender, arx_error *error);
 /* Takes a box-wide lock by name. Returns a socket whose closing frees the lock, or -1 if the lock is held. */
 int cluster_claim(const char *name);
 
-/* What this member knows of the fabric. `new_lane_at` is when a lane was last added to `cabling`. */
+/* What this member knows of the fabric. `new_lane_at` is when `cabling` last gained a lane. */
 typedef struct cluster_view {
   cluster_service service;
   arx_cabling *cabling;
@@ -71,7 +71,7 @@ int cluster_dial(const arx_endpoint *to);
 /* Closes the socket unless it is -1, sets it to -1, and keeps errno. */
 void cluster_close(int *fd);
 
-/* Write or read a message that fits one TCP segment, and so arrives whole or not at all. After
+/* These write and read a message that fits one TCP segment, and so arrives whole or not at all. After
  * CLUSTER_BROKEN, errno gives the cause, which is ECONNRESET if the far end has closed. */
 cluster_outcome cluster_write(int fd, const void *message, size_t bytes);
 cluster_outcome cluster_read(int fd, void *message, size_t bytes);
@@ -94,8 +94,8 @@ typedef struct cluster_probe {
 } cluster_probe;
 
 /* Advances the probe without blocking; call it until `reach.tried` is set. Once connected, the probe sends
- * `greeting`, which tells the far end who has reached it. Without a greeting the far end need not call
- * accept, and the probe fails if this box has the address `far` too. */
+ * `greeting`, which tells the far end who has reached it. With a NULL `greeting`, the far end need not call
+ * accept. Such a probe fails if this box has the address `far` too, since it would reach only itself. */
 void cluster_probe_advance(cluster_probe *probe, const arx_endpoint *far, const void *greeting, size_t bytes);
 void cluster_probe_reset(cluster_probe *probe);
 

@@ -46,7 +46,7 @@ arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling
 }
 
 /* Any process that uses TCP may have lanes over the LAN to another cluster's boxes. So a launcher on RDMA
- * hides every TCP lane but those between two launchers, where the user has chosen TCP for this job. */
+ * hides TCP lanes. It keeps those between two launchers, since there the user has chosen TCP for this job. */
 static void hide_foreign_tcp_lanes(arx_map *map) {
   for (int node = 0; node < map->count; node++)
     for (int e = 0; e < map->nodes[node].edge_count; e++) {

@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 #define PROBE_TIMEOUT (2500 * ARX_MS) /* time for a lost SYN or ARP request to be sent again */
-/* OWN_ADDRESS borrows an errno for a probe's result: the far address is also one of this box's. */
+/* OWN_ADDRESS, a borrowed errno, is a probe's result if the far address is also one of this box's. */
 enum { OWN_ADDRESS = EADDRINUSE, LONGEST_KEEPALIVE_GAP_S = 5 };
 
 static void set_option(int fd, int level, int option, int value) {

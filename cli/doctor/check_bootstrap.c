@@ -52,7 +52,7 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
                    "; a container needs --network host");
 }
 
-/* Reports failed connections to the other boxes' bootstraps or, if `inward`, to this box's. */
+/* Reports failed connections to a bootstrap: to this box's if `inward`, and otherwise from this box. */
 static void check_reach(const doctor_facts *facts, arx_findings *found, bool inward) {
   const arx_box *boxes = facts->cabling.boxes;
   const char *better = better_interface(facts);

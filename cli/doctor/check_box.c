@@ -51,7 +51,7 @@ static void check_pinning(const doctor_facts *facts, arx_findings *found) {
   }
 }
 
-/* The first plugin that loads or, with `arx_only`, the first that is arx's. NULL if there is none. */
+/* The first plugin that loads, or NULL. With `arx_only`, plugins other than arx's are skipped. */
 static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
   ARX_EACH(plugin, facts->plugins, "") {
     const char *name = arx_field_text(plugin, "name");
@@ -60,7 +60,7 @@ static const json_t *first_plugin(const doctor_facts *facts, bool arx_only) {
   return NULL;
 }
 
-/* NCCL's IB transport cannot relay, so a job that gets it fails unless every two boxes share a lane. */
+/* NCCL's IB transport cannot relay, so a job on that transport needs a lane between every two boxes. */
 static bool gets_ib_but_needs_relay(const doctor_facts *facts) {
   return facts->peers[THIS_BOX].info.transport == DOCTOR_NCCL_IB && !facts->shape.all_neighbours;
 }

@@ -4,7 +4,8 @@
 #include "cli/doctor/doctor.h"
 
 enum { MAX_ROCE_MTU = 4096 };
-/* The fastest lane gets a note under this share of its port's rate. A healthy lane on a Spark reaches 55%. */
+/* A note is added if the fastest lane is under this share of its port's rate. A healthy lane on a Spark
+ * reaches 55%. */
 #define PORT_SHARE 0.4F
 /* Under this share of the port's rate, the note becomes "degraded". An adapter that was cabled while running
  * can get stuck at about 13 Gb/s, which is under 7% of its port's 200. */
@@ -181,8 +182,8 @@ static void compare_nccl(const doctor_facts *facts, arx_findings *found, int oth
     arx_fix(found, "give every box the same table, and the same NCCL_TUNER_PLUGIN and ARX_TUNER_ settings");
   }
   if (own->transport != far->transport && !(is_arx(own->transport) && is_arx(far->transport))) {
-    /* If neither box gets arx, the job is probably meant for `arx run`, which would give both arx. The
-     * difference is then only "degraded". */
+    /* If neither box gets arx, the job is probably meant for `arx run`, under which both would use arx. The
+     * finding is then only "degraded". */
     bool arx_run_is_meant =
         own->transport && far->transport && !is_arx(own->transport) && !is_arx(far->transport);
     arx_find(found, arx_run_is_meant ? ARX_DEGRADED : ARX_UNUSABLE, "transport-differs",

@@ -7,9 +7,9 @@ static int read_sysctl(const char *interface, const char *name) {
   return (int)doctor_read_number(arx_format("/proc/sys/net/ipv4/conf/%s", interface).text, name);
 }
 
-/* Whether an interface has the two ARP sysctls that `arx setup` sets on the interfaces that it configures,
- * and only on those. They are the best sign that `arx setup` ran: a container cannot see the files that it
- * wrote, and the addresses that it gave vanish when the carrier is lost. */
+/* Whether an interface has the two ARP sysctls that `arx setup` sets on each interface that it configures.
+ * They are the best sign that `arx setup` ran: a container cannot see that command's files, and the addresses
+ * vanish when the carrier is lost. */
 static bool has_arp_of_arx_setup(const char *interface) {
   return read_sysctl(interface, "arp_ignore") == 1 && read_sysctl(interface, "arp_announce") == 2;
 }
@@ -110,8 +110,8 @@ static bool has_strict_arp(const arx_port *port) {
   return ignore < 0 || ((ignore == 1 || ignore == 2) && arp_setting(port, "arp_announce") == 2);
 }
 
-/* Reports ports `a` and `b`, and returns true, if they share a subnet and a wire without strict ARP. In a
- * ring or a chain, only twins share a wire. */
+/* If ports `a` and `b` share a subnet and an Ethernet segment, both need strict ARP. Adds a finding, and
+ * returns true, if either lacks it. In a ring or a chain, only twins (doctor.h) share a segment. */
 static bool check_arp(const doctor_facts *facts, arx_findings *found, size_t a, size_t b) {
   const arx_port *ports = facts->rdma_ports.ports;
   const arx_address *address = common_subnet(&ports[a], &ports[b]);

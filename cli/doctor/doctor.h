@@ -139,8 +139,8 @@ bool doctor_is_rdma_interface(const doctor_facts *facts, const char *netdev);
  * may take `test_timeout`. */
 arx_status doctor_survey(doctor_facts *facts, uint64_t test_timeout, arx_error *error);
 
-/* If the cable of this RDMA port's twin leads to a box with a single PCIe root, returns that box: the port
- * then needs no lane of its own. Otherwise NULL. */
+/* If the lanes of this RDMA port's twin lead only to boxes with a single PCIe root, returns one of those
+ * boxes: `port` then needs no lane of its own. Otherwise NULL. */
 const arx_box *doctor_single_root_neighbour(const doctor_facts *facts, size_t port);
 
 /* ---- stock.c: how stock NCCL chooses. Unlike arx, NCCL keeps spaces and quotes as part of a name. ---- */
@@ -167,7 +167,7 @@ doctor_baseline doctor_baseline_of(const arx_cabling *cabling, float min_gbps);
 /* DOCTOR_SLOW_* bits; 0 for a lane that was not measured. */
 unsigned doctor_slowness(const doctor_baseline *baseline, const arx_lane_figures *figures);
 
-/* Whether a lane needs a test, or another one. doctor_keep_best merges the result `more` into `figures`.
+/* Whether a lane needs a first test, or a repeat. doctor_keep_best merges the result `more` into `figures`.
  * Other load can only make a lane look worse, so a slow lane is measured again and keeps its best figures. */
 bool doctor_wants_attempt(const doctor_baseline *baseline, const arx_lane_figures *figures);
 void doctor_keep_best(arx_lane_figures *figures, const arx_lane_figures *more);
@@ -180,7 +180,7 @@ void doctor_check_box(const doctor_facts *facts, arx_findings *found);
 void doctor_check_fabric(const doctor_facts *facts, arx_findings *found);
 void doctor_check_ports(const doctor_facts *facts, arx_findings *found);
 
-/* Whether fewer boxes answer than --boxes says. Without that option, whether this box is alone. */
+/* Whether fewer boxes answer than --boxes says. Without --boxes, returns whether this box is alone. */
 bool doctor_boxes_are_missing(const doctor_facts *facts);
 
 /* ---- The report ---- */

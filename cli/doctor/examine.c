@@ -1,5 +1,5 @@
-/* Gathers the facts. An error named `ignored` is an invalid setting, which the fabric reports as it
- * starts. */
+/* Gathers the facts. The variables named `ignored` receive errors about invalid settings. The fabric reports
+ * the same errors when it starts. */
 #include <errno.h>
 #include <pthread.h>
 #include <stdlib.h>
@@ -28,8 +28,8 @@ static bool is_about_nccl_setting(const arx_event *event) {
          arx_event_is(event, ARX_EVENT_NCCL_TIME_LIMIT) || arx_event_is(event, ARX_EVENT_NO_SUCH_ADDRESS);
 }
 
-/* Keeps the events that findings need, except warnings, which arx_warning keeps. Logs no warning or notice,
- * since the report has the findings. */
+/* Saves the events from which findings are made. Warnings need no saving, since arx_warning returns them
+ * later. Warnings and notices are not logged, since the report shows the findings instead. */
 static void record_event(const arx_event *event) {
   if (event->level != ARX_LOG_WARN && event->level != ARX_LOG_NOTICE)
     arx_log(event->level, "%s", event->text);
@@ -108,7 +108,7 @@ static void listen_like_nccl(doctor_bootstrap *own) {
     own->port = ntohs(at.v4.sin_port); /* an IPv6 address has its port in the same place */
 }
 
-/* A test may take 1.5 x ARX_LANE_TIMEOUT_MS, so that the fabric reports a dead lane before its test ends. */
+/* A test may take 1.5 x ARX_LANE_TIMEOUT_MS, so the fabric reports a dead lane before the test times out. */
 static uint64_t lane_test_timeout(void) {
   long milliseconds = 0;
   arx_error ignored;

@@ -72,7 +72,7 @@ static bool is_file_name(const char *asked) {
   return strchr(asked, '/') || (!strncmp(asked, "lib", 3) && dot && !strcmp(dot, ".so"));
 }
 
-/* Loads a plugin as NCCL would, and describes it. If NAME fails to load for any reason, NCCL tries
+/* Loads a plugin as NCCL would, and describes it. If a plain NAME fails to load for any reason, NCCL tries
  * libnccl-net-NAME.so. For "arx", the first try can find the folder lib/arx, which is no library. */
 static json_t *load_plugin(void *caller, const char *asked) {
   char path[PATH_MAX];

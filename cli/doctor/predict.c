@@ -92,7 +92,8 @@ static void choose(const json_t *plugins, const char *net, const doctor_outcome 
 }
 
 /* Returns whether NCCL's bootstrap would work between boxes. Leaves `interface` empty if the bootstrap finds
- * none, or if NCCL_COMM_ID is set, since NCCL then chooses the interface by that address. */
+ * none. It also stays empty if NCCL_COMM_ID is set, since NCCL then chooses the interface by the address in
+ * that variable. */
 static bool start_bootstrap(char interface[IF_NAMESIZE], doctor_outcome *outcome) {
   if (getenv("NCCL_COMM_ID")) return true;
   if (!doctor_stock_address(interface, &(arx_endpoint){0})) {

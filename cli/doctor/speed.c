@@ -1,8 +1,9 @@
 #include "cli/doctor/doctor.h"
 
-/* A lane is slow under this share of the rate that it is compared with. A healthy lane reaches 98%. One that
- * is stuck after a hot-plug carries, both ways at once, at most 56% of the sum of its one-way rates. One on a
- * half-width PCIe link carries 50% of the fastest lane's rate. */
+/* A lane is slow if it carries under this share of a reference rate. One way, the reference is the fastest
+ * lane's rate: a half-width PCIe link gives 50% of it. Both ways at once, the reference is the sum of the
+ * lane's one-way rates: a lane that is stuck after a hot-plug gives at most 56%. A healthy lane reaches
+ * 98%. */
 #define SLOW_SHARE 0.7F
 enum { LATENCY_FACTOR = 4, LATENCY_MARGIN_US = 20, MAX_ATTEMPTS = 3 };
 

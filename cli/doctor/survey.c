@@ -2,7 +2,8 @@
  *
  * Of the two doctors on a lane, the one with the lower node id leads: it invites the other to a test. A box
  * tests one lane at a time, so no PCIe root ever carries two tests. While a doctor waits for an answer, it
- * leaves an incoming invitation unanswered. That cannot deadlock, since each waits for a higher id.
+ * leaves an incoming invitation unanswered. That cannot deadlock, since a doctor waits only for one with a
+ * higher id.
  *
  * Each doctor also repeats a STATE message to all others, with its box's facts and its lanes' figures. "The
  * map" is the fabric's view of all nodes (topology/map.h), where node 0 is this process. An "edge" is a lane
@@ -15,7 +16,7 @@
 
 #define INVITE_EVERY (25 * ARX_MS)
 #define ANSWER_TIMEOUT (500 * ARX_MS)
-#define FAIR_TEST (3 * ARX_SECOND)     /* a test that the deadline cuts shorter does not count as failed */
+#define FAIR_TEST (3 * ARX_SECOND)     /* a timeout is no failure if the deadline left less than this */
 #define NEW_LANE_WAIT (3 * ARX_SECOND) /* how long after the last new lane to wait for another */
 #define LONGEST_WINDOW (25 * ARX_MS)
 #define SHORTEST_WINDOW (3 * ARX_MS)
@@ -64,9 +65,9 @@ typedef struct member {
 typedef struct survey {
   doctor_facts *facts;
   arx_cabling *cabling;           /* points into `facts` */
-  uint64_t test_timeout, sent_at; /* `sent_at`: when the last STATE went out */
+  uint64_t test_timeout, sent_at; /* `sent_at`: when the last STATE went out; 0 to send one now */
   uint32_t attempts;              /* numbers this doctor's invitations */
-  float min_gbps;   /* the highest of any doctor, so that both ends of a lane want the same tests */
+  float min_gbps;   /* the highest --min-gbps of any doctor, so both ends of a lane want the same tests */
   uint16_t lane_id; /* the lane under test */
   bool done, measuring;
   invitation current, waiting; /* the invitation being acted on, and an incoming one not yet answered */
@@ -155,7 +156,7 @@ static void take_result(arx_cabling *cabling, const result *got) {
       doctor_keep_best(&lane->figures, figures);
 }
 
-/* Records whether that doctor's bootstrap could be reached, and makes the next STATE go out at once. */
+/* Records whether the bootstrap of `other` could be reached, and makes the next STATE go out at once. */
 static void record_probe(survey *s, member *other, int box) {
   if (other->outward.tried || box == ARX_NO_BOX) return;
   s->facts->peers[box].outward = other->outward = other->probe.reach;
@@ -181,7 +182,7 @@ static void take_state(survey *s, int node, const message *state) {
   ARX_CLEAN(versions->gpu_driver), ARX_CLEAN(peer->info.bootstrap.interface), ARX_CLEAN(peer->info.tuner);
   sender->bootstrap = state->info.bootstrap;
   if (state->reach.tried) peer->inward = sender->inward = state->reach;
-  /* A failed probe counts only once its target is heard from again, which shows that it had not exited. */
+  /* Record a failed probe only now: this message shows that the probe's target had not just exited. */
   if (sender->probe.reach.error) record_probe(s, sender, box);
 }
 
@@ -208,8 +209,8 @@ static void receive_messages(survey *s) {
   }
 }
 
-/* Returns why the test must stop, or NULL. Reading the map would disturb the figures, so the map is read only
- * if the test takes unusually long. */
+/* Returns why the test must stop, or NULL. Reading the map would disturb the figures, so it is read only
+ * every CLUSTER_REPEAT_EVERY, which is longer than a normal test. */
 static const char *poll_during_test(void *context) {
   survey *s = context;
   receive_messages(s);
@@ -219,7 +220,7 @@ static const char *poll_during_test(void *context) {
 }
 
 /* The window for the next test. This box's untested lanes share a third of the time until the deadline; the
- * rest is for waiting until the other doctors are free. */
+ * rest of the time is for waiting until the other doctors are free. */
 static uint32_t window_us(const survey *s) {
   uint64_t lanes = 1, now = arx_now(), left = s->facts->deadline > now ? s->facts->deadline - now : 0;
   for (const arx_box_lane *lane = s->cabling->lanes; lane < s->cabling->lanes + s->cabling->lane_count;
@@ -313,7 +314,7 @@ static void invite_and_test(survey *s, int edge) {
 /* ---- The loop ---- */
 
 /* Returns whether any lane anywhere is still to be measured. `next` is the edge whose test this doctor should
- * lead now, or -1. Every lane gets its first test before any gets a second. */
+ * lead now, or -1. This box's untested lanes go first, unless their other doctor has stopped answering. */
 static bool find_work(survey *s, uint64_t now, int *next) {
   const arx_map *map = &s->view.map;
   const doctor_baseline baseline = doctor_baseline_of(s->cabling, s->min_gbps);
@@ -376,8 +377,8 @@ static bool may_leave(survey *s, uint64_t now) {
   const int boxes = s->facts->options.boxes;
   const bool waited = now >= s->facts->wait_until || (boxes && s->cabling->box_count >= boxes);
   if (!s->done || !waited || !cluster_is_settled(&s->view)) return false;
-  /* Waits until all are done. One that has seen fewer lanes has more to do, even if it says that it is
-   * done. */
+  /* Waits until all doctors are done. A doctor that has seen fewer lanes than this one has more to do, even
+   * if it says that it is done. */
   for (int node = 1; node < s->view.map.count; node++)
     if (cluster_is_member(&s->view, node) &&
         (!member_of(s, node)->done || member_of(s, node)->lanes < s->cabling->lane_count))

@@ -17,8 +17,8 @@ typedef struct flag {
 
 typedef struct framework {
   const char *program, *verb, *module; /* `PROGRAM [VERB]`, or `python -m MODULE` */
-  /* Set only for torchrun, whose flags end at the script's name. It lists the flags that take no value, which
-   * is needed to tell that name from a flag's value. */
+  /* The flags that take no value. Set only for torchrun, whose flags end at the script's name: the list is
+   * needed to tell that name from a flag's value. */
   const char *const *switches;
   flag flags[JOB_FLAGS];
 } framework;
@@ -79,8 +79,8 @@ static int name_length(char **words, const framework *known) {
   return 0;
 }
 
-/* Whether the program just runs the command that follows it. arx looks for a framework only behind these,
- * since any other program may have "vllm serve" among its arguments for its own reasons. */
+/* Whether the program just runs the command that follows it. arx looks for a framework among the arguments of
+ * these programs only, since any other may have "vllm serve" there for its own reasons. */
 static bool is_wrapper(const char *word) {
   for (const char *const *name = LIST("env", "nice", "nsys", "numactl", "taskset", "uv"); *name; name++)
     if (!strcmp(basename(word), *name)) return true;
@@ -124,7 +124,7 @@ static bool has_any(const job_command *c, const char *const *flags) {
   return false;
 }
 
-/* Fills in `given` (the last of a repeated flag counts) and the digest. The digest goes to other boxes, and
+/* Fills in `given` (a repeated flag's last value wins) and the digest. The digest goes to other boxes, and
  * the command may hold a secret: 16 bits tell two jobs apart, but are too few to reveal a secret. */
 static void read_words(job_command *c) {
   uint64_t hashes[2] = {0}; /* the running hash, and the hash of the current word */

@@ -51,7 +51,7 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
   *interfaces = (job_interfaces){.named_by = named_by};
   if (getifaddrs(&all)) return arx_fail(error, ARX_ERROR_SYSTEM, "cannot list the network interfaces: %m");
   arx_ports_list_rdma(&rdma);
-  /* If the user has named interfaces (`named_by`), list only the first match: NCCL bootstraps over that. */
+  /* If the user has named interfaces (`named_by`), list only the first match, as NCCL's bootstrap does. */
   for (job_medium medium = 0; medium < JOB_MEDIA; medium++)
     for (const struct ifaddrs *entry = all; entry; entry = entry->ifa_next)
       if (interfaces->count < (named_by ? 1 : limits[medium]) && is_usable(entry) &&

@@ -11,8 +11,8 @@
 #include "base/log.h"
 #include "cli/environment.h"
 
-/* Kills this process with the signal. A container's first process cannot be killed that way, so there this
- * returns the exit status that a shell gives for the signal. */
+/* Kills this process with the signal. A container's first process cannot be killed that way. In that case the
+ * function returns the exit status that a shell gives for the signal. */
 static int die_of(int number) {
   prctl(PR_SET_DUMPABLE, 0); /* no core file of arx after SIGQUIT */
   sigset_t others;
@@ -84,8 +84,8 @@ static int supervise(const job_options *options, job_plan *plan) {
     job_end_children(options->grace_s);
     return die_of(WTERMSIG(status));
   }
-  /* Die of the signal that killed the command only if the launcher itself got that signal. systemd counts
-   * death by SIGTERM as success, and would otherwise miss that something else killed the command. */
+  /* If a signal killed the command, the launcher dies of it too, provided that the launcher also got that
+   * signal. Otherwise it exits with a status, since systemd would count death by SIGTERM as success. */
   const bool died_as_asked = stop_signal && WEXITSTATUS(status) == JOB_SIGNAL_STATUS + stop_signal;
   return died_as_asked ? die_of(stop_signal) : WEXITSTATUS(status);
 }

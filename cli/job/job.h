@@ -53,7 +53,7 @@ typedef struct job_request {
   char head[ARX_BOX_BYTES]; /* --head, or "" */
   uint16_t digest;          /* the command's digest; 0 if ARX_JOB is set, which allows different commands */
   uint16_t port;            /* MASTER_PORT, or 0 */
-  uint16_t free_port;       /* to use if this box is the head and no box has a `port` */
+  uint16_t free_port;       /* the port to use if this box is the head and no box has a `port` */
   int16_t boxes, rank;      /* --boxes, and the rank that the user gave or JOB_NONE */
   uint8_t address_given;    /* the user has given the head's address */
   uint8_t address_is_local; /* that address is one of this box's */
@@ -99,7 +99,7 @@ int job_meet(const job_options *options, job_plan *plan);
  * left. */
 int job_supervise(const job_options *options, job_plan *plan);
 
-/* Runs the whole job, and returns this box's exit status. supervisor.c says when that is 0. */
+/* Runs the whole job, and returns this box's exit status. supervisor.c says when the status is 0. */
 int job_run(job_options *options, char **words);
 
 /* ---- The signals and child processes of the launcher and the supervisor (children.c) ---- */
@@ -107,7 +107,7 @@ int job_run(job_options *options, char **words);
 enum { JOB_SIGNAL_STATUS = 128 /* plus a signal's number, as in a shell */, JOB_KILL_TIMEOUT_S = 60 };
 
 /* The launcher forwards each signal's number to the supervisor as the value of this real-time signal, which
- * keeps signals in order. With the value 0, it is the kernel's notice that the launcher has died. */
+ * keeps signals in order. The kernel sends it too, with the value 0, when the launcher dies. */
 #define JOB_FORWARDED SIGRTMIN
 enum { JOB_FROM_TERMINAL = 0x100 }; /* added to that value if the terminal signalled the command too */
 

@@ -9,8 +9,8 @@
 enum { FIRST_PORT = 90, PORTS = 10 }; /* a launcher listens on a TCP port from ARX_PORT + 90 to + 99 */
 
 #define FIRST_NOTICE (3 * ARX_SECOND)
-/* A launcher that gives up tells newcomers the reason during TELL_NEWCOMERS. It exits only after the longer
- * SHORTEST_STAY, so that launchers which systemd or the like restarts never hear the old reason. */
+/* After giving up, a launcher spends TELL_NEWCOMERS telling new launchers why. It exits no sooner than
+ * SHORTEST_STAY, which is longer, so that a launcher restarted by systemd does not hear the old reason. */
 #define TELL_NEWCOMERS (2 * ARX_SECOND)
 #define SHORTEST_STAY (2500 * ARX_MS)
 #define LONGEST_STAY (10 * ARX_SECOND)
@@ -22,12 +22,13 @@ typedef struct meeting {
   job_state sent;
   int heard_count;
   job_member heard[ARX_MAX_NODES]; /* the last state of each other launcher on the map */
-  job_start start;                 /* its group: this launcher, and those in `heard` that still wait */
+  job_start start;                 /* its group: this launcher, and those in `heard` at JOB_WAITING */
   cluster_view view;
   arx_cabling cabling;
 } meeting;
 
-/* The fabric's warnings are held back unless --wait runs out, since the ranks will report the same faults. */
+/* Logs the fabric's warnings only as information, since the ranks will report the same faults. If --wait runs
+ * out, `meet` repeats them as warnings. */
 static void log_quietly(const arx_event *event) { arx_log(ARX_LOG_INFO, "%s", event->text); }
 
 /* Waits for a usable RoCE port and an IPv4 interface, which at boot come in any order. Starts the fabric. */
@@ -168,8 +169,8 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
     if (!start->star.joined && update_membership(m, now, error)) return error->status;
     if (start->group.id) {
       if (job_start_advance(start, cluster_is_settled(&m->view) ? &m->cabling : NULL, plan)) return ARX_OK;
-      /* Give up after ARX_TIMEOUT_S. A box that all others reach waits longer, so that it hears the reason
-       * from a box that they do not reach. */
+      /* Give up after ARX_TIMEOUT_S. A box that has chosen its interface waits longer, so that it hears the
+       * reason from the box that could not choose one. */
       if (now >= m->complete_at + timeout_s * ARX_SECOND + (start->own.chosen == JOB_NONE ? 0 : LONGEST_STAY))
         return job_start_explain(start, error);
     } else if (now >= m->wait_until) {
@@ -192,7 +193,7 @@ static arx_status meet(meeting *m, job_plan *plan, arx_error *error) {
 
 /* Stays, and keeps relaying, until the other launchers have given up too, or for LONGEST_STAY. Only the
  * launcher that found the reason announces it: if the others repeated it, launchers that keep restarting
- * would hear it for ever. */
+ * would hear the reason for ever. */
 static void give_up(meeting *m, const arx_error *error) {
   cluster_star_close(&m->start.star);
   if (m->start.own.stage == JOB_WAITING) m->start.own.stage = JOB_GAVE_UP;

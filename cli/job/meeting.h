@@ -19,7 +19,7 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error);
 
 /* ---- Whether the launchers that have found each other make one job, and their ranks (membership.c) ---- */
 
-/* JOB_GAVE_UP: this launcher found a reason to give up. JOB_OTHER_GAVE_UP: it heard another launcher's. */
+/* JOB_GAVE_UP: this launcher found a reason to give up. JOB_OTHER_GAVE_UP: it heard one from another. */
 typedef enum job_stage { JOB_WAITING, JOB_GAVE_UP, JOB_OTHER_GAVE_UP } job_stage;
 
 /* What a launcher keeps telling the others. */
@@ -52,7 +52,7 @@ typedef struct job_membership {
 /* Checks a state from the wire, and makes its text safe to print. */
 bool job_state_parse(job_state *state);
 
-/* Sorts the members by name, and fills in the rest. Fails if they cannot be one job. */
+/* Sorts the members by name, and fills in the rest of `group`. Fails if they cannot be one job. */
 arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error);
 
 /* Gives each member its rank: the one that the user gave, or else the next free one along the cables from the
@@ -68,7 +68,7 @@ typedef struct job_start {
   cluster_listener listener;
   /* The fields below are reset whenever the membership changes. */
   cluster_probe probes[JOB_MAX_BOXES][JOB_MAX_INTERFACES];
-  uint64_t choose_at;                      /* when to stop waiting for a better interface */
+  uint64_t choose_at; /* when to stop waiting for a better interface; 0 until one works */
   unsigned reached_by[JOB_MAX_INTERFACES]; /* for each interface, a bit for each member that has reached it */
   cluster_star star;
 } job_start;
@@ -77,7 +77,8 @@ typedef struct job_start {
 void job_start_reset(job_start *start);
 
 /* Takes the next steps without blocking. Returns true with a plan once the job starts. Pass a NULL `cabling`
- * until cluster_is_settled: the head numbers the ranks along the cables, so it starts no job without one. */
+ * until cluster_is_settled: the head numbers the ranks along the cables, so it starts no job while `cabling`
+ * is NULL. */
 bool job_start_advance(job_start *start, const arx_cabling *cabling, job_plan *plan);
 
 /* Sets an error that says what keeps the job from starting. */

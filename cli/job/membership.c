@@ -56,7 +56,7 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
   return ARX_OK;
 }
 
-/* Makes `member` the head because of `setting`, unless an earlier setting has chosen another. */
+/* Makes `member` the head because of `setting`, but fails if an earlier setting chose another member. */
 static arx_status choose_head(job_membership *group, int member, const char *setting, arx_error *error) {
   const job_member *chosen = &group->members[member];
   if (group->head_chosen_by && group->head != member)

@@ -26,7 +26,7 @@ static arx_endpoint endpoint_of(const job_state *state, int address) {
   return (arx_endpoint){.v4 = {AF_INET, htons(state->port), state->addresses[address]}};
 }
 
-/* Probes each address of the box. The probe's greeting tells that box that this one reaches it there. */
+/* Probes each address of member `box`. The greeting tells that member that the probed address works. */
 static void probe(job_start *start, int box, uint64_t now) {
   const job_state *state = &start->group.members[box].state;
   if (box == start->star.self || state->membership != start->star.key || state->chosen != JOB_NONE) return;

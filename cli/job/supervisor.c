@@ -1,8 +1,9 @@
 /* Runs this box's command, and stops it when the job fails.
  *
  * Each box tells the head how its command has ended. The head passes on the first failure, or that all have
- * succeeded. No box exits before it knows which, so that status 0 on one box means success on all. There are
- * two exceptions: `arx doctor`, and a command that the user stops with a signal, keep their own status. */
+ * succeeded. No box exits before it knows the outcome, so that status 0 on one box means success on all.
+ * There are two exceptions: `arx doctor`, and a command that the user stops with a signal, keep their own
+ * status. */
 #include <errno.h>
 #include <string.h>
 #include <sys/signalfd.h>
@@ -45,7 +46,7 @@ typedef struct supervisor {
   uint64_t phase_ends;
   unsigned succeeded; /* a bit for each box whose command has succeeded */
   bool decided;       /* `cause` is the job's outcome */
-  job_note cause;     /* before it is `decided`, why the command is being stopped */
+  job_note cause;     /* until `decided` is set, why the command is being stopped */
 } supervisor;
 
 static arx_line describe(const supervisor *s, job_note note) {
@@ -85,12 +86,13 @@ static void enter(supervisor *s, phase next) {
   }
 }
 
-/* Takes a note from this box or another. A failure decides the job's outcome at once. A command's success
- * decides it only on the head, when it is the last to succeed. */
+/* Takes a note from this box or another. A failure decides the job's outcome at once. Success is decided by
+ * the head, once every box's command has succeeded. */
 static void take_note(supervisor *s, job_note note) {
   cluster_star *star = s->star;
   if (s->decided) return;
-  /* If the user has signalled this launcher, record that in this box's notes and in others' failures. */
+  /* If the user has signalled this launcher, record the signal in a note about this box, and in another box's
+   * failure that names no signal yet. */
   if (s->stop_signal && (note.box == star->self || (!note.stop_signal && note.number))) {
     note.stop_signal = (uint8_t)s->stop_signal;
     note.stopped_box = (uint8_t)star->self;
@@ -128,7 +130,7 @@ static void read_box(supervisor *s, int box) {
 /* Handles a JOB_FORWARDED signal with this value, and passes the original signal to the command. */
 static void take_signal(supervisor *s, int value) {
   const int number = value & ~JOB_FROM_TERMINAL;
-  /* The command has had the signal if the terminal sent it, or if it is a SIGTERM and `enter` sent one. */
+  /* Avoid a duplicate: the terminal signals the command directly, and `enter` may have sent it SIGTERM. */
   const bool already_delivered =
       value != number || (number == SIGTERM && s->phase >= TERMINATED && !s->stop_signal);
   if (!number) take_note(s, (job_note){VANISHED, (uint8_t)s->star->self}); /* the launcher has died */
@@ -147,8 +149,8 @@ static void end_command(supervisor *s, int status) {
   s->phase = ENDED;
   s->status = died_of ? JOB_SIGNAL_STATUS + died_of : WEXITSTATUS(status);
   job_note note = {died_of ? DIED : EXITED, (uint8_t)s->star->self, .number = died_of ? died_of : s->status};
-  /* Whether arx stopped the command only because the head's had succeeded. That is how a server ends. Any
-   * other command was interrupted, even if it answers SIGTERM with status 0, as Lightning does. */
+  /* Whether arx stopped this command only because the head's command had succeeded. That is how a server
+   * ends. Any other command was interrupted, even if it answers SIGTERM with status 0, as Lightning does. */
   const bool outlived_head = last >= TERMINATED && !s->decided && !s->stop_signal;
   if (outlived_head && s->options->command.is_server) {
     note = (job_note){EXITED, note.box};
@@ -195,7 +197,8 @@ int job_supervise(const job_options *options, job_plan *plan) {
    * group, and the kernel would send SIGHUP to the group's stopped processes. */
   setsid();
   while (s.phase != ENDED || !s.decided) handle_events(&s, signals);
-  /* If a signal alone has ended the job, each box that was signalled keeps its command's status. */
+  /* `was_stopped`: the job ended on a box that the user had signalled. Each signalled box then keeps its
+   * command's status. */
   const bool was_stopped = s.cause.stop_signal && s.cause.stopped_box == s.cause.box;
   if (s.cause.kind == ALL_SUCCEEDED || (was_stopped && s.stop_signal)) return s.status;
   say_cause(&s, s.cause.stop_signal ? "the job was stopped" : "the job has failed");

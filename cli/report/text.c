@@ -83,8 +83,8 @@ void arx_add_box_id(char *name, size_t capacity, uint64_t box) {
 
 static bool matches(const char *text, const char *pattern) { return !fnmatch(pattern, text, FNM_EXTMATCH); }
 
-/* Uses an allowlist, since no list of names could cover every secret. Shows only the settings in
- * settings.def, the variables below, and short numbers, and none whose name suggests a secret. */
+/* Uses an allowlist, since no list of names could cover every secret. It allows the settings in settings.def,
+ * the variables below, and any short number. Even those are hidden if the name suggests a secret. */
 const char *arx_shown_value(const char *name, const char *value) {
   bool shown = matches(name, "NCCL_@(ALGO|PROTO|NET|COMM_ID|DEBUG_SUBSYS|*_PLUGIN|*_LEVEL|*_FILE)") ||
                matches(name, "@(LD_PRELOAD|LD_LIBRARY_PATH|CUDA_VERSION|CUDA_VISIBLE_DEVICES|WIRE_IDLE)") ||

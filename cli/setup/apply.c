@@ -27,7 +27,7 @@ typedef struct change {
   const setup_plan *plan;
   const char *root;
   setup_file files[FILES], replaced[FILES]; /* arx's two files: their new and their previous contents */
-  setup_file sysctls; /* the sysctls to set: the plan's, and the original values of those that it drops */
+  setup_file sysctls; /* the sysctls to set: the plan's, and the originals of those no longer planned */
   setup_path backup;  /* the backup folder; empty until it is made */
   bool reloaded;      /* the ports' reload has begun, so a failure must restore the ports too */
 } change;
@@ -109,8 +109,8 @@ static arx_status back_up(change *c, arx_error *error) {
       SETUP_APPEND(&links, "address flush dev %s to %s/32\n", own->name, setup_show(own->address).text);
     SETUP_APPEND(&links, "link set dev %s mtu %u%s\n", own->name, link->mtu, link->up ? "" : " down");
   }
-  /* The folder gets its number only when complete: --undo reads a missing copy as "there was no such
-   * file". */
+  /* The folder gets its number only once it is complete, since --undo removes any file that the backup
+   * lacks. */
   const setup_path draft = under(c->root, BACKUPS "/new");
   const setup_path folder = setup_format("%s/" BACKUPS "/%d", c->root, last_number(c->root, BACKUPS) + 1);
   if (copy_files(c->root, draft.text, error) ||

@@ -22,7 +22,8 @@ arx_status setup_find_edit(const char *path, const char *text, arx_error *error)
 
 /* Fails if the plan would drop an address or route of the user's, take another machine's address, or be
  * overridden by another netplan file. Call it when the new netplan file is written but not yet in force.
- * `replaced` is that file's previous text. The ports that the `sysctls` text names will be reloaded. */
+ * `replaced` is that file's previous text. `sysctls` is a sysctl file's text that names the ports about to be
+ * reloaded. */
 arx_status setup_find_conflict(setup_box *box, const setup_plan *plan, const char *replaced,
                                const char *sysctls, arx_error *error);
 

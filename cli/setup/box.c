@@ -10,7 +10,7 @@
 #include "cli/commands.h"
 #include "topology/netlink.h"
 
-/* Routes with a shorter prefix do not rule out subnets: a VPN replaces the default route with such routes. */
+/* A route with a prefix under this rules out no subnet: a VPN replaces the default route with such routes. */
 enum { SHORTEST_PREFIX = 8 };
 
 static void take_link(void *context, const struct nlmsghdr *message) {
@@ -161,8 +161,9 @@ static bool add_address(setup_port *port, uint32_t address) {
   return false;
 }
 
-/* Marks the pool's subnets that an address or route overlaps as used. An earlier plan's routes do not count.
- * Nor does a /24 address on a RoCE port: it is listed with its port instead, so the new plan can keep it. */
+/* Marks the pool's subnets that an address or route overlaps as used. On a RoCE port, automatic routes and an
+ * earlier plan's routes are skipped. A /24 address on such a port is listed with the port instead, if there
+ * is room, so the new plan can keep it. */
 static void note_entry(setup_box *box, const setup_entry *entry) {
   setup_record *record = &box->record;
   const int port = port_with_index(box, entry->index);

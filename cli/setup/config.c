@@ -54,8 +54,8 @@ void setup_print_netplan(const setup_plan *plan, setup_file *to) {
 }
 
 /* The ARP sysctls: a physical port's two interfaces share a cable, and by default each answers and sends ARP
- * for the other's address. The last two sysctls are set only with --routes. On a ring a reply may come the
- * other way round, which strict reverse-path filtering (rp_filter = 1) would drop. */
+ * for the other's address. `forwarding` and `rp_filter` are set only with --routes. On a ring a reply may
+ * come the other way round, which strict reverse-path filtering (rp_filter = 1) would drop. */
 void setup_print_sysctls(const setup_plan *plan, const char *indent, setup_file *to) {
   static const char *const lines[] = {"arp_ignore = 1", "arp_announce = 2", "forwarding = 1",
                                       "rp_filter = 2"};
@@ -106,7 +106,8 @@ static arx_status generate(arx_error *error) {
 }
 
 /* `netplan apply` resets every interface that netplan configures, the LAN and Wi-Fi included. So it is used
- * only to start a renderer that is not running. The file that netplan generates shows a port's renderer. */
+ * only to start a renderer (NetworkManager or networkd) that is not running. The file that netplan generates
+ * shows a port's renderer. */
 arx_status setup_reload(const char *sysctls, const char *awaited, arx_error *error) {
   if (generate(error)) return error->status;
   const bool networkd_runs = !SETUP_RUN(NULL, "networkctl", "reload");

@@ -25,8 +25,8 @@ bool setup_next_sysctl(const char **text, setup_sysctl *sysctl);
 arx_status setup_write_sysctls(const char *text, arx_error *error);
 
 /* Makes netplan's renderers (NetworkManager or networkd) reload each port that the `sysctls` text names.
- * Waits for NetworkManager only on ports that `awaited`, another sysctl file's text, names too. The other
- * ports are outside the plan, and may be waiting for a DHCP server that does not exist. */
+ * `awaited` is another such text, and NetworkManager is waited for only on the ports in it. The other ports
+ * are outside the plan, and may be waiting for a DHCP server that does not exist. */
 arx_status setup_reload(const char *sysctls, const char *awaited, arx_error *error);
 
 #endif

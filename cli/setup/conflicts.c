@@ -1,5 +1,6 @@
-/* netplan merges the definitions of an ID from all files: lists are joined, and for any other value the last
- * file wins. But where two IDs match one interface, NetworkManager or networkd ignores one of them.
+/* An "ID" is a key under `ethernets` in a netplan file. netplan merges the definitions of an ID from all
+ * files: lists are joined, and for any other value the last file wins. But where two IDs match one interface,
+ * NetworkManager or networkd ignores one of them.
  *
  * This file parses the output of `netplan get ethernets`, which has one form however the files were written:
  * each ID starts a line, levels are indented by two spaces, and strings are in double quotes. */
@@ -78,8 +79,8 @@ static setup_path files_with(const char *id) {
   return names.text[0] ? names : (setup_path){"/etc/netplan"};
 }
 
-/* Whether a quoted pattern after `key` in the text `at`, alone or in a list, matches `value`. Returns
- * `without_key` if the text does not have the key. */
+/* In the text `at`, `key` is followed by one quoted pattern or a list of them. Returns whether any matches
+ * `value`. Returns `without_key` if the text does not have the key. */
 static bool value_matches(const char *at, const char *key, const char *value, bool without_key) {
   if (!(at = strstr(at, key))) return without_key;
   at += strlen(key);
@@ -110,8 +111,8 @@ static bool is_manual(const char *definition) {
   return strstr(definition, "\n  activation-mode:") || strstr(definition, "connection.autoconnect: \"false");
 }
 
-/* Whether a NetworkManager profile gives way to the plan with nothing lost: it starts only by hand, or it has
- * a negative priority and no address or route, like the automatic "Wired connection 1". */
+/* Whether a NetworkManager profile gives way to the plan with nothing lost. Two kinds do: one starts only by
+ * hand; the other has a negative priority and no address or route, like the default "Wired connection 1". */
 static bool yields_to_plan(const char *definition) {
   if (!strstr(definition, "\n  networkmanager:")) return false;
   return is_manual(definition) ||
@@ -163,7 +164,8 @@ static bool would_be_lost(const setup_entry *entry, const char *replaced) {
          !strstr(replaced, setup_format("#   %s/", setup_show(setup_subnet_of(address)).text).text);
 }
 
-/* Asks by ARP whether a machine outside this run has the address, as a second group on the switch would. */
+/* Asks by ARP whether a machine outside this run has the address, such as another cluster's box on the
+ * switch. */
 static arx_status check_address_is_free(const setup_assignment *own, const setup_link *link,
                                         arx_error *error) {
   struct sockaddr_ll all = {AF_PACKET, htons(ETH_P_ARP), (int)link->index, .sll_halen = ETH_ALEN};

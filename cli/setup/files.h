@@ -14,7 +14,7 @@ typedef struct setup_path {
 
 typedef struct setup_file {
   mode_t mode;        /* 0 for a file that does not exist */
-  size_t length;      /* set by setup_load, since a file may hold zero bytes; 0 means use strlen */
+  size_t length;      /* set by setup_load, since a file may hold NUL bytes; 0 means use strlen */
   char text[1 << 18]; /* over four times the largest plan */
 } setup_file;
 
@@ -27,8 +27,8 @@ arx_status setup_load(const char *path, setup_file *file, arx_error *error);
 /* Replaces the file atomically, creating the folders above it. A `file` with mode 0 removes it instead. */
 arx_status setup_store(const char *path, const setup_file *file, arx_error *error);
 
-/* Runs the NULL-terminated `command`. `output`, unless NULL, gets its standard output. If the command fails,
- * its standard error is printed, unless `error` is NULL. */
+/* Runs the NULL-terminated `command`. `output`, unless NULL, gets its standard output. A failed command's
+ * standard error is printed. Pass a NULL `error` to fail silently. */
 arx_status setup_run(const char *const *command, setup_file *output, arx_error *error);
 #define SETUP_RUN(error, ...) setup_run((const char *[]){__VA_ARGS__, NULL}, NULL, error)
 

@@ -1,5 +1,5 @@
-/* Each box floods an announcement with its record and its phase. A box enters a phase only when all boxes
- * have reached the one before. */
+/* Each box floods an announcement with its record and its phase. Until DONE, a box enters a phase only when
+ * all boxes have reached the one before. A failure ends the meeting from any phase. */
 #include "cli/setup/meeting.h"
 
 #include <stdlib.h>
@@ -15,7 +15,7 @@ enum { REPEAT_MS = 200, POLL_MS = 50, MESSAGES_AT_ONCE = 1024, WHY_BYTES = 384 }
  * many rounds. */
 enum { PROBE_ROUNDS = 6 };
 #define SILENCE_TIMEOUT (3 * ARX_SECOND)  /* a cable that is silent this long leads to no box */
-#define CARRIER_TIMEOUT (15 * ARX_SECOND) /* a port that arx set up has this long to get a carrier */
+#define CARRIER_TIMEOUT (15 * ARX_SECOND) /* a port that arx brought up has this long to get a carrier */
 #define AGREEMENT_TIMEOUT (60 * ARX_SECOND)
 #define BARRIER_TIMEOUT (180 * ARX_SECOND) /* added to --wait: another box may still be running netplan */
 #define LINGER_TIMEOUT (5 * ARX_SECOND)
@@ -36,7 +36,7 @@ typedef enum phase {
 
 typedef struct announcement {
   uint64_t process_id;      /* random, to tell a restarted `arx setup` from the earlier one */
-  uint64_t meeting_id;      /* the sum of all boxes' process_id, from COUNTED on */
+  uint64_t meeting_id;      /* the sum of all boxes' process_id, from COUNTED on; 0 before */
   uint32_t sequence, phase; /* `sequence` rises with each change, so that older copies are ignored */
   char why[WHY_BYTES];      /* the error message, if the phase is REFUSED or FAILED */
   setup_record record;
@@ -129,7 +129,8 @@ static void broadcast(setup_meeting *m, unsigned port, unsigned box, uint32_t pr
   setup_broadcast(m->box, port, &out, sizeof out, probe_mtu);
 }
 
-/* Broadcasts the unsent announcements, but not another box's on a segment where that box sends it itself. */
+/* Broadcasts the unsent announcements. Another box's announcement is skipped on any segment that the other
+ * box is on, since that box sends it there itself. */
 static void send_announcements(setup_meeting *m) {
   const setup_record *own = &m->own.record;
   for (unsigned port = 0; port < own->port_count; port++)

@@ -16,7 +16,7 @@ typedef arx_status setup_check(setup_box *box, const setup_plan *plan, arx_error
 setup_meeting *setup_meet(setup_box *box, double wait_s, const volatile sig_atomic_t *stop,
                           setup_record records[SETUP_MAX_BOXES]);
 
-/* Repeats `check`, unless it is NULL, until it passes, and then waits for the other boxes. The meeting fails
+/* Repeats `check` until it passes, and then waits for the other boxes. `check` may be NULL. The meeting fails
  * if `check` still fails after setup_meet's `wait_s`. Returns false on failure. A meeting has up to three
  * barriers. */
 bool setup_barrier(setup_meeting *meeting, setup_check *check, const setup_plan *plan);

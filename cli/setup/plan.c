@@ -100,8 +100,8 @@ static arx_status find_routes(setup_plan *plan, arx_error *error) {
 
 typedef enum subnet_state { TAKEN, FREE, OWN } subnet_state;
 
-/* Whether the lane may take `subnet`, the pool's subnet with this `number`. The subnet is OWN if some ports
- * have addresses in it already, and those are exactly what the plan would give these ports on this lane. */
+/* Whether the lane may take `subnet`, the pool's subnet with this `number`. The subnet is OWN if it is in use
+ * already, but only by this lane's ports, with the addresses that the plan would give them. */
 static subnet_state state_of(const setup_plan *plan, const setup_lane *lane, int number, uint32_t subnet) {
   subnet_state found = FREE;
   for (int l = 0; l < plan->lane_count; l++)

@@ -25,7 +25,7 @@ typedef struct setup_range {
 typedef struct setup_port {
   char name[IF_NAMESIZE];
   uint64_t segment;                        /* identifies its Ethernet segment: a cable, or a switch */
-  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* its /24 addresses in the pool, which a plan may keep; then 0 */
+  uint32_t addresses[SETUP_MAX_ADDRESSES]; /* its /24 addresses in the pool, which a plan may keep; 0: none */
   uint8_t root;                            /* its PCIe root */
   uint8_t carrier : 1, heard : 1;          /* `heard`: a message from another box has come in on it */
   uint16_t mtu; /* the largest test frame that came from all boxes on the segment */
@@ -42,7 +42,7 @@ typedef struct setup_record {
 } setup_record;
 static_assert(sizeof(setup_record) == 800, "setup_record crosses the wire");
 
-/* The ports that share a subnet: one at each end of a cable, or on a switch one of each box. */
+/* The ports that share a subnet: one at each end of a cable, or one from each box on a switch. */
 typedef struct setup_lane {
   uint32_t subnet, mtu;
   int port_of[SETUP_MAX_BOXES]; /* each box's port on this lane, or SETUP_NONE */

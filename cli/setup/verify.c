@@ -86,7 +86,7 @@ arx_status setup_verify_peers(setup_box *box, const setup_plan *plan, arx_error 
   unsigned routed_mtu = SETUP_MAX_MTU;
   for (int l = 0; l < plan->lane_count; l++)
     if (plan->lanes[l].mtu < routed_mtu) routed_mtu = plan->lanes[l].mtu;
-  bool lane_is_dead = false; /* a dead lane also breaks routes over it, so report the lane */
+  bool lane_is_dead = false; /* a dead lane breaks routes too, so its error takes priority */
   error->status = ARX_OK;
   for (int i = 0; i < plan->lane_count * SETUP_MAX_BOXES; i++) {
     const setup_lane *lane = &plan->lanes[i / SETUP_MAX_BOXES];

@@ -27,7 +27,8 @@ typedef struct search {
   } sockets[MAX_SOCKETS];
 } search;
 
-/* Asks the process `node` for its status, through the process `via` at the far end of `fd`. 0 asks `via`. */
+/* Asks the process `node` for its status, through the process `via` at the far end of `fd`. A `node` of 0
+ * asks `via` itself. */
 static void ask(int fd, uint64_t job, uint64_t via, uint64_t node) {
   arx_envelope envelope = {sizeof(arx_datagram_header), ARX_MESSAGE_DATAGRAM};
   arx_datagram_header request = {ARX_MAGIC, ARX_WIRE_VERSION, job, node, via};

@@ -75,8 +75,8 @@ static int explain_no_answer(status_clues *clues) {
   return ARX_EXIT_FAILURE;
 }
 
-/* Names a box on which `arx run --boxes` has not started the job yet. NULL if there is none, or if a rank may
- * be running: a process has communicators (ARX_NODE_BUSY), or has not replied. */
+/* Names a box on which `arx run --boxes` has not started the job yet. NULL if there is none. Also NULL if any
+ * process has communicators (ARX_NODE_BUSY) or has not replied, since a rank may then be running. */
 static const char *waiting_launcher(const status_snapshot *snapshot) {
   const char *box = NULL;
   for (int i = snapshot->count - 1; i >= 0; i--) {

@@ -3,8 +3,9 @@
 
 #include "cli/status/status.h"
 
-/* Where in the report a metric's samples are: one for each element of `array`, or of the `inner_array` of
- * each element. The labels are patterns for arx_fill. */
+/* Where in the report a metric's samples are: one for each element of `array`. If `inner_array` is set, each
+ * of those elements has an array of that name, and its elements give the samples instead. The labels are
+ * patterns for arx_fill. */
 typedef struct source {
   const char *array, *labels, *inner_array, *inner_labels;
 } source;

@@ -37,7 +37,7 @@ static void update_processes(status_snapshot *snapshot, const status_reply *repl
       *(process = &snapshot->processes[snapshot->count++]) = (status_process){0};
     if (process) process->node = *node;
   }
-  /* Removes the processes that are ARX_UNREACHED or ARX_GONE. Any that the reply omits is still ARX_GONE. */
+  /* Removes the processes that are ARX_UNREACHED or ARX_GONE. That includes any that the reply omits. */
   for (int i = snapshot->count; i-- > 0;) {
     status_process *process = &snapshot->processes[i];
     if (process->node.liveness != ARX_LIVE) drop_replies(process);

@@ -110,8 +110,8 @@ uint64_t status_calls_made(const arx_rank_record *record);
 /* The RDMA port of a lost lane, if that port has no carrier now. Otherwise NULL. */
 const arx_port_record *status_dead_port(const status_reply *reply, const arx_loss_record *loss);
 
-/* Whether a lost lane is a problem: no lane has replaced it, and either its port is down, or it failed and
- * its peer is still reachable. */
+/* Whether a lost lane is a problem. A lane that has been replaced is not. Any other is a problem if its port
+ * is down, or if a fault closed it and its peer is still reachable. */
 bool status_is_missing(const status_snapshot *snapshot, const status_reply *reply,
                        const arx_loss_record *loss);
 
