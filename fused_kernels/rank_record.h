@@ -24,7 +24,7 @@ typedef struct arx_rank_record {
   uint32_t rank, world;
   uint64_t members[ARX_MAX_RANKS];                  /* each rank's node id */
   char boxes[ARX_MAX_RANKS][32];                    /* each rank's box name, shortened to fit */
-  uint64_t one_shot_bytes, chunk_bytes, slot_bytes; /* the largest one-exchange all-reduce, chunk, slot */
+  uint64_t one_shot_bytes, chunk_bytes, slot_bytes; /* the largest sizes; see arx_tuning (plan.h) */
   uint64_t coded_shard_bytes;          /* a rank's part of a call is compressed from this size; 0: never */
   uint64_t coded_bytes, decoded_bytes; /* totals of the compressed chunks received: as sent, and decoded */
   uint64_t calls[ARX_CALL_PATHS];

@@ -30,7 +30,7 @@ typedef struct exchange {
   arx_error error;
 } exchange;
 
-/* Aborts NCCL's communicator. That also ends an all-gather that is still waiting on the GPU, which would
+/* Aborts NCCL's communicator. The abort also ends an all-gather that is still waiting on the GPU, which would
  * block every cudaFree. */
 static void abandon(arx_shadow *shadow) {
   if (arx_shadow_close(shadow) != ARX_PHASE_CLOSED) ARX_REAL(ncclCommAbort, (atomic_load(&shadow->real)));
@@ -93,8 +93,8 @@ static int gather(void *context, const void *mine, void *all, size_t bytes) {
   return (int)self->error.status;
 }
 
-/* Reads the settings, and makes the event, stream and device memory that the set-up needs. The memory is kept
- * as long as the communicator, because freeing it waits for the whole GPU. */
+/* Reads the settings, and makes the event, stream and device memory that the set-up needs. The memory is not
+ * freed until the communicator is, because freeing memory waits for the whole GPU. */
 static arx_status prepare(exchange *self) {
   arx_shadow *shadow = self->shadow;
   long mixes_graphs;

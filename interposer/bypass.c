@@ -53,7 +53,7 @@ static const char *names_in(void *library, size_t *bytes) {
     if (entry->d_tag == DT_STRTAB) names = entry->d_un.d_ptr;
     if (entry->d_tag == DT_STRSZ) *bytes = entry->d_un.d_val;
   }
-  /* The address may be relocated already. */
+  /* The loader may have added the load address to `names` already. */
   return (const char *)(names < map->l_addr ? map->l_addr + names : names);
 }
 

@@ -31,9 +31,9 @@ typedef struct arx_call {
   arx_call_options options;       /* the part of the config that applies to arx's kernels */
 } arx_call;
 
-/* Sets `*by_arx` if the call is for arx's kernels, judging only by what is equal on all ranks. Also counts
- * the call, and reports a float sum that cannot follow the sum rule (docs/bits.md). `shadow` (shadow.h) is
- * NULL for an unknown communicator. */
+/* Sets `*by_arx` if the call is for arx's kernels. All ranks decide alike, from facts that they share. Also
+ * counts the call, and reports a float sum that cannot follow the sum rule (docs/bits.md). `shadow`
+ * (shadow.h) is NULL for an unknown communicator. */
 nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *by_arx);
 
 nccl_result arx_call_nccl(const arx_call *call);

@@ -33,7 +33,7 @@ static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
   arx_shadow_list(shadow);
 }
 
-/* Starts arx's set-up on the current GPU, after a call of NCCL's that writes `*made` before it returns. */
+/* Starts arx's set-up on the current GPU. NCCL has returned `result` and, unless it failed, set `*made`. */
 static nccl_result proceed(arx_shadow *shadow, nccl_comm *made, nccl_result result) {
   int device = 0;
   arx_error reported_by_set_up; /* ignored here: arx_bootstrap gets the same error, and reports it */
@@ -66,7 +66,7 @@ nccl_result ncclCommInitRankScalable(nccl_comm *made, int world, int rank, int i
          ARX_REAL(ncclCommInitRankScalable, (made, world, rank, id_count, ids, config)));
 }
 
-/* Not every rank is given the id, so the launch order cannot come from it. */
+/* Not every rank is given `id`, so begin() cannot use its hash as the `launch_order`. */
 nccl_result ncclCommGrow(nccl_comm comm, int world, const nccl_id *id, int rank, nccl_comm *made,
                          void *config) {
   CREATE(NULL, ARX_REAL(ncclCommGrow, (comm, world, id, rank, made, config)));

@@ -144,16 +144,16 @@ static nccl_result launch_reduces(group *self, entry *first) {
   return result;
 }
 
-/* Tells each shadow's watcher (watcher.c) how many references are held only to launch arx's kernels. Those
- * do not keep it from polling NCCL. */
+/* Tells each shadow's watcher (watcher.c) how many references are held only to launch arx's kernels. The
+ * watcher may poll NCCL in spite of those references. */
 static void count_launching(const group *self, int change) {
   for (const entry *item = self->entries; item < self->entries + self->count; item++)
     if (item->kind == BY_ARX || item->kind == MERGED) atomic_fetch_add(&item->shadow->launching, change);
 }
 
 /* Launches the group's calls for arx's kernels, and then makes the streams of its NCCL calls wait for them.
- * arx's calls go first on every rank, as collectives go before sends and receives in NCCL, and so are on the
- * GPU before NCCL blocks this thread to make connections. */
+ * arx's calls go first on every rank, just as NCCL puts collectives before sends and receives. So they are on
+ * the GPU before NCCL blocks this thread to make connections. */
 static void launch_arx_calls(group *self) {
   qsort(self->entries, self->count, sizeof *self->entries, by_launch_order);
   count_launching(self, 1);

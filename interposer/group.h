@@ -13,8 +13,8 @@ nccl_result arx_group_note(nccl_result result);
  * give to NCCL. */
 nccl_result arx_group_add(const arx_call *call, arx_shadow *shadow, bool by_arx);
 
-/* Sets up the list of shadows (shadow.h) `batch`, for whose creation NCCL returned `result`. That happens at
- * the end of the open group, or at once if there is no group or `result` is an error. */
+/* Sets up the list of shadows (shadow.h) `batch`, for whose creation NCCL returned `result`. In a group, the
+ * set-up is put off until the group ends, unless `result` is an error. */
 nccl_result arx_group_set_up(arx_shadow *batch, nccl_result result);
 
 /* Takes a shadow out of the look-up table now. Drops the reference to it at the end of the open group, or at

@@ -68,8 +68,8 @@ static cuda_result add_record_node(arx_order *order, arx_capture *capture) {
   size_t count = 0;
   cuda_result result =
       arx_driver.cuStreamGetCaptureInfo_v2(capture->stream, &status, NULL, &graph, &tips, &count);
-  /* A call's work ends in one node. If there are several, this record only joins streams, and the record of a
-   * call will follow. */
+  /* A call's work ends in one node. If there are several, the caller is only joining a group's streams, and
+   * will come here again after the call itself. */
   if (result || count != 1) return result;
   cuda_node tip = tips[0];
   if (capture->record) return move_record(capture, graph, tip);

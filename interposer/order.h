@@ -1,9 +1,9 @@
 /* Keeps one communicator's calls in order across streams and graphs, as NCCL does for its own.
  *
  * An event is recorded after each call, and the next call waits for it if it is on another stream. Recording
- * cannot be put off until that next call: the first stream may be gone by then, or hold later work that
- * depends on the next call, which would deadlock. Unless NCCL_GRAPH_MIXING_SUPPORT is 0, a graph waits for
- * the same event before its first call, and records it after its last. */
+ * cannot be put off until that next call: the first stream may be gone by then. It may also hold later work
+ * that depends on the next call, and waiting for that work would deadlock. Unless NCCL_GRAPH_MIXING_SUPPORT
+ * is 0, a graph waits for the same event before its first call, and records it after its last. */
 #ifndef ARX_INTERPOSER_ORDER_H
 #define ARX_INTERPOSER_ORDER_H
 
@@ -26,7 +26,7 @@ typedef struct arx_capture {
 /* What arx_order_wait found out about a stream. */
 typedef struct arx_stream_info {
   arx_stream stream;
-  cuda_id id;
+  cuda_id id;           /* the capture's id if the stream is being captured, and otherwise the stream's id */
   arx_capture *capture; /* NULL for a stream that is not being captured */
 } arx_stream_info;
 

@@ -7,7 +7,7 @@
 
 typedef enum arx_phase {
   ARX_PHASE_OPEN,
-  ARX_PHASE_SHRUNK,    /* a lost peer is no error, until the next call for arx's kernels */
+  ARX_PHASE_SHRUNK,    /* a lost peer is not reported; a call for arx's kernels returns to OPEN */
   ARX_PHASE_FINALIZED, /* no more calls; ncclInProgress until the GPU has finished */
   ARX_PHASE_REVOKED,   /* both SHRUNK and FINALIZED */
   ARX_PHASE_CLOSED,    /* NCCL's communicator is, or is about to be, freed */

@@ -14,7 +14,7 @@ enum { TEXT_BYTES = 1024 };
 
 static pthread_mutex_t error_lock = PTHREAD_MUTEX_INITIALIZER;
 static char last_error[TEXT_BYTES];
-/* NCCL's last error when `last_error` was set; shows which is newer. */
+/* NCCL's last error when `last_error` was set. If NCCL's has changed since, it is the newer of the two. */
 static char nccl_error_then[TEXT_BYTES];
 
 static const char *nccl_last_error(void) {

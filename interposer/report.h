@@ -14,7 +14,7 @@ nccl_result arx_report_error(const arx_error *error);
 /* Like arx_report, for a function of libarx.so that has just returned `status` on this thread. */
 nccl_result arx_report_kernels(arx_status status);
 
-/* Whether ARX_STRICT is set in this process. A value that cannot be read counts as set. */
+/* Whether ARX_STRICT is on in this process. An invalid value is treated as on. */
 bool arx_strict(void);
 
 #endif

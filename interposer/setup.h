@@ -14,8 +14,8 @@ arx_status arx_check_release(arx_error *error);
 nccl_result arx_set_up(arx_shadow *batch, nccl_result result);
 
 /* In bootstrap.c. Creates shadow->arx on all ranks together, over NCCL's all-gather. On success, either every
- * rank has `arx` or every rank has `no_kernels`. An error means that the ranks could not agree, and then
- * NCCL's communicator has been aborted. */
+ * rank has `arx` or every rank has `no_kernels`; a communicator of one rank gets neither. An error means that
+ * the ranks could not agree, and then NCCL's communicator has been aborted. */
 nccl_result arx_bootstrap(arx_shadow *shadow);
 
 /* Starts a thread with all signals blocked. */

@@ -73,7 +73,7 @@ arx_shadow *arx_shadow_retain(arx_shadow *shadow) {
 
 void arx_shadow_list(arx_shadow *shadow) {
   nccl_comm comm = atomic_load(&shadow->real);
-  /* An earlier communicator at this address leaves a stale shadow if it was freed without the interposer. */
+  /* An earlier communicator at this address left a stale shadow, if its destroy bypassed the interposer. */
   arx_shadow *stale = look_up(comm);
   if (stale) arx_shadow_unlist(stale);
   arx_shadow_release(stale);
@@ -181,7 +181,7 @@ nccl_result arx_shadow_poll(arx_shadow *shadow) {
   nccl_result state = NCCL_INVALID_USAGE;
   pthread_mutex_lock(&shadow->lock);
   if (!arx_shadow_is_closed(shadow)) {
-    /* Read first, so that `state` is not from before the deferred call. */
+    /* Read the flag before polling, so that `state` is never older than the deferred call (order.h). */
     bool has_deferred = atomic_load(&shadow->order.has_deferred);
     nccl_result result = ARX_REAL(ncclCommGetAsyncError, (atomic_load(&shadow->real), &state));
     if (result) state = result;

@@ -39,8 +39,8 @@ typedef struct arx_shadow {
   uint64_t launch_order; /* orders a group's communicators; equal on all ranks */
   bool strict;           /* ARX_STRICT is set on some rank */
   atomic_bool non_blocking;
-  _Atomic(arx_comm *) arx; /* arx's communicator; if NULL, NCCL gets every call, and `no_kernels` says why */
-  arx_error no_kernels;
+  _Atomic(arx_comm *) arx; /* arx's communicator; if NULL, NCCL gets every call */
+  arx_error no_kernels;    /* why `arx` is NULL; empty for a communicator of one rank */
   arx_order order;
   arx_stream bootstrap_stream; /* for the set-up's all-gathers; later for the watcher's failed kernel */
   void *bootstrap_memory;
@@ -88,7 +88,8 @@ static inline bool arx_shadow_is_closed(const arx_shadow *shadow) {
   return atomic_load(&shadow->phase) == ARX_PHASE_CLOSED;
 }
 
-/* Passes `event` to the state machine of fused_kernels/api/hold.h. Does nothing without a shadow or `arx`. */
+/* Passes `event` to the state machine of fused_kernels/api/hold.h. Does nothing if `shadow` or its `arx` is
+ * NULL. */
 void arx_shadow_notify(arx_shadow *shadow, arx_hold_event event);
 
 /* Aborts arx's communicator, which releases its kernels. Call this before NCCL waits for its own kernels,

@@ -14,7 +14,7 @@ enum { CHECKS_UNTIL_HUNG = 2 }; /* a single check could catch a call that is jus
 /* Polls NCCL's communicator if that is safe now, and returns its latest known state. A poll of a non-blocking
  * communicator frees NCCL's job for the last call, so it must not overlap the program's next call to NCCL.
  * Every call holds a reference until it, or its group, has ended. So a poll is safe when the look-up table's
- * reference is the only one. References that only launch arx's kernels are not counted, because such a launch
+ * reference is the only one. References held only to launch arx's kernels are ignored, because such a launch
  * can block behind the hung kernel. */
 static nccl_result poll_in_background(arx_shadow *shadow) {
   if (!shadow->non_blocking) return arx_shadow_poll(shadow);
@@ -25,8 +25,8 @@ static nccl_result poll_in_background(arx_shadow *shadow) {
   return (nccl_result)atomic_load(&shadow->last_polled);
 }
 
-/* Whether a call is unfinished on a communicator that has failed. arx's own state counts too: a peer whose
- * CUDA context has ended makes no more calls, and NCCL sees no fault in that. */
+/* Whether a call is unfinished on a communicator that has failed. A failure of arx's communicator is enough:
+ * a peer whose CUDA context has ended makes no more calls, but NCCL reports no error for such a peer. */
 static bool looks_hung(arx_shadow *shadow) {
   const arx_order *order = &shadow->order;
   bool event_misses_a_call = atomic_load(&order->has_untracked_graph) || atomic_load(&order->has_deferred);
@@ -36,9 +36,10 @@ static bool looks_hung(arx_shadow *shadow) {
 }
 
 /* The watcher's thread. When a call looks hung, it queues a failed kernel, which ends the CUDA context unless
- * the program reacts (fused_kernels/api/hold.h). The hung call may be just a failed call of arx's, from
- * which a teardown recovers, so a teardown lets the first queued kernel return too. A call that is still hung
- * after that is NCCL's, and ends only with the context. So the second queued kernel ignores teardowns. */
+ * the program reacts (fused_kernels/api/hold.h). The hung call may be a failed call of arx's, which a
+ * teardown releases. So a teardown also releases the first kernel that the watcher queues. If the call still
+ * hangs after that teardown, it is NCCL's, and only ending the context stops it. The watcher then queues a
+ * second kernel, which ignores teardowns. */
 static void *watch(void *argument) {
   arx_shadow *shadow = argument;
   arx_comm *arx = atomic_load(&shadow->arx);

@@ -43,8 +43,9 @@ nccl_result arx_to_nccl_result(arx_status status);
 #define ARX_INTERPOSER_SONAME "libarx-nccl.so"
 
 /* Sets `*interposed` if the interposer is making the communicator that NCCL is now creating. If not, tells
- * the user, and under --strict returns an error. Also warns of that NCCL's known bugs, so the plugin need
- * not. The interposer defines this function; the net plugin calls it with an address in that NCCL's code. */
+ * the user, and under --strict returns an error. Also warns of the calling NCCL's known bugs, so the plugin
+ * need not. The interposer defines this function; the net plugin calls it with an address in that NCCL's
+ * code. */
 arx_status arx_interposer_check_caller(const void *nccl_code, bool *interposed);
 
 #ifdef __cplusplus

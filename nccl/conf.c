@@ -29,7 +29,8 @@ static void read_file(const char *path, arx_conf_visitor visit, void *context) {
 }
 
 /* Finds the user's .nccl.conf. NCCL 2.30 looks in $HOME, and earlier releases in the home folder from the
- * password database. Which release will run is not known yet, so a file in either place counts. */
+ * password database. Which release will run is not known yet, so try $HOME first, and then the other
+ * folder. */
 static void find_user_file(char path[PATH_MAX]) {
   const char *home = getenv("HOME");
   if (home) snprintf(path, PATH_MAX, "%s/.nccl.conf", home);

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-/* Receives one setting. `path` names the setting's file, and stays valid as long as `user_file` below. */
+/* Receives one setting. `path` names the setting's file, and lives as long as the caller's `user_file`. */
 typedef void (*arx_conf_visitor)(void *context, const char *name, const char *value, const char *path);
 
 /* Visits every setting in the user's file, whose path it leaves in `user_file`, and then in the system's. In

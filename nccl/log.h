@@ -17,8 +17,8 @@ void nccl_log_redirect(const char *path);
 /* Returns what rank 0's log, at `path`, says of the latest communicator. */
 nccl_setup nccl_log_read(const char *path, int world);
 
-/* Copies the log to standard error: all of it if the user's NCCL_DEBUG is INFO or TRACE, and otherwise only
- * its first few warnings, if `with_warnings`. */
+/* Copies the whole log to standard error if the user's NCCL_DEBUG is INFO or TRACE. Otherwise it copies the
+ * first few warnings if `with_warnings` is true, and nothing if it is false. */
 void nccl_log_show(const char *path, bool with_warnings);
 
 #endif

@@ -30,7 +30,7 @@ void arx_warn_of_nccl(const void *nccl_code);
  * NCCL's LL128 protocol takes the last word of a 128-byte line as proof that the rest has landed. rdma-core
  * promises that order on x86 alone, yet NCCL turns LL128 on for a Spark, whose GPU reaches the NIC over C2C.
  * NCCL reads the variable once, when it tunes its first communicator, after it has initialised the net
- * plugin. NCCL_PROTO=^LL128 is no alternative: from 2.31 on, NCCL fails if it is set beside
+ * plugin. NCCL_PROTO=^LL128 is no alternative: from 2.31 on, NCCL fails if that setting is combined with
  * NCCL_ALGO=allreduce:tree. */
 arx_status arx_rule_out_ll128(arx_error *error);
 

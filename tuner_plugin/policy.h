@@ -10,7 +10,8 @@
 extern "C" {
 #endif
 
-/* In the order of ARX_TUNER_MODE's choices. */
+/* In the order of ARX_TUNER_MODE's choices. REPEATABLE gives the same bits in every run. INVARIANT also makes
+ * an all-reduce's bits independent of its size. OFF leaves to NCCL the calls that the table lacks. */
 typedef enum arx_tuner_mode { ARX_TUNER_REPEATABLE, ARX_TUNER_INVARIANT, ARX_TUNER_OFF } arx_tuner_mode;
 
 typedef struct arx_policy {

@@ -101,7 +101,7 @@ static nccl_result init(size_t ranks, size_t nodes, nccl_logger logger, void **c
   *context = NULL;
   arx_log_to_nccl(logger);
   arx_error error;
-  /* This check runs only for its warnings. A bad value of a fabric's setting is for the fabric to refuse. */
+  /* This check runs only for its warnings. If a fabric setting is invalid, the fabric refuses it. */
   (void)arx_settings_check(&error);
   tuner *self = malloc(sizeof *self);
   if (!self) arx_fail(&error, ARX_ERROR_SYSTEM, "out of memory for the tuner");

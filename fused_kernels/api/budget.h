@@ -17,7 +17,7 @@ uint64_t arx_budget_reserve_share(void);
 /* Changes the reservation `*held` to `bytes`. Fails only if that would exceed the budget. */
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
 
-/* Returns the largest slot size at which `fifos` FIFOs fit into `budget_share`, but at least 4 KiB. */
+/* Returns the largest slot size at which `fifos` FIFOs fit `budget_share`, clamped to 4 to 256 KiB. */
 uint64_t arx_slot_capacity(uint64_t budget_share, int fifos);
 
 /* The bytes that a communicator pins for arx_signals and `fifos` FIFOs with slots of `capacity` bytes. */

@@ -37,7 +37,7 @@ typedef struct builder {
   rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule;              /* scratch */
-  int receives[ARX_EXCHANGES], fifos; /* the most receives in a round, and FIFOs, that any rank has */
+  int receives[ARX_EXCHANGES], fifos; /* the maxima over all ranks: receives in a round, and FIFOs */
   arx_network network;
   bool measures; /* whether to measure the links' speed, because a threshold depends on it */
   char *handles; /* all ranks' arx_listen handles, followed by room to build this rank's */

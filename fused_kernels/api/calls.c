@@ -171,7 +171,7 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
 }
 
 /* Launches the kernel, by default with a CUDA block for each round. A failed launch fails the communicator,
- * since the peers would wait for it. */
+ * since the peers would wait for this rank's chunks. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   launch->dev_comm = comm->proxy.dev_comm;

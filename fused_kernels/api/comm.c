@@ -6,7 +6,7 @@
 #include "base/clock.h"
 #include "fused_kernels/api/budget.h"
 
-/* How long a process that exits with a nonzero status still forwards its peers' data. */
+/* A process that exits with a nonzero status waits at most this long for its remaining transfers. */
 #define FAILED_EXIT_DRAIN (2 * ARX_SECOND)
 
 static pthread_mutex_t live_comms_lock = PTHREAD_MUTEX_INITIALIZER;
@@ -38,8 +38,8 @@ arx_status arx_comm_queue_failure(arx_comm *comm, const char *why, arx_stream st
 
 void arx_comm_set_call_options(arx_comm *comm, arx_call_options options) { comm->options = options; }
 
-/* Stops the proxy (proxy/proxy.h). May be called twice. The status callback is removed first, because it
- * reads the proxy on the progress thread. */
+/* Stops the proxy (proxy/proxy.h). May be called twice. The status callback is removed first, because the
+ * progress thread runs that callback, which reads the proxy. */
 static arx_status stop_proxy(arx_comm *comm, uint64_t drain_ns) {
   if (comm->status_callback.fill) arx_status_callback_remove(&comm->status_callback);
   comm->status_callback.fill = NULL;
@@ -63,7 +63,7 @@ static void stop_at_exit(int status, void *unused) {
   }
   /* Let failed kernels return only now, so that no work queued behind them runs during the drains above. A
    * failure that the program has not seen keeps its stream blocked, because other threads and later exit
-   * handlers could still read its output. */
+   * handlers could otherwise read the failed call's output. */
   for (arx_comm *comm = live_comms; comm; comm = comm->next)
     arx_hold_notify(&comm->hold, ARX_TEARDOWN_BEGINS);
   live_comms = NULL;

@@ -18,7 +18,7 @@ enum {
   TCP_COST = 64,         /* added to the hops of a route over TCP, to exceed any RDMA route's cost */
 };
 
-/* The kernel's timeout is this much longer than the proxy's, whose error can name the late rank. */
+/* The kernel's timeout is this much longer, so that the proxy times out first and names the late rank. */
 #define KERNEL_TIMEOUT_MARGIN (10 * ARX_SECOND)
 /* A failed kernel blocks its stream (hold.h) this much longer on rank r + 1 than on rank r. If ranks that
  * share a GPU trap at the same instant, driver 580 can lose one rank's error, and that rank hangs. */
@@ -173,7 +173,7 @@ static void choose_geometry(builder *b) {
   /* A communicator of one rank sends nothing, so no slot limits its chunks. */
   tuning->capacity = arx_slot_capacity(b->world == 1 ? UINT64_MAX : budget_share, b->fifos);
   tuning->chunk = (uint64_t)settings[CHUNK_KB] << 10;
-  /* Between two ranks, a second exchange saves no bytes. */
+  /* The default is one exchange at every size, which suits two ranks: a second would save no bytes. */
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
   if (b->world > 1 && settings[ONE_SHOT_KB] >= 0)
     tuning->one_shot_bytes = (uint64_t)settings[ONE_SHOT_KB] << 10;
@@ -182,7 +182,7 @@ static void choose_geometry(builder *b) {
   b->network.tcp = b->comm->info.uses_tcp;
   b->network.chooses_one_shot = b->world > 2 && settings[ONE_SHOT_KB] < 0;
   b->network.chooses_coding = settings[CODING] == CODING_AUTO;
-  /* 1 byte codes every shard and 0 codes none. For CODING_AUTO, arx_fit_tuning sets the size later. */
+  /* A threshold of 1 compresses every bf16 shard, and 0 none. For CODING_AUTO, arx_fit_tuning sets it. */
   tuning->min_coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS;
   b->measures =
       b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB] || b->network.chooses_coding);

@@ -34,7 +34,7 @@ typedef struct arx_call_options {
 /* The options apply to all later calls, until they are set again. */
 void arx_comm_set_call_options(arx_comm *comm, arx_call_options options);
 
-/* Counts a call that the interposer has given to NCCL, for `arx status` and as ARX_CALL_QUEUED (hold.h). */
+/* Counts a call that the interposer gave to NCCL, for `arx status`. Also signals ARX_CALL_QUEUED. */
 void arx_comm_count_nccl_call(arx_comm *comm);
 
 /* ---- Failures. Any thread may call these. ---- */

@@ -1,8 +1,9 @@
 /* Decides how long a failed call blocks ("holds") its stream, for the C API, Python and the interposer.
  *
- * A failed kernel does not return, so nothing behind it can take its output for a result. It polls a time
- * limit in pinned memory: at 0 it returns, and once the limit has run out it ends the CUDA context. The limit
- * depends on how the program treats errors. Each communicator tracks that in a state machine:
+ * A failed kernel does not return, so no later work on its stream can use its invalid output. The kernel
+ * polls a time limit in pinned memory. It returns if the limit becomes 0, and ends the CUDA context if the
+ * limit runs out. The limit depends on how the program treats errors. Each communicator tracks that in a
+ * state machine:
  *
  *   UNUSED --call--> UNCHECKED --call refused--> REFUSED ------teardown-----+
  *      |                 |                          |                       v
@@ -16,8 +17,8 @@
  *   otherwise, REPORTED or later  ARX_HOLD_ASKED_S   may be about to recover
  *   otherwise                     ARX_HOLD_S
  *
- * A teardown counts only once the program has been given the failure. From then on, that communicator's own
- * limit is 0, except under arx_hold_enforce. Any thread may call these functions. */
+ * A teardown changes the state only if the program has been given the failure. From such a teardown on, that
+ * communicator's own limit is 0, except under arx_hold_enforce. Any thread may call these functions. */
 #ifndef ARX_FUSED_KERNELS_API_HOLD_H
 #define ARX_FUSED_KERNELS_API_HOLD_H
 
@@ -31,7 +32,7 @@ extern "C" {
 
 typedef enum arx_hold_state {
   ARX_HOLD_UNUSED,
-  ARX_HOLD_UNCHECKED, /* the program makes calls, and has never asked for errors */
+  ARX_HOLD_UNCHECKED, /* the program makes calls, and has never asked for errors (arx_comm_status) */
   ARX_HOLD_CHECKED,   /* the program asks for errors, and has seen none */
   ARX_HOLD_REFUSED,   /* a call has returned the failure, but the program has never asked for errors */
   ARX_HOLD_REPORTED,  /* the program asks for errors, and has been given the failure */

@@ -173,8 +173,8 @@ ARX_DEVICE void collect_and_normalise(const arx_launch &launch, uint64_t first_g
 
 // ---- A launch ----
 
-// Makes the blocks start a few at a time. If all staged at once, the wire would stand idle until all were
-// done. This is only pacing: it orders no memory.
+// Makes the blocks start a few at a time. If all blocks staged their chunks at once, the wire would stand
+// idle until all were done. This is only pacing: it orders no memory.
 ARX_DEVICE void stagger_start(arx_counters *counters, uint64_t index) {
   if (index < 2 || index >= ARX_MAX_BLOCKS || thread_index() != 0) return;
   while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
@@ -199,7 +199,7 @@ ARX_DEVICE bool run_round(const Round &round, uint64_t index, bool failed) {
 
 // Returns this block's next ticket; `taken` is how many it has had. The counter is acquire-release, so the
 // block sees every failure and arrival that the takers of earlier tickets had seen. Those arrivals show that
-// the new round's slot has been sent (ARX_SEND_LAG), and may be filled again.
+// the previous chunk in the new round's slot has been sent (ARX_SEND_LAG), so the slot may be refilled.
 ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
   if (taken || launch.blocks > 1) block_barrier();
   if (launch.blocks == 1) return taken;
@@ -257,8 +257,8 @@ ARX_DEVICE void run_collective(const arx_launch &launch) {
     }
   }
   if (failed && thread_index() == 0) hold(launch.dev_comm);
-  // Every block ends by taking one ticket beyond the work. The block that takes the last is the only one
-  // left, so it resets the counters for the next launch.
+  // Every block ends by taking one ticket beyond the work. The block that takes the last ticket is the only
+  // one left, so it resets the counters for the next launch.
   if (thread_index() != 0 || ticket != jobs + launch.blocks - 1) return;
   if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = first_gather + rounds;
   if (arx_uses(kKernel, ARX_SCATTER)) counters->next[ARX_SCATTER] = first_scatter + rounds;

@@ -98,7 +98,7 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
   return check(result, "launch a kernel", error);
 }
 
-/* Synchronises the whole device, because arx does not see the replays of a graph. */
+/* Synchronises the whole device, because arx does not know on which streams a CUDA graph is replayed. */
 arx_status arx_device_wait(const arx_device *device, arx_error *error) {
   int before = switch_to(device->ordinal);
   cudaError_t result = cudaDeviceSynchronize();

@@ -41,7 +41,8 @@ typedef struct arx_entry {
   unsigned threads;
 } arx_entry;
 
-/* Selects a kernel's instantiation, ignoring arguments that do not apply. `fp8`: the MoE experts are FP8. */
+/* Selects a kernel's instantiation, ignoring arguments that do not apply. `fp8` says that the MoE experts are
+ * FP8, and `coded` that the chunks are compressed. */
 arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded);
 
 #ifdef __cplusplus

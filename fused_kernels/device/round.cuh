@@ -19,9 +19,9 @@ ARX_RARE void raise_fault(const arx_device_comm &dev_comm, arx_fault_kind kind, 
   release_to_host(&dev_comm.signals->fault.kind, kind);  // pairs with take_fault
 }
 
-// Keeps a failed kernel running, so that nothing behind it takes the output for a result (api/hold.h).
-// Returns when the host sets the time limit to 0, and ends the CUDA context if the limit runs out. One thread
-// of a failed block calls this last.
+// Keeps a failed kernel running, so that no later work on its stream uses its output (api/hold.h). Returns
+// when the host sets the time limit to 0, and ends the CUDA context if the limit runs out. One thread of a
+// failed block calls this last.
 ARX_RARE void hold(const arx_device_comm &dev_comm) {
   arx_signals *signals = dev_comm.signals;
   release_to_host(&signals->fault.kernel_failed, 1);  // for arx_log_failed_kernels
@@ -38,11 +38,11 @@ ARX_RARE void hold(const arx_device_comm &dev_comm) {
 }
 
 // Waits until the host reports that `round` has arrived. Returns the first round that has not arrived, or 0
-// if `round` never will. One thread of the block calls this.
+// after a failure or a timeout. One thread of the block calls this.
 ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exchange, uint64_t round) {
   constexpr unsigned kPollsPerClockRead = 1024;
   uint64_t seen = 0;
-  uint64_t since = 0;
+  uint64_t since = 0;  // when `seen` last changed; 0 until the first clock read
   for (unsigned polls = 1;; polls++) {
     const uint64_t word = acquire_from_host(&dev_comm.signals->arrived[exchange].word);  // pairs with publish
     const uint64_t arrived = word & ~ARX_FAILED;
@@ -155,8 +155,8 @@ class Round {
   }
 
   // Lets the stream's next kernel start early, if this launch has one round. Call this only after the last
-  // wait for a peer: before that, the next kernel could fill the GPU and keep out another kernel, for which
-  // that peer is waiting.
+  // wait for a peer: if it started earlier, the next kernel could fill the GPU and keep out a third kernel,
+  // for which that peer is waiting.
   ARX_DEVICE void allow_next_kernel() const {
     if (launch_.plan.rounds == 1) launch_dependents();
   }
@@ -178,7 +178,7 @@ class Round {
     }
   }
 
-  // Lets the host receive into the slot again. A launch's last ARX_LAZY_ROUNDS skip this, to save a fence.
+  // Lets the host receive into the slot again. A launch's last rounds skip this: see ARX_LAZY_ROUNDS.
   ARX_DEVICE void release_slot(arx_exchange exchange) const {
     if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
     block_barrier();
@@ -195,7 +195,8 @@ class Round {
   ARX_DEVICE arx_call_tag tag() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
 
   // Waits for this round, and returns false on failure. Polling host memory slows every other access to it,
-  // so only the block with the oldest round does so, and tells the other blocks through device memory.
+  // so a block polls it only once all earlier rounds have arrived. That block then tells the others, through
+  // device memory, which rounds have arrived.
   ARX_DEVICE bool poll(arx_exchange exchange) const {
     const uint64_t round = first(exchange) + index_;
     arx_counters *counters = launch_.dev_comm.counters;

@@ -191,8 +191,7 @@ void arx_fail_timed_out(arx_proxy *proxy, const arx_exchange_state *state) {
 bool arx_close_reason(arx_proxy *proxy, arx_error *reason) {
   if (!atomic_load(&proxy->failed)) return false;
   *reason = proxy->failure;
-  /* A timeout or a mismatch keeps its status on every rank. Any other fault is a remote error to the
-   * peers. */
+  /* Timeouts, usage errors and aborts are sent as such. The peers get any other as a remote error. */
   if (reason->status != ARX_ERROR_TIMEOUT && reason->status != ARX_ERROR_USAGE) {
     reason->status = proxy->aborted ? ARX_ERROR_ABORTED : ARX_ERROR_REMOTE;
   }

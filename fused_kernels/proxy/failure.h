@@ -6,8 +6,8 @@
 
 /* ---- From any thread ---- */
 
-/* Fails the proxy. Only the first failure is kept, and logged as a warning. Programs normally end by
- * aborting, so an abort becomes a warning only when a call fails because of it. */
+/* Fails the proxy. The first failure is kept and logged as a warning; later ones are ignored. An abort is not
+ * logged as a warning here, because programs normally end by aborting. */
 void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...) ARX_PRINTF(3);
 
 /* Returns ARX_OK or the failure's status. After a failure, proxy->failure says why, and never changes. */
@@ -24,8 +24,8 @@ unsigned arx_ended_contexts(void);
 /* Logs when a failed kernel starts to block its stream (api/hold.h), and when it ends the CUDA context. */
 void arx_log_failed_kernels(arx_proxy *proxy);
 
-/* Fails the proxy because a flow has ended, unless the peer has merely left or become unreachable.
- * Such a peer is no error until a call needs it. */
+/* Fails the proxy because a flow has ended, unless the peer has merely left or become unreachable. The loss
+ * of such a peer becomes an error only when a call needs that peer. */
 void arx_handle_ended_flow(arx_proxy *proxy, const arx_live_transfer *live);
 
 /* Each of these fails the proxy for one cause. In order: a kernel needs a peer that has left; the ranks made

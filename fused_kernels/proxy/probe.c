@@ -23,9 +23,9 @@ typedef struct probe {
   int bursts_left;
   uint64_t chunk; /* bytes in each chunk of a burst */
   bool started;
-  uint64_t burst_began_at, best_burst_ns;
-  uint64_t polled_at;
-  uint64_t interval_began_at; /* 0 while no interval is being timed */
+  uint64_t burst_began_at, best_burst_ns; /* `burst_began_at` is 0 before the first burst */
+  uint64_t polled_at;                     /* when time_sends last ran; 0 if no send was in flight then */
+  uint64_t interval_began_at;             /* 0 while no interval is being timed */
   uint64_t sends_before_interval;
   uint64_t ns_per_mib[MAX_INTERVALS];
   size_t intervals;

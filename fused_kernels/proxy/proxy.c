@@ -24,8 +24,8 @@ static const arx_doorbell *doorbell_of(const arx_proxy *proxy, const arx_exchang
 
 /* ---- From the kernel ---- */
 
-/* Reads the new doorbells, and returns whether there were any. Every round has its own, so none is lost while
- * this thread is descheduled. */
+/* Reads the new doorbells, and returns whether there were any. Every round has its own doorbell, so none is
+ * lost while this thread is descheduled. */
 static bool read_doorbells(arx_proxy *proxy, arx_exchange_state *state) {
   uint64_t before = state->rung;
   for (;; state->rung++) {
@@ -89,8 +89,8 @@ static arx_status send_next(const arx_proxy *proxy, const arx_exchange_state *st
     const arx_call_tag own = state->rounds[slot].tag;
     char *tag = chunk + length;
     bytes = length + sizeof(arx_call_tag);
-    /* In a gather, several sends share the slot. Only the first finds the tag different and writes it, so
-     * nothing is written while a NIC reads the slot. */
+    /* In a gather, several sends share the slot. The first send writes the tag. The others find it in place
+     * and skip the write, since a NIC may be reading the slot by then. */
     if (state->exchange == ARX_SCATTER || memcmp(tag, &own, sizeof own) != 0) memcpy(tag, &own, sizeof own);
   }
   return arx_send(live->flow, chunk, bytes, live->region, &live->requests[slot]);
@@ -115,8 +115,8 @@ static bool progress_send(arx_proxy *proxy, const arx_exchange_state *state, arx
   return live->gone || live->posted != before || poll_completions(proxy, live);
 }
 
-/* Returns the first round whose slot is still in use. A slot is free once the kernel has read it and every
- * send that forwards it has completed. */
+/* Returns the first round whose slot is still in use. A slot is free once every send that forwards its chunk
+ * has completed, and the kernel has read the chunk if it is for this rank. */
 static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_transfer *receive) {
   uint64_t round = receive->transfer.delivers ? arx_min(state->arrived, state->consumed) : receive->done;
   const arx_live_transfer *end = state->transfers + state->transfer_count;
@@ -141,7 +141,7 @@ static void post_receives(arx_proxy *proxy, arx_exchange_state *state) {
       arx_status status = arx_recv(live->flow, slot, proxy->dev_comm.stride, live->region,
                                    &live->requests[live->posted % ARX_SLOTS]);
       if (status == ARX_OK) continue;
-      /* Chunks that arrived before the flow ended still count, so wait until those have been polled. */
+      /* Chunks that arrived before the flow ended are valid, so mark it gone only once they are polled. */
       if (status != ARX_AGAIN && live->done == live->posted) mark_gone(proxy, live);
       state->has_receives_to_post = true;
       break;

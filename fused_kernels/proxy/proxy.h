@@ -70,7 +70,7 @@ typedef struct arx_proxy {
 
   /* Shared with other threads. */
   _Atomic uint64_t timeout_ns;  /* how long a round may take to arrive; 0 for no limit */
-  atomic_bool leaving, drained; /* arx_proxy_stop has been called; all transfers have ended since */
+  atomic_bool leaving, drained; /* arx_proxy_stop has been called; all rung rounds are done */
   atomic_bool failed;           /* stored with release order, after `failure` is written */
   atomic_bool warned;           /* `failure` has been logged as a warning, or needs no warning */
   pthread_mutex_t failure_lock;
@@ -84,7 +84,7 @@ void arx_proxy_start(arx_proxy *proxy);
 /* Waits up to `limit_ns` for this rank's remaining transfers, and closes the flows. May be called twice. */
 arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
 
-/* Polls the proxy once, and returns whether it is busy. The probe calls this between the regular polls. */
+/* Polls the proxy once, and returns whether it is busy. probe.c calls this between the regular polls. */
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);
 
 /* ---- probe.c: exercises a new communicator's flows, and measures their bandwidth ---- */

@@ -10,7 +10,7 @@ enum { LAUNCH, STAGING, DOORBELL, POST, WIRE, FLAG, SUM, STAGES }; /* docs/figur
 enum { KEPT = 1024 };
 
 struct arx_stages {
-  uint64_t round, seen_at, posted_at, arrived_at; /* the last round, and its times on the CPU's clock */
+  uint64_t round, seen_at, posted_at, arrived_at; /* the last round and its CPU times; 0 for not yet */
   uint64_t started_at;                            /* when its kernel started, on the GPU's clock */
   size_t count;
   uint64_t samples[STAGES][KEPT];
@@ -20,7 +20,8 @@ arx_stages *arx_stages_new(void) { return calloc(1, sizeof(arx_stages)); }
 
 static uint64_t difference(uint64_t a, uint64_t b) { return a > b ? a - b : 0; }
 
-/* Records one launch's stage times. Its timestamps are complete only once the next launch has rung. */
+/* Records one launch's stage times. Its timestamps are complete only once the next launch has rung its
+ * doorbell. */
 static void add_sample(arx_stages *stages, const uint64_t *stamps, uint64_t next_start) {
   uint64_t waited = difference(stamps[ARX_FLAGGED], stamps[ARX_RUNG]);
   uint64_t on_host = arx_min(stages->arrived_at - stages->seen_at, waited);

@@ -22,7 +22,7 @@
 
 enum {
   ARX_SLOTS = 16,
-  ARX_MAX_BLOCKS = 12, /* CUDA blocks in a launch, at most */
+  ARX_MAX_BLOCKS = 12, /* the most CUDA blocks in a launch that has rounds */
   /* The host reports round m as arrived only once this rank's own sends of round m - ARX_SEND_LAG have
    * completed. At most ARX_MAX_BLOCKS rounds are in flight, so a kernel can refill an outgoing slot with no
    * further check. */
@@ -38,7 +38,7 @@ enum {
 
 typedef enum arx_exchange { ARX_GATHER, ARX_SCATTER, ARX_EXCHANGES } arx_exchange;
 
-/* ---- Pinned memory. Each word has one writer. ---- */
+/* ---- Pinned memory. Each word has one writer at a time. ---- */
 
 /* The tag that follows every chunk on the wire, so that calls that differ between ranks are detected. */
 typedef struct arx_call_tag {
@@ -50,13 +50,13 @@ typedef struct arx_call_tag {
 typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUMMED, ARX_STAMPS } arx_stamp;
 
 /* Set in a doorbell's `length` when the outgoing chunks differ in length. `packs` then has their lengths, and
- * `length` is only that of the incoming chunks. */
+ * `length` applies only to the incoming chunks, before any compression. */
 #define ARX_UNEVEN (UINT64_C(1) << 63)
 
 /* Written by the kernel, to say that a round's chunks can be sent, and later that it has read the peers'. */
 typedef struct arx_doorbell {
   arx_call_tag tag;
-  uint64_t first;    /* the launch's first round: all earlier ones are consumed */
+  uint64_t first;    /* the launch's first round; the GPU has read the chunks of all earlier rounds */
   uint64_t length;   /* bytes in each chunk */
   uint64_t ready;    /* round + 1, once the chunks and the fields above are written */
   uint64_t consumed; /* round + 1, once the peers' chunks have been read */
@@ -65,7 +65,7 @@ typedef struct arx_doorbell {
   uint64_t padding[6 - ARX_STAMPS];
 } arx_doorbell;
 
-#define ARX_FAILED (UINT64_C(1) << 63) /* set in arx_signals.arrived once the communicator has failed */
+#define ARX_FAILED (UINT64_C(1) << 63) /* set in arx_signals.arrived when no more rounds will arrive */
 
 /* A word that the host writes, on a cache line of its own. */
 typedef struct arx_host_word {
@@ -91,7 +91,7 @@ typedef struct arx_fault {
 
 typedef struct arx_signals {
   arx_doorbell doorbells[ARX_EXCHANGES][ARX_SLOTS];
-  arx_host_word arrived[ARX_EXCHANGES]; /* the first round not arrived; with ARX_FAILED, no more will */
+  arx_host_word arrived[ARX_EXCHANGES]; /* the first round that has not arrived; see ARX_FAILED */
   arx_fault fault;
   arx_host_word hold_ns; /* for how long a failed kernel holds its stream: see api/hold.h */
 } arx_signals;
@@ -106,10 +106,11 @@ static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a chunk
 
 /* The round numbers live here and not in a launch's arguments, so that graphs can be replayed. */
 typedef struct arx_counters {
-  uint64_t next[ARX_EXCHANGES];       /* the next launch's first rounds */
-  uint64_t seen[ARX_EXCHANGES];       /* rounds below these are known to have arrived */
-  uint64_t failed;                    /* not 0 once any kernel has failed; never cleared */
-  uint64_t tickets, staged, finished; /* the running launch's progress; 0 between launches */
+  uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
+  uint64_t seen[ARX_EXCHANGES]; /* rounds below these are known to have arrived */
+  uint64_t failed;              /* not 0 once any kernel has failed; never cleared */
+  /* The running launch's tickets taken (device/collectives.cuh), rounds staged and rounds finished. */
+  uint64_t tickets, staged, finished; /* 0 between launches */
 } arx_counters;
 
 /* The part of a communicator that the kernels get, like NCCL's ncclDevComm. */
@@ -173,7 +174,7 @@ typedef struct arx_launch {
   unsigned blocks;
   bool stamps; /* take the arx_stamp timestamps */
   const char *in;
-  char *out;                            /* NULL if a two-shot sum is for another rank only */
+  char *out;                            /* NULL in a two-shot reduce whose root is another rank */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */
   uint64_t norm_batches;                /* batches of rows to normalise after the rounds; 0 for none */
   bool norm_collects; /* the norm reads the sum straight from the slots, and not from `out` */

@@ -18,7 +18,7 @@ typedef struct arx_tuning {
   uint64_t chunk;            /* ARX_CHUNK_KB in bytes, or 0 */
   uint64_t one_shot_bytes;   /* the largest all-reduce that takes one exchange */
   uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
-  uint64_t min_coded_shard;  /* shards are compressed from this size on; 0 for never */
+  uint64_t min_coded_shard;  /* bf16 shards are compressed from this size on; 0 for never */
 } arx_tuning;
 
 static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
@@ -45,8 +45,8 @@ static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *pa
 }
 
 /* The plan for a group of reduces. Normally their chunks are scattered to the roots together, like the shards
- * of a reduce-scatter. But a root then receives N - 1 times its sum's size. So a sum far larger than the
- * rest is "spread": it runs as a two-shot all-reduce, of which only the root keeps the result. */
+ * of a reduce-scatter. But with N ranks, a root then receives N - 1 times its sum's size. So a sum far larger
+ * than the rest is "spread": it runs as a two-shot all-reduce, of which only the root keeps the result. */
 typedef struct arx_reduce_plan {
   uint32_t spread; /* a bit for each root whose sum is spread */
   /* The plan of the unspread sums, with 0 rounds if there are none. Its signature is the whole call's. */

@@ -58,8 +58,9 @@ static int least_loaded(rank_set candidates, const int *load) {
   return best;
 }
 
-/* Builds the tree of `origin`, breadth first. `load` counts the chunks that each rank forwards. Of equally
- * near parents, a rank takes its predecessor on a ring, or else the least loaded, so that loads stay even. */
+/* Builds the tree of `origin`, breadth first. `load` counts the chunks that each rank forwards. If a rank has
+ * several equally near parents, it prefers its predecessor on a ring. Otherwise it takes the least loaded
+ * parent, so that loads stay even. */
 static void grow_tree(const rank_set *edges, const rank_set *behind, int origin, int *load, int *parent) {
   parent[origin] = origin;
   for (rank_set seen = only(origin), level = seen; level;) {

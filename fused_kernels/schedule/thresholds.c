@@ -52,7 +52,7 @@ arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *sampl
 #undef MEDIAN
   /* A TCP link reports no rate, and its sends complete in batches, so only the bursts' times are usable. */
   if (network->tcp) return (arx_speed){hops * TCP_HOP_NS, burst, true};
-  /* The result is no faster than the ports' rate, and no slower than the fastest whole burst. */
+  /* Take the faster of the two measurements, but never a speed above the ports' rate. */
   uint64_t measured = arx_min(at_pace, burst);
   return (arx_speed){hops * RDMA_HOP_NS, arx_max(measured, at_port_rate), measured > at_port_rate};
 }

@@ -1,8 +1,9 @@
 /* The sizes at which a call changes its plan: one exchange ("shot") or two, the chunk size, and compression
  * ("coding"). They are fixed when the communicator is created, from the latency and bandwidth of its links.
  *
- * The latency is taken from the number of hops. The bandwidth is the ports' rate, unless the ranks have
- * measured a steady lower one. Neither changes when the machine is busy. */
+ * The latency is taken from the number of hops. Over RDMA, the bandwidth is the ports' rate, unless the ranks
+ * have measured a steady lower rate, so a busy machine does not change it. Over TCP, the bandwidth comes from
+ * timed bursts of gathers (proxy/probe.c). */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_THRESHOLDS_H
 #define ARX_FUSED_KERNELS_SCHEDULE_THRESHOLDS_H
 
@@ -41,7 +42,7 @@ typedef struct arx_speed {
 /* Estimates the links' speed. `samples` has one entry for each rank. */
 arx_speed arx_estimate_speed(const arx_network *network, const arx_sample *samples);
 
-/* Sets the fields of `tuning` that follow from the speed. */
+/* Sets the fields of `tuning` that depend on the speed. */
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning);
 
 /* Writes the thresholds, and the speed that they come from, as text for the log. */

@@ -8,7 +8,7 @@
  * a time and must not overlap on the GPU: use one stream, or order the streams with events. Buffers
  * are device memory, and need only be aligned to their element.
  *
- * A collective that fails on the GPU blocks its stream, so that nothing takes its output for a result. The
+ * A collective that fails on the GPU blocks its stream, so that no later work uses its output. The
  * communicator stays failed: arx_comm_status and every later call return the cause. After ARX_HOLD_S (5 s)
  * the stream ends in a CUDA error, as does the whole context. To recover instead, poll arx_comm_status while
  * you wait for the stream, and abort or destroy the communicator when it fails. The stream then goes on, and
@@ -56,9 +56,9 @@ arx_status arx_comm_destroy(arx_comm *comm);
  * call it. arx_comm_destroy is still needed. */
 void arx_comm_abort(arx_comm *comm);
 
-/* Returns ARX_OK, or why the communicator failed. Does not synchronise, and any thread may call it. Once this
- * has returned an error, a program that polls all its communicators has the time in the environment variable
- * ARX_HOLD_ASKED_S (120 s), in place of ARX_HOLD_S, to abort before the CUDA context ends. */
+/* Returns ARX_OK, or why the communicator failed. Does not synchronise, and any thread may call it. After it
+ * returns an error, abort before the CUDA context ends. A program that polls all its communicators gets
+ * ARX_HOLD_ASKED_S (120 s) for that; others get ARX_HOLD_S. Both are environment variables. */
 arx_status arx_comm_status(const arx_comm *comm);
 
 typedef struct arx_comm_info {

@@ -24,7 +24,7 @@ ONE_SHOT_BYTES = 512 * KIB
 NO_PREFETCH: tuple[Sequence[int], Sequence[int]] = ((), ())
 
 _prefetch = NO_PREFETCH
-# The communicator of this process's one ArxCommunicator. A second is allowed only once the first has failed.
+# The communicator of this process's one ArxCommunicator. Another is allowed once this one fails or closes.
 _current: Communicator | None = None
 
 
@@ -74,7 +74,7 @@ class _Ext:
             raise Error(f"input has dtype {found}, but must be bfloat16; arx.Communicator takes others")
 
     def failed(self) -> bool:
-        """Whether the communicator has failed. It polls Communicator.check, with the same effects."""
+        """Whether the communicator has failed. Asking has the same effects as Communicator.check."""
         return self.communicator.status != Status.OK
 
 
@@ -158,7 +158,7 @@ class ArxCommunicator:
         return None
 
 
-# A result of moe_finalize_rs that rs_finish has yet to collect. Any other collective discards it.
+# A result of moe_finalize_rs that rs_finish has yet to collect. BigExt's next collective discards it.
 class _Ticket(NamedTuple):
     number: int
     stream: int

@@ -73,7 +73,7 @@ static PyObject *construct(PyTypeObject *type, PyObject *args, PyObject *Py_UNUS
   return (PyObject *)self;
 }
 
-/* Frees the Python object, but not an open communicator: a CUDA graph may still use that. */
+/* Frees the Python object, but not an open communicator: a CUDA graph may still use the communicator. */
 static void deallocate(handle *self) {
   PyTypeObject *type = Py_TYPE((PyObject *)self);
   Py_DECREF(self->dtypes);
@@ -116,9 +116,9 @@ static PyObject *begin_teardown(handle *self, PyObject *Py_UNUSED(unused)) {
   Py_RETURN_NONE;
 }
 
-/* Gives up a failed communicator without freeing it, since a graph may still use it. Returns whether it is
- * closed or has failed. This does not count as the program's check for errors, so a failure that the program
- * has not seen keeps its stream blocked. */
+/* Gives up a failed communicator without freeing it, since a graph may still use it. Returns whether the
+ * communicator is closed or has failed. This does not count as the program's check for errors, so a failure
+ * that the program has not seen keeps its stream blocked. */
 static PyObject *abandon_if_failed(handle *self, PyObject *Py_UNUSED(unused)) {
   if (!self->comm) Py_RETURN_TRUE;
   if (!self->api.comm_peek_status(self->comm)) Py_RETURN_FALSE;

@@ -1,4 +1,4 @@
-/* Reads and checks tensors. Each attribute costs about 0.1 us, so only five are read from a valid tensor. */
+/* Reads and checks tensors. Each attribute costs about 0.1 us, so tensor_read reads only five. */
 #include "python/native/native.h"
 
 static PyObject *get_device, *is_contiguous, *data_ptr, *dtype, *shape, *element_size, *is_conj;
