@@ -9,10 +9,10 @@
 
 static const char run_help[] =
     "Usage: arx run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
-    "Becomes COMMAND, with NCCL on arx's plugins, and all-reduce, reduce-scatter and all-gather on arx's\n"
-    "kernels. Start every rank of a job with the same options.\n\n"
-    "With --boxes, run the same command on each box. arx finds the rest, sets RANK, MASTER_ADDR and the\n"
-    "like, adds the multi-node flags of vLLM, SGLang and torchrun, and stops all boxes when one fails.\n\n";
+    "Runs COMMAND in place of this process. NCCL uses arx's plugins, and arx's kernels do all-reduce,\n"
+    "reduce-scatter and all-gather. Start every rank of a job with the same options.\n\n"
+    "With --boxes, run the same command on each box. arx finds the others, sets RANK, MASTER_ADDR and\n"
+    "the like, adds the multi-node flags of vLLM, SGLang and torchrun, and stops all boxes if one fails.\n\n";
 
 static const char env_help[] =
     "Usage: arx env [OPTION...]\n\n"
@@ -48,7 +48,7 @@ static const arx_option run_options[] = {
     {"wait", "S", "Seconds to wait for all boxes to come (300)", read_job_option, &job.wait_s, 1, LONGEST_S},
     {"silence", "S", "Seconds after which a box that no longer answers ends the job (120)", read_job_option,
      &job.silence_s, 2, LONGEST_S},
-    {"grace", "S", "Seconds from the end of the head's COMMAND to SIGTERM, and again to SIGKILL (10)",
+    {"grace", "S", "Seconds from the head's exit to SIGTERM on the others, and then to SIGKILL (10)",
      read_job_option, &job.grace_s, 0, LONGEST_S},
     {0}};
 

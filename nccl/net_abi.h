@@ -1,4 +1,4 @@
-/* NCCL's net plugin interface, versions 8 and 11. Every release from 2.22 to 2.30 loads one of them. */
+/* NCCL's net plugin interface, versions 8 and 11. Every release from 2.22 to 2.32 loads one of them. */
 #ifndef ARX_NCCL_NET_ABI_H
 #define ARX_NCCL_NET_ABI_H
 

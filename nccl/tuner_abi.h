@@ -1,4 +1,4 @@
-/* NCCL's tuner interface, versions 3 to 5. Every release from 2.22 to 2.30 loads one of them. */
+/* NCCL's tuner interface, versions 3 to 5. Every release from 2.22 to 2.32 loads one of them. */
 #ifndef ARX_NCCL_TUNER_ABI_H
 #define ARX_NCCL_TUNER_ABI_H
 

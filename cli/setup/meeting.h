@@ -34,7 +34,8 @@ enum { SETUP_UDP_HEADERS = 48 /* IPv6's and UDP's, in bytes */ };
 /* Opens the broadcast sockets of every port. They stay open until the process ends. */
 arx_status setup_open_channels(const setup_box *box, arx_error *error);
 
-/* Sends a message to all boxes on the port's segment, unreliably. A nonzero `mtu` pads it to that size. */
+/* Sends a message to all boxes on the port's cable or switch, unreliably. If `mtu` is not 0, the message is
+ * padded to fill that MTU. */
 void setup_broadcast(const setup_box *box, unsigned port, const void *bytes, size_t length, size_t mtu);
 
 /* Reads the port's next message without blocking. Returns its untruncated length, or -1 if there is none. */

@@ -1,5 +1,5 @@
 // What all threads of a CUDA block do together. Like the other kernel headers, this one must be included
-// after gpu.cuh or its CPU counterpart.
+// after gpu.cuh or tests/collectives/cpu.h.
 #ifndef ARX_FUSED_KERNELS_DEVICE_BLOCK_CUH
 #define ARX_FUSED_KERNELS_DEVICE_BLOCK_CUH
 

@@ -9,7 +9,7 @@
 #include "fused_kernels/schedule/geometry.h"
 
 #define ARX_DEVICE __device__ __forceinline__
-#define ARX_RARE __device__ __noinline__
+#define ARX_RARE __device__ __noinline__  // for slow paths
 #define ARX_BLOCK_SHARED __shared__
 #define ARX_UNROLL _Pragma("unroll")
 #define ARX_NO_UNROLL _Pragma("unroll 1")

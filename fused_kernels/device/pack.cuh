@@ -1,5 +1,5 @@
 // A pack is the sixteen bytes that a thread moves at a time. This file moves packs at any alignment, and
-// turns them into floats and back. Include it after gpu.cuh or its CPU counterpart.
+// turns them into floats and back. Include it after gpu.cuh or tests/collectives/cpu.h.
 #ifndef ARX_FUSED_KERNELS_DEVICE_PACK_CUH
 #define ARX_FUSED_KERNELS_DEVICE_PACK_CUH
 
@@ -61,7 +61,8 @@ ARX_RARE void fill_with_nan(Span to) {
   for (int at = first_offset(); at < to.bytes; at += kSweep) to.store(at, nan_pack());
 }
 
-// Calls put(offset, pack) for the first `length` bytes of `from`, with several loads in flight.
+// Calls put(offset, pack) for all of `from`, and then with zeros up to `length`, which is at least
+// from.bytes. Keeps several loads in flight.
 template <typename Put>
 ARX_DEVICE void read_span(Span from, int length, Put put) {
   constexpr int kDepth = 4;
@@ -113,7 +114,7 @@ struct Floats {
     ARX_UNROLL
     for (int i = 0; i < 4; i++) {
       if constexpr (kType == ARX_FP32) {
-        pack.word[i] = value[i] == value[i] ? bits_of(value[i]) : 0x7fffffffU;
+        pack.word[i] = value[i] == value[i] ? bits_of(value[i]) : 0x7fffffffU;  // the same bits for any NaN
       } else if constexpr (kType == ARX_BF16) {
         pack.word[i] = to_bf16_pair(value[2 * i], value[2 * i + 1]);
       } else {

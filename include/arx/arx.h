@@ -57,8 +57,9 @@ arx_status arx_comm_destroy(arx_comm *comm);
 void arx_comm_abort(arx_comm *comm);
 
 /* Returns ARX_OK, or why the communicator failed. Does not synchronise, and any thread may call it. After it
- * returns an error, abort before the CUDA context ends. A program that polls all its communicators gets
- * ARX_HOLD_ASKED_S (120 s) for that; others get ARX_HOLD_S. Both are environment variables. */
+ * returns an error, call arx_comm_abort in time, or the failed collective ends the CUDA context. A program
+ * that polls all its communicators has ARX_HOLD_ASKED_S (120 s) for that; others have ARX_HOLD_S. Both are
+ * environment variables. */
 arx_status arx_comm_status(const arx_comm *comm);
 
 typedef struct arx_comm_info {
@@ -94,9 +95,10 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
 
 /* The last step of a mixture-of-experts layer. Row t starts as fp32 shared[t], takes one fused
  * multiply-add of weights[t][k] and experts[pos[t][k]] for each k in order, and is rounded to bf16.
- * With `scales`, the multiplier is the fp32 product weights[t][k] x scales[row][column / 128].
+ * With `scales`, the multiplier is the fp32 product weights[t][k] x scales[pos[t][k]][column / 128].
  * Rows from `tokens` to `padded_tokens` are +0. A `pos` outside `expert_rows` fails the communicator.
- * `hidden` is a multiple of 8, or of 128 with `scales`. To scatter, `padded_tokens` is a multiple of N. */
+ * `hidden` is a multiple of 8, or of 128 with `scales`. For the reduce-scatter, `padded_tokens` is a
+ * multiple of N. */
 typedef struct arx_moe {
   const void *experts;  /* [expert_rows][hidden]: bf16, or FP8 e4m3 when `scales` is given */
   const float *scales;  /* [expert_rows][hidden / 128], or NULL */

@@ -1,5 +1,5 @@
-/* Everything that crosses the wire, besides arx_port, arx_node and what status_reply.h puts in a reply. Any
- * change needs a new ARX_WIRE_VERSION. */
+/* The transport's wire formats; docs/internals.md lists the other types that cross the wire. Any change
+ * needs a new ARX_WIRE_VERSION. */
 #ifndef ARX_TRANSPORT_COMMON_PROTOCOL_H
 #define ARX_TRANSPORT_COMMON_PROTOCOL_H
 
@@ -59,8 +59,9 @@ typedef struct arx_envelope {
   uint16_t type, credits; /* `credits`: returned with SMALL and BULK; see take_owed in forward/relay.c */
 } arx_envelope;
 
-/* A lane's three queues: for CTS frames, for data ("bulk") frames, and for RDMA writes. Frames go into
- * buffers ("slots") at the far end, and the sender holds a credit for each free slot. */
+/* A lane's three queues: for clear-to-send (CTS, or "small") frames, for data ("bulk") frames, and for RDMA
+ * writes. Frames go into buffers ("slots") at the far end, and the sender holds a credit for each free
+ * slot. */
 typedef enum arx_queue { ARX_SMALL, ARX_BULK, ARX_WRITES, ARX_QUEUES } arx_queue;
 enum { ARX_FRAME_QUEUES = 2 };
 
@@ -118,7 +119,7 @@ typedef struct arx_control {
   uint8_t type, fence_count, direct_count, unused;
   uint8_t quiesced;     /* CLOSE and CLOSED: none of the flow's writes is in flight */
   uint8_t lost, ending; /* CLOSE: what arx_flow_is_lost and arx_flow_how_ended give at the far end */
-  uint8_t status;       /* CLOSE: with `text`, the far end's error */
+  uint8_t status;       /* CLOSE: with `text`, the error that the far end is to report */
   char text[ARX_ERROR_BYTES];
 } arx_control;
 

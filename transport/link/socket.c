@@ -5,8 +5,8 @@
 
 #include "transport/link/internal.h"
 
-/* The sizes of a socket's buffers. The kernel backs only the pages that are touched, and an RDMA lane sends
- * so little on its socket that it uses only a few. */
+/* The sizes of an arx_socket's buffers in user space. Only the pages that are touched take up memory, and an
+ * RDMA lane sends so little on its socket that it touches only a few. */
 enum { IN_BYTES = 256 << 10, OUT_BYTES = 512 << 10 };
 static_assert(IN_BYTES >= 2 * (sizeof(arx_envelope) + ARX_BULK_BYTES),
               "a partial message leaves room for its end");
