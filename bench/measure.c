@@ -53,7 +53,7 @@ static void batch_free(const batch *calls) {
 }
 
 /* Makes two calls, since the first has to set up connections. Returns the second call's microseconds on the
- * slowest rank, or 0 if NCCL has ruled the choice out. */
+ * slowest rank, or 0 if NCCL does not allow the requested algorithm and protocol. */
 static double time_one_call(const workload *load, result *row) {
   enqueue_calls(load, 1);
   gpu_record_event(0);
@@ -85,7 +85,7 @@ static double over_ranks(const double *times, size_t stride, int world) {
   return answers[plan.average];
 }
 
-/* Collective: the statistics of the batches' times, each combined over the ranks. */
+/* On all ranks: returns the statistics of the batches' times, each combined over the ranks. */
 static statistics combine(const workload *load, double *samples) {
   const size_t repeats = (size_t)plan.repeats;
   static double all[ARX_MAX_RANKS * MAX_REPEATS];
@@ -96,7 +96,7 @@ static statistics combine(const workload *load, double *samples) {
   return statistics_of(samples, (int)repeats);
 }
 
-/* Collective: the bytes that all boxes have sent so far, relayed bytes included. */
+/* On all ranks: returns the bytes that all boxes have sent so far, relayed bytes included. */
 static uint64_t sent_bytes(void) {
   arx_lane_report lanes[MAX_LANES];
   uint64_t bytes = 0;

@@ -18,7 +18,7 @@ arx_line series_title(const result *like);
 void results_write(const char *path);
 void results_read(const char *path);
 
-/* Collective: stores each rank's host name, CPU, GPU and system in results->boxes. */
+/* On all ranks: stores each rank's host name, CPU, GPU and system in results->boxes. */
 void manifest_gather(void);
 
 /* Writes manifest.json, and returns its contents, which the caller releases. */

@@ -97,7 +97,7 @@ static bool watch(pid_t pid) {
   }
 }
 
-/* Collective: sets the run's message to the earliest failure's. Returns the rank that failed first. */
+/* On all ranks: sets the run's message to the earliest failure's. Returns the rank that failed first. */
 static int agree_on_cause(void) {
   const uint64_t failed_at = atomic_load(&worker.run->failed_at);
   failure mine = {.age = failed_at ? arx_now() - failed_at : 0}, all[ARX_MAX_RANKS];
@@ -133,7 +133,7 @@ static void run_worker(void) {
   unlink(worker.log_path);
 }
 
-/* Collective: whether all ranks have the same tuner settings and table. Ranks that differ would hang. */
+/* On all ranks: whether they have the same tuner settings and table. Ranks that differ would hang. */
 static bool tuners_agree(void) {
   static arx_policy policy;
   arx_error mine = {0}, all[ARX_MAX_RANKS];

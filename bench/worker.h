@@ -3,7 +3,7 @@
  * process, and because an earlier back end's idle threads would spin, and take CPU time from the one being
  * measured.
  *
- * On a failure these functions call die(). All ranks must call those marked "collective". */
+ * On a failure these functions call die(). Every rank must call those marked "on all ranks". */
 #ifndef ARX_BENCH_WORKER_H
 #define ARX_BENCH_WORKER_H
 
@@ -23,7 +23,7 @@ extern struct worker {
   int table_channels;        /* the channel count that the table was measured with, or 0 */
 } worker;
 
-/* supervisor.c, collective: does each run of the plan. Returns whether no run failed or gave wrong values. */
+/* supervisor.c, on all ranks: does each run of the plan. Returns false if one failed or gave wrong values. */
 bool supervise(void);
 
 /* worker.c: does the run and exits. */
@@ -89,11 +89,11 @@ check_result workload_check(const workload *load);
 
 /* ---- calls.c: the worker's communicator, whether NCCL's or arx's ---- */
 
-/* Collective: these create and destroy the communicators. */
+/* On all ranks: these create and destroy the communicators. */
 void calls_open(void);
 void calls_close(void);
 
-/* Collective: makes later NCCL calls use `choice`. Returns their communicator's details, from NCCL's log. */
+/* On all ranks: makes later NCCL calls use `choice`. Returns their communicator's details from NCCL's log. */
 const nccl_setup *calls_choose(arx_choice choice);
 
 /* Queues one call of the workload's operation on the GPU's stream. */
@@ -113,7 +113,7 @@ extern struct last_tuning {
   int algorithm, protocol;   /* what the call ran with, or ARX_AUTO when unknown */
 } last_tuning;
 
-/* ---- The measurements. All are collective. ---- */
+/* ---- The measurements, each called on all ranks ---- */
 
 /* measure.c: times and checks a workload. The caller sets the fields that identify `row`, and this adds the
  * figures, which are equal on all ranks. Returns false if NCCL has ruled the row's choice out. */

@@ -6,8 +6,9 @@
 #include "interposer/report.h"
 #include "interposer/watcher.h"
 
-/* Refuses a call for NCCL if arx's communicator has failed, since NCCL would wait for the failed peer. If
- * NCCL has seen the failure too, the call goes on, and NCCL returns its own error. */
+/* Keeps a call from reaching NCCL if arx's communicator has failed, since NCCL would wait for the failed
+ * peer. The call does reach NCCL if NCCL has seen the failure too, and so will return its own error, or if
+ * the program has given up on the peers (ARX_GIVES_UP_PEERS). */
 static nccl_result refuse_if_broken(arx_shadow *shadow, arx_comm *arx) {
   if (arx_has_given_up_peers(atomic_load(&shadow->phase)) || !arx_kernels.arx_comm_is_broken(arx) ||
       arx_nccl_failed(arx_shadow_poll(shadow)))
@@ -54,8 +55,9 @@ static nccl_result submit(arx_call *call) {
   return arx_group_note(result);
 }
 
-/* COLLECTIVE defines a collective and its nccl*Config variant. `members` has the arx_call's function and its
- * fields from `op` on. The remaining arguments are the collective's parameters after NCCL_DATA. */
+/* COLLECTIVE defines a collective and its nccl*Config variant. `members` is a list in parentheses: the value
+ * of arx_call.function, then the values of `op` and the later fields. The remaining arguments are the
+ * collective's parameters after NCCL_DATA. */
 #define MEMBERS(function, ...) function, comm, stream, in, out, count, type, __VA_ARGS__
 #define COLLECTIVE(name, members, ...)                                                      \
   nccl_result name(NCCL_DATA, __VA_ARGS__) { return submit(&(arx_call){MEMBERS members}); } \

@@ -28,7 +28,8 @@ static uint64_t hash_of(const nccl_id *id) {
 /* Ties a shadow to the communicator that NCCL wrote to `*made`, and adds it to the look-up table. */
 static void adopt(arx_shadow *shadow, nccl_comm *made, int device) {
   shadow->device = device;
-  if (!arx_in_group()) shadow->destination = made; /* by a group's end, the program may have moved `*made` */
+  /* In a group, set-up waits for ncclGroupEnd, and by then `made` may no longer be a valid pointer. */
+  if (!arx_in_group()) shadow->destination = made;
   atomic_store(&shadow->real, *made);
   arx_shadow_list(shadow);
 }

@@ -2,7 +2,7 @@
  *
  * The interposer uses NCCL's all-gather to set a communicator up. A rank without the interposer would match
  * that with its own first collective, and get a wrong result with no error. So the plugin refuses to connect
- * the two kinds of rank. It has two checks. */
+ * a rank under the interposer to one without it, by the two checks below. */
 #ifndef ARX_NET_PLUGIN_INTERPOSED_H
 #define ARX_NET_PLUGIN_INTERPOSED_H
 
@@ -18,9 +18,9 @@ void arx_interposed_publish(const void *context, uint64_t comm_id, bool interpos
 void arx_interposed_withdraw(const void *context);
 
 /* The first check fails if another rank has published the opposite `interposed`. It is needed because the
- * interposer's all-gather and the other rank's first collective may use different connections. The two then
- * never get each other's handles, so the second check never runs, and NCCL would wait for ever. The call can
- * block for a second while lanes come up. */
+ * interposer's all-gather and the other rank's first collective may use different connections. The two ranks
+ * then never get each other's handles, so the second check never runs, and NCCL would wait for ever. This
+ * function can block for up to a second while lanes come up. */
 arx_status arx_interposed_check_published(const void *context, arx_error *error);
 
 /* The second check: the listener stamps its connection handle, and the connecting rank compares the stamp.

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-/* Scores are even, so that the 1 that arx_pair_ports adds for the same PCIe root only breaks ties. */
+/* The scores go in steps of 2. arx_pair_ports adds 1 for the same PCIe root, which thus only breaks ties. */
 static int score_of(const arx_address *local, const arx_address *remote) {
   if (!arx_address_same_subnet(local, remote)) return 0; /* usable only with a route added by hand */
   if (arx_address_is_link_local(local)) return ARX_SHARED_SUBNET;

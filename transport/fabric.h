@@ -73,8 +73,8 @@ arx_status arx_connect_over(const void *handle, int lane, arx_flow **flow, arx_e
 
 /* arx_connect and arx_flow_ready in one, for a caller with nowhere to keep the flow meanwhile. The attempt's
  * state is kept in `handle`, and `*flow` is set only with ARX_OK. On failure `*lost` is as arx_flow_is_lost,
- * and every later call with that handle fails at once. An attempt that is no longer polled is closed by
- * arx_connect_abandon for its `owner`, or after ARX_ACCEPT_TIMEOUT_S. */
+ * and every later call with that handle fails at once. `owner` is only a tag. An attempt that is no longer
+ * polled is closed by arx_connect_abandon with the same tag, or after ARX_ACCEPT_TIMEOUT_S. */
 arx_status arx_connect_poll(void *handle, const void *owner, arx_flow **flow, bool *lost, arx_error *error);
 void arx_connect_abandon(const void *owner, const arx_error *reason);
 

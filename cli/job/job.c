@@ -23,7 +23,7 @@ static int die_of(int number) {
   return JOB_SIGNAL_STATUS + number;
 }
 
-/* Sends or receives the plan over a Unix socket, together with the sockets of its star. */
+/* Sends or receives the plan over a Unix socket, together with its TCP connections to other boxes. */
 static bool transfer_plan(int channel, job_plan *plan, bool is_receiver) {
   int count = 0;
   _Alignas(struct cmsghdr) char control[CMSG_SPACE(sizeof plan->star.sockets)] = {0};
@@ -90,8 +90,8 @@ static int supervise(const job_options *options, job_plan *plan) {
   return died_as_asked ? die_of(stop_signal) : WEXITSTATUS(status);
 }
 
-/* Sets the variables that the user has not set, adds the flags, and runs the command. Of the data from other
- * boxes, only numbers get into a variable or a flag, never text. */
+/* Adds the environment variables and command-line flags that the user has not given, and runs the command.
+ * Other boxes supply only numbers for these, never text. */
 static int run(job_options *options, job_plan *plan) {
   const job_interface *interface = &plan->interface;
   const arx_line head =

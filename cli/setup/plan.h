@@ -2,7 +2,8 @@
  * the lanes, their /24 subnets, and the routes between them. IPv4 addresses are in host byte order.
  *
  * Throughout cli/setup, a "port" is one network interface: a Spark's physical port has two, one on each PCIe
- * root. The "pool" is the range of addresses from which subnets are taken. */
+ * root. A "lane" is the set of ports that share a subnet, so on a switch it can join many boxes. The
+ * "pool" is the range of addresses from which subnets are taken. */
 #ifndef ARX_CLI_SETUP_PLAN_H
 #define ARX_CLI_SETUP_PLAN_H
 
@@ -28,7 +29,7 @@ typedef struct setup_port {
   uint32_t addresses[SETUP_MAX_ADDRESSES]; /* its /24 addresses in the pool, which a plan may keep; 0: none */
   uint8_t root;                            /* its PCIe root */
   uint8_t carrier : 1, heard : 1;          /* `heard`: a message from another box has come in on it */
-  uint16_t mtu; /* the largest test frame that came from all boxes on the segment */
+  uint16_t mtu; /* the largest MTU at which probes arrived from every other box on the segment */
 } setup_port;
 
 typedef struct setup_record {

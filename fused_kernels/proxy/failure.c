@@ -134,7 +134,7 @@ static void name_round(const arx_exchange_state *state, uint64_t round, char *te
 
 void arx_fail_peer_gone(arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live) {
   char round[160];
-  /* Name the round that lacks the peer's chunk; if no round is waiting, the last one that was rung. */
+  /* Name the round that lacks the peer's chunk; if no round is waiting, the last one that a kernel began. */
   name_round(state, arx_max(live->done, state->arrived - (state->arrived == state->rung)), round,
              sizeof round);
   bool left = arx_flow_how_ended(live->flow) == ARX_ENDED_BY_PEER;

@@ -4,7 +4,7 @@
 #include "fused_kernels/proxy/failure.h"
 
 enum {
-  BURSTS = 4, /* a burst is ARX_MAX_BLOCKS gather rounds, rung at once */
+  BURSTS = 4, /* a burst is ARX_MAX_BLOCKS gather rounds, begun at once */
   SMALL_CHUNK = 1 << 10,
   BURST_CHUNK = 64 << 10,
   SENDS_PER_INTERVAL = 4,

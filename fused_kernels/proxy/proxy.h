@@ -70,7 +70,7 @@ typedef struct arx_proxy {
 
   /* Shared with other threads. */
   _Atomic uint64_t timeout_ns;  /* how long a round may take to arrive; 0 for no limit */
-  atomic_bool leaving, drained; /* arx_proxy_stop has been called; all rung rounds are done */
+  atomic_bool leaving, drained; /* arx_proxy_stop has been called; all rounds begun are done */
   atomic_bool failed;           /* stored with release order, after `failure` is written */
   atomic_bool warned;           /* `failure` has been logged as a warning, or needs no warning */
   pthread_mutex_t failure_lock;

@@ -87,7 +87,7 @@ struct arx_flow {
 
   arx_node_address peer_address; /* kept, since the peer may drop off the map */
   uint64_t peer;
-  const void *owner;            /* as given to arx_connect_poll */
+  const void *owner;            /* the tag given to arx_connect_poll */
   bool owned;                   /* arx_connect_poll began the flow (`owner` may still be NULL) */
   uint64_t polled_at;           /* the last arx_connect_poll, while that attempt is pending; or 0 */
   int only_lane;                /* the id of the only lane that it may use, or -1 */

@@ -47,7 +47,7 @@ static void time_out(arx_flow *flow) {
 static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
-  if (!flow->waiting_since) return; /* the limits start at the owner's first arx_flow_ready */
+  if (!flow->waiting_since) return; /* the limits start at the first call of arx_flow_ready */
   /* A listener has no peer to hear from. So `heard_at` is when the listener last seemed reachable. */
   if (!arx_wireup_is_isolated(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
     flow->heard_at = c->now;
@@ -60,7 +60,7 @@ static void await_sender(arx_flow *flow) {
                   c->config.accept_timeout / ARX_SECOND);
 }
 
-/* Keeps a sender on the best route. `settled` is the result of arx_wireup_settled. */
+/* Keeps a sender on the best route. `settled` is false while lanes are still coming up. */
 static void follow_map(arx_flow *flow, bool settled) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
@@ -87,7 +87,8 @@ static bool waits_for_frozen_peer(arx_flow *flow, bool connected) {
          (connected || c->now < flow->waiting_since + c->config.accept_timeout);
 }
 
-/* Whether the flow has ARX_FLOW_PREPOSTED, its peer has not closed it, and no caller waits (arx_await). */
+/* Whether the flow's receives have no time limit for now: they were posted ahead of need
+ * (ARX_FLOW_PREPOSTED), no caller waits for one (arx_await), and the peer has not closed the flow. */
 static bool is_idle_preposted(const arx_flow *flow) {
   return flow->preposted && flow->state != ARX_FLOW_DRAINING &&
          atomic_load_explicit(&flow->awaited, memory_order_relaxed) <= arx_flow_completed(flow);

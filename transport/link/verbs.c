@@ -1,7 +1,7 @@
 /* An RDMA lane's traffic: posting requests and acting on their completions.
  *
- * The provider's post and poll calls hold the barriers between this thread and the NIC: what was stored
- * before a post is what the NIC reads, and what a completion announces is there to be read. */
+ * No memory barriers are needed here, since the verbs provider's post and poll calls include them: the NIC
+ * sees what was stored before a post, and this thread sees the data once it has polled the completion. */
 #include <arpa/inet.h>
 #include <errno.h>
 #include <string.h>
@@ -11,7 +11,7 @@
 /* A failed completion has no opcode, so a wr_id holds the request's queue and, for a receive, RECEIVE and the
  * slot. */
 enum { QUEUE_MASK = 3, RECEIVE = 4, SLOT_SHIFT = 3, BATCH = 16 };
-#define FLUSH_LIMIT (100 * ARX_MS)
+#define FLUSH_LIMIT (100 * ARX_MS) /* how long drain() waits for a closing lane's flush */
 /* The limit when the previous lane's flush never came: the device is dead, or does not flush. */
 #define FLUSH_LIMIT_AGAIN (2 * ARX_MS)
 enum { STRIPES_TIMED = 32 /* stripes between updates of ns_per_mib */, OUTLIER = 16 };
@@ -220,7 +220,7 @@ void arx_verbs_watch(arx_lane *lane) {
   uint64_t posted = 0, finished = 0;
   for (int which = 0; which < ARX_QUEUES; which++)
     posted += qps->queues[which].posted, finished += qps->queues[which].finished;
-  /* A frozen peer posts no receives, and the hardware waits for one. */
+  /* A stalled lane is not at fault: its peer is frozen and posts no receives, so sends cannot complete. */
   if (finished == posted || finished != qps->finished_before || lane->stalled)
     qps->moved_at = c->now;
   else if (late)
