@@ -6,6 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/file.h"
 #include "base/settings.h"
 
 static bool take_number(const char **text, unsigned long *number) {
@@ -57,14 +58,6 @@ arx_status arx_setting_cores(cpu_set_t *cores, bool *inherits, arx_error *error)
 
 enum { LINE_BYTES = 4096 };
 
-static bool read_line(const char *path, char line[LINE_BYTES]) {
-  FILE *file = fopen(path, "re");
-  if (!file) return false;
-  bool ok = fgets(line, LINE_BYTES, file) != NULL;
-  fclose(file);
-  return ok;
-}
-
 static cpu_set_t intersect(const cpu_set_t *a, const cpu_set_t *b) {
   cpu_set_t cores;
   CPU_AND(&cores, a, b);
@@ -82,7 +75,7 @@ static cpu_set_t without_isolated(const char *folder, const cpu_set_t *allowed, 
   char path[PATH_MAX], line[LINE_BYTES];
   cpu_set_t isolated;
   snprintf(path, sizeof path, "%s/isolated", folder);
-  if (!read_line(path, line) || !arx_cores_parse(line, &isolated)) return *allowed;
+  if (!arx_read_line(path, line, sizeof line) || !arx_cores_parse(line, &isolated)) return *allowed;
   isolated = without(&isolated, own);
   return without(allowed, &isolated);
 }
@@ -95,7 +88,7 @@ static bool keep_fastest(const char *folder, const char *file, cpu_set_t *cores)
     if (!CPU_ISSET(core, cores)) continue;
     char path[PATH_MAX], line[LINE_BYTES];
     snprintf(path, sizeof path, "%s/cpu%d/%s", folder, core, file);
-    if (!read_line(path, line) || !(speeds[core] = strtoul(line, NULL, 10))) return false;
+    if (!arx_read_line(path, line, sizeof line) || !(speeds[core] = strtoul(line, NULL, 10))) return false;
     if (speeds[core] > best) best = speeds[core];
   }
   for (int core = 0; core < CPU_SETSIZE; core++)

@@ -10,6 +10,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "topology/ports.h"
 #include "topology/verbs.h"
 
@@ -18,15 +19,6 @@ enum { GIDS_READ = 256, TCP_MEGABITS = 10000 /* the rate assumed for TCP, and wh
 /* Marks the list as partial if a call failed for lack of descriptors or memory. */
 static void note_shortage(arx_ports *ports, int number) {
   ports->partial |= number == EMFILE || number == ENFILE || number == ENOMEM || number == ENOBUFS;
-}
-
-static bool read_line(const char *path, char *line, int capacity) {
-  FILE *file = fopen(path, "re");
-  if (!file) return false;
-  bool ok = fgets(line, capacity, file) != NULL;
-  fclose(file);
-  if (ok) line[strcspn(line, "\n")] = '\0';
-  return ok;
 }
 
 static int preference(const arx_address *address) {
@@ -101,10 +93,10 @@ static bool read_gid(const arx_verbs *verbs, struct ibv_context *context, uint8_
     const char *device = context->device->name;
     snprintf(path, sizeof path, "/sys/class/infiniband/%s/ports/%d/gid_attrs/types/%d", device, number,
              index);
-    if (!read_line(path, type, sizeof type) || !strstr(type, "v2")) return false;
+    if (!arx_read_line(path, type, sizeof type) || !strstr(type, "v2")) return false;
     snprintf(path, sizeof path, "/sys/class/infiniband/%s/ports/%d/gid_attrs/ndevs/%d", device, number,
              index);
-    if (!read_line(path, netdev, IF_NAMESIZE) || verbs->query_gid(context, number, index, &entry.gid))
+    if (!arx_read_line(path, netdev, IF_NAMESIZE) || verbs->query_gid(context, number, index, &entry.gid))
       return false;
   }
   memcpy(address->bytes, entry.gid.raw, sizeof address->bytes);

@@ -1,9 +1,10 @@
 /* Replies to status requests. */
-#include <errno.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "transport/state.h"
 
 #define COPY(to, from) snprintf(to, sizeof(to), "%.*s", (int)sizeof(to) - 1, from)
@@ -102,9 +103,11 @@ static void *run_callbacks(const arx_fabric *f, arx_status_reply *reply, char *n
 }
 
 /* Names the program by the first word of argv[0] alone: setproctitle can put a whole command line there,
- * secrets included. */
+ * secrets included. The kernel makes the copy, since another thread may be setting the title. */
 static void name_program(arx_status_reply *reply) {
-  const char *path = program_invocation_name, *end = strchrnul(path, ' ');
+  char path[PATH_MAX];
+  arx_read_line("/proc/self/cmdline", path, sizeof path);
+  const char *end = strchrnul(path, ' ');
   const char *slash = memrchr(path, '/', (size_t)(end - path)), *name = slash ? slash + 1 : path;
   snprintf(reply->program, sizeof reply->program, "%.*s", (int)(end - name), name);
 }

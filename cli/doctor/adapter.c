@@ -4,6 +4,7 @@
 #include <string.h>
 #include <sys/utsname.h>
 
+#include "base/file.h"
 #include "cli/doctor/doctor.h"
 
 /* The counters in hw_counters are mlx5's. Those that count failed completions are not listed, since the
@@ -39,10 +40,7 @@ static arx_line folder_of(const arx_port *port) {
 /* The first line of a file; empty if the file cannot be read. */
 static arx_line read_text(const char *folder, const char *name) {
   arx_line line;
-  FILE *file = fopen(arx_format("%s/%s", folder, name).text, "re");
-  if (!file || !fgets(line.text, sizeof line.text, file)) line.text[0] = '\0';
-  if (file) fclose(file);
-  line.text[strcspn(line.text, "\n")] = '\0';
+  arx_read_line(arx_format("%s/%s", folder, name).text, line.text, sizeof line.text);
   ARX_CLEAN(line.text);
   return line;
 }
