@@ -37,7 +37,7 @@ typedef struct job_command {
   int count, first, end;
   const char *given[JOB_FLAGS]; /* the value that the user has given each flag, or NULL */
   uint16_t digest;              /* a hash of the words that must be the same on every box */
-  bool is_doctor, is_server;    /* a server never ends by itself: vLLM, SGLang or `ray start` */
+  bool is_doctor, is_server;    /* a server runs until it is stopped: vLLM, SGLang or `ray start` */
 } job_command;
 
 /* Parses a copy of the words, and erases the originals, which `ps` would show to every user of the box. */

@@ -18,6 +18,7 @@ typedef enum note_kind {
   EXITED,    /* the box's command has exited with status `number` */
   DIED,      /* the command has died of signal `number` */
   CUT_SHORT, /* arx had to stop the command, so its work may be unfinished */
+  QUIT,      /* the head's server has exited with status 0, though nobody signalled its launcher */
   VANISHED,  /* the box's launcher was killed */
   SILENT,    /* the box has not answered for `number` seconds */
   ALL_SUCCEEDED
@@ -60,6 +61,7 @@ static arx_line describe(const supervisor *s, job_note note) {
     return arx_format(
         "the command on %s was stopped after the head's command ended; raise --grace if it needs longer",
         box.text);
+  if (note.kind == QUIT) return arx_format("the server on %s ended by itself; see its log", box.text);
   if (note.kind == VANISHED)
     return arx_format("`arx run` on %s was killed, or its box has restarted", box.text);
   return arx_format("%s has not answered for %d s (--silence); check its power and its network", box.text,
@@ -149,8 +151,9 @@ static void end_command(supervisor *s, int status) {
   s->phase = ENDED;
   s->status = died_of ? JOB_SIGNAL_STATUS + died_of : WEXITSTATUS(status);
   job_note note = {died_of ? DIED : EXITED, (uint8_t)s->star->self, .number = died_of ? died_of : s->status};
-  /* Whether arx stopped this command only because the head's command had succeeded. That is how a server
-   * ends. Any other command was interrupted, even if it answers SIGTERM with status 0, as Lightning does. */
+  /* Whether arx stopped this command only because the head's command had succeeded. That is how a server's
+   * worker ends. Any other command was interrupted, even if it answers SIGTERM with status 0, as Lightning
+   * does. */
   const bool outlived_head = last >= TERMINATED && !s->decided && !s->stop_signal;
   if (outlived_head && s->options->command.is_server) {
     note = (job_note){EXITED, note.box};
@@ -158,6 +161,8 @@ static void end_command(supervisor *s, int status) {
   } else if (outlived_head || (status && last >= TERMINATED && !(died_of && died_of == s->stop_signal))) {
     note.kind = CUT_SHORT;
     if (died_of || !status) s->status = ARX_EXIT_FAILURE;
+  } else if (!status && !s->stop_signal && s->options->command.is_server && note.box == s->star->head) {
+    note.kind = QUIT; /* vLLM exits with status 0 when its engine has died */
   }
   take_note(s, note);
   job_end_children(last == KILLED ? 0 : s->options->grace_s);

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launchers import Launcher, cut_lan, everywhere, processes, succeed, values
+from launchers import Launcher, cut_lan, everywhere, processes, start_and_stop, succeed, values
 from on_boxes import ARX, RIG, environment, on, until
 
 # The cables run 0, 2, 1, 4, 3.
@@ -34,7 +34,7 @@ def test_ranks_follow_the_cables_from_the_head():
 
 
 def expect_flags(command, head, worker, **variables):
-    job = succeed(everywhere(*command.split(), **variables))
+    job = start_and_stop(everywhere(*command.split(), STAY="1", **variables))
     assert [" ".join(launcher.words) for launcher in job] == [head, worker], [each.words for each in job]
     return job
 
@@ -73,7 +73,8 @@ def test_sglang_and_torchrun_get_theirs():
 @pytest.mark.boxes("ring 3")
 def test_what_the_user_gave_is_kept():
     own = {"WORLD_SIZE": "6", "MASTER_PORT": "1234", "VLLM_HOST_IP": "10.9.9.9", "NCCL_SOCKET_IFNAME": "lan"}
-    job = succeed(
+    own |= {"STAY": "1"}
+    job = start_and_stop(
         [
             Launcher(0, "vllm", "serve", "m", **own),
             Launcher(1, "vllm", "serve", "m", RANK="0", **own),
@@ -108,7 +109,7 @@ def test_no_word_of_the_command_is_shown_or_sent():
     subprocess.Popen(on(1, sys.executable, "-c", CAPTURE))
     until(Path("wire").exists)
     line = "env HF_TOKEN=sesame vllm serve s3://me:sesame@host --s3-secret-key sesame --api-key=sesame"
-    job = succeed(everywhere(*line.split(), ARX_LOG="info"))
+    job = start_and_stop(everywhere(*line.split(), ARX_LOG="info", STAY="1"))
     assert job[1].words[:5] == line.split()[3:]
     for mistake in ["HF_TOKEN=sesame", "vllm"], ["vllm serve --api-key sesame"]:
         job += [Launcher(box, *mistake) for box in (0, 1)]

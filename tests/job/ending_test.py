@@ -100,8 +100,19 @@ def test_a_stopped_worker_is_no_success_unless_it_is_a_server():
     for launcher in job:
         launcher.ends(1, "box1 was stopped after the head's command ended")
     for server in ("ray", "start"), ("vllm", "serve"):
-        install(server[0], b'#!/bin/sh\n[ "$NCCL_HOSTID" = box0 ] || exec sleep 1000')
-        succeed(everywhere(*server, options=["--grace", 0]))
+        install(server[0], b"#!/bin/sh\nexec sleep 1000")
+        settings = {"options": ["--grace", 0], "ARX_JOB": "mixed"}
+        succeed([Launcher(0, "report", **settings), Launcher(1, *server, **settings)])
+
+
+@pytest.mark.boxes("chain 2")
+@pytest.mark.parametrize("worker", ["exit 0", "exec sleep 1000"])
+def test_a_server_that_ends_by_itself_fails_the_job(worker):
+    # vLLM exits with 0 when its engine has died. Its workers do the same, or hang.
+    for server in "vllm serve", "vllm serve --distributed-executor-backend ray", "sglang serve", "ray start":
+        install(server.split()[0], f'#!/bin/sh\n[ "$NCCL_HOSTID" = box0 ] || {worker}'.encode())
+        for launcher in everywhere(*server.split()):
+            launcher.ends(1, "the job has failed, because the server on box0 (the head) ended by itself")
 
 
 @pytest.mark.boxes("chain 2")

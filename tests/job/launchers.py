@@ -5,12 +5,13 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from on_boxes import ARX, LIMIT_S, RIG, environment, on
+from on_boxes import ARX, LIMIT_S, RIG, environment, on, until
 
-# Stands for any program: it leaves its arguments and its environment in files.
+# Stands for any program: it leaves its arguments and its environment in files. With STAY it then runs on.
 REPORT = """#!/bin/sh
 env -0 >"env.$NCCL_HOSTID"
 for word; do printf '%s\\0' "$word"; done >"words.$NCCL_HOSTID"
+[ -z "$STAY" ] || { touch "staying.$NCCL_HOSTID" && exec sleep 1000; }
 """
 
 
@@ -93,6 +94,17 @@ def everywhere(*command, **settings):
 
 def succeed(launchers):
     return [launcher.ends(0) for launcher in launchers]
+
+
+def start_and_stop(launchers):
+    """For commands with STAY, as a server needs: waits until all run, and stops the job."""
+    for launcher in launchers:
+        staying = Path(f"staying.{launcher.name}")
+        until(staying.exists)
+        staying.unlink()
+    launchers[0].process.terminate()
+    launchers[0].process.wait(LIMIT_S)
+    return launchers[:1] + [launcher.ends(1, "the job was stopped") for launcher in launchers[1:]]
 
 
 def values(launchers, name):
