@@ -109,7 +109,7 @@ static int run(job_options *options, job_plan *plan) {
       {"WORLD_SIZE", values[JOB_BOXES].text},  {"MASTER_ADDR", head.text},
       {"MASTER_PORT", values[JOB_PORT].text},  {"NCCL_SOCKET_IFNAME", for_nccl.text},
       {"GLOO_SOCKET_IFNAME", interface->name}, {"VLLM_HOST_IP", own_address},
-      {"SGLANG_HOST_IP", own_address}};
+      {"SGLANG_HOST_IP", own_address},         {"NODE_RANK", values[JOB_RANK].text}};
   char users_value[ARX_SETTING_BYTES];
   for (size_t i = 0; i < sizeof variables / sizeof *variables; i++)
     if (!arx_variable(variables[i][0], users_value) && setenv(variables[i][0], variables[i][1], 1))

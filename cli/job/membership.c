@@ -51,7 +51,7 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
         a_name, b_name);
   if (a->rank != JOB_NONE && a->rank == b->rank)
     return arx_fail(error, ARX_ERROR_SYSTEM,
-                    "%s and %s are both given rank %d; correct RANK or --node-rank, or leave them out",
+                    "%s and %s are both given rank %d; correct or remove RANK, NODE_RANK or --node-rank",
                     a_name, b_name, a->rank);
   return ARX_OK;
 }

@@ -77,10 +77,11 @@ arx_status job_options_complete(job_options *options, arx_error *error) {
                     "--boxes is %d, but the command's --nnodes differs; correct one, or leave --nnodes out",
                     options->boxes);
   if (arx_setting_number(ARX_SET_TUNER_MODE, &tuner_mode, error)) return error->status;
-  const bool has_rank = read_given(options->command.given[JOB_RANK], "RANK", text);
+  const bool has_rank =
+      read_given(options->command.given[JOB_RANK], "RANK", text) || arx_variable("NODE_RANK", text);
   if (has_rank && (!arx_parse_whole(text, &number) || number >= (uint64_t)options->boxes))
     return arx_fail(error, ARX_ERROR_USAGE,
-                    "RANK, or the command's flag for it, is not a rank; give 0 to %d, or leave it out",
+                    "RANK, NODE_RANK or --node-rank is not a rank; give 0 to %d, or leave it out",
                     options->boxes - 1);
   request->rank = (int16_t)(has_rank ? (int)number : JOB_NONE);
   request->boxes = (int16_t)options->boxes;

@@ -19,7 +19,7 @@ SHUFFLED_RING = "\n".join(
 @pytest.mark.boxes(SHUFFLED_RING)
 def test_ranks_follow_the_cables_from_the_head():
     job = succeed(everywhere("report"))
-    assert values(job, "RANK") == ["0", "2", "1", "4", "3"]
+    assert values(job, "RANK") == values(job, "NODE_RANK") == ["0", "2", "1", "4", "3"]
     for box, launcher in enumerate(job):
         own = f"10.200.0.{box + 1}"
         expected = {"WORLD_SIZE": "5", "LOCAL_RANK": "0", "MASTER_ADDR": "10.200.0.1", "MASTER_PORT": "29500"}
@@ -31,6 +31,13 @@ def test_ranks_follow_the_cables_from_the_head():
     job = succeed(everywhere("report", options=["--head", "box4"]))
     assert values(job, "RANK") == ["3", "1", "2", "4", "0"]
     assert values(job, "MASTER_ADDR") == ["10.200.0.5"] * 5
+
+
+@pytest.mark.boxes("ring 2")
+def test_node_rank_picks_the_rank():
+    job = succeed([Launcher(0, "report"), Launcher(1, "report", NODE_RANK="0")])
+    assert values(job, "RANK") == values(job, "NODE_RANK") == ["1", "0"]
+    assert values(job, "MASTER_ADDR") == ["10.200.0.2"] * 2
 
 
 def expect_flags(command, head, worker, **variables):
