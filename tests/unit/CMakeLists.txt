@@ -7,6 +7,11 @@ arx_add_test(transport_unit OPTIMIZED SOURCES copy_test.cc LIBRARIES arx_fabric 
 
 arx_add_test(slots_unit OPTIMIZED SOURCES slots_test.cc LIBRARIES arx_fabric Threads::Threads LABELS unit)
 
+add_executable(emit_once emit_once.c)
+target_link_libraries(emit_once PRIVATE arx_fabric)
+add_test(NAME emit_once COMMAND emit_once)
+set_tests_properties(emit_once PROPERTIES LABELS unit)
+
 add_test(NAME protocol_model COMMAND ${CMAKE_CURRENT_SOURCE_DIR}/model/check)
 set_tests_properties(protocol_model PROPERTIES LABELS model SKIP_RETURN_CODE 77 TIMEOUT 300)
 

@@ -46,7 +46,11 @@ void arx_emit_once(arx_context *c, const arx_event *event) {
   uint64_t hash = arx_hash(event->text, strlen(event->text));
   for (size_t i = 0; i < c->emitted_count; i++)
     if (c->emitted[i] == hash) return;
-  if (c->emitted_count == ARX_MAX_ONCE_EVENTS) return;
+  if (c->emitted_count == ARX_MAX_ONCE_EVENTS) {
+    if (c->now < c->last_emitted_at + ARX_ONCE_EVENTS_PAUSE) return;
+    c->emitted_count = 0;
+  }
+  c->last_emitted_at = c->now;
   c->emitted[c->emitted_count++] = hash;
   arx_emit(event);
 }

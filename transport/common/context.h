@@ -24,6 +24,7 @@
 #define ARX_TICK (100 * ARX_MS)
 
 enum { ARX_MAX_ONCE_EVENTS = 256 };
+#define ARX_ONCE_EVENTS_PAUSE (60 * ARX_SECOND)
 
 typedef enum arx_thread_state { ARX_SPINNING, ARX_NAPPING, ARX_ASLEEP } arx_thread_state;
 
@@ -42,6 +43,7 @@ typedef struct arx_context {
   _Atomic(arx_thread_state) thread_state;
 
   size_t emitted_count;
+  uint64_t last_emitted_at;
   uint64_t emitted[ARX_MAX_ONCE_EVENTS]; /* hashes of the texts that arx_emit_once has emitted */
 } arx_context;
 
@@ -74,7 +76,7 @@ void arx_keep_polling(arx_context *c);
 void arx_keep_spinning(arx_context *c, uint64_t now);
 
 /* Emits the event, unless this function has emitted the same text before. After ARX_MAX_ONCE_EVENTS
- * different texts, it emits nothing more. */
+ * different texts, it is silent for ARX_ONCE_EVENTS_PAUSE, so as not to flood the log, and starts afresh. */
 void arx_emit_once(arx_context *c, const arx_event *event);
 
 #endif

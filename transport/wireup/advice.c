@@ -39,9 +39,24 @@ static void check_sides(const arx_wireup *w, const arx_lane *lane) {
   arx_emit_once(w->context, ARX_EVENT(SIDES_CONTRADICT, ENDS(lane), .side = side));
 }
 
-void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane) {
+/* Equal for a lost lane and the lane that later takes its place. */
+static uint64_t lane_key(const arx_lane *lane) {
+  return lane->peer.node ^ arx_hash(lane->port.device, strlen(lane->port.device));
+}
+
+static void report_return(arx_wireup *w, const arx_lane *lane) {
+  const uint64_t key = lane_key(lane);
+  for (size_t i = 0; i < ARX_MAX_LANES; i++) {
+    if (w->missed[i] != key) continue;
+    w->missed[i] = 0;
+    arx_emit(ARX_EVENT(LANE_BACK, ENDS(lane)));
+  }
+}
+
+void arx_advise_on_lane(arx_wireup *w, const arx_lane *lane) {
   arx_context *c = w->context;
   if (lane->kind == ARX_LANE_GOSSIP_ONLY) return;
+  report_return(w, lane);
   if (lane->kind != ARX_LANE_RDMA) {
     arx_emit(ARX_EVENT(SOCKET_LANE_UP, ENDS(lane)));
     if (lane->kind == ARX_LANE_TCP && w->ports.rdma)
@@ -88,7 +103,11 @@ void arx_report_loss(arx_wireup *w, const arx_lane *lane) {
   if (lane->loss == ARX_LOSS_PEER_GONE) w->closed_by = lane->peer.node;
   if (lane->kind == ARX_LANE_GOSSIP_ONLY) return;
   bool warns = deserves_warning(w, lane);
-  if (warns) w->warned_peer = lane->peer.node, w->warned_at = w->context->now;
+  if (warns) {
+    w->warned_peer = lane->peer.node;
+    w->warned_at = w->context->now;
+    w->missed[w->missed_count++ % ARX_MAX_LANES] = lane_key(lane);
+  }
   w->context->counters.lanes_lost++;
   if (w->leaving)
     arx_emit(ARX_EVENT(LANE_TOTALS, .device = lane->port.device, .peer_box = lane->peer.name,

@@ -31,7 +31,7 @@ bool arx_map_overfull(const arx_wireup *w);
 /* ---- advice.c ---- */
 
 /* Logs a lane that has come up, and warns if it is slower than it could be or contradicts a setting. */
-void arx_advise_on_lane(const arx_wireup *w, const arx_lane *lane);
+void arx_advise_on_lane(arx_wireup *w, const arx_lane *lane);
 void arx_report_failed_trial(arx_wireup *w, const arx_lane *trial);
 void arx_report_loss(arx_wireup *w, const arx_lane *lane);
 

@@ -75,7 +75,9 @@ typedef struct arx_wireup {
   arx_candidate candidates[ARX_MAX_CANDIDATES];
 
   /* For messages to the user */
-  uint64_t warned_peer, warned_at;     /* of the last warning of a lost lane */
+  uint64_t warned_peer, warned_at; /* of the last warning of a lost lane */
+  uint64_t missed[ARX_MAX_LANES];  /* a ring: the lanes with such a warning, until they are back */
+  size_t missed_count;
   uint64_t bypassed_at[ARX_MAX_LANES]; /* when a flow last moved away from the lane's peer as a relay */
   uint64_t overfull_until, out_of_lanes_until; /* until when to blame the limit on nodes, or on lanes */
   uint64_t lost_at;                            /* when a lane last closed that neither end meant to close */

@@ -31,8 +31,11 @@ FAILOVER(APulledCableCostsNoDataAndIsUsedAgain) {
   Plug(0, 1, false);
   AwaitProgress();
   EXPECT_EQ(at(0).HopsTo(at(1)), 3);
+  EXPECT_TRUE(at(0).EventTexts(ARX_EVENT_LANE_BACK).empty());
   Plug(0, 1, true);
   for (int root : {0, 1}) AwaitUse(root);
+  EXPECT_EQ(at(0).EventTexts(ARX_EVENT_LANE_BACK).size(), 1U);
+  EXPECT_TRUE(Mentions(at(0).EventTexts(ARX_EVENT_LANE_BACK), {"is back", "box1", "p1s0f1"}));
   EXPECT_EQ(at(0).Warnings().size(), 1U);
   EXPECT_TRUE(Mentions(at(0).Warnings(), {"lost the lane", "box1", "p1s0f1"}));
   FinishWithNoStallOver(500_ms);
