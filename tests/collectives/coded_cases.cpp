@@ -5,13 +5,7 @@
 
 namespace {
 
-uint64_t sent_bytes() {
-  std::vector<arx_lane_report> lanes(128);
-  lanes.resize(arx_fabric_lanes(lanes.data(), lanes.size()));
-  uint64_t bytes = 0;
-  for (const arx_lane_report &lane : lanes) bytes += lane.sent_bytes;
-  return bytes;
-}
+uint64_t sent_bytes() { return lane_bytes(&arx_lane_report::sent_bytes).value_or(0); }
 
 // Each collective on one array from each rank. Returns the bytes that this box has sent for them.
 uint64_t check_all(const Settings &settings, const std::vector<Bytes> &ranks) {

@@ -342,16 +342,6 @@ TEST(Fault, AnExitWaitsForAFailover) {
 }
 
 // The progress thread stalls throughout the creation, as on a busy host. No traffic may come of that later.
-// The message bytes that the lanes now up have received, or nothing if no lane is up.
-std::optional<uint64_t> received_bytes() {
-  arx_lane_report lanes[4];
-  const size_t count = arx_fabric_lanes(lanes, std::size(lanes));
-  if (count == 0) return std::nullopt;
-  uint64_t bytes = 0;
-  for (size_t i = 0; i < count; i++) bytes += lanes[i].received_bytes;
-  return bytes;
-}
-
 TEST(Fault, ARelayLeavesFromBesideAnIdleJob) {
   Group().destroy();  // starts the fabric on box 1, which only relays
   std::optional<Group> ends;
@@ -364,9 +354,9 @@ TEST(Fault, ARelayLeavesFromBesideAnIdleJob) {
   }
   job::barrier();
   if (job::box() == 1) return;  // its exit waits for ARX_LINGER_S without traffic
-  const std::optional<uint64_t> when_idle = received_bytes();
+  const std::optional<uint64_t> when_idle = lane_bytes(&arx_lane_report::received_bytes);
   await([&] {
-    const std::optional<uint64_t> now = received_bytes();
+    const std::optional<uint64_t> now = lane_bytes(&arx_lane_report::received_bytes);
     EXPECT_LE(now, when_idle) << "traffic from an idle job keeps its relay alive";
     return !now || now > when_idle;
   });

@@ -56,6 +56,15 @@ void await(const std::function<bool()> &condition) {
   while (!condition()) arx_sleep(5 * ARX_MS);
 }
 
+std::optional<uint64_t> lane_bytes(uint64_t arx_lane_report::*counter) {
+  std::vector<arx_lane_report> lanes(128);
+  lanes.resize(arx_fabric_lanes(lanes.data(), lanes.size()));
+  if (lanes.empty()) return std::nullopt;
+  uint64_t bytes = 0;
+  for (const arx_lane_report &lane : lanes) bytes += lane.*counter;
+  return bytes;
+}
+
 Log::Log(const char *words) {
   awaited_words = words;
   heard_words = false;

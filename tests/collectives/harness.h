@@ -6,10 +6,12 @@
 
 #include <map>
 #include <memory>
+#include <optional>
 
 #include "tests/collectives/backend.h"
 #include "tests/collectives/data.h"
 #include "tests/collectives/job.h"
+#include "transport/fabric.h"
 
 #define EXPECT_OK(call) EXPECT_EQ(call, ARX_OK) << arx_last_error()
 
@@ -25,6 +27,9 @@ void expect_error(arx_status status, arx_status expected, const std::vector<std:
 
 // The run's own time limit ends a wait for what never happens.
 void await(const std::function<bool()> &condition);
+
+// The sum of a byte counter over the lanes that are up, or nothing if none is.
+std::optional<uint64_t> lane_bytes(uint64_t arx_lane_report::*counter);
 
 // Listens for `words` in the library's log, for as long as it lives.
 class Log {
