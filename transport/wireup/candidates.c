@@ -158,7 +158,8 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   arx_context *c = w->context;
   arx_dial dial = next_dial(w, candidate);
   back_off(w, candidate, unanswered);
-  if (!candidate->sockets) return;
+  /* An exiting peer stops listening before its last lane closes, which is no fault to explain. */
+  if (!candidate->sockets || (unanswered && arx_gossip_is_leaving(w, candidate->hello.from.node))) return;
   arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
   bool live_peer_keeps_failing = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&

@@ -302,5 +302,15 @@ SCENARIO_OF(Scenario, Failover, AProcessThatHasEndedIsNotTakenForAFirewall, 8) {
   for (const Process &process : processes) EXPECT_FALSE(Mentions(process.Warnings(), {"no lane came up"}));
 }
 
+// An exiting process stops listening first, and its lanes close one after the other.
+SCENARIO(Failover, NorIsAProcessWhoseLastLaneHasYetToClose) {
+  StartAll("chain", 2);
+  RunFor(Below(3_s));
+  nic(1, 0, 0).ns_per_kib = 200_ms;
+  at(1).Exit();
+  RunFor(10_s);
+  EXPECT_EQ(at(0).EventTexts(ARX_EVENT_DIAL_FAILED), std::vector<std::string>());
+}
+
 }  // namespace
 }  // namespace sim
