@@ -80,6 +80,13 @@ void arx_ports_list_interfaces(arx_ports *ports) {
   freeifaddrs(all);
 }
 
+uint32_t arx_interface_megabits(const char *name) {
+  char path[PATH_MAX], line[16];
+  snprintf(path, sizeof path, "/sys/class/net/%s/speed", name);
+  long megabits = arx_read_line(path, line, sizeof line) ? strtol(line, NULL, 10) : 0;
+  return megabits > 0 ? (uint32_t)megabits : 0;
+}
+
 /* Whether slot `index` holds a RoCE v2 GID, and on which interface. */
 static bool read_gid(const arx_verbs *verbs, struct ibv_context *context, uint8_t number, int index,
                      arx_address *address, char netdev[IF_NAMESIZE]) {
@@ -161,6 +168,27 @@ static void list_port(const arx_verbs *verbs, struct ibv_context *context, const
   if (ports->count == first) port_on(ports, first, &prototype, "");
 }
 
+static void list_device(const arx_verbs *verbs, struct ibv_device *device, const struct ifaddrs *interfaces,
+                        arx_ports *ports) {
+  struct ibv_device_attr attributes;
+  struct ibv_context *context = arx_verbs_open(device);
+  arx_port prototype = {.rdma = true};
+  if (!context || verbs->query_device(context, &attributes)) {
+    snprintf(ports->why_tcp, sizeof ports->why_tcp,
+             "%s cannot be opened: %m (check access to /dev/infiniband)", device->name);
+  } else if (snprintf(prototype.device, sizeof prototype.device, "%s", device->name) >=
+             (int)sizeof prototype.device) {
+    snprintf(ports->why_tcp, sizeof ports->why_tcp, "the name %s is too long (rename the device)",
+             device->name);
+  } else {
+    for (int number = 1; number <= attributes.phys_port_cnt; number++) {
+      prototype.number = (uint8_t)number;
+      list_port(verbs, context, interfaces, prototype, ports);
+    }
+  }
+  arx_verbs_release(context);
+}
+
 /* The device's PCI domain and bus, which all functions on one PCIe root share. Without sysfs, the name gives
  * the domain: roceP2p1s0f0 is in domain 2. */
 static unsigned long pci_bus_of(const char *device) {
@@ -223,30 +251,11 @@ void arx_ports_list_rdma(arx_ports *ports) {
       ports->why_tcp, sizeof ports->why_tcp, "%s",
       verbs ? why_no_device() : "libibverbs.so.1 is missing (install libibverbs1 and ibverbs-providers)");
   int count = 0;
-  struct ibv_device **devices = verbs ? verbs->get_device_list(&count) : NULL;
+  struct ibv_device **devices = arx_verbs_devices(&count);
   if (verbs && !devices) note_shortage(ports, errno);
-  if (!devices) return;
+  if (!verbs || !devices) return;
   struct ifaddrs *interfaces = read_interfaces(ports);
-  for (int i = 0; i < count; i++) {
-    struct ibv_device_attr attributes;
-    struct ibv_context *context = arx_verbs_open(devices[i]);
-    if (!context || verbs->query_device(context, &attributes)) {
-      snprintf(ports->why_tcp, sizeof ports->why_tcp,
-               "%s cannot be opened: %m (check access to /dev/infiniband)", devices[i]->name);
-      continue;
-    }
-    arx_port prototype = {.rdma = true};
-    if (snprintf(prototype.device, sizeof prototype.device, "%s", devices[i]->name) >=
-        (int)sizeof prototype.device) {
-      snprintf(ports->why_tcp, sizeof ports->why_tcp, "the name %s is too long (rename the device)",
-               devices[i]->name);
-      continue;
-    }
-    for (int number = 1; number <= attributes.phys_port_cnt; number++) {
-      prototype.number = (uint8_t)number;
-      list_port(verbs, context, interfaces, prototype, ports);
-    }
-  }
+  for (int i = 0; i < count; i++) list_device(verbs, devices[i], interfaces, ports);
   freeifaddrs(interfaces);
   verbs->free_device_list(devices);
   number_roots(ports);

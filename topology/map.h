@@ -17,15 +17,17 @@ typedef enum arx_lane_kind {
   ARX_LANE_RDMA,
   ARX_LANE_TCP,
   ARX_LANE_SAME_BOX,
+  ARX_LANE_LAN,                          /* TCP between two RDMA nodes that have lost their last RDMA route */
   ARX_LANE_KINDS,                        /* the kinds above are on the map, and carry data */
   ARX_LANE_GOSSIP_ONLY = ARX_LANE_KINDS, /* only swaps records, for two RDMA nodes with no route */
 } arx_lane_kind;
 
 enum {
-  ARX_NODE_BUSY = 1,      /* the node has communicators, so it may need others to relay */
-  ARX_NODE_LEAVING = 2,   /* the node is exiting: route round it where possible */
-  ARX_NODE_RDMA = 8,      /* the node uses RDMA ports, not TCP interfaces */
-  ARX_NODE_OVERFULL = 16, /* the node has heard of more nodes than a map holds */
+  ARX_NODE_BUSY = 1,         /* the node has communicators, so it may need others to relay */
+  ARX_NODE_LEAVING = 2,      /* the node is exiting: route round it where possible */
+  ARX_NODE_LAN_FAILOVER = 4, /* the node takes LAN lanes, at its first hint */
+  ARX_NODE_RDMA = 8,         /* the node uses RDMA ports, not TCP interfaces */
+  ARX_NODE_OVERFULL = 16,    /* the node has heard of more nodes than a map holds */
 };
 #define ARX_NODE_SERVES(service) (256U << (service)) /* the node takes that service's datagrams */
 

@@ -52,7 +52,8 @@ static bool is_present(const arx_name_list *list, size_t entry, const arx_ports 
 }
 
 /* Selects the ports that ARX_RING_PREV_HCAS or ARX_RING_NEXT_HCAS names, and marks them as facing `side`.
- * These variables say where each cable is, so every name in them must exist. */
+ * These variables say where each cable is, so a name that does not exist is an error. The others are
+ * selected even then, for a running job that has lost a device. */
 static arx_status mark_side(arx_setting id, const char *text, uint8_t side, arx_ports *ports, bool *is_set,
                             arx_error *error) {
   arx_name_list list;
@@ -60,14 +61,14 @@ static arx_status mark_side(arx_setting id, const char *text, uint8_t side, arx_
     return arx_fail(error, ARX_ERROR_USAGE, "%s has too many names; give at most %d",
                     arx_setting_describe(id)->name, ARX_LIST_NAMES);
   list.exact = true;
-  for (size_t entry = 0; entry < list.count; entry++)
-    if (!is_present(&list, entry, ports)) return refuse(id, text, list.entries[entry].name, ports, error);
   for (size_t i = 0; list.count && i < ports->count; i++) {
     arx_port *port = &ports->ports[i];
     if (arx_name_list_selects(&list, port->device, verbs_port(port)))
       port->faces |= side, port->selected = true;
   }
   *is_set |= list.count > 0;
+  for (size_t entry = 0; entry < list.count; entry++)
+    if (!is_present(&list, entry, ports)) return refuse(id, text, list.entries[entry].name, ports, error);
   return ARX_OK;
 }
 
@@ -97,10 +98,12 @@ bool arx_ports_any_usable(const arx_ports *ports) {
 
 arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports, arx_error *error) {
   bool sides_named = false;
-  if (ports->rdma &&
-      (mark_side(ARX_SET_RING_PREV_HCAS, settings->prev, ARX_FACES_PREV, ports, &sides_named, error) ||
-       mark_side(ARX_SET_RING_NEXT_HCAS, settings->next, ARX_FACES_NEXT, ports, &sides_named, error)))
-    return error->status;
+  if (ports->rdma) {
+    arx_status next =
+        mark_side(ARX_SET_RING_NEXT_HCAS, settings->next, ARX_FACES_NEXT, ports, &sides_named, error);
+    if (mark_side(ARX_SET_RING_PREV_HCAS, settings->prev, ARX_FACES_PREV, ports, &sides_named, error) || next)
+      return error->status;
+  }
   if (sides_named) return ARX_OK;
 
   arx_setting id = ports->rdma ? ARX_SET_NCCL_IB_HCA : ARX_SET_NCCL_SOCKET_IFNAME;
@@ -280,6 +283,7 @@ static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
   choose_addresses(&settings->for_tcp, &filtered);
   take_lan(&filtered, ports);
   take_lan(&interfaces, ports); /* only takes effect if no interface in NCCL_SOCKET_FAMILY suited */
+  if (ports->lan.ifindex) ports->lan.megabits = arx_interface_megabits(ports->lan.netdev);
 }
 
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
@@ -289,11 +293,11 @@ arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choic
     snprintf(ports->why_tcp, sizeof ports->why_tcp, "NCCL_IB_DISABLE=1 is set (unset it to use RDMA)");
   } else if (choice != ARX_LINK_TCP) {
     arx_ports_list_rdma(ports);
-    if (ports->count && arx_ports_select(settings, ports, error)) return error->status;
+    arx_status status = ports->count ? arx_ports_select(settings, ports, error) : ARX_OK;
     choose_addresses(&settings->for_rdma, ports);
-    if (choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) {
+    if (status || choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) {
       find_lan(settings, ports);
-      return ARX_OK;
+      return status;
     }
     if (ports->count) {
       snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");

@@ -102,6 +102,9 @@ void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
  * is still loading, or if hot-plug has turned it off. */
 bool arx_box_has_rdma_adapter(void);
 
+/* The rate of the interface's link, or 0 where the kernel gives none, as for Wi-Fi. */
+uint32_t arx_interface_megabits(const char *name);
+
 /* The first lists every RDMA port, the second every IP interface. If there is no RDMA port, why_tcp says
  * why. */
 void arx_ports_list_rdma(arx_ports *ports);

@@ -12,6 +12,7 @@ typedef struct arx_verbs {
   struct ibv_device **(*get_device_list)(int *);
   void (*free_device_list)(struct ibv_device **);
   struct ibv_context *(*open_device)(struct ibv_device *);
+  int (*close_device)(struct ibv_context *);
   int (*query_device)(struct ibv_context *, struct ibv_device_attr *);
   int (*query_port)(struct ibv_context *, uint8_t, struct ibv_port_attr *);
   int (*query_gid)(struct ibv_context *, uint8_t, int, union ibv_gid *);
@@ -32,12 +33,20 @@ typedef struct arx_verbs {
 /* Loads libibverbs on the first call. NULL if the library is missing. */
 const arx_verbs *arx_verbs_load(void);
 
-/* The process's context for a device. It is never closed, but a device that was removed and came back gets a
- * new one. NULL, with errno set, on failure. */
+/* As ibv_get_device_list, and NULL without libibverbs. It also notices which devices have been removed. */
+struct ibv_device **arx_verbs_devices(int *count);
+
+/* The process has one context for each device. That context is closed once its device has been removed and
+ * every hold on it is released. A device that comes back gets a new one. */
+
+/* Holds the device's context, and opens it if need be. NULL, with errno set, on failure. */
 struct ibv_context *arx_verbs_open(struct ibv_device *device);
 
-/* The context that arx_verbs_open last gave for this name, or NULL. */
-struct ibv_context *arx_verbs_context(const char *name);
+/* Holds the context that arx_verbs_open last gave for this name. NULL if the device has been removed. */
+struct ibv_context *arx_verbs_hold(const char *name);
+
+/* Preserves errno, and ignores NULL. */
+void arx_verbs_release(struct ibv_context *context);
 
 #ifdef __cplusplus
 }

@@ -4,7 +4,7 @@ add_library(arx_transport OBJECT
   link/lane.c link/links.c link/memory.c link/mixed.c link/socket.c link/stream.c link/verbs.c
   link/verbs_setup.c
   wireup/advice.c wireup/candidates.c wireup/discovery.c wireup/gossip.c wireup/handshake.c
-  wireup/map_pairs.c wireup/listening.c wireup/fallback.c
+  wireup/map_pairs.c wireup/listening.c wireup/fallback.c wireup/lan.c
   forward/datagrams.c forward/relay.c
   flow/control.c flow/copy.c flow/delivery.c flow/flow.c flow/incast.c flow/receiver.c flow/region.c
   flow/sender.c flow/state.c flow/stripes.c flow/timers.c

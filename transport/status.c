@@ -38,6 +38,7 @@ void arx_status_record_loss(arx_fabric *f, const arx_lane *lane) {
   loss->at = lane->context->now;
   loss->by_fault = lane->loss == ARX_LOSS_FAULT;
   loss->faults += loss->by_fault;
+  loss->megabits = arx_lane_megabits(lane);
   COPY(loss->why, lane->why);
 }
 

@@ -68,13 +68,15 @@ static void try_pinning(const arx_ports *ports, arx_error *error) {
   if (!ports->rdma || port == end) return;
   const arx_verbs *verbs = arx_verbs_load();
   void *memory = mmap(NULL, TRIAL_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  struct ibv_pd *domain = memory == MAP_FAILED ? NULL : verbs->alloc_pd(arx_verbs_context(port->device));
+  struct ibv_context *device = arx_verbs_hold(port->device);
+  struct ibv_pd *domain = memory == MAP_FAILED || !device ? NULL : verbs->alloc_pd(device);
   struct ibv_mr *region = domain ? verbs->reg_mr(domain, memory, TRIAL_BYTES, IBV_ACCESS_LOCAL_WRITE) : NULL;
   if (region)
     verbs->dereg_mr(region);
   else
     arx_pinning_failed(errno, TRIAL_BYTES, port->device, error);
   if (domain) verbs->dealloc_pd(domain);
+  arx_verbs_release(device);
   if (memory != MAP_FAILED) munmap(memory, TRIAL_BYTES);
 }
 

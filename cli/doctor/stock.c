@@ -56,14 +56,15 @@ bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address) {
 static bool has_active_port(const arx_verbs *verbs, struct ibv_device *device, const char *list) {
   struct ibv_device_attr attributes;
   struct ibv_context *context = arx_verbs_open(device);
-  if (!context || verbs->query_device(context, &attributes)) return false;
-  for (int number = 1; number <= attributes.phys_port_cnt; number++) {
+  const int ports = context && !verbs->query_device(context, &attributes) ? attributes.phys_port_cnt : 0;
+  bool found = false;
+  for (int number = 1; number <= ports && !found; number++) {
     struct ibv_port_attr port = {0};
-    if (!verbs->query_port(context, (uint8_t)number, &port) && port.state == IBV_PORT_ACTIVE &&
-        doctor_stock_selects(list, device->name, number))
-      return true;
+    found = !verbs->query_port(context, (uint8_t)number, &port) && port.state == IBV_PORT_ACTIVE &&
+            doctor_stock_selects(list, device->name, number);
   }
-  return false;
+  arx_verbs_release(context);
+  return found;
 }
 
 const char *doctor_stock_why_no_ib(void) {
@@ -71,7 +72,7 @@ const char *doctor_stock_why_no_ib(void) {
   if (disabled && strtoll(disabled, NULL, 0)) return "NCCL_IB_DISABLE turns NCCL's IB transport off";
   const arx_verbs *verbs = arx_verbs_load();
   int count = 0;
-  struct ibv_device **devices = verbs ? verbs->get_device_list(&count) : NULL;
+  struct ibv_device **devices = arx_verbs_devices(&count);
   bool found = false;
   for (int i = 0; devices && i < count && !found; i++)
     found = has_active_port(verbs, devices[i], list ? list : "");

@@ -1,6 +1,7 @@
 /* Finds what is wrong with a job. */
 #include <inttypes.h>
 #include <string.h>
+#include <sys/param.h>
 
 #include "cli/status/status.h"
 
@@ -62,6 +63,46 @@ static void check_lanes(const status_snapshot *snapshot, const status_process *p
     arx_fix(found, "Check the cable's far end, the switch and the firewall. The job keeps trying.");
     set_subject(found, process->node.name, NULL, 0);
   }
+}
+
+/* The rate of the fastest port from which the process has lost a lane, or 0. */
+static uint32_t lost_megabits(const status_reply *reply) {
+  uint32_t megabits = 0;
+  for (const arx_loss_record *loss = reply->losses; loss < reply->losses + reply->header.losses; loss++)
+    if (!loss->replaced && loss->megabits > megabits) megabits = loss->megabits;
+  return megabits;
+}
+
+/* Reports all LAN lanes in one finding, with the rate of the slowest, for which every collective waits. */
+static void check_lan(const status_snapshot *snapshot, arx_findings *found) {
+  json_t *boxes = json_array();
+  const char *first_box = NULL;
+  uint32_t lan = UINT32_MAX, cable = 0;
+  for (const status_process *process = snapshot->processes; process < snapshot->processes + snapshot->count;
+       process++) {
+    for (int i = 0; process->reply && i < process->reply->header.lanes; i++) {
+      const arx_lane_report *lane = &process->reply->lanes[i];
+      if (lane->kind != ARX_LANE_LAN) continue;
+      arx_json_add_once(boxes, process->node.name);
+      arx_json_add_once(boxes, lane->peer_box);
+      if (!first_box) first_box = process->node.name;
+      lan = MIN(lan, lane->megabits);
+      cable = MAX(cable, lost_megabits(process->reply));
+    }
+  }
+  if (first_box) {
+    arx_find(found, ARX_DEGRADED, "on-lan", "Traffic between %s goes over the LAN, as no RDMA route is left.",
+             arx_fill(boxes, "{}").text);
+    if (lan)
+      arx_explain(found, " That carries at most %g Gb/s", lan / 1e3);
+    else
+      arx_explain(found, " Its rate is unknown, as on Wi-Fi");
+    if (cable) arx_explain(found, ", where a cable carried %g Gb/s", cable / 1e3);
+    arx_explain(found, ". The results are the same.");
+    arx_fix(found, "Restore the cables, or the relay between those boxes. The job moves back by itself.");
+    set_subject(found, first_box, NULL, 0);
+  }
+  json_decref(boxes);
 }
 
 /* ---- Processes ---- */
@@ -180,6 +221,7 @@ static void check_communicator(const status_snapshot *snapshot, const status_com
 
 arx_findings status_check(const status_snapshot *snapshot, uint64_t stuck_after) {
   arx_findings found = {0};
+  check_lan(snapshot, &found);
   for (int i = 0; i < snapshot->count; i++) {
     check_cables(snapshot, &snapshot->processes[i], &found);
     (snapshot->processes[i].reply ? check_lanes : check_silent)(snapshot, &snapshot->processes[i], &found);

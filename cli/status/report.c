@@ -33,14 +33,15 @@ static json_t *rate_of(const status_process *process, const arx_lane_report *lan
 }
 
 static json_t *lane_of(const status_process *process, const arx_lane_report *lane) {
-  static const char *const kinds[ARX_LANE_KINDS] = {"rdma", "tcp", "local"};
+  static const char *const kinds[ARX_LANE_KINDS] = {"rdma", "tcp", "local", "lan"};
+  const bool has_rate = lane->kind == ARX_LANE_RDMA || (lane->kind == ARX_LANE_LAN && lane->megabits);
   return json_pack("{si ss so so so so so so so so so so}", "number", lane->lane_id, "kind",
                    kinds[lane->kind], "device", arx_json_text(lane->device), "peer", id_of(lane->peer),
                    "peer_box", arx_json_text(lane->peer_box), "peer_device", arx_json_text(lane->peer_device),
-                   "port_gbps", lane->kind == ARX_LANE_RDMA ? json_real(lane->megabits / 1e3) : json_null(),
-                   "sent_bytes", count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes),
-                   "sent_gbps", rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false),
-                   "faults", count_of(lane->faults));
+                   "port_gbps", has_rate ? json_real(lane->megabits / 1e3) : json_null(), "sent_bytes",
+                   count_of(lane->sent_bytes), "received_bytes", count_of(lane->received_bytes), "sent_gbps",
+                   rate_of(process, lane, true), "received_gbps", rate_of(process, lane, false), "faults",
+                   count_of(lane->faults));
 }
 
 static json_t *loss_of(const status_reply *reply, const arx_loss_record *loss) {

@@ -49,11 +49,12 @@ add_cpu_run(chain_5 wire chain 5 Exact.ManyRounds*)
 add_cpu_run(ring_8 wire ring 8 Exact.ManyRoundsInTwoShots:Groups.EveryOtherBox)
 add_cpu_run(ring_16 wire ring 16 Groups.EverySize)
 add_cpu_run(pulled_cable wire ring 4 Fault.APulledCable* ARX_LANE_TIMEOUT_MS=2000)
+add_cpu_run(over_the_lan wire chain 3 Fault.APulledCable* ARX_LANE_TIMEOUT_MS=2000) # a chain has no other route
 add_cpu_run(dropped_packets wire ring 4 Fault.DroppedPackets* ARX_LANE_TIMEOUT_MS=2000)
 add_cpu_run(killed_rank wire ring 4 Fault.AKilledRank* ARX_LANE_TIMEOUT_MS=2000 ARX_TIMEOUT_S=5)
 add_cpu_run(no_memory wire ring 3 Fault.Registration*)
 add_cpu_run(exit_in_failover wire ring 3 Fault.AnExitWaits* ARX_LANE_TIMEOUT_MS=2000 ARX_TIMEOUT_S=30)
-add_cpu_run(idle_relay wire chain 3 Fault.ARelayLeaves* ARX_LINGER_S=2)
+add_cpu_run(idle_relay wire chain 3 Fault.ARelayLeaves* ARX_LINGER_S=2 ARX_LAN_FAILOVER=0)
 add_cpu_run(fork_and_exit wire ring 4 Fault.Fork*)
 
 if(ARX_HAVE_CUDA)

@@ -184,6 +184,7 @@ WATCHED = {
     "TORCH_NCCL_WAIT_TIMEOUT_DUMP_MILSEC": "1000",
     "TORCH_NCCL_DUMP_ON_TIMEOUT": "0",  # or PyTorch's monitor sleeps for minutes, and then kills it
 }
+NO_LAN = QUICK | {"ARX_LAN_FAILOVER": "0"}
 JOBS = [
     harness.Job("never asks", start_ctypes, {"a replayed graph": replayed_graph}, leave, QUICK),
     harness.Job("upstream", start_upstream, {"ArxCommunicator": upstreams_class}, leave, QUICK),
@@ -191,13 +192,13 @@ JOBS = [
     harness.Job("recovery", start_module, {"polls and closes": polls_and_closes}, leave, QUICK),
     harness.Job("PyTorch", groups.start, {"the watchdog aborts": watchdog_aborts}, leave, QUICK | WATCHED),
     harness.Job("asks", start_ctypes, {"two aborts in a row": two_aborts}, env=QUICK),
-    harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, leave, QUICK),
+    harness.Job("a cut ring", start_ctypes, {"a call of NCCL's own": nccls_own_call}, leave, NO_LAN),
     harness.Job(
         "a cut ring, non-blocking",
         functools.partial(start_ctypes, blocking=False),
         {"a call of NCCL's own": nccls_own_call},
         leave,
-        QUICK,
+        NO_LAN,
     ),
 ]
 

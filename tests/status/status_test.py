@@ -232,6 +232,21 @@ def test_a_pulled_cable_is_named_until_it_is_back():
     assert faulted == {("box1", "box2"), ("box2", "box1")}
 
 
+@pytest.mark.boxes("chain 2")
+def test_a_job_on_the_lan_is_degraded_and_says_how_slow_it_is():
+    job = Job(2, ARX_LANE_TIMEOUT_MS="2000")
+    settled(0, 4)
+    subprocess.run([RIG / "cable", "0", "1", "down"], check=True)
+    report = finds(1, ("cable-out", "box0"), ("cable-out", "box1"), ("on-lan", "box0"))
+    assert "at most 10 Gb/s, where a cable carried 200 Gb/s" in problem(report, "on-lan")
+    assert {(lane["kind"], lane["device"], lane["port_gbps"]) for lane in lanes(report).values()} == {
+        ("lan", "lan0", 10)
+    }
+    job.do("sum", 1 << 17)
+    subprocess.run([RIG / "cable", "0", "1", "up"], check=True)
+    settled(1, 4)
+
+
 @pytest.mark.boxes("ring 3")
 def test_boxes_with_one_name_are_told_apart():
     Job(3, names=["spark"] * 3)

@@ -59,6 +59,23 @@ TEST_F(Healing, APulledCableCostsNoDataAndIsUsedAgain) {
   Finish();
 }
 
+// In the Soft-RoCE lab the adapter also leaves the PCI bus, as a Spark's does with no cable.
+TEST_F(Healing, WithNoCableLeftAJobGoesOnOverTheLanAndMovesBack) {
+  NeedRdma();
+  const bool hot_plug = options.link == Link::kRoce;
+  StartAll("ring", 4);
+  StartTraffic(1);
+  for (const char *port : {"0", "1"}) Pull(0, port);
+  if (hot_plug) cluster_->Shell(0, "adapter out");
+  Await("the warning", [&] { return Mentions(at(0).Lines("warning"), {"box1", "over the LAN (lan0)"}); });
+  AwaitProgress();
+  if (hot_plug) cluster_->Shell(0, "adapter in");
+  for (const char *port : {"0", "1"}) Plug(0, port);
+  Await("the notice", [&] { return !at(0).Lines("no traffic goes over the LAN").empty(); });
+  for (int root : {0, 1}) AwaitUse(1, root);
+  Finish();
+}
+
 TEST_F(Healing, AKilledRelayCostsNoDataAndItsSuccessorIsUsed) {
   StartAll("ring", 4);
   StartTraffic(2);

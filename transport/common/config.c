@@ -32,6 +32,7 @@ arx_status arx_config_read(arx_config *config, arx_error *error) {
   config->spin = number(ARX_SET_IDLE_SPIN_MS) * ARX_MS;
   config->nap = number(ARX_SET_IDLE_NAP_US) * ARX_US;
   config->incast_bytes = (uint32_t)number(ARX_SET_INCAST_KB) << 10;
+  config->lan_failover = number(ARX_SET_LAN_FAILOVER);
   config->udp_port = (uint16_t)number(ARX_SET_PORT);
   config->traffic_class = (uint8_t)number(ARX_SET_NCCL_IB_TC);
   config->service_level = (uint8_t)number(ARX_SET_NCCL_IB_SL);

@@ -30,7 +30,7 @@ typedef enum arx_binding {
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
-  const arx_port *port, *peer_port; /* NULL within a box, and for a fallback lane */
+  const arx_port *port, *peer_port; /* NULL within a box; of the fallback lanes, a LAN lane has `port` */
   arx_address address, peer_address;
   arx_binding binding;
   arx_hint to;              /* where the socket connects to */
@@ -51,7 +51,8 @@ typedef struct arx_host {
                      arx_error *error);
   void (*ask_for_scan)(void); /* has another thread call arx_fabric_rescan soon */
   const arx_verbs *(*verbs)(void);
-  struct ibv_context *(*device)(const char *name);
+  struct ibv_context *(*hold_device)(const char *name); /* as arx_verbs_hold */
+  void (*release_device)(struct ibv_context *context);
   arx_next_hop (*next_hop)(const arx_port *port, const arx_address *from, const arx_address *to,
                            uint16_t udp_port);
 

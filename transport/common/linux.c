@@ -233,7 +233,8 @@ static int connect_to(const arx_dial *dial) {
   int fd = new_socket(arx_address_family(&to), SOCK_STREAM);
   if (fd < 0) return -1;
   set_option(fd, IPPROTO_TCP, TCP_NODELAY, 1);
-  if (dial->kind != ARX_LANE_TCP) set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
+  if (dial->kind != ARX_LANE_TCP && dial->kind != ARX_LANE_LAN)
+    set_option(fd, IPPROTO_TCP, TCP_MAXSEG, SAFE_SEGMENT);
   if ((dial->binding == ARX_BIND_INTERFACE && !bind_to_interface(fd, dial->port)) ||
       (dial->binding != ARX_BIND_NONE && !bind_to_address(fd, dial->port, &dial->address, 0)))
     return close_unless(false, fd);
@@ -285,7 +286,8 @@ const arx_host arx_linux_host = {.now = arx_now,
                                  .box_id = this_box,
                                  .scan = arx_ports_scan_with,
                                  .verbs = arx_verbs_load,
-                                 .device = arx_verbs_context,
+                                 .hold_device = arx_verbs_hold,
+                                 .release_device = arx_verbs_release,
                                  .next_hop = arx_next_hop_find,
                                  .open_port_changes = open_port_changes,
                                  .open_hellos = open_hellos,

@@ -25,7 +25,7 @@ typedef struct arx_port_record {
 typedef struct arx_loss_record {
   uint64_t peer_box_id, peer, at; /* `peer`, `at`, `by_fault` and `why` describe the last of them */
   char device[ARX_NAME_BYTES], peer_box[ARX_BOX_BYTES], why[128];
-  uint32_t faults;
+  uint32_t faults, megabits, unused;
   uint16_t by_fault, replaced; /* `replaced`: the device has a lane to that box again */
 } arx_loss_record;
 
@@ -45,7 +45,7 @@ enum { ARX_STATUS_REPLY_BYTES = 64 << 10, ARX_MAX_LOSSES = 32 };
 
 static_assert(sizeof(arx_status_reply) == 192 + sizeof(arx_counter_set), "arx_status_reply");
 static_assert(sizeof(arx_node_record) == 96 && sizeof(arx_port_record) == 56 &&
-                  sizeof(arx_lane_report) == 192 && sizeof(arx_loss_record) == 264,
+                  sizeof(arx_lane_report) == 192 && sizeof(arx_loss_record) == 272,
               "each record keeps the next aligned");
 static_assert(sizeof(arx_status_reply) + ARX_MAX_NODES * sizeof(arx_node_record) +
                       ARX_MAX_PORTS * sizeof(arx_port_record) + ARX_MAX_LANES * sizeof(arx_lane_report) +

@@ -46,7 +46,7 @@ void arx_flow_send_close(arx_flow *flow);
 void arx_regions_end_withdrawal(arx_flow *flow);
 
 /* Registers the request's memory with the lane, if need be. Failure fails the flow or the lane. */
-bool arx_request_attach(const arx_request *request, const arx_lane *lane);
+bool arx_request_attach(const arx_request *request, arx_lane *lane);
 
 /* ---- stripes.c ---- */
 

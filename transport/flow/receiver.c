@@ -110,7 +110,7 @@ static bool start_epoch(arx_flow *flow) {
 static bool make_cts(const arx_flow *flow, const arx_request *request, arx_cts *cts) {
   *cts = (arx_cts){.capacity = request->bytes};
   for (size_t i = 0; request->region && i < flow->route.path_count; i++) {
-    const arx_lane *lane = arx_lane_up(flow->flows->links, flow->route.paths[i].lane_ids[0]);
+    arx_lane *lane = arx_lane_up(flow->flows->links, flow->route.paths[i].lane_ids[0]);
     /* Without that lane, the sender is about to start another epoch. */
     if (!lane || !lane->pd || lane->peer.node != flow->peer || !arx_request_attach(request, lane))
       return false;

@@ -38,7 +38,7 @@ void arx_regions_end_withdrawal(arx_flow *flow) {
 }
 
 /* Registers the memory with the lane. Returns ARX_AGAIN if the lane has to be replaced first. */
-static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_lane *lane, arx_error *error) {
+static arx_status attach(const arx_flows *flows, arx_memory *memory, arx_lane *lane, arx_error *error) {
   uintptr_t start = (uintptr_t)memory->start;
   if (!lane->pd || arx_memory_on(memory, lane)) return ARX_OK;
   for (arx_flow *flow = LIST_FIRST(&flows->withdrawing), *next; memory->writer && flow; flow = next) {
@@ -46,7 +46,12 @@ static arx_status attach(const arx_flows *flows, arx_memory *memory, const arx_l
     bool overlaps = start < flow->withdrawn_end && flow->withdrawn_start < start + memory->bytes;
     if (flow->peer_quiesced || (overlaps && flow->peer == lane->peer.node)) arx_regions_end_withdrawal(flow);
   }
-  return lane->state == ARX_UP ? arx_memory_attach(memory, lane, error) : ARX_AGAIN;
+  if (lane->state != ARX_UP) return ARX_AGAIN;
+  arx_error refusal;
+  if (!arx_memory_attach(memory, lane, &refusal)) return ARX_OK;
+  if (arx_lane_fail_if_port_is_down(lane)) return ARX_AGAIN;
+  *error = refusal;
+  return refusal.status;
 }
 
 arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region **region, arx_error *error) {
@@ -63,7 +68,7 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
   /* Registers with the current route's lanes now, so that a failure shows at set-up. Later lanes register on
    * first use. */
   for (size_t i = 0; i < flow->route.path_count; i++) {
-    const arx_lane *lane = arx_lane_up(flows->links, flow->route.paths[i].lane_ids[0]);
+    arx_lane *lane = arx_lane_up(flows->links, flow->route.paths[i].lane_ids[0]);
     arx_status status = lane ? attach(flows, memory, lane, error) : ARX_AGAIN;
     if (status == ARX_OK || status == ARX_AGAIN) continue;
     arx_memory_release(memory);
@@ -77,7 +82,7 @@ arx_status arx_region_add(arx_flow *flow, void *start, size_t bytes, arx_region 
   return ARX_OK;
 }
 
-bool arx_request_attach(const arx_request *request, const arx_lane *lane) {
+bool arx_request_attach(const arx_request *request, arx_lane *lane) {
   arx_error error;
   arx_status status =
       request->region ? attach(request->flow->flows, request->region->memory, lane, &error) : ARX_OK;

@@ -135,6 +135,8 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
     } else {
       if (flow->is_sender && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
         follow_map(flow, settled);
+      if (arx_route_is_relayed_over_lan(&flow->route))
+        arx_wireup_shorten_lan_route(flows->wireup, flow->peer);
       check_silence(flow);
     }
   }

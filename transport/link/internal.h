@@ -75,6 +75,7 @@ typedef struct arx_send_queue {
 } arx_send_queue;
 
 typedef struct arx_queue_pairs {
+  struct ibv_context *device;
   struct ibv_cq *cq;
   arx_send_queue queues[ARX_QUEUES];
   arx_memory *scratch; /* the heads, and the two ends of the test write */

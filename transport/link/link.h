@@ -234,6 +234,10 @@ static inline bool arx_lane_pins(const arx_lane *lane, arx_queue queue) {
  * all lanes with such slots, and their replacements send bulk frames by socket. */
 void arx_lane_fail_to_pin(arx_lane *lane, const arx_error *error);
 
+/* For an RDMA lane on which a registration has failed. If its port is down or its device removed, the fault
+ * is the lane's and not the memory's: this fails the lane, and returns true. */
+bool arx_lane_fail_if_port_is_down(arx_lane *lane);
+
 /* Copies a frame from the socket's buffer into a free slot. NULL if no slot is free, as can happen on a
  * failed lane, whose slots are not reposted. */
 arx_rx_slot *arx_lane_copy_to_slot(arx_lane *lane, arx_queue queue, const char *data, uint32_t bytes);

@@ -75,9 +75,10 @@ static arx_status make_scratch(arx_lane *lane, arx_error *error) {
 
 arx_status arx_verbs_open_lane(arx_lane *lane, arx_error *error) {
   const arx_verbs *verbs = lane->context->host.verbs();
-  struct ibv_context *context = lane->context->host.device(lane->port.device);
   arx_queue_pairs *qps = lane->qps = calloc(1, sizeof *qps);
   if (!qps) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  struct ibv_context *context = qps->device = lane->context->host.hold_device(lane->port.device);
+  if (!context) return verbs_error(lane, "be opened", ENODEV, error);
   lane->pd = verbs->alloc_pd(context);
   if (!lane->pd) return verbs_error(lane, "make a protection domain", errno, error);
   int entries = 0; /* one for every request that can be out, so that it cannot overflow */
@@ -143,6 +144,15 @@ arx_status arx_verbs_connect(arx_lane *lane, const arx_verbs_end *far, arx_error
   return ARX_OK;
 }
 
+bool arx_lane_fail_if_port_is_down(arx_lane *lane) {
+  struct ibv_port_attr port = {0};
+  if (!lane->context->host.verbs()->query_port(lane->qps->device, lane->port.number, &port) &&
+      port.state == IBV_PORT_ACTIVE)
+    return false;
+  arx_lane_fail(lane, ARX_LOSS_FAULT, "its port is down, or its device has gone");
+  return true;
+}
+
 static void destroy_queue_pairs(const arx_verbs *verbs, arx_queue_pairs *qps) {
   for (arx_send_queue *queue = qps->queues; queue < qps->queues + ARX_QUEUES; queue++) {
     if (queue->qp) verbs->destroy_qp(queue->qp);
@@ -180,6 +190,7 @@ void arx_verbs_destroy_retired(arx_links *links, uint64_t now) {
     destroy_queue_pairs(verbs, qps);
     if (qps->cq) verbs->destroy_cq(qps->cq);
     if (qps->retired_pd) verbs->dealloc_pd(qps->retired_pd);
+    if (qps->device) links->context->host.release_device(qps->device);
     *at = qps->next_retired;
     free(qps);
   }

@@ -259,6 +259,7 @@ void arx_explain_no_route(arx_wireup *w, uint64_t node, char *text, size_t capac
   if (node && node == w->closed_by)
     arx_append(text, capacity, " The process there closed its socket, and may have ended: see its log.");
   if (w->last_loss[0]) arx_append(text, capacity, " The last lane lost was %s.", w->last_loss);
+  if (node != w->closed_by) arx_lan_explain(w, node, text, capacity);
   explain_selection(w, text, capacity);
   arx_append(text, capacity, " %s has lanes to ", w->context->self.name);
   list_lanes(w, text, capacity);

@@ -340,6 +340,8 @@ void arx_candidates_tick(arx_wireup *w) {
         try_better_lane(w, candidate);
         continue;
       }
+      /* The peer has changed to RDMA since its hello, and has taken this dial as a fallback lane. */
+      if (candidate->lane) continue;
       unsigned failed = failed_attempts(candidate);
       w->first_dial_pending |= !failed && (score >= ARX_SHARED_SUBNET || candidate->from_map) &&
                                c->now < candidate->first_heard_at + c->config.lane_timeout;

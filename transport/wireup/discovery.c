@@ -32,6 +32,24 @@ static void scan_if_due(arx_wireup *w) {
   if (*when) arx_tick_by(w->context, *when);
 }
 
+/* Counts the devices of that name or, with NULL, all. A device's ports are next to each other in the list. */
+static size_t count_devices(const arx_ports *ports, const char *name) {
+  size_t count = 0;
+  for (const arx_port *port = ports->ports; port < ports->ports + ports->count; port++)
+    count += port->rdma && (!name || !strcmp(port->device, name)) &&
+             (port == ports->ports || strcmp(port->device, port[-1].device) != 0);
+  return count;
+}
+
+/* The kernel sends no notification when an RDMA device comes back, so a missing one is polled for. */
+static void look_for_missing_devices(arx_wireup *w) {
+  size_t devices = count_devices(&w->ports, NULL);
+  if (devices < w->most_devices)
+    w->rescan_at = w->context->now + SCAN_LATER;
+  else
+    w->most_devices = devices;
+}
+
 static void check_lane(const arx_wireup *w, arx_lane *lane) {
   if (!lane->port.ifindex) return;
   const arx_port *port = arx_port_now(w, &lane->port);
@@ -39,7 +57,10 @@ static void check_lane(const arx_wireup *w, arx_lane *lane) {
   for (size_t i = 0; port && i < port->address_count; i++)
     has_address |= arx_address_equal(&port->addresses[i], &lane->address) &&
                    port->addresses[i].gid_index == lane->address.gid_index;
-  if (!port || !port->up)
+  if (lane->port.rdma && !count_devices(&w->ports, lane->port.device))
+    arx_lane_fail(lane, ARX_LOSS_FAULT,
+                  "the device has gone, as a Spark's ConnectX does while it has no cable");
+  else if (!port || !port->up)
     arx_lane_fail(lane, ARX_LOSS_FAULT, "the cable on %s is out, or the interface is down",
                   lane->port.netdev);
   else if (!has_address)
@@ -62,6 +83,7 @@ void arx_wireup_update(arx_wireup *w, const arx_ports *ports) {
     }
   }
   w->ports = *ports;
+  look_for_missing_devices(w);
   if (arx_listening_update(w)) {
     w->hello_gap = HELLO_GAP;
     arx_match_ports_soon(w, 0);
@@ -153,6 +175,7 @@ bool arx_wireup_tick(arx_wireup *w) {
   arx_fallbacks_retire(w);
   arx_gossip_tick(w);
   scan_if_due(w);
+  arx_lan_tick(w);
   bool changed = w->routes_changed;
   w->routes_changed = false;
   return changed;

@@ -12,16 +12,19 @@ static arx_fallback_attempts *attempts_for(arx_wireup *w, uint64_t node) {
 }
 
 static void dial_fallback(arx_wireup *w, arx_fallback_attempts *attempts,
-                          const arx_node_address *peer_address) {
+                          const arx_node_address *peer_address, bool over_lan) {
   arx_context *c = w->context;
+  unsigned hint = over_lan || !peer_address->hints[1].tcp_port ? 0 : attempts->tries % ARX_HINTS;
   unsigned rounds = attempts->tries / ARX_HINTS < MAX_DOUBLINGS ? attempts->tries / ARX_HINTS : MAX_DOUBLINGS;
-  arx_dial dial = {
-      .peer = {.node = peer_address->node, .box = peer_address->box_id},
-      .kind = peer_address->box_id == c->self.box   ? ARX_LANE_SAME_BOX
-              : w->ports.rdma && peer_address->rdma ? ARX_LANE_GOSSIP_ONLY
-                                                    : ARX_LANE_TCP,
-      .to = peer_address->hints[peer_address->hints[1].tcp_port ? attempts->tries % ARX_HINTS : 0],
-      .connect_timeout = ARX_CONNECT_TIMEOUT << rounds};
+  arx_dial dial = {.peer = {.node = peer_address->node, .box = peer_address->box_id},
+                   .kind = peer_address->box_id == c->self.box   ? ARX_LANE_SAME_BOX
+                           : over_lan                            ? ARX_LANE_LAN
+                           : w->ports.rdma && peer_address->rdma ? ARX_LANE_GOSSIP_ONLY
+                                                                 : ARX_LANE_TCP,
+                   .port = over_lan ? &w->ports.lan : NULL,
+                   .to = peer_address->hints[hint],
+                   .connect_timeout = ARX_CONNECT_TIMEOUT << rounds};
+  if (over_lan) dial.address = w->ports.lan.addresses[0];
   memcpy(dial.peer.name, peer_address->box, sizeof dial.peer.name);
   arx_clean_name(dial.peer.name, sizeof dial.peer.name);
   memcpy(dial.peer_address.bytes, dial.to.address, sizeof dial.to.address);
@@ -43,13 +46,20 @@ bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address 
 
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address) {
   if (!w->running || w->context->now < attempts_for(w, node)->again_at) return;
+  bool over_lan = arx_lan_is_wanted(w, node);
   ARX_EACH_LANE (w->links, lane) {
-    if (lane->state < ARX_FAILED && lane->peer.node == node && (lane->state == ARX_UP || lane->on_demand))
-      return;
+    if (lane->state >= ARX_FAILED || lane->peer.node != node ||
+        (over_lan && lane->kind == ARX_LANE_GOSSIP_ONLY))
+      continue;
+    if (lane->state == ARX_UP || lane->on_demand) return;
   }
   arx_node_address newer;
   if (arx_wireup_address_of(w, node, &newer)) peer_address = &newer;
-  if (peer_address) dial_fallback(w, attempts_for(w, node), peer_address);
+  if (peer_address) dial_fallback(w, attempts_for(w, node), peer_address, over_lan);
+}
+
+void arx_wireup_shorten_lan_route(arx_wireup *w, uint64_t node) {
+  if (arx_lan_is_wanted(w, node)) arx_wireup_dial_node(w, node, NULL);
 }
 
 void arx_fallbacks_retire(arx_wireup *w) {
@@ -63,6 +73,9 @@ void arx_fallbacks_retire(arx_wireup *w) {
     if (fallback->kind == ARX_LANE_GOSSIP_ONLY && fallback->dialled &&
         arx_map_liveness(&w->map, peer) != ARX_DOUBTFUL && arx_route_to(w, peer)->path_count)
       arx_lane_fail(fallback, ARX_LOSS_INTENDED, "a route has replaced it");
+    if (fallback->kind == ARX_LANE_LAN && fallback->dialled && arx_route_to(w, peer)->path_count &&
+        !arx_route_to(w, peer)->lan)
+      arx_lane_fail(fallback, ARX_LOSS_INTENDED, "an RDMA route is back");
     ARX_EACH_LANE (w->links, lane) {
       if (fallback->kind == ARX_LANE_TCP && lane->state == ARX_UP && lane->peer.node == peer &&
           !arx_lane_is_fallback(lane))

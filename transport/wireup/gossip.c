@@ -164,7 +164,8 @@ static void publish(arx_wireup *w, bool even_if_same) {
   arx_node node = {.id = c->self.node, .box = c->self.box, .version = w->map.nodes[0].version + 1};
   memcpy(node.name, c->self.name, sizeof node.name);
   node.flags = (w->leaving ? ARX_NODE_LEAVING : 0) | (w->ports.rdma ? ARX_NODE_RDMA : 0) |
-               (c->now < w->overfull_until ? ARX_NODE_OVERFULL : 0);
+               (c->now < w->overfull_until ? ARX_NODE_OVERFULL : 0) |
+               (arx_lan_is_allowed(w) ? ARX_NODE_LAN_FAILOVER : 0);
   w->describe(c, &node);
   memcpy(node.hints, w->hints, sizeof node.hints);
   node.tcp_port = w->tcp_port;

@@ -94,6 +94,12 @@ static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *jo
   const arx_ports *ports = &w->ports;
   lane->port = *placeholder_port(lane->kind);
   if (lane->kind == ARX_LANE_SAME_BOX || lane->kind == ARX_LANE_GOSSIP_ONLY) return true;
+  bool is_at_lan = ports->lan.ifindex && arx_address_equal(&ports->lan.addresses[0], &join->to_address);
+  if (lane->kind == ARX_LANE_LAN) {
+    lane->port = ports->lan;
+    lane->address = ports->lan.addresses[0];
+    return is_at_lan;
+  }
   for (size_t i = 0; i < ports->count; i++) {
     const arx_port *port = &ports->ports[i];
     if (!arx_port_usable(port)) continue;
@@ -105,8 +111,7 @@ static bool find_own_end(const arx_wireup *w, arx_lane *lane, const arx_join *jo
       return true;
     }
   }
-  return lane->kind == ARX_LANE_TCP && ports->lan.ifindex &&
-         arx_address_equal(&ports->lan.addresses[0], &join->to_address);
+  return lane->kind == ARX_LANE_TCP && is_at_lan;
 }
 
 /* Whether the two lanes are between the same nodes, and would use the same device at either end. */
@@ -128,6 +133,7 @@ static bool loses_tie(const arx_wireup *w, const arx_lane *lane) {
 
 /* Why an accepted socket is not to become a lane, or NULL. */
 static const char *refusal(const arx_wireup *w, arx_lane *lane, const arx_join *join) {
+  if (lane->kind == ARX_LANE_LAN && !arx_lan_admits(w, lane->peer.node)) return "it may not use the LAN";
   if (!find_own_end(w, lane, join)) return "it names no port that is up";
   /* Making a lane for a dial that has timed out would only make the next one time out too. */
   if (w->context->host.hung_up(lane->socket.fd)) return "the far end has stopped waiting";

@@ -15,6 +15,11 @@
   for (arx_candidate *each = (w)->candidates; (each) < (w)->candidates + (w)->candidate_count; (each)++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* Whether this node has a LAN, and may fail over to it. */
+static inline bool arx_lan_is_allowed(const arx_wireup *w) {
+  return w->context->config.lan_failover && w->ports.rdma && w->ports.lan.ifindex;
+}
+
 /* ---- gossip.c ---- */
 
 /* Sends a new neighbour, or one that was frozen, the record of every node within reach. */
@@ -27,6 +32,19 @@ void arx_match_ports_soon(arx_wireup *w, uint64_t node);
 
 /* Whether some live node has heard of more nodes than a map holds. */
 bool arx_map_overfull(const arx_wireup *w);
+
+/* ---- lan.c ---- */
+
+/* Whether this node accepts a LAN lane from `node`. */
+bool arx_lan_admits(const arx_wireup *w, uint64_t node);
+
+/* Whether it is time to dial a LAN lane, given that this node has something to send to `node`. */
+bool arx_lan_is_wanted(arx_wireup *w, uint64_t node);
+
+void arx_lan_tick(arx_wireup *w);
+
+/* If the node was within reach and no longer is, appends why the LAN has not taken over. */
+void arx_lan_explain(const arx_wireup *w, uint64_t node, char *text, size_t capacity);
 
 /* ---- advice.c ---- */
 

@@ -119,7 +119,10 @@ bool arx_listening_update(arx_wireup *w) {
   ARX_EACH_SOCKETS (w, sockets) {
     if (!sockets->open) continue;
     const arx_port *port = arx_port_now(w, &sockets->port);
-    if (!port || !sockets->tcp_port || sockets->by_interface != by_interface(w, sockets->family) ||
+    /* On the change from TCP to RDMA, an interface becomes the LAN, on which no hello may be sent. */
+    bool changed_role = (port == &w->ports.lan) != (sockets->hello_fd < 0);
+    if (!port || changed_role || !sockets->tcp_port ||
+        sockets->by_interface != by_interface(w, sockets->family) ||
         memcmp(port->addresses, sockets->port.addresses, sizeof port->addresses) != 0) {
       close_sockets(w, sockets);
     } else if (memcmp(port, &sockets->port, sizeof *port) != 0) {

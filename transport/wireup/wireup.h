@@ -42,6 +42,12 @@ typedef struct arx_fallback_attempts {
   unsigned tries;
 } arx_fallback_attempts;
 
+/* A node that has been within reach on the map, and so may have a LAN lane (lan.c). */
+typedef struct arx_met_node {
+  uint64_t node, reached_until; /* UINT64_MAX while it is within reach */
+} arx_met_node;
+enum { ARX_MET_NODES = 2 * ARX_MAX_NODES };
+
 typedef struct arx_wireup {
   arx_context *context;
   arx_links *links;
@@ -73,11 +79,15 @@ typedef struct arx_wireup {
   bool first_dial_pending; /* some candidate's first attempt is yet to be made, by either end */
   size_t candidate_count;
   arx_candidate candidates[ARX_MAX_CANDIDATES];
+  arx_met_node met[ARX_MET_NODES]; /* outlasts the map's entries, since an outage can be long */
+  size_t most_devices;             /* the most RDMA devices that a scan has found */
 
   /* For messages to the user */
   uint64_t warned_peer, warned_at; /* of the last warning of a lost lane */
   uint64_t missed[ARX_MAX_LANES];  /* a ring: the lanes with such a warning, until they are back */
   size_t missed_count;
+  uint64_t lan_seen_at;      /* when the map last had a LAN lane */
+  uint64_t warned_of_lan[2]; /* the nodes that the warning of a LAN lane named, while any such lane is up */
   uint64_t bypassed_at[ARX_MAX_LANES]; /* when a flow last moved away from the lane's peer as a relay */
   uint64_t overfull_until, out_of_lanes_until; /* until when to blame the limit on nodes, or on lanes */
   uint64_t lost_at;                            /* when a lane last closed that neither end meant to close */
@@ -89,7 +99,7 @@ typedef struct arx_wireup {
 /* Whether the lane is a fallback lane: one that was dialled at a node's hint, because no pair of ports led
  * there. */
 static inline bool arx_lane_is_fallback(const arx_lane *lane) {
-  return lane->kind == ARX_LANE_GOSSIP_ONLY ||
+  return lane->kind == ARX_LANE_GOSSIP_ONLY || lane->kind == ARX_LANE_LAN ||
          (lane->kind == ARX_LANE_TCP && !(lane->port.ifindex && lane->peer_port.ifindex));
 }
 
@@ -142,8 +152,13 @@ bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address 
 
 /* Dials a fallback lane to the node, at the hints in its record. If the node is not on the map,
  * `peer_address` gives the hints, and may be NULL. Between RDMA nodes on different boxes that lane carries
- * only gossip and CLOSEs. Any other fallback lane carries data too. Repeated calls are rate-limited. */
+ * only gossip and CLOSEs, and a later call may add a LAN lane (lan.c). Any other fallback lane carries data
+ * too. Repeated calls are rate-limited. */
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
+
+/* For a route that arx_route_is_relayed_over_lan: dials a LAN lane straight to the node. Otherwise all of a
+ * job's traffic could go through the one box that was first to dial. */
+void arx_wireup_shorten_lan_route(arx_wireup *w, uint64_t node);
 
 /* Whether the node is frozen (its kernel answers, but the process does not), or every route to it goes
  * through a frozen node. Where the map cannot tell, this also dials the node, so that a later call can

@@ -71,8 +71,17 @@ def expect_quiet_end(server):
 
 
 def split(server):
-    """Two cables are pulled."""
-    return expect_error(server, start_dense(server), lambda: pull_cables(0, 2))
+    """Two cables are pulled, and the LAN may not take over."""
+    server.start(*DENSE, ARX_LAN_FAILOVER="0")
+    return expect_error(server, whole_stream(server), lambda: pull_cables(0, 2))
+
+
+def lan(server):
+    """Every cable is pulled."""
+    count, error, _ = stream_through(server, start_dense(server), lambda: pull_cables(*range(BOXES)))
+    assert (count, error) == (TOKENS, None), f"{count} tokens, and then {error}"
+    assert server.said("goes on over the LAN"), "the stream had ended before the cables were pulled"
+    return f"the same {count} tokens"
 
 
 def kill(server):
@@ -149,7 +158,7 @@ def boxes(server):
     return f"{TOKENS} tokens; {seen}; {kill_head(server)}"
 
 
-CASES = {case.__name__: case for case in (invariant, experts, cut, split, kill, boxes)}
+CASES = {case.__name__: case for case in (invariant, experts, cut, lan, split, kill, boxes)}
 
 
 def out_of_time(*_):

@@ -5,7 +5,7 @@ target_link_libraries(transport_world PUBLIC Threads::Threads ${CMAKE_DL_LIBS})
 
 arx_add_test(transport_sim
   SOURCES scenario.cc datagrams_test.cc delivery_test.cc failover_test.cc frozen_test.cc incast_test.cc networks_test.cc
-          limits_test.cc routes_test.cc soak_test.cc strangers_test.cc vote_test.cc ${PROJECT_SOURCE_DIR}/net_plugin/vote.c
+          lan_test.cc limits_test.cc routes_test.cc soak_test.cc strangers_test.cc vote_test.cc ${PROJECT_SOURCE_DIR}/net_plugin/vote.c
   LIBRARIES transport_world
   LABELS sim TIMEOUT 600)
 target_link_options(transport_sim PRIVATE "LINKER:--wrap=arx_copy_for_gpu")

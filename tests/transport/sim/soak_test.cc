@@ -72,6 +72,20 @@ struct Soak : Scenario {
     for (auto &[end, since] : bereft) since = now;
   }
 
+  bool AllHaveMet() {
+    return std::all_of(streams.begin(), streams.end(), [](Stream *stream) {
+      Process &from = stream->sender.process, &to = stream->receiver.process;
+      return from.HopsTo(to) && to.HopsTo(from);
+    });
+  }
+
+  // With a LAN that every process may use, now and then for longer than the time limit.
+  void StayCutOff() {
+    if (!lan_is_up || !all_have_met || config.ports.rdma_disabled || Below(2)) return;
+    RunFor(config.timeout + Below(3_s));
+    AwaitProgress(ARX_FLOW_DEPTH + 1);
+  }
+
   // Returns a function that ends the fault.
   std::function<void()> Inject() {
     int box = Victim(), port = shape == "switch"                            ? 0
@@ -79,15 +93,17 @@ struct Soak : Scenario {
                                                                             : static_cast<int>(Below(2));
     Nic &one = nic(box, port, static_cast<int>(Below(2)));
     Stream *&stream = streams[Below(streams.size())];
+    all_have_met = AllHaveMet();
     lanes_changed_at = now;
     for (Process &process : processes) process.Poke();
     RunFor(Below(10 * latency));
-    switch (Below(13)) {
+    switch (Below(15)) {
       case 0: Plug(box, port, false); return [=] { Plug(box, port, true); };
       case 1:
       case 2: Plug(one, false); return [&] { Plug(one, true); };
       case 3:
         for (int both : {0, 1}) Plug(box, both, false);
+        StayCutOff();
         return [=] {
           for (int both : {0, 1}) Plug(box, both, true);
         };
@@ -108,6 +124,18 @@ struct Soak : Scenario {
         passing.passing = true;
         return [&passing, this] { Below(2) ? passing.Kill() : passing.Exit(true); };
       }
+      case 12:
+        HotPlug(box, false);
+        StayCutOff();
+        return [=] { HotPlug(box, true); };
+      case 13:
+        for (int both : {0, 1}) Plug(box, both, false);
+        RunFor(Below(config.lane_timeout));
+        PlugLan(box, false);
+        return [=] {
+          PlugLan(box, lan_is_up);
+          for (int both : {0, 1}) Plug(box, both, true);
+        };
       default:
         (Below(2) ? stream->sender : stream->receiver).Close();
         aborted.push_back(std::exchange(stream, NewStream()));
@@ -134,6 +162,7 @@ struct Soak : Scenario {
 
   const std::string shape;
   const int boxes;
+  bool all_have_met = false;  // as the fault began
   std::vector<std::pair<End *, uint64_t>> bereft;
   std::vector<Stream *> aborted;
 };
@@ -153,7 +182,7 @@ SCENARIO_OF(Soak, Soak, FaultsCauseNoHangNoWrongByteAndNoGrowth, Option("FAULTS"
       const inside held = inside_look(process.fabric);
       const size_t lanes = process.Lanes().size();
       return !process.Count().flows && !held.waiting && held.lanes == lanes &&
-             process.verbs_objects <= 5 * static_cast<long>(lanes);
+             process.verbs_objects <= 6 * static_cast<long>(lanes);
     });
   }
   AwaitAllLanes();

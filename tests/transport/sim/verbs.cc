@@ -10,6 +10,17 @@
 namespace sim {
 namespace {
 
+struct Device : ibv_context {
+  Nic *nic;
+  int removals;  // the NIC's, when this was opened
+};
+
+// A removed device moves nothing, completes nothing, and refuses new resources.
+bool IsRemoved(const ibv_context *context) {
+  const auto *device = static_cast<const Device *>(context);
+  return device->removals != device->nic->removals;
+}
+
 struct Domain : ibv_pd {
   std::map<uint32_t, std::pair<ibv_mr, int>> regions;  // by key, with their access
 };
@@ -40,7 +51,9 @@ std::map<uint32_t, QueuePair> queue_pairs;
 
 QueuePair *Working(uint32_t number) {
   auto found = queue_pairs.find(number);
-  return found == queue_pairs.end() || found->second.state != IBV_QPS_RTS ? nullptr : &found->second;
+  if (found == queue_pairs.end()) return nullptr;
+  QueuePair &qp = found->second;
+  return qp.state != IBV_QPS_RTS || IsRemoved(qp.context) ? nullptr : &qp;
 }
 
 void Require(bool holds, const char *what) {
@@ -68,7 +81,7 @@ void Complete(const QueuePair &qp, const ibv_wc &completion) {
 
 void Break(QueuePair &qp, ibv_wc_status status) {
   qp.state = IBV_QPS_ERR;
-  if (qp.nic->hung) return;
+  if (qp.nic->hung || IsRemoved(qp.context)) return;
   for (const Request &send : qp.sends)
     Complete(qp, {send.wr.wr_id, std::exchange(status, IBV_WC_WR_FLUSH_ERR)});
   for (const auto &receive : qp.receives) Complete(qp, {receive.first, IBV_WC_WR_FLUSH_ERR});
@@ -158,7 +171,7 @@ void Launch(QueuePair &qp) {
 }
 
 void Transmit(QueuePair &qp, uint64_t delay) {
-  if (qp.state != IBV_QPS_RTS || qp.moving || qp.arrived == qp.acked + qp.sends.size()) return;
+  if (!Working(qp.qp_num) || qp.moving || qp.arrived == qp.acked + qp.sends.size()) return;
   if (!delay && !qp.nic->hung) return Launch(qp);
   qp.moving = true;
   world->At(world->now + (qp.nic->hung ? 50_ms : delay), [number = qp.qp_num] {
@@ -210,7 +223,7 @@ int Modify(ibv_qp *handle, ibv_qp_attr *to, int) {
     qp.try_time = uint64_t{4096} << to->timeout;
     qp.tries = to->retry_cnt + 1;
   } else if (qp.state == IBV_QPS_ERR) {
-    static_cast<Completions *>(qp.send_cq)->never_flushes = qp.nic->hung;
+    static_cast<Completions *>(qp.send_cq)->never_flushes = qp.nic->hung || IsRemoved(qp.context);
     Break(qp, IBV_WC_WR_FLUSH_ERR);
   }
   return 0;
@@ -227,6 +240,10 @@ int Destroyed() { return Process::current->verbs_objects--, 0; }
 
 arx_verbs Table() {
   arx_verbs verbs = {};
+  verbs.query_port = [](ibv_context *context, uint8_t, ibv_port_attr *port) {
+    port->state = static_cast<Device *>(context)->nic->port.up ? IBV_PORT_ACTIVE : IBV_PORT_DOWN;
+    return IsRemoved(context) ? EIO : 0;
+  };
   verbs.alloc_pd = [](ibv_context *context) -> ibv_pd * { return Made(new Domain(), context); };
   verbs.dealloc_pd = [](ibv_pd *pd) {
     Require(static_cast<Domain *>(pd)->regions.empty(), "a domain was freed with memory in it");
@@ -234,6 +251,7 @@ arx_verbs Table() {
     return Destroyed();
   };
   verbs.reg_mr = [](ibv_pd *pd, void *start, size_t bytes, int access) -> ibv_mr * {
+    if (IsRemoved(pd->context)) return errno = EIO, nullptr;
     if (int &refusals = Process::current->refused_registrations) return refusals--, errno = EIO, nullptr;
     if (bytes > Process::current->memlock - Process::current->pinned) return errno = ENOMEM, nullptr;
     Process::current->pinned += bytes;
@@ -261,7 +279,7 @@ arx_verbs Table() {
     qp->pd = pd;
     qp->send_cq = wanted->send_cq;
     qp->cap = wanted->cap;
-    qp->nic = reinterpret_cast<Nic *>(pd->context);
+    qp->nic = static_cast<Device *>(pd->context)->nic;
     return qp;
   };
   verbs.modify_qp = Modify;
@@ -286,10 +304,19 @@ size_t BytesBeingWrittenTo(int box) {
   return bytes;
 }
 
-void AddVerbs(ibv_context *context) {
-  context->ops.post_send = PostSend;
-  context->ops.post_recv = PostReceive;
-  context->ops.poll_cq = Poll;
+ibv_context *OpenDevice(Nic &nic) {
+  if (nic.removed) return nullptr;
+  auto *device = new Device{{}, &nic, nic.removals};
+  device->ops.post_send = PostSend;
+  device->ops.post_recv = PostReceive;
+  device->ops.poll_cq = Poll;
+  Process::current->verbs_objects++;
+  return device;
+}
+
+void CloseDevice(ibv_context *context) {
+  delete static_cast<Device *>(context);
+  Destroyed();
 }
 
 }  // namespace sim

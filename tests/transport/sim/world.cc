@@ -24,19 +24,22 @@ Process &Self() { return *Process::current; }
 
 arx_status Scan(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                 arx_error *error) {
-  *ports = {false, "no RDMA device is usable", 4};
-  for (int i = 0; i < 4; i++) {
-    ports->ports[i] = world->nics[4 * Self().box + i].port;
-    ports->rdma |= choice == ARX_LINK_RDMA ||
-                   (choice == ARX_LINK_BEST && !settings->rdma_disabled && ports->ports[i].up);
+  *ports = {choice == ARX_LINK_RDMA, "no RDMA device is usable"};
+  for (int i = 4 * Self().box; i < 4 * Self().box + 4; i++) {
+    const Nic &nic = world->nics[i];
+    if (nic.removed) continue;
+    ports->ports[ports->count++] = nic.port;
+    ports->rdma |= choice == ARX_LINK_BEST && !settings->rdma_disabled && nic.port.up;
   }
-  for (int i = 0; i < 4 && !ports->rdma; i++) {
+  const arx_port &lan = world->lan(Self().box).port;
+  if (lan.up && !ports->rdma && !settings->rdma_disabled) ports->ports[ports->count++] = lan;
+  for (size_t i = 0; i < ports->count && !ports->rdma; i++) {
     arx_port &port = ports->ports[i];
     port.rdma = port.mtu = 0;
     memcpy(port.device, port.netdev, sizeof port.netdev);
   }
-  if (ports->rdma && world->lan(Self().box).port.up) ports->lan = world->lan(Self().box).port;
-  return arx_ports_select(settings, ports, error);
+  if (lan.up && ports->rdma) ports->lan = lan;
+  return ports->count ? arx_ports_select(settings, ports, error) : ARX_OK;
 }
 
 arx_next_hop NextHop(const arx_port *port, const arx_address *, const arx_address *to, uint16_t) {
@@ -62,11 +65,12 @@ arx_host Host() {
   host.ask_for_scan = [] { Self().AskForScan(); };
   host.verbs = Verbs;
   host.next_hop = NextHop;
-  host.device = [](const char *name) {
+  host.hold_device = [](const char *name) {
     int i = 4 * Self().box;
     while (strcmp(world->nics[i].port.device, name) != 0) i++;
-    return &world->nics[i].context;
+    return OpenDevice(world->nics[i]);
   };
+  host.release_device = CloseDevice;
   AddSockets(&host);
   return host;
 }
@@ -192,6 +196,7 @@ World::World(uint64_t seed) : dice_(seed) {
   latency = 20_us << Below(5);
   config = {20_s, 1800_s, 2_s, 30_s, 200_ms, 200_us, 1, 27913, 0, 0, -1};
   config.incast_bytes = 4 * kMiB;
+  config.lan_failover = true;
   arx_event_set_handler(Record);
   // Or the page faults of each lane's buffers take most of the time.
   mallopt(M_MMAP_THRESHOLD, 32 << 20);
@@ -228,8 +233,7 @@ void World::Cable(const std::string &shape, int boxes) {
   switched_ = shape == "switch";
   for (int i = 0; i < 4 * boxes; i++) {
     int box = i / 4, number = i / 2 % 2, root = i % 2, cable = number ? box : (box + boxes - 1) % boxes;
-    Nic &made = nics.emplace_back(Nic{{}, box, {}});
-    AddVerbs(&made.context);
+    Nic &made = nics.emplace_back(Nic{box, {}});
     if (switched_ ? !number : shape == "ring" || cable < boxes - 1)
       made.wire = (switched_ ? 0 : 2 * cable) + root;
     made.port = {"",   "", static_cast<uint32_t>(1 + i % 4), 100000, 4096,
@@ -242,7 +246,7 @@ void World::Cable(const std::string &shape, int boxes) {
     made.port.address_count = made.wire >= 0;
   }
   for (int box = 0; box < boxes; box++) {
-    arx_port &port = lans.emplace_back(Nic{{}, box, {"lan0", "lan0", 5}, kLanWire}).port;
+    arx_port &port = lans.emplace_back(Nic{box, {"lan0", "lan0", 5, 10000}, kLanWire}).port;
     port.up = lan_is_up;
     port.selected = port.address_count = 1;
     port.addresses[0] = {
@@ -257,6 +261,8 @@ Nic *World::Owner(const uint8_t address[16]) {
 }
 
 void World::Plug(Nic &end, bool in) {
+  for (const Nic &other : nics)
+    in &= !(other.removed && (switched_ ? &other == &end : other.wire == end.wire));
   for (Nic &other : nics) {
     if (end.wire < 0 || (switched_ ? &other != &end : other.wire != end.wire)) continue;
     other.port.up = in;
@@ -267,6 +273,21 @@ void World::Plug(Nic &end, bool in) {
 
 void World::Plug(int box, int port, bool in) {
   for (int root : {0, 1}) Plug(nic(box, port, root), in);
+}
+
+void World::HotPlug(int box, bool present) {
+  for (Nic &each : nics) {
+    if (each.box != box) continue;
+    each.removed = !present;
+    each.removals += !present;
+    Plug(each, present);
+  }
+  PortChanged(nic(box, 0, 0));
+}
+
+void World::PlugLan(int box, bool in) {
+  lan(box).port.up = in;
+  PortChanged(lan(box));
 }
 
 void World::PortChanged(const Nic &changed) {

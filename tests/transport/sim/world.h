@@ -26,7 +26,6 @@ constexpr uint64_t operator""_s(unsigned long long n) { return n * ARX_SECOND; }
 
 // One PCIe function of a Spark's port: an interface, and its RDMA device.
 struct Nic {
-  ibv_context context;  // first, so that a verb finds the rest
   int box;
   arx_port port;
   int wire = -1;                     // those on the same one hear each other
@@ -38,6 +37,8 @@ struct Nic {
   bool mute = false;                          // it carries IP, but no RDMA
   bool hung = false;                          // its requests neither complete nor fail
   unsigned path_mtu = 4096;                   // larger RDMA packets do not reach it
+  bool removed = false;                       // it has left the PCI bus
+  int removals = 0;                           // each makes the contexts that were open useless for good
   uint64_t ns_per_kib = 100;                  // of what it sends
 };
 
@@ -143,6 +144,11 @@ class World {
   // Takes the carrier from one lane or both of a port, or gives it back.
   void Plug(Nic &end, bool in);
   void Plug(int box, int port, bool in);
+  void PlugLan(int box, bool in);
+
+  // Takes the box's adapter off the PCI bus, and the carrier from its cables, or brings it back as new
+  // devices.
+  void HotPlug(int box, bool present);
   void PortChanged(const Nic &changed);
 
   Process &Start(int box);  // with `config`
@@ -181,7 +187,8 @@ void TellOfPortChange(Process &process);
 
 const arx_verbs *Verbs();
 size_t BytesBeingWrittenTo(int box);  // posted, and not acknowledged
-void AddVerbs(ibv_context *context);
+ibv_context *OpenDevice(Nic &nic);    // null if it is removed
+void CloseDevice(ibv_context *context);
 
 }  // namespace sim
 #endif
