@@ -32,7 +32,7 @@ static bool may_be_chosen(const arx_port_settings *settings, const arx_ports *po
 typedef struct filter {
   int fd;
   const arx_port_settings *settings;
-  const arx_ports *ports;
+  arx_ports *ports;
   bool relevant;
 } filter;
 
@@ -49,9 +49,13 @@ static void take_notification(void *context, const struct nlmsghdr *message) {
   const struct ifaddrmsg *head = NLMSG_DATA(message); /* a link's header has the index at the same place */
   /* Types above RTM_DELADDR are not about a link or an address, so they have no index to filter by. */
   f->relevant = f->relevant || message->nlmsg_type > RTM_DELADDR || can_change_ports(f, head->ifa_index);
+  const struct ifinfomsg *link = NLMSG_DATA(message);
+  if (message->nlmsg_type != RTM_NEWLINK || link->ifi_flags & IFF_RUNNING) return;
+  for (arx_port *port = f->ports->ports; port < f->ports->ports + f->ports->count; port++)
+    if (port->ifindex == head->ifa_index) port->up = false;
 }
 
-bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports) {
+bool arx_changes_read(int fd, const arx_port_settings *settings, arx_ports *ports) {
   filter f = {fd, settings, ports};
   for (int i = 0; i < DATAGRAMS_AT_ONCE; i++)
     if (arx_netlink_read(fd, take_notification, &f) < 0) return f.relevant || errno != EAGAIN;

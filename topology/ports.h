@@ -92,8 +92,9 @@ arx_status arx_port_settings_read(arx_port_settings *settings, arx_error *error)
 arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                                arx_error *error);
 
-/* Reads a few notifications from a netlink socket. True if `ports` may now be out of date. */
-bool arx_changes_read(int fd, const arx_port_settings *settings, const arx_ports *ports);
+/* Reads a few notifications from a netlink socket. True if `ports` may now be out of date. A port that has
+ * lost its carrier is marked as down at once; any other change takes a scan. */
+bool arx_changes_read(int fd, const arx_port_settings *settings, arx_ports *ports);
 
 /* Warns of settings that arx ignores in whole or in part, and of those that seem to leave out a device. */
 void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);

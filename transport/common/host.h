@@ -65,8 +65,8 @@ typedef struct arx_host {
   int (*dial)(const arx_dial *dial);
   int (*accept)(int listen_fd);
 
-  /* Reads from the socket of open_port_changes. False if what it read cannot have changed `ports`. */
-  bool (*read_port_changes)(int fd, const arx_port_settings *settings, const arx_ports *ports);
+  /* Reads from the socket of open_port_changes. As arx_changes_read. */
+  bool (*read_port_changes)(int fd, const arx_port_settings *settings, arx_ports *ports);
   void (*broadcast)(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello);
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
   ssize_t (*receive)(int fd, void *data, size_t capacity);

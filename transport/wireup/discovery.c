@@ -142,10 +142,18 @@ static void read_hellos(arx_wireup *w, const arx_port_sockets *sockets) {
   }
 }
 
+/* Traffic leaves a pulled cable without waiting for the scan. */
+static void read_port_changes(arx_wireup *w) {
+  arx_ports ports = w->ports;
+  if (!w->context->host.read_port_changes(w->changes_fd, &w->context->config.ports, &ports)) return;
+  if (memcmp(ports.ports, w->ports.ports, sizeof ports.ports) != 0) arx_wireup_update(w, &ports);
+  scan_soon(w);
+}
+
 void arx_wireup_ready(arx_wireup *w, arx_watch watch) {
   uint32_t index = watch.index;
   if (watch.source == ARX_ON_PORT_CHANGE) {
-    if (w->context->host.read_port_changes(w->changes_fd, &w->context->config.ports, &w->ports)) scan_soon(w);
+    read_port_changes(w);
   } else if (index == BOX_SOCKET) {
     arx_handshake_accept(w, w->box_fd);
   } else if (w->all_sockets[index].open && watch.source == ARX_ON_ACCEPT) {

@@ -41,6 +41,21 @@ FAILOVER(APulledCableCostsNoDataAndIsUsedAgain) {
   FinishWithNoStallOver(500_ms);
 }
 
+// As in a decode step, every box keeps sending small messages to every other.
+SCENARIO_OF(Failover, Failover, APulledCablePausesNoFlowForLong, 8) {
+  latency = 20_us;
+  StartAll("ring", 4);
+  for (Process &from : processes)
+    for (Process &to : processes)
+      if (&from != &to) streams.emplace_back(&Flow(from, to))->Start(Small(kEndless)).sender.pause = 5_ms;
+  AwaitProgress();
+  RunFor(Below(100_ms));
+  for (Stream *stream : streams) stream->receiver.longest_gap = 0;
+  for (int root : {0, 1}) Plug(nic(0, 1, root), false), RunFor(Below(2_ms));
+  AwaitProgress(2L * ARX_FLOW_DEPTH);
+  FinishWithNoStallOver(10_ms);
+}
+
 FAILOVER(ACablePulledBetweenTwoOtherBoxesCostsNoData) {
   StartRing({2});
   Plug(1, 1, false);

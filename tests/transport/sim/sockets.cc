@@ -209,7 +209,8 @@ void Close(int fd) {
 
 void AddSockets(arx_host *host) {
   host->open_port_changes = [] { return Open(Socket::kPortChanges, nullptr, 0); };
-  host->read_port_changes = [](int fd, const arx_port_settings *, const arx_ports *) {
+  host->read_port_changes = [](int fd, const arx_port_settings *, arx_ports *ports) {
+    for (size_t i = 0; i < ports->count; i++) ports->ports[i].up &= NicOf(&ports->ports[i])->port.up;
     return !std::exchange(Find(fd)->inbox, {}).empty();
   };
   host->open_hellos = [](const arx_port *port, int, uint16_t udp_port) {
