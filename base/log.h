@@ -1,5 +1,8 @@
 /* Log lines go to standard error, as ARX_LOG allows. A plugin sets a sink, which offers each line to NCCL's
- * logger first. */
+ * logger first.
+ *
+ * Logging does not wait for a full pipe, since the caller may hold the fabric's lock. Such a line is kept
+ * until there is room. */
 #ifndef ARX_BASE_LOG_H
 #define ARX_BASE_LOG_H
 
@@ -19,6 +22,9 @@ typedef bool (*arx_log_sink)(arx_log_level level, const char *line);
 
 void arx_log_set_sink(arx_log_sink sink);
 void arx_log(arx_log_level level, const char *format, ...) ARX_PRINTF(2);
+
+/* Prints the lines that were kept, as far as there is room. The next line and the exit do so too. */
+void arx_log_flush(void);
 
 /* What messages call this box: NCCL_HOSTID, or the host name. */
 const char *arx_box_name(void);

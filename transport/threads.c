@@ -84,6 +84,7 @@ static void *run_progress(void *fabric) {
     if (now >= check_sockets_at) {
       count = arx_linux_ready(ready);
       check_sockets_at = now + SOCKET_CHECK_GAP;
+      arx_log_flush();
     }
     unsigned polls = atomic_load_explicit(&f->caller_polls, memory_order_relaxed);
     /* While a caller runs the data path in arx_progress, this thread does not compete for the lock. */

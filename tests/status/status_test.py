@@ -1,6 +1,7 @@
 """`arx status`, beside a job on emulated boxes."""
 
 import ctypes
+import fcntl
 import json
 import os
 import signal
@@ -230,6 +231,19 @@ def test_a_pulled_cable_is_named_until_it_is_back():
     subprocess.run([RIG / "cable", "1", "1", "up"], check=True)
     faulted = {(box, lane["peer_box"]) for (box, *_), lane in lanes(settled(3, 16)).items() if lane["faults"]}
     assert faulted == {("box1", "box2"), ("box2", "box1")}
+
+
+@pytest.mark.boxes("ring 3")
+def test_a_full_log_holds_up_no_failover_and_loses_no_warning():
+    reader, writer = os.pipe()
+    os.write(writer, b"\n" * fcntl.fcntl(writer, fcntl.F_GETPIPE_SZ))
+    job = Job(3, log=writer)
+    settled(0, 12)
+    subprocess.run([RIG / "cable", "0", "1", "down"], check=True)
+    eventually(2, lambda report: len(lanes(report)) == 8)
+    job.do("sum", 8)
+    with open(reader) as log:
+        assert any("warning: lost the lane" in line for line in log)
 
 
 @pytest.mark.boxes("chain 2")

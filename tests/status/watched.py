@@ -15,11 +15,11 @@ ODD_NAME_SHOWN = 'a"b\\c?[2J?%s??\ufffd\xe9'
 class Job:
     """One rank on each of the first boxes, with a communicator."""
 
-    def __init__(self, world, names=(), **variables):
+    def __init__(self, world, names=(), log=None, **variables):
         unmeasured = {"ARX_ONE_SHOT_KB": "16", "ARX_CHUNK_KB": "32", "ARX_CODING": "off"}
         variables = {"ARX_IDLE_SPIN_MS": "0", **unmeasured, **variables}
         variables |= {"WORLD_SIZE": str(world), "MASTER_ADDR": "10.200.0.1", "MASTER_PORT": "29500"}
-        log = os.open("log.ranks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
+        log = log or os.open("log.ranks", os.O_WRONLY | os.O_CREAT | os.O_APPEND)
         self.ranks = [
             subprocess.Popen(
                 on(rank, os.environ["STATUS_RANK"]),
