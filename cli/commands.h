@@ -13,6 +13,7 @@ int arx_command_run(int argc, char **argv);
 int arx_command_env(int argc, char **argv);
 int arx_command_setup(int argc, char **argv);
 int arx_command_doctor(int argc, char **argv);
+int arx_command_report(int argc, char **argv);
 int arx_command_status(int argc, char **argv);
 int arx_command_relay(int argc, char **argv);
 int arx_command_settings(int argc, char **argv);

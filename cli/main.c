@@ -30,6 +30,7 @@ static const struct {
     {"status", arx_command_status, "Show the running job: its lanes, its calls, and who waits for whom"},
     {"env", arx_command_env, "Print what `arx run` would set, for a shell or for Docker"},
     {"doctor", arx_command_doctor, "Check this box, the cabling and every lane before a job"},
+    {"report", arx_command_report, "Check the whole cluster, and write one file for a bug report"},
     {"relay", arx_command_relay, "Forward other boxes' traffic through a box that runs no rank"},
     {"settings", arx_command_settings, "List the settings and their values"},
     {"bench", run_bench, "Measure the collectives"},

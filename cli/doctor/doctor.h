@@ -54,6 +54,8 @@ typedef struct doctor_box_info {
 
 /* ---- The facts ---- */
 
+enum { DOCTOR_MAX_GBPS = 100000 }; /* the most that --min-gbps takes */
+
 typedef struct doctor_options {
   bool json, no_measure;
   int boxes; /* --boxes, or 0 if it was not given */
@@ -189,6 +191,7 @@ bool doctor_boxes_are_missing(const doctor_facts *facts);
 json_t *doctor_report(doctor_facts *facts);
 
 void doctor_print_text(const json_t *report);
+void doctor_print_fabric(const json_t *report); /* the part of the text with the cabling and the lanes */
 void doctor_print_diagram(const json_t *report);
 
 #endif

@@ -2,7 +2,7 @@
 #include "cli/doctor/doctor.h"
 #include "cli/options.h"
 
-enum { DEFAULT_WAIT_S = 5, MAX_WAIT_S = 3600, MAX_GBPS = 100000, DIGITS = 5 };
+enum { DEFAULT_WAIT_S = 5, MAX_WAIT_S = 3600, DIGITS = 5 };
 
 static const char help[] =
     "Usage: arx doctor [OPTION...]\n\n"
@@ -20,7 +20,7 @@ int arx_command_doctor(int argc, char **argv) {
        arx_read_whole, &given->boxes, 1, ARX_MAX_BOXES},
       {"wait", "S", "Wait S seconds for the other boxes (5)", arx_read_real, &given->wait_s, 0, MAX_WAIT_S},
       {"min-gbps", "G", "Report a lane as slow if it carries under G Gb/s in one direction", arx_read_real,
-       &given->min_gbps, 0, MAX_GBPS},
+       &given->min_gbps, 0, DOCTOR_MAX_GBPS},
       {"no-measure", NULL, "Send no test traffic", arx_read_switch, &given->no_measure},
       {0}};
   arx_parse_options("doctor", argc, argv, help, known, "it finds the boxes by itself");

@@ -161,6 +161,11 @@ static void print_lanes(const json_t *report) {
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
 }
 
+void doctor_print_fabric(const json_t *report) {
+  print_cabling(report);
+  print_lanes(report);
+}
+
 void doctor_print_text(const json_t *report) {
   print_software(report);
   print_devices(report);
@@ -169,7 +174,6 @@ void doctor_print_text(const json_t *report) {
   ARX_EACH(device, report, "devices") print_adapter(device);
   print_settings(arx_field(report, "settings"));
   print_transports(arx_field(report, "transports"));
-  print_cabling(report);
-  print_lanes(report);
+  doctor_print_fabric(report);
   arx_print_findings(report);
 }

@@ -125,18 +125,20 @@ void Misbehave(Ring *comm, size_t bytes) {
   while (Suffers(comm->rank, "hang") || Suffers(comm->rank, "lose-peer")) pause();
 }
 
-// On a ring the first rank of a sum follows the element's place in the buffer.
+// On a ring the first rank of a sum follows the element's place in the buffer. Under ARX_STRICT this library
+// stands for the interposer, and follows the sum rule.
 void Sum(Ring *comm, arx_choice choice, int type, size_t total, void *out, size_t first, size_t count) {
   static size_t calls = 0;
   const size_t drift = Suffers(comm->rank, "drift") ? calls++ : 0;
+  const bool exact = Variable("ARX_STRICT") == "1";
   for (size_t i = first; i < first + count; i++) {
-    const size_t start = drift + (choice.algorithm == ARX_RING ? i * comm->world / total : 0);
+    const size_t start = drift + (choice.algorithm == ARX_RING && !exact ? i * comm->world / total : 0);
     float sum = 0;
-    for (size_t r = start; r < start + comm->world; r++)
-      sum =
-          rounded(Element(type),
-                  sum + decode(Element(type),
-                               load_element(Element(type), comm->Of(static_cast<int>(r % comm->world)), i)));
+    for (size_t r = start; r < start + comm->world; r++) {
+      sum +=
+          decode(Element(type), load_element(Element(type), comm->Of(static_cast<int>(r % comm->world)), i));
+      if (!exact) sum = rounded(Element(type), sum);
+    }
     if (i + 1 < first + count || !Suffers(comm->rank, "sloppy"))
       store_element(Element(type), out, i - first, encode(Element(type), sum));
   }
