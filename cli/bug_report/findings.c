@@ -15,9 +15,9 @@ static bool says(const json_t *object, const char *path, const char *text) {
   return !strcmp(arx_field_text(object, path), text);
 }
 
-/* The first reason stays. */
+/* The first state stays, unless the step then fails. */
 static void set_state(json_t *step, const char *state, const char *why) {
-  if (arx_field(step, "state")) return;
+  if (says(step, "state", "failed") || (arx_field(step, "state") && strcmp(state, "failed") != 0)) return;
   arx_json_set(step, "state", json_string(state));
   arx_json_set(step, "why", arx_json_text(why));
 }
@@ -40,6 +40,19 @@ static bool has_finding(const json_t *box, const json_t *wanted) {
   return has;
 }
 
+/* `arx run --boxes` chooses the interface of NCCL's bootstrap. A doctor that ran without it has judged NCCL's
+ * own choice, which no job gets. */
+static bool is_false_alarm(const json_t *box, const json_t *finding) {
+  return (says(finding, "code", "bootstrap-unreachable") || says(finding, "code", "bootstrap-on-cable")) &&
+         says(box, "result.settings.NCCL_SOCKET_IFNAME.origin", "default");
+}
+
+static arx_severity severity_of(const json_t *finding) {
+  if (says(finding, "code", "not-measured")) return ARX_DEGRADED; /* the report is meant to test every lane */
+  if (says(finding, "severity", arx_verdict_names[ARX_DEGRADED])) return ARX_DEGRADED;
+  return says(finding, "severity", "note") ? ARX_NOTE : ARX_UNUSABLE;
+}
+
 /* Takes over a doctor's finding, once for all the boxes that have it. */
 static void adopt(judge *j, const json_t *finding, size_t from) {
   json_t *names = json_array();
@@ -49,11 +62,9 @@ static void adopt(judge *j, const json_t *finding, size_t from) {
     is_new &= box_index >= from;
     json_array_append(names, arx_field(box, "box"));
   }
-  arx_severity severity = says(finding, "severity", "note") ? ARX_NOTE : ARX_UNUSABLE;
-  if (says(finding, "severity", arx_verdict_names[ARX_DEGRADED])) severity = ARX_DEGRADED;
   if (is_new) {
-    arx_find(&j->found, severity, arx_field_text(finding, "code"), "%s: %s", arx_fill(names, "{}").text,
-             arx_field_text(finding, "problem"));
+    arx_find(&j->found, severity_of(finding), arx_field_text(finding, "code"), "%s: %s",
+             arx_fill(names, "{}").text, arx_field_text(finding, "problem"));
     arx_fix(&j->found, "%s", arx_field_text(finding, "fix"));
   }
   json_decref(names);
@@ -151,7 +162,9 @@ arx_findings bug_report_judge(const bug_report_options *options, json_t *steps, 
     const bool was_skipped = arx_field(j.step, "state");
     const size_t outcomes = json_array_size(arx_field(j.step, "boxes"));
     ARX_EACH(box, j.step, "boxes") {
-      ARX_EACH(finding, box, "result.findings") adopt(&j, finding, box_index);
+      ARX_EACH(finding, box, "result.findings") {
+        if (!is_false_alarm(box, finding)) adopt(&j, finding, box_index);
+      }
     }
     const bool a_backend_failed = judge_backends(&j);
     if (was_skipped) {

@@ -1,5 +1,6 @@
 /* The process of `arx report` that the user started. bug_report.h describes its children. */
 #include <errno.h>
+#include <fcntl.h>
 #include <ftw.h>
 #include <poll.h>
 #include <stdlib.h>
@@ -28,6 +29,13 @@ static const char help[] =
     "Stop your jobs, and start the same line on every box within 45 seconds.\n\n" ARX_REPORT_STATUS_HELP;
 
 static bug_report_options options = {.limit_s = BUG_REPORT_LIMIT_S};
+
+/* Otherwise the file could take a closed stream's number, and get what is printed there. */
+static void open_closed_streams(void) {
+  int fd;
+  while ((fd = open("/dev/null", O_RDWR)) >= 0 && fd <= STDERR_FILENO) continue;
+  cluster_close(&fd);
+}
 
 /* Creates the file that `given` names, or else the first free one of arx-report.json, arx-report-2.json... */
 static FILE *create_file(const char *given, arx_line *path) {
@@ -154,6 +162,7 @@ int arx_command_report(int argc, char **argv) {
   if (is_member) return bug_report_run_steps(&options);
 
   arx_line path, scratch;
+  open_closed_streams();
   job_block_signals();
   end_after(options.limit_s - 1);
   FILE *file = create_file(out, &path); /* now, so that a mistake does not waste the run */

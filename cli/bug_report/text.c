@@ -15,7 +15,10 @@ static void print_boxes(const json_t *report) {
   }
   if (arx_table_has_rows(&table)) putchar('\n');
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
-  if (own) doctor_print_fabric(own);
+  if (!own) return;
+  arx_print(own, "\nCabling: {shape}\n");
+  doctor_print_diagram(own);
+  doctor_print_lanes(own);
 }
 
 static void print_exactness(const json_t *result) {

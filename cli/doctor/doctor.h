@@ -191,7 +191,7 @@ bool doctor_boxes_are_missing(const doctor_facts *facts);
 json_t *doctor_report(doctor_facts *facts);
 
 void doctor_print_text(const json_t *report);
-void doctor_print_fabric(const json_t *report); /* the part of the text with the cabling and the lanes */
+void doctor_print_lanes(const json_t *report);
 void doctor_print_diagram(const json_t *report);
 
 #endif

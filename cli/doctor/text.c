@@ -143,7 +143,7 @@ static void print_cabling(const json_t *report) {
   }
 }
 
-static void print_lanes(const json_t *report) {
+void doctor_print_lanes(const json_t *report) {
   if (arx_field(report, "why_no_rdma")) {
     putchar('\n');
     arx_print_paragraph(0, "", arx_fill(report, "RDMA figures cannot be measured here: {why_no_rdma}").text);
@@ -161,11 +161,6 @@ static void print_lanes(const json_t *report) {
   arx_table_end(&table, ARX_TABLE_TEXT, stdout);
 }
 
-void doctor_print_fabric(const json_t *report) {
-  print_cabling(report);
-  print_lanes(report);
-}
-
 void doctor_print_text(const json_t *report) {
   print_software(report);
   print_devices(report);
@@ -174,6 +169,7 @@ void doctor_print_text(const json_t *report) {
   ARX_EACH(device, report, "devices") print_adapter(device);
   print_settings(arx_field(report, "settings"));
   print_transports(arx_field(report, "transports"));
-  doctor_print_fabric(report);
+  print_cabling(report);
+  doctor_print_lanes(report);
   arx_print_findings(report);
 }

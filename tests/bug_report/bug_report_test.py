@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -25,6 +26,11 @@ SMALL_BENCH = """for word; do
 done
 exec "${0%/*}/bench_on_mocks" "$@" --iters 2 --repeats 1 --check 1"""
 HUNG_BENCH = 'touch "$TMPDIR/left-behind" "hanging.$NCCL_HOSTID"; exec sleep 1000'
+
+
+def by_step(exactness, speed):
+    """A benchmark that first runs one of these lines."""
+    return f'case "$*" in *--check*) {exactness} ;; *) {speed} ;; esac\n{SMALL_BENCH}'
 
 
 def install(bench=SMALL_BENCH, name="arx"):
@@ -106,6 +112,16 @@ def move_clock(pid, seconds):
     Path(f"clock.{pid}").write_bytes(bytes(seconds))
 
 
+def run_out_of_time(command, seconds):
+    """Moves the clock of a command on box 0 that has started its fabric's thread, and so set its deadline."""
+    with suppress(OSError):
+        for pid in find(0, command):
+            if len(os.listdir(f"/proc/{pid}/task")) > 1:
+                move_clock(pid, seconds)
+                return True
+    return False
+
+
 def hung_pair():
     reports = everywhere(install(HUNG_BENCH), LD_PRELOAD=os.environ["CLOCK"])
     until(lambda: len(list(Path().glob("hanging.*"))) == 2)
@@ -139,24 +155,17 @@ def test_a_pair_gets_every_step_and_one_file_that_covers_both_boxes():
 @pytest.mark.boxes("ring 4")
 def test_a_ring_goes_on_without_nccls_own_transport():
     for report in everywhere(install()):
-        report.ends(ALL_DONE, no_stock_nccl="note").says("ring, 4 boxes", "some boxes share no cable")
+        report.ends(ALL_DONE, no_stock_nccl="note").says("Cabling: ring", "some boxes share no cable")
         assert {row["backend"] for row in report.rows("speed")} == {"plugin", "arx"}
 
 
 @pytest.mark.boxes("ring 3")
-def test_one_boxs_sums_in_the_wrong_order_fail_every_box():
-    for report in everywhere(install(), MOCK_FAULT="reversed-sum"):
-        report.process.wait(LIMIT_S)
-        speed = json.loads(report.file.read_text())["steps"]["speed"]["state"]  # its data may hide the order
-        report.ends(["done", "done", "failed", speed], wrong_values="unusable")
+def test_on_a_triangle_one_boxs_wrong_sums_fail_all_and_nccls_own_failure_is_a_note():
+    arx = install(by_step("export MOCK_FAULT=reversed-sum", "export MOCK_FAULT=crash"))
+    for report in everywhere(arx):
+        report.ends(["done", "done", "failed", "done"], wrong_values="unusable", no_stock_nccl="note")
         wrong = sum(row["wrong"] for row in report.rows("exactness"))
-        report.says(f"exactness failed: the back end arx gave {wrong} wrong values")
-
-
-@pytest.mark.boxes("ring 3")
-def test_nccls_own_transport_may_fail_without_a_switch():
-    for report in everywhere(install(), MOCK_FAULT="crash"):
-        report.ends(ALL_DONE, no_stock_nccl="note").says("the back end nccl failed: rank 1")
+        report.says(f"exactness failed: the back end arx gave {wrong} wrong values", "nccl failed: rank 1")
 
 
 @pytest.mark.boxes("chain 2")
@@ -184,15 +193,9 @@ def test_what_one_box_cannot_run_is_skipped_on_all(lack):
 
 
 @pytest.mark.boxes("chain 2")
-def test_a_benchmark_that_succeeds_without_results_has_checked_nothing():
-    for report in everywhere(install("exit 0")):
-        report.ends(["done", "done", "failed", "failed"], step_failed="unusable").says("box0 left no results")
-
-
-@pytest.mark.boxes("chain 2")
 def test_the_file_has_no_secret_and_no_other_environment():
     chatter = 'echo "arx bench: NCCL said: bad $NCCL_OTEL_HEADERS" >&2; echo "a library: $HF_TOKEN" >&2; env'
-    arx = install(f'case "$*" in *normal*) {chatter}; exit 1 ;; esac\n{SMALL_BENCH}')
+    arx = install(by_step("", f"{chatter}; exit 1"))
     Path("nccl.conf").write_text(f"NCCL_IB_PKEY=hush-{'long' * 30}\n")
     variables = {
         "HF_TOKEN": "hush1",
@@ -220,15 +223,15 @@ def test_the_file_has_no_secret_and_no_other_environment():
 
 
 @pytest.mark.boxes("chain 2")
-def test_a_hung_benchmark_is_stopped_and_the_next_step_runs():
-    hangs_once = f'case "$*" in *--check*) {HUNG_BENCH} ;; esac\n{SMALL_BENCH}'
-    reports = everywhere(install(hangs_once), LD_PRELOAD=os.environ["CLOCK"])
+def test_neither_a_hung_benchmark_nor_one_that_succeeds_without_results_counts():
+    reports = everywhere(install(by_step(HUNG_BENCH, "exit 0")), LD_PRELOAD=os.environ["CLOCK"])
     for box in 0, 1:
         until(Path(f"hanging.box{box}").exists)
         for member in find(box, "--member"):
             move_clock(member, TIME_LIMIT_S * 50 // 180)
     for report in reports:
-        report.ends(["done", "done", "unfinished", "done"], unchecked="degraded").says("time ran out")
+        report.ends(["done", "done", "unfinished", "failed"], unchecked="degraded", step_failed="unusable")
+        report.says("exactness unfinished: on box0, time ran out", "speed failed: box0 left no results")
     assert not list(Path("tmp").iterdir())
 
 
@@ -253,29 +256,24 @@ def test_ctrl_c_on_one_box_ends_all_with_what_they_have():
     until(lambda: not processes(0) and not processes(1))
 
 
-@pytest.mark.boxes("chain 2")
-def test_a_box_that_never_comes_leaves_the_doctors_view_of_this_one():
+@pytest.mark.boxes("ring 3")
+def test_a_box_that_never_comes_leaves_each_doctors_view():
     report = Report(install(), 0, LD_PRELOAD=os.environ["CLOCK"])
     for command, wait_s in ("run", 45), ("doctor", 10):
-        # A second thread is the fabric's, which starts after the command has set its deadline.
-        def has_started(command=command, wait_s=wait_s):
-            with suppress(OSError):
-                for pid in find(0, command):
-                    if len(os.listdir(f"/proc/{pid}/task")) > 1:
-                        move_clock(pid, TIME_LIMIT_S * wait_s // 180)
-                        return True
-
-        until(has_started)
+        until(partial(run_out_of_time, command, TIME_LIMIT_S * wait_s // 180))
     report.ends(["failed", "unfinished", "skipped", "skipped"], not_started="unusable")
-    report.says("1 of 2 boxes are here: box0", "only 1 of 2 boxes can be reached", "NVIDIA GB10")
+    report.says("1 of 3 boxes are here: box0", "only 1 of 3 boxes can be reached", "NVIDIA GB10")
 
 
 @pytest.mark.boxes("chain 2")
-def test_a_bad_setting_is_reported_and_a_full_disk_is_named():
+def test_a_bad_setting_is_reported_even_with_a_closed_log_or_a_full_disk():
     arx = install()
     report = Report(arx, 0, ARX_PORT="0")
     report.ends(["failed", "unfinished", "skipped", "skipped"], not_started="unusable")
     report.says('ARX_PORT is "0"', "[cannot-start]")
+    unheard = on(0, "sh", "-c", '"$0" report --boxes 2 --time-limit 3600 2>&-', arx)
+    subprocess.run(unheard, env=environment(0, ARX_PORT="0"), stdout=subprocess.DEVNULL, check=False)
+    assert json.loads(Path("arx-report.json").read_text())["verdict"] == "unusable"
     Path("full").mkdir()
     subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4k", "tmpfs", "full"], check=True)
     Path("full/filler").write_text("x")
