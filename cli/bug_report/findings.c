@@ -81,18 +81,20 @@ static bool lacks_nccl(const json_t *steps) {
 /* NCCL's own transport needs a cable between every two boxes. Even on a ring of three it often fails, since
  * it does not pick its port by the peer. */
 static bool has_no_switch(const json_t *steps) {
-  return says(steps, "doctor.boxes.0.result.shape", "ring") ||
-         says(steps, "doctor.boxes.0.result.shape", "chain");
+  const json_t *shape = arx_field(steps, "doctor.boxes.0.result.shape");
+  return shape && !says(shape, "", "pair") && !says(shape, "", "switch");
 }
 
 static void judge_backend(judge *j, const char *name, const json_t *run) {
   const bool is_stock = !strcmp(name, "nccl");
-  const arx_line why = arx_format("the back end %s failed: %s", name, arx_field_text(run, "message"));
+  const arx_line why =
+      arx_format("the back end %s %s: %s", name, says(run, "state", "skipped") ? "was left out" : "failed",
+                 arx_field_text(run, "message"));
   if (arx_field_number(run, "wrong"))
     fall_short(j, ARX_UNUSABLE, "wrong-values",
                arx_format("the back end %s gave %.0f wrong values", name, arx_field_number(run, "wrong")));
   if (says(run, "state", "done")) return;
-  if (is_stock && (says(run, "state", "skipped") || has_no_switch(j->steps))) {
+  if (is_stock && has_no_switch(j->steps)) {
     arx_find(&j->found, ARX_NOTE, "no-stock-nccl", "arx was not compared with NCCL's own transport: %s",
              says(run, "state", "skipped") ? "it cannot start where some boxes share no cable" : why.text);
     arx_fix(&j->found, "none is needed: without a switch, NCCL runs on arx's net plugin");
