@@ -36,9 +36,12 @@ def by_step(exactness, speed):
 def install(bench=SMALL_BENCH, name="arx"):
     """Makes an installation whose benchmark is this script, and returns its `arx`."""
     program = Path(os.environ["BENCH"])
-    libraries = Path(os.environ["MOCK_NCCL"]).parent
+    libraries = Path(os.environ["MOCK_NCCL"]).parent.relative_to(program.parent.parent)
     folder = Path.cwd() / name / program.parent.name
-    shutil.copytree(libraries, Path(name) / libraries.relative_to(program.parent.parent), symlinks=True)
+    (name / libraries).mkdir(parents=True)
+    real, mocks = (tree.parent.parent / libraries for tree in (ARX, program))
+    for file in {file.name: file for file in (*real.glob("*.so"), *mocks.iterdir())}.values():
+        (name / libraries / file.name).symlink_to(file)
     folder.mkdir()
     if bench:
         shutil.copy(program, folder)
