@@ -127,7 +127,8 @@ static void end_after(int seconds) {
 }
 
 static int deliver(json_t *report, FILE *file, const char *path, bool as_json) {
-  const bool is_written = !(arx_json_write(json_incref(report), DIGITS, file) | fclose(file));
+  bool is_written = !arx_json_write(json_incref(report), DIGITS, file);
+  is_written &= !fclose(file);
   const int cause = errno, status = arx_report_status(report);
   if (!is_written) unlink(path);
   if (as_json)
