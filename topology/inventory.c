@@ -171,15 +171,16 @@ static void list_port(const arx_verbs *verbs, struct ibv_context *context, const
 static void list_device(const arx_verbs *verbs, struct ibv_device *device, const struct ifaddrs *interfaces,
                         arx_ports *ports) {
   struct ibv_device_attr attributes;
-  struct ibv_context *context = arx_verbs_open(device);
+  char name[IBV_SYSFS_NAME_MAX];
+  arx_verbs_name(device, name);
+  struct ibv_context *context = arx_verbs_open(device, name);
   arx_port prototype = {.rdma = true};
   if (!context || verbs->query_device(context, &attributes)) {
     snprintf(ports->why_tcp, sizeof ports->why_tcp,
-             "%s cannot be opened: %m (check access to /dev/infiniband)", device->name);
-  } else if (snprintf(prototype.device, sizeof prototype.device, "%s", device->name) >=
+             "%s cannot be opened: %m (check access to /dev/infiniband)", name);
+  } else if (snprintf(prototype.device, sizeof prototype.device, "%s", name) >=
              (int)sizeof prototype.device) {
-    snprintf(ports->why_tcp, sizeof ports->why_tcp, "the name %s is too long (rename the device)",
-             device->name);
+    snprintf(ports->why_tcp, sizeof ports->why_tcp, "the name %s is too long (rename the device)", name);
   } else {
     for (int number = 1; number <= attributes.phys_port_cnt; number++) {
       prototype.number = (uint8_t)number;

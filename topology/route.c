@@ -79,7 +79,7 @@ static void add_paths(arx_route *route, const hop *hops, int hop_count, int widt
       const arx_edge *edge = hops[h].lanes[lane % hops[h].count];
       path->lane_ids[h] = edge->lane_id;
       route->tcp |= edge->kind != ARX_LANE_RDMA;
-      route->lan |= edge->kind == ARX_LANE_LAN;
+      route->kinds |= (uint8_t)(1U << edge->kind);
       if (!route->path_count) route->back.lane_ids[hop_count - 1 - h] = edge->peer_lane_id;
       if (hop_count == 1) route->far_lane_ids[lane] = edge->peer_lane_id;
     }

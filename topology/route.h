@@ -20,7 +20,8 @@ typedef struct arx_path {
 typedef struct arx_route {
   uint16_t path_count; /* 0: the node is unreachable */
   uint16_t direct;     /* every path is one RDMA lane */
-  uint8_t tcp, lan;    /* some hop is not RDMA; some hop is an ARX_LANE_LAN */
+  uint8_t tcp;         /* some hop is not RDMA */
+  uint8_t kinds;       /* a bit for the arx_lane_kind of each hop */
   uint16_t relay_count;
   arx_path paths[ARX_MAX_PATHS];
   arx_path back;                        /* the first path, reversed */
@@ -40,10 +41,8 @@ const arx_edge *arx_route_first_lane(const arx_map *map, int target);
 /* The route over this node's lane `lane_id` alone. */
 void arx_route_over_lane(const arx_map *map, uint16_t lane_id, arx_route *route);
 
-/* Whether a LAN lane straight to the node would be better: the route crosses the LAN anyway, and relays too.
- */
-static inline bool arx_route_is_relayed_over_lan(const arx_route *route) {
-  return route->lan && route->relay_count;
+static inline bool arx_route_has(const arx_route *route, arx_lane_kind kind) {
+  return route->kinds >> kind & 1;
 }
 
 bool arx_route_equal(const arx_route *a, const arx_route *b);

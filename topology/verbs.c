@@ -4,7 +4,10 @@
 #include <errno.h>
 #include <pthread.h>
 #include <stdbool.h>
+#include <stdio.h>
 #include <string.h>
+
+#include "base/file.h"
 
 enum { CONTEXTS = 128 };
 
@@ -12,11 +15,12 @@ typedef struct held_context {
   struct ibv_context *context; /* NULL if the entry is free */
   unsigned holds;
   bool is_current; /* its device is still there */
+  char name[IBV_SYSFS_NAME_MAX];
 } held_context;
 
 static arx_verbs table;
 static bool loaded;
-static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER, scan_lock = PTHREAD_MUTEX_INITIALIZER;
 static held_context contexts[CONTEXTS];
 
 static bool find(void *library, const char *name, void *function) {
@@ -42,13 +46,8 @@ const arx_verbs *arx_verbs_load(void) {
   return loaded ? &table : NULL;
 }
 
-/* ---- Contexts. Each function up to arx_verbs_devices is called with the lock held. ---- */
-
-static held_context *current_context(const char *name) {
-  for (held_context *held = contexts; held < contexts + CONTEXTS; held++)
-    if (held->is_current && !strcmp(held->context->device->name, name)) return held;
-  return NULL;
-}
+/* ---- Contexts. `lock` guards their table, and is never held while the devices are listed or opened, since
+ * the progress thread takes it. `scan_lock` keeps an older list from being applied after a newer one. ---- */
 
 static void close_if_unused(held_context *held) {
   if (held->holds || held->is_current) return;
@@ -56,59 +55,71 @@ static void close_if_unused(held_context *held) {
   held->context = NULL;
 }
 
-/* A removed device's context is of no more use, and some drivers cannot finish the removal while it is open.
- */
-static void retire(held_context *held) {
-  held->is_current = false;
-  close_if_unused(held);
-}
-
-static held_context *open_context(struct ibv_device *device) {
-  held_context *held = contexts;
-  while (held < contexts + CONTEXTS && held->context) held++;
-  errno = EMFILE;
-  if (held == contexts + CONTEXTS || !(held->context = table.open_device(device))) return NULL;
-  held->is_current = true;
-  return held;
-}
-
+/* libibverbs lists a device as the same object until it is removed. A removed device's context is of no more
+ * use, and some drivers cannot finish the removal while it is open. */
 struct ibv_device **arx_verbs_devices(int *count) {
   *count = 0;
   if (!arx_verbs_load()) return NULL;
-  pthread_mutex_lock(&lock);
+  pthread_mutex_lock(&scan_lock);
   struct ibv_device **devices = table.get_device_list(count);
+  pthread_mutex_lock(&lock);
   for (held_context *held = contexts; devices && held < contexts + CONTEXTS; held++) {
-    bool listed = false;
-    for (int i = 0; held->is_current && i < *count; i++)
-      listed |= !strcmp(devices[i]->name, held->context->device->name);
-    if (held->is_current && !listed) retire(held);
+    if (!held->is_current) continue;
+    held->is_current = false;
+    for (int i = 0; i < *count; i++) held->is_current |= devices[i] == held->context->device;
+    close_if_unused(held);
   }
   pthread_mutex_unlock(&lock);
+  pthread_mutex_unlock(&scan_lock);
   return devices;
 }
 
-struct ibv_context *arx_verbs_hold(const char *name) {
+void arx_verbs_name(const struct ibv_device *device, char name[IBV_SYSFS_NAME_MAX]) {
+  char path[IBV_SYSFS_PATH_MAX + sizeof "/ibdev"];
+  snprintf(path, sizeof path, "%s/ibdev", device->dev_path);
+  if (!arx_read_line(path, name, IBV_SYSFS_NAME_MAX)) memcpy(name, device->name, IBV_SYSFS_NAME_MAX);
+}
+
+/* Holds the context of `device` and gives it the name or, without a `device`, holds the context of that name.
+ */
+static struct ibv_context *hold(const struct ibv_device *device, const char *name) {
+  struct ibv_context *context = NULL;
   pthread_mutex_lock(&lock);
-  held_context *held = current_context(name);
-  struct ibv_context *context = held ? held->context : NULL;
-  if (held) held->holds++;
+  for (held_context *held = contexts; !context && held < contexts + CONTEXTS; held++) {
+    if (!held->is_current || (device ? held->context->device != device : strcmp(held->name, name) != 0))
+      continue;
+    if (device) snprintf(held->name, sizeof held->name, "%s", name);
+    held->holds++;
+    context = held->context;
+  }
   pthread_mutex_unlock(&lock);
   return context;
 }
 
-struct ibv_context *arx_verbs_open(struct ibv_device *device) {
-  /* A device that was removed and came back between two scans no longer answers on its old context. */
-  struct ibv_context *context = arx_verbs_hold(device->name);
-  if (context && !table.query_port(context, 1, &(struct ibv_port_attr){0})) return context;
+struct ibv_context *arx_verbs_hold(const char *name) {
+  return hold(NULL, name);
+}
+
+/* Enters a new context in the table. With no room, it closes the context and returns false. */
+static bool enter(struct ibv_context *context) {
   pthread_mutex_lock(&lock);
-  held_context *held = current_context(device->name);
-  if (held && held->context == context) retire(held);
-  if (!held || !held->is_current) held = open_context(device);
-  struct ibv_context *fresh = held ? held->context : NULL;
-  if (held) held->holds++;
+  held_context *held = contexts;
+  while (held < contexts + CONTEXTS && held->context) held++;
+  const bool has_room = held < contexts + CONTEXTS;
+  if (has_room) *held = (held_context){context, .is_current = true};
   pthread_mutex_unlock(&lock);
-  arx_verbs_release(context);
-  return fresh;
+  if (has_room) return true;
+  table.close_device(context);
+  errno = EMFILE;
+  return false;
+}
+
+struct ibv_context *arx_verbs_open(struct ibv_device *device, const char *name) {
+  pthread_mutex_lock(&scan_lock);
+  struct ibv_context *context = hold(device, name);
+  if (!context && (context = table.open_device(device))) context = enter(context) ? hold(device, name) : NULL;
+  pthread_mutex_unlock(&scan_lock);
+  return context;
 }
 
 void arx_verbs_release(struct ibv_context *context) {

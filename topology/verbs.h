@@ -36,11 +36,15 @@ const arx_verbs *arx_verbs_load(void);
 /* As ibv_get_device_list, and NULL without libibverbs. It also notices which devices have been removed. */
 struct ibv_device **arx_verbs_devices(int *count);
 
+/* The device's present name. libibverbs keeps the name that it saw first, which after hot-plug can be the
+ * kernel's mlx5_0, from before udev renamed the device. */
+void arx_verbs_name(const struct ibv_device *device, char name[IBV_SYSFS_NAME_MAX]);
+
 /* The process has one context for each device. That context is closed once its device has been removed and
  * every hold on it is released. A device that comes back gets a new one. */
 
 /* Holds the device's context, and opens it if need be. NULL, with errno set, on failure. */
-struct ibv_context *arx_verbs_open(struct ibv_device *device);
+struct ibv_context *arx_verbs_open(struct ibv_device *device, const char *name);
 
 /* Holds the context that arx_verbs_open last gave for this name. NULL if the device has been removed. */
 struct ibv_context *arx_verbs_hold(const char *name);

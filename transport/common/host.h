@@ -30,7 +30,8 @@ typedef enum arx_binding {
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
-  const arx_port *port, *peer_port; /* NULL within a box; of the fallback lanes, a LAN lane has `port` */
+  const arx_port *port,
+      *peer_port; /* NULL within a box and for a fallback lane, but a LAN lane sets `port` */
   arx_address address, peer_address;
   arx_binding binding;
   arx_hint to;              /* where the socket connects to */

@@ -191,6 +191,7 @@ void arx_sender_set_route(arx_flow *flow, const arx_route *route) {
   if (route->relay_count || flow->route.relay_count) arx_wireup_self_changed(flows->wireup);
   if (route->path_count && flow->epoch) flows->context->counters.reroutes++;
   arx_wireup_route_left(flows->wireup, &flow->route);
+  flow->relay_has_left = arx_wireup_relay_is_leaving(flows->wireup, &flow->route);
   if (!flow->epoch) arx_wireup_address_of(flows->wireup, flow->peer, &flow->peer_address);
   flow->route = *route;
   flow->epoch++;

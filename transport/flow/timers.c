@@ -48,9 +48,10 @@ static void await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
   if (!flow->waiting_since) return; /* the limits start at the first call of arx_flow_ready */
+  bool isolated = arx_wireup_is_isolated(flows->wireup, flow->made_at);
+  if (isolated) arx_wireup_fail_over_all(flows->wireup);
   /* A listener has no peer to hear from. So `heard_at` is when the listener last seemed reachable. */
-  if (!arx_wireup_is_isolated(flows->wireup, flow->made_at) || flow->heard_at < flow->waiting_since)
-    flow->heard_at = c->now;
+  if (!isolated || flow->heard_at < flow->waiting_since) flow->heard_at = c->now;
   if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
   if (c->now > flow->heard_at + c->config.timeout)
     time_out(flow);
@@ -77,6 +78,14 @@ static void follow_map(arx_flow *flow, bool settled) {
       (flow->peer == c->self.node || c->now > flow->waiting_since + ARX_BROADCAST_GRACE))
     arx_wireup_dial_node(flows->wireup, flow->peer, &flow->peer_address);
   if (!flow->epoch) arx_tick_by(c, c->now + (route->path_count ? 2 * ARX_MS : 20 * ARX_MS));
+}
+
+/* An idle flow fails over too, so that the user hears of the fault and `arx status` reaches all ranks. But a
+ * relay that has exited is more likely the job's end. */
+static bool needs_the_lan(const arx_flow *flow) {
+  if (flow->state == ARX_FLOW_DRAINING || flow->only_lane >= 0) return false;
+  if (flow->route.path_count) return arx_route_has(&flow->route, ARX_LANE_LAN);
+  return !flow->relay_has_left || flow->posted > arx_flow_completed(flow);
 }
 
 /* Whether to go on waiting because the peer is frozen. A connected flow waits without limit. A flow that is
@@ -135,8 +144,7 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
     } else {
       if (flow->is_sender && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
         follow_map(flow, settled);
-      if (arx_route_is_relayed_over_lan(&flow->route))
-        arx_wireup_shorten_lan_route(flows->wireup, flow->peer);
+      if (flow->is_sender && needs_the_lan(flow)) arx_wireup_fail_over(flows->wireup, flow->peer);
       check_silence(flow);
     }
   }

@@ -35,31 +35,34 @@ static void dial_fallback(arx_wireup *w, arx_fallback_attempts *attempts,
   if (lane) lane->on_demand = true;
 }
 
-bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address) {
-  const arx_node *entry = arx_map_node(&w->map, node);
-  if (!entry) return false;
-  *peer_address = (arx_node_address){
-      node, "", entry->box, {entry->hints[0], entry->hints[1]}, entry->flags & ARX_NODE_RDMA};
-  memcpy(peer_address->box, entry->name, sizeof peer_address->box);
-  return true;
-}
-
-void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address) {
+/* Dials, unless it is too soon or such a lane is there already. */
+static void dial_once(arx_wireup *w, uint64_t node, const arx_node_address *peer_address, bool over_lan) {
   if (!w->running || w->context->now < attempts_for(w, node)->again_at) return;
-  bool over_lan = arx_lan_is_wanted(w, node);
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state >= ARX_FAILED || lane->peer.node != node ||
         (over_lan && lane->kind == ARX_LANE_GOSSIP_ONLY))
       continue;
     if (lane->state == ARX_UP || lane->on_demand) return;
   }
-  arx_node_address newer;
-  if (arx_wireup_address_of(w, node, &newer)) peer_address = &newer;
+  arx_node_address newer = peer_address ? *peer_address : (arx_node_address){0};
+  if (arx_lan_address_of(w, node, &newer) || arx_wireup_address_of(w, node, &newer)) peer_address = &newer;
   if (peer_address) dial_fallback(w, attempts_for(w, node), peer_address, over_lan);
 }
 
-void arx_wireup_shorten_lan_route(arx_wireup *w, uint64_t node) {
-  if (arx_lan_is_wanted(w, node)) arx_wireup_dial_node(w, node, NULL);
+void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address) {
+  dial_once(w, node, peer_address, false);
+}
+
+void arx_wireup_fail_over(arx_wireup *w, uint64_t node) {
+  if (arx_lan_is_wanted(w, node)) dial_once(w, node, NULL, true);
+}
+
+void arx_wireup_fail_over_all(arx_wireup *w) {
+  for (const arx_met_node *met = w->met; arx_lan_is_allowed(w) && met < w->met + ARX_MET_NODES; met++) {
+    if (!met->on_lan.node || met->reached_until == UINT64_MAX) continue;
+    arx_wireup_dial_node(w, met->node, NULL);
+    arx_wireup_fail_over(w, met->node);
+  }
 }
 
 void arx_fallbacks_retire(arx_wireup *w) {
@@ -74,7 +77,7 @@ void arx_fallbacks_retire(arx_wireup *w) {
         arx_map_liveness(&w->map, peer) != ARX_DOUBTFUL && arx_route_to(w, peer)->path_count)
       arx_lane_fail(fallback, ARX_LOSS_INTENDED, "a route has replaced it");
     if (fallback->kind == ARX_LANE_LAN && fallback->dialled && arx_route_to(w, peer)->path_count &&
-        !arx_route_to(w, peer)->lan)
+        !arx_route_has(arx_route_to(w, peer), ARX_LANE_LAN))
       arx_lane_fail(fallback, ARX_LOSS_INTENDED, "an RDMA route is back");
     ARX_EACH_LANE (w->links, lane) {
       if (fallback->kind == ARX_LANE_TCP && lane->state == ARX_UP && lane->peer.node == peer &&
@@ -87,7 +90,10 @@ void arx_fallbacks_retire(arx_wireup *w) {
 bool arx_wireup_frozen(arx_wireup *w, uint64_t node, const arx_node_address *peer_address) {
   arx_liveness liveness = arx_map_liveness(&w->map, node);
   if (liveness == ARX_FROZEN || liveness == ARX_BEHIND_FROZEN) return true;
-  if (liveness != ARX_LIVE) arx_wireup_dial_node(w, node, peer_address);
+  if (liveness != ARX_LIVE) {
+    arx_wireup_dial_node(w, node, peer_address);
+    arx_wireup_fail_over(w, node);
+  }
   ARX_EACH_LANE (w->links, lane) {
     if (lane->state < ARX_FAILED && lane->peer.node == node &&
         (lane->stalled || (liveness == ARX_DOUBTFUL && lane->state == ARX_UP)))

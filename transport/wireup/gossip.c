@@ -18,6 +18,22 @@ bool arx_gossip_is_leaving(const arx_wireup *w, uint64_t node) {
   return entry && entry->flags & ARX_NODE_LEAVING;
 }
 
+bool arx_wireup_relay_is_leaving(const arx_wireup *w, const arx_route *route) {
+  for (size_t i = 0; i < route->relay_count; i++)
+    if (arx_gossip_is_leaving(w, route->relays[i])) return true;
+  return false;
+}
+
+bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address) {
+  const arx_node *entry = arx_map_node(&w->map, node);
+  if (!entry) return false;
+  /* A node never changes back to TCP, so a record that says TCP may be older than the caller's handle. */
+  bool rdma = entry->flags & ARX_NODE_RDMA || peer_address->rdma;
+  *peer_address = (arx_node_address){node, "", entry->box, {entry->hints[0], entry->hints[1]}, rdma};
+  memcpy(peer_address->box, entry->name, sizeof peer_address->box);
+  return true;
+}
+
 void arx_match_ports_soon(arx_wireup *w, uint64_t node) {
   for (int i = 1; i < w->map.count; i++) {
     if (node && w->map.nodes[i].id != node) continue;

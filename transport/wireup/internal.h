@@ -41,6 +41,9 @@ bool arx_lan_admits(const arx_wireup *w, uint64_t node);
 /* Whether it is time to dial a LAN lane, given that this node has something to send to `node`. */
 bool arx_lan_is_wanted(arx_wireup *w, uint64_t node);
 
+/* As arx_wireup_address_of, with the last LAN address that the node has had. False if it is not known. */
+bool arx_lan_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address);
+
 void arx_lan_tick(arx_wireup *w);
 
 /* If the node was within reach and no longer is, appends why the LAN has not taken over. */

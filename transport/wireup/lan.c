@@ -1,8 +1,8 @@
 /* Failover to the LAN: which nodes may have a LAN lane, when one is dialled, and what the user is told.
  *
  * A LAN lane joins two RDMA nodes by TCP, on the interface of NCCL's bootstrap, while no RDMA route does.
- * Each end must have *met* the other: had it within reach on the map. So the LAN lets in no new process, and
- * a job that the cables never joined still fails. */
+ * Each end must have *met* the other: had a route to it with no ARX_LANE_TCP hop. So a job that the cables
+ * never joined still fails. */
 #include "transport/wireup/internal.h"
 
 /* Lanes that were closed on purpose are back within this time. It also leaves time for news of another
@@ -39,17 +39,36 @@ bool arx_lan_is_wanted(arx_wireup *w, uint64_t node) {
       !arx_lan_admits(w, node))
     return false;
   const arx_route *route = arx_route_to(w, node);
-  if (route->path_count) return arx_route_is_relayed_over_lan(route);
+  /* Without a lane of its own to each peer, all traffic could go through the box that was first to dial. */
+  if (route->path_count) return arx_route_has(route, ARX_LANE_LAN) && route->relay_count;
   /* The gossip-only lane shows that the peer still runs, and that its record is fresh. */
   return has_gossip_lane(w, node) && w->met[place_of(w, node)].reached_until <= w->context->now - grace(w);
+}
+
+bool arx_lan_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address) {
+  const arx_node *peer = arx_map_node(&w->map, node);
+  if (peer && peer->flags & ARX_NODE_LAN_FAILOVER) return arx_wireup_address_of(w, node, peer_address);
+  const arx_node_address *last = &w->met[place_of(w, node)].on_lan;
+  if (last->node == node) *peer_address = *last;
+  return last->node == node;
+}
+
+static bool has_route_over_cables(arx_wireup *w, const arx_node *node) {
+  const arx_route *route = arx_route_to(w, node->id);
+  return node->flags & ARX_NODE_RDMA && route->path_count && !arx_route_has(route, ARX_LANE_TCP);
 }
 
 static void update_met(arx_wireup *w) {
   for (arx_met_node *met = w->met; met < w->met + ARX_MET_NODES; met++)
     if (met->reached_until == UINT64_MAX && !is_in_reach(w, met->node)) met->reached_until = w->context->now;
-  for (int i = 1; i < w->map.count; i++)
-    if (w->map.liveness[i] > ARX_GONE)
-      w->met[place_of(w, w->map.nodes[i].id)] = (arx_met_node){w->map.nodes[i].id, UINT64_MAX};
+  for (int i = 1; i < w->map.count && w->ports.rdma; i++) {
+    const arx_node *node = &w->map.nodes[i];
+    arx_met_node *met = &w->met[place_of(w, node->id)];
+    if (met->node != node->id && has_route_over_cables(w, node)) *met = (arx_met_node){node->id};
+    if (met->node != node->id) continue;
+    if (w->map.liveness[i] > ARX_GONE) met->reached_until = UINT64_MAX;
+    if (node->flags & ARX_NODE_LAN_FAILOVER) arx_wireup_address_of(w, node->id, &met->on_lan);
+  }
 }
 
 /* Finds a LAN lane within reach, and sets `ends` to its two nodes. This node's own lanes come first. */

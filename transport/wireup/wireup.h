@@ -42,9 +42,10 @@ typedef struct arx_fallback_attempts {
   unsigned tries;
 } arx_fallback_attempts;
 
-/* A node that has been within reach on the map, and so may have a LAN lane (lan.c). */
+/* A node to which this one has had a route over the cables, and so may have a LAN lane (lan.c). */
 typedef struct arx_met_node {
   uint64_t node, reached_until; /* UINT64_MAX while it is within reach */
+  arx_node_address on_lan;      /* as of its last record with ARX_NODE_LAN_FAILOVER, or all zero */
 } arx_met_node;
 enum { ARX_MET_NODES = 2 * ARX_MAX_NODES };
 
@@ -145,20 +146,27 @@ bool arx_wireup_is_isolated(const arx_wireup *w, uint64_t since);
 
 /* ---- Nodes with no route ---- */
 
-/* Looks up the node's name and hints. False if the node is not on the map. */
+/* Brings `peer_address`, which may be all zero, up to date from the map. False if the node is not on the map.
+ */
 bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address *peer_address);
 
 #define ARX_BROADCAST_GRACE (200 * ARX_MS) /* the wait for hellos, before a node is dialled at its hints */
 
 /* Dials a fallback lane to the node, at the hints in its record. If the node is not on the map,
  * `peer_address` gives the hints, and may be NULL. Between RDMA nodes on different boxes that lane carries
- * only gossip and CLOSEs, and a later call may add a LAN lane (lan.c). Any other fallback lane carries data
- * too. Repeated calls are rate-limited. */
+ * only gossip and CLOSEs. Any other fallback lane carries data too. Repeated calls are rate-limited. */
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
 
-/* For a route that arx_route_is_relayed_over_lan: dials a LAN lane straight to the node. Otherwise all of a
- * job's traffic could go through the one box that was first to dial. */
-void arx_wireup_shorten_lan_route(arx_wireup *w, uint64_t node);
+/* Dials a LAN lane to the node if it is time to (lan.c). Call it repeatedly while the node is needed, and
+ * arx_wireup_dial_node too while there is no route. */
+void arx_wireup_fail_over(arx_wireup *w, uint64_t node);
+
+/* For a listener that is isolated, and does not know its sender: tries the LAN to every node that was lost.
+ */
+void arx_wireup_fail_over_all(arx_wireup *w);
+
+/* Whether one of the route's relays is exiting. */
+bool arx_wireup_relay_is_leaving(const arx_wireup *w, const arx_route *route);
 
 /* Whether the node is frozen (its kernel answers, but the process does not), or every route to it goes
  * through a frozen node. Where the map cannot tell, this also dials the node, so that a later call can

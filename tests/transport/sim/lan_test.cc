@@ -117,7 +117,7 @@ SCENARIO_OF(WithLan, Lan, ServesAFirstConnectionLongAfterTheCableWent, 4) {
   PlugAll(false);
   RunFor(600_s);
   Flow(at(0), at(1)).Run(Mixed(20));
-  EXPECT_EQ(LanLanes(at(1)), 1);
+  EXPECT_GT(LanLanes(at(1)), 0);
 }
 
 SCENARIO_OF(WithLan, Lan, WithItDownOrTurnedOffAtOneEndTheJobFailsAndSaysWhy, 12) {
@@ -157,6 +157,55 @@ SCENARIO_OF(WithLan, Lan, JoinsNoProcessesThatTheCablesNeverJoined, 4) {
   Stream &stream = Flow(Start(0), Start(2));
   EXPECT_TRUE(Mentions({stream.sender.AwaitFailure()}, {"no route"}));
   EXPECT_EQ(LanLanes(at(0)) + LanLanes(at(2)), 0);
+}
+
+SCENARIO_OF(WithLan, Lan, NorThoseThatMetOnlyOnIt, 4) {
+  Cable("ring", 4);
+  PlugAll(false);
+  for (int box : {0, 2}) Start(box);
+  AwaitLanes(0, 1);
+  RunFor(1_s);
+  PlugAll(true);
+  RunFor(5_s);
+  EXPECT_TRUE(Mentions({Flow(at(0), at(2)).sender.AwaitFailure()}, {"no route"}));
+}
+
+SCENARIO_OF(WithLan, Lan, KeepsAListenerWaitingForALateSender, 4) {
+  StartAll("chain", 2);
+  PlugAll(false);
+  RunFor(Below(20_s));
+  Stream &stream = Stream::Listen(at(0), at(1));
+  RunFor(2 * config.timeout);
+  stream.Connect().Run(Mixed(5));
+}
+
+SCENARIO_OF(WithLan, Lan, IsDialledAtThePeersLastAddressOnIt, 4) {
+  lan_is_up = false;  // so the handles have no address on it
+  StartAll("chain", 2);
+  StartTraffic({1});
+  for (bool in : {true, false}) {
+    for (int box : {0, 1}) PlugLan(box, in);
+    RunFor(3_s);
+  }
+  PlugAll(false);
+  const uint64_t outage = Below(2) ? 2_s : 14_s;  // the map forgets a node after ten seconds
+  RunFor(outage);
+  for (int box : {0, 1}) PlugLan(box, true);
+  AwaitProgress(ARX_FLOW_DEPTH + 1);
+  Finish();
+  for (const Stream *stream : streams) EXPECT_LT(stream->receiver.longest_gap, outage + 3_s);
+}
+
+SCENARIO_OF(WithLan, Lan, AfterARelaysExitItIsUsedOnlyByAFlowThatSends, 4) {
+  StartAll("chain", 3);
+  Stream &stream = Flow(at(0), at(2));
+  stream.Run(Small(3));
+  at(1).Exit();
+  RunFor(config.linger + 10_s);
+  ASSERT_TRUE(at(1).gone());
+  EXPECT_TRUE(at(0).EventTexts(ARX_EVENT_ON_LAN).empty());
+  stream.Run(Small(3));
+  EXPECT_EQ(LanLanes(at(0)), 1);
 }
 
 SCENARIO_OF(WithLan, Lan, LetsInOnlyAProcessThatKnowsTheNodesIdAndIsKnownToIt, 4) {
