@@ -202,7 +202,7 @@ static void pass_on_settings(builder *self) {
 }
 
 /* Puts `ours` into the list in the variable `name`. In LD_LIBRARY_PATH it goes first. In LD_PRELOAD it
- * replaces any other copy of arx's interposer. There it goes just before NCCL, or last if NCCL is not listed,
+ * replaces any other copy of that library. There it goes just before NCCL, or last if NCCL is not listed,
  * so that sanitizers and profilers stay in front. With `ours` NULL, only removes the interposer from
  * LD_PRELOAD. */
 static void edit_list(builder *self, const char *name, const char *ours) {
@@ -214,7 +214,9 @@ static void edit_list(builder *self, const char *name, const char *ours) {
   bool placed = !ours;
   list[0] = '\0';
   for (const char *entry; (entry = strsep(&rest, preloads ? ": " : ":"));) {
-    if (!entry[0] || (preloads ? names_file(entry, INTERPOSER) : !strcmp(entry, ours))) continue;
+    if (!entry[0] ||
+        (preloads ? names_file(entry, ours ? basename(ours) : INTERPOSER) : !strcmp(entry, ours)))
+      continue;
     if (!placed && (!preloads || !strncmp(basename(entry), "libnccl", strlen("libnccl")))) {
       arx_append(list, capacity, ":%s", ours);
       placed = true;
@@ -287,6 +289,15 @@ static arx_status find_libraries(builder *self, const arx_launch_options *option
                     "the loader cannot be given the folder %s; move arx to a path with no ':' or ';'",
                     self->folder);
   return ARX_OK;
+}
+
+arx_status arx_preload(const char *file, arx_error *error) {
+  arx_variables changed = {.count = 0};
+  builder self = {.variables = &changed, .error = error};
+  error->status = ARX_OK;
+  if (!find_libraries(&self, &(arx_launch_options){.plugins_only = true}) && !require(&self, file))
+    edit_list(&self, "LD_PRELOAD", path_of(&self, file, self.by_name));
+  return error->status;
 }
 
 /* Copies one variable from nccl.conf into the environment, if arx depends on it. A value in the environment

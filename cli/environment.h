@@ -25,6 +25,9 @@ typedef struct arx_variables {
 /* Changes this process's environment, with a notice if it replaces a value that kept NCCL off arx. */
 arx_status arx_set_environment(const arx_launch_options *options, arx_variables *variables, arx_error *error);
 
+/* Adds another of arx's libraries to LD_PRELOAD. Call it after arx_set_environment. */
+arx_status arx_preload(const char *file, arx_error *error);
+
 /* Takes the interposer out of LD_PRELOAD. */
 arx_status arx_stop_preloading(arx_error *error);
 

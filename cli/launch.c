@@ -12,7 +12,8 @@ static const char run_help[] =
     "Runs COMMAND in place of this process. NCCL uses arx's plugins, and arx's kernels do all-reduce,\n"
     "reduce-scatter and all-gather. Start every rank of a job with the same options.\n\n"
     "With --boxes, run the same command on each box. arx finds the others, sets RANK, MASTER_ADDR and\n"
-    "the like, adds the multi-node flags of vLLM, SGLang and torchrun, and stops all boxes if one fails.\n\n";
+    "the like, and stops all boxes if one fails. It adds the multi-node flags of vLLM, SGLang, torchrun,\n"
+    "accelerate and Lightning Fabric, also where a script starts them.\n\n";
 
 static const char env_help[] =
     "Usage: arx env [OPTION...]\n\n"
@@ -21,13 +22,14 @@ static const char env_help[] =
 static arx_launch_options wanted;
 static const char *format = "shell";
 
-static job_options job = {.wait_s = 300, .silence_s = 120, .grace_s = 10, .head = ""};
+static job_options job = {.wait_s = 300, .silence_s = 120, .grace_s = 10, .stop_grace_s = 60, .head = ""};
 static const char *needs_boxes; /* the name of a given option that has no use without --boxes */
 enum { LONGEST_S = 86400 };
 
 static void read_job_option(const arx_option *option, const char *text) {
   needs_boxes = option->name;
   (option->max ? arx_read_whole : arx_read_text)(option, text);
+  if (!strcmp(option->name, "grace")) job.stop_grace_s = job.grace_s;
 }
 
 /* clang-format off */
@@ -48,7 +50,7 @@ static const arx_option run_options[] = {
     {"wait", "S", "Seconds to wait for all boxes to come (300)", read_job_option, &job.wait_s, 1, LONGEST_S},
     {"silence", "S", "Seconds after which a box that no longer answers ends the job (120)", read_job_option,
      &job.silence_s, 2, LONGEST_S},
-    {"grace", "S", "Seconds from the head's exit to SIGTERM on the others, and then to SIGKILL (10)",
+    {"grace", "S", "Seconds from the head's exit to SIGTERM, and then to SIGKILL (10; after a signal, 60)",
      read_job_option, &job.grace_s, 0, LONGEST_S},
     {0}};
 
@@ -68,9 +70,11 @@ static int set_environment(arx_variables *variables) {
 }
 
 int arx_command_run(int argc, char **argv) {
+  if (argc > 3 && !strcmp(argv[1], JOB_STAND_IN)) return job_stand_in(argv + 2);
   const int first = arx_parse_options("run", argc, argv, run_help, run_options, NULL);
   if (first == argc) return arx_say(ARX_EXIT_USAGE, "no command to run; write `arx run -- COMMAND`");
   if (needs_boxes && !job.boxes) return arx_say(ARX_EXIT_USAGE, "--%s needs --boxes", needs_boxes);
+  if (job.boxes) job_log_without_waiting();
   wanted.finds_boxes = job.boxes;
   job.request.plugins_only = wanted.plugins_only;
   arx_variables variables;

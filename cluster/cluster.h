@@ -102,6 +102,33 @@ void cluster_probe_reset(cluster_probe *probe);
 static inline bool cluster_is_reached(cluster_reach reach) { return reach.tried && !reach.error; }
 const char *cluster_why_unreached(cluster_reach reach);
 
+/* ---- The variables that tell PyTorch, Gloo, vLLM and SGLang where to meet (variables.c) ----
+ * An error names a variable and its problem and, after a semicolon, the fix. It never repeats the value. */
+
+/* Whether a host name or an address is this box's. */
+bool cluster_is_this_box(const char *host);
+
+/* An IPv4 address of this box at which a variable makes a framework listen. */
+typedef struct cluster_named_address {
+  const char *variable;
+  struct in_addr address;
+  bool for_all; /* every box connects to it; otherwise only connections with the head use it */
+} cluster_named_address;
+
+enum { CLUSTER_MAX_NAMED = 4, CLUSTER_MASTER_PORT = 29500 /* PyTorch's usual one */ };
+
+typedef struct cluster_named_addresses {
+  int count;
+  cluster_named_address list[CLUSTER_MAX_NAMED];
+} cluster_named_addresses;
+
+/* Reads GLOO_SOCKET_IFNAME, VLLM_HOST_IP and SGLANG_HOST_IP. Fails if one names what this box lacks. */
+arx_status cluster_read_named_addresses(cluster_named_addresses *named, arx_error *error);
+
+/* Advances a probe of MASTER_ADDR. A host that refuses the connection counts as reached, since the framework
+ * may not listen yet. Returns CLUSTER_BROKEN with `error` set if the host is not reached. */
+cluster_outcome cluster_probe_master(cluster_probe *probe, const char *host, int port, arx_error *error);
+
 /* ---- The star: a TCP connection from each member to the head, which needs no fabric (star.c) ----
  * One member is the head. Each other member dials it and sends a greeting. Once all have, the head sends each
  * a "welcome": one message, whose contents the caller defines. */

@@ -1,8 +1,11 @@
-/* Findings about NCCL's bootstrap, which needs IP between all boxes, whatever carries the data. */
+/* Findings about NCCL's bootstrap and the frameworks' rendezvous, which need IP between all boxes, whatever
+ * carries the data. */
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/text/words.h"
 #include "cli/doctor/doctor.h"
+#include "cli/environment.h"
 
 /* If NCCL_SOCKET_IFNAME is set, adds to the latest finding where it was set. */
 static void add_ifname_source(const doctor_facts *facts, arx_findings *found) {
@@ -82,7 +85,30 @@ static void check_reach(const doctor_facts *facts, arx_findings *found, bool inw
     arx_fix(found, ". `arx run --boxes N` sets it, for a job and for the doctor");
 }
 
+/* An error of cluster/variables.c is a problem and its fix, with a semicolon between them. */
+static void add_rendezvous_finding(arx_findings *found, const arx_error *error) {
+  const char *fix = strstr(error->text, "; ");
+  arx_find(found, ARX_UNUSABLE, "rendezvous", "%.*s", (int)(fix - error->text), error->text);
+  arx_fix(found, "%s", fix + strlen("; "));
+}
+
+static void check_rendezvous(arx_findings *found) {
+  char host[ARX_SETTING_BYTES], text[ARX_SETTING_BYTES];
+  cluster_probe probe = {0};
+  cluster_outcome outcome;
+  arx_error error;
+  uint64_t port;
+  if (cluster_read_named_addresses(&(cluster_named_addresses){0}, &error))
+    add_rendezvous_finding(found, &error);
+  if (!arx_variable("MASTER_ADDR", host)) return;
+  if (!arx_variable("MASTER_PORT", text) || !arx_parse_whole(text, &port)) port = CLUSTER_MASTER_PORT;
+  while ((outcome = cluster_probe_master(&probe, host, (uint16_t)port, &error)) == CLUSTER_PENDING)
+    arx_sleep(CLUSTER_REFRESH_EVERY);
+  if (outcome == CLUSTER_BROKEN) add_rendezvous_finding(found, &error);
+}
+
 void doctor_check_bootstrap(const doctor_facts *facts, arx_findings *found) {
+  check_rendezvous(found);
   check_interface(facts, found);
   check_reach(facts, found, false);
   check_reach(facts, found, true);

@@ -59,6 +59,7 @@ arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error) {
                     : !arx_interface_is_virtual(entry->ifa_name) && medium_of(entry, &rdma) == medium))
         add(interfaces, all, entry, medium_of(entry, &rdma));
   freeifaddrs(all);
+  cluster_read_named_addresses(&interfaces->named, &interfaces->misnamed);
   if (interfaces->count) return ARX_OK;
   if (!named_by)
     return arx_fail(error, ARX_ERROR_SYSTEM,

@@ -3,15 +3,18 @@
  * The launcher (job.c) is the process that the user started. It has two children, one after the other. The
  * first meets the other boxes over the fabric (meeting.c) and exits, so that none of its threads, lanes or
  * pinned pages lasts into the job. The second, the supervisor (supervisor.c), runs the command and keeps a
- * TCP connection to the head. If the launcher or the supervisor is killed, the other stops the command. */
+ * TCP connection to the head. If the launcher or the supervisor is killed, the other stops the command.
+ *
+ * A command that is a framework gets its multi-node flags from the launcher. Any other, such as a script,
+ * runs with hook.c preloaded, so that a framework gets them whenever it starts (stand_in.c). */
 #ifndef ARX_CLI_JOB_JOB_H
 #define ARX_CLI_JOB_JOB_H
 
 #include <net/if.h>
-#include <poll.h>
 #include <signal.h>
 
 #include "cli/commands.h"
+#include "cli/job/frameworks.h"
 #include "cli/report/report.h"
 #include "cluster/cluster.h"
 
@@ -19,32 +22,65 @@ enum { JOB_MAX_BOXES = CLUSTER_MAX_MEMBERS, JOB_NONE = -1 };
 
 /* ---- The user's command (command.c) ---- */
 
-/* The multi-node flags of vLLM, SGLang and torchrun. ENDPOINT is address:port; HEADLESS takes no value. */
-typedef enum job_flag {
-  JOB_BOXES,
-  JOB_RANK,
-  JOB_ADDRESS,
-  JOB_PORT,
-  JOB_ENDPOINT,
-  JOB_HEADLESS,
-  JOB_FLAGS
-} job_flag;
-
 typedef struct job_command {
   char **words;
-  const struct framework *framework;
+  const job_entry *entry;         /* NULL if the command is no framework */
+  const job_framework *framework; /* has no flags in that case */
   /* There are `count` words; the framework's flags are words[first] to words[end - 1]. */
   int count, first, end;
   const char *given[JOB_FLAGS]; /* the value that the user has given each flag, or NULL */
+  const char *alone_by;         /* the entry of framework->alone that the command has, or NULL */
   uint16_t digest;              /* a hash of the words that must be the same on every box */
-  bool is_doctor, is_server;    /* a server runs until it is stopped: vLLM, SGLang or `ray start` */
+  bool is_worker;               /* it has a flag that rules out rank 0, such as --headless */
+  bool is_doctor, only_helps, lacks_endpoint;
 } job_command;
 
-/* Parses a copy of the words, and erases the originals, which `ps` would show to every user of the box. */
-arx_status job_command_parse(job_command *command, char **words, arx_error *error);
+/* A box's place in a job that has started. The address and the port are the head's. */
+typedef struct job_place {
+  int boxes, rank, port;
+  char address[ARX_SETTING_BYTES];
+} job_place;
 
-/* Inserts the flags that the command lacks, and returns them as text. The words then point into `values`. */
-arx_line job_command_add_flags(job_command *command, arx_line values[JOB_FLAGS], bool is_head);
+/* Parses the words where they are. With `anywhere`, the framework need not be the first of them. */
+void job_command_read(job_command *command, char **words, bool anywhere);
+
+/* Parses a copy of the words, and erases the originals, which `ps` would show to every user of the box. */
+arx_status job_command_take(job_command *command, char **words, arx_error *error);
+
+/* Whether the framework needs this flag to join several boxes, and the user has not given it. */
+bool job_command_lacks(const job_command *command, job_flag which);
+
+/* Whether the command's own --nnodes is a number other than `boxes`. */
+bool job_command_has_other_size(const job_command *command, int boxes);
+
+/* Fails if no flags can make the command part of one job. A worker is a box other than the head. */
+arx_status job_command_check(const job_command *command, bool runs_on_worker, arx_error *error);
+
+/* Inserts the flags that a command from job_command_take lacks, and returns a line that lists them. A process
+ * may call this once. */
+arx_line job_command_add_flags(job_command *command, const job_place *place);
+
+/* ---- Frameworks that a script starts (stand_in.c, lookout.c) ---- */
+
+#define JOB_HOOK "libarx-hook.so"
+
+/* Whether a script runs this framework for a purpose of its own, as with `--nnodes 1`. arx leaves it alone.
+ */
+static inline bool job_is_apart(const job_command *command, const job_place *place) {
+  return command->only_helps || job_command_has_other_size(command, place->boxes);
+}
+
+/* Whether a script's framework makes the script a server, in how the job ends. */
+bool job_serves_job(const job_command *command, const job_place *place);
+
+/* Prepares this process's environment for a command that is no framework. */
+arx_status job_stand_in_prepare(const job_place *place, arx_error *error);
+
+/* Becomes the framework that the hook has handed over: `words` are its path, and then its arguments. */
+int job_stand_in(char **words);
+
+/* Starts a thread that looks for frameworks which the hook has missed, and reports them to the supervisor. */
+void job_start_lookout(const job_place *place);
 
 /* ---- What the user has asked for (options.c) ---- */
 
@@ -57,16 +93,21 @@ typedef struct job_request {
   int16_t boxes, rank;      /* --boxes, and the rank that the user gave or JOB_NONE */
   uint8_t address_given;    /* the user has given the head's address */
   uint8_t address_is_local; /* that address is one of this box's */
-  uint8_t plugins_only, tuner_mode, unused[2]; /* --plugins-only, and ARX_TUNER_MODE as a number */
+  uint8_t plugins_only, tuner_mode; /* --plugins-only, and ARX_TUNER_MODE as a number */
+  uint8_t is_worker, unused;        /* as in job_command */
 } job_request;
 
 typedef struct job_options {
-  int boxes, wait_s, silence_s, grace_s;
-  const char *head; /* a box's name, or "" */
+  int boxes, wait_s, silence_s;
+  int grace_s, stop_grace_s; /* after a failure, and after the user has stopped the job */
+  const char *head;          /* a box's name, or "" */
   job_command command;
   job_request request;
   char address[ARX_SETTING_BYTES]; /* MASTER_ADDR, or "" */
 } job_options;
+
+/* Reads the head's address and port from the command's flags. Each is "" if no flag gives it. */
+void job_read_head(const job_command *command, char address[ARX_SETTING_BYTES], char port[ARX_SETTING_BYTES]);
 
 /* Fills in `request` and `address` from the command's flags and from variables such as RANK. */
 arx_status job_options_complete(job_options *options, arx_error *error);
@@ -97,7 +138,7 @@ int job_meet(const job_options *options, job_plan *plan);
 
 /* Runs the command. Returns this box's exit status once the job has ended and none of its processes is
  * left. */
-int job_supervise(const job_options *options, job_plan *plan);
+int job_supervise(const job_options *options, job_plan *plan, const job_place *place);
 
 /* Runs the whole job, and returns this box's exit status. supervisor.c says when the status is 0. */
 int job_run(job_options *options, char **words);
@@ -107,12 +148,16 @@ int job_run(job_options *options, char **words);
 enum { JOB_SIGNAL_STATUS = 128 /* plus a signal's number, as in a shell */, JOB_KILL_TIMEOUT_S = 60 };
 
 /* The launcher forwards each signal's number to the supervisor as the value of this real-time signal, which
- * keeps signals in order. The kernel sends it too, with the value 0, when the launcher dies. */
+ * keeps signals in order. The kernel sends it too, with the value 0, when the launcher dies. The supervisor
+ * sends it to the launcher, which answers with JOB_CAUGHT_UP once it has forwarded all that came before. */
 #define JOB_FORWARDED SIGRTMIN
-enum { JOB_FROM_TERMINAL = 0x100 }; /* added to that value if the terminal signalled the command too */
+enum { JOB_TO_GROUP = 0x100 /* added to a signal that the whole process group got */, JOB_CAUGHT_UP = 0x200 };
 
-/* arx_say, but the line is dropped if standard error is a full pipe: a job must start and stop regardless. */
-#define JOB_SAY(...) (void)(poll(&(struct pollfd){2, POLLOUT}, 1, 0) > 0 && arx_say(0, __VA_ARGS__))
+/* (log.c) Like arx_say, but drops the line if standard error stays full for a second: a job must start and
+ * stop whether or not its log is read. job_log_without_waiting makes arx_log drop such lines too. */
+void job_say(const char *format, ...) ARX_PRINTF(1);
+void job_log_without_waiting(void);
+#define JOB_FAIL(...) (job_say(__VA_ARGS__), ARX_EXIT_FAILURE)
 
 /* Blocks SIGCHLD, SIGPIPE and the forwarded signals. job_exec unblocks them, and becomes the command. */
 void job_block_signals(void);
@@ -125,10 +170,15 @@ bool job_signal_ends(int number);
  * orphaned descendants, whatever their process group or session. On failure, prints why and exits. */
 pid_t job_fork(int death_signal);
 
-/* Waits until the child ends (true) or a signal comes (false). Also reaps adopted orphans. */
-bool job_await_child(pid_t child, int *status, siginfo_t *received);
+/* Waits until a child ends, and returns its pid; or until a signal comes, and returns 0. */
+pid_t job_await(int *status, siginfo_t *received);
 
-/* Ends all descendants: first with SIGTERM, and after `grace_s` seconds with SIGKILL. */
-void job_end_children(int grace_s);
+/* Ends all descendants: first with SIGTERM, and after `grace_s` seconds with SIGKILL. The process group
+ * `terminated` has had its SIGTERM; pass 0 for none. */
+void job_end_children(int grace_s, pid_t terminated);
+
+/* Forwards this process's signals to the supervisor until that ends, and returns its status as from waitpid.
+ * Sets `stop_signal` to the last signal that asked to end the job (forwarding.c). */
+int job_forward_signals(pid_t supervisor, int *stop_signal);
 
 #endif

@@ -112,11 +112,12 @@ static void update_interfaces(meeting *m, uint64_t now) {
   if (m->start.own.chosen != JOB_NONE || now < m->listed_at + CLUSTER_REPEAT_EVERY) return;
   m->listed_at = now;
   if (!job_interfaces_list(&present, &(arx_error){0})) *listed = present;
-  for (int i = 0; i < listed->count; i++) {
-    if (m->start.own.addresses[i].s_addr != listed->list[i].address.s_addr) m->start.reached_by[i] = 0;
-    m->start.own.addresses[i] = listed->list[i].address;
+  m->start.own.address_count = (uint8_t)job_address_count(listed);
+  for (int i = 0; i < m->start.own.address_count; i++) {
+    const struct in_addr address = job_address(listed, i);
+    if (m->start.own.addresses[i].s_addr != address.s_addr) m->start.reached_by[i] = 0;
+    m->start.own.addresses[i] = address;
   }
-  m->start.own.address_count = (uint8_t)listed->count;
 }
 
 static arx_status update_membership(meeting *m, uint64_t now, arx_error *error) {
@@ -214,10 +215,11 @@ int job_meet(const job_options *options, job_plan *plan) {
   arx_error error;
   m.options = options;
   m.wait_until = arx_now() + options->wait_s * ARX_SECOND;
+  m.start.master = options->request.address_given ? options->address : NULL;
   m.start.own = (job_state){options->request, .chosen = JOB_NONE};
   const bool joined = !listen_for_launchers(&m, &error) && !await_network(&m, &error);
   if (joined && !meet(&m, plan, &error)) return 0;
-  arx_say(0, "nothing was started: %s", error.text);
+  job_say("nothing was started: %s", error.text);
   if (joined) give_up(&m, &error);
   return error.status == ARX_ERROR_USAGE ? ARX_EXIT_USAGE : ARX_EXIT_FAILURE;
 }

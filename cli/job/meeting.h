@@ -6,13 +6,21 @@
 
 /* ---- The interfaces over which this box could start a job (interfaces.c) ---- */
 
-enum { JOB_MAX_INTERFACES = 16 };
+enum { JOB_MAX_INTERFACES = 16, JOB_MAX_ADDRESSES = JOB_MAX_INTERFACES + CLUSTER_MAX_NAMED };
 
 typedef struct job_interfaces {
   int count;
   job_interface list[JOB_MAX_INTERFACES]; /* the best first */
   const char *named_by;                   /* the variable by which the user chose the interface, or NULL */
+  cluster_named_addresses named;          /* other addresses that the user's variables make the job use */
+  arx_error misnamed;                     /* set if one of those variables names what this box lacks */
 } job_interfaces;
+
+/* The addresses that other boxes must probe: those of `list`, and then those of `named`. */
+static inline int job_address_count(const job_interfaces *own) { return own->count + own->named.count; }
+static inline struct in_addr job_address(const job_interfaces *own, int i) {
+  return i < own->count ? own->list[i].address : own->named.list[i - own->count].address;
+}
 
 /* Lists the interfaces that are up with an IPv4 address. Fails if there is none. */
 arx_status job_interfaces_list(job_interfaces *interfaces, arx_error *error);
@@ -25,14 +33,14 @@ typedef enum job_stage { JOB_WAITING, JOB_GAVE_UP, JOB_OTHER_GAVE_UP } job_stage
 /* What a launcher keeps telling the others. */
 typedef struct job_state {
   job_request request;
-  uint64_t membership;                          /* the `id` of its job_membership */
-  struct in_addr addresses[JOB_MAX_INTERFACES]; /* those of its job_interfaces, in the same order */
-  uint16_t port;                                /* the TCP port on which the launcher listens */
-  uint8_t address_count, stage;                 /* `stage` is a job_stage */
+  uint64_t membership;                         /* the `id` of its job_membership */
+  struct in_addr addresses[JOB_MAX_ADDRESSES]; /* as job_address numbers them */
+  uint16_t port;                               /* the TCP port on which the launcher listens */
+  uint8_t address_count, stage;                /* `stage` is a job_stage */
   int32_t chosen; /* index of the address at which all members reach this launcher, or JOB_NONE */
   char why[512];  /* why the launcher gave up */
 } job_state;
-static_assert(sizeof(job_state) == 680 && sizeof(job_state) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
+static_assert(sizeof(job_state) == 696 && sizeof(job_state) <= CLUSTER_MESSAGE_BYTES, "it crosses the wire");
 
 typedef struct job_member {
   uint64_t node; /* the launcher's id on the fabric's map (topology/map.h) */
@@ -66,10 +74,13 @@ typedef struct job_start {
   job_membership group;
   job_interfaces interfaces;
   cluster_listener listener;
+  const char *master; /* the head's address as the user gave it to this box, or NULL */
   /* The fields below are reset whenever the membership changes. */
-  cluster_probe probes[JOB_MAX_BOXES][JOB_MAX_INTERFACES];
-  uint64_t choose_at; /* when to stop waiting for a better interface; 0 until one works */
-  unsigned reached_by[JOB_MAX_INTERFACES]; /* for each interface, a bit for each member that has reached it */
+  cluster_probe probes[JOB_MAX_BOXES][JOB_MAX_ADDRESSES], master_probe;
+  arx_error master_unreached; /* the last result of master_probe */
+  uint64_t choose_at;         /* when to stop waiting for a better interface; 0 until one works */
+  unsigned
+      reached_by[JOB_MAX_ADDRESSES]; /* for each own address, a bit for each member that has reached it */
   cluster_star star;
 } job_start;
 

@@ -6,11 +6,12 @@
 #include "transport/common/config.h"
 
 #define NAME_THE_JOBS "give each job its own ARX_JOB, or start one after the other"
+#define WORKERS_FLAGS "--headless or a data-parallel rank above 0; leave that out on the head"
 
 bool job_state_parse(job_state *state) {
   arx_clean_name(state->request.head, sizeof state->request.head);
   arx_clean_name(state->why, sizeof state->why);
-  return state->address_count <= JOB_MAX_INTERFACES && state->chosen >= JOB_NONE &&
+  return state->address_count <= JOB_MAX_ADDRESSES && state->chosen >= JOB_NONE &&
          state->chosen < state->address_count && state->request.rank >= JOB_NONE &&
          state->request.rank < state->request.boxes && state->request.boxes <= JOB_MAX_BOXES &&
          state->stage <= JOB_OTHER_GAVE_UP;
@@ -67,6 +68,9 @@ static arx_status choose_head(job_membership *group, int member, const char *set
     return arx_fail(error, ARX_ERROR_SYSTEM,
                     "%s makes %s the head, but it is given rank %d; the head must have rank 0", setting,
                     chosen->box.name, chosen->state.request.rank);
+  if (chosen->state.request.is_worker)
+    return arx_fail(error, ARX_ERROR_SYSTEM, "%s makes %s the head, but its command has " WORKERS_FLAGS,
+                    setting, chosen->box.name);
   group->head = member;
   group->head_chosen_by = setting;
   return ARX_OK;
@@ -95,9 +99,12 @@ static arx_status find_head(job_membership *group, arx_error *error) {
         error, ARX_ERROR_SYSTEM,
         "MASTER_ADDR, or the command's flag for it, is not a local address on any box where it is set; "
         "correct it, leave it out, or name the box that has the address with --head");
-  /* The first box without a rank. There is one, since the given ranks differ and none is 0. */
-  for (group->head = 0; group->members[group->head].state.request.rank != JOB_NONE;) group->head++;
-  return ARX_OK;
+  for (group->head = 0; group->head < group->count; group->head++) {
+    const job_request *request = &group->members[group->head].state.request;
+    if (request->rank == JOB_NONE && !request->is_worker) return ARX_OK;
+  }
+  return arx_fail(error, ARX_ERROR_SYSTEM,
+                  "no box can be the head, since each has a rank above 0, " WORKERS_FLAGS);
 }
 
 arx_status job_membership_check(job_membership *group, uint64_t own_node, arx_error *error) {

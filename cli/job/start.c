@@ -13,7 +13,9 @@
 void job_start_reset(job_start *start) {
   const job_membership *group = &start->group;
   for (int box = 0; box < JOB_MAX_BOXES; box++)
-    for (int i = 0; i < JOB_MAX_INTERFACES; i++) cluster_probe_reset(&start->probes[box][i]);
+    for (int i = 0; i < JOB_MAX_ADDRESSES; i++) cluster_probe_reset(&start->probes[box][i]);
+  cluster_probe_reset(&start->master_probe);
+  start->master_unreached.status = ARX_OK;
   cluster_star_close(&start->star);
   start->star = cluster_star_new(group->id ? group->count : 0, group->self, group->head, group->id);
   memset(start->reached_by, 0, sizeof start->reached_by);
@@ -49,8 +51,8 @@ static void accept_callers(job_start *start) {
       continue;
     arx_endpoint own = {0};
     getsockname(fd, &own.any, &(socklen_t){sizeof own});
-    for (int i = 0; i < start->interfaces.count; i++)
-      if (start->interfaces.list[i].address.s_addr == own.v4.sin_addr.s_addr)
+    for (int i = 0; i < job_address_count(&start->interfaces); i++)
+      if (job_address(&start->interfaces, i).s_addr == own.v4.sin_addr.s_addr)
         start->reached_by[i] |= 1U << got.from;
     if (!got.joins || star->self != star->head) continue;
     cluster_close(&star->sockets[got.from]);
@@ -59,9 +61,43 @@ static void accept_callers(job_start *start) {
   }
 }
 
+static bool all_reach(const job_start *start, int address) {
+  return __builtin_popcount(start->reached_by[address]) == start->star.size - 1;
+}
+
+static bool reaches_master(job_start *start, uint64_t now) {
+  cluster_probe *probe = &start->master_probe;
+  if (!start->master) return true;
+  const cluster_outcome outcome =
+      cluster_probe_master(probe, start->master, start->group.port, &start->master_unreached);
+  if (outcome == CLUSTER_BROKEN && now >= probe->began + PROBE_EVERY) cluster_probe_reset(probe);
+  if (outcome == CLUSTER_DONE) start->master_unreached.status = ARX_OK;
+  return outcome == CLUSTER_DONE;
+}
+
+/* Fails unless the boxes that need them have reached the addresses that the user's variables name. The
+ * address `excused` is left out. */
+static arx_status check_named(const job_start *start, in_addr_t excused, arx_error *error) {
+  const job_interfaces *own = &start->interfaces;
+  const job_membership *group = &start->group;
+  if (own->misnamed.status) return (*error = own->misnamed).status;
+  for (int i = 0; i < own->named.count; i++)
+    for (int box = 0; box < group->count && own->named.list[i].address.s_addr != excused; box++) {
+      const cluster_named_address *named = &own->named.list[i];
+      const bool needs_it = named->for_all || box == group->head || group->self == group->head;
+      if (box != group->self && needs_it && !(start->reached_by[own->count + i] >> box & 1))
+        return arx_fail(error, ARX_ERROR_SYSTEM,
+                        "%s means %s, which %s does not reach; unset it, and arx picks an address that all "
+                        "boxes reach",
+                        named->variable, inet_ntoa(named->address), group->members[box].box.name);
+    }
+  return ARX_OK;
+}
+
 static void choose_interface(job_start *start, uint64_t now) {
+  if (!reaches_master(start, now) || check_named(start, INADDR_NONE, &(arx_error){0})) return;
   for (int i = 0; start->own.chosen == JOB_NONE && i < start->interfaces.count; i++) {
-    if (__builtin_popcount(start->reached_by[i]) < start->star.size - 1) continue;
+    if (!all_reach(start, i)) continue;
     if (!start->choose_at) start->choose_at = now + CHOICE_TIMEOUT;
     if (i == 0 || now >= start->choose_at) start->own.chosen = i;
   }
@@ -114,6 +150,13 @@ arx_status job_start_explain(const job_start *start, arx_error *error) {
     return arx_fail(error, ARX_ERROR_SYSTEM, "all boxes came, but %s did not get ready; see its log",
                     group->members[late < 0 ? group->head : late].box.name);
   }
+  /* If no interface works, a variable that names the best one is not at fault. */
+  in_addr_t excused = start->interfaces.list[0].address.s_addr;
+  for (int i = 0; i < start->interfaces.count; i++)
+    if (all_reach(start, i)) excused = INADDR_NONE;
+  arx_error why = start->master_unreached;
+  if (why.status || check_named(start, excused, &why))
+    return arx_fail(error, ARX_ERROR_SYSTEM, "on %s, %s", group->members[group->self].box.name, why.text);
   arx_fail(error, ARX_ERROR_SYSTEM,
            "%s has no interface on which all boxes reach it over IPv4. Give all boxes IPv4 addresses on one "
            "LAN or run `arx setup --apply --routes`%s%s, and let TCP through the firewall there; arx tried "

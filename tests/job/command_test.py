@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launchers import Launcher, cut_lan, everywhere, processes, start_and_stop, succeed, values
+from launchers import Launcher, cut_lan, everywhere, flags, ip, processes, start_and_stop, succeed, values
 from on_boxes import ARX, RIG, environment, on, until
 
 # The cables run 0, 2, 1, 4, 3.
@@ -46,10 +46,6 @@ def expect_flags(command, head, worker, **variables):
     return job
 
 
-def flags(rank):
-    return f"--nnodes 2 --node-rank {rank} --master-addr 10.200.0.1 --master-port 29500"
-
-
 @pytest.mark.boxes("chain 2")
 def test_vllm_gets_the_flags_that_it_lacks():
     job = expect_flags(
@@ -60,8 +56,34 @@ def test_vllm_gets_the_flags_that_it_lacks():
     job = expect_flags(f"vllm {own}", f"{own} --node-rank 1 --headless", f"{own} --node-rank 0")
     assert values(job, "MASTER_PORT") == ["777"] * 2
     expect_flags("env A=1 vllm serve m -dpe", f"serve m -dpe {flags(0)}", f"serve m -dpe {flags(1)}")
-    for alone in "serve m --distributed-executor-backend ray", "bench serve":
-        expect_flags(f"vllm {alone}", alone, alone)
+    expect_flags("vllm bench serve", "bench serve", "bench serve")
+
+
+@pytest.mark.boxes("chain 2")
+def test_vllms_own_rules_are_kept():
+    own = "serve m -dp 2 --data-parallel-address 10.200.0.2"
+    second = [flags(rank, "10.200.0.2") for rank in (0, 1)]
+    expect_flags(f"vllm {own}", f"{own} {second[1]} --headless", f"{own} {second[0]}")
+    own = "serve m --api-server-count 2 -tp 2 --grpc_port=9"
+    expect_flags(f"vllm {own}", f"{own} {flags(0)}", f"serve m -tp 2 {flags(1)} --headless")
+    own = "--model m -tp 2"
+    module = f"-m vllm.entrypoints.openai.api_server {own}"  # which ignores --headless
+    headless = f"-m vllm.entrypoints.cli.main serve {own} {flags(1)} --headless"
+    expect_flags(f"python3.0 {module}", f"{module} {flags(0)}", headless)
+    for first, other in ("--headless", ""), ("-dpr 1", "-dpr 0"), ("-dpn 1", "-dpn 0"):
+        lines = [f"serve m {first}".split(), f"serve m {other}".split()]
+        job = start_and_stop([Launcher(box, "vllm", *lines[box], STAY="1") for box in (0, 1)])
+        assert [each.words for each in job] == [lines[box] + second[1 - box].split() for box in (0, 1)]
+
+
+@pytest.mark.boxes("chain 2")
+def test_accelerate_and_lightning_get_their_flags():
+    added = "--num_machines 2 --num_processes 2 --machine_rank {} --main_process_ip 10.200.0.1"
+    added += " --main_process_port 29500"
+    script = "--multi_gpu --mixed_precision bf16 t.py --num_machines 9"
+    expect_flags(f"accelerate launch {script}", *(f"launch {added.format(rank)} {script}" for rank in (0, 1)))
+    added = "--num-nodes 2 --node-rank {} --main-address 10.200.0.1 --main-port 29500"
+    expect_flags("fabric run t.py", *(f"run {added.format(rank)} t.py" for rank in (0, 1)))
 
 
 @pytest.mark.boxes("chain 2")
@@ -75,20 +97,23 @@ def test_sglang_and_torchrun_get_theirs():
     expect_flags(f"torchrun {script}", f"{flags(0)} {script}", f"{flags(1)} {script}")
     own = "--rdzv-backend=c10d --rdzv_endpoint elsewhere:1 t.py"
     expect_flags(f"torchrun {own}", f"--node-rank 0 {own}", f"--node-rank 1 {own}", PET_NNODES="1:2")
+    own = "--rdzv-endpoint 10.200.0.2:29400 t.py"  # with the static back end, rank 0 listens there
+    expect_flags(f"torchrun {own}", f"--nnodes 2 --node-rank 1 {own}", f"--nnodes 2 --node-rank 0 {own}")
 
 
 @pytest.mark.boxes("ring 3")
 def test_what_the_user_gave_is_kept():
-    own = {"WORLD_SIZE": "6", "MASTER_PORT": "1234", "VLLM_HOST_IP": "10.9.9.9", "NCCL_SOCKET_IFNAME": "lan"}
-    own |= {"STAY": "1"}
+    own = {"WORLD_SIZE": "6", "MASTER_PORT": "1234", "NCCL_SOCKET_IFNAME": "lan", "STAY": "1"}
+    cabled = {"VLLM_HOST_IP": "10.0.0.1", "MASTER_ADDR": "10.0.0.2"}  # box0's cable to the head
     job = start_and_stop(
         [
-            Launcher(0, "vllm", "serve", "m", **own),
+            Launcher(0, "vllm", "serve", "m", **own, **cabled),
             Launcher(1, "vllm", "serve", "m", RANK="0", **own),
             Launcher(2, "vllm", "serve", "m", "--node-rank", "1", "--headless", **own),
         ]
     )
     assert values(job, "RANK") == ["2", "0", "1"]
+    assert cabled.items() <= job[0].variables.items()
     assert all(own.items() <= launcher.variables.items() for launcher in job)
     assert " ".join(job[2].words[2:]) == (
         "--node-rank 1 --headless --nnodes 3 --master-addr 10.200.0.2 --master-port 1234"
@@ -160,10 +185,6 @@ def test_an_interface_that_not_all_reach_is_refused():
     odd = Launcher(1, "report", NCCL_CONF_FILE="nccl.conf", ARX_TIMEOUT_S="1")
     for launcher in odd, Launcher(0, "report"), Launcher(2, "report"):
         launcher.refuses("box1 has no interface", "unset NCCL_SOCKET_IFNAME", "(10.0.0.2) is not reached by")
-
-
-def ip(box, *words):
-    subprocess.run(["ip", "-n", f"box{box}", *words], check=True)
 
 
 @pytest.mark.boxes("chain 2")

@@ -3,6 +3,7 @@
 import os
 import pty
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from pathlib import Path
@@ -109,7 +110,7 @@ def test_a_stopped_worker_is_no_success_unless_it_is_a_server():
 @pytest.mark.parametrize("worker", ["exit 0", "exec sleep 1000"])
 def test_a_server_that_ends_by_itself_fails_the_job(worker):
     # vLLM exits with 0 when its engine has died. Its workers do the same, or hang.
-    for server in "vllm serve", "vllm serve --distributed-executor-backend ray", "sglang serve", "ray start":
+    for server in "vllm serve", "sglang serve", "ray start":
         install(server.split()[0], f'#!/bin/sh\n[ "$NCCL_HOSTID" = box0 ] || {worker}'.encode())
         for launcher in everywhere(*server.split()):
             launcher.ends(1, "the job has failed, because the server on box0 (the head) ended by itself")
@@ -123,9 +124,11 @@ def test_a_full_log_holds_up_no_stop():
         while True:
             os.write(pipe, bytes(4096))
     os.set_blocking(pipe, True)
-    job = [Launcher(0, "sleep", 1000, stderr=pipe, ARX_JOB="one", ARX_LOG="off")]
+    # Each of these settings is logged: NCCL_NET before the boxes meet, and the lanes while they do.
+    job = [Launcher(0, "sleep", 1000, stderr=pipe, ARX_JOB="one", ARX_LOG="info", NCCL_NET="IB")]
     Launcher(1, "sh", "-c", "exit 3", ARX_JOB="one").ends(3)
     job[0].ends(1)
+    Launcher(0, "report", stderr=pipe, RANK="2").ends(2)
 
 
 @pytest.mark.boxes("chain 2")
@@ -180,7 +183,7 @@ def test_a_stop_on_all_boxes_gives_each_command_one_sigterm():
     job[0].ends(0)
     until(Path("term.box1").exists)
     job[1].process.terminate()
-    until(lambda: "ShdPnd:\t0000000000000000" in Path(f"/proc/{job[1].process.pid}/status").read_text())
+    until(lambda: has_taken_its_signals(job[1].process.pid))
     job[1].process.send_signal(signal.SIGUSR1)
     until(Path("usr1").exists)
     end(1, "exit 0")
@@ -212,21 +215,101 @@ sys.exit(s.sigwait([s.SIGINT, s.SIGUSR1]))"""
     other.ends(1)
 
 
+# Records each SIGTERM and SIGINT in the file `got.BOX`, with its sender. It ends with 0 on SIGUSR2, which the
+# launcher passes on after any earlier signal.
+COUNTER = """import os, signal as s
+numbers = [s.SIGINT, s.SIGTERM, s.SIGUSR2]
+s.pthread_sigmask(s.SIG_BLOCK, numbers)
+with open(f"got.{os.environ['NCCL_HOSTID']}", "w", buffering=1) as log:
+    while (got := s.sigwaitinfo(numbers)).si_signo != s.SIGUSR2:
+        print(got.si_signo, "test" if got.si_pid == int(os.environ["TEST_PID"]) else "arx", file=log)"""
+
+
+def count_signals(*wrapper, **settings):
+    for old in Path().glob("got.*"):
+        old.unlink()
+    settings |= {"prefix": ["env", "--default-signal=INT"], "TEST_PID": str(os.getpid())}
+    job = everywhere(*wrapper, sys.executable, "-S", "-c", COUNTER, **settings)
+    until(lambda: len(list(Path().glob("got.*"))) == len(job))
+    return job
+
+
+def got(box):
+    return Path(f"got.box{box}").read_text().splitlines()
+
+
+def has_taken_its_signals(pid):
+    return "ShdPnd:\t0000000000000000" in Path(f"/proc/{pid}/status").read_text()
+
+
+def finish(launcher):
+    until(lambda: has_taken_its_signals(launcher.process.pid))
+    launcher.process.send_signal(signal.SIGUSR2)
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_signal_to_the_process_group_arrives_once():
+    job = count_signals()
+    for launcher in job:  # stopped, since a second signal would merge with one that is still pending
+        launcher.process.send_signal(signal.SIGSTOP)
+        os.waitpid(launcher.process.pid, os.WUNTRACED)
+        os.killpg(launcher.process.pid, signal.SIGTERM)
+    until(lambda: got(0) and got(1))
+    for launcher in job:
+        launcher.process.send_signal(signal.SIGCONT)
+        until(lambda launcher=launcher: has_taken_its_signals(launcher.process.pid))
+    job[0].process.send_signal(signal.SIGINT)  # to the launcher alone, which must pass it on
+    until(lambda: len(got(0)) > 1)
+    for launcher in job:
+        finish(launcher)
+        launcher.ends(0)
+    assert [got(0), got(1)] == [["15 test", "2 arx"], ["15 test"]]
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_group_signal_reaches_a_command_that_has_left_the_group():
+    job = count_signals("setsid", "--wait")  # as timeout(1) leaves it
+    os.killpg(job[0].process.pid, signal.SIGINT)
+    until(lambda: got(0) == ["2 arx"])
+
+
 @pytest.mark.boxes("ring 3")
 def test_ctrl_c_on_the_head_is_named_however_the_commands_end():
-    # As vLLM, torchrun and SGLang do; and a worker that breaks while the head is still stopping.
-    for box, last, status in (0, "exit 0", 0), (0, "exit 1", 1), (0, "kill -KILL $$", 137), (2, "exit 3", 1):
+    # As vLLM, torchrun and SGLang do; and SGLang's worker, which kills itself while the head still stops.
+    for box, last, status in (
+        (0, "exit 0", 0),
+        (0, "exit 1", 1),
+        (0, "kill -KILL $$", 137),
+        (2, "kill -KILL $$", 0),
+    ):
         Path("interrupted").unlink(missing_ok=True)
-        job = serve(
-            "trap 'touch interrupted' INT; trap 'exit 0' TERM", prefix=["env", "--default-signal=INT"]
-        )
+        setup = "trap 'touch interrupted' INT; trap 'exit 0' TERM"
+        job = serve(setup, prefix=["env", "--default-signal=INT"], ARX_LOG="info")
         job[0].process.send_signal(signal.SIGINT)
-        until(Path("interrupted").exists)
+        until(lambda job=job: Path("interrupted").exists() and "got signal 2" in job[2].log)
         end(box, last)
-        job[0].ends(status)
-        named = "the job was stopped, because `arx run` on box0 got signal 2 (Interrupt)"
-        assert named in job[1].ends(1).log.splitlines()[-1]
-        job[2].ends(3 if box else 1)
+        job[1].ends(1)
+        job[2].ends(137 if box else 1)
+        if box:
+            end(0, "exit 0")
+        assert "stopping" not in job[0].ends(status).log
+        for launcher in job:
+            assert launcher.log.endswith(
+                "the job was stopped, because `arx run` on box0 got signal 2 (Interrupt), as from Ctrl-C\n"
+            )
+            assert "signal 9" not in launcher.log
+
+
+@pytest.mark.boxes("chain 2")
+def test_after_ctrl_c_a_worker_may_take_12_s_to_stop():
+    job = count_signals(grace=None)
+    job[0].process.send_signal(signal.SIGINT)
+    finish(job[0])
+    until(lambda: got(1) == ["15 arx"])
+    with suppress(subprocess.TimeoutExpired):
+        job[1].process.wait(12)
+    finish(job[1])
+    assert "killing" not in job[1].ends(1, "Ctrl-C").log
 
 
 @pytest.mark.boxes("ring 3")

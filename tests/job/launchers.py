@@ -37,9 +37,10 @@ class Launcher:
         terminal=None,
         stderr=None,
         prefix=(),
+        grace=LIMIT_S,
         **variables,
     ):
-        for program in "report", "vllm", "sglang", "torchrun", "python3.0":
+        for program in "report", "vllm", "sglang", "torchrun", "accelerate", "fabric", "python3.0":
             if not Path("bin", program).exists():
                 install(program, REPORT.encode())
         self.name = variables.get("NCCL_HOSTID", f"box{box}")
@@ -52,8 +53,7 @@ class Launcher:
             *sanitized,
             "--boxes",
             boxes or os.environ["BOXES"],
-            "--grace",
-            LIMIT_S,
+            *(["--grace", grace] if grace else []),
             *options,
         ]
         self.process = subprocess.Popen(
@@ -107,6 +107,11 @@ def start_and_stop(launchers):
     return launchers[:1] + [launcher.ends(1, "the job was stopped") for launcher in launchers[1:]]
 
 
+def flags(rank, head="10.200.0.1"):
+    """What vLLM and torchrun get on two boxes."""
+    return f"--nnodes 2 --node-rank {rank} --master-addr {head} --master-port 29500"
+
+
 def values(launchers, name):
     return [launcher.variables[name] for launcher in launchers]
 
@@ -118,12 +123,16 @@ def cut_lan(box):
     subprocess.run(["ip", "-n", "cables", "link", "set", name, "nomaster"], check=True)
 
 
+def ip(box, *words):
+    subprocess.run(["ip", "-n", f"box{box}", *words], check=True)
+
+
 def cable(box, port, state):
     subprocess.run([RIG / "cable", str(box), str(port), state], check=True)
 
 
-def doctor(box, *options):
+def doctor(box, *options, **variables):
     command = on(box, ARX, "doctor", "--no-measure", "--json", *options)
     return subprocess.run(
-        command, env=environment(box), stdout=subprocess.PIPE, text=True, check=False
+        command, env=environment(box, **variables), stdout=subprocess.PIPE, text=True, check=False
     ).stdout

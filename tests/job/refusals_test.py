@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from launchers import Launcher, doctor, install, succeed, values
+from launchers import Launcher, doctor, everywhere, install, succeed, values
 from on_boxes import ARX, BUILD, LIMIT_S, environment, on, until
 
 
@@ -104,6 +104,12 @@ def test_localhost_is_no_heads_address():
 
 
 @pytest.mark.boxes("chain 2")
+def test_the_head_is_not_headless():
+    for launcher in everywhere("vllm", "serve", "m", "--headless"):
+        launcher.refuses("no box can be the head", "leave that out on the head")
+
+
+@pytest.mark.boxes("chain 2")
 def test_there_is_one_port():
     job = succeed([Launcher(0, "report"), Launcher(1, "report", MASTER_PORT="1234")])
     assert values(job, "MASTER_PORT") == ["1234"] * 2
@@ -130,6 +136,8 @@ def test_bad_options_end_at_once():
     Launcher(0, "torchrun", "--master-port=x", "t.py", boxes=2).ends(2, "give 1 to 65535")
     Launcher(0, "torchrun", "--nnodes=1", "t.py", boxes=2).ends(2, "the command's --nnodes differs")
     Launcher(0, "torchrun", "--rdzv_backend", "c10d", "t.py", boxes=2).ends(2, "no --rdzv-endpoint")
+    for line in "vllm serve m --distributed-executor-backend ray", "sglang serve --use-ray":
+        Launcher(0, *line.split(), boxes=2).ends(2, "a server of its own. Leave that flag out", "ray start")
     alone = subprocess.run(
         [ARX, "run", "--head", "a", "true"], stderr=subprocess.PIPE, text=True, check=False
     )
