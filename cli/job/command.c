@@ -186,6 +186,11 @@ static void make_headless(job_command *c, arx_line *said) {
   }
   const job_entry *other = c->entry->headless;
   if (!other) return;
+  char *name = c->words[c->first - 1];
+  if (name[0] == '-') { /* as in -mNAME */
+    strchr(name, 'm')[1] = '\0';
+    insert(c, c->first++, name);
+  }
   c->words[c->first - 1] = (char *)other->module;
   insert(c, c->first++, other->verb);
   ARX_APPEND(said->text, "; run as -m %s %s, which obeys --headless", other->module, other->verb);

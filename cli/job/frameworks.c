@@ -63,7 +63,9 @@ static const job_entry entries[] = {
     {&vllm, "vllm", "vllm.entrypoints.cli.main", "serve"},
     {&vllm, .module = "vllm.entrypoints.openai.api_server", .headless = &entries[0]},
     {&vllm, .module = "vllm.entrypoints.launchers.api_server.entry", .headless = &entries[0]},
-    {&sglang, "sglang", .verb = "serve"},
+    {&vllm, .module = "vllm.entrypoints.grpc_server", .headless = &entries[0]},
+    {&vllm, .module = "vllm.entrypoints.launchers.grpc_server", .headless = &entries[0]},
+    {&sglang, "sglang", "sglang.cli.main", "serve"},
     {&sglang, .module = "sglang.launch_server"},
     {&torchrun, "torchrun", "torch.distributed.run"},
     {&torchrun, .module = "torch.distributed.launch"},
@@ -73,27 +75,28 @@ static const job_entry entries[] = {
     {&ray, "ray", .verb = "start"},
 };
 
-/* The index of the word that names what runs: the first, or Python's script or module. -1 for `python -c`. */
-static int find_name(char *const *words, bool *is_module) {
-  if (strncmp(basename(words[0]), "python", strlen("python")) != 0) return 0;
-  int at = 1;
-  for (; words[at] && words[at][0] == '-' && !*is_module; at++) {
-    const char *takes_value = words[at][1] == '-' ? NULL : strpbrk(words[at], "cmWX");
-    if (!takes_value) continue;
-    if (*takes_value == 'c' || (*takes_value == 'm' && takes_value[1])) return -1;
-    *is_module = *takes_value == 'm';
-    if (!*is_module && !takes_value[1] && words[at + 1]) at++;
+/* Returns the name of what runs: the program, or Python's script or module; NULL for `python -c`. Sets `at`
+ * to the index of the word that holds the name. */
+static const char *find_name(char *const *words, int *at, bool *is_module) {
+  if (strncmp(basename(words[0]), "python", strlen("python")) != 0) return basename(words[0]);
+  for (*at = 1; words[*at] && words[*at][0] == '-'; ++*at) {
+    const char *option = words[*at][1] == '-' ? NULL : strpbrk(words[*at], "cmWX"); /* those with a value */
+    if (!option) continue;
+    const char *value = option[1] ? option + 1 : words[++*at];
+    if (!value || *option == 'c') return NULL;
+    if ((*is_module = *option == 'm')) return value;
   }
-  return words[at] ? at : -1;
+  return words[*at] ? basename(words[*at]) : NULL;
 }
 
 const job_entry *job_find_entry(char *const *words, int *length) {
   bool is_module = false;
-  const int at = words[0] ? find_name(words, &is_module) : -1;
-  if (at < 0) return NULL;
+  int at = 0;
+  const char *found = words[0] ? find_name(words, &at, &is_module) : NULL;
+  if (!found) return NULL;
   for (const job_entry *entry = entries; entry < entries + sizeof entries / sizeof *entries; entry++) {
     const char *name = is_module ? entry->module : entry->program;
-    if (!name || strcmp(basename(words[at]), name) != 0) continue;
+    if (!name || strcmp(found, name) != 0) continue;
     if (entry->verb && (!words[at + 1] || strcmp(words[at + 1], entry->verb) != 0)) continue;
     *length = at + (entry->verb ? 2 : 1);
     return entry;

@@ -70,6 +70,8 @@ def test_vllms_own_rules_are_kept():
     module = f"-m vllm.entrypoints.openai.api_server {own}"  # which ignores --headless
     headless = f"-m vllm.entrypoints.cli.main serve {own} {flags(1)} --headless"
     expect_flags(f"python3.0 {module}", f"{module} {flags(0)}", headless)
+    module = module.replace("-m ", "-um")
+    expect_flags(f"python3.0 {module}", f"{module} {flags(0)}", headless.replace("-m ", "-um ", 1))
     for first, other in ("--headless", ""), ("-dpr 1", "-dpr 0"), ("-dpn 1", "-dpn 0"):
         lines = [f"serve m {first}".split(), f"serve m {other}".split()]
         job = start_and_stop([Launcher(box, "vllm", *lines[box], STAY="1") for box in (0, 1)])

@@ -267,6 +267,14 @@ def test_a_signal_to_the_process_group_arrives_once():
 
 
 @pytest.mark.boxes("chain 2")
+def test_a_server_that_outlives_its_shell_gets_no_second_sigterm():
+    job = count_signals("sh", "-c", '"$@"; exit', "sh", options=["--grace", 1])
+    os.killpg(job[0].process.pid, signal.SIGTERM)
+    job[0].ends(-signal.SIGTERM)
+    assert "15 arx" not in got(0)
+
+
+@pytest.mark.boxes("chain 2")
 def test_a_group_signal_reaches_a_command_that_has_left_the_group():
     job = count_signals("setsid", "--wait")  # as timeout(1) leaves it
     os.killpg(job[0].process.pid, signal.SIGINT)

@@ -22,7 +22,7 @@ def make_venv():
     for folder in venv / "bin", Path("sglang"):
         folder.mkdir(parents=True)
     python = Path(sys.executable).resolve()
-    (venv / "pyvenv.cfg").write_text(f"home = {python.parent}\n")
+    (venv / "pyvenv.cfg").write_text(f"home = {python.parent}\ninclude-system-site-packages = false\n")
     (venv / "bin/python").symlink_to(python)
     (venv / "bin/vllm").write_text(f"#!{venv}/bin/python\n{IN_PYTHON}")
     (venv / "bin/vllm").chmod(0o755)
