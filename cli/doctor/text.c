@@ -143,7 +143,7 @@ static void print_cabling(const json_t *report) {
   }
 }
 
-static void print_lanes(const json_t *report) {
+void doctor_print_lanes(const json_t *report) {
   if (arx_field(report, "why_no_rdma")) {
     putchar('\n');
     arx_print_paragraph(0, "", arx_fill(report, "RDMA figures cannot be measured here: {why_no_rdma}").text);
@@ -170,6 +170,6 @@ void doctor_print_text(const json_t *report) {
   print_settings(arx_field(report, "settings"));
   print_transports(arx_field(report, "transports"));
   print_cabling(report);
-  print_lanes(report);
+  doctor_print_lanes(report);
   arx_print_findings(report);
 }

@@ -30,7 +30,7 @@ typedef enum arx_binding {
 typedef struct arx_dial {
   arx_identity peer;
   arx_lane_kind kind;
-  const arx_port *port, *peer_port; /* NULL within a box, and for a fallback lane */
+  const arx_port *port, *peer_port; /* NULL within a box; of the fallback lanes, a LAN lane has `port` */
   arx_address address, peer_address;
   arx_binding binding;
   arx_hint to;              /* where the socket connects to */
@@ -51,7 +51,8 @@ typedef struct arx_host {
                      arx_error *error);
   void (*ask_for_scan)(void); /* has another thread call arx_fabric_rescan soon */
   const arx_verbs *(*verbs)(void);
-  struct ibv_context *(*device)(const char *name);
+  struct ibv_context *(*hold_device)(const char *name); /* as arx_verbs_hold */
+  void (*release_device)(struct ibv_context *context);
   arx_next_hop (*next_hop)(const arx_port *port, const arx_address *from, const arx_address *to,
                            uint16_t udp_port);
 
@@ -64,8 +65,8 @@ typedef struct arx_host {
   int (*dial)(const arx_dial *dial);
   int (*accept)(int listen_fd);
 
-  /* Reads from the socket of open_port_changes. False if what it read cannot have changed `ports`. */
-  bool (*read_port_changes)(int fd, const arx_port_settings *settings, const arx_ports *ports);
+  /* Reads from the socket of open_port_changes. As arx_changes_read. */
+  bool (*read_port_changes)(int fd, const arx_port_settings *settings, arx_ports *ports);
   void (*broadcast)(int fd, const arx_port *port, int family, uint16_t udp_port, const arx_hello *hello);
   ssize_t (*send)(int fd, struct iovec *parts, size_t count);
   ssize_t (*receive)(int fd, void *data, size_t capacity);

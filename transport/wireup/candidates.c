@@ -158,7 +158,8 @@ static void dial_failed(arx_wireup *w, arx_candidate *candidate, const char *cau
   arx_context *c = w->context;
   arx_dial dial = next_dial(w, candidate);
   back_off(w, candidate, unanswered);
-  if (!candidate->sockets) return;
+  /* An exiting peer stops listening before its last lane closes, which is no fault to explain. */
+  if (!candidate->sockets || (unanswered && arx_gossip_is_leaving(w, candidate->hello.from.node))) return;
   arx_explain_dial(w, &dial, cause, unanswered, candidate->why, sizeof candidate->why);
   /* A peer that has just ended is no cause for a warning, and neither is a pair with no subnet in common. */
   bool live_peer_keeps_failing = candidate->failed_at && lives_since(w, candidate, candidate->failed_at) &&
@@ -339,6 +340,8 @@ void arx_candidates_tick(arx_wireup *w) {
         try_better_lane(w, candidate);
         continue;
       }
+      /* The peer has changed to RDMA since its hello, and has taken this dial as a fallback lane. */
+      if (candidate->lane) continue;
       unsigned failed = failed_attempts(candidate);
       w->first_dial_pending |= !failed && (score >= ARX_SHARED_SUBNET || candidate->from_map) &&
                                c->now < candidate->first_heard_at + c->config.lane_timeout;

@@ -41,6 +41,21 @@ FAILOVER(APulledCableCostsNoDataAndIsUsedAgain) {
   FinishWithNoStallOver(500_ms);
 }
 
+// As in a decode step, every box keeps sending small messages to every other.
+SCENARIO_OF(Failover, Failover, APulledCablePausesNoFlowForLong, 8) {
+  latency = 20_us;
+  StartAll("ring", 4);
+  for (Process &from : processes)
+    for (Process &to : processes)
+      if (&from != &to) streams.emplace_back(&Flow(from, to))->Start(Small(kEndless)).sender.pause = 5_ms;
+  AwaitProgress();
+  RunFor(Below(100_ms));
+  for (Stream *stream : streams) stream->receiver.longest_gap = 0;
+  for (int root : {0, 1}) Plug(nic(0, 1, root), false), RunFor(Below(2_ms));
+  AwaitProgress(2L * ARX_FLOW_DEPTH);
+  FinishWithNoStallOver(10_ms);
+}
+
 FAILOVER(ACablePulledBetweenTwoOtherBoxesCostsNoData) {
   StartRing({2});
   Plug(1, 1, false);
@@ -300,6 +315,16 @@ SCENARIO_OF(Scenario, Failover, AProcessThatHasEndedIsNotTakenForAFirewall, 8) {
   Below(2) ? at(2).Kill() : at(2).Exit();
   RunFor(60_s);
   for (const Process &process : processes) EXPECT_FALSE(Mentions(process.Warnings(), {"no lane came up"}));
+}
+
+// An exiting process stops listening first, and its lanes close one after the other.
+SCENARIO(Failover, NorIsAProcessWhoseLastLaneHasYetToClose) {
+  StartAll("chain", 2);
+  RunFor(Below(3_s));
+  nic(1, 0, 0).ns_per_kib = 200_ms;
+  at(1).Exit();
+  RunFor(10_s);
+  EXPECT_EQ(at(0).EventTexts(ARX_EVENT_DIAL_FAILED), std::vector<std::string>());
 }
 
 }  // namespace
