@@ -74,7 +74,6 @@ int arx_command_run(int argc, char **argv) {
   const int first = arx_parse_options("run", argc, argv, run_help, run_options, NULL);
   if (first == argc) return arx_say(ARX_EXIT_USAGE, "no command to run; write `arx run -- COMMAND`");
   if (needs_boxes && !job.boxes) return arx_say(ARX_EXIT_USAGE, "--%s needs --boxes", needs_boxes);
-  if (job.boxes) job_log_without_waiting();
   wanted.finds_boxes = job.boxes;
   job.request.plugins_only = wanted.plugins_only;
   arx_variables variables;

@@ -64,8 +64,7 @@ arx_line job_command_add_flags(job_command *command, const job_place *place);
 
 #define JOB_HOOK "libarx-hook.so"
 
-/* Whether a script runs this framework for a purpose of its own, as with `--nnodes 1`. arx leaves it alone.
- */
+/* Whether a script has its own use for this framework, as with `--nnodes 1`. arx leaves it alone. */
 static inline bool job_is_apart(const job_command *command, const job_place *place) {
   return command->only_helps || job_command_has_other_size(command, place->boxes);
 }
@@ -153,10 +152,9 @@ enum { JOB_SIGNAL_STATUS = 128 /* plus a signal's number, as in a shell */, JOB_
 #define JOB_FORWARDED SIGRTMIN
 enum { JOB_TO_GROUP = 0x100 /* added to a signal that the whole process group got */, JOB_CAUGHT_UP = 0x200 };
 
-/* (log.c) Like arx_say, but drops the line if standard error stays full for a second: a job must start and
- * stop whether or not its log is read. job_log_without_waiting makes arx_log drop such lines too. */
+/* Like arx_say, but drops the line if standard error stays full for a second: a job must start and stop
+ * whether or not its log is read (log.c). */
 void job_say(const char *format, ...) ARX_PRINTF(1);
-void job_log_without_waiting(void);
 #define JOB_FAIL(...) (job_say(__VA_ARGS__), ARX_EXIT_FAILURE)
 
 /* Blocks SIGCHLD, SIGPIPE and the forwarded signals. job_exec unblocks them, and becomes the command. */

@@ -41,10 +41,3 @@ void job_say(const char *format, ...) {
   const arx_line line = arx_format("arx %s: %s\n", arx_box_name(), message.text);
   is_stuck = !has_room(is_stuck ? 0 : SLOW_READER_MS) || !write_without_waiting(line.text);
 }
-
-static bool drops_line(arx_log_level level, const char *line) {
-  (void)level, (void)line;
-  return !has_room(0);
-}
-
-void job_log_without_waiting(void) { arx_log_set_sink(drops_line); }

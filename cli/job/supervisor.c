@@ -69,8 +69,8 @@ typedef struct supervisor {
   bool decided;       /* `cause` is the job's outcome */
   job_note cause;     /* until `decided` is set, why the command is being stopped */
   unsigned signalled; /* a bit for each box that has announced SIGNALLED */
-  job_note stop,
-      fault; /* the announcements that may explain `cause`; their `kind` is 0 while there is none */
+  /* The announcements that may explain `cause`. Their `kind` is 0 while there is none. */
+  job_note stop, fault;
   uint64_t stop_expires;
   bool is_stop; /* the job was decided before stop_expires, so `stop` is all that the user needs to know */
 } supervisor;

@@ -1,13 +1,14 @@
 set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
-foreach(part command ending meeting script starts variables)
+foreach(part command ending meeting script variables)
   arx_add_pytest(job_${part} ${part}_test.py LABELS net ENVIRONMENT ${environment})
 endforeach()
 # A launcher that refuses stays for seconds to tell the others, so these run in two parts at once.
 arx_add_pytest(job_refusals refusals_test.py ARGS -k "not (head or another)" LABELS net ENVIRONMENT ${environment})
 arx_add_pytest(job_refusals_1 refusals_test.py ARGS -k "head or another" LABELS net ENVIRONMENT ${environment})
 
-# These need PyTorch and the like, and are skipped without them.
 if(NOT ARX_SANITIZE)
+  arx_add_pytest(job_starts starts_test.py LABELS net ENVIRONMENT ${environment})
+  # It needs PyTorch and the like, and is skipped without them.
   arx_add_pytest(job_frameworks frameworks_test.py LABELS net ENVIRONMENT ${environment} TIMEOUT 1800)
 endif()
 
