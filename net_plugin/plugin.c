@@ -7,6 +7,7 @@
 #include <stdlib.h>
 #include <sys/queue.h>
 
+#include "base/launcher.h"
 #include "nccl/net_abi.h"
 #include "nccl/release.h"
 #include "net_plugin/events.def"
@@ -35,6 +36,7 @@ static bool is_interposed(const void *context) {
 }
 
 static nccl_result report(const arx_error *error) {
+  arx_tell_launcher(ARX_NEWS_FAULT, error->text);
   arx_emit(ARX_EVENT(FAILED, .error = error));
   return arx_to_nccl_result(error->status);
 }

@@ -8,8 +8,8 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/launcher.h"
 #include "cli/job/job.h"
-#include "cluster/launcher.h"
 
 #define LOOK_EVERY (500 * ARX_MS)
 enum { MAX_WORDS = 1024, MAX_PROCESSES = 4096 };

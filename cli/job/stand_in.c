@@ -5,10 +5,10 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/launcher.h"
 #include "base/text/words.h"
 #include "cli/environment.h"
 #include "cli/job/job.h"
-#include "cluster/launcher.h"
 
 #define PLACE_VARIABLE "_ARX_PLACE" /* a job_place. The script is free to change RANK and the like */
 

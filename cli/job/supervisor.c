@@ -16,9 +16,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include "base/launcher.h"
 #include "base/log.h"
 #include "cli/job/job.h"
-#include "cluster/launcher.h"
 
 enum { TICK_MS = 50 };
 #define STOP_EXPLAINS_FOR (60 * ARX_SECOND) /* a command may also survive a signal, and fail much later */

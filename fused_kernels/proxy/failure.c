@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/clock.h"
+#include "base/launcher.h"
 #include "fused_kernels/proxy/events.def"
 
 static atomic_uint ended_contexts;
@@ -13,7 +14,9 @@ static atomic_uint ended_contexts;
 static const char *exchange_name(int64_t exchange) { return exchange == ARX_GATHER ? "gather" : "scatter"; }
 
 void arx_warn_of_failure(arx_proxy *proxy) {
-  if (!atomic_exchange(&proxy->warned, true)) arx_emit(ARX_EVENT(FAILED, .error = &proxy->failure));
+  if (atomic_exchange(&proxy->warned, true)) return;
+  arx_tell_launcher(ARX_NEWS_FAULT, proxy->failure.text);
+  arx_emit(ARX_EVENT(FAILED, .error = &proxy->failure));
 }
 
 static void record(arx_proxy *proxy, const arx_error *failure, bool aborted) {

@@ -140,8 +140,9 @@ ssize_t ReadStar(void *data, size_t capacity) {
   greeting.from = choice / 8 % 4;
   const char refusal[ARX_ERROR_BYTES] = "";
   const int32_t welcome[JOB_MAX_BOXES] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
-  const uint8_t note[8] = {static_cast<uint8_t>(choice / 32), static_cast<uint8_t>(greeting.from), 0, 0,
-                           static_cast<uint8_t>(greeting.joins)};
+  const uint8_t note[8 + ARX_ERROR_BYTES] = {static_cast<uint8_t>(choice / 25),
+                                             static_cast<uint8_t>(greeting.from), 0, 0,
+                                             static_cast<uint8_t>(greeting.joins)};
   const std::string bytes = capacity == sizeof greeting  ? Damaged(*input, greeting)
                             : capacity == sizeof refusal ? Damaged(*input, refusal)
                             : capacity == sizeof welcome ? Damaged(*input, welcome)

@@ -3,6 +3,8 @@
 
 #include "bench/fatal.h"
 #include "bench/team.h"
+#include "cli/job/job.h"
+#define job_say(...) arx_say(0, __VA_ARGS__) /* whose wrapper checks the text */
 #include "cli/job/supervisor.c" /* NOLINT(bugprone-suspicious-include): its one way in starts a process */
 #include "tests/fuzz/inside.h"
 

@@ -1,4 +1,5 @@
-set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes)
+set(environment PYTHONPATH=${PROJECT_SOURCE_DIR}/tests/rig PYTEST_PLUGINS=on_boxes
+                STATUS_RANK=$<TARGET_FILE:status_rank>)
 foreach(part command ending meeting script variables)
   arx_add_pytest(job_${part} ${part}_test.py LABELS net ENVIRONMENT ${environment})
 endforeach()

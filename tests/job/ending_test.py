@@ -2,6 +2,7 @@
 
 import os
 import pty
+import re
 import signal
 import subprocess
 import sys
@@ -67,6 +68,21 @@ def test_every_box_of_a_failed_job_fails():
     end(1, "kill $$")  # systemd would take a launcher's death by SIGTERM for success
     for launcher, status in zip(job, [1, 128 + signal.SIGTERM, 1], strict=True):
         launcher.ends(status)
+
+
+@pytest.mark.boxes("ring 3")
+def test_the_last_line_on_every_box_gives_a_ranks_first_fault():
+    # As SGLang does, box1 kills itself once its communicator has failed. box2 has no rank.
+    script = """[ "$RANK" = 2 ] || printf 'create 1 1\\nsum %d 1\\n' $((8 << RANK)) | WORLD_SIZE=2 "$0"
+    [ "$RANK" != 1 ] || kill -KILL $$
+    exec sleep 1000"""
+    job = everywhere(
+        "sh", "-c", script, os.environ["STATUS_RANK"], options=["--plugins-only"], ARX_HOLD_S="0"
+    )
+    for launcher, status in zip(job, [1, 128 + signal.SIGKILL, 1], strict=True):
+        last = launcher.ends(status).log.splitlines()[-1]
+        cause = "because a rank on box.*All ranks must make the same calls.*; then the command on box1 died"
+        assert re.search(cause, last), last
 
 
 def end_in_turn(*statuses):

@@ -1,7 +1,7 @@
 /* How the processes of a job tell their box's `arx run --boxes` what only they know. The launcher has an
  * abstract Unix socket. A variable gives its name, and a key without which it ignores a message. */
-#ifndef ARX_CLUSTER_LAUNCHER_H
-#define ARX_CLUSTER_LAUNCHER_H
+#ifndef ARX_BASE_LAUNCHER_H
+#define ARX_BASE_LAUNCHER_H
 
 #include <stdbool.h>
 

@@ -1,4 +1,4 @@
-#include "cluster/launcher.h"
+#include "base/launcher.h"
 
 #include <inttypes.h>
 #include <stdio.h>
