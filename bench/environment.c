@@ -75,7 +75,8 @@ static void use_arx_run(void) {
 void environment_prepare(void) {
   /* Log only warnings by default, unless that would hide the timings that ARX_STAGES asks for. */
   if (!arx_setting_is_set(ARX_SET_STAGES)) setenv("ARX_LOG", "warn", 0);
-  setenv("ARX_LINGER_S", "0", 1); /* workers end together, so none need stay as a relay */
+  setenv("ARX_LINGER_S", "0", 1);     /* workers end together, so none need stay as a relay */
+  setenv("ARX_LAN_FAILOVER", "0", 1); /* or the LAN's times would pass for the cables' */
   if (worker.backend == BACKEND_WIRE || worker.backend == BACKEND_ARX) return;
   clear_selection();
   nccl_log_redirect(worker.log_path);

@@ -42,17 +42,20 @@ arx_status cluster_join(cluster_view *view, cluster_service service, arx_cabling
   view->cabling = cabling;
   view->new_lane_at = arx_now();
   setenv(arx_setting_describe(ARX_SET_LINGER_S)->name, "0", 1);
+  setenv(arx_setting_describe(ARX_SET_LAN_FAILOVER)->name, "0", 1); /* these commands are about the cables */
   return arx_fabric_start(error) || arx_service_open(service, error) ? error->status : ARX_OK;
 }
 
-/* Any process that uses TCP may have lanes over the LAN to another cluster's boxes. So a launcher on RDMA
- * hides TCP lanes. It keeps those between two launchers, since there the user has chosen TCP for this job. */
-static void hide_foreign_tcp_lanes(arx_map *map) {
+/* Hides the lanes that are no part of the cabling. One kind is a running job's LAN lanes. And any process
+ * that uses TCP may have lanes over the LAN to another cluster's boxes, so a launcher on RDMA hides TCP
+ * lanes. It keeps those between two launchers, since there the user has chosen TCP for this job. */
+static void hide_foreign_lanes(arx_map *map, bool is_launcher_on_rdma) {
   for (int node = 0; node < map->count; node++)
     for (int e = 0; e < map->nodes[node].edge_count; e++) {
-      const int far = (int)map->far_end[node][e];
-      if (far != ARX_NO_NODE && map->nodes[node].edges[e].kind == ARX_LANE_TCP &&
-          !(map->nodes[node].flags & map->nodes[far].flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS)))
+      const int far = (int)map->far_end[node][e], kind = map->nodes[node].edges[e].kind;
+      if (kind == ARX_LANE_LAN ||
+          (is_launcher_on_rdma && far != ARX_NO_NODE && kind == ARX_LANE_TCP &&
+           !(map->nodes[node].flags & map->nodes[far].flags & ARX_NODE_SERVES(CLUSTER_LAUNCHERS))))
         map->far_end[node][e] = ARX_NO_NODE;
     }
 }
@@ -60,8 +63,8 @@ static void hide_foreign_tcp_lanes(arx_map *map) {
 void cluster_refresh(cluster_view *view) {
   const int lanes = view->cabling->lane_count;
   arx_fabric_map(&view->map);
-  if (view->service == CLUSTER_LAUNCHERS && view->map.nodes[0].flags & ARX_NODE_RDMA)
-    hide_foreign_tcp_lanes(&view->map);
+  hide_foreign_lanes(&view->map,
+                     view->service == CLUSTER_LAUNCHERS && view->map.nodes[0].flags & ARX_NODE_RDMA);
   arx_cabling_update(view->cabling, &view->map);
   view->refreshed_at = arx_now();
   if (view->cabling->lane_count > lanes) view->new_lane_at = view->refreshed_at;

@@ -2,7 +2,6 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <ftw.h>
-#include <poll.h>
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
@@ -59,11 +58,6 @@ static int remove_entry(const char *path, const struct stat *status, int kind, s
   return 0;
 }
 
-/* Drops the line if standard error is a full pipe, which must not keep the file from being written. */
-static void announce(arx_line line) {
-  if (poll(&(struct pollfd){STDERR_FILENO, POLLOUT}, 1, 0) > 0) arx_say(0, "%s", line.text);
-}
-
 /* Says which step has begun. Called every second. */
 static void show_progress(void) {
   static size_t shown;
@@ -71,7 +65,7 @@ static void show_progress(void) {
   const size_t current = json_object_size(steps);
   json_decref(steps);
   if (current <= shown || current >= BUG_REPORT_STEPS) return;
-  announce(arx_format("step %zu of %d: %s", current + 1, BUG_REPORT_STEPS, bug_report_step_names[current]));
+  job_say("step %zu of %d: %s", current + 1, BUG_REPORT_STEPS, bug_report_step_names[current]);
   shown = current;
 }
 
@@ -83,8 +77,8 @@ static json_t *launch(uint64_t deadline) {
       "MASTER_ADDR", "MASTER_PORT", "GLOO_SOCKET_IFNAME", "VLLM_HOST_IP", "SGLANG_HOST_IP"};
   for (size_t i = 0; i < sizeof of_another_job / sizeof *of_another_job; i++) unsetenv(of_another_job[i]);
   const int wait_s = bug_report_stretch(&options, BUG_REPORT_MEETING_S);
-  announce(arx_format("step 1 of %d: meeting; waiting up to %d s for all %d boxes", BUG_REPORT_STEPS, wait_s,
-                      options.boxes));
+  job_say("step 1 of %d: meeting; waiting up to %d s for all %d boxes", BUG_REPORT_STEPS, wait_s,
+          options.boxes);
   return bug_report_run(arx_format("arx run --boxes %d --wait %d --silence %d --grace %d -- "
                                    "arx report --member --boxes %d --time-limit %d --min-gbps %g",
                                    options.boxes, wait_s, bug_report_stretch(&options, SILENCE_S),
@@ -99,7 +93,7 @@ static json_t *make_report(uint64_t began) {
   strftime(date, sizeof date, "%FT%TZ", gmtime(&now));
   json_t *launcher = launch(deadline), *steps = bug_report_load_steps();
   if (!json_object_size(steps) && !bug_report_signal && arx_now() < deadline) {
-    announce(arx_format("the boxes did not meet; asking the doctor why"));
+    job_say("the boxes did not meet; asking the doctor why");
     /* `arx run` refuses a bad setting, which the doctor can still report on. */
     const bool was_refused = arx_field_number(launcher, "status") == ARX_EXIT_USAGE;
     bug_report_doctor_alone(&options, was_refused ? "" : "arx run --", deadline, steps);

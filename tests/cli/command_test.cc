@@ -7,7 +7,7 @@ using Command = Installation;
 
 TEST_F(Command, HasHelpAndAVersion) {
   EXPECT_EQ(output("arx --version"), "arx " ARX_VERSION "\n");
-  for (const std::string name : {"setup", "run", "status", "env", "doctor", "relay", "settings"}) {
+  for (const std::string name : {"setup", "run", "status", "env", "doctor", "report", "relay", "settings"}) {
     EXPECT_SAYS(output("arx --help"), "  " + name + " ");
     EXPECT_SAYS(output("arx " + name + " --help"), "Usage: arx " + name);
   }

@@ -120,7 +120,7 @@ def test_a_printed_plan_works_and_a_box_that_forwards_ip_is_no_router(cluster):
     cluster.assert_all_reach_all()
     doctor = [cluster.arx, "doctor", "--no-measure", "--boxes", 3, "--wait", 120]
     for outcome in cluster.each(lambda box: box and cluster.run(box, *doctor, ARX_LOG="info"))[1:]:
-        # Only a dial through another box joins two subnets. One along a cable can fail as its peer starts or ends.
+        # Only a dial through another box joins two subnets. Others can fail as their peer starts or ends.
         assert "different subnets" not in outcome.out + outcome.err, outcome.err
 
 
