@@ -347,7 +347,7 @@ TEST_F(Program, GivesEachBackEndOnArxTheEnvironmentOfArxRun) {
   const std::string compare = R"sh(
     printf '%s\n' version,collective,ranks,max_bytes,algorithm,protocol,channels 1,all-reduce,any,any,ring,ll,8 >t
     [[ -d $folder ]] || { cp -rL "${BENCH%/*}/.." "$folder" && cp "$BUILD/bin/arx" "$folder/bin"; }
-    kept() { grep -E '^(NCCL|ARX|LD|VLLM|SGLANG)_' | grep -Ev '^(NCCL_(DEBUG|HOSTID)|ARX_(LOG|LINGER|NCCL))' | sort -u; }
+    kept() { grep -E '^(NCCL|ARX|LD|VLLM|SGLANG)_' | grep -Ev '^(NCCL_(DEBUG|HOSTID)|ARX_(LOG|LINGER|LAN|NCCL))' | sort -u; }
     MOCK_ENVIRONMENT=seen "$folder/bin/${BENCH##*/}" -q --no-wire --ranks 2 -e 1K -n 1 --backends $1 &&
       "$folder/bin/arx" env --format docker "${@:2}" >printed &&
       diff <(kept <printed) <(kept <seen) | grep '^[<>]' | sed "s|=.*/|=|"

@@ -26,7 +26,7 @@ def test_ranks_follow_the_cables_from_the_head():
         expected |= {"NCCL_SOCKET_IFNAME": "lan0", "GLOO_SOCKET_IFNAME": "lan0", "NCCL_NET": "arx"}
         expected |= {"VLLM_HOST_IP": own, "SGLANG_HOST_IP": own}
         assert expected.items() <= launcher.variables.items(), launcher.variables
-        assert not {"ARX_JOB", "ARX_LINGER_S"} & launcher.variables.keys()
+        assert not {"ARX_JOB", "ARX_LINGER_S", "ARX_LAN_FAILOVER"} & launcher.variables.keys()
         assert "warning" not in launcher.log
     job = succeed(everywhere("report", options=["--head", "box4"]))
     assert values(job, "RANK") == ["3", "1", "2", "4", "0"]
