@@ -31,7 +31,6 @@ class Run : World {
     lan_is_up = shape & 4;
     Cable(shape >= 192 ? "ring" : "chain", kBoxes);
     for (Nic &each : nics) each.drops_udp = (shape & 24) == 24;  // so that lanes must come from the map
-    for (Nic &each : nics) Tap(each.context.ops);
     for (size_t box = 0; box < kBoxes; box++) {
       config.ports.rdma_disabled = shape & 1 || (shape & 2 && box == 2);
       Tap(Start(static_cast<int>(box)));
@@ -309,6 +308,11 @@ class Run : World {
     plain_ = *host;
     host->send = [](int fd, iovec *parts, size_t count) { return self_->Send(fd, parts, count); };
     host->receive = [](int fd, void *data, size_t capacity) { return self_->Receive(fd, data, capacity); };
+    host->hold_device = [](const char *name) {
+      ibv_context *device = self_->plain_.hold_device(name);
+      if (device) self_->Tap(device->ops);
+      return device;
+    };
   }
 
   ssize_t Send(int fd, iovec *parts, size_t count) {
