@@ -66,10 +66,15 @@ static void signal_children(int number, pid_t terminated) {
   closedir(processes);
 }
 
+bool job_has_children(void) {
+  pid_t reaped;
+  while ((reaped = waitpid(-1, NULL, WNOHANG)) > 0) continue;
+  return !reaped;
+}
+
 void job_end_children(int grace_s, pid_t terminated) {
   const uint64_t kill_at = arx_now() + grace_s * ARX_SECOND;
-  for (pid_t reaped; (reaped = waitpid(-1, NULL, WNOHANG)) >= 0;) {
-    if (reaped) continue;
+  while (job_has_children()) {
     if (arx_now() >= kill_at + JOB_KILL_TIMEOUT_S * ARX_SECOND) {
       job_say("some of the command's processes are left %d s after SIGKILL; see `ps`", JOB_KILL_TIMEOUT_S);
       return;

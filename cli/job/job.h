@@ -171,6 +171,9 @@ pid_t job_fork(int death_signal);
 /* Waits until a child ends, and returns its pid; or until a signal comes, and returns 0. */
 pid_t job_await(int *status, siginfo_t *received);
 
+/* Reaps the children that have ended, and returns whether any is left. */
+bool job_has_children(void);
+
 /* Ends all descendants: first with SIGTERM, and after `grace_s` seconds with SIGKILL. The process group
  * `terminated` has had its SIGTERM; pass 0 for none. */
 void job_end_children(int grace_s, pid_t terminated);

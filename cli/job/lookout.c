@@ -2,6 +2,7 @@
  * `env -i` or `docker`. Without its flags it would run alone on every box, so the job is refused.
  *
  * This is a thread of its own because reading /proc can wait for a process that is stuck in a driver. */
+#include <glob.h>
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,14 +15,9 @@
 #define LOOK_EVERY (500 * ARX_MS)
 enum { MAX_WORDS = 1024, MAX_PROCESSES = 4096 };
 
-/* Opens a file of the process's main thread. */
-static FILE *open_file(pid_t pid, const char *name) {
-  return fopen(arx_format("/proc/%d/task/%d/%s", pid, pid, name).text, "re");
-}
-
-/* Reads such a file as a list that ends with NULL. Pass it to free_list. */
-static void read_list(pid_t pid, const char *name, int separator, char *list[MAX_WORDS + 1]) {
-  FILE *file = open_file(pid, name);
+/* Reads a file as a list that ends with NULL. Pass it to free_list. */
+static void read_list(const char *path, int separator, char *list[MAX_WORDS + 1]) {
+  FILE *file = fopen(path, "re");
   int count = 0;
   for (list[0] = NULL;
        file && count < MAX_WORDS && getdelim(&list[count], &(size_t){0}, separator, file) > 0;)
@@ -36,7 +32,7 @@ static void free_list(char **list) {
 }
 
 static bool has_hook(pid_t pid) {
-  FILE *file = open_file(pid, "environ");
+  FILE *file = fopen(arx_format("/proc/%d/environ", pid).text, "re");
   char *entry = NULL;
   bool is_preloaded = false, is_set_up = false;
   for (size_t size = 0; file && getdelim(&entry, &size, '\0', file) > 0;) {
@@ -53,7 +49,7 @@ typedef enum sighting { OTHER_PROGRAM, IN_ORDER, ESCAPED } sighting;
 static sighting look_at(pid_t pid, const job_place *place) {
   char *words[MAX_WORDS + 1];
   job_command c;
-  read_list(pid, "cmdline", '\0', words);
+  read_list(arx_format("/proc/%d/cmdline", pid).text, '\0', words);
   const char *program = words[0] ? basename(words[0]) : "";
   const bool runs_container = !strcmp(program, "docker") || !strcmp(program, "podman");
   job_command_read(&c, words, runs_container);
@@ -68,19 +64,30 @@ static sighting look_at(pid_t pid, const job_place *place) {
   return seen;
 }
 
+/* Appends the children of all the process's threads to `queue`, and returns its new length. */
+static int add_children(pid_t pid, pid_t queue[MAX_PROCESSES], int count) {
+  glob_t threads = {0};
+  glob(arx_format("/proc/%d/task/*/children", pid).text, GLOB_NOSORT, NULL, &threads);
+  for (size_t i = 0; i < threads.gl_pathc; i++) {
+    char *children[MAX_WORDS + 1];
+    read_list(threads.gl_pathv[i], ' ', children);
+    for (char **child = children; *child && count < MAX_PROCESSES; child++)
+      queue[count++] = (pid_t)strtol(*child, NULL, 10);
+    free_list(children);
+  }
+  globfree(&threads);
+  return count;
+}
+
 /* Returns the first of this process's descendants that has escaped, or 0. It does not look below a framework.
  */
 static pid_t find_escaped(const job_place *place) {
   pid_t queue[MAX_PROCESSES] = {getpid()};
   for (int next = 0, count = 1; next < count; next++) {
-    char *children[MAX_WORDS + 1];
     const sighting seen = look_at(queue[next], place);
     if (seen == ESCAPED) return queue[next];
     if (seen == IN_ORDER) continue;
-    read_list(queue[next], "children", ' ', children);
-    for (char **child = children; *child && count < MAX_PROCESSES; child++)
-      queue[count++] = (pid_t)strtol(*child, NULL, 10);
-    free_list(children);
+    count = add_children(queue[next], queue, count);
   }
   return 0;
 }

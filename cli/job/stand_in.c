@@ -67,7 +67,12 @@ bool job_serves_job(const job_command *c, const job_place *place) {
 static arx_status complete(job_command *c, char **words, arx_error *error) {
   job_place place = {0};
   if (job_command_take(c, words, error) || read_place(&place, error)) return error->status;
-  if (job_is_apart(c, &place)) return ARX_OK;
+  if (job_is_apart(c, &place)) {
+    if (!c->only_helps)
+      job_say("a framework's %s is not %d, so it gets no flags and is no part of the job",
+              c->framework->flags[JOB_BOXES].name, place.boxes);
+    return ARX_OK;
+  }
   if (job_command_check(c, place.rank != 0, error) || check_head(c, &place, error) ||
       cluster_read_named_addresses(&(cluster_named_addresses){0}, error))
     return error->status;

@@ -28,7 +28,7 @@ typedef enum note_kind {
   EXITED,    /* the box's command has exited with status `number` */
   DIED,      /* the command has died of signal `number` */
   CUT_SHORT, /* arx had to stop the command, so its work may be unfinished */
-  QUIT,      /* the head's server has exited with status 0, though nobody signalled its launcher */
+  QUIT,      /* the box's server has exited with status 0, though nobody signalled its launcher */
   VANISHED,  /* the box's launcher was killed */
   SILENT,    /* the box has not answered for `number` seconds */
   REFUSED,   /* a framework on the box cannot be part of the job; `text` says why */
@@ -261,10 +261,12 @@ static void end_command(supervisor *s, int status) {
   } else if (outlived_head || (status && last >= TERMINATED && !(died_of && died_of == s->stop_signal))) {
     note.kind = CUT_SHORT;
     if (died_of || !status) s->status = ARX_EXIT_FAILURE;
-  } else if (!status && !s->stop_signal && s->is_server && note.box == s->star->head) {
+  } else if (!status && !s->stop_signal && s->is_server && last == RUNNING) {
     note.kind = QUIT; /* vLLM exits with status 0 when its engine has died */
   }
   take_note(s, note);
+  if (!status && last < TERMINATED && !s->stop_signal && job_has_children())
+    job_say("ending the processes that the command has left behind; a server must stay in the foreground");
   job_end_children(last == KILLED ? 0 : grace_of(s), s->group_had_sigterm ? s->launchers_group : 0);
 }
 

@@ -13,7 +13,8 @@ MODULES = ("vllm.entrypoints.", "sglang.launch_server")
 
 def is_server() -> bool:
     if sys.argv[0] == "-m":  # Python has yet to find the module, whose name is the word before its arguments
-        return sys.orig_argv[-len(sys.argv)].startswith(MODULES)
+        word = sys.orig_argv[-len(sys.argv)]
+        return (word.partition("m")[2] if word.startswith("-") else word).startswith(MODULES)  # -mNAME too
     return [os.path.basename(sys.argv[0]), *sys.argv[1:2]] in COMMANDS
 
 
@@ -26,5 +27,6 @@ def start_under_arx() -> None:
         os._exit(126)
 
 
-if os.environ.get("NCCL_NET") != "arx" and is_server():  # `arx run` sets that variable
+# `arx run` and `arx env` name the plugin by its path. By hand it is just "arx", with no interposer.
+if not os.environ.get("NCCL_NET_PLUGIN", "").endswith("/libnccl-net-arx.so") and is_server():
     start_under_arx()

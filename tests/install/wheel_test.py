@@ -129,6 +129,12 @@ def test_the_mod_leaves_other_programs_and_the_users_arx_run_alone(containers):
         assert "LD_PRELOAD" not in json.loads((containers / "box0/seen").read_text())[1]
 
 
+def test_the_mod_knows_other_spellings_and_a_plugin_set_by_hand(containers):
+    for line in "python3 -umsglang.launch_server m", "NCCL_NET=arx NCCL_NET_PLUGIN=arx vllm serve m":
+        assert in_container(containers / "box0", line).returncode == 0
+        assert "libarx-nccl" in json.loads((containers / "box0/seen").read_text())[1]["LD_PRELOAD"]
+
+
 def test_the_mod_refuses_where_it_would_do_nothing(wheel, tmp_path):
     make_container(tmp_path, None)
     ray = "cp /bin/cat raylet; coproc ./raylet; echo >&${COPROC[1]}; read -r <&${COPROC[0]}"

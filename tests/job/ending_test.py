@@ -123,13 +123,19 @@ def test_a_stopped_worker_is_no_success_unless_it_is_a_server():
 
 
 @pytest.mark.boxes("chain 2")
-@pytest.mark.parametrize("worker", ["exit 0", "exec sleep 1000"])
-def test_a_server_that_ends_by_itself_fails_the_job(worker):
-    # vLLM exits with 0 when its engine has died. Its workers do the same, or hang.
+@pytest.mark.parametrize(("box", "name"), [(0, "box0 (the head)"), (1, "box1")])
+def test_a_server_that_ends_by_itself_fails_the_job(box, name):
+    # vLLM exits with 0 when its engine has died, and so does a pipe into tee. The other boxes may hang.
     for server in "vllm serve", "sglang serve", "ray start":
-        install(server.split()[0], f'#!/bin/sh\n[ "$NCCL_HOSTID" = box0 ] || {worker}'.encode())
+        install(server.split()[0], f'#!/bin/sh\n[ "$NCCL_HOSTID" = box{box} ] || exec sleep 1000'.encode())
         for launcher in everywhere(*server.split()):
-            launcher.ends(1, "the job has failed, because the server on box0 (the head) ended by itself")
+            launcher.ends(1, f"the job has failed, because the server on {name} ended by itself")
+
+
+@pytest.mark.boxes("chain 2")
+def test_a_process_left_in_the_background_is_not_ended_silently():
+    for launcher in everywhere("sh", "-c", "sleep 1000 &"):
+        launcher.ends(0, "a server must stay in the foreground")
 
 
 @pytest.mark.boxes("chain 2")

@@ -63,7 +63,8 @@ def test_a_scripts_own_flags_are_kept():
         "for line in 'vllm serve --help' 'vllm serve m --nnodes 1' 'torchrun --standalone t.py'; do $line\n"
     )
     script += 'test "$(xargs -0 <words.$NCCL_HOSTID)" = "${line#* }" || exit; done'
-    succeed(everywhere("sh", "-c", script))
+    for launcher in everywhere("sh", "-c", script):
+        assert launcher.ends(0).log.count("--nnodes is not 2, so it gets no flags") == 1
 
 
 @pytest.mark.boxes("chain 2")
@@ -124,5 +125,12 @@ def test_a_server_on_ray_may_run_on_the_head_alone():
 def test_a_server_that_escapes_the_hook_is_refused():
     make_venv()
     install("docker", Path("/bin/sh").read_bytes())
-    for script in "LD_PRELOAD= venv/bin/vllm serve m", "docker -c 'sleep 1000; :' image vllm serve m":
+    Path("thread.py").write_text(
+        "import os, threading\nthreading.Thread(target=os.system, args=['venv/bin/vllm serve m']).start()"
+    )
+    for script in (
+        "LD_PRELOAD= venv/bin/vllm serve m",
+        "LD_PRELOAD= venv/bin/python thread.py",
+        "docker -c 'sleep 1000; :' image vllm serve m",
+    ):
         expect_refusal(everywhere("sh", "-c", script), "each box would run it alone", "$LD_PRELOAD:FILE")
