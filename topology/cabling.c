@@ -110,7 +110,7 @@ static void set_route(arx_cabling *cabling, const arx_map *map, int node, const 
   arx_route route;
   arx_route_find(map, node, &route);
   box->paths = route.path_count;
-  box->tcp = route.tcp;
+  box->tcp = arx_route_uses_sockets(&route);
   arx_box_route first = boxes_along(map, &route.paths[0], box_of);
   arx_box_route last = boxes_along(map, &route.paths[route.path_count - 1], box_of);
   int order = arx_box_compare(&cabling->boxes[first.boxes[0]], &cabling->boxes[last.boxes[0]]);

@@ -78,15 +78,14 @@ static void add_paths(arx_route *route, const hop *hops, int hop_count, int widt
     for (int h = 0; h < hop_count; h++) {
       const arx_edge *edge = hops[h].lanes[lane % hops[h].count];
       path->lane_ids[h] = edge->lane_id;
-      route->tcp |= edge->kind != ARX_LANE_RDMA;
-      route->kinds |= (uint8_t)(1U << edge->kind);
+      route->kinds |= (uint16_t)(1U << edge->kind);
       if (!route->path_count) route->back.lane_ids[hop_count - 1 - h] = edge->peer_lane_id;
       if (hop_count == 1) route->far_lane_ids[lane] = edge->peer_lane_id;
     }
     route->path_count++;
   }
   route->back.hops = route->paths[0].hops;
-  route->direct = hop_count == 1 && !route->tcp;
+  route->direct = hop_count == 1 && !arx_route_uses_sockets(route);
 }
 
 static void add_route_via(const arx_map *map, const int *cost, int first, int target, arx_route *route) {

@@ -20,8 +20,7 @@ typedef struct arx_path {
 typedef struct arx_route {
   uint16_t path_count; /* 0: the node is unreachable */
   uint16_t direct;     /* every path is one RDMA lane */
-  uint8_t tcp;         /* some hop is not RDMA */
-  uint8_t kinds;       /* a bit for the arx_lane_kind of each hop */
+  uint16_t kinds;      /* a bit for the arx_lane_kind of each hop */
   uint16_t relay_count;
   arx_path paths[ARX_MAX_PATHS];
   arx_path back;                        /* the first path, reversed */
@@ -43,6 +42,11 @@ void arx_route_over_lane(const arx_map *map, uint16_t lane_id, arx_route *route)
 
 static inline bool arx_route_has(const arx_route *route, arx_lane_kind kind) {
   return route->kinds >> kind & 1;
+}
+
+/* Whether some hop is not RDMA. */
+static inline bool arx_route_uses_sockets(const arx_route *route) {
+  return route->kinds & ~(1U << ARX_LANE_RDMA);
 }
 
 bool arx_route_equal(const arx_route *a, const arx_route *b);

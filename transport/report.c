@@ -54,7 +54,7 @@ arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count
 arx_reach arx_fabric_reach(uint64_t node) {
   ARX_LOCK_FABRIC(f);
   const arx_route *route = arx_route_to(&f->wireup, node);
-  arx_reach reach = {route->paths[0].hops, route->tcp};
+  arx_reach reach = {route->paths[0].hops, arx_route_uses_sockets(route)};
   const arx_node *record = arx_map_node(&f->wireup.map, node);
   if (record) snprintf(reach.box, sizeof reach.box, "%s", record->name);
   return reach;

@@ -116,7 +116,8 @@ TEST(Routes, PreferRdmaTheLongWayRoundToTcp) {
   for (int i = 0; i < 15; i++) fabric.Cable(i, i + 1);
   fabric.Cable(0, 15, 1, ARX_LANE_TCP);
   EXPECT_EQ(fabric.Route(15).paths[0].hops, 15);
-  EXPECT_FALSE(fabric.Route(15).tcp);
+  const arx_route far = fabric.Route(15);
+  EXPECT_FALSE(arx_route_uses_sockets(&far));
 }
 
 TEST(Routes, GoThroughALeavingNodeOnlyAsALastResort) {

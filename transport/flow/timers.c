@@ -43,13 +43,12 @@ static void time_out(arx_flow *flow) {
 }
 
 /* Applies a listener's time limits. A healthy sender can be minutes late: NCCL connects at first use, and may
- * wait for a third rank. */
-static void await_sender(arx_flow *flow) {
+ * wait for a third rank. Returns whether the listener seems isolated. */
+static bool await_sender(arx_flow *flow) {
   arx_flows *flows = flow->flows;
   arx_context *c = flow->context;
-  if (!flow->waiting_since) return; /* the limits start at the first call of arx_flow_ready */
+  if (!flow->waiting_since) return false; /* the limits start at the first call of arx_flow_ready */
   bool isolated = arx_wireup_is_isolated(flows->wireup, flow->made_at);
-  if (isolated) arx_wireup_fail_over_all(flows->wireup);
   /* A listener has no peer to hear from. So `heard_at` is when the listener last seemed reachable. */
   if (!isolated || flow->heard_at < flow->waiting_since) flow->heard_at = c->now;
   if (c->now > flow->waiting_since + c->config.timeout) arx_advise_on_silent_ports(flows->wireup);
@@ -59,6 +58,7 @@ static void await_sender(arx_flow *flow) {
     arx_flow_fail(flow, ARX_ERROR_TIMEOUT,
                   "no peer connected within %" PRIu64 " s (ARX_ACCEPT_TIMEOUT_S); see the other ranks' logs",
                   c->config.accept_timeout / ARX_SECOND);
+  return isolated;
 }
 
 /* Keeps a sender on the best route. `settled` is false while lanes are still coming up. */
@@ -126,7 +126,7 @@ static void check_silence(arx_flow *flow) {
 
 void arx_flows_tick(arx_flows *flows, bool routes_changed) {
   arx_context *c = flows->context;
-  bool settled = arx_wireup_settled(flows->wireup);
+  bool settled = arx_wireup_settled(flows->wireup), any_isolated = false;
   if (routes_changed) arx_incast_set_shares(flows);
   for (arx_flow *flow = LIST_FIRST(&flows->all), *next; flow; flow = next) {
     next = LIST_NEXT(flow, in_all);
@@ -140,7 +140,7 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
     if (arx_flow_failed(flow)) {
       finish_closing(flow);
     } else if (flow->state == ARX_FLOW_LISTENING) {
-      await_sender(flow);
+      any_isolated |= await_sender(flow);
     } else {
       if (flow->is_sender && flow->state != ARX_FLOW_DRAINING && (routes_changed || !flow->route.path_count))
         follow_map(flow, settled);
@@ -148,4 +148,5 @@ void arx_flows_tick(arx_flows *flows, bool routes_changed) {
       check_silence(flow);
     }
   }
+  if (any_isolated) arx_wireup_fail_over_all(flows->wireup);
 }
