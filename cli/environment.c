@@ -17,6 +17,7 @@
 #define NET_PLUGIN "libnccl-net-arx.so"
 #define TUNER_PLUGIN "libnccl-tuner-arx.so"
 #define INTERPOSER ARX_INTERPOSER_SONAME
+#define PYTHON_FOLDER "arx/python" /* holds python/arx_serving */
 
 enum { PATH_BYTES = PATH_MAX + 32, LONGEST_FOLDER = 200 /* NCCL cuts a plugin's path at 255 bytes */ };
 
@@ -248,8 +249,7 @@ static void add_interposer(builder *self) {
 static void remove_interposer(builder *self) {
   char theirs[ARX_SETTING_BYTES], nccl[ARX_SETTING_BYTES];
   const char *preloads = getenv("LD_PRELOAD");
-  long strict = 0;
-  if (!arx_setting_number(ARX_SET_STRICT, &strict, self->error) && strict)
+  if (arx_is_on(ARX_SET_STRICT))
     arx_log(ARX_LOG_WARN,
             "ARX_STRICT is set, but under --plugins-only NCCL does every sum, and none follows the sum rule");
   if (preloads && strstr(preloads, INTERPOSER)) edit_list(self, "LD_PRELOAD", NULL);
@@ -300,6 +300,47 @@ arx_status arx_preload(const char *file, arx_error *error) {
   return error->status;
 }
 
+bool arx_is_on(arx_setting flag) {
+  long value = 0;
+  return !arx_setting_number(flag, &value, &(arx_error){0}) && value;
+}
+
+/* Appends `ours` to the list in the variable `name`, unless it is there. The user's entries stay as they are.
+ */
+static void append_entry(builder *self, const char *name, const char *separator, const char *ours) {
+  const char *old = getenv(name);
+  if (!old) old = "";
+  char *rest = strdupa(old), list[strlen(old) + strlen(ours) + 2];
+  bool is_there = false;
+  for (const char *entry; (entry = strsep(&rest, separator));) is_there |= !strcmp(entry, ours);
+  snprintf(list, sizeof list, "%s%s%s", old, is_there || !old[0] ? "" : separator, is_there ? "" : ours);
+  put(self, name, list);
+}
+
+/* The variables of --deterministic and --overlap. job/serving.c adds their flags. */
+static void set_serving(builder *self) {
+  char theirs[ARX_SETTING_BYTES];
+  const bool deterministic = arx_is_on(ARX_SET_DETERMINISTIC), overlap = arx_is_on(ARX_SET_OVERLAP);
+  if (deterministic || overlap) append_entry(self, "PYTHONPATH", ":", path_of(self, PYTHON_FOLDER, false));
+  if (overlap) put(self, "ARX_OVERLAP", "1");
+  if (overlap && arx_variable("SGLANG_PLUGINS", theirs)) append_entry(self, "SGLANG_PLUGINS", ",", "arx");
+  static const char *const needed[] = {"ARX_DETERMINISTIC", "ARX_STRICT", "VLLM_BATCH_INVARIANT",
+                                       "TORCHINDUCTOR_DETERMINISTIC"};
+  for (size_t i = 0; deterministic && i < sizeof needed / sizeof *needed; i++) {
+    if (arx_variable(needed[i], theirs) && !strcmp(theirs, "0"))
+      arx_log(ARX_LOG_NOTICE, "%s=0 is replaced by 1, for --deterministic", needed[i]);
+    put(self, needed[i], "1");
+  }
+}
+
+arx_status arx_restore_serving(arx_error *error) {
+  arx_variables changed = {.count = 0};
+  builder self = {.variables = &changed, .error = error};
+  error->status = ARX_OK;
+  if (!find_libraries(&self, &(arx_launch_options){.plugins_only = true})) set_serving(&self);
+  return error->status;
+}
+
 /* Copies one variable from nccl.conf into the environment, if arx depends on it. A value in the environment
  * is kept. NCCL prefers the environment to that file, so without this copy arx's defaults would silently
  * overrule the user's values. */
@@ -325,6 +366,8 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
   char user_file[PATH_MAX];
   arx_read_nccl_conf(user_file, take_from_file, (void *)options);
   if (options->strict) put(&self, "ARX_STRICT", "1");
+  if (options->deterministic) put(&self, "ARX_DETERMINISTIC", "1");
+  if (options->overlap) put(&self, "ARX_OVERLAP", "1");
   if (options->tuner_mode) put(&self, "ARX_TUNER_MODE", options->tuner_mode);
   if (arx_settings_check(error) || find_libraries(&self, options)) return error->status;
   if (self.by_name) edit_list(&self, "LD_LIBRARY_PATH", self.folder);
@@ -335,9 +378,11 @@ arx_status arx_set_environment(const arx_launch_options *options, arx_variables 
     follow_tuner(&self);
   }
   rule_out_ll128(&self);
-  if (options->plugins_only)
+  if (options->plugins_only) {
     remove_interposer(&self);
-  else
+  } else {
     add_interposer(&self);
+    set_serving(&self);
+  }
   return error->status;
 }

@@ -38,6 +38,10 @@ static void read_job_option(const arx_option *option, const char *text) {
      arx_read_switch, &wanted.plugins_only}, \
     {"strict", NULL, "Make a float sum that cannot follow arx's sum rule an error", arx_read_switch, \
      &wanted.strict}, \
+    {"deterministic", NULL, "Make vLLM and SGLang give the same tokens on every server; implies --strict", \
+     arx_read_switch, &wanted.deterministic}, \
+    {"overlap", NULL, "Hide the sums of vLLM and SGLang behind their compute", arx_read_switch, \
+     &wanted.overlap}, \
     {"tuner", "MODE", "What the tuner pins for NCCL's own calls: repeatable, invariant or off", \
      arx_read_text, &wanted.tuner_mode}
 /* clang-format on */
@@ -63,8 +67,12 @@ static const arx_option env_options[] = {
     {0}};
 
 static int set_environment(arx_variables *variables) {
-  if (wanted.strict && wanted.plugins_only)
-    return arx_say(ARX_EXIT_USAGE, "--strict needs the interposer, which --plugins-only leaves out");
+  const char *needs_interposer = wanted.strict ? "--strict" : NULL;
+  if (wanted.overlap || arx_is_on(ARX_SET_OVERLAP)) needs_interposer = "--overlap";
+  if (wanted.deterministic || arx_is_on(ARX_SET_DETERMINISTIC)) needs_interposer = "--deterministic";
+  if (needs_interposer && wanted.plugins_only)
+    return arx_say(ARX_EXIT_USAGE, "%s needs the interposer, which --plugins-only leaves out",
+                   needs_interposer);
   arx_error error;
   return arx_set_environment(&wanted, variables, &error) ? arx_say_error(&error) : 0;
 }
@@ -79,7 +87,7 @@ int arx_command_run(int argc, char **argv) {
   arx_variables variables;
   const int status = set_environment(&variables);
   if (status) return status;
-  return job.boxes ? job_run(&job, argv + first) : arx_exec(argv + first);
+  return job.boxes ? job_run(&job, argv + first) : job_run_alone(argv + first);
 }
 
 static void print_for_shell(const char *name, const char *value) {

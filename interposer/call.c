@@ -109,6 +109,14 @@ nccl_result arx_call_nccl(const arx_call *call) {
   return NCCL_INTERNAL_ERROR;
 }
 
+static _Thread_local const arx_range *prefetch;
+static _Thread_local size_t prefetch_count;
+
+void arx_interposer_prefetch(const arx_range *ranges, size_t count) {
+  prefetch = ranges;
+  prefetch_count = count;
+}
+
 static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count, arx_comm *arx) {
   arx_call_options options = call->options;
   options.skip_coding = call->type != NCCL_TYPE_BF16;
@@ -121,9 +129,10 @@ static arx_status launch(const arx_call *call, const arx_reduction *reductions, 
   arx_op op = call->op == NCCL_OP_AVG ? ARX_AVG : ARX_SUM;
   if (call->function == ARX_CALL_REDUCE)
     return arx_kernels.arx_reduce_each(arx, reductions, count, dtype, op, call->stream);
-  return (call->function == ARX_CALL_ALL_REDUCE ? arx_kernels.arx_all_reduce
-                                                : arx_kernels.arx_reduce_scatter)(
-      arx, call->in, call->out, call->count, dtype, op, call->stream);
+  if (call->function == ARX_CALL_REDUCE_SCATTER)
+    return arx_kernels.arx_reduce_scatter(arx, call->in, call->out, call->count, dtype, op, call->stream);
+  return arx_kernels.arx_all_reduce_prefetch(arx, call->in, call->out, call->count, dtype, op, prefetch,
+                                             prefetch_count, call->stream);
 }
 
 nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductions, size_t count,

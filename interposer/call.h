@@ -36,6 +36,10 @@ typedef struct arx_call {
  * (shadow.h) is NULL for an unknown communicator. */
 nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *by_arx);
 
+/* Exported for `arx run --overlap`. This thread's all-reduces on arx's kernels prefetch these ranges, until
+ * it calls this again. The array must last that long. */
+void arx_interposer_prefetch(const arx_range *ranges, size_t count);
+
 nccl_result arx_call_nccl(const arx_call *call);
 
 /* Queues the call on shadow->arx, behind the communicator's earlier calls. For a reduce, `reductions` lists

@@ -13,7 +13,7 @@
   X(arx_comm_destroy)           \
   X(arx_comm_abort)             \
   X(arx_comm_peek_status)       \
-  X(arx_all_reduce)             \
+  X(arx_all_reduce_prefetch)    \
   X(arx_comm_count_nccl_call)   \
   X(arx_comm_set_call_options)  \
   X(arx_comm_notify)            \

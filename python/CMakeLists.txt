@@ -1,3 +1,14 @@
+# What `arx run --deterministic` and `--overlap` put on PYTHONPATH. It is no part of the arx package: it must work
+# in any Python that a server runs in, and SGLang would load an installed plugin at every start.
+set(serving ${CMAKE_LIBRARY_OUTPUT_DIRECTORY}/arx/python)
+file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} arx_serving/*.py)
+foreach(source IN LISTS sources)
+  configure_file(${source} ${serving}/${source} COPYONLY)
+endforeach()
+file(WRITE ${serving}/arx_serving.dist-info/METADATA "Metadata-Version: 2.1\nName: arx-serving\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${serving}/arx_serving.dist-info/entry_points.txt "[sglang.srt.plugins]\narx = arx_serving.sglang_plugin:register\n")
+install(DIRECTORY ${serving} DESTINATION ${CMAKE_INSTALL_LIBDIR}/arx PATTERN __pycache__ EXCLUDE)
+
 # The arx package: importable from BUILD/python, and installed only into a wheel.
 if(SKBUILD)
   find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)

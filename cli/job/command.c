@@ -38,6 +38,7 @@ static void find_framework(job_command *c, bool anywhere) {
   while (!(c->entry = job_find_entry(c->words + at, &length)) && anywhere && at < c->count) at++;
   c->framework = c->entry ? c->entry->framework : &none;
   if (!c->entry) return;
+  c->is_wrapped = at > 0;
   const bool ends_at_script = c->framework->switches;
   for (c->end = c->first = at + length; c->end < c->count && strcmp(c->words[c->end], "--") != 0; c->end++) {
     if (ends_at_script && c->words[c->end][0] != '-') break;
@@ -53,6 +54,12 @@ static const char *value_at(const job_command *c, int at, const char *name) {
   if (!is_flag(word, name)) return NULL;
   if (equals) return equals + 1;
   return at + 1 < c->end && strncmp(c->words[at + 1], "--", 2) != 0 ? c->words[at + 1] : "";
+}
+
+const char *job_command_value(const job_command *c, const char *flag) {
+  const char *value = NULL;
+  for (int at = c->end - 1; at >= c->first && !value; at--) value = value_at(c, at, flag);
+  return value;
 }
 
 static const char *flag_value_at(const job_command *c, int at, job_flag which) {
@@ -114,9 +121,8 @@ void job_command_read(job_command *c, char **words, bool anywhere) {
                  is_above_zero(c->given[JOB_FIRST_REPLICA]);
   /* torchrun's endpoint is rank 0's only with the static back end. Any other elects its own rank 0. */
   if (!c->framework->flags[JOB_ENDPOINT].variable) return;
-  const char *backend = getenv("PET_RDZV_BACKEND");
-  for (int at = c->first; at < c->end; at++)
-    if (value_at(c, at, "--rdzv-backend")) backend = value_at(c, at, "--rdzv-backend");
+  const char *backend = job_command_value(c, "--rdzv-backend");
+  if (!backend) backend = getenv("PET_RDZV_BACKEND");
   const bool elects = backend && strcmp(backend, "static") != 0;
   const bool stands_alone = find_any(c, JOB_LIST("--standalone"));
   c->lacks_endpoint = elects && !stands_alone && !c->given[JOB_ENDPOINT];
@@ -174,6 +180,8 @@ static void insert(job_command *c, int place, const char *word) {
   c->words[place] = (char *)word;
   c->end++;
 }
+
+void job_command_append(job_command *c, const char *word) { insert(c, c->end, word); }
 
 /* Makes a command that has JOB_HEADLESS fit for it, and adds the changes to `said`. */
 static void make_headless(job_command *c, arx_line *said) {

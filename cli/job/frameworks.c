@@ -21,13 +21,22 @@ static const job_framework vllm = {
      [JOB_GRPC_PORT] = {"--grpc-port"}},
     .is_server = true,
     .alone =
-        JOB_LIST("--distributed-executor-backend=ray", "--data-parallel-backend=ray", "-dpb=ray", "--grpc")};
+        JOB_LIST("--distributed-executor-backend=ray", "--data-parallel-backend=ray", "-dpb=ray", "--grpc"),
+    .own_sums = JOB_LIST("--all2all-backend"),
+    .own_sums_variables = JOB_LIST("VLLM_ENABLE_ROCE_ALLREDUCE"), /* of images with b12x or sparknet */
+    .nccl_sums = JOB_LIST("auto", "allgather_reducescatter", "alltoall_batched", "naive", "pplx"),
+    .worker = "--worker-cls"};
 
-static const job_framework sglang = {{[JOB_BOXES] = {"--nnodes"},
-                                      [JOB_RANK] = {"--node-rank"},
-                                      [JOB_ENDPOINT] = {"--dist-init-addr", "--nccl-init-addr"}},
-                                     .is_server = true,
-                                     .alone = JOB_LIST("--use-ray")};
+static const job_framework sglang = {
+    {[JOB_BOXES] = {"--nnodes"},
+     [JOB_RANK] = {"--node-rank"},
+     [JOB_ENDPOINT] = {"--dist-init-addr", "--nccl-init-addr"}},
+    .is_server = true,
+    .alone = JOB_LIST("--use-ray"),
+    .own_sums = JOB_LIST("--moe-a2a-backend", "--speculative-moe-a2a-backend", "--enable-mscclpp",
+                         "--enable-torch-symm-mem", "--flashinfer-allreduce-fusion-backend"),
+    .nccl_sums = JOB_LIST("none"),
+    .deterministic = "--enable-deterministic-inference"};
 
 static const job_framework torchrun = {
     {[JOB_BOXES] = {"--nnodes", NULL, "PET_NNODES", JOB_LIST("--standalone")},

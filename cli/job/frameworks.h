@@ -1,5 +1,5 @@
-/* The programs that `arx run --boxes` knows, and their multi-node flags. hook.c uses this file too, in every
- * process of a job, so it depends on nothing but the C library. */
+/* The programs that `arx run` knows, and the flags of theirs that it uses. hook.c uses this file too, in
+ * every process of a job, so it depends on nothing but the C library. */
 #ifndef ARX_CLI_JOB_FRAMEWORKS_H
 #define ARX_CLI_JOB_FRAMEWORKS_H
 
@@ -39,7 +39,13 @@ typedef struct job_framework {
   /* The flags that take no value. Set only for launchers, whose flags end at the script's name: the list is
    * needed to tell that name from a flag's value. */
   const char *const *switches;
+  /* The flags and variables that take sums away from NCCL, and the values with which such a flag does not. */
+  const char *const *own_sums, *const *own_sums_variables, *const *nccl_sums;
+  const char *deterministic; /* the flag that --deterministic adds */
+  const char *worker;        /* the flag that names a worker's class, which becomes JOB_WORKER */
 } job_framework;
+
+#define JOB_WORKER "arx_serving.vllm_worker.Worker"
 
 /* One way to start a framework: `PROGRAM [VERB]`, or `python -m MODULE [VERB]`. */
 typedef struct job_entry {

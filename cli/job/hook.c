@@ -1,6 +1,7 @@
-/* libarx-hook.so, which `arx run --boxes` preloads into a command that is not itself a framework, such as a
- * script. When one of its processes turns out to be a framework, the hook hands that process to arx before
- * its main function runs. arx adds the flags and starts the framework again (stand_in.c).
+/* libarx-hook.so, which `arx run` preloads into a command that is not itself a framework, such as a script,
+ * if it has flags to add or to check. When one of its processes turns out to be a framework, the hook hands
+ * that process to arx before its main function runs. arx adds the flags and starts the framework again
+ * (stand_in.c).
  *
  * Stand-ins on PATH would miss a script that activates a venv, an absolute path, and `python -m`. */
 #include <stdlib.h>
@@ -24,6 +25,6 @@ __attribute__((constructor)) static void hand_over(int count, char **words) {
   char *line[sizeof head / sizeof *head + count + 1];
   memcpy(mempcpy((void *)line, (void *)head, sizeof head), (void *)words, (count + 1) * sizeof *words);
   execv(program, line);
-  static const char failure[] = "arx: cannot run arx to add the multi-node flags; let this user run it\n";
+  static const char failure[] = "arx: cannot run arx to add the framework's flags; let this user run it\n";
   _exit(write(STDERR_FILENO, failure, sizeof failure - 1) < 0 ? 1 : 126);
 }

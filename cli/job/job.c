@@ -123,7 +123,9 @@ static int run(job_options *options, job_plan *plan) {
   ARX_APPEND(place.address, "%s", options->address[0] ? options->address : inet_ntoa(plan->head_address));
   const bool is_known = command->entry || command->is_doctor;
   unsetenv(JOB_PROGRAM_VARIABLE); /* that of an enclosing job */
-  if (set_variables(&place, interface, &error) || (!is_known && job_stand_in_prepare(&place, &error)))
+  const bool hooks = !is_known || job_serving_needs_hook(command);
+  if (set_variables(&place, interface, &error) ||
+      (hooks && job_stand_in_prepare(is_known ? NULL : &place, &error)))
     return say_error(&error);
 
   /* Any word of the user's command may be a secret, so the log shows only what arx has added. */
@@ -139,9 +141,22 @@ static int run(job_options *options, job_plan *plan) {
 int job_run(job_options *options, char **words) {
   job_plan plan = {0};
   arx_error error;
-  if (job_command_take(&options->command, words, &error) || job_options_complete(options, &error))
+  job_command *command = &options->command;
+  if (job_command_take(command, words, &error) || job_options_complete(options, &error) ||
+      (!job_serving_needs_hook(command) && job_serving_apply(command, &error)))
     return say_error(&error);
   job_block_signals();
   const int status = meet(options, &plan);
   return status ? status : run(options, &plan);
+}
+
+int job_run_alone(char **words) {
+  static job_command command;
+  arx_error error;
+  if (job_command_take(&command, words, &error)) return say_error(&error);
+  const char *enclosing = getenv(JOB_PROGRAM_VARIABLE); /* its hook may have multi-node flags to add */
+  if (job_serving_needs_hook(&command) ? !(enclosing && enclosing[0]) && job_stand_in_prepare(NULL, &error)
+                                       : job_serving_apply(&command, &error))
+    return say_error(&error);
+  return arx_exec(command.words);
 }

@@ -32,6 +32,7 @@ typedef struct job_command {
   const char *alone_by;         /* the entry of framework->alone that the command has, or NULL */
   uint16_t digest;              /* a hash of the words that must be the same on every box */
   bool is_worker;               /* it has a flag that rules out rank 0, such as --headless */
+  bool is_wrapped;              /* another program, such as `env`, starts the framework */
   bool is_doctor, only_helps, lacks_endpoint;
 } job_command;
 
@@ -60,6 +61,21 @@ arx_status job_command_check(const job_command *command, bool runs_on_worker, ar
  * may call this once. */
 arx_line job_command_add_flags(job_command *command, const job_place *place);
 
+/* The flag's last value, which may be ""; or NULL if the command lacks the flag. */
+const char *job_command_value(const job_command *command, const char *flag);
+
+/* Adds a word behind a server's flags. */
+void job_command_append(job_command *command, const char *word);
+
+/* ---- What --strict, --deterministic and --overlap do to a server's command (serving.c) ---- */
+
+/* Whether these options are left to the hook, because the framework's variables and flags are not known yet.
+ */
+bool job_serving_needs_hook(const job_command *command);
+
+/* Adds the options' flags. Warns where the command takes sums away from NCCL, or fails under --strict. */
+arx_status job_serving_apply(job_command *command, arx_error *error);
+
 /* ---- Frameworks that a script starts (stand_in.c, lookout.c) ---- */
 
 #define JOB_HOOK "libarx-hook.so"
@@ -72,7 +88,8 @@ static inline bool job_is_apart(const job_command *command, const job_place *pla
 /* Whether a script's framework makes the script a server, in how the job ends. */
 bool job_serves_job(const job_command *command, const job_place *place);
 
-/* Prepares this process's environment for a command that is no framework. */
+/* Prepares this process's environment for a command that is no framework. Without a `place`, a framework gets
+ * no multi-node flags. */
 arx_status job_stand_in_prepare(const job_place *place, arx_error *error);
 
 /* Becomes the framework that the hook has handed over: `words` are its path, and then its arguments. */
@@ -93,7 +110,8 @@ typedef struct job_request {
   uint8_t address_given;    /* the user has given the head's address */
   uint8_t address_is_local; /* that address is one of this box's */
   uint8_t plugins_only, tuner_mode; /* --plugins-only, and ARX_TUNER_MODE as a number */
-  uint8_t is_worker, unused;        /* as in job_command */
+  uint8_t is_worker;                /* as in job_command */
+  uint8_t serving;                  /* a bit each for --deterministic and --overlap */
 } job_request;
 
 typedef struct job_options {
@@ -141,6 +159,9 @@ int job_supervise(const job_options *options, job_plan *plan, const job_place *p
 
 /* Runs the whole job, and returns this box's exit status. supervisor.c says when the status is 0. */
 int job_run(job_options *options, char **words);
+
+/* `arx run` without --boxes: becomes the command, or returns an exit status. */
+int job_run_alone(char **words);
 
 /* ---- The signals and child processes of the launcher and the supervisor (children.c) ---- */
 

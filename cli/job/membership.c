@@ -35,10 +35,12 @@ static arx_status check_pair(const job_member *one, const job_member *other, arx
                     "%s and %s have different commands; if two jobs are starting at once, " NAME_THE_JOBS
                     ". If this is one job, give it the same ARX_JOB on every box",
                     a_name, b_name);
-  if (a->plugins_only != b->plugins_only || a->tuner_mode != b->tuner_mode)
+  const char *option = a->serving != b->serving ? "--deterministic or --overlap" : NULL;
+  if (a->plugins_only != b->plugins_only) option = "--plugins-only";
+  if (a->tuner_mode != b->tuner_mode) option = "--tuner or ARX_TUNER_MODE";
+  if (option)
     return arx_fail(error, ARX_ERROR_SYSTEM, "%s and %s differ in %s; give every box the same options",
-                    a_name, b_name,
-                    a->tuner_mode == b->tuner_mode ? "--plugins-only" : "--tuner or ARX_TUNER_MODE");
+                    a_name, b_name, option);
   if (a->port && b->port && a->port != b->port)
     return arx_fail(
         error, ARX_ERROR_SYSTEM,

@@ -81,6 +81,7 @@ arx_status job_options_complete(job_options *options, arx_error *error) {
   request->rank = (int16_t)(has_rank ? (int)number : JOB_NONE);
   request->boxes = (int16_t)options->boxes;
   request->tuner_mode = (uint8_t)tuner_mode;
+  request->serving = (uint8_t)(arx_is_on(ARX_SET_DETERMINISTIC) | arx_is_on(ARX_SET_OVERLAP) << 1);
   request->digest = is_named ? 0 : options->command.digest;
   request->is_worker = options->command.is_worker;
   arx_append(request->head, sizeof request->head, "%s", options->head);

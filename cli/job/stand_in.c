@@ -1,5 +1,6 @@
-/* Gives the multi-node flags to a framework that a script starts. The boxes have met by then, so the script's
- * own flags can no longer choose the head: where they contradict the job, the job ends with a refusal. */
+/* Gives arx's flags to a framework that a script starts. With --boxes, the boxes have met by then, so the
+ * script's own flags can no longer choose the head: where they contradict the job, the job ends with a
+ * refusal. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,6 +15,8 @@
 
 arx_status job_stand_in_prepare(const job_place *place, arx_error *error) {
   char program[PATH_MAX];
+  static const job_place nowhere;
+  if (!place) place = &nowhere;
   const arx_line text = arx_format("%d %d %d %s", place->boxes, place->rank, place->port, place->address);
   if (!realpath("/proc/self/exe", program) || setenv(JOB_PROGRAM_VARIABLE, program, 1) ||
       setenv(PLACE_VARIABLE, text.text, 1))
@@ -66,7 +69,10 @@ bool job_serves_job(const job_command *c, const job_place *place) {
 
 static arx_status complete(job_command *c, char **words, arx_error *error) {
   job_place place = {0};
-  if (job_command_take(c, words, error) || read_place(&place, error)) return error->status;
+  if (job_command_take(c, words, error) || read_place(&place, error) || arx_restore_serving(error) ||
+      job_serving_apply(c, error))
+    return error->status;
+  if (!place.boxes) return ARX_OK;
   if (job_is_apart(c, &place)) {
     if (!c->only_helps)
       job_say("a framework's %s is not %d, so it gets no flags and is no part of the job",

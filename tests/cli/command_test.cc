@@ -119,9 +119,12 @@ TEST_F(Command, AnIncompleteInstallationIsNamed) {
 TEST_F(Command, EnvGivesAShellWhatRunGives) {
   install("it's a folder");
   const std::string show =
-      " $host show LD_PRELOAD show LD_LIBRARY_PATH show NCCL_NET_PLUGIN show SGLANG_NCCL_SO_PATH show "
-      "ARX_STRICT";
-  EXPECT_EQ(output("eval \"$(arx env --strict)\";" + show), output("arx run --strict" + show));
+      " $host show LD_PRELOAD show LD_LIBRARY_PATH show NCCL_NET_PLUGIN show SGLANG_NCCL_SO_PATH";
+  EXPECT_EQ(output("eval \"$(arx env)\";" + show), output("arx run" + show));
+  const std::string serving =
+      " $host show ARX_STRICT show ARX_OVERLAP show PYTHONPATH show VLLM_BATCH_INVARIANT";
+  for (const std::string option : {"--strict", "--deterministic", "--overlap"})
+    EXPECT_EQ(output("eval \"$(arx env " + option + ")\";" + serving), output("arx run " + option + serving));
   EXPECT_EQ(output("eval \"$(arx env)\"; eval \"$(arx env --plugins-only)\"; $host show LD_PRELOAD"),
             "(unset)\n");
 }

@@ -16,8 +16,8 @@ class Installation : public ShellTest {
     fs::create_directories(bin);
     fs::create_directories(lib);
     fs::copy(ARX_PROGRAM, bin);
-    for (const char *file :
-         {"libarx-fabric.so", "libarx-nccl.so", "libnccl-net-arx.so", "libnccl-tuner-arx.so"})
+    for (const char *file : {"libarx-fabric.so", "libarx-hook.so", "libarx-nccl.so", "libnccl-net-arx.so",
+                             "libnccl-tuner-arx.so"})
       fs::copy(fs::path(ARX_LIBRARIES) / file, lib);
     fs::copy(MOCKS "/arx/libarx.so.0", lib);
     prelude = "bin=\"" + bin.string() + "\" lib=\"" + lib.string() + R"sh(" host=$mocks/mock_host

@@ -142,7 +142,7 @@ TEST_F(Loading, ItHasEveryNameThatVllmAndSglangLookUpAndExportsNothingElse) {
              "\""),
       "ncclNonsense\n");
   EXPECT_EQ(output("nm -D --defined-only -j $lib/libarx-nccl.so | grep -vE ^p?nccl"),
-            "arx_interposer_check_caller\n");
+            "arx_interposer_check_caller\narx_interposer_prefetch\n");
 }
 
 TEST_F(Loading, ItCoversTheRealNccl) {

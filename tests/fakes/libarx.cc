@@ -193,10 +193,12 @@ arx_status arx_all_reduce_prefetch(arx_comm *comm, const void *in, void *out, si
   return queue(comm, stream, [=] {
     std::string arguments = words("all_reduce", in, out, count, dtype, op, stream);
     for (size_t i = 0; i < range_count; i++) arguments = words(arguments, ranges[i].start, ranges[i].bytes);
-    return Collective{
-        in, words("all_reduce", count), arithmetic_of(dtype, op), arguments, cost(count * Width(dtype)), [=] {
-          arithmetic::Sum(*comm->board, in, count, out, 0, count, dtype);
-        }};
+    return Collective{in,
+                      words("all_reduce", count),
+                      arithmetic_of(dtype, op) + (range_count ? words(" prefetch", ranges[0].bytes) : ""),
+                      arguments,
+                      cost(count * Width(dtype)),
+                      [=] { arithmetic::Sum(*comm->board, in, count, out, 0, count, dtype); }};
   });
 }
 

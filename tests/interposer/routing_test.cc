@@ -1,6 +1,8 @@
 // Which calls go to arx, which to NCCL, and what the user is told.
 #include "tests/interposer/fixture.h"
 
+extern "C" void arx_interposer_prefetch(const arx_range *ranges, size_t count);
+
 namespace {
 
 using Routing = Interposer;
@@ -15,6 +17,18 @@ TEST_F(Routing, FloatSumsAndAveragesGoToArx) {
   EXPECT_EQ(launches(), (Lines{"arx all_reduce 1 bf16 sum", "arx all_reduce 8589934592 fp16 sum",
                                "arx all_reduce 3 fp32 avg", "arx reduce_scatter 4 bf16 avg",
                                "arx reduce_scatter 5 fp32 sum"}));
+}
+
+TEST_F(Routing, OnlyTheThreadThatAsksPrefetches) {
+  nccl_comm comm = keep(create());
+  const arx_range weights = {data, 16};
+  arx_interposer_prefetch(&weights, 1);
+  EXPECT_OK(sum(1, comm, one));
+  std::thread([&] { EXPECT_OK(sum(2, comm, one)); }).join();
+  arx_interposer_prefetch(nullptr, 0);
+  EXPECT_OK(sum(3, comm, one));
+  EXPECT_EQ(launches(), (Lines{"arx all_reduce 1 bf16 sum prefetch 16", "arx all_reduce 2 bf16 sum",
+                               "arx all_reduce 3 bf16 sum"}));
 }
 
 TEST_F(Routing, AllGathersOfEveryTypeGoToArxAsBytes) {

@@ -8,8 +8,10 @@ arx_add_pytest(job_refusals refusals_test.py ARGS -k "not (head or another)" LAB
 arx_add_pytest(job_refusals_1 refusals_test.py ARGS -k "head or another" LABELS net ENVIRONMENT ${environment})
 
 if(NOT ARX_SANITIZE)
+  arx_add_pytest(job_serving serving_test.py LABELS net ENVIRONMENT ${environment})
   arx_add_pytest(job_starts starts_test.py LABELS net ENVIRONMENT ${environment} TIMEOUT 3600)
-  # It needs PyTorch and the like, and is skipped without them.
+  # These need PyTorch and the like, and are skipped without them.
+  arx_add_pytest(job_overlap overlap_test.py LABELS programs ENVIRONMENT ${environment})
   arx_add_pytest(job_frameworks frameworks_test.py LABELS net ENVIRONMENT ${environment} TIMEOUT 1800)
 endif()
 

@@ -1,0 +1,1 @@
+"""What `arx run --deterministic` and `--overlap` load into vLLM and SGLang. docs/serving.md is the manual."""
