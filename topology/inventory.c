@@ -80,6 +80,12 @@ void arx_ports_list_interfaces(arx_ports *ports) {
   freeifaddrs(all);
 }
 
+bool arx_interface_has_rdma(const char *name) {
+  char path[PATH_MAX];
+  snprintf(path, sizeof path, "/sys/class/net/%s/device/infiniband", name);
+  return !access(path, F_OK);
+}
+
 uint32_t arx_interface_megabits(const char *name) {
   char path[PATH_MAX], line[16];
   snprintf(path, sizeof path, "/sys/class/net/%s/speed", name);

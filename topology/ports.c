@@ -96,6 +96,12 @@ bool arx_ports_any_usable(const arx_ports *ports) {
   return false;
 }
 
+bool arx_ports_all_quiet(const arx_ports *ports) {
+  for (size_t i = 0; i < ports->count; i++)
+    if (arx_port_usable(&ports->ports[i]) && !ports->ports[i].quiet) return false;
+  return arx_ports_any_usable(ports);
+}
+
 arx_status arx_ports_select(const arx_port_settings *settings, arx_ports *ports, arx_error *error) {
   bool sides_named = false;
   if (ports->rdma) {
@@ -286,28 +292,49 @@ static void find_lan(const arx_port_settings *settings, arx_ports *ports) {
   if (ports->lan.ifindex) ports->lan.megabits = arx_interface_megabits(ports->lan.netdev);
 }
 
-arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
-                               arx_error *error) {
-  memset(ports, 0, sizeof *ports);
-  if (choice == ARX_LINK_BEST && settings->rdma_disabled) {
-    snprintf(ports->why_tcp, sizeof ports->why_tcp, "NCCL_IB_DISABLE=1 is set (unset it to use RDMA)");
-  } else if (choice != ARX_LINK_TCP) {
-    arx_ports_list_rdma(ports);
-    arx_status status = ports->count ? arx_ports_select(settings, ports, error) : ARX_OK;
-    choose_addresses(&settings->for_rdma, ports);
-    if (status || choice == ARX_LINK_RDMA || arx_ports_any_usable(ports)) {
-      find_lan(settings, ports);
-      return status;
-    }
-    if (ports->count) {
-      snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");
-      arx_ports_describe(ports, ports->why_tcp, sizeof ports->why_tcp);
-    }
-  }
+static bool has_adapter(const arx_ports *rdma) { return rdma->count || arx_box_has_rdma_adapter(); }
+
+static bool is_cable(const arx_ports *rdma, const arx_port *interface) {
+  for (size_t i = 0; i < rdma->count; i++)
+    if (rdma->ports[i].ifindex == interface->ifindex) return true;
+  return arx_interface_has_rdma(interface->netdev);
+}
+
+static arx_status scan_tcp(const arx_port_settings *settings, arx_ports *ports, arx_error *error) {
   arx_ports_list_interfaces(ports);
   if (arx_ports_select(settings, ports, error)) return error->status;
   choose_addresses(&settings->for_tcp, ports);
   return ARX_OK;
+}
+
+arx_status arx_ports_scan_with(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
+                               arx_error *error) {
+  memset(ports, 0, sizeof *ports);
+  if (choice != ARX_LINK_RDMA && settings->rdma_disabled) {
+    snprintf(ports->why_tcp, sizeof ports->why_tcp, "NCCL_IB_DISABLE=1 is set (unset it to use RDMA)");
+    return scan_tcp(settings, ports, error);
+  }
+  arx_ports_list_rdma(ports);
+  arx_status status = ports->count ? arx_ports_select(settings, ports, error) : ARX_OK;
+  choose_addresses(&settings->for_rdma, ports);
+  if (choice == ARX_LINK_RDMA || (choice == ARX_LINK_BEST && (status || arx_ports_any_usable(ports)))) {
+    find_lan(settings, ports);
+    return status;
+  }
+  if (ports->count) {
+    snprintf(ports->why_tcp, sizeof ports->why_tcp, "no selected RDMA device has a cable and an address: ");
+    arx_ports_describe(ports, ports->why_tcp, sizeof ports->why_tcp);
+  }
+  const arx_ports rdma = *ports;
+  const bool is_meant_for_rdma = has_adapter(&rdma);
+  status = scan_tcp(settings, ports, error);
+  for (arx_port *port = ports->ports; port < ports->ports + ports->count; port++) {
+    if (choice == ARX_LINK_LAN)
+      port->selected &= !is_cable(&rdma, port);
+    else
+      port->quiet = is_meant_for_rdma && !is_cable(&rdma, port);
+  }
+  return status;
 }
 
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error) {
@@ -329,5 +356,5 @@ bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]) {
            ports.count ? "no RoCE port has a carrier and an address: " : ports.why_tcp);
   if (ports.count) arx_ports_describe(&ports, why, ARX_ERROR_BYTES / 2);
   arx_append(why, ARX_ERROR_BYTES, ". To use TCP over the LAN instead, set NCCL_IB_DISABLE=1 on every box");
-  return ports.count || arx_box_has_rdma_adapter();
+  return has_adapter(&ports);
 }

@@ -31,7 +31,8 @@ typedef struct arx_port {
   uint8_t selected; /* the settings allow arx to use the port */
   uint32_t address_count;
   arx_address addresses[ARX_PORT_ADDRESSES]; /* routable before link-local, then IPv4 before IPv6 */
-  uint8_t mac[ARX_MAC_BYTES], unused[2];     /* `mac` is set only on an RDMA port */
+  uint8_t mac[ARX_MAC_BYTES];                /* set only on an RDMA port */
+  uint8_t quiet, unused; /* `quiet`: the interface takes connections, but carries no hellos */
 } arx_port;
 static_assert(sizeof(arx_port) == 196, "arx_port crosses the wire");
 
@@ -44,16 +45,22 @@ typedef struct arx_ports {
   bool partial;                  /* the process ran short of descriptors or memory, so ports may be missing */
 } arx_ports;
 
-typedef enum arx_link_choice { ARX_LINK_BEST, ARX_LINK_RDMA, ARX_LINK_TCP } arx_link_choice;
+typedef enum arx_link_choice {
+  ARX_LINK_BEST, /* the RDMA ports if one is usable, and otherwise as ARX_LINK_TCP */
+  ARX_LINK_RDMA,
+  /* The TCP interfaces, with the reason in why_tcp. On a box with an RDMA adapter that the user has not
+   * turned off, all but the adapter's are quiet: a hello there would let the whole LAN into a job on the
+   * cables. */
+  ARX_LINK_TCP,
+  ARX_LINK_LAN, /* only the interfaces that ARX_LINK_TCP makes quiet, but with hellos */
+} arx_link_choice;
 
-/* Reads the ports as they are now, and sends nothing. ARX_LINK_BEST gives the RDMA ports if one is usable,
- * and otherwise the TCP interfaces, with the reason in why_tcp. A setting that selects no port is an
- * error; `ports` then still lists what is there. */
+/* Reads the ports as they are now, and sends nothing. A setting that selects no port is an error; `ports`
+ * then still lists what is there. */
 arx_status arx_ports_scan(arx_link_choice choice, arx_ports *ports, arx_error *error);
 
 /* Whether to wait for RoCE: this box has RoCE ports that the user has not turned off, but none is usable yet,
- * as while its neighbour is off. Without waiting, the fabric would fall back to the LAN, where it might meet
- * another cluster's boxes. `why` gets the message for the user. */
+ * as while its neighbour is off. `why` gets the message for the user. */
 bool arx_ports_await_roce(char why[ARX_ERROR_BYTES]);
 
 /* Whether `name` is an interface that Docker, Podman, libvirt, LXC or Kubernetes makes for its guests. Such
@@ -66,6 +73,9 @@ static inline bool arx_port_usable(const arx_port *port) { return port->selected
 const arx_address *arx_port_address(const arx_port *port, int family);
 
 bool arx_ports_any_usable(const arx_ports *ports);
+
+/* Whether there are usable ports, and all of them are quiet. No neighbour can then be found by a hello. */
+bool arx_ports_all_quiet(const arx_ports *ports);
 
 /* Appends a list such as "rocep1s0f0 (down), rocep1s0f1 (10.0.0.1/24)". */
 void arx_ports_describe(const arx_ports *ports, char *text, size_t capacity);
@@ -102,6 +112,10 @@ void arx_ports_warn(const arx_port_settings *settings, const arx_ports *ports);
 /* Whether the box has an RDMA adapter. An adapter counts even if this process cannot open it, if its driver
  * is still loading, or if hot-plug has turned it off. */
 bool arx_box_has_rdma_adapter(void);
+
+/* Whether sysfs shows the interface as an RDMA adapter's, as it does even to a process that cannot open that.
+ */
+bool arx_interface_has_rdma(const char *name);
 
 /* The rate of the interface's link, or 0 where the kernel gives none, as for Wi-Fi. */
 uint32_t arx_interface_megabits(const char *name);

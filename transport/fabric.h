@@ -20,6 +20,10 @@ extern "C" {
 /* Starts the fabric. A later call only reads the devices again. */
 arx_status arx_fabric_start(arx_error *error);
 
+/* Call before the start, to find peers by broadcast on the LAN. Anyone there can then join, so this process
+ * stays off the cables for good, and lets nobody into a job on them. */
+void arx_fabric_use_open_lan(void);
+
 /* Call with +1 for each new communicator, and -1 when it ends. While this process has a communicator or a
  * flow, a neighbour delays its own exit if this process has no other route than through that neighbour. */
 void arx_fabric_add_users(int change);

@@ -120,7 +120,7 @@ static arx_status start(arx_fabric *f, const arx_config *config, const arx_ports
 
 arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *error) {
   arx_ports ports;
-  if (f->context.host.scan(&config->ports, ARX_LINK_BEST, &ports, error) || start(f, config, &ports, error))
+  if (f->context.host.scan(&config->ports, config->link, &ports, error) || start(f, config, &ports, error))
     return error->status;
   arx_ports_warn(&config->ports, &ports);
   /* It can take twice ARX_LANE_TIMEOUT_MS to notice a device that has hung, and a cable's two devices can be
@@ -135,6 +135,7 @@ arx_status arx_fabric_open(arx_fabric *f, const arx_config *config, arx_error *e
 /* Which kind of port a scan looks for. A process that started before its cables had a carrier is on TCP. It
  * changes to RDMA once a device is usable, but not while it has flows or has lately relayed. */
 static arx_link_choice link_to_look_for(const arx_fabric *f) {
+  if (f->context.config.link == ARX_LINK_LAN) return ARX_LINK_LAN;
   if (f->wireup.ports.rdma) return ARX_LINK_RDMA;
   uint64_t relayed_at = f->forward.relayed_at;
   bool relays = relayed_at && f->context.now < relayed_at + f->context.config.timeout;

@@ -50,8 +50,12 @@ static void at_exit(int status, void *argument) {
   arx_fabric_close(f);
 }
 
+static arx_link_choice link_choice = ARX_LINK_BEST;
+
+void arx_fabric_use_open_lan(void) { link_choice = ARX_LINK_LAN; }
+
 static arx_status start(arx_fabric *f, arx_error *error) {
-  arx_config config;
+  arx_config config = {.link = link_choice};
   if (!arx_config_read(&config, error) && !arx_linux_open(error) && !arx_fabric_open(f, &config, error)) {
     if (!arx_threads_start(f, error)) {
       owner = getpid();

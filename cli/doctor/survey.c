@@ -416,6 +416,7 @@ arx_status doctor_survey(doctor_facts *facts, uint64_t test_timeout, arx_error *
   s->cabling = &facts->cabling;
   s->test_timeout = test_timeout;
   s->min_gbps = (float)facts->options.min_gbps;
+  if (arx_ports_all_quiet(&facts->ports)) arx_fabric_use_open_lan(); /* or no other doctor would be found */
   const arx_status status = cluster_join(&s->view, CLUSTER_DOCTORS, s->cabling, error);
   if (!status) run(s);
   for (size_t i = 0; i < s->member_count; i++) cluster_probe_reset(&s->members[i].probe);

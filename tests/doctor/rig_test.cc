@@ -204,6 +204,15 @@ TEST_F(Doctor, FindsThePulledCableOfARing) {
   EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
 }
 
+TEST_F(Doctor, MeetsOverTheLanWhenNoCableHasACarrier) {
+  run("chain 2", R"(
+    on 0 "$ROOT/tests/rig/cable" 0 1 down
+    meet && all --no-measure)");
+  const Report first = report("0", DEGRADED);
+  EXPECT_SAYS(first["lanes"], "box0 lan0 0 box1 lan0 0");
+  EXPECT_SAYS(first.findings("tcp"), "no selected RDMA device has a cable");
+}
+
 // Like NetworkManager, the test removes the addresses of the ports that have lost their carrier. Only box 0
 // has the sysctls of `arx setup` on them.
 TEST_F(Doctor, FindsTheDeadCableOfAPlannedRing) {

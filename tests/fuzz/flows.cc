@@ -46,6 +46,7 @@ void fuzz::RequireFlowsClosed() {
 }
 
 arx_status arx_fabric_start(arx_error *) { return ARX_OK; }
+void arx_fabric_use_open_lan() {}
 void arx_progress() {}
 
 arx_status arx_listen(unsigned, void *handle, arx_flow **flow, arx_error *) {

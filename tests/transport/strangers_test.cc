@@ -27,6 +27,18 @@ TEST_F(Strangers, AnotherTransportsHandleIsRefusedAtOnce) {
   EXPECT_TRUE(Mentions(at(0).Lines("warning"), {"NCCL_NET_PLUGIN"}));
 }
 
+TEST_F(Strangers, ABoxWithNoCarrierBroadcastsOnTheLanOnlyIfRdmaIsTurnedOff) {
+  NeedWire();
+  Cable("chain", 2);
+  Pull(0, "1");
+  settings_ = {{"NCCL_SOCKET_IFNAME", "lan0"}, {"ARX_PORT", std::to_string(0x7000)}};
+  auto hello_sockets = [&] { return cluster_->Shell(0, "grep -c ':7000 ' /proc/net/udp || true"); };
+  Flow(Start(0), Start(1)).Run(Mixed(10));
+  EXPECT_EQ(std::stoi(hello_sockets()), 0);
+  Start(0, {{"NCCL_IB_DISABLE", "1"}});
+  EXPECT_EQ(std::stoi(hello_sockets()), 1);
+}
+
 TEST_F(Strangers, NoiseAndIdleConnectionsDisturbNothingAndAreDropped) {
   settings_ = {{"ARX_PORT", "27950"}, {"ARX_LOG", ""}};
   if (options.link != Link::kRoce) settings_["ARX_LANE_TIMEOUT_MS"] = "";  // idle connections last that long

@@ -21,6 +21,7 @@ typedef struct arx_config {
   long gid_index; /* NCCL_IB_GID_INDEX, or negative; only used for a warning */
   arx_port_settings ports;
   uint32_t incast_bytes;
+  arx_link_choice link; /* ARX_LINK_BEST or ARX_LINK_LAN */
   bool lan_failover;
   bool inherits_cores; /* the progress thread keeps the caller's affinity */
   cpu_set_t cores;     /* the progress thread's cores; if empty, arx chooses */

@@ -84,7 +84,8 @@ static void follow_map(arx_flow *flow, bool settled) {
  * relay that has exited is more likely the job's end. */
 static bool needs_the_lan(const arx_flow *flow) {
   if (flow->state == ARX_FLOW_DRAINING || flow->only_lane >= 0) return false;
-  if (flow->route.path_count) return arx_route_has(&flow->route, ARX_LANE_LAN);
+  if (flow->route.path_count)
+    return !flow->flows->wireup->ports.rdma || arx_route_has(&flow->route, ARX_LANE_LAN);
   return !flow->relay_has_left || flow->posted > arx_flow_completed(flow);
 }
 

@@ -55,6 +55,9 @@ void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *
 
 void arx_wireup_fail_over(arx_wireup *w, uint64_t node) {
   if (arx_lan_is_wanted(w, node)) dial_once(w, node, NULL, true);
+  /* With no hellos to make a lane to each peer, all traffic could go through the first that was dialled. */
+  if (arx_ports_all_quiet(&w->ports) && arx_route_to(w, node)->relay_count)
+    arx_wireup_dial_node(w, node, NULL);
 }
 
 void arx_wireup_fail_over_all(arx_wireup *w) {

@@ -15,6 +15,10 @@ const arx_port *arx_port_now(const arx_wireup *w, const arx_port *port) {
   return w->ports.lan.ifindex && same_port(&w->ports.lan, port) ? &w->ports.lan : NULL;
 }
 
+static bool is_quiet(const arx_wireup *w, const arx_port *port) {
+  return port == &w->ports.lan || port->quiet;
+}
+
 static void close_listeners(const arx_wireup *w, arx_port_sockets *sockets) {
   for (size_t i = 0; i < ARX_PORT_ADDRESSES; i++) {
     w->context->host.close(sockets->listen_fds[i]);
@@ -85,7 +89,7 @@ static bool open_sockets(arx_wireup *w, const arx_port *port, int family) {
   *spare = (arx_port_sockets){true, *port, family, by_interface(w, family), .hello_fd = -1};
   for (size_t i = 0; i < ARX_PORT_ADDRESSES; i++) spare->listen_fds[i] = -1;
   if (!start_listening(w, spare)) warn_cannot_listen(w, port); /* this node can still dial out */
-  if (port == &w->ports.lan) return true;
+  if (is_quiet(w, port)) return true;
   spare->hello_fd = host->open_hellos(port, family, w->context->config.udp_port);
   if (spare->hello_fd >= 0 &&
       host->watch(spare->hello_fd, (arx_watch){ARX_ON_HELLO, (uint32_t)(spare - w->all_sockets)}, false))
@@ -119,9 +123,7 @@ bool arx_listening_update(arx_wireup *w) {
   ARX_EACH_SOCKETS (w, sockets) {
     if (!sockets->open) continue;
     const arx_port *port = arx_port_now(w, &sockets->port);
-    /* On the change from TCP to RDMA, an interface becomes the LAN, on which no hello may be sent. */
-    bool changed_role = (port == &w->ports.lan) != (sockets->hello_fd < 0);
-    if (!port || changed_role || !sockets->tcp_port ||
+    if (!port || is_quiet(w, port) != (sockets->hello_fd < 0) || !sockets->tcp_port ||
         sockets->by_interface != by_interface(w, sockets->family) ||
         memcmp(port->addresses, sockets->port.addresses, sizeof port->addresses) != 0) {
       close_sockets(w, sockets);

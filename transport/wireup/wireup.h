@@ -16,7 +16,7 @@ typedef struct arx_port_sockets {
   arx_port port;
   int family;
   bool by_interface; /* one listener serves the interface, in place of one for each address */
-  int hello_fd;      /* -1 on the LAN */
+  int hello_fd;      /* -1 on the LAN, and on a quiet interface */
   int listen_fds[ARX_PORT_ADDRESSES];
   uint16_t tcp_port;
 } arx_port_sockets;
@@ -157,8 +157,9 @@ bool arx_wireup_address_of(const arx_wireup *w, uint64_t node, arx_node_address 
  * only gossip and CLOSEs. Any other fallback lane carries data too. Repeated calls are rate-limited. */
 void arx_wireup_dial_node(arx_wireup *w, uint64_t node, const arx_node_address *peer_address);
 
-/* Dials a LAN lane to the node if it is time to (lan.c). Call it repeatedly while the node is needed, and
- * arx_wireup_dial_node too while there is no route. */
+/* Dials a LAN lane to the node if it is time to (lan.c) or, on quiet ports, a fallback lane that spares a
+ * relay. Call it repeatedly while the node is needed, and arx_wireup_dial_node too while there is no route.
+ */
 void arx_wireup_fail_over(arx_wireup *w, uint64_t node);
 
 /* For a listener that is isolated, and does not know its sender: tries the LAN to every node that was lost.

@@ -32,6 +32,29 @@ struct WithLan : Scenario {
     AwaitProgress(ARX_FLOW_DEPTH + 1);
   }
 
+  // For processes with no carrier. They are left with a lane and no flow, so they can still change to RDMA.
+  void MeetOnTheLan(Process &from, Process &to) {
+    Stream &stream = Flow(from, to);
+    stream.Run(Small(1));
+    stream.sender.Close();
+    stream.receiver.Close();
+    RunFor(1_s);
+  }
+
+  // As the doctor starts on a box with no carrier. A stranger can do the same.
+  Process &StartOnOpenLan(int box) {
+    config.link = ARX_LINK_LAN;
+    Process &started = Start(box);
+    config.link = ARX_LINK_BEST;
+    return started;
+  }
+
+  static bool Knows(Process &process, Process &other) {
+    auto map = std::make_unique<arx_map>();
+    process.Do([&] { arx_fabric_map(map.get()); });
+    return arx_map_node(map.get(), other.node());
+  }
+
   // Dials the process at its LAN address and sends a JOIN for a LAN lane. Returns whether it was answered.
   bool JoinIsAnswered(Process &stranger, uint64_t as_node, Process &target, uint64_t target_node) {
     arx_host sockets = {};
@@ -162,9 +185,7 @@ SCENARIO_OF(WithLan, Lan, JoinsNoProcessesThatTheCablesNeverJoined, 4) {
 SCENARIO_OF(WithLan, Lan, NorThoseThatMetOnlyOnIt, 4) {
   Cable("ring", 4);
   PlugAll(false);
-  for (int box : {0, 2}) Start(box);
-  AwaitLanes(0, 1);
-  RunFor(1_s);
+  MeetOnTheLan(Start(0), Start(2));
   PlugAll(true);
   RunFor(5_s);
   EXPECT_TRUE(Mentions({Flow(at(0), at(2)).sender.AwaitFailure()}, {"no route"}));
@@ -220,6 +241,53 @@ SCENARIO_OF(WithLan, Lan, LetsInOnlyAProcessThatKnowsTheNodesIdAndIsKnownToIt, 4
   Finish();
 }
 
+SCENARIO_OF(WithLan, Lan, AProcessThatStartsDuringAnOutageJoinsTheJobAndLetsNoStrangerIn, 4) {
+  Cable("ring", 5);
+  Process &far = Start(0), &near = Start(1);
+  StartTraffic({1});
+  PlugAll(false);
+  AwaitProgress(ARX_FLOW_DEPTH + 1);
+  Process &stranger = StartOnOpenLan(3), &uncabled = Start(4), &late = Start(1);
+  for (Process *old : {&near, &far}) {
+    Flow(late, *old).Run(Mixed(5));
+    Flow(*old, late).Run(Mixed(5));
+  }
+  RunFor(5_s);
+  for (Process *member : {&far, &near, &late}) {
+    EXPECT_FALSE(Knows(stranger, *member));
+    EXPECT_FALSE(Knows(uncabled, *member));
+  }
+  Finish();
+}
+
+SCENARIO_OF(WithLan, Lan, AProcessThatIsOpenToItStaysOutOfTheJobWhenItsCableIsBack, 4) {
+  Cable("ring", 5);
+  Process &far = Start(0), &near = Start(1);
+  StartTraffic({1});
+  PlugAll(false);
+  Process &doctor = StartOnOpenLan(1), &stranger = StartOnOpenLan(3);
+  Await("the two to meet", [&] { return Knows(stranger, doctor); });
+  Plug(0, 1, true);
+  RunFor(10_s);
+  EXPECT_TRUE(Knows(stranger, doctor));
+  for (Process *member : {&far, &near}) EXPECT_FALSE(Knows(doctor, *member) || Knows(stranger, *member));
+  Finish();
+}
+
+SCENARIO_OF(WithLan, Lan, AJobThatStartsWithNoCarrierRunsOnItWithNoRelay, 4) {
+  Cable("ring", 4);
+  PlugAll(false);
+  for (int box = 0; box < 4; box++) Start(box);
+  for (int box = 0; box < 3; box++) Flow(at(box), at(box + 1)).Run(Small(1));
+  Stream &last = Flow(at(3), at(0));  // its first route is through the other two
+  last.Run(Small(1));
+  RunFor(1_s);
+  const uint64_t relayed = at(1).Count().relayed_bytes;
+  last.Run(Mixed(20));
+  EXPECT_EQ(at(1).Count().relayed_bytes, relayed);
+  ExchangeAll(Mixed(5));
+}
+
 // ---- An adapter that leaves the bus ----
 
 SCENARIO_OF(WithLan, Lan, AnAdapterThatComesBackAsNewDevicesIsUsedAgain, 8) {
@@ -267,8 +335,7 @@ SCENARIO_OF(WithLan, Lan, ADeviceThatComesBackWithNoNotificationIsFound, 4) {
 SCENARIO_OF(WithLan, Lan, ProcessesThatMetOnItBeforeTheirCablesMoveToThem, 8) {
   Cable("ring", 4);
   PlugAll(false);
-  for (int box : {0, 2}) Start(box);
-  AwaitLanes(0, 1);
+  MeetOnTheLan(Start(0), Start(2));
   RunFor(Below(3_s));
   for (int box : {1, 3}) {
     for (int port : {0, 1}) Plug(box, port, true), RunFor(Below(2_s));

@@ -25,14 +25,17 @@ Process &Self() { return *Process::current; }
 arx_status Scan(const arx_port_settings *settings, arx_link_choice choice, arx_ports *ports,
                 arx_error *error) {
   *ports = {choice == ARX_LINK_RDMA, "no RDMA device is usable"};
-  for (int i = 4 * Self().box; i < 4 * Self().box + 4; i++) {
+  for (int i = 4 * Self().box; i < 4 * Self().box + 4 && choice != ARX_LINK_LAN; i++) {
     const Nic &nic = world->nics[i];
     if (nic.removed) continue;
     ports->ports[ports->count++] = nic.port;
     ports->rdma |= choice == ARX_LINK_BEST && !settings->rdma_disabled && nic.port.up;
   }
   const arx_port &lan = world->lan(Self().box).port;
-  if (lan.up && !ports->rdma && !settings->rdma_disabled) ports->ports[ports->count++] = lan;
+  if (lan.up && !ports->rdma && !settings->rdma_disabled) {
+    ports->ports[ports->count] = lan;
+    ports->ports[ports->count++].quiet = choice != ARX_LINK_LAN;
+  }
   for (size_t i = 0; i < ports->count && !ports->rdma; i++) {
     arx_port &port = ports->ports[i];
     port.rdma = port.mtu = 0;
