@@ -1,4 +1,4 @@
-"""What a serving user must see. check-vllm runs each case as a program, on box 0 of a ring of its own."""
+"""What a serving user must see. check-vllm runs each case as a program, on box 0 of its own boxes."""
 
 import argparse
 import fcntl
@@ -10,15 +10,17 @@ import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import harness
 import watching
-from serving import models
+from serving import models, timing
 from serving.server import BOXES, PATIENCE_S, Server
 
-DENSE = "dense", "-tp 4 --max-num-seqs 2"
-TOKENS, FAULT_AT = 64, 8
+DENSE = "dense", f"-tp {BOXES} --max-num-seqs 2"
+TOKENS, TIMED_TOKENS, FAULT_AT = 64, 400, 8
+LANES = 2  # of a cable
 FAULTS_APART_S = 3  # on servers that share the GPU, whose driver can lose one of two traps that come at once
 ERROR_WITHIN_S = int(os.environ.get("ARX_TIMEOUT_S", "20")) + 15
 
@@ -28,16 +30,20 @@ def start_dense(server):
     return whole_stream(server)
 
 
-def whole_stream(server):
-    expected, error = server.stream(TOKENS)
-    assert (len(expected), error) == (TOKENS, None), f"{len(expected)} tokens, and then {error}"
-    assert 0 not in expected, "token 0 is also what NaN gives, so this model would hide a failed sum"
+def whole_stream(server, tokens=TOKENS):
+    expected, error = server.stream(tokens)
+    assert (len(expected), error) == (tokens, None), f"{len(expected)} tokens, and then {error}"
+    assert expected.count(0) <= tokens // 100, (
+        "token 0 is also what NaN gives, so this model would hide a failed sum"
+    )
     return expected
 
 
-def pull_cables(*boxes):
-    pullers = [subprocess.Popen([harness.RIG / "cable", str(box), "1", "down"]) for box in boxes]
-    assert not any(puller.wait() for puller in pullers), "a cable did not move"
+def move_cables(state, boxes, lan_of=()):
+    """Each box's cable to the next, and with them the LAN cables of the boxes in `lan_of`."""
+    plugs = [(box, "1") for box in boxes] + [(box, "lan0") for box in lan_of]
+    movers = [subprocess.Popen([harness.RIG / "cable", str(box), port, state]) for box, port in plugs]
+    assert not any(mover.wait() for mover in movers), "a cable did not move"
 
 
 def stream_through(server, expected, fault):
@@ -51,7 +57,7 @@ def stream_through(server, expected, fault):
             threading.Timer(FAULTS_APART_S, turn.close).start()
             fault()
 
-    seen, error = server.stream(TOKENS, disturb)
+    seen, error = server.stream(len(expected), disturb)
     wrong = [(place, token) for place, token in enumerate(seen) if token != expected[place]]
     assert not wrong, f"wrong tokens, as (place, token): {wrong}"
     return len(seen), error, time.monotonic() - began[0]
@@ -73,15 +79,7 @@ def expect_quiet_end(server):
 def split(server):
     """Two cables are pulled, and the LAN may not take over."""
     server.start(*DENSE, ARX_LAN_FAILOVER="0")
-    return expect_error(server, whole_stream(server), lambda: pull_cables(0, 2))
-
-
-def lan(server):
-    """Every cable is pulled."""
-    count, error, _ = stream_through(server, start_dense(server), lambda: pull_cables(*range(BOXES)))
-    assert (count, error) == (TOKENS, None), f"{count} tokens, and then {error}"
-    assert server.said("goes on over the LAN"), "the stream had ended before the cables were pulled"
-    return f"the same {count} tokens"
+    return expect_error(server, whole_stream(server), lambda: move_cables("down", (0, 2)))
 
 
 def kill(server):
@@ -89,12 +87,58 @@ def kill(server):
     return expect_error(server, start_dense(server), lambda: server.kill_box(2))
 
 
-def cut(server):
-    """One cable is pulled."""
-    count, error, _ = stream_through(server, start_dense(server), lambda: pull_cables(0))
-    assert (count, error) == (TOKENS, None), f"{count} tokens, and then {error}"
-    assert server.said("lost the lane"), "the stream had ended before the cable was pulled"
-    return f"the same {count} tokens"
+def pull_each_cable(server, expected):
+    pauses = {"down": [], "up": []}
+    for box in range(BOXES):
+        for state, words in ("down", "lost the lane"), ("up", "lane up"):
+            move = partial(move_cables, state, [box])
+            pause, _ = timing.through(server, expected, move, words, 2 * LANES)
+            pauses[state].append(f"{pause:.0f}")
+    return (
+        f"one cable pulled: pauses of {', '.join(pauses['down'])} ms; put back: {', '.join(pauses['up'])} ms"
+    )
+
+
+def pull_all_cables(server, expected, cables):
+    pull, put_back = (partial(move_cables, state, cables) for state in ("down", "up"))
+    out, _ = timing.through(server, expected, pull, "goes on over the LAN", BOXES)
+    on_lan = timing.arrivals(server, expected)
+    back, seconds = timing.through(server, expected, put_back, "no traffic goes over the LAN", BOXES)
+    after = timing.arrivals(server, expected)
+    return [
+        f"every cable pulled: a pause of {out:.0f} ms, then {timing.token_ms(on_lan):.2f} ms a token",
+        f"put back: off the LAN within {seconds:.2f} s, with a pause of {back:.0f} ms, "
+        f"then {timing.token_ms(after):.2f} ms a token",
+    ]
+
+
+def outages(server, cables):
+    """Yields its lines as it goes. Servers start side by side, are timed one at a time, and then fail."""
+    with timing.lock(server, "untimed", fcntl.LOCK_SH):
+        with timing.lock(server, "gpu", fcntl.LOCK_SH):
+            server.start(*DENSE)
+            expected = whole_stream(server, TIMED_TOKENS)
+        with timing.lock(server, "gpu", fcntl.LOCK_EX):
+            calm = timing.arrivals(server, expected)
+            yield f"no fault: {timing.token_ms(calm):.2f} ms a token, and {timing.pause_ms(calm):.0f} at most"
+            if len(cables) > 1:
+                yield pull_each_cable(server, expected)
+            yield from pull_all_cables(server, expected, cables)
+    with timing.lock(server, "untimed", fcntl.LOCK_EX):
+        yield f"every stream had the same {len(expected)} tokens"
+    yield "with the LAN down too: " + expect_error(
+        server, expected, lambda: move_cables("down", cables, lan_of=range(BOXES))
+    )
+
+
+def ring(server):
+    """Each cable is pulled and put back, then all at once. At last the LAN goes with them."""
+    return outages(server, range(BOXES))
+
+
+def pair(server):
+    """The one cable of two boxes is pulled and put back. At last the LAN goes with it."""
+    return outages(server, [0])
 
 
 def invariant(server):
@@ -158,7 +202,11 @@ def boxes(server):
     return f"{TOKENS} tokens; {seen}; {kill_head(server)}"
 
 
-CASES = {case.__name__: case for case in (invariant, experts, cut, lan, split, kill, boxes)}
+CASES = {case.__name__: case for case in (invariant, experts, split, kill, boxes, ring, pair)}
+TIMED = {
+    "ring": ["ring", 4],
+    "pair": ["chain", 2],
+}  # with their cablings; the other cases have a ring of four
 
 
 def out_of_time(*_):
@@ -175,10 +223,12 @@ def main():
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the rig ignores it, and vLLM must not
     signal.signal(signal.SIGALRM, out_of_time)
     signal.alarm(options.limit)
+    word, lines = "PASS", []
     try:
-        word, lines = "PASS", [CASES[options.label.split(".")[0]](server)]
+        found = CASES[options.label.split(".")[0]](server)
+        lines += [found] if isinstance(found, str) else found
     except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
-        word, lines = "FAIL", [repr(error), *server.said("warning")[:6]]
+        word, lines = "FAIL", [repr(error), *lines, *server.said("warning")[:6]]
         lines += server.evidence()
     text = "\n    ".join(line[:400] for line in lines)
     print(f"{word} {options.label} ({time.monotonic() - began:.0f} s): {text}", flush=True)

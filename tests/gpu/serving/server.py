@@ -1,8 +1,4 @@
-"""One vLLM server on four boxes, and a client for it. For a process on box 0.
-
-The ranks take turns on the GPU. Under MPS they would be faster, but one rank's CUDA error or death would be a
-CUDA error on all, whatever arx did.
-"""
+"""One vLLM server on all the boxes, and a client for it. For a process on box 0."""
 
 import contextlib
 import http.client
@@ -20,7 +16,7 @@ from pathlib import Path
 from serving import models
 from watching import pids_on
 
-BOXES, HEAD = 4, "10.200.0.1"
+BOXES, HEAD = int(os.environ.get("BOXES", "4")), "10.200.0.1"
 URL = f"http://{HEAD}:8000"
 ARGUMENTS = """--served-model-name m --attention-backend TRITON_ATTN
 --max-model-len 1024 --max-num-batched-tokens 2048 --kv-cache-memory-bytes 100000000
