@@ -2,6 +2,7 @@
 
 import argparse
 import fcntl
+import itertools
 import math
 import os
 import signal
@@ -16,17 +17,17 @@ from pathlib import Path
 import harness
 import watching
 from serving import models, timing
-from serving.server import BOXES, PATIENCE_S, Server
+from serving.server import BOXES, FRAMEWORKS, PATIENCE_S
 
-DENSE = "dense", f"-tp {BOXES} --max-num-seqs 2"
 TOKENS, TIMED_TOKENS, FAULT_AT = 64, 400, 8
+BATCHES = 1, 2, 7, 32
 LANES = 2  # of a cable
 FAULTS_APART_S = 3  # on servers that share the GPU, whose driver can lose one of two traps that come at once
 ERROR_WITHIN_S = int(os.environ.get("ARX_TIMEOUT_S", "20")) + 15
 
 
 def start_dense(server):
-    server.start(*DENSE)
+    server.start("dense", server.batches(1, 2))
     return whole_stream(server)
 
 
@@ -78,7 +79,7 @@ def expect_quiet_end(server):
 
 def split(server):
     """Two cables are pulled, and the LAN may not take over."""
-    server.start(*DENSE, ARX_LAN_FAILOVER="0")
+    server.start("dense", server.batches(1, 2), ARX_LAN_FAILOVER="0")
     return expect_error(server, whole_stream(server), lambda: move_cables("down", (0, 2)))
 
 
@@ -116,7 +117,7 @@ def outages(server, cables):
     """Yields its lines as it goes. Servers start side by side, are timed one at a time, and then fail."""
     with timing.lock(server, "untimed", fcntl.LOCK_SH):
         with timing.lock(server, "gpu", fcntl.LOCK_SH):
-            server.start(*DENSE)
+            server.start("dense", server.batches(1, 2))
             expected = whole_stream(server, TIMED_TOKENS)
         with timing.lock(server, "gpu", fcntl.LOCK_EX):
             calm = timing.arrivals(server, expected)
@@ -141,18 +142,92 @@ def pair(server):
     return outages(server, [0])
 
 
-def invariant(server):
-    server.start("dense", "-tp 4 --max-num-seqs 32", VLLM_BATCH_INVARIANT="1")
-    runs = {batch: server.complete(range(batch), 37, 24) for batch in (1, 2, 7, 32)}
-    assert all(math.isfinite(each) for each in runs[1][1]), f"the logprobs are {runs[1][1]}"
-    assert all(run == runs[1] for run in runs.values()), f"the results differ: {runs}"
-    expect_quiet_end(server)
-    return f"the same {len(runs[1][1])} logprobs at batch {', '.join(map(str, runs))}"
+def expect_overlap(server):
+    for words in "sums run beside its projections", "prefetch the next weights":
+        assert len(server.said(words)) == BOXES, f"not every rank says: {words}"
+
+
+def same_at_every_batch(server):
+    """Returns the answers to three prompts. --overlap cuts the first, and in SGLang's graphs the second."""
+    answers = []
+    for length, batches in (2048, (1, 1, 2)), (700, (1, 2)), (37, BATCHES):
+        runs = [server.complete(range(batch), length, 16) for batch in batches]
+        assert all(math.isfinite(each) for each in runs[0][1]), f"the logprobs are {runs[0][1]}"
+        assert all(run == runs[0] for run in runs), f"{length} tokens at batches of {batches} gave {runs}"
+        answers.append(runs[0])
+    return answers
+
+
+def same_as_other_servers(server, answers):
+    """Of this run's servers, each compares its answers with those of all before it."""
+    work = server.options.work
+    with timing.lock(server, "comparing", fcntl.LOCK_EX):
+        others = {path.suffix[1:]: path.read_text() for path in work.glob("answers.*")}
+        (work / f"answers.{server.options.label.split('.')[0]}").write_text(str(answers))
+    for name, theirs in others.items():
+        assert theirs == str(answers), f"{name} gave {theirs}, and this server {answers}"
+    return f"the same logprobs at batch {', '.join(map(str, BATCHES))}" + "".join(
+        f", and as {name}" for name in others
+    )
+
+
+def prefill_through_pulled_cable(server, expected):
+    with ThreadPoolExecutor(1) as pool:
+        pull, count = pool.submit(move_cables, "down", [0]), 0
+        while True:
+            pulled = pull.done() and (pull.result() or server.said("lost the lane"))
+            tokens, logprobs = server.complete([0], 2048, 1)
+            assert (tokens[0], logprobs[0]) == (expected[0][0], expected[1][0]), "a prefill changed"
+            count += 1
+            if pulled:
+                return f"one cable pulled: {count} prefills unchanged"
+
+
+def deterministic(server, ring, overlap):
+    """On a ring, a script starts the server under --boxes. With --overlap, that ring is then cut."""
+    server.launcher += ["--deterministic", *["--overlap"] * overlap]
+    server.options.cache = f"cache.{server.options.label}"  # shared with no other server
+    if ring:
+        script = ["bash", "-c", '"$@"; exit', "-"]
+        server.start_with_one_line("dense", server.batches(*BATCHES), script, ARX_LAN_FAILOVER="0")
+    else:
+        server.start("dense", server.batches(*BATCHES))
+    answers = same_at_every_batch(server)
+    yield same_as_other_servers(server, answers)
+    if overlap:
+        expect_overlap(server)
+    elif ring and server.options.framework == "vllm":  # SGLang kills its ranks, which arx warns of
+        expect_quiet_end(server)
+    if ring and overlap:
+        expected = whole_stream(server, TIMED_TOKENS)
+        yield prefill_through_pulled_cable(server, answers[0])
+        yield "a second: " + expect_error(server, expected, lambda: move_cables("down", [2]))
+
+
+def routed(server):
+    """--overlap on experts, uncompiled. In SGLang, this model sums its attention outside the projection."""
+    server.launcher += ["--deterministic", "--overlap"]
+    server.start("routed", server.eager)
+    same_at_every_batch(server)
+    expect_overlap(server)
+    return "the same logprobs in one piece and in several, and at every batch size"
+
+
+def sequence(server):
+    """vLLM's sequence parallelism, which 0.26 has for compiled models."""
+    config = '{"pass_config":{"enable_sp":true,"sp_min_token_num":1024},"cudagraph_capture_sizes":[2]}'
+    server.start("dense", f"--max-num-seqs 2 --compilation-config {config}")
+    before = watching.finds(server.options.build, BOXES - 1)
+    tokens, logprobs = server.complete([0], 2048, 12)
+    _, _, calls = watching.growth(before, watching.finds(server.options.build, BOXES - 1), 0)
+    assert len(tokens) == 12 and all(math.isfinite(each) for each in logprobs), f"{tokens}, {logprobs}"
+    assert calls.get("reduce_scatter", 0) >= 2 * models.LAYERS, f"the request made {calls}"
+    return f"the request made {calls}"
 
 
 def experts(server):
     """Prompts of unequal lengths reach the four engines at once, so the experts' sums are uneven."""
-    layout = "-dp 4 -ep --max-num-seqs 2 --data-parallel-address 10.200.0.1"
+    layout = "-tp 1 -dp 4 -ep --max-num-seqs 2 --data-parallel-address 10.200.0.1"
     server.start("experts", layout, "--api-server-count 1")
     with ThreadPoolExecutor(6) as pool:
         answers = list(
@@ -193,7 +268,7 @@ def kill_head(server):
 
 def boxes(server):
     """The same line on every box serves, `arx status` sees it, and killing the head ends it everywhere."""
-    server.start_with_one_line(*DENSE)
+    server.start_with_one_line("dense", server.batches(1, 2))
     whole_stream(server)
     try:
         seen = watch_request(server)
@@ -202,30 +277,33 @@ def boxes(server):
     return f"{TOKENS} tokens; {seen}; {kill_head(server)}"
 
 
-CASES = {case.__name__: case for case in (invariant, experts, split, kill, boxes, ring, pair)}
-TIMED = {
-    "ring": ["ring", 4],
-    "pair": ["chain", 2],
-}  # with their cablings; the other cases have a ring of four
+CASES = {case.__name__: case for case in (experts, routed, sequence, split, kill, boxes, ring, pair)}
+CABLINGS = {"ring": ["ring", 4], "pair": ["chain", 2], "routed": ["chain", 2], "sequence": ["chain", 2]}
+for shape, overlap in itertools.product(("ring", "switch"), (False, True)):
+    name = f"deterministic-{shape}{'-overlap' * overlap}"
+    CASES[name] = partial(deterministic, ring=shape == "ring", overlap=overlap)
+    CABLINGS[name] = [shape, 4]
+TIMED, ONLY_VLLM = ("ring", "pair"), ("experts", "sequence")
 
 
 def out_of_time(*_):
     raise AssertionError("out of time")
 
 
-def main():
+def main(cases):
     parser = argparse.ArgumentParser()
-    for name, kind in {"label": str, "build": Path, "work": Path, "cache": str, "limit": int}.items():
+    kinds = {"label": str, "framework": str, "build": Path, "work": Path, "cache": str, "limit": int}
+    for name, kind in kinds.items():
         parser.add_argument(name, type=kind)
-    parser.add_argument("vllm", nargs=argparse.REMAINDER)
+    parser.add_argument("arguments", nargs=argparse.REMAINDER)
     options, began = parser.parse_args(), time.monotonic()
-    server = Server(options)
+    server = FRAMEWORKS[options.framework](options)
     signal.signal(signal.SIGINT, signal.default_int_handler)  # the rig ignores it, and vLLM must not
     signal.signal(signal.SIGALRM, out_of_time)
     signal.alarm(options.limit)
     word, lines = "PASS", []
     try:
-        found = CASES[options.label.split(".")[0]](server)
+        found = cases[options.label.split(".")[0]](server)
         lines += [found] if isinstance(found, str) else found
     except (AssertionError, OSError, subprocess.TimeoutExpired) as error:
         word, lines = "FAIL", [repr(error), *lines, *server.said("warning")[:6]]
@@ -236,4 +314,4 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    sys.exit(main(CASES))

@@ -1,4 +1,4 @@
-"""Two small models with random weights. vLLM's dummy ones are equal on all ranks, and hide a sum's order."""
+"""Small models with random weights. vLLM's dummy ones are equal on all ranks, and hide a sum's order."""
 
 import json
 import math
@@ -11,7 +11,7 @@ COMMON = {
     "num_hidden_layers": LAYERS,
     "num_attention_heads": HIDDEN // 128,
     "num_key_value_heads": KEYS // 128,
-    "max_position_embeddings": 2048,
+    "max_position_embeddings": 8192,
     "hidden_act": "silu",
     "rms_norm_eps": 1e-5,
     "torch_dtype": "bfloat16",
@@ -26,6 +26,16 @@ MODELS = {
         "num_local_experts": 8,
         "num_experts_per_tok": 2,
     },
+    "routed": {
+        "architectures": ["Qwen3MoeForCausalLM"],
+        "model_type": "qwen3_moe",
+        "head_dim": 128,
+        "intermediate_size": 1024,
+        "moe_intermediate_size": 1024,
+        "num_experts": 8,
+        "num_experts_per_tok": 2,
+        "norm_topk_prob": True,
+    },
 }
 
 
@@ -33,12 +43,16 @@ def shapes(config):
     up, down = (config["intermediate_size"], HIDDEN), (HIDDEN, config["intermediate_size"])
     layer = {"input_layernorm": (HIDDEN,), "post_attention_layernorm": (HIDDEN,)}
     layer |= {f"self_attn.{part}_proj": (KEYS if part in "kv" else HIDDEN, HIDDEN) for part in "qkvo"}
+    mlp = {"gate_proj": up, "up_proj": up, "down_proj": down}
     if experts := config.get("num_local_experts"):
         layer["block_sparse_moe.gate"] = experts, HIDDEN
         for expert in range(experts):
             layer |= {f"block_sparse_moe.experts.{expert}.w{n}": down if n == 2 else up for n in (1, 2, 3)}
+    elif experts := config.get("num_experts"):
+        layer |= {"mlp.gate": (experts, HIDDEN), "self_attn.q_norm": (128,), "self_attn.k_norm": (128,)}
+        layer |= {f"mlp.experts.{n}.{name}": shape for n in range(experts) for name, shape in mlp.items()}
     else:
-        layer |= {"mlp.gate_proj": up, "mlp.up_proj": up, "mlp.down_proj": down}
+        layer |= {f"mlp.{name}": shape for name, shape in mlp.items()}
     ends = {
         "model.embed_tokens": (VOCABULARY, HIDDEN),
         "lm_head": (VOCABULARY, HIDDEN),
@@ -63,7 +77,7 @@ def write_weights(path, tensors):
             file.write((values.view(numpy.uint32) >> 16).astype("<u2").tobytes())
 
 
-def write_all(top):
+def write_all(top, configs=MODELS, weights=True):
     words = {"type": "WordLevel", "vocab": {f"t{n}": n for n in range(VOCABULARY)}, "unk_token": "t0"}
     tokenizer = {
         "version": "1.0",
@@ -71,12 +85,13 @@ def write_all(top):
         "pre_tokenizer": {"type": "Whitespace"},
         "model": words,
     }
-    for name, config in MODELS.items():
+    for name, config in configs.items():
         folder = top / name
         if (folder / "config.json").exists():
             continue
         folder.mkdir(parents=True, exist_ok=True)
-        write_weights(folder / "model.safetensors", shapes(config))
+        if weights:
+            write_weights(folder / "model.safetensors", shapes(config))
         files = {
             "tokenizer": tokenizer,
             "tokenizer_config": {"tokenizer_class": "PreTrainedTokenizerFast", "eos_token": "t2"},
