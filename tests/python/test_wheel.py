@@ -80,6 +80,15 @@ def test_the_command_finds_the_wheels_libraries(programs):
     assert folder in run(programs / "arx", "run", "--plugins-only", "--", "env")
 
 
+def test_only_an_option_shows_sglang_the_plugin(programs):
+    code = """from importlib.metadata import entry_points
+print(*(each.load().__module__ for each in entry_points(group="sglang.srt.plugins")))"""
+    for options, plugins in ([], ""), (["--overlap"], "arx_serving.sglang_plugin"):
+        assert (
+            run(programs / "arx", "run", *options, "--", programs / "python", "-c", code).strip() == plugins
+        )
+
+
 def test_the_command_passes_on_no_ignored_signal(programs):
     ignored = ["grep", "SigIgn", "/proc/self/status"]
     assert run(programs / "arx", "run", "--plugins-only", "--", *ignored) == run(*ignored)

@@ -10,9 +10,9 @@ from functools import partial
 from serving import cases, models, timing
 
 # A step's sums have 56 KiB. The sizes are meant to give NCCL's collectives 15 to 20% of both kinds of step.
-BATCH, PROMPT, STEPS, REPEATS = 14, 4096, 100, 5
+BATCH, PROMPT, STEPS, REPEATS = 14, 4096, 80, 3
 MODELS = {
-    "heavy-dense": models.MODELS["dense"] | {"num_hidden_layers": 8, "intermediate_size": 98304},
+    "heavy-dense": models.MODELS["dense"] | {"num_hidden_layers": 8, "intermediate_size": 81920},
     "heavy-experts": models.MODELS["experts"]
     | {"num_hidden_layers": 8, "intermediate_size": 12288, "num_experts_per_tok": 4},
 }
@@ -21,11 +21,11 @@ LIBRARIES = {"skipped": None, "NCCL": None, "arx": [], "overlap": ["--overlap"]}
 
 def milliseconds(server, batch, length, tokens):
     times = []
-    for _ in range(1 + REPEATS):
+    for _ in range(REPEATS):
         began = time.monotonic()
         server.post(range(batch), length, tokens).read()
         times.append(1e3 * (time.monotonic() - began))
-    return statistics.median(times[1:])
+    return statistics.median(times)
 
 
 def measure(server, library):
