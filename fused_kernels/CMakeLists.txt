@@ -1,7 +1,7 @@
 # All of the C API but device.h. It builds without CUDA, and the tests run it on the CPU.
 add_library(arx_collectives OBJECT
   api/budget.c api/calls.c api/comm.c api/create.c api/flows.c api/hold.c api/status.c
-  proxy/proxy.c proxy/failure.c proxy/probe.c proxy/stages.c
+  proxy/proxy.c proxy/failure.c proxy/probe.c proxy/slots.c proxy/stages.c
   schedule/plan.c schedule/schedule.c schedule/thresholds.c)
 target_link_libraries(arx_collectives PUBLIC arx_fabric Threads::Threads)
 

@@ -14,6 +14,8 @@ typedef enum arx_call_path {
   ARX_BY_ALL_GATHER,
   ARX_BY_MOE_FINALIZE,
   ARX_BY_REDUCE,
+  ARX_BY_BROADCAST,
+  ARX_BY_ALL_TO_ALL,
   ARX_BY_NCCL,
   ARX_CALL_PATHS
 } arx_call_path;
@@ -35,6 +37,6 @@ typedef struct arx_rank_record {
   char failure[512];
 } arx_rank_record;
 
-static_assert(sizeof(arx_rank_record) == 1384, "arx_rank_record");
+static_assert(sizeof(arx_rank_record) == 1400, "arx_rank_record");
 
 #endif

@@ -111,7 +111,7 @@ nccl_result arx_call_nccl(const arx_call *call) {
 
 static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count, arx_comm *arx) {
   arx_call_options options = call->options;
-  options.skip_coding = call->type != NCCL_TYPE_BF16;
+  options.content = call->type == NCCL_TYPE_BF16 ? ARX_HOLDS_BF16 : ARX_HOLDS_OTHER;
   arx_kernels.arx_comm_set_call_options(arx, options);
   if (call->function == ARX_CALL_ALL_GATHER)
     return arx_kernels.arx_all_gather(arx, call->in, call->out, call->count * type_bytes[call->type],

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-#include "fused_kernels/schedule/geometry.h"
+uint64_t arx_xflagless = 16 << 10; /* XKNOB */
 
 enum {
   BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
@@ -37,12 +37,20 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
                   bytes >> 10, available >> 10, BUDGET >> 20);
 }
 
-uint64_t arx_slot_capacity(uint64_t budget_share, int fifos) {
-  uint64_t overhead = arx_pinned_bytes(0, fifos);
-  uint64_t fits = budget_share > overhead ? (budget_share - overhead) / ((uint64_t)fifos * ARX_SLOTS) : 0;
-  return arx_max(SMALLEST_SLOT, arx_min(ARX_MAX_CHUNK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
+/* Flagless slots get up to a third of the room. A communicator with too little for one slice goes without. */
+void arx_size_slots(uint64_t budget_share, int fifos, arx_tuning *tuning) {
+  uint64_t room = (budget_share - arx_min(budget_share, sizeof(arx_signals))) / ((uint64_t)fifos * ARX_SLOTS);
+  tuning->flagless_capacity = arx_min(arx_xflagless, room / 3 / ARX_SLICE * ARX_SLICE);
+  room -= arx_min(room, arx_stride(tuning, ARX_FLAGLESS_GATHER) + ARX_LINE);
+  tuning->capacity = arx_max(SMALLEST_SLOT, arx_min(ARX_MAX_CHUNK, room / SMALLEST_SLOT * SMALLEST_SLOT));
 }
 
-uint64_t arx_pinned_bytes(uint64_t capacity, int fifos) {
-  return sizeof(arx_signals) + (uint64_t)fifos * ARX_SLOTS * (capacity + ARX_LINE);
+uint64_t arx_stride(const arx_tuning *tuning, arx_exchange exchange) {
+  if (!arx_is_flagless(exchange)) return tuning->capacity + ARX_LINE;
+  return tuning->flagless_capacity + tuning->flagless_capacity / arx_xslice * ARX_LINE;
+}
+
+uint64_t arx_pinned_bytes(const arx_tuning *tuning, int fifos) {
+  uint64_t strides = arx_stride(tuning, ARX_GATHER) + arx_stride(tuning, ARX_FLAGLESS_GATHER);
+  return sizeof(arx_signals) + (uint64_t)fifos * ARX_SLOTS * strides;
 }

@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #include "base/error.h"
+#include "fused_kernels/schedule/plan.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -17,11 +18,16 @@ uint64_t arx_budget_reserve_share(void);
 /* Changes the reservation `*held` to `bytes`. Fails only if that would exceed the budget. */
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
 
-/* Returns the largest slot size at which `fifos` FIFOs fit `budget_share`, clamped to 4 to 256 KiB. */
-uint64_t arx_slot_capacity(uint64_t budget_share, int fifos);
+/* Sets the sizes of the slots in `tuning`, so that they fit `budget_share`. `fifos` counts the FIFOs of GATHER
+ * and SCATTER; the flagless exchanges have as many again. The ordinary slots get 4 to 256 KiB. */
+void arx_size_slots(uint64_t budget_share, int fifos, arx_tuning *tuning);
+extern uint64_t arx_xflagless; /* XKNOB */
 
-/* The bytes that a communicator pins for arx_signals and `fifos` FIFOs with slots of `capacity` bytes. */
-uint64_t arx_pinned_bytes(uint64_t capacity, int fifos);
+/* The bytes from one slot of the exchange to the next. */
+uint64_t arx_stride(const arx_tuning *tuning, arx_exchange exchange);
+
+/* The bytes that a communicator pins, for arx_signals and its slots. */
+uint64_t arx_pinned_bytes(const arx_tuning *tuning, int fifos);
 
 #ifdef __cplusplus
 }

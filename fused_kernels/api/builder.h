@@ -37,7 +37,7 @@ typedef struct builder {
   rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
   arx_schedule schedule;              /* scratch */
-  int receives[ARX_EXCHANGES], fifos; /* the maxima over all ranks: receives in a round, and FIFOs */
+  int receives[2], fifos; /* the most of any rank: receives in a GATHER and a SCATTER, and the FIFOs of both */
   arx_network network;
   bool measures; /* whether to measure the links' speed, because a threshold depends on it */
   char *handles; /* all ranks' arx_listen handles, followed by room to build this rank's */

@@ -5,6 +5,7 @@
 
 /* The most CUDA blocks for a kernel that does not communicate. The blocks loop over any further work. */
 enum { MAX_LOCAL_BLOCKS = 1 << 20 };
+enum { MAX_NORM_PREFETCH = 256 << 10 }; /* bytes of the residual */
 
 #define REFUSE(...) arx_fail(arx_thread_error(), ARX_ERROR_ARGUMENT, __VA_ARGS__)
 
@@ -23,6 +24,11 @@ static arx_status check_arithmetic(arx_dtype dtype, arx_op op) {
   if ((unsigned)dtype > ARX_FP32) return REFUSE("dtype is %d, not ARX_BF16, ARX_FP16 or ARX_FP32", dtype);
   if ((unsigned)op > ARX_AVG) return REFUSE("op is %d, not ARX_SUM or ARX_AVG", op);
   return ARX_OK;
+}
+
+static arx_status check_root(const arx_comm *comm, int root) {
+  if (root >= 0 && root < comm->info.world) return ARX_OK;
+  return REFUSE("root is %d, and must be 0 to %d", root, comm->info.world - 1);
 }
 
 static arx_status multiply(uint64_t rows, uint64_t columns, uint64_t element, uint64_t *bytes) {
@@ -126,10 +132,7 @@ static arx_status check_reductions(const arx_comm *comm, const arx_reduction *li
   const arx_reduction *end = list + length;
   for (const arx_reduction *one = list; one < end; one++) {
     uint64_t bytes = 0;
-    if (one->root < 0 || one->root >= comm->info.world) {
-      return REFUSE("root is %d, and must be 0 to %d", one->root, comm->info.world - 1);
-    }
-    if (multiply(1, one->count, element, &bytes) || (bytes && check_buffer("in", one->in, element))) {
+    if (check_root(comm, one->root) || multiply(1, one->count, element, &bytes) || (bytes && check_buffer("in", one->in, element))) {
       return ARX_ERROR_ARGUMENT;
     }
     if (!bytes || one->root != comm->info.rank) continue;
@@ -145,18 +148,36 @@ static arx_status check_reductions(const arx_comm *comm, const arx_reduction *li
 
 /* ---- Launches ---- */
 
+static arx_launch launch_of(const arx_comm *comm, arx_plan plan, arx_op op, const void *in, void *out) {
+  uint32_t everyone = (UINT32_C(1) << comm->info.world) - 1;
+  return (arx_launch){.plan = plan,
+                      .kernel = (arx_kernel)arx_signature_kernel(plan.signature),
+                      .dtype = arx_signature_dtype(plan.signature),
+                      .op = op,
+                      .sources = everyone & ~(UINT32_C(1) << comm->info.rank),
+                      .in = in,
+                      .out = out};
+}
+
 static arx_launch plan_launch(const arx_comm *comm, arx_tuning tuning, arx_kernel kernel, arx_dtype dtype,
                               arx_op op, const void *in, void *out, uint64_t total) {
-  arx_launch launch = {.kernel = kernel, .dtype = dtype, .op = op, .in = in, .out = out};
-  launch.plan = arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total);
-  launch.stamps = comm->proxy.stages && kernel == ARX_KERNEL_ONE_SHOT && launch.plan.rounds == 1;
-  return launch;
+  return launch_of(comm, arx_plan_call(&tuning, comm->info.world, kernel, dtype, op, total), op, in, out);
 }
 
 static arx_launch plan_all_reduce(const arx_comm *comm, arx_dtype dtype, arx_op op, const void *in, void *out,
                                   uint64_t bytes) {
   arx_kernel kernel = bytes <= comm->tuning.one_shot_bytes ? ARX_KERNEL_ONE_SHOT : ARX_KERNEL_TWO_SHOT;
-  return plan_launch(comm, comm->tuning, kernel, dtype, op, in, out, bytes);
+  arx_launch launch = plan_launch(comm, comm->tuning, kernel, dtype, op, in, out, bytes);
+  launch.stamps = comm->proxy.stages != NULL;
+  return launch;
+}
+
+/* For a call that only copies: returns the type that its bytes hold. If there is none, turns coding off. */
+static arx_dtype content_of(const arx_comm *comm, arx_tuning *tuning) {
+  *tuning = comm->tuning;
+  if (comm->options.content != ARX_HOLDS_OTHER) return (arx_dtype)comm->options.content;
+  tuning->min_coded_shard = 0;
+  return ARX_BF16;
 }
 
 static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t count) {
@@ -170,13 +191,12 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
   }
 }
 
-/* Launches the kernel, by default with a CUDA block for each round. A failed launch fails the communicator,
- * since the peers would wait for this rank's chunks. */
+/* Launches the kernel. A failed launch fails the communicator, since the peers would wait for this rank's
+ * chunks. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   launch->dev_comm = comm->proxy.dev_comm;
-  if (!launch->blocks) launch->blocks = (unsigned)arx_min(launch->plan.rounds, ARX_MAX_BLOCKS);
-  if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);
+  arx_plan_blocks(&comm->tuning, comm->options.max_blocks, launch);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->options.launched, error);
@@ -234,9 +254,7 @@ static arx_status queue_rooted(arx_comm *comm, arx_rooted rooted, void *out, arx
     if (status) return status;
   }
   if (!plan.together.rounds) return ARX_OK;
-  arx_launch launch = {.plan = plan.together, .kernel = ARX_KERNEL_REDUCE, .dtype = dtype, .op = op};
-  launch.in = rooted.in[rank];
-  launch.out = out;
+  arx_launch launch = launch_of(comm, plan.together, op, rooted.in[rank], out);
   launch.rooted = rooted;
   return queue(comm, &launch, stream);
 }
@@ -268,6 +286,14 @@ arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t len
   }
 }
 
+static arx_status queue_copy(arx_comm *comm, arx_kernel kernel, const void *in, void *out, uint64_t total,
+                             arx_stream stream) {
+  arx_tuning tuning;
+  arx_dtype dtype = content_of(comm, &tuning);
+  arx_launch launch = plan_launch(comm, tuning, kernel, dtype, ARX_SUM, in, out, total);
+  return queue(comm, &launch, stream);
+}
+
 arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
   uint64_t total = 0;
   if (check_comm(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
@@ -275,9 +301,34 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
     return arx_thread_error()->status;
   }
   if (!total) return ARX_OK;
-  arx_tuning tuning = comm->tuning;
-  if (comm->options.skip_coding) tuning.min_coded_shard = 0;
-  arx_launch launch = plan_launch(comm, tuning, ARX_KERNEL_ALL_GATHER, ARX_BF16, ARX_SUM, in, out, total);
+  return queue_copy(comm, ARX_KERNEL_ALL_GATHER, in, out, total, stream);
+}
+
+arx_status arx_all_to_all(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
+  uint64_t total = 0;
+  if (check_comm(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
+      (total && check_in_out(comm, in, total, out, total, 1))) {
+    return arx_thread_error()->status;
+  }
+  if (!total) return ARX_OK;
+  return queue_copy(comm, ARX_KERNEL_ALL_TO_ALL, in, out, total, stream);
+}
+
+arx_status arx_broadcast(arx_comm *comm, const void *in, void *out, size_t bytes, int root,
+                         arx_stream stream) {
+  uint64_t total = 0;
+  if (check_comm(comm) || check_root(comm, root) || multiply(1, bytes, 1, &total)) return arx_thread_error()->status;
+  if (!total) return ARX_OK;
+  int rank = comm->info.rank;
+  if (check_buffer("out", out, 1) || (rank == root && check_in_out(comm, in, total, out, total, 1)))
+    return ARX_ERROR_ARGUMENT;
+  arx_tuning tuning;
+  arx_dtype dtype = content_of(comm, &tuning);
+  arx_launch launch =
+      launch_of(comm, arx_plan_broadcast(&tuning, comm->info.world, root, dtype, total), ARX_SUM, in, out);
+  int source = launch.kernel == ARX_KERNEL_BROADCAST ? root : comm->proxy.chain.previous[rank];
+  launch.sources = rank == root ? 0 : UINT32_C(1) << source;
+  launch.sink = rank == root ? comm->proxy.chain.next[rank] : -1;
   return queue(comm, &launch, stream);
 }
 
@@ -305,8 +356,7 @@ arx_status arx_moe_finalize_reduce_scatter(arx_comm *comm, const arx_moe *moe, v
   return queue(comm, &launch, stream);
 }
 
-/* For a few rows, the all-reduce's own CUDA blocks do the norm. Many rows need the whole GPU, so they get a
- * second kernel. */
+/* The norm is a second kernel, whose launch overlaps the end of the all-reduce. */
 arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dtype dtype, arx_stream stream) {
   uint64_t bytes = 0;
   unsigned element = arx_element_bytes(dtype);
@@ -318,24 +368,12 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   }
   if (!bytes) return ARX_OK;
   uint64_t row_bytes = norm->hidden * element;
-  uint64_t batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_team_size(row_bytes));
   arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
-  launch.norm = *norm;
-  /* A batch is the rows that one CUDA block normalises at a time. */
-  if (batches <= UINT64_C(2) * ARX_MAX_BLOCKS) {
-    add_prefetch(&launch, (arx_range[]){{norm->residual, bytes}, {norm->weight, row_bytes}}, 2);
-    launch.norm_batches = batches;
-    launch.norm_collects = comm->info.world > 1 && !arx_is_coded(launch.plan.signature) &&
-                           launch.plan.rounds <= ARX_LAZY_ROUNDS && row_bytes % ARX_PACK == 0;
-    launch.stamps = false;
-    launch.blocks = (unsigned)arx_min(launch.plan.rounds + batches, ARX_MAX_BLOCKS);
-    if (launch.plan.rounds == 1 && batches == 1) launch.blocks = 1; /* one block needs no work counter */
-    return queue(comm, &launch, stream);
-  }
+  add_prefetch(&launch, (arx_range[]){{norm->residual, arx_min(bytes, MAX_NORM_PREFETCH)}, {norm->weight, row_bytes}}, 2);
   arx_status status = queue(comm, &launch, stream);
   if (status) return status;
-  launch.kernel = ARX_KERNEL_NORM_ALONE;
-  launch.norm_batches = batches;
-  launch.blocks = (unsigned)arx_min(batches, MAX_LOCAL_BLOCKS);
+  launch = (arx_launch){.kernel = ARX_KERNEL_NORM, .dtype = dtype, .norm = *norm};
+  launch.norm_batches = arx_divide_up(norm->rows, ARX_THREADS / arx_norm_team_size(row_bytes));
+  launch.blocks = (unsigned)arx_min(launch.norm_batches, MAX_LOCAL_BLOCKS);
   return queue(comm, &launch, stream);
 }

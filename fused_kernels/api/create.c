@@ -14,7 +14,7 @@
 #include "fused_kernels/proxy/events.def"
 
 enum {
-  PROTOCOL = 0x61727805, /* "arx", and the version of rank_info, the schedules and the geometry */
+  PROTOCOL = 0x61727806, /* "arx", and the version of rank_info, the schedules and the geometry */
   TCP_COST = 64,         /* added to the hops of a route over TCP, to exceed any RDMA route's cost */
 };
 
@@ -153,13 +153,14 @@ static void choose_routes(builder *b) {
     }
   }
   arx_grow_trees(&distances, &b->trees);
+  b->comm->proxy.chain = b->trees.chain;
 }
 
 static void choose_geometry(builder *b) {
   uint64_t budget_share = UINT64_MAX;
   for (int rank = 0; rank < b->world; rank++) {
     int fifos = 0;
-    for (int exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
+    for (int exchange = ARX_GATHER; exchange <= ARX_SCATTER; exchange++) {
       arx_make_schedule(&b->trees, (arx_exchange)exchange, rank, &b->schedule);
       fifos += b->schedule.fifos;
       b->network.sends[exchange] = MAX(b->network.sends[exchange], b->schedule.sends);
@@ -171,7 +172,19 @@ static void choose_geometry(builder *b) {
   const int64_t *settings = b->mine.settings;
   arx_tuning *tuning = &b->comm->tuning;
   /* A communicator of one rank sends nothing, so no slot limits its chunks. */
-  tuning->capacity = arx_slot_capacity(b->world == 1 ? UINT64_MAX : budget_share, b->fifos);
+#define X(name, value) (getenv(name) ? strtoull(getenv(name), NULL, 0) : (value)) /* XKNOB */
+  arx_xslice = (unsigned)X("X_SLICE", ARX_SLICE);
+  arx_xflagless = X("X_CAP", 16 << 10);
+  b->comm->proxy.dev_comm.xspacing = (int)X("X_SPACING", ARX_LINE);
+  tuning->xchunk = X("X_CHUNK", 8 << 10);
+  tuning->xscan = b->comm->proxy.xscan = X("X_SCAN", 16 << 10);
+  tuning->xblind = X("X_BLIND", 8 << 10);
+  tuning->xblocks = X("X_BLOCKS", ARX_MAX_BLOCKS);
+  tuning->xahead = X("X_AHEAD", 1);
+  tuning->xprefetch = X("X_PREFETCH", 0);
+  tuning->xstagger = X("X_STAGGER", 1);
+  arx_size_slots(b->world == 1 ? UINT64_MAX : budget_share, b->fifos, tuning);
+  if (b->world == 1) tuning->flagless_capacity = 0;
   tuning->chunk = (uint64_t)settings[CHUNK_KB] << 10;
   /* The default is one exchange at every size, which suits two ranks: a second would save no bytes. */
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
@@ -182,8 +195,8 @@ static void choose_geometry(builder *b) {
   b->network.tcp = b->comm->info.uses_tcp;
   b->network.chooses_one_shot = b->world > 2 && settings[ONE_SHOT_KB] < 0;
   b->network.chooses_coding = settings[CODING] == CODING_AUTO;
-  /* A threshold of 1 compresses every bf16 shard, and 0 none. For CODING_AUTO, arx_fit_tuning sets it. */
-  tuning->min_coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS;
+  /* For CODING_AUTO, arx_fit_tuning sets the threshold. */
+  tuning->min_coded_shard = b->world > 1 && settings[CODING] == CODING_ALWAYS ? ARX_CODE_ALL : 0;
   b->measures =
       b->world > 1 && (settings[ONE_SHOT_KB] < 0 || !settings[CHUNK_KB] || b->network.chooses_coding);
 }
@@ -199,16 +212,19 @@ static arx_status allocate(builder *b, arx_error *error) {
     if (arx_init_exchange(b, (arx_exchange)exchange, 0, error)) return error->status;
   }
   /* The loop has left this rank's SCATTER schedule in b->schedule. GATHER has a FIFO for each rank. */
-  size_t bytes = arx_pinned_bytes(comm->tuning.capacity, b->world == 1 ? 0 : b->world + b->schedule.fifos);
+  size_t bytes = arx_pinned_bytes(&comm->tuning, b->world == 1 ? 0 : b->world + b->schedule.fifos);
   if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
       arx_device_allocate(&comm->device, bytes, &counters, error)) {
     return error->status;
   }
   comm->info.pinned_bytes = bytes;
   dev_comm->signals = memset(comm->device.pinned, 0, bytes);
-  dev_comm->stride = b->world == 1 ? 0 : comm->tuning.capacity + ARX_LINE;
-  dev_comm->fifos[ARX_GATHER] = (char *)(dev_comm->signals + 1);
-  dev_comm->fifos[ARX_SCATTER] = arx_slot(dev_comm, ARX_GATHER, b->world, 0); /* just past GATHER's */
+  char *fifos = (char *)(dev_comm->signals + 1);
+  for (arx_exchange exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
+    dev_comm->strides[exchange] = b->world == 1 ? 0 : arx_stride(&comm->tuning, exchange);
+    dev_comm->fifos[exchange] = fifos;
+    fifos = arx_slot(dev_comm, exchange, arx_is_gather(exchange) ? b->world : b->schedule.fifos, 0);
+  }
   dev_comm->counters = comm->device.counters;
   dev_comm->timeout_ns =
       b->spin_timeout_s ? (uint64_t)b->spin_timeout_s * ARX_SECOND + KERNEL_TIMEOUT_MARGIN : 0;
@@ -234,6 +250,8 @@ static void finish(builder *b) {
     speed = arx_estimate_speed(&b->network, samples);
     arx_fit_tuning(&b->network, &speed, &comm->tuning);
   }
+  if (getenv("X_DIRECT")) comm->tuning.direct_broadcast_bytes = X("X_DIRECT", 0); /* XKNOB */
+  if (getenv("X_CODED")) comm->tuning.min_coded_shard = X("X_CODED", 0); /* XKNOB */
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   atomic_store(&comm->proxy.timeout_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   comm->id = b->all[0].id;

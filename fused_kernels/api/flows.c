@@ -7,23 +7,28 @@
 arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, arx_error *error) {
   arx_exchange_state *state = &b->comm->proxy.exchanges[exchange];
   arx_make_schedule(&b->trees, exchange, b->rank, &b->schedule);
-  *state = (arx_exchange_state){.exchange = exchange, .rung = first, .arrived = first, .consumed = first};
+  *state = (arx_exchange_state){
+      .exchange = exchange, .rung = first, .arrived = first, .consumed = first, .cleared = first};
   state->transfers = calloc((size_t)b->schedule.transfers + 1, sizeof *state->transfers);
   if (!state->transfers) return out_of_memory(error);
-  state->transfer_count = b->schedule.transfers;
-  for (int i = 0; i < state->transfer_count; i++) {
-    state->transfers[i] =
-        (arx_live_transfer){.transfer = b->schedule.transfer[i], .posted = first, .done = first};
+  if (!arx_is_flagless(exchange) || b->comm->tuning.flagless_capacity)
+    state->transfer_count = b->schedule.transfers;
+  EACH_TRANSFER(live, state) {
+    const arx_transfer transfer = b->schedule.transfer[live - state->transfers];
+    *live = (arx_live_transfer){.transfer = transfer, .posted = first, .done = first};
+    if (transfer.destination != b->trees.chain.next[transfer.origin]) continue;
+    if (transfer.delivers) state->from_previous = live;
+    if (arx_is_own_send(live)) state->to_next = live;
   }
   return ARX_OK;
 }
 
 /* Returns the offset in b->handles of the arx_listen handle for a receive of `rank`. Each rank has the
- * handles of its GATHER receives in order, and then those of its SCATTER receives. A `rank` of
- * b->world stands for the room in which this rank builds its own handles. */
+ * handles of its receives in order, exchange by exchange. A `rank` of b->world stands for the room in which
+ * this rank builds its own handles. */
 static size_t handle_offset(const builder *b, int rank, int exchange, int position) {
-  int index = rank * (b->receives[ARX_GATHER] + b->receives[ARX_SCATTER]) + position;
-  return (size_t)(index + (exchange == ARX_SCATTER ? b->receives[ARX_GATHER] : 0)) * ARX_HANDLE_BYTES;
+  for (int i = 0; i < ARX_EXCHANGES; i++) position += (rank + (i < exchange)) * b->receives[i % 2];
+  return (size_t)position * ARX_HANDLE_BYTES;
 }
 
 arx_status arx_listen_to_peers(builder *b, arx_error *error) {
@@ -78,18 +83,18 @@ static arx_status await_flow(const builder *b, const arx_live_transfer *live, ui
 static arx_status register_transfer(const builder *b, arx_exchange exchange, arx_live_transfer *live,
                                     arx_error *error) {
   const arx_device_comm *dev_comm = &b->comm->proxy.dev_comm;
-  /* A send registers the FIFOs of both exchanges, of which GATHER's come first. */
+  /* A send registers the FIFOs of all exchanges, of which GATHER's come first. */
   char *start = live->transfer.sends ? dev_comm->fifos[ARX_GATHER]
                                      : arx_slot(dev_comm, exchange, live->transfer.fifo, 0);
   size_t bytes =
-      live->transfer.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * dev_comm->stride;
+      live->transfer.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * dev_comm->strides[exchange];
   return arx_register(live->flow, start, bytes, &live->region, error);
 }
 
 arx_status arx_register_slots(builder *b, arx_error *error) {
   arx_proxy *proxy = &b->comm->proxy;
   uint64_t deadline = arx_now() + b->comm->drain_ns; /* drain_ns is ARX_TIMEOUT_S; nothing drains here */
-  for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
+  EACH_EXCHANGE(state, proxy) {
     EACH_TRANSFER(live, state) {
       if (await_flow(b, live, deadline, error) || register_transfer(b, state->exchange, live, error)) {
         return error->status;

@@ -25,10 +25,18 @@ typedef struct arx_reduction {
 arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t length, arx_dtype dtype,
                            arx_op op, arx_stream stream);
 
+/* What the bytes of an all-gather, a broadcast or an all-to-all hold. It chooses how they are compressed. */
+typedef enum arx_content {
+  ARX_HOLDS_BF16 = ARX_BF16,
+  ARX_HOLDS_FP16 = ARX_FP16,
+  ARX_HOLDS_FP32 = ARX_FP32,
+  ARX_HOLDS_OTHER
+} arx_content;
+
 typedef struct arx_call_options {
   unsigned max_blocks; /* CUDA blocks in a launch; 0 for no limit */
   void *launched;      /* a CUDA event to record once all blocks have started, or NULL */
-  bool skip_coding;    /* do not compress an all-gather, because its data is not bf16; equal on all ranks */
+  arx_content content; /* equal on all ranks */
 } arx_call_options;
 
 /* The options apply to all later calls, until they are set again. */

@@ -3,21 +3,24 @@
 
 #include "fused_kernels/api/comm.h"
 
-/* Counts each launch in one exchange only, since a two-shot all-reduce rings doorbells in both. */
+/* Counts each launch in one exchange only, since a two-shot all-reduce rings doorbells in two. */
+static uint64_t launches_of(const arx_proxy *proxy, arx_kernel kernel) {
+  bool scatters = arx_uses(kernel, ARX_SCATTER);
+  return proxy->exchanges[scatters ? ARX_SCATTER : ARX_GATHER].launches[kernel] +
+         proxy->exchanges[scatters ? ARX_FLAGLESS_SCATTER : ARX_FLAGLESS_GATHER].launches[kernel];
+}
+
 static void count_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
-#define KERNEL(id, name, uses, cut, variants, path) \
-  calls[path] += comm->proxy.exchanges[arx_uses(id, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER].launches[id];
+#define KERNEL(id, name, uses, cut, variants, flagless, path) calls[path] += launches_of(&comm->proxy, id);
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   calls[ARX_BY_NCCL] = atomic_load_explicit(&comm->nccl_calls, memory_order_relaxed);
 }
 
-/* Records which call is waiting, for how long and for which ranks. SCATTER is examined first, because a rank
- * that is late there also delays every rank's GATHER. */
+/* Records which call is waiting, for how long and for which ranks. */
 static void describe_wait(const arx_proxy *proxy, uint64_t now, arx_rank_record *record) {
-  const arx_exchange_state *state = &proxy->exchanges[ARX_SCATTER];
-  if (state->arrived == state->rung) state = &proxy->exchanges[ARX_GATHER];
-  if (state->arrived == state->rung) return;
+  const arx_exchange_state *state = arx_oldest_wait(proxy);
+  if (!state) return;
   arx_describe_signature(state->rounds[state->arrived % ARX_SLOTS].tag.signature, record->call,
                          sizeof record->call);
   if (state->waiting_since && now > state->waiting_since) record->waited = now - state->waiting_since;

@@ -8,8 +8,9 @@
 namespace arx {
 
 // Returns thread 0's `value` to all threads. The block must pass another barrier before it calls this again.
-ARX_DEVICE uint64_t block_broadcast(uint64_t value) {
-  ARX_BLOCK_SHARED uint64_t shared;
+template <typename T>
+ARX_DEVICE T block_broadcast(T value) {
+  ARX_BLOCK_SHARED T shared;
   if (thread_index() == 0) shared = value;
   block_barrier();
   return shared;

@@ -8,134 +8,159 @@
 
 namespace arx {
 
-// Clears and returns the lengths, in 4-byte words, of the chunks' escape lists, which hold the exponents
-// that have no short code. Only thread 0 clears and reads the lengths. The warps add to them between this
-// function's barrier and the caller's next barrier.
+// Clears and returns the lengths of the chunks' tails and lists. Only thread 0 clears and reads the lengths.
+// The warps add to them between this function's barrier and the caller's next barrier.
 ARX_DEVICE uint32_t *begin_coding() {
-  uint32_t *listed_words = coder_memory().listed_words;
-  for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_words[i] = 0;
+  uint32_t *listed_units = coder_memory().listed_units;
+  for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_units[i] = 0;
   block_barrier();
-  return listed_words;
+  return listed_units;
 }
 
-// Writes into the doorbell the coded size of a chunk that had `length` bytes before coding. A gather has one
-// chunk for all ranks, and passes 0 as `destination`.
-ARX_DEVICE void announce_coded_length(const Round &round, arx_exchange exchange, int destination,
-                                      int length) {
-  if (thread_index() != 0) return;
-  round.announce(exchange, destination,
-                 static_cast<int>(arx_coded_bytes(length, coder_memory().listed_words[destination] * 4)));
+// The coded size of the chunk for `destination`, which had `length` bytes. Only thread 0 calls this.
+template <arx_dtype kType>
+ARX_DEVICE int coded_length(int destination, int length) {
+  const uint64_t listed = uint64_t{coder_memory().listed_units[destination]} * arx_list_unit(kType);
+  return static_cast<int>(arx_coded_bytes(kType, length, listed));
+}
+
+// Whether a round sends its chunks uncoded, going by `sample`. Coding what does not shrink only costs time.
+template <arx_dtype kType>
+ARX_DEVICE bool goes_raw(const Round &round, Span sample) {
+  return !round.launch().always_codes && !would_shrink<kType>(sample);
 }
 
 // Codes this rank's outgoing chunks into their slots. Returns false if an MoE `pos` is out of range.
-template <arx_kernel kKernel, bool kFp8>
-ARX_DEVICE bool stage_coded(const Round &round) {
-  const arx_launch &launch = round.launch();
-  uint32_t *listed_words = begin_coding();
-  if (!arx_uses(kKernel, ARX_SCATTER)) {
-    const Span from = round.part(launch.in, 0);
-    code_tiles(round.slot(ARX_GATHER, round.rank()), round.length(), listed_words,
-               [&](int at) { return from.load(at); });
-    block_barrier();
-    announce_coded_length(round, ARX_GATHER, 0, round.length());
-    return true;
-  }
-  const auto length_for = [&](int peer) {
-    return kKernel == ARX_KERNEL_REDUCE ? Round::padded(round.rooted_part(peer).bytes) : round.length();
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+ARX_DEVICE bool stage_coded(const Round &round, arx_exchange exchange) {
+  uint32_t *listed_units = begin_coding();
+  const auto length_of = [&](Span from) {
+    return kKernel == ARX_KERNEL_REDUCE ? Round::padded(from.bytes) : round.length();
   };
   bool good = true;
-  ARX_NO_UNROLL
-  for (int peer = 0; peer < round.world(); peer++) {
-    if (peer == round.rank()) continue;
-    char *slot = round.slot(ARX_SCATTER, arx_outgoing_fifo(round.rank(), peer));
+  round.each_outgoing<kKernel>(exchange, [&](Span from, char *slot, int peer) {
     if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
-      code_tiles(slot, round.length(), &listed_words[peer],
-                 finalized_from<kFp8>(launch, round.offset(peer), good));
+      code_tiles<kType>(slot, round.length(), &listed_units[peer],
+                        finalized_from<kFp8>(round.launch(), round.offset(peer), good));
     } else {
-      const Span from = kKernel == ARX_KERNEL_REDUCE ? round.rooted_part(peer) : round.part(launch.in, peer);
-      code_tiles(slot, length_for(peer), &listed_words[peer], [&](int at) { return from.load(at); });
+      if (round.launch().xprefetch & 2 && aligned(from.start)) block_prefetch(from.start, from.bytes / ARX_PACK * ARX_PACK); // XKNOB
+      code_tiles<kType>(slot, length_of(from), &listed_units[peer], [&](int at) { return from.load(at); });
     }
-  }
-  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)  // this rank's own rows are kept in `out` until the sum
-    good &= finalize_span<kFp8>(launch, round.offset(round.rank()), round.part(launch.out, 0));
+  });
+  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)
+    good &= finalize_span<kFp8>(round.launch(), round.offset(round.rank()), round.own<kKernel>());
   if (block_any(!good)) return false;
-  ARX_NO_UNROLL
-  for (int peer = 0; peer < round.world(); peer++)
-    announce_coded_length(round, ARX_SCATTER, peer, length_for(peer));
+  if (thread_index() != 0) return true;
+  round.each_outgoing<kKernel>(exchange, [&](Span from, char * /*slot*/, int peer) {
+    round.announce(exchange, peer, coded_length<kType>(peer, length_of(from)));
+  });
   return true;
 }
 
-// Decodes one tile of each peer's chunk, and calls use(rank, values) in rank order. For this rank, `values`
-// is only a placeholder. Returns whether all tiles were intact.
-template <typename Use>
-ARX_DEVICE bool read_tiles(const Round &round, arx_exchange exchange, int tile, Use use) {
-  const auto is_peer = [&](int rank) { return rank < round.world() && rank != round.rank(); };
-  const auto chunk = [&](int peer) { return CodedChunk(round.incoming(exchange, peer), round.length()); };
-  bool intact = true;
-  ARX_NO_UNROLL
-  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
-    Lanes<CodedShare> coded[kRanksAtOnce] = {};
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      if (is_peer(lowest + r)) fetch_tile(coded[r], chunk(lowest + r), tile);
+// The peers' chunks of a round that has arrived.
+template <arx_dtype kType>
+struct Arrivals {
+  const Round &round;
+  arx_exchange exchange;
+  uint32_t raw_peers = 0;
+
+  ARX_DEVICE bool await() {
+    if (!round.await(exchange, raw_peers)) return false;
+    const unsigned how = round.launch().xprefetch; // XKNOB
+    for (int peer = 0; how & 29 && peer < round.world(); peer++) {
+      if (!is_coded(peer)) continue;
+      const int tiles = chunk(peer).tiles;
+      if (how & 1) block_prefetch(chunk(peer).start, Round::padded(tiles * (ARX_TILE_FIXED + 24)));
+      if (static_cast<int>(thread_index()) < tiles) warm(chunk(peer).entry(0) + thread_index() * 32, how);
     }
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      if (is_peer(lowest + r)) fetch_list(coded[r], chunk(lowest + r));
-    }
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      Lanes<Share> values = {};
-      if (is_peer(lowest + r) && !decode_tile(coded[r], chunk(lowest + r), values)) {
-        round.report_damage(exchange, lowest + r);
-        intact = false;
-      }
-      if (lowest + r < round.world()) use(lowest + r, values);
-    }
+    return true;
   }
-  return intact;
-}
 
-ARX_DEVICE void store_tile(Span to, int tile, Lanes<Share> &values) {
-  each_lane([&](int lane) {
-    ARX_UNROLL
-    for (int i = 0; i < 2; i++) to.store(Share::offset(tile, lane, i), values[lane].packs[i]);
-  });
-}
+  ARX_DEVICE bool is_raw(int peer) const { return round.reads_from(peer) && raw_peers >> peer & 1; }
+  ARX_DEVICE bool is_coded(int peer) const { return round.reads_from(peer) && !(raw_peers >> peer & 1); }
+  ARX_DEVICE CodedChunk<kType> chunk(int peer) const { return {round.incoming(exchange, peer), round.length()}; }
 
-// Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums.
-// Ends with a barrier, and returns whether the peers' chunks were intact.
-template <typename Put>
-ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, Put put) {
-  struct Sums {
-    Floats<ARX_BF16> of[2];
-  };
-  bool intact = true;
-  for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
-    Lanes<Sums> sums = {};
-    Lanes<Share> mine;
-    each_lane([&](int lane) {
+  // Reads one tile of each chunk, and calls use(rank, values) in rank order. For a rank that this one does not
+  // read from, `values` is only a placeholder. Returns whether all tiles were intact.
+  template <typename Use>
+  ARX_DEVICE bool read_tile(int tile, Use use) const {
+    constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;  // what the registers hold
+    union Fetched {
+      Lanes<CodedShare<kType>> coded;
+      Lanes<Share<kType>> raw;
+    };
+    bool intact = true;
+    ARX_NO_UNROLL
+    for (int lowest = 0; lowest < round.world(); lowest += kAtOnce) {
+      Fetched fetched[kAtOnce] = {};
       ARX_UNROLL
-      for (int i = 0; i < 2; i++) mine[lane].packs[i] = own.load(Share::offset(tile, lane, i));
-    });
-    intact &= read_tiles(round, exchange, tile, [&](int rank, Lanes<Share> &values) {
-      if (rank == round.rank()) values = mine;
+      for (int r = 0; r < kAtOnce; r++) {
+        if (is_coded(lowest + r)) fetch_tile(fetched[r].coded, chunk(lowest + r), tile);
+        if (is_coded(lowest + r) && round.launch().xprefetch & 28 && tile + kWarps < chunk(lowest + r).tiles) // XKNOB
+          each_lane([&](int lane) { if (lane < 22) warm(chunk(lowest + r).mantissas(tile + kWarps, 2 * lane), round.launch().xprefetch); });
+        if (!is_raw(lowest + r)) continue;
+        const char *slot = round.incoming(exchange, lowest + r);
+        load_tile([&](int at) { return at < round.length() ? load_slot(slot + at) : Pack{}; }, tile,
+                  fetched[r].raw);
+      }
+      ARX_UNROLL
+      for (int r = 0; r < kAtOnce; r++) {
+        if (is_coded(lowest + r)) fetch_list(fetched[r].coded, chunk(lowest + r));
+      }
+      ARX_UNROLL
+      for (int r = 0; r < kAtOnce; r++) {
+        Lanes<Share<kType>> values = {};
+        if (is_raw(lowest + r)) values = fetched[r].raw;
+        if (is_coded(lowest + r) && !decode_tile(fetched[r].coded, chunk(lowest + r), values)) {
+          round.report_damage(exchange, lowest + r);
+          intact = false;
+        }
+        if (lowest + r < round.world()) use(lowest + r, values);
+      }
+    }
+    return intact;
+  }
+
+  // Copies the chunks to the output. Like `sum`, it ends with a barrier, and returns whether they were intact.
+  template <arx_kernel kKernel>
+  ARX_DEVICE bool collect() const {
+    bool intact = true;
+    for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round.length(); tile += kWarps) {
+      intact &= read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
+        if (round.reads_from(rank)) store_tile(round.output<kKernel>(rank), tile, values);
+      });
+    }
+    return !block_any(!intact);
+  }
+
+  // Adds `own` and the chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums.
+  template <typename Put>
+  ARX_DEVICE bool sum(Span own, Put put) const {
+    constexpr int kCount = Share<kType>::kCount;
+    struct Sums {
+      Floats<kType> of[kCount];
+    };
+    bool intact = true;
+    for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round.length(); tile += kWarps) {
+      Lanes<Sums> sums = {};
+      Lanes<Share<kType>> mine;
+      load_tile([&](int at) { return own.load(at); }, tile, mine);
+      intact &= read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
+        if (rank == round.rank()) values = mine;
+        each_lane([&](int lane) {
+          ARX_UNROLL
+          for (int i = 0; i < kCount; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
+        });
+      });
       each_lane([&](int lane) {
         ARX_UNROLL
-        for (int i = 0; i < 2; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
+        for (int i = 0; i < kCount; i++) mine[lane].packs[i] = result_of(round, sums[lane].of[i]);
       });
-    });
-    each_lane([&](int lane) {
-      ARX_UNROLL
-      for (int i = 0; i < 2; i++) {
-        const Floats<ARX_BF16> &sum = sums[lane].of[i];
-        mine[lane].packs[i] = round.launch().op == ARX_AVG ? average(sum, round.world()) : sum.rounded();
-      }
-    });
-    put(tile, mine);
+      put(tile, mine);
+    }
+    return !block_any(!intact);
   }
-  return !block_any(!intact);
-}
+};
 
 }  // namespace arx
 

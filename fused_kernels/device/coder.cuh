@@ -1,70 +1,58 @@
-// Compresses ("codes") and decodes a 1 KiB tile of bf16 values; schedule/coding.h has the format. A warp has
-// one tile, and each lane has sixteen of its values. Every function here is called by whole warps.
+// Compresses ("codes") and decodes a tile of 512 values; schedule/coding.h has the format. A warp has one tile,
+// and each lane has sixteen of its values. Every function here is called by whole warps.
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 
-#include "fused_kernels/device/pack.cuh"
-#include "fused_kernels/schedule/coding.h"
+#include "fused_kernels/device/share.cuh"
 
 namespace arx {
 
-// A lane's values: one pack (16 bytes) from each half of the tile.
-struct Share {
-  Pack packs[2];
-
-  static ARX_DEVICE int offset(int tile, int lane, int i) {
-    return tile * ARX_TILE + (i * kLanes + lane) * ARX_PACK;
-  }
-
-  // This lane's term of the tile's checksum. The multipliers are odd, so a change in any one word shows.
-  ARX_DEVICE uint32_t checksum(int lane) const {
-    uint32_t sum = 0;
-    ARX_UNROLL
-    for (int i = 0; i < 8; i++) sum = sum * 0x9e3779b1U + packs[i / 4].word[i % 4];
-    return sum * (2 * lane + 1);
-  }
-
-  ARX_DEVICE uint32_t largest_exponent() const {
-    uint32_t largest = 0;
-    ARX_UNROLL
-    for (int i = 0; i < 16; i++) {
-      const uint32_t magnitude = packs[i / 8].word[i / 2 % 4] << (i % 2 ? 1 : 17);
-      largest = magnitude > largest ? magnitude : largest;
-    }
-    return largest >> 24;
-  }
-};
-
+template <arx_dtype kType>
 struct TileEntry {
+  static constexpr uint32_t kHasTail = kType == ARX_BF16 ? 0 : 1U << 31;
+  static constexpr uint32_t kUnit = arx_list_unit(kType);
   uint32_t word;
 
-  static ARX_DEVICE TileEntry of(uint32_t lowest, uint32_t listed, uint32_t start) {
-    return {lowest | listed << 8 | start << 17};
+  static ARX_DEVICE TileEntry of(uint32_t lowest, uint32_t listed, bool has_tail) {
+    return {lowest | listed << 8 | (has_tail ? kHasTail : 0)};
   }
+
+  ARX_DEVICE TileEntry placed_at(uint32_t units) const { return {word | units << 17}; }
 
   ARX_DEVICE uint32_t lowest() const { return word & 0xff; }        // the window's first exponent
   ARX_DEVICE uint32_t listed() const { return word >> 8 & 0x1ff; }  // exponents in the tile's list
-  ARX_DEVICE uint32_t start() const { return word >> 17; }          // where the tile's list begins, in words
   ARX_DEVICE uint32_t words() const { return (listed() + 3) / 4; }
-  ARX_DEVICE bool raw() const { return listed() == ARX_TILE_LIST; }
+  ARX_DEVICE bool whole() const { return listed() == ARX_TILE_LIST; }  // the exponents have no codes
+  ARX_DEVICE uint32_t tail_bytes() const { return word & kHasTail ? arx_tail_bytes(kType) : 0; }
+
+  // Where the tile's tail and list begin, in bytes, and how many units they take.
+  ARX_DEVICE uint32_t start() const { return ((word & ~kHasTail) >> 17) * kUnit; }
+  ARX_DEVICE uint32_t units() const { return (tail_bytes() + listed() + kUnit - 1) / kUnit; }
+
+  static_assert(ARX_MAX_CHUNK / arx_tile_bytes(kType) * (arx_tail_bytes(kType) + ARX_TILE_LIST) / kUnit <=
+                    (kHasTail ? 1 << 14 : 1 << 15),
+                "start() fits its bits");
 };
 
-static_assert(ARX_MAX_CHUNK / ARX_TILE * ARX_TILE_LIST / 4 < 1 << 15, "TileEntry::start");
-
+template <arx_dtype kType>
 struct CodedChunk {
   ARX_DEVICE CodedChunk(const char *slot, int length)
-      : start(const_cast<char *>(slot)), tiles((length + ARX_TILE - 1) / ARX_TILE) {}
+      : start(const_cast<char *>(slot)), tiles((length + arx_tile_bytes(kType) - 1) / arx_tile_bytes(kType)) {}
 
   ARX_DEVICE char *mantissas(int tile, int lane) const { return start + tile * ARX_TILE_FIXED + lane * 16; }
   ARX_DEVICE char *codes(int tile, int lane) const { return mantissas(tile, kLanes) + lane * 4; }
   ARX_DEVICE char *more_codes(int tile, int lane) const { return codes(tile, kLanes) + lane * 2; }
   ARX_DEVICE char *entry(int tile) const { return mantissas(tiles, 0) + tile * ARX_TILE_ENTRY; }
-  ARX_DEVICE char *list(uint32_t word) const { return entry(tiles) + word * 4; }
+  ARX_DEVICE char *tail(TileEntry<kType> of) const { return entry(tiles + tiles % 2) + of.start(); }
+  ARX_DEVICE char *list(TileEntry<kType> of, uint32_t word) const {
+    return tail(of) + of.tail_bytes() + word * 4;
+  }
 
-  // Whether the entry's list lies within the largest size that this chunk can have.
-  ARX_DEVICE bool holds(TileEntry entry) const {
+  // Whether the entry's tail and list lie within the largest size that this chunk can have.
+  ARX_DEVICE bool holds(TileEntry<kType> entry) const {
     return entry.listed() <= ARX_TILE_LIST &&
-           entry.start() + entry.words() <= static_cast<uint32_t>(tiles) * (ARX_TILE_LIST / 4);
+           entry.start() + entry.tail_bytes() + entry.listed() <=
+               static_cast<uint32_t>(tiles * (arx_tail_bytes(kType) + ARX_TILE_LIST));
   }
 
   char *start;
@@ -87,8 +75,8 @@ ARX_DEVICE uint32_t escapes_of(uint32_t positions) {
   return (((positions & ~kTops) + (0x80 - kEscape) * kOnes) | positions) >> 7 & kOnes;
 }
 
-// In a raw tile, each lane puts the last ten of its sixteen exponents into the list.
-ARX_DEVICE uint32_t raw_escapes(int quad) { return quad == 0 ? 0 : quad == 1 ? kOnes << 16 : kOnes; }
+// Where the exponents are whole, each lane puts the last ten of its sixteen exponents into the list.
+ARX_DEVICE uint32_t whole_escapes(int quad) { return quad == 0 ? 0 : quad == 1 ? kOnes << 16 : kOnes; }
 
 struct Exponents {
   uint32_t bytes[kQuads], escapes[kQuads];  // a lane's exponents, and a 1 for each that is in the list
@@ -112,7 +100,7 @@ struct Exponents {
 struct CoderMemory {
   // Each warp's escape list has room for a whole tile, since a damaged tile may escape every value.
   uint32_t lists[kWarps][kLanes * kQuads];
-  uint32_t listed_words[ARX_MAX_RANKS];  // the total length of the lists of each chunk being coded
+  uint32_t listed_units[ARX_MAX_RANKS];  // the length of the tails and lists of each chunk being coded
 };
 
 ARX_DEVICE CoderMemory &coder_memory() {
@@ -122,47 +110,76 @@ ARX_DEVICE CoderMemory &coder_memory() {
 
 // ---- Coding ----
 
-// Codes one tile into `chunk`, and adds the length of its list to `*listed_words`, the chunk's total so far.
-ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint32_t *listed_words) {
+// A tile, taken apart. Its entry has no place yet.
+template <arx_dtype kType>
+struct Analysis {
+  Lanes<Pack> mantissas, codes;
+  Lanes<Exponents> exponents;
+  Lanes<Tail<kType>> tails;
+  TileEntry<kType> entry;
+};
+
+template <arx_dtype kType>
+ARX_DEVICE void analyse(Lanes<Share<kType>> &values, Analysis<kType> &parts) {
+  Lanes<Heads> heads;
+  each_lane([&](int lane) { split(values[lane], heads[lane], parts.tails[lane]); });
   // Place the window by the mean of the lanes' largest exponents, which outliers and zeros hardly move.
   // The window's last exponent is that mean plus 3/4, rounded down.
-  const uint32_t tops = warp_sum([&](int lane) { return values[lane].largest_exponent(); });
+  const uint32_t tops = warp_sum([&](int lane) { return heads[lane].largest_exponent(); });
   const uint32_t lowest = ((tops + 24) / kLanes - (kEscape - 1)) & 0xff;
-  Lanes<Exponents> exponents;
-  Lanes<Pack> codes;
   each_lane([&](int lane) {
-    Pack mantissas;
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
-      const uint32_t *pair = &values[lane].packs[quad / 2].word[quad % 2 * 2];
+      const uint32_t *pair = &heads[lane].word[2 * quad];
       const uint32_t high = permute(pair[0], pair[1], 0x7531), low = permute(pair[0], pair[1], 0x6420);
       const uint32_t bytes = (high << 1 & ~kOnes) | (low >> 7 & kOnes);
       const uint32_t positions = add_bytes(bytes, (-lowest & 0xff) * kOnes);
-      mantissas.word[quad] = (high & kTops) | (low & ~kTops);
-      exponents[lane].bytes[quad] = bytes;
-      exponents[lane].escapes[quad] = escapes_of(positions);
-      codes[lane].word[quad] = (positions | escapes_of(positions) * kEscape) & kEscape * kOnes;
+      parts.mantissas[lane].word[quad] = (high & kTops) | (low & ~kTops);
+      parts.exponents[lane].bytes[quad] = bytes;
+      parts.exponents[lane].escapes[quad] = escapes_of(positions);
+      parts.codes[lane].word[quad] = (positions | escapes_of(positions) * kEscape) & kEscape * kOnes;
     }
-    store_aligned(chunk.mantissas(tile, lane), mantissas);
   });
-  const uint32_t escaped = warp_sum([&](int lane) { return exponents[lane].count(); });
-  const bool raw = escaped >= ARX_TILE_LIST;
+  const uint32_t escaped = warp_sum([&](int lane) { return parts.exponents[lane].count(); });
+  const bool has_tail = kType != ARX_BF16 && warp_sum([&](int lane) { return parts.tails[lane].any(); }) != 0;
+  parts.entry = TileEntry<kType>::of(lowest, static_cast<uint32_t>(arx_min(escaped, ARX_TILE_LIST)), has_tail);
+}
+
+// Judges by its first tile whether coding would make `chunk` smaller. All warps come to the same answer.
+template <arx_dtype kType>
+ARX_DEVICE bool would_shrink(Span chunk) {
+  Lanes<Share<kType>> values;
+  Analysis<kType> parts;
+  load_tile([&](int at) { return chunk.load(at); }, 0, values);
+  analyse(values, parts);
+  return ARX_TILE_FIXED + ARX_TILE_ENTRY + parts.entry.tail_bytes() + parts.entry.listed() <
+         arx_tile_bytes(kType) * 31 / 32;
+}
+
+// Codes one tile into `chunk`, and adds the length of its tail and list to `*listed_units`, the chunk's total.
+template <arx_dtype kType>
+ARX_DEVICE void code_tile(Lanes<Share<kType>> &values, CodedChunk<kType> chunk, int tile,
+                          uint32_t *listed_units) {
+  Analysis<kType> parts;
+  analyse(values, parts);
+  Lanes<Exponents> &exponents = parts.exponents;
+  const TileEntry<kType> entry = parts.entry.placed_at(warp_reserve(listed_units, parts.entry.units()));
   each_lane([&](int lane) {
-    const uint32_t *quads = codes[lane].word;
+    const uint32_t *quads = parts.codes[lane].word;
     // Sixteen 3-bit codes fill `word` and 16 bits of `more`. Quad 3's codes are split over the spare bits.
     const uint32_t nibbles = quads[2] | (quads[3] & 4 * kOnes) << 1;
     uint32_t word = quads[0] | quads[1] << 3 | (quads[3] & 3 * kOnes) << 6, more = nibbles | nibbles >> 12;
-    if (raw) {
+    if (entry.whole()) {
       word = exponents[lane].bytes[0], more = exponents[lane].bytes[1];
       ARX_UNROLL
-      for (int quad = 0; quad < kQuads; quad++) exponents[lane].escapes[quad] = raw_escapes(quad);
+      for (int quad = 0; quad < kQuads; quad++) exponents[lane].escapes[quad] = whole_escapes(quad);
     }
+    store_aligned(chunk.mantissas(tile, lane), parts.mantissas[lane]);
     store_small(chunk.codes(tile, lane), word);
     store_small(chunk.more_codes(tile, lane), static_cast<uint16_t>(more));
+    if (entry.tail_bytes()) parts.tails[lane].store(chunk.tail(entry), lane);
   });
 
-  const uint32_t listed = raw ? uint32_t{ARX_TILE_LIST} : escaped;
-  const TileEntry entry = TileEntry::of(lowest, listed, warp_reserve(listed_words, (listed + 3) / 4));
   const uint32_t checksum = entry.word + warp_sum([&](int lane) { return values[lane].checksum(lane); });
   uint32_t *list = coder_memory().lists[warp_index()];
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
@@ -173,39 +190,35 @@ ARX_DEVICE void code_tile(Lanes<Share> &values, CodedChunk chunk, int tile, uint
   });
   warp_barrier();
   each_lane([&](int lane) {
-    for (uint32_t i = lane; i < entry.words(); i += kLanes)
-      store_small(chunk.list(entry.start() + i), list[i]);
+    for (uint32_t i = lane; i < entry.words(); i += kLanes) store_small(chunk.list(entry, i), list[i]);
     if (lane < 2) store_small(chunk.entry(tile) + lane * 4, lane ? checksum : entry.word);
   });
   warp_barrier();
 }
 
 // Codes this warp's tiles of a chunk into `slot`. source(offset) returns the chunk's pack at that offset.
-template <typename Source>
-ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_words, Source source) {
-  const CodedChunk chunk(slot, length);
+template <arx_dtype kType, typename Source>
+ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_units, Source source) {
+  const CodedChunk<kType> chunk(slot, length);
   for (int tile = warp_index(); tile < chunk.tiles; tile += kWarps) {
-    Lanes<Share> values;
-    each_lane([&](int lane) {
-      ARX_UNROLL
-      for (int i = 0; i < 2; i++) {
-        const int at = Share::offset(tile, lane, i);
-        values[lane].packs[i] = at < length ? source(at) : Pack{};
-      }
-    });
-    code_tile(values, chunk, tile, listed_words);
+    Lanes<Share<kType>> values;
+    load_tile([&](int at) { return at < length ? source(at) : Pack{}; }, tile, values);
+    code_tile(values, chunk, tile, listed_units);
   }
 }
 
 // ---- Decoding: three steps, so that the slow reads of several tiles can be in flight together ----
 
+template <arx_dtype kType>
 struct CodedShare {
   Pack mantissas;
   uint32_t codes, more_codes, checksum, list_word;
-  TileEntry entry;  // `entry` and `checksum` are the same in every lane
+  TileEntry<kType> entry;  // `entry` and `checksum` are the same in every lane
+  Tail<kType> tail;
 };
 
-ARX_DEVICE void fetch_tile(Lanes<CodedShare> &coded, CodedChunk chunk, int tile) {
+template <arx_dtype kType>
+ARX_DEVICE void fetch_tile(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk, int tile) {
   each_lane([&](int lane) {
     coded[lane].entry = {load_slot_word(chunk.entry(tile))};
     coded[lane].checksum = load_slot_word(chunk.entry(tile) + 4);
@@ -215,33 +228,38 @@ ARX_DEVICE void fetch_tile(Lanes<CodedShare> &coded, CodedChunk chunk, int tile)
   });
 }
 
-// Fetches one word of the list for each lane, which is usually all of it. decode_tile fetches the rest.
-ARX_DEVICE void fetch_list(Lanes<CodedShare> &coded, CodedChunk chunk) {
+// Fetches the tail, and one word of the list for each lane, which is usually all. decode_tile fetches the rest.
+template <arx_dtype kType>
+ARX_DEVICE void fetch_list(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk) {
   each_lane([&](int lane) {
-    const TileEntry entry = coded[lane].entry;
+    const TileEntry<kType> entry = coded[lane].entry;
     const bool has_one = chunk.holds(entry) && static_cast<uint32_t>(lane) < entry.words();
-    coded[lane].list_word = has_one ? load_slot_word(chunk.list(entry.start() + lane)) : 0;
+    coded[lane].list_word = has_one ? load_slot_word(chunk.list(entry, lane)) : 0;
+    coded[lane].tail = {};
+    if (chunk.holds(entry) && entry.tail_bytes()) coded[lane].tail.load(chunk.tail(entry), lane);
   });
 }
 
 // Decodes a fetched tile into `values`, and returns whether it is intact. If not, `values` is garbage.
-ARX_DEVICE bool decode_tile(Lanes<CodedShare> &coded, CodedChunk chunk, Lanes<Share> &values) {
-  const TileEntry entry = coded[0].entry;
+template <arx_dtype kType>
+ARX_DEVICE bool decode_tile(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk,
+                            Lanes<Share<kType>> &values) {
+  const TileEntry<kType> entry = coded[0].entry;
   uint32_t *list = coder_memory().lists[warp_index()];
   Lanes<Exponents> exponents;
   each_lane([&](int lane) {
     list[lane] = coded[lane].list_word;
     for (uint32_t i = lane + kLanes; chunk.holds(entry) && i < entry.words(); i += kLanes)
-      list[i] = load_slot_word(chunk.list(entry.start() + i));
+      list[i] = load_slot_word(chunk.list(entry, i));
     const uint32_t word = coded[lane].codes, more = coded[lane].more_codes, nibbles = more | more << 12;
     const uint32_t quads[kQuads] = {word, word >> 3, nibbles,
                                     (word >> 6 & 3 * kOnes) | (nibbles >> 1 & 4 * kOnes)};
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
       const uint32_t positions = quads[quad] & kEscape * kOnes;
-      const uint32_t escapes = entry.raw() ? raw_escapes(quad) : escapes_of(positions);
+      const uint32_t escapes = entry.whole() ? whole_escapes(quad) : escapes_of(positions);
       const uint32_t bytes =
-          entry.raw() ? (quad ? more : word) : add_bytes(positions, entry.lowest() * kOnes);
+          entry.whole() ? (quad ? more : word) : add_bytes(positions, entry.lowest() * kOnes);
       exponents[lane].escapes[quad] = escapes;
       exponents[lane].bytes[quad] = bytes & ~(escapes * 0xff);
     }
@@ -253,15 +271,16 @@ ARX_DEVICE bool decode_tile(Lanes<CodedShare> &coded, CodedChunk chunk, Lanes<Sh
     exponents[lane].each_escape([&](uint32_t &word, int shift) {
       word |= uint32_t{reinterpret_cast<const uint8_t *>(list)[next[lane]++]} << shift;
     });
+    Heads heads;
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
       const uint32_t bytes = exponents[lane].bytes[quad], mantissas = coded[lane].mantissas.word[quad];
       const uint32_t high = (mantissas & kTops) | (bytes >> 1 & ~kTops);
       const uint32_t low = (bytes << 7 & kTops) | (mantissas & ~kTops);
-      uint32_t *pair = &values[lane].packs[quad / 2].word[quad % 2 * 2];
-      pair[0] = permute(low, high, 0x5140);
-      pair[1] = permute(low, high, 0x7362);
+      heads.word[2 * quad] = permute(low, high, 0x5140);
+      heads.word[2 * quad + 1] = permute(low, high, 0x7362);
     }
+    join(heads, coded[lane].tail, values[lane]);
   });
   warp_barrier();
   const uint32_t checksum = entry.word + warp_sum([&](int lane) { return values[lane].checksum(lane); });

@@ -2,8 +2,6 @@
 
 #include <cuda_runtime_api.h>
 
-#include "fused_kernels/schedule/coding.h"
-
 static arx_status check(cudaError_t result, const char *doing, arx_error *error) {
   if (result == cudaSuccess) return ARX_OK;
   return arx_fail(error, ARX_ERROR_CUDA, "CUDA could not %s: %s (%s)", doing, cudaGetErrorString(result),
@@ -29,11 +27,11 @@ static enum cudaStreamCaptureMode swap_capture_mode(enum cudaStreamCaptureMode m
 static cudaError_t load_kernels(arx_device *device) {
   cudaError_t result = cudaSuccess;
   for (int kernel = 0; kernel < ARX_KERNELS; kernel++) {
-    for (int variant = 0; variant < 2 * (ARX_FP32 + 1) && result == cudaSuccess; variant++) {
+    for (int variant = 0; variant < ARX_FORMS * (ARX_FP32 + 1) && result == cudaSuccess; variant++) {
       struct cudaFuncAttributes attributes = {0};
-      arx_dtype dtype = (arx_dtype)(variant / 2);
+      arx_dtype dtype = (arx_dtype)(variant / ARX_FORMS);
       /* MoE kernels ignore the type, so the types other than bf16 serve to select their FP8 variants. */
-      arx_entry entry = arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, variant % 2);
+      arx_entry entry = arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, (arx_form)(variant % ARX_FORMS));
       result = cudaFuncGetAttributes(&attributes, entry.function);
       device->overlaps = attributes.ptxVersion >= 90; /* PTX for older GPUs has no await_previous_kernel */
     }
@@ -76,7 +74,7 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error) {
   arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL,
-                                     arx_is_coded(launch->plan.signature));
+                                     launch->plan.form);
   void *arguments[] = {(void *)launch};
   /* Programmatic dependent launch is left off if there is an event: a kernel that starts early would record
    * the event before the stream's earlier work has ended. */
@@ -86,12 +84,14 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
     attribute = (cudaLaunchAttribute){.id = cudaLaunchAttributeLaunchCompletionEvent,
                                       .val.launchCompletionEvent.event = launched};
   }
-  bool is_collective = arx_uses(launch->kernel, ARX_GATHER) || arx_uses(launch->kernel, ARX_SCATTER);
+  bool awaits_previous = arx_uses(launch->kernel, ARX_GATHER) || arx_uses(launch->kernel, ARX_SCATTER) ||
+                         launch->kernel == ARX_KERNEL_NORM;
+  if (launch->plan.form == ARX_FLAGLESS) entry.threads = launch->xslice / ARX_PACK; /* XKNOB */
   cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
                                .blockDim = {entry.threads, 1, 1},
                                .stream = stream,
                                .attrs = &attribute,
-                               .numAttrs = launched || (device->overlaps && is_collective)};
+                               .numAttrs = launched || (device->overlaps && awaits_previous)};
   int before = switch_to(device->ordinal);
   cudaError_t result = cudaLaunchKernelExC(&config, entry.function, arguments);
   if (before != device->ordinal) cudaSetDevice(before);

@@ -42,8 +42,8 @@ typedef struct arx_entry {
 } arx_entry;
 
 /* Selects a kernel's instantiation, ignoring arguments that do not apply. `fp8` says that the MoE experts are
- * FP8, and `coded` that the chunks are compressed. */
-arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, bool coded);
+ * FP8. */
+arx_entry arx_kernel_entry(arx_kernel kernel, arx_dtype dtype, bool fp8, arx_form form);
 
 #ifdef __cplusplus
 }

@@ -20,6 +20,7 @@ namespace arx {
 
 constexpr unsigned kThreads = ARX_THREADS;
 constexpr unsigned kMoeThreads = 256;
+constexpr unsigned kSliceThreads = ARX_SLICE / ARX_PACK;
 
 ARX_DEVICE unsigned thread_index() { return threadIdx.x; }
 ARX_DEVICE unsigned block_index() { return blockIdx.x; }
@@ -106,6 +107,9 @@ ARX_DEVICE void pause(unsigned ns) {
   if (ns) __nanosleep(ns);
 }
 
+// How often a flagless round polls for its data before it turns to the host: about a millisecond.
+constexpr unsigned kSpins = 1024;
+
 // ---- Words shared with the CPU ----
 
 ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
@@ -137,6 +141,10 @@ ARX_DEVICE uint64_t acquire(const uint64_t *word) {
   uint64_t value;
   asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
   return value;
+}
+
+ARX_DEVICE void poke(uint64_t *word, uint64_t value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
 ARX_DEVICE void release_if_more(uint64_t *word, uint64_t value) {
@@ -174,6 +182,32 @@ ARX_DEVICE void store_aligned(char *to, Pack pack) {
   *reinterpret_cast<uint4 *>(to) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
 }
 
+// Relaxed atomic accesses to each of a pack's words, for memory that the CPU or a NIC uses meanwhile.
+ARX_DEVICE Pack load_from_host(const char *from) {
+  Pack pack;
+  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.word[0]), "=r"(pack.word[1]), "=r"(pack.word[2]), "=r"(pack.word[3])
+               : "l"(from)
+               : "memory");
+  return pack;
+}
+
+ARX_DEVICE void store_to_host(char *to, Pack pack) {
+  asm volatile("st.relaxed.sys.global.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(pack.word[0]), "r"(pack.word[1]),
+               "r"(pack.word[2]), "r"(pack.word[3]), "l"(to)
+               : "memory");
+}
+
+ARX_DEVICE void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
+  asm volatile("st.relaxed.sys.global.v2.u64 [%2], {%0, %1};" ::"l"(first), "l"(second), "l"(to) : "memory");
+}
+
+ARX_DEVICE void warm(const char *from, unsigned how) { // XKNOB
+  if (how & 4) asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
+  if (how & 8) asm volatile("{ .reg .u32 t; ld.global.ca.u32 t, [%0]; }" ::"l"(from) : "memory");
+  if (how & 16) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
+}
+
 // The load_slot functions are weak loads, and must follow an acquire of the chunk's arrival. At system scope
 // they would take twice as long over PCIe, since loads from one cache line would wait for each other.
 ARX_DEVICE Pack load_slot(const char *from) {
@@ -208,18 +242,19 @@ ARX_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
 }
 
 ARX_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
+ARX_DEVICE int lowest_bit(uint64_t word) { return __ffsll(static_cast<long long>(word)) - 1; }
 
 // Prefetches a range of whole packs into L2, without waiting. All threads of the block call this.
 ARX_DEVICE void block_prefetch(const char *start, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
   constexpr unsigned kPiece = 16 << 10;
   if (threadIdx.x % 32 != 1) return;
-  for (unsigned at = threadIdx.x / 32 * kPiece; at < bytes; at += kThreads / 32 * kPiece) {
+  for (unsigned at = threadIdx.x / 32 * kPiece; at < bytes; at += blockDim.x / 32 * kPiece) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + at),
                  "r"(min(kPiece, bytes - at)));
   }
 #else
-  for (unsigned at = threadIdx.x * 64; at < bytes; at += kThreads * 64) {
+  for (unsigned at = threadIdx.x * 64; at < bytes; at += blockDim.x * 64) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
   }
 #endif

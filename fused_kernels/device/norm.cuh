@@ -14,10 +14,10 @@ struct FirstPack {
 };
 
 // Normalises a batch: the rows that a CUDA block takes at once, one for each team of threads (block.cuh).
-// Thread m of a team has the packs m, m + team_size, ... of its row, in both passes. reduced(offset, bytes)
-// returns a pack of the all-reduce's result.
-template <arx_dtype kType, typename Reduced>
-ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool failed, Reduced reduced) {
+// Thread m of a team has the packs m, m + team_size, ... of its row, in both passes. norm.out holds the
+// all-reduce's result at first.
+template <arx_dtype kType>
+ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool failed) {
   using Values = Floats<kType>;
   const uint64_t row_bytes = norm.hidden * arx_element_bytes(kType);
   const unsigned team_size = arx_norm_team_size(row_bytes);
@@ -34,7 +34,7 @@ ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool faile
     each_pack(team, member, [&](uint64_t offset, uint64_t in_row, int bytes) {
       if (is_first(in_row)) first.weight = span(norm.weight, in_row, bytes).load(0);
       const Pack residual = span(norm.residual, offset, bytes).load(0);
-      Values sum = Values::of(reduced(offset, bytes));
+      Values sum = Values::of(span(norm.out, offset, bytes).load(0));
       sum.accumulate(residual);
       const Pack rounded = failed ? nan_pack() : sum.rounded();
       span(norm.residual_out, offset, bytes).store(0, rounded);
@@ -65,17 +65,12 @@ ARX_DEVICE void normalise_batch(const arx_norm &norm, uint64_t batch, bool faile
 }
 
 template <arx_dtype kType>
-ARX_DEVICE void normalise_out(const arx_norm &norm, uint64_t batch, bool failed) {
-  normalise_batch<kType>(norm, batch, failed,
-                         [&](uint64_t offset, int bytes) { return span(norm.out, offset, bytes).load(0); });
-}
-
-template <arx_dtype kType>
-ARX_DEVICE void normalise_alone(const arx_launch &launch) {
-  const bool failed = block_any(peek(&launch.dev_comm.counters->failed) != 0);
-  for (uint64_t batch = block_index(); batch < launch.norm_batches; batch += launch.blocks) {
-    normalise_out<kType>(launch.norm, batch, failed);
-  }
+ARX_DEVICE void normalise(const arx_launch &launch) {
+  await_previous_kernel();
+  launch_dependents();
+  const bool failed = peek(&launch.dev_comm.counters->failed) != 0;  // only earlier kernels can have set it
+  for (uint64_t batch = block_index(); batch < launch.norm_batches; batch += launch.blocks)
+    normalise_batch<kType>(launch.norm, batch, failed);
 }
 
 }  // namespace arx

@@ -11,7 +11,7 @@
 
 static atomic_uint ended_contexts;
 
-static const char *exchange_name(int64_t exchange) { return exchange == ARX_GATHER ? "gather" : "scatter"; }
+static const char *exchange_name(int64_t exchange) { return arx_is_gather((arx_exchange)exchange) ? "gather" : "scatter"; }
 
 void arx_warn_of_failure(arx_proxy *proxy) {
   if (atomic_exchange(&proxy->warned, true)) return;
@@ -54,7 +54,7 @@ void arx_proxy_fail(arx_proxy *proxy, arx_status status, const char *format, ...
 }
 
 void arx_fail_damaged(arx_proxy *proxy, int origin, uint64_t round) {
-  const arx_exchange_state *state = &proxy->exchanges[ARX_GATHER]; /* both exchanges use the same routes */
+  const arx_exchange_state *state = &proxy->exchanges[ARX_GATHER]; /* all exchanges use the same routes */
   char via[2 * ARX_BOX_BYTES] = "";
   EACH_TRANSFER(live, state) {
     const arx_transfer *transfer = &live->transfer;

@@ -41,9 +41,10 @@ static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rou
   uint64_t first = proxy->exchanges[exchange].rung;
   for (uint64_t round = first; round < first + rounds; round++) {
     arx_doorbell *doorbell = &proxy->dev_comm.signals->doorbells[exchange][round % ARX_SLOTS];
-    doorbell->tag = (arx_call_tag){first, ARX_CREATION_SIGNATURE};
-    doorbell->first = first;
+    doorbell->tag = (arx_call_tag){first + 1, ARX_CREATION_SIGNATURE};
+    doorbell->first = first + 1;
     doorbell->length = length;
+    doorbell->fenced[0] = round + 1; /* a flagless round has one slice here */
     __atomic_store_n(&doorbell->ready, round + 1, __ATOMIC_RELEASE);
   }
   arx_proxy_poll(proxy, arx_now());
@@ -85,15 +86,13 @@ static bool poll_probe(arx_poller *poller, uint64_t now) {
   arx_proxy *proxy = self->proxy;
   if (atomic_load(&self->done) || proxy->closed) return false;
   if (!self->started) {
-    ring_doorbells(proxy, ARX_SCATTER, 1, SMALL_CHUNK);
-    ring_doorbells(proxy, ARX_GATHER, 1, SMALL_CHUNK);
+    EACH_EXCHANGE(state, proxy) {
+      if (state->transfer_count) ring_doorbells(proxy, state->exchange, 1, SMALL_CHUNK);
+    }
     self->started = true;
   }
   if (self->burst_began_at) spin_on_sends(self);
-  for (const arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES;
-       state++) {
-    if (proxy->closed || state->arrived < state->rung) return true;
-  }
+  if (proxy->closed || arx_oldest_wait(proxy)) return true;
   now = arx_now();
   if (self->burst_began_at) self->best_burst_ns = arx_min(self->best_burst_ns, now - self->burst_began_at);
   if (self->bursts_left-- == 0) {
@@ -113,7 +112,7 @@ arx_status arx_probe_links(arx_proxy *proxy, arx_sample *sample) {
   probe self = {.poller.poll = poll_probe,
                 .proxy = proxy,
                 .bursts_left = sample ? BURSTS : 0,
-                .chunk = arx_min(BURST_CHUNK, proxy->dev_comm.stride - ARX_LINE),
+                .chunk = arx_min(BURST_CHUNK, proxy->dev_comm.strides[ARX_GATHER] - ARX_LINE),
                 .best_burst_ns = UINT64_MAX >> 20};
   arx_poller_add(&self.poller);
   arx_fabric_wake();

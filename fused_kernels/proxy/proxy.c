@@ -4,6 +4,7 @@
 
 #include "base/clock.h"
 #include "fused_kernels/proxy/failure.h"
+#include "fused_kernels/proxy/slots.h"
 
 /* A proxy that has been idle for QUIET_AFTER still reads its doorbells on every poll, but tests its flows
  * only every QUIET_PERIOD, so that idle communicators do not slow the busy one. */
@@ -11,49 +12,6 @@
 #define QUIET_PERIOD (50 * ARX_US)
 #define STOPPED_AFTER (5 * ARX_SECOND) /* a longer gap between checks means that this process was stopped */
 #define CHECK_PERIOD ARX_MS
-
-static char *slot_of(const arx_proxy *proxy, const arx_exchange_state *state, const arx_live_transfer *live,
-                     uint64_t round) {
-  return arx_slot(&proxy->dev_comm, state->exchange, live->transfer.fifo, round);
-}
-
-static const arx_doorbell *doorbell_of(const arx_proxy *proxy, const arx_exchange_state *state,
-                                       uint64_t round) {
-  return &proxy->dev_comm.signals->doorbells[state->exchange][round % ARX_SLOTS];
-}
-
-/* ---- From the kernel ---- */
-
-/* Reads the new doorbells, and returns whether there were any. Every round has its own doorbell, so none is
- * lost while this thread is descheduled. */
-static bool read_doorbells(arx_proxy *proxy, arx_exchange_state *state) {
-  uint64_t before = state->rung;
-  for (;; state->rung++) {
-    const arx_doorbell *doorbell = doorbell_of(proxy, state, state->rung);
-    /* Pairs with the release in the kernel's ring(). */
-    if (__atomic_load_n(&doorbell->ready, __ATOMIC_ACQUIRE) != state->rung + 1) return state->rung != before;
-    size_t slot = state->rung % ARX_SLOTS;
-    state->rounds[slot].tag = doorbell->tag;
-    state->rounds[slot].length = doorbell->length & ~ARX_UNEVEN;
-    state->rounds[slot].uneven = doorbell->length & ARX_UNEVEN;
-    if (state->rounds[slot].uneven)
-      memcpy(state->rounds[slot].packs, doorbell->packs, sizeof doorbell->packs);
-    /* `first` is the first round of the kernel's launch. All rounds before it have been consumed. */
-    state->consumed = arx_max(state->consumed, doorbell->first);
-    state->launches[arx_signature_kernel(doorbell->tag.signature)] += doorbell->first == state->rung;
-  }
-}
-
-static bool read_consumed(const arx_proxy *proxy, arx_exchange_state *state) {
-  uint64_t before = state->consumed;
-  /* Pairs with the release in the kernel's release_slot(). */
-  while (state->consumed < state->arrived &&
-         __atomic_load_n(&doorbell_of(proxy, state, state->consumed)->consumed, __ATOMIC_ACQUIRE) >
-             state->consumed) {
-    state->consumed++;
-  }
-  return state->consumed != before;
-}
 
 /* ---- The flows ---- */
 
@@ -75,30 +33,28 @@ static bool poll_completions(arx_proxy *proxy, arx_live_transfer *live) {
   return live->done != before;
 }
 
+/* Sends this rank's own chunk, or a message as it came: one that it forwards, or a chained broadcast's. */
 static arx_status send_next(const arx_proxy *proxy, const arx_exchange_state *state,
                             arx_live_transfer *live) {
   size_t slot = live->posted % ARX_SLOTS;
-  char *chunk = slot_of(proxy, state, live, live->posted);
-  size_t bytes = 0;
-  if (live->transfer.after != ARX_DOORBELL) {
-    bytes = state->transfers[live->transfer.after].received[slot];
-  } else {
-    size_t length = state->rounds[slot].length;
-    int destination = live->transfer.destination == ARX_EVERYONE ? 0 : live->transfer.destination;
-    if (state->rounds[slot].uneven) length = (size_t)state->rounds[slot].packs[destination] * ARX_PACK;
-    const arx_call_tag own = state->rounds[slot].tag;
-    char *tag = chunk + length;
-    bytes = length + sizeof(arx_call_tag);
-    /* In a gather, several sends share the slot. The first send writes the tag. The others find it in place
-     * and skip the write, since a NIC may be reading the slot by then. */
-    if (state->exchange == ARX_SCATTER || memcmp(tag, &own, sizeof own) != 0) memcpy(tag, &own, sizeof own);
+  const arx_live_transfer *source = arx_is_own_send(live) ? NULL : &state->transfers[live->transfer.after];
+  const arx_round *round = &state->rounds[slot];
+  if (live == state->to_next && arx_signature_kernel(round->tag.signature) == ARX_KERNEL_CHAINED_BROADCAST &&
+      arx_carries_chunk(proxy, round, &live->transfer) &&
+      arx_carries_chunk(proxy, round, &state->from_previous->transfer))
+    source = state->from_previous;
+  if (source && source->done <= live->posted) return ARX_AGAIN;
+  char *message = arx_slot_of(proxy, state, source ? source : live, live->posted);
+  size_t bytes = source ? source->received[slot] : arx_outgoing_length(proxy, round, &live->transfer);
+  if (!source) {
+    arx_write_trailer(proxy, state, round, message + bytes);
+    bytes += arx_trailer_bytes(proxy, state, round);
   }
-  return arx_send(live->flow, chunk, bytes, live->region, &live->requests[slot]);
+  return arx_send(live->flow, message, bytes, live->region, &live->requests[slot]);
 }
 
 static bool progress_send(arx_proxy *proxy, const arx_exchange_state *state, arx_live_transfer *live) {
-  uint64_t due =
-      live->transfer.after == ARX_DOORBELL ? state->rung : state->transfers[live->transfer.after].done;
+  uint64_t due = arx_is_own_send(live) ? state->rung : state->transfers[live->transfer.after].done;
   if (live->done == due) return false;
   uint64_t before = live->posted;
   while (live->posted < due && !live->gone) {
@@ -118,7 +74,9 @@ static bool progress_send(arx_proxy *proxy, const arx_exchange_state *state, arx
 /* Returns the first round whose slot is still in use. A slot is free once every send that forwards its chunk
  * has completed, and the kernel has read the chunk if it is for this rank. */
 static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_transfer *receive) {
+  if (arx_is_flagless(state->exchange)) return state->cleared;
   uint64_t round = receive->transfer.delivers ? arx_min(state->arrived, state->consumed) : receive->done;
+  if (receive == state->from_previous) round = arx_min(round, state->to_next->done);
   const arx_live_transfer *end = state->transfers + state->transfer_count;
   for (const arx_live_transfer *send = receive + 1; send < end && send->transfer.sends; send++) {
     round = arx_min(round, send->done);
@@ -137,8 +95,8 @@ static void post_receives(arx_proxy *proxy, arx_exchange_state *state) {
     uint64_t due = first_occupied(state, live) + ARX_SLOTS;
     if (call_is_waiting && live->posted - live->done > ARX_SLOTS / 2) due = live->posted;
     for (; live->posted < due && !live->gone; live->posted++) {
-      char *slot = slot_of(proxy, state, live, live->posted);
-      arx_status status = arx_recv(live->flow, slot, proxy->dev_comm.stride, live->region,
+      char *slot = arx_slot_of(proxy, state, live, live->posted);
+      arx_status status = arx_recv(live->flow, slot, proxy->dev_comm.strides[state->exchange], live->region,
                                    &live->requests[live->posted % ARX_SLOTS]);
       if (status == ARX_OK) continue;
       /* Chunks that arrived before the flow ended are valid, so mark it gone only once they are polled. */
@@ -157,33 +115,47 @@ static arx_call_tag received_tag(const arx_proxy *proxy, const arx_exchange_stat
   arx_call_tag tag = {0};
   size_t bytes = live->received[round % ARX_SLOTS];
   if (bytes >= sizeof tag) {
-    memcpy(&tag, slot_of(proxy, state, live, round) + bytes - sizeof tag, sizeof tag);
+    memcpy(&tag, arx_slot_of(proxy, state, live, round) + bytes - sizeof tag, sizeof tag);
   }
   return tag;
 }
 
-/* Checks the tag and size of each peer's chunk of `round`. Fails the proxy if one is wrong. */
-static bool chunks_match(arx_proxy *proxy, const arx_exchange_state *state, uint64_t round) {
-  arx_call_tag mine = state->rounds[round % ARX_SLOTS].tag;
-  uint64_t length = state->rounds[round % ARX_SLOTS].length;
-  bool coded = arx_is_coded(mine.signature);
+/* Checks the tag and size of each peer's chunk of round `state->arrived`. Fails the proxy if one is wrong. */
+static bool chunks_match(arx_proxy *proxy, arx_exchange_state *state) {
+  const uint64_t number = state->arrived;
+  const arx_round *round = &state->rounds[number % ARX_SLOTS];
+  const arx_call_tag mine = round->tag;
+  const bool coded = arx_is_coded(mine.signature);
+  uint64_t raw_peers = 0;
   EACH_TRANSFER(live, state) {
     if (!live->transfer.delivers) continue;
-    arx_call_tag theirs = received_tag(proxy, state, live, round);
-    uint64_t bytes = live->received[round % ARX_SLOTS] - sizeof mine;
-    if ((!coded && bytes != length) || memcmp(&mine, &theirs, sizeof mine) != 0) {
+    arx_call_tag theirs = received_tag(proxy, state, live, number);
+    bool raw = !coded || theirs.call & ARX_RAW;
+    theirs.call &= ~ARX_RAW;
+    uint64_t length = arx_carries_chunk(proxy, round, &live->transfer) ? round->length : 0;
+    uint64_t bytes = live->received[number % ARX_SLOTS] - arx_trailer_bytes(proxy, state, round);
+    if ((raw && bytes != length) || memcmp(&mine, &theirs, sizeof mine) != 0) {
       arx_fail_mismatched(proxy, live->transfer.origin, mine, theirs);
       return false;
     }
     if (!coded) continue;
-    if (bytes < arx_coded_bytes(length, 0) || bytes > arx_max_coded_bytes(length)) {
-      arx_fail_damaged(proxy, live->transfer.origin, round);
+    arx_dtype dtype = arx_signature_dtype(mine.signature);
+    if (!raw && (bytes < arx_coded_bytes(dtype, length, 0) || bytes > arx_max_coded_bytes(dtype, length))) {
+      arx_fail_damaged(proxy, live->transfer.origin, number);
       return false;
     }
+    raw_peers |= (uint64_t)raw << live->transfer.origin;
     proxy->decoded_bytes += length;
     proxy->coded_bytes += bytes;
   }
+  /* The kernel reads no round that is ARX_SLOTS behind `arrived`, since that round's slot is not free. */
+  if (raw_peers) state->raw_until = number + ARX_SLOTS + 1;
+  if (coded) arx_doorbell_of(proxy, state, number)->raw_peers = raw_peers;
   return true;
+}
+
+static uint64_t arrived_word(const arx_exchange_state *state) {
+  return state->arrived | (state->arrived < state->raw_until ? ARX_SOME_RAW : 0);
 }
 
 /* Tells the kernel which rounds have arrived. A round has arrived once the peers' chunks have landed, and
@@ -192,72 +164,91 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
   uint64_t allowed = state->rung, landed = state->rung;
   EACH_TRANSFER(live, state) {
     if (live->transfer.delivers) landed = arx_min(landed, live->done);
-    if (live->transfer.sends && live->transfer.after == ARX_DOORBELL) {
-      allowed = arx_min(allowed, live->done + ARX_SEND_LAG);
-    }
+    if (arx_is_own_send(live)) allowed = arx_min(allowed, live->done + ARX_SEND_LAG);
   }
   uint64_t before = state->arrived;
-  while (state->arrived < arx_min(allowed, landed) && chunks_match(proxy, state, state->arrived))
+  while (state->arrived < arx_min(allowed, landed) && chunks_match(proxy, state))
     state->arrived++;
   if (state->arrived == before) return;
   state->waiting_since = 0;
-  /* Pairs with the kernel's poll_host(). Only a completion, which arx_test has seen, shows that a chunk has
-   * landed: nothing here relies on the order in which the NIC's writes reach memory. */
-  __atomic_store_n(&proxy->dev_comm.signals->arrived[state->exchange].word, state->arrived, __ATOMIC_RELEASE);
-  if (proxy->stages && state->exchange == ARX_GATHER) arx_stages_arrived(proxy->stages, state->arrived);
+  /* Only a completion, which arx_test has seen, shows that a chunk has landed: nothing here relies on the
+   * order in which the NIC's writes reach memory. */
+  arx_tell_kernel(&proxy->dev_comm.signals->arrived[state->exchange], arrived_word(state));
 }
 
 /* ---- What the progress thread calls ---- */
 
-static bool serve(arx_proxy *proxy, arx_exchange_state *state, bool rang, uint64_t now) {
-  bool moved = rang;
-  EACH_TRANSFER(live, state) {
-    moved |= live->transfer.sends ? progress_send(proxy, state, live) : poll_completions(proxy, live);
-  }
-  if (rang && proxy->stages && state->exchange == ARX_GATHER) {
-    arx_stages_posted(proxy->stages, &proxy->dev_comm, state->rung - 1, now);
+/* Returns whether anything moved. Each doorbell's chunks leave before the next is read. */
+static bool serve(arx_proxy *proxy, arx_exchange_state *state, uint64_t now) {
+  bool moved = false;
+  for (bool rang = true; rang;) {
+    rang = arx_read_doorbell(proxy, state);
+    if (!rang && moved) break;
+    moved = rang;
+    EACH_TRANSFER(live, state) {
+      moved |= live->transfer.sends ? progress_send(proxy, state, live) : poll_completions(proxy, live);
+    }
+    if (rang && proxy->stages) arx_stages_posted(proxy->stages, &proxy->dev_comm, state->exchange, state->rung - 1, now);
   }
   if (moved) publish(proxy, state);
-  moved |= read_consumed(proxy, state);
-  if (moved || state->has_receives_to_post) post_receives(proxy, state);
   return moved;
 }
 
-/* Ranks that made different calls may be waiting in different exchanges, where chunks_match would never
- * compare their tags. So compare this rank's tag with those that have arrived in the other exchange. */
-static void compare_across(arx_proxy *proxy, const arx_exchange_state *waiting,
-                           const arx_exchange_state *other) {
+/* Takes back the slots that the kernel has read, and returns whether there were any. */
+static bool recycle(arx_proxy *proxy, arx_exchange_state *state, bool moved, bool has_time) {
+  bool freed = arx_is_flagless(state->exchange) ? has_time && arx_clear_next(proxy, state)
+                                                : arx_read_consumed(proxy, state);
+  if (moved || freed || state->has_receives_to_post) post_receives(proxy, state);
+  return freed;
+}
+
+const arx_exchange_state *arx_oldest_wait(const arx_proxy *proxy) {
+  const arx_exchange_state *oldest = NULL;
+  /* Within a call a SCATTER comes first, because a rank that is late there also delays every rank's GATHER. */
+  for (int exchange = ARX_EXCHANGES - 1; exchange >= 0; exchange--) {
+    const arx_exchange_state *state = &proxy->exchanges[exchange];
+    if (state->arrived == state->rung) continue;
+    if (!oldest || state->rounds[state->arrived % ARX_SLOTS].tag.call <
+                       oldest->rounds[oldest->arrived % ARX_SLOTS].tag.call)
+      oldest = state;
+  }
+  return oldest;
+}
+
+/* Ranks that made different calls may be waiting in different exchanges, or for each other along a chain, where
+ * chunks_match would never compare their tags. So compare this rank's tag with all that have come so far. */
+static void compare_early(arx_proxy *proxy, const arx_exchange_state *waiting) {
   arx_call_tag mine = waiting->rounds[waiting->arrived % ARX_SLOTS].tag;
-  EACH_TRANSFER(live, other) {
-    if (!live->transfer.delivers || live->done <= other->arrived) continue;
-    arx_call_tag theirs = received_tag(proxy, other, live, other->arrived);
-    if (theirs.call == mine.call && theirs.signature != mine.signature) {
-      arx_fail_mismatched(proxy, live->transfer.origin, mine, theirs);
+  EACH_EXCHANGE(state, proxy) {
+    EACH_TRANSFER(live, state) {
+      if (!live->transfer.delivers || live->done <= state->arrived) continue;
+      arx_call_tag theirs = received_tag(proxy, state, live, state->arrived);
+      theirs.call &= ~ARX_RAW;
+      if (theirs.call == mine.call && theirs.signature != mine.signature)
+        arx_fail_mismatched(proxy, live->transfer.origin, mine, theirs);
     }
   }
 }
 
-/* Runs the timeouts and other checks that are off the fast path. SCATTER is checked first, because a rank
- * that is late there also delays every rank's GATHER. */
+/* Runs the timeouts and other checks that are off the fast path. */
 static void periodic_checks(arx_proxy *proxy, uint64_t now) {
   uint64_t limit = atomic_load_explicit(&proxy->timeout_ns, memory_order_relaxed);
   /* Pairs with the store in drain(). Once `leaving` is set, no doorbell rings after those read below. */
   bool drained = atomic_load_explicit(&proxy->leaving, memory_order_acquire);
-  for (int exchange = ARX_SCATTER; exchange >= ARX_GATHER; exchange--) {
-    arx_exchange_state *state = &proxy->exchanges[exchange];
-    drained &=
-        __atomic_load_n(&doorbell_of(proxy, state, state->rung)->ready, __ATOMIC_RELAXED) <= state->rung;
+  EACH_EXCHANGE(state, proxy) {
+    drained &= !arx_has_begun(proxy, state);
     EACH_TRANSFER(live, state) {
       drained &= live->done >= state->rung;
       if (!live->transfer.sends && !live->gone && live->done < arx_min(state->rung, live->posted))
         arx_await(live->requests[live->done % ARX_SLOTS]); /* does not block: starts the time limit */
     }
     if (state->arrived == state->rung) continue;
-    compare_across(proxy, state, &proxy->exchanges[ARX_SCATTER - exchange]); /* the other exchange */
+    compare_early(proxy, state);
     /* If this process was itself stopped for a while, restart the wait instead of blaming the peers. */
     if (!state->waiting_since || now > proxy->checked_at + STOPPED_AFTER) state->waiting_since = now;
-    if (limit && now > state->waiting_since + limit) arx_fail_timed_out(proxy, state);
   }
+  const arx_exchange_state *oldest = arx_oldest_wait(proxy);
+  if (oldest && limit && now > oldest->waiting_since + limit) arx_fail_timed_out(proxy, oldest);
   if (drained) atomic_store(&proxy->drained, true);
   if (arx_ended_contexts() != proxy->ended_contexts) {
     arx_proxy_fail(proxy, ARX_ERROR_CUDA, "a failed call on another communicator ended the CUDA context");
@@ -272,16 +263,17 @@ static void shut_down(arx_proxy *proxy) {
   arx_error reason;
   bool has_reason = arx_close_reason(proxy, &reason);
   for (int sends = 1; sends >= 0; sends--) { /* the sends first, then the receives */
-    for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
+    EACH_EXCHANGE(state, proxy) {
       EACH_TRANSFER(live, state) {
         if (!live->flow || live->transfer.sends != sends) continue;
         arx_flow_close(live->flow, has_reason ? &reason : NULL);
       }
     }
   }
-  for (int exchange = 0; exchange < ARX_EXCHANGES && proxy->dev_comm.signals; exchange++) {
-    __atomic_store_n(&proxy->dev_comm.signals->arrived[exchange].word,
-                     proxy->exchanges[exchange].arrived | ARX_FAILED, __ATOMIC_RELEASE);
+  arx_signals *signals = proxy->dev_comm.signals;
+  for (int i = 0; i < ARX_EXCHANGES && signals; i++) {
+    arx_tell_kernel(&signals->arrived[i], arrived_word(&proxy->exchanges[i]) | ARX_FAILED);
+    arx_tell_kernel(&signals->cleared[i], signals->cleared[i].word | ARX_FAILED);
   }
   proxy->closed = true;
 }
@@ -291,24 +283,31 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
     arx_log_failed_kernels(proxy);
     return false;
   }
-  arx_exchange_state *gather = &proxy->exchanges[ARX_GATHER];
-  arx_exchange_state *scatter = &proxy->exchanges[ARX_SCATTER];
-  bool gathers = read_doorbells(proxy, gather);
-  bool scatters = read_doorbells(proxy, scatter);
-  if (!gathers && !scatters && now > proxy->active_at + QUIET_AFTER &&
-      now < proxy->polled_at + QUIET_PERIOD) {
-    return false;
+  if (now > proxy->active_at + QUIET_AFTER && now < proxy->polled_at + QUIET_PERIOD) {
+    bool begun = false;
+    EACH_EXCHANGE(state, proxy) begun |= arx_has_begun(proxy, state);
+    if (!begun) return false;
   }
   proxy->polled_at = now;
 
   if (atomic_load_explicit(&proxy->failed, memory_order_acquire)) {
+    /* A flagless kernel can end before its chunks have left, and a program may abort right after it. */
+    EACH_EXCHANGE(state, proxy) {
+      if (proxy->aborted && arx_is_flagless(state->exchange)) serve(proxy, state, now);
+    }
     shut_down(proxy);
     return true;
   }
 
-  bool active = serve(proxy, gather, gathers, now);
-  active |= serve(proxy, scatter, scatters, now);
-  active |= gather->arrived < gather->rung || scatter->arrived < scatter->rung;
+  bool moved[ARX_EXCHANGES], active = false, has_time = true;
+  for (int i = 0; i < ARX_EXCHANGES; i++) {
+    moved[i] = serve(proxy, &proxy->exchanges[i], now);
+    has_time &= !moved[i] && !arx_has_begun(proxy, &proxy->exchanges[i]);
+  }
+  for (int i = 0; i < ARX_EXCHANGES; i++) {
+    arx_exchange_state *state = &proxy->exchanges[i];
+    active |= recycle(proxy, state, moved[i], has_time) || !has_time || state->arrived < state->rung;
+  }
   if (active) proxy->active_at = now;
   if (now > proxy->checked_at + CHECK_PERIOD) periodic_checks(proxy, now);
   return active;
@@ -318,7 +317,11 @@ static bool poll_proxy(arx_poller *poller, uint64_t now) { return arx_proxy_poll
 
 void arx_proxy_start(arx_proxy *proxy) {
   proxy->ended_contexts = arx_ended_contexts();
-  for (arx_exchange_state *state = proxy->exchanges; state < proxy->exchanges + ARX_EXCHANGES; state++) {
+  EACH_EXCHANGE(state, proxy) {
+    if (arx_is_flagless(state->exchange)) {
+      arx_clear_all(proxy, state);
+      arx_tell_kernel(&proxy->dev_comm.signals->cleared[state->exchange], state->cleared + ARX_SLOTS);
+    }
     post_receives(proxy, state);
   }
   proxy->poller.poll = poll_proxy;

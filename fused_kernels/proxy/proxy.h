@@ -24,6 +24,14 @@ typedef struct arx_live_transfer {
   size_t received[ARX_SLOTS]; /* bytes received in each slot, arx_call_tag included */
 } arx_live_transfer;
 
+/* What the kernel's doorbell has said of a round. */
+typedef struct arx_round {
+  arx_call_tag tag;              /* without ARX_RAW */
+  uint64_t length;               /* bytes in each incoming chunk */
+  bool raw, uneven, all_fenced;  /* see ARX_RAW, ARX_UNEVEN and ARX_ALL_FENCED */
+  uint16_t packs[ARX_MAX_RANKS]; /* if `uneven`, the outgoing chunks' lengths */
+} arx_round;
+
 /* The state of one exchange. `rung` is the first round whose doorbell the kernel has not rung, `arrived` the
  * first that has not arrived, and `consumed` the first that the kernel has not read. */
 typedef struct arx_exchange_state {
@@ -32,13 +40,16 @@ typedef struct arx_exchange_state {
   arx_live_transfer *transfers;
   uint64_t rung, arrived, consumed;
   uint64_t waiting_since; /* when the wait for round `arrived` began; 0 if no kernel waits */
+  uint64_t raw_until;     /* ARX_SOME_RAW is set while `arrived` is below this */
   bool has_receives_to_post;
-  struct {
-    arx_call_tag tag;
-    uint64_t length; /* bytes in each incoming chunk */
-    bool uneven;
-    uint16_t packs[ARX_MAX_RANKS]; /* if `uneven`, the outgoing chunks' lengths: see ARX_UNEVEN */
-  } rounds[ARX_SLOTS];
+  arx_round rounds[ARX_SLOTS];
+  /* SCATTER only: the receive from the rank before this one on the chain, and the send to the next. */
+  const arx_live_transfer *from_previous, *to_next;
+  /* Flagless only. Round `rung` is staged up to byte `scanned` of all its outgoing slices. The slots of the
+   * rounds below `cleared` are empty again, and so are those of round `cleared` in the first `clearing`
+   * transfers. */
+  uint64_t scanned, cleared;
+  int clearing;
   uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays count too */
 } arx_exchange_state;
 
@@ -48,10 +59,19 @@ typedef struct arx_exchange_state {
        live++)
 /* NOLINTEND(bugprone-macro-parentheses) */
 
+/* NOLINTBEGIN(bugprone-macro-parentheses): `state` is a name that it declares */
+#define EACH_EXCHANGE(state, proxy) \
+  for (arx_exchange_state *state = (proxy)->exchanges; state < (proxy)->exchanges + ARX_EXCHANGES; state++)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+static inline bool arx_is_own_send(const arx_live_transfer *live) {
+  return live->transfer.sends && live->transfer.after == ARX_DOORBELL;
+}
+
 /* Returns the rank that keeps round `state->arrived` waiting on this transfer, or -1 if there is none. */
 static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live_transfer *live) {
   const arx_transfer *transfer = &live->transfer;
-  if (transfer->sends && transfer->after == ARX_DOORBELL && live->done + ARX_SEND_LAG <= state->arrived)
+  if (arx_is_own_send(live) && live->done + ARX_SEND_LAG <= state->arrived)
     return transfer->peer;
   return transfer->delivers && live->done <= state->arrived ? transfer->origin : -1;
 }
@@ -59,7 +79,9 @@ static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live
 typedef struct arx_proxy {
   arx_poller poller; /* the progress thread's callback; first, so that it can be cast to the proxy */
   arx_device_comm dev_comm;
-  arx_exchange_state exchanges[ARX_EXCHANGES];
+  arx_exchange_state exchanges[ARX_EXCHANGES]; /* the flagless ones may have no transfers */
+  arx_chain chain;
+  uint64_t xscan; /* XKNOB */
   uint64_t active_at, polled_at, checked_at; /* when it was last busy, polled, and in periodic_checks */
   uint64_t coded_bytes, decoded_bytes; /* compressed chunks received: their size on the wire, and decoded */
   bool polling, closed;                /* the progress thread polls it; its flows have been closed */
@@ -86,6 +108,9 @@ arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns);
 
 /* Polls the proxy once, and returns whether it is busy. probe.c calls this between the regular polls. */
 bool arx_proxy_poll(arx_proxy *proxy, uint64_t now);
+
+/* Returns the exchange in which the oldest call waits, or NULL if none does. */
+const arx_exchange_state *arx_oldest_wait(const arx_proxy *proxy);
 
 /* ---- probe.c: exercises a new communicator's flows, and measures their bandwidth ---- */
 

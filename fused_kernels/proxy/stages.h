@@ -1,5 +1,5 @@
-/* With the setting ARX_STAGES, measures where the time of a small all-reduce goes. Only all-reduces of a
- * single round are timed.
+/* With the setting ARX_STAGES, measures where the time of a flagless all-reduce goes. It follows the launch's
+ * first slice. The stages of a two-shot all-reduce are the sums over its two exchanges.
  *
  * The kernel and the CPU each read their own clock, and only differences on one clock are used. */
 #ifndef ARX_FUSED_KERNELS_PROXY_STAGES_H
@@ -12,11 +12,9 @@ typedef struct arx_stages arx_stages;
 /* Returns NULL when out of memory. Release the result with free(). */
 arx_stages *arx_stages_new(void);
 
-/* Records that the proxy saw the doorbell of GATHER's `round` at `now`, and has just posted the sends. */
-void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, uint64_t round, uint64_t now);
-
-/* Records that the proxy has just told the kernel that the rounds below `arrived` have arrived. */
-void arx_stages_arrived(arx_stages *stages, uint64_t arrived);
+/* Records that the proxy saw the doorbell of `round` at `now`, and has just posted the sends. */
+void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, arx_exchange exchange,
+                       uint64_t round, uint64_t now);
 
 /* Logs the medians of the latest calls. */
 void arx_stages_report(arx_stages *stages, int rank);

@@ -3,6 +3,8 @@
 #include <inttypes.h>
 #include <stdio.h>
 
+#include "base/error.h"
+
 enum {
   SMALLEST_CHUNK = 16 << 10, /* what a CUDA block reads from its peers with one set of loads */
   MESSAGE_COST = 2 << 10,    /* a message's overhead, as the bytes that could be staged in the same time */
@@ -12,18 +14,24 @@ static const struct {
   const char *name;
   arx_cut cut;
   arx_variants variants;
+  bool flagless;
 } kernels[] = {
-#define KERNEL(id, name, exchanges, cut, variants, path) {name, cut, variants},
+#define KERNEL(id, name, exchanges, cut, variants, flagless, path) {name, cut, variants, flagless},
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
 };
 
-enum { TYPE_AT = 1, SIZE_AT = 8, DIGEST_AT = 48 }; /* the bit at which each field of a signature starts */
+enum { SIZE_AT = 8 }; /* the bit at which a signature's size starts */
+unsigned arx_xslice = ARX_SLICE; /* XKNOB */
 
 static_assert(ARX_KERNELS < ARX_KERNEL_CODES - 1, "ARX_CREATION_SIGNATURE has the last code");
 
 static uint64_t signature_of(arx_kernel kernel, arx_dtype dtype, arx_op op, uint64_t total) {
-  return total << SIZE_AT | (uint64_t)kernel << ARX_KERNEL_AT | (uint64_t)dtype << TYPE_AT | (uint64_t)op;
+  return total << SIZE_AT | (uint64_t)kernel << ARX_KERNEL_AT | (uint64_t)dtype << ARX_TYPE_AT | (uint64_t)op;
+}
+
+static uint64_t with_roots(uint64_t signature, uint64_t roots) {
+  return signature % (UINT64_C(1) << ARX_ROOTS_AT) | roots << ARX_ROOTS_AT;
 }
 
 void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
@@ -34,14 +42,16 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
              signature == ARX_CREATION_SIGNATURE ? "arx_comm_create" : "an unknown call");
     return;
   }
-  char arithmetic[16] = "";
-  if (kernels[kernel].variants == ARX_BY_TYPE) {
-    snprintf(arithmetic, sizeof arithmetic, " (%s %s)", dtypes[signature >> TYPE_AT & 3],
-             signature & 1 ? "avg" : "sum");
-  }
-  if (kernel == ARX_KERNEL_REDUCE) signature %= UINT64_C(1) << DIGEST_AT;
-  snprintf(text, capacity, "%s%s of %" PRIu64 " bytes", kernels[kernel].name, arithmetic,
-           signature >> SIZE_AT);
+  char detail[32] = "";
+  const char *dtype = dtypes[arx_signature_dtype(signature)];
+  if (kernels[kernel].variants == ARX_BY_TYPE)
+    snprintf(detail, sizeof detail, " (%s %s)", dtype, signature & 1 ? "avg" : "sum");
+  if (kernels[kernel].variants == ARX_BY_CONTENT && arx_is_coded(signature))
+    snprintf(detail, sizeof detail, " (%s)", dtype);
+  bool is_broadcast = arx_is_broadcast((arx_kernel)kernel);
+  if (is_broadcast) arx_append(detail, sizeof detail, " from rank %d", (int)(signature >> ARX_ROOTS_AT));
+  if (is_broadcast || kernel == ARX_KERNEL_REDUCE) signature = with_roots(signature, 0);
+  snprintf(text, capacity, "%s%s of %" PRIu64 " bytes", kernels[kernel].name, detail, signature >> SIZE_AT);
 }
 
 /* Chooses the largest chunk size for a shard. Filling and draining the pipeline costs one chunk's time, and
@@ -53,25 +63,69 @@ static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
   return tuning->chunk ? limit : arx_min(chunk, limit);
 }
 
+/* fp32 and fp16 shrink by a half and a third as much as bf16, so their shards must be that much larger. */
+static bool is_worth_coding(const arx_tuning *tuning, arx_dtype dtype, uint64_t shard) {
+  static const uint64_t factors[] = {[ARX_BF16] = 1, [ARX_FP16] = 3, [ARX_FP32] = 2};
+  uint64_t least = tuning->min_coded_shard;
+  return least == ARX_CODE_ALL || (least && shard >= least * factors[dtype]);
+}
+
+/* The largest chunk for a shard in the flagless exchanges, or 0 if the shard does not fit them. The shard is
+ * cut as finely as is worth a message, so that the copies, the wire and the reads overlap. */
+static uint64_t largest_flagless_chunk(const arx_tuning *tuning, uint64_t shard) {
+  uint64_t limit = arx_min(tuning->flagless_capacity, tuning->chunk ? tuning->chunk : UINT64_MAX);
+  uint64_t finest = arx_round_up(arx_divide_up(shard, ARX_FLAGLESS_ROUNDS), ARX_LINE);
+  return finest > limit ? 0 : arx_min(arx_max(finest, tuning->xchunk), limit);
+}
+
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total) {
-  arx_plan plan = {.total = total, .shard = total, .signature = signature_of(kernel, dtype, op, total)};
+  arx_plan plan = {.total = total, .shard = total};
   if (kernels[kernel].cut != ARX_WHOLE) plan.shard = arx_divide_up(total, (uint64_t)world);
   if (kernels[kernel].cut == ARX_PADDED_SHARDS) plan.shard = arx_round_up(plan.shard, ARX_PACK);
   uint64_t largest = largest_chunk(tuning, plan.shard), unit = ARX_LINE;
-  if (dtype == ARX_BF16 && tuning->min_coded_shard && plan.shard >= tuning->min_coded_shard) {
-    plan.signature |= ARX_CODED;
-    largest = arx_min(largest, arx_coded_capacity(tuning->capacity));
-    unit = ARX_TILE;
+  if (is_worth_coding(tuning, dtype, plan.shard)) {
+    plan.form = ARX_COMPRESSED;
+    plan.signature = ARX_CODED;
+    largest = arx_min(largest, arx_coded_capacity(dtype, tuning->capacity));
+    unit = (uint64_t)arx_tile_bytes(dtype);
+  } else if (kernels[kernel].flagless && largest_flagless_chunk(tuning, plan.shard)) {
+    plan.form = ARX_FLAGLESS;
+    largest = largest_flagless_chunk(tuning, plan.shard);
   }
-  if (plan.shard <= largest) {
-    plan.chunk = largest;
-    plan.rounds = 1;
-    return plan;
-  }
+  bool moves_bytes = kernels[kernel].variants == ARX_BY_CONTENT && plan.form != ARX_COMPRESSED;
+  plan.signature |= signature_of(kernel, moves_bytes ? ARX_BF16 : dtype, op, total);
   plan.chunk = arx_round_up(arx_divide_up(plan.shard, arx_divide_up(plan.shard, largest)), unit);
   plan.rounds = arx_divide_up(plan.shard, plan.chunk);
   return plan;
+}
+
+arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_dtype dtype, uint64_t bytes) {
+  bool direct = world <= 2 || bytes <= tuning->direct_broadcast_bytes;
+  arx_plan plan = arx_plan_call(tuning, world, direct ? ARX_KERNEL_BROADCAST : ARX_KERNEL_CHAINED_BROADCAST,
+                                dtype, ARX_SUM, bytes);
+  plan.signature = with_roots(plan.signature, (uint64_t)root);
+  return plan;
+}
+
+void arx_plan_blocks(const arx_tuning *tuning, unsigned max_blocks, arx_launch *launch) {
+  const arx_plan *plan = &launch->plan;
+  uint64_t blocks = plan->rounds ? arx_min(plan->rounds, tuning->xblocks ? tuning->xblocks : ARX_MAX_BLOCKS) : launch->blocks;
+  if (plan->form == ARX_FLAGLESS) {
+    uint64_t last_chunk = plan->shard - (plan->rounds - 1) * plan->chunk;
+    uint64_t peers = (uint64_t)launch->dev_comm.world - 1;
+    launch->xslice = arx_xslice;
+    launch->slices_in_round = (unsigned)arx_divide_up(plan->chunk, arx_xslice);
+    blocks = (plan->rounds - 1) * launch->slices_in_round + arx_divide_up(last_chunk, arx_xslice);
+    launch->slices = (unsigned)blocks;
+    launch->all_fenced = plan->shard * (arx_uses(launch->kernel, ARX_SCATTER) ? peers : 1) > tuning->xscan;
+    launch->blind_reads = plan->shard * (uint64_t)__builtin_popcount(launch->sources) <= tuning->xblind ? 16 : 0;
+  }
+  launch->blocks = (unsigned)(max_blocks ? arx_min(blocks, max_blocks) : blocks);
+  launch->stages_ahead = tuning->xahead && 2 * launch->blocks <= ARX_MAX_BLOCKS && plan->rounds > launch->blocks;
+  launch->always_codes = tuning->min_coded_shard == ARX_CODE_ALL;
+  launch->xprefetch = (unsigned)tuning->xprefetch;
+  launch->xstagger = (unsigned)tuning->xstagger;
 }
 
 static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const uint64_t *bytes) {
@@ -80,8 +134,7 @@ static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const ui
     total += bytes[root];
     digest = (digest ^ digest >> 32 ^ (bytes[root] + 1)) * UINT64_C(0x9e3779b97f4a7c15);
   }
-  return signature_of(ARX_KERNEL_REDUCE, dtype, op, total) % (UINT64_C(1) << DIGEST_AT) |
-         digest >> DIGEST_AT << DIGEST_AT;
+  return with_roots(signature_of(ARX_KERNEL_REDUCE, dtype, op, total), digest >> ARX_ROOTS_AT);
 }
 
 static int largest_of(int world, const uint64_t *bytes, uint32_t left_out) {

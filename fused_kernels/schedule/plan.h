@@ -12,13 +12,18 @@ extern "C" {
 #define ARX_MAX_CALL_BYTES (UINT64_C(1) << 55)
 #define ARX_CREATION_SIGNATURE UINT64_C(0xf7) /* marks the rounds of proxy/probe.c */
 
+#define ARX_CODE_ALL 1                       /* as min_coded_shard: code even what does not shrink */
+
 /* The thresholds of a communicator, in bytes. They are the same on all ranks. */
 typedef struct arx_tuning {
   uint64_t capacity;         /* the size of a slot */
   uint64_t chunk;            /* ARX_CHUNK_KB in bytes, or 0 */
   uint64_t one_shot_bytes;   /* the largest all-reduce that takes one exchange */
   uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
-  uint64_t min_coded_shard;  /* bf16 shards are compressed from this size on; 0 for never */
+  uint64_t min_coded_shard;  /* bf16 shards are compressed from this size on; 0 for never, or ARX_CODE_ALL */
+  uint64_t flagless_capacity; /* the size of a flagless slot; 0 if there are none */
+  uint64_t direct_broadcast_bytes; /* the largest broadcast that is not chained */
+  uint64_t xchunk, xscan, xblind, xblocks, xahead, xprefetch, xstagger; /* XKNOB */
 } arx_tuning;
 
 static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
@@ -30,10 +35,21 @@ static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
                        uint64_t total);
 
-/* A signature says what a call is. From the low bits up: the operation, the type, ARX_CODED, the kernel, and
- * the size. A reduce has a digest of its roots and sizes in the top bits. */
-enum { ARX_KERNEL_AT = 4, ARX_KERNEL_CODES = 16 };
+/* Plans a broadcast, and chooses its kernel, which the signature then names. */
+arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_dtype dtype, uint64_t bytes);
 
+/* Fills in how a launch's CUDA blocks share the work of its plan. `max_blocks` is 0 for no limit. */
+void arx_plan_blocks(const arx_tuning *tuning, unsigned max_blocks, arx_launch *launch);
+
+/* A signature says what a call is. From the low bits up: the operation, the type, ARX_CODED, the kernel, and
+ * the size. In the top bits a broadcast has its root, and a reduce a digest of its roots and sizes. */
+enum { ARX_TYPE_AT = 1, ARX_KERNEL_AT = 4, ARX_KERNEL_CODES = 16, ARX_ROOTS_AT = 48 };
+#define ARX_CODED UINT64_C(8)
+
+static inline bool arx_is_coded(uint64_t signature) { return (signature & ARX_CODED) != 0; }
+static inline arx_dtype arx_signature_dtype(uint64_t signature) {
+  return (arx_dtype)(signature >> ARX_TYPE_AT & 3);
+}
 static inline uint64_t arx_signature_kernel(uint64_t signature) {
   return (signature >> ARX_KERNEL_AT) % ARX_KERNEL_CODES;
 }

@@ -75,6 +75,25 @@ static void grow_tree(const rank_set *edges, const rank_set *behind, int origin,
   }
 }
 
+/* Links the ranks in the order of a depth-first walk, which on a ring goes round it. */
+static void make_chain(const rank_set *edges, arx_chain *chain) {
+  int path[ARX_MAX_RANKS] = {0}, last = 0;
+  rank_set seen = only(0);
+  for (int depth = 0; depth >= 0;) {
+    rank_set unseen = edges[path[depth]] & ~seen;
+    if (!unseen) {
+      depth--;
+      continue;
+    }
+    int rank = path[++depth] = __builtin_ctz(unseen);
+    seen |= only(rank);
+    chain->previous[rank] = last;
+    last = chain->next[last] = rank;
+  }
+  chain->previous[0] = last;
+  chain->next[last] = 0;
+}
+
 void arx_grow_trees(const arx_distances *distances, arx_trees *trees) {
   rank_set edges[ARX_MAX_RANKS] = {0};
   rank_set behind[ARX_MAX_RANKS] = {0};
@@ -83,6 +102,7 @@ void arx_grow_trees(const arx_distances *distances, arx_trees *trees) {
   trees->world = distances->world;
   choose_edges(distances, edges);
   orient_ring(edges, trees->world, behind);
+  make_chain(edges, &trees->chain);
   for (int origin = 0; origin < trees->world; origin++) {
     grow_tree(edges, behind, origin, load, trees->parent[origin]);
   }
@@ -151,9 +171,9 @@ static void add_scattered(const arx_trees *trees, int rank, int origin, arx_sche
 
 void arx_make_schedule(const arx_trees *trees, arx_exchange exchange, int rank, arx_schedule *schedule) {
   schedule->transfers = schedule->sends = 0;
-  schedule->fifos = exchange == ARX_GATHER ? trees->world : 2 * (trees->world - 1);
+  schedule->fifos = arx_is_gather(exchange) ? trees->world : 2 * (trees->world - 1);
   for (int step = 0; step < trees->world; step++) {
-    (exchange == ARX_GATHER ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
+    (arx_is_gather(exchange) ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
                                                             schedule);
   }
 }

@@ -21,10 +21,17 @@ typedef struct arx_distances {
   uint8_t cost[ARX_MAX_RANKS][ARX_MAX_RANKS];
 } arx_distances;
 
+/* A cycle through all ranks that follows the cables where it can. In a chained broadcast each rank passes the
+ * data on to the next, so that none sends more than one copy. It travels on SCATTER's flows. */
+typedef struct arx_chain {
+  int next[ARX_MAX_RANKS], previous[ARX_MAX_RANKS];
+} arx_chain;
+
 /* A tree for each origin: `rank` receives that origin's chunks from parent[origin][rank]. */
 typedef struct arx_trees {
   int world;
   int parent[ARX_MAX_RANKS][ARX_MAX_RANKS];
+  arx_chain chain;
 } arx_trees;
 
 /* One send or receive of a chunk, on a flow of its own. */

@@ -14,7 +14,7 @@ enum {
    * turn. Measured on an H200. */
   CODING_NS = 3000,
   CODING_SAVES_PERCENT = 28,
-  MIN_CODED_SHARD = 8 * ARX_TILE, /* below this, padding the last tile can cost half of the saving */
+  MIN_CODED_SHARD = 8 << 10, /* below this, padding the last tile can cost half of the saving */
   MIN_ONE_SHOT = 4 << 10,
   MIN_USEFUL_CHUNK = 32 << 10,
   MAX_THRESHOLD = 1 << 20,
@@ -83,11 +83,21 @@ static uint64_t max_useful_chunk(const arx_speed *speed) {
 static uint64_t min_coded_shard(const arx_network *network, const arx_speed *speed) {
   uint64_t saved_ns_per_mib = arx_max(1, speed->mib_ns * CODING_SAVES_PERCENT / 100);
   uint64_t coding_ns = (uint64_t)CODING_NS * (uint64_t)(network->world - 1);
-  return arx_max(MIN_CODED_SHARD, arx_round_up((coding_ns << 20) / saved_ns_per_mib, ARX_TILE));
+  return arx_max(MIN_CODED_SHARD, arx_round_up((coding_ns << 20) / saved_ns_per_mib, 1 << 10));
+}
+
+/* The size at which a broadcast takes as long either way. Sent directly, the root's bytes cross its links as
+ * often as a rank's do in a gather. In a chain they cross once, but each further rank adds a hop. */
+static uint64_t direct_broadcast_limit(const arx_network *network, const arx_speed *speed) {
+  uint64_t sends = (uint64_t)network->sends[ARX_GATHER], hops = (uint64_t)network->hops;
+  uint64_t more_hops = (uint64_t)network->world - 1 - arx_min(hops, (uint64_t)network->world - 1);
+  uint64_t saved_ns_per_mib = speed->mib_ns - speed->mib_ns / sends;
+  return (arx_max(1, more_hops) * speed->round_ns / hops << 20) / arx_max(1, saved_ns_per_mib);
 }
 
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
   tuning->max_useful_chunk = max_useful_chunk(speed);
+  tuning->direct_broadcast_bytes = direct_broadcast_limit(network, speed);
   if (network->chooses_coding) tuning->min_coded_shard = min_coded_shard(network, speed);
   if (network->chooses_one_shot) tuning->one_shot_bytes = one_shot_limit(network, speed);
 }

@@ -29,7 +29,7 @@ typedef struct arx_network {
   int world, hops;
   bool tcp;
   bool chooses_one_shot;    /* false if ARX_ONE_SHOT_KB is set, or with fewer than three ranks */
-  int sends[ARX_EXCHANGES]; /* how many sends the busiest rank makes in a round */
+  int sends[2]; /* how many sends the busiest rank makes in a GATHER, and in a SCATTER */
   bool chooses_coding;      /* ARX_CODING is auto */
 } arx_network;
 

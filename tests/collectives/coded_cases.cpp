@@ -69,7 +69,7 @@ TEST(Coded, AnAllGatherOfAnotherTypeGoesRaw) {
   constexpr size_t kBytes = 32 << 10;
   const Buffer zeros(Bytes(kBytes, 0)), gathered(job::size() * kBytes);
   for (const bool raw : {false, true}) {
-    arx_comm_set_call_options(group.comm, {0, nullptr, raw});
+    arx_comm_set_call_options(group.comm, {0, nullptr, raw ? ARX_HOLDS_OTHER : ARX_HOLDS_BF16});
     const uint64_t before = sent_bytes();
     job::barrier();
     EXPECT_OK(arx_all_gather(group.comm, zeros.get(), gathered.get(), kBytes, backend::stream()));

@@ -14,10 +14,10 @@ using reference::Bytes;
 // Why it cannot run, or nothing.
 std::string start();
 
-Bytes code(const Bytes &plain);
+Bytes code(arx_dtype dtype, const Bytes &plain);
 
 // `block` is cut or filled with zeros to the most that its length allows.
-std::optional<Bytes> decode(Bytes block, size_t length);
+std::optional<Bytes> decode(arx_dtype dtype, Bytes block, size_t length);
 
 }  // namespace coder
 

@@ -7,25 +7,34 @@
 namespace arx {
 
 // Thread 0 gets the size.
+template <arx_dtype kType>
 ARX_DEVICE uint64_t code_whole(Span plain, char *slot) {
-  uint32_t *listed_words = begin_coding();
-  code_tiles(slot, plain.bytes, listed_words, [&](int at) { return plain.load(at); });
+  code_tiles<kType>(slot, plain.bytes, begin_coding(), [&](int at) { return plain.load(at); });
   block_barrier();
-  return thread_index() == 0 ? arx_coded_bytes(plain.bytes, *listed_words * 4) : 0;
+  return thread_index() == 0 ? coded_length<kType>(0, plain.bytes) : 0;
 }
 
-ARX_DEVICE bool decode_whole(const char *slot, Span plain) {
-  const CodedChunk block(slot, plain.bytes);
+// Returns 1 if the block is damaged.
+template <arx_dtype kType>
+ARX_DEVICE uint64_t decode_whole(const char *slot, Span plain) {
+  const CodedChunk<kType> block(slot, plain.bytes);
   bool intact = true;
   for (int tile = warp_index(); tile < block.tiles; tile += kWarps) {
-    Lanes<CodedShare> coded;
-    Lanes<Share> values;
+    Lanes<CodedShare<kType>> coded;
+    Lanes<Share<kType>> values;
     fetch_tile(coded, block, tile);
     fetch_list(coded, block);
     intact &= decode_tile(coded, block, values);
     store_tile(plain, tile, values);
   }
-  return !block_any(!intact);
+  return block_any(!intact);
+}
+
+template <bool kCodes>
+ARX_DEVICE uint64_t work_on_whole(arx_dtype dtype, Span plain, char *slot) {
+  if (dtype == ARX_FP16) return kCodes ? code_whole<ARX_FP16>(plain, slot) : decode_whole<ARX_FP16>(slot, plain);
+  if (dtype == ARX_FP32) return kCodes ? code_whole<ARX_FP32>(plain, slot) : decode_whole<ARX_FP32>(slot, plain);
+  return kCodes ? code_whole<ARX_BF16>(plain, slot) : decode_whole<ARX_BF16>(slot, plain);
 }
 
 }  // namespace arx

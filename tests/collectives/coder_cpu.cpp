@@ -7,11 +7,11 @@ namespace coder {
 
 std::string start() { return ""; }
 
-Bytes code(const Bytes &plain) {
-  Bytes block(arx_max_coded_bytes(plain.size()));
+Bytes code(arx_dtype dtype, const Bytes &plain) {
+  Bytes block(arx_max_coded_bytes(dtype, plain.size()));
   uint64_t bytes = 0;  // only thread 0 adds to it
   CpuBlock::run(plain.size(), [&] {
-    const uint64_t mine = arx::code_whole(arx::span(plain.data(), 0, static_cast<int>(plain.size())),
+    const uint64_t mine = arx::work_on_whole<true>(dtype, arx::span(plain.data(), 0, static_cast<int>(plain.size())),
                                           reinterpret_cast<char *>(block.data()));
     bytes += mine;
   });
@@ -19,13 +19,13 @@ Bytes code(const Bytes &plain) {
   return block;
 }
 
-std::optional<Bytes> decode(Bytes block, size_t length) {
-  block.resize(arx_max_coded_bytes(length));
+std::optional<Bytes> decode(arx_dtype dtype, Bytes block, size_t length) {
+  block.resize(arx_max_coded_bytes(dtype, length));
   block.shrink_to_fit();
   Bytes plain(length);
   const arx::Span to = arx::span(plain.data(), 0, static_cast<int>(length));
   bool intact = false;
-  CpuBlock::run(length, [&] { intact = arx::decode_whole(reinterpret_cast<char *>(block.data()), to); });
+  CpuBlock::run(length, [&] { intact = !arx::work_on_whole<false>(dtype, to, reinterpret_cast<char *>(block.data())); });
   if (!intact) return std::nullopt;
   return plain;
 }

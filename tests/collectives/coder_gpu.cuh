@@ -46,6 +46,7 @@ struct Work {
   char *plain, *slots;
   char *total;  // a word: of the coded bytes, or of the damaged blocks
   uint64_t blocks, length, stride;
+  arx_dtype dtype = ARX_BF16;
 };
 
 template <bool kCodes>
@@ -54,7 +55,7 @@ __global__ void __launch_bounds__(arx::kThreads, 1) kernel(Work work) {
   for (uint64_t i = blockIdx.x; i < work.blocks; i += gridDim.x) {
     const arx::Span plain = arx::span(work.plain, i * work.length, static_cast<int>(work.length));
     char *slot = work.slots + i * work.stride;
-    total += kCodes ? arx::code_whole(plain, slot) : !arx::decode_whole(slot, plain);
+    total += arx::work_on_whole<kCodes>(work.dtype, plain, slot);
   }
   if (threadIdx.x == 0) arx::add_in_order(reinterpret_cast<uint64_t *>(work.total), total);
 }

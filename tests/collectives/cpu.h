@@ -23,6 +23,7 @@ namespace arx {
 
 constexpr unsigned kThreads = CpuBlock::kThreads;
 constexpr unsigned kMoeThreads = kThreads;
+constexpr unsigned kSliceThreads = kThreads;
 
 inline thread_local unsigned this_block;
 inline uint64_t launches;
@@ -81,6 +82,8 @@ inline void pause(unsigned ns) {
   arx_sleep((ns < 1000 ? 100 : 1000) * ARX_US);
 }
 
+constexpr unsigned kSpins = 8;
+
 // The launch then returns an error, as all later ones on a GPU would.
 inline std::atomic<bool> ended_context;
 inline void end_context() { ended_context = true; }
@@ -91,6 +94,7 @@ inline void release_to_host(uint64_t *word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
 }
 inline uint64_t peek(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
+inline void poke(uint64_t *word, uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }
 inline void release_if_more(uint64_t *word, uint64_t value) {
   uint64_t old = peek(word);
   while (old < value &&
@@ -132,6 +136,28 @@ inline Pack load_slot(const char *from) {
   return load_aligned<Pack>(from);
 }
 
+// These are stronger than on a GPU, since ThreadSanitizer cannot tell that a word's value orders its accesses.
+inline Pack load_from_host(const char *from) {
+  require_alignment(from, ARX_PACK);
+  Pack pack;
+  for (int i = 0; i < 4; i++)
+    pack.word[i] = __atomic_load_n(reinterpret_cast<const uint32_t *>(from) + i, __ATOMIC_ACQUIRE);
+  return pack;
+}
+
+inline void store_to_host(char *to, Pack pack) {
+  require_alignment(to, ARX_PACK);
+  for (const int i : {2, 0, 3, 1})
+    __atomic_store_n(reinterpret_cast<uint32_t *>(to) + i, pack.word[i], __ATOMIC_RELEASE);
+}
+
+inline void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
+  release_to_host(to + 1, second);
+  release_to_host(to, first);
+}
+
+inline void warm(const char *, unsigned) {} // XKNOB
+
 inline uint32_t load_slot_word(const char *from) { return load_aligned<uint32_t>(from); }
 inline uint16_t load_slot_half(const char *from) { return load_aligned<uint16_t>(from); }
 
@@ -148,7 +174,7 @@ inline uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
   return word;
 }
 
-inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
+inline int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
 
 inline void block_prefetch(const char *start, unsigned bytes) {
   require_alignment(start, ARX_PACK);

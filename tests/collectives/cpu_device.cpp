@@ -8,13 +8,13 @@
 #include "fused_kernels/device/device.h"
 #include "tests/collectives/cpu.h"
 
-#include "fused_kernels/device/collectives.cuh"
+#include "fused_kernels/device/variants.cuh"
 
 namespace {
 
-template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8, arx_form kForm>
 struct Entry {
-  static auto get() { return &arx::run_block<kKernel, kType, kFp8, kCoded>; }
+  static auto get() { return &arx::run_block<kKernel, kType, kFp8, kForm>; }
 };
 
 }  // namespace
@@ -47,7 +47,7 @@ arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *la
   const uint64_t number = arx::increment(&arx::launches);
   const uint64_t resident = arx_min(launch->blocks, kResident[number % 5]);
   const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr,
-                                                arx_is_coded(launch->plan.signature));
+                                                launch->plan.form);
   uint64_t started = 0;
   const auto multiprocessor = [&] {
     while ((arx::this_block = arx::increment(&started)) < launch->blocks)

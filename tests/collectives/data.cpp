@@ -53,12 +53,12 @@ Bytes Random::array(arx_dtype dtype, size_t count) {
   return values;
 }
 
-Bytes Random::normal(size_t count) {
+Bytes Random::normal(size_t count, arx_dtype dtype) {
   Bytes values;
   for (size_t i = 0; i < count; i++) {
     int sum = -6 * 0xffff;
     for (int term = 0; term < 12; term++) sum += static_cast<int>(below(1 << 16));
-    reference::append(values, ARX_BF16, static_cast<float>(sum) / (1 << 16));
+    reference::append(values, dtype, static_cast<float>(sum) / (1 << 16));
   }
   return values;
 }
@@ -69,23 +69,32 @@ Bytes Random::noise(size_t bytes) {
   return values;
 }
 
-Bytes Random::motley(size_t count) {
+Bytes Random::motley(size_t count, arx_dtype dtype) {
+  const size_t element = reference::element_bytes(dtype);
+  const uint32_t mantissa_bits = dtype == ARX_BF16 ? 7 : dtype == ARX_FP16 ? 10 : 23, sign = 1U << (8 * element - 1);
+  const uint32_t exponents = sign >> mantissa_bits;
   Bytes values;
-  while (values.size() < 2 * count) {
+  while (values.size() < element * count) {
     const uint32_t kind = below(6), length = 1 + below(1500), least = below(2) ? below(256) : 250 + below(8);
     const uint32_t width = 1 + below(12), strewn = below(100) * below(100);
-    Bytes stretch = kind == 0 ? normal(length) : noise(2 * length);
-    for (size_t at = 0; kind > 1 && at < stretch.size(); at += 2) {
-      const bool stray = below(10000) < strewn;
-      const uint32_t exponent = (least + below(width)) % 256;
-      const uint32_t bits =
-          stray ? (kind % 2 ? below(1 << 16) : below(2) << 15) : (below(1 << 16) & 0x807f) | exponent << 7;
-      stretch[at] = bits & 0xff, stretch[at + 1] = bits >> 8;
+    const uint32_t kept = below(2) ? ~0U : ~0U << (mantissa_bits - 7);
+    Bytes stretch = kind == 0 ? normal(length, dtype) : noise(element * length);
+    for (size_t at = 0; kind > 1 && at < stretch.size(); at += element) {
+      const uint32_t any = below(UINT32_MAX), exponent = (least + below(width)) % exponents;
+      uint32_t bits = (any & (sign | ((1U << mantissa_bits) - 1))) | exponent << mantissa_bits;
+      if (below(10000) < strewn) bits = kind % 2 ? any : any & sign;
+      for (size_t i = 0; i < element; i++) stretch[at + i] = (bits & kept) >> 8 * i & 0xff;
     }
     values.insert(values.end(), stretch.begin(), stretch.end());
   }
-  values.resize(2 * count);
+  values.resize(element * count);
   return values;
+}
+
+Bytes widened(const Bytes &values, arx_dtype dtype) {
+  Bytes result;
+  for (size_t i = 0; i < values.size() / 2; i++) reference::append(result, dtype, reference::get(values, ARX_BF16, i));
+  return result;
 }
 
 const Columns &columns(arx_dtype dtype, int world) {

@@ -16,15 +16,19 @@ class Random {
   uint32_t below(uint32_t limit);
   float spread(int least_exponent, int most_exponent);  // of either sign, with a full fraction
   Bytes array(arx_dtype dtype, size_t count);           // of values around 1
-  Bytes normal(size_t count);  // in bf16, and nearly so: the sum of twelve uniform values
+  Bytes normal(size_t count, arx_dtype dtype = ARX_BF16);  // nearly so: the sum of twelve uniform values
   Bytes noise(size_t bytes);
 
-  // bf16 in stretches: normal, noise, or a narrow band of exponents anywhere with zeros and noise strewn in.
-  Bytes motley(size_t count);
+  // Values in stretches: normal, noise, or a narrow band of exponents anywhere with zeros and noise strewn in.
+  // In some stretches they have no more precision than bf16.
+  Bytes motley(size_t count, arx_dtype dtype = ARX_BF16);
 
  private:
   uint64_t state_;
 };
+
+// bf16 values in another type.
+Bytes widened(const Bytes &values, arx_dtype dtype);
 
 // A prime number of elements for each rank: cancelling pairs, widely spread exponents and special values.
 struct Columns {

@@ -7,6 +7,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "fused_kernels/api/framework.h"
 
 namespace {
 
@@ -152,23 +153,26 @@ arx_status await_failure(const Group &group) {
 Call::Call(const Group &group, Shape shape, size_t seed)
     : group_(group),
       shape_(shape),
+      root_(static_cast<int>(seed % group.info.world)),
       in_(shape.in_place ? std::max(in_bytes(), out_bytes()) : in_bytes(), shift()),
       out_(shape.in_place ? in_ : Buffer(out_bytes(), 3 * shift())) {
   refill(seed);
 }
 
 size_t Call::element() const {
-  return shape_.kind == Kind::kAllGather ? 1 : reference::element_bytes(shape_.dtype);
+  return sums() ? reference::element_bytes(shape_.dtype) : 1;
 }
 
 size_t Call::shift() const { return group_.info.rank == shape_.misaligned_rank ? element() : 0; }
 
 size_t Call::in_bytes() const {
-  return shape_.count * element() * (shape_.kind == Kind::kReduceScatter ? group_.info.world : 1);
+  const bool has_shards = shape_.kind == Kind::kReduceScatter || shape_.kind == Kind::kAllToAll;
+  return shape_.count * element() * (has_shards ? group_.info.world : 1);
 }
 
 size_t Call::out_bytes() const {
-  return shape_.count * element() * (shape_.kind == Kind::kAllGather ? group_.info.world : 1);
+  const bool has_shards = shape_.kind == Kind::kAllGather || shape_.kind == Kind::kAllToAll;
+  return shape_.count * element() * (has_shards ? group_.info.world : 1);
 }
 
 size_t Call::in_offset() const {
@@ -184,10 +188,13 @@ void Call::refill(size_t seed) {
   const size_t start = (seed * 37 + shape_.count) * 4;
   input_ = data::repeat(columns.ranks[group_.info.rank], start, in_bytes());
   if (!input_.empty()) backend::copy(in_.get() + in_offset(), input_.data(), input_.size());
-  if (shape_.kind == Kind::kAllGather) {
+  if (shape_.kind == Kind::kBroadcast) {
+    expected_ = data::repeat(columns.ranks[root_], start, shape_.count);
+  } else if (!sums()) {
+    const size_t skipped = shape_.kind == Kind::kAllToAll ? group_.info.rank * shape_.count : 0;
     expected_.clear();
     for (const Bytes &rank : columns.ranks) {
-      const Bytes part = data::repeat(rank, start, in_bytes());
+      const Bytes part = data::repeat(rank, start + skipped, shape_.count);
       expected_.insert(expected_.end(), part.begin(), part.end());
     }
   } else {
@@ -200,7 +207,11 @@ arx_status Call::try_queue(const std::vector<arx_range> &prefetch) const {
   const char *in = in_.get() + in_offset();
   char *out = out_.get() + out_offset();
   arx_comm *comm = group_.comm;
+  arx_comm_set_call_options(comm, {group_.max_blocks, nullptr, static_cast<arx_content>(shape_.dtype)});
   if (shape_.kind == Kind::kAllGather) return arx_all_gather(comm, in, out, shape_.count, backend::stream());
+  if (shape_.kind == Kind::kAllToAll) return arx_all_to_all(comm, in, out, shape_.count, backend::stream());
+  if (shape_.kind == Kind::kBroadcast)
+    return arx_broadcast(comm, root_ == group_.info.rank ? in : nullptr, out, shape_.count, root_, backend::stream());
   if (!prefetch.empty()) {
     return arx_all_reduce_prefetch(comm, in, out, shape_.count, shape_.dtype, shape_.op, prefetch.data(),
                                    prefetch.size(), backend::stream());
@@ -215,7 +226,7 @@ Bytes Call::result() const {
 }
 
 void Call::check() const {
-  const char *const kinds[] = {"all-reduce", "reduce-scatter", "all-gather"};
+  const char *const kinds[] = {"all-reduce", "reduce-scatter", "all-gather", "broadcast", "all-to-all"};
   std::ostringstream what;
   what << kinds[static_cast<int>(shape_.kind)] << " of " << shape_.count << ", dtype " << shape_.dtype
        << ", op " << shape_.op << (shape_.in_place ? ", in place" : "") << ", misaligned on "

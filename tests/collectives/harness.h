@@ -75,25 +75,26 @@ class Group {
 
   arx_comm *comm = nullptr;
   arx_comm_info info{};
+  unsigned max_blocks = 0;  // for every Call
 };
 
 // The status, once it is an error.
 arx_status await_failure(const Group &group);
 
-enum class Kind { kAllReduce, kReduceScatter, kAllGather };
+enum class Kind { kAllReduce, kReduceScatter, kAllGather, kBroadcast, kAllToAll };
 
-constexpr Kind kKinds[] = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather};
+constexpr Kind kKinds[] = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast, Kind::kAllToAll};
 
 struct Shape {
   Kind kind;
-  size_t count;  // as the call takes it: bytes for an all-gather
-  arx_dtype dtype = ARX_BF16;
+  size_t count;                // as the call takes it: bytes for a call that only copies
+  arx_dtype dtype = ARX_BF16;  // for such a call, what its bytes are said to hold
   arx_op op = ARX_SUM;
   bool in_place = false;
   int misaligned_rank = -1;
 };
 
-// One collective with its buffers. `seed` chooses the data, and must be the same on all ranks.
+// One collective with its buffers. `seed` chooses the data and a broadcast's root, and must be the same on all ranks.
 class Call {
  public:
   Call(const Group &group, Shape shape, size_t seed = 0);
@@ -107,6 +108,7 @@ class Call {
   void check_nan_filled() const;
 
  private:
+  bool sums() const { return shape_.kind == Kind::kAllReduce || shape_.kind == Kind::kReduceScatter; }
   size_t element() const;
   size_t shift() const;
   size_t in_bytes() const;
@@ -117,6 +119,7 @@ class Call {
 
   const Group &group_;
   Shape shape_;
+  int root_;
   Buffer in_, out_;
   Bytes input_, expected_;
 };

@@ -5,6 +5,7 @@
 #include <thread>
 
 #include "base/clock.h"
+#include "fused_kernels/schedule/geometry.h"
 #include "tests/collectives/harness.h"
 #include "transport/fabric.h"
 
@@ -38,7 +39,7 @@ TEST(Order, GraphsReplayAmongEagerCalls) {
   const std::function<void()> replay = backend::capture([&] { queue_all(captured); });
   for (size_t turn = 1; turn <= (thorough() ? 6 : 2); turn++) {
     for (Call &call : captured) call.refill(turn);
-    const Call eager(group, {kKinds[turn % 3], 5000 * turn}, turn);
+    const Call eager(group, {kKinds[turn % std::size(kKinds)], 5000 * turn}, turn);
     replay();
     eager.queue();
     if (turn % 3 == 0) replay();
@@ -135,7 +136,7 @@ TEST(Groups, OneRankAlone) {
   const Group group({}, {job::box()});
   run_all(mixed_calls(group));
   Call(group, {Kind::kAllReduce, 3000, ARX_FP32, ARX_AVG, true}).run();
-  EXPECT_LT(group.info.pinned_bytes, 8192U);
+  EXPECT_EQ(group.info.pinned_bytes, sizeof(arx_signals)) << "it needs no slots";
 }
 
 TEST(Groups, DozensFitAndTheNextIsRefused) {

@@ -8,22 +8,27 @@
 namespace {
 
 void check_plan(const arx_tuning &tuning, int world, arx_kernel kernel, uint64_t total) {
-  const arx_plan plan = arx_plan_call(&tuning, world, kernel, ARX_BF16, ARX_SUM, total);
+  const auto dtype = static_cast<arx_dtype>(total / 2 % 3);
+  const arx_plan plan = arx_plan_call(&tuning, world, kernel, dtype, ARX_SUM, total);
   EXPECT_GE(plan.shard * (kernel == ARX_KERNEL_ONE_SHOT ? 1 : world), total);
   EXPECT_EQ(plan.chunk % ARX_PACK, 0U);
-  EXPECT_LE(arx_is_coded(plan.signature) ? arx_max_coded_bytes(plan.chunk) : plan.chunk, tuning.capacity);
+  EXPECT_LE(plan.form == ARX_COMPRESSED ? arx_max_coded_bytes(dtype, plan.chunk) : plan.chunk,
+            plan.form == ARX_FLAGLESS ? tuning.flagless_capacity : tuning.capacity);
+  EXPECT_TRUE(plan.form != ARX_FLAGLESS || plan.rounds <= ARX_FLAGLESS_ROUNDS);
   EXPECT_GE(plan.rounds * plan.chunk, plan.shard);
   EXPECT_LT((plan.rounds - 1) * plan.chunk, plan.shard) << "an empty round";
 }
 
 TEST(Plan, RoundsCoverEverySizeAndFitTheirSlots) {
-  for (const arx_tuning tuning : {arx_tuning{4096, 0},
+  for (const arx_tuning &tuning : {arx_tuning{4096, 0},
                                   {120 << 10, 0},
                                   {120 << 10, 1024},
                                   {8192, 4 << 20},
                                   {4096, 0, 0, 0, 1},
                                   {256 << 10, 0, 0, 0, 8192},
-                                  {120 << 10, 1024, 0, 0, 1}}) {
+                                  {120 << 10, 1024, 0, 0, 1},
+ {120 << 10, 1024, 0, 0, 0, 16 << 10},
+ {8192, 0, 0, 0, 0, 4096}}) {
     for (const int world : {1, 2, 3, 7, 16}) {
       for (uint64_t bytes = 2; bytes * world <= ARX_MAX_CALL_BYTES; bytes += bytes / 14 * 2 + 2) {
         check_plan(tuning, world, ARX_KERNEL_ONE_SHOT, bytes);
@@ -87,7 +92,7 @@ TEST(Thresholds, ChunksGrowWithTheLinksSpeedAndLatency) {
   EXPECT_EQ(chunk_for({900000, 120000}), 256U << 10);
 }
 
-TEST(Thresholds, OnlyBf16IsCodedAndSoonerOnSlowLinks) {
+TEST(Thresholds, CodingStartsSoonerOnSlowLinksAndForBf16) {
   arx_network network = kSwitch;
   network.chooses_coding = true;
   const auto coded = [&](uint64_t mib_ns, arx_dtype dtype, uint64_t bytes) {
@@ -98,7 +103,9 @@ TEST(Thresholds, OnlyBf16IsCodedAndSoonerOnSlowLinks) {
   EXPECT_TRUE(coded(1000000, ARX_BF16, 256 << 10));
   EXPECT_FALSE(coded(125000, ARX_BF16, 256 << 10));
   EXPECT_TRUE(coded(125000, ARX_BF16, 2 << 20));
-  EXPECT_FALSE(coded(125000, ARX_FP32, 2 << 20));
+  EXPECT_FALSE(coded(125000, ARX_FP16, 2 << 20));
+  EXPECT_TRUE(coded(125000, ARX_FP16, 4 << 20));
+  EXPECT_TRUE(coded(125000, ARX_FP32, 3 << 20));
 }
 
 TEST(Thresholds, ASteadyPaceBelowThePortsRateIsBelieved) {
@@ -152,9 +159,12 @@ TEST(Thresholds, APairHasNoLimitToLog) {
 TEST(Budget, SlotsFitTheOfferOrAreTheSmallest) {
   for (const int fifos : {4, 11, 31, 95}) {
     for (const uint64_t budget_share : {0, 1 << 20, 9 << 20, 21 << 20}) {
-      const uint64_t capacity = arx_slot_capacity(budget_share, fifos);
-      EXPECT_TRUE(capacity == 4096 || arx_pinned_bytes(capacity, fifos) <= budget_share);
-      EXPECT_EQ(capacity % ARX_LINE, 0U);
+      arx_tuning tuning{};
+      arx_size_slots(budget_share, fifos, &tuning);
+      const bool is_smallest = tuning.capacity == 4096 && !tuning.flagless_capacity;
+      EXPECT_TRUE(is_smallest || arx_pinned_bytes(&tuning, fifos) <= budget_share);
+      EXPECT_EQ(tuning.capacity % ARX_LINE, 0U);
+      EXPECT_EQ(tuning.flagless_capacity % ARX_SLICE, 0U);
     }
   }
 }

@@ -232,7 +232,7 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
   return queue(comm, stream, [=] {
     return Collective{in,
                       words("all_gather", bytes),
-                      comm->options.skip_coding ? "" : "bf16",
+                      comm->options.content == ARX_HOLDS_OTHER ? "" : "bf16",
                       words("all_gather", in, out, bytes, stream),
                       cost(bytes * comm->world),
                       [=] { arithmetic::Gather(*comm->board, in, out, bytes); }};

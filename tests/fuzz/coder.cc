@@ -9,17 +9,18 @@
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   fuzz::Input input(data, size);
   data::Random random(input.Word());
-  reference::Bytes plain = random.motley(1 + input.Word() % (2 * ARX_TILE));
+  const auto dtype = static_cast<arx_dtype>(input.Byte() % 3);
+  reference::Bytes plain = random.motley(1 + input.Word() % (4 * ARX_TILE_VALUES), dtype);
   const std::string chosen = input.Bytes(std::min(input.Byte() % 64, plain.size()));
   std::copy(chosen.begin(), chosen.end(), plain.begin());
 
-  reference::Bytes block = coder::code(plain);
-  fuzz::Require(reference::decode_block(block, plain.size()) == plain, "a block did not come back");
+  reference::Bytes block = coder::code(dtype, plain);
+  fuzz::Require(reference::decode_block(dtype, block, plain.size()) == plain, "a block did not come back");
   std::string bytes(block.begin(), block.end());
-  const size_t entries = arx_divide_up(plain.size(), ARX_TILE) * ARX_TILE_FIXED;
+  const size_t entries = arx_tiles(dtype, plain.size()) * ARX_TILE_FIXED;
   for (size_t i = 0; i < 4 && !input.empty(); i++) fuzz::Damage(input).Apply(bytes, i % 2 ? 0 : entries);
   block.assign(bytes.begin(), bytes.end());
-  fuzz::Require(coder::decode(block, plain.size()) == reference::decode_block(block, plain.size()),
+  fuzz::Require(coder::decode(dtype, block, plain.size()) == reference::decode_block(dtype, block, plain.size()),
                 "the decoder and its specification differ");
   return 0;
 }

@@ -244,7 +244,7 @@ class Run : World {
     const size_t asked = which / kBoxes % (kBoxes + 1);
     for (size_t more = how == 2 ? which / 4 : 0; more && callbacks_.size() < kMostRanks; more--) {
       callbacks_.push_back(
-          {[](arx_status_callback *, uint64_t, void *record) { memset(record, 1, 1384); }, 1384});
+          {[](arx_status_callback *, uint64_t, void *record) { memset(record, 1, 1400); }, 1400});
       processes[asked % kBoxes].Do([&] { arx_status_callback_add(&callbacks_.back()); });
     }
     const StatusClient &client = clients_.back();

@@ -388,7 +388,7 @@ def test_a_malformed_answer_is_no_report():
     def answer(liveness=LIVE, rank=0, world=2, ranks=1):
         start = head(sender=1) + b"x" * 128 + bytes(48) + struct.pack("<8H", 1, 0, 0, 0, ranks, 0, 0, 0)
         node = struct.pack("<QQ72sI4x", 1, 1, b"n" * 72, liveness)
-        return message(ANSWER, start + node + struct.pack("<QII", 7, rank, world).ljust(1384, b"\0"))
+        return message(ANSWER, start + node + struct.pack("<QII", 7, rank, world).ljust(1400, b"\0"))
 
     threading.Thread(target=serve, daemon=True).start()
     reply.append(answer())
