@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-uint64_t arx_xflagless = 16 << 10; /* XKNOB */
 
 enum {
   BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
@@ -37,20 +36,22 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
                   bytes >> 10, available >> 10, BUDGET >> 20);
 }
 
-/* Flagless slots get up to a third of the room. A communicator with too little for one slice goes without. */
-void arx_size_slots(uint64_t budget_share, int fifos, arx_tuning *tuning) {
-  uint64_t room = (budget_share - arx_min(budget_share, sizeof(arx_signals))) / ((uint64_t)fifos * ARX_SLOTS);
-  tuning->flagless_capacity = arx_min(arx_xflagless, room / 3 / ARX_SLICE * ARX_SLICE);
-  room -= arx_min(room, arx_stride(tuning, ARX_FLAGLESS_GATHER) + ARX_LINE);
-  tuning->capacity = arx_max(SMALLEST_SLOT, arx_min(ARX_MAX_CHUNK, room / SMALLEST_SLOT * SMALLEST_SLOT));
+/* The flagless slots come only after the smallest ordinary ones. */
+void arx_size_slots(uint64_t budget_share, int world, int fifos, arx_tuning *tuning) {
+  tuning->capacity = SMALLEST_SLOT;
+  tuning->has_flagless = true;
+  tuning->has_flagless = arx_pinned_bytes(tuning, world, fifos) <= budget_share;
+  if (!tuning->has_flagless) return;
+  uint64_t more = (budget_share - arx_pinned_bytes(tuning, world, fifos)) / ((uint64_t)fifos * ARX_SLOTS);
+  tuning->capacity = arx_min(ARX_MAX_CHUNK, SMALLEST_SLOT + more / SMALLEST_SLOT * SMALLEST_SLOT);
 }
 
 uint64_t arx_stride(const arx_tuning *tuning, arx_exchange exchange) {
-  if (!arx_is_flagless(exchange)) return tuning->capacity + ARX_LINE;
-  return tuning->flagless_capacity + tuning->flagless_capacity / arx_xslice * ARX_LINE;
+  if (exchange != ARX_FLAGLESS) return tuning->capacity + ARX_LINE;
+  return tuning->has_flagless ? ARX_FLAGLESS_CHUNK + ARX_LINE : 0;
 }
 
-uint64_t arx_pinned_bytes(const arx_tuning *tuning, int fifos) {
-  uint64_t strides = arx_stride(tuning, ARX_GATHER) + arx_stride(tuning, ARX_FLAGLESS_GATHER);
-  return sizeof(arx_signals) + (uint64_t)fifos * ARX_SLOTS * strides;
+uint64_t arx_pinned_bytes(const arx_tuning *tuning, int world, int fifos) {
+  return sizeof(arx_signals) + ARX_SLOTS * ((uint64_t)fifos * arx_stride(tuning, ARX_GATHER) +
+                                            (uint64_t)world * arx_stride(tuning, ARX_FLAGLESS));
 }

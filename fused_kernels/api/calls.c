@@ -168,7 +168,7 @@ static arx_launch plan_all_reduce(const arx_comm *comm, arx_dtype dtype, arx_op 
                                   uint64_t bytes) {
   arx_kernel kernel = bytes <= comm->tuning.one_shot_bytes ? ARX_KERNEL_ONE_SHOT : ARX_KERNEL_TWO_SHOT;
   arx_launch launch = plan_launch(comm, comm->tuning, kernel, dtype, op, in, out, bytes);
-  launch.stamps = comm->proxy.stages != NULL;
+  launch.stamps = comm->proxy.stages && launch.plan.form != ARX_COMPRESSED && launch.plan.rounds <= ARX_LAZY_ROUNDS;
   return launch;
 }
 

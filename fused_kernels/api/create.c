@@ -173,18 +173,10 @@ static void choose_geometry(builder *b) {
   arx_tuning *tuning = &b->comm->tuning;
   /* A communicator of one rank sends nothing, so no slot limits its chunks. */
 #define X(name, value) (getenv(name) ? strtoull(getenv(name), NULL, 0) : (value)) /* XKNOB */
-  arx_xslice = (unsigned)X("X_SLICE", ARX_SLICE);
-  arx_xflagless = X("X_CAP", 16 << 10);
-  b->comm->proxy.dev_comm.xspacing = (int)X("X_SPACING", ARX_LINE);
-  tuning->xchunk = X("X_CHUNK", 8 << 10);
-  tuning->xscan = b->comm->proxy.xscan = X("X_SCAN", 16 << 10);
-  tuning->xblind = X("X_BLIND", 8 << 10);
-  tuning->xblocks = X("X_BLOCKS", ARX_MAX_BLOCKS);
-  tuning->xahead = X("X_AHEAD", 1);
-  tuning->xprefetch = X("X_PREFETCH", 0);
-  tuning->xstagger = X("X_STAGGER", 1);
-  arx_size_slots(b->world == 1 ? UINT64_MAX : budget_share, b->fifos, tuning);
-  if (b->world == 1) tuning->flagless_capacity = 0;
+  tuning->xmode = X("X_MODE", 0);
+  tuning->xchunk = X("X_CHUNK", 0);
+  arx_size_slots(b->world == 1 ? UINT64_MAX : budget_share, b->world, b->fifos, tuning);
+  tuning->has_flagless &= b->world > 1 && !X("X_NOFLAGLESS", 0);
   tuning->chunk = (uint64_t)settings[CHUNK_KB] << 10;
   /* The default is one exchange at every size, which suits two ranks: a second would save no bytes. */
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
@@ -211,8 +203,8 @@ static arx_status allocate(builder *b, arx_error *error) {
     counters.next[exchange] = arx_probe_rounds((arx_exchange)exchange, b->measures);
     if (arx_init_exchange(b, (arx_exchange)exchange, 0, error)) return error->status;
   }
-  /* The loop has left this rank's SCATTER schedule in b->schedule. GATHER has a FIFO for each rank. */
-  size_t bytes = arx_pinned_bytes(&comm->tuning, b->world == 1 ? 0 : b->world + b->schedule.fifos);
+  arx_make_schedule(&b->trees, ARX_SCATTER, b->rank, &b->schedule); /* a gather has a FIFO for each rank */
+  size_t bytes = arx_pinned_bytes(&comm->tuning, b->world, b->world == 1 ? 0 : b->world + b->schedule.fifos);
   if (arx_budget_resize(&comm->budgeted_bytes, bytes, error) ||
       arx_device_allocate(&comm->device, bytes, &counters, error)) {
     return error->status;
@@ -223,7 +215,7 @@ static arx_status allocate(builder *b, arx_error *error) {
   for (arx_exchange exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
     dev_comm->strides[exchange] = b->world == 1 ? 0 : arx_stride(&comm->tuning, exchange);
     dev_comm->fifos[exchange] = fifos;
-    fifos = arx_slot(dev_comm, exchange, arx_is_gather(exchange) ? b->world : b->schedule.fifos, 0);
+    fifos = arx_slot(dev_comm, exchange, exchange == ARX_SCATTER ? b->schedule.fifos : b->world, 0);
   }
   dev_comm->counters = comm->device.counters;
   dev_comm->timeout_ns =
@@ -252,6 +244,7 @@ static void finish(builder *b) {
   }
   if (getenv("X_DIRECT")) comm->tuning.direct_broadcast_bytes = X("X_DIRECT", 0); /* XKNOB */
   if (getenv("X_CODED")) comm->tuning.min_coded_shard = X("X_CODED", 0); /* XKNOB */
+  if (getenv("X_BLOCKS")) comm->tuning.large_blocks = X("X_BLOCKS", 0); /* XKNOB */
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   atomic_store(&comm->proxy.timeout_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   comm->id = b->all[0].id;

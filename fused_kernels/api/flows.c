@@ -11,7 +11,7 @@ arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, 
       .exchange = exchange, .rung = first, .arrived = first, .consumed = first, .cleared = first};
   state->transfers = calloc((size_t)b->schedule.transfers + 1, sizeof *state->transfers);
   if (!state->transfers) return out_of_memory(error);
-  if (!arx_is_flagless(exchange) || b->comm->tuning.flagless_capacity)
+  if (exchange != ARX_FLAGLESS || b->comm->tuning.has_flagless)
     state->transfer_count = b->schedule.transfers;
   EACH_TRANSFER(live, state) {
     const arx_transfer transfer = b->schedule.transfer[live - state->transfers];
@@ -27,7 +27,7 @@ arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, 
  * handles of its receives in order, exchange by exchange. A `rank` of b->world stands for the room in which
  * this rank builds its own handles. */
 static size_t handle_offset(const builder *b, int rank, int exchange, int position) {
-  for (int i = 0; i < ARX_EXCHANGES; i++) position += (rank + (i < exchange)) * b->receives[i % 2];
+  for (int i = 0; i < ARX_EXCHANGES; i++) position += (rank + (i < exchange)) * b->receives[i == ARX_SCATTER];
   return (size_t)position * ARX_HANDLE_BYTES;
 }
 

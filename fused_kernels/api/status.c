@@ -5,13 +5,12 @@
 
 /* Counts each launch in one exchange only, since a two-shot all-reduce rings doorbells in two. */
 static uint64_t launches_of(const arx_proxy *proxy, arx_kernel kernel) {
-  bool scatters = arx_uses(kernel, ARX_SCATTER);
-  return proxy->exchanges[scatters ? ARX_SCATTER : ARX_GATHER].launches[kernel] +
-         proxy->exchanges[scatters ? ARX_FLAGLESS_SCATTER : ARX_FLAGLESS_GATHER].launches[kernel];
+  if (arx_uses(kernel, ARX_SCATTER)) return proxy->exchanges[ARX_SCATTER].launches[kernel];
+  return proxy->exchanges[ARX_GATHER].launches[kernel] + proxy->exchanges[ARX_FLAGLESS].launches[kernel];
 }
 
 static void count_calls(const arx_comm *comm, uint64_t calls[ARX_CALL_PATHS]) {
-#define KERNEL(id, name, uses, cut, variants, flagless, path) calls[path] += launches_of(&comm->proxy, id);
+#define KERNEL(id, name, uses, cut, variants, path) calls[path] += launches_of(&comm->proxy, id);
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   calls[ARX_BY_NCCL] = atomic_load_explicit(&comm->nccl_calls, memory_order_relaxed);

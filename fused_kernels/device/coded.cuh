@@ -8,7 +8,7 @@
 
 namespace arx {
 
-// Clears and returns the lengths of the chunks' tails and lists. Only thread 0 clears and reads the lengths.
+// Clears and returns the lengths of the chunks' tails and lists. 
 // The warps add to them between this function's barrier and the caller's next barrier.
 ARX_DEVICE uint32_t *begin_coding() {
   uint32_t *listed_units = coder_memory().listed_units;
@@ -17,7 +17,7 @@ ARX_DEVICE uint32_t *begin_coding() {
   return listed_units;
 }
 
-// The coded size of the chunk for `destination`, which had `length` bytes. Only thread 0 calls this.
+// The coded size of the chunk for `destination`, which had `length` bytes.
 template <arx_dtype kType>
 ARX_DEVICE int coded_length(int destination, int length) {
   const uint64_t listed = uint64_t{coder_memory().listed_units[destination]} * arx_list_unit(kType);
@@ -34,132 +34,171 @@ ARX_DEVICE bool goes_raw(const Round &round, Span sample) {
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
 ARX_DEVICE bool stage_coded(const Round &round, arx_exchange exchange) {
   uint32_t *listed_units = begin_coding();
-  const auto length_of = [&](Span from) {
-    return kKernel == ARX_KERNEL_REDUCE ? Round::padded(from.bytes) : round.length();
-  };
   bool good = true;
-  round.each_outgoing<kKernel>(exchange, [&](Span from, char *slot, int peer) {
+  round.each_outgoing<kKernel>(exchange, [&](Span from, int to) {
+    char *slot = round.outgoing(exchange, to);
+    const int length = round.length_for<kKernel>(exchange, to);
     if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
-      code_tiles<kType>(slot, round.length(), &listed_units[peer],
-                        finalized_from<kFp8>(round.launch(), round.offset(peer), good));
+      code_tiles<kType>(slot, length, &listed_units[to], finalized_from<kFp8>(round.launch(), round.offset(to), good));
     } else {
-      if (round.launch().xprefetch & 2 && aligned(from.start)) block_prefetch(from.start, from.bytes / ARX_PACK * ARX_PACK); // XKNOB
-      code_tiles<kType>(slot, length_of(from), &listed_units[peer], [&](int at) { return from.load(at); });
+      if (round.launch().xmode & 8 && aligned(from.start)) block_prefetch(from.start, from.bytes / ARX_PACK * ARX_PACK); // XKNOB
+      code_tiles<kType>(slot, length, &listed_units[to], [&](int at) { return from.load(at); });
     }
   });
   if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)
     good &= finalize_span<kFp8>(round.launch(), round.offset(round.rank()), round.own<kKernel>());
-  if (block_any(!good)) return false;
-  if (thread_index() != 0) return true;
-  round.each_outgoing<kKernel>(exchange, [&](Span from, char * /*slot*/, int peer) {
-    round.announce(exchange, peer, coded_length<kType>(peer, length_of(from)));
-  });
-  return true;
+  return !block_any(!good);
 }
 
-// The peers' chunks of a round that has arrived.
+// The peers' chunks of a coded round. `collect` and `sum` end with a barrier, and return whether the chunks
+// were intact.
 template <arx_dtype kType>
-struct Arrivals {
-  const Round &round;
-  arx_exchange exchange;
-  uint32_t raw_peers = 0;
+class Arrivals {
+ public:
+  ARX_DEVICE Arrivals(const Round &round, arx_exchange exchange) : round_(round), exchange_(exchange) {}
 
-  ARX_DEVICE bool await() {
-    if (!round.await(exchange, raw_peers)) return false;
-    const unsigned how = round.launch().xprefetch; // XKNOB
-    for (int peer = 0; how & 29 && peer < round.world(); peer++) {
-      if (!is_coded(peer)) continue;
-      const int tiles = chunk(peer).tiles;
-      if (how & 1) block_prefetch(chunk(peer).start, Round::padded(tiles * (ARX_TILE_FIXED + 24)));
-      if (static_cast<int>(thread_index()) < tiles) warm(chunk(peer).entry(0) + thread_index() * 32, how);
+  ARX_DEVICE bool await() { return round_.await_coded(exchange_, raw_peers_); }
+
+  // Copies the chunks to the output.
+  template <arx_kernel kKernel>
+  ARX_DEVICE bool collect() {
+    const bool by_tiles = has_one_source();
+    for (int tile = warp_index(); tile < tiles(); tile += (by_tiles ? kAtOnce : 1) * kWarps) {
+      for (int lowest = 0; lowest < (by_tiles ? 1 : round_.world()); lowest += kAtOnce) {
+        const auto piece = [&](int i) { return by_tiles ? of_one_source(tile, i) : Piece{tile, lowest + i}; };
+        read(piece, [&](Piece read, Lanes<Share<kType>> &values) {
+          if (is_there(read)) store_tile(round_.output<kKernel>(read.rank), read.tile, values);
+        });
+      }
     }
-    return true;
+    return !block_any(!intact_);
   }
 
-  ARX_DEVICE bool is_raw(int peer) const { return round.reads_from(peer) && raw_peers >> peer & 1; }
-  ARX_DEVICE bool is_coded(int peer) const { return round.reads_from(peer) && !(raw_peers >> peer & 1); }
-  ARX_DEVICE CodedChunk<kType> chunk(int peer) const { return {round.incoming(exchange, peer), round.length()}; }
+  // Adds `own` and the chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums. With
+  // kFastPairs, `put` is compiled several times more.
+  template <bool kFastPairs, typename Put>
+  ARX_DEVICE bool sum(Span own, Put put) {
+    const auto load_own = [&](int tile) {
+      Lanes<Share<kType>> mine;
+      load_tile([&](int at) { return own.load(at); }, tile, mine);
+      return mine;
+    };
+    const bool by_tiles = kFastPairs && has_one_source();
+    for (int tile = warp_index(); tile < tiles(); tile += (by_tiles ? kAtOnce : 1) * kWarps) {
+      Lanes<Share<kType>> mine = load_own(tile);
+      if (by_tiles) {  // two terms give the same sum in either order
+        read([&](int i) { return of_one_source(tile, i); }, [&](Piece read, Lanes<Share<kType>> &values) {
+          if (!is_there(read)) return;
+          Sums sums;
+          sums.add(mine);
+          mine = load_own(read.tile + kWarps);
+          sums.add(values);
+          sums.finish(round_, values);
+          put(read.tile, values);
+        });
+        continue;
+      }
+      Sums sums;
+      ARX_NO_UNROLL
+      for (int lowest = 0; lowest < round_.world(); lowest += kAtOnce) {
+        read([&](int i) { return Piece{tile, lowest + i}; }, [&](Piece read, Lanes<Share<kType>> &values) {
+          if (read.rank == round_.rank()) values = mine;
+          if (read.rank < round_.world()) sums.add(values);
+        });
+      }
+      sums.finish(round_, mine);
+      put(tile, mine);
+    }
+    return !block_any(!intact_);
+  }
 
-  // Reads one tile of each chunk, and calls use(rank, values) in rank order. For a rank that this one does not
-  // read from, `values` is only a placeholder. Returns whether all tiles were intact.
-  template <typename Use>
-  ARX_DEVICE bool read_tile(int tile, Use use) const {
-    constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;  // what the registers hold
+ private:
+  // Reads of host memory are slow, so a warp has this many pieces in flight, which is what its registers hold:
+  // the same tile from several ranks or, if there is only one peer to read from, several tiles.
+  static constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;
+
+  struct Piece {
+    int tile, rank;
+  };
+
+  class Sums {
+   public:
+    ARX_DEVICE void add(Lanes<Share<kType>> &terms) {
+      each_lane([&](int lane) {
+        ARX_UNROLL
+        for (int i = 0; i < kCount; i++) sums_[lane].of[i].accumulate(terms[lane].packs[i]);
+      });
+    }
+
+    ARX_DEVICE void finish(const Round &round, Lanes<Share<kType>> &results) {
+      each_lane([&](int lane) {
+        ARX_UNROLL
+        for (int i = 0; i < kCount; i++) results[lane].packs[i] = result_of(round, sums_[lane].of[i]);
+      });
+    }
+
+   private:
+    static constexpr int kCount = Share<kType>::kCount;
+    struct OfLane {
+      Floats<kType> of[kCount];
+    };
+    Lanes<OfLane> sums_ = {};
+  };
+
+  ARX_DEVICE bool has_one_source() const {
+    const uint32_t sources = round_.launch().sources;
+    return sources && !(sources & (sources - 1)) && !(round_.launch().xmode & 16);
+  }
+
+  ARX_DEVICE Piece of_one_source(int first_tile, int i) const {
+    return {first_tile + i * kWarps, lowest_bit(round_.launch().sources)};
+  }
+
+  ARX_DEVICE int tiles() const { return (round_.length() + arx_tile_bytes(kType) - 1) / arx_tile_bytes(kType); }
+  ARX_DEVICE bool is_there(Piece piece) const { return round_.reads_from(piece.rank) && piece.tile < tiles(); }
+  ARX_DEVICE bool is_raw(Piece piece) const { return is_there(piece) && raw_peers_ >> piece.rank & 1; }
+  ARX_DEVICE bool is_coded(Piece piece) const { return is_there(piece) && !(raw_peers_ >> piece.rank & 1); }
+  ARX_DEVICE CodedChunk<kType> chunk(Piece piece) const {
+    return {round_.incoming(exchange_, piece.rank), round_.length()};
+  }
+
+  // Reads piece_of(0) to piece_of(kAtOnce - 1), and calls use(piece, values) for each in turn. For a piece that
+  // is not there, `values` is only a placeholder.
+  template <typename PieceOf, typename Use>
+  ARX_DEVICE void read(PieceOf piece_of, Use use) {
     union Fetched {
       Lanes<CodedShare<kType>> coded;
       Lanes<Share<kType>> raw;
-    };
-    bool intact = true;
-    ARX_NO_UNROLL
-    for (int lowest = 0; lowest < round.world(); lowest += kAtOnce) {
-      Fetched fetched[kAtOnce] = {};
-      ARX_UNROLL
-      for (int r = 0; r < kAtOnce; r++) {
-        if (is_coded(lowest + r)) fetch_tile(fetched[r].coded, chunk(lowest + r), tile);
-        if (is_coded(lowest + r) && round.launch().xprefetch & 28 && tile + kWarps < chunk(lowest + r).tiles) // XKNOB
-          each_lane([&](int lane) { if (lane < 22) warm(chunk(lowest + r).mantissas(tile + kWarps, 2 * lane), round.launch().xprefetch); });
-        if (!is_raw(lowest + r)) continue;
-        const char *slot = round.incoming(exchange, lowest + r);
-        load_tile([&](int at) { return at < round.length() ? load_slot(slot + at) : Pack{}; }, tile,
-                  fetched[r].raw);
-      }
-      ARX_UNROLL
-      for (int r = 0; r < kAtOnce; r++) {
-        if (is_coded(lowest + r)) fetch_list(fetched[r].coded, chunk(lowest + r));
-      }
-      ARX_UNROLL
-      for (int r = 0; r < kAtOnce; r++) {
-        Lanes<Share<kType>> values = {};
-        if (is_raw(lowest + r)) values = fetched[r].raw;
-        if (is_coded(lowest + r) && !decode_tile(fetched[r].coded, chunk(lowest + r), values)) {
-          round.report_damage(exchange, lowest + r);
-          intact = false;
-        }
-        if (lowest + r < round.world()) use(lowest + r, values);
-      }
+    } fetched[kAtOnce] = {};
+    ARX_UNROLL
+    for (int i = 0; i < kAtOnce; i++) {
+      const Piece piece = piece_of(i);
+      if (is_coded(piece)) fetch_tile(fetched[i].coded, chunk(piece), piece.tile);
+      if (!is_raw(piece)) continue;
+      const char *slot = chunk(piece).start;
+      load_tile([&](int at) { return at < round_.length() ? load_slot(slot + at) : Pack{}; }, piece.tile, fetched[i].raw);
     }
-    return intact;
+    ARX_UNROLL
+    for (int i = 0; i < kAtOnce; i++) {
+      if (is_coded(piece_of(i))) fetch_list(fetched[i].coded, chunk(piece_of(i)));
+    }
+    ARX_UNROLL
+    for (int i = 0; i < kAtOnce; i++) {
+      const Piece piece = piece_of(i);
+      Lanes<Share<kType>> values = {};
+      if (is_raw(piece)) values = fetched[i].raw;
+      if (is_coded(piece) && !decode_tile(fetched[i].coded, chunk(piece), values)) {
+        round_.report_damage(exchange_, piece.rank);
+        intact_ = false;
+      }
+      use(piece, values);
+    }
   }
 
-  // Copies the chunks to the output. Like `sum`, it ends with a barrier, and returns whether they were intact.
-  template <arx_kernel kKernel>
-  ARX_DEVICE bool collect() const {
-    bool intact = true;
-    for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round.length(); tile += kWarps) {
-      intact &= read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
-        if (round.reads_from(rank)) store_tile(round.output<kKernel>(rank), tile, values);
-      });
-    }
-    return !block_any(!intact);
-  }
-
-  // Adds `own` and the chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums.
-  template <typename Put>
-  ARX_DEVICE bool sum(Span own, Put put) const {
-    constexpr int kCount = Share<kType>::kCount;
-    struct Sums {
-      Floats<kType> of[kCount];
-    };
-    bool intact = true;
-    for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round.length(); tile += kWarps) {
-      Lanes<Sums> sums = {};
-      Lanes<Share<kType>> mine;
-      load_tile([&](int at) { return own.load(at); }, tile, mine);
-      intact &= read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
-        if (rank == round.rank()) values = mine;
-        each_lane([&](int lane) {
-          ARX_UNROLL
-          for (int i = 0; i < kCount; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
-        });
-      });
-      each_lane([&](int lane) {
-        ARX_UNROLL
-        for (int i = 0; i < kCount; i++) mine[lane].packs[i] = result_of(round, sums[lane].of[i]);
-      });
-      put(tile, mine);
-    }
-    return !block_any(!intact);
-  }
+  const Round &round_;
+  arx_exchange exchange_;
+  uint32_t raw_peers_ = 0;
+  bool intact_ = true;
 };
 
 }  // namespace arx

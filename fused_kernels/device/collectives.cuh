@@ -21,13 +21,12 @@ ARX_DEVICE arx_exchange first_exchange() {
 template <arx_kernel kKernel, bool kFp8>
 ARX_DEVICE bool stage(const Round &round, arx_exchange exchange) {
   bool good = true;
-  round.each_outgoing<kKernel>(exchange, [&](Span from, char *slot, int peer) {
+  round.each_outgoing<kKernel>(exchange, [&](Span from, int to) {
+    const Span slot = {round.outgoing(exchange, to), round.length_for<kKernel>(exchange, to)};
     if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
-      good &= finalize_span<kFp8>(round.launch(), round.offset(peer), Span{slot, round.length()});
+      good &= finalize_span<kFp8>(round.launch(), round.offset(to), slot);
     } else {
-      const int length = kKernel == ARX_KERNEL_REDUCE ? Round::padded(from.bytes) : round.length();
-      if (kKernel == ARX_KERNEL_REDUCE && thread_index() == 0) round.announce(exchange, peer, length);
-      read_span(from, length, [&](int at, Pack pack) { store_aligned(slot + at, pack); });
+      read_span(from, slot.bytes, [&](int at, Pack pack) { store_aligned(slot.start + at, pack); });
     }
   });
   if constexpr (kKernel != ARX_KERNEL_MOE_SCATTER) return true;
@@ -42,7 +41,7 @@ ARX_DEVICE bool begin(const Round &round) {
   bool raw = false;
   if constexpr (kCoded && kKernel != ARX_KERNEL_MOE_SCATTER) {
     Span sample = {};
-    round.each_outgoing<kKernel>(exchange, [&](Span from, char * /*slot*/, int /*peer*/) {
+    round.each_outgoing<kKernel>(exchange, [&](Span from, int /*to*/) {
       if (from.bytes > sample.bytes) sample = from;
     });
     raw = goes_raw<kType>(round, sample);
@@ -51,7 +50,10 @@ ARX_DEVICE bool begin(const Round &round) {
     if (!raw && !stage_coded<kKernel, kType, kFp8>(round, exchange)) return false;
   }
   if ((!kCoded || raw) && !stage<kKernel, kFp8>(round, exchange)) return false;
-  round.ring(exchange, (kCoded && !raw) || kKernel == ARX_KERNEL_REDUCE ? ARX_UNEVEN : 0, raw);
+  round.ring(exchange, raw, [&](int to) {
+    const int length = round.length_for<kKernel>(exchange, to);
+    return kCoded && !raw ? coded_length<kType>(to, length) : length;
+  });
   return true;
 }
 
@@ -66,13 +68,15 @@ ARX_DEVICE bool collect(const Round &round, arx_exchange exchange) {
     round.allow_next_kernel();
     if (!arrivals.template collect<kKernel>()) return false;
   } else {
-    if (!round.await(exchange)) return false;
-    round.allow_next_kernel();
-    for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
-      read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
+    auto landings = landings_of(round, exchange);
+    each_sweep(round, [&](int base) {
+      landings.read(base, [&](int rank, int i, Pack pack) {
         if (round.reads_from(rank)) round.output<kKernel>(rank).store(base + i * kSweep, pack);
       });
-    }
+      landings.await_all();
+    });
+    round.stamp(exchange, ARX_SUMMED);
+    if (!landings.await_all()) return false;
   }
   round.release_slot(exchange);
   return true;
@@ -93,12 +97,10 @@ ARX_DEVICE bool finish_sum(const Round &round) {
     Arrivals<kType> arrivals{round, exchange};
     if (!arrivals.await()) return false;
     round.allow_next_kernel();
-    if (!arrivals.sum(own, [&](int tile, Lanes<Share<kType>> &sums) { store_tile(out, tile, sums); }))
+    if (!arrivals.template sum<true>(own, [&](int tile, Lanes<Share<kType>> &sums) { store_tile(out, tile, sums); }))
       return false;
-  } else {
-    if (!round.await(exchange)) return false;
-    round.allow_next_kernel();
-    sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
+  } else if (!sum_chunks<kType>(round, exchange, true, own, [&](int at, Pack pack) { out.store(at, pack); })) {
+    return false;
   }
   round.release_slot(exchange);
   return true;
@@ -117,16 +119,16 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
       store_tile(out, tile, sums);
     };
     Arrivals<kType> arrivals{round, ARX_SCATTER};
-    if (!arrivals.await() || !arrivals.sum(own, put)) return false;
-    if (thread_index() == 0) round.announce(ARX_GATHER, 0, coded_length<kType>(0, slot.bytes));
-    round.ring(ARX_GATHER, raw ? 0 : ARX_UNEVEN, raw);
+    if (!arrivals.await() || !arrivals.template sum<false>(own, put)) return false;
+    round.ring(ARX_GATHER, raw, [&](int to) { return raw ? slot.bytes : coded_length<kType>(to, slot.bytes); });
   } else {
-    if (!round.await(ARX_SCATTER)) return false;
-    sum_chunks<kType>(round, ARX_SCATTER, own, [&](int at, Pack pack) {
+    const auto put = [&](int at, Pack pack) {
       store_aligned(slot.start + at, pack);
       out.store(at, pack);
-    });
-    round.ring(ARX_GATHER);
+    };
+    if (!sum_chunks<kType>(round, ARX_SCATTER, false, own, put)) return false;
+    round.stamp(ARX_GATHER, ARX_STARTED);
+    round.ring(ARX_GATHER, false, [&](int /*to*/) { return slot.bytes; });
   }
   round.release_slot(ARX_SCATTER);
   return collect<ARX_KERNEL_TWO_SHOT, kType, kCoded>(round, ARX_GATHER);
@@ -170,14 +172,16 @@ template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE void run_rounds(const arx_launch &launch) {
   arx_counters *counters = launch.dev_comm.counters;
   await_previous_kernel();
-  const Numbers numbers = Numbers::read(counters, ARX_GATHER, ARX_SCATTER);
+  const uint64_t started_at = launch.stamps ? clock_ns() : 0;
+  const Numbers numbers = Numbers::read(counters, ARX_GATHER);
   const uint64_t rounds = launch.plan.rounds;
   uint64_t ticket = 0, earlier = rounds;  // `earlier` is staged and unfinished, unless it is `rounds` or more
   bool failed = false;
   for (uint64_t taken = 0; ticket < rounds; taken++) {
     ticket = take_ticket(launch, taken);
     if (ticket < rounds) {
-      if (launch.blocks > 1 && launch.xstagger) stagger_start(counters, ticket);
+      if (launch.blocks > 1 && !(launch.xmode & 4)) stagger_start(counters, ticket);
+      Round(launch, numbers, ticket).stamp(first_exchange<kKernel>(), ARX_STARTED, started_at);
       failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0) ||
                !begin<kKernel, kType, kFp8, kCoded>(Round(launch, numbers, ticket));
       if (launch.blocks > 1 && ticket < ARX_MAX_BLOCKS && thread_index() == 0) increment(&counters->staged);
@@ -193,7 +197,12 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
   }
   if (thread_index() != 0) return;
   // Every block ends by taking one ticket beyond the work, so the last ticket's taker is the last to need them.
-  if (ticket == rounds + launch.blocks - 1) numbers.pass_on<kKernel>(launch, ARX_GATHER, ARX_SCATTER);
+  if (ticket == rounds + launch.blocks - 1) {
+    counters->launches = numbers.launch;
+    if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = numbers.gather + rounds;
+    if (arx_uses(kKernel, ARX_SCATTER)) counters->next[ARX_SCATTER] = numbers.scatter + rounds;
+    counters->tickets = counters->staged = 0;
+  }
   if (failed) hold(launch.dev_comm);
 }
 

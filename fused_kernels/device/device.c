@@ -86,7 +86,6 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
   }
   bool awaits_previous = arx_uses(launch->kernel, ARX_GATHER) || arx_uses(launch->kernel, ARX_SCATTER) ||
                          launch->kernel == ARX_KERNEL_NORM;
-  if (launch->plan.form == ARX_FLAGLESS) entry.threads = launch->xslice / ARX_PACK; /* XKNOB */
   cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
                                .blockDim = {entry.threads, 1, 1},
                                .stream = stream,

@@ -20,7 +20,6 @@ namespace arx {
 
 constexpr unsigned kThreads = ARX_THREADS;
 constexpr unsigned kMoeThreads = 256;
-constexpr unsigned kSliceThreads = ARX_SLICE / ARX_PACK;
 
 ARX_DEVICE unsigned thread_index() { return threadIdx.x; }
 ARX_DEVICE unsigned block_index() { return blockIdx.x; }
@@ -202,12 +201,6 @@ ARX_DEVICE void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
   asm volatile("st.relaxed.sys.global.v2.u64 [%2], {%0, %1};" ::"l"(first), "l"(second), "l"(to) : "memory");
 }
 
-ARX_DEVICE void warm(const char *from, unsigned how) { // XKNOB
-  if (how & 4) asm volatile("prefetch.global.L1 [%0];" ::"l"(from));
-  if (how & 8) asm volatile("{ .reg .u32 t; ld.global.ca.u32 t, [%0]; }" ::"l"(from) : "memory");
-  if (how & 16) asm volatile("prefetch.global.L2 [%0];" ::"l"(from));
-}
-
 // The load_slot functions are weak loads, and must follow an acquire of the chunk's arrival. At system scope
 // they would take twice as long over PCIe, since loads from one cache line would wait for each other.
 ARX_DEVICE Pack load_slot(const char *from) {
@@ -242,19 +235,18 @@ ARX_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
 }
 
 ARX_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
-ARX_DEVICE int lowest_bit(uint64_t word) { return __ffsll(static_cast<long long>(word)) - 1; }
 
 // Prefetches a range of whole packs into L2, without waiting. All threads of the block call this.
 ARX_DEVICE void block_prefetch(const char *start, unsigned bytes) {
 #if __CUDA_ARCH__ >= 900
   constexpr unsigned kPiece = 16 << 10;
   if (threadIdx.x % 32 != 1) return;
-  for (unsigned at = threadIdx.x / 32 * kPiece; at < bytes; at += blockDim.x / 32 * kPiece) {
+  for (unsigned at = threadIdx.x / 32 * kPiece; at < bytes; at += kThreads / 32 * kPiece) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(start + at),
                  "r"(min(kPiece, bytes - at)));
   }
 #else
-  for (unsigned at = threadIdx.x * 64; at < bytes; at += blockDim.x * 64) {
+  for (unsigned at = threadIdx.x * 64; at < bytes; at += kThreads * 64) {
     asm volatile("prefetch.global.L2 [%0];" ::"l"(start + at));
   }
 #endif

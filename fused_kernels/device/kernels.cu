@@ -6,15 +6,15 @@
 
 namespace arx {
 
-template <arx_kernel kKernel, arx_form kForm>
+template <arx_kernel kKernel>
 constexpr unsigned kBlockThreads = kKernel == ARX_KERNEL_HOLD        ? 1
                                    : kKernel == ARX_KERNEL_MOE_ALONE ? kMoeThreads
-                                   : kForm == ARX_FLAGLESS ? kThreads /* XKNOB kSliceThreads */ : kThreads;
+                                   : kThreads;
 
 // The local MoE finalize is bound by memory latency, so its registers are limited to fit three blocks on an
 // SM.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, arx_form kForm>
-__global__ void __launch_bounds__(kBlockThreads<kKernel, kForm>, kKernel == ARX_KERNEL_MOE_ALONE ? 3 : 1)
+__global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_KERNEL_MOE_ALONE ? 3 : 1)
     kernel(const __grid_constant__ arx_launch launch) {
   run_block<kKernel, kType, kFp8, kForm>(launch);
 }
@@ -22,7 +22,7 @@ __global__ void __launch_bounds__(kBlockThreads<kKernel, kForm>, kKernel == ARX_
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, arx_form kForm>
 struct Entry {
   static arx_entry get() {
-    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8, kForm>), kBlockThreads<kKernel, kForm>};
+    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8, kForm>), kBlockThreads<kKernel>};
   }
 };
 

@@ -37,17 +37,17 @@ ARX_RARE void hold(const arx_device_comm &dev_comm) {
   }
 }
 
-// Waits until the host's count of arrived or cleared rounds is past `round`. Returns the count with its flag
-// ARX_SOME_RAW, or 0 after a failure or a timeout. One thread of the block calls this.
-ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_word *counts,
-                              arx_exchange exchange, uint64_t round) {
+// Waits until the number in the host's word `told` is past `round`, or until the word shows that the chunk of a
+// rank in `wanted` has landed. Returns the word, or 0 after a failure or a timeout. One thread calls this.
+ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_word &told, arx_exchange exchange,
+                              uint64_t round, uint32_t wanted = 0) {
   constexpr unsigned kPollsPerClockRead = 1024;
   uint64_t seen = 0;
   uint64_t since = 0;  // when `seen` last changed; 0 until the first clock read
   for (unsigned polls = 1;; polls++) {
-    const uint64_t word = acquire_from_host(&counts[exchange].word);  // pairs with arx_tell_kernel
-    const uint64_t count = word & ~(ARX_FAILED | ARX_SOME_RAW);
-    if (count > round) return word & ~ARX_FAILED;
+    const uint64_t word = acquire_from_host(&told.word);  // pairs with arx_tell_kernel
+    const uint64_t count = word & ARX_ROUND_BITS;
+    if (count > round || (count == round && word >> ARX_LANDED_AT & wanted)) return word;
     if (word & ARX_FAILED) {
       raise_fault(dev_comm, ARX_FAULT_NONE, 0, 0);
       return 0;
@@ -64,31 +64,22 @@ ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_wo
   }
 }
 
+constexpr uint32_t kEveryone = ~0U;  // as a set of ranks
+
 template <arx_kernel kKernel>
 constexpr bool kOnlyCopies = kKernel == ARX_KERNEL_ALL_GATHER || kKernel == ARX_KERNEL_ALL_TO_ALL ||
                              kKernel == ARX_KERNEL_BROADCAST || kKernel == ARX_KERNEL_CHAINED_BROADCAST;
 
-// The numbers with which a launch begins: its own, and those of its first rounds.
+// The numbers with which a launch begins: its own, and those of its first rounds. A flagless launch has its
+// round's number in `gather`.
 struct Numbers {
   uint64_t launch, gather, scatter;
 
-  static ARX_DEVICE Numbers read(const arx_counters *counters, arx_exchange gather, arx_exchange scatter) {
-    return {peek(&counters->launches) + 1, peek(&counters->next[gather]), peek(&counters->next[scatter])};
+  static ARX_DEVICE Numbers read(const arx_counters *counters, arx_exchange gather) {
+    return {peek(&counters->launches) + 1, peek(&counters->next[gather]), peek(&counters->next[ARX_SCATTER])};
   }
 
-  ARX_DEVICE uint64_t first(arx_exchange exchange) const { return arx_is_gather(exchange) ? gather : scatter; }
-
-  // Readies the counters for the next launch. One thread calls this, once all blocks have read them and have
-  // taken their last tickets.
-  template <arx_kernel kKernel>
-  ARX_DEVICE void pass_on(const arx_launch &ending, arx_exchange of_gather, arx_exchange of_scatter) const {
-    arx_counters *counters = ending.dev_comm.counters;
-    poke(&counters->launches, launch);
-    if (arx_uses(kKernel, of_gather)) poke(&counters->next[of_gather], gather + ending.plan.rounds);
-    if (arx_uses(kKernel, of_scatter)) poke(&counters->next[of_scatter], scatter + ending.plan.rounds);
-    poke(&counters->tickets, 0);
-    poke(&counters->staged, 0);
-  }
+  ARX_DEVICE uint64_t first(arx_exchange exchange) const { return exchange == ARX_SCATTER ? scatter : gather; }
 };
 
 class Round {
@@ -97,6 +88,7 @@ class Round {
       : launch_(launch), numbers_(numbers), index_(index), bytes_(chunk_of(launch.plan.shard)) {}
 
   ARX_DEVICE const arx_launch &launch() const { return launch_; }
+  ARX_DEVICE Numbers numbers() const { return numbers_; }
   ARX_DEVICE int rank() const { return launch_.dev_comm.rank; }
   ARX_DEVICE int world() const { return launch_.dev_comm.world; }
 
@@ -123,26 +115,39 @@ class Round {
     return launch_.out ? part(launch_.out, arx_is_broadcast(kKernel) ? 0 : rank) : Span{nullptr, 0};
   }
 
-  // Calls stage(from, slot, destination) for each chunk that this rank sends. In a gather the destination is 0. An
-  // MoE finalize computes its chunks, and has no use for `from`.
+  // Whether this rank has a chunk for `destination`. A gather has one for all ranks, with the destination 0.
+  template <arx_kernel kKernel>
+  ARX_DEVICE bool sends_to(arx_exchange exchange, int destination) const {
+    if (kKernel == ARX_KERNEL_CHAINED_BROADCAST) return destination == launch_.sink;
+    if (exchange == ARX_SCATTER) return destination != rank();
+    return world() > 1 && (kKernel != ARX_KERNEL_BROADCAST || !launch_.sources);
+  }
+
+  // The length of that chunk before any coding, with its padding.
+  template <arx_kernel kKernel>
+  ARX_DEVICE int length_for(arx_exchange exchange, int destination) const {
+    if (!sends_to<kKernel>(exchange, destination)) return 0;
+    return kKernel == ARX_KERNEL_REDUCE ? padded(rooted_part(destination).bytes) : length();
+  }
+
+  ARX_DEVICE char *outgoing(arx_exchange exchange, int destination) const {
+    return slot(exchange, exchange == ARX_SCATTER ? arx_outgoing_fifo(rank(), destination) : rank());
+  }
+
+  // Calls stage(from, destination) for each chunk that this rank sends. An MoE finalize computes its chunks, and
+  // has no use for `from`.
   template <arx_kernel kKernel, typename Stage>
   ARX_DEVICE void each_outgoing(arx_exchange exchange, Stage stage) const {
-    if (world() == 1) return;
-    if (arx_is_gather(exchange)) {
-      if (kKernel != ARX_KERNEL_BROADCAST || !launch_.sources)
-        stage(part(launch_.in, 0), slot(exchange, rank()), 0);
-      return;
-    }
     ARX_NO_UNROLL
-    for (int peer = 0; peer < world(); peer++) {
-      if (kKernel == ARX_KERNEL_CHAINED_BROADCAST ? peer != launch_.sink : peer == rank()) continue;
+    for (int destination = 0; destination < (exchange == ARX_SCATTER ? world() : 1); destination++) {
+      if (!sends_to<kKernel>(exchange, destination)) continue;
       Span from = {};
       if constexpr (kKernel == ARX_KERNEL_REDUCE) {
-        from = rooted_part(peer);
+        from = rooted_part(destination);
       } else if constexpr (kKernel != ARX_KERNEL_MOE_SCATTER) {
-        from = part(launch_.in, kKernel == ARX_KERNEL_CHAINED_BROADCAST ? 0 : peer);
+        from = part(launch_.in, kKernel == ARX_KERNEL_CHAINED_BROADCAST ? 0 : destination);
       }
-      stage(from, slot(exchange, arx_outgoing_fifo(rank(), peer)), peer);
+      stage(from, destination);
     }
   }
 
@@ -165,11 +170,6 @@ class Round {
     for (int shard = 0; shard < (has_shards ? world() : 1); shard++) visit(output<kKernel>(shard));
   }
 
-  // Writes the length of one outgoing chunk into the doorbell of an ARX_UNEVEN round. Only thread 0 calls it.
-  ARX_DEVICE void announce(arx_exchange exchange, int destination, int length) const {
-    doorbell(exchange)->packs[destination] = static_cast<uint16_t>(length / ARX_PACK);
-  }
-
   ARX_DEVICE void report_damage(arx_exchange exchange, int peer) const {
     raise_fault(launch_.dev_comm, ARX_FAULT_DAMAGED, number(exchange), peer);
   }
@@ -182,26 +182,47 @@ class Round {
     return slot(exchange, arx_incoming_fifo(exchange, world(), rank(), peer));
   }
 
-  // Hands the staged chunks to the host. `flags` may have ARX_UNEVEN.
-  ARX_DEVICE void ring(arx_exchange exchange, uint64_t flags = 0, bool raw = false) const {
-    if (thread_index() == 0 && world() > 1) describe(exchange, flags, raw);
+  ARX_DEVICE void stamp(arx_exchange exchange, arx_stamp moment, uint64_t at = 0) const {
+    if (launch_.stamps && index_ == 0 && thread_index() == 0)
+      poke(&doorbell(exchange)->stamps[moment], at ? at : clock_ns());
+  }
+
+  // Puts the tag after each staged chunk, whose bytes length_of(destination) gives, and hands them to the host.
+  template <typename Length>
+  ARX_DEVICE void ring(arx_exchange exchange, bool raw, Length length_of) const {
+    if (world() == 1) return;
+    for (int to = static_cast<int>(thread_index()); to < (exchange == ARX_SCATTER ? world() : 1); to += kThreads) {
+      if (exchange == ARX_SCATTER && to == rank()) continue;
+      const int bytes = length_of(to);
+      store_aligned(outgoing(exchange, to) + bytes, tag(raw));
+      doorbell(exchange)->packs[to] = static_cast<uint16_t>(bytes / ARX_PACK);
+    }
+    if (thread_index() == 0) describe(exchange);
     block_barrier();
-    if (thread_index() != 0 || world() == 1) return;
-    release_to_host(&doorbell(exchange)->ready, number(exchange) + 1);  // pairs with arx_read_doorbell
+    stamp(exchange, ARX_STAGED);
+    if (thread_index() == 0) declare_ready(exchange);
+    stamp(exchange, ARX_RUNG);
   }
 
-  // Waits for the peers' chunks. Returns false if the communicator has failed.
-  ARX_DEVICE bool await(arx_exchange exchange) const {
-    return !block_any(thread_index() == 0 && world() > 1 && !poll(exchange));
+  // Waits until the chunk of a rank in `wanted` has landed, or else for the whole round. Returns a bit for each
+  // rank whose chunk has: all bits once the round has arrived, and none if the communicator has failed.
+  ARX_DEVICE uint32_t await(arx_exchange exchange, uint32_t wanted) const {
+    uint32_t landed = kEveryone;
+    if (thread_index() == 0 && world() > 1) {
+      const uint64_t word = poll(exchange, wanted);
+      if ((word & ARX_ROUND_BITS) <= number(exchange)) landed = static_cast<uint16_t>(word >> ARX_LANDED_AT);
+    }
+    return block_broadcast(landed);
   }
 
-  // The same for a coded round. It sets a bit in `raw_peers` for each peer whose chunk is uncoded.
-  ARX_DEVICE bool await(arx_exchange exchange, uint32_t &raw_peers) const {
+  // Waits for a coded round, and returns false if the communicator has failed. Sets a bit in `raw_peers` for
+  // each peer whose chunk is uncoded.
+  ARX_DEVICE bool await_coded(arx_exchange exchange, uint32_t &raw_peers) const {
     constexpr uint64_t kLost = ~uint64_t{0};
     uint64_t word = 0;
     if (thread_index() == 0) {
-      const uint64_t seen = poll(exchange);
-      word = !seen ? kLost : seen % 2 ? acquire_from_host(&doorbell(exchange)->raw_peers) : 0;
+      const uint64_t told = poll(exchange, 0);
+      word = !told ? kLost : told & ARX_SOME_RAW ? acquire_from_host(&doorbell(exchange)->raw_peers) : 0;
     }
     word = block_broadcast(word);
     raw_peers = static_cast<uint32_t>(word);
@@ -225,7 +246,7 @@ class Round {
       const arx_range &range = launch_.prefetch[i];
       for (uint64_t at = 0; at < range.bytes; at += kStep) {
         const uint64_t *word = &launch_.dev_comm.signals->arrived[exchange].word;
-        if (at && block_any(thread_index() == 0 && acquire_from_host(word) % ARX_SOME_RAW > number(exchange))) return;
+        if (at && block_any(thread_index() == 0 && (acquire_from_host(word) & ARX_ROUND_BITS) > number(exchange))) return;
         block_prefetch(static_cast<const char *>(range.start) + at,
                        static_cast<unsigned>(arx_min(kStep, range.bytes - at)));
       }
@@ -240,23 +261,31 @@ class Round {
     release_to_host(&doorbell(exchange)->consumed, number(exchange) + 1);  // pairs with read_consumed
   }
 
- protected:
-  ARX_DEVICE uint64_t index() const { return index_; }
   ARX_DEVICE uint64_t number(arx_exchange exchange) const { return numbers_.first(exchange) + index_; }
-  ARX_DEVICE arx_call_tag tag() const { return {numbers_.launch, launch_.plan.signature}; }
 
+  ARX_DEVICE Pack tag(bool raw = false) const {
+    const uint64_t call = numbers_.launch | (raw ? ARX_RAW : 0), signature = launch_.plan.signature;
+    return Pack{{static_cast<uint32_t>(call), static_cast<uint32_t>(call >> 32), static_cast<uint32_t>(signature),
+                 static_cast<uint32_t>(signature >> 32)}};
+  }
+
+  // Writes the doorbell's first four words. One thread calls this.
+  ARX_DEVICE void describe(arx_exchange exchange) const {
+    arx_doorbell *bell = doorbell(exchange);
+    store_to_host(&bell->tag.call, numbers_.launch, launch_.plan.signature);
+    store_to_host(&bell->first, numbers_.first(exchange) + 1, length());
+  }
+
+  // One thread calls this, after a barrier that follows the staging.
+  ARX_DEVICE void declare_ready(arx_exchange exchange) const {
+    release_to_host(&doorbell(exchange)->ready, number(exchange) + 1);  // pairs with arx_has_begun
+  }
+
+ private:
   ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
     return &launch_.dev_comm.signals->doorbells[exchange][number(exchange) % ARX_SLOTS];
   }
 
-  // Writes the doorbell's first four words. One thread calls this.
-  ARX_DEVICE void describe(arx_exchange exchange, uint64_t flags, bool raw) const {
-    arx_doorbell *bell = doorbell(exchange);
-    store_to_host(&bell->tag.call, tag().call | (raw ? ARX_RAW : 0), tag().signature);
-    store_to_host(&bell->first, numbers_.first(exchange) + 1, length() | flags);
-  }
-
- private:
   ARX_DEVICE int chunk_of(uint64_t shard) const {
     const uint64_t chunk = launch_.plan.chunk;
     return static_cast<int>(arx_min(chunk, shard - arx_min(shard, index_ * chunk)));
@@ -268,24 +297,24 @@ class Round {
     return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
   }
 
-  // Waits for this round. Returns what arx_counters.seen holds then, or 0 on failure. Polling host memory
-  // slows every other access to it, so a block polls it only once all earlier rounds have arrived. That block
-  // then tells the others, through device memory, which rounds have arrived.
-  ARX_DEVICE uint64_t poll(arx_exchange exchange) const {
+  // poll_host for this round. Polling host memory slows every other access to it, so a block polls it only once
+  // all earlier rounds have arrived. That block then tells the others, through device memory, which rounds have.
+  ARX_DEVICE uint64_t poll(arx_exchange exchange, uint32_t wanted) const {
     const uint64_t round = number(exchange);
-    arx_counters *counters = launch_.dev_comm.counters;
+    const arx_device_comm &dev_comm = launch_.dev_comm;
+    uint64_t *shared = &dev_comm.counters->seen[exchange];
     if (index_) {
-      while (peek(&counters->seen[exchange]) / 2 < round) {
-        if (peek(&counters->failed)) return 0;
+      while (peek(shared) / 2 < round) {
+        if (peek(&dev_comm.counters->failed)) return 0;
         pause(100);
       }
-      const uint64_t seen = acquire(&counters->seen[exchange]);
-      if (seen / 2 > round) return seen;
+      const uint64_t seen = acquire(shared);
+      if (seen / 2 > round) return seen / 2 | seen % 2 * ARX_SOME_RAW;
     }
-    const uint64_t word = poll_host(launch_.dev_comm, launch_.dev_comm.signals->arrived, exchange, round);
-    const uint64_t seen = word % ARX_SOME_RAW * 2 + word / ARX_SOME_RAW;
-    if (launch_.plan.rounds > 1) release_if_more(&counters->seen[exchange], seen);  // pairs with the acquire
-    return seen;
+    const uint64_t word = poll_host(dev_comm, dev_comm.signals->arrived[exchange], exchange, round, wanted);
+    if (launch_.plan.rounds > 1)  // pairs with the acquire above
+      release_if_more(shared, (word & ARX_ROUND_BITS) * 2 + ((word & ARX_SOME_RAW) != 0));
+    return word;
   }
 
   const arx_launch &launch_;
@@ -298,31 +327,84 @@ class Round {
 constexpr int kPacks = 2;
 constexpr int kRanksAtOnce = 4;
 
-// Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For a rank that this
-// one does not read from, such as itself, and past the chunk's end, the pack is zeros.
-template <int kCount = kPacks, typename Use>
-ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
-  ARX_NO_UNROLL
-  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
-    Pack packs[kRanksAtOnce][kCount] = {};
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      const int peer = lowest + r;
+// Knows which of a round's uncoded chunks have landed, so that each can be read while later ones are on the wire.
+// await(wanted) must work like Round::await. All threads of the block make the same calls until all have landed.
+template <typename Await>
+class Landings {
+ public:
+  ARX_DEVICE Landings(const Round &round, arx_exchange exchange, Await await)
+      : round_(round), exchange_(exchange), await_(await) {}
+
+  // Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For a rank that this
+  // one does not read from, such as itself, past the chunk's end, and after a failure, the pack is zeros.
+  template <int kCount = kPacks, typename Use>
+  ARX_DEVICE void read(int base, Use use) {
+    const char *first_slot = round_.slot(exchange_, 0) + base;
+    const auto fifo_bytes = static_cast<unsigned>(round_.launch().dev_comm.strides[exchange_]) * ARX_SLOTS;
+    ARX_NO_UNROLL
+    for (int lowest = 0; lowest < round_.world(); lowest += kRanksAtOnce) {
+      Pack packs[kRanksAtOnce][kCount] = {};
+      const char *from[kRanksAtOnce];
       ARX_UNROLL
-      for (int i = 0; i < kCount; i++) {
-        if (!round.reads_from(peer) || base + i * kSweep >= round.length()) continue;
-        const char *from = round.incoming(exchange, peer) + base + i * kSweep;
-        packs[r][i] = arx_is_flagless(exchange) ? load_from_host(from) : load_slot(from);
+      for (int r = 0; r < kRanksAtOnce; r++)
+        from[r] = first_slot + arx_incoming_fifo(exchange_, round_.world(), round_.rank(), lowest + r) * fifo_bytes;
+      uint32_t unread = round_.launch().sources & ((1U << kRanksAtOnce) - 1) << lowest;
+      for (; unread && await_any(unread); unread &= ~landed_) {
+        ARX_UNROLL
+        for (int r = 0; r < kRanksAtOnce; r++) {
+          ARX_UNROLL
+          for (int i = 0; i < kCount; i++) {
+            if (!((unread & landed_) >> (lowest + r) & 1) || base + i * kSweep >= round_.length()) continue;
+            const char *at = from[r] + i * kSweep;
+            packs[r][i] = exchange_ == ARX_FLAGLESS ? load_from_host(at) : load_slot(at);
+          }
+        }
       }
-    }
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
       ARX_UNROLL
-      for (int i = 0; i < kCount; i++) {
-        if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);
+      for (int r = 0; r < kRanksAtOnce; r++) {
+        ARX_UNROLL
+        for (int i = 0; i < kCount; i++) {
+          if (lowest + r < round_.world()) use(lowest + r, i, packs[r][i]);
+        }
       }
     }
   }
+
+  // Waits for the rest of the round. Returns false if the communicator has failed: what was read is then void.
+  ARX_DEVICE bool await_all() { return landed_ == kEveryone || await_any(0); }
+
+ private:
+  ARX_DEVICE bool await_any(uint32_t wanted) {
+    if (failed_ || landed_ & wanted) return !failed_;
+    if (landed_) block_barrier();  // see block_broadcast
+    landed_ = await_(wanted);
+    failed_ = !landed_;
+    if (landed_ == kEveryone) round_.stamp(exchange_, ARX_FLAGGED);
+    if (landed_ == kEveryone && is_last_wait) round_.allow_next_kernel();
+    return !failed_;
+  }
+
+  const Round &round_;
+  arx_exchange exchange_;
+  Await await_;
+  uint32_t landed_ = 0;
+  bool failed_ = false;
+
+ public:
+  bool is_last_wait = true;  // of the round
+};
+
+ARX_DEVICE auto landings_of(const Round &round, arx_exchange exchange) {
+  const auto await = [&round, exchange](uint32_t wanted) { return round.await(exchange, round.launch().xmode & 2 ? 0 : wanted); };
+  return Landings<decltype(await)>(round, exchange, await);
+}
+
+// Calls work(base) for this thread's packs of a chunk, kPacks sweeps at a time, and at least once.
+template <typename Work>
+ARX_DEVICE void each_sweep(const Round &round, Work work) {
+  int base = first_offset();
+  do work(base);
+  while ((base += kPacks * kSweep) < round.length());
 }
 
 template <arx_dtype kType>
@@ -338,23 +420,28 @@ ARX_DEVICE Pack result_of(const Round &round, const Floats<kType> &sum) {
 }
 
 // Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(offset, pack) with the sums.
+// Returns false if the communicator has failed.
 template <arx_dtype kType, typename Put>
-ARX_DEVICE void sum_chunks(const Round &round, arx_exchange exchange, Span own, Put put) {
-  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+ARX_DEVICE bool sum_chunks(const Round &round, arx_exchange exchange, bool is_last_wait, Span own, Put put) {
+  auto landings = landings_of(round, exchange);
+  landings.is_last_wait = is_last_wait;
+  each_sweep(round, [&](int base) {
     Floats<kType> sums[kPacks] = {};
     Pack mine[kPacks];
     ARX_UNROLL
     for (int i = 0; i < kPacks; i++) mine[i] = own.load(base + i * kSweep);
-    read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
+    landings.read(base, [&](int rank, int i, Pack pack) {
       if (rank == round.rank()) pack = mine[i];
       sums[i].accumulate(pack);
     });
+    if (!landings.await_all()) return;
     ARX_UNROLL
     for (int i = 0; i < kPacks; i++) {
-      if (base + i * kSweep >= round.length()) break;
-      put(base + i * kSweep, result_of(round, sums[i]));
+      if (base + i * kSweep < round.length()) put(base + i * kSweep, result_of(round, sums[i]));
     }
-  }
+  });
+  round.stamp(exchange, ARX_SUMMED);
+  return landings.await_all();
 }
 
 }  // namespace arx

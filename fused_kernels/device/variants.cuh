@@ -18,7 +18,7 @@ ARX_DEVICE void run_block(const arx_launch &launch) {
     normalise<kType>(launch);
   } else if constexpr (kKernel == ARX_KERNEL_HOLD) {
     if (thread_index() == 0) hold(launch.dev_comm);
-  } else if constexpr (kForm == ARX_FLAGLESS) {
+  } else if constexpr (kForm == ARX_UNFLAGGED) {
     run_flagless<kKernel, kType>(launch);
   } else {
     run_rounds<kKernel, kType, kFp8, kForm == ARX_COMPRESSED>(launch);
@@ -42,10 +42,10 @@ auto select_type([[maybe_unused]] arx_dtype dtype, [[maybe_unused]] bool fp8) {
 template <template <arx_kernel, arx_dtype, bool, arx_form> class Entry>
 auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8, arx_form form) {
   static constexpr std::array kSelectors = {
-#define KERNEL(id, name, exchanges, cut, variants, flagless, path)                       \
+#define KERNEL(id, name, exchanges, cut, variants, path)                       \
   &select_type<Entry, id, variants, ARX_PLAIN>,                                          \
       &select_type<Entry, id, variants, (exchanges) != 0 ? ARX_COMPRESSED : ARX_PLAIN>, \
-      &select_type<Entry, id, variants, (flagless) ? ARX_FLAGLESS : ARX_PLAIN>,
+      &select_type<Entry, id, variants, ARX_CAN_BE_FLAGLESS(exchanges) ? ARX_UNFLAGGED : ARX_PLAIN>,
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   };

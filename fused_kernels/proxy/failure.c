@@ -11,7 +11,7 @@
 
 static atomic_uint ended_contexts;
 
-static const char *exchange_name(int64_t exchange) { return arx_is_gather((arx_exchange)exchange) ? "gather" : "scatter"; }
+static const char *exchange_name(int64_t exchange) { return exchange != ARX_SCATTER ? "gather" : "scatter"; }
 
 void arx_warn_of_failure(arx_proxy *proxy) {
   if (atomic_exchange(&proxy->warned, true)) return;

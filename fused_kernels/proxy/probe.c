@@ -1,7 +1,10 @@
 /* Tests and times a new communicator's flows. The progress thread rings the doorbells, in a kernel's
  * place. */
+#include <string.h>
+
 #include "base/clock.h"
 #include "fused_kernels/proxy/failure.h"
+#include "fused_kernels/proxy/slots.h"
 
 enum {
   BURSTS = 4, /* a burst is ARX_MAX_BLOCKS gather rounds, begun at once */
@@ -38,13 +41,18 @@ uint64_t arx_probe_rounds(arx_exchange exchange, bool measure) {
 
 /* Starts `rounds` rounds with chunks of `length` bytes. All earlier rounds must have arrived. */
 static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rounds, uint64_t length) {
-  uint64_t first = proxy->exchanges[exchange].rung;
+  const arx_exchange_state *state = &proxy->exchanges[exchange];
+  uint64_t first = state->rung;
   for (uint64_t round = first; round < first + rounds; round++) {
-    arx_doorbell *doorbell = &proxy->dev_comm.signals->doorbells[exchange][round % ARX_SLOTS];
+    arx_doorbell *doorbell = arx_doorbell_of(proxy, state, round);
     doorbell->tag = (arx_call_tag){first + 1, ARX_CREATION_SIGNATURE};
     doorbell->first = first + 1;
     doorbell->length = length;
-    doorbell->fenced[0] = round + 1; /* a flagless round has one slice here */
+    for (int rank = 0; rank < ARX_MAX_RANKS; rank++) doorbell->packs[rank] = (uint16_t)(length / ARX_PACK);
+    EACH_TRANSFER(live, state) {
+      if (arx_is_own_send(live))
+        memcpy(arx_slot_of(proxy, state, live, round) + length, &doorbell->tag, sizeof doorbell->tag);
+    }
     __atomic_store_n(&doorbell->ready, round + 1, __ATOMIC_RELEASE);
   }
   arx_proxy_poll(proxy, arx_now());

@@ -45,11 +45,7 @@ static arx_status send_next(const arx_proxy *proxy, const arx_exchange_state *st
     source = state->from_previous;
   if (source && source->done <= live->posted) return ARX_AGAIN;
   char *message = arx_slot_of(proxy, state, source ? source : live, live->posted);
-  size_t bytes = source ? source->received[slot] : arx_outgoing_length(proxy, round, &live->transfer);
-  if (!source) {
-    arx_write_trailer(proxy, state, round, message + bytes);
-    bytes += arx_trailer_bytes(proxy, state, round);
-  }
+  size_t bytes = source ? source->received[slot] : arx_staged_bytes(round, &live->transfer);
   return arx_send(live->flow, message, bytes, live->region, &live->requests[slot]);
 }
 
@@ -74,7 +70,7 @@ static bool progress_send(arx_proxy *proxy, const arx_exchange_state *state, arx
 /* Returns the first round whose slot is still in use. A slot is free once every send that forwards its chunk
  * has completed, and the kernel has read the chunk if it is for this rank. */
 static uint64_t first_occupied(const arx_exchange_state *state, const arx_live_transfer *receive) {
-  if (arx_is_flagless(state->exchange)) return state->cleared;
+  if (state->exchange == ARX_FLAGLESS) return state->cleared;
   uint64_t round = receive->transfer.delivers ? arx_min(state->arrived, state->consumed) : receive->done;
   if (receive == state->from_previous) round = arx_min(round, state->to_next->done);
   const arx_live_transfer *end = state->transfers + state->transfer_count;
@@ -133,7 +129,7 @@ static bool chunks_match(arx_proxy *proxy, arx_exchange_state *state) {
     bool raw = !coded || theirs.call & ARX_RAW;
     theirs.call &= ~ARX_RAW;
     uint64_t length = arx_carries_chunk(proxy, round, &live->transfer) ? round->length : 0;
-    uint64_t bytes = live->received[number % ARX_SLOTS] - arx_trailer_bytes(proxy, state, round);
+    uint64_t bytes = live->received[number % ARX_SLOTS] - sizeof mine;
     if ((raw && bytes != length) || memcmp(&mine, &theirs, sizeof mine) != 0) {
       arx_fail_mismatched(proxy, live->transfer.origin, mine, theirs);
       return false;
@@ -155,7 +151,20 @@ static bool chunks_match(arx_proxy *proxy, arx_exchange_state *state) {
 }
 
 static uint64_t arrived_word(const arx_exchange_state *state) {
-  return state->arrived | (state->arrived < state->raw_until ? ARX_SOME_RAW : 0);
+  return state->arrived | state->landed << ARX_LANDED_AT | (state->arrived < state->raw_until ? ARX_SOME_RAW : 0);
+}
+
+/* The ranks whose chunks of round `state->arrived` have landed, and belong to the same uncoded call. */
+static uint64_t landed_early(const arx_proxy *proxy, const arx_exchange_state *state) {
+  const arx_round *round = &state->rounds[state->arrived % ARX_SLOTS];
+  uint64_t landed = 0;
+  if (state->exchange == ARX_FLAGLESS || arx_is_coded(round->tag.signature)) return 0;
+  EACH_TRANSFER(live, state) {
+    if (!live->transfer.delivers || live->done <= state->arrived) continue;
+    arx_call_tag theirs = received_tag(proxy, state, live, state->arrived);
+    landed |= (uint64_t)(memcmp(&round->tag, &theirs, sizeof theirs) == 0) << live->transfer.origin;
+  }
+  return landed;
 }
 
 /* Tells the kernel which rounds have arrived. A round has arrived once the peers' chunks have landed, and
@@ -169,8 +178,11 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
   uint64_t before = state->arrived;
   while (state->arrived < arx_min(allowed, landed) && chunks_match(proxy, state))
     state->arrived++;
-  if (state->arrived == before) return;
-  state->waiting_since = 0;
+  /* If one round is all that the kernel waits for, it can read some chunks while others are on the wire. */
+  uint64_t early = state->arrived + 1 == state->rung && allowed == state->rung ? landed_early(proxy, state) : 0;
+  if (state->arrived == before && early == state->landed) return;
+  if (state->arrived != before) state->waiting_since = 0;
+  state->landed = early;
   /* Only a completion, which arx_test has seen, shows that a chunk has landed: nothing here relies on the
    * order in which the NIC's writes reach memory. */
   arx_tell_kernel(&proxy->dev_comm.signals->arrived[state->exchange], arrived_word(state));
@@ -178,28 +190,24 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
 
 /* ---- What the progress thread calls ---- */
 
-/* Returns whether anything moved. Each doorbell's chunks leave before the next is read. */
+/* Returns whether anything moved. Each doorbell's chunks leave before the next doorbell is read. */
 static bool serve(arx_proxy *proxy, arx_exchange_state *state, uint64_t now) {
-  bool moved = false;
-  for (bool rang = true; rang;) {
-    rang = arx_read_doorbell(proxy, state);
-    if (!rang && moved) break;
-    moved = rang;
+  bool rang = arx_read_doorbell(proxy, state), moved = rang;
+  do {
     EACH_TRANSFER(live, state) {
       moved |= live->transfer.sends ? progress_send(proxy, state, live) : poll_completions(proxy, live);
     }
-    if (rang && proxy->stages) arx_stages_posted(proxy->stages, &proxy->dev_comm, state->exchange, state->rung - 1, now);
-  }
+    if (rang && proxy->stages)
+      arx_stages_posted(proxy->stages, &proxy->dev_comm, state->exchange, state->rung - 1, now);
+  } while (rang && (rang = arx_read_doorbell(proxy, state)));
   if (moved) publish(proxy, state);
+  if (state->exchange != ARX_FLAGLESS) {
+    moved |= arx_read_consumed(proxy, state);
+  } else if (!moved) { /* clearing waits for a poll that has nothing else to do */
+    moved = arx_has_begun(proxy, state) || arx_clear_next(proxy, state);
+  }
+  if (moved || state->has_receives_to_post) post_receives(proxy, state);
   return moved;
-}
-
-/* Takes back the slots that the kernel has read, and returns whether there were any. */
-static bool recycle(arx_proxy *proxy, arx_exchange_state *state, bool moved, bool has_time) {
-  bool freed = arx_is_flagless(state->exchange) ? has_time && arx_clear_next(proxy, state)
-                                                : arx_read_consumed(proxy, state);
-  if (moved || freed || state->has_receives_to_post) post_receives(proxy, state);
-  return freed;
 }
 
 const arx_exchange_state *arx_oldest_wait(const arx_proxy *proxy) {
@@ -271,10 +279,9 @@ static void shut_down(arx_proxy *proxy) {
     }
   }
   arx_signals *signals = proxy->dev_comm.signals;
-  for (int i = 0; i < ARX_EXCHANGES && signals; i++) {
+  for (int i = 0; i < ARX_EXCHANGES && signals; i++)
     arx_tell_kernel(&signals->arrived[i], arrived_word(&proxy->exchanges[i]) | ARX_FAILED);
-    arx_tell_kernel(&signals->cleared[i], signals->cleared[i].word | ARX_FAILED);
-  }
+  if (signals) arx_tell_kernel(&signals->cleared, signals->cleared.word | ARX_FAILED);
   proxy->closed = true;
 }
 
@@ -292,21 +299,15 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
 
   if (atomic_load_explicit(&proxy->failed, memory_order_acquire)) {
     /* A flagless kernel can end before its chunks have left, and a program may abort right after it. */
-    EACH_EXCHANGE(state, proxy) {
-      if (proxy->aborted && arx_is_flagless(state->exchange)) serve(proxy, state, now);
-    }
+    if (proxy->aborted) serve(proxy, &proxy->exchanges[ARX_FLAGLESS], now);
     shut_down(proxy);
     return true;
   }
 
-  bool moved[ARX_EXCHANGES], active = false, has_time = true;
-  for (int i = 0; i < ARX_EXCHANGES; i++) {
-    moved[i] = serve(proxy, &proxy->exchanges[i], now);
-    has_time &= !moved[i] && !arx_has_begun(proxy, &proxy->exchanges[i]);
-  }
-  for (int i = 0; i < ARX_EXCHANGES; i++) {
-    arx_exchange_state *state = &proxy->exchanges[i];
-    active |= recycle(proxy, state, moved[i], has_time) || !has_time || state->arrived < state->rung;
+  bool active = false;
+  EACH_EXCHANGE(state, proxy) {
+    active |= serve(proxy, state, now);
+    active |= state->arrived < state->rung;
   }
   if (active) proxy->active_at = now;
   if (now > proxy->checked_at + CHECK_PERIOD) periodic_checks(proxy, now);
@@ -317,13 +318,8 @@ static bool poll_proxy(arx_poller *poller, uint64_t now) { return arx_proxy_poll
 
 void arx_proxy_start(arx_proxy *proxy) {
   proxy->ended_contexts = arx_ended_contexts();
-  EACH_EXCHANGE(state, proxy) {
-    if (arx_is_flagless(state->exchange)) {
-      arx_clear_all(proxy, state);
-      arx_tell_kernel(&proxy->dev_comm.signals->cleared[state->exchange], state->cleared + ARX_SLOTS);
-    }
-    post_receives(proxy, state);
-  }
+  arx_clear_all(proxy, &proxy->exchanges[ARX_FLAGLESS]);
+  EACH_EXCHANGE(state, proxy) post_receives(proxy, state);
   proxy->poller.poll = poll_proxy;
   proxy->polling = true;
   arx_poller_add(&proxy->poller);

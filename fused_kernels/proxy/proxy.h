@@ -26,10 +26,9 @@ typedef struct arx_live_transfer {
 
 /* What the kernel's doorbell has said of a round. */
 typedef struct arx_round {
-  arx_call_tag tag;              /* without ARX_RAW */
-  uint64_t length;               /* bytes in each incoming chunk */
-  bool raw, uneven, all_fenced;  /* see ARX_RAW, ARX_UNEVEN and ARX_ALL_FENCED */
-  uint16_t packs[ARX_MAX_RANKS]; /* if `uneven`, the outgoing chunks' lengths */
+  arx_call_tag tag; /* without ARX_RAW */
+  uint64_t length;
+  uint16_t packs[ARX_MAX_RANKS];
 } arx_round;
 
 /* The state of one exchange. `rung` is the first round whose doorbell the kernel has not rung, `arrived` the
@@ -41,14 +40,14 @@ typedef struct arx_exchange_state {
   uint64_t rung, arrived, consumed;
   uint64_t waiting_since; /* when the wait for round `arrived` began; 0 if no kernel waits */
   uint64_t raw_until;     /* ARX_SOME_RAW is set while `arrived` is below this */
+  uint64_t landed;        /* a bit for each rank whose chunk of round `arrived` the kernel may read */
   bool has_receives_to_post;
   arx_round rounds[ARX_SLOTS];
   /* SCATTER only: the receive from the rank before this one on the chain, and the send to the next. */
   const arx_live_transfer *from_previous, *to_next;
-  /* Flagless only. Round `rung` is staged up to byte `scanned` of all its outgoing slices. The slots of the
-   * rounds below `cleared` are empty again, and so are those of round `cleared` in the first `clearing`
-   * transfers. */
-  uint64_t scanned, cleared;
+  /* ARX_FLAGLESS only: the slots of the rounds below `cleared` are empty again, and so are those of round
+   * `cleared` in the first `clearing` transfers. */
+  uint64_t cleared;
   int clearing;
   uint64_t launches[ARX_KERNEL_CODES]; /* counted from the doorbells, so a graph's replays count too */
 } arx_exchange_state;
@@ -79,9 +78,8 @@ static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live
 typedef struct arx_proxy {
   arx_poller poller; /* the progress thread's callback; first, so that it can be cast to the proxy */
   arx_device_comm dev_comm;
-  arx_exchange_state exchanges[ARX_EXCHANGES]; /* the flagless ones may have no transfers */
+  arx_exchange_state exchanges[ARX_EXCHANGES]; /* ARX_FLAGLESS may have no transfers */
   arx_chain chain;
-  uint64_t xscan; /* XKNOB */
   uint64_t active_at, polled_at, checked_at; /* when it was last busy, polled, and in periodic_checks */
   uint64_t coded_bytes, decoded_bytes; /* compressed chunks received: their size on the wire, and decoded */
   bool polling, closed;                /* the progress thread polls it; its flows have been closed */

@@ -23,14 +23,11 @@ static inline void arx_tell_kernel(arx_host_word *count, uint64_t value) {
 /* Whether the transfer's message has a chunk in this round. In a broadcast most have only the tag. */
 bool arx_carries_chunk(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer);
 
-/* The length of the chunk that one of this rank's own sends has, as staged. */
-size_t arx_outgoing_length(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer);
-
-/* The bytes that follow a chunk in its message. They end with the tag. */
-size_t arx_trailer_bytes(const arx_proxy *proxy, const arx_exchange_state *state, const arx_round *round);
-
-void arx_write_trailer(const arx_proxy *proxy, const arx_exchange_state *state, const arx_round *round,
-                       char *trailer);
+/* The bytes that the kernel has staged for one of this rank's own sends: the chunk, and then the tag. */
+static inline size_t arx_staged_bytes(const arx_round *round, const arx_transfer *transfer) {
+  int destination = transfer->destination == ARX_EVERYONE ? 0 : transfer->destination;
+  return (size_t)round->packs[destination] * ARX_PACK + sizeof(arx_call_tag);
+}
 
 /* Whether the kernel has begun round `state->rung`, even if arx_read_doorbell cannot take it yet. */
 bool arx_has_begun(const arx_proxy *proxy, const arx_exchange_state *state);
@@ -41,10 +38,10 @@ bool arx_read_doorbell(const arx_proxy *proxy, arx_exchange_state *state);
 /* Takes the kernel's reports of consumed rounds, and returns whether there were any. */
 bool arx_read_consumed(const arx_proxy *proxy, arx_exchange_state *state);
 
-/* Empties every slot of a flagless exchange, before its first round. */
+/* Empties every slot of ARX_FLAGLESS, before its first round. */
 void arx_clear_all(const arx_proxy *proxy, const arx_exchange_state *state);
 
-/* Empties one slot of a flagless exchange, if one is due, and returns whether it did. */
+/* Empties one slot of ARX_FLAGLESS, if one is due, and returns whether it did. */
 bool arx_clear_next(const arx_proxy *proxy, arx_exchange_state *state);
 
 #endif

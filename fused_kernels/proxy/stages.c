@@ -24,6 +24,7 @@ struct arx_stages {
     size_t count;
     shot shots[2];
   } latest[3]; /* the oldest first */
+  uint64_t sampled_at; /* when the last sample's kernel started */
   size_t count;
   uint64_t samples[STAGES][KEPT];
 };
@@ -50,7 +51,7 @@ void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, arx_
                        uint64_t round, uint64_t now) {
   const arx_doorbell *doorbell = &dev_comm->signals->doorbells[exchange][round % ARX_SLOTS];
   uint64_t call = doorbell->tag.call, kernel = arx_signature_kernel(doorbell->tag.signature);
-  if (!arx_is_flagless(exchange) || doorbell->first != round + 1 ||
+  if (doorbell->first != round + 1 ||
       (kernel != ARX_KERNEL_ONE_SHOT && kernel != ARX_KERNEL_TWO_SHOT))
     return;
   const shot one = {doorbell->stamps, arx_now() - now};
@@ -63,7 +64,9 @@ void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, arx_
   stages->latest[2].call = call;
   stages->latest[2].count = 1;
   stages->latest[2].shots[0] = one;
-  if (stages->latest[0].count && stages->latest[0].call + 2 == call) {
+  /* Other calls write no timestamps, so these may be an earlier one's. */
+  if (stages->latest[0].count && stages->latest[0].shots[0].stamps[ARX_STARTED] > stages->sampled_at && stages->latest[0].call + 2 == call) {
+    stages->sampled_at = stages->latest[0].shots[0].stamps[ARX_STARTED];
     add_sample(stages, stages->latest[0].shots, stages->latest[0].count,
                stages->latest[1].shots[0].stamps[ARX_STARTED]);
   }

@@ -1,5 +1,5 @@
-/* With the setting ARX_STAGES, measures where the time of a flagless all-reduce goes. It follows the launch's
- * first slice. The stages of a two-shot all-reduce are the sums over its two exchanges.
+/* With the setting ARX_STAGES, measures where the time of a small all-reduce goes: one that is not coded, and
+ * has at most ARX_LAZY_ROUNDS rounds. It follows the first round, and adds up the two exchanges of a two-shot.
  *
  * The kernel and the CPU each read their own clock, and only differences on one clock are used. */
 #ifndef ARX_FUSED_KERNELS_PROXY_STAGES_H

@@ -7,8 +7,8 @@
  * in pinned memory, and round m uses slot m % ARX_SLOTS of every FIFO. The kernel copies ("stages") its chunks
  * into slots, and then rings the round's doorbell for the host.
  *
- * Small calls have a flagless GATHER and SCATTER of their own. There a free slot is filled with ARX_EMPTY, so
- * the data is its own flag: the host sends a chunk, and the kernel uses one, as soon as no such word is left.
+ * The smallest calls have a second GATHER of their own, FLAGLESS. There a free slot is filled with ARX_EMPTY,
+ * so the data is its own flag: the host sends a chunk, and the kernel uses one, once no such word is left.
  * docs/internals.md has both protocols. */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
 #define ARX_FUSED_KERNELS_SCHEDULE_GEOMETRY_H
@@ -37,27 +37,15 @@ enum {
   ARX_LINE = 128, /* bytes in a GPU cache line */
   ARX_MAX_CHUNK = 256 << 10,
   ARX_THREADS = 512, /* in a CUDA block */
-
-  ARX_SLICE = 4 << 10, /* the part of a flagless round's chunks that one CUDA block moves */
-  ARX_MAX_SLICES = 16, /* in a round */
-  /* The most rounds in a flagless launch. Three such launches fit the slots: one is running, the host learns
-   * from it that the one before has ended, and the next already knows that its slots are free. */
-  ARX_FLAGLESS_ROUNDS = 4,
+  /* A flagless call is one round, of a pack for each thread. With more, the time that the host takes to scan
+   * and clear the slots outweighs the gain. */
+  ARX_FLAGLESS_CHUNK = ARX_THREADS * ARX_PACK,
 };
 
-typedef enum arx_exchange {
-  ARX_GATHER,
-  ARX_SCATTER,
-  ARX_FLAGLESS_GATHER,
-  ARX_FLAGLESS_SCATTER,
-  ARX_EXCHANGES
-} arx_exchange;
-
-ARX_SHARED bool arx_is_gather(arx_exchange exchange) { return exchange % 2 == ARX_GATHER; }
-ARX_SHARED bool arx_is_flagless(arx_exchange exchange) { return exchange >= ARX_FLAGLESS_GATHER; }
+typedef enum arx_exchange { ARX_GATHER, ARX_SCATTER, ARX_FLAGLESS, ARX_EXCHANGES } arx_exchange;
 
 /* Each word of a free flagless slot. It is a NaN with an odd payload in bf16, fp16 and fp32. Data may hold it
- * too, and then only takes longer: see `fenced` below, and Slice::receive in device/flagless.cuh. */
+ * too, and then only takes longer: see device/flagless.cuh. */
 #define ARX_EMPTY UINT32_C(0xffd3ffb5)
 
 /* ---- Pinned memory. Each word has one writer at a time. ---- */
@@ -74,30 +62,26 @@ typedef struct arx_call_tag {
 /* The timestamps that a small all-reduce takes for ARX_STAGES. */
 typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUMMED, ARX_STAMPS } arx_stamp;
 
-/* Set in a doorbell's `length` when the outgoing chunks differ in length. `packs` then has their lengths, and
- * `length` applies only to the incoming chunks, before any compression. */
-#define ARX_UNEVEN (UINT64_C(1) << 63)
-
-#define ARX_ALL_FENCED (UINT64_C(1) << 62) /* set in `length` if every slice will be `fenced` */
-
-/* Written by the kernel, to say that a round's chunks can be sent, and later that it has read the peers'.
- * A flagless round has no `ready`. Its first four words are 0 until the kernel writes them, in any order. */
+/* Written by the kernel, to say that a round's chunks can be sent, and later that it has read the peers'. In a
+ * flagless round the first four words are 0 until the kernel writes them, in any order, and `ready` follows only
+ * if the data holds ARX_EMPTY. */
 typedef struct arx_doorbell {
   arx_call_tag tag;
   uint64_t first;    /* the launch's first round + 1; the GPU has read the chunks of all earlier launches */
-  uint64_t length;   /* bytes in each chunk */
-  uint64_t ready;    /* round + 1, once the chunks and the fields above are written */
-  uint64_t consumed; /* round + 1, once the peers' chunks have been read */
+  uint64_t length;   /* bytes in each incoming chunk, before any compression */
+  uint64_t ready;    /* round + 1, once the chunks, their tags and the other fields are written */
+  uint16_t packs[ARX_MAX_RANKS]; /* each outgoing chunk's length; a gather uses [0], and a flagless round none */
+  uint64_t consumed;  /* round + 1, once the peers' chunks have been read */
+  uint64_t raw_peers; /* written by the host: a bit for each rank whose chunk is ARX_RAW */
   uint64_t stamps[ARX_STAMPS];
-  uint16_t packs[ARX_MAX_RANKS]; /* each rank's chunk length, in packs; a gather uses [0] */
-  uint64_t raw_peers;            /* written by the host: a bit for each rank whose chunk is ARX_RAW */
-  /* Round + 1, once a slice of a flagless round is staged. Slices that the host can scan skip this. */
-  uint64_t fenced[ARX_MAX_SLICES];
 } arx_doorbell;
 
-/* Flags in the host's counts of rounds, arx_signals.arrived and arx_signals.cleared. */
-#define ARX_FAILED (UINT64_C(1) << 63)   /* the count will not rise again */
+/* The host's words arx_signals.arrived and arx_signals.cleared have a round's number in their low bits. Above
+ * it, `arrived` has a bit for each rank whose chunk of that round has landed already. */
+enum { ARX_LANDED_AT = 46 };
+#define ARX_ROUND_BITS ((UINT64_C(1) << ARX_LANDED_AT) - 1)
 #define ARX_SOME_RAW (UINT64_C(1) << 62) /* one of the latest rounds has `raw_peers` */
+#define ARX_FAILED (UINT64_C(1) << 63)   /* the number will not rise again */
 
 /* A word that the host writes, on a cache line of its own. */
 typedef struct arx_host_word {
@@ -124,13 +108,13 @@ typedef struct arx_fault {
 typedef struct arx_signals {
   arx_doorbell doorbells[ARX_EXCHANGES][ARX_SLOTS];
   arx_host_word arrived[ARX_EXCHANGES]; /* the first round that has not arrived */
-  arx_host_word cleared[ARX_EXCHANGES]; /* flagless: the first round whose slots are not yet free */
+  arx_host_word cleared; /* the first flagless round whose slots are not yet empty */
   arx_fault fault;
   arx_host_word hold_ns; /* for how long a failed kernel holds its stream: see api/hold.h */
 } arx_signals;
 
 static_assert(sizeof(arx_call_tag) == ARX_PACK, "a tag crosses the wire");
-static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (2 * ARX_SLOTS + 2) + 2),
+static_assert(sizeof(arx_signals) == (size_t)ARX_LINE * (ARX_EXCHANGES * (ARX_SLOTS + 1) + 3),
               "no two signals share a cache line");
 
 static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a chunk's packs");
@@ -141,8 +125,8 @@ static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a chunk
 typedef struct arx_counters {
   uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
   uint64_t launches;
-  /* What kernels have learnt from the host. For a flagless exchange it is arx_signals.cleared. For the others
-   * it is twice arx_signals.arrived, plus 1 for ARX_SOME_RAW. */
+  /* What kernels have learnt from the host. For ARX_FLAGLESS it is arx_signals.cleared. For the others it is
+   * twice the number in arx_signals.arrived, plus 1 for ARX_SOME_RAW. */
   uint64_t seen[ARX_EXCHANGES];
   uint64_t failed;          /* not 0 once any kernel has failed; never cleared */
   uint64_t tickets, staged; /* the running launch's tickets taken, and rounds staged; 0 between launches */
@@ -153,10 +137,9 @@ typedef struct arx_device_comm {
   arx_signals *signals;
   arx_counters *counters;
   char *fifos[ARX_EXCHANGES];
-  uint64_t strides[ARX_EXCHANGES]; /* bytes from slot to slot: the largest chunk, and its tags */
+  uint64_t strides[ARX_EXCHANGES]; /* bytes from slot to slot: the largest chunk, and its tag */
   uint64_t timeout_ns; /* how long a kernel waits while no round arrives; 0 for no limit */
   int rank, world;
-  int xspacing; /* XKNOB */
 } arx_device_comm;
 
 ARX_SHARED char *arx_slot(const arx_device_comm *dev_comm, arx_exchange exchange, int fifo, uint64_t round) {
@@ -168,7 +151,7 @@ ARX_SHARED char *arx_slot(const arx_device_comm *dev_comm, arx_exchange exchange
 ARX_SHARED int arx_outgoing_fifo(int rank, int peer) { return peer - (peer > rank ? 1 : 0); }
 
 ARX_SHARED int arx_incoming_fifo(arx_exchange exchange, int world, int rank, int peer) {
-  return arx_is_gather(exchange) ? peer : world - 1 + arx_outgoing_fifo(rank, peer);
+  return exchange != ARX_SCATTER ? peer : world - 1 + arx_outgoing_fifo(rank, peer);
 }
 
 /* ---- A call ---- */
@@ -187,8 +170,8 @@ enum { ARX_GATHERS = 1 << ARX_GATHER, ARX_SCATTERS = 1 << ARX_SCATTER };
 typedef enum arx_cut { ARX_WHOLE, ARX_SHARDS, ARX_PADDED_SHARDS } arx_cut;
 typedef enum arx_variants { ARX_SINGLE, ARX_BY_TYPE, ARX_BY_CONTENT, ARX_BY_EXPERTS } arx_variants;
 
-/* How a call's chunks travel: as they are, losslessly compressed (coding.h), or in the flagless exchanges. */
-typedef enum arx_form { ARX_PLAIN, ARX_COMPRESSED, ARX_FLAGLESS, ARX_FORMS } arx_form;
+/* How a call's chunks travel: as they are, losslessly compressed (coding.h), or as they are but in ARX_FLAGLESS. */
+typedef enum arx_form { ARX_PLAIN, ARX_COMPRESSED, ARX_UNFLAGGED, ARX_FORMS } arx_form;
 
 /* How a call is cut up. `total` bytes are cut into a shard for each rank, and round i takes the i-th chunk of
  * each shard. A one-shot all-reduce has one shard. A plan is the same on all ranks, except that in a reduce
@@ -215,10 +198,7 @@ typedef struct arx_launch {
   bool stamps;       /* take the arx_stamp timestamps */
   bool stages_ahead; /* a block stages its next round before it finishes the current one */
   bool always_codes; /* no round goes ARX_RAW */
-  bool all_fenced;   /* see ARX_ALL_FENCED */
-  unsigned slices, slices_in_round; /* of a flagless launch; its last round may have fewer */
-  unsigned blind_reads; /* see Slice::receive in device/flagless.cuh */
-  unsigned xslice, xprefetch, xstagger; /* XKNOB */
+  unsigned xmode; /* XKNOB */
   uint32_t sources; /* a bit for each peer whose chunks this rank reads */
   int sink; /* the rank to which the root of a chained broadcast sends; -1 on the other ranks */
   const char *in;
@@ -238,17 +218,17 @@ ARX_SHARED uint64_t arx_divide_up(uint64_t a, uint64_t b) { return (a + b - 1) /
 ARX_SHARED uint64_t arx_round_up(uint64_t a, uint64_t b) { return arx_divide_up(a, b) * b; }
 ARX_SHARED unsigned arx_element_bytes(arx_dtype dtype) { return dtype == ARX_FP32 ? 4 : 2; }
 
-/* The slices of a flagless chunk. Each has its own copy of the tag, a cache line apart, after the chunk. */
-extern unsigned arx_xslice; /* XKNOB */
-
-/* Whether the kernel uses `exchange` or its twin, flagless or not. */
+/* Whether the kernel has rounds of ARX_GATHER, or of ARX_SCATTER. */
 ARX_SHARED bool arx_uses(arx_kernel kernel, arx_exchange exchange) {
 #define KERNEL(id, name, exchanges, ...) \
-  if (kernel == (id)) return (exchanges) >> exchange % 2 & 1;
+  if (kernel == (id)) return (exchanges) >> exchange & 1;
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
   return false;
 }
+
+/* Whether a call of this kernel can take the form ARX_UNFLAGGED. */
+#define ARX_CAN_BE_FLAGLESS(exchanges) ((exchanges) == ARX_GATHERS)
 
 ARX_SHARED bool arx_is_broadcast(arx_kernel kernel) {
   return kernel == ARX_KERNEL_BROADCAST || kernel == ARX_KERNEL_CHAINED_BROADCAST;

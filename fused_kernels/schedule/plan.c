@@ -6,6 +6,7 @@
 #include "base/error.h"
 
 enum {
+  LARGE_CALL_ROUNDS = 32,
   SMALLEST_CHUNK = 16 << 10, /* what a CUDA block reads from its peers with one set of loads */
   MESSAGE_COST = 2 << 10,    /* a message's overhead, as the bytes that could be staged in the same time */
 };
@@ -16,13 +17,12 @@ static const struct {
   arx_variants variants;
   bool flagless;
 } kernels[] = {
-#define KERNEL(id, name, exchanges, cut, variants, flagless, path) {name, cut, variants, flagless},
+#define KERNEL(id, name, exchanges, cut, variants, path) {name, cut, variants, ARX_CAN_BE_FLAGLESS(exchanges)},
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
 };
 
 enum { SIZE_AT = 8 }; /* the bit at which a signature's size starts */
-unsigned arx_xslice = ARX_SLICE; /* XKNOB */
 
 static_assert(ARX_KERNELS < ARX_KERNEL_CODES - 1, "ARX_CREATION_SIGNATURE has the last code");
 
@@ -58,7 +58,7 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
  * every chunk costs MESSAGE_COST. Those two costs add up to least when the chunk's size is the geometric mean
  * of the shard's size and MESSAGE_COST. */
 static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
-  uint64_t chunk = SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
+  uint64_t chunk = tuning->xchunk ? tuning->xchunk : SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
   while (chunk < limit && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
   return tuning->chunk ? limit : arx_min(chunk, limit);
 }
@@ -68,14 +68,6 @@ static bool is_worth_coding(const arx_tuning *tuning, arx_dtype dtype, uint64_t 
   static const uint64_t factors[] = {[ARX_BF16] = 1, [ARX_FP16] = 3, [ARX_FP32] = 2};
   uint64_t least = tuning->min_coded_shard;
   return least == ARX_CODE_ALL || (least && shard >= least * factors[dtype]);
-}
-
-/* The largest chunk for a shard in the flagless exchanges, or 0 if the shard does not fit them. The shard is
- * cut as finely as is worth a message, so that the copies, the wire and the reads overlap. */
-static uint64_t largest_flagless_chunk(const arx_tuning *tuning, uint64_t shard) {
-  uint64_t limit = arx_min(tuning->flagless_capacity, tuning->chunk ? tuning->chunk : UINT64_MAX);
-  uint64_t finest = arx_round_up(arx_divide_up(shard, ARX_FLAGLESS_ROUNDS), ARX_LINE);
-  return finest > limit ? 0 : arx_min(arx_max(finest, tuning->xchunk), limit);
 }
 
 arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, arx_dtype dtype, arx_op op,
@@ -89,9 +81,9 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
     plan.signature = ARX_CODED;
     largest = arx_min(largest, arx_coded_capacity(dtype, tuning->capacity));
     unit = (uint64_t)arx_tile_bytes(dtype);
-  } else if (kernels[kernel].flagless && largest_flagless_chunk(tuning, plan.shard)) {
-    plan.form = ARX_FLAGLESS;
-    largest = largest_flagless_chunk(tuning, plan.shard);
+  } else if (kernels[kernel].flagless && tuning->has_flagless &&
+             plan.shard <= arx_min(largest, ARX_FLAGLESS_CHUNK)) {
+    plan.form = ARX_UNFLAGGED;
   }
   bool moves_bytes = kernels[kernel].variants == ARX_BY_CONTENT && plan.form != ARX_COMPRESSED;
   plan.signature |= signature_of(kernel, moves_bytes ? ARX_BF16 : dtype, op, total);
@@ -108,24 +100,15 @@ arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_d
   return plan;
 }
 
+/* A block holds a whole multiprocessor. So a large call, beside which a program may compute, gets only as many
+ * as keep the links busy. A smaller one gets a block for each round, so that it ends sooner. */
 void arx_plan_blocks(const arx_tuning *tuning, unsigned max_blocks, arx_launch *launch) {
-  const arx_plan *plan = &launch->plan;
-  uint64_t blocks = plan->rounds ? arx_min(plan->rounds, tuning->xblocks ? tuning->xblocks : ARX_MAX_BLOCKS) : launch->blocks;
-  if (plan->form == ARX_FLAGLESS) {
-    uint64_t last_chunk = plan->shard - (plan->rounds - 1) * plan->chunk;
-    uint64_t peers = (uint64_t)launch->dev_comm.world - 1;
-    launch->xslice = arx_xslice;
-    launch->slices_in_round = (unsigned)arx_divide_up(plan->chunk, arx_xslice);
-    blocks = (plan->rounds - 1) * launch->slices_in_round + arx_divide_up(last_chunk, arx_xslice);
-    launch->slices = (unsigned)blocks;
-    launch->all_fenced = plan->shard * (arx_uses(launch->kernel, ARX_SCATTER) ? peers : 1) > tuning->xscan;
-    launch->blind_reads = plan->shard * (uint64_t)__builtin_popcount(launch->sources) <= tuning->xblind ? 16 : 0;
-  }
+  uint64_t rounds = launch->plan.rounds, blocks = rounds ? arx_min(rounds, ARX_MAX_BLOCKS) : launch->blocks;
+  if (rounds >= LARGE_CALL_ROUNDS && tuning->large_blocks) blocks = tuning->large_blocks;
   launch->blocks = (unsigned)(max_blocks ? arx_min(blocks, max_blocks) : blocks);
-  launch->stages_ahead = tuning->xahead && 2 * launch->blocks <= ARX_MAX_BLOCKS && plan->rounds > launch->blocks;
+  launch->stages_ahead = !(tuning->xmode & 1) && 2 * launch->blocks <= ARX_MAX_BLOCKS && rounds > launch->blocks;
   launch->always_codes = tuning->min_coded_shard == ARX_CODE_ALL;
-  launch->xprefetch = (unsigned)tuning->xprefetch;
-  launch->xstagger = (unsigned)tuning->xstagger;
+  launch->xmode = (unsigned)tuning->xmode;
 }
 
 static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const uint64_t *bytes) {

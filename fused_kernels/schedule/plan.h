@@ -21,9 +21,10 @@ typedef struct arx_tuning {
   uint64_t one_shot_bytes;   /* the largest all-reduce that takes one exchange */
   uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
   uint64_t min_coded_shard;  /* bf16 shards are compressed from this size on; 0 for never, or ARX_CODE_ALL */
-  uint64_t flagless_capacity; /* the size of a flagless slot; 0 if there are none */
+  bool has_flagless;               /* false for a communicator that got too little memory */
   uint64_t direct_broadcast_bytes; /* the largest broadcast that is not chained */
-  uint64_t xchunk, xscan, xblind, xblocks, xahead, xprefetch, xstagger; /* XKNOB */
+  uint64_t large_blocks;           /* the CUDA blocks that keep the links busy in a large call; 0 if unknown */
+  uint64_t xmode, xchunk; /* XKNOB */
 } arx_tuning;
 
 static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {

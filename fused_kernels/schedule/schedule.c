@@ -171,9 +171,9 @@ static void add_scattered(const arx_trees *trees, int rank, int origin, arx_sche
 
 void arx_make_schedule(const arx_trees *trees, arx_exchange exchange, int rank, arx_schedule *schedule) {
   schedule->transfers = schedule->sends = 0;
-  schedule->fifos = arx_is_gather(exchange) ? trees->world : 2 * (trees->world - 1);
+  schedule->fifos = exchange != ARX_SCATTER ? trees->world : 2 * (trees->world - 1);
   for (int step = 0; step < trees->world; step++) {
-    (arx_is_gather(exchange) ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
+    (exchange != ARX_SCATTER ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
                                                             schedule);
   }
 }

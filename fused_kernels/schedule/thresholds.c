@@ -70,11 +70,11 @@ static uint64_t one_shot_limit(const arx_network *network, const arx_speed *spee
   return arx_max(MIN_ONE_SHOT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
 }
 
-/* The chunk whose time on the wire equals an exchange's latency. With ARX_MAX_BLOCKS such chunks in flight
- * the wire is never idle, and larger ones only push the slots out of the caches. */
+/* The chunk whose time on the wire is twice an exchange's latency. With a few such chunks in flight the wire
+ * is never idle, and larger ones only push the slots out of the caches. */
 static uint64_t max_useful_chunk(const arx_speed *speed) {
   uint64_t chunk = MIN_USEFUL_CHUNK;
-  while (chunk < MAX_THRESHOLD && (chunk * speed->mib_ns >> 20) < speed->round_ns + KERNEL_TURN_NS)
+  while (chunk < MAX_THRESHOLD && (chunk * speed->mib_ns >> 20) < 2 * (speed->round_ns + KERNEL_TURN_NS))
     chunk *= 2;
   return chunk;
 }

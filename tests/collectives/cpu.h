@@ -23,7 +23,6 @@ namespace arx {
 
 constexpr unsigned kThreads = CpuBlock::kThreads;
 constexpr unsigned kMoeThreads = kThreads;
-constexpr unsigned kSliceThreads = kThreads;
 
 inline thread_local unsigned this_block;
 inline uint64_t launches;
@@ -156,8 +155,6 @@ inline void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
   release_to_host(to, first);
 }
 
-inline void warm(const char *, unsigned) {} // XKNOB
-
 inline uint32_t load_slot_word(const char *from) { return load_aligned<uint32_t>(from); }
 inline uint16_t load_slot_half(const char *from) { return load_aligned<uint16_t>(from); }
 
@@ -174,7 +171,7 @@ inline uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
   return word;
 }
 
-inline int lowest_bit(uint64_t word) { return __builtin_ctzll(word); }
+inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 
 inline void block_prefetch(const char *start, unsigned bytes) {
   require_alignment(start, ARX_PACK);

@@ -13,8 +13,8 @@ void check_plan(const arx_tuning &tuning, int world, arx_kernel kernel, uint64_t
   EXPECT_GE(plan.shard * (kernel == ARX_KERNEL_ONE_SHOT ? 1 : world), total);
   EXPECT_EQ(plan.chunk % ARX_PACK, 0U);
   EXPECT_LE(plan.form == ARX_COMPRESSED ? arx_max_coded_bytes(dtype, plan.chunk) : plan.chunk,
-            plan.form == ARX_FLAGLESS ? tuning.flagless_capacity : tuning.capacity);
-  EXPECT_TRUE(plan.form != ARX_FLAGLESS || plan.rounds <= ARX_FLAGLESS_ROUNDS);
+            plan.form == ARX_UNFLAGGED ? uint64_t{ARX_FLAGLESS_CHUNK} : tuning.capacity);
+  EXPECT_TRUE(plan.form != ARX_UNFLAGGED || plan.rounds == 1);
   EXPECT_GE(plan.rounds * plan.chunk, plan.shard);
   EXPECT_LT((plan.rounds - 1) * plan.chunk, plan.shard) << "an empty round";
 }
@@ -27,8 +27,8 @@ TEST(Plan, RoundsCoverEverySizeAndFitTheirSlots) {
                                   {4096, 0, 0, 0, 1},
                                   {256 << 10, 0, 0, 0, 8192},
                                   {120 << 10, 1024, 0, 0, 1},
- {120 << 10, 1024, 0, 0, 0, 16 << 10},
- {8192, 0, 0, 0, 0, 4096}}) {
+ {120 << 10, 1024, 0, 0, 0, true},
+ {8192, 0, 0, 0, 0, true}}) {
     for (const int world : {1, 2, 3, 7, 16}) {
       for (uint64_t bytes = 2; bytes * world <= ARX_MAX_CALL_BYTES; bytes += bytes / 14 * 2 + 2) {
         check_plan(tuning, world, ARX_KERNEL_ONE_SHOT, bytes);
@@ -88,7 +88,7 @@ TEST(Thresholds, ChunksGrowWithTheLinksSpeedAndLatency) {
     return arx_plan_call(&tuning, 4, ARX_KERNEL_TWO_SHOT, ARX_BF16, ARX_SUM, 1 << 30).chunk;
   };
   EXPECT_EQ(chunk_for({12000, 1000000}), 32U << 10);
-  EXPECT_EQ(chunk_for({4000, 120000}), 128U << 10);
+  EXPECT_EQ(chunk_for({4000, 160000}), 128U << 10);
   EXPECT_EQ(chunk_for({900000, 120000}), 256U << 10);
 }
 
@@ -160,11 +160,10 @@ TEST(Budget, SlotsFitTheOfferOrAreTheSmallest) {
   for (const int fifos : {4, 11, 31, 95}) {
     for (const uint64_t budget_share : {0, 1 << 20, 9 << 20, 21 << 20}) {
       arx_tuning tuning{};
-      arx_size_slots(budget_share, fifos, &tuning);
-      const bool is_smallest = tuning.capacity == 4096 && !tuning.flagless_capacity;
-      EXPECT_TRUE(is_smallest || arx_pinned_bytes(&tuning, fifos) <= budget_share);
+      arx_size_slots(budget_share, 4, fifos, &tuning);
+      const bool is_smallest = tuning.capacity == 4096 && !tuning.has_flagless;
+      EXPECT_TRUE(is_smallest || arx_pinned_bytes(&tuning, 4, fifos) <= budget_share);
       EXPECT_EQ(tuning.capacity % ARX_LINE, 0U);
-      EXPECT_EQ(tuning.flagless_capacity % ARX_SLICE, 0U);
     }
   }
 }
