@@ -17,9 +17,11 @@ static const char *current_interface(const doctor_facts *facts) {
   return arx_field_text(facts->transports, "current.bootstrap_interface");
 }
 
+static const char *best_interface(const doctor_facts *facts) { return facts->lan + (facts->lan[0] == '='); }
+
 /* A better value for NCCL_SOCKET_IFNAME than the one in force, or NULL. */
 static const char *better_interface(const doctor_facts *facts) {
-  const char *name = facts->lan + (facts->lan[0] == '=');
+  const char *name = best_interface(facts);
   return !strcmp(name, "lo") || !strcmp(name, current_interface(facts)) ? NULL : facts->lan;
 }
 
@@ -27,6 +29,13 @@ static bool all_reach_this_box(const doctor_facts *facts) {
   for (int i = 1; i < facts->cabling.box_count; i++)
     if (!cluster_is_reached(facts->peers[i].inward)) return false;
   return true;
+}
+
+/* Whether this box has a LAN that NCCL_SOCKET_IFNAME keeps a job from failing over to. */
+static bool lan_is_left_out(const doctor_facts *facts) {
+  return facts->ports.rdma && !facts->ports.lan.ifindex && getenv(IFNAME_VARIABLE) &&
+         better_interface(facts) && !doctor_is_rdma_interface(facts, best_interface(facts)) &&
+         strcmp(arx_field_text(facts->settings, "ARX_LAN_FAILOVER.value"), "0") != 0;
 }
 
 static void check_interface(const doctor_facts *facts, arx_findings *found) {
@@ -44,6 +53,12 @@ static void check_interface(const doctor_facts *facts, arx_findings *found) {
              "NCCL's bootstrap listens on %s; boxes that are not on that cable can reach it only if IP "
              "routes were set up",
              interface);
+  } else if (!lone && lan_is_left_out(facts)) {
+    arx_find(
+        found, ARX_NOTE, "no-lan-failover",
+        "NCCL's bootstrap is on the cable at %s, so a job fails when no cable is left, and does not go on "
+        "over the LAN",
+        interface);
   } else {
     return;
   }

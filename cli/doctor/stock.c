@@ -55,7 +55,9 @@ bool doctor_stock_address(char name[IF_NAMESIZE], arx_endpoint *address) {
 /* NCCL requires only an active port, so native InfiniBand ports and ports with no address qualify too. */
 static bool has_active_port(const arx_verbs *verbs, struct ibv_device *device, const char *list) {
   struct ibv_device_attr attributes;
-  struct ibv_context *context = arx_verbs_open(device, device->name);
+  char name[IBV_SYSFS_NAME_MAX];
+  arx_verbs_name(device, name);
+  struct ibv_context *context = arx_verbs_open(device, name);
   const int ports = context && !verbs->query_device(context, &attributes) ? attributes.phys_port_cnt : 0;
   bool found = false;
   for (int number = 1; number <= ports && !found; number++) {

@@ -204,6 +204,15 @@ TEST_F(Doctor, FindsThePulledCableOfARing) {
   EXPECT_SAYS(first.findings("cable-out"), "rocep1s0f1 has the address 10.0.0.1/24, but is down");
 }
 
+TEST_F(Doctor, SaysWhenThereIsNoLanToFailOverTo) {
+  run("switch 2", R"(
+    export NCCL_SOCKET_IFNAME=enp1s0f0np0
+    on 1 export ARX_LAN_FAILOVER=0
+    all --no-measure)");
+  EXPECT_SAYS(report("0", HEALTHY).findings("no-lan-failover"), "set NCCL_SOCKET_IFNAME=lan0");
+  EXPECT_EQ(report("1", HEALTHY).findings("no-lan-failover"), "");
+}
+
 TEST_F(Doctor, MeetsOverTheLanWhenNoCableHasACarrier) {
   run("chain 2", R"(
     on 0 "$ROOT/tests/rig/cable" 0 1 down
