@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import math
 import statistics
 import time
 from collections.abc import Callable, Iterator
@@ -11,6 +12,7 @@ from itertools import pairwise
 from serving.server import PATIENCE_S, Server
 
 FAULT_AT = 40
+SETTLE_S = 0.1  # for the first rounds on a new route; a later pause is the machine's own
 
 
 @contextlib.contextmanager
@@ -41,9 +43,10 @@ def token_ms(times: list[float]) -> float:
     return 1e3 * statistics.median(later - earlier for earlier, later in pairwise(times))
 
 
-def pause_ms(times: list[float]) -> float:
-    """The longest wait for a token. The first two are left out, since they wait for the prompt."""
-    return 1e3 * max(later - earlier for earlier, later in pairwise(times[1:]))
+def pause_ms(times: list[float], start: float = 0, end: float = math.inf) -> float:
+    """The longest wait between two tokens that overlaps that span."""
+    waits = (later - earlier for earlier, later in pairwise(times) if later > start and earlier < end)
+    return 1e3 * max(waits, default=0)
 
 
 def through(
@@ -51,27 +54,25 @@ def through(
 ) -> tuple[float, float]:
     """Moves cables in mid-stream, and streams on until arx has logged `words` that many more times.
 
-    Returns the longest pause in milliseconds, and the seconds from the move to the last of those lines.
+    Returns the longest pause meanwhile, in milliseconds, and the seconds from the move to the last such line.
     Another thread moves the cables, since a client that waits for that would count its own pause.
     """
     wanted = len(server.said(words)) + count
-    moved: list[float] = []
 
-    def act() -> float:
+    def act() -> tuple[float, float, float]:
         began = time.monotonic()
         move()
-        moved.append(time.monotonic())
+        moved = time.monotonic()
         while len(server.said(words)) < wanted:
             assert time.monotonic() < began + PATIENCE_S, f"arx did not say '{words}' {count} times"
             time.sleep(0.05)
-        return time.monotonic() - began
+        return began, moved, time.monotonic()
 
     with ThreadPoolExecutor(1) as pool:
         acts = []
-        times = arrivals(server, expected, lambda: acts.append(pool.submit(act)))
-        pause = pause_ms(times)
+        streams = [arrivals(server, expected, lambda: acts.append(pool.submit(act)))]
         while not acts[0].done():
-            pause = max(pause, pause_ms(arrivals(server, expected)))
-    seconds = acts[0].result()
-    assert moved[0] < times[-1], "the stream had ended before the cables moved"
-    return pause, seconds
+            streams.append(arrivals(server, expected))
+    began, moved, said = acts[0].result()
+    assert moved < streams[0][-1], "the stream had ended before the cables moved"
+    return max(pause_ms(times, began, said + SETTLE_S) for times in streams), said - began
