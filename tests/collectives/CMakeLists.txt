@@ -18,11 +18,11 @@ add_library(arx_job_of_ranks STATIC job.cpp)
 
 # One set of cases, as a program for each device. tests/rig/ranks starts it once on every box.
 add_library(arx_cases OBJECT
-  coded_cases.cpp exact_cases.cpp failure_cases.cpp harness.cpp order_cases.cpp reduce_cases.cpp)
+  coded_cases.cpp exact_cases.cpp failure_cases.cpp flagless_cases.cpp harness.cpp order_cases.cpp reduce_cases.cpp)
 target_link_libraries(arx_cases PUBLIC arx_job_of_ranks arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
 add_executable(collectives_cpu backend_cpu.cpp injected_cases.cpp)
-target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_send,--wrap=arx_test")
+target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_send,--wrap=arx_test,--wrap=arx_fit_tuning")
 target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
 add_dependencies(collectives_cpu arx_wire)
 
@@ -40,15 +40,17 @@ endfunction()
 add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
 add_cpu_run(coded wire ring 4 Exact.*:Fused.*:Failure.APos* ARX_CODING=always)
 add_cpu_run(coded_ring_6 wire ring 6 Coded.EveryKind*)
+add_cpu_run(shuffled wire ring 4 Exact.Every*:Exact.Many*:Flagless.*:Coded.Every*:Order.Long*:Fused.Moe*:Order.GraphsOf*
+  WIRE_FAULTS=shuffle=1)
 add_cpu_run(end_context wire ring 3 Fault.AHeldCall*)
 add_cpu_run(held_at_exit wire ring 2 Fault.AnExitDoesNot*)
 add_cpu_run(switch_3 wire switch 3 Exact.*:Fused.*:*Dozens*)
-add_cpu_run(tcp_2 tcp switch 2 Exact.*:Coded.*:Failure.*-*Missing*)
+add_cpu_run(tcp_2 tcp switch 2 Exact.*:Coded.*:Flagless.*:Failure.*-*Missing*)
 add_cpu_run(tcp_7 tcp switch 7 Groups.EverySize)
 add_cpu_run(chain_5 wire chain 5 Exact.ManyRounds*)
 add_cpu_run(ring_8 wire ring 8 Exact.ManyRoundsInTwoShots:Groups.EveryOtherBox)
 add_cpu_run(ring_16 wire ring 16 Groups.EverySize)
-add_cpu_run(pulled_cable wire ring 4 Fault.APulledCable* ARX_LANE_TIMEOUT_MS=2000)
+add_cpu_run(pulled_cable wire ring 4 Fault.APulledCable* ARX_LANE_TIMEOUT_MS=2000 WIRE_FAULTS=shuffle=2)
 add_cpu_run(over_the_lan wire chain 3 Fault.APulledCable* ARX_LANE_TIMEOUT_MS=2000) # a chain has no other route
 add_cpu_run(dropped_packets wire ring 4 Fault.DroppedPackets* ARX_LANE_TIMEOUT_MS=2000)
 add_cpu_run(killed_rank wire ring 4 Fault.AKilledRank* ARX_LANE_TIMEOUT_MS=2000 ARX_TIMEOUT_S=5)

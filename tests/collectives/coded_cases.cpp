@@ -8,25 +8,29 @@ namespace {
 uint64_t sent_bytes() { return lane_bytes(&arx_lane_report::sent_bytes).value_or(0); }
 
 // Each collective on one array from each rank. Returns the bytes that this box has sent for them.
-uint64_t check_all(const Settings &settings, const std::vector<Bytes> &ranks) {
+uint64_t check_all(const Settings &settings, arx_dtype dtype, const std::vector<Bytes> &ranks) {
   Group group(settings);
   const size_t bytes = ranks[0].size(), shard = bytes / ranks.size();
-  const Bytes sum = reference::sum(ranks, ARX_BF16, ARX_SUM);
+  const size_t element = reference::element_bytes(dtype);
+  arx_comm_set_call_options(group.comm, {0, nullptr, static_cast<arx_content>(dtype)});
+  const Bytes sum = reference::sum(ranks, dtype, ARX_SUM);
   Bytes all;
   for (const Bytes &rank : ranks) all.insert(all.end(), rank.data(), rank.data() + shard);
-  const Buffer in(ranks[job::box()]), reduced(bytes), scattered(shard), gathered(bytes);
+  const Buffer in(ranks[job::box()]), reduced(bytes), scattered(shard), gathered(bytes), spread(shard);
   const uint64_t before = sent_bytes();
   job::barrier();
   backend::capture([&] {
     arx_stream stream = backend::stream();
-    EXPECT_OK(arx_all_reduce(group.comm, in.get(), reduced.get(), bytes / 2, ARX_BF16, ARX_SUM, stream));
+    EXPECT_OK(arx_all_reduce(group.comm, in.get(), reduced.get(), bytes / element, dtype, ARX_SUM, stream));
     EXPECT_OK(
-        arx_reduce_scatter(group.comm, in.get(), scattered.get(), shard / 2, ARX_BF16, ARX_SUM, stream));
+        arx_reduce_scatter(group.comm, in.get(), scattered.get(), shard / element, dtype, ARX_SUM, stream));
     EXPECT_OK(arx_all_gather(group.comm, in.get(), gathered.get(), shard, stream));
+    EXPECT_OK(arx_broadcast(group.comm, in.get(), spread.get(), shard, 0, stream));
   })();
   expect_bytes(reduced.read(), sum, "the all-reduce");
   expect_bytes(scattered.read(), data::repeat(sum, job::box() * shard, shard), "the reduce-scatter");
   expect_bytes(gathered.read(), all, "the all-gather");
+  expect_bytes(spread.read(), data::repeat(ranks[0], 0, shard), "the broadcast");
   job::barrier();
   const uint64_t sent = sent_bytes() - before;
   job::barrier();
@@ -40,11 +44,11 @@ std::vector<Bytes> for_each_rank(Make make) {
   return ranks;
 }
 
-double share_sent(const std::vector<Bytes> &ranks) {
+double share_sent(arx_dtype dtype, const std::vector<Bytes> &ranks) {
   const auto sent = [&](const char *coding) {
     // With both thresholds given, nothing measures the links meanwhile.
     return static_cast<double>(
-        check_all({{"ARX_CODING", coding}, {"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "32"}}, ranks));
+        check_all({{"ARX_CODING", coding}, {"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "32"}}, dtype, ranks));
   };
   const double coded = sent("always");
   return coded / sent("off");
@@ -52,16 +56,21 @@ double share_sent(const std::vector<Bytes> &ranks) {
 
 TEST(Coded, FewerBytesGiveTheSameBits) {
   const size_t count = job::size() * size_t{64 << 10};
-  EXPECT_LT(share_sent(for_each_rank([&](data::Random random) { return random.normal(count); })), 0.72);
-  EXPECT_LT(share_sent(for_each_rank([&](data::Random random) { return random.noise(2 * count); })), 1.01);
+  EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.normal(count); })), 0.72);
+  EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.noise(2 * count); })), 1.01);
+  for (const arx_dtype dtype : {ARX_FP16, ARX_FP32}) {
+    const auto normal = [&](data::Random random) { return random.normal(count / 4, dtype); };
+    EXPECT_LT(share_sent(dtype, for_each_rank(normal)), dtype == ARX_FP16 ? 0.91 : 0.87);
+  }
 }
 
 TEST(Coded, EveryKindOfValue) {
-  const auto ranks =
-      for_each_rank([](data::Random random) { return random.motley(job::size() * size_t{20011}); });
-  for (const char *one_shot_kb : {"0", "1048576"})
-    check_all({{"ARX_CODING", "always"}, {"ARX_ONE_SHOT_KB", one_shot_kb}}, ranks);
-  check_all({{"ARX_CODING", "auto"}}, ranks);
+  for (const arx_dtype dtype : kDtypes) {
+    const auto ranks = for_each_rank([&](data::Random random) { return random.motley(job::size() * size_t{10007}, dtype); });
+    for (const char *one_shot_kb : {"0", "1048576"})
+      check_all({{"ARX_CODING", "always"}, {"ARX_ONE_SHOT_KB", one_shot_kb}}, dtype, ranks);
+    check_all({{"ARX_CODING", "auto"}}, dtype, ranks);
+  }
 }
 
 TEST(Coded, AnAllGatherOfAnotherTypeGoesRaw) {

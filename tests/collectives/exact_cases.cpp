@@ -172,7 +172,7 @@ TEST(Fused, NormIsTheSameAtEveryBatchSize) {
   }
 }
 
-// Decoding's sizes, where the norm reads the slots: after one exchange, and after two.
+// Decoding's sizes: after one exchange, and after two.
 TEST(Fused, NormOfFewRounds) {
   for (const char *one_shot_kb : {"64", "0"}) {
     const Group group(Settings{{"ARX_ONE_SHOT_KB", one_shot_kb}});

@@ -40,6 +40,10 @@ TEST(Failure, BadArgumentsStartNothing) {
   refused(arx_all_reduce(comm, at, at, 8, static_cast<arx_dtype>(3), ARX_SUM, nullptr), "dtype");
   refused(arx_reduce_scatter(comm, at, at, SIZE_MAX / 2, ARX_BF16, ARX_SUM, nullptr), "more than any memory");
   refused(arx_all_gather(comm, at + 1, at, 8, nullptr), "this rank's part");
+  refused(arx_broadcast(comm, at, at, 8, job::size(), nullptr), "root is");
+  refused(arx_broadcast(comm, at, nullptr, 8, 0, nullptr), "out is NULL");
+  refused(arx_broadcast(comm, at + 1, at, 8, job::box(), nullptr), "overlap");
+  refused(arx_all_to_all(comm, at + 1, at, 8, nullptr), "overlap");
   arx_moe moe{at, nullptr, nullptr, nullptr, at, 1, 1, 1, 12, 1};
   refused(arx_moe_finalize(comm, &moe, at, nullptr), "hidden is 12");
   moe.hidden = 8;
@@ -126,11 +130,25 @@ TEST(Failure, CallsThatDifferAreNamed) {
   const Shape usual{Kind::kAllReduce, 1024};
   const std::pair<Shape, const char *> odd_ones[] = {{{Kind::kAllReduce, 1023}, "of 2046 bytes"},
                                                      {{Kind::kAllReduce, 1024, ARX_FP16}, "fp16"},
-                                                     {{Kind::kReduceScatter, 1024}, "reduce-scatter"}};
+                                                     {{Kind::kAllReduce, 8192}, "of 16384 bytes"},
+ {{Kind::kBroadcast, 2048}, "a broadcast from rank 0"},
+ {{Kind::kAllToAll, 1024}, "an all-to-all"},
+ {{Kind::kReduceScatter, 1024}, "reduce-scatter"}};
   for (const auto &[odd, words] : odd_ones) {
     const Group group;
     expect_refused_or_nan(Call(group, is_last() ? odd : usual));
     expect_error(await_failure(group), ARX_ERROR_USAGE, {words, "(bf16 sum) of 2048 bytes"});
+  }
+}
+
+// Along a chain, each rank would wait for the one before it.
+TEST(Failure, BroadcastsFromDifferentRootsAreNamed) {
+  for (const size_t bytes : {64, 300000}) {
+    for (const int root : {job::box(), job::box() + 2}) {
+      const Group group;
+      expect_refused_or_nan(Call(group, {Kind::kBroadcast, bytes}, root));
+      expect_error(await_failure(group), ARX_ERROR_USAGE, {"called a broadcast", "from rank"});
+    }
   }
 }
 
@@ -219,14 +237,15 @@ TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
 
 // Runs `fault` on box 1 while all ranks are well into a call, and goes on until they fail or are `over`.
 void during_calls(const Group &group, const std::function<void()> &fault, const std::function<bool()> &over) {
-  Call call(group, {Kind::kAllReduce, 200000});
-  call.run();
+  Call calls[] = {{group, {Kind::kAllReduce, 200000}}, {group, {Kind::kAllReduce, 4096}}};
+  calls[0].run();
   job::barrier();
   std::thread saboteur([&] {
     arx_sleep(5 * ARX_MS);
     if (job::box() == 1) fault();
   });
   for (size_t turn = 0; !over(); turn++) {
+    Call &call = calls[turn % 4 != 0];  // most are flagless
     call.refill(turn);
     if (call.try_queue()) break;
     backend::wait();

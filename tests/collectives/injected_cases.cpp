@@ -5,7 +5,8 @@
 #include <thread>
 
 #include "base/clock.h"
-#include "fused_kernels/schedule/geometry.h"
+#include "fused_kernels/api/framework.h"
+#include "fused_kernels/schedule/thresholds.h"
 #include "tests/collectives/cpu_device.h"
 #include "tests/collectives/harness.h"
 #include "transport/fabric.h"
@@ -16,6 +17,8 @@ enum class Harm { kNone, kFlip, kCut };
 std::atomic<Harm> harm;                // to the next chunk that is sent
 std::atomic<int> sends_until_failure;  // 0 for never
 std::atomic<bool> hiding_completions;
+std::atomic<int> odd_sends;  // of other than 2 KiB and a tag
+bool codes_every_size;       // in communicators that are made from now on
 
 TEST(Coded, ADamagedBlockFailsTheCall) {
   for (const Harm kind : {Harm::kFlip, Harm::kCut}) {
@@ -49,7 +52,7 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
   const job::Members pair = {0, 1};
   if (job::box() <= 1) {
     const Group group({}, pair);
-    const Call call(group, {Kind::kAllReduce, 64});
+    const Call call(group, {Kind::kAllReduce, ARX_FLAGLESS_CHUNK / 2 + 8});  // too large to be its own flag
     call.run();
     hiding_completions = job::box() == 0;
     job::barrier(pair);
@@ -68,6 +71,67 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
     caller.join();
   }
   job::barrier();
+}
+
+// Rank 0 reads its chunks, but does not see their receives complete, as in a failover. Its peer's write may then
+// be repeated, so the slots must stay as they are, and the calls must stop once they have used them all.
+TEST(Flagless, ASlotIsClearedOnlyOnceItsReceiveHasCompleted) {
+  const job::Members pair = {0, 1};
+  if (job::box() <= 1) {
+    const Group group({}, pair);
+    Call call(group, {Kind::kAllReduce, 64});
+    hiding_completions = job::box() == 0;
+    job::barrier(pair);
+    std::atomic<int> finished{0};
+    std::thread caller([&] {
+      for (; finished < 3 * ARX_SLOTS; finished++) {
+        call.refill(finished);
+        call.run();
+      }
+    });
+    if (job::box() == 0) {
+      const uint64_t polls = cpu_device::pauses();
+      await([&] { return finished > ARX_SLOTS || cpu_device::pauses() > polls + 1000; });
+      EXPECT_LE(finished, ARX_SLOTS);
+    }
+    hiding_completions = false;
+    caller.join();
+  }
+  job::barrier();
+}
+
+// Each rank's rounds go coded or raw by its own data.
+TEST(Coded, NoiseGoesRawBesideDataThatShrinks) {
+  codes_every_size = true;
+  const Group group(Settings{{"ARX_CODING", "auto"}, {"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "2"}});
+  codes_every_size = false;
+  constexpr size_t kShard = 40 << 10;
+  const size_t world = job::size(), bytes = world * kShard;
+  for (const arx_dtype dtype : kDtypes) {
+    const size_t element = reference::element_bytes(dtype);
+    std::vector<Bytes> ranks(world);
+    for (size_t rank = 0; rank < world; rank++) {
+      for (data::Random random(rank); ranks[rank].size() < bytes;) {
+        const size_t length = (1 + random.below(6)) * size_t{2048};
+        const Bytes stretch = random.below(2) ? random.noise(length) : random.normal(length / element, dtype);
+        ranks[rank].insert(ranks[rank].end(), stretch.begin(), stretch.end());
+      }
+      ranks[rank].resize(bytes);
+    }
+    const Buffer in(ranks[job::box()]), out(bytes), noise(data::Random(9).noise(bytes));
+    arx_comm_set_call_options(group.comm, {0, nullptr, static_cast<arx_content>(dtype)});
+    EXPECT_OK(arx_all_reduce(group.comm, in.get(), out.get(), bytes / element, dtype, ARX_SUM, backend::stream()));
+    expect_bytes(out.read(), reference::sum(ranks, dtype, ARX_SUM), "the sum");
+    EXPECT_OK(arx_broadcast(group.comm, in.get(), out.get(), bytes, 1, backend::stream()));
+    expect_bytes(out.read(), ranks[1], "the broadcast");
+    job::barrier();
+    odd_sends = 0;
+    EXPECT_OK(arx_all_to_all(group.comm, noise.get(), out.get(), kShard, backend::stream()));
+    expect_bytes(data::repeat(out.read(), 0, kShard), data::repeat(noise.read(), job::box() * kShard, kShard), "noise");
+    job::barrier();
+    EXPECT_EQ(odd_sends, 0) << "noise was coded";
+    job::barrier();
+  }
 }
 
 TEST(Order, ASlowBlockKeepsItsSlot) {
@@ -90,6 +154,12 @@ TEST(Order, RoundNumbersGoPastThirtyTwoBits) {
 extern "C" {
 decltype(arx_send) __real_arx_send;
 decltype(arx_test) __real_arx_test;
+decltype(arx_fit_tuning) __real_arx_fit_tuning;
+
+void __wrap_arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
+  __real_arx_fit_tuning(network, speed, tuning);
+  if (codes_every_size) tuning->min_coded_shard = ARX_PACK;
+}
 
 arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
                            arx_request **request) {
@@ -97,6 +167,7 @@ arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_r
     const arx_error fault{ARX_ERROR_SYSTEM, "an injected fault"};
     arx_flow_abort(flow, &fault, false);
   }
+  odd_sends += bytes != 2048 + sizeof(arx_call_tag);
   char *chunk = const_cast<char *>(static_cast<const char *>(data));
   const Harm kind = harm;
   if (kind == Harm::kFlip) chunk[100] ^= 4;

@@ -1,5 +1,6 @@
 // Sums to single ranks, as the interposer asks for them.
 #include "fused_kernels/api/framework.h"
+#include "fused_kernels/schedule/geometry.h"
 #include "tests/collectives/harness.h"
 
 namespace {
@@ -70,8 +71,9 @@ TEST(Exact, UnevenReduces) {
 }
 
 TEST(Exact, FewerBlocksOnSomeRanks) {
-  const Group group(Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_ONE_SHOT_KB", "0"}});
-  arx_comm_set_call_options(group.comm, {static_cast<unsigned>(job::box() + 1) % 3});
+  Group group(Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_ONE_SHOT_KB", "0"}});
+  const unsigned limits[] = {1, ARX_MAX_BLOCKS / 2, 0, 2};  // up to half, a block has two rounds in flight
+  group.max_blocks = limits[job::box() % 4];
   for (const Kind kind : kKinds) Call(group, {kind, 40001}).run();
   Reduces(group, one_each([](int root) { return 20000 + root; })).run();
 }

@@ -127,6 +127,27 @@ TEST(Schedule, RingsSendTheFewestBytesInAnyRankOrder) {
   }
 }
 
+TEST(Schedule, TheChainGoesRoundTheCables) {
+  std::mt19937 random(3);
+  for (int world = 2; world <= ARX_MAX_RANKS; world++) {
+    std::vector<int> boxes = in_order(world);
+    std::shuffle(boxes.begin(), boxes.end(), random);
+    for (const int size : {world, 100}) {  // a ring, and a chain of boxes
+      const arx_distances distances = on_ring(boxes, size);
+      arx_trees trees;
+      arx_grow_trees(&distances, &trees);
+      std::set<int> seen;
+      int cables = 0;
+      for (int rank = 0; seen.insert(rank).second; rank = trees.chain.next[rank]) {
+        EXPECT_EQ(trees.chain.previous[trees.chain.next[rank]], rank);
+        cables += distances.cost[rank][trees.chain.next[rank]];
+      }
+      EXPECT_EQ(seen.size(), boxes.size());
+      EXPECT_EQ(cables, size == world ? world : 2 * (world - 1));
+    }
+  }
+}
+
 TEST(Schedule, RelayedFlowsOnlyJoinWhatCablesLeaveApart) {
   EXPECT_EQ(check(on_ring({0, 2}, 4), ARX_SCATTER).costliest_flow, 2);
   EXPECT_EQ(check(on_ring({0, 1, 2}, 4), ARX_SCATTER).costliest_flow, 1);

@@ -14,12 +14,16 @@ bool IsWiped(const char *data, size_t bytes) {
 
 }  // namespace
 
-void End::Written(const char *at) {
+void End::Written(const char *at, size_t length, bool whole) {
   const size_t offset = reinterpret_cast<uintptr_t>(at) - reinterpret_cast<uintptr_t>(buffer_.data());
   if (sends_ || offset >= buffer_.size()) return;
   const long message =
       done + (static_cast<long>(offset / stride_) - done % traffic_.depth + traffic_.depth) % traffic_.depth;
-  if (at == Slot(message)) rewritten += !written_.insert(message).second;
+  if (whole && at == Slot(message)) rewritten += !written_.insert(message).second;
+  const size_t in_message = offset % stride_;
+  const uint64_t word = rig::Pattern(traffic_, message).Word(in_message / sizeof word);
+  if (in_message % sizeof word == 0 && traffic_.count)
+    wrong += message >= posted || memcmp(at, &word, std::min(length, sizeof word)) != 0;
 }
 
 void End::Start(const Traffic &traffic) {

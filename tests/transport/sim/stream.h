@@ -27,8 +27,9 @@ class End {
   // On its process's turn. Returns whether anything happened.
   bool Step();
 
-  // The NIC has written there.
-  void Written(const char *at);
+  // The NIC has written there, a whole write or a torn piece of one. A reader that polls the memory relies on
+  // every word that lands being the pending message's.
+  void Written(const char *at, size_t length, bool whole);
 
   // Waits for the flow to fail, and returns why.
   std::string AwaitFailure(arx_status expected = ARX_ERROR_REMOTE, uint64_t limit = 60_s);

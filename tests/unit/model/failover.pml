@@ -1,7 +1,7 @@
 /* A flow's epochs (transport/flow/sender.c, receiver.c), with two direct lanes and a relayed path.
  *
  * The receiver reuses one buffer. A lane's ends close at different times, and a write on the wire lands
- * as long as the receiver's end is open. SYNCs are lost at will and repeated; frames are lost when the
+ * as long as the receiver's end is open; parts of it may land earlier. SYNCs are lost at will and repeated; frames are lost when the
  * route changes. Checked: every message arrives once and in order, nothing lands in a buffer that is not
  * posted for it, the sender lets go only of what has arrived, and the flow ends complete.
  * With -DBROKEN the receiver ignores fences, and a stale write must land. */
@@ -84,6 +84,13 @@ inline take_write(l) {
   m = 0
 }
 
+/* Some words land, and the lane may close before the rest. The buffer must be this message's already. */
+inline tear_write(l) {
+  wire[l]?<m>;
+  assert(is_posted && m == completed);
+  m = 0
+}
+
 #ifdef BROKEN
 #define FENCE_PASSED true
 #else
@@ -95,6 +102,8 @@ active proctype receiver() {
 end:
   do
   :: d_step { !is_posted && completed < MESSAGES -> is_posted = true; has_news = true }
+  :: d_step { len(wire[0]) && far_open[0] -> tear_write(0) }
+  :: d_step { len(wire[1]) && far_open[1] -> tear_write(1) }
   :: d_step { len(wire[0]) -> take_write(0) }
   :: d_step { len(wire[1]) -> take_write(1) }
   :: d_step { frames?e, m -> if :: e == its_epoch -> land(m) :: else fi; e = 0; m = 0 }
