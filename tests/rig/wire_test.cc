@@ -94,13 +94,21 @@ class Side {
   }
 
   ibv_wc_status Request(ibv_wr_opcode opcode, size_t offset, size_t bytes) {
+    Post(opcode, offset, offset, bytes);
+    return Completion();
+  }
+
+  void Post(ibv_wr_opcode opcode, size_t offset, size_t far_offset, size_t bytes) {
     ibv_sge piece = {own_->address + offset, static_cast<uint32_t>(bytes), own_->key};
     ibv_send_wr request = {}, *bad;
     request.sg_list = &piece;
     request.num_sge = 1;
     request.opcode = opcode;
-    request.wr.rdma = {peer_->address + offset, peer_->key};
+    request.wr.rdma = {peer_->address + far_offset, peer_->key};
     EXPECT_EQ(ibv_post_send(qp_, &request, &bad), 0);
+  }
+
+  ibv_wc_status Completion() {
     ibv_wc done;
     Await([&] { return ibv_poll_cq(cq_, 1, &done) == 1; });
     return done.status;
@@ -270,6 +278,77 @@ TEST(Private, AWriteReachesAStoppedReceiver) {
         EXPECT_TRUE(Holds(memory, 100, 7));
         EXPECT_EQ(memory[100], 0);
       });
+}
+
+// The sender writes each round's number to every byte of two buffers, until the receiver has seen both a
+// write and the pair of writes out of order. `piece` is the least that the wire is to land by itself.
+void ExpectShuffledWrites(int sharing, size_t piece) {
+  constexpr size_t kWrite = 256;
+  auto *seen = reinterpret_cast<std::atomic<bool> *>(Map(MAP_SHARED));
+  RunPair(
+      [&](Side &side) {
+        ASSERT_TRUE(wire_set_faults("shuffle=1"));
+        char *memory = Map(MAP_PRIVATE);
+        side.Offer(memory);
+        side.Meet();
+        for (uint32_t round = 1; !*seen; round++) {
+          std::fill_n(reinterpret_cast<uint32_t *>(memory), 2 * kWrite / 4, round);
+          for (size_t at : {size_t{0}, kWrite}) side.Post(IBV_WR_RDMA_WRITE, at, at, kWrite);
+          for (int i = 0; i < 2; i++) EXPECT_EQ(side.Completion(), IBV_WC_SUCCESS);
+        }
+        side.Meet();
+      },
+      [&](Side &side) {
+        char *memory = Map(sharing);
+        side.Offer(memory);
+        side.Meet();
+        auto overtook = [&](size_t later, size_t earlier) {
+          auto *words = reinterpret_cast<std::atomic<uint32_t> *>(memory);
+          uint32_t round = words[later / 4];
+          return round > words[earlier / 4];
+        };
+        for (bool pieces = false, writes = false; !pieces || !writes; sched_yield()) {
+          pieces |= overtook(piece, 0);
+          writes |= overtook(kWrite, kWrite - 4);
+        }
+        *seen = true;
+        side.Meet();
+      });
+}
+
+TEST_F(Mapped, AReaderSeesShuffledWordsAndWritesOutOfOrder) { ExpectShuffledWrites(MAP_SHARED, 4); }
+TEST(Private, AReaderSeesShuffledPiecesAndWritesOutOfOrder) { ExpectShuffledWrites(MAP_PRIVATE, 8); }
+
+TEST(Shuffle, ACompletionMeansThatAllEarlierWritesHaveLanded) {
+  struct Write {
+    size_t from, to, bytes;
+  };
+  // The third overwrites a part of the first.
+  static constexpr Write kWrites[] = {
+      {0, 3, 70001}, {9, 80000, 1}, {501, 4000, 999}, {7, 90002, 4097}, {0, 0, 0}};
+  char *source = Map(MAP_SHARED), *expected = Map(MAP_SHARED);
+  for (size_t i = 0; i < kBytes; i++) source[i] = static_cast<char>(1 + i % 251);
+  for (Write w : kWrites) memcpy(expected + w.to, source + w.from, w.bytes);
+  for (int sharing : {MAP_SHARED, MAP_PRIVATE})
+    RunPair(
+        [&](Side &side) {
+          ASSERT_TRUE(wire_set_faults("shuffle=2"));
+          side.Offer(source);
+          side.Meet();
+          for (Write w : kWrites) side.Post(IBV_WR_RDMA_WRITE, w.from, w.to, w.bytes);
+          for (size_t i = 0; i < std::size(kWrites); i++) EXPECT_EQ(side.Completion(), IBV_WC_SUCCESS);
+          side.Meet();
+          EXPECT_EQ(side.Request(IBV_WR_RDMA_WRITE, 1, kBytes - 1), IBV_WC_REM_ACCESS_ERR);
+          side.Meet();
+        },
+        [&](Side &side) {
+          char *memory = Map(sharing);
+          side.Offer(memory, kBytes - 1);
+          side.Meet();
+          side.Meet();
+          side.Meet();
+          EXPECT_EQ(memcmp(memory, expected, kBytes), 0);
+        });
 }
 
 TEST(Threads, EachRootCanHaveItsOwn) {

@@ -3,6 +3,7 @@
 #define ARX_TESTS_RIG_WIRE_COPY_H
 
 #include <stdbool.h>
+#include <stdint.h>
 #include <string.h>
 #include <sys/uio.h>
 
@@ -19,10 +20,19 @@
 __attribute__((no_sanitize("thread"), noinline, unused)) static void copy_bytes(volatile char *to,
                                                                                 const char *from,
                                                                                 size_t bytes) {
-  for (size_t i = 0; i < bytes; i++) to[i] = from[i];
+  typedef uint32_t __attribute__((aligned(1), may_alias)) word; /* an aligned one lands whole */
+  size_t i = 0;
+  for (; i < bytes && (uintptr_t)(to + i) % 4; i++) to[i] = from[i];
+  for (; i + 4 <= bytes; i += 4) *(volatile word *)(to + i) = *(const word *)(from + i);
+  for (; i < bytes; i++) to[i] = from[i];
 }
 #else
-static inline void copy_bytes(char *to, const char *from, size_t bytes) { memcpy(to, from, bytes); }
+static inline void copy_bytes(char *to, const char *from, size_t bytes) {
+  if (bytes == 4)
+    memcpy(to, from, 4); /* one store, where the C library's would store a shuffled write's word twice */
+  else
+    memcpy(to, from, bytes);
+}
 #endif
 
 /* Copies the pieces to `far`, or from it if `read`. Returns how many bytes they hold. */

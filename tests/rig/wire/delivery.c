@@ -4,6 +4,7 @@
 #include "tests/rig/wire/pacing.h"
 #include "tests/rig/wire/parcels.h"
 #include "tests/rig/wire/regions.h"
+#include "tests/rig/wire/shuffle.h"
 #include "tests/rig/wire/traffic.h"
 
 static progress retire(queue *q, work *w, enum ibv_wc_status status) {
@@ -124,6 +125,10 @@ static bool suits_a_parcel(const queue *q, const work *w, const endpoint *peer) 
          q->own->spins && peer->spins;
 }
 
+static char *mapping_of(courier *c, const endpoint *peer, uint32_t key, uint64_t address) {
+  return peer->pid == this_pid ? (char *)address : views_find(&c->views, peer->pid, key, address);
+}
+
 /* A system call can cost more than a real NIC's whole request, so it is the last resort. */
 static progress copy_burst(courier *c, queue *q, work *w, endpoint *peer, const receive *r, uint64_t now) {
   uint64_t bytes = smaller(w->bytes - q->moved, BURST_BYTES);
@@ -136,7 +141,7 @@ static progress copy_burst(courier *c, queue *q, work *w, endpoint *peer, const 
   if (status) return reject(q, w, peer, status);
   struct iovec pieces[SGES];
   int count = gather(w, q->moved, bytes, pieces);
-  char *mapped = peer->pid == this_pid ? (char *)address : views_find(&c->views, peer->pid, far.key, address);
+  char *mapped = mapping_of(c, peer, far.key, address);
   if (!mapped && suits_a_parcel(q, w, peer) &&
       parcel_hand(peer, q->ibv.qp_num, far.key, address, far.access, pieces, count)) {
     q->handed_at = now;
@@ -146,6 +151,38 @@ static progress copy_burst(courier *c, queue *q, work *w, endpoint *peer, const 
   if (copied < 0) return retire(q, w, IBV_WC_RETRY_EXC_ERR);
   count_moved(q, mapped ? WIRE_MAPPED : WIRE_BY_SYSTEM_CALL, copied);
   return MOVED;
+}
+
+/* Aims at a part of a write, and returns whether the write may land. */
+static bool aim_write(queue *q, const work *w, endpoint *peer, extent part) {
+  target far = target_of(w, NULL);
+  visit_aim(peer, far.address + part.offset, part.bytes);
+  return is_listening(q, peer) && !check_far_side(w, peer, NULL, far);
+}
+
+/* Lands a portion of the oldest write, or of one behind it. Only the oldest can fail. */
+static progress copy_shuffled(courier *c, queue *q, work *oldest, endpoint *peer, uint64_t now) {
+  work *w = shuffle_choose(q);
+  if (!owns_local_side(q, w) || !aim_write(q, w, peer, (extent){0, w->bytes})) {
+    if (w != oldest || !is_listening(q, peer)) return BLOCKED;
+    return reject(q, w, peer, IBV_WC_REM_ACCESS_ERR);
+  }
+  target far = target_of(w, NULL);
+  char *mapped = mapping_of(c, peer, far.key, far.address);
+  uint32_t portion = shuffle_portion(w, mapped);
+  if (!pacing_admit(q->own, peer, smaller((uint64_t)portion * w->order.unit, w->bytes), now)) return BLOCKED;
+  uint64_t bytes = 0;
+  ssize_t copied = 0;
+  for (; portion; portion--, w->order.landed++, bytes += copied) {
+    extent part = shuffle_next(w);
+    if (!mapped && !aim_write(q, w, peer, part)) break;
+    struct iovec pieces[SGES];
+    int count = gather(w, part.offset, part.bytes, pieces);
+    copied = visit_copy(c->visitor, peer, mapped ? mapped + part.offset : NULL, pieces, count, false);
+    if (copied != (ssize_t)part.bytes) break;
+  }
+  traffic_count(device_of(q->ibv.context), mapped ? WIRE_MAPPED : WIRE_BY_SYSTEM_CALL, bytes);
+  return copied < 0 && w == oldest ? retire(q, w, IBV_WC_RETRY_EXC_ERR) : MOVED;
 }
 
 /* Whether the request is still in the peer's inbox. */
@@ -167,7 +204,10 @@ static progress visit(courier *c, queue *q, work *w, endpoint *peer, uint64_t no
   unsigned next = takes_receive(w) ? peer->filled : 0;
   if (takes_receive(w) && next == peer->posted) return await_receive(q, w, now);
   receive *r = &peer->receives[next & peer->mask];
-  if (q->moved < w->bytes) {
+  if (w->order.seed) {
+    /* A turn completes a write or lands a portion, never both, so that data is seen before its completion. */
+    if (!shuffle_has_landed(w)) return copy_shuffled(c, q, w, peer, now);
+  } else if (q->moved < w->bytes) {
     progress made = copy_burst(c, q, w, peer, r, now);
     if (q->moved != w->bytes) return made; /* more to come, or it was retired with an error */
   }
@@ -192,6 +232,7 @@ progress deliver(courier *c, queue *q) {
     /* A write that has landed succeeds, even if the peer has seen it and closed since. */
     if (q->moved && !takes_receive(w)) return retire(q, w, IBV_WC_SUCCESS);
   }
+  if (w->order.pieces && shuffle_has_landed(w) && !takes_receive(w)) return retire(q, w, IBV_WC_SUCCESS);
   if (!owns_local_side(q, w)) return retire(q, w, IBV_WC_LOC_PROT_ERR);
   if (!is_listening(q, peer) || !visit_begin(c->visitor, peer)) return retry(q, w, now);
   progress made = visit(c, q, w, peer, now);

@@ -9,6 +9,7 @@
 #include "tests/rig/wire/wire.h"
 
 struct tally tally;
+_Atomic uint64_t shuffle_seed;
 static _Atomic long first_refused, refused_count, set_up_us;
 static _Atomic bool obey_memlock;
 
@@ -50,6 +51,8 @@ static bool apply_to_process(const char *name, double number) {
     obey_memlock = number != 0;
   } else if (!strcmp(name, "set_up_ms")) {
     set_up_us = (long)(number * 1000);
+  } else if (!strcmp(name, "shuffle")) {
+    shuffle_seed = (uint64_t)number + 1;
   } else {
     return false;
   }

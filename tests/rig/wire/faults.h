@@ -6,9 +6,13 @@
 #include <stdatomic.h>
 #include <stdbool.h>
 #include <stddef.h>
+#include <stdint.h>
 
 /* See wire_counts. */
 extern struct tally { _Atomic long pds, regions, cqs, qps, registered_bytes, registrations, misuses; } tally;
+
+/* Of the fault `shuffle`, plus one; 0 without that fault. */
+extern _Atomic uint64_t shuffle_seed;
 
 bool faults_apply(const char *faults);
 

@@ -10,6 +10,7 @@
 
 #include "base/clock.h"
 #include "tests/rig/wire/delivery.h"
+#include "tests/rig/wire/faults.h"
 #include "tests/rig/wire/pacing.h"
 #include "tests/rig/wire/parcels.h"
 #include "tests/rig/wire/traffic.h"
@@ -106,8 +107,8 @@ static void *run(void *argument) {
       sleep_until_posted(n);
     else if ((naps && most == BLOCKED) || idle > SPINS_BEFORE_SLEEP)
       pause_for(n, 100 * ARX_US);
-    else if (turn % TURNS_BETWEEN_YIELDS == 0)
-      sched_yield();
+    else if (turn % TURNS_BETWEEN_YIELDS == 0 || (most == MOVED && shuffle_seed))
+      sched_yield(); /* a reader on this core gets to see a shuffled write half landed */
     else
       continue;
     keep_house(n);

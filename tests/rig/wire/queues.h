@@ -7,12 +7,19 @@
 
 #include "tests/rig/wire/devices.h"
 
+/* See shuffle.h. */
+typedef struct landing_order {
+  uint64_t seed; /* 0 if the request is not shuffled */
+  uint32_t unit, pieces, landed;
+} landing_order;
+
 typedef struct work {
   struct ibv_send_wr wr;
   struct ibv_sge sge[SGES];
   uint32_t bytes;
   enum ibv_wc_status status;
   bool reported; /* whether it makes a completion */
+  landing_order order;
   char data[INLINE_BYTES];
 } work;
 
@@ -68,6 +75,10 @@ static inline void start_afresh(queue *q) {
 }
 
 static inline bool is_send(enum ibv_wr_opcode op) { return op == IBV_WR_SEND || op == IBV_WR_SEND_WITH_IMM; }
+
+static inline bool is_write(enum ibv_wr_opcode op) {
+  return op == IBV_WR_RDMA_WRITE || op == IBV_WR_RDMA_WRITE_WITH_IMM;
+}
 
 static inline bool has_immediate(enum ibv_wr_opcode op) {
   return op == IBV_WR_SEND_WITH_IMM || op == IBV_WR_RDMA_WRITE_WITH_IMM;

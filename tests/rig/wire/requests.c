@@ -12,6 +12,7 @@ static int post_one_send(queue *q, const struct ibv_send_wr *wr) {
   work *w = work_at(q, q->posted);
   w->wr = *wr;
   w->bytes = 0;
+  w->order = (landing_order){.seed = is_write(wr->opcode) ? shuffle_seed : 0};
   for (int i = 0; i < wr->num_sge; i++) {
     struct ibv_sge piece = w->sge[i] = wr->sg_list[i];
     if (wr->send_flags & IBV_SEND_INLINE && piece.length) {
