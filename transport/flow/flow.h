@@ -69,7 +69,7 @@ struct arx_flow {
   uint64_t issued;      /* at the sender: messages sent whole in this epoch */
   uint64_t acked;       /* messages reported to the sender as arrived */
   uint32_t last_bytes;  /* of the message that arrived last */
-  unsigned next_path;   /* the path of `route` to try first for the next data frame */
+  unsigned next_path;   /* the path of `route` to try first for the next data frame or stripe */
   bool relay_has_left;  /* the route before this one went through a node that was exiting */
   bool has_lane_offset; /* see arx_flow_set_lane_offset */
   unsigned lane_offset;

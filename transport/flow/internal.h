@@ -60,7 +60,8 @@ typedef struct arx_stripes {
   uint32_t bytes[ARX_MAX_PATHS];
 } arx_stripes;
 
-arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes);
+/* `turn` counts the flow's plans. */
+arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes, unsigned turn);
 
 /* A message under ARX_LONG_MESSAGE is one write, on the lane that arx_stripes_choose returns. The bound on
  * incast never delays it. */

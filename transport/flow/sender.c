@@ -57,7 +57,7 @@ static bool write_slice(arx_request *request, const arx_cts *cts, arx_lane *cons
   bool tests_one_lane = request->flow->only_lane >= 0; /* a bandwidth test, which ignores the incast bound */
   uint32_t bytes = tests_one_lane ? left : arx_incast_admit(lanes, count, left);
   if (!bytes) return false;
-  arx_stripes stripes = arx_stripes_plan(lanes, count, bytes);
+  arx_stripes stripes = arx_stripes_plan(lanes, count, bytes, request->flow->next_path++);
   for (unsigned piece = 0, i = stripes.first; piece < stripes.count; piece++) {
     arx_packet packet =
         write_of(request, cts, i, stripes.bytes[piece], bytes < left ? ARX_MORE_SLICES : stripes.count);

@@ -61,7 +61,7 @@ unsigned arx_stripes_choose(arx_lane *const *lanes, unsigned count, const arx_re
   return first_lane(lanes, count, request->bytes, last_root, weights);
 }
 
-arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes) {
+arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t bytes, unsigned turn) {
   uint64_t weights[ARX_MAX_PATHS] = {1, 1, 1, 1};
   arx_stripes plan = {.first = first_lane(lanes, count, bytes, lanes[0]->links->last_root, weights),
                       .count = bytes / ARX_MIN_STRIPE < count ? bytes / ARX_MIN_STRIPE : count,
@@ -70,6 +70,9 @@ arx_stripes arx_stripes_plan(arx_lane *const *lanes, unsigned count, uint32_t by
     plan.count = 1;
     return plan;
   }
+  /* Where lanes share a port or a DMA engine, the stripe that is posted first also ends first. If that were
+   * always the same lane's, the others would be measured as slower. */
+  if (plan.count == count) plan.first = turn % count;
   uint64_t total = weights[plan.first];
   for (unsigned piece = 1; piece < plan.count; piece++) total += weights[(plan.first + piece) % count];
   for (unsigned piece = 1; piece < plan.count; piece++) {

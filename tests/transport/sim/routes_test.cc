@@ -71,6 +71,19 @@ SCENARIO(Routes, SmallMessagesToSeveralPeersLeaveByBothRoots) {
   }
 }
 
+SCENARIO(Routes, TheLanesTakeTurnsAtAMessagesFirstStripe) {
+  UseRdma();
+  StartAll("chain", 2);
+  Stream &stream = Flow(at(0), at(1));
+  stream.Run({1, 8});
+  std::vector<int> roots;
+  on_write = [&](const Nic &from, const Nic &) { roots.push_back(from.port.root); };
+  stream.Run({4, 64 * kKiB});
+  on_write = nullptr;
+  ASSERT_EQ(roots.size(), 8U);
+  EXPECT_EQ(roots[0] + roots[2] + roots[4] + roots[6], 2);
+}
+
 SCENARIO(Routes, RoundsInStepEnterByBothRootsWhateverElseIsSent) {
   UseRdma();
   StartAll("switch", 5);
