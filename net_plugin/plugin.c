@@ -288,7 +288,7 @@ static nccl_result plugin_test(void *request, int *done, int *bytes) {
   size_t moved = 0;
   arx_status status = arx_test(request, &moved);
   if (status == ARX_AGAIN) {
-    arx_progress();
+    arx_progress_for(flow);
     status = arx_test(request, &moved);
   }
   *done = status == ARX_OK;

@@ -163,6 +163,7 @@ arx_status arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *
 
 arx_status arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region, arx_request **request) {
   ARX_LOCK_SCOPE(flow->context);
+  arx_note_polls(flow); /* the clear-to-send needs a later pass */
   return arx_flow_post(flow, false, data, capacity, region, request);
 }
 

@@ -137,6 +137,10 @@ void arx_await(arx_request *request);
 /* Does the fabric's pending work on this thread, unless another thread is doing it. */
 void arx_progress(void);
 
+/* arx_progress, unless some caller has run it since this flow's last receive was posted or its last call of
+ * this. So a loop that waits on many flows polls the lanes once a turn, and not once for each flow. */
+void arx_progress_for(arx_flow *flow);
+
 /* ---- Work for the progress thread ---- */
 
 /* A poller is a function that the progress thread calls in a loop, without the fabric's lock. It must not

@@ -83,3 +83,9 @@ void arx_progress(void) {
   atomic_store_explicit(&fabric.caller_polls, polls + 1, memory_order_relaxed); /* only a change matters */
   if (owner) arx_fabric_try_work(&fabric, arx_now());
 }
+
+void arx_progress_for(arx_flow *flow) {
+  if (arx_note_polls(flow)) return;
+  arx_progress();
+  arx_note_polls(flow);
+}

@@ -52,6 +52,15 @@ struct arx_fabric {
   arx_fabric *f = arx_the_fabric(); /* NOLINT(bugprone-macro-parentheses) */ \
   ARX_LOCK_SCOPE(&(f)->context)
 
+/* Notes for arx_progress_for that the passes so far are of no more use to `flow`. Returns whether any has run
+ * since the last note. The lock need not be held. */
+static inline bool arx_note_polls(arx_flow *flow) {
+  unsigned polls = atomic_load_explicit(&((arx_fabric *)flow->context)->caller_polls, memory_order_relaxed);
+  if (polls == atomic_load_explicit(&flow->polls_seen, memory_order_relaxed)) return false;
+  atomic_store_explicit(&flow->polls_seen, polls, memory_order_relaxed);
+  return true;
+}
+
 /* Queues a datagram for its service, or drops it if the queue is full. Call with the lock held. */
 void arx_datagram_enqueue(arx_fabric *f, const arx_datagram_header *header, const void *data, size_t bytes);
 

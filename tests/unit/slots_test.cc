@@ -34,7 +34,8 @@ size_t Stream(arx_flow *flow, bool sends, size_t messages) {
     for (size_t i = 0; i < count && !wrong; i++) {
       size_t bytes = 0;
       arx_status status = ARX_AGAIN;
-      for (; (status = arx_test(requests[i], &bytes)) == ARX_AGAIN; std::this_thread::yield()) arx_progress();
+      for (; (status = arx_test(requests[i], &bytes)) == ARX_AGAIN; std::this_thread::yield())
+        arx_progress_for(flow);
       const char *data = &buffer[i * kLargest];
       wrong += status != ARX_OK || bytes != Size(first + i) ||
                (bytes && (data[0] != Fill(first + i) || memcmp(data, data + 1, bytes - 1) != 0));

@@ -54,6 +54,7 @@ struct arx_flow {
   _Atomic(arx_status) status;
   atomic_bool connected;
   _Atomic uint64_t awaited; /* 1 + the sequence number last passed to arx_await */
+  atomic_uint polls_seen;   /* the fabric's caller_polls, for arx_progress_for */
 
   arx_context *context;
   arx_flows *flows;
