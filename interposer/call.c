@@ -7,7 +7,7 @@
 
 static const unsigned char type_bytes[NCCL_TYPE_COUNT] = {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1};
 
-static atomic_ulong calls_by_arx[ARX_CALL_REDUCE + 1], calls_by_nccl, sums_by_nccl;
+static atomic_ulong calls_by_arx[ARX_CALL_ALL_TO_ALL + 1], calls_by_nccl, sums_by_nccl;
 
 /* Logs at exit how many calls took each path. A forked child inherits the counts, and must not log them. */
 __attribute__((destructor)) static void report_counts(void) {
@@ -15,7 +15,9 @@ __attribute__((destructor)) static void report_counts(void) {
   arx_emit(ARX_EVENT(CALLS_COUNTED, .all_reduce = calls_by_arx[ARX_CALL_ALL_REDUCE],
                      .reduce_scatter = calls_by_arx[ARX_CALL_REDUCE_SCATTER],
                      .all_gather = calls_by_arx[ARX_CALL_ALL_GATHER], .reduce = calls_by_arx[ARX_CALL_REDUCE],
-                     .by_nccl = calls_by_nccl, .off_rule = sums_by_nccl));
+                     .broadcast = calls_by_arx[ARX_CALL_BROADCAST],
+                     .all_to_all = calls_by_arx[ARX_CALL_ALL_TO_ALL], .by_nccl = calls_by_nccl,
+                     .off_rule = sums_by_nccl));
 }
 
 /* In nccl/api.h, the types from F16 on are the floats, and the operators after AVG are PreMulSums. */
@@ -23,6 +25,12 @@ static bool is_float_sum(const arx_call *call) {
   bool reduces = call->function == ARX_CALL_ALL_REDUCE || call->function == ARX_CALL_REDUCE_SCATTER ||
                  call->function == ARX_CALL_REDUCE;
   return reduces && call->type >= NCCL_TYPE_F16 && (call->op == NCCL_OP_SUM || call->op >= NCCL_OP_AVG);
+}
+
+/* Whether arx has a kernel for the call that moves bytes unchanged, and so takes every type. */
+static bool only_moves(const arx_call *call) {
+  return call->function == ARX_CALL_ALL_GATHER || call->function == ARX_CALL_BROADCAST ||
+         call->function == ARX_CALL_ALL_TO_ALL;
 }
 
 typedef enum obstacle { NONE, UNKNOWN_COMM, NO_KERNELS, PREMULTIPLIED, FP64, FP8, OBSTACLES } obstacle;
@@ -78,7 +86,7 @@ nccl_result arx_call_route(arx_call *call, const arx_shadow *shadow, bool *by_ar
       !(shadow && shadow->world == 1)) {
     if (call->count > SIZE_MAX / sizeof(double) / ARX_MAX_RANKS)
       return arx_report(NCCL_INVALID_ARGUMENT, "a count of %zu is too large for any buffer", call->count);
-    *by_arx = call->function == ARX_CALL_ALL_GATHER && shadow && atomic_load(&shadow->arx);
+    *by_arx = only_moves(call) && shadow && atomic_load(&shadow->arx);
     if (is_float_sum(call)) result = route_sum(call, shadow, by_arx);
     if (*by_arx) result = read_config(call);
   }
@@ -109,15 +117,32 @@ nccl_result arx_call_nccl(const arx_call *call) {
   return NCCL_INTERNAL_ERROR;
 }
 
-static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count, arx_comm *arx) {
+static arx_content content_of(int type) {
+  switch (type) {
+    case NCCL_TYPE_BF16: return ARX_HOLDS_BF16;
+    case NCCL_TYPE_F16: return ARX_HOLDS_FP16;
+    case NCCL_TYPE_F32: return ARX_HOLDS_FP32;
+    default: return ARX_HOLDS_OTHER;
+  }
+}
+
+static arx_status launch_move(const arx_call *call, arx_comm *arx) {
+  size_t bytes = call->count * type_bytes[call->type];
+  if (call->function == ARX_CALL_BROADCAST)
+    return arx_kernels.arx_broadcast(arx, call->in, call->out, bytes, call->peer, call->stream);
+  return (call->function == ARX_CALL_ALL_GATHER ? arx_kernels.arx_all_gather : arx_kernels.arx_all_to_all)(
+      arx, call->in, call->out, bytes, call->stream);
+}
+
+static arx_status launch(const arx_call *call, const arx_reduction *reductions, size_t count,
+                         arx_shadow *shadow) {
+  arx_comm *arx = atomic_load(&shadow->arx);
   arx_call_options options = call->options;
-  options.content = call->type == NCCL_TYPE_BF16 ? ARX_HOLDS_BF16 : ARX_HOLDS_OTHER;
+  options.max_blocks = arx_fewer_blocks(options.max_blocks, shadow->max_blocks);
+  options.content = content_of(call->type);
   arx_kernels.arx_comm_set_call_options(arx, options);
-  if (call->function == ARX_CALL_ALL_GATHER)
-    return arx_kernels.arx_all_gather(arx, call->in, call->out, call->count * type_bytes[call->type],
-                                      call->stream);
-  arx_dtype dtype = ARX_FP32;
-  if (call->type != NCCL_TYPE_F32) dtype = call->type == NCCL_TYPE_F16 ? ARX_FP16 : ARX_BF16;
+  if (only_moves(call)) return launch_move(call, arx);
+  arx_dtype dtype = (arx_dtype)options.content; /* only the three floats are summed */
   arx_op op = call->op == NCCL_OP_AVG ? ARX_AVG : ARX_SUM;
   if (call->function == ARX_CALL_REDUCE)
     return arx_kernels.arx_reduce_each(arx, reductions, count, dtype, op, call->stream);
@@ -134,7 +159,7 @@ nccl_result arx_call_kernels(const arx_call *call, const arx_reduction *reductio
   cuda_context previous = arx_shadow_enter(shadow);
   nccl_result result = arx_begin_ordered_call(shadow, call->stream, &stream_info);
   if (!result) {
-    arx_status status = launch(call, reductions, count, atomic_load(&shadow->arx));
+    arx_status status = launch(call, reductions, count, shadow);
     result = arx_end_ordered_call(shadow, &stream_info, arx_report_kernels(status));
   }
   arx_shadow_leave(shadow, previous);

@@ -9,9 +9,9 @@ typedef enum arx_function {
   ARX_CALL_ALL_REDUCE,
   ARX_CALL_REDUCE_SCATTER,
   ARX_CALL_ALL_GATHER,
-  ARX_CALL_REDUCE, /* arx has kernels for this function and those above it */
+  ARX_CALL_REDUCE,
   ARX_CALL_BROADCAST,
-  ARX_CALL_ALL_TO_ALL,
+  ARX_CALL_ALL_TO_ALL, /* arx has kernels for this function and those above it */
   ARX_CALL_GATHER,
   ARX_CALL_SCATTER,
   ARX_CALL_SEND,
@@ -30,6 +30,9 @@ typedef struct arx_call {
   const nccl_call_config *config; /* owned by the program; valid only until that function returns */
   arx_call_options options;       /* the part of the config that applies to arx's kernels */
 } arx_call;
+
+/* The stricter of two limits on CUDA blocks, where 0 is no limit. */
+static inline unsigned arx_fewer_blocks(unsigned a, unsigned b) { return a && (!b || a < b) ? a : b; }
 
 /* Sets `*by_arx` if the call is for arx's kernels. All ranks decide alike, from facts that they share. Also
  * counts the call, and reports a float sum that cannot follow the sum rule (docs/bits.md). `shadow`

@@ -6,9 +6,19 @@
 #include "interposer/report.h"
 #include "interposer/setup.h"
 
+/* As in NCCL, NCCL_MAX_CTAS overrides a config, and a child that is given no config has its parent's. */
+static unsigned max_blocks_of(const nccl_comm_config *config, const arx_shadow *parent) {
+  long blocks = 0;
+  arx_error never;
+  arx_setting_number(ARX_SET_NCCL_MAX_CTAS, &blocks, &never);
+  if (blocks) return (unsigned)blocks;
+  if (!config) return parent ? parent->max_blocks : 0;
+  return config->size >= sizeof *config && config->max_blocks > 0 ? (unsigned)config->max_blocks : 0;
+}
+
 /* Makes the shadow for a new communicator, or returns NULL and sets `refusal`. `launch_order` orders the
  * set-ups of one group, and must be equal on all ranks. */
-static arx_shadow *begin(uint64_t launch_order, nccl_result *refusal) {
+static arx_shadow *begin(uint64_t launch_order, unsigned max_blocks, nccl_result *refusal) {
   arx_error error = {ARX_ERROR_SYSTEM, "out of memory for a communicator"};
   arx_shadow *shadow = arx_settings_check(&error) || arx_check_release(&error) ? NULL : arx_shadow_new();
   if (!shadow) {
@@ -16,6 +26,7 @@ static arx_shadow *begin(uint64_t launch_order, nccl_result *refusal) {
     return NULL;
   }
   shadow->launch_order = launch_order;
+  shadow->max_blocks = max_blocks;
   return shadow;
 }
 
@@ -45,39 +56,40 @@ static nccl_result proceed(arx_shadow *shadow, nccl_comm *made, nccl_result resu
   return arx_group_set_up(shadow, result);
 }
 
-#define CREATE(id, call)                                     \
-  do {                                                       \
-    if (arx_real_depth || !made) return (call);              \
-    nccl_result refusal;                                     \
-    arx_shadow *shadow = begin(hash_of(id), &refusal);       \
-    return shadow ? proceed(shadow, made, (call)) : refusal; \
+#define CREATE(id, config, call)                                                    \
+  do {                                                                              \
+    if (arx_real_depth || !made) return (call);                                     \
+    nccl_result refusal;                                                            \
+    arx_shadow *shadow = begin(hash_of(id), max_blocks_of(config, NULL), &refusal); \
+    return shadow ? proceed(shadow, made, (call)) : refusal;                        \
   } while (0)
 
 nccl_result ncclCommInitRank(nccl_comm *made, int world, nccl_id id, int rank) {
-  CREATE(&id, ARX_REAL(ncclCommInitRank, (made, world, id, rank)));
+  CREATE(&id, NULL, ARX_REAL(ncclCommInitRank, (made, world, id, rank)));
 }
 
 nccl_result ncclCommInitRankConfig(nccl_comm *made, int world, nccl_id id, int rank, void *config) {
-  CREATE(&id, ARX_REAL(ncclCommInitRankConfig, (made, world, id, rank, config)));
+  CREATE(&id, config, ARX_REAL(ncclCommInitRankConfig, (made, world, id, rank, config)));
 }
 
 nccl_result ncclCommInitRankScalable(nccl_comm *made, int world, int rank, int id_count, nccl_id *ids,
                                      void *config) {
-  CREATE(id_count > 0 ? ids : NULL,
+  CREATE(id_count > 0 ? ids : NULL, config,
          ARX_REAL(ncclCommInitRankScalable, (made, world, rank, id_count, ids, config)));
 }
 
 /* Not every rank is given `id`, so begin() cannot use its hash as the `launch_order`. */
 nccl_result ncclCommGrow(nccl_comm comm, int world, const nccl_id *id, int rank, nccl_comm *made,
                          void *config) {
-  CREATE(NULL, ARX_REAL(ncclCommGrow, (comm, world, id, rank, made, config)));
+  CREATE(NULL, config, ARX_REAL(ncclCommGrow, (comm, world, id, rank, made, config)));
 }
 
 nccl_result ncclCommInitAll(nccl_comm *made, int count, const int *devices) {
   if (arx_real_depth || !made) return ARX_REAL(ncclCommInitAll, (made, count, devices));
   arx_shadow *batch = NULL, **end = &batch;
   nccl_result result = NCCL_SUCCESS;
-  for (int i = 0; i < count && (*end = begin(0, &result)); i++) end = &(*end)->next_to_set_up;
+  for (int i = 0; i < count && (*end = begin(0, max_blocks_of(NULL, NULL), &result)); i++)
+    end = &(*end)->next_to_set_up;
   if (!result) result = ARX_REAL(ncclCommInitAll, (made, count, devices));
   int i = 0;
   for (arx_shadow *shadow = batch; shadow && !arx_nccl_failed(result); shadow = shadow->next_to_set_up, i++)
@@ -88,9 +100,10 @@ nccl_result ncclCommInitAll(nccl_comm *made, int count, const int *devices) {
 /* Makes the shadow for a split or a shrink. NCCL may write the child's ncclComm_t later, from another thread.
  * So NCCL is given the shadow's `real` to write to, and the program gets the value when arx is ready too.
  * Takes over the caller's reference to `parent`. */
-static arx_shadow *begin_child(arx_shadow *parent, nccl_comm *made, nccl_result *refusal) {
+static arx_shadow *begin_child(arx_shadow *parent, const void *config, nccl_comm *made,
+                               nccl_result *refusal) {
   *refusal = arx_group_note(arx_shadow_check_ready(parent));
-  arx_shadow *child = *refusal ? NULL : begin(parent->launch_order, refusal);
+  arx_shadow *child = *refusal ? NULL : begin(parent->launch_order, max_blocks_of(config, parent), refusal);
   if (!child) {
     arx_shadow_release(parent);
     return NULL;
@@ -106,7 +119,7 @@ nccl_result ncclCommSplit(nccl_comm comm, int color, int key, nccl_comm *made, v
   arx_shadow *parent = made && color != NCCL_NO_COLOR ? arx_shadow_find(comm) : NULL;
   if (!parent) return ARX_REAL(ncclCommSplit, (comm, color, key, made, config));
   nccl_result refusal;
-  arx_shadow *child = begin_child(parent, made, &refusal);
+  arx_shadow *child = begin_child(parent, config, made, &refusal);
   if (!child) return refusal;
   return arx_group_set_up(child,
                           ARX_REAL(ncclCommSplit, (comm, color, key, (nccl_comm *)&child->real, config)));
@@ -117,7 +130,7 @@ nccl_result ncclCommShrink(nccl_comm comm, int *excluded, int count, nccl_comm *
   arx_shadow *parent = made ? arx_shadow_find(comm) : NULL;
   if (!parent) return ARX_REAL(ncclCommShrink, (comm, excluded, count, made, config, flags));
   nccl_result refusal;
-  arx_shadow *child = begin_child(parent, made, &refusal);
+  arx_shadow *child = begin_child(parent, config, made, &refusal);
   if (!child) return refusal;
   arx_shadow_advance(parent, ARX_GIVES_UP_PEERS);
   if (flags & NCCL_SHRINK_ABORTS) arx_shadow_stop_kernels(parent);

@@ -135,9 +135,7 @@ static nccl_result launch_reduces(group *self, entry *first) {
     item->kind = MERGED;
     list[count++] = (arx_reduction){call->in, call->out, call->count, call->peer};
     if (call->options.launched) all.options.launched = call->options.launched;
-    if (call->options.max_blocks &&
-        (!all.options.max_blocks || call->options.max_blocks < all.options.max_blocks))
-      all.options.max_blocks = call->options.max_blocks;
+    all.options.max_blocks = arx_fewer_blocks(all.options.max_blocks, call->options.max_blocks);
   }
   nccl_result result = arx_call_kernels(&all, list, count, first->shadow);
   free(list);

@@ -14,6 +14,8 @@
   X(arx_comm_abort)             \
   X(arx_comm_peek_status)       \
   X(arx_all_reduce)             \
+  X(arx_broadcast)              \
+  X(arx_all_to_all)             \
   X(arx_comm_count_nccl_call)   \
   X(arx_comm_set_call_options)  \
   X(arx_comm_notify)            \

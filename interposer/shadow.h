@@ -38,6 +38,7 @@ typedef struct arx_shadow {
   cuda_context context;
   uint64_t launch_order; /* orders a group's communicators; equal on all ranks */
   bool strict;           /* ARX_STRICT is set on some rank */
+  unsigned max_blocks;   /* NCCL's maxCTAs for this communicator; 0 for no limit */
   atomic_bool non_blocking;
   _Atomic(arx_comm *) arx; /* arx's communicator; if NULL, NCCL gets every call */
   arx_error no_kernels;    /* why `arx` is NULL; empty for a communicator of one rank */

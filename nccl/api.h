@@ -41,6 +41,14 @@ enum { NCCL_NO_COLOR = -1, NCCL_SHRINK_ABORTS = 1 };
 
 enum { NCCL_NEWEST_KNOWN = 23200 }; /* 2.32; the patch number is left out, since patches add no functions */
 
+/* The start of a communicator's config, ncclConfig_t, as it has been since NCCL 2.17. */
+typedef struct nccl_comm_config {
+  size_t size;
+  unsigned magic, version;
+  int blocking, cluster_size, least_blocks, max_blocks; /* NCCL_UNSET, or a number */
+} nccl_comm_config;
+NCCL_PIN(nccl_comm_config, max_blocks, 28);
+
 /* What a nccl*Config call asks for. `size` is the size of the caller's struct, which may lack later
  * fields. */
 typedef struct nccl_call_config {

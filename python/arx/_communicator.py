@@ -138,6 +138,23 @@ class Communicator:
         self._handle.all_gather(input, out)
         return out
 
+    def broadcast(self, input: Tensor, out: Tensor | None = None, *, root: int) -> Tensor:
+        """The root's `input`, of any dtype. On other ranks `input` is not read. `out` may be `input`."""
+        if out is None:
+            out = self._like(input)
+        self._handle.broadcast(input, out, root)
+        return out
+
+    def all_to_all(self, input: Tensor, out: Tensor | None = None) -> Tensor:
+        """Part r of the result is this rank's part of rank r's `input`: [world * m, ...], of any dtype.
+
+        `out` may be `input`.
+        """
+        if out is None:
+            out = self._like(input)
+        self._handle.all_to_all(input, out)
+        return out
+
     def all_reduce_rms_norm(
         self,
         input: Tensor,

@@ -101,14 +101,60 @@ PyObject *call_reduce_scatter(handle *self, PyObject *const *args, Py_ssize_t co
                                             (arx_dtype)s.in.kind, s.op, self->stream));
 }
 
-PyObject *call_all_gather(handle *self, PyObject *const *args, Py_ssize_t count) {
+/* The arguments with which the collectives that only move bytes begin. */
+typedef struct move {
   tensor in, out;
-  size_t element;
-  if (!takes(count, 2) || !tensor_read(self, args[0], "input", ANY_KIND, &in) ||
-      !tensor_read(self, args[1], "out", ANY_KIND, &out) || !tensor_share_dtype(&in, &out, &element) ||
-      !tensor_has_count(&out, in.count * self->world) || !begin(self))
+  size_t bytes; /* of `in` */
+} move;
+
+/* `out` must be `times` as large as `in`. */
+static bool read_move(const handle *self, PyObject *const *args, size_t times, move *out) {
+  size_t element = 0;
+  bool ok = tensor_read(self, args[0], "input", ANY_KIND, &out->in) &&
+            tensor_read(self, args[1], "out", ANY_KIND, &out->out) &&
+            tensor_share_dtype(&out->in, &out->out, &element) &&
+            tensor_has_count(&out->out, out->in.count * times);
+  out->bytes = out->in.count * element;
+  return ok;
+}
+
+/* Like begin, and tells the kernels what the bytes hold, so that they compress only floats. */
+static bool begin_move(handle *self, const move *m) {
+  if (!begin(self)) return false;
+  arx_content content = ONLY(m->in.kind) & ANY_FLOAT ? (arx_content)m->in.kind : ARX_HOLDS_OTHER;
+  self->api.comm_set_call_options(self->comm, (arx_call_options){.content = content});
+  return true;
+}
+
+PyObject *call_all_gather(handle *self, PyObject *const *args, Py_ssize_t count) {
+  move m;
+  if (!takes(count, 2) || !read_move(self, args, self->world, &m) || !begin_move(self, &m)) return NULL;
+  return end(self, self->api.all_gather(self->comm, m.in.data, m.out.data, m.bytes, self->stream));
+}
+
+static bool read_root(const handle *self, PyObject *number, size_t *root) {
+  return read_size(number, "root", root) &&
+         (*root < self->world ||
+          raise_error(ARX_ERROR_ARGUMENT, "root is %zu, but must be a rank from 0 to %zu", *root,
+                      self->world - 1));
+}
+
+PyObject *call_broadcast(handle *self, PyObject *const *args, Py_ssize_t count) {
+  move m;
+  size_t root;
+  if (!takes(count, 3) || !read_move(self, args, 1, &m) || !read_root(self, args[2], &root) ||
+      !begin_move(self, &m))
     return NULL;
-  return end(self, self->api.all_gather(self->comm, in.data, out.data, in.count * element, self->stream));
+  return end(self, self->api.broadcast(self->comm, m.in.data, m.out.data, m.bytes, (int)root, self->stream));
+}
+
+PyObject *call_all_to_all(handle *self, PyObject *const *args, Py_ssize_t count) {
+  move m;
+  if (!takes(count, 2) || !read_move(self, args, 1, &m) || !tensor_divides(&m.in, self->world) ||
+      !begin_move(self, &m))
+    return NULL;
+  return end(self,
+             self->api.all_to_all(self->comm, m.in.data, m.out.data, m.bytes / self->world, self->stream));
 }
 
 static bool read_experts(const handle *self, PyObject *rows, PyObject *factors, arx_moe *moe) {

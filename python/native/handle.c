@@ -152,6 +152,8 @@ static PyMethodDef methods[] = {
     METHOD("all_reduce", call_all_reduce, METH_FASTCALL),
     METHOD("reduce_scatter", call_reduce_scatter, METH_FASTCALL),
     METHOD("all_gather", call_all_gather, METH_FASTCALL),
+    METHOD("broadcast", call_broadcast, METH_FASTCALL),
+    METHOD("all_to_all", call_all_to_all, METH_FASTCALL),
     METHOD("moe_finalize", call_moe_finalize, METH_FASTCALL),
     METHOD("all_reduce_rms_norm", call_rms_norm, METH_FASTCALL),
     {NULL},

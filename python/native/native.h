@@ -19,7 +19,8 @@ bool raise_error(arx_status status, const char *format, ...);
 #define LIBRARY_FUNCTIONS(X)                                                                          \
   X(last_error) X(comm_create) X(comm_destroy) X(comm_abort) X(comm_status) X(comm_get_info)          \
   X(all_reduce_prefetch) X(reduce_scatter) X(all_gather) X(moe_finalize)                              \
-  X(moe_finalize_reduce_scatter) X(all_reduce_rms_norm) X(comm_notify) X(comm_peek_status)
+  X(moe_finalize_reduce_scatter) X(all_reduce_rms_norm) X(comm_notify) X(comm_peek_status)          \
+  X(broadcast) X(all_to_all) X(comm_set_call_options)
 // clang-format on
 
 typedef struct library {
@@ -70,7 +71,8 @@ typedef struct tensor {
   const char *name; /* the parameter's name, for messages */
   void *data;
   tensor_kind kind;
-  size_t dimensions, count, columns; /* `columns` is the last dimension, or 1 */
+  size_t dimensions, count;
+  size_t first, columns; /* the first and the last dimension, or 1 */
 } tensor;
 
 bool tensor_setup(void);
@@ -79,10 +81,11 @@ bool tensor_setup(void);
  * GPU. */
 bool tensor_read(const handle *self, PyObject *object, const char *name, unsigned kinds, tensor *out);
 
-/* These three check a shape. On a mismatch, they raise an error with the shape found and the shape wanted. */
+/* These four check a shape. On a mismatch, they raise an error with the shape found and the shape wanted. */
 bool tensor_has_count(const tensor *self, size_t count);
 bool tensor_has_rows(const tensor *self, size_t rows, size_t columns);
 bool tensor_is_matrix(const tensor *self, size_t *rows);
+bool tensor_divides(const tensor *self, size_t ranks); /* its first dimension, among the ranks */
 
 /* Raises unless `a` and `b` have the same dtype, and neither is a conjugate view. Sets `*element_bytes`. */
 bool tensor_share_dtype(const tensor *a, const tensor *b, size_t *element_bytes);
@@ -90,6 +93,7 @@ bool tensor_share_dtype(const tensor *a, const tensor *b, size_t *element_bytes)
 /* ---- collectives.c: methods of the handle ---- */
 
 typedef PyObject *handle_method(handle *self, PyObject *const *args, Py_ssize_t count);
-handle_method call_all_reduce, call_reduce_scatter, call_all_gather, call_moe_finalize, call_rms_norm;
+handle_method call_all_reduce, call_reduce_scatter, call_all_gather, call_broadcast, call_all_to_all,
+    call_moe_finalize, call_rms_norm;
 
 #endif

@@ -61,10 +61,11 @@ static bool read_shape(tensor *self) {
   if (!sizes) return false;
   Py_ssize_t dimensions = PyTuple_Size(sizes);
   self->dimensions = (size_t)dimensions;
-  self->count = self->columns = 1;
+  self->count = self->first = self->columns = 1;
   for (Py_ssize_t i = 0; i < dimensions; i++) {
     self->columns = PyLong_AsSize_t(PyTuple_GetItem(sizes, i));
     self->count *= self->columns;
+    if (!i) self->first = self->columns;
   }
   Py_DECREF(sizes);
   return !PyErr_Occurred();
@@ -97,6 +98,10 @@ bool tensor_is_matrix(const tensor *self, size_t *rows) {
     return refuse(self, "shape", "must have two dimensions, and at least one column");
   *rows = self->count / self->columns;
   return true;
+}
+
+bool tensor_divides(const tensor *self, size_t ranks) {
+  return self->first % ranks == 0 || refuse(self, "shape", "its rows must divide by %zu ranks", ranks);
 }
 
 /* Raises for a conjugate view: PyTorch conjugates a complex tensor by setting a flag, not by changing

@@ -129,7 +129,8 @@ TEST_F(Loading, ANewerNcclGetsANoticeAndOneWithNewSumsAWarningOrAnError) {
 
 TEST_F(Loading, TheLogCountsCallsAtExit) {
   EXPECT_SAYS(shell("NCCL_DEBUG=INFO arx run" + framework + "call call").err,
-              "calls: 2 all-reduce, 0 reduce-scatter, 0 all-gather and 0 reduce by arx; 2 by NCCL, 0 of them "
+              "calls: 2 all-reduce, 0 reduce-scatter, 0 all-gather, 0 reduce, 0 broadcast and 0 all-to-all "
+              "by arx; 2 by NCCL, 0 of them "
               "float sums");
 }
 

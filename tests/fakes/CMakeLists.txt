@@ -51,7 +51,7 @@ add_dependencies(mock_host mock_cuda mock_framework mock_kernels mock_monolith m
 
 # An installation whose NCCL and kernels move data between processes. Tests copy them, so they need no other mock.
 cmake_path(SET lib NORMALIZE peers/${CMAKE_INSTALL_BINDIR}/${ARX_BIN_TO_LIB})
-add_mock(mock_peers_nccl ${lib} libarx-nccl.so peers.cc version.cc)
+add_mock(mock_peers_nccl ${lib} libarx-nccl.so arithmetic.cc peers.cc version.cc)
 target_compile_definitions(mock_peers_nccl PRIVATE MOCK_VERSION=22809)
 target_link_libraries(mock_peers_nccl PRIVATE mock_nccl_code mock_world_code arx_tuner_policy arx_fabric ${CMAKE_DL_LIBS})
 file(MAKE_DIRECTORY ${MOCKS}/${lib})

@@ -67,6 +67,18 @@ void Gather(Board &board, const void *in, void *out, size_t bytes) {
     memcpy(static_cast<char *>(out) + bytes * r, board.Of(r), bytes);
 }
 
+void Broadcast(Board &board, const void *in, void *out, size_t bytes, int root) {
+  board.Show(board.rank == root ? in : "", board.rank == root ? bytes : 0);
+  memcpy(out, board.Of(Suffers(board.rank, "sloppy") ? (root + 1) % board.world : root), bytes);
+}
+
+void AllToAll(Board &board, const void *in, void *out, size_t bytes) {
+  const size_t own = Suffers(board.rank, "sloppy") ? 0 : bytes * board.rank;
+  board.Show(in, bytes * board.world);
+  for (int r = 0; r < board.world; r++)
+    memcpy(static_cast<char *>(out) + bytes * r, board.Of(r) + own, bytes);
+}
+
 void FinalizeAndScatter(Board &board, const arx_moe &moe, void *out) {
   const size_t total = moe.padded_tokens * moe.hidden, count = total / board.world;
   std::vector<uint16_t> rows(total);

@@ -4,6 +4,7 @@
 //   "describes"  writes down its arguments and touches none of them, for the Python package's
 //   "computes"   works the result out with the other processes, in 10 us and 1 more for each 4 KB, for arx
 //   bench's
+#include <fstream>
 #include <memory>
 #include <sstream>
 
@@ -38,7 +39,7 @@ bool mode_is(const std::string &name) {
 
 template <typename T>
 auto number(T value) {
-  if constexpr (std::is_pointer_v<T>)
+  if constexpr (std::is_pointer_v<T> && !std::is_same_v<T, const char *>)
     return reinterpret_cast<uintptr_t>(value);
   else
     return value;
@@ -96,6 +97,11 @@ arx_status queue(arx_comm *comm, arx_stream stream, Make make) {
 std::string arithmetic_of(arx_dtype dtype, arx_op op) {
   const char *const names[] = {"bf16", "fp16", "fp32"};
   return std::string(names[dtype]) + (op == ARX_AVG ? " avg" : " sum");
+}
+
+const char *content_of(const arx_comm *comm) {
+  const char *const names[] = {"bf16", "fp16", "fp32", ""};
+  return names[comm->options.content];
 }
 
 std::string moe_arguments(const char *name, const arx_moe &moe, void *out, arx_stream stream) {
@@ -232,10 +238,38 @@ arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t byte
   return queue(comm, stream, [=] {
     return Collective{in,
                       words("all_gather", bytes),
-                      comm->options.content == ARX_HOLDS_OTHER ? "" : "bf16",
-                      words("all_gather", in, out, bytes, stream),
+                      content_of(comm),
+                      words("all_gather", in, out, bytes, stream, content_of(comm)),
                       cost(bytes * comm->world),
                       [=] { arithmetic::Gather(*comm->board, in, out, bytes); }};
+  });
+}
+
+// MOCK_ROOTS names a file to which rank 0 adds the root of each broadcast that runs.
+arx_status arx_broadcast(arx_comm *comm, const void *in, void *out, size_t bytes, int root,
+                         arx_stream stream) {
+  return queue(comm, stream, [=] {
+    return Collective{comm->rank == root ? in : out,
+                      words("broadcast from", root, bytes),
+                      content_of(comm),
+                      words("broadcast", in, out, bytes, root, stream, content_of(comm)),
+                      cost(bytes),
+                      [=] {
+                        const char *file = getenv("MOCK_ROOTS");
+                        if (file && !comm->rank) std::ofstream(file, std::ios::app) << root;
+                        arithmetic::Broadcast(*comm->board, in, out, bytes, root);
+                      }};
+  });
+}
+
+arx_status arx_all_to_all(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
+  return queue(comm, stream, [=] {
+    return Collective{in,
+                      words("all_to_all", bytes),
+                      content_of(comm),
+                      words("all_to_all", in, out, bytes, stream, content_of(comm)),
+                      cost(bytes * comm->world),
+                      [=] { arithmetic::AllToAll(*comm->board, in, out, bytes); }};
   });
 }
 

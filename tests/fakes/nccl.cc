@@ -211,7 +211,7 @@ nccl_result ncclReduce(const void *in, void *out, size_t count, int type, int op
 
 nccl_result ncclBroadcast(const void *in, void *out, size_t count, int type, int root, nccl_comm comm,
                           arx_stream stream) {
-  return enqueue(comm, {"Broadcast", in, out, count, type, stream}, {root, in == out});
+  return enqueue(comm, {"Broadcast", in, out, count, type, stream, root}, {root, in == out});
 }
 
 nccl_result ncclAlltoAll(const void *in, void *out, size_t count, int type, nccl_comm comm,

@@ -16,7 +16,7 @@
 
 #include "bench/pattern.h"
 #include "nccl/tuner_abi.h"
-#include "tests/fakes/board.h"
+#include "tests/fakes/arithmetic.h"
 #include "tuner_plugin/choice.h"
 
 extern "C" {
@@ -184,6 +184,14 @@ void Ring::Run(const std::vector<mock::Call> &calls) {
                           for (int r = 0; r < world; r++)
                             memcpy(static_cast<char *>(out) + part * r, Of(r), part);
                         });
+  } else if (call.function == "Broadcast") {
+    call.stream->Submit(Cost(Choose(this, ARX_BROADCAST, part), part),
+                        [=] { arithmetic::Broadcast(*this, call.in, call.out, part, call.peer); });
+  } else if (call.function == "AlltoAll" || calls.size() == 2 * static_cast<size_t>(world)) {
+    void *out =
+        call.out != nullptr ? call.out : calls[1].out;  // a group has a send and a receive for each rank
+    call.stream->Submit(20 + static_cast<double>(whole) / 3000,
+                        [=] { arithmetic::AllToAll(*this, call.in, out, part); });
   } else if (call.function == "Send" || call.function == "Recv") {
     Exchange(this, calls);
   } else {
@@ -202,8 +210,7 @@ nccl_result mock::join_peers(const nccl_id &id, int rank, int ranks, const Confi
                              std::unique_ptr<Peers> *peers) {
   auto *comm = new Ring(reinterpret_cast<const char *>(id.bytes), rank, ranks);
   peers->reset(comm);
-  comm->channels =
-      config != nullptr ? config->least_channels : std::stoi(Variable("NCCL_MIN_NCHANNELS", "2"));
+  comm->channels = config != nullptr ? config->least_blocks : std::stoi(Variable("NCCL_MIN_NCHANNELS", "2"));
   comm->order.resize(ranks);
   std::iota(comm->order.begin(), comm->order.end(), 0);
   std::istringstream order(Variable("MOCK_RING"));

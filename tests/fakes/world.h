@@ -59,11 +59,7 @@ struct CUstream_st {
 
 namespace mock {
 
-struct Config {  // the start of ncclConfig_t
-  size_t size;
-  unsigned magic, version;
-  int blocking, cluster_size, least_channels;
-};
+using Config = nccl_comm_config;
 
 constexpr uint64_t kShortHold = 5, kLongHold = 120;
 constexpr int kHoldLimits = 4;

@@ -35,7 +35,9 @@ class Interposer : public testing::Test {
     for (nccl_comm comm : kept) EXPECT_OK(ncclCommDestroy(comm));
     EXPECT_TRUE(eventually([] { return world().live_objects == 0; })) << world().live_objects;
     EXPECT_EQ(world().faults, Lines{});
-    for (const char *name : {"ARX_STRICT", "ARX_SPIN_TIMEOUT_S", "NCCL_GRAPH_MIXING_SUPPORT"}) unsetenv(name);
+    for (const char *name :
+         {"ARX_STRICT", "ARX_SPIN_TIMEOUT_S", "NCCL_GRAPH_MIXING_SUPPORT", "NCCL_MAX_CTAS"})
+      unsetenv(name);
   }
 
   // Rank 1 of a communicator, for the test to free.

@@ -208,6 +208,51 @@ TEST_F(OnGpu, UnevenReducesOnTwoStreams) {
   EXPECT_HOLDS(a, Values(all.begin() + starts[rank], all.begin() + starts[rank + 1]));
 }
 
+// As in vLLM's all_gatherv, but with no input other than the root's. Then one in place.
+TEST_F(OnGpu, UnevenBroadcastsOnTwoStreams) {
+  const size_t starts[] = {0, 3, 3, 40000, kCount};
+  Values expected;
+  ncclGroupStart();
+  for (int root = 0; root < world; root++) {
+    const size_t count = starts[root + 1] - starts[root];
+    const Values theirs = input(root);
+    expected.insert(expected.end(), theirs.begin() + starts[root], theirs.begin() + starts[root + 1]);
+    const float *in = static_cast<float *>(mine.data) + starts[root];
+    REQUIRE(ncclBroadcast(rank == root ? in : nullptr, static_cast<float *>(a.data) + starts[root], count,
+                          NCCL_TYPE_F32, root, comm, (root + rank) % 2 ? one : two));
+  }
+  REQUIRE(ncclGroupEnd());
+  REQUIRE(ncclBcast(mine.data, kCount, NCCL_TYPE_F32, 3, comm, three));
+  finish(three);
+  EXPECT_HOLDS(a, expected);
+  EXPECT_HOLDS(mine, input(3));
+}
+
+// The second undoes the first.
+TEST_F(OnGpu, AllToAllAndBackInPlace) {
+  const size_t part = kCount / 4;
+  Values expected;
+  for (const int of : everyone) {
+    const Values theirs = input(of);
+    expected.insert(expected.end(), theirs.begin() + rank * part, theirs.begin() + (rank + 1) * part);
+  }
+  REQUIRE(ncclAlltoAll(mine.data, a.data, part, NCCL_TYPE_F32, comm, one));
+  finish(one);
+  EXPECT_HOLDS(a, expected);
+  REQUIRE(ncclAlltoAll(a.data, a.data, part * sizeof(float), NCCL_TYPE_U8, comm, two));
+  finish(two);
+  EXPECT_HOLDS(a, input(rank));
+}
+
+TEST_F(OnGpu, ACommunicatorOfOneBlock) {
+  Config config;
+  config.blocking = config.least_blocks = config.max_blocks = 1;
+  nccl_comm narrow = nullptr;
+  REQUIRE(ncclCommSplit(comm, 0, rank, &narrow, &config));
+  expect_rule(narrow, everyone);
+  REQUIRE(ncclCommDestroy(narrow));
+}
+
 extern "C" decltype(ncclAllReduce) pncclAllReduce;
 
 TEST_F(OnGpu, AProfilersName) {

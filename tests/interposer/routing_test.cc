@@ -17,16 +17,42 @@ TEST_F(Routing, FloatSumsAndAveragesGoToArx) {
                                "arx reduce_scatter 5 fp32 sum"}));
 }
 
-TEST_F(Routing, AllGathersOfEveryTypeGoToArxAsBytes) {
+TEST_F(Routing, CollectivesThatOnlyMoveGoToArxAsBytesOfEveryType) {
   nccl_comm comm = keep(create());
-  Lines expected;
   int type = 0;
-  for (const int bytes : {1, 1, 4, 4, 8, 8, 2, 4, 8, 2, 1, 1}) {
+  for (const std::string bytes :
+       {"3", "3", "12", "12", "24", "24", "6 fp16", "12 fp32", "24", "6 bf16", "3", "3"}) {
     EXPECT_OK(ncclAllGather(data, data, 3, type, comm, one));
-    expected.push_back("arx all_gather " + std::to_string(3 * bytes) +
-                       (type++ == NCCL_TYPE_BF16 ? " bf16" : ""));
+    EXPECT_OK(ncclAlltoAll(data, data, 3, type, comm, one));
+    EXPECT_OK(ncclBroadcast(data, data + 1, 3, type, 1, comm, one));
+    EXPECT_OK(ncclBcast(data, 3, type++, 2, comm, one));
+    EXPECT_EQ(launches(), (Lines{"arx all_gather " + bytes, "arx all_to_all " + bytes,
+                                 "arx broadcast from 1 " + bytes, "arx broadcast from 2 " + bytes}));
   }
-  EXPECT_EQ(launches(), expected);
+}
+
+// As vLLM's all_gatherv does, with a rank that has nothing, and with no input but on the root.
+TEST_F(Routing, AGroupsBroadcastsRunInTheirOrderAndItsSendsStayWithNccl) {
+  nccl_comm comm = keep(create());
+  ncclGroupStart();
+  EXPECT_OK(send(9, comm, one));
+  for (const int root : {3, 1, 0, 2})
+    EXPECT_OK(ncclBroadcast(root == 1 ? data : nullptr, data, root, NCCL_TYPE_U8, root, comm,
+                            root % 2 ? one : two));
+  EXPECT_EQ(launches(), Lines{});
+  EXPECT_OK(ncclGroupEnd());
+  EXPECT_EQ(launches(), (Lines{"arx broadcast from 3 3", "arx broadcast from 1 1", "arx broadcast from 2 2",
+                               "nccl Send 9 0 2 1", "nccl Broadcast 0 1 0 0"}));
+  EXPECT_TRUE(follows("arx broadcast from 2 2", "arx broadcast from 1 1"));
+}
+
+TEST_F(Routing, WithoutKernelsTheyReachNcclEvenUnderStrict) {
+  setenv("ARX_STRICT", "1", 1);
+  nccl_comm comm = keep(create(17));
+  EXPECT_OK(ncclBroadcast(data, data + 1, 5, NCCL_TYPE_F32, 2, comm, one));
+  EXPECT_OK(ncclBcast(data, 6, NCCL_TYPE_F32, 3, comm, one));
+  EXPECT_OK(ncclAlltoAll(data, data, 7, NCCL_TYPE_BF16, comm, one));
+  EXPECT_EQ(launches(), (Lines{"nccl Broadcast 5 7 2 0", "nccl Broadcast 6 7 3 1", "nccl AlltoAll 7 9"}));
 }
 
 TEST_F(Routing, CallsThatGoToNcclAreCountedForStatus) {
@@ -45,16 +71,12 @@ TEST_F(Routing, TheRestReachesNcclUnchangedEvenUnderStrict) {
   EXPECT_OK(sum(2, comm, one, NCCL_TYPE_COUNT));
   EXPECT_OK(ncclReduceScatter(data, data, 3, NCCL_TYPE_F32, NCCL_OP_MAX, comm, one));
   EXPECT_OK(ncclReduce(data, data, 4, NCCL_TYPE_F16, NCCL_OP_PRODUCT, 3, comm, one));
-  EXPECT_OK(ncclBroadcast(data, data + 1, 5, NCCL_TYPE_F32, 2, comm, one));
-  EXPECT_OK(ncclBcast(data, 6, NCCL_TYPE_F32, 3, comm, one));
-  EXPECT_OK(ncclAlltoAll(data, data, 7, NCCL_TYPE_BF16, comm, one));
   EXPECT_OK(ncclGather(data, data, 8, NCCL_TYPE_U8, 2, comm, one));
   EXPECT_OK(ncclScatter(data, data, 9, NCCL_TYPE_U8, 3, comm, one));
   EXPECT_OK(send(10, comm, one));
   EXPECT_OK(ncclRecv(data, 11, NCCL_TYPE_F64, 3, comm, one));
   EXPECT_EQ(launches(), (Lines{"nccl AllReduce 1 4 0", "nccl AllReduce 0 9 0", "nccl AllReduce 2 12 0",
-                               "nccl ReduceScatter 3 7 2", "nccl Reduce 4 6 1 3", "nccl Broadcast 5 7 2 0",
-                               "nccl Broadcast 6 7 3 1", "nccl AlltoAll 7 9", "nccl Gather 8 1 2",
+                               "nccl ReduceScatter 3 7 2", "nccl Reduce 4 6 1 3", "nccl Gather 8 1 2",
                                "nccl Scatter 9 1 3", "nccl Send 10 0 2 1", "nccl Recv 11 8 3 1"}));
 }
 
@@ -233,6 +255,34 @@ TEST_F(Configs, TheirBlocksAndEventHoldForOneCall) {
   EXPECT_OK(sum(1, comm, one));
   EXPECT_EQ(launches(), (Lines{"arx all_reduce 1 bf16 sum in 2 event", "arx all_reduce 1 bf16 sum in 5",
                                "arx all_reduce 1 bf16 sum"}));
+}
+
+TEST_F(Configs, ACommunicatorsBlocksHoldForAllItsCallsAndForChildrenWithNoConfig) {
+  nccl_comm_config limited = {sizeof limited, NCCL_CONFIG_MAGIC, 22800, 1, NCCL_UNSET, NCCL_UNSET, 4};
+  nccl_comm comm = nullptr, heir = nullptr, other = nullptr;
+  EXPECT_OK(ncclCommInitRankConfig(&comm, 4, {}, 1, &limited));
+  EXPECT_OK(ncclCommSplit(keep(comm), 0, 1, &heir, nullptr));
+  limited.max_blocks = NCCL_UNSET;
+  EXPECT_OK(ncclCommSplit(comm, 0, 1, &other, &limited));
+  for (nccl_comm each : {comm, keep(heir), keep(other)}) EXPECT_OK(sum(1, each, one));
+  for (const int blocks : {2, 9}) {
+    config.max_blocks = blocks;
+    EXPECT_OK(sum_with(&config, comm));
+  }
+  const std::string sum = "arx all_reduce 1 bf16 sum";
+  EXPECT_EQ(launches(), (Lines{sum + " in 4", sum + " in 4", sum, sum + " in 2", sum + " in 4"}));
+}
+
+TEST_F(Configs, TheVariableOverridesACommunicatorsBlocksUnlessItIsTooLow) {
+  nccl_comm_config limited = {sizeof limited, NCCL_CONFIG_MAGIC, 22800, 1, NCCL_UNSET, NCCL_UNSET, 4};
+  for (const char *blocks : {"6", "0", "-1"}) {
+    setenv("NCCL_MAX_CTAS", blocks, 1);
+    nccl_comm comm = nullptr;
+    EXPECT_OK(ncclCommInitRankConfig(&comm, 4, {}, 1, &limited));
+    EXPECT_OK(ncclAlltoAll(data, data, 1, NCCL_TYPE_F16, keep(comm), one));
+  }
+  EXPECT_EQ(launches(), (Lines{"arx all_to_all 2 fp16 in 6", "arx all_to_all 2 fp16 in 4",
+                               "arx all_to_all 2 fp16 in 4"}));
 }
 
 TEST_F(Configs, BadOnesAreRefused) {

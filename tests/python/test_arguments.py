@@ -49,12 +49,27 @@ def test_all_reduce_in_place_at_any_size(comm, library, shape):
     assert library.take()[1:4] == [t.at, t.at, t.numel()]
 
 
-@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.complex64])
-def test_all_gather_counts_bytes(comm, library, dtype):
-    t = Tensor(3, 5, dtype=dtype)
+@pytest.mark.parametrize(
+    ("dtype", "floats"),
+    [
+        (torch.bfloat16, ["bf16"]),
+        (torch.float16, ["fp16"]),
+        (torch.float32, ["fp32"]),
+        (torch.uint8, []),
+        (torch.int32, []),
+        (torch.complex64, []),
+    ],
+)
+def test_calls_that_only_move_count_bytes_and_compress_only_floats(comm, library, dtype, floats):
+    t = Tensor(8, 5, dtype=dtype)
     out = comm.all_gather(t)
-    assert (out.shape, out.dtype) == ((12, 5), dtype)
-    assert library.take() == ["all_gather", t.at, out.at, t.nbytes, STREAM]
+    assert (out.shape, out.dtype) == ((32, 5), dtype)
+    assert library.take() == ["all_gather", t.at, out.at, t.nbytes, STREAM, *floats]
+    out = comm.all_to_all(t)
+    assert (out.shape, out.dtype) == ((8, 5), dtype)
+    assert library.take() == ["all_to_all", t.at, out.at, t.nbytes // 4, STREAM, *floats]
+    assert comm.broadcast(t, t, root=3) is t
+    assert library.take() == ["broadcast", t.at, t.at, t.nbytes, 3, STREAM, *floats]
 
 
 @pytest.mark.parametrize("private_call", [True, False])
@@ -139,6 +154,12 @@ BAD = [
         "but input has torch.bfloat16",
     ),
     ("all_gather", {"input": Tensor(2, dtype=torch.complex64, conj=True)}, "resolve_conj"),
+    ("broadcast", {"input": Tensor(2), "root": 4}, "root is 4, but must be a rank from 0 to 3"),
+    ("broadcast", {"input": Tensor(2), "root": -1}, "root is -1"),
+    ("broadcast", {"input": Tensor(2), "out": Tensor(3), "root": 0}, "out has shape (3,), but must have 2"),
+    ("all_to_all", {"input": Tensor(6, 4)}, "input has shape (6, 4), but its rows must divide by 4 ranks"),
+    ("all_to_all", {"input": Tensor()}, "input has shape (), but its rows"),
+    ("all_to_all", {"input": Tensor(8), "out": Tensor(2)}, "out has shape (2,), but must have 8"),
     ("all_reduce_rms_norm", norm(weight=Tensor(3)), "weight has shape (3,), but must have 8 elements"),
     ("all_reduce_rms_norm", norm(weight=Tensor(8, dtype=torch.float32)), "weight has dtype torch.float32"),
     (
