@@ -44,13 +44,14 @@ static void print_communicator(const json_t *communicator) {
   arx_print(communicator,
             arx_field(communicator, "one_shot_bytes") ? "up to {one_shot_bytes:size}" : "at any size");
   arx_print(communicator, ", chunks up to {chunk_bytes:size}\n");
-  arx_text_table table =
-      arx_table_begin(">rank|box|>one-shot|>two-shot|>scatter|>gather|>MoE|>reduce|>NCCL|state");
+  arx_text_table table = arx_table_begin(
+      ">rank|box|>one-shot|>two-shot|>scatter|>gather|>MoE|>reduce|>bcast|>all-to-all|>NCCL|state");
   double coded = 0, decoded = 0;
   ARX_EACH(rank, communicator, "ranks") {
     arx_table_fill(&table, rank, "{rank}|{box}");
     arx_table_fill(&table, arx_field(rank, "calls"),
-                   "{one_shot}|{two_shot}|{reduce_scatter}|{all_gather}|{moe_finalize}|{reduce}|{nccl}");
+                   "{one_shot}|{two_shot}|{reduce_scatter}|{all_gather}|{moe_finalize}|{reduce}|"
+                   "{broadcast}|{all_to_all}|{nccl}");
     arx_table_fill(&table, rank, state_pattern(rank));
     coded += arx_field_number(rank, "coded_bytes");
     decoded += arx_field_number(rank, "decoded_bytes");

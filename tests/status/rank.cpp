@@ -19,6 +19,8 @@ arx_status call(arx_comm *comm, const std::string &name, size_t count) {
   if (name == "scatter")
     return arx_reduce_scatter(comm, in.data(), out.data(), count, ARX_FP32, ARX_SUM, nullptr);
   if (name == "gather") return arx_all_gather(comm, in.data(), out.data(), count, nullptr);
+  if (name == "broadcast") return arx_broadcast(comm, in.data(), out.data(), count, 1, nullptr);
+  if (name == "all-to-all") return arx_all_to_all(comm, in.data(), out.data(), count, nullptr);
   if (name == "title") {  // as setproctitle does, over argv[0]
     snprintf(program_invocation_name, strlen(program_invocation_name) + 1, "VLLM::Worker --key x");
     return ARX_OK;

@@ -50,11 +50,13 @@ def test_it_shows_processes_lanes_and_calls_by_path():
     for call in ("sum", 2048, 6), ("sum", 1 << 17, 5), ("scatter", 1 << 15, 4), ("gather", 1 << 17, 3):
         job.do(*call)
     job.do("reduce", 8, 2)
+    job.do("broadcast", 1 << 17, 7)
+    job.do("all-to-all", 64, 8)
     job.do("nccl")
     after = json.loads(status(3, "--json").stdout)
     calls = {"one_shot": 6, "two_shot": 5, "reduce_scatter": 4, "all_gather": 3, "reduce": 2, "nccl": 1}
     assert [(rank["state"], rank["calls"]) for rank in ranks(after)] == [
-        ("ready", calls | {"moe_finalize": 0})
+        ("ready", calls | {"moe_finalize": 0, "broadcast": 7, "all_to_all": 8})
     ] * 4
     for way in "sent_bytes", "received_bytes":
         grown = sum(lane[way] - lanes(before)[key][way] for key, lane in lanes(after).items())
@@ -72,9 +74,9 @@ def test_it_shows_processes_lanes_and_calls_by_path():
     ):
         assert set(members.split()) <= part.keys()
     table = status(0).stdout
-    assert "2 box2 6 5 4 3 0 2 1 ready" in " ".join(table.split()) and table.endswith("Verdict: healthy\n"), (
-        table
-    )
+    assert "2 box2 6 5 4 3 0 2 7 8 1 ready" in " ".join(table.split()) and table.endswith(
+        "Verdict: healthy\n"
+    ), table
     job.do("create")
     assert len(json.loads(status(0, "--json").stdout)["communicators"]) == 2
     job.do("destroy")
