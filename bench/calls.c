@@ -2,6 +2,7 @@
 #include <dlfcn.h>
 
 #include "bench/worker.h"
+#include "fused_kernels/api/framework.h"
 
 /* NCCL and libarx.so (arx's kernels) are opened at run time, so that a worker loads only what it needs. */
 nccl_result ncclGetUniqueId(nccl_id *id);
@@ -11,11 +12,12 @@ nccl_result ncclGetUniqueId(nccl_id *id);
   X(ncclGetVersion) X(ncclGetUniqueId) X(ncclCommInitRank) X(ncclCommInitRankConfig) \
   X(ncclCommDestroy) X(ncclCommAbort) X(ncclCommGetAsyncError) X(ncclGetErrorString) \
   X(ncclGetLastError) X(ncclGroupStart) X(ncclGroupEnd) X(ncclAllReduce) \
-  X(ncclReduceScatter) X(ncclAllGather) X(ncclSend) X(ncclRecv)
+  X(ncclReduceScatter) X(ncclAllGather) X(ncclBroadcast) X(ncclSend) X(ncclRecv)
 #define KERNEL_FUNCTIONS(X) \
   X(arx_last_error) X(arx_comm_create) X(arx_comm_destroy) X(arx_comm_abort) \
   X(arx_comm_status) X(arx_comm_get_info) X(arx_all_reduce) X(arx_reduce_scatter) \
-  X(arx_all_gather) X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm)
+  X(arx_all_gather) X(arx_moe_finalize) X(arx_moe_finalize_reduce_scatter) X(arx_all_reduce_rms_norm) \
+  X(arx_broadcast) X(arx_all_to_all) X(arx_comm_set_call_options)
 /* clang-format on */
 #define POINTER_TO(name) __typeof__(name) *name; /* NOLINT(bugprone-macro-parentheses) */
 #define BIND_NCCL(name) nccl.name = symbol(library, #name);
@@ -32,7 +34,7 @@ static const int nccl_types[] = {
  * communicators as many channels as FIXED_COMM had. */
 enum { DEFAULT_COMM, FIXED_COMM, NCCL_COMMS };
 
-static struct { NCCL_FUNCTIONS(POINTER_TO) } nccl;
+static struct { NCCL_FUNCTIONS(POINTER_TO) POINTER_TO(ncclAlltoAll) /* NULL before NCCL 2.28 */ } nccl;
 static struct { KERNEL_FUNCTIONS(POINTER_TO) } kernels;
 static nccl_setup setups[NCCL_COMMS];
 static nccl_comm current;
@@ -64,11 +66,8 @@ static void open_nccl_comm(int which, int channels) {
   nccl_id id = {0}, ids[ARX_MAX_RANKS];
   if (ranks->rank == 0) NCCL(ncclGetUniqueId, &id);
   team_gather(ranks, &id, ids, sizeof id);
-  struct { /* the first fields of ncclConfig_t, as of NCCL 2.17; NCCL gives later ones their defaults */
-    size_t bytes;
-    unsigned magic, version;
-    int blocking, cluster_size, min_channels, max_channels;
-  } config = {sizeof config, 0xcafebeef, 21700, INT_MIN, INT_MIN, channels, channels};
+  nccl_comm_config config = {sizeof config, NCCL_CONFIG_MAGIC, 21700,   NCCL_UNSET,
+                             NCCL_UNSET,    channels,          channels};
   nccl_comm comm = NULL;
   if (channels)
     NCCL(ncclCommInitRankConfig, &comm, ranks->world, ids[0], ranks->rank, &config);
@@ -95,6 +94,7 @@ void calls_open(void) {
     void *library = open_arx_library("libarx.so.0");
     KERNEL_FUNCTIONS(BIND_KERNEL);
     ARX(arx_comm_create, worker.team.rank, worker.team.world, gather_for_arx, NULL, &comm);
+    kernels.arx_comm_set_call_options(comm, (arx_call_options){.content = (arx_content)plan.dtype});
     atomic_store(&kernel_comm, comm);
     return;
   }
@@ -106,6 +106,7 @@ void calls_open(void) {
   if (worker.backend == BACKEND_INTERPOSER) library = open_arx_library("libarx-nccl.so");
   NCCL_FUNCTIONS(BIND_NCCL);
   NCCL(ncclGetVersion, &worker.run->nccl_version);
+  if (worker.run->nccl_version >= 22800) BIND_NCCL(ncclAlltoAll);
   open_nccl_comm(DEFAULT_COMM, 0);
   current = nccl_comms[DEFAULT_COMM];
   worker.run->channels = setups[DEFAULT_COMM].channels;
@@ -152,6 +153,17 @@ void calls_abort(void) {
     if (nccl_comms[i]) nccl.ncclCommAbort(nccl_comms[i]);
 }
 
+/* What PyTorch does for an all-to-all on an NCCL that has none. */
+static void send_to_all(const workload *load, int type, arx_stream stream) {
+  const size_t part = load->count * dtype_bytes(load->dtype);
+  require_nccl(nccl.ncclGroupStart(), "ncclGroupStart");
+  for (int peer = 0; peer < worker.team.world; peer++) {
+    NCCL(ncclSend, load->in + (size_t)peer * part, load->count, type, peer, current, stream);
+    NCCL(ncclRecv, load->out + (size_t)peer * part, load->count, type, peer, current, stream);
+  }
+  require_nccl(nccl.ncclGroupEnd(), "ncclGroupEnd");
+}
+
 static void call_nccl(const workload *load, arx_stream stream) {
   const int type = nccl_types[load->dtype];
   switch (load->op) {
@@ -161,6 +173,15 @@ static void call_nccl(const workload *load, arx_stream stream) {
     case OP_ALL_GATHER: NCCL(ncclAllGather, load->in, load->out, load->count, type, current, stream); break;
     case OP_REDUCE_SCATTER:
       NCCL(ncclReduceScatter, load->in, load->out, load->count, type, NCCL_OP_SUM, current, stream);
+      break;
+    case OP_BROADCAST:
+      NCCL(ncclBroadcast, load->in, load->out, load->count, type, load->root, current, stream);
+      break;
+    case OP_ALL_TO_ALL:
+      if (nccl.ncclAlltoAll)
+        NCCL(ncclAlltoAll, load->in, load->out, load->count, type, current, stream);
+      else
+        send_to_all(load, type, stream);
       break;
     default:
       require_nccl(nccl.ncclGroupStart(), "ncclGroupStart");
@@ -180,6 +201,10 @@ static void call_arx(const workload *load, arx_comm *comm, arx_stream stream) {
     case OP_REDUCE_SCATTER:
       ARX(arx_reduce_scatter, comm, load->in, load->out, count, load->dtype, ARX_SUM, stream);
       break;
+    case OP_BROADCAST:
+      ARX(arx_broadcast, comm, load->in, load->out, count * width, load->root, stream);
+      break;
+    case OP_ALL_TO_ALL: ARX(arx_all_to_all, comm, load->in, load->out, count * width, stream); break;
     case OP_COPY: gpu_copy(load->out, load->in, load->out_count * width); break;
     case OP_NORM: ARX(arx_all_reduce_rms_norm, comm, &load->norm, load->dtype, stream); break;
     case OP_FINALIZE: ARX(arx_moe_finalize, comm, &load->moe, load->out, stream); break;

@@ -14,8 +14,9 @@ typedef struct batch {
 } batch;
 
 static void enqueue_calls(const workload *load, int calls) {
-  for (int i = 0; i < calls; i++) {
-    calls_enqueue(load);
+  while (calls--) {
+    const workload call = workload_before(load, calls);
+    calls_enqueue(&call);
     watchdog_heartbeat();
   }
 }
@@ -118,6 +119,8 @@ static void time_batches(workload *load, double call_us, result *row) {
     row->iterations = (int)fmax(1, fmin(row->iterations, affordable / (launches ? launches : 1)));
     warm_ups = (int)fmin(warm_ups, fmax(affordable, call_us < long_call_us));
   }
+  if (load->op == OP_BROADCAST) /* whole turns of the roots */
+    row->iterations = (row->iterations + row->world - 1) / row->world * row->world;
   const batch calls = batch_create(load, row->iterations, launches);
   const double count = (double)calls.calls * calls.launches;
   double device_us[MAX_REPEATS], host_us[MAX_REPEATS];
@@ -173,6 +176,7 @@ static double wire_factor(op_id op, int world, double hops) {
   switch (op) {
     case OP_ALL_REDUCE:
     case OP_NORM: return others * (hops + 1);
+    case OP_ALL_TO_ALL:
     case OP_REDUCE_SCATTER:
     case OP_FINALIZE_REDUCE_SCATTER: return others * hops;
     case OP_ALL_GATHER: return others;
@@ -182,10 +186,12 @@ static double wire_factor(op_id op, int world, double hops) {
 }
 
 /* The mean number of cables that data crosses between two ranks, for a send or one of arx's kernels. For
- * NCCL's collectives it is taken as 1, since they can sum at every box and so need no relay. */
+ * NCCL's collectives it is taken as 1, since they can sum at every box and so need no relay. An all-to-all
+ * is made of sends. */
 static double mean_hops(const result *row) {
   const layout *links = &worker.this_world->links;
-  if (!links->world || !(row->distance || backend_is_exact(worker.backend))) return 1;
+  if (!links->world || !(row->distance || row->op == OP_ALL_TO_ALL || backend_is_exact(worker.backend)))
+    return 1;
   double hops = 0, pairs = 0;
   for (int from = 0; from < row->world; from++)
     for (int distance = 1; distance < row->world; distance++)

@@ -143,8 +143,9 @@ static const arx_option option_table[] = {
     {"t,nthreads", "1", NULL, require_one},
     {"", NULL, "What to measure:"},
     {"op", "LIST | OP=SIZES",
-     "all-reduce (default), all-gather, reduce-scatter, sendrecv, send, finalize,\n"
-     "finalize-reduce-scatter, norm, all or none. May be repeated",
+     "all-reduce (default), all-gather, reduce-scatter, broadcast, all-to-all,\n"
+     "sendrecv, send, finalize, finalize-reduce-scatter, norm, all or none.\n"
+     "May be repeated",
      read_ops},
     {"backends", "LIST",
      "nccl, plugin, arx (these by default), nccl-invariant, tuner, tuner-invariant,\n"
@@ -152,7 +153,7 @@ static const arx_option option_table[] = {
      read_backends, &plan.backends, .names = backend_names},
     {"sizes", "LIST", "the sizes to measure, instead of -b, -e, -i and -f", read_list, &sizes},
     {"data", "KIND | FILE",
-     "cancelling (default), normal, noise (incompressible),\n"
+     "cancelling (default), normal, noise (incompressible), widened (from bf16),\n"
      "or a .safetensors or .npy file",
      arx_read_text, &data},
     {"launch", "LIST", "eager (default), graph", read_list, &plan.launches, .names = launch_names},
@@ -234,6 +235,14 @@ static void resolve_choices(void) {
       for (int c = 0; c < channels.count; c++) add_choice(algorithms.at[a], protocols.at[p], channels.at[c]);
 }
 
+static _Noreturn void die_of_no_backend(op_id op) {
+  char names[128] = "";
+  for (int backend = 0; backend < BACKEND_COUNT; backend++)
+    if (backend_serves((backend_id)backend, op))
+      arx_append(names, sizeof names, "%s%s", names[0] ? " or " : "", backend_names[backend]);
+  die_of_usage("%s needs the back end %s", op_names[op == OP_COPY ? OP_FINALIZE : op], names);
+}
+
 static void resolve_backends(void) {
   const char *defaults = "nccl,plugin,arx";
   if (given.tune) defaults = "plugin,table";
@@ -249,10 +258,7 @@ static void resolve_backends(void) {
     bool served = false;
     for (int b = 0; b < plan.backends.count; b++)
       served |= backend_serves((backend_id)plan.backends.at[b], (op_id)plan.ops.at[o]);
-    if (!served)
-      die_of_usage("%s needs the back end %s",
-                   op_names[plan.ops.at[o] == OP_COPY ? OP_FINALIZE : plan.ops.at[o]],
-                   op_has_peer((op_id)plan.ops.at[o]) ? "nccl, plugin or interposer" : "arx");
+    if (!served) die_of_no_backend((op_id)plan.ops.at[o]);
   }
 }
 

@@ -22,10 +22,11 @@
 typedef enum element { ELEMENT_BF16, ELEMENT_FP16, ELEMENT_FP32, ELEMENT_FP8, ELEMENT_INT32 } element;
 
 typedef enum pattern_kind {
-  PATTERN_INPUT,    /* the input of `rank` */
-  PATTERN_SUM,      /* the sum of all ranks' inputs, by the sum rule (docs/bits.md) */
-  PATTERN_GATHERED, /* all ranks' inputs in rank order, `shard` elements of each */
-  PATTERN_EXPERTS,  /* this and the next four are the inputs of the MoE finalize (arx_moe) */
+  PATTERN_INPUT,     /* the input of `rank` */
+  PATTERN_SUM,       /* the sum of all ranks' inputs, by the sum rule (docs/bits.md) */
+  PATTERN_GATHERED,  /* all ranks' inputs in rank order, `shard` elements of each */
+  PATTERN_EXCHANGED, /* part `rank` of each rank's input, in rank order */
+  PATTERN_EXPERTS,   /* this and the next four are the inputs of the MoE finalize (arx_moe) */
   PATTERN_SCALES,
   PATTERN_POSITIONS,
   PATTERN_WEIGHTS,
@@ -40,7 +41,14 @@ typedef enum pattern_kind {
 } pattern_kind;
 
 /* The values of --data. The MoE finalize and its baseline copy ignore --data, and report DATA_OWN. */
-typedef enum data_kind { DATA_CANCELLING, DATA_NORMAL, DATA_NOISE, DATA_FILE, DATA_OWN } data_kind;
+typedef enum data_kind {
+  DATA_CANCELLING,
+  DATA_NORMAL,
+  DATA_NOISE,
+  DATA_WIDENED,
+  DATA_FILE,
+  DATA_OWN
+} data_kind;
 
 typedef struct pattern {
   pattern_kind kind;
@@ -172,6 +180,7 @@ HOST_DEVICE float input(const pattern *p, int rank, uint64_t i) {
   if (p->data == DATA_CANCELLING || p->data == DATA_OWN) return cancelling(p, rank, i);
   const uint64_t random = random_bits(p, PATTERN_INPUT, rank, i);
   if (p->data == DATA_NORMAL) return rounded(p->type, normal(random));
+  if (p->data == DATA_WIDENED) return rounded(p->type, rounded(ELEMENT_BF16, normal(random)));
   if (p->data == DATA_NOISE) {
     /* All ranks use the same exponent. Otherwise a sum would have the largest of the ranks' exponents, which
      * is more predictable and so compresses. */
@@ -249,6 +258,8 @@ HOST_DEVICE uint32_t pattern_bits(const pattern *p, uint64_t i, float *tolerance
   switch (p->kind) {
     case PATTERN_INPUT: return encode(p->type, input(p, p->rank, i));
     case PATTERN_GATHERED: return encode(p->type, input(p, (int)(i / p->shard), i % p->shard));
+    case PATTERN_EXCHANGED:
+      return encode(p->type, input(p, (int)(i / p->shard), (uint64_t)p->rank * p->shard + i % p->shard));
     case PATTERN_SUM:
     case PATTERN_FINALIZED_SUM: return encode(p->type, sum_by_rule(p, i, tolerance));
     case PATTERN_EXPERTS: return expert_bits(p, p->rank, i);

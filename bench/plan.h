@@ -11,6 +11,8 @@ typedef enum op_id {
   OP_ALL_REDUCE,
   OP_ALL_GATHER,
   OP_REDUCE_SCATTER,
+  OP_BROADCAST, /* the roots take turns */
+  OP_ALL_TO_ALL,
   OP_SENDRECV, /* every rank sends to the rank --distance after it */
   OP_SEND,     /* only rank 0 sends, to rank --distance */
   OP_COPY,     /* OP_FINALIZE's baseline: a one-GPU copy with the same memory traffic */
@@ -92,6 +94,7 @@ bool list_has(const list *items, uint64_t value);
 /* NCCL's number for the collective, or -1 for an operation that NCCL's tuner is not asked about. */
 int op_collective(op_id op);
 bool op_has_peer(op_id op);
+bool op_sums(op_id op);
 bool op_is_single_gpu(op_id op); /* on rank 0's GPU alone */
 bool op_works_in_place(op_id op);
 

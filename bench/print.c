@@ -38,11 +38,9 @@ static void print_placement(const result *measured) {
 
 void print_line(const result *out_of_place, const result *in_place) {
   const result *row = out_of_place ? out_of_place : in_place;
-  const bool sums =
-      row->op != OP_ALL_GATHER && !op_has_peer((op_id)row->op) && !op_is_single_gpu((op_id)row->op);
   if (given.quiet) return;
   printf("%12" PRIu64 " %13" PRIu64 " %9s %7s %7d", row->bytes, row->count, dtype_names[row->dtype],
-         sums ? "sum" : "none", -1);
+         op_sums((op_id)row->op) ? "sum" : "none", -1);
   print_placement(out_of_place);
   print_placement(in_place);
   printf(" %9.2f %5.1f", row->p95_us, 100 * row->cv);

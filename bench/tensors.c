@@ -92,8 +92,9 @@ void tensors_read(const char *path) {
   source s = {path, fd < 0 ? NULL : fdopen(fd, "rb")};
   struct stat about;
   if (!s.file || fstat(fileno(s.file), &about))
-    die_of_usage("--data takes `cancelling`, `normal`, `noise` or a file, and %s cannot be opened: %s", path,
-                 strerror(errno));
+    die_of_usage(
+        "--data takes `cancelling`, `normal`, `noise`, `widened` or a file, and %s cannot be opened: %s",
+        path, strerror(errno));
   s.size = (uint64_t)about.st_size;
   given.file_values = allocate(s.size < MAX_DATA_BYTES ? s.size : MAX_DATA_BYTES, 1);
   char start[9] = "";

@@ -63,6 +63,7 @@ typedef struct workload {
   bool takes_part;       /* whether this rank makes calls */
   int timed_rank;        /* the one rank whose time counts, or ALL_RANKS */
   int to, from;          /* the ranks that this one sends to and receives from, or -1 */
+  int root;              /* of a broadcast. Where several follow each other, of the last */
   uint64_t bytes, count; /* as in nccl-tests: the whole buffer's bytes, and one rank's part in elements */
   uint64_t traffic;      /* bytes that a single-GPU operation reads and writes */
   uint64_t in_count, out_count;
@@ -79,6 +80,9 @@ bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load);
 
 /* Points `load` at the GPU buffers, which all workloads share, and calls workload_fill. */
 void workload_prepare(workload *load, bool in_place);
+
+/* The workload of a call that `later` calls follow. It differs only in its root, since roots take turns. */
+workload workload_before(const workload *last, int later);
 
 /* Writes new inputs, and fills the outputs with NaN. All ranks must call this equally often. */
 void workload_fill(workload *load);

@@ -39,7 +39,7 @@ bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load) {
   const int rank = worker.team.rank, world = worker.team.world;
   const arx_dtype dtype = is_moe(op) || op == OP_COPY ? ARX_BF16 : plan.dtype;
   const uint64_t width = dtype_bytes(dtype);
-  const uint64_t parts = op == OP_ALL_GATHER || is_scatter(op) ? (uint64_t)world : 1;
+  const uint64_t parts = op == OP_ALL_GATHER || op == OP_ALL_TO_ALL || is_scatter(op) ? (uint64_t)world : 1;
   /* A rank's part is a multiple of `unit` elements. OP_COPY and the later operations work on whole rows. */
   uint64_t unit = parts > 1 ? PART_ALIGNMENT / width : 1;
   if (op >= OP_COPY) unit = (uint64_t)plan.hidden;
@@ -51,7 +51,7 @@ bool workload_shape(op_id op, uint64_t bytes, int distance, workload *load) {
                      .bytes = total * width,
                      .count = count,
                      .in_count = op == OP_ALL_GATHER ? count : total,
-                     .out_count = op == OP_ALL_GATHER ? total : count,
+                     .out_count = is_scatter(op) ? count : total,
                      .data = {.type = (element)dtype,
                               .row_type = (element)dtype,
                               .rank = rank,
@@ -155,9 +155,18 @@ void workload_fill(workload *load) {
 }
 
 void workload_prepare(workload *load, bool in_place) {
+  static unsigned turn; /* so that the checks see every root */
+  load->root = (int)(turn++ % (unsigned)worker.team.world);
   load->in_place = in_place;
   if (load->takes_part) place(load);
   workload_fill(load);
+}
+
+workload workload_before(const workload *last, int later) {
+  const int world = worker.team.world;
+  workload earlier = *last;
+  earlier.root = (last->root + world - later % world) % world;
+  return earlier;
 }
 
 static check_result check(const workload *load, const void *buffer, pattern_kind kind) {
@@ -165,15 +174,17 @@ static check_result check(const workload *load, const void *buffer, pattern_kind
   data.kind = kind;
   if (is_scatter(load->op)) data.first = (uint64_t)data.rank * load->count;
   if (op_has_peer(load->op)) data.rank = load->from;
+  if (load->op == OP_BROADCAST) data.rank = load->root;
   return gpu_check(buffer, load->out_count, &data);
 }
 
 check_result workload_check(const workload *load) {
   static const pattern_kind outputs[OP_COUNT] = {
-      [OP_ALL_REDUCE] = PATTERN_SUM,     [OP_ALL_GATHER] = PATTERN_GATHERED,
-      [OP_REDUCE_SCATTER] = PATTERN_SUM, [OP_SENDRECV] = PATTERN_INPUT,
-      [OP_SEND] = PATTERN_INPUT,         [OP_COPY] = PATTERN_INPUT,
-      [OP_FINALIZE] = PATTERN_FINALIZED, [OP_FINALIZE_REDUCE_SCATTER] = PATTERN_FINALIZED_SUM};
+      [OP_ALL_REDUCE] = PATTERN_SUM,       [OP_ALL_GATHER] = PATTERN_GATHERED,
+      [OP_REDUCE_SCATTER] = PATTERN_SUM,   [OP_BROADCAST] = PATTERN_INPUT,
+      [OP_ALL_TO_ALL] = PATTERN_EXCHANGED, [OP_SENDRECV] = PATTERN_INPUT,
+      [OP_SEND] = PATTERN_INPUT,           [OP_COPY] = PATTERN_INPUT,
+      [OP_FINALIZE] = PATTERN_FINALIZED,   [OP_FINALIZE_REDUCE_SCATTER] = PATTERN_FINALIZED_SUM};
   if (!load->takes_part || (op_has_peer(load->op) && load->from < 0)) return (check_result){0};
   if (load->op != OP_NORM) return check(load, load->out, outputs[load->op]);
   check_result total = check(load, load->norm.residual_out, PATTERN_RESIDUAL_SUM);

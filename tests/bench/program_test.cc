@@ -106,18 +106,35 @@ TEST_F(Program, PrintsTheTableOfNcclTests) {
 
 TEST_F(Program, ChecksEveryOperationTypeAndLaunch) {
   for (const char *variant : {"-d bfloat16", "-d half --fp8", "-d float --topk 3 -G 2"}) {
-    ASSERT_EQ(Local(std::string("--ranks 3 --sizes 3K --backends nccl,arx --launch eager,graph --distance "
-                                "1,2 --op sendrecv,all-reduce,all-gather,"
-                                "reduce-scatter,finalize,finalize-reduce-scatter,norm ") +
-                    variant),
-              0)
+    ASSERT_EQ(
+        Local(std::string("--ranks 3 --sizes 3K --backends nccl,arx --launch eager,graph --distance "
+                          "1,2 --op sendrecv,all-reduce,all-gather,"
+                          "reduce-scatter,broadcast,all-to-all,finalize,finalize-reduce-scatter,norm ") +
+              variant),
+        0)
         << output;
-    EXPECT_EQ(Rows({{"wrong", "0"}}).size(), 38U) << read("r.csv");
+    EXPECT_EQ(Rows({{"wrong", "0"}}).size(), 50U) << read("r.csv");
   }
   for (const char *launch : {"eager", "graph"})
     EXPECT_NEAR(Figure({{"op", "finalize"}, {"launch", launch}}, "share_of_limit"), 0.9, 1e-3);
   EXPECT_NEAR(Figure({{"op", "norm"}, {"launch", "graph"}, {"placement", "in-place"}}, "median_us"), 12.768,
               1e-3);
+}
+
+TEST_F(Program, TheRootsOfABroadcastTakeTurns) {
+  ASSERT_EQ(Local("--ranks 3 --sizes 1K --backends arx --op broadcast --placement out-of-place -c 0 "
+                  "--launch graph",
+                  "MOCK_ROOTS=roots"),
+            0)
+      << output;
+  EXPECT_EQ(Figure({}, "iterations"), 3);
+  EXPECT_SAYS(read("roots"), "120120120");
+}
+
+TEST_F(Program, AnAllToAllOnAnOlderNcclIsAGroupOfSends) {
+  ASSERT_EQ(Local("--ranks 3 --sizes 3K --backends nccl --op all-to-all", "MOCK_NCCL_VERSION=22707"), 0)
+      << output;
+  EXPECT_EQ(Figure({}, "wrong"), 0);
 }
 
 // Each file holds 1, -2 and 0.5 in bf16, after something else.
@@ -145,6 +162,7 @@ TEST_F(Program, ChecksEveryKindOfData) {
   for (const auto &[data, name] : Row{{"normal", "normal"},
                                       {"noise", "noise"},
                                       {"noise -d half", "noise"},
+                                      {"widened", "widened"},
                                       {"x.npy", "file"},
                                       {"x.safetensors", "file"}}) {
     ASSERT_EQ(Local(run + data), 0) << output;
@@ -154,17 +172,18 @@ TEST_F(Program, ChecksEveryKindOfData) {
     EXPECT_SAYS(output, name + " data");
   }
   EXPECT_EQ(Local(run + "x.npy", "MOCK_FAULT=sloppy"), 1);
-  for (const auto &[data, message] : Row{{"half", "takes `cancelling`, `normal`, `noise` or a file"},
-                                         {"cut.safetensors", "cut short"},
-                                         {"x.npy -d float", "has no float values"},
-                                         {"inf.npy", "not finite"},
-                                         {"cut.npy", "cut short"},
-                                         {"wide.npy", "but some of type <f8"},
-                                         {"early.safetensors", "damaged"},
-                                         {"pipe", "not a .safetensors or .npy file"},
-                                         {"x.pt", "not a .safetensors or .npy file"},
-                                         {"empty", "not a .safetensors or .npy file"},
-                                         {".", "not a .safetensors or .npy file"}}) {
+  for (const auto &[data, message] :
+       Row{{"half", "takes `cancelling`, `normal`, `noise`, `widened` or a file"},
+           {"cut.safetensors", "cut short"},
+           {"x.npy -d float", "has no float values"},
+           {"inf.npy", "not finite"},
+           {"cut.npy", "cut short"},
+           {"wide.npy", "but some of type <f8"},
+           {"early.safetensors", "damaged"},
+           {"pipe", "not a .safetensors or .npy file"},
+           {"x.pt", "not a .safetensors or .npy file"},
+           {"empty", "not a .safetensors or .npy file"},
+           {".", "not a .safetensors or .npy file"}}) {
     EXPECT_EQ(Local(run + data), 2) << data;
     EXPECT_SAYS(output, message);
   }
@@ -187,14 +206,18 @@ TEST_F(Program, OpensResultsThatNameNoData) {
 }
 
 TEST_F(Program, CountsWrongValues) {
-  EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl,arx --op "
-                  "all-reduce,all-gather,finalize-reduce-scatter,norm --placement out-of-place",
-                  "MOCK_FAULT=sloppy"),
-            1);
+  EXPECT_EQ(
+      Local(
+          "--ranks 3 --sizes 3K --backends nccl,arx --op "
+          "all-reduce,all-gather,broadcast,all-to-all,finalize-reduce-scatter,norm --placement out-of-place",
+          "MOCK_FAULT=sloppy"),
+      1);
   EXPECT_EQ(Figure({{"backend", "nccl"}, {"op", "all-reduce"}}, "wrong"), 2)
       << "one unwritten element, in two checks";
   EXPECT_EQ(Figure({{"backend", "arx"}, {"op", "all-reduce"}}, "wrong"), 0);
   for (const char *op : {"all-gather", "finalize-reduce-scatter", "norm"})
+    EXPECT_GT(Figure({{"backend", "arx"}, {"op", op}}, "wrong"), 500) << op;
+  for (const char *op : {"broadcast", "all-to-all"})
     EXPECT_GT(Figure({{"backend", "arx"}, {"op", op}}, "wrong"), 500) << op;
   EXPECT_SAYS(output, "wrong values");
   EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl -c 0", "MOCK_FAULT=sloppy"), 0);
