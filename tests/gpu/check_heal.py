@@ -36,7 +36,7 @@ def summed(box, turn):
 
 
 def loop(box, finished):
-    """Sums until PULLER has `finished`; it says so by a broadcast, which keeps the plugin busy too."""
+    """Sums until PULLER has `finished`; it says so by an integer sum, which keeps the plugin busy too."""
     began = last = time.monotonic()
     stall, over = 0, torch.zeros(1, dtype=torch.int32, device=tensors.DEVICE)
     for turn in itertools.count():
@@ -45,7 +45,7 @@ def loop(box, finished):
             late = last - began > PATIENCE_S
             box.expect(not late, f"not finished after {PATIENCE_S} s")
             over.fill_(int(late or finished(last - began)))
-        dist.broadcast(over, PULLER)
+        dist.all_reduce(over)
         ended, now = over.item(), time.monotonic()
         stall, last = max(stall, now - last), now
         if ended:

@@ -14,7 +14,7 @@ import fabric
 import groups
 import harness
 import tensors
-from tensors import FLOATS, captured, expect_same, order_sensitive, rule, seeded
+from tensors import FLOATS, MOVED, captured, expect_same, order_sensitive, rule, seeded, to_move
 
 BF16 = torch.bfloat16
 COUNTS = (1, 4099, 2**21 + 3)
@@ -49,6 +49,19 @@ def gathers(box):
     out = torch.zeros_like(inputs)
     box.comm.all_gather(out[box.rank].copy_(inputs[box.rank]), out)
     expect_same(box, out, inputs, "in place")
+
+
+def broadcasts_and_all_to_alls(box):
+    for turn, (dtype, count) in enumerate(itertools.product(MOVED, COUNTS)):
+        inputs, root = to_move((box.world, box.world, count), dtype), turn % box.world
+        for in_place in False, True:
+            what = f"{count} x {dtype}, in place {in_place}"
+            mine = inputs[box.rank].clone()
+            got = box.comm.all_to_all(mine, mine if in_place else None)
+            expect_same(box, got, inputs[:, box.rank], f"all-to-all of {what}")
+            mine = inputs[box.rank].clone()[box.rank]  # aligned differently on each rank
+            got = box.comm.broadcast(mine, mine if in_place else None, root=root)
+            expect_same(box, got, inputs[root, root], f"broadcast from {root} of {what}")
 
 
 def experts_of(rank, tokens, hidden, fp8, topk=3):
@@ -221,6 +234,7 @@ CASES = {
     "control: the data sees the order": tensors.data_sees_order,
     "sums": sums,
     "all-gather": gathers,
+    "broadcast and all-to-all": broadcasts_and_all_to_alls,
     "MoE finalize": moe,
     "fused norm": norm,
     "streams and graphs": streams_and_graphs,

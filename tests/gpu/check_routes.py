@@ -65,7 +65,7 @@ def sums(box):
     job = torchrun_job.Torchrun(box)
     for size in 8 << 10, 1 << 20, 4 << 20:
         job.do("all_reduce", size, times=2)
-    job.do("broadcast", 1 << 20)
+    job.do("maximum", 1 << 20)
     job.end()
     packets = sum(box.gather(forwarded()))
     box.expect(packets, "no box forwarded a packet, so the routes were not needed")

@@ -13,7 +13,7 @@ import groups
 import harness
 import nccl_ctypes
 import tensors
-from tensors import FLOATS, HIDDEN, captured, expect_same, order_sensitive, rule, same
+from tensors import FLOATS, HIDDEN, MOVED, captured, expect_same, order_sensitive, rule, same, to_move
 
 BATCHES = (*range(1, 51), 512)
 FEW = (1, 7, 50)
@@ -178,6 +178,35 @@ def check_reduces(box, rows, dtype, op):
     graph.reset()
 
 
+def moves(box):
+    """Broadcast, all-to-all, and an uneven all-gather, which PyTorch makes of a broadcast from each rank."""
+    for root, dtype in enumerate(MOVED):
+        check_moves(box, root % box.world, 70001 if root % 2 else 1021, dtype)
+    check_moves(box, 1, 2**20 + 5, BF16)
+
+
+def check_moves(box, root, count, dtype):
+    source = torch.zeros((box.world, count), dtype=dtype, device=tensors.DEVICE)
+    whole, exchanged = torch.zeros_like(source), torch.zeros_like(source)
+    parts = [source.new_zeros(count // (1 + rank)) for rank in range(box.world)]
+
+    def work():
+        dist.broadcast(whole.copy_(source), root)
+        dist.all_to_all_single(exchanged, source)
+        dist.all_gather(parts, source[0, : len(parts[box.rank])])
+
+    graph = captured(work)
+    for name, run in ("eager", work), ("replayed", graph.replay):
+        inputs, what = to_move((box.world, *source.shape), dtype, name), f"{name}, {count} x {dtype}"
+        source.copy_(inputs[box.rank])
+        run()
+        expect_same(box, whole, inputs[root], f"broadcast, {what}")
+        expect_same(box, exchanged, inputs[:, box.rank], f"all-to-all, {what}")
+        for rank, part in enumerate(parts):
+            expect_same(box, part, inputs[rank, 0, : len(part)], f"rank {rank}'s part of a gather, {what}")
+    graph.reset()
+
+
 def mixed_group(box, comm):
     """A nested group of arx's calls and NCCL's own: an integer sum, and a swap with the opposite box."""
     batches, opposite = Batches(comm, FEW), (box.rank + 2) % box.world
@@ -286,6 +315,7 @@ JOBS = [
             **by("ctypes", RULE | MORE),
             **by("ctypes", {"mixed group": mixed_group, "control: NCCL's own sum": nccl_is_off_the_rule}),
             "PyTorch, reduce and uneven reduce-scatter": to_single_ranks,
+            "PyTorch, broadcast, all-to-all and uneven all-gather": moves,
             "ctypes, non-blocking": not_blocking,
             "ctypes, abort": aborted,
             "ctypes, an NCCL that the program opens itself": opened_privately,

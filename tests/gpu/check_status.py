@@ -16,7 +16,8 @@ CALLS = {  # by the path that they take: what, of which size, how often
     "two_shot": ("all_reduce", LARGE, 5),
     "reduce_scatter": ("reduce_scatter", LARGE, 4),
     "all_gather": ("all_gather", LARGE, 3),
-    "nccl": ("broadcast", SMALL, 2),
+    "broadcast": ("broadcast", LARGE, 7),
+    "nccl": ("maximum", SMALL, 2),
 }
 
 

@@ -8,6 +8,7 @@ import torch
 DEVICE = "cuda"
 HIDDEN = 16384
 FLOATS = (torch.bfloat16, torch.float16, torch.float32)
+MOVED = (*FLOATS, torch.uint8, torch.int64)
 
 
 def seeded(*key):
@@ -32,6 +33,14 @@ def order_sensitive(world, shape, dtype, *key):
     ranks = torch.arange(world, device=DEVICE).view(world, *[1] * len(shape))
     values = torch.where(ranks == plus, big, small)
     return torch.where((ranks == minus) & (plus < world), -big, values).to(dtype)
+
+
+def to_move(shape, dtype, *key):
+    """Values for the collectives that only move bytes: normal ones, which compress, or any of an integer."""
+    source = seeded(shape, key)
+    if dtype.is_floating_point:
+        return torch.randn(shape, **source).to(dtype)
+    return torch.randint(0, torch.iinfo(dtype).max, shape, dtype=dtype, **source)
 
 
 def rule(inputs, average=False):

@@ -41,6 +41,9 @@ class Rank:
         elif name == "all_gather":
             want = inputs.flatten()
             dist.all_gather_into_tensor(got := torch.zeros_like(want), inputs[self.rank])
+        elif name == "maximum":  # which the interposer leaves to NCCL
+            want = inputs.amax(0)
+            dist.all_reduce(got, dist.ReduceOp.MAX)
         else:
             want = inputs[0]
             dist.broadcast(got, 0)
