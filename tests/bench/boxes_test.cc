@@ -73,27 +73,31 @@ TEST_F(Boxes, ARelayCarriesRanksThatShareNoCableAndStaysUntilASecondSignal) {
   EXPECT_SAYS(read("relay"), "status 143");
 }
 
-TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
-  const std::string yardstick =
-      "python3 $ROOT/tests/speed/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out "
-      "y ";
-  ASSERT_EQ(Shell(yardstick + "plugin kernels interposer ring3 pair"), 0) << output;
-  EXPECT_SAYS(output,
-              "arx, switch                             0.314   0.278   0.391   0.464   0.495   0.499  "
-              "<=0.35,0.48,0.52,0.78");
-  EXPECT_SAYS(output, "<=0.44,0.51,1");
-  EXPECT_SAYS(output, "arx reduce-scatter, ring of 4           1.274   1.279  >=0.92");
-  EXPECT_SAYS(output, "arx all-gather, ring of 3               0.849   0.853");
-  EXPECT_SAYS(output, "switch                                  1.166!  1.142!  1.110!  1.076  <=1.1");
-  EXPECT_SAYS(output, "plugin with a tuned table, ring         1.000");
-  EXPECT_LT(output.size(), 7000U);
-  EXPECT_OMITS(output, "bottleneck");
+constexpr char kYardstick[] =
+    "python3 $ROOT/tests/speed/yardstick --build $BUILD --program $BENCH --no-mps -e MOCK_NO_DATA=1 --out y ";
 
-  EXPECT_EQ(Shell(yardstick + "kernels --only switch --gbps 25"), 0) << output;
+// The mocks' times are exact, and the same with every build and every kind of data.
+TEST_F(Boxes, YardstickSetsFiguresBesideTheirTargets) {
+  ASSERT_EQ(Shell(kYardstick + std::string("all --only switch --direct --against $BENCH | tr -s ' '")), 0)
+      << output;
+  for (const char *lines :
+       {"the other build's 8K 56K 64K 256K 1000K 1M 8M 9M 64M\nswitch 1.000! 1.000! 1.000! 1.000 1.000",
+        "fp32, switch 0.314 0.272 0.278 0.391 0.463 0.464 0.495 0.496 0.499\n target 0.6 0.6 0.93 0.93 0.92",
+        "us: all-to-all, switch, nccl, best 22.7", "which is T/ll R/ll/2 R/S",
+        "norm / all-reduce 8K 16K 32K 64K\nswitch 1.166! 1.142! 1.110! 1.076\n",
+        "us: switch, arx, noise, not coded 12.0", "us: switch, plugin, ring/simple/2 66.1"})
+    EXPECT_SAYS(output, lines);
+  EXPECT_OMITS(output, "FAILED");
+  EXPECT_OMITS(output, "bottleneck");
+}
+
+TEST_F(Boxes, YardstickSaysWhenItsFiguresCannotBeTrusted) {
+  const std::string sums = kYardstick + std::string("sums --only ring --sizes 64M --direct ");
+  EXPECT_EQ(Shell(sums + "--gbps 25"), 0) << output;
   EXPECT_SAYS(output, "NCCL reaches 48% of the limit");
-  EXPECT_EQ(Shell(yardstick + "kernels --only switch -e ARX_NCCL_LIBRARY=/none"), 1);
-  EXPECT_SAYS(output, "FAILED: switch-4 nccl");
-  EXPECT_SAYS(output, "arx, switch of 4");
+  EXPECT_EQ(Shell(sums + "-e ARX_NCCL_LIBRARY=/none"), 1);
+  EXPECT_SAYS(output, "FAILED: switch-nccl");
+  EXPECT_SAYS(output, "us: ring, arx");
 }
 
 }  // namespace
