@@ -89,16 +89,23 @@ typedef struct target {
   int access;
 } target;
 
-static target target_of(const work *w, const receive *r) {
-  if (is_send(w->wr.opcode)) return (target){r->sge.addr, r->sge.lkey, IBV_ACCESS_LOCAL_WRITE};
+static target rdma_target_of(const work *w) {
   int access = w->wr.opcode == IBV_WR_RDMA_READ ? IBV_ACCESS_REMOTE_READ : IBV_ACCESS_REMOTE_WRITE;
   return (target){w->wr.wr.rdma.remote_addr, w->wr.wr.rdma.rkey, access};
 }
 
+static target target_of(const work *w, const receive *r) {
+  return is_send(w->wr.opcode) ? (target){r->sge.addr, r->sge.lkey, IBV_ACCESS_LOCAL_WRITE}
+                               : rdma_target_of(w);
+}
+
+static bool allows_rdma(const work *w, const endpoint *peer, target far) {
+  return region_covers(peer->pd, far.key, far.address, w->bytes, far.access) && peer->access & far.access;
+}
+
 static enum ibv_wc_status check_far_side(const work *w, const endpoint *peer, const receive *r, target far) {
+  if (!is_send(w->wr.opcode)) return allows_rdma(w, peer, far) ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR;
   bool covered = region_covers(peer->pd, far.key, far.address, w->bytes, far.access);
-  if (!is_send(w->wr.opcode))
-    return covered && peer->access & far.access ? IBV_WC_SUCCESS : IBV_WC_REM_ACCESS_ERR;
   if (w->bytes > r->sge.length) return IBV_WC_REM_INV_REQ_ERR;
   return covered ? IBV_WC_SUCCESS : IBV_WC_REM_OP_ERR;
 }
@@ -155,9 +162,9 @@ static progress copy_burst(courier *c, queue *q, work *w, endpoint *peer, const 
 
 /* Aims at a part of a write, and returns whether the write may land. */
 static bool aim_write(queue *q, const work *w, endpoint *peer, extent part) {
-  target far = target_of(w, NULL);
+  target far = rdma_target_of(w);
   visit_aim(peer, far.address + part.offset, part.bytes);
-  return is_listening(q, peer) && !check_far_side(w, peer, NULL, far);
+  return is_listening(q, peer) && allows_rdma(w, peer, far);
 }
 
 /* Lands a portion of the oldest write, or of one behind it. Only the oldest can fail. */
@@ -167,7 +174,7 @@ static progress copy_shuffled(courier *c, queue *q, work *oldest, endpoint *peer
     if (w != oldest || !is_listening(q, peer)) return BLOCKED;
     return reject(q, w, peer, IBV_WC_REM_ACCESS_ERR);
   }
-  target far = target_of(w, NULL);
+  target far = rdma_target_of(w);
   char *mapped = mapping_of(c, peer, far.key, far.address);
   uint32_t portion = shuffle_portion(w, mapped);
   if (!pacing_admit(q->own, peer, smaller((uint64_t)portion * w->order.unit, w->bytes), now)) return BLOCKED;
