@@ -15,7 +15,10 @@ static inline bool weigh_if_unequal(arx_lane *const *lanes, unsigned count, uint
     if (times[i] > max) max = times[i];
   }
   if (2 * max <= 3 * min) return false;
-  for (unsigned i = 0; i < count; i++) weights[i] = 1 + min * (FULL_WEIGHT - 1) / times[i];
+  /* Stripes whose completions are polled together seem to take equally long, which confirms any weights. So
+   * the fastest lane gets a sixteenth too little, and a difference that is not real fades. */
+  for (unsigned i = 0; i < count; i++)
+    weights[i] = times[i] == min ? FULL_WEIGHT - FULL_WEIGHT / 16 : 1 + min * (FULL_WEIGHT - 1) / times[i];
   return true;
 }
 
