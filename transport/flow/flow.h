@@ -54,6 +54,7 @@ struct arx_flow {
   _Atomic(arx_status) status;
   atomic_bool connected;
   _Atomic uint64_t awaited; /* 1 + the sequence number last passed to arx_await */
+  atomic_uint polls_seen;   /* the fabric's caller_polls, for arx_progress_for */
 
   arx_context *context;
   arx_flows *flows;
@@ -69,7 +70,7 @@ struct arx_flow {
   uint64_t issued;      /* at the sender: messages sent whole in this epoch */
   uint64_t acked;       /* messages reported to the sender as arrived */
   uint32_t last_bytes;  /* of the message that arrived last */
-  unsigned next_path;   /* the path of `route` to try first for the next data frame */
+  unsigned next_path;   /* the path of `route` to try first for the next data frame or stripe */
   bool relay_has_left;  /* the route before this one went through a node that was exiting */
   bool has_lane_offset; /* see arx_flow_set_lane_offset */
   unsigned lane_offset;
