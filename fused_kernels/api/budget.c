@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-#include "fused_kernels/schedule/geometry.h"
 
 enum {
   BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
@@ -37,12 +36,22 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
                   bytes >> 10, available >> 10, BUDGET >> 20);
 }
 
-uint64_t arx_slot_capacity(uint64_t budget_share, int fifos) {
-  uint64_t overhead = arx_pinned_bytes(0, fifos);
-  uint64_t fits = budget_share > overhead ? (budget_share - overhead) / ((uint64_t)fifos * ARX_SLOTS) : 0;
-  return arx_max(SMALLEST_SLOT, arx_min(ARX_MAX_CHUNK, fits / SMALLEST_SLOT * SMALLEST_SLOT));
+/* The flagless slots come only after the smallest ordinary ones. */
+void arx_size_slots(uint64_t budget_share, int world, int fifos, arx_tuning *tuning) {
+  tuning->capacity = SMALLEST_SLOT;
+  tuning->has_flagless = true;
+  tuning->has_flagless = arx_pinned_bytes(tuning, world, fifos) <= budget_share;
+  if (!tuning->has_flagless) return;
+  uint64_t more = (budget_share - arx_pinned_bytes(tuning, world, fifos)) / ((uint64_t)fifos * ARX_SLOTS);
+  tuning->capacity = arx_min(ARX_MAX_CHUNK, SMALLEST_SLOT + more / SMALLEST_SLOT * SMALLEST_SLOT);
 }
 
-uint64_t arx_pinned_bytes(uint64_t capacity, int fifos) {
-  return sizeof(arx_signals) + (uint64_t)fifos * ARX_SLOTS * (capacity + ARX_LINE);
+uint64_t arx_stride(const arx_tuning *tuning, arx_exchange exchange) {
+  if (exchange != ARX_FLAGLESS) return tuning->capacity + ARX_LINE;
+  return tuning->has_flagless ? ARX_FLAGLESS_CHUNK + ARX_LINE : 0;
+}
+
+uint64_t arx_pinned_bytes(const arx_tuning *tuning, int world, int fifos) {
+  return sizeof(arx_signals) + ARX_SLOTS * ((uint64_t)fifos * arx_stride(tuning, ARX_GATHER) +
+                                            (uint64_t)world * arx_stride(tuning, ARX_FLAGLESS));
 }

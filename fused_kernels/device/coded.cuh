@@ -8,134 +8,198 @@
 
 namespace arx {
 
-// Clears and returns the lengths, in 4-byte words, of the chunks' escape lists, which hold the exponents
-// that have no short code. Only thread 0 clears and reads the lengths. The warps add to them between this
-// function's barrier and the caller's next barrier.
+// Clears and returns the lengths of the chunks' tails and lists. 
+// The warps add to them between this function's barrier and the caller's next barrier.
 ARX_DEVICE uint32_t *begin_coding() {
-  uint32_t *listed_words = coder_memory().listed_words;
-  for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_words[i] = 0;
+  uint32_t *listed_units = coder_memory().listed_units;
+  for (int i = 0; thread_index() == 0 && i < ARX_MAX_RANKS; i++) listed_units[i] = 0;
   block_barrier();
-  return listed_words;
+  return listed_units;
 }
 
-// Writes into the doorbell the coded size of a chunk that had `length` bytes before coding. A gather has one
-// chunk for all ranks, and passes 0 as `destination`.
-ARX_DEVICE void announce_coded_length(const Round &round, arx_exchange exchange, int destination,
-                                      int length) {
-  if (thread_index() != 0) return;
-  round.announce(exchange, destination,
-                 static_cast<int>(arx_coded_bytes(length, coder_memory().listed_words[destination] * 4)));
+// The coded size of the chunk for `destination`, which had `length` bytes.
+template <arx_dtype kType>
+ARX_DEVICE int coded_length(int destination, int length) {
+  const uint64_t listed = uint64_t{coder_memory().listed_units[destination]} * arx_list_unit(kType);
+  return static_cast<int>(arx_coded_bytes(kType, length, listed));
+}
+
+// Whether a round sends its chunks uncoded, going by `sample`. Coding what does not shrink only costs time.
+template <arx_dtype kType>
+ARX_DEVICE bool goes_raw(const Round &round, Span sample) {
+  return !round.launch().always_codes && !would_shrink<kType>(sample);
 }
 
 // Codes this rank's outgoing chunks into their slots. Returns false if an MoE `pos` is out of range.
-template <arx_kernel kKernel, bool kFp8>
-ARX_DEVICE bool stage_coded(const Round &round) {
-  const arx_launch &launch = round.launch();
-  uint32_t *listed_words = begin_coding();
-  if (!arx_uses(kKernel, ARX_SCATTER)) {
-    const Span from = round.part(launch.in, 0);
-    code_tiles(round.slot(ARX_GATHER, round.rank()), round.length(), listed_words,
-               [&](int at) { return from.load(at); });
-    block_barrier();
-    announce_coded_length(round, ARX_GATHER, 0, round.length());
-    return true;
-  }
-  const auto length_for = [&](int peer) {
-    return kKernel == ARX_KERNEL_REDUCE ? Round::padded(round.rooted_part(peer).bytes) : round.length();
-  };
+template <arx_kernel kKernel, arx_dtype kType, bool kFp8>
+ARX_DEVICE bool stage_coded(const Round &round, arx_exchange exchange) {
+  uint32_t *listed_units = begin_coding();
   bool good = true;
-  ARX_NO_UNROLL
-  for (int peer = 0; peer < round.world(); peer++) {
-    if (peer == round.rank()) continue;
-    char *slot = round.slot(ARX_SCATTER, arx_outgoing_fifo(round.rank(), peer));
+  round.each_outgoing<kKernel>(exchange, [&](Span from, int to) {
+    char *slot = round.outgoing(exchange, to);
+    const int length = round.length_for<kKernel>(exchange, to);
     if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
-      code_tiles(slot, round.length(), &listed_words[peer],
-                 finalized_from<kFp8>(launch, round.offset(peer), good));
+      code_tiles<kType>(slot, length, &listed_units[to], finalized_from<kFp8>(round.launch(), round.offset(to), good));
     } else {
-      const Span from = kKernel == ARX_KERNEL_REDUCE ? round.rooted_part(peer) : round.part(launch.in, peer);
-      code_tiles(slot, length_for(peer), &listed_words[peer], [&](int at) { return from.load(at); });
+      if (round.launch().xmode & 8 && aligned(from.start)) block_prefetch(from.start, from.bytes / ARX_PACK * ARX_PACK); // XKNOB
+      code_tiles<kType>(slot, length, &listed_units[to], [&](int at) { return from.load(at); });
     }
-  }
-  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)  // this rank's own rows are kept in `out` until the sum
-    good &= finalize_span<kFp8>(launch, round.offset(round.rank()), round.part(launch.out, 0));
-  if (block_any(!good)) return false;
-  ARX_NO_UNROLL
-  for (int peer = 0; peer < round.world(); peer++)
-    announce_coded_length(round, ARX_SCATTER, peer, length_for(peer));
-  return true;
-}
-
-// Decodes one tile of each peer's chunk, and calls use(rank, values) in rank order. For this rank, `values`
-// is only a placeholder. Returns whether all tiles were intact.
-template <typename Use>
-ARX_DEVICE bool read_tiles(const Round &round, arx_exchange exchange, int tile, Use use) {
-  const auto is_peer = [&](int rank) { return rank < round.world() && rank != round.rank(); };
-  const auto chunk = [&](int peer) { return CodedChunk(round.incoming(exchange, peer), round.length()); };
-  bool intact = true;
-  ARX_NO_UNROLL
-  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
-    Lanes<CodedShare> coded[kRanksAtOnce] = {};
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      if (is_peer(lowest + r)) fetch_tile(coded[r], chunk(lowest + r), tile);
-    }
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      if (is_peer(lowest + r)) fetch_list(coded[r], chunk(lowest + r));
-    }
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      Lanes<Share> values = {};
-      if (is_peer(lowest + r) && !decode_tile(coded[r], chunk(lowest + r), values)) {
-        round.report_damage(exchange, lowest + r);
-        intact = false;
-      }
-      if (lowest + r < round.world()) use(lowest + r, values);
-    }
-  }
-  return intact;
-}
-
-ARX_DEVICE void store_tile(Span to, int tile, Lanes<Share> &values) {
-  each_lane([&](int lane) {
-    ARX_UNROLL
-    for (int i = 0; i < 2; i++) to.store(Share::offset(tile, lane, i), values[lane].packs[i]);
   });
+  if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER)
+    good &= finalize_span<kFp8>(round.launch(), round.offset(round.rank()), round.own<kKernel>());
+  return !block_any(!good);
 }
 
-// Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums.
-// Ends with a barrier, and returns whether the peers' chunks were intact.
-template <typename Put>
-ARX_DEVICE bool sum_tiles(const Round &round, arx_exchange exchange, Span own, Put put) {
-  struct Sums {
-    Floats<ARX_BF16> of[2];
+// The peers' chunks of a coded round. `collect` and `sum` end with a barrier, and return whether the chunks
+// were intact.
+template <arx_dtype kType>
+class Arrivals {
+ public:
+  ARX_DEVICE Arrivals(const Round &round, arx_exchange exchange) : round_(round), exchange_(exchange) {}
+
+  ARX_DEVICE bool await() { return round_.await_coded(exchange_, raw_peers_); }
+
+  // Copies the chunks to the output.
+  template <arx_kernel kKernel>
+  ARX_DEVICE bool collect() {
+    const bool by_tiles = has_one_source();
+    for (int tile = warp_index(); tile < tiles(); tile += (by_tiles ? kAtOnce : 1) * kWarps) {
+      for (int lowest = 0; lowest < (by_tiles ? 1 : round_.world()); lowest += kAtOnce) {
+        const auto piece = [&](int i) { return by_tiles ? of_one_source(tile, i) : Piece{tile, lowest + i}; };
+        read(piece, [&](Piece read, Lanes<Share<kType>> &values) {
+          if (is_there(read)) store_tile(round_.output<kKernel>(read.rank), read.tile, values);
+        });
+      }
+    }
+    return !block_any(!intact_);
+  }
+
+  // Adds `own` and the chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums. With
+  // kFastPairs, `put` is compiled several times more.
+  template <bool kFastPairs, typename Put>
+  ARX_DEVICE bool sum(Span own, Put put) {
+    const auto load_own = [&](int tile) {
+      Lanes<Share<kType>> mine;
+      load_tile([&](int at) { return own.load(at); }, tile, mine);
+      return mine;
+    };
+    const bool by_tiles = kFastPairs && has_one_source();
+    for (int tile = warp_index(); tile < tiles(); tile += (by_tiles ? kAtOnce : 1) * kWarps) {
+      Lanes<Share<kType>> mine = load_own(tile);
+      if (by_tiles) {  // two terms give the same sum in either order
+        read([&](int i) { return of_one_source(tile, i); }, [&](Piece read, Lanes<Share<kType>> &values) {
+          if (!is_there(read)) return;
+          Sums sums;
+          sums.add(mine);
+          mine = load_own(read.tile + kWarps);
+          sums.add(values);
+          sums.finish(round_, values);
+          put(read.tile, values);
+        });
+        continue;
+      }
+      Sums sums;
+      ARX_NO_UNROLL
+      for (int lowest = 0; lowest < round_.world(); lowest += kAtOnce) {
+        read([&](int i) { return Piece{tile, lowest + i}; }, [&](Piece read, Lanes<Share<kType>> &values) {
+          if (read.rank == round_.rank()) values = mine;
+          if (read.rank < round_.world()) sums.add(values);
+        });
+      }
+      sums.finish(round_, mine);
+      put(tile, mine);
+    }
+    return !block_any(!intact_);
+  }
+
+ private:
+  // Reads of host memory are slow, so a warp has this many pieces in flight, which is what its registers hold:
+  // the same tile from several ranks or, if there is only one peer to read from, several tiles.
+  static constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;
+
+  struct Piece {
+    int tile, rank;
   };
-  bool intact = true;
-  for (int tile = warp_index(); tile * ARX_TILE < round.length(); tile += kWarps) {
-    Lanes<Sums> sums = {};
-    Lanes<Share> mine;
-    each_lane([&](int lane) {
-      ARX_UNROLL
-      for (int i = 0; i < 2; i++) mine[lane].packs[i] = own.load(Share::offset(tile, lane, i));
-    });
-    intact &= read_tiles(round, exchange, tile, [&](int rank, Lanes<Share> &values) {
-      if (rank == round.rank()) values = mine;
+
+  class Sums {
+   public:
+    ARX_DEVICE void add(Lanes<Share<kType>> &terms) {
       each_lane([&](int lane) {
         ARX_UNROLL
-        for (int i = 0; i < 2; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
+        for (int i = 0; i < kCount; i++) sums_[lane].of[i].accumulate(terms[lane].packs[i]);
       });
-    });
-    each_lane([&](int lane) {
-      ARX_UNROLL
-      for (int i = 0; i < 2; i++) {
-        const Floats<ARX_BF16> &sum = sums[lane].of[i];
-        mine[lane].packs[i] = round.launch().op == ARX_AVG ? average(sum, round.world()) : sum.rounded();
-      }
-    });
-    put(tile, mine);
+    }
+
+    ARX_DEVICE void finish(const Round &round, Lanes<Share<kType>> &results) {
+      each_lane([&](int lane) {
+        ARX_UNROLL
+        for (int i = 0; i < kCount; i++) results[lane].packs[i] = result_of(round, sums_[lane].of[i]);
+      });
+    }
+
+   private:
+    static constexpr int kCount = Share<kType>::kCount;
+    struct OfLane {
+      Floats<kType> of[kCount];
+    };
+    Lanes<OfLane> sums_ = {};
+  };
+
+  ARX_DEVICE bool has_one_source() const {
+    const uint32_t sources = round_.launch().sources;
+    return sources && !(sources & (sources - 1)) && !(round_.launch().xmode & 16);
   }
-  return !block_any(!intact);
-}
+
+  ARX_DEVICE Piece of_one_source(int first_tile, int i) const {
+    return {first_tile + i * kWarps, lowest_bit(round_.launch().sources)};
+  }
+
+  ARX_DEVICE int tiles() const { return (round_.length() + arx_tile_bytes(kType) - 1) / arx_tile_bytes(kType); }
+  ARX_DEVICE bool is_there(Piece piece) const { return round_.reads_from(piece.rank) && piece.tile < tiles(); }
+  ARX_DEVICE bool is_raw(Piece piece) const { return is_there(piece) && raw_peers_ >> piece.rank & 1; }
+  ARX_DEVICE bool is_coded(Piece piece) const { return is_there(piece) && !(raw_peers_ >> piece.rank & 1); }
+  ARX_DEVICE CodedChunk<kType> chunk(Piece piece) const {
+    return {round_.incoming(exchange_, piece.rank), round_.length()};
+  }
+
+  // Reads piece_of(0) to piece_of(kAtOnce - 1), and calls use(piece, values) for each in turn. For a piece that
+  // is not there, `values` is only a placeholder.
+  template <typename PieceOf, typename Use>
+  ARX_DEVICE void read(PieceOf piece_of, Use use) {
+    union Fetched {
+      Lanes<CodedShare<kType>> coded;
+      Lanes<Share<kType>> raw;
+    } fetched[kAtOnce] = {};
+    ARX_UNROLL
+    for (int i = 0; i < kAtOnce; i++) {
+      const Piece piece = piece_of(i);
+      if (is_coded(piece)) fetch_tile(fetched[i].coded, chunk(piece), piece.tile);
+      if (!is_raw(piece)) continue;
+      const char *slot = chunk(piece).start;
+      load_tile([&](int at) { return at < round_.length() ? load_slot(slot + at) : Pack{}; }, piece.tile, fetched[i].raw);
+    }
+    ARX_UNROLL
+    for (int i = 0; i < kAtOnce; i++) {
+      if (is_coded(piece_of(i))) fetch_list(fetched[i].coded, chunk(piece_of(i)));
+    }
+    ARX_UNROLL
+    for (int i = 0; i < kAtOnce; i++) {
+      const Piece piece = piece_of(i);
+      Lanes<Share<kType>> values = {};
+      if (is_raw(piece)) values = fetched[i].raw;
+      if (is_coded(piece) && !decode_tile(fetched[i].coded, chunk(piece), values)) {
+        round_.report_damage(exchange_, piece.rank);
+        intact_ = false;
+      }
+      use(piece, values);
+    }
+  }
+
+  const Round &round_;
+  arx_exchange exchange_;
+  uint32_t raw_peers_ = 0;
+  bool intact_ = true;
+};
 
 }  // namespace arx
 

@@ -106,6 +106,9 @@ ARX_DEVICE void pause(unsigned ns) {
   if (ns) __nanosleep(ns);
 }
 
+// How often a flagless round polls for its data before it turns to the host: about a millisecond.
+constexpr unsigned kSpins = 1024;
+
 // ---- Words shared with the CPU ----
 
 ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
@@ -137,6 +140,10 @@ ARX_DEVICE uint64_t acquire(const uint64_t *word) {
   uint64_t value;
   asm volatile("ld.acquire.gpu.global.u64 %0, [%1];" : "=l"(value) : "l"(word) : "memory");
   return value;
+}
+
+ARX_DEVICE void poke(uint64_t *word, uint64_t value) {
+  asm volatile("st.relaxed.gpu.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
 }
 
 ARX_DEVICE void release_if_more(uint64_t *word, uint64_t value) {
@@ -172,6 +179,26 @@ ARX_DEVICE T load_aligned(const char *from) {
 
 ARX_DEVICE void store_aligned(char *to, Pack pack) {
   *reinterpret_cast<uint4 *>(to) = make_uint4(pack.word[0], pack.word[1], pack.word[2], pack.word[3]);
+}
+
+// Relaxed atomic accesses to each of a pack's words, for memory that the CPU or a NIC uses meanwhile.
+ARX_DEVICE Pack load_from_host(const char *from) {
+  Pack pack;
+  asm volatile("ld.relaxed.sys.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.word[0]), "=r"(pack.word[1]), "=r"(pack.word[2]), "=r"(pack.word[3])
+               : "l"(from)
+               : "memory");
+  return pack;
+}
+
+ARX_DEVICE void store_to_host(char *to, Pack pack) {
+  asm volatile("st.relaxed.sys.global.v4.u32 [%4], {%0, %1, %2, %3};" ::"r"(pack.word[0]), "r"(pack.word[1]),
+               "r"(pack.word[2]), "r"(pack.word[3]), "l"(to)
+               : "memory");
+}
+
+ARX_DEVICE void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
+  asm volatile("st.relaxed.sys.global.v2.u64 [%2], {%0, %1};" ::"l"(first), "l"(second), "l"(to) : "memory");
 }
 
 // The load_slot functions are weak loads, and must follow an acquire of the chunk's arrival. At system scope

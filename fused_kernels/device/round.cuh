@@ -3,8 +3,8 @@
 #ifndef ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
 #define ARX_FUSED_KERNELS_DEVICE_ROUND_CUH
 
+#include "fused_kernels/device/block.cuh"
 #include "fused_kernels/device/pack.cuh"
-#include "fused_kernels/schedule/coding.h"
 
 namespace arx {
 
@@ -37,16 +37,17 @@ ARX_RARE void hold(const arx_device_comm &dev_comm) {
   }
 }
 
-// Waits until the host reports that `round` has arrived. Returns the first round that has not arrived, or 0
-// after a failure or a timeout. One thread of the block calls this.
-ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exchange, uint64_t round) {
+// Waits until the number in the host's word `told` is past `round`, or until the word shows that the chunk of a
+// rank in `wanted` has landed. Returns the word, or 0 after a failure or a timeout. One thread calls this.
+ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_word &told, arx_exchange exchange,
+                              uint64_t round, uint32_t wanted = 0) {
   constexpr unsigned kPollsPerClockRead = 1024;
   uint64_t seen = 0;
   uint64_t since = 0;  // when `seen` last changed; 0 until the first clock read
   for (unsigned polls = 1;; polls++) {
-    const uint64_t word = acquire_from_host(&dev_comm.signals->arrived[exchange].word);  // pairs with publish
-    const uint64_t arrived = word & ~ARX_FAILED;
-    if (arrived > round) return arrived;
+    const uint64_t word = acquire_from_host(&told.word);  // pairs with arx_tell_kernel
+    const uint64_t count = word & ARX_ROUND_BITS;
+    if (count > round || (count == round && word >> ARX_LANDED_AT & wanted)) return word;
     if (word & ARX_FAILED) {
       raise_fault(dev_comm, ARX_FAULT_NONE, 0, 0);
       return 0;
@@ -54,8 +55,8 @@ ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exch
     pause(since ? 1000 : 0);  // spin at full speed until the first clock read
     if (polls % kPollsPerClockRead) continue;
     const uint64_t now = clock_ns();
-    if (!since || arrived != seen || now < since) since = now;
-    seen = arrived;
+    if (!since || count != seen || now < since) since = now;
+    seen = count;
     if (peek(&dev_comm.counters->failed) || (dev_comm.timeout_ns && now - since > dev_comm.timeout_ns)) {
       raise_fault(dev_comm, ARX_FAULT_TIMEOUT, round, exchange);
       return 0;
@@ -63,18 +64,35 @@ ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, arx_exchange exch
   }
 }
 
+constexpr uint32_t kEveryone = ~0U;  // as a set of ranks
+
+template <arx_kernel kKernel>
+constexpr bool kOnlyCopies = kKernel == ARX_KERNEL_ALL_GATHER || kKernel == ARX_KERNEL_ALL_TO_ALL ||
+                             kKernel == ARX_KERNEL_BROADCAST || kKernel == ARX_KERNEL_CHAINED_BROADCAST;
+
+// The numbers with which a launch begins: its own, and those of its first rounds. A flagless launch has its
+// round's number in `gather`.
+struct Numbers {
+  uint64_t launch, gather, scatter;
+
+  static ARX_DEVICE Numbers read(const arx_counters *counters, arx_exchange gather) {
+    return {peek(&counters->launches) + 1, peek(&counters->next[gather]), peek(&counters->next[ARX_SCATTER])};
+  }
+
+  ARX_DEVICE uint64_t first(arx_exchange exchange) const { return exchange == ARX_SCATTER ? scatter : gather; }
+};
+
 class Round {
  public:
-  ARX_DEVICE Round(const arx_launch &launch, uint64_t first_gather, uint64_t first_scatter, uint64_t index)
-      : launch_(launch),
-        first_gather_(first_gather),
-        first_scatter_(first_scatter),
-        index_(index),
-        bytes_(chunk_of(launch.plan.shard)) {}
+  ARX_DEVICE Round(const arx_launch &launch, Numbers numbers, uint64_t index)
+      : launch_(launch), numbers_(numbers), index_(index), bytes_(chunk_of(launch.plan.shard)) {}
 
   ARX_DEVICE const arx_launch &launch() const { return launch_; }
+  ARX_DEVICE Numbers numbers() const { return numbers_; }
   ARX_DEVICE int rank() const { return launch_.dev_comm.rank; }
   ARX_DEVICE int world() const { return launch_.dev_comm.world; }
+
+  ARX_DEVICE bool reads_from(int peer) const { return launch_.sources >> peer & 1; }
 
   // The length of each chunk of this round, with its padding.
   ARX_DEVICE int length() const { return padded(bytes_); }
@@ -91,67 +109,124 @@ class Round {
     return span(buffer, start, static_cast<int>(arx_min(bytes_, launch_.plan.total - start)));
   }
 
-  ARX_DEVICE Span output(int shard) const {
-    return launch_.out ? part(launch_.out, shard) : Span{nullptr, 0};
+  // Where the chunk of `rank` goes. A broadcast has one shard, whoever it comes from.
+  template <arx_kernel kKernel>
+  ARX_DEVICE Span output(int rank) const {
+    return launch_.out ? part(launch_.out, arx_is_broadcast(kKernel) ? 0 : rank) : Span{nullptr, 0};
   }
 
-  // Returns this round's part of a reduce's input for `root`. With kAnnounces, it also writes that part's
-  // length into the doorbell.
-  template <bool kAnnounces = false>
-  ARX_DEVICE Span rooted_part(int root) const {
-    const int bytes = chunk_of(launch_.rooted.bytes[root]);
-    if (kAnnounces && thread_index() == 0) announce(ARX_SCATTER, root, padded(bytes));
-    return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
+  // Whether this rank has a chunk for `destination`. A gather has one for all ranks, with the destination 0.
+  template <arx_kernel kKernel>
+  ARX_DEVICE bool sends_to(arx_exchange exchange, int destination) const {
+    if (kKernel == ARX_KERNEL_CHAINED_BROADCAST) return destination == launch_.sink;
+    if (exchange == ARX_SCATTER) return destination != rank();
+    return world() > 1 && (kKernel != ARX_KERNEL_BROADCAST || !launch_.sources);
   }
 
-  // Writes the length of one outgoing chunk into the doorbell of an ARX_UNEVEN round. Only thread 0 calls it.
-  ARX_DEVICE void announce(arx_exchange exchange, int destination, int length) const {
-    doorbell(exchange)->packs[destination] = static_cast<uint16_t>(length / ARX_PACK);
+  // The length of that chunk before any coding, with its padding.
+  template <arx_kernel kKernel>
+  ARX_DEVICE int length_for(arx_exchange exchange, int destination) const {
+    if (!sends_to<kKernel>(exchange, destination)) return 0;
+    return kKernel == ARX_KERNEL_REDUCE ? padded(rooted_part(destination).bytes) : length();
+  }
+
+  ARX_DEVICE char *outgoing(arx_exchange exchange, int destination) const {
+    return slot(exchange, exchange == ARX_SCATTER ? arx_outgoing_fifo(rank(), destination) : rank());
+  }
+
+  // Calls stage(from, destination) for each chunk that this rank sends. An MoE finalize computes its chunks, and
+  // has no use for `from`.
+  template <arx_kernel kKernel, typename Stage>
+  ARX_DEVICE void each_outgoing(arx_exchange exchange, Stage stage) const {
+    ARX_NO_UNROLL
+    for (int destination = 0; destination < (exchange == ARX_SCATTER ? world() : 1); destination++) {
+      if (!sends_to<kKernel>(exchange, destination)) continue;
+      Span from = {};
+      if constexpr (kKernel == ARX_KERNEL_REDUCE) {
+        from = rooted_part(destination);
+      } else if constexpr (kKernel != ARX_KERNEL_MOE_SCATTER) {
+        from = part(launch_.in, kKernel == ARX_KERNEL_CHAINED_BROADCAST ? 0 : destination);
+      }
+      stage(from, destination);
+    }
+  }
+
+  // The part of its input that this rank keeps, to sum it or to copy it to the output.
+  template <arx_kernel kKernel>
+  ARX_DEVICE Span own() const {
+    if (kKernel == ARX_KERNEL_MOE_SCATTER) return part(launch_.out, 0);  // its rows wait there for the sum
+    if (arx_is_broadcast(kKernel) && launch_.sources) return Span{nullptr, 0};
+    const bool scatters_shards = kKernel == ARX_KERNEL_TWO_SHOT || kKernel == ARX_KERNEL_REDUCE_SCATTER ||
+                                 kKernel == ARX_KERNEL_ALL_TO_ALL;
+    return part(launch_.in, scatters_shards ? rank() : 0);
+  }
+
+  // Calls visit(span) for each part of the output that this round writes.
+  template <arx_kernel kKernel, typename Visit>
+  ARX_DEVICE void each_output(Visit visit) const {
+    const bool has_shards = kKernel == ARX_KERNEL_TWO_SHOT || kKernel == ARX_KERNEL_ALL_GATHER ||
+                            kKernel == ARX_KERNEL_ALL_TO_ALL;
+    ARX_NO_UNROLL
+    for (int shard = 0; shard < (has_shards ? world() : 1); shard++) visit(output<kKernel>(shard));
   }
 
   ARX_DEVICE void report_damage(arx_exchange exchange, int peer) const {
-    raise_fault(launch_.dev_comm, ARX_FAULT_DAMAGED, first(exchange) + index_, peer);
+    raise_fault(launch_.dev_comm, ARX_FAULT_DAMAGED, number(exchange), peer);
   }
 
   ARX_DEVICE char *slot(arx_exchange exchange, int fifo) const {
-    return arx_slot(&launch_.dev_comm, exchange, fifo, first(exchange) + index_);
+    return arx_slot(&launch_.dev_comm, exchange, fifo, number(exchange));
   }
 
   ARX_DEVICE const char *incoming(arx_exchange exchange, int peer) const {
     return slot(exchange, arx_incoming_fifo(exchange, world(), rank(), peer));
   }
 
-  ARX_DEVICE void stamp(arx_stamp moment, uint64_t at) const {
-    if (launch_.stamps && thread_index() == 0) doorbell(ARX_GATHER)->stamps[moment] = at;
+  ARX_DEVICE void stamp(arx_exchange exchange, arx_stamp moment, uint64_t at = 0) const {
+    if (launch_.stamps && index_ == 0 && thread_index() == 0)
+      poke(&doorbell(exchange)->stamps[moment], at ? at : clock_ns());
   }
 
-  ARX_DEVICE void stamp(arx_stamp moment) const {
-    if (launch_.stamps) stamp(moment, clock_ns());
-  }
-
-  // Hands the staged chunks to the host.
-  ARX_DEVICE void ring(arx_exchange exchange, uint64_t flags = 0) const {
-    arx_doorbell *bell = doorbell(exchange);
-    if (thread_index() == 0 && world() > 1) {
-      store_aligned(reinterpret_cast<char *>(&bell->tag), pair(tag().call, tag().signature));
-      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first(exchange), length() | flags));
+  // Puts the tag after each staged chunk, whose bytes length_of(destination) gives, and hands them to the host.
+  template <typename Length>
+  ARX_DEVICE void ring(arx_exchange exchange, bool raw, Length length_of) const {
+    if (world() == 1) return;
+    for (int to = static_cast<int>(thread_index()); to < (exchange == ARX_SCATTER ? world() : 1); to += kThreads) {
+      if (exchange == ARX_SCATTER && to == rank()) continue;
+      const int bytes = length_of(to);
+      store_aligned(outgoing(exchange, to) + bytes, tag(raw));
+      doorbell(exchange)->packs[to] = static_cast<uint16_t>(bytes / ARX_PACK);
     }
+    if (thread_index() == 0) describe(exchange);
     block_barrier();
-    if (thread_index() != 0 || world() == 1) return;
-    const uint64_t staged_at = launch_.stamps ? clock_ns() : 0;
-    release_to_host(&bell->ready, first(exchange) + index_ + 1);  // pairs with read_doorbells
-    stamp(ARX_RUNG);
-    stamp(ARX_STAGED, staged_at);
+    stamp(exchange, ARX_STAGED);
+    if (thread_index() == 0) declare_ready(exchange);
+    stamp(exchange, ARX_RUNG);
   }
 
-  // Waits for the peers' chunks. Returns false if the communicator has failed.
-  ARX_DEVICE bool await(arx_exchange exchange) const {
-    bool lost = false;
+  // Waits until the chunk of a rank in `wanted` has landed, or else for the whole round. Returns a bit for each
+  // rank whose chunk has: all bits once the round has arrived, and none if the communicator has failed.
+  ARX_DEVICE uint32_t await(arx_exchange exchange, uint32_t wanted) const {
+    uint32_t landed = kEveryone;
     if (thread_index() == 0 && world() > 1) {
-      lost = !poll(exchange);
-      stamp(ARX_FLAGGED);
+      const uint64_t word = poll(exchange, wanted);
+      if ((word & ARX_ROUND_BITS) <= number(exchange)) landed = static_cast<uint16_t>(word >> ARX_LANDED_AT);
     }
-    return !block_any(lost);
+    return block_broadcast(landed);
+  }
+
+  // Waits for a coded round, and returns false if the communicator has failed. Sets a bit in `raw_peers` for
+  // each peer whose chunk is uncoded.
+  ARX_DEVICE bool await_coded(arx_exchange exchange, uint32_t &raw_peers) const {
+    constexpr uint64_t kLost = ~uint64_t{0};
+    uint64_t word = 0;
+    if (thread_index() == 0) {
+      const uint64_t told = poll(exchange, 0);
+      word = !told ? kLost : told & ARX_SOME_RAW ? acquire_from_host(&doorbell(exchange)->raw_peers) : 0;
+    }
+    word = block_broadcast(word);
+    raw_peers = static_cast<uint32_t>(word);
+    return word != kLost;
   }
 
   // Lets the stream's next kernel start early, if this launch has one round. Call this only after the last
@@ -171,7 +246,7 @@ class Round {
       const arx_range &range = launch_.prefetch[i];
       for (uint64_t at = 0; at < range.bytes; at += kStep) {
         const uint64_t *word = &launch_.dev_comm.signals->arrived[exchange].word;
-        if (at && block_any(thread_index() == 0 && acquire_from_host(word) > first(exchange))) return;
+        if (at && block_any(thread_index() == 0 && (acquire_from_host(word) & ARX_ROUND_BITS) > number(exchange))) return;
         block_prefetch(static_cast<const char *>(range.start) + at,
                        static_cast<unsigned>(arx_min(kStep, range.bytes - at)));
       }
@@ -183,51 +258,68 @@ class Round {
     if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
     block_barrier();
     if (thread_index() != 0) return;
-    release_to_host(&doorbell(exchange)->consumed, first(exchange) + index_ + 1);  // pairs with read_consumed
+    release_to_host(&doorbell(exchange)->consumed, number(exchange) + 1);  // pairs with read_consumed
+  }
+
+  ARX_DEVICE uint64_t number(arx_exchange exchange) const { return numbers_.first(exchange) + index_; }
+
+  ARX_DEVICE Pack tag(bool raw = false) const {
+    const uint64_t call = numbers_.launch | (raw ? ARX_RAW : 0), signature = launch_.plan.signature;
+    return Pack{{static_cast<uint32_t>(call), static_cast<uint32_t>(call >> 32), static_cast<uint32_t>(signature),
+                 static_cast<uint32_t>(signature >> 32)}};
+  }
+
+  // Writes the doorbell's first four words. One thread calls this.
+  ARX_DEVICE void describe(arx_exchange exchange) const {
+    arx_doorbell *bell = doorbell(exchange);
+    store_to_host(&bell->tag.call, numbers_.launch, launch_.plan.signature);
+    store_to_host(&bell->first, numbers_.first(exchange) + 1, length());
+  }
+
+  // One thread calls this, after a barrier that follows the staging.
+  ARX_DEVICE void declare_ready(arx_exchange exchange) const {
+    release_to_host(&doorbell(exchange)->ready, number(exchange) + 1);  // pairs with arx_has_begun
   }
 
  private:
+  ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
+    return &launch_.dev_comm.signals->doorbells[exchange][number(exchange) % ARX_SLOTS];
+  }
+
   ARX_DEVICE int chunk_of(uint64_t shard) const {
     const uint64_t chunk = launch_.plan.chunk;
     return static_cast<int>(arx_min(chunk, shard - arx_min(shard, index_ * chunk)));
   }
 
-  ARX_DEVICE arx_call_tag tag() const { return {first_gather_ + first_scatter_, launch_.plan.signature}; }
+  // This round's part of a reduce's input for `root`.
+  ARX_DEVICE Span rooted_part(int root) const {
+    const int bytes = chunk_of(launch_.rooted.bytes[root]);
+    return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
+  }
 
-  // Waits for this round, and returns false on failure. Polling host memory slows every other access to it,
-  // so a block polls it only once all earlier rounds have arrived. That block then tells the others, through
-  // device memory, which rounds have arrived.
-  ARX_DEVICE bool poll(arx_exchange exchange) const {
-    const uint64_t round = first(exchange) + index_;
-    arx_counters *counters = launch_.dev_comm.counters;
-    if (index_ && launch_.blocks > 1) {
-      while (peek(&counters->seen[exchange]) < round) {
-        if (peek(&counters->failed)) return false;
+  // poll_host for this round. Polling host memory slows every other access to it, so a block polls it only once
+  // all earlier rounds have arrived. That block then tells the others, through device memory, which rounds have.
+  ARX_DEVICE uint64_t poll(arx_exchange exchange, uint32_t wanted) const {
+    const uint64_t round = number(exchange);
+    const arx_device_comm &dev_comm = launch_.dev_comm;
+    uint64_t *shared = &dev_comm.counters->seen[exchange];
+    if (index_) {
+      while (peek(shared) / 2 < round) {
+        if (peek(&dev_comm.counters->failed)) return 0;
         pause(100);
       }
-      if (acquire(&counters->seen[exchange]) > round) return true;
+      const uint64_t seen = acquire(shared);
+      if (seen / 2 > round) return seen / 2 | seen % 2 * ARX_SOME_RAW;
     }
-    const uint64_t arrived = poll_host(launch_.dev_comm, exchange, round);
-    // Pairs with the acquire above.
-    if (launch_.plan.rounds > 1) release_if_more(&counters->seen[exchange], arrived);
-    return arrived != 0;
-  }
-
-  ARX_DEVICE uint64_t first(arx_exchange exchange) const {
-    return exchange == ARX_GATHER ? first_gather_ : first_scatter_;
-  }
-
-  ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
-    return &launch_.dev_comm.signals->doorbells[exchange][(first(exchange) + index_) % ARX_SLOTS];
-  }
-
-  static ARX_DEVICE Pack pair(uint64_t a, uint64_t b) {
-    return Pack{{static_cast<uint32_t>(a), static_cast<uint32_t>(a >> 32), static_cast<uint32_t>(b),
-                 static_cast<uint32_t>(b >> 32)}};
+    const uint64_t word = poll_host(dev_comm, dev_comm.signals->arrived[exchange], exchange, round, wanted);
+    if (launch_.plan.rounds > 1)  // pairs with the acquire above
+      release_if_more(shared, (word & ARX_ROUND_BITS) * 2 + ((word & ARX_SOME_RAW) != 0));
+    return word;
   }
 
   const arx_launch &launch_;
-  uint64_t first_gather_, first_scatter_, index_;
+  Numbers numbers_;
+  uint64_t index_;
   int bytes_;
 };
 
@@ -235,31 +327,84 @@ class Round {
 constexpr int kPacks = 2;
 constexpr int kRanksAtOnce = 4;
 
-// Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For this rank, and
-// past the chunk's end, the pack is zeros.
-template <int kCount = kPacks, typename Use>
-ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
-  ARX_NO_UNROLL
-  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
-    Pack packs[kRanksAtOnce][kCount] = {};
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      const int peer = lowest + r;
+// Knows which of a round's uncoded chunks have landed, so that each can be read while later ones are on the wire.
+// await(wanted) must work like Round::await. All threads of the block make the same calls until all have landed.
+template <typename Await>
+class Landings {
+ public:
+  ARX_DEVICE Landings(const Round &round, arx_exchange exchange, Await await)
+      : round_(round), exchange_(exchange), await_(await) {}
+
+  // Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For a rank that this
+  // one does not read from, such as itself, past the chunk's end, and after a failure, the pack is zeros.
+  template <int kCount = kPacks, typename Use>
+  ARX_DEVICE void read(int base, Use use) {
+    const char *first_slot = round_.slot(exchange_, 0) + base;
+    const auto fifo_bytes = static_cast<unsigned>(round_.launch().dev_comm.strides[exchange_]) * ARX_SLOTS;
+    ARX_NO_UNROLL
+    for (int lowest = 0; lowest < round_.world(); lowest += kRanksAtOnce) {
+      Pack packs[kRanksAtOnce][kCount] = {};
+      const char *from[kRanksAtOnce];
       ARX_UNROLL
-      for (int i = 0; i < kCount; i++) {
-        if (peer < round.world() && peer != round.rank() && base + i * kSweep < round.length()) {
-          packs[r][i] = load_slot(round.incoming(exchange, peer) + base + i * kSweep);
+      for (int r = 0; r < kRanksAtOnce; r++)
+        from[r] = first_slot + arx_incoming_fifo(exchange_, round_.world(), round_.rank(), lowest + r) * fifo_bytes;
+      uint32_t unread = round_.launch().sources & ((1U << kRanksAtOnce) - 1) << lowest;
+      for (; unread && await_any(unread); unread &= ~landed_) {
+        ARX_UNROLL
+        for (int r = 0; r < kRanksAtOnce; r++) {
+          ARX_UNROLL
+          for (int i = 0; i < kCount; i++) {
+            if (!((unread & landed_) >> (lowest + r) & 1) || base + i * kSweep >= round_.length()) continue;
+            const char *at = from[r] + i * kSweep;
+            packs[r][i] = exchange_ == ARX_FLAGLESS ? load_from_host(at) : load_slot(at);
+          }
+        }
+      }
+      ARX_UNROLL
+      for (int r = 0; r < kRanksAtOnce; r++) {
+        ARX_UNROLL
+        for (int i = 0; i < kCount; i++) {
+          if (lowest + r < round_.world()) use(lowest + r, i, packs[r][i]);
         }
       }
     }
-    ARX_UNROLL
-    for (int r = 0; r < kRanksAtOnce; r++) {
-      ARX_UNROLL
-      for (int i = 0; i < kCount; i++) {
-        if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);
-      }
-    }
   }
+
+  // Waits for the rest of the round. Returns false if the communicator has failed: what was read is then void.
+  ARX_DEVICE bool await_all() { return landed_ == kEveryone || await_any(0); }
+
+ private:
+  ARX_DEVICE bool await_any(uint32_t wanted) {
+    if (failed_ || landed_ & wanted) return !failed_;
+    if (landed_) block_barrier();  // see block_broadcast
+    landed_ = await_(wanted);
+    failed_ = !landed_;
+    if (landed_ == kEveryone) round_.stamp(exchange_, ARX_FLAGGED);
+    if (landed_ == kEveryone && is_last_wait) round_.allow_next_kernel();
+    return !failed_;
+  }
+
+  const Round &round_;
+  arx_exchange exchange_;
+  Await await_;
+  uint32_t landed_ = 0;
+  bool failed_ = false;
+
+ public:
+  bool is_last_wait = true;  // of the round
+};
+
+ARX_DEVICE auto landings_of(const Round &round, arx_exchange exchange) {
+  const auto await = [&round, exchange](uint32_t wanted) { return round.await(exchange, round.launch().xmode & 2 ? 0 : wanted); };
+  return Landings<decltype(await)>(round, exchange, await);
+}
+
+// Calls work(base) for this thread's packs of a chunk, kPacks sweeps at a time, and at least once.
+template <typename Work>
+ARX_DEVICE void each_sweep(const Round &round, Work work) {
+  int base = first_offset();
+  do work(base);
+  while ((base += kPacks * kSweep) < round.length());
 }
 
 template <arx_dtype kType>
@@ -269,35 +414,34 @@ ARX_RARE Pack average(Floats<kType> sum, int world) {
   return sum.rounded();
 }
 
+template <arx_dtype kType>
+ARX_DEVICE Pack result_of(const Round &round, const Floats<kType> &sum) {
+  return round.launch().op == ARX_AVG ? average(sum, round.world()) : sum.rounded();
+}
+
 // Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(offset, pack) with the sums.
+// Returns false if the communicator has failed.
 template <arx_dtype kType, typename Put>
-ARX_DEVICE void sum_chunks(const Round &round, arx_exchange exchange, Span own, Put put) {
-  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+ARX_DEVICE bool sum_chunks(const Round &round, arx_exchange exchange, bool is_last_wait, Span own, Put put) {
+  auto landings = landings_of(round, exchange);
+  landings.is_last_wait = is_last_wait;
+  each_sweep(round, [&](int base) {
     Floats<kType> sums[kPacks] = {};
     Pack mine[kPacks];
     ARX_UNROLL
     for (int i = 0; i < kPacks; i++) mine[i] = own.load(base + i * kSweep);
-    read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
+    landings.read(base, [&](int rank, int i, Pack pack) {
       if (rank == round.rank()) pack = mine[i];
       sums[i].accumulate(pack);
     });
+    if (!landings.await_all()) return;
     ARX_UNROLL
     for (int i = 0; i < kPacks; i++) {
-      if (base + i * kSweep >= round.length()) break;
-      put(base + i * kSweep,
-          round.launch().op == ARX_AVG ? average(sums[i], round.world()) : sums[i].rounded());
+      if (base + i * kSweep < round.length()) put(base + i * kSweep, result_of(round, sums[i]));
     }
-  }
-}
-
-// Like sum_chunks, but returns only the sum of the pack at `at`.
-template <arx_dtype kType>
-ARX_DEVICE Pack sum_pack(const Round &round, arx_exchange exchange, Span own, int at) {
-  Floats<kType> sum = {};
-  const Pack mine = own.load(at);
-  read_peers<1>(round, exchange, at,
-                [&](int rank, int /*i*/, Pack pack) { sum.accumulate(rank == round.rank() ? mine : pack); });
-  return sum.rounded();
+  });
+  round.stamp(exchange, ARX_SUMMED);
+  return landings.await_all();
 }
 
 }  // namespace arx
