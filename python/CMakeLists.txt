@@ -5,8 +5,9 @@ file(GLOB sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} arx_ser
 foreach(source IN LISTS sources)
   configure_file(${source} ${serving}/${source} COPYONLY)
 endforeach()
-file(WRITE ${serving}/arx_serving.dist-info/METADATA "Metadata-Version: 2.1\nName: arx-serving\nVersion: ${PROJECT_VERSION}\n")
-file(WRITE ${serving}/arx_serving.dist-info/entry_points.txt "[sglang.srt.plugins]\narx = arx_serving.sglang_plugin:register\n")
+# A wheel would drop a folder named .dist-info.
+file(WRITE ${serving}/arx_serving.egg-info/PKG-INFO "Metadata-Version: 2.1\nName: arx-serving\nVersion: ${PROJECT_VERSION}\n")
+file(WRITE ${serving}/arx_serving.egg-info/entry_points.txt "[sglang.srt.plugins]\narx = arx_serving.sglang_plugin:register\n")
 install(DIRECTORY ${serving} DESTINATION ${CMAKE_INSTALL_LIBDIR}/arx PATTERN __pycache__ EXCLUDE)
 
 # The arx package: importable from BUILD/python, and installed only into a wheel.
