@@ -3,7 +3,6 @@
 #include <inttypes.h>
 #include <pthread.h>
 
-
 enum {
   BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
   RESERVE = 32 << 20, /* kept back for late communicators, which get only SMALLEST_SLOT */

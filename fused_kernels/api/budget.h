@@ -18,8 +18,8 @@ uint64_t arx_budget_reserve_share(void);
 /* Changes the reservation `*held` to `bytes`. Fails only if that would exceed the budget. */
 arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error);
 
-/* Sets the sizes of the slots in `tuning`, so that they fit `budget_share`. `fifos` counts the FIFOs of GATHER
- * and SCATTER; ARX_FLAGLESS has one for each of `world` ranks. The ordinary slots get 4 to 256 KiB. */
+/* Sets the sizes of the slots in `tuning`, so that they fit `budget_share`. `fifos` counts the FIFOs of
+ * GATHER and SCATTER; ARX_FLAGLESS has one for each of `world` ranks. The ordinary slots get 4 to 256 KiB. */
 void arx_size_slots(uint64_t budget_share, int world, int fifos, arx_tuning *tuning);
 
 /* The bytes from one slot of the exchange to the next. */

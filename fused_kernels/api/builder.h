@@ -36,8 +36,9 @@ typedef struct builder {
   long timeout_s, spin_timeout_s, stages;
   rank_info mine, all[ARX_MAX_RANKS];
   arx_trees trees;
-  arx_schedule schedule;              /* scratch */
-  int receives[2], fifos; /* the most of any rank: receives in a GATHER and a SCATTER, and the FIFOs of both */
+  arx_schedule schedule; /* scratch */
+  int receives[2],
+      fifos; /* the most of any rank: receives in a GATHER and a SCATTER, and the FIFOs of both */
   arx_network network;
   bool measures; /* whether to measure the links' speed, because a threshold depends on it */
   char *handles; /* all ranks' arx_listen handles, followed by room to build this rank's */

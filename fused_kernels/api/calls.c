@@ -132,7 +132,8 @@ static arx_status check_reductions(const arx_comm *comm, const arx_reduction *li
   const arx_reduction *end = list + length;
   for (const arx_reduction *one = list; one < end; one++) {
     uint64_t bytes = 0;
-    if (check_root(comm, one->root) || multiply(1, one->count, element, &bytes) || (bytes && check_buffer("in", one->in, element))) {
+    if (check_root(comm, one->root) || multiply(1, one->count, element, &bytes) ||
+        (bytes && check_buffer("in", one->in, element))) {
       return ARX_ERROR_ARGUMENT;
     }
     if (!bytes || one->root != comm->info.rank) continue;
@@ -168,7 +169,8 @@ static arx_launch plan_all_reduce(const arx_comm *comm, arx_dtype dtype, arx_op 
                                   uint64_t bytes) {
   arx_kernel kernel = bytes <= comm->tuning.one_shot_bytes ? ARX_KERNEL_ONE_SHOT : ARX_KERNEL_TWO_SHOT;
   arx_launch launch = plan_launch(comm, comm->tuning, kernel, dtype, op, in, out, bytes);
-  launch.stamps = comm->proxy.stages && launch.plan.form != ARX_COMPRESSED && launch.plan.rounds <= ARX_LAZY_ROUNDS;
+  launch.stamps =
+      comm->proxy.stages && launch.plan.form != ARX_COMPRESSED && launch.plan.rounds <= ARX_LAZY_ROUNDS;
   return launch;
 }
 
@@ -191,12 +193,14 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
   }
 }
 
-/* Launches the kernel. A failed launch fails the communicator, since the peers would wait for this rank's
- * chunks. */
+/* Launches the kernel, by default with a CUDA block for each round. A failed launch fails the communicator,
+ * since the peers would wait for this rank's chunks. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   launch->dev_comm = comm->proxy.dev_comm;
-  arx_plan_blocks(&comm->tuning, comm->options.max_blocks, launch);
+  launch->always_codes = comm->tuning.min_coded_shard == ARX_CODE_ALL;
+  if (!launch->blocks) launch->blocks = (unsigned)arx_min(launch->plan.rounds, ARX_MAX_BLOCKS);
+  if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->options.launched, error);
@@ -317,7 +321,8 @@ arx_status arx_all_to_all(arx_comm *comm, const void *in, void *out, size_t byte
 arx_status arx_broadcast(arx_comm *comm, const void *in, void *out, size_t bytes, int root,
                          arx_stream stream) {
   uint64_t total = 0;
-  if (check_comm(comm) || check_root(comm, root) || multiply(1, bytes, 1, &total)) return arx_thread_error()->status;
+  if (check_comm(comm) || check_root(comm, root) || multiply(1, bytes, 1, &total))
+    return arx_thread_error()->status;
   if (!total) return ARX_OK;
   int rank = comm->info.rank;
   if (check_buffer("out", out, 1) || (rank == root && check_in_out(comm, in, total, out, total, 1)))
@@ -369,7 +374,9 @@ arx_status arx_all_reduce_rms_norm(arx_comm *comm, const arx_norm *norm, arx_dty
   if (!bytes) return ARX_OK;
   uint64_t row_bytes = norm->hidden * element;
   arx_launch launch = plan_all_reduce(comm, dtype, ARX_SUM, norm->in, norm->out, bytes);
-  add_prefetch(&launch, (arx_range[]){{norm->residual, arx_min(bytes, MAX_NORM_PREFETCH)}, {norm->weight, row_bytes}}, 2);
+  add_prefetch(&launch,
+               (arx_range[]){{norm->residual, arx_min(bytes, MAX_NORM_PREFETCH)}, {norm->weight, row_bytes}},
+               2);
   arx_status status = queue(comm, &launch, stream);
   if (status) return status;
   launch = (arx_launch){.kernel = ARX_KERNEL_NORM, .dtype = dtype, .norm = *norm};

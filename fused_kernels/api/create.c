@@ -172,11 +172,8 @@ static void choose_geometry(builder *b) {
   const int64_t *settings = b->mine.settings;
   arx_tuning *tuning = &b->comm->tuning;
   /* A communicator of one rank sends nothing, so no slot limits its chunks. */
-#define X(name, value) (getenv(name) ? strtoull(getenv(name), NULL, 0) : (value)) /* XKNOB */
-  tuning->xmode = X("X_MODE", 0);
-  tuning->xchunk = X("X_CHUNK", 0);
   arx_size_slots(b->world == 1 ? UINT64_MAX : budget_share, b->world, b->fifos, tuning);
-  tuning->has_flagless &= b->world > 1 && !X("X_NOFLAGLESS", 0);
+  tuning->has_flagless &= b->world > 1;
   tuning->chunk = (uint64_t)settings[CHUNK_KB] << 10;
   /* The default is one exchange at every size, which suits two ranks: a second would save no bytes. */
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
@@ -213,7 +210,7 @@ static arx_status allocate(builder *b, arx_error *error) {
   dev_comm->signals = memset(comm->device.pinned, 0, bytes);
   char *fifos = (char *)(dev_comm->signals + 1);
   for (arx_exchange exchange = 0; exchange < ARX_EXCHANGES; exchange++) {
-    dev_comm->strides[exchange] = b->world == 1 ? 0 : arx_stride(&comm->tuning, exchange);
+    dev_comm->strides[exchange] = b->world == 1 ? 0 : (uint32_t)arx_stride(&comm->tuning, exchange);
     dev_comm->fifos[exchange] = fifos;
     fifos = arx_slot(dev_comm, exchange, exchange == ARX_SCATTER ? b->schedule.fifos : b->world, 0);
   }
@@ -242,9 +239,6 @@ static void finish(builder *b) {
     speed = arx_estimate_speed(&b->network, samples);
     arx_fit_tuning(&b->network, &speed, &comm->tuning);
   }
-  if (getenv("X_DIRECT")) comm->tuning.direct_broadcast_bytes = X("X_DIRECT", 0); /* XKNOB */
-  if (getenv("X_CODED")) comm->tuning.min_coded_shard = X("X_CODED", 0); /* XKNOB */
-  if (getenv("X_BLOCKS")) comm->tuning.large_blocks = X("X_BLOCKS", 0); /* XKNOB */
   comm->info.one_shot_bytes = comm->tuning.one_shot_bytes;
   atomic_store(&comm->proxy.timeout_ns, (uint64_t)b->spin_timeout_s * ARX_SECOND);
   comm->id = b->all[0].id;

@@ -11,8 +11,7 @@ arx_status arx_init_exchange(builder *b, arx_exchange exchange, uint64_t first, 
       .exchange = exchange, .rung = first, .arrived = first, .consumed = first, .cleared = first};
   state->transfers = calloc((size_t)b->schedule.transfers + 1, sizeof *state->transfers);
   if (!state->transfers) return out_of_memory(error);
-  if (exchange != ARX_FLAGLESS || b->comm->tuning.has_flagless)
-    state->transfer_count = b->schedule.transfers;
+  if (exchange != ARX_FLAGLESS || b->comm->tuning.has_flagless) state->transfer_count = b->schedule.transfers;
   EACH_TRANSFER(live, state) {
     const arx_transfer transfer = b->schedule.transfer[live - state->transfers];
     *live = (arx_live_transfer){.transfer = transfer, .posted = first, .done = first};
@@ -86,8 +85,8 @@ static arx_status register_transfer(const builder *b, arx_exchange exchange, arx
   /* A send registers the FIFOs of all exchanges, of which GATHER's come first. */
   char *start = live->transfer.sends ? dev_comm->fifos[ARX_GATHER]
                                      : arx_slot(dev_comm, exchange, live->transfer.fifo, 0);
-  size_t bytes =
-      live->transfer.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals) : ARX_SLOTS * dev_comm->strides[exchange];
+  size_t bytes = live->transfer.sends ? b->comm->info.pinned_bytes - sizeof(arx_signals)
+                                      : (size_t)ARX_SLOTS * dev_comm->strides[exchange];
   return arx_register(live->flow, start, bytes, &live->region, error);
 }
 

@@ -8,7 +8,7 @@
 
 namespace arx {
 
-// Clears and returns the lengths of the chunks' tails and lists. 
+// Clears and returns the lengths of the chunks' tails and lists.
 // The warps add to them between this function's barrier and the caller's next barrier.
 ARX_DEVICE uint32_t *begin_coding() {
   uint32_t *listed_units = coder_memory().listed_units;
@@ -24,10 +24,16 @@ ARX_DEVICE int coded_length(int destination, int length) {
   return static_cast<int>(arx_coded_bytes(kType, length, listed));
 }
 
-// Whether a round sends its chunks uncoded, going by `sample`. Coding what does not shrink only costs time.
-template <arx_dtype kType>
-ARX_DEVICE bool goes_raw(const Round &round, Span sample) {
-  return !round.launch().always_codes && !would_shrink<kType>(sample);
+// Whether a round sends its chunks uncoded, since coding what does not shrink only costs time. Trying a tile
+// takes time too, so that is done only after a chunk that did not shrink (`noisy`).
+template <arx_kernel kKernel, arx_dtype kType>
+ARX_DEVICE bool goes_raw(const Round &round, arx_exchange exchange, bool noisy) {
+  if (kKernel == ARX_KERNEL_MOE_SCATTER || !noisy || round.launch().always_codes) return false;
+  Span longest = {};
+  round.each_outgoing<kKernel>(exchange, [&](Span from, int /*to*/) {
+    if (from.bytes > longest.bytes) longest = from;
+  });
+  return !would_shrink<kType>(longest);
 }
 
 // Codes this rank's outgoing chunks into their slots. Returns false if an MoE `pos` is out of range.
@@ -39,9 +45,9 @@ ARX_DEVICE bool stage_coded(const Round &round, arx_exchange exchange) {
     char *slot = round.outgoing(exchange, to);
     const int length = round.length_for<kKernel>(exchange, to);
     if constexpr (kKernel == ARX_KERNEL_MOE_SCATTER) {
-      code_tiles<kType>(slot, length, &listed_units[to], finalized_from<kFp8>(round.launch(), round.offset(to), good));
+      code_tiles<kType>(slot, length, &listed_units[to],
+                        finalized_from<kFp8>(round.launch(), round.offset(to), good));
     } else {
-      if (round.launch().xmode & 8 && aligned(from.start)) block_prefetch(from.start, from.bytes / ARX_PACK * ARX_PACK); // XKNOB
       code_tiles<kType>(slot, length, &listed_units[to], [&](int at) { return from.load(at); });
     }
   });
@@ -62,136 +68,80 @@ class Arrivals {
   // Copies the chunks to the output.
   template <arx_kernel kKernel>
   ARX_DEVICE bool collect() {
-    const bool by_tiles = has_one_source();
-    for (int tile = warp_index(); tile < tiles(); tile += (by_tiles ? kAtOnce : 1) * kWarps) {
-      for (int lowest = 0; lowest < (by_tiles ? 1 : round_.world()); lowest += kAtOnce) {
-        const auto piece = [&](int i) { return by_tiles ? of_one_source(tile, i) : Piece{tile, lowest + i}; };
-        read(piece, [&](Piece read, Lanes<Share<kType>> &values) {
-          if (is_there(read)) store_tile(round_.output<kKernel>(read.rank), read.tile, values);
-        });
-      }
+    for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round_.length(); tile += kWarps) {
+      read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
+        if (round_.reads_from(rank)) store_tile(round_.output<kKernel>(rank), tile, values);
+      });
     }
     return !block_any(!intact_);
   }
 
-  // Adds `own` and the chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums. With
-  // kFastPairs, `put` is compiled several times more.
-  template <bool kFastPairs, typename Put>
+  // Adds `own` and the chunks by the sum rule (docs/bits.md), and calls put(tile, values) with the sums.
+  template <typename Put>
   ARX_DEVICE bool sum(Span own, Put put) {
-    const auto load_own = [&](int tile) {
+    constexpr int kCount = Share<kType>::kCount;
+    struct Sums {
+      Floats<kType> of[kCount];
+    };
+    for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round_.length(); tile += kWarps) {
+      Lanes<Sums> sums = {};
       Lanes<Share<kType>> mine;
       load_tile([&](int at) { return own.load(at); }, tile, mine);
-      return mine;
-    };
-    const bool by_tiles = kFastPairs && has_one_source();
-    for (int tile = warp_index(); tile < tiles(); tile += (by_tiles ? kAtOnce : 1) * kWarps) {
-      Lanes<Share<kType>> mine = load_own(tile);
-      if (by_tiles) {  // two terms give the same sum in either order
-        read([&](int i) { return of_one_source(tile, i); }, [&](Piece read, Lanes<Share<kType>> &values) {
-          if (!is_there(read)) return;
-          Sums sums;
-          sums.add(mine);
-          mine = load_own(read.tile + kWarps);
-          sums.add(values);
-          sums.finish(round_, values);
-          put(read.tile, values);
+      read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
+        if (rank == round_.rank()) values = mine;
+        each_lane([&](int lane) {
+          ARX_UNROLL
+          for (int i = 0; i < kCount; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
         });
-        continue;
-      }
-      Sums sums;
-      ARX_NO_UNROLL
-      for (int lowest = 0; lowest < round_.world(); lowest += kAtOnce) {
-        read([&](int i) { return Piece{tile, lowest + i}; }, [&](Piece read, Lanes<Share<kType>> &values) {
-          if (read.rank == round_.rank()) values = mine;
-          if (read.rank < round_.world()) sums.add(values);
-        });
-      }
-      sums.finish(round_, mine);
+      });
+      each_lane([&](int lane) {
+        ARX_UNROLL
+        for (int i = 0; i < kCount; i++) mine[lane].packs[i] = result_of(round_, sums[lane].of[i]);
+      });
       put(tile, mine);
     }
     return !block_any(!intact_);
   }
 
  private:
-  // Reads of host memory are slow, so a warp has this many pieces in flight, which is what its registers hold:
-  // the same tile from several ranks or, if there is only one peer to read from, several tiles.
-  static constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;
-
-  struct Piece {
-    int tile, rank;
-  };
-
-  class Sums {
-   public:
-    ARX_DEVICE void add(Lanes<Share<kType>> &terms) {
-      each_lane([&](int lane) {
-        ARX_UNROLL
-        for (int i = 0; i < kCount; i++) sums_[lane].of[i].accumulate(terms[lane].packs[i]);
-      });
-    }
-
-    ARX_DEVICE void finish(const Round &round, Lanes<Share<kType>> &results) {
-      each_lane([&](int lane) {
-        ARX_UNROLL
-        for (int i = 0; i < kCount; i++) results[lane].packs[i] = result_of(round, sums_[lane].of[i]);
-      });
-    }
-
-   private:
-    static constexpr int kCount = Share<kType>::kCount;
-    struct OfLane {
-      Floats<kType> of[kCount];
-    };
-    Lanes<OfLane> sums_ = {};
-  };
-
-  ARX_DEVICE bool has_one_source() const {
-    const uint32_t sources = round_.launch().sources;
-    return sources && !(sources & (sources - 1)) && !(round_.launch().xmode & 16);
+  ARX_DEVICE CodedChunk<kType> chunk(int peer) const {
+    return {round_.incoming(exchange_, peer), round_.length()};
   }
 
-  ARX_DEVICE Piece of_one_source(int first_tile, int i) const {
-    return {first_tile + i * kWarps, lowest_bit(round_.launch().sources)};
-  }
-
-  ARX_DEVICE int tiles() const { return (round_.length() + arx_tile_bytes(kType) - 1) / arx_tile_bytes(kType); }
-  ARX_DEVICE bool is_there(Piece piece) const { return round_.reads_from(piece.rank) && piece.tile < tiles(); }
-  ARX_DEVICE bool is_raw(Piece piece) const { return is_there(piece) && raw_peers_ >> piece.rank & 1; }
-  ARX_DEVICE bool is_coded(Piece piece) const { return is_there(piece) && !(raw_peers_ >> piece.rank & 1); }
-  ARX_DEVICE CodedChunk<kType> chunk(Piece piece) const {
-    return {round_.incoming(exchange_, piece.rank), round_.length()};
-  }
-
-  // Reads piece_of(0) to piece_of(kAtOnce - 1), and calls use(piece, values) for each in turn. For a piece that
-  // is not there, `values` is only a placeholder.
-  template <typename PieceOf, typename Use>
-  ARX_DEVICE void read(PieceOf piece_of, Use use) {
-    union Fetched {
-      Lanes<CodedShare<kType>> coded;
-      Lanes<Share<kType>> raw;
-    } fetched[kAtOnce] = {};
-    ARX_UNROLL
-    for (int i = 0; i < kAtOnce; i++) {
-      const Piece piece = piece_of(i);
-      if (is_coded(piece)) fetch_tile(fetched[i].coded, chunk(piece), piece.tile);
-      if (!is_raw(piece)) continue;
-      const char *slot = chunk(piece).start;
-      load_tile([&](int at) { return at < round_.length() ? load_slot(slot + at) : Pack{}; }, piece.tile, fetched[i].raw);
-    }
-    ARX_UNROLL
-    for (int i = 0; i < kAtOnce; i++) {
-      if (is_coded(piece_of(i))) fetch_list(fetched[i].coded, chunk(piece_of(i)));
-    }
-    ARX_UNROLL
-    for (int i = 0; i < kAtOnce; i++) {
-      const Piece piece = piece_of(i);
-      Lanes<Share<kType>> values = {};
-      if (is_raw(piece)) values = fetched[i].raw;
-      if (is_coded(piece) && !decode_tile(fetched[i].coded, chunk(piece), values)) {
-        round_.report_damage(exchange_, piece.rank);
-        intact_ = false;
+  // Reads one tile of each chunk, and calls use(rank, values) in rank order. For a rank that this one does
+  // not read from, `values` is only a placeholder.
+  template <typename Use>
+  ARX_DEVICE void read_tile(int tile, Use use) {
+    constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;  // what the registers hold
+    const uint32_t raw = round_.launch().sources & raw_peers_, coded = round_.launch().sources & ~raw_peers_;
+    ARX_NO_UNROLL
+    for (int lowest = 0; lowest < round_.world(); lowest += kAtOnce) {
+      union {
+        Lanes<CodedShare<kType>> coded;
+        Lanes<Share<kType>> raw;
+      } fetched[kAtOnce] = {};
+      ARX_UNROLL
+      for (int i = 0, rank = lowest; i < kAtOnce; i++, rank++) {
+        const auto read_raw = [&](int at) {
+          return at < round_.length() ? load_slot(chunk(rank).start + at) : Pack{};
+        };
+        if (coded >> rank & 1) fetch_tile(fetched[i].coded, chunk(rank), tile);
+        if (raw >> rank & 1) load_tile(read_raw, tile, fetched[i].raw);
       }
-      use(piece, values);
+      ARX_UNROLL
+      for (int i = 0, rank = lowest; i < kAtOnce; i++, rank++) {
+        if (coded >> rank & 1) fetch_list(fetched[i].coded, chunk(rank));
+      }
+      ARX_UNROLL
+      for (int i = 0, rank = lowest; i < kAtOnce; i++, rank++) {
+        Lanes<Share<kType>> values = {};
+        if (raw >> rank & 1) values = fetched[i].raw;
+        if (coded >> rank & 1 && !decode_tile(fetched[i].coded, chunk(rank), values)) {
+          round_.report_damage(exchange_, rank);
+          intact_ = false;
+        }
+        if (rank < round_.world()) use(rank, values);
+      }
     }
   }
 

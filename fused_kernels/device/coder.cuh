@@ -1,5 +1,5 @@
-// Compresses ("codes") and decodes a tile of 512 values; schedule/coding.h has the format. A warp has one tile,
-// and each lane has sixteen of its values. Every function here is called by whole warps.
+// Compresses ("codes") and decodes a tile of 512 values; schedule/coding.h has the format. A warp has one
+// tile, and each lane has sixteen of its values. Every function here is called by whole warps.
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODER_CUH
 
@@ -37,7 +37,8 @@ struct TileEntry {
 template <arx_dtype kType>
 struct CodedChunk {
   ARX_DEVICE CodedChunk(const char *slot, int length)
-      : start(const_cast<char *>(slot)), tiles((length + arx_tile_bytes(kType) - 1) / arx_tile_bytes(kType)) {}
+      : start(const_cast<char *>(slot)),
+        tiles((length + arx_tile_bytes(kType) - 1) / arx_tile_bytes(kType)) {}
 
   ARX_DEVICE char *mantissas(int tile, int lane) const { return start + tile * ARX_TILE_FIXED + lane * 16; }
   ARX_DEVICE char *codes(int tile, int lane) const { return mantissas(tile, kLanes) + lane * 4; }
@@ -142,8 +143,11 @@ ARX_DEVICE void analyse(Lanes<Share<kType>> &values, Analysis<kType> &parts) {
   });
   const uint32_t escaped = warp_sum([&](int lane) { return parts.exponents[lane].count(); });
   const bool has_tail = kType != ARX_BF16 && warp_sum([&](int lane) { return parts.tails[lane].any(); }) != 0;
-  parts.entry = TileEntry<kType>::of(lowest, static_cast<uint32_t>(arx_min(escaped, ARX_TILE_LIST)), has_tail);
+  parts.entry =
+      TileEntry<kType>::of(lowest, static_cast<uint32_t>(arx_min(escaped, ARX_TILE_LIST)), has_tail);
 }
+
+ARX_DEVICE bool has_shrunk(uint32_t coded_bytes, uint32_t bytes) { return coded_bytes < bytes - bytes / 32; }
 
 // Judges by its first tile whether coding would make `chunk` smaller. All warps come to the same answer.
 template <arx_dtype kType>
@@ -152,11 +156,12 @@ ARX_DEVICE bool would_shrink(Span chunk) {
   Analysis<kType> parts;
   load_tile([&](int at) { return chunk.load(at); }, 0, values);
   analyse(values, parts);
-  return ARX_TILE_FIXED + ARX_TILE_ENTRY + parts.entry.tail_bytes() + parts.entry.listed() <
-         arx_tile_bytes(kType) * 31 / 32;
+  return has_shrunk(ARX_TILE_FIXED + ARX_TILE_ENTRY + parts.entry.tail_bytes() + parts.entry.listed(),
+                    arx_tile_bytes(kType));
 }
 
-// Codes one tile into `chunk`, and adds the length of its tail and list to `*listed_units`, the chunk's total.
+// Codes one tile into `chunk`, and adds the length of its tail and list to `*listed_units`, the chunk's
+// total.
 template <arx_dtype kType>
 ARX_DEVICE void code_tile(Lanes<Share<kType>> &values, CodedChunk<kType> chunk, int tile,
                           uint32_t *listed_units) {
@@ -228,7 +233,8 @@ ARX_DEVICE void fetch_tile(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> ch
   });
 }
 
-// Fetches the tail, and one word of the list for each lane, which is usually all. decode_tile fetches the rest.
+// Fetches the tail, and one word of the list for each lane, which is usually all. decode_tile fetches the
+// rest.
 template <arx_dtype kType>
 ARX_DEVICE void fetch_list(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk) {
   each_lane([&](int lane) {

@@ -1,6 +1,6 @@
-// The collectives, but for their flagless form. A CUDA block takes a ticket from an atomic counter, and does the
-// whole round with that number (schedule/geometry.h defines rounds). A block waits only for the CPU, or for
-// rounds with earlier tickets. So one resident block is enough, whatever else the GPU is running.
+// The collectives, but for their flagless form. A CUDA block takes a ticket from an atomic counter, and does
+// the whole round with that number (schedule/geometry.h defines rounds). A block waits only for the CPU, or
+// for rounds with earlier tickets. So one resident block is enough, whatever else the GPU is running.
 #ifndef ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 #define ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 
@@ -34,25 +34,20 @@ ARX_DEVICE bool stage(const Round &round, arx_exchange exchange) {
   return !block_any(!good);
 }
 
-// Stages a round and rings its doorbell. Returns false if it could not.
+// Stages a round and rings its doorbell. Returns false if it could not. See goes_raw for `raw`.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
-ARX_DEVICE bool begin(const Round &round) {
+ARX_DEVICE bool begin(const Round &round, bool raw) {
   const arx_exchange exchange = first_exchange<kKernel>();
-  bool raw = false;
-  if constexpr (kCoded && kKernel != ARX_KERNEL_MOE_SCATTER) {
-    Span sample = {};
-    round.each_outgoing<kKernel>(exchange, [&](Span from, int /*to*/) {
-      if (from.bytes > sample.bytes) sample = from;
-    });
-    raw = goes_raw<kType>(round, sample);
-  }
   if constexpr (kCoded) {
     if (!raw && !stage_coded<kKernel, kType, kFp8>(round, exchange)) return false;
   }
   if ((!kCoded || raw) && !stage<kKernel, kFp8>(round, exchange)) return false;
   round.ring(exchange, raw, [&](int to) {
     const int length = round.length_for<kKernel>(exchange, to);
-    return kCoded && !raw ? coded_length<kType>(to, length) : length;
+    if (!kCoded || raw || !length) return length;
+    const int coded = coded_length<kType>(to, length);
+    poke(&round.launch().dev_comm.counters->noisy, !has_shrunk(coded, length));
+    return coded;
   });
   return true;
 }
@@ -68,15 +63,14 @@ ARX_DEVICE bool collect(const Round &round, arx_exchange exchange) {
     round.allow_next_kernel();
     if (!arrivals.template collect<kKernel>()) return false;
   } else {
-    auto landings = landings_of(round, exchange);
-    each_sweep(round, [&](int base) {
-      landings.read(base, [&](int rank, int i, Pack pack) {
+    if (!round.await(exchange)) return false;
+    round.allow_next_kernel();
+    for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
+      read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
         if (round.reads_from(rank)) round.output<kKernel>(rank).store(base + i * kSweep, pack);
       });
-      landings.await_all();
-    });
+    }
     round.stamp(exchange, ARX_SUMMED);
-    if (!landings.await_all()) return false;
   }
   round.release_slot(exchange);
   return true;
@@ -97,21 +91,22 @@ ARX_DEVICE bool finish_sum(const Round &round) {
     Arrivals<kType> arrivals{round, exchange};
     if (!arrivals.await()) return false;
     round.allow_next_kernel();
-    if (!arrivals.template sum<true>(own, [&](int tile, Lanes<Share<kType>> &sums) { store_tile(out, tile, sums); }))
+    if (!arrivals.sum(own, [&](int tile, Lanes<Share<kType>> &sums) { store_tile(out, tile, sums); }))
       return false;
-  } else if (!sum_chunks<kType>(round, exchange, true, own, [&](int at, Pack pack) { out.store(at, pack); })) {
-    return false;
+  } else {
+    if (!round.await(exchange)) return false;
+    round.allow_next_kernel();
+    sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
   }
   round.release_slot(exchange);
   return true;
 }
 
 template <arx_dtype kType, bool kCoded>
-ARX_DEVICE bool finish_two_shot(const Round &round) {
+ARX_DEVICE bool finish_two_shot(const Round &round, bool raw) {
   const Span own = round.own<ARX_KERNEL_TWO_SHOT>(), out = round.output<ARX_KERNEL_TWO_SHOT>(round.rank());
   const Span slot = {round.slot(ARX_GATHER, round.rank()), round.length()};
   if constexpr (kCoded) {
-    const bool raw = goes_raw<kType>(round, own);
     uint32_t *listed_units = begin_coding();
     const auto put = [&](int tile, Lanes<Share<kType>> &sums) {
       if (raw) store_tile(slot, tile, sums);
@@ -119,14 +114,15 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
       store_tile(out, tile, sums);
     };
     Arrivals<kType> arrivals{round, ARX_SCATTER};
-    if (!arrivals.await() || !arrivals.template sum<false>(own, put)) return false;
-    round.ring(ARX_GATHER, raw, [&](int to) { return raw ? slot.bytes : coded_length<kType>(to, slot.bytes); });
+    if (!arrivals.await() || !arrivals.sum(own, put)) return false;
+    round.ring(ARX_GATHER, raw,
+               [&](int to) { return raw ? slot.bytes : coded_length<kType>(to, slot.bytes); });
   } else {
-    const auto put = [&](int at, Pack pack) {
+    if (!round.await(ARX_SCATTER)) return false;
+    sum_chunks<kType>(round, ARX_SCATTER, own, [&](int at, Pack pack) {
       store_aligned(slot.start + at, pack);
       out.store(at, pack);
-    };
-    if (!sum_chunks<kType>(round, ARX_SCATTER, false, own, put)) return false;
+    });
     round.stamp(ARX_GATHER, ARX_STARTED);
     round.ring(ARX_GATHER, false, [&](int /*to*/) { return slot.bytes; });
   }
@@ -135,11 +131,11 @@ ARX_DEVICE bool finish_two_shot(const Round &round) {
 }
 
 template <arx_kernel kKernel, arx_dtype kType, bool kCoded>
-ARX_DEVICE bool finish(const Round &round) {
+ARX_DEVICE bool finish(const Round &round, bool raw) {
   if constexpr (kKernel == ARX_KERNEL_ONE_SHOT || kKernel == ARX_KERNEL_TWO_SHOT)
     round.prefetch(first_exchange<kKernel>());
   if constexpr (kKernel == ARX_KERNEL_TWO_SHOT) {
-    return finish_two_shot<kType, kCoded>(round);
+    return finish_two_shot<kType, kCoded>(round, raw);
   } else if constexpr (kKernel == ARX_KERNEL_ONE_SHOT || kKernel == ARX_KERNEL_REDUCE_SCATTER ||
                        kKernel == ARX_KERNEL_MOE_SCATTER || kKernel == ARX_KERNEL_REDUCE) {
     return finish_sum<kKernel, kType, kCoded>(round);
@@ -151,8 +147,10 @@ ARX_DEVICE bool finish(const Round &round) {
 
 // ---- A launch ----
 
-// Makes the blocks start a few at a time. If all blocks staged their chunks at once, the wire would stand
-// idle until all were done. This is only pacing: it orders no memory.
+constexpr uint64_t kUnstaggeredRounds = 4;
+
+// Makes the blocks of a launch with more rounds than that start a few at a time. If all blocks staged their
+// chunks at once, the wire would stand idle until all were done. This is only pacing: it orders no memory.
 ARX_DEVICE void stagger_start(arx_counters *counters, uint64_t index) {
   if (index < 2 || index >= ARX_MAX_BLOCKS || thread_index() != 0) return;
   while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
@@ -175,28 +173,23 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
   const uint64_t started_at = launch.stamps ? clock_ns() : 0;
   const Numbers numbers = Numbers::read(counters, ARX_GATHER);
   const uint64_t rounds = launch.plan.rounds;
-  uint64_t ticket = 0, earlier = rounds;  // `earlier` is staged and unfinished, unless it is `rounds` or more
+  uint64_t ticket = 0;
   bool failed = false;
-  for (uint64_t taken = 0; ticket < rounds; taken++) {
-    ticket = take_ticket(launch, taken);
-    if (ticket < rounds) {
-      if (launch.blocks > 1 && !(launch.xmode & 4)) stagger_start(counters, ticket);
-      Round(launch, numbers, ticket).stamp(first_exchange<kKernel>(), ARX_STARTED, started_at);
-      failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0) ||
-               !begin<kKernel, kType, kFp8, kCoded>(Round(launch, numbers, ticket));
-      if (launch.blocks > 1 && ticket < ARX_MAX_BLOCKS && thread_index() == 0) increment(&counters->staged);
-    } else if (earlier < rounds) {
-      block_barrier();  // see block_broadcast
-    }
-    const uint64_t due = launch.stages_ahead ? earlier : ticket;
-    if (launch.stages_ahead) earlier = ticket;
-    if (due >= rounds) continue;
-    const Round round(launch, numbers, due);
-    failed = failed || !finish<kKernel, kType, kCoded>(round);
+  for (uint64_t taken = 0; (ticket = take_ticket(launch, taken)) < rounds; taken++) {
+    if (launch.blocks > 1 && rounds > kUnstaggeredRounds) stagger_start(counters, ticket);
+    const Round round(launch, numbers, ticket);
+    const bool noisy = kCoded && thread_index() == 0 && peek(&counters->noisy);
+    failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
+    const bool raw = kCoded && goes_raw<kKernel, kType>(round, first_exchange<kKernel>(), block_any(noisy));
+    round.stamp(first_exchange<kKernel>(), ARX_STARTED, started_at);
+    failed = failed || !begin<kKernel, kType, kFp8, kCoded>(round, raw);
+    if (launch.blocks > 1 && ticket < ARX_MAX_BLOCKS && thread_index() == 0) increment(&counters->staged);
+    failed = failed || !finish<kKernel, kType, kCoded>(round, raw);
     if (failed) round.each_output<kKernel>([](Span out) { fill_with_nan(out); });
   }
   if (thread_index() != 0) return;
-  // Every block ends by taking one ticket beyond the work, so the last ticket's taker is the last to need them.
+  // Every block ends by taking one ticket beyond the work. The block that takes the last ticket is the only
+  // one left, so it readies the counters for the next launch.
   if (ticket == rounds + launch.blocks - 1) {
     counters->launches = numbers.launch;
     if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = numbers.gather + rounds;

@@ -31,7 +31,8 @@ static cudaError_t load_kernels(arx_device *device) {
       struct cudaFuncAttributes attributes = {0};
       arx_dtype dtype = (arx_dtype)(variant / ARX_FORMS);
       /* MoE kernels ignore the type, so the types other than bf16 serve to select their FP8 variants. */
-      arx_entry entry = arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, (arx_form)(variant % ARX_FORMS));
+      arx_entry entry =
+          arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, (arx_form)(variant % ARX_FORMS));
       result = cudaFuncGetAttributes(&attributes, entry.function);
       device->overlaps = attributes.ptxVersion >= 90; /* PTX for older GPUs has no await_previous_kernel */
     }
@@ -73,8 +74,8 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
 
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error) {
-  arx_entry entry = arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL,
-                                     launch->plan.form);
+  arx_entry entry =
+      arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL, launch->plan.form);
   void *arguments[] = {(void *)launch};
   /* Programmatic dependent launch is left off if there is an event: a kernel that starts early would record
    * the event before the stream's earlier work has ended. */

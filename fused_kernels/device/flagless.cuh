@@ -1,6 +1,6 @@
-// The smallest calls, whose data is its own flag (ARX_FLAGLESS in schedule/geometry.h). One CUDA block does one
-// round, with no fence on the way out and no word from the host on the way in. Whatever is unusual falls back on
-// both: data that holds ARX_EMPTY, a late peer, calls that differ, a failure.
+// The smallest calls, whose data is its own flag (ARX_FLAGLESS in schedule/geometry.h). One CUDA block does
+// one round, with no fence on the way out and no word from the host on the way in. Whatever is unusual falls
+// back on both: data that holds ARX_EMPTY, a late peer, calls that differ, a failure.
 #ifndef ARX_FUSED_KERNELS_DEVICE_FLAGLESS_CUH
 #define ARX_FUSED_KERNELS_DEVICE_FLAGLESS_CUH
 
@@ -16,15 +16,16 @@ ARX_DEVICE bool has_empty_word(Pack pack) {
 }
 
 ARX_DEVICE bool equal(Pack a, Pack b) {
-  return !((a.word[0] ^ b.word[0]) | (a.word[1] ^ b.word[1]) | (a.word[2] ^ b.word[2]) | (a.word[3] ^ b.word[3]));
+  return !((a.word[0] ^ b.word[0]) | (a.word[1] ^ b.word[1]) | (a.word[2] ^ b.word[2]) |
+           (a.word[3] ^ b.word[3]));
 }
 
-// Calls visit(i, offset) for this thread's packs of a chunk, and at least once.
+// Calls visit(i, offset) for this thread's packs of a chunk.
 template <typename Visit>
 ARX_DEVICE void each_pack(int length, Visit visit) {
   ARX_UNROLL
   for (int i = 0; i < kFlaglessPacks; i++) {
-    if (i == 0 || first_offset() + i * kSweep < length) visit(i, first_offset() + i * kSweep);
+    if (first_offset() + i * kSweep < length) visit(i, first_offset() + i * kSweep);
   }
 }
 
@@ -38,9 +39,7 @@ ARX_DEVICE void send_flagless(const Round &round, const Pack *mine) {
     store_to_host(slot + at, pack);
     looks_empty |= has_empty_word(pack);
   };
-  each_pack(length, [&](int i, int at) {
-    if (at < length) put(at, mine[i]);
-  });
+  each_pack(length, [&](int i, int at) { put(at, mine[i]); });
   if (thread_index() == kThreads - 1) {
     put(length, round.tag());
     round.describe(ARX_FLAGLESS);
@@ -50,58 +49,56 @@ ARX_DEVICE void send_flagless(const Round &round, const Pack *mine) {
   round.stamp(ARX_FLAGLESS, ARX_RUNG);
 }
 
-// Polls the peers' tags, until one in `wanted` shows the same call as this rank's, or all do. Adds those to
-// `seen`, and returns it as Round::await would, or 0 after kSpins polls. One thread calls this.
-ARX_DEVICE uint32_t poll_tags(const Round &round, uint32_t wanted, uint32_t &seen) {
-  const uint32_t all = (1U << round.world()) - 1;
-  ARX_NO_UNROLL
-  for (unsigned spins = 0; spins < kSpins; spins++) {
-    ARX_NO_UNROLL
-    for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
-      Pack tags[kRanksAtOnce] = {};
-      ARX_UNROLL
-      for (int r = 0, peer = lowest; r < kRanksAtOnce; r++, peer++) {
-        const int after = round.reads_from(peer) ? round.length() : 0;  // a broadcast has empty chunks
-        if ((all & ~seen) >> peer & 1) tags[r] = load_from_host(round.incoming(ARX_FLAGLESS, peer) + after);
-      }
-      ARX_UNROLL
-      for (int r = 0; r < kRanksAtOnce; r++) seen |= uint32_t{equal(tags[r], round.tag())} << (lowest + r);
-    }
-    if (seen == all) return kEveryone;
-    if (seen & wanted) return seen;
-    pause(0);
-  }
-  return 0;
+ARX_DEVICE const char *tag_from(const Round &round, int peer) {
+  return round.incoming(ARX_FLAGLESS, peer) + (round.reads_from(peer) ? round.length() : 0);  // or no chunk
 }
 
-// Calls begin(i), and then use(i, offset, rank, pack) with the peers' packs in rank order. If some word had not
-// landed, it does so again. Returns false if the communicator has failed.
+// Returns whether every peer's tag came within kSpins polls, and shows the same call as this rank's.
+ARX_DEVICE bool await_tags(const Round &round) {
+  unsigned spins = 0;
+  for (int peer = static_cast<int>(thread_index()); peer < round.world(); peer += kThreads) {
+    const char *tag = tag_from(round, peer);
+    ARX_NO_UNROLL
+    for (; peer != round.rank() && spins < kSpins && !equal(load_from_host(tag), round.tag()); spins++)
+      pause(0);
+  }
+  return !block_any(spins == kSpins);
+}
+
+// Calls begin(i), and then use(i, offset, rank, pack) with the peers' packs in rank order. If some word had
+// not landed, it does so again. Returns false if the communicator has failed.
 template <typename Begin, typename Use>
 ARX_DEVICE bool receive_flagless(const Round &round, Begin begin, Use use) {
   constexpr int kReads = 4;  // a tag may land before its chunk, but hardly long before
-  uint32_t seen = 1U << round.rank();
-  ARX_NO_UNROLL
-  for (int reads = 0;; reads++) {
-    const bool asks_host = reads == kReads;
-    const auto await = [&](uint32_t wanted) {
-      if (round.launch().xmode & 2) wanted = 0; // XKNOB
-      if (asks_host) return round.await(ARX_FLAGLESS, 0);
-      return block_broadcast(thread_index() == 0 ? poll_tags(round, wanted, seen) : 0);
-    };
-    Landings<decltype(await)> landings(round, ARX_FLAGLESS, await);
+  constexpr int kBlindReads = 16;
+  const auto read = [&] {
     bool missing = false;
     each_pack(round.length(), [&](int i, int at) {
       begin(i);
-      landings.template read<1>(at, [&](int rank, int /*sweep*/, Pack pack) {
+      read_peers<1>(round, ARX_FLAGLESS, at, [&](int rank, int /*sweep*/, Pack pack) {
         missing |= has_empty_word(pack);
         use(i, at, rank, pack);
       });
-      landings.await_all();
     });
-    const bool landed = landings.await_all();
-    if (asks_host) return landed;
-    if (!block_any(missing) && landed) return true;
-    if (!landed) reads = kReads - 1;
+    return missing;
+  };
+  if (round.world() == 2) {  // polling the chunk itself saves a round trip; with more, it crowds the bus
+    bool missing = true;
+    ARX_NO_UNROLL
+    for (int reads = 0; missing && reads < kBlindReads; reads++) {
+      const Pack tag = thread_index() == 0 ? load_from_host(tag_from(round, 1 - round.rank())) : round.tag();
+      missing = read();
+      missing |= !equal(tag, round.tag());
+    }
+    if (!block_any(missing)) return true;
+  }
+  bool asks_host = !await_tags(round);
+  ARX_NO_UNROLL
+  for (int reads = 1;; asks_host = reads++ == kReads) {
+    if (asks_host && !round.await(ARX_FLAGLESS)) return false;
+    round.allow_next_kernel();
+    round.stamp(ARX_FLAGLESS, ARX_FLAGGED);
+    if (!block_any(read()) || asks_host) return true;
   }
 }
 
@@ -111,7 +108,8 @@ ARX_DEVICE void prepare_next_launch(const arx_device_comm &dev_comm, Numbers num
   dev_comm.counters->launches = numbers.launch;
   dev_comm.counters->next[ARX_FLAGLESS] = numbers.gather + 1;
   if (cleared <= numbers.gather + 1)
-    dev_comm.counters->seen[ARX_FLAGLESS] = acquire_from_host(&dev_comm.signals->cleared.word) & ARX_ROUND_BITS;
+    dev_comm.counters->seen[ARX_FLAGLESS] =
+        acquire_from_host(&dev_comm.signals->cleared.word) & ARX_ROUND_BITS;
 }
 
 // A call that fails fills its output with NaN.
@@ -137,12 +135,14 @@ ARX_DEVICE void run_flagless(const arx_launch &launch) {
     if constexpr (kKernel == ARX_KERNEL_ONE_SHOT) {
       round.prefetch(ARX_FLAGLESS);
       const Span out = round.output<kKernel>(0);
-      Floats<kType> sums[kFlaglessPacks];
+      Floats<kType> sums[kFlaglessPacks] = {};
       const auto add_term = [&](int i, int /*at*/, int rank, Pack pack) {
         sums[i].accumulate(rank == round.rank() ? mine[i] : pack);
       };
-      failed = !receive_flagless(round, [&](int i) { sums[i] = {}; }, add_term);
-      each_pack(round.length(), [&](int i, int at) { out.store(at, result_of(round, sums[i])); });
+      failed = !receive_flagless(
+          round, [&](int i) { sums[i] = {}; }, add_term);
+      if (!failed)
+        each_pack(round.length(), [&](int i, int at) { out.store(at, result_of(round, sums[i])); });
     } else {
       static_assert(kOnlyCopies<kKernel>, "every kernel that only gathers has a case here");
       const Span out = round.output<kKernel>(round.rank());
@@ -151,7 +151,8 @@ ARX_DEVICE void run_flagless(const arx_launch &launch) {
       const auto copy = [&](int /*i*/, int at, int rank, Pack pack) {
         if (round.reads_from(rank)) round.output<kKernel>(rank).store(at, pack);
       };
-      failed = !receive_flagless(round, [](int /*i*/) {}, copy);
+      failed = !receive_flagless(
+          round, [](int /*i*/) {}, copy);
     }
     round.stamp(ARX_FLAGLESS, ARX_SUMMED);
   }

@@ -9,7 +9,7 @@ namespace arx {
 template <arx_kernel kKernel>
 constexpr unsigned kBlockThreads = kKernel == ARX_KERNEL_HOLD        ? 1
                                    : kKernel == ARX_KERNEL_MOE_ALONE ? kMoeThreads
-                                   : kThreads;
+                                                                     : kThreads;
 
 // The local MoE finalize is bound by memory latency, so its registers are limited to fit three blocks on an
 // SM.

@@ -37,17 +37,17 @@ ARX_RARE void hold(const arx_device_comm &dev_comm) {
   }
 }
 
-// Waits until the number in the host's word `told` is past `round`, or until the word shows that the chunk of a
-// rank in `wanted` has landed. Returns the word, or 0 after a failure or a timeout. One thread calls this.
-ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_word &told, arx_exchange exchange,
-                              uint64_t round, uint32_t wanted = 0) {
+// Waits until the number in the host's word `told` is past `round`. Returns the word, or 0 after a failure or
+// a timeout. One thread of the block calls this.
+ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_word &told,
+                              arx_exchange exchange, uint64_t round) {
   constexpr unsigned kPollsPerClockRead = 1024;
   uint64_t seen = 0;
   uint64_t since = 0;  // when `seen` last changed; 0 until the first clock read
   for (unsigned polls = 1;; polls++) {
     const uint64_t word = acquire_from_host(&told.word);  // pairs with arx_tell_kernel
     const uint64_t count = word & ARX_ROUND_BITS;
-    if (count > round || (count == round && word >> ARX_LANDED_AT & wanted)) return word;
+    if (count > round) return word;
     if (word & ARX_FAILED) {
       raise_fault(dev_comm, ARX_FAULT_NONE, 0, 0);
       return 0;
@@ -64,8 +64,6 @@ ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_wo
   }
 }
 
-constexpr uint32_t kEveryone = ~0U;  // as a set of ranks
-
 template <arx_kernel kKernel>
 constexpr bool kOnlyCopies = kKernel == ARX_KERNEL_ALL_GATHER || kKernel == ARX_KERNEL_ALL_TO_ALL ||
                              kKernel == ARX_KERNEL_BROADCAST || kKernel == ARX_KERNEL_CHAINED_BROADCAST;
@@ -79,7 +77,9 @@ struct Numbers {
     return {peek(&counters->launches) + 1, peek(&counters->next[gather]), peek(&counters->next[ARX_SCATTER])};
   }
 
-  ARX_DEVICE uint64_t first(arx_exchange exchange) const { return exchange == ARX_SCATTER ? scatter : gather; }
+  ARX_DEVICE uint64_t first(arx_exchange exchange) const {
+    return exchange == ARX_SCATTER ? scatter : gather;
+  }
 };
 
 class Round {
@@ -134,8 +134,8 @@ class Round {
     return slot(exchange, exchange == ARX_SCATTER ? arx_outgoing_fifo(rank(), destination) : rank());
   }
 
-  // Calls stage(from, destination) for each chunk that this rank sends. An MoE finalize computes its chunks, and
-  // has no use for `from`.
+  // Calls stage(from, destination) for each chunk that this rank sends. An MoE finalize computes its chunks,
+  // and has no use for `from`.
   template <arx_kernel kKernel, typename Stage>
   ARX_DEVICE void each_outgoing(arx_exchange exchange, Stage stage) const {
     ARX_NO_UNROLL
@@ -187,15 +187,18 @@ class Round {
       poke(&doorbell(exchange)->stamps[moment], at ? at : clock_ns());
   }
 
-  // Puts the tag after each staged chunk, whose bytes length_of(destination) gives, and hands them to the host.
+  // Puts the tag after each staged chunk, whose bytes length_of(destination) gives, and hands them to the
+  // host.
   template <typename Length>
   ARX_DEVICE void ring(arx_exchange exchange, bool raw, Length length_of) const {
     if (world() == 1) return;
-    for (int to = static_cast<int>(thread_index()); to < (exchange == ARX_SCATTER ? world() : 1); to += kThreads) {
+    for (int to = static_cast<int>(thread_index()); to < (exchange == ARX_SCATTER ? world() : 1);
+         to += kThreads) {
       if (exchange == ARX_SCATTER && to == rank()) continue;
       const int bytes = length_of(to);
       store_aligned(outgoing(exchange, to) + bytes, tag(raw));
-      doorbell(exchange)->packs[to] = static_cast<uint16_t>(bytes / ARX_PACK);
+      if (launch_.plan.form == ARX_COMPRESSED || launch_.kernel == ARX_KERNEL_REDUCE)
+        doorbell(exchange)->packs[to] = static_cast<uint16_t>(bytes / ARX_PACK);
     }
     if (thread_index() == 0) describe(exchange);
     block_barrier();
@@ -204,15 +207,11 @@ class Round {
     stamp(exchange, ARX_RUNG);
   }
 
-  // Waits until the chunk of a rank in `wanted` has landed, or else for the whole round. Returns a bit for each
-  // rank whose chunk has: all bits once the round has arrived, and none if the communicator has failed.
-  ARX_DEVICE uint32_t await(arx_exchange exchange, uint32_t wanted) const {
-    uint32_t landed = kEveryone;
-    if (thread_index() == 0 && world() > 1) {
-      const uint64_t word = poll(exchange, wanted);
-      if ((word & ARX_ROUND_BITS) <= number(exchange)) landed = static_cast<uint16_t>(word >> ARX_LANDED_AT);
-    }
-    return block_broadcast(landed);
+  // Waits for the peers' chunks. Returns false if the communicator has failed.
+  ARX_DEVICE bool await(arx_exchange exchange) const {
+    const bool lost = thread_index() == 0 && world() > 1 && !poll(exchange);
+    stamp(exchange, ARX_FLAGGED);
+    return !block_any(lost);
   }
 
   // Waits for a coded round, and returns false if the communicator has failed. Sets a bit in `raw_peers` for
@@ -221,7 +220,7 @@ class Round {
     constexpr uint64_t kLost = ~uint64_t{0};
     uint64_t word = 0;
     if (thread_index() == 0) {
-      const uint64_t told = poll(exchange, 0);
+      const uint64_t told = poll(exchange);
       word = !told ? kLost : told & ARX_SOME_RAW ? acquire_from_host(&doorbell(exchange)->raw_peers) : 0;
     }
     word = block_broadcast(word);
@@ -246,7 +245,9 @@ class Round {
       const arx_range &range = launch_.prefetch[i];
       for (uint64_t at = 0; at < range.bytes; at += kStep) {
         const uint64_t *word = &launch_.dev_comm.signals->arrived[exchange].word;
-        if (at && block_any(thread_index() == 0 && (acquire_from_host(word) & ARX_ROUND_BITS) > number(exchange))) return;
+        if (at &&
+            block_any(thread_index() == 0 && (acquire_from_host(word) & ARX_ROUND_BITS) > number(exchange)))
+          return;
         block_prefetch(static_cast<const char *>(range.start) + at,
                        static_cast<unsigned>(arx_min(kStep, range.bytes - at)));
       }
@@ -264,16 +265,20 @@ class Round {
   ARX_DEVICE uint64_t number(arx_exchange exchange) const { return numbers_.first(exchange) + index_; }
 
   ARX_DEVICE Pack tag(bool raw = false) const {
-    const uint64_t call = numbers_.launch | (raw ? ARX_RAW : 0), signature = launch_.plan.signature;
-    return Pack{{static_cast<uint32_t>(call), static_cast<uint32_t>(call >> 32), static_cast<uint32_t>(signature),
-                 static_cast<uint32_t>(signature >> 32)}};
+    return pair(numbers_.launch | (raw ? ARX_RAW : 0), launch_.plan.signature);
   }
 
   // Writes the doorbell's first four words. One thread calls this.
   ARX_DEVICE void describe(arx_exchange exchange) const {
     arx_doorbell *bell = doorbell(exchange);
-    store_to_host(&bell->tag.call, numbers_.launch, launch_.plan.signature);
-    store_to_host(&bell->first, numbers_.first(exchange) + 1, length());
+    const uint64_t first = numbers_.first(exchange) + 1;
+    if (exchange == ARX_FLAGLESS) {
+      store_to_host(&bell->tag.call, numbers_.launch, launch_.plan.signature);
+      store_to_host(&bell->first, first, length());
+    } else {
+      store_aligned(reinterpret_cast<char *>(&bell->tag), tag());
+      store_aligned(reinterpret_cast<char *>(&bell->first), pair(first, length()));
+    }
   }
 
   // One thread calls this, after a barrier that follows the staging.
@@ -282,6 +287,11 @@ class Round {
   }
 
  private:
+  static ARX_DEVICE Pack pair(uint64_t a, uint64_t b) {
+    return Pack{{static_cast<uint32_t>(a), static_cast<uint32_t>(a >> 32), static_cast<uint32_t>(b),
+                 static_cast<uint32_t>(b >> 32)}};
+  }
+
   ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
     return &launch_.dev_comm.signals->doorbells[exchange][number(exchange) % ARX_SLOTS];
   }
@@ -297,9 +307,10 @@ class Round {
     return span(launch_.rooted.in[root], bytes ? offset(0) : 0, bytes);
   }
 
-  // poll_host for this round. Polling host memory slows every other access to it, so a block polls it only once
-  // all earlier rounds have arrived. That block then tells the others, through device memory, which rounds have.
-  ARX_DEVICE uint64_t poll(arx_exchange exchange, uint32_t wanted) const {
+  // poll_host for this round. Polling host memory slows every other access to it, so a block polls it only
+  // once all earlier rounds have arrived. That block then tells the others, through device memory, which
+  // rounds have.
+  ARX_DEVICE uint64_t poll(arx_exchange exchange) const {
     const uint64_t round = number(exchange);
     const arx_device_comm &dev_comm = launch_.dev_comm;
     uint64_t *shared = &dev_comm.counters->seen[exchange];
@@ -311,7 +322,7 @@ class Round {
       const uint64_t seen = acquire(shared);
       if (seen / 2 > round) return seen / 2 | seen % 2 * ARX_SOME_RAW;
     }
-    const uint64_t word = poll_host(dev_comm, dev_comm.signals->arrived[exchange], exchange, round, wanted);
+    const uint64_t word = poll_host(dev_comm, dev_comm.signals->arrived[exchange], exchange, round);
     if (launch_.plan.rounds > 1)  // pairs with the acquire above
       release_if_more(shared, (word & ARX_ROUND_BITS) * 2 + ((word & ARX_SOME_RAW) != 0));
     return word;
@@ -327,84 +338,30 @@ class Round {
 constexpr int kPacks = 2;
 constexpr int kRanksAtOnce = 4;
 
-// Knows which of a round's uncoded chunks have landed, so that each can be read while later ones are on the wire.
-// await(wanted) must work like Round::await. All threads of the block make the same calls until all have landed.
-template <typename Await>
-class Landings {
- public:
-  ARX_DEVICE Landings(const Round &round, arx_exchange exchange, Await await)
-      : round_(round), exchange_(exchange), await_(await) {}
-
-  // Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For a rank that this
-  // one does not read from, such as itself, past the chunk's end, and after a failure, the pack is zeros.
-  template <int kCount = kPacks, typename Use>
-  ARX_DEVICE void read(int base, Use use) {
-    const char *first_slot = round_.slot(exchange_, 0) + base;
-    const auto fifo_bytes = static_cast<unsigned>(round_.launch().dev_comm.strides[exchange_]) * ARX_SLOTS;
-    ARX_NO_UNROLL
-    for (int lowest = 0; lowest < round_.world(); lowest += kRanksAtOnce) {
-      Pack packs[kRanksAtOnce][kCount] = {};
-      const char *from[kRanksAtOnce];
+// Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For a rank that this
+// one does not read from, such as itself, and past the chunk's end, the pack is zeros.
+template <int kCount = kPacks, typename Use>
+ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, Use use) {
+  ARX_NO_UNROLL
+  for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
+    Pack packs[kRanksAtOnce][kCount] = {};
+    ARX_UNROLL
+    for (int r = 0; r < kRanksAtOnce; r++) {
       ARX_UNROLL
-      for (int r = 0; r < kRanksAtOnce; r++)
-        from[r] = first_slot + arx_incoming_fifo(exchange_, round_.world(), round_.rank(), lowest + r) * fifo_bytes;
-      uint32_t unread = round_.launch().sources & ((1U << kRanksAtOnce) - 1) << lowest;
-      for (; unread && await_any(unread); unread &= ~landed_) {
-        ARX_UNROLL
-        for (int r = 0; r < kRanksAtOnce; r++) {
-          ARX_UNROLL
-          for (int i = 0; i < kCount; i++) {
-            if (!((unread & landed_) >> (lowest + r) & 1) || base + i * kSweep >= round_.length()) continue;
-            const char *at = from[r] + i * kSweep;
-            packs[r][i] = exchange_ == ARX_FLAGLESS ? load_from_host(at) : load_slot(at);
-          }
-        }
+      for (int i = 0; i < kCount; i++) {
+        if (!round.reads_from(lowest + r) || base + i * kSweep >= round.length()) continue;
+        const char *from = round.incoming(exchange, lowest + r) + base + i * kSweep;
+        packs[r][i] = exchange == ARX_FLAGLESS ? load_from_host(from) : load_slot(from);
       }
+    }
+    ARX_UNROLL
+    for (int r = 0; r < kRanksAtOnce; r++) {
       ARX_UNROLL
-      for (int r = 0; r < kRanksAtOnce; r++) {
-        ARX_UNROLL
-        for (int i = 0; i < kCount; i++) {
-          if (lowest + r < round_.world()) use(lowest + r, i, packs[r][i]);
-        }
+      for (int i = 0; i < kCount; i++) {
+        if (lowest + r < round.world()) use(lowest + r, i, packs[r][i]);
       }
     }
   }
-
-  // Waits for the rest of the round. Returns false if the communicator has failed: what was read is then void.
-  ARX_DEVICE bool await_all() { return landed_ == kEveryone || await_any(0); }
-
- private:
-  ARX_DEVICE bool await_any(uint32_t wanted) {
-    if (failed_ || landed_ & wanted) return !failed_;
-    if (landed_) block_barrier();  // see block_broadcast
-    landed_ = await_(wanted);
-    failed_ = !landed_;
-    if (landed_ == kEveryone) round_.stamp(exchange_, ARX_FLAGGED);
-    if (landed_ == kEveryone && is_last_wait) round_.allow_next_kernel();
-    return !failed_;
-  }
-
-  const Round &round_;
-  arx_exchange exchange_;
-  Await await_;
-  uint32_t landed_ = 0;
-  bool failed_ = false;
-
- public:
-  bool is_last_wait = true;  // of the round
-};
-
-ARX_DEVICE auto landings_of(const Round &round, arx_exchange exchange) {
-  const auto await = [&round, exchange](uint32_t wanted) { return round.await(exchange, round.launch().xmode & 2 ? 0 : wanted); };
-  return Landings<decltype(await)>(round, exchange, await);
-}
-
-// Calls work(base) for this thread's packs of a chunk, kPacks sweeps at a time, and at least once.
-template <typename Work>
-ARX_DEVICE void each_sweep(const Round &round, Work work) {
-  int base = first_offset();
-  do work(base);
-  while ((base += kPacks * kSweep) < round.length());
 }
 
 template <arx_dtype kType>
@@ -420,28 +377,24 @@ ARX_DEVICE Pack result_of(const Round &round, const Floats<kType> &sum) {
 }
 
 // Adds `own` and the peers' chunks by the sum rule (docs/bits.md), and calls put(offset, pack) with the sums.
-// Returns false if the communicator has failed.
 template <arx_dtype kType, typename Put>
-ARX_DEVICE bool sum_chunks(const Round &round, arx_exchange exchange, bool is_last_wait, Span own, Put put) {
-  auto landings = landings_of(round, exchange);
-  landings.is_last_wait = is_last_wait;
-  each_sweep(round, [&](int base) {
+ARX_DEVICE void sum_chunks(const Round &round, arx_exchange exchange, Span own, Put put) {
+  for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
     Floats<kType> sums[kPacks] = {};
     Pack mine[kPacks];
     ARX_UNROLL
     for (int i = 0; i < kPacks; i++) mine[i] = own.load(base + i * kSweep);
-    landings.read(base, [&](int rank, int i, Pack pack) {
+    read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
       if (rank == round.rank()) pack = mine[i];
       sums[i].accumulate(pack);
     });
-    if (!landings.await_all()) return;
     ARX_UNROLL
     for (int i = 0; i < kPacks; i++) {
-      if (base + i * kSweep < round.length()) put(base + i * kSweep, result_of(round, sums[i]));
+      if (base + i * kSweep >= round.length()) break;
+      put(base + i * kSweep, result_of(round, sums[i]));
     }
-  });
+  }
   round.stamp(exchange, ARX_SUMMED);
-  return landings.await_all();
 }
 
 }  // namespace arx

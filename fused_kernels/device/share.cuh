@@ -1,5 +1,5 @@
-// A lane's sixteen values of a tile (schedule/coding.h), and how each splits into a head and a tail. The head is
-// laid out as bf16 is, so one coder serves all types. The tail is the rest of the mantissa.
+// A lane's sixteen values of a tile (schedule/coding.h), and how each splits into a head and a tail. The head
+// is laid out as bf16 is, so one coder serves all types. The tail is the rest of the mantissa.
 #ifndef ARX_FUSED_KERNELS_DEVICE_SHARE_CUH
 #define ARX_FUSED_KERNELS_DEVICE_SHARE_CUH
 
@@ -86,8 +86,8 @@ ARX_DEVICE void join(const Heads &heads, const Tail<ARX_BF16> & /*tail*/, Share<
   for (int i = 0; i < Heads::kWords; i++) values.word(i) = heads.word[i];
 }
 
-// ---- fp16: three bits of each value. The even values' 24 bits fill the low half of `word` and the low byte of
-// `half`, and the odd values' the high half and the high byte. ----
+// ---- fp16: three bits of each value. The even values' 24 bits fill the low half of `word` and the low byte
+// of `half`, and the odd values' the high half and the high byte. ----
 
 template <>
 struct Tail<ARX_FP16> {

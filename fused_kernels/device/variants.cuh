@@ -42,8 +42,8 @@ auto select_type([[maybe_unused]] arx_dtype dtype, [[maybe_unused]] bool fp8) {
 template <template <arx_kernel, arx_dtype, bool, arx_form> class Entry>
 auto select_kernel(arx_kernel kernel, arx_dtype dtype, bool fp8, arx_form form) {
   static constexpr std::array kSelectors = {
-#define KERNEL(id, name, exchanges, cut, variants, path)                       \
-  &select_type<Entry, id, variants, ARX_PLAIN>,                                          \
+#define KERNEL(id, name, exchanges, cut, variants, path)                                \
+  &select_type<Entry, id, variants, ARX_PLAIN>,                                         \
       &select_type<Entry, id, variants, (exchanges) != 0 ? ARX_COMPRESSED : ARX_PLAIN>, \
       &select_type<Entry, id, variants, ARX_CAN_BE_FLAGLESS(exchanges) ? ARX_UNFLAGGED : ARX_PLAIN>,
 #include "fused_kernels/schedule/kernels.def"

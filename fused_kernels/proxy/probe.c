@@ -48,7 +48,6 @@ static void ring_doorbells(arx_proxy *proxy, arx_exchange exchange, uint64_t rou
     doorbell->tag = (arx_call_tag){first + 1, ARX_CREATION_SIGNATURE};
     doorbell->first = first + 1;
     doorbell->length = length;
-    for (int rank = 0; rank < ARX_MAX_RANKS; rank++) doorbell->packs[rank] = (uint16_t)(length / ARX_PACK);
     EACH_TRANSFER(live, state) {
       if (arx_is_own_send(live))
         memcpy(arx_slot_of(proxy, state, live, round) + length, &doorbell->tag, sizeof doorbell->tag);

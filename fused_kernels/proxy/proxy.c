@@ -45,7 +45,7 @@ static arx_status send_next(const arx_proxy *proxy, const arx_exchange_state *st
     source = state->from_previous;
   if (source && source->done <= live->posted) return ARX_AGAIN;
   char *message = arx_slot_of(proxy, state, source ? source : live, live->posted);
-  size_t bytes = source ? source->received[slot] : arx_staged_bytes(round, &live->transfer);
+  size_t bytes = source ? source->received[slot] : arx_staged_bytes(proxy, round, &live->transfer);
   return arx_send(live->flow, message, bytes, live->region, &live->requests[slot]);
 }
 
@@ -151,20 +151,7 @@ static bool chunks_match(arx_proxy *proxy, arx_exchange_state *state) {
 }
 
 static uint64_t arrived_word(const arx_exchange_state *state) {
-  return state->arrived | state->landed << ARX_LANDED_AT | (state->arrived < state->raw_until ? ARX_SOME_RAW : 0);
-}
-
-/* The ranks whose chunks of round `state->arrived` have landed, and belong to the same uncoded call. */
-static uint64_t landed_early(const arx_proxy *proxy, const arx_exchange_state *state) {
-  const arx_round *round = &state->rounds[state->arrived % ARX_SLOTS];
-  uint64_t landed = 0;
-  if (state->exchange == ARX_FLAGLESS || arx_is_coded(round->tag.signature)) return 0;
-  EACH_TRANSFER(live, state) {
-    if (!live->transfer.delivers || live->done <= state->arrived) continue;
-    arx_call_tag theirs = received_tag(proxy, state, live, state->arrived);
-    landed |= (uint64_t)(memcmp(&round->tag, &theirs, sizeof theirs) == 0) << live->transfer.origin;
-  }
-  return landed;
+  return state->arrived | (state->arrived < state->raw_until ? ARX_SOME_RAW : 0);
 }
 
 /* Tells the kernel which rounds have arrived. A round has arrived once the peers' chunks have landed, and
@@ -176,13 +163,9 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
     if (arx_is_own_send(live)) allowed = arx_min(allowed, live->done + ARX_SEND_LAG);
   }
   uint64_t before = state->arrived;
-  while (state->arrived < arx_min(allowed, landed) && chunks_match(proxy, state))
-    state->arrived++;
-  /* If one round is all that the kernel waits for, it can read some chunks while others are on the wire. */
-  uint64_t early = state->arrived + 1 == state->rung && allowed == state->rung ? landed_early(proxy, state) : 0;
-  if (state->arrived == before && early == state->landed) return;
-  if (state->arrived != before) state->waiting_since = 0;
-  state->landed = early;
+  while (state->arrived < arx_min(allowed, landed) && chunks_match(proxy, state)) state->arrived++;
+  if (state->arrived == before) return;
+  state->waiting_since = 0;
   /* Only a completion, which arx_test has seen, shows that a chunk has landed: nothing here relies on the
    * order in which the NIC's writes reach memory. */
   arx_tell_kernel(&proxy->dev_comm.signals->arrived[state->exchange], arrived_word(state));
@@ -190,16 +173,16 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
 
 /* ---- What the progress thread calls ---- */
 
-/* Returns whether anything moved. Each doorbell's chunks leave before the next doorbell is read. */
+/* Returns whether anything moved. */
 static bool serve(arx_proxy *proxy, arx_exchange_state *state, uint64_t now) {
-  bool rang = arx_read_doorbell(proxy, state), moved = rang;
-  do {
-    EACH_TRANSFER(live, state) {
-      moved |= live->transfer.sends ? progress_send(proxy, state, live) : poll_completions(proxy, live);
-    }
-    if (rang && proxy->stages)
-      arx_stages_posted(proxy->stages, &proxy->dev_comm, state->exchange, state->rung - 1, now);
-  } while (rang && (rang = arx_read_doorbell(proxy, state)));
+  const uint64_t first_new = state->rung;
+  while (arx_read_doorbell(proxy, state) && state->exchange != ARX_FLAGLESS) continue;
+  bool moved = state->rung != first_new;
+  EACH_TRANSFER(live, state) {
+    moved |= live->transfer.sends ? progress_send(proxy, state, live) : poll_completions(proxy, live);
+  }
+  if (proxy->stages && state->rung != first_new)
+    arx_stages_posted(proxy->stages, &proxy->dev_comm, state->exchange, first_new, now);
   if (moved) publish(proxy, state);
   if (state->exchange != ARX_FLAGLESS) {
     moved |= arx_read_consumed(proxy, state);
@@ -212,7 +195,8 @@ static bool serve(arx_proxy *proxy, arx_exchange_state *state, uint64_t now) {
 
 const arx_exchange_state *arx_oldest_wait(const arx_proxy *proxy) {
   const arx_exchange_state *oldest = NULL;
-  /* Within a call a SCATTER comes first, because a rank that is late there also delays every rank's GATHER. */
+  /* Within a call a SCATTER comes first, because a rank that is late there also delays every rank's GATHER.
+   */
   for (int exchange = ARX_EXCHANGES - 1; exchange >= 0; exchange--) {
     const arx_exchange_state *state = &proxy->exchanges[exchange];
     if (state->arrived == state->rung) continue;
@@ -223,8 +207,9 @@ const arx_exchange_state *arx_oldest_wait(const arx_proxy *proxy) {
   return oldest;
 }
 
-/* Ranks that made different calls may be waiting in different exchanges, or for each other along a chain, where
- * chunks_match would never compare their tags. So compare this rank's tag with all that have come so far. */
+/* Ranks that made different calls may be waiting in different exchanges, or for each other along a chain,
+ * where chunks_match would never compare their tags. So compare this rank's tag with all that have come so
+ * far. */
 static void compare_early(arx_proxy *proxy, const arx_exchange_state *waiting) {
   arx_call_tag mine = waiting->rounds[waiting->arrived % ARX_SLOTS].tag;
   EACH_EXCHANGE(state, proxy) {
@@ -299,7 +284,9 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
 
   if (atomic_load_explicit(&proxy->failed, memory_order_acquire)) {
     /* A flagless kernel can end before its chunks have left, and a program may abort right after it. */
-    if (proxy->aborted) serve(proxy, &proxy->exchanges[ARX_FLAGLESS], now);
+    arx_exchange_state *flagless = &proxy->exchanges[ARX_FLAGLESS];
+    while (proxy->aborted && arx_read_doorbell(proxy, flagless)) continue;
+    if (proxy->aborted) serve(proxy, flagless, now);
     shut_down(proxy);
     return true;
   }

@@ -26,7 +26,7 @@ typedef struct arx_live_transfer {
 
 /* What the kernel's doorbell has said of a round. */
 typedef struct arx_round {
-  arx_call_tag tag; /* without ARX_RAW */
+  arx_call_tag tag;
   uint64_t length;
   uint16_t packs[ARX_MAX_RANKS];
 } arx_round;
@@ -40,7 +40,6 @@ typedef struct arx_exchange_state {
   uint64_t rung, arrived, consumed;
   uint64_t waiting_since; /* when the wait for round `arrived` began; 0 if no kernel waits */
   uint64_t raw_until;     /* ARX_SOME_RAW is set while `arrived` is below this */
-  uint64_t landed;        /* a bit for each rank whose chunk of round `arrived` the kernel may read */
   bool has_receives_to_post;
   arx_round rounds[ARX_SLOTS];
   /* SCATTER only: the receive from the rank before this one on the chain, and the send to the next. */
@@ -70,8 +69,7 @@ static inline bool arx_is_own_send(const arx_live_transfer *live) {
 /* Returns the rank that keeps round `state->arrived` waiting on this transfer, or -1 if there is none. */
 static inline int arx_awaited_on(const arx_exchange_state *state, const arx_live_transfer *live) {
   const arx_transfer *transfer = &live->transfer;
-  if (arx_is_own_send(live) && live->done + ARX_SEND_LAG <= state->arrived)
-    return transfer->peer;
+  if (arx_is_own_send(live) && live->done + ARX_SEND_LAG <= state->arrived) return transfer->peer;
   return transfer->delivers && live->done <= state->arrived ? transfer->origin : -1;
 }
 

@@ -13,6 +13,17 @@ bool arx_carries_chunk(const arx_proxy *proxy, const arx_round *round, const arx
          (transfer->destination == proxy->chain.next[transfer->origin] && transfer->destination != root);
 }
 
+static bool is_uneven(const arx_round *round) {
+  return arx_is_coded(round->tag.signature) ||
+         arx_signature_kernel(round->tag.signature) == ARX_KERNEL_REDUCE;
+}
+
+size_t arx_staged_bytes(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer) {
+  int destination = transfer->destination == ARX_EVERYONE ? 0 : transfer->destination;
+  size_t length = is_uneven(round) ? (size_t)round->packs[destination] * ARX_PACK : round->length;
+  return (arx_carries_chunk(proxy, round, transfer) ? length : 0) + sizeof(arx_call_tag);
+}
+
 /* ---- Doorbells ---- */
 
 static uint64_t load(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_ACQUIRE); }
@@ -45,16 +56,15 @@ bool arx_has_begun(const arx_proxy *proxy, const arx_exchange_state *state) {
 bool arx_read_doorbell(const arx_proxy *proxy, arx_exchange_state *state) {
   if (!arx_has_begun(proxy, state)) return false;
   const arx_doorbell *doorbell = arx_doorbell_of(proxy, state, state->rung);
-  arx_round round = {{doorbell->tag.call & ~ARX_RAW, doorbell->tag.signature}, doorbell->length};
-  if (state->exchange == ARX_FLAGLESS) {
-    const arx_live_transfer *send = state->transfers; /* this rank's own sends come first, and share a slot */
-    round.packs[0] = arx_carries_chunk(proxy, &round, &send->transfer) ? (uint16_t)(round.length / ARX_PACK) : 0;
-    if (load(&doorbell->ready) != state->rung + 1 &&
-        !is_filled(arx_slot_of(proxy, state, send, state->rung), arx_staged_bytes(&round, &send->transfer)))
-      return false;
-  } else {
+  arx_round round = {doorbell->tag, doorbell->length};
+  if (is_uneven(&round))
     memcpy(round.packs, doorbell->packs, (size_t)proxy->dev_comm.world * sizeof *round.packs);
-  }
+  const arx_live_transfer *send =
+      state->transfers; /* in a gather, all of this rank's own sends share a slot */
+  if (load(&doorbell->ready) != state->rung + 1 &&
+      !is_filled(arx_slot_of(proxy, state, send, state->rung),
+                 arx_staged_bytes(proxy, &round, &send->transfer)))
+    return false;
   uint64_t first = doorbell->first - 1; /* all rounds before the launch's first have been consumed */
   state->consumed = arx_max(state->consumed, first);
   state->launches[arx_signature_kernel(round.tag.signature)] += first == state->rung;
@@ -96,7 +106,7 @@ bool arx_clear_next(const arx_proxy *proxy, arx_exchange_state *state) {
     const arx_live_transfer *live = &state->transfers[state->clearing++];
     if (live != state->transfers && !live->transfer.delivers) continue; /* it shares another's slot */
     clear(arx_slot_of(proxy, state, live, number),
-          live->transfer.sends ? arx_staged_bytes(&state->rounds[number % ARX_SLOTS], &live->transfer)
+          live->transfer.sends ? arx_staged_bytes(proxy, &state->rounds[number % ARX_SLOTS], &live->transfer)
                                : live->received[number % ARX_SLOTS]);
     return true; /* a chunk may be waiting to be forwarded */
   }

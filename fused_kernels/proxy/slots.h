@@ -1,5 +1,5 @@
-/* The proxy's side of the pinned memory (schedule/geometry.h): what the slots hold, the kernel's doorbells, and
- * the words that tell the kernel how far it may go. For the progress thread only. */
+/* The proxy's side of the pinned memory (schedule/geometry.h): what the slots hold, the kernel's doorbells,
+ * and the words that tell the kernel how far it may go. For the progress thread only. */
 #ifndef ARX_FUSED_KERNELS_PROXY_SLOTS_H
 #define ARX_FUSED_KERNELS_PROXY_SLOTS_H
 
@@ -24,10 +24,7 @@ static inline void arx_tell_kernel(arx_host_word *count, uint64_t value) {
 bool arx_carries_chunk(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer);
 
 /* The bytes that the kernel has staged for one of this rank's own sends: the chunk, and then the tag. */
-static inline size_t arx_staged_bytes(const arx_round *round, const arx_transfer *transfer) {
-  int destination = transfer->destination == ARX_EVERYONE ? 0 : transfer->destination;
-  return (size_t)round->packs[destination] * ARX_PACK + sizeof(arx_call_tag);
-}
+size_t arx_staged_bytes(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer);
 
 /* Whether the kernel has begun round `state->rung`, even if arx_read_doorbell cannot take it yet. */
 bool arx_has_begun(const arx_proxy *proxy, const arx_exchange_state *state);

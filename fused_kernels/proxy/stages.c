@@ -23,7 +23,7 @@ struct arx_stages {
     uint64_t call;
     size_t count;
     shot shots[2];
-  } latest[3]; /* the oldest first */
+  } latest[3];         /* the oldest first */
   uint64_t sampled_at; /* when the last sample's kernel started */
   size_t count;
   uint64_t samples[STAGES][KEPT];
@@ -51,8 +51,7 @@ void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, arx_
                        uint64_t round, uint64_t now) {
   const arx_doorbell *doorbell = &dev_comm->signals->doorbells[exchange][round % ARX_SLOTS];
   uint64_t call = doorbell->tag.call, kernel = arx_signature_kernel(doorbell->tag.signature);
-  if (doorbell->first != round + 1 ||
-      (kernel != ARX_KERNEL_ONE_SHOT && kernel != ARX_KERNEL_TWO_SHOT))
+  if (doorbell->first != round + 1 || (kernel != ARX_KERNEL_ONE_SHOT && kernel != ARX_KERNEL_TWO_SHOT))
     return;
   const shot one = {doorbell->stamps, arx_now() - now};
   if (call == stages->latest[2].call) {
@@ -65,7 +64,8 @@ void arx_stages_posted(arx_stages *stages, const arx_device_comm *dev_comm, arx_
   stages->latest[2].count = 1;
   stages->latest[2].shots[0] = one;
   /* Other calls write no timestamps, so these may be an earlier one's. */
-  if (stages->latest[0].count && stages->latest[0].shots[0].stamps[ARX_STARTED] > stages->sampled_at && stages->latest[0].call + 2 == call) {
+  if (stages->latest[0].count && stages->latest[0].shots[0].stamps[ARX_STARTED] > stages->sampled_at &&
+      stages->latest[0].call + 2 == call) {
     stages->sampled_at = stages->latest[0].shots[0].stamps[ARX_STARTED];
     add_sample(stages, stages->latest[0].shots, stages->latest[0].count,
                stages->latest[1].shots[0].stamps[ARX_STARTED]);

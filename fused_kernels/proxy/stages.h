@@ -1,5 +1,6 @@
 /* With the setting ARX_STAGES, measures where the time of a small all-reduce goes: one that is not coded, and
- * has at most ARX_LAZY_ROUNDS rounds. It follows the first round, and adds up the two exchanges of a two-shot.
+ * has at most ARX_LAZY_ROUNDS rounds. It follows the first round, and adds up the two exchanges of a
+ * two-shot.
  *
  * The kernel and the CPU each read their own clock, and only differences on one clock are used. */
 #ifndef ARX_FUSED_KERNELS_PROXY_STAGES_H

@@ -1,12 +1,14 @@
 /* The sizes of a coded (losslessly compressed) chunk. tests/collectives/coder_reference.cpp specifies it.
  *
- * A chunk is cut into tiles of 512 values, and the last is padded with zeros. A value's sign and the top seven
- * bits of its mantissa take one byte. Its exponent becomes a three-bit code: either a place in the tile's window
- * of seven consecutive exponents, or an escape, which means that the exponent is in the tile's list. In a tile
- * with too many escapes the exponents are stored whole, partly in place of the codes and partly in its list.
- * fp16 and fp32 have more bits of mantissa. These are the tile's tail, which is left out if it is all zeros.
+ * A chunk is cut into tiles of 512 values, and the last is padded with zeros. A value's sign and the top
+ * seven bits of its mantissa take one byte. Its exponent becomes a three-bit code: either a place in the
+ * tile's window of seven consecutive exponents, or an escape, which means that the exponent is in the tile's
+ * list. In a tile with too many escapes the exponents are stored whole, partly in place of the codes and
+ * partly in its list. fp16 and fp32 have more bits of mantissa. These are the tile's tail, which is left out
+ * if it is all zeros.
  *
- *     the fixed part of each tile | an entry and a checksum for each | each one's tail and list, in any order */
+ *     the fixed part of each tile | an entry and a checksum for each | each one's tail and list, in any order
+ */
 #ifndef ARX_FUSED_KERNELS_SCHEDULE_CODING_H
 #define ARX_FUSED_KERNELS_SCHEDULE_CODING_H
 

@@ -3,9 +3,9 @@
  *
  * An exchange is a numbered sequence of rounds. In a round of GATHER, every rank sends one chunk to all
  * others. In a round of SCATTER, it sends a different chunk to each. A shard is one rank's part of a call's
- * data, and a chunk is the piece of a shard that one round moves. Chunks pass through FIFOs of ARX_SLOTS slots
- * in pinned memory, and round m uses slot m % ARX_SLOTS of every FIFO. The kernel copies ("stages") its chunks
- * into slots, and then rings the round's doorbell for the host.
+ * data, and a chunk is the piece of a shard that one round moves. Chunks pass through FIFOs of ARX_SLOTS
+ * slots in pinned memory, and round m uses slot m % ARX_SLOTS of every FIFO. The kernel copies ("stages") its
+ * chunks into slots, and then rings the round's doorbell for the host.
  *
  * The smallest calls have a second GATHER of their own, FLAGLESS. There a free slot is filled with ARX_EMPTY,
  * so the data is its own flag: the host sends a chunk, and the kernel uses one, once no such word is left.
@@ -62,26 +62,25 @@ typedef struct arx_call_tag {
 /* The timestamps that a small all-reduce takes for ARX_STAGES. */
 typedef enum arx_stamp { ARX_STARTED, ARX_STAGED, ARX_RUNG, ARX_FLAGGED, ARX_SUMMED, ARX_STAMPS } arx_stamp;
 
-/* Written by the kernel, to say that a round's chunks can be sent, and later that it has read the peers'. In a
- * flagless round the first four words are 0 until the kernel writes them, in any order, and `ready` follows only
- * if the data holds ARX_EMPTY. */
+/* Written by the kernel, to say that a round's chunks can be sent, and later that it has read the peers'. In
+ * a flagless round the first four words are 0 until the kernel writes them, in any order, and `ready` follows
+ * only if the data holds ARX_EMPTY. */
 typedef struct arx_doorbell {
   arx_call_tag tag;
-  uint64_t first;    /* the launch's first round + 1; the GPU has read the chunks of all earlier launches */
-  uint64_t length;   /* bytes in each incoming chunk, before any compression */
-  uint64_t ready;    /* round + 1, once the chunks, their tags and the other fields are written */
-  uint16_t packs[ARX_MAX_RANKS]; /* each outgoing chunk's length; a gather uses [0], and a flagless round none */
-  uint64_t consumed;  /* round + 1, once the peers' chunks have been read */
-  uint64_t raw_peers; /* written by the host: a bit for each rank whose chunk is ARX_RAW */
+  uint64_t first;  /* the launch's first round + 1; the GPU has read the chunks of all earlier launches */
+  uint64_t length; /* bytes in each incoming chunk, before any compression */
+  uint64_t ready;  /* round + 1, once the chunks, their tags and the other fields are written */
+  uint16_t
+      packs[ARX_MAX_RANKS]; /* each outgoing chunk's length, if coded or in a reduce; a gather uses [0] */
+  uint64_t consumed;        /* round + 1, once the peers' chunks have been read */
+  uint64_t raw_peers;       /* written by the host: a bit for each rank whose chunk is ARX_RAW */
   uint64_t stamps[ARX_STAMPS];
 } arx_doorbell;
 
-/* The host's words arx_signals.arrived and arx_signals.cleared have a round's number in their low bits. Above
- * it, `arrived` has a bit for each rank whose chunk of that round has landed already. */
-enum { ARX_LANDED_AT = 46 };
-#define ARX_ROUND_BITS ((UINT64_C(1) << ARX_LANDED_AT) - 1)
+/* Flags beside the round's number in arx_signals.arrived and arx_signals.cleared. */
 #define ARX_SOME_RAW (UINT64_C(1) << 62) /* one of the latest rounds has `raw_peers` */
 #define ARX_FAILED (UINT64_C(1) << 63)   /* the number will not rise again */
+#define ARX_ROUND_BITS (ARX_SOME_RAW - 1)
 
 /* A word that the host writes, on a cache line of its own. */
 typedef struct arx_host_word {
@@ -108,7 +107,7 @@ typedef struct arx_fault {
 typedef struct arx_signals {
   arx_doorbell doorbells[ARX_EXCHANGES][ARX_SLOTS];
   arx_host_word arrived[ARX_EXCHANGES]; /* the first round that has not arrived */
-  arx_host_word cleared; /* the first flagless round whose slots are not yet empty */
+  arx_host_word cleared;                /* the first flagless round whose slots are not yet empty */
   arx_fault fault;
   arx_host_word hold_ns; /* for how long a failed kernel holds its stream: see api/hold.h */
 } arx_signals;
@@ -128,6 +127,7 @@ typedef struct arx_counters {
   /* What kernels have learnt from the host. For ARX_FLAGLESS it is arx_signals.cleared. For the others it is
    * twice the number in arx_signals.arrived, plus 1 for ARX_SOME_RAW. */
   uint64_t seen[ARX_EXCHANGES];
+  uint64_t noisy;           /* a hint: the latest coded chunk did not shrink */
   uint64_t failed;          /* not 0 once any kernel has failed; never cleared */
   uint64_t tickets, staged; /* the running launch's tickets taken, and rounds staged; 0 between launches */
 } arx_counters;
@@ -137,13 +137,15 @@ typedef struct arx_device_comm {
   arx_signals *signals;
   arx_counters *counters;
   char *fifos[ARX_EXCHANGES];
-  uint64_t strides[ARX_EXCHANGES]; /* bytes from slot to slot: the largest chunk, and its tag */
-  uint64_t timeout_ns; /* how long a kernel waits while no round arrives; 0 for no limit */
+  uint32_t strides[ARX_EXCHANGES]; /* bytes from slot to slot: the largest chunk, and its tag */
+  uint64_t timeout_ns;             /* how long a kernel waits while no round arrives; 0 for no limit */
   int rank, world;
 } arx_device_comm;
 
 ARX_SHARED char *arx_slot(const arx_device_comm *dev_comm, arx_exchange exchange, int fifo, uint64_t round) {
-  return dev_comm->fifos[exchange] + ((uint64_t)fifo * ARX_SLOTS + round % ARX_SLOTS) * dev_comm->strides[exchange];
+  uint32_t offset =
+      ((uint32_t)fifo * ARX_SLOTS + (uint32_t)(round % ARX_SLOTS)) * dev_comm->strides[exchange];
+  return dev_comm->fifos[exchange] + offset;
 }
 
 /* GATHER has a FIFO for each rank. SCATTER has first one for each outgoing chunk, then one for each incoming
@@ -170,7 +172,8 @@ enum { ARX_GATHERS = 1 << ARX_GATHER, ARX_SCATTERS = 1 << ARX_SCATTER };
 typedef enum arx_cut { ARX_WHOLE, ARX_SHARDS, ARX_PADDED_SHARDS } arx_cut;
 typedef enum arx_variants { ARX_SINGLE, ARX_BY_TYPE, ARX_BY_CONTENT, ARX_BY_EXPERTS } arx_variants;
 
-/* How a call's chunks travel: as they are, losslessly compressed (coding.h), or as they are but in ARX_FLAGLESS. */
+/* How a call's chunks travel: as they are, losslessly compressed (coding.h), or as they are but in
+ * ARX_FLAGLESS. */
 typedef enum arx_form { ARX_PLAIN, ARX_COMPRESSED, ARX_UNFLAGGED, ARX_FORMS } arx_form;
 
 /* How a call is cut up. `total` bytes are cut into a shard for each rank, and round i takes the i-th chunk of
@@ -196,11 +199,9 @@ typedef struct arx_launch {
   arx_op op;
   unsigned blocks;
   bool stamps;       /* take the arx_stamp timestamps */
-  bool stages_ahead; /* a block stages its next round before it finishes the current one */
   bool always_codes; /* no round goes ARX_RAW */
-  unsigned xmode; /* XKNOB */
-  uint32_t sources; /* a bit for each peer whose chunks this rank reads */
-  int sink; /* the rank to which the root of a chained broadcast sends; -1 on the other ranks */
+  uint32_t sources;  /* a bit for each peer whose chunks this rank reads */
+  int sink;          /* the rank to which the root of a chained broadcast sends; -1 on the other ranks */
   const char *in;
   char *out;                            /* NULL in a two-shot reduce whose root is another rank */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */

@@ -6,10 +6,8 @@
 #include "base/error.h"
 
 enum {
-  LARGE_CALL_ROUNDS = 32,
-  SMALLEST_CHUNK = 16 << 10, /* what a CUDA block reads from its peers with one set of loads */
-  MESSAGE_COST = 2 << 10,    /* a message's overhead, as the bytes that could be staged in the same time */
-};
+  MESSAGE_COST = 2 << 10
+}; /* a message's overhead, as the bytes that could be staged in the same time */
 
 static const struct {
   const char *name;
@@ -17,7 +15,8 @@ static const struct {
   arx_variants variants;
   bool flagless;
 } kernels[] = {
-#define KERNEL(id, name, exchanges, cut, variants, path) {name, cut, variants, ARX_CAN_BE_FLAGLESS(exchanges)},
+#define KERNEL(id, name, exchanges, cut, variants, path) \
+  {name, cut, variants, ARX_CAN_BE_FLAGLESS(exchanges)},
 #include "fused_kernels/schedule/kernels.def"
 #undef KERNEL
 };
@@ -58,7 +57,7 @@ void arx_describe_signature(uint64_t signature, char *text, size_t capacity) {
  * every chunk costs MESSAGE_COST. Those two costs add up to least when the chunk's size is the geometric mean
  * of the shard's size and MESSAGE_COST. */
 static uint64_t largest_chunk(const arx_tuning *tuning, uint64_t shard) {
-  uint64_t chunk = tuning->xchunk ? tuning->xchunk : SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
+  uint64_t chunk = ARX_SMALLEST_CHUNK, limit = arx_max_chunk(tuning);
   while (chunk < limit && chunk * chunk / MESSAGE_COST < shard) chunk *= 2;
   return tuning->chunk ? limit : arx_min(chunk, limit);
 }
@@ -94,21 +93,13 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
 
 arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_dtype dtype, uint64_t bytes) {
   bool direct = world <= 2 || bytes <= tuning->direct_broadcast_bytes;
-  arx_plan plan = arx_plan_call(tuning, world, direct ? ARX_KERNEL_BROADCAST : ARX_KERNEL_CHAINED_BROADCAST,
-                                dtype, ARX_SUM, bytes);
+  arx_tuning chained = *tuning; /* a rank sends one chunk in a round, and not one for each peer */
+  chained.max_useful_chunk *= (uint64_t)world;
+  arx_plan plan =
+      arx_plan_call(direct ? tuning : &chained, world,
+                    direct ? ARX_KERNEL_BROADCAST : ARX_KERNEL_CHAINED_BROADCAST, dtype, ARX_SUM, bytes);
   plan.signature = with_roots(plan.signature, (uint64_t)root);
   return plan;
-}
-
-/* A block holds a whole multiprocessor. So a large call, beside which a program may compute, gets only as many
- * as keep the links busy. A smaller one gets a block for each round, so that it ends sooner. */
-void arx_plan_blocks(const arx_tuning *tuning, unsigned max_blocks, arx_launch *launch) {
-  uint64_t rounds = launch->plan.rounds, blocks = rounds ? arx_min(rounds, ARX_MAX_BLOCKS) : launch->blocks;
-  if (rounds >= LARGE_CALL_ROUNDS && tuning->large_blocks) blocks = tuning->large_blocks;
-  launch->blocks = (unsigned)(max_blocks ? arx_min(blocks, max_blocks) : blocks);
-  launch->stages_ahead = !(tuning->xmode & 1) && 2 * launch->blocks <= ARX_MAX_BLOCKS && rounds > launch->blocks;
-  launch->always_codes = tuning->min_coded_shard == ARX_CODE_ALL;
-  launch->xmode = (unsigned)tuning->xmode;
 }
 
 static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const uint64_t *bytes) {
@@ -142,7 +133,7 @@ static uint32_t worth_spreading(const arx_tuning *tuning, int world, const uint6
     if (cost < min_cost) min_cost = cost, best = spread;
     if (largest < 0) return best;
     spent += 2 * arx_divide_up(bytes[largest], (uint64_t)world) +
-             arx_max(tuning->max_useful_chunk, SMALLEST_CHUNK);
+             arx_max(tuning->max_useful_chunk, ARX_SMALLEST_CHUNK);
     spread |= UINT32_C(1) << largest;
   }
 }

@@ -12,7 +12,9 @@ extern "C" {
 #define ARX_MAX_CALL_BYTES (UINT64_C(1) << 55)
 #define ARX_CREATION_SIGNATURE UINT64_C(0xf7) /* marks the rounds of proxy/probe.c */
 
-#define ARX_CODE_ALL 1                       /* as min_coded_shard: code even what does not shrink */
+#define ARX_CODE_ALL 1 /* as min_coded_shard: code even what does not shrink */
+
+enum { ARX_SMALLEST_CHUNK = 16 << 10 }; /* what a CUDA block reads from its peers with one set of loads */
 
 /* The thresholds of a communicator, in bytes. They are the same on all ranks. */
 typedef struct arx_tuning {
@@ -21,10 +23,8 @@ typedef struct arx_tuning {
   uint64_t one_shot_bytes;   /* the largest all-reduce that takes one exchange */
   uint64_t max_useful_chunk; /* a larger chunk gains nothing; 0 if unknown */
   uint64_t min_coded_shard;  /* bf16 shards are compressed from this size on; 0 for never, or ARX_CODE_ALL */
-  bool has_flagless;               /* false for a communicator that got too little memory */
+  bool has_flagless;         /* false for a communicator that got too little memory */
   uint64_t direct_broadcast_bytes; /* the largest broadcast that is not chained */
-  uint64_t large_blocks;           /* the CUDA blocks that keep the links busy in a large call; 0 if unknown */
-  uint64_t xmode, xchunk; /* XKNOB */
 } arx_tuning;
 
 static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
@@ -38,9 +38,6 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
 
 /* Plans a broadcast, and chooses its kernel, which the signature then names. */
 arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_dtype dtype, uint64_t bytes);
-
-/* Fills in how a launch's CUDA blocks share the work of its plan. `max_blocks` is 0 for no limit. */
-void arx_plan_blocks(const arx_tuning *tuning, unsigned max_blocks, arx_launch *launch);
 
 /* A signature says what a call is. From the low bits up: the operation, the type, ARX_CODED, the kernel, and
  * the size. In the top bits a broadcast has its root, and a reduce a digest of its roots and sizes. */

@@ -174,7 +174,7 @@ void arx_make_schedule(const arx_trees *trees, arx_exchange exchange, int rank, 
   schedule->fifos = exchange != ARX_SCATTER ? trees->world : 2 * (trees->world - 1);
   for (int step = 0; step < trees->world; step++) {
     (exchange != ARX_SCATTER ? add_gathered : add_scattered)(trees, rank, (rank + step) % trees->world,
-                                                            schedule);
+                                                             schedule);
   }
 }
 

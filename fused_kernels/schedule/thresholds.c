@@ -13,6 +13,9 @@ enum {
   /* The time that compression adds to an exchange for each peer, since a warp decodes the peers' tiles in
    * turn. Measured on an H200. */
   CODING_NS = 3000,
+  /* What a round of a large call costs its block at any size, in fences and first reads. Measured on an H100.
+   */
+  ROUND_NS = 20000,
   CODING_SAVES_PERCENT = 28,
   MIN_CODED_SHARD = 8 << 10, /* below this, padding the last tile can cost half of the saving */
   MIN_ONE_SHOT = 4 << 10,
@@ -70,11 +73,13 @@ static uint64_t one_shot_limit(const arx_network *network, const arx_speed *spee
   return arx_max(MIN_ONE_SHOT, arx_round_up((uint64_t)(exchange_ns / saved_ns_per_byte), 1 << 10));
 }
 
-/* The chunk whose time on the wire is twice an exchange's latency. With a few such chunks in flight the wire
- * is never idle, and larger ones only push the slots out of the caches. */
+/* The chunk whose time on the wire equals an exchange's latency, or what a round costs its block. With
+ * ARX_MAX_BLOCKS such chunks in flight the wire is never idle, and larger ones only push the slots out of the
+ * caches. */
 static uint64_t max_useful_chunk(const arx_speed *speed) {
   uint64_t chunk = MIN_USEFUL_CHUNK;
-  while (chunk < MAX_THRESHOLD && (chunk * speed->mib_ns >> 20) < 2 * (speed->round_ns + KERNEL_TURN_NS))
+  while (chunk < MAX_THRESHOLD &&
+         (chunk * speed->mib_ns >> 20) < arx_max(ROUND_NS, speed->round_ns + KERNEL_TURN_NS))
     chunk *= 2;
   return chunk;
 }
@@ -87,12 +92,12 @@ static uint64_t min_coded_shard(const arx_network *network, const arx_speed *spe
 }
 
 /* The size at which a broadcast takes as long either way. Sent directly, the root's bytes cross its links as
- * often as a rank's do in a gather. In a chain they cross once, but each further rank adds a hop. */
+ * often as a rank's do in a gather. In a chain they cross once, but each further rank adds a hop for a chunk.
+ */
 static uint64_t direct_broadcast_limit(const arx_network *network, const arx_speed *speed) {
-  uint64_t sends = (uint64_t)network->sends[ARX_GATHER], hops = (uint64_t)network->hops;
-  uint64_t more_hops = (uint64_t)network->world - 1 - arx_min(hops, (uint64_t)network->world - 1);
-  uint64_t saved_ns_per_mib = speed->mib_ns - speed->mib_ns / sends;
-  return (arx_max(1, more_hops) * speed->round_ns / hops << 20) / arx_max(1, saved_ns_per_mib);
+  uint64_t once_ns_per_mib = speed->mib_ns / (uint64_t)network->sends[ARX_GATHER];
+  uint64_t hop_ns = speed->round_ns / (uint64_t)network->hops + (ARX_SMALLEST_CHUNK * once_ns_per_mib >> 20);
+  return ((uint64_t)(network->world - 2) * hop_ns << 20) / arx_max(1, speed->mib_ns - once_ns_per_mib);
 }
 
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {

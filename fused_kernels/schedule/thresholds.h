@@ -28,9 +28,9 @@ uint64_t arx_steady_pace(uint64_t *ns_per_mib, size_t count);
 typedef struct arx_network {
   int world, hops;
   bool tcp;
-  bool chooses_one_shot;    /* false if ARX_ONE_SHOT_KB is set, or with fewer than three ranks */
-  int sends[2]; /* how many sends the busiest rank makes in a GATHER, and in a SCATTER */
-  bool chooses_coding;      /* ARX_CODING is auto */
+  bool chooses_one_shot; /* false if ARX_ONE_SHOT_KB is set, or with fewer than three ranks */
+  int sends[2];          /* how many sends the busiest rank makes in a GATHER, and in a SCATTER */
+  bool chooses_coding;   /* ARX_CODING is auto */
 } arx_network;
 
 typedef struct arx_speed {

@@ -94,9 +94,11 @@ arx_status arx_reduce_scatter(arx_comm *comm, const void *in, void *out, size_t 
 arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream);
 
 /* `bytes` from `root` to every rank's `out`. Only the root reads `in`, which may be its `out`. */
-arx_status arx_broadcast(arx_comm *comm, const void *in, void *out, size_t bytes, int root, arx_stream stream);
+arx_status arx_broadcast(arx_comm *comm, const void *in, void *out, size_t bytes, int root,
+                         arx_stream stream);
 
-/* N x `bytes` in and out: part r of `in` goes to rank r, and part r of `out` comes from it. `out` may be `in`. */
+/* N x `bytes` in and out: part r of `in` goes to rank r, and part r of `out` comes from it. `out` may be
+ * `in`. */
 arx_status arx_all_to_all(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream);
 
 /* The last step of a mixture-of-experts layer. Row t starts as fp32 shared[t], takes one fused

@@ -56,8 +56,10 @@ double share_sent(arx_dtype dtype, const std::vector<Bytes> &ranks) {
 
 TEST(Coded, FewerBytesGiveTheSameBits) {
   const size_t count = job::size() * size_t{64 << 10};
-  EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.normal(count); })), 0.72);
-  EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.noise(2 * count); })), 1.01);
+  EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.normal(count); })),
+            0.72);
+  EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.noise(2 * count); })),
+            1.01);
   for (const arx_dtype dtype : {ARX_FP16, ARX_FP32}) {
     const auto normal = [&](data::Random random) { return random.normal(count / 4, dtype); };
     EXPECT_LT(share_sent(dtype, for_each_rank(normal)), dtype == ARX_FP16 ? 0.91 : 0.87);
@@ -66,7 +68,8 @@ TEST(Coded, FewerBytesGiveTheSameBits) {
 
 TEST(Coded, EveryKindOfValue) {
   for (const arx_dtype dtype : kDtypes) {
-    const auto ranks = for_each_rank([&](data::Random random) { return random.motley(job::size() * size_t{10007}, dtype); });
+    const auto ranks =
+        for_each_rank([&](data::Random random) { return random.motley(job::size() * size_t{10007}, dtype); });
     for (const char *one_shot_kb : {"0", "1048576"})
       check_all({{"ARX_CODING", "always"}, {"ARX_ONE_SHOT_KB", one_shot_kb}}, dtype, ranks);
     check_all({{"ARX_CODING", "auto"}}, dtype, ranks);

@@ -32,8 +32,10 @@ ARX_DEVICE uint64_t decode_whole(const char *slot, Span plain) {
 
 template <bool kCodes>
 ARX_DEVICE uint64_t work_on_whole(arx_dtype dtype, Span plain, char *slot) {
-  if (dtype == ARX_FP16) return kCodes ? code_whole<ARX_FP16>(plain, slot) : decode_whole<ARX_FP16>(slot, plain);
-  if (dtype == ARX_FP32) return kCodes ? code_whole<ARX_FP32>(plain, slot) : decode_whole<ARX_FP32>(slot, plain);
+  if (dtype == ARX_FP16)
+    return kCodes ? code_whole<ARX_FP16>(plain, slot) : decode_whole<ARX_FP16>(slot, plain);
+  if (dtype == ARX_FP32)
+    return kCodes ? code_whole<ARX_FP32>(plain, slot) : decode_whole<ARX_FP32>(slot, plain);
   return kCodes ? code_whole<ARX_BF16>(plain, slot) : decode_whole<ARX_BF16>(slot, plain);
 }
 

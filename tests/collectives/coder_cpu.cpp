@@ -11,8 +11,9 @@ Bytes code(arx_dtype dtype, const Bytes &plain) {
   Bytes block(arx_max_coded_bytes(dtype, plain.size()));
   uint64_t bytes = 0;  // only thread 0 adds to it
   CpuBlock::run(plain.size(), [&] {
-    const uint64_t mine = arx::work_on_whole<true>(dtype, arx::span(plain.data(), 0, static_cast<int>(plain.size())),
-                                          reinterpret_cast<char *>(block.data()));
+    const uint64_t mine =
+        arx::work_on_whole<true>(dtype, arx::span(plain.data(), 0, static_cast<int>(plain.size())),
+                                 reinterpret_cast<char *>(block.data()));
     bytes += mine;
   });
   block.resize(bytes);
@@ -25,7 +26,9 @@ std::optional<Bytes> decode(arx_dtype dtype, Bytes block, size_t length) {
   Bytes plain(length);
   const arx::Span to = arx::span(plain.data(), 0, static_cast<int>(length));
   bool intact = false;
-  CpuBlock::run(length, [&] { intact = !arx::work_on_whole<false>(dtype, to, reinterpret_cast<char *>(block.data())); });
+  CpuBlock::run(length, [&] {
+    intact = !arx::work_on_whole<false>(dtype, to, reinterpret_cast<char *>(block.data()));
+  });
   if (!intact) return std::nullopt;
   return plain;
 }

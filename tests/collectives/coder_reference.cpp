@@ -17,15 +17,23 @@ using Tile = std::array<std::array<uint32_t, kEach>, kLanes>;
 struct Format {
   explicit Format(arx_dtype dtype)
       : element(element_bytes(dtype)),
-        tail_bits(dtype == ARX_BF16 ? 0 : dtype == ARX_FP16 ? 3 : 16),
+        tail_bits(dtype == ARX_BF16   ? 0
+                  : dtype == ARX_FP16 ? 3
+                                      : 16),
         tail_bytes(kLanes * kEach * tail_bits / 8),
-        unit(dtype == ARX_BF16 ? 4 : dtype == ARX_FP16 ? 8 : 16),
+        unit(dtype == ARX_BF16   ? 4
+             : dtype == ARX_FP16 ? 8
+                                 : 16),
         sign_at(8 * element - 1) {}
 
   uint32_t magnitude(uint32_t value) const { return value & ((1U << sign_at) - 1); }
   uint32_t head_of(uint32_t value) const { return value >> sign_at << 15 | magnitude(value) >> tail_bits; }
-  uint32_t value_of(uint32_t head) const { return head >> 15 << sign_at | magnitude((head & 0x7fff) << tail_bits); }
-  size_t tiles_of(size_t length) const { return (length + kLanes * kEach * element - 1) / (kLanes * kEach * element); }
+  uint32_t value_of(uint32_t head) const {
+    return head >> 15 << sign_at | magnitude((head & 0x7fff) << tail_bits);
+  }
+  size_t tiles_of(size_t length) const {
+    return (length + kLanes * kEach * element - 1) / (kLanes * kEach * element);
+  }
   size_t lists_at(size_t length) const { return (tiles_of(length) * (kFixed + 8) + 15) / 16 * 16; }
 
   // Where a lane's value is in the uncoded block: the lanes take sixteen bytes each, in turn.
@@ -149,7 +157,8 @@ std::optional<Bytes> decode_block(arx_dtype dtype, const Bytes &block, size_t le
     const uint32_t entry = load(block, tiles * kFixed + tile * 8, 4);
     const uint32_t tail_flag = format.tail_bits ? entry & kHasTail : 0;  // bf16 uses that bit for `start`
     const size_t least = entry & 0xff, listed = entry >> 8 & 0x1ff;
-    const size_t start = ((entry - tail_flag) >> 17) * format.unit, tail_bytes = tail_flag ? format.tail_bytes : 0;
+    const size_t start = ((entry - tail_flag) >> 17) * format.unit,
+                 tail_bytes = tail_flag ? format.tail_bytes : 0;
     if (listed > kWholeList || start + tail_bytes + listed > tiles * (format.tail_bytes + kWholeList))
       return std::nullopt;
     const bool whole = listed == kWholeList;

@@ -45,7 +45,8 @@ int main(int argc, char **argv) try {
       data::repeat(argc > 1 ? read_values(argv[1]) : data::Random(1).normal(1 << 20), 0, kBytes);
   const Memory from(plain);
   for (const size_t length : {32 << 10, 128 << 10}) {
-    const size_t blocks = kBytes / length, stride = arx_round_up(arx_max_coded_bytes(ARX_BF16, length), ARX_LINE);
+    const size_t blocks = kBytes / length,
+                 stride = arx_round_up(arx_max_coded_bytes(ARX_BF16, length), ARX_LINE);
     const Memory slots(blocks * stride), to(kBytes), coded(sizeof(uint64_t)), damaged(sizeof(uint64_t));
     const double in =
         gigabytes_a_second<true>({from.get(), slots.get(), coded.get(), blocks, length, stride});

@@ -63,12 +63,14 @@ TEST_P(Coder, AnyBlockComesBack) {
 
 TEST_P(Coder, EveryNumberOfEscapes) {
   Bytes plain;
-  for (uint32_t zeros = 290; zeros < 350; zeros++) {  // round the number at which the exponents are stored whole
+  for (uint32_t zeros = 290; zeros < 350;
+       zeros++) {  // round the number at which the exponents are stored whole
     for (uint32_t i = 0; i < 512; i++)
       reference::append(plain, dtype, i % 4 * 128 + i / 4 < zeros ? 0 : 1.5F);
   }
   size_t listed = 0;
-  for (uint32_t zeros = 290; zeros < 350; zeros++) listed += arx_min(arx_round_up(zeros, arx_list_unit(dtype)), ARX_TILE_LIST);
+  for (uint32_t zeros = 290; zeros < 350; zeros++)
+    listed += arx_min(arx_round_up(zeros, arx_list_unit(dtype)), ARX_TILE_LIST);
   EXPECT_EQ(check(plain), arx_coded_bytes(dtype, plain.size(), listed));
 }
 

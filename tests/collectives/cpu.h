@@ -135,7 +135,8 @@ inline Pack load_slot(const char *from) {
   return load_aligned<Pack>(from);
 }
 
-// These are stronger than on a GPU, since ThreadSanitizer cannot tell that a word's value orders its accesses.
+// These are stronger than on a GPU, since ThreadSanitizer cannot tell that a word's value orders its
+// accesses.
 inline Pack load_from_host(const char *from) {
   require_alignment(from, ARX_PACK);
   Pack pack;

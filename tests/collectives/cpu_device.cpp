@@ -2,6 +2,8 @@
 // resident block, and waits.
 #include "tests/collectives/cpu_device.h"
 
+#include <sys/mman.h>
+
 #include <thread>
 #include <vector>
 
@@ -36,8 +38,13 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
                                arx_error *error) {
   device->counters = new arx_counters(*counters);
   for (uint64_t &next : device->counters->next) next += cpu_device::first_round;
-  device->pinned = std::aligned_alloc(ARX_LINE, pinned_bytes);
-  return device->pinned ? ARX_OK : arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  // A shared mapping, as CUDA's pinned memory is. A line before it has the mapping's size.
+  const size_t bytes = ARX_LINE + pinned_bytes;
+  void *mapping = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (mapping == MAP_FAILED) return arx_fail(error, ARX_ERROR_SYSTEM, "out of memory");
+  *static_cast<size_t *>(mapping) = bytes;
+  device->pinned = static_cast<char *>(mapping) + ARX_LINE;
+  return ARX_OK;
 }
 
 // Launches take turns at having all their blocks resident, three, or one, as on a GPU with other work.
@@ -64,5 +71,7 @@ arx_status arx_device_wait(const arx_device * /*device*/, arx_error * /*error*/)
 
 void arx_device_close(arx_device *device) {
   delete device->counters;
-  std::free(device->pinned);
+  if (!device->pinned) return;
+  void *mapping = static_cast<char *>(device->pinned) - ARX_LINE;
+  munmap(mapping, *static_cast<size_t *>(mapping));
 }

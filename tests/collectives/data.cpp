@@ -71,7 +71,10 @@ Bytes Random::noise(size_t bytes) {
 
 Bytes Random::motley(size_t count, arx_dtype dtype) {
   const size_t element = reference::element_bytes(dtype);
-  const uint32_t mantissa_bits = dtype == ARX_BF16 ? 7 : dtype == ARX_FP16 ? 10 : 23, sign = 1U << (8 * element - 1);
+  const uint32_t mantissa_bits = dtype == ARX_BF16   ? 7
+                                 : dtype == ARX_FP16 ? 10
+                                                     : 23,
+                 sign = 1U << (8 * element - 1);
   const uint32_t exponents = sign >> mantissa_bits;
   Bytes values;
   while (values.size() < element * count) {
@@ -93,7 +96,8 @@ Bytes Random::motley(size_t count, arx_dtype dtype) {
 
 Bytes widened(const Bytes &values, arx_dtype dtype) {
   Bytes result;
-  for (size_t i = 0; i < values.size() / 2; i++) reference::append(result, dtype, reference::get(values, ARX_BF16, i));
+  for (size_t i = 0; i < values.size() / 2; i++)
+    reference::append(result, dtype, reference::get(values, ARX_BF16, i));
   return result;
 }
 

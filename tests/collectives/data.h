@@ -14,13 +14,13 @@ class Random {
  public:
   explicit Random(uint64_t seed) : state_(seed) {}
   uint32_t below(uint32_t limit);
-  float spread(int least_exponent, int most_exponent);  // of either sign, with a full fraction
-  Bytes array(arx_dtype dtype, size_t count);           // of values around 1
+  float spread(int least_exponent, int most_exponent);     // of either sign, with a full fraction
+  Bytes array(arx_dtype dtype, size_t count);              // of values around 1
   Bytes normal(size_t count, arx_dtype dtype = ARX_BF16);  // nearly so: the sum of twelve uniform values
   Bytes noise(size_t bytes);
 
-  // Values in stretches: normal, noise, or a narrow band of exponents anywhere with zeros and noise strewn in.
-  // In some stretches they have no more precision than bf16.
+  // Values in stretches: normal, noise, or a narrow band of exponents anywhere with zeros and noise strewn
+  // in. In some stretches they have no more precision than bf16.
   Bytes motley(size_t count, arx_dtype dtype = ARX_BF16);
 
  private:

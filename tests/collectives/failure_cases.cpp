@@ -128,12 +128,10 @@ TEST(Failure, AbortReleasesEveryone) {
 
 TEST(Failure, CallsThatDifferAreNamed) {
   const Shape usual{Kind::kAllReduce, 1024};
-  const std::pair<Shape, const char *> odd_ones[] = {{{Kind::kAllReduce, 1023}, "of 2046 bytes"},
-                                                     {{Kind::kAllReduce, 1024, ARX_FP16}, "fp16"},
-                                                     {{Kind::kAllReduce, 8192}, "of 16384 bytes"},
- {{Kind::kBroadcast, 2048}, "a broadcast from rank 0"},
- {{Kind::kAllToAll, 1024}, "an all-to-all"},
- {{Kind::kReduceScatter, 1024}, "reduce-scatter"}};
+  const std::pair<Shape, const char *> odd_ones[] = {
+      {{Kind::kAllReduce, 1023}, "of 2046 bytes"},  {{Kind::kAllReduce, 1024, ARX_FP16}, "fp16"},
+      {{Kind::kAllReduce, 8192}, "of 16384 bytes"}, {{Kind::kBroadcast, 2048}, "a broadcast from rank 0"},
+      {{Kind::kAllToAll, 1024}, "an all-to-all"},   {{Kind::kReduceScatter, 1024}, "reduce-scatter"}};
   for (const auto &[odd, words] : odd_ones) {
     const Group group;
     expect_refused_or_nan(Call(group, is_last() ? odd : usual));

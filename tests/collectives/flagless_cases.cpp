@@ -14,7 +14,7 @@ TEST(Flagless, SlotsHoldNothingOfEarlierCalls) {
   for (size_t i = 0; i < (thorough() ? 40 : 4) * size_t{ARX_SLOTS}; i++) {
     const Kind kind = i % 5 == 3 ? Kind::kAllGather : i % 5 == 4 ? Kind::kBroadcast : Kind::kAllReduce;
     const arx_dtype dtype = kDtypes[i % 3];
-    const size_t bytes = i % 2 ? ARX_FLAGLESS_CHUNK : 4 + random.below(ARX_FLAGLESS_CHUNK - 4);
+    const size_t bytes = ARX_FLAGLESS_CHUNK - (i % 2 ? 0 : random.below(ARX_FLAGLESS_CHUNK - 4));
     const size_t element = kind == Kind::kAllReduce ? reference::element_bytes(dtype) : 1;
     calls.emplace_back(group, Shape{kind, bytes / element, dtype, ARX_SUM, i % 7 == 0}, i);
   }

@@ -159,9 +159,7 @@ Call::Call(const Group &group, Shape shape, size_t seed)
   refill(seed);
 }
 
-size_t Call::element() const {
-  return sums() ? reference::element_bytes(shape_.dtype) : 1;
-}
+size_t Call::element() const { return sums() ? reference::element_bytes(shape_.dtype) : 1; }
 
 size_t Call::shift() const { return group_.info.rank == shape_.misaligned_rank ? element() : 0; }
 
@@ -211,7 +209,8 @@ arx_status Call::try_queue(const std::vector<arx_range> &prefetch) const {
   if (shape_.kind == Kind::kAllGather) return arx_all_gather(comm, in, out, shape_.count, backend::stream());
   if (shape_.kind == Kind::kAllToAll) return arx_all_to_all(comm, in, out, shape_.count, backend::stream());
   if (shape_.kind == Kind::kBroadcast)
-    return arx_broadcast(comm, root_ == group_.info.rank ? in : nullptr, out, shape_.count, root_, backend::stream());
+    return arx_broadcast(comm, root_ == group_.info.rank ? in : nullptr, out, shape_.count, root_,
+                         backend::stream());
   if (!prefetch.empty()) {
     return arx_all_reduce_prefetch(comm, in, out, shape_.count, shape_.dtype, shape_.op, prefetch.data(),
                                    prefetch.size(), backend::stream());

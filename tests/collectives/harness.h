@@ -83,7 +83,8 @@ arx_status await_failure(const Group &group);
 
 enum class Kind { kAllReduce, kReduceScatter, kAllGather, kBroadcast, kAllToAll };
 
-constexpr Kind kKinds[] = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast, Kind::kAllToAll};
+constexpr Kind kKinds[] = {Kind::kAllReduce, Kind::kReduceScatter, Kind::kAllGather, Kind::kBroadcast,
+                           Kind::kAllToAll};
 
 struct Shape {
   Kind kind;
@@ -94,7 +95,8 @@ struct Shape {
   int misaligned_rank = -1;
 };
 
-// One collective with its buffers. `seed` chooses the data and a broadcast's root, and must be the same on all ranks.
+// One collective with its buffers. `seed` chooses the data and a broadcast's root, and must be the same on
+// all ranks.
 class Call {
  public:
   Call(const Group &group, Shape shape, size_t seed = 0);

@@ -73,8 +73,8 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
   job::barrier();
 }
 
-// Rank 0 reads its chunks, but does not see their receives complete, as in a failover. Its peer's write may then
-// be repeated, so the slots must stay as they are, and the calls must stop once they have used them all.
+// Rank 0 reads its chunks, but does not see their receives complete, as in a failover. Its peer's write may
+// then be repeated, so the slots must stay as they are, and the calls must stop once they have used them all.
 TEST(Flagless, ASlotIsClearedOnlyOnceItsReceiveHasCompleted) {
   const job::Members pair = {0, 1};
   if (job::box() <= 1) {
@@ -120,14 +120,18 @@ TEST(Coded, NoiseGoesRawBesideDataThatShrinks) {
     }
     const Buffer in(ranks[job::box()]), out(bytes), noise(data::Random(9).noise(bytes));
     arx_comm_set_call_options(group.comm, {0, nullptr, static_cast<arx_content>(dtype)});
-    EXPECT_OK(arx_all_reduce(group.comm, in.get(), out.get(), bytes / element, dtype, ARX_SUM, backend::stream()));
+    EXPECT_OK(
+        arx_all_reduce(group.comm, in.get(), out.get(), bytes / element, dtype, ARX_SUM, backend::stream()));
     expect_bytes(out.read(), reference::sum(ranks, dtype, ARX_SUM), "the sum");
     EXPECT_OK(arx_broadcast(group.comm, in.get(), out.get(), bytes, 1, backend::stream()));
     expect_bytes(out.read(), ranks[1], "the broadcast");
-    job::barrier();
-    odd_sends = 0;
-    EXPECT_OK(arx_all_to_all(group.comm, noise.get(), out.get(), kShard, backend::stream()));
-    expect_bytes(data::repeat(out.read(), 0, kShard), data::repeat(noise.read(), job::box() * kShard, kShard), "noise");
+    for (int turn = 0; turn < 2; turn++) {  // the first finds out that the data is noise
+      job::barrier();
+      odd_sends = 0;
+      EXPECT_OK(arx_all_to_all(group.comm, noise.get(), out.get(), kShard, backend::stream()));
+    }
+    expect_bytes(data::repeat(out.read(), 0, kShard), data::repeat(noise.read(), job::box() * kShard, kShard),
+                 "noise");
     job::barrier();
     EXPECT_EQ(odd_sends, 0) << "noise was coded";
     job::barrier();

@@ -21,14 +21,14 @@ void check_plan(const arx_tuning &tuning, int world, arx_kernel kernel, uint64_t
 
 TEST(Plan, RoundsCoverEverySizeAndFitTheirSlots) {
   for (const arx_tuning &tuning : {arx_tuning{4096, 0},
-                                  {120 << 10, 0},
-                                  {120 << 10, 1024},
-                                  {8192, 4 << 20},
-                                  {4096, 0, 0, 0, 1},
-                                  {256 << 10, 0, 0, 0, 8192},
-                                  {120 << 10, 1024, 0, 0, 1},
- {120 << 10, 1024, 0, 0, 0, true},
- {8192, 0, 0, 0, 0, true}}) {
+                                   {120 << 10, 0},
+                                   {120 << 10, 1024},
+                                   {8192, 4 << 20},
+                                   {4096, 0, 0, 0, 1},
+                                   {256 << 10, 0, 0, 0, 8192},
+                                   {120 << 10, 1024, 0, 0, 1},
+                                   {120 << 10, 1024, 0, 0, 0, true},
+                                   {8192, 0, 0, 0, 0, true}}) {
     for (const int world : {1, 2, 3, 7, 16}) {
       for (uint64_t bytes = 2; bytes * world <= ARX_MAX_CALL_BYTES; bytes += bytes / 14 * 2 + 2) {
         check_plan(tuning, world, ARX_KERNEL_ONE_SHOT, bytes);
@@ -106,6 +106,17 @@ TEST(Thresholds, CodingStartsSoonerOnSlowLinksAndForBf16) {
   EXPECT_FALSE(coded(125000, ARX_FP16, 2 << 20));
   EXPECT_TRUE(coded(125000, ARX_FP16, 4 << 20));
   EXPECT_TRUE(coded(125000, ARX_FP32, 3 << 20));
+}
+
+TEST(Thresholds, OnlyASmallBroadcastGoesStraightToEveryRank) {
+  const auto kernel_for = [](int world, uint64_t mib_ns, uint64_t bytes) {
+    const arx_tuning tuning = tuning_for({6000, mib_ns}, {world, 1, false, true, {world - 1, world - 1}});
+    return arx_signature_kernel(arx_plan_broadcast(&tuning, world, 1, ARX_BF16, bytes).signature);
+  };
+  EXPECT_EQ(kernel_for(4, 1000000, 32 << 10), ARX_KERNEL_BROADCAST);
+  EXPECT_EQ(kernel_for(4, 1000000, 64 << 10), ARX_KERNEL_CHAINED_BROADCAST);
+  EXPECT_EQ(kernel_for(4, 125000, 64 << 10), ARX_KERNEL_BROADCAST);
+  EXPECT_EQ(kernel_for(2, 1000000, 1 << 30), ARX_KERNEL_BROADCAST);
 }
 
 TEST(Thresholds, ASteadyPaceBelowThePortsRateIsBelieved) {

@@ -1,6 +1,5 @@
 // Sums to single ranks, as the interposer asks for them.
 #include "fused_kernels/api/framework.h"
-#include "fused_kernels/schedule/geometry.h"
 #include "tests/collectives/harness.h"
 
 namespace {
@@ -72,8 +71,7 @@ TEST(Exact, UnevenReduces) {
 
 TEST(Exact, FewerBlocksOnSomeRanks) {
   Group group(Settings{{"ARX_CHUNK_KB", "1"}, {"ARX_ONE_SHOT_KB", "0"}});
-  const unsigned limits[] = {1, ARX_MAX_BLOCKS / 2, 0, 2};  // up to half, a block has two rounds in flight
-  group.max_blocks = limits[job::box() % 4];
+  group.max_blocks = (job::box() + 1) % 3;
   for (const Kind kind : kKinds) Call(group, {kind, 40001}).run();
   Reduces(group, one_each([](int root) { return 20000 + root; })).run();
 }

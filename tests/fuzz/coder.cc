@@ -20,7 +20,8 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   const size_t entries = arx_tiles(dtype, plain.size()) * ARX_TILE_FIXED;
   for (size_t i = 0; i < 4 && !input.empty(); i++) fuzz::Damage(input).Apply(bytes, i % 2 ? 0 : entries);
   block.assign(bytes.begin(), bytes.end());
-  fuzz::Require(coder::decode(dtype, block, plain.size()) == reference::decode_block(dtype, block, plain.size()),
-                "the decoder and its specification differ");
+  fuzz::Require(
+      coder::decode(dtype, block, plain.size()) == reference::decode_block(dtype, block, plain.size()),
+      "the decoder and its specification differ");
   return 0;
 }

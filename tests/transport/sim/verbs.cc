@@ -134,7 +134,8 @@ Fate Land(const Nic *from, uint32_t number, uint64_t psn, const ibv_send_wr &wr,
   if (!target && !bytes.empty()) return Break(*qp, IBV_WC_WR_FLUSH_ERR), Fate::kRefused;
   bytes.copy(target, bytes.size());
   qp->expected++;
-  for (End *end : static_cast<Completions *>(qp->send_cq)->process->ends) end->Written(target, bytes.size(), true);
+  for (End *end : static_cast<Completions *>(qp->send_cq)->process->ends)
+    end->Written(target, bytes.size(), true);
   if (plain) return Fate::kTaken;
   qp->receives.pop_front();
   ibv_wc completion = {id,           IBV_WC_SUCCESS, IBV_WC_RECV, 0, static_cast<uint32_t>(bytes.size()),
@@ -145,13 +146,16 @@ Fate Land(const Nic *from, uint32_t number, uint64_t psn, const ibv_send_wr &wr,
 }
 
 // Lands some words of a write, which the rest may never follow.
-void Tear(const Nic *from, uint32_t number, uint64_t psn, const ibv_send_wr &wr, size_t at, const std::string &piece) {
+void Tear(const Nic *from, uint32_t number, uint64_t psn, const ibv_send_wr &wr, size_t at,
+          const std::string &piece) {
   QueuePair *qp = Working(number);
   if (!qp || !Carries(from, qp->nic) || psn != qp->expected) return;
-  char *target = Reach(*qp, wr.wr.rdma.rkey, wr.wr.rdma.remote_addr + at, piece.size(), IBV_ACCESS_REMOTE_WRITE);
+  char *target =
+      Reach(*qp, wr.wr.rdma.rkey, wr.wr.rdma.remote_addr + at, piece.size(), IBV_ACCESS_REMOTE_WRITE);
   if (!target) return;
   piece.copy(target, piece.size());
-  for (End *end : static_cast<Completions *>(qp->send_cq)->process->ends) end->Written(target, piece.size(), false);
+  for (End *end : static_cast<Completions *>(qp->send_cq)->process->ends)
+    end->Written(target, piece.size(), false);
 }
 
 // The device reads a request's memory only now.
@@ -168,8 +172,9 @@ void Launch(QueuePair &qp) {
   const uint64_t time = world->now + world->Delay(qp.nic, bytes.size());
   if (request.wr.opcode == IBV_WR_RDMA_WRITE_WITH_IMM && !bytes.empty() && qp.arrived % 3 == 0) {
     const size_t at = (time * 8) % bytes.size() / 8 * 8;
-    world->At((world->now + time) / 2, [from = qp.nic, far = qp.far_number, psn = qp.arrived, wr = request.wr, at,
-                                        piece = bytes.substr(at, 64)] { Tear(from, far, psn, wr, at, piece); });
+    world->At((world->now + time) / 2,
+              [from = qp.nic, far = qp.far_number, psn = qp.arrived, wr = request.wr, at,
+               piece = bytes.substr(at, 64)] { Tear(from, far, psn, wr, at, piece); });
   }
   world->At(time, [from = qp.nic, number = qp.qp_num, far = qp.far_number, psn = qp.arrived, wr = request.wr,
                    bytes = std::move(bytes)] {

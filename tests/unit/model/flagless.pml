@@ -60,8 +60,9 @@ active proctype kernel() {
         first = AT(finished, 0); second = AT(finished, 1);
         if
         :: first != EMPTY && second != EMPTY -> break
-        :: else -> arrived > finished -> first = AT(finished, 0); second = AT(finished, 1); break
+        :: else -> first = 0; second = 0; arrived > finished
         fi
+     :: arrived > finished -> first = AT(finished, 0); second = AT(finished, 1); break
      od;
      assert(first == VALUE(finished, 0) && second == VALUE(finished, 1));
      d_step { first = 0; second = 0; finished++ }
