@@ -40,7 +40,7 @@ static void read_job_option(const arx_option *option, const char *text) {
      &wanted.strict}, \
     {"deterministic", NULL, "Make vLLM and SGLang give the same tokens on every server; implies --strict", \
      arx_read_switch, &wanted.deterministic}, \
-    {"overlap", NULL, "Hide the sums of vLLM and SGLang behind their compute", arx_read_switch, \
+    {"overlap", NULL, "Run the sums of vLLM and SGLang beside their compute", arx_read_switch, \
      &wanted.overlap}, \
     {"tuner", "MODE", "What the tuner pins for NCCL's own calls: repeatable, invariant or off", \
      arx_read_text, &wanted.tuner_mode}

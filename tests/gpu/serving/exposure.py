@@ -9,8 +9,8 @@ from functools import partial
 
 from serving import cases, models, timing
 
-# A step's sums have 56 KiB. The sizes are meant to give NCCL's collectives 15 to 20% of both kinds of step.
-BATCH, PROMPT, STEPS, REPEATS = 14, 4096, 80, 3
+# A step's sums have 56 KiB. On an H100, NCCL's collectives are 27 to 30% of the dense model's steps.
+BATCH, PROMPT, STEPS, REPEATS = 14, 4096, 80, 9
 MODELS = {
     "heavy-dense": models.MODELS["dense"] | {"num_hidden_layers": 8, "intermediate_size": 81920},
     "heavy-experts": models.MODELS["experts"]
