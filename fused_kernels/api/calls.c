@@ -198,6 +198,7 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   launch->dev_comm = comm->proxy.dev_comm;
+  launch->uneven = arx_is_uneven(launch->plan.signature);
   launch->always_codes = comm->tuning.min_coded_shard == ARX_CODE_ALL;
   if (!launch->blocks) launch->blocks = (unsigned)arx_min(launch->plan.rounds, ARX_MAX_BLOCKS);
   if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);

@@ -3,8 +3,8 @@
 #ifndef ARX_FUSED_KERNELS_DEVICE_CODED_CUH
 #define ARX_FUSED_KERNELS_DEVICE_CODED_CUH
 
-#include "fused_kernels/device/coder.cuh"
 #include "fused_kernels/device/moe.cuh"
+#include "fused_kernels/device/tile_reader.cuh"
 
 namespace arx {
 
@@ -68,10 +68,14 @@ class Arrivals {
   // Copies the chunks to the output.
   template <arx_kernel kKernel>
   ARX_DEVICE bool collect() {
+    auto reader = start_reading();
     for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round_.length(); tile += kWarps) {
-      read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
-        if (round_.reads_from(rank)) store_tile(round_.output<kKernel>(rank), tile, values);
-      });
+      ARX_NO_UNROLL
+      for (uint32_t left = round_.launch().sources; left; left &= left - 1) {
+        Lanes<Share<kType>> values;
+        read(reader, lowest_bit(left), values);
+        store_tile(round_.output<kKernel>(lowest_bit(left)), tile, values);
+      }
     }
     return !block_any(!intact_);
   }
@@ -83,66 +87,47 @@ class Arrivals {
     struct Sums {
       Floats<kType> of[kCount];
     };
+    const auto load_own = [&](int at) { return own.load(at); };
+    Lanes<Share<kType>> mine;
+    load_tile(load_own, warp_index(), mine);
+    auto reader = start_reading();
     for (int tile = warp_index(); tile * arx_tile_bytes(kType) < round_.length(); tile += kWarps) {
       Lanes<Sums> sums = {};
-      Lanes<Share<kType>> mine;
-      load_tile([&](int at) { return own.load(at); }, tile, mine);
-      read_tile(tile, [&](int rank, Lanes<Share<kType>> &values) {
-        if (rank == round_.rank()) values = mine;
+      Lanes<Share<kType>> values;
+      ARX_NO_UNROLL
+      for (int rank = 0; rank < round_.world(); rank++) {
+        if (rank == round_.rank()) {
+          values = mine;
+          load_tile(load_own, tile + kWarps, mine);
+        } else {
+          read(reader, rank, values);
+        }
         each_lane([&](int lane) {
           ARX_UNROLL
           for (int i = 0; i < kCount; i++) sums[lane].of[i].accumulate(values[lane].packs[i]);
         });
-      });
+      }
       each_lane([&](int lane) {
         ARX_UNROLL
-        for (int i = 0; i < kCount; i++) mine[lane].packs[i] = result_of(round_, sums[lane].of[i]);
+        for (int i = 0; i < kCount; i++) values[lane].packs[i] = result_of(round_, sums[lane].of[i]);
       });
-      put(tile, mine);
+      put(tile, values);
     }
     return !block_any(!intact_);
   }
 
  private:
-  ARX_DEVICE CodedChunk<kType> chunk(int peer) const {
-    return {round_.incoming(exchange_, peer), round_.length()};
+  ARX_DEVICE auto start_reading() const {
+    return read_tiles<kType>(round_.launch().sources, raw_peers_, round_.length(),
+                             [this](int peer) { return round_.incoming(exchange_, peer); });
   }
 
-  // Reads one tile of each chunk, and calls use(rank, values) in rank order. For a rank that this one does
-  // not read from, `values` is only a placeholder.
-  template <typename Use>
-  ARX_DEVICE void read_tile(int tile, Use use) {
-    constexpr int kAtOnce = kType == ARX_FP32 ? kRanksAtOnce / 2 : kRanksAtOnce;  // what the registers hold
-    const uint32_t raw = round_.launch().sources & raw_peers_, coded = round_.launch().sources & ~raw_peers_;
-    ARX_NO_UNROLL
-    for (int lowest = 0; lowest < round_.world(); lowest += kAtOnce) {
-      union {
-        Lanes<CodedShare<kType>> coded;
-        Lanes<Share<kType>> raw;
-      } fetched[kAtOnce] = {};
-      ARX_UNROLL
-      for (int i = 0, rank = lowest; i < kAtOnce; i++, rank++) {
-        const auto read_raw = [&](int at) {
-          return at < round_.length() ? load_slot(chunk(rank).start + at) : Pack{};
-        };
-        if (coded >> rank & 1) fetch_tile(fetched[i].coded, chunk(rank), tile);
-        if (raw >> rank & 1) load_tile(read_raw, tile, fetched[i].raw);
-      }
-      ARX_UNROLL
-      for (int i = 0, rank = lowest; i < kAtOnce; i++, rank++) {
-        if (coded >> rank & 1) fetch_list(fetched[i].coded, chunk(rank));
-      }
-      ARX_UNROLL
-      for (int i = 0, rank = lowest; i < kAtOnce; i++, rank++) {
-        Lanes<Share<kType>> values = {};
-        if (raw >> rank & 1) values = fetched[i].raw;
-        if (coded >> rank & 1 && !decode_tile(fetched[i].coded, chunk(rank), values)) {
-          round_.report_damage(exchange_, rank);
-          intact_ = false;
-        }
-        if (rank < round_.world()) use(rank, values);
-      }
-    }
+  template <typename Reader>
+  ARX_DEVICE void read(Reader &reader, int peer, Lanes<Share<kType>> &values) {
+    values = {};
+    if (reader.read(peer, values)) return;
+    round_.report_damage(exchange_, peer);
+    intact_ = false;
   }
 
   const Round &round_;

@@ -99,8 +99,7 @@ struct Exponents {
 // ---- What a CUDA block's threads share ----
 
 struct CoderMemory {
-  // Each warp's escape list has room for a whole tile, since a damaged tile may escape every value.
-  uint32_t lists[kWarps][kLanes * kQuads];
+  uint32_t lists[kWarps][ARX_TILE_LIST / 4];  // where each warp collects a tile's list
   uint32_t listed_units[ARX_MAX_RANKS];  // the length of the tails and lists of each chunk being coded
 };
 
@@ -205,59 +204,29 @@ ARX_DEVICE void code_tile(Lanes<Share<kType>> &values, CodedChunk<kType> chunk, 
 template <arx_dtype kType, typename Source>
 ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_units, Source source) {
   const CodedChunk<kType> chunk(slot, length);
+  const auto padded = [&](int at) { return at < length ? source(at) : Pack{}; };
+  Lanes<Share<kType>> next;
+  load_tile(padded, warp_index(), next);
   for (int tile = warp_index(); tile < chunk.tiles; tile += kWarps) {
-    Lanes<Share<kType>> values;
-    load_tile([&](int at) { return at < length ? source(at) : Pack{}; }, tile, values);
+    Lanes<Share<kType>> values = next;
+    load_tile(padded, tile + kWarps, next);
     code_tile(values, chunk, tile, listed_units);
   }
 }
 
-// ---- Decoding: three steps, so that the slow reads of several tiles can be in flight together ----
+// ---- Decoding ----
 
+// Decodes a tile into `values`, and returns whether it is intact. If not, `values` is garbage. `fixed` is a copy of
+// the tile's fixed part, and `rest` of its tail and list.
 template <arx_dtype kType>
-struct CodedShare {
-  Pack mantissas;
-  uint32_t codes, more_codes, checksum, list_word;
-  TileEntry<kType> entry;  // `entry` and `checksum` are the same in every lane
-  Tail<kType> tail;
-};
-
-template <arx_dtype kType>
-ARX_DEVICE void fetch_tile(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk, int tile) {
-  each_lane([&](int lane) {
-    coded[lane].entry = {load_slot_word(chunk.entry(tile))};
-    coded[lane].checksum = load_slot_word(chunk.entry(tile) + 4);
-    coded[lane].mantissas = load_slot(chunk.mantissas(tile, lane));
-    coded[lane].codes = load_slot_word(chunk.codes(tile, lane));
-    coded[lane].more_codes = load_slot_half(chunk.more_codes(tile, lane));
-  });
-}
-
-// Fetches the tail, and one word of the list for each lane, which is usually all. decode_tile fetches the
-// rest.
-template <arx_dtype kType>
-ARX_DEVICE void fetch_list(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk) {
-  each_lane([&](int lane) {
-    const TileEntry<kType> entry = coded[lane].entry;
-    const bool has_one = chunk.holds(entry) && static_cast<uint32_t>(lane) < entry.words();
-    coded[lane].list_word = has_one ? load_slot_word(chunk.list(entry, lane)) : 0;
-    coded[lane].tail = {};
-    if (chunk.holds(entry) && entry.tail_bytes()) coded[lane].tail.load(chunk.tail(entry), lane);
-  });
-}
-
-// Decodes a fetched tile into `values`, and returns whether it is intact. If not, `values` is garbage.
-template <arx_dtype kType>
-ARX_DEVICE bool decode_tile(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> chunk,
+ARX_DEVICE bool decode_tile(TileEntry<kType> entry, uint32_t checksum, const char *fixed, const char *rest,
                             Lanes<Share<kType>> &values) {
-  const TileEntry<kType> entry = coded[0].entry;
-  uint32_t *list = coder_memory().lists[warp_index()];
+  const CodedChunk<kType> copy(fixed, 1);
+  const auto *list = reinterpret_cast<const uint8_t *>(rest + entry.tail_bytes());
   Lanes<Exponents> exponents;
   each_lane([&](int lane) {
-    list[lane] = coded[lane].list_word;
-    for (uint32_t i = lane + kLanes; chunk.holds(entry) && i < entry.words(); i += kLanes)
-      list[i] = load_slot_word(chunk.list(entry, i));
-    const uint32_t word = coded[lane].codes, more = coded[lane].more_codes, nibbles = more | more << 12;
+    const uint32_t word = load_aligned<uint32_t>(copy.codes(0, lane));
+    const uint32_t more = load_aligned<uint16_t>(copy.more_codes(0, lane)), nibbles = more | more << 12;
     const uint32_t quads[kQuads] = {word, word >> 3, nibbles,
                                     (word >> 6 & 3 * kOnes) | (nibbles >> 1 & 4 * kOnes)};
     ARX_UNROLL
@@ -271,26 +240,24 @@ ARX_DEVICE bool decode_tile(Lanes<CodedShare<kType>> &coded, CodedChunk<kType> c
     }
   });
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
-  const uint32_t escaped = warp_sum([&](int lane) { return exponents[lane].count(); });
-  warp_barrier();
+  if (warp_sum([&](int lane) { return exponents[lane].count(); }) != entry.listed()) return false;
   each_lane([&](int lane) {
-    exponents[lane].each_escape([&](uint32_t &word, int shift) {
-      word |= uint32_t{reinterpret_cast<const uint8_t *>(list)[next[lane]++]} << shift;
-    });
+    exponents[lane].each_escape([&](uint32_t &word, int shift) { word |= uint32_t{list[next[lane]++]} << shift; });
+    const Pack all_mantissas = load_aligned<Pack>(copy.mantissas(0, lane));
     Heads heads;
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
-      const uint32_t bytes = exponents[lane].bytes[quad], mantissas = coded[lane].mantissas.word[quad];
+      const uint32_t bytes = exponents[lane].bytes[quad], mantissas = all_mantissas.word[quad];
       const uint32_t high = (mantissas & kTops) | (bytes >> 1 & ~kTops);
       const uint32_t low = (bytes << 7 & kTops) | (mantissas & ~kTops);
       heads.word[2 * quad] = permute(low, high, 0x5140);
       heads.word[2 * quad + 1] = permute(low, high, 0x7362);
     }
-    join(heads, coded[lane].tail, values[lane]);
+    Tail<kType> tail = {};
+    if (entry.tail_bytes()) tail.load(rest, lane);
+    join(heads, tail, values[lane]);
   });
-  warp_barrier();
-  const uint32_t checksum = entry.word + warp_sum([&](int lane) { return values[lane].checksum(lane); });
-  return chunk.holds(entry) && escaped == entry.listed() && checksum == coded[0].checksum;
+  return checksum == entry.word + warp_sum([&](int lane) { return values[lane].checksum(lane); });
 }
 
 }  // namespace arx

@@ -34,6 +34,9 @@ static cudaError_t load_kernels(arx_device *device) {
       arx_entry entry =
           arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, (arx_form)(variant % ARX_FORMS));
       result = cudaFuncGetAttributes(&attributes, entry.function);
+      if (result == cudaSuccess && entry.shared_bytes) {
+        result = cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)entry.shared_bytes);
+      }
       device->overlaps = attributes.ptxVersion >= 90; /* PTX for older GPUs has no await_previous_kernel */
     }
   }
@@ -89,6 +92,7 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
                          launch->kernel == ARX_KERNEL_NORM;
   cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
                                .blockDim = {entry.threads, 1, 1},
+                               .dynamicSmemBytes = entry.shared_bytes,
                                .stream = stream,
                                .attrs = &attribute,
                                .numAttrs = launched || (device->overlaps && awaits_previous)};

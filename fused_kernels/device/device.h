@@ -38,7 +38,7 @@ void arx_device_close(arx_device *device);
 /* A compiled kernel. Each takes one arx_launch. */
 typedef struct arx_entry {
   const void *function;
-  unsigned threads;
+  unsigned threads, shared_bytes;
 } arx_entry;
 
 /* Selects a kernel's instantiation, ignoring arguments that do not apply. `fp8` says that the MoE experts are

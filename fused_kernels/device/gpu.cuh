@@ -76,6 +76,8 @@ ARX_DEVICE Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
   return {__shfl_xor_sync(~0U, values.mine, mask)};
 }
 
+ARX_DEVICE uint32_t warp_broadcast(Lanes<uint32_t> values, int lane) { return __shfl_sync(~0U, values.mine, lane); }
+
 // For each lane, the sum of the lower lanes' terms.
 template <typename Term>
 ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {
@@ -201,27 +203,32 @@ ARX_DEVICE void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
   asm volatile("st.relaxed.sys.global.v2.u64 [%2], {%0, %1};" ::"l"(first), "l"(second), "l"(to) : "memory");
 }
 
-// The load_slot functions are weak loads, and must follow an acquire of the chunk's arrival. At system scope
-// they would take twice as long over PCIe, since loads from one cache line would wait for each other.
-ARX_DEVICE Pack load_slot(const char *from) {
-  Pack pack;
-  asm volatile("ld.global.ca.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(pack.word[0]), "=r"(pack.word[1]), "=r"(pack.word[2]), "=r"(pack.word[3])
-               : "l"(from)
-               : "memory");
-  return pack;
+// The block's ARX_INBOX bytes of shared memory.
+ARX_DEVICE char *inbox() {
+  extern __shared__ __align__(ARX_PACK) char memory[];
+  return memory;
+}
+
+// Starts to copy a pack from a slot to the inbox. Over PCIe a multiprocessor fetches three times as fast as it
+// loads. This and load_slot_word are weak reads, and must follow an acquire of the chunk's arrival.
+ARX_DEVICE void fetch(char *to, const char *from) {
+  const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
+}
+
+// Makes a group of this thread's fetches since the last group.
+ARX_DEVICE void end_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Waits until at most the latest kPending of this thread's groups are unfinished.
+template <int kPending>
+ARX_DEVICE void await_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 ARX_DEVICE uint32_t load_slot_word(const char *from) {
   uint32_t word;
   asm volatile("ld.global.ca.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
   return word;
-}
-
-ARX_DEVICE uint16_t load_slot_half(const char *from) {
-  uint16_t half;
-  asm volatile("ld.global.ca.u16 %0, [%1];" : "=h"(half) : "l"(from) : "memory");
-  return half;
 }
 
 template <typename T>

@@ -63,7 +63,7 @@ struct Heads {
   }
 };
 
-// load and store take the start of the tile's tail in a slot.
+// load and store take the start of the tile's tail.
 template <arx_dtype kType>
 struct Tail;
 
@@ -96,8 +96,8 @@ struct Tail<ARX_FP16> {
   ARX_DEVICE uint32_t any() const { return (word | half) != 0; }
 
   ARX_DEVICE void load(const char *from, int lane) {
-    word = load_slot_word(from + lane * 4);
-    half = load_slot_half(from + kLanes * 4 + lane * 2);
+    word = load_aligned<uint32_t>(from + lane * 4);
+    half = load_aligned<uint16_t>(from + kLanes * 4 + lane * 2);
   }
 
   ARX_DEVICE void store(char *to, int lane) const {
@@ -143,7 +143,7 @@ struct Tail<ARX_FP32> {
 
   ARX_DEVICE void load(const char *from, int lane) {
     ARX_UNROLL
-    for (int i = 0; i < 2; i++) halves.packs[i] = load_slot(from + Share<ARX_BF16>::offset(0, lane, i));
+    for (int i = 0; i < 2; i++) halves.packs[i] = load_aligned<Pack>(from + Share<ARX_BF16>::offset(0, lane, i));
   }
 
   ARX_DEVICE void store(char *to, int lane) const {

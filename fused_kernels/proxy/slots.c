@@ -13,14 +13,9 @@ bool arx_carries_chunk(const arx_proxy *proxy, const arx_round *round, const arx
          (transfer->destination == proxy->chain.next[transfer->origin] && transfer->destination != root);
 }
 
-static bool is_uneven(const arx_round *round) {
-  return arx_is_coded(round->tag.signature) ||
-         arx_signature_kernel(round->tag.signature) == ARX_KERNEL_REDUCE;
-}
-
 size_t arx_staged_bytes(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer) {
   int destination = transfer->destination == ARX_EVERYONE ? 0 : transfer->destination;
-  size_t length = is_uneven(round) ? (size_t)round->packs[destination] * ARX_PACK : round->length;
+  size_t length = arx_is_uneven(round->tag.signature) ? (size_t)round->packs[destination] * ARX_PACK : round->length;
   return (arx_carries_chunk(proxy, round, transfer) ? length : 0) + sizeof(arx_call_tag);
 }
 
@@ -57,7 +52,7 @@ bool arx_read_doorbell(const arx_proxy *proxy, arx_exchange_state *state) {
   if (!arx_has_begun(proxy, state)) return false;
   const arx_doorbell *doorbell = arx_doorbell_of(proxy, state, state->rung);
   arx_round round = {doorbell->tag, doorbell->length};
-  if (is_uneven(&round))
+  if (arx_is_uneven(round.tag.signature))
     memcpy(round.packs, doorbell->packs, (size_t)proxy->dev_comm.world * sizeof *round.packs);
   const arx_live_transfer *send =
       state->transfers; /* in a gather, all of this rank's own sends share a slot */

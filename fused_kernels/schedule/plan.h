@@ -52,6 +52,11 @@ static inline uint64_t arx_signature_kernel(uint64_t signature) {
   return (signature >> ARX_KERNEL_AT) % ARX_KERNEL_CODES;
 }
 
+/* Whether a round's outgoing chunks can differ in length, so that its doorbell has `packs`. */
+static inline bool arx_is_uneven(uint64_t signature) {
+  return arx_is_coded(signature) || arx_signature_kernel(signature) == ARX_KERNEL_REDUCE;
+}
+
 /* Returns the signature for one of a call's several launches: `signature`, with the ARX_CODED bit of
  * `part`. */
 static inline uint64_t arx_part_signature(uint64_t signature, const arx_plan *part) {

@@ -17,14 +17,11 @@ ARX_DEVICE uint64_t code_whole(Span plain, char *slot) {
 // Returns 1 if the block is damaged.
 template <arx_dtype kType>
 ARX_DEVICE uint64_t decode_whole(const char *slot, Span plain) {
-  const CodedChunk<kType> block(slot, plain.bytes);
+  auto reader = read_tiles<kType>(1, 0, plain.bytes, [&](int /*chunk*/) { return slot; });
   bool intact = true;
-  for (int tile = warp_index(); tile < block.tiles; tile += kWarps) {
-    Lanes<CodedShare<kType>> coded;
-    Lanes<Share<kType>> values;
-    fetch_tile(coded, block, tile);
-    fetch_list(coded, block);
-    intact &= decode_tile(coded, block, values);
+  for (int tile = warp_index(); tile * arx_tile_bytes(kType) < plain.bytes; tile += kWarps) {
+    Lanes<Share<kType>> values = {};
+    intact &= reader.read(0, values);
     store_tile(plain, tile, values);
   }
   return block_any(!intact);

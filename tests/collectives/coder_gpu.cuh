@@ -62,7 +62,8 @@ __global__ void __launch_bounds__(arx::kThreads, 1) kernel(Work work) {
 
 template <bool kCodes>
 void launch(const Work &work) {
-  kernel<kCodes><<<ARX_MAX_BLOCKS, arx::kThreads>>>(work);
+  check(cudaFuncSetAttribute(kernel<kCodes>, cudaFuncAttributeMaxDynamicSharedMemorySize, ARX_INBOX));
+  kernel<kCodes><<<ARX_MAX_BLOCKS, arx::kThreads, ARX_INBOX>>>(work);
 }
 
 }  // namespace coder

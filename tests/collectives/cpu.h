@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdlib>
 #include <cstring>
+#include <deque>
 #include <utility>
 
 #include "base/clock.h"
@@ -66,6 +67,8 @@ inline Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
   each_lane([&](int lane) { others[lane] = values[lane ^ mask]; });
   return others;
 }
+
+inline uint32_t warp_broadcast(Lanes<uint32_t> &values, int lane) { return values[lane]; }
 
 template <typename Term>
 Lanes<uint32_t> warp_sums_before(Term term) {
@@ -129,10 +132,38 @@ inline void store_aligned(char *to, Pack pack) {
 
 inline std::atomic<uint64_t> slot_read_delay_ns;
 
-inline Pack load_slot(const char *from) {
+inline char *inbox() {
+  alignas(ARX_PACK) static thread_local char memory[ARX_INBOX];
+  return memory;
+}
+
+// A thread's fetches take place as late as they may, so a missing wait gives a wrong result.
+struct Fetch {
+  char *to;
+  const char *from;  // both are null at the end of a group
+};
+inline thread_local std::deque<Fetch> fetches[kThreads];
+
+inline void fetch(char *to, const char *from) {
   if (slot_read_delay_ns.load(std::memory_order_relaxed))
     arx_sleep(slot_read_delay_ns.exchange(0, std::memory_order_relaxed));
-  return load_aligned<Pack>(from);
+  if (to < inbox() || to + ARX_PACK > inbox() + ARX_INBOX) std::abort();
+  fetches[thread_index()].push_back({to, from});
+}
+
+inline thread_local int groups[kThreads];
+
+inline void end_group() {
+  fetches[thread_index()].push_back({});
+  groups[thread_index()]++;
+}
+
+template <int kPending>
+void await_groups() {
+  for (std::deque<Fetch> &own = fetches[thread_index()]; groups[thread_index()] > kPending; own.pop_front()) {
+    if (own.front().to) store_aligned(own.front().to, load_aligned<Pack>(own.front().from));
+    groups[thread_index()] -= !own.front().to;
+  }
 }
 
 // These are stronger than on a GPU, since ThreadSanitizer cannot tell that a word's value orders its
@@ -157,7 +188,6 @@ inline void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
 }
 
 inline uint32_t load_slot_word(const char *from) { return load_aligned<uint32_t>(from); }
-inline uint16_t load_slot_half(const char *from) { return load_aligned<uint16_t>(from); }
 
 template <typename T>
 void store_small(char *to, T value) {
