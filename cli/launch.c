@@ -10,7 +10,8 @@
 static const char run_help[] =
     "Usage: arx run [OPTION...] [--] COMMAND [ARGUMENT...]\n\n"
     "Runs COMMAND in place of this process. NCCL uses arx's plugins, and arx's kernels do all-reduce,\n"
-    "reduce-scatter, all-gather, broadcast and all-to-all. Start every rank of a job with the same options.\n\n"
+    "reduce-scatter, all-gather, broadcast and all-to-all. Start every rank of a job with the same "
+    "options.\n\n"
     "With --boxes, run the same command on each box. arx finds the others, sets RANK, MASTER_ADDR and\n"
     "the like, and stops all boxes if one fails. It adds the multi-node flags of vLLM, SGLang, torchrun,\n"
     "accelerate and Lightning Fabric, also where a script starts them.\n\n";

@@ -5,8 +5,9 @@
 enum { FORMAT_VERSION = 1 };
 
 /* Indexed by arx_call_path. A "path" here is the way in which a call runs, not a path over the fabric. */
-static const char *const path_names[ARX_CALL_PATHS] = {
-    "one_shot", "two_shot", "reduce_scatter", "all_gather", "moe_finalize", "reduce", "broadcast", "all_to_all", "nccl"};
+static const char *const path_names[ARX_CALL_PATHS] = {"one_shot",   "two_shot",     "reduce_scatter",
+                                                       "all_gather", "moe_finalize", "reduce",
+                                                       "broadcast",  "all_to_all",   "nccl"};
 static_assert(ARX_CALL_PATHS == 9, "each path has a name");
 
 static json_t *id_of(uint64_t id) { return json_sprintf("%016" PRIx64, id); }

@@ -193,14 +193,14 @@ static void add_prefetch(arx_launch *launch, const arx_range *ranges, size_t cou
   }
 }
 
-/* Launches the kernel, by default with a CUDA block for each round. A failed launch fails the communicator,
+/* Launches the kernel. A failed launch fails the communicator,
  * since the peers would wait for this rank's chunks. */
 static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   arx_error *error = arx_thread_error();
   launch->dev_comm = comm->proxy.dev_comm;
   launch->uneven = arx_is_uneven(launch->plan.signature);
   launch->always_codes = comm->tuning.min_coded_shard == ARX_CODE_ALL;
-  if (!launch->blocks) launch->blocks = (unsigned)arx_min(launch->plan.rounds, ARX_MAX_BLOCKS);
+  if (!launch->blocks) launch->blocks = arx_plan_blocks(&comm->tuning, launch->plan.rounds);
   if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);

@@ -73,7 +73,7 @@ class Arrivals {
       ARX_NO_UNROLL
       for (uint32_t left = round_.launch().sources; left; left &= left - 1) {
         Lanes<Share<kType>> values;
-        read(reader, lowest_bit(left), values);
+        read(reader, lowest_bit(left), tile, values);
         store_tile(round_.output<kKernel>(lowest_bit(left)), tile, values);
       }
     }
@@ -100,7 +100,7 @@ class Arrivals {
           values = mine;
           load_tile(load_own, tile + kWarps, mine);
         } else {
-          read(reader, rank, values);
+          read(reader, rank, tile, values);
         }
         each_lane([&](int lane) {
           ARX_UNROLL
@@ -123,9 +123,9 @@ class Arrivals {
   }
 
   template <typename Reader>
-  ARX_DEVICE void read(Reader &reader, int peer, Lanes<Share<kType>> &values) {
+  ARX_DEVICE void read(Reader &reader, int peer, int tile, Lanes<Share<kType>> &values) {
     values = {};
-    if (reader.read(peer, values)) return;
+    if (reader.read(peer, tile, values)) return;
     round_.report_damage(exchange_, peer);
     intact_ = false;
   }

@@ -100,7 +100,7 @@ struct Exponents {
 
 struct CoderMemory {
   uint32_t lists[kWarps][ARX_TILE_LIST / 4];  // where each warp collects a tile's list
-  uint32_t listed_units[ARX_MAX_RANKS];  // the length of the tails and lists of each chunk being coded
+  uint32_t listed_units[ARX_MAX_RANKS];       // the length of the tails and lists of each chunk being coded
 };
 
 ARX_DEVICE CoderMemory &coder_memory() {
@@ -216,8 +216,8 @@ ARX_DEVICE void code_tiles(char *slot, int length, uint32_t *listed_units, Sourc
 
 // ---- Decoding ----
 
-// Decodes a tile into `values`, and returns whether it is intact. If not, `values` is garbage. `fixed` is a copy of
-// the tile's fixed part, and `rest` of its tail and list.
+// Decodes a tile into `values`, and returns whether it is intact. If not, `values` is garbage. `fixed` is a
+// copy of the tile's fixed part, and `rest` of its tail and list.
 template <arx_dtype kType>
 ARX_DEVICE bool decode_tile(TileEntry<kType> entry, uint32_t checksum, const char *fixed, const char *rest,
                             Lanes<Share<kType>> &values) {
@@ -242,7 +242,8 @@ ARX_DEVICE bool decode_tile(TileEntry<kType> entry, uint32_t checksum, const cha
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
   if (warp_sum([&](int lane) { return exponents[lane].count(); }) != entry.listed()) return false;
   each_lane([&](int lane) {
-    exponents[lane].each_escape([&](uint32_t &word, int shift) { word |= uint32_t{list[next[lane]++]} << shift; });
+    exponents[lane].each_escape(
+        [&](uint32_t &word, int shift) { word |= uint32_t{list[next[lane]++]} << shift; });
     const Pack all_mantissas = load_aligned<Pack>(copy.mantissas(0, lane));
     Heads heads;
     ARX_UNROLL

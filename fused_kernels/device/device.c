@@ -35,7 +35,8 @@ static cudaError_t load_kernels(arx_device *device) {
           arx_kernel_entry((arx_kernel)kernel, dtype, dtype != ARX_BF16, (arx_form)(variant % ARX_FORMS));
       result = cudaFuncGetAttributes(&attributes, entry.function);
       if (result == cudaSuccess && entry.shared_bytes) {
-        result = cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize, (int)entry.shared_bytes);
+        result = cudaFuncSetAttribute(entry.function, cudaFuncAttributeMaxDynamicSharedMemorySize,
+                                      (int)entry.shared_bytes);
       }
       device->overlaps = attributes.ptxVersion >= 90; /* PTX for older GPUs has no await_previous_kernel */
     }

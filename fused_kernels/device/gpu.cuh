@@ -76,7 +76,9 @@ ARX_DEVICE Lanes<float> warp_shuffle_xor(Lanes<float> values, int mask) {
   return {__shfl_xor_sync(~0U, values.mine, mask)};
 }
 
-ARX_DEVICE uint32_t warp_broadcast(Lanes<uint32_t> values, int lane) { return __shfl_sync(~0U, values.mine, lane); }
+ARX_DEVICE uint32_t warp_broadcast(Lanes<uint32_t> values, int lane) {
+  return __shfl_sync(~0U, values.mine, lane);
+}
 
 // For each lane, the sum of the lower lanes' terms.
 template <typename Term>
@@ -205,12 +207,13 @@ ARX_DEVICE void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
 
 // The block's ARX_INBOX bytes of shared memory.
 ARX_DEVICE char *inbox() {
-  extern __shared__ __align__(ARX_PACK) char memory[];
+  extern __shared__ __align__(ARX_LINE) char memory[];
   return memory;
 }
 
-// Starts to copy a pack from a slot to the inbox. Over PCIe a multiprocessor fetches three times as fast as it
-// loads. This and load_slot_word are weak reads, and must follow an acquire of the chunk's arrival.
+// Starts to copy a pack from a slot to the inbox. Both addresses should have the same place in a cache line,
+// or PCIe carries the line in pieces. This and the load_slot functions are weak reads, and must follow an
+// acquire of the chunk's arrival.
 ARX_DEVICE void fetch(char *to, const char *from) {
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(to));
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(address), "l"(from) : "memory");
@@ -223,6 +226,15 @@ ARX_DEVICE void end_group() { asm volatile("cp.async.commit_group;" ::: "memory"
 template <int kPending>
 ARX_DEVICE void await_groups() {
   asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
+}
+
+ARX_DEVICE Pack load_slot(const char *from) {
+  Pack pack;
+  asm volatile("ld.global.ca.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(pack.word[0]), "=r"(pack.word[1]), "=r"(pack.word[2]), "=r"(pack.word[3])
+               : "l"(from)
+               : "memory");
+  return pack;
 }
 
 ARX_DEVICE uint32_t load_slot_word(const char *from) {

@@ -22,8 +22,8 @@ __global__ void __launch_bounds__(kBlockThreads<kKernel>, kKernel == ARX_KERNEL_
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, arx_form kForm>
 struct Entry {
   static arx_entry get() {
-    const bool has_inbox = kForm != ARX_UNFLAGGED && (arx_uses(kKernel, ARX_GATHER) || arx_uses(kKernel, ARX_SCATTER));
-    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8, kForm>), kBlockThreads<kKernel>, has_inbox ? unsigned{ARX_INBOX} : 0};
+    return {reinterpret_cast<const void *>(kernel<kKernel, kType, kFp8, kForm>), kBlockThreads<kKernel>,
+            kForm == ARX_COMPRESSED ? unsigned{ARX_INBOX} : 0};
   }
 };
 

@@ -197,8 +197,7 @@ class Round {
       if (exchange == ARX_SCATTER && to == rank()) continue;
       const int bytes = length_of(to);
       store_aligned(outgoing(exchange, to) + bytes, tag(raw));
-      if (launch_.uneven)
-        doorbell(exchange)->packs[to] = static_cast<uint16_t>(bytes / ARX_PACK);
+      if (launch_.uneven) doorbell(exchange)->packs[to] = static_cast<uint16_t>(bytes / ARX_PACK);
     }
     if (thread_index() == 0) describe(exchange);
     block_barrier();
@@ -337,7 +336,6 @@ class Round {
 // Reads of host memory are slow, so a thread keeps kPacks loads from each of kRanksAtOnce peers in flight.
 constexpr int kPacks = 2;
 constexpr int kRanksAtOnce = 4;
-static_assert(kRanksAtOnce * kPacks * kSweep <= ARX_INBOX, "each has a cell of the inbox");
 
 // Calls use(rank, i, pack) in rank order, with each peer's pack at `base` + i x kSweep. For a rank that this
 // one does not read from, such as itself, and past the chunk's end, the pack is zeros.
@@ -346,23 +344,14 @@ ARX_DEVICE void read_peers(const Round &round, arx_exchange exchange, int base, 
   ARX_NO_UNROLL
   for (int lowest = 0; lowest < round.world(); lowest += kRanksAtOnce) {
     Pack packs[kRanksAtOnce][kCount] = {};
-    const auto each_read = [&](auto read) {
+    ARX_UNROLL
+    for (int r = 0; r < kRanksAtOnce; r++) {
       ARX_UNROLL
-      for (int r = 0; r < kRanksAtOnce; r++) {
-        ARX_UNROLL
-        for (int i = 0; i < kCount; i++) {
-          if (!round.reads_from(lowest + r) || base + i * kSweep >= round.length()) continue;
-          read(round.incoming(exchange, lowest + r) + base + i * kSweep, (r * kCount + i) * kSweep + first_offset(), packs[r][i]);
-        }
+      for (int i = 0; i < kCount; i++) {
+        if (!round.reads_from(lowest + r) || base + i * kSweep >= round.length()) continue;
+        const char *from = round.incoming(exchange, lowest + r) + base + i * kSweep;
+        packs[r][i] = exchange == ARX_FLAGLESS ? load_from_host(from) : load_slot(from);
       }
-    };
-    if (exchange == ARX_FLAGLESS) {
-      each_read([](const char *from, int /*cell*/, Pack &pack) { pack = load_from_host(from); });
-    } else {
-      each_read([](const char *from, int cell, Pack & /*pack*/) { fetch(inbox() + cell, from); });
-      end_group();
-      await_groups<0>();
-      each_read([](const char * /*from*/, int cell, Pack &pack) { pack = load_aligned<Pack>(inbox() + cell); });
     }
     ARX_UNROLL
     for (int r = 0; r < kRanksAtOnce; r++) {

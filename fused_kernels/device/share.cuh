@@ -143,7 +143,8 @@ struct Tail<ARX_FP32> {
 
   ARX_DEVICE void load(const char *from, int lane) {
     ARX_UNROLL
-    for (int i = 0; i < 2; i++) halves.packs[i] = load_aligned<Pack>(from + Share<ARX_BF16>::offset(0, lane, i));
+    for (int i = 0; i < 2; i++)
+      halves.packs[i] = load_aligned<Pack>(from + Share<ARX_BF16>::offset(0, lane, i));
   }
 
   ARX_DEVICE void store(char *to, int lane) const {

@@ -1,5 +1,5 @@
-// Reads a warp's tiles of several chunks, coded or raw. Reads of host memory are slow, so it fetches the next few
-// into the inbox while it decodes one.
+// Reads a warp's tiles of several chunks, coded or raw. Reads of host memory are slow, so it fetches the next
+// few into the inbox while it decodes one.
 #ifndef ARX_FUSED_KERNELS_DEVICE_TILE_READER_CUH
 #define ARX_FUSED_KERNELS_DEVICE_TILE_READER_CUH
 
@@ -22,8 +22,8 @@ class TileReader {
     for (int i = 0; i < kDepth; i++) fetch_rest();
   }
 
-  // Reads the next tile, which is of this chunk, and returns whether it is intact.
-  ARX_DEVICE bool read(int chunk, Lanes<Share<kType>> &values) {
+  // Reads the next tile, which is this one of this chunk, and returns whether it is intact.
+  ARX_DEVICE bool read(int chunk, int tile, Lanes<Share<kType>> &values) {
     await_groups<kDepth - 1>();
     warp_barrier();
     Cell *own = cell(fetched_);  // the oldest, which is also the next to be filled
@@ -32,8 +32,10 @@ class TileReader {
       load_tile([&](int at) { return load_aligned<Pack>(own->fixed + at); }, 0, values);
     } else {
       const TileEntry<kType> entry = {own->entry};
-      intact = CodedChunk<kType>(nullptr, length_).holds(entry) &&
-               decode_tile(entry, own->checksum, own->fixed, own->rest + entry.start() % ARX_PACK, values);
+      const CodedChunk<kType> from(slot_of_(chunk), length_);
+      intact = from.holds(entry) &&
+               decode_tile(entry, own->checksum, own->fixed + in_line(from.mantissas(tile, 0)),
+                           own->rest + in_line(from.tail(entry)), values);
     }
     warp_barrier();
     fetch_fixed(ahead_, own);
@@ -42,9 +44,9 @@ class TileReader {
   }
 
  private:
-  // A tile in the inbox. A raw one fills `fixed` and `rest`.
-  struct alignas(ARX_PACK) Cell {
-    char fixed[ARX_TILE_FIXED], rest[arx_tail_bytes(kType) + ARX_TILE_LIST + ARX_PACK];
+  // A tile in the inbox. Each part keeps its place in a cache line. A raw tile fills `fixed` and `rest`.
+  struct alignas(ARX_LINE) Cell {
+    char fixed[ARX_TILE_FIXED + ARX_LINE / 2], rest[arx_tail_bytes(kType) + ARX_TILE_LIST + ARX_LINE];
     uint32_t entry, checksum;
   };
   static constexpr int kDepth = ARX_INBOX / (ARX_THREADS / kLanes * sizeof(Cell));
@@ -61,18 +63,30 @@ class TileReader {
     return left ? Place{place.tile, left} : Place{place.tile + kWarps, chunks_};
   }
 
-  ARX_DEVICE bool exists(Place place) const { return place.left && place.tile * arx_tile_bytes(kType) < length_; }
+  ARX_DEVICE bool exists(Place place) const {
+    return place.left && place.tile * arx_tile_bytes(kType) < length_;
+  }
   ARX_DEVICE bool is_raw(Place place) const { return raw_chunks_ & place.left & -place.left; }
-  ARX_DEVICE CodedChunk<kType> chunk_at(Place place) const { return {slot_of_(lowest_bit(place.left)), length_}; }
+  ARX_DEVICE CodedChunk<kType> chunk_at(Place place) const {
+    return {slot_of_(lowest_bit(place.left)), length_};
+  }
 
   static ARX_DEVICE Cell *cell(unsigned number) {
     return reinterpret_cast<Cell *>(inbox()) + warp_index() * kDepth + number % kDepth;
   }
 
-  static ARX_DEVICE void fetch_range(char *to, const char *from, int bytes) {
+  static ARX_DEVICE int in_line(const char *at) {
+    return static_cast<int>(reinterpret_cast<uintptr_t>(at) % ARX_LINE);
+  }
+
+  // Fetches the packs that hold the range, to `line` + in_line(from).
+  static ARX_DEVICE void fetch_range(char *line, const char *from, int bytes) {
+    const int skew = in_line(from);
     each_lane([&](int lane) {
       ARX_NO_UNROLL
-      for (int at = lane * ARX_PACK; at < bytes; at += kLanes * ARX_PACK) fetch(to + at, from + at);
+      for (int at = lane * ARX_PACK; bytes && at < skew + bytes; at += kLanes * ARX_PACK) {
+        if (at + ARX_PACK > skew) fetch(line + at, from - skew + at);
+      }
     });
   }
 
@@ -104,14 +118,14 @@ class TileReader {
       const int lane = static_cast<int>(fetched_ % kLanes);
       if (fetched_ && !lane) load_entries();
       const TileEntry<kType> entry = {warp_broadcast(entries_, lane)};
-      const uint32_t checksum = warp_broadcast(checksums_, lane), skew = entry.start() % ARX_PACK;
+      const uint32_t checksum = warp_broadcast(checksums_, lane);
       const CodedChunk<kType> chunk = chunk_at(ahead_);
       Cell *to = cell(fetched_);
       each_lane([&](int writer) {
         if (writer == 0) to->entry = entry.word, to->checksum = checksum;
       });
       if (chunk.holds(entry))  // the entry of a raw tile is 0, and so has no bytes
-        fetch_range(to->rest, chunk.tail(entry) - skew, static_cast<int>(skew + entry.tail_bytes() + entry.listed()));
+        fetch_range(to->rest, chunk.tail(entry), static_cast<int>(entry.tail_bytes() + entry.listed()));
       ahead_ = after(ahead_);
     }
     fetched_++;
@@ -127,7 +141,8 @@ class TileReader {
 };
 
 template <arx_dtype kType, typename SlotOf>
-ARX_DEVICE TileReader<kType, SlotOf> read_tiles(uint32_t chunks, uint32_t raw_chunks, int length, SlotOf slot_of) {
+ARX_DEVICE TileReader<kType, SlotOf> read_tiles(uint32_t chunks, uint32_t raw_chunks, int length,
+                                                SlotOf slot_of) {
   return {chunks, raw_chunks, length, slot_of};
 }
 

@@ -15,7 +15,8 @@ bool arx_carries_chunk(const arx_proxy *proxy, const arx_round *round, const arx
 
 size_t arx_staged_bytes(const arx_proxy *proxy, const arx_round *round, const arx_transfer *transfer) {
   int destination = transfer->destination == ARX_EVERYONE ? 0 : transfer->destination;
-  size_t length = arx_is_uneven(round->tag.signature) ? (size_t)round->packs[destination] * ARX_PACK : round->length;
+  size_t length =
+      arx_is_uneven(round->tag.signature) ? (size_t)round->packs[destination] * ARX_PACK : round->length;
   return (arx_carries_chunk(proxy, round, transfer) ? length : 0) + sizeof(arx_call_tag);
 }
 

@@ -36,8 +36,8 @@ enum {
   ARX_PACK = 16,  /* a pack: the bytes that a thread moves at a time; chunks are whole packs */
   ARX_LINE = 128, /* bytes in a GPU cache line */
   ARX_MAX_CHUNK = 256 << 10,
-  ARX_THREADS = 512, /* in a CUDA block */
-  ARX_INBOX = 68 << 10, /* bytes of a block's shared memory into which it fetches slots */
+  ARX_THREADS = 512,    /* in a CUDA block */
+  ARX_INBOX = 72 << 10, /* bytes of a block's shared memory into which it fetches coded chunks */
   /* A flagless call is one round, of a pack for each thread. With more, the time that the host takes to scan
    * and clear the slots outweighs the gain. */
   ARX_FLAGLESS_CHUNK = ARX_THREADS * ARX_PACK,
@@ -200,7 +200,7 @@ typedef struct arx_launch {
   arx_op op;
   unsigned blocks;
   bool stamps;       /* take the arx_stamp timestamps */
-  bool uneven; /* see arx_is_uneven in plan.h */
+  bool uneven;       /* see arx_is_uneven in plan.h */
   bool always_codes; /* no round goes ARX_RAW */
   uint32_t sources;  /* a bit for each peer whose chunks this rank reads */
   int sink;          /* the rank to which the root of a chained broadcast sends; -1 on the other ranks */

@@ -102,6 +102,14 @@ arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_d
   return plan;
 }
 
+/* A block holds a whole multiprocessor. So a large call, beside which a program may compute, gets only as
+ * many as keep the links busy. A smaller one gets a block for each round, so that it ends sooner. */
+unsigned arx_plan_blocks(const arx_tuning *tuning, uint64_t rounds) {
+  enum { LARGE_CALL_ROUNDS = 32 };
+  uint64_t wanted = rounds >= LARGE_CALL_ROUNDS && tuning->busy_blocks ? tuning->busy_blocks : rounds;
+  return (unsigned)arx_min(wanted, ARX_MAX_BLOCKS);
+}
+
 static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const uint64_t *bytes) {
   uint64_t total = 0, digest = 0;
   for (int root = 0; root < world; root++) {

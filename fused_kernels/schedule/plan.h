@@ -25,6 +25,7 @@ typedef struct arx_tuning {
   uint64_t min_coded_shard;  /* bf16 shards are compressed from this size on; 0 for never, or ARX_CODE_ALL */
   bool has_flagless;         /* false for a communicator that got too little memory */
   uint64_t direct_broadcast_bytes; /* the largest broadcast that is not chained */
+  uint64_t busy_blocks;            /* the CUDA blocks that keep the links busy; 0 if unknown */
 } arx_tuning;
 
 static inline uint64_t arx_max_chunk(const arx_tuning *tuning) {
@@ -38,6 +39,9 @@ arx_plan arx_plan_call(const arx_tuning *tuning, int world, arx_kernel kernel, a
 
 /* Plans a broadcast, and chooses its kernel, which the signature then names. */
 arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_dtype dtype, uint64_t bytes);
+
+/* How many CUDA blocks a launch of `rounds` rounds gets. */
+unsigned arx_plan_blocks(const arx_tuning *tuning, uint64_t rounds);
 
 /* A signature says what a call is. From the low bits up: the operation, the type, ARX_CODED, the kernel, and
  * the size. In the top bits a broadcast has its root, and a reduce a digest of its roots and sizes. */

@@ -16,6 +16,9 @@ enum {
   /* What a round of a large call costs its block at any size, in fences and first reads. Measured on an H100.
    */
   ROUND_NS = 20000,
+  /* The time that one block takes to code a MiB, and to decode and sum a peer's. Measured on an H100. */
+  BLOCK_MIB_NS = 430000,
+  MIN_BUSY_BLOCKS = 6, /* each has one round in flight */
   CODING_SAVES_PERCENT = 28,
   MIN_CODED_SHARD = 8 << 10, /* below this, padding the last tile can cost half of the saving */
   MIN_ONE_SHOT = 4 << 10,
@@ -100,8 +103,16 @@ static uint64_t direct_broadcast_limit(const arx_network *network, const arx_spe
   return ((uint64_t)(network->world - 2) * hop_ns << 20) / arx_max(1, speed->mib_ns - once_ns_per_mib);
 }
 
+/* Enough blocks to work twice as fast as the links, since they also wait. */
+static uint64_t busy_blocks(const arx_network *network, const arx_speed *speed) {
+  uint64_t work_ns = UINT64_C(2) * BLOCK_MIB_NS * (uint64_t)(network->world - 1);
+  uint64_t wire_ns = arx_max(1, speed->mib_ns * (100 - CODING_SAVES_PERCENT) / 100);
+  return arx_max(MIN_BUSY_BLOCKS, arx_divide_up(work_ns, wire_ns));
+}
+
 void arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
   tuning->max_useful_chunk = max_useful_chunk(speed);
+  tuning->busy_blocks = busy_blocks(network, speed);
   tuning->direct_broadcast_bytes = direct_broadcast_limit(network, speed);
   if (network->chooses_coding) tuning->min_coded_shard = min_coded_shard(network, speed);
   if (network->chooses_one_shot) tuning->one_shot_bytes = one_shot_limit(network, speed);

@@ -21,7 +21,7 @@ ARX_DEVICE uint64_t decode_whole(const char *slot, Span plain) {
   bool intact = true;
   for (int tile = warp_index(); tile * arx_tile_bytes(kType) < plain.bytes; tile += kWarps) {
     Lanes<Share<kType>> values = {};
-    intact &= reader.read(0, values);
+    intact &= reader.read(0, tile, values);
     store_tile(plain, tile, values);
   }
   return block_any(!intact);

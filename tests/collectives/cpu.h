@@ -132,8 +132,18 @@ inline void store_aligned(char *to, Pack pack) {
 
 inline std::atomic<uint64_t> slot_read_delay_ns;
 
+inline void delay_if_asked() {
+  if (slot_read_delay_ns.load(std::memory_order_relaxed))
+    arx_sleep(slot_read_delay_ns.exchange(0, std::memory_order_relaxed));
+}
+
+inline Pack load_slot(const char *from) {
+  delay_if_asked();
+  return load_aligned<Pack>(from);
+}
+
 inline char *inbox() {
-  alignas(ARX_PACK) static thread_local char memory[ARX_INBOX];
+  alignas(ARX_LINE) static thread_local char memory[ARX_INBOX];
   return memory;
 }
 
@@ -145,8 +155,7 @@ struct Fetch {
 inline thread_local std::deque<Fetch> fetches[kThreads];
 
 inline void fetch(char *to, const char *from) {
-  if (slot_read_delay_ns.load(std::memory_order_relaxed))
-    arx_sleep(slot_read_delay_ns.exchange(0, std::memory_order_relaxed));
+  delay_if_asked();
   if (to < inbox() || to + ARX_PACK > inbox() + ARX_INBOX) std::abort();
   fetches[thread_index()].push_back({to, from});
 }

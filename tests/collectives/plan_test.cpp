@@ -119,6 +119,13 @@ TEST(Thresholds, OnlyASmallBroadcastGoesStraightToEveryRank) {
   EXPECT_EQ(kernel_for(2, 1000000, 1 << 30), ARX_KERNEL_BROADCAST);
 }
 
+TEST(Thresholds, LargeCallsOnSlowLinksLeaveBlocksFree) {
+  const arx_tuning slow = tuning_for({6000, 1000000}), fast = tuning_for({6000, 125000});
+  EXPECT_EQ(arx_plan_blocks(&slow, 1000), 6U);
+  EXPECT_EQ(arx_plan_blocks(&slow, 10), 10U);
+  EXPECT_EQ(arx_plan_blocks(&fast, 1000), ARX_MAX_BLOCKS);
+}
+
 TEST(Thresholds, ASteadyPaceBelowThePortsRateIsBelieved) {
   const arx_speed speed = estimate({kPortNs, 330000, 1010000});
   EXPECT_TRUE(speed.measured);

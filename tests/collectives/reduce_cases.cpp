@@ -56,8 +56,9 @@ TEST(Exact, UnevenReduces) {
   const size_t large = thorough() ? 3000017 : 70001;
   size_t turn = 0;
   // With the last settings nothing is measured, so a large sum is sure to be spread, and not coded.
-  for (const Settings &settings : {Settings{}, Settings{{"ARX_CHUNK_KB", "1"}},
-       Settings{{"ARX_CHUNK_KB", "16"}, {"ARX_ONE_SHOT_KB", "16"}, {"ARX_CODING", "off"}}}) {
+  for (const Settings &settings :
+       {Settings{}, Settings{{"ARX_CHUNK_KB", "1"}},
+        Settings{{"ARX_CHUNK_KB", "16"}, {"ARX_ONE_SHOT_KB", "16"}, {"ARX_CODING", "off"}}}) {
     const Group group(settings);
     for (const Parts &parts :
          {Parts{{last, 1}}, Parts{{0, large}}, one_each([](int root) { return 9000 + 1001 * root; }),
