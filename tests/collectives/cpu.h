@@ -4,6 +4,7 @@
 
 #include <atomic>
 #include <cmath>
+#include <cstdio>
 #include <cstdlib>
 #include <cstring>
 #include <deque>
@@ -185,15 +186,22 @@ inline Pack load_from_host(const char *from) {
   return pack;
 }
 
+// The host could take a leftover word for the kernel's new one. That is a race, but this fails on every run.
+template <typename T>
+void store_over(T empty, T *to, T value) {
+  if (__atomic_exchange_n(to, value, __ATOMIC_RELEASE) == empty) return;
+  std::fputs("a flagless kernel wrote over a word that the host had not cleared\n", stderr);
+  std::abort();
+}
+
 inline void store_to_host(char *to, Pack pack) {
   require_alignment(to, ARX_PACK);
-  for (const int i : {2, 0, 3, 1})
-    __atomic_store_n(reinterpret_cast<uint32_t *>(to) + i, pack.word[i], __ATOMIC_RELEASE);
+  for (const int i : {2, 0, 3, 1}) store_over(ARX_EMPTY, reinterpret_cast<uint32_t *>(to) + i, pack.word[i]);
 }
 
 inline void store_to_host(uint64_t *to, uint64_t first, uint64_t second) {
-  release_to_host(to + 1, second);
-  release_to_host(to, first);
+  store_over<uint64_t>(0, to + 1, second);
+  store_over<uint64_t>(0, to, first);
 }
 
 inline uint32_t load_slot_word(const char *from) { return load_aligned<uint32_t>(from); }

@@ -6,9 +6,12 @@
 
 namespace {
 
+// On links that measure as slow, the largest of these calls would otherwise be coded, or take two shots.
+const Settings kFlagless = {{"ARX_ONE_SHOT_KB", "8"}, {"ARX_CODING", "off"}};
+
 // Each slot is used again and again, with other data and another length, so a word that is left over shows.
 TEST(Flagless, SlotsHoldNothingOfEarlierCalls) {
-  const Group group;
+  const Group group(kFlagless);
   data::Random random(1);
   std::vector<Call> calls;
   for (size_t i = 0; i < (thorough() ? 40 : 4) * size_t{ARX_SLOTS}; i++) {
@@ -36,7 +39,7 @@ Bytes awkward_words(int rank, int odd, size_t count) {
 }
 
 TEST(Flagless, DataThatLooksEmptyKeepsItsBits) {
-  const Group group;
+  const Group group(kFlagless);
   for (const size_t words : {1, 300, ARX_FLAGLESS_CHUNK / 4}) {
     const int odd = static_cast<int>(words % job::size());
     std::vector<Bytes> ranks;

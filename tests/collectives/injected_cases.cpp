@@ -1,5 +1,6 @@
 // Cases that inject a fault between the proxy and the fabric, or into a kernel. They run on the CPU only,
 // where the linker's --wrap puts this file in the way of those calls.
+#include <algorithm>
 #include <atomic>
 #include <cstring>
 #include <thread>
@@ -16,9 +17,40 @@ namespace {
 enum class Harm { kNone, kFlip, kCut };
 std::atomic<Harm> harm;                // to the next chunk that is sent
 std::atomic<int> sends_until_failure;  // 0 for never
-std::atomic<bool> hiding_completions;
-std::atomic<int> odd_sends;  // of other than 2 KiB and a tag
-bool codes_every_size;       // in communicators that are made from now on
+std::atomic<int> odd_sends;            // of other than 2 KiB and a tag
+bool codes_every_size;                 // in communicators that are made from now on
+
+constexpr size_t kFlaglessWords = (ARX_FLAGLESS_CHUNK + ARX_LINE) / 4;  // from slot to slot
+
+// The flagless FIFO into which a rank of a pair receives, if that communicator is made after watch().
+struct {
+  void watch() { slots = nullptr; }
+  uint32_t *word(uint64_t round, size_t i) const { return slots + round % ARX_SLOTS * kFlaglessWords + i; }
+
+  // Whether the slot holds a whole message of `words` and a tag. Round 0 is the creation's, so a call and its
+  // round have the same number.
+  bool holds(uint64_t round, size_t words) const {
+    for (size_t i = 0; i < words + sizeof(arx_call_tag) / 4; i++) {
+      if (__atomic_load_n(word(round, i), __ATOMIC_ACQUIRE) == ARX_EMPTY) return false;
+    }
+    return __atomic_load_n(word(round, words), __ATOMIC_ACQUIRE) == round;
+  }
+
+  std::atomic<uint32_t *> slots;
+  std::atomic<arx_flow *> flow;
+} incoming;
+
+// Whose completions the proxy does not get to see.
+enum class Hidden { kNone, kAll, kIncoming, kNextSend };
+std::atomic<Hidden> hidden;
+std::atomic<arx_request *> next_send;  // the first since `hidden` became kNextSend
+std::atomic<uint64_t> hidden_polls;
+
+void hide_on_rank_0(Hidden what, const job::Members &pair) {
+  next_send = nullptr;
+  if (job::box() == 0) hidden = what;
+  job::barrier(pair);
+}
 
 TEST(Coded, ADamagedBlockFailsTheCall) {
   for (const Harm kind : {Harm::kFlip, Harm::kCut}) {
@@ -54,8 +86,7 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
     const Group group({}, pair);
     const Call call(group, {Kind::kAllReduce, ARX_FLAGLESS_CHUNK / 2 + 8});  // too large to be its own flag
     call.run();
-    hiding_completions = job::box() == 0;
-    job::barrier(pair);
+    hide_on_rank_0(Hidden::kAll, pair);
     std::atomic<bool> finished{false};
     std::thread caller([&] {
       call.run();
@@ -67,34 +98,75 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
     const uint64_t polls = cpu_device::pauses();
     await([&] { return finished || cpu_device::pauses() > polls + 200; });
     EXPECT_EQ(finished, job::box() == 1);
-    hiding_completions = false;
+    hidden = Hidden::kNone;
     caller.join();
   }
   job::barrier();
 }
 
-// Rank 0 reads its chunks, but does not see their receives complete, as in a failover. Its peer's write may
-// then be repeated, so the slots must stay as they are, and the calls must stop once they have used them all.
-TEST(Flagless, ASlotIsClearedOnlyOnceItsReceiveHasCompleted) {
+// Rank 0 finds its peer's tag, but one word of the chunk lands much later.
+TEST(Flagless, ATagDoesNotShowThatItsChunkHasLanded) {
+  constexpr size_t kWords = 300;
   const job::Members pair = {0, 1};
   if (job::box() <= 1) {
+    incoming.watch();
     const Group group({}, pair);
-    Call call(group, {Kind::kAllReduce, 64});
-    hiding_completions = job::box() == 0;
-    job::barrier(pair);
-    std::atomic<int> finished{0};
+    for (uint64_t round = 1; round <= 4; round++) {  // a word in each place of a pack
+      const Call call(group, {Kind::kAllGather, 4 * kWords}, round);
+      hide_on_rank_0(Hidden::kIncoming, pair);
+      if (job::box() == 1) {
+        call.run();
+        continue;
+      }
+      await([&] { return incoming.holds(round, kWords); });
+      uint32_t *late = incoming.word(round, 73 * round);
+      const uint32_t word = __atomic_exchange_n(late, ARX_EMPTY, __ATOMIC_RELAXED);
+      const uint64_t polls = cpu_device::pauses();
+      std::atomic<bool> finished{false};
+      std::thread caller([&] {
+        call.run();
+        finished = true;
+      });
+      await([&] { return finished || cpu_device::pauses() > polls + 20; });
+      EXPECT_FALSE(finished);
+      __atomic_store_n(late, word, __ATOMIC_RELAXED);
+      hidden = Hidden::kNone;
+      caller.join();
+    }
+  }
+  job::barrier();
+}
+
+// Rank 0 reads its chunks, but does not see its receives or its sends complete, as in a failover. A write may
+// then be repeated, so the slots must stay as they are, and the calls must stop once they have used them all.
+TEST(Flagless, ASlotIsClearedOnlyOnceItsTransfersHaveCompleted) {
+  constexpr size_t kWords = 32;
+  const job::Members pair = {0, 1};
+  for (const Hidden what : {Hidden::kIncoming, Hidden::kNextSend}) {
+    if (job::box() > 1) break;
+    incoming.watch();
+    const Group group({}, pair);
+    Call call(group, {Kind::kAllReduce, kWords, ARX_FP32});
+    hide_on_rank_0(what, pair);
+    std::atomic<uint64_t> finished{0};
     std::thread caller([&] {
-      for (; finished < 3 * ARX_SLOTS; finished++) {
+      for (; finished < 2 * uint64_t{ARX_SLOTS}; finished++) {
+        // A kernel that had to wait for its chunk would turn to the host, and so wait for the completion.
+        await(
+            [&] { return job::box() == 1 || finished >= ARX_SLOTS || incoming.holds(finished + 1, kWords); });
         call.refill(finished);
         call.run();
       }
     });
     if (job::box() == 0) {
-      const uint64_t polls = cpu_device::pauses();
-      await([&] { return finished > ARX_SLOTS || cpu_device::pauses() > polls + 1000; });
-      EXPECT_LE(finished, ARX_SLOTS);
+      await([&] { return finished >= ARX_SLOTS; });
+      const uint64_t kernel_polls = cpu_device::pauses(), proxy_polls = hidden_polls;
+      await([&] { return finished > ARX_SLOTS || cpu_device::pauses() > kernel_polls + 20; });
+      await([&] { return hidden_polls > proxy_polls + 100; });
+      EXPECT_EQ(finished, ARX_SLOTS);
+      EXPECT_TRUE(incoming.holds(1, kWords)) << "the first call's slot was cleared";
     }
-    hiding_completions = false;
+    hidden = Hidden::kNone;
     caller.join();
   }
   job::barrier();
@@ -157,6 +229,7 @@ TEST(Order, RoundNumbersGoPastThirtyTwoBits) {
 
 extern "C" {
 decltype(arx_send) __real_arx_send;
+decltype(arx_recv) __real_arx_recv;
 decltype(arx_test) __real_arx_test;
 decltype(arx_fit_tuning) __real_arx_fit_tuning;
 
@@ -180,12 +253,33 @@ arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_r
     bytes = 1024 + sizeof(arx_call_tag);
   }
   const arx_status status = __real_arx_send(flow, data, bytes, region, request);
+  if (status == ARX_OK && hidden == Hidden::kNextSend && !next_send) next_send = *request;
   if (status == ARX_OK && kind != Harm::kNone) harm = Harm::kNone;
   if (status != ARX_OK && kind == Harm::kFlip) chunk[100] ^= 4;
   return status;
 }
 
+// In every case, a flagless slot must be empty before a peer may write to it. No message reaches a slot's
+// last word, so that tells a flagless slot from an ordinary one of its size.
+arx_status __wrap_arx_recv(arx_flow *flow, void *data, size_t capacity, arx_region *region,
+                           arx_request **request) {
+  auto *words = static_cast<uint32_t *>(data);
+  if (capacity == 4 * kFlaglessWords && words[kFlaglessWords - 1] == ARX_EMPTY) {
+    EXPECT_EQ(std::count(words, words + kFlaglessWords, ARX_EMPTY), kFlaglessWords)
+        << "a slot was not cleared";
+    if (!incoming.slots) {
+      incoming.flow = flow;
+      incoming.slots = words;
+    }
+  }
+  return __real_arx_recv(flow, data, capacity, region, request);
+}
+
 arx_status __wrap_arx_test(arx_request *request, size_t *bytes) {
-  return hiding_completions ? ARX_AGAIN : __real_arx_test(request, bytes);
+  const Hidden what = hidden;
+  const bool hides = what == Hidden::kAll || (what == Hidden::kNextSend && request == next_send) ||
+                     (what == Hidden::kIncoming && arx_request_flow(request) == incoming.flow);
+  hidden_polls += hides;
+  return hides ? ARX_AGAIN : __real_arx_test(request, bytes);
 }
 }
