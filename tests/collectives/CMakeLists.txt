@@ -40,7 +40,8 @@ endfunction()
 add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
 add_cpu_run(coded wire ring 4 Exact.*:Fused.*:Failure.APos* ARX_CODING=always)
 add_cpu_run(coded_ring_6 wire ring 6 Coded.EveryKind*)
-add_cpu_run(shuffled wire ring 4 Exact.Every*:Exact.Many*:Flagless.*:Coded.Every*:Order.Long*:Fused.Moe*:Order.GraphsOf*
+add_cpu_run(shuffled wire ring 4
+  Exact.Every*:Exact.Many*:Flagless.*:Coded.Every*:Order.Long*:Order.GraphsOf*:Fused.Moe*:Fused.NormOfFew*
   WIRE_FAULTS=shuffle=1)
 add_cpu_run(end_context wire ring 3 Fault.AHeldCall*)
 add_cpu_run(held_at_exit wire ring 2 Fault.AnExitDoesNot*)

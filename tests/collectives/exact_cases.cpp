@@ -42,6 +42,16 @@ TEST(Exact, ManyRoundsInTwoShots) {
   sweep(group, Kind::kAllReduce, {1, 9, 8 * world + 1, 512 * world, 18001 * world + 3});
 }
 
+// Where the links are measured, a broadcast this small goes directly. With these settings they are not.
+TEST(Exact, ManyRoundsAlongAChainFromEveryRoot) {
+  job::Members members = job::everyone();
+  std::swap(members[0], members[1]);  // so that the ranks' order is not the cables'
+  Group group({{"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "1"}, {"ARX_CODING", "off"}}, members);
+  group.max_blocks = job::box() % 3;
+  for (int root = 0; root < job::size(); root++)
+    Call(group, {Kind::kBroadcast, 20001, ARX_BF16, ARX_SUM, root % 2 == 1, 1}, root).run();
+}
+
 TEST(Exact, TheDataSeesTheOrder) {
   if (job::size() < 3) GTEST_SKIP() << "two ranks give the same sum in either order";
   const Group group;
