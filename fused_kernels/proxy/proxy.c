@@ -331,6 +331,8 @@ arx_status arx_proxy_stop(arx_proxy *proxy, uint64_t limit_ns) {
     status = drain(proxy, limit_ns);
     arx_poller_remove(&proxy->poller);
     proxy->polling = false;
+    /* The progress thread may not have seen an abort, and so have a finished call's chunk still to send. */
+    if (arx_proxy_status(proxy) && !proxy->closed) arx_proxy_poll(proxy, arx_now());
   }
   if (!proxy->closed) shut_down(proxy);
   if (proxy->dev_comm.signals && arx_proxy_status(proxy)) arx_log_failed_kernels(proxy);

@@ -172,6 +172,38 @@ TEST(Flagless, ASlotIsClearedOnlyOnceItsTransfersHaveCompleted) {
   job::barrier();
 }
 
+// Rank 0's kernel ends while its progress thread sleeps, and the program ends the communicator at once.
+TEST(Flagless, AnAbortAndADestroySendTheLastCallsChunk) {
+  constexpr size_t kWords = 32;
+  const job::Members pair = {0, 1};
+  if (job::box() <= 1) {
+    static std::atomic<bool> sleepy;
+    arx_poller sleeper{[](arx_poller * /*self*/, uint64_t /*now*/) {
+      if (sleepy.exchange(false)) arx_sleep(100 * ARX_MS);
+      return false;
+    }};
+    arx_poller_add(&sleeper);  // before the proxy is added, and so polled after it
+    incoming.watch();
+    Group group({}, pair);
+    const Call call(group, {Kind::kAllGather, 4 * kWords});
+    if (job::box() == 0) {
+      await([&] { return incoming.holds(1, kWords); });
+      sleepy = true;
+      await([&] { return !sleepy; });
+      odd_sends = 0;
+      call.run();
+      arx_comm_abort(group.comm);
+      group.destroy();
+      EXPECT_GT(odd_sends, 0);
+    } else {
+      call.queue();  // the abort may still overtake the chunk
+      backend::wait();
+    }
+    arx_poller_remove(&sleeper);
+  }
+  job::barrier();
+}
+
 // Each rank's rounds go coded or raw by its own data.
 TEST(Coded, NoiseGoesRawBesideDataThatShrinks) {
   codes_every_size = true;
