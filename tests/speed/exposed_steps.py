@@ -21,6 +21,7 @@ from torch.nn import functional
 DEVICE, BACKEND = "cuda", "nccl"
 # A layer of Llama 70B in a prefill.
 TOKENS, HIDDEN, INNER, QKV = 4096, 8192, 28672, 10240
+DECODE_HIDDEN = 4096  # so a sum has 8 KiB for each token
 # Six blocks of 64 MiB, with enough tokens that a step's compute outlasts its collectives, as on Sparks.
 BLOCKS, BATCH, WIDTH = 6, 16384, 2048
 
@@ -86,6 +87,28 @@ def layer_steps():
         yield name, functools.partial(layer.step, *cut, True), functools.partial(layer.step, 1, 1, False), 2
 
 
+def decode_steps():
+    """A hundred small sums in a CUDA graph, each behind a product that streams its weights from memory."""
+    weights = [random(DECODE_HIDDEN, 2 * DECODE_HIDDEN, scale=0.01) for _ in range(4)]
+
+    def graph_of(rows, sums):
+        def step():
+            for layer in range(100):
+                product = functional.linear(rows, weights[layer % len(weights)])
+                if sums:
+                    dist.all_reduce(product)
+
+        step()
+        graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(graph):
+            step()
+        return graph.replay
+
+    for tokens in 1, 7:
+        rows = random(tokens, 2 * DECODE_HIDDEN)
+        yield f"decode/{tokens}", graph_of(rows, True), graph_of(rows, False), 2
+
+
 class Block(nn.Module):
     def __init__(self):
         super().__init__()
@@ -133,6 +156,9 @@ def training_steps():
     yield "fsdp", step, fsdp_collectives_skipped()(step), 1
 
 
+PARTS = {"decode": decode_steps, "layer": layer_steps, "training": training_steps}
+
+
 def milliseconds(step, calls):
     start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
     dist.all_reduce(torch.zeros(1, device=DEVICE))  # the ranks start together
@@ -160,13 +186,14 @@ def main():
     )
     results = {}
     for part in options.parts:
-        for name, step, bare, calls in {"layer": layer_steps, "training": training_steps}[part]():
+        for name, step, bare, calls in PARTS[part]():
             step(), step(), bare()  # DDP lays its buckets out in the second step
             pairs = [(milliseconds(bare, calls), milliseconds(step, calls)) for _ in range(options.repeats)]
             without, whole = map(statistics.median, zip(*pairs, strict=True))
             results[name] = without, whole - without
     if rank == 0:
         options.stem.with_suffix(".json").write_text(json.dumps(results))
+    step = bare = None  # NCCL's communicator cannot end before the graphs that use it
     dist.destroy_process_group()
 
 
