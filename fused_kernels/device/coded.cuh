@@ -24,16 +24,16 @@ ARX_DEVICE int coded_length(int destination, int length) {
   return static_cast<int>(arx_coded_bytes(kType, length, listed));
 }
 
-// Whether a round sends its chunks uncoded, since coding what does not shrink only costs time. Trying a tile
-// takes time too, so that is done only after a chunk that did not shrink (`noisy`).
+// After a raw round's doorbell, tries whether its data would have shrunk. One warp does that, during the
+// wait.
 template <arx_kernel kKernel, arx_dtype kType>
-ARX_DEVICE bool goes_raw(const Round &round, arx_exchange exchange, bool noisy) {
-  if (kKernel == ARX_KERNEL_MOE_SCATTER || !noisy || round.launch().always_codes) return false;
+ARX_DEVICE void try_coding(const Round &round, arx_exchange exchange) {
   Span longest = {};
   round.each_outgoing<kKernel>(exchange, [&](Span from, int /*to*/) {
     if (from.bytes > longest.bytes) longest = from;
   });
-  return !would_shrink<kType>(longest);
+  if (warp_index() != kWarps - 1 || !longest.bytes) return;
+  if (would_shrink<kType>(longest)) poke(&round.launch().dev_comm.counters->noisy, 0);
 }
 
 // Codes this rank's outgoing chunks into their slots. Returns false if an MoE `pos` is out of range.
@@ -64,6 +64,9 @@ class Arrivals {
   ARX_DEVICE Arrivals(const Round &round, arx_exchange exchange) : round_(round), exchange_(exchange) {}
 
   ARX_DEVICE bool await() { return round_.await_coded(exchange_, raw_peers_); }
+
+  // If so, the chunks can be read like those of an uncoded round, which is faster.
+  ARX_DEVICE bool are_all_raw() const { return !(round_.launch().sources & ~raw_peers_); }
 
   // Copies the chunks to the output.
   template <arx_kernel kKernel>

@@ -148,7 +148,7 @@ ARX_DEVICE void analyse(Lanes<Share<kType>> &values, Analysis<kType> &parts) {
 
 ARX_DEVICE bool has_shrunk(uint32_t coded_bytes, uint32_t bytes) { return coded_bytes < bytes - bytes / 32; }
 
-// Judges by its first tile whether coding would make `chunk` smaller. All warps come to the same answer.
+// Judges by its first tile whether coding would make `chunk` smaller.
 template <arx_dtype kType>
 ARX_DEVICE bool would_shrink(Span chunk) {
   Lanes<Share<kType>> values;

@@ -34,7 +34,8 @@ ARX_DEVICE bool stage(const Round &round, arx_exchange exchange) {
   return !block_any(!good);
 }
 
-// Stages a round and rings its doorbell. Returns false if it could not. See goes_raw for `raw`.
+// Stages a round and rings its doorbell. Returns false if it could not. A coded call's round goes `raw`
+// after a chunk that did not shrink, since coding such data only costs time.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE bool begin(const Round &round, bool raw) {
   const arx_exchange exchange = first_exchange<kKernel>();
@@ -46,9 +47,13 @@ ARX_DEVICE bool begin(const Round &round, bool raw) {
     const int length = round.length_for<kKernel>(exchange, to);
     if (!kCoded || raw || !length) return length;
     const int coded = coded_length<kType>(to, length);
-    poke(&round.launch().dev_comm.counters->noisy, !has_shrunk(coded, length));
+    const bool is_typical = length > static_cast<int>(round.launch().plan.chunk / 2);  // not mostly padding
+    if (is_typical && !has_shrunk(coded, length)) poke(&round.launch().dev_comm.counters->noisy, 1);
     return coded;
   });
+  if constexpr (kCoded) {
+    if (raw) try_coding<kKernel, kType>(round, exchange);
+  }
   return true;
 }
 
@@ -57,14 +62,12 @@ ARX_DEVICE bool begin(const Round &round, bool raw) {
 // Waits for the peers' chunks, and copies them to the output.
 template <arx_kernel kKernel, arx_dtype kType, bool kCoded>
 ARX_DEVICE bool collect(const Round &round, arx_exchange exchange) {
-  if constexpr (kCoded) {
-    Arrivals<kType> arrivals{round, exchange};
-    if (!arrivals.await()) return false;
-    round.allow_next_kernel();
+  Arrivals<kType> arrivals{round, exchange};
+  if (!(kCoded ? arrivals.await() : round.await(exchange))) return false;
+  round.allow_next_kernel();
+  if (kCoded && !arrivals.are_all_raw()) {
     if (!arrivals.template collect<kKernel>()) return false;
   } else {
-    if (!round.await(exchange)) return false;
-    round.allow_next_kernel();
     for (int base = first_offset(); base < round.length(); base += kPacks * kSweep) {
       read_peers(round, exchange, base, [&](int rank, int i, Pack pack) {
         if (round.reads_from(rank)) round.output<kKernel>(rank).store(base + i * kSweep, pack);
@@ -87,15 +90,13 @@ template <arx_kernel kKernel, arx_dtype kType, bool kCoded>
 ARX_DEVICE bool finish_sum(const Round &round) {
   const arx_exchange exchange = first_exchange<kKernel>();
   const Span own = round.own<kKernel>(), out = round.output<kKernel>(0);
-  if constexpr (kCoded) {
-    Arrivals<kType> arrivals{round, exchange};
-    if (!arrivals.await()) return false;
-    round.allow_next_kernel();
+  Arrivals<kType> arrivals{round, exchange};
+  if (!(kCoded ? arrivals.await() : round.await(exchange))) return false;
+  round.allow_next_kernel();
+  if (kCoded && !arrivals.are_all_raw()) {
     if (!arrivals.sum(own, [&](int tile, Lanes<Share<kType>> &sums) { store_tile(out, tile, sums); }))
       return false;
   } else {
-    if (!round.await(exchange)) return false;
-    round.allow_next_kernel();
     sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
   }
   round.release_slot(exchange);
@@ -178,9 +179,10 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
   for (uint64_t taken = 0; (ticket = take_ticket(launch, taken)) < rounds; taken++) {
     if (launch.blocks > 1 && rounds > kUnstaggeredRounds) stagger_start(counters, ticket);
     const Round round(launch, numbers, ticket);
-    const bool noisy = kCoded && thread_index() == 0 && peek(&counters->noisy);
+    const bool may_go_raw = kCoded && kKernel != ARX_KERNEL_MOE_SCATTER && !launch.always_codes;
+    const bool noisy = may_go_raw && thread_index() == 0 && peek(&counters->noisy);
     failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
-    const bool raw = kCoded && goes_raw<kKernel, kType>(round, first_exchange<kKernel>(), block_any(noisy));
+    const bool raw = may_go_raw && block_any(noisy);
     round.stamp(first_exchange<kKernel>(), ARX_STARTED, started_at);
     failed = failed || !begin<kKernel, kType, kFp8, kCoded>(round, raw);
     if (launch.blocks > 1 && ticket < ARX_MAX_BLOCKS && thread_index() == 0) increment(&counters->staged);

@@ -72,6 +72,7 @@ ARX_DEVICE bool receive_flagless(const Round &round, Begin begin, Use use) {
   constexpr int kReads = 4;  // a tag may land before its chunk, but hardly long before
   constexpr int kBlindReads = 16;
   const auto read = [&] {
+    round.stamp(ARX_FLAGLESS, ARX_FLAGGED);
     bool missing = false;
     each_pack(round.length(), [&](int i, int at) {
       begin(i);
@@ -97,7 +98,6 @@ ARX_DEVICE bool receive_flagless(const Round &round, Begin begin, Use use) {
   for (int reads = 1;; asks_host = reads++ == kReads) {
     if (asks_host && !round.await(ARX_FLAGLESS)) return false;
     round.allow_next_kernel();
-    round.stamp(ARX_FLAGLESS, ARX_FLAGGED);
     if (!block_any(read()) || asks_host) return true;
   }
 }
@@ -108,8 +108,7 @@ ARX_DEVICE void prepare_next_launch(const arx_device_comm &dev_comm, Numbers num
   dev_comm.counters->launches = numbers.launch;
   dev_comm.counters->next[ARX_FLAGLESS] = numbers.gather + 1;
   if (cleared <= numbers.gather + 1)
-    dev_comm.counters->seen[ARX_FLAGLESS] =
-        acquire_from_host(&dev_comm.signals->cleared.word) & ARX_ROUND_BITS;
+    dev_comm.counters->seen[ARX_FLAGLESS] = acquire_from_host(&dev_comm.signals->cleared.word);
 }
 
 // A call that fails fills its output with NaN.
@@ -119,7 +118,8 @@ ARX_DEVICE void run_flagless(const arx_launch &launch) {
   await_previous_kernel();
   const uint64_t started_at = launch.stamps ? clock_ns() : 0;
   const Round round(launch, Numbers::read(dev_comm.counters, ARX_FLAGLESS), 0);
-  const uint64_t number = round.number(ARX_FLAGLESS), cleared = peek(&dev_comm.counters->seen[ARX_FLAGLESS]);
+  const uint64_t number = round.number(ARX_FLAGLESS),
+                 cleared = peek(&dev_comm.counters->seen[ARX_FLAGLESS]) >> ARX_ROUND_AT;
   bool failed = peek(&dev_comm.counters->failed) != 0;
   const Span own = round.own<kKernel>();
   Pack mine[kFlaglessPacks] = {};

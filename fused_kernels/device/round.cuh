@@ -46,7 +46,7 @@ ARX_DEVICE uint64_t poll_host(const arx_device_comm &dev_comm, const arx_host_wo
   uint64_t since = 0;  // when `seen` last changed; 0 until the first clock read
   for (unsigned polls = 1;; polls++) {
     const uint64_t word = acquire_from_host(&told.word);  // pairs with arx_tell_kernel
-    const uint64_t count = word & ARX_ROUND_BITS;
+    const uint64_t count = word >> ARX_ROUND_AT;
     if (count > round) return word;
     if (word & ARX_FAILED) {
       raise_fault(dev_comm, ARX_FAULT_NONE, 0, 0);
@@ -220,7 +220,8 @@ class Round {
     uint64_t word = 0;
     if (thread_index() == 0) {
       const uint64_t told = poll(exchange);
-      word = !told ? kLost : told & ARX_SOME_RAW ? acquire_from_host(&doorbell(exchange)->raw_peers) : 0;
+      word = told ? told & ARX_RAW_PEERS : kLost;
+      if (told & ARX_RAW_VARIES) word = acquire_from_host(&doorbell(exchange)->raw_peers);
     }
     word = block_broadcast(word);
     raw_peers = static_cast<uint32_t>(word);
@@ -245,7 +246,7 @@ class Round {
       for (uint64_t at = 0; at < range.bytes; at += kStep) {
         const uint64_t *word = &launch_.dev_comm.signals->arrived[exchange].word;
         if (at &&
-            block_any(thread_index() == 0 && (acquire_from_host(word) & ARX_ROUND_BITS) > number(exchange)))
+            block_any(thread_index() == 0 && acquire_from_host(word) >> ARX_ROUND_AT > number(exchange)))
           return;
         block_prefetch(static_cast<const char *>(range.start) + at,
                        static_cast<unsigned>(arx_min(kStep, range.bytes - at)));
@@ -314,16 +315,15 @@ class Round {
     const arx_device_comm &dev_comm = launch_.dev_comm;
     uint64_t *shared = &dev_comm.counters->seen[exchange];
     if (index_) {
-      while (peek(shared) / 2 < round) {
+      while (peek(shared) >> ARX_ROUND_AT < round) {
         if (peek(&dev_comm.counters->failed)) return 0;
         pause(100);
       }
       const uint64_t seen = acquire(shared);
-      if (seen / 2 > round) return seen / 2 | seen % 2 * ARX_SOME_RAW;
+      if (seen >> ARX_ROUND_AT > round) return seen;
     }
     const uint64_t word = poll_host(dev_comm, dev_comm.signals->arrived[exchange], exchange, round);
-    if (launch_.plan.rounds > 1)  // pairs with the acquire above
-      release_if_more(shared, (word & ARX_ROUND_BITS) * 2 + ((word & ARX_SOME_RAW) != 0));
+    if (launch_.plan.rounds > 1) release_if_more(shared, word);  // pairs with the acquire above
     return word;
   }
 

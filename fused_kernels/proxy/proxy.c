@@ -145,13 +145,14 @@ static bool chunks_match(arx_proxy *proxy, arx_exchange_state *state) {
     proxy->coded_bytes += bytes;
   }
   /* The kernel reads no round that is ARX_SLOTS behind `arrived`, since that round's slot is not free. */
-  if (raw_peers) state->raw_until = number + ARX_SLOTS + 1;
-  if (coded) arx_doorbell_of(proxy, state, number)->raw_peers = raw_peers;
+  if (coded && raw_peers != state->raw_peers) state->raw_varies_until = number + ARX_SLOTS + 1;
+  if (coded) arx_doorbell_of(proxy, state, number)->raw_peers = state->raw_peers = raw_peers;
   return true;
 }
 
 static uint64_t arrived_word(const arx_exchange_state *state) {
-  return state->arrived | (state->arrived < state->raw_until ? ARX_SOME_RAW : 0);
+  return state->arrived << ARX_ROUND_AT | state->raw_peers |
+         (state->arrived < state->raw_varies_until ? ARX_RAW_VARIES : 0);
 }
 
 /* Tells the kernel which rounds have arrived. A round has arrived once the peers' chunks have landed, and

@@ -38,8 +38,8 @@ typedef struct arx_exchange_state {
   int transfer_count;
   arx_live_transfer *transfers;
   uint64_t rung, arrived, consumed;
-  uint64_t waiting_since; /* when the wait for round `arrived` began; 0 if no kernel waits */
-  uint64_t raw_until;     /* ARX_SOME_RAW is set while `arrived` is below this */
+  uint64_t waiting_since;               /* when the wait for round `arrived` began; 0 if no kernel waits */
+  uint64_t raw_peers, raw_varies_until; /* ARX_RAW_VARIES is set while `arrived` is below the latter */
   bool has_receives_to_post;
   arx_round rounds[ARX_SLOTS];
   /* SCATTER only: the receive from the rank before this one on the chain, and the send to the next. */

@@ -87,7 +87,7 @@ static void clear(char *start, size_t bytes) {
 void arx_clear_all(const arx_proxy *proxy, const arx_exchange_state *state) {
   const arx_device_comm *dev_comm = &proxy->dev_comm;
   clear(dev_comm->fifos[ARX_FLAGLESS], (size_t)dev_comm->world * ARX_SLOTS * dev_comm->strides[ARX_FLAGLESS]);
-  arx_tell_kernel(&dev_comm->signals->cleared, state->cleared + ARX_SLOTS);
+  arx_tell_kernel(&dev_comm->signals->cleared, (state->cleared + ARX_SLOTS) << ARX_ROUND_AT);
 }
 
 /* A slot is cleared only after its receive has completed, although the kernel may have read it long before.
@@ -108,6 +108,6 @@ bool arx_clear_next(const arx_proxy *proxy, arx_exchange_state *state) {
   }
   memset(arx_doorbell_of(proxy, state, number), 0, offsetof(arx_doorbell, ready));
   state->clearing = 0;
-  arx_tell_kernel(&proxy->dev_comm.signals->cleared, ++state->cleared + ARX_SLOTS);
+  arx_tell_kernel(&proxy->dev_comm.signals->cleared, (++state->cleared + ARX_SLOTS) << ARX_ROUND_AT);
   return true;
 }

@@ -71,17 +71,21 @@ typedef struct arx_doorbell {
   uint64_t first;  /* the launch's first round + 1; the GPU has read the chunks of all earlier launches */
   uint64_t length; /* bytes in each incoming chunk, before any compression */
   uint64_t ready;  /* round + 1, once the chunks, their tags and the other fields are written */
-  uint16_t
-      packs[ARX_MAX_RANKS]; /* each outgoing chunk's length, if coded or in a reduce; a gather uses [0] */
-  uint64_t consumed;        /* round + 1, once the peers' chunks have been read */
-  uint64_t raw_peers;       /* written by the host: a bit for each rank whose chunk is ARX_RAW */
+  /* Each outgoing chunk's length, if coded or in a reduce. A gather uses [0]. */
+  uint16_t packs[ARX_MAX_RANKS];
+  uint64_t consumed;  /* round + 1, once the peers' chunks have been read */
+  uint64_t raw_peers; /* written by the host: a bit for each rank whose chunk is ARX_RAW */
   uint64_t stamps[ARX_STAMPS];
 } arx_doorbell;
 
-/* Flags beside the round's number in arx_signals.arrived and arx_signals.cleared. */
-#define ARX_SOME_RAW (UINT64_C(1) << 62) /* one of the latest rounds has `raw_peers` */
-#define ARX_FAILED (UINT64_C(1) << 63)   /* the number will not rise again */
-#define ARX_ROUND_BITS (ARX_SOME_RAW - 1)
+/* The host's words arx_signals.arrived and arx_signals.cleared have a round's number from bit ARX_ROUND_AT
+ * up, and these below it. */
+enum {
+  ARX_RAW_PEERS = (1 << ARX_MAX_RANKS) - 1, /* `raw_peers` of the latest coded round */
+  ARX_RAW_VARIES = 1 << ARX_MAX_RANKS,      /* an earlier round that may still be read had others */
+  ARX_FAILED = 2 << ARX_MAX_RANKS,          /* the number will not rise again */
+  ARX_ROUND_AT = ARX_MAX_RANKS + 2,
+};
 
 /* A word that the host writes, on a cache line of its own. */
 typedef struct arx_host_word {
@@ -125,11 +129,9 @@ static_assert(ARX_MAX_CHUNK / ARX_PACK <= UINT16_MAX, "a doorbell counts a chunk
 typedef struct arx_counters {
   uint64_t next[ARX_EXCHANGES]; /* the next launch's first rounds */
   uint64_t launches;
-  /* What kernels have learnt from the host. For ARX_FLAGLESS it is arx_signals.cleared. For the others it is
-   * twice the number in arx_signals.arrived, plus 1 for ARX_SOME_RAW. */
-  uint64_t seen[ARX_EXCHANGES];
-  uint64_t noisy;           /* a hint: the latest coded chunk did not shrink */
-  uint64_t failed;          /* not 0 once any kernel has failed; never cleared */
+  uint64_t seen[ARX_EXCHANGES]; /* the host's word as last seen: `arrived`, or for ARX_FLAGLESS `cleared` */
+  uint64_t noisy;               /* a hint: the latest chunk of a coded call would not shrink */
+  uint64_t failed;              /* not 0 once any kernel has failed; never cleared */
   uint64_t tickets, staged; /* the running launch's tickets taken, and rounds staged; 0 between launches */
 } arx_counters;
 
