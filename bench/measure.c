@@ -219,6 +219,8 @@ bool measure(workload *load, result *row) {
   workload_prepare(load, row->in_place);
   double call_us = time_one_call(load, row);
   if (call_us <= 0) return false;
+  /* That time may include a peer's setting up of connections, and would then make the batches too short. */
+  if (plan.batch_ms && call_us < long_call_us) call_us = fmin(call_us, time_one_call(load, row));
   time_batches(load, call_us, row);
   row->wrong = count_wrong(load, row->graph);
   compute_rates(load, row);
