@@ -6,7 +6,9 @@ summed on a second stream as soon as its event has passed. The projection still 
 product, so a model may sum it wherever it likes, or not at all.
 
 That is right only if nothing changes the product before its sum. So a projection is cut only after a trial,
-in which all ranks have seen its product reach the sum unchanged.
+in which all ranks have seen its product reach the sum unchanged. A trial misses an addend that is zero in a
+warm-up. PyTorch counts its own operators' changes, which gives that away later, but not those of other
+kernels. So a projection that leaves its sum to the model is not cut where such kernels may add to it.
 
 A smaller sum prefetches the weights that come next.
 """
@@ -28,6 +30,7 @@ PIECE_TOKENS = 512  # each piece reads the weights again, which bounds a GB10's 
 MAX_PIECES = 4
 PREFETCH_BYTES, PREFETCH_RANGES = 6 << 20, 4  # a quarter of a GB10's L2, and ARX_MAX_PREFETCH
 CHANGED, UNKNOWN, UNCHANGED = range(3)  # a trial's verdict is the least of all ranks'
+SHARED_EXPERT = re.compile(r"shared?_(expert|mlp)")  # the routed experts' result is added to its product
 
 
 class Prefetch:
@@ -48,7 +51,7 @@ class Projection:
     multiply: Callable[[Tensor, Tensor | None], Tensor]
     width: int
     prefetches: list[Prefetch]  # for the sums that follow it, in order
-    verdict: int = UNKNOWN
+    verdict: int
     dtype: torch.dtype | None = None  # of its product, as the trial saw it
 
 
@@ -95,9 +98,9 @@ class Overlap:
             self.said.add(text)
             hooks.say(text)
 
-    def attach(self, model: torch.nn.Module, kind: type[Any], compiles: Callable[[Any], bool]) -> None:
+    def attach(self, model: torch.nn.Module, kind: type[Any], compiles: Callable[[Any], bool] | None) -> None:
         """Takes over the products of the model's layers of this kind. Under torch.compile, it takes only
-        those that `compiles` accepts."""
+        those that `compiles` accepts. That is None for a framework that compiles no long prefill."""
         device = self.stream.device
         # Experts have three dimensions, and which of them will run is not known.
         weights = {
@@ -116,14 +119,15 @@ class Overlap:
             prefixes = [block] if block in blocks else [parent, block]
             blocks.add(block)
             prefetches = [Prefetch(weights_after(prefix, weights)) for prefix in prefixes]
-            self.take_over(layer, prefetches, compiles(layer))
+            may_cut = layer.reduce_results or not (compiles or SHARED_EXPERT.search(name))
+            self.take_over(layer, prefetches, bool(compiles and compiles(layer)), may_cut)
         hooks.say(f"active on {len(self.projections)} projections")
 
-    def take_over(self, layer: Any, prefetches: list[Prefetch], compiles: bool) -> None:
+    def take_over(self, layer: Any, prefetches: list[Prefetch], compiles: bool, may_cut: bool) -> None:
         layer.quant_method = method = copy.copy(layer.quant_method)  # other layers may share it
         plain, number = method.apply, len(self.projections)
-        width = layer.output_size
-        self.projections.append(Projection(lambda x, bias: plain(layer, x, bias), width, prefetches))
+        width, verdict = layer.output_size, UNKNOWN if may_cut else CHANGED
+        self.projections.append(Projection(lambda x, bias: plain(layer, x, bias), width, prefetches, verdict))
 
         def apply(layer: Any, x: Any, bias: Tensor | None = None, **more: Any) -> Any:
             if more or not isinstance(x, Tensor) or x.ndim != 2:

@@ -56,5 +56,5 @@ def attach(model: Any, group: Any) -> None:
             nccl.outplace_all_reduce(tensor, out)
 
     overlap = Overlap(group, sum_into)
-    overlap.attach(model, RowParallelLinear, compiles=lambda layer: False)
+    overlap.attach(model, RowParallelLinear, compiles=None)
     group.all_reduce = functools.partial(overlap.all_reduce, group.all_reduce)

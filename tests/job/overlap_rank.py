@@ -57,8 +57,9 @@ class Method:
 class Row(nn.Module):
     input_size, input_size_per_partition, output_size, quant_method = 2 * WIDTH, WIDTH, WIDTH, Method()
 
-    def __init__(self):
+    def __init__(self, reduce_results=True):
         super().__init__()
+        self.reduce_results = reduce_results
         self.weight = nn.Parameter(whole_numbers(WIDTH), requires_grad=False)
 
     def forward(self, x):
@@ -113,6 +114,25 @@ def a_product_that_one_rank_changes_is_never_cut():
         assert made == ["whole"]
 
 
+def a_product_to_which_a_kernel_may_add_is_never_cut():
+    def add(number):  # as a compiled kernel does: in place, and PyTorch does not count the change
+        def between(product):
+            product.data.add_(number)
+            return product
+
+        return between
+
+    for name, compiles, number, expected in (
+        ("mlp", lambda layer: True, 1, ["whole"]),
+        ("shared_experts", None, 1, ["whole"]),
+        ("attention", None, 0, IN_FOUR),
+    ):
+        layer, hidden = Row(reduce_results=False), overlap.Overlap(GROUP, sum_into)
+        hidden.attach(nn.ModuleDict({name: layer}), Row, compiles)
+        step(hidden, layer, whole_numbers(2048), add(0))  # a warm-up, which skips attention or the experts
+        assert step(hidden, layer, whole_numbers(2048), add(number)) == expected, name
+
+
 def a_compiled_graph_serves_every_size():
     layers, hidden = attached()
     hidden.register_operator()
@@ -160,6 +180,7 @@ GROUP = new_group()
 torch.manual_seed(RANK)
 a_prefill_is_cut_after_a_trial()
 a_product_that_one_rank_changes_is_never_cut()
+a_product_to_which_a_kernel_may_add_is_never_cut()
 a_compiled_graph_serves_every_size()
 small_sums_prefetch_what_follows()
 ranks_must_agree()
