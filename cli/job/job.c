@@ -143,7 +143,7 @@ int job_run(job_options *options, char **words) {
   arx_error error;
   job_command *command = &options->command;
   if (job_command_take(command, words, &error) || job_options_complete(options, &error) ||
-      (!job_serving_needs_hook(command) && job_serving_apply(command, &error)))
+      job_serving_apply(command, &error))
     return say_error(&error);
   job_block_signals();
   const int status = meet(options, &plan);
@@ -153,10 +153,10 @@ int job_run(job_options *options, char **words) {
 int job_run_alone(char **words) {
   static job_command command;
   arx_error error;
-  if (job_command_take(&command, words, &error)) return say_error(&error);
+  if (job_command_take(&command, words, &error) || job_serving_apply(&command, &error))
+    return say_error(&error);
   const char *enclosing = getenv(JOB_PROGRAM_VARIABLE); /* its hook may have multi-node flags to add */
-  if (job_serving_needs_hook(&command) ? !(enclosing && enclosing[0]) && job_stand_in_prepare(NULL, &error)
-                                       : job_serving_apply(&command, &error))
+  if (job_serving_needs_hook(&command) && !(enclosing && enclosing[0]) && job_stand_in_prepare(NULL, &error))
     return say_error(&error);
   return arx_exec(command.words);
 }

@@ -69,11 +69,11 @@ void job_command_append(job_command *command, const char *word);
 
 /* ---- What --strict, --deterministic and --overlap do to a server's command (serving.c) ---- */
 
-/* Whether these options are left to the hook, because the framework's variables and flags are not known yet.
- */
+/* Whether these options need the hook, because the framework's variables or flags are not known yet. */
 bool job_serving_needs_hook(const job_command *command);
 
-/* Adds the options' flags. Warns where the command takes sums away from NCCL, or fails under --strict. */
+/* Adds the options' flags. Warns where the command takes sums away from NCCL, or fails under --strict; that
+ * check is left to the hook if there is one. */
 arx_status job_serving_apply(job_command *command, arx_error *error);
 
 /* ---- Frameworks that a script starts (stand_in.c, lookout.c) ---- */

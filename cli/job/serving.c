@@ -55,7 +55,7 @@ arx_status job_serving_apply(job_command *c, arx_error *error) {
   const job_framework *known = c->framework;
   const bool deterministic = arx_is_on(ARX_SET_DETERMINISTIC);
   if (c->only_helps) return ARX_OK;
-  if (check_sums(c, error)) return error->status;
+  if (!job_serving_needs_hook(c) && check_sums(c, error)) return error->status;
   if (deterministic && known->deterministic && !job_command_value(c, known->deterministic)) {
     job_command_append(c, known->deterministic);
     job_say("flags added: %s", known->deterministic);

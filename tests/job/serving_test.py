@@ -49,6 +49,11 @@ def test_deterministic_sets_flags_and_variables(run, wrapper):
     assert "VLLM_BATCH_INVARIANT=0 is replaced" in sglang.stderr
 
 
+def test_a_wrapper_that_drops_the_hook_keeps_the_flags(run):
+    sglang = run("--deterministic", "env", "LD_PRELOAD=libm.so.6", "sglang", "serve")
+    assert sglang.words == "serve --enable-deterministic-inference"
+
+
 def test_nothing_is_added_without_the_options_or_twice(run):
     plain = run("--strict", "vllm", "serve", "m")
     assert (plain.words, plain.stderr) == ("serve m", "")
