@@ -34,7 +34,8 @@ static const job_framework sglang = {
     .is_server = true,
     .alone = JOB_LIST("--use-ray"),
     .own_sums = JOB_LIST("--moe-a2a-backend", "--speculative-moe-a2a-backend", "--enable-mscclpp",
-                         "--enable-torch-symm-mem", "--flashinfer-allreduce-fusion-backend"),
+                         "--enable-torch-symm-mem", "--flashinfer-allreduce-fusion-backend",
+                         "--enable-flashinfer-allreduce-fusion"),
     .nccl_sums = JOB_LIST("none"),
     .deterministic = "--enable-deterministic-inference"};
 

@@ -83,6 +83,7 @@ def test_what_cannot_work_is_refused(run):
         ("vllm serve m --all2all-backend deepep_v2", "--all2all-backend"),
         ("sglang serve --moe-a2a-backend=deepep", "--moe-a2a-backend"),
         ("sglang serve --enable-mscclpp --tp-size 2", "--enable-mscclpp"),
+        ("sglang serve --enable-flashinfer-allreduce-fusion", "--enable-flashinfer-allreduce-fusion"),
         ("vllm serve m", "VLLM_ENABLE_ROCE_ALLREDUCE"),
     ],
 )
