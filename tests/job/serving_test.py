@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,15 @@ for plugin in entry_points(group="sglang.srt.plugins"):
         result = run("--overlap", sys.executable, "-Bc", program)
         assert result.returncode == 1 and f"--overlap does not recognise this {name}" in result.stderr
     assert run("--deterministic", sys.executable, "-Bc", load_plugins).returncode == 0
+
+
+def test_the_check_of_releases_names_a_new_one_as_the_cause(tmp_path):
+    wheel = tmp_path / "sglang-99.0-py3-none-any.whl"
+    zipfile.ZipFile(wheel, "w").close()
+    line = [sys.executable, Path(__file__).with_name("releases-check"), wheel]
+    result = subprocess.run(line, capture_output=True, text=True, timeout=LIMIT_S)
+    assert result.returncode == 1 and "It lacks --nnodes" in result.stdout
+    assert "the cause may be the release alone" in result.stdout
 
 
 @pytest.mark.boxes("chain 2")
