@@ -29,7 +29,9 @@ arx_status arx_fabric_wait_for_peers(const arx_node_address *peers, size_t count
     bool frozen = false;
     missing = count;
     for (size_t i = count; i-- > 0;) {
-      if (peers[i].node == c->self.node || arx_route_to(&f->wireup, peers[i].node)->path_count) continue;
+      if (peers[i].node == c->self.node) continue;
+      if (arx_ports_all_quiet(&f->wireup.ports)) arx_wireup_fail_over(&f->wireup, peers[i].node);
+      if (arx_route_to(&f->wireup, peers[i].node)->path_count) continue;
       missing = i;
       /* arx_wireup_frozen also dials the peer, so first give its hellos time to arrive. */
       if (c->now > began + ARX_BROADCAST_GRACE)
