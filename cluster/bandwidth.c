@@ -145,6 +145,8 @@ static void follow(tester *t) {
       post(t, &t->out, END_OF_BURST);
     }
   }
+  /* The leader may have closed its flow already, so that a receive could not be posted. */
+  if (t->goodbyes) t->error->status = ARX_OK;
 }
 
 arx_status cluster_test_run(const cluster_test *test, arx_flow *listener, const void *peer_handle,
