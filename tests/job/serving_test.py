@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -49,6 +50,11 @@ def test_deterministic_sets_flags_and_variables(run, wrapper):
     assert "VLLM_BATCH_INVARIANT=0 is replaced" in sglang.stderr
 
 
+def test_a_wrapper_that_drops_the_hook_keeps_the_flags(run):
+    sglang = run("--deterministic", "env", "LD_PRELOAD=libm.so.6", "sglang", "serve")
+    assert sglang.words == "serve --enable-deterministic-inference"
+
+
 def test_nothing_is_added_without_the_options_or_twice(run):
     plain = run("--strict", "vllm", "serve", "m")
     assert (plain.words, plain.stderr) == ("serve m", "")
@@ -78,6 +84,7 @@ def test_what_cannot_work_is_refused(run):
         ("vllm serve m --all2all-backend deepep_v2", "--all2all-backend"),
         ("sglang serve --moe-a2a-backend=deepep", "--moe-a2a-backend"),
         ("sglang serve --enable-mscclpp --tp-size 2", "--enable-mscclpp"),
+        ("sglang serve --enable-flashinfer-allreduce-fusion", "--enable-flashinfer-allreduce-fusion"),
         ("vllm serve m", "VLLM_ENABLE_ROCE_ALLREDUCE"),
     ],
 )
@@ -111,6 +118,15 @@ for plugin in entry_points(group="sglang.srt.plugins"):
         result = run("--overlap", sys.executable, "-Bc", program)
         assert result.returncode == 1 and f"--overlap does not recognise this {name}" in result.stderr
     assert run("--deterministic", sys.executable, "-Bc", load_plugins).returncode == 0
+
+
+def test_the_check_of_releases_names_a_new_one_as_the_cause(tmp_path):
+    wheel = tmp_path / "sglang-99.0-py3-none-any.whl"
+    zipfile.ZipFile(wheel, "w").close()
+    line = [sys.executable, Path(__file__).with_name("releases-check"), wheel]
+    result = subprocess.run(line, capture_output=True, text=True, timeout=LIMIT_S)
+    assert result.returncode == 1 and "It lacks --nnodes" in result.stdout
+    assert "the cause may be the release alone" in result.stdout
 
 
 @pytest.mark.boxes("chain 2")
