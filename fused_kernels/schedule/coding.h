@@ -51,7 +51,7 @@ ARX_SHARED uint64_t arx_max_coded_bytes(arx_dtype dtype, uint64_t length) {
 
 /* The longest chunk that is sure to fit a slot once coded, even if it is incompressible. */
 ARX_SHARED uint64_t arx_coded_capacity(arx_dtype dtype, uint64_t capacity) {
-  uint64_t worst = (uint64_t)(ARX_TILE_FIXED + ARX_TILE_ENTRY + arx_tail_bytes(dtype) + ARX_TILE_LIST);
+  uint64_t worst = ARX_TILE_FIXED + ARX_TILE_ENTRY + (uint64_t)arx_tail_bytes(dtype) + ARX_TILE_LIST;
   return (capacity - ARX_PACK) / worst * (uint64_t)arx_tile_bytes(dtype);
 }
 
