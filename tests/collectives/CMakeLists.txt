@@ -22,7 +22,8 @@ add_library(arx_cases OBJECT
 target_link_libraries(arx_cases PUBLIC arx_job_of_ranks arx_reference arx_fabric GTest::gtest ${CMAKE_DL_LIBS})
 
 add_executable(collectives_cpu backend_cpu.cpp injected_cases.cpp)
-target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_send,--wrap=arx_recv,--wrap=arx_test,--wrap=arx_fit_tuning")
+target_link_options(collectives_cpu PRIVATE "LINKER:--wrap=arx_send,--wrap=arx_recv,--wrap=arx_test,--wrap=arx_fit_tuning"
+  "LINKER:--wrap=arx_probe_rounds,--wrap=arx_probe_links")
 target_link_libraries(collectives_cpu PRIVATE arx_cases arx_on_cpu)
 add_dependencies(collectives_cpu arx_wire)
 

@@ -2,6 +2,7 @@
 // where the linker's --wrap puts this file in the way of those calls.
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <cstring>
 #include <thread>
 
@@ -50,6 +51,11 @@ void hide_on_rank_0(Hidden what, const job::Members &pair) {
   next_send = nullptr;
   if (job::box() == 0) hidden = what;
   job::barrier(pair);
+}
+
+bool is_shuffled() {
+  const char *faults = std::getenv("WIRE_FAULTS");
+  return faults && std::strstr(faults, "shuffle=");
 }
 
 TEST(Coded, ADamagedBlockFailsTheCall) {
@@ -264,10 +270,24 @@ decltype(arx_send) __real_arx_send;
 decltype(arx_recv) __real_arx_recv;
 decltype(arx_test) __real_arx_test;
 decltype(arx_fit_tuning) __real_arx_fit_tuning;
+uint64_t __real_arx_probe_rounds(arx_exchange exchange, bool measure);
+arx_status __real_arx_probe_links(void *proxy, arx_sample *sample);
 
 void __wrap_arx_fit_tuning(const arx_network *network, const arx_speed *speed, arx_tuning *tuning) {
   __real_arx_fit_tuning(network, speed, tuning);
   if (codes_every_size) tuning->min_coded_shard = ARX_PACK;
+}
+
+// Shuffled word by word, the bursts that time a new communicator's links would take most of a run's time. So
+// they are left out there, and a Spark's rate counts.
+uint64_t __wrap_arx_probe_rounds(arx_exchange exchange, bool measure) {
+  return __real_arx_probe_rounds(exchange, measure && !is_shuffled());
+}
+
+arx_status __wrap_arx_probe_links(void *proxy, arx_sample *sample) {
+  if (!sample || !is_shuffled()) return __real_arx_probe_links(proxy, sample);
+  sample->port_ns = (UINT64_C(8) << 20) / 200;  // a MiB at 200 Gb/s
+  return __real_arx_probe_links(proxy, nullptr);
 }
 
 arx_status __wrap_arx_send(arx_flow *flow, const void *data, size_t bytes, arx_region *region,
