@@ -38,7 +38,7 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
 /* The flagless slots come only after the smallest ordinary ones. */
 void arx_size_slots(uint64_t budget_share, int world, int fifos, arx_tuning *tuning) {
   tuning->capacity = SMALLEST_SLOT;
-  tuning->has_flagless = true;
+  tuning->has_flagless = true; /* to find what it would take */
   tuning->has_flagless = arx_pinned_bytes(tuning, world, fifos) <= budget_share;
   if (!tuning->has_flagless) return;
   uint64_t more = (budget_share - arx_pinned_bytes(tuning, world, fifos)) / ((uint64_t)fifos * ARX_SLOTS);

@@ -179,6 +179,7 @@ static void choose_geometry(builder *b) {
   tuning->one_shot_bytes = ARX_MAX_CALL_BYTES;
   if (b->world > 1 && settings[ONE_SHOT_KB] >= 0)
     tuning->one_shot_bytes = (uint64_t)settings[ONE_SHOT_KB] << 10;
+  tuning->direct_broadcast_bytes = ARX_FLAGLESS_CHUNK; /* unless the links are measured */
   b->network.world = b->world;
   b->network.hops = b->comm->info.max_hops;
   b->network.tcp = b->comm->info.uses_tcp;

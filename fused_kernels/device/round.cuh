@@ -259,7 +259,7 @@ class Round {
     if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
     block_barrier();
     if (thread_index() != 0) return;
-    release_to_host(&doorbell(exchange)->consumed, number(exchange) + 1);  // pairs with read_consumed
+    release_to_host(&doorbell(exchange)->consumed, number(exchange) + 1);  // pairs with arx_read_consumed
   }
 
   ARX_DEVICE uint64_t number(arx_exchange exchange) const { return numbers_.first(exchange) + index_; }

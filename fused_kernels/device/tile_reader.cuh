@@ -29,7 +29,8 @@ class TileReader {
     Cell *own = cell(fetched_);  // the oldest, which is also the next to be filled
     bool intact = true;
     if (raw_chunks_ >> chunk & 1) {
-      load_tile([&](int at) { return load_aligned<Pack>(own->fixed + at); }, 0, values);
+      const int bytes = length_ - tile * arx_tile_bytes(kType);
+      load_tile([&](int at) { return at < bytes ? load_aligned<Pack>(own->fixed + at) : Pack{}; }, 0, values);
     } else {
       const TileEntry<kType> entry = {own->entry};
       const CodedChunk<kType> from(slot_of_(chunk), length_);

@@ -177,6 +177,7 @@ static void publish(arx_proxy *proxy, arx_exchange_state *state) {
 /* Returns whether anything moved. */
 static bool serve(arx_proxy *proxy, arx_exchange_state *state, uint64_t now) {
   const uint64_t first_new = state->rung;
+  /* A flagless launch has one round, so its chunk need not wait for a look at the next doorbell. */
   while (arx_read_doorbell(proxy, state) && state->exchange != ARX_FLAGLESS) continue;
   bool moved = state->rung != first_new;
   EACH_TRANSFER(live, state) {
@@ -285,9 +286,7 @@ bool arx_proxy_poll(arx_proxy *proxy, uint64_t now) {
 
   if (atomic_load_explicit(&proxy->failed, memory_order_acquire)) {
     /* A flagless kernel can end before its chunks have left, and a program may abort right after it. */
-    arx_exchange_state *flagless = &proxy->exchanges[ARX_FLAGLESS];
-    while (proxy->aborted && arx_read_doorbell(proxy, flagless)) continue;
-    if (proxy->aborted) serve(proxy, flagless, now);
+    if (proxy->aborted) serve(proxy, &proxy->exchanges[ARX_FLAGLESS], now);
     shut_down(proxy);
     return true;
   }
