@@ -7,8 +7,9 @@
 
 namespace arx {
 
-// The chunks are numbered, and `chunks` has a bit for each. slot_of(number) gives a chunk's slot. The reader
-// yields the warp's first tile of every chunk in order, then its second, and so on. Whole warps call it.
+// The chunks are numbered, and `chunks` has a bit for each. slot_of(number) gives a chunk's slot, which
+// starts a cache line. The reader yields the warp's first tile of every chunk in order, then its second, and
+// so on. Whole warps call it.
 template <arx_dtype kType, typename SlotOf>
 class TileReader {
  public:

@@ -22,13 +22,15 @@ Bytes code(arx_dtype dtype, const Bytes &plain) {
 
 std::optional<Bytes> decode(arx_dtype dtype, Bytes block, size_t length) {
   block.resize(arx_max_coded_bytes(dtype, length));
-  block.shrink_to_fit();
+  constexpr std::align_val_t kLikeASlot{ARX_LINE};
+  const auto release = [](void *memory) { operator delete(memory, kLikeASlot); };
+  const std::unique_ptr<void, decltype(release)> memory(operator new(block.size(), kLikeASlot), release);
+  char *slot = static_cast<char *>(memory.get());
+  std::copy(block.begin(), block.end(), slot);
   Bytes plain(length);
   const arx::Span to = arx::span(plain.data(), 0, static_cast<int>(length));
   bool intact = false;
-  CpuBlock::run(length, [&] {
-    intact = !arx::work_on_whole<false>(dtype, to, reinterpret_cast<char *>(block.data()));
-  });
+  CpuBlock::run(length, [&] { intact = !arx::work_on_whole<false>(dtype, to, slot); });
   if (!intact) return std::nullopt;
   return plain;
 }
