@@ -49,8 +49,9 @@ ARX_DEVICE void send_flagless(const Round &round, const Pack *mine) {
   round.stamp(ARX_FLAGLESS, ARX_RUNG);
 }
 
+// A tag follows its chunk. In a broadcast, only the root has a chunk.
 ARX_DEVICE const char *tag_from(const Round &round, int peer) {
-  return round.incoming(ARX_FLAGLESS, peer) + (round.reads_from(peer) ? round.length() : 0);  // or no chunk
+  return round.incoming(ARX_FLAGLESS, peer) + (round.reads_from(peer) ? round.length() : 0);
 }
 
 // Returns whether every peer's tag came within kSpins polls, and shows the same call as this rank's.

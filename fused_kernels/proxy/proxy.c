@@ -197,8 +197,7 @@ static bool serve(arx_proxy *proxy, arx_exchange_state *state, uint64_t now) {
 
 const arx_exchange_state *arx_oldest_wait(const arx_proxy *proxy) {
   const arx_exchange_state *oldest = NULL;
-  /* Within a call a SCATTER comes first, because a rank that is late there also delays every rank's GATHER.
-   */
+  /* Within a call SCATTER comes first, because a rank that is late there also delays every GATHER. */
   for (int exchange = ARX_EXCHANGES - 1; exchange >= 0; exchange--) {
     const arx_exchange_state *state = &proxy->exchanges[exchange];
     if (state->arrived == state->rung) continue;

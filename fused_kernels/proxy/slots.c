@@ -55,8 +55,8 @@ bool arx_read_doorbell(const arx_proxy *proxy, arx_exchange_state *state) {
   arx_round round = {doorbell->tag, doorbell->length};
   if (arx_is_uneven(round.tag.signature))
     memcpy(round.packs, doorbell->packs, (size_t)proxy->dev_comm.world * sizeof *round.packs);
-  const arx_live_transfer *send =
-      state->transfers; /* in a gather, all of this rank's own sends share a slot */
+  /* Without `ready`, a flagless round is staged once the one slot that its sends share is filled. */
+  const arx_live_transfer *send = state->transfers;
   if (load(&doorbell->ready) != state->rung + 1 &&
       !is_filled(arx_slot_of(proxy, state, send, state->rung),
                  arx_staged_bytes(proxy, &round, &send->transfer)))
