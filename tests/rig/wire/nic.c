@@ -107,8 +107,10 @@ static void *run(void *argument) {
       sleep_until_posted(n);
     else if ((naps && most == BLOCKED) || idle > SPINS_BEFORE_SLEEP)
       pause_for(n, 100 * ARX_US);
-    else if (turn % TURNS_BETWEEN_YIELDS == 0 || (most == MOVED && shuffle_seed))
-      sched_yield(); /* a reader on this core gets to see a shuffled write half landed */
+    else if (most == MOVED && shuffle_seed)
+      pause_for(n, ARX_US); /* a reader gets to see the write half landed; a yield could cost a time slice */
+    else if (turn % TURNS_BETWEEN_YIELDS == 0)
+      sched_yield();
     else
       continue;
     keep_house(n);

@@ -13,7 +13,7 @@ static uint64_t mix(uint64_t x) {
 }
 
 static uint64_t draw(const work *w) {
-  static _Thread_local uint64_t draws;
+  static _Atomic uint64_t draws;
   return mix(mix(w->order.seed) + ++draws);
 }
 
