@@ -291,8 +291,8 @@ SCENARIO_OF(WithLan, Lan, AJobThatStartsWithNoCarrierRunsOnItWithNoRelay, 4) {
 SCENARIO_OF(WithLan, Lan, ARankWithNoCarrierDialsThePeersThatItKnowsOnlyThroughAnother, 4) {
   Cable("ring", 4);
   PlugAll(false);
-  std::vector<arx_node_address> cards;
-  for (int box = 0; box < 4; box++) cards.push_back(Start(box).Do(arx_fabric_address));
+  std::vector<arx_node_address> cards(4);
+  for (int box = 0; box < 4; box++) cards[box] = Start(box).Do(arx_fabric_address);
   for (int box = 0; box < 4; box++) {
     arx_error error;
     EXPECT_EQ(at(box).Do([&] { return arx_fabric_wait_for_peers(cards.data(), 4, &error); }), ARX_OK);
