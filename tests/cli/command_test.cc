@@ -123,9 +123,10 @@ TEST_F(Command, EnvGivesAShellWhatRunGives) {
   EXPECT_EQ(output("eval \"$(arx env)\";" + show), output("arx run" + show));
   const std::string serving =
       " $host show ARX_STRICT show ARX_OVERLAP show PYTHONPATH show VLLM_BATCH_INVARIANT";
-  for (const std::string option : {"--strict", "--deterministic", "--overlap"})
+  for (const std::string option : {"--strict", "--deterministic", "--overlap"}) {
     const std::string by_env = "eval \"$(arx env " + option + ")\";", by_run = "arx run " + option;
     EXPECT_EQ(output(by_env + serving), output(by_run + serving));
+  }
   EXPECT_EQ(output("eval \"$(arx env)\"; eval \"$(arx env --plugins-only)\"; $host show LD_PRELOAD"),
             "(unset)\n");
 }

@@ -38,7 +38,10 @@ function(add_cpu_run name link cabling boxes filter)
     LABELS net TIMEOUT 300 SKIP_RETURN_CODE 77 ENVIRONMENT "${environment}")
 endfunction()
 
-add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*)
+# In parts, so that each stays far inside the time limit under ThreadSanitizer.
+add_cpu_run(ring_4 wire ring 4 -Fault.*:*Dozens*:Coded.*:Failure.*)
+add_cpu_run(ring_4_coded wire ring 4 Coded.*-*Dozens*)
+add_cpu_run(ring_4_failures wire ring 4 Failure.*-*Dozens*)
 add_cpu_run(coded wire ring 4 Exact.*:Fused.*:Failure.APos* ARX_CODING=always)
 add_cpu_run(coded_ring_6 wire ring 6 Coded.EveryKind*)
 add_cpu_run(shuffled wire ring 4
