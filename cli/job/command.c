@@ -22,13 +22,17 @@ static bool takes_next_word(const job_framework *known, const char *word) {
   return word[1] == '-' ? !strchr(word, '=') : strlen(word) == 2;
 }
 
+bool job_is_among(const char *word, const char *const *list) {
+  for (; *list; list++)
+    if (!strcmp(word, *list)) return true;
+  return false;
+}
+
 /* Whether the program just runs the command that follows it. Before the boxes meet, arx looks for a framework
  * among the arguments of these programs only, since any other may have "vllm serve" there for its own
  * reasons. */
 static bool is_wrapper(const char *word) {
-  for (const char *const *name = JOB_LIST("env", "nice", "nsys", "numactl", "taskset", "uv"); *name; name++)
-    if (!strcmp(basename(word), *name)) return true;
-  return false;
+  return job_is_among(basename(word), JOB_LIST("env", "nice", "nsys", "numactl", "taskset", "uv"));
 }
 
 /* Sets `entry`, `framework`, `first` and `end`. */

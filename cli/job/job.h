@@ -61,6 +61,9 @@ arx_status job_command_check(const job_command *command, bool runs_on_worker, ar
  * may call this once. */
 arx_line job_command_add_flags(job_command *command, const job_place *place);
 
+/* Whether a JOB_LIST has the word. */
+bool job_is_among(const char *word, const char *const *list);
+
 /* The flag's last value, which may be ""; or NULL if the command lacks the flag. */
 const char *job_command_value(const job_command *command, const char *flag);
 

@@ -10,21 +10,15 @@ bool job_serving_needs_hook(const job_command *c) {
          (!c->entry || c->is_wrapped);
 }
 
-static bool is_among(const char *value, const char *const *list) {
-  for (; *list; list++)
-    if (!strcmp(value, *list)) return true;
-  return false;
-}
-
 /* The first flag or variable that takes sums away from NCCL, or NULL. */
 static const char *find_own_sums(const job_command *c) {
   char text[ARX_SETTING_BYTES];
   for (const char *const *flag = c->framework->own_sums; flag && *flag; flag++) {
     const char *value = job_command_value(c, *flag);
-    if (value && !is_among(value, c->framework->nccl_sums)) return *flag;
+    if (value && !job_is_among(value, c->framework->nccl_sums)) return *flag;
   }
   for (const char *const *name = c->framework->own_sums_variables; name && *name; name++)
-    if (arx_variable(*name, text) && !is_among(text, JOB_LIST("0", "false", "False"))) return *name;
+    if (arx_variable(*name, text) && !job_is_among(text, JOB_LIST("0", "false", "False"))) return *name;
   return NULL;
 }
 

@@ -291,8 +291,15 @@ arx_status arx_reduce_each(arx_comm *comm, const arx_reduction *list, size_t len
   }
 }
 
-static arx_status queue_copy(arx_comm *comm, arx_kernel kernel, const void *in, void *out, uint64_t total,
-                             arx_stream stream) {
+/* An all-gather or an all-to-all: `out` gets `bytes` from each rank. */
+static arx_status copy_shards(arx_comm *comm, arx_kernel kernel, const void *in, void *out, size_t bytes,
+                              arx_stream stream) {
+  uint64_t total = 0;
+  if (check_comm(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
+      (total && check_in_out(comm, in, kernel == ARX_KERNEL_ALL_GATHER ? bytes : total, out, total, 1))) {
+    return arx_thread_error()->status;
+  }
+  if (!total) return ARX_OK;
   arx_tuning tuning;
   arx_dtype dtype = content_of(comm, &tuning);
   arx_launch launch = plan_launch(comm, tuning, kernel, dtype, ARX_SUM, in, out, total);
@@ -300,23 +307,11 @@ static arx_status queue_copy(arx_comm *comm, arx_kernel kernel, const void *in, 
 }
 
 arx_status arx_all_gather(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
-  uint64_t total = 0;
-  if (check_comm(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
-      (total && check_in_out(comm, in, bytes, out, total, 1))) {
-    return arx_thread_error()->status;
-  }
-  if (!total) return ARX_OK;
-  return queue_copy(comm, ARX_KERNEL_ALL_GATHER, in, out, total, stream);
+  return copy_shards(comm, ARX_KERNEL_ALL_GATHER, in, out, bytes, stream);
 }
 
 arx_status arx_all_to_all(arx_comm *comm, const void *in, void *out, size_t bytes, arx_stream stream) {
-  uint64_t total = 0;
-  if (check_comm(comm) || multiply((uint64_t)comm->info.world, bytes, 1, &total) ||
-      (total && check_in_out(comm, in, total, out, total, 1))) {
-    return arx_thread_error()->status;
-  }
-  if (!total) return ARX_OK;
-  return queue_copy(comm, ARX_KERNEL_ALL_TO_ALL, in, out, total, stream);
+  return copy_shards(comm, ARX_KERNEL_ALL_TO_ALL, in, out, bytes, stream);
 }
 
 arx_status arx_broadcast(arx_comm *comm, const void *in, void *out, size_t bytes, int root,

@@ -86,13 +86,13 @@ def agree(group: Any) -> None:
     that has loaded nothing of arx's would take that for one of the framework's."""
     if group.world_size == 1:
         return
-    store = group.cpu_group.get_group_store()
-    store.set(f"arx/{group.rank_in_group}", mode())
+    store, ours = group.cpu_group.get_group_store(), mode()
+    store.set(f"arx/{group.rank_in_group}", ours)
     for place, rank in enumerate(group.ranks):
         try:
             store.wait([f"arx/{place}"], AGREE_WITHIN)
             theirs = store.get(f"arx/{place}").decode()
         except RuntimeError:
             theirs = "loaded nothing of arx's"
-        if theirs != mode():
-            raise Refusal(f"this rank has {mode()}, but rank {rank} has {theirs}; start all ranks alike")
+        if theirs != ours:
+            raise Refusal(f"this rank has {ours}, but rank {rank} has {theirs}; start all ranks alike")

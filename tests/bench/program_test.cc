@@ -215,9 +215,7 @@ TEST_F(Program, CountsWrongValues) {
   EXPECT_EQ(Figure({{"backend", "nccl"}, {"op", "all-reduce"}}, "wrong"), 2)
       << "one unwritten element, in two checks";
   EXPECT_EQ(Figure({{"backend", "arx"}, {"op", "all-reduce"}}, "wrong"), 0);
-  for (const char *op : {"all-gather", "finalize-reduce-scatter", "norm"})
-    EXPECT_GT(Figure({{"backend", "arx"}, {"op", op}}, "wrong"), 500) << op;
-  for (const char *op : {"broadcast", "all-to-all"})
+  for (const char *op : {"all-gather", "broadcast", "all-to-all", "finalize-reduce-scatter", "norm"})
     EXPECT_GT(Figure({{"backend", "arx"}, {"op", op}}, "wrong"), 500) << op;
   EXPECT_SAYS(output, "wrong values");
   EXPECT_EQ(Local("--ranks 3 --sizes 3K --backends nccl -c 0", "MOCK_FAULT=sloppy"), 0);

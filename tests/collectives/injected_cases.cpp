@@ -53,6 +53,13 @@ void hide_on_rank_0(Hidden what, const job::Members &pair) {
   job::barrier(pair);
 }
 
+std::thread run_in_background(const Call &call, std::atomic<bool> &finished) {
+  return std::thread([&] {
+    call.run();
+    finished = true;
+  });
+}
+
 bool is_shuffled() {
   const char *faults = std::getenv("WIRE_FAULTS");
   return faults && std::strstr(faults, "shuffle=");
@@ -94,10 +101,7 @@ TEST(Order, OnlyACompletionShowsThatABlockHasLanded) {
     call.run();
     hide_on_rank_0(Hidden::kAll, pair);
     std::atomic<bool> finished{false};
-    std::thread caller([&] {
-      call.run();
-      finished = true;
-    });
+    std::thread caller = run_in_background(call, finished);
     // Once rank 1 has its result, its chunk is on the way to rank 0, whose kernel then polls many times.
     await([&] { return job::box() == 0 || finished; });
     job::barrier(pair);
@@ -129,10 +133,7 @@ TEST(Flagless, ATagDoesNotShowThatItsChunkHasLanded) {
       const uint32_t word = __atomic_exchange_n(late, ARX_EMPTY, __ATOMIC_RELAXED);
       const uint64_t polls = cpu_device::pauses();
       std::atomic<bool> finished{false};
-      std::thread caller([&] {
-        call.run();
-        finished = true;
-      });
+      std::thread caller = run_in_background(call, finished);
       await([&] { return finished || cpu_device::pauses() > polls + 20; });
       EXPECT_FALSE(finished);
       __atomic_store_n(late, word, __ATOMIC_RELAXED);

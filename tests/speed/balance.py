@@ -1,7 +1,8 @@
 """A pair of boxes with a Spark's balance of compute and wire, and the table of exposed times."""
 
+PAIR_WIRE = "WIRE_GBPS=100 WIRE_THREADS=2"
 # 37% of an H100's or H200's multiprocessors are a GB10's 48.
-PAIR = "WIRE_GBPS=100 WIRE_THREADS=2 CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=37"
+PAIR = f"{PAIR_WIRE} CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=37"
 # NCCL's IB transport needs these on a device that is not an mlx5.
 NCCL_ON_THE_WIRE = "NCCL_NET=IB NCCL_IB_GID_INDEX=3 NCCL_IB_MERGE_NICS=0 NCCL_GIN_TYPE=0"
 
