@@ -202,6 +202,9 @@ static arx_status queue(arx_comm *comm, arx_launch *launch, arx_stream stream) {
   launch->always_codes = comm->tuning.min_coded_shard == ARX_CODE_ALL;
   if (!launch->blocks) launch->blocks = arx_plan_blocks(&comm->tuning, launch->plan.rounds);
   if (comm->options.max_blocks) launch->blocks = (unsigned)arx_min(launch->blocks, comm->options.max_blocks);
+  /* Helpers start by programmatic dependent launch, which an event rules out. */
+  if (comm->device.overlaps && !comm->options.launched)
+    launch->helpers = arx_plan_helpers(launch->blocks, launch->plan.rounds);
   if (comm->info.world > 1 && launch->plan.rounds) arx_fabric_wake();
   arx_hold_notify(&comm->hold, ARX_CALL_QUEUED);
   arx_status status = arx_device_launch(&comm->device, launch, stream, comm->options.launched, error);

@@ -76,7 +76,7 @@ class Arrivals {
       ARX_NO_UNROLL
       for (uint32_t left = round_.launch().sources; left; left &= left - 1) {
         Lanes<Share<kType>> values;
-        read(reader, lowest_bit(left), tile, values);
+        read(reader, lowest_bit(left), values);
         store_tile(round_.output<kKernel>(lowest_bit(left)), tile, values);
       }
     }
@@ -103,7 +103,7 @@ class Arrivals {
           values = mine;
           load_tile(load_own, tile + kWarps, mine);
         } else {
-          read(reader, rank, tile, values);
+          read(reader, rank, values);
         }
         each_lane([&](int lane) {
           ARX_UNROLL
@@ -122,13 +122,13 @@ class Arrivals {
  private:
   ARX_DEVICE auto start_reading() const {
     return read_tiles<kType>(round_.launch().sources, raw_peers_, round_.length(),
+                             round_.launch().dev_comm.fifos[exchange_],
                              [this](int peer) { return round_.incoming(exchange_, peer); });
   }
 
   template <typename Reader>
-  ARX_DEVICE void read(Reader &reader, int peer, int tile, Lanes<Share<kType>> &values) {
-    values = {};
-    if (reader.read(peer, tile, values)) return;
+  ARX_DEVICE void read(Reader &reader, int peer, Lanes<Share<kType>> &values) {
+    if (reader.read(values)) return;
     round_.report_damage(exchange_, peer);
     intact_ = false;
   }

@@ -67,6 +67,9 @@ constexpr uint32_t kTops = 0x80 * kOnes;
 constexpr uint32_t kEscape = 7;  // the code of an exponent that is outside the window, and so in the list
 constexpr int kQuads = 4;        // a quad is four values; a lane has four quads
 
+// The top bit of each byte of `tops`, and the other bits of `rest`. Written so, it is one instruction.
+ARX_DEVICE uint32_t merge_bytes(uint32_t tops, uint32_t rest) { return rest ^ ((tops ^ rest) & kTops); }
+
 ARX_DEVICE uint32_t add_bytes(uint32_t a, uint32_t b) {
   return ((a & ~kTops) + (b & ~kTops)) ^ ((a ^ b) & kTops);
 }
@@ -83,15 +86,15 @@ struct Exponents {
   uint32_t bytes[kQuads], escapes[kQuads];  // a lane's exponents, and a 1 for each that is in the list
 
   ARX_DEVICE uint32_t count() const {
-    return (escapes[0] + escapes[1] + escapes[2] + escapes[3]) * kOnes >> 24;
+    return dot_bytes(escapes[0] + escapes[1] + escapes[2] + escapes[3], kOnes);
   }
 
-  // Calls visit(word, shift) for each escaped exponent, in order.
+  // Calls visit(word, one) for each escaped exponent, in order. `one` has a 1 in that exponent's byte.
   template <typename Visit>
   ARX_DEVICE void each_escape(Visit visit) {
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
-      for (uint32_t left = escapes[quad]; left; left &= left - 1) visit(bytes[quad], lowest_bit(left));
+      for (uint32_t left = escapes[quad]; left; left &= left - 1) visit(bytes[quad], left & -left);
     }
   }
 };
@@ -132,9 +135,9 @@ ARX_DEVICE void analyse(Lanes<Share<kType>> &values, Analysis<kType> &parts) {
     for (int quad = 0; quad < kQuads; quad++) {
       const uint32_t *pair = &heads[lane].word[2 * quad];
       const uint32_t high = permute(pair[0], pair[1], 0x7531), low = permute(pair[0], pair[1], 0x6420);
-      const uint32_t bytes = (high << 1 & ~kOnes) | (low >> 7 & kOnes);
+      const uint32_t bytes = high << 1 ^ ((high << 1 ^ low >> 7) & kOnes);
       const uint32_t positions = add_bytes(bytes, (-lowest & 0xff) * kOnes);
-      parts.mantissas[lane].word[quad] = (high & kTops) | (low & ~kTops);
+      parts.mantissas[lane].word[quad] = merge_bytes(high, low);
       parts.exponents[lane].bytes[quad] = bytes;
       parts.exponents[lane].escapes[quad] = escapes_of(positions);
       parts.codes[lane].word[quad] = (positions | escapes_of(positions) * kEscape) & kEscape * kOnes;
@@ -188,12 +191,13 @@ ARX_DEVICE void code_tile(Lanes<Share<kType>> &values, CodedChunk<kType> chunk, 
   uint32_t *list = coder_memory().lists[warp_index()];
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
   each_lane([&](int lane) {
-    exponents[lane].each_escape([&](uint32_t word, int shift) {
-      reinterpret_cast<uint8_t *>(list)[next[lane]++] = static_cast<uint8_t>(word >> shift);
+    exponents[lane].each_escape([&](uint32_t word, uint32_t one) {
+      reinterpret_cast<uint8_t *>(list)[next[lane]++] = static_cast<uint8_t>(dot_bytes(word, one));
     });
   });
   warp_barrier();
   each_lane([&](int lane) {
+    ARX_NO_UNROLL
     for (uint32_t i = lane; i < entry.words(); i += kLanes) store_small(chunk.list(entry, i), list[i]);
     if (lane < 2) store_small(chunk.entry(tile) + lane * 4, lane ? checksum : entry.word);
   });
@@ -242,15 +246,13 @@ ARX_DEVICE bool decode_tile(TileEntry<kType> entry, uint32_t checksum, const cha
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
   if (warp_sum([&](int lane) { return exponents[lane].count(); }) != entry.listed()) return false;
   each_lane([&](int lane) {
-    exponents[lane].each_escape(
-        [&](uint32_t &word, int shift) { word |= uint32_t{list[next[lane]++]} << shift; });
+    exponents[lane].each_escape([&](uint32_t &word, uint32_t one) { word += list[next[lane]++] * one; });
     const Pack all_mantissas = load_aligned<Pack>(copy.mantissas(0, lane));
     Heads heads;
     ARX_UNROLL
     for (int quad = 0; quad < kQuads; quad++) {
       const uint32_t bytes = exponents[lane].bytes[quad], mantissas = all_mantissas.word[quad];
-      const uint32_t high = (mantissas & kTops) | (bytes >> 1 & ~kTops);
-      const uint32_t low = (bytes << 7 & kTops) | (mantissas & ~kTops);
+      const uint32_t high = merge_bytes(mantissas, bytes >> 1), low = merge_bytes(bytes << 7, mantissas);
       heads.word[2 * quad] = permute(low, high, 0x5140);
       heads.word[2 * quad + 1] = permute(low, high, 0x7362);
     }

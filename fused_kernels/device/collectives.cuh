@@ -5,6 +5,7 @@
 #define ARX_FUSED_KERNELS_DEVICE_COLLECTIVES_CUH
 
 #include "fused_kernels/device/coded.cuh"
+#include "fused_kernels/device/helpers.cuh"
 #include "fused_kernels/device/moe.cuh"
 #include "fused_kernels/device/round.cuh"
 
@@ -13,6 +14,11 @@ namespace arx {
 template <arx_kernel kKernel>
 ARX_DEVICE arx_exchange first_exchange() {
   return arx_uses(kKernel, ARX_SCATTER) ? ARX_SCATTER : ARX_GATHER;
+}
+
+template <arx_kernel kKernel>
+ARX_DEVICE arx_exchange last_exchange() {
+  return arx_uses(kKernel, ARX_GATHER) ? ARX_GATHER : ARX_SCATTER;
 }
 
 // ---- The start of a round ----
@@ -37,13 +43,13 @@ ARX_DEVICE bool stage(const Round &round, arx_exchange exchange) {
 // Stages a round and rings its doorbell. Returns false if it could not. A coded call's round goes `raw`
 // after a chunk that did not shrink, since coding such data only costs time.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
-ARX_DEVICE bool begin(const Round &round, bool raw) {
+ARX_DEVICE bool begin(const Round &round, bool raw, Spent spent) {
   const arx_exchange exchange = first_exchange<kKernel>();
   if constexpr (kCoded) {
     if (!raw && !stage_coded<kKernel, kType, kFp8>(round, exchange)) return false;
   }
   if ((!kCoded || raw) && !stage<kKernel, kFp8>(round, exchange)) return false;
-  round.ring(exchange, raw, [&](int to) {
+  round.ring(exchange, raw, spent, [&](int to) {
     const int length = round.length_for<kKernel>(exchange, to);
     if (!kCoded || raw || !length) return length;
     const int coded = coded_length<kType>(to, length);
@@ -75,7 +81,6 @@ ARX_DEVICE bool collect(const Round &round, arx_exchange exchange) {
     }
     round.stamp(exchange, ARX_SUMMED);
   }
-  round.release_slot(exchange);
   return true;
 }
 
@@ -99,7 +104,6 @@ ARX_DEVICE bool finish_sum(const Round &round) {
   } else {
     sum_chunks<kType>(round, exchange, own, [&](int at, Pack pack) { out.store(at, pack); });
   }
-  round.release_slot(exchange);
   return true;
 }
 
@@ -116,7 +120,7 @@ ARX_DEVICE bool finish_two_shot(const Round &round, bool raw) {
     };
     Arrivals<kType> arrivals{round, ARX_SCATTER};
     if (!arrivals.await() || !arrivals.sum(own, put)) return false;
-    round.ring(ARX_GATHER, raw,
+    round.ring(ARX_GATHER, raw, round.spent(ARX_SCATTER),
                [&](int to) { return raw ? slot.bytes : coded_length<kType>(to, slot.bytes); });
   } else {
     if (!round.await(ARX_SCATTER)) return false;
@@ -125,9 +129,8 @@ ARX_DEVICE bool finish_two_shot(const Round &round, bool raw) {
       out.store(at, pack);
     });
     round.stamp(ARX_GATHER, ARX_STARTED);
-    round.ring(ARX_GATHER, false, [&](int /*to*/) { return slot.bytes; });
+    round.ring(ARX_GATHER, false, round.spent(ARX_SCATTER), [&](int /*to*/) { return slot.bytes; });
   }
-  round.release_slot(ARX_SCATTER);
   return collect<ARX_KERNEL_TWO_SHOT, kType, kCoded>(round, ARX_GATHER);
 }
 
@@ -148,35 +151,44 @@ ARX_DEVICE bool finish(const Round &round, bool raw) {
 
 // ---- A launch ----
 
-constexpr uint64_t kUnstaggeredRounds = 4;
+constexpr uint64_t kUnstaggeredRounds = 4, kFirstToStart = 2;
 
 // Makes the blocks of a launch with more rounds than that start a few at a time. If all blocks staged their
 // chunks at once, the wire would stand idle until all were done. This is only pacing: it orders no memory.
 ARX_DEVICE void stagger_start(arx_counters *counters, uint64_t index) {
-  if (index < 2 || index >= ARX_MAX_BLOCKS || thread_index() != 0) return;
+  if (index < kFirstToStart || index >= ARX_MAX_BLOCKS || thread_index() != 0) return;
   while (peek(&counters->staged) < index / 2 && !peek(&counters->failed)) pause(100);
 }
 
-// Returns this block's next ticket; `taken` is how many it has had. The counter is acquire-release, so the
-// block sees every failure and arrival that the takers of earlier tickets had seen. Those arrivals show that
-// the previous chunk in the new round's slot has been sent (ARX_SEND_LAG), so the slot may be refilled.
-ARX_DEVICE uint64_t take_ticket(const arx_launch &launch, uint64_t taken) {
+// arx_counters.tickets counts the tickets taken and, from this bit up, the helpers that left without one.
+constexpr int kLeftAt = 56;
+ARX_DEVICE uint64_t tickets_in(uint64_t count) { return count % (uint64_t{1} << kLeftAt); }
+
+// Adds `step` to that counter, and returns its old value; `taken` is how many tickets this block has had. The
+// counter is acquire-release, so the block sees every failure and arrival that the takers of earlier tickets
+// had seen. Those arrivals show that the previous chunk in the new round's slot has been sent (ARX_SEND_LAG),
+// so the slot may be refilled.
+ARX_DEVICE uint64_t count_ticket(const arx_launch &launch, uint64_t taken, uint64_t step) {
   if (taken || launch.blocks > 1) block_barrier();
   if (launch.blocks == 1) return taken;
-  return block_broadcast(thread_index() == 0 ? add_in_order(&launch.dev_comm.counters->tickets, 1) : 0);
+  return block_broadcast(thread_index() == 0 ? add_in_order(&launch.dev_comm.counters->tickets, step) : 0);
 }
 
 // A round that fails fills its output with NaN.
 template <arx_kernel kKernel, arx_dtype kType, bool kFp8, bool kCoded>
 ARX_DEVICE void run_rounds(const arx_launch &launch) {
   arx_counters *counters = launch.dev_comm.counters;
-  await_previous_kernel();
+  const Role role = start_block(launch);
   const uint64_t started_at = launch.stamps ? clock_ns() : 0;
   const Numbers numbers = Numbers::read(counters, ARX_GATHER);
   const uint64_t rounds = launch.plan.rounds;
-  uint64_t ticket = 0;
+  uint64_t count = 0, ticket = rounds;  // the latest that was a round
   bool failed = false;
-  for (uint64_t taken = 0; (ticket = take_ticket(launch, taken)) < rounds; taken++) {
+  for (uint64_t taken = 0;; taken++) {
+    count = count_ticket(launch, taken, role == kLeaves ? uint64_t{1} << kLeftAt : 1);
+    if (role == kLeaves || tickets_in(count) >= rounds) break;
+    const Spent spent = taken ? Round(launch, numbers, ticket).spent(last_exchange<kKernel>()) : Spent{};
+    ticket = tickets_in(count);
     if (launch.blocks > 1 && rounds > kUnstaggeredRounds) stagger_start(counters, ticket);
     const Round round(launch, numbers, ticket);
     const bool may_go_raw = kCoded && kKernel != ARX_KERNEL_MOE_SCATTER && !launch.always_codes;
@@ -184,21 +196,25 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
     failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
     const bool raw = may_go_raw && block_any(noisy);
     round.stamp(first_exchange<kKernel>(), ARX_STARTED, started_at);
-    failed = failed || !begin<kKernel, kType, kFp8, kCoded>(round, raw);
+    if (role == kInvites && !taken && ticket >= kFirstToStart) invite_helpers(launch);
+    failed = failed || !begin<kKernel, kType, kFp8, kCoded>(round, raw, spent);
+    if (role == kInvites && !taken && ticket < kFirstToStart) invite_helpers(launch);
     if (launch.blocks > 1 && ticket < ARX_MAX_BLOCKS && thread_index() == 0) increment(&counters->staged);
     failed = failed || !finish<kKernel, kType, kCoded>(round, raw);
     if (failed) round.each_output<kKernel>([](Span out) { fill_with_nan(out); });
   }
   if (thread_index() != 0) return;
-  // Every block ends by taking one ticket beyond the work. The block that takes the last ticket is the only
-  // one left, so it readies the counters for the next launch.
-  if (ticket == rounds + launch.blocks - 1) {
+  if (ticket < rounds && !failed) Round(launch, numbers, ticket).release_last(last_exchange<kKernel>());
+  // Every block ends by counting once beyond the work. The block that counts last is the only one left, so it
+  // readies the counters for the next launch.
+  if (tickets_in(count) + (count >> kLeftAt) == rounds + launch.blocks - 1) {
     counters->launches = numbers.launch;
     if (arx_uses(kKernel, ARX_GATHER)) counters->next[ARX_GATHER] = numbers.gather + rounds;
     if (arx_uses(kKernel, ARX_SCATTER)) counters->next[ARX_SCATTER] = numbers.scatter + rounds;
-    counters->tickets = counters->staged = 0;
+    counters->tickets = counters->staged = counters->invited_at = 0;
   }
   if (failed) hold(launch.dev_comm);
+  if (role == kStays) await_previous_kernel();
 }
 
 }  // namespace arx

@@ -47,6 +47,7 @@ static cudaError_t load_kernels(arx_device *device) {
 arx_status arx_device_open(arx_device *device, arx_error *error) {
   arx_status status = check(cudaGetDevice(&device->ordinal), "find a GPU", error);
   if (status) return status;
+  cudaDeviceGetAttribute(&device->has_clusters, cudaDevAttrClusterLaunch, device->ordinal);
   enum cudaStreamCaptureMode mode = swap_capture_mode(cudaStreamCaptureModeRelaxed);
   status = check(load_kernels(device), "load arx's kernels", error);
   swap_capture_mode(mode);
@@ -76,29 +77,48 @@ arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const ar
   return status;
 }
 
-arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
-                             void *launched, arx_error *error) {
+/* Launches `blocks` of the launch's blocks, from launch->first_block on. */
+static cudaError_t launch_grid(const arx_device *device, const arx_launch *launch, unsigned blocks,
+                               arx_stream stream, void *launched) {
   arx_entry entry =
       arx_kernel_entry(launch->kernel, launch->dtype, launch->moe.scales != NULL, launch->plan.form);
-  void *arguments[] = {(void *)launch};
-  /* Programmatic dependent launch is left off if there is an event: a kernel that starts early would record
-   * the event before the stream's earlier work has ended. */
-  cudaLaunchAttribute attribute = {.id = cudaLaunchAttributeProgrammaticStreamSerialization,
-                                   .val.programmaticStreamSerializationAllowed = 1};
-  if (launched) {
-    attribute = (cudaLaunchAttribute){.id = cudaLaunchAttributeLaunchCompletionEvent,
-                                      .val.launchCompletionEvent.event = launched};
-  }
   bool awaits_previous = arx_uses(launch->kernel, ARX_GATHER) || arx_uses(launch->kernel, ARX_SCATTER) ||
                          launch->kernel == ARX_KERNEL_NORM;
-  cudaLaunchConfig_t config = {.gridDim = {launch->blocks, 1, 1},
+  cudaLaunchAttribute attributes[3], *next = attributes;
+  /* Programmatic dependent launch is left off if there is an event: a kernel that starts early would record
+   * the event before the stream's earlier work has ended. */
+  if (launched) {
+    *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeLaunchCompletionEvent,
+                                    .val.launchCompletionEvent.event = launched};
+  } else if (device->overlaps && awaits_previous) {
+    *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
+                                    .val.programmaticStreamSerializationAllowed = 1};
+  }
+  if (device->has_clusters && launch->plan.rounds >= ARX_LARGE_ROUNDS && launch->blocks % ARX_CLUSTER == 0) {
+    *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
+                                    .val.clusterDim = {ARX_CLUSTER, 1, 1}};
+  }
+  if (launch->first_block) /* helpers have the lowest priority, whatever the stream's */
+    *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributePriority, .val.priority = 0};
+  cudaLaunchConfig_t config = {.gridDim = {blocks, 1, 1},
                                .blockDim = {entry.threads, 1, 1},
                                .dynamicSmemBytes = entry.shared_bytes,
                                .stream = stream,
-                               .attrs = &attribute,
-                               .numAttrs = launched || (device->overlaps && awaits_previous)};
+                               .attrs = attributes,
+                               .numAttrs = (unsigned)(next - attributes)};
+  return cudaLaunchKernelExC(&config, entry.function, (void *[]){(void *)launch});
+}
+
+arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
+                             void *launched, arx_error *error) {
+  unsigned leads = launch->blocks - launch->helpers;
   int before = switch_to(device->ordinal);
-  cudaError_t result = cudaLaunchKernelExC(&config, entry.function, arguments);
+  cudaError_t result = launch_grid(device, launch, leads, stream, launched);
+  if (result == cudaSuccess && launch->helpers) {
+    arx_launch second = *launch;
+    second.first_block = leads;
+    result = launch_grid(device, &second, launch->helpers, stream, NULL);
+  }
   if (before != device->ordinal) cudaSetDevice(before);
   return check(result, "launch a kernel", error);
 }

@@ -12,8 +12,9 @@ extern "C" {
 
 typedef struct arx_device {
   int ordinal;
-  bool overlaps; /* a collective's launch may overlap the end of the kernel before it */
-  void *pinned;  /* pinned memory, at the same address for the CPU and the GPU */
+  bool overlaps;    /* a collective's launch may overlap the end of the kernel before it */
+  int has_clusters; /* of thread blocks */
+  void *pinned;     /* pinned memory, at the same address for the CPU and the GPU */
   arx_counters *counters;
 } arx_device;
 
@@ -23,7 +24,8 @@ arx_status arx_device_open(arx_device *device, arx_error *error);
 arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
                                arx_error *error);
 
-/* Queues a kernel. `launched` is NULL, or a CUDA event to record once all its blocks have started. */
+/* Queues a kernel, and its helpers as a second grid. `launched` is NULL, or a CUDA event to record once all
+ * its blocks have started. */
 arx_status arx_device_launch(const arx_device *device, const arx_launch *launch, arx_stream stream,
                              void *launched, arx_error *error);
 

@@ -87,8 +87,11 @@ ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {
   uint32_t sum = own;
   ARX_UNROLL
   for (int step = 1; step < kLanes; step *= 2) {
-    const uint32_t lower = __shfl_up_sync(~0U, sum, step);
-    if (lane_index() >= step) sum += lower;
+    asm volatile(
+        "{ .reg .pred p; .reg .u32 lower; shfl.sync.up.b32 lower|p, %0, %1, 0, -1; @p add.u32 %0, %0, lower; "
+        "}"
+        : "+r"(sum)
+        : "r"(step));
   }
   return {sum - own};
 }
@@ -113,6 +116,9 @@ ARX_DEVICE void pause(unsigned ns) {
 // How often a flagless round polls for its data before it turns to the host: about a millisecond.
 constexpr unsigned kSpins = 1024;
 
+// A block that starts this long after it was allowed to has had to queue. A launch takes a few microseconds.
+constexpr uint64_t kLateNs = 15000;
+
 // ---- Words shared with the CPU ----
 
 ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
@@ -124,6 +130,15 @@ ARX_DEVICE uint64_t acquire_from_host(const uint64_t *word) {
 // A release store that the CPU sees. After a block barrier, it releases the whole block's accesses.
 ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value) {
   asm volatile("st.release.sys.global.u64 [%0], %1;" ::"l"(word), "l"(value) : "memory");
+}
+
+// Two release stores for the cost of one.
+ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value, uint64_t *other, uint64_t others_value) {
+  asm volatile(
+      "fence.acq_rel.sys; st.relaxed.sys.global.u64 [%0], %1; st.relaxed.sys.global.u64 [%2], %3;" ::"l"(
+          word),
+      "l"(value), "l"(other), "l"(others_value)
+      : "memory");
 }
 
 // Ends the CUDA context, once the CPU can see what this thread has written. Nothing that is queued runs.
@@ -253,6 +268,10 @@ ARX_DEVICE uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
   return __byte_perm(low, high, choice);
 }
 
+// The sum of the products of the two words' bytes.
+ARX_DEVICE uint32_t dot_bytes(uint32_t a, uint32_t b) { return __dp4a(a, b, 0U); }
+
+ARX_DEVICE unsigned count_bits(uint32_t word) { return __popc(word); }
 ARX_DEVICE int lowest_bit(uint32_t word) { return __ffs(static_cast<int>(word)) - 1; }
 
 // Prefetches a range of whole packs into L2, without waiting. All threads of the block call this.

@@ -82,6 +82,13 @@ struct Numbers {
   }
 };
 
+// The incoming slots of a round that a block has read. The host receives into them again once they are
+// released. That takes a fence, which is slow, so they wait for the fence of the block's next doorbell.
+struct Spent {
+  arx_exchange exchange;
+  uint64_t end;  // the round's number + 1, or 0 for no slots
+};
+
 class Round {
  public:
   ARX_DEVICE Round(const arx_launch &launch, Numbers numbers, uint64_t index)
@@ -188,9 +195,9 @@ class Round {
   }
 
   // Puts the tag after each staged chunk, whose bytes length_of(destination) gives, and hands them to the
-  // host.
+  // host. Releases `spent` too.
   template <typename Length>
-  ARX_DEVICE void ring(arx_exchange exchange, bool raw, Length length_of) const {
+  ARX_DEVICE void ring(arx_exchange exchange, bool raw, Spent spent, Length length_of) const {
     if (world() == 1) return;
     for (int to = static_cast<int>(thread_index()); to < (exchange == ARX_SCATTER ? world() : 1);
          to += kThreads) {
@@ -202,7 +209,7 @@ class Round {
     if (thread_index() == 0) describe(exchange);
     block_barrier();
     stamp(exchange, ARX_STAGED);
-    if (thread_index() == 0) declare_ready(exchange);
+    if (thread_index() == 0) declare_ready(exchange, spent);
     stamp(exchange, ARX_RUNG);
   }
 
@@ -254,12 +261,13 @@ class Round {
     }
   }
 
-  // Lets the host receive into the slot again. A launch's last rounds skip this: see ARX_LAZY_ROUNDS.
-  ARX_DEVICE void release_slot(arx_exchange exchange) const {
-    if (index_ + ARX_LAZY_ROUNDS >= launch_.plan.rounds || world() == 1) return;
-    block_barrier();
-    if (thread_index() != 0) return;
-    release_to_host(&doorbell(exchange)->consumed, number(exchange) + 1);  // pairs with arx_read_consumed
+  ARX_DEVICE Spent spent(arx_exchange exchange) const { return {exchange, number(exchange) + 1}; }
+
+  // Releases the slots of a block's last round, but for a launch's last few: see ARX_LAZY_ROUNDS. One thread
+  // calls this, after a barrier that follows the reads.
+  ARX_DEVICE void release_last(arx_exchange exchange) const {
+    if (index_ + ARX_LAZY_ROUNDS < launch_.plan.rounds && world() > 1)
+      release_to_host(consumed(spent(exchange)), spent(exchange).end);
   }
 
   ARX_DEVICE uint64_t number(arx_exchange exchange) const { return numbers_.first(exchange) + index_; }
@@ -282,8 +290,10 @@ class Round {
   }
 
   // One thread calls this, after a barrier that follows the staging.
-  ARX_DEVICE void declare_ready(arx_exchange exchange) const {
-    release_to_host(&doorbell(exchange)->ready, number(exchange) + 1);  // pairs with arx_has_begun
+  ARX_DEVICE void declare_ready(arx_exchange exchange, Spent spent = {}) const {
+    uint64_t *ready = &doorbell(exchange)->ready;  // pairs with arx_has_begun
+    if (!spent.end) return release_to_host(ready, number(exchange) + 1);
+    release_to_host(ready, number(exchange) + 1, consumed(spent), spent.end);
   }
 
  private:
@@ -294,6 +304,11 @@ class Round {
 
   ARX_DEVICE arx_doorbell *doorbell(arx_exchange exchange) const {
     return &launch_.dev_comm.signals->doorbells[exchange][number(exchange) % ARX_SLOTS];
+  }
+
+  // A release of this word pairs with arx_read_consumed.
+  ARX_DEVICE uint64_t *consumed(Spent spent) const {
+    return &launch_.dev_comm.signals->doorbells[spent.exchange][(spent.end - 1) % ARX_SLOTS].consumed;
   }
 
   ARX_DEVICE int chunk_of(uint64_t shard) const {

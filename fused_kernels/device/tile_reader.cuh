@@ -8,144 +8,157 @@
 namespace arx {
 
 // The chunks are numbered, and `chunks` has a bit for each. slot_of(number) gives a chunk's slot, which
-// starts a cache line. The reader yields the warp's first tile of every chunk in order, then its second, and
-// so on. Whole warps call it.
+// starts a cache line, at or after `base`. The reader yields the warp's first tile of every chunk in order,
+// then its second, and so on. Whole warps call it.
+//
+// The kernel's speed is bound by its instructions, so the lanes work out where the next 32 tiles are, one
+// each, and not all of them where the same one is.
 template <arx_dtype kType, typename SlotOf>
 class TileReader {
  public:
-  ARX_DEVICE TileReader(uint32_t chunks, uint32_t raw_chunks, int length, SlotOf slot_of)
-      : chunks_(chunks), raw_chunks_(raw_chunks), length_(length), slot_of_(slot_of), ahead_(first()) {
-    load_entries();
-    Place place = ahead_;
-    ARX_NO_UNROLL
-    for (int i = 0; i < kDepth; i++, place = after(place)) fetch_fixed(place, cell(i));
+  ARX_DEVICE TileReader(uint32_t chunks, uint32_t raw_chunks, int length, const char *base, SlotOf slot_of)
+      : chunks_(chunks), raw_chunks_(raw_chunks), length_(length), base_(base), slot_of_(slot_of) {
+    Cell *const cells = cell_;
+    locate_tiles([&] {
+      ARX_NO_UNROLL
+      for (int i = 0; i < kDepth; i++) fetch_range<kFixedPacks>(cells[i].fixed, warp_broadcast(fixed_, i));
+    });
     ARX_NO_UNROLL
     for (int i = 0; i < kDepth; i++) fetch_rest();
   }
 
-  // Reads the next tile, which is this one of this chunk, and returns whether it is intact.
-  ARX_DEVICE bool read(int chunk, int tile, Lanes<Share<kType>> &values) {
+  // Reads the next tile, and returns whether it is intact.
+  ARX_DEVICE bool read(Lanes<Share<kType>> &values) {
     await_groups<kDepth - 1>();
     warp_barrier();
-    Cell *own = cell(fetched_);  // the oldest, which is also the next to be filled
-    bool intact = true;
-    if (raw_chunks_ >> chunk & 1) {
-      const int bytes = length_ - tile * arx_tile_bytes(kType);
-      load_tile([&](int at) { return at < bytes ? load_aligned<Pack>(own->fixed + at) : Pack{}; }, 0, values);
+    const Found found = cell_->found;
+    const char *fixed = cell_->fixed + found.fixed_at;
+    bool intact = found.raw_bytes != kMisplaced;
+    if (found.raw_bytes) {
+      load_tile([&](int at) { return at < found.raw_bytes ? load_aligned<Pack>(fixed + at) : Pack{}; }, 0,
+                values);
     } else {
-      const TileEntry<kType> entry = {own->entry};
-      const CodedChunk<kType> from(slot_of_(chunk), length_);
-      intact = from.holds(entry) &&
-               decode_tile(entry, own->checksum, own->fixed + in_line(from.mantissas(tile, 0)),
-                           own->rest + in_line(from.tail(entry)), values);
+      intact = decode_tile({found.entry}, found.checksum, fixed, cell_->rest + found.rest_at, values);
     }
     warp_barrier();
-    fetch_fixed(ahead_, own);
+    if (fetched_ % kLanes == 0) locate_tiles([] {});
+    fetch_range<kFixedPacks>(cell_->fixed, warp_broadcast(fixed_, fetched_ % kLanes));
     fetch_rest();
     return intact;
   }
 
  private:
+  static constexpr int kLinePacks = ARX_LINE / ARX_PACK;
+  static constexpr int kFixedPacks = arx_tile_bytes(kType) / ARX_PACK;  // a raw tile is the longest
+  static constexpr int kRestBytes = arx_tail_bytes(kType) + ARX_TILE_LIST + ARX_LINE;
+  static constexpr int kMisplaced = -1;  // as `raw_bytes`: the tile's entry points outside its chunk
+
+  // What a lane has found out about its tile. `fixed_at` and `rest_at` are places in a cache line.
+  struct alignas(ARX_PACK) Found {
+    uint32_t entry, checksum;
+    int raw_bytes;  // 0 if it is coded
+    uint16_t fixed_at, rest_at;
+  };
+
   // A tile in the inbox. Each part keeps its place in a cache line. A raw tile fills `fixed` and `rest`.
   struct alignas(ARX_LINE) Cell {
-    char fixed[ARX_TILE_FIXED + ARX_LINE / 2], rest[arx_tail_bytes(kType) + ARX_TILE_LIST + ARX_LINE];
-    uint32_t entry, checksum;
+    char fixed[ARX_TILE_FIXED + ARX_LINE / 2], rest[kRestBytes];
+    Found found;
   };
   static constexpr int kDepth = ARX_INBOX / (ARX_THREADS / kLanes * sizeof(Cell));
   static_assert(kDepth >= 2 && kDepth <= kLanes, "tiles in flight for each warp");
 
-  struct Place {
-    int tile;
-    uint32_t left;  // the chunks whose tile is yet to come; the lowest is this one
-  };
+  static ARX_DEVICE Cell *first_cell() { return reinterpret_cast<Cell *>(inbox()) + warp_index() * kDepth; }
 
-  ARX_DEVICE Place first() const { return {warp_index(), chunks_}; }
-  ARX_DEVICE Place after(Place place) const {
-    const uint32_t left = place.left & (place.left - 1);
-    return left ? Place{place.tile, left} : Place{place.tile + kWarps, chunks_};
+  // The packs that hold some bytes of a slot, in one word: the number of the first, from `base_`, and above
+  // it the end, from the start of the first's cache line.
+  static constexpr int kEndAt = 24;
+  ARX_DEVICE uint32_t range_of(const char *from, uint32_t bytes) const {
+    const auto at = static_cast<uint32_t>(from - base_);
+    return bytes ? at / ARX_PACK | (at % ARX_LINE + bytes + ARX_PACK - 1) / ARX_PACK << kEndAt : 0;
   }
 
-  ARX_DEVICE bool exists(Place place) const {
-    return place.left && place.tile * arx_tile_bytes(kType) < length_;
-  }
-  ARX_DEVICE bool is_raw(Place place) const { return raw_chunks_ & place.left & -place.left; }
-  ARX_DEVICE CodedChunk<kType> chunk_at(Place place) const {
-    return {slot_of_(lowest_bit(place.left)), length_};
-  }
-
-  static ARX_DEVICE Cell *cell(unsigned number) {
-    return reinterpret_cast<Cell *>(inbox()) + warp_index() * kDepth + number % kDepth;
-  }
-
-  static ARX_DEVICE int in_line(const char *at) {
-    return static_cast<int>(reinterpret_cast<uintptr_t>(at) % ARX_LINE);
-  }
-
-  // Fetches the packs that hold the range, to `line` + in_line(from).
-  static ARX_DEVICE void fetch_range(char *line, const char *from, int bytes) {
-    const int skew = in_line(from);
+  // Fetches a range that ends within kMost packs, so that it keeps its place in a cache line.
+  template <int kMost>
+  ARX_DEVICE void fetch_range(char *line, uint32_t range) const {
+    const uint32_t first = range % kLinePacks, end = range >> kEndAt;
+    const char *from = base_ + (range % (1U << kEndAt) - first) * ARX_PACK;
     each_lane([&](int lane) {
-      ARX_NO_UNROLL
-      for (int at = lane * ARX_PACK; bytes && at < skew + bytes; at += kLanes * ARX_PACK) {
-        if (at + ARX_PACK > skew) fetch(line + at, from - skew + at);
+      ARX_UNROLL
+      for (int i = 0; i < kMost; i += kLanes) {
+        const uint32_t pack = i + lane;
+        if ((i || pack >= first) && pack < end) fetch(line + pack * ARX_PACK, from + pack * ARX_PACK);
       }
     });
   }
 
-  // Lane i loads the entry of the tile that comes i places after `ahead_`.
-  ARX_DEVICE void load_entries() {
+  // Lane i locates the tile that is i places after the last one fetched. Their fixed parts are known first,
+  // and meanwhile() may fetch those while the entries are on their way.
+  template <typename Meanwhile>
+  ARX_DEVICE void locate_tiles(Meanwhile meanwhile) {
+    Lanes<const char *> coded_slots;
     each_lane([&](int lane) {
-      Place place = ahead_;
+      const unsigned place = fetched_ + lane, count = count_bits(chunks_);
+      const int tile = warp_index() + static_cast<int>(place / count) * kWarps;
+      const int left = length_ - tile * arx_tile_bytes(kType);
+      uint32_t later = chunks_;
       ARX_NO_UNROLL
-      for (int i = 0; i < lane && exists(place); i++) place = after(place);
-      const bool has_one = exists(place) && !is_raw(place);
-      entries_[lane] = has_one ? load_slot_word(chunk_at(place).entry(place.tile)) : 0;
-      checksums_[lane] = has_one ? load_slot_word(chunk_at(place).entry(place.tile) + 4) : 0;
+      for (unsigned i = place % count; i; i--) later &= later - 1;
+      const CodedChunk<kType> chunk(slot_of_(lowest_bit(later)), length_);
+      Found &found = found_[lane];
+      found = {}, fixed_[lane] = 0, coded_slots[lane] = nullptr;
+      if (left <= 0) return;
+      if (raw_chunks_ >> lowest_bit(later) & 1) {
+        found.raw_bytes = left < arx_tile_bytes(kType) ? left : arx_tile_bytes(kType);
+        fixed_[lane] = range_of(chunk.start + (length_ - left), found.raw_bytes);
+        return;
+      }
+      found.entry = load_slot_word(chunk.entry(tile));
+      found.checksum = load_slot_word(chunk.entry(tile) + 4);
+      found.fixed_at = static_cast<uint16_t>(tile * ARX_TILE_FIXED % ARX_LINE);
+      fixed_[lane] = range_of(chunk.mantissas(tile, 0), ARX_TILE_FIXED);
+      coded_slots[lane] = chunk.start;
+    });
+    meanwhile();
+    each_lane([&](int lane) {
+      Found &found = found_[lane];
+      const CodedChunk<kType> chunk(coded_slots[lane], length_);
+      const TileEntry<kType> entry = {found.entry};
+      rest_[lane] = 0;
+      if (!chunk.holds(entry)) {
+        found.raw_bytes = kMisplaced;
+      } else if (chunk.start) {
+        found.rest_at = static_cast<uint16_t>((chunk.tail(entry) - base_) % ARX_LINE);
+        rest_[lane] = range_of(chunk.tail(entry), entry.tail_bytes() + entry.listed());
+      }
     });
   }
 
-  // Fetches what can be found without the tile's entry.
-  ARX_DEVICE void fetch_fixed(Place place, Cell *to) const {
-    if (!exists(place)) return;
-    const int start = place.tile * arx_tile_bytes(kType);
-    const int raw_bytes = length_ - start < arx_tile_bytes(kType) ? length_ - start : arx_tile_bytes(kType);
-    const CodedChunk<kType> chunk = chunk_at(place);
-    fetch_range(to->fixed, is_raw(place) ? chunk.start + start : chunk.mantissas(place.tile, 0),
-                is_raw(place) ? raw_bytes : ARX_TILE_FIXED);
-  }
-
-  // Fetches the tail and list of the tile `ahead_`, and moves on.
+  // Fetches the next tile's tail and list, and moves on.
   ARX_DEVICE void fetch_rest() {
-    if (exists(ahead_)) {
-      const int lane = static_cast<int>(fetched_ % kLanes);
-      if (fetched_ && !lane) load_entries();
-      const TileEntry<kType> entry = {warp_broadcast(entries_, lane)};
-      const uint32_t checksum = warp_broadcast(checksums_, lane);
-      const CodedChunk<kType> chunk = chunk_at(ahead_);
-      Cell *to = cell(fetched_);
-      each_lane([&](int writer) {
-        if (writer == 0) to->entry = entry.word, to->checksum = checksum;
-      });
-      if (chunk.holds(entry))  // the entry of a raw tile is 0, and so has no bytes
-        fetch_range(to->rest, chunk.tail(entry), static_cast<int>(entry.tail_bytes() + entry.listed()));
-      ahead_ = after(ahead_);
-    }
-    fetched_++;
+    const int owner = static_cast<int>(fetched_++ % kLanes);
+    fetch_range<kRestBytes / ARX_PACK>(cell_->rest, warp_broadcast(rest_, owner));
+    each_lane([&](int lane) {
+      if (lane == owner) cell_->found = found_[lane];
+    });
     end_group();
+    if (++cell_ == first_cell() + kDepth) cell_ = first_cell();
   }
 
   uint32_t chunks_, raw_chunks_;
   int length_;
+  const char *base_;
   SlotOf slot_of_;
-  Place ahead_;           // the next tile to fetch
-  unsigned fetched_ = 0;  // how many places that is after the first
-  Lanes<uint32_t> entries_, checksums_;
+  unsigned fetched_ = 0;
+  Cell *cell_ = first_cell();  // the oldest, which is also the next to be filled
+  Lanes<Found> found_;
+  Lanes<uint32_t> fixed_, rest_;  // ranges
 };
 
 template <arx_dtype kType, typename SlotOf>
 ARX_DEVICE TileReader<kType, SlotOf> read_tiles(uint32_t chunks, uint32_t raw_chunks, int length,
-                                                SlotOf slot_of) {
-  return {chunks, raw_chunks, length, slot_of};
+                                                const char *base, SlotOf slot_of) {
+  return {chunks, raw_chunks, length, base, slot_of};
 }
 
 }  // namespace arx

@@ -26,6 +26,11 @@
 enum {
   ARX_SLOTS = 16,
   ARX_MAX_BLOCKS = 12, /* the most CUDA blocks in a launch that has rounds */
+  /* A call of this many rounds is "large": it lasts long enough that a program may compute beside it. */
+  ARX_LARGE_ROUNDS = 32,
+  /* A large call's blocks start in clusters of two. Multiprocessors come in pairs, and a matrix product that
+   * is launched in clusters loses a whole pair to one block. */
+  ARX_CLUSTER = 2,
   /* The host reports round m as arrived only once this rank's own sends of round m - ARX_SEND_LAG have
    * completed. At most ARX_MAX_BLOCKS rounds are in flight, so a kernel can refill an outgoing slot with no
    * further check. */
@@ -132,7 +137,9 @@ typedef struct arx_counters {
   uint64_t seen[ARX_EXCHANGES]; /* the host's word as last seen: `arrived`, or for ARX_FLAGLESS `cleared` */
   uint64_t noisy;               /* a hint: the latest chunk of a coded call would not shrink */
   uint64_t failed;              /* not 0 once any kernel has failed; never cleared */
-  uint64_t tickets, staged; /* the running launch's tickets taken, and rounds staged; 0 between launches */
+  /* The rest are the running launch's, and are 0 between launches. */
+  uint64_t tickets, staged; /* tickets taken, and rounds staged */
+  uint64_t invited_at;      /* when the last lead let the helpers start: see device/helpers.cuh */
 } arx_counters;
 
 /* The part of a communicator that the kernels get, like NCCL's ncclDevComm. */
@@ -200,12 +207,13 @@ typedef struct arx_launch {
   arx_kernel kernel;
   arx_dtype dtype;
   arx_op op;
-  unsigned blocks;
-  bool stamps;       /* take the arx_stamp timestamps */
-  bool uneven;       /* see arx_is_uneven in plan.h */
-  bool always_codes; /* no round goes ARX_RAW */
-  uint32_t sources;  /* a bit for each peer whose chunks this rank reads */
-  int sink;          /* the rank to which the root of a chained broadcast sends; -1 on the other ranks */
+  unsigned blocks, helpers; /* all CUDA blocks, and how many of them are a second grid (device/helpers.cuh) */
+  unsigned first_block;     /* the number of this grid's first block among them all */
+  bool stamps;              /* take the arx_stamp timestamps */
+  bool uneven;              /* see arx_is_uneven in plan.h */
+  bool always_codes;        /* no round goes ARX_RAW */
+  uint32_t sources;         /* a bit for each peer whose chunks this rank reads */
+  int sink; /* the rank to which the root of a chained broadcast sends; -1 on the other ranks */
   const char *in;
   char *out;                            /* NULL in a two-shot reduce whose root is another rank */
   arx_range prefetch[ARX_MAX_PREFETCH]; /* whole packs; the first empty range ends the list */

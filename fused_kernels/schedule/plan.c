@@ -105,9 +105,15 @@ arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_d
 /* A block holds a whole multiprocessor. So a large call, beside which a program may compute, gets only as
  * many as keep the links busy. A smaller one gets a block for each round, so that it ends sooner. */
 unsigned arx_plan_blocks(const arx_tuning *tuning, uint64_t rounds) {
-  enum { LARGE_CALL_ROUNDS = 32 };
-  uint64_t wanted = rounds >= LARGE_CALL_ROUNDS && tuning->busy_blocks ? tuning->busy_blocks : rounds;
-  return (unsigned)arx_min(wanted, ARX_MAX_BLOCKS);
+  bool is_limited = rounds >= ARX_LARGE_ROUNDS && tuning->busy_blocks;
+  return (unsigned)arx_min(is_limited ? arx_round_up(tuning->busy_blocks, ARX_CLUSTER) : rounds,
+                           ARX_MAX_BLOCKS);
+}
+
+/* With the one cluster of helpers that always stays, a call beside compute has an eighth of a GB10. */
+unsigned arx_plan_helpers(unsigned blocks, uint64_t rounds) {
+  enum { LEADS = 4 };
+  return rounds >= ARX_LARGE_ROUNDS && blocks > LEADS + ARX_CLUSTER ? blocks - LEADS : 0;
 }
 
 static uint64_t reduce_signature(int world, arx_dtype dtype, arx_op op, const uint64_t *bytes) {

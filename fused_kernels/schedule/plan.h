@@ -43,6 +43,9 @@ arx_plan arx_plan_broadcast(const arx_tuning *tuning, int world, int root, arx_d
 /* How many CUDA blocks a launch of `rounds` rounds gets. */
 unsigned arx_plan_blocks(const arx_tuning *tuning, uint64_t rounds);
 
+/* How many of a launch's `blocks` are helpers (device/helpers.cuh). */
+unsigned arx_plan_helpers(unsigned blocks, uint64_t rounds);
+
 /* A signature says what a call is. From the low bits up: the operation, the type, ARX_CODED, the kernel, and
  * the size. In the top bits a broadcast has its root, and a reduce a digest of its roots and sizes. */
 enum { ARX_TYPE_AT = 1, ARX_KERNEL_AT = 4, ARX_KERNEL_CODES = 16, ARX_ROOTS_AT = 48 };

@@ -17,11 +17,11 @@ ARX_DEVICE uint64_t code_whole(Span plain, char *slot) {
 // Returns 1 if the block is damaged.
 template <arx_dtype kType>
 ARX_DEVICE uint64_t decode_whole(const char *slot, Span plain) {
-  auto reader = read_tiles<kType>(1, 0, plain.bytes, [&](int /*chunk*/) { return slot; });
+  auto reader = read_tiles<kType>(1, 0, plain.bytes, slot, [&](int /*chunk*/) { return slot; });
   bool intact = true;
   for (int tile = warp_index(); tile * arx_tile_bytes(kType) < plain.bytes; tile += kWarps) {
     Lanes<Share<kType>> values = {};
-    intact &= reader.read(0, tile, values);
+    intact &= reader.read(values);
     store_tile(plain, tile, values);
   }
   return block_any(!intact);

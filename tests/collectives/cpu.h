@@ -86,6 +86,7 @@ inline void pause(unsigned ns) {
 }
 
 constexpr unsigned kSpins = 8;
+constexpr uint64_t kLateNs = 300 * ARX_US;  // some helpers work, and some leave
 
 // The launch then returns an error, as all later ones on a GPU would.
 inline std::atomic<bool> ended_context;
@@ -95,6 +96,10 @@ inline uint64_t acquire(const uint64_t *word) { return __atomic_load_n(word, __A
 inline uint64_t acquire_from_host(const uint64_t *word) { return acquire(word); }
 inline void release_to_host(uint64_t *word, uint64_t value) {
   __atomic_store_n(word, value, __ATOMIC_RELEASE);
+}
+inline void release_to_host(uint64_t *word, uint64_t value, uint64_t *other, uint64_t others_value) {
+  release_to_host(other, others_value);
+  release_to_host(word, value);
 }
 inline uint64_t peek(const uint64_t *word) { return __atomic_load_n(word, __ATOMIC_RELAXED); }
 inline void poke(uint64_t *word, uint64_t value) { __atomic_store_n(word, value, __ATOMIC_RELAXED); }
@@ -219,6 +224,13 @@ inline uint32_t permute(uint32_t low, uint32_t high, uint32_t choice) {
   return word;
 }
 
+inline uint32_t dot_bytes(uint32_t a, uint32_t b) {
+  uint32_t sum = 0;
+  for (; a; a >>= 8, b >>= 8) sum += (a & 0xff) * (b & 0xff);
+  return sum;
+}
+
+inline unsigned count_bits(uint32_t word) { return __builtin_popcount(word); }
 inline int lowest_bit(uint32_t word) { return __builtin_ctz(word); }
 
 inline void block_prefetch(const char *start, unsigned bytes) {

@@ -32,7 +32,10 @@ arx_status __wrap_arx_init_exchange(void *builder, arx_exchange exchange, uint64
 }
 }
 
-arx_status arx_device_open(arx_device * /*device*/, arx_error * /*error*/) { return ARX_OK; }
+arx_status arx_device_open(arx_device *device, arx_error * /*error*/) {
+  device->overlaps = true;  // so that large calls have helpers, which here are the last blocks of one grid
+  return ARX_OK;
+}
 
 arx_status arx_device_allocate(arx_device *device, size_t pinned_bytes, const arx_counters *counters,
                                arx_error *error) {

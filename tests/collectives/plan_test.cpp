@@ -126,6 +126,12 @@ TEST(Thresholds, LargeCallsOnSlowLinksLeaveBlocksFree) {
   EXPECT_EQ(arx_plan_blocks(&fast, 1000), ARX_MAX_BLOCKS);
 }
 
+TEST(Thresholds, OnlyLargeCallsWithBlocksToSpareHaveHelpers) {
+  EXPECT_EQ(arx_plan_helpers(12, ARX_LARGE_ROUNDS), 8U);
+  EXPECT_EQ(arx_plan_helpers(12, ARX_LARGE_ROUNDS - 1), 0U);
+  EXPECT_EQ(arx_plan_helpers(6, 1000), 0U);  // they would all stay
+}
+
 TEST(Thresholds, ASteadyPaceBelowThePortsRateIsBelieved) {
   const arx_speed speed = estimate({kPortNs, 330000, 1010000});
   EXPECT_TRUE(speed.measured);

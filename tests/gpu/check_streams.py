@@ -1,6 +1,7 @@
 """Two communicators on two streams, beside running products, as in vLLM's --enable-dbo."""
 
 import time
+from functools import partial
 
 import torch
 
@@ -9,18 +10,19 @@ import harness
 import nccl_ctypes
 import tensors
 
-CALLS, CALLS_PER_PRODUCT = 10_000, 4
+CALLS_PER_PRODUCT = 4
 # Mostly a decode step's sums, and some of a prefill's.
 ELEMENTS = (4096, 28672, 4096, 28672, 131072, 28672, 4096, 28672, 1 << 21)
+LARGE = (1 << 23, 4096, (1 << 22) + 77)  # these have helpers, which may find the GPU busy or idle
 VARIANTS = 2  # of each size's data, so that a slot's old contents are never the right answer
 
 
-def beside_products(box):
+def beside_products(box, calls, elements):
     comms = [nccl_ctypes.Comm.create(box) for _ in range(2)]
     streams = [torch.cuda.Stream(priority=-1) for _ in comms]
     cases = []
     for variant in range(VARIANTS):
-        for place, count in enumerate(ELEMENTS):
+        for place, count in enumerate(elements):
             inputs = tensors.order_sensitive(box.world, (count,), torch.bfloat16, variant, place)
             cases.append((inputs[box.rank].clone(), tensors.bits(tensors.rule(inputs))))
     matrix = torch.randn(4096, 4096, device=tensors.DEVICE, dtype=torch.bfloat16)
@@ -45,14 +47,14 @@ def beside_products(box):
                 wrong[lane] += call(lane, case)
     torch.cuda.synchronize()
     began = time.monotonic()
-    for number in range(CALLS):
+    for number in range(calls):
         lane = number % 2
         if number % CALLS_PER_PRODUCT == 0:
             torch.mm(matrix, matrix, out=product)
         with torch.cuda.stream(streams[lane]):
             wrong[lane] += call(lane, number // 2 + lane)
     torch.cuda.synchronize()
-    box.note(f"{CALLS} calls in {time.monotonic() - began:.1f} s")
+    box.note(f"{calls} calls in {time.monotonic() - began:.1f} s")
     box.expect(not any(wrong), f"{[each.item() for each in wrong]} calls on the two streams have wrong bits")
     for comm in comms:
         comm.destroy()
@@ -62,7 +64,10 @@ JOBS = [
     harness.Job(
         "two communicators",
         groups.start,
-        {"beside products": beside_products},
+        {
+            "beside products": partial(beside_products, calls=10_000, elements=ELEMENTS),
+            "large sums beside products": partial(beside_products, calls=300, elements=LARGE),
+        },
         groups.stop,
         {"ARX_STRICT": "1"},
     )
