@@ -2,7 +2,8 @@
 
 PAIR_WIRE = "WIRE_GBPS=100 WIRE_THREADS=2"
 # 37% of an H100's or H200's multiprocessors are a GB10's 48.
-PAIR = f"{PAIR_WIRE} CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=37"
+# MPS gives a process two work queues, and not the usual eight, so that unrelated streams wait for each other.
+PAIR = f"{PAIR_WIRE} CUDA_MPS_ACTIVE_THREAD_PERCENTAGE=37 CUDA_DEVICE_MAX_CONNECTIONS=8"
 # NCCL's IB transport needs these on a device that is not an mlx5.
 NCCL_ON_THE_WIRE = "NCCL_NET=IB NCCL_IB_GID_INDEX=3 NCCL_IB_MERGE_NICS=0 NCCL_GIN_TYPE=0"
 

@@ -9,12 +9,21 @@ from functools import partial
 
 from serving import cases, models, timing
 
-# A step's sums have 56 KiB. On an H100, NCCL's collectives are 27 to 30% of the dense model's steps.
-BATCH, PROMPT, STEPS, REPEATS = 14, 4096, 80, 9
+# A decode step's sums have 56 KiB. The layers are as large as it takes for NCCL's collectives to be 15 to 20%
+# of a step, as on Sparks. A batch reaches all the experts, so a step's work does not depend on the sums.
+BATCH, PROMPT, STEPS, REPEATS = 8, 4096, 80, 7
+SHAPE = {
+    "hidden_size": 3584,
+    "num_hidden_layers": 5,
+    "num_attention_heads": 224,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+}
 MODELS = {
-    "heavy-dense": models.MODELS["dense"] | {"num_hidden_layers": 8, "intermediate_size": 81920},
-    "heavy-experts": models.MODELS["experts"]
-    | {"num_hidden_layers": 8, "intermediate_size": 12288, "num_experts_per_tok": 4},
+    "heavy-dense": models.MODELS["dense"] | SHAPE | {"intermediate_size": 98304},
+    "heavy-experts": models.MODELS["routed"]
+    | SHAPE
+    | {"moe_intermediate_size": 12288, "num_experts_per_tok": 5},
 }
 LIBRARIES = {"skipped": None, "NCCL": None, "arx": [], "overlap": ["--overlap"]}  # with arx's options
 
@@ -31,6 +40,7 @@ def milliseconds(server, batch, length, tokens):
 def measure(server, library):
     options, model = server.options, server.options.label.split(".")[1]
     server.launcher = ["env"] if LIBRARIES[library] is None else server.launcher + LIBRARIES[library]
+    server.vocabulary //= 2  # rank 0's half: without its sum, any other token's embedding is zeros there
     settings = {"WIRE_IDLE": "", "SKIP_COLLECTIVES": "1" * (library == "skipped")}
     if LIBRARIES[library] is not None:
         settings["NCCL_NET"] = "arx"
@@ -46,7 +56,8 @@ def measure(server, library):
     with timing.lock(server, "untimed", fcntl.LOCK_EX):  # an ending server would disturb the next timing
         if library == "overlap":
             cases.expect_overlap(server)
-    return ", ".join(f"{name} {ms:.3f} ms" for name, ms in times.items())
+    # arx measures the links while the servers start, so a busy host can change its thresholds.
+    return [", ".join(f"{name} {ms:.3f} ms" for name, ms in times.items()), *server.said("one shot")[-1:]]
 
 
 if __name__ == "__main__":

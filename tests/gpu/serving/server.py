@@ -41,6 +41,8 @@ def prepended(name, path):
 class Server:
     """A subclass for each framework has its command line and its API."""
 
+    vocabulary = models.VOCABULARY  # of the prompts
+
     def __init__(self, options):
         self.options, self.ranks = options, []
         self.logs = [options.work / "logs" / f"{options.label}.{rank}.log" for rank in range(BOXES)]
@@ -109,7 +111,7 @@ class Server:
 
     def post(self, seeds, length, tokens, **more):
         """One prompt of `length` random tokens for each seed."""
-        prompts = [random.Random(seed).choices(range(3, models.VOCABULARY), k=length) for seed in seeds]
+        prompts = [random.Random(seed).choices(range(3, self.vocabulary), k=length) for seed in seeds]
         body = json.dumps(self.body(prompts, tokens) | more).encode()
         request = urllib.request.Request(URL + self.path, body, {"Content-Type": "application/json"})
         return opener.open(request, timeout=PATIENCE_S)
