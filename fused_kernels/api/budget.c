@@ -4,13 +4,12 @@
 #include <pthread.h>
 
 enum {
-  BUDGET = 96 << 20,  /* bytes; the fabric pins up to 32 MiB more, which makes 128 MiB */
   RESERVE = 32 << 20, /* kept back for late communicators, which get only SMALLEST_SLOT */
   SMALLEST_SLOT = 4 << 10,
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
-static uint64_t left = BUDGET;
+static uint64_t left = ARX_MAX_PINNED;
 
 uint64_t arx_budget_reserve_share(void) {
   pthread_mutex_lock(&lock);
@@ -32,7 +31,7 @@ arx_status arx_budget_resize(uint64_t *held, uint64_t bytes, arx_error *error) {
   return arx_fail(error, ARX_ERROR_SYSTEM,
                   "too many communicators: this one needs %" PRIu64 " KiB of pinned memory, and %" PRIu64
                   " KiB of the process's %d MiB are left. Destroy one that is no longer needed",
-                  bytes >> 10, available >> 10, BUDGET >> 20);
+                  bytes >> 10, available >> 10, ARX_MAX_PINNED >> 20);
 }
 
 /* The flagless slots come only after the smallest ordinary ones. */

@@ -244,7 +244,10 @@ ARX_DEVICE bool decode_tile(TileEntry<kType> entry, uint32_t checksum, const cha
     }
   });
   Lanes<uint32_t> next = warp_sums_before([&](int lane) { return exponents[lane].count(); });
-  if (warp_sum([&](int lane) { return exponents[lane].count(); }) != entry.listed()) return false;
+  if (warp_sum([&](int lane) { return exponents[lane].count(); }) != entry.listed()) {
+    values = {};
+    return false;
+  }
   each_lane([&](int lane) {
     exponents[lane].each_escape([&](uint32_t &word, uint32_t one) { word += list[next[lane]++] * one; });
     const Pack all_mantissas = load_aligned<Pack>(copy.mantissas(0, lane));

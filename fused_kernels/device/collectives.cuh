@@ -182,7 +182,7 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
   const uint64_t started_at = launch.stamps ? clock_ns() : 0;
   const Numbers numbers = Numbers::read(counters, ARX_GATHER);
   const uint64_t rounds = launch.plan.rounds;
-  uint64_t count = 0, ticket = rounds;  // the latest that was a round
+  uint64_t count = 0, ticket = rounds;  // this block's latest round, or `rounds` if it has had none
   bool failed = false;
   for (uint64_t taken = 0;; taken++) {
     count = count_ticket(launch, taken, role == kLeaves ? uint64_t{1} << kLeftAt : 1);
@@ -196,6 +196,7 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
     failed = block_any(thread_index() == 0 && peek(&counters->failed) != 0);
     const bool raw = may_go_raw && block_any(noisy);
     round.stamp(first_exchange<kKernel>(), ARX_STARTED, started_at);
+    // A lead invites once the first rounds are staged. Those with a later ticket have just waited for that.
     if (role == kInvites && !taken && ticket >= kFirstToStart) invite_helpers(launch);
     failed = failed || !begin<kKernel, kType, kFp8, kCoded>(round, raw, spent);
     if (role == kInvites && !taken && ticket < kFirstToStart) invite_helpers(launch);
@@ -214,7 +215,7 @@ ARX_DEVICE void run_rounds(const arx_launch &launch) {
     counters->tickets = counters->staged = counters->invited_at = 0;
   }
   if (failed) hold(launch.dev_comm);
-  if (role == kStays) await_previous_kernel();
+  if (role == kStays) await_previous_kernel();  // keeps later work behind the leads, and behind their hold
 }
 
 }  // namespace arx

@@ -94,11 +94,13 @@ static cudaError_t launch_grid(const arx_device *device, const arx_launch *launc
     *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeProgrammaticStreamSerialization,
                                     .val.programmaticStreamSerializationAllowed = 1};
   }
-  if (device->has_clusters && launch->plan.rounds >= ARX_LARGE_ROUNDS && launch->blocks % ARX_CLUSTER == 0) {
+  if (device->overlaps && device->has_clusters && launch->plan.rounds >= ARX_LARGE_ROUNDS &&
+      launch->blocks % ARX_CLUSTER == 0) {
     *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributeClusterDimension,
                                     .val.clusterDim = {ARX_CLUSTER, 1, 1}};
   }
-  if (launch->first_block) /* helpers have the lowest priority, whatever the stream's */
+  /* Helpers have the lowest priority. In a graph, they usually have that of its stream. */
+  if (launch->first_block)
     *next++ = (cudaLaunchAttribute){.id = cudaLaunchAttributePriority, .val.priority = 0};
   cudaLaunchConfig_t config = {.gridDim = {blocks, 1, 1},
                                .blockDim = {entry.threads, 1, 1},
@@ -118,6 +120,10 @@ arx_status arx_device_launch(const arx_device *device, const arx_launch *launch,
     arx_launch second = *launch;
     second.first_block = leads;
     result = launch_grid(device, &second, launch->helpers, stream, NULL);
+    if (result != cudaSuccess) { /* no block will ready the counters, and a graph may yet be replayed */
+      cudaMemsetAsync(&device->counters->failed, 1, sizeof(uint64_t), stream);
+      cudaMemsetAsync(&device->counters->tickets, 0, sizeof(uint64_t), stream);
+    }
   }
   if (before != device->ordinal) cudaSetDevice(before);
   return check(result, "launch a kernel", error);

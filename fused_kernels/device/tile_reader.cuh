@@ -7,12 +7,11 @@
 
 namespace arx {
 
-// The chunks are numbered, and `chunks` has a bit for each. slot_of(number) gives a chunk's slot, which
-// starts a cache line, at or after `base`. The reader yields the warp's first tile of every chunk in order,
-// then its second, and so on. Whole warps call it.
+// The chunks are numbered, and `chunks` has a bit for each. slot_of(number) gives a chunk's slot. The slots
+// and `base` start cache lines, and the slots lie within ARX_MAX_PINNED after `base`. The reader yields the
+// warp's first tile of every chunk in order, then its second, and so on. Whole warps call it.
 //
-// The kernel's speed is bound by its instructions, so the lanes work out where the next 32 tiles are, one
-// each, and not all of them where the same one is.
+// Each lane locates one of the next 32 tiles, which saves instructions.
 template <arx_dtype kType, typename SlotOf>
 class TileReader {
  public:
@@ -73,6 +72,7 @@ class TileReader {
   // The packs that hold some bytes of a slot, in one word: the number of the first, from `base_`, and above
   // it the end, from the start of the first's cache line.
   static constexpr int kEndAt = 24;
+  static_assert(ARX_MAX_PINNED / ARX_PACK <= 1 << kEndAt, "a pack's number fits its bits");
   ARX_DEVICE uint32_t range_of(const char *from, uint32_t bytes) const {
     const auto at = static_cast<uint32_t>(from - base_);
     return bytes ? at / ARX_PACK | (at % ARX_LINE + bytes + ARX_PACK - 1) / ARX_PACK << kEndAt : 0;

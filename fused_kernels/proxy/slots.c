@@ -70,7 +70,7 @@ bool arx_read_doorbell(const arx_proxy *proxy, arx_exchange_state *state) {
 
 bool arx_read_consumed(const arx_proxy *proxy, arx_exchange_state *state) {
   uint64_t before = state->consumed;
-  /* Pairs with the release in the kernel's release_slot(). */
+  /* Pairs with the kernel's release of a Spent round. */
   while (state->consumed < state->arrived &&
          load(&arx_doorbell_of(proxy, state, state->consumed)->consumed) > state->consumed)
     state->consumed++;

@@ -35,14 +35,15 @@ enum {
    * completed. At most ARX_MAX_BLOCKS rounds are in flight, so a kernel can refill an outgoing slot with no
    * further check. */
   ARX_SEND_LAG = ARX_SLOTS - ARX_MAX_BLOCKS,
-  /* How many of a launch's last rounds do not release their slots. The next launch's doorbell releases those
-   * slots, which saves a fence. */
+  /* How many of a launch's last rounds need not release their slots. The next launch's doorbell releases
+   * those slots, which saves a fence. */
   ARX_LAZY_ROUNDS = 4,
   ARX_PACK = 16,  /* a pack: the bytes that a thread moves at a time; chunks are whole packs */
   ARX_LINE = 128, /* bytes in a GPU cache line */
   ARX_MAX_CHUNK = 256 << 10,
-  ARX_THREADS = 512,    /* in a CUDA block */
-  ARX_INBOX = 72 << 10, /* bytes of a block's shared memory into which it fetches coded chunks */
+  ARX_MAX_PINNED = 96 << 20, /* by all of a process's communicators; the fabric pins up to 32 MiB more */
+  ARX_THREADS = 512,         /* in a CUDA block */
+  ARX_INBOX = 72 << 10,      /* bytes of a block's shared memory into which it fetches coded chunks */
   /* A flagless call is one round, of a pack for each thread. With more, the time that the host takes to scan
    * and clear the slots outweighs the gain. */
   ARX_FLAGLESS_CHUNK = ARX_THREADS * ARX_PACK,
@@ -138,7 +139,7 @@ typedef struct arx_counters {
   uint64_t noisy;               /* a hint: the latest chunk of a coded call would not shrink */
   uint64_t failed;              /* not 0 once any kernel has failed; never cleared */
   /* The rest are the running launch's, and are 0 between launches. */
-  uint64_t tickets, staged; /* tickets taken, and rounds staged */
+  uint64_t tickets, staged; /* tickets taken (see kLeftAt), and rounds staged */
   uint64_t invited_at;      /* when the last lead let the helpers start: see device/helpers.cuh */
 } arx_counters;
 

@@ -54,6 +54,12 @@ double share_sent(arx_dtype dtype, const std::vector<Bytes> &ranks) {
   return coded / sent("off");
 }
 
+// A warp locates its tiles 32 at a time, and these chunks give it more than that from its peers.
+TEST(Coded, LongChunksFromEveryPeer) {
+  const Group group({{"ARX_CODING", "always"}, {"ARX_CHUNK_KB", "64"}, {"ARX_ONE_SHOT_KB", "0"}});
+  Call(group, {Kind::kAllReduce, 120011}).run();
+}
+
 TEST(Coded, FewerBytesGiveTheSameBits) {
   const size_t count = job::size() * size_t{64 << 10};
   EXPECT_LT(share_sent(ARX_BF16, for_each_rank([&](data::Random random) { return random.normal(count); })),

@@ -33,7 +33,7 @@ arx_status __wrap_arx_init_exchange(void *builder, arx_exchange exchange, uint64
 }
 
 arx_status arx_device_open(arx_device *device, arx_error * /*error*/) {
-  device->overlaps = true;  // so that large calls have helpers, which here are the last blocks of one grid
+  device->overlaps = true;  // so that large calls have helpers
   return ARX_OK;
 }
 
@@ -58,15 +58,23 @@ arx_status arx_device_launch(const arx_device * /*device*/, const arx_launch *la
   const uint64_t resident = arx_min(launch->blocks, kResident[number % 5]);
   const auto kernel = arx::select_kernel<Entry>(launch->kernel, launch->dtype, launch->moe.scales != nullptr,
                                                 launch->plan.form);
+  const unsigned leads = launch->blocks - launch->helpers;
   uint64_t started = 0;
   const auto multiprocessor = [&] {
-    while ((arx::this_block = arx::increment(&started)) < launch->blocks)
-      CpuBlock::run(number * ARX_MAX_BLOCKS + arx::this_block, [&] { kernel(*launch); });
+    for (uint64_t block = 0; (block = arx::increment(&started)) < launch->blocks;) {
+      arx_launch grid = *launch;
+      grid.first_block = block < leads ? 0 : leads;
+      arx::this_block = block - grid.first_block;
+      CpuBlock::run(number * ARX_MAX_BLOCKS + block, [&] { kernel(grid); });
+    }
   };
   std::vector<std::thread> others;
   while (others.size() + 1 < resident) others.emplace_back(multiprocessor);
   multiprocessor();
   for (std::thread &other : others) other.join();
+  const arx_counters *counters = launch->dev_comm.counters;
+  if (launch->plan.rounds && (counters->tickets || counters->staged || counters->invited_at))
+    return arx_fail(error, ARX_ERROR_CUDA, "the kernel did not ready its counters for the next launch");
   return arx::ended_context ? arx_fail(error, ARX_ERROR_CUDA, "unspecified launch failure") : ARX_OK;
 }
 

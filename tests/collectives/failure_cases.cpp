@@ -211,8 +211,9 @@ TEST(Failure, AnAbortIsAWarningOnlyOnceACallMeetsIt) {
 }
 
 // Box 0 times out in a call that the others never make. Its program polls for errors while it waits.
-TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
-  const Group group(Settings{{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "60"}});
+void expect_hold_until_abort(Settings settings) {
+  settings.insert({{"ARX_SPIN_TIMEOUT_S", "1"}, {"ARX_HOLD_S", "60"}});
+  const Group group(settings);
   job::barrier();
   if (job::box() != 0) return expect_error(await_failure(group), ARX_ERROR_TIMEOUT, {"ARX_SPIN_TIMEOUT_S"});
   const Call call(group, {Kind::kAllReduce, 300000});
@@ -230,6 +231,9 @@ TEST(Failure, AHeldCallEndsOnlyWithTheAbort) {
   watchdog.join();
   call.check_nan_filled();
 }
+
+TEST(Failure, AHeldCallEndsOnlyWithTheAbort) { expect_hold_until_abort({}); }
+TEST(Failure, AHeldCallWithHelpersEndsOnlyWithTheAbort) { expect_hold_until_abort(kWithHelpers); }
 
 // ---- Each of these leaves the job unfit for another case, so it runs only when named. ----
 

@@ -33,9 +33,7 @@ void run_all(const std::vector<Call> &calls) {
   check_all(calls);
 }
 
-TEST(Order, GraphsReplayAmongEagerCalls) {
-  const Group group;
-  std::vector<Call> captured = mixed_calls(group);
+void replay_among_eager_calls(const Group &group, std::vector<Call> captured) {
   const std::function<void()> replay = backend::capture([&] { queue_all(captured); });
   for (size_t turn = 1; turn <= (thorough() ? 6 : 2); turn++) {
     for (Call &call : captured) call.refill(turn);
@@ -46,6 +44,19 @@ TEST(Order, GraphsReplayAmongEagerCalls) {
     check_all(captured);
     eager.check();
   }
+}
+
+TEST(Order, GraphsReplayAmongEagerCalls) {
+  const Group group;
+  replay_among_eager_calls(group, mixed_calls(group));
+}
+
+TEST(Order, GraphsReplayCallsWithHelpers) {
+  const Group group(kWithHelpers);
+  std::vector<Call> calls;
+  for (const Kind kind : {Kind::kAllReduce, Kind::kReduceScatter})
+    calls.emplace_back(group, Shape{kind, size_t{20000} * job::size()}, calls.size());
+  replay_among_eager_calls(group, std::move(calls));
 }
 
 // Five sizes take turns in sixteen slots, so every reuse of a slot has another length and other data.
