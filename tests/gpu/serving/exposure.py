@@ -9,21 +9,21 @@ from functools import partial
 
 from serving import cases, models, timing
 
-# A decode step's sums have 56 KiB. The layers are as large as it takes for NCCL's collectives to be 15 to 20%
+# A decode step's sums have 60 KiB. The layers are as large as it takes for NCCL's collectives to be 15 to 20%
 # of a step, as on Sparks. A batch reaches all the experts, so a step's work does not depend on the sums.
-BATCH, PROMPT, STEPS, REPEATS = 8, 4096, 80, 7
+BATCH, PROMPT, STEPS, REPEATS = 6, 4096, 120, 5
 SHAPE = {
-    "hidden_size": 3584,
-    "num_hidden_layers": 5,
-    "num_attention_heads": 224,
+    "hidden_size": 5120,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 160,
     "num_key_value_heads": 8,
     "head_dim": 128,
 }
 MODELS = {
-    "heavy-dense": models.MODELS["dense"] | SHAPE | {"intermediate_size": 98304},
+    "heavy-dense": models.MODELS["dense"] | SHAPE | {"intermediate_size": 122880},
     "heavy-experts": models.MODELS["routed"]
     | SHAPE
-    | {"moe_intermediate_size": 12288, "num_experts_per_tok": 5},
+    | {"moe_intermediate_size": 15360, "num_experts_per_tok": 5},
 }
 LIBRARIES = {"skipped": None, "NCCL": None, "arx": [], "overlap": ["--overlap"]}  # with arx's options
 
