@@ -10,7 +10,7 @@ from functools import partial
 from serving import cases, models, timing
 
 # A decode step's sums have 60 KiB. The layers are as large as it takes for NCCL's collectives to be 15 to 20%
-# of a step, as on Sparks. A batch reaches all the experts, so a step's work does not depend on the sums.
+# of a step, as on Sparks. Every token goes to all eight experts, or skipping the sums would change the work.
 BATCH, PROMPT, STEPS, REPEATS = 6, 4096, 120, 5
 SHAPE = {
     "hidden_size": 5120,
@@ -23,7 +23,7 @@ MODELS = {
     "heavy-dense": models.MODELS["dense"] | SHAPE | {"intermediate_size": 122880},
     "heavy-experts": models.MODELS["routed"]
     | SHAPE
-    | {"moe_intermediate_size": 15360, "num_experts_per_tok": 5},
+    | {"moe_intermediate_size": 12288, "num_experts_per_tok": 8},
 }
 LIBRARIES = {"skipped": None, "NCCL": None, "arx": [], "overlap": ["--overlap"]}  # with arx's options
 
