@@ -261,7 +261,7 @@ def kill_head(server):
     for box in range(BOXES):
         left = watching.left_on(box, checker, PATIENCE_S)
         assert not left, f"processes are left on box{box}: {left}"
-    told = server.said("on box0 (the head) was killed")
+    told = server.said("stopping the command, because `arx run` on box0 (the head) was killed")
     assert len(told) == BOXES, f"not every box said why it stopped: {told}"
     return f"all {sum(counts)} processes ended within {time.monotonic() - began:.0f} s of the head"
 
@@ -309,7 +309,7 @@ def main(cases):
         word, lines = "FAIL", [repr(error), *lines, *server.said("warning")[:6]]
         lines += server.evidence()
     text = "\n    ".join(line[:400] for line in lines)
-    print(f"{word} {options.label} ({time.monotonic() - began:.0f} s): {text}", flush=True)
+    print(f"{word} {options.label} ({time.monotonic() - began:.0f} s): {text}\n", end="", flush=True)
     return word == "FAIL"  # the rig ends what is left on the boxes
 
 
