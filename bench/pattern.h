@@ -10,11 +10,7 @@
 #include <stdint.h>
 #include <string.h>
 
-#ifdef __CUDACC__
-#define HOST_DEVICE static inline __host__ __device__
-#else
-#define HOST_DEVICE static inline
-#endif
+#include "bench/scramble.h"
 
 #define NORM_EPSILON 1e-6F
 
@@ -133,16 +129,10 @@ HOST_DEVICE void store_element(element type, void *data, uint64_t i, uint32_t bi
 
 /* ---- Inputs ---- */
 
-HOST_DEVICE uint64_t scramble(uint64_t x) {
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9ULL;
-  x = (x ^ x >> 27) * 0x94d049bb133111ebULL;
-  return x ^ x >> 31;
-}
-
 /* Each `kind` and `rank` has its own random sequence. Where all ranks need the same numbers, they pass
  * PATTERN_SUM and rank 0. */
 HOST_DEVICE uint64_t random_bits(const pattern *p, pattern_kind kind, int rank, uint64_t i) {
-  return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * 0x9e3779b97f4a7c15ULL);
+  return scramble(i + (p->seed << 10 | (uint64_t)kind << 5 | (uint64_t)rank) * SCRAMBLE_STEP);
 }
 
 /* A random value of either sign, with an exponent from `lowest` to `lowest` + `exponents` - 1. `exponents`

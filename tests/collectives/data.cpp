@@ -4,6 +4,8 @@
 #include <cmath>
 #include <map>
 
+#include "bench/scramble.h"
+
 namespace data {
 namespace {
 
@@ -35,10 +37,7 @@ std::vector<float> make_column(Random &random, arx_dtype dtype, size_t index, in
 }  // namespace
 
 uint32_t Random::below(uint32_t limit) {
-  uint64_t mixed = state_ += 0x9e3779b97f4a7c15;  // SplitMix64
-  mixed = (mixed ^ mixed >> 30) * 0xbf58476d1ce4e5b9;
-  mixed = (mixed ^ mixed >> 27) * 0x94d049bb133111eb;
-  return static_cast<uint32_t>((mixed ^ mixed >> 31) % limit);
+  return static_cast<uint32_t>(scramble(state_ += SCRAMBLE_STEP) % limit);
 }
 
 float Random::spread(int least_exponent, int most_exponent) {

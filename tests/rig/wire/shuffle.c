@@ -1,20 +1,14 @@
 #include "tests/rig/wire/shuffle.h"
 
+#include "bench/scramble.h"
 #include "tests/rig/wire/pacing.h"
 
 /* The kernel may copy fewer than 8 bytes one by one, which would tear a word. */
 enum { WORD = 4, LEAST_BY_SYSTEM_CALL = 8, MOST_SYSTEM_CALLS = 64, MOST_OVERTAKEN = 7 };
 
-/* SplitMix64's output function. */
-static uint64_t mix(uint64_t x) {
-  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
-  x = (x ^ x >> 27) * 0x94d049bb133111eb;
-  return x ^ x >> 31;
-}
-
 static uint64_t draw(const work *w) {
   static _Atomic uint64_t draws;
-  return mix(mix(w->order.seed) + ++draws);
+  return scramble(scramble(w->order.seed) + ++draws);
 }
 
 static uint64_t start_of(const work *w) { return w->wr.wr.rdma.remote_addr; }
