@@ -10,23 +10,33 @@ bool job_serving_needs_hook(const job_command *c) {
          (!c->entry || c->is_wrapped);
 }
 
-/* The first flag or variable that takes sums away from NCCL, or NULL. */
-static const char *find_own_sums(const job_command *c) {
-  char text[ARX_SETTING_BYTES];
+static void blame(arx_line *text, const char *culprit, const char *fix) {
+  if (text->text[0]) {
+    arx_append(text->text, sizeof text->text, ". So does %s; %s", culprit, fix);
+  } else {
+    *text =
+        arx_format("%s takes sums away from NCCL, so they do not follow arx's sum rule; %s", culprit, fix);
+  }
+}
+
+/* Names each flag and variable that takes sums away from NCCL. The text is empty if there is none. */
+static arx_line describe_own_sums(const job_command *c) {
+  arx_line text = {0};
+  char setting[ARX_SETTING_BYTES];
   for (const char *const *flag = c->framework->own_sums; flag && *flag; flag++) {
     const char *value = job_command_value(c, *flag);
-    if (value && !job_is_among(value, c->framework->nccl_sums)) return *flag;
+    if (value && !job_is_among(value, c->framework->nccl_sums)) blame(&text, *flag, "leave it out");
   }
-  for (const char *const *name = c->framework->own_sums_variables; name && *name; name++)
-    if (arx_variable(*name, text) && !job_is_among(text, JOB_LIST("0", "false", "False"))) return *name;
-  return NULL;
+  for (const char *const *name = c->framework->own_sums_variables; name && *name; name++) {
+    if (arx_variable(*name, setting) && !job_is_among(setting, JOB_LIST("0", "false", "False")))
+      blame(&text, *name, "set it to 0");
+  }
+  return text;
 }
 
 static arx_status check_sums(const job_command *c, arx_error *error) {
-  const char *culprit = find_own_sums(c);
-  if (!culprit) return ARX_OK;
-  const arx_line text = arx_format("%s takes sums away from NCCL, so they do not follow arx's sum rule; %s",
-                                   culprit, culprit[0] == '-' ? "leave it out" : "set it to 0");
+  const arx_line text = describe_own_sums(c);
+  if (!text.text[0]) return ARX_OK;
   if (arx_is_on(ARX_SET_STRICT))
     return arx_fail(error, ARX_ERROR_USAGE, "--strict is in force, and %s", text.text);
   job_say("warning: %s", text.text);

@@ -97,6 +97,14 @@ def test_sums_outside_nccl_get_a_warning_or_a_refusal(run, line, culprit):
         assert f"--strict is in force, and {culprit}" in refused.stderr
 
 
+def test_every_option_that_takes_sums_away_is_named(run):
+    for option in "", "--strict":
+        said = run(option, "sglang", "serve", "--moe-a2a-backend", "deepep", "--enable-mscclpp").stderr
+        assert (
+            "--moe-a2a-backend takes sums away" in said and "So does --enable-mscclpp; leave it out" in said
+        )
+
+
 def test_sums_inside_nccl_pass(run):
     for line in (
         "env VLLM_ENABLE_ROCE_ALLREDUCE=0 vllm serve m --all2all-backend allgather_reducescatter",
