@@ -88,8 +88,9 @@ ARX_DEVICE Lanes<uint32_t> warp_sums_before(Term term) {
   ARX_UNROLL
   for (int step = 1; step < kLanes; step *= 2) {
     asm volatile(
-        "{ .reg .pred p; .reg .u32 lower; shfl.sync.up.b32 lower|p, %0, %1, 0, -1; @p add.u32 %0, %0, lower; "
-        "}"
+        "{ .reg .pred exists; .reg .u32 lower;"
+        "  shfl.sync.up.b32 lower|exists, %0, %1, 0, -1;"
+        "  @exists add.u32 %0, %0, lower; }"
         : "+r"(sum)
         : "r"(step));
   }
@@ -135,9 +136,11 @@ ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value) {
 // Two release stores for the cost of one.
 ARX_DEVICE void release_to_host(uint64_t *word, uint64_t value, uint64_t *other, uint64_t others_value) {
   asm volatile(
-      "fence.acq_rel.sys; st.relaxed.sys.global.u64 [%0], %1; st.relaxed.sys.global.u64 [%2], %3;" ::"l"(
-          word),
-      "l"(value), "l"(other), "l"(others_value)
+      "fence.acq_rel.sys;"
+      "st.relaxed.sys.global.u64 [%0], %1;"
+      "st.relaxed.sys.global.u64 [%2], %3;"
+      :
+      : "l"(word), "l"(value), "l"(other), "l"(others_value)
       : "memory");
 }
 

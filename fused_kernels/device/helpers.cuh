@@ -3,8 +3,8 @@
 // The call's first blocks, the leads, are launched as usual. The others, the helpers, are a second grid with
 // the lowest priority, which the leads let start once the first rounds are staged. By then any other stream's
 // kernel has had time to fill the GPU. So a helper that starts at once has a multiprocessor that nothing else
-// wanted, and it works. One that starts late has had to queue for it, and leaves. The leads can do every
-// round.
+// wanted, and it works. One that starts late has had to queue for it, and leaves.
+// The leads alone can do every round.
 #ifndef ARX_FUSED_KERNELS_DEVICE_HELPERS_CUH
 #define ARX_FUSED_KERNELS_DEVICE_HELPERS_CUH
 

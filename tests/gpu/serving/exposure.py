@@ -9,8 +9,8 @@ from functools import partial
 
 from serving import cases, models, timing
 
-# A decode step's sums have 60 KiB. The layers are as large as it takes for NCCL's collectives to be 15 to 20%
-# of a step, as on Sparks. Every token goes to all eight experts, or skipping the sums would change the work.
+# A decode step's sums have 60 KiB. The layers are sized to bring NCCL's share of a step near 15 to 20%: see
+# docs/figures.md. Every token goes to all eight experts, or skipping the sums would change the work.
 BATCH, PROMPT, STEPS, REPEATS = 6, 4096, 120, 5
 SHAPE = {
     "hidden_size": 5120,
