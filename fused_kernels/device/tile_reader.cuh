@@ -17,10 +17,9 @@ class TileReader {
  public:
   ARX_DEVICE TileReader(uint32_t chunks, uint32_t raw_chunks, int length, const char *base, SlotOf slot_of)
       : chunks_(chunks), raw_chunks_(raw_chunks), length_(length), base_(base), slot_of_(slot_of) {
-    Cell *const cells = cell_;
     locate_tiles([&] {
       ARX_NO_UNROLL
-      for (int i = 0; i < kDepth; i++) fetch_range<kFixedPacks>(cells[i].fixed, warp_broadcast(fixed_, i));
+      for (int i = 0; i < kDepth; i++) fetch_range<kFixedPacks>(cell_[i].fixed, warp_broadcast(fixed_, i));
     });
     ARX_NO_UNROLL
     for (int i = 0; i < kDepth; i++) fetch_rest();

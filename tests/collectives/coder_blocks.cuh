@@ -20,7 +20,7 @@ ARX_DEVICE uint64_t decode_whole(const char *slot, Span plain) {
   auto reader = read_tiles<kType>(1, 0, plain.bytes, slot, [&](int /*chunk*/) { return slot; });
   bool intact = true;
   for (int tile = warp_index(); tile * arx_tile_bytes(kType) < plain.bytes; tile += kWarps) {
-    Lanes<Share<kType>> values = {};
+    Lanes<Share<kType>> values;
     intact &= reader.read(values);
     store_tile(plain, tile, values);
   }

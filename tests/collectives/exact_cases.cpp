@@ -46,7 +46,7 @@ TEST(Exact, ManyRoundsInTwoShots) {
 TEST(Exact, ManyRoundsAlongAChainFromEveryRoot) {
   job::Members members = job::everyone();
   std::swap(members[0], members[1]);  // so that the ranks' order is not the cables'
-  Group group({{"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "1"}, {"ARX_CODING", "off"}}, members);
+  Group group(kUnmeasured, members);
   group.max_blocks = job::box() % 3;
   for (int root = 0; root < job::size(); root++)
     Call(group, {Kind::kBroadcast, 20001, ARX_BF16, ARX_SUM, root % 2 == 1, 1}, root).run();

@@ -233,7 +233,7 @@ void expect_hold_until_abort(Settings settings) {
 }
 
 TEST(Failure, AHeldCallEndsOnlyWithTheAbort) { expect_hold_until_abort({}); }
-TEST(Failure, AHeldCallWithHelpersEndsOnlyWithTheAbort) { expect_hold_until_abort(kWithHelpers); }
+TEST(Failure, AHeldCallWithHelpersEndsOnlyWithTheAbort) { expect_hold_until_abort(kUnmeasured); }
 
 // ---- Each of these leaves the job unfit for another case, so it runs only when named. ----
 

@@ -62,7 +62,7 @@ void expect_bytes(const Bytes &actual, const Bytes &expected, const std::string 
 using Settings = std::map<std::string, std::string>;
 
 // Nothing measures the links under these, so a call of 32 KiB a shard has all twelve blocks, with helpers.
-inline const Settings kWithHelpers = {{"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "1"}, {"ARX_CODING", "off"}};
+inline const Settings kUnmeasured = {{"ARX_ONE_SHOT_KB", "0"}, {"ARX_CHUNK_KB", "1"}, {"ARX_CODING", "off"}};
 
 // A communicator, made with `settings` in the environment. Unless they name ARX_HOLD_S, a failed call does
 // not hold its stream, so that a case can look at what it has left.

@@ -52,7 +52,7 @@ TEST(Order, GraphsReplayAmongEagerCalls) {
 }
 
 TEST(Order, GraphsReplayCallsWithHelpers) {
-  const Group group(kWithHelpers);
+  const Group group(kUnmeasured);
   std::vector<Call> calls;
   for (const Kind kind : {Kind::kAllReduce, Kind::kReduceScatter})
     calls.emplace_back(group, Shape{kind, size_t{20000} * job::size()}, calls.size());
